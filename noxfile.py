@@ -1,0 +1,49 @@
+"""`python tools/check.py` runs the default sessions; add `-s NAME` for another."""
+
+import nox
+
+nox.options.sessions = ["lint", "types", "tests"]
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+
+
+def install(session: nox.Session, group: str, *more: str) -> None:
+    session.install(*nox.project.dependency_groups(PROJECT, group), *more)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Ruff on everything."""
+    install(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Strict mypy on the source."""
+    install(session, "types")
+    session.run("mypy")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The offline suite, with branch coverage."""
+    install(session, "test", "-e", ".")
+    session.run("coverage", "erase")
+    session.run("coverage", "run", "-m", "pytest", "-q", "-n", "auto", *session.posargs)
+    session.run("coverage", "combine", "-q")
+    session.run("coverage", "report", *(["--fail-under=0"] if session.posargs else []))
+
+
+@nox.session
+def live(session: nox.Session) -> None:
+    """Real model servers and other interpreters. Records cassettes/ afresh."""
+    install(session, "live", "-e", ".")
+    folder = session.cache_dir / "live"
+    pytest = ["python", "-m", "pytest", "-q", "-m", "live", "tests/live", *session.posargs]
+    session.run(
+        "python", "tools/model_servers.py", folder, *pytest, env={"LIVE_FOLDER": str(folder)}
+    )

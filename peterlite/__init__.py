@@ -1,0 +1,82 @@
+"""A language-model agent inside a running Python process.
+
+Names load on first use, so importing the package does no work.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module as _import_module
+
+from ._core import registry as _registry
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False  # spares importing typing
+if TYPE_CHECKING:
+    from ._agent.complete import complete as complete
+    from ._agent.harness import Harness as Harness
+    from ._agent.harness import peter as peter
+    from ._agent.session import Session as Session
+    from ._core.budget import Budget as Budget
+    from ._core.errors import BlockedError as BlockedError
+    from ._core.errors import BudgetError as BudgetError
+    from ._core.errors import ConfigError as ConfigError
+    from ._core.errors import DriftError as DriftError
+    from ._core.errors import NotRecordedError as NotRecordedError
+    from ._core.errors import PeterError as PeterError
+    from ._core.errors import PeterWarning as PeterWarning
+    from ._core.errors import ProviderError as ProviderError
+    from ._core.errors import ReplayError as ReplayError
+    from ._core.errors import UsageError as UsageError
+    from ._core.events import Event as Event
+    from ._core.messages import Message as Message
+    from ._core.messages import Reply as Reply
+    from ._core.messages import ToolCall as ToolCall
+    from ._core.model import Model as Model
+    from ._core.model import Request as Request
+    from ._core.risk import Risk as Risk
+    from ._core.tools import Tool as Tool
+    from ._core.tools import tool as tool
+    from ._core.usage import Usage as Usage
+    from ._models.fake import FakeModel as FakeModel
+    from ._models.provider import Provider as Provider
+    from ._permissions.approval import Allow as Allow
+    from ._permissions.approval import Approval as Approval
+    from ._permissions.approval import Deny as Deny
+    from ._replay.cassette import cassette as cassette
+    from ._workspace.describe import describe as describe
+
+_MODULES = {
+    "._agent.complete": "complete",
+    "._agent.harness": "Harness peter",
+    "._agent.session": "Session",
+    "._core.budget": "Budget",
+    "._core.errors": "BlockedError BudgetError ConfigError DriftError NotRecordedError PeterError "
+    "PeterWarning ProviderError ReplayError UsageError",
+    "._core.events": "Event",
+    "._core.messages": "Message Reply ToolCall",
+    "._core.model": "Model Request",
+    "._core.risk": "Risk",
+    "._core.tools": "Tool tool",
+    "._core.usage": "Usage",
+    "._models.fake": "FakeModel",
+    "._models.provider": "Provider",
+    "._permissions.approval": "Allow Approval Deny",
+    "._replay.cassette": "cassette",
+    "._workspace.describe": "describe",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+_registry.provide("cassettes", lambda: _import_module("._replay.active", __name__).intercept)
+
+if not TYPE_CHECKING:  # hidden, or a type checker would accept any name
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(_HOMES[name], __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Sessions, the harness, the gate and the prompt."""

@@ -1,0 +1,79 @@
+"""`complete`: one request to a model, with no agent around it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._core.errors import UsageError, choose, expect, warn
+from .._core.messages import Message, Reply
+from .._core.model import Model, Request
+from .._core.seam import Trail, send
+from .._models.choose import name_if_chosen, resolve
+from .._system import secrets
+from .._tools.selection import Selection
+from .turn import current_turn
+
+_FORMS = "a Message, a Reply, or a dict such as {'role': 'user', 'content': 'Hello'}"
+
+
+def complete(
+    prompt_or_messages: str | Sequence[Message | Reply | Mapping[str, str]],
+    *,
+    model: Model | str | None = None,
+    system: str | None = None,
+    tools: Any = None,
+    **misspelled: Any,
+) -> Reply:
+    """Send one request, through any open cassette. Tool calls are returned, not run."""
+    for name in misspelled:
+        choose("option", name, ("model", "system", "tools"))
+    expect("system", system, isinstance(system, str | None), "a string")
+    messages, selection = _messages(prompt_or_messages), Selection(() if tools is None else tools)
+    if selection.words:
+        raise UsageError("complete() has no built-in tools or presets. Pass functions or Tools.")
+    turn = current_turn()  # agent code pays for its own requests
+    chosen = turn.model if turn and model is None else resolve(model)
+    secrets.remember_environment()
+    trail = Trail()
+    ask = {
+        "prompt": messages[-1].text,
+        "purpose": "complete",
+        "before": [_matched(message) for message in messages[:-1]],
+        "system": system,
+        "tools": selection.signature(),
+    }
+    trail.begin(ask, name_if_chosen(chosen))
+    request = Request(messages, system=system or "", tools=tuple(selection.own.values()))
+    if turn:
+        turn.meter.admit()
+    for item in send(chosen, request, trail):
+        if isinstance(item, Reply):
+            reply = item
+        elif item.type == "notice" and item.is_error:
+            warn(item.text)
+    if turn:
+        turn.meter.charge(request, reply)
+        turn.count(reply.usage)
+    return reply
+
+
+def _messages(given: Any) -> tuple[Message, ...]:
+    items = [Message("user", given)] if isinstance(given, str) else given
+    expect("The prompt", given, isinstance(items, list | tuple), "a string or a list of messages")
+    if not items or (isinstance(given, str) and not given.strip()):
+        raise UsageError("The prompt is empty. Pass a string or a list of messages.")
+    return tuple(map(_message, items))
+
+
+def _message(item: Any) -> Message:
+    if isinstance(item, Mapping) and item.keys() in ({"role", "content"}, {"role", "text"}):
+        if item["role"] == "system":
+            raise UsageError("Pass the system text as system=, not as a message.")
+        return Message(item["role"], item.get("content", item.get("text")))
+    expect("Each message", item, isinstance(item, Message | Reply), _FORMS)
+    return item.message if isinstance(item, Reply) else item
+
+
+def _matched(message: Message) -> list[Any]:
+    return [message.role, message.text, *([c.name, c.arguments] for c in message.tool_calls)]

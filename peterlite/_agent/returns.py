@@ -1,0 +1,90 @@
+"""`returns=`: tell the model what to hand back, and hold it to that."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from .._core import hints, schema
+from .._core.convert import convert, plain
+from .._core.errors import UsageError
+
+
+class Returns:
+    """`label` is the wanted shape in words."""
+
+    def __init__(self, wanted: Any) -> None:
+        self._wanted = wanted
+        self._is_schema = isinstance(wanted, Mapping)
+        if self._is_schema:
+            schema.require_checkable(wanted)
+            self.label = f"the JSON Schema {json.dumps(wanted, sort_keys=True)}"
+            self.classes: dict[str, type] = {}
+        else:
+            found = list(_classes(wanted, set()))
+            self.label = hints.label(wanted)
+            self.classes = {
+                kind.__name__: kind
+                for kind in found
+                if kind.__module__.partition(".")[0] not in sys.stdlib_module_names
+            }
+
+    def instruction(self, has_python: bool) -> str:
+        if not has_python:
+            return f"Answer with JSON alone, matching {self.label}."
+        records = " A dict will do for Name{field: type}; ? marks an optional field."
+        return f"Hand the result back with peter.result(obj), where obj is: {self.label}." + (
+            records if "{" in self.label and not self._is_schema else ""
+        )
+
+    def accept(self, value: Any) -> Any:
+        """`value` in the wanted shape, or Mismatch."""
+        try:
+            if not self._is_schema:
+                return convert(value, self._wanted, "the result")
+            value = plain(value)
+            schema.check(value, self._wanted, "the result")
+            return value
+        except (RecursionError, OverflowError, TypeError) as error:
+            raise schema.Mismatch(f"the result cannot be converted: {error}") from None
+
+    def accept_text(self, text: str, has_python: bool) -> Any:
+        """The value in an answer that is nothing but JSON, or a bare string."""
+        fenced = re.fullmatch(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", text, re.DOTALL)
+        try:
+            value = json.loads(fenced[1] if fenced else text)
+        except (ValueError, RecursionError):
+            value = text.strip()
+            # With python at hand, prose such as "Done." is a report, not the string asked for.
+            if has_python and hints.split(self._wanted)[0] is not Literal:
+                raise schema.Mismatch("peter.result was not called") from None
+        return self.accept(value)
+
+
+def _classes(hint: Any, seen: set[type]) -> Iterator[type]:
+    """Every class that `hint` mentions. Refuses a hint that no value could be checked against."""
+    kind, args = hints.split(hint)
+    if kind is Literal:
+        return
+    if kind not in hints.UNIONS and kind not in seen:
+        if not isinstance(kind, type):
+            raise UsageError(
+                "returns must be a type, such as float, list[str] or a dataclass, "
+                f"or a JSON Schema; not {hint!r}."
+            )
+        seen.add(kind)
+        fields = hints.record_fields(kind)
+        if fields is None:
+            try:
+                isinstance(None, kind)
+            except TypeError as error:
+                raise UsageError(f"returns cannot be checked against {hint!r}: {error}.") from None
+        yield kind
+        args += tuple(inner for inner, _ in (fields or {}).values() if not hints.is_pydantic(kind))
+    if kind in (*hints.UNIONS, *hints.SEQUENCES, *hints.MAPPINGS) or hints.record_fields(kind):
+        for arg in args:
+            if arg is not ...:
+                yield from _classes(arg, seen)

@@ -1,0 +1,1 @@
+"""What a piece of code would read and change. Runs nothing."""

@@ -1,0 +1,128 @@
+"""Which outside names a piece of code reads, and which it binds or writes into."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+
+class Names(ast.NodeVisitor):
+    """Walks in evaluation order, so a name that is assigned before it is used is not `read`."""
+
+    def __init__(self, tree: ast.AST) -> None:
+        self.read: dict[str, None] = {}  # an ordered set
+        self.bound: set[str] = set()  # in any scope
+        self.written_into: set[str] = set()  # x[0] = ..., del x.a
+        self._certain: set[str] = set()
+        self.visit(tree)
+
+    def visit_Name(self, node: ast.Name) -> None:
+        if isinstance(node.ctx, ast.Store):
+            self._bind(node.id)
+        elif node.id not in self._certain:
+            self.read[node.id] = None
+
+    def visit_Attribute(self, node: ast.Attribute | ast.Subscript) -> None:
+        self.generic_visit(node)
+        root: ast.expr = node
+        while isinstance(root, ast.Attribute | ast.Subscript):
+            root = root.value
+        if isinstance(root, ast.Name) and not isinstance(node.ctx, ast.Load):
+            self.written_into.add(root.id)
+
+    visit_Subscript = visit_Attribute
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        self._each([node.value, *node.targets])
+
+    def visit_AnnAssign(self, node: ast.AnnAssign | ast.NamedExpr) -> None:
+        if node.value:
+            self._each([node.value, node.target])
+
+    visit_NamedExpr = visit_AnnAssign
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        if isinstance(node.target, ast.Name):
+            self.visit_Name(ast.Name(node.target.id, ast.Load()))
+        self._each([node.value, node.target])
+
+    def visit_alias(self, node: ast.alias) -> None:
+        self._bind(node.asname or node.name.partition(".")[0])
+
+    def visit_arg(self, node: ast.arg) -> None:
+        self._bind(node.arg)
+
+    def visit_If(self, node: ast.If | ast.While) -> None:
+        self.visit(node.test)
+        self._certain = self._branch(node.body) & self._branch(node.orelse)
+
+    visit_While = visit_If
+
+    def visit_For(self, node: ast.For | ast.AsyncFor) -> None:
+        self.visit(node.iter)
+        self._branch([node.target, *node.body])
+        self._branch(node.orelse)
+
+    visit_AsyncFor = visit_For
+
+    def visit_Try(self, node: ast.Try) -> None:
+        outcomes = [self._branch([*node.body, *node.orelse])]
+        for handler in node.handlers:
+            caught = [ast.arg(handler.name)] if handler.name else []
+            outcomes.append(self._branch([*caught, handler]))
+        self._certain = set.intersection(*outcomes)
+        self._each(node.finalbody)
+
+    def visit_match_case(self, node: ast.match_case) -> None:
+        self._branch(ast.iter_child_nodes(node))
+
+    def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> None:
+        self._each([*getattr(node, "decorator_list", ()), *node.args.defaults])
+        self._each(default for default in node.args.kw_defaults if default)
+        if not isinstance(node, ast.Lambda):
+            self._bind(node.name)
+        self._branch([node.args, *(node.body if isinstance(node.body, list) else [node.body])])
+
+    visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> None:
+        self._branch(ast.iter_child_nodes(node))
+        self._bind(node.name)
+
+    def visit_ListComp(
+        self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+    ) -> None:
+        loops = [part for loop in node.generators for part in (loop.iter, loop.target, *loop.ifs)]
+        results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+        self._branch([*loops, *results])
+
+    visit_SetComp = visit_GeneratorExp = visit_DictComp = visit_ListComp
+
+    def _bind(self, name: str) -> None:
+        self.bound.add(name)
+        self._certain.add(name)
+
+    def _each(self, nodes: Iterable[ast.AST]) -> None:
+        for node in nodes:
+            self.visit(node)
+
+    def _branch(self, nodes: Iterable[ast.AST]) -> set[str]:
+        """Visit code that may not run, or has its own scope. Returns what is certain after it."""
+        outside, self._certain = self._certain, set(self._certain)
+        self._each(nodes)
+        inside, self._certain = self._certain, outside
+        return inside
+
+
+def names_read(sources: Iterable[str]) -> list[str]:
+    """What these pieces of code, run in order, read from outside. Broken ones read nothing."""
+    read: dict[str, None] = {}
+    assigned: set[str] = set()
+    for source in sources:
+        try:
+            names = Names(ast.parse(source))
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            continue
+        read.update((name, None) for name in names.read if name not in assigned)
+        assigned |= names._certain
+    return list(read)

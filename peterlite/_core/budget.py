@@ -1,0 +1,90 @@
+"""Limits on one call, and the meter that holds its whole tree of agents to them."""
+
+from __future__ import annotations
+
+import threading
+import time
+from dataclasses import dataclass
+
+from .errors import BudgetError, expect, is_number
+from .messages import Reply
+from .model import Request
+from .usage import estimate_tokens
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """`steps` caps one agent's requests for one prompt; the rest covers one top-level call.
+
+    None lifts a limit.
+    """
+
+    tokens: int | None = 2_000_000
+    cost: float | None = 5.0
+    requests: int | None = None
+    seconds: float | None = None
+    steps: int | None = 50
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            valid = limit is None or (is_number(limit) and limit >= 0)
+            expect(f"The budget's {name}", limit, valid, "a number from 0 up, or None")
+
+
+def exhausted(name: str, limit: float) -> BudgetError:
+    return BudgetError(
+        f"The budget's limit of {name}={limit} is reached. The work so far is kept in e.session; "
+        f"to go on, call e.session.ask('Go on.', budget={{'{name}': ...}})."
+    )
+
+
+class Meter:
+    """Counts what a call has spent. A nested call's meter also charges its parent's."""
+
+    def __init__(self, budget: Budget, parent: Meter | None = None) -> None:
+        self.budget = budget
+        self._chain: list[Meter] = [self, *(parent._chain if parent else ())]
+        self._lock: threading.Lock = parent._lock if parent else threading.Lock()
+        self._spent = {"requests": 0.0, "tokens": 0.0, "cost": 0.0}
+        self._ends: float | None = None
+        self._left = budget.seconds
+
+    @property
+    def deadline(self) -> float | None:
+        """When time runs out, on the monotonic clock."""
+        return min((meter._ends for meter in self._chain if meter._ends is not None), default=None)
+
+    def start_clock(self) -> None:
+        if self._left is not None:
+            self._ends = time.monotonic() + self._left
+
+    def stop_clock(self) -> None:
+        """Time spent between steps, or blocked on a question, is not the agent's."""
+        if self._ends is not None:
+            self._left, self._ends = self._ends - time.monotonic(), None
+
+    def check_time(self) -> None:
+        for meter in self._chain:
+            if meter._ends is not None and time.monotonic() >= meter._ends:
+                raise exhausted("seconds", meter.budget.seconds or 0)
+
+    def admit(self) -> None:
+        """Count a request before it is sent, so racing agents cannot overspend."""
+        self.check_time()
+        with self._lock:
+            for meter in self._chain:
+                for name, spent in meter._spent.items():
+                    limit = getattr(meter.budget, name)
+                    if limit is not None and spent >= limit:
+                        raise exhausted(name, limit)
+            for meter in self._chain:
+                meter._spent["requests"] += 1
+
+    def charge(self, request: Request, reply: Reply) -> None:
+        tokens = reply.usage.input_tokens + reply.usage.output_tokens
+        # A server that reports no usage must not switch the token limit off.
+        tokens = tokens or request.tokens["total"] + estimate_tokens(reply.text)
+        with self._lock:
+            for meter in self._chain:
+                meter._spent["tokens"] += tokens
+                meter._spent["cost"] += reply.usage.cost or 0.0

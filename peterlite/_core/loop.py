@@ -1,0 +1,74 @@
+"""The one turn loop: ask the model, run its calls, and repeat until it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Protocol
+
+from .budget import Meter, exhausted
+from .errors import ProviderError
+from .events import Event
+from .messages import Message, Reply, ToolCall, unanswered
+from .model import Model, Request
+from .seam import Trail, send
+
+
+class Turn(Protocol):
+    """What the loop needs from whoever hosts it."""
+
+    model: Model
+    meter: Meter
+    trail: Trail
+    messages: list[Message]
+
+    def request(self) -> Request: ...
+
+    def act(self, call: ToolCall) -> Message:
+        """Deal with one call and return its result."""
+
+    def store(self, step: Message | Reply) -> None: ...
+
+    def objection(self) -> str | None:
+        """What to tell a model that wants to stop, or None to let it."""
+
+
+def run_turn(turn: Turn) -> Generator[Event, None, None]:
+    """Each step is stored, then yielded.
+
+    All state is in the history, so a turn that stopped goes on by calling this again.
+    """
+    while True:
+        for call in unanswered(turn.messages):
+            turn.meter.check_time()
+            yield Event("tool_start", call=call)
+            result = turn.act(call)
+            turn.store(result)
+            yield Event("tool_end", result.text, call=call, is_error=result.is_error)
+        if turn.messages[-1].role == "assistant":
+            objection = turn.objection()
+            if objection is None:
+                return
+            turn.store(Message("user", objection))
+        reply = yield from _ask(turn)
+        turn.store(reply)
+        yield Event("reply", reply.text, reply=reply)
+
+
+def _ask(turn: Turn) -> Generator[Event, None, Reply]:
+    meter, limit = turn.meter, turn.meter.budget.steps
+    if limit is not None and turn.trail.steps >= limit:
+        raise exhausted("steps", limit)
+    meter.admit()
+    yield Event("request")
+    request = turn.request()
+    try:
+        for item in send(turn.model, request, turn.trail):
+            if isinstance(item, Reply):
+                reply = item
+            else:
+                yield item
+    except ProviderError:
+        meter.check_time()  # the request may have been given up at the deadline
+        raise
+    meter.charge(request, reply)
+    return reply

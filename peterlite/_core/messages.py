@@ -1,0 +1,89 @@
+"""What a conversation is made of. The same shapes serve every provider."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from .errors import choose, expect
+from .usage import Usage
+
+Role = Literal["user", "assistant", "tool"]
+Stop = Literal["end", "tool_calls", "length", "refusal", "other"]
+STOPS = ("end", "tool_calls", "length", "refusal", "other")
+_UNCOUNTED = Usage(requests=1)
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A model's request to run a tool. With an `error`, it arrived broken and is never run."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Message:
+    """One entry of a history. A `tool` message answers the call named by `call_id`."""
+
+    role: Role
+    text: str = ""
+    _: KW_ONLY
+    tool_calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None
+    is_error: bool = False
+    opaque: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        choose("role", self.role, ("user", "assistant", "tool"))
+        expect("A message's text", self.text, isinstance(self.text, str), "a string")
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A model's whole answer to one request.
+
+    `opaque` is JSON that the same model needs back with this message, such as signed reasoning.
+    """
+
+    text: str = ""
+    _: KW_ONLY
+    tool_calls: tuple[ToolCall, ...] = ()
+    usage: Usage = _UNCOUNTED
+    stop: Stop = "end"
+    model: str = ""
+    replayed: bool = False
+    opaque: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    @property
+    def message(self) -> Message:
+        """This reply as an entry of a history."""
+        return Message("assistant", self.text, tool_calls=self.tool_calls, opaque=self.opaque)
+
+
+def parse_call(call_id: str, name: str, arguments: str, *, cut_off: bool = False) -> ToolCall:
+    """A call from its JSON text. `cut_off` says that the reply ended at the output limit."""
+    if not arguments.strip() and not cut_off:
+        return ToolCall(call_id, name)
+    try:
+        parsed = json.loads(arguments)
+    except (ValueError, RecursionError) as error:
+        problem = "were cut off at the output limit" if cut_off else f"are not JSON ({error})"
+    else:
+        if isinstance(parsed, dict | None):
+            return ToolCall(call_id, name, parsed or {})
+        problem = "are not a JSON object"
+    return ToolCall(call_id, name, error=f"The arguments {problem}. Received: {arguments[:200]}")
+
+
+def unanswered(messages: Sequence[Message]) -> tuple[ToolCall, ...]:
+    """The calls of the last reply that have no result yet. Results follow in call order."""
+    for answered, message in enumerate(reversed(messages)):
+        if message.role != "tool":
+            return message.tool_calls[answered:]
+    return ()

@@ -1,0 +1,87 @@
+"""The only way to a model. Whoever asks, a cassette can stand in for the answer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Protocol
+
+from . import registry
+from .errors import ProviderError
+from .events import Event
+from .messages import Reply, ToolCall
+from .model import Model, Request
+
+
+class Data(Protocol):
+    """The live objects that a conversation depends on."""
+
+    def names(self, reply: Reply, first_step: bool) -> Iterable[str]:
+        """The objects to fingerprint before this reply's code runs."""
+
+    def fingerprint(self, name: str) -> str: ...
+
+
+class Bookmark(Protocol):
+    """A conversation's place in a cassette, where notes about its tool calls are kept."""
+
+    @property
+    def forbids_live(self) -> bool:
+        """Whether what is not recorded must fail instead of being run."""
+
+    def recall(self, kind: str, call: ToolCall) -> dict[str, Any] | None: ...
+
+    def remember(self, kind: str, call: ToolCall, note: dict[str, Any]) -> None: ...
+
+
+class Trail:
+    """One conversation as a cassette sees it: what the user controls, and what came of it.
+
+    peterlite's own wording is never in here, so an upgrade keeps cassettes valid.
+    """
+
+    def __init__(self, data: Data | None = None) -> None:
+        self.data = data
+        self.earlier: list[str] = []
+        self.ask: dict[str, Any] = {}
+        self.named_model: str | None = None
+        self.steps = 0
+        self.results: list[dict[str, Any]] = []
+        self.bookmark: Bookmark | None = None
+
+    def begin(self, ask: dict[str, Any], named_model: str | None) -> None:
+        """Start a new prompt. `ask` is JSON: the prompt and whatever else it is matched on."""
+        if self.ask:
+            self.earlier.append(self.ask["prompt"])
+        self.ask = {name: value for name, value in ask.items() if value or name == "prompt"}
+        self.named_model, self.steps, self.results = named_model, 0, []
+
+
+def send(model: Model, request: Request, trail: Trail) -> Iterator[Event | Reply]:
+    """Yield events, then exactly one Reply, from the cassette or from the model."""
+    yield from registry.service("cassettes")(model, trail, lambda: _ask(model, request))
+    trail.steps += 1
+    trail.results = []
+
+
+def _ask(model: Model, request: Request) -> Iterator[Event | Reply]:
+    reply = None
+    for item in model.stream(request):
+        if isinstance(item, Event):
+            yield item
+        elif isinstance(item, Reply):
+            reply = item
+        else:
+            raise ProviderError(
+                f"{model.name} yielded a {type(item).__name__}. "
+                "A model's stream() yields Events, then one Reply."
+            )
+    if reply is None:
+        raise ProviderError(f"{model.name} ended without a Reply. Its stream() must yield one.")
+    yield replace(
+        reply,
+        tool_calls=tuple(reply.tool_calls),
+        usage=reply.usage if reply.usage.requests else replace(reply.usage, requests=1),
+        stop="tool_calls" if reply.tool_calls and reply.stop == "end" else reply.stop,
+        model=reply.model or model.name,
+    )

@@ -1,0 +1,177 @@
+"""Tools: functions that a model may call, with the schema of their arguments."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, overload
+
+from .errors import UsageError, expect
+from .risk import Risk
+from .schema import Mismatch, check
+
+RiskOf = int | Callable[[dict[str, Any]], Risk]
+
+
+class Tool:
+    """A function with a name, a description and a JSON Schema. Calling it calls the function.
+
+    `risk` is a level from 0 to 4, or a function from the arguments to a Risk; the session's mode
+    decides from it whether to ask. With `recorded`, a cassette keeps the result and replays it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: Mapping[str, Any],
+        function: Callable[..., Any],
+        *,
+        risk: RiskOf = 0,
+        recorded: bool = False,
+    ) -> None:
+        if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)):
+            raise UsageError(
+                f"{name!r} cannot name a tool: use up to 64 letters, digits, _ and -. "
+                "Name it with tool(function, name=...)."
+            )
+        expect("description", description, isinstance(description, str), "a string")
+        expect("parameters", parameters, isinstance(parameters, Mapping), "a JSON Schema")
+        expect("function", function, callable(function), "callable")
+        expect("risk", risk, callable(risk) or risk in range(5), "0 to 4, or a function")
+        if inspect.iscoroutinefunction(function):
+            raise UsageError(f"The tool {name} is async. Wrap it in an ordinary function.")
+        self.name, self.description, self.parameters = name, description, parameters
+        self.function, self.risk, self.recorded = function, risk, recorded
+        self._hints: dict[str, Any] = {}
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """What the model is told."""
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}({', '.join(self.parameters.get('properties', ()))})>"
+
+
+class Outcome:
+    """A tool's result: `text` for the model, `evidence` for a cassette to compare on replay.
+
+    `raises` ends the run, once the result has been stored.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        evidence: dict[str, Any],
+        *,
+        is_error: bool = False,
+        raises: BaseException | None = None,
+    ) -> None:
+        self.text, self.evidence, self.is_error, self.raises = text, evidence, is_error, raises
+
+
+def failure(kind: str, text: str) -> Outcome:
+    return Outcome(text, {"error": kind}, is_error=True)
+
+
+def checked_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments as the function wants them; Mismatch if they do not fit."""
+    given = {
+        name: value
+        for name, value in arguments.items()
+        if value is not None or not _null_means_absent(tool.parameters, name)
+    }
+    check(given, tool.parameters, tool.name)
+    if not tool._hints:
+        return given
+    from .convert import convert
+
+    return {
+        name: convert(value, tool._hints.get(name, Any), f"{tool.name}.{name}")
+        for name, value in given.items()
+    }
+
+
+def _null_means_absent(parameters: Mapping[str, Any], name: str) -> bool:
+    """Models often send null for an optional argument that they mean to leave out."""
+    try:
+        check(None, parameters.get("properties", {}).get(name, True), name, parameters)
+    except Mismatch:
+        return name not in parameters.get("required", ())
+    return False
+
+
+@overload
+def tool(
+    function: Callable[..., Any],
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    risk: RiskOf = 0,
+    recorded: bool = False,
+) -> Tool: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    risk: RiskOf = 0,
+    recorded: bool = False,
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    risk: RiskOf = 0,
+    recorded: bool = False,
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a Tool from a function's type hints and docstring. Use as `@tool` or `@tool(...)`."""
+    if function is None:
+        return functools.partial(
+            tool, name=name, description=description, risk=risk, recorded=recorded
+        )
+    from . import docstrings, hints
+
+    expect("A tool", function, callable(function), "a function")
+    source: Any = function.func if isinstance(function, functools.partial) else function
+    name = name or getattr(source, "__name__", type(source).__name__)
+    summary, meanings = docstrings.parse(inspect.getdoc(source) or "")
+    declared = hints.resolved(source if hasattr(source, "__name__") else type(source).__call__)
+    fields, takes_more = _parameters(function, declared)
+    schema = {**hints.object_schema(fields), "additionalProperties": takes_more}
+    for parameter in fields.keys() & meanings.keys():
+        schema["properties"][parameter].setdefault("description", meanings[parameter])
+    made = Tool(name, description or summary, schema, function, risk=risk, recorded=recorded)
+    made._hints = {parameter: hint for parameter, (hint, _) in fields.items()}
+    functools.update_wrapper(made, function, updated=())
+    return made
+
+
+def _parameters(
+    function: Callable[..., Any], declared: dict[str, Any]
+) -> tuple[dict[str, tuple[Any, bool]], bool]:
+    """name: (hint, required), and whether the function takes other names too."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+        by_name = not any(p.kind is p.POSITIONAL_ONLY for p in parameters)
+    except ValueError:  # some built-in functions have no signature
+        by_name = False
+    if not by_name:
+        raise UsageError(
+            f"A tool is called with named arguments, and {function!r} takes none. "
+            "Wrap it in a function that does."
+        )
+    fixed = function.keywords if isinstance(function, functools.partial) else {}
+    fields = {
+        p.name: (declared.get(p.name, Any), p.default is p.empty)
+        for p in parameters
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in fixed
+    }
+    return fields, not fixed and any(p.kind is p.VAR_KEYWORD for p in parameters)

@@ -1,0 +1,160 @@
+"""`cassette show`, `check` and `prune`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .._core.errors import ReplayError, UsageError
+from .._replay import format
+from .._replay.format import Contents, Entry
+from .._replay.index import Index
+from .._system import secrets
+from . import script
+from .terminal import show
+
+
+def show_files(arguments: argparse.Namespace) -> int:
+    files = {path: _read(path) for path in _files(arguments.paths)}
+    if arguments.json:
+        print(json.dumps([entry.fields for held in files.values() for entry in held.entries]))
+        return 0
+    for path, contents in files.items():
+        show(f"{path}: {_summary(contents)}")
+        for entry in _by_conversation(contents.entries):
+            show("\n".join(_lines(entry)))
+    return 0
+
+
+def check_files(arguments: argparse.Namespace) -> int:
+    secrets.remember_environment()
+    reports = [_check(path) for path in _files(arguments.paths)]
+    if arguments.json:
+        print(json.dumps(reports))
+    for report in () if arguments.json else reports:
+        for line in report["problems"] or [f"{report['path']}: sound, {report['summary']}"]:
+            show(line)
+    return int(any(report["problems"] for report in reports))
+
+
+def prune(arguments: argparse.Namespace) -> int:
+    given = Path(arguments.words[0])
+    if given.suffix == ".jsonl":
+        if arguments.words[1:]:
+            raise UsageError("prune takes one cassette, with any options before it.")
+        path, contents = given, _read(given)
+        unused = list(Index(contents.entries).orphans())
+    else:
+        path = (
+            script.cassette_for(script.find(str(given)), arguments.cassette, wanted=True) or given
+        )
+        path, contents = path.absolute(), _read(path)
+        unused = _unused_by(arguments.words, path, arguments.mode)
+    if (unused or contents.torn) and not arguments.dry_run:
+        format.rewrite(path, unused)
+    verb = "would remove" if arguments.dry_run else "removed"
+    torn = ", and a cut-off last line" if contents.torn else ""
+    show(f"{path}: {verb} {len(unused)} of {len(contents.entries)} entries{torn}")
+    for entry in sorted(unused, key=lambda entry: entry.line):
+        if entry.ask:
+            show(f"  line {entry.line}: {entry.ask['prompt'][:80]!r}")
+    return 0
+
+
+def _unused_by(argv: list[str], path: Path, mode: str | None) -> list[Entry]:
+    """Replay the script. If it fails, what it would have used is unknown, so nothing goes."""
+    script.set_defaults(mode=mode)
+    with script.recording(path, "replay") as opened:
+        try:
+            script.run(argv)
+        except SystemExit as stop:
+            if stop.code:
+                raise ReplayError(f"{argv[0]} did not replay, so nothing was removed.") from None
+    return opened.index.unused() if opened else []
+
+
+def _files(paths: list[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.is_dir():
+            yield script.beside(path) if path.suffix == ".py" else path
+        elif found := sorted(path.rglob("*.jsonl")):
+            yield from found
+        else:
+            raise ReplayError(f"There is no cassette (*.jsonl) in {path}.")
+
+
+def _read(path: Path) -> Contents:
+    contents = format.read(path)
+    if not contents.exists:
+        raise ReplayError(f"The cassette {path} does not exist. Check the path.")
+    return contents
+
+
+def _check(path: Path) -> dict[str, Any]:
+    try:
+        contents = _read(path)
+    except ReplayError as error:
+        return {"path": str(path), "summary": "unreadable", "problems": [str(error)]}
+    found = {
+        e.line: "follows no recorded step; prune it" for e in Index(contents.entries).orphans()
+    }
+    for entry in contents.entries:
+        if secrets.redact_json(entry.fields) != entry.fields:
+            found[entry.line] = "holds a secret from this environment; record it again"
+    if contents.torn:
+        found[contents.torn] = "is cut short; prune it"
+    problems = [f"{path}: line {line} {problem}" for line, problem in sorted(found.items())]
+    return {"path": str(path), "summary": _summary(contents), "problems": problems}
+
+
+def _summary(contents: Contents) -> str:
+    prompts = sum(entry.ask is not None for entry in contents.entries)
+    replies = sum(entry.id is not None for entry in contents.entries)
+    return f"{prompts} {'prompt' if prompts == 1 else 'prompts'}, {script.replies(replies)}"
+
+
+def _by_conversation(entries: list[Entry]) -> Iterator[Entry]:
+    """Threads interleave their lines. Put each step after the one it follows."""
+    waiting: dict[str | None, list[Entry]] = {}  # by id, the entries that nothing follows yet
+    chains: dict[Entry, list[Entry]] = {}
+    ordered: list[list[Entry]] = []
+    for entry in entries:
+        open_ends = waiting.get(entry.after) if entry.after else None
+        if open_ends:
+            chain = chains[open_ends.pop(0) if entry.id else open_ends[0]]
+        else:
+            ordered.append(chain := [])
+        chain.append(entry)
+        chains[entry] = chain
+        if entry.id:
+            waiting.setdefault(entry.id, []).append(entry)
+    return (entry for chain in ordered for entry in chain)
+
+
+def _lines(entry: Entry) -> Iterator[str]:
+    fields = entry.fields
+    if "kind" in fields:
+        note = fields["note"]
+        verdict = {True: "approved", False: "refused"}.get(note.get("approved"), "recorded result")
+        yield _labelled(verdict, note.get("text", ""))
+        return
+    if entry.ask:
+        yield f"\nline {entry.line}, recorded {fields.get('recorded')} from {entry.model}"
+        for name, value in entry.ask.items():
+            yield _labelled(name, value if isinstance(value, str) else json.dumps(value))
+    for result in fields.get("results", ()):
+        yield from (_labelled(name, str(text)) for name, text in result.items())
+    reply = entry.reply()
+    if reply.text:
+        yield _labelled("model", reply.text)
+    for call in reply.tool_calls:
+        code = call.arguments.get("code")
+        yield _labelled(call.name, code if isinstance(code, str) else json.dumps(call.arguments))
+
+
+def _labelled(label: str, text: str) -> str:
+    return f"  {label:<8} " + textwrap.indent(text.rstrip(), " " * 11, lambda line: True)[11:]

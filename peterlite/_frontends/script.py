@@ -1,0 +1,114 @@
+"""Run a script as Python would, under its cassette."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import os
+import sys
+import threading
+import types
+from collections.abc import Iterator
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+
+from .._core.errors import PeterError, UsageError, is_ours
+from .._models.choose import resolve
+from .._replay.cassette import Cassette, cassette
+from .terminal import say
+
+
+def find(name: str) -> Path:
+    path = Path(name)
+    if not path.is_file():
+        raise UsageError(f"There is no script at {name}. Give the path of a Python file.")
+    return path
+
+
+def beside(script: Path) -> Path:
+    return script.parent / "cassettes" / f"{script.stem}.jsonl"
+
+
+def cassette_for(script: Path | None, given: Path | None, *, wanted: bool = False) -> Path | None:
+    """Nothing is written beside a script unless the user asked, by a flag or an earlier run."""
+    if named := given or os.environ.get("PETERLITE_CASSETTE"):
+        return Path(named)
+    wanted = wanted or os.environ.get("PETERLITE_REPLAY") in ("replay", "record")
+    return beside(script) if script and (wanted or beside(script).exists()) else None
+
+
+def set_defaults(*, model: str | None = None, mode: str | None = None) -> None:
+    """For the script's calls that give none of their own. Its child processes inherit them."""
+    if model:
+        resolve(model)  # a wrong name should fail before the script does any work
+        os.environ["PETERLITE_MODEL"] = model
+    if mode:
+        os.environ["PETERLITE_MODE"] = mode
+
+
+@contextlib.contextmanager
+def recording(path: Path | None, replay: str | None) -> Iterator[Cassette | None]:
+    """Open the cassette, if there is one, and say afterwards what it did."""
+    if path is None:
+        yield None
+        return
+    opened = cassette(path, replay=replay)
+    try:
+        with opened:
+            yield opened
+    finally:
+        if opened.replayed:
+            asks = [entry for entry in opened.played if entry.ask]
+            dates = sorted({entry.fields.get("recorded", "an unknown date") for entry in asks})
+            when = " to ".join(dict.fromkeys(dates[:1] + dates[-1:]))
+            models = ", ".join(sorted({entry.model for entry in asks}))
+            say(f"replayed {replies(opened.replayed)} from {path}, recorded {when} ({models})")
+        if opened.recorded:
+            say(f"recorded {replies(opened.recorded)} in {path}")
+
+
+def run(argv: list[str]) -> None:
+    """A script that fails has its traceback printed, and leaves through SystemExit."""
+    path = os.path.abspath(argv[0])
+    main = types.ModuleType("__main__")
+    main.__dict__.update(__file__=path, __builtins__=builtins, __cached__=None)
+    main.__loader__ = SourceFileLoader("__main__", path)
+    sys.modules["__main__"], sys.argv = main, list(argv)
+    # Python put the working folder first for `-m`; a script expects its own folder there.
+    replaces = bool(sys.path) and sys.path[0] in ("", os.getcwd())
+    sys.path[:replaces] = [os.path.dirname(os.path.realpath(path))]
+    earlier = set(threading.enumerate())
+    try:
+        exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(main))
+    except Exception as error:
+        _report(error)
+        raise SystemExit(1) from None
+    _finish_threads(earlier)
+
+
+def _finish_threads(earlier: set[threading.Thread]) -> None:
+    """Python would wait for them, and they need the cassette open."""
+    pools = sys.modules.get("concurrent.futures.thread")
+    if pools:  # idle workers of a pool that was never shut down end only when told
+        pools._python_exit()
+    while left := [t for t in threading.enumerate() if t not in earlier and not t.daemon]:
+        left[0].join()
+
+
+def _report(error: Exception) -> None:
+    """Show the script's own frames: without ours before them, nor after for our own errors."""
+    trace = error.__traceback__
+    while trace and is_ours(trace.tb_frame.f_code.co_filename):
+        trace = trace.tb_next
+    last = trace
+    while last and last.tb_next and isinstance(error, PeterError):
+        if is_ours(last.tb_next.tb_frame.f_code.co_filename):
+            last.tb_next = None
+        else:
+            last = last.tb_next
+    sys.stdout.flush()
+    sys.excepthook(type(error), error.with_traceback(trace), trace)
+
+
+def replies(count: int) -> str:
+    return f"{count} model {'reply' if count == 1 else 'replies'}"

@@ -1,0 +1,1 @@
+"""One codec per wire API, providers as data, and the fake model."""

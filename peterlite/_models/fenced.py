@@ -1,0 +1,125 @@
+"""Tools for a model without tool calling: calls travel as fenced blocks in its text."""
+
+from __future__ import annotations
+
+import json
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from .._core.events import Event
+from .._core.messages import Message, Reply, ToolCall, parse_call
+from .._core.model import Request
+from .._core.tools import Tool
+from .codec import new_call_id
+
+_PYTHON = "To use the python tool, end your reply with one ```python block."
+_OTHERS = """\
+To use one of the tools below, end your reply with a block like this:
+```tool
+{"name": "NAME", "arguments": {}}
+```"""
+_RULES = """\
+Only the last block of a reply is run; stop after it and wait for its result. \
+Your final answer has no such block: quote code there under ```text."""
+_OPENING = re.compile(r"[ \t]*(`{3,})[ \t]*([^`\s]*)[^`]*")
+_LANGUAGES = {"python": "python", "python3": "python", "py": "python", "tool": "tool"}
+
+
+def through_fences(
+    stream: Callable[[Request], Iterable[Event | Reply]], request: Request
+) -> Iterator[Event | Reply]:
+    """Send `request` with its tools explained in the system text, and read any call back."""
+    plain = replace(
+        request,
+        system="\n\n".join(filter(None, [request.system, _instructions(request.tools)])),
+        messages=_as_text(request.messages),
+        tools=(),
+    )
+    for item in stream(plain):
+        yield _with_call(item, request) if isinstance(item, Reply) and request.tools else item
+
+
+def _instructions(tools: tuple[Tool, ...]) -> str:
+    others = [json.dumps(tool.schema) for tool in tools if tool.name != "python"]
+    lines = [_PYTHON] if len(others) < len(tools) else []
+    lines += [_OTHERS, *others] if others else []
+    return "\n".join([*lines, _RULES]) if tools else ""
+
+
+def _as_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    plain: list[Message] = []
+    for message in messages:
+        if message.role == "assistant":
+            blocks = map(_block, message.tool_calls)
+            plain.append(Message("assistant", "\n".join([message.text, *blocks]).strip()))
+            continue
+        text = f"Result:\n{message.text}" if message.role == "tool" else message.text
+        if plain and plain[-1].role == "user":  # many chat templates insist that roles alternate
+            text = f"{plain.pop().text}\n\n{text}"
+        plain.append(Message("user", text))
+    return tuple(plain)
+
+
+def _block(call: ToolCall) -> str:
+    if call.name == "python":
+        language, body = "python", str(call.arguments.get("code", ""))
+    else:
+        language, body = "tool", json.dumps({"name": call.name, "arguments": call.arguments})
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def _with_call(reply: Reply, request: Request) -> Reply:
+    # Code that the model only thought about is not an action.
+    thought, closing, text = reply.text.rpartition("</think>")
+    found = None if text.lstrip().startswith("<think>") else _last_block(text)
+    if found is None:
+        return reply
+    before, language, body, after = found
+    if language == "python" and not any(tool.name == "python" for tool in request.tools):
+        return reply
+    if after is None:
+        call = ToolCall(new_call_id(), "python", error="The block was cut off before its end.")
+    elif language == "python":
+        call = ToolCall(new_call_id(), "python", {"code": body})
+    else:
+        call = _tool_call(body)
+    if (before + (after or "")).strip() and _just_ran(call, request.messages):
+        return reply  # an answer that quotes the code behind it
+    # Text after the block is dropped: it was written before any result existed.
+    stop = "tool_calls" if reply.stop == "end" else reply.stop
+    return replace(reply, text=(thought + closing + before).strip(), tool_calls=(call,), stop=stop)
+
+
+def _last_block(text: str) -> tuple[str, str, str, str | None] | None:
+    """(text before, language, body, text after); `after` is None if the block never closes."""
+    lines, found, start = text.split("\n"), None, 0
+    while start < len(lines):
+        end = start
+        if opening := _OPENING.fullmatch(lines[start]):
+            closes = re.compile(rf"\s*{opening[1]}`*\s*").fullmatch
+            end = next((n for n in range(start + 1, len(lines)) if closes(lines[n])), len(lines))
+            if language := _LANGUAGES.get(opening[2].lower()):
+                body = textwrap.dedent("\n".join(lines[start + 1 : end])).rstrip()
+                after = "\n".join(lines[end + 1 :]) if end < len(lines) else None
+                found = "\n".join(lines[:start]), language, body, after
+        start = end + 1
+    return found
+
+
+def _tool_call(body: str) -> ToolCall:
+    block = parse_call(new_call_id(), "tool", body)
+    if block.error:
+        return block
+    arguments = json.dumps(block.arguments.get("arguments"))
+    return parse_call(block.id, str(block.arguments.get("name")), arguments)
+
+
+def _just_ran(call: ToolCall, messages: tuple[Message, ...]) -> bool:
+    if len(messages) < 2 or messages[-1].role != "tool" or messages[-1].is_error or call.error:
+        return False
+    return any(
+        (c.name, c.arguments) == (call.name, call.arguments) for c in messages[-2].tool_calls
+    )

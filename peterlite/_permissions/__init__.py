@@ -1,0 +1,1 @@
+"""Modes, and the question put to whoever approves."""

@@ -1,0 +1,1 @@
+"""Cassettes: format, matching and drift. Knows no provider."""

@@ -1,0 +1,95 @@
+"""Which cassette, if any, covers the request being made."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from .._core.errors import ConfigError, NotRecordedError, ReplayError, unknown
+from .._core.events import Event
+from .._core.messages import Reply
+from .._core.model import Model
+from .._core.seam import Trail
+
+if TYPE_CHECKING:
+    from .cassette import Cassette
+
+Live = Callable[[], Iterator[Event | Reply]]
+MODES = ("auto", "replay", "record", "off")
+
+_own: ContextVar[tuple[Cassette, ...]] = ContextVar("cassettes", default=())
+_lock = threading.RLock()
+_open: dict[Cassette, tuple[Cassette, ...]] = {}  # each with those it was opened inside
+_for_process: dict[tuple[str, str | None], Cassette] = {}
+
+
+def intercept(model: Model, trail: Trail, live: Live) -> Iterator[Event | Reply]:
+    cassette = _current()
+    if cassette is not None and cassette.replay != "off":
+        return cassette.exchange(trail, live)
+    trail.bookmark = None
+    if mode_from_environment() == "replay" and not getattr(model, "offline", False):
+        raise NotRecordedError(
+            "PETERLITE_REPLAY=replay forbids asking a model, and no cassette is open. Put the call "
+            "inside `with cassette(path):` or set PETERLITE_CASSETTE, and record it once."
+        )
+    return live()
+
+
+def mode_from_environment() -> str | None:
+    mode = os.environ.get("PETERLITE_REPLAY", "").strip()
+    if mode and mode not in MODES:
+        raise ConfigError(unknown("PETERLITE_REPLAY value", mode, MODES))
+    return mode or None
+
+
+def enter(cassette: Cassette) -> None:
+    with _lock:
+        _open[cassette] = tuple(outer for outer in _own.get() if outer in _open)
+        _own.set((*_open[cassette], cassette))
+
+
+def leave(cassette: Cassette) -> None:
+    # A fixture or a notebook can leave a block in another context than it entered it.
+    with _lock:
+        del _open[cassette]
+        _own.set(tuple(outer for outer in _own.get() if outer in _open))
+
+
+def _current() -> Cassette | None:
+    with _lock:
+        for cassette in reversed(_own.get()):
+            if cassette in _open:
+                return cassette
+        if not _open:
+            return _from_environment()
+        newest = next(reversed(_open))
+        if _open.keys() <= {newest, *_open[newest]}:  # the others only enclose it
+            return newest
+        raise ReplayError(
+            "This thread has no cassette of its own, and several are open: "
+            f"{', '.join(str(cassette.path) for cassette in _open)}. Open one in this thread, or "
+            "start the thread with target=contextvars.copy_context().run, args=(function,)."
+        )
+
+
+def _from_environment() -> Cassette | None:
+    path = os.environ.get("PETERLITE_CASSETTE")
+    if not path:
+        return None
+    key = (path, mode_from_environment())
+    if key not in _for_process:
+        import atexit
+        import sys
+
+        from .cassette import cassette
+
+        opened = cassette(path)
+        opened.open()
+        _for_process[key] = opened
+        # Python sets last_value when the program dies of an exception.
+        atexit.register(lambda: opened.close(failed=hasattr(sys, "last_value")))
+    return _for_process[key]

@@ -1,0 +1,211 @@
+"""A cassette: answers requests from its file, and records those it cannot."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from .._core.errors import DriftError, NotRecordedError, UsageError, choose, expect
+from .._core.events import Event
+from .._core.messages import Reply, ToolCall
+from .._core.seam import Trail
+from .._system import secrets
+from . import active, format
+from .format import Entry
+from .index import Index, note_key
+from .lookup import Lookup
+from .recorder import Recorder
+
+DRIFT_MODES = ("error", "warn", "ignore")
+
+
+def cassette(
+    path: str | os.PathLike[str],
+    *,
+    replay: str | None = None,
+    drift: str = "error",
+    approvals: bool = False,
+    ignore: Iterable[str | re.Pattern[str]] = (),
+) -> Cassette:
+    """Record model replies into `path`, and replay them: `with cassette(path): peter(...)`.
+
+    `replay` is "auto" (the default), "replay", "record" or "off". `drift` says what "replay" does
+    when data or results differ: "error", "warn" or "ignore". With `approvals`, a recorded
+    approval counts for identical code. `ignore` lists patterns to set aside in results.
+    """
+    expect("A cassette's path", path, isinstance(path, str | os.PathLike), "a path")
+    expect("approvals", approvals, isinstance(approvals, bool), "True or False")
+    asked = None if replay is None else choose("replay mode", replay, active.MODES)
+    default = active.mode_from_environment()
+    try:
+        listed = [ignore] if isinstance(ignore, str | re.Pattern) else ignore
+        patterns = [re.compile(pattern) for pattern in listed]
+    except (re.error, TypeError) as error:
+        raise UsageError(f"ignore takes a list of regular expressions: {error}.") from None
+    return Cassette(
+        Path(path).expanduser().absolute(),  # agent code may change the working folder
+        "replay" if default == "replay" else asked or default or "auto",
+        choose("drift mode", drift, DRIFT_MODES),
+        approvals,
+        patterns,
+    )
+
+
+class Cassette:
+    """`path`, `replay`, and the counts `replayed` and `recorded` are public."""
+
+    def __init__(
+        self, path: Path, replay: str, drift: str, approvals: bool, ignore: list[re.Pattern[str]]
+    ) -> None:
+        self.path, self.replay = path, replay
+        self.drift, self.approvals, self.ignore = drift, approvals, ignore
+        self.is_open = False
+        self._load(format.Contents([], exists=False))
+
+    @property
+    def replayed(self) -> int:
+        return len(self.played)
+
+    @property
+    def recorded(self) -> int:
+        return self.recorder.exchanges
+
+    def __repr__(self) -> str:
+        counts = f"{self.replayed} replayed, {self.recorded} recorded"
+        return f"<Cassette {self.path} ({self.replay}): {counts}>"
+
+    def __enter__(self) -> Cassette:
+        self.open()
+        active.enter(self)
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        active.leave(self)
+        self.close(
+            failed=error is not None and not (isinstance(error, SystemExit) and not error.code)
+        )
+
+    def open(self) -> None:
+        if self.is_open:
+            raise UsageError(
+                f"This cassette is already open. Call cassette({str(self.path)!r}) again."
+            )
+        if self.replay != "off":
+            self._load(format.read(self.path))
+        self.is_open = True
+
+    def close(self, *, failed: bool) -> None:
+        self.is_open = False
+        self.recorder.finish(failed=failed)
+
+    def exchange(self, trail: Trail, live: active.Live) -> Iterator[Event | Reply]:
+        earlier = trail.bookmark
+        if not (isinstance(earlier, Bookmark) and earlier.cassette.path == self.path):
+            earlier = None
+        lookup = Lookup(trail, earlier.id if earlier else None, self.ignore)
+        # Once a conversation has left its recording, it does not return to it.
+        has_left = earlier is not None and earlier.cassette is self and not earlier.replayed
+        entry = None
+        if self.replay != "record" and not has_left:
+            entry = self.index.claim(lookup.key, lookup.fingerprint, lookup.fits)
+            if entry is None:
+                entry = yield from self._without_match(lookup)
+        if entry is None:
+            yield from self._record(lookup, live)
+            return
+        reply = entry.reply()
+        lookup.names(reply)
+        self.played.append(entry)
+        trail.bookmark = Bookmark(self, entry, replayed=True)
+        if reply.text:
+            yield Event("text", reply.text)
+        yield reply
+
+    def _load(self, contents: format.Contents) -> None:
+        self.contents, self.index = contents, Index(contents.entries)
+        self.recorder = Recorder(self.path, self.index, holding=self.replay == "record")
+        self.played: list[Entry] = []
+
+    def _without_match(self, lookup: Lookup) -> Generator[Event, None, Entry | None]:
+        """The entry to use all the same, or None to ask the model."""
+        from . import explain
+
+        def same_data(entry: Entry) -> bool:
+            return lookup.same_model(entry) and not lookup.changed_data(entry)
+
+        drifted = self.index.borrow(lookup.key, same_data)
+        drifted = drifted or self.index.borrow(lookup.key, lookup.same_model)
+        if drifted is None:
+            if self.replay == "replay":
+                raise NotRecordedError(explain.miss(self.path, self.contents, self.index, lookup))
+            return None
+        if self.replay == "replay" and self.drift == "ignore":
+            return drifted
+        report = explain.drift(self.path, drifted, lookup)
+        if self.replay == "auto":
+            # A recording made on other data is still true of that data, so it stays.
+            if same_data(drifted) and lookup.same_history(drifted):
+                self.recorder.outdate([drifted])
+            yield Event("notice", f"{report}\nAsking the model again from here.", is_error=True)
+            return None
+        if self.drift == "error":
+            self.index.give_back(drifted)
+            raise DriftError(
+                f"{report}\nThe recorded answer may no longer be true. {explain.HOW_TO_RECORD} "
+                "drift='warn' replays it all the same; ignore=[regex] sets noise aside."
+            )
+        yield Event("notice", f"{report}\nReplaying it all the same.", is_error=True)
+        return drifted
+
+    def _record(self, lookup: Lookup, live: active.Live) -> Iterator[Event | Reply]:
+        if self.replay == "record" and lookup.ask and not lookup.after:
+            self.recorder.outdate(filter(lookup.same_model, self.index.under(lookup.key)))
+        with self.recorder.asking():
+            for item in live():
+                if isinstance(item, Reply):
+                    reply = item
+                else:
+                    yield item
+        entry = lookup.entry(reply)
+        self.recorder.add(entry)
+        lookup.trail.bookmark = Bookmark(self, entry, replayed=False)
+        yield reply
+
+
+class Bookmark:
+    """A conversation's last entry. Notes about that reply's tool calls hang from it."""
+
+    def __init__(self, cassette: Cassette, entry: Entry, *, replayed: bool) -> None:
+        self.cassette, self.id, self.replayed = cassette, entry.id or "", replayed
+        self._recalled: dict[tuple[str, str], Entry | None] = {}
+
+    @property
+    def forbids_live(self) -> bool:
+        return self.cassette.is_open and self.cassette.replay == "replay"
+
+    def recall(self, kind: str, call: ToolCall) -> dict[str, Any] | None:
+        if not (self.replayed and self.cassette.is_open):
+            return None
+        entry = self.cassette.index.claim(note_key(self.id, kind, _identity(call)))
+        self._recalled[kind, call.id] = entry
+        note: dict[str, Any] | None = entry.fields["note"] if entry else None
+        return None if note and note.get("approved") and not self.cassette.approvals else note
+
+    def remember(self, kind: str, call: ToolCall, note: dict[str, Any]) -> None:
+        if not self.cassette.is_open or self.forbids_live:
+            return
+        fields = {"after": self.id, "kind": kind, "call": _identity(call)}
+        entry = Entry({**fields, "note": secrets.redact_json(note)})
+        earlier = self._recalled.get((kind, call.id))
+        if earlier is None or earlier.fields != entry.fields:
+            self.cassette.recorder.add(entry, instead_of=earlier)
+
+
+def _identity(call: ToolCall) -> str:
+    return format.digest(secrets.redact_json([call.name, call.arguments]))

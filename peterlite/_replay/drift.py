@@ -1,0 +1,155 @@
+"""Whether two results say the same, once what differs on every run is set aside."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from .format import digest, present
+
+STORED = 16_000  # characters of one text; a longer one is kept as its ends and a digest
+_ENDS = 1000
+_TEXTS = ("printed", "value")
+_FLOAT = re.compile(r"(?<![\w.])(\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]\d+)(?![\w.])")
+_FULL_PRECISION = 13  # digits; a number printed shorter than this has no noise in it
+
+_TIME = r"(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d(?:[.,]\d+)?"
+_NOISE = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"\b0x[0-9a-fA-F]{7,16}\b", "<address>"),
+        (
+            r"<tmp>[/\\]+(?:tmp\w{8}|pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?)",
+            "<tmp>",
+        ),
+        # Clock times. Midnight is how a date is printed, so it stays.
+        (rf"\b\w{{3}} \w{{3}} [ \d]\d {_TIME} \d{{4}}\b", "<time>"),
+        (
+            rf"\b\d{{4}}-\d\d-\d\d[T ](?!00:00:00(?![.,]\d*[1-9])){_TIME}(?:Z|[-+]\d\d:?\d\d)?",
+            "<time>",
+        ),
+        (
+            rf"(?<![\d:])(?<!days )(?<!day, )(?<!days, )(?!0?0:00:00\b)(?=\d\d){_TIME}(?![\d:])",
+            "<time>",
+        ),
+        (r"datetime\.datetime\(\d+(?:, \d+){5,6}", "datetime.datetime(<time>"),
+        (r"(?<![\d.])(?:1[7-9]|2[01])\d{8}\.\d{4,7}\b", "<time>"),
+        # How NumPy 1 and 2 spell scalars.
+        (r"\bnp\.(?:u?int\d+|float\d+|str_|bytes_)\(('[^']*'|\"[^\"]*\"|[^()]*)\)", r"\1"),
+        (r"\bnp\.(True|False)_", r"\1"),
+        (r"\bnumpy\.(datetime64|timedelta64)", r"np.\1"),
+        (r"\bnumpy\.bool_", "numpy.bool"),
+        # How pandas 2 and 3 spell the same table.
+        (
+            r"<(?:Arrow)?StringArray\w*>\n(\[[^\]]*\])\nLength: \d+, dtype: \w+",
+            r"array(\1, dtype=object)",
+        ),
+        (r"array\((\[[^\]]*\]),\s+dtype=object\)", r"\1"),
+        (r"\[(?:\s*(?:'[^']*'|nan|None),?)+\]", lambda found: re.sub(r",(?=\s)", "", found[0])),
+        (
+            r"(dtype[:=] ?'?|Categories \(\d+, | )(?:object|str|string)\b(?=['),]| *$| *\n)",
+            r"\1str",
+        ),
+        (r"\b((?:datetime|timedelta)64)\[[mun]?s\b", r"\1["),
+        (r"pandas\.core\.\w+\.(DataFrame|Series)", r"pandas.\1"),
+        (r"(?m)^(?:memory usage: [\d.]+\+? \w+|dtypes: .*\(\d+\))$", ""),
+        (r"(?<= )(?:None|NaN)(?= |$|\n)", "NaN"),
+        (r"\{[^{}:]*\}", lambda found: "{" + ", ".join(sorted(found[0][1:-1].split(", "))) + "}"),
+    )
+]
+
+
+def stored(evidence: dict[str, Any], ignore: Sequence[re.Pattern[str]]) -> dict[str, Any]:
+    """One result as the file keeps it: as it was printed, less this machine's folders."""
+    result = present(evidence)
+    for name in _TEXTS:
+        if name in result:
+            result[name] = _without_folders(result[name])
+    long = [name for name in _TEXTS if len(result.get(name, "")) > STORED]
+    if long:
+        result["digest"] = digest([_rounded(_settled(result[name], ignore)) for name in long])
+        for name in long:
+            result[name] = f"{result[name][:_ENDS]}\n[...]\n{result[name][-_ENDS:]}"
+    return result
+
+
+def same(
+    recorded: list[dict[str, Any]], now: list[dict[str, Any]], ignore: Sequence[re.Pattern[str]]
+) -> bool:
+    if recorded == now:
+        return True
+    return len(recorded) == len(now) and all(
+        _same_result(old, new, ignore) for old, new in zip(recorded, now, strict=True)
+    )
+
+
+def _same_result(
+    old: dict[str, Any], new: dict[str, Any], ignore: Sequence[re.Pattern[str]]
+) -> bool:
+    if any(old.get(name) != new.get(name) for name in ("error", "digest")):
+        return False
+    return all(
+        ("digest" in old and _is_excerpt(old.get(name, "")))
+        or _same_text(_settled(old.get(name, ""), ignore), _settled(new.get(name, ""), ignore))
+        for name in _TEXTS
+    )
+
+
+def _is_excerpt(text: str) -> bool:
+    return text[_ENDS:-_ENDS] == "\n[...]\n"
+
+
+def _without_folders(text: str) -> str:
+    if os.sep not in text:
+        return text
+    import tempfile
+
+    folders = {
+        spelling: mark
+        for mark, folder in (
+            ("<tmp>", tempfile.gettempdir()),
+            ("<home>", os.path.expanduser("~")),
+            ("<cwd>", os.getcwd()),
+        )
+        for path in (folder, os.path.realpath(folder))
+        for spelling in (path, repr(path)[1:-1])
+        if os.path.dirname(path) != path  # the root would match everything
+    }
+    for folder in sorted(folders, key=len, reverse=True):
+        text = re.sub(rf"(?<![\w.>-]){re.escape(folder)}(?![\w-])", folders[folder], text)
+    return text
+
+
+def _settled(text: str, ignore: Sequence[re.Pattern[str]]) -> str:
+    for pattern in ignore:
+        text = pattern.sub("", text)
+    for pattern, replacement in _NOISE:
+        text = pattern.sub(replacement, text)
+    return " ".join(text.split())  # columns are padded to whatever was set aside
+
+
+def _same_text(old: str, new: str) -> bool:
+    ours, theirs = _FLOAT.split(old), _FLOAT.split(new)
+    return ours[::2] == theirs[::2] and all(map(_same_number, ours[1::2], theirs[1::2]))
+
+
+def _same_number(old: str, new: str) -> bool:
+    noisy = max(_digits(old), _digits(new)) >= _FULL_PRECISION
+    return math.isclose(float(old), float(new), rel_tol=1e-9 if noisy else 0)
+
+
+def _digits(number: str) -> int:
+    return len(number.partition("e")[0].replace(".", "").lstrip("0"))
+
+
+def _rounded(text: str) -> str:
+    """A digest cannot be compared with a tolerance, so noisy digits go before it is taken."""
+
+    def shorten(found: re.Match[str]) -> str:
+        number = float(found[0])
+        return repr(float(f"{number:.8g}") if _digits(found[0]) >= _FULL_PRECISION else number)
+
+    return _FLOAT.sub(shorten, text)

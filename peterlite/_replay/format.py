@@ -1,0 +1,275 @@
+"""The cassette file: a header line, then one JSON object a line. See docs/cassettes.md."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from .._core.errors import ReplayError
+from .._core.messages import STOPS, Reply, ToolCall
+from .._core.usage import Usage
+from .._system import files
+
+FORMAT, VERSION = "peterlite-cassette", 1
+_HEADER = b'{"format": "%s", "version": %d}\n' % (FORMAT.encode(), VERSION)
+_USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "cost")
+
+# The type of each field; a nested dict gives an object's fields, and a list its items.
+_REPLY = {
+    "text": str,
+    "calls": [{"id": str, "name": str, "arguments": dict, "error": str}],
+    "stop": str,
+    "opaque": dict,
+}
+_EXCHANGE = {
+    "id": str,
+    "after": str,
+    "ask": {"prompt": str},
+    "results": [{"printed": str, "value": str, "error": str, "digest": str}],
+    "reply": _REPLY,
+    "data": dict,
+    "model": str,
+    "usage": dict.fromkeys(_USAGE, (int, float)),
+    "recorded": str,
+}
+_NOTE = {"after": str, "kind": str, "call": str, "note": {"text": str, "approved": bool}}
+
+
+class Entry:
+    """One line: an exchange with a model, or a note about one of its tool calls."""
+
+    def __init__(self, fields: dict[str, Any], line: int = 0) -> None:
+        self.fields, self.line = fields, line
+        self.id: str | None = fields.get("id")
+        self.after: str | None = fields.get("after")
+        self.ask: dict[str, Any] | None = fields.get("ask")
+        self.data: dict[str, str] = fields.get("data", {})
+        self.model: str = fields.get("model", "")
+
+    def encode(self) -> bytes:
+        text = json.dumps(self.fields, ensure_ascii=False, default=repr)
+        for separator in "\x85\u2028\u2029":  # some tools would break the line there
+            text = text.replace(separator, f"\\u{ord(separator):04x}")
+        return text.encode("utf-8", "backslashreplace") + b"\n"
+
+    def reply(self) -> Reply:
+        stored, usage = self.fields["reply"], self.fields.get("usage", {})
+        calls = tuple(
+            # A copy, so that nothing done to the arguments can reach the entry.
+            ToolCall(
+                c["id"], c["name"], json.loads(json.dumps(c["arguments"])), error=c.get("error")
+            )
+            for c in stored.get("calls", ())
+        )
+        return Reply(
+            stored.get("text", ""),
+            tool_calls=calls,
+            usage=Usage(requests=1, **{name: usage[name] for name in _USAGE if name in usage}),
+            stop=stored.get("stop", "tool_calls" if calls else "end"),
+            model=self.model,
+            replayed=True,
+            opaque=stored.get("opaque"),
+        )
+
+
+class Contents:
+    """A file as read. `torn` is the number of a last line that a crash cut short."""
+
+    def __init__(self, entries: list[Entry], *, exists: bool, torn: int | None = None) -> None:
+        self.entries, self.exists, self.torn = entries, exists, torn
+
+
+def reply_fields(reply: Reply) -> dict[str, Any]:
+    calls = [
+        {"id": call.id, "name": call.name, "arguments": call.arguments}
+        | present({"error": call.error})
+        for call in reply.tool_calls
+    ]
+    stop = None if reply.stop == ("tool_calls" if calls else "end") else reply.stop
+    opaque = dict(reply.opaque or {})
+    return present({"text": reply.text, "calls": calls, "stop": stop, "opaque": opaque})
+
+
+def usage_fields(usage: Usage) -> dict[str, Any]:
+    counts = present({name: getattr(usage, name) for name in _USAGE})
+    return counts if usage.cost is None else {**counts, "cost": usage.cost}
+
+
+def present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
+
+
+def digest(value: Any) -> str:
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def read(path: Path) -> Contents:
+    try:
+        raw = path.read_bytes()
+    except FileNotFoundError:
+        return Contents([], exists=False)
+    except OSError as error:
+        raise ReplayError(f"The cassette {path} cannot be read: {error.strerror}.") from None
+    lines = _lines(raw)
+    entries, torn, has_header = [], None, False
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        if number == len(lines) and _is_torn(line) and (has_header or _HEADER.startswith(line)):
+            torn = number
+            break
+        fields = _parse(path, number, line)
+        if "format" in fields or not has_header:  # joined files repeat the header
+            _check_header(path, number, fields)
+            has_header = True
+        elif problem := _problem(fields):
+            raise _damaged(path, number, problem)
+        else:
+            entries.append(Entry(fields, number))
+    return Contents(entries, exists=True, torn=torn)
+
+
+def append(path: Path, entries: Iterable[Entry]) -> None:
+    """Add lines. What is already there is never touched, so a crash cannot harm it."""
+    with _writing(path), open(path, "a+b") as file:
+        file.seek(0)
+        if files.sniff(file.read(4))[1] != "utf-8":
+            _replace(path, [*read(path).entries, *entries])
+            return
+        has_header = _end_last_line(file)
+        file.write((b"" if has_header else _HEADER) + b"".join(e.encode() for e in entries))
+
+
+def rewrite(path: Path, remove: Iterable[Entry], add: Iterable[Entry] = ()) -> None:
+    """Swap entries in one atomic step, keeping whatever others have added meanwhile."""
+    unwanted: dict[bytes, int] = {}
+    for line in map(Entry.encode, remove):
+        unwanted[line] = unwanted.get(line, 0) + 1
+    with _writing(path):
+        kept = []
+        for entry in read(path).entries:
+            if unwanted.get(line := entry.encode()):
+                unwanted[line] -= 1
+            else:
+                kept.append(entry)
+        _replace(path, [*kept, *add])
+
+
+def _replace(path: Path, entries: list[Entry]) -> None:
+    files.write_atomically(path, _HEADER + b"".join(entry.encode() for entry in entries))
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.locked(path):
+            yield
+    except OSError as error:
+        raise ReplayError(
+            f"The cassette {path} cannot be written: {error.strerror}. What it held is unharmed. "
+            "Fix that, or use replay='off' to run without recording."
+        ) from None
+
+
+def _end_last_line(file: BinaryIO) -> bool:
+    """Finish or drop an unended last line. Returns whether anything is left in the file."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - 1, 0))
+    if size > len(_HEADER) // 2 and file.read(1) == b"\n":
+        return True
+    file.seek(0)
+    lines = _lines(file.read())
+    if _is_torn(lines[-1]):
+        file.truncate(size - len(lines.pop()))
+    elif lines[-1]:
+        file.write(b"\n")
+    return any(line.strip() for line in lines)
+
+
+def _lines(raw: bytes) -> list[bytes]:
+    mark, encoding = files.sniff(raw)
+    raw = raw[len(mark) :]
+    return (raw if encoding == "utf-8" else raw.decode(encoding, "replace").encode()).split(b"\n")
+
+
+def _is_torn(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return line.startswith(b"{")
+    return False
+
+
+def _parse(path: Path, number: int, line: bytes) -> dict[str, Any]:
+    try:
+        fields = json.loads(line.decode())
+    except UnicodeDecodeError:
+        raise _damaged(path, number, "it is not UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        problem = f"it is not JSON ({getattr(error, 'msg', error)})"
+        if line.startswith((b"<<<<<<<", b"=======", b">>>>>>>")):
+            problem = "it is a merge conflict marker; keeping the lines of both sides is safe"
+        elif line.startswith(b"version https://git-lfs"):
+            problem = "it is a Git LFS pointer; run `git lfs pull`"
+        raise _damaged(path, number, problem) from None
+    if not isinstance(fields, dict):
+        raise _damaged(path, number, "it is not a JSON object")
+    return fields
+
+
+def _check_header(path: Path, number: int, fields: dict[str, Any]) -> None:
+    version = fields.get("version")
+    if fields.get("format") != FORMAT or type(version) is not int or version < 1:
+        raise ReplayError(
+            f"{path} is not a peterlite cassette, or is damaged: line {number} is not its header. "
+            "Check the path."
+        )
+    if version > VERSION:
+        raise ReplayError(
+            f"The cassette {path} has a newer format (version {version}, line {number}) than this "
+            f"peterlite reads (version {VERSION}). Upgrade peterlite."
+        )
+
+
+def _problem(fields: dict[str, Any]) -> str | None:
+    if "kind" in fields:
+        return _misfit(fields, _NOTE, "") or _lacking(fields, *_NOTE)
+    if problem := _misfit(fields, _EXCHANGE, "") or _lacking(fields, "id", "reply"):
+        return problem
+    if fields["reply"].get("stop", "end") not in STOPS:
+        return "reply.stop is not one of " + ", ".join(STOPS)
+    if not all(isinstance(value, str) for value in fields.get("data", {}).values()):
+        return "data has the wrong type"
+    lacking = [_lacking(c, "id", "name", "arguments") for c in fields["reply"].get("calls", ())]
+    lacking.append(
+        _lacking(fields["ask"], "prompt") if "ask" in fields else _lacking(fields, "after")
+    )
+    return next(filter(None, lacking), None)
+
+
+def _misfit(value: Any, shape: Any, where: str) -> str | None:
+    if not isinstance(value, type(shape) if isinstance(shape, dict | list) else shape):
+        return f"{where[1:]} has the wrong type"
+    if isinstance(shape, dict):
+        parts = [(value[name], shape[name], f"{where}.{name}") for name in value if name in shape]
+    else:
+        parts = [(item, shape[0], where) for item in value] if isinstance(shape, list) else []
+    return next(filter(None, (_misfit(*part) for part in parts)), None)
+
+
+def _lacking(fields: dict[str, Any], *names: str) -> str | None:
+    return next((f"{name} is missing" for name in names if name not in fields), None)
+
+
+def _damaged(path: Path, number: int, problem: str) -> ReplayError:
+    return ReplayError(
+        f"The cassette {path} is damaged at line {number}: {problem}. "
+        "Fix that line, restore the file, or delete it and record again."
+    )

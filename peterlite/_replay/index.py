@@ -1,0 +1,102 @@
+"""Find the recorded entry that answers a request. Each one answers only once."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .format import Entry, digest
+
+Key = tuple[str, ...]
+
+
+def key_of(ask: dict[str, Any] | None, after: str | None) -> Key:
+    """A prompt is found by what was asked, and a later step by the step before it."""
+    return ("ask", digest(ask)) if ask else ("step", after or "")
+
+
+def note_key(after: str, kind: str, call: str) -> Key:
+    return ("note", after, kind, call)
+
+
+class Index:
+    def __init__(self, entries: list[Entry]) -> None:
+        self.entries = entries
+        self.used: set[Entry] = set()
+        self._borrowed: set[Entry] = set()
+        self._lock = threading.Lock()
+        self._by_key: dict[Key, list[Entry]] = {}
+        # key, then the names of the data, then their fingerprints: thousands of conversations
+        # that differ only in data are told apart without a scan.
+        self._unused: dict[Key, dict[Key, dict[Key, list[Entry]]]] = {}
+        for entry in entries:
+            fields = entry.fields
+            if "kind" in fields:
+                key = note_key(fields["after"], fields["kind"], fields["call"])
+            else:
+                key = key_of(entry.ask, entry.after)
+            self._by_key.setdefault(key, []).append(entry)
+            by_data = self._unused.setdefault(key, {}).setdefault(tuple(entry.data), {})
+            by_data.setdefault(tuple(entry.data.values()), []).append(entry)
+
+    def under(self, key: Key) -> list[Entry]:
+        return self._by_key.get(key, [])
+
+    def claim(
+        self,
+        key: Key,
+        fingerprint: Callable[[str], str] = str,
+        fits: Callable[[Entry], bool] = bool,
+    ) -> Entry | None:
+        """The earliest unused entry that fits and whose data is as it is now."""
+        queues = [  # fingerprints can be slow, so they are taken outside the lock
+            by_data.get(tuple(map(fingerprint, names)), [])
+            for names, by_data in self._unused.get(key, {}).items()
+        ]
+        with self._lock:
+            found = [(e, queue) for queue in queues if (e := next(filter(fits, queue), None))]
+            if not found:
+                return None
+            entry, queue = min(found, key=lambda pair: pair[0].line)
+            queue.remove(entry)
+            self.used.add(entry)
+            return entry
+
+    def borrow(self, key: Key, fits: Callable[[Entry], bool]) -> Entry | None:
+        """An entry that has drifted. A caller that it matches exactly can still claim it."""
+        with self._lock:
+            for entry in self.under(key):
+                if entry not in self.used and entry not in self._borrowed and fits(entry):
+                    self._borrowed.add(entry)
+                    return entry
+        return None
+
+    def give_back(self, entry: Entry) -> None:
+        self._borrowed.discard(entry)
+
+    def unused(self) -> list[Entry]:
+        return [e for e in self.entries if e not in self.used and e not in self._borrowed]
+
+    def with_dependents(self, doomed: Iterable[Entry]) -> set[Entry]:
+        """These entries, and those that could no longer be reached without them."""
+        holders: dict[str | None, int] = {}  # identical conversations share ids
+        followers: dict[str | None, list[Entry]] = {}
+        for entry in self.entries:
+            holders[entry.id] = holders.get(entry.id, 0) + 1
+            followers.setdefault(entry.after, []).append(entry)
+        gone: set[Entry] = set()
+        pending = list(doomed)
+        while pending:
+            entry = pending.pop()
+            if entry not in gone:
+                gone.add(entry)
+                holders[entry.id] -= 1
+                if entry.id and not holders[entry.id]:
+                    pending += followers.get(entry.id, ())
+        return gone
+
+    def orphans(self) -> set[Entry]:
+        """Steps whose conversation does not begin in this file."""
+        ids = {entry.id for entry in self.entries}
+        return self.with_dependents(e for e in self.entries if not e.ask and e.after not in ids)

@@ -1,0 +1,68 @@
+"""When new entries reach the file, and when old ones may leave it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .._core.errors import warn
+from . import format
+from .format import Entry
+from .index import Index
+
+
+class Recorder:
+    """Entries are appended as they come, or with `holding`, all at the end.
+
+    Outdated entries go only at the end of a run that succeeded, in one atomic step.
+    """
+
+    def __init__(self, path: Path, index: Index, *, holding: bool) -> None:
+        self._path, self._index, self._holding = path, index, holding
+        self._held: list[Entry] = []
+        self._outdated: set[Entry] = set()
+        self._overruled: set[Entry] = set()
+        self._unanswered = 0
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+        self.exchanges = 0
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        """Around a live request. One that fails makes the run a failure, even if it is caught."""
+        with self._lock:
+            self._unanswered += 1
+        yield
+        with self._lock:
+            self._unanswered -= 1
+
+    def outdate(self, entries: Iterable[Entry]) -> None:
+        with self._lock:
+            self._outdated.update(entries)
+
+    def add(self, entry: Entry, instead_of: Entry | None = None) -> None:
+        with self._lock:
+            self.exchanges += entry.id is not None
+            if instead_of:
+                self._overruled.add(instead_of)
+            if self._holding and os.getpid() == self._process:  # a forked worker never finishes
+                self._held.append(entry)
+                return
+        format.append(self._path, [entry])
+
+    def finish(self, *, failed: bool) -> None:
+        with self._lock:
+            held, self._held, self._holding = self._held, [], False
+        if os.getpid() != self._process:
+            return
+        outdated = self._index.with_dependents(self._outdated - self._index.used)
+        if outdated and (failed or self._unanswered):
+            if held:
+                warn(f"The run failed, so {self._path} keeps its earlier recording.")
+        elif outdated or self._overruled:
+            format.rewrite(self._path, outdated | self._overruled, held)
+        elif held:
+            format.append(self._path, held)

@@ -1,0 +1,1 @@
+"""The host: files, locks, secrets, HTTP and the person at the terminal."""

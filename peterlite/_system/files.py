@@ -1,0 +1,92 @@
+"""Files that survive a crash and a second writer, and text as people save it."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# UTF-32's marks begin with UTF-16's, so they go first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+)
+
+
+def sniff(data: bytes) -> tuple[bytes, str]:
+    """The byte-order mark that `data` starts with, if any, and its encoding."""
+    return next(((mark, name) for mark, name in _MARKS if data.startswith(mark)), (b"", "utf-8"))
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace the file whole or not at all, keeping its permissions and any link to it."""
+    path = Path(os.path.realpath(path))
+    draft = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                draft.chmod(stat.S_IMODE(path.stat().st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold `path` against other threads and processes. The system frees it if we die."""
+    path = Path(os.path.realpath(path))
+    descriptor = _lock(path)
+    try:
+        yield
+    finally:
+        _unlock(descriptor)
+        os.close(descriptor)
+
+
+def _lock_file(path: Path) -> int:
+    return os.open(path.with_name(f".{path.name}.lock"), os.O_RDWR | os.O_CREAT)
+
+
+if sys.platform == "win32":  # pragma: no cover
+    import msvcrt
+
+    def _lock(path: Path) -> int:
+        descriptor = _lock_file(path)
+        while True:
+            with contextlib.suppress(OSError):  # each try waits ten seconds
+                msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)
+                return descriptor
+
+    def _unlock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+
+else:
+    import fcntl
+
+    def _lock(path: Path) -> int:
+        # Lock the folder: the file itself gets replaced, and a lock file would litter.
+        try:
+            return _flock(os.open(path.parent, os.O_RDONLY))
+        except OSError:  # NFS locks only what is open for writing
+            return _flock(_lock_file(path))
+
+    def _flock(descriptor: int) -> int:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    def _unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing is not enough if a fork copied it

@@ -1,0 +1,214 @@
+"""Streamed HTTP over pooled urllib3, with the proxy and CA settings that it does not read."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+from .._core.errors import ConfigError
+from . import secrets
+
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
+_KEPT_CONNECTIONS = 64  # per host
+_MAX_REDIRECTS = 5
+_DRAIN_SECONDS = 0.5
+
+_lock = threading.Lock()
+_pools: dict[tuple[Any, ...], Any] = {}
+
+
+class NetworkError(Exception):
+    """No complete response arrived. `retry` says whether trying again could help."""
+
+    def __init__(self, message: str, *, retry: bool = True, status: int | None = None) -> None:
+        super().__init__(message)
+        self.retry, self.status = retry, status
+
+
+class Response:
+    def __init__(self, raw: Any, route: str, idle: float) -> None:
+        self.status: int = raw.status
+        self.headers: Mapping[str, str] = raw.headers
+        self._raw, self._route, self._idle = raw, route, idle
+
+    def chunks(self) -> Iterator[bytes]:
+        """The body, as soon as each piece arrives."""
+        try:
+            while data := self._raw.read1(65536):
+                yield data
+        except (_urllib3().exceptions.HTTPError, OSError) as error:
+            raise _explain(error, self._route, self._idle) from None
+
+    def read(self, limit: int) -> bytes:
+        """The start of the body, or as much of it as came."""
+        body = b""
+        with contextlib.suppress(NetworkError):
+            for chunk in self.chunks():
+                body += chunk
+                if len(body) >= limit:
+                    break
+        return body
+
+    def drain(self) -> None:
+        """Read to the end so the connection can be reused, without waiting long for it."""
+        socket = getattr(self._raw.connection, "sock", None)
+        if socket is not None:
+            socket.settimeout(_DRAIN_SECONDS)
+            with contextlib.suppress(NetworkError):
+                next(self.chunks(), None)
+
+    def close(self) -> None:
+        self._raw.close()  # a connection that was read to the end is back in the pool already
+        self._raw.release_conn()
+
+
+def post(
+    url: str,
+    body: bytes,
+    headers: Mapping[str, str],
+    *,
+    proxy: str | None,
+    ca_bundle: str | None,
+    connect_timeout: float,
+    idle_timeout: float,
+    deadline: float | None = None,
+) -> Response:
+    """Send `body`. Redirects are followed within the origin only, so nothing leaves it."""
+    urllib3 = _urllib3()
+    proxy = proxy_for(url) if proxy is None else proxy
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
+    route = origin(url) + (f" through the proxy {origin(proxy)}" if proxy else "")
+    uses_tls = "https:" in (url[:6], proxy[:6])
+    pool = _pool(proxy, (ca_bundle or _ca_from_environment()) if uses_tls else None)
+    left = float("inf") if deadline is None else max(deadline - time.monotonic(), 0.001)
+    timeout = urllib3.Timeout(connect=min(connect_timeout, left), read=min(idle_timeout, left))
+    options = {"retries": False, "redirect": False, "preload_content": False, "timeout": timeout}
+    for _ in range(_MAX_REDIRECTS + 1):
+        try:
+            raw = pool.urlopen("POST", url, body=body, headers=dict(headers), **options)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise _explain(error, route, idle_timeout) from None
+        raw.decode_content = True
+        response = Response(raw, route, idle_timeout)
+        if not (300 <= response.status < 400 and "location" in response.headers):
+            return response
+        response.close()
+        target = urljoin(url, response.headers["location"])
+        if origin(target) != origin(url):
+            raise NetworkError(
+                f"{origin(url)} redirects to {origin(target)}. Keys and data never follow a "
+                "redirect to another origin; if you trust it, make it the base_url",
+                retry=False,
+                status=response.status,
+            )
+        url = target
+    raise NetworkError(f"{route} redirects in a loop; check base_url", retry=False)
+
+
+def origin(url: str) -> str:
+    """Scheme, host and port: never the credentials or the query."""
+    parts = urlsplit(url)
+    default_port = {"http": ":80", "https": ":443"}.get(parts.scheme, "")
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower().removesuffix(default_port)}"
+
+
+def proxy_for(url: str) -> str:
+    """The proxy that the usual variables name for `url`, or "" for none."""
+    parts = urlsplit(url)
+    proxy = _variable(f"{parts.scheme}_proxy") or _variable("all_proxy")
+    exempt = _variable("no_proxy").lower().replace(",", " ").split() if proxy else []
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return "" if any(_covers(entry, parts.hostname or "", port) for entry in exempt) else proxy
+
+
+def _variable(name: str) -> str:
+    if name == "http_proxy" and "REQUEST_METHOD" in os.environ:
+        return os.environ.get(name, "")  # under CGI, a client's header can set HTTP_PROXY
+    return os.environ.get(name, os.environ.get(name.upper(), "")).strip()
+
+
+def _covers(entry: str, host: str, port: int) -> bool:
+    import ipaddress
+
+    if entry == "*":
+        return True
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    except ValueError:
+        domain = entry.removesuffix(f":{port}").lstrip("*.").strip("[]")
+        return host == domain or host.endswith(f".{domain}")
+
+
+def _ca_from_environment() -> str | None:
+    return next((os.environ[name] for name in _CA_VARIABLES if os.environ.get(name)), None)
+
+
+def _pool(proxy: str, ca_bundle: str | None) -> Any:
+    key = (proxy, ca_bundle, os.getpid())  # a forked child must not share its parent's sockets
+    with _lock:
+        if key not in _pools:
+            _pools[key] = _new_pool(proxy, ca_bundle)
+        return _pools[key]
+
+
+def _new_pool(proxy: str, ca_bundle: str | None) -> Any:
+    urllib3 = _urllib3()
+    options: dict[str, Any] = {"maxsize": _KEPT_CONNECTIONS}
+    if ca_bundle:
+        if not os.path.exists(ca_bundle):
+            raise ConfigError(
+                f"The CA bundle {ca_bundle} does not exist. "
+                f"Check ca_bundle= and the variables {', '.join(_CA_VARIABLES)}."
+            )
+        options["ca_cert_dir" if os.path.isdir(ca_bundle) else "ca_certs"] = ca_bundle
+    if not proxy:
+        return urllib3.PoolManager(**options)
+    parts = urlsplit(proxy)
+    if parts.scheme not in ("http", "https"):
+        raise ConfigError(
+            f"The proxy {origin(proxy)} is not an HTTP one. Name an http:// or https:// proxy, "
+            "or pass proxy='' to connect directly."
+        )
+    if parts.username:
+        password = unquote(parts.password or "")
+        secrets.remember("proxy password", password)
+        login = f"{unquote(parts.username)}:{password}"
+        options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=login)
+    try:
+        return urllib3.ProxyManager(origin(proxy), **options)
+    except urllib3.exceptions.LocationValueError:
+        raise ConfigError(f"The proxy address {origin(proxy)} cannot be read.") from None
+
+
+def _explain(error: Exception, route: str, idle: float) -> NetworkError:
+    errors = _urllib3().exceptions
+    if isinstance(error, errors.ReadTimeoutError):
+        return NetworkError(f"{route} sent nothing for {idle:g} s (idle_timeout)")
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return NetworkError(
+            f"the certificate of {route} is not trusted ({error}). To trust a company's "
+            "certificate authority, set ca_bundle= or SSL_CERT_FILE",
+            retry=False,
+        )
+    if isinstance(error, errors.ConnectTimeoutError | errors.ProxyError):
+        cause = getattr(error, "original_error", error)
+        return NetworkError(f"cannot connect to {route} ({cause.__cause__ or cause})")
+    return NetworkError(f"the connection to {route} broke ({error})")
+
+
+def _urllib3() -> Any:
+    try:
+        import urllib3
+    except ImportError:
+        raise ConfigError(
+            "Asking a live model needs urllib3: pip install urllib3. Replay works without it."
+        ) from None
+    if not hasattr(urllib3.HTTPResponse, "read1"):
+        raise ConfigError("Streaming needs urllib3 2.2 or later: pip install --upgrade urllib3.")
+    return urllib3

@@ -1,0 +1,31 @@
+"""The `ask` tool: one question to the person at the terminal."""
+
+from __future__ import annotations
+
+from .._core.tools import Outcome, Tool, failure
+from .._system import person
+from .._workspace.capture import as_host
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {"question": {"type": "string"}},
+    "required": ["question"],
+    "additionalProperties": False,
+}
+
+
+def ask(question: str) -> str | Outcome:
+    with as_host():
+        answer = person.ask(f"\n{question}\n> ") if person.is_present() else None
+    if answer is None:
+        return failure("unanswered", "Nobody is there. Choose sensibly, and say what you assumed.")
+    return answer or "(The user gave no answer.)"
+
+
+ASK = Tool(
+    "ask",
+    "Ask the user a question, only when the data cannot answer it and a wrong guess would matter.",
+    _PARAMETERS,
+    ask,
+    recorded=True,
+)

@@ -1,0 +1,164 @@
+"""The `read`, `write` and `edit` tools. Files keep their encoding and line endings."""
+
+from __future__ import annotations
+
+import codecs
+import errno
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from .._core.errors import UsageError
+from .._core.risk import Risk
+from .._core.tools import Outcome, Tool
+from .._system import files
+from .._system.secrets import redact
+
+MAX_LINES, MAX_CHARACTERS = 2000, 15_000
+_SNIFFED_BYTES = 1 << 16
+_LONGEST_LINE = 1 << 20
+_TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
+
+
+def file_tools(project: str) -> list[Tool]:
+    def risk(verb: str, category: str, inside: int, outside: int) -> Callable[[Any], Risk]:
+        def assess(arguments: dict[str, Any]) -> Risk:
+            target = _path(arguments["path"])
+            if target.is_relative_to(project):
+                return Risk(
+                    inside, frozenset({category}), (f"{verb} {target.relative_to(project)}",)
+                )
+            return Risk(outside, frozenset({category}), (f"{verb} {target}, outside the project",))
+
+        return assess
+
+    reads, writes = risk("reads", "read", 0, 2), risk("writes", "file_write", 2, 3)
+    return [
+        Tool(
+            "read",
+            "Read a text file: `limit` lines from line `offset`. Load data files with python.",
+            _parameters({"path": _TEXT}, offset=_COUNT, limit=_COUNT),
+            read,
+            risk=reads,
+        ),
+        Tool(
+            "write",
+            "Create a text file, or replace all of one.",
+            _parameters({"path": _TEXT, "content": _TEXT}),
+            write,
+            risk=writes,
+        ),
+        Tool(
+            "edit",
+            "Replace `old`, which must occur exactly once in the file, with `new`.",
+            _parameters({"path": _TEXT, "old": {**_TEXT, "minLength": 1}, "new": _TEXT}),
+            edit,
+            risk=writes,
+        ),
+    ]
+
+
+def read(path: str, offset: int = 1, limit: int = MAX_LINES) -> Outcome:
+    target = _path(path)
+    mark, encoding = _encoding(_read_bytes(target, _SNIFFED_BYTES), path)
+    lines: list[str] = []
+    room, footer, number = MAX_CHARACTERS, "", 0
+    with open(target, encoding=encoding, errors="replace") as file:
+        file.read(1 if mark else 0)
+        for number, line in enumerate(_lines(file), 1):
+            if number < offset:
+                continue
+            if lines and (len(lines) >= min(limit, MAX_LINES) or len(line) > room):
+                footer = f"[The file goes on: read it with offset={number}.]"
+                break
+            line = redact(line)  # before cutting, which could split a secret
+            lines.append(line if len(line) <= room else f"{line[:room]} [the line goes on]\n")
+            room -= len(line)
+    text = "".join(lines)
+    return Outcome(text + footer or f"[The file has {number} lines.]", {"value": text})
+
+
+def write(path: str, content: str) -> Outcome:
+    target = _path(path)
+    file = _TextFile(target, path, must_exist=False)
+    if "[secret:" in content and redact(file.text) != file.text:
+        raise UsageError(f"{path} holds a secret that this would overwrite. Use edit instead.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    file.save(file.with_its_endings(content))
+    return Outcome(f"Wrote {len(content):,} characters to {path}.", {})
+
+
+def edit(path: str, old: str, new: str) -> Outcome:
+    file = _TextFile(_path(path), path, must_exist=True)
+    if file.with_its_endings(old) in file.text:
+        old, new = file.with_its_endings(old), file.with_its_endings(new)
+    start = file.text.find(old)
+    if start < 0:
+        raise UsageError(f"`old` is not in {path}. Read the file and copy the text exactly.")
+    if file.text.find(old, start + 1) >= 0:
+        raise UsageError(f"`old` is in {path} more than once. Include more of the text around it.")
+    file.save(file.text.replace(old, new))
+    line = file.text.count("\n", 0, start) + 1
+    return Outcome(f"Edited {path} at line {line}.", {})
+
+
+class _TextFile:
+    def __init__(self, target: Path, name: str, *, must_exist: bool) -> None:
+        raw = _read_bytes(target) if must_exist or target.exists() else b""
+        self._target = target
+        self._mark, self._encoding = _encoding(raw, name)
+        self.text = raw[len(self._mark) :].decode(self._encoding, "surrogateescape")
+
+    def with_its_endings(self, text: str) -> str:
+        uses_crlf = self.text.count("\r\n") * 2 > self.text.count("\n")
+        return text.replace("\r\n", "\n").replace("\n", "\r\n") if uses_crlf else text
+
+    def save(self, text: str) -> None:
+        if self._target.exists() and not os.access(self._target, os.W_OK):
+            raise PermissionError(errno.EACCES, "The file is read-only", str(self._target))
+        data = self._mark + text.encode(self._encoding, "surrogateescape")
+        files.write_atomically(self._target, data)
+
+
+def _parameters(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": {**required, **optional},
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
+def _path(path: str) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def _read_bytes(target: Path, size: int = -1) -> bytes:
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "This is a folder, not a file", str(target))
+    if target.exists() and not target.is_file():  # opening a pipe would hang
+        raise OSError(f"{target} is not an ordinary file.")
+    with open(target, "rb") as file:
+        return file.read(size)
+
+
+def _encoding(start: bytes, name: str) -> tuple[bytes, str]:
+    mark, encoding = files.sniff(start)
+    if mark:
+        return mark, encoding
+    if b"\0" in start:
+        raise UsageError(f"{name} is not a text file. Use python for it.")
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except UnicodeDecodeError:
+        return b"", "cp1252"  # what Windows and spreadsheets save
+    return b"", "utf-8"
+
+
+def _lines(file: IO[str]) -> Iterator[str]:
+    """Lines in bounded memory: of an endless one, only the start."""
+    while line := file.readline(_LONGEST_LINE):
+        yield line
+        while not line.endswith("\n") and (line := file.readline(_LONGEST_LINE)):
+            pass

@@ -1,0 +1,1 @@
+"""Running code on live objects; describing and fingerprinting them."""

@@ -1,0 +1,187 @@
+"""Take what agent code prints and warns, and nothing from any other thread."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import sys
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from .output import Collector
+
+MAX_WARNINGS = 10
+NO_INPUT = "There is no standard input here. Ask the user in your answer instead."
+# pandas fits its printing to the terminal, which would make results differ between machines.
+_PANDAS_DISPLAY = {"display.max_columns": 40, "display.width": 160}
+_KEPT_PROXIES = 48
+
+
+class Capture:
+    def __init__(self) -> None:
+        self.printed = Collector()
+        self.warnings: dict[str, None] = {}
+        self.open = True
+
+
+_current: ContextVar[Capture | None] = ContextVar("capture", default=None)
+
+
+def _capture() -> Capture | None:
+    capture = _current.get()
+    return capture if capture and capture.open else None
+
+
+class _Proxy:
+    """Stands in for a standard stream. Agent code gets our side; all others get the real one."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        capture = _capture()
+        return getattr(_AgentStream(capture) if capture else self._real, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.readline, "")
+
+    def __next__(self) -> str:
+        return next(iter(self))
+
+    def write(self, text: str) -> int:
+        capture = _capture()
+        if capture is None:
+            return self._real.write(text) if self._real is not None else 0
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        capture.printed.write(text)
+        return len(text)
+
+
+class _AgentStream:
+    """The rest of a stream's interface, as agent code sees it."""
+
+    encoding, errors, name, closed = "utf-8", "replace", "<agent>", False
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+
+    @property
+    def buffer(self) -> _AgentStream:
+        return self
+
+    def write(self, data: bytes) -> int:
+        self._capture.printed.write(bytes(data).decode("utf-8", "replace"))
+        return len(data)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._capture.printed.write(str(line))
+
+    def isatty(self) -> bool:
+        return False
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("Streams are captured here and have no file descriptor.")
+
+    def read(self, size: int = -1) -> str:
+        raise EOFError(NO_INPUT)
+
+    def flush(self, **options: object) -> None:
+        """Nothing to do; above all, the host's streams are not closed or changed."""
+
+    readline = readlines = read
+    close = reconfigure = flush
+
+
+class _Routing:
+    """The process-wide switches, on while any capture is."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        # Freeing a stream while another thread prints to it crashes CPython, so proxies stay.
+        self._proxies: dict[int, _Proxy] = {}
+        self._host_showwarning = warnings.showwarning
+        self._host_display: dict[str, Any] = {}
+
+    def enter(self) -> None:
+        with self._lock:
+            self._users += 1
+            for name in ("stdin", "stdout", "stderr"):
+                setattr(sys, name, self._proxy(getattr(sys, name)))
+            if warnings.showwarning != self._showwarning:
+                self._host_showwarning = warnings.showwarning
+                warnings.showwarning = self._showwarning
+            # Python shows a warning once per place; the model should see it at every step.
+            getattr(warnings, "_filters_mutated", int)()
+            if (pandas := _pandas()) and not self._host_display:
+                for option, value in _PANDAS_DISPLAY.items():
+                    self._host_display[option] = pandas.get_option(option)
+                    pandas.set_option(option, value)
+
+    def leave(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users:
+                return
+            for name in ("stdin", "stdout", "stderr"):
+                if isinstance(stream := getattr(sys, name), _Proxy):
+                    setattr(sys, name, stream._real)
+            if warnings.showwarning == self._showwarning:
+                warnings.showwarning = self._host_showwarning
+            while self._host_display:
+                option, value = self._host_display.popitem()
+                if _pandas().get_option(option) == _PANDAS_DISPLAY[option]:
+                    _pandas().set_option(option, value)
+
+    def _proxy(self, stream: Any) -> _Proxy:
+        if isinstance(stream, _Proxy):
+            return stream
+        # Put back last, so that the one dropped is the longest unused.
+        proxy = self._proxies[id(stream)] = self._proxies.pop(id(stream), _Proxy(stream))
+        if len(self._proxies) > _KEPT_PROXIES:
+            del self._proxies[next(iter(self._proxies))]
+        return proxy
+
+    def _showwarning(self, message: Any, category: type[Warning], *rest: Any, **named: Any) -> None:
+        capture = _capture()
+        if capture is None:
+            self._host_showwarning(message, category, *rest, **named)
+        elif len(capture.warnings) < MAX_WARNINGS:
+            capture.warnings[f"{category.__name__}: {message}"[:1000]] = None
+
+
+def _pandas() -> Any:
+    pandas = sys.modules.get("pandas")
+    # Another thread may be halfway through importing it.
+    return pandas if hasattr(pandas, "DataFrame") and hasattr(pandas, "set_option") else None
+
+
+_routing = _Routing()
+
+
+@contextlib.contextmanager
+def capturing() -> Iterator[Capture]:
+    capture = Capture()
+    _routing.enter()
+    token = _current.set(capture)
+    try:
+        yield capture
+    finally:
+        capture.open = False  # a task that copied our context goes back to the host's streams
+        _current.reset(token)
+        _routing.leave()
+
+
+@contextlib.contextmanager
+def as_host() -> Iterator[None]:
+    """Use the real streams, for a question or a listener reached from inside agent code."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)

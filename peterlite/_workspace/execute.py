@@ -1,0 +1,138 @@
+"""Run one piece of agent code: real `exec`, on the calling thread, in the workspace."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import linecache
+import time
+import traceback
+from collections import deque
+from types import CodeType
+from typing import Any
+
+from .._analysis.names import Names
+from .capture import capturing
+from .changes import Before
+from .output import Collector
+from .rewrite import HIDDEN_NAME, Hidden, Rewriter
+from .timeouts import Timeout, run_with_timeout
+
+_FILE_PREFIX = "<agent code "
+_KEPT_SOURCES = 2000
+_SHOWN_FRAMES = 8
+
+_numbers = itertools.count(1)
+_sources: deque[str] = deque()
+
+
+class Execution:
+    """What one piece of code was seen to do."""
+
+    def __init__(self) -> None:
+        self.ran = ""  # the statements that finished
+        self.seconds = 0.0
+        self.printed = ""
+        self.warnings: list[str] = []
+        self.value: str | None = None  # the repr of the last expression
+        self.error: BaseException | None = None
+        self.changes: dict[str, list[str]] = {}
+
+
+def execute(code: str, workspace: dict[str, Any], *, peter: object, timeout: float) -> Execution:
+    """Whatever the code raises, Ctrl-C included, comes back as `error`."""
+    execution, before, began = Execution(), None, time.monotonic()
+    with capturing() as capture:
+        try:
+            filename = _register(code)
+            tree = ast.parse(code, filename)
+            names = Names(tree)
+            body, last = _compile(Rewriter(names, workspace, peter).visit(tree), filename)
+            workspace[HIDDEN_NAME] = Hidden(peter)
+            workspace.setdefault("__name__", "__main__")
+            before = Before(workspace, names)
+            began = time.monotonic()
+            execution.value = run_with_timeout(lambda: _run(body, last, workspace), timeout)
+        except BaseException as error:
+            execution.error = error
+    execution.seconds = time.monotonic() - began
+    execution.printed, execution.warnings = capture.printed.text(), list(capture.warnings)
+    if before:
+        execution.changes = before.changes(finished=execution.error is None)
+        execution.ran = _before_failure(code, execution.error) if execution.error else code
+    return execution
+
+
+def format_error(error: BaseException) -> str:
+    """A traceback of the agent's own lines only: library frames cost tokens and tell little."""
+    frames = _agent_frames(error)
+    lines = ["Traceback (your code only):"] if frames else []
+    for code, number in frames[:1] + frames[1:][-_SHOWN_FRAMES:]:
+        place = "" if code.co_name == "<module>" else f", in {code.co_name}"
+        source = linecache.getline(code.co_filename, number).strip()
+        lines.append(f"  line {number}{place}: {source}")
+    if isinstance(error, SyntaxError) and (error.filename or "").startswith(_FILE_PREFIX):
+        lines.append(f"  line {error.lineno}: {(error.text or '').strip()}")
+        lines.append(f"{type(error).__name__}: {error.msg}")
+    elif not isinstance(error, Timeout):
+        lines.append("".join(traceback.format_exception_only(error)).strip())
+    cause = error.__cause__
+    if cause and type(cause) is not type(error):
+        lines.append(f"Caused by {''.join(traceback.format_exception_only(cause)).strip()}")
+    return "\n".join(lines)
+
+
+def show(value: object) -> str:
+    """`repr`, bounded, and safe from a broken `__repr__`."""
+    collector = Collector()
+    try:
+        collector.write(repr(value))
+    except Exception as error:
+        return f"<{type(value).__name__}, whose repr raised {type(error).__name__}>"
+    return collector.text()
+
+
+def _agent_frames(error: BaseException) -> list[tuple[CodeType, int]]:
+    return [
+        (frame.f_code, number or 0)
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_filename.startswith(_FILE_PREFIX)
+    ]
+
+
+def _before_failure(code: str, error: BaseException) -> str:
+    failed_at = next((number for _, number in _agent_frames(error)), 0)
+    ends = [node.end_lineno or 0 for node in ast.parse(code).body]
+    return "\n".join(code.split("\n")[: max((end for end in ends if end < failed_at), default=0)])
+
+
+def _register(code: str) -> str:
+    """Give the code a file name that tracebacks and `inspect` can read its lines from."""
+    filename = f"{_FILE_PREFIX}{next(_numbers)}>"
+    linecache.cache[filename] = (len(code), None, [f"{x}\n" for x in code.split("\n")], filename)
+    _sources.append(filename)
+    if len(_sources) > _KEPT_SOURCES:
+        linecache.cache.pop(_sources.popleft(), None)
+    return filename
+
+
+def _compile(tree: ast.Module, filename: str) -> tuple[Any, Any]:
+    """The statements, and the closing expression apart from them, so that it has a value."""
+    last = None
+    if tree.body and isinstance(closing := tree.body[-1], ast.Expr):
+        tree.body.pop()
+        last = compile(ast.Expression(closing.value), filename, "eval", dont_inherit=True)
+    # Without the `pass`, a leading string would replace the user's module docstring.
+    tree.body.insert(_futures(tree), ast.Pass(lineno=1, col_offset=0))
+    return compile(tree, filename, "exec", dont_inherit=True), last
+
+
+def _futures(tree: ast.Module) -> int:
+    places = enumerate(tree.body, 1)
+    return max((n for n, node in places if getattr(node, "module", "") == "__future__"), default=0)
+
+
+def _run(body: Any, last: Any, workspace: dict[str, Any]) -> str | None:
+    exec(body, workspace)
+    value = eval(last, workspace) if last else None
+    return None if value is None else show(value)

@@ -1,0 +1,298 @@
+"""A hash of an object's content that does not depend on Python's or a library's version.
+
+Cassettes store these. Any change to what is hashed needs a new METHOD, with the old one kept.
+"""
+
+from __future__ import annotations
+
+import array
+import datetime
+import enum
+import hashlib
+import sys
+import types
+from collections import ChainMap, OrderedDict, UserDict, UserList, abc, deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from .libraries import is_a, is_peterlites, library_of, sqlite_rows, sqlite_tables
+
+METHOD = "1"
+_CHUNK = 65536  # items hashed at a time, to bound memory
+_SAMPLE = 1000  # items of one container that a glance looks at
+_GLANCE_OBJECTS = 2000
+_GLANCE_COLUMNS = 50
+
+_SCALARS: dict[type, Callable[[Any], str]] = {
+    type(None): repr,
+    bool: repr,
+    int: hex,
+    float: repr,
+    complex: repr,
+    str: ascii,
+}
+_CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType, type)
+# Their state is machinery, not data, and differs from run to run.
+_MACHINERY = frozenset(
+    {"asyncio", "concurrent", "logging", "multiprocessing", "socket", "ssl", "subprocess"}
+    | {"tempfile", "threading", "unittest", "weakref"}
+    | {"httpx", "matplotlib", "requests", "sqlalchemy", "urllib3"}
+)
+# Their private attributes are caches and details that differ between versions.
+_PUBLIC_ONLY = frozenset({"pandas", "polars", "scipy", "sklearn", "statsmodels"})
+
+
+def fingerprint(obj: object) -> str:
+    return f"{METHOD}:{_Hasher(glancing=False).digest(obj)}"
+
+
+def glance(obj: object) -> tuple[str, bool]:
+    """A hash in bounded time, and whether it saw only a sample of the content."""
+    hasher = _Hasher(glancing=True)
+    return hasher.digest(obj), hasher.sampled
+
+
+class _Hasher:
+    """Each method hashes what it can directly and yields the objects inside. No recursion."""
+
+    def __init__(self, *, glancing: bool) -> None:
+        self._hash = hashlib.sha256()
+        self._glancing, self.sampled = glancing, False
+        self._visited: dict[int, tuple[int, object]] = {}  # holding each object keeps its id
+
+    def digest(self, obj: object) -> str:
+        stack, done, count = [iter([obj])], object(), 0
+        while stack:
+            try:
+                inner = next(stack[-1], done)
+            except Exception:  # an object that cannot be read counts by its type alone
+                inner = done
+            if inner is done:
+                stack.pop()
+                self._add(")")
+            elif scalar := _SCALARS.get(type(inner)):
+                self._add(scalar(inner[self._thin(len(inner))] if type(inner) is str else inner))
+            else:
+                stack.append(self._expand(inner))
+            count += 1
+            if self._glancing and count > _GLANCE_OBJECTS:
+                self.sampled = True
+                break
+        return self._hash.hexdigest()[:16]
+
+    def _add(self, *tokens: object) -> None:
+        self._hash.update(f"{' '.join(map(str, tokens))};".encode("utf-8", "backslashreplace"))
+
+    def _thin(self, size: int, most: int = _SAMPLE) -> slice:
+        """Everything, or for a glance at something large, evenly spaced items."""
+        if not self._glancing or size <= most:
+            return slice(None)
+        self.sampled = True
+        return slice(None, None, -(size // most + 1))
+
+    def _expand(self, obj: Any) -> Iterator[object]:
+        if (text := _as_text(obj)) is not None:
+            self._add(text)
+            return
+        if not isinstance(obj, tuple | frozenset):  # Python shares equal constants as it likes
+            if id(obj) in self._visited:
+                self._add("again", self._visited[id(obj)][0])
+                return
+            self._visited[id(obj)] = (len(self._visited), obj)
+        if is_a(obj, "numpy", "generic") and obj.dtype.kind in "biufcSU":
+            yield obj.item()
+        elif is_a(obj, "numpy", "ndarray", "generic"):
+            yield from self._array(obj)
+        elif isinstance(obj, list | tuple | deque | array.array | UserList):
+            yield from self._sequence(obj)
+        elif isinstance(obj, dict | types.MappingProxyType | UserDict | ChainMap):
+            yield from self._mapping(obj)
+        elif isinstance(obj, set | frozenset | abc.KeysView):
+            self._add("set", len(obj))
+            yield from self._items(sorted(self._some(obj), key=_order))
+        elif isinstance(obj, abc.ValuesView | abc.ItemsView):
+            yield list(self._some(obj))
+        elif isinstance(obj, bytes | bytearray | memoryview):
+            self._add("bytes", len(obj))
+            self._hash.update(bytes(obj[self._thin(len(obj))]))
+        elif is_a(obj, "pathlib", "PurePath"):
+            self._path(obj)
+        elif is_a(obj, "sqlite3", "Connection"):
+            yield from self._database(obj)
+        elif (parts := self._table_parts(obj)) is not None:
+            yield from parts
+        else:
+            yield from self._instance(obj)
+
+    def _some(self, items: Any) -> Iterable[Any]:
+        return items if self._thin(len(items)).step is None else islice(items, _SAMPLE)
+
+    def _items(self, items: Iterable[Any]) -> Iterator[object]:
+        rest = iter(items)
+        while chunk := list(islice(rest, _CHUNK)):
+            if _SCALARS.keys() >= set(map(type, chunk)) and not self._has_long_text(chunk):
+                # The same bytes as the slow way, many times faster.
+                self._add(";".join([_SCALARS[type(item)](item) for item in chunk]))
+            else:
+                yield from chunk
+
+    def _has_long_text(self, chunk: list[Any]) -> bool:
+        return self._glancing and any(type(x) is str and len(x) > _SAMPLE for x in chunk)
+
+    def _sequence(self, obj: Any) -> Iterator[object]:
+        self._add("tuple" if isinstance(obj, tuple) else "list", len(obj))
+        thin = self._thin(len(obj))
+        if thin.step is not None:
+            obj = self._some(obj) if isinstance(obj, deque) else obj[thin]
+        return self._items(obj)
+
+    def _mapping(self, obj: Any) -> Iterator[object]:
+        self._add("dict", len(obj))
+        pairs = list(self._some(obj.items()))
+        if not isinstance(obj, OrderedDict):  # a dict built from a set has no fixed order
+            pairs.sort(key=lambda pair: _order(pair[0]))
+        return self._items(chain.from_iterable(pairs))
+
+    def _array(self, obj: Any) -> Iterator[object]:
+        numpy = sys.modules["numpy"]
+        if is_a(obj, "numpy.ma", "MaskedArray"):
+            yield obj.mask
+        obj = numpy.asarray(obj)
+        kind = obj.dtype.kind
+        self._add("array", obj.shape, {"u": "i", "U": "O", "T": "O"}.get(kind, kind))
+        if obj.dtype.names:
+            yield from ((name, obj[name]) for name in obj.dtype.names)
+            return
+        thin = self._thin(obj.size)
+        flat = obj.reshape(-1) if thin.step is None else obj.flat[thin]
+        for start in range(0, flat.size, _CHUNK):
+            chunk = flat[start : start + _CHUNK]
+            if kind in "biu":
+                self._hash.update(chunk.astype("<i8").tobytes())
+            elif kind == "f":  # NaN has many bit patterns
+                self._hash.update(numpy.where(chunk != chunk, numpy.nan, chunk).astype("<f8").data)
+            elif kind in "Mm":  # the unit is a library's choice
+                seconds = chunk.astype(f"{kind}8[s]")
+                for part in (seconds, (chunk - seconds).astype("m8[ns]")):
+                    self._hash.update(part.astype("<i8").tobytes())
+            else:
+                yield from self._items(chunk.tolist())
+
+    def _table_parts(self, obj: Any) -> Iterable[object] | None:
+        if is_a(obj, "pandas", "DataFrame", "Series"):
+            self._add("table", obj.shape)
+            rows = obj.iloc[self._thin(len(obj))]
+            if rows.ndim == 1:
+                return chain([rows.name, rows.index], self._pandas_column(rows))
+            chosen = range(rows.shape[1])[self._thin(rows.shape[1], _GLANCE_COLUMNS)]
+            cells = (self._pandas_column(rows.iloc[:, number]) for number in chosen)
+            return chain([rows.columns, rows.index], chain.from_iterable(cells))
+        if is_a(obj, "pandas", "MultiIndex"):
+            return [obj[self._thin(len(obj))].get_level_values(n) for n in range(obj.nlevels)]
+        if is_a(obj, "pandas", "Index") or is_a(obj, "pandas.api.extensions", "ExtensionArray"):
+            column = sys.modules["pandas"].Series(obj[self._thin(len(obj))], dtype=obj.dtype)
+            return chain([len(obj), getattr(obj, "name", None)], self._pandas_column(column))
+        if is_a(obj, "polars", "DataFrame"):
+            return list(obj.get_columns()[self._thin(obj.width, _GLANCE_COLUMNS)])
+        if is_a(obj, "polars", "Series"):
+            column = obj[self._thin(len(obj))]
+            column = column.to_physical() if obj.dtype.is_temporal() else column
+            chunks = (column[at : at + _CHUNK].to_list() for at in range(0, len(column), _CHUNK))
+            return chain([obj.name, len(obj)], self._items(chain.from_iterable(chunks)))
+        if is_a(obj, "pyarrow", "Table", "RecordBatch"):
+            return [obj.schema.names, *obj.columns[self._thin(obj.num_columns, _GLANCE_COLUMNS)]]
+        if is_a(obj, "pyarrow", "Array", "ChunkedArray"):  # these cannot change in place
+            return [] if self._glancing else [obj.to_pylist()]
+        if is_a(obj, "scipy.sparse", "spmatrix", "sparray") and not self._glancing:
+            rows = obj.tocsr(copy=True)
+            rows.sum_duplicates()
+            return [rows.shape, rows.indptr, rows.indices, rows.data]
+        return None
+
+    def _pandas_column(self, column: Any) -> Iterator[object]:
+        if zone := getattr(column.dtype, "tz", None):
+            self._add(zone)
+            column = column.dt.tz_convert(None)
+        if is_a(column.dtype, "numpy", "dtype") and column.dtype.kind != "O":
+            yield from self._array(column.to_numpy())
+            return
+        # Text is object or str, and missing is None, NaN or NA, depending on pandas' version.
+        for start in range(0, len(column), _CHUNK):
+            chunk = column.iloc[start : start + _CHUNK]
+            pairs = zip(chunk.tolist(), chunk.isna().tolist(), strict=True)
+            yield from self._items(None if missing else cell for cell, missing in pairs)
+
+    def _path(self, path: Any) -> None:
+        """A file's content. Where it is, and what a folder holds, differ between machines."""
+        is_file = hasattr(path, "is_file") and path.is_file()
+        self._add("path", path.name if is_file or path.suffix else "")
+        if is_file and not self._glancing:
+            with path.open("rb") as file:
+                while block := file.read(_CHUNK * 16):
+                    self._hash.update(block)
+
+    def _database(self, connection: Any) -> Iterator[object]:
+        if self._glancing:
+            self._add(connection.total_changes)
+            return
+        for name, quoted in sqlite_tables(connection):
+            rows = sqlite_rows(connection, f"SELECT * FROM {quoted}")
+            self._add("table", name, [column[0] for column in rows.description])
+            yield from self._items(chain.from_iterable(rows))
+
+    def _instance(self, obj: Any) -> Iterator[object]:
+        """Its attributes, read without running its code. Iterators are never advanced."""
+        kind, library = type(obj), library_of(obj)
+        self._add("object", kind.__name__)
+        if library in _MACHINERY or is_peterlites(obj):
+            return
+        if isinstance(obj, enum.Enum):
+            yield obj.value
+        elif is_a(obj, "io", "StringIO", "BytesIO"):
+            yield obj.getvalue()
+        else:
+            state = attributes(obj)
+            if library in _PUBLIC_ONLY:
+                state = {name: item for name, item in state.items() if not name.startswith("_")}
+            yield state
+
+
+def attributes(obj: object) -> dict[str, Any]:
+    """What an instance holds in its `__dict__` and slots."""
+    try:
+        state = dict(object.__getattribute__(obj, "__dict__"))
+    except (AttributeError, TypeError):
+        state = {}
+    for kind in type(obj).__mro__:
+        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if isinstance(slot, types.MemberDescriptorType):
+                try:
+                    state[name] = slot.__get__(obj)
+                except AttributeError:  # never assigned
+                    continue
+    return {name: item for name, item in state.items() if not str(name).startswith("__")}
+
+
+def _as_text(obj: Any) -> str | None:
+    """Small values that are fully told by their text."""
+    if isinstance(obj, _CODE):
+        return f"code {getattr(obj, '__name__', '')}"
+    if isinstance(obj, datetime.date | datetime.time):
+        return f"time {obj.isoformat()}"
+    if isinstance(obj, datetime.timedelta):
+        return f"delta {obj.days} {obj.seconds} {obj.microseconds} {getattr(obj, 'nanoseconds', 0)}"
+    if is_a(obj, "re", "Pattern"):
+        return f"pattern {obj.pattern!a} {obj.flags}"
+    for kind in (str, int, float):
+        if isinstance(obj, kind) and library_of(obj) != "numpy":
+            return _SCALARS[kind](kind.__getnewargs__(obj)[0])  # type: ignore[arg-type]
+    by_text = isinstance(obj, range | slice) or is_a(obj, "pandas", "Period", "Interval")
+    if by_text or library_of(obj) in ("decimal", "fractions", "uuid", "ipaddress", "zoneinfo"):
+        return f"{type(obj).__name__} {obj}"
+    return None
+
+
+def _order(key: object) -> str:
+    scalar = _SCALARS.get(type(key))
+    return scalar(key) if scalar else _Hasher(glancing=False).digest(key)

@@ -1,0 +1,72 @@
+"""Recognise other libraries' objects without importing the libraries."""
+
+from __future__ import annotations
+
+import sys
+from types import FunctionType
+from typing import Any
+
+_OUR_PACKAGE = __name__.rsplit(".", 2)[0] + "."
+_FAMILIES = {
+    "boolean": ("bool",),
+    "interval": ("interval",),
+    "number": ("int", "uint", "float", "double", "complex", "decimal"),
+    "datetime": ("datetime", "date", "timestamp", "period"),
+    "duration": ("timedelta", "duration"),
+}
+
+
+def is_a(obj: object, module: str, *classes: str) -> bool:
+    """Whether `obj` is one of these classes. If the module is not loaded, it cannot be."""
+    loaded = sys.modules.get(module)
+    kinds = [getattr(loaded, name, None) for name in classes] if loaded else []
+    return any(isinstance(kind, type) and issubclass(type(obj), kind) for kind in kinds)
+
+
+def library_of(obj: object) -> str:
+    return str(type(obj).__module__).partition(".")[0]
+
+
+def is_peterlites(obj: object) -> bool:
+    """Whether `obj` is one of this package's objects, classes or functions."""
+    owner = obj if isinstance(obj, type | FunctionType) else type(obj)
+    return str(owner.__module__).startswith(_OUR_PACKAGE)
+
+
+def family(dtype: object) -> str:
+    """A dtype's broad kind, which stays the same across library versions and platforms."""
+    name = str(dtype).lower()
+    return next((kind for kind, starts in _FAMILIES.items() if name.startswith(starts)), "other")
+
+
+def structure(obj: Any) -> str | dict[str, Any]:
+    """What a cassette matches an attached object on: its kind and columns, never its values."""
+    if is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame"):
+        pairs = zip(obj.columns, obj.dtypes, strict=True)
+        return {"table": [f"{column}: {family(dtype)}" for column, dtype in pairs]}
+    if is_a(obj, "pandas", "Series") or is_a(obj, "polars", "Series"):
+        return {"column": f"{obj.name}: {family(obj.dtype)}"}
+    if is_a(obj, "numpy", "ndarray"):
+        return f"{obj.ndim}-d array: {family(obj.dtype)}"
+    if is_a(obj, "pathlib", "PurePath"):
+        return "path"
+    if type(obj) in (int, float) or is_a(obj, "numpy", "number"):
+        return "number"
+    return type(obj).__name__
+
+
+def sqlite_tables(connection: Any, limit: int = -1) -> list[tuple[str, str]]:
+    """(name, quoted name) of each table and view."""
+    rows = sqlite_rows(
+        connection,
+        "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') "
+        f"AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY name LIMIT {limit}",
+    )
+    names = [name.decode() if isinstance(name, bytes) else name for (name,) in rows]
+    return [(name, '"' + name.replace('"', '""') + '"') for name in names]
+
+
+def sqlite_rows(connection: Any, query: str) -> Any:
+    cursor = connection.cursor()
+    cursor.row_factory = None  # the user's factory could return anything
+    return cursor.execute(query)

@@ -1,0 +1,101 @@
+"""The few edits made to agent code before it runs. Line numbers stay as written.
+
+The edits refer to one hidden name, so that nothing is added to the user's variables.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from types import FunctionType
+from typing import Any, NoReturn, TypeVar
+
+from .._analysis.names import Names
+from .capture import NO_INPUT
+from .timeouts import Timeout
+
+HIDDEN_NAME = "__peterlite__"
+# IPython and Jupyter replace these with versions that would close the kernel or wait on it.
+_STAND_INS = {"exit": "exit", "quit": "exit", "input": "input", "breakpoint": "input"}
+# These go around sys.exit and sys.stdin.
+_IMPORTED_STAND_INS = {"os._exit": "exit", "os.abort": "exit", "getpass.getpass": "input"}
+
+Node = TypeVar("Node", bound=ast.AST)
+
+
+class Hidden:
+    """What rewritten code finds under HIDDEN_NAME."""
+
+    stops = (Timeout, KeyboardInterrupt)
+
+    def __init__(self, peter: object) -> None:
+        self.peter = peter
+
+    @staticmethod
+    def exit(code: object = None) -> NoReturn:
+        raise SystemExit(code)
+
+    @staticmethod
+    def input(*args: object, **kwargs: object) -> NoReturn:
+        raise EOFError(NO_INPUT)
+
+
+class Rewriter(ast.NodeTransformer):
+    def __init__(self, names: Names, workspace: Mapping[str, Any], peter: object) -> None:
+        self._names, self._workspace, self._peter = names, workspace, peter
+        self._imported = {"os": "os", "getpass": "getpass"}
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        """`peter` is in reach whether or not the user imported it."""
+        is_free = "peter" not in self._workspace and "peter" not in self._names.bound
+        wanted = node.id == "peter" and isinstance(node.ctx, ast.Load)
+        return _hidden("peter", node) if wanted and is_free else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        """Its helpers are in reach even if the user has a variable of that name."""
+        on_peter = isinstance(node.value, ast.Name) and node.value.id == "peter"
+        if on_peter and not node.attr.startswith("_") and hasattr(self._peter, node.attr):
+            node.value = _hidden("peter", node.value)
+            return node
+        return self.generic_visit(node)
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.AST:
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        self._imported.update({a.asname or a.name: prefix + a.name for a in node.names})
+        return node
+
+    visit_ImportFrom = visit_Import
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if stand_in := self._stand_in(node.func):
+            node.func = _hidden(stand_in, node.func)
+        return node
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        """A bare `except` must not swallow a timeout or Ctrl-C."""
+        self.generic_visit(node)
+        if node.handlers:
+            first = node.handlers[0]
+            handler = ast.ExceptHandler(_hidden("stops", first), None, [ast.Raise()])
+            node.handlers.insert(0, _placed(handler, first))
+        return node
+
+    def _stand_in(self, function: ast.expr) -> str | None:
+        if isinstance(function, ast.Attribute) and isinstance(function.value, ast.Name):
+            module = self._imported.get(function.value.id)
+            return _IMPORTED_STAND_INS.get(f"{module}.{function.attr}")
+        if not isinstance(function, ast.Name):
+            return None
+        name = function.id
+        if name in self._names.bound or isinstance(self._workspace.get(name), FunctionType):
+            return _IMPORTED_STAND_INS.get(self._imported.get(name, ""))
+        return _STAND_INS.get(name)
+
+
+def _hidden(attribute: str, place: ast.AST) -> ast.expr:
+    return _placed(ast.Attribute(ast.Name(HIDDEN_NAME, ast.Load()), attribute, ast.Load()), place)
+
+
+def _placed(node: Node, place: ast.AST) -> Node:
+    return ast.fix_missing_locations(ast.copy_location(node, place))

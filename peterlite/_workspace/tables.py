@@ -1,0 +1,98 @@
+"""Descriptions of arrays, frames and databases, from their shape and first rows alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .brief import brief, listed
+from .libraries import is_a, sqlite_rows, sqlite_tables
+
+_COLUMNS, _ROWS, _VALUES, _TABLES = 60, 3, 10, 30
+
+
+def describe_data(obj: Any, room: int) -> str | None:
+    """None if `obj` is not of a kind known here."""
+    if is_a(obj, "sqlite3", "Connection"):
+        names = sqlite_tables(obj)
+        tables = (f"{name}({_sqlite_columns(obj, quoted)})" for name, quoted in names[:_TABLES])
+        return f"sqlite3 connection; tables: {listed(tables, len(names), room - 30) or 'none'}"
+    if is_a(obj, "duckdb", "DuckDBPyConnection"):
+        rows = (
+            obj.cursor()
+            .execute(  # a cursor of our own leaves the user's result alone
+                "SELECT table_name, string_agg(column_name || ' ' || data_type, ', ' "
+                "ORDER BY ordinal_position) FROM information_schema.columns GROUP BY 1 ORDER BY 1"
+            )
+            .fetchall()
+        )
+        tables = (f"{name}({columns})" for name, columns in rows)
+        return f"duckdb connection; tables: {listed(tables, len(rows), room - 30) or 'none'}"
+    text = outline_data(obj, room)
+    if text is None:
+        return None
+    if is_a(obj, "pandas", "DataFrame"):
+        return _with_rows(text, list(_corner(obj).itertuples(index=False, name=None)), room)
+    if is_a(obj, "polars", "DataFrame"):
+        return _with_rows(text, _corner(obj).rows(), room)
+    if is_a(obj, "numpy", "ndarray"):
+        values, total = [_cell(value) for value in obj.flat[:_VALUES]], obj.size
+    elif is_a(obj, "pandas", "Series"):
+        head = obj.iloc[:_VALUES]
+        labelled = not is_a(head.index, "pandas", "RangeIndex")
+        values = [f"{_cell(k)}: {_cell(v)}" if labelled else _cell(v) for k, v in head.items()]
+        total = len(obj)
+    elif is_a(obj, "pandas", "Index") or is_a(obj, "polars", "Series"):
+        values, total = [_cell(value) for value in obj[:_VALUES]], len(obj)
+    else:
+        return text
+    return f"{text}: {listed(values, total, room - len(text) - 2)}"
+
+
+def outline_data(obj: Any, room: int) -> str | None:
+    """Shape, columns and types, with no values."""
+    for library in ("pandas", "polars"):
+        if is_a(obj, library, "DataFrame"):
+            text = f"{library} DataFrame, {obj.shape[0]:,} rows x {obj.shape[1]:,} columns"
+            corner = _corner(obj)
+            if library == "pandas" and not is_a(obj.index, "pandas", "RangeIndex"):
+                text += f", index {brief(list(obj.index.names), 60)} ({obj.index.dtype})"
+            pairs = zip(corner.columns, corner.dtypes, strict=True)
+            columns = (f"{brief(name, 60)} {dtype}" for name, dtype in pairs)
+            return f"{text}: {listed(columns, obj.shape[1], room - len(text) - 2)}"
+        if is_a(obj, library, "Series", "Index"):
+            name = f" {brief(obj.name, 60)}" if obj.name not in (None, "") else ""
+            return f"{library} {type(obj).__name__}{name}, {len(obj):,} x {obj.dtype}"
+    if is_a(obj, "polars", "LazyFrame"):
+        return "polars LazyFrame, not collected; collect_schema() gives its columns"
+    if is_a(obj, "numpy", "ndarray"):
+        return f"numpy {type(obj).__name__}, shape {obj.shape}, {obj.dtype}"
+    return None
+
+
+def _corner(frame: Any) -> Any:
+    if is_a(frame, "pandas", "DataFrame"):
+        return frame.iloc[:_ROWS, :_COLUMNS]
+    return frame.head(_ROWS)[:, :_COLUMNS]
+
+
+def _with_rows(text: str, rows: Sequence[Sequence[Any]], room: int) -> str:
+    """Column names matter most; rows are added while there is room."""
+    heading = "\nfirst rows:"
+    for row in rows:
+        line = f"{heading}\n  {', '.join(map(_cell, row))}"
+        if len(text) + len(line) > room:
+            break
+        text, heading = text + line, ""
+    return text
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}" if value % 1 else repr(float(value))
+    return str(value) if hasattr(value, "isoformat") else brief(value, 30)
+
+
+def _sqlite_columns(connection: Any, quoted: str) -> str:
+    rows = sqlite_rows(connection, f"PRAGMA table_info({quoted})").fetchall()
+    return listed((f"{row[1]} {row[2]}".strip() for row in rows), len(rows), 250)

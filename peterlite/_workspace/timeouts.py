@@ -1,0 +1,86 @@
+"""Stop running code on its own thread when its time is up."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+_REPEAT_SECONDS = 0.25  # library code can swallow the first attempt
+
+
+class Timeout(BaseException):
+    """Not an Exception, so that `except Exception` lets it through."""
+
+
+def run_with_timeout(work: Callable[[], T], seconds: float) -> T:
+    """Python cannot interrupt a native call: there the Timeout comes when the call returns."""
+    on_main = threading.current_thread() is threading.main_thread()
+    # getsignal() is None if the handler was set outside Python, and could not be put back.
+    if on_main and hasattr(signal, "setitimer") and signal.getsignal(signal.SIGALRM) is not None:
+        return _with_alarm(work, seconds)
+    return _with_watchdog(work, seconds)
+
+
+def _with_alarm(work: Callable[[], T], seconds: float) -> T:
+    """A signal also breaks sleeps, waits and regular expressions."""
+    started = time.monotonic()
+    outer_left, outer_interval = signal.setitimer(signal.ITIMER_REAL, 0)
+    outer_handler = signal.getsignal(signal.SIGALRM)
+    if outer_left and outer_left < seconds:
+        # The host's alarm, or an enclosing step's, is due first. It keeps the timer.
+        signal.setitimer(signal.ITIMER_REAL, outer_left, outer_interval)
+        return _with_watchdog(work, seconds)
+    armed = True
+
+    def ring(*_: object) -> None:
+        if armed:
+            raise Timeout
+
+    signal.signal(signal.SIGALRM, ring)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
+        return work()
+    finally:
+        armed = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, outer_handler)
+        if outer_left:
+            left = max(outer_left - (time.monotonic() - started), 1e-6)
+            signal.setitimer(signal.ITIMER_REAL, left, outer_interval)
+
+
+def _with_watchdog(work: Callable[[], T], seconds: float) -> T:
+    target, finished, firing = threading.get_ident(), threading.Event(), threading.Lock()
+    armed = True
+
+    def watch() -> None:
+        wait = seconds
+        while not finished.wait(wait):
+            with firing:
+                if armed:
+                    _raise_in(target)
+            wait = _REPEAT_SECONDS
+
+    watchdog = threading.Thread(target=watch, name="peterlite-timeout", daemon=True)
+    try:
+        watchdog.start()
+        return work()
+    finally:
+        armed = False
+        # A Timeout sent just now arrives in here, not in whatever the caller does next.
+        try:
+            with firing:
+                finished.set()
+        finally:
+            finished.set()
+            watchdog.join()
+
+
+def _raise_in(thread: int) -> None:
+    import ctypes
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Timeout))

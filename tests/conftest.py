@@ -1,0 +1,59 @@
+"""Every test runs with no keys, proxies or settings, a temporary home, and loopback only."""
+
+import os
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from support.server import Server
+
+_OUTSIDE = re.compile(
+    r"^(PETERLITE|OPENAI|ANTHROPIC|XDG)_|(KEY|TOKEN|SECRET|PASSWORD|_PROXY|CA_BUNDLE)$|^SSL_CERT|^CI$",
+    re.IGNORECASE,
+)
+_attempts = runpy.run_path(str(Path(__file__).parent / "support/offline/sitecustomize.py"))[
+    "attempts"
+]
+
+try:
+    from hypothesis import settings
+except ImportError:  # the live session has no use for it
+    pass
+else:
+    settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+    settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def off_loopback(monkeypatch, tmp_path, tmp_path_factory):
+    """Isolates the test. Its value is the hosts it tried to reach, which must stay empty."""
+    for name in filter(_OUTSIDE.search, list(os.environ)):
+        monkeypatch.delenv(name)
+    home = str(tmp_path_factory.mktemp("home"))
+    monkeypatch.setenv("HOME", home)
+    monkeypatch.setenv("USERPROFILE", home)
+    monkeypatch.chdir(tmp_path)
+    _attempts.clear()
+    yield _attempts
+    assert not _attempts, "The test tried to connect off loopback."
+
+
+@pytest.fixture
+def server():
+    with Server() as started:
+        yield started
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The pauses between retries, noted instead of slept."""
+    import time
+    import types
+
+    from peterlite._models import remote
+
+    noted = []
+    clock = types.SimpleNamespace(sleep=noted.append, monotonic=time.monotonic)
+    monkeypatch.setattr(remote, "time", clock)
+    return noted

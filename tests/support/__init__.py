@@ -1,0 +1,61 @@
+"""What the tests share: scripted replies, child interpreters and outside data."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from peterlite import FakeModel, peter
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED = ROOT.parent / "shared"
+
+
+def py(code, **arguments):
+    return {"tool": "python", "input": {"code": code, **arguments}}
+
+
+def call(tool, **arguments):
+    return {"tool": tool, "input": arguments}
+
+
+def results(session):
+    return [message.text for message in session.messages if message.role == "tool"]
+
+
+def run_code(code, workspace=None, **arguments):
+    """What the model is told after running `code`."""
+    model = FakeModel([py(code, **arguments), "Done."])
+    workspace = {} if workspace is None else workspace
+    return results(peter("Go.", model=model, mode="auto", workspace=workspace))[0]
+
+
+def unreachable():
+    """A model named like FakeModel's default, which fails the test if it is asked."""
+
+    def refuse(request):
+        raise AssertionError("The model was asked.")
+
+    return FakeModel(refuse)
+
+
+def entries(path):
+    return [json.loads(line) for line in Path(path).read_text("utf-8").splitlines()[1:]]
+
+
+def child_environment(**extra):
+    path = os.pathsep.join([str(ROOT), str(ROOT / "tests/support/offline")])
+    return {**os.environ, "PYTHONPATH": path, **extra}
+
+
+def python(*arguments, env=None, executable=sys.executable, **options):
+    return subprocess.run(
+        [executable, *map(str, arguments)],
+        env=child_environment(**env or {}),
+        capture_output=True,
+        text=True,
+        timeout=120,
+        **({} if "input" in options else {"stdin": subprocess.DEVNULL}),
+        **options,
+    )
