@@ -54,14 +54,17 @@ class Returns:
     def accept_text(self, text: str, has_python: bool) -> Any:
         """The value in an answer that is nothing but JSON, or a bare string."""
         fenced = re.fullmatch(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", text, re.DOTALL)
+        # With python at hand, prose such as "Done." is a report, not the string asked for.
+        may_be_bare = not has_python or hints.split(self._wanted)[0] is Literal
         try:
-            value = json.loads(fenced[1] if fenced else text)
+            return self.accept(json.loads(fenced[1] if fenced else text))
         except (ValueError, RecursionError):
-            value = text.strip()
-            # With python at hand, prose such as "Done." is a report, not the string asked for.
-            if has_python and hints.split(self._wanted)[0] is not Literal:
+            if not may_be_bare:
                 raise schema.Mismatch("peter.result was not called") from None
-        return self.accept(value)
+        except schema.Mismatch:
+            if not may_be_bare or text.lstrip().startswith(("{", "[", "`")):
+                raise
+        return self.accept(text.strip())
 
 
 def _classes(hint: Any, seen: set[type]) -> Iterator[type]:
@@ -69,7 +72,7 @@ def _classes(hint: Any, seen: set[type]) -> Iterator[type]:
     kind, args = hints.split(hint)
     if kind is Literal:
         return
-    if kind not in hints.UNIONS and kind not in seen:
+    if kind not in hints.UNIONS and not any(kind is other for other in seen):
         if not isinstance(kind, type):
             raise UsageError(
                 "returns must be a type, such as float, list[str] or a dataclass, "

@@ -79,7 +79,9 @@ def unknown(what: str, given: object, known: Iterable[str]) -> str:
     import difflib
 
     names = list(known)
-    nearest = difflib.get_close_matches(str(given).lower(), names, n=1)
+    typed = str(given).lower()
+    swapped = [name for name in names if sorted(name) == sorted(typed)]
+    nearest = swapped or difflib.get_close_matches(typed, names, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"Unknown {what} {given!r}.{hint} Choose from: {', '.join(names) or '(none)'}."
 

@@ -9,6 +9,7 @@ import array
 import datetime
 import enum
 import hashlib
+import importlib
 import sys
 import types
 from collections import ChainMap, OrderedDict, UserDict, UserList, abc, deque
@@ -16,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from .libraries import is_a, is_peterlites, library_of, sqlite_rows, sqlite_tables
+from .libraries import database_tables, is_a, is_peterlites, library_of, query
 
 METHOD = "1"
 _CHUNK = 65536  # items hashed at a time, to bound memory
@@ -68,6 +69,8 @@ class _Hasher:
                 inner = next(stack[-1], done)
             except Exception:  # an object that cannot be read counts by its type alone
                 inner = done
+            if is_a(inner, "numpy", "generic"):
+                inner = _unboxed(inner)
             if inner is done:
                 stack.pop()
                 self._add(")")
@@ -100,9 +103,7 @@ class _Hasher:
                 self._add("again", self._visited[id(obj)][0])
                 return
             self._visited[id(obj)] = (len(self._visited), obj)
-        if is_a(obj, "numpy", "generic") and obj.dtype.kind in "biufcSU":
-            yield obj.item()
-        elif is_a(obj, "numpy", "ndarray", "generic"):
+        if is_a(obj, "numpy", "ndarray", "generic"):
             yield from self._array(obj)
         elif isinstance(obj, list | tuple | deque | array.array | UserList):
             yield from self._sequence(obj)
@@ -118,7 +119,7 @@ class _Hasher:
             self._hash.update(bytes(obj[self._thin(len(obj))]))
         elif is_a(obj, "pathlib", "PurePath"):
             self._path(obj)
-        elif is_a(obj, "sqlite3", "Connection"):
+        elif is_a(obj, "sqlite3", "Connection") or is_a(obj, "duckdb", "DuckDBPyConnection"):
             yield from self._database(obj)
         elif (parts := self._table_parts(obj)) is not None:
             yield from parts
@@ -234,15 +235,16 @@ class _Hasher:
 
     def _database(self, connection: Any) -> Iterator[object]:
         if self._glancing:
-            self._add(connection.total_changes)
+            self._add(getattr(connection, "total_changes", None))
             return
-        for name, quoted in sqlite_tables(connection):
-            rows = sqlite_rows(connection, f"SELECT * FROM {quoted}")
-            self._add("table", name, [column[0] for column in rows.description])
-            yield from self._items(chain.from_iterable(rows))
+        for name, quoted in database_tables(connection):
+            cursor = query(connection, f"SELECT * FROM {quoted}")
+            self._add("table", name, [column[0] for column in cursor.description])
+            while rows := cursor.fetchmany(_SAMPLE):
+                yield from self._items(chain.from_iterable(rows))
 
     def _instance(self, obj: Any) -> Iterator[object]:
-        """Its attributes, read without running its code. Iterators are never advanced."""
+        """Its attributes, and any content beyond them. Iterators are never advanced."""
         kind, library = type(obj), library_of(obj)
         self._add("object", kind.__name__)
         if library in _MACHINERY or is_peterlites(obj):
@@ -256,6 +258,8 @@ class _Hasher:
             if library in _PUBLIC_ONLY:
                 state = {name: item for name, item in state.items() if not name.startswith("_")}
             yield state
+            if not self._glancing:
+                yield _native_content(obj, has_state=bool(state))
 
 
 def attributes(obj: object) -> dict[str, Any]:
@@ -274,6 +278,19 @@ def attributes(obj: object) -> dict[str, Any]:
     return {name: item for name, item in state.items() if not str(name).startswith("__")}
 
 
+def _native_content(obj: Any, *, has_state: bool) -> object:
+    """What a tensor, an image or a database row holds outside its attributes."""
+    kind = type(obj)
+    if hasattr(kind, "__array__") or hasattr(kind, "__array_interface__"):
+        return importlib.import_module("numpy").asarray(obj)
+    is_collection = hasattr(kind, "__len__") and not hasattr(kind, "__next__")
+    return list(islice(obj, len(obj))) if is_collection and not has_state else None
+
+
+def _unboxed(scalar: Any) -> object:
+    return scalar.item() if scalar.dtype.kind in "biufcSU" else scalar
+
+
 def _as_text(obj: Any) -> str | None:
     """Small values that are fully told by their text."""
     if isinstance(obj, _CODE):
@@ -285,7 +302,7 @@ def _as_text(obj: Any) -> str | None:
     if is_a(obj, "re", "Pattern"):
         return f"pattern {obj.pattern!a} {obj.flags}"
     for kind in (str, int, float):
-        if isinstance(obj, kind) and library_of(obj) != "numpy":
+        if isinstance(obj, kind):
             return _SCALARS[kind](kind.__getnewargs__(obj)[0])  # type: ignore[arg-type]
     by_text = isinstance(obj, range | slice) or is_a(obj, "pandas", "Period", "Interval")
     if by_text or library_of(obj) in ("decimal", "fractions", "uuid", "ipaddress", "zoneinfo"):

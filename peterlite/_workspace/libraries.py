@@ -55,18 +55,17 @@ def structure(obj: Any) -> str | dict[str, Any]:
     return type(obj).__name__
 
 
-def sqlite_tables(connection: Any, limit: int = -1) -> list[tuple[str, str]]:
-    """(name, quoted name) of each table and view."""
-    rows = sqlite_rows(
-        connection,
-        "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') "
-        f"AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\' ORDER BY name LIMIT {limit}",
-    )
-    names = [name.decode() if isinstance(name, bytes) else name for (name,) in rows]
-    return [(name, '"' + name.replace('"', '""') + '"') for name in names]
+def database_tables(connection: Any) -> list[tuple[str, str]]:
+    """(name, quoted name) of each table and view, in SQLite or DuckDB."""
+    listing = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
+    names = [name for (name,) in query(connection, listing).fetchall()]
+    names = [name.decode() if isinstance(name, bytes) else name for name in names]
+    return [(n, '"' + n.replace('"', '""') + '"') for n in names if not n.startswith("sqlite_")]
 
 
-def sqlite_rows(connection: Any, query: str) -> Any:
+def query(connection: Any, sql: str) -> Any:
+    """On a cursor of our own, which leaves the user's results and row factory alone."""
     cursor = connection.cursor()
-    cursor.row_factory = None  # the user's factory could return anything
-    return cursor.execute(query)
+    if hasattr(cursor, "row_factory"):
+        cursor.row_factory = None
+    return cursor.execute(sql)

@@ -6,28 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from .brief import brief, listed
-from .libraries import is_a, sqlite_rows, sqlite_tables
+from .libraries import database_tables, is_a, query
 
-_COLUMNS, _ROWS, _VALUES, _TABLES = 60, 3, 10, 30
+_COLUMNS, _ROWS, _VALUES = 60, 3, 10
 
 
 def describe_data(obj: Any, room: int) -> str | None:
     """None if `obj` is not of a kind known here."""
-    if is_a(obj, "sqlite3", "Connection"):
-        names = sqlite_tables(obj)
-        tables = (f"{name}({_sqlite_columns(obj, quoted)})" for name, quoted in names[:_TABLES])
-        return f"sqlite3 connection; tables: {listed(tables, len(names), room - 30) or 'none'}"
-    if is_a(obj, "duckdb", "DuckDBPyConnection"):
-        rows = (
-            obj.cursor()
-            .execute(  # a cursor of our own leaves the user's result alone
-                "SELECT table_name, string_agg(column_name || ' ' || data_type, ', ' "
-                "ORDER BY ordinal_position) FROM information_schema.columns GROUP BY 1 ORDER BY 1"
+    for library, kind in (("sqlite3", "Connection"), ("duckdb", "DuckDBPyConnection")):
+        if is_a(obj, library, kind):
+            names = database_tables(obj)
+            tables = (f"{name}({_table_columns(obj, quoted)})" for name, quoted in names)
+            return (
+                f"{library} connection; tables: {listed(tables, len(names), room - 30) or 'none'}"
             )
-            .fetchall()
-        )
-        tables = (f"{name}({columns})" for name, columns in rows)
-        return f"duckdb connection; tables: {listed(tables, len(rows), room - 30) or 'none'}"
     text = outline_data(obj, room)
     if text is None:
         return None
@@ -93,6 +85,6 @@ def _cell(value: Any) -> str:
     return str(value) if hasattr(value, "isoformat") else brief(value, 30)
 
 
-def _sqlite_columns(connection: Any, quoted: str) -> str:
-    rows = sqlite_rows(connection, f"PRAGMA table_info({quoted})").fetchall()
+def _table_columns(connection: Any, quoted: str) -> str:
+    rows = query(connection, f"PRAGMA table_info({quoted})").fetchall()
     return listed((f"{row[1]} {row[2]}".strip() for row in rows), len(rows), 250)

@@ -1,0 +1,228 @@
+"""Providers over HTTP: what is sent, and what happens when the server misbehaves."""
+
+import random
+import time
+from email.utils import formatdate
+
+import pytest
+from support import py, results
+from support.server import KEY, Raw, anthropic_stream, chat_stream, delta, sse
+
+from peterlite import ConfigError, Provider, ProviderError, UsageError, complete, peter
+
+APIS = pytest.mark.parametrize("api", ["openai-chat", "anthropic"])
+STREAMS = {"openai-chat": chat_stream, "anthropic": anthropic_stream}
+BUSY = {"error": {"message": "Slow down."}}
+
+
+def test_a_chat_conversation_on_the_wire(server):
+    server.script = [py("6 * 7"), "It is 42."]
+    model = server.model(base_url=f"{server.url}/v1/", headers={"X-Team": "a"}, query={"v": "2 b"})
+    s = peter("Compute é.", model=model, mode="auto")
+    assert (s.text, s.usage.input_tokens, s.usage.cost) == ("It is 42.", 200, None)
+    seen = server.requests[1]
+    assert seen.path == "/v1/chat/completions?v=2+b"
+    assert (seen.headers["authorization"], seen.headers["x-team"]) == (f"Bearer {KEY}", "a")
+    assert (seen.body["model"], seen.body["stream"]) == ("m", True)
+    function = {"name": "python", "arguments": '{"code":"6 * 7"}'}
+    assert seen.body["messages"][1:] == [
+        {"role": "user", "content": "Compute é."},
+        {
+            "role": "assistant",
+            "content": None,
+            "tool_calls": [{"id": "call_a1", "type": "function", "function": function}],
+        },
+        {"role": "tool", "content": "42", "tool_call_id": "call_a1"},
+    ]
+    assert len(server.connections) == 1
+
+
+def test_an_anthropic_conversation_on_the_wire(server):
+    server.script = [py("1 / 0"), Raw(BUSY, 400), "Sorry."]
+    with pytest.raises(ProviderError) as raised:
+        peter("Compute.", model=server.model("anthropic"), mode="auto")
+    s = raised.value.session.ask("Well?")
+    seen = server.requests[-1]
+    assert seen.path == "/v1/messages"
+    assert (seen.headers["x-api-key"], seen.headers["anthropic-version"]) == (KEY, "2023-06-01")
+    assert seen.body["system"].startswith("You are peter")
+    assert seen.body["tools"][0]["input_schema"]["required"] == ["code"]
+    use = {"type": "tool_use", "id": "toolu_1", "name": "python", "input": {"code": "1 / 0"}}
+    result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": results(s)[0]}
+    assert seen.body["messages"][1:] == [
+        {"role": "assistant", "content": [use]},
+        {
+            "role": "user",
+            "content": [{**result, "is_error": True}, {"type": "text", "text": "Well?"}],
+        },
+    ]
+
+
+def test_model_settings(server, monkeypatch):
+    server.script = ["ok", "ok"]
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    extra = {"seed": 1, "stream_options": None}
+    complete(
+        "Hi", model=Provider("openai").model("m", max_tokens=9, temperature=0, extra_body=extra)
+    )
+    complete("Hi", model=Provider("ollama", base_url=server.url).model("m", max_tokens=9))
+    first, second = (seen.body for seen in server.requests)
+    assert (first["max_completion_tokens"], first["temperature"], first["seed"]) == (9, 0, 1)
+    assert "stream_options" not in first
+    assert second["max_tokens"] == 9
+
+
+@pytest.mark.parametrize(
+    ("variable", "header", "value", "model"),
+    [
+        ("OPENAI_API_KEY", "authorization", f"Bearer {KEY}", "openai/gpt-6-sol"),
+        ("ANTHROPIC_API_KEY", "x-api-key", KEY, "anthropic/claude-sonnet-5-5"),
+        ("ANTHROPIC_AUTH_TOKEN", "authorization", f"Bearer {KEY}", "anthropic/claude-sonnet-5-5"),
+    ],
+)
+def test_the_only_key_that_is_set_picks_the_model(
+    server, monkeypatch, variable, header, value, model
+):
+    server.script = ["ok"]
+    s = peter("Hi", run=False)
+    monkeypatch.setenv(variable, f"{KEY}\n")
+    monkeypatch.setenv(variable.split("_")[0] + "_BASE_URL", server.url)
+    assert s.wait().model == model
+    assert server.requests[0].headers[header] == value
+
+
+@pytest.mark.parametrize(
+    ("environment", "model", "message"),
+    [
+        ({}, None, "No model is set up"),
+        ({}, "anthropic/x", "Set ANTHROPIC_API_KEY"),
+        ({"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}, None, "Several providers"),
+        ({"PETERLITE_MODEL": "opnai/x"}, None, "PETERLITE_MODEL.*Did you mean 'openai'"),
+        ({"OPENAI_BASE_URL": "localhost:1"}, "openai/x", "OPENAI_BASE_URL must be"),
+        ({"OPENAI_API_KEY": "sk-a\nb"}, "openai/x", "line break"),
+    ],
+)
+def test_what_is_missing_is_named(monkeypatch, environment, model, message):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(ConfigError, match=message):
+        complete("Hi", model=model)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"api": "openai"},
+        {"base_url": "corp.test"},
+        {"retries": -1},
+        {"idle_timeout": 0},
+        {"api_key": 5},
+    ],
+)
+def test_wrong_provider_options(options):
+    with pytest.raises(UsageError, match=next(iter(options))):
+        Provider("openai", **options)
+
+
+def test_a_vendors_key_is_not_sent_to_another_provider(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.script = ["ok"]
+    complete("Hi", model=server.model(api_key=None))
+    assert "authorization" not in server.requests[0].headers
+
+
+def test_a_key_function_is_asked_each_time_and_its_key_stays_out_of_errors(server):
+    keys = iter(["rotating-key-1", "rotating-key-2"])
+    server.script = lambda seen: Raw({"error": f"Bad {seen.headers['authorization']}"}, 401)
+    model = server.model(api_key=lambda: next(keys), retries=3)
+    for _ in range(2):
+        with pytest.raises(ProviderError, match=r"Bad Bearer \[secret:corp key\]. Check the key"):
+            complete("Hi", model=model)
+    assert [seen.headers["authorization"][-1] for seen in server.requests] == ["1", "2"]
+
+
+@APIS
+@pytest.mark.parametrize("then", ["end", "drop", "stall"])
+def test_a_stream_that_ends_early_is_retried_or_raised(server, waits, api, then):
+    whole = STREAMS[api]("The answer is 42.")
+    half = Raw(whole[: whole.rindex(b"\n\n", 0, len(whole) * 6 // 10) + 2], then=then)
+    server.script, heard = [half, half, "The answer is 42."], []
+    timeout = {"idle_timeout": 0.5} if then == "stall" else {}
+    with pytest.raises(ProviderError, match=r"ended before|broke|sent nothing"):
+        complete("Hi", model=server.model(api, **timeout))
+    s = peter("Hi", model=server.model(api, retries=1, **timeout), on_event=heard.append)
+    assert (s.text, s.usage.requests) == ("The answer is 42.", 1)
+    kinds = [event.type for event in heard]
+    assert "text" in kinds[: kinds.index("retry")]
+
+
+def test_done_alone_does_not_make_a_stream_complete(server):
+    server.script = [Raw(sse(delta(content="The answer"), "[DONE]"))]
+    with pytest.raises(ProviderError, match="ended before"):
+        complete("Hi", model=server.model())
+
+
+def test_a_server_that_stays_open_after_its_last_event_is_not_waited_for(server):
+    server.script = [Raw(chat_stream("ok"), then="stall"), "again"]
+    assert [complete("Hi", model=server.model()).text for _ in "ab"] == ["ok", "again"]
+
+
+@APIS
+def test_cut_off_arguments_go_back_to_the_model_and_never_run(server, api):
+    server.script = [{"tool": "python", "input": '{"code": "xs.clear()'}, "Sorry."]
+    xs = [1]
+    s = peter("Go.", xs, model=server.model(api), mode="auto")
+    assert xs == [1]
+    assert "not JSON" in results(s)[0]
+    assert "not JSON" in str(server.requests[1].body["messages"][-1])
+
+
+def test_retries_back_off_with_jitter_and_leave_the_users_random_state(server, waits):
+    server.script = lambda seen: Raw(b"<html><h1>502 Bad Gateway</h1></html>", 502)
+    state = random.getstate()
+    with pytest.raises(ProviderError, match=r"HTTP 502\): 502 Bad Gateway") as raised:
+        complete("Hi", model=server.model(retries=6))
+    assert (raised.value.status, len(server.requests)) == (502, 7)
+    ceilings = [0.5, 1, 2, 4, 8, 8]
+    assert all(top / 2 <= wait <= top for wait, top in zip(waits, ceilings, strict=True))
+    assert waits[4] != waits[5]
+    assert random.getstate() == state
+
+
+@pytest.mark.parametrize(
+    ("headers", "least", "most"),
+    [
+        (lambda: {"Retry-After": "2"}, 2, 2.2),
+        (lambda: {"retry-after-ms": "1500", "retry-after": "9"}, 1.5, 1.66),
+        (lambda: {"retry-after": formatdate(time.time() + 50, usegmt=True)}, 20, 55),
+        (lambda: {"retry-after": "soon"}, 0.25, 0.5),
+    ],
+)
+def test_retry_after_is_honoured(server, waits, headers, least, most):
+    server.script = [Raw(BUSY, 429, headers()), "ok"]
+    assert complete("Hi", model=server.model(retries=1)).text == "ok"
+    assert least <= waits[0] <= most
+
+
+@pytest.mark.parametrize(
+    ("response", "message"),
+    [
+        (Raw(BUSY, 429, {"retry-after": "3600"}), "asks to wait 3600 s"),
+        (Raw({"error": {"message": "Pay.", "code": "insufficient_quota"}}, 429), "Pay"),
+        (Raw({"detail": [{"msg": "Field required"}]}, 422), "Field required"),
+        (Raw({"error": "Not Found", "message": "No such model"}, 404), "No such model.*base_url"),
+        (Raw(b"<html>Please sign in</html>"), "not an event stream: Please sign in"),
+        (Raw(sse({"error": {"message": "Bad prompt", "code": 400}})), "Bad prompt"),
+    ],
+)
+def test_what_waiting_cannot_fix_is_not_retried(server, waits, response, message):
+    server.script = [response]
+    with pytest.raises(ProviderError, match=message):
+        complete("Hi", model=server.model(retries=3))
+    assert waits == []
+
+
+def test_an_overload_inside_the_stream_is_retried(server, waits):
+    overloaded = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+    server.script = [Raw(sse(overloaded)), Raw(BUSY, 529), "ok"]
+    assert complete("Hi", model=server.model("anthropic", retries=2)).text == "ok"

@@ -1,0 +1,206 @@
+"""A replay never hides a change, and is not upset by what changes on every run."""
+
+import os
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import entries, py, results, unreachable
+
+from peterlite import DriftError, FakeModel, PeterWarning, cassette, peter
+from peterlite._replay import drift
+
+
+def run(*objects, replies=None, workspace=None, **options):
+    model = FakeModel(replies) if replies else unreachable()
+    with cassette("c.jsonl", **{"replay": "auto" if replies else "replay", **options}):
+        return peter("Go.", *objects, model=model, mode="auto", workspace=workspace)
+
+
+def table():
+    return pd.DataFrame({"n": range(5000), "x": 0.5, "s": "a", "t": pd.Timestamp("2020-01-01")})
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("n", -1), ("n", None), ("x", 0.5 + 1e-16), ("s", "b"), ("t", pd.Timestamp("2020-01-02"))],
+)
+def test_one_edited_cell_is_drift_before_any_code_runs(column, value):
+    run(table(), replies=[py("print(len(item))"), "5000 rows."])
+    edited = [table()]
+    edited[0].loc[3217, column] = value
+    with pytest.raises(DriftError, match="The data differs in: item") as raised:
+        run(edited[0])
+    assert results(raised.value.session) == []
+
+
+def test_what_the_code_reads_counts_and_what_it_only_assigns_does_not():
+    steps = [py("out = 1"), py("out += len(rates)"), "Done."]
+    run(replies=steps, workspace={"rates": [1, 2], "out": "stale", "other": 1})
+    assert run(workspace={"rates": [1, 2], "other": 2}).text == "Done."
+    for workspace in ({"rates": [1, 3]}, {}):
+        with pytest.raises(DriftError, match="rates"):
+            run(workspace=workspace)
+        assert workspace["out"] == 1
+
+
+def test_data_is_hashed_once_per_prompt_and_only_under_a_cassette(monkeypatch):
+    hashed = []
+    monkeypatch.setattr(
+        "peterlite._workspace.fingerprint.fingerprint", lambda o: hashed.append(o) or "1:"
+    )
+    steps = [py("len(item)"), py("item[0]"), "ok"]
+    peter("Go.", [1], model=FakeModel(steps), mode="auto")
+    assert hashed == []
+    run([1], replies=steps)
+    assert hashed == [[1]]
+
+
+def test_the_agents_own_results_drift_only_if_someone_changes_them():
+    def converse(model, meddle=False):
+        with cassette("c.jsonl", replay="replay" if model is None else "auto"):
+            s = peter("Fit.", model=model, mode="auto")
+            if meddle:
+                s.workspace["fit"].append(0)
+            return s.ask("Use it.")
+
+    converse(
+        FakeModel([py("import random; fit = [random.random()]"), "ok", py("fit[0] < 1"), "Yes."])
+    )
+    assert converse(None).text == "Yes."
+    with pytest.raises(DriftError, match="fit"):
+        converse(None, meddle=True)
+
+
+STEPS = [py("log.append(1)"), py("print('total', open('n.txt').read())"), "It is 10."]
+
+
+@pytest.fixture
+def changed_file():
+    Path("n.txt").write_text("10")
+    run(replies=STEPS, workspace={"log": []})
+    Path("n.txt").write_text("11")
+
+
+@pytest.mark.usefixtures("changed_file")
+class TestADifferentResult:
+    def test_replay_raises_with_a_diff(self):
+        with pytest.raises(DriftError, match=r"- printed: total 10\n  \+ printed: total 11"):
+            run(workspace={"log": []})
+
+    def test_it_can_be_relaxed(self):
+        with pytest.warns(PeterWarning, match="total 11"):
+            assert run(workspace={"log": []}, drift="warn").text == "It is 10."
+        assert run(workspace={"log": []}, drift="ignore").text == "It is 10."
+        assert run(workspace={"log": []}, ignore=[r"total \d+"]).text == "It is 10."
+
+    def test_auto_asks_from_that_point_and_runs_nothing_twice(self):
+        log = []
+        with pytest.warns(PeterWarning, match="Asking the model again"):
+            s = run(replies=["It is 11."], workspace={"log": log})
+        assert (s.text, s.replayed, log) == ("It is 11.", False, [1])
+        assert run(workspace={"log": []}).text == "It is 11."
+        assert len(entries("c.jsonl")) == 3
+
+    def test_another_exception_type(self):
+        os.remove("n.txt")
+        with pytest.raises(DriftError, match="error: FileNotFoundError"):
+            run(workspace={"log": []})
+
+
+def test_new_data_in_auto_is_recorded_beside_the_old():
+    run([1], replies=["One."])
+    with pytest.warns(PeterWarning, match="data differs"):
+        run([2], replies=["Two."])
+    assert [run([n]).text for n in (2, 1)] == ["Two.", "One."]
+
+
+def test_a_drifted_call_does_not_take_anothers_recording():
+    model = FakeModel(lambda request: request.messages[0].text.split("[")[1][0])
+    with cassette("c.jsonl"):
+        [peter("Go.", [n], model=model) for n in (1, 2)]
+    with cassette("c.jsonl", replay="replay", drift="ignore"):
+        assert [peter("Go.", [n]).text for n in (9, 1, 2)] == ["1", "1", "2"]
+
+
+def test_a_follow_up_recorded_after_another_answer_is_drift():
+    with cassette("c.jsonl"):
+        peter("Roll.", model=FakeModel(["3"]))
+        peter("Roll.", model=FakeModel(["4", "8"])).ask("Double it.")
+    with cassette("c.jsonl", replay="replay"), pytest.raises(DriftError, match="earlier answer"):
+        peter("Roll.").ask("Double it.")
+
+
+def test_another_folder_and_another_moment(tmp_path, monkeypatch):
+    code = (
+        "import os, datetime, tempfile, time\n"
+        "print(os.path.abspath('a.csv'), os.path.expanduser('~/b'), object(), time.time())\n"
+        "with tempfile.TemporaryDirectory() as folder: print(folder)\n"
+        "print(datetime.datetime.now(), time.ctime()); datetime.datetime.now()"
+    )
+    run(replies=[py(code), "ok"])
+    assert str(tmp_path) not in Path("c.jsonl").read_text()
+    (tmp_path / "moved").mkdir()
+    os.rename("c.jsonl", "moved/c.jsonl")
+    monkeypatch.chdir("moved")
+    monkeypatch.setenv("HOME", str(tmp_path / "new home"))
+    assert run().replayed
+
+
+def same(old, new, ignore=()):
+    patterns = [re.compile(pattern) for pattern in ignore]
+    stored = ([drift.stored({"printed": text}, patterns)] for text in (old, new))
+    return drift.same(*stored, patterns)
+
+
+LONG = "".join(f"row {n}\n" for n in range(5000))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("<F at 0x7f00aa10>", "<F at 0x000001A2B3C4D5E6>"),
+        ("at 09:15:02 ok", "at 23:59:59.5 ok"),
+        ("2026-01-01T09:15:02+01:00", "2027-03-04 10:00:00"),
+        ("{'a', 'b', 3}", "{3, 'b', 'a'}"),
+        ("{'k': {1, 2}}", "{'k': {2, 1}}"),
+        ("[np.float64(1.5), np.True_, np.str_('a)')]", "[1.5, True, 'a)']"),
+        ("0.30000000000000004", "0.3"),
+        ("mean 2.9999999999999996.", "mean 3.0."),
+        ("Index(['a'], dtype='object')", "Index(['a'], dtype='str')"),
+        ("s   object\nt   datetime64[ns]\ndtype: object", "s str\nt datetime64[us]\ndtype: object"),
+        ("['a' 'b']", "<ArrowStringArray>\n['a', 'b']\nLength: 2, dtype: str"),
+        (f"{LONG}0x7f00aa10 0.30000000000000004\n{LONG}", f"{LONG}0x7f00aa99 0.3\n{LONG}"),
+    ],
+    ids=lambda text: text[:25],
+)
+def test_noise_is_set_aside(old, new):
+    assert same(old, new)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("41", "42"),
+        ("1.5", "-1.5"),
+        ("0.123456", "0.123457"),
+        ("1234567890.12", "1234567890.13"),
+        ("1712345678.1234", "1712345679"),
+        ("10000000000000001", "10000000000000002"),
+        ("0.3333333333333333", "0.3333343333333333"),
+        ("1e-17", "2e-17"),
+        ("0xff", "0xfe"),
+        ("2020-01-01", "2020-01-02"),
+        ("2020-01-01 00:00:00", "2020-01-02 00:00:00"),
+        ("0 days 10:00:00", "0 days 11:00:00"),
+        ("1:30:00", "1:45:00"),
+        ("[1, 2]", "[2, 1]"),
+        ("{'a': 1, 'b': 2}", "{'a': 2, 'b': 1}"),
+        ("dtype: int64", "dtype: object"),
+        (f"{LONG}a{LONG}", f"{LONG}b{LONG}"),
+    ],
+    ids=lambda text: text[:25],
+)
+def test_a_real_difference_is_not(old, new):
+    assert not same(old, new)

@@ -1,0 +1,110 @@
+"""Runs against real servers. `nox -s live` records them, and the normal suite replays them.
+
+The model is tiny. It shows that the wire and the loop work, not how well an agent does.
+"""
+
+import dataclasses
+from pathlib import Path
+
+from peterlite import Message, Provider, ProviderError, ToolCall, complete, peter
+
+CASSETTES = Path(__file__).resolve().parents[2] / "cassettes"
+REAL_RUN = CASSETTES / "real_run.jsonl"
+# More than a description shows, with the largest beyond it: only code can find the answer.
+AGES = [34, 51, 28, 45, 62, 39, 71, 18, 55, 47, 33, 26, 64, 93, 41]
+EXAMPLES = (
+    ("Find the smallest value in the list temps.", "print(min(temps))", "-4"),
+    ("Find the length of the list names.", "print(len(names))", "12"),
+    ("Find the sum of the list prices.", "print(sum(prices))", "230"),
+)
+
+
+class WithExamples:
+    """Puts worked examples before the conversation. Without them this model calls no tool."""
+
+    def __init__(self, model):
+        self.name, self._model = model.name, model
+
+    def stream(self, request):
+        examples = [
+            message
+            for number, (prompt, code, printed) in enumerate(EXAMPLES)
+            for call in [ToolCall(f"example{number}", "python", {"code": code})]
+            for message in (
+                Message("user", prompt),
+                Message("assistant", tool_calls=(call,)),
+                Message("tool", printed, call_id=call.id),
+                Message("assistant", f"The answer is {printed}."),
+            )
+        ]
+        messages = (*examples, *request.messages)
+        return self._model.stream(dataclasses.replace(request, messages=messages))
+
+
+def model(server, url, api, name="smol", max_tokens=60):
+    base_url = url if api == "anthropic" else f"{url}/v1"
+    provider = Provider(server, api=api, base_url=base_url, retries=0, idle_timeout=120)
+    return provider.model(name, temperature=0, max_tokens=max_tokens)
+
+
+def largest_age(model=None, values=AGES):
+    ages = list(values)
+    prompt = "Find the largest value in the list ages."
+    return peter(prompt, ages, model=model, mode="auto", tools="minimal", budget={"steps": 3})
+
+
+def text(*where):
+    reply = complete("What is the capital of France?", model=model(*where))
+    assert "Paris" in reply.text
+    assert reply.stop == "end"
+    assert reply.usage.input_tokens > reply.usage.output_tokens > 0
+
+
+def length(*where):
+    reply = complete("Tell a long story.", model=model(*where, max_tokens=5))
+    assert (reply.stop, reply.usage.output_tokens) == ("length", 5)
+
+
+def agent(*where):
+    s = largest_age(WithExamples(model(*where)))
+    assert "93" not in s.messages[0].text
+    assert (s.code, s.messages[2].text) == ("print(max(ages))", "93")
+    assert "93" in s.text
+
+
+def fenced(*where):
+    """Ollama refuses tools for this model, so the same run goes through fenced code."""
+    agent(*where, "smol-plain")
+
+
+def overflow(*where):
+    try:
+        complete("a " * 5000, model=model(*where))
+    except ProviderError as error:
+        assert (error.status, "exceeds the available context" in str(error)) == (400, True)
+    else:
+        raise AssertionError("The server took a prompt longer than its window.")
+
+
+RUNS = [
+    *(
+        (run, server, api)
+        for server in ("llamacpp", "ollama")
+        for api in ("openai-chat", "anthropic")
+        for run in (text, length, agent)
+    ),
+    (fenced, "ollama", "openai-chat"),
+    (overflow, "llamacpp", "openai-chat"),
+]
+
+
+def name_of(run):
+    function, server, api = run
+    return f"{server}-{api}-{function.__name__}"
+
+
+def tape(path, record_mode):
+    import vcr
+
+    # Not matched on the body, or rewording the system prompt would need the servers.
+    return vcr.use_cassette(str(path), record_mode=record_mode, match_on=["method", "path"])

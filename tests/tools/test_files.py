@@ -1,0 +1,95 @@
+"""read, write and edit."""
+
+import os
+from pathlib import Path
+
+import pytest
+from support import call, results
+
+from peterlite import FakeModel, peter
+
+SAVED_AS = [
+    ("utf-8", "\n"),
+    ("utf-8-sig", "\r\n"),
+    ("utf-16", "\r\n"),
+    ("cp1252", "\r\n"),
+]
+
+
+def use(tool, **arguments):
+    return results(peter("Go.", model=FakeModel([call(tool, **arguments), "ok"]), mode="auto"))[0]
+
+
+def test_write_makes_folders_and_read_gives_the_text_back():
+    assert use("write", path="a/b.txt", content="one\ntwo\n") == "Wrote 8 characters to a/b.txt."
+    assert use("read", path="a/b.txt") == "one\ntwo\n"
+    assert os.listdir("a") == ["b.txt"]
+
+
+@pytest.mark.parametrize(("encoding", "ending"), SAVED_AS)
+def test_a_file_keeps_its_encoding_and_line_endings(encoding, ending):
+    def saved(text):
+        return text.replace("\n", ending).encode(encoding)
+
+    path = Path("f.txt")
+    path.write_bytes(saved("café €5\nold\nend"))
+    assert use("read", path="f.txt") == "café €5\nold\nend"
+    assert use("edit", path="f.txt", old="old\nend", new="né\nw\nend") == "Edited f.txt at line 2."
+    assert path.read_bytes() == saved("café €5\nné\nw\nend")
+    use("write", path="f.txt", content="é\n")
+    assert path.read_bytes() == saved("é\n")
+
+
+def test_a_link_and_permissions_survive():
+    Path("real").write_text("a")
+    Path("real").chmod(0o750)
+    Path("link").symlink_to("real")
+    use("edit", path="link", old="a", new="b")
+    assert Path("link").is_symlink()
+    assert (Path("real").read_text(), Path("real").stat().st_mode & 0o777) == ("b", 0o750)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "problem"),
+    [
+        ("x", "y", "is not in"),
+        ("aa", "b", "more than once"),
+        ("", "b", "minLength"),
+        ("é", "日", "encode"),
+    ],
+)
+def test_an_edit_that_cannot_be_made_changes_nothing(old, new, problem):
+    Path("f").write_bytes(b"aaa \xe9 ")
+    assert problem in use("edit", path="f", old=old, new=new)
+    assert Path("f").read_bytes() == b"aaa \xe9 "
+
+
+def test_long_files_are_read_in_parts():
+    Path("f").write_text("".join(f"{n}\n" for n in range(1, 5001)))
+    assert use("read", path="f").endswith("\n2000\n[The file goes on: read it with offset=2001.]")
+    assert use("read", path="f", offset=7, limit=1).startswith("7\n[")
+    assert use("read", path="f", offset=9000) == "[The file has 5000 lines.]"
+    Path("f").write_text("x" * 3_000_000 + "\nnext\n")
+    assert use("read", path="f").endswith(
+        "[the line goes on]\n[The file goes on: read it with offset=2.]"
+    )
+
+
+def test_what_is_not_a_text_file():
+    Path("binary").write_bytes(b"\x89PNG\0\0")
+    assert "not a text file" in use("read", path="binary")
+    assert "not a text file" in use("write", path="binary", content="")
+    assert "a folder" in use("read", path=".")
+    assert "No such file" in use("edit", path="nope", old="a", new="b")
+    if hasattr(os, "mkfifo"):
+        os.mkfifo("pipe")
+        assert "not an ordinary file" in use("read", path="pipe")
+
+
+def test_a_secret_is_hidden_and_cannot_be_overwritten_by_its_marker(monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", "files-0123456789")
+    Path(".env").write_text("T=files-0123456789\n")
+    seen = use("read", path=".env")
+    assert seen == "T=[secret:SERVICE_TOKEN]\n"
+    assert "Use edit" in use("write", path=".env", content=seen + "X=1\n")
+    assert Path(".env").read_text() == "T=files-0123456789\n"

@@ -1,0 +1,169 @@
+"""Any edit changes the hash; a library's way of storing the same content does not."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import io
+import re
+import sqlite3
+import threading
+from collections import OrderedDict, deque
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from peterlite._workspace.fingerprint import fingerprint, glance
+
+N = 70_000  # more than one chunk
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    _value: object
+
+
+class Plain:
+    def __init__(self, value):
+        self._value = value
+
+
+def database(value):
+    connection = sqlite3.connect(":memory:")
+    connection.row_factory = lambda cursor, row: None
+    connection.execute("CREATE TABLE t AS SELECT ? AS a", [value])
+    return connection
+
+
+def row(value):
+    connection = sqlite3.connect(":memory:")
+    connection.row_factory = sqlite3.Row
+    return connection.execute("SELECT ?", [value]).fetchone()
+
+
+def file(value):
+    Path("data.csv").write_text(str(value))
+    return Path("data.csv")
+
+
+def linked(value):
+    for _ in range(5000):
+        value = [value]
+    return value
+
+
+def among(value, rest=0):
+    return [rest] * (N - 2) + [value, rest]
+
+
+MAKERS = {
+    "list": among,
+    "text": lambda v: "a" * N + str(v),
+    "bytes": lambda v: bytes(among(v)),
+    "nested": lambda v: {"a": [({"b": {v}},)], 2: None},
+    "key": lambda v: {(v, "a"): 1},
+    "deque": lambda v: deque([v]),
+    "view": lambda v: {"a": v}.values(),
+    "deep": linked,
+    "slots": Slotted,
+    "instance": Plain,
+    "enum": lambda v: enum.Enum("E", {"A": v}).A,
+    "int subclass": lambda v: type("Id", (int,), {})(v),
+    "date": lambda v: datetime.date(2020, 1, v),
+    "delta": lambda v: datetime.timedelta(microseconds=v),
+    "decimal": decimal.Decimal,
+    "pattern": lambda v: re.compile(str(v)),
+    "buffer": lambda v: io.StringIO(str(v)),
+    "last bit": lambda v: np.array(among(1 + v * 2.0**-52)),
+    "matrix": lambda v: np.array([among(v), among(0)]).T,
+    "structured": lambda v: np.array([(0, v)], dtype="i4,f4"),
+    "masked": lambda v: np.ma.array([1, 1], mask=[v == 1, False]),
+    "scalar": np.float32,
+    "nanosecond": lambda v: pd.Series(pd.to_datetime([v], unit="ns")),
+    "zoned": lambda v: pd.Series(pd.to_datetime([v], unit="s", utc=True)),
+    "strings": lambda v: pd.DataFrame({"a": 0, "s": among(str(v), "x")}),
+    "big nullable": lambda v: pd.Series([2**60 + v, None], dtype="Int64"),
+    "category": lambda v: pd.Categorical(["a", str(v)]),
+    "cell list": lambda v: pd.DataFrame({"a": [[0, v]]}),
+    "index": lambda v: pd.DataFrame({"a": [0]}, index=[v]),
+    "multi-index": lambda v: pd.Series(0, pd.MultiIndex.from_tuples([("a", v)])),
+    "column name": lambda v: pd.DataFrame({v: [0]}),
+    "period": lambda v: pd.Series([pd.Period(f"2020-0{v}")]),
+    "groupby": lambda v: pd.DataFrame({"g": [0], "a": [v]}).groupby("g"),
+    "polars": lambda v: pl.DataFrame({"a": among(v), "s": "x"}),
+    "sqlite": database,
+    "sqlite row": row,
+    "duckdb": lambda v: duckdb.connect().execute(f"CREATE TABLE t AS SELECT {v} AS a"),
+    "tensor": lambda v: type("Tensor", (), {"__array__": lambda *a, **k: np.array([v])})(),
+    "file": file,
+}
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_one_edit_changes_it_and_a_rebuild_does_not(make):
+    assert fingerprint(make(1)) == fingerprint(make(1)) != fingerprint(make(2))
+    assert glance(make(1)) == glance(make(1))
+
+
+def test_sparse_matrices_and_arrow_tables():
+    sparse, arrow = pytest.importorskip("scipy.sparse"), pytest.importorskip("pyarrow")
+    assert fingerprint(sparse.csr_array([[0, 1]])) == fingerprint(sparse.coo_array([[0, 1]]))
+    assert fingerprint(sparse.csr_array([[0, 1]])) != fingerprint(sparse.csr_array([[1, 0]]))
+    assert fingerprint(arrow.table({"a": [1]})) != fingerprint(arrow.table({"a": [2]}))
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (pd.Series(["a", None], dtype=object), pd.Series(["a", np.nan], dtype="string")),
+        (pd.Series(["2020"], dtype="datetime64[ns]"), pd.Series(["2020"], dtype="datetime64[s]")),
+        (pd.Series([1, 2]), pd.Series([1, 2], index=[0, 1], dtype="int32")),
+        (np.array([np.nan]), -np.array([np.nan])),
+        (np.arange(4).reshape(2, 2), np.asfortranarray(np.arange(4).reshape(2, 2))),
+        ([np.float64(1.5), np.int8(1), np.str_("a")], [1.5, 1, "a"]),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
+        (threading.Event(), threading.Event()),
+    ],
+)
+def test_the_same_content_stored_differently(one, other):
+    assert fingerprint(one) == fingerprint(other)
+
+
+def test_look_alikes_differ():
+    values = [1, 1.0, True, "1", b"1", [1], (1,), {1}, [[1]], ["a;b"], ["a", "b"], [[], 1], None]
+    values += [OrderedDict(a=1, b=2), OrderedDict(b=2, a=1)]
+    assert len(set(map(fingerprint, values))) == len(values)
+
+
+def test_cycles_end_and_iterators_are_not_consumed():
+    loop, numbers = [], iter([1, 2])
+    loop += [loop, numbers]
+    assert fingerprint(loop) != fingerprint([numbers])
+    assert list(numbers) == [1, 2]
+
+
+json_values = st.recursive(
+    st.none() | st.integers() | st.text(max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=3)
+    ),
+)
+
+
+@given(json_values, json_values)
+def test_it_agrees_with_equality(one, other):
+    assert (fingerprint(one) == fingerprint(other)) == (one == other)
+
+
+def test_method_1_never_changes():
+    """Stored cassettes hold these. A different value needs a new method number."""
+    frame = pd.DataFrame({"n": [1, 2], "x": [0.5, None], "s": ["é", None]})
+    frame["t"] = pd.to_datetime(["2020-01-01", None])
+    assert fingerprint(frame) == "PIN1"
+    assert fingerprint({"a": [1, 2.5, None, ("b", {True})], "p": Plain(b"x")}) == "PIN2"
