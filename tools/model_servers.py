@@ -84,6 +84,8 @@ class Servers:
             command = ["llama-server", "-m", "smol.gguf", "--alias", "smol", "--offline"]
             command += ["--host", "127.0.0.1", "--port", str(self.llamacpp_port), "-np", "1"]
             command += ["-c", str(WINDOW), "--jinja", "--chat-template-file", "tools.jinja"]
+            # Ollama's conversion leaves the tokenizer unnamed, and the default splits JSON badly.
+            command += ["--override-kv", "tokenizer.ggml.pre=str:smollm"]
             with self._serving(command, self.llamacpp_port, "/health") as llamacpp:
                 yield {"LIVE_OLLAMA_URL": ollama, "LIVE_LLAMACPP_URL": llamacpp}
 

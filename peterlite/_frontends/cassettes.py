@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
+import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,13 +69,24 @@ def prune(arguments: argparse.Namespace) -> int:
 
 def _unused_by(argv: list[str], path: Path, mode: str | None) -> list[Entry]:
     """Replay the script. If it fails, what it would have used is unknown, so nothing goes."""
-    script.set_defaults(mode=mode)
+    # What another process replays cannot be seen from here, so it is given nothing to replay.
+    script.set_defaults(mode=mode, replay="replay", cassette=Path(os.devnull))
+    forks: list[None] = []
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_parent=lambda: forks.append(None))
+    failed = False
     with script.recording(path, "replay") as opened:
         try:
             script.run(argv)
         except SystemExit as stop:
-            if stop.code:
-                raise ReplayError(f"{argv[0]} did not replay, so nothing was removed.") from None
+            failed = bool(stop.code)
+    if forks or any(".popen_" in module for module in sys.modules):
+        raise ReplayError(
+            f"{argv[0]} starts child processes, whose use of the cassette is unknown, so nothing "
+            "was removed. Delete the cassette and record it again instead."
+        )
+    if failed:
+        raise ReplayError(f"{argv[0]} did not replay, so nothing was removed.")
     return opened.index.unused() if opened else []
 
 

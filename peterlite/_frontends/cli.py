@@ -101,7 +101,9 @@ def _add_script(parser: argparse.ArgumentParser, name: str, purpose: str) -> Non
 def _run(arguments: argparse.Namespace) -> int:
     path = script.find(arguments.words[0])
     cassette_path = script.cassette_for(path, arguments.cassette, wanted=bool(arguments.replay))
-    script.set_defaults(model=arguments.model, mode=arguments.mode)
+    script.set_defaults(
+        model=arguments.model, mode=arguments.mode, replay=arguments.replay, cassette=cassette_path
+    )
     with script.recording(cassette_path, arguments.replay):
         script.run(arguments.words)
     return 0

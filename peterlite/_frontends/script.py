@@ -14,6 +14,7 @@ from pathlib import Path
 
 from .._core.errors import PeterError, UsageError, is_ours
 from .._models.choose import resolve
+from .._replay.active import mode_from_environment
 from .._replay.cassette import Cassette, cassette
 from .terminal import say
 
@@ -37,13 +38,16 @@ def cassette_for(script: Path | None, given: Path | None, *, wanted: bool = Fals
     return beside(script) if script and (wanted or beside(script).exists()) else None
 
 
-def set_defaults(*, model: str | None = None, mode: str | None = None) -> None:
+def set_defaults(**given: str | Path | None) -> None:
     """For the script's calls that give none of their own. Its child processes inherit them."""
-    if model:
-        resolve(model)  # a wrong name should fail before the script does any work
-        os.environ["PETERLITE_MODEL"] = model
-    if mode:
-        os.environ["PETERLITE_MODE"] = mode
+    if model := given.get("model"):
+        resolve(str(model))  # a wrong name should fail before the script does any work
+    if mode_from_environment() == "replay":
+        given.pop("replay", None)
+    for name, value in given.items():
+        if value:
+            text = os.path.abspath(value) if isinstance(value, Path) else value
+            os.environ[f"PETERLITE_{name.upper()}"] = text
 
 
 @contextlib.contextmanager

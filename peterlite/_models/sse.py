@@ -42,7 +42,7 @@ class EventParser:
             elif not line:
                 if self._data:
                     payloads.append(b"\n".join(self._data).decode("utf-8", "replace"))
-                    self._data, self._held = [], len(rest)
+                self._data, self._held = [], len(rest)
             elif not line.startswith((b":", b"event:", b"id:", b"retry:")):
                 self.stray = (self.stray + line + b"\n")[:_KEPT_STRAY_BYTES]
         return payloads

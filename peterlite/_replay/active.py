@@ -90,6 +90,9 @@ def _from_environment() -> Cassette | None:
         opened = cassette(path)
         opened.open()
         _for_process[key] = opened
+        workers = sys.modules.get("multiprocessing.process")
+        if workers and workers.parent_process():
+            opened.recorder.owner = None  # a pool kills its workers, so this one never finishes
         # Python sets last_value when the program dies of an exception.
         atexit.register(lambda: opened.close(failed=hasattr(sys, "last_value")))
     return _for_process[key]

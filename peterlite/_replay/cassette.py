@@ -119,10 +119,11 @@ class Cassette:
         if entry is None:
             yield from self._record(lookup, live)
             return
-        reply = entry.reply()
+        # Only a prompt's first entry names the model.
+        reply = entry.reply(entry.model or (earlier.model if earlier else ""))
         lookup.names(reply)
         self.played.append(entry)
-        trail.bookmark = Bookmark(self, entry, replayed=True)
+        trail.bookmark = Bookmark(self, entry, reply.model, replayed=True)
         if reply.text:
             yield Event("text", reply.text)
         yield reply
@@ -174,15 +175,16 @@ class Cassette:
                     yield item
         entry = lookup.entry(reply)
         self.recorder.add(entry)
-        lookup.trail.bookmark = Bookmark(self, entry, replayed=False)
+        lookup.trail.bookmark = Bookmark(self, entry, reply.model, replayed=False)
         yield reply
 
 
 class Bookmark:
     """A conversation's last entry. Notes about that reply's tool calls hang from it."""
 
-    def __init__(self, cassette: Cassette, entry: Entry, *, replayed: bool) -> None:
-        self.cassette, self.id, self.replayed = cassette, entry.id or "", replayed
+    def __init__(self, cassette: Cassette, entry: Entry, model: str, *, replayed: bool) -> None:
+        self.cassette, self.id = cassette, entry.id or ""
+        self.model, self.replayed = model, replayed
         self._recalled: dict[tuple[str, str], Entry | None] = {}
 
     @property

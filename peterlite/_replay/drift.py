@@ -13,7 +13,7 @@ from .format import digest, present
 STORED = 16_000  # characters of one text; a longer one is kept as its ends and a digest
 _ENDS = 1000
 _TEXTS = ("printed", "value")
-_FLOAT = re.compile(r"(?<![\w.])(\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]\d+)(?![\w.])")
+_FLOAT = re.compile(r"(?<![\w.])(\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]\d+)(?!\w|\.\d)")
 _FULL_PRECISION = 13  # digits; a number printed shorter than this has no noise in it
 
 _TIME = r"(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d(?:[.,]\d+)?"

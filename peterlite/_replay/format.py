@@ -57,7 +57,7 @@ class Entry:
             text = text.replace(separator, f"\\u{ord(separator):04x}")
         return text.encode("utf-8", "backslashreplace") + b"\n"
 
-    def reply(self) -> Reply:
+    def reply(self, model: str = "") -> Reply:
         stored, usage = self.fields["reply"], self.fields.get("usage", {})
         calls = tuple(
             # A copy, so that nothing done to the arguments can reach the entry.
@@ -71,7 +71,7 @@ class Entry:
             tool_calls=calls,
             usage=Usage(requests=1, **{name: usage[name] for name in _USAGE if name in usage}),
             stop=stored.get("stop", "tool_calls" if calls else "end"),
-            model=self.model,
+            model=model,
             replayed=True,
             opaque=stored.get("opaque"),
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 from .._core.errors import warn
 from . import format
 from .format import Entry
-from .index import Index
+from .index import Index, key_of
 
 
 class Recorder:
@@ -27,7 +28,7 @@ class Recorder:
         self._overruled: set[Entry] = set()
         self._unanswered = 0
         self._lock = threading.Lock()
-        self._process = os.getpid()
+        self.owner: int | None = os.getpid()  # the process that finishes; any other only appends
         self.exchanges = 0
 
     @contextmanager
@@ -48,16 +49,19 @@ class Recorder:
             self.exchanges += entry.id is not None
             if instead_of:
                 self._overruled.add(instead_of)
-            if self._holding and os.getpid() == self._process:  # a forked worker never finishes
+            if self._holding and os.getpid() == self.owner:
                 self._held.append(entry)
                 return
         format.append(self._path, [entry])
 
     def finish(self, *, failed: bool) -> None:
         with self._lock:
-            held, self._held, self._holding = self._held, [], False
-        if os.getpid() != self._process:
+            held, was_holding = self._held, self._holding
+            self._held, self._holding = [], False
+        if os.getpid() != self.owner:
             return
+        if was_holding:
+            self._outdated.update(self._recorded_again_elsewhere())
         outdated = self._index.with_dependents(self._outdated - self._index.used)
         if outdated and (failed or self._unanswered):
             if held:
@@ -66,3 +70,12 @@ class Recorder:
             format.rewrite(self._path, outdated | self._overruled, held)
         elif held:
             format.append(self._path, held)
+
+    def _recorded_again_elsewhere(self) -> Iterator[Entry]:
+        """Old conversations of which a worker process has added a new recording meanwhile."""
+        old = Counter(entry.encode() for entry in self._index.entries)
+        for entry in format.read(self._path).entries if old else ():
+            old[line := entry.encode()] -= 1
+            if old[line] < 0 and entry.ask and not entry.after:
+                earlier = self._index.under(key_of(entry.ask, None))
+                yield from (other for other in earlier if other.model == entry.model)

@@ -56,7 +56,7 @@ class Response:
 
     def drain(self) -> None:
         """Read to the end so the connection can be reused, without waiting long for it."""
-        socket = getattr(self._raw.connection, "sock", None)
+        socket = getattr(getattr(self._raw, "connection", None), "sock", None)
         if socket is not None:
             socket.settimeout(_DRAIN_SECONDS)
             with contextlib.suppress(NetworkError):
@@ -91,7 +91,7 @@ def post(
     options = {"retries": False, "redirect": False, "preload_content": False, "timeout": timeout}
     for _ in range(_MAX_REDIRECTS + 1):
         try:
-            raw = pool.urlopen("POST", url, body=body, headers=dict(headers), **options)
+            raw = _send(pool, url, body=body, headers=dict(headers), **options)
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise _explain(error, route, idle_timeout) from None
         raw.decode_content = True
@@ -109,6 +109,17 @@ def post(
             )
         url = target
     raise NetworkError(f"{route} redirects in a loop; check base_url", retry=False)
+
+
+def _send(pool: Any, url: str, **options: Any) -> Any:
+    may_be_kept = pool.connection_from_url(url).num_requests > 0
+    try:
+        return pool.urlopen("POST", url, **options)
+    except _urllib3().exceptions.ProtocolError:
+        if not may_be_kept:
+            raise
+    # The server closed a kept connection just as we took it; llama.cpp does after every stream.
+    return pool.urlopen("POST", url, **options)
 
 
 def origin(url: str) -> str:

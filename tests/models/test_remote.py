@@ -145,7 +145,7 @@ def test_a_key_function_is_asked_each_time_and_its_key_stays_out_of_errors(serve
 @pytest.mark.parametrize("then", ["end", "drop", "stall"])
 def test_a_stream_that_ends_early_is_retried_or_raised(server, waits, api, then):
     whole = STREAMS[api]("The answer is 42.")
-    half = Raw(whole[: whole.rindex(b"\n\n", 0, len(whole) * 6 // 10) + 2], then=then)
+    half = Raw(whole[: whole.index(b"\n\n", whole.index(b"The ")) + 2], then=then)
     server.script, heard = [half, half, "The answer is 42."], []
     timeout = {"idle_timeout": 0.5} if then == "stall" else {}
     with pytest.raises(ProviderError, match=r"ended before|broke|sent nothing"):
@@ -154,6 +154,14 @@ def test_a_stream_that_ends_early_is_retried_or_raised(server, waits, api, then)
     assert (s.text, s.usage.requests) == ("The answer is 42.", 1)
     kinds = [event.type for event in heard]
     assert "text" in kinds[: kinds.index("retry")]
+
+
+def test_a_kept_connection_that_the_server_closed_costs_no_retry(server):
+    hang_up = Raw(then="hang up")
+    server.script = [hang_up, "one", hang_up, "two"]
+    with pytest.raises(ProviderError, match="broke"):
+        complete("Hi", model=server.model())
+    assert [complete("Hi", model=server.model()).text for _ in "ab"] == ["one", "two"]
 
 
 def test_done_alone_does_not_make_a_stream_complete(server):

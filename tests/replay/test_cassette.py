@@ -236,7 +236,8 @@ def test_the_environment_can_forbid_every_live_call(server, monkeypatch):
 
 
 def test_the_environment_can_name_a_cassette_for_a_process():
-    code = "import sys; from peterlite import *; print(peter('Go.', model=FakeModel(sys.argv[1:])).text)"
+    code = "import sys; from peterlite import *\n"
+    code += "print(peter('Go.', model=FakeModel(sys.argv[1:])).text)"
     printed = [
         python(
             "-c", code, text, env={"PETERLITE_CASSETTE": str(PATH), "PETERLITE_REPLAY": mode}

@@ -13,7 +13,6 @@ from support import entries, py, python
 from peterlite import (
     FakeModel,
     NotRecordedError,
-    PeterError,
     PeterWarning,
     ProviderError,
     ReplayError,
@@ -154,7 +153,7 @@ def places(value):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
 @given(st.integers(0, 1000), st.sampled_from([None, 1, "", "x", [], [1], {}, {"a": 1}, ...]))
-def test_any_wrong_field_gives_an_answer_or_our_own_error(text, place, value):
+def test_any_wrong_field_gives_an_answer_or_a_replay_error(text, place, value):
     lines = [json.loads(line) for line in text.splitlines()]
     owner, key = (found := list(places(lines)))[place % len(found)]
     if value is ...:
@@ -162,5 +161,7 @@ def test_any_wrong_field_gives_an_answer_or_our_own_error(text, place, value):
     else:
         owner[key] = value
     PATH.write_text("".join(json.dumps(line) + "\n" for line in lines))
-    with contextlib.suppress(PeterError, PeterWarning):
-        assert isinstance(ask(), str)
+    damaged = PATH.read_bytes()
+    with contextlib.suppress(ReplayError, PeterWarning):
+        ask()
+    assert PATH.read_bytes() == damaged

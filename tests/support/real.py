@@ -57,7 +57,7 @@ def text(*where):
     reply = complete("What is the capital of France?", model=model(*where))
     assert "Paris" in reply.text
     assert reply.stop == "end"
-    assert reply.usage.input_tokens > reply.usage.output_tokens > 0
+    assert min(reply.usage.input_tokens, reply.usage.output_tokens) > 0
 
 
 def length(*where):

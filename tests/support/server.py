@@ -54,7 +54,7 @@ def _arguments(answer):
 
 
 class Raw:
-    """An exact response. `then` is "end", "drop" (close mid-body) or "stall"."""
+    """An exact response. `then` is "end", "drop" (close mid-body), "stall" or "hang up"."""
 
     def __init__(self, body=b"", status=200, headers=None, then="end"):
         self.body = json.dumps(body).encode() if isinstance(body, dict) else body
@@ -82,6 +82,9 @@ class _Handler(BaseHTTPRequestHandler):
         answer = script(seen) if callable(script) else script.pop(0)
         if not isinstance(answer, Raw):
             answer = Raw((anthropic_stream if "/messages" in self.path else chat_stream)(answer))
+        if answer.then == "hang up":
+            self.close_connection = True
+            return
         self.send_response(answer.status)
         for name, value in {"transfer-encoding": "chunked", **answer.headers}.items():
             self.send_header(name, value)

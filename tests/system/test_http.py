@@ -139,5 +139,6 @@ def test_a_compressed_stream(server):
 
 
 def test_without_urllib3_a_live_request_says_what_to_install(server):
-    code = f"from peterlite import *; complete('Hi', model=Provider('ollama', base_url='{server.url}').model('m'))"
+    model = f"Provider('ollama', base_url='{server.url}').model('m')"
+    code = f"from peterlite import *; complete('Hi', model={model})"
     assert "pip install urllib3" in python("-S", "-c", code).stderr

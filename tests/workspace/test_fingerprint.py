@@ -165,5 +165,7 @@ def test_method_1_never_changes():
     """Stored cassettes hold these. A different value needs a new method number."""
     frame = pd.DataFrame({"n": [1, 2], "x": [0.5, None], "s": ["é", None]})
     frame["t"] = pd.to_datetime(["2020-01-01", None])
-    assert fingerprint(frame) == "PIN1"
-    assert fingerprint({"a": [1, 2.5, None, ("b", {True})], "p": Plain(b"x")}) == "PIN2"
+    assert fingerprint(frame) == "1:b50b83ac968c1438"
+    assert (
+        fingerprint({"a": [1, 2.5, None, ("b", {True})], "p": Plain(b"x")}) == "1:b1ea03367827f9b3"
+    )
