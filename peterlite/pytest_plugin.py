@@ -20,6 +20,8 @@ _NAME = "peter_cassette"
 _OPTIONS = ("path", "replay", "drift", "approvals", "ignore")
 _LONGEST_NAME = 100
 
+_not_passed: set[str] = set()  # a fixture is never shown its test's exception
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("peterlite")
@@ -43,8 +45,19 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_itemcollected(item: pytest.Item) -> None:
     fixtures = getattr(item, "fixturenames", None)
     if fixtures is not None and item.get_closest_marker(_NAME) and _NAME not in fixtures:
-        # A new list: parametrized tests share theirs. First, so other fixtures are covered too.
-        vars(item)["fixturenames"] = [_NAME, *fixtures]
+        # It covers the test's own fixtures, but none that other tests share: those would be
+        # recorded by whichever test came first.
+        definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+        shared = [
+            n for n in fixtures if n in definitions and definitions[n][-1].scope != "function"
+        ]
+        # A new list, because parametrized tests share theirs.
+        vars(item)["fixturenames"] = list(dict.fromkeys([*shared, _NAME, *fixtures]))
+
+
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    if report.when == "call" and report.passed:
+        _not_passed.discard(report.nodeid)
 
 
 @pytest.fixture
@@ -61,7 +74,9 @@ def peter_cassette(request: pytest.FixtureRequest) -> Iterator[Cassette]:
         if flag := request.config.getoption(f"--peter-{name}"):
             options[name] = flag
     with cassette(request.path.parent / options.pop("path"), **options) as opened:  # type: ignore[arg-type,operator]
+        _not_passed.add(request.node.nodeid)
         yield opened
+        opened.recorder.spoiled = request.node.nodeid in _not_passed
 
 
 def _default_replay() -> str | None:

@@ -73,3 +73,19 @@ def test_a_suite_that_does_not_use_it_loads_next_to_nothing():
     source = "import sys\ndef test_it(): print(sorted(m for m in sys.modules if 'peterlite' in m))"
     loaded = ["peterlite", "peterlite._core", "peterlite._core.registry", "peterlite.pytest_plugin"]
     assert str(loaded) in pytest("-s", source=source)
+
+
+def test_a_failing_rerecording_keeps_the_earlier_one():
+    source = """
+import os, pytest
+from peterlite import FakeModel, complete
+@pytest.fixture(scope="module")
+def shared():
+    complete("Shared.", model=FakeModel(["Outside any test's file."]))
+@pytest.mark.peter_cassette("c.jsonl")
+def test_it(shared):
+    assert complete("Hi", model=FakeModel([os.environ["SAY"]])).text != "bad"
+"""
+    for say, outcome, kept in (("a", "passed", "a"), ("bad", "failed", "a"), ("b", "passed", "b")):
+        assert f"1 {outcome}" in pytest("--peter-replay=record", source=source, SAY=say)
+        assert [entry["reply"]["text"] for entry in entries("c.jsonl")] == [kept]

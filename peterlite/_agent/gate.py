@@ -15,7 +15,7 @@ from .._core.seam import Trail
 from .._core.tools import Outcome, Tool, checked_arguments, failure
 from .._permissions import modes
 from .._permissions.approval import Allow, Approval, Deny, as_answer, ask_person
-from .._system.secrets import redact
+from .._system.secrets import redact, remember_environment
 from .._workspace.capture import as_host
 from .._workspace.execute import show
 from .._workspace.output import Outputs
@@ -40,6 +40,7 @@ class Gate:
 
     def handle(self, call: ToolCall) -> Outcome:
         outcome = self._handle(call)
+        remember_environment()  # the code may have loaded a key
         outcome.text = self._outputs.shorten(redact(outcome.text))
         return outcome
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable
 
 
@@ -31,6 +32,15 @@ class Names(ast.NodeVisitor):
             self.written_into.add(root.id)
 
     visit_Subscript = visit_Attribute
+
+    def visit_Call(self, node: ast.Call) -> None:
+        self.generic_visit(node)
+        called = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+        text = getattr(node.args[0], "value", None) if node.args else None
+        if called in ("eval", "exec", "query") and isinstance(text, str):
+            # Python's own take any name; pandas marks variables with @.
+            pattern = r"[^\W\d]\w*" if isinstance(node.func, ast.Name) else r"(?<=@)\w+"
+            self._each(ast.Name(name, ast.Load()) for name in re.findall(pattern, text))
 
     def visit_Assign(self, node: ast.Assign) -> None:
         self._each([node.value, *node.targets])

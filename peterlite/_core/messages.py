@@ -71,7 +71,7 @@ def parse_call(call_id: str, name: str, arguments: str, *, cut_off: bool = False
     if not arguments.strip() and not cut_off:
         return ToolCall(call_id, name)
     try:
-        parsed = json.loads(arguments)
+        parsed = json.loads(arguments, parse_constant=_refuse)
     except (ValueError, RecursionError) as error:
         problem = "were cut off at the output limit" if cut_off else f"are not JSON ({error})"
     else:
@@ -79,6 +79,10 @@ def parse_call(call_id: str, name: str, arguments: str, *, cut_off: bool = False
             return ToolCall(call_id, name, parsed or {})
         problem = "are not a JSON object"
     return ToolCall(call_id, name, error=f"The arguments {problem}. Received: {arguments[:200]}")
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"JSON has no {constant}")
 
 
 def unanswered(messages: Sequence[Message]) -> tuple[ToolCall, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
+import re
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -12,12 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from .._core.errors import ReplayError, UsageError
-from .._replay import format
+from .._replay import active, format
 from .._replay.format import Contents, Entry
 from .._replay.index import Index
 from .._system import secrets
 from . import script
 from .terminal import show
+
+_STARTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn")
+_PYTHON = re.compile(r"python|peterlite|\.py\b")
 
 
 def show_files(arguments: argparse.Namespace) -> int:
@@ -55,7 +58,7 @@ def prune(arguments: argparse.Namespace) -> int:
             script.cassette_for(script.find(str(given)), arguments.cassette, wanted=True) or given
         )
         path, contents = path.absolute(), _read(path)
-        unused = _unused_by(arguments.words, path, arguments.mode)
+        unused = _unused_by(arguments.words, path, contents.entries, arguments.mode)
     if (unused or contents.torn) and not arguments.dry_run:
         format.rewrite(path, unused)
     verb = "would remove" if arguments.dry_run else "removed"
@@ -67,27 +70,33 @@ def prune(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _unused_by(argv: list[str], path: Path, mode: str | None) -> list[Entry]:
-    """Replay the script. If it fails, what it would have used is unknown, so nothing goes."""
-    # What another process replays cannot be seen from here, so it is given nothing to replay.
-    script.set_defaults(mode=mode, replay="replay", cassette=Path(os.devnull))
-    forks: list[None] = []
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_parent=lambda: forks.append(None))
-    failed = False
-    with script.recording(path, "replay") as opened:
+def _unused_by(argv: list[str], path: Path, held: list[Entry], mode: str | None) -> list[Entry]:
+    """Replay the script. Where what it uses cannot be seen whole, nothing goes."""
+    script.set_defaults(mode=mode, replay="replay")
+    children: list[str] = []
+
+    def watch(event: str, details: tuple[Any, ...]) -> None:
+        if event == "os.fork" or (event in _STARTS and _PYTHON.search(str(details[:2]))):
+            children.append(event)
+
+    sys.addaudithook(watch)
+    problem = None
+    with active.watching() as opened, script.recording(path, "replay"):
         try:
             script.run(argv)
         except SystemExit as stop:
-            failed = bool(stop.code)
-    if forks or any(".popen_" in module for module in sys.modules):
+            problem = "did not replay" if stop.code else None
+    # The script may open the same file itself.
+    same = [each for each in opened if each.path.resolve() == path.resolve()]
+    used = {entry.line for each in same for entry in each.index.taken()}
+    if children or any(".popen_" in module for module in sys.modules):
+        problem = "starts child processes, whose use of the cassette is unknown"
+    if problem or not used:
         raise ReplayError(
-            f"{argv[0]} starts child processes, whose use of the cassette is unknown, so nothing "
-            "was removed. Delete the cassette and record it again instead."
+            f"{argv[0]} {problem or 'used none of it'}, so nothing was removed from {path}. "
+            "To start afresh, delete the file and record again."
         )
-    if failed:
-        raise ReplayError(f"{argv[0]} did not replay, so nothing was removed.")
-    return opened.index.unused() if opened else []
+    return [entry for entry in held if entry.line not in used]
 
 
 def _files(paths: list[Path]) -> Iterator[Path]:

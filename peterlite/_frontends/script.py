@@ -13,7 +13,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from .._core.errors import PeterError, UsageError, is_ours
-from .._models.choose import resolve
+from .._models.choose import DefaultModel, resolve
 from .._replay.active import mode_from_environment
 from .._replay.cassette import Cassette, cassette
 from .terminal import say
@@ -41,7 +41,7 @@ def cassette_for(script: Path | None, given: Path | None, *, wanted: bool = Fals
 def set_defaults(**given: str | Path | None) -> None:
     """For the script's calls that give none of their own. Its child processes inherit them."""
     if model := given.get("model"):
-        resolve(str(model))  # a wrong name should fail before the script does any work
+        DefaultModel.named = resolve(str(model)).name  # a wrong name fails before any work
     if mode_from_environment() == "replay":
         given.pop("replay", None)
     for name, value in given.items():
@@ -87,7 +87,9 @@ def run(argv: list[str]) -> None:
     except Exception as error:
         _report(error)
         raise SystemExit(1) from None
-    _finish_threads(earlier)
+    finally:
+        if not isinstance(sys.exc_info()[1], KeyboardInterrupt):
+            _finish_threads(earlier)
 
 
 def _finish_threads(earlier: set[threading.Thread]) -> None:

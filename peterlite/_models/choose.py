@@ -31,11 +31,13 @@ def resolve(model: Model | str | None) -> Model:
 
 
 def name_if_chosen(model: Model) -> str | None:
-    return None if isinstance(model, DefaultModel) else model.name
+    return model.named if isinstance(model, DefaultModel) else model.name
 
 
 class DefaultModel:
     """Stands in until the first live request, so that a replay needs no configuration."""
+
+    named: str | None = None  # by --model; a cassette matches on that, but not on the variable
 
     def __init__(self) -> None:
         self._model: Model | None = None

@@ -91,4 +91,4 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     from email.utils import mktime_tz, parsedate_tz
 
     date = parsedate_tz(headers["retry-after"])
-    return max(mktime_tz(date) - time.time(), 0.0) if date else None
+    return max(mktime_tz(date) - time.time(), 0.0) if date and date[0] <= 9999 else None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from .._core.errors import ConfigError, UsageError, choose, expect, is_number, unknown
 from .._core.model import Model
@@ -32,6 +33,8 @@ KNOWN: dict[str, dict[str, str]] = {
     "ollama": {"api": "openai-chat", "url": "http://127.0.0.1:11434/v1"},
     "llamacpp": {"api": "openai-chat", "url": "http://127.0.0.1:8080/v1"},
 }
+_URL_RULE = "must be an http:// or https:// address; credentials go in api_key= or headers=."
+_LONGEST_TIMEOUT = 1e6  # seconds; sockets overflow far above this
 
 
 class Provider:
@@ -64,7 +67,7 @@ class Provider:
                 f"Provider({name!r}, api='openai-chat', base_url=...).model(...)."
             )
         if base_url is not None and not _is_url(base_url):
-            raise UsageError("base_url must be an http:// or https:// address.")
+            raise UsageError(f"base_url {_URL_RULE}")
         is_key = isinstance(api_key, str | None) or callable(api_key)
         expect("api_key", api_key, is_key, "a string or a function")
         expect("proxy", proxy, isinstance(proxy, str | None), "an address")
@@ -81,9 +84,13 @@ class Provider:
         self._network: dict[str, Any] = {
             "proxy": proxy,
             "ca_bundle": ca_bundle and os.fspath(ca_bundle),
-            "connect_timeout": connect_timeout,
-            "idle_timeout": idle_timeout,
+            "connect_timeout": min(connect_timeout, _LONGEST_TIMEOUT),
+            "idle_timeout": min(idle_timeout, _LONGEST_TIMEOUT),
         }
+        for header in self._headers:
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII):
+                raise UsageError(f"{header!r} cannot name a header: use letters, digits and -.")
+        secrets.remember_fields(dict(parse_qsl(urlsplit(base_url or "").query)))
         if isinstance(api_key, str):
             secrets.remember(self._key_name, api_key)
 
@@ -126,8 +133,9 @@ class Provider:
         base = self._base_url or self._variable("url_variable") or self._known["url"]
         if not _is_url(base):
             variable = self._known["url_variable"]
-            raise ConfigError(f"{variable} must be an http:// or https:// address.")
+            raise ConfigError(f"{variable} {_URL_RULE}")
         base, _, own_query = base.partition("?")
+        secrets.remember_fields(dict(parse_qsl(own_query)))
         query = "&".join(filter(None, [own_query, urlencode(self._query)]))
         return base.rstrip("/") + path + (f"?{query}" if query else "")
 
@@ -160,10 +168,9 @@ class Provider:
 
 def _is_url(text: object) -> bool:
     try:
-        parts = urlsplit(text) if isinstance(text, str) else None
-        return bool(
-            parts and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        )
+        parts = urlsplit(text if isinstance(text, str) else "")
+        has_host = parts.hostname and parts.port != 0 and "@" not in parts.netloc
+        return bool(parts.scheme in ("http", "https") and has_host)
     except ValueError:
         return False
 

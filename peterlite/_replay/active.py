@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,7 @@ _own: ContextVar[tuple[Cassette, ...]] = ContextVar("cassettes", default=())
 _lock = threading.RLock()
 _open: dict[Cassette, tuple[Cassette, ...]] = {}  # each with those it was opened inside
 _for_process: dict[tuple[str, str | None], Cassette] = {}
+_watchers: list[list[Cassette]] = []
 
 
 def intercept(model: Model, trail: Trail, live: Live) -> Iterator[Event | Reply]:
@@ -50,6 +52,8 @@ def enter(cassette: Cassette) -> None:
     with _lock:
         _open[cassette] = tuple(outer for outer in _own.get() if outer in _open)
         _own.set((*_open[cassette], cassette))
+        for seen in _watchers:
+            seen.append(cassette)
 
 
 def leave(cassette: Cassette) -> None:
@@ -57,6 +61,16 @@ def leave(cassette: Cassette) -> None:
     with _lock:
         del _open[cassette]
         _own.set(tuple(outer for outer in _own.get() if outer in _open))
+
+
+@contextmanager
+def watching() -> Iterator[list[Cassette]]:
+    """The cassettes that are opened meanwhile."""
+    _watchers.append([])
+    try:
+        yield _watchers[-1]
+    finally:
+        _watchers.pop()
 
 
 def _current() -> Cassette | None:

@@ -137,10 +137,7 @@ class Cassette:
         """The entry to use all the same, or None to ask the model."""
         from . import explain
 
-        def same_data(entry: Entry) -> bool:
-            return lookup.same_model(entry) and not lookup.changed_data(entry)
-
-        drifted = self.index.borrow(lookup.key, same_data)
+        drifted = self.index.borrow(lookup.key, lookup.same_data)
         drifted = drifted or self.index.borrow(lookup.key, lookup.same_model)
         if drifted is None:
             if self.replay == "replay":
@@ -151,7 +148,7 @@ class Cassette:
         report = explain.drift(self.path, drifted, lookup)
         if self.replay == "auto":
             # A recording made on other data is still true of that data, so it stays.
-            if same_data(drifted) and lookup.same_history(drifted):
+            if lookup.same_data(drifted) and lookup.same_history(drifted):
                 self.recorder.outdate([drifted])
             yield Event("notice", f"{report}\nAsking the model again from here.", is_error=True)
             return None
@@ -166,7 +163,7 @@ class Cassette:
 
     def _record(self, lookup: Lookup, live: active.Live) -> Iterator[Event | Reply]:
         if self.replay == "record" and lookup.ask and not lookup.after:
-            self.recorder.outdate(filter(lookup.same_model, self.index.under(lookup.key)))
+            self.recorder.outdate(filter(lookup.same_data, self.index.under(lookup.key)))
         with self.recorder.asking():
             for item in live():
                 if isinstance(item, Reply):
@@ -174,6 +171,9 @@ class Cassette:
                 else:
                     yield item
         entry = lookup.entry(reply)
+        if entry.reply().tool_calls != reply.tool_calls and "[secret:" in str(entry.fields):
+            changed = f"The model's call holds a secret, which {self.path} does not keep"
+            yield Event("notice", f"{changed}, so it will replay differently.", is_error=True)
         self.recorder.add(entry)
         lookup.trail.bookmark = Bookmark(self, entry, reply.model, replayed=False)
         yield reply

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 import os
 import re
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,35 +15,39 @@ from .format import digest, present
 STORED = 16_000  # characters of one text; a longer one is kept as its ends and a digest
 _ENDS = 1000
 _TEXTS = ("printed", "value")
-_FLOAT = re.compile(r"(?<![\w.])(\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]\d+)(?!\w|\.\d)")
-_FULL_PRECISION = 13  # digits; a number printed shorter than this has no noise in it
+_FULL_PRECISION = 15  # digits; a number printed shorter than this has no noise in it
+_NOW = 27 * 3600  # seconds from the present within which a time, in any zone, is the clock's
 
 _TIME = r"(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d(?:[.,]\d+)?"
+# Midnight is how a date is printed, so it is no clock reading.
+_MOMENT = rf"\d{{4}}-\d\d-\d\dT(?!00:00:00(?![.,]\d*[1-9])){_TIME}(?:Z|[-+]\d\d:?\d\d)?"
+_FLOAT = r"-?(?:\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]\d+)(?!\w|\.\d)"
+_READING = re.compile(rf"(?<![\w.])({_MOMENT}|{_FLOAT})")
 _NOISE = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        (r"\b0x[0-9a-fA-F]{7,16}\b", "<address>"),
+        (r"(?<=at )0x[0-9a-fA-F]{7,16}\b|\b0x[0-9a-fA-F]{9,16}\b", "<address>"),
         (
             r"<tmp>[/\\]+(?:tmp\w{8}|pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?)",
             "<tmp>",
         ),
-        # Clock times. Midnight is how a date is printed, so it stays.
+        # Clock times. One with a date is put in ISO form, and compared as a reading.
         (rf"\b\w{{3}} \w{{3}} [ \d]\d {_TIME} \d{{4}}\b", "<time>"),
+        (rf"\b(\d{{4}}-\d\d-\d\d) (?={_TIME})", r"\1T"),
         (
-            rf"\b\d{{4}}-\d\d-\d\d[T ](?!00:00:00(?![.,]\d*[1-9])){_TIME}(?:Z|[-+]\d\d:?\d\d)?",
+            rf"(?<![\d:T])(?<!days )(?<!day, )(?<!days, )(?!0?0:00:00\b)(?=\d\d){_TIME}(?![\d:])",
             "<time>",
         ),
         (
-            rf"(?<![\d:])(?<!days )(?<!day, )(?<!days, )(?!0?0:00:00\b)(?=\d\d){_TIME}(?![\d:])",
-            "<time>",
+            r"(?<=datetime\.datetime\()\d+(?:, \d+){5,6}",
+            lambda found: "{}-{:0>2}-{:0>2}T{:0>2}:{:0>2}:{:0>2}".format(*found[0].split(", ")),
         ),
-        (r"datetime\.datetime\(\d+(?:, \d+){5,6}", "datetime.datetime(<time>"),
-        (r"(?<![\d.])(?:1[7-9]|2[01])\d{8}\.\d{4,7}\b", "<time>"),
         # How NumPy 1 and 2 spell scalars.
         (r"\bnp\.(?:u?int\d+|float\d+|str_|bytes_)\(('[^']*'|\"[^\"]*\"|[^()]*)\)", r"\1"),
         (r"\bnp\.(True|False)_", r"\1"),
         (r"\bnumpy\.(datetime64|timedelta64)", r"np.\1"),
         (r"\bnumpy\.bool_", "numpy.bool"),
+        (r"(?<=\]),\s+shape=\([\d, ]+\)", ""),
         # How pandas 2 and 3 spell the same table.
         (
             r"<(?:Arrow)?StringArray\w*>\n(\[[^\]]*\])\nLength: \d+, dtype: \w+",
@@ -53,11 +59,15 @@ _NOISE = [
             r"(dtype[:=] ?'?|Categories \(\d+, | )(?:object|str|string)\b(?=['),]| *$| *\n)",
             r"\1str",
         ),
-        (r"\b((?:datetime|timedelta)64)\[[mun]?s\b", r"\1["),
-        (r"pandas\.core\.\w+\.(DataFrame|Series)", r"pandas.\1"),
+        (r"<StringDtype\([^()]*\)>", "dtype('O')"),
+        (r"\b((?:datetime|timedelta)64|[Mm]8)\[[mun]?s\b", r"\1["),
+        (r"(?<=<class 'pandas)(?:\.\w+)+(?=\.\w+'>)", ""),
         (r"(?m)^(?:memory usage: [\d.]+\+? \w+|dtypes: .*\(\d+\))$", ""),
         (r"(?<= )(?:None|NaN)(?= |$|\n)", "NaN"),
-        (r"\{[^{}:]*\}", lambda found: "{" + ", ".join(sorted(found[0][1:-1].split(", "))) + "}"),
+        (
+            r"\{(?:[^{}:']|'[^'\n]*')*\}",
+            lambda found: "{" + ", ".join(sorted(found[0][1:-1].split(", "))) + "}",
+        ),
     )
 ]
 
@@ -132,24 +142,48 @@ def _settled(text: str, ignore: Sequence[re.Pattern[str]]) -> str:
 
 
 def _same_text(old: str, new: str) -> bool:
-    ours, theirs = _FLOAT.split(old), _FLOAT.split(new)
-    return ours[::2] == theirs[::2] and all(map(_same_number, ours[1::2], theirs[1::2]))
+    ours, theirs = _READING.split(old), _READING.split(new)
+    return ours[::2] == theirs[::2] and all(map(_same_reading, ours[1::2], theirs[1::2]))
 
 
-def _same_number(old: str, new: str) -> bool:
-    noisy = max(_digits(old), _digits(new)) >= _FULL_PRECISION
-    return math.isclose(float(old), float(new), rel_tol=1e-9 if noisy else 0)
+def _same_reading(old: str, new: str) -> bool:
+    if old == new or (_is_now(new) and _seconds(old) is not None):
+        return True
+    if "T" in old + new:
+        return False
+    if max(_digits(old), _digits(new)) < _FULL_PRECISION:
+        return float(old) == float(new)
+    cancelled = 1e-12 if 0 in (float(old), float(new)) else 0
+    return math.isclose(float(old), float(new), rel_tol=1e-9, abs_tol=cancelled)
+
+
+def _is_now(reading: str) -> bool:
+    """A time far from the present came from the data, not from the clock."""
+    return abs((_seconds(reading) or 0) - time.time()) < _NOW
+
+
+def _seconds(reading: str) -> float | None:
+    """The time that a reading stands for, if it is shaped like one."""
+    if "T" not in reading:
+        return float(reading) if re.fullmatch(r"\d{10}\.\d{3,7}", reading) else None
+    try:
+        moment = datetime.datetime.fromisoformat(reading[:19])
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=datetime.timezone.utc).timestamp()
 
 
 def _digits(number: str) -> int:
-    return len(number.partition("e")[0].replace(".", "").lstrip("0"))
+    return len(number.partition("e")[0].replace(".", "").lstrip("-0"))
 
 
 def _rounded(text: str) -> str:
     """A digest cannot be compared with a tolerance, so noisy digits go before it is taken."""
 
     def shorten(found: re.Match[str]) -> str:
+        if "T" in found[0] or _is_now(found[0]):
+            return "<time>"
         number = float(found[0])
         return repr(float(f"{number:.8g}") if _digits(found[0]) >= _FULL_PRECISION else number)
 
-    return _FLOAT.sub(shorten, text)
+    return _READING.sub(shorten, text)

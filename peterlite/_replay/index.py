@@ -75,8 +75,8 @@ class Index:
     def give_back(self, entry: Entry) -> None:
         self._borrowed.discard(entry)
 
-    def unused(self) -> list[Entry]:
-        return [e for e in self.entries if e not in self.used and e not in self._borrowed]
+    def taken(self) -> set[Entry]:
+        return self.used | self._borrowed
 
     def with_dependents(self, doomed: Iterable[Entry]) -> set[Entry]:
         """These entries, and those that could no longer be reached without them."""

@@ -42,13 +42,15 @@ class Lookup:
         return None in (self.after, entry.after) or self.after == entry.after
 
     def same_results(self, entry: Entry) -> bool:
-        recorded = entry.fields.get("results") or [{}] * len(
-            self.results
-        )  # empty ones are left out
+        # Results that are all empty are left out of the file.
+        recorded = entry.fields.get("results") or [{}] * len(self.results)
         return drift.same(recorded, self.results, self._ignore)
 
     def changed_data(self, entry: Entry) -> list[str]:
         return [name for name, then in entry.data.items() if self.fingerprint(name) != then]
+
+    def same_data(self, entry: Entry) -> bool:
+        return self.same_model(entry) and not self.changed_data(entry)
 
     def fits(self, entry: Entry) -> bool:
         return self.same_model(entry) and self.same_history(entry) and self.same_results(entry)
@@ -62,14 +64,15 @@ class Lookup:
         model = (self.trail.named_model or reply.model) if self.ask else None
         data = {name: self.fingerprint(name) for name in self.names(reply)}
         said = redact_json(reply_fields(reply))
+        ask, results = redact_json([self.ask, self.results])  # sending may have shown us a key
         # Identical conversations get identical ids, so threads can take them in any order.
         calls = [(call["name"], call["arguments"]) for call in said.get("calls", ())]
-        identity = [self.after, self.ask, self.results, data, model, reply.text, calls]
-        results = self.results if any(self.results) else None
+        identity = [self.after, ask, results, data, model, reply.text, calls]
+        results = results if any(results) else None
         return Entry(
             {
                 "id": digest(identity)[:12],
-                **present({"after": self.after, "ask": self.ask, "results": results}),
+                **present({"after": self.after, "ask": ask, "results": results}),
                 "reply": said,
                 **present({"data": data, "model": model, "usage": usage_fields(reply.usage)}),
                 **present({"recorded": self.ask and datetime.date.today().isoformat()}),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,6 +30,7 @@ class Recorder:
         self._lock = threading.Lock()
         self.owner: int | None = os.getpid()  # the process that finishes; any other only appends
         self.exchanges = 0
+        self.spoiled = False  # the run failed, though no exception will reach the cassette
 
     @contextmanager
     def asking(self) -> Iterator[None]:
@@ -63,7 +64,10 @@ class Recorder:
         if was_holding:
             self._outdated.update(self._recorded_again_elsewhere())
         outdated = self._index.with_dependents(self._outdated - self._index.used)
+        # An error that was caught inside the block shows as a conversation that breaks off.
+        failed = failed or self.spoiled or _broken_off(held) > _broken_off(outdated)
         if outdated and (failed or self._unanswered):
+            self.exchanges -= sum(entry.id is not None for entry in held)
             if held:
                 warn(f"The run failed, so {self._path} keeps its earlier recording.")
         elif outdated or self._overruled:
@@ -78,4 +82,14 @@ class Recorder:
             old[line := entry.encode()] -= 1
             if old[line] < 0 and entry.ask and not entry.after:
                 earlier = self._index.under(key_of(entry.ask, None))
-                yield from (other for other in earlier if other.model == entry.model)
+                yield from (e for e in earlier if (e.model, e.data) == (entry.model, entry.data))
+
+
+def _broken_off(entries: Collection[Entry]) -> int:
+    """How many of an agent's replies have calls, and no reply after them."""
+    followed = {entry.after for entry in entries if entry.id}
+    return sum(
+        "calls" in entry.fields["reply"] and "purpose" not in (entry.ask or ())
+        for entry in entries
+        if entry.id and entry.id not in followed
+    )

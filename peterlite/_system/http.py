@@ -64,7 +64,8 @@ class Response:
 
     def close(self) -> None:
         self._raw.close()  # a connection that was read to the end is back in the pool already
-        self._raw.release_conn()
+        if hasattr(self._raw, "release_conn"):  # vcrpy's stand-in has neither this nor a socket
+            self._raw.release_conn()
 
 
 def post(
@@ -99,7 +100,10 @@ def post(
         if not (300 <= response.status < 400 and "location" in response.headers):
             return response
         response.close()
-        target = urljoin(url, response.headers["location"])
+        try:
+            target = urljoin(url, response.headers["location"])
+        except ValueError:
+            raise NetworkError(f"{route} redirects to a broken address", retry=False) from None
         if origin(target) != origin(url):
             raise NetworkError(
                 f"{origin(url)} redirects to {origin(target)}. Keys and data never follow a "

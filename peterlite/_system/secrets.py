@@ -10,6 +10,10 @@ from typing import Any
 MIN_LENGTH = 8  # a shorter value would match ordinary text
 _SECRET_VARIABLE = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$|BEARER_TOKEN")
 _SECRET_FIELD = re.compile(r"auth|key|token|secret|password|cookie|sig|^code$", re.IGNORECASE)
+# SORT_KEY=customer_id is no secret, and hiding it would break recorded code.
+_MAYBE_PLAIN = re.compile(r"(?<!API_)(?<!API)(?<!SECRET_)(?<!ACCESS_)KEY$")
+_WORDS = re.compile(r"[a-z]{1,14}(?:[_.-][a-z]{1,14}){0,2}")
+_START, _CUT_SHORT = 16, r"\S*?(?:\.\.\.|…)"
 
 _lock = threading.Lock()
 _known: dict[str, str] = {}  # value: name, longest first; replaced whole, so readers need no lock
@@ -32,14 +36,17 @@ def remember_fields(fields: dict[str, str]) -> None:
 
 def remember_environment() -> None:
     for name in list(os.environ):
-        if _SECRET_VARIABLE.search(name):
-            remember(name, os.environ.get(name, ""))
+        value = os.environ.get(name, "") if _SECRET_VARIABLE.search(name) else ""
+        if value and not (_MAYBE_PLAIN.search(name) and _WORDS.fullmatch(value)):
+            remember(name, value)
 
 
 def redact(text: str) -> str:
     for value, name in _known.items():
         if value in text:
             text = text.replace(value, f"[secret:{name}]")
+        if len(value) > _START and value[:_START] in text:  # tables print long cells cut short
+            text = re.sub(re.escape(value[:_START]) + _CUT_SHORT, f"[secret:{name}]", text)
     return text
 
 

@@ -10,6 +10,7 @@ import datetime
 import enum
 import hashlib
 import importlib
+import io
 import sys
 import types
 from collections import ChainMap, OrderedDict, UserDict, UserList, abc, deque
@@ -17,7 +18,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from .libraries import database_tables, is_a, is_peterlites, library_of, query
+from .._core.errors import warn
+from .libraries import database_tables, family, is_a, is_peterlites, library_of, query
 
 METHOD = "1"
 _CHUNK = 65536  # items hashed at a time, to bound memory
@@ -33,7 +35,7 @@ _SCALARS: dict[type, Callable[[Any], str]] = {
     complex: repr,
     str: ascii,
 }
-_CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType, type)
+_CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
 # Their state is machinery, not data, and differs from run to run.
 _MACHINERY = frozenset(
     {"asyncio", "concurrent", "logging", "multiprocessing", "socket", "ssl", "subprocess"}
@@ -42,10 +44,24 @@ _MACHINERY = frozenset(
 )
 # Their private attributes are caches and details that differ between versions.
 _PUBLIC_ONLY = frozenset({"pandas", "polars", "scipy", "sklearn", "statsmodels"})
+_LIBRARIES = _PUBLIC_ONLY | _MACHINERY | sys.stdlib_module_names | {"numpy"}
+# What these hold is not in their __dict__.
+_NATIVE_FIELDS = {
+    ("builtins", "BaseException"): ("args",),
+    ("functools", "partial"): ("func", "args", "keywords"),
+    ("xml.etree.ElementTree", "Element"): ("tag", "attrib", "text", "tail"),
+}
 
 
 def fingerprint(obj: object) -> str:
-    return f"{METHOD}:{_Hasher(glancing=False).digest(obj)}"
+    hasher = _Hasher(glancing=False)
+    digest = hasher.digest(obj)
+    if hasher.unread:
+        warn(
+            f"Part of a {type(obj).__name__} cannot be read ({hasher.unread!r:.200}), "
+            "so the cassette will not notice a change in that part."
+        )
+    return f"{METHOD}:{digest}"
 
 
 def glance(obj: object) -> tuple[str, bool]:
@@ -60,6 +76,7 @@ class _Hasher:
     def __init__(self, *, glancing: bool) -> None:
         self._hash = hashlib.sha256()
         self._glancing, self.sampled = glancing, False
+        self.unread: Exception | None = None
         self._visited: dict[int, tuple[int, object]] = {}  # holding each object keeps its id
 
     def digest(self, obj: object) -> str:
@@ -67,8 +84,8 @@ class _Hasher:
         while stack:
             try:
                 inner = next(stack[-1], done)
-            except Exception:  # an object that cannot be read counts by its type alone
-                inner = done
+            except Exception as error:
+                inner, self.unread = done, error
             if is_a(inner, "numpy", "generic"):
                 inner = _unboxed(inner)
             if inner is done:
@@ -125,6 +142,8 @@ class _Hasher:
             yield from parts
         else:
             yield from self._instance(obj)
+        if isinstance(obj, list | tuple | dict | set) and library_of(obj) != "builtins":
+            yield from filter(None, [getattr(obj, "_fields", None), attributes(obj)])
 
     def _some(self, items: Any) -> Iterable[Any]:
         return items if self._thin(len(items)).step is None else islice(items, _SAMPLE)
@@ -191,16 +210,26 @@ class _Hasher:
             return chain([rows.columns, rows.index], chain.from_iterable(cells))
         if is_a(obj, "pandas", "MultiIndex"):
             return [obj[self._thin(len(obj))].get_level_values(n) for n in range(obj.nlevels)]
-        if is_a(obj, "pandas", "Index") or is_a(obj, "pandas.api.extensions", "ExtensionArray"):
+        is_array = is_a(obj, "pandas.api.extensions", "ExtensionArray")
+        if is_array and is_a(obj.dtype, "pandas", "StringDtype"):  # a NumPy array in pandas 2
+            return self._array(obj[self._thin(len(obj))].to_numpy(dtype=object))
+        if is_array or is_a(obj, "pandas", "Index"):
             column = sys.modules["pandas"].Series(obj[self._thin(len(obj))], dtype=obj.dtype)
             return chain([len(obj), getattr(obj, "name", None)], self._pandas_column(column))
+        if is_a(obj, "pandas.core.groupby", "GroupBy"):
+            return [obj.obj, obj.keys, obj.level, obj._selection]
+        if is_a(obj, "polars", "LazyFrame") and not self._glancing:
+            # A query need not give its rows in one order.
+            rows = (row for batch in obj.collect_batches() for row in batch.iter_rows())
+            return [sum(int(_order(row), 16) for row in rows), obj.collect_schema().names()]
         if is_a(obj, "polars", "DataFrame"):
             return list(obj.get_columns()[self._thin(obj.width, _GLANCE_COLUMNS)])
         if is_a(obj, "polars", "Series"):
             column = obj[self._thin(len(obj))]
             column = column.to_physical() if obj.dtype.is_temporal() else column
             chunks = (column[at : at + _CHUNK].to_list() for at in range(0, len(column), _CHUNK))
-            return chain([obj.name, len(obj)], self._items(chain.from_iterable(chunks)))
+            zone = getattr(obj.dtype, "time_zone", None)
+            return chain([obj.name, len(obj), zone], self._items(chain.from_iterable(chunks)))
         if is_a(obj, "pyarrow", "Table", "RecordBatch"):
             return [obj.schema.names, *obj.columns[self._thin(obj.num_columns, _GLANCE_COLUMNS)]]
         if is_a(obj, "pyarrow", "Array", "ChunkedArray"):  # these cannot change in place
@@ -215,6 +244,8 @@ class _Hasher:
         if zone := getattr(column.dtype, "tz", None):
             self._add(zone)
             column = column.dt.tz_convert(None)
+        if getattr(column.dtype, "ordered", False):
+            yield column.dtype.categories
         if is_a(column.dtype, "numpy", "dtype") and column.dtype.kind != "O":
             yield from self._array(column.to_numpy())
             return
@@ -238,10 +269,13 @@ class _Hasher:
             self._add(getattr(connection, "total_changes", None))
             return
         for name, quoted in database_tables(connection):
-            cursor = query(connection, f"SELECT * FROM {quoted}")
-            self._add("table", name, [column[0] for column in cursor.description])
-            while rows := cursor.fetchmany(_SAMPLE):
-                yield from self._items(chain.from_iterable(rows))
+            try:
+                cursor = query(connection, f"SELECT * FROM {quoted}")
+                self._add("table", name, [column[0] for column in cursor.description])
+                while rows := cursor.fetchmany(_SAMPLE):
+                    yield from self._items(chain.from_iterable(rows))
+            except Exception as error:  # such as a view of a dropped table
+                self.unread = error
 
     def _instance(self, obj: Any) -> Iterator[object]:
         """Its attributes, and any content beyond them. Iterators are never advanced."""
@@ -253,11 +287,15 @@ class _Hasher:
             yield obj.value
         elif is_a(obj, "io", "StringIO", "BytesIO"):
             yield obj.getvalue()
+        elif isinstance(obj, io.IOBase):
+            if isinstance(name := getattr(obj, "name", None), str) and obj.readable():
+                yield importlib.import_module("pathlib").Path(name)
         else:
             state = attributes(obj)
             if library in _PUBLIC_ONLY:
                 state = {name: item for name, item in state.items() if not name.startswith("_")}
             yield state
+            yield from filter(None, [_constants(kind), _native_fields(obj)])
             if not self._glancing:
                 yield _native_content(obj, has_state=bool(state))
 
@@ -278,6 +316,22 @@ def attributes(obj: object) -> dict[str, Any]:
     return {name: item for name, item in state.items() if not str(name).startswith("__")}
 
 
+def _constants(kind: type) -> dict[str, Any]:
+    """A class's public numbers and texts. A library's are details of its version."""
+    return {
+        name: value
+        for base in reversed(kind.__mro__)
+        if base.__module__.partition(".")[0] not in _LIBRARIES
+        for name, value in vars(base).items()
+        if type(value) in _SCALARS and not name.startswith("_")
+    }
+
+
+def _native_fields(obj: Any) -> list[Any]:
+    found = (names for (module, kind), names in _NATIVE_FIELDS.items() if is_a(obj, module, kind))
+    return [getattr(obj, name) for name in next(found, ())]
+
+
 def _native_content(obj: Any, *, has_state: bool) -> object:
     """What a tensor, an image or a database row holds outside its attributes."""
     kind = type(obj)
@@ -293,6 +347,10 @@ def _unboxed(scalar: Any) -> object:
 
 def _as_text(obj: Any) -> str | None:
     """Small values that are fully told by their text."""
+    if isinstance(obj, type):
+        return f"class {obj.__name__} {_order(_constants(obj))}"
+    if is_a(obj, "numpy", "dtype") or is_a(obj, "pandas.api.extensions", "ExtensionDtype"):
+        return f"dtype {family(obj)}"
     if isinstance(obj, _CODE):
         return f"code {getattr(obj, '__name__', '')}"
     if isinstance(obj, datetime.date | datetime.time):

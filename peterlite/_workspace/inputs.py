@@ -10,6 +10,7 @@ from .._analysis.names import names_read
 from .._core.messages import Reply
 from .changes import is_hidden
 from .libraries import is_peterlites
+from .reach import reached
 
 MISSING = "missing"
 AGENTS_OWN = "as the agent left it"
@@ -33,7 +34,7 @@ class Inputs:
         read = names_read(code for code in codes if isinstance(code, str))
         fresh = [
             name
-            for name in read
+            for name in reached(read, self._workspace)
             if name not in self._counted and name not in self._changed and self._is_data(name)
         ]
         names = list(dict.fromkeys([*(self._attached if first_step else ()), *fresh]))
@@ -65,7 +66,7 @@ class Inputs:
         if name not in self._workspace or is_hidden(name):
             return False
         obj = self._workspace[name]
-        return not (is_peterlites(obj) or isinstance(obj, ModuleType | type))
+        return not (is_peterlites(obj) or isinstance(obj, ModuleType))
 
     def _digest(self, name: str) -> str:
         from .fingerprint import fingerprint

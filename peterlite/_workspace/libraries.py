@@ -46,7 +46,7 @@ def structure(obj: Any) -> str | dict[str, Any]:
         return {"table": [f"{column}: {family(dtype)}" for column, dtype in pairs]}
     if is_a(obj, "pandas", "Series") or is_a(obj, "polars", "Series"):
         return {"column": f"{obj.name}: {family(obj.dtype)}"}
-    if is_a(obj, "numpy", "ndarray"):
+    if is_a(obj, "numpy", "ndarray") or is_a(obj, "pandas.api.extensions", "ExtensionArray"):
         return f"{obj.ndim}-d array: {family(obj.dtype)}"
     if is_a(obj, "pathlib", "PurePath"):
         return "path"
@@ -57,10 +57,28 @@ def structure(obj: Any) -> str | dict[str, Any]:
 
 def database_tables(connection: Any) -> list[tuple[str, str]]:
     """(name, quoted name) of each table and view, in SQLite or DuckDB."""
-    listing = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
-    names = [name for (name,) in query(connection, listing).fetchall()]
-    names = [name.decode() if isinstance(name, bytes) else name for name in names]
-    return [(n, '"' + n.replace('"', '""') + '"') for n in names if not n.startswith("sqlite_")]
+    places: list[tuple[str, ...]]
+    if is_a(connection, "sqlite3", "Connection"):
+        listing = "SELECT name FROM {}.sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
+        places = [
+            (schema, name)
+            for (schema,) in _texts(connection, "SELECT name FROM pragma_database_list")
+            for (name,) in _texts(connection, listing.format(_quoted(schema)))
+            if not name.startswith("sqlite_")
+        ]
+    else:
+        columns = "table_catalog, table_schema, table_name"
+        places = _texts(connection, f"SELECT {columns} FROM information_schema.tables ORDER BY ALL")
+    return [(".".join(place[-2:]).removeprefix("main."), _quoted(*place)) for place in places]
+
+
+def _texts(connection: Any, sql: str) -> list[tuple[str, ...]]:
+    rows = query(connection, sql).fetchall()
+    return [tuple(x.decode() if isinstance(x, bytes) else x for x in row) for row in rows]
+
+
+def _quoted(*names: str) -> str:
+    return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
 
 def query(connection: Any, sql: str) -> Any:

@@ -141,3 +141,18 @@ def test_prune_keeps_what_a_script_still_uses():
     assert len(entries(path)) == 2
     assert "line 2: 'old'" in cli("cassette", "prune", "job.py", "new").stdout
     assert [entry["ask"]["prompt"] for entry in entries(path)] == ["new"]
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [("", "removed 0 of 1"), ("subprocess.run([sys.executable, '-V'])", "nothing was removed")],
+)
+def test_prune_sees_a_cassette_that_the_script_opens_itself(more, said):
+    Path("job.py").write_text(
+        "import subprocess, sys\nfrom peterlite import *\n"
+        f"with cassette('cassettes/job.jsonl'): complete('Hi', model=FakeModel(['Hello']))\n{more}"
+    )
+    python("job.py")
+    done = python("-m", "peterlite", "cassette", "prune", "job.py")
+    assert said in done.stdout + done.stderr
+    assert len(entries("cassettes/job.jsonl")) == 1

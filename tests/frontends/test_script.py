@@ -136,3 +136,9 @@ def test_wrong_usage_exits_with_2(words, message):
     done = cli(*words)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_a_model_named_by_the_flag_is_matched(live):
+    cli("--replay", "auto", "--model", "openai/a", "--mode", "auto", write(REPORT), env=live)
+    other = cli("--replay", "replay", "--model", "openai/b", "job/report.py")
+    assert "+ model: openai/b" in other.stderr

@@ -24,6 +24,7 @@ print(peter("Summarise.", sales, mode="auto", returns=float).value)
 """
 STEPS = [
     "sales.head()",
+    "sales.dtypes.to_dict(), type(sales.day[0]), sales.units.to_numpy()",
     "print(sales.dtypes); sales.info()",
     "print(sales.shop.unique(), sales.columns, sales.day.max(), set(sales.shop))",
     "import os; print(os.getcwd(), object()); sales.describe()",
@@ -52,7 +53,7 @@ def test_a_cassette_survives_a_change_of_machine_and_not_of_one_cell(server):
     Path("old/sales.csv").write_text("\n".join(["shop,day,units,price", *ROWS]))
     server.script = [*map(py, STEPS), "Done."]
     recorded = run("old", "--replay", "auto", "--model", "openai/m", OPENAI_BASE_URL=server.url)
-    assert "recorded 8 model replies" in recorded.stderr
+    assert "recorded 9 model replies" in recorded.stderr
     assert '"error"' not in Path("old/cassettes/job.jsonl").read_text()
 
     shutil.move("old", "new")

@@ -234,3 +234,21 @@ def test_an_overload_inside_the_stream_is_retried(server, waits):
     overloaded = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
     server.script = [Raw(sse(overloaded)), Raw(BUSY, 529), "ok"]
     assert complete("Hi", model=server.model("anthropic", retries=2)).text == "ok"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Raw(status=307, headers={"location": "http://[broken"}),
+        Raw(status=429, headers={"retry-after": "Mon, 01 Jan 99999999999 00:00:00 GMT"}),
+    ],
+)
+def test_a_broken_header_is_a_provider_error(server, answer):
+    server.script = [answer]
+    with pytest.raises(ProviderError):
+        complete("Hi", model=server.model(idle_timeout=float("inf")))
+
+
+def test_nan_is_not_json(server):
+    server.script = [{"tool": "f", "input": '{"a": NaN}'}]
+    assert "not JSON" in complete("Hi", model=server.model()).tool_calls[0].error

@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import datetime
 from pathlib import Path
 
 import pandas as pd
@@ -162,7 +163,10 @@ LONG = "".join(f"row {n}\n" for n in range(5000))
     [
         ("<F at 0x7f00aa10>", "<F at 0x000001A2B3C4D5E6>"),
         ("at 09:15:02 ok", "at 23:59:59.5 ok"),
-        ("2026-01-01T09:15:02+01:00", "2027-03-04 10:00:00"),
+        ("{'10:30', '11:00'}", "{'11:00', '10:30'}"),
+        ("-1.1102230246251565e-16", "0.0"),
+        ("{'s': dtype('O')}", "{'s': <StringDtype(storage='python', na_value=nan)>}"),
+        ("array([0, ..., 9])", "array([0, ..., 9], shape=(2000,))"),
         ("{'a', 'b', 3}", "{3, 'b', 'a'}"),
         ("{'k': {1, 2}}", "{'k': {2, 1}}"),
         ("[np.float64(1.5), np.True_, np.str_('a)')]", "[1.5, True, 'a)']"),
@@ -171,12 +175,19 @@ LONG = "".join(f"row {n}\n" for n in range(5000))
         ("Index(['a'], dtype='object')", "Index(['a'], dtype='str')"),
         ("s   object\nt   datetime64[ns]\ndtype: object", "s str\nt datetime64[us]\ndtype: object"),
         ("['a' 'b']", "<ArrowStringArray>\n['a', 'b']\nLength: 2, dtype: str"),
-        (f"{LONG}0x7f00aa10 0.30000000000000004\n{LONG}", f"{LONG}0x7f00aa99 0.3\n{LONG}"),
+        (f"{LONG}at 0x7f00aa10 0.30000000000000004\n{LONG}", f"{LONG}at 0x7f00aa99 0.3\n{LONG}"),
     ],
     ids=lambda text: text[:25],
 )
 def test_noise_is_set_aside(old, new):
     assert same(old, new)
+
+
+@pytest.mark.parametrize("spell", [str, repr, datetime.isoformat, datetime.timestamp])
+def test_a_reading_of_the_clock_is_set_aside(spell):
+    then, now = datetime(2020, 5, 6, 7, 8, 9, 1234), datetime.now().replace(microsecond=4321)
+    assert same(f"at {spell(then)} ok", f"at {spell(now)} ok")
+    assert not same(f"at {spell(now)} ok", f"at {spell(then)} ok")
 
 
 @pytest.mark.parametrize(
@@ -190,7 +201,10 @@ def test_noise_is_set_aside(old, new):
         ("10000000000000001", "10000000000000002"),
         ("0.3333333333333333", "0.3333343333333333"),
         ("1e-17", "2e-17"),
-        ("0xff", "0xfe"),
+        ("0xdeadbeef", "0x00000001"),
+        ("12345678901.25", "12345678911.25"),
+        ("1150000000.1234", "1250000000.9999"),
+        ("2019-03-01 10:00:00", "2019-03-01 18:45:00"),
         ("2020-01-01", "2020-01-02"),
         ("2020-01-01 00:00:00", "2020-01-02 00:00:00"),
         ("0 days 10:00:00", "0 days 11:00:00"),
@@ -204,3 +218,27 @@ def test_noise_is_set_aside(old, new):
 )
 def test_a_real_difference_is_not(old, new):
     assert not same(old, new)
+
+
+@pytest.mark.parametrize(
+    "code", ["total()", "cached()", "shop.total", "eval('sum(d)')", "frame.query('a in @d')"]
+)
+def test_data_that_the_code_reads_indirectly_is_checked(code):
+    source = """
+import functools, pandas
+frame = pandas.DataFrame({"a": [1]})
+def total(): return sum(x for x in d)
+cached = functools.cache(lambda: total())
+shop = type("Shop", (), {"total": property(lambda self: total())})()
+"""
+
+    def run(d, replay):
+        exec(source, workspace := {"d": d})
+        model = FakeModel([py(f"kept = {code}"), "Done."])
+        with cassette("c.jsonl", replay=replay):
+            return peter("Go.", model=model, mode="auto", workspace=workspace)
+
+    run([1], "auto")
+    assert run([1], "replay").replayed
+    with pytest.raises(DriftError, match="differs in: d"):
+        run([2], "replay")

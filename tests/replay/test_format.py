@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support import entries, py, python
 
 from peterlite import (
+    BlockedError,
     FakeModel,
     NotRecordedError,
     PeterWarning,
@@ -165,3 +166,19 @@ def test_any_wrong_field_gives_an_answer_or_a_replay_error(text, place, value):
     with contextlib.suppress(ReplayError, PeterWarning):
         ask()
     assert PATH.read_bytes() == damaged
+
+
+def test_a_rerecording_that_breaks_off_keeps_the_earlier_one(text):
+    with (
+        pytest.warns(PeterWarning, match="keeps its earlier recording"),
+        cassette(PATH, replay="record") as opened,
+        pytest.raises(BlockedError),
+    ):
+        peter("Go.", [1], model=FakeModel([py("x = 1")]))
+    assert (PATH.read_text("utf-8"), opened.recorded) == (text, 0)
+
+
+def test_rerecording_on_other_data_keeps_the_earlier_one(text):
+    with cassette(PATH, replay="record"):
+        peter("Go.", [2], model=FakeModel(["Other."]))
+    assert ask() == "Café."

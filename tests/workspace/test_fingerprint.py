@@ -4,12 +4,14 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import functools
 import io
 import re
 import sqlite3
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict, deque, namedtuple
 from pathlib import Path
+from xml.etree import ElementTree
 
 import duckdb
 import numpy as np
@@ -19,6 +21,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from peterlite import PeterWarning
 from peterlite._workspace.fingerprint import fingerprint, glance
 
 N = 70_000  # more than one chunk
@@ -34,10 +37,10 @@ class Plain:
         self._value = value
 
 
-def database(value):
+def database(value, kind=""):
     connection = sqlite3.connect(":memory:")
     connection.row_factory = lambda cursor, row: None
-    connection.execute("CREATE TABLE t AS SELECT ? AS a", [value])
+    connection.execute(f"CREATE {kind} TABLE t AS SELECT ? AS a", [value])
     return connection
 
 
@@ -102,6 +105,20 @@ MAKERS = {
     "duckdb": lambda v: duckdb.connect().execute(f"CREATE TABLE t AS SELECT {v} AS a"),
     "tensor": lambda v: type("Tensor", (), {"__array__": lambda *a, **k: np.array([v])})(),
     "file": file,
+    "open file": lambda v: file(v).open(),
+    "lazy": lambda v: pl.LazyFrame({"a": [0, v]}),
+    "polars zone": lambda v: pl.Series([0], dtype=pl.Datetime("us", f"Etc/GMT+{v}")),
+    "category order": lambda v: pd.Categorical([1, 2], [v, 3 - v], ordered=True),
+    "xml": lambda v: ElementTree.fromstring(f"<a><b>{v}</b></a>"),
+    "partial": lambda v: functools.partial(sum, [v]),
+    "exception": ValueError,
+    "class": lambda v: type("Config", (), {"rate": v}),
+    "class attribute": lambda v: type("Config", (), {"rate": v})(),
+    "field name": lambda v: namedtuple("Point", f"x{v}")(0),
+    "temporary table": lambda v: database(v, "TEMP"),
+    "duckdb schema": lambda v: duckdb.connect().execute(
+        f"CREATE SCHEMA s; CREATE TABLE s.t AS SELECT {v} AS a"
+    ),
 }
 
 
@@ -109,6 +126,14 @@ MAKERS = {
 def test_one_edit_changes_it_and_a_rebuild_does_not(make):
     assert fingerprint(make(1)) == fingerprint(make(1)) != fingerprint(make(2))
     assert glance(make(1)) == glance(make(1))
+
+
+def test_an_unreadable_view_is_reported_and_hides_no_other_table():
+    one, other = database(1), database(2)
+    for connection in (one, other):
+        connection.execute("CREATE VIEW a AS SELECT * FROM dropped")
+    with pytest.warns(PeterWarning, match="cannot be read.*dropped"):
+        assert fingerprint(one) != fingerprint(other)
 
 
 def test_sparse_matrices_and_arrow_tables():
