@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .._core.budget import Meter
 from .._core.errors import BlockedError, NotRecordedError, ReplayError, unknown
 from .._core.messages import ToolCall
 from .._core.risk import Risk
@@ -31,10 +32,11 @@ class Gate:
         options: Options,
         trail: Trail,
         outputs: Outputs,
+        meter: Meter,
         agent: str,
     ) -> None:
         self._tools, self._options, self._trail = tools, options, trail
-        self._outputs, self._agent = outputs, agent
+        self._outputs, self._meter, self._agent = outputs, meter, agent
         self.pending: Approval | None = None
         self.answer: Allow | Deny | None = None
 
@@ -83,7 +85,7 @@ class Gate:
             question = Approval(
                 tool=call.name, input=copy.deepcopy(call.arguments), risk=risk, agent=self._agent
             )
-            with as_host():
+            with as_host(), self._meter.paused():
                 answer = as_answer(approve(question)) if approve else ask_person(question)
             if answer is None:
                 self.pending = question

@@ -37,8 +37,8 @@ class Listeners:
 
 
 def _call(handler: Handler, event: Event) -> None:
-    try:
-        handler(event)
-    except Exception as error:
-        with as_host():
+    with as_host():
+        try:
+            handler(event)
+        except Exception as error:
             warn(f"A listener failed on a {event.type} event: {type(error).__name__}: {error}")

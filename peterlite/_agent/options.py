@@ -57,7 +57,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "mode": lambda given: choose("mode", given, MODES),
     "workspace": _typed("workspace", lambda given: isinstance(given, dict), "a dict"),
     "system": _typed("system", lambda given: isinstance(given, str), "a string"),
-    "tools": Selection,
+    "tools": lambda given: given,
     "returns": _returns,
     "budget": _budget,
     "context": lambda given: choose("context", given, CONTEXTS),
@@ -89,6 +89,8 @@ class Options:
             check = _CHECKS[choose("option", name, _CHECKS)]
             if value is not None:
                 setattr(options, name, check(value))
+        if options.tools is not self.tools:
+            options.tools = Selection(options.tools, self.tools)
         return options
 
     def for_child(self) -> Options:

@@ -17,6 +17,7 @@ from .._core.messages import Message, Reply
 from .._core.usage import Usage
 from .._permissions.approval import Allow, Approval, Deny
 from .._system.secrets import redact
+from .._workspace.timeouts import interruptible
 from .conversation import Conversation, Opening
 from .listeners import Handler, Listeners
 from .options import Options
@@ -103,8 +104,9 @@ class Session:
 
     def wait(self) -> Session:
         """Run the unfinished turn, if there is one, to its end."""
-        for _ in self._advance():
-            pass
+        with interruptible():
+            for _ in self._advance():
+                pass
         return self
 
     def events(self) -> Iterator[Event]:

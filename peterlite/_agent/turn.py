@@ -48,14 +48,14 @@ class Turn:
         self._offered = conversation.offered(self.options)
         agent = " > ".join(["peter", *(repr(prompt[:40]) for prompt in self.place[1:])])
         tools = conversation.tools(self.options)
-        self.gate = Gate(tools, self.options, self.trail, conversation.outputs, agent)
+        self.gate = Gate(tools, self.options, self.trail, conversation.outputs, self.meter, agent)
 
     def request(self) -> Request:
         system, deadline = self.conversation.system, self.meter.deadline
         return Request(tuple(self.messages), system=system, tools=self._offered, deadline=deadline)
 
     def act(self, call: ToolCall) -> Message:
-        self.conversation.python.deadline = self.meter.deadline
+        self.conversation.python.meter = self.meter
         token = _current.set(self)
         try:
             outcome = self.gate.handle(call)

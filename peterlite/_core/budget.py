@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from .errors import BudgetError, expect, is_number
@@ -62,6 +64,16 @@ class Meter:
         """Time spent between steps, or blocked on a question, is not the agent's."""
         if self._ends is not None:
             self._left, self._ends = self._ends - time.monotonic(), None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            for meter in self._chain:
+                if meter._ends is not None:
+                    meter._ends += time.monotonic() - began
 
     def check_time(self) -> None:
         for meter in self._chain:

@@ -5,20 +5,33 @@ from __future__ import annotations
 import datetime
 import enum
 import sys
-from collections import abc
+from collections import OrderedDict, abc, defaultdict, deque
 from pathlib import PurePath
 from typing import Any, Literal
 
 from .errors import is_number, unknown
-from .hints import MAPPINGS, SEQUENCES, UNIONS, is_pydantic, label, record_fields, split
-from .schema import Mismatch, mismatch, same_constant
+from .hints import (
+    MAPPINGS,
+    SEQUENCES,
+    UNIONS,
+    constraints,
+    is_pydantic,
+    is_pydantic_root,
+    label,
+    record_fields,
+    split,
+)
+from .schema import Mismatch, check, mismatch, same_constant
+
+_COLLECTIONS = (list, tuple, deque, range, abc.Set, abc.ValuesView)
 
 
 def unboxed(value: Any) -> Any:
     """A NumPy scalar as the Python one."""
     numpy = sys.modules.get("numpy")
-    if numpy and isinstance(value, numpy.datetime64):
-        return value.astype("datetime64[us]").item()  # at nanoseconds, item() gives an int
+    if numpy and isinstance(value, numpy.datetime64 | numpy.timedelta64):
+        is_fine = isinstance(value.item(), int)  # as it is at nanoseconds
+        return (value.astype(f"{value.dtype.kind}8[us]") if is_fine else value).item()
     return value.item() if numpy and isinstance(value, numpy.generic) else value
 
 
@@ -33,6 +46,13 @@ def plain(value: Any) -> Any:
 
 def convert(value: Any, hint: Any, where: str) -> Any:
     """`value` as a `hint`. One that already fits is returned itself, not copied."""
+    value = _convert(value, hint, where)
+    if limits := constraints(hint):
+        check(value, limits, where)
+    return value
+
+
+def _convert(value: Any, hint: Any, where: str) -> Any:
     kind, args = split(hint)
     if kind is object:
         return value
@@ -41,18 +61,22 @@ def convert(value: Any, hint: Any, where: str) -> Any:
     if kind in UNIONS:
         return _first_fit(value, args, where)
     if kind is Literal:
-        if any(same_constant(value, option) for option in args):
-            return value
+        for option in args:
+            if value is option or same_constant(value, getattr(option, "value", option)):
+                return option
     elif kind in (int, float):
         if is_number(value) and (kind is float or value % 1 == 0):
             return kind(value)
     elif kind in SEQUENCES:
-        if isinstance(value, list | tuple | set | frozenset | range) or _is_array(value):
+        if isinstance(value, _COLLECTIONS) or _is_array(value):
             return _sequence(value, kind, args, where)
     elif kind in MAPPINGS:
         if isinstance(value, abc.Mapping):
-            return _mapping(value, args or (Any, Any), where)
-    elif (fields := record_fields(kind)) is not None:
+            return _mapping(value, kind, args or (Any, Any), where)
+    elif kind is type and args:
+        if isinstance(value, type) and issubclass(value, split(args[0])[0]):
+            return value
+    elif (fields := record_fields(kind, args)) is not None:
         return _record(value, kind, fields, where)
     elif isinstance(value, kind):
         return value
@@ -94,17 +118,22 @@ def _sequence(value: Any, kind: Any, args: tuple[Any, ...], where: str) -> Any:
     ]
     if isinstance(value, kind) and all(new is old for new, old in zip(items, value, strict=True)):
         return value
-    return (set if kind is abc.Set else kind if kind.__module__ == "builtins" else list)(items)
+    stand_in = set if issubclass(kind, abc.Set) else list
+    return (stand_in if kind.__module__ == "collections.abc" else kind)(items)
 
 
-def _mapping(value: abc.Mapping[Any, Any], args: tuple[Any, ...], where: str) -> Any:
+def _mapping(value: abc.Mapping[Any, Any], kind: Any, args: tuple[Any, ...], where: str) -> Any:
     items = {
         _key(key, args[0], where): convert(unboxed(item), args[1], f"{where}[{key!r}]")
         for key, item in value.items()
     }
     pairs = zip(items.items(), value.items(), strict=False)
     unchanged = all(new[0] is old[0] and new[1] is old[1] for new, old in pairs)
-    return value if unchanged and isinstance(value, dict) else items
+    if unchanged and isinstance(value, dict) and isinstance(value, kind):
+        return value
+    if kind is defaultdict:
+        return defaultdict(getattr(value, "default_factory", None), items)
+    return OrderedDict(items) if kind is OrderedDict else items
 
 
 def _key(key: Any, hint: Any, where: str) -> Any:
@@ -121,6 +150,8 @@ def _record(value: Any, kind: Any, fields: dict[str, tuple[Any, bool]], where: s
         fitted = _fields(held, fields, where)
         if all(fitted[name] is held[name] for name in fields):
             return value
+    elif is_pydantic_root(kind):
+        fitted = plain(value)
     elif not isinstance(value, abc.Mapping):
         raise mismatch(where, f"a dict with the fields of {label(kind)}", value)
     else:

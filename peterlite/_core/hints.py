@@ -7,17 +7,30 @@ import datetime
 import enum
 import types
 import typing
-from collections import abc
+from collections import OrderedDict, abc, defaultdict, deque
 from pathlib import PurePath
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from .errors import UsageError
 
-SEQUENCES = (list, set, frozenset, tuple, abc.Sequence, abc.Set, abc.Collection, abc.Iterable)
-MAPPINGS = (dict, abc.Mapping)
+SEQUENCES = (
+    *(list, set, frozenset, tuple, deque, abc.Collection, abc.Iterable),
+    *(abc.Sequence, abc.MutableSequence, abc.Set, abc.MutableSet),
+)
+MAPPINGS = (dict, OrderedDict, defaultdict, abc.Mapping, abc.MutableMapping)
 UNIONS = (typing.Union, types.UnionType)
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _FORMATS = {datetime.datetime: "date-time", datetime.date: "date", datetime.time: "time"}
+# The attributes of annotated-types' and pydantic's markers, and their JSON Schema keywords.
+_CONSTRAINTS = {
+    "gt": ("exclusiveMinimum",),
+    "ge": ("minimum",),
+    "lt": ("exclusiveMaximum",),
+    "le": ("maximum",),
+    "min_length": ("minLength", "minItems"),
+    "max_length": ("maxLength", "maxItems"),
+    "description": ("description",),
+}
 
 
 def split(hint: Any) -> tuple[Any, tuple[Any, ...]]:
@@ -38,7 +51,8 @@ def resolved(owner: Any) -> dict[str, Any]:
     """The hints of a function or class, with string annotations evaluated."""
     try:
         own_name = {owner.__name__: owner} if isinstance(owner, type) else None
-        return typing.get_type_hints(owner, localns=own_name, include_extras=True)
+        source = owner if own_name else _without_return(owner)
+        return typing.get_type_hints(source, localns=own_name, include_extras=True)
     except NameError as error:
         raise UsageError(
             f"The type hints of {owner.__name__} cannot be read: {error}. "
@@ -46,19 +60,51 @@ def resolved(owner: Any) -> dict[str, Any]:
         ) from None
 
 
+def _without_return(function: Any) -> Any:
+    """What a tool returns is never checked, so that hint need not be readable."""
+    hints = {k: v for k, v in getattr(function, "__annotations__", {}).items() if k != "return"}
+    return types.SimpleNamespace(__annotations__=hints, __wrapped__=function)
+
+
+def constraints(hint: Any) -> dict[str, Any]:
+    """What `Annotated` adds to a hint, as JSON Schema keywords."""
+    found: dict[str, Any] = {}
+    for outer in getattr(hint, "__metadata__", ()):
+        if isinstance(outer, str):
+            found.setdefault("description", outer)
+        for marker in (outer, *getattr(outer, "metadata", ())):
+            for name, keywords in _CONSTRAINTS.items():
+                if isinstance(value := getattr(marker, name, None), int | float | str):
+                    found.update(dict.fromkeys(keywords, value))
+    return found
+
+
+def is_pydantic_root(kind: Any) -> bool:
+    return bool(getattr(kind, "__pydantic_root_model__", False))
+
+
 def is_pydantic(kind: Any) -> bool:
     return isinstance(kind, type) and hasattr(kind, "model_validate")
 
 
-def record_fields(kind: Any) -> dict[str, tuple[Any, bool]] | None:
+def record_fields(kind: Any, args: tuple[Any, ...] = ()) -> dict[str, tuple[Any, bool]] | None:
     """name: (hint, required) for a dataclass, TypedDict, NamedTuple or pydantic model."""
     if not isinstance(kind, type):
         return None
     record: Any = kind
     if is_pydantic(record):
-        return {name: (f.annotation, f.is_required()) for name, f in record.model_fields.items()}
+        return {
+            alias if isinstance(alias, str) else name: (Annotated[f.annotation, f], f.is_required())
+            for name, f in record.model_fields.items()
+            for alias in [f.validation_alias]
+        }
     if dataclasses.is_dataclass(kind):
-        hints, missing = resolved(kind), dataclasses.MISSING
+        given = dict(zip(getattr(kind, "__parameters__", ()), args, strict=False))
+        hints = {
+            name: given.get(hint, hint) if isinstance(hint, typing.TypeVar) else hint
+            for name, hint in resolved(kind).items()
+        }
+        missing = dataclasses.MISSING
         return {
             f.name: (hints[f.name], f.default is missing and f.default_factory is missing)
             for f in dataclasses.fields(kind)
@@ -80,9 +126,7 @@ def record_fields(kind: Any) -> dict[str, tuple[Any, bool]] | None:
 
 def schema_of(hint: Any, within: tuple[type, ...] = ()) -> dict[str, Any]:
     """The JSON Schema of what a model must send for `hint`."""
-    schema = _schema(*split(hint), within)
-    notes = [note for note in getattr(hint, "__metadata__", ()) if isinstance(note, str)]
-    return {**schema, "description": notes[0]} if notes else schema
+    return {**_schema(*split(hint), within), **constraints(hint)}
 
 
 def object_schema(
@@ -127,6 +171,8 @@ def _schema(kind: Any, args: tuple[Any, ...], within: tuple[type, ...]) -> dict[
             f"A model cannot send a {label(kind)}: tool arguments are JSON. Use str, numbers, "
             "lists, dicts or dataclasses, or attach the function to the call so code can use it."
         )
+    if is_pydantic_root(kind):
+        return schema_of(fields["root"][0], (*within, kind))
     return object_schema(fields, (*within, kind))
 
 
@@ -149,6 +195,8 @@ def label(hint: Any, within: tuple[type, ...] = ()) -> str:
     if isinstance(kind, enum.EnumMeta):
         return f"{name}{[member.value for member in _members(kind)]}"
     fields = None if kind in within else record_fields(kind)
+    if fields and is_pydantic_root(kind):
+        return label(fields["root"][0], (*within, kind))
     if fields is not None:
         parts = [
             f"{field}{'' if required else '?'}: {label(inner, (*within, kind))}"

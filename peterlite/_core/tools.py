@@ -41,7 +41,7 @@ class Tool:
         expect("parameters", parameters, isinstance(parameters, Mapping), "a JSON Schema")
         expect("function", function, callable(function), "callable")
         expect("risk", risk, callable(risk) or risk in range(5), "0 to 4, or a function")
-        if inspect.iscoroutinefunction(function):
+        if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
             raise UsageError(f"The tool {name} is async. Wrap it in an ordinary function.")
         self.name, self.description, self.parameters = name, description, parameters
         self.function, self.risk, self.recorded = function, risk, recorded
@@ -54,6 +54,14 @@ class Tool:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        """A tool made from a method is bound like one."""
+        if instance is None or "self" not in self._hints:
+            return self
+        options: dict[str, Any] = {"risk": self.risk, "recorded": self.recorded}
+        method = self.function.__get__(instance, owner)
+        return tool(method, name=self.name, description=self.description, **options)
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}({', '.join(self.parameters.get('properties', ()))})>"

@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 from .._core.events import Event
 from .._core.messages import Message, Reply, ToolCall, parse_call
@@ -23,6 +24,10 @@ To use one of the tools below, end your reply with a block like this:
 _RULES = """\
 Only the last block of a reply is run; stop after it and wait for its result. \
 Your final answer has no such block: quote code there under ```text."""
+_RAN_BEFORE = (
+    "This block has run before. To run it again, send it with no other text; "
+    "to quote it in your answer, use ```text."
+)
 _OPENING = re.compile(r"[ \t]*(`{3,})[ \t]*([^`\s]*)[^`]*")
 _LANGUAGES = {"python": "python", "python3": "python", "py": "python", "tool": "tool"}
 
@@ -86,8 +91,11 @@ def _with_call(reply: Reply, request: Request) -> Reply:
         call = ToolCall(new_call_id(), "python", {"code": body})
     else:
         call = _tool_call(body)
-    if (before + (after or "")).strip() and _just_ran(call, request.messages):
+    since = _steps_since(call, request.messages) if (before + (after or "")).strip() else None
+    if since == 0:
         return reply  # an answer that quotes the code behind it
+    if since:
+        call = replace(call, error=_RAN_BEFORE)
     # Text after the block is dropped: it was written before any result existed.
     stop = "tool_calls" if reply.stop == "end" else reply.stop
     return replace(reply, text=(thought + closing + before).strip(), tool_calls=(call,), stop=stop)
@@ -117,9 +125,11 @@ def _tool_call(body: str) -> ToolCall:
     return parse_call(block.id, str(block.arguments.get("name")), arguments)
 
 
-def _just_ran(call: ToolCall, messages: tuple[Message, ...]) -> bool:
-    if len(messages) < 2 or messages[-1].role != "tool" or messages[-1].is_error or call.error:
-        return False
-    return any(
-        (c.name, c.arguments) == (call.name, call.arguments) for c in messages[-2].tool_calls
-    )
+def _steps_since(call: ToolCall, messages: tuple[Message, ...]) -> int | None:
+    """How many steps of this turn lie after one in which the same call succeeded."""
+    steps = zip(messages[-1::-2], messages[-2::-2], strict=False)
+    for count, (result, reply) in enumerate(takewhile(lambda s: s[0].role == "tool", steps)):
+        asked = [(c.name, c.arguments) for c in reply.tool_calls]
+        if (call.name, call.arguments) in asked and not (result.is_error or call.error):
+            return count
+    return None

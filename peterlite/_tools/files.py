@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import errno
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +19,7 @@ from .._system.secrets import redact
 MAX_LINES, MAX_CHARACTERS = 2000, 15_000
 _SNIFFED_BYTES = 1 << 16
 _LONGEST_LINE = 1 << 20
+_ENDING = r"\r\n|\r(?!\n)|\n"
 _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
 
 
@@ -91,15 +93,16 @@ def write(path: str, content: str) -> Outcome:
 
 def edit(path: str, old: str, new: str) -> Outcome:
     file = _TextFile(_path(path), path, must_exist=True)
-    if file.with_its_endings(old) in file.text:
-        old, new = file.with_its_endings(old), file.with_its_endings(new)
-    start = file.text.find(old)
-    if start < 0:
+    # `read` shows every line ending as \n.
+    pattern = re.compile(f"(?:{_ENDING})".join(map(re.escape, re.split(_ENDING, old))))
+    found = pattern.search(file.text)
+    if not found:
         raise UsageError(f"`old` is not in {path}. Read the file and copy the text exactly.")
-    if file.text.find(old, start + 1) >= 0:
+    start = found.start()
+    if pattern.search(file.text, start + 1 + found[0].startswith("\r\n")):
         raise UsageError(f"`old` is in {path} more than once. Include more of the text around it.")
-    file.save(file.text.replace(old, new))
-    line = file.text.count("\n", 0, start) + 1
+    file.save(file.text[:start] + file.with_its_endings(new) + file.text[found.end() :])
+    line = len(re.findall(_ENDING, file.text[:start])) + 1
     return Outcome(f"Edited {path} at line {line}.", {})
 
 
@@ -111,8 +114,9 @@ class _TextFile:
         self.text = raw[len(self._mark) :].decode(self._encoding, "surrogateescape")
 
     def with_its_endings(self, text: str) -> str:
-        uses_crlf = self.text.count("\r\n") * 2 > self.text.count("\n")
-        return text.replace("\r\n", "\n").replace("\n", "\r\n") if uses_crlf else text
+        endings = re.findall(_ENDING, self.text)
+        usual = max(("\n", "\r\n", "\r"), key=endings.count)
+        return text if usual == "\n" else re.sub(_ENDING, usual, text)
 
     def save(self, text: str) -> None:
         if self._target.exists() and not os.access(self._target, os.W_OK):
@@ -152,7 +156,8 @@ def _encoding(start: bytes, name: str) -> tuple[bytes, str]:
     try:
         codecs.getincrementaldecoder("utf-8")().decode(start)
     except UnicodeDecodeError:
-        return b"", "cp1252"  # what Windows and spreadsheets save
+        if start.decode("utf-8", "ignore").isascii():  # otherwise it is UTF-8 with a stray byte
+            return b"", "cp1252"  # what Windows and spreadsheets save
     return b"", "utf-8"
 
 

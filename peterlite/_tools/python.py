@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from .._core.budget import Meter
 from .._core.errors import ReplayError
 from .._core.risk import Risk
 from .._core.tools import Outcome, Tool
@@ -38,7 +39,7 @@ class Python:
     def __init__(self, workspace: dict[str, Any], peter: object) -> None:
         self.workspace, self.inputs = workspace, Inputs(workspace)
         self.ran: list[str] = []
-        self.deadline: float | None = None
+        self.meter: Meter | None = None
         self._peter = peter
 
     def tool(self) -> Tool:
@@ -47,8 +48,8 @@ class Python:
 
     def run(self, code: str, note: str | None = None, timeout: float | None = None) -> Outcome:
         limit = min(timeout or DEFAULT_TIMEOUT, _LONGEST_TIMEOUT)
-        if self.deadline is not None:
-            limit = min(limit, max(self.deadline - time.monotonic(), 0.001))
+        if self.meter and self.meter.deadline is not None:
+            limit = min(limit, max(self.meter.deadline - time.monotonic(), 0.001))
         done = execute(code, self.workspace, peter=self._peter, timeout=limit)
         self.inputs.note_changes(done.changes)
         if done.ran.strip():

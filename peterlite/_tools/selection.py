@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._core.errors import UsageError, choose, expect
@@ -13,7 +13,9 @@ PRESETS = {"minimal": ("python",), "readonly": ("read", "ask"), "none": ()}
 
 
 class Selection:
-    def __init__(self, given: Any = ()) -> None:
+    """`given` changes an `earlier` selection, unless it names a preset."""
+
+    def __init__(self, given: Any = (), earlier: Selection | None = None) -> None:
         items = [given] if isinstance(given, str) or callable(given) else given
         is_list = isinstance(items, Iterable) and not isinstance(items, dict)
         expect("tools", given, is_list, "a list of functions, Tools and names")
@@ -26,12 +28,17 @@ class Selection:
             made = item if isinstance(item, Tool) else tool(item)
             if self.own.setdefault(made.name, made).function != made.function:
                 raise UsageError(f"Two tools are named {made.name}. Rename one: tool(f, name=...).")
-        self.built_in = self._apply_words()
+        if earlier is None or PRESETS.keys() & set(self.words):
+            self.built_in = self._apply_words(BUILT_IN)
+        else:
+            self.own = earlier.own | self.own
+            self.built_in = self._apply_words(earlier.built_in)
+            self.words = list(dict.fromkeys(earlier.words + self.words))
 
-    def _apply_words(self) -> list[str]:
+    def _apply_words(self, base: Sequence[str]) -> list[str]:
         valid = [*PRESETS, *BUILT_IN, *(f"-{name}" for name in (*BUILT_IN, *self.own))]
         words = [choose("tool or preset", word, valid) for word in self.words]
-        base = next((PRESETS[word] for word in reversed(words) if word in PRESETS), BUILT_IN)
+        base = next((PRESETS[word] for word in reversed(words) if word in PRESETS), base)
         self.own = {name: made for name, made in self.own.items() if f"-{name}" not in words}
         return [
             name

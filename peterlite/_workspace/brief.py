@@ -9,7 +9,7 @@ from itertools import chain, islice
 from types import ModuleType
 from typing import Any
 
-from .fingerprint import attributes
+from .fingerprint import attributes, native_fields
 from .libraries import is_a, library_of
 
 CONTAINERS = (list, tuple, set, frozenset, dict, deque, UserList, UserDict)
@@ -37,7 +37,7 @@ def listed(parts: Iterable[str], total: int, room: int, *, count: bool = True) -
 def brief(obj: Any, room: int, depth: int = 0) -> str:
     try:
         return _brief(obj, max(room, 20), depth)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return f"<{type(obj).__name__}, whose repr raised {type(error).__name__}>"
 
 
@@ -54,8 +54,8 @@ def is_small(obj: object) -> bool:
             if len(item) > left:
                 return False
             pending += chain(item, item.values()) if isinstance(item, abc.Mapping) else item
-        elif state := attributes(item):
-            pending += state.values()
+        elif state := [*attributes(item).values(), *native_fields(item)]:
+            pending += state
         elif hasattr(type(item), "__len__") and len(item) > left:  # type: ignore[arg-type]
             return False
     return left > 0
@@ -71,6 +71,8 @@ def _brief(obj: Any, room: int, depth: int) -> str:
         return cut(str(obj), room)
     if library_of(obj) in ("numpy", "pandas", "polars") and hasattr(obj, "shape"):
         return f"<{name} {'x'.join(map(str, obj.shape))}>"
+    if isinstance(obj, abc.Iterator):  # its repr might read it
+        return f"<{name}>"
     is_record = dataclasses.is_dataclass(obj) and not isinstance(obj, type)
     if not (is_record or isinstance(obj, CONTAINERS)):
         return cut(repr(obj), room) if is_small(obj) else f"<{name}>"
@@ -80,6 +82,7 @@ def _brief(obj: Any, room: int, depth: int) -> str:
         fields = (
             obj._fields if not is_record else [f.name for f in dataclasses.fields(obj) if f.repr]
         )
+        fields = [field for field in fields if hasattr(obj, field)]
         each = max(room // max(len(fields), 1), 40)
         parts = (f"{field}={brief(getattr(obj, field), each, depth + 1)}" for field in fields)
         return f"{name}({listed(parts, len(fields), room - len(name) - 2)})"

@@ -84,6 +84,9 @@ class _AgentStream:
     def isatty(self) -> bool:
         return False
 
+    def writable(self) -> bool:
+        return True
+
     def fileno(self) -> int:
         raise io.UnsupportedOperation("Streams are captured here and have no file descriptor.")
 
@@ -93,6 +96,7 @@ class _AgentStream:
     def flush(self, **options: object) -> None:
         """Nothing to do; above all, the host's streams are not closed or changed."""
 
+    readable = seekable = isatty
     readline = readlines = read
     close = reconfigure = flush
 
@@ -153,6 +157,8 @@ class _Routing:
             self._host_showwarning(message, category, *rest, **named)
         elif len(capture.warnings) < MAX_WARNINGS:
             capture.warnings[f"{category.__name__}: {message}"[:1000]] = None
+        else:
+            capture.warnings["[Further warnings are left out.]"] = None
 
 
 def _pandas() -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._analysis.names import Names
+from .reach import reached
 
 _IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
 _ABSENT = object()
@@ -22,7 +23,7 @@ class Before:
         self._bindings = workspace.copy()
         self._glances = {
             name: _glance(self._bindings[name])
-            for name in names.read
+            for name in reached(names.read, workspace)
             if type(self._bindings.get(name)) not in _IMMUTABLE and not is_hidden(name)
         }
 

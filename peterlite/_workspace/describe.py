@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from functools import singledispatch
 from itertools import islice
 from pathlib import Path, PurePath
@@ -140,4 +140,6 @@ def _instance(obj: Any, room: int) -> str:
     held = (f"{key}={brief(item, 60)}" for key, item in public.items())
     methods = [key for key, item in vars(type(obj)).items() if callable(item) and key[0] != "_"]
     text = f"{name}({listed(held, len(public), room * 2 // 3)})"
+    if not public and isinstance(obj, Sized):
+        text = f"{name} of {len(obj):,}"
     return f"{text}, methods: {listed(methods, len(methods), room // 4)}" if methods else text

@@ -5,9 +5,12 @@ from __future__ import annotations
 import ast
 import itertools
 import linecache
+import os
+import sys
 import time
 import traceback
 from collections import deque
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
@@ -21,6 +24,8 @@ from .timeouts import Timeout, run_with_timeout
 _FILE_PREFIX = "<agent code "
 _KEPT_SOURCES = 2000
 _SHOWN_FRAMES = 8
+_LONG = 100  # items
+_MARKS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
 
 _numbers = itertools.count(1)
 _sources: deque[str] = deque()
@@ -42,7 +47,9 @@ class Execution:
 def execute(code: str, workspace: dict[str, Any], *, peter: object, timeout: float) -> Execution:
     """Whatever the code raises, Ctrl-C included, comes back as `error`."""
     execution, before, began = Execution(), None, time.monotonic()
+    host = os.getpid()
     with capturing() as capture:
+        streams = sys.stdin, sys.stdout, sys.stderr
         try:
             filename = _register(code)
             tree = ast.parse(code, filename)
@@ -55,6 +62,11 @@ def execute(code: str, workspace: dict[str, Any], *, peter: object, timeout: flo
             execution.value = run_with_timeout(lambda: _run(body, last, workspace), timeout)
         except BaseException as error:
             execution.error = error
+        if os.getpid() != host:  # the code forked, and the child must not go on as the host
+            status = getattr(execution.error, "code", execution.error) or 0
+            os._exit(status if isinstance(status, int) else 1)
+        if before and "sys" in names.written_into:
+            sys.stdin, sys.stdout, sys.stderr = streams
     execution.seconds = time.monotonic() - began
     execution.printed, execution.warnings = capture.printed.text(), list(capture.warnings)
     if before:
@@ -72,12 +84,14 @@ def format_error(error: BaseException) -> str:
         source = linecache.getline(code.co_filename, number).strip()
         lines.append(f"  line {number}{place}: {source}")
     if isinstance(error, SyntaxError) and (error.filename or "").startswith(_FILE_PREFIX):
-        lines.append(f"  line {error.lineno}: {(error.text or '').strip()}")
+        source = linecache.getline(error.filename or "", error.lineno or 0)
+        lines.append(f"  line {error.lineno}: {source.strip()}")
         lines.append(f"{type(error).__name__}: {error.msg}")
     elif not isinstance(error, Timeout):
         lines.append("".join(traceback.format_exception_only(error)).strip())
-    cause = error.__cause__
-    if cause and type(cause) is not type(error):
+    is_group = type(error).__name__.endswith("ExceptionGroup")
+    causes = [error.__cause__, *(getattr(error, "exceptions", ())[:5] if is_group else ())]
+    for cause in (cause for cause in causes if cause and type(cause) is not type(error)):
         lines.append(f"Caused by {''.join(traceback.format_exception_only(cause)).strip()}")
     return "\n".join(lines)
 
@@ -86,10 +100,23 @@ def show(value: object) -> str:
     """`repr`, bounded, and safe from a broken `__repr__`."""
     collector = Collector()
     try:
-        collector.write(repr(value))
+        for piece in _repr_pieces(value):
+            collector.write(piece)
     except Exception as error:
         return f"<{type(value).__name__}, whose repr raised {type(error).__name__}>"
     return collector.text()
+
+
+def _repr_pieces(value: Any) -> Iterator[str]:
+    """The repr of a long list or dict can be far larger than the object."""
+    marks = _MARKS.get(type(value))
+    if marks is None or len(value) < _LONG:
+        yield repr(value)
+        return
+    for number, item in enumerate(value):
+        yield ", " if number else marks[0]
+        yield f"{item!r}: {value[item]!r}" if type(value) is dict else repr(item)
+    yield marks[1]
 
 
 def _agent_frames(error: BaseException) -> list[tuple[CodeType, int]]:

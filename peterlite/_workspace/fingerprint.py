@@ -295,7 +295,7 @@ class _Hasher:
             if library in _PUBLIC_ONLY:
                 state = {name: item for name, item in state.items() if not name.startswith("_")}
             yield state
-            yield from filter(None, [_constants(kind), _native_fields(obj)])
+            yield from filter(None, [_constants(kind), native_fields(obj)])
             if not self._glancing:
                 yield _native_content(obj, has_state=bool(state))
 
@@ -321,13 +321,13 @@ def _constants(kind: type) -> dict[str, Any]:
     return {
         name: value
         for base in reversed(kind.__mro__)
-        if base.__module__.partition(".")[0] not in _LIBRARIES
+        if str(vars(base).get("__module__")).partition(".")[0] not in _LIBRARIES
         for name, value in vars(base).items()
         if type(value) in _SCALARS and not name.startswith("_")
     }
 
 
-def _native_fields(obj: Any) -> list[Any]:
+def native_fields(obj: Any) -> list[Any]:
     found = (names for (module, kind), names in _NATIVE_FIELDS.items() if is_a(obj, module, kind))
     return [getattr(obj, name) for name in next(found, ())]
 

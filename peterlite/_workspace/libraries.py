@@ -24,13 +24,17 @@ def is_a(obj: object, module: str, *classes: str) -> bool:
 
 
 def library_of(obj: object) -> str:
-    return str(type(obj).__module__).partition(".")[0]
+    return _module(type(obj)).partition(".")[0]
+
+
+def _module(owner: object) -> str:
+    return str(getattr(owner, "__module__", ""))
 
 
 def is_peterlites(obj: object) -> bool:
     """Whether `obj` is one of this package's objects, classes or functions."""
     owner = obj if isinstance(obj, type | FunctionType) else type(obj)
-    return str(owner.__module__).startswith(_OUR_PACKAGE)
+    return _module(owner).startswith(_OUR_PACKAGE)
 
 
 def family(dtype: object) -> str:

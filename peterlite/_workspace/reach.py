@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from .libraries import library_of
+
 _CALLED = (FunctionType, classmethod, staticmethod, property)
 
 
@@ -14,7 +16,7 @@ def reached(names: Iterable[str], workspace: dict[str, Any]) -> list[str]:
     found = dict.fromkeys(names)
     pending = [name for name in found if name in workspace]
     while pending:
-        for function in _functions(workspace[pending.pop(0)], set()):
+        for function in _functions(workspace[pending.pop(0)], workspace.get("__name__"), set()):
             for name in _globals_of(function.__code__) if function.__globals__ is workspace else ():
                 if name in workspace and name not in found:
                     found[name] = None
@@ -22,7 +24,7 @@ def reached(names: Iterable[str], workspace: dict[str, Any]) -> list[str]:
     return list(found)
 
 
-def _functions(obj: Any, seen: set[int]) -> Iterator[FunctionType]:
+def _functions(obj: Any, module: object, seen: set[int]) -> Iterator[FunctionType]:
     kind = type(obj)
     if id(obj) in seen:
         return
@@ -35,15 +37,16 @@ def _functions(obj: Any, seen: set[int]) -> Iterator[FunctionType]:
     elif kind is property:
         inner = [obj.fget]
     elif issubclass(kind, type):
-        inner = [x for base in obj.__mro__ for x in vars(base).values() if type(x) in _CALLED]
+        own = (c for c in obj.__mro__ if vars(c).get("__module__") in (module, "builtins", None))
+        inner = [x for base in own for x in vars(base).values() if type(x) in _CALLED]
     else:
         inner = [
             kind,
-            getattr(obj, "__wrapped__", None) if kind.__module__ == "functools" else None,
+            getattr(obj, "__wrapped__", None) if library_of(obj) == "functools" else None,
         ]
     for item in inner:
         if item is not None:
-            yield from _functions(item, seen)
+            yield from _functions(item, module, seen)
 
 
 def _globals_of(code: CodeType) -> Iterator[str]:

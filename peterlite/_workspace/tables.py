@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .brief import brief, listed
+from .brief import brief, cut, listed
 from .libraries import database_tables, is_a, query
 
 _COLUMNS, _ROWS, _VALUES = 60, 3, 10
@@ -24,9 +24,14 @@ def describe_data(obj: Any, room: int) -> str | None:
     if text is None:
         return None
     if is_a(obj, "pandas", "DataFrame"):
-        return _with_rows(text, list(_corner(obj).itertuples(index=False, name=None)), room)
+        labelled = not is_a(obj.index, "pandas", "RangeIndex")
+        heading = "first rows, each after its index label" if labelled else "first rows"
+        rows = list(_corner(obj).itertuples(index=labelled, name=None))
+        return _with_rows(text, rows, room, heading)
     if is_a(obj, "polars", "DataFrame"):
-        return _with_rows(text, _corner(obj).rows(), room)
+        # A list cell can be of any length, and only a cell read alone stays a view.
+        rows = list(zip(*map(_polars_cells, _corner(obj).get_columns()), strict=True))
+        return _with_rows(text, rows, room, "first rows")
     if is_a(obj, "numpy", "ndarray"):
         values, total = [_cell(value) for value in obj.flat[:_VALUES]], obj.size
     elif is_a(obj, "pandas", "Series"):
@@ -34,7 +39,9 @@ def describe_data(obj: Any, room: int) -> str | None:
         labelled = not is_a(head.index, "pandas", "RangeIndex")
         values = [f"{_cell(k)}: {_cell(v)}" if labelled else _cell(v) for k, v in head.items()]
         total = len(obj)
-    elif is_a(obj, "pandas", "Index") or is_a(obj, "polars", "Series"):
+    elif is_a(obj, "polars", "Series"):
+        values, total = [_cell(value) for value in _polars_cells(obj[:_VALUES])], len(obj)
+    elif is_a(obj, "pandas", "Index"):
         values, total = [_cell(value) for value in obj[:_VALUES]], len(obj)
     else:
         return text
@@ -50,7 +57,7 @@ def outline_data(obj: Any, room: int) -> str | None:
             if library == "pandas" and not is_a(obj.index, "pandas", "RangeIndex"):
                 text += f", index {brief(list(obj.index.names), 60)} ({obj.index.dtype})"
             pairs = zip(corner.columns, corner.dtypes, strict=True)
-            columns = (f"{brief(name, 60)} {dtype}" for name, dtype in pairs)
+            columns = (f"{brief(name, 60)} {cut(str(dtype), 50)}" for name, dtype in pairs)
             return f"{text}: {listed(columns, obj.shape[1], room - len(text) - 2)}"
         if is_a(obj, library, "Series", "Index"):
             name = f" {brief(obj.name, 60)}" if obj.name not in (None, "") else ""
@@ -68,9 +75,13 @@ def _corner(frame: Any) -> Any:
     return frame.head(_ROWS)[:, :_COLUMNS]
 
 
-def _with_rows(text: str, rows: Sequence[Sequence[Any]], room: int) -> str:
+def _polars_cells(column: Any) -> list[Any]:
+    return [column[row] for row in range(len(column))]
+
+
+def _with_rows(text: str, rows: Sequence[Sequence[Any]], room: int, heading: str) -> str:
     """Column names matter most; rows are added while there is room."""
-    heading = "\nfirst rows:"
+    heading = f"\n{heading}:"
     for row in rows:
         line = f"{heading}\n  {', '.join(map(_cell, row))}"
         if len(text) + len(line) > room:
@@ -86,5 +97,12 @@ def _cell(value: Any) -> str:
 
 
 def _table_columns(connection: Any, quoted: str) -> str:
-    rows = query(connection, f"PRAGMA table_info({quoted})").fetchall()
+    schema, _, table = quoted.partition('"."')
+    try:
+        if is_a(connection, "sqlite3", "Connection"):
+            rows = query(connection, f'PRAGMA {schema}".table_info("{table})').fetchall()
+        else:
+            rows = [(None, *row) for row in query(connection, f"DESCRIBE {quoted}").fetchall()]
+    except Exception:  # such as a view of a dropped table
+        return "unreadable"
     return listed((f"{row[1]} {row[2]}".strip() for row in rows), len(rows), 250)

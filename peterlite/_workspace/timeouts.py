@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import signal
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
-_REPEAT_SECONDS = 0.25  # library code can swallow the first attempt
+_REPEAT_SECONDS = 1.0  # library code can swallow the first attempt; a `finally` gets this long
 
 
 class Timeout(BaseException):
@@ -18,11 +20,33 @@ class Timeout(BaseException):
 
 def run_with_timeout(work: Callable[[], T], seconds: float) -> T:
     """Python cannot interrupt a native call: there the Timeout comes when the call returns."""
-    on_main = threading.current_thread() is threading.main_thread()
     # getsignal() is None if the handler was set outside Python, and could not be put back.
-    if on_main and hasattr(signal, "setitimer") and signal.getsignal(signal.SIGALRM) is not None:
-        return _with_alarm(work, seconds)
-    return _with_watchdog(work, seconds)
+    has_alarm = _on_main() and hasattr(signal, "setitimer")
+    has_alarm = has_alarm and signal.getsignal(signal.SIGALRM) is not None
+    ends = time.monotonic() + seconds
+    with interruptible():
+        result = (_with_alarm if has_alarm else _with_watchdog)(work, seconds)
+    if time.monotonic() > ends:  # something swallowed it, so the result cannot be trusted
+        raise Timeout
+    return result
+
+
+@contextlib.contextmanager
+def interruptible() -> Iterator[None]:
+    """Under asyncio.run, Ctrl-C only cancels the task, which would wait for us to finish."""
+    handler = signal.getsignal(signal.SIGINT) if "asyncio" in sys.modules and _on_main() else None
+    if getattr(getattr(handler, "func", None), "__module__", None) != "asyncio.runners":
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _on_main() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def _with_alarm(work: Callable[[], T], seconds: float) -> T:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -175,3 +176,23 @@ def test_a_person_at_a_terminal_is_asked_and_their_answers_replay():
     assert b"| a = 1 # \\x1b[2K" in screen
     replay = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=env)
     assert replay.stdout.decode() == printed
+
+
+def test_a_tool_added_later_does_not_bring_back_dropped_ones():
+    def mine(): ...
+
+    model = FakeModel(["a", "b", "c"])
+    peter("Go.", model=model, tools="readonly").ask("Go.", tools=[mine]).ask("Go.", tools="write")
+    offered = [[tool.name for tool in request.tools] for request in model.requests]
+    assert offered == [["read"], ["read", "mine"], ["read", "write", "mine"]]
+
+
+def test_time_spent_on_a_question_is_not_charged(monkeypatch):
+    real = time.monotonic
+
+    def ponder(approval):
+        monkeypatch.setattr(time, "monotonic", lambda: real() + 1000)
+        return True
+
+    model = FakeModel([py("1"), "Done."])
+    assert results(peter("Go.", model=model, approve=ponder, budget={"seconds": 500})) == ["1"]

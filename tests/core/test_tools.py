@@ -176,3 +176,14 @@ def test_a_tool_that_was_dropped_cannot_be_called():
     assert "Unknown tool" in results(s)[0]
     with pytest.raises(UsageError, match="Two tools are named ship"):
         peter.preview("Go.", tools=[ship, tool(lambda: 1, name="ship")])
+
+
+def test_a_method_can_be_a_tool():
+    class Shop:
+        stock = 3
+
+        @tool
+        def count(self, more: int) -> "NotImported":  # noqa: F821
+            return self.stock + more
+
+    assert (Shop().count(1), Shop().count.parameters["required"]) == (4, ["more"])

@@ -87,3 +87,10 @@ def test_the_switch_can_be_forbidden_and_a_native_models_fences_never_run(server
     with pytest.raises(ProviderError, match="does not support tools"):
         peter("Go.", model=model)
     assert results(peter("Go.", model=model, mode="auto")) == []
+
+
+def test_code_quoted_from_an_earlier_step_does_not_run_again():
+    add = "```python\nxs.append(1)\n```"
+    s, xs, _ = run(add, "```python\nlen(xs)\n```", f"I used:\n{add}", add, "Two.")
+    assert "has run before" in results(s)[2]
+    assert xs == [1, 1]

@@ -15,6 +15,7 @@ from peterlite import (
     Deny,
     FakeModel,
     NotRecordedError,
+    PeterWarning,
     Provider,
     ProviderError,
     UsageError,
@@ -84,7 +85,7 @@ def test_keys_never_reach_the_file(server, monkeypatch):
     leak = f"{KEY} sk-ant-from-environment gateway-header-value"
     server.script = [py(f"print('{leak}'); '{leak}'"), f"It is {leak}"]
     model = server.model(headers={"Authorization": "Bearer gateway-header-value"})
-    with cassette(PATH):
+    with cassette(PATH), pytest.warns(PeterWarning, match="holds a secret"):
         peter(f"Show {leak}", model=model, mode="auto", system=leak)
     for secret in leak.split():
         assert secret not in PATH.read_text()

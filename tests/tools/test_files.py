@@ -93,3 +93,17 @@ def test_a_secret_is_hidden_and_cannot_be_overwritten_by_its_marker(monkeypatch)
     assert seen == "T=[secret:SERVICE_TOKEN]\n"
     assert "Use edit" in use("write", path=".env", content=seen + "X=1\n")
     assert Path(".env").read_text() == "T=files-0123456789\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (b"a\rb\rc\r", "é\ry\rc\r".encode()),
+        (b"a\r\nb\nc\n", "é\ny\nc\n".encode()),
+        (b"a\nb\xc3\xa9\xff", b"\xc3\xa9\ny\xc3\xa9\xff"),
+    ],
+)
+def test_edit_takes_text_as_read_shows_it(before, after):
+    Path("f").write_bytes(before)
+    use("edit", path="f", old="a\nb", new="é\ny")
+    assert Path("f").read_bytes() == after

@@ -159,3 +159,14 @@ def test_a_type_can_have_its_own_description():
     assert "item: a tensor" in peter.preview("Look.", Tensor()).messages[0].text
     with pytest.raises(UsageError, match="budget"):
         describe(1, budget=0)
+
+
+def test_awkward_objects():
+    reading = type("Reading", (map,), {"__repr__": lambda self: str(list(self))})(str, [1])
+    assert (describe([reading]), list(reading)) == ("list of 1: [<Reading>]", ["1"])
+    assert describe(dict.fromkeys(range(9000)).keys()).startswith("dict_keys of 9,000")
+    assert "2020-01-01 00:00:00, 7" in describe(pd.DataFrame([7], pd.to_datetime(["2020"])))
+    assert "<Series 9000>" in describe(pl.DataFrame({"a": [list(range(9000))]}))
+    connection = sqlite3.connect(":memory:")
+    connection.executescript("CREATE VIEW a AS SELECT * FROM gone; CREATE TABLE b (c INT)")
+    assert describe(connection).endswith("a(unreadable), b(c INT)")

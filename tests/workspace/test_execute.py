@@ -1,6 +1,7 @@
 """The python tool: what runs, and what the model is told of it."""
 
 import io
+import os
 import sys
 import threading
 import tracemalloc
@@ -210,3 +211,34 @@ def test_it_runs_with_no_standard_streams():
     python("-c", code)
     with open("out") as file:
         assert file.read() == "42"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_forked_child_does_not_go_on_as_the_host():
+    code = "import os\nif not (pid := os.fork()): os._exit(3)\nos.waitpid(pid, 0)[1] >> 8"
+    script = f"from support import run_code; print(run_code({code!r}).split()[0])"
+    assert python("-c", script, env={"PYTHONPATH": os.pathsep.join(sys.path)}).stdout == "3\n"
+
+
+def test_streams_that_the_code_replaced_are_put_back():
+    before = sys.stdout
+    run_code("import io, sys\nsys.stdout = io.StringIO()\n1 / 0")
+    assert sys.stdout is before
+    rewrap = "sys.stdout = io.TextIOWrapper(sys.stdout.buffer, 'utf-8', line_buffering=True)"
+    assert run_code(f"import io, sys\n{rewrap}\nprint('é')").startswith("é\n")
+
+
+def test_a_change_made_through_a_function_is_reported():
+    exec("def grow(): xs.append(1)", workspace := {"xs": []})
+    assert run_code("grow()", workspace) == "[mutated: xs]"
+
+
+@pytest.mark.parametrize("kind", [list, tuple, set, dict.fromkeys])
+def test_a_long_value_is_shown_as_its_repr(kind):
+    value = kind(range(300))
+    assert run_code("value", {"value": value}) == repr(value)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="needs exception groups")
+def test_a_group_shows_its_errors():
+    assert "Caused by KeyError: 'k'" in run_code("raise ExceptionGroup('all', [KeyError('k')])")

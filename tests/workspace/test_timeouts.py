@@ -1,5 +1,6 @@
 """Timeouts and Ctrl-C stop the code, and the session goes on."""
 
+import contextlib
 import signal
 import sys
 import threading
@@ -93,3 +94,29 @@ def test_ctrl_c_reaches_the_caller_and_the_session_goes_on():
     assert "The user interrupted" in interrupted
     assert "No result" in skipped
     assert (x, s.status) == ("1", "idle")
+
+
+def test_a_timeout_that_a_function_swallows_is_still_reported():
+    def fetch():
+        with contextlib.suppress(BaseException):
+            while True:
+                sum(range(99))
+
+    assert "Timeout: stopped" in run_code("x = fetch()", {"fetch": fetch}, timeout=0.1)
+
+
+@posix
+def test_ctrl_c_stops_the_code_under_asyncio():
+    script = f"""
+import asyncio, signal
+from peterlite import *
+signal.signal(signal.SIGINT, signal.default_int_handler)
+async def main():
+    try:
+        model = FakeModel([{py("import signal; signal.raise_signal(2); print('went on')")}, 'ok'])
+        peter("Go.", model=model, mode="auto")
+    except KeyboardInterrupt as error:
+        print(error.session.status, error.session.messages[2].text.startswith("went on"))
+asyncio.run(main())
+"""
+    assert python("-c", script).stdout == "aborted False\n"
