@@ -42,7 +42,7 @@ def tests(session: nox.Session) -> None:
 def live(session: nox.Session) -> None:
     """Real model servers and other interpreters. Records cassettes/ afresh."""
     install(session, "live", "-e", ".")
-    folder = session.cache_dir / "live"
+    folder = session.cache_dir.absolute() / "live"
     pytest = ["python", "-m", "pytest", "-q", "-m", "live", "tests/live", *session.posargs]
     session.run(
         "python", "tools/model_servers.py", folder, *pytest, env={"LIVE_FOLDER": str(folder)}

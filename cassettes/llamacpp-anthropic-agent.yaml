@@ -41,17 +41,17 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:42095/v1/messages
+    uri: http://127.0.0.1:34377/v1/messages
   response:
     body:
       string: 'event: message_start
 
-        data: {"type":"message_start","message":{"id":"chatcmpl-vdm4kYjouobrwFmQBL65MHZWw3qNC6vS","type":"message","role":"assistant","content":[],"model":"smol","stop_reason":null,"stop_sequence":null,"usage":{"cache_read_input_tokens":805,"input_tokens":1,"output_tokens":0}}}
+        data: {"type":"message_start","message":{"id":"chatcmpl-60TVSKTwgKIjesFp6G7GMjYF1faLZXtk","type":"message","role":"assistant","content":[],"model":"smol","stop_reason":null,"stop_sequence":null,"usage":{"cache_read_input_tokens":805,"input_tokens":1,"output_tokens":0}}}
 
 
         event: content_block_start
 
-        data: {"type":"content_block_start","index":0,"content_block":{"type":"tool_use","id":"DaJrVR48J5UdxFdXESpGQr9JeRXzswBp","name":"python"}}
+        data: {"type":"content_block_start","index":0,"content_block":{"type":"tool_use","id":"ERQAaKlM4KwoNB9eIfT8JIZ3WtPKftDU","name":"python"}}
 
 
         event: content_block_delta
@@ -181,7 +181,7 @@ interactions:
       sum of the list prices."}]},{"role":"assistant","content":[{"type":"tool_use","id":"example2","name":"python","input":{"code":"print(sum(prices))"}}]},{"role":"user","content":[{"type":"tool_result","tool_use_id":"example2","content":"230"}]},{"role":"assistant","content":[{"type":"text","text":"The
       answer is 230."}]},{"role":"user","content":[{"type":"text","text":"<attached_variables>\nages:
       list of 15: [34, 51, 28, 45, 62, 39, 71, 18, 55, 47, 33, ... 4 more]\n</attached_variables>\n\nFind
-      the largest value in the list ages."}]},{"role":"assistant","content":[{"type":"tool_use","id":"DaJrVR48J5UdxFdXESpGQr9JeRXzswBp","name":"python","input":{"code":"print(max(ages))"}}]},{"role":"user","content":[{"type":"tool_result","tool_use_id":"DaJrVR48J5UdxFdXESpGQr9JeRXzswBp","content":"93"}]}]}'
+      the largest value in the list ages."}]},{"role":"assistant","content":[{"type":"tool_use","id":"ERQAaKlM4KwoNB9eIfT8JIZ3WtPKftDU","name":"python","input":{"code":"print(max(ages))"}}]},{"role":"user","content":[{"type":"tool_result","tool_use_id":"ERQAaKlM4KwoNB9eIfT8JIZ3WtPKftDU","content":"93"}]}]}'
     headers:
       accept:
       - text/event-stream, application/json
@@ -192,12 +192,12 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:42095/v1/messages
+    uri: http://127.0.0.1:34377/v1/messages
   response:
     body:
       string: 'event: message_start
 
-        data: {"type":"message_start","message":{"id":"chatcmpl-UztFx9ryKh5xJSHTPnixAqqi5zJgkNdh","type":"message","role":"assistant","content":[],"model":"smol","stop_reason":null,"stop_sequence":null,"usage":{"cache_read_input_tokens":837,"input_tokens":13,"output_tokens":0}}}
+        data: {"type":"message_start","message":{"id":"chatcmpl-E35RnP25048TMOU82s84CZoz9n6eCQZT","type":"message","role":"assistant","content":[],"model":"smol","stop_reason":null,"stop_sequence":null,"usage":{"cache_read_input_tokens":837,"input_tokens":13,"output_tokens":0}}}
 
 
         event: content_block_start

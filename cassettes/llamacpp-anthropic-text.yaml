@@ -12,12 +12,12 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:43053/v1/messages
+    uri: http://127.0.0.1:34377/v1/messages
   response:
     body:
       string: 'event: message_start
 
-        data: {"type":"message_start","message":{"id":"chatcmpl-67lCPpzlKeokS0O7HZKvgHNLtcww8qcR","type":"message","role":"assistant","content":[],"model":"smol","stop_reason":null,"stop_sequence":null,"usage":{"cache_read_input_tokens":15,"input_tokens":1,"output_tokens":0}}}
+        data: {"type":"message_start","message":{"id":"chatcmpl-Y7rWNQg2HnYkDHJK8wG8sH41gEsM4odk","type":"message","role":"assistant","content":[],"model":"smol","stop_reason":null,"stop_sequence":null,"usage":{"cache_read_input_tokens":15,"input_tokens":1,"output_tokens":0}}}
 
 
         event: content_block_start

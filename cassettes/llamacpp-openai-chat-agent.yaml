@@ -37,56 +37,56 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:42095/v1/chat/completions
+    uri: http://127.0.0.1:34377/v1/chat/completions
   response:
     body:
-      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798187948,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798189707,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"id":"WswY5lEVteuncAK71c0srusmsRo6nO2L","type":"function","function":{"name":"python","arguments":"{"}}]}}],"created":1798187950,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"id":"5lDG6Oz16J3xTH37wrzd5txZM8HoJOcr","type":"function","function":{"name":"python","arguments":"{"}}]}}],"created":1798189709,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"\""}}]}}],"created":1798187950,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"\""}}]}}],"created":1798189709,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"code"}}]}}],"created":1798187950,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"code"}}]}}],"created":1798189710,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"\":"}}]}}],"created":1798187950,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"\":"}}]}}],"created":1798189710,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
         data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"
-        \""}}]}}],"created":1798187950,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        \""}}]}}],"created":1798189710,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"print"}}]}}],"created":1798187951,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"print"}}]}}],"created":1798189710,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"("}}]}}],"created":1798187951,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"("}}]}}],"created":1798189710,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"max"}}]}}],"created":1798187951,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"max"}}]}}],"created":1798189710,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"("}}]}}],"created":1798187951,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"("}}]}}],"created":1798189710,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"ages"}}]}}],"created":1798187951,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"ages"}}]}}],"created":1798189711,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"))"}}]}}],"created":1798187951,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"))"}}]}}],"created":1798189711,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"\""}}]}}],"created":1798187951,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"\""}}]}}],"created":1798189711,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"}"}}]}}],"created":1798187951,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"tool_calls":[{"index":0,"function":{"arguments":"}"}}]}}],"created":1798189711,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":"tool_calls","index":0,"delta":{}}],"created":1798187952,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":"tool_calls","index":0,"delta":{}}],"created":1798189712,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[],"created":1798187952,"id":"chatcmpl-7YUZT8VvRivwevDG7diGGHn3Ppo0DSsR","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":32,"prompt_tokens":806,"total_tokens":838,"prompt_tokens_details":{"cached_tokens":805}},"timings":{"cache_n":805,"prompt_n":1,"prompt_ms":128.68,"prompt_per_token_ms":128.68,"prompt_per_second":7.771215418091389,"predicted_n":32,"predicted_ms":3961.035,"predicted_per_token_ms":123.78234375,"predicted_per_second":8.078696603286767}}
+        data: {"choices":[],"created":1798189712,"id":"chatcmpl-4lqflRc3JPNrgLVOi2xrIIKxFzqk6p8M","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":32,"prompt_tokens":806,"total_tokens":838,"prompt_tokens_details":{"cached_tokens":805}},"timings":{"cache_n":805,"prompt_n":1,"prompt_ms":140.002,"prompt_per_token_ms":140.002,"prompt_per_second":7.142755103498521,"predicted_n":32,"predicted_ms":4932.42,"predicted_per_token_ms":154.138125,"predicted_per_second":6.487687585404324}}
 
 
         data: [DONE]
@@ -136,7 +136,7 @@ interactions:
       answer is 12."},{"role":"user","content":"Find the sum of the list prices."},{"role":"assistant","content":null,"tool_calls":[{"id":"example2","type":"function","function":{"name":"python","arguments":"{\"code\":\"print(sum(prices))\"}"}}]},{"role":"tool","content":"230","tool_call_id":"example2"},{"role":"assistant","content":"The
       answer is 230."},{"role":"user","content":"<attached_variables>\nages: list
       of 15: [34, 51, 28, 45, 62, 39, 71, 18, 55, 47, 33, ... 4 more]\n</attached_variables>\n\nFind
-      the largest value in the list ages."},{"role":"assistant","content":null,"tool_calls":[{"id":"WswY5lEVteuncAK71c0srusmsRo6nO2L","type":"function","function":{"name":"python","arguments":"{\"code\":\"print(max(ages))\"}"}}]},{"role":"tool","content":"93","tool_call_id":"WswY5lEVteuncAK71c0srusmsRo6nO2L"}]}'
+      the largest value in the list ages."},{"role":"assistant","content":null,"tool_calls":[{"id":"5lDG6Oz16J3xTH37wrzd5txZM8HoJOcr","type":"function","function":{"name":"python","arguments":"{\"code\":\"print(max(ages))\"}"}}]},{"role":"tool","content":"93","tool_call_id":"5lDG6Oz16J3xTH37wrzd5txZM8HoJOcr"}]}'
     headers:
       accept:
       - text/event-stream, application/json
@@ -145,37 +145,37 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:42095/v1/chat/completions
+    uri: http://127.0.0.1:34377/v1/chat/completions
   response:
     body:
-      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798187953,"id":"chatcmpl-jZLqAG6G8EIi36y51z9iSQQtUTKUBaPo","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798189713,"id":"chatcmpl-YCKtnOBbhAyKuXcrf9VikjoLjaGnpNOJ","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"The"}}],"created":1798187953,"id":"chatcmpl-jZLqAG6G8EIi36y51z9iSQQtUTKUBaPo","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"The"}}],"created":1798189713,"id":"chatcmpl-YCKtnOBbhAyKuXcrf9VikjoLjaGnpNOJ","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" answer"}}],"created":1798187954,"id":"chatcmpl-jZLqAG6G8EIi36y51z9iSQQtUTKUBaPo","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" answer"}}],"created":1798189713,"id":"chatcmpl-YCKtnOBbhAyKuXcrf9VikjoLjaGnpNOJ","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" is"}}],"created":1798187954,"id":"chatcmpl-jZLqAG6G8EIi36y51z9iSQQtUTKUBaPo","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" is"}}],"created":1798189713,"id":"chatcmpl-YCKtnOBbhAyKuXcrf9VikjoLjaGnpNOJ","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" "}}],"created":1798187954,"id":"chatcmpl-jZLqAG6G8EIi36y51z9iSQQtUTKUBaPo","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" "}}],"created":1798189713,"id":"chatcmpl-YCKtnOBbhAyKuXcrf9VikjoLjaGnpNOJ","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"9"}}],"created":1798187954,"id":"chatcmpl-jZLqAG6G8EIi36y51z9iSQQtUTKUBaPo","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"9"}}],"created":1798189714,"id":"chatcmpl-YCKtnOBbhAyKuXcrf9VikjoLjaGnpNOJ","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"3"}}],"created":1798187954,"id":"chatcmpl-jZLqAG6G8EIi36y51z9iSQQtUTKUBaPo","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"3"}}],"created":1798189714,"id":"chatcmpl-YCKtnOBbhAyKuXcrf9VikjoLjaGnpNOJ","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"created":1798187954,"id":"chatcmpl-jZLqAG6G8EIi36y51z9iSQQtUTKUBaPo","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"created":1798189714,"id":"chatcmpl-YCKtnOBbhAyKuXcrf9VikjoLjaGnpNOJ","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"created":1798187954,"id":"chatcmpl-jZLqAG6G8EIi36y51z9iSQQtUTKUBaPo","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"created":1798189714,"id":"chatcmpl-YCKtnOBbhAyKuXcrf9VikjoLjaGnpNOJ","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[],"created":1798187954,"id":"chatcmpl-jZLqAG6G8EIi36y51z9iSQQtUTKUBaPo","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":8,"prompt_tokens":850,"total_tokens":858,"prompt_tokens_details":{"cached_tokens":837}},"timings":{"cache_n":837,"prompt_n":13,"prompt_ms":1229.197,"prompt_per_token_ms":94.55361538461537,"prompt_per_second":10.57601019201967,"predicted_n":8,"predicted_ms":912.866,"predicted_per_token_ms":114.10825,"predicted_per_second":8.763608240420828}}
+        data: {"choices":[],"created":1798189714,"id":"chatcmpl-YCKtnOBbhAyKuXcrf9VikjoLjaGnpNOJ","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":8,"prompt_tokens":850,"total_tokens":858,"prompt_tokens_details":{"cached_tokens":837}},"timings":{"cache_n":837,"prompt_n":13,"prompt_ms":1259.59,"prompt_per_token_ms":96.89153846153846,"prompt_per_second":10.32081867909399,"predicted_n":8,"predicted_ms":991.655,"predicted_per_token_ms":123.956875,"predicted_per_second":8.067321800424542}}
 
 
         data: [DONE]

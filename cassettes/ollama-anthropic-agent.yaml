@@ -41,17 +41,17 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:44691/v1/messages
+    uri: http://127.0.0.1:35247/v1/messages
   response:
     body:
       string: 'event: message_start
 
-        data: {"type":"message_start","message":{"id":"msg_d0810daba78443306fabdeac","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":687,"output_tokens":0}}}
+        data: {"type":"message_start","message":{"id":"msg_2ad6ce87a156e9e1b92b8107","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":687,"output_tokens":0}}}
 
 
         event: content_block_start
 
-        data: {"type":"content_block_start","index":0,"content_block":{"type":"tool_use","id":"call_rhowaea4","name":"python","input":{}}}
+        data: {"type":"content_block_start","index":0,"content_block":{"type":"tool_use","id":"call_cs48nphu","name":"python","input":{}}}
 
 
         event: content_block_delta
@@ -83,7 +83,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 08:40:08 GMT
+      - Fri, 25 Dec 2026 09:09:33 GMT
       Transfer-Encoding:
       - chunked
     status:
@@ -120,7 +120,7 @@ interactions:
       sum of the list prices."}]},{"role":"assistant","content":[{"type":"tool_use","id":"example2","name":"python","input":{"code":"print(sum(prices))"}}]},{"role":"user","content":[{"type":"tool_result","tool_use_id":"example2","content":"230"}]},{"role":"assistant","content":[{"type":"text","text":"The
       answer is 230."}]},{"role":"user","content":[{"type":"text","text":"<attached_variables>\nages:
       list of 15: [34, 51, 28, 45, 62, 39, 71, 18, 55, 47, 33, ... 4 more]\n</attached_variables>\n\nFind
-      the largest value in the list ages."}]},{"role":"assistant","content":[{"type":"tool_use","id":"call_rhowaea4","name":"python","input":{"code":"print(max(ages))"}}]},{"role":"user","content":[{"type":"tool_result","tool_use_id":"call_rhowaea4","content":"93"}]}]}'
+      the largest value in the list ages."}]},{"role":"assistant","content":[{"type":"tool_use","id":"call_cs48nphu","name":"python","input":{"code":"print(max(ages))"}}]},{"role":"user","content":[{"type":"tool_result","tool_use_id":"call_cs48nphu","content":"93"}]}]}'
     headers:
       accept:
       - text/event-stream, application/json
@@ -131,12 +131,12 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:44691/v1/messages
+    uri: http://127.0.0.1:35247/v1/messages
   response:
     body:
       string: 'event: message_start
 
-        data: {"type":"message_start","message":{"id":"msg_f971225bb32728a5ca43fd14","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":730,"output_tokens":0}}}
+        data: {"type":"message_start","message":{"id":"msg_fbbeea72242ebf2ead4fafb6","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":730,"output_tokens":0}}}
 
 
         event: content_block_start
@@ -206,7 +206,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 08:40:09 GMT
+      - Fri, 25 Dec 2026 09:09:34 GMT
       Transfer-Encoding:
       - chunked
     status:

@@ -12,12 +12,12 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:42329/v1/messages
+    uri: http://127.0.0.1:35247/v1/messages
   response:
     body:
       string: 'event: message_start
 
-        data: {"type":"message_start","message":{"id":"msg_3bf19d057510a11627f47e5b","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":8,"output_tokens":0}}}
+        data: {"type":"message_start","message":{"id":"msg_92141b42d333081af1cc470a","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":8,"output_tokens":0}}}
 
 
         event: content_block_start
@@ -280,7 +280,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 08:42:58 GMT
+      - Fri, 25 Dec 2026 09:09:15 GMT
       Transfer-Encoding:
       - chunked
     status:

@@ -37,16 +37,16 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:44691/v1/chat/completions
+    uri: http://127.0.0.1:35247/v1/chat/completions
   response:
     body:
-      string: 'data: {"id":"chatcmpl-563","object":"chat.completion.chunk","created":1798187988,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"","tool_calls":[{"id":"call_77je65yx","index":0,"type":"function","function":{"name":"python","arguments":"{\"code\":\"print(max(ages))\"}"}}]},"finish_reason":null}]}
+      string: 'data: {"id":"chatcmpl-972","object":"chat.completion.chunk","created":1798189752,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"","tool_calls":[{"id":"call_ur5bybhm","index":0,"type":"function","function":{"name":"python","arguments":"{\"code\":\"print(max(ages))\"}"}}]},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-563","object":"chat.completion.chunk","created":1798187989,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":""},"finish_reason":"tool_calls"}]}
+        data: {"id":"chatcmpl-972","object":"chat.completion.chunk","created":1798189753,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":""},"finish_reason":"tool_calls"}]}
 
 
-        data: {"id":"chatcmpl-563","object":"chat.completion.chunk","created":1798187989,"model":"smol","system_fingerprint":"fp_ollama","choices":[],"usage":{"prompt_tokens":793,"completion_tokens":34,"total_tokens":827}}
+        data: {"id":"chatcmpl-972","object":"chat.completion.chunk","created":1798189753,"model":"smol","system_fingerprint":"fp_ollama","choices":[],"usage":{"prompt_tokens":793,"completion_tokens":34,"total_tokens":827}}
 
 
         data: [DONE]
@@ -57,7 +57,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 08:39:48 GMT
+      - Fri, 25 Dec 2026 09:09:12 GMT
       Transfer-Encoding:
       - chunked
     status:
@@ -92,7 +92,7 @@ interactions:
       answer is 12."},{"role":"user","content":"Find the sum of the list prices."},{"role":"assistant","content":null,"tool_calls":[{"id":"example2","type":"function","function":{"name":"python","arguments":"{\"code\":\"print(sum(prices))\"}"}}]},{"role":"tool","content":"230","tool_call_id":"example2"},{"role":"assistant","content":"The
       answer is 230."},{"role":"user","content":"<attached_variables>\nages: list
       of 15: [34, 51, 28, 45, 62, 39, 71, 18, 55, 47, 33, ... 4 more]\n</attached_variables>\n\nFind
-      the largest value in the list ages."},{"role":"assistant","content":null,"tool_calls":[{"id":"call_77je65yx","type":"function","function":{"name":"python","arguments":"{\"code\":\"print(max(ages))\"}"}}]},{"role":"tool","content":"93","tool_call_id":"call_77je65yx"}]}'
+      the largest value in the list ages."},{"role":"assistant","content":null,"tool_calls":[{"id":"call_ur5bybhm","type":"function","function":{"name":"python","arguments":"{\"code\":\"print(max(ages))\"}"}}]},{"role":"tool","content":"93","tool_call_id":"call_ur5bybhm"}]}'
     headers:
       accept:
       - text/event-stream, application/json
@@ -101,37 +101,37 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:44691/v1/chat/completions
+    uri: http://127.0.0.1:35247/v1/chat/completions
   response:
     body:
-      string: 'data: {"id":"chatcmpl-960","object":"chat.completion.chunk","created":1798187989,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"The"},"finish_reason":null}]}
+      string: 'data: {"id":"chatcmpl-237","object":"chat.completion.chunk","created":1798189753,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"The"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-960","object":"chat.completion.chunk","created":1798187989,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
+        data: {"id":"chatcmpl-237","object":"chat.completion.chunk","created":1798189754,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
         answer"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-960","object":"chat.completion.chunk","created":1798187990,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
+        data: {"id":"chatcmpl-237","object":"chat.completion.chunk","created":1798189754,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
         is"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-960","object":"chat.completion.chunk","created":1798187990,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
+        data: {"id":"chatcmpl-237","object":"chat.completion.chunk","created":1798189754,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
         "},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-960","object":"chat.completion.chunk","created":1798187990,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"9"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-237","object":"chat.completion.chunk","created":1798189754,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"9"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-960","object":"chat.completion.chunk","created":1798187990,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"3"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-237","object":"chat.completion.chunk","created":1798189754,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"3"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-960","object":"chat.completion.chunk","created":1798187990,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"."},"finish_reason":null}]}
+        data: {"id":"chatcmpl-237","object":"chat.completion.chunk","created":1798189754,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"."},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-960","object":"chat.completion.chunk","created":1798187990,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":""},"finish_reason":"stop"}]}
+        data: {"id":"chatcmpl-237","object":"chat.completion.chunk","created":1798189754,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":""},"finish_reason":"stop"}]}
 
 
-        data: {"id":"chatcmpl-960","object":"chat.completion.chunk","created":1798187990,"model":"smol","system_fingerprint":"fp_ollama","choices":[],"usage":{"prompt_tokens":839,"completion_tokens":8,"total_tokens":847}}
+        data: {"id":"chatcmpl-237","object":"chat.completion.chunk","created":1798189754,"model":"smol","system_fingerprint":"fp_ollama","choices":[],"usage":{"prompt_tokens":839,"completion_tokens":8,"total_tokens":847}}
 
 
         data: [DONE]
@@ -142,7 +142,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 08:39:49 GMT
+      - Fri, 25 Dec 2026 09:09:13 GMT
       Transfer-Encoding:
       - chunked
     status:

@@ -37,7 +37,7 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:44691/v1/chat/completions
+    uri: http://127.0.0.1:35247/v1/chat/completions
   response:
     body:
       string: '{"error":{"message":"registry.ollama.ai/library/smol-plain:latest does
@@ -50,7 +50,7 @@ interactions:
       Content-Type:
       - application/json
       Date:
-      - Fri, 25 Dec 2026 08:40:16 GMT
+      - Fri, 25 Dec 2026 09:09:41 GMT
     status:
       code: 400
       message: Bad Request
@@ -93,46 +93,46 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:44691/v1/chat/completions
+    uri: http://127.0.0.1:35247/v1/chat/completions
   response:
     body:
-      string: 'data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188016,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"```"},"finish_reason":null}]}
+      string: 'data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"```"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188016,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"python"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"python"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188016,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"\n"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"\n"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188016,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"print"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"print"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188016,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"("},"finish_reason":null}]}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"("},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188016,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"max"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"max"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188016,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"("},"finish_reason":null}]}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"("},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"ages"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"ages"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"))"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"))"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"\n"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"\n"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"```"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"```"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":""},"finish_reason":"stop"}]}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":""},"finish_reason":"stop"}]}
 
 
-        data: {"id":"chatcmpl-439","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[],"usage":{"prompt_tokens":690,"completion_tokens":12,"total_tokens":702}}
+        data: {"id":"chatcmpl-674","object":"chat.completion.chunk","created":1798189782,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[],"usage":{"prompt_tokens":690,"completion_tokens":12,"total_tokens":702}}
 
 
         data: [DONE]
@@ -143,7 +143,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 08:40:16 GMT
+      - Fri, 25 Dec 2026 09:09:42 GMT
       Transfer-Encoding:
       - chunked
     status:
@@ -188,37 +188,37 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:44691/v1/chat/completions
+    uri: http://127.0.0.1:35247/v1/chat/completions
   response:
     body:
-      string: 'data: {"id":"chatcmpl-448","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"The"},"finish_reason":null}]}
+      string: 'data: {"id":"chatcmpl-433","object":"chat.completion.chunk","created":1798189783,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"The"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-448","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
+        data: {"id":"chatcmpl-433","object":"chat.completion.chunk","created":1798189783,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
         answer"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-448","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
+        data: {"id":"chatcmpl-433","object":"chat.completion.chunk","created":1798189783,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
         is"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-448","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
+        data: {"id":"chatcmpl-433","object":"chat.completion.chunk","created":1798189783,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
         "},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-448","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"9"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-433","object":"chat.completion.chunk","created":1798189783,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"9"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-448","object":"chat.completion.chunk","created":1798188017,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"3"},"finish_reason":null}]}
+        data: {"id":"chatcmpl-433","object":"chat.completion.chunk","created":1798189783,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"3"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-448","object":"chat.completion.chunk","created":1798188018,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"."},"finish_reason":null}]}
+        data: {"id":"chatcmpl-433","object":"chat.completion.chunk","created":1798189783,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"."},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-448","object":"chat.completion.chunk","created":1798188018,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":""},"finish_reason":"stop"}]}
+        data: {"id":"chatcmpl-433","object":"chat.completion.chunk","created":1798189783,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":""},"finish_reason":"stop"}]}
 
 
-        data: {"id":"chatcmpl-448","object":"chat.completion.chunk","created":1798188018,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[],"usage":{"prompt_tokens":717,"completion_tokens":8,"total_tokens":725}}
+        data: {"id":"chatcmpl-433","object":"chat.completion.chunk","created":1798189783,"model":"smol-plain","system_fingerprint":"fp_ollama","choices":[],"usage":{"prompt_tokens":717,"completion_tokens":8,"total_tokens":725}}
 
 
         data: [DONE]
@@ -229,7 +229,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 08:40:17 GMT
+      - Fri, 25 Dec 2026 09:09:43 GMT
       Transfer-Encoding:
       - chunked
     status:
