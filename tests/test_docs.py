@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, py, python
+from support import ROOT, cli, py, python
 
 import peterlite
 
@@ -52,7 +52,7 @@ def test_the_readmes_first_command_really_runs_the_code():
     data = Path("docs/examples/seedlings.csv")
     data.write_text(data.read_text() + "37,sand,99\n")
     env = {"PETERLITE_REPLAY": "replay"}
-    assert "DriftError" in python("-m", "peterlite", "docs/examples/seedlings.py", env=env).stderr
+    assert "DriftError" in cli("docs/examples/seedlings.py", env=env).stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

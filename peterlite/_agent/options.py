@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -57,7 +58,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "mode": lambda given: choose("mode", given, MODES),
     "workspace": _typed("workspace", lambda given: isinstance(given, dict), "a dict"),
     "system": _typed("system", lambda given: isinstance(given, str), "a string"),
-    "tools": lambda given: given,
+    "tools": Selection,
     "returns": _returns,
     "budget": _budget,
     "context": lambda given: choose("context", given, CONTEXTS),
@@ -85,12 +86,11 @@ class Options:
         """A copy with `given` applied. `returns` and `run` hold for one prompt only."""
         options = copy.copy(self)
         options.returns, options.run = None, True
+        checks = _CHECKS | {"tools": functools.partial(Selection, earlier=self.tools)}
         for name, value in given.items():
-            check = _CHECKS[choose("option", name, _CHECKS)]
+            check = checks[choose("option", name, checks)]
             if value is not None:
                 setattr(options, name, check(value))
-        if options.tools is not self.tools:
-            options.tools = Selection(options.tools, self.tools)
         return options
 
     def for_child(self) -> Options:

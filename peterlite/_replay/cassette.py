@@ -171,7 +171,7 @@ class Cassette:
                 else:
                     yield item
         entry = lookup.entry(reply)
-        if entry.reply().tool_calls != reply.tool_calls and "[secret:" in str(entry.fields):
+        if "[secret:" in str(entry.fields) and entry.reply().tool_calls != reply.tool_calls:
             changed = f"The model's call holds a secret, which {self.path} does not keep"
             yield Event("notice", f"{changed}, so it will replay differently.", is_error=True)
         self.recorder.add(entry)

@@ -114,8 +114,9 @@ class _TextFile:
         self.text = raw[len(self._mark) :].decode(self._encoding, "surrogateescape")
 
     def with_its_endings(self, text: str) -> str:
-        endings = re.findall(_ENDING, self.text)
-        usual = max(("\n", "\r\n", "\r"), key=endings.count)
+        count, both = self.text.count, self.text.count("\r\n")
+        counts = {"\n": count("\n") - both, "\r\n": both, "\r": count("\r") - both}
+        usual = max(counts, key=counts.__getitem__)
         return text if usual == "\n" else re.sub(_ENDING, usual, text)
 
     def save(self, text: str) -> None:

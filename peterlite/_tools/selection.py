@@ -28,8 +28,9 @@ class Selection:
             made = item if isinstance(item, Tool) else tool(item)
             if self.own.setdefault(made.name, made).function != made.function:
                 raise UsageError(f"Two tools are named {made.name}. Rename one: tool(f, name=...).")
-        if earlier is None or PRESETS.keys() & set(self.words):
-            self.built_in = self._apply_words(BUILT_IN)
+        preset = next((word for word in reversed(self.words) if word in PRESETS), None)
+        if preset or earlier is None:
+            self.built_in = self._apply_words(PRESETS[preset] if preset else BUILT_IN)
         else:
             self.own = earlier.own | self.own
             self.built_in = self._apply_words(earlier.built_in)
@@ -38,7 +39,6 @@ class Selection:
     def _apply_words(self, base: Sequence[str]) -> list[str]:
         valid = [*PRESETS, *BUILT_IN, *(f"-{name}" for name in (*BUILT_IN, *self.own))]
         words = [choose("tool or preset", word, valid) for word in self.words]
-        base = next((PRESETS[word] for word in reversed(words) if word in PRESETS), base)
         self.own = {name: made for name, made in self.own.items() if f"-{name}" not in words}
         return [
             name

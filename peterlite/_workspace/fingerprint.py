@@ -16,10 +16,20 @@ import types
 from collections import ChainMap, OrderedDict, UserDict, UserList, abc, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 from .._core.errors import warn
-from .libraries import database_tables, family, is_a, is_peterlites, library_of, query
+from .libraries import (
+    database_of,
+    database_tables,
+    family,
+    is_a,
+    is_peterlites,
+    library_of,
+    query,
+    quoted,
+)
 
 METHOD = "1"
 _CHUNK = 65536  # items hashed at a time, to bound memory
@@ -136,7 +146,7 @@ class _Hasher:
             self._hash.update(bytes(obj[self._thin(len(obj))]))
         elif is_a(obj, "pathlib", "PurePath"):
             self._path(obj)
-        elif is_a(obj, "sqlite3", "Connection") or is_a(obj, "duckdb", "DuckDBPyConnection"):
+        elif database_of(obj):
             yield from self._database(obj)
         elif (parts := self._table_parts(obj)) is not None:
             yield from parts
@@ -268,9 +278,9 @@ class _Hasher:
         if self._glancing:
             self._add(getattr(connection, "total_changes", None))
             return
-        for name, quoted in database_tables(connection):
+        for name, place in database_tables(connection):
             try:
-                cursor = query(connection, f"SELECT * FROM {quoted}")
+                cursor = query(connection, f"SELECT * FROM {quoted(*place)}")
                 self._add("table", name, [column[0] for column in cursor.description])
                 while rows := cursor.fetchmany(_SAMPLE):
                     yield from self._items(chain.from_iterable(rows))
@@ -289,7 +299,7 @@ class _Hasher:
             yield obj.getvalue()
         elif isinstance(obj, io.IOBase):
             if isinstance(name := getattr(obj, "name", None), str) and obj.readable():
-                yield importlib.import_module("pathlib").Path(name)
+                yield Path(name)
         else:
             state = attributes(obj)
             if library in _PUBLIC_ONLY:

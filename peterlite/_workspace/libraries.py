@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any
 
 _OUR_PACKAGE = __name__.rsplit(".", 2)[0] + "."
+_CONNECTIONS = {"sqlite3": "Connection", "duckdb": "DuckDBPyConnection"}
 _FAMILIES = {
     "boolean": ("bool",),
     "interval": ("interval",),
@@ -59,21 +60,26 @@ def structure(obj: Any) -> str | dict[str, Any]:
     return type(obj).__name__
 
 
-def database_tables(connection: Any) -> list[tuple[str, str]]:
-    """(name, quoted name) of each table and view, in SQLite or DuckDB."""
+def database_of(obj: object) -> str | None:
+    """The library of a connection whose tables can be listed; otherwise None."""
+    return next((name for name, kind in _CONNECTIONS.items() if is_a(obj, name, kind)), None)
+
+
+def database_tables(connection: Any) -> list[tuple[str, tuple[str, ...]]]:
+    """Each table and view: its short name, and the parts of its full one."""
     places: list[tuple[str, ...]]
-    if is_a(connection, "sqlite3", "Connection"):
+    if database_of(connection) == "sqlite3":
         listing = "SELECT name FROM {}.sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
         places = [
             (schema, name)
             for (schema,) in _texts(connection, "SELECT name FROM pragma_database_list")
-            for (name,) in _texts(connection, listing.format(_quoted(schema)))
+            for (name,) in _texts(connection, listing.format(quoted(schema)))
             if not name.startswith("sqlite_")
         ]
     else:
         columns = "table_catalog, table_schema, table_name"
         places = _texts(connection, f"SELECT {columns} FROM information_schema.tables ORDER BY ALL")
-    return [(".".join(place[-2:]).removeprefix("main."), _quoted(*place)) for place in places]
+    return [(".".join(place[-2:]).removeprefix("main."), place) for place in places]
 
 
 def _texts(connection: Any, sql: str) -> list[tuple[str, ...]]:
@@ -81,7 +87,7 @@ def _texts(connection: Any, sql: str) -> list[tuple[str, ...]]:
     return [tuple(x.decode() if isinstance(x, bytes) else x for x in row) for row in rows]
 
 
-def _quoted(*names: str) -> str:
+def quoted(*names: str) -> str:
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
 

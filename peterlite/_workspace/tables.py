@@ -6,20 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from .brief import brief, cut, listed
-from .libraries import database_tables, is_a, query
+from .libraries import database_of, database_tables, is_a, query, quoted
 
 _COLUMNS, _ROWS, _VALUES = 60, 3, 10
 
 
 def describe_data(obj: Any, room: int) -> str | None:
     """None if `obj` is not of a kind known here."""
-    for library, kind in (("sqlite3", "Connection"), ("duckdb", "DuckDBPyConnection")):
-        if is_a(obj, library, kind):
-            names = database_tables(obj)
-            tables = (f"{name}({_table_columns(obj, quoted)})" for name, quoted in names)
-            return (
-                f"{library} connection; tables: {listed(tables, len(names), room - 30) or 'none'}"
-            )
+    if library := database_of(obj):
+        names = database_tables(obj)
+        tables = (f"{name}({_table_columns(obj, place)})" for name, place in names)
+        return f"{library} connection; tables: {listed(tables, len(names), room - 30) or 'none'}"
     text = outline_data(obj, room)
     if text is None:
         return None
@@ -96,13 +93,13 @@ def _cell(value: Any) -> str:
     return str(value) if hasattr(value, "isoformat") else brief(value, 30)
 
 
-def _table_columns(connection: Any, quoted: str) -> str:
-    schema, _, table = quoted.partition('"."')
+def _table_columns(connection: Any, place: tuple[str, ...]) -> str:
     try:
-        if is_a(connection, "sqlite3", "Connection"):
-            rows = query(connection, f'PRAGMA {schema}".table_info("{table})').fetchall()
+        if database_of(connection) == "sqlite3":
+            listing = "PRAGMA {}.table_info({})".format(*map(quoted, place))
+            rows = [row[1:] for row in query(connection, listing).fetchall()]
         else:
-            rows = [(None, *row) for row in query(connection, f"DESCRIBE {quoted}").fetchall()]
+            rows = query(connection, f"DESCRIBE {quoted(*place)}").fetchall()
     except Exception:  # such as a view of a dropped table
         return "unreadable"
-    return listed((f"{row[1]} {row[2]}".strip() for row in rows), len(rows), 250)
+    return listed((f"{row[0]} {row[1]}".strip() for row in rows), len(rows), 250)

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import entries, py, python
+from support import cli, entries, py, python
 from support.server import KEY, Raw
 
 from peterlite import Deny, FakeModel, cassette, peter
@@ -55,7 +55,7 @@ def test_ask_as_json_records_and_replays(live, run):
 
 def test_ask_reads_a_piped_prompt(live):
     live.script = ["Hello."]
-    assert python("-m", "peterlite", "ask", "-", input="From a pipe.").stdout == "Hello.\n"
+    assert cli("ask", "-", input="From a pipe.").stdout == "Hello.\n"
     assert live.requests[0].body["messages"][-1]["content"] == "From a pipe."
 
 
@@ -105,7 +105,7 @@ def test_check_names_the_damaged_line(recorded, run, damage, problem):
 
 
 def test_check_finds_a_secret(recorded):
-    done = python("-m", "peterlite", "cassette", "check", PATH, env={"A_TOKEN": "not-yet-a-secret"})
+    done = cli("cassette", "check", PATH, env={"A_TOKEN": "not-yet-a-secret"})
     assert done.returncode == 1
     assert "line 6 holds a secret" in done.stdout
 
@@ -127,9 +127,6 @@ def test_prune_drops_what_a_file_cannot_reach(recorded, run):
 
 
 def test_prune_keeps_what_a_script_still_uses():
-    def cli(*words):
-        return python("-m", "peterlite", *words)
-
     path = Path("cassettes/job.jsonl")
     Path("job.py").write_text(
         "import sys\nfrom peterlite import *\n"
@@ -153,6 +150,6 @@ def test_prune_sees_a_cassette_that_the_script_opens_itself(more, said):
         f"with cassette('cassettes/job.jsonl'): complete('Hi', model=FakeModel(['Hello']))\n{more}"
     )
     python("job.py")
-    done = python("-m", "peterlite", "cassette", "prune", "job.py")
+    done = cli("cassette", "prune", "job.py")
     assert said in done.stdout + done.stderr
     assert len(entries("cassettes/job.jsonl")) == 1

@@ -4,7 +4,7 @@ import datetime
 from pathlib import Path
 
 import pytest
-from support import entries, py, python
+from support import cli, entries, py, python
 from support.server import KEY
 
 CASSETTE = Path("job/cassettes/report.jsonl")
@@ -19,10 +19,6 @@ def write(source, name="job/report.py"):
     Path(name).parent.mkdir(exist_ok=True)
     Path(name).write_text(source)
     return name
-
-
-def cli(*words, **options):
-    return python("-m", "peterlite", *words, **options)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import py, python
+from support import cli, py
 
 pytestmark = pytest.mark.live
 
@@ -43,8 +43,7 @@ def interpreter(name):
 
 
 def run(machine, *options, **env):
-    words = ["-m", "peterlite", *options, "job.py"]
-    return python(*words, executable=interpreter(machine), cwd=machine, env=env)
+    return cli(*options, "job.py", executable=interpreter(machine), cwd=machine, env=env)
 
 
 def test_a_cassette_survives_a_change_of_machine_and_not_of_one_cell(server):

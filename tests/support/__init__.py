@@ -49,6 +49,10 @@ def child_environment(**extra):
     return {**os.environ, "PYTHONPATH": path, **extra}
 
 
+def cli(*words, **options):
+    return python("-m", "peterlite", *words, **options)
+
+
 def python(*arguments, env=None, executable=sys.executable, **options):
     return subprocess.run(
         [executable, *map(str, arguments)],
