@@ -25,10 +25,14 @@ if TYPE_CHECKING:
     from ._core.errors import NotRecordedError as NotRecordedError
     from ._core.errors import PeterError as PeterError
     from ._core.errors import PeterWarning as PeterWarning
+    from ._core.errors import PlanLimitError as PlanLimitError
     from ._core.errors import ProviderError as ProviderError
+    from ._core.errors import RefusedError as RefusedError
     from ._core.errors import ReplayError as ReplayError
+    from ._core.errors import UncertainError as UncertainError
     from ._core.errors import UsageError as UsageError
     from ._core.events import Event as Event
+    from ._core.messages import Image as Image
     from ._core.messages import Message as Message
     from ._core.messages import Reply as Reply
     from ._core.messages import ToolCall as ToolCall
@@ -52,9 +56,9 @@ _MODULES = {
     "._agent.session": "Session",
     "._core.budget": "Budget",
     "._core.errors": "BlockedError BudgetError ConfigError DriftError NotRecordedError PeterError "
-    "PeterWarning ProviderError ReplayError UsageError",
+    "PeterWarning PlanLimitError ProviderError RefusedError ReplayError UncertainError UsageError",
     "._core.events": "Event",
-    "._core.messages": "Message Reply ToolCall",
+    "._core.messages": "Image Message Reply ToolCall",
     "._core.model": "Model Request",
     "._core.risk": "Risk",
     "._core.tools": "Tool tool",
@@ -66,11 +70,34 @@ _MODULES = {
     "._workspace.describe": "describe",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+_LISTED = sorted(_HOMES)
+_MODULES |= {
+    "._analysis.tables": "RiskRule",
+    "._permissions.assess": "risk",
+    "._permissions.rules": "permissions",
+    "._system.settings": "configure",
+    "._system.project": "init trust",
+    "._system.dotenv": "load_env",
+    "._system.scrub": "scrub",
+    "._workspace.undo": "Checkpointer",
+    "._agent.store": "sessions resume last",
+    "._agent.extending": "register",
+    "._models.listing": "providers models",
+    "._models.routing": "Router",
+    "._tools.login": "login logout",
+    "._tools.mcp": "McpServer",
+    "._frontends.mcp_server": "serve_mcp",
+    "._documents": "document blocks export",
+    "._decisions": "decide Decision Decisions",
+    "._looper": "Looper",
+    "._org": "Org",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 _registry.provide("cassettes", lambda: _import_module("._replay.active", __name__).intercept)
 
 if not TYPE_CHECKING:  # hidden, or a type checker would accept any name
-    __all__ = sorted(_HOMES)
+    __all__ = _LISTED
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

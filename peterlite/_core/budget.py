@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from .cancel import Cancel
 from .errors import BudgetError, expect, is_number
 from .messages import Reply
 from .model import Request
@@ -45,6 +46,7 @@ class Meter:
 
     def __init__(self, budget: Budget, parent: Meter | None = None) -> None:
         self.budget = budget
+        self.cancel: Cancel = Cancel(parent.cancel if parent else None)
         self._chain: list[Meter] = [self, *(parent._chain if parent else ())]
         self._lock: threading.Lock = parent._lock if parent else threading.Lock()
         self._spent = {"requests": 0.0, "tokens": 0.0, "cost": 0.0}
@@ -76,6 +78,8 @@ class Meter:
                     meter._ends += time.monotonic() - began
 
     def check_time(self) -> None:
+        """Raise if the run is cancelled, or its time is up."""
+        self.cancel.check()
         for meter in self._chain:
             if meter._ends is not None and time.monotonic() >= meter._ends:
                 raise exhausted("seconds", meter.budget.seconds or 0)

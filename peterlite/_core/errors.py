@@ -33,9 +33,19 @@ class ConfigError(PeterError):
 class ProviderError(PeterError):
     """The model's server failed or refused. `status` is the HTTP status, if there was one."""
 
+    overflow = False  # the request was too long for the model's window
+
     def __init__(self, message: str, *, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+class PlanLimitError(ProviderError):
+    """A subscription's usage limit is reached. `resets_at` is an aware datetime, or None."""
+
+    def __init__(self, message: str, *, resets_at: Any = None, status: int | None = None) -> None:
+        super().__init__(message, status=status)
+        self.resets_at = resets_at
 
 
 class BlockedError(PeterError):
@@ -56,6 +66,20 @@ class NotRecordedError(ReplayError):
 
 class DriftError(ReplayError):
     """The data or a result differs from the recording, so its answer may no longer be true."""
+
+
+class UncertainError(PeterError):
+    """An answer that is uncertain, missing or failed was used as if it were settled."""
+
+    answers: Any = None
+
+
+class RefusedError(PeterError):
+    """A standing agent, its hub or a tool's server said no. `code` says why, for programs."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class PeterWarning(UserWarning):

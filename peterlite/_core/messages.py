@@ -28,6 +28,14 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Image:
+    """A picture in a prompt or a tool's result."""
+
+    data: bytes = field(repr=False)
+    media_type: str = "image/png"
+
+
+@dataclass(frozen=True)
 class Message:
     """One entry of a history. A `tool` message answers the call named by `call_id`."""
 
@@ -37,6 +45,7 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     call_id: str | None = None
     is_error: bool = False
+    images: tuple[Image, ...] = ()
     opaque: Mapping[str, Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -49,6 +58,7 @@ class Reply:
     """A model's whole answer to one request.
 
     `opaque` is JSON that the same model needs back with this message, such as signed reasoning.
+    `logprobs` has, for each token written, the likeliest tokens and their log-probabilities.
     """
 
     text: str = ""
@@ -58,6 +68,7 @@ class Reply:
     stop: Stop = "end"
     model: str = ""
     replayed: bool = False
+    logprobs: tuple[Mapping[str, float], ...] = field(default=(), repr=False)
     opaque: Mapping[str, Any] | None = field(default=None, repr=False)
 
     @property

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
-from typing import Protocol
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Protocol
 
+from .cancel import Cancel
 from .events import Event
 from .messages import Message, Reply
 from .tools import Tool
 from .usage import estimate_tokens
+
+THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,13 @@ class Request:
     system: str = ""
     tools: tuple[Tool, ...] = ()
     deadline: float | None = None
+    thinking: str | None = None
+    schema: Mapping[str, Any] | None = None  # the answer must be JSON of this shape
+    logprobs: int = 0  # how many alternatives to report for each token
+    max_tokens: int | None = None
+    _cancel: Cancel = field(default_factory=Cancel, repr=False, compare=False)
+    # Lives as long as the conversation does, for a model that keeps state of its own.
+    _owner: Any = field(default=None, repr=False, compare=False)
 
     @property
     def tokens(self) -> dict[str, int]:

@@ -9,13 +9,15 @@ from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 from .errors import UsageError, expect
+from .extensions import Spec
+from .messages import Image
 from .risk import Risk
 from .schema import Mismatch, check
 
 RiskOf = int | Callable[[dict[str, Any]], Risk]
 
 
-class Tool:
+class Tool(Spec):
     """A function with a name, a description and a JSON Schema. Calling it calls the function.
 
     `risk` is a level from 0 to 4, or a function from the arguments to a Risk; the session's mode
@@ -80,8 +82,10 @@ class Outcome:
         *,
         is_error: bool = False,
         raises: BaseException | None = None,
+        images: tuple[Image, ...] = (),
     ) -> None:
         self.text, self.evidence, self.is_error, self.raises = text, evidence, is_error, raises
+        self.images = images
 
 
 def failure(kind: str, text: str) -> Outcome:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core.errors import ReplayError, UsageError
+from .._permissions.modes import MODES
 from .._replay import active, format
 from .._replay.format import Contents, Entry
 from .._replay.index import Index
@@ -21,6 +22,24 @@ from .terminal import show
 
 _STARTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn")
 _PYTHON = re.compile(r"python|peterlite|\.py\b")
+
+
+def add_cassette(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    for name, handler, purpose in (
+        ("show", show_files, "print the recorded conversations"),
+        ("check", check_files, "look for damage and leaked keys"),
+    ):
+        action = actions.add_parser(name, help=purpose)
+        action.add_argument("--json", action="store_true", help="print JSON")
+        action.add_argument("paths", nargs="+", type=Path, help="cassettes, folders or scripts")
+        action.set_defaults(handler=handler)
+    pruning = actions.add_parser("prune", help="remove entries that are no longer used")
+    pruning.add_argument("--dry-run", action="store_true", help="say what would go, and keep it")
+    pruning.add_argument("--cassette", type=Path, metavar="FILE", help="the script's cassette")
+    pruning.add_argument("--mode", choices=MODES, help="the default permission mode")
+    script.add_argument(pruning, "path", "a script, replayed to see what it uses; or a cassette")
+    pruning.set_defaults(handler=prune)
 
 
 def show_files(arguments: argparse.Namespace) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import builtins
 import contextlib
 import os
@@ -17,6 +18,11 @@ from .._models.choose import DefaultModel, resolve
 from .._replay.active import mode_from_environment
 from .._replay.cassette import Cassette, cassette
 from .terminal import say
+
+
+def add_argument(parser: argparse.ArgumentParser, name: str, purpose: str) -> None:
+    # One positional for both, or argparse would swallow a `--` meant for the script.
+    parser.add_argument("words", nargs=argparse.PARSER, metavar=name.upper(), help=purpose)
 
 
 def find(name: str) -> Path:

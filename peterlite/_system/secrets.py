@@ -41,6 +41,12 @@ def remember_environment() -> None:
             remember(name, value)
 
 
+def clean_environment() -> dict[str, str]:
+    """The environment for a child process: ours, less every variable that holds a secret."""
+    remember_environment()
+    return {name: value for name, value in os.environ.items() if redact(value) == value}
+
+
 def redact(text: str) -> str:
     for value, name in _known.items():
         if value in text:

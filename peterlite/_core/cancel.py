@@ -1,0 +1,51 @@
+"""One switch that stops a run, and every run inside it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Cancelled(BaseException):
+    """Not an Exception, so that `except Exception` lets it through."""
+
+
+class Cancel:
+    """Set once, from any thread. It counts as set when its parent is."""
+
+    def __init__(self, parent: Cancel | None = None) -> None:
+        self._chain: list[Cancel] = [self, *(parent._chain if parent else ())]
+        self._set = False
+        self._callbacks: dict[object, Callable[[], object]] = {}
+
+    def is_set(self) -> bool:
+        return any(link._set for link in self._chain)
+
+    def set(self) -> None:
+        self._set = True
+        for callback in list(self._callbacks.values()):
+            callback()
+
+    def check(self) -> None:
+        if self.is_set():
+            raise Cancelled
+
+    @contextmanager
+    def calling(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Around a wait that `callback` can break. It may be called twice, from any thread."""
+        key = object()
+        for link in self._chain:
+            link._callbacks[key] = callback
+        try:
+            self.check()
+            yield
+        finally:
+            for link in self._chain:
+                del link._callbacks[key]
+
+    def sleep(self, seconds: float) -> None:
+        woken = threading.Event()
+        with self.calling(woken.set):
+            woken.wait(seconds)
+        self.check()

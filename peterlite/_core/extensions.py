@@ -1,0 +1,45 @@
+"""What has been registered: for the whole process, and for the run in this context."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+S = TypeVar("S")
+
+
+class Spec:
+    """The base of all that `register` and `extensions=` take. Each kind lives with its user."""
+
+
+_for_process: dict[object, Spec] = {}
+_for_run: ContextVar[tuple[Spec, ...]] = ContextVar("extensions", default=())
+
+
+def add(specs: Iterable[Spec]) -> Callable[[], None]:
+    """Register for the process. Returns the function that takes them away again."""
+    added = {object(): spec for spec in specs}
+    _for_process.update(added)
+
+    def remove() -> None:
+        for key in added:
+            _for_process.pop(key, None)
+
+    return remove
+
+
+def active(kind: type[S]) -> list[S]:
+    """The specs of one kind, oldest first; where they conflict, the last one wins."""
+    return [spec for spec in (*_for_process.values(), *_for_run.get()) if isinstance(spec, kind)]
+
+
+@contextmanager
+def using(specs: Iterable[Spec]) -> Iterator[None]:
+    """Make `specs` those of the run in this context."""
+    token = _for_run.set(tuple(specs))
+    try:
+        yield
+    finally:
+        _for_run.reset(token)

@@ -1,0 +1,73 @@
+"""The `run` and `ask` commands."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from .._core.errors import UsageError
+from .._core.events import Event
+from .._permissions.modes import MODES
+from .._replay.active import MODES as REPLAY_MODES
+from . import script
+from .terminal import say, show
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    _add_run_options(parser)
+    script.add_argument(parser, "script", "its cassette is cassettes/<stem>.jsonl beside it")
+    parser.set_defaults(handler=_run)
+
+
+def add_ask(parser: argparse.ArgumentParser) -> None:
+    _add_run_options(parser)
+    parser.add_argument("--json", action="store_true", help="print the whole result as JSON")
+    parser.add_argument("prompt", help="the prompt, or - to read it from standard input")
+    parser.set_defaults(handler=_ask)
+
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--replay", choices=REPLAY_MODES, help="how the cassette is used")
+    parser.add_argument("--cassette", type=Path, metavar="FILE", help="the cassette to use")
+    parser.add_argument("--model", metavar="PROVIDER/ID", help="the default model")
+    parser.add_argument("--mode", choices=MODES, help="the default permission mode")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    path = script.find(arguments.words[0])
+    cassette_path = script.cassette_for(path, arguments.cassette, wanted=bool(arguments.replay))
+    script.set_defaults(
+        model=arguments.model, mode=arguments.mode, replay=arguments.replay, cassette=cassette_path
+    )
+    with script.recording(cassette_path, arguments.replay):
+        script.run(arguments.words)
+    return 0
+
+
+def _ask(arguments: argparse.Namespace) -> int:
+    from .._agent.harness import peter
+
+    if arguments.replay and not (arguments.cassette or os.environ.get("PETERLITE_CASSETTE")):
+        raise UsageError("--replay needs a cassette: add --cassette FILE.")
+    prompt = sys.stdin.read() if arguments.prompt == "-" else arguments.prompt
+    with script.recording(script.cassette_for(None, arguments.cassette), arguments.replay):
+        session = peter(prompt, model=arguments.model, mode=arguments.mode, on_event=_progress)
+    if arguments.json:
+        names = ("text", "value", "status", "reason", "model", "replayed", "code")
+        result = {name: getattr(session, name) for name in names}
+        print(json.dumps({**result, "usage": asdict(session.usage)}, default=repr, skipkeys=True))
+    else:
+        show(session.text)
+    return 0
+
+
+def _progress(event: Event) -> None:
+    if event.type == "tool_start" and event.call:
+        first = str(next(iter(event.call.arguments.values()), "")).strip().partition("\n")[0]
+        say(f"{event.call.name}: {first[:100]}")
+    elif event.type == "retry" or (event.type == "notice" and not event.is_error):
+        say(event.text)

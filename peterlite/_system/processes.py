@@ -1,0 +1,48 @@
+"""Child processes that get no secrets, and that end with everything they started."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import secrets
+
+_PACKAGE = __name__.rsplit(".", 2)[0]  # whatever name this copy goes by
+
+
+def start(
+    argv: Sequence[str], *, env: Mapping[str, str] | None = None, **options: Any
+) -> subprocess.Popen[bytes]:
+    """In a process group of its own. Without `env`, it gets ours less the secrets."""
+    if sys.platform == "win32":  # pragma: no cover
+        options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
+    else:
+        options["start_new_session"] = True
+    return subprocess.Popen(
+        argv, env=secrets.clean_environment() if env is None else env, **options
+    )
+
+
+def stop(process: subprocess.Popen[bytes], grace: float = 0.5) -> None:
+    """Ask the whole group to end, and after `grace` seconds make it."""
+    if sys.platform == "win32":  # pragma: no cover
+        subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True)
+    else:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGTERM)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(grace)
+            os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def python_command(module: str, function: str) -> list[str]:
+    """Call a function of this package, such as `"_agent.worker", "main"`, in a new interpreter."""
+    path = [os.path.abspath(entry) for entry in sys.path]
+    code = f"import sys; sys.path[:] = {path!a}; import {_PACKAGE}.{module} as m; m.{function}()"
+    return [sys.executable, "-c", code]
