@@ -94,7 +94,15 @@ _MODULES |= {
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
-_registry.provide("cassettes", lambda: _import_module("._replay.active", __name__).intercept)
+_registry.provide(
+    lambda module: _import_module(module, __name__),
+    cassettes="._replay.active:intercept",
+    documents="._documents.hook:intercept",
+    export="._documents.exporting:export_session",
+    redact="._system.secrets:redact",
+    resolve_model="._models.choose:resolve",
+    rule_check="._permissions.rules:parse",
+)
 
 if not TYPE_CHECKING:  # hidden, or a type checker would accept any name
     __all__ = _LISTED

@@ -50,6 +50,12 @@ class Turn:
         tools = conversation.tools(self.options)
         self.gate = Gate(tools, self.options, self.trail, conversation.outputs, self.meter, agent)
 
+    def prepare(self) -> list[Any]:
+        return []
+
+    def recover(self, error: Exception) -> bool:
+        return False
+
     def request(self) -> Request:
         system, deadline = self.conversation.system, self.meter.deadline
         return Request(tuple(self.messages), system=system, tools=self._offered, deadline=deadline)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from typing import Protocol
 
 from .budget import Meter, exhausted
@@ -21,7 +21,13 @@ class Turn(Protocol):
     trail: Trail
     messages: list[Message]
 
+    def prepare(self) -> Iterable[Event]:
+        """Before each request: take in waiting messages, make room in the history."""
+
     def request(self) -> Request: ...
+
+    def recover(self, error: ProviderError) -> bool:
+        """Whether to prepare and ask again after this failure."""
 
     def act(self, call: ToolCall) -> Message:
         """Deal with one call and return its result."""
@@ -49,7 +55,13 @@ def run_turn(turn: Turn) -> Generator[Event, None, None]:
             if objection is None:
                 return
             turn.store(Message("user", objection))
-        reply = yield from _ask(turn)
+        yield from turn.prepare()
+        try:
+            reply = yield from _ask(turn)
+        except ProviderError as error:
+            if turn.recover(error):
+                continue
+            raise
         turn.store(reply)
         yield Event("reply", reply.text, reply=reply)
 

@@ -7,15 +7,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_loaders: dict[str, Callable[[], Any]] = {}
+_places: dict[str, tuple[Callable[[str], Any], str]] = {}
 _services: dict[str, Any] = {}
 
 
-def provide(name: str, load: Callable[[], Any]) -> None:
-    _loaders[name] = load
+def provide(load: Callable[[str], Any], **places: str) -> None:
+    """Each place is `module:attribute`; `load` imports a module."""
+    _places.update({name: (load, place) for name, place in places.items()})
 
 
 def service(name: str) -> Any:
     if name not in _services:
-        _services[name] = _loaders[name]()
+        load, place = _places[name]
+        module, _, attribute = place.partition(":")
+        _services[name] = getattr(load(module), attribute)
     return _services[name]

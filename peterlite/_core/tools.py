@@ -69,6 +69,24 @@ class Tool(Spec):
         return f"<Tool {self.name}({', '.join(self.parameters.get('properties', ()))})>"
 
 
+class ToolSource(Spec):
+    """Tools that are known only after connecting, such as an MCP server's."""
+
+    name: str
+
+    def tools(self) -> list[Tool]:
+        """Those to offer directly. Asked, like `note`, only when a request goes to a live model."""
+        raise NotImplementedError
+
+    def note(self) -> str:
+        """What the system prompt should say of this source."""
+        raise NotImplementedError
+
+    def find(self, name: str) -> Tool | None:
+        """The tool of that name, without connecting: a replay must start nothing."""
+        raise NotImplementedError
+
+
 class Outcome:
     """A tool's result: `text` for the model, `evidence` for a cassette to compare on replay.
 
