@@ -1,0 +1,122 @@
+"""What is at stake in reading, writing or deleting one path."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from .._core.risk import Effect
+
+Action = Literal["read", "write", "delete"]
+
+# These see paths in lower case, with forward slashes.
+_DEVICE = re.compile(
+    r"/dev/(null|zero|u?random|stdout|stderr|tty|pts/\d+|fd/[12])"
+    r"|/proc/\w+/fd/([12]|pipe:.*)|(//\./)?nul"
+)
+_SECRET = re.compile(
+    r"/(\.env(rc|\.(?!example$|sample$|template$|dist$)[^/]+)?|[^/]+\.(env|p12|pfx)"
+    r"|[._]netrc|\.pgpass|\.pypirc|\.npmrc|\.git-credentials|\.credentials\.json|secrets\.toml"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|\.kube/config|\.docker/config\.json|\.codex/auth\.json"
+    r"|gh/hosts\.yml|huggingface/token|etc/shadow|proc/.+/environ"
+    r"|(\.ssh|\.aws|\.azure|\.gnupg|\.config/gcloud)(/.*)?(?<!\.pub)"
+    r"|\.?peterlite/(credentials|auth|tokens)(\.[^/]*|/.*)?)$"
+)
+_CONTROL = re.compile(
+    r"/(\.peterlite(?!/artifacts(/|$))(/.*)?|cassettes/[^/]*\.jsonl|\.git/(hooks(/.*)?|config)"
+    r"|\.mcp\.json|\.(cursor|vscode)/mcp\.json|\.codex/config\.toml|\.claude\.json"
+    r"|claude_desktop_config\.json)$"
+)
+_INSTRUCTIONS = re.compile(
+    r"/((agents|claude|gemini|skill|copilot-instructions)(\.local)?\.md|\.cursorrules"
+    r"|\.(claude|agents|cursor)/.+)$"
+)
+_GIT = re.compile(r"/\.git(/|$)")
+
+
+class Scene(NamedTuple):
+    """Where code runs. Paths are absolute and resolved."""
+
+    project: str
+    home: str
+    cwd: str
+    control: tuple[str, ...] = ()  # peterlite's own files and folders
+    secret_name: Callable[[str], bool] = lambda name: False  # is this variable a secret?
+    secret_in: Callable[[str], str] = lambda text: ""  # the name of a known secret in this text
+
+
+def inside(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies below it."""
+    path, folder = os.path.normcase(path), os.path.normcase(folder)
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def resolve(path: str, scene: Scene, *, follow: bool = True) -> str:
+    """The real place of a path as code spells it. Deleting a link does not `follow` it."""
+    if path == "~" or path.startswith(("~/", "~" + os.sep)):
+        path = scene.home + path[1:]
+    path = os.path.join(scene.cwd, path.replace("\0", ""))[:4096]
+    folder, name = os.path.split(path)
+    if _DEVICE.fullmatch(path):
+        return path
+    if follow or name in ("", ".", ".."):
+        return os.path.realpath(path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def file_effect(action: Action, path: str, scene: Scene) -> Effect:
+    """Judge an absolute, resolved path by its spelling alone."""
+    plain = path.replace(os.sep, "/").lower()
+    ours = inside(path, scene.project)
+    shown = (path[len(scene.project) :].lstrip(os.sep) or path) if ours else path
+    if action != "delete" and _DEVICE.fullmatch(plain):
+        return Effect(0, "read", f"uses {path}")
+    # Folders above the project say nothing about the files in it.
+    tail = "/" + plain[len(scene.project) :].lstrip("/") if ours else plain
+    if action == "read":
+        if _SECRET.search(tail):
+            return Effect(3, "secret", f"reads the secrets in {shown}", path=path, secret="*")
+        where = "" if ours else ", outside the project"
+        return Effect(0 if ours else 1, "read", f"reads {shown}{where}", path=path)
+    deletes = action == "delete"
+    text = f"{action}s {shown}"
+    effect = Effect(2 + deletes, f"file_{action}", text, path=path)
+    if deletes and not ours:
+        effect = effect._replace(alarm="delete_outside")
+    for place, what in ((scene.home, "your home folder"), (scene.project, "the whole project")):
+        if deletes and inside(place.lower(), path.lower()):
+            return Effect(4, "critical", f"{text}, {what}", path=path, alarm="delete_outside")
+    if _controls(path.lower(), tail, deletes, scene):
+        text += ", which controls what may run"
+        return effect._replace(level=4, category="control", text=text)
+    for pattern, what in (
+        (_SECRET, "which holds secrets"),
+        (_INSTRUCTIONS, "which instructs agents"),
+        (_GIT, "part of the git repository"),
+    ):
+        if pattern.search(tail):
+            return effect._replace(level=3, text=f"{text}, {what}")
+    return effect if ours else effect._replace(level=3, text=f"{text}, outside the project")
+
+
+def named_effect(action: Action, path: str | None, scene: Scene) -> Effect:
+    """Judge a path as code spells it. None is a computed one, which is left to the guard."""
+    if path is not None:
+        return file_effect(action, resolve(path, scene, follow=action != "delete"), scene)
+    if action == "read":
+        return Effect(0, "read", "reads a file at a computed path", path="?")
+    level = 3 if action == "delete" else 2
+    return Effect(level, f"file_{action}", f"{action}s a file at a computed path")
+
+
+def _controls(path: str, tail: str, deletes: bool, scene: Scene) -> bool:
+    if _CONTROL.search(tail) or (deletes and tail.endswith("/cassettes")):
+        return True
+    if inside(path, os.path.join(scene.project, ".peterlite", "artifacts").lower()):
+        return False
+    return any(
+        inside(path, own) or (deletes and inside(own, path))
+        for own in map(str.lower, scene.control)
+    )

@@ -1,0 +1,99 @@
+"""What a piece of SQL would do, statement by statement."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from .._core.risk import Effect, Risk, summed
+from .paths import Action, Scene, named_effect
+
+_TOKEN = r"""--[^\n]*|/\*(?!!).*?(?:\*/|\Z)|{}|"[^"]*"|`[^`]*`|\w+|\S"""
+# Dialects disagree on where a string ends, so text is read both ways.
+_STANDARD = re.compile(_TOKEN.format(r"'(?:[^']|'')*'"), re.DOTALL)
+_ESCAPING = re.compile(_TOKEN.format(r"'(?:[^'\\]|''|\\.)*'|\$\$.*?(?:\$\$|\Z)"), re.DOTALL)
+_READS = "select from values table show describe desc explain summarize pivot unpivot begin start"
+_WRITES = "insert update merge replace upsert create alter comment commit end rollback savepoint "
+_VERBS = {
+    **dict.fromkeys(_READS.split(), (0, "read", "reads a database")),
+    **dict.fromkeys(
+        (
+            _WRITES + "release vacuum analyze reindex refresh checkpoint copy export import attach"
+        ).split(),
+        (2, "file_write", "changes a database"),
+    ),
+    **dict.fromkeys(("set", "reset", "use", "pragma", "detach"), (2, "session", "sets options")),
+    **dict.fromkeys(("delete", "drop", "truncate"), (3, "file_delete", "deletes from a database")),
+    **dict.fromkeys(("install", "load", "force"), (3, "install", "loads a database extension")),
+}
+_NESTED = ("insert", "update", "delete", "merge")
+_READ_PRAGMA = re.compile(r"\w+_(x?info|list|check)|show\w*|database_size")
+_HARMFUL = re.compile(
+    r"load_extension|writefile|lo_(export|import|unlink)|xp_\w+|dblink\w*|setval|nextval|program"
+    r"|set_config|sys_(exec|eval)|pg_(terminate|cancel|reload|drop|file|read)_\w+|getenv"
+)
+
+
+def classify_sql(text: str, scene: Scene) -> Risk:
+    return summed(sql_effects(text, scene))
+
+
+def sql_effects(text: str, scene: Scene) -> Iterator[Effect]:
+    for dialect in (_STANDARD, _ESCAPING) if "\\" in text or "$$" in text else (_STANDARD,):
+        statement: list[str] = []
+        for token in (*dialect.findall(text), ";"):
+            if token == ";":
+                yield from _statement(statement, scene)
+                statement = []
+            elif not token.startswith(("--", "/*")):
+                statement.append(token if token[0] == "'" else token.lower())
+
+
+def _statement(words: list[str], scene: Scene) -> Iterator[Effect]:
+    first = next((word for word in words if word != "("), None)
+    if first is None:
+        return
+    triples = list(zip(["", *words], words, [*words[1:], ""], strict=False))
+    verbs = ["select" if first in ("with", "from") else first]
+    # Changes can hide in a WITH clause, or behind EXPLAIN ANALYZE.
+    verbs += [
+        word
+        for before, word, after in triples
+        if after not in ("(", ")", ",")
+        and (
+            (word in _NESTED and before in ("(", ")") and first != "create")
+            or (first == "explain" and "analyze" in words and word in _VERBS and word != "analyze")
+            or (first == "alter" and word == "drop")
+            # SQL Server needs no semicolon between statements.
+            or (word in ("drop", "truncate", "alter") and after in ("table", "database", "view"))
+            or (word, after) in (("delete", "from"), ("insert", "into"))
+        )
+    ]
+    if verbs[0] == "select" and "into" in words:
+        verbs.append("insert")
+    for verb in verbs:
+        level, category, text = _VERBS.get(verb, (3, "dynamic", "runs SQL of unknown effect"))
+        if verb == "pragma" and "=" not in words and any(map(_READ_PRAGMA.fullmatch, words)):
+            level, category, text = _VERBS["select"]
+        native = category.startswith("file")
+        yield Effect(level, category, f"{text} ({verb.upper()[:30]})", sql=verb, native=native)
+    for index, (before, word, after) in enumerate(triples):
+        if _HARMFUL.fullmatch(word) and (after[:1] == "'" or (after == "(" and word != "program")):
+            yield Effect(3, "dynamic", f"calls {word} in SQL", sql=verbs[0], native=True)
+        elif word[0] == "'" and len(word) > 2:
+            action = _file_action(first, before, words[index - 2])
+            if action and "://" in word:
+                yield Effect(2, "network", f"contacts {word[1:-1][:80]}", sql=verbs[0])
+            elif action and word != "':memory:'":
+                effect = named_effect(action, word[1:-1].replace("''", "'"), scene)
+                yield effect._replace(sql=verbs[0], native=action == "write")
+
+
+def _file_action(verb: str, before: str, earlier: str) -> Action | None:
+    """What is done to a string that follows these two words, if it names a file."""
+    if before in ("outfile", "dumpfile", "into", "attach", "database"):
+        return "write"
+    if before == "to" and verb == "copy":
+        return "write"
+    reader = before in ("(", "[") and (earlier.startswith("read_") or earlier.endswith("_scan"))
+    return "read" if reader or before in ("from", "join") else None
