@@ -1,0 +1,247 @@
+"""A threaded HTTP server that only this machine can reach, and no web page can be tricked into."""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import json
+import os
+import re
+import socket
+import socketserver
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+from urllib.parse import parse_qsl
+
+from .._core.cancel import Cancel
+from .._core.errors import ConfigError, expect
+from . import secrets
+
+MAX_REQUEST_BYTES = 4 * 1024 * 1024
+_IDLE_SECONDS = 120
+_LOCAL_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d+)?")
+
+
+class Refusal(Exception):
+    """Raise it in a handler to answer `{"error": {"code", "message"}}` with this status."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class Request:
+    """`headers` has lower-case names. `path` is still percent-encoded."""
+
+    def __init__(self, method: str, target: str, headers: dict[str, str]) -> None:
+        self.method, self.headers = method, headers
+        self.path, _, query = target.partition("?")
+        self.query = dict(parse_qsl(query, keep_blank_values=True))
+        self.body = b""
+        self.caller: Any = None  # what `authenticate` returned
+
+    @property
+    def bearer(self) -> str:
+        scheme, _, token = self.headers.get("authorization", "").partition(" ")
+        return token.strip() if scheme.lower() == "bearer" else ""
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.body)
+        except (ValueError, RecursionError):
+            raise Refusal(400, "invalid", "The body is not JSON.") from None
+
+
+class Response:
+    """A body that is not bytes is streamed, and closed when the client or the server goes."""
+
+    def __init__(
+        self,
+        body: bytes | Iterable[bytes] = b"",
+        *,
+        status: int = 200,
+        type: str = "text/plain; charset=utf-8",
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self.body, self.status = body, status
+        self.headers = {"Content-Type": type, "Cache-Control": "no-store", **(headers or {})}
+
+
+def json_response(value: Any, **options: Any) -> Response:
+    return Response(json.dumps(value).encode(), type="application/json", **options)
+
+
+def event(data: Any, *, name: str | None = None, id: object = None) -> bytes:
+    """One server-sent event holding JSON."""
+    fields = {"event": name, "id": id, "data": json.dumps(data)}
+    return "".join(f"{k}: {v}\n" for k, v in fields.items() if v is not None).encode() + b"\n"
+
+
+KEEP_ALIVE = b":\n\n"  # yield it while idle: only a write shows that the client has gone
+
+
+def event_stream(events: Iterable[bytes], **options: Any) -> Response:
+    return Response(events, type="text/event-stream", **options)
+
+
+def same_secret(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace"))
+
+
+class Server:
+    """Listens at once, on 127.0.0.1. `handle(request)` runs on a thread for each connection.
+
+    A request needs `token` as its bearer token, unless `authenticate(request)` is given: that
+    sees the request before its body is read, and returns the caller, or something false for 401.
+    """
+
+    def __init__(
+        self,
+        handle: Callable[[Request], Response],
+        *,
+        port: int = 0,
+        token: str | None = None,
+        authenticate: Callable[[Request], Any] | None = None,
+        max_bytes: int = MAX_REQUEST_BYTES,
+    ) -> None:
+        expect("port", port, type(port) is int and 0 <= port < 65536, "from 0 to 65535")
+        self.token = token or os.urandom(24).hex()
+        self.closing = Cancel()  # for handlers that wait
+        self._handle, self._max_bytes = handle, max_bytes
+        self._authenticate = authenticate or (lambda given: same_secret(given.bearer, self.token))
+        self._connections: set[socket.socket] = set()
+        try:
+            self._listener = _Listener(("127.0.0.1", port), _Connection)
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot listen on port {port}: {error.strerror}. Choose another, or 0 for any."
+            ) from None
+        self._listener.owner = self
+        self.port: int = self._listener.server_address[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._thread = threading.Thread(target=self._accept, name="peterlite-http", daemon=True)
+        self._thread.start()
+
+    def _accept(self) -> None:
+        with self._listener:
+            while not self.closing.is_set():
+                self._listener.handle_request()
+
+    def close(self) -> None:
+        """Free the port and end every connection. A reply being written is let through."""
+        if self.closing.is_set():
+            return
+        self.closing.set()
+        with contextlib.suppress(OSError):  # wake the accepting thread, which does not poll
+            socket.create_connection(("127.0.0.1", self.port), 1).close()
+        self._thread.join(5)
+        for connection in list(self._connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RD)
+
+    def __enter__(self) -> Server:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _admit(self, request: Request) -> int:
+        """The length of the body, if the request may go on."""
+        host = request.headers.get("host", "").lower()
+        if self.closing.is_set():
+            raise Refusal(503, "closed", "The server has been closed.")
+        if not _LOCAL_HOST.fullmatch(host):
+            raise Refusal(403, "forbidden", "Address this server as 127.0.0.1 or localhost.")
+        if request.headers.get("origin", f"http://{host}").lower() != f"http://{host}":
+            raise Refusal(403, "forbidden", "Requests from other web pages are refused.")
+        request.caller = self._authenticate(request)
+        if not request.caller:
+            raise Refusal(401, "unauthorized", "Send the token: Authorization: Bearer TOKEN.")
+        length = request.headers.get("content-length", "0")
+        if "transfer-encoding" in request.headers or not re.fullmatch("[0-9]{1,18}", length):
+            raise Refusal(411, "invalid", "Send the body with a Content-Length.")
+        if int(length) > self._max_bytes:
+            raise Refusal(413, "too_large", f"The body is over {self._max_bytes:,} bytes.")
+        return int(length)
+
+
+class _Listener(socketserver.ThreadingTCPServer):
+    owner: Server
+    daemon_threads, request_queue_size = True, 128
+    allow_reuse_address = sys.platform != "win32"  # there it would let a port be taken over
+
+
+class _Connection(BaseHTTPRequestHandler):
+    server: _Listener
+    protocol_version, timeout, disable_nagle_algorithm = "HTTP/1.1", _IDLE_SECONDS, True
+
+    def handle(self) -> None:
+        owner = self.server.owner
+        owner._connections.add(self.connection)
+        try:
+            with contextlib.suppress(OSError):  # the client went away
+                super().handle()
+        finally:
+            owner._connections.discard(self.connection)
+
+    def do_GET(self) -> None:
+        owner, admitted = self.server.owner, False
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        try:
+            request = Request(self.command, self.path, headers)
+            length = owner._admit(request)
+            request.body = self.rfile.read(length)
+            if len(request.body) < length:
+                raise Refusal(400, "invalid", "The body was cut short.")
+            admitted = True
+            response = owner._handle(request)
+        except Exception as error:
+            if not isinstance(error, Refusal):
+                error = Refusal(500, "internal", secrets.redact(repr(error)))
+            body = {"error": {"code": error.code, "message": str(error)}}
+            response = json_response(body, status=error.status)
+        self._send(response, keep=admitted)
+        if not admitted:
+            self._discard_input()
+
+    do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_OPTIONS = do_GET
+
+    def _send(self, response: Response, keep: bool) -> None:
+        body = response.body
+        framing = {"Transfer-Encoding": "chunked"}
+        if isinstance(body, bytes):
+            framing = {"Content-Length": str(len(body))}
+        if not keep:
+            framing["Connection"] = "close"
+        try:
+            self.send_response_only(response.status)
+            for name, value in {**response.headers, **framing}.items():
+                self.send_header(name, re.sub(r"[\r\n]", " ", value))
+            self.send_header("X-Content-Type-Options", "nosniff")
+            self.end_headers()
+            if self.command != "HEAD":
+                for piece in [body] if isinstance(body, bytes) else self._chunks(body):
+                    self.wfile.write(piece)
+        finally:
+            getattr(body, "close", lambda: None)()
+
+    def _chunks(self, body: Iterable[bytes]) -> Iterator[bytes]:
+        for piece in filter(None, body):
+            yield b"%x\r\n%b\r\n" % (len(piece), piece)
+            if self.server.owner.closing.is_set():
+                break
+        yield b"0\r\n\r\n"
+
+    def _discard_input(self) -> None:
+        """Closing on unread input resets the connection, and the client loses our answer."""
+        self.connection.shutdown(socket.SHUT_WR)
+        self.connection.settimeout(1)
+        for _ in range(1024):
+            if not self.connection.recv(65536):
+                break
+
+    def log_message(self, *_: Any, **__: Any) -> None:
+        pass
