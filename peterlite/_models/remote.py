@@ -91,7 +91,9 @@ class RemoteModel:
         }
         url = provider._url(codec.PATH)
         try:
-            sent = http.post(url, body, headers, deadline=deadline, **provider._network)
+            sent = http.request(
+                "POST", url, body, headers, deadline=deadline, resend=True, **provider._network
+            )
             with closing(sent) as response:
                 if response.status != 200:
                     text = response.read(_ERROR_BYTES)

@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
+from .._core.cancel import Cancel
 from .._core.errors import ConfigError
-from . import secrets
+from . import abort, secrets
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
 _KEPT_CONNECTIONS = 64  # per host
@@ -31,28 +32,40 @@ class NetworkError(Exception):
 
 
 class Response:
-    def __init__(self, raw: Any, route: str, idle: float) -> None:
+    """Close it, or use it in a `with`. Reading raises Cancelled once the request is cancelled."""
+
+    def __init__(self, raw: Any, route: str, idle: float, cancel: Cancel) -> None:
         self.status: int = raw.status
-        self.headers: Mapping[str, str] = raw.headers
-        self._raw, self._route, self._idle = raw, route, idle
+        self.headers: Mapping[str, str] = raw.headers  # names match in any case
+        self._raw, self._route, self._idle, self._cancel = raw, route, idle, cancel
+        self._watching = contextlib.ExitStack()
+
+    def __enter__(self) -> Response:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
     def chunks(self) -> Iterator[bytes]:
         """The body, as soon as each piece arrives."""
         try:
             while data := self._raw.read1(65536):
+                self._cancel.check()
                 yield data
         except (_urllib3().exceptions.HTTPError, OSError) as error:
+            self._cancel.check()
             raise _explain(error, self._route, self._idle) from None
+        self._cancel.check()
 
     def read(self, limit: int) -> bytes:
         """The start of the body, or as much of it as came."""
-        body = b""
+        body = bytearray()
         with contextlib.suppress(NetworkError):
             for chunk in self.chunks():
                 body += chunk
                 if len(body) >= limit:
                     break
-        return body
+        return bytes(body)
 
     def drain(self) -> None:
         """Read to the end so the connection can be reused, without waiting long for it."""
@@ -63,67 +76,94 @@ class Response:
                 next(self.chunks(), None)
 
     def close(self) -> None:
+        self._watching.close()
         self._raw.close()  # a connection that was read to the end is back in the pool already
         if hasattr(self._raw, "release_conn"):  # vcrpy's stand-in has neither this nor a socket
             self._raw.release_conn()
 
 
-def post(
+def request(
+    method: str,
     url: str,
-    body: bytes,
-    headers: Mapping[str, str],
+    body: bytes | None = None,
+    headers: Mapping[str, str] | None = None,
     *,
-    proxy: str | None,
-    ca_bundle: str | None,
-    connect_timeout: float,
-    idle_timeout: float,
+    proxy: str | None = None,
+    ca_bundle: str | None = None,
+    connect_timeout: float = 20.0,
+    idle_timeout: float = 300.0,
     deadline: float | None = None,
+    cancel: Cancel | None = None,
+    resend: bool = False,
 ) -> Response:
-    """Send `body`. Redirects are followed within the origin only, so nothing leaves it."""
-    urllib3 = _urllib3()
+    """Send a request. Redirects are followed within the origin only, so nothing leaves it.
+
+    `proxy` and `ca_bundle` default to the usual variables; `proxy=""` connects directly.
+    `resend` allows a second try when a kept connection turns out to be closed.
+    """
+    urllib3, cancel = _urllib3(), cancel or Cancel()
     proxy = proxy_for(url) if proxy is None else proxy
     if proxy and "://" not in proxy:
         proxy = f"http://{proxy}"
     route = origin(url) + (f" through the proxy {origin(proxy)}" if proxy else "")
-    uses_tls = "https:" in (url[:6], proxy[:6])
+    uses_tls = "https:" in (url[:6].lower(), proxy[:6].lower())
     pool = _pool(proxy, (ca_bundle or _ca_from_environment()) if uses_tls else None)
     left = float("inf") if deadline is None else max(deadline - time.monotonic(), 0.001)
-    timeout = urllib3.Timeout(connect=min(connect_timeout, left), read=min(idle_timeout, left))
-    options = {"retries": False, "redirect": False, "preload_content": False, "timeout": timeout}
+    options = {
+        "body": body,
+        "headers": {
+            "user-agent": "peterlite",
+            **{k.lower(): v for k, v in (headers or {}).items()},
+        },
+        "timeout": urllib3.Timeout(
+            connect=min(connect_timeout, left), read=min(idle_timeout, left)
+        ),
+    }
     for _ in range(_MAX_REDIRECTS + 1):
-        try:
-            raw = _send(pool, url, body=body, headers=dict(headers), **options)
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise _explain(error, route, idle_timeout) from None
-        raw.decode_content = True
-        response = Response(raw, route, idle_timeout)
+        with contextlib.ExitStack() as watching:
+            line = abort.sending.line = abort.Line()
+            watching.callback(line.release)
+            watching.enter_context(cancel.calling(line.cut))
+            try:
+                raw = _send(pool, method, url, resend or method == "GET", options)
+            except (urllib3.exceptions.HTTPError, OSError) as error:
+                cancel.check()
+                raise _explain(error, route, idle_timeout) from None
+            raw.decode_content = True
+            response = Response(raw, route, idle_timeout, cancel)
+            response._watching = watching.pop_all()
         if not (300 <= response.status < 400 and "location" in response.headers):
             return response
         response.close()
-        try:
-            target = urljoin(url, response.headers["location"])
-        except ValueError:
-            raise NetworkError(f"{route} redirects to a broken address", retry=False) from None
-        if origin(target) != origin(url):
-            raise NetworkError(
-                f"{origin(url)} redirects to {origin(target)}. Keys and data never follow a "
-                "redirect to another origin; if you trust it, make it the base_url",
-                retry=False,
-                status=response.status,
-            )
-        url = target
-    raise NetworkError(f"{route} redirects in a loop; check base_url", retry=False)
+        url = _redirected(url, response, route)
+    raise NetworkError(f"{route} redirects in a loop; check the address", retry=False)
 
 
-def _send(pool: Any, url: str, **options: Any) -> Any:
-    may_be_kept = pool.connection_from_url(url).num_requests > 0
+def _send(pool: Any, method: str, url: str, resend: bool, options: dict[str, Any]) -> Any:
+    options = {**options, "retries": False, "redirect": False, "preload_content": False}
+    may_be_kept = resend and pool.connection_from_url(url).num_requests > 0
     try:
-        return pool.urlopen("POST", url, **options)
+        return pool.urlopen(method, url, **options)
     except _urllib3().exceptions.ProtocolError:
         if not may_be_kept:
             raise
     # The server closed a kept connection just as we took it; llama.cpp does after every stream.
-    return pool.urlopen("POST", url, **options)
+    return pool.urlopen(method, url, **options)
+
+
+def _redirected(url: str, response: Response, route: str) -> str:
+    try:
+        target = urljoin(url, response.headers["location"])
+    except ValueError:
+        raise NetworkError(f"{route} redirects to a broken address", retry=False) from None
+    if origin(target) != origin(url):
+        raise NetworkError(
+            f"{origin(url)} redirects to {origin(target)}. Keys and data never follow a "
+            "redirect to another origin; if you trust it, use that address instead",
+            retry=False,
+            status=response.status,
+        )
+    return target
 
 
 def origin(url: str) -> str:
@@ -168,7 +208,7 @@ def _pool(proxy: str, ca_bundle: str | None) -> Any:
     key = (proxy, ca_bundle, os.getpid())  # a forked child must not share its parent's sockets
     with _lock:
         if key not in _pools:
-            _pools[key] = _new_pool(proxy, ca_bundle)
+            _pools[key] = abort.watch(_new_pool(proxy, ca_bundle))
         return _pools[key]
 
 

@@ -62,8 +62,9 @@ class Raw:
 
 
 class Seen:
-    def __init__(self, path, headers, body):
-        self.path, self.headers, self.body = path, headers, body
+    def __init__(self, handler, raw):
+        self.method, self.path, self.headers = handler.command, handler.path, handler.headers
+        self.raw, self.body = raw, json.loads(raw) if raw.startswith(b"{") else None
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -75,8 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.connections.append(self.client_address)
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        seen = Seen(self.path, self.headers, body)
+        seen = Seen(self, self.rfile.read(int(self.headers["content-length"] or 0)))
         self.server.requests.append(seen)
         script = self.server.script
         answer = script(seen) if callable(script) else script.pop(0)
@@ -97,6 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
         if answer.then == "stall":
             self.server.stopping.wait()
         self.close_connection = True
+
+    do_GET = do_DELETE = do_POST
 
     def log_message(self, *arguments):
         pass

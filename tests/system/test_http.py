@@ -15,6 +15,8 @@ from support import python
 from support.server import Raw, Server, chat_stream
 
 from peterlite import ConfigError, ProviderError, complete
+from peterlite._core.cancel import Cancel, Cancelled
+from peterlite._system import http
 from peterlite._system.http import proxy_for
 
 
@@ -142,3 +144,51 @@ def test_without_urllib3_a_live_request_says_what_to_install(server):
     model = f"Provider('ollama', base_url='{server.url}').model('m')"
     code = f"from peterlite import *; complete('Hi', model={model})"
     assert "pip install urllib3" in python("-S", "-c", code).stderr
+
+
+@pytest.mark.parametrize("method", ["GET", "DELETE"])
+def test_any_method_with_defaults(server, method):
+    server.script = [Raw(b"hello", headers={"X-Thing": "1"})]
+    with http.request(method, f"{server.url}/x") as response:
+        assert (response.status, response.headers["x-thing"]) == (200, "1")
+        assert response.read(100) == b"hello"
+    assert server.requests[0].method == method
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_cancelling_ends_the_wait_for_the_first_byte(tls_server, kept):
+    cancel, options = Cancel(), {"ca_bundle": tls_server.ca, "idle_timeout": 600}
+    if kept:
+        with http.request("GET", tls_server.url, **options) as response:
+            response.read(1 << 20)
+    tls_server.script = lambda seen: (cancel.set(), tls_server.stopping.wait(), "late")[-1]
+    with pytest.raises(Cancelled):
+        http.request("GET", tls_server.url, cancel=cancel, **options)
+    assert len(tls_server.connections) == 1
+
+
+def test_cancelling_ends_a_handshake_that_is_never_answered():
+    cancel, accepted = Cancel(), []
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        threading.Thread(target=lambda: (accepted.append(silent.accept()), cancel.set())).start()
+        url = f"https://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(Cancelled):
+            http.request("GET", url, cancel=cancel, connect_timeout=600)
+    accepted[0][0].close()
+
+
+def test_cancelling_ends_a_stalled_body_but_spares_a_returned_connection(server):
+    server.script = [Raw(b"a"), Raw(b"b"), Raw(b"c", then="stall")]
+    first, second = Cancel(), Cancel()
+    with http.request("GET", server.url, cancel=first) as response:
+        assert response.read(100) == b"a"
+        first.set()
+    with http.request("POST", server.url, b"") as response:
+        assert response.read(100) == b"b"
+    with http.request("GET", server.url, cancel=second) as response:
+        chunks = response.chunks()
+        assert next(chunks) == b"c"
+        threading.Timer(0.05, second.set).start()
+        with pytest.raises(Cancelled):
+            next(chunks)
+    assert len(server.connections) == 1

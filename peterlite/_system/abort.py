@@ -1,0 +1,90 @@
+"""Breaking off an HTTP request from another thread, which urllib3 offers no way to do."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import threading
+from typing import Any
+
+sending = threading.local()  # `.line` is the Line of the request that this thread is sending
+
+
+class Line:
+    """One request's socket. Held as a duplicate, since TLS and http.client replace theirs."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # a signal handler may cancel on the thread that holds it
+        self._socket: socket.socket | None = None
+        self._is_cut = False
+
+    def hold(self, sock: Any) -> None:
+        with self._lock:
+            self.release()
+            if self._is_cut:
+                raise ConnectionAbortedError("the request was cancelled")
+            self._socket = socket.fromfd(sock.fileno(), socket.AF_INET, socket.SOCK_STREAM)
+
+    def release(self) -> None:
+        with self._lock:
+            held, self._socket = self._socket, None
+            if held:
+                held.close()
+
+    def cut(self) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            self._is_cut = True
+            if self._socket:
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+
+class _Pool:
+    """Mixed into urllib3's pools: hands each connection's socket to the Line that uses it."""
+
+    def _get_conn(self, timeout: float | None = None) -> Any:
+        connection = super()._get_conn(timeout)  # type: ignore[misc]
+        if "_dns_host" in vars(connection):  # vcrpy's stand-in has no socket
+            line = connection.line = sending.line
+            connection._new_conn = lambda: _connect(connection, line)
+            if connection.sock is not None:
+                line.hold(connection.sock)
+        return connection
+
+    def _put_conn(self, connection: Any) -> None:
+        if connection is not None and vars(connection).pop("_new_conn", None):
+            connection.line.release()  # from here on the socket may serve another request
+        super()._put_conn(connection)  # type: ignore[misc]
+
+
+def watch(manager: Any) -> Any:
+    """Make the requests of a urllib3 PoolManager abortable."""
+    pools = manager.pool_classes_by_scheme.items()
+    manager.pool_classes_by_scheme = {s: type(p.__name__, (_Pool, p), {}) for s, p in pools}
+    return manager
+
+
+def _connect(connection: Any, line: Line) -> socket.socket:
+    """As urllib3 connects, but the Line has the socket before the wait begins."""
+    from urllib3.exceptions import NewConnectionError
+
+    host = connection._dns_host.strip("[]")
+    problem: Exception = OSError("the name has no address")
+    try:
+        addresses = socket.getaddrinfo(host, connection.port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        addresses, problem = [], error
+    for family, kind, protocol, _, address in addresses:
+        with contextlib.ExitStack() as on_failure:
+            try:
+                sock = on_failure.enter_context(socket.socket(family, kind, protocol))
+                for option in connection.socket_options or ():
+                    sock.setsockopt(*option)
+                sock.settimeout(connection.timeout)
+                line.hold(sock)
+                sock.connect(address)
+            except OSError as error:
+                problem = error
+            else:
+                on_failure.pop_all()
+                return sock
+    raise NewConnectionError(connection, str(problem)) from problem
