@@ -1,0 +1,101 @@
+"""The keys and tokens that `login` stores, in one file that only its owner can read."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .._core.errors import ConfigError
+from . import files, places, secrets
+
+FORMAT, VERSION = "peterlite-credentials", 1
+_SECRET_FIELDS = ("api_key", "access_token", "refresh_token", "client_secret")
+
+Entry = dict[str, Any]
+
+
+def path() -> Path:
+    # A folder of its own: it is the folder that gets locked, and that keeps others out.
+    return places.user_folder("data") / "auth" / "credentials.json"
+
+
+def load() -> dict[str, Entry]:
+    """Every entry by name. From now on their secrets are redacted wherever they turn up."""
+    file = path()
+    try:
+        stored = json.loads(file.read_bytes() or "null")
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        stored = {}
+    if stored is None:  # made, and not yet written
+        return {}
+    ours = isinstance(stored, dict) and stored.get("format") == FORMAT
+    if ours and stored.get("version") != VERSION:
+        raise ConfigError(f"{file} was written by another version of peterlite. Upgrade this one.")
+    entries = stored.get("entries") if ours else None
+    if not (isinstance(entries, dict) and all(isinstance(e, dict) for e in entries.values())):
+        raise ConfigError(f"{file} is damaged. Mend or delete it, then sign in again.")
+    for name, entry in entries.items():
+        remember(name, entry)
+    return entries
+
+
+def read(name: str) -> Entry:
+    return load().get(name, {})
+
+
+def stored_key(provider: str) -> str | None:
+    key = read(provider).get("api_key")
+    return key if isinstance(key, str) and key else None
+
+
+@contextlib.contextmanager
+def editing(name: str) -> Iterator[Entry]:
+    """An entry to change in place, held against other threads and processes. Do not nest it.
+
+    It is on disk when the block ends, unless that raises. An emptied entry is removed.
+    """
+    file = path()
+    with contextlib.ExitStack() as held:
+        with _writing(file):
+            file.parent.mkdir(0o700, parents=True, exist_ok=True)
+            file.parent.chmod(0o700)
+            held.enter_context(files.locked(file))
+            # Fail now if it cannot be written: a rotated token cannot be asked for again.
+            os.close(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600))
+            file.chmod(0o600)
+        entries = load()
+        entry = copy.deepcopy(entries.get(name, {}))
+        yield entry
+        if entry != entries.get(name, {}):
+            remember(name, entry)
+            kept = {key: value for key, value in {**entries, name: entry}.items() if value}
+            text = json.dumps({"format": FORMAT, "version": VERSION, "entries": kept}, indent=2)
+            with _writing(file):
+                files.write_atomically(file, f"{text}\n".encode())
+
+
+def remember(name: str, entry: Entry) -> None:
+    for field, value in entry.items():
+        if isinstance(value, dict):
+            remember(name, value)
+        elif field in _SECRET_FIELDS and isinstance(value, str):
+            secrets.remember(f"{name} {field}", value)
+
+
+@contextlib.contextmanager
+def _writing(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write {file}: {error.strerror}. Set XDG_DATA_HOME to a folder you can write."
+        ) from None
