@@ -54,11 +54,10 @@ def require_private(url: object) -> str:
 def fetch(url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> Json:
     """GET, or POST if there is a body. The JSON object in the reply, or {} if there is none."""
     method, host = "GET" if body is None else "POST", http.origin(require_private(url))
-    # A connection each: a request that spends a token cannot be sent again if a kept one is stale.
-    usual = {"accept": "application/json", "user-agent": "peterlite", "connection": "close"}
+    headers = {"accept": "application/json", "user-agent": "peterlite", **(headers or {})}
     deadline = time.monotonic() + _TIMEOUT
-    try:
-        sent = http.request(method, url, body, {**usual, **(headers or {})}, deadline=deadline)
+    try:  # a POST is never sent twice: it may spend a token
+        sent = http.request(method, url, body, headers, deadline=deadline, resend=body is None)
         with closing(sent) as response:
             status, data = response.status, response.read(_MAX_BYTES)
     except http.NetworkError as error:
