@@ -7,8 +7,11 @@ import contextlib
 import os
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from .._core.errors import ConfigError
 
 # UTF-32's marks begin with UTF-16's, so they go first.
 _MARKS = (
@@ -23,6 +26,47 @@ _MARKS = (
 def sniff(data: bytes) -> tuple[bytes, str]:
     """The byte-order mark that `data` starts with, if any, and its encoding."""
     return next(((mark, name) for mark, name in _MARKS if data.startswith(mark)), (b"", "utf-8"))
+
+
+def decode(data: bytes, path: Path) -> str:
+    """The text of a file that a person wrote, with plain line ends."""
+    mark, encoding = sniff(data)
+    try:
+        text = data[len(mark) :].decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise ConfigError(
+            f"{path}, line {line}: this is not {encoding.upper()} text. Save the file as UTF-8."
+        ) from None
+    if "\0" in text:
+        raise ConfigError(
+            f"{path} holds NUL characters, as UTF-16 without a byte-order mark does. "
+            "Save the file as UTF-8."
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_regular(path: Path | str) -> bytes:
+    """A link to a pipe or a device must not hang the reader."""
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise OSError(0, "It is not a regular file")
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def stamp(path: Path | str) -> object:
+    """A value that changes when the file does, for the price of a `stat`. None if it is absent."""
+    try:
+        found = os.stat(path)
+        marks = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        # Two writes within one tick of the file system's clock get the same time.
+        tick = 0.05 if found.st_mtime_ns % 10**9 else 2.0
+        is_fresh = abs(time.time() - found.st_mtime) < tick
+        return (marks, hash(read_regular(path))) if is_fresh else marks
+    except (FileNotFoundError, NotADirectoryError):
+        return "a broken link" if os.path.islink(path) else None
+    except OSError as error:
+        return error.strerror
 
 
 def write_atomically(path: Path, data: bytes) -> None:

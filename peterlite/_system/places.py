@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Literal
 
 FOLDER = ".peterlite"
+SETTINGS = f"{FOLDER}/settings.toml"
+# What `user_folder("config")` depends on.
+HOME_VARIABLES = ("HOME", "XDG_CONFIG_HOME") + ("USERPROFILE", "APPDATA") * (os.name == "nt")
 _UNDER_HOME = {"config": ".config", "data": ".local/share", "cache": ".cache"}
 
 
-def project_root() -> Path:
+def project_root(start: str | os.PathLike[str] | None = None) -> Path:
     """The nearest folder that holds `.peterlite/`, from the working one up; else that one."""
-    here = os.path.realpath(os.getcwd())
-    folder = here
+    is_real = start is None and sys.platform != "win32"  # POSIX resolves the working folder
+    here = folder = os.getcwd() if is_real else os.path.realpath(start or ".")
     while not os.path.isdir(os.path.join(folder, FOLDER)):
         folder, child = os.path.dirname(folder), folder
         if folder == child:
@@ -37,3 +40,9 @@ def user_folder(kind: Literal["config", "data", "cache"]) -> Path:
     if not os.path.isabs(base) and sys.platform == "win32":  # pragma: no cover
         base = os.environ.get("APPDATA" if kind == "config" else "LOCALAPPDATA", "")
     return Path(base if os.path.isabs(base) else home() / _UNDER_HOME[kind], "peterlite")
+
+
+def system_policy() -> Path:
+    if sys.platform == "win32":  # pragma: no cover
+        return Path("C:/ProgramData/peterlite/policy.toml")  # fixed: users can set %ProgramData%
+    return Path("/etc/peterlite/policy.toml")

@@ -2,58 +2,197 @@
 
 from __future__ import annotations
 
+import binascii
+import bisect
+import contextlib
+import json
 import os
 import re
 import threading
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 MIN_LENGTH = 8  # a shorter value would match ordinary text
-_SECRET_VARIABLE = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$|BEARER_TOKEN")
+_SECRET_NAME = re.compile(
+    r"(?:(?:^|_)(?:(?<!PUBLIC_)KEY|APIKEY|PASS|PAT|AUTH|CREDENTIALS?|ACCESS_KEY_ID)"
+    r"|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|_PWD)(?:_?\d+)?$"
+    r"|(?:API_?KEY|SECRET_KEY|BEARER_TOKEN|PASSWORD)_"
+    r"(?!(?:.*_)?(?:FILE|PATH|DIR|URL|NAME|HEADER|COMMAND|HELPER|VARIABLE|ID|LENGTH|MS)$)"
+)
 _SECRET_FIELD = re.compile(r"auth|key|token|secret|password|cookie|sig|^code$", re.IGNORECASE)
 # SORT_KEY=customer_id is no secret, and hiding it would break recorded code.
-_MAYBE_PLAIN = re.compile(r"(?<!API_)(?<!API)(?<!SECRET_)(?<!ACCESS_)KEY$")
-_WORDS = re.compile(r"[a-z]{1,14}(?:[_.-][a-z]{1,14}){0,2}")
-_START, _CUT_SHORT = 16, r"\S*?(?:\.\.\.|…)"
+_MAYBE_PLAIN = r"(?i)(?:(?<!API_)(?<!API)(?<!SECRET_)(?<!ACCESS_)KEY|PASS|AUTH)$"
+_WORDS = r"[a-z]{1,14}(?:[_.-][a-z]{1,14}){0,2}|\d{1,4}"
+_LOGIN = r"://([^\s/:@]*)(?::([^\s/]*))?@"
+_PARAMETER = r"(?i)(?:^|[?&; ])[\w-]*?(password|pwd|token|secret|key|sig)=([^&;\s]+)"
+_START = 16  # tables print long cells cut short; this much of one, and an ellipsis, is a match
+_NEEDED_BY_CHILDREN = ("PATH", "HOME", "PWD", "USER", "LOGNAME", "TMPDIR", "SYSTEMROOT")
 
 _lock = threading.Lock()
-_known: dict[str, str] = {}  # value: name, longest first; replaced whole, so readers need no lock
+# These are replaced whole, so readers need no lock.
+_known: dict[str, str] = {}  # each spelling of each value: its name
+_sorted: list[str] = []
+_watched: frozenset[str] = frozenset()
+_seen: dict[Any, Any] | None = None  # the environment, as last searched
+
+
+def is_secret_name(name: str) -> bool:
+    return name in _watched or bool(_SECRET_NAME.search(name.upper().replace("-", "_")))
+
+
+def watch(variable: str) -> None:
+    """Treat a variable as secret, whatever it is called."""
+    global _watched, _seen
+    with _lock:
+        _watched, _seen = _watched | {variable}, None
+    remember_environment()
 
 
 def remember(name: str, value: str) -> None:
-    global _known
+    global _known, _sorted
     value = value.strip()
     if len(value) >= MIN_LENGTH and value not in _known:
         with _lock:
-            _known = dict(sorted({**_known, value: name}.items(), key=lambda pair: -len(pair[0])))
+            known = {**dict.fromkeys(_spellings(value), name), **_known}
+            _sorted, _known = sorted(known), known
 
 
-def remember_fields(fields: dict[str, str]) -> None:
+def _spellings(value: str) -> Iterator[str]:
+    yield value
+    data = value.encode("utf-8", "replace")
+    if not re.fullmatch(r"[\w.~-]+", value, re.ASCII):
+        from urllib.parse import quote, quote_plus
+
+        yield from (quote(data), quote(data, safe=""), quote_plus(data), repr(data)[2:-1])
+        yield from (repr(value)[1:-1], repr(value + '"')[1:-2], json.dumps(value)[1:-1])
+        yield json.dumps(value, ensure_ascii=False)[1:-1]
+    # Inside longer base64 a value starts at one of three offsets, and shares its end characters.
+    for shift, skip in enumerate((0, 2, 3)):
+        whole = binascii.b2a_base64(bytes(shift) + data, newline=False).decode()
+        for text in (whole[skip:], whole[skip : (shift + len(data)) * 4 // 3]):
+            yield from (text, text.replace("+", "-").replace("/", "_"))
+
+
+def remember_fields(fields: Mapping[str, str]) -> None:
     """Remember the headers or query parameters that look like credentials."""
     for name, value in fields.items():
         if _SECRET_FIELD.search(name):
             remember(name, re.sub(r"(?i)^(?:bearer|basic|token) +", "", value))
 
 
+def remember_within(name: str, text: str) -> bool:
+    """Remember the credentials inside a URL or a connection string. Returns whether any are."""
+    found = []
+    for user, password in re.findall(_LOGIN, text) if "@" in text else ():
+        # A short password, or one like postgres://postgres:postgres@, is hidden only in place.
+        if len(password) >= MIN_LENGTH and text.count(password) == 1:
+            found.append(password)
+        elif password:
+            login = f"{user}:{password}"
+            found.append(login if len(login) >= MIN_LENGTH else f"://{login}@")
+        elif len(user) >= 2 * MIN_LENGTH:  # a token in place of a user
+            found.append(user)
+    for field, value in re.findall(_PARAMETER, text) if "=" in text else ():
+        if field.lower() in ("password", "pwd"):
+            found.append(value if len(value) >= MIN_LENGTH else f"{field}={value}")
+        elif len(value) >= 2 * MIN_LENGTH and not _is_plain("KEY", value):
+            found.append(value)
+    for value in found:
+        from urllib.parse import unquote
+
+        remember(name, value)
+        remember(name, unquote(value))
+    return bool(found)
+
+
+def holds_secret(name: str, value: str) -> bool:
+    """Whether a variable's name marks its whole value as secret."""
+    return name in _watched or (is_secret_name(name) and not _is_plain(name, value))
+
+
+def _is_plain(name: str, value: str) -> bool:
+    if os.path.isabs(value) and os.path.exists(value):  # where a key is kept, not the key
+        return True
+    return bool(re.search(_MAYBE_PLAIN, name) and re.fullmatch(_WORDS, value))
+
+
 def remember_environment() -> None:
-    for name in list(os.environ):
-        value = os.environ.get(name, "") if _SECRET_VARIABLE.search(name) else ""
-        if value and not (_MAYBE_PLAIN.search(name) and _WORDS.fullmatch(value)):
-            remember(name, value)
+    global _seen
+    raw = getattr(os.environ, "_data", os.environ)  # comparing this decodes nothing
+    if raw != _seen:
+        seen = dict(raw)
+        for name in list(os.environ):
+            value = os.environ.get(name, "")
+            if holds_secret(name, value):
+                remember(name, value)
+            remember_within(name, value)
+        _seen = seen
 
 
 def clean_environment() -> dict[str, str]:
     """The environment for a child process: ours, less every variable that holds a secret."""
     remember_environment()
-    return {name: value for name, value in os.environ.items() if redact(value) == value}
+    return {
+        name: value
+        for name, value in os.environ.copy().items()
+        if name in _NEEDED_BY_CHILDREN or not (holds_secret(name, value) or name_in(value))
+    }
+
+
+def name_in(text: str) -> str:
+    """The name of a known secret in `text`, or ""."""
+    return next(iter(names_in(text)), "")
+
+
+def names_in(text: str) -> list[str]:
+    return list(dict.fromkeys(name for _, _, name in _spans(text)))
 
 
 def redact(text: str) -> str:
-    for value, name in _known.items():
-        if value in text:
-            text = text.replace(value, f"[secret:{name}]")
-        if len(value) > _START and value[:_START] in text:  # tables print long cells cut short
-            text = re.sub(re.escape(value[:_START]) + _CUT_SHORT, f"[secret:{name}]", text)
-    return text
+    pieces, done = [], 0
+    for start, end, name in _spans(text):
+        pieces += [text[done:start], f"[secret:{name}]"]
+        done = end
+    return "".join([*pieces, text[done:]]) if pieces else text
+
+
+def _spans(text: str) -> list[tuple[int, int, str]]:
+    """Where the secrets are, in order. Those that overlap are one, named after the first."""
+    if len(text) < MIN_LENGTH:
+        return []
+    known = _known
+    found = [
+        (start, end, name)
+        for value, name in known.items()
+        if value[:_START] in text
+        for start, end in _occurrences(value, text)
+    ]
+    if found and "[secret:" in text:  # the password "password" must not eat its own marker
+        markers = [
+            one for name in {*known.values()} for one in _occurrences(f"[secret:{name}]", text)
+        ]
+        inside = {at for start, end in markers for at in range(start, end)}
+        found = [span for span in found if not inside.issuperset(range(*span[:2]))]
+    spans: list[tuple[int, int, str]] = []
+    for start, end, name in sorted(found, key=lambda span: (span[0], -span[1])):
+        if spans and start < spans[-1][1]:
+            start, earlier_end, name = spans.pop()
+            end = max(end, earlier_end)
+        spans.append((start, end, name))
+    return spans
+
+
+def _occurrences(value: str, text: str) -> Iterator[tuple[int, int]]:
+    start = -1
+    while (start := text.find(value[:_START], start + 1)) >= 0:
+        if text.startswith(value, start):
+            yield start, start + len(value)
+            continue
+        pairs = zip(value, text[start : start + len(value)], strict=False)
+        end = start + next((at for at, (a, b) in enumerate(pairs) if a != b), len(text) - start)
+        cut = re.compile(r"\.\.\.|…").search(text, end - 2, end + 3)
+        if cut and cut.start() <= end:
+            yield start, cut.end()
 
 
 def redact_json(value: Any) -> Any:
@@ -63,4 +202,80 @@ def redact_json(value: Any) -> Any:
         return {redact_json(key): redact_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [redact_json(item) for item in value]
+    return value
+
+
+class Stream:
+    """Redacts text that comes in pieces, holding back only what may be the start of a secret."""
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def feed(self, delta: str) -> str:
+        text, values = self._held + delta, _sorted
+        if not values:
+            return text
+        cut = len(text)
+        for start in range(len(text)):
+            # Most tails are ruled out by their first characters, so none is copied whole.
+            if _begins(text[start : start + _START], values) and (
+                _begins(tail := text[start:], values)
+                or (
+                    len(tail) > _START and _begins(tail.removesuffix(".").removesuffix("."), values)
+                )
+            ):
+                cut = start
+                break
+        cut = next((start for start, end, _ in _spans(text) if start < cut < end), cut)
+        self._held = text[cut:]
+        return redact(text[:cut])
+
+    def flush(self) -> str:
+        text, self._held = self._held, ""
+        return redact(text)
+
+
+def _begins(text: str, values: list[str]) -> bool:
+    """Whether some value starts with `text` and goes on."""
+    at = bisect.bisect_right(values, text)
+    return at < len(values) and values[at].startswith(text)
+
+
+def redact_error(error: BaseException) -> None:
+    """Clean an exception, its notes and all that it chains or groups, in place."""
+    pending: list[object] = [error]
+    seen: set[int] = set()
+    while pending and _known:
+        one = pending.pop()
+        if not isinstance(one, BaseException) or id(one) in seen:
+            continue
+        seen.add(id(one))
+        members = getattr(one, "exceptions", ())
+        pending += [one.__cause__, one.__context__, *one.args]
+        pending += members if isinstance(members, tuple) else ()
+        fields = ("args", "msg", "text", "filename", "filename2", "strerror", "name", "reason")
+        for field in {*fields, *vars(one)} - {"session"}:
+            with contextlib.suppress(Exception):  # absent, read-only, or with a broken repr
+                value = getattr(one, field)
+                if (cleaned := _cleaned(value, shown=field in fields)) is not value:
+                    setattr(one, field, cleaned)
+        with contextlib.suppress(Exception):
+            if name_in(text := str(one)):  # a __str__ of its own, which reads from elsewhere
+                kind, text = type(one), redact(text)
+                body = {"__str__": lambda _, text=text: text, "__module__": kind.__module__}
+                one.__class__ = type(kind.__name__, (kind,), {**body, "__slots__": ()})
+
+
+def _cleaned(value: Any, *, shown: bool) -> Any:
+    """`value` itself if it is clean. An object that gets `shown` may give way to its repr."""
+    if isinstance(value, str):
+        return redact(value)
+    if type(value) in (list, tuple):
+        items = [_cleaned(item, shown=shown) for item in value]
+        is_same = all(new is old for new, old in zip(items, value, strict=True))
+        return value if is_same else type(value)(items)
+    if isinstance(value, bytes) and name_in(text := value.decode("latin-1")):
+        return redact(text).encode("latin-1", "replace")
+    if shown and not isinstance(value, BaseException) and name_in(text := repr(value)):
+        return redact(text)
     return value

@@ -1,0 +1,71 @@
+"""Where data may go: the administrator's list of providers, and the user's own consent."""
+
+from __future__ import annotations
+
+import threading
+from urllib.parse import urlsplit
+
+from .._core.errors import ConfigError
+from . import consents, person, settings
+from .http import origin
+
+_one_at_a_time = threading.Lock()  # agents that start together get one question
+
+
+def is_loopback(url: str | None) -> bool:
+    import ipaddress
+
+    try:
+        host = _host(url or "")
+        if host == "localhost":
+            return True
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def require_allowed(provider: str, url: str | None) -> None:
+    """Each policy's list must hold the provider's name, or the origin of its address."""
+    for entries, source in settings.current().policy.provider_lists:
+        origins = [origin(entry) for entry in entries if "://" in entry]
+        if provider not in entries and not (url and _host(url) and origin(url) in origins):
+            raise ConfigError(
+                f"The administrator does not allow {_named(provider, url)} ({source}). "
+                f"Allowed: {', '.join(entries) or 'no provider'}."
+            )
+
+
+def confirm(model: str, url: str | None, why: str) -> None:
+    """Get consent, once, to a provider that the user did not name. `why` says who picked it."""
+    if is_loopback(url):
+        return
+    name, why = _named(model.partition("/")[0], url), why.rstrip(".")
+    with _one_at_a_time:
+        if consents.get("providers", name) is not None:
+            return
+        advice = (
+            f"To choose it yourself, pass model={model!r} or set PETERLITE_MODEL; an address that "
+            "a project sets must also be in your own settings or in configure(providers=...)."
+        )
+        if not person.is_present():
+            raise ConfigError(
+                f"Nothing was sent: {name} needs your consent ({why}), and there is nobody to "
+                f"ask. {advice} Or run this once at a terminal and answer yes."
+            )
+        answer = person.ask(
+            f"peterlite is about to use {model} ({why}).\nYour prompts, descriptions of your "
+            f"objects and the output of code will go to {name}.\nAllow that, from now on? [y/N] "
+        )
+        if (answer or "").lower() not in ("y", "yes"):
+            raise ConfigError(f"Nothing was sent: you declined {name}. Name another with model=.")
+        consents.change("providers", name, lambda _: {"model": model})
+
+
+def _named(provider: str, url: str | None) -> str:
+    return f"{provider} at {origin(url)}" if url else provider
+
+
+def _host(url: str) -> str:
+    # Parsers disagree on where the host ends when there is a backslash.
+    return "" if "\\" in url else urlsplit(url).hostname or ""

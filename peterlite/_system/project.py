@@ -1,0 +1,148 @@
+"""Making a project, and trusting one. Trust covers the files as they were when it was given."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from .._core.errors import ConfigError, UsageError, expect, warn
+from . import consents, files, places
+
+GATED = (
+    places.SETTINGS,
+    f"{places.FOLDER}/extensions",
+    f"{places.FOLDER}/agents",
+    f"{places.FOLDER}/mcp.json",
+    ".mcp.json",
+    ".cursor/mcp.json",
+    ".vscode/mcp.json",
+    ".codex/config.toml",
+)
+_STARTERS = {
+    ".gitignore": """\
+# These hold your data and conversations. The rest of this folder is meant to be shared.
+/sessions/
+/undo/
+/decisions/
+/artifacts/*/data/
+__pycache__/
+""",
+    "settings.toml": """\
+# peterlite's settings for this project. `peterlite doctor` prints what is in force.
+# Until you run `peterlite init --trust`, only the settings that tighten apply.
+version = 1
+
+# model = "provider/id"
+# mode = "manual"        # plan, manual, edits or auto
+# context = "schema"     # keep cell values away from the model
+
+# [permissions]
+# deny = ["write(data/raw/**)"]
+""",
+}
+_digests: dict[str, tuple[object, str]] = {}
+
+
+def init(path: str | os.PathLike[str] = ".") -> Path:
+    """Make `.peterlite/` in `path`, and return it. Files that are there stay as they are."""
+    folder = Path(_real(path), places.FOLDER)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in _STARTERS.items():
+            if not os.path.lexists(folder / name):
+                files.write_atomically(folder / name, text.encode())
+                if name == "settings.toml":
+                    carry_trust(folder.parent, None, text.encode())
+    except OSError as error:
+        raise ConfigError(f"{folder} cannot be made: {error.strerror}.") from None
+    return folder
+
+
+def trust(path: str | os.PathLike[str] = ".", *, revoke: bool = False) -> Path:
+    """Let a project's settings, extensions, agents and MCP servers apply. Returns its folder."""
+    expect("revoke", revoke, isinstance(revoke, bool), "True or False")
+    if not (revoke or os.path.isdir(_real(path))):
+        raise UsageError(f"{path} is not a folder. Give the folder of the project to trust.")
+    root = places.project_root(_real(path))
+    entry = None if revoke else {"files": fingerprint(root)}
+    if not consents.change("projects", str(root), lambda _: entry):
+        warn(f"{consents.path()} cannot be written, so this holds only until the process ends.")
+    return root
+
+
+def is_trusted(root: Path | None = None) -> bool:
+    return changes(root or places.project_root()) == []
+
+
+def changes(root: Path) -> list[str] | None:
+    """The gated files that changed since the project was trusted, or None if it never was."""
+    entry = consents.get("projects", str(root))
+    if entry is None:
+        return None
+    then, now = entry.get("files", {}), fingerprint(root)
+    return sorted(name for name in {*then, *now} if then.get(name) != now.get(name))
+
+
+def standing(root: Path) -> str:
+    """Completes "The project is ..."."""
+    changed = changes(root)
+    if changed:
+        return f"no longer trusted, because {', '.join(changed)} changed"
+    return "not trusted" if changed is None else "trusted"
+
+
+def carry_trust(
+    root: Path, before: bytes | None, after: bytes, name: str = places.SETTINGS
+) -> None:
+    """The user's own edit of a gated file stays trusted, if what they edited was."""
+
+    def carried(entry: dict[str, dict[str, str]] | None) -> object:
+        known = (entry or {}).get("files", {})
+        if entry is None or known.get(name) != (None if before is None else _digest(before)):
+            return entry
+        return {**entry, "files": {**known, name: _digest(after)}}
+
+    if consents.get("projects", str(root)) is not None:
+        consents.change("projects", str(root), carried)
+
+
+def fingerprint(root: Path) -> dict[str, str]:
+    found = {}
+    for name in (name for top in GATED for name in _walk(str(root), top, ())):
+        path = os.path.join(root, name)
+        stamp = files.stamp(path)
+        if path not in _digests or _digests[path][0] != stamp:
+            try:
+                _digests[path] = (stamp, _digest(files.read_regular(path)))
+            except OSError:
+                _digests[path] = (stamp, "unreadable")
+        found[name] = _digests[path][1]
+    return found
+
+
+def _walk(root: str, name: str, above: tuple[str, ...]) -> Iterator[str]:
+    """Links are followed, because what they lead to is what would run."""
+    path = os.path.join(root, name)
+    if not os.path.lexists(path):
+        return
+    try:
+        children = sorted(os.listdir(path))
+    except OSError:
+        yield name
+        return
+    if (real := os.path.realpath(path)) not in above:
+        for child in children:
+            if child not in ("__pycache__", ".DS_Store"):
+                yield from _walk(root, f"{name}/{child}", (*above, real))
+
+
+def _digest(data: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(data).hexdigest()
+
+
+def _real(path: str | os.PathLike[str]) -> str:
+    expect("path", path, isinstance(path, str | os.PathLike), "a folder's path")
+    return os.path.realpath(os.path.expanduser(path))

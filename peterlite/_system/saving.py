@@ -1,0 +1,50 @@
+"""Write changes to the user's or the project's settings file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from .._core.errors import ConfigError
+from . import files, keys, places, project, tomledit, tomlfile
+from .keys import Key
+
+
+def save(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> None:
+    """`changes` gets the file's values, under a lock, and returns those to set or remove."""
+    root, path = places.project_root(), places.user_folder("config") / "settings.toml"
+    if scope == "project":
+        path = root / places.SETTINGS
+        if not path.parent.is_dir():
+            raise ConfigError(
+                f"{root} has no {places.FOLDER}/ to keep settings in. Call peterlite.init() "
+                "first, or use scope='process' or scope='user'."
+            )
+        if not path.resolve().is_relative_to(root):  # a link could aim this at the user's own
+            raise ConfigError(f"{path} is a link that leaves the project. Edit it by hand.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.locked(path):
+            before = tomlfile.read(path) if os.path.lexists(path) else None
+            data = b"version = %d\n" % tomlfile.VERSION if before is None else before
+            file = tomlfile.File(path, data, keys.SETTINGS)
+            text = file.text
+            for key, value in changes(file.values).items():
+                text = tomledit.edit(text, key, value)
+            if text != file.text:
+                after = _encoded_like(data, text)
+                files.write_atomically(path, after)
+                if scope == "project":
+                    project.carry_trust(root, before, after)
+    except OSError as error:
+        raise ConfigError(
+            f"{path} cannot be written: {error.strerror}. It is unchanged; scope='process' "
+            "needs no file."
+        ) from None
+
+
+def _encoded_like(original: bytes, text: str) -> bytes:
+    mark, encoding = files.sniff(original)
+    line_end = "\r\n" if "\r\n".encode(encoding) in original else "\n"
+    return mark + text.replace("\n", line_end).encode(encoding)
