@@ -1,18 +1,71 @@
-"""Which names a piece of code created, rebound, changed in place or deleted."""
+"""The receipt: what a turn was seen to do."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._analysis.names import Names
+from .libraries import library_of
 from .reach import reached
 
 _IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, range, type(None)})
 _ABSENT = object()
+_SHOWN_ROWS = 40
 
 
 def is_hidden(name: object) -> bool:
     return not isinstance(name, str) or (name.startswith("__") and name.endswith("__"))
+
+
+class Changes:
+    """Names of variables, paths of files, and the calls that were refused. False if empty."""
+
+    VERBS = ("created", "rebound", "mutated", "deleted")
+
+    def __init__(self, *, denied: Iterable[Any] = (), note: str = "") -> None:
+        self.created: list[str] = []
+        self.rebound: list[str] = []
+        self.mutated: list[str] = []
+        self.deleted: list[str] = []
+        self.files: list[str] = []
+        self.denied, self._note = list(denied), note
+        self._details: dict[str, str] = {}  # by variable
+        self._verbs: dict[str, str] = {}  # by file
+
+    def _rows(self) -> list[tuple[str, str, str]]:
+        verbs: dict[str, list[str]] = {}
+        for verb in ("mutated", "rebound", "created", "deleted"):
+            for name in getattr(self, verb):
+                verbs.setdefault(name, []).append(verb)
+        rows = [(name, ", ".join(did), self._details.get(name, "")) for name, did in verbs.items()]
+        return rows + [(path, self._verbs.get(path, "written"), "") for path in self.files]
+
+    def __bool__(self) -> bool:
+        return bool(self.denied or self._rows())
+
+    def __repr__(self) -> str:
+        lines = aligned(self._rows())
+        lines += [self._note] if lines and self._note else []
+        return "\n".join(lines + [f"denied: {call}" for call in self.denied]) or "No changes."
+
+
+def aligned(rows: Sequence[tuple[str, str, str]]) -> list[str]:
+    shown, more = rows[:_SHOWN_ROWS], len(rows) - _SHOWN_ROWS
+    first = min(max((len(name) for name, _, _ in shown), default=0), 40)
+    second = max((len(verb) for _, verb, detail in shown if detail), default=0)
+    lines = [f"{a:{first}}  {b:{second}}  {c}".rstrip() for a, b, c in shown]
+    return lines + [f"... and {more:,} more"] * (more > 0)
+
+
+def shape(obj: Any) -> str:
+    """An object's size in a word or two, such as 1000x5. Never its values."""
+    if type(obj) in (list, tuple, dict, set, frozenset) or library_of(obj) == "collections":
+        return f"{len(obj)} item{'s' * (len(obj) != 1)}" if hasattr(obj, "__len__") else ""
+    if library_of(obj) in ("numpy", "pandas", "polars", "scipy") and hasattr(type(obj), "shape"):
+        size = obj.shape if isinstance(obj.shape, tuple) else ()
+        return "x".join(map(str, size)) + " values" * (len(size) == 1)
+    return ""
 
 
 class Before:

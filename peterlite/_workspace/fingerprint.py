@@ -21,6 +21,8 @@ from typing import Any
 
 from .._core.errors import warn
 from .libraries import (
+    MACHINERY,
+    PUBLIC_ONLY,
     database_of,
     database_tables,
     family,
@@ -46,15 +48,7 @@ _SCALARS: dict[type, Callable[[Any], str]] = {
     str: ascii,
 }
 _CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
-# Their state is machinery, not data, and differs from run to run.
-_MACHINERY = frozenset(
-    {"asyncio", "concurrent", "logging", "multiprocessing", "socket", "ssl", "subprocess"}
-    | {"tempfile", "threading", "unittest", "weakref"}
-    | {"httpx", "matplotlib", "requests", "sqlalchemy", "urllib3"}
-)
-# Their private attributes are caches and details that differ between versions.
-_PUBLIC_ONLY = frozenset({"pandas", "polars", "scipy", "sklearn", "statsmodels"})
-_LIBRARIES = _PUBLIC_ONLY | _MACHINERY | sys.stdlib_module_names | {"numpy"}
+_LIBRARIES = PUBLIC_ONLY | MACHINERY | sys.stdlib_module_names | {"numpy"}
 # What these hold is not in their __dict__.
 _NATIVE_FIELDS = {
     ("builtins", "BaseException"): ("args",),
@@ -291,7 +285,7 @@ class _Hasher:
         """Its attributes, and any content beyond them. Iterators are never advanced."""
         kind, library = type(obj), library_of(obj)
         self._add("object", kind.__name__)
-        if library in _MACHINERY or is_peterlites(obj):
+        if library in MACHINERY or is_peterlites(obj):
             return
         if isinstance(obj, enum.Enum):
             yield obj.value
@@ -302,7 +296,7 @@ class _Hasher:
                 yield Path(name)
         else:
             state = attributes(obj)
-            if library in _PUBLIC_ONLY:
+            if library in PUBLIC_ONLY:
                 state = {name: item for name, item in state.items() if not name.startswith("_")}
             yield state
             yield from filter(None, [_constants(kind), native_fields(obj)])

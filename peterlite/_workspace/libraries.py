@@ -15,13 +15,39 @@ _FAMILIES = {
     "datetime": ("datetime", "date", "timestamp", "period"),
     "duration": ("timedelta", "duration"),
 }
+# Their state is machinery, not data, and differs from run to run.
+MACHINERY = frozenset(
+    {"asyncio", "concurrent", "logging", "multiprocessing", "socket", "ssl", "subprocess"}
+    | {"tempfile", "threading", "unittest", "weakref"}
+    | {"httpx", "matplotlib", "requests", "sqlalchemy", "urllib3"}
+)
+# Their private attributes are caches and details that differ between versions.
+PUBLIC_ONLY = frozenset({"pandas", "polars", "scipy", "sklearn", "statsmodels"})
+
+
+def loaded(module: str, *classes: str) -> tuple[type, ...]:
+    """Those of these classes that exist so far."""
+    found = sys.modules.get(module)
+    kinds = [getattr(found, name, None) for name in classes] if found else []
+    return tuple(kind for kind in kinds if isinstance(kind, type))
 
 
 def is_a(obj: object, module: str, *classes: str) -> bool:
     """Whether `obj` is one of these classes. If the module is not loaded, it cannot be."""
-    loaded = sys.modules.get(module)
-    kinds = [getattr(loaded, name, None) for name in classes] if loaded else []
-    return any(isinstance(kind, type) and issubclass(type(obj), kind) for kind in kinds)
+    found = sys.modules.get(module)
+    for name in classes if found else ():
+        if isinstance(kind := getattr(found, name, None), type) and issubclass(type(obj), kind):
+            return True
+    return False
+
+
+def is_library(module: object) -> bool:
+    """Whether the module of this name is Python's or an installed one, rather than the user's."""
+    name = str(module)
+    if name.partition(".")[0] in sys.stdlib_module_names or f"{name}.".startswith(_OUR_PACKAGE):
+        return True
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return name != "__main__" and ("site-packages" in str(file) or "dist-packages" in str(file))
 
 
 def library_of(obj: object) -> str:

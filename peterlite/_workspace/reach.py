@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from .libraries import library_of
 
+_DATA = (int, float, str, list, dict, tuple)
 _CALLED = (FunctionType, classmethod, staticmethod, property)
 
 
-def reached(names: Iterable[str], workspace: dict[str, Any]) -> list[str]:
-    """These names, then the globals that the functions and methods behind them mention."""
+def reached(
+    names: Iterable[str], workspace: dict[str, Any], *, assigned: bool = False
+) -> list[str]:
+    """These names, then the globals that the functions and methods behind them read (or assign)."""
     found = dict.fromkeys(names)
     pending = [name for name in found if name in workspace]
     while pending:
         for function in _functions(workspace[pending.pop(0)], workspace.get("__name__"), set()):
-            for name in _globals_of(function.__code__) if function.__globals__ is workspace else ():
+            if function.__globals__ is not workspace:
+                continue
+            for name in globals_of(function.__code__):
                 if name in workspace and name not in found:
                     found[name] = None
                     pending.append(name)
+            if assigned:
+                found.update(dict.fromkeys(globals_of(function.__code__, assigned=True)))
     return list(found)
 
 
 def _functions(obj: Any, module: object, seen: set[int]) -> Iterator[FunctionType]:
     kind = type(obj)
-    if id(obj) in seen:
+    if id(obj) in seen or kind in _DATA:
         return
     seen.add(id(obj))
     if kind is FunctionType:
@@ -49,10 +57,14 @@ def _functions(obj: Any, module: object, seen: set[int]) -> Iterator[FunctionTyp
             yield from _functions(item, module, seen)
 
 
-def _globals_of(code: CodeType) -> Iterator[str]:
+@functools.lru_cache(maxsize=4096)
+def globals_of(code: CodeType, *, assigned: bool = False) -> tuple[str, ...]:
+    """The globals that the code reads; or else those that it assigns or deletes."""
     import dis
 
-    yield from (i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL")
+    wanted = ("STORE_GLOBAL", "DELETE_GLOBAL") if assigned else ("LOAD_GLOBAL",)
+    names = [i.argval for i in dis.get_instructions(code) if i.opname in wanted]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _globals_of(constant)
+            names += globals_of(constant, assigned=assigned)
+    return tuple(dict.fromkeys(names))

@@ -1,0 +1,166 @@
+"""What a turn did to files: each path's state before and after."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .report import Item
+from .store import Store, digest
+
+TOO_LARGE = "it is larger than the undo budget (undo.disk_mb)"
+_IN_GIT = "what is in .git is never saved"
+
+
+class State(NamedTuple):
+    type: str = "absent"  # or file, folder, link, other
+    content: str = ""  # a file's SHA-256, or where a link leads
+    mode: int = 0
+    stamp: str = ""  # inode, size and time: all that is known of a file that was not read
+    lost: str = ""  # why the content was not saved
+
+    def matches(self, other: State) -> bool:
+        unread = self.type == "file" and not (self.content and other.content)
+        if unread:
+            return (self.type, self.mode, self.stamp) == (other.type, other.mode, other.stamp)
+        return self[:3] == other[:3]
+
+
+ABSENT = State()
+
+
+def glimpse(path: str) -> State:
+    """A path's state, without reading a file."""
+    try:
+        info = os.lstat(path)
+        if stat.S_ISLNK(info.st_mode):
+            return State("link", os.readlink(path))
+    except (OSError, ValueError):
+        return ABSENT
+    mode = stat.S_IMODE(info.st_mode)
+    if stat.S_ISDIR(info.st_mode):
+        return State("folder", "", mode, str(info.st_ino))
+    if stat.S_ISREG(info.st_mode):
+        return State("file", "", mode, f"{info.st_ino} {info.st_size} {info.st_mtime_ns}")
+    return State("other")
+
+
+def size_of(state: State) -> int:
+    return int(state.stamp.split()[1]) if state.type == "file" else 0
+
+
+def below(folder: str) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        yield from (os.path.join(parent, name) for name in (*folders, *names))
+
+
+class Files:
+    def __init__(self, project: Path, folder: Path | None, limit: float) -> None:
+        self.project, self.store = os.path.realpath(project), Store(folder, limit)
+        self._own = os.path.realpath(folder) + os.sep if folder else None
+        self.entries: dict[str, list[State]] = {}  # path: before, after
+        self._touched: set[str] = set()  # their after is not known yet
+        self.disturbed: set[str] = set()
+        self._recent: deque[tuple[str, State]] = deque(maxlen=8)
+
+    def read(self, path: str, *, save: bool = False) -> State:
+        state = glimpse(path)
+        if state.type != "file":
+            return state
+        if ".git" in path.split(os.sep):
+            return state._replace(lost=_IN_GIT)
+        if size_of(state) > self.store.limit:
+            return state._replace(lost=TOO_LARGE)
+        try:
+            content = self.store.keep(self.store.draft(path)) if save else digest(path)
+        except OSError as error:
+            return state._replace(lost=f"it could not be copied ({error.strerror})")
+        return state._replace(content=content)
+
+    def before(self, path: str, *, tree: bool = False) -> None:
+        self.follow_moves()
+        parent, name = os.path.split(os.path.abspath(path))
+        path = os.path.join(os.path.realpath(parent), name)
+        for each in [path, *below(path)] if tree and not os.path.islink(path) else [path]:
+            self.note(each)
+        self._recent.append((path, glimpse(path)))
+
+    def note(self, path: str, before: State | None = None) -> None:
+        """`path` is about to change; or it has, and `before` is how it was."""
+        is_own = self._own and (path + os.sep).startswith(self._own)
+        if path in self._touched or is_own or "__pycache__" in path.split(os.sep):
+            return
+        if path in self.entries:
+            if not (before or self.read(path)).matches(self.entries[path][1]):
+                self.disturbed.add(path)
+        elif (before := before or self.read(path, save=True)).type == "other":
+            return
+        else:
+            self.entries[path] = [before, before]
+        self._touched.add(path)
+
+    def follow_moves(self) -> None:
+        """A renamed folder is announced by its own path only. Nothing in it has changed yet."""
+        folders = [(path, was) for path, was in self._recent if was.type == "folder"]
+        for source, was in folders:
+            if glimpse(source).stamp == was.stamp:
+                continue
+            self._recent.remove((source, was))
+            for target in {path for path, _ in self._recent if glimpse(path)[::3] == was[::3]}:
+                for path in below(target):
+                    old = source + path[len(target) :]
+                    self.note(old, self.read(path, save=old not in self.entries))
+                    self.note(path, ABSENT)
+
+    def settle(self, *, everything: bool = False) -> None:
+        """Note how the paths are now. Files that are held open change unannounced."""
+        self.follow_moves()
+        for path in list(self.entries if everything else self._touched):
+            entry = self.entries[path]
+            if path in self._touched or not glimpse(path).matches(entry[1]):
+                entry[1] = self.read(path)
+        self._touched.clear()
+
+    def changed(self) -> dict[str, list[State]]:
+        return {path: e for path, e in sorted(self.entries.items()) if not e[0].matches(e[1])}
+
+    def shown(self, path: str) -> str:
+        inside = path.startswith(os.path.join(self.project, ""))
+        return os.path.relpath(path, self.project).replace(os.sep, "/") if inside else path
+
+    def verbs(self) -> dict[str, str]:
+        return {self.shown(path): _verb(*entry) for path, entry in self.changed().items()}
+
+    def stored(self) -> list[dict[str, Any]]:
+        return [
+            {"path": self.shown(path), "before": _stored(old), "after": _stored(new)}
+            | ({"disturbed": True} if path in self.disturbed else {})
+            for path, (old, new) in self.changed().items()
+        ]
+
+    def load(self, stored: list[dict[str, Any]]) -> None:
+        for entry in stored:
+            path = os.path.normpath(os.path.join(self.project, entry["path"]))
+            self.entries[path] = [State(**entry["before"]), State(**entry["after"])]
+            self.disturbed.update([path] * entry.get("disturbed", False))
+
+    def restore(self, *, forward: bool, force: bool, assumed: dict[Any, Any] | None) -> list[Item]:
+        from .putback import PutBack
+
+        return PutBack(self, forward, force, assumed).run()
+
+
+def _stored(state: State) -> dict[str, Any]:
+    return {field: value for field, value in state._asdict().items() if value}
+
+
+def _verb(old: State, new: State) -> str:
+    if new.type == "absent":
+        return "deleted"
+    if old[:2] == new[:2] and (old.content or old.stamp == new.stamp):
+        return "permissions changed"
+    return {"folder": "folder made", "link": "linked"}.get(new.type, "written")

@@ -1,0 +1,114 @@
+"""Writes that no audit event announces: copy the likely targets first, and scan afterwards."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from .files import ABSENT, TOO_LARGE, Files, State, below, glimpse, size_of
+
+_SCANNED = 200_000  # paths
+_NAMED = 2_000  # files copied because the code names them or their folder
+_OTHERS, _OTHERS_BYTES = 200, 8 * 2**20  # the most recently changed of the rest
+_SKIPPED = frozenset({".git", ".hg", ".peterlite", "__pycache__", "node_modules"})
+_TOO_LATE = "it was changed by native code or another process before a copy was taken"
+_SQLITE_SIDE_FILES = ("", "-wal", "-journal")
+
+
+def candidates(texts: Iterable[str]) -> Iterator[str]:
+    """What in these pieces of code, commands and values could be a path."""
+    for text in texts:
+        quoted = [a or b for a, b in re.findall(r"'([^'\n]+)'|\"([^\"\n]+)\"", text)]
+        for word in dict.fromkeys([text, *quoted, *re.findall(r"[\w.~/\\*-]+", text)]):
+            if len(word) < 1000 and "\0" not in word and word.strip("/\\*~"):
+                word = os.path.expanduser(word)
+                yield from islice(glob.iglob(word), _NAMED) if "*" in word else [word]
+
+
+class Scan:
+    def __init__(self, files: Files, texts: Iterable[str]) -> None:
+        self._files = files
+        files.follow_moves()
+        named = dict.fromkeys(map(os.path.realpath, islice(candidates(texts), 10 * _NAMED)))
+        self._named = [path + end for path in named for end in _SQLITE_SIDE_FILES]
+        self._before, self.is_whole = self._scan()
+        self._drafts: dict[str, Path] = {}
+        inside = (p for p in named if p.startswith(files.project + os.sep) and os.path.isdir(p))
+        likely = [*self._named, *(p for folder in inside for p in islice(below(folder), _NAMED))]
+        self._copy(likely, _NAMED, files.store.limit)
+        rest = [path for path, state in self._before.items() if state.type == "file"]
+        rest.sort(key=lambda path: -int(self._before[path].stamp.split()[2]))
+        self._copy(rest, _OTHERS, min(_OTHERS_BYTES, files.store.limit))
+
+    def _copy(self, paths: list[str], most: int, room: float) -> None:
+        for path in paths:
+            state = self._before.get(path, ABSENT)
+            wanted = state.type == "file" and path not in self._drafts
+            if wanted and most and size_of(state) <= room and ".git" not in path.split(os.sep):
+                with contextlib.suppress(OSError):
+                    self._drafts[path] = self._files.store.draft(path)
+                most, room = most - 1, room - size_of(state)
+
+    def _scan(self) -> tuple[dict[str, State], bool]:
+        """The project and the named paths. A folder that was listed is there with a separator."""
+        found = {path: glimpse(path) for path in self._named}
+        pending = [self._files.project]
+        for folder in pending:
+            if len(found) > _SCANNED:
+                return found, False
+            try:
+                names = os.listdir(folder)
+            except OSError:
+                continue
+            if "pyvenv.cfg" in names and folder != self._files.project:
+                continue
+            prefix = os.path.join(folder, "")
+            found[prefix] = State("other")
+            for name in names:
+                if name not in _SKIPPED:
+                    state = found[prefix + name] = glimpse(prefix + name)
+                    if state.type == "folder":
+                        pending.append(prefix + name)
+        return found, True
+
+    def close(self) -> None:
+        before, (after, _) = self._before, self._scan()
+        try:
+            for path in sorted({*before, *after}):
+                old = before.get(path) or self._unseen(path)
+                if old is None or path.endswith(os.sep):
+                    continue
+                if old != (after.get(path) or glimpse(path)) or self._rewritten(path, old):
+                    self._files.note(path, self._saved(path, old))
+        finally:
+            for draft in self._drafts.values():
+                draft.unlink(missing_ok=True)
+
+    def _unseen(self, path: str) -> State | None:
+        """Absent, if the first scan would have met it; otherwise there is no telling."""
+        parent = os.path.dirname(path)
+        if os.path.join(parent, "") in self._before:
+            return ABSENT
+        was = self._before.get(parent) or (self._unseen(parent) if parent != path else None)
+        return ABSENT if was and was.type != "folder" else None
+
+    def _rewritten(self, path: str, old: State) -> bool:
+        """Within one tick of the clock, a write leaves the time as it was."""
+        if path not in self._drafts or size_of(old) > 2**16:
+            return False
+        try:
+            return self._drafts[path].read_bytes() != Path(path).read_bytes()
+        except OSError:
+            return False
+
+    def _saved(self, path: str, old: State) -> State:
+        if old.type != "file":
+            return old
+        with contextlib.suppress(OSError, KeyError):
+            return old._replace(content=self._files.store.keep(self._drafts[path]))
+        return old._replace(lost=TOO_LARGE if size_of(old) > self._files.store.limit else _TOO_LATE)

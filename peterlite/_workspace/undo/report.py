@@ -1,0 +1,54 @@
+"""What an undo or a redo did, item by item."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..changes import aligned
+
+RESTORED, REMOVED, UNCHANGED = "restored", "removed", "unchanged"
+CONFLICT, NOT_RESTORED = "conflict", "not restored"
+CHANGED_SINCE = "it was changed afterwards, and is kept; force=True overrides that"
+
+
+class Item(NamedTuple):
+    """`kind` is object, file or state."""
+
+    name: str
+    kind: str
+    outcome: str
+    reason: str = ""
+
+
+class Report:
+    """`notes` tell of what lies beyond any undo, such as a request that was sent."""
+
+    def __init__(
+        self, items: Iterable[Item] = (), *, preview: bool = False, notes: Sequence[str] = ()
+    ) -> None:
+        merged: dict[tuple[str, str], Item] = {}
+        for item in items:  # a failure in one turn is not made good by another
+            earlier = merged.get((item.name, item.kind))
+            if not earlier or not (_failed(earlier) or item.outcome == UNCHANGED):
+                merged[item.name, item.kind] = item
+        self.items, self.preview, self.notes = list(merged.values()), preview, list(notes)
+
+    @property
+    def complete(self) -> bool:
+        return not any(map(_failed, self.items))
+
+    def __repr__(self) -> str:
+        failed = sum(map(_failed, self.items))
+        ordered = sorted(self.items, key=lambda item: not _failed(item))
+        lines = ["Preview: nothing has been changed."] * self.preview
+        lines += aligned([(item.name, item.outcome, item.reason) for item in ordered])
+        if failed:
+            lines.append(f"Incomplete: {failed} of {len(self.items)} not restored.")
+        elif not self.items:
+            lines.append("No objects or files to restore.")
+        return "\n".join(lines + self.notes)
+
+
+def _failed(item: Item) -> bool:
+    return item.outcome in (CONFLICT, NOT_RESTORED)

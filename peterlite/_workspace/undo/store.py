@@ -1,0 +1,91 @@
+"""File contents by their SHA-256, within a size limit. The longest unused go first."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+_BLOCK = 2**20
+_ABANDONED = 24 * 3600  # seconds after which a draft must be a crashed process's
+_used: dict[Path, int] = {}
+
+
+def digest(path: str | Path) -> str:
+    hasher = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(_BLOCK):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+@functools.cache
+def _private_folder() -> Path:
+    folder, owner = tempfile.mkdtemp(prefix="peterlite-undo-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return Path(folder)
+
+
+class Store:
+    def __init__(self, folder: Path | None, limit: float) -> None:
+        self._given, self.limit = folder, limit
+        self.pinned: set[str] = set()  # about to be needed
+
+    @property
+    def folder(self) -> Path:
+        return (self._given or _private_folder()) / "v1"
+
+    def draft(self, path: str) -> Path:
+        """A copy that counts for nothing until it is kept."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, name = tempfile.mkstemp(dir=self.folder, prefix="draft-")
+        os.close(descriptor)
+        try:
+            return Path(shutil.copyfile(path, name))
+        except BaseException:
+            os.unlink(name)
+            raise
+
+    def keep(self, draft: Path) -> str:
+        name, size = digest(draft), draft.stat().st_size
+        os.replace(draft, self.folder / name)
+        # Other processes add to it too, so the count is only a cue to look.
+        _used[self.folder] = _used.get(self.folder, int(self.limit) + 1) + size
+        if _used[self.folder] > self.limit:
+            _used[self.folder] = self._trim(name)
+        return name
+
+    def _trim(self, newest: str) -> int:
+        found = []
+        for entry in os.scandir(self.folder):
+            with contextlib.suppress(OSError):
+                info = entry.stat()
+                if not entry.name.startswith("draft-"):
+                    found.append((info.st_mtime_ns, info.st_size, entry.name))
+                elif info.st_mtime < time.time() - _ABANDONED:
+                    os.unlink(entry.path)
+        total = sum(size for _, size, _ in found)
+        for _, size, name in sorted(found):
+            if total > self.limit and name != newest and name not in self.pinned:
+                (self.folder / name).unlink(missing_ok=True)
+                total -= size
+        return total
+
+    def find(self, name: str) -> Path | None:
+        """The content, if it is still there and undamaged."""
+        path = self.folder / name
+        try:
+            return path if name.isalnum() and digest(path) == name else None
+        except OSError:
+            return None

@@ -1,0 +1,56 @@
+"""Other people's analysis code undoes and redoes exactly, and its labels match the receipt."""
+
+import json
+import warnings
+
+import pytest
+from support import SHARED
+from support.turns import redo, turn, undo
+
+from peterlite._workspace.fingerprint import fingerprint
+
+CASES = SHARED / "analysis-code/cases.jsonl"
+pytestmark = pytest.mark.skipif(not CASES.exists(), reason="../shared/analysis-code is absent")
+
+
+def picture(workspace):
+    """Each variable's identity, content and dtypes."""
+    return {
+        name: (id(obj), fingerprint(obj), str(getattr(obj, "dtypes", getattr(obj, "dtype", ""))))
+        for name, obj in workspace.items()
+        if not name.startswith("__")
+    }
+
+
+@pytest.mark.parametrize("library", ["Pandas", "Numpy", "Scipy", "Sklearn"])
+def test_every_case(library):
+    pandas = pytest.importorskip("pandas")
+    pytest.importorskip(library.lower())
+    is_as_labelled = int(pandas.__version__.partition(".")[0]) >= 3
+    cases = [json.loads(line) for line in CASES.read_text("utf-8").splitlines()]
+    cases = [case for case in cases if case["library"] == library]
+    wrong, ran = {}, 0
+    warnings.simplefilter("ignore")
+    for case in cases:
+        workspace = {}
+        try:
+            exec(case["setup"], workspace)
+            held, before = dict(workspace), picture(workspace)
+            done = turn(workspace, case["code"])
+        except Exception:
+            if is_as_labelled:
+                raise
+            continue
+        ran += 1
+        changes, after = done.changes, picture(workspace)
+        seen = [sorted(names) for names in (changes.mutated, changes.rebound, changes.created)]
+        labels = [sorted(case[key]) for key in ("mutates", "rebinds", "creates")]
+        if is_as_labelled and seen != labels:
+            wrong[case["id"]] = ("labels", seen, labels)
+        for move, expected in ((undo, before), (redo, after), (undo, before)):
+            report = move(done)
+            if not report.complete or picture(workspace) != expected:
+                wrong[case["id"]] = (move.__name__, report)
+        del held
+    assert not wrong
+    assert ran > len(cases) * 0.8
