@@ -1,0 +1,260 @@
+"""`Looper`: one agent on duty in many threads."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from .._core import registry
+from .._core.errors import RefusedError, UsageError, choose, expect
+from .._core.model import Model
+from .._core.tools import Tool
+from . import history
+from .calls import as_tools
+from .events import Monitor, Problem, Shown, ThreadEvent
+from .records import Entry, Records, new_entry, shown
+from .schedule import Schedule
+from .stores import SqliteStore, Store, open_store
+from .turn import Setup
+
+MAX_TEXT_BYTES, MAX_NAME = 192 * 1024, 200
+_OPTIONS = "model tools store on_event system max_turns extra_turns max_waiting max_calls"
+_CUT_TWICE = Problem("failed", "A restart cut this off a second time. Send a message to go on.")
+
+
+class Looper:
+    """Takes messages in named threads, gives each to a piece of work, and keeps all in `store`.
+
+    `max_turns` run at once, and `extra_turns` more for work already begun; `max_waiting` may wait.
+    A turn ends at `max_calls`. `model`, `tools` and `system` can be set at any time.
+    """
+
+    def __init__(
+        self,
+        model: Model | str | None,
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        store: Store | str | os.PathLike[str] | None = None,
+        on_event: Callable[[ThreadEvent], object] | None = None,
+        *,
+        system: str | None = None,
+        max_turns: int = 4,
+        extra_turns: int = 1,
+        max_waiting: int = 16,
+        max_calls: int = 200,
+        **misspelled: Any,
+    ) -> None:
+        for name in misspelled:
+            choose("option", name, _OPTIONS.split())
+        limits = {"max_turns": max_turns, "max_calls": max_calls}
+        limits |= {"extra_turns": extra_turns, "max_waiting": max_waiting}
+        for (name, limit), least in zip(limits.items(), (1, 1, 0, 0), strict=True):
+            expect(name, limit, type(limit) is int and limit >= least, f"{least} or more")
+        expect("on_event", on_event, on_event is None or callable(on_event), "a function")
+        self.model, self.tools, self.system = model, tools, system
+        opened = open_store(store)
+        self._own = opened if isinstance(opened, SqliteStore) and opened is not store else None
+        self._monitor = Monitor(on_event)
+        self._records = Records(opened, partial(self._monitor.say, "notice", is_error=True))
+        self._schedule = Schedule(
+            self._records, self._monitor, self._setup, lambda: self.model, limits
+        )
+        self._stopped = self._closed = False
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    @model.setter
+    def model(self, model: Model | str | None) -> None:
+        self._model: Model = registry.service("resolve_model")(model)
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        return tuple(self._tools.values())
+
+    @tools.setter
+    def tools(self, tools: Iterable[Tool | Callable[..., Any]]) -> None:
+        self._tools = as_tools(tools)
+
+    @property
+    def system(self) -> str:
+        return self._system
+
+    @system.setter
+    def system(self, system: str | None) -> None:
+        expect("system", system, isinstance(system, str | None), "a string")
+        self._system = system or ""
+
+    @property
+    def working(self) -> bool:
+        """Whether the main loop decides, or any turn runs or waits."""
+        return self._schedule.working
+
+    def send(self, thread: str, text: str) -> str:
+        """Store a message and return its id. The answer comes later, in the background."""
+        _check_name(thread)
+        expect("text", text, isinstance(text, str), "a string")
+        if not text.strip():
+            raise UsageError("The message is empty.")
+        if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
+            raise RefusedError(f"A message may have {MAX_TEXT_BYTES:,} bytes.", "too_large")
+        with self._monitor:
+            self._check_open()
+            if self._stopped:
+                raise RefusedError("The agent is stopped. Start it, then send again.", "busy")
+            if work := self._records.followers.get(thread):
+                self._schedule.check_room(work)
+            return self._add(thread, new_entry("user", text))
+
+    def cancel(self, work: str) -> None:
+        """Cut the turn of a work, named by any of its threads. A started call runs to its end."""
+        _check_name(work)
+        with self._monitor:
+            if not self._closed:
+                found = self._records.followers.get(work)
+                kind, name = ("unfinished", found.id) if found else ("unrouted", work)
+                self._cut([name])
+                self._records.unmark(kind, name)
+
+    def state(self, work: str) -> str:
+        """One of idle, routing, waiting, thinking, tool and error."""
+        _check_name(work)
+        with self._monitor:
+            found = self._records.followers.get(work)
+            if found is None:
+                failed = "error" if work in self._records.problems else "idle"
+                return "routing" if work in self._schedule.unrouted else failed
+            turn = self._schedule.turns.get(found.id)
+            return turn.state if turn else "error" if found.has_failed else "idle"
+
+    def problem(self, thread: str) -> Problem | None:
+        """Why a message in the thread got no answer, until the thread's next reply."""
+        _check_name(thread)
+        with self._monitor:
+            return self._records.problems.get(thread)
+
+    def page(self, thread: str, before: str | Shown | None = None, limit: int = 50) -> list[Shown]:
+        """The newest `limit` messages before the one with the id `before`, oldest first."""
+        _check_name(thread)
+        expect("limit", limit, type(limit) is int and limit >= 0, "0 or more")
+        with self._monitor:
+            id = before.id if isinstance(before, Shown) else before
+            return self._records.page(thread, id, limit)
+
+    def stop(self) -> None:
+        """Cut everything for good, and refuse messages until `start`. Waits for started calls."""
+        try:
+            with self._monitor:
+                if not self._closed:
+                    self._stopped = True
+                    self._cut([*self._schedule.turns, *self._schedule.unrouted])
+                    for kind in ("unfinished", "unrouted"):
+                        for name in self._records.marked(kind):
+                            self._records.unmark(kind, name)
+        finally:
+            self._wait_for_calls()
+
+    def start(self) -> None:
+        """Take messages again. What `stop` cut stays cut."""
+        with self._monitor:
+            self._check_open()
+            self._stopped = False
+
+    def resume(self) -> None:
+        """Go on, once, with each turn and routing that a close or a crash cut off."""
+        errors = []
+        with self._monitor:
+            for kind in () if self._stopped or self._closed else ("unfinished", "unrouted"):
+                for name in self._records.marked(kind):
+                    try:
+                        self._resume(kind, name)
+                    except Exception as error:  # its mark stays; the others need not wait
+                        errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def close(self) -> None:
+        """Cut everything, leaving it for the next looper's `resume`. Waits for started calls."""
+        with self._monitor:
+            self._closed = True
+            self._cut([*self._schedule.turns, *self._schedule.unrouted])
+        self._wait_for_calls()
+        if self._own:
+            self._own.close()
+
+    def settled(self, timeout: float | None = None) -> bool:
+        """Wait until nothing runs or waits and every event is told. False if time ran out."""
+        return self._monitor.wait(lambda: not self._schedule.working, timeout)
+
+    def __enter__(self) -> Looper:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _setup(self) -> Setup:
+        """Read before every request of a turn."""
+        tools, system = self._tools, self._system
+        described = sorted(
+            f"{name}({', '.join(made.parameters.get('properties', ()))}): {made.description}"
+            for name, made in tools.items()
+        )
+        return Setup(self.model, system, tools, {"system": system, "tools": described})
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise RefusedError("The looper is closed. Make a new one on its store.", "unavailable")
+
+    def _add(self, thread: str, entry: Entry) -> str:
+        """Store what needs an answer, after the mark that lets a restart find it."""
+        records, schedule = self._records, self._schedule
+        if work := records.followers.get(thread):
+            schedule.give(work, thread, partial(records.append, thread, entry))
+        else:
+            records.mark("unrouted", thread, records.next_number(thread))
+            records.append(thread, entry)
+            schedule.route(thread)
+        self._monitor.show(thread, shown(entry))
+        schedule.advance()
+        return str(entry["id"])
+
+    def _resume(self, kind: str, name: str) -> None:
+        work = self._records.followers.get(name)
+        if name in self._schedule.unrouted or (kind == "unfinished" and work and work.has_run):
+            return
+        start, owed = self._records.marked_from(kind, name), []
+        if kind == "unrouted" and not work:
+            owed = [e for e in self._records.newest_first(name) if e["number"] >= start][::-1]
+        elif kind == "unfinished" and work:
+            entries = self._records.entries(work)
+            if any(last.role != "assistant" for last in history.history(entries)[-1:]):
+                owed = [e for e in entries if e["place"] >= start and history.is_input(e)]
+        if owed and owed[-1]["role"] == "user":
+            thread = owed[-1]["thread"]
+            self._add(thread, new_entry("tool", history.RESUMED_LINE, resumed=True))
+            if work:
+                self._schedule.turns[work.id].took.update(dict.fromkeys(e["thread"] for e in owed))
+            return
+        for thread in dict.fromkeys(entry["thread"] for entry in owed):
+            self._schedule.fail(thread, _CUT_TWICE)
+        self._records.unmark(kind, name)
+
+    def _cut(self, names: list[str]) -> None:
+        for name in names:
+            self._schedule.cut(name)
+        self._schedule.advance()
+
+    def _wait_for_calls(self) -> None:
+        me, placed = threading.current_thread(), self._schedule.placed
+        self._monitor.wait(
+            lambda: not any(t.cancel.is_set() and t.runner is not me for t in placed)
+        )
+
+
+def _check_name(thread: str) -> None:
+    expect("A thread's name", thread, isinstance(thread, str), "a string")
+    if not (0 < len(thread) <= MAX_NAME and thread.isprintable()):
+        raise UsageError(f"A thread's name is 1 to {MAX_NAME} printable characters.")

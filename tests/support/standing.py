@@ -1,0 +1,100 @@
+"""For tests of standing agents: a model and a store that can be held at any step."""
+
+import threading
+import time
+
+from peterlite import FakeModel
+
+PATIENCE = 30
+
+
+def is_routing(request):
+    return [tool.name for tool in request.tools] == ["route"]
+
+
+def said(request):
+    return [message.text for message in request.messages if message.role == "user"]
+
+
+def echo(request):
+    return f"re: {said(request)[-1]}"
+
+
+def agent_model(answer=echo, route=lambda request: "", name="fake"):
+    """`turns` and `routings` on it keep the two kinds of request apart."""
+
+    def reply(request):
+        (model.routings if is_routing(request) else model.turns).append(request)
+        return route(request) if is_routing(request) else answer(request)
+
+    model = FakeModel(reply, name=name)
+    model.turns, model.routings = [], []
+    return model
+
+
+def point_at(work):
+    return lambda request: {"tool": "route", "input": {"work": work}}
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.001)
+    return found
+
+
+def texts(looper, thread, role=None):
+    return [m.text for m in looper.page(thread, limit=10_000) if role in (None, m.role)]
+
+
+class Hold:
+    """Calling it blocks until that name, or all, are released."""
+
+    def __init__(self):
+        self.arrived, self._released, self._changed = [], set(), threading.Condition()
+
+    def __call__(self, name=""):
+        with self._changed:
+            self.arrived.append(name)
+            assert self._changed.wait_for(lambda: {name, None} & self._released, PATIENCE)
+
+    def release(self, name=None):
+        with self._changed:
+            self._released.add(name)
+            self._changed.notify_all()
+
+    def reached(self, count=1):
+        until(lambda: len(self.arrived) >= count)
+
+    def echo(self, request):
+        self(said(request)[-1])
+        return echo(request)
+
+
+class Store:
+    """`before(operation, key)` runs ahead of each operation. `states` has each state it was in."""
+
+    def __init__(self, values=(), before=lambda operation, key: None):
+        self.values, self.before, self.states = dict(values), before, []
+
+    def get(self, key):
+        self.before("get", key)
+        return self.values.get(key)
+
+    def set(self, key, value):
+        self.before("set", key)
+        self.values[key] = value
+        self.states.append(dict(self.values))
+
+    def delete(self, key):
+        self.before("delete", key)
+        self.values.pop(key, None)
+        self.states.append(dict(self.values))
+
+    def list(self, prefix):
+        self.before("list", prefix)
+        return [key for key in self.values if key.startswith(prefix)]
+
+    def marks(self):
+        return sorted(key for key in self.values if key.startswith("un"))
