@@ -1,4 +1,4 @@
-"""What `tools=` means: presets, names to add or drop, and the user's own functions."""
+"""What `tools=` means: presets, names to add or drop, the user's own functions, and servers."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._core.errors import UsageError, choose, expect
-from .._core.tools import Tool, tool
+from .._core.extensions import active
+from .._core.tools import Tool, ToolSource, tool
+from . import mcp
 
 BUILT_IN = ("python", "read", "write", "edit", "ask")
 PRESETS = {"minimal": ("python",), "readonly": ("read", "ask"), "none": ()}
@@ -16,39 +18,61 @@ class Selection:
     """`given` changes an `earlier` selection, unless it names a preset."""
 
     def __init__(self, given: Any = (), earlier: Selection | None = None) -> None:
-        items = [given] if isinstance(given, str) or callable(given) else given
+        items = [given] if isinstance(given, str | ToolSource) or callable(given) else given
         is_list = isinstance(items, Iterable) and not isinstance(items, dict)
-        expect("tools", given, is_list, "a list of functions, Tools and names")
+        expect("tools", given, is_list, "a list of functions, Tools, MCP servers and names")
         self.words: list[str] = []
         self.own: dict[str, Tool] = {}
+        self.sources: dict[str, ToolSource] = {}
         for item in items:
-            if isinstance(item, str):
-                self.words.append(item)
-                continue
-            made = item if isinstance(item, Tool) else tool(item)
-            if self.own.setdefault(made.name, made).function != made.function:
-                raise UsageError(f"Two tools are named {made.name}. Rename one: tool(f, name=...).")
+            self._add(item)
         preset = next((word for word in reversed(self.words) if word in PRESETS), None)
         if preset or earlier is None:
             self.built_in = self._apply_words(PRESETS[preset] if preset else BUILT_IN)
         else:
-            self.own = earlier.own | self.own
+            self.own, self.sources = earlier.own | self.own, earlier.sources | self.sources
             self.built_in = self._apply_words(earlier.built_in)
             self.words = list(dict.fromkeys(earlier.words + self.words))
 
+    def _add(self, item: Any) -> None:
+        if isinstance(item, str):
+            self.words.append(item)
+        elif isinstance(item, ToolSource):
+            if self.sources.setdefault(item.name, item) is not item:
+                raise UsageError(f"Two servers are named {item.name}. Give each its own name=.")
+        else:
+            made = item if isinstance(item, Tool) else tool(item)
+            if self.own.setdefault(made.name, made).function != made.function:
+                raise UsageError(f"Two tools are named {made.name}. Rename one: tool(f, name=...).")
+
     def _apply_words(self, base: Sequence[str]) -> list[str]:
-        valid = [*PRESETS, *BUILT_IN, *(f"-{name}" for name in (*BUILT_IN, *self.own))]
+        names = [*BUILT_IN, *self.own, *self.sources]
+        if any(word.startswith("-") and word[1:] not in names for word in self.words):
+            names += [source.name for source in (*mcp.configured(), *active(ToolSource))]
+        valid = [*PRESETS, *BUILT_IN, *(f"-{name}" for name in names)]
         words = [choose("tool or preset", word, valid) for word in self.words]
         self.own = {name: made for name, made in self.own.items() if f"-{name}" not in words}
+        self.sources = {name: s for name, s in self.sources.items() if f"-{name}" not in words}
         return [
             name
             for name in BUILT_IN
             if (name in base or name in words) and f"-{name}" not in words and name not in self.own
         ]
 
+    def offered(self, extensions: Iterable[ToolSource] = ()) -> list[ToolSource]:
+        """A session's sources: the configured servers, then `extensions`, then those given here.
+
+        A preset leaves the configured ones out. With no Python to call them from, tools are direct.
+        """
+        has_python = "python" in self.built_in
+        unasked = mcp.configured() if has_python and PRESETS.keys().isdisjoint(self.words) else []
+        found = {s.name: s for s in (*unasked, *extensions) if f"-{s.name}" not in self.words}
+        sources = list((found | self.sources).values())
+        return sources if has_python else [mcp.directly(source) for source in sources]
+
     def signature(self) -> list[str]:
         """What a cassette matches on: the user's words, and none of our schema's spelling."""
-        return sorted(self.words) + sorted(
+        return sorted([*self.words, *(f"mcp__{name}" for name in self.sources)]) + sorted(
             f"{name}({', '.join(made.parameters.get('properties', ()))}): {made.description}"
             for name, made in self.own.items()
         )

@@ -1,0 +1,44 @@
+"""The MCP client. Every session asks `configured`, so all else loads on first use."""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ..._system import places
+
+if TYPE_CHECKING:
+    from .signin import sign_in as sign_in
+    from .signin import sign_out as sign_out
+    from .source import McpServer as McpServer
+    from .source import directly as directly
+else:
+    _HOMES = {"namespace": "functions", "sign_in": "signin", "sign_out": "signin"}
+    _HOMES |= {"McpServer": "source", "directly": "source"}
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+# Where two name the same server, the earlier one wins.
+PROJECT_FILES = (
+    ".peterlite/mcp.json",
+    ".mcp.json",
+    ".codex/config.toml",
+    ".cursor/mcp.json",
+    ".vscode/mcp.json",
+)
+
+
+def configured(*, even_untrusted: bool = False) -> list[McpServer]:
+    """The servers in a trusted project's files, and in the user's. None is started."""
+    root, own = places.project_root(), places.user_folder("config")
+    paths = [*(os.path.join(root, name) for name in PROJECT_FILES), os.path.join(own, "mcp.json")]
+    if not any(map(os.path.isfile, paths)):
+        return []
+    from .config import servers
+
+    return list(servers(even_untrusted))

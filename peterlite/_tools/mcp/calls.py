@@ -1,0 +1,96 @@
+"""One call of a server's tool: how it is listed, what it risks, its arguments and its result."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ..._core.cancel import Cancel
+from ..._core.errors import RefusedError, UsageError
+from ..._core.risk import Effect, Risk, summed
+from ..._core.schema import Mismatch, require_checkable
+from ..._core.tools import Tool, checked_arguments
+from ..._system.secrets import names_in
+from . import names
+from .protocol import part
+
+Json = dict[str, Any]
+
+
+def current_cancel() -> Cancel:
+    return Cancel()
+
+
+def catalog(server: str, entries: dict[str, Json], budget: int) -> list[str]:
+    """A line for each tool while `budget` characters last, and after that only names."""
+    lines, rest = [], []
+    for name, entry in entries.items():
+        line = names.signature(name, entry)
+        budget -= len(line)
+        lines.append(line) if budget >= 0 else rest.append(name)
+    heading = (
+        f"The MCP server {server} has these functions. Call peter.mcp.{server}.NAME(...) in Python "
+        "with keyword arguments (? is optional); NAME.help() there gives the details of one."
+    )
+    return [heading, *lines, *([f"Also: {', '.join(rest)}"] if rest else [])]
+
+
+def risk_of(server: str, tool: str) -> Callable[[Json], Risk]:
+    def assess(arguments: Json) -> Risk:
+        effects = [Effect(3, "network", f"calls {tool} on the MCP server {server}")]
+        for name in names_in(json.dumps(arguments)):
+            effects.append(Effect(4, "secret", f"sends {name}", secret=name, alarm="send_secret"))
+        return summed(effects)
+
+    return assess
+
+
+def as_json(tool: str, arguments: Json) -> Json:
+    try:
+        plain: Json = json.loads(json.dumps(arguments, allow_nan=False, default=_plain))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The arguments of {tool} must be JSON values: {error}.") from None
+    return plain
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's values, dates and paths have an evident JSON form."""
+    for method in ("tolist", "isoformat", "__fspath__"):
+        if hasattr(type(value), method):
+            return getattr(value, method)()
+    raise TypeError(f"a {type(value).__name__} is not one")
+
+
+def prepared(entry: Json, arguments: Json) -> Json:
+    """Checked here, since servers tend to ignore a misspelt name and answer all the same."""
+    schema, name = entry["inputSchema"], names.identifier(entry["name"])
+    spelled = names.keywords(schema)
+    arguments = as_json(name, {spelled.get(key, key): item for key, item in arguments.items()})
+    if schema.get("properties") and not schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+        schema = {"additionalProperties": False, **schema}
+    try:
+        require_checkable(schema)
+        return checked_arguments(Tool(name, "", schema, print), arguments)
+    except Mismatch as problem:
+        raise UsageError(f"Nothing was sent. {problem}.") from None
+    except (UsageError, re.error, TypeError, AttributeError, RecursionError):
+        return arguments  # a schema beyond our checker is the server's to apply
+
+
+def value(result: Json) -> Any:
+    blocks, structured = result.get("content"), result.get("structuredContent")
+    text = "\n".join(_text(part(block)) for block in (blocks if isinstance(blocks, list) else ()))
+    if result.get("isError"):
+        said = text or ("" if structured is None else json.dumps(structured, ensure_ascii=False))
+        raise RefusedError(said or "The tool failed, and did not say why.", "failed")
+    return text if structured is None else structured
+
+
+def _text(block: Json) -> str:
+    inner = part(block, "resource") or block
+    if isinstance(inner.get("text"), str):
+        return str(inner["text"])
+    facts = (block.get("type"), inner.get("mimeType"), inner.get("uri"))
+    return f"[{' '.join(str(fact) for fact in facts if fact)}]"

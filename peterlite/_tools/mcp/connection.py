@@ -1,0 +1,200 @@
+"""Keeps a server connected: a thread that starts it, watches it and brings it back."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+from ..._core.cancel import Cancel, Cancelled
+from ..._core.errors import RefusedError, warn
+from ..._system import secrets
+from ..._system.jsonrpc import Closed, Json, RpcError
+from .address import Address
+from .client import START_SECONDS, Client
+from .protocol import STATELESS
+
+FIRST_DELAY, LONGEST_DELAY, STEADY_SECONDS = 1.0, 60.0, 600.0
+PING_EVERY, PING_SECONDS = 30.0, 10.0
+_QUOTED = 4000
+
+_running: set[Connection] = set()
+
+
+def next_delay(last: float, seconds_up: float) -> float:
+    """How long to wait before connecting again. `last` is 0 the first time."""
+    return FIRST_DELAY if not last or seconds_up >= STEADY_SECONDS else min(2 * last, LONGEST_DELAY)
+
+
+class Connection:
+    def __init__(
+        self, name: str, address: Address, timeout: float, on_change: Callable[[], object]
+    ) -> None:
+        self.state, self.error, self.instructions, self.version = "connecting", "", "", ""
+        self.tools: list[Json] = []  # kept while the server is away
+        self.pid = os.getpid()
+        self._name, self._given, self._address = name, address, address
+        self._timeout, self._on_change = timeout, on_change
+        self._client: Client | None = None
+        self._attempts, self._is_wanted = 0, False
+        self._calls: set[object] = set()
+        self._closing = Cancel()
+        self._nudges: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._changed, self._listing = threading.Condition(), threading.Lock()
+        self._thread = threading.Thread(
+            target=self._keep, name=f"peterlite-mcp-{name}", daemon=True
+        )
+
+    def start(self) -> None:
+        _running.add(self)
+        self._thread.start()
+
+    def wait(self, cancel: Cancel, *, retry: bool = False) -> None:
+        """Until the first attempt is over; with `retry`, until a new one is, if it is down."""
+        with self._changed, cancel.calling(self._notify):
+            wanted = self._attempts + 1 if retry and self.state != "connected" else 1
+            if retry and self.state == "down":
+                self._is_wanted = True
+                self._wake()
+            self._changed.wait_for(
+                lambda: self._attempts >= wanted or self._closing.is_set() or cancel.is_set()
+            )
+        cancel.check()
+
+    def refusal(self, reason: str = "") -> RefusedError:
+        text = f"The MCP server {self._name} is not connected: {reason or self.error}"
+        return RefusedError(self._address.hide(text)[:_QUOTED], "not_connected")
+
+    def refresh(self, cancel: Cancel, *, force: bool = False) -> None:
+        """List the tools again if they have changed. If that fails, the last list stands."""
+        before = self.tools
+        with self._listing, contextlib.suppress(Closed, RpcError, TimeoutError):
+            if (client := self._client) and (force or client.is_stale):
+                self.tools = client.list_tools(self._timeout, cancel)
+        if self.tools != before:
+            self._tell()
+
+    def call(self, tool: str, arguments: Json, cancel: Cancel) -> Json:
+        client, ticket = self._client, object()
+        if client is None:
+            raise self.refusal()
+        self._calls.add(ticket)
+        try:
+            result: Json = secrets.redact_json(client.call(tool, arguments, self._timeout, cancel))
+        except Closed as error:
+            raise self.refusal(str(error)) from None
+        except TimeoutError:
+            raise RefusedError(
+                f"The MCP server {self._name} did not finish {tool} in {self._timeout:g} s, and "
+                "was told to stop. Its timeout= sets that limit.",
+                "timeout",
+            ) from None
+        except RpcError as error:
+            text = f"The MCP server {self._name} refused {tool}: {self._address.hide(str(error))}"
+            raise RefusedError(text[:_QUOTED], "failed") from None
+        finally:
+            self._calls.discard(ticket)
+        return result
+
+    def stop(self) -> None:
+        """Takes no lock, since the garbage collector may call it from anywhere."""
+        if self.pid == os.getpid():
+            self._closing.set()
+
+    def close(self) -> None:
+        self.stop()
+        if self._thread is not threading.current_thread():
+            self._thread.join(10)
+
+    def _keep(self) -> None:
+        delay = 0.0
+        try:
+            with contextlib.suppress(Cancelled), self._closing.calling(self._wake):
+                while True:
+                    delay = next_delay(delay, self._attempt())
+                    self._doze(delay, lambda: self._is_wanted)
+                    self._is_wanted = False
+                    self._become("connecting", self.error)
+        finally:
+            self._become("closed", "it was closed")
+            _running.discard(self)
+
+    def _attempt(self) -> float:
+        """Connect, and stay until the server is lost. Returns how long it was up."""
+        client, since = None, None
+        try:
+            self._address = self._given.resolved()
+            client = Client(self._address, self._name, self._wake, self._closing)
+            client.open(seconds := max(self._timeout, START_SECONDS))
+            self.tools = client.list_tools(seconds, self._closing)
+            self.instructions, self.version = client.instructions, client.version
+            self._client, since = client, time.monotonic()
+            self._become("connected", "")
+            self._watch(client)
+        except Exception as error:
+            self._client = None
+            self._become("down", self._address.hide(str(error) or repr(error))[:_QUOTED])
+        finally:
+            self._client = None
+            if client:
+                client.peer.close()
+        return 0 if since is None else time.monotonic() - since
+
+    def _watch(self, client: Client) -> None:
+        while True:
+            is_quiet = self._doze(PING_EVERY, lambda: client.is_stale or client.peer.closed)
+            if is_quiet and not self._calls:
+                try:
+                    client.ping(PING_SECONDS)
+                except TimeoutError:
+                    if not self._calls:  # many servers answer nothing while a tool runs
+                        raise
+                client.is_stale |= client.version == STATELESS
+            if client.peer.closed is not None:
+                raise Closed(client.peer.closed)
+            self.refresh(self._closing)
+
+    def _doze(self, seconds: float, until: Callable[[], object]) -> bool:
+        """Whether the time ran out first."""
+        deadline = time.monotonic() + seconds
+        while True:
+            self._closing.check()
+            if until():
+                return False
+            try:
+                self._nudges.get(timeout=max(deadline - time.monotonic(), 0))
+            except queue.Empty:
+                return True
+
+    def _wake(self) -> None:
+        self._nudges.put(None)
+
+    def _become(self, state: str, error: str) -> None:
+        with self._changed:
+            self.state, self.error = state, error
+            self._attempts += state != "connecting"
+            self._changed.notify_all()
+        self._tell()
+
+    def _notify(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def _tell(self) -> None:
+        try:
+            self._on_change()
+        except Exception as error:
+            warn(f"on_change of the MCP server {self._name} raised {error!r}.")
+
+
+@atexit.register
+def _close_all() -> None:
+    ours = [connection for connection in list(_running) if connection.pid == os.getpid()]
+    for connection in ours:
+        connection.stop()
+    for connection in ours:
+        connection.close()
