@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..._core.errors import ConfigError, UsageError, warn
-from ..._system import credentials, files, places, project, secrets
+from ..._system import credentials, files, places, project, secrets, tomlfile
 from . import PROJECT_FILES
 from .address import Address
 from .names import identifier
@@ -73,7 +72,7 @@ def _servers_in(path: Path, root: Path) -> Iterator[tuple[str, Unasked | None]]:
 def read(path: Path) -> Json:
     try:
         text = files.decode(files.read_regular(path), path)
-        document = _from_toml(text) if path.suffix == ".toml" else _from_json(text)
+        document = tomlfile.loads(text) if path.suffix == ".toml" else _from_json(text)
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, ValueError, RecursionError) as error:
@@ -87,14 +86,6 @@ def read(path: Path) -> Json:
 
 def table(document: Json) -> Any:
     return next((document[key] for key in _TABLES if key in document), {})
-
-
-def _from_toml(text: str) -> Any:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    return tomllib.loads(text)
 
 
 def _from_json(text: str) -> Any:
