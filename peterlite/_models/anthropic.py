@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
-from itertools import groupby
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._core.events import Event
 from .._core.messages import Message, Reply, Stop, ToolCall, parse_call
 from .._core.model import Request
-from .._core.usage import Usage
-from .codec import Decoder, dumps, encode_once, new_call_id, own_opaque, with_messages
+from . import thinking
+from .decoding import Decoder, Parts, new_call_id, usage_of
+from .encoding import Step, Target, base64, dumps, encode_each, not_blank, present, turns
 
-PATH = "/v1/messages"
-DEFAULT_MAX_TOKENS = 8192  # the API requires a limit
+API = "anthropic"
+# The API requires a limit: ours is the model's own up to a point, and modest if that is unknown.
+DEFAULT_MAX_TOKENS, HIGHEST_MAX_TOKENS = 8192, 32000
+_LEAST_BUDGET = 1024
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_USER, _ASSISTANT = b'{"role":"user","content":[', b'{"role":"assistant","content":['
+OPENINGS = {"user": _USER, "tool": _USER, "assistant": _ASSISTANT}  # roles must alternate
 _STOPS: dict[str, Stop] = {
     "end_turn": "end",
     "stop_sequence": "end",
@@ -37,47 +42,98 @@ _COUNTS = (
 )
 
 
-def headers(key: str | None) -> dict[str, str]:
-    return {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
+def path(target: Target) -> str:
+    return "/v1/messages"
 
 
-def encode(request: Request, model: str, settings: Mapping[str, Any]) -> bytes:
-    fields: dict[str, Any] = {"stream": True, "max_tokens": DEFAULT_MAX_TOKENS, **settings}
-    if request.system:
-        fields["system"] = request.system
-    if request.tools:
-        fields["tools"] = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-            for tool in request.tools
-        ]
-    # Roles must alternate, and tool results count as the user's.
-    runs = groupby(request.messages, lambda m: b"assistant" if m.role == "assistant" else b"user")
-    messages = [
-        b'{"role":"%s","content":[%s]}'
-        % (role, b",".join([encode_once(message, model, _blocks) for message in run]))
-        for role, run in runs
+def encode(request: Request, target: Target) -> bytes:
+    limit, reasoning, effort = claude_options(request, target, API)
+    shape = None
+    if request.schema is not None:
+        from .shapes import for_claude
+
+        shape = {"type": "json_schema", "schema": for_claude(request.schema)}
+    tools = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in request.tools
     ]
-    return with_messages({k: v for k, v in fields.items() if v is not None}, messages)
+    fields = {
+        "model": target.id,
+        "stream": True,
+        "max_tokens": limit,
+        "temperature": target.temperature,
+        "thinking": reasoning,
+        "output_config": present(effort=effort, format=shape),
+        "system": [{"type": "text", "text": request.system, **_CACHED}] if request.system else None,
+        "tools": tools or None,
+    }
+    blocks = encode_each(request.messages, target, _blocks)
+    if will_go_on(request):
+        blocks[-1] = b"%s,%s" % (blocks[-1][:-1], dumps(_CACHED)[1:])
+    return target.body(fields, "messages", turns(request.messages, blocks, OPENINGS))
 
 
-def _blocks(message: Message, model: str) -> bytes:
-    text = message.text if message.text.strip() else "(empty)"  # blank text is refused
+def will_go_on(request: Request) -> bool:
+    """Writing to the cache costs extra, so a lone question is not written there."""
+    return bool(request.messages) and (bool(request.tools) or len(request.messages) > 1)
+
+
+def claude_options(request: Request, target: Target, api: str) -> tuple[int, Any, str | None]:
+    """The output limit, the `thinking` field and the effort, wherever Claude is served."""
+    facts, level = target.facts, request.thinking
+    limit = request.max_tokens or min(facts.get("output", DEFAULT_MAX_TOKENS), HIGHEST_MAX_TOKENS)
+    known = thinking.levels(facts)
+    if level is None or known == ():
+        return limit, None, None
+    if level == "off":
+        if known is None or "budget" in facts:
+            return limit, None, None
+        # The newest models refuse "disabled"; the least effort is as near as they come.
+        return (limit, {"type": "disabled"}, None) if "off" in known else (limit, None, known[0])
+    if "budget" not in facts or "max" in facts.get("efforts", ()):
+        adaptive = {"type": "adaptive", "display": "summarized"}
+        return limit, adaptive, thinking.clamp(level, known or _EFFORTS)
+    budget = thinking.budget(level, facts)
+    if request.max_tokens is None:
+        limit = min(limit + budget, facts.get("output", limit + budget))
+    budget = min(budget, max(limit - DEFAULT_MAX_TOKENS, limit // 2))
+    if budget < _LEAST_BUDGET or _began_unsigned(request.messages, target, api):
+        return limit, None, None
+    return limit, {"type": "enabled", "budget_tokens": budget}, None
+
+
+def _began_unsigned(messages: Sequence[Message], target: Target, api: str) -> bool:
+    """Thinking on a budget cannot start in the middle of a turn, as after a switch of models."""
+    first = None
+    for message in reversed(messages):
+        if message.role == "user":
+            break
+        first = message
+    return first is not None and not target.opaque(first, api)
+
+
+def _blocks(message: Message, step: Step) -> bytes:
+    blocks: list[Any] = [
+        {
+            "type": "image",
+            "source": {"type": "base64", "media_type": i.media_type, "data": base64(i)},
+        }
+        for i in message.images
+    ]
+    said = {"type": "text", "text": not_blank(message.text)}  # blank text is refused
     if message.role == "tool":
-        result = {"type": "tool_result", "tool_use_id": _id(message.call_id), "content": text}
-        return dumps({**result, "is_error": True} if message.is_error else result)
-    blocks = list(own_opaque(message, model).get("blocks", ()))
-    if message.text.strip() or not message.tool_calls:
-        blocks.append({"type": "text", "text": text})
-    blocks += [
-        {"type": "tool_use", "id": _id(call.id), "name": call.name, "input": call.arguments}
-        for call in message.tool_calls
-    ]
-    return dumps(blocks)[1:-1]
-
-
-def _id(call_id: str | None) -> str:
-    """Other providers' ids can hold characters that this API refuses."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", call_id or "")
+        content = [said, *blocks] if blocks else said["text"]
+        result = {"type": "tool_result", "tool_use_id": step.call_id(message.call_id)}
+        return dumps(
+            {**result, "content": content, **({"is_error": True} if message.is_error else {})}
+        )
+    for part, own in step.parts(message, API):
+        if isinstance(part, ToolCall):
+            use = {"id": step.call_id(part.id), "name": part.name, "input": part.arguments}
+            blocks.append({"type": "tool_use", **use})
+        elif part is None or part.strip():
+            blocks.append(own if part is None else {"type": "text", "text": part})
+    return dumps(blocks or [said])[1:-1]
 
 
 def decoder(model: str) -> Decoder:
@@ -104,12 +160,17 @@ class _MessagesDecoder(Decoder):
         kind = event.get("type")
         if kind == "content_block_delta":
             name = _DELTA_FIELDS.get(event["delta"]["type"])
-            if name:
-                yield from self._add(self._blocks[event["index"]], name, event["delta"][name])
+            if name and (piece := event["delta"][name]):
+                self._blocks[event["index"]].parts[name].append(str(piece))
+                if name in ("text", "thinking"):
+                    yield Event(name, piece)
         elif kind == "content_block_start":
             block = self._blocks[event["index"]] = _Block(event["content_block"])
             for name in block.parts:
-                yield from self._add(block, name, block.start.get(name))
+                if piece := block.start.get(name):
+                    block.parts[name].append(str(piece))
+                    if name in ("text", "thinking"):
+                        yield Event(name, piece)
         elif kind == "message_start":
             self._count(event["message"].get("usage"))
         elif kind == "message_delta":
@@ -117,12 +178,6 @@ class _MessagesDecoder(Decoder):
             self._stop = str(event["delta"].get("stop_reason") or self._stop)
         elif kind == "message_stop":
             self.done = True
-
-    def _add(self, block: _Block, name: str, piece: str | None) -> Iterator[Event]:
-        if piece:
-            block.parts[name].append(str(piece))
-            if name in ("text", "thinking"):
-                yield Event(name, piece)
 
     def _count(self, usage: dict[str, Any] | None) -> None:
         """Later counts replace earlier ones field by field."""
@@ -135,31 +190,19 @@ class _MessagesDecoder(Decoder):
 
     def reply(self) -> Reply:
         stop, blocks = _STOPS.get(self._stop, "other"), list(self._blocks.values())
-        calls = tuple(
-            _call(block, cut_off=stop != "end" and block is blocks[-1])
-            for block in blocks
-            if block.type == "tool_use"
-        )
-        signed = [
-            block.start
-            if block.type == "redacted_thinking"
-            else {"type": "thinking", **{n: block.joined(n) for n in ("thinking", "signature")}}
-            for block in blocks
-            if block.type == "redacted_thinking" or block.parts["signature"]
-        ]
-        fresh, output, cached, written = self._counts.values()
-        return Reply(
-            "".join(block.joined("text") for block in blocks),
-            tool_calls=calls,
-            usage=Usage(
-                requests=1,
-                input_tokens=fresh + cached + written,
-                output_tokens=output,
-                cache_read_tokens=cached,
-            ),
-            stop="tool_calls" if calls and stop == "end" else stop,
-            opaque={"model": self.model, "blocks": signed} if calls and signed else None,
-        )
+        parts = Parts(API, self.model)
+        for block in blocks:
+            if block.type == "tool_use":
+                parts.call(_call(block, cut_off=stop != "end" and block is blocks[-1]))
+            elif block.type == "redacted_thinking":
+                parts.own(block.start)
+            elif block.parts["signature"]:
+                signed = {name: block.joined(name) for name in ("thinking", "signature")}
+                parts.own({"type": "thinking", **signed})
+            else:
+                parts.text(block.joined("text"))
+        fresh, output, cached, self.cache_write_tokens = self._counts.values()
+        return parts.reply(usage_of(fresh + cached + self.cache_write_tokens, output, cached), stop)
 
 
 def _call(block: _Block, cut_off: bool) -> ToolCall:

@@ -2,76 +2,216 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
+import importlib
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any
 
-from .._core.errors import ConfigError, UsageError, expect
+from .._core.errors import ConfigError, UsageError, expect, unknown
 from .._core.events import Event
 from .._core.messages import Reply
-from .._core.model import Model, Request
+from .._core.model import THINKING_LEVELS, Model, Request
+from .._system import settings
+from .routing import Fallback, Router, StandIn
+
+# Routes that use a sign-in. Each module has model(id), installed() and status().
+SIGNED_IN: dict[str, str] = {}
 
 
-def resolve(model: Model | str | None) -> Model:
+def resolve(model: Any) -> Model:
+    """Reads settings and the catalog at most: no key, no program and no network."""
     if model is None:
         return DefaultModel()
     if isinstance(model, str):
-        from .provider import Provider
-
-        provider, _, model_id = model.partition("/")
-        if not model_id:
-            raise UsageError(
-                f"Write the model as provider/id, such as 'anthropic/claude-sonnet-5-5', "
-                f"not {model!r}."
-            )
-        return Provider(provider).model(model_id)
-    is_model = hasattr(model, "stream") and isinstance(getattr(model, "name", None), str)
-    wanted = "'provider/id', Provider(...).model(id), or an object with name and stream()"
-    expect("model", model, is_model, wanted)
-    return model
+        return _by_name(model.strip(), ())
+    if isinstance(model, list | tuple) and model:
+        members = [resolve(member) for member in model]
+        return Fallback(members, ", ".join(name_if_chosen(one) or "default" for one in members))
+    if hasattr(model, "stream") and isinstance(getattr(model, "name", None), str):
+        return model  # type: ignore[no-any-return]
+    wanted = (
+        "'provider/id', an alias, Provider(...).model(id), an object with name and stream(), "
+        "a list of those to fall back on, or a function that picks one"
+    )
+    expect("model", model, callable(model) and not isinstance(model, type), wanted)
+    return Router(model, resolve)
 
 
 def name_if_chosen(model: Model) -> str | None:
-    return model.named if isinstance(model, DefaultModel) else model.name
+    """The model as the user wrote it, so that a cassette outlasts the meaning of an alias."""
+    return model.named if isinstance(model, StandIn) else model.name
 
 
-class DefaultModel:
-    """Stands in until the first live request, so that a replay needs no configuration."""
+def signed_in(name: str) -> Any:
+    return importlib.import_module(SIGNED_IN[name], __package__)
 
-    named: str | None = None  # by --model; a cassette matches on that, but not on the variable
 
-    def __init__(self) -> None:
-        self._model: Model | None = None
+class Named(StandIn):
+    """An alias, a name with a thinking level, or a choice that somebody else made."""
+
+    def __init__(
+        self, named: str, model: Model, *, thinking: str | None = None, picked: str | None = None
+    ) -> None:
+        self.named, self._model = named, model
+        self._thinking, self._picked = thinking, picked  # `picked` says by whom; it needs consent
 
     @property
-    def name(self) -> str:
-        return self._model.name if self._model else "default"
+    def thinking(self) -> str | None:
+        return self._thinking or getattr(self._model, "thinking", None)
 
-    def stream(self, request: Request) -> Iterable[Event | Reply]:
-        self._model = self._model or _configured()
-        return self._model.stream(request)
+    def stream(self, request: Request) -> Iterator[Event | Reply]:
+        if self._thinking and request.thinking is None:
+            request = replace(request, thinking=self._thinking)
+        return super().stream(request)
+
+    def _choose(self, request: Request) -> Generator[Event, None, Model]:
+        from .._system import egress
+        from .transport import announce
+
+        model: Any = self._model
+        route = model.name.partition("/")[0]
+        if self._picked or route in SIGNED_IN:
+            address = getattr(model, "_address", None)
+            egress.require_allowed(route, address)
+            if self._picked:
+                egress.confirm(model.name, address, self._picked)
+            if address is None:
+                yield from announce(route, "", f"Sending to {route}, with your sign-in.")
+        return model  # type: ignore[no-any-return]
 
 
-def _configured() -> Model:
-    from .provider import KNOWN
+class OnlyModel(StandIn):
+    """A provider's name alone, where only its server knows what it serves."""
 
-    if named := os.environ.get("PETERLITE_MODEL", "").strip():
-        try:
-            return resolve(named)
-        except UsageError as error:
-            raise ConfigError(f"PETERLITE_MODEL is wrong. {error}") from None
-    with_key = [
-        f"{name}/{known['default_model']}"
-        for name, known in KNOWN.items()
-        if any(os.environ.get(known.get(role, "?")) for role in ("key_variable", "bearer_variable"))
-    ]
-    if len(with_key) == 1:
-        return resolve(with_key[0])
-    if with_key:
-        raise ConfigError(
-            "Several providers have a key, so it is unclear where your data may go. "
-            f"Pass model= or set PETERLITE_MODEL: {' or '.join(with_key)}."
-        )
-    raise ConfigError(
-        "No model is set up. Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or name a model with "
-        "model= or PETERLITE_MODEL, such as 'ollama/qwen3' for a local one."
+    def __init__(self, provider: Any) -> None:
+        self.named, self._provider = provider.name, provider
+
+    @property
+    def _address(self) -> str:
+        from .access import base_url
+
+        return base_url(self._provider)
+
+    def _choose(self, request: Request) -> Generator[Event, None, Model]:
+        from .remote import served
+
+        if self._model:
+            return self._model
+        ids = yield from served(self._provider, request)
+        if len(ids) != 1:
+            listed = f"It serves {', '.join(ids[:20])}." if ids else "It lists no model."
+            raise ConfigError(f"Write the model as '{self.named}/ID'. {listed}")
+        return self._provider.model(ids[0])  # type: ignore[no-any-return]
+
+
+class DefaultModel(StandIn):
+    """Stands in until the first live request, so that a replay needs no configuration."""
+
+    named: str | None = None  # by --model; a cassette matches on that, but not on a setting
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_model": self._model or _from_settings()}  # a worker has no configure() of ours
+
+    def _choose(self, request: Request) -> Generator[Event, None, Model]:
+        return self._model or _from_settings() or (yield from _from_what_is_here())
+
+
+def _by_name(text: str, through: tuple[str, ...]) -> Model:
+    from . import provider
+    from .known import FAMILIES, PROVIDERS
+
+    head, _, level = text.rpartition(":")
+    if head and level in THINKING_LEVELS:
+        return Named(text, _by_name(head, through), thinking=level)
+    current = settings.current()
+    if text in current["aliases"] and text not in through:
+        origin = current.origin(f"aliases.{text}")
+        picked = f"{origin} defines the alias {text}" if origin.layer == "project" else None
+        return Named(text, _by_name(current["aliases"][text], (*through, text)), picked=picked)
+    name, slash, model_id = text.partition("/")
+    if slash and not model_id:
+        raise UsageError(f"The model {text!r} has no id after its slash.")
+    if name in SIGNED_IN:
+        return Named(text, signed_in(name).model(model_id or None))
+    if model_id:
+        return provider.named(name).model(model_id)
+    if name in provider.names():
+        usual, server = PROVIDERS.get(name, {}).get("model"), provider.named(name)
+        return Named(text, server.model(usual)) if usual else OnlyModel(server)
+    if name in FAMILIES:
+        from .catalog import newest
+
+        return Named(text, provider.named(FAMILIES[name][0]).model(newest(*FAMILIES[name])))
+    if text in through:
+        raise ConfigError(f"The aliases go round in a circle: {' -> '.join((*through, text))}.")
+    raise UsageError(
+        _unknown_model(text, [*current["aliases"], *FAMILIES, *provider.names(), *SIGNED_IN])
     )
+
+
+def _unknown_model(text: str, names: list[str]) -> str:
+    from . import catalog
+
+    serving = [name for name, rows in catalog.current()["providers"].items() if text in rows]
+    if serving:
+        return f"Write the model as provider/id, such as '{serving[0]}/{text}'."
+    return f"{unknown('model', text, names)} Or write provider/id, such as 'ollama/qwen3'."
+
+
+def _from_settings() -> Model | None:
+    current = settings.current()
+    if (given := current["model"]) is None:
+        return None
+    origin = current.origin("model")
+    try:
+        model = resolve(given)
+    except UsageError as error:
+        raise ConfigError(f"The model set by {origin} is wrong. {error}") from None
+    return Named(given, model, picked=f"{origin} sets it") if origin.layer == "project" else model
+
+
+def _from_what_is_here() -> Generator[Event, None, Model]:
+    from .._system import http
+    from . import access, provider
+    from .known import PROVIDERS
+    from .transport import announce
+
+    hosted = [provider.named(name) for name, known in PROVIDERS.items() if known["model"]]
+    keyed = [one.name for one in hosted if access.key_source(one)]
+    found, refusal = _allowed(keyed)
+    reason = "with a key"
+    if not found:
+        found, refused_too = _allowed([name for name in SIGNED_IN if signed_in(name).installed()])
+        reason, refusal = "installed or signed in", refusal or refused_too
+    if not found:
+        raise refusal or ConfigError(
+            "No model is set up. Do one of these:\n"
+            "- set a provider's key, such as ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, "
+            "or store it with `peterlite login PROVIDER`\n"
+            "- install the claude or codex program and sign in, or run `peterlite login chatgpt`\n"
+            "- name a model with model= or PETERLITE_MODEL, such as the local 'ollama/qwen3'\n"
+            "`peterlite models` lists the providers."
+        )
+    (name, model), *others = found.items()
+    if others:
+        return Named(name, model, picked=f"the first of several {reason}: {', '.join(found)}")
+    address = getattr(model, "_address", None)
+    origin = http.origin(address) if address else ""
+    where = f" at {origin}" if origin else ""
+    yield from announce(name, origin, f"Using {model.name}{where}, the only provider {reason}.")
+    return model
+
+
+def _allowed(names: list[str]) -> tuple[dict[str, Model], ConfigError | None]:
+    """Those that have an address and that the administrator allows, and why the first does not."""
+    from .._system import egress
+
+    found, refusal = {}, None
+    for name in names:
+        try:
+            model = _by_name(name, (name,))
+            egress.require_allowed(name, getattr(model, "_address", None))
+            found[name] = model
+        except ConfigError as error:
+            refusal = refusal or error
+    return found, refusal

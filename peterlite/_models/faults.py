@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import time
@@ -9,16 +10,42 @@ from collections.abc import Mapping
 from typing import Any
 
 _TRANSIENT_STATUSES = (408, 409, 425, 429)
-_TRANSIENT_KINDS = re.compile(
-    "overloaded|rate_limit|api_error|server_error|timeout|tool_use_failed"
+# Patterns are compiled on first use: most runs meet no error.
+_TRANSIENT_KINDS = (
+    "overloaded|api_error|server_error|timeout|tool_use_failed"
+    "|internalServer|serviceUnavailable|modelStreamError"
 )
-_OUT_OF_MONEY = re.compile("insufficient_quota|spend(ing)? limit|credit balance", re.IGNORECASE)
-_NO_TOOL_CALLING = re.compile(
-    r"does not support (tools|tool (use|call)|function call)|requires --jinja"
-    r"|enable-auto-tool-choice|no endpoints found that support tool"
-    r"|(tools?|tool (use|calling)|function calling)\W* (is|are) not (supported|enabled)",
-    re.IGNORECASE,
+_THROTTLED = "rate_limit|throttling"
+_OUT_OF_MONEY = (
+    r"insufficient_quota|spend(ing)? limit|credit balance|usage_limit|usage_not_included"
 )
+_OVERFLOW = (
+    r"(prompt|input|messages) (is )?too long|maximum (context|prompt) length|input tokens exceeded"
+    r"|exceed(s|ed)? (the |this )?(model's |available |maximum |max )*(context|token limit)"
+    r"|input token count.*exceeds|context.length.exceeded|too many input tokens"
+    r"|reduce the length of the messages|greater than the context length|request_too_large"
+    r"|too large for model|longer than the (model's context|maximum model) length"
+    r"|context length of only|must have less than \d+ tokens|exceed the configured limit"
+)
+_NOT_HAD = r"(not (supported|enabled|available|permitted|allowed)|unsupported|unavailable)"
+_LACKS = r"(does not|doesn't) support|unsupported( parameter| value)?:?|unrecognized [a-z ]+:"
+# What a request can do without, and how servers say that it must.
+_REFUSALS = {
+    "responses": r"/v1/responses",
+    "tools": r"does not support (tools|tool (use|call)|function call)|requires --jinja"
+    r"|enable-auto-tool-choice|no endpoints found that support tool|doesn't support tool use"
+    rf"|(tools?|tool (use|calling)|function calling)\W* (is|are) {_NOT_HAD}",
+    "images": rf"({_LACKS}|that support) \W?(the )?(image(?! (format|type))|vision|multi.?modal)"
+    rf"|image(s| input|_url)\W* (is|are) (only supported|{_NOT_HAD})|not a multimodal"
+    r"|missing data required for image|unknown variant .image_url",
+    "signatures": r"invalid.{1,3}signature.{1,5}thinking|invalid_encrypted_content"
+    r"|thinking.{1,40}blocks.{1,60}cannot be modified|(corrupted|invalid) thought signature",
+    "thinking": rf"({_LACKS}) (parameter )?\W?(thinking|reasoning)"
+    rf"|(thinking|reasoning)[\w.]*( level)?\W* (is )?{_NOT_HAD}",
+    "schema": r"response_format|json_schema|output_config\.format|text\.format|structured output"
+    r"|outputConfig|response.?mime.?type",
+    "logprobs": r"logprobs",
+}
 
 
 class Fault(Exception):
@@ -31,11 +58,25 @@ class Fault(Exception):
         status: int | None = None,
         retry: bool = False,
         wait: float | None = None,
+        body: str = "",
     ) -> None:
         super().__init__(message)
-        self.status, self.wait = status, wait
-        self.lacks_tool_calling = bool(_NO_TOOL_CALLING.search(message))
-        self.retry = retry and not self.lacks_tool_calling
+        self.status, self.wait, self.body = status, wait, body
+        said = f"{message} {body[:2000]}"
+        # A rate limit also speaks of too many tokens, and an outage may quote anything.
+        about_request = status is not None and status not in (401, 403, 429, 502, 503, 504, 529)
+        self.overflow = about_request and _says(_OVERFLOW, said)
+        self.refuses = [
+            feature
+            for feature, pattern in _REFUSALS.items()
+            if about_request and not self.overflow
+            if _says(pattern, said if feature == "signatures" else message)
+        ]
+        self.retry = retry and not (self.overflow or self.refuses or _says(_OUT_OF_MONEY, said))
+
+
+def _says(pattern: str, text: str) -> bool:
+    return re.search(pattern, text, re.IGNORECASE) is not None
 
 
 def ended_early() -> Fault:
@@ -45,25 +86,35 @@ def ended_early() -> Fault:
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
     """The fault in a response that is not a stream."""
     text = body.decode("utf-8", "replace")
-    try:
-        message = _message(json.loads(text))
-    except (ValueError, RecursionError):
-        message = " ".join(re.sub(r"<[^<>]*>", " ", text).split())[:300]  # often an HTML page
+    message = message_in(text)
     if status == 200:
-        return Fault(f"the response is not an event stream: {message}", status=status)
-    retry = _is_transient(status) and not _OUT_OF_MONEY.search(text)
-    return Fault(message or "no message", status=status, retry=retry, wait=_retry_after(headers))
+        with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+            return from_stream({"error": json.loads(text)["error"]})
+        return Fault(f"the response is not an event stream: {message}", status=status, body=text)
+    delay = re.search(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"', text)  # Gemini's way
+    wait = float(delay[1]) if delay else _retry_after(headers)
+    retry = _is_transient(status)
+    return Fault(message or "no message", status=status, retry=retry, wait=wait, body=text)
 
 
 def from_stream(payload: dict[str, Any]) -> Fault:
     """An error that arrived inside a stream, after status 200."""
     error = payload.get("error")
     details = error if isinstance(error, dict) else {}
-    code = details.get("code")
+    code, body = details.get("code"), json.dumps(payload)
+    kind = f"{details.get('type')} {code}"
     if isinstance(code, int) and 400 <= code < 600:
-        return Fault(_message(payload), status=code, retry=_is_transient(code))
-    transient = _TRANSIENT_KINDS.search(f"{details.get('type')} {code}")
-    return Fault(_message(payload), status=200, retry=bool(transient))
+        return Fault(_message(payload), status=code, retry=_is_transient(code), body=body)
+    if _says(_THROTTLED, kind):
+        return Fault(_message(payload), status=429, retry=True, body=body)
+    return Fault(_message(payload), status=200, retry=_says(_TRANSIENT_KINDS, kind), body=body)
+
+
+def message_in(text: str) -> str:
+    try:
+        return _message(json.loads(text))
+    except (ValueError, RecursionError):
+        return " ".join(re.sub(r"<[^<>]*>", " ", text).split())[:300]  # often an HTML page
 
 
 def _is_transient(status: int) -> bool:
@@ -74,7 +125,7 @@ def _message(body: Any) -> str:
     if isinstance(body, list):
         return "; ".join(_message(item) for item in body)
     if isinstance(body, dict):
-        names = ("message", "error", "detail", "msg")
+        names = ("message", "Message", "error", "detail", "msg")
         # Where both are there, a string under "error" is only the kind of error.
         inner = body["error"] if isinstance(body.get("error"), dict) else None
         inner = inner or next((body[name] for name in names if body.get(name)), None)

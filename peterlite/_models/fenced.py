@@ -13,7 +13,7 @@ from .._core.events import Event
 from .._core.messages import Message, Reply, ToolCall, parse_call
 from .._core.model import Request
 from .._core.tools import Tool
-from .codec import new_call_id
+from .decoding import new_call_id
 
 _PYTHON = "To use the python tool, end your reply with one ```python block."
 _OTHERS = """\
@@ -39,7 +39,7 @@ def through_fences(
     plain = replace(
         request,
         system="\n\n".join(filter(None, [request.system, _instructions(request.tools)])),
-        messages=_as_text(request.messages),
+        messages=as_text(request.messages),
         tools=(),
     )
     for item in stream(plain):
@@ -53,7 +53,8 @@ def _instructions(tools: tuple[Tool, ...]) -> str:
     return "\n".join([*lines, _RULES]) if tools else ""
 
 
-def _as_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+def as_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """The same history with no tool calls or results in it."""
     plain: list[Message] = []
     for message in messages:
         if message.role == "assistant":
@@ -61,9 +62,11 @@ def _as_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:
             plain.append(Message("assistant", "\n".join([message.text, *blocks]).strip()))
             continue
         text = f"Result:\n{message.text}" if message.role == "tool" else message.text
+        images = message.images
         if plain and plain[-1].role == "user":  # many chat templates insist that roles alternate
-            text = f"{plain.pop().text}\n\n{text}"
-        plain.append(Message("user", text))
+            before = plain.pop()
+            text, images = f"{before.text}\n\n{text}", before.images + images
+        plain.append(Message("user", text, images=images))
     return tuple(plain)
 
 

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from .._core.errors import is_number
 from .._core.events import Event
 from .._core.messages import Message, Reply, Stop, parse_call
 from .._core.model import Request
 from .._core.usage import Usage
-from . import faults
-from .codec import Decoder, dumps, encode_once, new_call_id, own_opaque, with_messages
+from . import faults, thinking
+from .decoding import Decoder, alternatives, new_call_id, usage_of
+from .encoding import Step, Target, data_url, digest, dumps, encode_each, pictures_apart, present
 
-PATH = "/chat/completions"
+API = "openai-chat"
+_LONGEST_ID = 40
+_BRIDGE = b'{"role":"assistant","content":"I have the results."}'
 _STOPS: dict[str, Stop] = {
     "": "end",
     "stop": "end",
@@ -26,34 +31,90 @@ _STOPS: dict[str, Stop] = {
 _ABORTED = ("error", "abort", "insufficient_system_resource")
 
 
-def headers(key: str | None) -> dict[str, str]:
-    return {"authorization": f"Bearer {key}"} if key else {}
+def path(target: Target) -> str:
+    return "/chat/completions"
 
 
-def encode(request: Request, model: str, settings: Mapping[str, Any]) -> bytes:
-    fields: dict[str, Any] = {"stream": True, "stream_options": {"include_usage": True}, **settings}
-    if request.tools:
-        fields["tools"] = [{"type": "function", "function": tool.schema} for tool in request.tools]
-    messages = [dumps({"role": "system", "content": request.system})] if request.system else []
-    messages += [encode_once(message, model, _message) for message in request.messages]
-    return with_messages({k: v for k, v in fields.items() if v is not None}, messages)
+def encode(request: Request, target: Target) -> bytes:
+    quirks = target.quirks
+    limit_field = quirks.get("max_tokens_field") or target.facts.get("max_tokens_field")
+    fields = {
+        "model": target.id,
+        "stream": True,
+        "stream_options": None if quirks.get("mistral") else {"include_usage": True},
+        limit_field or "max_tokens": request.max_tokens,
+        "temperature": target.temperature,
+        "tools": [{"type": "function", "function": tool.schema} for tool in request.tools] or None,
+        **_thinking(request, target),
+    }
+    if request.logprobs:
+        fields.update(logprobs=True, top_logprobs=request.logprobs)
+    if request.schema is not None:
+        from .shapes import for_openai
+
+        shape = for_openai(request.schema)
+        fields["response_format"] = {"type": "json_schema", "json_schema": shape}
+    if request.tools and target.id.startswith(quirks.get("cached_on_request", ())):
+        fields["cache_control"] = {"type": "ephemeral"}
+    history = pictures_apart(request.messages)
+    messages = encode_each(history, target, _message)
+    if quirks.get("mistral"):  # it refuses a user's message straight after a tool's
+        for at in range(len(history) - 1, 0, -1):
+            if (history[at - 1].role, history[at].role) == ("tool", "user"):
+                messages.insert(at, _BRIDGE)
+    system = [dumps({"role": "system", "content": request.system})] if request.system else []
+    return target.body(fields, "messages", system + messages)
 
 
-def _message(message: Message, model: str) -> bytes:
+def _thinking(request: Request, target: Target) -> dict[str, Any]:
+    effort, style = thinking.effort(request.thinking, target.facts), target.quirks.get("thinking")
+    if effort is None:
+        return {}
+    on = effort != "none"
+    is_graded = "efforts" in target.facts or "reasons" not in target.facts
+    graded = {"reasoning_effort": effort if on and is_graded else None}
+    if style == "openrouter":
+        return {"reasoning": {"effort": effort}}
+    if style == "deepseek":
+        return {"thinking": {"type": "enabled" if on else "disabled"}, **graded}
+    if style == "together":
+        return {"reasoning": {"enabled": on}, **graded}
+    if style == "template":
+        return {"chat_template_kwargs": {"enable_thinking": on}}
+    return {"reasoning_effort": effort}
+
+
+def _message(message: Message, step: Step) -> bytes:
     fields: dict[str, Any] = {"role": message.role, "content": message.text}
+    own = step.target.opaque(message, API) or {}
     if message.role == "tool":
-        fields["tool_call_id"] = message.call_id
+        fields["tool_call_id"] = _id(message.call_id or "", step)
+    elif message.images:
+        shown = [{"type": "image_url", "image_url": {"url": data_url(i)}} for i in message.images]
+        fields["content"] = [{"type": "text", "text": message.text}] * bool(message.text) + shown
+    elif message.role == "assistant":
+        fields["content"] = message.text or (None if message.tool_calls else "(empty)")
+        if step.target.quirks.get("thinking") == "deepseek":
+            fields["reasoning_content"] = ""  # required, also on what another model wrote
     if message.tool_calls:
-        fields["content"] = message.text or None
         fields["tool_calls"] = [
             {
-                "id": call.id,
+                "id": _id(call.id, step),
                 "type": "function",
                 "function": {"name": call.name, "arguments": dumps(call.arguments).decode()},
+                **own.get("calls", {}).get(call.id, {}),
             }
             for call in message.tool_calls
         ]
-    return dumps({**fields, **own_opaque(message, model).get("fields", {})})
+    return dumps({**fields, **own.get("fields", {})})
+
+
+def _id(call_id: str, step: Step) -> str:
+    if step.target.quirks.get("mistral"):  # nine letters or digits
+        unique = step.call_id(call_id)
+        return unique if len(unique) == 9 and unique.isalnum() else digest(unique)[:9]
+    # Some models read their own ids, so those go back unchanged unless they are too long.
+    return call_id if len(call_id) <= _LONGEST_ID else step.call_id(call_id)
 
 
 def decoder(model: str) -> Decoder:
@@ -64,6 +125,7 @@ class _Call:
     def __init__(self, index: int | None) -> None:
         self.index, self.id, self.name = index, "", ""
         self.arguments: list[str] = []
+        self.extra: Any = None  # where Gemini puts its signature
 
 
 class _ChatDecoder(Decoder):
@@ -74,6 +136,7 @@ class _ChatDecoder(Decoder):
         self._reasoning: list[str] = []
         self._details: dict[tuple[Any, Any], dict[str, Any]] = {}
         self._usage = Usage(requests=1)
+        self._logprobs: list[dict[str, float]] = []
         self._finish = ""
         self._refused = False
         self._closed_by_usage = False
@@ -82,6 +145,8 @@ class _ChatDecoder(Decoder):
         usage = event.get("usage") or ("x_groq" in event and (event["x_groq"] or {}).get("usage"))
         if usage:
             self._usage = _usage(usage)  # some servers repeat it: the last one counts
+            written = (usage.get("prompt_tokens_details") or {}).get("cache_write_tokens")
+            self.cache_write_tokens = int(written or 0)
         choices = event.get("choices")
         self._closed_by_usage = bool(usage) and not choices
         if not choices:
@@ -89,6 +154,8 @@ class _ChatDecoder(Decoder):
         if choices[0].get("finish_reason") in _ABORTED:
             raise faults.Fault(f"the server gave up: {choices[0]['finish_reason']}", retry=True)
         self._finish = choices[0].get("finish_reason") or self._finish
+        if logprobs := choices[0].get("logprobs"):
+            self._logprobs += map(alternatives, logprobs.get("content") or ())
         delta = choices[0].get("delta") or {}
         content = delta.get("content")
         if content and len(delta) == 1 and isinstance(content, str):  # nearly every event
@@ -136,6 +203,7 @@ class _ChatDecoder(Decoder):
             call = _Call(index)
             self._calls.append(call)
         call.id, call.name = call.id or call_id, call.name or name
+        call.extra = call.extra or fragment.get("extra_content")
         arguments = function.get("arguments") or ""
         call.arguments.append(
             arguments if isinstance(arguments, str) else dumps(arguments).decode()
@@ -161,12 +229,16 @@ class _ChatDecoder(Decoder):
             fields["reasoning_content"] = "".join(self._reasoning)
         if calls and self._details:
             fields["reasoning_details"] = list(self._details.values())
+        pairs = zip(calls, self._calls, strict=True)
+        extras = {call.id: {"extra_content": raw.extra} for call, raw in pairs if raw.extra}
+        own = present(fields=fields or None, calls=extras or None)
         return Reply(
             "".join(self._text),
             tool_calls=calls,
             usage=self._usage,
             stop="tool_calls" if calls and stop == "end" else stop,
-            opaque={"model": self.model, "fields": fields} if fields else None,
+            logprobs=tuple(self._logprobs),
+            opaque={"model": self.model, API: own} if own else None,
         )
 
 
@@ -184,7 +256,6 @@ def _usage(usage: dict[str, Any]) -> Usage:
     if usage.get("total_tokens") == prompt + output + reasoning:
         output += reasoning  # xAI counts reasoning apart
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-    cached = cached or usage.get("cached_tokens") or usage.get("cache_read_input_tokens") or 0
-    return Usage(
-        requests=1, input_tokens=prompt, output_tokens=output, cache_read_tokens=int(cached)
-    )
+    cached = cached or usage.get("cached_tokens") or usage.get("cache_read_input_tokens")
+    billed = usage.get("cost")  # what OpenRouter charged
+    return replace(usage_of(prompt, output, cached), cost=billed if is_number(billed) else None)

@@ -7,7 +7,7 @@ import codecs
 from .faults import Fault
 
 MAX_EVENT_BYTES = 32 * 1024 * 1024
-_KEPT_STRAY_BYTES = 4096
+KEPT_STRAY_BYTES = 4096
 
 
 class EventParser:
@@ -44,7 +44,7 @@ class EventParser:
                     payloads.append(b"\n".join(self._data).decode("utf-8", "replace"))
                 self._data, self._held = [], len(rest)
             elif not line.startswith((b":", b"event:", b"id:", b"retry:")):
-                self.stray = (self.stray + line + b"\n")[:_KEPT_STRAY_BYTES]
+                self.stray = (self.stray + line + b"\n")[:KEPT_STRAY_BYTES]
         return payloads
 
     def close(self) -> list[str]:

@@ -1,5 +1,7 @@
 """Quirks that vendors have but the recorded cases lack, and streams that are plain wrong."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +10,7 @@ from support.server import anthropic_stream, delta, sse
 from peterlite import Message, Request, ToolCall
 from peterlite._models import anthropic, faults, openai_chat
 from peterlite._models import sse as parsing
+from peterlite._models.encoding import Target
 
 
 def decode(body, codec=openai_chat):
@@ -80,8 +83,9 @@ def test_any_history_is_valid_for_anthropic():
         Message("tool", "", call_id="functions.f:0"),
         Message("assistant", ""),
     )
-    body = anthropic.encode(Request(history), "corp/m", {}).decode()
-    assert body.count('"functions_f_0"') == 2
+    body = anthropic.encode(Request(history), Target("corp/m")).decode()
+    first, second = re.findall(r'"(?:tool_use_)?id":"([\w-]+)"', body)
+    assert first == second
     assert '"text":" "' not in body
     assert body.count("(empty)") == 2
 

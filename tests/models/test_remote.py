@@ -6,6 +6,7 @@ from email.utils import formatdate
 
 import pytest
 from support import py, results
+from support.clock import waits as waits
 from support.server import KEY, Raw, anthropic_stream, chat_stream, delta, sse
 
 from peterlite import ConfigError, Provider, ProviderError, UsageError, complete, peter
@@ -45,15 +46,16 @@ def test_an_anthropic_conversation_on_the_wire(server):
     seen = server.requests[-1]
     assert seen.path == "/v1/messages"
     assert (seen.headers["x-api-key"], seen.headers["anthropic-version"]) == (KEY, "2023-06-01")
-    assert seen.body["system"].startswith("You are peter")
+    assert seen.body["system"][0]["text"].startswith("You are peter")
     assert seen.body["tools"][0]["input_schema"]["required"] == ["code"]
     use = {"type": "tool_use", "id": "toolu_1", "name": "python", "input": {"code": "1 / 0"}}
+    cached = {"cache_control": {"type": "ephemeral"}}
     result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": results(s)[0]}
     assert seen.body["messages"][1:] == [
         {"role": "assistant", "content": [use]},
         {
             "role": "user",
-            "content": [{**result, "is_error": True}, {"type": "text", "text": "Well?"}],
+            "content": [{**result, "is_error": True}, {"type": "text", "text": "Well?", **cached}],
         },
     ]
 
@@ -63,9 +65,12 @@ def test_model_settings(server, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     extra = {"seed": 1, "stream_options": None}
     complete(
-        "Hi", model=Provider("openai").model("m", max_tokens=9, temperature=0, extra_body=extra)
+        "Hi",
+        model=Provider("openai", api="openai-chat").model(
+            "m", max_tokens=9, temperature=0, extra_body=extra
+        ),
     )
-    complete("Hi", model=Provider("ollama", base_url=server.url).model("m", max_tokens=9))
+    complete("Hi", model=Provider("vllm", base_url=server.url).model("m", max_tokens=9))
     first, second = (seen.body for seen in server.requests)
     assert (first["max_completion_tokens"], first["temperature"], first["seed"]) == (9, 0, 1)
     assert "stream_options" not in first
@@ -96,13 +101,18 @@ def test_the_only_key_that_is_set_picks_the_model(
     [
         ({}, None, "No model is set up"),
         ({}, "anthropic/x", "Set ANTHROPIC_API_KEY"),
-        ({"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}, None, "Several providers"),
+        ({"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}, None, "several.*anthropic, openai"),
+        ({"AZURE_OPENAI_API_KEY": KEY}, None, "Set AZURE_OPENAI_ENDPOINT"),
+        ({"AZURE_OPENAI_ENDPOINT": "http://127.0.0.1:9"}, "azure/x", "Set AZURE_OPENAI_API_KEY"),
+        ({}, "bedrock/x", "AWS_BEARER_TOKEN_BEDROCK, or AWS_ACCESS_KEY_ID"),
+        ({}, "flash", "Set GEMINI_API_KEY"),
         ({"PETERLITE_MODEL": "opnai/x"}, None, "PETERLITE_MODEL.*Did you mean 'openai'"),
         ({"OPENAI_BASE_URL": "localhost:1"}, "openai/x", "OPENAI_BASE_URL must be"),
         ({"OPENAI_API_KEY": "sk-a\nb"}, "openai/x", "line break"),
     ],
 )
 def test_what_is_missing_is_named(monkeypatch, environment, model, message):
+    monkeypatch.setenv("PATH", "")
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(ConfigError, match=message):

@@ -1,7 +1,9 @@
-"""A loopback server that speaks both wire APIs from a script, and can misbehave."""
+"""A loopback server that speaks every wire APIs from a script, and can misbehave."""
 
 import json
+import struct
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from peterlite import Provider
@@ -49,6 +51,83 @@ def anthropic_stream(answer, stop=None):
     )
 
 
+def responses_stream(answer):
+    if isinstance(answer, str):
+        item = {"type": "message", "content": [{"type": "output_text", "text": answer}]}
+        deltas = [{"type": "response.output_text.delta", "delta": answer}]
+    else:
+        item = {"type": "function_call", "call_id": "call_a1", "name": answer["tool"]}
+        item, deltas = {**item, "arguments": _arguments(answer)}, []
+    usage = {"input_tokens": 100, "output_tokens": 10}
+    return sse(
+        *deltas,
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {"output": [], "usage": usage}},
+    )
+
+
+def gemini_event(*parts, **fields):
+    return {"candidates": [{"content": {"parts": list(parts)}, **fields}]}
+
+
+def gemini_stream(answer):
+    if isinstance(answer, str):
+        part = {"text": answer}
+    else:
+        part = {"functionCall": {"name": answer["tool"], "args": answer["input"]}}
+    usage = {"usageMetadata": {"promptTokenCount": 100, "candidatesTokenCount": 10}}
+    return sse(gemini_event(part), {**gemini_event(finishReason="STOP"), **usage})
+
+
+def frame(name, payload, kind="event"):
+    headers = b"".join(
+        struct.pack(f">B{len(key)}sBH{len(value)}s", len(key), key, 7, len(value), value)
+        for key, value in (
+            (b":message-type", kind.encode()),
+            (f":{kind}-type".encode(), name.encode()),
+        )
+    )
+    body = json.dumps(payload).encode()
+    data = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
+    data += struct.pack(">I", zlib.crc32(data)) + headers + body
+    return data + struct.pack(">I", zlib.crc32(data))
+
+
+def block_delta(index, **fields):
+    return frame("contentBlockDelta", {"contentBlockIndex": index, "delta": fields})
+
+
+def bedrock_stream(answer, stop="end_turn", **usage):
+    if isinstance(answer, str):
+        blocks = block_delta(1, text=answer)
+    else:
+        start = {"toolUse": {"toolUseId": "tooluse_1", "name": answer["tool"]}}
+        blocks = frame("contentBlockStart", {"contentBlockIndex": 1, "start": start})
+        blocks += block_delta(1, toolUse={"input": _arguments(answer)})
+    usage = {"inputTokens": 100, "outputTokens": 10, **usage}
+    return blocks + frame("messageStop", {"stopReason": stop}) + frame("metadata", {"usage": usage})
+
+
+def ollama_stream(answer):
+    if isinstance(answer, str):
+        message = {"content": answer}
+    else:
+        function = {"name": answer["tool"], "arguments": answer["input"]}
+        message = {"tool_calls": [{"function": function}]}
+    end = {"done": True, "done_reason": "stop", "prompt_eval_count": 100, "eval_count": 10}
+    return f"{json.dumps({'message': message})}\n{json.dumps(end)}\n".encode()
+
+
+STREAMS = {
+    "/messages": anthropic_stream,
+    "/responses": responses_stream,
+    ":streamGenerateContent": gemini_stream,
+    "/converse-stream": bedrock_stream,
+    "/api/chat": ollama_stream,
+    "": chat_stream,
+}
+
+
 def _arguments(answer):
     return answer["input"] if isinstance(answer["input"], str) else json.dumps(answer["input"])
 
@@ -77,11 +156,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         seen = Seen(self, self.rfile.read(int(self.headers["content-length"] or 0)))
-        self.server.requests.append(seen)
-        script = self.server.script
-        answer = script(seen) if callable(script) else script.pop(0)
+        if self.path.endswith("/api/show"):
+            self.server.shows.append(seen)
+            answer = self.server.shown
+        else:
+            self.server.requests.append(seen)
+            script = self.server.script
+            answer = script(seen) if callable(script) else script.pop(0)
         if not isinstance(answer, Raw):
-            answer = Raw((anthropic_stream if "/messages" in self.path else chat_stream)(answer))
+            answer = Raw(next(STREAMS[part] for part in STREAMS if part in self.path)(answer))
         if answer.then == "hang up":
             self.close_connection = True
             return
@@ -115,6 +198,7 @@ class Server(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
         self.script, self.requests, self.connections = [], [], []
+        self.shown, self.shows = Raw({}), []  # Ollama's /api/show: the answer, and who asked
         self.stopping = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

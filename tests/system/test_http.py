@@ -12,6 +12,7 @@ import threading
 import pytest
 import trustme
 from support import python
+from support.clock import waits as waits
 from support.server import Raw, Server, chat_stream
 
 from peterlite import ConfigError, ProviderError, complete

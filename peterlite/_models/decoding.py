@@ -1,0 +1,137 @@
+"""What the codecs share in reading a reply."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+from .._core.events import Event
+from .._core.messages import Reply, Stop, ToolCall
+from .._core.usage import Usage
+from . import faults
+from .sse import EventParser
+
+MAX_REPLY_BYTES = 256 * 1024 * 1024
+
+
+class Framing(Protocol):
+    """Cuts a body into JSON texts. `stray` keeps what was not framed, such as an error page."""
+
+    stray: bytes
+
+    def feed(self, chunk: bytes) -> list[str]: ...
+
+    def close(self) -> list[str]: ...
+
+
+class Decoder:
+    """Turns a stream of JSON events into deltas and one reply. Subclasses know the API."""
+
+    def __init__(self, model: str, framing: Framing | None = None) -> None:
+        self.model = model
+        self.done = False  # the API's own end marker has been seen
+        self.max_tokens: int | None = None  # the limit that was asked for
+        self.cache_write_tokens = 0  # these have a price of their own
+        self._parser = framing or EventParser()
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> Iterator[Event]:
+        self._size += len(chunk)
+        if self._size > MAX_REPLY_BYTES:
+            raise faults.Fault(f"the reply is over {MAX_REPLY_BYTES >> 20} MB")
+        return self._events(self._parser.feed(chunk))
+
+    def close(self) -> Iterator[Event | Reply]:
+        """The reply, or a Fault if the stream did not hold all of it."""
+        if not self.done:
+            yield from self._events(self._parser.close())
+        stray = self._parser.stray
+        # Vertex appends an error without framing it, even after a finish reason.
+        if self.is_complete() and (self.done or not stray.startswith(b"{")):
+            yield self.reply()
+        elif stray.startswith((b"{", b"[", b"<")):
+            raise faults.from_response(200, {}, stray)
+        else:
+            raise faults.ended_early()
+
+    def take(self, event: dict[str, Any]) -> Iterator[Event]:
+        raise NotImplementedError
+
+    def is_complete(self) -> bool:
+        raise NotImplementedError
+
+    def reply(self) -> Reply:
+        raise NotImplementedError
+
+    def _events(self, payloads: list[str]) -> Iterator[Event]:
+        for payload in payloads:
+            if payload.strip() == "[DONE]":
+                self.done = True
+            elif payload and not self.done:
+                try:
+                    event = json.loads(payload)
+                    if event.get("error"):
+                        raise faults.from_stream(event)
+                    yield from self.take(event)
+                except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                    problem = f"the stream holds a cut or unreadable event: {payload[:200]!r}"
+                    raise faults.Fault(problem, retry=True) from None
+
+
+class Parts:
+    """A reply's texts, calls and signed blocks, in the order that they must go back in."""
+
+    def __init__(self, api: str, model: str) -> None:
+        self._api, self._model = api, model
+        self._texts: list[str] = []
+        self._calls: list[ToolCall] = []
+        self._layout: list[list[Any]] = []
+
+    def text(self, text: str, attached: Mapping[str, Any] | None = None) -> None:
+        self._texts.append(text)
+        last = self._layout[-1] if self._layout else None
+        if last and last[0] == "text" and not (last[2] or attached):
+            last[1] += len(text)
+        elif text or attached:
+            self._layout.append(["text", len(text), attached or {}])
+
+    def call(self, call: ToolCall, attached: Mapping[str, Any] | None = None) -> None:
+        self._calls.append(call)
+        self._layout.append(["call", 0, attached or {}])
+
+    def own(self, block: Mapping[str, Any]) -> None:
+        self._layout.append(["own", 0, block])
+
+    def reply(self, usage: Usage, stop: Stop) -> Reply:
+        needed = self._calls and any(attached for _, _, attached in self._layout)
+        return Reply(
+            "".join(self._texts),
+            tool_calls=tuple(self._calls),
+            usage=usage,
+            stop="tool_calls" if self._calls and stop == "end" else stop,
+            opaque={"model": self._model, self._api: self._layout} if needed else None,
+        )
+
+
+def usage_of(input_tokens: Any, output_tokens: Any, cached: Any = 0) -> Usage:
+    return Usage(
+        requests=1,
+        input_tokens=int(input_tokens or 0),
+        output_tokens=int(output_tokens or 0),
+        cache_read_tokens=int(cached or 0),
+    )
+
+
+def alternatives(token: Mapping[str, Any]) -> dict[str, float]:
+    """One entry of `Reply.logprobs`: the token written, then the other likely ones."""
+    found: dict[str, float] = {}
+    for entry in (token, *(token.get("top_logprobs") or ())):
+        if entry.get("logprob") is not None:
+            found.setdefault(str(entry["token"]), float(entry["logprob"]))
+    return found
+
+
+def new_call_id() -> str:
+    return f"call_{os.urandom(6).hex()}"

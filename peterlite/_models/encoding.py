@@ -1,0 +1,169 @@
+"""What the codecs share in writing a request."""
+
+from __future__ import annotations
+
+import json
+import re
+from binascii import b2a_base64
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from .._core.messages import Image, Message, ToolCall
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # what every API but Mistral's takes
+
+
+class Target:
+    """The model that a request is written for.
+
+    `facts` is its row of the catalog, and `quirks` its provider's row of `known.PROVIDERS`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        facts: Mapping[str, Any] | None = None,
+        quirks: Mapping[str, Any] | None = None,
+        temperature: float | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name, self.id = name, name.partition("/")[2]
+        self.facts, self.quirks = facts or {}, quirks or {}
+        self.temperature, self.extra_body = temperature, extra_body or {}
+
+    def body(self, fields: Mapping[str, Any], key: str, messages: Sequence[bytes]) -> bytes:
+        """`fields` with the user's own laid over them, and the encoded messages under `key`."""
+        head = dumps(_merged(fields, self.extra_body))[:-1]
+        return b'%s%s"%s":[%s]}' % (head, b"," * (head != b"{"), key.encode(), b",".join(messages))
+
+    def opaque(self, message: Message, api: str) -> Any:
+        """Signed reasoning goes back only to the model that wrote it."""
+        own = message.opaque and message.opaque.get("model") == self.name
+        return message.opaque.get(api) if message.opaque and own else None
+
+
+class Step:
+    """Where a message stands: after the reply `asked`, whose calls its results answer."""
+
+    def __init__(self, target: Target, asked: Message, suffix: str) -> None:
+        self.target, self.asked, self._suffix = target, asked, suffix
+
+    def call_id(self, call_id: str | None) -> str:
+        """Another provider's id may be too long, hold refused characters, or have come before."""
+        unique = f"{call_id}{self._suffix}"
+        return unique if _PLAIN_ID.fullmatch(unique) else f"call_{digest(unique)}"
+
+    def call_name(self, call_id: str | None) -> str:
+        return next((call.name for call in self.asked.tool_calls if call.id == call_id), "tool")
+
+    def parts(self, message: Message, api: str) -> Iterator[tuple[str | ToolCall | None, Any]]:
+        """A reply in the order written: each text or call, with what the API attached to it.
+
+        None stands for a block that is all the API's own. `decoding.Parts` notes the order.
+        """
+        text, calls = message.text, list(message.tool_calls)
+        layout = self.target.opaque(message, api) or [["text", 0, {}]]
+        texts_left = sum(kind == "text" for kind, _, _ in layout)
+        for kind, length, attached in layout:
+            if kind == "text":
+                texts_left -= 1
+                end = length if texts_left else len(text)  # redaction may have changed its length
+                yield text[:end], attached
+                text = text[end:]
+            elif kind != "call":
+                yield None, attached
+            elif calls:
+                yield calls.pop(0), attached
+        if text:
+            yield text, {}
+        yield from ((call, {}) for call in calls)
+
+
+def encode_each(
+    messages: Sequence[Message], target: Target, encode: Callable[[Message, Step], bytes]
+) -> list[bytes]:
+    """A message's bytes are kept on it, so a long history is not encoded again at every step."""
+    encoded: list[bytes] = []
+    seen, suffix, asked = set[str](), "", None
+    for message in messages:
+        if message.tool_calls:
+            asked, suffix = message, ""
+            for call in message.tool_calls:
+                if call.id in seen:
+                    suffix = f"_{len(encoded)}"
+                seen.add(call.id)
+        key = (encode, target.name, suffix)
+        kept = message.__dict__.get("_encoded")
+        if kept is None or kept[0] != key:
+            step = Step(target, asked or message, suffix)
+            kept = message.__dict__["_encoded"] = (key, encode(message, step))
+        encoded.append(kept[1])
+    return encoded
+
+
+def turns(
+    messages: Sequence[Message], blocks: Sequence[bytes], openings: Mapping[str, bytes]
+) -> list[bytes]:
+    """Join the blocks of neighbouring messages whose roles have the same opening."""
+    pairs = zip([openings[message.role] for message in messages], blocks, strict=True)
+    return [
+        b"%s%s]}" % (opening, b",".join([pair[1] for pair in run]))
+        for opening, run in groupby(pairs, itemgetter(0))
+    ]
+
+
+def pictures_apart(messages: Sequence[Message]) -> Sequence[Message]:
+    """For an API whose tool results are text: their images follow as the user's."""
+    if not any(message.images for message in messages):
+        return messages
+    arranged: list[Message] = []
+    for role, run in groupby(messages, lambda message: message.role):
+        originals = list(run)
+        arranged += originals
+        for message in originals if role == "tool" else ():
+            if message.images:
+                shown = Message("user", "Images from the tool's result:", images=message.images)
+                arranged.append(message.__dict__.setdefault("_pictures", shown))
+    return arranged
+
+
+def dumps(value: Any) -> bytes:
+    return _encode(value).encode("utf-8", "replace")  # servers refuse lone surrogates
+
+
+def base64(image: Image) -> str:
+    return b2a_base64(image.data, newline=False).decode()
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{base64(image)}"
+
+
+def not_blank(text: str) -> str:
+    return text if text.strip() else "(empty)"
+
+
+def digest(text: str) -> str:
+    import hashlib
+
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:24]
+
+
+def present(**fields: Any) -> dict[str, Any] | None:
+    """The fields that have a value, or None if none has."""
+    return {name: value for name, value in fields.items() if value is not None} or None
+
+
+def _merged(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(ours)
+    for name, value in theirs.items():
+        mine = ours.get(name)
+        nested = isinstance(value, Mapping) and isinstance(mine, dict)
+        # An object of another type is another thing, such as another way of thinking.
+        nested = nested and value.get("type", ours[name].get("type")) == ours[name].get("type")
+        merged[name] = _merged(ours[name], value) if nested else value
+    return {name: value for name, value in merged.items() if value is not None}
