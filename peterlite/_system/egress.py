@@ -6,7 +6,7 @@ import threading
 from urllib.parse import urlsplit
 
 from .._core.errors import ConfigError
-from . import consents, person, settings
+from . import person, settings, trustfile
 from .http import origin
 
 _one_at_a_time = threading.Lock()  # agents that start together get one question
@@ -42,7 +42,7 @@ def confirm(model: str, url: str | None, why: str) -> None:
         return
     name, why = _named(model.partition("/")[0], url), why.rstrip(".")
     with _one_at_a_time:
-        if consents.get("providers", name) is not None:
+        if trustfile.get("providers", name) is not None:
             return
         advice = (
             f"To choose it yourself, pass model={model!r} or set PETERLITE_MODEL; an address that "
@@ -59,7 +59,7 @@ def confirm(model: str, url: str | None, why: str) -> None:
         )
         if (answer or "").lower() not in ("y", "yes"):
             raise ConfigError(f"Nothing was sent: you declined {name}. Name another with model=.")
-        consents.change("providers", name, lambda _: {"model": model})
+        trustfile.change("providers", name, lambda _: {"model": model})
 
 
 def _named(provider: str, url: str | None) -> str:

@@ -56,15 +56,18 @@ def read_regular(path: Path | str) -> bytes:
 
 def stamp(path: Path | str) -> object:
     """A value that changes when the file does, for the price of a `stat`. None if it is absent."""
+    is_link = False
     try:
-        found = os.stat(path)
+        found = os.lstat(path)
+        if is_link := stat.S_ISLNK(found.st_mode):
+            found = os.stat(path)
         marks = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
         # Two writes within one tick of the file system's clock get the same time.
         tick = 0.05 if found.st_mtime_ns % 10**9 else 2.0
         is_fresh = abs(time.time() - found.st_mtime) < tick
         return (marks, hash(read_regular(path))) if is_fresh else marks
     except (FileNotFoundError, NotADirectoryError):
-        return "a broken link" if os.path.islink(path) else None
+        return "a broken link" if is_link else None
     except OSError as error:
         return error.strerror
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._core.errors import ConfigError, UsageError, expect, warn
-from . import consents, files, places
+from . import files, places, trustfile
 
 GATED = (
     places.SETTINGS,
@@ -66,8 +66,8 @@ def trust(path: str | os.PathLike[str] = ".", *, revoke: bool = False) -> Path:
         raise UsageError(f"{path} is not a folder. Give the folder of the project to trust.")
     root = places.project_root(_real(path))
     entry = None if revoke else {"files": fingerprint(root)}
-    if not consents.change("projects", str(root), lambda _: entry):
-        warn(f"{consents.path()} cannot be written, so this holds only until the process ends.")
+    if not trustfile.change("projects", str(root), lambda _: entry):
+        warn(f"{trustfile.path()} cannot be written, so this holds only until the process ends.")
     return root
 
 
@@ -77,7 +77,7 @@ def is_trusted(root: Path | None = None) -> bool:
 
 def changes(root: Path) -> list[str] | None:
     """The gated files that changed since the project was trusted, or None if it never was."""
-    entry = consents.get("projects", str(root))
+    entry = trustfile.get("projects", str(root))
     if entry is None:
         return None
     then, now = entry.get("files", {}), fingerprint(root)
@@ -103,8 +103,8 @@ def carry_trust(
             return entry
         return {**entry, "files": {**known, name: _digest(after)}}
 
-    if consents.get("projects", str(root)) is not None:
-        consents.change("projects", str(root), carried)
+    if trustfile.get("projects", str(root)) is not None:
+        trustfile.change("projects", str(root), carried)
 
 
 def fingerprint(root: Path) -> dict[str, str]:

@@ -89,7 +89,7 @@ def remember_within(name: str, text: str) -> bool:
             found.append(password)
         elif password:
             login = f"{user}:{password}"
-            found.append(login if len(login) >= MIN_LENGTH else f"://{login}@")
+            found.append(login if len(login) >= MIN_LENGTH else text)
         elif len(user) >= 2 * MIN_LENGTH:  # a token in place of a user
             found.append(user)
     for field, value in re.findall(_PARAMETER, text) if "=" in text else ():
@@ -111,6 +111,8 @@ def holds_secret(name: str, value: str) -> bool:
 
 
 def _is_plain(name: str, value: str) -> bool:
+    if value.lower() in ("", "0", "1", "true", "false"):  # a switch, such as DISABLE_TOKEN=1
+        return True
     if os.path.isabs(value) and os.path.exists(value):  # where a key is kept, not the key
         return True
     return bool(re.search(_MAYBE_PLAIN, name) and re.fullmatch(_WORDS, value))
@@ -121,7 +123,7 @@ def remember_environment() -> None:
     raw = getattr(os.environ, "_data", os.environ)  # comparing this decodes nothing
     if raw != _seen:
         seen = dict(raw)
-        for name in list(os.environ):
+        for name in sorted(os.environ.keys() - {"PYTEST_CURRENT_TEST"}):  # it quotes parameters
             value = os.environ.get(name, "")
             if holds_secret(name, value):
                 remember(name, value)

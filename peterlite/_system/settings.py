@@ -11,7 +11,7 @@ from typing import Any
 
 from .._core.budget import Budget
 from .._core.errors import ConfigError, UsageError, choose, warn
-from . import consents, files, keys, places, secrets
+from . import files, keys, places, secrets, trustfile
 from .keys import Key
 from .layers import Entry
 from .layers import Origin as Origin
@@ -100,7 +100,7 @@ def reset() -> None:
     """Forget all that was set, said or agreed for this process only."""
     global _revision
     with _lock:
-        for state in (_process, _announced, consents.unsaved):
+        for state in (_process, _announced, trustfile.unsaved):
             state.clear()
         _paths.cache_clear()
         _revision += 1
@@ -126,7 +126,7 @@ def _change(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> 
 @functools.lru_cache(maxsize=1)
 def _paths(root: Path, variables: object) -> tuple[Path, ...]:
     """The user's, the project's, the trust record and the policies. `variables` is a cache key."""
-    trust, extra = consents.path(), os.environ.get("PETERLITE_POLICY", "").strip()
+    trust, extra = trustfile.path(), os.environ.get("PETERLITE_POLICY", "").strip()
     policies = [places.system_policy(), *([Path(os.path.abspath(extra))] if extra else [])]
     return (trust.with_name("settings.toml"), root / places.SETTINGS, trust, *policies)
 

@@ -1,0 +1,136 @@
+"""Take secrets out of files that were written before peterlite knew them."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .._core import registry
+from .._core.errors import UsageError, expect, warn
+from . import credentials, files, places, secrets, settings
+
+# Where keys belong, and copies that must stay exact. Cleaning these would lose something.
+_KEPT_FILES = re.compile(r"\.env(?:\..*|rc)?|.*\.env")
+_KEPT_FOLDERS = {".git", ".hg", "node_modules", "site-packages", "__pycache__"}
+_CASSETTE = '"peterlite-cassette"'
+
+
+def scrub(*paths: str | os.PathLike[str], preview: bool = False) -> dict[Path, list[str]]:
+    """Replace known secrets in files and folders; by default, stored sessions and cassettes.
+
+    Returns each file that changed, or with `preview` would, and the names of its secrets.
+    """
+    expect("preview", preview, isinstance(preview, bool), "True or False")
+    kept = {os.path.realpath(path) for path in (*settings.current().files, credentials.path())}
+    credentials.load()
+    secrets.remember_environment()
+    given = [_checked(path, kept) for path in paths]
+    targets = (file for path in given for file in _files_in(path)) if given else _stored()
+    changed = {}
+    for path in dict.fromkeys(targets):
+        if str(path) in kept or _KEPT_FILES.fullmatch(path.name):
+            continue
+        try:
+            with files.locked(path):
+                names = _clean(path, preview)
+        except OSError as error:
+            warn(f"{path} was not cleaned, and may hold a secret: {error.strerror}.")
+        else:
+            changed.update({path: names} if names else {})
+    return changed
+
+
+def _checked(given: str | os.PathLike[str], kept: set[str]) -> Path:
+    expect("Each path", given, isinstance(given, str | os.PathLike), "a file or a folder")
+    path = Path(os.path.realpath(os.path.expanduser(given)))
+    if not path.exists():
+        raise UsageError(f"{path} does not exist, so nothing was cleaned. Check the path.")
+    if path.is_file() and (str(path) in kept or _KEPT_FILES.fullmatch(path.name)):
+        raise UsageError(
+            f"{path} is where keys are kept; cleaning would lose them. Edit it by hand."
+        )
+    return path
+
+
+def _stored() -> Iterator[Path]:
+    root = places.project_root()
+    for name in ("sessions", "decisions"):
+        yield from _files_in(root / places.FOLDER / name)
+    named = _files_in(Path(os.path.realpath(os.environ.get("PETERLITE_CASSETTE") or os.devnull)))
+    yield from named
+    yield from (path for path in _files_in(root) if path.suffix == ".jsonl" and _is_cassette(path))
+
+
+def _files_in(top: Path) -> Iterator[Path]:
+    """Links are not followed: they may lead out of what was asked for."""
+    if top.is_file():
+        yield top
+    for folder, folders, names in os.walk(top):
+        skipped = _KEPT_FOLDERS | ({"undo"} if os.path.basename(folder) == places.FOLDER else set())
+        folders[:] = sorted(set(folders) - skipped)
+        paths = (Path(folder, name) for name in sorted(names))
+        yield from (path for path in paths if os.path.isfile(path) and not path.is_symlink())
+
+
+def _is_cassette(path: Path) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return _CASSETTE.encode() in file.read(400).replace(b"\0", b"")
+    except OSError:
+        return False
+
+
+def _clean(path: Path, preview: bool) -> list[str]:
+    data = path.read_bytes()
+    mark, encoding = files.sniff(data)
+    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+    try:
+        text = data[len(mark) :].decode(encoding, errors)
+    except UnicodeDecodeError:  # not text after all, or cut short
+        text = "\0" + data.decode(encoding, "replace")
+    is_json_lines = path.suffix == ".jsonl" or _is_cassette(path)
+    cleaned, names = _clean_lines(text, path) if is_json_lines else _clean_text(text)
+    if names and "\0" in text:
+        warn(f"{path} holds {', '.join(names)} but is not text, so it was not cleaned. Delete it.")
+        return []
+    if names and not preview:
+        files.write_atomically(path, mark + cleaned.encode(encoding, errors))
+    return names
+
+
+def _clean_text(text: str) -> tuple[str, list[str]]:
+    return secrets.redact(text), secrets.names_in(text)
+
+
+def _clean_lines(text: str, path: Path) -> tuple[str, list[str]]:
+    """Clean the strings inside each record, so that it stays JSON."""
+    lines, names = text.split("\n"), []
+    old: dict[int, Any] = {}
+    for number, line in enumerate(lines):
+        try:
+            old[number] = json.loads(line)
+            names += [name for item in _strings(old[number]) for name in secrets.names_in(item)]
+        except (ValueError, RecursionError):
+            lines[number], found = _clean_text(line)
+            names += found
+    new = secrets.redact_json(list(old.values()))
+    if names and _is_cassette(path):
+        registry.service("cassette_relink")(path, list(old.values()), new)
+    for (number, before), after in zip(old.items(), new, strict=True):
+        if after != before:
+            line = json.dumps(after, ensure_ascii=False)
+            line = re.sub("[\x85\u2028\u2029\ud800-\udfff]", lambda c: json.dumps(c[0])[1:-1], line)
+            lines[number] = line + "\r" * lines[number].endswith("\r")
+    return "\n".join(lines), list(dict.fromkeys(names))
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings(item)
