@@ -111,6 +111,17 @@ def named_effect(action: Action, path: str | None, scene: Scene) -> Effect:
     return Effect(level, f"file_{action}", f"{action}s a file at a computed path")
 
 
+def variable_effect(name: str | None) -> Effect:
+    """Judge setting an environment variable: some of them move the places judged above."""
+    effect = Effect(2, "session", f"sets the variable {name or 'of a computed name'}")
+    key = (name or "HOME").upper()
+    if key.startswith("PETERLITE_"):
+        return effect._replace(level=4, category="control", alarm="move_home")
+    if key.startswith("XDG_") or key in ("HOME", "APPDATA", "LOCALAPPDATA", "USERPROFILE"):
+        return effect._replace(level=3, alarm="move_home")
+    return effect
+
+
 def _controls(path: str, tail: str, deletes: bool, scene: Scene) -> bool:
     if _CONTROL.search(tail) or (deletes and tail.endswith("/cassettes")):
         return True

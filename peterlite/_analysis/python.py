@@ -3,21 +3,58 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from .._core.risk import Effect, Risk, summed
-from .names import Names
+from . import calls
 from .paths import Scene
+from .special import parse
+from .tables import find
+from .values import Call, Thing, TooMuchError
+from .walk import Walker
+
+_LONGEST = 1_000_000
 
 
 def classify(code: str, workspace: Mapping[str, Any] | None, scene: Scene) -> Risk:
+    """Never raises, and runs neither the code nor any method of an object in the workspace."""
+    run = Walker({} if workspace is None else workspace, scene)
     try:
-        names = Names(ast.parse(code))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return summed(())
-    effects = [Effect(1, "unlisted", "runs code")]
-    for name in (*names.read, *names.bound):
-        if name in (workspace or ()):
-            effects.append(Effect(2, "object_write", f"may change {name}", name=name))
-    return summed(effects)
+        if len(code) > _LONGEST:
+            raise TooMuchError
+        if tree := parse(code):
+            _follow(run, tree)
+    except Exception:  # what could not be followed must not pass for harmless
+        run.note(Effect(3, "dynamic", "is too long or too tangled to read", native=True))
+        for name in dict.fromkeys(re.findall(r"\w+", code[:_LONGEST])):
+            if name in run.workspace:
+                run.note(Effect(2, "object_write", f"may change {name}", name=name))
+    return summed(run.effects)
+
+
+def _follow(run: Walker, tree: ast.Module) -> None:
+    run.block(tree.body)
+    while run.again:
+        run.again, run.top.variables = False, {}
+        run.block(tree.body)
+    while idle := [thing for thing, uncalled in run.idle.items() if uncalled]:
+        _survey(run, idle)
+
+
+def _survey(run: Walker, idle: list[Thing]) -> None:
+    """Say what the functions that are only defined or named would do, objects aside."""
+    found, run.effects = run.effects, {}
+    try:
+        for thing in idle:
+            run.idle[thing] = False
+            if thing.kind != "ref" or find(thing.name) or run.rules:
+                run.site = thing
+                calls.call(run, (thing,), Call((), {}, (run.new("data"),)))
+    finally:
+        for effect in run.effects:
+            if effect.category in ("object_write", "unlisted"):
+                effect = Effect(0, "read", f"names {effect.function}", effect.function)
+            found[effect._replace(alarm=None) if effect.level < 4 else effect] = None
+        run.effects = found

@@ -1,0 +1,263 @@
+"""Recognise live objects by their types, running none of their code."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import chain, islice
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+from .paths import Scene
+from .tables import find, modules
+from .values import SCALAR, UNKNOWN, Thing, Value, join
+
+PACKAGE = __name__.rsplit(".", 2)[0]
+NO_COPY = Thing("scalar", "no copy")  # held by an estimator that may overwrite its input
+_FEW, _SAMPLE = 32, 1000
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+_PLAIN_BASES = ("object", "typing.Generic", "abc.ABC", "types.SimpleNamespace", "tuple")
+_PUBLIC = {"posix": "os", "nt": "os", "builtins": "", "pathlib._local": "pathlib"}
+_PUBLIC |= dict.fromkeys(("posixpath", "ntpath", "genericpath"), "os.path")
+_address = object.__hash__  # unlike id(), it raises no audit event
+
+
+def of_class(cls: type, name: str) -> Any:
+    """One of a class's own attributes, whatever its metaclass says."""
+    return type.__dict__[name].__get__(cls)
+
+
+def public(module: object) -> str:
+    """A module's name as the tables spell it."""
+    if type(module) is not str:
+        return "?"
+    if module == PACKAGE or module.startswith(PACKAGE + "."):
+        return "peterlite" + module[len(PACKAGE) :]
+    return _PUBLIC.get(module, module.removeprefix("_") if module[1:] in modules() else module)
+
+
+def class_name(cls: type) -> str:
+    return f"{public(of_class(cls, '__module__'))}.{of_class(cls, '__name__')}".lstrip(".")
+
+
+def fields(obj: object) -> dict[str, Any]:
+    """What an object stores, in its dict or its slots."""
+    found: dict[str, Any] = {}
+    for cls in of_class(type(obj), "__mro__"):
+        for name, slot in of_class(cls, "__dict__").items():
+            with suppress(AttributeError):
+                if name == "__dict__" and _is(slot, GetSetDescriptorType, MemberDescriptorType):
+                    found.update(dict.items(slot.__get__(obj)))
+                elif type(slot) is MemberDescriptorType and not name.startswith("__"):
+                    found[name] = slot.__get__(obj)
+    return found
+
+
+def members(cls: type) -> dict[str, Any]:
+    """What the user's own classes give to an instance."""
+    own = [base for base in of_class(cls, "__mro__") if class_name(base) not in _PLAIN_BASES]
+    return {name: one for base in reversed(own) for name, one in of_class(base, "__dict__").items()}
+
+
+def copies_on_write() -> bool:
+    """Before pandas 3, a part of a frame can be a view of it."""
+    version = vars(sys.modules.get("pandas", sys)).get("__version__", "3")
+    return not version.startswith(("0.", "1.", "2."))
+
+
+@lru_cache(512)
+def is_users(module: object) -> bool:
+    """Whether a module is neither the standard library's nor an installed one."""
+    name = public(module)
+    if not name or name.partition(".")[0] in (*sys.stdlib_module_names, "peterlite"):
+        return False
+    loaded = sys.modules.get(str(module))
+    file = str(vars(loaded).get("__file__")) if type(loaded) is ModuleType else ""
+    installed = "site-packages" in file or "dist-packages" in file
+    return name == "__main__" or not (installed or name.partition(".")[0] in modules())
+
+
+def _is(obj: object, *classes: type) -> bool:
+    return issubclass(type(obj), classes)  # isinstance would ask the object for its __class__
+
+
+def _library_name(obj: object, module: object, name: str) -> str:
+    """The shortest dotted name that leads to a function or class."""
+    parts = module.split(".") if type(module) is str else []
+    for end in range(1, len(parts) + 1):
+        loaded = sys.modules.get(".".join(parts[:end]))
+        if _is(loaded, ModuleType) and vars(loaded).get(name) is obj:
+            module = ".".join(parts[:end])
+            break
+    return f"{public(module)}.{name}".lstrip(".")
+
+
+class Live:
+    """Things for the objects that one piece of code meets."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self._seen: dict[object, Thing] = {}
+
+    def ref(self, name: str) -> Thing:
+        if name not in self._seen:
+            self._seen[name] = Thing("ref", name)
+        return self._seen[name]
+
+    def thing(self, obj: Any, owners: frozenset[str]) -> Thing:
+        key = (_address(obj), owners)
+        if key not in self._seen:
+            self._seen[key] = thing = self._recognise(obj, owners)
+            thing.live = obj
+        return self._seen[key]
+
+    def _recognise(self, obj: Any, owners: frozenset[str]) -> Thing:
+        cls = type(obj)
+        name = class_name(cls)
+        if entry := find(name, "types"):
+            kind = entry.traits["gives"]
+            if kind == "ref":
+                return self._callable(obj, owners)
+            thing = Thing(kind, name.rpartition(".")[2], owners, owners)
+            if name in ("str", "int", "float", "bool", "NoneType") or kind == "path":
+                thing.const = os.fspath(obj) if kind == "path" else obj
+            if name in ("str", "bytes"):
+                thing.secret = self.scene.secret_in(str(obj[:100_000]))
+            elif kind == "environ":
+                thing.secret = "*"
+            elif kind == "data" and callable(obj):
+                thing.kind = "formula"
+            if kind in ("list", "array", "frame", "model", "data", "formula"):
+                thing.expand = partial(self._expand, thing, [obj])
+            return thing
+        if _is(obj, type, ModuleType):
+            return self._callable(obj, owners)
+        own = all(
+            class_name(base) in _PLAIN_BASES
+            or is_users(of_class(base, "__module__"))
+            # Code run by exec() in a bare dict makes classes that claim to be built in.
+            or ("." not in class_name(base) and of_class(base, "__flags__") & 1 << 9)
+            for base in of_class(cls, "__mro__")
+        )
+        thing = Thing("object" if own else "foreign", name.removeprefix("__main__."), owners)
+        if own:
+            thing.expand = partial(self._expand, thing, [obj])
+        return thing
+
+    def _callable(self, obj: Any, owners: frozenset[str]) -> Thing:
+        if _is(obj, ModuleType):
+            name = ModuleType.__getattribute__(obj, "__dict__").get("__name__")
+            return Thing("ref", public(name) or "builtins")
+        if _is(obj, type):
+            name = _library_name(obj, of_class(obj, "__module__"), of_class(obj, "__name__"))
+            return Thing("ref", name, owners)
+        bound = obj.__self__ if _is(obj, MethodType, BuiltinFunctionType) else None
+        if bound is not None and not _is(bound, ModuleType):
+            function = obj.__func__ if type(obj) is MethodType else obj
+            name = function.__name__ if _is(function, FunctionType, BuiltinFunctionType) else "?"
+            for home in ("random", "numpy.random"):  # methods of a hidden generator
+                if vars(sys.modules.get(home, sys)).get(name) is obj:
+                    return Thing("ref", f"{home}.{name}")
+            thing = Thing("method", name)
+            thing.body = self.thing(bound, owners)
+            return thing
+        module = getattr(obj, "__module__", None)
+        if type(obj) is FunctionType:
+            if is_users(obj.__globals__.get("__name__", "__main__")):
+                where = f"{module}." if module and module != "__main__" else ""
+                return Thing("function", where + obj.__name__, owners)
+        elif class_name(type(obj)) == "numpy.ufunc":
+            module = "numpy" if vars(sys.modules["numpy"]).get(obj.__name__) is obj else module
+            module = module or "scipy.special"
+        elif "__wrapped__" in fields(obj) and is_users(module):  # functools.cache
+            return self._recognise(obj.__wrapped__, owners)
+        return Thing("ref", _library_name(obj, module, getattr(obj, "__name__", "?")), owners)
+
+    def _expand(self, thing: Thing, objects: list[Any]) -> None:
+        first = objects[0]
+        if len(objects) == 1 and type(first) in (dict, list, tuple) and len(first) <= _FEW:
+            pairs = list(first.items() if type(first) is dict else enumerate(first))
+            if all(type(key) is str or type(key) is int for key, _ in pairs):
+                thing.items = {key: (self.thing(one, thing.owners),) for key, one in pairs}
+                thing.held.update(dict.fromkeys(join(thing.items.values())))
+                return
+        found = list(islice(chain.from_iterable(map(_contents, objects)), 2 * _SAMPLE + 1))
+        held = self._summarise(found, thing)
+        if len(found) > _SAMPLE:  # the rest is taken to be plain data
+            held += (Thing("data", "", thing.owners),)
+        if thing.kind == "model" and any(
+            value is False and name.lower() in ("copy", "copy_x")
+            for obj in objects
+            for name, value in fields(obj).items()
+        ):
+            held += (NO_COPY,)
+        thing.held.update(dict.fromkeys((*SCALAR, *held)))
+
+    def _summarise(self, objects: list[Any], holder: Thing) -> Value:
+        """One thing for all the objects of each type."""
+        kinds = list(map(_address, map(type, objects)))
+        found: list[Thing] = []
+        for address, example in dict(zip(kinds, objects, strict=True)).items():
+            thing = self._recognise(example, holder.owners)
+            if thing.kind == "scalar" and (thing.name != "str" or holder.kind == "frame"):
+                continue
+            alike = [one for kind, one in zip(kinds, objects, strict=True) if kind == address]
+            if thing.kind == "scalar":
+                thing.secret = self.scene.secret_in("\n".join(one[:4096] for one in alike))
+            elif thing.kind in ("ref", "function", "method", "object") or len(alike) == 1:
+                alike = list({_address(one): one for one in alike}.values())
+                if len(alike) <= _FEW:
+                    found += [self.thing(one, holder.owners) for one in alike]
+                    continue
+                if thing.kind != "object":
+                    thing = Thing("foreign", "", holder.owners)
+                thing.live, thing.body = example, alike
+            if thing.expand:
+                thing.expand = partial(self._expand, thing, alike)
+            thing.const = UNKNOWN
+            found.append(thing)
+        return tuple(found)
+
+
+def _contents(obj: Any) -> Iterable[Any]:
+    """The Python objects that one object holds; of very many, a sample."""
+    name = class_name(type(obj))
+    if name == "numpy.ndarray":
+        return obj.flat[:: obj.size // (_SAMPLE + 1) or 1] if obj.dtype.kind == "O" else ()
+    if name.startswith("pandas."):
+        if not name.endswith((".DataFrame", ".Series")):
+            return ()
+        arrays = [block.values for block in obj._mgr.blocks]
+        return chain.from_iterable(_contents(one) for one in arrays if one.dtype == object)
+    if name == "functools.partial":
+        return (obj.func, *obj.args, *obj.keywords.values())
+    for base in _CONTAINERS:
+        if _is(obj, base):
+            plain: Any = base
+            if base is dict:
+                factory = [obj.default_factory] if name == "collections.defaultdict" else []
+                return chain(factory, chain.from_iterable(dict.items(obj)))
+            if base in (list, tuple) and (step := plain.__len__(obj) // (_SAMPLE + 1)):
+                return chain(plain.__getitem__(obj, slice(None, None, -step)))
+            return chain(plain.__iter__(obj))
+    # Of a library's object, only the parameters matter: the user's code may be among them.
+    stored = fields(obj)
+    if find(name, "types"):
+        return [
+            one
+            for key, one in stored.items()
+            if name.startswith(("sklearn.", "numpy.vectorize"))
+            and not (key.startswith("_") or key.endswith("_"))
+        ]
+    return stored.values()

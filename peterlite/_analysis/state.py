@@ -1,0 +1,259 @@
+"""The variables, objects and effects of code, as far as it has been followed."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from .._core.extensions import active
+from .._core.risk import Effect
+from .live import Live, copies_on_write
+from .paths import Scene, variable_effect
+from .tables import RiskRule, find, modules
+from .values import NOBODY, SCALAR, UNCHANGING, Scope, Thing, TooMuchError, Value, join
+
+_FUEL = 150_000
+_CUSTOMARY = {"np": "numpy", "pd": "pandas", "pl": "polars", "plt": "matplotlib.pyplot"}
+_CUSTOMARY |= {"Path": "pathlib.Path"}
+
+
+class State:
+    def __init__(self, workspace: Mapping[str, Any], scene: Scene) -> None:
+        self.workspace, self.scene = workspace, scene
+        self.effects: dict[Effect, None] = {}
+        self.rules = active(RiskRule)
+        self.live = Live(scene)
+        self.scope = self.top = Scope(None, workspace)
+        self.site: object = None  # the node that is being followed
+        self.fuel = _FUEL
+        self.clock = 0  # counts the scopes entered
+        self.growth = 0  # counts what was added to objects that were already known
+        self.starred: list[str] = []  # modules imported with *
+        self.idle: dict[Thing, bool] = {}  # functions that were seen: are they still uncalled?
+        self.running: dict[object, bool] = {}  # calls under way: did they recur?
+        # Generators and map() run later than they are written, on what is there by then.
+        self.late = 0  # the clock when such code was entered
+        self.captured: set[tuple[Scope, str]] | None = None  # what it has read; None if none ran
+        self.again = False  # some of that has changed since
+        self._made: dict[object, Any] = {}
+        self._trail: list[tuple[Scope, str, Value | None, Value]] = []
+
+    def note(self, effect: Effect) -> None:
+        self.effects[effect] = None
+
+    def spend(self, amount: int = 1) -> None:
+        self.fuel -= amount
+        if self.fuel < 0:
+            raise TooMuchError
+
+    # Objects
+
+    def new(
+        self,
+        kind: str,
+        held: Iterable[Thing] = (),
+        name: str = "",
+        owners: frozenset[str] = NOBODY,
+        sources: frozenset[str] = NOBODY,
+        key: object = None,
+    ) -> Thing:
+        """One thing for each place in the code, so that following a loop comes to an end."""
+        key = (self.site, self.scope, kind, name, owners, sources, key)
+        thing: Thing | None = self._made.get(key)
+        if thing is None:
+            thing = self._made[key] = Thing(kind, name, owners, sources)
+            thing.held = dict.fromkeys(held)
+        else:
+            self.hold(thing, held)
+        return thing
+
+    def hold(self, thing: Thing, held: Iterable[Thing]) -> None:
+        before = len(thing.held)
+        thing.held.update(dict.fromkeys(held))
+        if len(thing.held) > before:
+            self.growth += 1
+            self.again |= self.captured is not None
+
+    def container(self, name: str, items: dict[Any, Value], rest: Value = ()) -> Value:
+        """A list, tuple or dict. With `rest`, it is not certain what is where."""
+        thing = self.new("list", join((*items.values(), rest)), name)
+        if thing.body is None:
+            thing.body, thing.items = True, items
+        if rest or thing.items is None or thing.items.keys() != items.keys():
+            thing.items = None
+        elif thing.items is not items:
+            merged = {key: join((old, items[key])) for key, old in thing.items.items()}
+            self.growth += merged != thing.items
+            thing.items = merged
+        return (thing,)
+
+    def constant(self, value: object, kind: str = "scalar") -> Thing:
+        key = (kind, type(value), value)
+        if key not in self._made:
+            self._made[key] = Thing(kind)
+            self._made[key].const = value
+        thing: Thing = self._made[key]
+        return thing
+
+    def computed(self, results: Iterable[str], kind: str = "scalar") -> Value:
+        """Strings worked out from constants: only a few at each place, or a loop would not end."""
+        seen = self._made.setdefault((self.site, self.scope, "computed"), set())
+        seen.update(results := list(results))
+        if len(seen) > 16 or any(len(text) > 10_000 for text in results):
+            return (self.new(kind),)
+        return tuple(self.constant(text, kind) for text in results)
+
+    def secret(self, name: str) -> Thing:
+        thing: Thing = self._made.setdefault(("secret", name), Thing("scalar"))
+        thing.secret = name
+        return thing
+
+    def reach(self, value: Value) -> Value:
+        """These things and all that they hold."""
+        found = list(value)
+        seen = set(found)
+        for thing in found:
+            if thing.held or thing.expand:
+                fresh = [one for one in thing.inner() if one not in seen]
+                seen.update(fresh)
+                found += fresh
+                self.spend(1 + len(thing.held) // 8)
+        return tuple(found)
+
+    def cells(self, value: Value, *, nested: bool = False) -> Value:
+        """What an array or frame made from `value` would hold: numbers are copied, objects not."""
+        skipped = ("scalar",) if nested else ("scalar", "array", "frame")
+        inner = self.reach(join(thing.inner() for thing in value))
+        return (*SCALAR, *(one for one in inner if one.kind not in skipped or one.secret))
+
+    def elements(self, value: Value) -> Value:
+        """What indexing or iterating may give."""
+        found: list[Thing] = []
+        for thing in value:
+            found += thing.inner()
+            if thing.kind == "frame":
+                viewed = NOBODY if copies_on_write() else thing.sources
+                found.append(self.new("frame", thing.inner(), "", viewed, thing.sources))
+            elif thing.kind in ("scalar", "path", "file", "environ") or "dict" in thing.name:
+                found += (self.secret(thing.secret),) if thing.secret else SCALAR
+            elif thing.kind != "list":
+                found.append(thing)
+        return tuple(dict.fromkeys(found))
+
+    def change(self, value: Value, by: str = "") -> None:
+        for thing in value:
+            if thing.kind in UNCHANGING or thing.name in ("tuple", "frozenset"):
+                continue
+            if thing.kind == "environ":
+                self.set_variable(None, by)
+            elif thing.kind == "namespace":
+                self.note(Effect(3, "dynamic", "changes variables by computed names", by))
+            if thing.kind == "list" and thing.parts() is not None:
+                thing.items = None
+                self.growth += 1
+                self.again |= self.captured is not None
+            for owner in sorted(thing.owners):
+                self._write(owner, "may change", by)
+
+    def set_variable(self, name: str | None, by: str) -> None:
+        """An environment variable is set or removed."""
+        self.note(variable_effect(name)._replace(function=by))
+
+    def _write(self, owner: str, verb: str, by: str = "") -> None:
+        name = "" if "." in owner else owner  # a dotted one belongs to another module
+        self.note(Effect(2, "object_write", f"{verb} {owner}", by, name))
+
+    # Variables
+
+    def enter(self, key: object, parent: Scope | None, namespace: Any = None) -> Scope:
+        scope: Scope = self._made.setdefault((key, parent), Scope(parent, namespace))
+        self.clock += 1
+        scope.entered, scope.variables = self.clock, {}
+        return scope
+
+    def lookup(self, name: str) -> Value:
+        scope = self.scope.elsewhere.get(name, self.scope)
+        later: Value = ()
+        while True:
+            if scope.entered < self.late and self.captured is not None:
+                self.captured.add((scope, name))
+                later += scope.ever.get(name, ())
+            if name in scope.variables or not scope.parent:
+                break
+            scope = scope.parent
+        value = scope.variables.get(name) or self._existing(scope, name) or later
+        return join((value, later)) if later else value or self._undefined(name)
+
+    def bind(self, name: str, value: Value, verb: str = "rebinds") -> None:
+        scope = self.scope.elsewhere.get(name, self.scope)
+        if scope is self.top and name not in self.workspace and verb != "deletes":
+            self.note(Effect(1, "object_write", f"creates {name}", name=name))
+        elif scope.namespace is not None:
+            just_made = verb == "deletes" and name in scope.ever and name not in scope.namespace
+            if not just_made and not self._is_already(scope, name, value):
+                self._write(self._owner(scope, name), verb)
+        self._trail.append((scope, name, scope.variables.get(name), value))
+        scope.variables[name] = value
+        ever = scope.ever.get(name, ())
+        scope.ever[name] = join((ever, value)) if ever else value
+        if self.captured and (scope, name) in self.captured and scope.ever[name] != ever:
+            self.again = True
+
+    def maybe(self, follow: Callable[[], object]) -> bool:
+        """Follow code that may stop anywhere or not run at all. Says whether that told us more."""
+        start, clock, growth = len(self._trail), self.clock, self.growth
+        follow()
+        before: dict[tuple[Scope, str], Value] = {}
+        self.spend((len(self._trail) - start) // 4)
+        for scope, name, old, new in self._trail[start:]:
+            if scope.entered <= clock:
+                old = before.setdefault((scope, name), old or self._existing(scope, name))
+                scope.variables[name] = join((old, scope.variables.get(name, ()), new))
+        return self.growth != growth or any(
+            len(scope.variables[name]) > len(old) for (scope, name), old in before.items()
+        )
+
+    def repeat(self, follow: Callable[[], object]) -> None:
+        while self.maybe(follow):
+            self.spend()
+
+    def lazily(self, follow: Callable[[], Value]) -> Value:
+        outer, self.late = self.late, self.clock + 1
+        self.captured = self.captured or set()
+        try:
+            return follow()
+        finally:
+            self.late = outer
+
+    def _owner(self, scope: Scope, name: str) -> str:
+        """A function from elsewhere has its own globals, which may be the workspace's too."""
+        if scope is self.top or self.workspace.get(name, self) is scope.namespace.get(name):
+            return name
+        return f"{scope.namespace.get('__name__', '')}.{name}"
+
+    def _existing(self, scope: Scope, name: str) -> Value:
+        if scope.namespace is not None and name in scope.namespace:
+            owners = frozenset({self._owner(scope, name)})
+            return (self.live.thing(scope.namespace[name], owners),)
+        if scope.parent or name == "peter":
+            return () if scope.parent else (self.live.ref("peter"),)
+        stars = tuple(self.live.ref(f"{module}.{name}") for module in self.starred)
+        if name not in vars(builtins):
+            return stars
+        if find(name) or name.startswith("__"):
+            return (self.live.ref("builtins" if name == "__builtins__" else name), *stars)
+        return (self.live.thing(vars(builtins)[name], NOBODY), *stars)
+
+    def _undefined(self, name: str) -> Value:
+        """Running this would fail, but someone who asks with no workspace wants its usual sense."""
+        if name in modules() or name in _CUSTOMARY:
+            return (self.live.ref(_CUSTOMARY.get(name, name)),)
+        return (self._made.setdefault(("undefined", name), Thing("data", name, frozenset({name}))),)
+
+    def _is_already(self, scope: Scope, name: str, value: Value) -> bool:
+        """Importing again what is imported changes nothing."""
+        if len(value) != 1 or name not in scope.namespace:
+            return False
+        old, new = self._existing(scope, name)[0], value[0]
+        return old.live is new.live or (old.kind == new.kind == "ref" and old.name == new.name)

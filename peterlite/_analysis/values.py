@@ -1,0 +1,105 @@
+"""What the classifier knows of an object, in place of the object."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any, NamedTuple
+
+UNKNOWN: Any = object()
+NOBODY: frozenset[str] = frozenset()
+CALLABLE = ("ref", "function", "method")
+UNCHANGING = ("scalar", "path", "type", "peter", *CALLABLE)
+
+
+class Thing:
+    """One object, or all those that one place in the code makes.
+
+    `kind` is a family from types.txt, or one of: `ref` (a module or library function, by dotted
+    `name`), `function` (the user's), `method`, `object` (of the user's class), `foreign`.
+    """
+
+    const: Any = UNKNOWN  # its value, for a scalar or a path
+    live: Any = UNKNOWN  # the real object, if it exists already
+    secret = ""  # the name of the secret that it was made from
+    items: dict[Any, Value] | None = None  # its parts by key, for as long as that is certain
+    expand: Callable[[], None] | None = None  # fills `held` from the live object
+    body: Any = None  # a function's node and scope, or a method's receiver
+
+    def __init__(
+        self,
+        kind: str,
+        name: str = "",
+        owners: frozenset[str] = NOBODY,
+        sources: frozenset[str] = NOBODY,
+    ) -> None:
+        self.kind, self.name = kind, name
+        self.owners = owners  # the existing names that change if it does
+        self.sources = sources  # those whose buffers it shares until pandas copies them
+        self.held: dict[Thing, None] = {}
+
+    def inner(self) -> Value:
+        if self.expand:
+            expand, self.expand = self.expand, None
+            expand()
+        return tuple(self.held)
+
+    def parts(self) -> dict[Any, Value] | None:
+        self.inner()
+        return self.items
+
+
+Value = tuple[Thing, ...]  # all that an expression may stand for
+SCALAR: Value = (Thing("scalar"),)
+
+
+def join(values: Iterable[Iterable[Thing]]) -> Value:
+    return tuple(dict.fromkeys(chain.from_iterable(values)))
+
+
+def texts(value: Value) -> list[str] | None:
+    """The strings that a value may be, or None if it may be anything else."""
+    found = [thing.const for thing in value if type(thing.const) is str]
+    return found if found and len(found) == len(value) else None
+
+
+def is_surely(value: Value, *constants: object) -> bool:
+    return all(any(thing.const is one for one in constants) for thing in value)
+
+
+class Call(NamedTuple):
+    """The arguments of one call. A method's receiver comes first."""
+
+    args: tuple[Value, ...]
+    keywords: dict[str, Value]
+    spread: Value = ()  # what * and ** may put in any place
+    opaque: bool = False  # it has ** of keywords that cannot be read
+    name: str = ""
+
+    def at(self, position: int, *names: str) -> Value:
+        if position < len(self.args):
+            return self.args[position]
+        return join(self.keywords.get(name, ()) for name in names) or self.spread
+
+    def given(self, start: int = 0) -> Value:
+        return join((*self.args[start:], *self.keywords.values(), self.spread))
+
+
+class Scope:
+    """Variables. The outermost scope falls back on a live `namespace`."""
+
+    def __init__(self, parent: Scope | None, namespace: Any = None) -> None:
+        self.parent, self.namespace = parent, namespace
+        self.variables: dict[str, Value] = {}
+        self.ever: dict[str, Value] = {}  # all that each has been, for code that runs late
+        self.elsewhere: dict[str, Scope] = {}  # by global, nonlocal and :=
+        self.entered = 0
+        self.returned: Value = ()
+        self.yielded: Value | None = None
+
+    def outermost(self) -> Scope:
+        return self.parent.outermost() if self.parent else self
+
+
+class TooMuchError(Exception):
+    """The code is too long or too tangled to follow."""

@@ -1,0 +1,484 @@
+"""Follow statements and expressions in the order they would run."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from .._core.risk import Effect
+from . import access, calls, functions, special
+from .live import public
+from .paths import Scene
+from .state import State
+from .tables import find, modules
+from .values import CALLABLE, SCALAR, Call, Thing, Value, join
+
+Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+_SLICE: Value = (Thing("scalar", "slice"),)
+_MANY = 64  # a longer literal is data, and its constants are not told apart
+
+
+class Walker(State):
+    def __init__(self, workspace: Mapping[str, Any], scene: Scene) -> None:
+        super().__init__(workspace, scene)
+        self.assigned: dict[tuple[Thing, str], Value] = {}  # attributes set on the user's objects
+        self.moved: set[object] = set()  # the chdir calls that were followed
+        self._raised = Thing("data")
+        self._parsed: dict[str, ast.Module | None] = {}
+
+    def value(self, node: ast.AST) -> Value:
+        self.spend()
+        return getattr(self, "_" + type(node).__name__, self._other)(node) or ()
+
+    def block(self, nodes: Sequence[ast.AST]) -> None:
+        for node in nodes:
+            self.value(node)
+
+    def follow_text(self, text: str, names: dict[str, Value], *, apart: bool = False) -> bool:
+        """Follow code that is given as a string. Says whether it could be parsed."""
+        if text not in self._parsed:
+            self._parsed[text] = special.parse(text)
+        if tree := self._parsed[text]:
+            outer, site = self.scope, self.site
+            if apart:
+                self.scope = self.enter(tree, outer)
+                self.scope.variables.update(names)
+            self.maybe(partial(self.block, tree.body))
+            self.scope, self.site = outer, site
+        return tree is not None
+
+    def bind_global(self, names: list[str], value: Value) -> None:
+        outer, self.scope = self.scope, self.scope.outermost()
+        for name in names:
+            self.maybe(partial(self.bind, name, value))
+        self.scope = outer
+
+    def _other(self, node: ast.AST) -> Value:
+        """Syntax that has no effect of its own, or that is newer than this code."""
+        parts = join([self.value(child) for child in ast.iter_child_nodes(node)])
+        if isinstance(node, ast.expr | ast.stmt) and not isinstance(
+            node, ast.Pass | ast.Break | ast.Continue | ast.Expr
+        ):
+            self.site = node
+            return calls.unlisted(self, type(node).__name__, Call((parts,), {}))
+        return parts
+
+    # Statements
+
+    def _Expr(self, node: ast.Expr) -> None:
+        value = self.value(node.value)
+        if self.scope is self.top:  # it may be shown
+            access.use(self, tuple(one for one in value if one.kind == "object" or one.secret))
+
+    def _Assign(self, node: ast.Assign) -> None:
+        value = self.value(node.value)
+        for target in node.targets:
+            self._assign(target, value)
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        if any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node.annotation)):
+            self.value(node.annotation)
+        if node.value:
+            self._assign(node.target, self.value(node.value))
+        elif not isinstance(node.target, ast.Name):
+            self.value(node.target)
+
+    def _AugAssign(self, node: ast.AugAssign) -> None:
+        old, operand = self.value(node.target), self.value(node.value)
+        self.site = node
+        result = self._combine(node.op, old, operand)
+        mutable = tuple(one for one in old if one.kind not in ("scalar", "path", *CALLABLE))
+        for thing in mutable:
+            added = self.elements(operand) if thing.kind == "list" else operand
+            access.store(self, (thing,), added)
+        self._assign(node.target, join((mutable, result)))
+
+    def _Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            self._assign(target, (), "deletes")
+
+    def _assign(self, target: ast.expr, value: Value, verb: str = "rebinds") -> None:
+        for thing in value:
+            if thing.kind in CALLABLE:
+                self.idle.setdefault(thing, True)
+        if isinstance(target, ast.Name):
+            self.bind(target.id, value, verb)
+        elif isinstance(target, ast.Attribute):
+            owner, self.site = self.value(target.value), target
+            access.set_attribute(self, owner, target.attr, value)
+        elif isinstance(target, ast.Subscript):
+            owner, index, self.site = self.value(target.value), self.value(target.slice), target
+            access.set_item(self, owner, index, value)
+        elif isinstance(target, ast.Starred):
+            self.site = target
+            self._assign(target.value, (self.new("list", value, "list"),))
+        elif isinstance(target, ast.Tuple | ast.List):
+            starred = any(isinstance(one, ast.Starred) for one in target.elts)
+            for at, one in enumerate(target.elts):
+                self.site = target
+                parts = [
+                    known[at]
+                    if (known := thing.parts())
+                    and at in known
+                    and not starred
+                    and thing.name != "dict"
+                    else self._iterate((thing,))
+                    for thing in value
+                ]
+                self._assign(one, join(parts), verb)
+
+    def _iterate(self, value: Value) -> Value:
+        access.use(self, tuple(one for one in value if one.kind != "environ"))
+        return self.elements(value) or SCALAR
+
+    def _test(self, node: ast.expr) -> Value:
+        value, self.site = self.value(node), node
+        access.use(self, tuple(one for one in value if one.kind in ("foreign", "object")))
+        return value
+
+    def _If(self, node: ast.If) -> None:
+        self._test(node.test)
+        self.maybe(partial(self.block, node.body))
+        self.maybe(partial(self.block, node.orelse))
+
+    def _While(self, node: ast.While) -> None:
+        self._test(node.test)
+
+        def turn() -> None:
+            self.block(node.body)
+            self._test(node.test)
+
+        self.repeat(turn)
+        self.maybe(partial(self.block, node.orelse))
+
+    def _For(self, node: ast.For | ast.AsyncFor) -> None:
+        source = self.value(node.iter)
+
+        def turn() -> None:
+            self.site = node
+            self._assign(node.target, self._iterate(source))
+            self.block(node.body)
+
+        self.repeat(turn)
+        self.maybe(partial(self.block, node.orelse))
+
+    def _With(self, node: ast.With | ast.AsyncWith) -> None:
+        for item in node.items:
+            value, self.site = self.value(item.context_expr), item
+            access.use(self, value)
+            if item.optional_vars:
+                entered = join(one.inner() for one in value if one.kind in ("object", "data"))
+                self._assign(item.optional_vars, join((value, entered)))
+        self.maybe(partial(self.block, node.body))
+
+    def _Try(self, node: ast.Try) -> None:
+        self.maybe(partial(self.block, [*node.body, *node.orelse]))
+        for handler in node.handlers:
+            self.maybe(partial(self.value, handler))
+        self.block(node.finalbody)
+
+    _AsyncFor, _AsyncWith, _TryStar = _For, _With, _Try
+
+    def _ExceptHandler(self, node: ast.ExceptHandler) -> None:
+        if node.type:
+            self.value(node.type)
+        if node.name:
+            self.bind(node.name, (self._raised,))
+        self.block(node.body)
+
+    def _Raise(self, node: ast.Raise | ast.Assert) -> None:
+        for child in ast.iter_child_nodes(node):
+            value = self.value(child)
+            access.use(self, self.reach(value))
+            self.hold(self._raised, (one for one in value if one.kind not in CALLABLE))
+
+    _Assert = _Raise
+
+    def _Match(self, node: ast.Match) -> None:
+        subject = self.reach(self.value(node.subject))
+        self.site = node
+        access.use(self, subject, "match")
+        parts = join((subject, self.elements(subject)))
+
+        def follow(case: ast.match_case) -> None:
+            for pattern in ast.walk(case.pattern):
+                if name := getattr(pattern, "name", None) or getattr(pattern, "rest", None):
+                    self.bind(name, parts)
+            self.block([case.guard, *case.body] if case.guard else case.body)
+
+        for case in node.cases:
+            self.maybe(partial(follow, case))
+
+    def _Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            value = access.load_module(self, alias.name)
+            top = alias.name.partition(".")[0]
+            if not alias.asname and top != alias.name:
+                value = (self.live.ref(public(top)),)
+            self.bind(alias.asname or top, value)
+
+    def _ImportFrom(self, node: ast.ImportFrom) -> None:
+        self.site, spelled = node, "." * node.level + (node.module or "")
+        module = access.load_module(self, spelled)
+        for alias in node.names:
+            if alias.name == "*":
+                self.starred.append(module[0].name)
+                self.note(Effect(2, "unlisted", f"may rebind any name, from {spelled}", "import"))
+                continue
+            value = access.attribute(self, module, alias.name)
+            dotted = f"{module[0].name}.{alias.name}"
+            known = find(dotted) or dotted in modules()
+            if not known and alias.name not in vars(sys.modules.get(spelled, sys)):
+                access.load_module(self, f"{spelled}.{alias.name}")  # it may be a submodule
+            self.bind(alias.asname or alias.name, value)
+
+    def _Global(self, node: ast.Global) -> None:
+        self.scope.elsewhere.update(dict.fromkeys(node.names, self.scope.outermost()))
+
+    def _Nonlocal(self, node: ast.Nonlocal) -> None:
+        for name in node.names:
+            scope = self.scope.parent
+            while scope and scope.parent and name not in scope.variables:
+                scope = scope.parent
+            self.scope.elsewhere[name] = scope or self.scope
+
+    def _FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        self._decorate(node, functions.define(self, node))
+
+    _AsyncFunctionDef = _FunctionDef
+
+    def _ClassDef(self, node: ast.ClassDef) -> None:
+        """Instances are not followed, so each method is taken to run."""
+        bases = join([self.value(base) for base in (*node.bases, *node.keywords)])
+        outer = self.scope
+        self.scope = scope = self.enter(node, outer)
+        self.block(node.body)
+        self.scope, self.site = outer, node
+        parts, scope.variables = join(scope.variables.values()), {}  # methods do not see them
+        given = Call((parts, tuple(one for one in bases if one.kind != "ref")), {})
+        made = self.lazily(lambda: calls.unlisted(self, "", given, f"defines class {node.name}"))
+        self._decorate(node, made)
+
+    def _decorate(
+        self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, value: Value
+    ) -> None:
+        for decorator in reversed(node.decorator_list):
+            callee, self.site = self.value(decorator), (decorator, node)
+            value = calls.call(self, callee, Call((value,), {}))
+        self.bind(node.name, value)
+
+    def _Return(self, node: ast.Return) -> None:
+        value = self.value(node.value) if node.value else SCALAR
+        self.scope.returned = join((self.scope.returned, value))
+
+    # Expressions
+
+    def _Constant(self, node: ast.Constant) -> Value:
+        return (self.constant(node.value),)
+
+    def _Name(self, node: ast.Name) -> Value:
+        if node.id == "__peterlite__":
+            return access.control(self, node.id)
+        return self.lookup(node.id)
+
+    def _Attribute(self, node: ast.Attribute) -> Value:
+        value, self.site = self.value(node.value), node
+        return access.attribute(self, value, node.attr)
+
+    def _Subscript(self, node: ast.Subscript) -> Value:
+        value, index, self.site = self.value(node.value), self.value(node.slice), node
+        return access.item(self, value, index)
+
+    def _Slice(self, node: ast.Slice) -> Value:
+        for child in ast.iter_child_nodes(node):
+            access.use(self, self.value(child))
+        return _SLICE
+
+    def _Starred(self, node: ast.Starred) -> Value:
+        value, self.site = self.value(node.value), node
+        return self._iterate(value)
+
+    def _Call(self, node: ast.Call) -> Value:
+        func = node.func
+        callee = self.value(func.value if isinstance(func, ast.Attribute) else func)
+        args: list[Value] = []
+        spread: list[Value] = []
+        for arg in node.args:
+            if not isinstance(arg, ast.Starred):
+                (spread if spread else args).append(self.value(arg))
+                continue
+            value, self.site = self.value(arg.value), arg
+            known = value[0].parts() if len(value) == 1 and value[0].name != "dict" else None
+            if known is None or spread:
+                spread.append(self._iterate(value))
+            else:
+                args += known.values()
+        keywords, opaque = {}, False
+        for keyword in node.keywords:
+            value = self.value(keyword.value)
+            if keyword.arg:
+                keywords[keyword.arg] = value
+            elif len(value) == 1 and (known := value[0].parts()) is not None:
+                keywords.update({str(key): part for key, part in known.items()})
+            else:
+                access.use(self, value)
+                spread.append(self.elements(value) or SCALAR)
+                opaque = True
+        given, self.site = Call(tuple(args), keywords, join(spread), opaque), node
+        if isinstance(func, ast.Attribute):
+            return calls.method(self, callee, func.attr, given)
+        return calls.call(self, callee, given)
+
+    def _BinOp(self, node: ast.BinOp) -> Value:
+        left, right, self.site = self.value(node.left), self.value(node.right), node
+        return self._combine(node.op, left, right)
+
+    def _combine(self, op: ast.operator, left: Value, right: Value) -> Value:
+        both, found = (*left, *right), None
+        if isinstance(op, ast.Div) and any(one.kind == "path" for one in both):
+            found = special.fold(self, (left, right), os.path.join, "path")
+        elif isinstance(op, ast.Add) and all(type(one.const) is str for one in both):
+            found = special.fold(self, (left, right), str.__add__, "scalar")
+        elif isinstance(op, ast.Add | ast.Mod) and (url := self._url(left)):
+            return join((url, access.operate(self, both)))
+        mask = all(one.name == "mask" for one in both)
+        return found or access.operate(self, both, "mask" * mask)
+
+    def _url(self, start: Value) -> Value:
+        """A computed string that begins with an address is still known to be one."""
+        known = [one.const if type(one.const) is str else one.name for one in start]
+        return tuple(self.new("scalar", name=text[:200]) for text in known if "://" in text[:12])
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> Value:
+        value, self.site = self.value(node.operand), node
+        if len(value) == 1 and type(value[0].const) is int and isinstance(node.op, ast.USub):
+            return (self.constant(-value[0].const),)
+        return access.operate(self, value, "mask" * all(one.name == "mask" for one in value))
+
+    def _Compare(self, node: ast.Compare) -> Value:
+        values = join([self.value(one) for one in (node.left, *node.comparators)])
+        self.site = node
+        if all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
+            return SCALAR
+        values = tuple(one for one in values if one.kind not in ("environ", "namespace"))
+        found = access.operate(self, values, "mask")
+        return tuple(one for one in found if one.kind != "list") or SCALAR
+
+    def _BoolOp(self, node: ast.BoolOp) -> Value:
+        return join((self._test(node.values[0]), self._either(node.values[1:])))
+
+    def _IfExp(self, node: ast.IfExp) -> Value:
+        self._test(node.test)
+        return self._either([node.body, node.orelse])
+
+    def _either(self, nodes: list[ast.expr]) -> Value:
+        found: list[Value] = []
+        for node in nodes:
+            self.maybe(lambda node=node: found.append(self._test(node)))  # type: ignore[misc]
+        return join(found)
+
+    def _NamedExpr(self, node: ast.NamedExpr) -> Value:
+        value = self.value(node.value)
+        self._assign(node.target, value)
+        return value
+
+    def _JoinedStr(self, node: ast.JoinedStr) -> Value:
+        parts, self.site = [self.value(part) for part in node.values], node
+        if found := special.fold(self, parts, lambda *texts: "".join(texts), "scalar"):
+            return found
+        secrets = tuple(self.secret(one.secret) for part in parts for one in part if one.secret)
+        return join((self._url(parts[0]) or SCALAR, secrets))
+
+    def _FormattedValue(self, node: ast.FormattedValue) -> Value:
+        value = self.value(node.value)
+        spec = self.value(node.format_spec) if node.format_spec else ()
+        reached = self.reach((*value, *spec))
+        access.use(self, reached)
+        return reached + SCALAR if spec or node.conversion != -1 else reached
+
+    def _List(self, node: ast.List | ast.Tuple | ast.Set) -> Value:
+        name = type(node).__name__.lower()
+        if len(node.elts) > _MANY or any(isinstance(one, ast.Starred) for one in node.elts):
+            rest = join([self._datum(one) for one in node.elts])
+            self.site = node
+            return self.container(name, {}, rest)
+        parts, self.site = [self.value(one) for one in node.elts], node
+        if name == "set":
+            access.use(self, join(parts))
+            return self.container(name, {}, join(parts))
+        return self.container(name, dict(enumerate(parts)))
+
+    _Tuple = _Set = _List
+
+    def _datum(self, node: ast.expr) -> Value:
+        return SCALAR if isinstance(node, ast.Constant) else self.value(node)
+
+    def _Dict(self, node: ast.Dict) -> Value:
+        items: dict[Any, Value] = {}
+        rest: list[Value] = []
+        for key, part in zip(node.keys, node.values, strict=True):
+            if isinstance(key, ast.Constant) and len(items) < _MANY:
+                items[key.value] = self.value(part)
+            elif key:
+                rest += (self._key(key), self.value(part))
+            else:
+                value = self.value(part)
+                access.use(self, value)
+                rest.append(self.elements(value) or SCALAR)
+        self.site = node
+        return self.container("dict", items, join(rest))
+
+    def _key(self, node: ast.expr) -> Value:
+        """A dict holds its keys too, but plain ones would be mistaken for its values."""
+        return tuple(one for one in self._test(node) if one.kind != "scalar" or one.secret)
+
+    def _ListComp(self, node: Comprehension) -> Value:
+        outer, found = self.scope, list[Value]()
+
+        def turn() -> None:
+            for loop in node.generators:
+                source, self.site = self.value(loop.iter), loop
+                self._assign(loop.target, self._iterate(source))
+                for condition in loop.ifs:
+                    self._test(condition)
+            if isinstance(node, ast.DictComp):
+                found.extend((self._key(node.key), self.value(node.value)))
+            else:
+                found.append(self.value(node.elt))
+
+        def follow() -> Value:
+            def anew() -> None:
+                self.scope = self.enter(node, outer)
+                self.scope.elsewhere = {name: outer.elsewhere.get(name, outer) for name in escaping}
+                turn()
+
+            self.repeat(anew)
+            return join(found)
+
+        escaping = [one.target.id for one in ast.walk(node) if isinstance(one, ast.NamedExpr)]
+        held = self.lazily(follow) if isinstance(node, ast.GeneratorExp) else follow()
+        self.scope, self.site = outer, node
+        name = {ast.DictComp: "dict", ast.ListComp: "list"}.get(type(node), "")
+        return (self.new("list", held, name),)
+
+    _SetComp = _GeneratorExp = _DictComp = _ListComp
+
+    def _Lambda(self, node: ast.Lambda) -> Value:
+        return functions.define(self, node)
+
+    def _Await(self, node: ast.Await) -> Value:
+        return self.reach(self._test(node.value))
+
+    def _Yield(self, node: ast.Yield | ast.YieldFrom) -> Value:
+        value = self.value(node.value) if node.value else SCALAR
+        self.site = node
+        if isinstance(node, ast.YieldFrom):
+            value = self._iterate(value)
+        self.scope.yielded = join((self.scope.yielded or (), value))
+        return SCALAR  # send() is not in the tables
+
+    _YieldFrom = _Yield

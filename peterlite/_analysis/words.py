@@ -1,0 +1,123 @@
+"""Split a POSIX shell command into its simple commands, wherever they are nested."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+COMPUTED = "\0"  # stands in a word for what only the shell will know
+_OPERATOR = re.compile(r"\d*(?:<<<|<<-?|&>>?|>>|>\||>&|<&|<>|>|<)(?!\()|[;&|\n()]")
+_VARIABLE = re.compile(r"\$(?:(\w+|[@*#?$!-])|\{(\w+)\})")
+_PLAIN = re.compile(r"""[^\s;&|()<>'"\\$`{]+""")
+_QUOTED = re.compile(r"""[^"\\$`]+""")
+
+
+class Command(NamedTuple):
+    words: list[str]
+    redirections: list[tuple[str, str]]  # operator and target; a here-document's is its text
+    variables: list[str]  # those it expands
+
+
+class Splitter:
+    """Raises ValueError where a shell would see an error, or something that this does not."""
+
+    def __init__(self, text: str, known: dict[str, str], depth: int = 0) -> None:
+        if depth > 20:
+            raise ValueError("it is nested too deeply")
+        self.commands: list[Command] = []
+        self._text, self._at, self._known, self._depth = text, 0, known, depth
+        self._variables: list[str] = []
+
+    def split(self, closing: bool = False) -> list[Command]:
+        command, opened = Command([], [], []), 0
+        documents: list[tuple[Command, str, bool]] = []
+        while True:
+            self._skip(r"(?:[^\S\n]|\\\n)*(?:#[^\n]*)?")
+            operator = self._skip(_OPERATOR).lstrip("0123456789")
+            if "<" in operator or ">" in operator:
+                self._skip(r"[ \t]*")
+                start, target = self._at, self._word()
+                if operator in ("<<", "<<-"):
+                    documents.append((command, target, target == self._text[start : self._at]))
+                else:
+                    command.redirections.append((operator, target))
+            elif not operator and self._at < len(self._text):
+                command.words.append(self._word())
+            else:
+                while operator == "\n" and documents:
+                    self._document(*documents.pop(0))
+                command.variables.extend(self._variables)
+                self._variables.clear()
+                if any(command):
+                    self.commands.append(command)
+                command = Command([], [], [])
+                opened += (operator == "(") - (operator == ")")
+                if closing and not operator:
+                    raise ValueError("a bracket is not closed")
+                if not operator or (closing and opened < 0):
+                    return self.commands
+
+    def _skip(self, pattern: str | re.Pattern[str]) -> str:
+        found = re.compile(pattern).match(self._text, self._at)
+        self._at = found.end() if found else self._at
+        return found[0] if found else ""
+
+    def _document(self, command: Command, mark: str, expands: bool) -> None:
+        end = re.compile(rf"^\t*{re.escape(mark)}$|\Z", re.MULTILINE).search(self._text, self._at)
+        assert end
+        body, self._at = self._text[self._at : end.start()], end.end()
+        if expands:
+            inner = Splitter(body.replace('"', '\\"') + '"', self._known, self._depth + 1)
+            body = inner._double_quoted()
+            self.commands += inner.commands
+            self._variables += inner._variables
+        command.redirections.append(("<<", body))
+
+    def _word(self) -> str:
+        parts, start = [], self._at
+        while True:
+            if part := self._skip(_PLAIN) or self._skip(r"\{(?![^\s}]*(,|\.\.)[^\s}]*\})"):
+                parts.append(part)
+            elif part := self._skip(r"'[^']*'"):
+                parts.append(part[1:-1])
+            elif part := self._skip(r"(?s)\\.?"):
+                parts.append(part[1:].replace("\n", ""))
+            elif self._skip('"'):
+                parts.append(self._double_quoted())
+            elif self._skip(r"\{|\$'(?:[^'\\]|\\.)*'"):  # brace expansion, or escapes
+                parts.append(COMPUTED)
+            elif part := self._expansion(r"[$<>]\("):
+                parts.append(part)
+            elif self._at == start:
+                raise ValueError("a quote is not closed, or a word is missing")
+            else:
+                return "".join(parts)
+
+    def _double_quoted(self) -> str:
+        parts = []
+        while not self._skip('"'):
+            part = self._skip(_QUOTED) or self._skip(r'\\[$`"\\\n]')[1:] or self._skip(r"\\")
+            if not (part := part or self._expansion(r"\$\(")):
+                raise ValueError("a quote is not closed")
+            parts.append(part)
+        return "".join(parts)
+
+    def _expansion(self, opening: str) -> str:
+        if self._skip(r"\$\(\([\w\s+*/%-]*\)\)"):
+            return COMPUTED
+        if self._skip(opening):
+            inner = Splitter(self._text, self._known, self._depth + 1)
+            inner._at = self._at
+            self.commands += inner.split(closing=True)
+            self._at = inner._at
+        elif part := self._skip(r"`(?:[^`\\]|\\.)*`"):
+            text = re.sub(r"\\([`$\\])", r"\1", part[1:-1])
+            self.commands += Splitter(text, self._known, self._depth + 1).split()
+        elif part := self._skip(_VARIABLE):
+            self._variables.append(part.strip("${}"))
+            return self._known.get(part.strip("${}"), COMPUTED)
+        elif part := self._skip(r"\$\{!?#?\w+"):  # what follows is read as more of the word
+            self._variables.append("*" if "!" in part else part.lstrip("${#"))
+        else:
+            return self._skip(r"\$")
+        return COMPUTED
