@@ -32,6 +32,7 @@ class Changes:
         self.denied, self._note = list(denied), note
         self._details: dict[str, str] = {}  # by variable
         self._verbs: dict[str, str] = {}  # by file
+        self._state: list[str] = []  # the working directory, environment variables
 
     def _rows(self) -> list[tuple[str, str, str]]:
         verbs: dict[str, list[str]] = {}
@@ -39,7 +40,8 @@ class Changes:
             for name in getattr(self, verb):
                 verbs.setdefault(name, []).append(verb)
         rows = [(name, ", ".join(did), self._details.get(name, "")) for name, did in verbs.items()]
-        return rows + [(path, self._verbs.get(path, "written"), "") for path in self.files]
+        rows += [(path, self._verbs.get(path, "written"), "") for path in self.files]
+        return rows + [(name, "changed", "") for name in self._state]
 
     def __bool__(self) -> bool:
         return bool(self.denied or self._rows())

@@ -41,6 +41,14 @@ def is_a(obj: object, module: str, *classes: str) -> bool:
     return False
 
 
+def is_array(obj: object) -> bool:
+    return is_a(obj, "numpy", "ndarray")
+
+
+def is_frame(obj: object) -> bool:
+    return is_a(obj, "pandas", "DataFrame", "Series")
+
+
 def is_library(module: object) -> bool:
     """Whether the module of this name is Python's or an installed one, rather than the user's."""
     name = str(module)

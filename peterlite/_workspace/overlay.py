@@ -2,39 +2,43 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._core.risk import Risk
 from .changes import is_hidden
 
+if TYPE_CHECKING:
+    from .isolation import Isolation
+
+ANCESTORS = "__peterlite_ancestors__"  # the workspaces that this one is an overlay of
+
 
 class Overlay:
-    """Code runs in `namespace`, after `prepare` has been told of it."""
+    """Code runs in `namespace`, after `prepare` has been told of it.
+
+    What is put in `namespace` before the first step, such as `item`, counts as shared too.
+    """
 
     def __init__(self, parent: dict[str, Any]) -> None:
-        self.namespace = parent.copy()
         self._given = parent.copy()
+        self.namespace = self._given.copy()
+        self.namespace[ANCESTORS] = (parent, *parent.get(ANCESTORS, ()))
+        self._isolation: Isolation | None = None
 
     def prepare(self, code: str, risk: Risk) -> list[str]:
         """Make private what the code may change. Returns what cannot be isolated."""
-        import copy
+        if self._isolation is None:
+            from .isolation import Isolation
 
-        from .undo.watch import exposed
-
-        problems, memo = [], {}  # type: ignore[var-annotated]
-        for name in exposed(self.namespace, code, risk):
-            obj = self.namespace[name]
-            if obj is self._given.get(name) and not isinstance(obj, type(copy)):
-                try:
-                    self.namespace[name] = copy.deepcopy(obj, memo)
-                except Exception:
-                    problems.append(f"{name} cannot be copied, so it is shared with the parent.")
-        return problems
+            self._isolation = Isolation(self.namespace, self.namespace[ANCESTORS])
+            self._given = self._isolation.lent
+        return self._isolation.prepare(code, risk)
 
     def own(self) -> dict[str, Any]:
         """What the child assigned or changed."""
+        same = {**self._given, **(self._isolation.unchanged() if self._isolation else {})}
         return {
             name: obj
-            for name, obj in self.namespace.items()
-            if not is_hidden(name) and (name not in self._given or self._given[name] is not obj)
+            for name, obj in self.namespace.copy().items()
+            if not is_hidden(name) and (name not in same or same[name] is not obj)
         }

@@ -1,8 +1,11 @@
 """Checkpoints without an agent around them."""
 
+import contextlib
 from pathlib import Path
 
+from peterlite import configure
 from peterlite._core.risk import Effect, Risk, summed
+from peterlite._system import settings
 from peterlite._workspace.undo import Checkpoint, restore
 
 READS = Risk(0, frozenset({"read"}))
@@ -33,3 +36,12 @@ def redo(*turns, force=False):
 
 def outcomes(report):
     return {item.name: item.outcome for item in report.items}
+
+
+@contextlib.contextmanager
+def limited(**sizes):
+    configure(undo=sizes)
+    try:
+        yield
+    finally:
+        settings.reset()

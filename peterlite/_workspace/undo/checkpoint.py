@@ -14,22 +14,22 @@ from ..._core.errors import ConfigError
 from ..._core.risk import Risk, effects_of
 from ..._system import settings
 from ..changes import Changes
-from ..libraries import database_of, query
+from ..libraries import PUBLIC_ONLY, database_of, library_of, query
 from ..reach import reached
-from . import process, watch
-from .report import NOT_RESTORED, Item, Report
+from . import process
+from .exposure import exposed, reads_only, words
+from .report import NOT_RESTORED, Item, Move, Report
 from .variables import Variables
+from .watch import Watch, current
 
 if TYPE_CHECKING:
     from .files import Files
+    from .native import Scan
 
 _FORMAT, _VERSION = "peterlite-checkpoint", 1
 _GONE = "it went with the process that ran the turn"
 _BEYOND_UNDO = ("network", "install", "process")
-
-
-def _budget(key: str) -> float:
-    return float(settings.current()["undo"][key]) * 2**20
+_MB = 2**20
 
 
 class Checkpoint:
@@ -39,62 +39,61 @@ class Checkpoint:
         self._workspace, self._project, self._folder = workspace, project, folder
         self.denied: list[Any] = []
         self.note = ""
-        self._variables, self._process = Variables(workspace), process.Process()
+        self._limits = settings.current()["undo"]
+        self._variables = Variables(workspace, self._limits["memory_mb"] * _MB)
+        self._process = process.Process()
         self._file_part: Files | None = None
         self._earlier: dict[str, list[str]] = {}  # names changed in a process that has ended
         self._notes: dict[str, None] = {}
         self._lock, self._steps, self._open = threading.RLock(), count(), 0
-        self._budgets: dict[str, float] = {}
-
-    def _room(self, key: str = "memory_mb") -> float:
-        if key not in self._budgets:
-            self._budgets[key] = _budget(key)
-        return self._budgets[key]
 
     @property
     def _files(self) -> Files:
         if self._file_part is None:
             from .files import Files
 
-            self._file_part = Files(self._project, self._folder, self._room("disk_mb"))
+            self._file_part = Files(self._project, self._folder, self._limits["disk_mb"] * _MB)
         return self._file_part
 
     @contextlib.contextmanager
     def step(self, code: str | None, risk: Risk, names: Iterable[str] = ()) -> Iterator[None]:
         """Wraps one tool call. Steps can nest, and can be open on several threads."""
-        effects, scan = effects_of(risk), None
         with self._lock:
             self._variables.resume()
-            number, state = next(self._steps), process.read() if code else None
-            watched = watch.Watch(self._workspace, code, risk, names, self._room())
-            if any(effect.native or effect.category == "process" for effect in effects):
-                from .native import Scan
-
-                scan = Scan(self._files, _path_hints(self._workspace, code or "", risk))
-                if not scan.is_whole:
-                    self._notes["The project has too many files to check them all."] = None
-            for effect in effects:
-                if effect.category in _BEYOND_UNDO and effect.text:
-                    self._notes[f"Beyond undo: it {effect.text}."] = None
+            if self._file_part and not self._open and not reads_only(risk):
+                self._file_part.resume()
+            number, state = next(self._steps), process.read()
+            watched = Watch(self._workspace, code, risk, names, self._limits["memory_mb"] * _MB)
+            scan = self._scan(code or "", risk)
             self._open += 1
-        token = watch.current.set(watched)
+        token = current.set(watched)
         try:
             yield
         finally:
-            watch.current.reset(token)
+            current.reset(token)
             with self._lock:
                 self._open -= 1
-                watched.close()
-                if watched.bindings or watched.mutated or watched.lost:
+                if watched.close() or watched.lost:
                     self._variables.add(watched, number)
-                    if watched.mutated:
-                        self._variables.settle(self._room())
-                if state:
-                    self._process.add(state)
+                self._process.add(state, number)
                 if scan:
                     scan.close()
                 if self._file_part and not self._open:
-                    self._file_part.settle(everything=not watch.reads_only(risk))
+                    self._file_part.settle(everything=not reads_only(risk))
+
+    def _scan(self, code: str, risk: Risk) -> Scan | None:
+        effects = effects_of(risk)
+        for effect in effects:
+            if effect.category in _BEYOND_UNDO and effect.text:
+                self._notes[f"Undo may not cover this: it {effect.text}."] = None
+        if not any(effect.native or effect.category == "process" for effect in effects):
+            return None
+        from .native import Scan
+
+        scan = Scan(self._files, _path_hints(self._workspace, code, risk))
+        if not scan.is_whole:
+            self._notes["The project has too many files to check them all."] = None
+        return scan
 
     def before_file(self, path: str, *, tree: bool = False) -> None:
         """`path` is about to change. With `tree`, so is all that is in it."""
@@ -103,8 +102,7 @@ class Checkpoint:
 
     def finish(self) -> None:
         with self._lock:
-            if self._variables.entries:
-                self._variables.finish(self._room())
+            self._variables.finish()
             if self._file_part and not self._open:
                 self._file_part.settle()
 
@@ -115,6 +113,7 @@ class Checkpoint:
             for verb, names in self._earlier.items():
                 getattr(changes, verb).extend(names)
             self._variables.describe(changes)
+            changes._state = self._process.changed()
             changes._verbs = self._file_part.verbs() if self._file_part else {}
         changes.files = list(changes._verbs)
         return changes
@@ -146,25 +145,24 @@ class Checkpoint:
             raise ConfigError(f"A stored checkpoint is damaged: {error!r}.") from None
         return made
 
-    def _restore(self, forward: bool, force: bool, assumed: dict[Any, Any] | None) -> list[Item]:
+    def _restore(self, move: Move) -> None:
         with self._lock:
             self.finish()
             gone = [name for names in self._earlier.values() for name in names]
-            items = [Item(name, "object", NOT_RESTORED, _GONE) for name in gone]
-            items += self._variables.restore(
-                forward=forward, force=force, assumed=assumed, budget=self._room()
-            )
+            move.add(Item(name, "object", NOT_RESTORED, _GONE) for name in gone)
+            move.add(self._variables.restore(move))
             if self._file_part:
-                items += self._file_part.restore(forward=forward, force=force, assumed=assumed)
-            # After the files, since the working directory may be among them.
-            return [*items, *self._process.restore(forward=forward, force=force, assumed=assumed)]
+                from .putback import PutBack
+
+                move.add(PutBack(self._file_part, move).run())
+            move.add(self._process.restore(move))  # the working directory may be among the files
 
 
 def _path_hints(workspace: dict[str, Any], code: str, risk: Risk) -> Iterator[str]:
     for effect in effects_of(risk):
         yield from (effect.path, effect.command)
     yield code
-    for name in reached(watch.words(code), workspace):
+    for name in reached(words(code), workspace):
         obj = workspace.get(name)
         for each in obj[:100] if type(obj) is list else [obj]:
             if isinstance(each, PurePath) or (isinstance(each, str) and len(each) < 1000):
@@ -178,18 +176,25 @@ def restore(
     checkpoints: Sequence[Checkpoint], *, forward: bool, force: bool, preview: bool
 ) -> Report:
     """Undo these turns, given newest first; or redo them, given oldest first."""
-    assumed: dict[Any, Any] | None = {} if preview else None
-    items = [item for each in checkpoints for item in each._restore(forward, force, assumed)]
+    move = Move(forward=forward, force=force, preview=preview)
+    for each in checkpoints:
+        each._restore(move)
     notes = {} if forward else {note: None for each in checkpoints for note in each._notes}
-    return Report(items, preview=preview, notes=list(notes))
+    return Report(move.items, preview=preview, notes=list(notes))
 
 
 def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[str]:
     """What is known beforehand not to be restorable. Each phrase completes "It ..."."""
     found: list[str] = []
-    if code and (names := watch.exposed(workspace, code, risk)):
-        taken = watch.snapshot(workspace, code, names, _budget("memory_mb"), "dry")
-        for name, keys in taken.holders(taken.blind).items():
+    limits = settings.current()["undo"]
+    if code and (names := exposed(workspace, code, risk)):
+        from .graph import Snapshot
+
+        taken = Snapshot(workspace, limits["memory_mb"] * _MB, "dry")
+        taken.add_reach(code, names)
+        # The native parts of a fitted model are replaced, not changed; they are checked afterwards.
+        feared = [k for k, blind in taken.blind.items() if library_of(blind.obj) not in PUBLIC_ONLY]
+        for name, keys in taken.holders(feared).items():
             found.append(
                 f"may change {name}, which cannot be undone: {taken.blind[keys[0]].reason}"
             )
@@ -197,7 +202,10 @@ def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[st
         if effect.category in ("file_write", "file_delete") and effect.path:
             if ".git" in effect.path.split(os.sep):
                 found.append("changes .git, which cannot be undone")
-            elif os.path.isfile(effect.path) and os.path.getsize(effect.path) > _budget("disk_mb"):
+            elif (
+                os.path.isfile(effect.path)
+                and os.path.getsize(effect.path) > limits["disk_mb"] * _MB
+            ):
                 name = os.path.basename(effect.path)
                 found.append(f"changes {name}, which is too large to undo (undo.disk_mb)")
         elif effect.category == "process":

@@ -12,6 +12,7 @@ from ..._core.errors import expect
 from ..._core.extensions import Spec
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+UNSET: Any = object()  # in place of a variable, slot or attribute that is not there
 
 
 class Checkpointer(Spec):
@@ -53,6 +54,11 @@ def no_parts(obj: object) -> tuple[()]:
     return ()
 
 
+def holder(kind: type, parts: Callable[[Any], Iterable[Any]]) -> Checkpointer:
+    """For what cannot change itself, but holds things that can."""
+    return Checkpointer(kind, no_parts, lambda obj, state: None, same=same_items, parts=parts)
+
+
 def same_items(old: Collection[Any], new: Collection[Any]) -> bool:
     """The very same objects in the same order, or equal numbers and texts."""
     return len(old) == len(new) and (all(map(is_, old, new)) or all(map(same_item, old, new)))
@@ -82,3 +88,6 @@ def _same_pickle(old: Any, new: Any) -> bool:
         return pickle.dumps(old) == pickle.dumps(new)
     except Exception:
         return False
+
+
+OPAQUE = holder(object, no_parts)  # for an object whose state is out of reach

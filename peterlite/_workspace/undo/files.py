@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .report import Item
 from .store import Store, digest
 
-TOO_LARGE = "it is larger than the undo budget (undo.disk_mb)"
+TOO_LARGE = "it does not fit the undo budget (undo.disk_mb)"
 _IN_GIT = "what is in .git is never saved"
 
 
@@ -61,10 +60,11 @@ def below(folder: str) -> Iterator[str]:
 class Files:
     def __init__(self, project: Path, folder: Path | None, limit: float) -> None:
         self.project, self.store = os.path.realpath(project), Store(folder, limit)
-        self._own = os.path.realpath(folder) + os.sep if folder else None
+        self._saved = 0  # bytes
         self.entries: dict[str, list[State]] = {}  # path: before, after
         self._touched: set[str] = set()  # their after is not known yet
         self.disturbed: set[str] = set()
+        self.moved: dict[str, bool] = {}  # whether each was last put back by a redo
         self._recent: deque[tuple[str, State]] = deque(maxlen=8)
 
     def read(self, path: str, *, save: bool = False) -> State:
@@ -91,17 +91,28 @@ class Files:
 
     def note(self, path: str, before: State | None = None) -> None:
         """`path` is about to change; or it has, and `before` is how it was."""
-        is_own = self._own and (path + os.sep).startswith(self._own)
-        if path in self._touched or is_own or "__pycache__" in path.split(os.sep):
+        if path in self._touched or self.store.owns(path) or "__pycache__" in path.split(os.sep):
             return
-        if path in self.entries:
-            if not (before or self.read(path)).matches(self.entries[path][1]):
-                self.disturbed.add(path)
-        elif (before := before or self.read(path, save=True)).type == "other":
-            return
-        else:
+        if path not in self.entries:
+            before = before or self._first_copy(path)
+            if before.type == "other" or path.endswith("-shm"):  # a device; SQLite's scratch
+                return
             self.entries[path] = [before, before]
         self._touched.add(path)
+
+    def _first_copy(self, path: str) -> State:
+        """One turn's copies must not push each other out of the store."""
+        state = glimpse(path)
+        if self._saved + size_of(state) > self.store.limit:
+            return state._replace(lost=TOO_LARGE)
+        self._saved += size_of(state)
+        return self.read(path, save=True)
+
+    def resume(self) -> None:
+        """Before another step: what has changed since the last one is not the turn's doing."""
+        for path, (_, after) in self.entries.items():
+            if path not in self._touched and not glimpse(path).matches(after):
+                self.disturbed.update([] if self.read(path).matches(after) else [path])
 
     def follow_moves(self) -> None:
         """A renamed folder is announced by its own path only. Nothing in it has changed yet."""
@@ -113,7 +124,7 @@ class Files:
             for target in {path for path, _ in self._recent if glimpse(path)[::3] == was[::3]}:
                 for path in below(target):
                     old = source + path[len(target) :]
-                    self.note(old, self.read(path, save=old not in self.entries))
+                    self.note(old, None if old in self.entries else self._first_copy(path))
                     self.note(path, ABSENT)
 
     def settle(self, *, everything: bool = False) -> None:
@@ -147,11 +158,6 @@ class Files:
             path = os.path.normpath(os.path.join(self.project, entry["path"]))
             self.entries[path] = [State(**entry["before"]), State(**entry["after"])]
             self.disturbed.update([path] * entry.get("disturbed", False))
-
-    def restore(self, *, forward: bool, force: bool, assumed: dict[Any, Any] | None) -> list[Item]:
-        from .putback import PutBack
-
-        return PutBack(self, forward, force, assumed).run()
 
 
 def _stored(state: State) -> dict[str, Any]:

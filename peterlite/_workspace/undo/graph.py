@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
-from ..libraries import is_a
+from ..libraries import MACHINERY, is_a, is_array, is_frame, library_of
 from ..reach import globals_of
-from .checkpointer import SCALARS, Checkpointer, no_parts
-from .kinds import OPAQUE, OWN_FUNCTION, Kinds
+from .checkpointer import OPAQUE, SCALARS, Checkpointer, no_parts
+from .definitions import OWN_FUNCTION
+from .kinds import Kinds
 
-OVERHEAD = 400  # bytes of bookkeeping for each object
-OVER_BUDGET = "it is larger than the undo budget (undo.memory_mb)"
+_OVERHEAD = 400  # bytes of bookkeeping for each object
+_OVER_BUDGET = "it is larger than the undo budget (undo.memory_mb)"
+_PROBED = 100  # objects without an image that are checked for change
+_CHECKSUMMED = 4  # times the budget; beyond that, reading an array twice takes too long
+_PICKLED = 2**24  # bytes
+
+Mode = Literal["images", "marks", "dry"]
 
 
 class Image:
@@ -25,14 +31,15 @@ class Image:
         self.state: Any = None
         self.size, self.step, self.undone = 0, 0, False
 
-    def differs(self, *, visibly: bool = False) -> bool:
+    def differs(self, *, visibly: bool = False, other: Any = None) -> bool:
+        """From the object as it is now, or from an `other` state of it."""
         if self.kind.save is no_parts:
             return False
         try:
-            now = self.kind._look(self.obj)
-            if self.kind.same(self.state, now):
+            other = self.kind._look(self.obj) if other is None else other
+            if self.kind.same(self.state, other):
                 return False
-            return not (visibly and self.kind._alike(self.state, now))
+            return not (visibly and self.kind._alike(self.state, other))
         except Exception:
             return True
 
@@ -40,34 +47,37 @@ class Image:
 class Blind:
     """An object of which no image could be taken, and whatever can tell that it changed."""
 
-    def __init__(self, obj: Any, reason: str, probe: Callable[[Any], object]) -> None:
+    def __init__(self, obj: Any, reason: str, probe: Callable[[Any], object] | None) -> None:
         self.obj, self.reason, self._probe = obj, reason, probe
         self._before = self._read()
 
     def _read(self) -> object:
         try:
-            return self._probe(self.obj)
+            return self._probe(self.obj) if self._probe else None
         except Exception:
             return None
 
     def changed(self) -> bool | None:
         """None if there is no telling."""
-        if self._before is None:
-            return None
-        return True if self._read() != self._before else False if self._probe is _exact else None
+        if self._before is not None and self._read() != self._before:
+            return True
+        return False if self._before is not None and self._probe is _whole else None
 
 
-def _exact(obj: Any) -> object:
+def _whole(obj: Any) -> object:
     import hashlib
     import pickle
 
+    if is_array(obj):
+        from .arrays import Cells, plain
+
+        return Cells(obj, plain(obj)).checksum, obj.shape, obj.dtype
     if is_a(obj, "sqlite3", "Connection"):
         cursor = obj.cursor()
         cursor.row_factory = None
         return obj.total_changes, cursor.execute("PRAGMA schema_version").fetchall()
-    if sys.getsizeof(obj) > 2**24 or type(obj).__module__.startswith("matplotlib"):
-        return None
-    return hashlib.sha256(pickle.dumps(obj)).digest()
+    is_dear = sys.getsizeof(obj) > _PICKLED or library_of(obj) in MACHINERY | {"itertools"}
+    return None if is_dear else hashlib.sha256(pickle.dumps(obj)).digest()
 
 
 def _sample(obj: Any) -> object:
@@ -80,32 +90,43 @@ def inner(obj: Any, kind: Checkpointer) -> list[Any]:
     return [part for part in kind.parts(obj) if type(part) not in SCALARS]
 
 
-def walk(roots: Iterable[Any], kinds: Kinds, seen: set[int]) -> Iterator[tuple[Any, Checkpointer]]:
-    """Each object within reach that is not in `seen`, which grows."""
-    pending = list(roots)
+def walk(
+    roots: Iterable[Any], kinds: Kinds, parts: Callable[[Any, Checkpointer], list[Any]] = inner
+) -> Iterator[tuple[Any, Checkpointer]]:
+    """Each object within reach, once."""
+    pending, seen = list(roots), {}
     while pending:
         obj = pending.pop()
         if (key := id(obj)) not in seen and (kind := kinds.of(obj)):
-            seen.add(key)
+            seen[key] = obj  # held, so that its id is not used again
             yield obj, kind
             try:
-                pending += inner(obj, kind)
+                pending += parts(obj, kind)
             except Exception:
                 continue
+
+
+def closure(start: Iterable[int], following: Callable[[int], Iterable[int]]) -> set[int]:
+    found = set(start)
+    pending = list(found)
+    while pending:
+        new = set(following(pending.pop())) - found
+        found |= new
+        pending += new
+    return found
 
 
 class Snapshot:
     """`marks` keeps only enough to tell later whether each object changed. `dry` keeps nothing."""
 
-    def __init__(
-        self, workspace: dict[str, Any], kinds: Kinds, room: float, *, mode: str = "images"
-    ) -> None:
-        self._workspace, self._kinds, self._room, self._mode = workspace, kinds, room, mode
+    def __init__(self, workspace: dict[str, Any], budget: float, mode: Mode = "images") -> None:
+        self._workspace, self._kinds, self._mode = workspace, Kinds(workspace), mode
+        self._budget = self._room = budget
         self.roots: dict[str, Any] = {}
         self.images: dict[int, Image] = {}
         self.blind: dict[int, Blind] = {}
 
-    def add_names(self, names: Iterable[str]) -> None:
+    def add_reach(self, code: str, names: Iterable[str]) -> None:
         """These variables, and those that the functions within their reach mention."""
         pending = list(names)
         for name in pending:
@@ -113,6 +134,16 @@ class Snapshot:
                 self.roots[name] = obj = self._workspace[name]
                 for function in self.add(obj):
                     pending += globals_of(function.__code__)
+        tables = [i for i in self.images.values() if i.kind.type.__module__ != "builtins"]
+        if tables := [image for image in tables if is_frame(image.obj)]:
+            from .frames import unguarded
+
+            used = [image.obj for image in self.images.values()]
+            found = unguarded([image.obj for image in tables], code, used)
+            for image, buffers in zip(tables, found, strict=True):
+                image.parts += map(id, buffers)
+                for buffer in buffers:
+                    self.add(buffer)
 
     def add(self, root: Any, only: Checkpointer | None = None) -> list[Any]:
         """Returns the workspace's own functions that it came across."""
@@ -125,7 +156,7 @@ class Snapshot:
             if kind is OWN_FUNCTION:
                 functions.append(obj)
             if kind is OPAQUE:
-                self._give_up(obj, f"a {type(obj).__name__} cannot be saved", _exact)
+                self._give_up(obj, f"a {type(obj).__name__} cannot be saved", _whole)
                 continue
             try:
                 pending += self._take(key, obj, kind)
@@ -134,10 +165,13 @@ class Snapshot:
         return functions
 
     def _take(self, key: int, obj: Any, kind: Checkpointer) -> list[Any]:
-        is_checksum = self._mode == "marks" and kind._mark is not kind.save and is_array(obj)
-        size = OVERHEAD + (0 if is_checksum else kind.size(obj))
+        size = _OVERHEAD + kind.size(obj)
+        is_numbers = size > _OVERHEAD + 64 and is_array(obj) and not obj.dtype.hasobject
+        if is_numbers and self._mode == "marks" and not obj.dtype.names:
+            size = _OVERHEAD
         if size > self._room:
-            self._give_up(obj, OVER_BUDGET, _sample if len(self.blind) < 100 else _unknown)
+            is_readable = is_numbers and size <= _CHECKSUMMED * self._budget
+            self._give_up(obj, _OVER_BUDGET, _whole if is_readable else _sample)
             return []
         parts = inner(obj, kind)
         image = Image(obj, kind, list(map(id, parts)))
@@ -148,7 +182,8 @@ class Snapshot:
         return parts
 
     def _give_up(self, obj: Any, reason: str, probe: Callable[[Any], object]) -> None:
-        self.blind[id(obj)] = Blind(obj, reason, probe if self._mode == "images" else _unknown)
+        is_probed = self._mode == "images" and (probe is _whole or len(self.blind) < _PROBED)
+        self.blind[id(obj)] = Blind(obj, reason, probe if is_probed else None)
 
     def holders(self, keys: Iterable[int]) -> dict[str, list[int]]:
         """For each root name that leads to some of these objects, which ones."""
@@ -159,31 +194,13 @@ class Snapshot:
         for key, image in self.images.items():
             for part in image.parts:
                 parents.setdefault(part, []).append(key)
-        above = _closure(wanted, lambda key: parents.get(key, ()))
+        above = closure(wanted, lambda key: parents.get(key, ()))
 
         def below(key: int) -> Iterable[int]:
             return (p for p in self.images[key].parts if p in above) if key in self.images else ()
 
         return {
-            name: [key for key in _closure([id(obj)], below) if key in wanted]
+            name: [key for key in closure([id(obj)], below) if key in wanted]
             for name, obj in self.roots.items()
             if id(obj) in above
         }
-
-
-def _closure(start: Iterable[int], following: Callable[[int], Iterable[int]]) -> set[int]:
-    found = set(start)
-    pending = list(found)
-    while pending:
-        new = set(following(pending.pop())) - found
-        found |= new
-        pending += new
-    return found
-
-
-def _unknown(obj: object) -> None:
-    return None
-
-
-def is_array(obj: object) -> bool:
-    return is_a(obj, "numpy", "ndarray")

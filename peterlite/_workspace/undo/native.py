@@ -10,12 +10,15 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
+from ..._system.places import FOLDER, home
 from .files import ABSENT, TOO_LARGE, Files, State, below, glimpse, size_of
 
 _SCANNED = 200_000  # paths
 _NAMED = 2_000  # files copied because the code names them or their folder
 _OTHERS, _OTHERS_BYTES = 200, 8 * 2**20  # the most recently changed of the rest
-_SKIPPED = frozenset({".git", ".hg", ".peterlite", "__pycache__", "node_modules"})
+_IGNORED = frozenset({FOLDER, "__pycache__", ".ipynb_checkpoints"})
+_UNENTERED = frozenset({".git", ".hg", "node_modules"})
+_UNSCANNED = "what was in it was not saved"
 _TOO_LATE = "it was changed by native code or another process before a copy was taken"
 _SQLITE_SIDE_FILES = ("", "-wal", "-journal")
 
@@ -34,6 +37,7 @@ class Scan:
     def __init__(self, files: Files, texts: Iterable[str]) -> None:
         self._files = files
         files.follow_moves()
+        self._known = set(files.entries)
         named = dict.fromkeys(map(os.path.realpath, islice(candidates(texts), 10 * _NAMED)))
         self._named = [path + end for path in named for end in _SQLITE_SIDE_FILES]
         self._before, self.is_whole = self._scan()
@@ -57,34 +61,44 @@ class Scan:
     def _scan(self) -> tuple[dict[str, State], bool]:
         """The project and the named paths. A folder that was listed is there with a separator."""
         found = {path: glimpse(path) for path in self._named}
-        pending = [self._files.project]
+        project = self._files.project
+        # A home folder's hidden ones belong to other programs, which write all the time.
+        is_home, pending = home().is_relative_to(project), [project]
         for folder in pending:
             if len(found) > _SCANNED:
                 return found, False
+            name = os.path.basename(folder)
+            is_foreign = name in _UNENTERED or (is_home and name[:1] == ".")
             try:
+                if folder != project and (is_foreign or _is_apart(folder)):
+                    continue
                 names = os.listdir(folder)
             except OSError:
-                continue
-            if "pyvenv.cfg" in names and folder != self._files.project:
                 continue
             prefix = os.path.join(folder, "")
             found[prefix] = State("other")
             for name in names:
-                if name not in _SKIPPED:
+                if name not in _IGNORED:
                     state = found[prefix + name] = glimpse(prefix + name)
                     if state.type == "folder":
                         pending.append(prefix + name)
         return found, True
 
     def close(self) -> None:
-        before, (after, _) = self._before, self._scan()
+        before, (after, _), entries = self._before, self._scan(), self._files.entries
+        self._files.follow_moves()
+        announced = entries.keys() - self._known
+        differing = {path for path, _ in before.items() ^ after.items()}
         try:
-            for path in sorted({*before, *after}):
+            for path in sorted({*differing, *announced, *self._drafts}):
                 old = before.get(path) or self._unseen(path)
                 if old is None or path.endswith(os.sep):
                     continue
-                if old != (after.get(path) or glimpse(path)) or self._rewritten(path, old):
-                    self._files.note(path, self._saved(path, old))
+                if path in announced:  # perhaps only after native code had been at it
+                    if not old.matches(entries[path][0]):
+                        entries[path][0] = self._saved(path, old)
+                elif old != glimpse(path) or self._rewritten(path, old):
+                    self._files.note(path, old if path in entries else self._saved(path, old))
         finally:
             for draft in self._drafts.values():
                 draft.unlink(missing_ok=True)
@@ -107,8 +121,15 @@ class Scan:
             return False
 
     def _saved(self, path: str, old: State) -> State:
+        is_unlisted = old.type == "folder" and os.path.join(path, "") not in self._before
+        if is_unlisted and glimpse(path).type != "folder":
+            return old._replace(lost=_UNSCANNED)
         if old.type != "file":
             return old
         with contextlib.suppress(OSError, KeyError):
             return old._replace(content=self._files.store.keep(self._drafts[path]))
         return old._replace(lost=TOO_LARGE if size_of(old) > self._files.store.limit else _TOO_LATE)
+
+
+def _is_apart(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, "pyvenv.cfg")) or folder in ("/proc", "/sys", "/dev")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, REMOVED, RESTORED, UNCHANGED, Item
+from .report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, REMOVED, RESTORED, UNCHANGED, Item, Move
 
 _FOLDER, _RANDOM, _NUMPY = "working directory", "random state", "numpy.random state"
 
@@ -51,38 +51,47 @@ def _write(name: str, value: Any) -> None:
 
 class Process:
     def __init__(self) -> None:
-        self.entries: dict[str, list[Any]] = {}  # name: before, after
+        self._entries: dict[str, list[Any]] = {}  # name: before, after
+        self._steps: dict[str, int] = {}
+        self._undone: set[str] = set()
 
-    def add(self, before: dict[str, Any]) -> None:
+    def add(self, before: dict[str, Any], step: int) -> None:
         if (after := read()) == before:
             return
         old, new = _flat(before), _flat(after)
         for name in {**old, **new}:
             # A generator that this step first imported had no state before.
             if old.get(name) != new.get(name) and (name in old or name[0] == "$"):
-                entry = self.entries.setdefault(name, [old.get(name), None])
+                entry = self._entries.setdefault(name, [None, None])
+                if step <= self._steps.setdefault(name, step):  # it may enclose an earlier one
+                    entry[0], self._steps[name] = old.get(name), step
                 entry[1] = new.get(name)
-                if entry[0] == entry[1]:
-                    del self.entries[name]
 
-    def restore(
-        self, *, forward: bool, force: bool, assumed: dict[Any, Any] | None
-    ) -> Iterator[Item]:
-        present = _flat(read()) if self.entries else {}
-        for name, entry in self.entries.items():
-            target, now = entry[forward], (assumed or {}).get(("state", name), present.get(name))
-            if now == target:
-                yield Item(name, "state", UNCHANGED)
-                continue
-            if now != entry[not forward] and not force:
-                yield Item(name, "state", CONFLICT, CHANGED_SINCE)
-                continue
+    def changed(self) -> list[str]:
+        """For the receipt. That numbers were drawn is not worth a line."""
+        names = (name for name, (old, new) in self._entries.items() if old != new)
+        return [name for name in names if name not in (_RANDOM, _NUMPY)]
+
+    def restore(self, move: Move) -> Iterator[Item]:
+        present = _flat(read()) if self._entries else {}
+        for name, entry in self._entries.items():
+            if entry[0] != entry[1] and (name in self._undone) == move.forward:
+                now = move.assumed.get(("state", name), present.get(name))
+                yield Item(name, "state", *self._put_back(name, now, move))
+
+    def _put_back(self, name: str, now: Any, move: Move) -> tuple[str, str]:
+        entry = self._entries[name]
+        target = entry[move.forward]
+        if not move.force and (move.holds(name, "state") or now not in entry):
+            return CONFLICT, CHANGED_SINCE
+        if move.preview:
+            move.assumed["state", name] = target
+        else:
             try:
-                if assumed is None:
-                    _write(name, target)
-                    entry[not forward] = now
-                else:
-                    assumed["state", name] = target
-                yield Item(name, "state", REMOVED if target is None else RESTORED)
+                _write(name, target)
             except (OSError, TypeError) as error:
-                yield Item(name, "state", NOT_RESTORED, str(error))
+                return NOT_RESTORED, str(error)
+            self._undone ^= {name}
+            if now != target:
+                entry[not move.forward] = now
+        return UNCHANGED if now == target else REMOVED if target is None else RESTORED, ""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
-from typing import Any
+from collections.abc import Callable
 
 from .files import ABSENT, Files, State, glimpse
-from .report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, REMOVED, RESTORED, UNCHANGED, Item
+from .report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, REMOVED, RESTORED, UNCHANGED, Item, Move
 
 _EVICTED = "its saved copy is gone from the undo store, which keeps at most undo.disk_mb"
+_IN_USE = "the database is open; close it, then repeat with force=True"
+_OVERRIDE = "; force=True overrides that"
 
 
 class _Kept(Exception):
@@ -17,92 +20,97 @@ class _Kept(Exception):
 
 
 class PutBack:
-    """With `assumed`, it only foretells, and notes there how each path would be."""
-
-    def __init__(
-        self, files: Files, forward: bool, force: bool, assumed: dict[Any, Any] | None
-    ) -> None:
-        self._files, self._forward, self._force, self._assumed = files, forward, force, assumed
-        self._entries = files.changed()
+    def __init__(self, files: Files, move: Move) -> None:
+        self._files, self._move = files, move
+        self._entries = {
+            path: entry
+            for path, entry in files.changed().items()
+            if files.moved.get(path) is not move.forward
+        }
+        self._targets = {path: entry[move.forward] for path, entry in self._entries.items()}
         self._outcomes: dict[str, tuple[str, str]] = {}
+        self._unsaved: dict[str, str] = {}  # why a target's content is not to be had
+        self._orphan = ""  # a deleted path that cannot be brought back
+        self._made: set[str] = set()  # folders, for the sake of a file that was moved back
 
     def run(self) -> list[Item]:
-        targets = {path: entry[self._forward] for path, entry in self._entries.items()}
-        self._files.store.pinned = {state.content for state in targets.values()}
-        self._move_back(targets)
+        targets, store = self._targets, self._files.store
+        store.pinned = {state.content for state in targets.values()}
+        self._move_back()
+        for path, target in targets.items():
+            is_gone = target.type == "file" and not (target.lost or store.find(target.content))
+            if path not in self._outcomes and (target.lost or is_gone):
+                self._unsaved[path] = target.lost or _EVICTED
+        self._orphan = next((p for p in self._unsaved if self._now(p, read=False) == ABSENT), "")
         # What is in the way goes first, from the inside out; then the rest, from the outside in.
         for step, paths in ((self._clear, reversed(targets)), (self._make, iter(targets))):
             for path in paths:
-                try:
-                    if path not in self._outcomes:
-                        step(path, targets[path])
-                except _Kept as kept:
-                    self._outcomes[path] = kept.args
-                except OSError as error:
-                    self._outcomes[path] = (NOT_RESTORED, error.strerror or str(error))
+                if path not in self._outcomes:
+                    self._attempt(step, path)
         for path, target in reversed(targets.items()):  # last, since a folder may be read-only
-            is_made = self._assumed is None and self._outcomes[path][0] == RESTORED
-            if is_made and target.type == "folder":
-                os.chmod(path, target.mode)
-        self._files.store.pinned = set()
+            if target.type == "folder" and self._outcomes[path][0] == RESTORED:
+                self._attempt(self._set_mode, path)
+        store.pinned = set()
         return [Item(self._files.shown(path), "file", *self._outcomes[path]) for path in targets]
 
+    def _attempt(self, step: Callable[[str, State], None], path: str) -> None:
+        try:
+            step(path, self._targets[path])
+        except _Kept as kept:
+            self._outcomes[path] = kept.args
+        except OSError as error:
+            self._outcomes[path] = (NOT_RESTORED, error.strerror or str(error))
+
     def _now(self, path: str, *, read: bool = True) -> State:
-        if self._assumed and ("file", path) in self._assumed:
-            return State(*self._assumed["file", path])
+        if ("file", path) in self._move.assumed:
+            return State(*self._move.assumed["file", path])
+        if not _is_direct(path):
+            return ABSENT
         return self._files.read(path) if read else glimpse(path)
 
     def _done(self, path: str, target: State) -> None:
         self._outcomes[path] = (REMOVED if target == ABSENT else RESTORED, "")
-        self._files.disturbed -= {path} if self._assumed is None else set()
-        if self._assumed is not None:
-            self._assumed["file", path] = target
+        if self._move.preview:
+            self._move.assumed["file", path] = target
+        else:
+            self._files.disturbed.discard(path)
+            self._files.moved[path] = self._move.forward
 
-    def _move_back(self, targets: dict[str, State]) -> None:
+    def _move_back(self) -> None:
         """A file that was only renamed needs no copy, however large it is."""
         leaving = {
-            entry[not self._forward].stamp: path
+            entry[not self._move.forward].stamp: path
             for path, entry in self._entries.items()
-            if targets[path] == ABSENT and entry[not self._forward].lost
+            if self._targets[path] == ABSENT
         }
-        for path, target in targets.items():
-            source = leaving.get(target.stamp) if target.lost else None
-            if source and self._now(source).matches(target) and self._now(path) == ABSENT:
-                try:
-                    if self._assumed is None and _is_direct(path):
+        for path, target in self._targets.items():
+            source = leaving.pop(target.stamp, "") if target.type == "file" else ""
+            if not (source and _is_direct(path) and self._now(path, read=False) == ABSENT):
+                continue
+            if self._now(source).matches(target):
+                with contextlib.suppress(OSError):
+                    if not self._move.preview:
                         self._make_parents(path)
                         os.rename(source, path)
-                    elif self._assumed is None:
-                        continue
-                except OSError:
-                    continue
-                self._done(source, ABSENT)
-                self._done(path, target)
+                    self._done(source, ABSENT)
+                    self._done(path, target)
 
     def _make_parents(self, path: str) -> None:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if not os.path.lexists(parent := os.path.dirname(path)):
+            self._make_parents(parent)
+            os.mkdir(parent)
+            self._made.add(parent)
 
     def _clear(self, path: str, target: State) -> None:
-        entry = self._entries[path]
-        now = self._now(path) if _is_direct(path) else ABSENT
-        if now.matches(target):
-            raise _Kept(UNCHANGED, "")
-        is_expected = now.matches(entry[not self._forward]) and path not in self._files.disturbed
-        # A folder may be there already for the sake of a file that was moved back.
-        if not (is_expected or self._force or self._holds_moved(path, now, target)):
-            raise _Kept(CONFLICT, CHANGED_SINCE)
-        if target.type == "file" and (target.lost or not self._files.store.find(target.content)):
-            raise _Kept(NOT_RESTORED, target.lost or _EVICTED)
-        if now.type == "folder" and target.type != "folder":
-            inside = (os.path.join(path, name) for name in _listed(path) if name != "__pycache__")
-            if any(self._now(each, read=False) != ABSENT for each in inside):
-                raise _Kept(CONFLICT, "it holds files that are kept")
-        if self._assumed is None and now.type == "file":
+        now = ABSENT if path in self._made else self._now(path)
+        self._check(path, now, target)
+        if not self._move.preview and now.type == "file":
             now = self._files.read(path, save=True)
-        if now.lost and not self._force:
-            raise _Kept(NOT_RESTORED, f"it is kept, since {now.lost}; force=True overrides that")
-        if self._assumed is None:
-            entry[not self._forward] = now  # so that going the other way loses nothing
+            self._files.store.pinned.add(now.content)
+        if now.lost and not self._move.force:
+            raise _Kept(NOT_RESTORED, f"it is kept, since {now.lost}{_OVERRIDE}")
+        if not self._move.preview:
+            self._entries[path][not self._move.forward] = now  # the way back loses nothing
             if now.type == "folder" and target.type != "folder":
                 shutil.rmtree(os.path.join(path, "__pycache__"), ignore_errors=True)
                 os.rmdir(path)
@@ -111,18 +119,40 @@ class PutBack:
         if target == ABSENT:
             self._done(path, target)
 
-    def _holds_moved(self, path: str, now: State, target: State) -> bool:
-        is_folder = now.type == target.type == "folder"
-        return is_folder and any(done.startswith(path + os.sep) for done in self._outcomes)
+    def _check(self, path: str, now: State, target: State) -> None:
+        """Raises if the path is to stay as it is, or needs nothing more."""
+        force, is_held = self._move.force, self._move.holds(self._files.shown(path), "file")
+        if now.matches(target) and not is_held:
+            raise _Kept(UNCHANGED, "")
+        is_expected = now.matches(self._entries[path][not self._move.forward])
+        if not force and (is_held or not is_expected or path in self._files.disturbed):
+            raise _Kept(CONFLICT, CHANGED_SINCE)
+        if now.type == "file" and now._replace(mode=target.mode).matches(target):
+            self._set_mode(path, target)
+            self._done(path, target)
+            raise _Kept(RESTORED, "")
+        if path in self._unsaved:
+            raise _Kept(NOT_RESTORED, self._unsaved[path])
+        if os.path.exists(path.removesuffix("-wal") + "-shm"):
+            raise _Kept(NOT_RESTORED, _IN_USE)
+        if self._orphan and now.type == "file" and target == ABSENT and not force:
+            gone = self._files.shown(self._orphan)
+            raise _Kept(
+                NOT_RESTORED, f"it is kept, as it may be all that is left of {gone}{_OVERRIDE}"
+            )
+        if now.type == "folder" and target.type != "folder":
+            inside = (os.path.join(path, name) for name in _listed(path) if name != "__pycache__")
+            if any(self._now(each, read=False) != ABSENT for each in inside):
+                raise _Kept(CONFLICT, "it holds files that are kept")
 
     def _make(self, path: str, target: State) -> None:
-        if self._assumed is None:
+        if not self._move.preview:
             if not _is_direct(path):
                 raise _Kept(CONFLICT, "a folder on its path has become a link")
             self._make_parents(path)
             if target.type == "folder":
                 os.makedirs(path, exist_ok=True)
-                os.chmod(path, target.mode | 0o700)
+                self._set_mode(path, target._replace(mode=target.mode | 0o700))
             elif target.type == "link":
                 os.symlink(target.content, path)
             else:
@@ -130,9 +160,12 @@ class PutBack:
                 if not os.access(path, os.W_OK):
                     os.chmod(path, 0o600)
                 shutil.copyfile(self._files.store.folder / target.content, path)
-                if glimpse(path).mode != target.mode:
-                    os.chmod(path, target.mode)
+                self._set_mode(path, target)
         self._done(path, target)
+
+    def _set_mode(self, path: str, target: State) -> None:
+        if not self._move.preview and glimpse(path).mode != target.mode:
+            os.chmod(path, target.mode)
 
 
 def _listed(folder: str) -> list[str]:

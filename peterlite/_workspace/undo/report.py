@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..changes import aligned
 
@@ -19,6 +19,26 @@ class Item(NamedTuple):
     kind: str
     outcome: str
     reason: str = ""
+
+
+class Move:
+    """One undo or redo, as it passes over the turns."""
+
+    def __init__(self, *, forward: bool, force: bool, preview: bool) -> None:
+        self.forward, self.force, self.preview = forward, force, preview
+        self.assumed: dict[Any, Any] = {}  # in a preview, what the turns so far would put back
+        self.items: list[Item] = []
+        self._held: set[tuple[str, str]] = set()
+
+    def add(self, items: Iterable[Item]) -> None:
+        for item in items:
+            self.items.append(item)
+            if item.outcome == CONFLICT:
+                self._held.add((item.name, item.kind))
+
+    def holds(self, name: str, kind: str) -> bool:
+        """What a conflict keeps in one turn stays out of the next ones too."""
+        return (name, kind) in self._held
 
 
 class Report:

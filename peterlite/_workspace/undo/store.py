@@ -34,17 +34,21 @@ def _private_folder() -> Path:
         if os.getpid() == owner:  # not a forked child
             shutil.rmtree(folder, ignore_errors=True)
 
-    return Path(folder)
+    return Path(os.path.realpath(folder))
 
 
 class Store:
     def __init__(self, folder: Path | None, limit: float) -> None:
-        self._given, self.limit = folder, limit
+        self._given, self.limit = folder and Path(os.path.realpath(folder)), limit
         self.pinned: set[str] = set()  # about to be needed
 
     @property
     def folder(self) -> Path:
         return (self._given or _private_folder()) / "v1"
+
+    def owns(self, path: str) -> bool:
+        exists = self._given or _private_folder.cache_info().currsize
+        return bool(exists) and (path + os.sep).startswith(f"{self.folder.parent}{os.sep}")
 
     def draft(self, path: str) -> Path:
         """A copy that counts for nothing until it is kept."""

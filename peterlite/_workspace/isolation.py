@@ -1,0 +1,191 @@
+"""Give an overlay private copies of the shared objects that its code is about to change."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+from .._core.risk import Risk
+from .copies import Copier, parts_of
+from .libraries import is_array, is_frame
+from .reach import globals_of, reached
+from .undo.arrays import owner
+from .undo.checkpointer import OPAQUE, SCALARS, no_parts
+from .undo.definitions import FOREIGN_FUNCTION
+from .undo.exposure import exposed, parsed, reads_only, words
+from .undo.frames import buffers, copies_on_write, unguarded
+from .undo.graph import Snapshot, closure, inner, walk
+from .undo.kinds import Kinds
+
+_DEFINITIONS = (type, ModuleType, FunctionType)
+
+
+class Isolation:
+    """The child can come by a shared object only through a name, so only those are followed."""
+
+    def __init__(self, namespace: dict[str, Any], ancestors: tuple[dict[str, Any], ...]) -> None:
+        self._namespace, self._ancestors = namespace, ancestors
+        self.lent = namespace.copy()
+        self._mentioned: dict[str, None] = {}
+        self._copier = Copier(namespace, self._is_inherited)
+        self._marks = Snapshot(namespace, math.inf, "marks")
+
+    def _is_inherited(self, obj: Any) -> bool:
+        return type(obj) is FunctionType and any(obj.__globals__ is a for a in self._ancestors)
+
+    def prepare(self, code: str, risk: Risk) -> list[str]:
+        if reads_only(risk) and not self._copier.copied:
+            # The usual case needs no look inside any object.
+            near = [self._namespace.get(name) for name in words(code)]
+            if not any(map(callable, near)) and not exposed(self._namespace, code, risk):
+                self._mentioned.update(dict.fromkeys(words(code)))
+                return []
+        exposing = exposed(self._namespace, code, risk)
+        graph = _Graph(self._namespace, self._is_inherited)
+        names = graph.add_names(reached([*parsed(code).read, *exposing], self._namespace))
+        self._mentioned.update(dict.fromkeys(names))
+        if not reads_only(risk):
+            exposing = names
+        shared = self._shared() if exposing else {}
+        at_risk = graph.below(id(self._namespace[name]) for name in exposing)
+        wanted = self._borrowed({key: graph.objects[key] for key in at_risk}, shared, code)
+        wanted |= {key for key, obj in graph.objects.items() if self._is_outdated(obj)}
+        self._replace(names, graph, graph.above(wanted))
+        return self._problems(exposing, shared, code) if exposing else []
+
+    def _shared(self) -> dict[int, Any]:
+        """The parent's objects within reach of the names so far, and the memory under them."""
+        roots = [self.lent[name] for name in self._mentioned if name in self.lent]
+        found = {id(obj): obj for obj, _ in walk(roots, Kinds(self._namespace), parts_of)}
+        for obj in list(found.values()):
+            arrays = filter(is_array, buffers(obj) if is_frame(obj) else [obj])
+            found.update({id(base): base for base in map(owner, arrays)})
+        return found
+
+    def _borrowed(self, objects: dict[int, Any], shared: dict[int, Any], code: str) -> set[int]:
+        """Which of these objects are the parent's, or would write through to the parent's."""
+        kinds = Kinds(self._namespace)
+        found = {key for key, obj in objects.items() if key in shared and _is_data(obj, kinds)}
+        found |= {key for key, obj in objects.items() if is_array(obj) and id(owner(obj)) in shared}
+        tables = [obj for obj in objects.values() if is_frame(obj)]
+        for table, open_ in zip(tables, unguarded(tables, code, objects.values()), strict=True):
+            open_ = open_ if copies_on_write() else buffers(table)
+            if any(not is_array(each) or id(owner(each)) in shared for each in open_):
+                self._copier.deep.add(id(table))
+                found.add(id(table))
+        return found
+
+    def _is_outdated(self, obj: Any) -> bool:
+        """It has a private copy that should take its place, or it looks at the parent's names."""
+        key = id(owner(obj)) if is_array(obj) else id(obj)
+        return (
+            key in self._copier.copied or id(obj) in self._copier.copied or self._is_inherited(obj)
+        )
+
+    def _replace(self, names: list[str], graph: _Graph, copying: set[int]) -> None:
+        roots = [self._namespace[name] for name in names if id(self._namespace[name]) in copying]
+        if not roots:
+            return
+        mentioned = map(self._namespace.get, self._mentioned)
+        self._copier.copy(roots, graph.leaves | graph.objects, copying, filter(is_array, mentioned))
+        for name, obj in self._namespace.copy().items():  # aliases follow at once
+            if type(obj) not in SCALARS and id(obj) in self._copier.copied:
+                private = self._namespace[name] = self._copier.current(obj)
+                if obj is self._marks.roots.get(name, self.lent.get(name)):
+                    self._marks.roots[name] = private
+                    self._marks.add(private)
+
+    def _problems(self, names: list[str], shared: dict[int, Any], code: str) -> list[str]:
+        """Judged by what is still within reach, whatever the reason that it was not copied."""
+        found, kinds = [], Kinds(self._namespace)
+        for name in names:
+            root = self._namespace[name]
+            is_assigned = isinstance(root, type | ModuleType) and name in parsed(code).written_into
+            if is_assigned and root is self.lent.get(name):
+                leaks = iter([f"a {'class' if isinstance(root, type) else 'module'} is shared"])
+            else:
+                leaks = self._leaks(root, kinds, shared)
+            if leak := next(leaks, ""):
+                found.append(f"{name} is not isolated from the parent: {leak}.")
+        return found
+
+    def _leaks(self, root: Any, kinds: Kinds, shared: dict[int, Any]) -> Iterator[str]:
+        definitions = []
+        for obj, kind in walk([root], kinds, parts_of):
+            if id(obj) in shared and _is_data(obj, kinds):
+                yield f"a {type(obj).__name__} cannot be copied"
+            is_lent = id(obj) in shared and isinstance(obj, type | ModuleType)
+            if is_lent or kind is FOREIGN_FUNCTION:
+                definitions.append(obj)
+        for definition in definitions:
+            for obj, kind in walk([definition], kinds, _within_definition):
+                if kind is FOREIGN_FUNCTION and (used := self._used_globals(obj, kinds)):
+                    yield f"{obj.__qualname__} uses the shared {', '.join(used)}"
+                elif type(obj) in (list, dict, set) or is_array(obj) or is_frame(obj):
+                    yield f"{definition.__name__} holds a {type(obj).__name__}"
+
+    def _used_globals(self, function: Any, kinds: Kinds) -> list[str]:
+        scope, code = function.__globals__, function.__code__
+        read = [name for name in globals_of(code) if name in scope]
+        data = [n for n in read if _is_data(scope[n], kinds)]
+        return list(dict.fromkeys([*data, *globals_of(code, assigned=True)]))
+
+    def unchanged(self) -> dict[str, Any]:
+        """The private copies that are still as they were made."""
+        marks = self._marks
+        changed = [key for key, mark in marks.images.items() if mark.differs(visibly=True)]
+        touched = marks.holders(changed)
+        return {name: obj for name, obj in marks.roots.items() if name not in touched}
+
+
+def _within_definition(obj: Any, kind: Any) -> list[Any]:
+    return [] if type(obj) is FunctionType else inner(obj, kind)
+
+
+def _is_data(obj: Any, kinds: Kinds) -> bool:
+    """Whether it has a state of its own that can change."""
+    kind = None if isinstance(obj, _DEFINITIONS) else kinds.of(obj)
+    return kind is not None and (kind is OPAQUE or kind.save is not no_parts)
+
+
+class _Graph:
+    """The objects within reach of some names, up to classes and modules."""
+
+    def __init__(self, namespace: dict[str, Any], is_inherited: Any) -> None:
+        self._namespace, self._is_inherited = namespace, is_inherited
+        self.objects: dict[int, Any] = {}
+        self.leaves: dict[int, Any] = {}  # they cannot change
+        self._parts: dict[int, list[int]] = {}
+
+    def add_names(self, names: Iterable[str]) -> list[str]:
+        """Returns those that exist, and those that the functions within reach mention."""
+        found: dict[str, None] = {}
+        pending, kinds = list(names), Kinds(self._namespace)
+
+        def parts(obj: Any, kind: Any) -> list[Any]:
+            held = [] if id(obj) in self._parts else parts_of(obj, kind)
+            self._parts.setdefault(id(obj), list(map(id, held)))
+            self.leaves.update({id(part): part for part in held if not kinds.of(part)})
+            return held
+
+        for name in pending:
+            if name in self._namespace and name not in found:
+                found[name] = None
+                for obj, _ in walk([self._namespace[name]], kinds, parts):
+                    self.objects[id(obj)] = obj
+                    is_own = type(obj) is FunctionType and obj.__globals__ is self._namespace
+                    if is_own or self._is_inherited(obj):
+                        pending += globals_of(obj.__code__)
+        return list(found)
+
+    def below(self, keys: Iterable[int]) -> set[int]:
+        return closure(keys, lambda key: self._parts.get(key, ())) & self.objects.keys()
+
+    def above(self, keys: Iterable[int]) -> set[int]:
+        parents: dict[int, list[int]] = {}
+        for key, parts in self._parts.items():
+            for part in parts:
+                parents.setdefault(part, []).append(key)
+        return closure(keys, lambda key: parents.get(key, ()))

@@ -1,0 +1,95 @@
+"""The checkpointers for the user's own functions, classes and modules."""
+
+from __future__ import annotations
+
+import enum
+import types
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any
+
+from ..libraries import is_library, is_peterlites
+from ..reach import globals_of
+from .checkpointer import UNSET, Checkpointer, no_parts, same_item, same_mapping
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+def is_users(kind: type) -> bool:
+    if kind.__module__ == "builtins":  # also a class defined where there is no __name__
+        return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    return not (is_library(kind.__module__) or is_peterlites(kind) or issubclass(kind, enum.Enum))
+
+
+def _members(owner: Any) -> dict[str, Any]:
+    """Of a class or a module, without what Python and imports add by themselves."""
+    return {
+        name: value
+        for name, value in list(vars(owner).items())
+        if not isinstance(value, types.ModuleType) and (name[:2] != "__" or callable(value))
+    }
+
+
+def _set_members(owner: Any, state: dict[str, Any]) -> None:
+    now = _members(owner)
+    for name in now.keys() - state.keys():
+        delattr(owner, name)
+    for name, value in state.items():
+        if now.get(name, UNSET) is not value:
+            setattr(owner, name, value)
+
+
+def _namespace(kind: type, parts: Callable[[Any], Iterable[Any]]) -> Checkpointer:
+    def same(old: dict[str, Any], new: dict[str, Any]) -> bool:
+        return old.keys() == new.keys() and all(same_item(old[name], new[name]) for name in old)
+
+    return Checkpointer(kind, _members, _set_members, same=same, parts=parts)
+
+
+def _function_parts(function: Any) -> Iterable[Any]:
+    defaults = (function.__kwdefaults__ or {}).values()
+    return [function.__closure__, function.__defaults__, *defaults, *vars(function).values()]
+
+
+def _refill(held: dict[str, Any], state: dict[str, Any]) -> None:
+    held.clear()
+    held.update(state)
+
+
+def _foreign_parts(function: Any) -> Iterable[Any]:
+    mentioned = map(function.__globals__.get, globals_of(function.__code__))
+    return chain(_function_parts(function), mentioned)
+
+
+def _save_foreign(function: Any) -> list[dict[str, Any]]:
+    assigned = globals_of(function.__code__, assigned=True)
+    return [dict(vars(function)), {n: function.__globals__.get(n, UNSET) for n in assigned}]
+
+
+def _restore_foreign(function: Any, state: list[dict[str, Any]]) -> None:
+    _refill(vars(function), state[0])
+    for name, value in state[1].items():
+        if value is UNSET:
+            function.__globals__.pop(name, None)
+        else:
+            function.__globals__[name] = value
+
+
+# The globals of the workspace's own functions are watched as its variables.
+OWN_FUNCTION = Checkpointer(
+    types.FunctionType,
+    lambda function: dict(vars(function)),
+    lambda function, state: _refill(vars(function), state),
+    same=same_mapping,
+    parts=_function_parts,
+)
+FOREIGN_FUNCTION = Checkpointer(
+    types.FunctionType,
+    _save_foreign,
+    _restore_foreign,
+    same=lambda old, new: all(map(same_mapping, old, new)),
+    parts=_foreign_parts,
+)
+MODULE = _namespace(types.ModuleType, lambda module: _members(module).values())
+LIBRARY_MODULE = _namespace(types.ModuleType, no_parts)
+CLASS = _namespace(type, lambda kind: chain(_members(kind).values(), kind.__bases__))

@@ -1,0 +1,73 @@
+"""Which variables' objects a piece of code could change."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections import defaultdict
+from typing import Any
+
+from ..._analysis.names import Names
+from ..._core.risk import Risk
+from ..changes import is_hidden
+from ..libraries import is_a
+from ..reach import reached
+from .checkpointer import SCALARS
+
+_WORD = r"[^\W\d]\w*"
+_ANY_NAME = frozenset({"globals", "locals", "exec", "__main__", "f_globals", "get_ipython"})
+
+
+def reads_only(risk: Risk | None) -> bool:
+    return risk is not None and risk.level <= 1 and "unlisted" not in risk.categories
+
+
+def words(code: str) -> list[str]:
+    """Every name that the code could mention, found far faster than by parsing it."""
+    if not code.isascii():
+        import unicodedata
+
+        code = unicodedata.normalize("NFKC", code)  # as Python reads identifiers
+    return re.findall(_WORD, code)
+
+
+@functools.lru_cache(maxsize=8)
+def parsed(code: str) -> Names:
+    try:
+        return Names(ast.parse(code))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return Names(ast.Pass())
+
+
+def is_variable(name: Any) -> bool:
+    """Not Python's own, nor IPython's history."""
+    if is_hidden(name) or name in ("In", "Out"):
+        return False
+    return name[:1] != "_" or not re.fullmatch(r"_+\d*|_i+\d*|_[iod]h", name)
+
+
+def _changes_when_read(obj: object) -> bool:
+    kind = type(obj)
+    if kind in SCALARS:
+        return False
+    is_random = is_a(obj, "random", "Random") or is_a(
+        obj, "numpy.random", "Generator", "RandomState"
+    )
+    return is_random or hasattr(kind, "__next__") or issubclass(kind, defaultdict)
+
+
+def exposed(workspace: dict[str, Any], code: str, risk: Risk | None) -> list[str]:
+    """Those that the code names come first, and so are the first to be given room."""
+    if reads_only(risk):
+        near = reached(words(code), workspace)
+        touchy = {name for name in near if _changes_when_read(workspace.get(name))}
+        return [n for n in reached(parsed(code).read, workspace) if n in touchy] if touchy else []
+    names = reached(parsed(code).read, workspace)
+    if (risk and "dynamic" in risk.categories) or not _ANY_NAME.isdisjoint(words(code)):
+        names += filter(is_variable, list(workspace))
+    return [
+        name
+        for name in dict.fromkeys(names)
+        if type(workspace.get(name)) not in SCALARS and not is_hidden(name)
+    ]

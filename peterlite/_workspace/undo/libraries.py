@@ -1,0 +1,74 @@
+"""Which checkpointer a library's type gets. SciPy's and scikit-learn's are plain instances."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from ..libraries import loaded
+from .arrays import array_kind
+from .checkpointer import OPAQUE, Checkpointer, holder, no_parts
+from .frames import frame_kind
+from .instances import with_attributes
+
+_VALUES = ("_ArrayFunctionDispatcher", "cython_function_or_method", "fused_cython_function")
+_PANDAS_VALUES = ("Timestamp", "Timedelta", "Period", "Interval", "DateOffset")
+
+
+def _index_state(index: Any) -> list[Any]:
+    return [getattr(index, "freq", None), *index.names]
+
+
+def _restore_index(index: Any, state: list[Any]) -> None:
+    index.names = state[1:]
+    if getattr(index, "freq", None) != state[0]:
+        index.freq = state[0]
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    generator.state = state
+
+
+def _set_polars(field: str) -> Any:
+    return lambda obj, state: setattr(obj, field, getattr(state.clone(), field))
+
+
+def _same_polars(old: Any, new: Any) -> bool:
+    old, new = (x.to_frame() if hasattr(x, "to_frame") else x for x in (old, new))
+    return bool(old.schema == new.schema and old.equals(new))
+
+
+def library_kind(kind: type) -> Checkpointer | None:
+    """OPAQUE for a type that is not known here, and None for one that cannot change."""
+
+    def among(module: str, *names: str) -> bool:
+        return issubclass(kind, loaded(module, *names))
+
+    if among("numpy", "ndarray"):
+        return array_kind(kind)
+    if among("pandas", "DataFrame", "Series"):
+        return frame_kind(kind)
+    if among("pandas", "Index"):
+        return Checkpointer(kind, _index_state, _restore_index, size=lambda _: 0)
+    if among("pandas.api.extensions", "ExtensionArray"):
+        inner = holder(kind, lambda array: [getattr(array, "_ndarray", None)])
+        return with_attributes(kind, inner)
+    if among("pandas.core.groupby", "GroupBy") or among("pandas.core.window.rolling", "BaseWindow"):
+        return holder(kind, lambda grouped: [grouped.obj])
+    if among("numpy.random", "Generator"):
+        return holder(kind, lambda generator: [generator.bit_generator])
+    if among("numpy.random", "BitGenerator"):
+        return Checkpointer(kind, lambda generator: generator.state, _set_state)
+    if among("numpy.random", "RandomState"):
+        return Checkpointer(kind, lambda r: r.get_state(legacy=False), lambda r, s: r.set_state(s))
+    if among("polars", "DataFrame", "Series"):
+        restore = _set_polars("_df" if among("polars", "DataFrame") else "_s")
+        return Checkpointer(kind, copy.copy, restore, same=_same_polars)
+    is_value = (
+        str(kind.__module__).startswith(("pandas._libs", "polars.")) or kind.__name__ in _VALUES
+    )
+    if is_value or among("numpy", "generic", "dtype", "ufunc"):
+        return None
+    if among("pandas.api.extensions", "ExtensionDtype") or among("pandas", *_PANDAS_VALUES):
+        return holder(kind, no_parts)
+    return OPAQUE
