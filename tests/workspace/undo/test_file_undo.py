@@ -117,7 +117,10 @@ def test_a_hand_edit_is_kept_unless_forced_and_redo_brings_it_back():
     Path("a.txt").write_text("human")
     Path("out/mine").touch()
     assert outcomes(undo(done)) == {
-        "a.txt": "conflict", "out": "conflict", "out/f": "removed", "b.txt": "restored"
+        "a.txt": "conflict",
+        "out": "conflict",
+        "out/f": "removed",
+        "b.txt": "restored",
     }
     assert Path("a.txt").read_text() == "human"
     assert outcomes(undo(done, force=True)) == {"a.txt": "restored", "out": "conflict"}

@@ -205,7 +205,8 @@ def test_read_only_code_takes_no_pre_image_but_its_names_are_followed():
         pass
 
     saved = []
-    workspace = space("def keep():\n global kept\n kept = 1") | {"thing": Costly()}
+    workspace = space("def keep():\n global kept\n kept = 1")
+    workspace["thing"] = Costly()
     with extensions.using([Checkpointer(Costly, saved.append, print)]):
         done = turn(workspace, "ﬁt = thing; keep()", "from math import *", risk=READS)
     assert saved == []
@@ -320,7 +321,9 @@ def test_the_oldest_pre_images_go_first_and_say_so():
     assert outcomes(undo(dropped)) == {"huge": "not restored"}
     assert outcomes(undo(*turns[::-1])) == {
         **dict.fromkeys(["na", "nb", "nhuge"], "removed"),
-        "huge": "not restored", "b": "restored", "a": "not restored",
+        "huge": "not restored",
+        "b": "restored",
+        "a": "not restored",
     }
     assert (workspace["a"][5], workspace["b"][5]) == (1, 0)
 
