@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote_plus, urlencode, urlsplit
 
 from .._core.errors import ConfigError, ProviderError
-from . import credentials, http, secrets
+from . import credentials, egress, http, secrets
 
 RENEW_WITHIN = 300  # seconds before a token expires
 _TIMEOUT, _MAX_BYTES = 30.0, 8 * 1024 * 1024
@@ -43,8 +43,8 @@ def require_private(url: object) -> str:
     """`url`, if what is sent there stays private: https, or http to this machine."""
     try:
         parts = urlsplit(url if isinstance(url, str) else "")
-        is_local = parts.hostname in ("127.0.0.1", "localhost", "::1")
-        if parts.hostname and (parts.scheme == "https" or (parts.scheme == "http" and is_local)):
+        is_local = parts.scheme == "http" and egress.is_loopback(str(url))
+        if parts.hostname and (parts.scheme == "https" or is_local):
             return str(url)
     except ValueError:
         pass
@@ -55,9 +55,10 @@ def fetch(url: str, body: bytes | None = None, headers: Mapping[str, str] | None
     """GET, or POST if there is a body. The JSON object in the reply, or {} if there is none."""
     method, host = "GET" if body is None else "POST", http.origin(require_private(url))
     headers = {"accept": "application/json", "user-agent": "peterlite", **(headers or {})}
-    deadline = time.monotonic() + _TIMEOUT
+    options: Json = {"deadline": time.monotonic() + _TIMEOUT}
+    options["proxy"] = "" if egress.is_loopback(url) else None  # it would see plain http
     try:  # a POST is never sent twice: it may spend a token
-        sent = http.request(method, url, body, headers, deadline=deadline, resend=body is None)
+        sent = http.request(method, url, body, headers, resend=body is None, **options)
         with closing(sent) as response:
             status, data = response.status, response.read(_MAX_BYTES)
     except http.NetworkError as error:

@@ -1,0 +1,123 @@
+"""The Responses API on a ChatGPT plan. Its only credential is the stored sign-in, never a key."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from .._core.errors import ConfigError, PeterError, PlanLimitError, ProviderError, expect
+from .._core.events import Event
+from .._core.messages import Reply
+from .._core.model import THINKING_LEVELS, Model, Request
+from .._system import credentials, egress, oauth
+from . import thinking
+from .provider import Provider
+
+NAME, API = "chatgpt", "https://api.openai.com/v1"
+USAGE_PAGE = "https://chatgpt.com/settings/usage"
+WHO_MAY = "OpenAI offers this to some plans only, such as Plus and Pro."
+_PASSING = ("rate_limit_exceeded", "slow_down", "_unavailable")  # a 429 that is no plan limit
+
+
+def model(id: str | None = None) -> Model:
+    return ChatGptModel(id)
+
+
+def installed() -> bool:
+    return "tokens" in credentials.read(NAME)
+
+
+def status() -> str:
+    tokens = credentials.read(NAME).get("tokens")
+    if tokens is None:
+        return "signed out"
+    who = ", ".join(str(tokens[field]) for field in ("email", "plan") if tokens.get(field))
+    return f"signed in ({who})" if who else "signed in"
+
+
+class ChatGptModel:
+    """Holds no token, so a pickled one carries none."""
+
+    subscription = takes_images = True
+
+    def __init__(self, id: str | None) -> None:
+        expect("A model's id", id, isinstance(id, str | None), "a string")
+        self._id = None if id in ("", "default") else id
+        self._entry: dict[str, Any] | None = None
+        self.name = f"{NAME}/{self._id or 'default'}"
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}>"
+
+    @property
+    def window(self) -> int | None:
+        return self._entry.get("context_window") if self._entry else None
+
+    def stream(self, request: Request) -> Iterator[Event | Reply]:
+        egress.require_allowed(NAME, API)
+        rejected = None
+        while True:
+            token = oauth.access_token(NAME, rejected=rejected)
+            if token is None:
+                raise ConfigError(
+                    "You are not signed in to ChatGPT. Run `peterlite login chatgpt`."
+                )
+            try:
+                yield from self._ask(request, token)
+                return
+            except ProviderError as error:
+                if error.status != 401 or rejected:
+                    raise _explain(error) from None
+                rejected = token
+
+    def _ask(self, request: Request, token: str) -> Iterator[Event | Reply]:
+        if self._entry is None:
+            self._entry = self._look_up(token)
+        listed = self._entry.get("supported_reasoning_levels") or ()
+        level = thinking.clamp(request.thinking, levels(listed))
+        functions = [{"type": "function", **tool.schema, "strict": False} for tool in request.tools]
+        # On a plan, tools must be in a namespace, and a limit on output is refused.
+        group = {"type": "namespace", "name": "peter", "description": "Tools.", "tools": functions}
+        fields = {"tools": [group] if functions else None, "max_output_tokens": None}
+        provider = Provider(NAME, api="openai-responses", base_url=API, api_key=token)
+        remote = provider.model(self._entry["slug"], tool_calling=True, extra_body=fields)
+        for item in remote.stream(replace(request, thinking=level)):
+            yield replace(item, model=remote.name) if isinstance(item, Reply) else item
+
+    def _look_up(self, token: str) -> dict[str, Any]:
+        """What the plan says of this model. The first that it lists is the default."""
+        try:
+            listing = oauth.fetch(f"{API}/models", headers={"authorization": f"Bearer {token}"})
+        except ProviderError as error:
+            if self._id is None or error.status == 401:
+                raise
+            listing = {}
+        for entry in listing.get("models") or ():
+            if entry.get("slug") == self._id if self._id else entry.get("visibility") == "list":
+                return dict(entry)
+        if self._id is None:
+            raise ProviderError("Your ChatGPT plan lists no model. Name one: model='chatgpt/ID'.")
+        return {"slug": self._id}
+
+
+def levels(listed: Iterable[Mapping[str, str]]) -> tuple[str, ...] | None:
+    """Our names for the efforts that OpenAI lists for a model, here and in Codex."""
+    efforts = {"off" if each["effort"] == "none" else each["effort"] for each in listed}
+    return tuple(level for level in THINKING_LEVELS if level in efforts) or None
+
+
+def _explain(error: ProviderError) -> PeterError:
+    said = f"{error} {getattr(error, '_body', '')}"
+    is_passing = any(code in said for code in _PASSING)
+    if "usage_limit" in said or (error.status == 429 and not is_passing):
+        return PlanLimitError(
+            f"Your ChatGPT plan has reached its usage limit. Manage it at {USAGE_PAGE}. "
+            "Nothing is billed to an API account in its place.",
+            status=429,
+        )
+    if "user_not_eligible" in said:
+        return ProviderError(f"ChatGPT refuses this account. {WHO_MAY}", status=error.status)
+    if error.status == 401:
+        return ConfigError("ChatGPT no longer takes this sign-in. Run `peterlite login chatgpt`.")
+    return error
