@@ -15,7 +15,7 @@ from .._system import settings
 from .routing import Fallback, Router, StandIn
 
 # Routes that use a sign-in. Each module has model(id), installed() and status().
-SIGNED_IN: dict[str, str] = {}
+SIGNED_IN = {"claude-cli": ".cli.claude", "codex": ".cli.codex", "chatgpt": ".chatgpt"}
 
 
 def resolve(model: Any) -> Model:

@@ -1,0 +1,114 @@
+"""A subscription's program: where it is, whether it will do, and the environment it gets."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..._core.cancel import Cancel
+from ..._core.errors import ConfigError
+from ..._system import processes, secrets
+
+_PROBE_SECONDS = 60.0
+
+_new_enough: set[tuple[str, float]] = set()
+
+
+class Program(NamedTuple):
+    """`billing`, `dropped` and `kept` are patterns for whole names of variables."""
+
+    route: str
+    command: str
+    package: str
+    oldest: str
+    login: str
+    billing: str  # would move the cost from the plan to an API account
+    dropped: str  # belong to a run of the same program that we may be inside
+    kept: str  # needed, even if they hold a secret or look dropped
+    added: Mapping[str, str]
+
+    def installed(self) -> bool:
+        return shutil.which(self.command) is not None
+
+    def find(self, cancel: Cancel | None = None) -> str:
+        """Its path, or a ConfigError that says how to get a usable one."""
+        install = f"npm install -g {self.package}@latest"
+        found = shutil.which(self.command)
+        if found is None:
+            raise ConfigError(
+                f"{self.route} needs the {self.command} program, which is not on PATH. "
+                f"Install it ({install}), then sign in ({self.login})."
+            )
+        path = os.path.abspath(found)
+        if path.lower().endswith((".cmd", ".bat")):
+            raise ConfigError(
+                f"{path} is a batch file, whose arguments a shell would read. "
+                f"Put the folder of {self.command}.exe first on PATH."
+            )
+        build = (path, os.stat(path).st_mtime)
+        if build not in _new_enough:
+            printed = self.run([path, "--version"], cancel)
+            version = re.search(r"\d+\.\d+\.\d+", printed.stdout)
+            if version is None:
+                said = secrets.redact(printed.stdout + printed.stderr).strip()[-500:]
+                raise ConfigError(f"{path} does not run. Install it again ({install}). {said}")
+            if _numbers(version[0]) < _numbers(self.oldest):
+                raise ConfigError(
+                    f"{self.command} {version[0]} is too old: {self.route} needs {self.oldest} "
+                    f"or later. Update it ({install})."
+                )
+            _new_enough.add(build)
+        return path
+
+    def run(
+        self, argv: list[str], cancel: Cancel | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        """A short command, to its end."""
+        cancel = cancel or Cancel()
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        try:
+            # Away from the project, whose own settings for the program must not apply.
+            child = processes.start(argv, env=self.environment(), cwd=os.sep, **pipes)
+        except OSError as error:
+            raise ConfigError(f"Cannot start {argv[0]}: {error.strerror}.") from None
+        with child:
+            try:
+                with cancel.calling(lambda: processes.stop(child)):
+                    printed = child.communicate(timeout=_PROBE_SECONDS)
+            except subprocess.TimeoutExpired:
+                raise ConfigError(f"`{' '.join(argv)}` does not finish.") from None
+            finally:
+                processes.stop(child)
+        cancel.check()
+        stdout, stderr = (data.decode("utf-8", "replace") for data in printed)
+        return subprocess.CompletedProcess(argv, child.returncode, stdout, stderr)
+
+    def billing_variables(self) -> list[str]:
+        return [name for name in os.environ if re.fullmatch(self.billing, name)]
+
+    def environment(self) -> dict[str, str]:
+        safe = secrets.clean_environment()
+        ours = {
+            name: value
+            for name, value in os.environ.items()
+            if re.fullmatch(f"{self.kept}|(?i:(https?|all)_proxy)", name)
+            or (name in safe and not re.fullmatch(f"{self.billing}|{self.dropped}", name))
+        }
+        return {**ours, **self.added}
+
+    def signed_out(self) -> ConfigError:
+        return ConfigError(f"{self.command} is not signed in. Run `{self.login}` in a terminal.")
+
+    def off_plan(self, how: str, instead: str) -> ConfigError:
+        return ConfigError(
+            f"{self.command} is set up to bill {how}, not a plan, so nothing was sent. Sign in "
+            f"with your plan (`{self.login}`), or choose API billing with model={instead!r}."
+        )
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
