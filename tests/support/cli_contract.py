@@ -104,6 +104,15 @@ def test_a_tool_of_an_mcp_server_keeps_its_name(plan):
     assert Chat(plan, tools=(named,)).send("Hello").tool_calls[0].name == "mcp__lab__look"
 
 
+def test_long_descriptions_and_results_arrive_whole(plan):
+    wordy = tool(look.function, description="Look. " * 1000 + "The end.")
+    plan.script = [[("look", {"name": "a"})], ["Done."]]
+    chat = Chat(plan, tools=(wordy,))
+    chat.send(Message("tool", "row 1234\n" * 10_000, call_id=chat.send("Hello").tool_calls[0].id))
+    assert "The end." in json.dumps(plan.bodies[0])
+    assert plan.told().count("row 1234") == 10_000
+
+
 def test_a_prompt_is_only_text(plan, tmp_path):
     (tmp_path / "private.txt").write_text("what the file holds")
     plan.script = [["One."], ["Two."], ["Three."]]

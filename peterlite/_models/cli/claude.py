@@ -21,6 +21,7 @@ from .program import Program
 _SERVER = "peter"
 _PREFIX = f"mcp__{_SERVER}__"
 _SWITCHED_OFF = "FILE_MENTIONS CLAUDE_MDS AUTO_MEMORY ENVIRONMENT_INFO BACKGROUND_TASKS"
+_LONGEST = 500_000
 _EFFORT = {"off": "low", "minimal": "low"}
 _STOPS: dict[Any, Stop] = {"max_tokens": "length", "refusal": "refusal"}
 
@@ -38,6 +39,9 @@ PROGRAM = Program(
         **{f"CLAUDE_CODE_DISABLE_{name}": "1" for name in _SWITCHED_OFF.split()},
         "CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS": "0",  # a slow tool is waited for
         "ENABLE_TOOL_SEARCH": "false",
+        # Left to itself, it cuts long descriptions and moves long results to files.
+        "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH": str(_LONGEST),
+        "MAX_MCP_OUTPUT_TOKENS": str(_LONGEST),
     },
 )
 installed = PROGRAM.installed
@@ -79,6 +83,7 @@ class Claude(Conversation):
                 "name": tool.name,
                 "description": tool.description,
                 "inputSchema": tool.parameters,
+                "_meta": {"anthropic/maxResultSizeChars": _LONGEST},
             }
             for tool in request.tools
         }

@@ -37,6 +37,7 @@ _SETTINGS = (
     "notify=[]",
     "project_doc_max_bytes=0",
     "skills.include_instructions=false",
+    "tool_output_token_limit=125000",
     "tools.experimental_request_user_input.enabled=false",
     *(f"features.{name}=false" for name in _FEATURES_OFF.split()),
 )
