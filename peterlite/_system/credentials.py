@@ -14,7 +14,7 @@ from .._core.errors import ConfigError
 from . import files, places, secrets
 
 FORMAT, VERSION = "peterlite-credentials", 1
-_SECRET_FIELDS = ("api_key", "access_token", "refresh_token", "client_secret")
+_SECRET_FIELDS = ("api_key", "access_token", "refresh_token", "id_token", "client_secret")
 
 Entry = dict[str, Any]
 

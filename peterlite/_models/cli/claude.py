@@ -177,8 +177,9 @@ class Claude(Conversation):
                 yield Event("retry", f"{message.get('error')}; trying again in {wait:.1f} s")
             case "rate_limit_event", _:
                 limit = message["rate_limit_info"]
-                self._limited, self.resets_at = limit["status"] == "rejected", limit.get("resetsAt")
-                if limit.get("isUsingOverage"):
+                self.resets_at, is_paid = limit.get("resetsAt"), limit.get("isUsingOverage")
+                self._limited = limit["status"] == "rejected" and not is_paid
+                if is_paid:
                     text = "Your Claude plan is at its limit: claude is using paid extra usage."
                     yield Event("notice", text, is_error=True)
             case "result", _:
