@@ -38,7 +38,7 @@ _REFUSALS = {
     "images": rf"({_LACKS}|that support) \W?(the )?(image(?! (format|type))|vision|multi.?modal)"
     rf"|image(s| input|_url)\W* (is|are) (only supported|{_NOT_HAD})|not a multimodal"
     r"|missing data required for image|unknown variant .image_url",
-    "signatures": r"invalid.{1,3}signature.{1,5}thinking|invalid_encrypted_content"
+    "signatures": r"invalid.{1,3}signature.{1,8}thinking|invalid_encrypted_content"
     r"|thinking.{1,40}blocks.{1,60}cannot be modified|(corrupted|invalid) thought signature",
     "thinking": rf"({_LACKS}) (parameter )?\W?(thinking|reasoning)"
     rf"|(thinking|reasoning)[\w.]*( level)?\W* (is )?{_NOT_HAD}",

@@ -84,6 +84,10 @@ class RemoteModel:
     def stream(self, request: Request) -> Iterator[Event | Reply]:
         if self._api == "ollama" and self._found is None:
             yield from self._ask_ollama(request)
+        facts = self._facts()
+        for feature in ("tools", "images"):
+            if self._lacks(feature, facts) and feature in self._dispensable(request, True):
+                yield self._do_without(feature)
         unsigned = False  # for this request only: the next reply's reasoning will be good again
         while True:
             try:
@@ -95,11 +99,13 @@ class RemoteModel:
                 spared = [f for f in fault.refuses if f in self._dispensable(request, unsigned)]
                 if not spared:
                     raise transport.explain(self.name, fault) from None
-            if spared[0] == "signatures":
-                unsigned = True
-            else:
-                self._refused |= {spared[0]}
-            yield Event("notice", f"{self.name} {_NOTICES[spared[0]]}.")
+            unsigned = unsigned or spared[0] == "signatures"
+            yield self._do_without(spared[0])
+
+    def _do_without(self, feature: str) -> Event:
+        self._refused |= {feature} - {"signatures"}
+        # An answer about a picture that was never seen deserves a warning.
+        return Event("notice", f"{self.name} {_NOTICES[feature]}.", is_error=feature == "images")
 
     def _facts(self) -> dict[str, Any]:
         if self._found is None and self._api != "ollama":
@@ -107,6 +113,7 @@ class RemoteModel:
         return {**(self._found or {}), **self._stated}
 
     def _ask_ollama(self, request: Request) -> Iterator[Event]:
+        """A proxy may not offer this, and the request itself will tell of any other trouble."""
         from . import ollama
 
         asked = {"model": self._id}
@@ -118,11 +125,8 @@ class RemoteModel:
         except faults.Fault as fault:
             if fault.retry:
                 raise transport.explain(self.name, fault) from None
-            return  # a proxy may not offer it, and the request itself tells of any other trouble
         except (AttributeError, TypeError, ValueError):
-            return
-        if self._lacks("tools", self._found) and self._tool_calling is None and request.tools:
-            yield Event("notice", f"{self.name} {_NOTICES['tools']}.")
+            pass
 
     def _lacks(self, feature: str, facts: Mapping[str, Any]) -> bool:
         known = facts.get(feature, True) and self._provider._known.get(feature, True)

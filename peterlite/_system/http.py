@@ -12,7 +12,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from .._core.cancel import Cancel
 from .._core.errors import ConfigError
-from . import abort, secrets
+from . import secrets
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
 _KEPT_CONNECTIONS = 64  # per host
@@ -101,6 +101,8 @@ def request(
     `proxy` and `ca_bundle` default to the usual variables; `proxy=""` connects directly.
     `resend` allows a second try when a kept connection turns out to be closed.
     """
+    from . import abort
+
     urllib3, cancel = _urllib3(), cancel or Cancel()
     proxy = proxy_for(url) if proxy is None else proxy
     if proxy and "://" not in proxy:
@@ -205,6 +207,8 @@ def _ca_from_environment() -> str | None:
 
 
 def _pool(proxy: str, ca_bundle: str | None) -> Any:
+    from . import abort
+
     key = (proxy, ca_bundle, os.getpid())  # a forked child must not share its parent's sockets
     with _lock:
         if key not in _pools:

@@ -4,9 +4,12 @@ The model is tiny. It shows that the wire and the loop work, not how well an age
 """
 
 import dataclasses
+import json
 from pathlib import Path
 
-from peterlite import Message, Provider, ProviderError, ToolCall, complete, peter
+from peterlite import Message, Provider, ProviderError, Request, ToolCall, complete, peter
+from peterlite._core import extensions
+from peterlite._core.messages import Image
 
 CASSETTES = Path(__file__).resolve().parents[2] / "cassettes"
 REAL_RUN = CASSETTES / "real_run.jsonl"
@@ -42,7 +45,7 @@ class WithExamples:
 
 
 def model(server, url, api, name="smol", max_tokens=60):
-    base_url = url if api == "anthropic" else f"{url}/v1"
+    base_url = url if api in ("anthropic", "ollama") else f"{url}/v1"
     provider = Provider(server, api=api, base_url=base_url, retries=0, idle_timeout=120)
     return provider.model(name, temperature=0, max_tokens=max_tokens)
 
@@ -81,20 +84,56 @@ def overflow(*where):
     try:
         complete("a " * 5000, model=model(*where))
     except ProviderError as error:
-        assert (error.status, "exceeds the available context" in str(error)) == (400, True)
+        assert (error.status, error.overflow) == (400, True)
     else:
         raise AssertionError("The server took a prompt longer than its window.")
+
+
+def shaped(*where):
+    choice = {"type": "string", "enum": ["Rome", "Paris"]}
+    schema = {"type": "object", "properties": {"city": choice}, "required": ["city"]}
+    question = (Message("user", "What is the capital of France? Answer in JSON."),)
+    *_, reply = model(*where).stream(Request(question, schema=schema, logprobs=3))
+    assert json.loads(reply.text) == {"city": "Paris"}
+    assert reply.logprobs
+    assert all(len(token) >= 3 and max(token.values()) <= 0 for token in reply.logprobs)
+
+
+def learns(*where):
+    """The window and abilities come from the server, and what the model lacks is not asked."""
+    smol, picture = model(*where), Image(b"not looked at")
+    assert smol.window is None
+    question = (Message("user", "What is the capital of France?", images=(picture,)),)
+    *_, reply = smol.stream(Request(question, thinking="high"))
+    assert (smol.window, smol.takes_images, smol.is_local) == (4096, False, True)
+    assert reply.text
+
+
+def adapts(*where):
+    """This server tells of what the model lacks only by refusing it."""
+    smol, picture = model(*where), Image(b"not looked at")
+    question = (Message("user", "What is the capital of France?", images=(picture,)),)
+    *events, reply = smol.stream(Request(question, thinking="high"))
+    assert "takes no images" in events[0].text
+    assert reply.text
+
+
+def alone(server, url, api):
+    with extensions.using([Provider(server, base_url=url)]):
+        assert complete("What is the capital of France?", model=server).model == "llamacpp/smol"
 
 
 RUNS = [
     *(
         (run, server, api)
         for server in ("llamacpp", "ollama")
-        for api in ("openai-chat", "anthropic")
+        for api in ("openai-chat", "openai-responses", "anthropic")
         for run in (text, length, agent)
     ),
     (fenced, "ollama", "openai-chat"),
-    (overflow, "llamacpp", "openai-chat"),
+    *((run, "ollama", "ollama") for run in (text, length, agent, fenced, overflow, shaped, learns)),
+    *((run, "llamacpp", "openai-chat") for run in (overflow, shaped, adapts, alone)),
+    (shaped, "ollama", "openai-chat"),
 ]
 
 
