@@ -82,12 +82,13 @@ def _read_constructor(run: Walker, cls: Thing, name: str, given: Call) -> None:
 
 
 def method(run: Walker, receivers: Value, name: str, given: Call) -> Value:
-    results = [_method(run, thing, name, given) for thing in receivers]
-    if all(thing.kind == "scalar" for thing in receivers):
-        entry = find_method("scalar", name)
-        if entry and "stores" in entry.traits:  # so it was no scalar, and we have lost track of it
+    entry = find_method("scalar", name)
+    if not entry or "stores" in entry.traits:  # no scalar has it, so the receiver is something else
+        others = tuple(thing for thing in receivers if thing is not SCALAR[0])
+        if entry and all(thing.kind == "scalar" for thing in receivers):
             unlisted(run, f".{name}", given)
-    return join(results)
+        receivers = others or receivers
+    return join([_method(run, thing, name, given) for thing in receivers])
 
 
 def _method(run: Walker, thing: Thing, name: str, given: Call) -> Value:
@@ -303,24 +304,27 @@ def _result(
             found.append(run.new("formula", everything))  # it was a decorator
     if "picks" in traits:
         several = len(given.args) > 1 and not given.name.startswith(".")
-        found += (*run.elements(first), *given.given(0 if several else 1), *returned)
+        found += run.elements(everything if several else first)
+        found += (*given.given(0 if several else 1), *returned)
         if kind == "list" or all(one.kind == "list" for one in first):
             return tuple(dict.fromkeys(found)) or SCALAR
     if kind == "scalar":
         return join((found, SCALAR))
     if "lazy" in traits:
-        run.lazily(tuple)
+        run.lazily(tuple)  # from now on, a later change to its input matters
     if "holds" in traits:
         held = (*everything, *returned, *([NO_COPY] if _spares_copy(given) else ()))
     elif "fresh" in traits:
         held = (*SCALAR, *(one for one in reached if one.kind in _LASTING or one is NO_COPY))
     elif "items" in traits:
-        held = (*run.elements(join((*given.args, given.spread))), *returned)
+        iterated = (one for one in join((*given.args, given.spread)) if one.kind not in CALLABLE)
+        held = (*run.elements(tuple(iterated)), *returned)
         if traits.get("name") == "dict":
             pairs = [one for one in held if one.name in ("tuple", "list")]
             held += (*run.elements(tuple(pairs)), *join(given.keywords.values()))
-        elif given.name.endswith("defaultdict") or "fill" in "".join(given.keywords):
-            held += everything
+        elif traits.get("name") == "defaultdict":
+            held += join(given.keywords.values())
+        held += given.keywords.get("fillvalue", ())
         if traits["items"] == "tuples":
             held = (run.new("list", (*held, *SCALAR), "tuple"),)
     else:

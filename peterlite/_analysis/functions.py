@@ -44,11 +44,12 @@ def invoke(run: Walker, function: Thing, given: Call) -> Value:
     if live.__globals__ is not run.workspace:
         scope = run.enter(object.__hash__(live.__globals__), None, live.__globals__)
     if live.__closure__:
-        cells = {"__name__": function.name}
+        cells = {}
         for name, cell in zip(live.__code__.co_freevars, live.__closure__, strict=True):
             with suppress(ValueError):
                 cells[name] = cell.cell_contents
         scope = run.enter(function, scope, cells)
+        scope.owner = min(function.owners, default=f".{function.name}")
         for name in cells:
             scope.variables[name] = (run.live.thing(cells[name], function.owners),)
     code = live.__code__

@@ -119,7 +119,7 @@ class Live:
         key = (_address(obj), owners)
         if key not in self._seen:
             self._seen[key] = thing = self._recognise(obj, owners)
-            thing.live = obj
+            thing.live = obj if thing.live is UNKNOWN else thing.live
         return self._seen[key]
 
     def _recognise(self, obj: Any, owners: frozenset[str]) -> Thing:
@@ -181,12 +181,13 @@ class Live:
             module = "numpy" if vars(sys.modules["numpy"]).get(obj.__name__) is obj else module
             module = module or "scipy.special"
         elif "__wrapped__" in fields(obj) and is_users(module):  # functools.cache
-            return self._recognise(obj.__wrapped__, owners)
+            return self.thing(obj.__wrapped__, owners)
         return Thing("ref", _library_name(obj, module, getattr(obj, "__name__", "?")), owners)
 
     def _expand(self, thing: Thing, objects: list[Any]) -> None:
         first = objects[0]
-        if len(objects) == 1 and type(first) in (dict, list, tuple) and len(first) <= _FEW:
+        plain = type(first) is dict or type(first) is list or type(first) is tuple
+        if plain and len(objects) == 1 and len(first) <= _FEW:
             pairs = list(first.items() if type(first) is dict else enumerate(first))
             if all(type(key) is str or type(key) is int for key, _ in pairs):
                 thing.items = {key: (self.thing(one, thing.owners),) for key, one in pairs}
@@ -247,6 +248,7 @@ def _contents(obj: Any) -> Iterable[Any]:
             plain: Any = base
             if base is dict:
                 factory = [obj.default_factory] if name == "collections.defaultdict" else []
+                factory = [one for one in factory if not _is(one, type)]
                 return chain(factory, chain.from_iterable(dict.items(obj)))
             if base in (list, tuple) and (step := plain.__len__(obj) // (_SAMPLE + 1)):
                 return chain(plain.__getitem__(obj, slice(None, None, -step)))

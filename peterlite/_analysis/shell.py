@@ -90,7 +90,7 @@ class _Shell:
             entry = find(f"{name}.{verb}", "commands")
             if rest[0] != verb and entry and not entry.level:
                 entry = None
-            rest = rest[rest.index(verb) + 1 :]
+            rest = rest[rest.index(verb) + 1 :] if entry else rest
         entry = entry or _ANY
         options, operands = _arguments(rest, entry.traits)
         if (
@@ -134,7 +134,7 @@ class _Shell:
                 self.program(inner)
         elif "special" in traits:
             getattr(self, "_" + traits["special"])(rest, options, operands, "moves" in traits)
-        elif traits == {} and name not in ("echo", "for", "case", "which", "type"):
+        elif not traits and name not in ("echo", "for", "case", "test", "["):
             self.mentions(rest)
 
     def starts(self, entry: Entry) -> None:

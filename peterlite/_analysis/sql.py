@@ -62,7 +62,7 @@ def _statement(words: list[str], scene: Scene) -> Iterator[Effect]:
         if after not in ("(", ")", ",")
         and (
             (word in _NESTED and before in ("(", ")") and first != "create")
-            or (first == "explain" and "analyze" in words and word in _VERBS and word != "analyze")
+            or (first == "explain" and "analyze" in words and word in (*_NESTED, "create"))
             or (first == "alter" and word == "drop")
             # SQL Server needs no semicolon between statements.
             or (word in ("drop", "truncate", "alter") and after in ("table", "database", "view"))

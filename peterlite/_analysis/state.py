@@ -11,7 +11,7 @@ from .._core.risk import Effect
 from .live import Live, copies_on_write
 from .paths import Scene, variable_effect
 from .tables import RiskRule, find, modules
-from .values import NOBODY, SCALAR, UNCHANGING, Scope, Thing, TooMuchError, Value, join
+from .values import NOBODY, SCALAR, UNCHANGING, UNKNOWN, Scope, Thing, TooMuchError, Value, join
 
 _FUEL = 150_000
 _CUSTOMARY = {"np": "numpy", "pd": "pandas", "pl": "polars", "plt": "matplotlib.pyplot"}
@@ -155,6 +155,17 @@ class State:
                 self.again |= self.captured is not None
             for owner in sorted(thing.owners):
                 self._write(owner, "may change", by)
+                if thing.live is not UNKNOWN and self.workspace.get(owner) is not thing.live:
+                    for name in self._names_of(thing):
+                        self._write(name, "may change", by)
+
+    def _names_of(self, thing: Thing) -> list[str]:
+        """An object that was reached inside another may have names of its own."""
+        if ("names", thing) not in self._made:
+            pairs = list(self.workspace.items())
+            self._made["names", thing] = [name for name, obj in pairs if obj is thing.live]
+        names: list[str] = self._made["names", thing]
+        return names
 
     def set_variable(self, name: str | None, by: str) -> None:
         """An environment variable is set or removed."""
@@ -230,7 +241,7 @@ class State:
         """A function from elsewhere has its own globals, which may be the workspace's too."""
         if scope is self.top or self.workspace.get(name, self) is scope.namespace.get(name):
             return name
-        return f"{scope.namespace.get('__name__', '')}.{name}"
+        return scope.owner or f"{scope.namespace.get('__name__', '')}.{name}"
 
     def _existing(self, scope: Scope, name: str) -> Value:
         if scope.namespace is not None and name in scope.namespace:

@@ -93,6 +93,7 @@ class Scope:
         self.variables: dict[str, Value] = {}
         self.ever: dict[str, Value] = {}  # all that each has been, for code that runs late
         self.elsewhere: dict[str, Scope] = {}  # by global, nonlocal and :=
+        self.owner = ""  # for a live closure's variables, the name that leads to them
         self.entered = 0
         self.returned: Value = ()
         self.yielded: Value | None = None
