@@ -8,7 +8,7 @@ from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._core.risk import Effect
-from . import calls
+from . import calls, known
 from .live import class_name, fields, members, public
 from .tables import find, find_method, modules
 from .values import CALLABLE, NOBODY, SCALAR, UNKNOWN, Call, Thing, Value, join, texts
@@ -28,15 +28,15 @@ def use(run: Walker, things: Value, by: str = "") -> None:
         if thing.secret:
             named = "secrets" if thing.secret == "*" else f"the secret {thing.secret}"
             run.note(Effect(3, "secret", f"reads {named}", secret=thing.secret))
-        elif thing.kind in ("file", "iterator", "random", "namespace"):
+        elif thing.kind in ("file", "iterator", "random", "namespace") or thing.name == "Cursor":
             run.change((thing,), by)
         elif thing.kind == "foreign":
             calls.unlisted(run, "", Call(((thing,),), {}), f"uses {_called(thing)}")
         elif thing.kind == "object":
-            _use_object(run, thing, by)
+            _use_object(run, thing, things, by)
 
 
-def _use_object(run: Walker, thing: Thing, by: str) -> None:
+def _use_object(run: Walker, thing: Thing, beside: Value, by: str) -> None:
     """Any of its special methods may run, and a library may call any other."""
     if (thing, "used") in run.running:
         return
@@ -45,8 +45,8 @@ def _use_object(run: Walker, thing: Thing, by: str) -> None:
         if name.startswith("__") and name.endswith("__"):
             if type(member) is FunctionType and name[2:-2] not in _NOT_USES and is_written(member):
                 function = run.live.thing(member, thing.owners)
-                given = run.new("data", key="operand")
-                run.hold(thing, calls.call(run, (function,), Call(((thing,),), {}, (given,))))
+                others = tuple(one for one in beside if one is not thing) or SCALAR
+                run.hold(thing, calls.call(run, (function,), Call(((thing,),), {}, others)))
         elif by not in ("", "print", "repr", "str") and _is_code(member):
             calls.unlisted(run, by, Call(((thing,),), {}), f"hands {_called(thing)} to {by}")
     del run.running[thing, "used"]
@@ -83,7 +83,7 @@ def _attribute(run: Walker, thing: Thing, name: str) -> Value:
     entry = find_method(kind, name)
     given = Call(((thing,),), {})
     if entry and entry.level > 2 and "value" in entry.traits:
-        return calls.apply(run, f".{name}", entry, given)
+        return known.apply(run, f".{name}", entry, given)
     if kind == "ref":
         return _of_ref(run, thing, name)
     if kind == "peter":
@@ -96,7 +96,7 @@ def _attribute(run: Walker, thing: Thing, name: str) -> Value:
     if kind == "method":
         return ()  # it was a column or a field after all, which is among the other things
     if entry and "value" in entry.traits:
-        return calls.apply(run, f".{name}", entry, given)
+        return known.apply(run, f".{name}", entry, given)
     parts = (thing,) if kind in _ARRAYS else join(((thing,), run.elements((thing,))))
     if kind in ("scalar", "path"):
         parts = (thing,) if thing.const is UNKNOWN else (run.new(kind),)
@@ -127,7 +127,7 @@ def _of_ref(run: Walker, thing: Thing, name: str) -> Value:
     dotted = dotted.removeprefix("peterlite.") if dotted == "peterlite.peter" else dotted
     entry = find(dotted)
     if entry and "value" in entry.traits:
-        return calls.apply(run, dotted, entry, Call((), {}))
+        return known.apply(run, dotted, entry, Call((), {}))
     module = thing.live if thing.live is not UNKNOWN else sys.modules.get(thing.name)
     obj = vars(module).get(name, UNKNOWN) if type(module) is ModuleType else UNKNOWN
     if obj is not UNKNOWN and dotted not in modules():
@@ -145,9 +145,9 @@ def _of_ref(run: Walker, thing: Thing, name: str) -> Value:
 
 def _of_object(run: Walker, thing: Thing, name: str) -> Value | None:
     """An attribute of the user's own class, or None if it cannot be told."""
-    known = members(type(thing.live))
-    member = known.get(name, UNKNOWN)
-    if "__getattribute__" in known:
+    own = members(type(thing.live))
+    member = own.get(name, UNKNOWN)
+    if "__getattribute__" in own:
         return None
     if type(member) is property:
         getter = run.live.thing(member.fget, thing.owners)
@@ -178,9 +178,9 @@ def set_attribute(run: Walker, value: Value, name: str, new: Value) -> None:
             run.change((run.new("data", owners=thing.owners),))
         elif thing.kind == "object":
             run.assigned[thing, name] = join((run.assigned.get((thing, name), ()), new))
-            known = members(type(thing.live))
-            setter: Any = known.get(name)
-            setter = setter.fset if type(setter) is property else known.get("__setattr__")
+            own = members(type(thing.live))
+            setter: Any = own.get(name)
+            setter = setter.fset if type(setter) is property else own.get("__setattr__")
             if setter is not None:
                 function = run.live.thing(setter, thing.owners)
                 calls.call(run, (function,), Call(((thing,),), {}, new or SCALAR))

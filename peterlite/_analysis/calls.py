@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING
 
 from .._core.risk import Effect
-from . import access, functions, special
-from .live import NO_COPY, copies_on_write, members
+from . import access, functions, known
+from .live import members
 from .tables import Entry, find, find_method, ruled
 from .values import (
     CALLABLE,
@@ -17,7 +16,6 @@ from .values import (
     Call,
     Thing,
     Value,
-    is_surely,
     join,
     texts,
 )
@@ -25,21 +23,6 @@ from .values import (
 if TYPE_CHECKING:
     from .walk import Walker
 
-_SAYS = {
-    "file_write": "writes files",
-    "file_delete": "deletes files",
-    "network": "uses the network",
-    "process": "starts or signals a process",
-    "install": "installs packages",
-    "dynamic": "runs code that cannot be read first",
-    "session": "changes the state of this process",
-    "secret": "reads secrets",
-    "interactive": "waits for a person or ends the process",
-    "control": "changes what peterlite allows",
-}
-_WRITTEN_TO = ("out", "output", "ax", "cax", "file", "distances", "indices_out", "target")
-_KEPT = ("scalar", "path", "array", "frame", "polars", "model", "plot", "network", "session")
-_LASTING = ("path", "foreign", *CALLABLE)  # even a deep copy of these can do what they can
 _FORMULA = Entry(0, "read", {"gives": "data", "forwards": "", "relays": "", "picks": ""})
 
 
@@ -57,7 +40,7 @@ def _call(run: Walker, thing: Thing, given: Call) -> Value:
         name = "peter" if thing.kind == "peter" else name
         entry = ruled(run.rules, name, None if thing.kind == "function" else find(name))
         if entry:
-            return apply(run, name, entry, given)
+            return known.apply(run, name, entry, given)
         if thing.kind == "function":
             run.note(Effect(0, "read", f"calls {name}", name))
             return functions.invoke(run, thing, given)
@@ -69,7 +52,7 @@ def _call(run: Walker, thing: Thing, given: Call) -> Value:
         return method(run, (thing,), "__call__", given)
     given = given._replace(args=((thing,), *given.args))
     if thing.kind == "formula":
-        return apply(run, name, _FORMULA, given)
+        return known.apply(run, name, _FORMULA, given)
     return unlisted(run, name, given)
 
 
@@ -105,7 +88,7 @@ def _method(run: Walker, thing: Thing, name: str, given: Call) -> Value:
     dotted = f"{owner}.{name}"
     entry = ruled(run.rules, dotted, find_method(kind, name))
     if entry and "ruled" in entry.traits:
-        return apply(run, dotted, entry, whole)
+        return known.apply(run, dotted, entry, whole)
     if kind == "object":
         member = members(type(thing.live)).get(name)
         found = access.attribute(run, (thing,), name)
@@ -120,8 +103,8 @@ def _method(run: Walker, thing: Thing, name: str, given: Call) -> Value:
     if "value" in entry.traits:  # df.size is an attribute, but groupby's size is a method
         entry = entry._replace(traits={k: v for k, v in entry.traits.items() if k != "value"})
     if kind in ("foreign", "type", "function"):  # the name is only a hint
-        return join((apply(run, dotted, entry, whole), unlisted(run, dotted, whole)))
-    return apply(run, dotted, entry, whole)
+        return join((known.apply(run, dotted, entry, whole), unlisted(run, dotted, whole)))
+    return known.apply(run, dotted, entry, whole)
 
 
 def _through_class(run: Walker, owner: Thing, name: str, given: Call) -> Value:
@@ -134,7 +117,7 @@ def _through_class(run: Walker, owner: Thing, name: str, given: Call) -> Value:
     if is_class and "static" not in entry.traits:
         return method(run, given.at(0, "self"), name, given._replace(args=given.args[1:]))
     if made.level > 1:
-        apply(run, owner.name, made, Call((), {}, given.given()))
+        known.apply(run, owner.name, made, Call((), {}, given.given()))
     return method(run, (run.new(made.traits.get("gives", "data")),), name, given)
 
 
@@ -151,207 +134,8 @@ def unlisted(run: Walker, name: str, given: Call, text: str = "") -> Value:
     for thing in mutable:
         if thing.kind == "list":
             run.hold(thing, (result,))
-    run.hold(result, _call_back(run, given, reached, {}))
+    run.hold(result, known.call_back(run, given, reached, {}))
     return (result,)
-
-
-def apply(run: Walker, name: str, entry: Entry, given: Call) -> Value:
-    """Follow a call that the tables know."""
-    traits = entry.traits
-    given = given._replace(name=name)
-    says = _SAYS.get(entry.category)
-    text = f"{says} ({name.lstrip('.')})" if says else f"calls {name.lstrip('.')}"
-    effect = Effect(entry.level, entry.category, text, name, native="native" in traits)
-    if entry.category == "secret":
-        effect = effect._replace(secret="*")
-    if "ruled" in traits:
-        return _overruled(run, entry, effect, given)
-    if "value" not in traits or entry.level:
-        run.note(effect)
-    if "special" in traits and (found := special.follow(run, traits, given)) is not None:
-        return found
-    everything = given.given()
-    reached = everything if "shallow" in traits or "value" in traits else run.reach(everything)
-    if "inert" in traits or "stores" in traits:
-        run.idle.update({one: run.idle.get(one, True) for one in reached if one.kind in CALLABLE})
-        returned: Value = ()
-    else:
-        access.use(run, reached, name)
-        returned = _call_back(run, given, reached, traits)
-    secrets = tuple(run.secret(thing.secret) for thing in reached if thing.secret)
-    if entry.category == "secret":
-        secrets += (run.secret("*"),)
-    if not traits.keys().isdisjoint(("read", "write", "delete")):
-        secrets += special.files(run, traits, given)
-    if "sink" in traits or entry.category in ("network", "process", "install"):
-        special.send(run, secrets, name)
-    if given.opaque and traits.get("gives") not in ("scalar", "list"):
-        unlisted(run, name, given, f"calls {name} with keywords that cannot be read")
-    _change(run, traits, given, reached)
-    result = _result(run, traits, given, returned, reached)
-    return join((result, secrets)) if secrets else result
-
-
-def _overruled(run: Walker, entry: Entry, effect: Effect, given: Call) -> Value:
-    """A rule sets the level. What the call touches is still worked out, for other rules."""
-    outer, run.effects = run.effects, {}
-    traits = {key: value for key, value in entry.traits.items() if key != "ruled"}
-    try:
-        if entry.category == "object_write" and entry.level > 1:
-            run.change(run.reach(given.given()), given.name)
-        vouched = tuple(tuple(_vouch(run, one) for one in value) for value in given.args)
-        return apply(run, given.name, entry._replace(traits=traits), given._replace(args=vouched))
-    finally:
-        for found in run.effects:
-            fixed = found.function != effect.function or found.level == 4 or found.alarm
-            outer[found if fixed or found.name else found._replace(level=entry.level)] = None
-        run.effects = outer
-
-
-def _vouch(run: Walker, thing: Thing) -> Thing:
-    unknown = thing.kind in ("foreign", "object")
-    return run.new("data", thing.held, owners=thing.owners) if unknown else thing
-
-
-def _call_back(run: Walker, given: Call, reached: Value, traits: dict[str, str]) -> Value:
-    """Any function within reach may be called, on anything else within reach."""
-    callbacks = tuple(thing for thing in reached if thing.kind in CALLABLE)
-    if not callbacks or "value" in traits:
-        return ()
-    data = tuple(thing for thing in reached if thing.kind not in CALLABLE)
-    pool = join((data, run.elements(data))) or SCALAR
-    count = sum(any(one.kind not in CALLABLE for one in value) for value in given.args)
-    keywords = {
-        key: value
-        for key, value in given.keywords.items()
-        if not any(one.kind in CALLABLE for one in run.reach(value))
-    }
-    results: list[Value] = []
-    for thing in callbacks:
-        key = (thing, run.site, "called back")
-        if key in run.running:
-            continue
-        run.running[key] = False
-        loose = thing.kind == "function" or "forwards" in traits or "args" in keywords
-        passed = Call((pool,) * max(count, 1), keywords, pool if loose else ())
-        if thing.kind == "function":
-            passed = Call((), {}, pool)
-        follow = partial(_follow_into, run, results, thing, passed)
-        run.lazily(follow) if "lazy" in traits else run.maybe(follow)
-        del run.running[key]
-    return join(results)
-
-
-def _follow_into(run: Walker, results: list[Value], thing: Thing, given: Call) -> Value:
-    site = run.site
-    results.append(_call(run, thing, given))
-    run.site = site
-    return ()
-
-
-def _change(run: Walker, traits: dict[str, str], given: Call, reached: Value) -> None:
-    name = given.name
-    first = given.at(0, *given.keywords)
-    if "changes" in traits:
-        changed = given.at(int(traits["changes"]), *given.keywords)
-        run.change(changed, name)
-        if any(thing.kind == "model" for thing in changed):  # a pipeline fits its steps
-            run.change(tuple(one for one in run.reach(changed) if one.kind == "model"), name)
-    if "stores" in traits:
-        rest = given.given(1)
-        if traits["stores"] == "items":
-            access.use(run, rest, name)
-            inner = run.elements(rest)
-            rest = join((inner, run.elements(inner), *given.keywords.values()))
-        access.store(run, first, rest, name)
-    if "out" in traits:
-        written = join((*given.args[int(traits["out"]) :], given.spread))
-        run.change(tuple(one for one in run.reach(written) if one.kind == "array"), name)
-    if NO_COPY in reached and traits.get("gives") != "scalar":
-        run.change(given.given(1), name)
-    if traits.get("gives") in ("scalar", "list"):
-        return
-    for key, value in given.keywords.items():
-        if key in _WRITTEN_TO:
-            run.change(run.reach(value), name)
-        elif key in ("inplace", "in_place") and not is_surely(value, False):
-            run.change(first, name)
-        elif key.startswith("overwrite_") and not is_surely(value, False):
-            run.change(given.given(), name)
-    if _spares_copy(given):
-        run.change(join(given.args), name)
-
-
-def _spares_copy(given: Call) -> bool:
-    flags = [given.keywords[key] for key in ("copy", "copy_X", "copy_x") if key in given.keywords]
-    return any(not is_surely(flag, True) for flag in flags)
-
-
-def _result(
-    run: Walker, traits: dict[str, str], given: Call, returned: Value, reached: Value
-) -> Value:
-    first = given.at(0, *given.keywords)
-    everything = given.given()
-    kind = traits.get("gives") or (first[0].kind if first else "data")
-    if "gives" not in traits and kind not in _KEPT and not (kind == "list" and "items" in traits):
-        kind = "foreign" if kind in ("object", "foreign", *CALLABLE) else "data"
-    if any(one.name == "object" for one in given.keywords.get("dtype", ())):
-        kind, traits = "data", {**traits, "holds": ""}
-    found: list[Thing] = []
-    if "relays" in traits:
-        found += returned
-        if any(one.kind in CALLABLE for one in given.given(1)) and "forwards" in traits:
-            found.append(run.new("formula", everything))  # it was a decorator
-    if "picks" in traits:
-        several = len(given.args) > 1 and not given.name.startswith(".")
-        found += run.elements(everything if several else first)
-        found += (*given.given(0 if several else 1), *returned)
-        if kind == "list" or all(one.kind == "list" for one in first):
-            return tuple(dict.fromkeys(found)) or SCALAR
-    if kind == "scalar":
-        return join((found, SCALAR))
-    if "lazy" in traits:
-        run.lazily(tuple)  # from now on, a later change to its input matters
-    if "holds" in traits:
-        held = (*everything, *returned, *([NO_COPY] if _spares_copy(given) else ()))
-    elif "fresh" in traits:
-        held = (*SCALAR, *(one for one in reached if one.kind in _LASTING or one is NO_COPY))
-    elif "items" in traits:
-        iterated = (one for one in join((*given.args, given.spread)) if one.kind not in CALLABLE)
-        held = (*run.elements(tuple(iterated)), *returned)
-        if traits.get("name") == "dict":
-            pairs = [one for one in held if one.name in ("tuple", "list")]
-            held += (*run.elements(tuple(pairs)), *join(given.keywords.values()))
-        elif traits.get("name") == "defaultdict":
-            held += join(given.keywords.values())
-        held += given.keywords.get("fillvalue", ())
-        if traits["items"] == "tuples":
-            held = (run.new("list", (*held, *SCALAR), "tuple"),)
-    else:
-        kept = (one for one in returned if one.kind not in ("scalar", "array", "frame"))
-        held = (*run.cells((*everything, *returned), nested="wraps" in traits), *kept)
-    viewed = join(given.keywords.get(key, ()) for key in ("out", "ax"))
-    deep = given.keywords.get("deep")
-    shallow = deep is not None or ("copy" in traits and len(given.args) > 1)
-    if "view" in traits or _spares_copy(given) or ("wraps" in traits and not copies_on_write()):
-        if not is_surely(given.keywords.get("copy", SCALAR), True):
-            viewed += everything if traits.get("view") == "all" else first
-    elif ("part" in traits or shallow) and not copies_on_write():
-        viewed += first
-    if kind in ("array", "frame", "polars"):  # making an array of a list copies it
-        viewed = tuple(one for one in viewed if one.kind != "list")
-    if "self" in traits:
-        return join((found, first))
-    owners = NOBODY.union(*(one.owners for one in viewed if one.kind not in ("scalar", "path")))
-    sources = NOBODY
-    if "copy" not in traits or shallow:
-        sources = sources.union(*(one.sources for one in reached if one.kind == "frame"))
-    if viewed and (kind != "frame" or not copies_on_write()):
-        owners = owners.union(*(one.sources for one in viewed if one.kind == "frame"))
-    name = traits.get("name", first[0].name if "copy" in traits and kind == "list" else "")
-    made = run.new(kind, held, name, owners, sources if kind == "frame" else NOBODY)
-    made.secret = "*" if kind == "environ" else ""
-    return (*dict.fromkeys(found), made)
 
 
 def variable(run: Walker, name: Value, by: str) -> Value:

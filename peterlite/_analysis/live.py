@@ -194,7 +194,7 @@ class Live:
                 thing.held.update(dict.fromkeys(join(thing.items.values())))
                 return
         found = list(islice(chain.from_iterable(map(_contents, objects)), 2 * _SAMPLE + 1))
-        held = self._summarise(found, thing)
+        held = self._summarise(found, thing) if found else ()
         if len(found) > _SAMPLE:  # the rest is taken to be plain data
             held += (Thing("data", "", thing.owners),)
         if thing.kind == "model" and any(

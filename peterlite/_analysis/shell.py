@@ -7,24 +7,20 @@ import re
 from collections.abc import Sequence
 
 from .._core.risk import Effect, Risk, effects_of, summed
-from .paths import Action, Scene, inside, named_effect, resolve, variable_effect
-from .tables import Entry, find
-from .words import COMPUTED, Command, Splitter
+from .commands import ANY, Shell, has, may_be_option
+from .paths import Scene, inside, resolve
+from .tables import Entry
+from .words import COMPUTED, Command
 
-_ANY = Entry(3, "process", {})
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
-_HARMLESS_VARIABLES = re.compile(r"LC_\w+|LANG|TZ|NO_COLOR|COLUMNS|[a-z_0-9]+")
-_SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin")
 _PLAIN_SED = re.compile(
     r"(\s*((\d+|\$|/[^/\\]*/)(,(\d+|\$|/[^/\\]*/))?)?"
     r"([pdq]|s/([^/\\]|\\.)*/([^/\\]|\\.)*/[gIp\d]*)\s*(;|$))+"
 )
-_SAYS = {"network": "uses the network: ", "install": "installs packages: "}
 
 
 def classify_shell(command: str | Sequence[str], scene: Scene) -> Risk:
     """A string is read as a POSIX shell would read it; a sequence is a program's arguments."""
-    shell = _Shell(scene)
+    shell = _Programs(scene)
     words = [command] if isinstance(command, str) else [str(word) for word in command]
     try:
         if sum(map(len, words)) > 200_000:
@@ -43,150 +39,13 @@ def classify_shell(command: str | Sequence[str], scene: Scene) -> Risk:
     return summed(shell.effects)
 
 
-class _Shell:
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
-        self.folders = [scene.cwd]  # a cd may fail, or end with its subshell
-        self.effects: list[Effect] = []
-        self.command = ""  # the one being read
-        self.input: list[str] = []  # its here-documents
-
-    def note(self, effect: Effect) -> None:
-        self.effects.append(effect._replace(command=effect.command or self.command))
-
-    def script(self, text: str) -> None:
-        for command in Splitter(text.replace(COMPUTED, ""), {"HOME": self.scene.home}).split():
-            self.run(command)
-
-    def run(self, command: Command) -> None:
-        self.input = [text for operator, text in command.redirections if "<<" in operator]
-        self.program(command.words)
-        for name in command.variables:
-            self.read_variable(name)
-        for text in (*command.words, *self.input):
-            if secret := self.scene.secret_in(text):
-                self.note(Effect(3, "secret", f"is given the secret {secret}", secret=secret))
-        for operator, target in command.redirections:
-            if target.startswith(("/dev/tcp/", "/dev/udp/")):
-                self.note(Effect(3, "network", f"uses the network: {target}"))
-            elif "<<" not in operator and not ("&" in operator and re.fullmatch(r"\d+|-", target)):
-                self.touch("write" if ">" in operator else "read", [target])
-
-    def program(self, words: list[str]) -> None:
-        self.command = " ".join(words).replace(COMPUTED, "$?") or ":"
-        while words and (assigned := _ASSIGNMENT.match(words[0])):
-            words = words[1:]
-            self.command = " ".join(words).replace(COMPUTED, "$?") or self.command
-            self.set_variable(assigned[1])
-        if not words:
-            return
-        folder, name = os.path.split(words[0])
-        name = re.sub(r"^(python|pip)[\d.]*$", r"\1", name.removesuffix(".exe"))
-        rest = words[1:]
-        entry = find(name, "commands") if re.fullmatch(r"[^*]+", name) else None
-        if name == "git":
-            rest = self.git_options(rest)
-        if not entry and (verb := next((w for w in rest if not w.startswith("-")), None)):
-            entry = find(f"{name}.{verb}", "commands")
-            if rest[0] != verb and entry and not entry.level:
-                entry = None
-            rest = rest[rest.index(verb) + 1 :] if entry else rest
-        entry = entry or _ANY
-        options, operands = _arguments(rest, entry.traits)
-        if (
-            folder not in _SYSTEM_FOLDERS
-            or any(_has(options, one) for one in entry.traits.get("unless", "").split(",") if one)
-            or len(operands) > int(entry.traits.get("most", len(operands)))
-            or (entry.traits.keys() & {"unless", "output", "most"} and _may_be_option(rest))
-        ):
-            self.starts(_ANY)
-        if COMPUTED in words[0]:
-            self.note(Effect(3, "dynamic", "runs a program with a computed name", native=True))
-        if "wraps" not in entry.traits or entry.level or not operands:
-            self.starts(entry)
-        self.follow(name, entry.traits, rest, options, operands)
-
-    def follow(
-        self,
-        name: str,
-        traits: dict[str, str],
-        rest: list[str],
-        options: dict[str, str],
-        operands: list[str],
-    ) -> None:
-        action: Action
-        for action in ("read", "write", "delete"):
-            if action in traits:
-                start, end = (int(n) if n else None for n in traits[action].split(":"))
-                self.touch(action, operands[start:end])
-        outputs = traits.get("output", "").split(",")
-        self.touch("write", [value for option, value in options.items() if option in outputs])
-        if "wraps" in traits:
-            inner = operands[int(traits["wraps"]) :]
-            if name == "xargs":
-                mark = options.get("-I") or "{}"
-                inner = [word.replace(mark, COMPUTED) for word in inner or ["echo"]] + [COMPUTED]
-            elif name == "env" and all(map(_ASSIGNMENT.match, inner)):
-                self.read_variable("*")
-            if "-u" in options and name == "env":
-                self.set_variable(options["-u"])
-            if inner:
-                self.program(inner)
-        elif "special" in traits:
-            getattr(self, "_" + traits["special"])(rest, options, operands, "moves" in traits)
-        elif not traits and name not in ("echo", "for", "case", "test", "["):
-            self.mentions(rest)
-
-    def starts(self, entry: Entry) -> None:
-        text = f"{_SAYS.get(entry.category, 'runs ')}{self.command[:200]}"
-        self.note(Effect(entry.level, entry.category, text, native=entry.level > 0))
-
-    def touch(self, action: Action, words: Sequence[str]) -> None:
-        for word in words[:200]:
-            if word in ("-", ""):
-                continue
-            for folder in self.folders:
-                for path in _paths(action, word, folder):
-                    effect = named_effect(action, path, self.scene._replace(cwd=folder))
-                    self.note(effect._replace(native=action != "read"))
-        if len(words) > 200:
-            raise ValueError("it names too many files")
-
-    def mentions(self, words: list[str]) -> None:
-        """A program that is not known may read any file that it is told of."""
-        for word in words[:200]:
-            path = re.split("[=@]", word)[-1]
-            if 0 < len(path) < 300 and (effect := named_effect("read", path, self.scene)).secret:
-                self.note(effect)
-
-    def read_variable(self, name: str) -> None:
-        if name == "*" or self.scene.secret_name(name):
-            said = "the whole environment" if name == "*" else f"the secret {name}"
-            self.note(Effect(3, "secret", f"reads {said}", secret=name))
-
-    def set_variable(self, name: str) -> None:
-        effect = variable_effect(None if COMPUTED in name else name)
-        if effect.alarm:
-            self.note(effect)
-        elif not _HARMLESS_VARIABLES.fullmatch(name):  # PATH or PAGER makes any program another
-            self.starts(_ANY)
-
-    def git_options(self, words: list[str]) -> list[str]:
-        shown = self.command
-        while words and words[0].startswith("-") and words[0] != "--version":
-            if words[0] not in ("--no-pager", "-C"):
-                self.starts(_ANY)
-            words = words[2 if words[0] in ("-C", "-c", "--git-dir", "--work-tree") else 1 :]
-            self.command = shown
-        self.command = " ".join(["git", *words]).replace(COMPUTED, "$?")  # as rules spell it
-        return words
-
-    # What `special=` names. Each gets the arguments, and the same split in two.
+class _Programs(Shell):
+    """What `special=` names. Each gets the arguments, and the same split in two."""
 
     def _cd(self, _: list[str], __: object, operands: list[str], *___: object) -> None:
         target = operands[0] if operands else "~"
         if COMPUTED in target or target == "-":
-            self.starts(_ANY)
+            self.starts(ANY)
         else:
             places = [resolve(target, self.scene._replace(cwd=one)) for one in self.folders]
             self.folders = list(dict.fromkeys([*places, *self.folders]))
@@ -208,12 +67,12 @@ class _Shell:
         self, _: list[str], options: dict[str, str], operands: list[str], *__: object
     ) -> None:
         if "-d" not in options and any(word[:1].isdigit() for word in operands):
-            self.starts(_ANY)
+            self.starts(ANY)
 
     def _grep(
         self, _: list[str], options: dict[str, str], operands: list[str], *__: object
     ) -> None:
-        self.touch("read", operands[not (_has(options, "-e") or _has(options, "-f")) :])
+        self.touch("read", operands[not (has(options, "-e") or has(options, "-f")) :])
 
     def _jq(self, words: list[str], *_: object) -> None:
         if any(re.search(r"\$ENV|\benv\b", word) for word in words):
@@ -225,25 +84,25 @@ class _Shell:
         program = "".join(operands[:1])
         acts = r"system|getline|ENVIRON|@|\0|print.*[>|]"
         if options.keys() - {"-F", "-v"} or re.search(acts, program, re.DOTALL):
-            self.starts(_ANY)
+            self.starts(ANY)
         self.touch("read", operands[1:])
 
     def _sed(
         self, words: list[str], options: dict[str, str], operands: list[str], *_: object
     ) -> None:
-        in_place = _has(options, "-i") or _has(options, "--in-place")
+        in_place = has(options, "-i") or has(options, "--in-place")
         script = "".join(operands[:1])
-        plain = options.keys() <= {"-n", "-E", "-r", "-i"} and not _may_be_option(words)
+        plain = options.keys() <= {"-n", "-E", "-r", "-i"} and not may_be_option(words)
         if not (plain and len(script) < 500 and _PLAIN_SED.fullmatch(script)):
-            self.starts(_ANY)
+            self.starts(ANY)
         self.touch("write" if in_place else "read", operands[1:])
 
     def _find(self, words: list[str], *_: object) -> None:
         count = next((n for n, word in enumerate(words) if word[:1] in "-(!"), len(words))
         roots, shown = words[:count] or ["."], self.command
         self.touch("read", roots)
-        if _may_be_option(words):
-            self.starts(_ANY)
+        if may_be_option(words):
+            self.starts(ANY)
         for index, word in enumerate(words):
             if word == "-delete":
                 filtered = {"-name", "-iname", "-path", "-regex", "-mtime", "-empty"} & {*words}
@@ -260,8 +119,8 @@ class _Shell:
     def _copy(
         self, words: list[str], options: dict[str, str], operands: list[str], moves: bool
     ) -> None:
-        if _has(options, "-t") or _has(options, "--target-directory") or _may_be_option(words):
-            self.starts(_ANY)
+        if has(options, "-t") or has(options, "--target-directory") or may_be_option(words):
+            self.starts(ANY)
             operands = [*operands, options.get("--target-directory") or "".join(operands[:1])]
         *sources, target = operands or [""]
         if os.path.isdir(resolve(target, self.scene._replace(cwd=self.folders[0]))):
@@ -289,15 +148,15 @@ class _Shell:
         )
         if not all(re.fullmatch(plain, option) for option in options):  # it may upload, or worse
             self.starts(Entry(3, "network", {}))
-        if self.command.startswith("wget") != _has(options, "-O"):
+        if self.command.startswith("wget") != has(options, "-O"):
             self.touch("write", [COMPUTED])
 
     def _shell(
         self, _: list[str], options: dict[str, str], operands: list[str], *__: object
     ) -> None:
-        scripts = operands[:1] if _has(options, "-c") else [] if operands else self.input
+        scripts = operands[:1] if has(options, "-c") else [] if operands else self.input
         if not scripts or any(not re.fullmatch("-[ceux]+", option) for option in options):
-            self.starts(_ANY)
+            self.starts(ANY)
         self._eval(scripts)
 
     def _eval(self, words: list[str], *_: object) -> None:
@@ -317,54 +176,3 @@ class _Shell:
             for effect in effects_of(classify(code.replace(COMPUTED, "_"), {}, self.scene)):
                 if effect.level > 1 and effect.category not in ("object_write", "unlisted"):
                     self.note(effect._replace(native=True))
-
-
-def _arguments(words: list[str], traits: dict[str, str]) -> tuple[dict[str, str], list[str]]:
-    """Options, each with its value if it is known to take one, and operands."""
-    valued = f"{traits.get('takes', '')},{traits.get('output', '')}".split(",")
-    options: dict[str, str] = {}
-    operands: list[str] = []
-    rest = iter(words)
-    for word in rest:
-        if word == "--" or ("wraps" in traits and not word.startswith("-")):
-            operands += [word, *rest][word == "--" :]
-        elif word.startswith("--"):
-            name, equals, value = word.partition("=")
-            name = next((one for one in valued if one.startswith(name)), name)  # abbreviated
-            options[name] = value if equals or name not in valued else next(rest, "")
-        elif word.startswith("-") and word != "-":
-            at = next((n for n in range(1, len(word)) if f"-{word[n]}" in valued), len(word))
-            options.update({word[:at]: ""} if at > 1 else {})
-            if at < len(word):
-                options[f"-{word[at]}"] = word[at + 1 :] or next(rest, "")
-        else:
-            operands.append(word)
-    return options, operands
-
-
-def _has(options: dict[str, str], wanted: str) -> bool:
-    if wanted.startswith("--"):
-        return any(len(one) > 2 and wanted.startswith(one) for one in options)
-    return any(wanted[1] in one for one in options if not one.startswith("--"))
-
-
-def _may_be_option(words: list[str]) -> bool:
-    return any(re.match(r"(-.*)?\0", word) for word in words)
-
-
-def _paths(action: Action, word: str, folder: str) -> list[str | None]:
-    """What a word stands for. None is a path that cannot be told."""
-    fixed = re.split(r"[\0*?\[]", word)[0]
-    if fixed == word:
-        return [word]
-    parent, start = os.path.split(fixed)
-    if action == "delete" and word[len(fixed) :] == "*" and start in ("", "."):
-        return [parent or "."]  # all that is in it
-    if COMPUTED in word:
-        return [None, os.path.join(parent, "*")] if parent and action != "read" else [None]
-    from glob import iglob
-    from itertools import islice
-
-    deep = re.search(r"[*?\[].*/", word) is not None  # that search could take any time
-    found = [] if deep else list(islice(iglob(word, root_dir=folder), 50))
-    return [*found, None if deep and action == "read" else word]

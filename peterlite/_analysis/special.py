@@ -225,9 +225,10 @@ def _sql(run: Walker, traits: dict[str, str], given: Call) -> None:
         effects = [Effect(3, "dynamic", "runs computed SQL", native=True)]
     for effect in effects:
         run.note(effect._replace(function=given.name))
-    if any(effect.native for effect in effects):
-        for thing in given.given():
+    if any(effect.level > 1 for effect in effects):
+        for thing in run.reach(given.given()):
             if thing.kind == "database":
+                run.change((thing,), given.name)
                 paths = tuple(one for one in thing.inner() if type(one.const) is str)
                 _touch(run, "write", paths, given, True)
     if any(effect.category == "network" for effect in effects):

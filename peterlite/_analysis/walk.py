@@ -260,7 +260,11 @@ class Walker(State):
         self.scope, self.site = outer, node
         parts, scope.variables = join(scope.variables.values()), {}  # methods do not see them
         given = Call((parts, tuple(one for one in bases if one.kind != "ref")), {})
-        made = self.lazily(lambda: calls.unlisted(self, "", given, f"defines class {node.name}"))
+        if all(one.kind == "scalar" for one in (*parts, *bases)):
+            made: Value = (self.new("formula"),)  # a record, which only holds what it is given
+        else:
+            text = f"defines class {node.name}"
+            made = self.lazily(lambda: calls.unlisted(self, "", given, text))
         self._decorate(node, made)
 
     def _decorate(

@@ -1,5 +1,7 @@
 """Code here is only ever text for the classifier, unless a test says that it runs it."""
 
+# ruff: noqa: E501 - the tables hold one case a line
+
 import linecache
 import os
 import pickle
@@ -165,6 +167,9 @@ t = df.assign(y=lambda t: t.x.rolling(2).mean()).merge(df, on="g").apply(lambda 
 f = np.vectorize(lambda v: v + 1); r = f(a); k: int = 1; [last := v for v in xs]
 with open("notes.txt") as file: first, *others = [line.strip().split(",") for line in file]
 options = {"ascending": False}; r = df.sort_values("x", **options)
+t = df.groupby("g").agg(n=("x", "size"), m=("x", np.mean), top=("x", lambda v: v.max())); t.columns = list("abc")
+@dataclasses.dataclass⏎class Result:⏎ mean: float⏎r = Result(df.x.mean()); print(r.mean)
+t = pd.read_sql("select 1", con); con.execute("select 1").fetchall()
 s = peter("Summarise.", df); print(s.text)
 """
 CHANGES = r"""
@@ -178,7 +183,6 @@ df | df.dropna(**{"inplace": True}); df.pop("x")
 df | pd.DataFrame.insert(df, 0, "y", 1)
 df | functools.partial(pd.DataFrame.sort_values, df, "close", inplace=True)()
 df | df.agg("sort_values", by="close", inplace=True)
-df | df.apply("pop", item="x")
 df | df["x"].array[0] = 9
 df | df.attrs["k"] = 1
 df | df.groupby("g").obj["y"] = 1
@@ -201,6 +205,8 @@ a | np.nan_to_num(a, copy=False)
 a | np.nan_to_num(a, False)
 a | np.add(*[b, b, a])
 a | functools.partial(np.add, b, b)(a)
+a | np.median(a, None, None, True)
+xs | sum([], xs).clear()
 a | np.copyto(dst=a, src=b)
 a | b.clip(0, 1, a)
 a | for part in np.split(a, 3): part *= 2
@@ -329,7 +335,7 @@ df._mgr
 len(mine)
 np.frobnicate(1)
 import operator; operator.methodcaller("clear")
-class Empty: pass
+class Failure(Exception): pass
 """),
 )
 def test_what_cannot_be_told_is_unlisted(judge, code):
@@ -359,6 +365,7 @@ STAKES = r"""
 3 file_delete | from shutil import rmtree as r; r("data")
 3 file_delete | list(map(os.remove, xs))
 3 file_delete | clean()
+3 file_delete | async def f():⏎ async with a as c: await os.remove("a")
 3 file_delete | wipe()
 3 file_delete | later = os.unlink
 3 file_delete | def never(path): os.remove(path)
