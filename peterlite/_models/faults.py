@@ -13,9 +13,9 @@ _TRANSIENT_STATUSES = (408, 409, 425, 429)
 # Patterns are compiled on first use: most runs meet no error.
 _TRANSIENT_KINDS = (
     "overloaded|api_error|server_error|timeout|tool_use_failed"
-    "|internalServer|serviceUnavailable|modelStreamError"
+    "|internalServer|serviceUnavailable|modelStreamError|_unavailable"
 )
-_THROTTLED = "rate_limit|throttling"
+_THROTTLED = "rate_limit|throttling|slow_down"
 _OUT_OF_MONEY = (
     r"insufficient_quota|spend(ing)? limit|credit balance|usage_limit|usage_not_included"
 )

@@ -186,6 +186,8 @@ def failed(code):
         (ollama, b'{"message": {"content": "a"}}\n{"error": "It crashed"}\n', "crashed", False),
         (ollama, b"<html>\nPlease sign in</html>", "Please sign in", False),
         (openai_responses, sse(failed("server_error")), "No", True),
+        (openai_responses, sse(failed("subscription_sharing_usage_unavailable")), "No", True),
+        (openai_responses, sse(failed("slow_down")), "No", True),
         (openai_responses, sse(failed("usage_limit_reached")), "No", False),
         (
             openai_responses,
