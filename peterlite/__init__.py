@@ -53,7 +53,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "._agent.complete": "complete",
     "._agent.harness": "Harness peter",
-    "._agent.session": "Session",
+    "._agent.session": "Session jobs",
     "._core.budget": "Budget",
     "._core.errors": "BlockedError BudgetError ConfigError DriftError NotRecordedError PeterError "
     "PeterWarning PlanLimitError ProviderError RefusedError ReplayError UncertainError UsageError",
@@ -82,6 +82,7 @@ _MODULES |= {
     "._workspace.undo": "Checkpointer",
     "._agent.store": "sessions resume last",
     "._agent.extending": "register",
+    "._agent.specs": "ContextBlock Hook Policy PromptSection",
     "._models.listing": "providers models",
     "._models.routing": "Router",
     "._tools.login": "login logout",
@@ -96,12 +97,15 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names.s
 
 _registry.provide(
     lambda module: _import_module(module, __name__),
+    cassette_relink="._replay.scrubbing:relink",
     cassettes="._replay.active:intercept",
     documents="._documents.hook:intercept",
     export="._documents.exporting:export_session",
+    open_cassettes="._replay.active:open_paths",
     redact="._system.secrets:redact",
     resolve_model="._models.choose:resolve",
     rule_check="._permissions.rules:parse",
+    shield="._system.shield:stream",
 )
 
 if not TYPE_CHECKING:  # hidden, or a type checker would accept any name

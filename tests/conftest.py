@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support.server import Server
 
+from peterlite._system import settings
+
 _OUTSIDE = re.compile(
     r"^(PETERLITE|OPENAI|ANTHROPIC|XDG)_|(KEY|TOKEN|SECRET|PASSWORD|_PROXY|CA_BUNDLE)$|^SSL_CERT|^CI$",
     re.IGNORECASE,
@@ -17,12 +19,12 @@ _attempts = runpy.run_path(str(Path(__file__).parent / "support/offline/sitecust
 ]
 
 try:
-    from hypothesis import settings
+    from hypothesis import settings as hypothesis
 except ImportError:  # the live session has no use for it
     pass
 else:
-    settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
-    settings.load_profile("seeded")
+    hypothesis.register_profile("seeded", derandomize=True, database=None, deadline=None)
+    hypothesis.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +38,7 @@ def off_loopback(monkeypatch, tmp_path, tmp_path_factory):
     monkeypatch.chdir(tmp_path)
     _attempts.clear()
     yield _attempts
+    settings.reset()
     assert not _attempts, "The test tried to connect off loopback."
 
 

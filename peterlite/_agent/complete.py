@@ -12,7 +12,7 @@ from .._core.seam import Trail, send
 from .._models.choose import name_if_chosen, resolve
 from .._system import secrets
 from .._tools.selection import Selection
-from .turn import current_turn
+from .nesting import current_turn, require_spelled
 
 _FORMS = "a Message, a Reply, or a dict such as {'role': 'user', 'content': 'Hello'}"
 
@@ -33,7 +33,8 @@ def complete(
     if selection.words:
         raise UsageError("complete() has no built-in tools or presets. Pass functions or Tools.")
     turn = current_turn()  # agent code pays for its own requests
-    chosen = turn.model if turn and model is None else resolve(model)
+    chosen = turn.options.model if turn and model is None else resolve(model)
+    require_spelled(system, *(message.text for message in messages))
     secrets.remember_environment()
     trail = Trail()
     ask = {
@@ -54,7 +55,7 @@ def complete(
             warn(item.text)
     if turn:
         turn.meter.charge(request, reply)
-        turn.count(reply.usage)
+        turn.conversation.count(reply)
     return reply
 
 

@@ -1,126 +1,121 @@
-"""What lasts from prompt to prompt, and how a new prompt is put to the model."""
+"""What lasts from prompt to prompt."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
-from types import FrameType
-from typing import Any
+import threading
+from typing import TYPE_CHECKING, Any
 
-from .._core.errors import UsageError
-from .._core.messages import Message, unanswered
-from .._core.model import Request
+from .._core.messages import Message, Reply, unanswered
 from .._core.seam import Trail
-from .._core.tools import Tool
-from .._core.usage import Usage
-from .._models.choose import name_if_chosen
-from .._system import person, secrets
-from .._tools.ask import ASK
-from .._tools.files import file_tools
-from .._tools.python import Python
-from .._workspace.attach import default_workspace, name_objects
+from .._core.usage import Usage, estimate_tokens
+from .._system import person, places, settings
 from .._workspace.capture import as_host
-from .._workspace.libraries import structure
+from .._workspace.inputs import Inputs
 from .._workspace.output import Outputs
-from . import prompt as wording
+from .._workspace.privacy import Veil
+from .history import History, Record
+from .inbox import Inbox
 from .options import Options
+
+if TYPE_CHECKING:
+    from .._permissions.rules import Rule
+    from .._workspace.overlay import Overlay
+
+_MOST_TOKENS = 200_000  # beyond this, a request costs much and is understood less well
+_IMAGE_TOKENS = 1000
+_counting = threading.Lock()
 
 
 class Conversation:
-    def __init__(self, options: Options, caller: FrameType, peter: object) -> None:
-        shared = default_workspace(caller) if options.workspace is None else options.workspace
+    """Code runs in `options.workspace`, or else in `shared`, or else in a new dict."""
+
+    def __init__(
+        self,
+        options: Options,
+        shared: dict[str, Any] | Overlay | None,
+        peter: object,
+        *,
+        history: History | None = None,
+        agent: str = "peter",
+    ) -> None:
+        shared = shared if options.workspace is None else options.workspace
         self.is_private = shared is None
-        self.workspace: dict[str, Any] = {} if shared is None else shared
-        self.options = options
-        self.python = Python(self.workspace, peter)
-        self.trail = Trail(self.python.inputs)
-        self.outputs = Outputs()
-        self.messages: list[Message] = []
-        self.usage = Usage()
+        self.overlay = None if isinstance(shared, dict) else shared
+        names = self.overlay.namespace if self.overlay else shared
+        self.workspace: dict[str, Any] = names if isinstance(names, dict) else {}
+        self.options, self.peter, self.agent = options, peter, agent
+        self.project, self.folder = places.project_root(), places.project_folder()
+        self.undo_places: dict[str, Any] = {
+            "project": self.project,
+            "folder": self.folder and self.folder / "undo",
+        }
+        self.history = history or History()
+        self.inputs = Inputs(self.workspace)
+        self.trail = Trail(self.inputs)
+        self.outputs, self.inbox = Outputs(), Inbox()
+        self.veil = Veil(settings.current()["disclose"])
+        self.system: str | None = None  # fixed at the first prompt, so that providers' caches hit
+        self.sections: dict[str, str] = {}  # those that the model has been given
         self.mentioned: set[str] = set()  # variables that the model has been told of
-        # Fixed now, so that every request begins the same and providers' caches hit.
-        self.system = wording.system_prompt("python" in options.tools.built_in, options.system)
+        self.notes: list[str] = []  # for the model, with the next prompt
+        self.granted: list[Rule] = []  # "always" answers
+        self.scratch: set[str] = set()  # paths outside the project that the session itself made
+        self.held_back: tuple[int, str, tuple[Record | None, list[Record]]] | None = None
+        self.size = 0  # of the context, in tokens
+        self.compact_at: int | None = None
+        self.unpriced: set[str] = set()  # models of which that has been said
+        self.spent: dict[tuple[str, str], Usage] = {}  # by agent and model
+        self.payers: list[Conversation] = []  # those whose runs this one's is inside
         with as_host():
             self.has_person = person.is_present()
-        built_in = [self.python.tool(), *file_tools(os.path.realpath(os.getcwd())), ASK]
-        self._built_in = {tool.name: tool for tool in built_in}
 
-    def tools(self, options: Options) -> dict[str, Tool]:
-        return {name: self._built_in[name] for name in options.tools.built_in} | options.tools.own
+    @property
+    def messages(self) -> list[Message]:
+        """What the model is sent."""
+        return self.history.context
 
-    def offered(self, options: Options) -> tuple[Tool, ...]:
-        """`ask` can be replayed with nobody present, but is offered only if someone is."""
-        return tuple(t for t in self.tools(options).values() if t is not ASK or self.has_person)
+    def add(self, item: Message | Reply) -> None:
+        usage = item.usage if isinstance(item, Reply) else None
+        if usage and usage.input_tokens:
+            self.size = usage.input_tokens + usage.output_tokens
+        else:
+            self.size += _tokens(item.message if isinstance(item, Reply) else item)
+        self.history.add(item)
+
+    def count(self, reply: Reply) -> None:
+        key = (self.agent, reply.model)
+        with _counting:
+            for conversation in (self, *self.payers):
+                conversation.history.usage += reply.usage
+                conversation.spent[key] = conversation.spent.get(key, Usage()) + reply.usage
+
+    def measure(self) -> None:
+        self.size = estimate_tokens(self.system or "") + sum(map(_tokens, self.messages))
+
+    def threshold(self) -> int:
+        """The size at which to compact: early enough to leave room for a result and a reply."""
+        most: int = self.compact_at or _MOST_TOKENS
+        window: int | None = getattr(self.options.model, "window", None)
+        return min(most, window - min(max(window // 10, 30_000), window // 4)) if window else most
+
+    def follow_head(self) -> None:
+        """After the history has moved, the next prompt follows on from where it now stands."""
+        prompts, head = [record.prompt for record in self.history.branch()], self.history.head
+        self.trail.earlier, self.trail.ask = prompts[:-1], {"prompt": prompts[-1]} if head else {}
+        self.trail.bookmark = head.bookmark if head else None
+        self.mentioned.clear()
+        self.measure()
+
+    def close_calls(self, why: str) -> None:
+        """Give calls that have no result one, without which no provider accepts the history."""
+        for message in self.loose_ends(why):
+            self.add(message)
 
     def loose_ends(self, why: str) -> list[Message]:
-        """Results for calls that have none, without which no provider accepts the history."""
         calls = unanswered(self.messages)
         return [Message("tool", why, call_id=call.id, is_error=True) for call in calls]
 
 
-class Opening:
-    """A prompt made ready to send. Nothing changes until `commit`."""
-
-    def __init__(
-        self,
-        conversation: Conversation,
-        prompt: str,
-        objects: Sequence[object],
-        options: Options,
-        caller: FrameType,
-    ) -> None:
-        workspace = conversation.workspace
-        if options.workspace is not None and options.workspace is not workspace:
-            raise UsageError(
-                "A session keeps its workspace. Attach objects, or start a new session."
-            )
-        secrets.remember_environment()
-        self._conversation, self._prompt, self._options = conversation, prompt, options
-        self._attached = name_objects(objects, caller, workspace, private=conversation.is_private)
-        has_python = "python" in options.tools.built_in
-        known = conversation.mentioned | self._attached.keys()
-        others, self._listed = wording.workspace_note(
-            workspace if has_python else {}, known, options.context
-        )
-        notes = [
-            others,
-            wording.attached_note(self._attached, options.context),
-            options.system != conversation.options.system
-            and f"New instructions:\n{options.system}",
-            options.mode == "plan" and wording.PLAN_NOTE,
-            options.mode != "plan" == conversation.options.mode and "Plan mode is over.",
-            options.returns and options.returns.instruction(has_python),
-        ]
-        context = [secrets.redact(note) for note in notes if note]
-        self._added = [
-            *conversation.loose_ends("Not run: the user moved on."),
-            Message("user", "\n\n".join([*context, prompt])),
-        ]
-
-    def request(self) -> Request:
-        conversation = self._conversation
-        messages = (*conversation.messages, *self._added)
-        return Request(
-            messages, system=conversation.system, tools=conversation.offered(self._options)
-        )
-
-    def commit(self, within: list[str]) -> None:
-        """`within` is the prompts of the runs whose code made this call."""
-        conversation, options = self._conversation, self._options
-        conversation.options = options
-        conversation.workspace.update(self._attached)
-        if options.returns and "__spec__" not in conversation.workspace:  # not a module's globals
-            for name, kind in options.returns.classes.items():
-                conversation.workspace.setdefault(name, kind)
-        conversation.mentioned.update(self._attached, self._listed)
-        conversation.messages += self._added
-        conversation.python.inputs.begin(self._attached)
-        ask = {
-            "prompt": self._prompt,
-            "objects": {name: structure(obj) for name, obj in self._attached.items()},
-            "system": options.system,
-            "tools": options.tools.signature(),
-            "returns": options.returns and options.returns.label,
-            "within": within,
-        }
-        conversation.trail.begin(ask, name_if_chosen(options.model))
+def _tokens(message: Message) -> int:
+    calls = "".join(str(call.arguments) for call in message.tool_calls)
+    return estimate_tokens(message.text + calls) + _IMAGE_TOKENS * len(message.images)

@@ -1,142 +1,304 @@
-"""The only way to run a tool: validate, classify, decide, run, redact."""
+"""The only way to run a tool: check it, decide, checkpoint, run it under guard, and redact."""
 
 from __future__ import annotations
 
-import copy
 import json
-from collections.abc import Callable, Mapping
-from typing import Any
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from .._core.budget import Meter
-from .._core.errors import BlockedError, NotRecordedError, ReplayError, unknown
-from .._core.messages import ToolCall
-from .._core.risk import Risk
+from .._core import extensions
+from .._core.errors import NotRecordedError, RefusedError, ReplayError
+from .._core.messages import Image, ToolCall
+from .._core.risk import Effect, effects_of, summed
 from .._core.schema import Mismatch
-from .._core.seam import Trail
-from .._core.tools import Outcome, Tool, checked_arguments, failure
-from .._permissions import modes
-from .._permissions.approval import Allow, Approval, Deny, as_answer, ask_person
-from .._system.secrets import redact, remember_environment
-from .._workspace.capture import as_host
-from .._workspace.execute import show
-from .._workspace.output import Outputs
-from .options import Options
+from .._core.tools import Outcome, Tool, failure
+from .._permissions.approval import Allow, Approval, Deny
+from .._permissions.assess import scene
+from .._permissions.guard import Guard
+from .._permissions.law import Verdict
+from .._permissions.rules import Attempt
+from .._system import audit, secrets
+from .._tools import gated
+from .._tools.python import PYTHON, Ran
+from .._workspace.execute import is_agent_code, show
+from .._workspace.undo import foreseen
+from . import questions
+from .checks import Judged, Refusal, check
+from .questions import Question
+from .toolbox import BUILT_IN
+
+if TYPE_CHECKING:
+    from .turn import Turn
 
 
 class Gate:
-    """`pending` is the question at which the run stopped, until `answer` is set."""
+    """One call's passage. It is also the Site that the tool sees."""
 
-    def __init__(
-        self,
-        tools: Mapping[str, Tool],
-        options: Options,
-        trail: Trail,
-        outputs: Outputs,
-        meter: Meter,
-        agent: str,
-    ) -> None:
-        self._tools, self._options, self._trail = tools, options, trail
-        self._outputs, self._meter, self._agent = outputs, meter, agent
-        self.pending: Approval | None = None
-        self.answer: Allow | Deny | None = None
+    def __init__(self, turn: Turn, call: ToolCall) -> None:
+        turn.heed_settings()
+        conversation = turn.conversation
+        turn.scene = turn.scene or scene(conversation.project)
+        self.turn, self._call = turn, call
+        self.scene = turn.scene._replace(cwd=os.getcwd())
+        self.workspace, self.meter, self.veil = turn.workspace, turn.meter, turn.veil
+        self.outputs, self.peter = conversation.outputs, conversation.peter
+        self.takes_images = not self.veil and bool(getattr(turn.model, "takes_images", False))
+        self.images: list[Image] = []
+        self.guard: Guard | None = None  # while agent code runs
+        self.nested_calls = 0
+        self._touched_files = False
+        self._halted: Question | None = None
 
-    def handle(self, call: ToolCall) -> Outcome:
-        outcome = self._handle(call)
-        remember_environment()  # the code may have loaded a key
-        outcome.text = self._outputs.shorten(redact(outcome.text))
+    def handle(self) -> Outcome:
+        with gated.at(self), extensions.using(self.turn.options.extensions), audit.watching(None):
+            outcome = self._handle()
+        secrets.remember_environment()  # the code may have loaded a key
+        outcome.text = self.outputs.shorten(secrets.redact(outcome.text))
+        outcome.images += tuple(self.images)
         return outcome
 
-    def _handle(self, call: ToolCall) -> Outcome:
+    def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any:
+        """A helper that agent code calls. A function that the user handed over is theirs."""
+        guard = self.guard
+        with audit.watching(None):
+            try:
+                judged = check(self.turn, ToolCall(self._call.id, tool.name, arguments), tool)
+            except (Mismatch, Refusal) as problem:
+                raise guard.refuse(str(problem)) if guard else PermissionError(problem) from None
+            if guard:
+                guard.admit(judged.attempt, judged.verdict, judged.call.arguments)
+            with self._kept(judged, None, self._keep_file):
+                if not tool.recorded:
+                    return tool.function(**judged.arguments)
+                note = self._recorded(judged, as_json=True)
+        if note.get("error"):
+            raise RefusedError(note.get("text", ""), note.get("code", "failed"))
+        return json.loads(note["text"])
+
+    def is_live(self) -> bool:
+        frame: Any = sys._getframe() if self.turn.is_over else None
+        while frame and not is_agent_code(frame.f_code):
+            frame = frame.f_back
+        return frame is not None or not self.turn.is_over
+
+    def _handle(self) -> Outcome:
+        turn, call = self.turn, self._call
+        stood, answer, turn.question, turn.answer = turn.question, turn.answer, None, None
+        if stood and answer:
+            answer = questions.settle(turn, stood, answer)
+        if stood and stood.so_far:
+            if answer is None:
+                raise questions.stop_at(turn, stood)
+            call = ToolCall(call.id, call.name, stood.approval.input)
+        outcome = self._pass(call, stood, answer)
+        if stood and stood.so_far:
+            outcome = _joined(stood.so_far, outcome)
+        if self._halted:
+            raise questions.stop_at(turn, self._halted._replace(so_far=outcome))
+        return outcome
+
+    def _pass(self, call: ToolCall, stood: Question | None, answer: Allow | Deny | None) -> Outcome:
+        turn = self.turn
         try:
-            if call.error:
-                raise Mismatch(call.error)
-            if call.name not in self._tools:
-                raise Mismatch(unknown("tool", call.name, self._tools))
-            tool = self._tools[call.name]
-            # A copy, so that a tool cannot rewrite the history by changing its arguments.
-            arguments = checked_arguments(tool, copy.deepcopy(call.arguments))
+            judged = check(turn, call)
         except Mismatch as problem:
             return failure("invalid call", f"Nothing was run. {problem}")
-        try:
-            risk = tool.risk(arguments) if callable(tool.risk) else _declared(tool.risk)
-            decision = modes.decide(self._options.mode, risk)
-        except Exception as error:
-            return failure(
-                "invalid call", f"Nothing was run: the call cannot be assessed ({error})."
-            )
-        if decision == "deny":
-            return failure("refused", "Refused: nothing may be run or changed in plan mode.")
-        answer = self._answer(call, risk, must_ask=decision == "ask")
+        except Refusal as problem:
+            return self._refused(call, str(problem))
+        verdict = judged.verdict
+        if verdict.action == "deny":
+            if turn.law.mode == "plan" and not verdict.rules and judged.tool is PYTHON:
+                turn.planned = self._question(judged)
+            return self._refused(call, turn.law.refusal(verdict, discreet=bool(self.veil)))
+        if stood and isinstance(answer, Allow) and stood.approval.input != judged.call.arguments:
+            answer = None  # a hook has changed it since
+        answer = answer or questions.recalled(turn, judged.call)
+        if answer is None and verdict.action == "ask":
+            question = self._question(judged)
+            if (answer := questions.put(turn, question)) is None:
+                raise questions.stop_at(turn, question)
         if isinstance(answer, Deny):
-            return failure("refused", f"Refused by the user. {answer.reason}".strip())
-        if tool.recorded:
-            return self._recorded(call, lambda: _run(tool, arguments))
-        return _run(tool, arguments)
-
-    def _answer(self, call: ToolCall, risk: Risk, *, must_ask: bool) -> Allow | Deny:
-        bookmark, approve = self._trail.bookmark, self._options.approve
-        answer, self.answer, self.pending = self.answer, None, None
-        note = bookmark.recall("approval", call) if bookmark and answer is None else None
-        if note is not None and not note.get("approved"):
-            return Deny(note.get("text", ""))  # in any mode: what was refused must not run now
-        if answer is None:
-            if not must_ask or (note and not approve):
-                return Allow()
-            question = Approval(
-                tool=call.name, input=copy.deepcopy(call.arguments), risk=risk, agent=self._agent
+            return self._refused(call, f"Refused by the user. {answer.reason}".strip())
+        if judged.tool is PYTHON:
+            return self._run_code(judged, stood if answer else None)
+        if judged.tool.recorded:
+            note = self._recorded(judged, as_json=False)
+            text = note.get("text", "")
+            return (
+                failure(note["error"], text)
+                if note.get("error")
+                else Outcome(text, {"value": text})
             )
-            with as_host(), self._meter.paused():
-                answer = as_answer(approve(question)) if approve else ask_person(question)
-            if answer is None:
-                self.pending = question
-                raise self._blocked(question)
-        if bookmark:
-            reason = {"text": answer.reason} if isinstance(answer, Deny) else {}
-            bookmark.remember("approval", call, {"approved": isinstance(answer, Allow), **reason})
+        is_known = judged.tool in BUILT_IN.values() and not judged.risk.level
+        with self._kept(judged, None, None if is_known else self._keep_file):
+            return self._run(judged)
+
+    def _run_code(self, judged: Judged, stood: Question | None) -> Outcome:
+        turn, code, effects = self.turn, judged.arguments["code"], judged.attempt.effects
+        conversation = turn.conversation
+        guard = self.guard = Guard(
+            turn.law, self.scene, conversation.scratch, self._ask_midway, discreet=bool(self.veil)
+        )
+        guard.clear(effects, judged.verdict if judged.verdict.action == "ask" else None)
+        if stood:
+            guard.clear(stood.verdict.effects, stood.verdict)
+        reaches_out = any(e.path or (e.level and e.category != "object_write") for e in effects)
+        needs_hook = reaches_out or turn.law.restricts
+        notes = turn.overlay.prepare(code, judged.risk) if turn.overlay else []
+        try:
+            with self._kept(judged, code, self._observe, install=needs_hook):
+                outcome = PYTHON.function(**judged.arguments)
+        finally:
+            guard.ask = None
+        assert isinstance(outcome, Ran)
+        step = outcome.step
+        conversation.inputs.note_changes(step.changes)
+        if turn.law.mode != "plan":
+            conversation.history.add_step(
+                step._replace(
+                    call_id=judged.call.id,
+                    level=judged.risk.level,
+                    denied=bool(guard.refusals),
+                    nested=self.nested_calls > 0,
+                )
+            )
+        if self._halted and outcome.evidence["error"] == "Halted":
+            rest = {**judged.call.arguments, "code": step.rest}
+            approval = replace(self._halted.approval, tool="python", input=rest)
+            self._halted = self._halted._replace(approval=approval)
+        elif self._halted:  # on a thread, whose end the code did not wait for
+            guard.refuse("Refused: an action needed approval, and there was nobody to ask.")
+            self._halted = None
+        turn.checkpoint.denied.extend(guard.refusals)
+        unseen = [f"[{why}]" for why in guard.refusals if why not in outcome.text]
+        outcome.text = "\n".join([outcome.text, *unseen, *notes])
+        outcome.is_error |= bool(guard.refusals)
+        return outcome
+
+    @contextmanager
+    def _kept(
+        self,
+        judged: Judged,
+        code: str | None,
+        observer: audit.Observer | None,
+        *,
+        install: bool = True,
+    ) -> Iterator[None]:
+        """Inside a checkpoint. What a sub-agent does to files is its ancestors' to undo too."""
+        turn = self.turn
+        if observer and install:
+            audit.install()
+        with ExitStack() as stack:
+            for ancestor in turn.ancestors if any(e.native for e in judged.attempt.effects) else ():
+                stack.enter_context(ancestor.checkpoint.step(None, judged.risk))
+            with turn.checkpoint.step(code, judged.risk), audit.watching(observer):
+                yield
+        if self._touched_files or judged.risk.level > 1:
+            turn.conversation.history.keep_checkpoint(turn.record)
+
+    def _observe(self, kind: str, target: Any) -> None:
+        if self.guard and self.is_live():
+            self.guard.observe(kind, target)
+            self._keep_file(kind, target)
+
+    def _keep_file(self, kind: str, target: Any) -> None:
+        if kind in audit.CHANGES and not self.turn.is_over:
+            self._touched_files = True
+            for turn in (self.turn, *self.turn.ancestors):
+                turn.checkpoint.before_file(target, tree=kind == "delete")
+
+    def _question(self, judged: Judged) -> Question:
+        turn, risk = self.turn, judged.risk
+        if judged.tool is PYTHON and (
+            lost := foreseen(self.workspace, judged.arguments["code"], risk)
+        ):
+            noted = (
+                Effect(min(risk.level, 2) or 1, next(iter(risk.categories)), text) for text in lost
+            )
+            risk = summed([*effects_of(risk), *noted])
+        approval = Approval(
+            tool=judged.call.name,
+            input=json.loads(json.dumps(judged.call.arguments)),
+            risk=risk,
+            agent=turn.conversation.agent,
+            rules=tuple(turn.law.suggest(judged.attempt, judged.verdict)),
+        )
+        return Question(approval, judged.call, judged.verdict)
+
+    def _ask_midway(
+        self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
+    ) -> Allow | Deny | None:
+        turn, risk = self.turn, summed(verdict.effects)
+        approval = Approval(
+            tool=attempt.tool,
+            input=dict(self._call.arguments if arguments is None else arguments),
+            risk=risk,
+            agent=turn.conversation.agent,
+            rules=tuple(turn.law.suggest(attempt, verdict)),
+        )
+        about = ToolCall(self._call.id, attempt.tool, {"findings": risk.findings})
+        question = Question(approval, about, verdict)
+        answer = questions.recalled(turn, about) or questions.put(turn, question)
+        self._halted = self._halted if answer else question
         return answer
 
-    def _blocked(self, question: Approval) -> BlockedError:
-        ways = ["mode='auto'"] if modes.decide("auto", question.risk) == "allow" else []
-        replayed = " An approval in the cassette counts with approvals=True."
-        return BlockedError(
-            f"{question}\nIn {self._options.mode} mode that needs approval, and there is nobody to "
-            f"ask. Pass {' or '.join([*ways, 'approve=function'])}, or call e.session.approve() "
-            f"and then e.session.wait().{replayed if self._trail.bookmark else ''}"
-        )
+    def _refused(self, call: ToolCall, why: str) -> Outcome:
+        subject = str(next(iter(call.arguments.values()), "")).strip().partition("\n")[0]
+        self.turn.checkpoint.denied.append(secrets.redact(f"{call.name}: {subject[:80]}"))
+        return failure("refused", why)
 
-    def _recorded(self, call: ToolCall, run: Callable[[], Outcome]) -> Outcome:
-        bookmark = self._trail.bookmark
-        if bookmark is None:
-            return run()
-        note = bookmark.recall("result", call)
+    def _recorded(self, judged: Judged, *, as_json: bool) -> dict[str, Any]:
+        call, bookmark = judged.call, self.turn.trail.bookmark
+        note = bookmark.recall("result", call) if bookmark else None
         if note is None:
-            if bookmark.forbids_live:
+            if bookmark and bookmark.forbids_live:
                 raise NotRecordedError(
                     f"The cassette holds no result for this call to {call.name}, which is marked "
                     "recorded=True. Run once with replay='auto' to add it."
                 )
-            outcome = run()
-            note = {"text": redact(outcome.text), "error": outcome.evidence.get("error")}
-            bookmark.remember("result", call, {k: v for k, v in note.items() if v is not None})
-        text = note.get("text", "")
-        return failure(note["error"], text) if note.get("error") else Outcome(text, {"value": text})
+            outcome = self._run(judged, as_json=as_json)
+            self.images += outcome.images
+            found = {"text": secrets.redact(outcome.text), **outcome.evidence}
+            note = {
+                name: found[name]
+                for name in ("text", "error", "code")
+                if found.get(name) is not None
+            }
+            if bookmark:
+                bookmark.remember("result", call, note)
+        return note
+
+    def _run(self, judged: Judged, *, as_json: bool = False) -> Outcome:
+        try:
+            result = judged.tool.function(**judged.arguments)
+        except ReplayError:
+            raise
+        except (Exception, SystemExit) as error:
+            kind = type(error).__name__
+            is_ours = judged.tool in BUILT_IN.values()
+            text = self.veil.error(error) if self.veil and not is_ours else f"{kind}: {error}"
+            outcome = failure(kind, str(error) if as_json else text)
+            outcome.evidence |= {"code": error.code} if isinstance(error, RefusedError) else {}
+            return outcome
+        if isinstance(result, Image):
+            return Outcome("(an image)", {}, images=() if self.veil else (result,))
+        if isinstance(result, Outcome) and not as_json:
+            return result
+        text = json.dumps(result, default=repr) if as_json else _as_text(result)
+        return Outcome(text, {"value": text})
 
 
-def _declared(level: int) -> Risk:
-    return Risk(level, frozenset({"unlisted"}), (f"is declared as risk level {level} of 4",))
-
-
-def _run(tool: Tool, arguments: dict[str, Any]) -> Outcome:
-    try:
-        result = tool.function(**arguments)
-    except ReplayError:
-        raise
-    except (Exception, SystemExit) as error:
-        return failure(type(error).__name__, f"{type(error).__name__}: {error}")
-    if isinstance(result, Outcome):
-        return result
-    text = _as_text(result)
-    return Outcome(text, {"value": text})
+def _joined(first: Outcome, second: Outcome) -> Outcome:
+    """The two halves of code that stopped at a question, as if it had never stopped."""
+    if "printed" in second.evidence:
+        printed = [outcome.evidence.get("printed") or "" for outcome in (first, second)]
+        second.evidence["printed"] = "".join(printed)
+    second.text = f"{first.text}\n{second.text}".removeprefix("(no output)\n")
+    return second
 
 
 def _as_text(result: object) -> str:

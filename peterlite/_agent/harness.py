@@ -10,13 +10,17 @@ from typing import Any, TypeVar
 from .._core.budget import Budget
 from .._core.errors import UsageError
 from .._core.events import Event
+from .._core.extensions import active
 from .._core.model import Model, Request
+from .._core.tools import ToolSource
 from .._permissions.approval import Allow, Approval, Deny
+from .._tools import mcp
+from .._tools.selection import Selection
 from .._workspace.output import Outputs
-from .conversation import Conversation, Opening
-from .options import Options
-from .session import Session, checked_call
-from .turn import current_turn
+from .call import Call
+from .nesting import current_turn
+from .options import NAMES
+from .session import Session
 
 T = TypeVar("T")
 
@@ -33,11 +37,14 @@ class Harness:
         workspace: dict[str, Any] | None = None,
         system: str | None = None,
         tools: Any = None,
+        extensions: Any = None,
         returns: Any = None,
         budget: Budget | Mapping[str, float | None] | None = None,
+        thinking: str | None = None,
         context: str | None = None,
         approve: Callable[[Approval], bool | Allow | Deny] | None = None,
         on_event: Callable[[Event], object] | None = None,
+        background: bool | None = None,
         run: bool | None = None,
         **misspelled: Any,
     ) -> Session:
@@ -45,29 +52,12 @@ class Harness:
 
         `peter(session, prompt, ...)` continues a session. docs/agent.md explains each option.
         """
-        given = {
-            "model": model,
-            "mode": mode,
-            "workspace": workspace,
-            "system": system,
-            "tools": tools,
-            "returns": returns,
-            "budget": budget,
-            "context": context,
-            "approve": approve,
-            "on_event": on_event,
-            "run": run,
-            **misspelled,
-        }
-        caller = sys._getframe(1)
-        session, text, objects, options = self._prepare(prompt, objects, given, caller)
-        return session._start(text, objects, options, caller)
+        given = {name: value for name, value in locals().items() if name in NAMES} | misspelled
+        return self._call(prompt, objects, given, sys._getframe(1)).make()
 
     def preview(self, prompt: str | Session, *objects: object, **options: Any) -> Request:
         """The first request that this call would send. Nothing is sent or changed."""
-        caller = sys._getframe(1)
-        session, text, objects, checked = self._prepare(prompt, objects, options, caller)
-        return Opening(session._conversation, text, objects, checked, caller).request()
+        return self._call(prompt, objects, options, sys._getframe(1)).preview()
 
     def result(self, value: T) -> T:
         """In agent code, make `value` the session's value. Anywhere else it only returns it."""
@@ -80,18 +70,25 @@ class Harness:
         turn = current_turn()
         return (turn.conversation.outputs if turn else Outputs.latest()).get(id)
 
+    @property
+    def mcp(self) -> Any:
+        """The tools of MCP servers, as `peter.mcp.server.tool(...)`."""
+        turn = current_turn()
+        return mcp.namespace(
+            turn.toolbox.sources if turn else Selection().offered(active(ToolSource))
+        )
+
     def __repr__(self) -> str:
         return "<peter: call it with a prompt and your objects>"
 
-    def _prepare(
+    def _call(
         self, first: Any, objects: tuple[Any, ...], given: Mapping[str, Any], caller: FrameType
-    ) -> tuple[Session, str, tuple[Any, ...], Options]:
+    ) -> Call:
         session = first if isinstance(first, Session) else None
         prompt, *rest = (objects or (None,)) if session else (first, *objects)
         if prompt is None:
             raise UsageError("peter needs a prompt, such as peter('Summarise this.', df).")
-        options = checked_call(prompt, given, session._conversation.options if session else None)
-        return session or Session(Conversation(options, caller, self)), prompt, tuple(rest), options
+        return Call(self, session, prompt, rest, given, caller)
 
 
 peter = Harness()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 
 from .._core.errors import choose, expect, warn
 from .._core.events import EVENT_TYPES, Event
 from .._workspace.capture import as_host
+from .specs import Hook
 
 Handler = Callable[[Event], object]
 
@@ -26,14 +28,31 @@ class Listeners:
 
         return remove
 
-    def emit(self, event: Event, on_event: Handler | None) -> None:
-        if on_event or self._handlers:
-            for wanted, handler in [("*", on_event), *self._handlers.values()]:
+    def emit(self, event: Event, on_event: Handler | None, hooks: Sequence[Hook]) -> None:
+        if on_event or hooks or self._handlers:
+            hooked = ((hook.event, hook.function) for hook in hooks)
+            for wanted, handler in [("*", on_event), *hooked, *self._handlers.values()]:
                 if handler and wanted in ("*", event.type):
                     _call(handler, event)
+        if event.type not in ("text", "thinking") and "logging" in sys.modules:
+            _log(event)
         if event.is_error and event.type == "notice":
             with as_host():
                 warn(event.text)
+
+
+def _log(event: Event) -> None:
+    """A program that has not imported logging has no handlers, and is spared the import."""
+    import logging
+
+    logger = logging.getLogger("peterlite")
+    level = logging.DEBUG if event.type in ("request", "reply", "tool_end") else logging.INFO
+    if logger.isEnabledFor(level):
+        said = event.text or (event.call.name if event.call else "")
+        with as_host():
+            logger.log(
+                level, "%s %s: %.500s", event.session.id, event.type, said, extra={"event": event}
+            )
 
 
 def _call(handler: Handler, event: Event) -> None:

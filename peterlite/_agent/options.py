@@ -1,26 +1,28 @@
-"""The options of a call, checked. Those not given stay as the session has them."""
+"""The options of a call, checked. Those not given stay as the session or the settings have them."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
-import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from .._core import extensions
 from .._core.budget import Budget
-from .._core.errors import ConfigError, choose, expect, unknown
+from .._core.errors import PeterError, choose, expect
 from .._core.events import Event
-from .._core.model import Model
+from .._core.model import THINKING_LEVELS, Model
 from .._models.choose import resolve
 from .._permissions.modes import MODES, stricter
+from .._system import settings
+from .._system.keys import CONTEXTS
 from .._tools.selection import Selection
-from .prompt import CONTEXTS
 
 if TYPE_CHECKING:
     from .returns import Returns
 
-_DEFAULT_BUDGET = Budget()
+_FOR_ONE_PROMPT = ("returns", "run", "background")
 
 
 def _typed(name: str, ok: Callable[[Any], bool], wanted: str) -> Callable[[Any], Any]:
@@ -31,18 +33,14 @@ def _typed(name: str, ok: Callable[[Any], bool], wanted: str) -> Callable[[Any],
     return check
 
 
-def _default_mode() -> str:
-    mode = os.environ.get("PETERLITE_MODE", "").strip() or "manual"
-    if mode not in MODES:
-        raise ConfigError(unknown("PETERLITE_MODE value", mode, MODES))
-    return mode
+def _flag(name: str) -> Callable[[Any], Any]:
+    return _typed(name, lambda given: isinstance(given, bool), "True or False")
 
 
 def _budget(given: Any) -> Budget:
     if isinstance(given, Mapping):
-        return Budget(
-            **{choose("budget limit", k, vars(_DEFAULT_BUDGET)): v for k, v in given.items()}
-        )
+        limits = settings.current()["budget"]
+        return Budget(**{**limits, **{choose("budget limit", k, limits): given[k] for k in given}})
     expect("budget", given, isinstance(given, Budget), "a Budget or a dict, such as {'cost': 1.0}")
     return given  # type: ignore[no-any-return]
 
@@ -61,45 +59,77 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "tools": Selection,
     "returns": _returns,
     "budget": _budget,
+    "thinking": lambda given: choose("thinking level", given, THINKING_LEVELS),
     "context": lambda given: choose("context", given, CONTEXTS),
     "approve": _typed("approve", callable, "a function that takes an Approval"),
     "on_event": _typed("on_event", callable, "a function that takes an Event"),
-    "run": _typed("run", lambda given: isinstance(given, bool), "True or False"),
+    "background": _flag("background"),
+    "run": _flag("run"),
 }
+NAMES = (*_CHECKS, "extensions")
 
 
 class Options:
+    # These hold for one prompt only.
+    returns: Returns | None = None
+    run = True
+    background = False
+
     def __init__(self) -> None:
+        now = settings.current()
         self.model: Model = resolve(None)
-        self.mode = _default_mode()
+        self.mode: str = now["mode"]
         self.workspace: dict[str, Any] | None = None
         self.system = ""
         self.tools = Selection()
-        self.budget = _DEFAULT_BUDGET
-        self.context = "summary"
+        self.extensions: tuple[extensions.Spec, ...] = ()
+        self.budget = Budget(**now["budget"])
+        self.thinking: str | None = now["thinking"]
+        self.context: str = now["context"]
         self.approve: Callable[[Any], object] | None = None
         self.on_event: Callable[[Event], object] | None = None
-        self.returns: Returns | None = None
-        self.run = True
 
     def updated(self, given: Mapping[str, Any]) -> Options:
-        """A copy with `given` applied. `returns` and `run` hold for one prompt only."""
+        """A copy with `given` applied, as far as the administrator's policy lets it."""
         options = copy.copy(self)
-        options.returns, options.run = None, True
+        for name in _FOR_ONE_PROMPT:
+            vars(options).pop(name, None)
+        if given.get("extensions") is not None:  # first, since one may bring the model's provider
+            from .extending import specs_of
+
+            options.extensions = tuple(
+                dict.fromkeys((*self.extensions, *specs_of(given["extensions"])))
+            )
         checks = _CHECKS | {"tools": functools.partial(Selection, earlier=self.tools)}
-        for name, value in given.items():
-            check = checks[choose("option", name, checks)]
-            if value is not None:
-                setattr(options, name, check(value))
+        with extensions.using(options.extensions):
+            for name, value in given.items():
+                choose("option", name, NAMES)
+                if value is not None and name in checks:
+                    setattr(options, name, checks[name](value))
+        policy = settings.current().policy
+        options.mode = policy.limit_mode(options.mode)
+        options.context = policy.limit_context(options.context)
         return options
+
+    def resumed(self, facts: Mapping[str, Any]) -> Options:
+        """With what a stored turn ran under. A file can only tighten, whoever wrote it."""
+        self.system = str(facts.get("system", ""))
+        with contextlib.suppress(ValueError):
+            self.mode = stricter(self.mode, facts.get("mode", self.mode))
+            self.context = min(self.context, facts.get("context", self.context), key=CONTEXTS.index)
+        with contextlib.suppress(PeterError):  # a model object is gone with its process
+            self.model = resolve(facts.get("model"))
+        return self
 
     def for_child(self) -> Options:
         """The defaults of a call made from inside a run."""
         options = Options()
-        options.model, options.mode, options.context = self.model, self.mode, self.context
+        for name in ("model", "mode", "context", "thinking", "extensions"):
+            setattr(options, name, getattr(self, name))
         return options
 
     def confine_to(self, parent: Options) -> None:
         """Agent code cannot give itself more than its own run has."""
         self.mode, self.approve = stricter(self.mode, parent.mode), parent.approve
-        self.context = max(self.context, parent.context, key=CONTEXTS.index)
+        self.context = min(self.context, parent.context, key=CONTEXTS.index)
+        self.extensions = tuple(dict.fromkeys((*parent.extensions, *self.extensions)))

@@ -1,48 +1,35 @@
-"""A session: one conversation on one workspace, and the state of its run."""
+"""A session: one conversation on one workspace."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
-import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from types import FrameType
-from typing import Any
+import weakref
+from typing import TYPE_CHECKING, Any
 
-from .._core.errors import BlockedError, BudgetError, PeterError, UsageError, expect
-from .._core.events import Event
-from .._core.loop import run_turn
+from .._core import registry
+from .._core.budget import Meter
+from .._core.errors import UsageError, choose, unknown
 from .._core.messages import Message, Reply
 from .._core.usage import Usage
-from .._permissions.approval import Allow, Approval, Deny
-from .._system.secrets import redact
-from .._workspace.timeouts import interruptible
-from .conversation import Conversation, Opening
-from .listeners import Handler, Listeners
-from .options import Options
-from .turn import Turn, parent_turn
+from .._system import settings
+from .._workspace.overlay import Overlay
+from .._workspace.undo import Changes, Checkpoint, Report
+from .conversation import Conversation
+from .running import Running
 
-_CAVEATS = {
-    "length": "The answer was cut off at the output limit. Raise max_tokens, or ask for the rest.",
-    "refusal": "The model refused to answer.",
-    "other": "The model stopped for a reason of its own, so the answer may be incomplete.",
-}
+if TYPE_CHECKING:
+    from .rewind import TurnEntry
+
+alive: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
 
 
-class Session:
+class Session(Running):
     """What `peter()` returns. `status` says how the last run ended, and `reason` why."""
 
-    def __init__(self, conversation: Conversation) -> None:
-        self.id = os.urandom(6).hex()
-        self.status = "idle"
-        self.reason: str | None = None
-        self.turns = 0
-        self._conversation = conversation
-        self._turn: Turn | None = None
-        self._unfinished = self._announced = False
-        self._listeners = Listeners()
-        self._busy = threading.Lock()
+    def __init__(self, conversation: Conversation, id: str | None = None) -> None:
+        super().__init__(conversation)
+        self.id = id or os.urandom(6).hex()
 
     @property
     def text(self) -> str:
@@ -52,11 +39,16 @@ class Session:
     @property
     def value(self) -> Any:
         """The object given to `peter.result` in the last turn, or None."""
-        return self._turn.value if self._turn else None
+        head = self._conversation.history.head
+        return head.value if head else None
+
+    @property
+    def turns(self) -> int:
+        return len(self._conversation.history.branch())
 
     @property
     def replayed(self) -> bool:
-        """Whether the last answer came from a cassette."""
+        """Whether the last answer came from a recording."""
         return bool(self._reply and self._reply.replayed)
 
     @property
@@ -69,7 +61,8 @@ class Session:
 
     @property
     def messages(self) -> list[Message]:
-        return list(self._conversation.messages)
+        """The whole conversation, also where the model is sent a summary instead."""
+        return [m for record in self._conversation.history.branch() for m in record.messages]
 
     @property
     def workspace(self) -> dict[str, Any]:
@@ -77,150 +70,160 @@ class Session:
 
     @property
     def usage(self) -> Usage:
-        return self._conversation.usage
+        return self._conversation.history.usage
+
+    def usage_by(self, what: str) -> dict[str, Usage]:
+        """What this process has spent on the session, by "agent" or by "model"."""
+        place = ("agent", "model").index(choose("breakdown", what, ("agent", "model")))
+        found: dict[str, Usage] = {}
+        for key, usage in list(self._conversation.spent.items()):
+            found[key[place]] = found.get(key[place], Usage()) + usage
+        return found
 
     @property
     def code(self) -> str:
-        """The code that ran. Of a call that failed, the statements before the failing one."""
-        return "\n\n".join(self._conversation.python.ran)
+        """The code that ran, less undone turns. Of a step that failed, the part before that."""
+        records = self._conversation.history.records
+        return "\n\n".join(code for record in records if record.applied for code in record.code)
 
     @property
-    def pending(self) -> Approval | None:
-        """The question at which a blocked session stands."""
-        return self._turn.gate.pending if self._turn else None
+    def changes(self) -> Changes:
+        """What the last turn was seen to do."""
+        head = self._conversation.history.head
+        kept = head.checkpoint if head else None
+        return (kept or Checkpoint({}, **self._conversation.undo_places)).changes
+
+    @property
+    def children(self) -> dict[Any, Session]:
+        """The members of the latest team or fan-out, in task order."""
+        records = reversed(self._conversation.history.branch())
+        return dict(next((record.children for record in records if record.children), {}))
+
+    @property
+    def errors(self) -> dict[Any, BaseException]:
+        """The error of each member that failed."""
+        return {key: child._error for key, child in self.children.items() if child._error}
+
+    _error: BaseException | None = None  # as a member
+
+    def __getitem__(self, key: Any) -> Session:
+        records = reversed(self._conversation.history.branch())
+        children: dict[Any, Session] = next((r.children for r in records if r.children), {})
+        if key in children:
+            return children[key]
+        if type(key) is int and -len(children) <= key < len(children):
+            return list(children.values())[key]
+        raise KeyError(unknown("member", key, map(str, list(children)[:30])))
+
+    __iter__ = None  # or Python would iterate through __getitem__
 
     def ask(self, prompt: str, *objects: object, **options: Any) -> Session:
         """Go on with another prompt. Takes the options of `peter()`, and returns this session."""
-        checked = checked_call(prompt, options, self._conversation.options)
-        return self._start(prompt, objects, checked, sys._getframe(1))
+        from .call import Call
 
-    def approve(self) -> Session:
-        """Allow the pending action; `wait()` then runs exactly that."""
-        return self._answer(Allow())
+        return Call(
+            self._conversation.peter, self, prompt, objects, options, sys._getframe(1)
+        ).make()
 
-    def deny(self, reason: str = "") -> Session:
-        """Refuse the pending action; `wait()` then tells the model."""
-        return self._answer(Deny(reason))
+    @property
+    def checkpoints(self) -> list[TurnEntry]:
+        """Every turn, oldest first, with what it changed."""
+        from .rewind import checkpoints
 
-    def wait(self) -> Session:
-        """Run the unfinished turn, if there is one, to its end."""
-        with interruptible():
-            for _ in self._advance():
-                pass
+        return checkpoints(self._conversation)
+
+    def undo(self, *, restore: str = "all", preview: bool = False, force: bool = False) -> Report:
+        """Take back the last turn: objects in place, files, and the conversation."""
+        return self.rewind(-1, restore=restore, preview=preview, force=force)
+
+    def rewind(
+        self, turn: int = -1, restore: str = "all", preview: bool = False, force: bool = False
+    ) -> Report:
+        """Keep the first `turn` turns, or if it is negative, take back that many."""
+        from .rewind import rewind
+
+        return self._move(
+            preview, lambda: rewind(self._conversation, turn, restore, preview=preview, force=force)
+        )
+
+    def redo(self, *, preview: bool = False, force: bool = False) -> Report:
+        """Take back the last undo or rewind."""
+        from .rewind import redo
+
+        return self._move(preview, lambda: redo(self._conversation, preview=preview, force=force))
+
+    def fork(self) -> Session:
+        """A new session with this history, over an overlay of this workspace."""
+        ours = self._conversation
+        with self._alone():
+            options = ours.options.updated({})
+            options.workspace = None
+            theirs = Conversation(options, Overlay(ours.workspace), ours.peter)
+            theirs.veil, theirs.granted = ours.veil, list(ours.granted)
+            fork = Session(theirs)
+            fork._keep()
+            theirs.history.copy_branch(ours.history)
+            theirs.close_calls("Not run: the session was forked here.")
+            theirs.follow_head()
+        return fork
+
+    def compact(self) -> Session:
+        """Replace what the model is sent by a summary, now. `messages` keeps everything."""
+        from .compaction import compact
+
+        with self._alone():
+            if self._reply is None:
+                raise UsageError("There is nothing to compact until a turn has had a reply.")
+            self._abandon()
+            for event in compact(self._conversation, Meter(self._conversation.options.budget)):
+                self._emit(event)
         return self
 
-    def events(self) -> Iterator[Event]:
-        """Run the unfinished turn, yielding its events. Stop early, and `wait()` can go on."""
-        return self._advance()
-
-    def on(self, event: str, handler: Handler) -> Callable[[], None]:
-        """Listen to one type of event, or to all with "*". Returns a function that stops it."""
-        return self._listeners.add(event, handler)
+    def export(self, path: str | os.PathLike[str]) -> Any:
+        """Write the code that ran as a script or a notebook that needs no peterlite."""
+        return registry.service("export")(self, path)
 
     def __repr__(self) -> str:
         notes = [self.status, f"{self.turns} turn{'' if self.turns == 1 else 's'}"]
         notes += ["replayed"] if self.replayed else []
-        said = " ".join((self.reason or self.text).split())
+        said = " ".join(
+            str(self.pending if self.status == "waiting" else self.reason or self.text).split()
+        )
         return f"<Session {', '.join(notes)}: {said[:200] + '...' * (len(said) > 200)!r}>"
 
     @property
     def _reply(self) -> Reply | None:
-        return self._turn.reply if self._turn else None
+        head = self._conversation.history.head
+        return head.reply if head else None
 
-    def _start(
-        self, prompt: str, objects: Sequence[object], options: Options, caller: FrameType
-    ) -> Session:
+    def _keep(self) -> None:
+        """Make it one that `sessions()` lists, and store it if the project has a place for that."""
+        alive[self.id] = self
+        conversation = self._conversation
+        if conversation.folder and not conversation.history.journal and settings.current()["store"]:
+            from .journal import Journal
+
+            path = conversation.folder / "sessions" / f"{self.id}.jsonl"
+            conversation.history.journal = Journal(path, {"id": self.id})
+
+    def _abandon(self) -> None:
+        """End a turn that stands blocked or paused."""
+        if self._turn and not self._turn.is_over:
+            self._conversation.close_calls("Not run: the user moved on.")
+            self._rest(self._turn, "aborted", "The user moved on.", for_good=True)
+
+    def _move(self, preview: bool, move: Any) -> Report:
         with self._alone():
-            parent = parent_turn()
-            opening = Opening(self._conversation, prompt, objects, options, caller)
-            opening.commit(parent.place if parent else [])
-            self._turn = Turn(self._conversation, parent)
-            self.status, self.reason, self.turns = "idle", None, self.turns + 1
-            self._unfinished, self._announced = True, False
-        return self.wait() if options.run else self
-
-    def _answer(self, answer: Allow | Deny) -> Session:
-        if self._turn is None or self.pending is None:
-            raise UsageError(f"No action awaits approval: the session is {self.status}.")
-        self._turn.gate.pending, self._turn.gate.answer = None, answer
-        return self
-
-    @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
-        if not self._busy.acquire(blocking=False):
-            raise UsageError(
-                "This session is running. Let it finish, or start another with peter()."
-            )
-        try:
-            yield
-        finally:
-            self._busy.release()
-
-    def _advance(self) -> Iterator[Event]:
-        with self._alone():
-            turn = self._turn
-            if turn is None or not self._unfinished:
-                return
-            self.status, self.reason = "running", None
-            turn.meter.start_clock()
-            try:
-                with contextlib.closing(self._steps(turn)) as steps:
-                    for event in steps:
-                        yield self._emit(event)
-                self.status, self._unfinished = "idle", False
-            except GeneratorExit:
-                self.status = "idle"
-                raise
-            except BaseException as error:
-                self._stop(turn, error)
-                raise
-            finally:
-                turn.meter.stop_clock()
-                if turn.trail.bookmark:
-                    self._conversation.python.inputs.settle()
-        yield self._emit(Event("turn_end", self.text))
-
-    def _steps(self, turn: Turn) -> Generator[Event, None, None]:
-        if not self._announced:
-            self._announced = True
-            yield Event("turn_start", turn.place[-1])
-        yield from run_turn(turn)
-        self.reason = _CAVEATS.get(turn.reply.stop if turn.reply else "")
-        if not (self.reason or self.text.strip() or self.value is not None):
-            self.reason = "The model ended its turn without an answer."
-        if self.reason:
-            yield Event("notice", self.reason, is_error=True)
-
-    def _stop(self, turn: Turn, error: BaseException) -> None:
-        """Leave the session so that it can go on, and hang it on the error."""
-        if isinstance(error, PeterError | KeyboardInterrupt):
-            vars(error)["session"] = self
-        self.reason = redact(str(error)) or type(error).__name__
-        if isinstance(error, BlockedError) and turn.gate.pending:
-            self.status = "blocked"
-            return
-        self.status = "error" if isinstance(error, Exception) else "aborted"
-        self.status = "budget" if isinstance(error, BudgetError) else self.status
-        self._unfinished = False
-        why = f"No result: the run stopped ({type(error).__name__}). Check what took effect."
-        turn.messages += self._conversation.loose_ends(why)
-        self._emit(Event("turn_end", self.reason, is_error=True))
-
-    def _emit(self, event: Event) -> Event:
-        event.session = self
-        self._listeners.emit(event, self._conversation.options.on_event)
-        return event
+            if not preview:
+                self._abandon()
+            report: Report = move()
+            if not preview:
+                head = self._conversation.history.head
+                self._turn = self._job = None
+                self._status, self._reason = (head.status, head.reason) if head else ("idle", "")
+        return report
 
 
-def checked_call(prompt: object, given: Mapping[str, Any], earlier: Options | None) -> Options:
-    """The options of a call that continues `earlier` ones, or starts a session."""
-    expect("The prompt", prompt, isinstance(prompt, str), "a string, before any objects")
-    if not str(prompt).strip():
-        raise UsageError(
-            "The prompt is empty. Say what you want done: peter('Summarise this.', df)."
-        )
-    parent = parent_turn()
-    options = (earlier or (parent.options.for_child() if parent else Options())).updated(given)
-    if parent:
-        options.confine_to(parent.options)
-    return options
+def jobs() -> list[Session]:
+    """The sessions that run in the background, or did last, oldest first."""
+    return [session for session in list(alive.values()) if session._job]

@@ -2,73 +2,157 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
-from typing import Any
+import threading
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any
 
-from .._core.budget import Meter
-from .._core.errors import PeterError, UsageError
+from .._core import extensions
+from .._core.budget import Budget, Meter
+from .._core.errors import PeterError, ProviderError
+from .._core.events import Event
+from .._core.loop import run_turn
 from .._core.messages import Message, Reply, ToolCall
 from .._core.model import Request
 from .._core.schema import Mismatch
-from .._core.usage import Usage
+from .._permissions.law import Law
+from .._permissions.rules import Rule
+from .._system import secrets, settings
+from .._workspace.overlay import Overlay
+from .._workspace.undo import Checkpoint, restore
 from .conversation import Conversation
-from .gate import Gate
+from .specs import Hook, Objector, Policy
+from .toolbox import Toolbox
 
-MAX_DEPTH = 3  # runs inside one another
+if TYPE_CHECKING:
+    from .._analysis.paths import Scene
+    from .._permissions.approval import Allow, Approval, Deny
+    from .questions import Question
+
 MAX_REMINDERS = 2
 _NOTHING = object()
+_COMPACTION = ToolCall("", "compact")
+_CAVEATS = {
+    "length": "The answer was cut off at the output limit. Raise max_tokens, or ask for the rest.",
+    "refusal": "The model refused to answer.",
+    "other": "The model stopped for a reason of its own, so the answer may be incomplete.",
+}
 
-_current: ContextVar[Turn | None] = ContextVar("turn", default=None)
 
-
-def current_turn() -> Turn | None:
-    """The run whose tool is executing on this thread."""
-    return _current.get()
-
-
-def parent_turn() -> Turn | None:
-    """The same, for a call about to start a run inside it."""
-    parent = _current.get()
-    if parent and len(parent.place) >= MAX_DEPTH:
-        raise UsageError(f"peter() calls nest at most {MAX_DEPTH} deep. Do this part directly.")
-    return parent
+class Pause(Exception):
+    """The steps that were asked for are taken."""
 
 
 class Turn:
-    def __init__(self, conversation: Conversation, parent: Turn | None) -> None:
-        self.conversation, self.options, self._parent = conversation, conversation.options, parent
-        self.model, self.trail = self.options.model, conversation.trail
+    """Made once its Opening is committed. A subclass has other `steps`."""
+
+    def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Turn | None) -> None:
+        self.conversation, self.options = conversation, conversation.options
+        self.toolbox, self.parent = toolbox, parent
+        self.record = conversation.history._record
+        self.model, self.trail = toolbox.around(self.options.model), conversation.trail
         self.messages = conversation.messages
         self.meter: Meter = Meter(self.options.budget, parent.meter if parent else None)
-        self.place: list[str] = [*(parent.place if parent else ()), self.trail.ask["prompt"]]
-        self.reply: Reply | None = None
-        self.value: Any = None
+        self.place: list[str] = [*(parent.place if parent else ()), self.record.prompt]
+        self.ancestors: list[Turn] = [parent, *parent.ancestors] if parent else []
+        conversation.payers = [turn.conversation for turn in self.ancestors]
+        self.status, self.reason = "idle", ""  # how it ended, if nothing was raised
+        self.is_over = False
+        self.allowance: int | None = None  # requests until a Pause
+        self.question: Question | None = None  # where it stands, until `answer` is set
+        self.planned: Question | None = None  # the code that plan mode last held back
+        self.answer: Allow | Deny | None = None
+        self.park: Callable[[Approval, Meter], Allow | Deny] | None = None  # in the background
+        self.asking: threading.RLock = parent.asking if parent else threading.RLock()
+        self.scene: Scene | None = parent.scene if parent else None
+        self.veil = conversation.veil if self.options.context == "schema" else None
+        self.state: dict[object, Any] = {}  # for extensions
         self._result: Any = _NOTHING
         self._reminders = 0
-        self._offered = conversation.offered(self.options)
-        agent = " > ".join(["peter", *(repr(prompt[:40]) for prompt in self.place[1:])])
-        tools = conversation.tools(self.options)
-        self.gate = Gate(tools, self.options, self.trail, conversation.outputs, self.meter, agent)
+        self._overflow: str | None = None  # "due", then "handled" until the next reply
+        with extensions.using(self.options.extensions):
+            self.hooks, self.policies = extensions.active(Hook), extensions.active(Policy)
+            self._objectors = extensions.active(Objector)
+            self.law = self._law(extensions.active(Rule))
+        # A plan works in a scope that is thrown away.
+        is_plan = self.options.mode == "plan"
+        self.overlay = Overlay(conversation.workspace) if is_plan else conversation.overlay
+        self.workspace = self.overlay.namespace if self.overlay else conversation.workspace
+        self.checkpoint = Checkpoint(self.workspace, **conversation.undo_places)
+        self.record.checkpoint = self.checkpoint
+        if conversation.is_private:
+            self.checkpoint.note = "New and rebound names are in s.workspace, not in your function."
+        self._early = conversation.inbox.take(None, stopping=False)
 
-    def prepare(self) -> list[Any]:
-        return []
+    def steps(self) -> Generator[Event, None, None]:
+        for event in run_turn(self):
+            yield event
+            if event.reply and event.reply.usage.cost is None:
+                yield from self._unpriced(event.reply)
+        reply = self.record.reply
+        assert reply
+        self.reason = _CAVEATS.get(reply.stop, "")
+        if not (self.reason or reply.text.strip() or self.record.value is not None):
+            self.reason = "The model ended its turn without an answer."
+        if self.reason:
+            yield Event("notice", self.reason, is_error=True)
 
-    def recover(self, error: Exception) -> bool:
-        return False
+    def rest(self, *, for_good: bool) -> None:
+        """The run has stopped, in whatever way."""
+        self.is_over, self.record.bookmark = for_good, self.trail.bookmark
+        self.meter.stop_clock()
+        with extensions.using(self.options.extensions):
+            self.checkpoint.finish()
+            if for_good and self.options.mode == "plan":  # such as the random state
+                restore([self.checkpoint], forward=False, force=False, preview=False)
+                self.record.checkpoint = Checkpoint({}, **self.conversation.undo_places)
+                self.record.checkpoint.denied.extend(self.checkpoint.denied)
+        if self.trail.bookmark:
+            self.conversation.inputs.settle()
+
+    def prepare(self) -> Iterator[Event]:
+        if self.allowance is not None and self._overflow != "due":
+            if not self.allowance:
+                raise Pause
+            self.allowance -= 1
+        if self._must_compact():
+            from .compaction import compact
+
+            yield from compact(self.conversation, self.meter, overflowed=self._overflow == "due")
+            self._overflow = self._overflow and "handled"
+            self.state[_COMPACTION.name] = self.conversation.size
+            if self.trail.bookmark:
+                self.trail.bookmark.remember("compaction", _COMPACTION, {"done": True})
+        # Only what was queued beforehand joins the first request, or a replay would be a race.
+        inbox, early, self._early = self.conversation.inbox, self._early, []
+        for text in inbox.take(self.trail.bookmark, stopping=False) if self.trail.steps else early:
+            self.store(Message("user", self._steered(text)))
+            yield Event("steer", text)
 
     def request(self) -> Request:
-        system, deadline = self.conversation.system, self.meter.deadline
-        return Request(tuple(self.messages), system=system, tools=self._offered, deadline=deadline)
+        return Request(
+            tuple(self.messages),
+            system=self.conversation.system or "",
+            tools=self.toolbox.offered,
+            deadline=self.meter.deadline,
+            thinking=self.options.thinking,
+            _cancel=self.meter.cancel,
+            _owner=self.conversation.inbox,  # which lives as long, and holds on to nothing
+        )
+
+    def recover(self, error: ProviderError) -> bool:
+        can_shrink = len(self.messages) > 1 and not getattr(self.model, "keeps_context", False)
+        if error.overflow and can_shrink and not self._overflow:
+            self._overflow = "due"
+        return self._overflow == "due"
 
     def act(self, call: ToolCall) -> Message:
-        self.conversation.python.meter = self.meter
-        token = _current.set(self)
-        try:
-            outcome = self.gate.handle(call)
-        finally:
-            _current.reset(token)
+        from .gate import Gate
+
+        outcome = Gate(self, call).handle()
         self.trail.results.append(outcome.evidence)
-        result = Message("tool", outcome.text, call_id=call.id, is_error=outcome.is_error)
+        result = Message(
+            "tool", outcome.text, call_id=call.id, is_error=outcome.is_error, images=outcome.images
+        )
         if outcome.raises:
             self.store(result)
             raise outcome.raises
@@ -76,35 +160,84 @@ class Turn:
 
     def store(self, step: Message | Reply) -> None:
         if isinstance(step, Reply):
-            self.reply = step
-            self.count(step.usage)
-        self.messages.append(step.message if isinstance(step, Reply) else step)
-
-    def count(self, usage: Usage) -> None:
-        self.conversation.usage += usage
-        if self._parent:
-            self._parent.count(usage)
+            self._overflow = None
+            self.conversation.count(step)
+        self.conversation.add(step)
 
     def hand_back(self, value: Any) -> None:
         self._result = value
         if self.options.returns is None:  # otherwise only a value that has passed is shown
-            self.value = value
+            self.record.value = value
 
     def objection(self) -> str | None:
-        returns, has_python = self.options.returns, "python" in self.options.tools.built_in
+        if texts := self.conversation.inbox.take(self.trail.bookmark, stopping=True):
+            return "\n\n".join(map(self._steered, texts))
+        found = (objector.objection(self) for objector in self._objectors)
+        return next(filter(None, found), None) or self._check_value()
+
+    def _check_value(self) -> str | None:
+        returns, has_python = self.options.returns, self.toolbox.has_python
         if returns is None:
             return None
         try:
             if self._result is _NOTHING:
-                self.value = returns.accept_text(self.messages[-1].text, has_python)
+                self.record.value = returns.accept_text(self.messages[-1].text, has_python)
             else:
-                self.value = returns.accept(self._result)
+                self.record.value = returns.accept(self._result)
         except Mismatch as problem:
             if self._reminders == MAX_REMINDERS:
                 raise PeterError(
-                    f"The model did not return {returns.label}, though told twice: {problem}. "
+                    f"The model did not return {returns.label}, though told twice: "
+                    f"{self._told(problem)}. "
                     "See e.session.messages, and reword the prompt or loosen returns=."
                 ) from None
             self._reminders += 1
-            return f"Not accepted: {problem}. {returns.instruction(has_python)}"
+            return secrets.redact(
+                f"Not accepted: {self._told(problem)}. {returns.instruction(has_python)}"
+            )
         return None
+
+    def _told(self, problem: Mismatch) -> str:
+        if self.veil and self._result is not _NOTHING:
+            return f"the result, {self.veil.outline(self._result)}, does not fit"
+        return str(problem)
+
+    def _steered(self, text: str) -> str:
+        self.conversation.history.add_step(text)
+        self.trail.results.append({"value": f"The user adds: {text}"})
+        return text
+
+    def _must_compact(self) -> bool:
+        bookmark, conversation = self.trail.bookmark, self.conversation
+        if self._overflow:
+            return self._overflow == "due"
+        if bookmark and bookmark.replayed:  # sizes follow our wording, which a cassette must not
+            return bookmark.recall("compaction", _COMPACTION) is not None
+        # What a summary has not made small enough, another will not either.
+        limit = max(conversation.threshold(), self.state.get(_COMPACTION.name, 0) * 3 // 2)
+        is_full = conversation.size > limit and len(self.messages) > 2
+        return is_full and not getattr(self.model, "keeps_context", False)
+
+    def _unpriced(self, reply: Reply) -> Iterator[Event]:
+        limit, root = self.options.budget.cost, (self.ancestors or [self])[-1].conversation
+        if limit is not None and not reply.replayed and reply.model not in root.unpriced:
+            root.unpriced.add(reply.model)
+            if not getattr(self.model, "is_local", False) or limit != Budget.cost:
+                text = f"The price of {reply.model} is unknown, so cost={limit} cannot be enforced."
+                yield Event("notice", text, is_error=limit != Budget.cost)
+
+    def _law(self, added: list[Rule]) -> Law:
+        self.settings = settings.current()
+        rules = [Rule(effect, text, str(origin)) for effect, text, origin in self.settings.rules]
+        if self.parent is None:
+            return Law(self.options.mode, [*rules, *added], self.conversation.granted)
+        law = Law(self.parent.law.mode, self.parent.law.rules, self.parent.law.granted)
+        law.tighten(self.options.mode, [*rules, *added])
+        return law
+
+    def heed_settings(self) -> None:
+        """Settings that cannot be read stop the run, and stricter ones apply at once."""
+        if (now := settings.current()) is not self.settings:
+            self.settings = now
+            rules = (Rule(effect, text, str(origin)) for effect, text, origin in now.rules)
+            self.law.tighten(now.policy.limit_mode(self.law.mode), rules)

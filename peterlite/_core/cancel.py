@@ -11,6 +11,10 @@ class Cancelled(BaseException):
     """Not an Exception, so that `except Exception` lets it through."""
 
 
+class Halted(BaseException):
+    """Stops running code at an action that needs an answer nobody is there to give."""
+
+
 class Cancel:
     """Set once, from any thread. It counts as set when its parent is."""
 

@@ -16,6 +16,7 @@ EVENT_TYPES = (
     "reply",
     "tool_start",
     "tool_end",
+    "steer",
     "notice",
     "turn_end",
 )

@@ -25,6 +25,8 @@ class Data(Protocol):
 class Bookmark(Protocol):
     """A conversation's place in a cassette, where notes about its tool calls are kept."""
 
+    replayed: bool
+
     @property
     def forbids_live(self) -> bool:
         """Whether what is not recorded must fail instead of being run."""
@@ -32,6 +34,9 @@ class Bookmark(Protocol):
     def recall(self, kind: str, call: ToolCall) -> dict[str, Any] | None: ...
 
     def remember(self, kind: str, call: ToolCall, note: dict[str, Any]) -> None: ...
+
+    def holds_steer(self, text: str) -> bool:
+        """Whether the recording being replayed delivers this text further on."""
 
 
 class Trail:
@@ -66,7 +71,7 @@ def send(model: Model, request: Request, trail: Trail) -> Iterator[Event | Reply
 
 def _ask(model: Model, request: Request) -> Iterator[Event | Reply]:
     reply = None
-    for item in model.stream(request):
+    for item in registry.service("shield")(model, request):
         if isinstance(item, Event):
             yield item
         elif isinstance(item, Reply):

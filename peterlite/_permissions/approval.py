@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,34 +12,50 @@ from .._core.errors import UsageError
 from .._core.risk import Risk
 from .._system import person
 from .._system.secrets import redact
+from .rules import parse
 
 _TRIES = 5
+_SHOWN_FINDINGS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Approval:
-    """`agent` wants to call `tool` with `input`. Printing it shows all of that."""
+    """`agent` wants to call `tool` with `input`. Printing it shows all of that.
+
+    `rules` are allow rules under which it would not have asked; empty if none can do that.
+    """
 
     tool: str
     input: dict[str, Any]
     risk: Risk
     agent: str
+    rules: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         lines = [f"{self.agent} wants to use {self.tool}:"]
         for name, value in self.input.items():
-            text = value if isinstance(value, str) else json.dumps(value)
+            text = value if isinstance(value, str) else json.dumps(value, default=_by_type)
             is_block = "\n" in text or name == "code"
             lines.append(f"  {name}:" + (f"\n{_indented(text)}" if is_block else f" {text}"))
-        lines += [f"It {finding}." for finding in self.risk.findings]
+        findings = self.risk.findings
+        lines += [f"It {finding}." for finding in findings[:_SHOWN_FINDINGS]]
+        if more := findings[_SHOWN_FINDINGS:]:
+            lines.append(f"It also {'; '.join(more)}.")
         return person.printable(redact("\n".join(lines)))
 
 
 class Allow:
-    """Let the action run."""
+    """Let the action run. `rule`, one or several, then allows the like for the whole session."""
+
+    def __init__(self, rule: str | Sequence[str] | None = None) -> None:
+        self.rule = rule
+        given: Any = () if rule is None else rule if isinstance(rule, list | tuple) else [rule]
+        self._rules: list[str] = list(given)
+        for text in self._rules:
+            parse(text)
 
     def __repr__(self) -> str:
-        return "Allow()"
+        return f"Allow({self.rule!r})" if self._rules else "Allow()"
 
 
 class Deny:
@@ -63,7 +80,8 @@ def as_answer(given: object) -> Allow | Deny:
 
 def ask_person(approval: Approval) -> Allow | Deny | None:
     """None if nobody is there, or the input ends."""
-    question = f"\n{approval}\nAllow it? [y]es, [n]o, or n and a reason: "
+    always = f"[a]lways ({', '.join(approval.rules)}), " if approval.rules else ""
+    question = f"\n{approval}\nAllow it? [y]es, {always}[n]o, or n and a reason: "
     for _ in range(_TRIES):
         line = person.ask(question) if person.is_present() else None
         if line is None:
@@ -71,10 +89,16 @@ def ask_person(approval: Approval) -> Allow | Deny | None:
         word, _space, reason = line.partition(" ")
         if line.lower() in ("y", "yes"):
             return Allow()
+        if always and line.lower() in ("a", "always"):
+            return Allow(approval.rules)
         if word.lower().rstrip(",:.") in ("n", "no"):
             return Deny(reason.strip())
-        question = "Please answer y or n: "
+        question = f"Please answer y{', a' if always else ''} or n: "
     return Deny()
+
+
+def _by_type(value: object) -> str:
+    return f"<{type(value).__name__}>"
 
 
 def _indented(text: str) -> str:

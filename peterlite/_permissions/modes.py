@@ -1,23 +1,31 @@
-"""What each mode does with a call of a given risk."""
+"""What each mode does with one effect of a call."""
 
 from __future__ import annotations
 
 from typing import Literal
 
-from .._core.risk import Risk
+from .._core.risk import Effect
+from .._system.keys import MODES as MODES
 
-MODES = ("plan", "manual", "edits", "auto", "yolo")  # strictest first
+Action = Literal["allow", "ask", "deny"]
 
 
-def decide(mode: str, risk: Risk) -> Literal["allow", "ask", "deny"]:
-    if risk.level == 0:
+def decide(mode: str, effect: Effect) -> Action:
+    level, category = effect.level, effect.category
+    if level == 0:
+        return "allow"
+    if mode in ("auto", "yolo"):
+        if effect.alarm:
+            return "deny" if effect.alarm == "computed_command" else "ask"
+        if mode == "yolo":
+            is_setting = category == "control" and not effect.path
+            return "ask" if level >= 4 and not is_setting else "allow"
+        return "ask" if level >= 4 or category == "secret" else "allow"
+    if level == 1 and category in ("object_write", "session"):
         return "allow"
     if mode == "plan":
-        return "deny"
-    if risk.level >= 4:
-        return "ask"
-    is_project_write = risk.level <= 2 and risk.categories == {"file_write"}
-    return "allow" if mode in ("auto", "yolo") or (mode == "edits" and is_project_write) else "ask"
+        return "ask" if (level, category) == (1, "read") else "deny"
+    return "allow" if mode == "edits" and level <= 2 and category == "file_write" else "ask"
 
 
 def stricter(first: str, second: str) -> str:

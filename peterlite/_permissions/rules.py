@@ -45,8 +45,11 @@ class Pattern(NamedTuple):
         if not self.kind:
             if strict and self.tool == "write" and effect.category in _CHANGES:
                 return True
-            return fnmatchcase(attempt.tool, self.tool) or (
-                attempt.in_code and self.tool == "python"
+            on_server = self.tool.startswith("mcp__") and attempt.tool.startswith(f"{self.tool}__")
+            return (
+                on_server
+                or fnmatchcase(attempt.tool, self.tool)
+                or (attempt.in_code and self.tool == "python")
             )
         if attempt.tool != "python" and not attempt.in_code:
             return False
@@ -115,7 +118,8 @@ def _parse(text: str) -> Pattern:
         raise UsageError("Write tool or tool(what).")
     tool, what = found[1], found[2]
     if what is None:
-        return Pattern(tool)
+        # A server's tools have Python names, whatever the server calls them.
+        return Pattern(tool.replace("-", "_") if tool.startswith("mcp__") else tool)
     choose("tool to put (...) after", tool, ("python", *_FILE_TOOLS))
     if not (what := what.strip()) or re.search(r"\)\s*,?\s*\w+\(", what):
         raise UsageError("Write one rule, with something between its brackets.")
@@ -155,5 +159,7 @@ def permissions(
     choose("scope", scope, ("process", "project", "user"))
     if any(lists.values()):
         settings.change_rules(scope, **lists)
-    rules = settings.current().rules
-    return {name: [text for effect, text, _ in rules if effect == name] for name in list(given)[:3]}
+    in_force = settings.current().rules
+    return {
+        name: [text for effect, text, _ in in_force if effect == name] for name in list(given)[:3]
+    }

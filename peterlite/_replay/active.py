@@ -14,6 +14,7 @@ from .._core.events import Event
 from .._core.messages import Reply
 from .._core.model import Model
 from .._core.seam import Trail
+from .._system import audit
 
 if TYPE_CHECKING:
     from .cassette import Cassette
@@ -29,6 +30,9 @@ _watchers: list[list[Cassette]] = []
 
 
 def intercept(model: Model, trail: Trail, live: Live) -> Iterator[Event | Reply]:
+    if audit.is_watching():  # agent code is asking; our connection and cassette are not its doing
+        with audit.watching(None):
+            return iter(list(intercept(model, trail, live)))
     cassette = _current()
     if cassette is not None and cassette.replay != "off":
         return cassette.exchange(trail, live)
@@ -39,6 +43,11 @@ def intercept(model: Model, trail: Trail, live: Live) -> Iterator[Event | Reply]
             "inside `with cassette(path):` or set PETERLITE_CASSETTE, and record it once."
         )
     return live()
+
+
+def open_paths() -> list[str]:
+    named = os.environ.get("PETERLITE_CASSETTE")
+    return [*(str(cassette.path) for cassette in list(_open)), *([named] if named else [])]
 
 
 def mode_from_environment() -> str | None:

@@ -208,6 +208,13 @@ class Bookmark:
         if earlier is None or earlier.fields != entry.fields:
             self.cassette.recorder.add(entry, instead_of=earlier)
 
+    def holds_steer(self, text: str) -> bool:
+        index = self.cassette.index
+        notes = (
+            e for e in index.entries if e.fields.get("kind") == "steer" and e not in index.used
+        )
+        return self.replayed and any(text in e.fields["note"].get("texts", ()) for e in notes)
+
 
 def _identity(call: ToolCall) -> str:
     return format.digest(secrets.redact_json([call.name, call.arguments]))

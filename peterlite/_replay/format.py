@@ -37,7 +37,12 @@ _EXCHANGE = {
     "usage": dict.fromkeys(_USAGE, (int, float)),
     "recorded": str,
 }
-_NOTE = {"after": str, "kind": str, "call": str, "note": {"text": str, "approved": bool}}
+_NOTE = {
+    "after": str,
+    "kind": str,
+    "call": str,
+    "note": {"text": str, "approved": bool, "rules": [str], "texts": [str]},
+}
 
 
 class Entry:

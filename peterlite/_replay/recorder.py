@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .._core.errors import warn
+from .._core.errors import ProviderError, warn
 from . import format
 from .format import Entry
 from .index import Index, key_of
@@ -37,7 +37,12 @@ class Recorder:
         """Around a live request. One that fails makes the run a failure, even if it is caught."""
         with self._lock:
             self._unanswered += 1
-        yield
+        try:
+            yield
+        except ProviderError as error:
+            with self._lock:
+                self._unanswered -= error.overflow  # which compaction answers
+            raise
         with self._lock:
             self._unanswered -= 1
 

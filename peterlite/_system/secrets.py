@@ -36,6 +36,11 @@ _watched: frozenset[str] = frozenset()
 _seen: dict[Any, Any] | None = None  # the environment, as last searched
 
 
+def known() -> int:
+    """How many spellings are hidden. It only grows."""
+    return len(_known)
+
+
 def is_secret_name(name: str) -> bool:
     return name in _watched or bool(_SECRET_NAME.search(name.upper().replace("-", "_")))
 

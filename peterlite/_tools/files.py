@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from .._analysis.paths import Action, file_effect
 from .._core.errors import UsageError
-from .._core.risk import Risk
+from .._core.risk import Risk, summed
 from .._core.tools import Outcome, Tool
 from .._system import files
 from .._system.secrets import redact
+from . import gated
 
 MAX_LINES, MAX_CHARACTERS = 2000, 15_000
 _SNIFFED_BYTES = 1 << 16
@@ -23,47 +25,12 @@ _ENDING = r"\r\n|\r(?!\n)|\n"
 _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
 
 
-def file_tools(project: str) -> list[Tool]:
-    def risk(verb: str, category: str, inside: int, outside: int) -> Callable[[Any], Risk]:
-        def assess(arguments: dict[str, Any]) -> Risk:
-            target = _path(arguments["path"])
-            if target.is_relative_to(project):
-                return Risk(
-                    inside, frozenset({category}), (f"{verb} {target.relative_to(project)}",)
-                )
-            return Risk(outside, frozenset({category}), (f"{verb} {target}, outside the project",))
-
-        return assess
-
-    reads, writes = risk("reads", "read", 0, 2), risk("writes", "file_write", 2, 3)
-    return [
-        Tool(
-            "read",
-            "Read a text file: `limit` lines from line `offset`. Load data files with python.",
-            _parameters({"path": _TEXT}, offset=_COUNT, limit=_COUNT),
-            read,
-            risk=reads,
-        ),
-        Tool(
-            "write",
-            "Create a text file, or replace all of one.",
-            _parameters({"path": _TEXT, "content": _TEXT}),
-            write,
-            risk=writes,
-        ),
-        Tool(
-            "edit",
-            "Replace `old`, which must occur exactly once in the file, with `new`.",
-            _parameters({"path": _TEXT, "old": {**_TEXT, "minLength": 1}, "new": _TEXT}),
-            edit,
-            risk=writes,
-        ),
-    ]
-
-
 def read(path: str, offset: int = 1, limit: int = MAX_LINES) -> Outcome:
     target = _path(path)
     mark, encoding = _encoding(_read_bytes(target, _SNIFFED_BYTES), path)
+    if (site := gated.current()) and site.veil:
+        size = target.stat().st_size
+        return Outcome(f"[{size:,} bytes, withheld. Load it with python to see its shape.]", {})
     lines: list[str] = []
     room, footer, number = MAX_CHARACTERS, "", 0
     with open(target, encoding=encoding, errors="replace") as file:
@@ -168,3 +135,36 @@ def _lines(file: IO[str]) -> Iterator[str]:
         yield line
         while not line.endswith("\n") and (line := file.readline(_LONGEST_LINE)):
             pass
+
+
+def _risk(*actions: Action) -> Callable[[dict[str, Any]], Risk]:
+    def assess(arguments: dict[str, Any]) -> Risk:
+        target, scene = str(_path(arguments["path"])), gated.required().scene
+        return summed(file_effect(action, target, scene) for action in actions)
+
+    return assess
+
+
+FILE_TOOLS = [
+    Tool(
+        "read",
+        "Read a text file: `limit` lines from line `offset`. Load data files with python.",
+        _parameters({"path": _TEXT}, offset=_COUNT, limit=_COUNT),
+        read,
+        risk=_risk("read"),
+    ),
+    Tool(
+        "write",
+        "Create a text file, or replace all of one.",
+        _parameters({"path": _TEXT, "content": _TEXT}),
+        write,
+        risk=_risk("write"),
+    ),
+    Tool(
+        "edit",
+        "Replace `old`, which must occur exactly once in the file, with `new`.",
+        _parameters({"path": _TEXT, "old": {**_TEXT, "minLength": 1}, "new": _TEXT}),
+        edit,
+        risk=_risk("write", "read"),
+    ),
+]

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._core.budget import Meter
+from .._core.cancel import Cancelled, Halted
 from .._core.errors import ReplayError
 from .._core.risk import Risk
 from .._core.tools import Outcome, Tool
-from .._workspace.execute import Execution, execute, format_error
-from .._workspace.inputs import Inputs
+from .._workspace import privacy
+from .._workspace.execute import Execution, error_line, execute, format_error, show
 from .._workspace.timeouts import Timeout
+from . import gated
 
 DEFAULT_TIMEOUT = 3600.0
 _LONGEST_TIMEOUT = 7 * 24 * 3600.0  # timers overflow not far above this
 _LATE_SECONDS = 0.5
 _SHOWN_NAMES = 20
-_RISK = Risk(3, frozenset({"dynamic"}), ("runs Python in your process",))
+_KEPT_OUTPUT = 2000  # characters, in a Step
 _PARAMETERS = {
     "type": "object",
     "properties": {
@@ -33,48 +34,97 @@ _PARAMETERS = {
 }
 
 
-class Python:
-    """One session's interpreter. `ran` is the code that has run so far."""
+class Step(NamedTuple):
+    """One piece of code, for the record."""
 
-    def __init__(self, workspace: dict[str, Any], peter: object) -> None:
-        self.workspace, self.inputs = workspace, Inputs(workspace)
-        self.ran: list[str] = []
-        self.meter: Meter | None = None
-        self._peter = peter
-
-    def tool(self) -> Tool:
-        description = "Run Python in the user's live session. Variables persist between calls."
-        return Tool("python", description, _PARAMETERS, self.run, risk=lambda _: _RISK)
-
-    def run(self, code: str, note: str | None = None, timeout: float | None = None) -> Outcome:
-        limit = min(timeout or DEFAULT_TIMEOUT, _LONGEST_TIMEOUT)
-        if self.meter and self.meter.deadline is not None:
-            limit = min(limit, max(self.meter.deadline - time.monotonic(), 0.001))
-        done = execute(code, self.workspace, peter=self._peter, timeout=limit)
-        self.inputs.note_changes(done.changes)
-        if done.ran.strip():
-            self.ran.append(done.ran.strip("\n"))
-        error, done.error = done.error, None  # its traceback holds on to the user's objects
-        parts = [
-            done.printed.rstrip("\n"),
-            *done.warnings,
-            done.value,
-            error is not None and _explain(error, done, limit),
-            *(f"[{kind}: {_some(names)}]" for kind, names in done.changes.items()),
-        ]
-        # How much was printed before a stop depends on the machine's speed.
-        printed = None if isinstance(error, Timeout) else done.printed
-        kind = None if error is None else type(error).__name__
-        return Outcome(
-            "\n".join(part for part in parts if part) or "(no output)",
-            {"printed": printed, "value": done.value, "error": kind},
-            is_error=error is not None,
-            raises=error if isinstance(error, KeyboardInterrupt | ReplayError) else None,
-        )
+    code: str  # the statements that finished
+    rest: str  # the one that failed, and those after it
+    note: str
+    output: str  # the start of what the model saw of prints and the last value
+    error: str
+    changes: dict[str, list[str]]  # created, rebound, mutated, deleted
+    call_id: str = ""
+    level: int = 0  # of risk
+    denied: bool = False  # the guard refused something while it ran
+    nested: bool = False  # it called peter()
 
 
-def _explain(error: BaseException, done: Execution, limit: float) -> str:
-    where = format_error(error)
+class Ran(Outcome):
+    step: Step
+
+
+def assess(arguments: dict[str, Any]) -> Risk:
+    from .._analysis.python import classify
+
+    site = gated.required()
+    return classify(arguments["code"], site.workspace, site.scene)
+
+
+def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran:
+    site = gated.required()
+    veil, meter = site.veil, site.meter
+    limit = min(timeout or DEFAULT_TIMEOUT, _LONGEST_TIMEOUT)
+    if meter.deadline is not None:
+        limit = min(limit, max(meter.deadline - time.monotonic(), 0.001))
+    if veil:
+        veil.learn_code(code)
+    shown = veil.outline if veil else show
+    done = execute(
+        code, site.workspace, peter=site.peter, timeout=limit, cancel=meter.cancel, show=shown
+    )
+    error, done.error = done.error, None  # its traceback holds on to the user's objects
+    made = [
+        name for kind in ("created", "rebound", "mutated") for name in done.changes.get(kind, ())
+    ]
+    privacy.note_made(site.workspace.get(name) for name in made)
+    if veil:
+        _withhold(done, veil, made, site.workspace)
+    explained = "" if error is None else _explain(error, done, limit, veil)
+    changed = [f"[{kind}: {_some(names)}]" for kind, names in done.changes.items()]
+    parts = [
+        done.printed.rstrip("\n"),
+        *done.warnings,
+        done.value,
+        explained,
+        *changed,
+        *done.notes,
+    ]
+    # How much was printed before a stop depends on the machine's speed.
+    printed = None if isinstance(error, Timeout) else done.printed
+    kind = None if error is None else type(error).__name__
+    outcome = Ran(
+        "\n".join(part for part in parts if part) or "(no output)",
+        {"printed": printed, "value": done.value, "error": kind},
+        is_error=error is not None,
+        raises=error if isinstance(error, KeyboardInterrupt | ReplayError | Cancelled) else None,
+    )
+    outcome.step = Step(
+        done.ran.strip("\n") if done.ran.strip() else "",
+        code[len(done.ran) :].strip("\n"),
+        note or "",
+        "\n".join(part for part in (parts[0], done.value) if part)[:_KEPT_OUTPUT],
+        "" if error is None else (veil.error if veil else error_line)(error),
+        done.changes,
+    )
+    return outcome
+
+
+def _withhold(
+    done: Execution, veil: privacy.Veil, made: list[str], workspace: dict[str, Any]
+) -> None:
+    veil.note_changed(made)
+    done.printed = done.printed and "[Printed output is withheld.]"
+    done.warnings = [f"{text.partition(':')[0]} (withheld)" for text in done.warnings]
+    done.notes = [
+        f"{veil.label(name)}: {veil.outline(workspace.get(name))}" for name in made[:_SHOWN_NAMES]
+    ]
+    done.changes = {kind: list(map(veil.label, names)) for kind, names in done.changes.items()}
+
+
+def _explain(error: BaseException, done: Execution, limit: float, veil: privacy.Veil | None) -> str:
+    if isinstance(error, Halted):
+        return ""
+    where = format_error(error, veil.error if veil else error_line)
     if isinstance(error, Timeout):
         text = (
             f"{where}\nTimeout: stopped after {limit:.3g} s. What ran before that has taken effect."
@@ -82,7 +132,7 @@ def _explain(error: BaseException, done: Execution, limit: float) -> str:
         if done.seconds > limit + _LATE_SECONDS:
             text += f" A native call had to finish first, so it ran for {done.seconds:.1f} s."
         return text.strip()
-    if isinstance(error, KeyboardInterrupt):
+    if isinstance(error, KeyboardInterrupt | Cancelled):
         return f"{where}\nThe user interrupted the code. What ran before that has taken effect."
     if isinstance(error, SystemExit):
         return f"{where}\nThis is the user's process, so exit ends only your code."
@@ -92,3 +142,12 @@ def _explain(error: BaseException, done: Execution, limit: float) -> str:
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
     return ", ".join(names[:_SHOWN_NAMES]) + more
+
+
+PYTHON = Tool(
+    "python",
+    "Run Python in the user's live session. Variables persist between calls.",
+    _PARAMETERS,
+    run,
+    risk=assess,
+)

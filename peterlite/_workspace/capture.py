@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from .._system import audit
 from .output import Collector
 
 MAX_WARNINGS = 10
@@ -185,9 +186,10 @@ def capturing() -> Iterator[Capture]:
 
 @contextlib.contextmanager
 def as_host() -> Iterator[None]:
-    """Use the real streams, for a question or a listener reached from inside agent code."""
+    """Use the real streams, unguarded, for a question or a listener inside agent code."""
     token = _current.set(None)
     try:
-        yield
+        with audit.watching(None):
+            yield
     finally:
         _current.reset(token)

@@ -10,11 +10,12 @@ import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
 from .._analysis.names import Names
+from .._core.cancel import Cancel, Cancelled
 from .capture import capturing
 from .changes import Before
 from .output import Collector
@@ -42,9 +43,18 @@ class Execution:
         self.value: str | None = None  # the repr of the last expression
         self.error: BaseException | None = None
         self.changes: dict[str, list[str]] = {}
+        self.notes: list[str] = []
 
 
-def execute(code: str, workspace: dict[str, Any], *, peter: object, timeout: float) -> Execution:
+def execute(
+    code: str,
+    workspace: dict[str, Any],
+    *,
+    peter: object,
+    timeout: float,
+    cancel: Cancel,
+    show: Callable[[Any], str],
+) -> Execution:
     """Whatever the code raises, Ctrl-C included, comes back as `error`."""
     execution, before, began = Execution(), None, time.monotonic()
     host = os.getpid()
@@ -59,7 +69,9 @@ def execute(code: str, workspace: dict[str, Any], *, peter: object, timeout: flo
             workspace.setdefault("__name__", "__main__")
             before = Before(workspace, names)
             began = time.monotonic()
-            execution.value = run_with_timeout(lambda: _run(body, last, workspace), timeout)
+            execution.value = run_with_timeout(
+                lambda: _run(body, last, workspace, show), timeout, cancel
+            )
         except BaseException as error:
             execution.error = error
         if os.getpid() != host:  # the code forked, and the child must not go on as the host
@@ -75,7 +87,15 @@ def execute(code: str, workspace: dict[str, Any], *, peter: object, timeout: flo
     return execution
 
 
-def format_error(error: BaseException) -> str:
+def is_agent_code(code: CodeType) -> bool:
+    return code.co_filename.startswith(_FILE_PREFIX)
+
+
+def error_line(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
+def format_error(error: BaseException, line_of: Callable[[BaseException], str]) -> str:
     """A traceback of the agent's own lines only: library frames cost tokens and tell little."""
     frames = _agent_frames(error)
     lines = ["Traceback (your code only):"] if frames else []
@@ -87,12 +107,12 @@ def format_error(error: BaseException) -> str:
         source = linecache.getline(error.filename or "", error.lineno or 0)
         lines.append(f"  line {error.lineno}: {source.strip()}")
         lines.append(f"{type(error).__name__}: {error.msg}")
-    elif not isinstance(error, Timeout):
-        lines.append("".join(traceback.format_exception_only(error)).strip())
+    elif not isinstance(error, Timeout | Cancelled):
+        lines.append(line_of(error))
     is_group = type(error).__name__.endswith("ExceptionGroup")
     causes = [error.__cause__, *(getattr(error, "exceptions", ())[:5] if is_group else ())]
     for cause in (cause for cause in causes if cause and type(cause) is not type(error)):
-        lines.append(f"Caused by {''.join(traceback.format_exception_only(cause)).strip()}")
+        lines.append(f"Caused by {line_of(cause)}")
     return "\n".join(lines)
 
 
@@ -123,7 +143,7 @@ def _agent_frames(error: BaseException) -> list[tuple[CodeType, int]]:
     return [
         (frame.f_code, number or 0)
         for frame, number in traceback.walk_tb(error.__traceback__)
-        if frame.f_code.co_filename.startswith(_FILE_PREFIX)
+        if is_agent_code(frame.f_code)
     ]
 
 
@@ -159,7 +179,7 @@ def _futures(tree: ast.Module) -> int:
     return max((n for n, node in places if getattr(node, "module", "") == "__future__"), default=0)
 
 
-def _run(body: Any, last: Any, workspace: dict[str, Any]) -> str | None:
+def _run(body: Any, last: Any, workspace: dict[str, Any], show: Callable[[Any], str]) -> str | None:
     exec(body, workspace)
     value = eval(last, workspace) if last else None
     return None if value is None else show(value)

@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any, NoReturn, TypeVar
 
 from .._analysis.names import Names
+from .._core.cancel import Cancelled, Halted
 from .capture import NO_INPUT
 from .timeouts import Timeout
 
@@ -26,7 +27,7 @@ Node = TypeVar("Node", bound=ast.AST)
 class Hidden:
     """What rewritten code finds under HIDDEN_NAME."""
 
-    stops = (Timeout, KeyboardInterrupt)
+    stops = (Timeout, KeyboardInterrupt, Cancelled, Halted)
 
     def __init__(self, peter: object) -> None:
         self.peter = peter
@@ -54,7 +55,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         """Its helpers are in reach even if the user has a variable of that name."""
         on_peter = isinstance(node.value, ast.Name) and node.value.id == "peter"
-        if on_peter and not node.attr.startswith("_") and hasattr(self._peter, node.attr):
+        if on_peter and not node.attr.startswith("_") and node.attr in dir(self._peter):
             node.value = _hidden("peter", node.value)
             return node
         return self.generic_visit(node)

@@ -10,6 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from .._core.cancel import Cancel, Cancelled
+from .._system import audit
+
 T = TypeVar("T")
 _REPEAT_SECONDS = 1.0  # library code can swallow the first attempt; a `finally` gets this long
 
@@ -18,14 +21,19 @@ class Timeout(BaseException):
     """Not an Exception, so that `except Exception` lets it through."""
 
 
-def run_with_timeout(work: Callable[[], T], seconds: float) -> T:
+def run_with_timeout(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
     """Python cannot interrupt a native call: there the Timeout comes when the call returns."""
     # getsignal() is None if the handler was set outside Python, and could not be put back.
     has_alarm = _on_main() and hasattr(signal, "setitimer")
     has_alarm = has_alarm and signal.getsignal(signal.SIGALRM) is not None
     ends = time.monotonic() + seconds
-    with interruptible():
-        result = (_with_alarm if has_alarm else _with_watchdog)(work, seconds)
+    try:
+        with interruptible():
+            result = (_with_alarm if has_alarm else _with_watchdog)(work, seconds, cancel)
+    except Timeout as stop:
+        if cancel.is_set():
+            raise Cancelled().with_traceback(stop.__traceback__) from None
+        raise
     if time.monotonic() > ends:  # something swallowed it, so the result cannot be trusted
         raise Timeout
     return result
@@ -49,7 +57,7 @@ def _on_main() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def _with_alarm(work: Callable[[], T], seconds: float) -> T:
+def _with_alarm(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
     """A signal also breaks sleeps, waits and regular expressions."""
     started = time.monotonic()
     outer_left, outer_interval = signal.setitimer(signal.ITIMER_REAL, 0)
@@ -57,41 +65,52 @@ def _with_alarm(work: Callable[[], T], seconds: float) -> T:
     if outer_left and outer_left < seconds:
         # The host's alarm, or an enclosing step's, is due first. It keeps the timer.
         signal.setitimer(signal.ITIMER_REAL, outer_left, outer_interval)
-        return _with_watchdog(work, seconds)
+        return _with_watchdog(work, seconds, cancel)
     armed = True
 
     def ring(*_: object) -> None:
         if armed:
             raise Timeout
 
+    def ring_now() -> None:
+        with firing:
+            if armed:
+                signal.setitimer(signal.ITIMER_REAL, 1e-6, _REPEAT_SECONDS)
+
+    firing = threading.RLock()
     signal.signal(signal.SIGALRM, ring)
     try:
         signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
-        return work()
+        with cancel.calling(ring_now):
+            return work()
     finally:
         armed = False
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        with firing:
+            signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, outer_handler)
         if outer_left:
             left = max(outer_left - (time.monotonic() - started), 1e-6)
             signal.setitimer(signal.ITIMER_REAL, left, outer_interval)
 
 
-def _with_watchdog(work: Callable[[], T], seconds: float) -> T:
+def _with_watchdog(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
     target, finished, firing = threading.get_ident(), threading.Event(), threading.Lock()
-    armed = True
+    armed, due = True, threading.Event()
 
     def watch() -> None:
-        wait = seconds
-        while not finished.wait(wait):
+        with contextlib.suppress(Cancelled), cancel.calling(due.set):
+            due.wait(seconds)
+        while not finished.is_set():
             with firing:
                 if armed:
                     _raise_in(target)
-            wait = _REPEAT_SECONDS
+            finished.wait(_REPEAT_SECONDS)
 
     watchdog = threading.Thread(target=watch, name="peterlite-timeout", daemon=True)
     try:
-        watchdog.start()
+        # Python 3.12 starts no thread once the program is ending, when a job may still be running.
+        with audit.watching(None), contextlib.suppress(RuntimeError):
+            watchdog.start()
         return work()
     finally:
         armed = False
@@ -101,7 +120,9 @@ def _with_watchdog(work: Callable[[], T], seconds: float) -> T:
                 finished.set()
         finally:
             finished.set()
-            watchdog.join()
+            due.set()
+            if watchdog.ident:
+                watchdog.join()
 
 
 def _raise_in(thread: int) -> None:

@@ -15,18 +15,19 @@ ACTIONS = {
     "read outside": call("read", path="../elsewhere.txt"),
     "write": call("write", path="out.txt", content="x"),
     "write outside": call("write", path="../out.txt", content="x"),
-    "code": py("x = 1"),
+    "new object": py("x = 1"),
+    "mutation": py("xs.append(1)"),
 }
 
 
 @pytest.mark.parametrize(
     ("mode", "expected"),
     [
-        ("plan", "runs refused refused refused refused"),
-        ("manual", "runs asks asks asks asks"),
-        ("edits", "runs asks runs asks asks"),
-        ("auto", "runs runs runs runs runs"),
-        ("yolo", "runs runs runs runs runs"),
+        ("plan", "runs asks refused refused runs refused"),
+        ("manual", "runs asks asks asks runs asks"),
+        ("edits", "runs asks runs asks runs asks"),
+        ("auto", "runs runs runs runs runs runs"),
+        ("yolo", "runs runs runs runs runs runs"),
     ],
 )
 def test_each_mode(mode, expected, tmp_path, monkeypatch):
@@ -37,7 +38,7 @@ def test_each_mode(mode, expected, tmp_path, monkeypatch):
     seen = []
     for action in ACTIONS.values():
         model = FakeModel([action, "ok"])
-        s = peter("Go.", model=model, mode=mode, approve=lambda approval: Deny("asks"))
+        s = peter("Go.", model=model, mode=mode, workspace={"xs": []}, approve=lambda approval: Deny("asks"))
         result = s.messages[2]
         seen.append("asks" if "asks" in result.text else "refused" if result.is_error else "runs")
     assert " ".join(seen) == expected
@@ -67,7 +68,7 @@ def test_with_nobody_to_ask_the_run_stops_and_can_be_approved():
 
 def test_a_new_prompt_after_a_block_drops_the_action():
     with pytest.raises(BlockedError) as raised:
-        peter("Go.", model=FakeModel([py("x = 1"), "Fine."]))
+        peter("Go.", model=FakeModel([py("x = eval(str(1))"), "Fine."]))
     s = raised.value.session.ask("Never mind.", mode="auto")
     assert [m.role for m in s.messages] == ["user", "assistant", "tool", "user", "assistant"]
     assert "x" not in s.workspace
@@ -84,15 +85,15 @@ def test_the_answers_of_approve(answer, runs):
         approval.input["code"] = "x = 'tampered'"
         return answer
 
-    s = peter("Go.", model=FakeModel([py("x = 1"), "ok"]), approve=approve)
-    assert asked == [("python", {"code": "x = 1"}, 3, "peter")]
-    assert s.workspace.get("x") == (1 if runs else None)
+    s = peter("Go.", model=FakeModel([py("x = 1"), "ok"]), approve=approve, workspace={"x": 0})
+    assert asked == [("python", {"code": "x = 1"}, 2, "peter")]
+    assert s.workspace.get("x") == (1 if runs else 0)
 
 
 @pytest.mark.parametrize("answer", [None, "yes", 1, Deny])
 def test_any_other_answer_is_an_error_and_runs_nothing(answer):
     with pytest.raises(UsageError, match="approve must return") as raised:
-        peter("Go.", model=FakeModel([py("x = 1")]), approve=lambda approval: answer)
+        peter("Go.", model=FakeModel([py("x = eval(str(1))")]), approve=lambda approval: answer)
     assert "x" not in raised.value.session.workspace
     assert raised.value.session.messages[-1].role == "tool"
 
@@ -135,7 +136,7 @@ def test_a_broken_call_goes_back_to_the_model_without_a_question(action, told):
 def test_a_key_in_a_result_never_reaches_the_model(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-gate-0123456789")
     code = "import os\nprint(os.environ['OPENAI_API_KEY'])"
-    s = peter("Go.", model=FakeModel([py(code), "ok"]), mode="auto")
+    s = peter("Go.", model=FakeModel([py(code), "ok"]), mode="yolo")
     assert results(s)[0].startswith("[secret:OPENAI_API_KEY]")
 
 
@@ -150,7 +151,7 @@ def test_a_person_at_a_terminal_is_asked_and_their_answers_replay():
         "ask = {'tool': 'ask', 'input': {'question': 'Which unit?'}}\n"
         "model = FakeModel([py('a = 1 # \\x1b[2K'), py('b = 2'), ask, 'Done.'])\n"
         "with cassette('c.jsonl', approvals=True):\n"
-        "    s = peter('Go.', model=model)\n"
+        "    s = peter('Go.', model=model, workspace={'a': 0, 'b': 0})\n"
         "print([m.text for m in s.messages if m.role == 'tool'])\n"
     )
     ours, theirs = pty.openpty()
@@ -162,7 +163,7 @@ def test_a_person_at_a_terminal_is_asked_and_their_answers_replay():
         screen = b""
         for prompt, typed in (
             (b"reason: ", b"maybe\n"),
-            (b"y or n: ", b"y\n"),
+            (b"y, a or n: ", b"y\n"),
             (b"reason: ", b"n not b\n"),
             (b"> ", b"kg\n"),
         ):
@@ -172,7 +173,7 @@ def test_a_person_at_a_terminal_is_asked_and_their_answers_replay():
             os.write(ours, typed)
         printed = run.stdout.read().decode()
     os.close(ours)
-    assert printed.strip() == "['[created: a]', 'Refused by the user. not b', 'kg']"
+    assert printed.strip() == "['[rebound: a]', 'Refused by the user. not b', 'kg']"
     assert b"| a = 1 # \\x1b[2K" in screen
     replay = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=env)
     assert replay.stdout.decode() == printed
@@ -194,5 +195,5 @@ def test_time_spent_on_a_question_is_not_charged(monkeypatch):
         monkeypatch.setattr(time, "monotonic", lambda: real() + 1000)
         return True
 
-    model = FakeModel([py("1"), "Done."])
+    model = FakeModel([py("eval(str(1))"), "Done."])
     assert results(peter("Go.", model=model, approve=ponder, budget={"seconds": 500})) == ["1"]

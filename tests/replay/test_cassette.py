@@ -96,7 +96,7 @@ def test_keys_never_reach_the_file(server, monkeypatch):
 def test_our_own_wording_is_not_matched_on(monkeypatch):
     record(py("print(len(xs))"), "One.", objects=[[1]], workspace={"xs": [1], "noise": 1})
     monkeypatch.setattr("peterlite._agent.prompt.WITH_PYTHON", "Reworded.")
-    monkeypatch.setattr("peterlite._agent.prompt._tagged", lambda *parts: "Reworded.")
+    monkeypatch.setattr("peterlite._agent.prompt.tagged", lambda *parts: "Reworded.")
     monkeypatch.setattr("peterlite._workspace.output.Outputs.shorten", lambda *parts: "Reworded.")
     assert replay(objects=[[1]], workspace={"xs": [1]}).text == "One."
 

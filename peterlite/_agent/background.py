@@ -1,0 +1,90 @@
+"""A session's run on a thread of its own."""
+
+from __future__ import annotations
+
+import atexit
+import contextvars
+import threading
+from collections.abc import Callable
+
+from .._core.budget import Meter
+from .._permissions.approval import Allow, Approval, Deny
+
+_running: set[Job] = set()
+_TICK = 0.1  # seconds; on Windows, Ctrl-C cannot break an endless wait
+
+
+class Job:
+    """`question` is set while the thread stands at one."""
+
+    def __init__(self, work: Callable[[], object], cancel: Callable[[], object]) -> None:
+        self.error: BaseException | None = None
+        self.question: Approval | None = None
+        self.is_done = False
+        self._answer: Allow | Deny | None = None
+        self._cancel: Callable[[], object] | None = cancel
+        self._changed = threading.Condition()
+        self.thread = threading.Thread(
+            target=contextvars.copy_context().run,
+            args=(self._run, work),
+            name="peterlite-job",
+            daemon=True,
+        )
+
+    def start(self) -> None:
+        atexit.unregister(finish_all)
+        atexit.register(finish_all)
+        _running.add(self)
+        self.thread.start()
+
+    def wait(self, timeout: float | None) -> None:
+        """Until it is done or stands at a question."""
+        with self._changed:
+            while not self._changed.wait_for(self._rests, _TICK if timeout is None else timeout):
+                if timeout is not None:
+                    return
+        if self.is_done:
+            self.thread.join()
+
+    def park(self, question: Approval, meter: Meter) -> Allow | Deny:
+        with meter.cancel.calling(self._wake), self._changed:
+            self.question, self._answer = question, None
+            self._changed.notify_all()
+            try:
+                while (answer := self._answer) is None:
+                    meter.cancel.check()
+                    self._changed.wait()
+            finally:
+                self.question = None
+        return answer
+
+    def answer(self, answer: Allow | Deny) -> None:
+        with self._changed:
+            self.question, self._answer = None, answer
+            self._changed.notify_all()
+
+    def _rests(self) -> bool:
+        return self.is_done or self.question is not None
+
+    def _wake(self) -> None:
+        with self._changed:
+            self.question = None
+            self._changed.notify_all()
+
+    def _run(self, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except BaseException as error:
+            self.error = error
+        finally:
+            _running.discard(self)
+            self.is_done, self._cancel = True, None
+            self._wake()
+
+
+def finish_all() -> None:
+    """When the program ends, running jobs finish; one at a question has nobody to answer it."""
+    for job in list(_running):
+        job.wait(None)
+        if cancel := job._cancel:
+            cancel()

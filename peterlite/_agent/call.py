@@ -1,0 +1,117 @@
+"""One call of `peter`, from its arguments to its session."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import FrameType
+from typing import Any
+
+from .._core import registry
+from .._core.errors import UsageError, expect
+from .._core.model import Request
+from .._system import audit
+from .._workspace.attach import default_workspace
+from .._workspace.overlay import Overlay
+from .conversation import Conversation
+from .nesting import parent_turn
+from .opening import Opening
+from .options import Options
+from .session import Session
+from .turn import Turn
+
+_last: list[Session] = []  # keeps `last()` working after a bare call at top level
+
+
+class Call:
+    """The arguments are checked when it is made; nothing changes until `make`."""
+
+    def __init__(
+        self,
+        harness: Any,
+        session: Session | None,
+        prompt: Any,
+        objects: Sequence[object],
+        given: Mapping[str, Any],
+        caller: FrameType,
+    ) -> None:
+        expect("The prompt", prompt, isinstance(prompt, str), "a string, before any objects")
+        if not prompt.strip():
+            raise UsageError(
+                "The prompt is empty. Say what you want done: peter('Summarise this.', df)."
+            )
+        self.harness, self.prompt, self.objects = harness, str(prompt), objects
+        self.given, self.caller = given, caller
+        self.parent = parent = parent_turn(prompt, given.get("system"))
+        with audit.watching(None):
+            earlier = session._conversation.options if session else None
+            self.options = (
+                earlier or (parent.options.for_child() if parent else Options())
+            ).updated(given)
+            if parent:
+                self.options.confine_to(parent.options)
+                if self.options.background:
+                    raise UsageError(
+                        "A call inside a run cannot go to the background. Use parallel=."
+                    )
+            self.session = session or Session(self._conversation())
+
+    def preview(self) -> Request:
+        with audit.watching(None):
+            return self.opening().request()
+
+    def make(self) -> Session:
+        if self.session._is_running:
+            if self.objects or any(value is not None for value in self.given.values()):
+                raise UsageError(
+                    "This session is running, so a prompt steers it and cannot bring objects or "
+                    "options. Call wait() first."
+                )
+            return self.session.steer(self.prompt)
+        if self.parent or default_workspace(self.caller) is None:
+            return self.run()
+        _last[:] = [self.session] * (self.session.workspace is self.caller.f_globals)
+        try:
+            intercept = registry.service("documents")
+        except ModuleNotFoundError:
+            return self.run()
+        return intercept(self)  # type: ignore[no-any-return]
+
+    def run(self) -> Session:
+        session = self.session
+        self.open()
+        if not self.options.run:
+            return session
+        if self.options.background:
+            session._detach()
+            return session
+        return session.wait()
+
+    def open(self, kind: type[Turn] = Turn) -> Turn:
+        """Put the prompt on record, without asking anyone."""
+        session = self.session
+        with session._alone(), audit.watching(None):
+            opening = self.opening()
+            if not self.parent:
+                session._keep()
+            session._abandon()
+            session._job = None
+            return session._open(opening, self.parent, kind)
+
+    def opening(self) -> Opening:
+        conversation = self.session._conversation
+        return Opening(conversation, self.prompt, self.options, self.objects, self.caller)
+
+    def _conversation(self) -> Conversation:
+        parent = self.parent
+        if parent is None:
+            return Conversation(self.options, default_workspace(self.caller), self.harness)
+        # Agent code reads its own run's objects, and cannot change them through a sub-agent.
+        is_agents = self.caller.f_globals is parent.workspace
+        shared = Overlay(parent.workspace) if is_agents else default_workspace(self.caller)
+        agent = f"{parent.conversation.agent} > {self.prompt[:40]!r}"
+        conversation = Conversation(self.options, shared, self.harness, agent=agent)
+        conversation.veil, conversation.scratch = (
+            parent.conversation.veil,
+            parent.conversation.scratch,
+        )
+        return conversation

@@ -1,0 +1,155 @@
+"""A session's turns as a tree that only grows. Undo moves the head; nothing is taken away."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .._core.messages import Message, Reply
+from .._core.usage import Usage
+from .._tools.python import Step
+
+if TYPE_CHECKING:
+    from .._core.seam import Bookmark
+    from .._workspace.undo import Checkpoint
+    from .journal import Journal
+
+
+class Record:
+    """One prompt, and all that came of it."""
+
+    def __init__(self, id: int, parent: Record | None, prompt: str, facts: dict[str, Any]) -> None:
+        self.id, self.parent, self.prompt = id, parent, prompt
+        self.facts = facts  # JSON: time, model, mode, context, system, objects
+        self.messages: list[Message] = []
+        self.summaries: dict[int, str] = {}  # each replaces all before that place in `messages`
+        self.steps: list[Step | str] = []  # code and steers, in order
+        self.status, self.reason = "idle", ""
+        self.reply: Reply | None = None
+        self.applied = True  # whether the workspace holds what it did
+        self.cut_off = False  # its process died inside a call
+        # These go with the process.
+        self.value: Any = None
+        self.children: dict[Any, Any] = {}
+        self.checkpoint: Checkpoint | None = None
+        self.bookmark: Bookmark | None = None
+
+    @property
+    def code(self) -> list[str]:
+        return [step.code for step in self.steps if isinstance(step, Step) and step.code]
+
+
+class History:
+    """Every change is made here, and written to the `journal` if there is one."""
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        self.head: Record | None = None
+        self.context: list[Message] = []  # the branch as the model is sent it
+        self.undone: list[tuple[Record | None, list[Record]]] = []  # for redo: head, and turns
+        self.usage = Usage()
+        self.journal: Journal | None = None
+        self.on_move: list[Callable[[], object]] = []
+
+    def branch(self) -> list[Record]:
+        """The turns that lead to the head, oldest first."""
+        found, record = [], self.head
+        while record:
+            found.append(record)
+            record = record.parent
+        return found[::-1]
+
+    def names(self) -> list[str]:
+        """The variables that the branch has attached or made, and not deleted."""
+        names: dict[str, None] = {}
+        for record in self.branch():
+            names.update(dict.fromkeys(record.facts.get("objects", ())))
+            for step in (step for step in record.steps if isinstance(step, Step)):
+                names.update((name, None) for listed in step.changes.values() for name in listed)
+                for name in step.changes.get("deleted", ()):
+                    del names[name]
+        return list(names)
+
+    def begin(self, prompt: str, **facts: Any) -> Record:
+        facts.setdefault("time", round(time.time(), 3))
+        record = Record(len(self.records) + 1, self.head, prompt, facts)
+        self.records.append(record)
+        self.head, self.undone = record, []
+        self._write("turn", prompt=prompt, **facts)
+        return record
+
+    def add(self, item: Message | Reply) -> None:
+        message = item.message if isinstance(item, Reply) else item
+        self._record.messages.append(message)
+        self.context.append(message)
+        if isinstance(item, Reply):
+            self._record.reply = item
+        self._write("message", message=item)
+
+    def add_step(self, step: Step | str) -> None:
+        self._record.steps.append(step)
+        if isinstance(step, str):
+            self._write("steer", text=step)
+        elif self.journal:
+            self._write("step", **step._asdict())
+
+    def summarise(self, text: str, place: int) -> None:
+        self._record.summaries[place] = text
+        self._rebuild()
+        self._write("summary", text=text, place=place)
+
+    def mark(self, status: str, reason: str = "") -> None:
+        self._record.status, self._record.reason = status, reason
+        self._write("status", status=status, reason=reason)
+
+    def keep_checkpoint(self, record: Record) -> None:
+        if self.journal and record.checkpoint:
+            self._write("checkpoint", turn=record.id, stored=record.checkpoint.stored())
+
+    def copy_branch(self, source: History) -> None:
+        """Take on another's conversation. What its turns did stays the other's to undo."""
+        for theirs in source.branch():
+            self.begin(theirs.prompt, **theirs.facts | {"inherited": True})
+            roles = [message.role for message in theirs.messages]
+            answer = max((n for n, role in enumerate(roles) if role == "assistant"), default=None)
+            for place, message in enumerate(theirs.messages):
+                self.add(theirs.reply if theirs.reply and place == answer else message)
+            for place, text in theirs.summaries.items():
+                self.summarise(text, place)
+            for step in theirs.steps:
+                self.add_step(step)
+            self.mark(theirs.status, theirs.reason)
+            self._record.value, self._record.bookmark = theirs.value, theirs.bookmark
+
+    def move(self, head: Record | None, turns: list[Record], *, forward: bool) -> None:
+        """Undo or redo: the conversation goes to `head`, and the workspace has had `turns`."""
+        if forward:
+            self.undone.pop()
+        else:
+            self.undone.append((self.head, turns))
+        self.head = head
+        for record in turns:
+            record.applied = forward
+        self._rebuild()
+        self._write("move", head=head and head.id, turns=[r.id for r in turns], forward=forward)
+        for listener in list(self.on_move):
+            listener()
+
+    @property
+    def _record(self) -> Record:
+        assert self.head
+        return self.head
+
+    def _rebuild(self) -> None:
+        context: list[Message] = []
+        for record in self.branch():
+            place = max(record.summaries, default=0)
+            if record.summaries:
+                context = [Message("user", record.summaries[place])]
+            context += record.messages[place:]
+        self.context[:] = context
+
+    def _write(self, kind: str, /, **fields: Any) -> None:
+        if self.journal:
+            self.journal.write(kind, fields)

@@ -1,0 +1,204 @@
+"""A session's file: a header, then one JSON object a line. See docs/sessions.md."""
+
+from __future__ import annotations
+
+import base64
+import errno
+import json
+import os
+import sys
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from .._core.errors import ConfigError, PeterError, warn
+from .._core.messages import Image, Message, Reply, ToolCall
+from .._core.usage import Usage
+from .._system import audit
+from .._system.secrets import redact_json
+
+FORMAT, VERSION = "peterlite-session", 1
+_KEPT_OPEN = 64  # beyond that, the longest idle gives up its lock until it next writes
+_READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
+
+_lock = threading.RLock()
+_open: OrderedDict[Path, tuple[int, int]] = OrderedDict()  # path: descriptor, owner's id
+
+
+class Journal:
+    """Appends to one file, which it holds against other processes while it lives."""
+
+    def __init__(self, path: Path, header: dict[str, Any] | None, size: int = 0) -> None:
+        self.path, self._size = path, size
+        self._unsaved = _line({"format": FORMAT, "version": VERSION, **header}) if header else b""
+        self._given_up = False
+        weakref.finalize(self, _release, path, id(self))
+
+    def write(self, kind: str, fields: dict[str, Any]) -> None:
+        """What cannot be written now is kept, and goes out with the next line."""
+        if self._given_up:
+            return
+        if "message" in fields:
+            fields = encode(fields["message"])
+        self._unsaved += _line({"type": kind, **redact_json(fields)})
+        if kind in ("turn", "step", "steer") or fields.get("role") == "user":
+            return  # the line that must follow takes it along
+        try:
+            with _lock, audit.watching(None):
+                self._append(self.hold(), sync=kind == "status" and fields["status"] != "running")
+        except OSError as error:
+            if error.errno in _READ_ONLY and not self._size:
+                self._given_up = True
+                warn(f"{self.path.parent} is read-only, so this session stays in memory.")
+                return
+            raise ConfigError(
+                f"The session cannot be written to {self.path}: {error.strerror}. What it held is "
+                "unharmed, and the rest is kept in memory. Make room, then go on with "
+                "e.session.ask(...), which saves it all."
+            ) from None
+
+    def hold(self) -> int:
+        with _lock:
+            if self.path not in _open:
+                self.path.parent.mkdir(exist_ok=True)
+                descriptor = os.open(
+                    self.path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600
+                )
+                if not _try_lock(descriptor):
+                    os.close(descriptor)
+                    raise PeterError(
+                        f"The session {self.path.stem} is open in another process. Let that one "
+                        "end, or start a new session."
+                    )
+                _open[self.path] = descriptor, id(self)
+                if len(_open) > _KEPT_OPEN:
+                    os.close(_open.popitem(last=False)[1][0])
+            _open[self.path] = _open.pop(self.path)[0], id(self)
+            return _open[self.path][0]
+
+    def _append(self, descriptor: int, *, sync: bool) -> None:
+        os.lseek(descriptor, self._size, os.SEEK_SET)
+        beyond = os.fstat(descriptor).st_size - self._size
+        if beyond < 0 or (beyond and b"\n" in os.read(descriptor, beyond)):
+            self._unsaved = b""
+            raise PeterError(
+                f"{self.path} has been written by someone else since this session read it. "
+                f"Call resume({self.path.stem!r}) to go on from there, or fork() this one."
+            )
+        try:
+            if beyond:  # a line that a crash cut short
+                os.ftruncate(descriptor, self._size)
+                os.lseek(descriptor, self._size, os.SEEK_SET)
+            written = 0
+            while written < len(self._unsaved):
+                written += os.write(descriptor, self._unsaved[written:])
+            if sync:
+                os.fsync(descriptor)
+        except BaseException:
+            os.ftruncate(descriptor, self._size)
+            raise
+        self._size, self._unsaved = self._size + written, b""
+
+
+def read(path: Path) -> tuple[dict[str, Any], Iterator[tuple[int, dict[str, Any]]], int]:
+    """The header, the numbered entries, and the size of all whole lines."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"The session {path} cannot be read: {error.strerror}.") from None
+    size = raw.rfind(b"\n") + 1  # a last line without its end was being written in a crash
+    lines = enumerate(raw[:size].split(b"\n"), 1)
+    entries = ((number, _parse(path, number, line)) for number, line in lines if line.strip())
+    header = next(entries, (1, {}))[1]
+    if header.get("format") != FORMAT or type(header.get("version")) is not int:
+        raise damaged(path, 1, "it is not a session's header")
+    if header["version"] > VERSION:
+        raise ConfigError(
+            f"The session {path} has a newer format (version {header['version']}) than this "
+            f"peterlite reads (version {VERSION}). Upgrade peterlite."
+        )
+    return header, entries, size
+
+
+def damaged(path: Path, number: int, problem: str) -> PeterError:
+    return ConfigError(
+        f"The session {path} is damaged at line {number}: {problem}. Fix that line, or delete it "
+        "and those after it to keep what came before."
+    )
+
+
+def encode(item: Message | Reply) -> dict[str, Any]:
+    message = item.message if isinstance(item, Reply) else item
+    images = [[i.media_type, base64.b64encode(i.data).decode()] for i in message.images]
+    fields: dict[str, Any] = {
+        "role": message.role,
+        "text": message.text,
+        "calls": [asdict(call) for call in message.tool_calls],
+        "call_id": message.call_id,
+        "is_error": message.is_error,
+        "images": images,
+        "opaque": dict(message.opaque or {}),
+    }
+    if isinstance(item, Reply):
+        fields["reply"] = {"model": item.model, "stop": item.stop, "replayed": item.replayed}
+        fields["usage"] = asdict(item.usage)
+    return {name: value for name, value in fields.items() if value}
+
+
+def decode(fields: dict[str, Any]) -> Message | Reply:
+    message = Message(
+        fields["role"],
+        fields.get("text", ""),
+        tool_calls=tuple(ToolCall(**call) for call in fields.get("calls", ())),
+        call_id=fields.get("call_id"),
+        is_error=fields.get("is_error", False),
+        images=tuple(
+            Image(base64.b64decode(data), kind) for kind, data in fields.get("images", ())
+        ),
+        opaque=fields.get("opaque"),
+    )
+    if "reply" not in fields:
+        return message
+    shared: dict[str, Any] = {"tool_calls": message.tool_calls, "opaque": message.opaque}
+    return Reply(message.text, usage=Usage(**fields["usage"]), **shared, **fields["reply"])
+
+
+def _line(fields: dict[str, Any]) -> bytes:
+    text = json.dumps(fields, ensure_ascii=False, default=repr)
+    return text.encode("utf-8", "backslashreplace") + b"\n"
+
+
+def _parse(path: Path, number: int, line: bytes) -> dict[str, Any]:
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        raise damaged(path, number, "it is not JSON") from None
+    if not isinstance(fields, dict):
+        raise damaged(path, number, "it is not a JSON object")
+    return fields
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        if sys.platform == "win32":  # pragma: no cover
+            import msvcrt
+
+            os.lseek(descriptor, 1 << 30, os.SEEK_SET)  # a locked byte cannot be read there
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def _release(path: Path, owner: int) -> None:
+    with _lock:
+        if path in _open and _open[path][1] == owner:
+            os.close(_open.pop(path)[0])

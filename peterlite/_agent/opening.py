@@ -1,0 +1,144 @@
+"""How a new prompt is put to the model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+from .._core import extensions
+from .._core.errors import UsageError, warn
+from .._core.messages import Image, Message
+from .._core.model import Request
+from .._models.choose import name_if_chosen
+from .._system import secrets, settings
+from .._workspace.attach import name_objects
+from .._workspace.libraries import structure
+from . import prompt as wording
+from .conversation import Conversation
+from .options import Options
+from .specs import ContextBlock, PromptSection
+from .toolbox import Toolbox
+
+_MOVED_ON = "Not run: the user moved on."
+
+
+class Opening:
+    """A prompt made ready to send. Nothing changes until `commit`."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        prompt: str,
+        options: Options,
+        objects: Sequence[object] = (),
+        caller: FrameType | None = None,
+        *,
+        named: dict[str, Any] | None = None,
+    ) -> None:
+        """`objects` get the names that `caller` has for them; `named` ones have theirs."""
+        workspace = conversation.workspace
+        if options.workspace is not None and options.workspace is not workspace:
+            raise UsageError(
+                "A session keeps its workspace. Attach objects, or start a new session."
+            )
+        secrets.remember_environment()
+        self._conversation, self._options = conversation, options
+        self._prompt = secrets.redact(prompt)
+        self._veil = conversation.veil if options.context == "schema" else None
+        self.attached = dict(named or {})
+        if caller and objects:
+            private = conversation.is_private
+            self.attached |= name_objects(objects, caller, workspace, private=private)
+        with extensions.using(options.extensions):
+            self.toolbox = Toolbox(options, conversation.has_person and not options.background)
+            self._sections = {s.name: s.text for s in extensions.active(PromptSection)}
+            notes = self._notes()
+        self._system = conversation.system or wording.system_prompt(
+            self.toolbox.has_python, self._sections, options.system
+        )
+        images = [obj for obj in self.attached.values() if isinstance(obj, Image)]
+        text = "\n\n".join([*(secrets.redact(note) for note in notes if note), self._prompt])
+        self._message = Message("user", text, images=() if self._veil else tuple(images))
+
+    def request(self) -> Request:
+        conversation = self._conversation
+        messages = (*conversation.messages, *conversation.loose_ends(_MOVED_ON), self._message)
+        request = Request(
+            messages,
+            system=self._system,
+            tools=self.toolbox.offered,
+            thinking=self._options.thinking,
+        )
+        return self.toolbox.completed(request)
+
+    def commit(self, within: list[str]) -> None:
+        """`within` is the place in the tree of the run that made this call."""
+        conversation, options = self._conversation, self._options
+        conversation.close_calls(_MOVED_ON)
+        conversation.options, conversation.system = options, self._system
+        conversation.sections, conversation.notes = self._sections, []
+        conversation.held_back, conversation.compact_at = None, settings.current()["compact_at"]
+        conversation.workspace.update(self.attached)
+        if options.returns and "__spec__" not in conversation.workspace:  # not a module's globals
+            for name, kind in options.returns.classes.items():
+                conversation.workspace.setdefault(name, kind)
+        conversation.mentioned.update(self.attached, self._listed)
+        model = name_if_chosen(options.model)
+        conversation.history.begin(
+            self._prompt,
+            model=model,
+            mode=options.mode,
+            context=options.context,
+            system=options.system,
+            objects=list(self.attached),
+        )
+        conversation.add(self._message)
+        conversation.inputs.begin(self.attached)
+        ask = {
+            "prompt": self._prompt,
+            "objects": {name: self._structure(name, obj) for name, obj in self.attached.items()},
+            "system": options.system,
+            "sections": self._sections,
+            "tools": self.toolbox.signature(),
+            "returns": options.returns and options.returns.label,
+            "schema": bool(self._veil),
+            "within": within,
+        }
+        conversation.trail.begin(ask, model)
+
+    def _notes(self) -> list[Any]:
+        conversation, options = self._conversation, self._options
+        has_python, head = self.toolbox.has_python, conversation.history.head
+        before = head.facts if head else {}
+        known = conversation.mentioned | self.attached.keys()
+        others, self._listed = wording.workspace_note(
+            conversation.workspace if has_python else {}, known, options.context, self._veil
+        )
+        is_later = conversation.system is not None
+        new = [t for name, t in self._sections.items() if conversation.sections.get(name) != t]
+        new += [options.system] if options.system != conversation.options.system else []
+        return [
+            *conversation.notes,
+            *map(_block, extensions.active(ContextBlock)),
+            others,
+            wording.attached_note(self.attached, options.context, self._veil),
+            is_later and new and "\n".join(["New instructions:", *new]),
+            self._veil and before.get("context") != "schema" and wording.SCHEMA_NOTE,
+            options.mode == "plan" and wording.PLAN_NOTE,
+            options.mode != "plan" == before.get("mode") and wording.AFTER_PLAN_NOTE,
+            options.returns and options.returns.instruction(has_python),
+        ]
+
+    def _structure(self, name: str, obj: object) -> Any:
+        is_data = self._veil and not self._veil.is_users(name, obj)
+        return type(obj).__name__ if is_data else structure(obj)
+
+
+def _block(block: ContextBlock) -> str:
+    try:
+        text = block.function()
+    except Exception as error:
+        warn(f"The context block {block.name} failed: {type(error).__name__}: {error}")
+        return ""
+    return wording.tagged(block.name, [str(text)]) if text else ""

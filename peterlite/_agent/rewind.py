@@ -1,0 +1,116 @@
+"""Undo and redo: move the conversation, restore the workspace, and say what was not restored."""
+
+from __future__ import annotations
+
+import datetime
+from typing import NamedTuple
+
+from .._core import extensions
+from .._core.errors import UsageError, choose, expect
+from .._workspace.undo import Changes, Item, Report, restore
+from .conversation import Conversation
+from .history import Record
+
+_PARTS = ("all", "conversation", "workspace")
+
+
+class TurnEntry(NamedTuple):
+    """`turn` is the number that `rewind` takes; None for a turn on an abandoned branch."""
+
+    turn: int | None
+    time: datetime.datetime
+    prompt: str
+    changes: Changes | None
+    undone: bool
+
+
+def checkpoints(conversation: Conversation) -> list[TurnEntry]:
+    numbers = {record.id: n for n, record in enumerate(conversation.history.branch(), 1)}
+    return [
+        TurnEntry(
+            numbers.get(record.id),
+            datetime.datetime.fromtimestamp(record.facts["time"]).astimezone(),
+            record.prompt,
+            record.checkpoint.changes if record.checkpoint else None,
+            not record.applied,
+        )
+        for record in conversation.history.records
+    ]
+
+
+def rewind(
+    conversation: Conversation, turn: int, part: str, *, preview: bool, force: bool
+) -> Report:
+    expect("turn", turn, type(turn) is int, "a whole number")
+    choose("part to restore", part, _PARTS)
+    history, held = conversation.history, conversation.held_back
+    if force and held and held[:2] == (turn, part) and history.undone[-1:] == [held[2]]:
+        # Forcing what was just held back finishes that undo, rather than undoing one turn more.
+        return _restore(conversation, held[2][1], forward=False, preview=preview, force=True)
+    branch = history.branch()
+    kept = turn if turn >= 0 else len(branch) + turn
+    if not 0 <= kept <= len(branch):
+        raise UsageError(
+            f"This session has {len(branch)} turns, so it cannot go to turn={turn}. "
+            "-1 undoes the last, 0 undoes all, and k keeps the first k."
+            if branch
+            else "There is no turn to undo."
+        )
+    turns = [r for r in reversed(branch[kept:]) if r.applied and part != "conversation"]
+    report = _restore(conversation, turns, forward=False, preview=preview, force=force)
+    if not preview and branch[kept:]:
+        head = history.head if part == "workspace" else branch[kept - 1] if kept else None
+        history.move(head, turns, forward=False)
+        conversation.follow_head()
+        if any(item.outcome == "conflict" for item in report.items):
+            conversation.held_back = turn, part, history.undone[-1]
+        if part == "workspace":
+            conversation.notes.append(
+                f"The user undid what turn {kept + 1} and later ones changed."
+            )
+        elif part == "conversation":
+            conversation.notes.append("Later turns were dropped, but what they changed remains.")
+    return report
+
+
+def redo(conversation: Conversation, *, preview: bool, force: bool) -> Report:
+    history = conversation.history
+    if not history.undone:
+        raise UsageError("There is nothing to redo: redo follows an undo, until a new turn.")
+    head, turns = history.undone[-1]
+    if not preview:
+        conversation.notes.clear()
+    report = _restore(conversation, turns[::-1], forward=True, preview=preview, force=force)
+    if not preview:
+        history.move(head, turns, forward=True)
+        conversation.follow_head()
+    return report
+
+
+def _restore(
+    conversation: Conversation, turns: list[Record], *, forward: bool, preview: bool, force: bool
+) -> Report:
+    kept = [record.checkpoint for record in turns if record.checkpoint]
+    with extensions.using(conversation.options.extensions):
+        report = restore(kept, forward=forward, force=force, preview=preview)
+    for record in turns:
+        if record.cut_off:
+            why = "its process ended inside a call, whose changes are unknown"
+        elif record.code and record.facts.get("inherited"):
+            why = "it ran in the session that this one was forked from"
+        elif record.code and not record.checkpoint:
+            why = "its code ran outside the gate, so nothing was kept"
+        else:
+            continue
+        report.items.append(Item(repr(record.prompt[:40]), "turn", "not restored", why))
+    if not preview:
+        conversation.held_back = None
+        for record in turns:
+            conversation.history.keep_checkpoint(record)
+        if left := [
+            item.name for item in report.items if item.outcome in ("conflict", "not restored")
+        ]:
+            conversation.notes.append(
+                f"After an undo or redo, these were not restored: {', '.join(left)}."
+            )
+    return report

@@ -1,0 +1,63 @@
+"""The extensions that the agent itself reads. Each is plain data around a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .._core.errors import choose, expect
+from .._core.events import EVENT_TYPES
+from .._core.extensions import Spec
+
+if TYPE_CHECKING:
+    from .._permissions.approval import Approval
+    from .turn import Turn
+
+
+class Hook(Spec):
+    """`function` hears each Event of that type, or of every type with "*".
+
+    For "tool_call" it guards instead: given the ToolCall, it returns None, new arguments or a Deny.
+    """
+
+    def __init__(self, event: str, function: Callable[[Any], Any]) -> None:
+        self.event = choose("event", event, ("tool_call", *EVENT_TYPES, "*"))
+        self.function = _function(function)
+
+
+class Policy(Spec):
+    """`function` sees each classified call, and returns None, "ask", "deny" or a Deny."""
+
+    def __init__(self, function: Callable[[Approval], Any]) -> None:
+        self.function = _function(function)
+
+
+class PromptSection(Spec):
+    """Text for the system prompt. A later section of the same name replaces an earlier one."""
+
+    def __init__(self, name: str, text: str) -> None:
+        self.name, self.text = _text("name", name), _text("text", text)
+
+
+class ContextBlock(Spec):
+    """`function()` gives text to send before each prompt, or None."""
+
+    def __init__(self, name: str, function: Callable[[], str | None]) -> None:
+        self.name, self.function = _text("name", name), _function(function)
+
+
+class Objector(Spec):
+    """Keeps a model from stopping too early."""
+
+    def objection(self, turn: Turn) -> str | None:
+        raise NotImplementedError
+
+
+def _function(given: Callable[..., Any]) -> Callable[..., Any]:
+    expect("function", given, callable(given), "callable")
+    return given
+
+
+def _text(what: str, given: str) -> str:
+    expect(what, given, isinstance(given, str), "a string")
+    return given

@@ -1,0 +1,198 @@
+"""Find sessions again: those alive in this process, and those stored in the project."""
+
+from __future__ import annotations
+
+import datetime
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+
+from .._core.errors import PeterError, UsageError, expect
+from .._core.messages import Message, Reply, unanswered
+from .._system import places
+from .._tools.python import Step
+from .._workspace.attach import default_workspace
+from .._workspace.undo import Checkpoint
+from . import journal
+from .conversation import Conversation
+from .harness import peter
+from .history import History
+from .options import Options
+from .session import Session, alive
+
+_CUT_OFF = (
+    "The process ended during this call, so its outcome is unknown. It has not been run again: "
+    "check what took effect."
+)
+
+
+class Listing(NamedTuple):
+    """`status` is `damaged` for a file that cannot be read, and `prompt` then says why."""
+
+    id: str
+    time: datetime.datetime
+    turns: int
+    status: str
+    prompt: str
+    path: Path | None
+
+
+def sessions() -> list[Listing]:
+    """The project's stored sessions and those alive in this process, newest first."""
+    found = {}
+    for path in _stored():
+        try:
+            found[path.stem] = _listing(path.stem, _load(path)[0], path)
+        except PeterError as error:
+            found[path.stem] = Listing(
+                path.stem, _when(path.stat().st_mtime), 0, "damaged", str(error), path
+            )
+    for session in list(alive.values()):
+        history = session._conversation.history
+        if history.records:
+            file = history.journal.path if history.journal else None
+            found[session.id] = _listing(session.id, history, file)._replace(status=session.status)
+    return sorted(found.values(), key=lambda listing: listing.time, reverse=True)
+
+
+def resume(id: str, workspace: dict[str, Any] | None = None, **options: Any) -> Session:
+    """A session by its id, or the start of it. Takes the options of `peter()`."""
+    return _resume(id, workspace, options, sys._getframe(1))
+
+
+def last() -> Session | None:
+    """The session that ran last in this process, or else the project's newest."""
+    if living := [s for s in alive.values() if s._conversation.history.records]:
+        return max(living, key=lambda s: s._conversation.history.records[-1].facts["time"])
+    newest = max(_stored(), key=lambda path: path.stat().st_mtime_ns, default=None)
+    return _resume(newest.stem, None, {}, sys._getframe(1)) if newest else None
+
+
+def _resume(
+    id: str, workspace: dict[str, Any] | None, given: dict[str, Any], caller: FrameType
+) -> Session:
+    expect("A session's id", id, isinstance(id, str) and id != "", "a string from sessions()")
+    stored = {path.stem: path for path in _stored()}
+    fitting = [name for name in {*stored, *alive} if name.startswith(id)]
+    if len(fitting) != 1:
+        raise UsageError(
+            f"{'Several sessions fit' if fitting else 'No session has'} the id {id!r}. sessions() "
+            "lists them. They outlive their process only in a project made with init()."
+        )
+    id, living = fitting[0], alive.get(fitting[0])
+    if living and (id not in stored or workspace is None or workspace is living.workspace):
+        if workspace is not None and workspace is not living.workspace:
+            raise UsageError("That session is in memory only, and keeps its workspace.")
+        living._conversation.options = living._conversation.options.updated(given)
+        return living
+    history, checkpoints, size = _load(stored[id])
+    facts = history.records[-1].facts if history.records else {}
+    options = Options().resumed(facts).updated({**given, "workspace": workspace})
+    conversation = Conversation(options, default_workspace(caller), peter, history=history)
+    history.journal = journal.Journal(stored[id], None, size)
+    history.journal.hold()
+    for record in history.records:
+        if record.id in checkpoints:
+            record.checkpoint = Checkpoint.from_stored(
+                checkpoints[record.id], conversation.workspace, **conversation.undo_places
+            )
+    _close_cut_turn(history)
+    conversation.notes.append(_missing_note(history, conversation.workspace))
+    conversation.follow_head()
+    session = Session(conversation, id)
+    session._keep()
+    return session
+
+
+def _stored() -> list[Path]:
+    """A file too short for its header holds nothing: its process died in its first write."""
+    folder = places.project_folder()
+    found = folder.glob("sessions/*.jsonl") if folder else ()
+    return [path for path in found if path.is_file() and _has_a_line(path)]
+
+
+def _has_a_line(path: Path) -> bool:
+    try:
+        with open(path, "rb") as file:
+            line = file.readline(4096)
+    except OSError:
+        return True  # reading it will say what is wrong
+    return line.endswith(b"\n") or not b'{"format"'.startswith(line[:9])
+
+
+def _load(path: Path) -> tuple[History, dict[int, Any], int]:
+    """The history, each turn's stored checkpoint, and how much of the file was whole."""
+    history, checkpoints = History(), {}
+    _, entries, size = journal.read(path)
+    for number, fields in entries:
+        try:
+            kind = fields.pop("type")
+            if kind == "checkpoint":
+                checkpoints[fields["turn"]] = fields["stored"]
+            else:
+                _apply(history, kind, fields)
+        except (LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:
+            problem = f"{error} is missing" if isinstance(error, KeyError) else "it does not fit"
+            raise journal.damaged(path, number, problem) from None
+    return history, checkpoints, size
+
+
+def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
+    if kind == "turn":
+        history.begin(str(fields.pop("prompt")), **fields | {"time": float(fields["time"])})
+    elif kind == "message":
+        item = journal.decode(fields)
+        waiting = unanswered(history.context)
+        if getattr(item, "call_id", None) != (waiting[0].id if waiting else None):
+            raise ValueError  # a line is missing, and no provider would accept the history
+        history.add(item)
+        if isinstance(item, Reply):
+            history.usage += item.usage
+    elif kind in ("step", "steer"):
+        history.add_step(Step(**fields) if kind == "step" else fields["text"])
+    elif kind == "summary":
+        history.summarise(fields["text"], fields["place"])
+    elif kind == "status":
+        history.mark(fields["status"], fields["reason"])
+        history._record.cut_off |= fields["reason"] == _CUT_OFF
+    elif kind == "move":
+        head, *turns = (n and history.records[n - 1] for n in (fields["head"], *fields["turns"]))
+        history.move(head, turns, forward=fields["forward"])
+    else:
+        raise ValueError
+
+
+def _close_cut_turn(history: History) -> None:
+    record, calls = history.head, unanswered(history.context)
+    if record is None or not (calls or record.status in ("running", "blocked")):
+        return
+    was_running = record.status == "running"
+    record.cut_off |= was_running and bool(calls)
+    if record.cut_off:  # marked first, so that a second crash cannot lose it
+        history.mark("aborted", _CUT_OFF)
+    for place, call in enumerate(calls):
+        why = _CUT_OFF if record.cut_off and not place else "Not run: the process ended first."
+        history.add(Message("tool", why, call_id=call.id, is_error=True))
+    if not record.cut_off:
+        history.mark("aborted", "The process ended before the turn did.")
+
+
+def _missing_note(history: History, workspace: dict[str, Any]) -> str:
+    gone = [name for name in history.names() if name not in workspace]
+    return "This session was resumed in a new process, so variables may have changed." + (
+        f" These no longer exist: {', '.join(gone)}." if gone else ""
+    )
+
+
+def _listing(id: str, history: History, path: Path | None) -> Listing:
+    records, head = history.records, history.head
+    time = records[-1].facts["time"] if records else path.stat().st_mtime if path else 0
+    prompt = records[0].prompt if records else ""
+    return Listing(
+        id, _when(time), len(history.branch()), head.status if head else "idle", prompt, path
+    )
+
+
+def _when(seconds: float) -> datetime.datetime:
+    return datetime.datetime.fromtimestamp(seconds).astimezone()

@@ -1,0 +1,64 @@
+"""The tools of one turn: built in, the user's own, and those of servers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from .._core import extensions
+from .._core.events import Event
+from .._core.messages import Reply
+from .._core.model import Model, Request
+from .._core.tools import Tool, ToolSource
+from .._tools.ask import ASK
+from .._tools.files import FILE_TOOLS
+from .._tools.python import PYTHON
+from .options import Options
+
+BUILT_IN = {tool.name: tool for tool in (PYTHON, *FILE_TOOLS, ASK)}
+
+
+class Toolbox:
+    def __init__(self, options: Options, has_person: bool) -> None:
+        self._selection = selection = options.tools
+        registered = [] if "none" in selection.words else extensions.active(Tool)
+        self._added = {t.name: t for t in registered if f"-{t.name}" not in selection.words}
+        self.tools = {name: BUILT_IN[name] for name in selection.built_in}
+        self.tools |= self._added | selection.own
+        self.sources = selection.offered(extensions.active(ToolSource))
+        self.has_python = self.tools.get("python") is PYTHON
+        # `ask` can be replayed with nobody present, but is offered only if someone is.
+        self.offered = tuple(t for t in self.tools.values() if t is not ASK or has_person)
+
+    def find(self, name: str) -> Tool | None:
+        found = (source.find(name) for source in self.sources)
+        return self.tools.get(name) or next(filter(None, found), None)
+
+    def signature(self) -> list[str]:
+        return self._selection.signature() + sorted(self._added)
+
+    def completed(self, request: Request) -> Request:
+        """With what only a connection can tell."""
+        if not self.sources:
+            return request
+        notes = [request.system, *(source.note() for source in self.sources)]
+        tools = [tool for source in self.sources for tool in source.tools()]
+        return replace(
+            request, system="\n\n".join(filter(None, notes)), tools=(*request.tools, *tools)
+        )
+
+    def around(self, model: Model) -> Model:
+        """A model that completes its requests, so that a replay connects to nothing."""
+        return _Completing(model, self) if self.sources else model
+
+
+class _Completing:
+    def __init__(self, model: Model, toolbox: Toolbox) -> None:
+        self._model, self._toolbox = model, toolbox
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def stream(self, request: Request) -> Iterable[Event | Reply]:
+        return self._model.stream(self._toolbox.completed(request))

@@ -1,0 +1,177 @@
+"""The run-time guard: hold running code to the law, on the real target of each action."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._analysis.paths import Scene, file_effect, inside
+from .._core.cancel import Halted
+from .._core.risk import Effect
+from .approval import Allow, Deny
+from .harmless import is_housekeeping
+from .law import Law, Verdict
+from .rules import Attempt, Rule
+
+Ask = Callable[[Attempt, Verdict, "dict[str, Any] | None"], "Allow | Deny | None"]
+_MOVES_HOME = re.compile(r"HOME|USERPROFILE|(LOCAL)?APPDATA|XDG_\w+_HOME|PETERLITE_\w+")
+_KEPT_REFUSALS = 10
+
+
+class Guard:
+    """Watches one step. Code can swallow a refusal, so each is also kept in `refusals`."""
+
+    def __init__(
+        self, law: Law, scene: Scene, scratch: set[str], ask: Ask, *, discreet: bool
+    ) -> None:
+        self._law, self._scene, self._discreet = law, scene, discreet
+        self._scratch = scratch  # what the session itself made outside the project
+        self._limits = Law(law.mode, [r for r in law.rules if r.effect == "allow"], law.granted)
+        self._anchored = Law(law.mode, filter(_names_a_folder, law.rules), [])
+        self._cleared: list[Effect] = []
+        self._answered: set[Rule] = set()
+        self._approved = False
+        self.ask: Ask | None = ask  # None once the step is over
+        self.refusals: dict[str, None] = {}
+        self.unanswered: tuple[Attempt, Verdict] | None = None
+
+    def clear(self, effects: Iterable[Effect], approved: Verdict | None) -> None:
+        """What the gate has let through already, and the question if one was put."""
+        self._cleared += [effect for effect in effects if effect.level]
+        if approved:
+            self._approved = True
+            self._answered.update(approved.rules)
+
+    def observe(self, kind: str, target: Any) -> None:
+        if kind == "scratch":
+            if not inside(target, self._scene.project):
+                self._scratch.add(target)
+            return
+        limited, ruled = self._effects(kind, target)
+        attempt = Attempt("python", (*limited, *ruled), self._scene.project)
+        by_rule = self._law.judge(attempt, rules_only=True)
+        fresh = tuple(effect for effect in limited if not self._is_cleared(effect))
+        by_mode = self._limits.judge(attempt._replace(effects=fresh))
+        if by_rule.action == by_mode.action == "allow":
+            pass
+        elif is_housekeeping(kind, target, self._scene.home):
+            self._settle(attempt, self._anchored.judge(attempt, rules_only=True), None)
+        else:
+            self._settle(attempt, self._worse(by_rule, by_mode), None)
+        if kind == "write" and not (inside(target, self._scene.project) or os.path.lexists(target)):
+            self._scratch.add(target)
+
+    def admit(self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any]) -> None:
+        """For a helper that the code calls, which the gate has judged on its real arguments."""
+        self._settle(attempt, verdict, arguments)
+
+    def refuse(self, why: str) -> PermissionError:
+        if len(self.refusals) < _KEPT_REFUSALS:
+            self.refusals[why] = None
+        return PermissionError(errno.EACCES, why)
+
+    def _worse(self, by_rule: Verdict, by_mode: Verdict) -> Verdict:
+        for verdict in (by_rule, by_mode):
+            if verdict.action == "deny":
+                return verdict
+        if self._answered.issuperset(by_rule.rules):
+            return by_mode
+        return by_rule._replace(effects=tuple(dict.fromkeys(by_rule.effects + by_mode.effects)))
+
+    def _settle(self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None) -> None:
+        if verdict.action == "allow":
+            return
+        if verdict.action == "deny":
+            raise self.refuse(self._law.refusal(verdict, discreet=self._discreet))
+        if arguments is not None and all(effect in self._cleared for effect in verdict.effects):
+            return
+        if self.ask is None:
+            raise self.refuse("Refused: that needs approval, and the step it belongs to is over.")
+        answer = None if self.unanswered else self.ask(attempt, verdict, arguments)
+        if answer is None:
+            self.unanswered = self.unanswered or (attempt, verdict)
+            raise Halted
+        if isinstance(answer, Deny):
+            what = "" if self._discreet else f" It {verdict.effects[0].text}."
+            raise self.refuse(f"Refused by the user.{what} {answer.reason}".strip())
+        self._answered.update(verdict.rules)
+        self._cleared += [*verdict.effects, *map(_with_neighbours, verdict.effects)]
+
+    def _is_cleared(self, effect: Effect) -> bool:
+        if effect.level < 4 and effect.path and self._is_scratch(effect.path):
+            return True
+        if self._approved and effect.level <= 2 and not effect.alarm:
+            return True
+        return any(
+            seen.category == effect.category
+            and seen.level >= effect.level
+            and effect.alarm in (None, seen.alarm)
+            and (not os.path.isabs(seen.path) or inside(effect.path, seen.path))
+            and (self._approved or seen.command in ("", effect.command))
+            for seen in self._cleared
+        )
+
+    def _is_scratch(self, path: str) -> bool:
+        while path not in self._scratch:
+            path, child = os.path.dirname(path), path
+            if path == child:
+                return False
+        return True
+
+    def _effects(self, kind: str, target: Any) -> tuple[list[Effect], list[Effect]]:
+        """Those that the mode limits, and those that only rules see."""
+        scene = self._scene
+        if kind in ("read", "write", "delete"):
+            return [file_effect(kind, target, scene)], []  # type: ignore[arg-type]
+        if kind == "may_write":
+            return [], [file_effect("write", target, scene)]
+        if kind == "move":
+            gone = file_effect("delete", target, scene)
+            limited = gone if gone.alarm or gone.level == 4 else file_effect("write", target, scene)
+            return [limited], [gone, file_effect("read", target, scene)._replace(level=0)]
+        if kind == "process":
+            from .._analysis.shell import classify_shell
+
+            found = classify_shell(target, scene._replace(cwd=os.getcwd()))._effects
+            return [
+                e._replace(alarm=None) if e.alarm == "computed_command" else e for e in found
+            ], []
+        effect = _other_effect(kind, target, scene)
+        return [effect] if effect else [], []
+
+
+def _other_effect(kind: str, target: str, scene: Scene) -> Effect | None:
+    if kind == "connect":
+        return Effect(2, "network", f"connects to {target}")
+    if kind == "send" and (name := scene.secret_in(target)):
+        return Effect(
+            4, "critical", f"sends the secret {name} out", secret=name, alarm="send_secret"
+        )
+    if kind == "secret":
+        return Effect(3, "secret", f"hands the secret {target} to a process", secret=target)
+    if kind == "chdir" and not inside(target, scene.project):
+        return Effect(3, "session", f"leaves the project for {target}", alarm="leave_project")
+    if kind == "setenv" and _MOVES_HOME.fullmatch(target):
+        return Effect(3, "session", f"changes the variable {target}", alarm="move_home")
+    if kind == "control":
+        return Effect(4, "control", f"changes what may run, through {target}", function=target)
+    return None
+
+
+def _with_neighbours(effect: Effect) -> Effect:
+    """Yes to one file of a loop is yes to the rest of its folder, unless it deletes or controls."""
+    if effect.category in ("read", "file_write") and not effect.command:
+        return effect._replace(path=os.path.dirname(effect.path) or effect.path)
+    return effect
+
+
+def _names_a_folder(rule: Rule) -> bool:
+    pattern = rule.pattern
+    return (
+        pattern.kind == "path"
+        and "/" in pattern.values[0]
+        and pattern.values[0][:2] not in ("**", "/*")
+    )

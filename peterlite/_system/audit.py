@@ -1,0 +1,181 @@
+"""See what running code is about to do to files, processes and the network.
+
+The hook is installed on first use and, like every audit hook, stays. It acts only in a context
+that has an observer, so the host's own threads pass untouched.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+# An action is a kind and its target:
+#   read, write, delete, move (the source of a rename), may_write, scratch: a resolved path
+#   process: a command line or its words     connect: an address     send: text going out
+#   chdir: a resolved path     setenv, secret: a variable's name     control: a function's name
+Action = tuple[str, Any]
+Observer = Callable[[str, Any], None]
+CHANGES = ("write", "delete", "move", "may_write")
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+_installing = threading.Lock()
+_installed = False
+
+
+def install() -> None:
+    global _installed
+    from . import blind_spots
+
+    with _installing:
+        if not _installed:
+            sys.addaudithook(_hook)
+            blind_spots.cover_threads_and_processes()
+            _EVENTS["import"] = blind_spots.before_import
+            _installed = True
+        blind_spots.cover_libraries()
+
+
+@contextmanager
+def watching(observer: Observer | None) -> Iterator[None]:
+    """With None, what peterlite itself does on behalf of watched code goes unseen."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
+def is_watching() -> bool:
+    return _observer.get() is not None
+
+
+def report(kind: str, target: Any) -> None:
+    """For an action that raises no audit event. The observer refuses it by raising."""
+    if observer := _observer.get():
+        with watching(None):
+            observer(kind, target)
+
+
+def resolved(path: Any, folder: int | None = None, *, follow: bool = True) -> str:
+    """Where an operation lands. Removing or renaming a link does not `follow` it."""
+    if isinstance(path, int):
+        return _opened_as(path)
+    text = os.fsdecode(path)
+    if folder is not None and folder >= 0:
+        text = os.path.join(_opened_as(folder), text)
+    parent, name = os.path.split(text.rstrip(os.sep) or text)
+    if follow or name in ("", ".", ".."):
+        return os.path.realpath(text)
+    return os.path.join(os.path.realpath(parent), name)
+
+
+def _hook(event: str, details: tuple[Any, ...]) -> None:
+    if event in _EVENTS and (observer := _observer.get()):
+        with watching(None):
+            try:
+                actions = list(_EVENTS[event](*details))
+            except (OSError, TypeError, ValueError):  # the operation itself will fail on these
+                return
+            for kind, target in actions:
+                observer(kind, target)
+
+
+def _opened_as(descriptor: int) -> str:
+    if sys.platform == "darwin":  # pragma: no cover
+        import fcntl
+
+        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    return os.readlink(f"/proc/self/fd/{descriptor}")
+
+
+def _open(path: Any, mode: str | None, flags: int) -> Iterator[Action]:
+    if isinstance(path, int):
+        return
+    target = resolved(path)
+    # Opening a folder changes and shows nothing, and tempfile does it with write flags.
+    if not os.path.isdir(target):
+        if not flags & (os.O_WRONLY | os.O_TRUNC) and os.path.exists(target):
+            yield "read", target
+        if flags & _WRITING:
+            yield "write", target
+
+
+def _make_folder(path: Any, mode: int, folder: int) -> Iterator[Action]:
+    if not os.path.lexists(target := resolved(path, folder, follow=False)):
+        yield "write", target
+
+
+def _remove(path: Any, folder: int | None = None) -> Iterator[Action]:
+    if os.path.lexists(target := resolved(path, folder, follow=False)):
+        yield "delete", target
+
+
+def _rename(source: Any, target: Any, source_folder: int, target_folder: int) -> Iterator[Action]:
+    yield "move", resolved(source, source_folder, follow=False)
+    yield "write", resolved(target, target_folder, follow=False)
+
+
+def _link(source: Any, target: Any, source_folder: int, target_folder: int) -> Iterator[Action]:
+    # A hard link is a second name for the same bytes.
+    yield from ((kind, resolved(source, source_folder)) for kind in ("read", "may_write"))
+    yield "write", resolved(target, target_folder, follow=False)
+
+
+def _database(name: Any) -> Iterator[Action]:
+    path, options = os.fsdecode(name), ""
+    if path.startswith("file:"):
+        from urllib.parse import unquote, urlsplit
+
+        path, options = unquote(urlsplit(path).path), urlsplit(path).query
+    if path not in ("", ":memory:") and "mode=memory" not in options:
+        yield "read", resolved(path)
+        if "mode=ro" not in options:
+            yield "may_write" if os.path.exists(path) else "write", resolved(path)
+
+
+def _process(program: Any, words: Any, *rest: Any) -> Iterator[Action]:
+    is_line = isinstance(words, str | bytes | os.PathLike)
+    yield "process", os.fsdecode(words) if is_line else [os.fsdecode(word) for word in words]
+
+
+def _connect(socket: Any, address: Any) -> Iterator[Action]:
+    yield "connect", ":".join(map(str, address[:2])) if isinstance(address, tuple) else str(address)
+
+
+def _send(connection: Any, data: Any) -> Iterator[Action]:
+    if isinstance(data, bytes | bytearray):
+        yield "send", data.decode("latin-1")
+
+
+_EVENTS: dict[str, Callable[..., Any]] = {
+    "open": _open,
+    "os.mkdir": _make_folder,
+    **dict.fromkeys(("os.remove", "os.rmdir", "shutil.rmtree"), _remove),
+    "os.rename": _rename,
+    "os.link": _link,
+    "os.symlink": lambda _, path, folder: [("write", resolved(path, folder, follow=False))],
+    "os.truncate": lambda path, _: [("write", resolved(path))],
+    **dict.fromkeys(
+        ("os.chmod", "os.chown", "os.utime"),
+        lambda path, *rest: [("write", resolved(path, rest[-1]))],
+    ),
+    "sqlite3.connect": _database,
+    **dict.fromkeys(
+        ("tempfile.mkstemp", "tempfile.mkdtemp"), lambda path: [("scratch", resolved(path))]
+    ),
+    **dict.fromkeys(("subprocess.Popen", "os.exec", "os.posix_spawn"), _process),
+    "os.spawn": lambda mode, program, words, env: _process(program, words),
+    "os.system": lambda line: _process(None, line),
+    "os.startfile": lambda path, *rest: _process(None, [path]),
+    **dict.fromkeys(("os.fork", "os.forkpty"), lambda: [("process", [sys.executable])]),
+    **dict.fromkeys(("socket.connect", "socket.sendto"), _connect),
+    "http.client.send": _send,
+    "os.chdir": lambda path: [("chdir", resolved(path))],
+    **dict.fromkeys(("os.putenv", "os.unsetenv"), lambda name, *_: [("setenv", os.fsdecode(name))]),
+}

@@ -1,0 +1,67 @@
+"""The call being run, as its tool sees it; and the way from a helper back through the gate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .._core.errors import UsageError
+
+if TYPE_CHECKING:
+    from .._analysis.paths import Scene
+    from .._core.budget import Meter
+    from .._core.messages import Image
+    from .._core.tools import Tool
+    from .._workspace.output import Outputs
+    from .._workspace.privacy import Veil
+
+
+class Site(Protocol):
+    workspace: dict[str, Any]
+    scene: Scene
+    meter: Meter  # its `cancel` and `deadline` bound the tool
+    outputs: Outputs
+    veil: Veil | None  # set under context="schema": no value may reach the model
+    takes_images: bool
+    images: list[Image]  # what is added here goes to the model with the result
+    peter: object
+
+    def is_live(self) -> bool:
+        """A thread that agent code started can outlast its run, and go on to serve the host."""
+
+    def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any: ...
+
+
+_site: ContextVar[Site | None] = ContextVar("site", default=None)
+
+
+def current() -> Site | None:
+    site = _site.get()
+    return site if site and site.is_live() else None
+
+
+def required() -> Site:
+    site = current()
+    if site is None:
+        raise UsageError("This tool runs only inside a session. Call peter(...) instead.")
+    return site
+
+
+def gated(tool: Tool, arguments: dict[str, Any]) -> Any:
+    """What the tool's function returns or raises. A refusal is a PermissionError.
+
+    Outside a run it is the user who calls, and nothing is asked.
+    """
+    site = current()
+    return site.admit(tool, arguments) if site else tool.function(**arguments)
+
+
+@contextmanager
+def at(site: Site | None) -> Iterator[None]:
+    token = _site.set(site)
+    try:
+        yield
+    finally:
+        _site.reset(token)

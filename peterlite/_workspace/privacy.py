@@ -1,0 +1,164 @@
+"""`context="schema"`: say what objects are like, and never what is in them.
+
+A label may be told only if the user's own objects had it or the model's code spelled it, because
+a pivot's columns and a dict's keys are data.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+import re
+import weakref
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from types import FunctionType, ModuleType
+from typing import Any
+
+from .brief import CONTAINERS, listed
+from .libraries import database_of, is_a
+
+_COLUMNS, _DISTINCT, _SAMPLED = 60, 30, 20
+# Messages that Python builds from names and types alone.
+_PLAIN_MESSAGES = re.compile(
+    r"name '\w+' is not defined|No module named '[\w.]+'|.* has no attribute '\w+'"
+    r"|.* got an unexpected keyword argument '\w+'|unsupported operand type.*"
+    r"|'\w+' object is not \w+|'[^']*'"
+)
+# What agent code made in any session, so that a later one does not take its labels for the user's.
+_made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def note_made(objects: Iterable[object]) -> None:
+    for obj in objects:
+        with contextlib.suppress(TypeError):  # lists and dicts take no weak reference
+            _made[id(obj)] = obj
+
+
+def is_made(obj: object) -> bool:
+    return _made.get(id(obj)) is obj and obj is not None
+
+
+class Veil:
+    """One session's record of the labels that may be told."""
+
+    def __init__(self, disclose: Iterable[str]) -> None:
+        self._disclose = set(disclose)
+        self._known: set[str] = set()
+        self._changed: set[str] = set()
+
+    def learn_code(self, code: str) -> None:
+        self._known.update(re.findall(r"\w+", code))
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            constants = (n.value for n in ast.walk(ast.parse(code)) if isinstance(n, ast.Constant))
+            self._known.update(value for value in constants if isinstance(value, str))
+
+    def spelled(self, text: str) -> bool:
+        return text in self._known
+
+    def note_changed(self, names: Iterable[str]) -> None:
+        self._changed.update(names)
+
+    def is_users(self, name: str, obj: object) -> bool:
+        return name not in self._changed and not is_made(obj)
+
+    def introduce(self, name: str, obj: object) -> str:
+        """A line for a variable that may be the user's own."""
+        own = self.is_users(name, obj)
+        if name not in self._changed:
+            self._known.add(name)
+        return f"{self.label(name)}: {self.outline(obj, original=own)}"
+
+    def label(self, label: object) -> str:
+        if isinstance(label, tuple):
+            return f"({', '.join(map(self.label, label))})"
+        return str(label) if str(label) in self._known else "<withheld>"
+
+    def outline(self, obj: Any, *, original: bool = False, depth: int = 0) -> str:
+        try:
+            return self._outline(obj, original, depth)
+        except Exception:
+            return type(obj).__name__
+
+    def error(self, error: BaseException) -> str:
+        """Its type, and its message only if that cannot hold a value."""
+        text = str(error)
+        quoted = re.findall(r"'([^']*)'", text)
+        named = quoted if text.startswith(("name", "No", "'")) or "attribute" in text else []
+        if _PLAIN_MESSAGES.fullmatch(text) and all(map(self.spelled, named[-1:])):
+            kinds = NameError, AttributeError, ImportError, TypeError, KeyError
+            if type(error) in kinds and (named or type(error) is TypeError):
+                return f"{type(error).__name__}: {text}"
+        return f"{type(error).__name__} (its message is withheld)"
+
+    def _outline(self, obj: Any, original: bool, depth: int) -> str:
+        name = type(obj).__name__
+        for library in ("pandas", "polars"):
+            if is_a(obj, library, "DataFrame"):
+                return f"{library} DataFrame, {self._table(obj, original)}"
+            if is_a(obj, library, "Series"):
+                named = f" {self._labels([obj.name], original)[0]}" if obj.name else ""
+                return f"{library} Series{named}, {len(obj):,} x {_dtype(obj.dtype)}"
+        if is_a(obj, "numpy", "ndarray"):
+            return f"numpy array, shape {obj.shape}, {_dtype(obj.dtype)}"
+        if isinstance(obj, ModuleType | FunctionType | type):
+            return f"{name} {obj.__name__}" if original else name
+        if original and database_of(obj):
+            from .tables import describe_data
+
+            return describe_data(obj, 600) or name
+        if dataclasses.is_dataclass(obj):
+            fields = self._labels([field.name for field in dataclasses.fields(obj)], original)
+            return f"{name} with {', '.join(fields)}"
+        if not isinstance(obj, CONTAINERS):
+            return name
+        if depth >= 2 or not obj:
+            return f"{name} of {len(obj):,}"
+        if isinstance(obj, Mapping):
+            pairs = list(islice(obj.items(), _SAMPLED))
+            # Keys are column names in a record, and in a dict of columns; otherwise they are data.
+            is_table = depth == 0 and all(isinstance(item, list) for _, item in pairs)
+            keys = self._labels([key for key, _ in pairs], original and (depth == 1 or is_table))
+            kinds = (self.outline(item, depth=depth + 1) for _, item in pairs)
+            shown = dict.fromkeys(f"{key}: {kind}" for key, kind in zip(keys, kinds, strict=True))
+            return f"{name} of {len(obj):,} {{{listed(shown, len(shown), 400)}}}"
+        items = list(islice(obj, _SAMPLED))
+        records = all(isinstance(item, Mapping) for item in items)
+        original = original and not (records and any(set(x) != set(items[0]) for x in items))
+        found = dict.fromkeys(self.outline(x, original=original, depth=depth + 1) for x in items)
+        text = f"{name} of {len(obj):,} [{listed(found, len(found), 400)}]"
+        for column in sorted(self._disclose & set(items[0])) if records and original else ():
+            text += self._values(column, (row.get(column) for row in obj))
+        return text
+
+    def _table(self, frame: Any, original: bool) -> str:
+        names = list(frame.columns)
+        labels = self._labels(names, original)[:_COLUMNS]
+        columns = (f"{a} {_dtype(b)}" for a, b in zip(labels, frame.dtypes, strict=False))
+        text = (
+            f"{frame.shape[0]:,} rows x {len(names):,} columns: {listed(columns, len(names), 1200)}"
+        )
+        if index := [name for name in getattr(getattr(frame, "index", ()), "names", ()) if name]:
+            text += f"; index {', '.join(self._labels(index, original))}"
+        # Only the user's own: code could copy any column under a disclosed name.
+        for column in (name for name in names if original and name in self._disclose):
+            text += self._values(column, frame[column].unique())
+        return text
+
+    def _values(self, column: str, values: Iterable[object]) -> str:
+        distinct = sorted(set(map(str, values)))
+        self._known.update(distinct)
+        shown = listed(map(repr, distinct[:_DISTINCT]), len(distinct), 600)
+        return f"\n  distinct values of {column}: {shown}"
+
+    def _labels(self, labels: list[Any], original: bool) -> list[str]:
+        if original:
+            parts = (label if isinstance(label, tuple) else [label] for label in labels)
+            self._known.update(str(part) for group in parts for part in group)
+        return [self.label(label) for label in labels]
+
+
+def _dtype(dtype: object) -> str:
+    """Without its parameters, which can list categories or fields."""
+    return re.split(r"[(\[<{]", str(dtype).lstrip("<>|"))[0] or "record"
