@@ -6,12 +6,14 @@ import runpy
 from pathlib import Path
 
 import pytest
+from support.clock import waits as waits
 from support.server import Server
 
 from peterlite._system import settings
 
 _OUTSIDE = re.compile(
-    r"^(PETERLITE|OPENAI|ANTHROPIC|XDG)_|(KEY|TOKEN|SECRET|PASSWORD|_PROXY|CA_BUNDLE)$|^SSL_CERT|^CI$",
+    r"^(PETERLITE|OPENAI|ANTHROPIC|AWS|AZURE|OLLAMA|GOOGLE|XDG)_|_BASE_URL$"
+    r"|(KEY|TOKEN|SECRET|PASSWORD|_PROXY|CA_BUNDLE)$|^SSL_CERT|^CI$",
     re.IGNORECASE,
 )
 _attempts = runpy.run_path(str(Path(__file__).parent / "support/offline/sitecustomize.py"))[
@@ -35,6 +37,10 @@ def off_loopback(monkeypatch, tmp_path, tmp_path_factory):
     home = str(tmp_path_factory.mktemp("home"))
     monkeypatch.setenv("HOME", home)
     monkeypatch.setenv("USERPROFILE", home)
+    # With no model set up, an installed command-line agent would be the default.
+    folders = os.environ.get("PATH", "").split(os.pathsep)
+    kept = [f for f in folders if not any(Path(f, name).exists() for name in ("claude", "codex"))]
+    monkeypatch.setenv("PATH", os.pathsep.join(kept))
     monkeypatch.chdir(tmp_path)
     _attempts.clear()
     yield _attempts
@@ -48,15 +54,3 @@ def server():
         yield started
 
 
-@pytest.fixture
-def waits(monkeypatch):
-    """The pauses between retries, noted instead of slept."""
-    import time
-    import types
-
-    from peterlite._models import remote
-
-    noted = []
-    clock = types.SimpleNamespace(sleep=noted.append, monotonic=time.monotonic)
-    monkeypatch.setattr(remote, "time", clock)
-    return noted

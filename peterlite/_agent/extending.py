@@ -18,6 +18,11 @@ def register(spec: Any) -> Callable[[], None]:
     return extensions.add(found)
 
 
+def specs_for(extensions: Any, skills: Any) -> list[Spec]:
+    """From a call's `extensions=` and `skills=`."""
+    return specs_of([given for given in (extensions, skills) if given is not None])
+
+
 def specs_of(given: Any) -> list[Spec]:
     if isinstance(given, list | tuple):
         return [spec for item in given for spec in specs_of(item)]

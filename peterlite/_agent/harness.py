@@ -15,6 +15,7 @@ from .._core.model import Model, Request
 from .._core.tools import ToolSource
 from .._permissions.approval import Allow, Approval, Deny
 from .._tools import mcp
+from .._tools.helpers import Helpers
 from .._tools.selection import Selection
 from .._workspace.output import Outputs
 from .call import Call
@@ -25,7 +26,7 @@ from .session import Session
 T = TypeVar("T")
 
 
-class Harness:
+class Harness(Helpers):
     """The type of `peter`."""
 
     def __call__(
@@ -37,6 +38,7 @@ class Harness:
         workspace: dict[str, Any] | None = None,
         system: str | None = None,
         tools: Any = None,
+        skills: Any = None,
         extensions: Any = None,
         returns: Any = None,
         budget: Budget | Mapping[str, float | None] | None = None,
@@ -44,6 +46,9 @@ class Harness:
         context: str | None = None,
         approve: Callable[[Approval], bool | Allow | Deny] | None = None,
         on_event: Callable[[Event], object] | None = None,
+        agents: Any = None,
+        parallel: int | None = None,
+        backend: Any = None,
         background: bool | None = None,
         run: bool | None = None,
         **misspelled: Any,

@@ -22,7 +22,7 @@ from .._tools.selection import Selection
 if TYPE_CHECKING:
     from .returns import Returns
 
-_FOR_ONE_PROMPT = ("returns", "run", "background")
+_FOR_ONE_PROMPT = ("returns", "run", "background", "agents", "parallel", "backend")
 
 
 def _typed(name: str, ok: Callable[[Any], bool], wanted: str) -> Callable[[Any], Any]:
@@ -63,10 +63,11 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "context": lambda given: choose("context", given, CONTEXTS),
     "approve": _typed("approve", callable, "a function that takes an Approval"),
     "on_event": _typed("on_event", callable, "a function that takes an Event"),
+    **dict.fromkeys(("agents", "parallel", "backend"), lambda given: given),
     "background": _flag("background"),
     "run": _flag("run"),
 }
-NAMES = (*_CHECKS, "extensions")
+NAMES = (*_CHECKS, "skills", "extensions")
 
 
 class Options:
@@ -74,6 +75,9 @@ class Options:
     returns: Returns | None = None
     run = True
     background = False
+    agents: Any = None
+    parallel: int | None = None
+    backend: Any = None
 
     def __init__(self) -> None:
         now = settings.current()
@@ -94,18 +98,20 @@ class Options:
         options = copy.copy(self)
         for name in _FOR_ONE_PROMPT:
             vars(options).pop(name, None)
-        if given.get("extensions") is not None:  # first, since one may bring the model's provider
-            from .extending import specs_of
+        # First, since an extension may bring the model's provider.
+        if given.get("extensions") is not None or given.get("skills") is not None:
+            from .extending import specs_for
 
-            options.extensions = tuple(
-                dict.fromkeys((*self.extensions, *specs_of(given["extensions"])))
-            )
+            added = specs_for(given.get("extensions"), given.get("skills"))
+            options.extensions = tuple(dict.fromkeys((*self.extensions, *added)))
         checks = _CHECKS | {"tools": functools.partial(Selection, earlier=self.tools)}
         with extensions.using(options.extensions):
             for name, value in given.items():
                 choose("option", name, NAMES)
                 if value is not None and name in checks:
                     setattr(options, name, checks[name](value))
+        if given.get("thinking") is None and given.get("model") is not None:  # as in "opus:high"
+            options.thinking = getattr(options.model, "thinking", None) or options.thinking
         policy = settings.current().policy
         options.mode = policy.limit_mode(options.mode)
         options.context = policy.limit_context(options.context)

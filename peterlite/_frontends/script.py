@@ -14,7 +14,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from .._core.errors import PeterError, UsageError, is_ours
-from .._models.choose import DefaultModel, resolve
+from .._models.choose import DefaultModel, name_if_chosen, resolve
 from .._replay.active import mode_from_environment
 from .._replay.cassette import Cassette, cassette
 from .terminal import say
@@ -47,7 +47,7 @@ def cassette_for(script: Path | None, given: Path | None, *, wanted: bool = Fals
 def set_defaults(**given: str | Path | None) -> None:
     """For the script's calls that give none of their own. Its child processes inherit them."""
     if model := given.get("model"):
-        DefaultModel.named = resolve(str(model)).name  # a wrong name fails before any work
+        DefaultModel.named = name_if_chosen(resolve(str(model)))  # a wrong name fails early
     if mode_from_environment() == "replay":
         given.pop("replay", None)
     for name, value in given.items():

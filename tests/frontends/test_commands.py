@@ -41,6 +41,7 @@ def test_ask_prints_the_answer_and_progress_apart(live, run):
     assert run("ask", "--mode", "auto", "Multiply.") == (
         0,
         "It is \\x1b[2J42.\n",
+        f"peterlite: Using openai/gpt-6-sol at {live.url}, the only provider with a key.\n"
         "peterlite: python: print(6 * 7)\n",
     )
 
@@ -56,7 +57,7 @@ def test_ask_as_json_records_and_replays(live, run):
 def test_ask_reads_a_piped_prompt(live):
     live.script = ["Hello."]
     assert cli("ask", "-", input="From a pipe.").stdout == "Hello.\n"
-    assert live.requests[0].body["messages"][-1]["content"] == "From a pipe."
+    assert live.requests[0].body["input"][-1]["content"][0]["text"] == "From a pipe."
 
 
 def test_a_failed_ask_exits_with_1(live, run):

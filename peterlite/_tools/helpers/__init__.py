@@ -1,0 +1,5 @@
+"""The functions that `peter` carries, for agent code and users alike."""
+
+
+class Helpers:
+    pass
