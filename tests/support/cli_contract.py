@@ -329,9 +329,31 @@ def test_an_agent_is_gated_and_replays_without_the_cli(plan, monkeypatch):
     assert "6666" in plan.told()
     monkeypatch.setenv("PATH", "")
     assert (run().replayed, run().text) == (True, live.text)
+    assert len(plan.started) == 1
     del live
     gc.collect()
     assert plan.running == []
+
+
+def test_a_session_is_steered_undone_and_cancelled(plan):
+    workspace = {"xs": [1]}
+
+    def nudge() -> str:
+        """Stands for a person who types while a tool runs."""
+        session.steer("Be quick")
+        return "Nudged."
+
+    plan.script = [["Hi."], [("python", {"code": "xs.append(2)"}), ("nudge", {})], ["Regretted."]]
+    plan.script += [["Fresh."], lambda body: (session.cancel(), ["Late."])[1]]
+    session = peter("Hello", model=plan.route, mode="auto", tools=[nudge], workspace=workspace)
+    assert session.ask("Mistake").text == "Regretted."
+    assert re.search("Nudged.*Be quick", plan.told())
+    assert (workspace["xs"], len(plan.started)) == ([1, 2], 1)
+    session.undo()
+    assert (session.ask("Instead").text, workspace["xs"]) == ("Fresh.", [1])
+    assert "Hello" in plan.told() and "Regretted" not in plan.told()
+    assert plan.running == plan.started[1:] != []
+    assert (session.ask("Last").status, plan.running) == ("aborted", [])
 
 
 def end_all(plan):
