@@ -110,6 +110,7 @@ _registry.provide(
     redact="._system.secrets:redact",
     resolve_model="._models.choose:resolve",
     rule_check="._permissions.rules:parse",
+    serve_org="._frontends.serve:OrgServer",
     shield="._system.shield:stream",
 )
 

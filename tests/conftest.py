@@ -12,7 +12,7 @@ from support.server import Server
 from peterlite._system import settings
 
 _OUTSIDE = re.compile(
-    r"^(PETERLITE|OPENAI|ANTHROPIC|AWS|AZURE|OLLAMA|GOOGLE|XDG)_|_BASE_URL$"
+    r"^(PETERLITE|OPENAI|ANTHROPIC|AWS|AZURE|CLAUDE|CODEX|OLLAMA|GOOGLE|XDG)_|_BASE_URL$"
     r"|(KEY|TOKEN|SECRET|PASSWORD|_PROXY|CA_BUNDLE)$|^SSL_CERT|^CI$",
     re.IGNORECASE,
 )
@@ -52,5 +52,3 @@ def off_loopback(monkeypatch, tmp_path, tmp_path_factory):
 def server():
     with Server() as started:
         yield started
-
-

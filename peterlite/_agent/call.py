@@ -67,14 +67,11 @@ class Call:
                     "options. Call wait() first."
                 )
             return self.session.steer(self.prompt)
-        if self.parent or default_workspace(self.caller) is None:
+        if self.parent:
             return self.run()
-        _last[:] = [self.session] * (self.session.workspace is self.caller.f_globals)
-        try:
-            intercept = registry.service("documents")
-        except ModuleNotFoundError:
-            return self.run()
-        return intercept(self)  # type: ignore[no-any-return]
+        if default_workspace(self.caller) is not None:
+            _last[:] = [self.session] * (self.session.workspace is self.caller.f_globals)
+        return registry.service("documents")(self)  # type: ignore[no-any-return]
 
     def run(self) -> Session:
         session = self.session

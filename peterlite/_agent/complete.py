@@ -30,8 +30,11 @@ def complete(
         choose("option", name, ("model", "system", "tools"))
     expect("system", system, isinstance(system, str | None), "a string")
     messages, selection = _messages(prompt_or_messages), Selection(() if tools is None else tools)
-    if selection.words:
-        raise UsageError("complete() has no built-in tools or presets. Pass functions or Tools.")
+    if selection.words or selection.sources:
+        raise UsageError(
+            "complete() has no built-in tools, presets or servers. Pass functions or Tools; "
+            "for an MCP server, pass server.list_tools()."
+        )
     turn = current_turn()  # agent code pays for its own requests
     chosen = turn.options.model if turn and model is None else resolve(model)
     require_spelled(system, *(message.text for message in messages))
@@ -41,6 +44,7 @@ def complete(
         "prompt": messages[-1].text,
         "purpose": "complete",
         "before": [_matched(message) for message in messages[:-1]],
+        "images": _pictures(messages[-1]),
         "system": system,
         "tools": selection.signature(),
     }
@@ -77,4 +81,15 @@ def _message(item: Any) -> Message:
 
 
 def _matched(message: Message) -> list[Any]:
-    return [message.role, message.text, *([c.name, c.arguments] for c in message.tool_calls)]
+    return [
+        message.role,
+        message.text,
+        *([c.name, c.arguments] for c in message.tool_calls),
+        *_pictures(message),
+    ]
+
+
+def _pictures(message: Message) -> list[str]:
+    import hashlib
+
+    return [hashlib.sha256(image.data).hexdigest()[:16] for image in message.images]

@@ -19,7 +19,7 @@ from .._tools.helpers import Helpers
 from .._tools.selection import Selection
 from .._workspace.output import Outputs
 from .call import Call
-from .nesting import current_turn
+from .nesting import current_turn, result_takers
 from .options import NAMES
 from .session import Session
 
@@ -68,6 +68,8 @@ class Harness(Helpers):
         """In agent code, make `value` the session's value. Anywhere else it only returns it."""
         if turn := current_turn():
             turn.hand_back(value)
+        elif result_takers:
+            result_takers[-1](value, sys._getframe(1))
         return value
 
     def out(self, id: int | str) -> str:

@@ -31,6 +31,7 @@ class Record:
         self.cut_off = False  # its process died inside a call
         # These go with the process.
         self.value: Any = None
+        self.caveat = ""  # for whoever reads an answer that was recorded on other data
         self.children: dict[Any, Any] = {}
         self.checkpoint: Checkpoint | None = None
         self.bookmark: Bookmark | None = None

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 MAX_DEPTH = 3  # runs inside one another
 MAX_CALLS = 20  # in one step
 
+result_takers: list[Any] = []  # each is given a `peter.result` outside a run, and its caller
+
 
 def current_turn() -> Turn | None:
     """The run whose tool is executing here, or started this thread."""

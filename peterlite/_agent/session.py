@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core import registry
 from .._core.budget import Meter
-from .._core.errors import UsageError, choose, unknown
+from .._core.errors import UsageError, choose, unknown, warn
 from .._core.messages import Message, Reply
 from .._core.usage import Usage
 from .._system import settings
@@ -34,6 +34,8 @@ class Session(Running):
     @property
     def text(self) -> str:
         """The model's last words in the last turn."""
+        if (head := self._conversation.history.head) and head.caveat:
+            warn(head.caveat)
         return self._reply.text if self._reply else ""
 
     @property

@@ -140,8 +140,7 @@ class Turn:
         )
 
     def recover(self, error: ProviderError) -> bool:
-        can_shrink = len(self.messages) > 1 and not getattr(self.model, "keeps_context", False)
-        if error.overflow and can_shrink and not self._overflow:
+        if error.overflow and len(self.messages) > 1 and not self._overflow:
             self._overflow = "due"
         return self._overflow == "due"
 

@@ -62,6 +62,10 @@ class Inputs:
         self._counted |= self._changed
         self._changed = set()
 
+    def disown(self) -> None:
+        """The agent's results will come from a block in a script, so they are data like any."""
+        self._left.clear()
+
     def _is_data(self, name: str) -> bool:
         if name not in self._workspace or is_hidden(name):
             return False

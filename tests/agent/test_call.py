@@ -182,11 +182,7 @@ def test_many_variables_give_a_short_listing():
         (["Hi"], {"mode": "atuo"}, "Did you mean 'auto'"),
         (["Hi"], {"context": "name"}, "Did you mean 'names'"),
         (["Hi"], {"model": "antropic/x"}, "Did you mean 'anthropic'"),
-<<<<<<< ours
-        (["Hi"], {"model": "mystery"}, "provider/id"),
-=======
         (["Hi"], {"model": "gpt-x"}, "provider/id"),
->>>>>>> theirs
         (["Hi"], {"model": Provider("openai")}, r"\.model\(id\)"),
         (["Hi"], {"budget": {"token": 5}}, "Did you mean 'tokens'"),
         (["Hi"], {"budget": 5}, "a Budget or a dict"),
