@@ -83,6 +83,8 @@ mine = Mine()
 
 
 def made(setup=SETUP):
+    for library in ("polars", "sklearn", "matplotlib"):
+        pytest.importorskip(library)
     workspace = {"__name__": "__main__"}
     linecache.cache["<setup>"] = (len(setup), None, setup.splitlines(True), "<setup>")
     exec(compile(setup, "<setup>", "exec"), workspace)
@@ -182,7 +184,7 @@ df | df.set_index("g", inplace=True)
 df | df.dropna(**{"inplace": True}); df.pop("x")
 df | pd.DataFrame.insert(df, 0, "y", 1)
 df | functools.partial(pd.DataFrame.sort_values, df, "close", inplace=True)()
-df | df.agg("sort_values", by="close", inplace=True)
+df | df.apply("sort_values", by="close", inplace=True)
 df | df["x"].array[0] = 9
 df | df.attrs["k"] = 1
 df | df.groupby("g").obj["y"] = 1
@@ -569,6 +571,7 @@ def test_the_tables_use_only_what_their_heading_explains(name):
 
 
 def test_the_figures_on_other_peoples_analysis_code():
+    pytest.importorskip("sklearn")
     path = SHARED / "analysis-code" / "cases.jsonl"
     if not path.exists() or int(pd.__version__[0]) < 3:
         pytest.skip("needs the shared analysis cases, which were labelled under pandas 3")

@@ -1,12 +1,10 @@
 """Commands here are only ever text for the classifier."""
 
 import os
+import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from peterlite._analysis.paths import Scene
 from peterlite._analysis.shell import classify_shell
 from peterlite._analysis.sql import classify_sql
 from peterlite._core.risk import effects_of
@@ -137,10 +135,10 @@ def test_what_is_too_much_to_read_is_not_harmless(scene, text):
 PIECES = "rm sh -c cp mv sed find git env xargs cd python -m $ ( ) { } ' \" ` \\ < > | & ; * - -- a"
 
 
-@settings(derandomize=True, deadline=None, max_examples=200, database=None)
-@given(st.lists(st.sampled_from([*PIECES.split(), " ", " ", "\n", "\0"]), max_size=14))
-def test_any_text_gets_an_answer(pieces):
-    scene = Scene("/nowhere/p", "/nowhere", "/nowhere/p")
-    for text in ("".join(pieces), " ".join(pieces)):
-        assert 0 <= classify_sql(text, scene).level <= 4
-        assert classify_shell(f"rm a\n{text}", scene).level >= 3
+def test_any_text_gets_an_answer(scene):
+    choose = random.Random(0)
+    for _ in range(500):
+        pieces = choose.choices([*PIECES.split(), " ", " ", "\n", "\0"], k=choose.randrange(14))
+        for text in ("".join(pieces), " ".join(pieces)):
+            assert 0 <= classify_sql(text, scene).level <= 4
+            assert classify_shell(f"rm a\n{text}", scene).level >= 3, text
