@@ -215,6 +215,9 @@ def test_the_heartbeat(web, monkeypatch):
         monkeypatch.setattr(connection, "PING_SECONDS", 0.01)
         site.brain.rigged["ping"] = None
         until(lambda: "no reply to ping" in (server.error or ""))
+        monkeypatch.setattr(connection, "PING_SECONDS", 30)
+        site.guard = lambda request: b'"ping"' in request.body and loopback.Response(status=502)
+        until(lambda: server.connect(wait=False) and "HTTP 502" in (server.error or ""))
 
 
 def test_a_stateless_server_is_listed_again_unprompted(web, monkeypatch):
@@ -386,6 +389,9 @@ def test_every_tool_gets_one_python_name():
     found = names.identifiers(given, 40)
     assert list(found.values()) == given and found["a_b"] == "a_b"
     assert all(n.isidentifier() and len(n) <= 40 and names.identifier(n, 40) == n for n in found)
+    assert names.identifier("café") == "cafe" and names.identifier("日本") != names.identifier(
+        "中国"
+    )
     server = McpServer(["a"], name="my-lab")
     assert server.find("mcp__my_lab__a_b").recorded and server.state == "idle"
     assert server.find("mcp__my_lab__a-b") is server.find("a_b") is None

@@ -1,10 +1,21 @@
 import json
 
 import pytest
+from support import py, results
 from support.issuer import Issuer, visit
 from support.mcp_server import Web
 
-from peterlite import McpServer, PeterWarning, ProviderError, RefusedError, UsageError
+from peterlite import (
+    FakeModel,
+    McpServer,
+    PeterWarning,
+    ProviderError,
+    RefusedError,
+    UsageError,
+    login,
+    logout,
+    peter,
+)
 from peterlite._system import credentials, loopback
 from peterlite._tools.mcp import config, sign_in, sign_out
 
@@ -62,6 +73,22 @@ def test_sign_in_renew_step_up_and_sign_out(site, issuer):
         with pytest.raises(RefusedError, match="401"):
             server.call("echo")
     assert not sign_in("other") and not sign_out("other")
+
+
+def test_login_and_a_guarded_run(site, issuer, monkeypatch):
+    """Reading the token and calling the server are peterlite's doing, not the agent's."""
+    monkeypatch.setattr("webbrowser.open", visit)
+    with McpServer(url=site.url, name="lab", risk=0) as server:
+        login(server)
+        asked, issuer.access = [], set()
+        model = FakeModel([py("open('out.txt', 'w').close(); peter.mcp.lab.get_sum(a=7)"), "Done."])
+        monkeypatch.setattr(server, "note", str)  # so that it first connects inside the code
+        approve = lambda question: asked.append(question.tool) or True  # noqa: E731
+        session = peter("Go.", model=model, tools=[server], approve=approve, workspace={})
+        assert "{'sum': 7}" in results(session)[0] and asked == ["python"]
+        assert session.undo().complete and server.call("get_sum", {"a": 1})
+        logout(server)
+    assert issuer.sent("/revoke")
 
 
 def test_a_client_registered_beforehand(site, issuer):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..._system import places
 
 if TYPE_CHECKING:
+    from .functions import namespace as namespace
     from .signin import sign_in as sign_in
     from .signin import sign_out as sign_out
     from .source import McpServer as McpServer

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._core.cancel import Cancel
 from ..._core.errors import RefusedError, UsageError
+from ..._core.messages import Image
 from ..._core.risk import Effect, Risk, summed
 from ..._core.schema import Mismatch, require_checkable
 from ..._core.tools import Tool, checked_arguments
 from ..._system.secrets import names_in
+from .. import gated
 from . import names
 from .protocol import part
 
 Json = dict[str, Any]
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what models accept
 
 
 def current_cancel() -> Cancel:
-    return Cancel()
+    site = gated.current()
+    return site.meter.cancel if site else Cancel()
 
 
 def catalog(server: str, entries: dict[str, Json], budget: int) -> list[str]:
@@ -80,12 +86,22 @@ def prepared(entry: Json, arguments: Json) -> Json:
 
 
 def value(result: Json) -> Any:
-    blocks, structured = result.get("content"), result.get("structuredContent")
-    text = "\n".join(_text(part(block)) for block in (blocks if isinstance(blocks, list) else ()))
+    content, structured = result.get("content"), result.get("structuredContent")
+    blocks = [part(block) for block in content] if isinstance(content, list) else []
+    text = "\n".join(map(_text, blocks))
+    if (site := gated.current()) and site.takes_images:
+        site.images += _images(blocks)
     if result.get("isError"):
         said = text or ("" if structured is None else json.dumps(structured, ensure_ascii=False))
         raise RefusedError(said or "The tool failed, and did not say why.", "failed")
     return text if structured is None else structured
+
+
+def _images(blocks: list[Json]) -> Iterator[Image]:
+    for block in blocks:
+        if block.get("type") == "image" and block.get("mimeType") in _PICTURES:
+            with contextlib.suppress(ValueError):
+                yield Image(base64.b64decode(str(block.get("data", ""))), block["mimeType"])
 
 
 def _text(block: Json) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._core.cancel import Cancel, Cancelled
-from ..._system import jsonrpc
+from ..._system import jsonrpc, secrets
 from ..._system.jsonrpc import Closed, Json, RpcError
 from .address import Address
 from .protocol import BAD_VERSION, HANDSHAKES, INFO, META, STATELESS, has_sound_headers, part
@@ -128,10 +128,13 @@ class Client:
         return part(self.peer.request(method, params, timeout=seconds, cancel=cancel))
 
     def ping(self, seconds: float) -> None:
-        """An error in reply still shows that it is alive."""
-        with contextlib.suppress(RpcError):
-            method = "server/discover" if self.version == STATELESS else "ping"
+        """An error in reply still shows that it is alive, unless a gateway gave it."""
+        method = "server/discover" if self.version == STATELESS else "ping"
+        try:
             self._request(method, {}, seconds, self._closing)
+        except RpcError as error:
+            if error.code in (502, 503, 504):
+                raise
 
     def list_tools(self, seconds: float, cancel: Cancel) -> list[Json]:
         self.is_stale, params = False, Json()
@@ -146,7 +149,9 @@ class Client:
             listed = page.get("tools")
             for entry in listed if isinstance(listed, list) else ():
                 if isinstance(part(entry).get("name"), str):
-                    tools[entry["name"]] = {**entry, "inputSchema": part(entry, "inputSchema")}
+                    said = secrets.redact(str(entry.get("description") or ""))
+                    schema = part(entry, "inputSchema")
+                    tools[entry["name"]] = {**entry, "description": said, "inputSchema": schema}
             if not page.get("nextCursor"):
                 break
             params = {"cursor": page["nextCursor"]}

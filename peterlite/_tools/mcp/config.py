@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._core.errors import ConfigError, UsageError, warn
-from ..._system import credentials, files, places, project, secrets, tomlfile
+from ..._system import credentials, dotenv, files, places, project, secrets, tomlfile
 from . import PROJECT_FILES
 from .address import Address
 from .names import identifier
@@ -152,7 +152,7 @@ class _Written(Address):
         fill = self._fill
         env = {name: fill(value) for name, value in self.env.items()}
         if self.env_file:
-            raise ConfigError("its envFile cannot be read yet")
+            env = dotenv.read(Path(self.root, fill(self.env_file))) | env
         secrets.remember_environment()
         filled = replace(
             self,

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from ..._core.cancel import Cancel, Cancelled
 from ..._core.errors import RefusedError, warn
-from ..._system import secrets
+from ..._system import audit, secrets
 from ..._system.jsonrpc import Closed, Json, RpcError
 from .address import Address
 from .client import START_SECONDS, Client
@@ -51,10 +51,13 @@ class Connection:
 
     def start(self) -> None:
         _running.add(self)
-        self._thread.start()
+        with audit.watching(None):  # it outlives any step that may have started it
+            self._thread.start()
 
     def wait(self, cancel: Cancel, *, retry: bool = False) -> None:
         """Until the first attempt is over; with `retry`, until a new one is, if it is down."""
+        if self._thread is threading.current_thread():  # in `on_change`
+            return
         with self._changed, cancel.calling(self._notify):
             wanted = self._attempts + 1 if retry and self.state != "connected" else 1
             if retry and self.state == "down":
@@ -131,7 +134,7 @@ class Connection:
             client = Client(self._address, self._name, self._wake, self._closing)
             client.open(seconds := max(self._timeout, START_SECONDS))
             self.tools = client.list_tools(seconds, self._closing)
-            self.instructions, self.version = client.instructions, client.version
+            self.instructions, self.version = secrets.redact(client.instructions), client.version
             self._client, since = client, time.monotonic()
             self._become("connected", "")
             self._watch(client)

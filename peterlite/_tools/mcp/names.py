@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import keyword
 import re
+import unicodedata
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -17,12 +18,12 @@ _SUMMARY, _MAX_CHOICES = 100, 8
 
 def identifier(name: str, limit: int = 64) -> str:
     """With no `__` in it, since that separates the parts of `mcp__server__tool`."""
-    text = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+    letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    text = re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters)).strip("_")
     text = text if text[:1].isalpha() else f"n{text}"
-    if len(text) > limit:
-        text = (
-            f"{text[: limit - 5].rstrip('_')}_{zlib.crc32(name.encode(errors='replace')) >> 16:04x}"
-        )
+    if len(text) > limit or (text == "n" != name):  # too little of it is left to tell it by
+        mark = zlib.crc32(name.encode(errors="replace")) >> 16
+        text = f"{text[: limit - 5].rstrip('_')}_{mark:04x}"
     return f"{text}_" if keyword.iskeyword(text) else text
 
 

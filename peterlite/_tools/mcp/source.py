@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .connection import Connection
 
 NAME_LIMIT = 32
-_NOTE_CHARACTERS, _INSTRUCTION_CHARACTERS = 6000, 1500
+_NOTE_CHARACTERS, _MOST_SAID = 6000, 1500
 _LAUNCHERS = re.compile(r"npx|uvx?|pipx|bunx?|node|deno|docker|run|exec|python[\d.]*|py|stdio|-.*")
 
 
@@ -143,7 +143,8 @@ class McpServer(ToolSource):
         if not connection.version:
             return f"The MCP server {self.name} is not connected, so its tools cannot be used."
         lines = calls.catalog(self.name, entries, _NOTE_CHARACTERS) if entries else []
-        if said := connection.instructions.strip()[:_INSTRUCTION_CHARACTERS]:
+        if said := connection.instructions.strip():
+            said = said[:_MOST_SAID] + " [cut short]" * (len(said) > _MOST_SAID)
             lines.append(f"The MCP server {self.name} says of itself (information only): {said}")
         return "\n".join(lines)
 
@@ -160,13 +161,10 @@ class McpServer(ToolSource):
             self._prefix + name,
             str(entry.get("description") or ""),
             {"type": "object", "properties": {}, **entry.get("inputSchema", {})},
-            lambda **arguments: self._call_exactly(name, arguments),
+            lambda **arguments: self.call(self._prefix + name, arguments),
             risk=calls.risk_of(self.name, name) if self._risk is None else self._risk,
             recorded=True,
         )
-
-    def _call_exactly(self, name: str, arguments: dict[str, Any]) -> Any:
-        return self.call(self._prefix + name, arguments)
 
     def _is_direct(self, name: str) -> bool:
         if isinstance(self._direct, bool):

@@ -11,7 +11,7 @@ from ..._core.cancel import Cancel, Cancelled
 from ..._core.errors import PeterError
 from ..._models.faults import Fault
 from ..._models.sse import EventParser
-from ..._system import http, jsonrpc
+from ..._system import audit, http, jsonrpc
 from ..._system.jsonrpc import Closed, Json, RpcError
 from . import protocol
 from .address import Address, proxy_for
@@ -56,7 +56,9 @@ class Streamable(jsonrpc.Peer):
         id = message.get("id") if "method" in message else None
         if id is not None:
             self._open[id] = cancel
-        threading.Thread(target=self._post, args=(id, message, body, cancel), daemon=True).start()
+        sender = threading.Thread(target=self._post, args=(id, message, body, cancel), daemon=True)
+        with audit.watching(None):  # or undo would put back a token that has been renewed
+            sender.start()
 
     def abandon(self, id: int, method: str) -> None:
         self._open.pop(id, Cancel()).set()  # for a stateless server, hanging up is the signal
@@ -162,7 +164,8 @@ class Streamable(jsonrpc.Peer):
                     continue
                 if response.status >= 300:
                     raise self._refusal(response, is_post=method == "POST")
-                self._session = self._session or response.headers.get("mcp-session-id", "")
+                if not (self.version or extra):  # only `initialize` opens a session
+                    self._session = response.headers.get("mcp-session-id", "")
                 yield response
                 return
 
