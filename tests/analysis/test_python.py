@@ -184,7 +184,7 @@ df | df.set_index("g", inplace=True)
 df | df.dropna(**{"inplace": True}); df.pop("x")
 df | pd.DataFrame.insert(df, 0, "y", 1)
 df | functools.partial(pd.DataFrame.sort_values, df, "close", inplace=True)()
-df | df.apply("sort_values", by="close", inplace=True)
+df | df.apply("pop", item="x")
 df | df["x"].array[0] = 9
 df | df.attrs["k"] = 1
 df | df.groupby("g").obj["y"] = 1
