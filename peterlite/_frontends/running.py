@@ -13,12 +13,19 @@ from .._core.errors import UsageError
 from .._core.events import Event
 from .._permissions.modes import MODES
 from .._replay.active import MODES as REPLAY_MODES
+from .._replay.active import mode_from_environment
 from . import script
 from .terminal import say, show
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
     _add_run_options(parser)
+    parser.add_argument(
+        "--write", action="store_true", help="put the agent's code into the script, under each call"
+    )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="as --write, also replacing blocks that you edited"
+    )
     script.add_argument(parser, "script", "its cassette is cassettes/<stem>.jsonl beside it")
     parser.set_defaults(handler=_run)
 
@@ -39,12 +46,15 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     path = script.find(arguments.words[0])
-    cassette_path = script.cassette_for(path, arguments.cassette, wanted=bool(arguments.replay))
+    write = arguments.write or arguments.overwrite
+    wanted = bool(write or arguments.replay)
+    cassette_path = script.cassette_for(path, arguments.cassette, wanted=wanted)
     script.set_defaults(
         model=arguments.model, mode=arguments.mode, replay=arguments.replay, cassette=cassette_path
     )
     with script.recording(cassette_path, arguments.replay):
-        script.run(arguments.words)
+        again = mode_from_environment() == "record"
+        script.run(arguments.words, write=write, overwrite=arguments.overwrite, again=again)
     return 0
 
 

@@ -14,6 +14,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from .._core.errors import PeterError, UsageError, is_ours
+from .._documents.hook import cassette_beside
 from .._models.choose import DefaultModel, name_if_chosen, resolve
 from .._replay.active import mode_from_environment
 from .._replay.cassette import Cassette, cassette
@@ -28,12 +29,12 @@ def add_argument(parser: argparse.ArgumentParser, name: str, purpose: str) -> No
 def find(name: str) -> Path:
     path = Path(name)
     if not path.is_file():
-        raise UsageError(f"There is no script at {name}. Give the path of a Python file.")
+        raise UsageError(f"There is no script at {name}. Give the path of a script or notebook.")
     return path
 
 
 def beside(script: Path) -> Path:
-    return script.parent / "cassettes" / f"{script.stem}.jsonl"
+    return Path(cassette_beside(str(script)))
 
 
 def cassette_for(script: Path | None, given: Path | None, *, wanted: bool = False) -> Path | None:
@@ -77,9 +78,20 @@ def recording(path: Path | None, replay: str | None) -> Iterator[Cassette | None
             say(f"recorded {replies(opened.recorded)} in {path}")
 
 
-def run(argv: list[str]) -> None:
-    """A script that fails has its traceback printed, and leaves through SystemExit."""
+def run(
+    argv: list[str], *, write: bool = False, overwrite: bool = False, again: bool = False
+) -> None:
+    """A script that fails has its traceback printed, and leaves through SystemExit.
+
+    The options are for its blocks: write them, replace edited ones too, and replace fresh ones.
+    """
     path = os.path.abspath(argv[0])
+    source, runner = Path(path).read_bytes(), None
+    is_script = not path.lower().endswith((".ipynb", ".md", ".qmd", ".markdown"))
+    if write or not is_script or b"# >>> peter:" in source:
+        from .._documents.runner import Runner
+
+        runner = Runner(Path(path), write=write, overwrite=overwrite, again=again)
     main = types.ModuleType("__main__")
     main.__dict__.update(__file__=path, __builtins__=builtins, __cached__=None)
     main.__loader__ = SourceFileLoader("__main__", path)
@@ -89,13 +101,19 @@ def run(argv: list[str]) -> None:
     sys.path[:replaces] = [os.path.dirname(os.path.realpath(path))]
     earlier = set(threading.enumerate())
     try:
-        exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(main))
+        code = compile(source if is_script else "", path, "exec", dont_inherit=True)
+        if runner:
+            runner.run(vars(main))
+        else:
+            exec(code, vars(main))
     except Exception as error:
         _report(error)
         raise SystemExit(1) from None
     finally:
         if not isinstance(sys.exc_info()[1], KeyboardInterrupt):
             _finish_threads(earlier)
+        for remark in runner.remarks() if runner else ():
+            say(remark)
 
 
 def _finish_threads(earlier: set[threading.Thread]) -> None:

@@ -1,11 +1,15 @@
 """`python -m peterlite script.py`."""
 
 import datetime
+import json
+import re
 from pathlib import Path
 
 import pytest
 from support import cli, entries, py, python
 from support.server import KEY
+
+from peterlite._frontends.cli import main
 
 CASSETTE = Path("job/cassettes/report.jsonl")
 REPORT = """
@@ -138,3 +142,54 @@ def test_a_model_named_by_the_flag_is_matched(live):
     cli("--replay", "auto", "--model", "openai/a", "--mode", "auto", write(REPORT), env=live)
     other = cli("--replay", "replay", "--model", "openai/b", "job/report.py")
     assert "+ model: openai/b" in other.stderr
+
+
+RECORDED = """\
+from peterlite import peter
+ages = [3, 5]
+s = peter("Add up ages.", ages)
+for _ in "a":
+    print(peter("Add up ages.", ages).text, s.text, total)
+"""
+
+
+def test_write_records_a_script_that_python_then_runs_offline(server, live):
+    server.script *= 2
+    first = cli("run", "--write", "--mode", "auto", script := write(RECORDED), env=live)
+    assert (first.stdout, first.returncode) == ("Added. Added. 8\n", 0)
+    assert "wrote 1 block into report.py" in first.stderr
+    assert "outside the permission gate" in first.stderr
+    again = python("-S", script, env={"PETERLITE_REPLAY": "replay", "PETERLITE_MODE": "auto"})
+    assert (again.stdout, again.stderr, len(server.requests)) == (first.stdout, "", 4)
+    assert "ran 1 block as your own code" in cli("--mode", "auto", script).stderr
+
+
+def test_record_asks_a_recorded_script_again_with_another_model(server, live):
+    script = write(RECORDED.partition("for")[0] + "print(total)\n")
+    cli("run", "--write", "--mode", "auto", "--model", "openai/a", script, env=live)
+    options = ["--mode", "auto", "--model", "openai/b", "--replay", "record", script]
+    server.script = [py("total = max(ages)"), "Took the most."] * 2
+    unwritten = cli("run", *options, env=live)
+    assert (unwritten.stdout, python(script).stdout) == ("5\n", "8\n")
+    assert "skipped 1 block; add --write" in unwritten.stderr
+    assert cli("run", "--write", *options, env=live).stdout == python(script).stdout == "5\n"
+    assert json.loads(cli("blocks", "--json", script).stdout)[0]["model"] == "openai/b"
+
+
+def test_blocks_and_export(live, capsys):
+    script = write(RECORDED.partition("for")[0] + "print(total)\n")
+    assert (main(["blocks", script]), "no blocks" in capsys.readouterr().err) == (0, True)
+    cli("run", "--write", "--mode", "auto", script, env=live)
+    assert (main(["blocks", "--check", script]), main(["export", script, "plain.py"])) == (0, 0)
+    assert re.fullmatch(r"job/report.py:4  \w{6}  fresh +code +Add up ages.\n", capsys.readouterr().out)
+    assert python("-I", "-S", "plain.py").stdout == "8\n"
+    write(Path(script).read_text().replace("Add up", "Total"))
+    assert (main(["blocks", "--check", script]), main(["export", script, "other.py"])) == (1, 2)
+
+
+def test_a_call_in_a_script_without_blocks_loads_only_the_hook():
+    script = write(
+        "import sys\nfrom peterlite import FakeModel, peter\npeter('Hi', model=FakeModel(['Hi']))\n"
+        "print([name for name in sys.modules if '._documents.' in name])"
+    )
+    assert python(script).stdout == "['peterlite._documents.hook']\n"

@@ -1,0 +1,37 @@
+"""The agent's code, kept in scripts and notebooks. Each call loads what it needs when made."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from .consent import Consent
+    from .listing import BlockInfo
+
+
+def document(path: str | os.PathLike[str] | None = None) -> Consent:
+    """Let the calls in this script or notebook write their code into it, and use its cassette.
+
+    Without `path` it is the file that is running. It lasts until `close()` or the end of `with`.
+    """
+    from .consent import give
+
+    return give(path, sys._getframe(1))
+
+
+def blocks(path: str | os.PathLike[str]) -> list[BlockInfo]:
+    """The blocks of a script or notebook, each with its status. Nothing is run."""
+    from .listing import list_blocks
+
+    return list_blocks(path)
+
+
+def export(path: str | os.PathLike[str], to: str | os.PathLike[str]) -> Path:
+    """Write a recorded script or notebook to the new file `to`, without any use of peterlite."""
+    from .exporting import export_file
+
+    return export_file(path, to)

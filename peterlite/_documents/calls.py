@@ -1,0 +1,148 @@
+"""What becomes of a call in a document: answered from its block, made and written, or refused."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import os
+import shlex
+from types import FrameType, ModuleType
+from typing import Any
+
+from .._agent.call import Call
+from .._agent.harness import Harness
+from .._agent.session import Session
+from .._core.errors import ReplayError, warn
+from .._replay.active import mode_from_environment
+from .._system import secrets
+from .composing import given_digest
+from .layout import Found, Statement, is_ask, prompt_of
+from .recording import Recording
+from .replaying import Replay
+from .writing import Document
+
+
+def make(call: Call, document: Document, frame: FrameType) -> Session:
+    statement = document.statement(frame)
+    chain, document.chain = document.chain, None
+    if not (chain and chain.statement is statement and chain.session is call.session):
+        if frame is not call.caller:  # in a function that an argument calls: the chain goes on
+            document.chain = chain
+        chain = _begin(call, document, statement, frame) if statement else None
+    if not isinstance(chain, Replay):
+        document.asking(statement)
+    if chain is None:
+        return call.run()
+    session: Session = chain.take(call)
+    document.chain = None if chain.is_complete else chain
+    return session
+
+
+def _begin(
+    call: Call, document: Document, statement: Statement, frame: FrameType
+) -> Recording | Replay | None:
+    found = statement.found
+    has_code = found is not None and found.block.kind == "code"
+    if frame is not call.caller or not _is_recordable(call, statement):
+        is_direct = frame is call.caller
+        if found and has_code and (found.is_stale or is_direct) and found not in document.skipped:
+            _set_aside(document, found, "its statement can no longer have one")
+            if document.may_write:
+                document.put(statement, None)
+        return None
+    secrets.remember_environment()
+    attached = call.opening().attached
+    prompts = [call.prompt, *(_foreseen(link, frame) for link in statement.links[1:])]
+    given = given_digest(prompts, call.harness, call.options.system, list(attached))
+    is_stale = bool(found and (found.is_stale or found.block.fields.get("given") != given))
+    if found is None:
+        _require_no_stray(document, statement)
+    elif has_code and is_stale:
+        _set_aside(document, found, "its prompt, objects or harness changed")
+    elif has_code and _wants_another(document, found):
+        document.skipped.add(found)
+    elif has_code:
+        return Replay(document, found, call.session)
+    if not document.may_write:
+        return None
+    return Recording(document, statement, call.session, given, is_stale, None in prompts)
+
+
+def _set_aside(document: Document, found: Found, why: str) -> None:
+    """Keep a stale block from running, or else keep the call from it."""
+    start = f"{found.where()}: this block is stale, since {why}."
+    command = f"python -m peterlite run --write {shlex.quote(os.path.relpath(document.path))}"
+    if found.block.is_edited and not document.overwrites:
+        raise ReplayError(
+            f"{start} You have edited it, so it is kept. Put the call back as it was, or delete "
+            f"the block, or replace it: {command.replace('--write', '--overwrite', 1)}"
+        )
+    is_offline = mode_from_environment() == "replay" and not document.may_write
+    if is_offline or not document.can_skip(found):
+        raise ReplayError(f"{start} Delete it, or record it again: {command}")
+    document.skipped.add(found)
+
+
+def _wants_another(document: Document, found: Found) -> bool:
+    """Whether a block that is not stale is to be recorded again all the same."""
+    if found.block.is_edited:
+        if document.asks_again and not document.overwrites:
+            warn(f"{found.where()}: you edited this block, so it runs. --overwrite replaces it.")
+        return document.overwrites
+    if mode_from_environment() == "record" and not document.is_driven:
+        warn(f"{found.where()}: this block runs; only `peterlite run --replay record` asks again.")
+    can_retry = document.may_write and mode_from_environment() != "replay"
+    has_failed = "status" in found.block.fields
+    return document.asks_again or (has_failed and can_retry and document.can_skip(found))
+
+
+def _require_no_stray(document: Document, statement: Statement) -> None:
+    """The next block, if it has no call, may be this one's: moved away, and then reworded."""
+    place = statement.chunk, statement.start
+    later = next((b for b in document.layout.blocks if (b.chunk, b.start) > place), None)
+    if later and later.owner is None and later.block.kind == "code":
+        raise ReplayError(
+            f"{later.where()}: this block has no call, and the call before it has no block. Move "
+            "it under its call, or delete it, or keep its code by deleting its two marker lines."
+        )
+
+
+def _is_recordable(call: Call, statement: Statement) -> bool:
+    """Whether the statement is just this call, and code below it could take its place."""
+    links, scope = statement.links, call.caller.f_globals
+    if not links or statement.within or call.session.workspace is not scope:
+        return False
+    if not call.options.run or call.options.background:
+        return False
+    inner = [node for node in ast.walk(statement.node) if isinstance(node, ast.Call)]
+    if any(_calls_an_agent(node, scope) for node in inner if node not in links):
+        return False
+    literal = getattr(prompt_of(links[0]), "value", None)
+    return _calls_an_agent(links[0], scope) or literal == call.prompt
+
+
+def _calls_an_agent(node: ast.Call, scope: dict[str, Any]) -> bool:
+    function = _resolved(node.func, scope)
+    function = function.func if isinstance(function, functools.partial) else function
+    return is_ask(node.func) or isinstance(function, Harness)
+
+
+def _resolved(node: ast.expr, scope: dict[str, Any]) -> object:
+    """What a dotted name stands for, found without running the user's code."""
+    if isinstance(node, ast.Attribute):
+        owner = _resolved(node.value, scope)
+        lookup = getattr if isinstance(owner, ModuleType) else inspect.getattr_static
+        return lookup(owner, node.attr, None)
+    return scope.get(node.id) if isinstance(node, ast.Name) else None
+
+
+def _foreseen(link: ast.Call, frame: FrameType) -> object:
+    """The prompt of a call further along a chain, or None if only running would tell."""
+    node = prompt_of(link)
+    if node is None or any(isinstance(n, ast.Call | ast.NamedExpr) for n in ast.walk(node)):
+        return None
+    try:
+        return eval(compile(ast.Expression(node), "<prompt>", "eval"), frame.f_globals)
+    except Exception:
+        return None

@@ -1,0 +1,55 @@
+"""The user's leave to write into one file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from types import FrameType
+
+from .._core.errors import UsageError, expect
+from . import formats, hook
+from .layout import Layout
+
+
+class Consent:
+    """What `document()` returns."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._real = path, os.path.realpath(path)
+        hook.consents.pop(self._real, None)
+        hook.consents[self._real] = str(path)
+
+    def close(self) -> None:
+        """Write no more into the file."""
+        hook.consents.pop(self._real, None)
+
+    def __enter__(self) -> Consent:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<document {self.path}>"
+
+
+def as_path(what: str, given: str | os.PathLike[str]) -> Path:
+    expect(what, given, isinstance(given, str | os.PathLike), "a path")
+    return Path(given).expanduser()
+
+
+def give(given: str | os.PathLike[str] | None, caller: FrameType) -> Consent:
+    shell = hook.kernel_shell()
+    if given is None:
+        names = ("__file__", "__vsc_ipynb_file__", "__session__")  # Python's, VS Code's, Jupyter's
+        places = (caller.f_globals.get(name) for name in names)
+        given = next((p for p in places if isinstance(p, str) and os.path.isfile(p)), None)
+    if given is None:
+        raise UsageError("No file is known to be running. Name it: document('analysis.ipynb').")
+    path = as_path("A document's path", given).absolute()
+    Layout(formats.read(path))  # a damaged file fails now, before any model is asked
+    if shell:
+        from .kernel import attach
+
+        attach(shell)
+    return Consent(path)

@@ -1,0 +1,229 @@
+"""A file's top-level statements, and which block belongs to which."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import re
+import tokenize
+from functools import cached_property
+from itertools import pairwise
+
+from .._core.errors import UsageError
+from .block import CLOSING, MARKER, OPENING, VERSION, Block
+from .formats import Chunk, Script
+from .syntax import comments, digest, parse, span
+
+# These say how a call is made, not what it asks for, so changing them leaves a block fresh.
+_INCIDENTAL = ("approve", "budget", "context", "mode", "model", "on_event", "thinking")
+MAGIC = re.compile(r"(\s*)(?:[\w, ]+=\s*)?[%!](?!=)|(\s*)[\w.]+\?\??\s*$")
+
+
+class Place:
+    """Some lines of a chunk."""
+
+    def __init__(self, layout: Layout, chunk: int, start: int, stop: int) -> None:
+        self.file, self.chunk, self.start, self.stop = layout.file, chunk, start, stop
+
+    @property
+    def lines(self) -> list[str]:
+        return self.file.chunks[self.chunk].lines[self.start : self.stop]
+
+    def where(self, offset: int = 0) -> str:
+        return f"{self.file.path}, {self.file.chunks[self.chunk].where(self.start + offset)}"
+
+
+class Found(Place):
+    """A block where it stands. `owner` is None if its call has gone."""
+
+    owner: Statement | None = None
+
+    @cached_property
+    def block(self) -> Block:
+        return Block.read(self.lines)
+
+    @property
+    def is_stale(self) -> bool:
+        """As far as the text shows. The values in an f-string are known only in a run."""
+        return self.owner is not None and self.owner.signature != self.block.fields.get("call")
+
+    @property
+    def status(self) -> str:
+        if self.owner is None:
+            return "detached"
+        if self.block.is_edited:
+            return "conflict" if self.is_stale else "edited"
+        if self.is_stale:
+            return "stale"
+        fields = self.block.fields
+        return "undone" if "undone" in fields else "failed" if "status" in fields else "fresh"
+
+
+class Statement(Place):
+    """`found` is the block under it, and `within` the block that it is part of."""
+
+    node: ast.stmt
+    found: Found | None = None
+    within: Found | None = None
+    is_alone = True  # on its lines
+
+    @cached_property
+    def links(self) -> list[ast.Call]:
+        """The calls of `x = f(...).ask(...)`, in order. Empty for any other shape of statement."""
+        shaped = isinstance(self.node, ast.Expr | ast.Assign | ast.AnnAssign)
+        value = getattr(self.node, "value", None) if shaped and self.is_alone else None
+        links: list[ast.Call] = []
+        while isinstance(value, ast.Call):
+            links.insert(0, value)
+            value = value.func.value if is_ask(value.func) else None  # type: ignore[attr-defined]
+        return links
+
+    @property
+    def targets(self) -> list[str]:
+        """The plain names that it assigns to."""
+        targets = getattr(self.node, "targets", None) or [getattr(self.node, "target", None)]
+        return [target.id for target in targets if isinstance(target, ast.Name)]
+
+    @cached_property
+    def signature(self) -> str:
+        asked = [
+            [last_name(link.func), link.args, _asked_for(link.keywords)] for link in self.links
+        ]
+        return digest(asked)
+
+    @property
+    def may_call(self) -> bool:
+        """Whether it looks like a call to an agent. A harness can have any name."""
+        first = self.links[0].func if self.links else None
+        named = isinstance(first, ast.Name) and not hasattr(builtins, first.id)
+        calls = (node for node in ast.walk(self.node) if isinstance(node, ast.Call))
+        return named or any(last_name(call.func) in ("peter", "ask") for call in calls)
+
+
+def _asked_for(keywords: list[ast.keyword]) -> list[ast.keyword]:
+    return sorted((k for k in keywords if k.arg not in _INCIDENTAL), key=lambda k: k.arg or "")
+
+
+def prompt_of(link: ast.Call) -> ast.expr | None:
+    """In `peter(s, "...")` it is the second argument."""
+    written = [*link.args, *(k.value for k in link.keywords if k.arg == "prompt")]
+    texts = [n for n in written[:2] if isinstance(n, ast.JoinedStr) or _is_text(n)]
+    return next(iter(texts or written), None)
+
+
+def _is_text(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+def is_ask(function: ast.expr) -> bool:
+    return isinstance(function, ast.Attribute) and function.attr == "ask"
+
+
+def last_name(function: ast.expr) -> str:
+    return str(getattr(function, "id", None) or getattr(function, "attr", ""))
+
+
+class Layout:
+    """`foreign` lists the lines that only IPython can run, and `broken` those that nothing can."""
+
+    def __init__(self, file: Script) -> None:
+        self.file = file
+        self.statements: list[Statement] = []
+        self.blocks: list[Found] = []
+        self.foreign: list[Place] = []
+        self.broken: list[tuple[Place, str]] = []
+        for number, chunk in enumerate(file.chunks):
+            self._read(number, chunk)
+        for found in self.blocks:
+            self._find_owner(found)
+
+    def at(self, chunk: int, line: int) -> Statement | None:
+        inside = (s for s in self.statements if s.chunk == chunk and s.start < line <= s.stop)
+        return next(inside, None)
+
+    def require_python(self) -> Layout:
+        for place, problem in self.broken:
+            raise UsageError(f"{place.where()} is not valid Python: {problem}.")
+        return self
+
+    def _read(self, number: int, chunk: Chunk) -> None:
+        try:
+            text, tree = self._parse(number, chunk)
+            markers = {n - 1: c for n, c in comments(text).items() if MARKER.match(c[1])}
+        except (SyntaxError, ValueError, tokenize.TokenError) as error:
+            line = getattr(error, "lineno", None) or 1
+            problem = str(getattr(error, "msg", error))
+            self.broken.append((Place(self, number, line - 1, line), problem))
+            return
+        statements = [Statement(self, number, *span(node)) for node in tree.body]
+        for statement, node in zip(statements, tree.body, strict=True):
+            statement.node = node
+        for one, following in pairwise(statements):
+            if following.start < one.stop:
+                one.is_alone = following.is_alone = False
+        self.statements += statements
+        self._pair(number, markers, statements)
+
+    def _parse(self, number: int, chunk: Chunk) -> tuple[str, ast.Module]:
+        lines = list(chunk.lines)
+        if self.file.has_magics and "".join(lines).lstrip().startswith("%%"):
+            first = next(index for index, line in enumerate(lines) if line.strip())
+            self.foreign.append(Place(self, number, first, first + 1))
+            lines = []
+        while True:
+            text = "\n".join([*lines, ""])
+            try:
+                return text, parse(text)
+            except SyntaxError as error:
+                index = min(error.lineno or 1, len(lines)) - 1
+                if not (self.file.has_magics and (magic := MAGIC.match(lines[index]))):
+                    raise
+                lines[index] = f"{magic[1] or magic[2] or ''}pass"
+                self.foreign.append(Place(self, number, index, index + 1))
+
+    def _pair(
+        self, number: int, markers: dict[int, tuple[int, str]], statements: list[Statement]
+    ) -> None:
+        def refuse(index: int, problem: str) -> UsageError:
+            return UsageError(f"{Place(self, number, index, index).where()}: {problem}")
+
+        for index, (column, _) in markers.items():
+            if column or any(s.start <= index < s.stop for s in statements):
+                raise refuse(
+                    index,
+                    "a block works only at the top level. Move it and its call back there, or "
+                    "delete either the block or its call and markers.",
+                )
+        places = iter(markers)
+        for start in places:
+            stop = next(places, start)
+            opening, closing = (
+                OPENING.fullmatch(markers[start][1]),
+                CLOSING.fullmatch(markers[stop][1]),
+            )
+            if not (opening and closing and opening[1] == closing[1]):
+                raise refuse(
+                    start,
+                    "this marker is damaged or has lost its partner. Restore `# >>> peter:ID ...` "
+                    "and `# <<< peter:ID`, or delete the block.",
+                )
+            found = Found(self, number, start, stop + 1)
+            if found.block.fields.get("v", VERSION) != VERSION:
+                raise refuse(start, "this block is of a newer format. Upgrade peterlite.")
+            self.blocks.append(found)
+            for statement in statements:
+                if start < statement.start < stop:
+                    statement.within = found
+
+    def _find_owner(self, found: Found) -> None:
+        """The statement above it, or an earlier one if lines were put in between."""
+        here = (found.chunk, found.start)
+        since = max((b for b in map(_end, self.blocks) if b <= here), default=(0, 0))
+        above = [s for s in reversed(self.statements) if since < _end(s) <= here]
+        same = [s for s in above if s.signature == found.block.fields.get("call")]
+        if owners := same or [s for s in above[:1] if s.may_call]:
+            found.owner, owners[0].found = owners[0], found
+
+
+def _end(place: Place) -> tuple[int, int]:
+    return place.chunk, place.stop

@@ -1,0 +1,145 @@
+"""Answer a statement's calls from its block. Python itself runs the block next."""
+
+from __future__ import annotations
+
+import ast
+import json
+from types import FrameType
+from typing import Any
+
+from .._agent import nesting
+from .._agent.call import Call
+from .._agent.history import Record
+from .._agent.session import Session
+from .._core.errors import DriftError, warn
+from .._core.messages import Reply
+from .._core.schema import Mismatch
+from .._tools.python import Step
+from . import hook
+from .block import KEPT_SESSION, RESERVED, Block, read_label, turned_off
+from .layout import Found
+from .shapes import changed_since, compare
+from .syntax import comments, is_result, parse
+from .writing import Document
+
+UNKNOWN = "unknown"  # as `data`: nobody watched what the code read
+_latest: dict[str, Replay] = {}  # by the block's id
+
+
+class Replay:
+    def __init__(self, document: Document, found: Found, session: Session) -> None:
+        assert found.owner
+        self.statement, self.session = found.owner, session
+        self._document, self._found, self._block = document, found, found.block
+        self._records: list[Record] = []
+        self._returns: Any = None
+        self._results_left = sum(map(is_result, ast.walk(parse("\n".join(found.block.body)))))
+        self._attached: dict[str, Any] = {}
+        self._is_changed = False
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self._records) == len(self.statement.links)
+
+    def take(self, call: Call) -> Session:
+        self._attached |= call.opening().attached
+        is_last = len(self._records) + 1 == len(self.statement.links)
+        caveat = self._check() if is_last else ""
+        self._recall(call)
+        if is_last:
+            for record in self._records:
+                record.caveat = caveat
+            self._returns, _latest[self._block.id] = call.options.returns, self
+            nesting.result_takers[:] = [_take_result]
+            self._document.replaying(self._found)
+            if "undone" not in self._block.fields:
+                self.session._conversation.history.on_move.append(self._moved)
+        return self.session
+
+    def _check(self) -> str:
+        """Raises if the code cannot work. Returns what a reader of the answer must know."""
+        block, where = self._block, self._found.where()
+        objects = self.session.workspace | self._attached
+        try:
+            shapes = dict(json.loads(read_label("Columns", block.body) or "{}"))
+        except (ValueError, TypeError):  # the user's edit, which may as well have deleted it
+            shapes = {}
+        lost, changed = compare(shapes, objects, "\n".join(block.body))
+        if lost:
+            raise DriftError(
+                f"{where}: {'; '.join(lost)}, which this block uses. Edit the block, or ask again "
+                "with `python -m peterlite run --write --replay record`."
+            )
+        if changed:
+            warn(f"{where}: since this block was recorded, {'; '.join(changed)}.")
+        if status := block.fields.get("status"):
+            warn(f"{where}: this call did not finish ({status}); `run --write` tries it again.")
+        if block.fields.get("gap") == "stopped":
+            warn(f"{where}: this block lacks the work of a statement that was stopped partway.")
+        start = f"This answer was recorded on {block.fields.get('date')} ({where}), and"
+        if block.fields.get("data") == UNKNOWN:
+            return f"{start} the data may have changed since."
+        if names := changed_since(block.listed("data"), objects):
+            return f"{start} the data has changed since: {', '.join(names)}. It may be untrue now."
+        return f"{start} the code has been edited since." * block.is_edited
+
+    def _recall(self, call: Call) -> None:
+        turns, number, fields = self._block.turns(), len(self._records), self._block.fields
+        lines = turns[number] if number < len(turns) else []
+        turn = call.open()
+        record, conversation = turn.record, turn.conversation
+        self._records.append(record)
+        if code := _code(lines):
+            conversation.history.add_step(Step(code, "", "", "", "", {}, level=1))
+            conversation.notes.append(f"For the last prompt, this code has run:\n{code}")
+        text = read_label("Answer", lines)
+        conversation.add(Reply(text or "(no answer)", model=fields.get("model", ""), replayed=True))
+        record.reply = Reply(text, model=fields.get("model", ""), replayed=True)
+        status = fields.get("status", "idle") if number + 1 >= len(turns) else "idle"
+        reason = read_label("Run", lines).rpartition(f"{status}: ")[2] * (status != "idle")
+        conversation.trail.bookmark = None
+        conversation.inputs.disown()
+        self.session._rest(turn, status, reason, for_good=True)
+        record.checkpoint = None  # the block is outside the gate, so nothing of it is kept
+
+    def take_result(self, value: Any) -> None:
+        self._results_left -= 1
+        try:
+            self._records[-1].value = self._returns.accept(value) if self._returns else value
+        except Mismatch as problem:
+            if self._results_left <= 0:  # the model was told of an earlier one, and went on
+                where = self._found.where()
+                raise DriftError(f"{where}: this block's value no longer fits: {problem}.") from None
+
+    def _moved(self) -> None:
+        """An undo that was added to the script after the block was recorded, or its redo."""
+        block, document = self._block, self._document
+        undone = [n for n, record in enumerate(self._records, 1) if not record.applied]
+        is_written = document.may_write and not block.is_edited and KEPT_SESSION not in block.body[0]
+        if is_written and (undone or self._is_changed):
+            encoding, body = document.layout.file.encoding, []
+            for number, lines in enumerate(block.turns(), 1):
+                body += turned_off(lines, encoding) if number in undone else lines
+            fields = block.fields | {"undone": ",".join(map(str, undone))}
+            document.put(self.statement, Block.sealed(block.id, fields, body))
+        if undone and not self._is_changed and any(r.code for r in self._records):
+            then = "It is commented out now: run again." if is_written else "Comment it out."
+            warn(f"{self._found.where()}: this block has run, and undo cannot take it back. {then}")
+        self._is_changed = bool(undone)
+
+
+def _code(lines: list[str]) -> str:
+    """Without what we added."""
+    text = "\n".join([*lines, ""])
+    ours = {n for n, (column, said) in comments(text).items() if not column and RESERVED.match(said)}
+    kept = [line for n, line in enumerate(lines, 1) if n not in ours and KEPT_SESSION not in line]
+    return "\n".join(kept).strip("\n")
+
+
+def _take_result(value: Any, caller: FrameType) -> None:
+    """`peter.result` outside a run counts only while a block is running."""
+    frame = hook.top_frame(caller)
+    document = hook.document_of(frame) if frame else None
+    statement = document.statement(frame) if document and frame else None
+    if statement and statement.within and (replay := _latest.get(statement.within.block.id)):
+        replay.take_result(value)

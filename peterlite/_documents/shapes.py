@@ -1,0 +1,160 @@
+"""The data that a block was recorded on: its columns, and a hash of its content."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import hashlib
+import os
+import re
+from pathlib import Path
+from types import ModuleType
+from collections.abc import Mapping
+from typing import Any
+
+from .._analysis.names import names_read
+from .._core.messages import ToolCall
+from .._core.risk import effects_of
+from .._permissions.assess import risk
+from .._workspace.changes import is_hidden
+from .._workspace.fingerprint import fingerprint
+from .._workspace.libraries import family, is_a, is_peterlites, structure
+from .._workspace.reach import reached
+from .syntax import digest, parse
+
+Shape = str | dict[str, str]  # a kind of object, or a table's columns and their types
+_SAMPLE = 100  # rows of a list of dicts
+_TAKES_EXPRESSIONS = re.compile(r"query|eval|sql|execute")
+
+
+class Seen:
+    """What a call depends on, each part taken just before code first reads it."""
+
+    def __init__(self, workspace: dict[str, Any]) -> None:
+        self.hashes: dict[str, str] = {}
+        self.shapes: dict[str, Shape] = {}
+        self._workspace, self.before = workspace, set(workspace)
+
+    def attach(self, objects: Mapping[str, Any], touched: set[str]) -> None:
+        for name, obj in objects.items():
+            if name not in touched and name not in self.hashes:
+                self.hashes[name], self.shapes[name] = digest(fingerprint(obj)), shape(obj)
+
+    def read(self, call: ToolCall, touched: set[str]) -> None:
+        code = call.arguments.get("code") if call.name == "python" else None
+        paths = [call.arguments.get("path")] if call.name == "read" else []
+        if isinstance(code, str):
+            for name in reached(names_read([code]), self._workspace):
+                obj = self._workspace.get(name)
+                is_new = name in touched or name in self.hashes or name not in self.before
+                if not (is_new or is_hidden(name) or callable(obj) or _is_machinery(obj)):
+                    self.hashes[name] = digest(fingerprint(obj))
+                    self.shapes |= {name: kind for kind in [shape(obj)] if isinstance(kind, dict)}
+            paths += [e.path for e in effects_of(risk(code, self._workspace)) if e.category == "read"]
+        for path in paths:
+            if isinstance(path, str) and os.path.isfile(path) and "," not in path:
+                with contextlib.suppress(ValueError):  # on another drive
+                    name = "./" + Path(os.path.relpath(path)).as_posix()
+                    self.hashes.setdefault(name, _file_hash(name))
+
+
+def _is_machinery(obj: object) -> bool:
+    return is_peterlites(obj) or isinstance(obj, ModuleType)
+
+
+def _file_hash(path: str) -> str:
+    """Line endings aside, which version control may change."""
+    found = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            while piece := file.read(1 << 20):
+                found.update(piece.replace(b"\r", b""))
+    except OSError:
+        return "missing"
+    return found.hexdigest()[:8]
+
+
+def changed_since(recorded: list[str], objects: Mapping[str, Any]) -> list[str]:
+    """Which of these `name:hash` pairs no longer hold."""
+    changed = []
+    for name, _, then in (pair.rpartition(":") for pair in recorded):
+        if name.startswith("./"):
+            now = _file_hash(name)
+        else:
+            now = digest(fingerprint(objects[name])) if name in objects else "missing"
+        changed += [name] * (now != then)
+    return changed
+
+
+def shape(obj: Any) -> Shape:
+    if is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame"):
+        return {str(name): _kind(kind) for name, kind in zip(obj.columns, obj.dtypes, strict=True)}
+    if type(obj) is list and obj and all(type(row) is dict for row in obj[:_SAMPLE]):
+        rows = obj[:_SAMPLE]
+        names = dict.fromkeys(name for row in rows for name in row)
+        return {str(name): _kind_of([row.get(name) for row in rows]) for name in names}
+    if type(obj) is dict and obj and all(type(column) is list for column in obj.values()):
+        return {str(name): _kind_of(column[:_SAMPLE]) for name, column in obj.items()}
+    found = structure(obj)
+    return found if isinstance(found, str) else f"column {found['column']}"
+
+
+def _kind(dtype: object) -> str:
+    """Coarse enough to be the same under every version of a library."""
+    name = str(dtype).lower()
+    if (kind := family(name)) == "number":
+        return "integer" if name.startswith(("int", "uint")) else "number"
+    is_text = name.startswith(("str", "obj", "utf8", "large_str"))
+    return "text" if is_text else "category" if name.startswith(("cat", "enum")) else kind
+
+
+def _kind_of(values: list[Any]) -> str:
+    kinds = {_kind(type(value).__name__) for value in values if value is not None}
+    return "/".join(sorted(kinds - {"integer"} if "number" in kinds else kinds)) or "empty"
+
+
+def compare(
+    recorded: Mapping[str, Shape], objects: Mapping[str, Any], code: str
+) -> tuple[list[str], list[str]]:
+    """What the code needs and is gone, and what else has changed."""
+    lost: list[str] = []
+    changed: list[str] = []
+    for name, then in recorded.items():
+        now = shape(objects[name]) if name in objects else "missing"
+        if isinstance(then, str) or isinstance(now, str):
+            if then != now:
+                kinds = [kind if isinstance(kind, str) else "a table" for kind in (then, now)]
+                changed.append(f"{name} was {kinds[0]} and is {kinds[1]}")
+            continue
+        for column in then | now:
+            if column not in now:
+                gone = f"{name} has lost the column {column!r}"
+                (lost if _uses(code, column) else changed).append(gone)
+            elif column not in then:
+                changed.append(f"{name} has a new column {column!r}")
+            elif then[column] != now[column]:
+                changed.append(f"{name}[{column!r}] was {then[column]} and is {now[column]}")
+    return lost, changed
+
+
+def _uses(code: str, column: str) -> bool:
+    """Whether the code names the column before a plain assignment has made it."""
+    for statement in parse(code).body:
+        made = [t.slice for t in getattr(statement, "targets", ()) if isinstance(t, ast.Subscript)]
+        made = made if isinstance(statement, ast.Assign) else []
+        naming = [node for node in ast.walk(statement) if _names(node, column)]
+        if naming:
+            return any(node not in made for node in naming)
+    return False
+
+
+def _names(node: ast.AST, column: str) -> bool:
+    if isinstance(node, ast.Constant):
+        return str(node.value) == column
+    if isinstance(node, ast.Call):  # in a query, some SQL or a model's formula
+        takes = _TAKES_EXPRESSIONS.search(ast.unparse(node.func).rpartition(".")[2])
+        parts = [part for arg in [*node.args, *node.keywords] for part in ast.walk(arg)]
+        texts = [str(part.value) for part in parts if isinstance(part, ast.Constant)]
+        word = re.compile(rf"(?<!\w){re.escape(column)}(?!\w)")
+        return any(word.search(text) for text in texts if takes or "~" in text)
+    return isinstance(node, ast.Attribute) and node.attr == column

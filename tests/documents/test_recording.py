@@ -1,0 +1,359 @@
+"""What goes into a block, and what running it does."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from support import call, py
+from support.documents import SCRIPT, change, plain, run, statuses, text, write
+
+from peterlite import BudgetError, DriftError, PeterWarning, ReplayError, blocks
+
+DOUBLE = [py("xs[:] = [2 * x for x in xs]\npeter.result(sum(xs))"), "Doubled."]
+JOB = "xs = [1, 2]\ns = peter('Double.', xs, ASK)\nseen = s.value"
+
+
+def record(*replies, source=JOB, **names):
+    """Records, and takes the cassette away, so that only the block can answer."""
+    write(source)
+    names = run(*replies or DOUBLE, **names)
+    shutil.rmtree("cassettes")
+    return names
+
+
+def test_a_block_holds_the_code_output_notes_and_answer_but_no_inspection():
+    record(py("print(len(xs))"), py("t = sum(xs)\nprint(t)", note="Sum first."), "It is\n3.")
+    lines = text().split("\n")
+    assert lines[3].startswith("# >>> peter:")
+    assert lines[4:-3] == [
+        *("## Note: Sum first.", "t = sum(xs)", "print(t)", "#> 3"),
+        *("## Answer: It is", "## Answer: 3.", '## Columns: {"xs": "list"}'),
+    ]
+    assert lines[-3:] == [f"# <<< peter:{blocks(SCRIPT)[0].id}", "seen = s.value", ""]
+
+
+@pytest.mark.parametrize("again", [plain, run])
+def test_a_fresh_block_runs_exactly_once_with_no_model(again):
+    assert record()["xs"] == [2, 4]
+    recorded, names = text(), again()
+    s = names["s"]
+    assert (names["xs"], names["seen"], s.text, s.replayed) == ([2, 4], 6, "Doubled.", True)
+    assert (s.usage.requests, s.status, s.turns, text()) == (0, "idle", 1, recorded)
+    assert s.code == DOUBLE[0]["input"]["code"]
+
+
+def test_on_new_data_the_value_is_new_and_the_text_warns():
+    record()
+    change("[1, 2]", "[5, 6]")
+    names = plain()
+    assert names["seen"] == 22
+    with pytest.warns(PeterWarning, match="the data has changed since: xs"):
+        assert names["s"].text == "Doubled."
+
+
+def test_the_text_also_warns_of_variables_and_files_that_the_code_read():
+    Path("n.txt").write_text("4")
+    code = "t = k * int(open('n.txt').read())"
+    record(py(code), "8.", source="k = 2\ns = peter('Multiply.', ASK)")
+    assert plain()["s"].text == "8."
+    change("k = 2", "k = 3")
+    Path("n.txt").write_text("5")
+    with pytest.warns(PeterWarning, match=r"since: k, \./n\.txt"):
+        assert plain()["s"].text
+
+
+@pytest.mark.parametrize(
+    "edit", [("Double.", "Treble."), (", xs, ", ", xs, system='Be brief.', "), (", xs, ", ", ys, ")]
+)
+def test_a_stale_block_is_refused_by_python_and_replaced_by_run(edit):
+    record(source="ys = []\n" + JOB)
+    change(*edit)
+    stale = text()
+    assert statuses() == ["stale"]
+    with pytest.raises(ReplayError, match=r"line 5: .* python -m peterlite run --write job\.py"):
+        plain()
+    treble = [py("xs[:] = [3 * x for x in xs]"), "Trebled."]
+    assert (run(*treble, write=False)["xs"], text()) == ([3, 6], stale)
+    assert run(*treble)["xs"] == plain()["xs"] == [3, 6]
+    assert (statuses(), "2 * x" in text()) == (["fresh"], False)
+
+
+def test_replay_mode_does_not_pass_over_a_stale_block(monkeypatch):
+    record()
+    change("Double.", "Treble.")
+    monkeypatch.setenv("PETERLITE_REPLAY", "replay")
+    with pytest.raises(ReplayError, match="stale"):
+        run(write=False)
+
+
+def test_values_in_the_prompt_and_the_harness_count_but_the_mode_does_not(monkeypatch):
+    record(source="xs = [1]\ns = peter(f'Times {n}.', xs, ASK)", n=2)
+    change("'auto'", "'manual'")
+    assert plain(n=2)["xs"] == [2]
+    with pytest.raises(ReplayError, match="stale"):
+        plain(n=3)
+    monkeypatch.setattr("peterlite.Harness._identity", lambda _: "coached", raising=False)
+    with pytest.raises(ReplayError, match="stale"):
+        plain(n=2)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "s = peter('Double.', xs, ASK).text",
+        "s = [peter('Double.', xs, ASK) for _ in 'a']",
+        "for _ in 'a':\n    s = peter('Double.', xs, ASK)",
+        "s = peter('Double.', xs, workspace={}, ASK)",
+        "def main():\n    peter('Double.', xs, ASK)\nmain()",
+    ],
+)
+def test_a_call_that_outgrows_its_block_never_runs_with_it(statement):
+    record(source="xs = [1]\ns = peter('Double.', xs, ASK)")
+    ask = "model=model, mode='auto'"
+    change(f"s = peter('Double.', xs, {ask})", statement.replace("ASK", ask))
+    with pytest.raises(ReplayError, match="stale"):
+        plain()
+    assert (run(*DOUBLE)["xs"], statuses()) == ([2], [])
+
+
+def test_an_edited_block_runs_as_edited_and_is_replaced_only_when_asked():
+    record()
+    change("2 * x", "10 * x")
+    edited = text()
+    assert (statuses(), plain()["seen"], run()["seen"]) == (["edited"], 30, 30)
+    with pytest.warns(PeterWarning, match="you edited this block"):
+        assert run(again=True)["seen"] == 30
+    change("'Double.'", "'Twice.'")
+    with pytest.raises(ReplayError, match="--overwrite"):
+        run(*DOUBLE)
+    assert (statuses(), text()) == (["conflict"], edited.replace("'Double.'", "'Twice.'"))
+    assert (run(*DOUBLE, overwrite=True)["seen"], statuses()) == (6, ["fresh"])
+
+
+def test_record_asks_again_but_a_failure_keeps_the_old_block():
+    record()
+    good = text()
+    change("mode='auto'", "mode='auto', budget={'steps': 1}")
+    with pytest.raises(BudgetError):
+        run(py("xs.clear()"), py("xs.clear()"), again=True)
+    change(", budget={'steps': 1}", "")
+    assert text() == good
+    assert run(py("xs.reverse()"), "Reversed.", again=True)["xs"] == plain()["xs"] == [2, 1]
+
+
+def test_a_failed_call_keeps_what_it_ran_and_is_tried_again():
+    write(JOB.replace("ASK", "budget={'steps': 1}, ASK"))
+    with pytest.raises(BudgetError):
+        run(py("xs.append(3)"), "Done.")
+    assert (statuses(), "## Run: budget: " in text()) == (["failed"], True)
+    with pytest.warns(PeterWarning, match="did not finish"):
+        names = plain()
+    assert (names["xs"], names["s"].status) == ([1, 2, 3], "budget")
+    assert "step" in names["s"].reason
+    change("'steps': 1", "'steps': 5")
+    assert (run("Done.")["xs"], statuses()) == ([1, 2, 3], ["fresh"])
+
+
+@pytest.mark.parametrize(
+    ("failing", "is_kept"),
+    [
+        ("xs.append(7)\nxs[99]\nxs.clear()", False),
+        ("xs.append(7)\ny = len(xs[99])", False),
+        ("xs.append(7); xs[99]", True),
+        ("for x in [1, 0]:\n    xs.append(1 / x)", True),
+        ("xs.extend(1 / x for x in [1, 0])", True),
+        ("def (", False),
+    ],
+)
+def test_the_state_after_a_step_that_failed_is_reproduced(failing, is_kept):
+    left = record(py("a = 1"), py(failing), py("b = len(xs)"), "Done.")
+    names = plain()
+    assert (names["xs"], names["b"], "try:" in text()) == (left["xs"], left["b"], is_kept)
+
+
+def test_a_statement_that_timed_out_is_not_run_again():
+    record(py("xs.clear()\nwhile True:\n    n = 1", timeout=0.05), "Stuck.")
+    with pytest.warns(PeterWarning, match="stopped partway"):
+        assert plain()["xs"] == []
+
+
+def test_columns_that_are_lost_raise_and_other_changes_warn():
+    source = "import pandas as pd\ndf = pd.DataFrame(data)\ns = peter('Total.', df, ASK)"
+    code = "df['new'] = df.a + df['b']\nbig = df.query('c > 0')"
+    data = {"a": [1], "b": [2], "c": [3], "new": [0], "spare": ["x"]}
+    record(py(code), "Done.", source=source, data=data)
+    for column in "abc":
+        with pytest.raises(DriftError, match=f"df has lost the column '{column}'"):
+            plain(data={name: data[name] for name in data if name != column})
+    with pytest.warns(PeterWarning) as caught:
+        assert plain(data={"a": [1.5], "b": [2], "c": [3], "d": [4]})["df"].new[0] == 3.5
+    assert str(caught[0].message).endswith(
+        "df['a'] was integer and is number; df has lost the column 'new'; "
+        "df has lost the column 'spare'; df has a new column 'd'."
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [([{"a": 1}], [{"b": 1}]), ({"a": [1]}, {"b": [1]})], ids=["rows", "lists"]
+)
+def test_plain_tables_have_columns_too(before, after):
+    record(py("t = 'a' in str(d)"), "Done.", source="peter('Look.', d, ASK)", d=before)
+    with pytest.raises(DriftError, match="lost the column 'a'"):
+        plain(d=after)
+    with pytest.warns(PeterWarning, match="d was a table and is tuple"):
+        plain(d=())
+
+
+def test_an_undone_turn_is_commented_out_and_comes_back_with_redo():
+    assert record(source=JOB + "\ns.undo()")["xs"] == [1, 2]
+    assert (statuses(), "#~ xs[:] = " in text(), plain()["xs"]) == (["undone"], True, [1, 2])
+    record(source=JOB + "\ns.undo()\ns.redo()")
+    assert (statuses(), "#~" in text()) == (["fresh"], False)
+
+
+def test_an_undo_added_later_says_that_it_could_not_act():
+    record()
+    change("seen = s.value", "s.undo()")
+    with pytest.warns(PeterWarning, match="undo cannot take it back. It is commented out"):
+        run()
+    assert (statuses(), plain()["xs"]) == (["undone"], [1, 2])
+
+
+def test_chains_identical_calls_and_comments_in_between():
+    source = """
+xs = [1]
+peter('Double.', xs, ASK)
+peter('Double.', xs, ASK)
+s = t = (
+    peter('Double.', xs, ASK)  # first
+    .ask(f'Add {n}.', xs)
+)
+seen = s.value
+peter(s, 'Double.')
+"""
+    replies = [*DOUBLE * 3, py("xs.append(1)"), "Added.", *DOUBLE]
+    assert record(*replies, source=source, n=1)["xs"] == [16, 2]
+    change("\n# >>> ", "\n\n# my remark\nprint('between')\n# >>> ")
+    names = plain(n=1)
+    assert (names["xs"], names["seen"], names["t"].value) == ([16, 2], None, 18)
+    said = [m.text for m in names["s"].messages if m.role == "assistant"]
+    assert (said, statuses()) == (["Doubled.", "Added.", "Doubled."], ["fresh"] * 4)
+    with pytest.raises(ReplayError, match="stale"):
+        plain(n=2)
+
+
+def test_a_block_that_strayed_from_its_call_is_not_run_beside_it():
+    record()
+    change("\n# >>> ", "\nprint('between')\n# >>> ")
+    change("'Double.'", "'Twice.'")
+    assert statuses() == ["detached"]
+    with pytest.raises(ReplayError, match="this block has no call"):
+        run(*DOUBLE)
+
+
+def test_code_may_use_the_sessions_name_an_unnamed_object_and_peter_unimported():
+    source = "del peter\nimport peterlite\nresult = peterlite.peter('Add.', [1, 2], ASK)"
+    record(py("result = sum(item)\npeter.result(result)"), "3.", source=source)
+    assert plain()["result"].value == 3
+
+
+def test_a_typed_value_is_converted_and_checked():
+    source = """
+import dataclasses
+Sum = dataclasses.make_dataclass('Sum', [('n', int)])
+s = peter('Add.', xs, returns=Sum, ASK)
+"""
+    replies = [py("peter.result('no')"), "Hm.", py("peter.result({'n': sum(xs)})"), "Done."]
+    record(*replies, source=source, xs=[1])
+    assert plain(xs=[2, 3])["s"].value.n == 5
+    with pytest.raises(DriftError, match="no longer fits"):
+        plain(xs=[0.5])
+
+
+def test_only_a_block_sets_the_value():
+    record(source=JOB + "\npeter.result('mine')")
+    assert plain()["s"].value == 6
+
+
+def test_steers_and_written_files_are_kept():
+    source = "def steer(e):\n    e.call and e.call.name == 'edit' and e.type == 'tool_end' and "
+    source += "e.session.steer('Read it.')\ns = peter('Write.', on_event=steer, ASK)"
+    written = call("write", path="out/a.txt", content="one\n# <<< peter:x\n")
+    edited = call("edit", path="out/a.txt", old="one", new="two")
+    record(written, edited, py("t = open('out/a.txt').read()"), "Done.", source=source)
+    shutil.rmtree("out")
+    assert plain()["t"] == "two\n# <<< peter:x\n"
+    assert "\n## Steer: Read it.\nt = open" in text()
+
+
+def test_a_model_that_goes_on_is_told_the_code():
+    record()
+    change("seen = s.value", "s.ask('And?').text")
+    request = plain("Fine.")["model"].requests[0]
+    assert "xs[:] = [2 * x" in request.messages[-1].text
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "for _ in 'a':\n    peter('Double.', xs, ASK)",
+        "def f():\n    peter('Double.', xs, ASK)\nf()",
+        "import threading\nt = threading.Thread(target=lambda: peter('Double.', xs, ASK))\n"
+        "t.start(); t.join()",
+        "peter('Double.', xs, workspace={}, ASK)",
+        "peter('Double.', xs, ASK).value",
+        "print(peter('Double.', xs, ASK))",
+        "peter('Double.', xs, ASK); y = 1",
+        "s = peter('Double.', xs, run=False, ASK)\ns.wait()",
+    ],
+)
+def test_every_other_call_replays_from_the_cassette(statement, monkeypatch):
+    write(f"xs = [1]\n{statement}")
+    before = text()
+    assert (run(*DOUBLE)["xs"], text()) == ([2], before)
+    monkeypatch.setenv("PETERLITE_REPLAY", "replay")
+    assert plain()["xs"] == [2]
+
+
+def test_a_session_goes_on_from_the_cassette_after_a_block():
+    write(JOB + "\nfor _ in 'a':\n    s.ask('Again.')")
+    assert run(*DOUBLE * 2)["xs"] == plain()["xs"] == [4, 8]
+
+
+@pytest.mark.parametrize(
+    ("statement", "replies", "why"),
+    [
+        ("peter('Go.', tools=[grow], ASK)", [call("grow"), "Done."], "the tool grow"),
+        ("peter('Go.', ASK)", [py("xs.append(peter('Two?').value)"), py("peter.result(2)"), "2.", "Done."], "only during a run"),
+        ("s = peter('Go.', returns=int, ASK)\nxs.append(s.value)", ["2"], "model's words"),
+        ("y = 2\ny = peter('Go.', ASK)", [py("xs.append(y)"), "Done."], "reads `y`"),
+        ("peter('Go.', ASK).ask('Use.', y)", [py("y = 2"), "Ok.", py("xs.append(y)"), "Ok."], "its chain"),
+        ("p, peter = peter, 2\np('Go.', ASK)", [py("xs.append(peter)"), "Done."], "the name `peter`"),
+    ],
+)
+def test_code_that_cannot_stand_in_is_only_shown(statement, replies, why):
+    write(f"xs = [1]\ndef grow():\n    'Grow.'\n    xs.append(2)\n{statement}")
+    assert run(*replies)["xs"] == [1, 2]
+    recorded = text()
+    assert (blocks(SCRIPT)[0].kind, why in " ".join(recorded.replace("#", "").split())) == ("shown", True)
+    assert (plain()["xs"], run()["xs"], text()) == ([1, 2], [1, 2], recorded)
+
+
+def test_what_the_gate_refused_never_runs_from_a_block(tmp_path_factory):
+    kept = tmp_path_factory.mktemp("elsewhere") / "kept.txt"
+    kept.write_text("mine")
+    code = "import os\ntry:\n    os.remove(paths[0])\nexcept BaseException:\n    pass"
+    write("peter('Go.', paths, approve=lambda _: False, ASK)")
+    run(py(code), "Done.", paths=[str(kept)])
+    plain(paths=[str(kept)])
+    assert (kept.exists(), blocks(SCRIPT)[0].kind) == (True, "shown")
+
+
+def test_secrets_never_land(monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", key := "tok-0123456789abcdefghij")
+    record(py("t = xs[0]\nprint('x' * 70, t)", note=key), key, source="peter('Go.', xs, ASK)", xs=[key])
+    assert (key[:5] in text(), blocks(SCRIPT)[0].kind) == (False, "code")
+    write("peter('Go.', approve=lambda _: True, ASK)")
+    with pytest.warns(PeterWarning, match="holds a secret"):
+        run(py(f"t = {key!r}"), "Done.")
+    assert (key[:5] in text(), blocks(SCRIPT)[0].kind) == (False, "shown")
