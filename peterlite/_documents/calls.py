@@ -20,20 +20,20 @@ from .composing import given_digest
 from .layout import Found, Statement, is_ask, prompt_of
 from .recording import Recording
 from .replaying import Replay
+from .shapes import attached_to
 from .writing import Document
 
 
 def make(call: Call, document: Document, frame: FrameType) -> Session:
     statement = document.statement(frame)
-    chain, document.chain = document.chain, None
+    chain = document.chain
     if not (chain and chain.statement is statement and chain.session is call.session):
-        if frame is not call.caller:  # in a function that an argument calls: the chain goes on
-            document.chain = chain
         chain = _begin(call, document, statement, frame) if statement else None
     if not isinstance(chain, Replay):
         document.asking(statement)
     if chain is None:
         return call.run()
+    document.chain = None
     session: Session = chain.take(call)
     document.chain = None if chain.is_complete else chain
     return session
@@ -44,15 +44,15 @@ def _begin(
 ) -> Recording | Replay | None:
     found = statement.found
     has_code = found is not None and found.block.kind == "code"
-    if frame is not call.caller or not _is_recordable(call, statement):
-        is_direct = frame is call.caller
+    is_direct = frame is call.caller and _literal_prompt(statement) in (None, call.prompt)
+    if not (is_direct and _is_recordable(call, statement)):
         if found and has_code and (found.is_stale or is_direct) and found not in document.skipped:
             _set_aside(document, found, "its statement can no longer have one")
             if document.may_write:
                 document.put(statement, None)
         return None
     secrets.remember_environment()
-    attached = call.opening().attached
+    attached = attached_to(call)
     prompts = [call.prompt, *(_foreseen(link, frame) for link in statement.links[1:])]
     given = given_digest(prompts, call.harness, call.options.system, list(attached))
     is_stale = bool(found and (found.is_stale or found.block.fields.get("given") != given))
@@ -118,8 +118,13 @@ def _is_recordable(call: Call, statement: Statement) -> bool:
     inner = [node for node in ast.walk(statement.node) if isinstance(node, ast.Call)]
     if any(_calls_an_agent(node, scope) for node in inner if node not in links):
         return False
-    literal = getattr(prompt_of(links[0]), "value", None)
-    return _calls_an_agent(links[0], scope) or literal == call.prompt
+    return _calls_an_agent(links[0], scope) or _literal_prompt(statement) == call.prompt
+
+
+def _literal_prompt(statement: Statement) -> object:
+    """It tells the statement's own call from one that an argument makes."""
+    node = prompt_of(statement.links[0]) if statement.links else None
+    return node.value if isinstance(node, ast.Constant) else None
 
 
 def _calls_an_agent(node: ast.Call, scope: dict[str, Any]) -> bool:

@@ -15,7 +15,7 @@ from .._system.files import write_atomically
 from . import formats
 from .consent import as_path
 from .layout import Layout
-from .plain import PACKAGE, Plain, refusal, without_peter
+from .plain import HEADING, PACKAGE, Plain, refusal, without_peter
 from .._agent.history import Record
 from .._agent.session import Session
 from .._analysis.names import names_read
@@ -99,16 +99,14 @@ def _as_call(session: Session, record: Record, start: str) -> list[str]:
 
 
 def _preamble(session: Session, cells: list[list[str]]) -> list[str]:
-    """The code found these names in its workspace. Modules can be imported; the rest must be said."""
+    """What the code found in its workspace: modules are imported, and the rest is named."""
     imports, needed = [], []
     for name in names_read("\n".join(cell) for cell in cells):
         if isinstance(module := session.workspace.get(name), ModuleType):
             imports.append(f"import {module.__name__}" + f" as {name}" * (name != module.__name__))
         elif name in session.workspace or not hasattr(builtins, name):
             needed.append(name)
-    # Two lines of our own, since Python looks for a coding line in the first two.
-    wants = f"It needs these defined first: {', '.join(needed)}" if needed else "It stands alone."
-    return ["# The code that an agent ran.", f"# {wants}", *imports]
+    return [*HEADING, *[f"# It needs these defined first: {', '.join(needed)}"] * bool(needed), *imports]
 
 
 def _cells(file: formats.Script, target: Path) -> list[list[str]]:
@@ -118,7 +116,7 @@ def _cells(file: formats.Script, target: Path) -> list[list[str]]:
     if formats.kind_of(target) is formats.Script:
         for place in layout.foreign:
             cells[place.chunk][place.start] = f"# {place.lines[0]}"
-        cells = [["# %%", *cell] for cell in cells if any(cell)]
+        cells = [["# %%", "", *cell] for cell in cells if any(cell)]
     elif formats.kind_of(file.path) is formats.Script:
         lines, cells = cells[0], [[]]
         for index, line in enumerate(lines):

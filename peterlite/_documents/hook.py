@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 consents: dict[str, str] = {}  # what may be written: its real path, and the path as given
 known: dict[str, tuple[CodeType, Document | None]] = {}  # by the file name in their code
+notebook: str | None = None  # the one that this kernel runs, once that is known
 
 
 def intercept(call: Call) -> Session:
@@ -28,7 +29,7 @@ def intercept(call: Call) -> Session:
 
 def top_frame(frame: FrameType | None) -> FrameType | None:
     """The frame of the top-level statement that led here. A thread has none."""
-    while frame and frame.f_code.co_name != "<module>":
+    while frame and not frame.f_code.co_name.startswith(("<module>", "<cell line")):
         frame = frame.f_back
     return frame
 
@@ -77,8 +78,5 @@ def script_cassette() -> str | None:
     """The cassette for requests that have no other: an open document's, or a recorded script's."""
     if consents:
         return cassette_beside(next(reversed(consents.values())))
-    for _, document in reversed(known.values()):
-        if document and os.path.isfile(path := cassette_beside(str(document.path))):
-            return path
-    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    script = notebook or getattr(sys.modules.get("__main__"), "__file__", None)
     return path if script and os.path.isfile(path := cassette_beside(script)) else None

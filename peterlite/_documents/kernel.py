@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 import linecache
 import os
 import sys
@@ -16,7 +17,7 @@ from .._analysis.names import Names
 from .._core.errors import UsageError
 from . import formats, hook
 from .block import Block
-from .formats import Chunk, Script
+from .formats import Chunk, Notebook, Script
 from .layout import Found, Layout, Statement
 from .writing import Document
 
@@ -32,12 +33,10 @@ def attach(shell: Any) -> Kernel:
 def running_cell(shell: Any, code: CodeType) -> Cell | None:
     kernel, name = attach(shell), code.co_filename
     entry: Any = linecache.cache.get(name, ())
-    is_cell = name not in hook.known or isinstance(hook.known[name][1], Cell)
-    if not (is_cell and len(entry) == 4 and entry[1] is None):  # a cell has no time on disk
+    if name in hook.known or len(entry) != 4 or entry[1] is not None:  # a cell has no time on disk
         return None
     if kernel.cell is None or kernel.cell.name != name:
         kernel.cell = Cell(kernel, name, *kernel.locate("".join(entry[2])))
-        hook.known[name] = code, kernel.cell
     return kernel.cell
 
 
@@ -69,7 +68,7 @@ class Kernel:
             if same:
                 chunk = same[turn % len(same)]
                 chunk.lines = lines
-                layout = Layout(file)
+                layout, hook.notebook = Layout(file), str(file.path.absolute())
                 self._loose = {found.lines[0] for found in layout.blocks if not found.owner}
                 return layout, file.chunks.index(chunk)
         return _alone(lines), 0
@@ -81,14 +80,13 @@ class Kernel:
         """A kernel is not always told its notebook. Then it is one of those in this folder."""
         told = [self.shell.user_ns.get(name) for name in ("__vsc_ipynb_file__", "__session__")]
         named = [p for p in [*hook.consents.values(), *told] if p and os.path.isfile(p)]
-        files = []
-        for path in map(Path, named) if named else sorted(Path.cwd().glob("*.ipynb")):
-            try:
-                file = formats.read(path)
-            except UsageError:
-                continue
-            if isinstance(file, formats.Notebook):
-                files.append(file)
+        files: list[Script] = []
+        nearby = sorted(Path.cwd().glob("*.ipynb")) if hasattr(self.shell, "kernel") else []
+        for path in map(Path, named) if named else nearby:
+            with contextlib.suppress(OSError, UsageError):
+                data = path.read_bytes() if formats.kind_of(path) is Notebook else b""
+                if named or b"# >>> peter:" in data:
+                    files.append(Notebook(path, data))
         return sorted(files, key=lambda file: -file.data.count(b"# >>> peter:"))
 
     def _guard(self, lines: list[str]) -> list[str]:

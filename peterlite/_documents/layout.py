@@ -70,7 +70,10 @@ class Statement(Place):
     @cached_property
     def links(self) -> list[ast.Call]:
         """The calls of `x = f(...).ask(...)`, in order. Empty for any other shape of statement."""
-        shaped = isinstance(self.node, ast.Expr | ast.Assign | ast.AnnAssign)
+        shaped = isinstance(self.node, ast.Expr) or (
+            isinstance(self.node, ast.Assign | ast.AnnAssign)
+            and len(self.targets) == len(getattr(self.node, "targets", [None]))
+        )
         value = getattr(self.node, "value", None) if shaped and self.is_alone else None
         links: list[ast.Call] = []
         while isinstance(value, ast.Call):

@@ -26,6 +26,8 @@ _PREPARATIONS = (
     "permissions",
     "tailor",
 )
+# Two lines, since Python would obey "encoding=x" in a comment on either of its first two.
+HEADING = ["# The code that an agent ran, as plain Python.", ""]
 _FIXES = {
     "stale": "its call has changed. Record it again with `run --write`",
     "conflict": "its call has changed. Record it again with `run --overwrite`",
@@ -44,6 +46,7 @@ class Plain:
         self._layout, self._encoding = layout, encoding
         self._ours = {"peter"}  # names whose values come from peterlite
         self._sessions: dict[str, list[int]] = {}  # each with how many undos are still to come
+        self._all_sessions = {name for s in layout.statements if s.found for name in s.targets}
         self._holders: dict[Found, str] = {}
         for statement in layout.statements:
             if statement.found:
@@ -121,11 +124,9 @@ class Plain:
 
     @cached_property
     def _needs_stand_ins(self) -> bool:
-        statements = self._layout.statements
-        names = {name for statement in statements if statement.found for name in statement.targets}
         return any(
-            getattr(node.value, "id", None) in names
-            for statement in statements
+            getattr(node.value, "id", None) in self._all_sessions
+            for statement in self._layout.statements
             for node in ast.walk(statement.node)
             if _reads_answer(node) or (statement.within and isinstance(node, ast.Assign))
         )
@@ -137,7 +138,7 @@ class Plain:
         imported = _imported(node) if statement.is_alone else []
         if imported and len(imported) >= len(Names(node).bound):
             self._ours |= set(imported)
-            self._put(statement, [])
+            self._put(statement, HEADING if statement.start < 2 and not self.edits else [])
         elif called and last_name(called) == "undo" and self._sessions.get(owner, [0])[0]:
             self._sessions[owner][0] -= 1
             self._put(statement, self._commented(statement))
@@ -164,6 +165,8 @@ class Plain:
     def _check(self, statement: Statement, node: ast.AST) -> None:
         read, parts = Names(node).read, list(ast.walk(node))
         allowed = [part.value for part in parts if _reads_answer(part)]
+        is_deferred = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+        sessions = self._all_sessions if is_deferred else self._sessions
         for part in parts:
             where = statement.where(getattr(part, "lineno", 1) - 1 - statement.start)
             if _imported(part):
@@ -173,7 +176,7 @@ class Plain:
             if part.id in self._ours:
                 hint = "Only a top-level call with a block can be exported; `run --write` adds one"
                 raise refusal(where, f"`{part.id}` needs peterlite. {hint}")
-            if part.id in self._sessions and part not in allowed:
+            if part.id in sessions and part not in allowed:
                 raise refusal(where, f"of the session `{part.id}`, only text and value are kept")
 
     def _block(self, found: Found, holder: str | None) -> None:

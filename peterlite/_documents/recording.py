@@ -15,7 +15,7 @@ from .._tools.python import Step
 from .block import escaped
 from .composing import Draft
 from .layout import Statement
-from .shapes import Seen
+from .shapes import Seen, attached_to
 from .writing import Document
 
 
@@ -49,7 +49,7 @@ class Recording:
     def take(self, call: Call) -> Session:
         history = self.session._conversation.history
         known = len(history.records)
-        self._seen.attach(call.opening().attached, self._touched)
+        self._seen.attach(attached_to(call), self._touched)
 
         def note_record(_: object = None) -> None:
             self._records += [r for r in history.records[known:][:1] if r not in self._records]

@@ -18,7 +18,7 @@ from .._tools.python import Step
 from . import hook
 from .block import KEPT_SESSION, RESERVED, Block, read_label, turned_off
 from .layout import Found
-from .shapes import changed_since, compare
+from .shapes import attached_to, changed_since, compare
 from .syntax import comments, is_result, parse
 from .writing import Document
 
@@ -42,7 +42,7 @@ class Replay:
         return len(self._records) == len(self.statement.links)
 
     def take(self, call: Call) -> Session:
-        self._attached |= call.opening().attached
+        self._attached |= attached_to(call)
         is_last = len(self._records) + 1 == len(self.statement.links)
         caveat = self._check() if is_last else ""
         self._recall(call)

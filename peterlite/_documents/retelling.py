@@ -77,6 +77,7 @@ class Retold:
         self.lines += turned_off(lines, self._encoding)
 
     def _step(self, step: Step) -> None:
+        step = _at_a_statement(step)
         self._say("Note", step.note)
         self.touched.update(*step.changes.values())
         failed, tree = self._half_done(step), parse(step.code)
@@ -155,6 +156,18 @@ class Retold:
             self._say("Agent", f"and {len(record.children) - _SHOWN_MEMBERS} more")
 
 
+def _at_a_statement(step: Step) -> Step:
+    """A step is cut between lines, and after a semicolon that can be inside a statement."""
+    while True:
+        try:
+            parse(step.code)
+        except SyntaxError:
+            code, _, line = step.code.rpartition("\n")
+            step = step._replace(code=code, rest=f"{line}\n{step.rest}")
+        else:
+            return step
+
+
 def _is_on_peter(node: ast.AST) -> bool:
     return isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "peter"
 
@@ -162,7 +175,7 @@ def _is_on_peter(node: ast.AST) -> bool:
 def _in_order(record: Record) -> Iterator[Step | ToolCall | str]:
     """Steps and steers, with the calls to other tools that succeeded in between."""
     steps, calls = list(record.steps), {}
-    for message in record.messages:
+    for message in record.messages[1:]:  # after the prompt
         calls.update({call.id: call for call in message.tool_calls})
         call = calls.get(message.call_id or "") if message.role == "tool" else None
         if call and call.name != "python" and not message.is_error:

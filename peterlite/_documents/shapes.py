@@ -12,6 +12,8 @@ from types import ModuleType
 from collections.abc import Mapping
 from typing import Any
 
+from .._agent.call import Call
+from .._workspace.attach import name_objects
 from .._analysis.names import names_read
 from .._core.messages import ToolCall
 from .._core.risk import effects_of
@@ -33,6 +35,7 @@ class Seen:
     def __init__(self, workspace: dict[str, Any]) -> None:
         self.hashes: dict[str, str] = {}
         self.shapes: dict[str, Shape] = {}
+        self._files: set[str] = set()
         self._workspace, self.before = workspace, set(workspace)
 
     def attach(self, objects: Mapping[str, Any], touched: set[str]) -> None:
@@ -41,21 +44,28 @@ class Seen:
                 self.hashes[name], self.shapes[name] = digest(fingerprint(obj)), shape(obj)
 
     def read(self, call: ToolCall, touched: set[str]) -> None:
-        code = call.arguments.get("code") if call.name == "python" else None
-        paths = [call.arguments.get("path")] if call.name == "read" else []
-        if isinstance(code, str):
-            for name in reached(names_read([code]), self._workspace):
-                obj = self._workspace.get(name)
-                is_new = name in touched or name in self.hashes or name not in self.before
-                if not (is_new or is_hidden(name) or callable(obj) or _is_machinery(obj)):
-                    self.hashes[name] = digest(fingerprint(obj))
-                    self.shapes |= {name: kind for kind in [shape(obj)] if isinstance(kind, dict)}
-            paths += [e.path for e in effects_of(risk(code, self._workspace)) if e.category == "read"]
-        for path in paths:
-            if isinstance(path, str) and os.path.isfile(path) and "," not in path:
-                with contextlib.suppress(ValueError):  # on another drive
-                    name = "./" + Path(os.path.relpath(path)).as_posix()
-                    self.hashes.setdefault(name, _file_hash(name))
+        code, path = call.arguments.get("code"), call.arguments.get("path")
+        if call.name in ("read", "write") and isinstance(path, str):
+            self._file(path, is_read=call.name == "read")
+        if call.name != "python" or not isinstance(code, str):
+            return
+        for name in reached(names_read([code]), self._workspace):
+            obj = self._workspace.get(name)
+            is_new = name in touched or name in self.hashes or name not in self.before
+            if not (is_new or is_hidden(name) or callable(obj) or _is_machinery(obj)):
+                self.hashes[name] = digest(fingerprint(obj))
+                self.shapes |= {name: kind for kind in [shape(obj)] if isinstance(kind, dict)}
+        for effect in effects_of(risk(code, self._workspace)):
+            if effect.path:
+                self._file(effect.path, is_read=effect.category == "read")
+
+    def _file(self, path: str, *, is_read: bool) -> None:
+        """A file that the call wrote before it read it is a result, not an input."""
+        with contextlib.suppress(ValueError):  # on another drive
+            name = "./" + Path(os.path.relpath(path)).as_posix()
+            if is_read and name not in self._files and os.path.isfile(name) and "," not in name:
+                self.hashes[name] = _file_hash(name)
+            self._files.add(name)
 
 
 def _is_machinery(obj: object) -> bool:
@@ -84,6 +94,11 @@ def changed_since(recorded: list[str], objects: Mapping[str, Any]) -> list[str]:
             now = digest(fingerprint(objects[name])) if name in objects else "missing"
         changed += [name] * (now != then)
     return changed
+
+
+def attached_to(call: Call) -> dict[str, Any]:
+    """The call's objects, under the names that its code will know them by."""
+    return name_objects(call.objects, call.caller, call.session.workspace, private=False)
 
 
 def shape(obj: Any) -> Shape:

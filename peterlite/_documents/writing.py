@@ -133,7 +133,7 @@ def open_running(code: CodeType, data: bytes) -> Document | None:
     layout = Layout(Script(Path(name).absolute(), data))
     if not (layout.blocks or layout.broken or os.path.realpath(name) in hook.consents):
         return None  # it only mentions a marker
-    if layout.broken or _lines(code) != _lines(_compiled(data, name)):
+    if layout.broken or not _lines(code) >= _lines(_compiled(data, name)):
         raise PeterError(f"{name} has changed since Python read it. Run it again.")
     return Document(layout, code)
 

@@ -69,10 +69,11 @@ def test_a_notebook_keeps_its_prose_or_becomes_a_script():
 @pytest.mark.parametrize(
     ("source", "replies", "message"),
     [
-        (JOB + "\nprint(s.usage)", SUM, r"line 10: of the session `s`"),
+        (JOB + "\nprint(s.usage)", SUM, r"line 11: of the session `s`"),
         ("xs = []\nfor _ in 'a':\n    peter('Add.', xs, ASK)", SUM, "line 4: `peter` needs"),
         ("xs = []\npeter(f'Add {xs}.', xs, ASK)", SUM, "line 3: its prompt is computed"),
         ("xs = []\npeter('Add.', *[xs, 1], ASK)", SUM, "line 3: its objects cannot be told"),
+        ("def f():\n    s.ask('More.')\n" + JOB, SUM, "line 3: of the session `s`"),
         ("def f():\n    import peterlite", [], "line 3: it imports peterlite"),
         (JOB, [py("f = peter.result"), "Ok."], "line 5: `f = peter.result` needs"),
         ("s = peter('Go.', returns=int, ASK)", ["2"], "line 2: .*model's words"),
@@ -135,3 +136,10 @@ def test_a_session_is_saved_as_a_script_that_replays():
     assert "#~ xs.clear()" in text()
     with pytest.warns(PeterWarning, match="may have changed"):
         assert names["session"].text == "Three."
+
+
+def test_a_prompt_does_not_become_a_coding_line():
+    write("peter('Read it with encoding=nonsense', ASK)")
+    run(py("x = 1"), "Done.")
+    compile(export(SCRIPT, "out.py").read_bytes(), "out.py", "exec")
+    assert alone("out.py")["x"] == 1

@@ -99,7 +99,7 @@ def test_a_traceback_under_run_has_the_lines_of_the_new_file():
 
 
 def test_a_traceback_under_python_has_the_lines_of_the_new_file():
-    start = f"from peterlite import *\ndocument()\nmodel = FakeModel({ADD})"
+    start = f"from peterlite import FakeModel, document, peter\ndocument()\nmodel = FakeModel({ADD})"
     write(f"{start}\n{JOB}\ntry:\n    1 / 0\nfinally:\n    xs[9]")
     error, lines = python(SCRIPT).stderr, text().split("\n")
     for line in ("    1 / 0", "    xs[9]"):

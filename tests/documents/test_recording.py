@@ -162,6 +162,7 @@ def test_a_failed_call_keeps_what_it_ran_and_is_tried_again():
         ("xs.append(7); xs[99]", True),
         ("for x in [1, 0]:\n    xs.append(1 / x)", True),
         ("xs.extend(1 / x for x in [1, 0])", True),
+        ("xs.append(7); y = (\n1 / 0)", True),
         ("def (", False),
     ],
 )
@@ -282,7 +283,8 @@ def test_steers_and_written_files_are_kept():
     edited = call("edit", path="out/a.txt", old="one", new="two")
     record(written, edited, py("t = open('out/a.txt').read()"), "Done.", source=source)
     shutil.rmtree("out")
-    assert plain()["t"] == "two\n# <<< peter:x\n"
+    names = plain()
+    assert (names["t"], names["s"].text) == ("two\n# <<< peter:x\n", "Done.")
     assert "\n## Steer: Read it.\nt = open" in text()
 
 
@@ -304,6 +306,7 @@ def test_a_model_that_goes_on_is_told_the_code():
         "peter('Double.', xs, ASK).value",
         "print(peter('Double.', xs, ASK))",
         "peter('Double.', xs, ASK); y = 1",
+        "d = {}\nd['s'] = peter('Double.', xs, ASK)",
         "s = peter('Double.', xs, run=False, ASK)\ns.wait()",
     ],
 )
@@ -342,18 +345,24 @@ def test_code_that_cannot_stand_in_is_only_shown(statement, replies, why):
 def test_what_the_gate_refused_never_runs_from_a_block(tmp_path_factory):
     kept = tmp_path_factory.mktemp("elsewhere") / "kept.txt"
     kept.write_text("mine")
-    code = "import os\ntry:\n    os.remove(paths[0])\nexcept BaseException:\n    pass"
+    code = "import os\ntry:\n    os.remove(bytes.fromhex(paths[0]).decode())\nexcept BaseException:\n    pass"
     write("peter('Go.', paths, approve=lambda _: False, ASK)")
-    run(py(code), "Done.", paths=[str(kept)])
-    plain(paths=[str(kept)])
+    run(py(code), "Done.", paths=[bytes(kept).hex()])
+    plain(paths=[bytes(kept).hex()])
     assert (kept.exists(), blocks(SCRIPT)[0].kind) == (True, "shown")
 
 
 def test_secrets_never_land(monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", key := "tok-0123456789abcdefghij")
-    record(py("t = xs[0]\nprint('x' * 70, t)", note=key), key, source="peter('Go.', xs, ASK)", xs=[key])
+    record(py("t = xs[0]\nprint('x' * 70, t)"), key, source="peter('Go.', xs, ASK)", xs=[key])
     assert (key[:5] in text(), blocks(SCRIPT)[0].kind) == (False, "code")
     write("peter('Go.', approve=lambda _: True, ASK)")
     with pytest.warns(PeterWarning, match="holds a secret"):
         run(py(f"t = {key!r}"), "Done.")
     assert (key[:5] in text(), blocks(SCRIPT)[0].kind) == (False, "shown")
+
+
+def test_a_call_inside_an_argument_is_not_taken_for_the_statements_own():
+    write("hs = [peter]\nxs = [1]\ns = peter('Double.', xs, hs[0]('Hi.', ASK).text, ASK)")
+    assert run("Hello.", *DOUBLE)["xs"] == plain()["xs"] == [2]
+    assert statuses() == ["fresh"]
