@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import builtins
 import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
-from types import ModuleType
-import re
 from pathlib import Path
+from types import ModuleType
 
-from .._core.errors import UsageError
-from .._system.files import write_atomically
-from . import formats
-from .consent import as_path
-from .layout import Layout
-from .plain import HEADING, PACKAGE, Plain, refusal, without_peter
 from .._agent.history import Record
 from .._agent.session import Session
 from .._analysis.names import names_read
+from .._core.errors import UsageError
+from .._system.files import write_atomically
 from .._system.secrets import redact
+from . import formats
 from .block import labelled, turned_off
 from .composing import Draft, given_digest
+from .consent import as_path
+from .layout import Layout
+from .plain import HEADING, PACKAGE, Plain, refusal, without_peter
 from .replaying import UNKNOWN
 from .retelling import Retold
 from .runner import require_plain_python
@@ -106,7 +106,11 @@ def _preamble(session: Session, cells: list[list[str]]) -> list[str]:
             imports.append(f"import {module.__name__}" + f" as {name}" * (name != module.__name__))
         elif name in session.workspace or not hasattr(builtins, name):
             needed.append(name)
-    return [*HEADING, *[f"# It needs these defined first: {', '.join(needed)}"] * bool(needed), *imports]
+    return [
+        *HEADING,
+        *[f"# It needs these defined first: {', '.join(needed)}"] * bool(needed),
+        *imports,
+    ]
 
 
 def _cells(file: formats.Script, target: Path) -> list[list[str]]:

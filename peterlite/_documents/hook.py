@@ -79,4 +79,5 @@ def script_cassette() -> str | None:
     if consents:
         return cassette_beside(next(reversed(consents.values())))
     script = notebook or getattr(sys.modules.get("__main__"), "__file__", None)
-    return path if script and os.path.isfile(path := cassette_beside(script)) else None
+    path = cassette_beside(os.path.abspath(script)) if script else ""
+    return path if os.path.isfile(path) else None

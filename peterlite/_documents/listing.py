@@ -50,4 +50,6 @@ def _info(found: Found) -> BlockInfo:
 
 def _prompt(link: ast.Call) -> str | None:
     node = prompt_of(link)
-    return str(node.value) if isinstance(node, ast.Constant) else node and ast.unparse(node)
+    if isinstance(node, ast.Constant):
+        return str(node.value)
+    return ast.unparse(node) if node else None

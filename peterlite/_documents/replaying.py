@@ -109,13 +109,17 @@ class Replay:
         except Mismatch as problem:
             if self._results_left <= 0:  # the model was told of an earlier one, and went on
                 where = self._found.where()
-                raise DriftError(f"{where}: this block's value no longer fits: {problem}.") from None
+                raise DriftError(
+                    f"{where}: this block's value no longer fits: {problem}."
+                ) from None
 
     def _moved(self) -> None:
         """An undo that was added to the script after the block was recorded, or its redo."""
         block, document = self._block, self._document
         undone = [n for n, record in enumerate(self._records, 1) if not record.applied]
-        is_written = document.may_write and not block.is_edited and KEPT_SESSION not in block.body[0]
+        is_written = (
+            document.may_write and not block.is_edited and KEPT_SESSION not in block.body[0]
+        )
         if is_written and (undone or self._is_changed):
             encoding, body = document.layout.file.encoding, []
             for number, lines in enumerate(block.turns(), 1):
@@ -131,7 +135,9 @@ class Replay:
 def _code(lines: list[str]) -> str:
     """Without what we added."""
     text = "\n".join([*lines, ""])
-    ours = {n for n, (column, said) in comments(text).items() if not column and RESERVED.match(said)}
+    ours = {
+        n for n, (column, said) in comments(text).items() if not column and RESERVED.match(said)
+    }
     kept = [line for n, line in enumerate(lines, 1) if n not in ours and KEPT_SESSION not in line]
     return "\n".join(kept).strip("\n")
 

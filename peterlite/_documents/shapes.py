@@ -7,17 +7,17 @@ import contextlib
 import hashlib
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from collections.abc import Mapping
 from typing import Any
 
 from .._agent.call import Call
-from .._workspace.attach import name_objects
 from .._analysis.names import names_read
 from .._core.messages import ToolCall
 from .._core.risk import effects_of
 from .._permissions.assess import risk
+from .._workspace.attach import name_objects
 from .._workspace.changes import is_hidden
 from .._workspace.fingerprint import fingerprint
 from .._workspace.libraries import family, is_a, is_peterlites, structure

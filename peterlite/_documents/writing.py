@@ -10,8 +10,8 @@ import sys
 import threading
 import warnings
 from pathlib import Path
-from typing import Any
 from types import CodeType, FrameType, TracebackType
+from typing import Any
 
 from .._core.errors import PeterError, UsageError, warn
 from .._system.files import locked, write_atomically

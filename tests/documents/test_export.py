@@ -77,8 +77,16 @@ def test_a_notebook_keeps_its_prose_or_becomes_a_script():
         ("def f():\n    import peterlite", [], "line 3: it imports peterlite"),
         (JOB, [py("f = peter.result"), "Ok."], "line 5: `f = peter.result` needs"),
         ("s = peter('Go.', returns=int, ASK)", ["2"], "line 2: .*model's words"),
-        ("s = peter('Go.', returns={'type': 'integer'}, ASK)\ns.value", [py("peter.result(2)"), "2"], "line 2: `returns=`"),
-        ("open('a', 'w').write('x')\npeter('Go.', ASK)", [call("edit", path="a", old="x", new="y"), "Ok."], "line 3: .*file edit"),
+        (
+            "s = peter('Go.', returns={'type': 'integer'}, ASK)\ns.value",
+            [py("peter.result(2)"), "2"],
+            "line 2: `returns=`",
+        ),
+        (
+            "open('a', 'w').write('x')\npeter('Go.', ASK)",
+            [call("edit", path="a", old="x", new="y"), "Ok."],
+            "line 3: .*file edit",
+        ),
     ],
 )
 def test_what_cannot_be_exported_is_refused_by_line(source, replies, message):
@@ -92,7 +100,11 @@ def test_what_cannot_be_exported_is_refused_by_line(source, replies, message):
 def test_a_stale_block_and_a_bad_target_are_refused():
     write(JOB)
     run(*SUM)
-    for to, message in [(SCRIPT, "exists"), ("a.txt", "End its name"), ("job.py/a.py", "cannot be")]:
+    for to, message in [
+        (SCRIPT, "exists"),
+        ("a.txt", "End its name"),
+        ("job.py/a.py", "cannot be"),
+    ]:
         with pytest.raises(UsageError, match=message):
             export(SCRIPT, to)
     change("'Add.'", "'Sum.'")

@@ -28,7 +28,9 @@ def test_nothing_is_written_without_consent():
 
 def test_document_is_consent_until_it_is_closed():
     call = "peter('Add.', xs, ASK)"
-    write(f"import peterlite\nxs = [1]\nd = peterlite.document()\n{call}\n{call}\nd.close()\n{call}")
+    write(
+        f"import peterlite\nxs = [1]\nd = peterlite.document()\n{call}\n{call}\nd.close()\n{call}"
+    )
     assert plain(*ADD * 3)["xs"] == [1, 2, 2, 2]
     assert [block.line for block in blocks(SCRIPT)] == [6, 12]
     write(JOB)
@@ -52,7 +54,10 @@ def test_a_link_and_permissions_are_kept():
     SCRIPT.symlink_to("real.py")
     run(*ADD)
     assert (SCRIPT.is_symlink(), Path("real.py").stat().st_mode & 0o777) == (True, 0o751)
-    assert (statuses("real.py"), sorted(os.listdir())) == (["fresh"], ["cassettes", "job.py", "real.py"])
+    assert (statuses("real.py"), sorted(os.listdir())) == (
+        ["fresh"],
+        ["cassettes", "job.py", "real.py"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,7 +104,9 @@ def test_a_traceback_under_run_has_the_lines_of_the_new_file():
 
 
 def test_a_traceback_under_python_has_the_lines_of_the_new_file():
-    start = f"from peterlite import FakeModel, document, peter\ndocument()\nmodel = FakeModel({ADD})"
+    start = (
+        f"from peterlite import FakeModel, document, peter\ndocument()\nmodel = FakeModel({ADD})"
+    )
     write(f"{start}\n{JOB}\ntry:\n    1 / 0\nfinally:\n    xs[9]")
     error, lines = python(SCRIPT).stderr, text().split("\n")
     for line in ("    1 / 0", "    xs[9]"):

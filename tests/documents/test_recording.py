@@ -327,18 +327,33 @@ def test_a_session_goes_on_from_the_cassette_after_a_block():
     ("statement", "replies", "why"),
     [
         ("peter('Go.', tools=[grow], ASK)", [call("grow"), "Done."], "the tool grow"),
-        ("peter('Go.', ASK)", [py("xs.append(peter('Two?').value)"), py("peter.result(2)"), "2.", "Done."], "only during a run"),
+        (
+            "peter('Go.', ASK)",
+            [py("xs.append(peter('Two?').value)"), py("peter.result(2)"), "2.", "Done."],
+            "only during a run",
+        ),
         ("s = peter('Go.', returns=int, ASK)\nxs.append(s.value)", ["2"], "model's words"),
         ("y = 2\ny = peter('Go.', ASK)", [py("xs.append(y)"), "Done."], "reads `y`"),
-        ("peter('Go.', ASK).ask('Use.', y)", [py("y = 2"), "Ok.", py("xs.append(y)"), "Ok."], "its chain"),
-        ("p, peter = peter, 2\np('Go.', ASK)", [py("xs.append(peter)"), "Done."], "the name `peter`"),
+        (
+            "peter('Go.', ASK).ask('Use.', y)",
+            [py("y = 2"), "Ok.", py("xs.append(y)"), "Ok."],
+            "its chain",
+        ),
+        (
+            "p, peter = peter, 2\np('Go.', ASK)",
+            [py("xs.append(peter)"), "Done."],
+            "the name `peter`",
+        ),
     ],
 )
 def test_code_that_cannot_stand_in_is_only_shown(statement, replies, why):
     write(f"xs = [1]\ndef grow():\n    'Grow.'\n    xs.append(2)\n{statement}")
     assert run(*replies)["xs"] == [1, 2]
     recorded = text()
-    assert (blocks(SCRIPT)[0].kind, why in " ".join(recorded.replace("#", "").split())) == ("shown", True)
+    assert (blocks(SCRIPT)[0].kind, why in " ".join(recorded.replace("#", "").split())) == (
+        "shown",
+        True,
+    )
     assert (plain()["xs"], run()["xs"], text()) == ([1, 2], [1, 2], recorded)
 
 
@@ -354,7 +369,12 @@ def test_what_the_gate_refused_never_runs_from_a_block(tmp_path_factory):
 
 def test_secrets_never_land(monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", key := "tok-0123456789abcdefghij")
-    record(py("t = xs[0]\nprint('x' * 70, t)"), key, source="peter('Go.', xs, ASK)", xs=[key])
+    record(
+        py("t = xs[0]\nprint('x' * 70, t)"),
+        key,
+        source="peter('Go.', xs, approve=lambda _: True, ASK)",
+        xs=[key],
+    )
     assert (key[:5] in text(), blocks(SCRIPT)[0].kind) == (False, "code")
     write("peter('Go.', approve=lambda _: True, ASK)")
     with pytest.warns(PeterWarning, match="holds a secret"):

@@ -58,7 +58,9 @@ def kernel():
 
 
 def test_a_notebook_recorded_by_run_needs_no_model_in_a_kernel():
-    save(start(*DOUBLE), "%config InteractiveShell.cache_size=9\nxs = [1, 2]", f"\n{CALL}\nprint(xs)")
+    save(
+        start(*DOUBLE), "%config InteractiveShell.cache_size=9\nxs = [1, 2]", f"\n{CALL}\nprint(xs)"
+    )
     assert cli("run", "--write", NAME).stdout == "[2, 4]\n"
     Path("cassettes/nb.jsonl").unlink()
     recorded = nbformat.read(NAME, 4).cells[2].source
