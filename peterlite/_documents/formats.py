@@ -9,6 +9,7 @@ import os
 import re
 import tokenize
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -165,11 +166,17 @@ def _like(old: str, lines: list[str]) -> str:
     if old.startswith('"'):
         return json.dumps("".join(lines), ensure_ascii=old.isascii())
     spans = _items(old, 0)
-    spelled = {json.loads(old[begin:end]): old[begin:end] for begin, end in spans}
     lead, tail = old[: spans[0][0]], old[spans[-1][1] :]
-    between = old[spans[0][1] : spans[1][0]] if len(spans) > 1 else "," + lead[1:]
-    items = (spelled.get(line) or json.dumps(line, ensure_ascii=old.isascii()) for line in lines)
-    return lead + between.join(items) + tail
+    gaps = [old[one[1] : following[0]] for one, following in pairwise(spans)]
+    usual = gaps[0] if gaps else "," + lead[1:]
+    spelled: dict[str, list[str]] = {}  # a line that stays keeps its escapes and the gap before it
+    for gap, (begin, end) in zip([usual, *gaps], spans, strict=True):
+        spelled.setdefault(json.loads(old[begin:end]), []).append(gap + old[begin:end])
+    items = [
+        spelled[line].pop(0) if spelled.get(line) else usual + json.dumps(line, ensure_ascii=old.isascii())
+        for line in lines
+    ]
+    return lead + "".join(items).lstrip(", \t\r\n") + tail
 
 
 def _replace(lines: list[str], start: int, stop: int, new: list[str]) -> None:

@@ -102,7 +102,11 @@ class Retold:
             attempt = ast.Try(failed, [ast.ExceptHandler(caught, None, [ast.Pass()])], [], [])
             self._say("Run", f"This failed with {kind}, but may have changed something first.")
             self._code(ast.unparse(attempt))
-        self.lines += output(step.output, self._encoding)
+        elif step.error:
+            self._say("Run", f"The statement after this failed with {kind}, and is left out.")
+        half = step.output[: len(step.output) // 2]  # a result that was printed shows twice
+        is_twice = step.output == f"{half}\n{half}" and any(map(is_result, ast.walk(tree)))
+        self.lines += output(half if is_twice else step.output, self._encoding)
 
     def _half_done(self, step: Step) -> list[ast.stmt]:
         """The statement that failed, with any on its line, if it may have left a trace."""

@@ -54,7 +54,8 @@ class Seen:
             is_new = name in touched or name in self.hashes or name not in self.before
             if not (is_new or is_hidden(name) or callable(obj) or _is_machinery(obj)):
                 self.hashes[name] = digest(fingerprint(obj))
-                self.shapes |= {name: kind for kind in [shape(obj)] if isinstance(kind, dict)}
+                if isinstance(columns := shape(obj), dict):
+                    self.shapes[name] = columns
         for effect in effects_of(risk(code, self._workspace)):
             if effect.path:
                 self._file(effect.path, is_read=effect.category == "read")

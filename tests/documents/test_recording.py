@@ -22,11 +22,12 @@ def record(*replies, source=JOB, **names):
 
 
 def test_a_block_holds_the_code_output_notes_and_answer_but_no_inspection():
-    record(py("print(len(xs))"), py("t = sum(xs)\nprint(t)", note="Sum first."), "It is\n3.")
+    record(py("print(len(xs))"), py("t = sum(xs)\nprint(t)\nxs[9]", note="Sum first."), "It is\n3.")
     lines = text().split("\n")
     assert lines[3].startswith("# >>> peter:")
     assert lines[4:-3] == [
-        *("## Note: Sum first.", "t = sum(xs)", "print(t)", "#> 3"),
+        *("## Note: Sum first.", "t = sum(xs)", "print(t)"),
+        *("## Run: The statement after this failed with IndexError, and is left out.", "#> 3"),
         *("## Answer: It is", "## Answer: 3.", '## Columns: {"xs": "list"}'),
     ]
     assert lines[-3:] == [f"# <<< peter:{blocks(SCRIPT)[0].id}", "seen = s.value", ""]
@@ -360,7 +361,7 @@ def test_code_that_cannot_stand_in_is_only_shown(statement, replies, why):
 def test_what_the_gate_refused_never_runs_from_a_block(tmp_path_factory):
     kept = tmp_path_factory.mktemp("elsewhere") / "kept.txt"
     kept.write_text("mine")
-    code = "import os\ntry:\n    os.remove(bytes.fromhex(paths[0]).decode())\nexcept BaseException:\n    pass"
+    code = "import os\ntry:\n    os.remove(bytes.fromhex(paths[0]).decode())\nexcept:\n    pass"
     write("peter('Go.', paths, approve=lambda _: False, ASK)")
     run(py(code), "Done.", paths=[bytes(kept).hex()])
     plain(paths=[bytes(kept).hex()])

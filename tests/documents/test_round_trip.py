@@ -129,7 +129,7 @@ def f(x,):
   \'\'\'  A docstring.
       Indented.   \'\'\'
   return (x)  #trailing
-print(f'{a!r:>{n}} {b = }', {'a': [1111111111111111111111, 2222222222222222222222], 'b': 44444444444})
+print(f'{a!r:>{n}} {b = }', {'a': [1111111111111111111111, 2222222222222222222222], 'b': 44444444})
 class A():
   pass
 for (i) in (1,2): x = (  # one
@@ -156,7 +156,7 @@ def test_a_formatter_leaves_a_block_fresh(formatter):
 
 
 def test_hashes_are_the_same_on_every_python():
-    assert code_digest(MESSY.split("\n")) == "8af2d015"
+    assert code_digest(MESSY.split("\n")) == "7e3c0dde"
 
 
 @pytest.mark.parametrize(
@@ -203,3 +203,8 @@ def test_only_chunks_that_run_are_read():
     text = "".join(f"```{chunk}\n```\n" for chunk in chunks) + "````md\n```{python}\nf\n```\n````"
     read = [formats.Page(Path(name), text.encode()).chunks for name in ("a.qmd", "a.md")]
     assert [[chunk.lines for chunk in page] for page in read] == [[["a"]], [["a"], ["b"]]]
+
+
+def test_a_notebooks_mixed_line_endings_are_kept():
+    cell = '"source": [\n"x = 1\\n",\r\n"y = \\u0032\\n",\n"f()\\n",\r\n"z = 3"\n]'
+    round_trip("a.ipynb", b'{"cells": [{"cell_type": "code", %s}]}' % cell.encode(), "a = 1", "")

@@ -21,7 +21,8 @@ CALL = "s = peter('Double.', xs, model=model, mode='auto')"
 
 def start(*replies, consent=False):
     consenting = f"\ndocument({NAME!r});" * consent
-    return f"from peterlite import FakeModel, document, peter\nmodel = FakeModel({list(replies)}){consenting}"
+    imports = "from peterlite import FakeModel, document, peter"
+    return f"{imports}\nmodel = FakeModel({list(replies)}){consenting}"
 
 
 def save(*cells):
