@@ -109,6 +109,7 @@ _registry.provide(
     open_cassettes="._replay.active:open_paths",
     redact="._system.secrets:redact",
     resolve_model="._models.choose:resolve",
+    script_cassette="._documents.hook:script_cassette",
     rule_check="._permissions.rules:parse",
     serve_org="._frontends.serve:OrgServer",
     shield="._system.shield:stream",

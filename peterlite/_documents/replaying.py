@@ -10,11 +10,10 @@ from typing import Any
 from .._agent import nesting
 from .._agent.call import Call
 from .._agent.history import Record
+from .._agent.recall import recall
 from .._agent.session import Session
 from .._core.errors import DriftError, warn
-from .._core.messages import Reply
 from .._core.schema import Mismatch
-from .._tools.python import Step
 from . import hook
 from .block import KEPT_SESSION, RESERVED, Block, read_label, turned_off
 from .layout import Found
@@ -86,21 +85,12 @@ class Replay:
     def _recall(self, call: Call) -> None:
         turns, number, fields = self._block.turns(), len(self._records), self._block.fields
         lines = turns[number] if number < len(turns) else []
-        turn = call.open()
-        record, conversation = turn.record, turn.conversation
-        self._records.append(record)
-        if code := _code(lines):
-            conversation.history.add_step(Step(code, "", "", "", "", {}, level=1))
-            conversation.notes.append(f"For the last prompt, this code has run:\n{code}")
-        text = read_label("Answer", lines)
-        conversation.add(Reply(text or "(no answer)", model=fields.get("model", ""), replayed=True))
-        record.reply = Reply(text, model=fields.get("model", ""), replayed=True)
         status = fields.get("status", "idle") if number + 1 >= len(turns) else "idle"
         reason = read_label("Run", lines).rpartition(f"{status}: ")[2] * (status != "idle")
-        conversation.trail.bookmark = None
-        conversation.inputs.disown()
-        self.session._rest(turn, status, reason, for_good=True)
-        record.checkpoint = None  # the block is outside the gate, so nothing of it is kept
+        text, model = read_label("Answer", lines), fields.get("model", "")
+        self._records.append(
+            recall(call, code=_code(lines), text=text, model=model, status=status, reason=reason)
+        )
 
     def take_result(self, value: Any) -> None:
         self._results_left -= 1

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from .._core import registry
 from .._core.errors import ConfigError, NotRecordedError, ReplayError, unknown
 from .._core.events import Event
 from .._core.messages import Reply
@@ -100,7 +101,7 @@ def _current() -> Cassette | None:
 
 
 def _from_environment() -> Cassette | None:
-    path = os.environ.get("PETERLITE_CASSETTE")
+    path = os.environ.get("PETERLITE_CASSETTE") or registry.service("script_cassette")()
     if not path:
         return None
     key = (path, mode_from_environment())
