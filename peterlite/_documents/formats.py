@@ -173,7 +173,9 @@ def _like(old: str, lines: list[str]) -> str:
     for gap, (begin, end) in zip([usual, *gaps], spans, strict=True):
         spelled.setdefault(json.loads(old[begin:end]), []).append(gap + old[begin:end])
     items = [
-        spelled[line].pop(0) if spelled.get(line) else usual + json.dumps(line, ensure_ascii=old.isascii())
+        spelled[line].pop(0)
+        if spelled.get(line)
+        else usual + json.dumps(line, ensure_ascii=old.isascii())
         for line in lines
     ]
     return lead + "".join(items).lstrip(", \t\r\n") + tail
