@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import time
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from .store import Store, digest
 
 TOO_LARGE = "it does not fit the undo budget (undo.disk_mb)"
+_COARSEST_TICK = 3 * 10**9  # nanoseconds
 _IN_GIT = "what is in .git is never saved"
 
 
@@ -52,6 +54,10 @@ def size_of(state: State) -> int:
     return int(state.stamp.split()[1]) if state.type == "file" else 0
 
 
+def modified(state: State) -> int:
+    return int(state.stamp.split()[2]) if state.type == "file" else 0
+
+
 def below(folder: str) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         yield from (os.path.join(parent, name) for name in (*folders, *names))
@@ -61,6 +67,7 @@ class Files:
     def __init__(self, project: Path, folder: Path | None, limit: float) -> None:
         self.project, self.store = os.path.realpath(project), Store(folder, limit)
         self._saved = 0  # bytes
+        self._began = time.time_ns() - _COARSEST_TICK
         self.entries: dict[str, list[State]] = {}  # path: before, after
         self._touched: set[str] = set()  # their after is not known yet
         self.disturbed: set[str] = set()
@@ -131,8 +138,10 @@ class Files:
         """Note how the paths are now. Files that are held open change unannounced."""
         self.follow_moves()
         for path in list(self.entries if everything else self._touched):
-            entry = self.entries[path]
-            if path in self._touched or not glimpse(path).matches(entry[1]):
+            entry, now = self.entries[path], glimpse(path)
+            # Within one tick of the clock, a write leaves the time as it was.
+            is_fresh = path in self._touched and modified(now) > self._began
+            if is_fresh or not now.matches(entry[1]):
                 entry[1] = self.read(path)
         self._touched.clear()
 

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from ..._system.places import FOLDER, home
-from .files import ABSENT, TOO_LARGE, Files, State, below, glimpse, size_of
+from .files import ABSENT, TOO_LARGE, Files, State, below, glimpse, modified, size_of
 
 _SCANNED = 200_000  # paths
 _NAMED = 2_000  # files copied because the code names them or their folder
@@ -46,7 +46,7 @@ class Scan:
         likely = [*self._named, *(p for folder in inside for p in islice(below(folder), _NAMED))]
         self._copy(likely, _NAMED, files.store.limit)
         rest = [path for path, state in self._before.items() if state.type == "file"]
-        rest.sort(key=lambda path: -int(self._before[path].stamp.split()[2]))
+        rest.sort(key=lambda path: -modified(self._before[path]))
         self._copy(rest, _OTHERS, min(_OTHERS_BYTES, files.store.limit))
 
     def _copy(self, paths: list[str], most: int, room: float) -> None:
