@@ -16,11 +16,12 @@ from typing import Any
 
 from .._analysis.names import Names
 from .._core.cancel import Cancel, Cancelled
+from .._system import audit
 from .capture import capturing
-from .changes import Before
 from .output import Collector
 from .rewrite import HIDDEN_NAME, Hidden, Rewriter
 from .timeouts import Timeout, run_with_timeout
+from .undo.watch import watching
 
 _FILE_PREFIX = "<agent code "
 _KEPT_SOURCES = 2000
@@ -67,7 +68,8 @@ def execute(
             body, last = _compile(Rewriter(names, workspace, peter).visit(tree), filename)
             workspace[HIDDEN_NAME] = Hidden(peter)
             workspace.setdefault("__name__", "__main__")
-            before = Before(workspace, names)
+            with audit.watching(None):
+                before = watching(workspace, code)
             began = time.monotonic()
             execution.value = run_with_timeout(
                 lambda: _run(body, last, workspace, show), timeout, cancel
@@ -82,7 +84,8 @@ def execute(
     execution.seconds = time.monotonic() - began
     execution.printed, execution.warnings = capture.printed.text(), list(capture.warnings)
     if before:
-        execution.changes = before.changes(finished=execution.error is None)
+        with audit.watching(None):
+            execution.changes = before.close(finished=execution.error is None)
         execution.ran = _before_failure(code, execution.error) if execution.error else code
     return execution
 

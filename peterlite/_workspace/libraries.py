@@ -59,17 +59,17 @@ def is_library(module: object) -> bool:
 
 
 def library_of(obj: object) -> str:
-    return _module(type(obj)).partition(".")[0]
+    return module_of(type(obj)).partition(".")[0]
 
 
-def _module(owner: object) -> str:
+def module_of(owner: object) -> str:
     return str(getattr(owner, "__module__", ""))
 
 
 def is_peterlites(obj: object) -> bool:
     """Whether `obj` is one of this package's objects, classes or functions."""
     owner = obj if isinstance(obj, type | FunctionType) else type(obj)
-    return _module(owner).startswith(_OUR_PACKAGE)
+    return module_of(owner).startswith(_OUR_PACKAGE)
 
 
 def family(dtype: object) -> str:

@@ -49,7 +49,7 @@ def test_reading_copies_nothing_and_assignments_stay_with_the_child():
         ("x = pd.DataFrame({'a': [1, 2]})", "", "x.loc[0] = 7; x.index.name = 'i'", "x.a[0] == 7"),
         ("x = pd.DataFrame({'a': [1, 2]})", "s = x['a']", "s.iloc[0] = 7", "s[0] == 7"),
         ("x = pd.DataFrame({'a': [1, 2]})", "s = x['a']", "s.array[0] = 7", "s[0] == 7"),
-        ("x = pd.DataFrame({'a': [[1]]})", "", "x.at[0, 'a'].append(2)", "x.a[0] == [1, 2]"),
+        ("x = pd.DataFrame({'a': [[1], pd.NA]})", "", "x.at[0, 'a'].append(2)", "x.a[0] == [1, 2]"),
         ("x = []\ndef add(*, n=1): x.append(n)\ndef go(): add()", "", "go()", "x == [1]"),
         ("x = []; hooks = [lambda: x.append(1)]", "", "hooks[0]()", "x == [1]"),
         ("x = 0\ndef bump():\n global x\n x += 1", "", "bump()", "x == 1"),

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
 
-from ..libraries import is_library, is_peterlites
+from ..libraries import is_library, is_peterlites, module_of
 from ..reach import globals_of
 from .checkpointer import UNSET, Checkpointer, no_parts, same_item, same_mapping
 
@@ -16,9 +16,9 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 def is_users(kind: type) -> bool:
-    if kind.__module__ == "builtins":  # also a class defined where there is no __name__
+    if module_of(kind) == "builtins":  # also a class defined where there is no __name__
         return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
-    return not (is_library(kind.__module__) or is_peterlites(kind) or issubclass(kind, enum.Enum))
+    return not (is_library(module_of(kind)) or is_peterlites(kind) or issubclass(kind, enum.Enum))
 
 
 def _members(owner: Any) -> dict[str, Any]:

@@ -134,7 +134,7 @@ class Snapshot:
                 self.roots[name] = obj = self._workspace[name]
                 for function in self.add(obj):
                     pending += globals_of(function.__code__)
-        tables = [i for i in self.images.values() if i.kind.type.__module__ != "builtins"]
+        tables = [i for i in self.images.values() if i.kind.type not in (list, dict, tuple)]
         if tables := [image for image in tables if is_frame(image.obj)]:
             from .frames import unguarded
 

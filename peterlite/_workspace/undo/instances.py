@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
 
-from ..libraries import PUBLIC_ONLY
+from ..libraries import PUBLIC_ONLY, module_of
 from .checkpointer import UNSET, Checkpointer, same_item, same_items, same_mapping
 from .definitions import is_users
 
@@ -40,7 +40,7 @@ def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
     if not (slots or has_dict):
         return base
     classes = [kind] if is_users(kind) else []
-    hides_private = str(kind.__module__).partition(".")[0] in PUBLIC_ONLY
+    hides_private = module_of(kind).partition(".")[0] in PUBLIC_ONLY
 
     def own(obj: Any) -> Any:
         return object.__getattribute__(obj, "__dict__") if has_dict else {}

@@ -14,7 +14,7 @@ from itertools import chain
 from typing import Any
 
 from ..._core import extensions
-from ..libraries import MACHINERY, is_library, is_peterlites, loaded
+from ..libraries import MACHINERY, is_library, is_peterlites, loaded, module_of
 from . import definitions
 from .checkpointer import OPAQUE, SCALARS, Checkpointer, holder, no_parts, same_items, same_mapping
 from .instances import is_plain, with_attributes
@@ -28,7 +28,12 @@ _INERT_LIBRARIES = frozenset(
 _INERT_TYPES = (
     *(enum.Enum, range, slice, type(...), type(NotImplemented), types.CodeType, types.UnionType),
     *(types.GenericAlias, types.GetSetDescriptorType, types.MemberDescriptorType),
-    *(types.MethodDescriptorType, types.WrapperDescriptorType, types.TracebackType),
+    *(
+        types.MethodDescriptorType,
+        types.WrapperDescriptorType,
+        types.TracebackType,
+        types.ClassMethodDescriptorType,
+    ),
 )
 _INERT_NAMES = ("_Environ", "_tuplegetter", "SystemRandom")  # the environment is in process.py
 
@@ -115,13 +120,17 @@ class Kinds:
 
     def __init__(self, workspace: dict[str, Any]) -> None:
         self._workspace = workspace
+        # The shared generators are restored as part of the process.
+        self._random = getattr(sys.modules.get("random"), "_inst", None)
+        self._numpy_random = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
         self._registered = extensions.active(Checkpointer)[::-1]
         self._found: dict[type, Checkpointer | None] = dict.fromkeys([*SCALARS, object])
 
     def of(self, obj: Any) -> Checkpointer | None:
         kind = type(obj)
         if kind in self._found:
-            return None if obj is self._workspace else self._found[kind]
+            is_apart = obj is self._workspace or obj is self._random or obj is self._numpy_random
+            return None if is_apart else self._found[kind]
         if kind is types.FunctionType:
             if obj.__globals__ is self._workspace:
                 return definitions.OWN_FUNCTION
@@ -136,7 +145,7 @@ class Kinds:
         return self.of(obj)
 
     def _find(self, kind: type) -> Checkpointer | None:
-        library = str(kind.__module__).partition(".")[0]
+        library = module_of(kind).partition(".")[0]
         for spec in self._registered:
             if issubclass(kind, spec.type):
                 return spec
@@ -153,7 +162,7 @@ class Kinds:
         for base in _CONTAINERS:
             if issubclass(kind, base.type):
                 return base if base.type is kind else with_attributes(kind, base)
-        reads_elsewhere = issubclass(kind, abc.Iterator) and is_library(kind.__module__)
+        reads_elsewhere = issubclass(kind, abc.Iterator) and is_library(module_of(kind))
         if library in MACHINERY or issubclass(kind, io.IOBase) or reads_elsewhere:
             return OPAQUE
         return with_attributes(kind, holder(object, no_parts)) if is_plain(kind) else OPAQUE

@@ -5,13 +5,20 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from ..libraries import loaded
+from ..libraries import loaded, module_of
 from .arrays import array_kind
 from .checkpointer import OPAQUE, Checkpointer, holder, no_parts
 from .frames import frame_kind
 from .instances import with_attributes
 
-_VALUES = ("_ArrayFunctionDispatcher", "cython_function_or_method", "fused_cython_function")
+_VALUES = (
+    "_ArrayFunctionDispatcher",
+    "SeedSequence",
+    "NAType",
+    "NaTType",
+    "cython_function_or_method",
+    "fused_cython_function",
+)
 _PANDAS_VALUES = ("Timestamp", "Timedelta", "Period", "Interval", "DateOffset")
 
 
@@ -64,9 +71,7 @@ def library_kind(kind: type) -> Checkpointer | None:
     if among("polars", "DataFrame", "Series"):
         restore = _set_polars("_df" if among("polars", "DataFrame") else "_s")
         return Checkpointer(kind, copy.copy, restore, same=_same_polars)
-    is_value = (
-        str(kind.__module__).startswith(("pandas._libs", "polars.")) or kind.__name__ in _VALUES
-    )
+    is_value = module_of(kind).startswith(("pandas._libs", "polars.")) or kind.__name__ in _VALUES
     if is_value or among("numpy", "generic", "dtype", "ufunc"):
         return None
     if among("pandas.api.extensions", "ExtensionDtype") or among("pandas", *_PANDAS_VALUES):

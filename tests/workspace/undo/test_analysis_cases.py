@@ -4,9 +4,9 @@ import json
 import warnings
 
 import pytest
-from support import SHARED
-from support.turns import redo, turn, undo
+from support import SHARED, py
 
+from peterlite import FakeModel, peter
 from peterlite._workspace.fingerprint import fingerprint
 
 CASES = SHARED / "analysis-code/cases.jsonl"
@@ -36,7 +36,9 @@ def test_every_case(library):
         try:
             exec(case["setup"], workspace)
             held, before = dict(workspace), picture(workspace)
-            done = turn(workspace, case["code"])
+            model = FakeModel([py(case["code"]), "Done."])
+            done = peter("Go.", model=model, mode="yolo", workspace=workspace)
+            assert not done.messages[-2].is_error, done.messages[-2].text
         except Exception:
             if is_as_labelled:
                 raise
@@ -47,10 +49,10 @@ def test_every_case(library):
         labels = [sorted(case[key]) for key in ("mutates", "rebinds", "creates")]
         if is_as_labelled and seen != labels:
             wrong[case["id"]] = ("labels", seen, labels)
-        for move, expected in ((undo, before), (redo, after), (undo, before)):
-            report = move(done)
+        for move, expected in ((done.undo, before), (done.redo, after), (done.undo, before)):
+            report = move()
             if not report.complete or picture(workspace) != expected:
                 wrong[case["id"]] = (move.__name__, report)
-        del held
+        del held  # until now, no id could be used again
     assert not wrong
     assert ran > len(cases) * 0.8

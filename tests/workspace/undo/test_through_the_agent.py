@@ -1,0 +1,102 @@
+"""Undo as a user meets it: real code, the audit hook and the classifier."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from support import call, py, results
+
+from peterlite import Checkpointer, FakeModel, peter
+
+np, pd = pytest.importorskip("numpy"), pytest.importorskip("pandas")
+
+
+def ask(workspace, *steps, **options):
+    steps = [py(step) if isinstance(step, str) else step for step in steps]
+    options = {"mode": "yolo", **options}
+    return peter("Go.", model=FakeModel([*steps, "Done."]), workspace=workspace, **options)
+
+
+def tree():
+    return {
+        str(path): (path.stat().st_mode, path.is_file() and path.read_bytes())
+        for path in Path().rglob("*")
+    }
+
+
+def test_a_surprise_reindexing_is_reported_and_undone_through_aliases():
+    df = pd.DataFrame({"day": [1, 2], "n": [3, 4]})
+    holder = [df]
+    s = ask({"df": df}, "df.set_index('day', inplace=True)", "df.to_csv('out' + '.csv')")
+    assert results(s)[0].endswith("[mutated: df]")
+    assert str(s.changes) == "df       mutated  2x2 -> 2x1\nout.csv  written"
+    assert s.undo().complete
+    assert (list(holder[0]), os.listdir()) == (["day", "n"], [])
+
+
+def test_a_hand_edit_is_not_destroyed():
+    df = pd.DataFrame({"a": [1]})
+    s = ask({"df": df}, "df['b'] = 2")
+    df["mine"] = 3
+    assert [item.outcome for item in s.undo().items] == ["conflict"]
+    assert list(df) == ["a", "b", "mine"]
+    assert s.rewind(force=True).complete
+    assert list(df) == ["a"]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "df.to_csv(name + '.csv'); np.save(name, df.values); 1 / 0",
+        "df.to_parquet(name + '.csv')",
+        f"import subprocess\nsubprocess.run([{sys.executable!r}, 'dir/job.py'])",
+        "import shutil; shutil.copytree('dir', 'a/b/c'); shutil.rmtree('dir')",
+        "import shutil; shutil.move('dir', 'new'); open('new/job.py', 'a').write('#')",
+        "import sqlite3; c = sqlite3.connect('s.db'); c.execute('create table t (a)'); c.close()",
+        "import threading; t = threading.Thread(target=df.to_csv, args=['old.csv'])\n"
+        "t.start(); t.join()",
+        call("write", path="deep/er/notes.md", content="new"),
+    ],
+)
+def test_files_come_back_however_they_were_written(step):
+    if "parquet" in step:
+        pytest.importorskip("pyarrow")
+    os.mkdir("dir")
+    Path("dir/job.py").write_text("open('old.csv', 'w').write('child'); open('made', 'w')")
+    for name in ("old.csv", "old.npy"):
+        Path(name).write_text("old")
+    before = tree()
+    s = ask({"df": pd.DataFrame({"a": [1]}), "np": np, "name": "old"}, step)
+    after = tree()
+    assert after != before, results(s)
+    assert (s.undo().complete, tree()) == (True, before)
+    assert (s.redo().complete, tree()) == (True, after)
+
+
+def test_the_question_says_what_cannot_be_undone():
+    asked = []
+    workspace = {"rows": (n for n in range(3)), "xs": []}
+    s = ask(workspace, "xs.extend(rows)", mode="manual", approve=lambda a: not asked.append(a))
+    assert "rows, which cannot be undone" in " ".join(asked[0].risk.findings)
+    assert {item.name: item.outcome for item in s.undo().items} == {
+        "xs": "restored",
+        "rows": "not restored",
+    }
+
+
+def test_a_checkpointer_given_as_an_extension():
+    import itertools
+
+    restored = []
+    spec = Checkpointer(itertools.count, repr, lambda counter, state: restored.append(state))
+    assert ask({"n": itertools.count(5)}, "next(n)", extensions=[spec]).undo().complete
+    assert restored == ["count(5)"]
+
+
+def test_a_fork_changes_and_undoes_its_own_copy():
+    s = ask(workspace := {"xs": [1]}, "def add(): xs.append(2)")
+    fork = s.fork().ask("Add.", model=FakeModel([py("add()"), "Done."]))
+    assert (workspace["xs"], fork.workspace["xs"], fork.changes.mutated) == ([1], [1, 2], ["xs"])
+    assert fork.undo().complete
+    assert fork.workspace["xs"] == [1]
