@@ -48,6 +48,12 @@ def load() -> dict[str, Entry]:
     return entries
 
 
+def remember_stored() -> None:
+    """Before a run, whose code may read the file. A broken one is for its users to report."""
+    with contextlib.suppress(ConfigError):
+        load()
+
+
 def read(name: str) -> Entry:
     return load().get(name, {})
 

@@ -73,6 +73,7 @@ def test_a_file_it_cannot_use_is_reported_and_left_alone(text, problem):
     credentials.path().write_text(text)
     with pytest.raises(ConfigError, match=problem):
         store("b", api_key="k")
+    credentials.remember_stored()  # a run that does not need the file goes on
     assert credentials.path().read_text() == text
 
 
