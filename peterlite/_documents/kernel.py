@@ -149,11 +149,12 @@ class Cell(Document):
 
     def obstacle(self, statement: Statement, touched: set[str]) -> str | None:
         later = [s for s in self.layout.statements if s.chunk == self._chunk]
-        for node in (s.node for s in later if s.start > statement.start):
-            names = Names(node)
+        for following in (s for s in later if s.start > statement.start):
+            names = Names(following.node)
+            reads_value = any(getattr(n, "attr", "") == "value" for n in ast.walk(following.node))
             used = {*names.read, *names.bound} - {*vars(builtins), "peter"}
-            if used & touched or any(getattr(n, "attr", "") == "value" for n in ast.walk(node)):
-                return "the rest of its cell uses the results, and would run before the block"
+            if used & touched or reads_value or following.may_call:
+                return "the rest of its cell may use the results, and would run before the block"
         return None
 
     def replaying(self, found: Found) -> None:
@@ -170,5 +171,6 @@ class Cell(Document):
         if block:
             self._kernel.replayed[block.id] = ""
             self._kernel.handed[block.id] = block.lines()
-            cell = "\n".join(line for lines in self._kernel.handed.values() for line in lines)
+            # The last call's first: it alone can have code, which must follow it directly.
+            cell = "\n".join(map("\n".join, reversed(self._kernel.handed.values())))
             self._kernel.shell.set_next_input(cell, replace=False)

@@ -223,7 +223,10 @@ class Layout:
         here = (found.chunk, found.start)
         since = max((b for b in map(_end, self.blocks) if b <= here), default=(0, 0))
         above = [s for s in reversed(self.statements) if since < _end(s) <= here]
-        same = [s for s in above if s.signature == found.block.fields.get("call")]
+        # The blocks of one cell's calls follow it together.
+        earlier = [s for s in reversed(self.statements) if _end(s) <= here and not s.found]
+        candidates = above or earlier * (found.block.kind == "shown")
+        same = [s for s in candidates if s.signature == found.block.fields.get("call")]
         if owners := same or [s for s in above[:1] if s.may_call]:
             found.owner, owners[0].found = owners[0], found
 

@@ -108,7 +108,7 @@ class Replay:
         block, document = self._block, self._document
         undone = [n for n, record in enumerate(self._records, 1) if not record.applied]
         is_written = (
-            document.may_write and not block.is_edited and KEPT_SESSION not in block.body[0]
+            document.may_write and not block.is_edited and KEPT_SESSION not in "".join(block.body)
         )
         if is_written and (undone or self._is_changed):
             encoding, body = document.layout.file.encoding, []

@@ -146,7 +146,7 @@ class Retold:
             self._say("Tool", f"edit {path} (done once, and not repeated)")
         elif call.name not in ("read", "ask"):
             self._hinder(f"the model called the tool {call.name}")
-            self._say("Tool", f"{call.name} {given}"[:200])
+            self._say("Tool", redact(f"{call.name} {given}")[:200])
 
     def _members(self, record: Record) -> None:
         if record.children:

@@ -1,13 +1,24 @@
 """What goes into a block, and what running it does."""
 
+import runpy
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
 from support import call, py
-from support.documents import SCRIPT, change, plain, run, statuses, text, write
+from support.documents import SCRIPT, as_a_process, change, plain, run, statuses, text, write
 
-from peterlite import BudgetError, DriftError, PeterWarning, ReplayError, blocks
+from peterlite import (
+    BlockedError,
+    BudgetError,
+    DriftError,
+    FakeModel,
+    PeterWarning,
+    ReplayError,
+    blocks,
+    document,
+)
 
 DOUBLE = [py("xs[:] = [2 * x for x in xs]\npeter.result(sum(xs))"), "Doubled."]
 JOB = "xs = [1, 2]\ns = peter('Double.', xs, ASK)\nseen = s.value"
@@ -387,3 +398,22 @@ def test_a_call_inside_an_argument_is_not_taken_for_the_statements_own():
     write("hs = [peter]\nxs = [1]\ns = peter('Double.', xs, hs[0]('Hi.', ASK).text, ASK)")
     assert run("Hello.", *DOUBLE)["xs"] == plain()["xs"] == [2]
     assert statuses() == ["fresh"]
+
+
+def test_a_turn_that_is_approved_later_gets_its_whole_block():
+    write("xs = [1]\npeter('Double.', xs, model=model, mode='manual')")
+    with document(SCRIPT), as_a_process():
+        with pytest.raises(BlockedError) as caught:
+            runpy.run_path(str(SCRIPT), {"model": FakeModel(DOUBLE)})
+        assert statuses() == []
+        caught.value.session.approve().wait()
+    assert (statuses(), plain()["xs"]) == (["fresh"], [2])
+
+
+def test_a_module_in_a_zip_file_replays(monkeypatch):
+    record(source=JOB)
+    with zipfile.ZipFile("lib.zip", "w") as archive:
+        archive.write(SCRIPT, "zipped_job.py")
+    monkeypatch.syspath_prepend("lib.zip")
+    with as_a_process():
+        assert runpy.run_module("zipped_job", {"model": FakeModel([])})["seen"] == 6

@@ -1,0 +1,66 @@
+"""Cells in an IPython shell, whose front end is a list. tests/live has real kernels."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import py, python
+
+pytest.importorskip("IPython")
+
+DOUBLE = [py("xs[:] = [2 * x for x in xs]\npeter.result(sum(xs))"), "Doubled."]
+FRONT_END = f"""
+import json, nbformat
+from IPython import InteractiveShell
+
+shell, handed = InteractiveShell.instance(), []
+shell.set_next_input = lambda text, replace: handed.append(text)
+
+def run(*cells):
+    for cell in cells:
+        shell.run_cell(cell).raise_error()
+    return handed[-1] if handed else None
+
+def save(*cells):
+    cells = [nbformat.v4.new_code_cell(cell) for cell in cells]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), "nb.ipynb")
+
+def note():
+    seen.append([list(shell.user_ns["xs"]), len(shell.user_ns["model"].requests)])
+
+seen, start, call = [], "xs = [1]", "s = peter('Double.', xs, model=model, mode='auto')"
+save(start, call)
+run("from peterlite import FakeModel, document, peter", "document('nb.ipynb');")
+run("model = FakeModel(" + repr({DOUBLE} * 5) + ")")
+"""
+
+
+def after(steps):
+    """Each `note()`: the list, and how many requests the model has had."""
+    done = python("-c", f"{FRONT_END}{steps}\nprint(json.dumps(seen), file=open('seen', 'w'))")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads(Path("seen").read_text()), done
+
+
+def test_a_blocks_cell_runs_only_after_its_call_is_replayed():
+    seen, done = after("""
+block = run(start, call)
+run(block, block); note()
+save(start, call, block)
+run(start, call); note()
+run(block); note()
+run(call, start)
+changed = call.replace("Double", "Twice")
+save(start, changed, block)
+run(changed, block); note()
+both = call + "\\n" + call
+save(start, both)
+blocks = run(start, both)
+save(start, both, blocks)
+run(start, "document('nb.ipynb');", both); note()
+run(blocks); note()
+""")
+    assert seen[:4] == [[[2], 2], [[1], 2], [[2], 2], [[2], 4]]
+    assert [xs for xs, _ in seen[4:]] == [[2], [4]]
+    assert done.stdout.count("was not run") == 3
+    assert done.stderr.count("has not run yet") == 1
