@@ -49,6 +49,16 @@ def off_loopback(monkeypatch, tmp_path, tmp_path_factory):
 
 
 @pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A working folder with `data/raw/a.csv` in it, and `../outside/keep.txt` beside it."""
+    for name, text in (("project/data/raw/a.csv", "a\n1\n"), ("outside/keep.txt", "keep")):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"
+
+
+@pytest.fixture
 def server():
     with Server() as started:
         yield started

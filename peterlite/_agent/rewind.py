@@ -11,6 +11,7 @@ from .._workspace.undo import Changes, Item, Report, restore
 from .conversation import Conversation
 from .history import Record
 
+_TOLD = "[undo] "
 _PARTS = ("all", "conversation", "workspace")
 
 
@@ -65,11 +66,9 @@ def rewind(
         if any(item.outcome == "conflict" for item in report.items):
             conversation.held_back = turn, part, history.undone[-1]
         if part == "workspace":
-            conversation.notes.append(
-                f"The user undid what turn {kept + 1} and later ones changed."
-            )
+            _tell(conversation, f"The user undid what turn {kept + 1} and later ones changed.")
         elif part == "conversation":
-            conversation.notes.append("Later turns were dropped, but what they changed remains.")
+            _tell(conversation, "Later turns were dropped, but what they changed remains.")
     return report
 
 
@@ -79,7 +78,7 @@ def redo(conversation: Conversation, *, preview: bool, force: bool) -> Report:
         raise UsageError("There is nothing to redo: redo follows an undo, until a new turn.")
     head, turns = history.undone[-1]
     if not preview:
-        conversation.notes.clear()
+        conversation.notes = [note for note in conversation.notes if not note.startswith(_TOLD)]
     report = _restore(conversation, turns[::-1], forward=True, preview=preview, force=force)
     if not preview:
         history.move(head, turns, forward=True)
@@ -110,7 +109,12 @@ def _restore(
         if left := [
             item.name for item in report.items if item.outcome in ("conflict", "not restored")
         ]:
-            conversation.notes.append(
-                f"After an undo or redo, these were not restored: {', '.join(left)}."
+            _tell(
+                conversation, f"After an undo or redo, these were not restored: {', '.join(left)}."
             )
     return report
+
+
+def _tell(conversation: Conversation, text: str) -> None:
+    """A whole undo needs no word, since the model never sees the turn; a partial one does."""
+    conversation.notes.append(_TOLD + text)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._core.errors import ConfigError, UsageError, expect, warn
-from . import files, places, trustfile
+from . import audit, files, places, trustfile
 
 GATED = (
     places.SETTINGS,
@@ -64,6 +64,7 @@ def trust(path: str | os.PathLike[str] = ".", *, revoke: bool = False) -> Path:
     expect("revoke", revoke, isinstance(revoke, bool), "True or False")
     if not (revoke or os.path.isdir(_real(path))):
         raise UsageError(f"{path} is not a folder. Give the folder of the project to trust.")
+    audit.report("control", "trust")
     root = places.project_root(_real(path))
     entry = None if revoke else {"files": fingerprint(root)}
     if not trustfile.change("projects", str(root), lambda _: entry):

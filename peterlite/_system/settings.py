@@ -11,7 +11,7 @@ from typing import Any
 
 from .._core.budget import Budget
 from .._core.errors import ConfigError, UsageError, choose, warn
-from . import files, keys, places, secrets, trustfile
+from . import audit, files, keys, places, secrets, trustfile
 from .keys import Key
 from .layers import Entry
 from .layers import Origin as Origin
@@ -108,6 +108,7 @@ def reset() -> None:
 
 def _change(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> None:
     global _revision
+    audit.report("control", "configure")
     if scope != "process":
         from .saving import save
 

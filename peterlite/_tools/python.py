@@ -76,7 +76,8 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
     made = [
         name for kind in ("created", "rebound", "mutated") for name in done.changes.get(kind, ())
     ]
-    privacy.note_made(site.workspace.get(name) for name in made)
+    for name in made:
+        privacy.note_made(name, site.workspace.get(name))
     if veil:
         _withhold(done, veil, made, site.workspace)
     explained = "" if error is None else _explain(error, done, limit, veil)

@@ -28,16 +28,15 @@ _PLAIN_MESSAGES = re.compile(
 )
 # What agent code made in any session, so that a later one does not take its labels for the user's.
 _made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_made_as: dict[str, int] = {}
+_computed_names: set[str] = set()
 
 
-def note_made(objects: Iterable[object]) -> None:
-    for obj in objects:
-        with contextlib.suppress(TypeError):  # lists and dicts take no weak reference
-            _made[id(obj)] = obj
-
-
-def is_made(obj: object) -> bool:
-    return _made.get(id(obj)) is obj and obj is not None
+def note_made(name: str, obj: object) -> None:
+    try:
+        _made[id(obj)] = obj
+    except TypeError:  # lists and dicts take no weak reference
+        _made_as[name] = id(obj)
 
 
 class Veil:
@@ -59,14 +58,15 @@ class Veil:
 
     def note_changed(self, names: Iterable[str]) -> None:
         self._changed.update(names)
+        _computed_names.update(self._changed - self._known)
 
     def is_users(self, name: str, obj: object) -> bool:
-        return name not in self._changed and not is_made(obj)
+        return not (name in self._changed or id(obj) in _made or _made_as.get(name) == id(obj))
 
     def introduce(self, name: str, obj: object) -> str:
         """A line for a variable that may be the user's own."""
         own = self.is_users(name, obj)
-        if name not in self._changed:
+        if name not in _computed_names:
             self._known.add(name)
         return f"{self.label(name)}: {self.outline(obj, original=own)}"
 

@@ -243,7 +243,7 @@ def test_an_incomplete_answer_says_so(reply, caveat):
     assert caught[0].filename == __file__
 
 
-def test_a_running_session_refuses_a_second_prompt():
+def test_a_prompt_steers_a_running_session():
     entered, release = threading.Event(), threading.Event()
 
     def slow(request):
@@ -258,22 +258,24 @@ def test_a_running_session_refuses_a_second_prompt():
         try:
             assert s.status == "running"
             with pytest.raises(UsageError, match="is running"):
-                s.ask("Me too.")
+                s.ask("Me too.", [1])
+            s.ask("Me too.")
         finally:
             release.set()
         assert running.result().text == "ok"
+    assert [m.text for m in s.messages] == ["Go.", "ok", "Me too.", "ok"]
 
 
 def test_a_call_made_by_agent_code_inherits_the_model_and_cannot_loosen_the_mode():
     inner = "inner = peter('Inner.', mode='yolo', approve=lambda a: True)"
-    model, asked = FakeModel([py(inner), py("x = 1"), "Refused.", "Done."]), []
+    model, asked = FakeModel([py(inner), py("x = eval(str(1))"), "Refused.", "Done."]), []
 
     def approve(approval):
         asked.append(approval.agent)
         return approval.agent == "peter"
 
     s = peter("Outer.", model=model, approve=approve)
-    assert asked == ["peter", "peter > 'Inner.'"]
+    assert asked == ["peter > 'Inner.'"]
     assert s.workspace["inner"].mode == "manual"
     assert "x" not in s.workspace
     assert s.usage.requests == 4

@@ -38,9 +38,17 @@ def test_each_mode(mode, expected, tmp_path, monkeypatch):
     seen = []
     for action in ACTIONS.values():
         model = FakeModel([action, "ok"])
-        s = peter("Go.", model=model, mode=mode, workspace={"xs": []}, approve=lambda approval: Deny("asks"))
+        s = peter(
+            "Go.",
+            model=model,
+            mode=mode,
+            workspace={"xs": []},
+            approve=lambda approval: Deny("asks"),
+        )
         result = s.messages[2]
-        seen.append("asks" if "asks" in result.text else "refused" if result.is_error else "runs")
+        seen.append(
+            "asks" if result.text.endswith("asks") else "refused" if result.is_error else "runs"
+        )
     assert " ".join(seen) == expected
     assert Path("../out.txt").exists() == (mode in ("auto", "yolo"))
 

@@ -161,7 +161,7 @@ def test_a_follow_up_belongs_to_its_conversation():
 
 
 def test_a_session_can_cross_cassettes():
-    for model in (FakeModel(["One.", py("x = 1"), "Two."]), unreachable()):
+    for model in (FakeModel(["One.", py("x = 1; eval(str(0))"), "Two."]), unreachable()):
         with cassette("a.jsonl"):
             s = peter("First.", model=model)
         with cassette("b.jsonl"), pytest.raises(BlockedError):
@@ -255,7 +255,7 @@ def test_wrong_options(options):
 
 
 def test_a_recorded_approval_counts_only_when_asked_for_and_only_for_the_same_code():
-    record(py("x = 1"), "ok", mode="manual", approve=lambda approval: True)
+    record(py("x = 1; eval(str(0))"), "ok", mode="manual", approve=lambda approval: True)
     with pytest.raises(BlockedError, match="approvals=True"):
         replay(mode="manual")
     assert replay(mode="manual", approvals=True).workspace["x"] == 1
@@ -266,7 +266,7 @@ def test_a_recorded_approval_counts_only_when_asked_for_and_only_for_the_same_co
 
 @pytest.mark.parametrize("mode", ["manual", "auto"])
 def test_a_recorded_refusal_always_counts(mode):
-    record(py("x = 1"), "ok", mode="manual", approve=lambda approval: Deny("Not x."))
+    record(py("x = 1; eval(str(0))"), "ok", mode="manual", approve=lambda approval: Deny("Not x."))
     s = replay(mode=mode)
     assert results(s) == ["Refused by the user. Not x."]
     assert "x" not in s.workspace
@@ -274,7 +274,7 @@ def test_a_recorded_refusal_always_counts(mode):
 
 @pytest.mark.filterwarnings("ignore::peterlite.PeterWarning")
 def test_a_new_answer_replaces_the_recorded_one():
-    record(py("x = 1"), "Ran.", mode="manual", approve=lambda approval: True)
+    record(py("x = 1; eval(str(0))"), "Ran.", mode="manual", approve=lambda approval: True)
     before = PATH.read_bytes()
     record(mode="manual", approve=lambda approval: True)
     assert PATH.read_bytes() == before

@@ -174,7 +174,7 @@ def test_a_rerecording_that_breaks_off_keeps_the_earlier_one(text):
         cassette(PATH, replay="record") as opened,
         pytest.raises(BlockedError),
     ):
-        peter("Go.", [1], model=FakeModel([py("x = 1")]))
+        peter("Go.", [1], model=FakeModel([py("item.clear()")]))
     assert (PATH.read_text("utf-8"), opened.recorded) == (text, 0)
 
 

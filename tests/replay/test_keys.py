@@ -18,7 +18,7 @@ def key():
 
 def record(model, prompt="Go.", **workspace):
     with cassette(PATH):
-        peter(prompt, model=model, mode="auto", workspace=workspace)
+        peter(prompt, model=model, mode="yolo", workspace=workspace)
     return PATH.read_text()
 
 

@@ -31,6 +31,12 @@ def run_code(code, workspace=None, **arguments):
     return results(peter("Go.", model=model, mode="auto", workspace=workspace))[0]
 
 
+def act(*steps, **options):
+    """A session whose model takes these steps, strings being code, and then says "Done."."""
+    script = [py(step) if isinstance(step, str) else step for step in steps]
+    return peter("Go.", model=FakeModel([*script, "Done."]), **{"mode": "auto", **options})
+
+
 def unreachable():
     """A model named like FakeModel's default, which fails the test if it is asked."""
 

@@ -88,11 +88,11 @@ def test_what_is_not_a_text_file():
 
 def test_a_secret_is_hidden_and_cannot_be_overwritten_by_its_marker(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", "files-0123456789")
-    Path(".env").write_text("T=files-0123456789\n")
-    seen = use("read", path=".env")
+    Path("app.ini").write_text("T=files-0123456789\n")
+    seen = use("read", path="app.ini")
     assert seen == "T=[secret:SERVICE_TOKEN]\n"
-    assert "Use edit" in use("write", path=".env", content=seen + "X=1\n")
-    assert Path(".env").read_text() == "T=files-0123456789\n"
+    assert "Use edit" in use("write", path="app.ini", content=seen + "X=1\n")
+    assert Path("app.ini").read_text() == "T=files-0123456789\n"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,142 @@
+"""Deferred and background runs: step, wait, cancel, steer and await."""
+
+import asyncio
+import threading
+
+import pytest
+from support import act, py, python, results, unreachable
+
+from peterlite import (
+    BudgetError,
+    FakeModel,
+    Provider,
+    UsageError,
+    cassette,
+    jobs,
+    permissions,
+    peter,
+)
+
+
+def texts(s):
+    return [message.text for message in s.messages]
+
+
+def test_step_makes_one_request_at_a_time():
+    model = FakeModel([py("x = 1"), py("x += 1"), "Done."])
+    s = peter("Go.", model=model, mode="auto", run=False, budget={"requests": 3})
+    assert (s.step().workspace["x"], len(model.requests), s.status) == (1, 1, "idle")
+    assert (s.cancel().step(5).text, s.workspace["x"]) == ("Done.", 2)
+
+
+def test_a_steer_follows_the_results_and_a_follow_up_the_answer():
+    model = FakeModel([[py("1"), py("2")], "First.", "Second.", "Third."])
+    s = peter("Go.", model=model, run=False)
+    s.on(
+        "tool_start",
+        lambda e: e.call.arguments["code"] == "1" and s.steer("Later.", True).steer("Now."),
+    )
+    assert texts(s.wait()) == ["Go.", "", "1", "2", "Now.", "First.", "Later.", "Second."]
+    assert (s.steer("Queued.").turns, s.wait().turns, s.text) == (1, 2, "Third.")
+    with pytest.raises(UsageError):
+        s.steer(" ")
+
+
+@pytest.mark.parametrize("when", ["never", "tool_start", "turn_end"])
+def test_a_steer_replays_where_it_was_recorded_and_only_once(when):
+    def run(model, when):
+        with cassette("c.jsonl"):
+            s = peter("Go.", model=model, run=False)
+            calls = {"tool_start": "1", "tool_end": "2"}
+            s.on(
+                "*",
+                lambda e: (
+                    e.type == when
+                    and (not e.call or e.call.arguments["code"] == calls[when])
+                    and s.steer("Hm.")
+                ),
+            )
+            return texts(s.wait())
+
+    recorded = run(FakeModel([py("1"), py("2"), "Done."]), "tool_end")
+    assert run(unreachable(), when) == recorded == ["Go.", "", "1", "", "2", "Hm.", "Done."]
+
+
+def test_a_timeout_leaves_it_running():
+    release = threading.Event()
+    s = peter("Go.", model=FakeModel(lambda request: release.wait() and "ok"), run=False)
+    assert (s.wait(0.01).status, s in jobs()) == ("running", True)
+    with pytest.raises(UsageError, match="is running"):
+        s.undo()
+    heard = s.events()
+    threading.Timer(0.05, release.set).start()
+    assert [event.type for event in heard][-1] == "turn_end"
+    assert (s.wait().text, s.status) == ("ok", "idle")
+
+
+@pytest.mark.parametrize("code", ["xs.append(1)", "open(str(len(xs)), 'w').close(); xs.append(1)"])
+def test_a_question_parks_it_and_approval_costs_no_request(code):
+    permissions(ask=["write", "python(fn:append)"][:: 1 if "open" in code else -1][:1])
+    s = act(code, background=True, workspace={"xs": []}).wait()
+    assert (s.status, s.pending.input["code"], "waiting" in repr(s)) == ("waiting", code, True)
+    assert (s.approve().wait().workspace["xs"], s.usage.requests) == ([1], 2)
+
+
+def test_an_error_in_the_background_is_raised_by_wait():
+    s = act("1", "2", background=True, budget={"steps": 1})
+    with pytest.raises(BudgetError):
+        s.wait()
+    assert s.status == "budget"
+
+
+@pytest.mark.parametrize("background", [True, False])
+def test_cancel_stops_running_code(background):
+    names = {"began": threading.Event()}
+    code = "began.set()\nwhile True:\n  try: sum(range(100))\n  except: pass"
+    before = threading.active_count()
+    s = act(code, workspace=names, run=False)
+    canceller = threading.Thread(target=lambda: names["began"].wait() and s.cancel())
+    canceller.start()
+    s.wait(30 if background else None)
+    canceller.join()
+    assert (s.status, threading.active_count()) == ("aborted", before)
+    assert "interrupted" in results(s)[0]
+    assert s.ask("Go on.").text == "Done."
+
+
+def test_cancel_ends_a_question_and_a_request_in_flight():
+    import socket
+
+    s = act("eval(str(1))", mode="manual", background=True).wait()
+    assert (s.cancel().wait().status, s.pending) == ("aborted", None)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        s = peter(
+            "Go.", model=Provider("x", api="anthropic", base_url=url).model("m"), background=True
+        )
+        with silent.accept()[0]:
+            assert s.cancel().wait().status == "aborted"
+
+
+def test_await_leaves_the_loop_free():
+    async def main():
+        release = threading.Event()
+        s = peter("Go.", model=FakeModel(lambda request: release.wait() and "ok"), run=False)
+        asyncio.get_running_loop().call_later(0.01, release.set)
+        return (await s).text
+
+    assert asyncio.run(main()) == "ok"
+
+
+def test_a_script_ends_after_its_jobs_and_never_hangs_on_a_question():
+    script = f"""
+import time
+from peterlite import FakeModel, peter
+def slowly(request):
+    time.sleep(0.2)
+    return {py("open('done', 'w').close()")} if len(request.messages) == 1 else "ok"
+peter("Go.", model=FakeModel(slowly), mode="auto", background=True, on_event=lambda e: print(e.type))
+peter("Go.", model=FakeModel(slowly), background=True)
+"""
+    done = python("-c", script)
+    assert (done.stdout.split()[-1], done.stderr) == ("turn_end", "")

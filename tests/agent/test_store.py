@@ -1,0 +1,217 @@
+"""Stored sessions: resuming, crashes, damage, a full disk, and a second process."""
+
+import errno
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import act, child_environment, py, python
+
+from peterlite import (
+    ConfigError,
+    FakeModel,
+    Image,
+    PeterError,
+    UsageError,
+    init,
+    last,
+    peter,
+    resume,
+    sessions,
+)
+from peterlite._agent import session as session_module
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
+
+
+@pytest.fixture(autouse=True)
+def stored():
+    session_module.alive.clear()
+    return init() and Path(".peterlite/sessions")
+
+
+def reopen(id, **options):
+    session_module.alive.clear()
+    return resume(id, {}, **options)
+
+
+def assert_valid(messages):
+    """Every call is followed by its result, as every provider demands."""
+    waiting = []
+    for message in messages:
+        assert message.call_id == (waiting.pop(0) if waiting else None)
+        waiting += [call.id for call in message.tool_calls]
+    assert not waiting
+
+
+def test_without_a_project_folder_nothing_is_written(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("plain"))
+    assert last() is None
+    s = act("x = 1")
+    assert (os.listdir(), last(), resume(s.id[:6])) == ([], s, s)
+    assert [(entry.id, entry.path) for entry in sessions()] == [(s.id, None)]
+    with pytest.raises(UsageError, match=r"init\(\)"):
+        resume("nothing")
+
+
+def test_a_new_process_has_the_history_and_can_undo_files():
+    Path("a.txt").write_text("old")
+    script = f"""
+from peterlite import FakeModel, Image, peter
+model = FakeModel([{py("fit = 1; open('a.txt', 'w').write('new')")}, "One.", "Two.", "Three."])
+s = peter("First.", Image(b"png"), model=model, mode="auto", system="Be brief.").ask("Second.")
+s.undo()
+"""
+    assert python("-c", script).stderr == ""
+    (entry,) = sessions()
+    assert (entry.prompt, entry.turns, entry.status) == ("First.", 1, "idle")
+    assert (last().text, last().usage.requests) == ("One.", 3)
+    model = FakeModel(["Again."])
+    s = reopen(entry.id, model=model)
+    assert (s.messages[0].images, s.mode) == ((Image(b"png"),), "manual")
+    s.redo()
+    assert s.ask("Go on.").turns == 3
+    assert "no longer exist: item, fit" in model.requests[0].messages[-1].text
+    assert "Be brief." in model.requests[0].system
+    report = s.rewind(0)
+    assert Path("a.txt").read_text() == "old"
+    assert {item.name: item.outcome for item in report.items} == {
+        "a.txt": "restored",
+        "fit": "not restored",
+    }
+    assert reopen(entry.id).redo().items and Path("a.txt").read_text() == "new"
+
+
+def test_a_fork_and_a_summary_are_stored_too():
+    s = peter("Go.", model=FakeModel(["a", "NOTES", "b"])).compact()
+    fork = s.fork().ask("More.")
+    model = FakeModel(["c"])
+    assert reopen(fork.id, model=model).ask("Last.").turns == 3
+    assert "NOTES" in model.requests[0].messages[0].text
+
+
+def test_a_file_cut_at_any_byte_reopens_with_every_finished_step(stored):
+    s = act([py("x = 1"), py("open('f', 'w').close()")], "y = 'é'")
+    whole, dice = (stored / f"{s.id}.jsonl").read_bytes(), random.Random(1)
+    for number, size in enumerate(dice.sample(range(whole.index(b"\n") + 1, len(whole)), 200)):
+        (stored / f"cut{number:03}.jsonl").write_bytes(whole[:size])
+        again = reopen(f"cut{number:03}", model=FakeModel(["Fine."]))
+        kept = sum(b'"type": "message"' in line for line in whole[:size].split(b"\n")[:-1])
+        assert again.messages[:kept] == s.messages[:kept]
+        assert_valid(again.ask("Go on.").messages)
+        assert reopen(again.id).messages == again.messages
+        (stored / f"{again.id}.jsonl").unlink()
+
+
+@posix
+def test_real_kills_lose_no_finished_step_and_run_nothing_twice():
+    script = """
+import os, random, signal, sys
+from peterlite import FakeModel, peter
+def run(name, fuse):
+    def step(n):
+        return {"tool": "python", "input": {"code": f"open('{name}.ran', 'a').write('{n}')"}}
+    def burn(frame, event, arg):
+        nonlocal fuse
+        fuse -= 1
+        if not fuse:
+            os.kill(os.getpid(), signal.SIGKILL)
+    def heard(event):
+        if event.type == "tool_end":
+            os.write(1, f"{name} {event.session.id}\\n".encode())
+    s = peter(name, model=FakeModel([*map(step, range(4)), "ok"]), mode="auto", run=False, on_event=heard)
+    sys.setprofile(burn)
+    s.wait()
+    sys.setprofile(None)
+    return -fuse
+run("warm", 0)
+length = run("whole", 0)
+for number, fuse in enumerate(random.Random(1).sample(range(1, length), 40)):
+    if not os.fork():
+        run(f"killed{number}", fuse)
+        os._exit(0)
+    os.wait()
+"""
+    done = python("-c", script)
+    assert done.stderr == ""
+    killed = [entry for entry in sessions() if entry.prompt.startswith("killed")]
+    unknown = 0
+    for entry in killed:
+        ran = Path(f"{entry.prompt}.ran")
+        before = ran.read_text() if ran.exists() else ""
+        s = reopen(entry.id, model=FakeModel(["Fine."]), mode="auto").wait().ask("Go on.")
+        finished = [m for m in s.messages if m.role == "tool" and not m.is_error]
+        is_cut = "outcome is unknown" in str(s.messages)
+        assert len(finished) >= done.stdout.count(entry.id)
+        assert len(finished) <= len(before) <= len(finished) + is_cut
+        assert (ran.read_text() if ran.exists() else "") == before
+        assert not (is_cut and s.rewind(0).complete)
+        assert_valid(s.redo() and s.messages if is_cut else s.messages)
+        unknown += is_cut
+    assert len(killed) > 30 and unknown > 5
+
+
+@pytest.mark.parametrize(
+    ("spoil", "told"),
+    [
+        (lambda lines: [*lines[:2], b"{oops", *lines[2:]], "line 3: it is not JSON"),
+        (lambda lines: [line for line in lines if b'"calls"' not in line], "does not fit"),
+        (lambda lines: [lines[0], b'{"type": "turn"}', *lines[1:]], "line 2: 'prompt' is missing"),
+        (lambda lines: lines[1:], "not a session's header"),
+        (lambda lines: [lines[0].replace(b'n": 1', b'n": 2'), *lines[1:]], "Upgrade peterlite"),
+    ],
+)
+def test_other_damage_is_reported(spoil, told, stored):
+    path = stored / f"{act('x = 1').id}.jsonl"
+    path.write_bytes(spoiled := b"\n".join(spoil(path.read_bytes().split(b"\n"))))
+    with pytest.raises(ConfigError, match=told):
+        reopen(path.stem)
+    assert ([entry.status for entry in sessions()], path.read_bytes()) == (["damaged"], spoiled)
+
+
+def test_a_full_disk_loses_nothing(stored, monkeypatch):
+    s = peter("One.", model=FakeModel(["a", "b"]))
+    before, write = (stored / f"{s.id}.jsonl").read_bytes(), os.write
+
+    def full(descriptor, data):
+        write(descriptor, data[:10])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(ConfigError, match="No space") as raised:
+        patch.setattr(os, "write", full)
+        s.ask("Two.")
+    assert (stored / f"{s.id}.jsonl").read_bytes() == before
+    assert (raised.value.session, s.status) == (s, "error")
+    assert s.ask("Three.").messages == reopen(s.id).messages
+
+
+@posix
+def test_two_processes_cannot_write_one_session():
+    script = (
+        "from peterlite import *; s = peter('Go.', model=FakeModel(['a'])); print(s.id); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-uc", script], env=child_environment(), **pipes
+    ) as other:
+        id = other.stdout.readline().strip()
+        with pytest.raises(PeterError, match="open in another process"):
+            resume(id)
+        other.communicate("\n")
+    first = resume(id, model=FakeModel(["b"]))
+    reopen(id, model=FakeModel(["c"])).ask("Second.")
+    with pytest.raises(PeterError, match="written by someone else"):
+        first.ask("First.")
+    assert reopen(id).text == "c"
+
+
+def test_a_stored_file_cannot_loosen_the_mode(stored):
+    s = act("x = 1", mode="yolo", context="schema")
+    header = json.loads((stored / f"{s.id}.jsonl").read_text().split("\n")[0])
+    assert header == {"format": "peterlite-session", "version": 1, "id": s.id}
+    again = reopen(s.id)
+    assert (again.mode, again._conversation.options.context) == ("manual", "schema")

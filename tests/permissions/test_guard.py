@@ -1,0 +1,249 @@
+"""What the run-time guard does about targets that no reading of the code can see."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import act, py, python, results
+
+from peterlite import BlockedError, FakeModel, cassette, permissions, peter
+
+pytestmark = pytest.mark.usefixtures("project")
+RAW = "p = '/'.join(reversed(['a.csv', 'raw', 'data']))[::1]\n"
+OUTSIDE = "p = '/'.join(reversed(['keep.txt', 'outside', '..']))[::1]\n"
+
+
+def untouched():
+    return os.listdir("data/raw") == ["a.csv"] and Path("data/raw/a.csv").read_text() == "a\n1\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open(p, 'w')",
+        "open(p, 'r+')",
+        "import os; os.open(p, os.O_WRONLY)",
+        "df.to_csv(p)",
+        "df.to_parquet(p)",
+        "df.to_parquet(path=p + '2')",
+        "save(p)",
+        "import polars; polars.DataFrame({'a': [1]}).write_csv(p)",
+        "import pyarrow as pa, pyarrow.parquet as pq; pq.write_table(pa.table({'a': [1]}), p)",
+        "import numpy; numpy.save(p, [1])",
+        "import shutil; shutil.copy('../outside/keep.txt', p)",
+        "import shutil; shutil.move(p, 'moved')",
+        "import shutil; shutil.rmtree(p[:4], ignore_errors=True)",
+        "import os; os.rename(p[:4], 'renamed')",
+        "import os; os.chmod(p, 0)",
+        "import os; os.truncate(p, 0)",
+        "import os; os.mkdir(p + 'x')",
+        "open(p[:4] + '/../' + p, 'w')",
+        "import os; os.symlink(p, 'link'); open('link', 'w')",
+        "import os; os.link(p, 'link'); open('link', 'w')",
+        "import os; os.remove(p[-5:], dir_fd=os.open(p[:8], os.O_RDONLY))",
+        "import sqlite3; sqlite3.connect(p + '.db').execute('create table t(a)')",
+        "import os; os.chdir('data'); open(p[5:], 'w')",
+        "try:\n    open(p, 'w')\nexcept BaseException:\n    pass",
+        "import threading; t = threading.Thread(target=lambda: quietly(p)); t.start(); t.join()",
+        "pool.submit(quietly, p).result()",
+    ],
+)
+def test_a_deny_rule_holds_for_the_real_target(code, project):
+    def quietly(path):
+        try:
+            open(path, "w").close()
+        except OSError:
+            return
+
+    permissions(deny="write(data/raw/**)")
+    frame = pd.DataFrame({"a": [2]})
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()  # the worker is the host's own
+        names = {
+            "df": frame,
+            "quietly": quietly,
+            "pool": pool,
+            "save": lambda p: frame.to_parquet(p),
+        }
+        s = act(RAW + code, workspace=names)
+    os.chdir(project)
+    assert untouched()
+    assert "deny rule write(data/raw/**)" in results(s)[0]
+    assert s.messages[2].is_error and s.changes.denied
+
+
+def test_a_library_is_covered_in_the_step_that_imports_it():
+    code = RAW + "import polars as pl; pl.DataFrame({'a': [1]}).write_parquet(p)"
+    script = f"""
+from peterlite import FakeModel, permissions, peter
+permissions(deny="write(data/**)")
+print(peter("Go.", model=FakeModel([{py(code)}, "ok"]), mode="auto").messages[2].text)
+"""
+    assert "deny rule" in python("-c", script).stdout
+    assert untouched()
+
+
+def test_a_read_rule_holds_too():
+    permissions(deny="read(data/raw/**)")
+    for code in (
+        "print(open(p).read())",
+        "import pandas; pandas.read_parquet(p)",
+        "import os; os.rename(p, 'b')",
+    ):
+        assert "deny rule" in results(act(RAW + code))[0]
+
+
+def test_a_protected_folder_that_is_a_link(project):
+    os.symlink(project.parent / "outside", "vault")
+    permissions(deny="write(vault/**)")
+    assert "deny rule" in results(act(OUTSIDE + "open(p, 'w')"))[0]
+
+
+def test_the_hosts_threads_are_left_alone():
+    permissions(deny="write(data/**)")
+    go, done = threading.Event(), threading.Event()
+
+    def host():
+        go.wait()
+        Path("data/host.txt").write_text("mine")
+        done.set()
+
+    threading.Thread(target=host, daemon=True).start()
+    with ThreadPoolExecutor(1) as pool:
+        s = act("go.set(); done.wait(5); pool.submit(int).result()", workspace=locals())
+        pool.submit(Path("data/later.txt").write_text, "mine").result()
+    assert sorted(os.listdir("data")) == ["host.txt", "later.txt", "raw"]
+    assert s.changes.files == []
+
+
+def test_a_thread_that_outlasts_its_run_stays_under_its_rules():
+    permissions(deny="write(data/**)")
+    code = "def late():\n go.wait()\n try: open(p, 'w')\n except OSError as e: seen.append(e)\n"
+    names = {"go": threading.Event(), "seen": []}
+    act(
+        RAW + code + "import threading; t = threading.Thread(target=late); t.start()",
+        workspace=names,
+    )
+    names["go"].set()
+    names["t"].join()
+    assert untouched() and "deny rule" in str(names["seen"])
+
+
+def test_a_thread_of_agent_code_belongs_to_its_run():
+    work = "lambda: (print('hi'), peter.result(peter('Inner.', mode='yolo').mode))"
+    code = f"import threading; t = threading.Thread(target={work}); t.start(); t.join()"
+    s = peter("Go.", model=FakeModel([py(code), "Inner.", "Done."]), mode="auto")
+    assert (s.value, s.usage.requests, results(s)[0][:2]) == ("auto", 3, "hi")
+
+
+@pytest.mark.parametrize(
+    ("mode", "code", "finding"),
+    [
+        ("edits", "open(p, 'a').close()", "outside the project"),
+        ("manual", "len(open(p).read())", "outside the project"),
+        ("yolo", "import os; os.remove(p)", "deletes"),
+        ("yolo", "import os; os.rename(p, 'mine')", "deletes"),
+        ("auto", "leave(p[:2])", "leaves the project"),
+        ("auto", "eval('__import__(\"os\").put' + 'env')('HOME', p)", "HOME"),
+    ],
+)
+def test_the_modes_limits_hold_for_the_real_target(mode, code, finding):
+    asked = []
+    names = {"leave": eval("lambda p: getattr(os, 'ch' + 'dir')(p)")}
+    s = act(
+        OUTSIDE + code, mode=mode, workspace=names, approve=lambda a: bool(asked.append(str(a)))
+    )
+    assert len(asked) == 1 and finding in asked[0]
+    assert "Refused by the user" in results(s)[0]
+    assert Path("../outside/keep.txt").read_text() == "keep"
+
+
+def test_one_yes_covers_the_step():
+    permissions(ask="write(data/**)")
+    asked = []
+    code = RAW + "for n in range(5): open(p + str(n), 'w').close()\nopen('other', 'w').close()"
+    act(code, mode="auto", approve=lambda a: not asked.append(a))
+    assert (len(asked), len(os.listdir("data/raw"))) == (1, 6)
+
+
+def test_with_nobody_to_ask_it_stops_there_and_goes_on_from_there():
+    permissions(ask="write(data/**)")
+    rest = "try:\n    open(p, 'w').close()\nexcept:\n    pass\nprint('b')"
+    code = f"xs.append(1)\nprint('a')\n{RAW}{rest}"
+    with cassette("c.jsonl"):
+        with pytest.raises(BlockedError, match="ask rule write") as raised:
+            act(code, workspace={"xs": []})
+        s = raised.value.session
+        assert untouched() and s.pending.input["code"] == rest
+        with pytest.raises(BlockedError):
+            s.wait()
+        s.approve().wait()
+    assert (s.workspace["xs"], s.text, untouched()) == ([1], "Done.", False)
+    assert s.undo().complete and untouched()
+    with cassette("c.jsonl", replay="replay", approvals=True):
+        assert act(code, workspace={"xs": []}).replayed
+
+
+def test_libraries_and_scratch_files_ask_nothing():
+    code = """
+import tempfile, zoneinfo, mimetypes, wave, pandas as pd
+pd.Timestamp('2020-01-01', tz='Europe/Oslo'), mimetypes.guess_type('a.png')
+with tempfile.TemporaryDirectory() as d, tempfile.NamedTemporaryFile() as f:
+    pd.DataFrame({'a': [1]}).to_csv(d + '/a.csv')
+"""
+    assert not act(code).messages[2].is_error
+    assert (
+        not act(
+            code[: code.index("with")],
+            mode="manual",
+            approve=lambda a: "tempfile" in a.input["code"],
+        )
+        .messages[2]
+        .is_error
+    )
+
+
+def test_connections_and_secrets_going_out(server, monkeypatch):
+    monkeypatch.setenv("GUARD_TOKEN", "guard-0123456789")
+    Path("t").write_text("guard-0123456789")
+    code = "import urllib.request as r; r.urlopen(url, open('t', 'rb').read())"
+    with pytest.raises(BlockedError, match="sends the secret GUARD_TOKEN"):
+        act(code, mode="yolo", workspace={"url": server.url})
+    permissions(deny="python(category:network)")
+    names = {
+        "fetch": eval(
+            "lambda: getattr(__import__('socket'), 'create_' + 'connection')(at)",
+            {"at": ("127.0.0.1", int(server.url.split(":")[2].split("/")[0]))},
+        )
+    }
+    assert "It connects to 127.0.0.1" in results(act("fetch()", workspace=names))[0]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses env")
+@pytest.mark.parametrize(
+    "start", ["subprocess.run('env > seen', shell=True)", "os.system('env > seen')"]
+)
+def test_child_processes_do_not_inherit_secrets(start, monkeypatch):
+    monkeypatch.setenv("CHILD_TOKEN", "child-0123456789")
+    monkeypatch.setenv("PLAIN", "plain")
+    act(f"import os, subprocess; {start}", mode="yolo")
+    assert "PLAIN=plain" in Path("seen").read_text()
+    assert "CHILD_TOKEN" not in Path("seen").read_text()
+    assert results(act("import os\nos.system('exit 3')"))[0].startswith("768")
+
+
+def test_the_hook_is_installed_only_when_first_needed():
+    script = f"""
+import sys
+from peterlite import FakeModel, peter
+hooks = []
+sys.addaudithook(lambda event, args: event == "sys.addaudithook" and hooks.append(1))
+for step in {[py("x = sorted([2, 1])"), py("open('f', 'w').close()"), py("open('g', 'w').close()")]}:
+    peter("Go.", model=FakeModel([step, "ok"]), mode="auto", workspace={{}})
+    print(len(hooks))
+"""
+    assert python("-c", script).stdout.split() == ["0", "1", "1"]

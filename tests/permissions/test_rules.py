@@ -1,0 +1,272 @@
+"""Rules and modes, as they apply to code before it runs."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import act, call, py, results
+
+from peterlite import (
+    Allow,
+    BlockedError,
+    ConfigError,
+    Deny,
+    FakeModel,
+    UsageError,
+    cassette,
+    permissions,
+    peter,
+    risk,
+    tool,
+)
+from peterlite._permissions.rules import parse
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def fate(step, mode="manual", **options):
+    """Whether it runs, asks or is refused. What asks is answered no."""
+    asked = []
+    s = act(step, mode=mode, approve=lambda approval: bool(asked.append(approval)), **options)
+    return "asks" if asked else "refused" if "Refused" in results(s)[0] else "runs"
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("len(xs)", "runs runs runs runs runs"),
+        ("ys = sorted(xs)", "runs runs runs runs runs"),
+        ("xs.append(1)", "refused asks asks runs runs"),
+        ("open('out.txt', 'w').close()", "refused asks runs runs runs"),
+        ("import os; os.remove('data/raw/a.csv')", "refused asks asks runs runs"),
+        ("import os; os.environ['MY_TOKEN']", "refused asks asks asks runs"),
+        ("import os; os.remove('../outside/keep.txt')", "refused asks asks asks asks"),
+        ("import os; os.chdir('..')", "refused asks asks asks asks"),
+        ("import os; os.environ['HOME'] = '.'", "refused asks asks asks asks"),
+        ("import os; os.system('echo ' + str(len(xs)))", "refused asks asks refused refused"),
+        ("open('.peterlite/settings.toml', 'w')", "refused asks asks asks asks"),
+    ],
+)
+def test_each_mode_on_code(code, expected, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "rules-0123456789")
+    modes = ("plan", "manual", "edits", "auto", "yolo")
+    assert " ".join(fate(code, mode, workspace={"xs": [2]}) for mode in modes) == expected
+
+
+def test_a_computed_command_is_pointed_to_the_helper():
+    code = "import subprocess; subprocess.run(['echo', str(len(xs))] + xs)"
+    assert "peter.sh" in results(act(code, workspace={"xs": []}))[0]
+    permissions(allow="python(fn:subprocess.run)")
+    assert fate(code, "auto", workspace={"xs": []}) == "runs"
+
+
+@pytest.mark.parametrize(
+    ("rule", "covered", "other"),
+    [
+        ("python(level<=2)", "xs.clear()", "eval(str(xs))"),
+        ("python(fn:to_csv,os.mkdir)", "import os as o; o.mkdir('d')", "open('f', 'w')"),
+        ("python(category:object_write)", "xs.clear()", "xs.clear(); open('f', 'w')"),
+        ("python(sh:sleep 0*)", "import os; os.system('touch f')", None),
+        ("write(out/**)", call("write", path="out/a/b", content=""), "open('outer', 'w')"),
+        ("write(*.txt)", "open('data/n.txt', 'w')", "open('../n.txt', 'w')"),
+        ("read(../outside/*)", call("read", path="../outside/keep.txt"), "open('../x').read()"),
+        ("wri*", call("write", path="f", content=""), "open('f', 'w')"),
+    ],
+)
+def test_an_allow_rule_covers_what_it_names_and_no_more(rule, covered, other):
+    permissions(allow=[rule])
+    fates = [fate(step, workspace={"xs": [1]}) for step in (covered, other) if step]
+    assert fates == (["runs", "asks"] if other else ["asks"])
+
+
+@pytest.mark.parametrize(
+    ("rule", "step"),
+    [
+        ("python(sh:git push*)", "import os; os.system('true && /usr/bin/git push -f')"),
+        ("python(sh:cat *)", "import subprocess; subprocess.run(['cat', 'data/raw/a.csv'])"),
+        ("python(sql:select)", "import sqlite3; sqlite3.connect(':memory:').execute('SELECT 1')"),
+        ("python(secret:MY_*)", "import os; os.getenv('MY_TOKEN')"),
+        ("python(fn:shutil.rmtree)", "from shutil import rmtree as r; r('data')"),
+        ("python(level>=1)", "x = 1"),
+        ("write(data/raw/**)", "import shutil; shutil.rmtree('data')"),
+        ("write(data/raw)", call("edit", path="data/../data/raw/a.csv", old="1", new="2")),
+        ("write", "open('f', 'w')"),
+        ("read(*.csv)", call("read", path="data/raw/a.csv")),
+        ("read(*.csv)", call("edit", path="data/raw/a.csv", old="1", new="2")),
+        ("*", "1"),
+    ],
+)
+def test_deny_beats_ask_beats_allow(rule, step):
+    permissions(allow=["*", rule], ask=[rule])
+    assert fate(step, "yolo") == "asks"
+    permissions(deny=[rule])
+    assert fate(step, "yolo") == "refused"
+    assert Path("data/raw/a.csv").read_text() == "a\n1\n"
+
+
+def test_allow_never_loosens_plan_or_covers_level_four():
+    assert permissions(allow=["*", "write(**)"])["allow"] == ["*", "write(**)"]
+    assert fate("open('f', 'w')", "plan") == "refused"
+    assert fate(call("write", path=".peterlite/settings.toml", content="")) == "asks"
+    assert fate("import os; os.remove('../outside/keep.txt')") == "asks"
+    assert permissions(remove=["*", "write(**)"])["allow"] == []
+
+
+@pytest.mark.parametrize(
+    ("rule", "advice"),
+    [
+        ("python(levle<=1)", "level<=N"),
+        ("python(level<=5)", "level<=N"),
+        ("python(category:instal)", "Did you mean 'install'"),
+        ("pyton(fn:x)", "Did you mean 'python'"),
+        ("write(data", "tool or tool"),
+        ("write()", "between its brackets"),
+        ("write(a), read(b)", "one rule"),
+        ("python(fn:)", "cannot follow"),
+        (5, "must be a string"),
+    ],
+)
+def test_a_malformed_rule_is_an_error_where_it_is_written(rule, advice):
+    for write in (lambda: permissions(deny=["write", rule]), lambda: Allow(rule)):
+        with pytest.raises(UsageError, match=advice):
+            write()
+    assert permissions()["deny"] == []
+
+
+@given(
+    st.sampled_from(["", "python(", "write(", "python(sh:"]),
+    st.text("a*?[]!-/.,:()\\ ", max_size=12),
+)
+def test_any_text_is_a_rule_or_a_usage_error(start, middle):
+    try:
+        pattern = parse(f"{start}{middle})")
+    except UsageError:
+        return
+    from peterlite._permissions.rules import Attempt
+
+    effects = risk("import os; os.system('rm a')", {})._effects
+    attempt = Attempt("python", effects, os.getcwd())
+    assert {pattern.covers(e, attempt, strict=True) for e in effects} <= {True, False}
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "xs.append(1)",
+        "open('odd [1] (2).txt', 'w').close()",
+        "import os; os.system('touch f')",
+        call("write", path="../outside/new", content=""),
+        call("mine"),
+    ],
+)
+def test_the_rule_that_a_blocked_error_names_allows_it(step):
+    options = {
+        "mode": "manual",
+        "workspace": {"xs": []},
+        "tools": [tool(lambda: 1, name="mine", risk=2)],
+    }
+    with pytest.raises(BlockedError) as raised:
+        act(step, **options)
+    rules = list(raised.value.session.pending.rules)
+    assert f"permissions(allow={rules})" in str(raised.value)
+    permissions(allow=rules)
+    assert not act(step, **options).messages[2].is_error
+
+
+def test_always_lasts_for_the_session_and_replays():
+    asked = []
+
+    def always(approval):
+        asked.append(approval)
+        return Allow(approval.rules)
+
+    for approve in (always, None):
+        with cassette("c.jsonl", approvals=True):
+            xs = []
+            act(
+                "xs.append(1)", "xs.append(2)", mode="manual", approve=approve, workspace={"xs": xs}
+            )
+        assert (xs, len(asked)) == ([1, 2], 1)
+    assert fate("xs.append(3)", workspace={"xs": xs}) == "asks"
+
+
+def test_a_plan_leaves_everything_as_it_was_and_is_handed_on():
+    import random
+
+    xs, state = [1, 1], random.getstate()
+    steps = [py("import random; n = len(xs) + random.random()"), py("n > 0"), py("xs.pop()")]
+    model = FakeModel([*steps, "I would pop one.", "Popped."])
+    s = peter("Drop duplicates.", model=model, mode="plan", workspace={"xs": xs})
+    assert results(s)[1] == "True"
+    assert (set(s.workspace), xs, random.getstate(), s.code) == ({"xs"}, [1, 1], state, "")
+    assert s.changes.denied == ["python: xs.pop()"]
+    s.ask("Go ahead.", mode="auto")
+    assert "Carry out your plan" in model.requests[-1].messages[-1].text
+
+
+def test_code_that_a_plan_held_back_runs_exactly_on_approval():
+    s = act("xs.pop()", mode="plan", workspace={"xs": [1, 1]})
+    assert (s.status, s.pending.input) == ("idle", {"code": "xs.pop()"})
+    assert (s.approve().wait().workspace["xs"], s.code, s.mode) == ([1], "xs.pop()", "plan")
+    assert s.undo().complete and s.workspace["xs"] == [1, 1]
+
+
+@pytest.fixture
+def policy(tmp_path, monkeypatch):
+    monkeypatch.setenv("PETERLITE_POLICY", str(tmp_path / "policy.toml"))
+    return tmp_path / "policy.toml"
+
+
+def test_the_policy_outranks_the_loosest_caller(policy):
+    policy.write_text('deny = ["write"]\nmax_mode = "edits"\ncontext = "schema"\n')
+    permissions(allow="*")
+    s = act("open('f', 'w')", "print(xs)", mode="yolo", context="summary", workspace={"xs": [987]})
+    assert (s.mode, os.path.exists("f")) == ("edits", False)
+    assert "policy.toml" in results(s)[0]
+    assert "987" not in str(s.messages)
+
+
+def test_a_policy_that_breaks_midway_stops_the_run(policy):
+    policy.write_text('deny = ["write"]\n')
+
+    def spoil(event):
+        if event.type == "tool_end":
+            policy.write_text('deny = ["write"],\n')
+
+    with pytest.raises(ConfigError, match=r"policy\.toml.*line 1"):
+        act("1", "open('f', 'w')", on_event=spoil)
+    assert not os.path.exists("f")
+
+
+def test_agent_code_cannot_loosen_its_own_run():
+    permissions(deny="write(data/**)")
+    loosen = "import peterlite; peterlite.permissions(remove='write(data/**)')"
+    hidden = "eval('__import__(\"peterl' + 'ite\").permissions')(remove='write(data/**)')"
+    assert (fate(loosen, "auto"), fate(hidden, "auto")) == ("asks", "asks")
+    s = act(
+        loosen,
+        "open('data/x', 'w')",
+        "peter('Inner.').text",
+        "open('data/x', 'w')",
+        "Inner.",
+        mode="yolo",
+    )
+    assert not os.path.exists("data/x")
+    assert "deny rule" in results(s)[1]
+
+
+def test_risk_reads_the_callers_globals_by_default():
+    assert risk("os.remove('f')").level == 3
+    assert (risk("xs.sort()", {"xs": []}).level, risk("xs", {"xs": []}).level) == (2, 0)
+    with pytest.raises(UsageError, match="code must be a string"):
+        risk(print)
+
+
+def test_a_question_shows_the_code_the_findings_and_the_agent():
+    shown = []
+    code = "import os\nos.remove('data/raw/a.csv')"
+    act(code, mode="manual", approve=lambda approval: Deny(shown.append(str(approval)) or ""))
+    assert shown[0].startswith("peter wants to use python:")
+    assert "| os.remove('data/raw/a.csv')\nIt deletes data/raw/a.csv." in shown[0]
