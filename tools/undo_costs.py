@@ -1,4 +1,4 @@
-"""Measure what checkpoints cost in memory and time. Needs pandas 3 and about 2 GB.
+"""Measure what checkpoints cost in memory and CPU time. Needs pandas 3 and about 2 GB.
 
 python -m tools.undo_costs
 """
@@ -45,18 +45,18 @@ def memory(workspace):
     turn(session, "df[0] = df[0] * 2")
     print(f"Changing one column of {ROWS * 8 / MB:.0f} MB: {(held() - reading) / MB:.1f} MB")
     tracemalloc.stop()
-    began = time.perf_counter()
+    began = time.process_time()
     report = session.undo()
-    print(f"Undoing that: {(time.perf_counter() - began) * 1e3:.0f} ms")
+    print(f"Undoing that: {(time.process_time() - began) * 1e3:.0f} ms")
     if not report.complete or workspace["df"][0].max() != 1:
         sys.exit(f"The undo failed:\n{report}")
 
 
 def median(action, times):
     def once():
-        began = time.perf_counter()
+        began = time.process_time()
         action()
-        return time.perf_counter() - began
+        return time.process_time() - began
 
     return statistics.median(once() for _ in range(times))
 
@@ -82,8 +82,10 @@ def main():
         os.makedirs(f"d{number // 500}", exist_ok=True)
         Path(f"d{number // 500}/{number}.txt").touch()
     print(f"With that frame, {VARIABLES:,} variables and {FILES:,} files:")
-    for code, times in [("df.head()", 999), ("df[1] = 0", 99), ("peter.sh('make')", 3)]:
+    for code, times in [("df.head()", 999), ("df[1] = 0", 99), ("import os; os.system('make')", 3)]:
         print(f"  {code}: {step_seconds(workspace, code, times) * 1e3:.3f} ms")
+    workspace["rows"] = [{"id": number, "tags": []} for number in range(200_000)]
+    print(f"  200,000 nested records: {step_seconds(workspace, 'rows.pop()', 1):.1f} s")
     print(f"  an overlay: {median(lambda: Overlay(workspace), 99) * 1e3:.3f} ms")
 
 

@@ -11,6 +11,7 @@ from peterlite._workspace.fingerprint import fingerprint
 from peterlite._workspace.overlay import Overlay
 from peterlite._workspace.undo import frames
 
+pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 np, pd = pytest.importorskip("numpy"), pytest.importorskip("pandas")
 
 

@@ -185,7 +185,7 @@ def restore(
 
 def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[str]:
     """What is known beforehand not to be restorable. Each phrase completes "It ..."."""
-    found: list[str] = []
+    reasons: dict[str, str] = {}
     limits = settings.current()["undo"]
     if code and (names := exposed(workspace, code, risk)):
         from .graph import Snapshot
@@ -194,10 +194,14 @@ def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[st
         taken.add_reach(code, names)
         # The native parts of a fitted model are replaced, not changed; they are checked afterwards.
         feared = [k for k, blind in taken.blind.items() if library_of(blind.obj) not in PUBLIC_ONLY]
-        for name, keys in taken.holders(feared).items():
-            found.append(
-                f"may change {name}, which cannot be undone: {taken.blind[keys[0]].reason}"
-            )
+        reasons = {n: taken.blind[keys[0]].reason for n, keys in taken.holders(feared).items()}
+    found = [f"may change {n}, which cannot be undone: {why}" for n, why in reasons.items()]
+    for name in {effect.name: None for effect in effects_of(risk) if effect.level > 1}:
+        if name in workspace and name not in reasons:
+            from .memory import weigh
+
+            if sum(weigh(workspace, [workspace[name]]).values()) > limits["memory_mb"] * _MB:
+                found.append(f"changes {name}, which is too large to undo in full (undo.memory_mb)")
     for effect in effects_of(risk):
         if effect.category in ("file_write", "file_delete") and effect.path:
             if ".git" in effect.path.split(os.sep):

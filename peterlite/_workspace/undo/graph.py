@@ -26,7 +26,7 @@ class Image:
 
     __slots__ = ("kind", "obj", "parts", "size", "state", "step", "undone")
 
-    def __init__(self, obj: Any, kind: Checkpointer, parts: list[int]) -> None:
+    def __init__(self, obj: Any, kind: Checkpointer, parts: tuple[int, ...]) -> None:
         self.obj, self.kind, self.parts = obj, kind, parts
         self.state: Any = None
         self.size, self.step, self.undone = 0, 0, False
@@ -141,7 +141,7 @@ class Snapshot:
             used = [image.obj for image in self.images.values()]
             found = unguarded([image.obj for image in tables], code, used)
             for image, buffers in zip(tables, found, strict=True):
-                image.parts += map(id, buffers)
+                image.parts += tuple(map(id, buffers))
                 for buffer in buffers:
                     self.add(buffer)
 
@@ -174,7 +174,7 @@ class Snapshot:
             self._give_up(obj, _OVER_BUDGET, _whole if is_readable else _sample)
             return []
         parts = inner(obj, kind)
-        image = Image(obj, kind, list(map(id, parts)))
+        image = Image(obj, kind, tuple(map(id, parts)))
         if self._mode != "dry":
             image.state = (kind._mark if self._mode == "marks" else kind.save)(obj)
         image.size, self.images[key] = size, image

@@ -35,6 +35,7 @@ _INERT_TYPES = (
         types.ClassMethodDescriptorType,
     ),
 )
+_NOT_INERT = ("Event", "_local", "WeakKeyDictionary", "WeakValueDictionary")
 _INERT_NAMES = ("_Environ", "_tuplegetter", "SystemRandom")  # the environment is in process.py
 
 
@@ -49,7 +50,8 @@ def _refill(kind: Any, fill: str, save: Any, same: Any, parts: Any) -> Checkpoin
         kind.clear(obj)
         getattr(kind, fill)(obj, state)
 
-    return Checkpointer(kind, save, restore, same=same, parts=parts)
+    # sys.getsizeof is several times slower.
+    return Checkpointer(kind, save, restore, same=same, parts=parts, size=kind.__sizeof__)
 
 
 def _pairs(obj: Any) -> Iterable[Any]:
@@ -149,6 +151,8 @@ class Kinds:
         for spec in self._registered:
             if issubclass(kind, spec.type):
                 return spec
+        if library in _INERT_LIBRARIES and kind.__name__ in _NOT_INERT:
+            return OPAQUE
         is_inert = library in _INERT_LIBRARIES or kind.__name__ in _INERT_NAMES
         if is_inert or issubclass(kind, _INERT_TYPES) or is_peterlites(kind):
             return None

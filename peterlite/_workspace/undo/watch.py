@@ -92,7 +92,8 @@ class Watch:
         if self._is_whole:
             now = now.copy()
             names = [name for name, obj in now.items() if before.get(name, UNSET) is not obj]
-            names += [name for name in before if name not in now]
+            if len(before) + sum(name not in before for name in names) != len(now):
+                names += [name for name in before if name not in now]
         for name in names:
             old, new = before.get(name, UNSET), now.get(name, UNSET)
             if old is not new and not is_hidden(name):

@@ -6,6 +6,7 @@ import warnings
 import pytest
 from support.turns import READS, UNKNOWN, limited, outcomes, redo, turn, undo
 
+from peterlite._core.risk import Effect, summed
 from peterlite._workspace.fingerprint import fingerprint
 from peterlite._workspace.undo import foreseen, frames
 
@@ -136,8 +137,8 @@ def test_a_column_that_the_user_added_is_not_lost_but_reading_is_no_conflict(cod
 
 def test_the_receipt_shows_sizes():
     workspace = {"df": pd.DataFrame(np.zeros((1000, 5)))}
-    done = turn(workspace, "df.drop(range(88), inplace=True); df['k'] = 1")
-    assert str(done.changes) == "df  mutated  1000x5 -> 912x6"
+    done = turn(workspace, "df['k'] = df.loc[1000] = 1.0")
+    assert str(done.changes) == "df  mutated  1000x5 -> 1001x6"
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "lil", "dok"])
@@ -194,3 +195,12 @@ def test_a_large_frame_costs_only_the_column_that_changed():
         tracemalloc.stop()
     assert undo(turns[-1]).complete
     assert df[0].sum() == 100_000
+
+
+def test_replacing_a_frame_that_is_over_budget_is_foreseen():
+    workspace = {"df": pd.DataFrame(np.ones((100_000, 6)))}
+    risk = summed([Effect(2, "object_write", "rebinds df", name="df")])
+    assert foreseen(workspace, "df = None", risk) == []
+    with limited(memory_mb=1):
+        assert "too large to undo" in foreseen(workspace, "df = None", risk)[0]
+        assert outcomes(undo(turn(workspace, "df = None"))) == {"df": "not restored"}

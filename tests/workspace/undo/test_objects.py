@@ -364,3 +364,15 @@ def test_a_registered_type_and_its_failures():
 def test_a_request_is_noted_as_beyond_undo():
     report = undo(turn({}, "x = 1", risk=Risk(3, frozenset({"network"}), ("posts a form",))))
     assert str(report) == "x  removed\nUndo may not cover this: it posts a form."
+
+
+def test_nesting_deeper_than_the_recursion_limit():
+    inmost = outmost = []
+    for _ in range(5000):
+        outmost = [outmost]
+    assert undo(turn({"x": outmost}, "y = x\nwhile y: y = y[0]\ny.append(1)")).complete
+    assert inmost == []
+
+
+def test_an_event_is_not_claimed_to_be_restored():
+    assert not undo(turn({"ready": threading.Event()}, "ready.set()")).complete
