@@ -14,6 +14,7 @@ from .._models.choose import name_if_chosen
 from .._system import secrets, settings
 from .._workspace.attach import name_objects
 from .._workspace.libraries import structure
+from . import instructions
 from . import prompt as wording
 from .conversation import Conversation
 from .options import Options
@@ -51,12 +52,9 @@ class Opening:
             private = conversation.is_private
             self.attached |= name_objects(objects, caller, workspace, private=private)
         with extensions.using(options.extensions):
-            self.toolbox = Toolbox(options, conversation.has_person and not options.background)
-            self._sections = {s.name: s.text for s in extensions.active(PromptSection)}
+            self._choose_tools_and_sections()
             notes = self._notes()
-        self._system = conversation.system or wording.system_prompt(
-            self.toolbox.has_python, self._sections, options.system
-        )
+        self._system = conversation.system or wording.system_prompt(self._sections, options.system)
         images = [obj for obj in self.attached.values() if isinstance(obj, Image)]
         text = "\n\n".join([*(secrets.redact(note) for note in notes if note), self._prompt])
         self._message = Message("user", text, images=() if self._veil else tuple(images))
@@ -99,13 +97,29 @@ class Opening:
             "prompt": self._prompt,
             "objects": {name: self._structure(name, obj) for name, obj in self.attached.items()},
             "system": options.system,
-            "sections": self._sections,
+            "sections": self._marks,
             "tools": self.toolbox.signature(),
             "returns": options.returns and options.returns.label,
             "schema": bool(self._veil),
             "within": within,
         }
         conversation.trail.begin(ask, model)
+
+    def _choose_tools_and_sections(self) -> None:
+        conversation = self._conversation
+        given = {section.name: section.text for section in extensions.active(PromptSection)}
+        found = instructions.find(conversation.project, afresh=conversation.agent == "peter")
+        has_person = conversation.has_person and not self._options.background
+        self.toolbox = Toolbox(self._options, has_person, None if "skills" in given else found)
+        shelf = self.toolbox.shelf
+        ours = wording.sections(self.toolbox.has_python) | {
+            "instructions": found.instructions,
+            "skills": shelf.catalog() if self.toolbox.opens_skills else shelf.in_full(),
+        }
+        self._sections = ours | given
+        # Neither our wording nor what is in the user's home may decide whether a cassette matches.
+        files = {} if "instructions" in given else found.instruction_marks
+        self._marks = files | shelf.marks() | given
 
     def _notes(self) -> list[Any]:
         conversation, options = self._conversation, self._options
@@ -118,6 +132,7 @@ class Opening:
         is_later = conversation.system is not None
         new = [t for name, t in self._sections.items() if conversation.sections.get(name) != t]
         new += [options.system] if options.system != conversation.options.system else []
+        new = [text for text in new if text]
         return [
             *conversation.notes,
             *map(_block, extensions.active(ContextBlock)),

@@ -63,10 +63,14 @@ messages, files and labels made from data are withheld; end a step with an expre
 shape. Hand every result back with peter.result(obj), and do not try to learn values another way."""
 
 
-def system_prompt(has_python: bool, sections: Mapping[str, str], own: str) -> str:
+def sections(has_python: bool) -> dict[str, str]:
+    """Our own wording. A PromptSection of the same name replaces each."""
     version = "{}.{}".format(*sys.version_info)
-    ours = WITH_PYTHON.format(version=version) if has_python else WITHOUT_PYTHON
-    parts = [ours, *sections.values(), own and f"The user's instructions\n{own}"]
+    return {"peter": WITH_PYTHON.format(version=version) if has_python else WITHOUT_PYTHON}
+
+
+def system_prompt(sections: Mapping[str, str], own: str) -> str:
+    parts = [*sections.values(), own and f"The user's instructions\n{own}"]
     return "\n\n".join(filter(None, parts))
 
 

@@ -14,24 +14,36 @@ from .._core.tools import Tool, ToolSource
 from .._tools.ask import ASK
 from .._tools.files import FILE_TOOLS
 from .._tools.python import PYTHON
+from .._tools.selection import PRESETS
+from .instructions import SKILL, Found, Shelf
 from .options import Options
 
-BUILT_IN = {tool.name: tool for tool in (PYTHON, *FILE_TOOLS, ASK)}
+BUILT_IN = {tool.name: tool for tool in (PYTHON, *FILE_TOOLS, ASK, SKILL)}
 
 
 class Toolbox:
-    def __init__(self, options: Options, has_person: bool) -> None:
+    def __init__(self, options: Options, has_person: bool, found: Found | None) -> None:
         self._selection = selection = options.tools
-        registered = [] if "none" in selection.words else extensions.active(Tool)
-        self._added = {t.name: t for t in registered if f"-{t.name}" not in selection.words}
-        self.tools = {name: BUILT_IN[name] for name in selection.built_in}
-        self.tools |= self._added | selection.own
+        words = selection.words
+        # Ours are the oldest specs, so one that is registered under the same name takes over.
+        specs = {tool.name: tool for tool in (*BUILT_IN.values(), *extensions.active(Tool))}
+        others = [] if "none" in words else [name for name in specs if name not in BUILT_IN]
+        names = [*selection.built_in, *(name for name in others if f"-{name}" not in words)]
+        self._added = [name for name in names if specs[name] is not BUILT_IN.get(name)]
+        self.tools = {name: specs[name] for name in names} | selection.own
+        self.opens_skills = "none" not in words and "-skill" not in words
+        is_asked = self.opens_skills and PRESETS.keys().isdisjoint(words)
+        self.shelf = Shelf(found if is_asked else None)
+        if self.opens_skills and self.shelf.skills:
+            self.tools.setdefault(SKILL.name, specs[SKILL.name])
         self.sources = selection.offered(extensions.active(ToolSource))
         self.has_python = self.tools.get("python") is PYTHON
         # `ask` can be replayed with nobody present, but is offered only if someone is.
         self.offered = tuple(t for t in self.tools.values() if t is not ASK or has_person)
 
     def find(self, name: str) -> Tool | None:
+        if name == SKILL.name and self.opens_skills:  # a replay's machine may have no skills
+            return self.tools.get(name, SKILL)
         found = (source.find(name) for source in self.sources)
         return self.tools.get(name) or next(filter(None, found), None)
 

@@ -1,0 +1,74 @@
+"""What a person can type after `/` in the console: registered commands, and prompt templates."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from .._core.errors import UsageError, expect
+from .._core.extensions import Spec
+from . import discovery, frontmatter
+
+if TYPE_CHECKING:
+    from .session import Session
+
+_PLACEHOLDER = re.compile(
+    r"\$(?:(?P<bare>[1-9](?![\d]|[.,]\d)|@|ARGUMENTS\b)"
+    r"|\{(?P<braced>[1-9]\d*|@|ARGUMENTS)(?::-(?P<default>[^}]*))?\}"
+    r"|\{@:(?P<start>[1-9]\d*)(?::(?P<count>\d+))?\})"
+)
+_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
+
+
+class Command(Spec):
+    """`/name text` calls `function(session, text)`, and prints what that returns.
+
+    `session` is None before the first prompt.
+    """
+
+    def __init__(
+        self, name: str, function: Callable[[Session | None, str], object], *, help: str = ""
+    ) -> None:
+        if not (isinstance(name, str) and re.fullmatch(r"/?\w[\w:-]*", name)):
+            raise UsageError(f"{name!r} cannot name a command: use letters, digits, _ and -.")
+        expect("function", function, callable(function), "callable")
+        expect("help", help, isinstance(help, str), "a string")
+        self.name, self.function = name.removeprefix("/"), function
+        self.help = help or (function.__doc__ or "").strip().partition("\n")[0]
+
+
+class Template(NamedTuple):
+    name: str
+    help: str
+    text: str
+
+    def expand(self, typed: str) -> str:
+        """The prompt. With no place in the template for what was `typed`, that follows it."""
+        typed = typed.strip()
+        words = ["".join(groups) for groups in _WORD.findall(typed)]
+
+        def filled(found: re.Match[str]) -> str:
+            if found["start"]:
+                rest = words[int(found["start"]) - 1 :]
+                return " ".join(rest[: int(found["count"] or len(rest))])
+            name = found["bare"] or found["braced"]
+            value = "".join(words[int(name) - 1 : int(name)]) if name.isdigit() else typed
+            return value or found["default"] or ""
+
+        text, places = _PLACEHOLDER.subn(filled, self.text)
+        return text if places else f"{text}\n\n{typed}".strip()
+
+
+def templates() -> dict[str, Template]:
+    """By name: those of a trusted project, and the user's."""
+    paths = discovery.named_files("prompts", ".md").values()
+    found = (discovery.cached(str(path), _read) for path in paths)
+    return {template.name: template for template in found if template}
+
+
+def _read(path: Path) -> Template:
+    fields, text = frontmatter.read(path)
+    help = str(fields.get("description") or text).partition("\n")[0]
+    return Template(path.stem, help[:100], text)

@@ -1,0 +1,96 @@
+"""Where the project and the user keep Markdown for agents. A file is read once per change."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .._core.errors import ConfigError, warn
+from .._system import files, places
+
+T = TypeVar("T")
+
+_OTHER_AGENTS = {
+    "skills": (".agents/skills", ".claude/skills"),
+    "agents": (".claude/agents",),
+    "prompts": (".claude/commands",),
+}
+_read: dict[tuple[str, object], tuple[object, Any, str]] = {}
+
+
+def folders(kind: str, root: Path) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The project's folders for a kind of file, and the user's. The first has priority."""
+    return _folders(kind, root, tuple(map(os.environ.get, places.HOME_VARIABLES)))
+
+
+@functools.lru_cache(maxsize=16)
+def _folders(kind: str, root: Path, variables: object) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    others, home = _OTHER_AGENTS.get(kind, ()), places.home()
+    users = [places.user_folder("config") / kind, *(home / name for name in others)]
+    projects = [root / places.FOLDER / kind, *(root / name for name in others)]
+    return tuple(str(p) for p in projects if p not in users), tuple(map(str, users))
+
+
+def named_files(kind: str, suffix: str, *, trusted: bool | None = None) -> dict[str, Path]:
+    """The files of a kind, by name: the project's if it is trusted, then the user's."""
+    root = places.project_root()
+    projects, users = folders(kind, root)
+    found: dict[str, Path] = {}
+    for folder in (*projects * (is_trusted(root) if trusted is None else trusted), *users):
+        for name in listed(folder):
+            if name.endswith(suffix):
+                found.setdefault(name.removesuffix(suffix), Path(folder, name))
+    return found
+
+
+def require_trust(kind: str, suffix: str, name: str) -> None:
+    """For a name that was not found: raise if that is only because the project is not trusted."""
+    from .._system.project import standing
+
+    if path := named_files(kind, suffix, trusted=True).get(name):
+        raise ConfigError(
+            f"{path} is not used: the project is {standing(places.project_root())}. "
+            "Read its files, then call peterlite.trust() or run `peterlite init --trust`."
+        )
+
+
+def is_trusted(root: Path) -> bool:
+    from .._system import project
+
+    return project.is_trusted(root)
+
+
+def listed(folder: str) -> Iterator[str]:
+    try:
+        return (name for name in sorted(os.listdir(folder)) if not name.startswith("."))
+    except OSError:
+        return iter(())
+
+
+def cached(path: str, read: Callable[[Path], T]) -> T | None:
+    """None if there is no such file, or a bad one, which is reported once."""
+    stamp = files.stamp(path)
+    if stamp is None:
+        return None
+    before, value, fault = _read.get((path, read), (None, None, ""))
+    if before != stamp:
+        said = fault
+        try:
+            value, fault = read(Path(path)), ""
+        except ConfigError as error:
+            value, fault = None, str(error)
+        _read[path, read] = stamp, value, fault
+        if fault and fault != said:
+            warn(f"Skipped {fault}")
+    return value  # type: ignore[no-any-return]
+
+
+@functools.lru_cache(maxsize=256)
+def digest(text: str) -> str:
+    """What a cassette keeps of a long text that it matches on."""
+    import hashlib
+
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:16]
