@@ -15,6 +15,7 @@ from .._core.errors import expect
 from .._system import jsonrpc, loopback, secrets
 from .._system.jsonrpc import Json, RpcError
 from .._tools.mcp import protocol
+from .._workspace.attach import default_workspace
 from .mcp_answers import VERSIONS, Answers, Call, unsupported
 
 if TYPE_CHECKING:
@@ -39,8 +40,7 @@ def serve_mcp(
     is_token = token is None or (isinstance(token, str) and bool(re.fullmatch("[!-~]{16,}", token)))
     expect("token", token, is_token, "at least 16 ASCII characters, with no spaces")
     if workspace is None:
-        caller = sys._getframe(1)
-        workspace = caller.f_globals if caller.f_locals is caller.f_globals else {}
+        workspace = default_workspace(sys._getframe(1)) or {}
     return Serving(Desk(workspace=workspace, mode=mode, approve=approve, agent="mcp"), port, token)
 
 

@@ -9,6 +9,7 @@ import json
 import queue
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
@@ -88,6 +89,15 @@ def error_reply(id: Any, error: RpcError) -> Json:
     }
 
 
+def _first(box: queue.SimpleQueue[Any], timeout: float | None) -> Any:
+    """In short waits: off the main thread, a step's timeout can land only between them."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while (left := deadline - time.monotonic()) > 0:
+        with contextlib.suppress(queue.Empty):
+            return box.get(timeout=min(left, 0.25))
+    return None
+
+
 def _refuse(method: str, params: Any) -> Any:
     raise RpcError(NO_METHOD, f"Unknown method {method}.")
 
@@ -135,9 +145,8 @@ class Peer:
         try:
             with cancel.calling(lambda: box.put(None)):
                 self._call(method, params, id=id)
-                sent, reply = True, None
-                with contextlib.suppress(queue.Empty):
-                    reply = box.get(timeout=timeout)
+                sent = True
+                reply = _first(box, timeout)
         finally:
             del self._waiting[id]
             if sent and reply is None and self.closed is None:

@@ -3,6 +3,7 @@ import datetime
 import gc
 import os
 import pickle
+import sys
 import threading
 
 import pytest
@@ -11,7 +12,7 @@ from support.mcp_server import Web, command, entry, text, until
 from peterlite import McpServer, PeterWarning, RefusedError, UsageError
 from peterlite._core.cancel import Cancel, Cancelled
 from peterlite._system import loopback
-from peterlite._tools.mcp import client, connection, names, protocol
+from peterlite._tools.mcp import cancelled_by, client, connection, names, protocol
 
 ERAS = ["2024-11-05", "2025-11-25", "stateless"]
 
@@ -130,9 +131,9 @@ def test_arguments_are_checked_before_they_are_sent():
 
 def test_a_timeout_tells_the_server():
     with McpServer(command()) as server:
-        server.connect()._link.connection._timeout = 0.01
+        server.connect()._timeout = 0.01
         refused("timeout", "did not finish hang", server.call, "hang")
-        server._link.connection._timeout = 60
+        server._timeout = 60
         *_, call, told, _ = [m for m in server.call("heard") if "method" in m]
     assert (told["method"], told["params"]) == (
         "notifications/cancelled",
@@ -175,6 +176,29 @@ def test_a_death_on_start_quotes_stderr_without_secrets(pin):
         for leak in (pickle.dumps, copy.deepcopy):
             with pytest.raises(TypeError, match="secrets"):
                 leak(server)
+
+
+def test_a_start_that_hangs_can_be_cancelled_and_quotes_stderr(monkeypatch):
+    argv = [
+        sys.executable,
+        "-Sc",
+        "import sys; print('Proceed?', file=sys.stderr); sys.stdin.read()",
+    ]
+    cancel = Cancel()
+    threading.Timer(0.01, cancel.set).start()
+    with McpServer(argv) as server, cancelled_by(cancel), pytest.raises(Cancelled):
+        server.note()
+    monkeypatch.setattr(connection, "START_SECONDS", 0.01)
+    start = client.Client._start
+
+    def patiently(self):
+        peer = start(self)
+        until(lambda: peer.stderr)
+        return peer
+
+    monkeypatch.setattr(client.Client, "_start", patiently)
+    with McpServer(argv, timeout=0.01) as server:
+        refused("not_connected", "(?s)no reply to initialize.*Proceed", server.connect)
 
 
 def test_a_missing_program_is_named():

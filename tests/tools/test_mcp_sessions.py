@@ -7,6 +7,7 @@ from support.mcp_server import Web, command, entry, until
 
 from peterlite import (
     BlockedError,
+    BudgetError,
     FakeModel,
     McpServer,
     PeterWarning,
@@ -189,6 +190,14 @@ def test_cancelling_the_session_cancels_the_call():
         session.cancel()
         assert site.hung_up.wait(30)
         until(lambda: session.status == "aborted")
+
+
+def test_a_steps_timeout_and_the_budget_bound_a_call():
+    with McpServer(command(), name="lab", direct=["hang"], timeout=3600).connect() as lab:
+        session, _ = run(py("peter.mcp.lab.hang()", timeout=0.05), tools=[lab], background=True)
+        assert "Timeout" in results(session.wait(30))[0]
+        with pytest.raises(BudgetError):
+            run(call("mcp__lab__hang"), tools=[lab], budget={"seconds": 0.2})
 
 
 def test_a_long_list_is_cut_to_names_and_a_changed_one_reaches_the_model():

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ..._core.cancel import Cancel
 from ..._system import places
 
 if TYPE_CHECKING:
@@ -32,6 +36,19 @@ PROJECT_FILES = (
     ".cursor/mcp.json",
     ".vscode/mcp.json",
 )
+
+
+_cancel: ContextVar[Cancel | None] = ContextVar("cancel", default=None)
+
+
+@contextmanager
+def cancelled_by(cancel: Cancel) -> Iterator[None]:
+    """Lets `cancel` break the wait for a server that is starting."""
+    token = _cancel.set(cancel)
+    try:
+        yield
+    finally:
+        _cancel.reset(token)
 
 
 def configured(*, even_untrusted: bool = False) -> list[McpServer]:

@@ -6,6 +6,7 @@ import base64
 import contextlib
 import json
 import re
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..._core.schema import Mismatch, require_checkable
 from ..._core.tools import Tool, checked_arguments
 from ..._system.secrets import names_in
 from .. import gated
-from . import names
+from . import _cancel, names
 from .protocol import part
 
 Json = dict[str, Any]
@@ -26,7 +27,12 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what model
 
 def current_cancel() -> Cancel:
     site = gated.current()
-    return site.meter.cancel if site else Cancel()
+    return _cancel.get() or (site.meter.cancel if site else Cancel())
+
+
+def within_budget(seconds: float) -> float:
+    deadline = site.meter.deadline if (site := gated.current()) else None
+    return seconds if deadline is None else min(seconds, max(deadline - time.monotonic(), 0.001))
 
 
 def catalog(server: str, entries: dict[str, Json], budget: int) -> list[str]:

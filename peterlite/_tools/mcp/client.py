@@ -66,10 +66,13 @@ class Client:
                 self._discover(probe_seconds)
             if not self.version:
                 self._shake_hands(seconds)
-        except (Closed, TimeoutError):
+        except TimeoutError as error:
+            said = getattr(self.peer, "stderr", "")
+            raise Closed(f"{error}, and it printed:\n{said}" if said else str(error)) from None
+        except Closed:
             if self._address.url:
                 raise
-            self.peer.close()  # some older servers die or hang on a method they do not know
+            self.peer.close()  # some older servers die on a method they do not know
             self.peer = self._start()
             self._shake_hands(seconds)
         if part(self._capabilities, "tools").get("listChanged"):

@@ -58,14 +58,13 @@ class Connection:
         """Until the first attempt is over; with `retry`, until a new one is, if it is down."""
         if self._thread is threading.current_thread():  # in `on_change`
             return
-        with self._changed, cancel.calling(self._notify):
+        with self._changed:
             wanted = self._attempts + 1 if retry and self.state != "connected" else 1
             if retry and self.state == "down":
                 self._is_wanted = True
                 self._wake()
-            self._changed.wait_for(
-                lambda: self._attempts >= wanted or self._closing.is_set() or cancel.is_set()
-            )
+            while not (self._attempts >= wanted or self._closing.is_set() or cancel.is_set()):
+                self._changed.wait(0.25)  # a step's timeout can land only between waits
         cancel.check()
 
     def refusal(self, reason: str = "") -> RefusedError:
@@ -81,19 +80,19 @@ class Connection:
         if self.tools != before:
             self._tell()
 
-    def call(self, tool: str, arguments: Json, cancel: Cancel) -> Json:
+    def call(self, tool: str, arguments: Json, seconds: float, cancel: Cancel) -> Json:
         client, ticket = self._client, object()
         if client is None:
             raise self.refusal()
         self._calls.add(ticket)
         try:
-            result: Json = secrets.redact_json(client.call(tool, arguments, self._timeout, cancel))
+            result: Json = secrets.redact_json(client.call(tool, arguments, seconds, cancel))
         except Closed as error:
             raise self.refusal(str(error)) from None
         except TimeoutError:
             raise RefusedError(
-                f"The MCP server {self._name} did not finish {tool} in {self._timeout:g} s, and "
-                "was told to stop. Its timeout= sets that limit.",
+                f"The MCP server {self._name} did not finish {tool} in {seconds:.3g} s, and "
+                "was told to stop. Its timeout= and the run's budget set that limit.",
                 "timeout",
             ) from None
         except RpcError as error:
@@ -182,10 +181,6 @@ class Connection:
             self._attempts += state != "connecting"
             self._changed.notify_all()
         self._tell()
-
-    def _notify(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
 
     def _tell(self) -> None:
         try:

@@ -130,7 +130,8 @@ class McpServer(ToolSource):
         cancel = cancel or calls.current_cancel()
         entry = self._entry(tool, cancel)
         checked = calls.prepared(entry, dict(arguments or {}))
-        return calls.value(self._connection().call(entry["name"], checked, cancel))
+        seconds = calls.within_budget(self._timeout)
+        return calls.value(self._connection().call(entry["name"], checked, seconds, cancel))
 
     def tools(self) -> list[Tool]:
         if not self._direct:
