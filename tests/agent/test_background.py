@@ -135,7 +135,8 @@ from peterlite import FakeModel, peter
 def slowly(request):
     time.sleep(0.2)
     return {py("open('done', 'w').close()")} if len(request.messages) == 1 else "ok"
-peter("Go.", model=FakeModel(slowly), mode="auto", background=True, on_event=lambda e: print(e.type))
+heard = lambda event: print(event.type)
+peter("Go.", model=FakeModel(slowly), mode="auto", background=True, on_event=heard)
 peter("Go.", model=FakeModel(slowly), background=True)
 """
     done = python("-c", script)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import act, child_environment, py, python
+from support import act, child_environment, cli, py, python
 
 from peterlite import (
     ConfigError,
@@ -123,7 +123,8 @@ def run(name, fuse):
     def heard(event):
         if event.type == "tool_end":
             os.write(1, f"{name} {event.session.id}\\n".encode())
-    s = peter(name, model=FakeModel([*map(step, range(4)), "ok"]), mode="auto", run=False, on_event=heard)
+    model = FakeModel([*map(step, range(4)), "ok"])
+    s = peter(name, model=model, mode="auto", run=False, on_event=heard)
     sys.setprofile(burn)
     s.wait()
     sys.setprofile(None)
@@ -215,3 +216,10 @@ def test_a_stored_file_cannot_loosen_the_mode(stored):
     assert header == {"format": "peterlite-session", "version": 1, "id": s.id}
     again = reopen(s.id)
     assert (again.mode, again._conversation.options.context) == ("manual", "schema")
+
+
+def test_the_command_lists_them():
+    s = act("x = 1")
+    assert s.id in cli("sessions").stdout
+    (entry,) = json.loads(cli("sessions", "--json").stdout)
+    assert (entry["id"], entry["prompt"], entry["turns"]) == (s.id, "Go.", 1)

@@ -237,12 +237,13 @@ def test_child_processes_do_not_inherit_secrets(start, monkeypatch):
 
 
 def test_the_hook_is_installed_only_when_first_needed():
+    steps = [py("x = sorted([2, 1])"), py("open('f', 'w').close()"), py("open('g', 'w').close()")]
     script = f"""
 import sys
 from peterlite import FakeModel, peter
 hooks = []
 sys.addaudithook(lambda event, args: event == "sys.addaudithook" and hooks.append(1))
-for step in {[py("x = sorted([2, 1])"), py("open('f', 'w').close()"), py("open('g', 'w').close()")]}:
+for step in {steps}:
     peter("Go.", model=FakeModel([step, "ok"]), mode="auto", workspace={{}})
     print(len(hooks))
 """

@@ -22,8 +22,9 @@ def patients():
 
 
 def everything(model):
-    """All that was sent or stored."""
-    stored = [path.read_text() for path in Path().rglob("*.jsonl")]
+    """All that was sent or stored, but for undo's own list of names and files."""
+    lines = [line for path in Path().rglob("*.jsonl") for line in path.read_text().splitlines()]
+    stored = [line for line in lines if not line.startswith('{"type": "checkpoint"')]
     return "\n".join([*map(str, model.requests), *stored])
 
 

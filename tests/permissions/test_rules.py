@@ -245,14 +245,9 @@ def test_agent_code_cannot_loosen_its_own_run():
     loosen = "import peterlite; peterlite.permissions(remove='write(data/**)')"
     hidden = "eval('__import__(\"peterl' + 'ite\").permissions')(remove='write(data/**)')"
     assert (fate(loosen, "auto"), fate(hidden, "auto")) == ("asks", "asks")
-    s = act(
-        loosen,
-        "open('data/x', 'w')",
-        "peter('Inner.').text",
-        "open('data/x', 'w')",
-        "Inner.",
-        mode="yolo",
-    )
+    write = py("open('data/x', 'w')")
+    model = FakeModel([py(loosen), write, py("peter('Inner.')"), write, "Inner.", "Done."])
+    s = peter("Go.", model=model, mode="yolo")
     assert not os.path.exists("data/x")
     assert "deny rule" in results(s)[1]
 
