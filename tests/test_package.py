@@ -47,7 +47,7 @@ def test_a_folder_imports_only_from_lower_rows():
 
 def test_it_imports_nothing_but_its_dependencies_and_never_its_own_name():
     absolute = {name for p in PACKAGE.rglob("*.py") for level, name in imports(p) if not level}
-    assert absolute - sys.stdlib_module_names == {"urllib3", "tomli", "pytest"}
+    assert absolute - sys.stdlib_module_names == {"urllib3", "pytest"}
 
 
 def test_type_checkers_see_the_names_that_load():
