@@ -42,13 +42,32 @@ def problem_of(error: BaseException) -> Problem:
 
 @dataclass(kw_only=True)
 class ThreadEvent(Event):
-    """`type` is message, delta, retry, working, failed or notice."""
+    """`type` is message, delta, retry, state, working, failed or notice."""
 
     thread: str | None = None
     id: str | None = None  # the message that is shown or being written
     message: Shown | None = None
     problem: Problem | None = None
     working: bool | None = None
+
+
+def spawn(job: Callable[..., object], *arguments: object) -> threading.Thread:
+    """A thread that is known to run its job.
+
+    Before Python 3.12, with a tracer and an audit hook, one of two threads starting together dies.
+    """
+    began = threading.Event()
+
+    def run() -> None:
+        began.set()
+        job(*arguments)
+
+    while not began.is_set():
+        thread = threading.Thread(target=run, name="peterlite-looper", daemon=True)
+        thread.start()
+        while thread.is_alive() and not began.wait(0.01):
+            pass
+    return thread
 
 
 class Monitor:
@@ -98,6 +117,5 @@ class Monitor:
                 # What others queued meanwhile gets a thread, so no caller is kept here for long.
                 batch, self._queued, self._teller = self._queued, [], None
                 if batch:
-                    self._teller = threading.Thread(target=self._tell, args=(batch,), daemon=True)
-                    self._teller.start()
+                    self._teller = spawn(self._tell, batch)
                 self._changed.notify_all()

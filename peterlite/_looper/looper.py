@@ -123,18 +123,18 @@ class Looper:
         """One of idle, routing, waiting, thinking, tool and error."""
         _check_name(work)
         with self._monitor:
-            found = self._records.followers.get(work)
-            if found is None:
-                failed = "error" if work in self._records.problems else "idle"
-                return "routing" if work in self._schedule.unrouted else failed
-            turn = self._schedule.turns.get(found.id)
-            return turn.state if turn else "error" if found.has_failed else "idle"
+            return self._schedule.state(work)
 
     def problem(self, thread: str) -> Problem | None:
         """Why a message in the thread got no answer, until the thread's next reply."""
         _check_name(thread)
         with self._monitor:
             return self._records.problems.get(thread)
+
+    def threads(self) -> list[str]:
+        """The names of the threads that have a message."""
+        with self._monitor:
+            return self._records.threads()
 
     def page(self, thread: str, before: str | Shown | None = None, limit: int = 50) -> list[Shown]:
         """The newest `limit` messages before the one with the id `before`, oldest first."""

@@ -132,6 +132,9 @@ class Records:
             work.entries = sorted(found, key=lambda entry: entry["place"])
         return work.entries
 
+    def threads(self) -> list[str]:
+        return sorted({unquote(key.split("/")[1]) for key in self._store.list("thread/")})
+
     def newest_first(self, thread: str) -> Iterator[Entry]:
         for key in reversed(self._keys(thread)):
             if entry := self._get(key, ("id", "role", "text", "at")):

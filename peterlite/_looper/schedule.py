@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -12,7 +11,7 @@ from .._core.cancel import Cancel
 from .._core.errors import RefusedError
 from .._core.model import Model
 from . import router
-from .events import Monitor, Problem, problem_of
+from .events import Monitor, Problem, problem_of, spawn
 from .records import Records, Work
 from .turn import Setup, Turn
 
@@ -35,7 +34,17 @@ class Schedule:
         self.unrouted: dict[str, contextvars.Context] = {}  # by thread, oldest first
         self._deciding: tuple[str, Cancel] | None = None
         self._begun: set[Turn] = set()
+        self._busy: dict[str, str] = {}  # thread: the state it was last said to be in
         self.working = False
+
+    def state(self, thread: str) -> str:
+        work = self._records.followers.get(thread)
+        if thread in self.unrouted:
+            return "routing"
+        if work and work.id in self.turns:
+            return self.turns[work.id].state
+        has_failed = work.has_failed if work else thread in self._records.problems
+        return "error" if has_failed else "idle"
 
     def check_room(self, work: Work) -> None:
         waiting = sum(turn.state == "waiting" for turn in self.turns.values())
@@ -75,16 +84,26 @@ class Schedule:
         self._monitor.say("failed", problem.message, is_error=True, thread=thread, problem=problem)
 
     def advance(self) -> None:
-        """Start whatever may start."""
+        """Start whatever may start, in its sender's context: that is where its cassette is."""
         for turn in self.turns.values():
             if turn.state == "waiting" and self._has_place(turn.work, turn in self._begun):
                 turn.state = "thinking"
                 self.placed.append(turn)
-                turn.runner = _spawn(turn.context, partial(self._run, turn))
+                turn.runner = spawn(turn.context.run, self._run, turn)
         if self.unrouted and not self._deciding:
             thread, context = next(iter(self.unrouted.items()))
             self._deciding = (thread, Cancel())
-            _spawn(context, partial(self._decide, *self._deciding))
+            spawn(context.run, self._decide, *self._deciding)
+        self._announce()
+
+    def _announce(self) -> None:
+        before, self._busy = self._busy, dict.fromkeys(self.unrouted, "routing")
+        for turn in self.turns.values():  # calls announce themselves, as messages
+            state = "waiting" if turn.state == "waiting" else "thinking"
+            self._busy |= dict.fromkeys(turn.work.follows, state)
+        for thread in before | self._busy:
+            if before.get(thread) != self._busy.get(thread):
+                self._monitor.say("state", self._busy.get(thread, "idle"), thread=thread)
         if self.working != bool(self.turns or self.placed or self.unrouted):
             self.working = not self.working
             self._monitor.say("working", working=self.working)
@@ -165,10 +184,3 @@ class Schedule:
         except Exception as error:
             text = f"The store failed. {problem_of(error).message}"
             self._monitor.say("notice", text, is_error=True)
-
-
-def _spawn(context: contextvars.Context, job: Callable[[], None]) -> threading.Thread:
-    """In the sender's context, so that its cassette covers the work."""
-    thread = threading.Thread(target=context.run, args=(job,), name="peterlite-looper", daemon=True)
-    thread.start()
-    return thread

@@ -12,6 +12,8 @@ from .._core.errors import ConfigError, RefusedError, expect
 if TYPE_CHECKING:
     import sqlite3
 
+_DURABLE = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
+
 
 class Store(Protocol):
     """A write is whole and lasting once it returns."""
@@ -53,7 +55,9 @@ class MemoryStore:
         return [key for key in self._values if key.startswith(prefix)]
 
 
-def connect(path: str | os.PathLike[str], schema: str) -> sqlite3.Connection:
+def connect(
+    path: str | os.PathLike[str], schema: str, *, exclusive: bool = False
+) -> sqlite3.Connection:
     """A private database whose every commit reaches the disk. The caller serialises its use."""
     import sqlite3
 
@@ -62,8 +66,11 @@ def connect(path: str | os.PathLike[str], schema: str) -> sqlite3.Connection:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with contextlib.suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-        connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        connection.executescript(f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; {schema}")
+        connection = sqlite3.connect(
+            path, timeout=0 if exclusive else 5, isolation_level=None, check_same_thread=False
+        )
+        locking = f"PRAGMA locking_mode={'EXCLUSIVE' if exclusive else 'NORMAL'};"
+        connection.executescript(f"{locking} {_DURABLE} {schema}")
     except (OSError, sqlite3.Error) as error:
         if connection:
             connection.close()

@@ -55,6 +55,7 @@ class Turn:
         self.messages: list[Message] = []
         self.state = "waiting"
         self.runner: threading.Thread | None = None
+        self.host: Any = None  # what the host keeps for as long as the turn lasts
         self.thread = ""  # where it answers
         self.took: dict[str, None] = {}  # the threads to tell if it fails
         self._read = self._matched = self._calls = 0

@@ -1,12 +1,13 @@
 """Places, waiting, cancelling, stopping and closing."""
 
+import itertools
 import threading
 
 import pytest
 from support import call
-from support.standing import Store, agent_model, said, texts, until
+from support.standing import Store, agent_model, refusal, said, texts, until
 
-from peterlite import Looper, RefusedError, tool
+from peterlite import Looper, tool
 
 
 def fill(looper, names):
@@ -21,12 +22,6 @@ def begin(looper, hold, names):
         looper.send(name, "hello")
         assert looper.settled(30)
     hold.arrived.clear()
-
-
-def refusal(action, *arguments):
-    with pytest.raises(RefusedError) as raised:
-        action(*arguments)
-    return raised.value.code
 
 
 def test_four_run_and_a_freed_place_goes_to_the_longest_waiter(make, hold):
@@ -145,6 +140,14 @@ def test_stop_waits_for_a_started_call_and_refuses_until_start(make, hold):
     assert not looper.working
     looper.send("b", "more")
     assert looper.settled(30) and said(model.turns[-1]) == ["b", "more"]
+
+
+def test_a_thread_that_dies_as_it_starts_leaks_no_place(make, monkeypatch):
+    dies, run = itertools.cycle([True, False]), threading.Thread.run
+    monkeypatch.setattr(threading.Thread, "run", lambda thread: next(dies) or run(thread))
+    looper = make(agent_model())
+    looper.send("a", "one")
+    assert looper.settled(30) and texts(looper, "a") == ["one", "re: one"]
 
 
 def test_closed_is_for_good_and_the_records_can_be_read(make):

@@ -54,13 +54,15 @@ def test_a_message_is_stored_and_shown_before_it_is_routed(make, hold):
     assert [(m.id, m.role, m.text) for m in looper.page("a/b ü")] == [(id, "user", "Hello")]
     assert [(e.type, e.id, e.working) for e in looper.events] == [
         ("message", id, None),
+        ("state", None, None),
         ("working", None, True),
     ]
     assert (looper.state("a/b ü"), looper.working, looper.settled(0)) == ("routing", True, False)
     assert looper.page("a") == []
     hold.release()
     assert looper.settled(30)
-    delta, reply, idle = looper.events[2:]
+    assert [e.text for e in looper.events if e.type == "state"] == ["routing", "thinking", "idle"]
+    _, delta, reply, _, idle = looper.events[3:]
     assert (delta.type, delta.text, delta.id) == ("delta", "re: Hello", reply.message.id)
     assert (idle.working, looper.state("a/b ü")) == (False, "idle")
 
@@ -381,3 +383,10 @@ def test_wrong_messages_are_not_stored(make):
     with pytest.raises(RefusedError) as refusal:
         looper.send("a", "x" * 200_000)
     assert (refusal.value.code, store.values) == ("too_large", {})
+
+
+def test_a_secret_from_the_environment_is_not_stored(make, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "sk-only-in-this-test")
+    store, leak = Store(), tool(lambda: "sk-only-in-this-test", name="leak")
+    ask(make(script(call("leak"), "Done."), [leak], store), "a", "Go.")
+    assert "[secret:SHOP_API_KEY]" in str(store.values) and "sk-only" not in str(store.values)

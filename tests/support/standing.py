@@ -3,7 +3,7 @@
 import threading
 import time
 
-from peterlite import FakeModel
+from peterlite import FakeModel, RefusedError
 
 PATIENCE = 30
 
@@ -98,3 +98,28 @@ class Store:
 
     def marks(self):
         return sorted(key for key in self.values if key.startswith("un"))
+
+
+def refusal(action, /, *arguments, **options):
+    """The code with which it is refused."""
+    try:
+        action(*arguments, **options)
+    except RefusedError as error:
+        return error.code
+    raise AssertionError("It was not refused.")
+
+
+def calling(*calls):
+    """An answer that makes these calls for each message, then says what the last one gave."""
+
+    def answer(request):
+        last = request.messages[-1]
+        return f"Got {last.text}" if last.role == "tool" else list(calls)
+
+    return answer
+
+
+def reply(agent, text="Go.", chat="chat"):
+    agent.send(chat, text)
+    assert agent.settled(PATIENCE) and agent.problem(chat) is None
+    return agent.history(chat)[-1].text
