@@ -1,0 +1,73 @@
+"""An assistant's tools for one request: those of its slots, each behind the gate."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from .._agent.desk import Desk
+from .._core.errors import RefusedError, UsageError
+from .._core.messages import ToolCall
+from .._core.tools import Outcome, Tool, failure
+from .._looper.history import error_text
+from .._looper.records import new_id
+from .._tools.mcp.calls import risk_of
+from .actor import Actor
+from .connections import TOOLS
+
+MAX_TOOLS, MAX_BYTES, MAX_NAME, MAX_DESCRIPTION = 127, 256 * 1024, 64, 1024
+
+
+def gated(desk: Callable[[], Desk], inner: Tool, name: str) -> Tool:
+    """`inner`, shown to the model as `name`, and run only by the gate."""
+
+    def run(**arguments: Any) -> Outcome:
+        result = desk().call(ToolCall(new_id(), inner.name, arguments))
+        if result.is_error:
+            return failure(
+                "refused" if result.text.startswith("Refused") else "failed", result.text
+            )
+        return Outcome(result.text, {"value": result.text})
+
+    return Tool(name, inner.description, inner.parameters, run, recorded=inner.recorded)
+
+
+def add_slot_tools(
+    actor: Actor, desk: Callable[..., Desk], tools: dict[str, Tool]
+) -> Iterator[str]:
+    """Add to `tools`, and yield what had to be left out."""
+    room = MAX_BYTES
+    for slot in (row["slot"] for row in actor.slots() if row["interface"] == TOOLS):
+        try:
+            listed = [_remote(actor, slot, entry) for entry in actor.call(slot, "list")]
+        except (RefusedError, UsageError, KeyError, TypeError) as error:
+            yield f"The tools of {slot} are left out. {error}"
+            continue
+        for name, inner in listed:
+            size = len(json.dumps(inner.schema))
+            if name in tools:
+                yield f"A second tool named {name} is left out."
+            elif len(tools) >= MAX_TOOLS or size > room:
+                yield f"{name} is left out: there is no room for more tools."
+            else:
+                tools[name], room = gated(partial(desk, "none", inner), inner, name), room - size
+
+
+def _remote(actor: Actor, slot: str, entry: dict[str, Any]) -> tuple[str, Tool]:
+    """The name for the model, and the tool under the name that permission rules know."""
+
+    def run(**arguments: Any) -> Any:
+        try:
+            result = actor.call(slot, "call", name=entry["name"], arguments=arguments)
+        except RefusedError as refusal:
+            return failure(refusal.code, error_text(refusal.code, str(refusal)))
+        return failure("failed", result["output"]) if result.get("failed") else result["output"]
+
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{slot}__{entry['name']}")
+    description = entry.get("description", "")[:MAX_DESCRIPTION]
+    parameters, risk = entry.get("parameters", {"type": "object"}), risk_of(slot, entry["name"])
+    inner = Tool(f"mcp__{name}"[:MAX_NAME], description, parameters, run, risk=risk, recorded=True)
+    return name[:MAX_NAME], inner
