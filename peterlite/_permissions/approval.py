@@ -80,8 +80,12 @@ def as_answer(given: object) -> Allow | Deny:
 
 def ask_person(approval: Approval) -> Allow | Deny | None:
     """None if nobody is there, or the input ends."""
-    always = f"[a]lways ({', '.join(approval.rules)}), " if approval.rules else ""
-    question = f"\n{approval}\nAllow it? [y]es, {always}[n]o, or n and a reason: "
+    always = "[a]lways, " if approval.rules else ""
+    meaning = f" Always allows {', '.join(approval.rules)} in this session." if always else ""
+    question = (
+        f"\n{approval}\nIts risk is {approval.risk.level} of 4.{meaning}\n"
+        f"Allow it? [y]es, {always}[n]o, or n and a reason: "
+    )
     for _ in range(_TRIES):
         line = person.ask(question) if person.is_present() else None
         if line is None:

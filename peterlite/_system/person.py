@@ -5,13 +5,51 @@ from __future__ import annotations
 import re
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
 
 # Control and direction characters could hide part of what is being approved.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _one_at_a_time = threading.Lock()
 
 
+class Front(Protocol):
+    """Something that has taken over the person's screen, such as the console."""
+
+    @property
+    def can_ask(self) -> bool: ...
+
+    def ask(self, question: str) -> str | None: ...
+
+    def tell(self, text: str) -> None: ...
+
+    def watch(self, session: Any) -> AbstractContextManager[object]:
+        """Show the progress of a plain call while it runs."""
+
+
+_fronts: list[Front | None] = [None]
+
+
+def front() -> Front | None:
+    return _fronts[-1]
+
+
+@contextmanager
+def attending(front: Front | None) -> Iterator[None]:
+    """Questions and remarks from every thread go to `front`; with None, to the terminal."""
+    _fronts.append(front)
+    try:
+        yield
+    finally:
+        _fronts.pop()
+
+
 def is_present() -> bool:
+    return current.can_ask if (current := front()) else is_at_terminal()
+
+
+def is_at_terminal() -> bool:
     try:
         return sys.stdin.isatty() and sys.stderr.isatty()
     except (AttributeError, ValueError):  # no stream, or a closed one
@@ -22,22 +60,34 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def tell(text: str) -> None:
+    """A line of progress for whoever watches, from any thread. With nobody, it is dropped."""
+    if current := front():
+        current.tell(printable(text))
+    elif is_present():
+        sys.stderr.write(f"{printable(text)}\n")
+
+
 def ask(question: str) -> str | None:
-    """One typed line, or None if the input has ended."""
+    """One typed answer, or None if the input has ended."""
     with _one_at_a_time:
-        _discard_typeahead()
-        sys.stderr.write(printable(question))
-        sys.stderr.flush()
-        line = sys.stdin.readline()
+        return (current.ask if (current := front()) else ask_terminal)(printable(question))
+
+
+def ask_terminal(question: str) -> str | None:
+    discard_typeahead()
+    sys.stderr.write(question)
+    sys.stderr.flush()
+    line = sys.stdin.readline()
     return line.strip() if line else None
 
 
-def _discard_typeahead() -> None:
+def discard_typeahead() -> None:
     """What was typed before a question appeared must not answer it."""
     if sys.platform != "win32":
         import termios
 
         try:
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        except (termios.error, OSError, TypeError):  # not a real terminal
+        except (termios.error, OSError, TypeError, ValueError):  # not a real terminal
             return

@@ -1,0 +1,1 @@
+"""The console. `text`, `markdown` and `transcript` know no terminal, so any front can use them."""

@@ -1,0 +1,168 @@
+"""A session's events as rows of styled text: the answer, a row for each call, and the receipt."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ..._core.events import Event
+from ..._core.messages import ToolCall
+from ..._core.usage import Usage
+from .markdown import Markdown
+from .text import UNLIMITED, Line, columns, counted, shortened, wrapped
+
+if TYPE_CHECKING:
+    from ..._agent.session import Session
+
+_CHANGE = re.compile(r"\[((?:created|rebound|mutated|deleted): .*)\]")
+_WIDEST_ROW = 120
+_INDENT = ("", "  ")
+
+
+class Transcript:
+    """A listener: `session.on("*", Transcript(session, write))`.
+
+    After each event `write` is given the rows that it finished, if any. `partial` and `activity`
+    then say what is under way, for a front that can redraw. With `troubles=False` it leaves out
+    what reaches the caller anyway, as a warning or an exception.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        write: Callable[[list[Line]], object],
+        width: Callable[[], int] = lambda: UNLIMITED,
+        *,
+        styled: bool = True,
+        troubles: bool = True,
+    ) -> None:
+        self.activity = ""
+        self._session, self._write, self._width, self._troubles = session, write, width, troubles
+        self._markdown = Markdown(width, styled=styled)
+        self._has_streamed = False
+        self._before = session.usage
+        head = session._conversation.history.head
+        self._steps_seen = len(head.steps) if head else 0
+        self._last = ""  # the kind of the last rows; a gap sets kinds apart
+
+    @property
+    def partial(self) -> str:
+        return self._markdown.partial
+
+    def __call__(self, event: Event) -> None:
+        self._write(self._rows(event))
+
+    def finish(self) -> None:
+        """For a run that stopped with no `turn_end`, such as at a question."""
+        self.activity = ""
+        self._write(self._end_text())
+
+    def _rows(self, event: Event) -> list[Line]:
+        kind, width = event.type, self._width()
+        if kind in ("text", "thinking"):
+            self.activity = "Writing" if kind == "text" else "Thinking"
+            self._has_streamed |= kind == "text"
+            return self._apart("text", self._markdown.feed(event.text)) if kind == "text" else []
+        unstreamed = event.text if kind == "reply" and not self._has_streamed else ""
+        rows = self._apart("text", self._markdown.feed(unstreamed)) + self._end_text()
+        self._has_streamed &= kind == "notice"
+        if kind == "turn_start":
+            self._steps_seen = 0
+        elif kind == "request":
+            self.activity = "Waiting for the model"
+            rows += self._apart("user", self._delivered(width))
+        elif kind == "tool_start" and event.call:
+            self.activity = f"{event.call.name}  {subject(event.call)}"
+        elif kind == "tool_end" and event.call:
+            rows += self._apart("calls", [call_row(event.call, event.text, event.is_error, width)])
+        elif kind == "retry":
+            rows += wrapped(f"Starting the reply again: {event.text}", width, "warn", _INDENT)
+        elif kind == "notice" and (self._troubles or not event.is_error):
+            rows += wrapped(event.text, width, "warn" if event.is_error else "dim", _INDENT)
+        elif kind == "turn_end":
+            self.activity = ""
+            rows += self._apart("receipt", self._receipt(event, width))
+        return rows
+
+    def _end_text(self) -> list[Line]:
+        return self._apart("text", self._markdown.finish())
+
+    def _apart(self, kind: str, rows: list[Line]) -> list[Line]:
+        if not rows or kind == self._last:
+            return rows
+        gap: list[Line] = [[]] if self._last else []
+        self._last = kind
+        return gap + rows
+
+    def _delivered(self, width: int) -> list[Line]:
+        """Steers and follow-ups, at the place where the model gets them."""
+        head = self._session._conversation.history.head
+        steps = head.steps[self._steps_seen :] if head else []
+        self._steps_seen += len(steps)
+        said = (step for step in steps if isinstance(step, str))
+        return [row for text in said for row in wrapped(text, width, "bold", ("accent", "> "))]
+
+    def _receipt(self, event: Event, width: int) -> list[Line]:
+        session, rows = self._session, []
+        if event.is_error and self._troubles:
+            is_wanted = session.status == "aborted"
+            why = "Stopped. What it did so far is kept." if is_wanted else event.text
+            if session.status == "budget":
+                why = f"{why.partition(' The work')[0]} Its work is kept; tell it to go on."
+            rows += wrapped(why, width, "warn" if is_wanted else "bad", _INDENT)
+        if changes := session.changes:
+            rows += wrapped(repr(changes), width, first=_INDENT)
+        spent, self._before = _since(self._before, session.usage), session.usage
+        facts = ["no changes"] * (not changes) + ["replayed"] * session.replayed
+        return rows + wrapped(" · ".join([*facts, spending(spent)]), width, "dim", _INDENT)
+
+
+def subject(call: ToolCall) -> str:
+    """What a call is about, in a line: for code, its first line that does something."""
+    first = call.arguments.get("code") or next(iter(call.arguments.values()), "")
+    lines = [line for line in str(first).splitlines() if line.strip()]
+    telling = [x for x in lines if not x.startswith(("import ", "from ", "#"))] or lines or [""]
+    return telling[0] + " …" * (len(lines) > 1)
+
+
+def call_row(call: ToolCall, result: str, is_error: bool, width: int) -> Line:
+    name = shortened(call.name, max(width // 3, 6))
+    room = max(min(width, _WIDEST_ROW) - columns(name) - 9, 8)
+    about, came = shortened(subject(call), room), shortened(_outcome(result, is_error), room)
+    about = shortened(about, max(room - columns(came), room // 2))
+    return [
+        ("bad", "  ✗ ") if is_error else ("good", "  ✓ "),
+        ("bold", name),
+        ("", f"  {about}"),
+        ("bad" if is_error else "dim", f" → {shortened(came, room - columns(about))}"),
+    ]
+
+
+def _outcome(result: str, is_error: bool) -> str:
+    lines = [line for line in result.splitlines() if line.strip()]
+    changes = [found[1].replace(":", "", 1) for x in lines if (found := _CHANGE.fullmatch(x))]
+    said = [line for line in lines if not _CHANGE.fullmatch(line)]
+    if is_error:
+        errors = (line for line in reversed(said) if re.match(r"[\w.]*(Error|Timeout)\b", line))
+        return next(errors, said[-1] if said else "failed")
+    if len(said) > 1:
+        said = [counted(len(said), "line")]
+    return "; ".join(said + changes).replace("(no output)", "done") or "done"
+
+
+def spending(usage: Usage) -> str:
+    cost, tokens = usage.cost, usage.input_tokens + usage.output_tokens
+    if not usage.requests:
+        return "no requests"
+    price = "cost unknown" if cost is None else f"${cost:.{4 if 0 < cost < 0.1 else 2}f}"
+    return f"{counted(usage.requests, 'request')} · {counted(tokens, 'token')} · {price}"
+
+
+def _since(before: Usage, now: Usage) -> Usage:
+    return Usage(
+        requests=now.requests - before.requests,
+        input_tokens=now.input_tokens - before.input_tokens,
+        output_tokens=now.output_tokens - before.output_tokens,
+        cost=None if now.cost is None else now.cost - (before.cost or 0),
+    )

@@ -1,0 +1,78 @@
+"""What a person at a terminal sees on stderr while a plain `peter("...")` runs."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from .._system import person
+from .console.screen import Screen
+from .console.text import Line, fitting, shortened, wrapped
+from .console.transcript import Transcript
+
+if TYPE_CHECKING:
+    from .._agent.session import Session
+
+
+def watch(session: Session) -> AbstractContextManager[object]:
+    """A call with `on_event=` shows its own progress, and calls on other threads would mix."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if session._conversation.options.on_event or not is_main:
+        return contextlib.nullcontext()
+    if front := person.front():
+        return front.watch(session)
+    return _Progress(session).shown() if person.is_at_terminal() else contextlib.nullcontext()
+
+
+class _Progress:
+    can_ask = True
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._screen = session, Screen(sys.stderr)
+        self._is_asking = False
+        self._transcript = Transcript(
+            session, self._write, self._screen.width, styled=self._screen.styled, troubles=False
+        )
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        removers = [
+            self._session.on("*", self._transcript),
+            self._session.on("notice", lambda _: self._screen.write([])),  # a warning may follow
+        ]
+        try:
+            with person.attending(self):
+                yield
+        finally:
+            for remove in removers:
+                remove()
+            self._transcript.finish()
+
+    def ask(self, question: str) -> str | None:
+        *rows, last = wrapped(question, self._screen.width())
+        with self._screen.lock:
+            self._is_asking = True
+            self._screen.write(rows)
+        try:
+            return person.ask_terminal(self._screen.painted(last) + " ")
+        finally:
+            self._is_asking = False
+
+    def tell(self, text: str) -> None:
+        self._write(wrapped(text, self._screen.width(), "dim", ("", "  ")))
+
+    def watch(self, session: Session) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def _write(self, rows: list[Line]) -> None:
+        """One live row at most, since the program may print at any time."""
+        transcript, width = self._transcript, self._screen.width()
+        live = [("", fitting(transcript.partial, width))]
+        if not transcript.partial:
+            live = [("dim", "  … " + shortened(transcript.activity, width - 4))]
+        with self._screen.lock:
+            self._screen.write(rows, [live] if transcript.activity and not self._is_asking else [])
