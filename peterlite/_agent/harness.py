@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Mapping
-from types import FrameType
-from typing import Any, TypeVar
+from types import FrameType, MappingProxyType
+from typing import Any, NoReturn, Protocol, TypeVar
 
+from .._core import registry
 from .._core.budget import Budget
 from .._core.errors import UsageError
 from .._core.events import Event
@@ -26,8 +28,28 @@ from .session import Session
 T = TypeVar("T")
 
 
+class Tailoring(Protocol):
+    """What sets a harness apart from `peter`."""
+
+    identity: str
+
+    def applied(self, given: Mapping[str, Any], *, is_new: bool) -> Mapping[str, Any]:
+        """The options of a call, with the harness's own."""
+
+
+def _part(name: str, doc: str, default: Any = None) -> Any:
+    return property(lambda harness: getattr(harness._tailoring, name, default), doc=doc)
+
+
 class Harness(Helpers):
-    """The type of `peter`."""
+    """The type of `peter`, and of what `tailor` and `coach` return. It is read-only."""
+
+    _tailoring: Tailoring | None = None
+    fixed = _part("fixed", "The options that it adds to each call.", MappingProxyType({}))
+    rules = _part("rules", "Your own Rules. None for `peter`.")
+    coaching = _part("coaching", "Its Coaching. None for `peter`.")
+    record = _part("record", "What `coach` decided, and how each run went. It holds no data.")
+    report = _part("report", "The transcripts of the `coach` call that made it.")
 
     def __call__(
         self,
@@ -85,8 +107,31 @@ class Harness(Helpers):
             turn.toolbox.sources if turn else Selection().offered(active(ToolSource))
         )
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fixed options, rules and coaching to a TOML file."""
+        registry.service("save_harness")(self, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Harness:
+        """Read what `save` wrote. No code runs, and options that loosen a check are shown."""
+        return registry.service("load_harness")(path)  # type: ignore[no-any-return]
+
     def __repr__(self) -> str:
-        return "<peter: call it with a prompt and your objects>"
+        return str(self._tailoring or "<peter: call it with a prompt and your objects>")
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise AttributeError("A harness is read-only. Make another from it: tailor(harness, ...).")
+
+    __delattr__ = __setattr__
+
+    @property
+    def _plain(self) -> Harness:
+        """What agent code knows as `peter`, whichever harness started its run."""
+        return peter
+
+    def _identity(self) -> str:
+        """A block in a script is stale once this changes."""
+        return self._tailoring.identity if self._tailoring else ""
 
     def _call(
         self, first: Any, objects: tuple[Any, ...], given: Mapping[str, Any], caller: FrameType
@@ -95,6 +140,8 @@ class Harness(Helpers):
         prompt, *rest = (objects or (None,)) if session else (first, *objects)
         if prompt is None:
             raise UsageError("peter needs a prompt, such as peter('Summarise this.', df).")
+        if self._tailoring:
+            given = self._tailoring.applied(given, is_new=session is None)
         return Call(self, session, prompt, rest, given, caller)
 
 
