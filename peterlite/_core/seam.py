@@ -53,6 +53,7 @@ class Trail:
         self.steps = 0
         self.results: list[dict[str, Any]] = []
         self.bookmark: Bookmark | None = None
+        self.store: Any = None  # a cassette to use when none is open
 
     def begin(self, ask: dict[str, Any], named_model: str | None) -> None:
         """Start a new prompt. `ask` is JSON: the prompt and whatever else it is matched on."""

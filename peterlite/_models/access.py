@@ -48,7 +48,7 @@ def url(provider: Provider, api: str, path: str) -> str:
         base += provider._known.get("path", "")
     elif api == "gemini" and not re.search(r"/v1(alpha|beta)?1?(/|$)", base):
         base += "/v1beta"
-    elif api == "ollama":
+    elif api in ("ollama", "systemone"):
         base = base.removesuffix("/v1")
     if own_query:
         secrets.remember_fields(dict(parse_qsl(own_query)))

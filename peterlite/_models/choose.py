@@ -108,17 +108,20 @@ class DefaultModel(StandIn):
     """Stands in until the first live request, so that a replay needs no configuration."""
 
     named: str | None = None  # by --model; a cassette matches on that, but not on a setting
+    setting = "model"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_model": self._model or _from_settings()}  # a worker has no configure() of ours
+        return {
+            "_model": self._model or _from_settings(self.setting)
+        }  # a worker has no configure() of ours
 
     def _choose(self, request: Request) -> Generator[Event, None, Model]:
-        return self._model or _from_settings() or (yield from _from_what_is_here())
+        return self._model or _from_settings(self.setting) or (yield from _from_what_is_here())
 
 
 def _by_name(text: str, through: tuple[str, ...]) -> Model:
     from . import provider
-    from .known import FAMILIES, PROVIDERS
+    from .known import ALIASES, FAMILIES, PROVIDERS
 
     head, _, level = text.rpartition(":")
     if head and level in THINKING_LEVELS:
@@ -128,6 +131,8 @@ def _by_name(text: str, through: tuple[str, ...]) -> Model:
         origin = current.origin(f"aliases.{text}")
         picked = f"{origin} defines the alias {text}" if origin.layer == "project" else None
         return Named(text, _by_name(current["aliases"][text], (*through, text)), picked=picked)
+    if text in ALIASES:
+        return Named(text, _by_name(ALIASES[text], through))
     name, slash, model_id = text.partition("/")
     if slash and not model_id:
         raise UsageError(f"The model {text!r} has no id after its slash.")
@@ -145,7 +150,9 @@ def _by_name(text: str, through: tuple[str, ...]) -> Model:
     if text in through:
         raise ConfigError(f"The aliases go round in a circle: {' -> '.join((*through, text))}.")
     raise UsageError(
-        _unknown_model(text, [*current["aliases"], *FAMILIES, *provider.names(), *SIGNED_IN])
+        _unknown_model(
+            text, [*current["aliases"], *FAMILIES, *ALIASES, *provider.names(), *SIGNED_IN]
+        )
     )
 
 
@@ -158,11 +165,11 @@ def _unknown_model(text: str, names: list[str]) -> str:
     return f"{unknown('model', text, names)} Or write provider/id, such as 'ollama/qwen3'."
 
 
-def _from_settings() -> Model | None:
+def _from_settings(key: str) -> Model | None:
     current = settings.current()
-    if (given := current["model"]) is None:
+    if (given := current[key]) is None:
         return None
-    origin = current.origin("model")
+    origin = current.origin(key)
     try:
         model = resolve(given)
     except UsageError as error:

@@ -12,6 +12,7 @@ APIS = {
     "gemini": ("gemini", "x-goog-api-key"),
     "bedrock-converse": ("bedrock", "authorization"),
     "ollama": ("ollama", "authorization"),
+    "systemone": ("systemone", "authorization"),
 }
 
 
@@ -98,13 +99,19 @@ PROVIDERS: dict[str, dict[str, Any]] = {
         urls=("OLLAMA_HOST",),
         path="/v1",
         local=True,
+        deciders=("nimble", "tev1", "clef"),
     ),
     "lmstudio": _row("LMSTUDIO", "http://127.0.0.1:1234", path="/v1", local=True),
     "llamacpp": _row(
         "LLAMACPP", "http://127.0.0.1:8080", path="/v1", local=True, thinking="template"
     ),
     "vllm": _row("VLLM", "http://127.0.0.1:8000", path="/v1", local=True, thinking="template"),
+    "typesafe": _row(
+        "TYPESAFE", "https://api.typesafe.ai", api="systemone", price={"input": 0.042, "output": 0}
+    ),
 }
+
+ALIASES = {"jev": "typesafe/jev-latest"}
 
 # alias: (provider, family). It means the newest of that family in the catalog.
 FAMILIES = {

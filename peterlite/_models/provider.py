@@ -119,6 +119,13 @@ class Provider(extensions.Spec):
                 expect(f"The {kind} price", amount, is_number(amount) and amount >= 0, "a number")
             stated.update(price=dict(price), tiers=())
         options = {"temperature": temperature, "extra_body": dict(extra_body or {})}
+        family = re.split("[:-]", id)[0]
+        if self.api == "systemone" or (
+            self._api_is_open and family in self._known.get("deciders", ())
+        ):
+            from .systemone import DecisionModel
+
+            return DecisionModel(self, id, stated, options)
         return RemoteModel(self, id, max_tokens, tool_calling, stated, options)
 
     def __repr__(self) -> str:

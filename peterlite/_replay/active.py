@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._core import registry
 from .._core.errors import ConfigError, NotRecordedError, ReplayError, unknown
@@ -34,7 +34,7 @@ def intercept(model: Model, trail: Trail, live: Live) -> Iterator[Event | Reply]
     if audit.is_watching():  # agent code is asking; our connection and cassette are not its doing
         with audit.watching(None):
             return iter(list(intercept(model, trail, live)))
-    cassette = _current()
+    cassette = _current() or trail.store
     if cassette is not None and cassette.replay != "off":
         return cassette.exchange(trail, live)
     trail.bookmark = None
@@ -44,6 +44,25 @@ def intercept(model: Model, trail: Trail, live: Live) -> Iterator[Event | Reply]
             "inside `with cassette(path):` or set PETERLITE_CASSETTE, and record it once."
         )
     return live()
+
+
+def fallback(path: Callable[[], str | None]) -> Cassette | None:
+    """A private store of answers, if no cassette is open and the environment says nothing else."""
+    if _current() or mode_from_environment() not in (None, "auto") or not (named := path()):
+        return None
+    if not os.access(os.path.dirname(os.path.dirname(named)), os.W_OK):
+        return None
+    from .cassette import cassette
+
+    store = cassette(named)
+    store.open()  # it only ever appends, so there is nothing to close
+    return store
+
+
+def stored_answer(ask: dict[str, Any], model: str | None, store: Cassette | None) -> Reply | None:
+    """For a request that stands alone, whose answer serves as often as it is wanted."""
+    cassette = store or _current()
+    return cassette.reuse(ask, model) if cassette and cassette.replay != "off" else None
 
 
 def open_paths() -> list[str]:

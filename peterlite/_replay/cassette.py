@@ -16,7 +16,7 @@ from .._core.seam import Trail
 from .._system import secrets
 from . import active, format
 from .format import Entry
-from .index import Index, note_key
+from .index import Index, Key, key_of, note_key
 from .lookup import Lookup
 from .recorder import Recorder
 
@@ -128,10 +128,23 @@ class Cassette:
             yield Event("text", reply.text)
         yield reply
 
+    def reuse(self, ask: dict[str, Any], model: str | None) -> Reply | None:
+        key = key_of(ask, None)
+        for entry in self._fresh.get(key, ()):
+            if model in (None, entry.model):
+                return entry.reply(entry.model)
+        for entry in self.index.under(key) if self.replay != "record" else ():
+            if model in (None, entry.model):
+                self.index.used.add(entry)
+                self.played.append(entry)
+                return entry.reply(entry.model)
+        return None
+
     def _load(self, contents: format.Contents) -> None:
         self.contents, self.index = contents, Index(contents.entries)
         self.recorder = Recorder(self.path, self.index, holding=self.replay == "record")
         self.played: list[Entry] = []
+        self._fresh: dict[Key, list[Entry]] = {}  # decisions recorded since it was opened
 
     def _without_match(self, lookup: Lookup) -> Generator[Event, None, Entry | None]:
         """The entry to use all the same, or None to ask the model."""
@@ -175,6 +188,8 @@ class Cassette:
             changed = f"The model's call holds a secret, which {self.path} does not keep"
             yield Event("notice", f"{changed}, so it will replay differently.", is_error=True)
         self.recorder.add(entry)
+        if "input" in (entry.ask or ()):
+            self._fresh.setdefault(lookup.key, []).append(entry)
         lookup.trail.bookmark = Bookmark(self, entry, reply.model, replayed=False)
         yield reply
 

@@ -7,7 +7,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from peterlite import Message, Provider, ProviderError, Request, ToolCall, complete, peter
+from peterlite import Message, Provider, ProviderError, Request, ToolCall, complete, decide, peter
 from peterlite._core import extensions
 from peterlite._core.messages import Image
 
@@ -123,6 +123,21 @@ def alone(server, url, api):
         assert complete("What is the capital of France?", model=server).model == "llamacpp/smol"
 
 
+REVIEWS = ["I loved it, a wonderful film.", "Terrible. I hated every minute.", None]
+
+
+def decides(*where):
+    asked = model(*where)
+    liked = decide("Did the reviewer like the film?", REVIEWS, model=asked, parallel=1)
+    assert (liked.usage.requests, liked.unresolved) == (2, [2])  # one each: by log-probabilities
+    assert 0 < liked[1].probability < liked[0].probability < 1
+    city = decide(
+        "Which city is it?", "The capital of France.", choices=["Rome", "Paris"], model=asked
+    )
+    assert not city.calibrated
+    assert 0.999 < sum(city.probabilities.values()) < 1.001
+
+
 RUNS = [
     *(
         (run, server, api)
@@ -132,7 +147,7 @@ RUNS = [
     ),
     (fenced, "ollama", "openai-chat"),
     *((run, "ollama", "ollama") for run in (text, length, agent, fenced, overflow, shaped, learns)),
-    *((run, "llamacpp", "openai-chat") for run in (overflow, shaped, adapts, alone)),
+    *((run, "llamacpp", "openai-chat") for run in (overflow, shaped, adapts, alone, decides)),
     (shaped, "ollama", "openai-chat"),
 ]
 

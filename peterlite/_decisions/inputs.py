@@ -1,0 +1,68 @@
+"""From what the user hands over to one state, as JSON text, for each input."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._agent.session import Session
+from .._core.convert import unboxed
+from .._core.errors import UsageError
+from .._workspace.libraries import is_a
+
+
+def split(inputs: Any) -> tuple[list[Any], Any] | None:
+    """The items and their pandas index, if they have one. None for a single input."""
+    if is_a(inputs, "pandas", "DataFrame"):
+        if not inputs.columns.is_unique:
+            raise UsageError("inputs has two columns of one name. Rename or drop one.")
+        return inputs.to_dict("records"), inputs.index
+    if is_a(inputs, "pandas", "Series"):
+        return inputs.tolist(), inputs.index
+    if is_a(inputs, "polars", "DataFrame"):
+        return inputs.to_dicts(), None
+    if isinstance(inputs, set | frozenset):
+        raise UsageError("inputs must have an order, so that answers line up. Pass a list.")
+    is_one = isinstance(inputs, str | bytes | Mapping | Session) or not isinstance(inputs, Iterable)
+    return None if is_one else (list(inputs), None)
+
+
+def state(item: Any) -> str | None:
+    """None for an input that is missing."""
+    if type(item) is str:
+        return json.dumps(item, ensure_ascii=False) if item.strip() else None
+    value = _plain(item.text if isinstance(item, Session) else item)
+    parts = (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    )
+    if all(part is None or not str(part).strip() for part in parts):
+        return None
+    return json.dumps(
+        value if isinstance(value, dict | list) else str(value), ensure_ascii=False, sort_keys=True
+    )
+
+
+def _plain(value: Any) -> Any:
+    value = unboxed(value)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple) or is_a(value, "numpy", "ndarray"):
+        return [_plain(item) for item in value]
+    pandas = sys.modules.get("pandas")
+    if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
+        return None
+    if isinstance(value, float) and math.isfinite(value):
+        # One missing cell turns a whole column of integers into floats.
+        return int(value) if value.is_integer() else value
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, bytes) or " at 0x" in str(value):
+        raise UsageError(
+            f"inputs holds a {type(value).__name__}, which has no text. Pass text, dicts or rows."
+        )
+    return str(value)

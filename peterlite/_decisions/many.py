@@ -1,0 +1,226 @@
+"""Many answers, as a sequence, a mask and a pandas column."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._core.errors import ConfigError, UncertainError, UsageError
+from .._core.usage import Usage
+from .answers import Decision
+from .question import Question
+
+_NAMED = 10  # unresolved inputs in a message
+
+
+class Decisions:
+    """One Decision for each input, in order. For pandas inputs it is also a Series."""
+
+    def __init__(self, question: Question, items: list[Decision], usage: Usage) -> None:
+        vars(self).update(_question=question, _items=items, usage=usage)
+
+    _question: Question
+    _items: list[Decision]
+    usage: Usage  # of the requests that this call made
+
+    @property
+    def values(self) -> Any:
+        """A list, with None for each unresolved answer."""
+        return [item.value for item in self._items]
+
+    @property
+    def unresolved(self) -> list[Any]:
+        """The index labels, or positions, of the answers that are uncertain, missing or failed."""
+        return [
+            key for key, item in zip(self._keys(), self._items, strict=True) if item.status != "ok"
+        ]
+
+    def mask(self, unresolved: bool | None = None) -> Any:
+        """Booleans, in which each unresolved answer counts as `unresolved`."""
+        if self._question.kind != "yes/no":
+            raise UsageError(
+                f"These decisions have {self._question.kind}, so compare them: `ds == ...`."
+            )
+        if unresolved is None:
+            self._require_all()
+        return self._booleans(
+            [bool(d.value if d.status == "ok" else unresolved) for d in self._items]
+        )
+
+    def to_frame(self) -> Any:
+        """A pandas frame of each answer's fields, and `p_<label>` for each label."""
+        try:
+            pandas = __import__("pandas")
+        except ImportError:
+            raise ConfigError(
+                "to_frame() needs pandas. Without it, use .values or iterate."
+            ) from None
+        fields = ("value", "probability", "confidence", "calibrated", "status")
+        columns = {name: [getattr(item, name) for item in self._items] for name in fields}
+        for place, label in enumerate(
+            self._question.labels if self._question.kind != "yes/no" else ()
+        ):
+            columns[f"p_{label}"] = [d._chances[place] if d._chances else None for d in self._items]
+        return pandas.DataFrame(columns, index=self._keys())
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[Decision]:
+        return iter(self._items)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._items[key]
+
+    def __call__(self, frame: Any) -> Any:
+        """pandas calls what it is indexed with, which is how an unresolved mask gets to raise."""
+        self._require_all()
+        return self.mask() if self._question.kind == "yes/no" else self._column(self.values)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        numpy = sys.modules["numpy"]
+        if dtype is not None and numpy.dtype(dtype).kind == "b":
+            return numpy.array(list(self.mask()), dtype)
+        return numpy.array(self.values, dtype)
+
+    def __bool__(self) -> bool:
+        raise UsageError("These are many decisions. Use any(ds), all(ds) or ds.mask().")
+
+    def __eq__(self, other: object) -> Any:
+        return self._compared("eq", other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compared("ne", other)
+
+    def __lt__(self, other: Any) -> Any:
+        return self._compared("lt", other)
+
+    def __le__(self, other: Any) -> Any:
+        return self._compared("le", other)
+
+    def __gt__(self, other: Any) -> Any:
+        return self._compared("gt", other)
+
+    def __ge__(self, other: Any) -> Any:
+        return self._compared("ge", other)
+
+    def __invert__(self) -> Any:
+        return self._booleans([not flag for flag in self.mask()])
+
+    def __and__(self, other: Any) -> Any:
+        return self.mask() & (other.mask() if isinstance(other, Decisions) else other)
+
+    def __or__(self, other: Any) -> Any:
+        return self.mask() | (other.mask() if isinstance(other, Decisions) else other)
+
+    __rand__, __ror__ = __and__, __or__
+
+    def __repr__(self) -> str:
+        has_values = self._question.kind != "levels"
+        counts = Counter(
+            repr(d.value) if d.status == "ok" and has_values else d.status for d in self._items
+        )
+        parts = [f"{count:,} {name}" for name, count in counts.most_common(6)]
+        return f"<Decisions on {len(self):,} inputs: {', '.join(parts) or 'none'}>"
+
+    def _keys(self) -> Any:
+        return range(len(self))
+
+    def _column(self, values: list[Any]) -> Any:
+        return values
+
+    def _booleans(self, flags: list[bool]) -> Any:
+        return _Mask(flags)
+
+    def _compared(self, how: str, other: Any) -> Any:
+        self._require_all()
+        others = (
+            list(other)
+            if isinstance(other, list | tuple) or hasattr(other, "to_frame")
+            else [other] * len(self)
+        )
+        if len(others) != len(self):
+            raise UsageError(f"{len(self)} decisions cannot be compared with {len(others)} values.")
+        return self._booleans(list(map(getattr(operator, how), self._items, others)))
+
+    def _require_all(self, *statuses: str) -> None:
+        pairs = zip(self._keys(), self._items, strict=True)
+        left = [
+            (key, d)
+            for key, d in pairs
+            if d.status in (statuses or ("uncertain", "missing", "failed"))
+        ]
+        if left:
+            named = ", ".join(f"{key!r} ({item.status})" for key, item in left[:_NAMED])
+            error = UncertainError(
+                f"{len(left):,} of {len(self):,} answers to {self._question.text!r} are "
+                f"unresolved: {named}{', ...' * (len(left) > _NAMED)}. e.answers has them all. "
+                "Settle them with .mask(unresolved=True or False) or uncertain=, or read .values."
+            )
+            error.answers = self
+            raise error
+
+
+class _Mask(list[bool]):
+    """A list of booleans that combines as an array does."""
+
+    def __bool__(self) -> bool:
+        raise UsageError("This is a mask of many decisions. Use any() or all().")
+
+    def __invert__(self) -> _Mask:
+        return _Mask(not flag for flag in self)
+
+    def __and__(self, other: Any) -> _Mask:
+        return _Mask(a & bool(b) for a, b in zip(self, other, strict=True))
+
+    def __or__(self, other: Any) -> _Mask:
+        return _Mask(a | bool(b) for a, b in zip(self, other, strict=True))
+
+
+def gathered(question: Question, items: list[Decision], usage: Usage, index: Any) -> Decisions:
+    if index is None:
+        return Decisions(question, items, usage)
+    pandas, kind = sys.modules["pandas"], _series_class()
+    made: Any = kind.__new__(kind)
+    pandas.Series.__init__(
+        made, [item.value for item in items], index=index, dtype=None if items else bool
+    )
+    Decisions.__init__(made, question, items, usage)
+    return made  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _series_class() -> Any:
+    """Only a real Series is aligned on its index when it becomes a column."""
+    series: Any = sys.modules["pandas"].Series
+
+    class Indexed(Decisions, series):  # type: ignore[misc]
+        __pandas_priority__ = 3500  # above a Series, so that `other & ds` comes to us
+
+        def __getitem__(self, key: Any) -> Any:
+            is_position = isinstance(key, slice) or (
+                type(key) is int and self.index.dtype.kind not in "iu"
+            )
+            place = key if is_position else self.index.get_loc(key)
+            if isinstance(place, int | slice):
+                return self._items[place]
+            return [item for item, wanted in zip(self._items, place, strict=True) if wanted]
+
+        def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+            return gathered, (self._question, self._items, self.usage, self.index)
+
+        def _keys(self) -> Any:
+            return self.index
+
+        def _column(self, values: list[Any]) -> Any:
+            return series(values, index=self.index)
+
+        def _booleans(self, flags: list[bool]) -> Any:
+            return series(flags, index=self.index, dtype=bool)
+
+    Indexed.__name__ = Indexed.__qualname__ = "Decisions"
+    return Indexed
