@@ -13,6 +13,8 @@ from .._core.convert import unboxed
 from .._core.errors import UsageError
 from .._workspace.libraries import is_a
 
+_encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
+
 
 def split(inputs: Any) -> tuple[list[Any], Any] | None:
     """The items and their pandas index, if they have one. None for a single input."""
@@ -33,16 +35,14 @@ def split(inputs: Any) -> tuple[list[Any], Any] | None:
 def state(item: Any) -> str | None:
     """None for an input that is missing."""
     if type(item) is str:
-        return json.dumps(item, ensure_ascii=False) if item.strip() else None
+        return _encode(item) if item.strip() else None
     value = _plain(item.text if isinstance(item, Session) else item)
     parts = (
         value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
     )
     if all(part is None or not str(part).strip() for part in parts):
         return None
-    return json.dumps(
-        value if isinstance(value, dict | list) else str(value), ensure_ascii=False, sort_keys=True
-    )
+    return _encode(value if isinstance(value, dict | list) else str(value))
 
 
 def _plain(value: Any) -> Any:

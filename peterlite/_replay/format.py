@@ -43,6 +43,7 @@ _NOTE = {
     "call": str,
     "note": {"text": str, "approved": bool, "rules": [str], "texts": [str]},
 }
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr).encode
 
 
 class Entry:
@@ -110,8 +111,7 @@ def present(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def digest(value: Any) -> str:
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=repr)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return hashlib.sha256(_canonical(value).encode()).hexdigest()[:16]
 
 
 def read(path: Path) -> Contents:
@@ -260,17 +260,28 @@ def _problem(fields: dict[str, Any]) -> str | None:
 
 
 def _misfit(value: Any, shape: Any, where: str) -> str | None:
-    if not isinstance(value, type(shape) if isinstance(shape, dict | list) else shape):
+    nested = type(shape)
+    if not isinstance(value, nested if nested is dict or nested is list else shape):
         return f"{where[1:]} has the wrong type"
-    if isinstance(shape, dict):
-        parts = [(value[name], shape[name], f"{where}.{name}") for name in value if name in shape]
-    else:
-        parts = [(item, shape[0], where) for item in value] if isinstance(shape, list) else []
-    return next(filter(None, (_misfit(*part) for part in parts)), None)
+    if nested is dict:
+        for name, item in value.items():
+            inner = shape.get(name)
+            if (
+                inner
+                and type(item) is not inner
+                and (found := _misfit(item, inner, f"{where}.{name}"))
+            ):
+                return found
+    elif nested is list:
+        return next(filter(None, (_misfit(item, shape[0], where) for item in value)), None)
+    return None
 
 
 def _lacking(fields: dict[str, Any], *names: str) -> str | None:
-    return next((f"{name} is missing" for name in names if name not in fields), None)
+    for name in names:
+        if name not in fields:
+            return f"{name} is missing"
+    return None
 
 
 def _damaged(path: Path, number: int, problem: str) -> ReplayError:
