@@ -104,15 +104,24 @@ _registry.provide(
     lambda module: _import_module(module, __name__),
     cassette_relink="._replay.scrubbing:relink",
     cassettes="._replay.active:intercept",
+    console="._frontends.console.console:open_console",
     documents="._documents.hook:intercept",
     export="._documents.exporting:export_session",
+    load_harness="._coaching.stored:load",
     open_cassettes="._replay.active:open_paths",
+<<<<<<< ours
+    progress="._frontends.progress:watch",
+=======
+    read_data="._documents.data:read_data",
+>>>>>>> theirs
     redact="._system.secrets:redact",
     resolve_model="._models.choose:resolve",
+    save_harness="._coaching.stored:save",
     script_cassette="._documents.hook:script_cassette",
     rule_check="._permissions.rules:parse",
     serve_org="._frontends.serve:OrgServer",
     shield="._system.shield:stream",
+    write_data="._documents.data:write_data",
 )
 
 if not TYPE_CHECKING:  # hidden, or a type checker would accept any name

@@ -3,6 +3,8 @@
 import os
 import re
 import runpy
+import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -62,3 +64,15 @@ def project(tmp_path, monkeypatch):
 def server():
     with Server() as started:
         yield started
+
+
+if sys.gettrace() and sys.version_info < (3, 12):
+    # Under coverage and an audit hook, one of two threads that start together dies at once.
+    def _start_alone(thread, start=threading.Thread.start, lock=threading.RLock()):  # noqa: B008
+        began, run = threading.Event(), thread.run
+        thread.run = lambda: (began.set(), vars(thread).pop("run"), run())
+        with lock:
+            start(thread)
+            began.wait(5)
+
+    threading.Thread.start = _start_alone

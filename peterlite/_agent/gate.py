@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._core import extensions
 from .._core.errors import NotRecordedError, RefusedError, ReplayError
@@ -34,6 +34,8 @@ from .toolbox import BUILT_IN
 if TYPE_CHECKING:
     from .turn import Turn
 
+T = TypeVar("T")
+
 
 class Gate:
     """One call's passage. It is also the Site that the tool sees."""
@@ -45,7 +47,7 @@ class Gate:
         self.turn, self._call = turn, call
         self.scene = turn.scene._replace(cwd=os.getcwd())
         self.workspace, self.meter, self.veil = turn.workspace, turn.meter, turn.veil
-        self.outputs, self.peter = conversation.outputs, conversation.peter
+        self.outputs, self.peter = conversation.outputs, getattr(conversation.peter, "_plain", None)
         self.takes_images = not self.veil and bool(getattr(turn.model, "takes_images", False))
         self.images: list[Image] = []
         self.guard: Guard | None = None  # while agent code runs
@@ -73,11 +75,11 @@ class Gate:
                 guard.admit(judged.attempt, judged.verdict, judged.call.arguments)
             with self._kept(judged, None, self._keep_file):
                 if not tool.recorded:
-                    return tool.function(**judged.arguments)
+                    return self._did(judged, tool.function(**judged.arguments))
                 note = self._recorded(judged, as_json=True)
         if note.get("error"):
             raise RefusedError(note.get("text", ""), note.get("code", "failed"))
-        return json.loads(note["text"])
+        return self._did(judged, json.loads(note["text"]))
 
     def is_live(self) -> bool:
         frame: Any = sys._getframe() if self.turn.is_over else None
@@ -131,11 +133,17 @@ class Gate:
             return (
                 failure(note["error"], text)
                 if note.get("error")
-                else Outcome(text, {"value": text})
+                else self._did(judged, Outcome(text, {"value": text}))
             )
         is_known = judged.tool in BUILT_IN.values() and not judged.risk.level
         with self._kept(judged, None, None if is_known else self._keep_file):
-            return self._run(judged)
+            return self._did(judged, self._run(judged))
+
+    def _did(self, judged: Judged, result: T) -> T:
+        if not (isinstance(result, Outcome) and result.is_error):
+            for turn in (self.turn, *self.turn.ancestors):
+                turn.acts.append(judged.attempt)
+        return result
 
     def _run_code(self, judged: Judged, stood: Question | None) -> Outcome:
         turn, code, effects = self.turn, judged.arguments["code"], judged.attempt.effects
@@ -148,6 +156,7 @@ class Gate:
             guard.clear(stood.verdict.effects, stood.verdict)
         reaches_out = any(e.path or (e.level and e.category != "object_write") for e in effects)
         needs_hook = reaches_out or turn.law.restricts
+        self._did(judged, None)
         notes = turn.overlay.prepare(code, judged.risk) if turn.overlay else []
         try:
             with self._kept(judged, code, self._observe, install=needs_hook):

@@ -32,6 +32,7 @@ class Record:
         # These go with the process.
         self.value: Any = None
         self.caveat = ""  # for whoever reads an answer that was recorded on other data
+        self.unmet: list[str] = []  # ids of require rules
         self.children: dict[Any, Any] = {}
         self.checkpoint: Checkpoint | None = None
         self.bookmark: Bookmark | None = None

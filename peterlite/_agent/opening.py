@@ -119,7 +119,8 @@ class Opening:
         self._sections = ours | given
         # Neither our wording nor what is in the user's home may decide whether a cassette matches.
         files = {} if "instructions" in given else found.instruction_marks
-        self._marks = files | shelf.marks() | given
+        marks = {s.name: s._mark or s.text for s in extensions.active(PromptSection)}
+        self._marks = files | shelf.marks() | marks
 
     def _notes(self) -> list[Any]:
         conversation, options = self._conversation, self._options

@@ -45,6 +45,12 @@ class Session(Running):
         return head.value if head else None
 
     @property
+    def unmet(self) -> list[str]:
+        """The ids of the harness's `require` rules that the last turn did not meet."""
+        head = self._conversation.history.head
+        return list(head.unmet) if head else []
+
+    @property
     def turns(self) -> int:
         return len(self._conversation.history.branch())
 

@@ -35,6 +35,8 @@ class Policy(Spec):
 class PromptSection(Spec):
     """Text for the system prompt. A later section of the same name replaces an earlier one."""
 
+    _mark = ""  # what a cassette matches on instead, if the text holds wording of ours
+
     def __init__(self, name: str, text: str) -> None:
         self.name, self.text = _text("name", name), _text("text", text)
 
@@ -51,6 +53,10 @@ class Objector(Spec):
 
     def objection(self, turn: Turn) -> str | None:
         raise NotImplementedError
+
+    def unmet(self, turn: Turn) -> list[str]:
+        """The ids of what it wanted done and was not, once the run has stopped."""
+        return []
 
 
 def _function(given: Callable[..., Any]) -> Callable[..., Any]:

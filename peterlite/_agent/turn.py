@@ -15,7 +15,7 @@ from .._core.messages import Message, Reply, ToolCall
 from .._core.model import Request
 from .._core.schema import Mismatch
 from .._permissions.law import Law
-from .._permissions.rules import Rule
+from .._permissions.rules import Attempt, Rule
 from .._system import secrets, settings
 from .._workspace.overlay import Overlay
 from .._workspace.undo import Checkpoint, restore
@@ -66,6 +66,7 @@ class Turn:
         self.scene: Scene | None = parent.scene if parent else None
         self.veil = conversation.veil if self.options.context == "schema" else None
         self.state: dict[object, Any] = {}  # for extensions
+        self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
         self._result: Any = _NOTHING
         self._reminders = 0
         self._overflow: str | None = None  # "due", then "handled" until the next reply
@@ -84,15 +85,20 @@ class Turn:
         self._early = conversation.inbox.take(None, stopping=False)
 
     def steps(self) -> Generator[Event, None, None]:
-        for event in run_turn(self):
-            yield event
-            if event.reply and event.reply.usage.cost is None:
-                yield from self._unpriced(event.reply)
+        try:
+            for event in run_turn(self):
+                yield event
+                if event.reply and event.reply.usage.cost is None:
+                    yield from self._unpriced(event.reply)
+        finally:
+            unmet = self.record.unmet = [id for one in self._objectors for id in one.unmet(self)]
         reply = self.record.reply
         assert reply
         self.reason = _CAVEATS.get(reply.stop, "")
         if not (self.reason or reply.text.strip() or self.record.value is not None):
             self.reason = "The model ended its turn without an answer."
+        if unmet:
+            self.reason = f"{self.reason} Required, but not done: {', '.join(unmet)}.".lstrip()
         if self.reason:
             yield Event("notice", self.reason, is_error=True)
 

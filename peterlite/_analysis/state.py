@@ -204,6 +204,8 @@ class State:
             just_made = verb == "deletes" and name in scope.ever and name not in scope.namespace
             if not just_made and not self._is_already(scope, name, value):
                 self._write(self._owner(scope, name), verb)
+                if any(thing.kind == "peter" for thing in self._existing(scope, name)):
+                    self.note(Effect(4, "control", f"{verb} the harness {name}", name=name))
         self._trail.append((scope, name, scope.variables.get(name), value))
         scope.variables[name] = value
         ever = scope.ever.get(name, ())

@@ -263,7 +263,7 @@ def _misfit(value: Any, shape: Any, where: str) -> str | None:
     nested = type(shape)
     if not isinstance(value, nested if nested is dict or nested is list else shape):
         return f"{where[1:]} has the wrong type"
-    if nested is dict:
+    if nested is dict and isinstance(value, dict):
         for name, item in value.items():
             inner = shape.get(name)
             if (

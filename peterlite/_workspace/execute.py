@@ -17,6 +17,7 @@ from typing import Any
 from .._analysis.names import Names
 from .._core.cancel import Cancel, Cancelled
 from .._system import audit
+from . import trace
 from .capture import capturing
 from .output import Collector
 from .rewrite import HIDDEN_NAME, Hidden, Rewriter
@@ -65,6 +66,7 @@ def execute(
             filename = _register(code)
             tree = ast.parse(code, filename)
             names = Names(tree)
+            trace.follow(tree, code)
             body, last = _compile(Rewriter(names, workspace, peter).visit(tree), filename)
             workspace[HIDDEN_NAME] = Hidden(peter)
             workspace.setdefault("__name__", "__main__")

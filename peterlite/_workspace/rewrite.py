@@ -14,8 +14,9 @@ from .._analysis.names import Names
 from .._core.cancel import Cancelled, Halted
 from .capture import NO_INPUT
 from .timeouts import Timeout
+from .trace import HIDDEN_NAME as HIDDEN_NAME
+from .trace import passed
 
-HIDDEN_NAME = "__peterlite__"
 # IPython and Jupyter replace these with versions that would close the kernel or wait on it.
 _STAND_INS = {"exit": "exit", "quit": "exit", "input": "input", "breakpoint": "input"}
 # These go around sys.exit and sys.stdin.
@@ -28,6 +29,7 @@ class Hidden:
     """What rewritten code finds under HIDDEN_NAME."""
 
     stops = (Timeout, KeyboardInterrupt, Cancelled, Halted)
+    passed = staticmethod(passed)
 
     def __init__(self, peter: object) -> None:
         self.peter = peter
