@@ -109,11 +109,8 @@ _registry.provide(
     export="._documents.exporting:export_session",
     load_harness="._coaching.stored:load",
     open_cassettes="._replay.active:open_paths",
-<<<<<<< ours
     progress="._frontends.progress:watch",
-=======
     read_data="._documents.data:read_data",
->>>>>>> theirs
     redact="._system.secrets:redact",
     resolve_model="._models.choose:resolve",
     save_harness="._coaching.stored:save",

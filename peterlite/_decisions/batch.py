@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 import hashlib
 import json
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -115,8 +114,8 @@ class Batch:
                 reply = item
             elif item.type == "notice" and item.is_error:
                 self._told.add(item.text)
-            elif item.type == "notice" and person.is_present():  # such as where the data go
-                print(f"peterlite: {person.printable(item.text)}", file=sys.stderr)
+            elif item.type == "notice":  # such as where the data go
+                person.tell(item.text)
         self._charge(request, reply)
         return reply
 
