@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._core import registry
 from .._core.errors import UsageError, expect
@@ -18,6 +18,9 @@ from .opening import Opening
 from .options import Options
 from .session import Session
 from .turn import Turn
+
+if TYPE_CHECKING:
+    from .teams.plan import Plan
 
 _last: list[Session] = []  # keeps `last()` working after a bare call at top level
 
@@ -33,7 +36,10 @@ class Call:
         objects: Sequence[object],
         given: Mapping[str, Any],
         caller: FrameType,
+        *,
+        is_ours: bool = False,
     ) -> None:
+        """`is_ours`: the prompt is made of others, which have been checked."""
         expect("The prompt", prompt, isinstance(prompt, str), "a string, before any objects")
         if not prompt.strip():
             raise UsageError(
@@ -41,7 +47,7 @@ class Call:
             )
         self.harness, self.prompt, self.objects = harness, str(prompt), objects
         self.given, self.caller = given, caller
-        self.parent = parent = parent_turn(prompt, given.get("system"))
+        self.parent = parent = parent_turn(not is_ours and prompt, given.get("system"))
         with audit.watching(None):
             earlier = session._conversation.options if session else None
             self.options = (
@@ -53,11 +59,17 @@ class Call:
                     raise UsageError(
                         "A call inside a run cannot go to the background. Use parallel=."
                     )
+            if self.options.backend is not None and not self.is_team:
+                raise UsageError("backend says where children run. Add agents= or parallel=.")
             self.session = session or Session(self._conversation())
+
+    @property
+    def is_team(self) -> bool:
+        return bool(self.options.agents or self.options.parallel)
 
     def preview(self) -> Request:
         with audit.watching(None):
-            return self.opening().request()
+            return self._plan().preview() if self.is_team else self.opening().request()
 
     def make(self) -> Session:
         if self.session._is_running:
@@ -74,20 +86,33 @@ class Call:
         return registry.service("documents")(self)  # type: ignore[no-any-return]
 
     def run(self) -> Session:
-        session = self.session
-        self.open()
+        if self.is_team:
+            with audit.watching(None):
+                self._plan().open()
+        else:
+            self.open()
+        return self.finish()
+
+    def finish(self) -> Session:
+        """Run the turn that has been opened, as far as the options say."""
+        session, turn = self.session, self.session._turn
         if not self.options.run:
             return session
         if self.options.background:
             session._detach()
             return session
-        return session.wait()
+        try:
+            return session.wait()
+        finally:
+            if self.parent and turn:  # the code that called may never look
+                agent = turn.conversation.agent
+                self.parent.checkpoint.denied += [f"{agent}: {x}" for x in turn.checkpoint.denied]
 
-    def open(self, kind: type[Turn] = Turn) -> Turn:
+    def open(self, kind: type[Turn] = Turn, opening: Opening | None = None) -> Turn:
         """Put the prompt on record, without asking anyone."""
         session = self.session
         with session._alone(), audit.watching(None):
-            opening = self.opening()
+            opening = opening or self.opening()
             if not self.parent:
                 session._keep()
             session._abandon()
@@ -97,6 +122,11 @@ class Call:
     def opening(self) -> Opening:
         conversation = self.session._conversation
         return Opening(conversation, self.prompt, self.options, self.objects, self.caller)
+
+    def _plan(self) -> Plan:
+        from .teams.plan import Plan
+
+        return Plan(self)
 
     def _conversation(self) -> Conversation:
         parent = self.parent

@@ -51,6 +51,18 @@ def _returns(given: Any) -> Returns:
     return Returns(given)
 
 
+def _agents(given: Any) -> Any:
+    from .teams.agent import checked_agents
+
+    return checked_agents(given)
+
+
+def _backend(given: Any) -> Any:
+    from .teams.agent import checked_backend
+
+    return checked_backend(given)
+
+
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "model": resolve,
     "mode": lambda given: choose("mode", given, MODES),
@@ -63,7 +75,11 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "context": lambda given: choose("context", given, CONTEXTS),
     "approve": _typed("approve", callable, "a function that takes an Approval"),
     "on_event": _typed("on_event", callable, "a function that takes an Event"),
-    **dict.fromkeys(("agents", "parallel", "backend"), lambda given: given),
+    "agents": _agents,
+    "parallel": _typed(
+        "parallel", lambda given: type(given) is int and given > 0, "how many at once, 1 or more"
+    ),
+    "backend": _backend,
     "background": _flag("background"),
     "run": _flag("run"),
 }

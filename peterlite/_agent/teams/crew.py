@@ -1,0 +1,117 @@
+"""A bounded number of threads, which can send work back to the thread that started them."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from ..._core.cancel import Cancel, Cancelled
+
+T = TypeVar("T")
+# The work, for a thread; and what the calling thread does afterwards, given what it raised.
+Job = tuple[Callable[[], object], Callable[[BaseException | None], object]]
+_TICK = 0.1  # seconds; on Windows, Ctrl-C cannot break an endless wait
+
+
+class Crew:
+    def __init__(self, cancel: Cancel) -> None:
+        self._cancel = cancel
+        self._home: int | None = None  # the calling thread, during `run`
+        self._errands: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._threads: set[threading.Thread] = set()
+        self._waiting: set[queue.SimpleQueue[tuple[Any, BaseException | None]]] = set()
+        self._is_stopping = False
+
+    def run(self, jobs: Iterator[Job], limit: int) -> None:
+        """Jobs are taken only as there is room. However it ends, no thread is left."""
+        self._home = threading.get_ident()
+        try:
+            while True:
+                self._cancel.check()
+                if len(self._threads) < limit and (job := next(jobs, None)):
+                    self._start(job)
+                elif not self._threads:
+                    return
+                elif errand := self._next_errand():
+                    errand()
+        except BaseException:
+            self._stop()
+            raise
+        finally:
+            self._home = None
+
+    def post(self, errand: Callable[[], object]) -> None:
+        """Have the calling thread do this, in its turn."""
+        self._errands.put(errand) if self._is_away else errand()
+
+    def call(self, work: Callable[[], T]) -> T:
+        """The same, waiting for the result. Raises Cancelled if its turn never comes."""
+        if not self._is_away:
+            return work()
+        context = contextvars.copy_context()
+        answer: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+
+        def errand() -> None:
+            try:
+                answer.put((None, Cancelled()) if self._is_stopping else (context.run(work), None))
+            except (Exception, Cancelled) as error:  # Ctrl-C and a timeout are the whole crew's
+                answer.put((None, error))
+
+        self._waiting.add(answer)
+        try:
+            if self._is_stopping:
+                raise Cancelled
+            self._errands.put(errand)
+            result, error = answer.get()
+        finally:
+            self._waiting.discard(answer)
+        if error:
+            raise error
+        return result  # type: ignore[no-any-return]
+
+    @property
+    def _is_away(self) -> bool:
+        return self._home not in (None, threading.get_ident())
+
+    def _next_errand(self) -> Callable[[], object] | None:
+        with contextlib.suppress(queue.Empty):
+            return self._errands.get(timeout=_TICK)
+        return None
+
+    def _start(self, job: Job) -> None:
+        def work() -> None:
+            try:
+                job[0]()
+            except BaseException as error:
+                raised.append(error)
+            self._errands.put(end)
+
+        def end() -> None:
+            if thread.ident:
+                thread.join()
+            self._threads.discard(thread)
+            job[1](raised.pop() if raised else None)
+
+        raised: list[BaseException] = []
+        run = contextvars.copy_context().run
+        thread = threading.Thread(target=run, args=(work,), name="peterlite-child", daemon=True)
+        self._threads.add(thread)
+        try:
+            thread.start()
+        except RuntimeError:  # the system has no more, or the program is ending
+            thread.run()
+
+    def _stop(self) -> None:
+        self._is_stopping = True
+        self._cancel.set()
+        for answer in list(self._waiting):
+            answer.put((None, Cancelled()))
+        for thread in list(self._threads):
+            while thread.is_alive():
+                thread.join(_TICK)
+        while not self._errands.empty():
+            self._errands.get()()

@@ -1,0 +1,96 @@
+"""One child's turn, on the inline or the thread backend."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from ..._core.cancel import Cancelled
+from ..._core.messages import Message, Reply, ToolCall
+from ..._core.tools import Tool
+from ..._tools.ask import ASK
+from ..._workspace.inputs import Inputs
+from ..._workspace.undo import Checkpoint
+from ..turn import Turn
+
+if TYPE_CHECKING:
+    from .crew import Crew
+
+
+class Member(Turn):
+    """Its loop runs on a thread of the crew."""
+
+    export: tuple[str, ...] | None = ()  # None: all that it made
+    backend: Any = None
+    _crew: Crew | None = None  # set if its code runs on the calling thread
+
+    def enlist(self, crew: Crew, label: str, backend: Any) -> None:
+        """`label` takes the place of the team's prompt, so that a cassette tells children apart."""
+        self.place[-2] = label
+        self.trail.ask["within"] = self.place[:-1]
+        self.trail.data = _AtHome(self.conversation.inputs, crew)
+        self.backend, self._crew = backend, crew if backend in (None, "inline") else None
+        if self.toolbox.tools.get("ask") is ASK:
+            named = Tool("ask", ASK.description, ASK.parameters, self._ask, recorded=True)
+            self.toolbox.tools["ask"] = named
+
+    def act(self, call: ToolCall) -> Message:
+        work = functools.partial(super().act, call)
+        return self._crew.call(work) if self._crew else work()
+
+    def rest(self, *, for_good: bool) -> None:
+        work = functools.partial(super().rest, for_good=for_good)
+        if self._crew and self.record.steps:  # it looks at the objects that the code used
+            with contextlib.suppress(Cancelled):
+                return self._crew.call(work)
+        return work()
+
+    def exports(self) -> dict[str, Any]:
+        own = self.overlay.own() if self.overlay and self.export != () else {}
+        return own if self.export is None else {n: own[n] for n in self.export if n in own}
+
+    def let_go(self, kept: dict[str, Any]) -> None:
+        """Leave the conversation with its transcript, its value and these variables."""
+        conversation, record = self.conversation, self.record
+        conversation.workspace, conversation.overlay = kept, None
+        conversation.inputs = self.trail.data = Inputs(kept)
+        conversation.system = sys.intern(conversation.system or "")
+        conversation.sections = {n: sys.intern(s) for n, s in conversation.sections.items()}
+        conversation.mentioned, self.trail.results = set(), []
+        record.checkpoint = None
+        if len(record.messages) > 2:  # the receipt, without the objects
+            receipt, places = self.checkpoint.stored(), conversation.undo_places
+            record.checkpoint = Checkpoint.from_stored(receipt, kept, **places)
+            record.checkpoint.denied = self.checkpoint.denied
+        # Tools and tracebacks refer back to this turn, and large inputs must not await a sweep.
+        vars(self).clear()
+        self.is_over = True
+
+    def _ask(self, question: str) -> Any:
+        with self.asking, self.meter.paused():
+            self.meter.cancel.check()
+            return ASK.function(f"{self.conversation.agent} asks: {question}")
+
+
+class _AtHome:
+    """Some objects, such as a database connection, can be read only on their own thread."""
+
+    def __init__(self, inputs: Inputs, crew: Crew) -> None:
+        self._inputs, self._crew = inputs, crew
+
+    def names(self, reply: Reply, first_step: bool) -> Iterable[str]:
+        return self._inputs.names(reply, first_step)
+
+    def fingerprint(self, name: str) -> str:
+        return self._crew.call(lambda: self._inputs.fingerprint(name))
+
+
+def kind_for(backend: Any) -> type[Member]:
+    if backend in (None, "inline", "thread"):
+        return Member
+    from .remote import RemoteMember
+
+    return RemoteMember

@@ -1,0 +1,68 @@
+"""How far a team has got, on stderr, for a person who is watching."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import time
+
+from ..._system import person
+from ..._workspace.capture import as_host
+
+_MOST_LINES = 20  # children; more get one bar
+_WIDTH = 24
+_REDRAW_SECONDS = 0.1
+
+
+def is_watched() -> bool:
+    """At a terminal, or in a notebook."""
+    with as_host(), contextlib.suppress(AttributeError, ValueError):
+        return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel.")
+    return False
+
+
+class Progress:
+    """Nothing is written while a question, which holds `asking`, is on the screen."""
+
+    def __init__(self, total: int | None, asking: threading.RLock) -> None:
+        self._total, self._asking = total, asking
+        self._has_bar = total is None or total > _MOST_LINES
+        self._began: dict[str, float] = {}
+        self._done = self._failed = 0
+        self._drawn = 0.0
+
+    def started(self, name: str, model: str) -> None:
+        if self._has_bar:
+            self._draw()
+        else:
+            self._began[name] = time.monotonic()
+            self._write("", f"{name} started ({model})", "\n")
+
+    def ended(self, name: str, failure: str) -> None:
+        self._done += 1
+        self._failed += bool(failure)
+        if self._has_bar:
+            self._draw()
+            return
+        count, now = f"{self._done}/{self._total}", time.monotonic()
+        seconds = now - self._began.pop(name, now)
+        said = f"failed ({count}): {failure}" if failure else f"done ({count}) in {seconds:.1f} s"
+        self._write("", f"{name} {said}", "\n")
+
+    def close(self) -> None:
+        if self._has_bar:
+            self._draw("\n")
+
+    def _draw(self, end: str = "") -> None:
+        if end or time.monotonic() - self._drawn >= _REDRAW_SECONDS:
+            self._drawn, text = time.monotonic(), f"{self._done:,} done"
+            if self._total:
+                filled = "#" * (_WIDTH * self._done // self._total)
+                text = f"[{filled:.<{_WIDTH}}] {self._done:,}/{self._total:,}"
+            self._write("\r", text + f", {self._failed:,} failed" * bool(self._failed), end)
+
+    def _write(self, start: str, text: str, end: str) -> None:
+        with self._asking, as_host(), contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(start + person.printable(" ".join(text.split()))[:200] + end)
+            sys.stderr.flush()

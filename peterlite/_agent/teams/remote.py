@@ -1,0 +1,317 @@
+"""A child whose code runs in a worker.
+
+Its loop stays here, with the model, the cassette, the budget, the hooks and the questions, so they
+hold as on any backend. Only the built-in tools are replaced, by ones that pass the call on.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..._analysis.tables import RiskRule
+from ..._core import extensions
+from ..._core.errors import BlockedError, PeterError
+from ..._core.events import Event
+from ..._core.messages import Message, ToolCall
+from ..._core.risk import Risk
+from ..._core.tools import Outcome, Tool, failure
+from ..._permissions.approval import Allow, Deny
+from ..._system import audit
+from ..._tools import gated, mcp
+from ..._workspace.capture import as_host
+from ..._workspace.overlay import Overlay
+from ..._workspace.rewrite import HIDDEN_NAME, Hidden
+from ..._workspace.undo.exposure import words
+from ..._workspace.undo.files import glimpse
+from ..conversation import Conversation
+from ..gate import Gate, _joined
+from ..harness import peter
+from ..opening import Opening
+from ..options import Options
+from ..questions import Question
+from ..session import Session
+from ..toolbox import BUILT_IN, Toolbox
+from ..turn import Turn
+from . import shipping
+from .links import ExecutorLink, ProcessLink
+from .member import Member
+from .worker import RESULT, Order
+
+_SENT_ON = ("python", "read", "write", "edit")
+
+
+def open_apart(
+    prompt: str,
+    named: dict[str, Any],
+    *,
+    folder: str | os.PathLike[str],
+    harness: object = peter,
+    agent: str = "peter",
+    parent: Turn | None = None,
+    within: str = "",
+    env: Mapping[str, str] | None = None,
+    **given: Any,
+) -> Session:
+    """One agent whose code runs in a fresh interpreter, in `folder`, on copies of `named`.
+
+    `given` are the options of `peter()`. The session runs on `wait()`; its workspace then has
+    all that the code made. Only `approve=` answers its questions, and nothing is stored. `within`
+    tells like runs apart in a cassette, and `env` adds to the worker's environment.
+    """
+    options = Options().updated(given)
+    if parent:
+        options.confine_to(parent.options)
+    shared, options.workspace, options.backend = options.workspace or {}, None, "process"
+    conversation = Conversation(options, Overlay(shared), harness, agent=agent)
+    for name, obj in named.items():
+        shipping.require_sendable(name, f"The input {name}", obj, conversation.workspace)
+    conversation.has_person = False
+    session, opening = Session(conversation), Opening(conversation, prompt, options, named=named)
+    conversation.project = conversation.undo_places["project"] = Path(os.path.realpath(folder))
+    turn = session._open(opening, parent, RemoteMember)
+    assert isinstance(turn, RemoteMember)
+    turn.export, turn.scene, turn.apart = None, None, (str(conversation.project), env or {})
+    if within:
+        turn.trail.ask["within"] = [*turn.place[:-1], within]
+    return session
+
+
+class RemoteMember(Member):
+    """Its workspace here has the inputs, and whatever has come back from the worker."""
+
+    apart: tuple[str, Mapping[str, str]] | None = None  # a folder and variables of its own
+    _link: ProcessLink | ExecutorLink
+
+    def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Turn | None) -> None:
+        super().__init__(conversation, toolbox, parent)
+        for tool in (BUILT_IN[n] for n in _SENT_ON if toolbox.tools.get(n) is BUILT_IN[n]):
+            run, risk = functools.partial(self._run, tool), functools.partial(self._assess, tool)
+            toolbox.tools[tool.name] = Tool(
+                tool.name, tool.description, tool.parameters, run, risk=risk
+            )
+        toolbox.sources = list(map(mcp.directly, toolbox.sources))  # its code cannot reach them
+        self._sent: set[str] = set()  # the variables that the worker has
+        self._own: set[str] = set()  # those that have come back
+        self._unsent: dict[str, str] = {}  # for the model: why a variable is missing
+        self._lost: PeterError | None = None  # the worker is gone
+        self._stuck = ""  # why the result could not come back
+        self._stood: Question | None = None
+        self._answers: dict[object, Allow | Deny] = {}
+        self._risk = Risk(0)
+
+    def steps(self) -> Generator[Event, None, None]:
+        is_ours = self.backend in (None, "process")
+        self._link = ProcessLink(*self.apart or ()) if is_ours else ExecutorLink(self.backend)
+        if self.apart:
+            self.park = lambda *_: None  # type: ignore[assignment]
+        self._sent = set()
+        self._is_holding = False  # whether the worker has variables that are not here
+        try:
+            yield from super().steps()
+            self._fetch(self.export)
+        except PeterError as error:
+            # No process waits at a question: a new one takes over after the answer.
+            if not self._lost and (isinstance(error, BlockedError) or self.export is None):
+                self._fetch(None)
+            raise
+        finally:
+            self._link.close()
+        if self._stuck:
+            raise PeterError(f"The result cannot be sent back from the worker ({self._stuck}).")
+
+    def act(self, call: ToolCall) -> Message:
+        stood, answer = self.question, self.answer
+        self._stood = stood if isinstance(answer, Allow) else None
+        self._answers = {stood.verdict.effects: answer} if stood and answer else {}
+        result = super().act(call)
+        if self._lost:
+            raise self._lost
+        return result
+
+    def objection(self) -> str | None:
+        if self._objectors:  # they may look at the variables
+            self._fetch(None)
+        return super().objection()
+
+    def _assess(self, tool: Tool, arguments: dict[str, Any]) -> Risk:
+        if self._link.remembers:
+            self._risk = self._exchange(self._order(tool, arguments))["risk"]
+        else:  # the variables are here between calls
+            self._risk = tool.risk(arguments)  # type: ignore[operator]
+        return self._risk
+
+    def _run(self, tool: Tool, /, **arguments: Any) -> Outcome:
+        gate: Any = gated.current()
+        with audit.watching(None):
+            outcome: Outcome | None = None
+            while True:
+                order = self._order(tool, arguments) | {"risk": self._risk}
+                try:
+                    report = self._exchange(order)
+                except PeterError as error:
+                    return failure("lost", str(error))
+                whole: Outcome
+                part = self._take_in(report, gate)
+                outcome = whole = _joined(outcome, part) if outcome else part
+                if not report["question"]:
+                    return whole
+                # Without a line the code has stopped to ask, and starts that statement again.
+                arguments = {**arguments, "code": part.step.rest}
+                if not self._goes_on(gate, report["question"], part, arguments):
+                    return whole
+
+    def _goes_on(self, gate: Gate, question: Any, part: Outcome, rest: dict[str, Any]) -> bool:
+        if part.evidence["error"] != "Halted":  # on a thread, whose end the code did not wait for
+            gate._halted, part.is_error = None, True
+            self.checkpoint.denied.append("An action needed approval, and could not wait for it.")
+            return False
+        if not gate._halted and (answer := gate._ask_midway(*question)):
+            self._answers[question[1].effects] = answer
+            return True
+        assert gate._halted
+        approval = replace(gate._halted.approval, tool="python", input=rest)
+        gate._halted = gate._halted._replace(approval=approval)
+        return False
+
+    def _order(self, tool: Tool, arguments: dict[str, Any]) -> Order:
+        gate: Any = gated.current()
+        conversation, bookmark, deadline = (
+            self.conversation,
+            self.trail.bookmark,
+            self.meter.deadline,
+        )
+        mentioned = words(arguments.get("code", ""))
+        hooks = [n for n, hook in enumerate(self.hooks) if hook.event == "tool_call"]
+        return {
+            "call": ToolCall(gate._call.id, tool.name, arguments),
+            "variables": self._parcel(mentioned),
+            "project": conversation.project,
+            "control": gate.scene.control,
+            "law": self.law,
+            "risk_rules": extensions.active(RiskRule),
+            "hooks": hooks,
+            "policies": range(len(self.hooks), len(self.hooks) + len(self.policies)),
+            "stood": self._stood and self._stood._replace(so_far=None),
+            "answers": self._answers,
+            "veil": self.veil,
+            "scratch": conversation.scratch.copy(),
+            "outputs": conversation.outputs if "out" in mentioned else None,
+            "takes_images": gate.takes_images,
+            "seconds": deadline and max(deadline - time.monotonic(), 0),
+            "disk": self.settings["undo"]["disk_mb"] * 2**20,
+            "cassette": bool(bookmark),
+            "forbids_live": bool(bookmark and bookmark.forbids_live),
+        }
+
+    def _parcel(self, mentioned: list[str]) -> bytes:
+        """Only what the code can come by is sent: a notebook's other variables may be huge."""
+        workspace = self.workspace
+        if not self._link.remembers:
+            self._sent = set()
+        names = {*mentioned, *self._own, *self.record.facts["objects"]} if mentioned else set()
+        ids = {id(workspace[n]) for n in names - self._sent if shipping.travels(n, workspace)}
+        values = {
+            name: obj
+            for name, obj in workspace.copy().items()
+            if id(obj) in ids and name not in self._sent and shipping.travels(name, workspace)
+        }
+        data, failed = shipping.pack(values, workspace, self._sent, mentioned)
+        self._sent |= failed.keys()
+        for name in failed.keys() & set(mentioned):
+            self._unsent[name] = f"[{name} could not be copied to this worker.]"
+        return data
+
+    def _exchange(self, order: Order) -> Order:
+        try:
+            report = self._link.exchange(order, self._serve, self.meter.cancel)
+            if "error" in report:
+                raise PeterError(f"The worker failed ({report['error']}).")
+        except PeterError as error:
+            self._lost = error
+            raise
+        return report
+
+    def _serve(self, what: str, *details: Any) -> Any:
+        gate: Any = gated.current()
+        if what == "file":
+            return gate._keep_file(*details)
+        if what == "question":
+            return gate._ask_midway(*details)
+        if what == "consult":
+            guards: list[Any] = [*self.hooks, *self.policies]
+            with as_host(), gated.at(None):
+                return guards[details[0]].function(details[1])
+        return getattr(self.trail.bookmark, what)(*details)
+
+    def _take_in(self, report: Order, gate: Gate) -> Any:
+        conversation, outcome, step = self.conversation, report["outcome"], report["step"]
+        self._is_holding = self._link.remembers
+        self.checkpoint.denied += report["denied"]
+        conversation.scratch |= report["scratch"]
+        gate.images += report["images"]
+        if self.veil:
+            vars(self.veil).update(vars(report["veil"]))
+        for saved in report["files"]:
+            self._adopt(*saved)
+        if step:
+            conversation.history.add_step(step)
+            conversation.inputs.note_changes(step.changes)
+            for verb, names in step.changes.items():
+                listed = self.checkpoint._earlier.setdefault(verb, [])
+                listed += [name for name in names if name not in listed]
+            for name in step.changes.get("deleted", ()):
+                self.workspace.pop(name, None)
+        notes = [*self._unsent.values(), *self._receive(report)]
+        outcome.text, self._unsent = "\n".join([outcome.text, *notes]), {}
+        return outcome
+
+    def _fetch(self, wanted: Iterable[str] | None) -> None:
+        if self._is_holding and wanted != ():
+            report = self._exchange({"wanted": wanted})
+            self._receive(report)
+            for name in report["failed"].keys() & set(wanted or ()):
+                self._stuck = f"{name}: {report['failed'][name]}"
+
+    def _receive(self, report: Order) -> list[str]:
+        """Returns what the model should know."""
+        try:
+            values = shipping.unpack(report["variables"], self.workspace)
+        except Exception as error:
+            self._lost = PeterError(f"What the worker sent back cannot be loaded ({error!r}).")
+            raise self._lost from error
+        failed = dict(report["failed"])
+        if RESULT in values:
+            self._stuck = ""
+            self.hand_back(values.pop(RESULT))
+        self.workspace.update(values)
+        self.workspace.setdefault(HIDDEN_NAME, Hidden(self.conversation.peter))
+        self._own |= values.keys()
+        notes = []
+        if RESULT in failed:
+            self._stuck = failed.pop(RESULT)
+            notes.append("[The result cannot be pickled, so it cannot leave this worker.]")
+        for name in failed:
+            self.workspace.pop(name, None)
+            shown = self.veil.label(name) if self.veil else name
+            notes.append(f"[{shown} cannot be pickled, so it is gone. Make it again to use it.]")
+        return notes
+
+    def _adopt(self, path: str, old: Any, new: Any, content: bytes | None) -> None:
+        """A change to a file, reported afterwards. It can be undone if the file is ours too."""
+        is_here = glimpse(path).matches(new) and os.path.isdir(os.path.dirname(path))
+        for checkpoint in (turn.checkpoint for turn in (self, *self.ancestors)):
+            with checkpoint._lock:
+                if not is_here:
+                    checkpoint._notes[f"Undo does not cover this: a worker changed {path}."] = None
+                    continue
+                if content is not None:
+                    store = checkpoint._files.store
+                    (draft := store.draft(os.devnull)).write_bytes(content)
+                    store.keep(draft)
+                checkpoint._files.note(path, old)

@@ -1,0 +1,222 @@
+"""The parent's turn: run the children, then gather their reports, values and exports."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import hashlib
+import traceback
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
+
+from ..._core.cancel import Cancelled
+from ..._core.errors import BlockedError, DriftError, NotRecordedError, PeterError
+from ..._core.events import Event
+from ..._core.messages import Message, Reply
+from ..._core.risk import Risk
+from ..._core.usage import Usage
+from ..._workspace import privacy
+from ..session import Session
+from ..turn import Turn
+from . import progress
+from .crew import Crew, Job
+from .member import Member
+
+_LISTED = 5
+_REPORTS_NOTE = "The last answer is the reports of agents that worked for you, each on its own."
+
+
+class Child:
+    """`label` is its name as a model or a cassette may see it. Exports go to `heir`'s workspace."""
+
+    def __init__(self, key: Any, label: str, session: Session, heir: Turn) -> None:
+        self.key, self.label, self.session, self.heir = key, label, session, heir
+        self.exports: dict[str, Any] = {}
+        self.has_answered = False
+
+
+class Team(Turn):
+    crew: Crew
+    keeps_workspaces = True
+    on_error: str | None = None  # None: raise only if no child reaches an answer
+
+    def assemble(self, children: Iterable[Child], total: int | None, limit: int) -> None:
+        """Each child is taken, and so can be made, only when there is room for it."""
+        self._due, self._total, self._limit = iter(children), total, limit
+        self._children: list[Child] = []
+        self._blocked: list[Child] = []
+        self._landed: dict[tuple[int, str], Child] = {}  # by workspace and name
+        self._remarks: dict[str, None] = {}
+        self._is_cut_short = False
+        self.crew = Crew(self.meter.cancel)
+        for text in self._early:  # nobody here takes a steer: it is the next prompt
+            self.conversation.inbox.put(text, False)
+
+    def steps(self) -> Generator[Event, None, None]:
+        due, total = self._take_new(), self._total
+        if self.question:  # go on from where the children stand
+            blocked, self._blocked = self._blocked, []
+            if (first := blocked[0].session._turn) and self.answer:
+                first.answer = self.answer
+            due, total, self.question, self.answer = iter(blocked), len(blocked), None, None
+            self.store(Message("user", "Go on."))
+        said = set(self._remarks)
+        is_shown = not (self.parent or self.park) and progress.is_watched()
+        self._progress = progress.Progress(total, self.asking) if is_shown else None
+        try:
+            # For what children do to the environment and the working folder.
+            with self.checkpoint.step(None, Risk(0)):
+                self.crew.run(map(self._job, due), self._limit)
+        finally:
+            if self._progress:
+                self._progress.close()
+            self._land()
+            self._report()
+        yield from (Event("notice", t, is_error=True) for t in self._remarks if t not in said)
+        self._judge()
+
+    def rest(self, *, for_good: bool) -> None:
+        super().rest(for_good=for_good and not self.question)
+
+    def _take_new(self) -> Iterator[Child]:
+        due, self._due = self._due, iter(())  # it holds the batch and the caller's frame
+        for child in due:
+            self._children.append(child)
+            self.record.children[child.key] = child.session
+            yield child
+            if self._is_cut_short:
+                return
+
+    def _job(self, child: Child) -> Job:
+        if self._progress:
+            conversation = child.session._conversation
+            self._progress.started(conversation.agent, conversation.options.model.name)
+        turn = child.session._turn
+        assert isinstance(turn, Member)
+        return child.session._finish, functools.partial(self._settle, child, turn)
+
+    def _settle(self, child: Child, turn: Member, error: BaseException | None) -> None:
+        session, name = child.session, turn.conversation.agent
+        child.has_answered = error is None and session.status == "idle"
+        if error:
+            _drop_locals(error)
+        if isinstance(error, Cancelled) or not (error or child.has_answered):
+            error = PeterError(session.reason or "It was cancelled.")
+        if turn.is_over and (denied := turn.checkpoint.denied):
+            self.checkpoint.denied += [f"{name}: {call}" for call in denied]
+            if child.has_answered:
+                error = BlockedError(f"It was refused an action: {denied[0]}")
+                session._mark("blocked", str(error))
+        session._error = error
+        if isinstance(error, PeterError):
+            error.session = session
+        if isinstance(error, NotRecordedError):
+            self._remarks["Some children are not in the cassette, and failed. See s.errors."] = None
+        if self._total is None and session.status == "budget" and not turn.trail.steps:
+            self._is_cut_short = True  # the input may have no end
+            self._remarks["The budget ran out, and the rest of the input was not read."] = None
+        if self._progress:
+            self._progress.ended(name, _summary(error) if error else "")
+        if not turn.is_over:
+            self._blocked.append(child)
+            return
+        if not error and turn.law.mode != "plan":
+            child.exports = turn.exports()
+            if missing := [n for n in turn.export or () if n not in child.exports]:
+                self._remarks[f"{name} did not make {', '.join(missing)} to export."] = None
+        if not self.keeps_workspaces:
+            session._turn = None
+            turn.let_go(dict(child.exports))
+
+    def _land(self) -> None:
+        """In task order, whichever finished first. The first to export a name keeps it."""
+        losers: dict[tuple[int, str], list[Child]] = {}
+        for child in (child for child in self._children if child.exports):
+            conversation, offered, child.exports = child.heir.conversation, child.exports, {}
+            workspace, taken = conversation.workspace, {}
+            for name, obj in offered.items():
+                if self._landed.setdefault((id(workspace), name), child) is child:
+                    taken[name] = obj
+                elif workspace.get(name) is not obj:
+                    losers.setdefault((id(workspace), name), []).append(child)
+            if not taken:
+                continue
+            with child.heir.checkpoint.step(None, Risk(1), names=taken):
+                workspace.update(taken)
+            for name, obj in taken.items():
+                privacy.note_made(name, obj)
+            conversation.veil.note_changed(taken)
+            if child.session._conversation.trail.bookmark:
+                conversation.inputs.note_changes({"created": list(taken)})
+                conversation.inputs.settle()
+            child.heir.checkpoint.finish()
+        for place, others in losers.items():
+            name, first = place[1], _name(self._landed[place])
+            self._remarks[
+                f"The export {name} collides: {first}'s is kept, and not that of "
+                f"{_some(others, _name)}. Each child's own is in its workspace."
+            ] = None
+
+    def _report(self) -> None:
+        """One answer made of theirs, from which the conversation can go on."""
+        children, record = self._children, self.record
+        record.value = {child.key: child.session.value for child in children}
+        text = "\n\n".join(map(self._section, children)) or "There was nothing to work on."
+        is_replayed = bool(children) and all(child.session.replayed for child in children)
+        model = self.options.model.name
+        self.conversation.add(Reply(text, usage=Usage(), model=model, replayed=is_replayed))
+        self.conversation.notes[:] = [_REPORTS_NOTE]
+        # A recorded synthesis answers these reports only.
+        facts = [(child.label, child.session.status, child.session.text) for child in children]
+        mark = hashlib.sha256(ascii(facts).encode()).hexdigest()
+        self.trail.ask["prompt"] = f"{record.prompt} {mark}"
+
+    def _section(self, child: Child) -> str:
+        session, error = child.session, child.session._error
+        if error is None:
+            return f"## {child.label}\n\n{session.text}".strip()
+        why = "" if self.veil else _summary(error)  # an error can quote data
+        parts = [f"## {child.label} (failed: {session.status})", why]
+        return "\n\n".join(filter(None, [*parts, session.text * child.has_answered]))
+
+    def _judge(self) -> None:
+        failed = [child for child in self._children if child.session._error]
+        counted = f"{len(failed):,} of {len(self._children):,} failed: {_some(failed, _name)}."
+        self.reason = " ".join([*([counted, "See s.errors."] if failed else []), *self._remarks])
+        statuses = {child.session.status for child in failed} or {"idle"}
+        self.status = statuses.pop() if len(statuses) == 1 else "error"
+        standing = set(self._blocked)
+        self._blocked = [child for child in failed if child in standing]  # in task order
+        if self._blocked and (first := self._blocked[0].session._turn):
+            self.status, self.question = "blocked", first.question
+        fatal = [child for child in failed if isinstance(child.session._error, DriftError)]
+        if self.on_error == "stop":
+            fatal += failed
+        elif self.on_error is None and not any(child.has_answered for child in self._children):
+            fatal += self._blocked or failed
+        if fatal:
+            cause = fatal[0].session._error
+            error = copy.copy(cause) if isinstance(cause, PeterError) else PeterError()
+            error.args = (f"{counted} {_name(fatal[0])}: {cause}",)
+            raise error from cause
+
+
+def _name(child: Child) -> str:
+    return child.session._conversation.agent
+
+
+def _some(children: list[Child], name: Callable[[Child], str]) -> str:
+    more = f" and {len(children) - _LISTED:,} more" if len(children) > _LISTED else ""
+    return ", ".join(map(name, children[:_LISTED])) + more
+
+
+def _summary(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:300]
+
+
+def _drop_locals(error: BaseException | None) -> None:
+    """A kept error must not keep the child's variables."""
+    for _ in range(10):  # a chain can loop
+        if error:
+            traceback.clear_frames(error.__traceback__)
+            error = error.__cause__ or error.__context__

@@ -1,0 +1,303 @@
+"""The far end: hold a child's variables, and run the calls that its parent's gate has let through.
+
+A worker has no model, key, cassette or budget. It has the parent's law, and the same guard.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import itertools
+import json
+import os
+import pickle
+import queue
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from ..._core import extensions
+from ..._core.budget import Budget, Meter
+from ..._core.errors import PeterError
+from ..._core.messages import ToolCall
+from ..._core.risk import effects_of
+from ..._permissions.approval import Allow, Deny
+from ..._permissions.assess import scene
+from ..._permissions.law import Verdict
+from ..._permissions.rules import Attempt
+from ..._system import audit
+from ..._tools import gated
+from ..._tools.python import PYTHON
+from ..._workspace.undo.exposure import exposed
+from ..._workspace.undo.files import Files
+from .. import questions
+from ..checks import Judged
+from ..conversation import Conversation
+from ..gate import Gate
+from ..harness import peter
+from ..opening import Opening
+from ..options import Options
+from ..session import Session
+from ..specs import Hook, Policy
+from ..toolbox import BUILT_IN
+from ..turn import Turn
+from . import shipping
+
+RESULT = "<result>"  # among variables, what was given to `peter.result`
+Order = dict[str, Any]
+Ask = Callable[..., Any]
+_LEASE_SECONDS = 0.1
+
+
+def write_frame(pipe: IO[bytes], message: object) -> None:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    pipe.write(len(data).to_bytes(8, "big") + data)
+    pipe.flush()
+
+
+def read_frame(pipe: IO[bytes]) -> bytes:
+    size = int.from_bytes(pipe.read(8), "big")
+    if not size or len(data := pipe.read(size)) < size:
+        raise EOFError
+    return data
+
+
+class _Turn(Turn):
+    is_worker = True
+    returned: dict[str, Any]
+
+    def hand_back(self, value: Any) -> None:
+        self.returned[RESULT] = value
+
+
+class Worker:
+    """With `ask` it has a line to its parent, and lasts as long as the child; without, one call."""
+
+    def __init__(self, ask: Ask | None) -> None:
+        self.ask = ask
+        options = Options().updated({"tools": "minimal", "mode": "manual", "context": "schema"})
+        conversation = Conversation(options, {}, peter, agent="worker")
+        turn = Session(conversation)._open(Opening(conversation, "", options), None, _Turn)
+        assert isinstance(turn, _Turn)
+        self.turn, self.workspace, turn.returned = turn, turn.workspace, {}
+        self._same: set[str] = set()  # variables that the parent has as they are here
+
+    def obey(self, order: Order) -> Order:
+        turn, workspace = self.turn, self.workspace
+        if "variables" in order:
+            before = set(workspace)
+            workspace.update(shipping.unpack(order["variables"], workspace))
+            self._same |= workspace.keys() - before
+        if "call" not in order:
+            return self._send_back(order["wanted"])
+        self._take_on(order)
+        call, gate = order["call"], _Gate(self, order)
+        with gated.at(gate), extensions.using(order["risk_rules"]):
+            if "risk" not in order:
+                return {"risk": BUILT_IN[call.name].risk(call.arguments)}  # type: ignore[operator]
+            code = call.arguments["code"] if call.name == "python" else ""
+            self._same -= set(exposed(workspace, code, order["risk"]) if code else ())
+            outcome = gate.run()
+        step = turn.record.steps.pop() if turn.record.steps else None
+        self._same.difference_update(*getattr(step, "changes", {}).values())
+        outcome.raises, denied, turn.checkpoint.denied = None, turn.checkpoint.denied, []
+        return {
+            "outcome": outcome,
+            "images": gate.images,
+            "step": step,
+            "denied": denied,
+            "question": gate.unanswered,
+            "files": gate.saved_files(),
+            "veil": turn.veil,
+            "scratch": turn.conversation.scratch,
+            **self._send_back(() if self.ask else None),
+        }
+
+    def _take_on(self, order: Order) -> None:
+        turn, conversation = self.turn, self.turn.conversation
+        if os.path.isdir(order["project"]):  # not on another machine
+            conversation.project = order["project"]
+        here = scene(conversation.project)
+        turn.scene = here._replace(control=(*here.control, *order["control"]))
+        turn.law, turn.veil, conversation.scratch = order["law"], order["veil"], order["scratch"]
+        conversation.outputs = order["outputs"] or conversation.outputs
+        turn.meter = Meter(Budget(requests=0, seconds=order["seconds"]))
+        turn.meter.start_clock()
+        # These are for the helpers that the code calls. With no line, those are refused.
+        consult = functools.partial(self._require_line, "consult")
+        turn.hooks = [Hook("tool_call", functools.partial(consult, n)) for n in order["hooks"]]
+        turn.policies = [Policy(functools.partial(consult, n)) for n in order["policies"]]
+        turn.trail.bookmark = _Bookmark(self._require_line, order) if order["cassette"] else None
+
+    def _require_line(self, *question: Any) -> Any:
+        if self.ask is None:
+            raise PeterError("That needs the parent, which code on an executor cannot reach.")
+        return self.ask(*question)
+
+    def _send_back(self, wanted: Any) -> Order:
+        """The result, and those `wanted` (None: all) of the variables that have changed."""
+        workspace, returned, self.turn.returned = self.workspace, self.turn.returned, {}
+        own = [n for n in workspace if n not in self._same and shipping.travels(n, workspace)]
+        ids = {id(workspace[name]) for name in own if wanted is None or name in wanted}
+        # A second name for the same object goes too, or the two would part.
+        names = [*own, *(self._same & workspace.keys() if wanted is None else ())]
+        values = {name: workspace[name] for name in names if id(workspace[name]) in ids}
+        data, failed = shipping.pack(values | returned, workspace, set(self._same))
+        return {"variables": data, "failed": failed}
+
+
+class _Gate(Gate):
+    """The second half of the gate. The parent has judged the call, and keeps the checkpoints."""
+
+    def __init__(self, worker: Worker, order: Order) -> None:
+        super().__init__(worker.turn, order["call"])
+        self._ask, self._order, self.takes_images = worker.ask, order, order["takes_images"]
+        self._files: Files | None = None
+        self._cleanup = contextlib.ExitStack()
+        self.unanswered: tuple[Any, ...] | None = None
+
+    def run(self) -> Any:
+        call, risk, tool = self._call, self._order["risk"], BUILT_IN[self._call.name]
+        attempt = Attempt(call.name, effects_of(risk), str(self.turn.conversation.project))
+        judged = Judged(tool, call, call.arguments, risk, attempt, self.turn.law.judge(attempt))
+        with _leased(self._order.get("lease"), self.meter):
+            if tool is PYTHON:
+                return self._run_code(judged, self._order["stood"])
+            with self._kept(judged, None, self._keep_file):
+                return self._run(judged)
+
+    def saved_files(self) -> list[tuple[Any, ...]]:
+        """Each path that changed, its states before and after, and what it held."""
+        with self._cleanup:
+            if (files := self._files) is None:
+                return []
+            files.settle()
+            return [
+                (path, old, new, copy.read_bytes() if copy else None)
+                for path, (old, new) in files.changed().items()
+                for copy in [old.type == "file" and files.store.find(old.content)]
+            ]
+
+    @contextlib.contextmanager
+    def _kept(
+        self, judged: Judged, code: str | None, observer: Any, *, install: bool = True
+    ) -> Iterator[None]:
+        if install:
+            audit.install()
+        with audit.watching(observer):
+            yield
+
+    def _keep_file(self, kind: str, target: Any) -> None:
+        if kind in audit.CHANGES and self._ask:
+            self._ask("file", kind, target)
+        elif kind in audit.CHANGES:
+            if self._files is None:
+                folder = self._cleanup.enter_context(tempfile.TemporaryDirectory())
+                self._files = Files(Path(self.scene.project), Path(folder), self._order["disk"])
+            self._files.before(target, tree=kind == "delete")
+
+    def _ask_midway(
+        self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
+    ) -> Allow | Deny | None:
+        plain = json.loads(json.dumps(arguments, default=lambda obj: f"<{type(obj).__name__}>"))
+        answer: Allow | Deny | None = self._order["answers"].get(verdict.effects)
+        if answer is None and self._ask:
+            answer = self._ask("question", attempt, verdict, plain)
+        if answer is None:
+            self.unanswered = attempt, verdict, plain
+        return questions._granted(self.turn, answer) if isinstance(answer, Allow) else answer
+
+
+class _Bookmark:
+    """The parent's place in its cassette, for helpers whose results are recorded."""
+
+    replayed = False
+
+    def __init__(self, ask: Ask, order: Order) -> None:
+        self._ask, self.forbids_live = ask, order["forbids_live"]
+
+    def recall(self, kind: str, call: ToolCall) -> Any:
+        return self._ask("recall", kind, call)
+
+    def remember(self, kind: str, call: ToolCall, note: dict[str, Any]) -> None:
+        self._ask("remember", kind, call, note)
+
+    def holds_steer(self, text: str) -> bool:
+        return False
+
+
+@contextlib.contextmanager
+def _leased(lease: str | None, meter: Meter) -> Iterator[None]:
+    """An executor cannot stop a task. A parent on this machine does, by removing this file."""
+    if lease is None or not os.path.isdir(os.path.dirname(lease)):
+        yield
+        return
+
+    def watch() -> None:
+        while os.path.exists(lease):
+            if done.wait(_LEASE_SECONDS):
+                return
+        meter.cancel.set()
+
+    done = threading.Event()
+    thread = threading.Thread(target=watch, name="peterlite-lease", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _answer(worker: Callable[[], Worker], order: bytes) -> Order:
+    try:
+        return worker().obey(pickle.loads(order))
+    except Exception as error:
+        return {"error": f"{type(error).__name__}: {error}"}
+
+
+def run_once(order: bytes) -> bytes:
+    """The task that an executor is given. It inherits nothing from a thread or a fork."""
+    return pickle.dumps(contextvars.Context().run(_answer, lambda: Worker(None), order))
+
+
+def main() -> None:  # pragma: no cover (it runs in another process)
+    """The process backend. It ends, with all that it started, when its parent does."""
+    incoming, outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    boxes: dict[int, queue.SimpleQueue[Any]] = {0: queue.SimpleQueue()}  # 0 is for orders
+    numbers, writing = itertools.count(1), threading.Lock()
+
+    def listen() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                number, message = pickle.loads(read_frame(incoming))
+                boxes[number].put(message)
+        if sys.platform != "win32":
+            os.killpg(0, signal.SIGKILL)
+        os._exit(1)
+
+    def send(number: int, message: object) -> None:
+        with writing:
+            write_frame(outgoing, (number, message))
+
+    def ask(*question: Any) -> Any:
+        number = next(numbers)
+        box = boxes[number] = queue.SimpleQueue()
+        send(number, question)
+        answer = box.get()
+        del boxes[number]
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    threading.Thread(target=listen, daemon=True).start()
+    worker = functools.cache(lambda: Worker(ask))
+    while True:
+        send(0, _answer(worker, boxes[0].get()))

@@ -1,0 +1,256 @@
+"""What must hold on every backend, and what is particular to workers."""
+
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from support import call, python, results, unreachable
+from support.teams import scripted
+
+from peterlite import (
+    Agent,
+    BlockedError,
+    BudgetError,
+    Deny,
+    Hook,
+    PeterError,
+    Policy,
+    UsageError,
+    cassette,
+    parallel,
+    permissions,
+    peter,
+)
+from peterlite._agent.teams.remote import open_apart
+
+
+@pytest.fixture(params=["inline", "thread", "process", "executor"])
+def backend(request):
+    with ThreadPoolExecutor(2) as pool:
+        yield pool if request.param == "executor" else request.param
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(2) as made:
+        yield made
+
+
+def one(*steps, agent=None, **options):
+    options = {"mode": "auto", "workspace": {}, **options}
+    return peter("Go.", agents={"a": agent or Agent()}, model=scripted(*steps), **options)
+
+
+def test_state_values_exports_files_and_undo(backend):
+    @dataclass
+    class Fit:
+        slope: float
+
+    Path("old.txt").write_text("old")
+    scope = {"xs": [1, 2], "k": 10}
+    exec("def scaled(x): return x * k", scope)
+    s = one(
+        "import xml.dom\nxs.append(3)\nalias = xs\nk = 2\ndef twice(x): return 2 * scaled(x)",
+        "alias.append(4)\nopen('old.txt', 'w').write(xml.dom.XML_NAMESPACE[:4])",
+        call("write", path="new.txt", content="new"),
+        "total = twice(sum(xs))\npeter.result(Fit(total))",
+        agent=Agent(export=["total", "twice"]),
+        workspace=scope,
+        returns=Fit,
+        backend=backend,
+    )
+    assert s.value == {"a": Fit(40)} and s.status == "idle" and s.usage.requests == 5
+    assert (scope["xs"], scope["k"], scope["total"], scope["twice"](1)) == ([1, 2], 10, 40, 4)
+    assert "alias" not in scope and Path("old.txt").read_text() == "http"
+    assert "alias" in s["a"].changes.created and "alias.append" in s["a"].code
+    assert s.undo().complete
+    assert "total" not in scope and Path("old.txt").read_text() == "old"
+    assert not Path("new.txt").exists()
+
+
+def test_rules_hooks_and_questions_hold(backend):
+    permissions(deny=["write(raw/**)"], ask=["write(asked/**)"])
+    os.mkdir("raw"), os.mkdir("asked")
+    asked, seen = [], []
+
+    def approve(question):
+        asked.append(question.agent)
+        return len(asked) == 1
+
+    write = "open(''.join(reversed({!r})), 'w').write('x')".format
+    s = one(
+        write("raw/a"[::-1]),
+        "print('first')\n" + write("asked/a"[::-1]),
+        write("asked/b"[::-1]),
+        "forbidden = 1",
+        approve=approve,
+        extensions=[
+            Hook("tool_call", seen.append),
+            Policy(lambda asks: Deny("No.") if "forbidden" in asks.input["code"] else None),
+        ],
+        backend=backend,
+    )
+    assert (os.listdir("raw"), os.listdir("asked")) == ([], ["a"])
+    assert asked == ["a", "a"] and len(seen) == 4 and results(s["a"])[1].count("first") == 1
+    assert s.status == s["a"].status == "blocked" and isinstance(s.errors["a"], BlockedError)
+    assert len(s.changes.denied) == 3 and "(failed: blocked)" in s.text
+
+
+def test_a_question_that_nobody_answers_can_be_answered_later(backend):
+    permissions(ask=["write(out.txt)"])
+    code = "n = 41\nopen('txt.tuo'[::-1].strip(), 'w').write('x')\npeter.result(n + 1)"
+    with pytest.raises(BlockedError) as raised:
+        one(code, backend=backend)
+    s = raised.value.session
+    assert s.status == "blocked" and s.pending.agent == "a" and not os.path.exists("out.txt")
+    s.approve().wait()
+    assert (s.status, s.value, s.errors, s.usage.requests) == ("idle", {"a": 42}, {}, 2)
+    assert os.path.exists("out.txt")
+
+
+def test_a_run_recorded_inline_replays_on_any_backend(backend):
+    def run(model, backend):
+        return peter("Sum.", {"a": [1, 2], "b": [3]}, parallel=2, model=model, backend=backend)
+
+    steps = "print(len(item))\nitem.count(1)", "peter.result(sum(item) + len(item))"
+    with cassette("c.jsonl"):
+        first = run(scripted(*steps), "inline")
+    with cassette("c.jsonl", replay="replay"):
+        again = run(unreachable(), backend)
+    assert again.replayed and (again.value, again.text) == ({"a": 5, "b": 4}, first.text)
+
+
+def test_the_budget_holds(pool):
+    with pytest.raises(BudgetError) as raised:
+        one("1", "2", "3", backend=pool, budget={"requests": 2})
+    assert raised.value.session.usage.requests == 2
+
+
+def test_cancel_stops_running_code_and_leaves_nothing_behind(backend):
+    before = set(threading.enumerate())
+    code = "import os, time\nopen('pid', 'w').write(str(os.getpid()))\nwhile True: time.sleep(0.01)"
+    s = one(code, backend=backend, background=True, mode="yolo")
+    while not (os.path.exists("pid") and Path("pid").read_text()):
+        time.sleep(0.01)
+    s.cancel().wait()
+    assert s.status == s["a"].status == "aborted"
+    if backend == "process":
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(Path("pid").read_text()), 0)
+    elif not isinstance(backend, str):
+        backend.shutdown()
+    assert set(threading.enumerate()) <= before
+
+
+def test_a_worker_that_dies_fails_only_its_own_child(monkeypatch):
+    monkeypatch.setenv("SOME_API_KEY", "sk-0123456789abcdef")
+    model = scripted(
+        a="import os\nos.kill(os.getpid(), 9)",
+        b=[
+            "import os, sqlite3\nlink = sqlite3.connect(':memory:')",
+            "peter('Nested.')",
+            "peter.result([os.getenv('SOME_API_KEY'), *link.execute('select 7').fetchone()])",
+        ],
+    )
+    s = peter("Go.", {"a": 1, "b": 2}, parallel=2, model=model, backend="process", mode="yolo")
+    assert s.value == {"a": None, "b": [None, 7]} and s.status == "error"
+    assert "died" in str(s.errors["a"]) and list(s.errors) == ["a"]
+    assert "cannot call peter()" in results(s["b"])[1]
+
+
+def test_an_input_that_cannot_be_sent_is_named_before_anything_starts():
+    lock, options = threading.Lock(), {"model": unreachable(), "backend": "process"}
+    with pytest.raises(UsageError, match="The element b, a lock, cannot be sent"):
+        peter("Go.", {"a": 1, "b": lock}, parallel=2, **options)
+    with pytest.raises(UsageError, match="The input lock"):
+        peter("Go.", lock, agents={"a": Agent()}, **options)
+    with pytest.raises(UsageError, match="The input guard"):
+        peter("Go.", [1], parallel=1, workspace={"guard": lock}, **options)
+    with pytest.raises(UsageError, match="The input lock"):
+        parallel({"a": peter("Go.", lock, model=unreachable(), run=False)}, backend="process")
+
+
+def test_what_cannot_travel_is_told(pool):
+    scope = {"__spec__": None, "lock": threading.Lock()}
+    s = one(
+        "lock",
+        "rows = (x for x in [1])",
+        "gone = 1",
+        "del gone",
+        "gone",
+        workspace=scope,
+        backend=pool,
+    )
+    told = results(s["a"])
+    assert "lock could not be copied" in told[0] and "rows cannot be pickled" in told[1]
+    assert "NameError" in told[4]
+    with pytest.raises(PeterError, match="result cannot be sent back"):
+        one("peter.result(x for x in [1])", backend=pool)
+
+
+def test_a_broken_executor_fails_the_child(pool):
+    pool.shutdown()
+    with pytest.raises(PeterError, match="The worker failed"):
+        one("1", backend=pool)
+
+
+def test_own_tools_and_long_output_stay_with_the_parent(pool):
+    heard = []
+
+    def note(text: str):
+        heard.append(text)
+
+    steps = call("note", text="hi"), "print('x' * 20000)", "peter.result(len(peter.out(1)))"
+    assert one(*steps, tools=[note], backend=pool).value == {"a": 20000} and heard == ["hi"]
+
+
+def test_an_unguarded_script_sends_its_own_functions_and_classes():
+    Path("script.py").write_text("""
+import abc, dataclasses, enum, functools, math, typing
+from peterlite import FakeModel, peter
+print("top")
+class Kind(enum.Enum):
+    A = 1
+    def twice(self): return 2 * self.value
+class Pair(typing.NamedTuple):
+    x: int
+class Row(typing.TypedDict):
+    x: int
+@dataclasses.dataclass(frozen=True)
+class Base(abc.ABC):
+    tags: list = dataclasses.field(default_factory=list)
+    @property
+    def one(self): return 1
+    @functools.cached_property
+    def two(self): return 2
+    @classmethod
+    def make(cls): return cls()
+class Shape(Base):
+    __slots__ = ()
+    def area(self): return super().one + self.two + root(OFFSET)
+OFFSET = 16
+@functools.lru_cache
+def root(x): return math.sqrt(x)
+code = "peter.result([Shape.make().area(), item.twice(), Pair(1), Shape(), Row(x=1), item])"
+def answer(request):
+    return {"tool": "python", "input": {"code": code}} if len(request.messages) == 1 else "Done."
+s = peter("Go.", [Kind.A], parallel=1, backend="process", model=FakeModel(answer), mode="yolo")
+assert s.value == {0: [7.0, 2, Pair(1), Shape(), {"x": 1}, Kind.A]}, s[0].messages
+""")
+    done = python("script.py")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "top\n", "")
+
+
+def test_one_agent_apart_works_in_its_own_folder(tmp_path):
+    (folder := tmp_path / "copy").mkdir()
+    xs, code = [1], "xs.append(2)\nopen('out.txt', 'w').write('x')\ntotal = sum(xs)"
+    model = scripted(code, "import shutil\nshutil.rmtree('/nowhere/at/all')")
+    s = open_apart("Go.", {"xs": xs}, folder=folder, within="run 1", model=model, mode="auto")
+    with pytest.raises(BlockedError):
+        s.wait()
+    assert (xs, s.workspace["xs"], s.workspace["total"]) == ([1], [1, 2], 3)
+    assert (folder / "out.txt").exists() and not os.path.exists("out.txt")
