@@ -83,7 +83,8 @@ class Draft:
                 lines.append("peter.result(None)")  # a value belongs to one turn
             body += [f"## Turn: {number + 1}"] * bool(number)
             body += lines if record.applied else turned_off(lines, self._encoding)
-            body += labelled("Answer", record.reply.text if record.reply else "", self._encoding)
+            answer = record.reply.text if record.reply and not record.children else ""
+            body += labelled("Answer", answer, self._encoding)  # a fan-out's has no bound
         if self.obstacle:
             return body
         # In the real call, the assignment came after the code; here it comes before.

@@ -144,7 +144,7 @@ class Retold:
         elif call.name == "edit":
             self.gaps.append((len(self.lines), f"its edit of {path} is not repeated"))
             self._say("Tool", f"edit {path} (done once, and not repeated)")
-        elif call.name not in ("read", "ask"):
+        elif call.name not in ("read", "ask", "skill"):
             self._hinder(f"the model called the tool {call.name}")
             self._say("Tool", redact(f"{call.name} {given}")[:200])
 

@@ -417,3 +417,34 @@ def test_a_module_in_a_zip_file_replays(monkeypatch):
     monkeypatch.syspath_prepend("lib.zip")
     with as_a_process():
         assert runpy.run_module("zipped_job", {"model": FakeModel([])})["seen"] == 6
+
+
+@pytest.mark.parametrize(
+    ("options", "keys"),
+    [
+        ("agents={'a': Agent(), 'b': Agent()}", ["a", "b"]),
+        ("(n for n in range(10)), parallel=2", list(range(10))),
+    ],
+    ids=["team", "fan-out"],
+)
+def test_a_teams_code_is_shown_and_its_children_come_back(options, keys, monkeypatch):
+    def reply(request):
+        return "Done." if request.messages[-1].role == "tool" else py("n = 7\npeter.result(n)")
+
+    write(f"from peterlite import Agent\ns = peter('Count.', {options}, ASK)")
+    with as_a_process(), document(SCRIPT):
+        runpy.run_path(str(SCRIPT), {"model": FakeModel(reply)})
+    recorded = text()
+    assert f"## Agent: {keys[1]}\n#~ n = 7\n#~ peter.result(n)\n" in recorded
+    assert ("## Agent: and 2 more" in recorded) == (len(keys) == 10)
+    monkeypatch.setenv("PETERLITE_REPLAY", "replay")
+    for names in (plain(), run()):
+        values = {key: child.value for key, child in names["s"].children.items()}
+        assert (values, "n" in names, text()) == (dict.fromkeys(keys, 7), False, recorded)
+
+
+def test_opening_a_skill_does_not_cost_the_block():
+    source = "from peterlite import Skill\nskill = Skill('sums', 'How to add.', 'Use sum.')\n"
+    source += JOB.replace("ASK", "skills=[skill], ASK")
+    record(call("skill", name="sums"), *DOUBLE, source=source)
+    assert plain()["seen"] == 6
