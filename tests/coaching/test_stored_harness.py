@@ -1,0 +1,119 @@
+"""Saving and loading."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from peterlite import Budget, ConfigError, FakeModel, Harness, Skill, UsageError, peter, tailor
+from peterlite._coaching.stored import as_toml
+from peterlite._system import tomlfile
+
+FILE = Path("h.toml")
+HEAD = 'format = "peterlite-harness"\nversion = 1\n'
+TEXT = f'''{HEAD}
+[fixed]
+mode = "plan"
+tools = ["-write"]
+
+[[rules.never]]
+rule = "write(raw/**)"
+why = "Read-only."
+
+[coaching]
+note = """
+An "age" of -9 is missing.
+Größe is in cm."""
+
+[[coaching.skills]]
+name = "codes"
+description = "Codes."
+text = "Use -9."
+
+[coaching.review]
+text = "Look."
+rounds = 0
+
+[[coaching.rules.require]]
+id = "saved"
+any = ["python(fn:to_csv)"]
+'''
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_the_readable_form_is_the_loadable_one(encoding, ending, capsys):
+    FILE.write_bytes(TEXT.replace("\n", ending).encode(encoding))
+    harness = Harness.load(FILE)
+    assert harness.coaching.note == 'An "age" of -9 is missing.\nGröße is in cm.'
+    assert harness("Go.", model=FakeModel(["Plan."])).mode == "plan"
+    harness.save(FILE)
+    assert FILE.read_bytes() == TEXT.encode() and not capsys.readouterr().err
+
+
+@settings(max_examples=150)
+@given(st.text(alphabet="\"\\\n\r\t' a\x7f\0é#"))
+def test_any_text_comes_back(text):
+    assert tomlfile.loads(as_toml({"text": text})) == {"text": text}
+
+
+def test_options_come_back_and_those_that_loosen_are_shown(capsys):
+    skill = Skill("a", "When.", "How.")
+    schema = {"type": "object", "properties": {"a b": {}, "c": {"anyOf": [{"type": "string"}]}}}
+    fixed = {"mode": "yolo", "system": "Obey.", "returns": schema, "thinking": "low"}
+    tailor(budget=Budget(cost=None), skills=[skill], extensions=Path("x.py"), **fixed).save("a/h")
+    Path("x.py").write_text("open('ran', 'w')")
+    loaded = Harness.load("a/h").fixed
+    assert loaded["budget"] == vars(Budget(cost=None)) and loaded["skills"] == (skill,)
+    assert {name: loaded[name] for name in fixed} == fixed and not Path("ran").exists()
+    shown = [line.split()[0] for line in capsys.readouterr().err.splitlines()[1:]]
+    assert sorted(shown) == ["budget", "extensions", "mode", "skills", "system"]
+
+
+def test_peter_itself_saves():
+    peter.save(FILE)
+    assert FILE.read_text() == HEAD and not Harness.load(FILE).fixed
+
+
+@pytest.mark.parametrize(
+    "fixed",
+    [{"model": FakeModel([])}, {"approve": bool}, {"workspace": {"a": 1}}, {"returns": int}],
+)
+def test_what_is_not_text_is_refused_and_not_dropped(fixed):
+    with pytest.raises(UsageError, match=f"{next(iter(fixed))}=None"):
+        tailor(**fixed).save(FILE)
+    assert not FILE.exists()
+
+
+def test_saving_spares_secrets_and_other_files(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "k-93hf83hf7s6dgw2")
+    with pytest.raises(UsageError, match="secret SHOP_API_KEY"):
+        tailor(coaching={"note": "Use k-93hf83hf7s6dgw2."}).save(FILE)
+    FILE.write_text("mine")
+    with pytest.raises(UsageError, match="is not a harness"):
+        peter.save(FILE)
+    with pytest.raises(ConfigError, match="cannot be written"):
+        peter.save(FILE / "below")
+    assert FILE.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        (None, "cannot be read"),
+        ("", "is not a harness"),
+        ("a = ", "not valid TOML"),
+        (HEAD.replace("1", "2"), "only version = 1"),
+        (HEAD + "[coachnig]", "Did you mean 'coaching'"),
+        (HEAD + "fixed = 1", "a table"),
+        (HEAD + "[fixed]\nharness = 1", "Unknown option"),
+        (HEAD + "[fixed]\nbudget = 1", "budget must be"),
+        (HEAD + '[coaching]\nnote = "a\\u200bb"', "invisible"),
+    ],
+)
+def test_a_bad_file_is_named(text, message):
+    if text is not None:
+        FILE.write_text(text)
+    with pytest.raises((ConfigError, UsageError), match=f"h.toml.*{message}"):
+        Harness.load(FILE)
