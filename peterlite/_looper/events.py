@@ -78,6 +78,7 @@ class Monitor:
         self._changed = threading.Condition(threading.Lock())
         self._queued: list[ThreadEvent] = []
         self._teller: threading.Thread | None = None
+        self.waiting: set[threading.Thread] = set()  # waiting for these could be a deadlock
 
     def __enter__(self) -> None:
         self._changed.acquire()
@@ -102,7 +103,14 @@ class Monitor:
         """Until `done` holds and all is told. Call it without the lock."""
         me = threading.current_thread()
         with self._changed:
-            return self._changed.wait_for(lambda: done() and self._teller in (None, me), timeout)
+            self.waiting.add(me)
+            self._changed.notify_all()
+            try:
+                return self._changed.wait_for(
+                    lambda: done() and self._teller in {None, *self.waiting}, timeout
+                )
+            finally:
+                self.waiting.remove(me)
 
     def _tell(self, batch: list[ThreadEvent]) -> None:
         assert self._listener

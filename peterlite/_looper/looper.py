@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -248,10 +247,8 @@ class Looper:
         self._schedule.advance()
 
     def _wait_for_calls(self) -> None:
-        me, placed = threading.current_thread(), self._schedule.placed
-        self._monitor.wait(
-            lambda: not any(t.cancel.is_set() and t.runner is not me for t in placed)
-        )
+        waiting, placed = self._monitor.waiting, self._schedule.placed
+        self._monitor.wait(lambda: all(t.runner in waiting for t in placed if t.cancel.is_set()))
 
 
 def _check_name(thread: str) -> None:

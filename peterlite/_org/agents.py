@@ -45,6 +45,7 @@ class Agents:
 
     def create(
         self,
+        /,
         name: str,
         *,
         model: Model | str | None = None,

@@ -94,7 +94,7 @@ def test_errors_have_a_status_and_a_code(person):
     assert person.call(agent, "send", chat="c", text="x" * 200_000) == (413, "too_large")
     assert person.call(agent, "close") == person.call("agents", "_open") == (404, "unimplemented")
     assert person.call("agents", "create", name="a") == (409, "state")
-    assert person.call("agents", "create", name="b", self=1, slot=2)[0] >= 400
+    assert person.call("agents", "create", name="b", self=1, slot=2) == (400, "invalid")
     assert person.call("agents", "start", agent="b") == (404, "unknown")
     for body in ("{", "[]", '{"agent": NaN}'):
         assert person.ask("POST", "/v1/call/agents/start", body) == (400, "invalid")

@@ -53,7 +53,7 @@ def test_sixteen_wait_and_the_next_is_refused(make, hold):
     assert refusal(looper.send, "y", "refused") == "busy"
     looper.send("new19", "joins a waiting turn")
     fill(looper, ["late"])
-    assert (texts(looper, "late"), looper.failures()) == (["late"], [("late", "busy")])
+    assert (texts(looper, "late"), until(looper.failures)) == (["late"], [("late", "busy")])
     looper.cancel("new10")
     looper.send("y", "room now")
     hold.release()
@@ -177,3 +177,22 @@ def test_a_tool_or_a_listener_may_stop_its_own_looper(by):
         assert looper.settled(30)
     assert texts(looper, "a")[1:] == ["halt: done" if ran else "halt: cancelled"]
     assert ran or by == "listener"
+
+
+def test_two_tools_and_the_listener_may_all_stop_it_at_once():
+    together = threading.Barrier(3, timeout=30)
+
+    def halt():
+        together.wait()
+        looper.stop()
+
+    def listen(event):
+        if event.text == "now":
+            halt()
+
+    with Looper(agent_model(lambda request: call("halt")), [halt], on_event=listen) as looper:
+        fill(looper, "ab")
+        until(lambda: together.n_waiting == 2)
+        looper.send("a", "now")
+        assert looper.settled(30)
+    assert texts(looper, "a", "tool") == texts(looper, "b", "tool") == ["halt: done"]
