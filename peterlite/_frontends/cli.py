@@ -17,6 +17,7 @@ from .terminal import say
 
 # command: (its module, what it does). The module's `add_<command>(parser)` sets a `handler`.
 _COMMANDS = {
+    "console": ("console.command", "talk to the agent; also with no command"),
     "run": ("running", "run a script as __main__, under its cassette"),
     "ask": ("running", "send one prompt and print the answer"),
     "cassette": ("cassettes", "show, check or prune cassettes"),
@@ -35,9 +36,8 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """0 for success, 1 if the run failed, 2 for wrong usage."""
     words = list(sys.argv[1:] if argv is None else argv)
-    if not words:
-        _parser("").print_help(sys.stderr)
-        return 2
+    if _is_only_options(words):
+        words.insert(0, "console")
     if words[0] not in (*_COMMANDS, "-h", "--help", "--version"):
         if words[0].isalpha() and not os.path.exists(words[0]):
             _parser("").error(unknown("command", words[0], _COMMANDS))
@@ -54,10 +54,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
+def _is_only_options(words: list[str]) -> bool:
+    """As in `peterlite --mode auto`, where there is no script to run."""
+    return len(words) % 2 == 0 and all(word in ("--model", "--mode") for word in words[::2])
+
+
 def _parser(wanted: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="peterlite",
         description="A language-model agent inside your Python process. "
+        "With no arguments it opens the console. "
         "`peterlite SCRIPT [ARGS]` is short for `peterlite run SCRIPT [ARGS]`.",
     )
     parser.add_argument("--version", action="version", version=f"peterlite {__version__}")

@@ -111,7 +111,7 @@ def test_a_turn_is_rows_for_calls_then_the_answer_then_the_receipt():
     session, lines = shown([*steps, call("read", path="gone.txt"), "All **done**."])
     session.step().steer("Be brief.").wait()
     assert lines()[:7] == [
-        "  ✓ python  xs = [1, 2] … → created os, xs",
+        "  ✓ python  xs = [1, 2] → created os, xs",
         "",
         "> Be brief.",
         "",

@@ -128,7 +128,7 @@ def test_worker_processes_share_the_scripts_cassette(method):
         (["--model", "antropic/x", "job/report.py"], "Did you mean 'anthropic'?"),
         (["ask", "--replay", "auto", "Hi"], "needs a cassette"),
         (["ask", " "], "prompt is empty"),
-        ([], "usage:"),
+        (["run"], "usage:"),
     ],
 )
 def test_wrong_usage_exits_with_2(words, message):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..._agent.session import Session
 
 _CHANGE = re.compile(r"\[((?:created|rebound|mutated|deleted): .*)\]")
-_WIDEST_ROW = 120
+_NARROW, _WIDEST_ROW = 50, 120
 _INDENT = ("", "  ")
 
 
@@ -41,6 +41,7 @@ class Transcript:
         self._session, self._write, self._width, self._troubles = session, write, width, troubles
         self._markdown = Markdown(width, styled=styled)
         self._has_streamed = False
+        self._running: ToolCall | None = None
         self._before = session.usage
         head = session._conversation.history.head
         self._steps_seen = len(head.steps) if head else 0
@@ -73,15 +74,19 @@ class Transcript:
             self.activity = "Waiting for the model"
             rows += self._apart("user", self._delivered(width))
         elif kind == "tool_start" and event.call:
-            self.activity = f"{event.call.name}  {subject(event.call)}"
+            self.activity, self._running = f"{event.call.name}  {subject(event.call)}", event.call
         elif kind == "tool_end" and event.call:
+            self._running = None
             rows += self._apart("calls", [call_row(event.call, event.text, event.is_error, width)])
         elif kind == "retry":
             rows += wrapped(f"Starting the reply again: {event.text}", width, "warn", _INDENT)
         elif kind == "notice" and (self._troubles or not event.is_error):
             rows += wrapped(event.text, width, "warn" if event.is_error else "dim", _INDENT)
         elif kind == "turn_end":
-            self.activity = ""
+            self.activity, cut_off, self._running = "", self._running, None
+            rows += self._apart(
+                "calls", [call_row(cut_off, "stopped", True, width)] if cut_off else []
+            )
             rows += self._apart("receipt", self._receipt(event, width))
         return rows
 
@@ -115,26 +120,29 @@ class Transcript:
             rows += wrapped(repr(changes), width, first=_INDENT)
         spent, self._before = _since(self._before, session.usage), session.usage
         facts = ["no changes"] * (not changes) + ["replayed"] * session.replayed
-        return rows + wrapped(" · ".join([*facts, spending(spent)]), width, "dim", _INDENT)
+        glued = " · ".join([*facts, spending(spent)]).replace(" ", "\xa0").replace("·\xa0", "· ")
+        parts = wrapped(glued, width, "dim", _INDENT)  # so a row breaks only between facts
+        return rows + [[(style, text.replace("\xa0", " ")) for style, text in row] for row in parts]
 
 
 def subject(call: ToolCall) -> str:
-    """What a call is about, in a line: for code, its first line that does something."""
+    """What a call is about, in a line: for code, without imports and comments."""
     first = call.arguments.get("code") or next(iter(call.arguments.values()), "")
-    lines = [line for line in str(first).splitlines() if line.strip()]
-    telling = [x for x in lines if not x.startswith(("import ", "from ", "#"))] or lines or [""]
-    return telling[0] + " …" * (len(lines) > 1)
+    lines = [line.strip() for line in str(first)[:1000].splitlines() if line.strip()]
+    telling = [x for x in lines if not x.startswith(("import ", "from ", "#"))] or lines
+    return " ".join(x if x.endswith(tuple(":,([{")) else f"{x};" for x in telling).rstrip(";")
 
 
 def call_row(call: ToolCall, result: str, is_error: bool, width: int) -> Line:
-    name = shortened(call.name, max(width // 3, 6))
-    room = max(min(width, _WIDEST_ROW) - columns(name) - 9, 8)
+    is_understood = call.name == "python" and width < _NARROW
+    name = "" if is_understood else shortened(call.name, max(width // 3, 6)) + "  "
+    room = max(min(width, _WIDEST_ROW) - columns(name) - 7, 8)
     about, came = shortened(subject(call), room), shortened(_outcome(result, is_error), room)
-    about = shortened(about, max(room - columns(came), room // 2))
+    about = shortened(about, max(room - columns(came), room * (2 if is_error else 3) // 5))
     return [
         ("bad", "  ✗ ") if is_error else ("good", "  ✓ "),
         ("bold", name),
-        ("", f"  {about}"),
+        ("", about),
         ("bad" if is_error else "dim", f" → {shortened(came, room - columns(about))}"),
     ]
 

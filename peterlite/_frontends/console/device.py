@@ -1,0 +1,155 @@
+"""A POSIX terminal while the console holds it: keys one by one, and nobody else writing to it."""
+
+from __future__ import annotations
+
+import atexit
+import codecs
+import contextlib
+import os
+import re
+import select
+import signal
+import sys
+import tempfile
+import termios
+import threading
+from typing import Any
+
+from .screen import Screen
+
+PASTE = "\x1b[200~"  # begins a key that is a whole paste
+_PASTE_END = "\x1b[201~"
+_KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.|[^\[O\x03])|\x1b[^\x03]*(?=\x03)|[^\x1b]", re.S)
+_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
+
+
+class Device:
+    """While it is taken, what else the process prints is collected, for `overheard` to hand out.
+
+    That goes to a file: native code that holds the GIL would fill a pipe and never return.
+    """
+
+    def __init__(self) -> None:
+        self._input = os.dup(sys.stdin.fileno())
+        self.screen = Screen(os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding=_encoding()))
+        self._typed, self._printed = (
+            codecs.getincrementaldecoder(_encoding())("replace") for _ in "ab"
+        )
+        self._unread = self._unshown = ""
+        self._modes: list[Any] | None = None  # the user's, while ours are set
+        self._streams: dict[int, int] = {}  # copies of those that are redirected
+        self._process, self._spooled = os.getpid(), 0
+        try:
+            self._spool: Any = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        except OSError:  # nowhere to write
+            self._spool = None
+        is_main = threading.current_thread() is threading.main_thread()
+        self._handlers = {
+            number: signal.signal(number, self._on_signal)
+            for number in (_SIGNALS if is_main else ())
+            if signal.getsignal(number) == signal.SIG_DFL
+        }
+        atexit.register(self.give_back)
+
+    def take(self) -> None:
+        _flush()
+        self._modes, ours = termios.tcgetattr(self._input), termios.tcgetattr(self._input)
+        ours[0] &= ~termios.ICRNL
+        ours[3] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN)
+        # Ctrl-C becomes a key, so that a pause does not end the agent's child processes.
+        ours[6][termios.VINTR] = os.fpathconf(self._input, "PC_VDISABLE")
+        ours[6][termios.VMIN], ours[6][termios.VTIME] = 1, 0
+        termios.tcsetattr(self._input, termios.TCSANOW, ours)
+        self.screen.send("\x1b[?2004h")
+        with open(os.devnull, "rb") as nothing:
+            for number, instead in enumerate((nothing, self._spool, self._spool)):
+                if instead and os.isatty(number):
+                    self._streams[number] = os.dup(number)
+                    os.dup2(instead.fileno(), number)
+
+    def give_back(self) -> None:
+        if os.getpid() != self._process:  # a forked child
+            return
+        _flush()
+        while self._streams:
+            number, real = self._streams.popitem()
+            os.dup2(real, number)
+            os.close(real)
+        modes, self._modes = self._modes, None
+        if modes:
+            with contextlib.suppress(OSError, termios.error):  # it may have hung up
+                termios.tcsetattr(self._input, termios.TCSANOW, modes)
+                os.write(self.screen.stream.fileno(), b"\x1b[?2004l")
+
+    def close(self) -> None:
+        self.give_back()
+        atexit.unregister(self.give_back)
+        for number, handler in self._handlers.items():
+            if signal.getsignal(number) == self._on_signal:
+                signal.signal(number, handler)
+        os.close(self._input)
+        for stream in filter(None, (self._spool, self.screen.stream)):
+            with contextlib.suppress(OSError):
+                stream.close()
+
+    def keys(self, seconds: float) -> list[str] | None:
+        """What is typed within that time; None if nothing at all. EOFError once it hangs up."""
+        if not select.select([self._input], [], [], seconds)[0]:
+            if self._unread.startswith(PASTE):
+                return []
+            unfinished, self._unread = self._unread, ""
+            return ["\x1b"] if unfinished else None
+        if not (data := os.read(self._input, 1 << 16)):
+            raise EOFError
+        text, keys, place = self._unread + self._typed.decode(data), [], 0
+        if data == b"\x03" and text.startswith(PASTE):  # a way out of a paste that never ends
+            text = text[:-1] + _PASTE_END
+        while found := _KEY.match(text, place):
+            end = text.find(_PASTE_END, place) if found[0] == PASTE else found.end()
+            if end < 0:
+                break
+            keys.append(text[place:end])
+            place = end + len(_PASTE_END) * (found[0] == PASTE)
+        self._unread = text[place:]
+        return keys
+
+    def overheard(self, *, everything: bool = False) -> list[str]:
+        """The lines that have been printed since, each as its last carriage return left it."""
+        while self._spool and (data := os.pread(self._spool.fileno(), 1 << 20, self._spooled)):
+            self._spooled += len(data)
+            self._unshown += self._printed.decode(data)
+        *lines, self._unshown = self._unshown.split("\n")
+        if everything and self._unshown:
+            lines, self._unshown = [*lines, self._unshown], ""
+        return [line.rstrip("\r").rpartition("\r")[2] for line in lines]
+
+    def interrupt(self) -> None:
+        """What Ctrl-C does anywhere else."""
+        with contextlib.suppress(OSError):
+            if os.tcgetpgrp(self._input) == os.getpgrp():
+                return os.killpg(os.getpgrp(), signal.SIGINT)
+        return os.kill(os.getpid(), signal.SIGINT)
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        """Restore the terminal, then let the signal end the process, or suspend it."""
+        is_ours = os.getpid() == self._process and self._modes is not None
+        with self.screen.lock if is_ours else contextlib.nullcontext():
+            if is_ours:
+                with contextlib.suppress(OSError, RuntimeError):
+                    self.screen.write([])
+                self.give_back()
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+            signal.signal(number, self._on_signal)
+            if is_ours:
+                self.take()
+
+
+def _encoding() -> str:
+    return sys.stdout.encoding or "utf-8"
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, RuntimeError, AttributeError):
+            stream.flush()

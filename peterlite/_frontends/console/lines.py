@@ -1,0 +1,113 @@
+"""The console's front for a pipe or a dumb terminal: whole lines in, plain rows out."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+from ..._core.errors import UsageError
+from ..._system import person
+from ..._workspace.capture import as_host
+from .editor import continued, goes_on
+from .screen import Screen
+from .text import Line, counted, wrapped
+from .transcript import Transcript
+
+if TYPE_CHECKING:
+    from ..._agent.session import Session
+
+PROMPT = "> "
+MENU = "Paused. [s]teer, [c]ontinue, [a]bort"
+_ECHOED_ROWS = 12
+
+
+class Lines:
+    """Piped lines were written before any question appeared, so they answer none."""
+
+    def __init__(self, screen: Screen) -> None:
+        self.screen = screen
+        self.can_ask = "ipykernel" in type(sys.stdout).__module__ or sys.stdin.isatty()
+        self._is_asking = False
+
+    def opened(self) -> AbstractContextManager[object]:
+        return person.attending(self)
+
+    def released(self) -> AbstractContextManager[object]:
+        """While the user's own code runs."""
+        return person.attending(None)
+
+    def watch(self, session: Session) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def show(self, rows: list[Line]) -> None:
+        self.screen.write(rows)
+
+    def tell(self, text: str) -> None:
+        self.show(wrapped(text, self.screen.width(), "dim", ("", "  ")))
+
+    def read(self, footer: str) -> str | None:
+        """The next message, or None once the input has ended."""
+        self.show([[]])
+        text = self._input(PROMPT)
+        while text and goes_on(text) and (more := self._input("  ")) is not None:
+            text = continued(text) + more
+        if text and not self.can_ask:
+            self.echo(text)
+        return text
+
+    def echo(self, text: str) -> None:
+        rows = wrapped(text, self.screen.width(), "bold", ("accent", PROMPT))
+        if len(rows) > _ECHOED_ROWS + 1:
+            rows[_ECHOED_ROWS:] = [
+                [("dim", f"  … {counted(len(rows[_ECHOED_ROWS:]), 'more row')}")]
+            ]
+        self.show(rows)
+
+    def ask(self, question: str) -> str | None:
+        *rows, last = wrapped(question, self.screen.width())
+        self.show(rows)
+        person.discard_typeahead()
+        self._is_asking = True
+        try:
+            answer = self._input(self.screen.painted(last) + " ")
+        finally:
+            self._is_asking = False
+        return answer and answer.strip()
+
+    @contextlib.contextmanager
+    def working(self, session: Session, transcript: Transcript) -> Iterator[None]:
+        def pause(*_: object) -> None:
+            if self._is_asking:
+                raise KeyboardInterrupt
+            with as_host():
+                choice = self.ask(f"\n{MENU}:")
+                if choice is None or choice.lower().startswith("a"):
+                    raise KeyboardInterrupt
+                if choice.lower().startswith("s") and (text := self.ask("Steer:")):
+                    session.steer(text)
+
+        is_main = threading.current_thread() is threading.main_thread()
+        earlier = signal.getsignal(signal.SIGINT) if is_main and sys.stdin.isatty() else None
+        if earlier:
+            signal.signal(signal.SIGINT, pause)
+        try:
+            yield
+        finally:
+            if earlier:
+                signal.signal(signal.SIGINT, earlier)
+
+    def _input(self, prompt: str) -> str | None:
+        try:
+            return input(prompt if self.can_ask else "").removeprefix("\ufeff").rstrip("\r")
+        except EOFError:
+            return None
+        except (OSError, ValueError, RuntimeError) as error:
+            raise UsageError(
+                f"The console cannot read its input ({error}). Here peter needs a prompt, such "
+                "as peter('Summarise this.', df)."
+            ) from None

@@ -1,0 +1,70 @@
+"""`!code`: the user's own Python, outside the gate."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import itertools
+import linecache
+import sys
+import textwrap
+import traceback
+from typing import Any, NamedTuple
+
+from ..._system.person import printable
+from ..._workspace.output import Collector
+
+_numbers = itertools.count(1)
+
+
+class Ran(NamedTuple):
+    finished: str  # the statements that did
+    output: str
+    error: BaseException | None
+
+
+class _Tee:
+    def __init__(self, stream: Any, copy: Collector) -> None:
+        self._stream, self._copy, self.is_mid_line = stream, copy, False
+
+    def write(self, text: str) -> Any:
+        self._copy.write(text)
+        self.is_mid_line = not text.endswith("\n") if text else self.is_mid_line
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def source(typed: str) -> str:
+    code = typed.lstrip("!")
+    return (textwrap.dedent(code) if code.startswith("\n") else code).strip()
+
+
+def run(code: str, workspace: dict[str, Any]) -> Ran:
+    """As Python's own prompt would, printing the last value or the traceback."""
+    filename, lines = f"<console {next(_numbers)}>", code.split("\n")
+    linecache.cache[filename] = (len(code), None, [f"{line}\n" for line in lines], filename)
+    output, failure, ends = Collector(), None, len(lines)
+    tee: Any = _Tee(sys.stdout, output)
+    body: list[ast.stmt] = []
+    try:
+        with contextlib.redirect_stdout(tee):
+            body = ast.parse(code, filename).body
+            last = body[-1] if body and isinstance(body[-1], ast.Expr) else None
+            statements = ast.Module(body[:-1] if last else body, [])
+            exec(compile(statements, filename, "exec", dont_inherit=True), workspace)
+            if isinstance(last, ast.Expr):
+                closing = compile(ast.Expression(last.value), filename, "eval", dont_inherit=True)
+                if (value := eval(closing, workspace)) is not None:
+                    print(printable(repr(value)))
+    except (Exception, KeyboardInterrupt) as error:
+        failure, trace = error, error.__traceback__
+        while trace and trace.tb_frame.f_code.co_filename != filename:
+            trace = trace.tb_next
+        failed_at = trace.tb_lineno if trace else 0
+        ends = max((n for node in body if (n := node.end_lineno or 0) < failed_at), default=0)
+        tee.write("\n" * tee.is_mid_line)
+        print(printable("".join(traceback.format_exception(type(error), error, trace))), end="")
+    print("\n" * tee.is_mid_line, end="", flush=True)
+    return Ran("\n".join(lines[:ends]), output.text().rstrip("\n"), failure)

@@ -1,0 +1,76 @@
+"""`/doc` and `/export`: the session, with the user's own code, as a script."""
+
+from __future__ import annotations
+
+import ast
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..._analysis.names import names_read
+from ..._core.errors import UsageError
+from ..._documents.block import turned_off
+from ..._documents.exporting import export_file, save_session
+from ..._system.files import write_atomically
+from ..._tools.python import Step
+
+if TYPE_CHECKING:
+    from ..._agent.session import Session
+
+OwnCode = dict[int, list[str]]  # by the number of turns that came before it
+
+
+class Script:
+    """A new file that follows one session, until somebody else edits it."""
+
+    def __init__(self, name: str, session: Session, own: OwnCode) -> None:
+        self.session, self._own = session, own
+        self.path = save_session(session, name, _in_force(session, own)).absolute()
+        self._written, self._state = self.path.read_bytes(), self._now()
+
+    def update(self) -> None:
+        if self._state == self._now():
+            return
+        if not self.path.is_file() or self.path.read_bytes() != self._written:
+            raise UsageError(f"{self.path.name} was changed elsewhere, so it is left as it is.")
+        with tempfile.TemporaryDirectory() as folder:
+            data = _saved(Path(folder, self.path.name), self.session, self._own).read_bytes()
+        write_atomically(self.path, data)
+        self._written, self._state = data, self._now()
+
+    def _now(self) -> object:
+        records = self.session._conversation.history.records
+        return [(r.applied, len(r.messages)) for r in records], sum(map(len, self._own.values()))
+
+
+def export(name: str, session: Session, own: OwnCode) -> Path:
+    with tempfile.TemporaryDirectory() as folder:
+        try:  # this names the turn at fault, where the next would name a line of a temporary file
+            session.export(Path(folder, "turns.py"))
+        except UsageError as error:
+            raise UsageError(f"{error} /rewind can take that turn back.") from None
+        return export_file(_saved(Path(folder, "session.py"), session, own), name)
+
+
+def _saved(path: Path, session: Session, own: OwnCode) -> Path:
+    return save_session(session, path, _in_force(session, own))
+
+
+def _in_force(session: Session, own: OwnCode) -> OwnCode:
+    """Code that needs what an undone turn made would stop the script, so it is turned off too."""
+    gone: set[str] = set()
+    found = {0: own.get(0, [])}
+    for number, record in enumerate(session._conversation.history.records, 1):
+        steps = (step for step in record.steps if isinstance(step, Step))
+        made = {name for step in steps for name in step.changes.get("created", ())}
+        gone = gone - made if record.applied else gone | made
+        found[number] = []
+        for code in own.get(number, ()):
+            is_off = not gone.isdisjoint(names_read([code]))
+            names = (node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name))
+            bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+            gone = gone | bound if is_off else gone - bound
+            found[number].append(
+                "\n".join(turned_off(code.split("\n"), "utf-8")) if is_off else code
+            )
+    return found

@@ -1,0 +1,97 @@
+"""Walk a new user through choosing a model."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..._core.errors import ConfigError, PeterError
+from ..._core.model import Model, Request
+from ..._models import choose, provider
+from ..._models.listing import providers
+from ..._system import person, settings
+
+if TYPE_CHECKING:
+    from .console import Console
+
+T = TypeVar("T")
+_ROUTES = {
+    "anthropic": "Claude, with an API key",
+    "openai": "GPT, with an API key",
+    "gemini": "Gemini, with an API key",
+    "chatgpt": "a ChatGPT plan, signing in with a browser",
+    "ollama": "a model that Ollama serves here",
+    "address": "any server with OpenAI's chat API",
+}
+_LISTED = 20
+
+
+def actual(model: Model) -> Model | None:
+    """What `model` stands for, without sending anything. None if no model is set up."""
+    if not isinstance(model, choose.DefaultModel):
+        return model
+    try:
+        return _finished(model._choose(Request(())))
+    except ConfigError as error:
+        if str(error).startswith("No model is set up"):
+            return None
+        raise
+
+
+def walk_through(console: Console) -> None:
+    while (route := _pick(console, _ROUTES, "Number or provider/id (Enter skips): ")) is not None:
+        try:
+            chosen = _prepared(console, route)
+            if chosen is None:
+                continue
+            console.set_options(model=chosen["model"])
+        except PeterError as error:
+            console.say(str(error), "bad")
+            continue
+        console.say(f"Using {console.model_name}.")
+        if (person.ask("Keep it as your default? [y/N] ") or "").lower() in ("y", "yes"):
+            settings.configure("user", **chosen)
+            console.say("It is saved in your settings.", "dim")
+        return
+    console.say("/login comes back to this. !code works without a model.", "dim")
+
+
+def _prepared(console: Console, route: str) -> dict[str, Any] | None:
+    """The settings that choose it, once it has what it needs."""
+    chosen: dict[str, Any] = {}
+    if route == "address":
+        console.say("Such as http://localhost:8080/v1. /login local stores a key for it.", "dim")
+        if not (address := person.ask("Address: ")):
+            return None
+        route, chosen["providers"] = "local", {"local": {"api": "openai-chat", "base_url": address}}
+        settings.configure(**chosen)
+    model, name = choose.resolve(route), route.partition("/")[0]
+    if any(entry.name == name and not entry.ready for entry in providers()):
+        console.sign_in(name)
+    if isinstance(model, choose.OnlyModel):
+        from ..._models.remote import served
+
+        ids = _finished(served(provider.named(name), Request(())))
+        choices = dict.fromkeys(ids[:_LISTED], "")
+        picked = ids[0] if len(ids) == 1 else _pick(console, choices, "Which model? ")
+        if picked is None:
+            return None
+        route = f"{name}/{picked}"
+    return {**chosen, "model": route}
+
+
+def _pick(console: Console, choices: dict[str, str], question: str) -> str | None:
+    names: Sequence[str] = list(choices)
+    console.tabulate((f"{number} {name}", choices[name]) for number, name in enumerate(names, 1))
+    while (answer := person.ask(question)) and answer.isdecimal():
+        if 0 < int(answer) <= len(names):
+            return names[int(answer) - 1]
+    return answer or None
+
+
+def _finished(steps: Generator[Any, None, T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
