@@ -65,9 +65,19 @@ class Member(Turn):
             receipt, places = self.checkpoint.stored(), conversation.undo_places
             record.checkpoint = Checkpoint.from_stored(receipt, kept, **places)
             record.checkpoint.denied = self.checkpoint.denied
-        # Tools and tracebacks refer back to this turn, and large inputs must not await a sweep.
+            self._drop_variables(record.value, kept)
+        # Tools and tracebacks refer back to this turn.
         vars(self).clear()
         self.is_over = True
+
+    def _drop_variables(self, *kept: object) -> None:
+        """They are in cycles, and a full sweep may be thousands of children away."""
+        from .shipping import stands_alone
+
+        if self.overlay and self.overlay._isolation:
+            vars(self.overlay._isolation).clear()
+        if stands_alone(kept, self.workspace):
+            self.workspace.clear()
 
     def _ask(self, question: str) -> Any:
         with self.asking, self.meter.paused():

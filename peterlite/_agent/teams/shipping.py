@@ -94,6 +94,16 @@ def require_sendable(name: str, what: str, obj: object, namespace: dict[str, Any
         ) from None
 
 
+def stands_alone(obj: object, namespace: dict[str, Any]) -> bool:
+    """Whether `obj` is sure to hold nothing that runs in `namespace`."""
+    packer = _Packer(_Nowhere(), namespace, namespace)
+    try:
+        packer.dump(obj)
+    except Exception:
+        return False
+    return not packer.met_own_code
+
+
 def _dump(
     values: Mapping[str, Any], namespace: dict[str, Any], known: set[str], words: Collection[str]
 ) -> tuple[bytes, set[str]]:
@@ -114,6 +124,7 @@ class _Packer(pickle.Pickler):
         self._homes = [namespace, *namespace.get(ANCESTORS, ())]
         self._scopes: dict[int, dict[str, Any]] = {}
         self.carried: set[str] = set()
+        self.met_own_code = False
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -160,7 +171,7 @@ class _Packer(pickle.Pickler):
         module, names = source.get("__name__"), list(globals_of(code))
         scope: dict[str, Any] | str | None
         if any(source is home for home in self._homes):
-            scope, source = None, self._namespace
+            scope, source, self.met_own_code = None, self._namespace, True
             names = [name for name in names if name not in self._known]
             self.carried.update(name for name in names if name in source)
         elif self._is_importable(module) and vars(sys.modules[module]) is source:
