@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .._core import registry
 from .._core.errors import UsageError, expect
 from .._core.model import Request
-from .._system import audit
+from .._system import audit, person
 from .._workspace.attach import default_workspace
 from .._workspace.overlay import Overlay
 from .conversation import Conversation
@@ -101,6 +101,9 @@ class Call:
         if self.options.background:
             session._detach()
             return session
+        if not self.parent and type(turn) is Turn and person.is_present():  # a team shows its own
+            with registry.service("progress")(session):
+                return session.wait()
         try:
             return session.wait()
         finally:

@@ -26,6 +26,7 @@ from peterlite import (
     peter,
 )
 from peterlite._agent.teams.remote import open_apart
+from peterlite._workspace.trace import Tracer
 
 
 @pytest.fixture(params=["inline", "thread", "process", "executor"])
@@ -254,3 +255,17 @@ def test_one_agent_apart_works_in_its_own_folder(tmp_path):
         s.wait()
     assert (xs, s.workspace["xs"], s.workspace["total"]) == ([1], [1, 2], 3)
     assert (folder / "out.txt").exists() and not os.path.exists("out.txt")
+
+
+def test_a_tracer_learns_what_ran_in_a_worker(backend):
+    class Keeper(Tracer):
+        kept = ()
+
+        def keep(self, trace):
+            self.kept += (trace,)
+
+    one(
+        "x = abs(-1) if True else max(1)", "1 / 0", extensions=[keeper := Keeper()], backend=backend
+    )
+    first, second = (trace.ran() for trace in keeper.kept)
+    assert "abs(" in first and "max(" not in first and "/" not in second

@@ -12,13 +12,18 @@ from ..._workspace.capture import as_host
 
 _MOST_LINES = 20  # children; more get one bar
 _WIDTH = 24
-_REDRAW_SECONDS = 0.1
 
 
 def is_watched() -> bool:
-    """At a terminal, or in a notebook."""
-    with as_host(), contextlib.suppress(AttributeError, ValueError):
-        return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel.")
+    with as_host():
+        return _can_redraw() or person.front() is not None
+
+
+def _can_redraw() -> bool:
+    """In a notebook, or at a terminal that the console has not taken over."""
+    with contextlib.suppress(AttributeError, ValueError):
+        is_notebook = type(sys.stderr).__module__.startswith("ipykernel.")
+        return is_notebook or (sys.stderr.isatty() and person.front() is None)
     return False
 
 
@@ -28,9 +33,11 @@ class Progress:
     def __init__(self, total: int | None, asking: threading.RLock) -> None:
         self._total, self._asking = total, asking
         self._has_bar = total is None or total > _MOST_LINES
+        self._is_direct = _can_redraw()
+        self._pause = 0.1 if self._is_direct else 5.0  # seconds between bars
         self._began: dict[str, float] = {}
         self._done = self._failed = 0
-        self._drawn = 0.0
+        self._drawn = -self._pause
 
     def started(self, name: str, model: str) -> None:
         if self._has_bar:
@@ -55,7 +62,7 @@ class Progress:
             self._draw("\n")
 
     def _draw(self, end: str = "") -> None:
-        if end or time.monotonic() - self._drawn >= _REDRAW_SECONDS:
+        if end or time.monotonic() - self._drawn >= self._pause:
             self._drawn, text = time.monotonic(), f"{self._done:,} done"
             if self._total:
                 filled = "#" * (_WIDTH * self._done // self._total)
@@ -63,6 +70,10 @@ class Progress:
             self._write("\r", text + f", {self._failed:,} failed" * bool(self._failed), end)
 
     def _write(self, start: str, text: str, end: str) -> None:
+        text = person.printable(" ".join(text.split()))[:200]
         with self._asking, as_host(), contextlib.suppress(OSError, ValueError):
-            sys.stderr.write(start + person.printable(" ".join(text.split()))[:200] + end)
-            sys.stderr.flush()
+            if self._is_direct:
+                sys.stderr.write(start + text + end)
+                sys.stderr.flush()
+            else:
+                person.tell(text)

@@ -27,6 +27,7 @@ from ..._tools import gated, mcp
 from ..._workspace.capture import as_host
 from ..._workspace.overlay import Overlay
 from ..._workspace.rewrite import HIDDEN_NAME, Hidden
+from ..._workspace.trace import Trace, Tracer
 from ..._workspace.undo.exposure import words
 from ..._workspace.undo.files import glimpse
 from ..conversation import Conversation
@@ -104,13 +105,14 @@ class RemoteMember(Member):
         self._stood: Question | None = None
         self._answers: dict[object, Allow | Deny] = {}
         self._risk = Risk(0)
+        self._traces: list[Trace] = []  # as the worker numbers them
 
     def steps(self) -> Generator[Event, None, None]:
         is_ours = self.backend in (None, "process")
         self._link = ProcessLink(*self.apart or ()) if is_ours else ExecutorLink(self.backend)
         if self.apart:
             self.park = lambda *_: None  # type: ignore[assignment]
-        self._sent = set()
+        self._sent, self._traces = set(), []
         self._is_holding = False  # whether the worker has variables that are not here
         try:
             yield from super().steps()
@@ -195,6 +197,7 @@ class RemoteMember(Member):
             "control": gate.scene.control,
             "law": self.law,
             "risk_rules": extensions.active(RiskRule),
+            "is_traced": bool(extensions.active(Tracer)),
             "hooks": hooks,
             "policies": range(len(self.hooks), len(self.hooks) + len(self.policies)),
             "stood": self._stood and self._stood._replace(so_far=None),
@@ -257,6 +260,9 @@ class RemoteMember(Member):
         gate.images += report["images"]
         if self.veil:
             vars(self.veil).update(vars(report["veil"]))
+        for turn in (self, *self.ancestors):
+            turn.acts += report["acts"]
+        self._follow(report["traces"])
         for saved in report["files"]:
             self._adopt(*saved)
         if step:
@@ -270,6 +276,16 @@ class RemoteMember(Member):
         notes = [*self._unsent.values(), *self._receive(report)]
         outcome.text, self._unsent = "\n".join([outcome.text, *notes]), {}
         return outcome
+
+    def _follow(self, traces: list[Trace]) -> None:
+        """An earlier step's trace grows when a function that it defined is called."""
+        known = self._traces if self._link.remembers else []
+        for ours, theirs in zip(known, traces, strict=False):
+            ours.places = theirs.places
+        for trace in traces[len(known) :]:
+            known.append(trace)
+            for tracer in extensions.active(Tracer):
+                tracer.keep(trace)
 
     def _fetch(self, wanted: Iterable[str] | None) -> None:
         if self._is_holding and wanted != ():

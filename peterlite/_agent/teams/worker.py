@@ -33,6 +33,7 @@ from ..._permissions.rules import Attempt
 from ..._system import audit
 from ..._tools import gated
 from ..._tools.python import PYTHON
+from ..._workspace.trace import Trace, Tracer
 from ..._workspace.undo.exposure import exposed
 from ..._workspace.undo.files import Files
 from .. import questions
@@ -75,6 +76,14 @@ class _Turn(Turn):
         self.returned[RESULT] = value
 
 
+class _Traces(Tracer):
+    def __init__(self) -> None:
+        self.kept: list[Trace] = []
+
+    def keep(self, trace: Trace) -> None:
+        self.kept.append(trace)
+
+
 class Worker:
     """With `ask` it has a line to its parent, and lasts as long as the child; without, one call."""
 
@@ -85,6 +94,7 @@ class Worker:
         turn = Session(conversation)._open(Opening(conversation, "", options), None, _Turn)
         assert isinstance(turn, _Turn)
         self.turn, self.workspace, turn.returned = turn, turn.workspace, {}
+        self._traces = _Traces()
         self._same: set[str] = set()  # variables that the parent has as they are here
 
     def obey(self, order: Order) -> Order:
@@ -97,7 +107,8 @@ class Worker:
             return self._send_back(order["wanted"])
         self._take_on(order)
         call, gate = order["call"], _Gate(self, order)
-        with gated.at(gate), extensions.using(order["risk_rules"]):
+        specs = [*order["risk_rules"], *[self._traces] * order["is_traced"]]
+        with gated.at(gate), extensions.using(specs):
             if "risk" not in order:
                 return {"risk": BUILT_IN[call.name].risk(call.arguments)}  # type: ignore[operator]
             code = call.arguments["code"] if call.name == "python" else ""
@@ -106,8 +117,11 @@ class Worker:
         step = turn.record.steps.pop() if turn.record.steps else None
         self._same.difference_update(*getattr(step, "changes", {}).values())
         outcome.raises, denied, turn.checkpoint.denied = None, turn.checkpoint.denied, []
+        acts, turn.acts = turn.acts, []
         return {
             "outcome": outcome,
+            "acts": acts,
+            "traces": self._traces.kept,
             "images": gate.images,
             "step": step,
             "denied": denied,
