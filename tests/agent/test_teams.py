@@ -285,7 +285,7 @@ def test_questions_come_one_at_a_time_and_name_the_child():
 
     def approve(question):
         assert inside.acquire(blocking=False)
-        time.sleep(0.01)
+        assert threading.current_thread() is threading.main_thread()
         asked.append(question.agent)
         inside.release()
         return question.agent != "b"

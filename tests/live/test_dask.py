@@ -54,8 +54,8 @@ def check(executor):
             s = peter("Add.", df.groupby("shop"), backend=backend, workspace=globals(), **options)
         assert {k: v.grams for k, v in s.value.items()} == dict(a=3000, b=7000, c=5000, d=5000)
         assert s.usage.requests == 16 and len(s.changes.files) == 4 and "g" not in df
-        assert s.undo().complete and not list(Path().glob("*.txt"))
         runs.append({total.pid for total in s.value.values()})
+        assert s.undo().complete and not list(Path().glob("*.txt"))
     assert os.getpid() not in runs[0] | runs[2] and len(model.requests) == 16
 
     options = {"parallel": 3, "backend": executor, "mode": "yolo"}
@@ -64,11 +64,12 @@ def check(executor):
 
     permissions(deny=["write(raw*)"], ask=["write(asked*)"])
     model, asked = scripted("open(item[::-1], 'w').close()"), []
-    s = peter("Go.", ["war", "deksa"], model=model, approve=lambda q: not asked.append(q), **options)
+    answering = {"approve": lambda question: not asked.append(question)}
+    s = peter("Go.", ["war", "deksa"], model=model, **answering, **options)
     assert list(s.errors) == [0] and [q.agent for q in asked] == ["1"]
     assert os.path.exists("asked") and not os.path.exists("raw")
 
-    model = scripted("import time\\nwhile True:\\n    open('beat', 'a').write('.')\\n    time.sleep(0.02)")
+    model = scripted("import time\\nwhile open('beat', 'a').write('.'): time.sleep(0.02)")
     s = peter("Go.", [0], model=model, background=True, **options)
     while not os.path.exists("beat"):
         time.sleep(0.05)

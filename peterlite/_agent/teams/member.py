@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import sys
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ from ..turn import Turn
 
 if TYPE_CHECKING:
     from .crew import Crew
+    from .team import Team
 
 
 class Member(Turn):
@@ -27,14 +29,18 @@ class Member(Turn):
     backend: Any = None
     _crew: Crew | None = None  # set if its code runs on the calling thread
 
-    def enlist(self, crew: Crew, label: str, backend: Any) -> None:
+    def enlist(self, team: Team, label: str, backend: Any) -> None:
         """`label` takes the place of the team's prompt, so that a cassette tells children apart."""
         self.place[-2] = label
         self.trail.ask["within"] = self.place[:-1]
-        self.trail.data = _AtHome(self.conversation.inputs, crew)
-        self.backend, self._crew = backend, crew if backend in (None, "inline") else None
+        self.trail.data = _AtHome(self.conversation.inputs, team.crew)
+        self.backend, self._crew = backend, team.crew if is_inline(backend) else None
+        if self.options.approve and team.is_free:
+            self.options = copy.copy(self.options)
+            self.options.approve = functools.partial(team.put, self.options.approve)  # type: ignore[arg-type]
         if self.toolbox.tools.get("ask") is ASK:
-            named = Tool("ask", ASK.description, ASK.parameters, self._ask, recorded=True)
+            ask = functools.partial(self._ask, team)
+            named = Tool("ask", ASK.description, ASK.parameters, ask, recorded=True)
             self.toolbox.tools["ask"] = named
 
     def act(self, call: ToolCall) -> Message:
@@ -79,10 +85,10 @@ class Member(Turn):
         if stands_alone(kept, self.workspace):
             self.workspace.clear()
 
-    def _ask(self, question: str) -> Any:
+    def _ask(self, team: Team, question: str) -> Any:
         with self.asking, self.meter.paused():
             self.meter.cancel.check()
-            return ASK.function(f"{self.conversation.agent} asks: {question}")
+            return team.put(ASK.function, f"{self.conversation.agent} asks: {question}")
 
 
 class _AtHome:
@@ -96,6 +102,10 @@ class _AtHome:
 
     def fingerprint(self, name: str) -> str:
         return self._crew.call(lambda: self._inputs.fingerprint(name))
+
+
+def is_inline(backend: Any) -> bool:
+    return backend in (None, "inline")
 
 
 def kind_for(backend: Any) -> type[Member]:

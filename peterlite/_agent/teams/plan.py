@@ -67,6 +67,7 @@ class Plan:
         else:
             self._total, self._tasks = len(agents), iter(list(self._members(agents)))
             self._roles = list(agents.values())
+        self._backends = [agent.backend or options.backend for agent in self._roles]
         for agent in self._roles:
             require_spelled(agent.system, *agent.export)
 
@@ -85,7 +86,7 @@ class Plan:
         team.keeps_workspaces = not self._is_fan_out
         self._parent.veil.learn_code(" ".join(n for agent in self._roles for n in agent.export))
         children = map(functools.partial(self._child, team), self._tasks)
-        team.assemble(children, self._total, call.options.parallel or _MOST_MEMBERS)
+        team.assemble(children, self._total, call.options.parallel or _MOST_MEMBERS, self._backends)
         return team
 
     @property
@@ -153,7 +154,7 @@ class Plan:
 
     def _require_sendable(self) -> None:
         call = self._call
-        if all(kind_for(a.backend or call.options.backend) is Member for a in self._roles):
+        if all(kind_for(backend) is Member for backend in self._backends):
             return
         from .shipping import require_sendable
 
@@ -190,7 +191,7 @@ class Plan:
         turn = session._open(opening, team, kind_for(task.options.backend))
         assert isinstance(turn, Member)
         turn.export = task.export
-        turn.enlist(team.crew, task.label, task.options.backend)
+        turn.enlist(team, task.label, task.options.backend)
         return Child(task.key, task.label, session, team)
 
 

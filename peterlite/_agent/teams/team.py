@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import hashlib
+import threading
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
@@ -15,12 +16,13 @@ from ..._core.events import Event
 from ..._core.messages import Message, Reply
 from ..._core.risk import Risk
 from ..._core.usage import Usage
+from ..._permissions.approval import ask_person
 from ..._workspace import privacy
 from ..session import Session
 from ..turn import Turn
 from . import progress
 from .crew import Crew, Job
-from .member import Member
+from .member import Member, is_inline
 
 _LISTED = 5
 _REPORTS_NOTE = "The last answer is the reports of agents that worked for you, each on its own."
@@ -38,10 +40,14 @@ class Child:
 class Team(Turn):
     crew: Crew
     keeps_workspaces = True
+    is_free: bool  # the calling thread runs no code, so questions can wait for it
     on_error: str | None = None  # None: raise only if no child reaches an answer
 
-    def assemble(self, children: Iterable[Child], total: int | None, limit: int) -> None:
+    def assemble(
+        self, children: Iterable[Child], total: int | None, limit: int, backends: Iterable[Any]
+    ) -> None:
         """Each child is taken, and so can be made, only when there is room for it."""
+        self.is_free = not (self.parent or any(map(is_inline, backends)))
         self._due, self._total, self._limit = iter(children), total, limit
         self._children: list[Child] = []
         self._blocked: list[Child] = []
@@ -62,7 +68,10 @@ class Team(Turn):
             self.store(Message("user", "Go on."))
         said = set(self._remarks)
         is_shown = not (self.parent or self.park) and progress.is_watched()
-        self._progress = progress.Progress(total, self.asking) if is_shown else None
+        asking = threading.RLock() if self.is_free else self.asking
+        self._progress = progress.Progress(total, asking) if is_shown else None
+        if self.is_free and not self.park:
+            self.park = lambda approval, _: self.put(ask_person, approval)
         try:
             # For what children do to the environment and the working folder.
             with self.checkpoint.step(None, Risk(0)):
@@ -77,6 +86,10 @@ class Team(Turn):
 
     def rest(self, *, for_good: bool) -> None:
         super().rest(for_good=for_good and not self.question)
+
+    def put(self, ask: Callable[[Any], Any], question: object) -> Any:
+        """On the calling thread if it can be, because only there does Ctrl-C break a question."""
+        return self.crew.call(lambda: ask(question)) if self.is_free else ask(question)
 
     def _take_new(self) -> Iterator[Child]:
         due, self._due = self._due, iter(())  # it holds the batch and the caller's frame

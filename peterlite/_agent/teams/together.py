@@ -71,12 +71,12 @@ def parallel(
         joint = _Joint(team.workspace, **team.conversation.undo_places)
         team.checkpoint = team.record.checkpoint = joint
         children: list[Child] = []
-        team.assemble(children, len(turns), max_active)
+        team.assemble(children, len(turns), max_active, [backend])
         for position, (key, session) in enumerate(sessions.items()):
             is_shared = users[id(session.workspace)] > 1
             session._conversation.agent = label(key, position)
             turn = _enlisted(session, team, backend, is_shared)
-            turn.enlist(team.crew, labels[position], backend)
+            turn.enlist(team, labels[position], backend)
             joint.members.append(turn.checkpoint)
             children.append(Child(key, labels[position], session, turn))
     return call.finish()
