@@ -38,6 +38,19 @@ def tests(session: nox.Session) -> None:
     session.run("coverage", "report", *(["--fail-under=0"] if session.posargs else []))
 
 
+@nox.session(python=["3.10", "3.11", "3.12", "3.13"])
+def versions(session: nox.Session) -> None:
+    """The offline suite on each supported Python that is on the PATH."""
+    tests(session)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Race the peers and a bare loop. Run it on a quiet machine."""
+    install(session, "bench")
+    session.run("python", "tools/bench/race.py", *session.posargs)
+
+
 @nox.session
 def live(session: nox.Session) -> None:
     """Real model servers and other interpreters. Records cassettes/ afresh."""

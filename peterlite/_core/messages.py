@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from .errors import choose, expect
 from .usage import Usage
 
+S = TypeVar("S")
 Role = Literal["user", "assistant", "tool"]
 Stop = Literal["end", "tool_calls", "length", "refusal", "other"]
 STOPS = ("end", "tool_calls", "length", "refusal", "other")
@@ -51,6 +52,9 @@ class Message:
     def __post_init__(self) -> None:
         choose("role", self.role, ("user", "assistant", "tool"))
         expect("A message's text", self.text, isinstance(self.text, str), "a string")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,22 @@ def parse_call(call_id: str, name: str, arguments: str, *, cut_off: bool = False
 
 def _refuse(constant: str) -> None:
     raise ValueError(f"JSON has no {constant}")
+
+
+def carried(messages: Sequence[Message], key: object, fresh: Callable[[], S]) -> tuple[int, S]:
+    """For work on a history that grows: how much of it is done, and the state left by `carry`.
+
+    The state lives on the first message, and so no longer than the conversation.
+    """
+    # Taken away meanwhile, since forks share their first message and may be on other threads.
+    seen, state = vars(messages[0]).setdefault("_carried", {}).pop(key, ((), None))
+    if not seen or tuple(messages[: len(seen)]) != seen:
+        return 0, fresh()
+    return len(seen), state
+
+
+def carry(messages: Sequence[Message], key: object, state: object) -> None:
+    vars(messages[0])["_carried"][key] = tuple(messages), state
 
 
 def unanswered(messages: Sequence[Message]) -> tuple[ToolCall, ...]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator, Mapping
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Protocol
 
 from .._core.events import Event
@@ -14,6 +16,8 @@ from . import faults
 from .sse import EventParser
 
 MAX_REPLY_BYTES = 256 * 1024 * 1024
+_BACKLOG = 64  # events in one read: listeners have fallen behind, so deltas reach them joined
+_decode = json.JSONDecoder().decode
 
 
 class Framing(Protocol):
@@ -41,7 +45,9 @@ class Decoder:
         self._size += len(chunk)
         if self._size > MAX_REPLY_BYTES:
             raise faults.Fault(f"the reply is over {MAX_REPLY_BYTES >> 20} MB")
-        return self._events(self._parser.feed(chunk))
+        payloads = self._parser.feed(chunk)
+        events = self._events(payloads)
+        return _joined(events) if len(payloads) > _BACKLOG else events
 
     def close(self) -> Iterator[Event | Reply]:
         """The reply, or a Fault if the stream did not hold all of it."""
@@ -71,13 +77,21 @@ class Decoder:
                 self.done = True
             elif payload and not self.done:
                 try:
-                    event = json.loads(payload)
+                    event = _decode(payload)
                     if event.get("error"):
                         raise faults.from_stream(event)
                     yield from self.take(event)
                 except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                     problem = f"the stream holds a cut or unreadable event: {payload[:200]!r}"
                     raise faults.Fault(problem, retry=True) from None
+
+
+def _joined(events: Iterator[Event]) -> Iterator[Event]:
+    for kind, run in groupby(events, attrgetter("type")):
+        if kind in ("text", "thinking"):
+            yield Event(kind, "".join([event.text for event in run]))
+        else:
+            yield from run
 
 
 class Parts:

@@ -7,13 +7,14 @@ import re
 from binascii import b2a_base64
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
-from .._core.messages import Image, Message, ToolCall
+from .._core.messages import Image, Message, ToolCall, carried, carry
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # what every API but Mistral's takes
+_last_tools: tuple[Any, bytes] = (None, b"")
 
 
 class Target:
@@ -37,7 +38,11 @@ class Target:
 
     def body(self, fields: Mapping[str, Any], key: str, messages: Sequence[bytes]) -> bytes:
         """`fields` with the user's own laid over them, and the encoded messages under `key`."""
-        head = dumps(_merged(fields, self.extra_body))[:-1]
+        merged = _merged(fields, self.extra_body)
+        tools = merged.pop("tools", None)
+        head = dumps(merged)[:-1]
+        if tools is not None:
+            head += b'%s"tools":%s' % (b"," * bool(merged), _tools(tools))
         return b'%s%s"%s":[%s]}' % (head, b"," * (head != b"{"), key.encode(), b",".join(messages))
 
     def opaque(self, message: Message, api: str) -> Any:
@@ -86,23 +91,33 @@ class Step:
 def encode_each(
     messages: Sequence[Message], target: Target, encode: Callable[[Message, Step], bytes]
 ) -> list[bytes]:
-    """A message's bytes are kept on it, so a long history is not encoded again at every step."""
-    encoded: list[bytes] = []
-    seen, suffix, asked = set[str](), "", None
-    for message in messages:
+    """A long history is not encoded again at every step."""
+    if not messages:
+        return []
+    key = (encode, target.name)
+    done, (encoded, seen, suffix, asked) = carried(messages, key, _nothing_encoded)
+    for message in messages[done:]:
         if message.tool_calls:
             asked, suffix = message, ""
             for call in message.tool_calls:
                 if call.id in seen:
                     suffix = f"_{len(encoded)}"
                 seen.add(call.id)
-        key = (encode, target.name, suffix)
-        kept = message.__dict__.get("_encoded")
-        if kept is None or kept[0] != key:
-            step = Step(target, asked or message, suffix)
-            kept = message.__dict__["_encoded"] = (key, encode(message, step))
-        encoded.append(kept[1])
-    return encoded
+        encoded.append(encode(message, Step(target, asked or message, suffix)))
+    carry(messages, key, (encoded, seen, suffix, asked))
+    return encoded.copy()
+
+
+def _tools(tools: Any) -> bytes:
+    """They are the same at every step, and comparing costs far less than encoding."""
+    global _last_tools
+    if (last := _last_tools)[0] != tools:
+        last = _last_tools = json.loads(encoded := dumps(tools)), encoded
+    return last[1]
+
+
+def _nothing_encoded() -> tuple[list[bytes], set[str], str, Message | None]:
+    return [], set(), "", None
 
 
 def turns(
@@ -118,7 +133,7 @@ def turns(
 
 def pictures_apart(messages: Sequence[Message]) -> Sequence[Message]:
     """For an API whose tool results are text: their images follow as the user's."""
-    if not any(message.images for message in messages):
+    if not any(map(attrgetter("images"), messages)):
         return messages
     arranged: list[Message] = []
     for role, run in groupby(messages, lambda message: message.role):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 import time
@@ -143,7 +144,11 @@ def request(
 
 def _send(pool: Any, method: str, url: str, resend: bool, options: dict[str, Any]) -> Any:
     options = {**options, "retries": False, "redirect": False, "preload_content": False}
-    may_be_kept = resend and pool.connection_from_url(url).num_requests > 0
+    direct = pool.connection_from_url(url)
+    may_be_kept = resend and direct.num_requests > 0
+    if pool.proxy is None:  # the manager would only look the same pool up again
+        pool, url = direct, _path(url)
+        options["assert_same_host"] = False
     try:
         return pool.urlopen(method, url, **options)
     except _urllib3().exceptions.ProtocolError:
@@ -151,6 +156,11 @@ def _send(pool: Any, method: str, url: str, resend: bool, options: dict[str, Any
             raise
     # The server closed a kept connection just as we took it; llama.cpp does after every stream.
     return pool.urlopen(method, url, **options)
+
+
+@functools.lru_cache(maxsize=64)
+def _path(url: str) -> str:
+    return str(_urllib3().util.parse_url(url).request_uri)
 
 
 def _redirected(url: str, response: Response, route: str) -> str:
@@ -168,6 +178,7 @@ def _redirected(url: str, response: Response, route: str) -> str:
     return target
 
 
+@functools.lru_cache(maxsize=64)
 def origin(url: str) -> str:
     """Scheme, host and port: never the credentials or the query."""
     parts = urlsplit(url)

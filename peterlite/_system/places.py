@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -17,12 +18,16 @@ _UNDER_HOME = {"config": ".config", "data": ".local/share", "cache": ".cache"}
 def project_root(start: str | os.PathLike[str] | None = None) -> Path:
     """The nearest folder that holds `.peterlite/`, from the working one up; else that one."""
     is_real = start is None and sys.platform != "win32"  # POSIX resolves the working folder
-    here = folder = os.getcwd() if is_real else os.path.realpath(start or ".")
-    while not os.path.isdir(os.path.join(folder, FOLDER)):
-        folder, child = os.path.dirname(folder), folder
-        if folder == child:
-            return Path(here)
-    return Path(folder)
+    here = os.getcwd() if is_real else os.path.realpath(start or ".")
+    for folder, marker in _ancestors(here):
+        if os.access(marker, os.F_OK) and os.path.isdir(marker):  # a failed stat costs far more
+            return folder
+    return _ancestors(here)[0][0]
+
+
+@functools.lru_cache(maxsize=8)
+def _ancestors(folder: str) -> list[tuple[Path, str]]:
+    return [(path, str(path / FOLDER)) for path in (Path(folder), *Path(folder).parents)]
 
 
 def project_folder() -> Path | None:

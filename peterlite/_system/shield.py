@@ -7,19 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from .._core.events import Event
-from .._core.messages import Message, Reply
+from .._core.messages import Message, Reply, carried, carry
 from .._core.model import Model, Request
 from . import secrets
 
 
 def stream(model: Model, request: Request) -> Iterator[Any]:
     secrets.remember_environment()
-    if secrets.known():
-        messages = tuple(map(_cleaned, request.messages))
-        request = replace(request, messages=messages, system=secrets.redact(request.system))
     held, kind = secrets.Stream(), "text"
     item: Any
-    for item in model.stream(request):
+    for item in model.stream(_cleaned(request)):
         is_delta = isinstance(item, Event) and item.type in ("text", "thinking")
         if not (is_delta and item.type == kind) and (rest := held.flush()):
             yield Event(kind, rest)
@@ -32,11 +29,25 @@ def stream(model: Model, request: Request) -> Iterator[Any]:
         yield item
 
 
-def _cleaned(message: Message) -> Message:
-    """Noted on the message, so that a long history is searched once and not at every step."""
-    known, note = secrets.known(), message.__dict__.get("_cleaned")
-    if note is None or note[0] != known:
+def _cleaned(request: Request) -> Request:
+    """A long history is searched once, and again only when another secret becomes known."""
+    if not (request.messages and secrets.known()):
+        return request
+    done, (known, messages, system) = carried(request.messages, "shield", _nothing_cleaned)
+    if known != secrets.known():
+        done, (known, messages, system) = 0, _nothing_cleaned()
+    for message in request.messages[done:]:
         text = secrets.redact(message.text)
-        note = known, None if text is message.text else replace(message, text=text)
-        message.__dict__["_cleaned"] = note
-    return note[1] or message
+        messages.append(message if text is message.text else replace(message, text=text))
+    if request.system not in system:
+        system = {request.system: secrets.redact(request.system)}
+    request, given = (
+        replace(request, messages=tuple(messages), system=system[request.system]),
+        request,
+    )
+    carry(given.messages, "shield", (known, messages, system))
+    return request
+
+
+def _nothing_cleaned() -> tuple[int, list[Message], dict[str, str]]:
+    return secrets.known(), [], {}
