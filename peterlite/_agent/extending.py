@@ -5,33 +5,45 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._core import extensions as registry
-from .._core.errors import expect
+from .._core import extensions
+from .._core.errors import UsageError, expect
 from .._core.extensions import Spec
 from .._system import audit
-from .skills import specs_of as skill_specs
+from . import skills
 
 
 def register(spec: Any) -> Callable[[], None]:
-    """Add an extension for the whole process. Returns the function that removes it."""
-    found = specs_of(spec)
+    """Add a spec, a list of them or a named extension, for the whole process.
+
+    Returns the function that removes it.
+    """
     audit.report("control", "register")
-    return registry.add(found)
+    return extensions.add(specs_of(spec))
 
 
-def specs_for(extensions: Any, skills: Any) -> list[Spec]:
+def specs_for(given: Any, given_skills: Any) -> list[Spec]:
     """From a call's `extensions=` and `skills=`."""
-    found = [] if extensions is None else specs_of(extensions)
-    if skills is not None:
-        with registry.using([*registry.active(Spec), *found]):  # so that a name can be of these
-            found += skill_specs(skills)
+    found = [] if given is None else specs_of(given)
+    if given_skills is not None:
+        with extensions.using([*extensions.active(Spec), *found]):  # a name can be one of theirs
+            found += skills.specs_of(given_skills)
     return found
 
 
 def specs_of(given: Any) -> list[Spec]:
     if isinstance(given, list | tuple):
-        return [spec for item in given for spec in specs_of(item)]
-    expect(
-        "An extension", given, isinstance(given, Spec), "a spec such as a Hook, or a list of them"
-    )
+        return list(dict.fromkeys(spec for item in given for spec in specs_of(item)))
+    if isinstance(given, str):
+        from .named import load
+
+        with extensions.using(()):  # naming it twice must not make its hooks hear twice
+            registered = extensions.active(Spec)
+        return [spec for spec in load(given) if spec not in registered]
+    if callable(given) and not isinstance(given, Spec):
+        raise UsageError(
+            "A bare function is not an extension. Say what it is: tool(f), Hook(event, f), "
+            "Policy(f) and so on. If it makes specs, call it."
+        )
+    wanted = "a spec such as a Hook, an extension's name, or a list of them"
+    expect("An extension", given, isinstance(given, Spec), wanted)
     return [given]

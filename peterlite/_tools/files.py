@@ -7,11 +7,13 @@ import errno
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from .._analysis.paths import Action, file_effect
 from .._core.errors import UsageError
+from .._core.messages import Image
 from .._core.risk import Risk, summed
 from .._core.tools import Outcome, Tool
 from .._system import files
@@ -19,6 +21,8 @@ from .._system.secrets import redact
 from . import gated
 
 MAX_LINES, MAX_CHARACTERS = 2000, 15_000
+MAX_IMAGE_BYTES = 3_750_000  # 5 MB as base64
+_PICTURE = rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
 _SNIFFED_BYTES = 1 << 16
 _LONGEST_LINE = 1 << 20
 _ENDING = r"\r\n|\r(?!\n)|\n"
@@ -26,16 +30,18 @@ _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
 
 
 def read(path: str, offset: int = 1, limit: int = MAX_LINES) -> Outcome:
-    target = _path(path)
-    mark, encoding = _encoding(_read_bytes(target, _SNIFFED_BYTES), path)
-    if (site := gated.current()) and site.veil:
-        size = target.stat().st_size
+    site = gated.current()
+    if image := image_in(path):
+        if site and site.takes_images:
+            return Outcome("(an image)", {}, images=(image,))
+        return Outcome("[This is an image, and you are sent none.]", {})
+    if site and site.veil:
+        size = _path(path).stat().st_size
         return Outcome(f"[{size:,} bytes, withheld. Load it with python to see its shape.]", {})
     lines: list[str] = []
     room, footer, number = MAX_CHARACTERS, "", 0
-    with open(target, encoding=encoding, errors="replace") as file:
-        file.read(1 if mark else 0)
-        for number, line in enumerate(_lines(file), 1):
+    with open_text(path, "replace") as file:
+        for number, line in enumerate(lines_of(file), 1):
             if number < offset:
                 continue
             if lines and (len(lines) >= min(limit, MAX_LINES) or len(line) > room):
@@ -71,6 +77,26 @@ def edit(path: str, old: str, new: str) -> Outcome:
     file.save(file.text[:start] + file.with_its_endings(new) + file.text[found.end() :])
     line = len(re.findall(_ENDING, file.text[:start])) + 1
     return Outcome(f"Edited {path} at line {line}.", {})
+
+
+@contextmanager
+def open_text(path: str, errors: str) -> Iterator[IO[str]]:
+    """For reading, in the file's own encoding and after any byte-order mark."""
+    target = _path(path)
+    mark, encoding = _encoding(_read_bytes(target, _SNIFFED_BYTES), path)
+    with open(target, encoding=encoding, errors=errors) as file:
+        file.read(1 if mark else 0)
+        yield file
+
+
+def image_in(path: str) -> Image | None:
+    """If the file is a picture of a kind that models take."""
+    target = _path(path)
+    if not (found := re.match(_PICTURE, _read_bytes(target, 12), re.DOTALL)):
+        return None
+    if target.stat().st_size > MAX_IMAGE_BYTES:
+        raise UsageError(f"{path} is over {MAX_IMAGE_BYTES:,} bytes. Save a smaller copy.")
+    return Image(_read_bytes(target), f"image/{found.lastgroup}")
 
 
 class _TextFile:
@@ -129,7 +155,7 @@ def _encoding(start: bytes, name: str) -> tuple[bytes, str]:
     return b"", "utf-8"
 
 
-def _lines(file: IO[str]) -> Iterator[str]:
+def lines_of(file: IO[str]) -> Iterator[str]:
     """Lines in bounded memory: of an endless one, only the start."""
     while line := file.readline(_LONGEST_LINE):
         yield line

@@ -6,19 +6,20 @@ import dataclasses
 import os
 import types
 from collections.abc import Callable, Iterator, Sized
-from functools import singledispatch
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
+from .._core import extensions
 from .._core.errors import expect
 from .._core.usage import CHARACTERS_PER_TOKEN
 from .brief import CONTAINERS, brief, cut, is_small, listed
+from .describers import Describer, custom_description
 from .fingerprint import attributes
 from .libraries import is_a, library_of
 from .tables import describe_data, outline_data
 
-Describer = TypeVar("Describer", bound=Callable[[Any], str])
+Function = TypeVar("Function", bound=Callable[[Any], str])
 _FOLDER_ENTRIES = 30
 
 
@@ -28,31 +29,24 @@ class _Describe:
     `@describe.register(MyType)` adds a function from such an object to its description.
     """
 
-    def __init__(self) -> None:
-        self._registered = singledispatch(_nothing)
-
     def __call__(self, obj: object, budget: int = 150) -> str:
         expect("budget", budget, type(budget) is int and budget > 0, "a number of tokens above 0")
         room = budget * CHARACTERS_PER_TOKEN
         try:
-            text = self._registered.dispatch(type(obj))(obj)
+            text = custom_description(obj)
             text = describe_data(obj, room) or _describe(obj, room) if text is None else str(text)
         except Exception as error:
             text = f"{type(obj).__name__} (describing it raised {type(error).__name__})"
         return cut(text, room)
 
-    def register(self, kind: type) -> Callable[[Describer], Describer]:
+    def register(self, kind: type) -> Callable[[Function], Function]:
         expect("What register is given", kind, isinstance(kind, type), "a class")
 
-        def add(describer: Describer) -> Describer:
-            self._registered.register(kind, describer)
-            return describer
+        def add(function: Function) -> Function:
+            extensions.add([Describer(kind, function)])
+            return function
 
         return add
-
-
-def _nothing(obj: object) -> str | None:
-    return None
 
 
 describe = _Describe()

@@ -1,5 +1,155 @@
-"""The functions that `peter` carries, for agent code and users alike."""
+"""The functions that `peter` carries, for agent code and users alike.
+
+These docstrings are what `peter.help` shows. The bodies load on first use.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..._core.messages import Image
+    from .jobs import Finished, Job
+
+Place = str | os.PathLike[str]
 
 
 class Helpers:
-    pass
+    def read(self, path: Place, *, offset: int = 1, limit: int | None = None) -> str:
+        """A text file, or `limit` lines of it from line `offset`. Every line ends in \\n."""
+        from .text import read
+
+        return read(path, offset, limit)
+
+    def write(self, path: Place, content: str) -> None:
+        """Create or replace a text file. One that exists keeps its encoding and line endings."""
+        from .text import write
+
+        write(path, content)
+
+    def edit(self, path: Place, old: str, new: str) -> None:
+        """Replace `old`, which must occur exactly once in a text file, with `new`."""
+        from .text import edit
+
+        edit(path, old, new)
+
+    def grep(
+        self,
+        pattern: str,
+        path: Place = ".",
+        *,
+        glob: str = "*",
+        ignore_case: bool = False,
+        literal: bool = False,
+        ignored: bool = False,
+        limit: int = 100,
+    ) -> list[tuple[str, int, str]]:
+        """Search text files for a regular expression: (path, line number, line) of each match.
+
+        `glob` picks the files, as in `find`. `ignored` includes what .gitignore leaves out.
+        """
+        from .folders import grep
+
+        return grep(pattern, path, glob, ignore_case, literal, ignored, limit)
+
+    def find(
+        self, glob: str = "*", path: Place = ".", *, ignored: bool = False, limit: int = 1000
+    ) -> list[str]:
+        """The files below a folder that match a glob, such as *.csv or src/**/*.{py,R}.
+
+        `ignored` includes what .gitignore leaves out.
+        """
+        from .folders import find
+
+        return find(glob, path, ignored, limit)
+
+    def ls(self, path: Place = ".", *, ignored: bool = False, limit: int = 1000) -> list[str]:
+        """List the names in a folder. Those of folders end in /."""
+        from .folders import ls
+
+        return ls(path, ignored, limit)
+
+    def sh(
+        self,
+        command: str | Sequence[Place],
+        *,
+        input: str = "",
+        cwd: Place = ".",
+        timeout: float = 120,
+        check: bool = False,
+    ) -> Finished:
+        """Run a shell command or a list of arguments: .returncode, .stdout and .stderr.
+
+        After `timeout` seconds all its processes are killed, and TimeoutError is raised.
+        With `check`, a return code other than 0 raises ChildProcessError.
+        """
+        from .shell import sh
+
+        return sh(command, input, cwd, timeout, check)
+
+    def script(
+        self,
+        source: Place,
+        lang: str | None = None,
+        *,
+        args: Sequence[Place] = (),
+        cwd: Place = ".",
+        timeout: float = 120,
+        check: bool = False,
+    ) -> Finished:
+        """Run code in `lang` (sh, bash, R, node, python, perl, ruby, julia), as `sh` would.
+
+        Without `lang`, `source` is the path of a script, whose suffix tells its language.
+        """
+        from .shell import script
+
+        return script(source, lang, args, cwd, timeout, check)
+
+    def bg(self, command: str | Sequence[Place], *, cwd: Place = ".") -> Job:
+        """Start a long job in the background: .read(), .write(text), .wait(timeout), .kill()."""
+        from .shell import bg
+
+        return bg(command, cwd)
+
+    def sql(
+        self,
+        query: str,
+        connection: Any = None,
+        /,
+        *,
+        params: Sequence[Any] | Mapping[str, Any] = (),
+        **tables: Any,
+    ) -> Any:
+        """Run SQL on a database connection, or on data frames: sql("select * from t", t=df).
+
+        Data frames give a data frame. A connection, or lists of dicts, give a list of dicts.
+        """
+        from .sql import sql
+
+        return sql(query, connection, params, tables)
+
+    def describe(self, obj: object, budget: int = 150) -> str:
+        """Describe any object in about `budget` tokens."""
+        from ..._workspace.describe import describe
+
+        return describe(obj, budget)
+
+    def help(self, topic: object = None) -> str:
+        """The documentation of an object, or of a helper by name. With nothing, every helper."""
+        from .lookup import help
+
+        return help(self, topic)
+
+    def search(self, query: str, *, limit: int = 8) -> list[str]:
+        """Look up words among the helpers, skills, MCP tools, variables and their columns."""
+        from .lookup import search
+
+        return search(self, query, limit)
+
+    def plot(self, figure: object = None) -> Image:
+        """Show the model a matplotlib figure (by default the current one) or an image file."""
+        from .pictures import plot
+
+        return plot(figure)

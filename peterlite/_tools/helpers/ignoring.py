@@ -1,0 +1,74 @@
+"""Which files git would leave out, without needing git."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..._system import files
+
+_PART = re.compile(r"(?<![^/])\*\*+(?:/|$)|\*+|\[[!^]?\]?[^]/]*\]|\\.|.", re.DOTALL)
+
+
+class Pattern(NamedTuple):
+    folder: str  # of its file, with a separator at the end
+    regex: re.Pattern[str]
+    negated: bool
+    folders_only: bool
+
+
+def compiled(glob: str) -> re.Pattern[str]:
+    """For relative paths. With no slash, a glob matches at any depth."""
+    anywhere = "" if "/" in glob else "(?:.*/)?"
+    return re.compile(anywhere + _PART.sub(_translated, glob.removeprefix("/")), re.DOTALL)
+
+
+def _translated(found: re.Match[str]) -> str:
+    part = found[0]
+    if part.startswith("*"):
+        is_whole = len(part) > 1 and found.string[: found.start()][-1:] in ("", "/")
+        if part.endswith("/"):
+            return "(?:.*/)?"
+        return ".+" if is_whole and found.end() == len(found.string) else "[^/]*"
+    if len(part) > 2:
+        negated = part[1] in "!^"
+        members = "-".join(map(re.escape, part[1 + negated : -1].split("-")))
+        return f"(?!/)[{'^' * negated}{members}]"
+    return "[^/]" if part == "?" else re.escape(part[-1])
+
+
+def patterns_of(folder: str, name: str = ".gitignore") -> Iterator[Pattern]:
+    try:
+        data = files.read_regular(os.path.join(folder, name))
+    except OSError:
+        return
+    for line in data.decode("utf-8-sig", "surrogateescape").splitlines():
+        line = re.sub(r"(?<!\\) +$", "", line)
+        if line and not line.startswith("#"):
+            try:
+                regex = compiled(line.removeprefix("!").removesuffix("/"))
+            except re.error:  # git, too, lets a broken pattern match nothing
+                continue
+            yield Pattern(os.path.join(folder, ""), regex, line[0] == "!", line[-1] == "/")
+
+
+def inherited(folder: str, project: str) -> list[Pattern]:
+    """Those from above `folder`: up to its repository's top, or with none, the project's."""
+    above = [folder]
+    while not os.path.exists(os.path.join(above[-1], ".git")):
+        if os.path.dirname(above[-1]) == above[-1]:
+            above = above[: above.index(project) + 1] if project in above else [folder]
+            break
+        above.append(os.path.dirname(above[-1]))
+    excluded = patterns_of(above[-1], os.path.join(".git", "info", "exclude"))
+    return [*excluded, *(found for one in reversed(above[1:]) for found in patterns_of(one))]
+
+
+def is_ignored(path: str, is_folder: bool, patterns: list[Pattern]) -> bool:
+    for pattern in reversed(patterns):
+        relative = path[len(pattern.folder) :].replace(os.sep, "/")
+        if (is_folder or not pattern.folders_only) and pattern.regex.fullmatch(relative):
+            return not pattern.negated
+    return False

@@ -1,0 +1,125 @@
+"""Figures for a model that takes images. They are only copied, so they still show as usual."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import io
+import os
+import re
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from ..._core.errors import UsageError, warn
+from ..._core.messages import Image
+from ..._workspace.capture import as_host
+from ..._workspace.libraries import is_a
+from .. import files, gated
+
+MAX_FIGURES = 3  # of one step
+_GLANCE, _CLOSE_UP = (768, 512), (1000, 700)  # pixels
+_IMPORTS = re.compile(r"\b(import|from) +(matplotlib|seaborn)\b")
+_made: ContextVar[deque[Any] | None] = ContextVar("figures", default=None)
+_drawing = threading.RLock()  # matplotlib is not thread-safe
+
+
+@contextlib.contextmanager
+def sending(site: gated.Site, code: str) -> Iterator[list[str]]:
+    """Around a step: its new figures join its result. Gives notes, to read afterwards."""
+    notes: list[str] = []
+    if not site.takes_images:
+        yield notes
+        return
+    # A notebook's plt.show() closes a figure, so each must be noted as it is made.
+    if "matplotlib.figure" not in sys.modules and _IMPORTS.search(code):
+        with as_host(), contextlib.suppress(Exception):  # the code's own import will say why
+            importlib.import_module("matplotlib.figure")
+    made: deque[Any] = deque(maxlen=MAX_FIGURES + 1)
+    is_noting, token = _note_figures(), _made.set(made)
+    try:
+        yield notes
+    finally:
+        _made.reset(token)
+    if not is_noting and (helpers := sys.modules.get("matplotlib._pylab_helpers")):
+        made.extend(manager.canvas.figure for manager in helpers.Gcf.get_all_fig_managers())
+    figures = [figure for figure in made if figure.axes or figure.images or figure.texts]
+    made.clear()
+    if len(figures) > MAX_FIGURES:
+        notes.append(f"[Only the last {MAX_FIGURES} figures are shown. peter.plot(fig) shows any.]")
+    for figure in figures[-MAX_FIGURES:]:
+        try:
+            site.images.append(_drawn(figure, _GLANCE))
+        except Exception as error:
+            notes.append(f"[A figure cannot be drawn. {type(error).__name__}: {error}]")
+
+
+def _note_figures() -> bool:
+    """The wrapper stays, and does nothing outside a step."""
+    kind = getattr(sys.modules.get("matplotlib.figure"), "Figure", None)
+    if kind is None:
+        return False
+    with _drawing:
+        if getattr(original := kind.__init__, "_noted_in", None) is not _made:
+
+            @functools.wraps(original)
+            def noting(figure: Any, *args: Any, **kwargs: Any) -> None:
+                original(figure, *args, **kwargs)
+                if (made := _made.get()) is not None:
+                    made.append(figure)
+
+            vars(noting)["_noted_in"], kind.__init__ = _made, noting
+    return True
+
+
+def plot(given: Any) -> Image:
+    if isinstance(given, str | os.PathLike):
+        from .calling import on_path, place, through_gate
+
+        image = through_gate(_from_file, on_path("read"), "plot", path=place("figure", given))
+    elif isinstance(given, Image):
+        image = given
+    else:
+        figure = _figure(given)
+        image = _drawn(figure, _CLOSE_UP)
+        if (made := _made.get()) and figure in made:
+            made.remove(figure)
+    if (site := gated.current()) and site.takes_images:
+        site.images.append(image)
+        if len(site.images) > 2 * MAX_FIGURES:
+            del site.images[0]
+            warn(f"Only the last {2 * MAX_FIGURES} images of a step are shown.")
+    elif site:
+        warn("The image is not shown: this session's model is sent none.")
+    return image
+
+
+def _from_file(path: str) -> Image:
+    if image := files.image_in(path):
+        return image
+    raise UsageError(f"{path} is not a PNG, JPEG, GIF or WebP image.")
+
+
+def _figure(given: Any) -> Any:
+    if given is None and (pyplot := sys.modules.get("matplotlib.pyplot")) and pyplot.get_fignums():
+        given = pyplot.gcf()
+    elif given is None and (made := _made.get()):
+        given = made[-1]
+    figure = getattr(given, "figure", None)  # of axes, of a seaborn grid, and of a figure itself
+    if not is_a(figure, "matplotlib.figure", "Figure"):
+        raise UsageError(
+            "There is no figure. Give a matplotlib figure or axes, or an image's path."
+        )
+    return figure
+
+
+def _drawn(figure: Any, most: tuple[int, int]) -> Image:
+    width, height = figure.get_size_inches()
+    data, dpi = io.BytesIO(), min(most[0] / width, most[1] / height)
+    with _drawing:
+        figure.savefig(data, format="png", dpi=dpi, transparent=False)
+    return Image(data.getvalue())

@@ -1,0 +1,189 @@
+"""`peter.sql`: on the user's connection, or on copies of tables in a database of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import datetime
+import decimal
+import importlib
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..._analysis.paths import Scene, file_effect
+from ..._analysis.sql import sql_effects
+from ..._core.errors import UsageError, expect
+from ..._core.risk import Effect
+from ..._workspace import libraries
+from ..._workspace.libraries import database_of, is_a, quoted
+from .. import gated
+from .calling import real, text, through_gate
+
+Rows = list[dict[str, Any]]
+# The tables are all that such a query can reach, which is why it needs no approval.
+_SEALED = {"enable_external_access": False, "autoinstall_known_extensions": False}
+# With more threads, the order of rows would vary from run to run, and a replay would drift.
+_SET_UP = "SET threads = 1; SET python_enable_replacements = false; SET lock_configuration = true"
+
+
+def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any:
+    if (connection is None) == (not tables) or not (tables or hasattr(connection, "cursor")):
+        raise UsageError(
+            "Give either a DB-API connection, as in peter.sql(query, connection), or tables by "
+            "name, as in peter.sql('select * from t', t=df)."
+        )
+    expect("params", params, isinstance(params, list | tuple | Mapping), "a list or a dict")
+    # A connection or a cell can be of a class that agent code wrote, so its guard stays on.
+    outside = contextvars.copy_context()
+
+    def run(query: str) -> Any:
+        if tables:
+            return outside.run(_on_tables, query, params, tables)
+        return outside.run(_on_connection, connection, query, params)
+
+    def effects(scene: Scene, query: str) -> Iterator[Effect]:
+        for effect in sql_effects(query, scene):
+            if tables:
+                yield Effect(0, "read", "queries data frames", sql=effect.sql)
+                continue
+            yield effect
+            for file in _files_of(connection) if effect.category.startswith("file") else ():
+                yield file_effect("write", real(file, scene), scene)._replace(sql=effect.sql)
+
+    return through_gate(run, effects, "sql", query=text("query", query))
+
+
+def _files_of(connection: Any) -> list[str]:
+    if database_of(connection) != "sqlite3":
+        return []
+    listing = libraries.query(connection, "PRAGMA database_list").fetchall()
+    return [row[2] for row in listing[:1] if row[2]]
+
+
+def _on_connection(connection: Any, query: str, params: Any) -> Rows:
+    """It commits only a transaction that it is known to have begun itself."""
+    was_idle = getattr(connection, "in_transaction", None) is False
+    is_duckdb = database_of(connection) == "duckdb"  # whose cursors lack its temporary tables
+    cursor = connection if is_duckdb else connection.cursor()
+    is_ours = was_idle and not query.lstrip().lower().startswith(("begin", "savepoint", "start"))
+    try:
+        with _interruptible(connection):
+            cursor.execute(query, *[params] * bool(params))
+            names, rows = _fetched(cursor)
+        if is_ours and connection.in_transaction:
+            connection.commit()
+    except BaseException:
+        if is_ours and connection.in_transaction:
+            connection.rollback()
+        raise
+    finally:
+        if not is_duckdb:
+            cursor.close()
+    return _records(names, rows)
+
+
+def _on_tables(query: str, params: Any, tables: dict[str, Any]) -> Any:
+    kinds = [_library(name, table) for name, table in tables.items()]
+    tables = {name: _with_index(table) for name, table in tables.items()}
+    is_readable = all(kinds) and ("polars" not in kinds or _optional("pyarrow"))
+    if is_readable and (duckdb := _optional("duckdb")):
+        config = _SEALED if gated.current() else {"autoinstall_known_extensions": False}
+        with duckdb.connect(config=config) as database, _interruptible(database):
+            for name, table in tables.items():
+                database.register(name, table)
+            database.execute(_SET_UP)
+            result = database.execute(query, params or None)
+            return result.df() if kinds[0] == "pandas" else result.pl()
+    names, rows = _in_sqlite(query, params, tables)
+    if kinds[0] == "pandas":
+        return sys.modules["pandas"].DataFrame(rows, columns=names)
+    if kinds[0] == "polars":
+        return sys.modules["polars"].DataFrame(rows, names, orient="row", infer_schema_length=None)
+    return _records(names, rows)
+
+
+def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[str], list[Any]]:
+    import sqlite3
+
+    with contextlib.closing(sqlite3.connect(":memory:")) as database, _interruptible(database):
+        for name, table in tables.items():
+            columns, rows = _cells(name, table)
+            database.execute(f"CREATE TABLE {quoted(name)} ({', '.join(map(quoted, columns))})")
+            database.executemany(
+                f"INSERT INTO {quoted(name)} VALUES ({', '.join('?' * len(columns))})",
+                (list(map(_stored, row)) for row in rows),
+            )
+        database.commit()
+        database.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_ATTACH))
+        database.set_progress_handler(lambda: 0, 100_000)  # lets Ctrl-C and timeouts in
+        return _fetched(database.execute(query, params))
+
+
+def _library(name: str, table: Any) -> str | None:
+    found = next((one for one in ("pandas", "polars") if is_a(table, one, "DataFrame")), None)
+    is_rows = isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table)
+    expect(f"The table {name}", table, bool(found) or is_rows, "a data frame or a list of dicts")
+    return found
+
+
+def _with_index(table: Any) -> Any:
+    """A named index, as a groupby leaves, is data."""
+    if not is_a(table, "pandas", "DataFrame"):
+        return table
+    levels = [name for name in table.index.names if name is not None and name not in table]
+    return table.reset_index(levels) if levels else table
+
+
+def _cells(name: str, table: Any) -> tuple[list[str], Any]:
+    if is_a(table, "pandas", "DataFrame"):
+        columns, rows = list(table.columns), table.itertuples(index=False, name=None)
+    elif is_a(table, "polars", "DataFrame"):
+        columns, rows = table.columns, table.iter_rows()
+    else:
+        columns = list({key: None for row in table for key in row})
+        rows = ([row.get(key) for key in columns] for row in table)
+    if not columns:
+        raise UsageError(f"The table {name} has no columns.")
+    return list(map(str, columns)), rows
+
+
+def _stored(cell: Any) -> Any:
+    if type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    if is_a(cell, "numpy", "generic"):
+        cell = cell.item()
+    if isinstance(cell, decimal.Decimal):
+        return float(cell)
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    return cell if isinstance(cell, str | bytes | int | float | None) else str(cell)
+
+
+def _fetched(cursor: Any) -> tuple[list[str], list[Any]]:
+    """A join can give two columns one name; the second becomes `name_1`."""
+    names: list[str] = []
+    for name, *_ in cursor.description or ():
+        numbered = (f"{name}_{n}" if n else name for n in range(len(names) + 1))
+        names.append(next(one for one in numbered if one not in names))
+    return names, cursor.fetchall() if names else []
+
+
+def _records(names: list[str], rows: list[Any]) -> Rows:
+    return [dict(r) if isinstance(r, Mapping) else dict(zip(names, r, strict=True)) for r in rows]
+
+
+@contextlib.contextmanager
+def _interruptible(connection: Any) -> Iterator[None]:
+    site = gated.current()
+    with contextlib.ExitStack() as stack:
+        if site and database_of(connection):
+            stack.enter_context(site.meter.cancel.calling(connection.interrupt))
+        yield
+
+
+def _optional(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
