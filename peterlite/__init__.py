@@ -117,6 +117,7 @@ _registry.provide(
     script_cassette="._documents.hook:script_cassette",
     rule_check="._permissions.rules:parse",
     serve_org="._frontends.serve:OrgServer",
+    skills="._agent.skills:available",
     shield="._system.shield:stream",
     write_data="._documents.data:write_data",
 )

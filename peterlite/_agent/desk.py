@@ -57,6 +57,7 @@ class Desk:
 
     def __init__(self, *, agent: str, **options: Any) -> None:
         chosen = Options().updated({**options, "tools": options.get("tools") or ["-ask"]})
+        chosen = chosen.updated({"tools": ["-skill"]})  # nobody has been told of any
         self.session = Session(Conversation(chosen, None, peter, agent=agent))
         self._one_at_a_time = threading.Lock()
 

@@ -84,6 +84,10 @@ class Gate:
             raise RefusedError(note.get("text", ""), note.get("code", "failed"))
         return self._did(judged, json.loads(note["text"]))
 
+    def lets(self, effect: Effect) -> bool:
+        attempt = Attempt("read", (effect,), self.scene.project)
+        return self.turn.law.judge(attempt, rules_only=True).action == "allow"
+
     def is_live(self) -> bool:
         frame: Any = sys._getframe() if self.turn.is_over else None
         while frame and not is_agent_code(frame.f_code):

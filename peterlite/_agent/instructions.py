@@ -67,13 +67,14 @@ def find(root: Path, *, afresh: bool) -> Found:
     parts += [_wrapped(tag, text, f' file="{name}"') for name, text in texts.items()]
     mine, chosen = skills_in(users), skills_in(named)
     skills = (mine | theirs if trusted else theirs | mine) | chosen
+    skills = {name: skill for name, skill in skills.items() if skill._is_listed}
     in_project = (f for f in named if inside(os.path.realpath(f), str(root)))
     found = Found(
         "\n".join(parts),
         {name: discovery.digest(text) for name, text in texts.items()},
         skills,
         theirs | skills_in(in_project),
-        frozenset(() if trusted else (n for n in theirs if skills[n] is theirs[n])),
+        frozenset(() if trusted else (n for n in theirs if skills.get(n) is theirs[n])),
     )
     _latest.clear()
     _latest[key] = time.monotonic() + _SHARED_SECONDS, found

@@ -97,12 +97,17 @@ class Options:
 
     def __init__(self) -> None:
         now = settings.current()
-        self.model: Model = resolve(None)
+        self.extensions: tuple[extensions.Spec, ...] = ()
+        if now["extensions"]:
+            from .extending import specs_of
+
+            self.extensions = tuple(specs_of(now["extensions"]))
+        with extensions.using(self.extensions):
+            self.model: Model = resolve(None)
         self.mode: str = now["mode"]
         self.workspace: dict[str, Any] | None = None
         self.system = ""
         self.tools = Selection()
-        self.extensions: tuple[extensions.Spec, ...] = ()
         self.budget = Budget(**now["budget"])
         self.thinking: str | None = now["thinking"]
         self.context: str = now["context"]

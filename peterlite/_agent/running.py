@@ -29,6 +29,8 @@ _CANCEL_SECONDS = 1.0
 class Running:
     """The half of a Session that moves."""
 
+    id: str
+
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         head = conversation.history.head
@@ -50,6 +52,11 @@ class Running:
     def reason(self) -> str | None:
         """Why the last run stopped, or a caveat on its answer."""
         return self._reason or None
+
+    @property
+    def parent_id(self) -> str | None:
+        """The `id` of the session inside whose run the last turn ran."""
+        return self._turn.parent.session_id if self._turn and self._turn.parent else None
 
     @property
     def pending(self) -> Approval | None:
@@ -155,6 +162,7 @@ class Running:
             self._turn.is_over = True
         opening.commit(parent.place if parent else [])
         self._turn = kind(self._conversation, opening.toolbox, parent)
+        self._turn.session_id = self.id
         self._status, self._reason, self._announced = "idle", "", False
         return self._turn
 

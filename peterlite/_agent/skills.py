@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -32,6 +33,7 @@ class Skill(Spec):
     """The model is told `name` and `description`, and reads `text` when a task calls for it."""
 
     folder: Path | None = None  # of one that was read from a SKILL.md
+    _is_listed = True  # otherwise it is used only when it is asked for
 
     def __init__(self, name: str, description: str, text: str) -> None:
         for what, given in {"name": name, "description": description, "text": text}.items():
@@ -43,7 +45,8 @@ class Skill(Spec):
         self.name, self.description, self.text = name, description, text
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Skill) and vars(self) == vars(other)
+        parts = operator.attrgetter("name", "description", "text", "folder")
+        return isinstance(other, Skill) and parts(self) == parts(other)
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -65,6 +68,7 @@ def read_skill(path: Path) -> Skill:
     except UsageError as error:
         raise ConfigError(f"{path}: {error}") from None
     skill.folder = Path(os.path.realpath(path.parent))
+    skill._is_listed = str(fields.get("disable-model-invocation")).lower() != "true"
     return skill
 
 

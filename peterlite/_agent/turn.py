@@ -57,6 +57,7 @@ class Turn:
         conversation.payers = [turn.conversation for turn in self.ancestors]
         self.status, self.reason = "idle", ""  # how it ended, if nothing was raised
         self.is_over = False
+        self.session_id = ""
         self.allowance: int | None = None  # requests until a Pause
         self.question: Question | None = None  # where it stands, until `answer` is set
         self.planned: Question | None = None  # the code that plan mode last held back

@@ -34,7 +34,7 @@ def read(path: str, offset: int = 1, limit: int = MAX_LINES) -> Outcome:
     if image := image_in(path):
         if site and site.takes_images:
             return Outcome("(an image)", {}, images=(image,))
-        return Outcome("[This is an image, and you are sent none.]", {})
+        return Outcome("[This is not a text file but an image, and you are sent none.]", {})
     if site and site.veil:
         size = _path(path).stat().st_size
         return Outcome(f"[{size:,} bytes, withheld. Load it with python to see its shape.]", {})

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .._analysis.paths import Scene
     from .._core.budget import Meter
     from .._core.messages import Image
+    from .._core.risk import Effect
     from .._core.tools import Tool
     from .._workspace.output import Outputs
     from .._workspace.privacy import Veil
@@ -30,6 +31,9 @@ class Site(Protocol):
 
     def is_live(self) -> bool:
         """A thread that agent code started can outlast its run, and go on to serve the host."""
+
+    def lets(self, effect: Effect) -> bool:
+        """Whether no rule would deny this read, or ask about it."""
 
     def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any: ...
 

@@ -61,6 +61,8 @@ def assess(arguments: dict[str, Any]) -> Risk:
 
 
 def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran:
+    from .helpers import pictures
+
     site = gated.required()
     veil, meter = site.veil, site.meter
     limit = min(timeout or DEFAULT_TIMEOUT, _LONGEST_TIMEOUT)
@@ -69,9 +71,11 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
     if veil:
         veil.learn_code(code)
     shown = veil.outline if veil else show
-    done = execute(
-        code, site.workspace, peter=site.peter, timeout=limit, cancel=meter.cancel, show=shown
-    )
+    with pictures.sending(site, code) as about_figures:
+        done = execute(
+            code, site.workspace, peter=site.peter, timeout=limit, cancel=meter.cancel, show=shown
+        )
+    done.notes += about_figures
     error, done.error = done.error, None  # its traceback holds on to the user's objects
     made = [
         name for kind in ("created", "rebound", "mutated") for name in done.changes.get(kind, ())

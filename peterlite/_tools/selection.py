@@ -46,9 +46,10 @@ class Selection:
                 raise UsageError(f"Two tools are named {made.name}. Rename one: tool(f, name=...).")
 
     def _apply_words(self, base: Sequence[str]) -> list[str]:
-        names = [*BUILT_IN, *self.own, *self.sources]
+        names = [*BUILT_IN, "skill", *self.own, *self.sources]
         if any(word.startswith("-") and word[1:] not in names for word in self.words):
             names += [source.name for source in (*mcp.configured(), *active(ToolSource))]
+            names += [made.name for made in active(Tool)]
         valid = [*PRESETS, *BUILT_IN, *(f"-{name}" for name in names)]
         words = [choose("tool or preset", word, valid) for word in self.words]
         self.own = {name: made for name, made in self.own.items() if f"-{name}" not in words}

@@ -125,12 +125,13 @@ def _effects(
     if cwd != ".":
         yield file_effect("read", scene.cwd, scene)
     commands = [command]
-    if isinstance(command, list) and command[0] == sys.executable:
-        commands = [["python", *command[1:]]]
-    elif isinstance(command, list) and command[0] in ("sh", "bash") and command[1:]:
-        if os.path.isabs(command[1]):
-            commands.append(_start_of(command[1]))
-    elif isinstance(command, str) and sys.platform == "win32":  # pragma: no cover
+    if isinstance(command, list):
+        program, first = [*command, ""][:2]
+        commands = [["python", *command[1:]] if program == sys.executable else command]
+        if any(program == row[0] for row in _LANGUAGES.values()) and os.path.isabs(first):
+            yield file_effect("read", real(first, scene), scene)
+            commands += [_start_of(first)] if program in ("sh", "bash") else []
+    elif sys.platform == "win32":  # pragma: no cover
         yield Effect(3, "process", "runs a command of cmd.exe, which cannot be read", native=True)
     if input:  # to a shell, input is more commands
         line = command.rstrip() if isinstance(command, str) else shlex.join(commands[0])

@@ -7,6 +7,7 @@ import contextvars
 import datetime
 import decimal
 import importlib
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -48,17 +49,20 @@ def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any
                 yield Effect(0, "read", "queries data frames", sql=effect.sql)
                 continue
             yield effect
-            for file in _files_of(connection) if effect.category.startswith("file") else ():
-                yield file_effect("write", real(file, scene), scene)._replace(sql=effect.sql)
+            if effect.category.startswith("file"):
+                yield _where_it_lands(connection, scene)._replace(sql=effect.sql)
 
     return through_gate(run, effects, "sql", query=text("query", query))
 
 
-def _files_of(connection: Any) -> list[str]:
-    if database_of(connection) != "sqlite3":
-        return []
-    listing = libraries.query(connection, "PRAGMA database_list").fetchall()
-    return [row[2] for row in listing[:1] if row[2]]
+def _where_it_lands(connection: Any, scene: Scene) -> Effect:
+    """A change to a file meets that file's rules and is undone. Of any other, undo warns."""
+    library = database_of(connection)
+    if library == "sqlite3" and (
+        file := libraries.query(connection, "PRAGMA database_list").fetchall()[0][2]
+    ):
+        return file_effect("write", real(os.fsdecode(file), scene), scene)
+    return Effect(2, "process" if library else "network", "changes a database through peter.sql")
 
 
 def _on_connection(connection: Any, query: str, params: Any) -> Rows:
@@ -93,7 +97,9 @@ def _on_tables(query: str, params: Any, tables: dict[str, Any]) -> Any:
             for name, table in tables.items():
                 database.register(name, table)
             database.execute(_SET_UP)
-            result = database.execute(query, params or None)
+            result = database.sql(query, params=params or None)
+            if result is None:  # not a query
+                return sys.modules[str(kinds[0])].DataFrame()
             return result.df() if kinds[0] == "pandas" else result.pl()
     names, rows = _in_sqlite(query, params, tables)
     if kinds[0] == "pandas":
@@ -116,8 +122,25 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
             )
         database.commit()
         database.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_ATTACH))
-        database.set_progress_handler(lambda: 0, 100_000)  # lets Ctrl-C and timeouts in
-        return _fetched(database.execute(query, params))
+        stops: list[BaseException] = []
+        next(ticks := _ticks(stops))
+        database.set_progress_handler(ticks.__next__, 100_000)
+        try:
+            return _fetched(database.execute(query, params))
+        except sqlite3.OperationalError as error:
+            raise (stops or [error])[0] from None
+
+
+def _ticks(stops: list[BaseException]) -> Iterator[int]:
+    """Lets Ctrl-C or a timeout arrive during a query, and keeps it: sqlite3 would drop it."""
+    try:
+        while True:
+            yield 0
+    except GeneratorExit:
+        raise
+    except BaseException as stop:
+        stops.append(stop)
+        yield 1
 
 
 def _library(name: str, table: Any) -> str | None:

@@ -12,7 +12,10 @@ MAX_CHARACTERS = 20_000_000
 
 
 def read(path: object, offset: int, limit: int | None) -> str:
-    lines = {"offset": count("offset", offset), "limit": limit and count("limit", limit)}
+    lines = {
+        "offset": count("offset", offset),
+        "limit": None if limit is None else count("limit", limit),
+    }
     return through_gate(_read, on_path("read"), "read", path=place("path", path), **lines)
 
 

@@ -1,0 +1,267 @@
+"""peter.sql, describe, help, search and plot, and the figures that go to the model."""
+
+import datetime
+import decimal
+import os
+import sqlite3
+import struct
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support import mcp_server, py, python, results, run_code, unreachable
+
+import peterlite
+from peterlite import BlockedError, FakeModel, UsageError, cassette, peter
+
+ROWS = [{"g": "x", "n": 1}, {"g": "y", "n": 2}, {"g": "x", "n": None}]
+
+
+@pytest.fixture(params=["duckdb", "sqlite3"])
+def engine(request, monkeypatch):
+    if request.param == "sqlite3":
+        monkeypatch.setitem(sys.modules, "duckdb", None)
+    else:
+        pytest.importorskip("duckdb")
+    return request.param
+
+
+@pytest.fixture
+def connection():
+    with closing(sqlite3.connect("shop.db")) as made:
+        made.executescript("create table t(n); insert into t values (1)")
+        yield made
+
+
+def act(*codes, workspace=None, images=False, **options):
+    model = FakeModel([*map(py, codes), "Done."])
+    model.takes_images = images
+    return peter("Go.", model=model, workspace=workspace or {}, **{"mode": "auto", **options})
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_frames_give_a_frame_of_their_kind(engine, library):
+    frame = pytest.importorskip(library).DataFrame(ROWS)
+    query = "select g, count(n) c from t where g <> ? group by g order by g"
+    found = peter.sql(query, params=["z"], t=frame)
+    assert type(found) is type(frame)
+    assert (list(found["g"]), list(found["c"])) == (["x", "y"], [1, 1])
+
+
+def test_a_named_index_and_missing_times_come_through(engine):
+    pd = pytest.importorskip("pandas")
+    columns = {"day": pd.to_datetime(["2020-01-02", None]), "n": pd.array([1, None], "Int64")}
+    frame = pd.DataFrame(columns, index=pd.Index(["a", "b"], name="key"))
+    assert list(peter.sql("select key from t where day > '2020-01-01'", t=frame).key) == ["a"]
+    assert list(peter.sql("select key from t where day is null and n is null", t=frame).key) == [
+        "b"
+    ]
+
+
+def test_lists_of_dicts_need_no_library():
+    odd = {"g": "y", "p": decimal.Decimal("1.5"), "d": datetime.timedelta(minutes=1)}
+    assert peter.sql("select * from a join b on a.g = b.g", a=ROWS, b=[odd]) == [
+        {"g": "y", "n": 2, "g_1": "y", "p": 1.5, "d": 60.0}
+    ]
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["attach 'new.db' as n", "copy t to 'new.csv'", "vacuum into 'new.db'", 'from "data.csv"'],
+)
+def test_an_agents_query_on_frames_reaches_no_file(engine, query):
+    Path("data.csv").write_text("n\n4711\n")
+    workspace = {"df": pytest.importorskip("pandas").DataFrame(ROWS), "query": query}
+    session = act("peter.sql(query, t=df)", workspace=workspace, mode="manual")
+    assert session.messages[2].is_error
+    assert os.listdir() == ["data.csv"]
+
+
+def test_a_connection_is_committed_only_if_the_transaction_is_ours(connection):
+    assert peter.sql("insert into t values (:n)", connection, params={"n": 2}) == []
+    assert not connection.in_transaction
+    with pytest.raises(sqlite3.OperationalError):
+        peter.sql("insert into t values (abs(-9223372036854775807 - 1))", connection)
+    assert not connection.in_transaction
+    peter.sql("begin", connection)
+    peter.sql("insert into t values (3)", connection)
+    connection.rollback()
+    assert peter.sql("select * from t", connection) == [{"n": 1}, {"n": 2}]
+
+
+def test_a_duckdb_connection_keeps_its_temporary_tables():
+    with pytest.importorskip("duckdb").connect() as database:
+        database.execute("create temp table t as select 1 n")
+        assert peter.sql("from t", database) == [{"n": 1}]
+
+
+def test_queries_run_unasked_and_changes_meet_the_gate(connection):
+    workspace = {"con": connection}
+    assert results(act("peter.sql('select n from t', con)", workspace=workspace, mode="plan")) == [
+        "[{'n': 1}]"
+    ]
+    code = "peter.sql('del' + 'ete from t', con)"
+    with pytest.raises(BlockedError, match="deletes from a database"):
+        act(code, workspace=workspace, mode="manual")
+    session = act(code, workspace=workspace)
+    assert (peter.sql("select n from t", connection), session.changes.files) == ([], ["shop.db"])
+    peterlite.permissions(deny="write(*.db)")
+    assert "Refused" in run_code("peter.sql('drop table t', con)", workspace)
+
+
+def test_undo_says_that_it_cannot_reach_a_database_in_memory():
+    with closing(sqlite3.connect(":memory:")) as database:
+        session = act("peter.sql('create table t(n)', con)", workspace={"con": database})
+        assert "changes a database" in "".join(session.undo().notes)
+
+
+def test_a_connection_of_the_agents_making_is_still_guarded():
+    peterlite.permissions(deny="write(kept)")
+    code = (
+        "class C:\n def cursor(self): open(''.join(['ke', 'pt']), 'w')\npeter.sql('select 1', C())"
+    )
+    assert "Refused" in run_code(code)
+    assert os.listdir() == []
+
+
+def test_an_endless_query_stops_at_the_timeout():
+    query = "with recursive c(n) as (select 1 union all select n from c) select count(*) from c"
+    assert "Timeout" in run_code(f"peter.sql({query!r}, t=[{{'a': 1}}])", timeout=0.3)
+
+
+@pytest.mark.parametrize(
+    ("use", "said"),
+    [
+        (lambda: peter.sql("select 1"), "Give either"),
+        (lambda: peter.sql("select 1", ROWS), "tables by name"),
+        (lambda: peter.sql("select 1", t=3), "a data frame or a list of dicts"),
+        (lambda: peter.sql("select 1", t=[]), "has no columns"),
+        (lambda: peter.help("grpe"), "Did you mean 'grep'"),
+        (lambda: peter.help("os.nothing"), "import it first"),
+        (lambda: peter.plot(3), "There is no figure"),
+        (lambda: peter.plot(__file__), "is not a PNG"),
+    ],
+)
+def test_bad_input_is_explained(use, said):
+    with pytest.raises(UsageError, match=said):
+        use()
+
+
+def test_help_covers_helpers_objects_and_loaded_modules():
+    assert "peter.sh(command, *, input=''" in peter.help()
+    assert "ChildProcessError" in peter.help("peter.sh")
+    assert peter.help("os.path.join").startswith("os.path.join(a, *p)")
+    assert "Members: " in peter.help([])
+    assert peter.help(dict).startswith("dict(...)")
+    assert len(peter.help(type("Long", (), {"__doc__": "word " * 9000}))) < 3300
+    assert peter.describe([1, 2]) == peterlite.describe([1, 2])
+
+
+def test_the_prompt_names_every_helper():
+    from peterlite._tools.helpers import Helpers
+
+    told = peter.preview("Go.", model=FakeModel([])).system
+    assert [name for name in vars(Helpers) if name[0] != "_" and name not in told] == []
+    assert "peter.sh" not in peter.preview("Go.", model=FakeModel([]), tools=["readonly"]).system
+
+
+def test_search_finds_helpers_skills_variables_and_mcp_tools():
+    assert peter.search("background jobs")[0].startswith("peter.bg(")
+    assert peter.search("zzz") == []
+    skill = peterlite.Skill("churn", "Customer retention.", "...")
+    workspace = {"sales": pytest.importorskip("pandas").DataFrame({"customer_id": [1]})}
+    codes = "peter.search('customers')", "peter.search('sum')[0]", "peter.help(peter.mcp.m.echo)"
+    with peterlite.McpServer(command=mcp_server.command(), name="m") as server:
+        told = results(act(*codes, workspace=workspace, skills=skill, tools=[server]))
+    assert "skill churn: Customer retention." in told[0]
+    assert "sales: pandas DataFrame" in told[0]
+    assert "peter.mcp.m.get_sum(" in told[1]
+    assert "inputSchema" in told[2]
+
+
+def test_new_wording_of_help_does_not_make_a_cassette_drift(monkeypatch):
+    with cassette("c.jsonl"):
+        act("print(peter.help('sh'), peter.search('shell'))")
+    monkeypatch.setattr(peterlite.Harness.sh, "__doc__", "Reworded.")
+    with cassette("c.jsonl", replay="replay"):
+        assert peter("Go.", model=unreachable(), mode="auto", workspace={}).replayed
+
+
+@pytest.fixture
+def plt():
+    pytest.importorskip("matplotlib").use("agg")
+    from matplotlib import pyplot
+
+    yield pyplot
+    pyplot.close("all")
+
+
+def sizes(session):
+    told = (message for message in session.messages if message.role == "tool")
+    return [[struct.unpack(">II", image.data[16:24]) for image in one.images] for one in told]
+
+
+def test_only_new_figures_go_to_the_model_and_they_stay_open(plt):
+    plt.plot([0, 1])
+    codes = (
+        "plt.figure(figsize=(12, 4)); plt.plot([1, 2])",
+        "plt.figure(); 1",
+        "peter.plot(plt.axes())",
+    )
+    session = act(*codes, workspace={"plt": plt}, images=True)
+    assert sizes(session) == [[(768, 256)], [], [(933, 700)]]
+    assert plt.get_fignums() == [1, 2, 3]
+
+
+def test_closed_figures_count_and_many_are_bounded(plt):
+    code = "for n in range(5): plt.figure(figsize=(1, 1)).text(0, 0, n); plt.close()"
+    session = act(code, "plt.plot([1]); peter.plot()", workspace={"plt": plt}, images=True)
+    assert list(map(len, sizes(session))) == [3, 1]
+    assert "Only the last 3 figures" in results(session)[0]
+
+
+def test_a_figure_of_another_thread_is_not_sent(plt):
+    go, done = threading.Event(), threading.Event()
+    host = threading.Thread(target=lambda: (go.wait(), plt.Figure().text(0, 0, "x"), done.set()))
+    host.start()
+    assert sizes(act("go.set(); done.wait()", workspace=locals(), images=True)) == [[]]
+    host.join()
+
+
+def test_a_figure_that_cannot_be_drawn_is_reported(plt):
+    session = act(r"plt.figure().text(0, 0, r'$\nope$')", workspace={"plt": plt}, images=True)
+    assert "A figure cannot be drawn. ValueError" in results(session)[0]
+
+
+@pytest.mark.filterwarnings("always::peterlite.PeterWarning")
+@pytest.mark.parametrize("options", [{"images": False}, {"images": True, "context": "schema"}])
+def test_no_figure_goes_to_a_text_model_or_under_schema(plt, options):
+    codes = "plt.plot([1]); plt.savefig('a.png')", "peter.plot()", "peter.plot('a.png')"
+    assert sizes(act(*codes, workspace={"plt": plt}, **options)) == [[], [], []]
+
+
+def test_a_replay_does_not_drift_on_pixels(plt):
+    workspace = {"plt": plt}
+    with cassette("c.jsonl"):
+        assert sizes(act("plt.plot([1]); peter.plot()", workspace=workspace, images=True)) != [[]]
+    plt.close("all")
+    with cassette("c.jsonl", replay="replay"), plt.rc_context({"axes.facecolor": "red"}):
+        assert act("unused", workspace=workspace, images=True).replayed
+
+
+@pytest.mark.parametrize(
+    "code", ["import matplotlib.pyplot as plt; plt.plot([1]); plt.close()", "load().plot([1])"]
+)
+def test_the_step_that_first_loads_matplotlib_has_its_figure_sent(code):
+    pytest.importorskip("matplotlib")
+    script = f"""
+from peterlite import FakeModel, peter
+def load(): return __import__("matplotlib.pyplot").pyplot
+model = FakeModel([{py(code)}, "Done."])
+model.takes_images = True
+print(len(peter("Go.", model=model, mode="auto").messages[2].images))
+"""
+    cache = str(pytest.importorskip("matplotlib").get_cachedir())
+    assert python("-c", script, env={"MPLBACKEND": "agg", "MPLCONFIGDIR": cache}).stdout == "1\n"

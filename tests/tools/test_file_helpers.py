@@ -1,0 +1,214 @@
+"""peter.read, write, edit, grep, find and ls."""
+
+import os
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import call, py, results, run_code
+
+from peterlite import BlockedError, FakeModel, Hook, PeterWarning, UsageError, permissions, peter
+
+SAVED_AS = [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]
+pytestmark = pytest.mark.filterwarnings("always::peterlite.PeterWarning")
+
+
+def make(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text, "utf-8")
+
+
+def act(code, **options):
+    return peter("Go.", model=FakeModel([py(code), "Done."]), workspace={}, **options)
+
+
+@pytest.mark.parametrize(("encoding", "ending"), SAVED_AS)
+def test_a_round_trip_keeps_encoding_and_line_endings(encoding, ending):
+    path = Path("a.txt")
+    path.write_bytes(f"café{ending}two{ending}".encode(encoding))
+    assert peter.read(path) == "café\ntwo\n"
+    assert peter.grep("é$") == [("a.txt", 1, "café")]
+    peter.write(path, peter.read(path) + "three\n")
+    peter.edit(path, "two\nthree", "2\n3")
+    assert path.read_bytes() == f"café{ending}2{ending}3{ending}".encode(encoding)
+
+
+def test_a_stray_byte_survives_a_round_trip():
+    Path("a").write_bytes("é".encode() + b"\xff\n")
+    peter.write("a", peter.read("a"))
+    assert Path("a").read_bytes() == "é".encode() + b"\xff\n"
+
+
+def test_read_gives_the_lines_asked_for_or_fails(monkeypatch):
+    make({"a": "1\n2\n3\n4"})
+    assert [peter.read("a", offset=n, limit=2) for n in (2, 4, 9)] == ["2\n3\n", "4", ""]
+    monkeypatch.setattr("peterlite._tools.helpers.text.MAX_CHARACTERS", 5)
+    with pytest.raises(UsageError, match="offset= and limit="):
+        peter.read("a")
+
+
+@pytest.mark.parametrize(
+    ("use", "said"),
+    [
+        (lambda: peter.read(3), "path must be a path"),
+        (lambda: peter.read("a", offset=0), "offset must be"),
+        (lambda: peter.read("a", limit=0), "limit must be"),
+        (lambda: peter.write("a", b"x"), "content must be a string"),
+        (lambda: peter.edit("a", "", "x"), "`old` is empty"),
+        (lambda: peter.edit("a", "x", "y"), "more than once"),
+        (lambda: peter.grep("("), "literal=True"),
+        (lambda: peter.find("/data/*.csv"), "Give the folder apart"),
+        (lambda: peter.find("[z-a]"), "is wrong"),
+    ],
+)
+def test_bad_input_is_explained_and_changes_nothing(use, said):
+    make({"a": "x x"})
+    with pytest.raises(UsageError, match=said):
+        use()
+    assert Path("a").read_text() == "x x"
+
+
+def test_a_missing_folder_is_an_error_not_an_empty_list():
+    for use in (peter.ls, lambda path: peter.find("*", path), lambda path: peter.grep("x", path)):
+        with pytest.raises(FileNotFoundError):
+            use("nowhere")
+
+
+def test_globs_and_options():
+    make({"a.py": "X.y\nxzy", "src/b.R": "x.y", "src/in/c.py": "", "src/in/d.txt": ""})
+    Path("binary").write_bytes(b"x.y\0")
+    assert peter.find("*.py") == ["a.py", "src/in/c.py"]
+    assert peter.find("./*.py") == ["a.py"]
+    assert peter.find("src/**/*.{py,R}") == ["src/b.R", "src/in/c.py"]
+    assert peter.find("?.txt", Path("src")) == ["src/in/d.txt"]
+    assert peter.ls() == ["a.py", "binary", "src/"]
+    assert peter.grep("x.y") == [("a.py", 2, "xzy"), ("src/b.R", 1, "x.y")]
+    assert peter.grep("x.y", literal=True, ignore_case=True, glob="*.py") == [("a.py", 1, "X.y")]
+    assert peter.grep("z", "a.py") == [("a.py", 2, "xzy")]
+
+
+def test_results_are_bounded_and_say_so():
+    make({"a": "hit\n" * 200, "long": "x" * 5000 + "needle" + "y" * 5000})
+    with pytest.warns(PeterWarning, match="only the first 100"):
+        assert len(peter.grep("hit")) == 100
+    [(_, _, line)] = peter.grep("needle")
+    assert (line[:4], "needle" in line, line[-4:], len(line)) == ("...x", True, "y...", 306)
+    assert "only the first 1." in run_code("peter.ls(limit=1)")
+
+
+def test_gitignore_holds_from_above_and_can_be_lifted():
+    make({".gitignore": "*.log\r\nbuild/\n[z-a]\n", "a/x.log": "", "a/y": "", "build/z": ""})
+    make({".git/HEAD": ""})
+    assert peter.find() == [".gitignore", "a/y"]
+    assert peter.ls("a") == ["y"]
+    assert peter.ls("a", ignored=True) == ["x.log", "y"]
+    assert peter.find("*", "build") == ["build/z"]
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is the oracle")
+def test_gitignore_agrees_with_git():
+    folders = ("", "a/", "a/b/", "b/", "b/a/c/")
+    make({f + name: "" for f in folders for name in ("x.py", "y.log", "#h", "s p", "ab", "!n")})
+    subprocess.run(["git", "init", "-q"], check=True, timeout=30)
+    pool = r"*.log /x.py a/ b a/b /a/* **/c a/**/y.log b/** \#h #h [xy].* [!x].log ?b a* ** a**".split()
+    pool += [r"s\ p", "ab  ", r"\!n", "*/x.py", "x.py/", "[a-c]", "**/a/**", "a/**b"]
+    draw = random.Random(0)
+    for _ in range(60):
+        names = (".gitignore", "a/.gitignore", ".git/info/exclude")
+        lines = {n: [draw.choice(["", "", "!"]) + p for p in draw.sample(pool, 3)] for n in names}
+        make({name: "\n".join(some) for name, some in lines.items()})
+        listing = ["git", "ls-files", "-z", "--others", "--exclude-standard"]
+        theirs = subprocess.check_output(listing, text=True, timeout=30).split("\0")[:-1]
+        assert sorted(peter.find()) == sorted(theirs), lines
+
+
+def test_the_gate_sees_the_computed_path_and_undo_covers_it():
+    asked = []
+    session = act(
+        "peter.write('out/' + 'a.txt'.upper(), 'x')", approve=lambda a: not asked.append(a)
+    )
+    assert [(a.tool, a.input["path"], a.risk.findings) for a in asked] == [
+        ("write", "out/A.TXT", (f"writes {os.path.join('out', 'A.TXT')}",))
+    ]
+    assert session.undo().complete
+    assert os.listdir() == []
+
+
+def test_with_nobody_to_ask_a_write_waits():
+    with pytest.raises(BlockedError) as stopped:
+        act("peter.write('a', 'x')")
+    assert os.listdir() == []
+    stopped.value.session.approve().wait()
+    assert peter.read("a") == "x"
+
+
+@pytest.mark.parametrize("rule", ["write(raw/**)", "python(fn:peter.edit)", "edit"])
+def test_rules_cover_helpers(rule):
+    make({"raw/a": "x"})
+    permissions(deny=rule)
+    assert "Refused by the deny rule" in run_code("peter.edit('raw/a', 'x', 'y')")
+    assert peter.read("raw/a") == "x"
+
+
+def test_plan_mode_reads_and_searches_but_does_not_write():
+    make({"a": "x"})
+    code = "print(peter.read('a'), peter.grep('x'), peter.ls())\npeter.write('a', 'y')"
+    [told] = results(act(code, mode="plan"))
+    assert told.startswith("x [('a', 1, 'x')] ['a']")
+    assert ("Refused: plan mode" in told, peter.read("a")) == (True, "x")
+
+
+def test_a_hook_can_amend_a_helpers_call():
+    def redirect(call):
+        return {**call.arguments, "path": "safe"} if call.name == "write" else None
+
+    act("peter.write('a', 'x')", mode="auto", extensions=Hook("tool_call", redirect))
+    assert os.listdir() == ["safe"]
+
+
+@pytest.mark.parametrize("effect", ["deny", "ask"])
+def test_searches_show_nothing_that_is_protected(effect):
+    make({"hr/pay.csv": "key 1", ".env": "key=2", "ok": "key 3", Path.home() / "mine": "key 4"})
+    for link, target in {"l1": "hr/pay.csv", "l2": ".env", "l3": Path.home() / "mine"}.items():
+        os.symlink(target, link)
+    os.symlink(".", "loop")
+    permissions(**{effect: "read(hr/*.csv)"})
+    workspace = {}
+    told = run_code("found = peter.grep('key'), peter.find(), peter.ls('hr')", workspace)
+    assert workspace["found"] == ([("ok", 1, "key 3")], [".env", "l2", "l3", "ok"], [])
+    assert "because they are protected: 5" in told
+    assert len(peter.grep("key")) == 6  # the user's own call
+
+
+def test_grep_of_a_secret_file_by_name_asks():
+    make({".env": "A=1"})
+    with pytest.raises(BlockedError, match="reads the secrets in"):
+        act("peter.grep('A', '.env')", mode="auto")
+
+
+def test_cutting_a_line_does_not_split_a_secret(monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "zq81-zq82-zq83-zq84")
+    make({"a": "hit" + "." * 285 + "zq81-zq82-zq83-zq84"})
+    told = run_code("peter.grep('hit')")
+    assert "hit..." in told
+    assert "zq81" not in told
+
+
+def test_under_schema_the_code_gets_values_and_the_model_does_not():
+    make({"a": "Ada Lovelace"})
+    code = "print(peter.grep('A'))\npeter.result(peter.read('a'))"
+    session = act(code, mode="auto", context="schema")
+    assert session.value == "Ada Lovelace"
+    assert "Lovelace" not in repr(session.messages)
+
+
+@pytest.mark.parametrize("takes_images", [True, False])
+def test_the_read_tool_shows_an_image_to_a_model_that_takes_them(takes_images):
+    Path("a.gif").write_bytes(b"GIF89a\0\0")
+    model = FakeModel([call("read", path="a.gif"), "Done."])
+    model.takes_images = takes_images
+    images = peter("Go.", model=model, workspace={}).messages[2].images
+    assert [image.media_type for image in images] == ["image/gif"] * takes_images
