@@ -11,7 +11,7 @@ from .._core.errors import UsageError, warn
 from .._core.messages import Image, Message
 from .._core.model import Request
 from .._models.choose import name_if_chosen
-from .._system import secrets, settings
+from .._system import credentials, secrets, settings
 from .._workspace.attach import name_objects
 from .._workspace.libraries import structure
 from . import instructions
@@ -44,6 +44,7 @@ class Opening:
                 "A session keeps its workspace. Attach objects, or start a new session."
             )
         secrets.remember_environment()
+        credentials.remember_stored()
         self._conversation, self._options = conversation, options
         self._prompt = secrets.redact(prompt)
         self._veil = conversation.veil if options.context == "schema" else None

@@ -102,8 +102,7 @@ class Options:
             from .extending import specs_of
 
             self.extensions = tuple(specs_of(now["extensions"]))
-        with extensions.using(self.extensions):
-            self.model: Model = resolve(None)
+        self.model: Model = resolve(None)
         self.mode: str = now["mode"]
         self.workspace: dict[str, Any] | None = None
         self.system = ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from .._core import extensions
@@ -11,6 +12,8 @@ from .._core.events import Event
 from .._core.messages import Reply
 from .._core.model import Model, Request
 from .._core.tools import Tool, ToolSource
+from .._models.routing import StandIn
+from .._tools import mcp
 from .._tools.ask import ASK
 from .._tools.files import FILE_TOOLS
 from .._tools.python import PYTHON
@@ -24,7 +27,7 @@ BUILT_IN = {tool.name: tool for tool in (PYTHON, *FILE_TOOLS, ASK, SKILL)}
 class Toolbox:
     def __init__(self, options: Options, has_person: bool, found: Found | None) -> None:
         self._selection = selection = options.tools
-        words = selection.words
+        self.specs, words = options.extensions, selection.words
         # Ours are the oldest specs, so one that is registered under the same name takes over.
         specs = {tool.name: tool for tool in (*BUILT_IN.values(), *extensions.active(Tool))}
         others = [] if "none" in words else [name for name in specs if name not in BUILT_IN]
@@ -54,15 +57,17 @@ class Toolbox:
         """With what only a connection can tell."""
         if not self.sources:
             return request
-        notes = [request.system, *(source.note() for source in self.sources)]
-        tools = [tool for source in self.sources for tool in source.tools()]
+        with mcp.cancelled_by(request._cancel):
+            notes = [request.system, *(source.note() for source in self.sources)]
+            tools = [tool for source in self.sources for tool in source.tools()]
         return replace(
             request, system="\n\n".join(filter(None, notes)), tools=(*request.tools, *tools)
         )
 
     def around(self, model: Model) -> Model:
         """A model that completes its requests, so that a replay connects to nothing."""
-        return _Completing(model, self) if self.sources else model
+        chooses_late = self.specs and isinstance(model, StandIn)
+        return _Completing(model, self) if self.sources or chooses_late else model
 
 
 class _Completing:
@@ -73,4 +78,12 @@ class _Completing:
         return getattr(self._model, name)
 
     def stream(self, request: Request) -> Iterable[Event | Reply]:
-        return self._model.stream(self._toolbox.completed(request))
+        # The default model, or a router's, can be one of an extension's provider.
+        with extensions.using(self._toolbox.specs):
+            items = iter(self._model.stream(self._toolbox.completed(request)))
+            first = list(islice(items, 1))
+        try:
+            yield from first
+            yield from items
+        finally:
+            getattr(items, "close", list)()

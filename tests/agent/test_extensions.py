@@ -259,7 +259,9 @@ def test_a_file_loads_only_when_named_and_again_when_changed():
 
 
 def test_an_extension_named_three_ways_is_heard_once():
-    text = "from peterlite import ContextBlock\nextension = lambda: [ContextBlock('b', lambda: '@1')]"
+    text = (
+        "from peterlite import ContextBlock\nextension = lambda: [ContextBlock('b', lambda: '@1')]"
+    )
     write("~/.config/peterlite/extensions/mine.py", text)
     peterlite.configure(extensions=["mine"])
     register("mine")
@@ -268,7 +270,8 @@ def test_an_extension_named_three_ways_is_heard_once():
 
 
 def test_the_setting_can_bring_the_default_models_provider(server):
-    text = f"import peterlite\nextension = peterlite.Provider('corp', api='anthropic', base_url={server.url!r})"
+    provider = f"Provider('corp', api='anthropic', base_url={server.url!r})"
+    text = f"from peterlite import Provider\nextension = {provider}"
     write("~/.config/peterlite/extensions/corp.py", text)
     peterlite.configure(extensions=["corp"], model="corp/m")
     server.script = ["Hello."]

@@ -235,7 +235,6 @@ def test_a_figure_that_cannot_be_drawn_is_reported(plt):
     assert "A figure cannot be drawn. ValueError" in results(session)[0]
 
 
-@pytest.mark.filterwarnings("always::peterlite.PeterWarning")
 @pytest.mark.parametrize("options", [{"images": False}, {"images": True, "context": "schema"}])
 def test_no_figure_goes_to_a_text_model_or_under_schema(plt, options):
     codes = "plt.plot([1]); plt.savefig('a.png')", "peter.plot()", "peter.plot('a.png')"
@@ -249,6 +248,9 @@ def test_a_replay_does_not_drift_on_pixels(plt):
     plt.close("all")
     with cassette("c.jsonl", replay="replay"), plt.rc_context({"axes.facecolor": "red"}):
         assert act("unused", workspace=workspace, images=True).replayed
+    plt.close("all")
+    with cassette("c.jsonl", replay="replay"):  # as with the default model, which is never chosen
+        assert act("unused", workspace=workspace, images=False).replayed
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from support import call, py, results, run_code
 from peterlite import BlockedError, FakeModel, Hook, PeterWarning, UsageError, permissions, peter
 
 SAVED_AS = [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]
-pytestmark = pytest.mark.filterwarnings("always::peterlite.PeterWarning")
 
 
 def make(files):
@@ -113,8 +112,8 @@ def test_gitignore_agrees_with_git():
     folders = ("", "a/", "a/b/", "b/", "b/a/c/")
     make({f + name: "" for f in folders for name in ("x.py", "y.log", "#h", "s p", "ab", "!n")})
     subprocess.run(["git", "init", "-q"], check=True, timeout=30)
-    pool = r"*.log /x.py a/ b a/b /a/* **/c a/**/y.log b/** \#h #h [xy].* [!x].log ?b a* ** a**".split()
-    pool += [r"s\ p", "ab  ", r"\!n", "*/x.py", "x.py/", "[a-c]", "**/a/**", "a/**b"]
+    pool = r"*.log,/x.py,a/,b,a/b,/a/*,**/c,a/**/y.log,b/**,\#h,#h,[xy].*,[!x].log,?b,a*,**,a**"
+    pool = (pool + r",s\ p,ab  ,\!n,*/x.py,x.py/,[a-c],**/a/**,a/**b").split(",")
     draw = random.Random(0)
     for _ in range(60):
         names = (".gitignore", "a/.gitignore", ".git/info/exclude")

@@ -9,12 +9,13 @@ from itertools import islice
 from typing import TypeVar
 
 from ..._analysis.paths import file_effect, inside
-from ..._core.errors import UsageError, warn
+from ..._core.errors import UsageError
 from ..._system import places
 from ..._system.secrets import redact
 from .. import files, gated
 from . import ignoring
 from .calling import count, on_path, place, text, through_gate
+from .notes import note
 
 T = TypeVar("T")
 MAX_LINE = 300  # characters of a line that matches
@@ -98,7 +99,7 @@ def _ls(path: str, ignored: bool, limit: int) -> list[str]:
 def _first(limit: int, found: Iterable[T]) -> list[T]:
     kept = list(islice(found, limit + 1))
     if len(kept) > limit:
-        warn(f"These are only the first {limit:,}. Narrow the search, or raise limit=.")
+        note(f"These are only the first {limit:,}. Narrow the search, or raise limit=.")
     return kept[:limit]
 
 
@@ -180,5 +181,5 @@ class _Walk:
 
     def reported(self, found: T) -> T:
         if self._withheld:
-            warn(f"Files left out, because they are protected: {self._withheld:,}.")
+            note(f"Files left out, because they are protected: {self._withheld:,}.")
         return found

@@ -15,11 +15,12 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from ..._core.errors import UsageError, warn
+from ..._core.errors import UsageError
 from ..._core.messages import Image
 from ..._workspace.capture import as_host
 from ..._workspace.libraries import is_a
 from .. import files, gated
+from .notes import note, of_step
 
 MAX_FIGURES = 3  # of one step
 _GLANCE, _CLOSE_UP = (768, 512), (1000, 700)  # pixels
@@ -30,11 +31,18 @@ _drawing = threading.RLock()  # matplotlib is not thread-safe
 
 @contextlib.contextmanager
 def sending(site: gated.Site, code: str) -> Iterator[list[str]]:
-    """Around a step: its new figures join its result. Gives notes, to read afterwards."""
+    """Around a step: its new figures join its result. Gives its helpers' notes."""
     notes: list[str] = []
-    if not site.takes_images:
-        yield notes
-        return
+    token = of_step.set(notes)
+    try:
+        with _new_figures(site, code) if site.takes_images else contextlib.nullcontext():
+            yield notes
+    finally:
+        of_step.reset(token)
+
+
+@contextlib.contextmanager
+def _new_figures(site: gated.Site, code: str) -> Iterator[None]:
     # A notebook's plt.show() closes a figure, so each must be noted as it is made.
     if "matplotlib.figure" not in sys.modules and _IMPORTS.search(code):
         with as_host(), contextlib.suppress(Exception):  # the code's own import will say why
@@ -42,7 +50,7 @@ def sending(site: gated.Site, code: str) -> Iterator[list[str]]:
     made: deque[Any] = deque(maxlen=MAX_FIGURES + 1)
     is_noting, token = _note_figures(), _made.set(made)
     try:
-        yield notes
+        yield
     finally:
         _made.reset(token)
     if not is_noting and (helpers := sys.modules.get("matplotlib._pylab_helpers")):
@@ -50,12 +58,12 @@ def sending(site: gated.Site, code: str) -> Iterator[list[str]]:
     figures = [figure for figure in made if figure.axes or figure.images or figure.texts]
     made.clear()
     if len(figures) > MAX_FIGURES:
-        notes.append(f"[Only the last {MAX_FIGURES} figures are shown. peter.plot(fig) shows any.]")
+        note(f"Only the last {MAX_FIGURES} figures are shown. peter.plot(fig) shows any.")
     for figure in figures[-MAX_FIGURES:]:
         try:
             site.images.append(_drawn(figure, _GLANCE))
         except Exception as error:
-            notes.append(f"[A figure cannot be drawn. {type(error).__name__}: {error}]")
+            note(f"A figure cannot be drawn. {type(error).__name__}: {error}")
 
 
 def _note_figures() -> bool:
@@ -92,9 +100,9 @@ def plot(given: Any) -> Image:
         site.images.append(image)
         if len(site.images) > 2 * MAX_FIGURES:
             del site.images[0]
-            warn(f"Only the last {2 * MAX_FIGURES} images of a step are shown.")
+            note(f"Only the last {2 * MAX_FIGURES} images of a step are shown.")
     elif site:
-        warn("The image is not shown: this session's model is sent none.")
+        note("The image is not shown: this session's model is sent none.")
     return image
 
 
@@ -107,8 +115,6 @@ def _from_file(path: str) -> Image:
 def _figure(given: Any) -> Any:
     if given is None and (pyplot := sys.modules.get("matplotlib.pyplot")) and pyplot.get_fignums():
         given = pyplot.gcf()
-    elif given is None and (made := _made.get()):
-        given = made[-1]
     figure = getattr(given, "figure", None)  # of axes, of a seaborn grid, and of a figure itself
     if not is_a(figure, "matplotlib.figure", "Figure"):
         raise UsageError(

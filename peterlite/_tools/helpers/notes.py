@@ -1,0 +1,20 @@
+"""Caveats on a helper's result: for the model in a step, and otherwise as a warning."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+
+from ..._core.errors import warn
+from .. import gated
+
+of_step: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+_MOST = 10
+
+
+def note(text: str) -> None:
+    """A warning could be set to raise, and the same code would then do another thing."""
+    notes = of_step.get()
+    if notes is None or gated.current() is None:
+        warn(text)
+    elif len(notes) < _MOST and f"[{text}]" not in notes:
+        notes.append(f"[{text}]")
