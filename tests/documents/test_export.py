@@ -155,3 +155,12 @@ def test_a_prompt_does_not_become_a_coding_line():
     run(py("x = 1"), "Done.")
     compile(export(SCRIPT, "out.py").read_bytes(), "out.py", "exec")
     assert alone("out.py")["x"] == 1
+
+
+def test_a_block_keeps_a_helper_that_an_export_refuses():
+    write("import sys\ns = peter('Go.', approve=lambda _: True, ASK)")
+    run(py("said = str(peter.sh([sys.executable, '-c', 'print(6 * 7)']))"), "Done.")
+    Path("cassettes/job.jsonl").unlink()
+    assert "42" in plain()["said"]
+    with pytest.raises(UsageError, match=r"line 5: `said = str\(peter\.sh.* needs peterlite"):
+        export(SCRIPT, "out.py")
