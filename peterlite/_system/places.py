@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Literal
 
@@ -13,10 +14,14 @@ SETTINGS = f"{FOLDER}/settings.toml"
 # What `user_folder("config")` depends on.
 HOME_VARIABLES = ("HOME", "XDG_CONFIG_HOME") + ("USERPROFILE", "APPDATA") * (os.name == "nt")
 _UNDER_HOME = {"config": ".config", "data": ".local/share", "cache": ".cache"}
+# While a fan-out makes a child, which would otherwise look for the project many times over.
+held: ContextVar[Path | None] = ContextVar("project", default=None)
 
 
 def project_root(start: str | os.PathLike[str] | None = None) -> Path:
     """The nearest folder that holds `.peterlite/`, from the working one up; else that one."""
+    if start is None and (root := held.get()):
+        return root
     is_real = start is None and sys.platform != "win32"  # POSIX resolves the working folder
     here = os.getcwd() if is_real else os.path.realpath(start or ".")
     for folder, marker in _ancestors(here):

@@ -6,6 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,14 @@ _process: dict[Key, Any] = {}
 _revision = 0  # of `_process`
 _cached: tuple[object, Settings] | None = None
 _announced: set[object] = set()
+held: ContextVar[Settings | None] = ContextVar("settings", default=None)  # as `places.held`
 
 
 def current() -> Settings:
     """A snapshot, made anew only when a file or a variable has changed."""
     global _cached
+    if now := held.get():
+        return now
     root, variables = places.project_root(), tuple(map(os.environ.get, _VARIABLES))
     paths = _paths(root, variables)
     user, project_file, _, *policies = paths

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..._core.cancel import Cancelled
 from ..._core.messages import Message, Reply, ToolCall
-from ..._core.tools import Tool
 from ..._tools.ask import ASK
 from ..._workspace.inputs import Inputs
 from ..._workspace.undo import Checkpoint
@@ -39,9 +38,8 @@ class Member(Turn):
             self.options = copy.copy(self.options)
             self.options.approve = functools.partial(team.put, self.options.approve)  # type: ignore[arg-type]
         if self.toolbox.tools.get("ask") is ASK:
-            ask = functools.partial(self._ask, team)
-            named = Tool("ask", ASK.description, ASK.parameters, ask, recorded=True)
-            self.toolbox.tools["ask"] = named
+            named = self.toolbox.tools["ask"] = copy.copy(ASK)
+            named.function = functools.partial(self._ask, team)
 
     def act(self, call: ToolCall) -> Message:
         work = functools.partial(super().act, call)

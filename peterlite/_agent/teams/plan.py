@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import copy
 import functools
 import itertools
@@ -12,6 +13,7 @@ from ..._core.budget import Meter
 from ..._core.errors import BudgetError, UsageError
 from ..._core.events import Event
 from ..._core.model import Request
+from ..._system import places, settings
 from ..._workspace.overlay import Overlay
 from ..conversation import Conversation
 from ..listeners import _call as tell
@@ -85,7 +87,11 @@ class Plan:
         assert isinstance(team, Team)
         team.keeps_workspaces = not self._is_fan_out
         self._parent.veil.learn_code(" ".join(n for agent in self._roles for n in agent.export))
-        children = map(functools.partial(self._child, team), self._tasks)
+        # Each tool call still looks at the settings afresh.
+        steady = contextvars.copy_context()
+        steady.run(places.held.set, self._parent.project)
+        steady.run(settings.held.set, team.settings)
+        children = map(functools.partial(steady.run, self._child, team), self._tasks)
         team.assemble(children, self._total, call.options.parallel or _MOST_MEMBERS, self._backends)
         return team
 
