@@ -50,7 +50,7 @@ class Requirer(_Reminder, Tracer):
     def keep(self, trace: Trace) -> None:
         if turn := current_turn():
             for one in (turn, *turn.ancestors):
-                one.state.setdefault(Trace, {})[trace] = None
+                one.state.setdefault(Trace, {})[trace.number] = trace
 
     def objection(self, turn: Turn) -> str | None:
         lacking = self._lacking(turn)
@@ -83,7 +83,7 @@ class _Done:
         from .._analysis.python import classify
 
         project = str(turn.conversation.project)
-        self._code = "\n".join(trace.ran() for trace in turn.state.get(Trace, ()))
+        self._code = "\n".join(trace.ran() for trace in turn.state.get(Trace, {}).values())
         self._attempts = [act for act in turn.acts if act.tool != "python"]
         if self._code and turn.scene:
             effects = effects_of(classify(self._code, turn.workspace, turn.scene))

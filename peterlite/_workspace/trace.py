@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import itertools
+import os
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +13,6 @@ from .._core import extensions
 HIDDEN_NAME = "__peterlite__"
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
-_numbers = itertools.count()
 _kept: weakref.WeakValueDictionary[int, Trace] = weakref.WeakValueDictionary()
 
 
@@ -26,9 +25,9 @@ class Tracer(extensions.Spec):
 def follow(tree: ast.Module, code: str) -> None:
     """Edit `tree`, which is `code` parsed, so that its statements and calls report themselves."""
     if tracers := extensions.active(Tracer):
-        trace, number = Trace(code), next(_numbers)
-        _kept[number] = trace
-        ast.fix_missing_locations(_Marker(tree, number).visit(tree))
+        trace = Trace(code)
+        _kept[trace.number] = trace
+        ast.fix_missing_locations(_Marker(tree, trace.number).visit(tree))
         for tracer in tracers:
             tracer.keep(trace)
 
@@ -42,6 +41,7 @@ def passed(number: int, place: int, value: Any = None) -> Any:
 class Trace:
     def __init__(self, code: str) -> None:
         self._code = code
+        self.number = int.from_bytes(os.urandom(8), "big")  # functions travel between processes
         self.places: set[int] = set()
 
     def ran(self) -> str:

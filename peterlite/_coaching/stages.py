@@ -1,0 +1,210 @@
+"""Try, propose, probe, compose, try again, and decide."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeVar
+
+from .._agent.options import Options
+from .._agent.teams.crew import Crew
+from .._core.cancel import Cancel
+from .._core.errors import PlanLimitError
+from .._models.routing import StandIn
+from . import verdict
+from .advice import Advice, Judgement, Proposal
+from .quoting import quotes
+from .record import Record, Report, Scores
+from .runs import Case, Run
+from .tailoring import Tailoring, say
+
+Job = TypeVar("Job", bound="Run | Advice[Any]")
+MOST_AT_ONCE, MOST_ON_A_PLAN = 4, 2
+_PAID_USAGE = "paid extra usage"  # in the notice of a route whose plan has run out
+
+
+class Setup(NamedTuple):
+    case: Case
+    start: Tailoring  # without the options that an unattended run cannot have
+    given: Mapping[str, Any]  # the options of each run
+    runs: Options
+    coaches: Options
+    k: int
+    strategy: str
+    focus: tuple[str, ...]
+    surface: tuple[str, ...]
+    holdout: tuple[Case, ...]
+
+
+class _Stopped(Exception):
+    """The text is the reason."""
+
+
+class Stages:
+    def __init__(self, setup: Setup, folder: Path) -> None:
+        self._setup, self._folder, self._cancel = setup, folder, Cancel()
+        self._done: list[Run | Advice[Any]] = []
+        self._limit: PlanLimitError | None = None
+        self._scores: Scores | None = None
+        self._notices: set[str] = set()
+
+    def decide(self) -> tuple[Tailoring, Record, Report]:
+        """The tailoring is the starting one, unless the decision is `kept`."""
+        setup, winner = self._setup, None
+        try:
+            winner, reason = self._choose()
+            decision = "kept" if winner else "rejected"
+        except _Stopped as stop:
+            decision, reason = "stopped", str(stop)
+        runs = [job for job in self._done if isinstance(job, Run)]
+        found = {}
+        if winner:
+            data = [*setup.case.objects.values(), *(run.result.value for run in runs)]
+            known = f"{setup.case.prompt}\n{setup.start.coaching}"
+            found = quotes(winner.tailoring.coaching, data, known)
+        record = Record(
+            decision=decision,
+            reason=reason,
+            runs=tuple(run.entry for run in runs),
+            coaches=tuple(job.entry for job in self._done if isinstance(job, Advice)),
+            holdout=self._scores,
+            quotes=tuple(found),
+            resets_at=self._limit and self._limit.resets_at,
+        )
+        report = Report(
+            MappingProxyType({job.name: job.messages for job in self._done}),
+            MappingProxyType({run.name: run.tailoring.coaching for run in runs}),
+            MappingProxyType({job.name: job.problem for job in self._done if job.problem}),
+            tuple(dict.fromkeys(value for values in found.values() for value in values)),
+        )
+        return winner.tailoring if winner else setup.start, record, report
+
+    def _choose(self) -> tuple[Run | None, str]:
+        setup, numbers = self._setup, range(1, self._setup.k + 1)
+        starts = self._try({f"start{n}": setup.start for n in numbers})
+        if all(run.entry.outcome in ("blocked", "error") for run in starts):
+            outcome = starts[0].entry.outcome
+            hint = " Most tasks need mode='auto'." if outcome == "blocked" else ""
+            raise _Stopped(f"No starting run could finish ({outcome}); see report.problems.{hint}")
+        if setup.strategy == "parallel":
+            finals = self._round(setup.start, {n: [starts[n - 1]] for n in numbers})
+        else:
+            finals = self._round(setup.start, {1: starts})
+            for n in numbers[1:]:
+                finals += self._round(finals[-1].tailoring, {n: finals[-1:]})
+        usable = [run for run in starts if run.entry.outcome not in ("blocked", "error")]
+        usable = [run for run in usable if run.is_normal] or usable
+        faults = {run: self._fault(run, usable) for run in finals}
+        passing = [run for run in finals if not faults[run]]
+        if not passing:
+            return None, " ".join(f"The run {run.name} {faults[run]}." for run in finals)
+        winner = passing[-1]
+        if setup.strategy == "parallel" and len(passing) > 1:
+            winner = self._all([Judgement(passing, setup.runs.context)])[0].answer
+        checked = " and passed check" if setup.case.check else "; there was no check"
+        reason = f"The run {winner.name} delivered what the first did at no more risk{checked}."
+        return self._hold_out(winner, reason) if setup.holdout else (winner, reason)
+
+    def _fault(self, final: Run, starts: list[Run]) -> str | None:
+        if final.tailoring.coaching == self._setup.start.coaching:
+            return "had the starting coaching, which the composer left unchanged"
+        return verdict.fault(final, starts)
+
+    def _round(self, base: Tailoring, seen: dict[int, list[Run]]) -> list[Run]:
+        """`seen` has the runs that each set of coaches reads. Returns a final run for each."""
+        setup = self._setup
+        labels = {
+            focus: focus if focus in ("procedure", "domain") else f"focus{place}-"
+            for place, focus in enumerate(setup.focus, 1)
+        }
+        proposals = self._all(
+            [
+                Proposal(f"coach-{label}{n}", base, focus, setup.surface, runs)
+                for n, runs in seen.items()
+                for focus, label in labels.items()
+            ]
+        )
+        probes = self._try({p.name.replace("coach", "probe"): p.answer for p in proposals})
+        composed = self._all(
+            [Proposal(f"composer{n}", base, None, setup.surface, seen[n], probes) for n in seen]
+        )
+        return self._try({p.name.replace("composer", "final"): p.answer for p in composed})
+
+    def _hold_out(self, winner: Run, reason: str) -> tuple[Run | None, str]:
+        cases = self._setup.holdout
+        sides = {"start": self._setup.start, "coached": winner.tailoring}
+        runs = self._all(
+            [
+                Run(f"holdout{n}-{side}", case, tailoring, self._folder)
+                for n, case in enumerate(cases, 1)
+                for side, tailoring in sides.items()
+            ]
+        )
+        passed = [run.is_normal and not verdict.failed_check(run) for run in runs]
+        scores = self._scores = Scores(len(cases), sum(passed[::2]), sum(passed[1::2]))
+        told = (
+            f"Of {scores.cases} held-out cases, the new coaching passed {scores.coached} and the "
+            f"starting harness {scores.start}."
+        )
+        return (None, told) if scores.coached < scores.start else (winner, f"{reason} {told}")
+
+    def _try(self, tailorings: dict[str, Tailoring]) -> list[Run]:
+        case = self._setup.case
+        return self._all([Run(name, case, one, self._folder) for name, one in tailorings.items()])
+
+    def _all(self, jobs: list[Job]) -> list[Job]:
+        """At a plan's limit nothing new starts. Whatever else ends it early ends every process."""
+        is_task = isinstance(jobs[0], Run)
+        options = self._setup.runs if is_task else self._setup.coaches
+        ended: set[Job] = set()
+
+        def work(job: Any) -> None:
+            notify = functools.partial(self._notice, job.name)
+            job.make(self._setup.given if is_task else options, self._cancel, notify)
+            if isinstance(job.error, PlanLimitError):
+                self._limit = job.error
+
+        def end(job: Job, error: BaseException | None) -> None:
+            if self._cancel.is_set():
+                return
+            if error:
+                raise error
+            ended.add(job)
+            is_trouble = job.error if is_task else job.problem
+            say(f"  {job.entry}" + f"\n    {job.problem:.400}" * bool(is_trouble))
+
+        waiting = (job for job in jobs if not self._limit)
+        Crew(self._cancel).run(
+            ((functools.partial(work, job), functools.partial(end, job)) for job in waiting),
+            MOST_ON_A_PLAN if may_use_a_plan(options.model) else MOST_AT_ONCE,
+        )
+        self._done += [job for job in jobs if job in ended]
+        if self._limit:
+            at = self._limit.resets_at
+            when = f"It resets at {at:%Y-%m-%d %H:%M %Z}." if at else "Its reset time is unknown."
+            raise _Stopped(f"The plan's usage limit is reached. {when}")
+        return jobs
+
+    def _notice(self, name: str, text: str) -> None:
+        if _PAID_USAGE in text and not self._limit:
+            self._limit = PlanLimitError(text)
+        if text not in self._notices:
+            self._notices.add(text)
+            say(f"  {name}: {text}")
+
+
+def members(model: Any) -> Sequence[Any]:
+    """The model, and all that it is known to stand for."""
+    held = vars(model) if hasattr(model, "__dict__") else {}
+    inner = held.get("_models") or ([held["_model"]] if held.get("_model") else [])
+    return [model, *(one for each in inner for one in members(each))]
+
+
+def may_use_a_plan(model: Any) -> bool:
+    """The default model is not known before its first request."""
+    return any(
+        getattr(one, "subscription", False) or (isinstance(one, StandIn) and one._model is None)
+        for one in members(model)
+    )
