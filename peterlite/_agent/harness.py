@@ -77,9 +77,14 @@ class Harness(Helpers):
     ) -> Session:
         """Have a model do what `prompt` asks, by running Python on the attached `objects`.
 
-        `peter(session, prompt, ...)` continues a session. docs/agent.md explains each option.
+        `peter(session, prompt, ...)` continues a session, and no prompt opens the console.
+        docs/agent.md explains each option.
         """
         given = {name: value for name, value in locals().items() if name in NAMES} | misspelled
+        if (next(iter(objects), None) if isinstance(prompt, Session) else prompt) is None:
+            console: Callable[..., Session] = registry.service("console")
+            attached = objects[1:] if prompt is not None else objects
+            return console(self, prompt, attached, given, sys._getframe(1))
         return self._call(prompt, objects, given, sys._getframe(1)).make()
 
     def preview(self, prompt: str | Session, *objects: object, **options: Any) -> Request:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from .._agent.nesting import current_turn
 from .._agent.options import Options
 from .._agent.prompt import tagged
 from .._core.budget import Meter
@@ -41,7 +42,8 @@ class Advice(Generic[T]):
         self.problem, self._usage = "", Usage()
 
     def make(self, options: Options, cancel: Cancel, notify: Callable[[str], None]) -> None:
-        meter, trail = Meter(options.budget), Trail()
+        parent = current_turn()
+        meter, trail = Meter(options.budget, parent.meter if parent else None), Trail()
         matched = hashlib.sha256(json.dumps(self._inputs, sort_keys=True).encode()).hexdigest()
         ask = {"prompt": self.name, "purpose": "coach", "inputs": matched[:16]}
         trail.begin(ask, name_if_chosen(options.model))

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from .._agent.listeners import Handler, Listeners
+from .._agent.nesting import current_turn
 from .._agent.specs import Hook
 from .._agent.teams.remote import open_apart
 from .._analysis.paths import inside
@@ -57,6 +58,7 @@ class Run:
             self.case.objects,
             folder=folder,
             agent=self.name,
+            parent=current_turn(),  # if agent code is coaching, its own limits hold
             within=f"coach {self.name}",
             env=dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary)),
             **self.tailoring.applied(given, is_new=True),

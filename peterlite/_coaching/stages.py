@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from .._agent.options import Options
@@ -74,9 +73,9 @@ class Stages:
             resets_at=self._limit and self._limit.resets_at,
         )
         report = Report(
-            MappingProxyType({job.name: job.messages for job in self._done}),
-            MappingProxyType({run.name: run.tailoring.coaching for run in runs}),
-            MappingProxyType({job.name: job.problem for job in self._done if job.problem}),
+            {job.name: job.messages for job in self._done},
+            {run.name: run.tailoring.coaching for run in runs},
+            {job.name: job.problem for job in self._done if job.problem},
             tuple(dict.fromkeys(value for values in found.values() for value in values)),
         )
         return winner.tailoring if winner else setup.start, record, report

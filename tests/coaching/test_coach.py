@@ -393,3 +393,11 @@ def test_agent_code_cannot_coach_unasked():
         "Go.", model=model, mode="auto", workspace={"hidden": Hidden()}, approve=lambda _: False
     )
     assert "through coach" in results(s)[0]
+
+
+def test_if_it_may_its_runs_keep_its_rules():
+    workspace = {"coach": coach, "inner": scripted(SAVE, [])}
+    model = FakeModel([py("h = coach('Go.', model=inner, mode='yolo', focus='domain')"), "Done."])
+    strict = tailor(rules={"never": [{"rule": "write(mean.txt)"}]})
+    strict("Go.", model=model, mode="yolo", workspace=workspace)
+    assert "your rule" in told(workspace["h"], "start1")[0]
