@@ -8,7 +8,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import FrameType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ... import __version__
@@ -16,19 +16,17 @@ from ..._agent.call import Call
 from ..._agent.conversation import Conversation
 from ..._agent.nesting import current_turn
 from ..._agent.opening import Opening
-from ..._agent.prompt import tagged
 from ..._agent.session import Session
 from ..._core import registry
 from ..._core.cancel import Cancelled
 from ..._core.errors import BlockedError, PeterError, PeterWarning, UsageError
 from ..._core.events import Event
-from ..._core.messages import Image, ToolCall
-from ..._system.secrets import redact
 from ..._workspace.attach import default_workspace, name_objects
 from ..._workspace.execute import error_line
+from ..._workspace.libraries import is_peterlites
 from ..._workspace.timeouts import interruptible
-from . import own_code, setup
-from .commands import Commands
+from . import commands, mentions, own_code, setup
+from .commands.showing import recap
 from .lines import Lines
 from .screen import Screen
 from .text import shortened, table, wrapped
@@ -39,9 +37,8 @@ if TYPE_CHECKING:
     from .saving import OwnCode, Script
 
 _COMMAND = re.compile(r"/([\w:-]*)(?:\s+(.*))?", re.S)
+_NOT_DATA = (type, ModuleType, FunctionType, BuiltinFunctionType)
 _NOT_FOR_A_CONSOLE = ("returns", "agents", "parallel", "backend", "background", "run")
-_IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
-_FILE_LINES, _NOTED_OUTPUT = 40, 1200
 
 
 def open_console(
@@ -88,7 +85,7 @@ class Console:
         self._notes: dict[object, list[str]] = {}  # that each turn was sent with
         self._last_notice = ""
         self.model_name = ""
-        self.commands, self._typed = Commands(self), Typed(self)
+        self.mode_before_plan = "manual"
         self.front = self._front()
 
     @property
@@ -141,24 +138,17 @@ class Console:
             done = login(name)
         self.say(done, "dim")
 
-    def send(self, text: str, attach: Iterable[str] = ()) -> None:
+    def send(self, text: str) -> None:
         if not (self.model_name or registry.service("open_cassettes")()):
             self.set_options()  # it may have been set up since
             if not self.model_name and self.front.can_ask:
                 raise UsageError("No model is set up. /login helps you choose one.")
         workspace = self.session.workspace
-        named = {name: workspace[name] for name in (*self._to_attach, *attach) if name in workspace}
-        notes = list(self.conversation.notes)
-        for word, is_file in self._typed.mentions(text).items():
-            if not is_file:
-                named[word] = workspace[word]
-            elif kind := _IMAGES.get(os.path.splitext(word)[1].lower()):
-                named[self._unused_name(word)] = self._image(word, kind)
-            else:
-                notes.append(tagged("attached_file", [f"path: {word}", self._read(word)]))
-        if missing := self._typed.unknown_mentions(text):
+        named = {name: workspace[name] for name in self._to_attach if name in workspace}
+        objects, files = mentions.attached(text, self.conversation)
+        if missing := mentions.unknown(text, workspace):
             self.say(f"No variable or file is named {', '.join(missing[:3])}.", "warn")
-        self._open(text, named, notes)
+        self._open(text, named | objects, [*self.conversation.notes, *files])
 
     def send_again(self) -> None:
         """Undo the last turn, and send what it was sent."""
@@ -203,7 +193,7 @@ class Console:
             return Lines(screen)
         from .live import Live
 
-        return Live(self._typed)
+        return Live(Typed(self))
 
     def _greet(self) -> None:
         session = self.session
@@ -211,14 +201,14 @@ class Console:
         names = [
             name
             for name, obj in list(session.workspace.items())
-            if not (str(name).startswith("_") or callable(obj) or isinstance(obj, ModuleType))
+            if not (str(name).startswith("_") or isinstance(obj, _NOT_DATA) or is_peterlites(obj))
         ]
         if names:
             listed = ", ".join(map(str, dict.fromkeys([*self._to_attach, *reversed(names)])))
             self.say(shortened(f"Variables: {listed}", min(self.front.screen.width(), 160)), "dim")
         self.say("Type a request, @name to attach, !code for Python, or /help.", "dim")
         self.switch_to(session)
-        self.commands.recap()
+        recap(self)
         if not (self.model_name or registry.service("open_cassettes")()) and self.front.can_ask:
             self.say("\nNo model is set up yet. Choose one:")
             setup.walk_through(self)
@@ -226,7 +216,7 @@ class Console:
 
     def _handle(self, text: str) -> None:
         if command := _COMMAND.fullmatch(text):
-            self.commands.run(command[1], command[2] or "")
+            commands.run(self, command[1], command[2] or "")
         elif text.startswith("!"):
             self._run_own(own_code.source(text), tell=not text.startswith("!!"))
         elif text in ("exit", "quit", "exit()", "quit()"):
@@ -276,37 +266,7 @@ class Console:
             )
         if tell:
             is_private = self.conversation.options.context == "schema"
-            said = [] if is_private else [_start_of(ran.output)]
-            if ran.error:
-                said.append(type(ran.error).__name__ if is_private else error_line(ran.error)[:300])
-            result = ["Its output:", *filter(None, said)] if any(said) else []
-            self.conversation.notes.append(tagged("user_ran", [_start_of(code), *result]))
-
-    def _read(self, path: str) -> str:
-        """Through the gate, so that deny rules and context="schema" hold. The mention approves."""
-        from ..._agent.desk import Desk
-
-        options = self.conversation.options
-        desk = Desk(agent="The user", tools=["readonly"], mode="manual", approve=lambda _: True)
-        desk.session._conversation.options.context = options.context
-        desk.session._conversation.options.extensions = options.extensions
-        result = desk.call(ToolCall("", "read", {"path": path, "limit": _FILE_LINES}))
-        if desk.session.changes.denied:
-            raise UsageError(f"{path} cannot be attached, so nothing was sent. {result.text}")
-        return result.text.rstrip("\n")
-
-    def _image(self, path: str, kind: str) -> Image:
-        self._read(path)  # for the rules' sake
-        with open(os.path.expanduser(path), "rb") as file:
-            return Image(file.read(), f"image/{kind}")
-
-    def _unused_name(self, path: str) -> str:
-        name = re.sub(r"\W|^(?=\d)", "_", os.path.basename(path))
-        while name in self.session.workspace and not isinstance(
-            self.session.workspace[name], Image
-        ):
-            name += "_"
-        return name
+            self.conversation.notes.append(own_code.note(code, ran, withhold=is_private))
 
     def _show_pending(self) -> None:
         if not (pending := self.session.pending):
@@ -342,8 +302,3 @@ class Console:
             yield
         finally:
             warnings.showwarning = earlier
-
-
-def _start_of(text: str) -> str:
-    text = redact(text)  # before cutting, which could split a secret
-    return text[:_NOTED_OUTPUT] + "\n[cut]" * (len(text) > _NOTED_OUTPUT)

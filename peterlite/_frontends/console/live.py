@@ -18,6 +18,7 @@ from .editor import ACTIONS, Editor, continued, goes_on
 from .lines import MENU, PROMPT, Lines
 from .text import Line, columns, fitting, plain, shortened, wrapped
 from .transcript import Transcript
+from .waiting import FOLLOW_UP, NEXT, STEER, Waiting
 
 if TYPE_CHECKING:
     from ..._agent.session import Session
@@ -38,7 +39,6 @@ class _Question:
 class _Work:
     def __init__(self, session: Session, transcript: Transcript) -> None:
         self.session, self.transcript, self.began = session, transcript, time.monotonic()
-        self.inbox = session._conversation.inbox
         self.state = ""  # or "menu" and "steer", both paused; or "stopping"
 
 
@@ -58,7 +58,7 @@ class Live(Lines):
         super().__init__(self._device.screen)
         self._changed = threading.Condition(self.screen.lock)
         self._draft = Editor(typed.history)
-        self._queued: list[tuple[str, str]] = []  # "steer", "follow-up" or "next", and the text
+        self._waiting = Waiting()
         self._question: _Question | None = None
         self._work: _Work | None = None
         self._footer: str | None = None  # set while a message is awaited
@@ -84,10 +84,10 @@ class Live(Lines):
             self._footer = footer
             try:
                 self._draw([[]], everything=True)
-                self._wait(lambda: bool(self._queued))
+                self._wait(lambda: bool(self._waiting.listed()))
             finally:
                 self._footer = None
-            text = self._queued.pop(0)[1] if self._queued else None
+            text = self._waiting.first()
             self.echo(text) if text else None
             return text
 
@@ -106,6 +106,7 @@ class Live(Lines):
     @contextlib.contextmanager
     def working(self, session: Session, transcript: Transcript) -> Iterator[None]:
         self._work = work = _Work(session, transcript)
+        self._waiting.session = session
         remove, went_well = session.on("*", self._hold), False
         try:
             yield
@@ -113,13 +114,9 @@ class Live(Lines):
         finally:
             remove()
             with self._changed:
-                self._forget_delivered(work)
                 self._work = None
-                work.inbox.clear()
-                texts = [text for _, text in self._queued]
-                unsent = [text for text in texts if not (went_well or text.startswith(("/", "!")))]
-                self._queued = [("next", text) for text in texts if text not in unsent]
-                for text in unsent:
+                self._waiting.detach()
+                for text in () if went_well else self._waiting.drop_prompts():
                     self.tell(f"Not sent (Up recalls it): {shortened(text, 40)}")
 
     @contextlib.contextmanager
@@ -230,8 +227,7 @@ class Live(Lines):
             self._hint = "Ctrl-D or /exit leaves."
 
     def _abort(self, work: _Work) -> None:
-        self._forget_delivered(work)
-        self._queued = [("next", text) for _, text in self._queued]
+        self._waiting.detach()
         work.state = "stopping"
         if work.session.status == "running":
             work.session.cancel()
@@ -247,15 +243,15 @@ class Live(Lines):
         if key in _ENTER and not draft.was_pasted and goes_on(draft.text):
             draft.put(continued(draft.text))
         elif key in _ENTER:
-            self._send("steer", work)
+            self._send(STEER, work)
         elif key == "\t":
             before = draft.text
             self._hint = self._typed.complete(draft, finish=not work)
             if work and draft.text == before and not self._hint:
-                self._send("follow-up", work)
+                self._send(FOLLOW_UP, work)
         elif key == _CTRL_D and not draft.text:
-            self._queued.append(("next", "/exit"))
-        elif ACTIONS.get(key) == "up" and not draft.text and (text := self._take_back(work)):
+            self._waiting.add(NEXT, "/exit")
+        elif ACTIONS.get(key) == "up" and not draft.text and (text := self._waiting.take_back()):
             draft.put(text)
         else:
             _edit(draft, key)
@@ -268,28 +264,8 @@ class Live(Lines):
             return
         self._typed.remember(text)
         # Only a prompt can bring attachments.
-        waits = text.startswith(("/", "!")) or (kind != "steer" and self._typed.mentions(text))
-        if work and work.state != "stopping" and not waits:
-            work.session.steer(text, follow_up=kind != "steer")
-            self._queued.append((kind, text))
-        else:
-            self._queued.append(("next", text))
-
-    def _take_back(self, work: _Work | None) -> str | None:
-        if work:
-            self._forget_delivered(work)
-        if not self._queued:
-            return None
-        kind, text = self._queued.pop()
-        return text if kind == "next" or (work and work.inbox.take_back()) else None
-
-    def _forget_delivered(self, work: _Work) -> None:
-        """The inbox delivers each kind oldest first."""
-        waiting = ["follow-up" if later else "steer" for _, later in list(work.inbox._waiting)]
-        for kind in ("steer", "follow-up"):
-            ours = [pair for pair in self._queued if pair[0] == kind]
-            for pair in ours[: max(len(ours) - waiting.count(kind), 0)]:
-                self._queued.remove(pair)
+        waits = text.startswith(("/", "!")) or (kind != STEER and self._typed.has_mentions(text))
+        self._waiting.add(NEXT if waits else kind, text)
 
     def _draw(self, rows: list[Line] | None = None, *, everything: bool = False) -> None:
         with self._changed:
@@ -316,7 +292,7 @@ class Live(Lines):
         above: list[Line] = []
         footer = self._footer
         if work:
-            self._forget_delivered(work)
+            queued = self._waiting.listed()
             partial = work.transcript.partial
             above = [[("", fitting(partial, width))]] if partial else []
             seconds = int(time.monotonic() - work.began)
@@ -324,14 +300,13 @@ class Live(Lines):
             doing = shortened(doing or "Working", width - 12) + f" · {seconds} s" * (seconds > 1)
             above += [[("dim", f"  … {doing}")]] if not (partial or work.state) else []
             above += [
-                [("dim", "  " + shortened(f"{kind}: {text}", width - 2))]
-                for kind, text in self._queued
+                [("dim", "  " + shortened(f"{kind}: {text}", width - 2))] for kind, text in queued
             ]
             above.append([])
             footer = {
                 "steer": "Paused. Enter steers and goes on.",
                 "stopping": "Stopping. Ctrl-C again forces it.",
-            }.get(work.state, "Up takes back" if self._queued else "Ctrl-C pauses")
+            }.get(work.state, "Up takes back" if queued else "Ctrl-C pauses")
             if self._draft.text and not work.state:
                 footer = "Enter steers · Tab queues"
         elif footer is None and not self._draft.text:

@@ -11,9 +11,13 @@ import textwrap
 import traceback
 from typing import Any, NamedTuple
 
+from ..._agent.prompt import tagged
 from ..._system.person import printable
+from ..._system.secrets import redact
+from ..._workspace.execute import error_line
 from ..._workspace.output import Collector
 
+_NOTED = 1200  # characters of the code, and of its output
 _numbers = itertools.count(1)
 
 
@@ -68,3 +72,13 @@ def run(code: str, workspace: dict[str, Any]) -> Ran:
         print(printable("".join(traceback.format_exception(type(error), error, trace))), end="")
     print("\n" * tee.is_mid_line, end="", flush=True)
     return Ran("\n".join(lines[:ends]), output.text().rstrip("\n"), failure)
+
+
+def note(code: str, ran: Ran, *, withhold: bool) -> str:
+    """What the agent is told with the next prompt."""
+    said = [] if withhold else [ran.output]
+    if ran.error:
+        said.append(type(ran.error).__name__ if withhold else error_line(ran.error))
+    parts = [code, *(["Its output:", *said] if any(said) else [])]
+    texts = map(redact, filter(None, parts))  # before cutting, which could split a secret
+    return tagged("user_ran", [x[:_NOTED] + "\n[cut]" * (len(x) > _NOTED) for x in texts])

@@ -114,7 +114,8 @@ def wrapped(text: str, width: int, style: str = "", first: Span = ("", "")) -> l
         again = margin.replace("| ", ": ")
         wrapper = Wrapper(width, [first, ("dim", margin)], [under, ("dim", again)])
         look = "code" if "|" in margin and not style else style
-        rows += [*wrapper.add([(look, line[len(margin) :])]), wrapper.row] if line else [[]]
+        full = wrapper.add([(look, line[len(margin) :])])
+        rows += [*full, wrapper.row] if line or first[1].strip() else [[]]
         first = under
     return rows
 

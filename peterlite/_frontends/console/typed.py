@@ -1,4 +1,4 @@
-"""What typed text refers to: `@` mentions, completions, and the history of messages."""
+"""Help with typing: completions, and the history of messages."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from ..._core.errors import PeterError
 from ..._system import places, settings
 from ..._system.files import write_atomically
 from ..._system.secrets import redact
+from . import commands, mentions
 from .editor import Editor
 
 if TYPE_CHECKING:
     from .console import Console
 
-_MENTION = re.compile(r"""(?<![^\s(\[,])@(?:"([^"\n]+)"|([^\s"]+))""")
 _HEADER = json.dumps({"format": "peterlite-console-history", "version": 1})
 _KEPT, _LONGEST_KEPT, _OFFERED = 500, 10_000, 30
 
@@ -44,22 +44,8 @@ class Typed:
                 self._file.parent.mkdir(exist_ok=True)
                 write_atomically(self._file, "\n".join(lines).encode())
 
-    def mentions(self, text: str) -> dict[str, bool]:
-        """Each variable or file that is mentioned, and whether it is a file. Variables win."""
-        workspace, found = self._console.session.workspace, {}
-        for quoted, bare in _MENTION.findall(text):
-            word = quoted or bare.rstrip(".,;:!?)]'")
-            name = re.split(r"\W", word)[0]
-            if word not in workspace and os.path.isfile(os.path.expanduser(word)):
-                found[word] = True
-            elif name in workspace:
-                found[name] = False
-        return found
-
-    def unknown_mentions(self, text: str) -> list[str]:
-        """But not a decorator, which has a line of its own."""
-        prose = re.sub(r"(?m)^\s*@[\w.]+(\(.*)?\n", "", text)
-        return [m[0] for m in _MENTION.finditer(prose) if not self.mentions(m[0])]
+    def has_mentions(self, text: str) -> bool:
+        return bool(mentions.found(text, self._console.session.workspace))
 
     def complete(self, editor: Editor, *, finish: bool) -> str:
         """Complete what is before the cursor. Returns the choices, if there are several."""
@@ -101,8 +87,8 @@ class Typed:
             return stem, dir(found)
         if command := re.fullmatch(r"/([\w:-]*)(?: +([^\s@]*))?", before):
             if command[2] is None:
-                return command[1], list(console.commands.all())
-            return command[2], list(console.commands.arguments(command[1]))
+                return command[1], list(commands.known(console))
+            return command[2], list(commands.arguments(console, command[1]))
         if mention := re.search(r'(?<![^\s(\[,])@(?:"([^"\n]*)|([^\s"]*))\Z', before):
             folder, stem = os.path.split(mention[1] or mention[2] or "")
             return stem, [*_entries(folder), *([] if folder else names)]

@@ -1,0 +1,110 @@
+"""Commands that change how the session runs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ...._agent.skills import available
+from ...._core import extensions
+from ...._core.errors import UsageError, choose
+from ...._models.listing import providers
+from ...._permissions.approval import Allow, ask_person
+from ...._permissions.rules import permissions as rules_of
+from ...._system import settings
+from .. import setup
+from ..text import shortened
+
+if TYPE_CHECKING:
+    from ..console import Console
+
+MODES = {
+    "plan": "Looks, and changes nothing",
+    "manual": "Asks before changing anything that exists",
+    "edits": "Also writes the project's files unasked",
+    "auto": "Asks only about what is critical or secret",
+    "yolo": "Asks about almost nothing",
+}
+EFFECTS = ("allow", "ask", "deny", "remove")
+
+
+def model(console: Console, name: str) -> None:
+    console.set_options(model=name or None)
+    console.say(f"Model: {console.model_name or 'none is set up'}")
+    route = console.model_name.partition("/")[0]
+    for entry in providers():
+        if entry.name == route and not entry.ready:
+            console.say(f"It is not ready ({entry.status}). Try /login {route}.", "warn")
+    if not name:
+        console.say("/model NAME takes an alias or provider/id. /login sets one up.", "dim")
+
+
+def login(console: Console, name: str) -> None:
+    if not (name or console.front.can_ask):
+        raise UsageError("Choosing a model needs a terminal. Use /model NAME.")
+    console.sign_in(name) if name else setup.walk_through(console)
+    console.set_options()
+
+
+def mode(console: Console, name: str) -> None:
+    before = console.session.mode
+    console.set_options(mode=name or None)
+    now = console.session.mode
+    console.mode_before_plan = console.mode_before_plan if before == "plan" else before
+    if not name:
+        console.tabulate((f"{'•' if m == now else ' '} {m}", does) for m, does in MODES.items())
+    elif now != name:
+        console.say(f"The administrator's policy allows at most {now} mode.", "warn")
+    else:
+        console.say(f"Mode: {now}. {MODES[now]}.")
+
+
+def plan(console: Console, prompt: str) -> None:
+    mode(
+        console,
+        console.mode_before_plan if console.session.mode == "plan" and not prompt else "plan",
+    )
+    if prompt:
+        console.send(prompt)
+
+
+def approve(console: Console, text: str) -> None:
+    session = console.session
+    if session.pending is None:
+        raise UsageError("Nothing awaits approval.")
+    if (answer := ask_person(session.pending)) is None:
+        raise UsageError("There was no answer, so nothing ran.")
+    session.approve(answer._rules) if isinstance(answer, Allow) else session.deny(answer.reason)
+    if session._has_work:
+        console.work(session.wait)
+
+
+def permissions(console: Console, text: str) -> None:
+    granted = console.conversation.granted
+    if text:
+        effect, _, rule = text.partition(" ")
+        changes: dict[str, Any] = {choose("change", effect, EFFECTS): rule.strip()}
+        is_granted = effect == "remove" and any(r.text == rule.strip() for r in granted)
+        granted[:] = [r for r in granted if not (is_granted and r.text == rule.strip())]
+        rules_of(**{} if is_granted else changes)
+    rules = [*settings.current().rules, *((r.effect, r.text, r.origin) for r in granted)]
+    console.say(f"Mode: {console.session.mode}." + " There are no rules." * (not rules))
+    console.tabulate((f"{effect} {rule}", str(origin)) for effect, rule, origin in rules)
+    if not text:
+        console.say("/permissions allow|ask|deny|remove RULE changes them.", "dim")
+
+
+def available_skills(console: Console) -> dict[str, Any]:
+    with extensions.using(console.conversation.options.extensions):
+        return available()
+
+
+def skills(console: Console, name: str) -> None:
+    found = available_skills(console)
+    if name:
+        with extensions.using(console.conversation.options.extensions):
+            console.set_options(skills=choose("skill", name, found))
+        console.say(f"The skill {name} goes with your next prompt.")
+    elif found:
+        console.tabulate((name, shortened(x.description, 120)) for name, x in found.items())
+    else:
+        console.say("No skills. Each is a folder with a SKILL.md, in .peterlite/skills/.")

@@ -1,0 +1,68 @@
+"""`@name` and `@file` in a prompt."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..._agent.conversation import Conversation
+from ..._agent.desk import Desk
+from ..._agent.prompt import tagged
+from ..._core.errors import UsageError
+from ..._core.messages import Image, ToolCall
+
+_MENTION = re.compile(r"""(?<![^\s(\[,])@(?:"([^"\n]+)"|([^\s"]+))""")
+_DECORATOR = re.compile(r"^[ \t]*@[\w.]+(\(.*)?\n", re.M)
+_IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+_AFTER = ".,;:!?)]'"  # what belongs to the sentence
+_FILE_LINES = 40
+
+
+def found(text: str, workspace: Mapping[str, Any]) -> dict[str, bool]:
+    """Each variable or file that is mentioned, and whether it is a file."""
+    words = {}
+    for quoted, bare in _MENTION.findall(text):
+        word = quoted or bare.rstrip(_AFTER)
+        name = re.split(r"\W", word)[0]
+        if word not in workspace and os.path.isfile(os.path.expanduser(word)):
+            words[word] = True
+        elif name in workspace:
+            words[name] = False
+    return words
+
+
+def unknown(text: str, workspace: Mapping[str, Any]) -> list[str]:
+    written = (match[0].rstrip(_AFTER) for match in _MENTION.finditer(_DECORATOR.sub("", text)))
+    return [x for x in written if not (found(x, workspace) or os.path.isdir(x[1:]))]
+
+
+def attached(text: str, conversation: Conversation) -> tuple[dict[str, Any], list[str]]:
+    """The objects by name, and a note with the start of each text file."""
+    workspace, objects, notes = conversation.workspace, {}, []
+    for word, is_file in found(text, workspace).items():
+        if not is_file:
+            objects[word] = workspace[word]
+            continue
+        start = _read(word, conversation)
+        if kind := _IMAGES.get(os.path.splitext(word)[1].lower()):
+            name = re.sub(r"^(?=\d)|\W", "_", os.path.basename(word))
+            while name in objects or (name in workspace and type(workspace[name]) is not Image):
+                name += "_"
+            with open(os.path.expanduser(word), "rb") as file:
+                objects[name] = Image(file.read(), f"image/{kind}")
+        else:
+            notes.append(tagged("attached_file", [f"path: {word}", start]))
+    return objects, notes
+
+
+def _read(path: str, conversation: Conversation) -> str:
+    """Through the gate, so that deny rules and context="schema" hold. The mention approves it."""
+    desk = Desk(agent="The user", tools=["readonly"], mode="manual", approve=lambda _: True)
+    ours, theirs = conversation.options, desk.session._conversation.options
+    theirs.context, theirs.extensions = ours.context, ours.extensions
+    result = desk.call(ToolCall("", "read", {"path": path, "limit": _FILE_LINES}))
+    if desk.session.changes.denied:
+        raise UsageError(f"{path} cannot be attached, so nothing was sent. {result.text}")
+    return result.text.rstrip("\n")
