@@ -79,8 +79,8 @@ class Call:
                     "options. Call wait() first."
                 )
             return self.session.steer(self.prompt)
-        if self.parent:
-            return self.run()
+        if self.parent:  # in a worker, which has no model, the run is its parent's to make
+            return getattr(self.parent, "delegate", Call.run)(self)
         if default_workspace(self.caller) is not None:
             _last[:] = [self.session] * (self.session.workspace is self.caller.f_globals)
         return registry.service("documents")(self)  # type: ignore[no-any-return]

@@ -27,8 +27,6 @@ def parent_turn(*texts: object) -> Turn | None:
     site: Any = gated.current()
     if site is None:
         return None
-    if getattr(site.turn, "is_worker", False):
-        raise UsageError("Code in a worker cannot call peter(). Do this part directly.")
     if len(site.turn.place) >= MAX_DEPTH:
         raise UsageError(f"peter() calls nest at most {MAX_DEPTH} deep. Do this part directly.")
     site.nested_calls += 1

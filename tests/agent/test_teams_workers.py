@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import call, python, results, unreachable
+from support import call, py, python, results, unreachable
 from support.teams import scripted
 
 from peterlite import (
@@ -16,6 +16,7 @@ from peterlite import (
     BlockedError,
     BudgetError,
     Deny,
+    FakeModel,
     Hook,
     PeterError,
     Policy,
@@ -153,14 +154,34 @@ def test_a_worker_that_dies_fails_only_its_own_child(monkeypatch):
         a="import os\nos.kill(os.getpid(), 9)",
         b=[
             "import os, sqlite3\nlink = sqlite3.connect(':memory:')",
-            "peter('Nested.')",
             "peter.result([os.getenv('SOME_API_KEY'), *link.execute('select 7').fetchone()])",
         ],
     )
     s = peter("Go.", {"a": 1, "b": 2}, parallel=2, model=model, backend="process", mode="yolo")
     assert s.value == {"a": None, "b": [None, 7]} and s.status == "error"
     assert "died" in str(s.errors["a"]) and list(s.errors) == ["a"]
-    assert "cannot call peter()" in results(s["b"])[1]
+
+
+def test_code_in_a_process_can_call_peter_and_code_on_an_executor_cannot(pool):
+    outer = "k = 3\nr = peter('Inner.', xs, returns=int)\n"
+    outer += "peter.result([r.value, r.text, xs, r.workspace['t']])"
+
+    def answer(request):
+        if len(request.messages) > 1:
+            return "Done."
+        is_inner = "Inner." in request.messages[0].text
+        return py("xs.append(k)\nt = sum(xs)\npeter.result(t)" if is_inner else outer)
+
+    def run(model, backend):
+        options = {"workspace": {"xs": [1]}, "mode": "yolo", "backend": backend}
+        return peter("Go.", agents={"a": Agent()}, model=model, **options)
+
+    for model, backend in [(FakeModel(answer), "process"), (unreachable(), "inline")]:
+        with cassette("c.jsonl"):
+            s = run(model, backend)
+        assert s.value == {"a": [4, "Done.", [1], 4]}
+        assert set(s.usage_by("agent")) == {"a", "a > 'Inner.'"}
+    assert "peter() cannot be called" in results(run(FakeModel(answer), pool)["a"])[0]
 
 
 def test_an_input_that_cannot_be_sent_is_named_before_anything_starts():

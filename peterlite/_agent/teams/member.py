@@ -70,9 +70,7 @@ class Member(Turn):
             record.checkpoint = Checkpoint.from_stored(receipt, kept, **places)
             record.checkpoint.denied = self.checkpoint.denied
             self._drop_variables(record.value, kept)
-        # Tools and tracebacks refer back to this turn.
-        vars(self).clear()
-        self.is_over = True
+        del self.workspace, self.overlay, self.checkpoint, self.toolbox, self._result
 
     def _drop_variables(self, *kept: object) -> None:
         """They are in cycles, and a full sweep may be thousands of children away."""

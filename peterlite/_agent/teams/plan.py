@@ -91,7 +91,7 @@ class Plan:
         steady = contextvars.copy_context()
         steady.run(places.held.set, self._parent.project)
         steady.run(settings.held.set, team.settings)
-        children = map(functools.partial(steady.run, self._child, team), self._tasks)
+        children = (steady.run(self._child, team, task) for task in self._tasks)
         team.assemble(children, self._total, call.options.parallel or _MOST_MEMBERS, self._backends)
         return team
 

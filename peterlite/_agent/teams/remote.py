@@ -39,10 +39,11 @@ from ..questions import Question
 from ..session import Session
 from ..toolbox import BUILT_IN, Toolbox
 from ..turn import Turn
-from . import shipping
+from . import delegation, shipping
 from .links import ExecutorLink, ProcessLink
 from .member import Member
-from .worker import RESULT, Order
+from .shipping import RESULT
+from .worker import Order
 
 _SENT_ON = ("python", "read", "write", "edit")
 
@@ -98,13 +99,14 @@ class RemoteMember(Member):
             )
         toolbox.sources = list(map(mcp.directly, toolbox.sources))  # its code cannot reach them
         self._sent: set[str] = set()  # the variables that the worker has
-        self._own: set[str] = set()  # those that have come back
+        self.own: set[str] = set()  # those that have come back
         self._unsent: dict[str, str] = {}  # for the model: why a variable is missing
-        self._lost: PeterError | None = None  # the worker is gone
+        self.lost: PeterError | None = None  # the worker is gone
         self._stuck = ""  # why the result could not come back
         self._stood: Question | None = None
         self._answers: dict[object, Allow | Deny] = {}
         self._risk = Risk(0)
+        self.inner: dict[str, Session] = {}  # made by its code, under their ids in the worker
         self._traces: list[Trace] = []  # as the worker numbers them
 
     def steps(self) -> Generator[Event, None, None]:
@@ -119,7 +121,7 @@ class RemoteMember(Member):
             self._fetch(self.export)
         except PeterError as error:
             # No process waits at a question: a new one takes over after the answer.
-            if not self._lost and (isinstance(error, BlockedError) or self.export is None):
+            if not self.lost and (isinstance(error, BlockedError) or self.export is None):
                 self._fetch(None)
             raise
         finally:
@@ -132,8 +134,8 @@ class RemoteMember(Member):
         self._stood = stood if isinstance(answer, Allow) else None
         self._answers = {stood.verdict.effects: answer} if stood and answer else {}
         result = super().act(call)
-        if self._lost:
-            raise self._lost
+        if self.lost:
+            raise self.lost
         return result
 
     def objection(self) -> str | None:
@@ -195,6 +197,7 @@ class RemoteMember(Member):
             "variables": self._parcel(mentioned),
             "project": conversation.project,
             "control": gate.scene.control,
+            "place": self.place,
             "law": self.law,
             "risk_rules": extensions.active(RiskRule),
             "is_traced": bool(extensions.active(Tracer)),
@@ -217,7 +220,7 @@ class RemoteMember(Member):
         workspace = self.workspace
         if not self._link.remembers:
             self._sent = set()
-        names = {*mentioned, *self._own, *self.record.facts["objects"]} if mentioned else set()
+        names = {*mentioned, *self.own, *self.record.facts["objects"]} if mentioned else set()
         ids = {id(workspace[n]) for n in names - self._sent if shipping.travels(n, workspace)}
         values = {
             name: obj
@@ -236,7 +239,7 @@ class RemoteMember(Member):
             if "error" in report:
                 raise PeterError(f"The worker failed ({report['error']}).")
         except PeterError as error:
-            self._lost = error
+            self.lost = error
             raise
         return report
 
@@ -246,6 +249,8 @@ class RemoteMember(Member):
             return gate._keep_file(*details)
         if what == "question":
             return gate._ask_midway(*details)
+        if what == "call":
+            return delegation.take_over(self, *details)
         if what == "consult":
             guards: list[Any] = [*self.hooks, *self.policies]
             with as_host(), gated.at(None):
@@ -299,15 +304,15 @@ class RemoteMember(Member):
         try:
             values = shipping.unpack(report["variables"], self.workspace)
         except Exception as error:
-            self._lost = PeterError(f"What the worker sent back cannot be loaded ({error!r}).")
-            raise self._lost from error
+            self.lost = PeterError(f"What the worker sent back cannot be loaded ({error!r}).")
+            raise self.lost from error
         failed = dict(report["failed"])
         if RESULT in values:
             self._stuck = ""
             self.hand_back(values.pop(RESULT))
         self.workspace.update(values)
         self.workspace.setdefault(HIDDEN_NAME, Hidden(self.conversation.peter))
-        self._own |= values.keys()
+        self.own |= values.keys()
         notes = []
         if RESULT in failed:
             self._stuck = failed.pop(RESULT)

@@ -28,6 +28,7 @@ from ..._workspace.overlay import ANCESTORS
 from ..._workspace.reach import globals_of
 from ..harness import Harness
 
+RESULT = "<result>"  # among variables, what was given to `peter.result`
 _FUNCTION_PARTS = (
     *("__defaults__", "__kwdefaults__", "__dict__", "__annotations__"),
     *("__name__", "__qualname__", "__module__", "__doc__"),

@@ -138,7 +138,6 @@ class Team(Turn):
             if missing := [n for n in turn.export or () if n not in child.exports]:
                 self._remarks[f"{name} did not make {', '.join(missing)} to export."] = None
         if not self.keeps_workspaces:
-            session._turn = None
             turn.let_go(dict(child.exports))
 
     def _land(self) -> None:

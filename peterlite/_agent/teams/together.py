@@ -108,7 +108,7 @@ def _enlisted(session: Session, team: Team, backend: Any, is_shared: bool) -> Me
     assert old
     old.is_over = True
     turn = session._turn = kind(old.conversation, old.toolbox, team)
-    turn.law, turn._early = old.law, old._early + turn._early
+    turn.law, turn._early, turn.session_id = old.law, old._early + turn._early, session.id
     if is_shared or kind is not Member:  # what it makes reaches its workspace at the end
         turn.overlay, turn.export = Overlay(turn.workspace), None
         turn.workspace = turn.overlay.namespace

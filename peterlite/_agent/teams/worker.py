@@ -17,7 +17,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -37,6 +37,7 @@ from ..._workspace.trace import Trace, Tracer
 from ..._workspace.undo.exposure import exposed
 from ..._workspace.undo.files import Files
 from .. import questions
+from ..call import Call
 from ..checks import Judged
 from ..conversation import Conversation
 from ..gate import Gate
@@ -47,9 +48,9 @@ from ..session import Session
 from ..specs import Hook, Policy
 from ..toolbox import BUILT_IN
 from ..turn import Turn
-from . import shipping
+from . import delegation, shipping
+from .shipping import RESULT
 
-RESULT = "<result>"  # among variables, what was given to `peter.result`
 Order = dict[str, Any]
 Ask = Callable[..., Any]
 _LEASE_SECONDS = 0.1
@@ -69,11 +70,14 @@ def read_frame(pipe: IO[bytes]) -> bytes:
 
 
 class _Turn(Turn):
-    is_worker = True
     returned: dict[str, Any]
+    worker: Worker
 
     def hand_back(self, value: Any) -> None:
         self.returned[RESULT] = value
+
+    def delegate(self, call: Call) -> Session:
+        return delegation.hand_over(self.worker, call)
 
 
 class _Traces(Tracer):
@@ -94,15 +98,15 @@ class Worker:
         turn = Session(conversation)._open(Opening(conversation, "", options), None, _Turn)
         assert isinstance(turn, _Turn)
         self.turn, self.workspace, turn.returned = turn, turn.workspace, {}
-        self._traces = _Traces()
-        self._same: set[str] = set()  # variables that the parent has as they are here
+        turn.worker, self._traces = self, _Traces()
+        self.same: dict[str, Any] = {}  # variables that the parent has as they are here
 
     def obey(self, order: Order) -> Order:
         turn, workspace = self.turn, self.workspace
         if "variables" in order:
             before = set(workspace)
             workspace.update(shipping.unpack(order["variables"], workspace))
-            self._same |= workspace.keys() - before
+            self.same |= {name: workspace[name] for name in workspace.keys() - before}
         if "call" not in order:
             return self._send_back(order["wanted"])
         self._take_on(order)
@@ -112,10 +116,10 @@ class Worker:
             if "risk" not in order:
                 return {"risk": BUILT_IN[call.name].risk(call.arguments)}  # type: ignore[operator]
             code = call.arguments["code"] if call.name == "python" else ""
-            self._same -= set(exposed(workspace, code, order["risk"]) if code else ())
+            self._note_changed(exposed(workspace, code, order["risk"]) if code else ())
             outcome = gate.run()
         step = turn.record.steps.pop() if turn.record.steps else None
-        self._same.difference_update(*getattr(step, "changes", {}).values())
+        self._note_changed(itertools.chain(*getattr(step, "changes", {}).values()))
         outcome.raises, denied, turn.checkpoint.denied = None, turn.checkpoint.denied, []
         acts, turn.acts = turn.acts, []
         return {
@@ -132,6 +136,10 @@ class Worker:
             **self._send_back(() if self.ask else None),
         }
 
+    def _note_changed(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.same.pop(name, None)
+
     def _take_on(self, order: Order) -> None:
         turn, conversation = self.turn, self.turn.conversation
         if os.path.isdir(order["project"]):  # not on another machine
@@ -140,6 +148,7 @@ class Worker:
         turn.scene = here._replace(control=(*here.control, *order["control"]))
         turn.law, turn.veil, conversation.scratch = order["law"], order["veil"], order["scratch"]
         conversation.outputs = order["outputs"] or conversation.outputs
+        turn.place, turn.options.context = order["place"], "schema" if turn.veil else "none"
         turn.meter = Meter(Budget(requests=0, seconds=order["seconds"]))
         turn.meter.start_clock()
         # These are for the helpers that the code calls. With no line, those are refused.
@@ -156,12 +165,12 @@ class Worker:
     def _send_back(self, wanted: Any) -> Order:
         """The result, and those `wanted` (None: all) of the variables that have changed."""
         workspace, returned, self.turn.returned = self.workspace, self.turn.returned, {}
-        own = [n for n in workspace if n not in self._same and shipping.travels(n, workspace)]
+        own = [n for n in workspace if n not in self.same and shipping.travels(n, workspace)]
         ids = {id(workspace[name]) for name in own if wanted is None or name in wanted}
         # A second name for the same object goes too, or the two would part.
-        names = [*own, *(self._same & workspace.keys() if wanted is None else ())]
+        names = [*own, *(self.same.keys() & workspace.keys() if wanted is None else ())]
         values = {name: workspace[name] for name in names if id(workspace[name]) in ids}
-        data, failed = shipping.pack(values | returned, workspace, set(self._same))
+        data, failed = shipping.pack(values | returned, workspace, set(self.same))
         return {"variables": data, "failed": failed}
 
 
