@@ -31,8 +31,9 @@ class Walker(State):
         self._parsed: dict[str, ast.Module | None] = {}
 
     def value(self, node: ast.AST) -> Value:
-        self.spend()
-        return getattr(self, "_" + type(node).__name__, self._other)(node) or ()
+        found: Value = getattr(self, "_" + type(node).__name__, self._other)(node) or ()
+        self.spend(1 + len(found) // 2)  # what is done with it costs in proportion
+        return found
 
     def block(self, nodes: Sequence[ast.AST]) -> None:
         for node in nodes:
