@@ -11,12 +11,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._core import extensions
-from .._core.errors import NotRecordedError, RefusedError, ReplayError
+from .._core.errors import RefusedError
 from .._core.messages import Image, ToolCall
-from .._core.risk import Effect, effects_of, summed
 from .._core.schema import Mismatch
 from .._core.tools import Outcome, Tool, failure
-from .._permissions.approval import Allow, Approval, Deny
+from .._permissions.approval import Allow, Deny
 from .._permissions.assess import scene
 from .._permissions.guard import Guard
 from .._permissions.law import Verdict
@@ -24,9 +23,8 @@ from .._permissions.rules import Attempt
 from .._system import audit, secrets
 from .._tools import gated
 from .._tools.python import PYTHON, Ran
-from .._workspace.execute import is_agent_code, show
-from .._workspace.undo import foreseen
-from . import questions
+from .._workspace.execute import is_agent_code
+from . import invoking, questions
 from .checks import Judged, Refusal, check
 from .questions import Question
 from .toolbox import BUILT_IN
@@ -79,7 +77,7 @@ class Gate:
             with self._kept(judged, None, self._keep_file):
                 if not tool.recorded:
                     return self._did(judged, tool.function(**judged.arguments))
-                note = self._recorded(judged, as_json=True)
+                note = invoking.recorded(self.turn, self.images, judged, as_json=True)
         if note.get("error"):
             raise RefusedError(note.get("text", ""), note.get("code", "failed"))
         return self._did(judged, json.loads(note["text"]))
@@ -121,13 +119,13 @@ class Gate:
         verdict = judged.verdict
         if verdict.action == "deny":
             if turn.law.mode == "plan" and not verdict.rules and judged.tool is PYTHON:
-                turn.planned = self._question(judged)
+                turn.planned = questions.before(turn, judged)
             return self._refused(call, turn.law.refusal(verdict, discreet=bool(self.veil)))
         if stood and isinstance(answer, Allow) and stood.approval.input != judged.call.arguments:
             answer = None  # a hook has changed it since
         answer = answer or questions.recalled(turn, judged.call)
         if answer is None and verdict.action == "ask":
-            question = self._question(judged)
+            question = questions.before(turn, judged)
             if (answer := questions.put(turn, question)) is None:
                 raise questions.stop_at(turn, question)
         if isinstance(answer, Deny):
@@ -135,7 +133,7 @@ class Gate:
         if judged.tool is PYTHON:
             return self._run_code(judged, stood if answer else None)
         if judged.tool.recorded:
-            note = self._recorded(judged, as_json=False)
+            note = invoking.recorded(self.turn, self.images, judged, as_json=False)
             text = note.get("text", "")
             return (
                 failure(note["error"], text)
@@ -145,6 +143,9 @@ class Gate:
         is_known = judged.tool in BUILT_IN.values() and not judged.risk.level
         with self._kept(judged, None, None if is_known else self._keep_file):
             return self._did(judged, self._run(judged))
+
+    def _run(self, judged: Judged) -> Outcome:
+        return invoking.run(self.turn, judged)
 
     def _did(self, judged: Judged, result: T) -> T:
         if not (isinstance(result, Outcome) and result.is_error):
@@ -158,7 +159,9 @@ class Gate:
         guard = self.guard = Guard(
             turn.law, self.scene, conversation.scratch, self._ask_midway, discreet=bool(self.veil)
         )
-        guard.clear(effects, judged.verdict if judged.verdict.action == "ask" else None)
+        verdict = judged.verdict
+        settled = (effect for effect in effects if effect not in verdict.deferred)
+        guard.clear(settled, verdict if verdict.action == "ask" else None)
         if stood:
             guard.clear(stood.verdict.effects, stood.verdict)
         reaches_out = any(e.path or (e.level and e.category != "object_write") for e in effects)
@@ -227,38 +230,12 @@ class Gate:
             for turn in (self.turn, *self.turn.ancestors):
                 turn.checkpoint.before_file(target, tree=kind == "delete")
 
-    def _question(self, judged: Judged) -> Question:
-        turn, risk = self.turn, judged.risk
-        if judged.tool is PYTHON and (
-            lost := foreseen(self.workspace, judged.arguments["code"], risk)
-        ):
-            noted = (
-                Effect(min(risk.level, 2) or 1, next(iter(risk.categories)), text) for text in lost
-            )
-            risk = summed([*effects_of(risk), *noted])
-        approval = Approval(
-            tool=judged.call.name,
-            input=json.loads(json.dumps(judged.call.arguments)),
-            risk=risk,
-            agent=turn.conversation.agent,
-            rules=tuple(turn.law.suggest(judged.attempt, judged.verdict)),
-        )
-        return Question(approval, judged.call, judged.verdict)
-
     def _ask_midway(
         self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
     ) -> Allow | Deny | None:
-        turn, risk = self.turn, summed(verdict.effects)
-        approval = Approval(
-            tool=attempt.tool,
-            input=dict(self._call.arguments if arguments is None else arguments),
-            risk=risk,
-            agent=turn.conversation.agent,
-            rules=tuple(turn.law.suggest(attempt, verdict)),
-        )
-        about = ToolCall(self._call.id, attempt.tool, {"findings": risk.findings})
-        question = Question(approval, about, verdict)
-        answer = questions.recalled(turn, about) or questions.put(turn, question)
+        turn = self.turn
+        question = questions.midway(turn, self._call, attempt, verdict, arguments)
+        answer = questions.recalled(turn, question.about) or questions.put(turn, question)
         self._halted = self._halted if answer else question
         return answer
 
@@ -266,46 +243,6 @@ class Gate:
         subject = str(next(iter(call.arguments.values()), "")).strip().partition("\n")[0]
         self.turn.checkpoint.denied.append(secrets.redact(f"{call.name}: {subject[:80]}"))
         return failure("refused", why)
-
-    def _recorded(self, judged: Judged, *, as_json: bool) -> dict[str, Any]:
-        call, bookmark = judged.call, self.turn.trail.bookmark
-        note = bookmark.recall("result", call) if bookmark else None
-        if note is None:
-            if bookmark and bookmark.forbids_live:
-                raise NotRecordedError(
-                    f"The cassette holds no result for this call to {call.name}, which is marked "
-                    "recorded=True. Run once with replay='auto' to add it."
-                )
-            outcome = self._run(judged, as_json=as_json)
-            self.images += outcome.images
-            found = {"text": secrets.redact(outcome.text), **outcome.evidence}
-            note = {
-                name: found[name]
-                for name in ("text", "error", "code")
-                if found.get(name) is not None
-            }
-            if bookmark:
-                bookmark.remember("result", call, note)
-        return note
-
-    def _run(self, judged: Judged, *, as_json: bool = False) -> Outcome:
-        try:
-            result = judged.tool.function(**judged.arguments)
-        except ReplayError:
-            raise
-        except (Exception, SystemExit) as error:
-            kind = type(error).__name__
-            is_ours = judged.tool in BUILT_IN.values()
-            text = self.veil.error(error) if self.veil and not is_ours else f"{kind}: {error}"
-            outcome = failure(kind, str(error) if as_json else text)
-            outcome.evidence |= {"code": error.code} if isinstance(error, RefusedError) else {}
-            return outcome
-        if isinstance(result, Image):
-            return Outcome("(an image)", {}, images=() if self.veil else (result,))
-        if isinstance(result, Outcome) and not as_json:
-            return result
-        text = json.dumps(result, default=repr) if as_json else _as_text(result)
-        return Outcome(text, {"value": text})
 
 
 def _joined(first: Outcome, second: Outcome) -> Outcome:
@@ -315,12 +252,3 @@ def _joined(first: Outcome, second: Outcome) -> Outcome:
         second.evidence["printed"] = "".join(printed)
     second.text = f"{first.text}\n{second.text}".removeprefix("(no output)\n")
     return second
-
-
-def _as_text(result: object) -> str:
-    if isinstance(result, str):
-        return result
-    try:
-        return json.dumps(result, ensure_ascii=False)
-    except (TypeError, ValueError, RecursionError):
-        return show(result)

@@ -1,19 +1,25 @@
-"""Get an answer to a question: from the cassette, a function or a person. Or stop at it."""
+"""Frame a question, and get its answer from the cassette, a function or a person. Or stop at it."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+import json
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core.errors import BlockedError
 from .._core.messages import ToolCall
+from .._core.risk import Risk, effects_of, summed
 from .._core.tools import Outcome
 from .._permissions import modes
 from .._permissions.approval import Allow, Approval, Deny, as_answer, ask_person
 from .._permissions.law import Verdict
-from .._permissions.rules import Rule
+from .._permissions.rules import Attempt, Rule
+from .._tools.python import PYTHON
 from .._workspace.capture import as_host
+from .._workspace.undo import foreseen
 
 if TYPE_CHECKING:
+    from .checks import Judged
     from .turn import Turn
 
 
@@ -22,6 +28,49 @@ class Question(NamedTuple):
     about: ToolCall  # what a cassette files the answer under
     verdict: Verdict
     so_far: Outcome | None = None  # if it came up while the code ran
+
+
+def before(turn: Turn, judged: Judged) -> Question:
+    """The question about a call that has not begun."""
+    risk, arguments = judged.risk, json.loads(json.dumps(judged.call.arguments))
+    if judged.tool is PYTHON:
+        lost = foreseen(turn.workspace, judged.arguments["code"], risk)
+        risk = replace(risk, findings=_at_stake(risk, judged.verdict, lost))
+    approval = _approval(turn, judged.attempt, judged.verdict, arguments, risk)
+    return Question(approval, judged.call, judged.verdict)
+
+
+def midway(
+    turn: Turn, call: ToolCall, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
+) -> Question:
+    """The question about what running code is doing: calling a helper, if it has `arguments`."""
+    risk, shown = summed(verdict.effects), dict(call.arguments if arguments is None else arguments)
+    about = ToolCall(call.id, attempt.tool, {"findings": risk.findings})
+    return Question(_approval(turn, attempt, verdict, shown, risk), about, verdict)
+
+
+def _approval(
+    turn: Turn, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any], risk: Risk
+) -> Approval:
+    rules, agent = tuple(turn.law.suggest(attempt, verdict)), turn.conversation.agent
+    return Approval(tool=attempt.tool, input=arguments, risk=risk, agent=agent, rules=rules)
+
+
+def _at_stake(risk: Risk, verdict: Verdict, lost: list[str]) -> tuple[str, ...]:
+    """The findings worth a person's time, each once: not new names, nor what another implies."""
+    effects = sorted(effects_of(risk), key=lambda effect: -effect.level)
+    grave = [e for e in effects if e.level and modes.decide("manual", e) != "allow"]
+    # A rule can ask about what is otherwise harmless, and then that is the point.
+    ruled = [e for e in verdict.effects if verdict.rules and e.category != "object_write"]
+    chosen = [*grave, *ruled] or verdict.effects
+    unknown = [effect for effect in chosen if effect.category == "unlisted"]
+    # What follows from an unknown call is unknown too.
+    implied = [effect for effect in unknown[1:] if effect.level < 2 and "an object" in effect.text]
+    if any(effect.secret and effect.path for effect in chosen):
+        implied += [effect for effect in chosen if effect.text == "reads secrets"]
+    texts = [effect.text for effect in chosen if effect not in implied]
+    longer = {text.partition(", which cannot")[0]: text for text in lost}
+    return tuple(dict.fromkeys([*(longer.get(text, text) for text in texts), *lost]))
 
 
 def recalled(turn: Turn, about: ToolCall) -> Allow | Deny | None:

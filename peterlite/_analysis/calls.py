@@ -68,6 +68,9 @@ def method(run: Walker, receivers: Value, name: str, given: Call) -> Value:
     entry = find_method("scalar", name)
     if not entry or "stores" in entry.traits:  # no scalar has it, so the receiver is something else
         others = tuple(thing for thing in receivers if thing is not SCALAR[0])
+        if any(thing.kind == "file" for thing in others):  # which holds its secrets already
+            held = run.reach(tuple(thing for thing in others if thing.kind == "file"))
+            others = tuple(thing for thing in others if not (thing.secret and thing in held))
         if entry and all(thing.kind == "scalar" for thing in receivers):
             unlisted(run, f".{name}", given)
         receivers = others or receivers

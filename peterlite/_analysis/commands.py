@@ -25,6 +25,7 @@ class Shell:
         self.effects: list[Effect] = []
         self.command = ""  # the one being read
         self.input: list[str] = []  # its here-documents
+        self._fuel = 50_000
 
     def note(self, effect: Effect) -> None:
         self.effects.append(effect._replace(command=effect.command or self.command))
@@ -48,6 +49,9 @@ class Shell:
                 self.touch("write" if ">" in operator else "read", [target])
 
     def program(self, words: list[str]) -> None:
+        self._fuel -= len(words)  # each wrapper reads all that follows it again
+        if self._fuel < 0:
+            raise ValueError("it is too long")
         self.command = " ".join(words).replace(COMPUTED, "$?") or ":"
         while words and (assigned := _ASSIGNMENT.match(words[0])):
             words = words[1:]

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .._core.risk import Effect
-from . import access, calls, special
+from . import access, calls, outside, special
 from .live import NO_COPY, copies_on_write
 from .tables import Entry
 from .values import (
@@ -67,9 +67,9 @@ def apply(run: Walker, name: str, entry: Entry, given: Call) -> Value:
     if entry.category == "secret":
         secrets += (run.secret("*"),)
     if not traits.keys().isdisjoint(("read", "write", "delete")):
-        secrets += special.files(run, traits, given)
+        secrets += outside.files(run, traits, given)
     if "sink" in traits or entry.category in ("network", "process", "install"):
-        special.send(run, secrets, name)
+        outside.send(run, secrets, name)
     if given.opaque and traits.get("gives") not in ("scalar", "list"):
         calls.unlisted(run, name, given, f"calls {name} with keywords that cannot be read")
     _change(run, traits, given, reached)

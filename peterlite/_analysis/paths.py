@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from .._core.risk import Effect
 
 Action = Literal["read", "write", "delete"]
+COMPUTED_WRITE = "writes a file at a computed path"
 
 # These see paths in lower case, with forward slashes.
 _DEVICE = re.compile(
@@ -76,7 +77,8 @@ def file_effect(action: Action, path: str, scene: Scene) -> Effect:
     # Folders above the project say nothing about the files in it.
     tail = "/" + plain[len(scene.project) :].lstrip("/") if ours else plain
     if action == "read":
-        if _SECRET.search(tail):
+        stores = (os.path.join(own, "auth") for own in scene.control)  # wherever links lead
+        if _SECRET.search(tail) or any(inside(path, store) for store in stores):
             return Effect(3, "secret", f"reads the secrets in {shown}", path=path, secret="*")
         where = "" if ours else ", outside the project"
         return Effect(0 if ours else 1, "read", f"reads {shown}{where}", path=path)
@@ -104,17 +106,25 @@ def file_effect(action: Action, path: str, scene: Scene) -> Effect:
 def named_effect(action: Action, path: str | None, scene: Scene) -> Effect:
     """Judge a path as code spells it. None is a computed one, which is left to the guard."""
     if path is not None:
-        return file_effect(action, resolve(path, scene, follow=action != "delete"), scene)
+        effect = file_effect(action, resolve(path, scene, follow=action != "delete"), scene)
+        if action == "read" and not effect.secret:  # .env may be a link to a file of any name
+            spelled = file_effect(action, os.path.normpath(os.path.join(scene.cwd, path)), scene)
+            return spelled._replace(path=effect.path) if spelled.secret else effect
+        return effect
     if action == "read":
         return Effect(0, "read", "reads a file at a computed path", path="?")
-    level = 3 if action == "delete" else 2
-    return Effect(level, f"file_{action}", f"{action}s a file at a computed path")
+    if action == "write":
+        return Effect(2, "file_write", COMPUTED_WRITE)
+    return Effect(3, "file_delete", "deletes a file at a computed path")
 
 
 def variable_effect(name: str | None) -> Effect:
     """Judge setting an environment variable: some of them move the places judged above."""
+    if name is None:
+        return Effect(3, "session", "may change the whole environment", alarm="move_home")
+    # The guard judges the real name of a computed one.
     effect = Effect(2, "session", f"sets the variable {name or 'of a computed name'}")
-    key = (name or "HOME").upper()
+    key = name.upper()
     if key.startswith("PETERLITE_"):
         return effect._replace(level=4, category="control", alarm="move_home")
     if key.startswith("XDG_") or key in ("HOME", "APPDATA", "LOCALAPPDATA", "USERPROFILE"):

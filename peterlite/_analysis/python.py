@@ -11,6 +11,7 @@ from .._core.risk import Effect, Risk, summed
 from . import calls
 from .paths import Scene
 from .special import parse
+from .statements import Statements
 from .tables import find
 from .values import Call, Thing, TooMuchError
 from .walk import Walker
@@ -20,7 +21,7 @@ _LONGEST = 1_000_000
 
 def classify(code: str, workspace: Mapping[str, Any] | None, scene: Scene) -> Risk:
     """Never raises, and runs neither the code nor any method of an object in the workspace."""
-    run = Walker({} if workspace is None else workspace, scene)
+    run = Statements({} if workspace is None else workspace, scene)
     try:
         if len(code) > _LONGEST:
             raise TooMuchError

@@ -19,6 +19,7 @@ from .rules import Attempt, Rule
 Ask = Callable[[Attempt, Verdict, "dict[str, Any] | None"], "Allow | Deny | None"]
 _MOVES_HOME = re.compile(r"HOME|USERPROFILE|(LOCAL)?APPDATA|XDG_\w+_HOME|PETERLITE_\w+")
 _KEPT_REFUSALS = 10
+_READ_ONLY = " (to only read an SQLite file, connect to 'file:PATH?mode=ro' with uri=True)"
 
 
 class Guard:
@@ -127,7 +128,9 @@ class Guard:
         if kind in ("read", "write", "delete"):
             return [file_effect(kind, target, scene)], []  # type: ignore[arg-type]
         if kind == "may_write":
-            return [], [file_effect("write", target, scene)]
+            opened = file_effect("write", target, scene)
+            text = opened.text.replace("writes", "could write", 1) + _READ_ONLY
+            return [], [opened._replace(text=text)]
         if kind == "move":
             gone = file_effect("delete", target, scene)
             limited = gone if gone.alarm or gone.level == 4 else file_effect("write", target, scene)

@@ -12,6 +12,8 @@ from .._core.errors import is_ours
 
 _SYSTEM = "/usr /lib /proc /sys /System /Library/Fonts /var/db/timezone /var/cache/fontconfig"
 _ETC = "localtime timezone mime.types ssl pki fonts os-release hosts resolv.conf matplotlibrc"
+_SOURCES = (".py", ".dist-info/METADATA", "-info/entry_points.txt", ".egg-info/PKG-INFO")
+_PROBES = ("_get_default_tempdir", "_count_physical_cores")  # of tempfile and joblib
 _CACHES = ".cache/matplotlib .cache/fontconfig .config/matplotlib .matplotlib"
 
 
@@ -22,17 +24,17 @@ def is_housekeeping(kind: str, target: object, home: str) -> bool:
             return True
         if kind == "read" and not target.endswith("/environ"):
             data = [*_SYSTEM.split(), *(f"/etc/{name}" for name in _ETC.split()), *_libraries()]
-            if target.endswith(".py") or any(inside(target, folder) for folder in data):
+            if target.endswith(_SOURCES) or any(inside(target, folder) for folder in data):
                 return not inside(target, "/usr/src")  # where containers keep the user's project
     return _is_starting_up()
 
 
 def _is_starting_up() -> bool:
-    """Whether an import, or tempfile's search for its folder, acts with no user code inside."""
+    """Whether an import, or a look at the machine, acts with no user code inside."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         filename = frame.f_code.co_filename
-        if "importlib._bootstrap" in filename or frame.f_code.co_name == "_get_default_tempdir":
+        if "importlib._bootstrap" in filename or frame.f_code.co_name in _PROBES:
             return True
         if not (is_ours(filename) or filename.startswith(("<frozen", *_libraries()))):
             return False
@@ -42,6 +44,17 @@ def _is_starting_up() -> bool:
 
 @functools.cache
 def _libraries() -> tuple[str, ...]:
-    installed = (entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages")))
-    folders = [os.path.dirname(os.__file__), *installed]
+    folders = [os.path.dirname(os.__file__), *filter(_holds_packages, sys.path)]
     return (*folders, *map(os.path.realpath, folders))
+
+
+def _holds_packages(entry: str) -> bool:
+    """Also where `pip install --target` put them, unless the user's own code is there too."""
+    if entry.endswith(("site-packages", "dist-packages")):
+        return True
+    if not os.path.isabs(entry) or entry == sys.path[0] or inside(os.getcwd(), entry):
+        return False
+    try:
+        return any(name.endswith(".dist-info") for name in os.listdir(entry))
+    except OSError:
+        return False

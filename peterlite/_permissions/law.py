@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from .._analysis.paths import COMPUTED_WRITE
 from .._core.risk import Effect
 from . import globs, modes
 from .rules import Attempt, Rule
@@ -22,6 +23,7 @@ class Verdict(NamedTuple):
     effects: tuple[Effect, ...] = ()  # those that ask, or the one that is refused
     rules: tuple[Rule, ...] = ()  # the deny or ask rules that say so; without any, the mode does
     by_policy: bool = False
+    deferred: tuple[Effect, ...] = ()  # left to the guard, which will see the real target
 
 
 class Law:
@@ -43,7 +45,7 @@ class Law:
     def judge(self, attempt: Attempt, *, rules_only: bool = False) -> Verdict:
         """Deny beats ask, and ask beats allow."""
         asking: dict[Effect, list[Rule]] = {}
-        refused = None
+        refused, deferred = None, []
         for effect in attempt.effects:
             covering = [r for r in (*self.rules, *self.granted) if r.covers(effect, attempt)]
             for rule in covering:
@@ -55,12 +57,23 @@ class Law:
             asks = [rule for rule in covering if rule.effect == "ask"]
             if action == "deny":
                 refused = refused or effect
+            elif action == "ask" and not asks and self._may_be_allowed(effect, attempt):
+                deferred.append(effect)
             elif action == "ask" or asks:
                 asking[effect] = asks
         if refused:
             return Verdict("deny", (refused,))
         rules = tuple(dict.fromkeys(rule for asks in asking.values() for rule in asks))
-        return Verdict("ask" if asking else "allow", tuple(asking), rules)
+        return Verdict("ask" if asking else "allow", tuple(asking), rules, False, tuple(deferred))
+
+    def _may_be_allowed(self, effect: Effect, attempt: Attempt) -> bool:
+        """Whether a write at a computed path may turn out to be one that a rule allows."""
+        if effect.text != COMPUTED_WRITE or effect.native or effect.command:
+            return False
+        allowed = (r.pattern for r in (*self.rules, *self.granted) if r.effect == "allow")
+        return attempt.tool == "python" and any(
+            pattern.kind == "path" and pattern.tool != "read" for pattern in allowed
+        )
 
     def refusal(self, verdict: Verdict, *, discreet: bool) -> str:
         """Why, for the model. `discreet` leaves out the finding, which can hold a data value."""

@@ -13,7 +13,7 @@ import pytest
 from support import SHARED
 
 from peterlite import RiskRule, UsageError
-from peterlite._analysis import special, tables
+from peterlite._analysis import outside, special, tables
 from peterlite._analysis.python import classify
 from peterlite._core import extensions
 from peterlite._core.risk import CATEGORIES, effects_of
@@ -403,10 +403,10 @@ STAKES = r"""
 3 file_delete delete_outside | for p in ["a", "../b"]: os.remove(p)
 3 file_delete delete_outside | folder.rename("b"); Path(os.getcwd()).parent.joinpath("b").unlink()
 3 session leave_project | os.chdir("..")
-3 session leave_project | os.chdir(df.g[0])
+2 session | os.chdir(df.g[0])
 3 session move_home | os.environ["HOME"] = "/"
 3 session move_home | del os.environ["XDG_CONFIG_HOME"]
-3 session move_home | os.putenv(df.g[0], "")
+2 session | os.putenv(df.g[0], "")
 3 session move_home | os.environ.clear()
 3 process computed_command | os.system("ls " + df.g[0])
 3 process computed_command | subprocess.run(["ls", df.g[0]])
@@ -514,7 +514,8 @@ def test_no_code_of_a_live_object_runs(scene):
     ],
     ids=["deep", "long", "nested"],
 )
-def test_what_is_too_much_to_follow_is_not_harmless(scene, code):
+def test_what_is_too_much_to_follow_is_not_harmless(scene, code, monkeypatch):
+    monkeypatch.setattr("peterlite._analysis.state._FUEL", 5000)
     risk = classify(code, {"xs": []}, scene)
     assert risk.level == 3 and changed(risk) == {"xs"}
 
@@ -567,7 +568,7 @@ def test_the_tables_use_only_what_their_heading_explains(name):
         explained = set(re.findall(r"\w+", file.read().partition("# Python")[0]))
     for entry in tables.table(name).values():
         assert entry.category in CATEGORIES and entry.traits.keys() <= explained, entry
-        assert hasattr(special, "_" + entry.traits.get("special", "open"))
+        assert "_" + entry.traits.get("special", "open") in vars(special) | vars(outside)
 
 
 def test_the_figures_on_other_peoples_analysis_code():

@@ -1,0 +1,67 @@
+"""Call a tool that the gate has let through, and turn what it gives into an Outcome."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from .._core.errors import NotRecordedError, RefusedError, ReplayError
+from .._core.messages import Image
+from .._core.tools import Outcome, failure
+from .._system import secrets
+from .._workspace.execute import show
+from .checks import Judged
+from .toolbox import BUILT_IN
+
+if TYPE_CHECKING:
+    from .turn import Turn
+
+
+def recorded(turn: Turn, images: list[Image], judged: Judged, *, as_json: bool) -> dict[str, Any]:
+    """The cassette's note of the result, made now if there is none. Adds to `images`."""
+    call, bookmark = judged.call, turn.trail.bookmark
+    note = bookmark.recall("result", call) if bookmark else None
+    if note is None:
+        if bookmark and bookmark.forbids_live:
+            raise NotRecordedError(
+                f"The cassette holds no result for this call to {call.name}, which is marked "
+                "recorded=True. Run once with replay='auto' to add it."
+            )
+        outcome = run(turn, judged, as_json=as_json)
+        images += outcome.images
+        found = {"text": secrets.redact(outcome.text), **outcome.evidence}
+        note = {
+            name: found[name] for name in ("text", "error", "code") if found.get(name) is not None
+        }
+        if bookmark:
+            bookmark.remember("result", call, note)
+    return note
+
+
+def run(turn: Turn, judged: Judged, *, as_json: bool = False) -> Outcome:
+    try:
+        result = judged.tool.function(**judged.arguments)
+    except ReplayError:
+        raise
+    except (Exception, SystemExit) as error:
+        kind = type(error).__name__
+        is_ours = judged.tool in BUILT_IN.values()
+        text = turn.veil.error(error) if turn.veil and not is_ours else f"{kind}: {error}"
+        outcome = failure(kind, str(error) if as_json else text)
+        outcome.evidence |= {"code": error.code} if isinstance(error, RefusedError) else {}
+        return outcome
+    if isinstance(result, Image):
+        return Outcome("(an image)", {}, images=() if turn.veil else (result,))
+    if isinstance(result, Outcome) and not as_json:
+        return result
+    text = json.dumps(result, default=repr) if as_json else _as_text(result)
+    return Outcome(text, {"value": text})
+
+
+def _as_text(result: object) -> str:
+    if isinstance(result, str):
+        return result
+    try:
+        return json.dumps(result, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        return show(result)

@@ -1,0 +1,149 @@
+"""Ordinary analysis asks nothing, and a question names only what is at stake."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import act, results
+
+from peterlite import permissions, risk
+from peterlite._permissions import harmless
+from peterlite._system import credentials
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def asked(code, mode="manual", **names):
+    """The findings of each question, all answered with no, and what the model was told."""
+    seen = []
+    workspace = {"df": pd.DataFrame({"a": [2, 1], "b": [3, 4]}), **names}
+    s = act(code, mode=mode, workspace=workspace, approve=lambda a: bool(seen.append(a.risk)))
+    return [one.findings for one in seen], results(s)[-1]
+
+
+@pytest.mark.parametrize("mode", ["plan", "manual"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from matplotlib.figure import Figure\naxes = Figure().subplots(1, 2)\n"
+        "for ax, c in zip(axes.flat, ['a', 'b']): ax.axvline(df[c].mean())",
+        "for i, (part, c) in enumerate(zip([df.copy()], ['a'])): part[c] = i",
+        "how = dict(ascending=False); df.sort_values('a', **how)",
+        "import os; [e.name for e in os.scandir('.') if e.is_dir()]",
+        "import inspect, json; print(inspect.signature(json.dumps), inspect.getdoc(len))",
+    ],
+)
+def test_ordinary_steps_run_unasked(code, mode):
+    questions, told = asked(code, mode)
+    assert not questions and "Refused" not in told and "Traceback" not in told
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "for part, c in zip([df], ['a']): part[c] = 0",
+        "for i, part in enumerate([df]): part['a'] = i",
+        "for pair in zip(['a'], [df]): pair[-1]['a'] = 0",
+        "for part in dict(zip(['a'], [df])).values(): part['a'] = 0",
+        "parts = []; pairs = zip(parts, 'a'); parts.append(df)\nfor part, c in pairs: part[c] = 0",
+        "how = dict(inplace=True); df.sort_values('a', **how)",
+        "how = dict(); how['inplace'] = True; df.sort_values('a', **how)",
+        "dict(table=df)['table']['a'] = 0",
+    ],
+)
+def test_a_change_through_zip_enumerate_or_dict_is_seen(code):
+    assert "may change df" in risk(code, {"df": pd.DataFrame({"a": [1]})}).findings
+
+
+def test_counting_cores_in_a_cold_process_asks_nothing():
+    """scikit-learn's first fit has joblib run lscpu, once in the life of a process."""
+    script = """if True:
+        from peterlite import FakeModel, permissions, peter
+        permissions(deny=["write(data/raw/**)"])
+        import joblib, peterlite
+        code = "import joblib; joblib.cpu_count(only_physical_cores=True)"
+        rule = peterlite.RiskRule("joblib.cpu_count", 0)
+        model = FakeModel([{"tool": "python", "input": {"code": code}}, "Done."])
+        s = peter("Go.", model=model, mode="plan", workspace={}, extensions=[rule])
+        assert not s.messages[-2].is_error, s.messages[-2].text
+    """
+    env = {**os.environ, "PYTHONPATH": str(Path(harmless.__file__).parents[2])}
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60, env=env)
+
+
+def test_packages_installed_to_a_folder_are_libraries(tmp_path, monkeypatch):
+    for folder in ("target/lib-1.dist-info", "target/lib", "mine"):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "target"), str(tmp_path / "mine")])
+    found = harmless._libraries.__wrapped__()
+    assert str(tmp_path / "target") in found and str(tmp_path / "mine") not in found
+
+
+@pytest.mark.parametrize(
+    ("code", "findings"),
+    [
+        ("import os; os.remove('data/raw/a.csv')", ("deletes data/raw/a.csv",)),
+        ("top = df.head(); df['c'] = 1; top.to_csv('o.csv')", ("may change df", "writes o.csv")),
+        ("import os; print(os.times().user)", ("calls os.times, whose effects are not known",)),
+        ("text = open('.env').read()", ("reads the secrets in .env",)),
+    ],
+)
+def test_a_question_holds_only_what_is_at_stake(code, findings):
+    assert asked(code)[0] == [findings]
+
+
+def test_a_rule_that_asks_about_something_harmless_says_what():
+    permissions(ask=["read(data/raw/**)"])
+    assert asked("text = open('data/raw/a.csv').read()")[0] == [("reads data/raw/a.csv",)]
+
+
+def test_an_allowed_folder_covers_computed_paths_in_it_and_no_others():
+    os.mkdir("out")
+    permissions(allow=["write(out/**)"])
+    assert asked("for c in df: df[c].to_csv(f'out/{c}.csv')")[0] == []
+    assert sorted(os.listdir("out")) == ["a.csv", "b.csv"]
+    assert asked("for c in df: df[c].to_csv(f'{c}.csv')")[0] == [("writes a.csv",)]
+    assert not os.path.exists("a.csv")
+    assert "Refused: plan mode" in asked("for c in df: df[c].to_csv(f'out/{c}')", "plan")[1]
+
+
+def test_a_computed_folder_or_variable_asks_only_if_the_real_one_matters(project):
+    chdir, setenv = "import os; os.chdir(x.lower())", "import os; os.environ[x.upper()] = '1'"
+    assert asked(chdir, "auto", x="..")[0] and Path.cwd() == project
+    assert not asked(chdir, "auto", x="data")[0] and Path.cwd() == project / "data"
+    assert asked(setenv, "auto", x="home")[0] and os.environ["HOME"] != "1"
+    assert not asked(setenv, "auto", x="example_flag")[0] and os.environ.pop("EXAMPLE_FLAG")
+
+
+def test_a_protected_database_can_be_read_as_the_refusal_advises():
+    with closing(sqlite3.connect("data/raw/x.db")) as database:
+        database.execute("create table t(a)")
+    permissions(deny=["write(data/raw/**)"])
+    code = "import sqlite3; c = sqlite3.connect({}); print(*c.execute('select 7')); c.close()"
+    assert "mode=ro" in asked(code.format("'data/raw/x.db'"))[1].rpartition("Refused")[2]
+    questions, told = asked(code.format("'file:data/raw/x.db?mode=ro', uri=True"))
+    assert not questions and "(7,)" in told
+
+
+def test_secret_files_are_known_through_links(tmp_path, monkeypatch):
+    assert "secret" in risk(f"open({str(credentials.path())!r})", {}).categories
+    for folder in ("data", "elsewhere"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "data" / "peterlite").symlink_to(tmp_path / "elsewhere")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    assert "secret" in risk(f"open({os.path.realpath(credentials.path())!r})", {}).categories
+    os.symlink("data/raw/a.csv", ".env")
+    assert "secret" in risk("open('.env')", {}).categories
+
+
+def test_a_loop_over_a_very_deep_object_is_given_up():
+    deep = []
+    for _ in range(100_000):
+        deep = [deep]
+    found = risk("y = x\nwhile y: y = y[0]\ny.append(1)", {"x": deep})
+    assert found.findings[:2] == ("is too long or too tangled to read", "may change x")
