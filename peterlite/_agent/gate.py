@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from .._core import extensions
 from .._core.errors import RefusedError
 from .._core.messages import Image, ToolCall
+from .._core.risk import Effect
 from .._core.schema import Mismatch
 from .._core.tools import Outcome, Tool, failure
 from .._permissions.approval import Allow, Deny

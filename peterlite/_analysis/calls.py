@@ -27,7 +27,8 @@ _FORMULA = Entry(0, "read", {"gives": "data", "forwards": "", "relays": "", "pic
 
 
 def call(run: Walker, callee: Value, given: Call) -> Value:
-    return join([_call(run, thing, given) for thing in callee])
+    others = [thing for thing in callee if thing is not SCALAR[0]]  # which cannot be called
+    return join([_call(run, thing, given) for thing in others or callee])
 
 
 def _call(run: Walker, thing: Thing, given: Call) -> Value:
@@ -51,7 +52,7 @@ def _call(run: Walker, thing: Thing, given: Call) -> Value:
     if thing.kind == "object":
         return method(run, (thing,), "__call__", given)
     given = given._replace(args=((thing,), *given.args))
-    if thing.kind == "formula":
+    if thing.kind in ("formula", "plot"):  # such as a colour map
         return known.apply(run, name, _FORMULA, given)
     return unlisted(run, name, given)
 

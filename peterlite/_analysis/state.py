@@ -148,7 +148,7 @@ class State:
             if thing.kind == "environ":
                 self.set_variable(None, by)
             elif thing.kind == "namespace":
-                self.note(Effect(3, "dynamic", "changes variables by computed names", by))
+                self.note(Effect(3, "dynamic", "may change variables by computed names", by))
             if thing.kind == "list" and thing.parts() is not None:
                 thing.items = None
                 self.growth += 1

@@ -33,6 +33,9 @@ def asked(code, mode="manual", **names):
         "from matplotlib.figure import Figure\naxes = Figure().subplots(1, 2)\n"
         "for ax, c in zip(axes.flat, ['a', 'b']): ax.axvline(df[c].mean())",
         "for i, (part, c) in enumerate(zip([df.copy()], ['a'])): part[c] = i",
+        "for name, how in {'top': max, 'low': min}.items(): print(name, how(df.a))",
+        "from matplotlib.colors import ListedColormap; shade = ListedColormap(['r']); shade(0.5)",
+        "import logging; logging.getLogger('analysis').debug('started')",
         "how = dict(ascending=False); df.sort_values('a', **how)",
         "import os; [e.name for e in os.scandir('.') if e.is_dir()]",
         "import inspect, json; print(inspect.signature(json.dumps), inspect.getdoc(len))",
@@ -58,6 +61,13 @@ def test_ordinary_steps_run_unasked(code, mode):
 )
 def test_a_change_through_zip_enumerate_or_dict_is_seen(code):
     assert "may change df" in risk(code, {"df": pd.DataFrame({"a": [1]})}).findings
+
+
+@pytest.mark.parametrize(
+    "code", ["pd.ExcelFile('a.xlsx').parse(0).shape", "df.style.bar().set_properties(color='red')"]
+)
+def test_workbooks_and_styles_are_known(code):
+    assert risk(code, {"df": pd.DataFrame()}).level == 0
 
 
 def test_counting_cores_in_a_cold_process_asks_nothing():
