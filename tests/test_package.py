@@ -1,9 +1,7 @@
-"""The ground rules: layers, a free import, vendoring, and a suite that stays offline."""
+"""The ground rules: layers, a free import, and a suite that stays offline."""
 
 import ast
-import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from support import ROOT, python
@@ -71,27 +69,6 @@ from peterlite import *
 print(few, state() == before, [path for path in opened if ".py" not in path and path[0] == "/"])
 """
     assert python("-S", "-c", code).stdout == "True True []\n"
-
-
-@pytest.mark.parametrize("zipped", [False, True])
-def test_a_vendored_copy_records_and_replays(server, zipped):
-    unwanted = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(PACKAGE, "lib/app/_vendor/peterlite", ignore=unwanted)
-    for package in ("lib/app", "lib/app/_vendor"):
-        Path(package, "__init__.py").touch()
-    place = shutil.make_archive("lib", "zip", "lib") if zipped else "lib"
-    server.script = [{"tool": "python", "input": {"code": "peter.result(sum(item))"}}, "Done."]
-    code = f"""
-import sys
-sys.modules["peterlite"] = None
-from app._vendor.peterlite import Provider, cassette, peter
-model = Provider("corp", api="anthropic", base_url={server.url!r}).model("m")
-for _ in "ab":
-    with cassette("c.jsonl"):
-        s = peter("Add up.", [1, 2], model=model, mode="auto", returns=int, workspace={{}})
-    print(s.value, s.replayed)
-"""
-    assert python("-c", code, env={"PYTHONPATH": place}).stdout == "3 False\n3 True\n"
 
 
 def test_the_suite_refuses_connections_off_loopback(off_loopback):

@@ -1,0 +1,157 @@
+"""Every parser of ours, on mangled text: a result or a clear error, and nothing else."""
+
+import contextlib
+import importlib
+import json
+import os
+import warnings
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from support import ROOT
+from support.server import STREAMS
+
+from peterlite import Harness, PeterError, blocks, cassette, risk, sessions
+from peterlite._agent import frontmatter, store
+from peterlite._analysis.shell import classify_shell
+from peterlite._analysis.sql import classify_sql
+from peterlite._models.faults import Fault
+from peterlite._permissions import rules
+from peterlite._permissions.assess import scene
+from peterlite._system import dotenv, jsonrpc
+
+SAMPLES = ROOT / "tests/compatibility/1"
+CALL = {"tool": "python", "input": {"code": "x = 1"}}
+PIECES = [
+    *(bytes([byte]) for byte in b"\0\xff\xc3\r\n\t \"'\\{}[]():,#$`|&;<>*=-"),
+    *(b"null", b"true", b"-1", b"1e999", b"[]", b"{}", b'""', b"\\ud800", b"\xef\xbb\xbf"),
+    *(b"[" * 3000, b"$(" * 500, b"9" * 5000),
+]
+ODD_VALUES = [None, True, -1, 10**30, 1.5, "", "x", [], [None], [[]], {}, {"": None}]
+
+
+def as_file(name, read):
+    def parse(data):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(data)
+        return read(Path(name))
+
+    return parse
+
+
+def as_text(read):
+    return lambda data: read(data.decode("utf-8", "replace"))
+
+
+def wire(module, path):
+    def parse(data):
+        decoder = importlib.import_module(f"peterlite._models.{module}").decoder("corp/m")
+        with contextlib.suppress(Fault):  # which the transport turns into a ProviderError
+            for start in range(0, len(data), 50):
+                list(decoder.feed(data[start : start + 50]))
+            list(decoder.close())
+
+    return STREAMS[path](CALL), parse
+
+
+def replayed(path):
+    with cassette(path, replay="replay") as opened:
+        return [entry.reply() for entry in opened.contents.entries if entry.id]
+
+
+def reopened(path):
+    sessions()
+    session = store.resume(path.stem, {})
+    del store.alive[session.id]
+    return repr(session), session.code, session.checkpoints, session.rewind(0, preview=True)
+
+
+def rpc(data):
+    for line in filter(None, jsonrpc.Lines().feed(data)):
+        with contextlib.suppress(jsonrpc.RpcError):  # which goes back to the peer
+            jsonrpc.decode(line)
+
+
+def sample(name):
+    return (SAMPLES / name).read_bytes()
+
+
+PARSERS = {
+    "openai-chat": wire("openai_chat", ""),
+    "openai-responses": wire("openai_responses", "/responses"),
+    "anthropic": wire("anthropic", "/messages"),
+    "gemini": wire("gemini", ":streamGenerateContent"),
+    "event stream": wire("bedrock", "/converse-stream"),
+    "ollama": wire("ollama", "/api/chat"),
+    "rules": (b"python(fn:to_csv,shutil.rmtree)", as_text(rules.parse)),
+    "shell": (
+        b"cd a && FOO=1 cat \"$(ls *.txt)\" <<EOF | sh -c 'rm -r ~/x' > out 2>&1\nhi\nEOF",
+        as_text(lambda text: classify_shell(text, scene())),
+    ),
+    "sql": (
+        b"WITH a AS (SELECT 'x;') DELETE FROM t; -- no\nCOPY t TO 'f.csv' /* c */",
+        as_text(lambda text: classify_sql(text, scene())),
+    ),
+    "python": (
+        b"import os\nfor x in xs:\n    with open(f'{x}', 'w') as f: f.write(str([*map(g, x)]))",
+        as_text(lambda text: risk(text, {"xs": [[1]], "g": len})),
+    ),
+    "cassette": (sample("cassettes/script.jsonl"), as_file("c.jsonl", replayed)),
+    "session": (sample("session.jsonl"), as_file(".peterlite/sessions/s.jsonl", reopened)),
+    "blocks": (sample("script.txt"), as_file("script.py", blocks)),
+    "harness": (sample("harness.toml"), as_file("h.toml", Harness.load)),
+    "front matter": (
+        b"---\nname: a\ndescription: >-\n  b\n  c\ntools: [x, 'y']\nm:\n  k: \"v\\n\"\n---\nText",
+        as_file("SKILL.md", frontmatter.read),
+    ),
+    ".env": (b"export A='b c' # d\nE=\"f\\n${A}\"\r\nG=\n", as_file(".env", dotenv.read)),
+    "json-rpc": (b'{"jsonrpc": "2.0", "id": 1, "method": "m", "params": {}}\n', rpc),
+}
+
+
+@st.composite
+def mangled(draw, data):
+    for _ in range(draw(st.integers(1, 3))):
+        lines = data.split(b"\n")
+        at = draw(st.integers(0, len(lines) - 1))
+        start, brace, rest = lines[at].partition(b"{")
+        try:
+            value = json.loads(brace + rest)
+        except (ValueError, RecursionError):
+            value = None
+        if value and draw(st.booleans()):  # still JSON, but not of the right shape
+            lines[at] = start + json.dumps(with_odd_value(draw, value)).encode()
+            data = b"\n".join(lines)
+        else:
+            at = draw(st.integers(0, len(data)))
+            piece = draw(st.sampled_from([b"", *PIECES]))
+            data = data[:at] + piece + data[at + draw(st.sampled_from([0, 1, 5, 80, 10**6])) :]
+    return data
+
+
+def with_odd_value(draw, value):
+    if not (isinstance(value, dict | list) and value and draw(st.integers(0, 4))):
+        return draw(st.sampled_from(ODD_VALUES))
+    key = draw(st.sampled_from(list(value) if isinstance(value, dict) else range(len(value))))
+    value[key] = with_odd_value(draw, value[key])
+    return value
+
+
+@pytest.mark.parametrize("name", PARSERS)
+@settings(suppress_health_check=list(HealthCheck))
+@given(st.data())
+def test_fuzz(name, data):
+    valid, parse = PARSERS[name]
+    before = os.getcwd(), dict(os.environ)
+    with contextlib.suppress(PeterError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        parse(data.draw(mangled(valid)))
+    assert (os.getcwd(), dict(os.environ)) == before
+
+
+@pytest.mark.parametrize("name", PARSERS)
+def test_what_the_fuzz_starts_from_is_valid(name):
+    valid, parse = PARSERS[name]
+    parse(valid)

@@ -1,0 +1,39 @@
+"""A process that runs thousands of sessions stays the size it was."""
+
+import json
+import os
+
+import pytest
+from support import python
+
+SCRIPT = """
+import gc, json, os, sys, threading
+from peterlite import FakeModel, init, peter
+
+from peterlite._workspace import execute
+
+execute._KEPT_SOURCES = 100  # so that this bounded store is full after the first run
+init()
+def answer(request):
+    code = "xs.append(len(xs)); y = sorted(xs)"
+    return {"tool": "python", "input": {"code": code}} if len(request.messages) == 1 else "ok"
+
+def run(count):
+    for number in range(count):
+        options = {"model": FakeModel(answer), "mode": "auto", "background": number % 10 == 0}
+        peter("Go.", workspace={"xs": list(range(100))}, **options).wait()
+    gc.collect()
+    return threading.active_count(), len(os.listdir("/proc/self/fd")), sys.getallocatedblocks()
+
+os.fsync = lambda descriptor: None  # only the wait for the disk is left out
+print(json.dumps([run(300), run(2000)]))
+"""
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts descriptors in /proc")
+def test_two_thousand_sessions():
+    untraced = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
+    done = python("-S", "-c", SCRIPT, env=untraced)
+    before, after = json.loads(done.stdout)
+    assert after[:2] == before[:2]
+    assert after[2] - before[2] < 2000  # blocks of memory: not one for each session
