@@ -42,14 +42,24 @@ def project_folder() -> Path | None:
 
 
 def home() -> Path:
-    return Path(os.path.realpath(os.path.expanduser("~")))
+    return _real_home(os.path.expanduser("~"))
+
+
+@functools.lru_cache(maxsize=1)
+def _real_home(given: str) -> Path:
+    return Path(os.path.realpath(given))
 
 
 def user_folder(kind: Literal["config", "data", "cache"]) -> Path:
     base = os.environ.get(f"XDG_{kind.upper()}_HOME", "")
     if not os.path.isabs(base) and sys.platform == "win32":  # pragma: no cover
         base = os.environ.get("APPDATA" if kind == "config" else "LOCALAPPDATA", "")
-    return Path(base if os.path.isabs(base) else home() / _UNDER_HOME[kind], "peterlite")
+    return _ours(base if os.path.isabs(base) else f"{home()}/{_UNDER_HOME[kind]}")
+
+
+@functools.lru_cache(maxsize=8)
+def _ours(base: str) -> Path:
+    return Path(base, "peterlite")
 
 
 def system_policy() -> Path:
