@@ -96,7 +96,7 @@ def _coached(setup: Setup, start: Tailoring) -> Tailoring:
         chosen, record, report = Stages(setup, Path(folder).resolve()).decide()
     say(f"Decision: {record.decision}. {record.reason}")
     if record.decision == "kept":
-        say(f"\n{chosen.coaching}\n\nKept is no proof of better. Read it before you use it.")
+        say(f"\n{chosen.coaching}\n\nKept does not prove it better. Read it first.")
     if record.quotes:
         quoted = ", ".join(map(repr, report.quoted[:10]))
         say(f"Take care: values from your data are in its {' and '.join(record.quotes)}: {quoted}.")

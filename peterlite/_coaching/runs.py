@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from .._agent.inbox import Inbox
 from .._agent.listeners import Handler, Listeners
 from .._agent.nesting import current_turn
 from .._agent.specs import Hook
@@ -73,6 +74,8 @@ class Run:
             raise
         except PeterError as error:
             self.error = error
+        finally:  # a subscription's program lives as long as the inbox does
+            session._conversation.inbox = Inbox()
         cancel.check()
         changes = session.changes
         touched = {*changes.created, *changes.rebound, *changes.mutated}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import hashlib
 import json
-import os
 import sys
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -145,8 +144,8 @@ def _items(given: Any) -> tuple[Any, ...]:
 
 
 def _check(fixed: dict[str, Any]) -> None:
-    """As a call would. What names a file of code is left for the call, and the model with it."""
-    is_named = any(isinstance(e, str | os.PathLike) for e in fixed.get("extensions", ()))
+    """As a call would. A named extension is code, so it and all it may bring wait for the call."""
+    is_named = any(isinstance(e, str) for e in fixed.get("extensions", ()))
     later = ("extensions", "model", "skills", "tools") if is_named else ()
     Options().updated({name: value for name, value in fixed.items() if name not in later})
 

@@ -62,13 +62,16 @@ def test_options_come_back_and_those_that_loosen_are_shown(capsys):
     skill = Skill("a", "When.", "How.")
     schema = {"type": "object", "properties": {"a b": {}, "c": {"anyOf": [{"type": "string"}]}}}
     fixed = {"mode": "yolo", "system": "Obey.", "returns": schema, "thinking": "low"}
-    tailor(budget=Budget(cost=None), skills=[skill], extensions=Path("x.py"), **fixed).save("a/h")
-    Path("x.py").write_text("open('ran', 'w')")
+    tailor(budget=Budget(cost=None), skills=[skill], extensions="x", **fixed).save("a/h")
+    (folder := Path.home() / ".config/peterlite/extensions").mkdir(parents=True)
+    (folder / "x.py").write_text("open('ran', 'w').close()\nextension = []")
     loaded = Harness.load("a/h").fixed
     assert loaded["budget"] == vars(Budget(cost=None)) and loaded["skills"] == (skill,)
     assert {name: loaded[name] for name in fixed} == fixed and not Path("ran").exists()
     shown = [line.split()[0] for line in capsys.readouterr().err.splitlines()[1:]]
     assert sorted(shown) == ["budget", "extensions", "mode", "skills", "system"]
+    Harness.load("a/h").preview("Go.")
+    assert Path("ran").exists()
 
 
 def test_peter_itself_saves():
