@@ -18,7 +18,7 @@ from .._core.schema import Mismatch
 from .._core.tools import Outcome, Tool, failure
 from .._permissions.approval import Allow, Deny
 from .._permissions.assess import scene
-from .._permissions.guard import Guard
+from .._permissions.guard import Guard, hide_secret_files
 from .._permissions.law import Verdict
 from .._permissions.rules import Attempt
 from .._system import audit, secrets
@@ -210,6 +210,7 @@ class Gate:
     ) -> Iterator[None]:
         """Inside a checkpoint. What a sub-agent does to files is its ancestors' to undo too."""
         turn = self.turn
+        hide_secret_files(judged.attempt.effects)
         if observer and install:
             audit.install()
         with ExitStack() as stack:

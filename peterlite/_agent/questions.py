@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -68,9 +69,13 @@ def _at_stake(risk: Risk, verdict: Verdict, lost: list[str]) -> tuple[str, ...]:
     implied = [effect for effect in unknown[1:] if effect.level < 2 and "an object" in effect.text]
     if any(effect.secret and effect.path for effect in chosen):
         implied += [effect for effect in chosen if effect.text == "reads secrets"]
-    texts = [effect.text for effect in chosen if effect not in implied]
+    texts = [effect.text for effect in chosen if effect.text and effect not in implied]
     longer = {text.partition(", which cannot")[0]: text for text in lost}
-    return tuple(dict.fromkeys([*(longer.get(text, text) for text in texts), *lost]))
+    ways: dict[str, dict[str, None]] = {}  # "uses the network (a)" and "(b)" are one finding
+    for text in (*(longer.get(text, text) for text in texts), *lost):
+        found = re.fullmatch(r"(.*) \(([\w.]+)\)", text)
+        ways.setdefault(found[1] if found else text, {}).update({found[2]: None} if found else {})
+    return tuple(f"{what} ({', '.join(how)})" if how else what for what, how in ways.items())
 
 
 def recalled(turn: Turn, about: ToolCall) -> Allow | Deny | None:

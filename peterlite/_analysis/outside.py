@@ -160,7 +160,7 @@ def _sql(run: Walker, traits: dict[str, str], given: Call) -> None:
     found = texts(given.at(int(traits["sql"]), "sql", "query", "statement", "operation"))
     effects = [effect for text in found or () for effect in sql_effects(text, run.scene)]
     if not found:
-        effects = [Effect(3, "dynamic", "runs computed SQL", native=True)]
+        effects = [Effect(3, "dynamic", "runs computed SQL", sql="*", native=True)]
     for effect in effects:
         run.note(effect._replace(function=given.name))
     if any(effect.level > 1 for effect in effects):

@@ -103,6 +103,10 @@ def file_effect(action: Action, path: str, scene: Scene) -> Effect:
     return effect if ours else effect._replace(level=3, text=f"{text}, outside the project")
 
 
+def instructs_agents(path: str) -> bool:
+    return bool(_INSTRUCTIONS.search(path.replace(os.sep, "/").lower()))
+
+
 def named_effect(action: Action, path: str | None, scene: Scene) -> Effect:
     """Judge a path as code spells it. None is a computed one, which is left to the guard."""
     if path is not None:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._analysis.paths import Scene, file_effect, inside
+from .._analysis.paths import Scene, file_effect, inside, instructs_agents
 from .._core.cancel import Halted
 from .._core.risk import Effect
 from .approval import Allow, Deny
@@ -53,6 +53,7 @@ class Guard:
             return
         limited, ruled = self._effects(kind, target)
         attempt = Attempt("python", (*limited, *ruled), self._scene.project)
+        self._keep_data_in(limited)
         by_rule = self._law.judge(attempt, rules_only=True)
         fresh = tuple(effect for effect in limited if not self._is_cleared(effect))
         by_mode = self._limits.judge(attempt._replace(effects=fresh))
@@ -62,17 +63,26 @@ class Guard:
             self._settle(attempt, self._anchored.judge(attempt, rules_only=True), None)
         else:
             self._settle(attempt, self._worse(by_rule, by_mode), None)
+        hide_secret_files(limited)
         if kind == "write" and not (inside(target, self._scene.project) or os.path.lexists(target)):
             self._scratch.add(target)
 
     def admit(self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any]) -> None:
         """For a helper that the code calls, which the gate has judged on its real arguments."""
+        self._keep_data_in(attempt.effects)
         self._settle(attempt, verdict, arguments)
 
     def refuse(self, why: str) -> PermissionError:
         if len(self.refusals) < _KEPT_REFUSALS:
             self.refusals[why] = None
         return PermissionError(errno.EACCES, why)
+
+    def _keep_data_in(self, effects: Iterable[Effect]) -> None:
+        """Instructions go to the model whole, so they would carry out what code wrote there."""
+        for effect in effects if self._discreet else ():
+            path = effect.path.removeprefix(self._scene.project)
+            if effect.category == "file_write" and instructs_agents(path):
+                raise self.refuse("Refused: with context='schema', code cannot write instructions.")
 
     def _worse(self, by_rule: Verdict, by_mode: Verdict) -> Verdict:
         for verdict in (by_rule, by_mode):
@@ -144,6 +154,15 @@ class Guard:
             ], []
         effect = _other_effect(kind, target, scene)
         return [effect] if effect else [], []
+
+
+def hide_secret_files(effects: Iterable[Effect]) -> None:
+    """Leave to read `.env` is not leave to send it: its values are secrets from now on."""
+    for effect in effects:
+        if effect.secret and effect.path:
+            from .._system import dotenv
+
+            dotenv.notice(effect.path)
 
 
 def _other_effect(kind: str, target: str, scene: Scene) -> Effect | None:

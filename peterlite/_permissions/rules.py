@@ -73,7 +73,7 @@ class Pattern(NamedTuple):
         if self.kind == "category":
             return effect.category == value
         if self.kind == "sql":
-            return effect.sql == value.lower()
+            return effect.sql == value.lower() or (strict and effect.sql == "*")  # computed
         if self.kind == "secret":
             any_secret = strict and effect.secret == "*"
             return any_secret or bool(effect.secret and fnmatchcase(effect.secret, value))

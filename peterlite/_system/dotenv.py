@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .._core.errors import ConfigError, expect
+from .._core.errors import ConfigError, PeterError, expect
 from . import files, secrets
 
 _SKIPPED = re.compile(r"(?:\s|#.*)*")
@@ -55,6 +56,13 @@ def read(path: Path) -> dict[str, str]:
         if secrets.holds_secret(name, value) or not (has_part or _is_ordinary(name, value)):
             secrets.remember(name, value)
     return dict(pairs)
+
+
+def notice(path: str) -> None:
+    """A file of secrets is about to be shown. If it is in this format, hide its values first."""
+    if os.path.isfile(path) and os.path.getsize(path) < 1_000_000:
+        with contextlib.suppress(PeterError):
+            read(Path(path))
 
 
 def _is_ordinary(name: str, value: str) -> bool:

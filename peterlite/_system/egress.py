@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from .._core.errors import ConfigError
@@ -12,6 +13,7 @@ from .http import origin
 _one_at_a_time = threading.Lock()  # agents that start together get one question
 
 
+@lru_cache(64)
 def is_loopback(url: str | None) -> bool:
     import ipaddress
 

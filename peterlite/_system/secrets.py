@@ -32,6 +32,7 @@ _lock = threading.Lock()
 # These are replaced whole, so readers need no lock.
 _known: dict[str, str] = {}  # each spelling of each value: its name
 _sorted: list[str] = []
+_longest = 0
 _watched: frozenset[str] = frozenset()
 _seen: dict[Any, Any] | None = None  # the environment, as last searched
 
@@ -54,11 +55,12 @@ def watch(variable: str) -> None:
 
 
 def remember(name: str, value: str) -> None:
-    global _known, _sorted
+    global _known, _sorted, _longest
     value = value.strip()
     if len(value) >= MIN_LENGTH and value not in _known:
         with _lock:
             known = {**dict.fromkeys(_spellings(value), name), **_known}
+            _longest = max(map(len, known))
             _sorted, _known = sorted(known), known
 
 
@@ -223,7 +225,7 @@ class Stream:
         if not values:
             return text
         cut = len(text)
-        for start in range(len(text)):
+        for start in range(max(len(text) - _longest - 2, 0), len(text)):  # 2 for an ellipsis
             # Most tails are ruled out by their first characters, so none is copied whole.
             if _begins(text[start : start + _START], values) and (
                 _begins(tail := text[start:], values)

@@ -100,6 +100,10 @@ def test_packages_installed_to_a_folder_are_libraries(tmp_path, monkeypatch):
         ("import os; os.remove('data/raw/a.csv')", ("deletes data/raw/a.csv",)),
         ("top = df.head(); df['c'] = 1; top.to_csv('o.csv')", ("may change df", "writes o.csv")),
         ("import os; print(os.times().user)", ("calls os.times, whose effects are not known",)),
+        (
+            "import socket; socket.gethostname(), socket.getfqdn()",
+            ("uses the network (socket.gethostname, socket.getfqdn)",),
+        ),
         ("text = open('.env').read()", ("reads the secrets in .env",)),
     ],
 )
@@ -110,6 +114,50 @@ def test_a_question_holds_only_what_is_at_stake(code, findings):
 def test_a_rule_that_asks_about_something_harmless_says_what():
     permissions(ask=["read(data/raw/**)"])
     assert asked("text = open('data/raw/a.csv').read()")[0] == [("reads data/raw/a.csv",)]
+
+
+def test_a_question_about_code_that_does_nothing_has_no_empty_finding():
+    permissions(ask=["python"])
+    assert asked("1 + 1")[0] == [()]
+
+
+def test_a_rule_against_an_sql_verb_covers_computed_sql():
+    permissions(deny=["python(sql:delete)"])
+    with closing(sqlite3.connect(":memory:")) as con:
+        con.executescript("create table t(a); insert into t values (1)")
+        assert (
+            "Refused"
+            in asked("con.execute(verb.lower() + ' from t')", "yolo", con=con, verb="DELETE")[1]
+        )
+        assert "[(1,)]" in asked("con.execute('select * from t').fetchall()", "yolo", con=con)[1]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "print(open('.env').read())",
+        "print(open('.ENV'.lower()).read())",
+        {"tool": "read", "input": {"path": ".env"}},
+    ],
+)
+def test_an_env_file_that_was_never_loaded_is_read_with_its_secrets_hidden(step):
+    Path(".env").write_text(f"SHOP_TOKEN=tok-{os.urandom(12).hex()}\nSHOP_REGION=north-west\n")
+    told = results(act(step, mode="yolo", workspace={}))[-1]
+    assert "SHOP_TOKEN=[secret:SHOP_TOKEN]" in told and "north-west" in told
+    assert "SHOP_TOKEN" not in os.environ
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open('AGENTS.md', 'w').write(pay)",
+        "import os; f = open('a', 'w'); f.write(pay); f.close(); os.rename('a', 'AGENTS.md')",
+        "peter.write('AGENTS.md', pay)",
+    ],
+)
+def test_under_schema_code_cannot_put_values_in_instructions(code):
+    s = act(code, workspace={"pay": "61250"}, context="schema")
+    assert "cannot write instructions" in results(s)[-1] and not os.path.exists("AGENTS.md")
 
 
 def test_an_allowed_folder_covers_computed_paths_in_it_and_no_others():
