@@ -26,8 +26,35 @@ from peterlite import (
     permissions,
     peter,
 )
+from peterlite._agent.teams import shipping
 from peterlite._agent.teams.remote import open_apart
 from peterlite._workspace.trace import Tracer
+
+DEFINITIONS = """
+import abc, dataclasses, enum, functools, math, typing
+class Kind(enum.Enum):
+    A = 1
+    def twice(self): return 2 * self.value
+class Pair(typing.NamedTuple):
+    x: int
+class Row(typing.TypedDict):
+    x: int
+@dataclasses.dataclass(frozen=True)
+class Base(abc.ABC):
+    tags: list = dataclasses.field(default_factory=list)
+    @property
+    def one(self): return 1
+    @functools.cached_property
+    def two(self): return 2
+    @classmethod
+    def make(cls): return cls()
+class Shape(Base):
+    __slots__ = ()
+    def area(self): return super().one + self.two + root(OFFSET)
+OFFSET = 16
+@functools.lru_cache
+def root(x): return math.sqrt(x)
+"""
 
 
 @pytest.fixture(params=["inline", "thread", "process", "executor"])
@@ -124,6 +151,33 @@ def test_a_run_recorded_inline_replays_on_any_backend(backend):
     with cassette("c.jsonl", replay="replay"):
         again = run(unreachable(), backend)
     assert again.replayed and (again.value, again.text) == ({"a": 5, "b": 4}, first.text)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="uses a POSIX shell")
+def test_what_a_helper_writes_natively_is_undone(backend):
+    Path("old.txt").write_text("old")
+    s = one("peter.sh('echo a > new.txt; echo b > old.txt')", backend=backend, mode="yolo")
+    assert s.changes.files == ["new.txt", "old.txt"] and s.undo().complete
+    assert os.listdir() == ["old.txt"] and Path("old.txt").read_text() == "old"
+
+
+def test_hooks_guard_helpers_in_a_worker(backend):
+    hook = Hook("tool_call", lambda call: Deny("No.") if call.name == "write" else None)
+    s = one("peter.write('out.txt', 'x')", backend=backend, extensions=[hook])
+    assert not os.listdir() and s.status == "blocked"
+
+
+def test_functions_and_classes_arrive_whole(monkeypatch):
+    ours, theirs = {"__name__": "__main__"}, {}
+    exec(DEFINITIONS, ours)
+    data, failed = shipping.pack(
+        {n: ours[n] for n in ("Shape", "Kind", "Pair", "Row")}, ours, set()
+    )
+    monkeypatch.setattr(shipping, "_classes", {})  # as in another process
+    theirs.update(shipping.unpack(data, theirs))
+    assert not failed and theirs["Shape"] is not ours["Shape"] and theirs["OFFSET"] == 16
+    found = eval("Shape.make().area(), Kind.A.twice(), Pair(1).x, Row(x=1), Shape().tags", theirs)
+    assert found == (7, 2, 1, {"x": 1}, [])
 
 
 def test_the_budget_holds(pool):
@@ -231,38 +285,18 @@ def test_own_tools_and_long_output_stay_with_the_parent(pool):
 
 
 def test_an_unguarded_script_sends_its_own_functions_and_classes():
-    Path("script.py").write_text("""
-import abc, dataclasses, enum, functools, math, typing
+    Path("script.py").write_text(
+        DEFINITIONS
+        + """
 from peterlite import FakeModel, peter
 print("top")
-class Kind(enum.Enum):
-    A = 1
-    def twice(self): return 2 * self.value
-class Pair(typing.NamedTuple):
-    x: int
-class Row(typing.TypedDict):
-    x: int
-@dataclasses.dataclass(frozen=True)
-class Base(abc.ABC):
-    tags: list = dataclasses.field(default_factory=list)
-    @property
-    def one(self): return 1
-    @functools.cached_property
-    def two(self): return 2
-    @classmethod
-    def make(cls): return cls()
-class Shape(Base):
-    __slots__ = ()
-    def area(self): return super().one + self.two + root(OFFSET)
-OFFSET = 16
-@functools.lru_cache
-def root(x): return math.sqrt(x)
 code = "peter.result([Shape.make().area(), item.twice(), Pair(1), Shape(), Row(x=1), item])"
 def answer(request):
     return {"tool": "python", "input": {"code": code}} if len(request.messages) == 1 else "Done."
 s = peter("Go.", [Kind.A], parallel=1, backend="process", model=FakeModel(answer), mode="yolo")
 assert s.value == {0: [7.0, 2, Pair(1), Shape(), {"x": 1}, Kind.A]}, s[0].messages
-""")
+"""
+    )
     done = python("script.py")
     assert (done.returncode, done.stdout, done.stderr) == (0, "top\n", "")
 

@@ -210,7 +210,6 @@ class RemoteMember(Member):
             "outputs": conversation.outputs if "out" in mentioned else None,
             "takes_images": gate.takes_images,
             "seconds": deadline and max(deadline - time.monotonic(), 0),
-            "disk": self.settings["undo"]["disk_mb"] * 2**20,
             "cassette": bool(bookmark),
             "forbids_live": bool(bookmark and bookmark.forbids_live),
         }
@@ -267,13 +266,15 @@ class RemoteMember(Member):
             vars(self.veil).update(vars(report["veil"]))
         for turn in (self, *self.ancestors):
             turn.acts += report["acts"]
+            turn.checkpoint._notes |= report["files"][1]
         self._follow(report["traces"])
-        for saved in report["files"]:
+        for saved in report["files"][0]:
             self._adopt(*saved)
         if step:
             conversation.history.add_step(step)
             conversation.inputs.note_changes(step.changes)
-            for verb, names in step.changes.items():
+            is_receipt = self.overlay is conversation.overlay  # else they count when they land
+            for verb, names in step.changes.items() if is_receipt else ():
                 listed = self.checkpoint._earlier.setdefault(verb, [])
                 listed += [name for name in names if name not in listed]
             for name in step.changes.get("deleted", ()):

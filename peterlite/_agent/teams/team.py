@@ -223,7 +223,7 @@ def _some(children: list[Child], name: Callable[[Child], str]) -> str:
 
 
 def _summary(error: BaseException) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())[:300]
+    return " ".join(f"{type(error).__name__}: {error}".split()).removeprefix("PeterError: ")[:300]
 
 
 def _drop_locals(error: BaseException | None) -> None:

@@ -34,8 +34,8 @@ from ..._system import audit
 from ..._tools import gated
 from ..._tools.python import PYTHON
 from ..._workspace.trace import Trace, Tracer
+from ..._workspace.undo import Checkpoint
 from ..._workspace.undo.exposure import exposed
-from ..._workspace.undo.files import Files
 from .. import questions
 from ..call import Call
 from ..checks import Judged
@@ -180,7 +180,7 @@ class _Gate(Gate):
     def __init__(self, worker: Worker, order: Order) -> None:
         super().__init__(worker.turn, order["call"])
         self._ask, self._order, self.takes_images = worker.ask, order, order["takes_images"]
-        self._files: Files | None = None
+        self._saved: Checkpoint | None = None
         self._cleanup = contextlib.ExitStack()
         self.unanswered: tuple[Any, ...] | None = None
 
@@ -194,17 +194,24 @@ class _Gate(Gate):
             with self._kept(judged, None, self._keep_file):
                 return self._run(judged)
 
-    def saved_files(self) -> list[tuple[Any, ...]]:
-        """Each path that changed, its states before and after, and what it held."""
+    def saved_files(self) -> tuple[list[tuple[Any, ...]], dict[str, None]]:
+        """Each changed path, its states before and after, and what it held; and undo's caveats."""
         with self._cleanup:
-            if (files := self._files) is None:
-                return []
-            files.settle()
+            if (saved := self._saved) is None:
+                return [], {}
+            saved.finish()
             return [
                 (path, old, new, copy.read_bytes() if copy else None)
-                for path, (old, new) in files.changed().items()
-                for copy in [old.type == "file" and files.store.find(old.content)]
-            ]
+                for path, (old, new) in saved._files.changed().items()
+                for copy in [old.type == "file" and saved._files.store.find(old.content)]
+            ], saved._notes
+
+    def _checkpoint(self) -> Checkpoint:
+        """For the changes to files that the parent cannot be told of beforehand."""
+        if self._saved is None:
+            folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+            self._saved = Checkpoint({}, project=Path(self.scene.project), folder=folder)
+        return self._saved
 
     @contextlib.contextmanager
     def _kept(
@@ -212,17 +219,17 @@ class _Gate(Gate):
     ) -> Iterator[None]:
         if install:
             audit.install()
-        with audit.watching(observer):
-            yield
+        with contextlib.ExitStack() as stack:
+            if judged.attempt.in_code and judged.risk.level:  # a helper, such as peter.sh
+                stack.enter_context(self._checkpoint().step(None, judged.risk))
+            with audit.watching(observer):
+                yield
 
     def _keep_file(self, kind: str, target: Any) -> None:
-        if kind in audit.CHANGES and self._ask:
+        if kind in audit.CHANGES and self._ask and not self._saved:
             self._ask("file", kind, target)
         elif kind in audit.CHANGES:
-            if self._files is None:
-                folder = self._cleanup.enter_context(tempfile.TemporaryDirectory())
-                self._files = Files(Path(self.scene.project), Path(folder), self._order["disk"])
-            self._files.before(target, tree=kind == "delete")
+            self._checkpoint().before_file(target, tree=kind == "delete")
 
     def _ask_midway(
         self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
