@@ -74,5 +74,8 @@ class _Progress:
         live = [("", fitting(transcript.partial, width))]
         if not transcript.partial:
             live = [("dim", "  … " + shortened(transcript.activity, width - 4))]
+        call, approve = transcript.running, self._session._conversation.options.approve
+        may_print = call and (approve or call.name != "python")  # the user's own function runs
         with self._screen.lock:
-            self._screen.write(rows, [live] if transcript.activity and not self._is_asking else [])
+            is_shown = transcript.activity and not (self._is_asking or may_print)
+            self._screen.write(rows, [live] if is_shown else [])

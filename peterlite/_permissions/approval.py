@@ -81,7 +81,7 @@ def as_answer(given: object) -> Allow | Deny:
 def ask_person(approval: Approval) -> Allow | Deny | None:
     """None if nobody is there, or the input ends."""
     always = "[a]lways, " if approval.rules else ""
-    meaning = f" Always allows {', '.join(approval.rules)} in this session." if always else ""
+    meaning = f" 'Always' allows {', '.join(approval.rules)}." if always else ""
     question = (
         f"\n{approval}\nIts risk is {approval.risk.level} of 4.{meaning}\n"
         f"Allow it? [y]es, {always}[n]o, or n and a reason: "

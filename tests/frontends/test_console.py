@@ -33,7 +33,8 @@ def test_leaving_returns_the_session_and_it_can_be_entered_again(talk):
     first = talk("Make x.\n/exit\nUnread.\n", [py("x = 1"), "Made."])
     assert (first.session.turns, first.session.workspace["x"]) == (1, 1)
     assert "> Make x.\n\n  ✓ python  x = 1 → created x\n\nMade.\n" in first.shown
-    second = talk("\ufeffMore.\r\nexit\nUnread.", ["Yes."], first.session)
+    second = talk("\ufeffMore.\r\nexit\nUnread.", ["Yes."], first.session, system="Be terse.")
+    assert "Be terse." in second.sent[0]
     assert second.session is first.session
     assert (second.session.turns, second.session.text) == (2, "Yes.")
     assert "Going on after 1 turn" in second.shown
@@ -51,6 +52,24 @@ def test_it_works_on_the_callers_objects(monkeypatch):
     top = {"peter": peter, "model": FakeModel([])}
     exec("s = peter(model=model)", top)
     assert top["s"].workspace is top
+
+
+def test_a_tailored_harness_keeps_its_rules(talk):
+    xs, strict = (
+        [1],
+        peterlite.tailor(
+            system="Use French.", rules={"never": [{"rule": "python(fn:clear)", "why": "Keep it."}]}
+        ),
+    )
+    done = talk("Go.", [py("xs.clear()"), "Non."], harness=strict, workspace={"xs": xs})
+    assert xs == [1]
+    assert "Use French." in done.session._conversation.system
+
+
+def test_it_says_where_a_default_model_is(talk, monkeypatch, server):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test-0123456789")
+    assert f"at {server.url}, the only provider" in talk("", model=None).shown
 
 
 def test_wrong_use_is_refused(talk):

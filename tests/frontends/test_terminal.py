@@ -180,10 +180,30 @@ def test_no_control_sequence_gets_through_and_no_color_holds(start):
         assert sequence not in terminal.raw
 
 
+def test_other_threads_write_above_the_draft(start):
+    before = """
+import logging, threading
+from peterlite._system import person
+logging.basicConfig()
+def team() -> str:
+    "Ask the others."
+    wait_for(1)
+    threading.Thread(target=logging.warning, args=["from a thread"]).start()
+    return person.tell("ann started")
+"""
+    terminal = start([call("team"), "Done."], "tools=[team],", before).prompt().type("Go\r")
+    reach(terminal, 1)
+    terminal.type("my draft").see("> my draft")
+    Path("1").touch()
+    terminal.see("2 requests").see("from a thread").see("fake · manual")
+    assert {"WARNING:root:from a thread", "  ann started"} <= set(terminal.lines)
+    assert [line for line in terminal.lines if "draft" in line] == ["> my draft"]
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_leaves_the_terminal_as_it_was(start, number):
-    terminal = start([1]).prompt().type("\x1aGo\r")  # Ctrl-Z, with no shell to stop for
-    terminal.until(lambda: terminal.raw.count(b"\x1b[?2004h") == 2)
+    terminal = start([1]).prompt().type("\x1a")  # Ctrl-Z, with no shell to stop for
+    terminal.until(lambda: terminal.raw.count(b"\x1b[?2004h") == 2).prompt()
     reach(terminal.type("Go\r"), 1)
     assert not terminal.is_restored
     os.kill(terminal.process.pid, number)

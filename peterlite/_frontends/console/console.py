@@ -12,7 +12,7 @@ from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ... import __version__
-from ..._agent.call import Call
+from ..._agent.call import Call, _last
 from ..._agent.conversation import Conversation
 from ..._agent.nesting import current_turn
 from ..._agent.opening import Opening
@@ -48,7 +48,10 @@ def open_console(
     given: Mapping[str, Any],
     caller: FrameType,
 ) -> Session:
-    return Console(harness, session, objects, given, caller).run().session
+    session = Console(harness, session, objects, given, caller).run().session
+    if session.workspace is caller.f_globals:
+        _last[:] = [session]
+    return session
 
 
 class Console:
@@ -72,6 +75,8 @@ class Console:
         unmade = harness._call(session or "-", ("-",) if session else (), given, caller)
         unmade.opening()
         self.session: Session = unmade.session
+        if self.conversation.system and unmade.options.system != self.conversation.options.system:
+            self.conversation.notes.append(f"New instructions:\n{unmade.options.system}")
         self.conversation.options, self._caller = unmade.options, caller
         workspace, private = self.session.workspace, self.conversation.is_private
         attached = name_objects(objects, caller, workspace, private=private)
@@ -128,7 +133,7 @@ class Console:
 
     def set_options(self, **given: Any) -> None:
         self.conversation.options = self.conversation.options.updated(given)
-        model = setup.actual(self.conversation.options.model)
+        model = setup.actual(self, self.conversation.options.model)
         self.model_name = model.name if model else ""
 
     def sign_in(self, name: str) -> None:
@@ -217,10 +222,10 @@ class Console:
     def _handle(self, text: str) -> None:
         if command := _COMMAND.fullmatch(text):
             commands.run(self, command[1], command[2] or "")
+        elif text.lstrip("!") in ("exit", "quit", "exit()", "quit()"):  # Python's closes stdin
+            self.is_over = True
         elif text.startswith("!"):
             self._run_own(own_code.source(text), tell=not text.startswith("!!"))
-        elif text in ("exit", "quit", "exit()", "quit()"):
-            self.is_over = True
         elif text:
             self.send(text)
 

@@ -60,7 +60,8 @@ class Device:
         ours[6][termios.VINTR] = os.fpathconf(self._input, "PC_VDISABLE")
         ours[6][termios.VMIN], ours[6][termios.VTIME] = 1, 0
         termios.tcsetattr(self._input, termios.TCSANOW, ours)
-        self.screen.send("\x1b[?2004h")
+        # Not through the stream, in whose write a signal's handler may be running.
+        os.write(self.screen.stream.fileno(), b"\x1b[?2004h")
         with open(os.devnull, "rb") as nothing:
             for number, instead in enumerate((nothing, self._spool, self._spool)):
                 if instead and os.isatty(number):

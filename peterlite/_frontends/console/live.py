@@ -236,7 +236,8 @@ class Live(Lines):
 
     def _answer(self, asked: _Question, answer: str | None) -> None:
         asked.answers.append(answer)
-        self._draw(wrapped(answer or "", self.screen.width(), first=("accent", asked.prompt)))
+        said = wrapped(answer or "", self.screen.width(), first=("accent", asked.prompt))
+        self._draw([*said, []] if self._work else said)
 
     def _compose(self, key: str, work: _Work | None) -> None:
         draft = self._draft

@@ -26,12 +26,12 @@ _ROUTES = {
 _LISTED = 20
 
 
-def actual(model: Model) -> Model | None:
+def actual(console: Console, model: Model) -> Model | None:
     """What `model` stands for, without sending anything. None if no model is set up."""
     if not isinstance(model, choose.DefaultModel):
         return model
     try:
-        return _finished(model._choose(Request(())))
+        return _finished(console, model._choose(Request(())))
     except ConfigError as error:
         if str(error).startswith("No model is set up"):
             return None
@@ -71,7 +71,7 @@ def _prepared(console: Console, route: str) -> dict[str, Any] | None:
     if isinstance(model, choose.OnlyModel):
         from ..._models.remote import served
 
-        ids = _finished(served(provider.named(name), Request(())))
+        ids = _finished(console, served(provider.named(name), Request(())))
         choices = dict.fromkeys(ids[:_LISTED], "")
         picked = ids[0] if len(ids) == 1 else _pick(console, choices, "Which model? ")
         if picked is None:
@@ -89,9 +89,10 @@ def _pick(console: Console, choices: dict[str, str], question: str) -> str | Non
     return answer or None
 
 
-def _finished(steps: Generator[Any, None, T]) -> T:
+def _finished(console: Console, steps: Generator[Any, None, T]) -> T:
+    """Its events say where data will go."""
     while True:
         try:
-            next(steps)
+            console.say(next(steps).text, "dim")
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]

@@ -23,9 +23,9 @@ _INDENT = ("", "  ")
 class Transcript:
     """A listener: `session.on("*", Transcript(session, write))`.
 
-    After each event `write` is given the rows that it finished, if any. `partial` and `activity`
-    then say what is under way, for a front that can redraw. With `troubles=False` it leaves out
-    what reaches the caller anyway, as a warning or an exception.
+    After each event `write` is given the rows that it finished, if any. `partial`, `activity` and
+    `running` then say what is under way, for a front that can redraw. With `troubles=False` it
+    leaves out what reaches the caller anyway, as a warning or an exception.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class Transcript:
         self._session, self._write, self._width, self._troubles = session, write, width, troubles
         self._markdown = Markdown(width, styled=styled)
         self._has_streamed = False
-        self._running: ToolCall | None = None
+        self.running: ToolCall | None = None
         self._before = session.usage
         head = session._conversation.history.head
         self._steps_seen = len(head.steps) if head else 0
@@ -74,16 +74,16 @@ class Transcript:
             self.activity = "Waiting for the model"
             rows += self._apart("user", self._delivered(width))
         elif kind == "tool_start" and event.call:
-            self.activity, self._running = f"{event.call.name}  {subject(event.call)}", event.call
+            self.activity, self.running = f"{event.call.name}  {subject(event.call)}", event.call
         elif kind == "tool_end" and event.call:
-            self._running = None
+            self.running = None
             rows += self._apart("calls", [call_row(event.call, event.text, event.is_error, width)])
         elif kind == "retry":
             rows += wrapped(f"Starting the reply again: {event.text}", width, "warn", _INDENT)
         elif kind == "notice" and (self._troubles or not event.is_error):
             rows += wrapped(event.text, width, "warn" if event.is_error else "dim", _INDENT)
         elif kind == "turn_end":
-            self.activity, cut_off, self._running = "", self._running, None
+            self.activity, cut_off, self.running = "", self.running, None
             rows += self._apart(
                 "calls", [call_row(cut_off, "stopped", True, width)] if cut_off else []
             )
