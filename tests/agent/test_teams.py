@@ -25,6 +25,7 @@ from peterlite import (
     FakeModel,
     PeterError,
     PeterWarning,
+    Provider,
     ProviderError,
     UsageError,
     cassette,
@@ -178,14 +179,21 @@ def test_an_input_that_fails_stops_the_run_and_keeps_what_was_done():
 @pytest.mark.parametrize(
     ("batch", "budget", "said"),
     [
-        (range(11), {"requests": 10}, "11 children need at least 11 requests"),
+        (range(11), {"requests": 10}, "11 children need at least requests=11,"),
         (itertools.count(), {"requests": 10}, "11 or more children"),
-        (range(100), {"tokens": 5000}, "tokens, and the budget allows 5,000"),
+        (range(100), {"tokens": 5000}, "tokens=.* the budget allows 5000"),
     ],
 )
 def test_a_batch_that_cannot_fit_is_refused_before_it_starts(batch, budget, said):
     with pytest.raises(BudgetError, match=said):
         peter("Go.", batch, parallel=4, model=unreachable(), budget=budget)
+
+
+def test_a_batch_that_would_cost_too_much_is_refused(server):
+    provider = Provider("local", api="openai-chat", base_url=server.url, api_key="unused")
+    model = provider.model("m", price={"input": 100, "output": 100})
+    with pytest.raises(BudgetError, match="at least cost="):
+        peter("Go.", range(100), parallel=4, model=model, budget={"cost": 1})
 
 
 def test_an_endless_input_ends_with_the_budget():

@@ -13,6 +13,8 @@ from ..._core.budget import Meter
 from ..._core.errors import BudgetError, UsageError
 from ..._core.events import Event
 from ..._core.model import Request
+from ..._core.usage import Usage
+from ..._models import catalog
 from ..._system import places, settings
 from ..._workspace.overlay import Overlay
 from ..conversation import Conversation
@@ -143,19 +145,22 @@ class Plan:
         """By the least that it can take: one request for each child, with no output."""
         parent = self._call.parent
         meter = Meter(self._call.options.budget, parent.meter if parent else None)
-        requests, tokens = _left(meter, "requests"), _left(meter, "tokens")
+        requests = _left(meter, "requests")
         count = len(self._peek(1 if self._total or requests is None else int(requests) + 1))
         count = self._total or count
-        needs = {"requests": (count, requests)}
-        if count > 1 and tokens is not None and self._is_fan_out:
+        each: dict[str, float] = {"requests": 1}
+        if count > 1 and self._is_fan_out:
             # Estimates are rough, and only what is sure to fail may be refused.
-            needs["tokens"] = (count * self.preview().tokens["total"] * 3 // 4, tokens)
-        for name, (needed, left) in needs.items():
-            if left is not None and needed > left:
+            each["tokens"] = tokens = self.preview().tokens["total"] * 3 // 4
+            facts: Any = getattr(self._peek(1)[0].options.model, "_facts", dict)()
+            cached = Usage(input_tokens=tokens, cache_read_tokens=tokens)
+            each["cost"] = catalog.cost(facts, cached, 0) or 0
+        for name, least in each.items():
+            if (left := _left(meter, name)) is not None and count * least > left:
                 raise BudgetError(
                     f"{count:,}{' or more' * (self._total is None)} children need at least "
-                    f"{needed:,} {name}, and the budget allows {int(left):,}. Nothing was started. "
-                    f"Pass budget={{'{name}': ...}}, or fewer inputs."
+                    f"{name}={round(count * least, 4)}, and the budget allows {left:.10g}. "
+                    f"Nothing was started. Pass budget={{'{name}': ...}}, or fewer inputs."
                 )
 
     def _require_sendable(self) -> None:

@@ -27,6 +27,7 @@ from ..._workspace.changes import is_hidden
 from ..._workspace.overlay import ANCESTORS
 from ..._workspace.reach import globals_of
 from ..harness import Harness
+from ..prompt import _IPYTHON_NAMES
 
 RESULT = "<result>"  # among variables, what was given to `peter.result`
 _FUNCTION_PARTS = (
@@ -80,7 +81,9 @@ def unpack(data: bytes, namespace: dict[str, Any]) -> dict[str, Any]:
 
 
 def travels(name: str, namespace: Mapping[str, Any]) -> bool:
-    """Every workspace has a `peter` of its own."""
+    """Every workspace has a `peter` of its own, and a notebook's machinery stays with it."""
+    if name in _IPYTHON_NAMES and "get_ipython" in namespace:
+        return False
     return name in namespace and not is_hidden(name) and not isinstance(namespace[name], Harness)
 
 
