@@ -52,7 +52,8 @@ way to do it. Answer briefly and plainly, and say what you could not check."""
 HELPERS = """\
 Helpers for your code: peter.sh(command), script(code, lang), bg(command), sql(query, \
 connection or table=df), grep(regex), find(glob), ls, read, write, edit, describe(obj), plot(fig), \
-search(words). peter.help(name or object) gives the details."""
+search(words), app(id, data, files=) to serve a page or dashboard. \
+peter.help(name or object) gives the details."""
 
 PLAN_NOTE = """\
 Plan mode: you may read and compute, but change nothing, and variables you make are dropped when \

@@ -38,8 +38,8 @@ class Request:
 
     def __init__(self, method: str, target: str, headers: dict[str, str]) -> None:
         self.method, self.headers = method, headers
-        self.path, _, query = target.partition("?")
-        self.query = dict(parse_qsl(query, keep_blank_values=True))
+        self.path, _, self.raw_query = target.partition("?")
+        self.query = dict(parse_qsl(self.raw_query, keep_blank_values=True))
         self.body = b""
         self.caller: Any = None  # what `authenticate` returned
 
@@ -47,6 +47,13 @@ class Request:
     def bearer(self) -> str:
         scheme, _, token = self.headers.get("authorization", "").partition(" ")
         return token.strip() if scheme.lower() == "bearer" else ""
+
+    def require_local(self) -> None:
+        host = self.headers.get("host", "").lower()
+        if not _LOCAL_HOST.fullmatch(host):
+            raise Refusal(403, "forbidden", "Address this server as 127.0.0.1 or localhost.")
+        if self.headers.get("origin", f"http://{host}").lower() != f"http://{host}":
+            raise Refusal(403, "forbidden", "Requests from other web pages are refused.")
 
     def json(self) -> Any:
         try:
@@ -68,6 +75,7 @@ class Response:
     ) -> None:
         self.body, self.status = body, status
         self.headers = {"Content-Type": type, "Cache-Control": "no-store", **(headers or {})}
+        self.cookies: list[str] = []  # Set-Cookie is the one header that cannot be joined
 
 
 def json_response(value: Any, **options: Any) -> Response:
@@ -150,13 +158,9 @@ class Server:
 
     def _admit(self, request: Request) -> int:
         """The length of the body, if the request may go on."""
-        host = request.headers.get("host", "").lower()
         if self.closing.is_set():
             raise Refusal(503, "closed", "The server has been closed.")
-        if not _LOCAL_HOST.fullmatch(host):
-            raise Refusal(403, "forbidden", "Address this server as 127.0.0.1 or localhost.")
-        if request.headers.get("origin", f"http://{host}").lower() != f"http://{host}":
-            raise Refusal(403, "forbidden", "Requests from other web pages are refused.")
+        request.require_local()
         request.caller = self._authenticate(request)
         if not request.caller:
             raise Refusal(401, "unauthorized", "Send the token: Authorization: Bearer TOKEN.")
@@ -218,7 +222,8 @@ class _Connection(BaseHTTPRequestHandler):
             framing["Connection"] = "close"
         try:
             self.send_response_only(response.status)
-            for name, value in {**response.headers, **framing}.items():
+            cookies = (("Set-Cookie", cookie) for cookie in response.cookies)
+            for name, value in (*{**response.headers, **framing}.items(), *cookies):
                 self.send_header(name, re.sub(r"[\r\n]", " ", value))
             self.send_header("X-Content-Type-Options", "nosniff")
             self.end_headers()

@@ -6,11 +6,13 @@ These docstrings are what `peter.help` shows. The bodies load on first use.
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..._core.messages import Image
+    from ..artifacts.listing import Artifact
     from .jobs import Finished, Job
 
 Place = str | os.PathLike[str]
@@ -129,6 +131,26 @@ class Helpers:
         from .sql import sql
 
         return sql(query, connection, params, tables)
+
+    def app(
+        self,
+        id: str,
+        data: Sequence[str] | Mapping[str, Any] = (),
+        *,
+        files: Mapping[str, str | bytes] | None = None,
+    ) -> Artifact:
+        """Serve a web page or a small app to the user, who is given its address.
+
+        `files` maps names to text: index.html for a page, or app.py that defines `app`, a WSGI
+        app or, if installed, Shiny for Python. Files of earlier calls with this id stay. If the
+        project has .peterlite/, they are in .peterlite/artifacts/ID/, to write and edit there.
+        `data` names variables (tables, arrays, lists, dicts), which are frozen with each version.
+        app.py has them as variables. A page has data.NAME after <script src="data.js"></script>,
+        a table being a list of rows. Paste no values, and load nothing from other sites.
+        """
+        from ..artifacts.publishing import app
+
+        return app(id, data, files, sys._getframe(1))
 
     def describe(self, obj: object, budget: int = 150) -> str:
         """Describe any object in about `budget` tokens."""

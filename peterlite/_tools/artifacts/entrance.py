@@ -1,0 +1,41 @@
+"""Who may see an artifact: the address carries a token, which a cookie then stands in for."""
+
+from __future__ import annotations
+
+from ..._system.loopback import Refusal, Request, Response, same_secret
+
+_PREFIX = "peterlite_"
+
+
+class Entrance:
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self._cookie = ""
+
+    def listens_on(self, port: int) -> None:
+        self._cookie = f"{_PREFIX}{port}"  # a browser shares cookies among ports
+
+    def admit(self, request: Request) -> bool:
+        """Raises Refusal. The app is left with the cookies that are its own."""
+        request.require_local()
+        headers = request.headers
+        cookies = [part.strip() for part in headers.get("cookie", "").split(";") if part.strip()]
+        headers["cookie"] = "; ".join(x for x in cookies if not x.startswith(_PREFIX))
+        given = [request.bearer, request.query.get("token", "")]
+        # A page on another port counts as the same site, and may only link here.
+        is_own = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+        if is_own or headers.get("sec-fetch-dest") == "document":
+            given += [x.partition("=")[2] for x in cookies if x.startswith(f"{self._cookie}=")]
+        if not any(same_secret(token, self._token) for token in given):
+            raise Refusal(401, "unauthorized", "Use the whole address, as artifacts() gives it.")
+        return True
+
+    def welcome(self, request: Request) -> Response | None:
+        """For an address with the token: set the cookie, and go on without it."""
+        if not same_secret(request.query.get("token", ""), self._token):
+            return None
+        query = "&".join(x for x in request.raw_query.split("&") if not x.startswith("token="))
+        place = "/" + request.path.lstrip("/\\") + f"?{query}" * bool(query)
+        response = Response(status=307, headers={"Location": place})
+        response.cookies.append(f"{self._cookie}={self._token}; Path=/; HttpOnly; SameSite=Lax")
+        return response

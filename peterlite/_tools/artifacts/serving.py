@@ -1,0 +1,180 @@
+"""Serve a page, a WSGI app or an ASGI app, such as Shiny's, behind an Entrance."""
+
+from __future__ import annotations
+
+import io
+import json
+import mimetypes
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Generator, Iterable, Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from ..._system.files import sniff
+from ..._system.loopback import Refusal, Request, Response, Server
+from .data import plain
+from .entrance import Entrance
+
+Handler = Callable[[Request], Response]
+_MAX_UPLOAD_BYTES = 64 * 1024 * 1024
+_FRAMING = ("Content-Length", "Transfer-Encoding", "Connection")
+_TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".css": "text/css"}
+
+errors: list[Exception] = []  # the latest that a request raised
+
+
+def serve(handle: Handler, entrance: Entrance) -> int:
+    server = Server(
+        lambda request: entrance.welcome(request) or handle(request),
+        authenticate=entrance.admit,
+        max_bytes=_MAX_UPLOAD_BYTES,
+    )
+    entrance.listens_on(server.port)
+    return server.port
+
+
+def page(entry: str, data: dict[str, Any]) -> Handler:
+    """Only what is listed now can be fetched."""
+    files = {path.as_posix(): path for path in Path().rglob("*") if path.is_file()}
+    texts = {name: json.dumps(plain(node)) for name, node in data.items()}
+    made = {f"data/{name}.json": text for name, text in texts.items()}
+    members = ", ".join(f"[{json.dumps(name)}]: {text}" for name, text in texts.items())
+    made["data.js"] = f"var data = {{{members}}};\n"
+
+    def handle(request: Request) -> Response:
+        name = unquote(request.path).lstrip("/") or entry
+        name += "index.html" * name.endswith("/")
+        if name not in files and name not in made:
+            raise Refusal(404, "not_found", "This version has no such file.")
+        body = files[name].read_bytes() if name in files else made[name].encode()
+        kind = _TYPES.get(Path(name).suffix) or mimetypes.guess_type(name)[0] or "text/plain"
+        is_utf8 = kind.startswith("text/") and not sniff(body)[0] and _is_utf8(body)
+        return Response(body, type=kind + "; charset=utf-8" * is_utf8)
+
+    return handle
+
+
+def _is_utf8(body: bytes) -> bool:
+    return body.decode("utf-8", "ignore").encode() == body
+
+
+def wsgi(app: Callable[..., Iterable[bytes]]) -> Handler:
+    def handle(request: Request) -> Response:
+        try:
+            return _call(app, request)
+        except Exception as error:
+            errors[:] = [error]
+            traceback.print_exc()
+            raise
+
+    return handle
+
+
+def _call(app: Callable[..., Iterable[bytes]], request: Request) -> Response:
+    response, written = Response(status=0), list[bytes]()
+
+    def start_response(status: str, headers: list[tuple[str, str]], info: Any = None) -> Any:
+        response.status, given = int(status.split()[0]), dict[str, list[str]]()
+        for name, value in headers:
+            given.setdefault(name.title(), []).append(value)
+        response.cookies = given.pop("Set-Cookie", [])
+        response.headers |= {k: ", ".join(v) for k, v in given.items() if k not in _FRAMING}
+        return written.append
+
+    result = app(_environ(request), start_response)
+
+    def pieces() -> Generator[bytes, None, None]:
+        try:
+            for piece in result:
+                if not isinstance(piece, bytes):
+                    raise TypeError("A WSGI app returns a list of bytes, such as [text.encode()].")
+                yield piece
+        finally:
+            getattr(result, "close", lambda: None)()
+
+    def body() -> Iterator[bytes]:
+        yield b"".join([*written, first])
+        yield from rest
+
+    rest = pieces()
+    first = next(rest, b"")  # a generator calls start_response only now
+    if not response.status:
+        raise TypeError("The app did not call start_response(status, headers).")
+    if response.status in (204, 304):  # these have no body, not even an empty chunk
+        rest.close()
+    else:
+        response.body = body()
+    return response
+
+
+def _environ(request: Request) -> dict[str, Any]:
+    headers = {name.upper().replace("-", "_"): text for name, text in request.headers.items()}
+    host, _, port = request.headers["host"].rpartition(":")
+    return {
+        **{k if k.startswith("CONTENT_") else f"HTTP_{k}": text for k, text in headers.items()},
+        "REQUEST_METHOD": request.method,
+        "SCRIPT_NAME": "",
+        "PATH_INFO": unquote(request.path, "latin-1"),
+        "QUERY_STRING": request.raw_query,
+        "SERVER_NAME": host,
+        "SERVER_PORT": port,
+        "SERVER_PROTOCOL": "HTTP/1.1",
+        "REMOTE_ADDR": "127.0.0.1",
+        "wsgi.version": (1, 0),
+        "wsgi.url_scheme": "http",
+        "wsgi.input": io.BytesIO(request.body),
+        "wsgi.errors": sys.stderr,
+        "wsgi.multithread": True,
+        "wsgi.multiprocess": False,
+        "wsgi.run_once": False,
+    }
+
+
+def serve_asgi(app: Any, entrance: Entrance) -> int:
+    """Through uvicorn, which comes with Shiny, because of WebSockets."""
+    uvicorn = import_module("uvicorn")
+    listener = socket.create_server(("127.0.0.1", 0))
+    port: int = listener.getsockname()[1]
+    entrance.listens_on(port)
+    server = uvicorn.Server(uvicorn.Config(guarded(app, entrance), log_level="warning"))
+    threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+    return port
+
+
+def guarded(app: Any, entrance: Entrance) -> Any:
+    async def answer(scope: dict[str, Any], receive: Any, send: Any) -> None:
+        response = None if scope["type"] == "lifespan" else _at_entrance(scope, entrance)
+        if response is None:
+            try:
+                await app(scope, receive, send)
+            except Exception as error:
+                errors[:] = [error] * (scope["type"] != "lifespan")  # an app may decline that
+                raise
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close", "code": 1008})
+        else:
+            pairs = [*response.headers.items(), *(("set-cookie", x) for x in response.cookies)]
+            headers = [(name.lower().encode(), text.encode("latin-1")) for name, text in pairs]
+            await send(
+                {"type": "http.response.start", "status": response.status, "headers": headers}
+            )
+            await send({"type": "http.response.body", "body": response.body})
+
+    return answer
+
+
+def _at_entrance(scope: dict[str, Any], entrance: Entrance) -> Response | None:
+    headers = {name.decode("latin-1"): text.decode("latin-1") for name, text in scope["headers"]}
+    target = (scope["raw_path"] + b"?" + scope["query_string"]).decode("latin-1")
+    request = Request(scope.get("method", "GET"), target, headers)
+    try:
+        entrance.admit(request)
+    except Refusal as refusal:
+        return Response(str(refusal).encode(), status=refusal.status)
+    scope["headers"] = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in headers.items()]
+    return entrance.welcome(request)

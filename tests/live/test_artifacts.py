@@ -1,0 +1,126 @@
+"""Artifacts in headless Chromium. Screenshots go to $LIVE_FOLDER/artifacts."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import act, results
+from support.apps import fetch
+from support.apps import no_apps_left as no_apps_left
+from support.browser import browser as browser
+from support.browser import expect
+
+from peterlite import RefusedError, artifacts, peter
+
+pytestmark = pytest.mark.live
+pandas = pytest.importorskip("pandas")
+
+LIVE = Path(os.environ.get("LIVE_FOLDER", ".")).absolute()
+SALES = pandas.DataFrame({"shop": ["north", "south", "café"], "units": [412, 377, 120]})
+PAGE = """<!doctype html><title>Sales</title><script src="data.js"></script>
+<body style="font-family: sans-serif"><h1>Units by shop</h1><script>
+for (const row of data.sales) {
+  const bar = document.body.appendChild(document.createElement("p"));
+  bar.textContent = `${row.shop}: ${row.units}`;
+  bar.style = `width: ${row.units}px; background: lightblue; padding: 6px`;
+}
+fetch("data/sales.json").then(r => r.json()).then(rows => document.title = rows.length);
+</script>"""
+FLASK = """
+from flask import Flask, request
+app = Flask(__name__)
+@app.route("/", methods=["GET", "POST"])
+def index():
+    total = sales.units[sales.units >= int(request.form.get("least", 0))].sum()
+    return f"<form method=post><input name=least><button>Sum</button></form><p>{total}</p>"
+"""
+CORE = """
+from shiny import App, render, ui
+def server(input, output, session):
+    @render.text
+    def units():
+        return f"{sales.set_index('shop').units[input.shop()]} units"
+page = ui.page_fluid(ui.input_select("shop", "Shop", list(sales.shop)), ui.output_text("units"))
+app = App(page, server)
+"""
+EXPRESS = """
+from shiny.express import input, render, ui
+ui.input_select("shop", "Shop", list(sales.shop))
+@render.text
+def units():
+    return f"{sales.set_index('shop').units[input.shop()]} units"
+"""
+
+
+@pytest.fixture
+def frameworks(monkeypatch):
+    folder = LIVE / "shiny"
+    if not (folder / "flask").exists():
+        install = [sys.executable, "-m", "pip", "install", "-q", "--target", folder]
+        subprocess.run([*install, "shiny", "flask"], check=True, timeout=300)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(folder)])
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 640, "height": 300}) as context:
+        made, errors = context.new_page(), []
+        made.on("pageerror", errors.append)
+        yield made
+        assert errors == []
+
+
+def served(name, source):
+    s = act(f"peter.app('sales', ['sales'], files={ {name: source} })", workspace={"sales": SALES})
+    assert "running" in results(s)[0]
+    return artifacts()["sales"].url
+
+
+def test_a_page_draws_its_data_also_when_reached_by_a_link(page, browser):
+    url = served("index.html", PAGE)
+    page.set_content(f'<a href="{url}">Open</a>')
+    page.get_by_text("Open").click()
+    expect(page.locator("p")).to_have_text(["north: 412", "south: 377", "café: 120"])
+    expect(page).to_have_title("3")
+    assert "token" not in page.url and page.reload().status == 200
+    page.screenshot(path=LIVE / "artifacts/page.png")
+    with browser.new_context() as another:
+        assert another.new_page().goto(page.url).status == 401
+
+
+def test_a_flask_form(frameworks, page):
+    page.goto(served("app.py", FLASK))
+    expect(page.locator("p")).to_have_text("909")
+    page.locator("input").fill("200")
+    page.get_by_role("button").click()
+    expect(page.locator("p")).to_have_text("789")
+
+
+@pytest.mark.parametrize("source", [CORE, EXPRESS], ids=["core", "express"])
+def test_shiny_reacts(frameworks, page, source):
+    page.goto(url := served("app.py", source))
+    expect(page.locator("#units")).to_have_text("412 units")
+    page.get_by_label("Shop").select_option("café")
+    expect(page.locator("#units")).to_have_text("120 units")
+    page.screenshot(path=LIVE / "artifacts/shiny.png")
+    assert fetch(url, signed=False).status == 401
+    assert fetch(url, Origin="http://127.0.0.1:1").status == 403
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        (
+            CORE.replace("    @render.text", "    sales['unit']\n    @render.text"),
+            "KeyError: 'unit'",
+        ),
+        (EXPRESS.replace("sales.shop", "sales.store"), "no attribute 'store'"),
+        (FLASK.replace("sales.units[", "sales.unit["), "no attribute 'unit'"),
+    ],
+    ids=["core", "express", "flask"],
+)
+def test_a_frameworks_failure_is_explained(frameworks, source, said):
+    with pytest.raises(RefusedError, match=said):
+        peter.app("sales", {"sales": SALES}, files={"app.py": source})

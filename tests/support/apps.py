@@ -1,0 +1,56 @@
+"""Small apps, and a client for the artifacts that a test has started."""
+
+import http.client
+import time
+from urllib.parse import urlsplit
+
+import pytest
+
+from peterlite._tools.artifacts import listing, versions
+
+PAGE = {"index.html": "<h1>Café</h1>"}
+TOTAL = """\
+def app(environ, start_response):
+    start_response("200 OK", [("Content-Type", "text/plain")])
+    return [str(sum(xs)).encode()]
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_apps_left():
+    yield
+    listing.stop_all()
+    if versions._temporary.cache_info().currsize:
+        versions._temporary().cleanup()
+    versions._temporary.cache_clear()
+
+
+def token(url):
+    return url.partition("token=")[2]
+
+
+def fetch(url, path="/", *, method="GET", body=None, signed=True, **headers):
+    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=20)
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    try:
+        bearer = {"Authorization": f"Bearer {token(url)}"} if signed else {}
+        connection.request(method, path, body, bearer | headers)
+        response = connection.getresponse()
+        response.text = response.read().decode()
+        return response
+    finally:
+        connection.close()
+
+
+def is_served(url):
+    try:
+        return bool(fetch(url))
+    except (OSError, http.client.HTTPException):
+        return False
+
+
+def until(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -1,0 +1,131 @@
+"""What an artifact's process does, here run in ours."""
+
+import asyncio
+import builtins
+import sys
+from pathlib import Path
+
+import pytest
+from support.apps import PAGE, TOTAL, fetch
+
+from peterlite._system.loopback import Server
+from peterlite._tools.artifacts import child, serving, versions
+from peterlite._tools.artifacts.entrance import Entrance
+
+TOKEN = "t" * 32
+ECHO = """\
+from wsgiref.validate import validator
+@validator
+def app(environ, start_response):
+    status = "204 No Content" if environ["PATH_INFO"] == "/empty" else "200 OK"
+    kind = [("content-type", "text/plain")] * (status == "200 OK")
+    write = start_response(status, [*kind, ("Set-Cookie", "a=1"), ("Set-Cookie", "b=2")])
+    write(b"")
+    yield environ["wsgi.input"].read(99)
+    yield " ".join(environ[k] for k in ("PATH_INFO", "QUERY_STRING", "HTTP_COOKIE")).encode()
+"""
+
+
+@pytest.fixture
+def start(monkeypatch):
+    servers = []
+
+    def server(*arguments, **options):
+        servers.append(Server(*arguments, **options))
+        return servers[-1]
+
+    def start(files):
+        folder = Path("a").absolute()
+        source = {name: text.encode() for name, text in files.items()}
+        number = versions.freeze(folder, source, {"xs": versions.data_file([1, 2])})
+        report = child.start(folder, number, TOKEN)
+        return report.get("error") or f"http://127.0.0.1:{report['port']}/?token={TOKEN}"
+
+    monkeypatch.setattr(serving, "Server", server)
+    monkeypatch.setattr(serving, "errors", [])
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    yield start
+    sys.modules.pop("app", None)
+    vars(builtins).pop("xs", None)
+    for each in servers:
+        each.close()
+
+
+def test_a_page_serves_its_own_files_only(start):
+    url = start({**PAGE, "js/a b.js": "1", "more/index.html": "More"})
+    page = fetch(url)
+    assert (page.text, page.headers["content-type"]) == (
+        "<h1>Café</h1>",
+        "text/html; charset=utf-8",
+    )
+    assert fetch(url, "/js/a%20b.js").headers["content-type"].startswith("text/javascript")
+    assert (fetch(url, "/more/").text, fetch(url, "/data/xs.json").text) == ("More", "[1, 2]")
+    for path in ("/artifact.json", "/../a/v001/index.html", "/js"):
+        assert fetch(url, path).status == 404
+
+
+def test_the_token_becomes_a_cookie_that_other_pages_cannot_use(start):
+    url = start(PAGE)
+    welcome = fetch(url, f"/?a=1&token={TOKEN}", signed=False)
+    assert (welcome.status, welcome.headers["location"]) == (307, "/?a=1")
+    cookie, *flags = welcome.headers["set-cookie"].split("; ")
+    assert "HttpOnly" in flags
+    for status, headers in (
+        (200, {"Cookie": f"other=1; {cookie}"}),
+        (200, {"Cookie": cookie, "Sec_Fetch_Site": "cross-site", "Sec_Fetch_Dest": "document"}),
+        (401, {}),
+        (401, {"Cookie": cookie[:-1]}),
+        (401, {"Cookie": cookie, "Sec_Fetch_Site": "same-site", "Sec_Fetch_Dest": "script"}),
+        (403, {"Cookie": cookie, "Origin": "http://127.0.0.1:1"}),
+        (403, {"Cookie": cookie, "Host": "example.test"}),
+    ):
+        assert fetch(url, "/data.js", signed=False, **headers).status == status
+    assert fetch(url, "/?token=wrong", signed=False).status == 401
+
+
+def test_a_wsgi_app_passes_the_standard_librarys_validator(start):
+    url = start({"app.py": ECHO})
+    reply = fetch(url, "/a%20b?x=1&x=2", method="POST", body=b"in ", Cookie="k=v; peterlite_1=t")
+    assert reply.text == "in /a b x=1&x=2 k=v"
+    assert reply.headers.get_all("set-cookie") == ["a=1", "b=2"]
+    empty = fetch(url, "/empty")
+    assert (empty.status, empty.headers["transfer-encoding"]) == (204, None)
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        ("def app(:", 'File "app.py", line 1'),
+        ("import absent", "app.py, line 1: import absent\nModuleNotFoundError"),
+        ("raise SystemExit(3)", "SystemExit: 3"),
+        ("x = 1", "app.py must define `app`"),
+        (TOTAL.replace("200 OK", "404 Not Found"), "answers with status 404"),
+        (TOTAL.replace(".encode()", ""), "returns a list of bytes"),
+        ("application = lambda *_: []", "did not call start_response"),
+    ],
+)
+def test_a_failed_start_is_explained_without_this_machines_paths(start, source, error, tmp_path):
+    said = start({"app.py": source})
+    assert error in said and str(tmp_path) not in said
+
+
+def test_an_asgi_app_is_behind_the_same_entrance():
+    async def app(scope, receive, send):
+        await send(scope["type"])
+
+    def visit(kind, query=b"", **headers):
+        async def send(message):
+            sent.append(message)
+
+        sent, given = [], {"host": "localhost:1", **headers}
+        pairs = [(name.encode(), text.encode()) for name, text in given.items()]
+        scope = {"type": kind, "headers": pairs, "raw_path": b"/", "query_string": query}
+        asyncio.run(serving.guarded(app, entrance)(scope, None, send))
+        return sent[0]
+
+    entrance, cookie = Entrance(TOKEN), f"peterlite_1={TOKEN}"
+    entrance.listens_on(1)
+    assert visit("http")["status"] == 401
+    assert visit("http", f"token={TOKEN}".encode())["status"] == 307
+    assert (visit("lifespan"), visit("websocket", cookie=cookie)) == ("lifespan", "websocket")
+    assert visit("websocket", cookie=cookie, origin="http://localhost:2")["code"] == 1008
