@@ -108,6 +108,8 @@ _registry.provide(
     documents="._documents.hook:intercept",
     export="._documents.exporting:export_session",
     load_harness="._coaching.stored:load",
+    ipython="._frontends.ipython.magics:load",
+    kernel_front="._frontends.ipython.front:current",
     open_cassettes="._replay.active:open_paths",
     progress="._frontends.progress:watch",
     read_data="._documents.data:read_data",
@@ -118,9 +120,16 @@ _registry.provide(
     rule_check="._permissions.rules:parse",
     serve_org="._frontends.serve:OrgServer",
     skills="._agent.skills:available",
+    session_html="._frontends.html:session",
     shield="._system.shield:stream",
     write_data="._documents.data:write_data",
 )
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext peterlite` calls."""
+    _registry.service("ipython")(shell)
+
 
 if not TYPE_CHECKING:  # hidden, or a type checker would accept any name
     __all__ = _LISTED

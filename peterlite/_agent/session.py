@@ -199,6 +199,9 @@ class Session(Running):
         )
         return f"<Session {', '.join(notes)}: {said[:200] + '...' * (len(said) > 200)!r}>"
 
+    def _repr_html_(self) -> Any:
+        return registry.service("session_html")(self)
+
     @property
     def _reply(self) -> Reply | None:
         head = self._conversation.history.head

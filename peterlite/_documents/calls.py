@@ -18,6 +18,7 @@ from .._replay.active import mode_from_environment
 from .._system import secrets
 from .composing import given_digest
 from .layout import Found, Statement, is_ask, prompt_of
+from .magics import magic_text
 from .recording import Recording
 from .replaying import Replay
 from .shapes import attached_to
@@ -130,7 +131,7 @@ def _literal_prompt(statement: Statement) -> object:
 def _calls_an_agent(node: ast.Call, scope: dict[str, Any]) -> bool:
     function = _resolved(node.func, scope)
     function = function.func if isinstance(function, functools.partial) else function
-    return is_ask(node.func) or isinstance(function, Harness)
+    return is_ask(node.func) or isinstance(function, Harness) or bool(magic_text(node))
 
 
 def _resolved(node: ast.expr, scope: dict[str, Any]) -> object:

@@ -12,6 +12,7 @@ from itertools import pairwise
 from .._core.errors import UsageError
 from .block import CLOSING, MARKER, OPENING, VERSION, Block
 from .formats import Chunk, Script
+from .magics import as_call, cell_as_call, magic_text
 from .syntax import comments, digest, parse, span
 
 # These say how a call is made, not what it asks for, so changing them leaves a block fresh.
@@ -90,7 +91,8 @@ class Statement(Place):
     @cached_property
     def signature(self) -> str:
         asked = [
-            [last_name(link.func), link.args, _asked_for(link.keywords)] for link in self.links
+            magic_text(link) or [last_name(link.func), link.args, _asked_for(link.keywords)]
+            for link in self.links
         ]
         return digest(asked)
 
@@ -100,7 +102,7 @@ class Statement(Place):
         first = self.links[0].func if self.links else None
         named = isinstance(first, ast.Name) and not hasattr(builtins, first.id)
         calls = (node for node in ast.walk(self.node) if isinstance(node, ast.Call))
-        return named or any(last_name(call.func) in ("peter", "ask") for call in calls)
+        return named or any(last_name(c.func) in ("peter", "ask") or magic_text(c) for c in calls)
 
 
 def _asked_for(keywords: list[ast.keyword]) -> list[ast.keyword]:
@@ -109,6 +111,8 @@ def _asked_for(keywords: list[ast.keyword]) -> list[ast.keyword]:
 
 def prompt_of(link: ast.Call) -> ast.expr | None:
     """In `peter(s, "...")` it is the second argument."""
+    if magic_text(link):  # it is somewhere among the magic's options
+        return None
     written = [*link.args, *(k.value for k in link.keywords if k.arg == "prompt")]
     texts = [n for n in written[:2] if isinstance(n, ast.JoinedStr) or _is_text(n)]
     return next(iter(texts or written), None)
@@ -172,7 +176,7 @@ class Layout:
         if self.file.has_magics and "".join(lines).lstrip().startswith("%%"):
             first = next(index for index, line in enumerate(lines) if line.strip())
             self.foreign.append(Place(self, number, first, first + 1))
-            lines = []
+            lines = [""] * first + [cell_as_call(lines[first], lines[first + 1 :]) or ""]
         while True:
             text = "\n".join([*lines, ""])
             try:
@@ -181,7 +185,7 @@ class Layout:
                 index = min(error.lineno or 1, len(lines)) - 1
                 if not (self.file.has_magics and (magic := MAGIC.match(lines[index]))):
                     raise
-                lines[index] = f"{magic[1] or magic[2] or ''}pass"
+                lines[index] = as_call(lines[index]) or f"{magic[1] or magic[2] or ''}pass"
                 self.foreign.append(Place(self, number, index, index + 1))
 
     def _pair(

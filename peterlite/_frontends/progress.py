@@ -62,8 +62,9 @@ class _Progress:
         finally:
             self._is_asking = False
 
-    def tell(self, text: str) -> None:
-        self._write(wrapped(text, self._screen.width(), "dim", ("", "  ")))
+    def tell(self, text: str, *, verbatim: bool = False) -> None:
+        rows = wrapped(text, self._screen.width(), "dim", ("", "  "))
+        self._write([[("", f"  {text}")]] if verbatim else rows)
 
     def watch(self, session: Session) -> AbstractContextManager[object]:
         return contextlib.nullcontext()

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
+from .._core import registry
+
 # Control and direction characters could hide part of what is being approved.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _one_at_a_time = threading.Lock()
@@ -22,7 +24,7 @@ class Front(Protocol):
 
     def ask(self, question: str) -> str | None: ...
 
-    def tell(self, text: str) -> None: ...
+    def tell(self, text: str, *, verbatim: bool = False) -> None: ...
 
     def watch(self, session: Any) -> AbstractContextManager[object]:
         """Show the progress of a plain call while it runs."""
@@ -32,6 +34,8 @@ _fronts: list[Front | None] = [None]
 
 
 def front() -> Front | None:
+    if _fronts[-1] is None and "ipykernel" in sys.modules:
+        return registry.service("kernel_front")()  # type: ignore[no-any-return]
     return _fronts[-1]
 
 
@@ -60,10 +64,13 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def tell(text: str) -> None:
-    """A line of progress for whoever watches, from any thread. With nobody, it is dropped."""
+def tell(text: str, *, verbatim: bool = False) -> None:
+    """A line of progress for whoever watches, from any thread. With nobody, it is dropped.
+
+    A `verbatim` one, such as an address with its token, is neither wrapped nor redacted.
+    """
     if current := front():
-        current.tell(printable(text))
+        current.tell(printable(text), verbatim=verbatim)
     elif is_present():
         sys.stderr.write(f"{printable(text)}\n")
 

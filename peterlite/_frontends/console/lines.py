@@ -47,8 +47,9 @@ class Lines:
     def show(self, rows: list[Line]) -> None:
         self.screen.write(rows)
 
-    def tell(self, text: str) -> None:
-        self.show(wrapped(text, self.screen.width(), "dim", ("", "  ")))
+    def tell(self, text: str, *, verbatim: bool = False) -> None:
+        rows = wrapped(text, self.screen.width(), "dim", ("", "  "))
+        self.show([[("", f"  {text}")]] if verbatim else rows)
 
     def read(self, footer: str) -> str | None:
         """The next message, or None once the input has ended."""

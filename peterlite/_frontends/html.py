@@ -1,0 +1,80 @@
+"""A session as HTML. Every text passes through `_escaped`, so none of it is ever markup."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from html import escape
+from typing import TYPE_CHECKING
+
+from .._tools.python import Step
+from .console.markdown import Markdown
+from .console.text import UNLIMITED, Line, clean, counted, shortened
+from .console.transcript import spending
+
+if TYPE_CHECKING:
+    from .._agent.history import Record
+    from .._agent.session import Session
+
+# Colours that can be read on a light and on a dark theme.
+_STYLES = {
+    "bold": "font-weight:bold",
+    "italic": "font-style:italic",
+    "dim": "opacity:.65",
+    "code": "color:#1a8a9c",
+    "accent": "color:#a05fd0",
+    "good": "color:#2e9e4f",
+    "bad": "color:#e04b4b",
+    "warn": "color:#b8860b",
+}
+# In a <pre>, a notebook does not typeset what stands between two dollar signs.
+_BLOCK = "white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere;margin:.4em 0"
+_SHOWN_MEMBERS = 20
+
+
+def session(shown: Session) -> str:
+    """The last turn: its answer, its code folded away, its receipt, and the session's cost."""
+    record = shown._conversation.history.head
+    markdown = Markdown(lambda: UNLIMITED)
+    answer = markdown.feed(record.reply.text if record and record.reply else "") + markdown.finish()
+    members = list(shown.children.items()) if record and record.children else []
+    for key, member in members[:_SHOWN_MEMBERS]:
+        said = member.reason or (member._reply.text if member._reply else "")
+        answer.append(
+            [("bold", f"{key}  "), ("dim", f"{member.status}  "), ("", shortened(said, 90))]
+        )
+    if more := members[_SHOWN_MEMBERS:]:
+        answer.append([("dim", f"and {len(more):,} more")])
+    trouble = str(shown.pending or "") if shown.status == "waiting" else shown.reason
+    caveats = [[("warn", text)] for text in (trouble, record and record.caveat) if text]
+    facts = [shown.status] * (shown.status != "idle") + ["replayed"] * shown.replayed
+    facts += [shown.model, counted(shown.turns, "turn"), spending(shown.usage)]
+    receipt = [[("", repr(shown.changes))], [("dim", " · ".join(facts))]]
+    return f"<div>{rows(answer + caveats)}{_code(record) if record else ''}{rows(receipt)}</div>"
+
+
+def rows(lines: Iterable[Line]) -> str:
+    text = "\n".join("".join(_span(*span) for span in line) for line in lines)
+    return f'<pre style="{_BLOCK}">{text}</pre>' if text else ""
+
+
+def link(url: str) -> str:
+    """For an address of our own, whose token the person needs."""
+    return f'<a href="{escape(url)}" target="_blank" rel="noopener noreferrer">{escape(url)}</a>'
+
+
+def _code(record: Record) -> str:
+    steps, lines = [step for step in record.steps if isinstance(step, Step)], []
+    for step in steps:
+        note = step.note and f"# {step.note}"
+        parts = ("dim", note), ("code", step.code), ("bad", step.rest), ("dim", step.output)
+        lines += [[part] for part in (*parts, ("bad", step.error)) if part[1]] + [[]]
+    summary = f'<summary style="cursor:pointer">Code, {counted(len(steps), "step")}</summary>'
+    return f"<details>{summary}{rows(lines[:-1])}</details>" if steps else ""
+
+
+def _span(style: str, text: str) -> str:
+    return f'<span style="{_STYLES[style]}">{_escaped(text)}</span>' if style else _escaped(text)
+
+
+def _escaped(text: str) -> str:
+    return escape(clean(text))

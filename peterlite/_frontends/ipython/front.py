@@ -1,0 +1,187 @@
+"""The person in front of a Jupyter kernel: asked through its `input`, and shown a live view."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import contextvars
+import functools
+import io
+import os
+import re
+import sys
+import threading
+from base64 import b64encode
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ..._documents.hook import kernel_shell
+from ..._system import person
+from ..._workspace.timeouts import Timeout, _raise_in
+from .. import html
+from ..console.text import UNLIMITED, Line, clean, plain, shortened, wrapped
+from ..console.transcript import Transcript
+
+if TYPE_CHECKING:
+    from ..._agent.session import Session
+
+_REDRAW_SECONDS = 0.1  # a notebook server drops the output of a kernel that sends too much
+_LIVE_ROWS = 200
+
+
+def current() -> Notebook | None:
+    shell = kernel_shell()
+    return _front_of(shell) if hasattr(shell, "kernel") else None
+
+
+@functools.cache
+def _front_of(shell: Any) -> Notebook:
+    return Notebook(shell)
+
+
+class Notebook:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._live: _View | None = None
+        self._finished: _View | None = None  # the last of this cell
+        self._asker: int | None = None  # the thread that waits for an answer
+        shell.events.register("post_run_cell", self._after_cell)
+
+    @property
+    def can_ask(self) -> bool:
+        """The kernel lends out `input` only while a cell runs. nbclient allows none."""
+        is_lent = builtins.input != getattr(self._shell.kernel, "_sys_raw_input", builtins.input)
+        return is_lent and bool(getattr(self._shell.kernel, "_allow_stdin", False))
+
+    def ask(self, question: str) -> str | None:
+        # Some front ends have only one line for the prompt.
+        above, _, prompt = question.lstrip("\n").rpartition("\n")
+        if self._live:
+            self._live.withdraw()
+        if above:
+            print(above, flush=True)
+        try:
+            self._asker = threading.get_ident()
+            return input(prompt).strip()
+        except (EOFError, NotImplementedError):
+            return None
+        except Timeout:
+            if self._asker:  # the step's own
+                raise
+            return None
+        finally:
+            self._asker = None
+
+    def tell(self, text: str, *, verbatim: bool = False) -> None:
+        if not self.can_ask:
+            return
+        if verbatim:
+            shown = (
+                html.link(text) if re.fullmatch(r"http://\S+", text) else html.rows([[("", text)]])
+            )
+            self._shell.display_pub.publish({"text/html": shown, "text/plain": text})
+        elif self._live:
+            self._live.write(wrapped(text, UNLIMITED, "dim", ("", "  ")))
+        else:
+            print(text)
+
+    @contextlib.contextmanager
+    def watch(self, session: Session) -> Iterator[None]:
+        view, outer, figures = _View(self._shell, session), self._live, _figures()
+        self._live, remove = view, session.on("*", view.transcript)
+        try:
+            with person.attending(self):
+                yield
+        finally:
+            remove()
+            self._live, self._finished = outer, view
+            view.finish()
+        self._show([figure for figure in _figures() if figure not in figures])
+
+    def _show(self, figures: list[Any]) -> None:
+        """A notebook's own backends show figures, but models like to switch to Agg."""
+        for figure in figures if figures and _pyplot().get_backend().lower() == "agg" else ():
+            with contextlib.suppress(
+                Exception
+            ):  # one that cannot be drawn must not lose the session
+                figure.savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
+                png = b64encode(picture.getvalue()).decode()
+                self._shell.display_pub.publish({"image/png": png, "text/plain": repr(figure)})
+
+    def _after_cell(self, outcome: Any) -> None:
+        view, self._finished = self._finished, None
+        if view and getattr(outcome, "result", None) is view.session:  # it is shown twice
+            view.withdraw()
+        # An interrupt reaches only the main thread. Another would wait for its answer for ever.
+        asker, self._asker = self._asker, None
+        if asker:
+            _raise_in(asker)
+
+
+class _View:
+    """One output of a cell, which is replaced as the run goes on."""
+
+    def __init__(self, shell: Any, session: Session) -> None:
+        self.session, self._shell = session, shell
+        self.transcript = Transcript(session, self.write, troubles=False)
+        self._rows: deque[Line] = deque(maxlen=_LIVE_ROWS)
+        self._id = ""
+        self._lock = threading.RLock()
+        self._timer: threading.Timer | None = None
+
+    def write(self, rows: list[Line]) -> None:
+        with self._lock:
+            self._rows += rows
+            if self._timer is None:
+                self._timer = threading.Timer(
+                    _REDRAW_SECONDS, contextvars.copy_context().run, [self._redraw]
+                )
+                self._timer.start()
+
+    def finish(self) -> None:
+        with self._lock:
+            self.transcript.finish()
+            self._rest()
+            self._publish(html.session(self.session), "\n".join(map(plain, self._rows)))
+
+    def withdraw(self) -> None:
+        """If there is more to show, it appears below what the cell has put out meanwhile."""
+        with self._lock:
+            self._rest()
+            if self._id:
+                self._publish("", "")
+            self._id = ""
+
+    def _rest(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+
+    def _redraw(self) -> None:
+        with self._lock:
+            if self._timer is threading.current_thread():
+                self._timer, transcript = None, self.transcript
+                doing = ("dim", f"  … {shortened(transcript.activity, 100)}")
+                rows = [
+                    *self._rows,
+                    [("", clean(transcript.partial)) if transcript.partial else doing],
+                ]
+                self._publish(html.rows(rows), "\n".join(map(plain, rows)))
+
+    def _publish(self, markup: str, text: str) -> None:
+        is_update, self._id = bool(self._id), self._id or os.urandom(8).hex()
+        self._shell.display_pub.publish(
+            {"text/html": markup, "text/plain": text},
+            transient={"display_id": self._id},
+            update=is_update,
+        )
+
+
+def _pyplot() -> Any:
+    return sys.modules.get("matplotlib.pyplot")
+
+
+def _figures() -> list[Any]:
+    helpers = sys.modules.get("matplotlib._pylab_helpers") if _pyplot() else None
+    return [each.canvas.figure for each in helpers.Gcf.get_all_fig_managers()] if helpers else []

@@ -1,0 +1,136 @@
+"""`%peter` and `%%peter`: one conversation that goes on from cell to cell."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from ..._agent.harness import Harness, peter
+from ..._agent.session import Session
+from ..._core.errors import PeterError, UsageError, choose
+from ..._documents.magics import as_call
+from ..._system import person
+from ..console.screen import Screen
+from ..console.text import clean
+from ..console.transcript import Transcript
+
+_OPTIONS = ("--new", "--session", "--model", "--mode", "--context", "--thinking")
+_OPTION = re.compile(r"\s*(--[A-Za-z][\w-]*)")
+_VALUE = re.compile(r"(?:=|\s+)(?!--)(\S+)")
+_MENTION = re.compile(r"(?<![\w@])@(\w+)")
+
+
+def load(shell: Any) -> None:
+    if not isinstance(getattr(shell.find_line_magic("peter"), "__self__", None), _Magic):
+        shell.register_magic_function(_Magic(shell).run, "line_cell", "peter")
+        shell.input_transformers_cleanup.append(_keep_questions)
+    # Without the name, IPython would take `peter("...")` for the magic.
+    shell.user_ns.setdefault("peter", peter)
+
+
+def _keep_questions(lines: list[str]) -> list[str]:
+    """IPython takes a line that ends in ? for a request for help."""
+    if "".join(lines).lstrip().startswith("%%"):
+        return lines
+    kept: list[str] = []
+    for line in lines:
+        is_text = any("".join(kept).count(quotes) % 2 for quotes in ('"""', "'''"))
+        call = as_call(line.rstrip("\n")) if line.rstrip().endswith("?") and not is_text else None
+        kept.append(f"{call}\n" if call else line)
+    return kept
+
+
+class _Magic:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._session: Session | None = None
+
+    def run(self, line: str, cell: str | None = None) -> Session | None:
+        """Ask peter, on this notebook's variables. Each prompt continues the conversation.
+
+            %peter [options] prompt
+            %%peter [options]       (with the prompt in the rest of the cell)
+
+        @name attaches a variable. The value is the session; with no prompt, nothing is asked.
+
+        --new             start a new conversation
+        --session NAME    continue the session in this variable
+        --model M, --mode M, --context C, --thinking T    as for peter(), from now on
+        """
+        try:
+            return self._ask(line, cell)
+        except (PeterError, KeyboardInterrupt) as error:
+            # The cell fails, so that Run All stops, but without pages of our traceback.
+            said = clean(str(error)) if isinstance(error, PeterError) else "What it did is kept."
+            shown = [f"{type(error).__name__}: {said}"]
+            vars(error)["_render_traceback_"] = lambda: shown
+            raise
+
+    run._ipython_magic_no_var_expand = True  # type: ignore[attr-defined]  # $5 and {x} are text
+
+    def _ask(self, line: str, cell: str | None) -> Session | None:
+        given, words = _options(line)
+        prompt, names = f"{words}\n{cell or ''}".strip(), self._shell.user_ns
+        session = None if given.pop("new", False) else self._session
+        if name := given.pop("session", None):
+            session = names.get(name)
+            if not isinstance(session, Session):
+                raise UsageError(f"--session takes the name of a session, and {name} is not one.")
+        if not prompt:
+            if given or cell is not None or not (session or line.strip()):
+                raise UsageError("Say what you want done: %peter Summarise @df. See %peter?")
+            self._session = session
+            return session
+        objects = [names[x] for x in dict.fromkeys(_MENTION.findall(prompt)) if x in names]
+        own = session._conversation.peter if session else names.get("peter")  # perhaps tailored
+        first, *rest = [session, prompt, *objects] if session else [prompt, *objects]
+        given |= {} if session else {"workspace": names}
+        harness = own if isinstance(own, Harness) else peter
+        call = harness._call(first, tuple(rest), given, self._caller())
+        try:
+            with contextlib.nullcontext() if person.is_present() else _shown(call.session):
+                return call.make()
+        finally:
+            self._session = call.session if call.session.turns else self._session
+
+    def _caller(self) -> FrameType:
+        """The cell's own frame, by which a document finds the statement."""
+        frame = sys._getframe()
+        while frame.f_back and frame.f_globals is not self._shell.user_global_ns:
+            frame = frame.f_back
+        return frame
+
+
+def _options(line: str) -> tuple[dict[str, Any], str]:
+    """Those that the line starts with, and the rest of it as it was typed."""
+    given: dict[str, Any] = {}
+    while option := _OPTION.match(line):
+        name, line = choose("option", option[1], _OPTIONS)[2:], line[option.end() :]
+        if name == "new":
+            given[name] = True
+        elif value := _VALUE.match(line):
+            given[name], line = value[1].strip("'\""), line[value.end() :]
+        else:
+            raise UsageError(f"--{name} needs a value. See %peter?")
+    return given, line
+
+
+@contextlib.contextmanager
+def _shown(session: Session) -> Iterator[None]:
+    """A plain call is silent when nobody watches, but a magic is there to be read."""
+    if front := person.front():
+        with front.watch(session):
+            yield
+        return
+    screen = Screen(sys.stdout)
+    transcript = Transcript(session, screen.write, screen.width, styled=False, troubles=False)
+    remove = session.on("*", transcript)
+    try:
+        yield
+    finally:
+        remove()
+        transcript.finish()

@@ -1,0 +1,267 @@
+"""The magics, the HTML view and a kernel's front, in IPython's own shell with no kernel."""
+
+import builtins
+import json
+import sys
+import threading
+from html.parser import HTMLParser
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from support import act, py, results
+from support.apps import PAGE, until
+from support.apps import no_apps_left as no_apps_left
+from support.documents import as_a_process
+
+import peterlite
+from peterlite import BlockedError, Event, FakeModel, Reply, UsageError, blocks, configure, peter
+from peterlite._documents import hook
+from peterlite._system import person
+
+interactiveshell = pytest.importorskip("IPython.core.interactiveshell")
+Config = pytest.importorskip("traitlets.config").Config
+
+MARKUP = "<img src=x onerror=alert(1)></pre>"
+WRITE = py("open('out.txt', 'w').close()")
+
+
+@pytest.fixture
+def shell(monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    monkeypatch.setattr(hook, "notebook", None)
+    monkeypatch.setattr("atexit.register", lambda function, *_, **__: function)
+    before, kind = vars(builtins).copy(), interactiveshell.InteractiveShell
+    made = kind.instance(config=Config(HistoryManager={"enabled": False}))
+    made.run_cell("%load_ext peterlite\nxs = [1, 2]").raise_error()
+    with as_a_process():
+        yield made
+    kind.clear_instance()
+    for name in vars(builtins).keys() - before.keys():
+        delattr(builtins, name)
+    vars(builtins).update(before)
+
+
+@pytest.fixture
+def kernel(shell, monkeypatch):
+    """What ipykernel adds to a shell. `outputs` are as a notebook would hold them."""
+
+    def publish(data, transient=None, update=False):
+        key = (transient or {}).get("display_id", len(made.outputs))
+        assert update == (key in made.outputs)
+        made.outputs[key] = data
+
+    def raw_input(prompt):
+        made.prompts.append(prompt)
+        return made.answer()
+
+    made = SimpleNamespace(_allow_stdin=True, _sys_raw_input=input, outputs={}, prompts=[])
+    made.shown = lambda kind="text/plain": "".join(
+        x.get(kind, "") for x in [*made.outputs.values()]
+    )
+    shell.kernel, shell.display_pub.publish = made, publish
+    monkeypatch.setitem(sys.modules, "ipykernel", SimpleNamespace())
+    monkeypatch.setattr(builtins, "input", raw_input)
+    return made
+
+
+def replies(*script):
+    configure(model=(model := FakeModel(list(script))))
+    return model
+
+
+def run(shell, cell):
+    outcome = shell.run_cell(cell, store_history=True)
+    outcome.raise_error()
+    return outcome.result
+
+
+def test_the_magics_share_the_namespace_and_one_conversation(shell, capsys):
+    model = replies(py("total = sum(xs)"), "It is **3**.", "Again.", "Afresh.")
+    s = run(shell, "%peter --mode auto Add up @xs, not me@xs or @nothing.")
+    assert shell.user_ns["total"] == 3 and "xs: list" in model.requests[0].messages[0].text
+    assert "✓ python  total = sum(xs)" in (printed := capsys.readouterr().out)
+    assert "It is 3.\n" in printed
+    assert run(shell, "%reload_ext peterlite\n%peter") is s
+    assert run(shell, "%%peter --mode=plan First,\nthen {xs} for $xs.") is s
+    assert s.messages[-2].text.endswith("First,\nthen {xs} for $xs.") and s.mode == "plan"
+    fresh = run(shell, "%peter --new Hello")
+    assert (fresh.turns, fresh.mode, s.turns) == (1, "manual", 2)
+    assert run(shell, "%peter --new") is None
+
+
+@pytest.mark.parametrize(
+    "cell", ["%peter What's (in) it?", "s = %peter What's (in) it?", "%%peter\nWhat's (in) it?"]
+)
+def test_a_question_is_not_taken_for_a_request_for_help(shell, cell):
+    model = replies("Numbers.")
+    run(shell, cell)
+    assert model.requests[0].messages[0].text.endswith("\nWhat's (in) it?")
+    assert run(shell, '"""\n%peter Why?\n"""') == "\n%peter Why?\n"
+
+
+def test_a_session_in_a_variable_a_tailored_peter_and_a_magic_in_a_function(shell):
+    model = replies("One.", "Two.", py("made = 1"), "Three.")
+    run(shell, "s = peter('First.')")
+    assert run(shell, "%peter --session s Second.").turns == 2
+    shell.user_ns["peter"] = peterlite.tailor(system="Be brief.")
+    run(shell, "def f():\n    %peter --new Third.\nf()")
+    assert shell.user_ns["made"] == 1 and "Be brief." in model.requests[-1].system
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("%peter", "Say what you want done"),
+        ("%%peter --mode auto\n ", "Say what you want done"),
+        ("%peter --modle x Hi", "Did you mean '--model'"),
+        ("%peter --mode --new Hi", "--mode needs a value"),
+        ("%peter --mode atuo Hi", "Did you mean 'auto'"),
+        ("%peter --session xs Hi", "xs is not one"),
+    ],
+)
+def test_wrong_usage_fails_the_cell_in_one_line(shell, capsys, cell, message):
+    replies()
+    with pytest.raises(UsageError, match=message):
+        run(shell, cell)
+    assert len(capsys.readouterr().out.strip().splitlines()) == 1
+
+
+def test_after_an_interrupt_the_conversation_goes_on(shell):
+    replies(py("xs.append(3)\nraise KeyboardInterrupt"), "Going on.")
+    with pytest.raises(KeyboardInterrupt):
+        run(shell, "%peter --mode auto Go.")
+    assert run(shell, "%peter").status == "aborted" and shell.user_ns["xs"] == [1, 2, 3]
+    assert run(shell, "%peter Go on.").turns == 2
+
+
+@pytest.mark.parametrize(
+    "cell", ["%peter --mode auto Double @xs?", "%%peter --mode auto\nDouble @xs."]
+)
+def test_a_magic_is_handed_its_block_and_then_needs_no_model(shell, cell):
+    def save(*sources):
+        cells = [{"cell_type": "code", "metadata": {}, "source": text} for text in sources]
+        Path("nb.ipynb").write_text(json.dumps({"nbformat": 4, "metadata": {}, "cells": cells}))
+
+    save(cell)
+    replies(py("xs[:] = [2 * x for x in xs]"), "Doubled.")
+    run(shell, "from peterlite import document; document('nb.ipynb')")
+    run(shell, cell)
+    save(cell, handed := shell.rl_next_input)
+    run(shell, handed)
+    assert shell.user_ns["xs"] == [2, 4] and [b.status for b in blocks("nb.ipynb")] == ["fresh"]
+    model = replies()
+    run(shell, "xs = [1, 2]")
+    assert run(shell, cell).text == "Doubled." and model.requests == []
+    run(shell, handed)
+    assert shell.user_ns["xs"] == [2, 4]
+    save(cell.replace("Double", "Treble"), handed)
+    assert [b.status for b in blocks("nb.ipynb")] == ["stale"]
+
+
+class Parsed(HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.text = set(), ""
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_html_view_escapes_everything_and_hides_secrets(monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "sk-0123456789abcdef")
+    code = f"print({MARKUP!r}, key)\nglobals()[{MARKUP!r}] = 1\nraise ValueError({MARKUP!r})"
+    model = FakeModel([py(code, note=MARKUP), f"**Done** {MARKUP}\x1b[2J"])
+    s = peter("Go.", model=model, mode="yolo", workspace={"key": key})
+    view = Parsed(s._repr_html_())
+    assert view.tags == {"div", "pre", "span", "details", "summary"}
+    for part in (
+        f"Done {MARKUP}\\x1b",
+        "Code, 1 step",
+        f"ValueError: {MARKUP}",
+        "1 turn · 2 requests",
+    ):
+        assert part in view.text
+    assert f"{MARKUP}  created" in view.text and key not in view.text
+
+
+def test_the_html_view_of_sessions_in_other_states():
+    with pytest.raises(BlockedError) as caught:
+        act(WRITE, mode="manual")
+    assert "It writes out.txt" in (text := Parsed(caught.value.session._repr_html_()).text)
+    assert "blocked ·" in text
+    undone = act()
+    undone.undo()
+    assert "0 turns" in undone._repr_html_() and "<details" not in undone._repr_html_()
+    many = peter("Say.", list(range(21)), model=FakeModel(lambda _: MARKUP), parallel=2)
+    assert f"19  idle  {MARKUP}\nand 1 more" in Parsed(many._repr_html_()).text
+
+
+def test_a_plain_call_in_a_kernel_streams_asks_and_shows_its_answer_once(shell, kernel, capsys):
+    class Streaming:
+        name = "streaming"
+
+        def stream(self, request):
+            yield Event("text", "Once upon <a> time")
+            until(lambda: "upon &lt;a&gt;" in kernel.shown("text/html"))
+            person.tell("a member is done")
+            yield Reply("Once upon <a> time")
+
+    shell.user_ns["model"], kernel.answer = Streaming(), lambda: " y "
+    run(shell, "s = peter('Tell.', model=model)")
+    assert kernel.shown("text/html") == shell.user_ns["s"]._repr_html_()
+    assert "a member is done" in kernel.shown()
+    kernel.outputs.clear()
+    replies(WRITE, "Written.")
+    assert run(shell, "%peter Write.").text == "Written." and kernel.shown() == ""
+    assert Path("out.txt").exists() and "It writes out.txt." in capsys.readouterr().out
+    assert len(kernel.prompts) == 1 and kernel.prompts[0].startswith("Allow it? [y]es")
+
+
+def test_a_kernel_without_input_or_between_cells_is_nobody(shell, kernel, monkeypatch, capsys):
+    kernel._allow_stdin = False
+    replies(WRITE, WRITE, "Written.")
+    with pytest.raises(BlockedError):
+        run(shell, "peter('Write.')")
+    person.tell("unheard")
+    assert kernel.outputs == {} and "unheard" not in capsys.readouterr().out
+    run(shell, "s = %peter --mode auto Write.")
+    assert "Written." in kernel.shown()
+    kernel._allow_stdin = True
+    monkeypatch.setattr(builtins, "input", kernel._sys_raw_input)
+    assert not person.is_present()
+
+
+def test_a_question_that_gets_no_answer(shell, kernel):
+    def ended():
+        raise EOFError
+
+    kernel.answer = ended
+    assert person.ask("Well?") is None
+    kernel.answer, answers = lambda: until(lambda: False), []
+    asker = threading.Thread(target=lambda: answers.append(person.ask("Well?")))
+    asker.start()
+    until(lambda: len(kernel.prompts) == 2)
+    run(shell, "pass")
+    asker.join()
+    assert answers == [None]
+
+
+def test_an_apps_address_is_a_link_for_the_person_only(shell, kernel):
+    replies(py(f"peter.app('a', files={PAGE}).url"), "Up.")
+    s, url = run(shell, "%peter --mode auto Serve."), peterlite.artifacts()["a"].url
+    assert f'<a href="{url}"' in kernel.shown("text/html") and url not in results(s)[0]
+
+
+def test_figures_show_though_the_code_chose_agg(shell, kernel):
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    pyplot.switch_backend("agg")
+    pyplot.figure()
+    replies(py("import matplotlib.pyplot as plt\nplt.figure().gca().plot(xs)"), "Plotted.")
+    run(shell, "%peter --mode auto Plot.")
+    pyplot.close("all")
+    assert [x["image/png"][:5] for x in kernel.outputs.values() if "image/png" in x] == ["iVBOR"]
