@@ -9,6 +9,7 @@ from .._core.errors import NotRecordedError, RefusedError, ReplayError
 from .._core.messages import Image
 from .._core.tools import Outcome, failure
 from .._system import secrets
+from .._workspace import privacy
 from .._workspace.execute import show
 from .checks import Judged
 from .toolbox import BUILT_IN
@@ -54,6 +55,8 @@ def run(turn: Turn, judged: Judged, *, as_json: bool = False) -> Outcome:
         return Outcome("(an image)", {}, images=() if turn.veil else (result,))
     if isinstance(result, Outcome) and not as_json:
         return result
+    if turn.veil and privacy.in_code.get() and not as_json:  # agent code chose this tool
+        result = turn.veil.outline(result)
     text = json.dumps(result, default=repr) if as_json else _as_text(result)
     return Outcome(text, {"value": text})
 

@@ -71,7 +71,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
     if veil:
         veil.learn_code(code)
     shown = veil.outline if veil else show
-    with pictures.sending(site, code) as about_figures:
+    with pictures.sending(site, code) as about_figures, privacy.running(veil):
         done = execute(
             code, site.workspace, peter=site.peter, timeout=limit, cancel=meter.cancel, show=shown
         )

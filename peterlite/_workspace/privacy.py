@@ -11,7 +11,8 @@ import contextlib
 import dataclasses
 import re
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
@@ -30,6 +31,17 @@ _PLAIN_MESSAGES = re.compile(
 _made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _made_as: dict[str, int] = {}
 _computed_names: set[str] = set()
+# Set while veiled code runs. Whatever it hands to a nested call, it may have just made from data.
+in_code: ContextVar[bool] = ContextVar("in_code", default=False)
+
+
+@contextlib.contextmanager
+def running(veil: Veil | None) -> Iterator[None]:
+    token = in_code.set(bool(veil))
+    try:
+        yield
+    finally:
+        in_code.reset(token)
 
 
 def note_made(name: str, obj: object) -> None:
@@ -61,12 +73,13 @@ class Veil:
         _computed_names.update(self._changed - self._known)
 
     def is_users(self, name: str, obj: object) -> bool:
-        return not (name in self._changed or id(obj) in _made or _made_as.get(name) == id(obj))
+        is_made = name in self._changed or id(obj) in _made or _made_as.get(name) == id(obj)
+        return not (is_made or in_code.get())
 
     def introduce(self, name: str, obj: object) -> str:
         """A line for a variable that may be the user's own."""
         own = self.is_users(name, obj)
-        if name not in _computed_names:
+        if re.fullmatch(r"item\d*", name) or not (name in _computed_names or in_code.get()):
             self._known.add(name)
         return f"{self.label(name)}: {self.outline(obj, original=own)}"
 

@@ -100,6 +100,24 @@ def test_disclosed_columns_show_their_distinct_values():
     assert "Zebulon" not in str(s.messages)
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "peter('Look.', staff.pivot(columns='name', values='pay'))",
+        "wide = staff.set_index('name').T; peter('Look.', wide.to_dict('records'))",
+        "staff.columns = [staff.name[0], 'pay']; peter('Look.', staff)",
+        "peter('Look.', workspace={staff.name[0]: 1})",
+        "def first():\n    'A name.'\n    return staff.name[0]\npeter('Look.', tools=[first])",
+    ],
+)
+def test_a_nested_call_learns_nothing_that_code_made_from_data(code):
+    inner = [{"tool": "first", "input": {}}] * ("first" in code)
+    model = FakeModel([{"tool": "python", "input": {"code": code}}, *inner, "Seen.", "Done."])
+    staff = pd.DataFrame({"name": ["Zebulon"], "pay": [1]})
+    s = peter("Go.", model=model, workspace={"staff": staff}, mode="auto", context="schema")
+    assert s.text == "Done." and "Zebulon" not in str([r.messages for r in model.requests])
+
+
 @pytest.fixture
 def key(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", f"tok-{os.urandom(12).hex()}")
