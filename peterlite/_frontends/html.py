@@ -31,7 +31,7 @@ _BLOCK = "white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere;margin:.
 _SHOWN_MEMBERS = 20
 
 
-def session(shown: Session) -> str:
+def session(shown: Session, *, troubles: bool = True) -> str:
     """The last turn: its answer, its code folded away, its receipt, and the session's cost."""
     record = shown._conversation.history.head
     markdown = Markdown(lambda: UNLIMITED)
@@ -45,7 +45,9 @@ def session(shown: Session) -> str:
     if more := members[_SHOWN_MEMBERS:]:
         answer.append([("dim", f"and {len(more):,} more")])
     trouble = str(shown.pending or "") if shown.status == "waiting" else shown.reason
-    caveats = [[("warn", text)] for text in (trouble, record and record.caveat) if text]
+    caveats = [
+        [("warn", text)] for text in (trouble, record and record.caveat) if text and troubles
+    ]
     facts = [shown.status] * (shown.status != "idle") + ["replayed"] * shown.replayed
     facts += [shown.model, counted(shown.turns, "turn"), spending(shown.usage)]
     receipt = [[("", repr(shown.changes))], [("dim", " · ".join(facts))]]

@@ -127,6 +127,14 @@ def test_wrong_usage_fails_the_cell_in_one_line(shell, capsys, cell, message):
     assert len(capsys.readouterr().out.strip().splitlines()) == 1
 
 
+def test_a_model_that_never_answered_is_not_kept(shell, kernel):
+    with pytest.raises(peterlite.ConfigError):
+        run(shell, "%peter Hello.")
+    assert "No model" not in kernel.shown("text/html")
+    replies("Hi.")
+    assert run(shell, "%peter Hello.").turns == 1
+
+
 def test_after_an_interrupt_the_conversation_goes_on(shell):
     replies(py("xs.append(3)\nraise KeyboardInterrupt"), "Going on.")
     with pytest.raises(KeyboardInterrupt):

@@ -143,7 +143,10 @@ class _View:
         with self._lock:
             self.transcript.finish()
             self._rest()
-            self._publish(html.session(self.session), "\n".join(map(plain, self._rows)))
+            # What went wrong reaches the cell anyway, as a warning or an exception.
+            self._publish(
+                html.session(self.session, troubles=False), "\n".join(map(plain, self._rows))
+            )
 
     def withdraw(self) -> None:
         """If there is more to show, it appears below what the cell has put out meanwhile."""

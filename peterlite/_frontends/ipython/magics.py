@@ -95,7 +95,9 @@ class _Magic:
             with contextlib.nullcontext() if person.is_present() else _shown(call.session):
                 return call.make()
         finally:
-            self._session = call.session if call.session.turns else self._session
+            # One that never had a reply would hold on to a model that does not work.
+            has_begun = any(message.role == "assistant" for message in call.session.messages)
+            self._session = call.session if has_begun else session
 
     def _caller(self) -> FrameType:
         """The cell's own frame, by which a document finds the statement."""
