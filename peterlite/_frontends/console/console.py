@@ -16,6 +16,7 @@ from ..._agent.call import Call, _last
 from ..._agent.conversation import Conversation
 from ..._agent.nesting import current_turn
 from ..._agent.opening import Opening
+from ..._agent.prompt import _IPYTHON_NAMES
 from ..._agent.session import Session
 from ..._core import registry
 from ..._core.cancel import Cancelled
@@ -208,6 +209,8 @@ class Console:
             for name, obj in list(session.workspace.items())
             if not (str(name).startswith("_") or isinstance(obj, _NOT_DATA) or is_peterlites(obj))
         ]
+        if "get_ipython" in session.workspace:
+            names = [name for name in names if name not in _IPYTHON_NAMES]
         if names:
             listed = ", ".join(map(str, dict.fromkeys([*self._to_attach, *reversed(names)])))
             self.say(shortened(f"Variables: {listed}", min(self.front.screen.width(), 160)), "dim")
