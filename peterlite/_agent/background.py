@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import contextvars
+import functools
 import threading
 from collections.abc import Callable
 
 from .._core.budget import Meter
+from .._core.errors import warn
 from .._permissions.approval import Allow, Approval, Deny
 
 _running: set[Job] = set()
+_unseen: dict[threading.Thread, str] = {}  # errors that nobody has asked for
 _TICK = 0.1  # seconds; on Windows, Ctrl-C cannot break an endless wait
 
 
@@ -32,8 +36,7 @@ class Job:
         )
 
     def start(self) -> None:
-        atexit.unregister(finish_all)
-        atexit.register(finish_all)
+        _prepare_for_exit()
         _running.add(self)
         self.thread.start()
 
@@ -45,6 +48,11 @@ class Job:
                     return
         if self.is_done:
             self.thread.join()
+
+    def seen(self) -> BaseException | None:
+        """Its error, which the caller passes on."""
+        _unseen.pop(self.thread, None)
+        return self.error
 
     def park(self, question: Approval, meter: Meter) -> Allow | Deny:
         with meter.cancel.calling(self._wake), self._changed:
@@ -75,11 +83,27 @@ class Job:
         try:
             work()
         except BaseException as error:
-            self.error = error
+            self.error, _unseen[self.thread] = error, f"{type(error).__name__}: {error}"
         finally:
             _running.discard(self)
             self.is_done, self._cancel = True, None
             self._wake()
+
+
+@functools.cache
+def _prepare_for_exit() -> None:
+    """Once the main thread has ended, executors can be neither imported nor given work."""
+    atexit.register(finish_all)
+    with contextlib.suppress(RuntimeError, AttributeError, ImportError):
+        from concurrent.futures import process, thread  # noqa: F401
+
+        # These run newest first, and so before the executors' own.
+        threading._register_atexit(_wait_for_all)  # type: ignore[attr-defined]
+
+
+def _wait_for_all() -> None:
+    for job in list(_running):
+        job.wait(None)
 
 
 def finish_all() -> None:
@@ -88,3 +112,5 @@ def finish_all() -> None:
         job.wait(None)
         if cancel := job._cancel:
             cancel()
+    while _unseen:
+        warn(f"A background session failed, and nothing waited for it. {_unseen.popitem()[1]}")

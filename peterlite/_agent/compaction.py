@@ -31,6 +31,8 @@ def compact(
     record = history._record
     # A prompt that has had no reply yet stays as it is, after the summary.
     place = len(record.messages) if record.reply else 0
+    while place and record.messages[place - 1].role == "user":  # as does a steer or a follow-up
+        place -= 1
     earlier = history.context[: len(history.context) - len(record.messages) + place]
     room = min(conversation.size // (2 if overflowed else 1), conversation.threshold())
     room = max(room * CHARACTERS_PER_TOKEN * 3 // 4, _SMALLEST)
@@ -58,8 +60,11 @@ def compact(
     assert isinstance(reply, Reply)
     meter.charge(request, reply)
     conversation.count(reply)
-    history.summarise(_summary(conversation, reply.text, room // 3), place)
-    conversation.measure()
+    is_midway = place > 0 and record.status == "running"
+    if is_midway and record.messages[place - 1].role == "assistant":  # it had answered
+        is_midway = record.messages[-1].text not in record.steps  # and is not being followed up
+    history.summarise(_summary(conversation, reply.text, room // 3, is_midway), place)
+    conversation.restate()
     yield Event("notice", f"Compacted {len(earlier)} messages into a summary.")
 
 
@@ -75,7 +80,7 @@ def _transcript(messages: list[Message], room: int) -> str:
     return _clipped("\n\n".join(_clipped(entry, each) for entry in entries), room)
 
 
-def _summary(conversation: Conversation, notes: str, room: int) -> str:
+def _summary(conversation: Conversation, notes: str, room: int, is_midway: bool) -> str:
     """What must not be lost is taken from the record, not left to the model."""
     branch = conversation.history.branch()
     current = branch[-1]
@@ -95,7 +100,7 @@ def _summary(conversation: Conversation, notes: str, room: int) -> str:
         if any(items):
             each = max(room // len(items), 300)
             lines.append(f"{heading}:\n" + "\n".join(f"- {_clipped(item, each)}" for item in items))
-    if current.reply and current.status == "running":
+    if is_midway:
         opening = _clipped(current.messages[0].text, room)
         lines.append(f"Go on from where you were. The request in hand came as:\n{opening}")
     return "\n\n".join(lines)

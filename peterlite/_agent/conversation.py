@@ -16,6 +16,7 @@ from .._workspace.privacy import Veil
 from .history import History, Record
 from .inbox import Inbox
 from .options import Options
+from .prompt import system_prompt
 
 if TYPE_CHECKING:
     from .._permissions.rules import Rule
@@ -60,7 +61,7 @@ class Conversation:
         self.notes: list[str] = []  # for the model, with the next prompt
         self.granted: list[Rule] = []  # "always" answers
         self.scratch: set[str] = set()  # paths outside the project that the session itself made
-        self.held_back: tuple[int, str, tuple[Record | None, list[Record]]] | None = None
+        self.held_back: tuple[object, list[Record]] | None = None  # a move that force can finish
         self.size = 0  # of the context, in tokens
         self.compact_at: int | None = None
         self.unpriced: set[str] = set()  # models of which that has been said
@@ -103,6 +104,12 @@ class Conversation:
         prompts, head = [record.prompt for record in self.history.branch()], self.history.head
         self.trail.earlier, self.trail.ask = prompts[:-1], {"prompt": prompts[-1]} if head else {}
         self.trail.bookmark = head.bookmark if head else None
+        self.restate()
+
+    def restate(self) -> None:
+        """Messages have left the context, and with them what they said of later instructions."""
+        if self.system is not None:
+            self.system = system_prompt(self.sections, self.options.system)
         self.mentioned.clear()
         self.measure()
 

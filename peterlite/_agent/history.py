@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._core.messages import Message, Reply
 from .._core.usage import Usage
 from .._tools.python import Step
+from .._workspace.timeouts import uninterrupted
 
 if TYPE_CHECKING:
     from .._core.seam import Bookmark
@@ -76,18 +78,20 @@ class History:
     def begin(self, prompt: str, **facts: Any) -> Record:
         facts.setdefault("time", round(time.time(), 3))
         record = Record(len(self.records) + 1, self.head, prompt, facts)
-        self.records.append(record)
-        self.head, self.undone = record, []
-        self._write("turn", prompt=prompt, **facts)
+        with self._in_step():
+            self.records.append(record)
+            self.head, self.undone = record, []
+            self._write("turn", prompt=prompt, **facts)
         return record
 
     def add(self, item: Message | Reply) -> None:
         message = item.message if isinstance(item, Reply) else item
-        self._record.messages.append(message)
-        self.context.append(message)
-        if isinstance(item, Reply):
-            self._record.reply = item
-        self._write("message", message=item)
+        record, reply = self._record, item if isinstance(item, Reply) else self._record.reply
+        with self._in_step():
+            record.messages += [message]  # Ctrl-C can land after a call, such as to append
+            self.context += [message]
+            record.reply = reply
+            self._write("message", message=item)
 
     def add_step(self, step: Step | str) -> None:
         self._record.steps.append(step)
@@ -97,9 +101,10 @@ class History:
             self._write("step", **step._asdict())
 
     def summarise(self, text: str, place: int) -> None:
-        self._record.summaries[place] = text
-        self._rebuild()
-        self._write("summary", text=text, place=place)
+        with self._in_step():
+            self._record.summaries[place] = text
+            self._rebuild()
+            self._write("summary", text=text, place=place)
 
     def mark(self, status: str, reason: str = "") -> None:
         self._record.status, self._record.reason = status, reason
@@ -138,10 +143,28 @@ class History:
         for listener in list(self.on_move):
             listener()
 
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """Neither Ctrl-C nor a full disk stops these changes halfway: both are raised after."""
+        with uninterrupted():
+            if not (journal := self.journal):
+                yield
+                return
+            journal.is_deferring = True
+            try:
+                yield
+            finally:
+                journal.is_deferring = False
+            journal.save(sync=True)
+
     @property
     def _record(self) -> Record:
         assert self.head
         return self.head
+
+    def _in_step(self) -> contextlib.AbstractContextManager[None]:
+        """A line that Ctrl-C kept from the file would leave it damaged."""
+        return uninterrupted() if self.journal else contextlib.nullcontext()
 
     def _rebuild(self) -> None:
         context: list[Message] = []

@@ -29,12 +29,13 @@ class Inbox:
         with self._lock:
             return self._waiting.pop()[0] if self._waiting else None
 
-    def first(self) -> str:
+    def first(self) -> str | None:
         with self._lock:
-            return self._waiting.pop(0)[0]
+            return self._waiting.pop(0)[0] if self._waiting else None
 
     def clear(self) -> None:
-        self._waiting.clear()
+        with self._lock:
+            self._waiting.clear()
 
     def take(self, bookmark: Bookmark | None, *, stopping: bool) -> list[str]:
         """What to deliver now: every steer, or if there is none and it would stop, one follow-up.

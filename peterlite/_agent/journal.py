@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import errno
 import json
 import os
@@ -20,6 +21,7 @@ from .._core.messages import Image, Message, Reply, ToolCall
 from .._core.usage import Usage
 from .._system import audit
 from .._system.secrets import redact_json
+from .._workspace.timeouts import uninterrupted
 
 FORMAT, VERSION = "peterlite-session", 1
 _KEPT_OPEN = 64  # beyond that, the longest idle gives up its lock until it next writes
@@ -36,6 +38,7 @@ class Journal:
         self.path, self._size = path, size
         self._unsaved = _line({"format": FORMAT, "version": VERSION, **header}) if header else b""
         self._given_up = False
+        self.is_deferring = False  # while lines are gathered that must go out together
         weakref.finalize(self, _release, path, id(self))
 
     def write(self, kind: str, fields: dict[str, Any]) -> None:
@@ -44,12 +47,24 @@ class Journal:
             return
         if "message" in fields:
             fields = encode(fields["message"])
-        self._unsaved += _line({"type": kind, **redact_json(fields)})
+        line = _line({"type": kind, **redact_json(fields)})
+        with _lock:
+            self._unsaved += line
         if kind in ("turn", "step", "steer") or fields.get("role") == "user":
             return  # the line that must follow takes it along
+        if not self.is_deferring:
+            self.save(sync=kind == "status" and fields["status"] != "running")
+
+    def write_file(self, turn: int, fields: dict[str, Any]) -> None:
+        """From inside agent code. A failure is left for the next line to report."""
+        with contextlib.suppress(PeterError):
+            self.write("file", {"turn": turn, **fields})
+
+    def save(self, *, sync: bool) -> None:
         try:
             with _lock, audit.watching(None):
-                self._append(self.hold(), sync=kind == "status" and fields["status"] != "running")
+                if self._unsaved and not self._given_up and self._is_there():
+                    self._append(self.hold(), sync=sync)
         except OSError as error:
             if error.errno in _READ_ONLY and not self._size:
                 self._given_up = True
@@ -61,24 +76,39 @@ class Journal:
                 "e.session.ask(...), which saves it all."
             ) from None
 
+    def _is_there(self) -> bool:
+        """An editor or a checkout puts a new file in its place, and the old one leads nowhere."""
+        try:
+            now = os.stat(self.path) if self._size else None
+        except FileNotFoundError:
+            self._given_up = True
+            warn(f"{self.path} has been deleted, so this session stays in memory.")
+            return False
+        if now and self.path in _open and not os.path.samestat(now, os.fstat(_open[self.path][0])):
+            os.close(_open.pop(self.path)[0])
+        return True
+
     def hold(self) -> int:
         with _lock:
             if self.path not in _open:
-                self.path.parent.mkdir(exist_ok=True)
-                descriptor = os.open(
-                    self.path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600
-                )
-                if not _try_lock(descriptor):
-                    os.close(descriptor)
-                    raise PeterError(
-                        f"The session {self.path.stem} is open in another process. Let that one "
-                        "end, or start a new session."
-                    )
-                _open[self.path] = descriptor, id(self)
-                if len(_open) > _KEPT_OPEN:
-                    os.close(_open.popitem(last=False)[1][0])
-            _open[self.path] = _open.pop(self.path)[0], id(self)
+                with uninterrupted():  # or a lock could be held that nothing can release
+                    self._take()
+            _open[self.path] = _open[self.path][0], id(self)
+            _open.move_to_end(self.path)
             return _open[self.path][0]
+
+    def _take(self) -> None:
+        self.path.parent.mkdir(exist_ok=True)
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
+        if not _try_lock(descriptor):
+            os.close(descriptor)
+            raise PeterError(
+                f"The session {self.path.stem} is open in another process. Let that one end, or "
+                "start a new session."
+            )
+        _open[self.path] = descriptor, id(self)
+        if len(_open) > _KEPT_OPEN:
+            os.close(_open.popitem(last=False)[1][0])
 
     def _append(self, descriptor: int, *, sync: bool) -> None:
         os.lseek(descriptor, self._size, os.SEEK_SET)

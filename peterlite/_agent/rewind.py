@@ -12,6 +12,7 @@ from .conversation import Conversation
 from .history import Record
 
 _TOLD = "[undo] "
+_REDO = "redo"
 _PARTS = ("all", "conversation", "workspace")
 
 
@@ -44,10 +45,10 @@ def rewind(
 ) -> Report:
     expect("turn", turn, type(turn) is int, "a whole number")
     choose("part to restore", part, _PARTS)
-    history, held = conversation.history, conversation.held_back
-    if force and held and held[:2] == (turn, part) and history.undone[-1:] == [held[2]]:
+    history, held, asked = conversation.history, conversation.held_back, (turn, part)
+    if force and held and held[0] == asked:
         # Forcing what was just held back finishes that undo, rather than undoing one turn more.
-        return _restore(conversation, held[2][1], forward=False, preview=preview, force=True)
+        return _restore(conversation, held[1], asked, preview=preview, force=True)
     branch = history.branch()
     kept = turn if turn >= 0 else len(branch) + turn
     if not 0 <= kept <= len(branch):
@@ -58,13 +59,11 @@ def rewind(
             else "There is no turn to undo."
         )
     turns = [r for r in reversed(branch[kept:]) if r.applied and part != "conversation"]
-    report = _restore(conversation, turns, forward=False, preview=preview, force=force)
+    report = _restore(conversation, turns, asked, preview=preview, force=force)
     if not preview and branch[kept:]:
         head = history.head if part == "workspace" else branch[kept - 1] if kept else None
         history.move(head, turns, forward=False)
         conversation.follow_head()
-        if any(item.outcome == "conflict" for item in report.items):
-            conversation.held_back = turn, part, history.undone[-1]
         if part == "workspace":
             _tell(conversation, f"The user undid what turn {kept + 1} and later ones changed.")
         elif part == "conversation":
@@ -73,13 +72,15 @@ def rewind(
 
 
 def redo(conversation: Conversation, *, preview: bool, force: bool) -> Report:
-    history = conversation.history
+    history, held = conversation.history, conversation.held_back
+    if force and held and held[0] == _REDO:
+        return _restore(conversation, held[1], _REDO, preview=preview, force=True)
     if not history.undone:
         raise UsageError("There is nothing to redo: redo follows an undo, until a new turn.")
     head, turns = history.undone[-1]
     if not preview:
         conversation.notes = [note for note in conversation.notes if not note.startswith(_TOLD)]
-    report = _restore(conversation, turns[::-1], forward=True, preview=preview, force=force)
+    report = _restore(conversation, turns[::-1], _REDO, preview=preview, force=force)
     if not preview:
         history.move(head, turns, forward=True)
         conversation.follow_head()
@@ -87,23 +88,26 @@ def redo(conversation: Conversation, *, preview: bool, force: bool) -> Report:
 
 
 def _restore(
-    conversation: Conversation, turns: list[Record], *, forward: bool, preview: bool, force: bool
+    conversation: Conversation, turns: list[Record], asked: object, *, preview: bool, force: bool
 ) -> Report:
     kept = [record.checkpoint for record in turns if record.checkpoint]
     with extensions.using(conversation.options.extensions):
-        report = restore(kept, forward=forward, force=force, preview=preview)
+        report = restore(kept, forward=asked == _REDO, force=force, preview=preview)
     for record in turns:
         if record.cut_off:
             why = "its process ended inside a call, whose changes are unknown"
         elif record.code and record.facts.get("inherited"):
             why = "it ran in the session that this one was forked from"
         elif record.code and not record.checkpoint:
-            why = "its code ran outside the gate, so nothing was kept"
+            is_killed = record.status == "aborted"
+            why = "its process ended first" if is_killed else "its code ran outside the gate"
+            why += ", so nothing was kept"
         else:
             continue
         report.items.append(Item(repr(record.prompt[:40]), "turn", "not restored", why))
     if not preview:
-        conversation.held_back = None
+        can_force = any(i.outcome == "conflict" or "force=True" in i.reason for i in report.items)
+        conversation.held_back = (asked, turns) if can_force else None
         for record in turns:
             conversation.history.keep_checkpoint(record)
         if left := [

@@ -38,6 +38,7 @@ class Running:
         self._turn: Turn | None = None
         self._job: Job | None = None
         self._announced = False
+        self._cancels = 0
         self._listeners = Listeners()
         self._busy = threading.Lock()
 
@@ -51,6 +52,8 @@ class Running:
     @property
     def reason(self) -> str | None:
         """Why the last run stopped, or a caveat on its answer."""
+        if self._job:
+            self._job.seen()
         return self._reason or None
 
     @property
@@ -94,8 +97,10 @@ class Running:
             except KeyboardInterrupt as error:
                 vars(error)["session"] = self.cancel()
                 raise
-            if job.is_done and job.error:
-                raise job.error
+            if job.is_done and (failure := job.seen()):
+                raise failure
+            if job.is_done and timeout is None and self._status == "idle" and self._has_work:
+                return self.wait()  # a prompt came as the thread was ending
         return self
 
     def step(self: Self, n: int = 1) -> Self:
@@ -114,6 +119,7 @@ class Running:
 
     def cancel(self: Self) -> Self:
         """Stop the run, and every run inside it. What it has done so far is kept."""
+        self._cancels += 1
         turn, job = self._turn, self._job
         if turn is None or self.status not in ("running", "waiting", "blocked"):
             return self
@@ -135,14 +141,20 @@ class Running:
 
     def __await__(self: Self) -> Generator[Any, None, Self]:
         import asyncio
+        import contextvars
+        from concurrent.futures import ThreadPoolExecutor
 
         if not self._in_background and self._has_work:
             self._detach()
+        waiter = ThreadPoolExecutor(1)  # the loop's own few threads are for the host's work
         try:
-            return (yield from asyncio.to_thread(self.wait).__await__())
+            waiting = waiter.submit(contextvars.copy_context().run, self.wait)
+            return (yield from asyncio.wrap_future(waiting).__await__())
         except asyncio.CancelledError:
             self.cancel()
             raise
+        finally:
+            waiter.shutdown(wait=False)
 
     @property
     def _in_background(self) -> bool:
@@ -185,10 +197,12 @@ class Running:
 
     def _take_queued(self) -> None:
         """With no turn left to join, a queued message is the next prompt."""
-        conversation = self._conversation
-        if (self._turn is None or self._turn.is_over) and conversation.inbox:
+        conversation, cancels = self._conversation, self._cancels
+        if (self._turn is None or self._turn.is_over) and (text := conversation.inbox.first()):
             options = conversation.options.updated({})
-            self._open(Opening(conversation, conversation.inbox.first(), options), current_turn())
+            turn = self._open(Opening(conversation, text, options), current_turn())
+            if cancels != self._cancels:  # it fell between two turns
+                turn.meter.cancel.set()
 
     def _answer(self: Self, answer: Allow | Deny) -> Self:
         turn = self._turn
@@ -300,8 +314,8 @@ class Running:
                     yield heard.get(timeout=0.05)
         finally:
             remove()
-        if job and job.error:
-            raise job.error
+        if job and (failure := job.seen()):
+            raise failure
 
     def _emit(self, event: Event) -> Event:
         event.session = self

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import weakref
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._core import registry
 from .._core.budget import Meter
-from .._core.errors import UsageError, choose, unknown, warn
+from .._core.errors import PeterError, UsageError, choose, unknown, warn
 from .._core.messages import Message, Reply
 from .._core.usage import Usage
 from .._system import settings
@@ -179,8 +181,8 @@ class Session(Running):
         """Replace what the model is sent by a summary, now. `messages` keeps everything."""
         from .compaction import compact
 
-        with self._alone():
-            if self._reply is None:
+        with self._alone(), self._on_errors():
+            if not any(record.reply for record in self._conversation.history.branch()):
                 raise UsageError("There is nothing to compact until a turn has had a reply.")
             self._abandon()
             for event in compact(self._conversation, Meter(self._conversation.options.budget)):
@@ -223,8 +225,16 @@ class Session(Running):
             self._conversation.close_calls("Not run: the user moved on.")
             self._rest(self._turn, "aborted", "The user moved on.", for_good=True)
 
+    @contextlib.contextmanager
+    def _on_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except PeterError as error:
+            vars(error)["session"] = self
+            raise
+
     def _move(self, preview: bool, move: Any) -> Report:
-        with self._alone():
+        with self._alone(), self._on_errors(), self._conversation.history.together():
             if not preview:
                 self._abandon()
             report: Report = move()

@@ -64,7 +64,7 @@ def resume(id: str, workspace: dict[str, Any] | None = None, **options: Any) -> 
 def last() -> Session | None:
     """The session that ran last in this process, or else the project's newest."""
     if living := [s for s in alive.values() if s._conversation.history.records]:
-        return max(living, key=lambda s: s._conversation.history.records[-1].facts["time"])
+        return max(living[::-1], key=lambda s: s._conversation.history.records[-1].facts["time"])
     newest = max(_stored(), key=lambda path: path.stat().st_mtime_ns, default=None)
     return _resume(newest.stem, None, {}, sys._getframe(1)) if newest else None
 
@@ -94,8 +94,9 @@ def _resume(
     history.journal.hold()
     for record in history.records:
         if record.id in checkpoints:
+            data, *later = checkpoints[record.id]
             record.checkpoint = Checkpoint.from_stored(
-                checkpoints[record.id], conversation.workspace, **conversation.undo_places
+                data, conversation.workspace, later=later, **conversation.undo_places
             )
     _close_cut_turn(history)
     conversation.notes.append(_missing_note(history, conversation.workspace))
@@ -122,14 +123,16 @@ def _has_a_line(path: Path) -> bool:
 
 
 def _load(path: Path) -> tuple[History, dict[int, Any], int]:
-    """The history, each turn's stored checkpoint, and how much of the file was whole."""
+    """The history, each turn's checkpoint with the files noted since, and how much was whole."""
     history, checkpoints = History(), {}
     _, entries, size = journal.read(path)
     for number, fields in entries:
         try:
             kind = fields.pop("type")
             if kind == "checkpoint":
-                checkpoints[fields["turn"]] = fields["stored"]
+                checkpoints[fields["turn"]] = [fields["stored"]]
+            elif kind == "file":
+                checkpoints.setdefault(fields["turn"], [None]).append(fields)
             else:
                 _apply(history, kind, fields)
         except (LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
@@ -81,6 +82,8 @@ class Turn:
         self.workspace = self.overlay.namespace if self.overlay else conversation.workspace
         self.checkpoint = Checkpoint(self.workspace, **conversation.undo_places)
         self.record.checkpoint = self.checkpoint
+        if journal := conversation.history.journal:
+            self.checkpoint.on_file = functools.partial(journal.write_file, self.record.id)
         if conversation.is_private:
             self.checkpoint.note = "New and rebound names are in s.workspace, not in your function."
         self._early = conversation.inbox.take(None, stopping=False)

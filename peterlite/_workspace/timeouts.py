@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .._core.cancel import Cancel, Cancelled
 from .._system import audit
@@ -51,6 +51,29 @@ def interruptible() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For work that must not be left half done: Ctrl-C comes at its end, a second one at once."""
+    handler = signal.getsignal(signal.SIGINT) if _on_main() else None
+    if not callable(handler):
+        yield
+        return
+    held: list[Any] = []
+
+    def hold(*arguments: Any) -> None:
+        held.append(arguments)
+        if len(held) > 1:
+            handler(*held.pop())
+
+    try:
+        signal.signal(signal.SIGINT, hold)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            handler(*held[0])
 
 
 def _on_main() -> bool:

@@ -1,13 +1,16 @@
 """Deferred and background runs: step, wait, cancel, steer and await."""
 
 import asyncio
+import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import act, py, python, results, unreachable
 
 from peterlite import (
     BudgetError,
+    ContextBlock,
     FakeModel,
     Provider,
     UsageError,
@@ -129,15 +132,54 @@ def test_await_leaves_the_loop_free():
 
 
 def test_a_script_ends_after_its_jobs_and_never_hangs_on_a_question():
+    code = "import concurrent.futures as f\n"
+    code += "f.ThreadPoolExecutor().submit(open, 'done', 'w').result().close()"
     script = f"""
 import time
 from peterlite import FakeModel, peter
 def slowly(request):
     time.sleep(0.2)
-    return {py("open('done', 'w').close()")} if len(request.messages) == 1 else "ok"
+    return {py(code)} if len(request.messages) == 1 else "ok"
 heard = lambda event: print(event.type)
-peter("Go.", model=FakeModel(slowly), mode="auto", background=True, on_event=heard)
+peter("Go.", model=FakeModel(slowly), mode="yolo", background=True, on_event=heard)
 peter("Go.", model=FakeModel(slowly), background=True)
 """
     done = python("-c", script)
     assert (done.stdout.split()[-1], done.stderr) == ("turn_end", "")
+    assert os.path.exists("done")
+
+
+def test_a_failure_that_nobody_asked_about_is_told_at_exit():
+    script = """
+from peterlite import FakeModel, peter
+def fail(name):
+    return peter("Go.", model=FakeModel(lambda request: {}[name]), background=True)
+fail("unseen")
+try:
+    fail("handled").wait()
+except Exception:
+    pass
+"""
+    told = python("-c", script).stderr
+    assert "A background session failed" in told and "unseen" in told and "handled" not in told
+
+
+def test_a_cancel_between_two_turns_stops_the_second():
+    model = FakeModel(["One.", "Two."])
+    block = ContextBlock("late", lambda: "" if not model.requests else s.cancel() and "")
+    s = peter("Go.", model=model, run=False, extensions=[block])
+    s.on("turn_end", lambda event: s.turns == 1 and s.steer("More."))
+    assert (s.wait(30).status, len(model.requests)) == ("aborted", 1)
+
+
+def test_awaiting_takes_none_of_the_loops_threads():
+    async def main():
+        loop, release = asyncio.get_running_loop(), threading.Event()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        s = peter("Go.", model=FakeModel(lambda request: str(release.wait(5))), run=False)
+        waiting = asyncio.ensure_future(s)
+        await asyncio.sleep(0)
+        await asyncio.to_thread(release.set)
+        return (await waiting).text
+
+    assert asyncio.run(main()) == "True"

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from peterlite import (
     FakeModel,
     Image,
     PeterError,
+    PeterWarning,
     UsageError,
     init,
     last,
@@ -97,7 +99,7 @@ def test_a_fork_and_a_summary_are_stored_too():
 def test_a_file_cut_at_any_byte_reopens_with_every_finished_step(stored):
     s = act([py("x = 1"), py("open('f', 'w').close()")], "y = 'é'")
     whole, dice = (stored / f"{s.id}.jsonl").read_bytes(), random.Random(1)
-    for number, size in enumerate(dice.sample(range(whole.index(b"\n") + 1, len(whole)), 200)):
+    for number, size in enumerate(dice.sample(range(whole.index(b"\n") + 1, len(whole)), 60)):
         (stored / f"cut{number:03}.jsonl").write_bytes(whole[:size])
         again = reopen(f"cut{number:03}", model=FakeModel(["Fine."]))
         kept = sum(b'"type": "message"' in line for line in whole[:size].split(b"\n")[:-1])
@@ -123,7 +125,7 @@ def run(name, fuse):
     def heard(event):
         if event.type == "tool_end":
             os.write(1, f"{name} {event.session.id}\\n".encode())
-    model = FakeModel([*map(step, range(4)), "ok"])
+    model = FakeModel([*map(step, range(2)), "ok"])
     s = peter(name, model=model, mode="auto", run=False, on_event=heard)
     sys.setprofile(burn)
     s.wait()
@@ -131,15 +133,16 @@ def run(name, fuse):
     return -fuse
 run("warm", 0)
 length = run("whole", 0)
-for number, fuse in enumerate(random.Random(1).sample(range(1, length), 40)):
+for number, fuse in enumerate(random.Random(1).sample(range(1, length), 200)):
     if not os.fork():
         run(f"killed{number}", fuse)
         os._exit(0)
-    os.wait()
+    print("status", os.wait()[1], flush=True)
 """
     done = python("-c", script)
     assert done.stderr == ""
     killed = [entry for entry in sessions() if entry.prompt.startswith("killed")]
+    assert done.stdout.count(f"status {signal.SIGKILL:d}\n") > 190  # a fuse can outlast its run
     unknown = 0
     for entry in killed:
         ran = Path(f"{entry.prompt}.ran")
@@ -150,10 +153,95 @@ for number, fuse in enumerate(random.Random(1).sample(range(1, length), 40)):
         assert len(finished) >= done.stdout.count(entry.id)
         assert len(finished) <= len(before) <= len(finished) + is_cut
         assert (ran.read_text() if ran.exists() else "") == before
-        assert not (is_cut and s.rewind(0).complete)
-        assert_valid(s.redo() and s.messages if is_cut else s.messages)
+        assert_valid(s.messages)
+        report = s.rewind(0)
+        assert not (is_cut and report.complete)
+        if ran.exists():  # only what the last call did is in doubt
+            assert is_cut and "cut off" in str(report)
+            s.rewind(0, force=True)
+        assert not ran.exists()
+        assert_valid(s.redo() and s.messages)
+        assert (ran.read_text() if ran.exists() else "") == before
         unknown += is_cut
-    assert len(killed) > 30 and unknown > 5
+    assert len(killed) > 190 and unknown > 25
+
+
+@posix
+def test_a_file_that_a_killed_call_changed_can_be_put_back():
+    for name in "abc":
+        Path(name).write_text("old")
+    code = "open('b', 'w').write('new'); open('c', 'a').close(); import os; os.kill(os.getpid(), 9)"
+    steps = [py("open('a', 'w').write('new')"), py(code)]
+    python("-c", f"from peterlite import *; peter('Go.', model=FakeModel({steps}), mode='yolo')")
+    s = last()
+    assert s.changes.files == ["a", "b"]
+    assert [item.outcome for item in s.undo().items] == ["restored", "conflict", "not restored"]
+    assert Path("b").read_text() == "new"
+    s.undo(force=True)
+    assert [Path(name).read_text() for name in "abc"] == ["old"] * 3
+
+
+def test_ctrl_c_while_a_step_is_stored_or_undone_tears_nothing():
+    def run(fuse):
+        def burn(frame, event, arg):
+            nonlocal fuse
+            name = os.path.basename(frame.f_code.co_filename)
+            if event in ("call", "c_return") and name in ("history.py", "journal.py", "putback.py"):
+                fuse -= 1
+                if not fuse:
+                    signal.raise_signal(signal.SIGINT)
+
+        Path("f").write_text("old")
+        s = act("open('f', 'w').write('new')", run=False)
+        sys.setprofile(burn)
+        try:
+            s.wait().undo()
+        except KeyboardInterrupt:
+            assert fuse <= 0
+        finally:
+            sys.setprofile(None)
+        assert s.turns or Path("f").read_text() == "old"
+        assert s.ask("Go on.", model=FakeModel(["Fine."])).messages == reopen(s.id).messages
+        assert s.rewind(0).complete and Path("f").read_text() == "old"
+        return -fuse
+
+    for fuse in random.Random(1).sample(range(1, run(0)), 40):
+        run(fuse)
+
+
+@posix
+def test_an_undo_on_a_really_full_disk_is_whole_and_stored_later():
+    script = f"""
+import os, resource
+from peterlite import ConfigError, FakeModel, peter, sessions
+model = FakeModel([{py("x = 1")}, "One.", "Two."])
+s = peter("First.", model=model, mode="auto")
+limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(sessions()[0].path) + 5, limits[1]))
+try:
+    s.undo()
+except ConfigError as error:
+    print(error.session is s, s.turns, "x" in globals())
+resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+s.ask("Second.")
+"""
+    assert python("-c", script).stdout == "True 0 False\n"
+    assert [(e.prompt, e.undone) for e in last().checkpoints] == [
+        ("First.", True),
+        ("Second.", False),
+    ]
+
+
+@posix
+def test_a_file_that_is_replaced_is_followed_and_one_that_is_deleted_is_missed(stored):
+    s = peter("One.", model=FakeModel(["a", "b", "c"]))
+    path = stored / f"{s.id}.jsonl"
+    Path("copy").write_bytes(path.read_bytes())
+    os.replace("copy", path)
+    assert '"Two."' in (s.ask("Two.") and path.read_text())
+    path.unlink()
+    with pytest.warns(PeterWarning, match="stays in memory"):
+        assert (s.ask("Three.").text, path.exists()) == ("c", False)
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from ..._system import settings
 from ..changes import Changes
 from ..libraries import PUBLIC_ONLY, database_of, library_of, query
 from ..reach import reached
+from ..timeouts import uninterrupted
 from . import process
 from .exposure import exposed, reads_only, words
 from .report import NOT_RESTORED, Item, Move, Report
@@ -39,6 +41,7 @@ class Checkpoint:
         self._workspace, self._project, self._folder = workspace, project, folder
         self.denied: list[Any] = []
         self.note = ""
+        self.on_file: Callable[[dict[str, Any]], object] | None = None  # before each is changed
         self._limits = settings.current()["undo"]
         self._variables = Variables(workspace, self._limits["memory_mb"] * _MB)
         self._process = process.Process()
@@ -53,6 +56,7 @@ class Checkpoint:
             from .files import Files
 
             self._file_part = Files(self._project, self._folder, self._limits["disk_mb"] * _MB)
+            self._file_part.on_note = self.on_file
         return self._file_part
 
     @contextlib.contextmanager
@@ -71,11 +75,13 @@ class Checkpoint:
             yield
         finally:
             current.reset(token)
-            with self._lock:
+            with contextlib.nullcontext() if reads_only(risk) else uninterrupted(), self._lock:
                 self._open -= 1
                 if watched.close() or watched.lost:
                     self._variables.add(watched, number)
                 self._process.add(state, number)
+                if self._file_part:
+                    _flush(map(self._workspace.get, [*watched.bindings, *watched.lost]))
                 if scan:
                     scan.close()
                 if self._file_part and not self._open:
@@ -131,16 +137,24 @@ class Checkpoint:
 
     @classmethod
     def from_stored(
-        cls, data: Any, workspace: dict[str, Any], *, project: Path, folder: Path | None
+        cls,
+        data: Any,
+        workspace: dict[str, Any],
+        *,
+        project: Path,
+        folder: Path | None,
+        later: Sequence[Any] = (),
     ) -> Checkpoint:
+        """`later` is what `on_file` was given after `data` was stored, if it ever was."""
         made = cls(workspace, project=project, folder=folder)
+        data = made.stored() if data is None else data
         try:
             if (data["format"], data["version"]) != (_FORMAT, _VERSION):
                 raise ConfigError("This checkpoint was stored by a newer peterlite. Upgrade it.")
             made._earlier = {verb: list(data["objects"][verb]) for verb in Changes.VERBS}
             made._notes = dict.fromkeys(data["notes"])
-            if data["files"]:
-                made._files.load(data["files"])
+            if files := [*data["files"], *later]:
+                made._files.load(files)
         except (KeyError, TypeError) as error:
             raise ConfigError(f"A stored checkpoint is damaged: {error!r}.") from None
         return made
@@ -156,6 +170,15 @@ class Checkpoint:
 
                 move.add(PutBack(self._file_part, move).run())
             move.add(self._process.restore(move))  # the working directory may be among the files
+
+
+def _flush(objects: Iterable[Any]) -> None:
+    """What a file left open has yet to write would otherwise land on top of an undo."""
+    for obj in objects:
+        if type(obj) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                if obj.seekable():  # a pipe could block
+                    obj.flush()
 
 
 def _path_hints(workspace: dict[str, Any], code: str, risk: Risk) -> Iterator[str]:

@@ -6,7 +6,7 @@ import os
 import stat
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ _IN_GIT = "what is in .git is never saved"
 
 
 class State(NamedTuple):
-    type: str = "absent"  # or file, folder, link, other
+    type: str = "absent"  # or file, folder, link, other, unknown
     content: str = ""  # a file's SHA-256, or where a link leads
     mode: int = 0
     stamp: str = ""  # inode, size and time: all that is known of a file that was not read
@@ -32,6 +32,7 @@ class State(NamedTuple):
 
 
 ABSENT = State()
+UNKNOWN = State("unknown")  # as a call left it whose process died
 
 
 def glimpse(path: str) -> State:
@@ -73,6 +74,7 @@ class Files:
         self.disturbed: set[str] = set()
         self.moved: dict[str, bool] = {}  # whether each was last put back by a redo
         self._recent: deque[tuple[str, State]] = deque(maxlen=8)
+        self.on_note: Callable[[dict[str, Any]], object] | None = None
 
     def read(self, path: str, *, save: bool = False) -> State:
         state = glimpse(path)
@@ -102,10 +104,13 @@ class Files:
             return
         if path not in self.entries:
             before = before or self._first_copy(path)
-            if before.type == "other" or path.endswith("-shm"):  # a device; SQLite's scratch
+            is_sqlites = path.endswith("-shm") and os.path.lexists(path[:-4])
+            if before.type == "other" or is_sqlites:  # a device, or scratch space
                 return
             self.entries[path] = [before, before]
         self._touched.add(path)
+        if self.on_note:
+            self.on_note({"path": self.shown(path), "before": _stored(self.entries[path][0])})
 
     def _first_copy(self, path: str) -> State:
         """One turn's copies must not push each other out of the store."""
@@ -165,7 +170,14 @@ class Files:
     def load(self, stored: list[dict[str, Any]]) -> None:
         for entry in stored:
             path = os.path.normpath(os.path.join(self.project, entry["path"]))
-            self.entries[path] = [State(**entry["before"]), State(**entry["after"])]
+            before = State(**entry["before"])
+            if "after" in entry:
+                self.entries[path] = [before, State(**entry["after"])]
+            else:
+                self.entries[path] = [
+                    before,
+                    before if self.read(path).matches(before) else UNKNOWN,
+                ]
             self.disturbed.update([path] * entry.get("disturbed", False))
 
 
@@ -178,4 +190,5 @@ def _verb(old: State, new: State) -> str:
         return "deleted"
     if old[:2] == new[:2] and (old.content or old.stamp == new.stamp):
         return "permissions changed"
-    return {"folder": "folder made", "link": "linked"}.get(new.type, "written")
+    verbs = {"folder": "folder made", "link": "linked", "unknown": "changed"}
+    return verbs.get(new.type, "written")

@@ -46,9 +46,11 @@ def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
         return object.__getattribute__(obj, "__dict__") if has_dict else {}
 
     def saving(inner: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        return lambda obj: (inner(obj), dict(own(obj)), [_slot_value(s, obj) for s in slots])
+        return lambda o: (inner(o), dict(own(o)), [_slot_value(s, o) for s in slots], type(o))
 
     def restore(obj: Any, state: Any) -> None:
+        if type(obj) is not state[3]:
+            object.__setattr__(obj, "__class__", state[3])
         base.restore(obj, state[0])
         own(obj).clear()
         own(obj).update(state[1])
@@ -64,7 +66,8 @@ def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
 
     def same(old: Any, new: Any) -> bool:
         return (
-            same_mapping(old[1], new[1])
+            old[3] is new[3]
+            and same_mapping(old[1], new[1])
             and same_items(old[2], new[2])
             and base.same(old[0], new[0])
         )
@@ -80,7 +83,7 @@ def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
             for name in old[1].keys() | new[1].keys()
             if not same_item(old[1].get(name, UNSET), new[1].get(name, UNSET))
         )
-        rest = same_items(old[2], new[2]) and base._alike(old[0], new[0])
+        rest = old[3] is new[3] and same_items(old[2], new[2]) and base._alike(old[0], new[0])
         return rest and all(map(is_cache, differing))
 
     made = Checkpointer(kind, saving(base.save), restore, same=same, parts=parts, size=base.size)

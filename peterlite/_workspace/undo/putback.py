@@ -7,11 +7,13 @@ import os
 import shutil
 from collections.abc import Callable
 
-from .files import ABSENT, Files, State, glimpse
+from .files import ABSENT, UNKNOWN, Files, State, glimpse, size_of
 from .report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, REMOVED, RESTORED, UNCHANGED, Item, Move
 
 _EVICTED = "its saved copy is gone from the undo store, which keeps at most undo.disk_mb"
 _IN_USE = "the database is open; close it, then repeat with force=True"
+_IN_LOG = "the change is in a SQLite log, which cannot go back without its database"
+_CUT_OFF = "a call that was cut off changed it, and someone may have since; it is kept"
 _OVERRIDE = "; force=True overrides that"
 
 
@@ -122,11 +124,14 @@ class PutBack:
     def _check(self, path: str, now: State, target: State) -> None:
         """Raises if the path is to stay as it is, or needs nothing more."""
         force, is_held = self._move.force, self._move.holds(self._files.shown(path), "file")
+        is_log = path.endswith("-wal") and any(map(size_of, self._entries[path]))
+        if is_log and os.path.isfile(path[:-4]) and path[:-4] not in self._files.changed():
+            raise _Kept(NOT_RESTORED, _IN_LOG)
         if now.matches(target) and not is_held:
             raise _Kept(UNCHANGED, "")
-        is_expected = now.matches(self._entries[path][not self._move.forward])
-        if not force and (is_held or not is_expected or path in self._files.disturbed):
-            raise _Kept(CONFLICT, CHANGED_SINCE)
+        expected = self._entries[path][not self._move.forward]
+        if not force and (is_held or not now.matches(expected) or path in self._files.disturbed):
+            raise _Kept(CONFLICT, _CUT_OFF + _OVERRIDE if expected == UNKNOWN else CHANGED_SINCE)
         if now.type == "file" and now._replace(mode=target.mode).matches(target):
             self._set_mode(path, target)
             self._done(path, target)

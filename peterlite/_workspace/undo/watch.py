@@ -75,11 +75,11 @@ class Watch:
     def close(self, *, finished: bool = True) -> dict[str, list[str]]:
         """The names that were created, rebound, mutated and deleted."""
         if not self.closed:
-            self.closed = True
             self._compare_bindings()
             if self._snapshot:
                 self._compare_objects(self._snapshot, finished)
-            self._snapshot, self._before = None, {}
+            # Last, so that what Ctrl-C cuts short is compared again.
+            self.closed, self._snapshot, self._before = True, None, {}
         found: dict[str, list[str]] = {"created": [], "rebound": [], "mutated": [], "deleted": []}
         for name, (old, new) in self.bindings.items():
             found[verb(old, new)].append(name)

@@ -268,5 +268,5 @@ def test_a_database_is_found_through_its_connection(journal, rows, monkeypatch):
         done = checkpoint({"db": db})
         with done.step("db.execute(sql)", NATIVE):
             db.execute("insert into t values (1)")
-        assert ("the database is open" in str(undo(done))) == bool(rows)
+        assert ("SQLite log" in str(undo(done))) == bool(rows)
         assert db.execute("select * from t").fetchall() == rows
