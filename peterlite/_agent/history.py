@@ -104,11 +104,11 @@ class History:
         with self._in_step():
             self._record.summaries[place] = text
             self._rebuild()
-            self._write("summary", text=text, place=place)
+            self._write("summary", text=text, place=place, usage=self.usage)
 
     def mark(self, status: str, reason: str = "") -> None:
         self._record.status, self._record.reason = status, reason
-        self._write("status", status=status, reason=reason)
+        self._write("status", status=status, reason=reason, usage=self.usage)
 
     def keep_checkpoint(self, record: Record) -> None:
         if self.journal and record.checkpoint:

@@ -47,6 +47,8 @@ class Journal:
             return
         if "message" in fields:
             fields = encode(fields["message"])
+        elif "usage" in fields:
+            fields["usage"] = asdict(fields["usage"])
         line = _line({"type": kind, **redact_json(fields)})
         with _lock:
             self._unsaved += line

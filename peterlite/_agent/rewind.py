@@ -50,6 +50,8 @@ def rewind(
         # Forcing what was just held back finishes that undo, rather than undoing one turn more.
         return _restore(conversation, held[1], asked, preview=preview, force=True)
     branch = history.branch()
+    while turn < 0 and part == "workspace" and branch and not branch[-1].applied:
+        branch.pop()  # so that repeating it goes further back
     kept = turn if turn >= 0 else len(branch) + turn
     if not 0 <= kept <= len(branch):
         raise UsageError(

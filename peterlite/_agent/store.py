@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .._core.errors import PeterError, UsageError, expect
 from .._core.messages import Message, Reply, unanswered
+from .._core.usage import Usage
 from .._system import places
 from .._tools.python import Step
 from .._workspace.attach import default_workspace
@@ -25,6 +26,7 @@ _CUT_OFF = (
     "The process ended during this call, so its outcome is unknown. It has not been run again: "
     "check what took effect."
 )
+_TYPES = {"objects": list, "place": int} | dict.fromkeys(("status", "reason", "text", "code"), str)
 
 
 class Listing(NamedTuple):
@@ -142,6 +144,10 @@ def _load(path: Path) -> tuple[History, dict[int, Any], int]:
 
 
 def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
+    if not all(isinstance(value, _TYPES.get(name, object)) for name, value in fields.items()):
+        raise TypeError
+    if kind in ("summary", "status") and "usage" in fields:  # with sub-agents and compactions
+        history.usage = Usage(**fields["usage"])
     if kind == "turn":
         history.begin(str(fields.pop("prompt")), **fields | {"time": float(fields["time"])})
     elif kind == "message":
@@ -153,6 +159,8 @@ def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
         if isinstance(item, Reply):
             history.usage += item.usage
     elif kind in ("step", "steer"):
+        if not all(type(n) is str for names in fields.get("changes", {}).values() for n in names):
+            raise TypeError
         history.add_step(Step(**fields) if kind == "step" else fields["text"])
     elif kind == "summary":
         history.summarise(fields["text"], fields["place"])

@@ -79,3 +79,11 @@ def test_it_can_be_compacted_after_a_turn_that_failed():
         s.ask("Two.")
     s.compact().ask("Three.")
     assert "replaced by this summary" in model.requests[-1].messages[0].text
+
+
+def test_repeating_an_undo_of_the_workspace_goes_further_back():
+    model = FakeModel([py("x = 1"), "One.", py("x = 2"), "Two."])
+    s = peter("First.", model=model, mode="auto").ask("Second.")
+    s.undo(restore="workspace")
+    s.undo(restore="workspace")
+    assert ("x" in s.workspace, s.turns) == (False, 2)

@@ -90,6 +90,7 @@ s.undo()
 
 def test_a_fork_and_a_summary_are_stored_too():
     s = peter("Go.", model=FakeModel(["a", "NOTES", "b"])).compact()
+    assert reopen(s.id).usage == s.usage and s.usage.requests == 2
     fork = s.fork().ask("More.")
     model = FakeModel(["c"])
     assert reopen(fork.id, model=model).ask("Last.").turns == 3
@@ -250,6 +251,7 @@ def test_a_file_that_is_replaced_is_followed_and_one_that_is_deleted_is_missed(s
         (lambda lines: [*lines[:2], b"{oops", *lines[2:]], "line 3: it is not JSON"),
         (lambda lines: [line for line in lines if b'"calls"' not in line], "does not fit"),
         (lambda lines: [lines[0], b'{"type": "turn"}', *lines[1:]], "line 2: 'prompt' is missing"),
+        (lambda lines: [x.replace(b'"objects": []', b'"objects": 7') for x in lines], "line 2"),
         (lambda lines: lines[1:], "not a session's header"),
         (lambda lines: [lines[0].replace(b'n": 1', b'n": 2'), *lines[1:]], "Upgrade peterlite"),
     ],

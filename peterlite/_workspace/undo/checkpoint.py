@@ -7,7 +7,7 @@ import io
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count
+from itertools import chain, count
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -153,6 +153,8 @@ class Checkpoint:
                 raise ConfigError("This checkpoint was stored by a newer peterlite. Upgrade it.")
             made._earlier = {verb: list(data["objects"][verb]) for verb in Changes.VERBS}
             made._notes = dict.fromkeys(data["notes"])
+            if not all(type(x) is str for x in chain(made._notes, *made._earlier.values())):
+                raise TypeError("a name or note is not text")
             if files := [*data["files"], *later]:
                 made._files.load(files)
         except (KeyError, TypeError) as error:
