@@ -9,6 +9,7 @@ from .._core import extensions
 from .._core.errors import UsageError, expect
 from .._core.extensions import Spec
 from .._system import audit
+from .._tools import gated
 from . import skills
 
 
@@ -27,6 +28,10 @@ def specs_for(given: Any, given_skills: Any) -> list[Spec]:
     if given_skills is not None:
         with extensions.using([*extensions.active(Spec), *found]):  # a name can be one of theirs
             found += skills.specs_of(given_skills)
+    site: Any = gated.current()
+    if site and site.veil and site.guard and any(s not in extensions.active(Spec) for s in found):
+        # Nearly every kind of spec can carry a text to the model.
+        raise site.guard.refuse("Refused: with context='schema', code cannot add extensions.")
     return found
 
 

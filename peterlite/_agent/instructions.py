@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +13,9 @@ from .._core import extensions
 from .._core.errors import ConfigError, unknown, warn
 from .._core.risk import Risk, summed
 from .._core.tools import Outcome, Tool
-from .._system import files, settings
+from .._system import files
 from .._tools import gated
-from .._tools.files import read
+from .._tools.files import page, read
 from . import discovery
 from .skills import Skill, skills_in
 
@@ -29,7 +29,11 @@ _UNTRUSTED = (
 _SKILLS = "Skills. Before a task that one covers, open it with the skill tool."
 _PARAMETERS = {
     "type": "object",
-    "properties": {"name": {"type": "string"}, "path": {"type": "string"}},
+    "properties": {
+        "name": {"type": "string"},
+        "path": {"type": "string"},
+        "offset": {"type": "integer", "minimum": 1},
+    },
     "required": ["name"],
     "additionalProperties": False,
 }
@@ -48,13 +52,15 @@ class Found(NamedTuple):
 _latest: dict[object, tuple[float, Found]] = {}
 
 
-def find(root: Path, *, afresh: bool) -> Found:
-    """A sub-agent need not look `afresh`: a fan-out would do so thousands of times."""
+def find(root: Path, named: Sequence[str], *, afresh: bool) -> Found:
+    """`named` are the folders of the `skills` setting.
+
+    A sub-agent need not look `afresh`: a fan-out would do so thousands of times.
+    """
     projects, users = discovery.folders("skills", root)
-    key = (os.getcwd(), users)
+    key = (os.getcwd(), users, named)
     if not afresh and (known := _latest.get(key)) and time.monotonic() < known[0]:
         return known[1]
-    named = settings.current()["skills"]
     own = discovery.cached(os.path.join(os.path.dirname(users[0]), "AGENTS.md"), _text)
     texts, theirs = dict(_project_texts(root)), skills_in(projects)
     trusted = bool(texts or theirs) and discovery.is_trusted(root)
@@ -157,15 +163,16 @@ class Shelf:
         effect = file_effect("read", file, gated.required().scene)
         return summed([effect if effect.secret else effect._replace(level=0)])
 
-    def open(self, name: str, path: str | None = None) -> Outcome:
+    def open(self, name: str, path: str | None = None, offset: int = 1) -> Outcome:
         """No outcome has evidence, since a replay may be on a machine without the skill."""
         if (skill := self.skills.get(name)) is None:
             return Outcome(unknown("skill", name, self.skills), {}, is_error=True)
         if not path or (path == "SKILL.md" and skill.folder):
-            text = skill.text + (f"\n\n[Its files are in {skill.folder}.]" if skill.folder else "")
+            text = page(skill.text.splitlines(keepends=True), offset).text
+            text += f"\n\n[Its files are in {skill.folder}.]" if skill.folder else ""
         elif file := self._file(name, path):
             try:
-                text = read(file).text
+                text = read(file, offset).text
             except (OSError, ValueError) as error:
                 return Outcome(str(error), {}, is_error=True)
         else:

@@ -46,6 +46,7 @@ class Opening:
         secrets.remember_environment()
         credentials.remember_stored()
         self._conversation, self._options = conversation, options
+        self._settings = settings.current()
         self._prompt = secrets.redact(prompt)
         self._veil = conversation.veil if options.context == "schema" else None
         self.attached = dict(named or {})
@@ -77,7 +78,7 @@ class Opening:
         conversation.close_calls(_MOVED_ON)
         conversation.options, conversation.system = options, self._system
         conversation.sections, conversation.notes = self._sections, []
-        conversation.held_back, conversation.compact_at = None, settings.current()["compact_at"]
+        conversation.held_back, conversation.compact_at = None, self._settings["compact_at"]
         conversation.workspace.update(self.attached)
         if options.returns and "__spec__" not in conversation.workspace:  # not a module's globals
             for name, kind in options.returns.classes.items():
@@ -109,7 +110,8 @@ class Opening:
     def _choose_tools_and_sections(self) -> None:
         conversation = self._conversation
         given = {section.name: section.text for section in extensions.active(PromptSection)}
-        found = instructions.find(conversation.project, afresh=conversation.agent == "peter")
+        is_top = conversation.agent == "peter"
+        found = instructions.find(conversation.project, self._settings["skills"], afresh=is_top)
         has_person = conversation.has_person and not self._options.background
         self.toolbox = Toolbox(self._options, has_person, None if "skills" in given else found)
         shelf = self.toolbox.shelf

@@ -6,7 +6,7 @@ import codecs
 import errno
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -38,18 +38,23 @@ def read(path: str, offset: int = 1, limit: int = MAX_LINES) -> Outcome:
     if site and site.veil:
         size = _path(path).stat().st_size
         return Outcome(f"[{size:,} bytes, withheld. Load it with python to see its shape.]", {})
+    with open_text(path, "replace") as file:
+        return page(lines_of(file), offset, limit)
+
+
+def page(source: Iterable[str], offset: int, limit: int = MAX_LINES) -> Outcome:
+    """As many lines as fit in one result."""
     lines: list[str] = []
     room, footer, number = MAX_CHARACTERS, "", 0
-    with open_text(path, "replace") as file:
-        for number, line in enumerate(lines_of(file), 1):
-            if number < offset:
-                continue
-            if lines and (len(lines) >= min(limit, MAX_LINES) or len(line) > room):
-                footer = f"[The file goes on: read it with offset={number}.]"
-                break
-            line = redact(line)  # before cutting, which could split a secret
-            lines.append(line if len(line) <= room else f"{line[:room]} [the line goes on]\n")
-            room -= len(line)
+    for number, line in enumerate(source, 1):
+        if number < offset:
+            continue
+        if lines and (len(lines) >= min(limit, MAX_LINES) or len(line) > room):
+            footer = f"[The file goes on: read it with offset={number}.]"
+            break
+        line = redact(line)  # before cutting, which could split a secret
+        lines.append(line if len(line) <= room else f"{line[:room]} [the line goes on]\n")
+        room -= len(line)
     text = "".join(lines)
     return Outcome(text + footer or f"[The file has {number} lines.]", {"value": text})
 

@@ -389,3 +389,31 @@ def test_tracing_closes_the_spans_of_a_run_that_stops(traced):
         stopped.value.session.approve().wait()
     names = [line.split()[0] + "!" * ("!" in line) for line in tree(exporter.get_finished_spans())]
     assert names == ["invoke_agent!", "chat", "execute_tool", "execute_tool", "chat!"]
+
+
+def test_extensions_reach_each_member_of_a_fan_out(traced):
+    tracer, exporter = traced
+    hook = runpy.run_path(str(ROOT / "docs/examples/tracing.py"))["extension"](tracer)
+    model = FakeModel(lambda sent: "Done." if sent.messages[-1].role == "tool" else py("item"))
+    specs = [hook, Policy(lambda seen: "deny")]
+    session = peter("Go.", [1, 2], model=model, parallel=2, extensions=specs, workspace={})
+    assert [results(one) for one in session.children.values()] == [["Refused by a policy."]] * 2
+    member = ["  invoke_agent", "    chat", "    execute_tool", "    chat"]
+    found = [line.rpartition(" ")[0] for line in tree(exporter.get_finished_spans())]
+    assert found == ["invoke_agent", *member, *member]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "skills=peterlite.Skill('a', names[0], '')",
+        "extensions=peterlite.PromptSection('a', names[0])",
+        "extensions=peterlite.ContextBlock('a', lambda: names[0])",
+        "extensions=getattr(peterlite, 'Prompt' + 'Section')('a', names[0])",
+    ],
+)
+def test_under_schema_agent_code_cannot_carry_values_in_a_spec(given):
+    model = FakeModel([py(f"import peterlite\npeter('Inner.', {given})"), "Done.", "Done."])
+    options = {"mode": "auto", "context": "schema", "approve": lambda _: False}
+    peter("Go.", model=model, workspace={"names": ["Lovelace"]}, **options)
+    assert "Lovelace" not in "".join(f"{sent.system}{sent.messages}" for sent in model.requests)

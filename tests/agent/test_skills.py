@@ -359,3 +359,20 @@ def test_a_projects_agents_and_templates_need_trust():
 )
 def test_template_arguments(text, typed, prompt):
     assert Template("t", "", text).expand(typed) == prompt
+
+
+def test_a_long_skill_is_read_in_parts_with_nothing_left_out():
+    long = Skill("long", "Long.", "".join(f"{n:99}\n" for n in range(1, 201)))
+    script = call("skill", name="long"), call("skill", name="long", offset=151)
+    first, second = results(run(*script, skills=long))
+    assert first.replace("[The file goes on: read it with offset=151.]", second) == long.text
+
+
+def test_a_team_member_comes_from_its_definition():
+    skill("~/.agents/skills/audit", "Count twice.")
+    write("~/.claude/agents/checker.md", "---\ntools: Read, Grep\nskills: audit\n---\nCheck it.")
+    model = FakeModel(["Checked."])
+    assert peter("Go.", model=model, agents={"c": "checker"}, workspace={})["c"].text == "Checked."
+    [sent] = model.requests
+    assert [tool.name for tool in sent.tools] == ["read"]
+    assert ("Count twice." in sent.system, "Check it." in sent.system) == (True, True)

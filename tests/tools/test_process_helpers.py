@@ -163,6 +163,9 @@ def test_bad_input_is_explained(monkeypatch):
     ]:
         with pytest.raises(UsageError, match=said):
             use()
+    for start in (peter.sh, peter.bg):
+        with pytest.raises(FileNotFoundError, match="nowhere"):
+            start("true", cwd="nowhere")
     os.chmod("a.xyz", 0o755)
     assert peter.script("a.xyz").stdout == "hi\n"
     monkeypatch.setenv("PATH", "")

@@ -5,14 +5,16 @@ from __future__ import annotations
 import atexit
 import codecs
 import contextlib
+import functools
 import io
 import os
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
-from ..._core.cancel import Cancel, Cancelled
+from ..._core.cancel import Cancel
 from ..._core.errors import UsageError
 from ..._system import audit, processes
 from ..._workspace.output import Collector
@@ -33,26 +35,37 @@ class Finished(NamedTuple):
 
 
 class Process:
-    """When it ends, or `cancel` is set, so does the rest of its process group."""
+    """When it ends, or `cancel` is set, so does the rest of its process group.
+
+    A thread of its own starts and ends it, since a step's timeout can strike the caller anywhere.
+    """
+
+    child: subprocess.Popen[bytes]
 
     def __init__(self, command: str | list[str], cwd: str, cancel: Cancel, *, merge: bool) -> None:
-        cancel.check()
-        self._lock, self._stopping = threading.Lock(), threading.Lock()
-        self._output, self.ended = [Collector(), Collector()], threading.Event()
+        self._start = functools.partial(
+            processes.start,
+            command,
+            shell=isinstance(command, str),
+            cwd=os.path.abspath(os.path.expanduser(cwd)),
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if merge else subprocess.PIPE,
+        )
+        self._cancel, self._lock = cancel, threading.Lock()
+        self._output, self._error = [Collector(), Collector()], list[Exception]()
+        self._started, self.ended = threading.Event(), threading.Event()
+        self._is_wanted = True
+
+    def start(self, input: str | None = None) -> None:
+        """With `input`, that is all the input there will be. Call `stop` even if this raises."""
+        self._cancel.check()
         with audit.watching(None):
-            self.child = processes.start(
-                command,
-                shell=isinstance(command, str),
-                cwd=os.path.expanduser(cwd),
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT if merge else subprocess.PIPE,
-            )
-            _running[self] = os.getpid()
-            pipes = enumerate((self.child.stdout, self.child.stderr))
-            self._readers = [_thread(self._gather, n, pipe) for n, pipe in pipes if pipe]
-            _thread(self._watch, cancel)
+            _thread(self._supervise, input)
+        _await(self._started)
+        if self._error:
+            raise self._error[0]
 
     def take(self, stream: int) -> str:
         with self._lock:
@@ -70,25 +83,13 @@ class Process:
             if close:
                 self.child.stdin.close()
 
-    def feed(self, text: str) -> None:
-        def send() -> None:
-            with contextlib.suppress(OSError, ValueError):
-                self.send(text, close=True)
-
-        with audit.watching(None):
-            _thread(send) if text else send()
-
-    def wait(self, timeout: float) -> bool:
-        """In slices, between which a step's own timeout can arrive on any thread."""
-        while timeout > 0 and not self.ended.wait(min(timeout, 0.1)):
-            timeout -= 0.1
-        return self.ended.is_set()
+    def wait(self, timeout: float | None) -> bool:
+        return _await(self.ended, timeout)
 
     def stop(self) -> None:
-        with self._stopping:  # only once: later, the group's number could be another's
-            if self in _running:
-                processes.stop(self.child)
-                del _running[self]
+        self._is_wanted = False
+        if self in _running:
+            _await(self.ended)
 
     def _gather(self, stream: int, pipe: IO[bytes]) -> None:
         decoder = io.IncrementalNewlineDecoder(
@@ -102,14 +103,37 @@ class Process:
                 if not data:
                     return
 
-    def _watch(self, cancel: Cancel) -> None:
-        with contextlib.suppress(Cancelled), cancel.calling(self.stop):
-            self.child.wait()
-        self.stop()
-        for reader in self._readers:
+    def _feed(self, text: str) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            self.send(text, close=True)
+
+    def _supervise(self, input: str | None) -> None:
+        _running[self] = os.getpid()
+        try:
+            self.child = self._start()
+            self._attend(input)
+        except Exception as error:
+            self._error.append(error)
+        finally:
+            self.ended.set()
+            self._started.set()
+            del _running[self]
+
+    def _attend(self, input: str | None) -> None:
+        child, pause = self.child, 0.001
+        try:
+            pipes = enumerate((child.stdout, child.stderr))
+            readers = [_thread(self._gather, n, pipe) for n, pipe in pipes if pipe]
+            if input is not None:
+                _thread(self._feed, input) if input else self._feed("")
+            self._started.set()
+            while self._is_wanted and not self._cancel.is_set() and child.poll() is None:
+                time.sleep(pause := min(pause * 1.5, 0.05))
+        finally:
+            processes.stop(child)
+        for reader in readers:
             reader.join(_DRAIN_SECONDS)
-        self.feed("")
-        self.ended.set()
+        self._feed("")
 
 
 class Job:
@@ -142,16 +166,23 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> int | None:
         """Its return code, or None if it still runs after `timeout` seconds."""
-        self._process.wait(float("inf") if timeout is None else timeout)
+        self._process.wait(timeout)
         return self.returncode
 
     def kill(self) -> None:
         """End it, and every process that it started."""
         self._process.stop()
-        self.wait()
 
     def __repr__(self) -> str:
         return f"<Job {'running' if self.returncode is None else f'exit {self.returncode}'}>"
+
+
+def _await(event: threading.Event, timeout: float | None = None) -> bool:
+    """In slices, between which a step's timeout can arrive on any thread."""
+    ends = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while (left := ends - time.monotonic()) > 0 and not event.wait(min(left, 0.1)):
+        pass
+    return event.is_set()
 
 
 def _thread(target: Callable[..., None], *args: object) -> threading.Thread:

@@ -77,6 +77,11 @@ def _for_file(source: str, lang: str | None) -> list[str]:
 def bg(command: object, cwd: object) -> Job:
     def start(command: Command, cwd: str) -> Job:
         process = Process(command, cwd, _cancel(), merge=True)
+        try:
+            process.start()
+        except BaseException:
+            process.stop()
+            raise
 
         def write(input: str, close: bool) -> None:
             def send(input: str, **judged_on: object) -> None:
@@ -103,12 +108,11 @@ def _run(command: Command, input: str, cwd: str, timeout: float) -> Finished:
     cancel = _cancel()
     process = Process(command, cwd, cancel, merge=False)
     try:
-        process.feed(input)
+        process.start(input)
         is_done = process.wait(timeout)
     finally:
         process.stop()
     cancel.check()
-    process.ended.wait()
     finished = Finished(process.child.returncode, process.take(0), process.take(1))
     if not is_done:
         raise TimeoutError(
