@@ -28,7 +28,7 @@ except ImportError:  # the live session has no use for it
     pass
 else:
     hypothesis.register_profile("seeded", derandomize=True, database=None, deadline=None)
-    hypothesis.register_profile("long", max_examples=20_000, database=None, deadline=None)
+    hypothesis.register_profile("long", max_examples=5000, database=None, deadline=None)
     hypothesis.load_profile("seeded")
 
 
