@@ -13,10 +13,31 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # spares importing typing
 if TYPE_CHECKING:
+    from ._agent.commands import Command as Command
     from ._agent.complete import complete as complete
+    from ._agent.extending import register as register
     from ._agent.harness import Harness as Harness
     from ._agent.harness import peter as peter
     from ._agent.session import Session as Session
+    from ._agent.session import jobs as jobs
+    from ._agent.skills import Skill as Skill
+    from ._agent.specs import ContextBlock as ContextBlock
+    from ._agent.specs import Hook as Hook
+    from ._agent.specs import Policy as Policy
+    from ._agent.specs import PromptSection as PromptSection
+    from ._agent.store import last as last
+    from ._agent.store import resume as resume
+    from ._agent.store import sessions as sessions
+    from ._agent.teams import Agent as Agent
+    from ._agent.teams import parallel as parallel
+    from ._analysis.tables import RiskRule as RiskRule
+    from ._coaching import Coaching as Coaching
+    from ._coaching import Never as Never
+    from ._coaching import Require as Require
+    from ._coaching import Review as Review
+    from ._coaching import Rules as Rules
+    from ._coaching import coach as coach
+    from ._coaching import tailor as tailor
     from ._core.budget import Budget as Budget
     from ._core.errors import BlockedError as BlockedError
     from ._core.errors import BudgetError as BudgetError
@@ -42,61 +63,82 @@ if TYPE_CHECKING:
     from ._core.tools import Tool as Tool
     from ._core.tools import tool as tool
     from ._core.usage import Usage as Usage
+    from ._decisions import Decision as Decision
+    from ._decisions import Decisions as Decisions
+    from ._decisions import decide as decide
+    from ._documents import blocks as blocks
+    from ._documents import document as document
+    from ._documents import export as export
+    from ._frontends.mcp_server import serve_mcp as serve_mcp
+    from ._looper import Looper as Looper
     from ._models.fake import FakeModel as FakeModel
+    from ._models.listing import models as models
+    from ._models.listing import providers as providers
     from ._models.provider import Provider as Provider
+    from ._org import Org as Org
     from ._permissions.approval import Allow as Allow
     from ._permissions.approval import Approval as Approval
     from ._permissions.approval import Deny as Deny
+    from ._permissions.assess import risk as risk
+    from ._permissions.rules import permissions as permissions
     from ._replay.cassette import cassette as cassette
+    from ._system.dotenv import load_env as load_env
+    from ._system.project import init as init
+    from ._system.project import trust as trust
+    from ._system.scrub import scrub as scrub
+    from ._system.settings import configure as configure
+    from ._tools.artifacts import artifacts as artifacts
+    from ._tools.login import login as login
+    from ._tools.login import logout as logout
+    from ._tools.mcp import McpServer as McpServer
     from ._workspace.describe import describe as describe
+    from ._workspace.describers import Describer as Describer
+    from ._workspace.undo import Checkpointer as Checkpointer
 
 _MODULES = {
+    "._agent.commands": "Command",
     "._agent.complete": "complete",
+    "._agent.extending": "register",
     "._agent.harness": "Harness peter",
     "._agent.session": "Session jobs",
+    "._agent.skills": "Skill",
+    "._agent.specs": "ContextBlock Hook Policy PromptSection",
+    "._agent.store": "last resume sessions",
+    "._agent.teams": "Agent parallel",
+    "._analysis.tables": "RiskRule",
+    "._coaching": "Coaching Never Require Review Rules coach tailor",
     "._core.budget": "Budget",
-    "._core.errors": "BlockedError BudgetError ConfigError DriftError NotRecordedError PeterError "
-    "PeterWarning PlanLimitError ProviderError RefusedError ReplayError UncertainError UsageError",
+    "._core.errors": "BlockedError BudgetError ConfigError DriftError NotRecordedError "
+    "PeterError PeterWarning PlanLimitError ProviderError RefusedError "
+    "ReplayError UncertainError UsageError",
     "._core.events": "Event",
     "._core.messages": "Image Message Reply ToolCall",
     "._core.model": "Model Request",
     "._core.risk": "Risk",
     "._core.tools": "Tool tool",
     "._core.usage": "Usage",
+    "._decisions": "Decision Decisions decide",
+    "._documents": "blocks document export",
+    "._frontends.mcp_server": "serve_mcp",
+    "._looper": "Looper",
     "._models.fake": "FakeModel",
+    "._models.listing": "models providers",
     "._models.provider": "Provider",
+    "._org": "Org",
     "._permissions.approval": "Allow Approval Deny",
-    "._replay.cassette": "cassette",
-    "._workspace.describe": "describe",
-}
-_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-_LISTED = sorted(_HOMES)
-_MODULES |= {
-    "._analysis.tables": "RiskRule",
     "._permissions.assess": "risk",
     "._permissions.rules": "permissions",
-    "._system.settings": "configure",
-    "._system.project": "init trust",
+    "._replay.cassette": "cassette",
     "._system.dotenv": "load_env",
+    "._system.project": "init trust",
     "._system.scrub": "scrub",
-    "._workspace.undo": "Checkpointer",
-    "._agent.store": "sessions resume last",
-    "._agent.extending": "register",
-    "._agent.specs": "ContextBlock Hook Policy PromptSection",
-    "._models.listing": "providers models",
-    "._agent.teams": "Agent parallel",
-    "._agent.skills": "Skill",
-    "._agent.commands": "Command",
-    "._workspace.describers": "Describer",
-    "._coaching": "tailor coach Coaching Never Require Review Rules",
+    "._system.settings": "configure",
     "._tools.artifacts": "artifacts",
     "._tools.login": "login logout",
     "._tools.mcp": "McpServer",
-    "._frontends.mcp_server": "serve_mcp",
-    "._documents": "document blocks export",
-    "._decisions": "decide Decision Decisions",
-    "._looper": "Looper",
-    "._org": "Org",
+    "._workspace.describe": "describe",
+    "._workspace.describers": "Describer",
+    "._workspace.undo": "Checkpointer",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
@@ -132,7 +174,7 @@ def load_ipython_extension(shell: object) -> None:
 
 
 if not TYPE_CHECKING:  # hidden, or a type checker would accept any name
-    __all__ = _LISTED
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

@@ -10,7 +10,7 @@ from .._core.messages import Message, Reply
 from .._core.model import Model, Request
 from .._core.seam import Trail, send
 from .._models.choose import name_if_chosen, resolve
-from .._system import secrets
+from .._system import secrets, settings
 from .._tools.selection import Selection
 from .nesting import current_turn, require_spelled
 
@@ -35,6 +35,7 @@ def complete(
             "complete() has no built-in tools, presets or servers. Pass functions or Tools; "
             "for an MCP server, pass server.list_tools()."
         )
+    settings.current()  # if the policy cannot be read, nothing runs, whatever the model
     turn = current_turn()  # agent code pays for its own requests
     chosen = turn.options.model if turn and model is None else resolve(model)
     require_spelled(system, *(message.text for message in messages))

@@ -38,7 +38,12 @@ def _cleaned(request: Request) -> Request:
         done, (known, messages, system) = 0, _nothing_cleaned()
     for message in request.messages[done:]:
         text = secrets.redact(message.text)
-        messages.append(message if text is message.text else replace(message, text=text))
+        calls = tuple(
+            replace(call, arguments=secrets.redact_json(call.arguments))
+            for call in message.tool_calls
+        )
+        is_clean = text is message.text and calls == message.tool_calls
+        messages.append(message if is_clean else replace(message, text=text, tool_calls=calls))
     if request.system not in system:
         system = {request.system: secrets.redact(request.system)}
     request, given = (

@@ -10,7 +10,17 @@ import polars as pl
 import pytest
 from support import act, call, py, results
 
-from peterlite import Event, FakeModel, Reply, cassette, complete, configure, init, peter
+from peterlite import (
+    ConfigError,
+    Event,
+    FakeModel,
+    Reply,
+    cassette,
+    complete,
+    configure,
+    init,
+    peter,
+)
 
 CANARIES = ("Zebulon", "Quixote", "918273", "564738")
 
@@ -154,3 +164,15 @@ def test_a_secret_in_a_traceback(key):
     with pytest.raises(RuntimeError) as raised:
         peter("Go.", model=FakeModel(model))
     assert key not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_secret_in_earlier_code_is_not_sent_again(key):
+    model = FakeModel([{"tool": "python", "input": {"code": f"x = {key!r}"}}, "Done."])
+    peter("Go.", model=model, workspace={}, mode="yolo")
+    assert "x = '[secret:SERVICE_TOKEN]'" in str(model.requests[-1].messages[1].tool_calls)
+
+
+def test_complete_stops_at_a_policy_that_cannot_be_read(monkeypatch, tmp_path):
+    monkeypatch.setenv("PETERLITE_POLICY", str(tmp_path / "missing.toml"))
+    with pytest.raises(ConfigError, match="policy"):
+        complete("Hi.", model=FakeModel(["Hello."]))
