@@ -145,7 +145,7 @@ def _check(path: Path) -> dict[str, Any]:
     }
     for entry in contents.entries:
         if secrets.redact_json(entry.fields) != entry.fields:
-            found[entry.line] = "holds a secret from this environment; record it again"
+            found[entry.line] = "holds a secret from this environment; call peterlite.scrub()"
     if contents.torn:
         found[contents.torn] = "is cut short; prune it"
     problems = [f"{path}: line {line} {problem}" for line, problem in sorted(found.items())]

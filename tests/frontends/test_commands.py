@@ -7,7 +7,7 @@ import pytest
 from support import cli, entries, py, python
 from support.server import KEY, Raw
 
-from peterlite import Deny, FakeModel, cassette, peter
+from peterlite import Deny, FakeModel, cassette, permissions, peter
 from peterlite._frontends.cli import main
 
 PATH = Path("c.jsonl")
@@ -30,6 +30,7 @@ def live(server, monkeypatch):
 
 @pytest.fixture
 def recorded():
+    permissions(ask="python")
     answers = iter([True, Deny("Keep it.")])
     model = FakeModel([py("print(sum(item))"), py("del item"), "Three, not-yet-a-secret."])
     with cassette(PATH):
