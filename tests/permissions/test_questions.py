@@ -42,6 +42,8 @@ def asked(code, mode="manual", **names):
     ],
 )
 def test_ordinary_steps_run_unasked(code, mode):
+    if "matplotlib" in code:
+        pytest.importorskip("matplotlib")
     questions, told = asked(code, mode)
     assert not questions and "Refused" not in told and "Traceback" not in told
 
@@ -72,6 +74,7 @@ def test_workbooks_and_styles_are_known(code):
 
 def test_counting_cores_in_a_cold_process_asks_nothing():
     """scikit-learn's first fit has joblib run lscpu, once in the life of a process."""
+    pytest.importorskip("joblib")
     script = """if True:
         from peterlite import FakeModel, permissions, peter
         permissions(deny=["write(data/raw/**)"])
