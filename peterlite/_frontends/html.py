@@ -46,7 +46,7 @@ def session(shown: Session, *, troubles: bool = True) -> str:
         answer.append([("dim", f"and {len(more):,} more")])
     trouble = str(shown.pending or "") if shown.status == "waiting" else shown.reason
     caveats = [
-        [("warn", text)] for text in (trouble, record and record.caveat) if text and troubles
+        [("warn", text)] for text in (troubles and trouble, record and record.caveat) if text
     ]
     facts = [shown.status] * (shown.status != "idle") + ["replayed"] * shown.replayed
     facts += [shown.model, counted(shown.turns, "turn"), spending(shown.usage)]

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from importlib import import_module
+from operator import methodcaller
 from typing import Any
 
 from ..._core.errors import UsageError
@@ -22,12 +23,12 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
 
 
 def encode(obj: Any) -> Any:
-    if is_a(obj, "numpy", "ndarray", "generic"):
-        return _encode_numpy(obj)
-    if obj is None or isinstance(obj, str | int):
+    if obj is None or isinstance(obj, (str, int)):
         return obj
     if isinstance(obj, float):
         return obj if math.isfinite(obj) else _tagged("float", str(obj))
+    if is_a(obj, "numpy", "ndarray", "generic"):
+        return _encode_numpy(obj)
     if isinstance(obj, list):
         return [encode(item) for item in obj]
     if isinstance(obj, tuple | set | frozenset):
@@ -150,18 +151,12 @@ def _pandas_column(column: Any) -> dict[str, Any]:
         kinds = _pandas_column(dtype.categories)
         values = [None if code < 0 else kinds["values"][code] for code in column.array.codes]
         return found | {"categories": kinds, "ordered": bool(dtype.ordered), "values": values}
+    # As text, times keep their nanoseconds.
+    is_time = str(dtype).startswith(("datetime64", "timedelta64"))
+    convert: Callable[[Any], Any] = methodcaller("isoformat") if is_time else encode
+    convert = str if str(dtype).startswith("period") else convert
     pairs = zip(column.tolist(), column.isna().tolist(), strict=True)
-    return found | {
-        "values": [None if missing else _cell(value, dtype) for value, missing in pairs]
-    }
-
-
-def _cell(value: Any, dtype: Any) -> Any:
-    """As text, times keep their nanoseconds."""
-    if is_a(value, "pandas", "Period"):
-        return str(value)
-    is_time = dtype.kind in "Mm" and hasattr(value, "isoformat")
-    return value.isoformat() if is_time else encode(value)
+    return found | {"values": [None if missing else convert(value) for value, missing in pairs]}
 
 
 def _decode_pandas(kind: str, columns: list[Any], index: list[Any]) -> Any:

@@ -43,7 +43,8 @@ def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
             yield file_effect("write", os.path.realpath(folder), scene)
             yield from (file_effect("read", str(folder / name), scene) for name in source)
             yield from (file_effect("write", str(folder / name), scene) for name in given)
-        yield Effect(2, "network", f"serves {', '.join([id, *objects])} to your browser")
+        with_data = f", with a copy of {', '.join(objects)}" * bool(objects)
+        yield Effect(2, "network", f"serves {id} to your browser{with_data}")
         yield from _foreseen(code, objects, scene)
 
     def publish(**_: object) -> Artifact:
