@@ -55,6 +55,7 @@ class Gate:
         self.guard: Guard | None = None  # while agent code runs
         self.nested_calls = 0
         self._touched_files = False
+        self._helpers_level = 0  # the highest risk among the helpers that the code has called
         self._halted: Question | None = None
 
     def handle(self) -> Outcome:
@@ -75,6 +76,7 @@ class Gate:
                 raise guard.refuse(str(problem)) if guard else PermissionError(problem) from None
             if guard:
                 guard.admit(judged.attempt, judged.verdict, judged.call.arguments)
+            self._helpers_level = max(self._helpers_level, judged.risk.level)
             with self._kept(judged, None, self._keep_file):
                 if not tool.recorded:
                     return self._did(judged, tool.function(**judged.arguments))
@@ -181,7 +183,7 @@ class Gate:
             conversation.history.add_step(
                 step._replace(
                     call_id=judged.call.id,
-                    level=judged.risk.level,
+                    level=max(judged.risk.level, self._helpers_level),
                     denied=bool(guard.refusals),
                     nested=self.nested_calls > 0,
                 )
