@@ -73,6 +73,9 @@ class Decision:
     def __float__(self) -> float:
         return float(self._settled())
 
+    def __int__(self) -> int:
+        return int(self._settled())
+
     def __round__(self, digits: int | None = None) -> Any:
         return round(float(self), digits)
 
@@ -113,6 +116,15 @@ class Decision:
         )
         error.answers = self
         raise error
+
+
+def _arithmetic(name: str) -> Any:
+    how, is_right = getattr(operator, name.removeprefix("r")), name.startswith("r")
+    return lambda d, other: how(other, d._settled()) if is_right else how(d._settled(), other)
+
+
+for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "rtruediv"):
+    setattr(Decision, f"__{_name}__", _arithmetic(_name))
 
 
 def _comparable(question: Question, other: Any) -> Any:

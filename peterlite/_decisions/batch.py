@@ -6,9 +6,10 @@ import contextvars
 import hashlib
 import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from .._agent import progress
 from .._agent.nesting import current_turn
 from .._core.budget import Budget, Meter
 from .._core.cancel import Cancelled
@@ -20,12 +21,11 @@ from .._core.usage import Usage
 from .._models.choose import name_if_chosen
 from .._replay import active
 from .._system import person, places, secrets, settings
-from .._system.progress import Bar
-from .engines import Decider
+from .engines import Decider, Unusable
 from .question import Question
 
 Result = tuple[list[float], bool] | Exception  # probabilities and whether calibrated; or why not
-_HOPELESS = (401, 402, 403, 404, 407)  # no other input would fare better
+_HOPELESS = (401, 402, 404, 407)  # no other input would fare better; a 403 may be a filter's
 _FAILURES_IN_A_ROW = 20
 
 
@@ -35,12 +35,13 @@ class Batch:
         self._question, self._parallel = question, parallel
         self._meter = Meter(budget, turn.meter if turn else None)
         local_only = settings.current()["context"] == "schema" or bool(turn and turn.veil)
-        self._decider = Decider(model, question, self._meter.admit, local_only=local_only)
+        self._decider = Decider(model, question, self._meter.admit, self._charge, local_only)
         self._named = name_if_chosen(model)
         self._identity = secrets.redact_json(question.identity)
         self._store = active.fallback(self._store_path)
         self._lock = threading.Lock()
         self._failures = 0
+        self._bar: progress.Progress | None = None
         self._told: set[str] = set()
         self.results: dict[str, Result] = {}
         self.usage = Usage()
@@ -56,19 +57,22 @@ class Batch:
         if not waiting:
             return
         self._meter.start_clock()
-        with Bar("deciding", len(states), done=len(self.results)) as bar:
-            # The first goes alone: it finds a wrong key, and which engine the server allows.
-            self._work(iter(waiting[:1]), bar.advance)
-            count = min(self._parallel, self._decider.at_once or self._parallel, len(waiting) - 1)
-            self._together(iter(waiting[1:]), bar.advance, 0 if self.stopped else count)
+        if len(waiting) > 1 and progress.is_watched():
+            self._bar = progress.Progress(len(waiting), threading.RLock(), lines=False)
+        # The first goes alone: it finds a wrong key, and which engine the server allows.
+        self._work(iter(waiting[:1]))
+        count = min(self._parallel, self._decider.at_once or self._parallel, len(waiting) - 1)
+        self._together(iter(waiting[1:]), 0 if self.stopped else count)
+        if self._bar:
+            self._bar.close()
         for text in self._told:
             warn(text)
 
-    def _together(self, queue: Iterator[str], advance: Callable[[], None], count: int) -> None:
+    def _together(self, queue: Iterator[str], count: int) -> None:
         threads = [
             threading.Thread(
                 target=contextvars.copy_context().run,
-                args=(self._work, queue, advance),
+                args=(self._work, queue),
                 name="peterlite-decide",
                 daemon=True,
             )
@@ -85,30 +89,37 @@ class Batch:
             for thread in (thread for thread in threads if thread.ident):
                 thread.join(1)
 
-    def _work(self, queue: Iterator[str], advance: Callable[[], None]) -> None:
+    def _work(self, queue: Iterator[str]) -> None:
         while not self.stopped and (state := next(queue, None)):
             try:
-                self.results[state] = self._read(self._request(state))
-                self._failures = 0
-            except ProviderError as error:
-                self.results[state], self._failures = error, self._failures + 1
-                if spent := getattr(error, "_spent", None):
-                    self._charge(Request(()), spent)
-                is_down = self._failures >= _FAILURES_IN_A_ROW and not spent and error.status != 400
-                if error.status in _HOPELESS or isinstance(error, PlanLimitError) or is_down:
-                    self.stopped = self.stopped or error
+                failure = self._try(state)
+                with self._lock:
+                    if self._bar:
+                        self._bar.ended("", failure)
             except BaseException as error:
                 self.stopped = self.stopped or error
                 if not isinstance(error, BudgetError | Cancelled):
                     self._meter.cancel.set()
-            advance()
+
+    def _try(self, state: str) -> str:
+        """Why this input failed, or ""."""
+        try:
+            self.results[state], self._failures = self._read(self._request(state)), 0
+        except ProviderError as error:
+            self._meter.check_time()  # then it is the budget that ended the request
+            self.results[state] = error
+            self._failures += not (isinstance(error, Unusable) or error.status == 400)
+            is_down = self._failures >= _FAILURES_IN_A_ROW
+            if error.status in _HOPELESS or isinstance(error, PlanLimitError) or is_down:
+                self.stopped = self.stopped or error
+            return str(error)
+        return ""
 
     def _request(self, state: str) -> Reply:
         meter, trail = self._meter, Trail()
         trail.begin(self._ask(state), self._named)
         trail.store = self._store
         request = Request((Message("user", state),), deadline=meter.deadline, _cancel=meter.cancel)
-        meter.admit()
         for item in send(self._decider, request, trail):
             if isinstance(item, Reply):
                 reply = item
@@ -116,7 +127,6 @@ class Batch:
                 self._told.add(item.text)
             elif item.type == "notice":  # such as where the data go
                 person.tell(item.text)
-        self._charge(request, reply)
         return reply
 
     def _charge(self, request: Request, reply: Reply) -> None:

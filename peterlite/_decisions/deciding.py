@@ -10,8 +10,19 @@ from .._agent.nesting import current_turn
 from .._agent.options import Options
 from .._core.budget import Budget
 from .._core.convert import unboxed
-from .._core.errors import BudgetError, PeterError, UsageError, choose, expect, is_number, warn
-from .._models.choose import DefaultModel, resolve
+from .._core.errors import (
+    BudgetError,
+    ConfigError,
+    PeterError,
+    PlanLimitError,
+    ReplayError,
+    UsageError,
+    choose,
+    expect,
+    is_number,
+    warn,
+)
+from .._models.choose import DefaultModel, resolve_any
 from .._system import audit, secrets, settings
 from . import inputs as reading
 from .answers import Decision
@@ -29,6 +40,7 @@ _OPTIONS = (
     "parallel",
     "budget",
 )
+_ENDS_THE_BATCH = (KeyboardInterrupt, BudgetError, ConfigError, PlanLimitError, ReplayError)
 
 
 def decide(
@@ -67,7 +79,10 @@ def decide(
         if state not in made:
             made[state] = decision = _decision(asked, state, batch)
             if decision.confidence is not None and decision.confidence < least:
-                _settle(decision, item, None if batch.stopped else uncertain)
+                try:
+                    _settle(decision, item, None if batch.stopped else uncertain)
+                except _ENDS_THE_BATCH as error:
+                    batch.stopped = error
     answers = gathered(asked, [made[state] for state in states], batch.usage, index)
     _report(answers, batch, stop=isinstance(uncertain, str) and uncertain == "stop")
     return answers if many else made[states[0]]
@@ -79,11 +94,11 @@ class _DefaultDecider(DefaultModel):
 
 def _model(given: Any) -> Any:
     if given is not None:
-        return resolve(given)
+        return resolve_any(given)
     if settings.current()["decision_model"] is not None:
         return _DefaultDecider()
     turn = current_turn()
-    return turn.options.model if turn else resolve(None)
+    return turn.options.model if turn else DefaultModel()
 
 
 def _least_confidence(question: Question, min_confidence: float | None, uncertain: Any) -> float:
@@ -146,6 +161,8 @@ def _settle(decision: Decision, item: Any, uncertain: Any) -> None:
                 value is None or _fits(decision._question, value),
                 wanted,
             )
+        except _ENDS_THE_BATCH:
+            raise
         except Exception as error:
             decision.status, decision.error, value = "failed", error, None
     if value is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 import sys
@@ -26,6 +27,8 @@ def split(inputs: Any) -> tuple[list[Any], Any] | None:
         return inputs.tolist(), inputs.index
     if is_a(inputs, "polars", "DataFrame"):
         return inputs.to_dicts(), None
+    if hasattr(inputs, "to_pylist"):  # Arrow
+        return inputs.to_pylist(), None
     if isinstance(inputs, set | frozenset):
         raise UsageError("inputs must have an order, so that answers line up. Pass a list.")
     is_one = isinstance(inputs, str | bytes | Mapping | Session) or not isinstance(inputs, Iterable)
@@ -47,9 +50,21 @@ def state(item: Any) -> str | None:
 
 def _plain(value: Any) -> Any:
     value = unboxed(value)
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
+    if is_a(value, "pandas", "Series"):  # a row; its text would be cut short
+        value = value.to_dict()
+    if is_a(value, "pandas", "DataFrame") or is_a(value, "polars", "DataFrame"):
+        value = (split(value) or [None])[0]
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple) or is_a(value, "numpy", "ndarray"):
+    if (
+        isinstance(value, list | tuple)
+        or is_a(value, "numpy", "ndarray")
+        or is_a(value, "polars", "Series")
+    ):
         return [_plain(item) for item in value]
     pandas = sys.modules.get("pandas")
     if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
@@ -61,7 +76,8 @@ def _plain(value: Any) -> Any:
         return None
     if isinstance(value, str | int):
         return value
-    if isinstance(value, bytes) or " at 0x" in str(value):
+    is_table = hasattr(type(value), "columns")  # a lazy one, which prints as its plan
+    if is_table or isinstance(value, bytes) or " at 0x" in str(value):
         raise UsageError(
             f"inputs holds a {type(value).__name__}, which has no text. Pass text, dicts or rows."
         )

@@ -15,6 +15,8 @@ from .answers import Decision
 from .question import Question
 
 _NAMED = 10  # unresolved inputs in a message
+# What a Series would answer as if an unresolved answer were false, or were not there.
+_ONLY_IF_RESOLVED = "all any between isin __xor__ __rxor__"
 
 
 class Decisions:
@@ -87,6 +89,16 @@ class Decisions:
             return numpy.array(list(self.mask()), dtype)
         return numpy.array(self.values, dtype)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        """`np.where(ds, ...)` and the like would take None for false."""
+        return function(*_unwrapped(args), **{k: _unwrapped(v) for k, v in options.items()})
+
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, **options: Any) -> Any:
+        return self.__array_function__(getattr(function, method), (), args, options)
+
+    def __contains__(self, value: Any) -> bool:
+        return any(self == value)
+
     def __bool__(self) -> bool:
         raise UsageError("These are many decisions. Use any(ds), all(ds) or ds.mask().")
 
@@ -138,11 +150,8 @@ class Decisions:
 
     def _compared(self, how: str, other: Any) -> Any:
         self._require_all()
-        others = (
-            list(other)
-            if isinstance(other, list | tuple) or hasattr(other, "to_frame")
-            else [other] * len(self)
-        )
+        is_many = hasattr(other, "__len__") and not isinstance(other, str)
+        others = list(other) if is_many else [other] * len(self)
         if len(others) != len(self):
             raise UsageError(f"{len(self)} decisions cannot be compared with {len(others)} values.")
         return self._booleans(list(map(getattr(operator, how), self._items, others)))
@@ -156,13 +165,21 @@ class Decisions:
         ]
         if left:
             named = ", ".join(f"{key!r} ({item.status})" for key, item in left[:_NAMED])
+            how = ".mask(unresolved=True or False) or " * (self._question.kind == "yes/no")
             error = UncertainError(
                 f"{len(left):,} of {len(self):,} answers to {self._question.text!r} are "
                 f"unresolved: {named}{', ...' * (len(left) > _NAMED)}. e.answers has them all. "
-                "Settle them with .mask(unresolved=True or False) or uncertain=, or read .values."
+                f"Settle them with {how}uncertain=, or read .values, where they are None."
             )
             error.answers = self
             raise error
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, Decisions):
+        value._require_all()
+        return value._column(value.values)
+    return type(value)(map(_unwrapped, value)) if type(value) in (list, tuple) else value
 
 
 class _Mask(list[bool]):
@@ -179,6 +196,21 @@ class _Mask(list[bool]):
 
     def __or__(self, other: Any) -> _Mask:
         return _Mask(a | bool(b) for a, b in zip(self, other, strict=True))
+
+
+class _Picker:
+    """Selects as a Series does, and gives a Decision or Decisions rather than bare values."""
+
+    def __init__(self, answers: Any, how: str) -> None:
+        self._answers, self._how = answers, how
+
+    def __getitem__(self, key: Any) -> Any:
+        ds = self._answers
+        places = sys.modules["pandas"].Series(range(len(ds)), index=ds.index)
+        picked = getattr(places, self._how)[key]
+        if not hasattr(picked, "index"):
+            return ds._items[picked]
+        return gathered(ds._question, [ds._items[n] for n in picked], ds.usage, picked.index)
 
 
 def gathered(question: Question, items: list[Decision], usage: Usage, index: Any) -> Decisions:
@@ -202,13 +234,21 @@ def _series_class() -> Any:
         __pandas_priority__ = 3500  # above a Series, so that `other & ds` comes to us
 
         def __getitem__(self, key: Any) -> Any:
-            is_position = isinstance(key, slice) or (
-                type(key) is int and self.index.dtype.kind not in "iu"
-            )
-            place = key if is_position else self.index.get_loc(key)
-            if isinstance(place, int | slice):
-                return self._items[place]
-            return [item for item, wanted in zip(self._items, place, strict=True) if wanted]
+            is_position = type(key) is int and self.index.dtype.kind not in "iuf"
+            return _Picker(self, "iloc" if is_position or isinstance(key, slice) else "loc")[key]
+
+        def __setitem__(self, key: Any, value: Any) -> None:
+            raise UsageError("Decisions cannot be changed. Change ds.copy(), a plain Series.")
+
+        def astype(self, dtype: Any, *more: Any, **options: Any) -> Any:
+            if dtype in (bool, "bool") or dtype is sys.modules["numpy"].bool_:
+                return self.mask()
+            return self.copy().astype(dtype, *more, **options)
+
+        def _compared(self, how: str, other: Any) -> Any:
+            if isinstance(other, series) and not other.index.equals(self.index):
+                raise UsageError("Decisions can be compared only with a Series of the same index.")
+            return super()._compared(how, other)
 
         def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
             return gathered, (self._question, self._items, self.usage, self.index)
@@ -222,5 +262,12 @@ def _series_class() -> Any:
         def _booleans(self, flags: list[bool]) -> Any:
             return series(flags, index=self.index, dtype=bool)
 
+    def guarded(name: str) -> Any:
+        return lambda ds, *args, **options: getattr(_unwrapped(ds), name)(*args, **options)
+
+    for name in _ONLY_IF_RESOLVED.split():
+        setattr(Indexed, name, guarded(name))
+    for name in ("loc", "iloc", "at", "iat"):
+        setattr(Indexed, name, property(functools.partial(_Picker, how=name)))
     Indexed.__name__ = Indexed.__qualname__ = "Decisions"
     return Indexed

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from .._core.cancel import Cancel
 from .._core.errors import ConfigError, expect
-from .._system import secrets
+from .._system import egress, http, secrets
 from .known import APIS
 from .provider import URL_RULE, Provider, is_url
 
@@ -48,13 +48,21 @@ def url(provider: Provider, api: str, path: str) -> str:
         base += provider._known.get("path", "")
     elif api == "gemini" and not re.search(r"/v1(alpha|beta)?1?(/|$)", base):
         base += "/v1beta"
-    elif api in ("ollama", "systemone"):
+    elif api in ("anthropic", "ollama", "systemone"):
         base = base.removesuffix("/v1")
     if own_query:
         secrets.remember_fields(dict(parse_qsl(own_query)))
     path, _, api_query = path.partition("?")
     query = "&".join(filter(None, [api_query, own_query, urlencode(provider._query)]))
     return base + path + (f"?{query}" if query else "")
+
+
+def proxy(provider: Provider, url: str) -> str:
+    """Or "" for none. A local model's prompts stay local, whatever HTTP_PROXY says."""
+    given: str | None = provider._options["proxy"]
+    if given is None and not (provider._known.get("local") and egress.is_loopback(url)):
+        return http.proxy_for(url)
+    return given or ""
 
 
 def key_source(provider: Provider) -> str:
@@ -121,7 +129,11 @@ def needs_key(provider: Provider) -> bool:
 def _key(provider: Provider, cancel: Cancel) -> tuple[str, str]:
     """The variable that it came from, if any, and the key."""
     if provider._api_key is not None:
-        key = provider._api_key() if callable(provider._api_key) else provider._api_key
+        try:
+            key = provider._api_key() if callable(provider._api_key) else provider._api_key
+        except Exception as error:  # so that a fallback list moves on, as for a key command
+            said = secrets.redact(f"{type(error).__name__}: {error}")
+            raise ConfigError(f"The api_key function of {provider.name} failed: {said}") from error
         expect("The key from api_key", key, isinstance(key, str), "a string")
         return "", key.strip()
     if provider._key_command:

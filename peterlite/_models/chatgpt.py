@@ -45,6 +45,7 @@ class ChatGptModel:
         expect("A model's id", id, isinstance(id, str | None), "a string")
         self._id = None if id in ("", "default") else id
         self._entry: dict[str, Any] | None = None
+        self._refused: set[str] = set()
         self.name = f"{NAME}/{self._id or 'default'}"
 
     def __repr__(self) -> str:
@@ -82,6 +83,7 @@ class ChatGptModel:
         fields = {"tools": [group] if functions else None, "max_output_tokens": None}
         provider = Provider(NAME, api="openai-responses", base_url=API, api_key=token)
         remote = provider.model(self._entry["slug"], tool_calling=True, extra_body=fields)
+        vars(remote)["_refused"] = self._refused  # it is made anew for each token
         for item in remote.stream(replace(request, thinking=level)):
             yield replace(item, model=remote.name) if isinstance(item, Reply) else item
 

@@ -19,13 +19,28 @@ SIGNED_IN = {"claude-cli": ".cli.claude", "codex": ".cli.codex", "chatgpt": ".ch
 
 
 def resolve(model: Any) -> Model:
+    """A model to converse with."""
+    found = resolve_any(model)
+    if getattr(found, "decides", False) is True:
+        raise not_for_chat(found.name)
+    return found
+
+
+def not_for_chat(name: str) -> UsageError:
+    return UsageError(
+        f"model={name!r} names a decision model, which writes no text or code. "
+        "Give it to decide(), and name a chat model here."
+    )
+
+
+def resolve_any(model: Any) -> Model:
     """Reads settings and the catalog at most: no key, no program and no network."""
     if model is None:
         return DefaultModel()
     if isinstance(model, str):
         return _by_name(model.strip(), ())
     if isinstance(model, list | tuple) and model:
-        members = [resolve(member) for member in model]
+        members = [resolve_any(member) for member in model]
         return Fallback(members, ", ".join(name_if_chosen(one) or "default" for one in members))
     if hasattr(model, "stream") and isinstance(getattr(model, "name", None), str):
         return model  # type: ignore[no-any-return]
@@ -34,7 +49,7 @@ def resolve(model: Any) -> Model:
         "a list of those to fall back on, or a function that picks one"
     )
     expect("model", model, callable(model) and not isinstance(model, type), wanted)
-    return Router(model, resolve)
+    return Router(model, resolve_any)
 
 
 def name_if_chosen(model: Model) -> str | None:
@@ -171,7 +186,7 @@ def _from_settings(key: str) -> Model | None:
         return None
     origin = current.origin(key)
     try:
-        model = resolve(given)
+        model = resolve_any(given)
     except UsageError as error:
         raise ConfigError(f"The model set by {origin} is wrong. {error}") from None
     return Named(given, model, picked=f"{origin} sets it") if origin.layer == "project" else model

@@ -41,7 +41,8 @@ _REFUSALS = {
     "signatures": r"invalid.{1,3}signature.{1,8}thinking|invalid_encrypted_content"
     r"|thinking.{1,40}blocks.{1,60}cannot be modified|(corrupted|invalid) thought signature",
     "thinking": rf"({_LACKS}) (parameter )?\W?(thinking|reasoning)"
-    rf"|(thinking|reasoning)[\w.]*( level)?\W* (is )?{_NOT_HAD}",
+    rf"|(thinking|reasoning)[\w.]*( level)?\W* (is )?{_NOT_HAD}"
+    r"|reasoning[_.]effort|reasoning is mandatory",
     "schema": r"response_format|json_schema|output_config\.format|text\.format|structured output"
     r"|outputConfig|response.?mime.?type",
     "logprobs": r"logprobs",
@@ -129,7 +130,8 @@ def _message(body: Any) -> str:
         # Where both are there, a string under "error" is only the kind of error.
         inner = body["error"] if isinstance(body.get("error"), dict) else None
         inner = inner or next((body[name] for name in names if body.get(name)), None)
-        return json.dumps(body)[:300] if inner is None else _message(inner)
+        field = f"{body['loc']}: " if "loc" in body else ""  # only this says what pydantic refuses
+        return json.dumps(body)[:300] if inner is None else field + _message(inner)
     return str(body)
 
 

@@ -56,7 +56,7 @@ class RemoteModel:
         self._max_tokens, self._tool_calling = max_tokens, tool_calling
         self._stated, self._options = stated, options
         self._found: Mapping[str, Any] | None = None  # from the catalog, or from Ollama
-        self._refused: frozenset[str] = frozenset()
+        self._refused: set[str] = set()
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
@@ -73,6 +73,7 @@ class RemoteModel:
     def is_local(self) -> bool:
         is_relayed = self._provider.name == "ollama" and self._id.endswith("cloud")
         try:
+            is_relayed = is_relayed or bool(access.proxy(self._provider, self._address))
             return not is_relayed and egress.is_loopback(self._address)
         except ConfigError:
             return False
@@ -87,25 +88,28 @@ class RemoteModel:
         facts = self._facts()
         for feature in ("tools", "images"):
             if self._lacks(feature, facts) and feature in self._dispensable(request, True):
-                yield self._do_without(feature)
+                yield from self._do_without(feature)
         unsigned = False  # for this request only: the next reply's reasoning will be good again
         while True:
+            api, refused = self._api, set(self._refused)  # other threads may learn meanwhile
             try:
                 yield from self._with_any_tools(self._fitted(request, unsigned))
                 return
             except faults.Fault as fault:
-                if self._switch_api(fault):
+                if self._switch_api(fault) or self._api != api:
                     continue
-                spared = [f for f in fault.refuses if f in self._dispensable(request, unsigned)]
+                used = self._dispensable(request, unsigned) - refused
+                spared = [feature for feature in fault.refuses if feature in used]
                 if not spared:
                     raise transport.explain(self.name, fault) from None
             unsigned = unsigned or spared[0] == "signatures"
-            yield self._do_without(spared[0])
+            yield from self._do_without(spared[0])
 
-    def _do_without(self, feature: str) -> Event:
-        self._refused |= {feature} - {"signatures"}
-        # An answer about a picture that was never seen deserves a warning.
-        return Event("notice", f"{self.name} {_NOTICES[feature]}.", is_error=feature == "images")
+    def _do_without(self, feature: str) -> Iterator[Event]:
+        if feature not in self._refused:
+            self._refused |= {feature} - {"signatures"}
+            # An answer about a picture that was never seen deserves a warning.
+            yield Event("notice", f"{self.name} {_NOTICES[feature]}.", is_error=feature == "images")
 
     def _facts(self) -> dict[str, Any]:
         if self._found is None and self._api != "ollama":
@@ -141,7 +145,7 @@ class RemoteModel:
             "logprobs": request.logprobs,
             "signatures": not unsigned and any(message.opaque for message in request.messages),
         }
-        return {feature for feature, is_used in used.items() if is_used} - self._refused
+        return {feature for feature, is_used in used.items() if is_used}
 
     def _switch_api(self, fault: faults.Fault) -> bool:
         """Many servers have only the older of OpenAI's APIs, and some models need the newer."""

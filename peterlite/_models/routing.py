@@ -102,6 +102,7 @@ class Fallback:
 _COMBINED: dict[str, tuple[Callable[[list[Any]], Any], Any]] = {
     "window": (lambda windows: min(filter(None, windows), default=None), None),
     "takes_images": (any, True),
+    "decides": (any, False),
     **dict.fromkeys(("keeps_context", "subscription", "is_local", "offline"), (all, False)),
 }
 

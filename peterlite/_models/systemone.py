@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .._core.errors import ProviderError, UsageError
+from .._core.errors import ProviderError
 from .._core.events import Event
 from .._core.messages import Reply
 from .._core.model import Request
 from .._core.usage import Usage
 from . import catalog, transport
+from .choose import not_for_chat
 from .provider import Provider
 from .remote import RemoteModel
 
@@ -34,10 +35,7 @@ class DecisionModel(RemoteModel):
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
         if QUESTION not in (request.schema or ()):
-            raise UsageError(
-                f"model={self.name!r} is a decision model, which writes no text or code. "
-                "Give it to decide(), and name a chat model here."
-            )
+            raise not_for_chat(self.name)
         body = {
             "model": self._id,
             "state": json.loads(request.messages[-1].text),

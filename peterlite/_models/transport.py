@@ -43,8 +43,6 @@ def exchange(
     body: bytes | None,
     request: Request,
     read: Callable[[http.Response], Generator[Event, None, T]],
-    *,
-    retries: int | None = None,
 ) -> Generator[Event, None, T]:
     """POST `body`, or GET without one, and return what `read` does. Failure is a Fault."""
     url = access.url(provider, api, path)
@@ -72,7 +70,7 @@ def exchange(
 
             forget(command)
             command = None
-        elif fault.retry and attempt < (provider.retries if retries is None else retries):
+        elif fault.retry and attempt < provider.retries:
             yield from _back_off(fault, attempt, place, request)
         else:
             break
@@ -80,7 +78,7 @@ def exchange(
 
 
 def fetch_json(
-    provider: Provider, path: str, body: Any, request: Request, *, retries: int | None = None
+    provider: Provider, path: str, body: Any, request: Request
 ) -> Generator[Event, None, Any]:
     """An exchange whose answer is one JSON value. Failure is a Fault."""
 
@@ -98,7 +96,7 @@ def fetch_json(
             raise faults.Fault(f"the answer is not JSON: {said}", status=200) from None
 
     data = None if body is None else dumps(body)
-    return exchange(provider, provider.api, path, data, request, read, retries=retries)
+    return exchange(provider, provider.api, path, data, request, read)
 
 
 def post_json(
@@ -136,8 +134,7 @@ def _send(
     provider: Provider, api: str, url: str, body: bytes | None, request: Request
 ) -> http.Response:
     network = {name: provider._options[name] for name in _NETWORK}
-    if provider._known.get("local") and network["proxy"] is None and egress.is_loopback(url):
-        network["proxy"] = ""  # a local model's prompts stay local, whatever HTTP_PROXY says
+    network["proxy"] = access.proxy(provider, url)
     headers = access.headers(provider, api, url, body or b"", request._cancel)
     method = "GET" if body is None else "POST"
     network.update(deadline=request.deadline, cancel=request._cancel, resend=True)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING
 
 from .._core.errors import ConfigError, UsageError, expect, unknown, warn
-from .._models import choose, provider
+from .._models import access, choose, provider
 from .._system import credentials, oauth, person
 from . import mcp
 
@@ -84,11 +83,12 @@ def _store_key(name: str, key: str) -> str:
     key = key.strip().removeprefix("\ufeff")
     if not (key and key.isascii() and key.isprintable() and " " not in key):
         raise UsageError("A key is one word of ASCII characters. Nothing was stored.")
-    variables = provider.named(name)._key_variables
+    server = provider.named(name)
     with credentials.editing(name) as entry:
         entry["api_key"] = key
-    first = [f" While {each} is set, that is used." for each in variables if os.environ.get(each)]
-    return f"The key for {name} is stored in {credentials.path()}.{''.join(first[:1])}"
+    source = access.key_source(server)
+    first = f" While {source} is set, that is used." * (source != "login")
+    return f"The key for {name} is stored in {credentials.path()}.{first}"
 
 
 def _forget(name: str, field: str) -> None:

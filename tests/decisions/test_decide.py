@@ -3,7 +3,9 @@
 import json
 import math
 import pickle
+import sys
 import threading
+from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from support import act, unreachable
 from support.server import KEY, Raw, delta, sse
 
 from peterlite import (
+    Agent,
     BudgetError,
     ConfigError,
     Decisions,
@@ -324,8 +327,140 @@ def test_agent_code_pays_for_its_decisions():
     assert (s.value, s.usage.requests) == ([True, False], 4)
 
 
-def test_a_person_sees_a_bar(monkeypatch, capsys):
-    monkeypatch.setattr("peterlite._system.person.is_present", lambda: True)
-    monkeypatch.setenv("TERM", "xterm")
+def test_a_person_sees_a_bar_and_the_model_does_not(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     ask(["0.1", "0.2"])
-    assert capsys.readouterr().err.endswith(f"[{'#' * 20}] 2/2\n")
+    assert capsys.readouterr().err.endswith("####] 2/2\n")
+    s = act("ask(['0.1', '0.2'])", workspace={"ask": ask})
+    assert "2/2" in capsys.readouterr().err and "2/2" not in s.messages[2].text
+
+
+ANY_KIND = (
+    "np.where(ds, 1, 0); np.flatnonzero(ds); np.logical_not(ds); np.array([True] * 3) == ds; "
+    "ds == np.array([True] * 3); sum(ds); False in ds"
+)
+SERIES_ONLY = (
+    "ds.astype(bool); ds.isin([True]); ds.all(); ds.any(); ds.between(0, 1); ds.iloc[1] or 0; "
+    "ds.at[1] or 0; ds.loc[1:].mask(); ds ^ ds.notna()"
+)
+
+
+@pytest.mark.parametrize(
+    ("make", "use"),
+    [(list, use) for use in ANY_KIND.split("; ")]
+    + [(pd.Series, use) for use in f"{ANY_KIND}; {SERIES_ONLY}".split("; ")],
+)
+def test_no_library_takes_an_unresolved_answer_for_false(make, use):
+    eval(use, {"np": np, "ds": ask(make(["0.9", "0.1", "0.8"]))})
+    with pytest.raises(UncertainError):
+        eval(use, {"np": np, "ds": ask(make(["0.9", None, "0.8"]))})
+
+
+def test_selecting_from_a_series_of_decisions():
+    df = pd.DataFrame({"p": ["0.9", None, "0.2"]}, index=[7, 8, 9])
+    ds = ask(df.p, levels=["low", "high"])
+    assert ds.dropna().values == ds[ds.notna()].values == [0.1, 0.8]
+    assert (ds.iloc[-1].probability, 1 - ds[9] * 1) == (0.8, pytest.approx(0.2))
+    df.loc[:, "a"] = ds
+    df.insert(0, "b", ds)
+    df["c"] = ask(df.p.tolist())
+    assert df.isna().sum().tolist() == [1] * 4 and ds.astype("Float64").isna()[8]
+    with pytest.raises(UsageError, match="same index"):
+        _ = ds.dropna() == pd.Series([0.8, 0.1], index=[9, 7])
+    with pytest.raises(UsageError, match="cannot be changed"):
+        ds[8] = 1
+
+
+def test_rows_and_tables_are_sent_whole():
+    text, model = "word " * 50, FakeModel(lambda request: '{"yes": 1}')
+    rows = [pd.Series({"a": text}), namedtuple("Row", "a")(text), {"a": text}]
+    ask([*rows, pd.DataFrame(rows[2:]), pl.DataFrame(rows[2:])], model=model, parallel=1)
+    sent = [json.loads(request.messages[0].text.split("\n")[1]) for request in model.requests]
+    assert sent[1:] == [{"a": text}, [{"a": text}]]
+    with pytest.raises(UsageError, match="LazyFrame"):
+        ask(pl.LazyFrame(rows[2:]))
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        '{"yes": 0.1}',
+        '{"no": 90}',
+        '{"Yes": "0.1", "No": "90%"}',
+        "```json\n{'yes': 0.1, 'no': 0.9,}\n```",
+        '<think>{"yes": 1}</think>It says {"yes": 1}, but: {"yes": 0.1, "no": 0.9}',
+        '{"why": "}", "probabilities": {"note": "{", "yes": 0.1, "no": 0.9}}',
+    ],
+)
+def test_sloppy_structured_output(said):
+    assert ask("x", model=FakeModel(["", said])).probability == 0.1
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [("A", {"A": 0.6}), ("", {"A": 0.9, "We": 0.1}), ("A cohort study", {"A": 0.9, "B": 0.1})],
+    ids=["no alternatives", "reasoning", "a sentence"],
+)
+def test_log_probabilities_that_are_no_answer(text, first):
+    logprobs = ({token: math.log(p) for token, p in first.items()},)
+    model = FakeModel([Reply(text, logprobs=logprobs), '{"cohort": 1}'])
+    assert ask("x", choices=["rct", "cohort"], model=model) == "cohort"
+
+
+@pytest.mark.parametrize(
+    ("field", "status", "body"),
+    [
+        ("logprobs", 403, {"error": "You are not allowed to request logprobs from this model"}),
+        ("logprobs", 400, {"error": "Bad request"}),
+        ("reasoning_effort", 422, {"detail": [{"loc": ["reasoning_effort"], "msg": "No extras"}]}),
+        ("reasoning_effort", 400, {"error": "`reasoning_effort` must be one of `low`, `high`"}),
+        ("reasoning_effort", 400, {"error": "Reasoning is mandatory for this endpoint."}),
+    ],
+)
+def test_a_server_that_turns_down_what_the_user_never_asked_for(server, field, status, body):
+    server.script = lambda seen: Raw(body, status) if field in seen.body else '{"yes": 1}'
+    assert ask(["x", "y"], model=server.model()).values == [True, True]
+
+
+def test_an_input_that_a_filter_forbids_loses_nothing_else(server):
+    server.script = [Raw({"error": "Flagged."}, 403), '{"yes": 1}']
+    with pytest.warns(PeterWarning, match="1 of 2"):
+        assert ask(["x", "y"], model=server.model("anthropic")).values == [None, True]
+
+
+def test_each_model_of_a_list_or_router_is_asked_in_its_own_way(server):
+    native = server.model("systemone")
+    server.script = [*[Raw({"answers": {"answer": {"noul": 0.8}}})] * 2, Raw({}, 500)]
+    assert ask("0.1", model=lambda request: native).calibrated
+    assert [ask("0.1", model=[native, judge()]).probability for _ in range(2)] == [0.8, 0.1]
+
+
+@pytest.mark.parametrize("more", [{"run": False}, {"parallel": 2}, {"model": [judge(), "jev"]}])
+def test_a_decision_model_is_refused_before_anything_runs(more):
+    with pytest.raises(UsageError, match=r"^model=.*decide\(\)"):
+        peter("Go.", [1, 2], **{"model": "jev", **more})
+    with pytest.raises(UsageError, match=r"^model=.*decide\(\)"):
+        peter("Go.", agents={"a": Agent(model="jev")}, model=unreachable())
+
+
+def test_a_proxy_is_not_loopback(server, monkeypatch):
+    configure(context="schema")
+    monkeypatch.setenv("HTTP_PROXY", server.url)
+    with pytest.raises(ConfigError, match="proxy"):
+        ask("x", model=server.model())
+
+
+def test_running_out_of_time_is_the_budgets_error(server):
+    server.script = [Raw(then="stall")]
+    with pytest.raises(BudgetError, match="seconds"):
+        ask("x", model=server.model(), budget={"seconds": 0.05})
+
+
+@pytest.mark.parametrize("kind", [NotRecordedError, KeyboardInterrupt])
+def test_an_escalation_that_cannot_go_on_ends_the_batch(kind):
+    def escalate(item):
+        raise kind("No.")
+
+    with pytest.raises(kind) as raised:
+        ask(["0.5", "0.9", "0.6"], min_confidence=0.5, uncertain=escalate)
+    assert raised.value.answers.values == [None, True, None]

@@ -66,6 +66,21 @@ def openai(monkeypatch):
         assert "never-to-be-used" not in str(issuer.seen)
 
 
+def test_what_the_plan_refuses_is_asked_for_once(openai):
+    login("chatgpt")
+    respond, refusals = openai.routes["/v1/responses"], []
+
+    def picky(request, body):
+        if "reasoning" not in body:
+            return respond(request, body)
+        refusals.append(body)
+        return 400, {"error": {"message": "Unsupported parameter: 'reasoning.effort'"}}
+
+    openai.routes["/v1/responses"], openai.script = picky, [["One."], ["Two."]]
+    s = peter("Go.", model="chatgpt:high").ask("Again.")
+    assert (s.text, len(refusals)) == ("Two.", 1)
+
+
 def test_the_first_sign_in_registers_and_later_ones_reuse_that(openai):
     assert "signed in (user@example.com, plus)" in login("chatgpt")
     assert chatgpt.installed() and next(p for p in providers() if p.name == "chatgpt").ready

@@ -1,6 +1,7 @@
 """Providers over HTTP: what is sent, and what happens when the server misbehaves."""
 
 import random
+import threading
 import time
 from email.utils import formatdate
 
@@ -262,3 +263,31 @@ def test_a_broken_header_is_a_provider_error(server, answer):
 def test_nan_is_not_json(server):
     server.script = [{"tool": "f", "input": '{"a": NaN}'}]
     assert "not JSON" in complete("Hi", model=server.model()).tool_calls[0].error
+
+
+@pytest.mark.parametrize("refusal", [Raw({"error": "m does not support tools"}, 400), Raw({}, 404)])
+def test_requests_that_are_refused_together_all_adapt(server, monkeypatch, refusal):
+    meeting = threading.Barrier(3)
+
+    def answer(seen):
+        if "tools" in seen.body if refusal.status == 400 else "/responses" in seen.path:
+            meeting.wait(5)
+            return refusal
+        return "Done."
+
+    server.script = answer
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    assert not peter("Go.", [1, 2, 3], model="openai/m", parallel=3).errors
+
+
+def test_an_anthropic_gateway_may_be_written_with_its_version(server):
+    server.script = ["Hi."]
+    complete("Hi", model=server.model("anthropic", base_url=f"{server.url}/llm/v1"))
+    assert server.requests[0].path == "/llm/v1/messages"
+
+
+def test_a_key_function_that_fails_gives_way_to_the_next_model(server):
+    server.script, broken = ["Hi."], server.model(api_key=lambda: 1 / 0)
+    assert complete("Hi", model=[broken, server.model()]).text == "Hi."
+    with pytest.raises(ConfigError, match="api_key function of corp failed: ZeroDivisionError"):
+        complete("Hi", model=broken)

@@ -3,11 +3,17 @@ import os
 import pytest
 from support import cli
 
-from peterlite import ConfigError, UsageError, complete, login, logout
+from peterlite import ConfigError, UsageError, complete, configure, login, logout
 from peterlite._system import credentials, person
 from peterlite._tools import mcp
 
 KEY = "sk-stored-0123456789"
+
+
+def test_login_says_when_a_gateways_command_comes_first():
+    corp = {"api": "anthropic", "base_url": "http://127.0.0.1:1", "api_key_command": "unused"}
+    configure(providers={"corp": corp})
+    assert "While api_key_command is set" in login("corp", api_key=KEY)
 
 
 def test_a_stored_key_is_used_after_the_variable(server, monkeypatch):

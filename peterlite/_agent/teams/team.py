@@ -18,9 +18,9 @@ from ..._core.risk import Risk
 from ..._core.usage import Usage
 from ..._permissions.approval import ask_person
 from ..._workspace import privacy
+from .. import progress
 from ..session import Session
 from ..turn import Turn
-from . import progress
 from .crew import Crew, Job
 from .member import Member, is_inline
 

@@ -1,4 +1,4 @@
-"""How far a team has got, on stderr, for a person who is watching."""
+"""How far a team or a batch of decisions has got, on stderr, for a person who is watching."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import sys
 import threading
 import time
 
-from ..._system import person
-from ..._workspace.capture import as_host
+from .._system import person
+from .._workspace.capture import as_host
 
 _MOST_LINES = 20  # children; more get one bar
 _WIDTH = 24
@@ -30,10 +30,11 @@ def _can_redraw() -> bool:
 class Progress:
     """Nothing is written while a question, which holds `asking`, is on the screen."""
 
-    def __init__(self, total: int | None, asking: threading.RLock) -> None:
+    def __init__(self, total: int | None, asking: threading.RLock, *, lines: bool = True) -> None:
         self._total, self._asking = total, asking
-        self._has_bar = total is None or total > _MOST_LINES
-        self._is_direct = _can_redraw()
+        self._has_bar = not lines or total is None or total > _MOST_LINES
+        with as_host():
+            self._is_direct = _can_redraw()
         self._pause = 0.1 if self._is_direct else 5.0  # seconds between bars
         self._began: dict[str, float] = {}
         self._done = self._failed = 0
