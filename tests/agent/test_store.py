@@ -134,7 +134,7 @@ def run(name, fuse):
     return -fuse
 run("warm", 0)
 length = run("whole", 0)
-for number, fuse in enumerate(random.Random(1).sample(range(1, length), 200)):
+for number, fuse in enumerate(random.Random(1).sample(range(1, length), 210)):
     if not os.fork():
         run(f"killed{number}", fuse)
         os._exit(0)
@@ -143,7 +143,7 @@ for number, fuse in enumerate(random.Random(1).sample(range(1, length), 200)):
     done = python("-c", script)
     assert done.stderr == ""
     killed = [entry for entry in sessions() if entry.prompt.startswith("killed")]
-    assert done.stdout.count(f"status {signal.SIGKILL:d}\n") > 190  # a fuse can outlast its run
+    assert done.stdout.count(f"status {signal.SIGKILL:d}\n") >= 200  # a fuse can outlast its run
     unknown = 0
     for entry in killed:
         ran = Path(f"{entry.prompt}.ran")
@@ -164,7 +164,8 @@ for number, fuse in enumerate(random.Random(1).sample(range(1, length), 200)):
         assert_valid(s.redo() and s.messages)
         assert (ran.read_text() if ran.exists() else "") == before
         unknown += is_cut
-    assert len(killed) > 190 and unknown > 25
+    assert len(killed) > 150 and unknown > 25  # the others died before their first line
+    assert {path.stem for path in Path().glob("killed*.ran")} <= {e.prompt for e in killed}
 
 
 @posix
