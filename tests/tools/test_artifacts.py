@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import act, call, py, python, results, unreachable
+from support import act, call, documents, py, python, results, unreachable
 from support.apps import PAGE, TOTAL, fetch, is_served, token, until
 from support.apps import no_apps_left as no_apps_left
 
@@ -259,3 +259,11 @@ def test_missing_data_and_other_formats_say_what_to_do(kept):
         with pytest.raises(ConfigError, match=message):
             app.open()
         assert app.status == "failed"
+
+
+def test_a_scripts_block_serves_the_app_again():
+    documents.write("xs = [1, 2]\npeter('Serve.', xs, ASK)")
+    documents.run(py(publish(TOTAL)), "Up.")
+    artifacts().stop()
+    documents.plain()
+    assert fetch(artifacts()["total"].url).text == "3"
