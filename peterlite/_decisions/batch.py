@@ -18,7 +18,7 @@ from .._core.messages import Message, Reply
 from .._core.model import Model, Request
 from .._core.seam import Trail, send
 from .._core.usage import Usage
-from .._models.choose import name_if_chosen
+from .._models.choose import Named, name_if_chosen
 from .._replay import active
 from .._system import person, places, secrets, settings
 from .engines import Decider, Unusable
@@ -38,7 +38,7 @@ class Batch:
         self._decider = Decider(model, question, self._meter.admit, self._charge, local_only)
         self._named = name_if_chosen(model)
         self._identity = secrets.redact_json(question.identity)
-        self._store = active.fallback(self._store_path)
+        self._store = active.fallback(lambda: self._store_path(model))
         self._lock = threading.Lock()
         self._failures = 0
         self._bar: progress.Progress | None = None
@@ -156,13 +156,14 @@ class Batch:
             f"A stored answer to {self._question.text!r} is damaged. Record it again."
         )
 
-    def _store_path(self) -> str | None:
+    def _store_path(self, given: Model) -> str | None:
         """In a project, answers are kept in a cassette of their own for each question and model."""
         folder, now = places.project_folder(), settings.current()
         if folder is None or not now["store"]:
             return None
         default = now["decision_model"] or now["model"]
-        model = self._named or getattr(default, "name", default)
+        default = now["aliases"].get(str(default)) or getattr(default, "name", default)
+        model = given.name if isinstance(given, Named) else self._named or default  # not an alias
         return str(
             folder
             / "decisions"

@@ -32,14 +32,14 @@ def split(inputs: Any) -> tuple[list[Any], Any] | None:
     if isinstance(inputs, set | frozenset):
         raise UsageError("inputs must have an order, so that answers line up. Pass a list.")
     is_one = isinstance(inputs, str | bytes | Mapping | Session) or not isinstance(inputs, Iterable)
-    return None if is_one else (list(inputs), None)
+    return None if is_one or getattr(inputs, "ndim", 1) == 0 else (list(inputs), None)
 
 
 def state(item: Any) -> str | None:
     """None for an input that is missing."""
     if type(item) is str:
         return _encode(item) if item.strip() else None
-    value = _plain(item.text if isinstance(item, Session) else item)
+    value = _plain(item)
     parts = (
         value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
     )
@@ -49,7 +49,11 @@ def state(item: Any) -> str | None:
 
 
 def _plain(value: Any) -> Any:
-    value = unboxed(value)
+    value = value.text if isinstance(value, Session) else unboxed(value)
+    if is_a(value, "numpy", "ndarray") and not value.ndim:  # such as a masked cell
+        value = value.tolist()
+    if isinstance(value, set | frozenset):  # its own order differs in each process
+        value = sorted(value, key=str)
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, tuple) and hasattr(value, "_asdict"):

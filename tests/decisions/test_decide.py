@@ -371,6 +371,23 @@ def test_selecting_from_a_series_of_decisions():
         ds[8] = 1
 
 
+def test_odd_cells():
+    model, said = FakeModel(lambda request: '{"yes": 1}'), peter("Go.", model=FakeModel(["Hi."]))
+    ask({"a": said, "b": set("zyx"), "c": np.ma.array([1, 2], mask=[0, 1])}, model=model)
+    assert '{"a": "Hi.", "b": ["x", "y", "z"], "c": [1, null]}' in str(model.requests[0])
+    assert ask(np.array("0.9")).probability == 0.9
+
+
+@pytest.mark.parametrize("model", ["best", None])
+def test_a_project_asks_again_when_an_alias_means_another_model(server, monkeypatch, model):
+    init()
+    monkeypatch.setenv("TYPESAFE_BASE_URL", server.url)
+    server.script = [Raw({"answers": {"answer": {"noul": p}}}) for p in (0.9, 0.1)]
+    for meaning, chance in (("a", 0.9), ("b", 0.1), ("a", 0.9)):
+        configure(aliases={"best": f"typesafe/{meaning}"}, decision_model="best")
+        assert ask("x", model=model).probability == chance
+
+
 def test_rows_and_tables_are_sent_whole():
     text, model = "word " * 50, FakeModel(lambda request: '{"yes": 1}')
     rows = [pd.Series({"a": text}), namedtuple("Row", "a")(text), {"a": text}]
