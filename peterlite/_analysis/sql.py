@@ -81,7 +81,7 @@ def _statement(words: list[str], scene: Scene) -> Iterator[Effect]:
         if _HARMFUL.fullmatch(word) and (after[:1] == "'" or (after == "(" and word != "program")):
             yield Effect(3, "dynamic", f"calls {word} in SQL", sql=verbs[0], native=True)
         elif word[0] == "'" and len(word) > 2:
-            action = _file_action(first, before, words[index - 2])
+            action = _file_action(first, before, words[max(index - 2, 0)])
             if action and "://" in word:
                 yield Effect(2, "network", f"contacts {word[1:-1][:80]}", sql=verbs[0])
             elif action and word != "':memory:'":

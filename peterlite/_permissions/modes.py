@@ -21,7 +21,7 @@ def decide(mode: str, effect: Effect) -> Action:
             is_setting = category == "control" and not effect.path
             return "ask" if level >= 4 and not is_setting else "allow"
         return "ask" if level >= 4 or category == "secret" else "allow"
-    if level == 1 and category in ("object_write", "session"):
+    if level == 1 and (category == "object_write" or (category == "session" and mode != "plan")):
         return "allow"
     if mode == "plan":
         return "ask" if (level, category) == (1, "read") else "deny"

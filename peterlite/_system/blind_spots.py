@@ -21,6 +21,7 @@ from . import audit, secrets
 
 # module: (action, place of the path among the arguments, the callables that take one there)
 _NATIVE: dict[str, list[tuple[str, int, str]]] = {
+    "multiprocessing.util": [],
     "pandas": [
         ("write", 1, "DataFrame.to_parquet DataFrame.to_orc DataFrame.to_hdf Series.to_hdf"),
         ("read", 0, "read_parquet read_orc read_hdf"),
@@ -51,6 +52,10 @@ def cover_threads_and_processes() -> None:
     _wrap(ThreadPoolExecutor, "submit", _submit)
     _wrap(subprocess.Popen, "__init__", _start_process)
     _wrap(os, "system", _system)
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=_drop_secrets)
+        for name in ("mkfifo", "mknod"):
+            _wrap(os, name, functools.partial(_native, "write", 0))
 
 
 def cover_libraries() -> None:
@@ -59,6 +64,8 @@ def cover_libraries() -> None:
         if module is None or getattr(module.__spec__, "_initializing", False):
             continue
         _covered.add(name)
+        if name == "multiprocessing.util" and sys.platform != "win32":
+            _wrap(module, "spawnv_passfds", _spawn)
         for action, place, callables in _NATIVE[name]:
             for *owner, attribute in (dotted.split(".") for dotted in callables.split()):
                 with contextlib.suppress(AttributeError):  # not in this version
@@ -115,6 +122,24 @@ def _start_process(start: Any, process: Any, *args: Any, **kwargs: Any) -> None:
             if name := secrets.name_in(os.fsdecode(value)):
                 audit.report("secret", name)
     start(process, *args, **kwargs)
+
+
+def _secret_variables() -> set[str]:
+    return os.environ.keys() - secrets.clean_environment().keys()
+
+
+def _drop_secrets() -> None:
+    if audit.is_watching():
+        with audit.watching(None):
+            for name in _secret_variables():
+                del os.environ[name]
+
+
+def _spawn(spawn: Any, program: Any, words: list[Any], descriptors: Any) -> Any:
+    """multiprocessing's own way to start an interpreter takes no environment."""
+    audit.report("process", [os.fsdecode(program)])
+    unset = [word for name in _secret_variables() for word in ("-u", name)]
+    return spawn(b"/usr/bin/env", ["env", *unset, program, *words[1:]], descriptors)
 
 
 def _system(system: Any, command: Any) -> int:

@@ -248,3 +248,25 @@ for step in {steps}:
     print(len(hooks))
 """
     assert python("-c", script).stdout.split() == ["0", "1", "1"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_nor_do_workers(method):
+    code = f"""import multiprocessing, os
+with multiprocessing.get_context({method!r}).Pool(1) as pool:
+    print(pool.map(os.getenv, names))"""
+    script = f"""
+from peterlite import FakeModel, peter
+names = ["CHILD_TOKEN", "PLAIN"]
+print(peter("Go.", model=FakeModel([{py(code)}, "ok"]), mode="yolo").messages[2].text)
+"""
+    done = python("-c", script, env={"CHILD_TOKEN": "child-0123456789", "PLAIN": "plain"})
+    assert done.stdout.startswith("[None, 'plain']")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs named pipes")
+def test_a_named_pipe_is_a_write():
+    permissions(deny="write(data/raw/**)")
+    s = act(RAW + "import os; os.mkfifo('ff'); os.mkfifo(p + 'x')")
+    assert untouched() and s.undo().complete != os.path.exists("ff")

@@ -38,6 +38,7 @@ def fate(step, mode="manual", **options):
     [
         ("len(xs)", "runs runs runs runs runs"),
         ("ys = sorted(xs)", "runs runs runs runs runs"),
+        ("import warnings; warnings.simplefilter('once')", "refused runs runs runs runs"),
         ("xs.append(1)", "refused asks asks runs runs"),
         ("open('out.txt', 'w').close()", "refused asks runs runs runs"),
         ("import os; os.remove('data/raw/a.csv')", "refused asks asks runs runs"),

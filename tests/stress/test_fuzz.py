@@ -151,6 +151,10 @@ def test_fuzz(name, data):
     assert (os.getcwd(), dict(os.environ)) == before
 
 
+def test_sql_that_is_one_string():
+    assert classify_sql("'abc'", scene()).level == 3
+
+
 @pytest.mark.parametrize("name", PARSERS)
 def test_what_the_fuzz_starts_from_is_valid(name):
     valid, parse = PARSERS[name]
