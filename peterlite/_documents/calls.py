@@ -27,6 +27,8 @@ from .writing import Document
 
 def make(call: Call, document: Document, frame: FrameType) -> Session:
     statement = document.statement(frame)
+    if statement and document.runs_in_order:
+        _require_order(document, statement)
     chain = document.chain
     if not (chain and chain.statement is statement and chain.session is call.session):
         chain = _begin(call, document, statement, frame) if statement else None
@@ -48,9 +50,7 @@ def _begin(
     is_direct = frame is call.caller and _literal_prompt(statement) in (None, call.prompt)
     if not (is_direct and _is_recordable(call, statement)):
         if found and has_code and (found.is_stale or is_direct) and found not in document.skipped:
-            _set_aside(document, found, "its statement can no longer have one")
-            if document.may_write:
-                document.put(statement, None)
+            drop(document, found)
         return None
     secrets.remember_environment()
     attached = attached_to(call)
@@ -68,6 +68,27 @@ def _begin(
     if not document.may_write:
         return None
     return Recording(document, statement, call.session, given, is_stale, None in prompts)
+
+
+def _require_order(document: Document, statement: Statement) -> None:
+    """Refuse a call that would come on top of old code, or ahead of an earlier call's code."""
+    document.layout.require_no_duplicate()
+    for found in document.layout.blocks:
+        if not found.owner or found in document.skipped or found.block.kind != "code":
+            continue
+        if found.is_above(statement) and found.is_outgrown:
+            drop(document, found)
+        elif found.owner.is_above(statement) and statement.is_above(found):
+            raise ReplayError(
+                f"{statement.where()}: this call stands between an earlier call and its block. "
+                "Move it below the block."
+            )
+
+
+def drop(document: Document, found: Found) -> None:
+    _set_aside(document, found, "its statement can no longer have one")
+    if document.may_write and found.owner:
+        document.put(found.owner, None)
 
 
 def _set_aside(document: Document, found: Found, why: str) -> None:
@@ -99,14 +120,17 @@ def _wants_another(document: Document, found: Found) -> bool:
 
 
 def _require_no_stray(document: Document, statement: Statement) -> None:
-    """The next block, if it has no call, may be this one's: moved away, and then reworded."""
-    place = statement.chunk, statement.start
-    later = next((b for b in document.layout.blocks if (b.chunk, b.start) > place), None)
-    if later and later.owner is None and later.block.kind == "code":
-        raise ReplayError(
-            f"{later.where()}: this block has no call, and the call before it has no block. Move "
-            "it under its call, or delete it, or keep its code by deleting its two marker lines."
-        )
+    """A block with no call may be this one's: moved away, or the next one and since reworded."""
+    blocks = document.layout.blocks
+    following = next((found for found in blocks if statement.is_above(found)), None)
+    for found in blocks:
+        is_its = found is following or found.block.fields.get("call") == statement.signature
+        if is_its and found.owner is None and found.block.kind == "code":
+            raise ReplayError(
+                f"{found.where()}: this block has no call, and the call at {statement.where()} has "
+                "no block. Move it under its call, or delete it, or keep its code by deleting its "
+                "two marker lines."
+            )
 
 
 def _is_recordable(call: Call, statement: Statement) -> bool:

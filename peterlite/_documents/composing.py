@@ -14,7 +14,7 @@ from .._system.secrets import redact
 from .block import KEPT_SESSION, Block, labelled, turned_off
 from .layout import Statement, prompt_of
 from .plain import PACKAGE
-from .retelling import STOPPED, Retold
+from .retelling import Retold
 from .syntax import digest, parse
 
 
@@ -58,7 +58,6 @@ class Draft:
             why = f"This call replays from the cassette, because {self.obstacle}."
             body = turned_off(body, self._encoding) + labelled("Run", why, self._encoding)
         undone = [str(number) for number, r in enumerate(self._records, 1) if not r.applied]
-        gaps = [why for turn in self._turns for _, why in turn.gaps]
         is_computed = any(
             not isinstance(prompt_of(link), ast.Constant) for link in self._statement.links
         )
@@ -66,7 +65,7 @@ class Draft:
             "kind": "shown" * bool(self.obstacle),
             "status": last.status * (last.status != "idle"),
             "undone": ",".join(undone),
-            "gap": "stopped" if STOPPED in gaps else "edit" * bool(gaps),
+            "gap": "stopped" * any(turn.gap for turn in self._turns),
             "model": last.reply.model if last.reply else "",
             "objects": ",".join(n for r in self._records for n in r.facts.get("objects", ())),
             "computed": "1" * is_computed,

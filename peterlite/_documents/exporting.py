@@ -27,12 +27,13 @@ from .retelling import Retold
 from .runner import require_plain_python
 
 _SUFFIXES = (".py", ".ipynb", ".qmd", ".md")
-_CELL = re.compile(r"# ?%%(.*)")
+_CELL = re.compile(r"# ?%%.*")
 
 
 def export_file(path: str | os.PathLike[str], to: str | os.PathLike[str]) -> Path:
     file, target = formats.read(as_path("path", path)), _new(to)
     layout = Layout(file).require_python()
+    layout.require_no_duplicate()
     data = file.edited(Plain(layout, file.encoding).edits)
     if target.suffix.lower() != file.path.suffix.lower():
         if formats.kind_of(target) is formats.Script:
@@ -48,7 +49,7 @@ def export_session(session: Session, to: str | os.PathLike[str]) -> Path:
         if not record.applied:
             continue
         turn = Retold(record, session.workspace, "utf-8")
-        for index, why in [*filter(None, [turn.obstacle]), *turn.gaps]:
+        for index, why in filter(None, [turn.obstacle, turn.gap]):
             if record.facts.get("mode") != "plan":
                 line = f" (`{turn.lines[index].strip()}`)" if turn.lines[index:] else ""
                 raise refusal(f"turn {number}, line {index + 1}{line}", why)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import builtins
 import contextlib
 import linecache
 import os
@@ -13,7 +11,6 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from .._analysis.names import Names
 from .._core.errors import UsageError
 from . import formats, hook
 from .block import Block
@@ -133,6 +130,8 @@ def _alone(lines: list[str]) -> Layout:
 
 
 class Cell(Document):
+    runs_in_order = False
+
     def __init__(self, kernel: Kernel, name: str, layout: Layout, chunk: int) -> None:
         super().__init__(layout)
         self.name, self._kernel, self._chunk = name, kernel, chunk
@@ -149,12 +148,8 @@ class Cell(Document):
 
     def obstacle(self, statement: Statement, touched: set[str]) -> str | None:
         later = [s for s in self.layout.statements if s.chunk == self._chunk]
-        for following in (s for s in later if s.start > statement.start):
-            names = Names(following.node)
-            reads_value = any(getattr(n, "attr", "") == "value" for n in ast.walk(following.node))
-            used = {*names.read, *names.bound} - {*vars(builtins), "peter"}
-            if used & touched or reads_value or following.may_call:
-                return "the rest of its cell may use the results, and would run before the block"
+        if any(s.may_use(touched) for s in later if statement.is_above(s)):
+            return "the rest of its cell may use the results, and would run before the block"
         return None
 
     def replaying(self, found: Found) -> None:

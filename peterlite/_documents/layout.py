@@ -6,9 +6,11 @@ import ast
 import builtins
 import re
 import tokenize
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 
+from .._analysis.names import Names
 from .._core.errors import UsageError
 from .block import CLOSING, MARKER, OPENING, VERSION, Block
 from .formats import Chunk, Script
@@ -30,6 +32,9 @@ class Place:
     def lines(self) -> list[str]:
         return self.file.chunks[self.chunk].lines[self.start : self.stop]
 
+    def is_above(self, other: Place) -> bool:
+        return _end(self) <= (other.chunk, other.start)
+
     def where(self, offset: int = 0) -> str:
         return f"{self.file.path}, {self.file.chunks[self.chunk].where(self.start + offset)}"
 
@@ -38,6 +43,7 @@ class Found(Place):
     """A block where it stands. `owner` is None if its call has gone."""
 
     owner: Statement | None = None
+    is_duplicate = False  # a second block for the call of the block above it
 
     @cached_property
     def block(self) -> Block:
@@ -49,9 +55,14 @@ class Found(Place):
         return self.owner is not None and self.owner.signature != self.block.fields.get("call")
 
     @property
+    def is_outgrown(self) -> bool:
+        """Its code is stale, under a statement that still holds a call, perhaps in a function."""
+        return self.is_stale and self.block.kind == "code" and bool(self.owner and self.owner.asks)
+
+    @property
     def status(self) -> str:
         if self.owner is None:
-            return "detached"
+            return "duplicate" if self.is_duplicate else "detached"
         if self.block.is_edited:
             return "conflict" if self.is_stale else "edited"
         if self.is_stale:
@@ -67,6 +78,7 @@ class Statement(Place):
     found: Found | None = None
     within: Found | None = None
     is_alone = True  # on its lines
+    makers: Sequence[Statement] = ()  # those that tailored the harnesses that it uses
 
     @cached_property
     def links(self) -> list[ast.Call]:
@@ -94,15 +106,25 @@ class Statement(Place):
             magic_text(link) or [last_name(link.func), link.args, _asked_for(link.keywords)]
             for link in self.links
         ]
-        return digest(asked)
+        return digest(asked + [maker.signature for maker in self.makers])
+
+    @property
+    def asks(self) -> bool:
+        calls = (node for node in ast.walk(self.node) if isinstance(node, ast.Call))
+        return any(last_name(call.func) in ("peter", "ask") or magic_text(call) for call in calls)
 
     @property
     def may_call(self) -> bool:
         """Whether it looks like a call to an agent. A harness can have any name."""
         first = self.links[0].func if self.links else None
-        named = isinstance(first, ast.Name) and not hasattr(builtins, first.id)
-        calls = (node for node in ast.walk(self.node) if isinstance(node, ast.Call))
-        return named or any(last_name(c.func) in ("peter", "ask") or magic_text(c) for c in calls)
+        return (isinstance(first, ast.Name) and not hasattr(builtins, first.id)) or self.asks
+
+    def may_use(self, names: set[str]) -> bool:
+        """Whether it matters that code which touches these names, and sets a value, runs first."""
+        own = Names(self.node)
+        used = {*own.read, *own.bound} - {*vars(builtins), "peter"}
+        reads_value = any(getattr(node, "attr", "") == "value" for node in ast.walk(self.node))
+        return bool(used & names) or reads_value or self.may_call
 
 
 def _asked_for(keywords: list[ast.keyword]) -> list[ast.keyword]:
@@ -141,12 +163,32 @@ class Layout:
         self.broken: list[tuple[Place, str]] = []
         for number, chunk in enumerate(file.chunks):
             self._read(number, chunk)
+        self._find_makers()
         for found in self.blocks:
             self._find_owner(found)
+        for one, other in pairwise(self.blocks):
+            ours, theirs = one.block, other.block
+            is_same = ours.id == theirs.id or ours.fields.get("call") == theirs.fields.get("call")
+            is_loose = theirs.kind == "code" and not (other.owner or self.between(one, other))
+            other.is_duplicate = is_same and is_loose and one.owner is not None
 
     def at(self, chunk: int, line: int) -> Statement | None:
         inside = (s for s in self.statements if s.chunk == chunk and s.start < line <= s.stop)
         return next(inside, None)
+
+    def between(self, first: Place, last: Place) -> list[Statement]:
+        """The user's own statements."""
+        return [
+            s for s in self.statements if first.is_above(s) and s.is_above(last) and not s.within
+        ]
+
+    def require_no_duplicate(self) -> None:
+        for found in self.blocks:
+            if found.is_duplicate:
+                raise UsageError(
+                    f"{found.where()}: this is a second block for one call, and both would run. "
+                    "Delete one of them, or keep this one's code by deleting its two marker lines."
+                )
 
     def require_python(self) -> Layout:
         for place, problem in self.broken:
@@ -221,6 +263,16 @@ class Layout:
             for statement in statements:
                 if start < statement.start < stop:
                     statement.within = found
+
+    def _find_makers(self) -> None:
+        made: dict[str, Statement] = {}
+        for statement in self.statements:
+            if made and statement.links:
+                used = sorted(Names(statement.links[-1]).read)
+                statement.makers = [made[name] for name in used if name in made]
+            made = {name: maker for name, maker in made.items() if name not in statement.targets}
+            if statement.links and last_name(statement.links[0].func) == "tailor":
+                made |= dict.fromkeys(statement.targets, statement)
 
     def _find_owner(self, found: Found) -> None:
         """The statement above it, or an earlier one if lines were put in between."""

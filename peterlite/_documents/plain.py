@@ -47,6 +47,7 @@ class Plain:
         self._ours = {"peter"}  # names whose values come from peterlite
         self._sessions: dict[str, list[int]] = {}  # each with how many undos are still to come
         self._all_sessions = {name for s in layout.statements if s.found for name in s.targets}
+        self._undone: set[str] = set()  # sessions whose answer an undo has changed
         self._holders: dict[Found, str] = {}
         for statement in layout.statements:
             if statement.found:
@@ -70,7 +71,7 @@ class Plain:
             why = read_label("Run", block.body).rpartition("\n")[2].rstrip(".")
             raise refusal(where, f"its block does not run by itself{f' ({why})' * bool(why)}")
         if "gap" in block.fields:
-            raise refusal(where, "its block lacks a file edit or a statement that was stopped")
+            raise refusal(where, "its block lacks the work of a statement that was stopped")
         if "computed" in block.fields:
             raise refusal(where, "its prompt is computed, and the code fits only one value of it")
         lines = self._commented(statement) + list(self._attachments(statement, found))
@@ -101,6 +102,7 @@ class Plain:
         undos[0] += len(found.block.listed("undone"))
         self._sessions.update(dict.fromkeys(names, undos))
         self._ours -= set(names)
+        self._undone -= set(names)
         if not (names and self._needs_stand_ins):
             return []
         self._holders[found] = names[0]
@@ -141,6 +143,7 @@ class Plain:
             self._put(statement, HEADING if statement.start < 2 and not self.edits else [])
         elif called and last_name(called) == "undo" and self._sessions.get(owner, [0])[0]:
             self._sessions[owner][0] -= 1
+            self._undone |= {n for n, s in self._sessions.items() if s is self._sessions[owner]}
             self._put(statement, self._commented(statement))
         elif self._only_prepares(statement):
             self._ours |= set(statement.targets)
@@ -178,6 +181,8 @@ class Plain:
                 raise refusal(where, f"`{part.id}` needs peterlite. {hint}")
             if part.id in sessions and part not in allowed:
                 raise refusal(where, f"of the session `{part.id}`, only text and value are kept")
+            if part.id in sessions and part.id in self._undone:
+                raise refusal(where, f"it reads the answer of `{part.id}` after an undo")
 
     def _block(self, found: Found, holder: str | None) -> None:
         body = found.block.body

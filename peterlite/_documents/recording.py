@@ -35,6 +35,7 @@ class Recording:
         self._records: list[Record] = []
         self._seen = Seen(session.workspace)
         self._written: list[str] = []
+        self._was_undone, self._undo_obstacle = False, ""
 
     @property
     def is_complete(self) -> bool:
@@ -68,8 +69,18 @@ class Recording:
             note_record()
             if self._records and (has_failed or self.is_complete):
                 self._write()
-                history.on_move.append(self._write)
+                history.on_move.append(self._moved)
                 self.session.on("turn_end", self._went_on)
+
+    def _moved(self) -> None:
+        """A block runs or does not. Only a real call can be there for some lines and then not."""
+        is_undone = not all(record.applied for record in self._records)
+        if (is_undone or self._was_undone) and self._document.used_since(
+            self.statement, self._touched
+        ):
+            self._undo_obstacle = "the script may use its results before it undoes them"
+        self._was_undone = is_undone
+        self._write()
 
     def _went_on(self, _: Event) -> None:
         """After an approval, a turn that stood blocked may finish."""
@@ -82,6 +93,7 @@ class Recording:
         draft.obstacle = (
             draft.obstacle
             or self._chain_obstacle(draft.touched)
+            or self._undo_obstacle
             or document.obstacle(self.statement, draft.touched)
         )
         if not (document.may_write and (self._written or self._is_worth_writing(draft))):

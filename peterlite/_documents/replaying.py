@@ -12,6 +12,7 @@ from .._agent.call import Call
 from .._agent.history import Record
 from .._agent.recall import recall
 from .._agent.session import Session
+from .._analysis.names import Names
 from .._core.errors import DriftError, warn
 from .._core.schema import Mismatch
 from . import hook
@@ -32,7 +33,9 @@ class Replay:
         self._document, self._found, self._block = document, found, found.block
         self._records: list[Record] = []
         self._returns: Any = None
-        self._results_left = sum(map(is_result, ast.walk(parse("\n".join(found.block.body)))))
+        tree = parse("\n".join(found.block.body))
+        self._results_left = sum(map(is_result, ast.walk(tree)))
+        self._names = {*(names := Names(tree)).read, *names.bound}
         self._attached: dict[str, Any] = {}
         self._is_changed = False
 
@@ -71,6 +74,9 @@ class Replay:
             )
         if changed:
             warn(f"{where}: since this block was recorded, {'; '.join(changed)}.")
+        for early in self._document.layout.between(self.statement, self._found):
+            if early.chunk == self._found.chunk and not early.asks and early.may_use(self._names):
+                warn(f"{early.where()} runs before the block below it has done its call's work.")
         if status := block.fields.get("status"):
             warn(f"{where}: this call did not finish ({status}); `run --write` tries it again.")
         if block.fields.get("gap") == "stopped":
@@ -107,9 +113,8 @@ class Replay:
         """An undo that was added to the script after the block was recorded, or its redo."""
         block, document = self._block, self._document
         undone = [n for n, record in enumerate(self._records, 1) if not record.applied]
-        is_written = (
-            document.may_write and not block.is_edited and KEPT_SESSION not in "".join(block.body)
-        )
+        is_needed = KEPT_SESSION in self._names or document.used_since(self.statement, self._names)
+        is_written = document.may_write and not (block.is_edited or is_needed)
         if is_written and (undone or self._is_changed):
             encoding, body = document.layout.file.encoding, []
             for number, lines in enumerate(block.turns(), 1):
@@ -117,7 +122,7 @@ class Replay:
             fields = block.fields | {"undone": ",".join(map(str, undone))}
             document.put(self.statement, Block.sealed(block.id, fields, body))
         if undone and not self._is_changed and any(r.code for r in self._records):
-            then = "It is commented out now: run again." if is_written else "Comment it out."
+            then = "It is commented out now: run again." if is_written else "Record it again."
             warn(f"{self._found.where()}: this block has run, and undo cannot take it back. {then}")
         self._is_changed = bool(undone)
 

@@ -14,6 +14,7 @@ from .._core.messages import ToolCall
 from .._permissions.assess import risk
 from .._system.secrets import redact
 from .._tools.python import Step
+from . import filing
 from .block import labelled, output, turned_off
 from .formats import split
 from .inert import Unwritable, inert
@@ -23,11 +24,10 @@ from .syntax import is_result, parse
 _NOT_REPEATABLE = re.compile(r"Timeout|Halted|Cancelled|KeyboardInterrupt|SystemExit|EOF|Memory")
 _OF_A_RUN = ("mcp", "out", "tools")  # helpers that mean something else outside one
 _SHOWN_MEMBERS = 8
-STOPPED = "a statement was stopped partway"
 
 
 class Retold:
-    """With an `obstacle`, the lines cannot stand in for the turn. With `gaps`, they nearly do.
+    """With an `obstacle`, the lines cannot stand in for the turn. With a `gap`, they nearly do.
 
     Each is the index of the line concerned, and a clause that says why.
     """
@@ -35,15 +35,16 @@ class Retold:
     def __init__(self, record: Record, workspace: dict[str, Any], encoding: str) -> None:
         self.lines: list[str] = []
         self.obstacle: tuple[int, str] | None = None
-        self.gaps: list[tuple[int, str]] = []
+        self.gap: tuple[int, str] | None = None
         self.touched: set[str] = set()
         self._workspace, self._encoding = workspace, encoding
         self._written: set[str] = set()
-        for item in _in_order(record):
+        items = list(_in_order(record))
+        for index, item in enumerate(items, 1):
             if isinstance(item, str):
                 self._say("Steer", item)
             elif isinstance(item, ToolCall):
-                self._tool(item)
+                self._tool(item, [i for i in items[index:] if isinstance(i, ToolCall)])
             else:
                 self._step(item)
         self._members(record)
@@ -68,6 +69,9 @@ class Retold:
                 self._hinder("its code holds a secret")
                 raise Unwritable
             self.lines += inert(code, self._encoding)
+        except RecursionError:
+            self._hinder("its code is nested too deeply")
+            self._off(code)
         except Unwritable:
             self._hinder("its code has characters that this file cannot hold")
             self._off(code)
@@ -94,7 +98,7 @@ class Retold:
         self._code(step.code)
         kind = step.error.partition(":")[0]
         if failed and (step.denied or _NOT_REPEATABLE.search(kind)):
-            self.gaps.append((len(self.lines), STOPPED))
+            self.gap = self.gap or (len(self.lines), "a statement was stopped partway")
             self._say("Run", f"This was stopped partway ({kind}); what it had done is missing.")
             self._off(ast.unparse(ast.Module(failed, [])))
         elif failed:
@@ -118,7 +122,8 @@ class Retold:
         while later and later[0].lineno == statements[-1].end_lineno:
             statements.append(later.pop(0))
         whole = ast.Module(statements, [])
-        is_compound = len(statements) > 1 or not isinstance(getattr(failed, "value", 0), ast.expr)
+        is_plain = isinstance(failed, ast.Expr | ast.Assign | ast.AnnAssign) and failed.value
+        is_compound = len(statements) > 1 or not is_plain
         # A plain assignment that fails has assigned nothing; only a call in it can have done harm.
         danger = risk(ast.unparse(whole if is_compound else vars(failed)["value"]), self._workspace)
         names, before = Names(whole), Names(parse(step.code))
@@ -131,19 +136,14 @@ class Retold:
         )
         return statements if danger.level and left_a_trace else []
 
-    def _tool(self, call: ToolCall) -> None:
+    def _tool(self, call: ToolCall, later: list[ToolCall]) -> None:
         path, given = str(call.arguments.get("path")), call.arguments
-        file = f"pathlib.Path({path!r})" + ".expanduser()" * path.startswith("~")
         if call.name == "write":
-            folder = f"{file}.parent.mkdir(parents=True, exist_ok=True)\n" * ("/" in path)
-            self._code(f"import pathlib\n{folder}{file}.write_text({given['content']!r}, 'utf-8')")
+            self._code(filing.writing(path, given["content"]))
             self._written.add(path)
-        elif call.name == "edit" and path in self._written:
-            edited = f"{file}.read_text('utf-8').replace({given['old']!r}, {given['new']!r})"
-            self._code(f"{file}.write_text({edited}, 'utf-8')")
         elif call.name == "edit":
-            self.gaps.append((len(self.lines), f"its edit of {path} is not repeated"))
-            self._say("Tool", f"edit {path} (done once, and not repeated)")
+            edits = [c.arguments for c in later if c.name == "edit" and c.arguments["path"] == path]
+            self._code(filing.editing(given, edits, is_new=path in self._written))
         elif call.name not in ("read", "ask", "skill"):
             self._hinder(f"the model called the tool {call.name}")
             self._say("Tool", redact(f"{call.name} {given}")[:200])

@@ -4,7 +4,6 @@ from __future__ import annotations
 import __future__
 
 import ast
-import copy
 import linecache
 import re
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import Any
 
 from .._core.errors import UsageError
 from . import formats, hook
+from .calls import drop
 from .consent import Consent
 from .layout import Found, Layout, Statement
 from .writing import Document
@@ -58,7 +58,9 @@ class Runner(Document):
     def run(self, namespace: dict[str, Any]) -> None:
         require_plain_python(self.layout)
         for number, statement in enumerate(self.layout.statements):
-            if statement.within not in self.skipped:
+            if (found := statement.within) and found not in self.skipped and found.is_outgrown:
+                drop(self, found)  # its call has not been made yet, and may never be
+            if found not in self.skipped:
                 self.code, self._running = self._compile(statement, number), statement
                 hook.known[self.code.co_filename] = self.code, self
                 exec(self.code, namespace)
@@ -67,7 +69,7 @@ class Runner(Document):
         """With the line numbers that the statement has in the file now."""
         chunk, name = self.layout.file.chunks[statement.chunk], str(self.path)
         shift = chunk.offset + self.shift(statement.chunk, statement.start)
-        node = ast.increment_lineno(copy.deepcopy(statement.node), shift)
+        node = ast.increment_lineno(statement.node, shift)
         linecache.cache.pop(name, None)
         if chunk.cell:
             name, lines = f"{name}, cell {chunk.cell}", list(chunk.lines)
@@ -79,6 +81,7 @@ class Runner(Document):
         if number and isinstance(node, ast.Expr):  # only the first string is a docstring
             body.insert(0, ast.copy_location(ast.Pass(), node))
         code: CodeType = compile(ast.Module(body, []), name, "exec", self._flags, dont_inherit=True)
+        ast.increment_lineno(node, -shift)
         self._flags |= code.co_flags & __future__.annotations.compiler_flag
         return code
 

@@ -13,10 +13,13 @@ from typing import Any, TypeGuard
 _SPELLING = ("ctx", "kind", "type_comment", "type_ignores")
 
 
-def parse(text: str, filename: str = "<unknown>") -> ast.Module:
+def parse(text: str) -> ast.Module:
     with warnings.catch_warnings():  # Python gives its own when the code runs
         warnings.simplefilter("ignore")
-        return ast.parse(text, filename)
+        try:
+            return ast.parse(text)
+        except (MemoryError, RecursionError):
+            raise SyntaxError("it is nested too deeply") from None
 
 
 def comments(text: str) -> dict[int, tuple[int, str]]:

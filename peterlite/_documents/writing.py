@@ -18,13 +18,14 @@ from .._system.files import locked, write_atomically
 from . import hook
 from .block import Block
 from .formats import Script, kind_of
-from .layout import Found, Layout, Statement
+from .layout import Found, Layout, Statement, is_ask
 
 
 class Document:
     """`layout` stays as the file was when the run began; `edits` say how it differs now."""
 
     is_driven = False  # by `run`, which executes it statement by statement
+    runs_in_order = True  # from top to bottom, as a notebook's cells need not
     overwrites = False  # the user asked for edited blocks to be replaced
     asks_again = False  # the user asked for fresh blocks to be replaced
 
@@ -52,6 +53,14 @@ class Document:
     def obstacle(self, statement: Statement, touched: set[str]) -> str | None:
         """Why code that touches these names could not stand in for this statement here."""
         return None
+
+    def used_since(self, call: Statement, names: set[str]) -> bool:
+        """Whether the lines from this call to the one now running may have used its results."""
+        frame = hook.top_frame(sys._getframe())
+        now = self.statement(frame) if frame and hook.document_of(frame) is self else None
+        lines = self.layout.between(call, now or call)
+        # A later `ask` is undone before this one is.
+        return any(s.may_use(names) for s in lines if not (s.links and is_ask(s.links[0].func)))
 
     def asking(self, statement: Statement | None) -> None:
         """A call is about to be made for real."""

@@ -34,7 +34,7 @@ def _blocks(arguments: argparse.Namespace) -> int:
         prompt = " ".join((block.prompt or "").split())
         prompt = prompt[:60] + "..." * (len(prompt) > 60)
         show(f"{place}  {block.id}  {block.status:8}  {block.kind:5}  {prompt}".rstrip())
-    is_behind = any(block.status in ("stale", "conflict", "failed") for _, block in found)
+    is_behind = any(b.status in ("stale", "conflict", "duplicate", "failed") for _, b in found)
     return int(arguments.check and is_behind)
 
 

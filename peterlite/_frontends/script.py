@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
+from .._agent.background import finish_all
 from .._core.errors import PeterError, UsageError, is_ours
 from .._documents.hook import cassette_beside
-from .._models.choose import DefaultModel, name_if_chosen, resolve
+from .._models.choose import DefaultModel, name_if_chosen, resolve_any
 from .._replay.active import mode_from_environment
 from .._replay.cassette import Cassette, cassette
 from .terminal import say
@@ -48,7 +49,7 @@ def cassette_for(script: Path | None, given: Path | None, *, wanted: bool = Fals
 def set_defaults(**given: str | Path | None) -> None:
     """For the script's calls that give none of their own. Its child processes inherit them."""
     if model := given.get("model"):
-        DefaultModel.named = name_if_chosen(resolve(str(model)))  # a wrong name fails early
+        DefaultModel.named = name_if_chosen(resolve_any(str(model)))  # a wrong name fails now
     if mode_from_environment() == "replay":
         given.pop("replay", None)
     for name, value in given.items():
@@ -117,12 +118,13 @@ def run(
 
 
 def _finish_threads(earlier: set[threading.Thread]) -> None:
-    """Python would wait for them, and they need the cassette open."""
+    """Python would wait for them and for background sessions, and they need the cassette open."""
     pools = sys.modules.get("concurrent.futures.thread")
     if pools:  # idle workers of a pool that was never shut down end only when told
         pools._python_exit()
     while left := [t for t in threading.enumerate() if t not in earlier and not t.daemon]:
         left[0].join()
+    finish_all()
 
 
 def _report(error: Exception) -> None:

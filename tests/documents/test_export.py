@@ -5,7 +5,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from support import call, py
+from support import py
 from support.documents import SCRIPT, change, plain, run, statuses, text, write
 
 from peterlite import FakeModel, PeterWarning, UsageError, export, peter
@@ -82,11 +82,7 @@ def test_a_notebook_keeps_its_prose_or_becomes_a_script():
             [py("peter.result(2)"), "2"],
             "line 2: `returns=`",
         ),
-        (
-            "open('a', 'w').write('x')\npeter('Go.', ASK)",
-            [call("edit", path="a", old="x", new="y"), "Ok."],
-            "line 3: .*file edit",
-        ),
+        ("xs = []\ns = peter('Add.', xs, ASK)\ns.undo()\ns.text", SUM, "line 12: .*after an undo"),
     ],
 )
 def test_what_cannot_be_exported_is_refused_by_line(source, replies, message):

@@ -218,9 +218,10 @@ def test_plain_tables_have_columns_too(before, after):
 
 
 def test_an_undone_turn_is_commented_out_and_comes_back_with_redo():
-    assert record(source=JOB + "\ns.undo()")["xs"] == [1, 2]
+    source = JOB.replace("seen = s.value", "s.undo()")
+    assert record(source=source)["xs"] == [1, 2]
     assert (statuses(), "#~ xs[:] = " in text(), plain()["xs"]) == (["undone"], True, [1, 2])
-    record(source=JOB + "\ns.undo()\ns.redo()")
+    record(source=source + "\ns.redo()")
     assert (statuses(), "#~" in text()) == (["fresh"], False)
 
 

@@ -195,3 +195,19 @@ def test_a_call_in_a_script_without_blocks_loads_only_the_hook():
         "print([name for name in sys.modules if '._documents.' in name])"
     )
     assert python(script).stdout == "['peterlite._documents.hook']\n"
+
+
+@pytest.mark.parametrize("command", [["-m", "peterlite"]])
+def test_a_background_session_that_outlives_the_script_is_recorded(command):
+    script = write(
+        "import threading\n"
+        "from peterlite import FakeModel, peter\n"
+        "begun = threading.Event()\n"
+        "step = {'tool': 'python', 'input': {'code': 'import time; time.sleep(0.2)'}}\n"
+        "model = FakeModel([step, 'late'])\n"
+        "peter('Go.', model=model, mode='auto', background=True, on_event=lambda e: "
+        "e.type == 'tool_start' and begun.set())\n"
+        "begun.wait(20)\n"
+    )
+    assert python(*command, script, env={"PETERLITE_CASSETTE": "c.jsonl"}).returncode == 0
+    assert entries(Path("c.jsonl"))[-1]["reply"] == {"text": "late"}
