@@ -15,13 +15,12 @@ _WIDTH = 24
 
 
 def is_watched() -> bool:
-    with as_host():
-        return _can_redraw() or person.front() is not None
+    return _can_redraw() or person.front() is not None
 
 
 def _can_redraw() -> bool:
     """In a notebook, or at a terminal that the console has not taken over."""
-    with contextlib.suppress(AttributeError, ValueError):
+    with as_host(), contextlib.suppress(AttributeError, ValueError):
         is_notebook = type(sys.stderr).__module__.startswith("ipykernel.")
         return is_notebook or (sys.stderr.isatty() and person.front() is None)
     return False

@@ -17,6 +17,12 @@ Job = tuple[Callable[[], object], Callable[[BaseException | None], object]]
 _TICK = 0.1  # seconds; on Windows, Ctrl-C cannot break an endless wait
 
 
+def _soon(box: queue.SimpleQueue[T]) -> T | None:
+    with contextlib.suppress(queue.Empty):
+        return box.get(timeout=_TICK)
+    return None
+
+
 class Crew:
     def __init__(self, cancel: Cancel) -> None:
         self._cancel = cancel
@@ -36,7 +42,7 @@ class Crew:
                     self._start(job)
                 elif not self._threads:
                     return
-                elif errand := self._next_errand():
+                elif errand := _soon(self._errands):
                     errand()
         except BaseException:
             self._stop()
@@ -66,7 +72,9 @@ class Crew:
             if self._is_stopping:
                 raise Cancelled
             self._errands.put(errand)
-            result, error = answer.get()
+            while (reply := _soon(answer)) is None:  # in slices, so that a timeout can break in
+                pass
+            result, error = reply
         finally:
             self._waiting.discard(answer)
         if error:
@@ -76,11 +84,6 @@ class Crew:
     @property
     def _is_away(self) -> bool:
         return self._home not in (None, threading.get_ident())
-
-    def _next_errand(self) -> Callable[[], object] | None:
-        with contextlib.suppress(queue.Empty):
-            return self._errands.get(timeout=_TICK)
-        return None
 
     def _start(self, job: Job) -> None:
         def work() -> None:

@@ -67,7 +67,8 @@ class Team(Turn):
             due, total, self.question, self.answer = iter(blocked), len(blocked), None, None
             self.store(Message("user", "Go on."))
         said = set(self._remarks)
-        is_shown = not (self.parent or self.park) and progress.is_watched()
+        root = (self.ancestors or [self])[-1]
+        is_shown = len(self.ancestors) < 2 and not root.park and progress.is_watched()
         asking = threading.RLock() if self.is_free else self.asking
         self._progress = progress.Progress(total, asking) if is_shown else None
         if self.is_free and not self.park:
