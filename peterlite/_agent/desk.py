@@ -53,12 +53,17 @@ def run_planned(session: Running, planned: Question, answer: Allow) -> None:
 
 
 class Desk:
-    """Takes the options of `peter()`. `agent` names the caller in questions."""
+    """Takes the options of `peter()`. `agent` names the caller in questions.
+
+    Its session is never stored, nor listed by `sessions()`: the caller keeps its own record.
+    """
 
     def __init__(self, *, agent: str, **options: Any) -> None:
-        chosen = Options().updated({**options, "tools": options.get("tools") or ["-ask"]})
+        # A preset leaves out the configured MCP servers, one of which may be `mcp serve` itself.
+        chosen = Options().updated({"tools": ["minimal", "read", "write", "edit"], **options})
         chosen = chosen.updated({"tools": ["-skill"]})  # nobody has been told of any
         self.session = Session(Conversation(chosen, None, peter, agent=agent))
+        self.context = chosen.context
         self._one_at_a_time = threading.Lock()
 
     @property

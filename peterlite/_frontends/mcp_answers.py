@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import itertools
+from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Any
 
 from .._core.cancel import Cancel, Cancelled
@@ -50,8 +51,11 @@ class Call:
             said = answers.desk.call(call, cancel=self.cancel)
         except Cancelled:
             return None
-        except Exception as error:
-            return jsonrpc.error_reply(self._key[1], RpcError(jsonrpc.INTERNAL, redact(str(error))))
+        except (Exception, KeyboardInterrupt) as error:
+            if not isinstance(error, Exception) and current_thread() is main_thread():
+                raise  # only there can it be the user's Ctrl-C
+            text = redact(str(error) or repr(error))
+            return jsonrpc.error_reply(self._key[1], RpcError(jsonrpc.INTERNAL, text))
         finally:
             answers.running.pop(self._key, None)
         content = [{"type": "text", "text": said.text}] + [

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from .._core import registry
-from .._core.errors import PeterError, PlanLimitError, RefusedError, warn
+from .._core.errors import PeterError, PlanLimitError, RefusedError, UsageError, expect, warn
 from .._core.events import Event
 
 
@@ -49,6 +50,12 @@ class ThreadEvent(Event):
     message: Shown | None = None
     problem: Problem | None = None
     working: bool | None = None
+
+
+def check_callback(what: str, given: object) -> None:
+    expect(what, given, callable(given), "a function")
+    if inspect.iscoroutinefunction(given):
+        raise UsageError(f"{what} is async, and nothing would await it. Pass an ordinary function.")
 
 
 def spawn(job: Callable[..., object], *arguments: object) -> threading.Thread:

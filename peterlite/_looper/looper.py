@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from .._core.model import Model
 from .._core.tools import Tool
 from . import history
 from .calls import as_tools
-from .events import Monitor, Problem, Shown, ThreadEvent
+from .events import Monitor, Problem, Shown, ThreadEvent, check_callback
 from .records import Entry, Records, new_entry, shown
 from .schedule import Schedule
 from .stores import SqliteStore, Store, open_store
@@ -51,7 +52,8 @@ class Looper:
         limits |= {"extra_turns": extra_turns, "max_waiting": max_waiting}
         for (name, limit), least in zip(limits.items(), (1, 1, 0, 0), strict=True):
             expect(name, limit, type(limit) is int and limit >= least, f"{least} or more")
-        expect("on_event", on_event, on_event is None or callable(on_event), "a function")
+        if on_event is not None:
+            check_callback("on_event", on_event)
         self.model, self.tools, self.system = model, tools, system
         opened = open_store(store)
         self._own = opened if isinstance(opened, SqliteStore) and opened is not store else None
@@ -186,6 +188,9 @@ class Looper:
 
     def settled(self, timeout: float | None = None) -> bool:
         """Wait until nothing runs or waits and every event is told. False if time ran out."""
+        with self._monitor:
+            if any(turn.runner is threading.current_thread() for turn in self._schedule.placed):
+                raise UsageError("A turn cannot wait for its own end. Call settled() elsewhere.")
         return self._monitor.wait(lambda: not self._schedule.working, timeout)
 
     def __enter__(self) -> Looper:

@@ -144,7 +144,7 @@ class Records:
         entries = (entry for entry in self.newest_first(thread) if entry["text"])
         if before is not None and not any(entry["id"] == before for entry in entries):
             raise UsageError(f"The thread {thread!r} has no message with the id {before!r}.")
-        return [shown(entry) for entry in itertools.islice(entries, limit)][::-1]
+        return [shown(entry) for entry in itertools.islice(entries, min(limit, 2**31 - 1))][::-1]
 
     def _taken(self, thread: str, place: int) -> list[Entry]:
         entries = list(itertools.islice(self.newest_first(thread), MAX_READ))[::-1]

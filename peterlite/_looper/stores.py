@@ -29,7 +29,7 @@ class Store(Protocol):
 
 
 def open_store(given: Store | str | os.PathLike[str] | None) -> Store:
-    if given is None:
+    if given is None or given == ":memory:":
         return MemoryStore()
     if isinstance(given, str | os.PathLike):
         return SqliteStore(given)

@@ -11,11 +11,11 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, get_type_hints
 
 from .._core.convert import convert
-from .._core.errors import RefusedError, UsageError, expect, unknown, warn
+from .._core.errors import RefusedError, UsageError, unknown, warn
 from .._core.events import Event
 from .._core.schema import Mismatch
 from .._core.tools import Tool, checked_arguments, tool
-from .._looper.events import problem_of
+from .._looper.events import check_callback, problem_of
 
 if TYPE_CHECKING:
     from .hub import Hub
@@ -114,7 +114,7 @@ class Actor:
 
     def listen(self, listener: Callable[[SlotEvent], object]) -> Callable[[], object]:
         """Hear the events of all that this actor is bound to. Returns the way to stop."""
-        expect("listener", listener, callable(listener), "a function that takes an event")
+        check_callback("The listener", listener)
         key = object()
         self._hub._listeners[key] = (self, listener)
         return lambda: self._hub._listeners.pop(key, None)

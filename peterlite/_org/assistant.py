@@ -10,7 +10,7 @@ from typing import Any
 
 from .._agent import prompt as wording
 from .._agent.desk import Desk
-from .._core.errors import ConfigError, RefusedError, choose, expect, unknown
+from .._core.errors import RefusedError, choose, expect, unknown
 from .._core.model import Model
 from .._core.tools import Tool, tool
 from .._looper.events import Shown, ThreadEvent
@@ -83,7 +83,7 @@ class Assistant(Looper):
             given = self._provider.workspaces
             if self._workspace not in given:
                 missing = unknown("workspace", self._workspace, given)
-                raise ConfigError(f"{missing} Pass it in Org(workspaces=).")
+                raise RefusedError(f"{missing} Pass it in Org(workspaces=).", "unknown")
             self._workspace = given[self._workspace]
         super().start()
         self._has_started = True
@@ -148,19 +148,17 @@ class Assistant(Looper):
         """A desk for each turn, so that a call that waits for approval holds up no other chat."""
         assert isinstance(self._workspace, dict)
         desk = self._desk("minimal", workspace=self._workspace)
-        context = desk.session._conversation.options.context
+        context = desk.context
         listing = "names" if context == "schema" else context  # outlines may hold cell values
         variables, _ = wording.workspace_note(self._workspace, set(), listing, None)
         notes = [_PYTHON, variables, wording.SCHEMA_NOTE * (context == "schema")]
         return toolbox.gated(lambda: desk, PYTHON, "python"), "\n".join(filter(None, notes))
 
     def _desk(self, *tools: str | Tool, workspace: dict[str, Any] | None = None) -> Desk:
-        desk = Desk(
+        return Desk(
             agent=self._name,
             tools=tools,
             workspace={} if workspace is None else workspace,
             mode=self._mode,
             approve=self._provider.approve or partial(self._approvals.ask, current.get()),
         )
-        desk.session._conversation.folder = None  # the chat is the record, not a stored session
-        return desk

@@ -47,7 +47,8 @@ class Agent:
         """Store a message in a chat, which is new if the name is, and return its id."""
         return str(self._person.call(self.id, "send", chat=chat, text=text))
 
-    def history(self, chat: str, before: str | None = None, limit: int = 50) -> list[Shown]:
+    def history(self, chat: str, before: str | Shown | None = None, limit: int = 50) -> list[Shown]:
+        before = before.id if isinstance(before, Shown) else before
         found = self._person.call(self.id, "history", chat=chat, before=before, limit=limit)
         return [Shown(**message) for message in found]
 

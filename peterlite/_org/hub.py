@@ -11,7 +11,7 @@ from typing import Any
 from .._core.errors import RefusedError, UsageError, expect, unknown
 from .._core.tools import Tool
 from .actor import Actor, SlotEvent, calling, check_word, digest
-from .ledger import Ledger, Row
+from .ledger import MAX_AUDIT, Ledger, Row
 
 
 class Hub:
@@ -88,6 +88,8 @@ class Hub:
 
     def audit(self, limit: int = 100) -> list[dict[str, Any]]:
         """The newest calls, oldest first: who called what, and how it ended. Never the content."""
+        expect("limit", limit, type(limit) is int and limit >= 0, "0 or more")
+        limit = min(limit, MAX_AUDIT)
         return self._ledger.run("SELECT * FROM audit ORDER BY id DESC LIMIT ?", limit)[::-1]
 
     def _create(self, name: str) -> dict[str, str | None]:

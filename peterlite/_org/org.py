@@ -12,6 +12,7 @@ from typing import Any
 from .._core import registry
 from .._core.errors import ConfigError, UsageError, choose, expect
 from .._core.model import Model
+from .._looper.events import check_callback
 from .._permissions.approval import Approval
 from .actor import Actor, SlotEvent
 from .agents import Agents
@@ -45,7 +46,8 @@ class Org:
         for name in misspelled:
             choose("option", name, ("models", "workspaces", "providers", "approve", "on_event"))
         expect("directory", directory, isinstance(directory, str | os.PathLike), "a path")
-        expect("approve", approve, approve is None or callable(approve), "a function")
+        if approve is not None:
+            check_callback("approve", approve)
         spaces = workspaces or {}
         are_dicts = isinstance(spaces, Mapping) and all(
             isinstance(w, dict) for w in spaces.values()

@@ -14,7 +14,7 @@ from .._core.messages import ToolCall
 from .._core.tools import Outcome, Tool, failure
 from .._looper.history import error_text
 from .._looper.records import new_id
-from .._tools.mcp.calls import risk_of
+from .._tools.mcp.calls import RemoteTool, prepared, risk_of
 from .actor import Actor
 from .connections import TOOLS
 
@@ -32,7 +32,7 @@ def gated(desk: Callable[[], Desk], inner: Tool, name: str) -> Tool:
             )
         return Outcome(result.text, {"value": result.text})
 
-    return Tool(name, inner.description, inner.parameters, run, recorded=inner.recorded)
+    return type(inner)(name, inner.description, inner.parameters, run, recorded=inner.recorded)
 
 
 def add_slot_tools(
@@ -61,13 +61,16 @@ def _remote(actor: Actor, slot: str, entry: dict[str, Any]) -> tuple[str, Tool]:
 
     def run(**arguments: Any) -> Any:
         try:
-            result = actor.call(slot, "call", name=entry["name"], arguments=arguments)
+            checked = prepared({"name": entry["name"], "inputSchema": schema}, arguments)
+            result = actor.call(slot, "call", name=entry["name"], arguments=checked)
+        except UsageError as error:
+            return failure("invalid", error_text("invalid", str(error)))
         except RefusedError as refusal:
             return failure(refusal.code, error_text(refusal.code, str(refusal)))
         return failure("failed", result["output"]) if result.get("failed") else result["output"]
 
     name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{slot}__{entry['name']}")
     description = entry.get("description", "")[:MAX_DESCRIPTION]
-    parameters, risk = entry.get("parameters", {"type": "object"}), risk_of(slot, entry["name"])
-    inner = Tool(f"mcp__{name}"[:MAX_NAME], description, parameters, run, risk=risk, recorded=True)
-    return name[:MAX_NAME], inner
+    schema, risk = entry.get("parameters", {"type": "object"}), risk_of(slot, entry["name"])
+    known_as = f"mcp__{name}"[:MAX_NAME]
+    return name[:MAX_NAME], RemoteTool(known_as, description, schema, run, risk=risk, recorded=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import child_environment, cli
 
-from peterlite import McpServer, RefusedError, UsageError, serve_mcp
+from peterlite import McpServer, RefusedError, UsageError, serve_mcp, sessions
 from peterlite._core.cancel import Cancel, Cancelled
 from peterlite._frontends import mcp_server
 
@@ -196,3 +196,20 @@ def test_the_command_serves_http():
                 assert "42" in client.call("python", {"code": "6 * 7"})
         finally:
             child.terminate()
+
+
+def test_it_starts_no_configured_server_and_stores_no_session():
+    """The project's `.mcp.json` often names `mcp serve`, which would start itself without end."""
+    entry = {"command": sys.executable, "args": ["-c", "open('started', 'w')"]}
+    Path(".mcp.json").write_text(json.dumps({"mcpServers": {"me": entry}}))
+    assert cli("init", "--trust").returncode == 0
+    with serve_mcp(workspace={}, mode="auto") as server, connect(server) as client:
+        assert client.call("python", {"code": "1 + 1"}) == "2"
+        assert not Path("started").exists() and sessions() == []
+
+
+def test_code_that_raises_an_interrupt_gets_a_reply(served):
+    with connect(served) as client:
+        with pytest.raises(RefusedError, match="KeyboardInterrupt"):
+            client.call("python", {"code": "raise KeyboardInterrupt"})
+        assert client.call("python", {"code": "xs"}) == "[1]"

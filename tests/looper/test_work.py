@@ -2,10 +2,11 @@
 
 import ast
 import json
+from pathlib import Path
 
 import pytest
 from support import ROOT, call
-from support.standing import Store, agent_model, echo, point_at, said, texts, until
+from support.standing import Store, agent_model, calling, echo, point_at, said, texts, until
 
 from peterlite import (
     Event,
@@ -390,3 +391,26 @@ def test_a_secret_from_the_environment_is_not_stored(make, monkeypatch):
     store, leak = Store(), tool(lambda: "sk-only-in-this-test", name="leak")
     ask(make(script(call("leak"), "Done."), [leak], store), "a", "Go.")
     assert "[secret:SHOP_API_KEY]" in str(store.values) and "sk-only" not in str(store.values)
+
+
+def test_a_turn_that_waits_for_itself_is_refused(make):
+    def wait() -> bool:
+        return looper.settled(5)
+
+    looper = make(agent_model(calling(call("wait"))), [wait])
+    looper.send("a", "Go.")
+    assert looper.settled(30)
+    assert any("its own end" in event.text for event in looper.events if event.type == "notice")
+
+
+def test_an_async_listener_is_refused():
+    async def hear(event):
+        pass
+
+    with pytest.raises(UsageError, match="on_event is async"):
+        Looper(agent_model(), on_event=hear)
+
+
+def test_sqlites_name_for_memory_makes_no_file(make):
+    make(agent_model(), store=":memory:").send("a", "Hi.")
+    assert not list(Path().glob(":memory:*"))

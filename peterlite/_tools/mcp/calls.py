@@ -25,6 +25,12 @@ Json = dict[str, Any]
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what models accept
 
 
+class RemoteTool(Tool):
+    """Its schema may be beyond our checker, so its function applies `prepared` instead."""
+
+    _checks_itself = True
+
+
 def current_cancel() -> Cancel:
     site = gated.current()
     return _cancel.get() or (site.meter.cancel if site else Cancel())

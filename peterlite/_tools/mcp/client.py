@@ -152,9 +152,9 @@ class Client:
             listed = page.get("tools")
             for entry in listed if isinstance(listed, list) else ():
                 if isinstance(part(entry).get("name"), str):
-                    said = secrets.redact(str(entry.get("description") or ""))
-                    schema = part(entry, "inputSchema")
-                    tools[entry["name"]] = {**entry, "description": said, "inputSchema": schema}
+                    shown = secrets.redact_json(entry)
+                    shown |= {"name": entry["name"], "inputSchema": part(shown, "inputSchema")}
+                    tools[entry["name"]] = shown
             if not page.get("nextCursor"):
                 break
             params = {"cursor": page["nextCursor"]}

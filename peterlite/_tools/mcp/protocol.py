@@ -12,7 +12,7 @@ from ... import __version__
 
 STATELESS = "2026-07-28"
 HANDSHAKES = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
-HEADER_MISMATCH, MISSING_CAPABILITY, BAD_VERSION = -32020, -32021, -32022
+HEADER_MISMATCH, BAD_VERSION = -32020, -32022
 META = "io.modelcontextprotocol/"
 INFO = {"name": "peterlite", "version": __version__}
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)

@@ -158,7 +158,7 @@ class McpServer(ToolSource):
 
     def _tool(self, name: str, entry: dict[str, Any]) -> Tool:
         """Its risk owes nothing to the server's own hints, which a replay could not ask for."""
-        return Tool(
+        return calls.RemoteTool(
             self._prefix + name,
             str(entry.get("description") or ""),
             {"type": "object", "properties": {}, **entry.get("inputSchema", {})},
