@@ -111,7 +111,8 @@ class Statement(Place):
     @property
     def asks(self) -> bool:
         calls = (node for node in ast.walk(self.node) if isinstance(node, ast.Call))
-        return any(last_name(call.func) in ("peter", "ask") or magic_text(call) for call in calls)
+        is_named = any(last_name(c.func) in ("peter", "ask") or magic_text(c) for c in calls)
+        return is_named or bool(self.makers)
 
     @property
     def may_call(self) -> bool:
@@ -267,8 +268,8 @@ class Layout:
     def _find_makers(self) -> None:
         made: dict[str, Statement] = {}
         for statement in self.statements:
-            if made and statement.links:
-                used = sorted(Names(statement.links[-1]).read)
+            if made:
+                used = sorted(Names(statement.node).read)
                 statement.makers = [made[name] for name in used if name in made]
             made = {name: maker for name, maker in made.items() if name not in statement.targets}
             if statement.links and last_name(statement.links[0].func) == "tailor":

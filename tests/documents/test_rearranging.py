@@ -22,10 +22,13 @@ def block():
     return text()[text().index("# >>> ") :]
 
 
-def test_a_call_moved_into_a_function_does_not_run_on_top_of_its_block():
-    record()
+@pytest.mark.parametrize("callee", ["peter", "h"])
+def test_a_call_moved_into_a_function_does_not_run_on_top_of_its_block(callee):
+    line = CALL.replace("peter", callee)
+    write(f"from peterlite import tailor\nh = tailor(system='a')\nxs = []\n{line}")
+    run(*ONE)
     SCRIPT.write_text(text() + "main()\n")
-    change(CALL, "def main():\n    " + CALL.replace("One", "Two"))
+    change(line, "def main():\n    " + line.replace("One", "Two"))
     with pytest.raises(ReplayError, match=r"stale.*run --write"):
         plain(*TWO)
     assert (run(*TWO)["xs"], statuses()) == ([2], [])
