@@ -18,6 +18,7 @@ from .sse import EventParser
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 _BACKLOG = 64  # events in one read: listeners have fallen behind, so deltas reach them joined
 _decode = json.JSONDecoder().decode
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
 class Framing(Protocol):
@@ -81,7 +82,7 @@ class Decoder:
                     if event.get("error"):
                         raise faults.from_stream(event)
                     yield from self.take(event)
-                except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                except _UNREADABLE:
                     problem = f"the stream holds a cut or unreadable event: {payload[:200]!r}"
                     raise faults.Fault(problem, retry=True) from None
 
