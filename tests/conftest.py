@@ -11,7 +11,8 @@ import pytest
 from support.clock import waits as waits
 from support.server import Server
 
-from peterlite._system import settings
+from peterlite._agent import session
+from peterlite._system import secrets, settings
 
 _OUTSIDE = re.compile(
     r"^(PETERLITE|OPENAI|ANTHROPIC|AWS|AZURE|CLAUDE|CODEX|OLLAMA|GOOGLE|XDG)_|_BASE_URL$"
@@ -45,6 +46,15 @@ def off_loopback(monkeypatch, tmp_path, tmp_path_factory):
     kept = [f for f in folders if not any(Path(f, name).exists() for name in ("claude", "codex"))]
     monkeypatch.setenv("PATH", os.pathsep.join(kept))
     monkeypatch.chdir(tmp_path)
+    # What a process remembers for good must not reach from one test into the next.
+    for name, empty in (
+        ("_known", {}),
+        ("_sorted", []),
+        ("_watched", frozenset()),
+        ("_seen", None),
+    ):
+        monkeypatch.setattr(secrets, name, empty)
+    session.alive.clear()
     _attempts.clear()
     yield _attempts
     settings.reset()

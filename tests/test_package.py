@@ -1,6 +1,7 @@
 """The ground rules: layers, a free import, and a suite that stays offline."""
 
 import ast
+import functools
 import sys
 
 import pytest
@@ -21,7 +22,12 @@ ROWS = [
 ROW = {folder: number for number, folders in enumerate(ROWS) for folder in folders}
 
 
+@functools.cache
 def imports(path):
+    return list(_imports(path))
+
+
+def _imports(path):
     """(level, first part of the module's name) of each import in a file."""
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import):

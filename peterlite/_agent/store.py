@@ -146,6 +146,9 @@ def _load(path: Path) -> tuple[History, dict[int, Any], int]:
 def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
     if not all(isinstance(value, _TYPES.get(name, object)) for name, value in fields.items()):
         raise TypeError
+    listed = (fields.get("objects", ()), *fields.get("changes", {}).values())
+    if not all(type(name) is str for names in listed for name in names):
+        raise TypeError
     if kind in ("summary", "status") and "usage" in fields:  # with sub-agents and compactions
         history.usage = Usage(**fields["usage"])
     if kind == "turn":
@@ -159,8 +162,6 @@ def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
         if isinstance(item, Reply):
             history.usage += item.usage
     elif kind in ("step", "steer"):
-        if not all(type(n) is str for names in fields.get("changes", {}).values() for n in names):
-            raise TypeError
         history.add_step(Step(**fields) if kind == "step" else fields["text"])
     elif kind == "summary":
         history.summarise(fields["text"], fields["place"])

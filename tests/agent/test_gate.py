@@ -182,7 +182,7 @@ def test_a_person_at_a_terminal_is_asked_and_their_answers_replay():
         printed = run.stdout.read().decode()
     os.close(ours)
     assert printed.strip() == "['[rebound: a]', 'Refused by the user. not b', 'kg']"
-    assert b"| a = 1 # \\x1b[2K" in screen
+    assert b"a = 1 # \\x1b[2K" in screen and b"\x1b[2K" not in screen
     replay = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=env)
     assert replay.stdout.decode() == printed
 

@@ -13,7 +13,6 @@ from peterlite import FakeModel, init, peter
 from peterlite._workspace import execute
 
 execute._KEPT_SOURCES = 100  # so that this bounded store is full after the first run
-init()
 def answer(request):
     code = "xs.append(len(xs)); y = sorted(xs)"
     return {"tool": "python", "input": {"code": code}} if len(request.messages) == 1 else "ok"
@@ -26,7 +25,11 @@ def run(count):
     return threading.active_count(), len(os.listdir("/proc/self/fd")), sys.getallocatedblocks()
 
 os.fsync = lambda descriptor: None  # only the wait for the disk is left out
-print(json.dumps([run(300), run(2000)]))
+first = run(150)
+os.mkdir("project"), os.chdir("project"), init()
+run(150)  # stored, each with a file and a lock
+os.chdir("..")
+print(json.dumps([first, run(1), run(1700)]))
 """
 
 
@@ -34,6 +37,6 @@ print(json.dumps([run(300), run(2000)]))
 def test_two_thousand_sessions():
     untraced = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
     done = python("-S", "-c", SCRIPT, env=untraced)
-    before, after = json.loads(done.stdout)
-    assert after[:2] == before[:2]
-    assert after[2] - before[2] < 2000  # blocks of memory: not one for each session
+    first, before, after = json.loads(done.stdout)
+    assert after[:2] == before[:2] == first[:2]
+    assert after[2] - before[2] < 1700  # blocks of memory: not one for each session
