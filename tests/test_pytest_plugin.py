@@ -11,7 +11,8 @@ from peterlite import FakeModel, peter
 
 def total(prompt="Add up."):
     ages = [3, int(os.environ.get("AGE", 5))]
-    replies = [{"tool": "python", "input": {"code": "ages.sort(); peter.result(sum(ages))"}}, "Done."]
+    code = "ages.sort(); peter.result(sum(ages))"
+    replies = [{"tool": "python", "input": {"code": code}}, "Done."]
     live = os.environ.get("LIVE")
     approve = (lambda _: True) if live else None
     return peter(prompt, ages, model=FakeModel(replies if live else []), approve=approve).value
