@@ -16,7 +16,6 @@ from .._core import extensions, registry
 from .._core.errors import UsageError, choose, expect
 from .._models.choose import DefaultModel, resolve
 from .._models.routing import Router
-from .._models.systemone import DecisionModel
 from .._system import audit, secrets, settings
 from .._workspace.attach import default_workspace, name_objects
 from . import block
@@ -187,9 +186,9 @@ def _models(runs: Options, coach: Any) -> tuple[Options, Options]:
     if any(isinstance(model, DefaultModel) for model in chosen):
         chosen.append(resolve(settings.current()["model"]))
     for model in (one for each in chosen for one in members(each)):
-        if isinstance(model, Router | DecisionModel):
+        if isinstance(model, Router):
             raise UsageError(
-                f"coach() cannot use {model.name}: runs are compared, so they need one model that "
-                "can write. Name it with model= and coach=."
+                f"coach() cannot use {model.name}: runs are compared, so they need one model. "
+                "Name it with model= and coach=."
             )
     return runs, coaches

@@ -366,7 +366,7 @@ def test_a_call_that_stops_writes_no_block():
         ({"harness": tailor(parallel=2)}, "cannot use parallel="),
         ({"mdoe": "auto"}, "Did you mean 'mode'"),
         ({"coach": lambda request: "sonnet"}, "cannot use router"),
-        ({"coach": ["sonnet", "typesafe/any"]}, "cannot use typesafe"),
+        ({"coach": ["sonnet", "typesafe/any"]}, "names a decision model"),
         ({"holdout": [(TASK, [1])]}, "A held-out case must be"),
         ({"holdout": [{"objects": [1]}]}, "needs a check"),
         ({"ages": [threading.Lock()]}, r"ages.*cannot be sent.*such as a path\.$"),
@@ -380,7 +380,7 @@ def test_what_cannot_work_is_refused_before_anything_starts(options, message, ca
 
 def test_a_decision_model_in_the_settings_is_refused_too():
     configure(model="typesafe/any")
-    with pytest.raises(UsageError, match="cannot use typesafe"):
+    with pytest.raises(UsageError, match="names a decision model"):
         coach(TASK)
 
 
@@ -401,3 +401,21 @@ def test_if_it_may_its_runs_keep_its_rules():
     strict = tailor(rules={"never": [{"rule": "write(mean.txt)"}]})
     strict("Go.", model=model, mode="yolo", workspace=workspace)
     assert "your rule" in told(workspace["h"], "start1")[0]
+
+
+def test_a_sub_agent_of_a_run_works_in_its_folder_and_cannot_leave(tmp_path):
+    outside = py(f"open({str(tmp_path / 'out')[::-1]!r}[::-1], 'w')")
+    inner = [outside, py("open('in.txt', 'w').close(); peter.result(7)"), "Done."]
+
+    def reply(request):
+        if not request.tools:
+            return '{"note": "Delegate."}'
+        outer = [py("peter.result(peter('Inner.').value)"), "Done."]
+        steps = inner if request.messages[0].text.endswith("Inner.") else outer
+        return steps[len(request.messages) // 2]
+
+    start = tailor(rules={"require": [{"id": "saved", "made": "file:in.txt"}]})
+    seen = []
+    harness = coached(FakeModel(reply), harness=start, mode="yolo", check=seen.append)
+    assert [(result.value, result.files) for result in seen] == [(7, ["in.txt"])], harness.record
+    assert not (tmp_path / "out").exists()
