@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import errno
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,7 +23,7 @@ from . import gated
 MAX_LINES, MAX_CHARACTERS = 2000, 15_000
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB as base64
 _PICTURE = rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
-_SNIFFED_BYTES = 1 << 16
+_SNIFFED_BYTES, _SNIFFED_BLOCKS = 1 << 16, 512
 _LONGEST_LINE = 1 << 20
 _ENDING = r"\r\n|\r(?!\n)|\n"
 _TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
@@ -89,6 +89,11 @@ def open_text(path: str, errors: str) -> Iterator[IO[str]]:
     """For reading, in the file's own encoding and after any byte-order mark."""
     target = _path(path)
     mark, encoding = _encoding(_read_bytes(target, _SNIFFED_BYTES), path)
+    if not mark:  # the first accent, which tells the encoding, can come late
+        with open(target, "rb") as raw:
+            blocks = islice(iter(lambda: raw.read(_SNIFFED_BYTES), b""), _SNIFFED_BLOCKS)
+            telling = next((block + raw.read(3) for block in blocks if not block.isascii()), b"")
+        encoding = _unmarked(telling)
     with open(target, encoding=encoding, errors=errors) as file:
         file.read(1 if mark else 0)
         yield file
@@ -120,7 +125,13 @@ class _TextFile:
     def save(self, text: str) -> None:
         if self._target.exists() and not os.access(self._target, os.W_OK):
             raise PermissionError(errno.EACCES, "The file is read-only", str(self._target))
-        data = self._mark + text.encode(self._encoding, "surrogateescape")
+        try:
+            data = self._mark + text.encode(self._encoding, "surrogateescape")
+        except UnicodeEncodeError as error:
+            raise UsageError(
+                f"Nothing was written: {self._target.name} is in {self._encoding}, which has no "
+                f"{text[error.start]!r}. Use another character, or write a new file."
+            ) from None
         files.write_atomically(self._target, data)
 
 
@@ -152,12 +163,12 @@ def _encoding(start: bytes, name: str) -> tuple[bytes, str]:
         return mark, encoding
     if b"\0" in start:
         raise UsageError(f"{name} is not a text file. Use python for it.")
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        if start.decode("utf-8", "ignore").isascii():  # otherwise it is UTF-8 with a stray byte
-            return b"", "cp1252"  # what Windows and spreadsheets save
-    return b"", "utf-8"
+    return b"", _unmarked(start)
+
+
+def _unmarked(data: bytes) -> str:
+    """Windows and spreadsheets save cp1252. One sound UTF-8 accent makes the others stray bytes."""
+    return "cp1252" if not data.isascii() and data.decode("utf-8", "ignore").isascii() else "utf-8"
 
 
 def lines_of(file: IO[str]) -> Iterator[str]:

@@ -211,3 +211,22 @@ def test_the_read_tool_shows_an_image_to_a_model_that_takes_them(takes_images):
     model.takes_images = takes_images
     images = peter("Go.", model=model, workspace={}).messages[2].images
     assert [image.media_type for image in images] == ["image/gif"] * takes_images
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("before", [1, 65_535, 131_071])
+def test_the_first_accent_can_come_late(encoding, before):
+    Path("a.csv").write_bytes(b"\n" * before + "é".encode(encoding))
+    assert peter.read("a.csv")[-2:] == "\né"
+    assert peter.grep("é") == [("a.csv", before + 1, "é")]
+
+
+def test_text_that_the_encoding_lacks_is_refused_and_nothing_is_lost():
+    Path("a.txt").write_bytes(b"caf\xe9 x")
+    with pytest.raises(UsageError, match="is in cp1252, which has no '→'"):
+        peter.edit("a.txt", "x", "→")
+    assert Path("a.txt").read_bytes() == b"caf\xe9 x"
+
+
+def test_help_knows_peter_by_name():
+    assert peter.help("peter") == peter.help()

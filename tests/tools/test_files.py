@@ -55,7 +55,7 @@ def test_a_link_and_permissions_survive():
         ("x", "y", "is not in"),
         ("aa", "b", "more than once"),
         ("", "b", "minLength"),
-        ("é", "日", "encode"),
+        ("é", "日", "cp1252"),
     ],
 )
 def test_an_edit_that_cannot_be_made_changes_nothing(old, new, problem):

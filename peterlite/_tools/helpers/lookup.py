@@ -31,7 +31,7 @@ _MEMBERS = 600
 
 
 def help(peter: Any, topic: Any) -> str:
-    if topic is None or topic is peter:
+    if topic is None or topic is peter or (isinstance(topic, str) and topic == "peter"):
         return _recorded("help", "peter", lambda: "\n".join(_helpers(peter)))
     if isinstance(topic, str):
         name = text("topic", topic)
