@@ -73,7 +73,6 @@ def find(root: Path, named: Sequence[str], *, afresh: bool) -> Found:
     parts += [_wrapped(tag, text, f' file="{name}"') for name, text in texts.items()]
     mine, chosen = skills_in(users), skills_in(named)
     skills = (mine | theirs if trusted else theirs | mine) | chosen
-    skills = {name: skill for name, skill in skills.items() if skill._is_listed}
     in_project = (f for f in named if inside(os.path.realpath(f), str(root)))
     found = Found(
         "\n".join(parts),
@@ -124,9 +123,10 @@ class Shelf:
 
     def __init__(self, found: Found | None) -> None:
         self.given = {skill.name: skill for skill in extensions.active(Skill)}
-        self.skills = (found.skills if found else {}) | self.given
+        listed = {n: s for n, s in found.skills.items() if s._is_listed} if found else {}
+        self.skills = listed | self.given
         self._matched = (found.project_skills if found else {}) | self.given
-        self._doubted = found.doubted - self.given.keys() if found else frozenset()
+        self._doubted = (listed.keys() - self.given.keys()) & set(found.doubted if found else ())
 
     def marks(self) -> dict[str, str]:
         """The user's own folders differ from machine to machine, so they are left out."""

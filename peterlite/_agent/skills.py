@@ -84,10 +84,9 @@ def skills_in(folders: Iterable[str]) -> dict[str, Skill]:
 
 def available() -> dict[str, Skill]:
     """Every skill that a name can stand for here."""
-    root = places.project_root()
-    projects, users = discovery.folders("skills", root)
-    order = (*projects, *users) if discovery.is_trusted(root) else (*users, *projects)
-    found = skills_in((*settings.current()["skills"], *order))
+    from .instructions import find
+
+    found = find(places.project_root(), settings.current()["skills"], afresh=True).skills
     return found | {skill.name: skill for skill in extensions.active(Skill)}
 
 

@@ -376,3 +376,12 @@ def test_a_team_member_comes_from_its_definition():
     [sent] = model.requests
     assert [tool.name for tool in sent.tools] == ["read"]
     assert ("Count twice." in sent.system, "Check it." in sent.system) == (True, True)
+
+
+def test_a_name_or_a_search_does_not_follow_an_untrusted_projects_link_outside():
+    Path("work/.claude/skills").mkdir(parents=True)
+    Path("work/.claude/skills/private").symlink_to(skill("elsewhere/private").parent.absolute())
+    os.chdir("work")
+    assert peter.search("private") == []
+    with pytest.raises(UsageError, match="Unknown skill"):
+        request(skills="private")
