@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 
@@ -14,6 +15,7 @@ from .._agent.history import Record
 from .._agent.session import Session
 from .._analysis.names import names_read
 from .._core.errors import UsageError
+from .._core.messages import Image
 from .._system.files import write_atomically
 from .._system.secrets import redact
 from . import formats
@@ -73,13 +75,16 @@ def save_session(
     target, typed = _new(path), typed or {}
     name = next(n for n in ("s", "session", "chat") if n == "chat" or n not in session.workspace)
     cells, callee = [[line for code in typed.get(0, ()) for line in _own(code)]], "peter"
+    in_force = {"mode": "", "context": "summary"}  # for a call that has to ask a model after all
     for number, record in enumerate(session._conversation.history.records, 1):
-        lines = _as_call(session, record, f"{name} = {callee}")
-        if record.applied:
+        changed = {k: v for k in in_force if (v := record.facts.get(k)) and v != in_force[k]}
+        lines = _as_call(session, record, f"{name} = {callee}", changed)
+        if record.applied and record.facts.get("mode") != "plan":  # a plan changed nothing
             cells.append(lines)
-            callee = f"{name}.ask"
+            callee, in_force = f"{name}.ask", in_force | changed
         else:
-            cells.append(turned_off([lines[0], *lines[2:-1]], "utf-8"))
+            said = takewhile(lambda line: not line.startswith("## Run: This call"), lines[2:-1])
+            cells.append(turned_off([lines[0], *said], "utf-8"))
         cells.append([line for code in typed.get(number, ()) for line in _own(code)])
     cells = [[f"from {PACKAGE} import peter"], *filter(None, cells)]
     return _write(target, formats.new_file(target, [_preamble(session, cells), *cells]))
@@ -89,12 +94,16 @@ def _own(code: str) -> list[str]:
     return formats.split(redact(code))
 
 
-def _as_call(session: Session, record: Record, start: str) -> list[str]:
-    names, system = record.facts.get("objects", []), record.facts.get("system") or ""
+def _as_call(session: Session, record: Record, start: str, options: dict[str, str]) -> list[str]:
+    workspace, system = session.workspace, record.facts.get("system") or ""
+    # No code made the picture that `@file` attached, so the script would lack its name.
+    names = [n for n in record.facts.get("objects", ()) if type(workspace.get(n)) is not Image]
     arguments = [repr(record.prompt), *names, *[f"system={redact(system)!r}"] * bool(system)]
+    arguments += [f"{option}={value!r}" for option, value in options.items()]
     text = f"{start}({', '.join(arguments)})"
     statement = Layout(formats.Script(Path("call"), f"\n\n{text}".encode())).statements[0]
     fields = {"given": given_digest([record.prompt], None, system, names), "data": UNKNOWN}
+    fields["objects"] = ",".join(names)
     block = Draft(statement, session, [record], "utf-8").block(os.urandom(3).hex(), fields, [])
     return [text, *block.lines()]
 

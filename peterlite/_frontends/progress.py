@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from .._system import person
+from .console.lines import Lines
 from .console.screen import Screen
 from .console.text import Line, fitting, shortened, wrapped
 from .console.transcript import Transcript
@@ -28,21 +29,19 @@ def watch(session: Session) -> AbstractContextManager[object]:
     return _Progress(session).shown() if person.is_at_terminal() else contextlib.nullcontext()
 
 
-class _Progress:
-    can_ask = True
-
+class _Progress(Lines):
     def __init__(self, session: Session) -> None:
-        self._session, self._screen = session, Screen(sys.stderr)
-        self._is_asking = False
+        super().__init__(Screen(sys.stderr))
+        self._session = session
         self._transcript = Transcript(
-            session, self._write, self._screen.width, styled=self._screen.styled, troubles=False
+            session, self.show, self.screen.width, styled=self.screen.styled, troubles=False
         )
 
     @contextlib.contextmanager
     def shown(self) -> Iterator[None]:
         removers = [
             self._session.on("*", self._transcript),
-            self._session.on("notice", lambda _: self._screen.write([])),  # a warning may follow
+            self._session.on("notice", lambda _: self.screen.write([])),  # a warning may follow
         ]
         try:
             with person.attending(self):
@@ -53,30 +52,23 @@ class _Progress:
             self._transcript.finish()
 
     def ask(self, question: str) -> str | None:
-        *rows, last = wrapped(question, self._screen.width())
-        with self._screen.lock:
+        *rows, last = wrapped(question, self.screen.width())
+        with self.screen.lock:
             self._is_asking = True
-            self._screen.write(rows)
+            self.screen.write(rows)
         try:
-            return person.ask_terminal(self._screen.painted(last) + " ")
+            return person.ask_terminal(self.screen.painted(last) + " ")
         finally:
             self._is_asking = False
 
-    def tell(self, text: str, *, verbatim: bool = False) -> None:
-        rows = wrapped(text, self._screen.width(), "dim", ("", "  "))
-        self._write([[("", f"  {text}")]] if verbatim else rows)
-
-    def watch(self, session: Session) -> AbstractContextManager[object]:
-        return contextlib.nullcontext()
-
-    def _write(self, rows: list[Line]) -> None:
+    def show(self, rows: list[Line]) -> None:
         """One live row at most, since the program may print at any time."""
-        transcript, width = self._transcript, self._screen.width()
+        transcript, width = self._transcript, self.screen.width()
         live = [("", fitting(transcript.partial, width))]
         if not transcript.partial:
             live = [("dim", "  … " + shortened(transcript.activity, width - 4))]
         call, approve = transcript.running, self._session._conversation.options.approve
         may_print = call and (approve or call.name != "python")  # the user's own function runs
-        with self._screen.lock:
+        with self.screen.lock:
             is_shown = transcript.activity and not (self._is_asking or may_print)
-            self._screen.write(rows, [live] if is_shown else [])
+            self.screen.write(rows, [live] if is_shown else [])

@@ -252,6 +252,48 @@ def test_a_saved_session_replays_and_exports(talk):
     assert python("-I", "-S", "plain.py").stdout == "6 3.0 [1, 2, 3]\n"
 
 
+def test_a_saved_plan_picture_or_half_line_does_not_stop_the_replay(talk):
+    Path("plot.png").write_bytes(b"\x89PNG\r\n\x1a\n\0")
+    lines = "!xs = ['é']; 1 / 0; xs = 0\n/plan Clear.\n/plan\nSee @plot.png\n!print(len(xs))\n"
+    script = [py("xs.clear()"), "I would clear it.", py("xs.append(2)"), "Seen."]
+    done = talk(f"{lines}/doc talk.py\n/export plain.py", script)
+    assert "needs a model" not in done.shown
+    assert "#~ s = peter('Clear.', mode='plan')" in Path("talk.py").read_text("utf-8")
+    assert cli("talk.py", env={"PETERLITE_REPLAY": "replay"}).stdout == "2\n"
+    assert python("-I", "-S", "plain.py").stdout == "2\n"
+
+
+def test_a_saved_call_that_needs_a_model_says_so_and_keeps_its_limits(talk):
+    lines = "/doc talk.py\nOne.\n/mode edits\nTwo.\nThree."
+    script = ["1", {"tool": "rate", "input": {}}, "2", "3"]
+    rate = peterlite.Tool("rate", "The rate.", {"type": "object"}, lambda: "1.1")
+    done = talk(lines, script, tools=[rate], context="schema")
+    saved = Path("talk.py").read_text().splitlines()
+    assert [line for line in saved if line.startswith("s = ")] == [
+        "s = peter('One.', mode='auto', context='schema')",
+        "s = s.ask('Two.', mode='edits')",
+        "s = s.ask('Three.')",
+    ]
+    line = saved.index("s = s.ask('Two.', mode='edits')") + 1
+    assert done.shown.count("needs a model") == 1
+    assert f"needs a model for the call at line {line}," in done.shown
+
+
+def test_a_retry_does_not_run_on_what_it_could_not_undo(talk):
+    xs, script = [], [py("xs.append(1)"), "One.", py("xs.append(3)"), "Three."]
+    held = talk("Add.\n!xs.append(2)\n/retry", script[:2], workspace={"xs": xs})
+    assert "/retry force overrides" in held.shown
+    assert (xs, held.session.turns, len(held.sent)) == ([1, 2], 1, 2)
+    talk("Add.\n!xs.append(2)\n/retry force", script, workspace={"xs": (xs := [])})
+    assert xs == [3]
+
+
+def test_mentions_need_no_spaces_around_them(talk):
+    done = talk('@a,@b `@c` "@d" x.org/@e', ["Ok."], workspace=dict.fromkeys("abcde", 0))
+    assert done.session._conversation.history.head.facts["objects"] == ["a", "b", "c", "d"]
+    assert "No variable" not in done.shown
+
+
 def test_nothing_is_written_without_consent_or_over_an_edit(talk):
     talk("Go.", [py("x = 1"), "Done."])
     assert list(Path().iterdir()) == []

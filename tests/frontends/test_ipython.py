@@ -76,6 +76,17 @@ def run(shell, cell):
     return outcome.result
 
 
+def test_a_magic_attaches_files_and_the_name_that_was_typed(shell):
+    model = replies("Seen.")
+    Path("shops.csv").write_text("north,412")
+    Path("plot.png").write_bytes(b"\x89PNG\r\n\x1a\n\0")
+    run(shell, "alias = xs\n%peter Compare @alias with @shops.csv and @plot.png.")
+    sent = model.requests[0].messages[0]
+    assert "<attached_variables>\nalias: " in sent.text
+    assert "north,412" in sent.text
+    assert len(sent.images) == 1
+
+
 def test_the_magics_share_the_namespace_and_one_conversation(shell, capsys):
     model = replies(py("total = sum(xs)"), "It is **3**.", "Again.", "Afresh.")
     s = run(shell, "%peter --mode auto Add up @xs, not me@xs or @nothing.")

@@ -229,6 +229,7 @@ def test_a_dumb_terminal_gets_no_control_and_still_asks_and_pauses(start):
     end = left(terminal.type(CTRL_C).see("[a]bort:", 2).type("a\r").see("Stopped."), "/exit\r")
     assert (end["said"], end["sales"]) == (["Go", "gently", "More"], [3, 1, 2])
     assert b"\x1b" not in terminal.raw
+    assert b"^CPaused" not in terminal.raw
 
 
 def test_a_new_user_is_walked_to_a_model(server):

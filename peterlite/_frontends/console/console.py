@@ -15,7 +15,6 @@ from ... import __version__
 from ..._agent.call import Call, _last
 from ..._agent.conversation import Conversation
 from ..._agent.nesting import current_turn
-from ..._agent.opening import Opening
 from ..._agent.prompt import _IPYTHON_NAMES
 from ..._agent.session import Session
 from ..._core import registry
@@ -151,17 +150,19 @@ class Console:
                 raise UsageError("No model is set up. /login helps you choose one.")
         workspace = self.session.workspace
         named = {name: workspace[name] for name in self._to_attach if name in workspace}
-        objects, files = mentions.attached(text, self.conversation)
+        objects, files = mentions.attached(text, workspace, self.conversation.options)
         if missing := mentions.unknown(text, workspace):
-            self.say(f"No variable or file is named {', '.join(missing[:3])}.", "warn")
+            self.say(missing, "warn")
         self._open(text, named | objects, [*self.conversation.notes, *files])
 
-    def send_again(self) -> None:
+    def send_again(self, *, force: bool) -> None:
         """Undo the last turn, and send what it was sent."""
         record, workspace = self.conversation.history.head, self.session.workspace
         if record is None:
             raise UsageError("There is no turn to retry.")
-        report = self.session.undo()
+        if not force and "force=True" in (held := repr(self.session.rewind(preview=True))):
+            raise UsageError(held.replace("force=True", "/retry force"))  # or it would run twice
+        report = self.session.rewind(force=force)
         self.say(repr(report), "dim") if report.items else None
         named = {n: workspace[n] for n in record.facts.get("objects", ()) if n in workspace}
         self._open(record.prompt, named, [*self._notes.get(record, ()), *self.conversation.notes])
@@ -246,15 +247,8 @@ class Console:
             self.say(str(error) if isinstance(error, PeterError) else error_line(error), "bad")
 
     def _open(self, text: str, named: dict[str, Any], notes: Sequence[str]) -> None:
-        """Objects keep the names that were typed, whatever else they are also called."""
-        conversation = self.conversation
-        call = Call(conversation.peter, self.session, text, (), {}, self._caller)
-        earlier, conversation.notes = conversation.notes, [*notes]
-        try:
-            opening = Opening(conversation, text, call.options, named=named)
-        finally:
-            conversation.notes = earlier
-        self._notes[call.open(opening=opening).record] = [*notes]
+        call = Call(self.conversation.peter, self.session, text, (), {}, self._caller)
+        self._notes[call.open(opening=mentions.opening(call, named, notes)).record] = [*notes]
         self._to_attach.clear()
         self.work(self.session.wait)
 
@@ -292,8 +286,9 @@ class Console:
     def _save(self) -> None:
         if script := self.script:
             self.script = None  # after a failure, until /doc names another
-            script.update()
+            caveat = script.update()
             self.script = script
+            self.say(caveat, "warn") if caveat else None
 
     @contextlib.contextmanager
     def _warnings_shown(self) -> Iterator[None]:

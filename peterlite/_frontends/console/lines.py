@@ -58,7 +58,7 @@ class Lines:
         while text and goes_on(text) and (more := self._input("  ")) is not None:
             text = continued(text) + more
         if text and not self.can_ask:
-            self.echo(text)
+            self.echo(text.rstrip())
         return text
 
     def echo(self, text: str) -> None:
@@ -86,7 +86,8 @@ class Lines:
             if self._is_asking:
                 raise KeyboardInterrupt
             with as_host():
-                choice = self.ask(f"\n{MENU}:")
+                self.screen.send("\n")  # after the terminal's own ^C
+                choice = self.ask(f"{MENU}:")
                 if choice is None or choice.lower().startswith("a"):
                     raise KeyboardInterrupt
                 if choice.lower().startswith("s") and (text := self.ask("Steer:")):
@@ -103,9 +104,11 @@ class Lines:
                 signal.signal(signal.SIGINT, earlier)
 
     def _input(self, prompt: str) -> str | None:
+        self.screen.is_after_gap &= not self.can_ask  # the terminal shows what is typed
         try:
             return input(prompt if self.can_ask else "").removeprefix("\ufeff").rstrip("\r")
         except EOFError:
+            self.screen.send("\n" * self.can_ask)
             return None
         except (OSError, ValueError, RuntimeError) as error:
             raise UsageError(

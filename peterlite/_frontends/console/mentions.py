@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..._agent.conversation import Conversation
+from ..._agent.call import Call
 from ..._agent.desk import Desk
+from ..._agent.opening import Opening
+from ..._agent.options import Options
 from ..._agent.prompt import tagged
 from ..._core.errors import UsageError
 from ..._core.messages import Image, ToolCall
 
-_MENTION = re.compile(r"""(?<![^\s(\[,])@(?:"([^"\n]+)"|([^\s"]+))""")
+_MENTION = re.compile(r"""(?<![^\s(\[{,;"'`])@(?:"([^"\n]+)"|((?:[^\s"@]|(?<=\w)@)+))""")
 _DECORATOR = re.compile(r"^[ \t]*@[\w.]+(\(.*)?\n", re.M)
 _IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
-_AFTER = ".,;:!?)]'"  # what belongs to the sentence
+_AFTER = ".,;:!?)]'`"  # what belongs to the sentence
 _FILE_LINES = 40
 
 
@@ -33,19 +35,23 @@ def found(text: str, workspace: Mapping[str, Any]) -> dict[str, bool]:
     return words
 
 
-def unknown(text: str, workspace: Mapping[str, Any]) -> list[str]:
+def unknown(text: str, workspace: Mapping[str, Any]) -> str:
+    """A remark on what is mentioned and is not there, if any."""
     written = (match[0].rstrip(_AFTER) for match in _MENTION.finditer(_DECORATOR.sub("", text)))
-    return [x for x in written if not (found(x, workspace) or os.path.isdir(x[1:]))]
+    missing = [x for x in written if not (x == "@" or found(x, workspace) or os.path.isdir(x[1:]))]
+    return f"No variable or file is named {', '.join(missing[:3])}." * bool(missing)
 
 
-def attached(text: str, conversation: Conversation) -> tuple[dict[str, Any], list[str]]:
+def attached(
+    text: str, workspace: Mapping[str, Any], options: Options
+) -> tuple[dict[str, Any], list[str]]:
     """The objects by name, and a note with the start of each text file."""
-    workspace, objects, notes = conversation.workspace, {}, []
+    objects, notes = {}, []
     for word, is_file in found(text, workspace).items():
         if not is_file:
             objects[word] = workspace[word]
             continue
-        start = _read(word, conversation)
+        start = _read(word, options)
         if kind := _IMAGES.get(os.path.splitext(word)[1].lower()):
             name = re.sub(r"^(?=\d)|\W", "_", os.path.basename(word))
             while name in objects or (name in workspace and type(workspace[name]) is not Image):
@@ -57,10 +63,20 @@ def attached(text: str, conversation: Conversation) -> tuple[dict[str, Any], lis
     return objects, notes
 
 
-def _read(path: str, conversation: Conversation) -> str:
+def opening(call: Call, named: dict[str, Any], notes: Sequence[str]) -> Opening:
+    """Objects keep the names that were typed, whatever else they are also called."""
+    conversation = call.session._conversation
+    earlier, conversation.notes = conversation.notes, [*notes]
+    try:
+        return Opening(conversation, call.prompt, call.options, named=named)
+    finally:
+        conversation.notes = earlier
+
+
+def _read(path: str, ours: Options) -> str:
     """Through the gate, so that deny rules and context="schema" hold. The mention approves it."""
     desk = Desk(agent="The user", tools=["readonly"], mode="manual", approve=lambda _: True)
-    ours, theirs = conversation.options, desk.session._conversation.options
+    theirs = desk.session._conversation.options
     theirs.context, theirs.extensions = ours.context, ours.extensions
     result = desk.call(ToolCall("", "read", {"path": path, "limit": _FILE_LINES}))
     if desk.session.changes.denied:

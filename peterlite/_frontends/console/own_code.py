@@ -6,6 +6,7 @@ import ast
 import contextlib
 import itertools
 import linecache
+import re
 import sys
 import textwrap
 import traceback
@@ -47,31 +48,34 @@ def source(typed: str) -> str:
 
 def run(code: str, workspace: dict[str, Any]) -> Ran:
     """As Python's own prompt would, printing the last value or the traceback."""
-    filename, lines = f"<console {next(_numbers)}>", code.split("\n")
+    filename, lines = f"<console {next(_numbers)}>", re.split(r"\r\n?|\n", code)
     linecache.cache[filename] = (len(code), None, [f"{line}\n" for line in lines], filename)
-    output, failure, ends = Collector(), None, len(lines)
+    output, failure, finished = Collector(), None, ""
     tee: Any = _Tee(sys.stdout, output)
-    body: list[ast.stmt] = []
     try:
         with contextlib.redirect_stdout(tee):
             body = ast.parse(code, filename).body
-            last = body[-1] if body and isinstance(body[-1], ast.Expr) else None
-            statements = ast.Module(body[:-1] if last else body, [])
-            exec(compile(statements, filename, "exec", dont_inherit=True), workspace)
-            if isinstance(last, ast.Expr):
-                closing = compile(ast.Expression(last.value), filename, "eval", dont_inherit=True)
-                if (value := eval(closing, workspace)) is not None:
+            for node, compiled in [(node, _compiled(node, filename)) for node in body]:
+                value = eval(compiled, workspace)
+                *above, last = lines[: node.end_lineno]
+                finished = "\n".join([*above, last.encode()[: node.end_col_offset].decode()])
+                if node is body[-1] and value is not None:
                     print(printable(repr(value)))
+            finished = code
     except (Exception, KeyboardInterrupt) as error:
         failure, trace = error, error.__traceback__
         while trace and trace.tb_frame.f_code.co_filename != filename:
             trace = trace.tb_next
-        failed_at = trace.tb_lineno if trace else 0
-        ends = max((n for node in body if (n := node.end_lineno or 0) < failed_at), default=0)
         tee.write("\n" * tee.is_mid_line)
         print(printable("".join(traceback.format_exception(type(error), error, trace))), end="")
     print("\n" * tee.is_mid_line, end="", flush=True)
-    return Ran("\n".join(lines[:ends]), output.text().rstrip("\n"), failure)
+    return Ran(finished, output.text().rstrip("\n"), failure)
+
+
+def _compiled(node: ast.stmt, filename: str) -> Any:
+    if isinstance(node, ast.Expr):
+        return compile(ast.Expression(node.value), filename, "eval", dont_inherit=True)
+    return compile(ast.Module([node], []), filename, "exec", dont_inherit=True)
 
 
 def note(code: str, ran: Ran, *, withhold: bool) -> str:

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 from ..._analysis.names import names_read
 from ..._core.errors import UsageError
+from ..._documents import formats
 from ..._documents.block import turned_off
 from ..._documents.exporting import export_file, save_session
+from ..._documents.layout import Layout
 from ..._system.files import write_atomically
 from ..._tools.python import Step
 
@@ -26,17 +28,28 @@ class Script:
     def __init__(self, name: str, session: Session, own: OwnCode) -> None:
         self.session, self._own = session, own
         self.path = save_session(session, name, _in_force(session, own)).absolute()
-        self._written, self._state = self.path.read_bytes(), self._now()
+        self._written = self.path.read_bytes()
+        self._state: object = None
+        self._live = 0  # calls that the user has been told of
 
-    def update(self) -> None:
+    def update(self) -> str:
+        """Returns a warning if more calls than before need a model."""
         if self._state == self._now():
-            return
+            return ""
         if not self.path.is_file() or self.path.read_bytes() != self._written:
             raise UsageError(f"{self.path.name} was changed elsewhere, so it is left as it is.")
         with tempfile.TemporaryDirectory() as folder:
             data = _saved(Path(folder, self.path.name), self.session, self._own).read_bytes()
         write_atomically(self.path, data)
         self._written, self._state = data, self._now()
+        live = [x for x in Layout(formats.read(self.path)).blocks if x.block.kind == "shown"]
+        is_news, self._live = len(live) > self._live, len(live)
+        if not is_news:
+            return ""
+        return (
+            f"{self.path.name} needs a model for the call at line {live[-1].start}, and its block "
+            "says why. `peterlite run --write` on it asks once more, and records that for replay."
+        )
 
     def _now(self) -> object:
         records = self.session._conversation.history.records

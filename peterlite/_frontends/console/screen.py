@@ -27,7 +27,7 @@ class Screen:
         self.styled = self.can_redraw and not os.environ.get("NO_COLOR")
         self._live: Sequence[Line] = ()
         self._cursor = (0, 0)
-        self._is_after_gap = False
+        self.is_after_gap = False
 
     def size(self) -> tuple[int, int]:
         """The columns that can be filled without the terminal wrapping, and the rows."""
@@ -47,8 +47,8 @@ class Screen:
         cursor = cursor or ((len(live) - 1, columns(plain(live[-1]))) if live else (0, 0))
         with self.lock:
             if rows:  # an empty row is a gap, and two are no better than one
-                is_double = self._is_after_gap and not rows[0]
-                rows, self._is_after_gap = rows[is_double:], not rows[-1]
+                is_double = self.is_after_gap and not rows[0]
+                rows, self.is_after_gap = rows[is_double:], not rows[-1]
             if not rows and (list(live), cursor) == (list(self._live), self._cursor):
                 return
             text = self._erasure() + "".join(f"{self.painted(row)}\n" for row in rows)

@@ -14,6 +14,7 @@ from ..._agent.session import Session
 from ..._core.errors import PeterError, UsageError, choose
 from ..._documents.magics import as_call
 from ..._system import person
+from ..console import mentions
 from ..console.screen import Screen
 from ..console.text import clean
 from ..console.transcript import Transcript
@@ -21,7 +22,6 @@ from ..console.transcript import Transcript
 _OPTIONS = ("--new", "--session", "--model", "--mode", "--context", "--thinking")
 _OPTION = re.compile(r"\s*(--[A-Za-z][\w-]*)")
 _VALUE = re.compile(r"(?:=|\s+)(?!--)(\S+)")
-_MENTION = re.compile(r"(?<![\w@])@(\w+)")
 
 
 def load(shell: Any) -> None:
@@ -55,7 +55,7 @@ class _Magic:
             %peter [options] prompt
             %%peter [options]       (with the prompt in the rest of the cell)
 
-        @name attaches a variable. The value is the session; with no prompt, nothing is asked.
+        @name and @file attach. The value is the session; with no prompt, nothing is asked.
 
         --new             start a new conversation
         --session NAME    continue the session in this variable
@@ -85,12 +85,17 @@ class _Magic:
                 raise UsageError("Say what you want done: %peter Summarise @df. See %peter?")
             self._session = session
             return session
-        objects = [names[x] for x in dict.fromkeys(_MENTION.findall(prompt)) if x in names]
+        objects = [names[x] for x, is_file in mentions.found(prompt, names).items() if not is_file]
         own = session._conversation.peter if session else names.get("peter")  # perhaps tailored
         first, *rest = [session, prompt, *objects] if session else [prompt, *objects]
         given |= {} if session else {"workspace": names}
         harness = own if isinstance(own, Harness) else peter
         call = harness._call(first, tuple(rest), given, self._caller())
+        named, files = mentions.attached(prompt, names, call.options)
+        notes = [*call.session._conversation.notes, *files]
+        call.opening = lambda: mentions.opening(call, named, notes)  # type: ignore[method-assign]
+        if missing := mentions.unknown(prompt, names):
+            person.tell(missing)
         try:
             with contextlib.nullcontext() if person.is_present() else _shown(call.session):
                 return call.make()

@@ -40,7 +40,7 @@ def arguments(console: Console, name: str) -> Iterable[str]:
     """For completion."""
     if name == "skills":
         return adjusting.available_skills(console)
-    words = {"mode": adjusting.MODES, "permissions": adjusting.EFFECTS}
+    words = {"mode": adjusting.MODES, "permissions": adjusting.EFFECTS, "retry": ["force"]}
     return moving.MOVES if name in ("undo", "redo") else words.get(name, ())
 
 
@@ -93,7 +93,7 @@ _OURS: dict[str, tuple[str, Handler, str]] = {
     "redo": ("[force]", moving.redo, "Take back the last undo"),
     "rewind": ("N", moving.rewind, "Keep the first N turns"),
     "checkpoints": ("", showing.checkpoints, "List turns and changes"),
-    "retry": ("", moving.retry, "Undo, and send it again"),
+    "retry": ("[force]", moving.retry, "Undo, and send it again"),
     "fork": ("", moving.fork, "Go on in a copy"),
     "resume": ("[ID]", moving.resume, "List sessions, or switch to one"),
     "clear": ("", moving.clear, "Start afresh, keeping the variables"),

@@ -43,7 +43,7 @@ def rewind(console: Console, text: str) -> None:
 
 
 def retry(console: Console, text: str) -> None:
-    console.send_again()
+    console.send_again(force=bool(text and choose("word", text.lstrip("-"), ("force",))))
 
 
 def fork(console: Console, text: str) -> None:
