@@ -104,6 +104,15 @@ def test_under_schema_no_value_is_told(talk):
     assert "Mallory" not in done.sent[0]
 
 
+def test_a_stream_that_only_claims_to_be_a_terminal_gets_plain_lines(talk, monkeypatch):
+    stream = type("Shell", (io.StringIO,), {"isatty": lambda self: True})()
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stdout", stream)
+    talk("Hi.", ["**Hello.**"])
+    assert "Hello." in stream.getvalue()
+    assert "\x1b" not in stream.getvalue()
+
+
 def test_mentions_attach(talk):
     Path("my data.csv").write_bytes("".join(f"é{n}\r\n" for n in range(99)).encode("utf-16"))
     Path("plot.png").write_bytes(b"\x89PNG\r\n\x1a\n\0")

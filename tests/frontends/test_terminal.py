@@ -232,6 +232,14 @@ def test_a_dumb_terminal_gets_no_control_and_still_asks_and_pauses(start):
     assert b"^CPaused" not in terminal.raw
 
 
+def test_a_dumb_terminal_gets_no_control_from_a_child_process(start):
+    code = r"import os; os.system('printf \'\\033]0;out\\007\'; printf \'\\033[2Jerr\' >&2')"
+    terminal = start([py(code), "Done."], TERM="dumb").see("\n>").type("Go\r")
+    terminal.see("a reason:").type("y\r").see("\\x1b]0;out\\x07").see("\\x1b[2Jerr").see("Done.")
+    left(terminal.type("!print('my' + 'own')\r").see("myown"), "/exit\r")
+    assert b"\x1b" not in terminal.raw
+
+
 def test_a_new_user_is_walked_to_a_model(server):
     server.script = [Raw({"data": [{"id": "small"}, {"id": "large"}]}), "Hello.", "Again."]
     with Terminal("-m", "peterlite") as terminal:

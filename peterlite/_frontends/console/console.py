@@ -196,8 +196,16 @@ class Console:
         if sys.stdin is None or sys.stdout is None:
             raise UsageError("There is no terminal for the console, so peter needs a prompt.")
         screen = Screen(sys.stdout)
-        if os.name != "posix" or not (screen.can_redraw and sys.stdin.isatty()):
+        try:
+            if os.name != "posix" or not os.isatty(sys.stdout.fileno()):
+                return Lines(screen)
+        except (OSError, ValueError):  # such as IDLE's stream, which only claims to be a terminal
+            screen.can_redraw = screen.styled = False
             return Lines(screen)
+        if not (screen.can_redraw and sys.stdin.isatty()):
+            from .relayed import Relayed
+
+            return Relayed()
         from .live import Live
 
         return Live(Typed(self))

@@ -10,12 +10,11 @@ import re
 import select
 import signal
 import sys
-import tempfile
 import termios
 import threading
 from typing import Any
 
-from .screen import Screen
+from .spool import Spool
 
 PASTE = "\x1b[200~"  # begins a key that is a whole paste
 _PASTE_END = "\x1b[201~"
@@ -23,26 +22,13 @@ _KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.|[^\[O\x03])|\x1b[^\x03]*(?=\x0
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
 
-class Device:
-    """While it is taken, what else the process prints is collected, for `overheard` to hand out.
-
-    That goes to a file: native code that holds the GIL would fill a pipe and never return.
-    """
-
+class Device(Spool):
     def __init__(self) -> None:
         self._input = os.dup(sys.stdin.fileno())
-        self.screen = Screen(os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding=_encoding()))
-        self._typed, self._printed = (
-            codecs.getincrementaldecoder(_encoding())("replace") for _ in "ab"
-        )
-        self._unread = self._unshown = ""
+        super().__init__()
+        self._typed, self._unread = codecs.getincrementaldecoder(self._encoding)("replace"), ""
         self._modes: list[Any] | None = None  # the user's, while ours are set
-        self._streams: dict[int, int] = {}  # copies of those that are redirected
-        self._process, self._spooled = os.getpid(), 0
-        try:
-            self._spool: Any = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        except OSError:  # nowhere to write
-            self._spool = None
+        self._process = os.getpid()
         is_main = threading.current_thread() is threading.main_thread()
         self._handlers = {
             number: signal.signal(number, self._on_signal)
@@ -52,7 +38,7 @@ class Device:
         atexit.register(self.give_back)
 
     def take(self) -> None:
-        _flush()
+        super().take()
         self._modes, ours = termios.tcgetattr(self._input), termios.tcgetattr(self._input)
         ours[0] &= ~termios.ICRNL
         ours[3] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN)
@@ -63,19 +49,12 @@ class Device:
         # Not through the stream, in whose write a signal's handler may be running.
         os.write(self.screen.stream.fileno(), b"\x1b[?2004h")
         with open(os.devnull, "rb") as nothing:
-            for number, instead in enumerate((nothing, self._spool, self._spool)):
-                if instead and os.isatty(number):
-                    self._streams[number] = os.dup(number)
-                    os.dup2(instead.fileno(), number)
+            self._redirect(0, nothing.fileno())
 
     def give_back(self) -> None:
         if os.getpid() != self._process:  # a forked child
             return
-        _flush()
-        while self._streams:
-            number, real = self._streams.popitem()
-            os.dup2(real, number)
-            os.close(real)
+        super().give_back()
         modes, self._modes = self._modes, None
         if modes:
             with contextlib.suppress(OSError, termios.error):  # it may have hung up
@@ -83,15 +62,12 @@ class Device:
                 os.write(self.screen.stream.fileno(), b"\x1b[?2004l")
 
     def close(self) -> None:
-        self.give_back()
+        super().close()
         atexit.unregister(self.give_back)
         for number, handler in self._handlers.items():
             if signal.getsignal(number) == self._on_signal:
                 signal.signal(number, handler)
         os.close(self._input)
-        for stream in filter(None, (self._spool, self.screen.stream)):
-            with contextlib.suppress(OSError):
-                stream.close()
 
     def keys(self, seconds: float) -> list[str] | None:
         """What is typed within that time; None if nothing at all. EOFError once it hangs up."""
@@ -114,16 +90,6 @@ class Device:
         self._unread = text[place:]
         return keys
 
-    def overheard(self, *, everything: bool = False) -> list[str]:
-        """The lines that have been printed since, each as its last carriage return left it."""
-        while self._spool and (data := os.pread(self._spool.fileno(), 1 << 20, self._spooled)):
-            self._spooled += len(data)
-            self._unshown += self._printed.decode(data)
-        *lines, self._unshown = self._unshown.split("\n")
-        if everything and self._unshown:
-            lines, self._unshown = [*lines, self._unshown], ""
-        return [line.rstrip("\r").rpartition("\r")[2] for line in lines]
-
     def interrupt(self) -> None:
         """What Ctrl-C does anywhere else."""
         with contextlib.suppress(OSError):
@@ -144,13 +110,3 @@ class Device:
             signal.signal(number, self._on_signal)
             if is_ours:
                 self.take()
-
-
-def _encoding() -> str:
-    return sys.stdout.encoding or "utf-8"
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError, RuntimeError, AttributeError):
-            stream.flush()

@@ -271,8 +271,7 @@ class Live(Lines):
     def _draw(self, rows: list[Line] | None = None, *, everything: bool = False) -> None:
         with self._changed:
             width, height = self.screen.size()
-            printed = self._device.overheard(everything=everything)
-            rows = [row for x in printed for row in wrapped(x, width)] + (rows or [])
+            rows = self._device.overheard(everything=everything) + (rows or [])
             if not self._is_held:
                 return self.screen.write(rows)
             above, editor, prompt, below = self._parts(width)

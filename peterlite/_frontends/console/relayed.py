@@ -1,0 +1,57 @@
+"""Whole lines in, as from a pipe, while the output is a terminal that must be kept clean."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from ..._system import person
+from .lines import Lines
+from .spool import Spool
+from .text import Line
+
+_TICK = 0.25
+
+
+class Relayed(Lines):
+    def __init__(self) -> None:
+        self._spool, self._is_over = Spool(), threading.Event()
+        super().__init__(self._spool.screen)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        relay = threading.Thread(target=self._relay, name="peterlite-relay", daemon=True)
+        with contextlib.closing(self._spool), person.attending(self):
+            relay.start()
+            try:
+                self._spool.take()
+                yield
+            finally:
+                self._is_over.set()
+                self._spool.give_back()
+                relay.join()
+
+    @contextlib.contextmanager
+    def released(self) -> Iterator[None]:
+        try:
+            self._spool.give_back()
+            self.show([])
+            with person.attending(None):
+                yield
+        finally:
+            self._spool.take()
+
+    def show(self, rows: list[Line]) -> None:
+        with self.screen.lock:
+            self.screen.write(self._spool.overheard(everything=True) + rows)
+
+    def _relay(self) -> None:
+        with contextlib.suppress(OSError):
+            while not self._is_over.wait(_TICK):
+                self.show([])
+            self.show([])
+
+    def _input(self, prompt: str) -> str | None:
+        self.screen.send(prompt * self.can_ask)
+        return super()._input("")
