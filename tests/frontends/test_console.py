@@ -113,6 +113,14 @@ def test_a_stream_that_only_claims_to_be_a_terminal_gets_plain_lines(talk, monke
     assert "\x1b" not in stream.getvalue()
 
 
+def test_a_kernels_stream_is_used_though_its_descriptor_is_a_terminal(talk, monkeypatch):
+    stream = type("OutStream", (io.StringIO,), {"fileno": lambda self: 1})()
+    monkeypatch.setattr("os.isatty", lambda number: True)
+    monkeypatch.setattr(sys, "stdout", stream)
+    talk("Hi.", ["Hello."])
+    assert "Hello." in stream.getvalue()
+
+
 def test_mentions_attach(talk):
     Path("my data.csv").write_bytes("".join(f"é{n}\r\n" for n in range(99)).encode("utf-16"))
     Path("plot.png").write_bytes(b"\x89PNG\r\n\x1a\n\0")

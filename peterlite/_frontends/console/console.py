@@ -196,8 +196,8 @@ class Console:
         if sys.stdin is None or sys.stdout is None:
             raise UsageError("There is no terminal for the console, so peter needs a prompt.")
         screen = Screen(sys.stdout)
-        try:
-            if os.name != "posix" or not os.isatty(sys.stdout.fileno()):
+        try:  # a kernel's stream is no terminal, but can have the descriptor of Jupyter's
+            if os.name != "posix" or not (sys.stdout.isatty() and os.isatty(sys.stdout.fileno())):
                 return Lines(screen)
         except (OSError, ValueError):  # such as IDLE's stream, which only claims to be a terminal
             screen.can_redraw = screen.styled = False
