@@ -154,6 +154,7 @@ _registry.provide(
     kernel_front="._frontends.ipython.front:current",
     open_cassettes="._replay.active:open_paths",
     progress="._frontends.progress:watch",
+    finish_jobs="._agent.background:finish_all",
     read_data="._documents.data:read_data",
     redact="._system.secrets:redact",
     resolve_model="._models.choose:resolve",

@@ -138,4 +138,5 @@ def _from_environment() -> Cassette | None:
             opened.recorder.owner = None  # a pool kills its workers, so this one never finishes
         # Python sets last_value when the program dies of an exception.
         atexit.register(lambda: opened.close(failed=hasattr(sys, "last_value")))
+        atexit.register(registry.service("finish_jobs"))  # the last one registered runs first
     return _for_process[key]

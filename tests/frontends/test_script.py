@@ -197,7 +197,7 @@ def test_a_call_in_a_script_without_blocks_loads_only_the_hook():
     assert python(script).stdout == "['peterlite._documents.hook']\n"
 
 
-@pytest.mark.parametrize("command", [["-m", "peterlite"]])
+@pytest.mark.parametrize("command", [["-m", "peterlite"], []])
 def test_a_background_session_that_outlives_the_script_is_recorded(command):
     script = write(
         "import threading\n"
