@@ -12,12 +12,12 @@ from .._core.risk import Effect
 Action = Literal["read", "write", "delete"]
 COMPUTED_WRITE = "writes a file at a computed path"
 
-# These see paths in lower case, with forward slashes.
-_DEVICE = re.compile(
+# These see paths in lower case, with forward slashes. Compiling them would slow every start.
+_DEVICE = (
     r"/dev/(null|zero|u?random|stdout|stderr|tty|pts/\d+|fd/[12])"
     r"|/proc/\w+/fd/([12]|pipe:.*)|(//\./)?nul"
 )
-_SECRET = re.compile(
+_SECRET = (
     r"/(\.env(rc|\.(?!example$|sample$|template$|dist$)[^/]+)?|[^/]+\.(env|p12|pfx)"
     r"|[._]netrc|\.pgpass|\.pypirc|\.npmrc|\.git-credentials|\.credentials\.json|secrets\.toml"
     r"|id_(rsa|dsa|ecdsa|ed25519)|\.kube/config|\.docker/config\.json|\.codex/auth\.json"
@@ -25,16 +25,16 @@ _SECRET = re.compile(
     r"|(\.ssh|\.aws|\.azure|\.gnupg|\.config/gcloud)(/.*)?(?<!\.pub)"
     r"|\.?peterlite/(credentials|auth|tokens)(\.[^/]*|/.*)?)$"
 )
-_CONTROL = re.compile(
+_CONTROL = (
     r"/(\.peterlite(?!/artifacts(/|$))(/.*)?|cassettes/[^/]*\.jsonl|\.git/(hooks(/.*)?|config)"
     r"|\.mcp\.json|\.(cursor|vscode)/mcp\.json|\.codex/config\.toml|\.claude\.json"
     r"|claude_desktop_config\.json)$"
 )
-_INSTRUCTIONS = re.compile(
+_INSTRUCTIONS = (
     r"/((agents|claude|gemini|skill|copilot-instructions)(\.local)?\.md|\.cursorrules"
     r"|\.(claude|agents|cursor)/.+)$"
 )
-_GIT = re.compile(r"/\.git(/|$)")
+_GIT = r"/\.git(/|$)"
 
 
 class Scene(NamedTuple):
@@ -60,7 +60,7 @@ def resolve(path: str, scene: Scene, *, follow: bool = True) -> str:
         path = scene.home + path[1:]
     path = os.path.join(scene.cwd, path.replace("\0", ""))[:4096]
     folder, name = os.path.split(path)
-    if _DEVICE.fullmatch(path):
+    if re.fullmatch(_DEVICE, path):
         return path
     if follow or name in ("", ".", ".."):
         return os.path.realpath(path)
@@ -72,13 +72,13 @@ def file_effect(action: Action, path: str, scene: Scene) -> Effect:
     plain = path.replace(os.sep, "/").lower()
     ours = inside(path, scene.project)
     shown = (path[len(scene.project) :].lstrip(os.sep) or path) if ours else path
-    if action != "delete" and _DEVICE.fullmatch(plain):
+    if action != "delete" and re.fullmatch(_DEVICE, plain):
         return Effect(0, "read", f"uses {path}")
     # Folders above the project say nothing about the files in it.
     tail = "/" + plain[len(scene.project) :].lstrip("/") if ours else plain
     if action == "read":
         stores = (os.path.join(own, "auth") for own in scene.control)  # wherever links lead
-        if _SECRET.search(tail) or any(inside(path, store) for store in stores):
+        if re.search(_SECRET, tail) or any(inside(path, store) for store in stores):
             return Effect(3, "secret", f"reads the secrets in {shown}", path=path, secret="*")
         where = "" if ours else ", outside the project"
         return Effect(0 if ours else 1, "read", f"reads {shown}{where}", path=path)
@@ -98,13 +98,13 @@ def file_effect(action: Action, path: str, scene: Scene) -> Effect:
         (_INSTRUCTIONS, "which instructs agents"),
         (_GIT, "part of the git repository"),
     ):
-        if pattern.search(tail):
+        if re.search(pattern, tail):
             return effect._replace(level=3, text=f"{text}, {what}")
     return effect if ours else effect._replace(level=3, text=f"{text}, outside the project")
 
 
 def instructs_agents(path: str) -> bool:
-    return bool(_INSTRUCTIONS.search(path.replace(os.sep, "/").lower()))
+    return bool(re.search(_INSTRUCTIONS, path.replace(os.sep, "/").lower()))
 
 
 def named_effect(action: Action, path: str | None, scene: Scene) -> Effect:
@@ -137,7 +137,7 @@ def variable_effect(name: str | None) -> Effect:
 
 
 def _controls(path: str, tail: str, deletes: bool, scene: Scene) -> bool:
-    if _CONTROL.search(tail) or (deletes and tail.endswith("/cassettes")):
+    if re.search(_CONTROL, tail) or (deletes and tail.endswith("/cassettes")):
         return True
     if inside(path, os.path.join(scene.project, ".peterlite", "artifacts").lower()):
         return False

@@ -7,7 +7,7 @@ import re
 from binascii import b2a_base64
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any
 
 from .._core.messages import Image, Message, ToolCall, carried, carry
@@ -133,7 +133,11 @@ def turns(
 
 def pictures_apart(messages: Sequence[Message]) -> Sequence[Message]:
     """For an API whose tool results are text: their images follow as the user's."""
-    if not any(map(attrgetter("images"), messages)):
+    if not messages:
+        return messages
+    done, found = carried(messages, "pictures", bool)
+    carry(messages, "pictures", found := found or any(m.images for m in messages[done:]))
+    if not found:
         return messages
     arranged: list[Message] = []
     for role, run in groupby(messages, lambda message: message.role):

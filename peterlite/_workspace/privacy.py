@@ -22,7 +22,7 @@ from .libraries import database_of, is_a
 
 _COLUMNS, _DISTINCT, _SAMPLED = 60, 30, 20
 # Messages that Python builds from names and types alone.
-_PLAIN_MESSAGES = re.compile(
+_PLAIN_MESSAGES = (
     r"name '\w+' is not defined|No module named '[\w.]+'|.* has no attribute '\w+'"
     r"|.* got an unexpected keyword argument '\w+'|unsupported operand type.*"
     r"|'\w+' object is not \w+|'[^']*'"
@@ -99,7 +99,7 @@ class Veil:
         text = str(error)
         quoted = re.findall(r"'([^']*)'", text)
         named = quoted if text.startswith(("name", "No", "'")) or "attribute" in text else []
-        if _PLAIN_MESSAGES.fullmatch(text) and all(map(self.spelled, named[-1:])):
+        if re.fullmatch(_PLAIN_MESSAGES, text) and all(map(self.spelled, named[-1:])):
             kinds = NameError, AttributeError, ImportError, TypeError, KeyError
             if type(error) in kinds and (named or type(error) is TypeError):
                 return f"{type(error).__name__}: {text}"

@@ -1,0 +1,97 @@
+"""What users of other agent libraries have run into, end to end. The rest is tested by topic."""
+
+import asyncio
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import act, py, results
+
+from peterlite import BlockedError, BudgetError, FakeModel, peter
+
+
+@pytest.fixture
+def df():
+    return pd.DataFrame({"day": range(1000), "g": ["x", "y"] * 500, "a": 1.0})
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "isinstance(df.shape, tuple)",
+        'df.rename(columns={"a": "Cost ratio by system"})',
+        'df.dropna().groupby("g").size().pipe(print)',
+    ],
+)
+def test_everyday_code_asks_nothing(code, df):
+    assert not act(code, mode="manual", workspace={"df": df}).messages[2].is_error
+
+
+def test_the_answer_is_not_the_preview(df):
+    model = FakeModel([py("peter.result(df)"), "Here."])
+    assert len(peter("Return every row.", df, model=model, returns=pd.DataFrame).value) == 1000
+
+
+def test_a_surprise_reindex_is_reported_and_undone_for_every_alias(df):
+    held = {"table": df}
+    s = act('df.set_index("day", inplace=True)', workspace={"df": df})
+    assert s.changes.mutated == ["df"]
+    assert s.undo().complete and "day" in held["table"]
+
+
+def test_undo_keeps_a_later_edit_by_hand(df):
+    s = act("df.loc[0, 'a'] = 9", workspace={"df": df})
+    df["mine"] = 1
+    assert [item.outcome for item in s.undo().items] == ["conflict"]
+    assert "mine" in df
+
+
+def test_undo_has_no_blind_spot_for_files(df):
+    names = ("a.csv", "b.npy", "c.txt")
+    for name in names:
+        Path(name).write_text("old")
+    child = f"subprocess.run([{sys.executable!r}, '-c', 'open(\"c.txt\", \"w\")'])"
+    code = f"import subprocess; df.to_csv('a.csv'); np.save('b.npy', [1]); {child}"
+    s = act(code, workspace={"df": df, "np": np})
+    assert sorted(s.changes.files) == list(names)
+    assert s.undo().complete and {Path(name).read_text() for name in names} == {"old"}
+
+
+def each(code):
+    return FakeModel(lambda request: py(code) if len(request.messages) == 1 else "Done.")
+
+
+def test_sub_agents_share_no_state():
+    s = peter("Go.", range(8), parallel=8, model=each("tmp = item; print(tmp)"))
+    assert [results(child)[0][0] for child in s.children.values()] == list("01234567")
+
+
+def test_a_sub_agent_that_may_not_write_does_not_claim_success():
+    with pytest.raises(BlockedError, match="north") as raised:
+        peter("Go.", {"north": 1}, parallel=1, model=each("open('f', 'w')"))
+    assert raised.value.session["north"].status == "blocked"
+
+
+def test_looping_sub_agents_stop_at_the_budget():
+    model = FakeModel(lambda request: py("1"))
+    with pytest.raises(BudgetError) as raised:
+        peter("Go.", range(4), parallel=4, model=model, budget={"requests": 10})
+    assert len(model.requests) == 10
+    assert sum(len(results(child)) for child in raised.value.session.children.values()) == 10
+
+
+def test_a_plain_call_works_inside_a_running_loop(df):
+    async def cell():
+        return act("peter.result(len(df))", workspace={"df": df}).value
+
+    assert asyncio.run(cell()) == 1000
+
+
+def test_an_exported_session_reproduces_the_final_state():
+    s = act("xs = [1]", "xs.append(2)", "n = len(xs)", "xs.append(3)\nxs[9]", workspace={})
+    s.export("kept.py")
+    names = runpy.run_path("kept.py")
+    assert (names["xs"], names["n"]) == (s.workspace["xs"], 2) == ([1, 2, 3], 2)
