@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -36,8 +37,18 @@ class Changes:
             for name in getattr(self, verb):
                 verbs.setdefault(name, []).append(verb)
         rows = [(name, ", ".join(did), self._details.get(name, "")) for name, did in verbs.items()]
-        rows += [(path, self._verbs.get(path, "written"), "") for path in self.files]
-        return rows + [(name, "changed", "") for name in self._state]
+        return rows + self._file_rows() + [(name, "changed", "") for name in self._state]
+
+    def _file_rows(self) -> list[tuple[str, str, str]]:
+        """A new folder is one row, which names what is in it."""
+        inside = {path: list[str]() for path, verb in self._verbs.items() if verb == "folder made"}
+        for folder, name in map(os.path.split, self.files):
+            inside.get(folder, []).append(name)
+        return [
+            (path, self._verbs.get(path, "written"), _some(inside.get(path, [])))
+            for path in self.files
+            if os.path.dirname(path) not in inside
+        ]
 
     def __bool__(self) -> bool:
         return bool(self.denied or self._rows())
@@ -46,6 +57,10 @@ class Changes:
         lines = aligned(self._rows())
         lines += [self._note] if lines and self._note else []
         return "\n".join(lines + [f"denied: {call}" for call in self.denied]) or "No changes."
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
 
 
 def aligned(rows: Sequence[tuple[str, str, str]]) -> list[str]:
