@@ -27,6 +27,15 @@ _CUT_OFF = (
     "check what took effect."
 )
 _TYPES = {"objects": list, "place": int} | dict.fromkeys(("status", "reason", "text", "code"), str)
+_MISFITS = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    AssertionError,
+    OverflowError,
+    OSError,
+)
 
 
 class Listing(NamedTuple):
@@ -137,7 +146,7 @@ def _load(path: Path) -> tuple[History, dict[int, Any], int]:
                 checkpoints.setdefault(fields["turn"], [None]).append(fields)
             else:
                 _apply(history, kind, fields)
-        except (LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:
+        except _MISFITS as error:
             problem = f"{error} is missing" if isinstance(error, KeyError) else "it does not fit"
             raise journal.damaged(path, number, problem) from None
     return history, checkpoints, size
@@ -152,7 +161,9 @@ def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
     if kind in ("summary", "status") and "usage" in fields:  # with sub-agents and compactions
         history.usage = Usage(**fields["usage"])
     if kind == "turn":
-        history.begin(str(fields.pop("prompt")), **fields | {"time": float(fields["time"])})
+        history.begin(
+            str(fields.pop("prompt")), **fields | {"time": _when(fields["time"]).timestamp()}
+        )
     elif kind == "message":
         item = journal.decode(fields)
         waiting = unanswered(history.context)

@@ -1,20 +1,18 @@
 """The page of `peterlite serve`, in headless Chromium. Screenshots go to $LIVE_FOLDER/page."""
 
 import os
-import shutil
 from pathlib import Path
 
 import pytest
 from support import mcp_server, py
+from support.browser import browser as browser
+from support.browser import expect
 from support.standing import Hold, agent_model, calling, echo, said
 
 from peterlite import Event, Org, ProviderError, Reply
 
 pytestmark = pytest.mark.live
-playwright = pytest.importorskip("playwright.sync_api", reason="pip install playwright")
-expect = playwright.expect
 
-BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 SHOTS = Path(os.environ.get("LIVE_FOLDER", "."), "page")
 MARKUP = "<img src=x onerror=\"document.title='run'\"><script>document.title='run'</script>"
 REPORT = r"""rows = [f"{shop},{n}" for shop, n in sales.items()]
@@ -48,15 +46,6 @@ class Slow:
         yield from [Event("text", "Wrong start"), Event("retry"), Event("text", "Once upon")]
         self.hold()
         yield from [Event("text", " a time."), Reply("Once upon a time.")]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not BROWSER:
-        pytest.skip("Chromium is not on PATH.")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=BROWSER, args=quiet)
 
 
 @pytest.fixture

@@ -32,14 +32,7 @@ ODD = "p@ss \"w'\\ord/\xe9+?>~1"
 
 
 @pytest.fixture(autouse=True)
-def nothing_known(monkeypatch):
-    for name, empty in (
-        ("_known", {}),
-        ("_sorted", []),
-        ("_watched", frozenset()),
-        ("_seen", None),
-    ):
-        monkeypatch.setattr(secrets, name, empty)
+def environment_put_back():
     with mock.patch.dict(os.environ):
         yield
 

@@ -157,7 +157,11 @@ def _searched(obj: Any, kind: Checkpointer) -> list[Any]:
 
 
 def _cells_of_frames(taken: Snapshot, changed: dict[int, Image]) -> dict[int, Image]:
-    """A changed frame's pre-image is whole only with the real copies taken of its cells."""
-    frames = (image for image in changed.values() if is_frame(image.obj))
+    """A frame and the real copies taken of its cells go together, whichever of them changed."""
+    frames = [
+        image
+        for key, image in taken.images.items()
+        if is_frame(image.obj) and not changed.keys().isdisjoint([key, *image.parts])
+    ]
     parts = (taken.images.get(part) for frame in frames for part in frame.parts)
-    return {id(image.obj): image for image in parts if image}
+    return {id(image.obj): image for image in (*frames, *parts) if image}
