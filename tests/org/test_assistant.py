@@ -6,7 +6,16 @@ import pytest
 from support import call, mcp_server, py, unreachable
 from support.standing import agent_model, calling, echo, refusal, reply, said, until
 
-from peterlite import ProviderError, Skill, cassette, init, permissions, sessions
+from peterlite import (
+    ProviderError,
+    RefusedError,
+    Skill,
+    UsageError,
+    cassette,
+    init,
+    permissions,
+    sessions,
+)
 from peterlite._looper.history import RESUMED_LINE
 
 
@@ -243,3 +252,29 @@ def test_permission_rules_hold_for_connections(org):
         assert "Refused" in reply(agent) and ran == []
     finally:
         permissions(remove=["mcp__x__pay"])
+
+
+def test_arguments_that_break_a_providers_schema_do_not_reach_it(org):
+    agent, ran = org.agents.create("a", model=agent_model(calling(call("x__t", a="b")))), []
+    schema = {"properties": {"a": {"type": "integer"}}}
+    give_tools(org, agent, "x", [{"name": "t", "parameters": schema}], lambda *a: ran.append(a))
+    assert '"invalid"' in reply(agent) and not ran
+
+
+def test_odd_arguments(org, reopen):
+    async def later(event):
+        pass
+
+    agent = org.agents.create("a", model=agent_model())
+    reply(agent)
+    first, last = agent.history("chat", limit=10**30)
+    assert agent.history("chat", before=last) == [first] and org.hub.audit(10**30)
+    with pytest.raises(RefusedError) as caught:
+        org.agents.create("b", workspace="absent")
+    assert caught.value.code == "unknown"
+    with pytest.raises(UsageError, match="0 or more"):
+        org.hub.audit(-1)
+    with pytest.raises(UsageError, match="async"):
+        org.person.listen(later)
+    with pytest.raises(UsageError, match="async"):
+        reopen(approve=later)

@@ -436,3 +436,11 @@ def test_signatures():
         'plot(from_?: str|None, unit: "c"|"f", points?: list[{x: float}], loop?: Any, any?: Any)'
         " -> {x: float}  # Does plot."
     )
+
+
+def test_a_secret_is_hidden_in_every_part_of_a_listing(web):
+    site, secret = web("2025-11-25"), "t0ken-of-the-lab"
+    site.brain.tools = [entry("t", {"key": {"default": secret}})]
+    with McpServer(url=site.url, secrets={"token": secret}) as server:
+        (listed,) = server.list_tools()
+    assert listed.parameters["properties"]["key"] == {"default": "[secret:token]"}
