@@ -5,6 +5,7 @@ The model is tiny. It shows that the wire and the loop work, not how well an age
 
 import dataclasses
 import json
+import os
 from pathlib import Path
 
 from peterlite import Message, Provider, ProviderError, Request, ToolCall, complete, decide, peter
@@ -161,4 +162,13 @@ def tape(path, record_mode):
     import vcr
 
     # Not matched on the body, or rewording the system prompt would need the servers.
-    return vcr.use_cassette(str(path), record_mode=record_mode, match_on=["method", "path"])
+    options = {"match_on": ["method", "path"], "before_record_response": _without_our_folder}
+    return vcr.use_cassette(str(path), record_mode=record_mode, **options)
+
+
+def _without_our_folder(response):
+    """Ollama tells where its files are. The length is kept, since a header may give it."""
+    if folder := os.environ.get("LIVE_FOLDER", "").encode():
+        body = response["body"]["string"].replace(folder, b"/".ljust(len(folder), b"x"))
+        response["body"]["string"] = body
+    return response
