@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from types import CoroutineType
 
 from .._core.errors import choose, expect, warn
 from .._core.events import EVENT_TYPES, Event
@@ -58,6 +59,8 @@ def _log(event: Event) -> None:
 def _call(handler: Handler, event: Event) -> None:
     with as_host():
         try:
-            handler(event)
+            if isinstance(result := handler(event), CoroutineType):
+                result.close()
+                raise TypeError("it is async, and nothing awaits it. Use a plain function.")
         except Exception as error:
             warn(f"A listener failed on a {event.type} event: {type(error).__name__}: {error}")

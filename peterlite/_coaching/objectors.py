@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +12,7 @@ from .._agent.nesting import current_turn
 from .._agent.specs import Objector
 from .._agent.turn import MAX_REMINDERS, Turn
 from .._core.risk import Effect, effects_of
+from .._permissions.assess import scene
 from .._permissions.rules import Attempt, parse
 from .._workspace.trace import Trace, Tracer
 from .parts import Require, Review
@@ -24,13 +27,23 @@ _DRAWS = re.compile(
 
 class _Reminder(Objector):
     def _concerns(self, turn: Turn) -> bool:
-        """Sub-agents inherit it, but the task is not theirs. A plan does not do the task."""
-        is_inherited = turn.parent is not None and self in turn.parent.options.extensions
-        return not is_inherited and turn.options.mode != "plan"
+        """Sub-agents inherit it, but the task is theirs only as members. A plan does no task."""
+        if turn.options.mode == "plan":
+            return False
+        if (parent := turn.parent) is None or self not in parent.options.extensions:
+            return True
+        return bool(parent.options.agents or parent.options.parallel) and self._concerns(parent)
 
-    def _may_remind(self, turn: Turn, most: int) -> bool:
-        turn.state[self] = turn.state.get(self, 0) + 1
-        return bool(turn.state[self] <= most)
+
+def _may_remind(turn: Turn, about: object, most: int) -> bool:
+    """Counted by what is wanted, since two harnesses can bring one session the same."""
+    turn.state[about] = turn.state.get(about, 0) + 1
+    return bool(turn.state[about] <= most)
+
+
+def _is_team(turn: Turn) -> bool:
+    """Its members share one task, while each child of a fan-out has a whole one."""
+    return isinstance(turn.options.agents, dict)
 
 
 class Reviewer(_Reminder):
@@ -38,7 +51,7 @@ class Reviewer(_Reminder):
         self._review = review
 
     def objection(self, turn: Turn) -> str | None:
-        if not (self._concerns(turn) and self._may_remind(turn, self._review.rounds)):
+        if not (self._concerns(turn) and _may_remind(turn, self._review, self._review.rounds)):
             return None
         return f"Before you finish: {self._review.text}\nThen give your whole answer again."
 
@@ -53,17 +66,17 @@ class Requirer(_Reminder, Tracer):
                 one.state.setdefault(Trace, {})[trace.number] = trace
 
     def objection(self, turn: Turn) -> str | None:
-        lacking = self._lacking(turn)
-        if not (lacking and self._may_remind(turn, MAX_REMINDERS)):
-            return None
-        lines = (f"- {rule.id}: {wanted(rule)}" for rule in lacking)
-        return "\n".join(["Not done yet. Do this before you finish, or say why not:", *lines])
+        due = (rule for rule in self._lacking(turn) if _may_remind(turn, rule, MAX_REMINDERS))
+        lines = "".join(f"\n- {rule.id}: {wanted(rule)}" for rule in due)
+        return lines and f"Not done yet. Do this before you finish, or say why not:{lines}"
 
     def unmet(self, turn: Turn) -> list[str]:
+        if turn.options.parallel and not _is_team(turn):
+            return [id for child in turn.record.children.values() for id in child.unmet]
         return [rule.id for rule in self._lacking(turn)]
 
     def _lacking(self, turn: Turn) -> list[Require]:
-        if not self._concerns(turn):
+        if not self._concerns(turn) or (turn.parent and _is_team(turn.parent)):
             return []
         done = _Done(turn)
         return [rule for rule in self._rules if not done.meets(rule)]
@@ -85,20 +98,30 @@ class _Done:
         project = str(turn.conversation.project)
         self._code = "\n".join(trace.ran() for trace in turn.state.get(Trace, {}).values())
         self._attempts = [act for act in turn.acts if act.tool != "python"]
-        if self._code and turn.scene:
-            effects = effects_of(classify(self._code, turn.workspace, turn.scene))
+        if self._code:
+            where = turn.scene or scene(turn.conversation.project)
+            effects = effects_of(classify(self._code, turn.workspace, where))
             # Of files that are written, the checkpoint knows better.
             read = (e if e.category == "read" else e._replace(path="") for e in effects)
             self._attempts.append(Attempt("python", tuple(read), project))
-        paths = (os.path.join(project, path) for path in turn.checkpoint.changes.files)
+        # Unlike its `changes`, these include a file that was written again just as it was.
+        noted = turn.checkpoint._files.entries.items()
+        paths = (p for p, (old, new) in noted if old.stamp != new.stamp or not old.matches(new))
         files = [Effect(2, "file_write", "", path=path) for path in paths if os.path.isfile(path)]
         self._attempts.append(Attempt("write", tuple(files), project, in_code=True))
 
     def meets(self, rule: Require) -> bool:
         patterns = [*rule.any, *([f"write({rule._glob})"] if rule._glob else [])]
         found = [*map(self._matches, patterns), *([self._drew()] if rule.made == "plot" else [])]
-        holds = all(_spelling(text) in _spelling(self._code) for text in rule.contains)
+        holds = all(map(self._holds, rule.contains))
         return holds and (any(found) or not found)
+
+    def _holds(self, text: str) -> bool:
+        """The code that ran is spelled anew from its tree, with 0.001 for 1e-3 and so on."""
+        spellings = [text]
+        with contextlib.suppress(SyntaxError):
+            spellings.append(ast.unparse(ast.parse(text.strip())) or text)
+        return any(_spelling(one) in _spelling(self._code) for one in spellings)
 
     def _matches(self, text: str) -> bool:
         pattern = parse(text)

@@ -55,8 +55,12 @@ class _Marker(ast.NodeTransformer):
     def __init__(self, tree: ast.Module, number: int) -> None:
         self._number = number
         self._places = {node: place for place, node in enumerate(ast.walk(tree))}
+        self._hints: set[ast.AST | None] = set()
 
     def visit(self, node: Any) -> Any:
+        if node in self._hints:  # they can be kept as text, which must stay the author's
+            return node
+        self._hints.update(getattr(node, name, None) for name in ("annotation", "returns"))
         self.generic_visit(node)
         if isinstance(node, ast.Call):
             return self._mark(node, node)

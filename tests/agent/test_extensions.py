@@ -417,3 +417,12 @@ def test_under_schema_agent_code_cannot_carry_values_in_a_spec(given):
     options = {"mode": "auto", "context": "schema", "approve": lambda _: False}
     peter("Go.", model=model, workspace={"names": ["Lovelace"]}, **options)
     assert "Lovelace" not in "".join(f"{sent.system}{sent.messages}" for sent in model.requests)
+
+
+async def never_awaited(*given):
+    raise AssertionError
+
+
+def test_an_async_listener_is_reported():
+    with pytest.warns(PeterWarning, match="nothing awaits it"):
+        assert peter("Go.", model=FakeModel(["Done."]), on_event=never_awaited).text == "Done."

@@ -1,12 +1,20 @@
 """`never` holds wherever code runs, and `require` is met only by what really ran."""
 
+import os
 import sys
 from pathlib import Path
 
 import pytest
 from support import call, py, results
 
-from peterlite import BlockedError, BudgetError, FakeModel, permissions, peter, tailor
+from peterlite import (
+    BlockedError,
+    BudgetError,
+    FakeModel,
+    permissions,
+    peter,
+    tailor,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Required, but not done")
 RAW = {"never": [{"rule": "write(raw/**)", "why": "Raw data are read-only."}]}
@@ -58,6 +66,7 @@ def reminders(s):
         (DUMP, ["peter('Inner.')", "import json; json.dumps(1)"]),
         (DUMP | {"contains": 'indent = "\\t"'}, ["import json; json.dumps(1, indent='\\t')"]),
         ({"contains": "assert"}, ["assert 1"]),
+        ({"contains": ["1e-3", "a, b = 1, 2"]}, ["tolerance = 1e-3; a, b = 1, 2"]),
         ({"made": "file:out/**"}, ["import os; os.mkdir('out'); open('tuo'[::-1] + '/a', 'w')"]),
         ({"made": "file:*.csv"}, [call("write", path="a.csv", content="1")]),
         ({"made": "plot"}, ["open('a.svg', 'w').close()"]),
@@ -102,6 +111,51 @@ def test_a_reminder_can_be_heeded_and_each_prompt_starts_afresh():
     s = requiring(DUMP, None, "import json; json.dumps(1)")
     assert (s.unmet, reminders(s)) == ([], 1)
     assert s.ask("More.").unmet == ["it"]
+
+
+@pytest.mark.parametrize(
+    "code, unmet",
+    [
+        ("with open('a.txt', 'w') as f: f.write('1')", []),
+        ('peter.script(\'open("a.txt", "w").write("1")\', \'python\')', []),
+        ("open('a.txt', 'a').close()", ["it"]),
+    ],
+)
+def test_a_file_counts_when_a_second_run_writes_it_just_as_it_was(code, unmet):
+    Path("a.txt").write_text("1")
+    os.utime("a.txt", (0, 0))
+    assert requiring({"made": "file:a.txt"}, code).unmet == unmet
+
+
+def dumps_if(word):
+    def reply(request):
+        is_due = len(request.messages) == 1 and word in request.messages[0].text
+        return py("import json; json.dumps(1)") if is_due else "Done."
+
+    return FakeModel(reply)
+
+
+REVIEWED = {
+    "rules": {"require": [{"id": "it", "text": "Do it.", **DUMP}]},
+    "review": {"text": "Hm"},
+}
+
+
+def reviews(s):
+    return sum("Before you finish: Hm" in m.text for m in s.messages)
+
+
+def test_each_child_of_a_fan_out_is_held_to_the_rules_and_reviewed():
+    s = tailor(mode="auto", coaching=REVIEWED)(
+        "Go.", ["keen", "idle"], parallel=2, model=dumps_if("keen")
+    )
+    found = [(child.unmet, reminders(child), reviews(child)) for child in s.children.values()]
+    assert found == [([], 0, 1), (["it"], 2, 1)]
+
+
+def test_tracing_leaves_annotations_as_they_were_written():
+    code = "from __future__ import annotations\ndef f(x: g(1)) -> g(2): pass\nf.__annotations__"
+    assert results(requiring(DUMP, code))[0].startswith("{'x': 'g(1)', 'return': 'g(2)'}")
 
 
 def test_refused_code_does_not_count():
