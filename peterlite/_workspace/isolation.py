@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
@@ -26,14 +27,13 @@ class Isolation:
     """The child can come by a shared object only through a name, so only those are followed."""
 
     def __init__(self, namespace: dict[str, Any], ancestors: tuple[dict[str, Any], ...]) -> None:
-        self._namespace, self._ancestors = namespace, ancestors
+        self._namespace = namespace
+        # Not a method: in a cycle with the copier, the copies would wait for a full sweep.
+        self._is_inherited = functools.partial(_is_defined_in, ancestors)
         self.lent = namespace.copy()
         self._mentioned: dict[str, None] = {}
         self._copier = Copier(namespace, self._is_inherited)
         self._marks = Snapshot(namespace, math.inf, "marks")
-
-    def _is_inherited(self, obj: Any) -> bool:
-        return type(obj) is FunctionType and any(obj.__globals__ is a for a in self._ancestors)
 
     def prepare(self, code: str, risk: Risk) -> list[str]:
         if reads_only(risk) and not self._copier.copied:
@@ -138,6 +138,10 @@ class Isolation:
         changed = [key for key, mark in marks.images.items() if mark.differs(visibly=True)]
         touched = marks.holders(changed)
         return {name: obj for name, obj in marks.roots.items() if name not in touched}
+
+
+def _is_defined_in(scopes: tuple[dict[str, Any], ...], obj: Any) -> bool:
+    return type(obj) is FunctionType and any(obj.__globals__ is scope for scope in scopes)
 
 
 def _within_definition(obj: Any, kind: Any) -> list[Any]:

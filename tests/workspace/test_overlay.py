@@ -1,8 +1,10 @@
 """A child reads its parent's objects, and changes only copies of its own."""
 
+import gc
 import sqlite3
 import threading
 import types
+import weakref
 
 import pytest
 from support.turns import READS, UNKNOWN
@@ -114,3 +116,15 @@ def test_what_cannot_be_isolated_is_told():
     db.close()
     assert parent["job"].done == []
     assert run(child, "mine = (n for n in [1])") == run(child, "next(mine)") == []
+
+
+def test_private_copies_go_with_their_overlay_without_a_sweep():
+    child = Overlay({"seen": {1}})
+    run(child, "seen.add(2)")
+    private = weakref.ref(child.namespace["seen"])
+    gc.disable()
+    try:
+        del child
+        assert private() is None
+    finally:
+        gc.enable()
