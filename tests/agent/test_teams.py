@@ -165,17 +165,6 @@ def test_the_call_raises_if_none_succeeded(error, kind):
     assert s.status == "error" and list(s.errors) == [0, 1] and raised.value.__cause__ is error
 
 
-def test_an_input_that_fails_stops_the_run_and_keeps_what_was_done():
-    def rows():
-        yield 1
-        raise OSError("disk")
-
-    s = peter("Go.", rows(), parallel=1, model=scripted("peter.result(item)"), run=False)
-    with pytest.raises(OSError, match="disk"):
-        s.wait()
-    assert (s.status, s.value) == ("error", {0: 1})
-
-
 @pytest.mark.parametrize(
     ("batch", "budget", "said"),
     [
@@ -489,6 +478,17 @@ def test_progress_is_a_line_a_child_or_one_bar_and_only_for_a_person(monkeypatch
     assert shown(iter([1, 2])).endswith("\r2 done\n")
 
 
+def test_the_console_shows_the_progress_of_a_team_that_its_agent_starts(monkeypatch, capsys):
+    def answer(request):
+        is_first = len(request.messages) == 1 and not name_in(request)
+        return py("peter('Go.', {'north': 1}, parallel=1)") if is_first else "Done."
+
+    monkeypatch.setattr(sys, "stdin", io.StringIO("Fan out.\n"))
+    peter(model=FakeModel(answer), workspace={}, mode="auto")
+    shown = "".join(capsys.readouterr())
+    assert "north started (fake)" in shown and "north done (1/1)" in shown
+
+
 def deferred(*steps, **options):
     return peter("Go.", model=scripted(*steps), run=False, **{"mode": "auto", **options})
 
@@ -544,3 +544,21 @@ def test_parallel_refuses_what_it_cannot_run():
             parallel(members)
     with pytest.raises(UsageError, match="Did you mean 'stop'"):
         parallel({"a": s}, on_error="stpo")
+
+
+def test_an_input_that_fails_midway_loses_no_childs_work():
+    def rows():
+        yield from range(3)
+        raise ValueError("bad row")
+
+    with pytest.raises(PeterError, match=r"at position 3 \(ValueError: bad row") as raised:
+        peter("Go.", rows(), parallel=8, model=scripted("peter.result(item)"), mode="auto")
+    s = raised.value.session
+    assert (s.status, s.value, s.errors) == ("error", {0: 0, 1: 1, 2: 2}, {})
+    assert isinstance(raised.value.__cause__, ValueError)
+
+
+def test_a_finished_child_that_is_asked_again_is_told_that_its_item_is_gone():
+    s = peter("Go.", [1], parallel=1, model=(model := scripted()))
+    s[0].ask("Why?")
+    assert "`item` too, are gone" in model.requests[-1].messages[-1].text

@@ -324,3 +324,17 @@ def test_a_tracer_learns_what_ran_in_a_worker(backend):
     )
     first, second = (trace.ran() for trace in keeper.kept)
     assert "abs(" in first and "max(" not in first and "/" not in second
+
+
+def test_an_iterator_is_read_as_there_is_room_and_a_bad_element_fails_alone(pool):
+    def items():
+        for item in (0, 1, threading.Lock(), 3):
+            asked.append(len(model.requests))
+            yield item
+
+    asked, model = [], scripted()
+    s = peter("Go.", items(), parallel=1, model=model, backend=pool, budget={"requests": None})
+    assert asked == [0, 1, 2, 2] and list(s.errors) == [2] and s[3].text == "Done."
+    assert "The element 2, a lock, cannot be sent" in str(s.errors[2])
+    with pytest.raises(UsageError, match="The element 1, a lock"):
+        peter("Go.", iter([0, threading.Lock()]), parallel=2, model=unreachable(), backend=pool)

@@ -33,6 +33,11 @@ def size(batch: Any) -> int | None:
     return len(batch) if isinstance(batch, Sized) and not _is_grouped(batch) else None
 
 
+def is_lazy(batch: object) -> bool:
+    """It may have no end, or not fit in memory."""
+    return not (isinstance(batch, Sized) or _is_grouped(batch))
+
+
 def elements(batch: Any, *, discreet: bool) -> Iterator[tuple[Any, Any]]:
     """Each key, and its element. `discreet` keeps a row's label out of the row."""
     if isinstance(batch, Mapping):

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..._core.cancel import Cancelled
+from ..._core.errors import PeterError
 from ..._core.messages import Message, Reply, ToolCall
 from ..._tools.ask import ASK
 from ..._workspace.inputs import Inputs
@@ -20,12 +21,15 @@ if TYPE_CHECKING:
     from .crew import Crew
     from .team import Team
 
+_GONE_NOTE = "Your earlier variables, `item` too, are gone. Only those that you exported are left."
+
 
 class Member(Turn):
     """Its loop runs on a thread of the crew."""
 
     export: tuple[str, ...] | None = ()  # None: all that it made
     backend: Any = None
+    lost: PeterError | None = None  # why it has no worker
     _crew: Crew | None = None  # set if its code runs on the calling thread
 
     def enlist(self, team: Team, label: str, backend: Any) -> None:
@@ -64,7 +68,7 @@ class Member(Turn):
         conversation.system = sys.intern(conversation.system or "")
         conversation.sections = {n: sys.intern(s) for n, s in conversation.sections.items()}
         conversation.mentioned, self.trail.results = set(), []
-        record.checkpoint = None
+        conversation.notes, record.checkpoint = [_GONE_NOTE], None
         if len(record.messages) > 2:  # the receipt, without the objects
             receipt, places = self.checkpoint.stored(), conversation.undo_places
             record.checkpoint = Checkpoint.from_stored(receipt, kept, **places)
@@ -73,11 +77,9 @@ class Member(Turn):
         del self.workspace, self.overlay, self.checkpoint, self.toolbox, self._result
 
     def _drop_variables(self, *kept: object) -> None:
-        """They are in cycles, and a full sweep may be thousands of children away."""
+        """Functions hold them in a cycle, and a full sweep may be thousands of children away."""
         from .shipping import stands_alone
 
-        if self.overlay and self.overlay._isolation:
-            vars(self.overlay._isolation).clear()
         if stands_alone(kept, self.workspace):
             self.workspace.clear()
 

@@ -42,6 +42,7 @@ class Task(NamedTuple):
     export: tuple[str, ...]
     named: dict[str, Any]
     note: str
+    refusal: UsageError | None = None  # why its element, read late, cannot go to a worker
 
 
 class Plan:
@@ -55,6 +56,7 @@ class Plan:
         if self._is_fan_out and not options.parallel:
             raise UsageError("A team needs names: agents={'stats': Agent(...)}. Or add parallel=.")
         whole = objects.pop(batch.place_of_batch(objects)) if self._is_fan_out else None
+        self._is_lazy = batch.is_lazy(whole)
         self._veil = self._parent.veil if options.context == "schema" else None
         if self._veil and isinstance(whole, Mapping):  # whatever they look like, its keys are data
             names = [name for name, obj in self._parent.workspace.items() if obj is whole]
@@ -175,8 +177,22 @@ class Plan:
         # Of a module's globals, only those that the code comes to mention are sent.
         for name in [*self._shared, *(() if "__spec__" in given else given)]:
             require_sendable(name, f"The input {name}", workspace[name], homes)
-        for task in self._peek(None) if self._is_fan_out else ():
+
+        def check(task: Task) -> Task:
             require_sendable("item", f"The element {task.name}", task.named["item"], homes)
+            return task
+
+        def checked(task: Task) -> Task:
+            try:
+                return check(task)
+            except UsageError as error:
+                return task._replace(refusal=UsageError(str(error)))
+
+        if self._is_fan_out:
+            for task in self._peek(call.options.parallel if self._is_lazy else None):
+                check(task)
+            if self._total is None:
+                self._tasks = map(checked, self._tasks)
 
     def _prepare(self, task: Task, workspace: dict[str, Any]) -> tuple[Session, Opening]:
         parent = self._parent
@@ -201,7 +217,7 @@ class Plan:
         session, opening = self._prepare(task, team.workspace)
         turn = session._open(opening, team, kind_for(task.options.backend))
         assert isinstance(turn, Member)
-        turn.export = task.export
+        turn.export, turn.lost = task.export, task.refusal
         turn.enlist(team, task.label, task.options.backend)
         return Child(task.key, task.label, session, team)
 

@@ -101,7 +101,6 @@ class RemoteMember(Member):
         self._sent: set[str] = set()  # the variables that the worker has
         self.own: set[str] = set()  # those that have come back
         self._unsent: dict[str, str] = {}  # for the model: why a variable is missing
-        self.lost: PeterError | None = None  # the worker is gone
         self._stuck = ""  # why the result could not come back
         self._stood: Question | None = None
         self._answers: dict[object, Allow | Deny] = {}
@@ -110,6 +109,8 @@ class RemoteMember(Member):
         self._traces: list[Trace] = []  # as the worker numbers them
 
     def steps(self) -> Generator[Event, None, None]:
+        if self.lost:
+            raise self.lost
         is_ours = self.backend in (None, "process")
         self._link = ProcessLink(*self.apart or ()) if is_ours else ExecutorLink(self.backend)
         if self.apart:

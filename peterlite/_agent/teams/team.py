@@ -41,6 +41,7 @@ class Team(Turn):
     crew: Crew
     keeps_workspaces = True
     is_free: bool  # the calling thread runs no code, so questions can wait for it
+    _unread: Exception | None = None  # why the rest of the input could not be taken
     on_error: str | None = None  # None: raise only if no child reaches an answer
 
     def assemble(
@@ -94,12 +95,15 @@ class Team(Turn):
 
     def _take_new(self) -> Iterator[Child]:
         due, self._due = self._due, iter(())  # it holds the batch and the caller's frame
-        for child in due:
-            self._children.append(child)
-            self.record.children[child.key] = child.session
-            yield child
-            if self._is_cut_short:
-                return
+        try:
+            for child in due:
+                self._children.append(child)
+                self.record.children[child.key] = child.session
+                yield child
+                if self._is_cut_short:
+                    return
+        except Exception as error:  # those under way have been paid for, so they finish
+            self._unread = error
 
     def _job(self, child: Child) -> Job:
         if self._progress:
@@ -193,6 +197,11 @@ class Team(Turn):
         return "\n\n".join(filter(None, [*parts, session.text * child.has_answered]))
 
     def _judge(self) -> None:
+        if self._unread:
+            raise PeterError(
+                f"The input failed at position {len(self._children):,} "
+                f"({_summary(self._unread)}). The results before it are in e.session."
+            ) from self._unread
         failed = [child for child in self._children if child.session._error]
         counted = f"{len(failed):,} of {len(self._children):,} failed: {_some(failed, _name)}."
         self.reason = " ".join([*([counted, "See s.errors."] if failed else []), *self._remarks])
