@@ -93,8 +93,8 @@ def require_sendable(name: str, what: str, obj: object, namespace: dict[str, Any
             _Packer(_Nowhere(), namespace, ()).dump(obj)
     except Exception as error:
         raise UsageError(
-            f"{what}, a {type(obj).__name__}, cannot be sent to a worker ({error}), so its work was "
-            "not started. Pass what it is made from, such as a path, or use backend='inline'."
+            f"{what}, a {type(obj).__name__}, cannot be sent to a worker ({error}), so its work "
+            "was not started. Pass what it is made from, such as a path, or use backend='inline'."
         ) from None
 
 
