@@ -24,6 +24,8 @@ class Tool(Spec):
     decides from it whether to ask. With `recorded`, a cassette keeps the result and replays it.
     """
 
+    _checks_itself = False
+
     def __init__(
         self,
         name: str,
@@ -112,6 +114,8 @@ def failure(kind: str, text: str) -> Outcome:
 
 def checked_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments as the function wants them; Mismatch if they do not fit."""
+    if tool._checks_itself:
+        return arguments
     given = {
         name: value
         for name, value in arguments.items()

@@ -91,7 +91,9 @@ def editing(name: str) -> Iterator[Entry]:
 
 def remember(name: str, entry: Entry) -> None:
     for field, value in entry.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and value.keys() == {"api_key"}:
+            secrets.remember(field, str(value["api_key"]))  # an MCP secret, under its own name
+        elif isinstance(value, dict):
             remember(name, value)
         elif field in _SECRET_FIELDS and isinstance(value, str):
             secrets.remember(f"{name} {field}", value)

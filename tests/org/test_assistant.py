@@ -254,6 +254,20 @@ def test_permission_rules_hold_for_connections(org):
         permissions(remove=["mcp__x__pay"])
 
 
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {"a": {"type": "string", "pattern": r"^\p{L}+$"}}},
+        {"properties": {"a": {"$ref": "other.json"}}},
+        {"patternProperties": {"^a": {}}, "additionalProperties": False},
+    ],
+)
+def test_a_schema_beyond_the_checker_is_left_to_its_provider(org, schema):
+    agent = org.agents.create("a", model=agent_model(calling(call("x__t", a="b"))))
+    give_tools(org, agent, "x", [{"name": "t", "parameters": schema}])
+    assert reply(agent) == "Got t"
+
+
 def test_arguments_that_break_a_providers_schema_do_not_reach_it(org):
     agent, ran = org.agents.create("a", model=agent_model(calling(call("x__t", a="b")))), []
     schema = {"properties": {"a": {"type": "integer"}}}

@@ -9,7 +9,7 @@ import threading
 import pytest
 from support.mcp_server import Web, command, entry, text, until
 
-from peterlite import McpServer, PeterWarning, RefusedError, UsageError
+from peterlite import FakeModel, McpServer, PeterWarning, RefusedError, UsageError, peter
 from peterlite._core.cancel import Cancel, Cancelled
 from peterlite._system import loopback
 from peterlite._tools.mcp import cancelled_by, client, connection, names, protocol
@@ -444,3 +444,12 @@ def test_a_secret_is_hidden_in_every_part_of_a_listing(web):
     with McpServer(url=site.url, secrets={"token": secret}) as server:
         (listed,) = server.list_tools()
     assert listed.parameters["properties"]["key"] == {"default": "[secret:token]"}
+
+
+def test_a_listed_tool_leaves_a_schema_beyond_the_checker_to_its_server(web):
+    site = web("2025-11-25")
+    site.brain.tools = [entry("echo", {"a": {"type": "string", "pattern": r"^\p{L}+$"}})]
+    with McpServer(url=site.url, name="lab") as server:
+        model = FakeModel([{"tool": "mcp__lab__echo", "input": {"a": "b"}}, "Done."])
+        peter("Go.", model=model, tools=server.list_tools(), mode="auto")
+    assert model.requests[-1].messages[-1].text == '{"a": "b"}'

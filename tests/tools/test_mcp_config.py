@@ -150,7 +150,7 @@ def test_add_list_and_remove(mcp):
     status, said = mcp("list", "--check")
     assert status == 1 and "connected, 10 tools" in said and "Cannot log in" in said
     with configured()[0].connect() as server:
-        assert server.call("environment")["PIN"].startswith("[secret:")
+        assert server.call("environment")["PIN"] == "[secret:PIN]"
     assert mcp("add", "my_lab", "x")[0] == 2
     assert mcp("remove", "my_lab")[0] == 0 and not credentials.load()
     assert [row["name"] for row in json.loads(mcp("list", "--json")[1])] == ["broken"]
