@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._core.errors import UsageError, expect
-from .._core.extensions import Spec
+from .._core.extensions import Spec, plain_function
 from . import discovery, frontmatter
 
 if TYPE_CHECKING:
@@ -33,9 +33,8 @@ class Command(Spec):
     ) -> None:
         if not (isinstance(name, str) and re.fullmatch(r"/?\w[\w:-]*", name)):
             raise UsageError(f"{name!r} cannot name a command: use letters, digits, _ and -.")
-        expect("function", function, callable(function), "callable")
         expect("help", help, isinstance(help, str), "a string")
-        self.name, self.function = name.removeprefix("/"), function
+        self.name, self.function = name.removeprefix("/"), plain_function(function)
         self.help = help or (function.__doc__ or "").strip().partition("\n")[0]
 
 

@@ -28,13 +28,13 @@ class Record:
         self.summaries: dict[int, str] = {}  # each replaces all before that place in `messages`
         self.steps: list[Step | str] = []  # code and steers, in order
         self.status, self.reason = "idle", ""
+        self.unmet: list[str] = []  # ids of require rules
         self.reply: Reply | None = None
         self.applied = True  # whether the workspace holds what it did
         self.cut_off = False  # its process died inside a call
         # These go with the process.
         self.value: Any = None
         self.caveat = ""  # for whoever reads an answer that was recorded on other data
-        self.unmet: list[str] = []  # ids of require rules
         self.children: dict[Any, Any] = {}
         self.checkpoint: Checkpoint | None = None
         self.bookmark: Bookmark | None = None
@@ -108,7 +108,8 @@ class History:
 
     def mark(self, status: str, reason: str = "") -> None:
         self._record.status, self._record.reason = status, reason
-        self._write("status", status=status, reason=reason, usage=self.usage)
+        unmet = {"unmet": self._record.unmet} if self._record.unmet else {}
+        self._write("status", status=status, reason=reason, usage=self.usage, **unmet)
 
     def keep_checkpoint(self, record: Record) -> None:
         if self.journal and record.checkpoint:
@@ -126,6 +127,7 @@ class History:
                 self.summarise(text, place)
             for step in theirs.steps:
                 self.add_step(step)
+            self._record.unmet = theirs.unmet
             self.mark(theirs.status, theirs.reason)
             self._record.value, self._record.bookmark = theirs.value, theirs.bookmark
 

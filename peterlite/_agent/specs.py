@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.errors import choose, expect
 from .._core.events import EVENT_TYPES
-from .._core.extensions import Spec
+from .._core.extensions import Spec, plain_function
 
 if TYPE_CHECKING:
     from .._permissions.approval import Approval
@@ -22,14 +22,14 @@ class Hook(Spec):
 
     def __init__(self, event: str, function: Callable[[Any], Any]) -> None:
         self.event = choose("event", event, ("tool_call", *EVENT_TYPES, "*"))
-        self.function = _function(function)
+        self.function = plain_function(function)
 
 
 class Policy(Spec):
     """`function` sees each classified call, and returns None, "ask", "deny" or a Deny."""
 
     def __init__(self, function: Callable[[Approval], Any]) -> None:
-        self.function = _function(function)
+        self.function = plain_function(function)
 
 
 class PromptSection(Spec):
@@ -45,7 +45,7 @@ class ContextBlock(Spec):
     """`function()` gives text to send before each prompt, or None."""
 
     def __init__(self, name: str, function: Callable[[], str | None]) -> None:
-        self.name, self.function = _text("name", name), _function(function)
+        self.name, self.function = _text("name", name), plain_function(function)
 
 
 class Objector(Spec):
@@ -57,11 +57,6 @@ class Objector(Spec):
     def unmet(self, turn: Turn) -> list[str]:
         """The ids of what it wanted done and was not, once the run has stopped."""
         return []
-
-
-def _function(given: Callable[..., Any]) -> Callable[..., Any]:
-    expect("function", given, callable(given), "callable")
-    return given
 
 
 def _text(what: str, given: str) -> str:

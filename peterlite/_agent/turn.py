@@ -95,16 +95,20 @@ class Turn:
                 if event.reply and event.reply.usage.cost is None:
                     yield from self._unpriced(event.reply)
         finally:
-            unmet = self.record.unmet = [id for one in self._objectors for id in one.unmet(self)]
+            unmet = self.note_unmet()
         reply = self.record.reply
         assert reply
         self.reason = _CAVEATS.get(reply.stop, "")
         if not (self.reason or reply.text.strip() or self.record.value is not None):
             self.reason = "The model ended its turn without an answer."
-        if unmet:
-            self.reason = f"{self.reason} Required, but not done: {', '.join(unmet)}.".lstrip()
+        self.reason = f"{self.reason} {unmet}".strip()
         if self.reason:
             yield Event("notice", self.reason, is_error=True)
+
+    def note_unmet(self) -> str:
+        """Puts the `require` rules that were not met on record, and says so."""
+        ids = self.record.unmet = [*{id: 0 for one in self._objectors for id in one.unmet(self)}]
+        return f"Required, but not done: {', '.join(ids)}." if ids else ""
 
     def rest(self, *, for_good: bool) -> None:
         """The run has stopped, in whatever way."""

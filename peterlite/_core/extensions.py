@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from .errors import expect
 
 S = TypeVar("S")
 
@@ -43,3 +46,10 @@ def using(specs: Iterable[Spec]) -> Iterator[None]:
         yield
     finally:
         _for_run.reset(token)
+
+
+def plain_function(given: Callable[..., Any]) -> Callable[..., Any]:
+    """For a spec, whose function nothing awaits."""
+    is_plain = callable(given) and not inspect.iscoroutinefunction(given)
+    expect("function", given, is_plain, "callable without await")
+    return given

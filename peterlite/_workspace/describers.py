@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._core.errors import expect
-from .._core.extensions import Spec, active
+from .._core.extensions import Spec, active, plain_function
 
 
 class Describer(Spec):
@@ -15,8 +15,7 @@ class Describer(Spec):
 
     def __init__(self, type: type, function: Callable[[Any], str | None]) -> None:
         expect("A Describer's type", type, isinstance(type, builtins.type), "a class")
-        expect("function", function, callable(function), "callable")
-        self.type, self.function = type, function
+        self.type, self.function = type, plain_function(function)
 
 
 def custom_description(obj: object) -> str | None:

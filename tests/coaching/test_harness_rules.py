@@ -1,5 +1,6 @@
 """`never` holds wherever code runs, and `require` is met only by what really ran."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -8,11 +9,13 @@ import pytest
 from support import call, py, results
 
 from peterlite import (
+    Agent,
     BlockedError,
     BudgetError,
     FakeModel,
     permissions,
     peter,
+    resume,
     tailor,
 )
 
@@ -127,6 +130,22 @@ def test_a_file_counts_when_a_second_run_writes_it_just_as_it_was(code, unmet):
     assert requiring({"made": "file:a.txt"}, code).unmet == unmet
 
 
+def test_a_rule_that_two_harnesses_bring_is_one_rule():
+    s = requiring(DUMP)
+    again = tailor(rules={"require": [{"id": "it", "text": "Do it.", **DUMP}]})
+    assert (again(s, "More.").unmet, reminders(s)) == (["it"], 4)
+
+
+def test_what_is_unmet_outlives_a_fork_and_the_process():
+    Path(".peterlite").mkdir()
+    s = requiring(DUMP)
+    assert s.fork().unmet == ["it"]
+    id = s.id
+    del s
+    gc.collect()
+    assert resume(id).unmet == ["it"]
+
+
 def dumps_if(word):
     def reply(request):
         is_due = len(request.messages) == 1 and word in request.messages[0].text
@@ -151,6 +170,16 @@ def test_each_child_of_a_fan_out_is_held_to_the_rules_and_reviewed():
     )
     found = [(child.unmet, reminders(child), reviews(child)) for child in s.children.values()]
     assert found == [([], 0, 1), (["it"], 2, 1)]
+    assert (s.unmet, s.reason) == (["it"], "Required, but not done: it.")
+
+
+@pytest.mark.parametrize("backend", ["thread", "process"])
+@pytest.mark.parametrize("doer, unmet", [("'a'", []), ("nobody", ["it"])])
+def test_any_member_meets_a_rule_for_the_team(backend, doer, unmet):
+    harness = tailor(mode="auto", coaching=REVIEWED, agents={"a": Agent(), "b": Agent()})
+    s = harness("Go.", model=dumps_if(doer), backend=backend)
+    assert (s.unmet, bool(s.reason)) == (unmet, bool(unmet))
+    assert [(reminders(child), reviews(child)) for child in s.children.values()] == [(0, 1)] * 2
 
 
 def test_tracing_leaves_annotations_as_they_were_written():

@@ -83,6 +83,8 @@ class Team(Turn):
                 self._progress.close()
             self._land()
             self._report()
+            if (unmet := self.note_unmet()) and not self._blocked:
+                self._remarks[unmet] = None
         yield from (Event("notice", t, is_error=True) for t in self._remarks if t not in said)
         self._judge()
 
