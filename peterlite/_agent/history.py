@@ -36,6 +36,7 @@ class Record:
         self.value: Any = None
         self.caveat = ""  # for whoever reads an answer that was recorded on other data
         self.children: dict[Any, Any] = {}
+        self.is_team = False  # even if its batch was empty
         self.checkpoint: Checkpoint | None = None
         self.bookmark: Bookmark | None = None
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from types import CoroutineType
+from typing import Any
 
 from .._core.errors import choose, expect, warn
 from .._core.events import EVENT_TYPES, Event
 from .._workspace.capture import as_host
 from .specs import Hook
 
+_DEBUG, _INFO = 10, 20
 Handler = Callable[[Event], object]
 
 
@@ -42,12 +45,17 @@ class Listeners:
                 warn(event.text)
 
 
-def _log(event: Event) -> None:
+@functools.cache
+def _logger() -> Any:
     """A program that has not imported logging has no handlers, and is spared the import."""
     import logging
 
-    logger = logging.getLogger("peterlite")
-    level = logging.DEBUG if event.type in ("request", "reply", "tool_end") else logging.INFO
+    return logging.getLogger("peterlite")
+
+
+def _log(event: Event) -> None:
+    logger = _logger()
+    level = _DEBUG if event.type in ("request", "reply", "tool_end") else _INFO
     if logger.isEnabledFor(level):
         said = event.text or (event.call.name if event.call else "")
         with as_host():

@@ -44,7 +44,8 @@ class Opening:
                 "A session keeps its workspace. Attach objects, or start a new session."
             )
         secrets.remember_environment()
-        credentials.remember_stored()
+        if not settings.held.get():  # a team's own opening has just done it
+            credentials.remember_stored()
         self._conversation, self._options = conversation, options
         self._settings = settings.current()
         self._prompt = secrets.redact(prompt)

@@ -106,8 +106,12 @@ class Session(Running):
     @property
     def children(self) -> dict[Any, Session]:
         """The members of the latest team or fan-out, in task order."""
+        return dict(self._children)
+
+    @property
+    def _children(self) -> dict[Any, Session]:
         records = reversed(self._conversation.history.branch())
-        return dict(next((record.children for record in records if record.children), {}))
+        return next((record.children for record in records if record.is_team), {})
 
     @property
     def errors(self) -> dict[Any, BaseException]:
@@ -117,12 +121,12 @@ class Session(Running):
     _error: BaseException | None = None  # as a member
 
     def __getitem__(self, key: Any) -> Session:
-        records = reversed(self._conversation.history.branch())
-        children: dict[Any, Session] = next((r.children for r in records if r.children), {})
-        if key in children:
+        if key in (children := self._children):
             return children[key]
         if type(key) is int and -len(children) <= key < len(children):
             return list(children.values())[key]
+        for child in (child for name, child in children.items() if str(name) == key):
+            return child  # as its heading spells it
         raise KeyError(unknown("member", key, map(str, list(children)[:30])))
 
     __iter__ = None  # or Python would iterate through __getitem__

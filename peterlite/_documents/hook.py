@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from types import CodeType, FrameType
@@ -69,6 +70,7 @@ def kernel_shell() -> Any:
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
+@functools.lru_cache(maxsize=8)  # every request asks
 def cassette_beside(path: str) -> str:
     folder, name = os.path.split(path)
     return os.path.join(folder, "cassettes", f"{os.path.splitext(name)[0]}.jsonl")
@@ -80,4 +82,4 @@ def script_cassette() -> str | None:
         return cassette_beside(next(reversed(consents.values())))
     script = notebook or getattr(sys.modules.get("__main__"), "__file__", None)
     path = cassette_beside(os.path.abspath(script)) if script else ""
-    return path if os.path.isfile(path) else None
+    return path if os.access(path, os.F_OK) and os.path.isfile(path) else None

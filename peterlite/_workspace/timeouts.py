@@ -15,6 +15,9 @@ from .._system import audit
 
 T = TypeVar("T")
 _REPEAT_SECONDS = 1.0  # library code can swallow the first attempt; a `finally` gets this long
+# The same functions without their conversion to enums, which costs more than the system call.
+_plain: Any = sys.modules.get("_signal", signal)
+_handler, _handle = _plain.getsignal, _plain.signal
 
 
 class Timeout(BaseException):
@@ -25,7 +28,7 @@ def run_with_timeout(work: Callable[[], T], seconds: float, cancel: Cancel) -> T
     """Python cannot interrupt a native call: there the Timeout comes when the call returns."""
     # getsignal() is None if the handler was set outside Python, and could not be put back.
     has_alarm = _on_main() and hasattr(signal, "setitimer")
-    has_alarm = has_alarm and signal.getsignal(signal.SIGALRM) is not None
+    has_alarm = has_alarm and _handler(signal.SIGALRM) is not None
     ends = time.monotonic() + seconds
     try:
         with interruptible():
@@ -56,7 +59,7 @@ def interruptible() -> Iterator[None]:
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
     """For work that must not be left half done: Ctrl-C comes at its end, a second one at once."""
-    handler = signal.getsignal(signal.SIGINT) if _on_main() else None
+    handler = _handler(signal.SIGINT) if _on_main() else None
     if not callable(handler):
         yield
         return
@@ -68,10 +71,10 @@ def uninterrupted() -> Iterator[None]:
             handler(*held.pop())
 
     try:
-        signal.signal(signal.SIGINT, hold)
+        _handle(signal.SIGINT, hold)
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
+        _handle(signal.SIGINT, handler)
         if held:
             handler(*held[0])
 
@@ -84,7 +87,7 @@ def _with_alarm(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
     """A signal also breaks sleeps, waits and regular expressions."""
     started = time.monotonic()
     outer_left, outer_interval = signal.setitimer(signal.ITIMER_REAL, 0)
-    outer_handler = signal.getsignal(signal.SIGALRM)
+    outer_handler = _handler(signal.SIGALRM)
     if outer_left and outer_left < seconds:
         # The host's alarm, or an enclosing step's, is due first. It keeps the timer.
         signal.setitimer(signal.ITIMER_REAL, outer_left, outer_interval)
@@ -101,7 +104,7 @@ def _with_alarm(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
                 signal.setitimer(signal.ITIMER_REAL, 1e-6, _REPEAT_SECONDS)
 
     firing = threading.RLock()
-    signal.signal(signal.SIGALRM, ring)
+    _handle(signal.SIGALRM, ring)
     try:
         signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
         with cancel.calling(ring_now):
@@ -110,7 +113,7 @@ def _with_alarm(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
         armed = False
         with firing:
             signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, outer_handler)
+        _handle(signal.SIGALRM, outer_handler)
         if outer_left:
             left = max(outer_left - (time.monotonic() - started), 1e-6)
             signal.setitimer(signal.ITIMER_REAL, left, outer_interval)

@@ -562,3 +562,10 @@ def test_a_finished_child_that_is_asked_again_is_told_that_its_item_is_gone():
     s = peter("Go.", [1], parallel=1, model=(model := scripted()))
     s[0].ask("Why?")
     assert "`item` too, are gone" in model.requests[-1].messages[-1].text
+
+
+def test_a_child_is_found_by_its_heading_and_an_empty_batch_has_none():
+    s = peter("Go.", {2023: 1, 2024: 2}, parallel=1, model=scripted(**{"2024": DOWN}))
+    assert s["2023"] is s[2023] and list(s.errors) == [2024]
+    s.ask("Again.", [], parallel=1)
+    assert s.children == s.errors == {}

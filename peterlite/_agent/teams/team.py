@@ -51,6 +51,7 @@ class Team(Turn):
         self.is_free = not (self.parent or any(map(is_inline, backends)))
         self._due, self._total, self._limit = iter(children), total, limit
         self._children: list[Child] = []
+        self.record.is_team = True
         self._blocked: list[Child] = []
         self._landed: dict[tuple[int, str], Child] = {}  # by workspace and name
         self._remarks: dict[str, None] = {}

@@ -54,8 +54,8 @@ def cancelled_by(cancel: Cancel) -> Iterator[None]:
 def configured(*, even_untrusted: bool = False) -> list[McpServer]:
     """The servers in a trusted project's files, and in the user's. None is started."""
     root, own = places.project_root(), places.user_folder("config")
-    paths = [*(os.path.join(root, name) for name in PROJECT_FILES), os.path.join(own, "mcp.json")]
-    if not any(map(os.path.isfile, paths)):
+    paths = [*(f"{root}/{name}" for name in PROJECT_FILES), f"{own}/mcp.json"]
+    if not any(os.access(path, os.F_OK) for path in paths):  # a failed stat costs far more
         return []
     from .config import servers
 
