@@ -1,6 +1,6 @@
 interactions:
 - request:
-    body: '{"stream":true,"stream_options":{"include_usage":true},"model":"smol","max_tokens":60,"temperature":0,"messages":[{"role":"user","content":"a
+    body: '{"model":"smol","stream":true,"stream_options":{"include_usage":true},"max_tokens":60,"temperature":0,"messages":[{"role":"user","content":"a
       a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a
       a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a
       a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a a
@@ -141,7 +141,7 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:34377/v1/chat/completions
+    uri: http://127.0.0.1:46491/v1/chat/completions
   response:
     body:
       string: '{"error":{"code":400,"message":"request (5010 tokens) exceeds the available

@@ -1,6 +1,6 @@
 interactions:
 - request:
-    body: '{"stream":true,"stream_options":{"include_usage":true},"model":"smol","max_tokens":60,"temperature":0,"messages":[{"role":"user","content":"What
+    body: '{"model":"smol","stream":true,"stream_options":{"include_usage":true},"max_tokens":60,"temperature":0,"messages":[{"role":"user","content":"What
       is the capital of France?"}]}'
     headers:
       accept:
@@ -10,37 +10,37 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:34377/v1/chat/completions
+    uri: http://127.0.0.1:46491/v1/chat/completions
   response:
     body:
-      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798189691,"id":"chatcmpl-Kl51HGVwW3z88whETjuA06Ewxttc5e6l","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798197977,"id":"chatcmpl-iUvrqtVu8wMoqUYPghqidpxgmjhf9UiP","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"The"}}],"created":1798189691,"id":"chatcmpl-Kl51HGVwW3z88whETjuA06Ewxttc5e6l","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"The"}}],"created":1798197977,"id":"chatcmpl-iUvrqtVu8wMoqUYPghqidpxgmjhf9UiP","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" capital"}}],"created":1798189691,"id":"chatcmpl-Kl51HGVwW3z88whETjuA06Ewxttc5e6l","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" capital"}}],"created":1798197977,"id":"chatcmpl-iUvrqtVu8wMoqUYPghqidpxgmjhf9UiP","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" of"}}],"created":1798189691,"id":"chatcmpl-Kl51HGVwW3z88whETjuA06Ewxttc5e6l","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" of"}}],"created":1798197977,"id":"chatcmpl-iUvrqtVu8wMoqUYPghqidpxgmjhf9UiP","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" France"}}],"created":1798189691,"id":"chatcmpl-Kl51HGVwW3z88whETjuA06Ewxttc5e6l","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" France"}}],"created":1798197977,"id":"chatcmpl-iUvrqtVu8wMoqUYPghqidpxgmjhf9UiP","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" is"}}],"created":1798189691,"id":"chatcmpl-Kl51HGVwW3z88whETjuA06Ewxttc5e6l","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" is"}}],"created":1798197977,"id":"chatcmpl-iUvrqtVu8wMoqUYPghqidpxgmjhf9UiP","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Paris"}}],"created":1798189691,"id":"chatcmpl-Kl51HGVwW3z88whETjuA06Ewxttc5e6l","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Paris"}}],"created":1798197977,"id":"chatcmpl-iUvrqtVu8wMoqUYPghqidpxgmjhf9UiP","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"created":1798189691,"id":"chatcmpl-Kl51HGVwW3z88whETjuA06Ewxttc5e6l","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"created":1798197977,"id":"chatcmpl-iUvrqtVu8wMoqUYPghqidpxgmjhf9UiP","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"created":1798189691,"id":"chatcmpl-Kl51HGVwW3z88whETjuA06Ewxttc5e6l","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"created":1798197977,"id":"chatcmpl-iUvrqtVu8wMoqUYPghqidpxgmjhf9UiP","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[],"created":1798189691,"id":"chatcmpl-Kl51HGVwW3z88whETjuA06Ewxttc5e6l","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":8,"prompt_tokens":16,"total_tokens":24,"prompt_tokens_details":{"cached_tokens":15}},"timings":{"cache_n":15,"prompt_n":1,"prompt_ms":41.895,"prompt_per_token_ms":41.895,"prompt_per_second":23.869196801527625,"predicted_n":8,"predicted_ms":251.042,"predicted_per_token_ms":31.38025,"predicted_per_second":31.86717760374758}}
+        data: {"choices":[],"created":1798197977,"id":"chatcmpl-iUvrqtVu8wMoqUYPghqidpxgmjhf9UiP","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":8,"prompt_tokens":16,"total_tokens":24,"prompt_tokens_details":{"cached_tokens":15}},"timings":{"cache_n":15,"prompt_n":1,"prompt_ms":59.715,"prompt_per_token_ms":59.715,"prompt_per_second":16.746211169722848,"predicted_n":8,"predicted_ms":401.973,"predicted_per_token_ms":50.246625,"predicted_per_second":19.901834202794713}}
 
 
         data: [DONE]

@@ -1,6 +1,6 @@
 interactions:
 - request:
-    body: '{"stream":true,"max_tokens":5,"model":"smol","temperature":0,"messages":[{"role":"user","content":[{"type":"text","text":"Tell
+    body: '{"model":"smol","stream":true,"max_tokens":5,"temperature":0,"messages":[{"role":"user","content":[{"type":"text","text":"Tell
       a long story."}]}]}'
     headers:
       accept:
@@ -12,12 +12,12 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:35247/v1/messages
+    uri: http://127.0.0.1:33977/v1/messages
   response:
     body:
       string: 'event: message_start
 
-        data: {"type":"message_start","message":{"id":"msg_22db3ebbfc4d21a8e183749e","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":5,"output_tokens":0}}}
+        data: {"type":"message_start","message":{"id":"msg_34901e9775c2169bd0249a77","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":5,"output_tokens":0}}}
 
 
         event: content_block_start
@@ -78,7 +78,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 09:09:17 GMT
+      - Fri, 25 Dec 2026 11:28:24 GMT
       Transfer-Encoding:
       - chunked
     status:

@@ -1,6 +1,6 @@
 interactions:
 - request:
-    body: '{"stream":true,"max_tokens":60,"model":"smol","temperature":0,"messages":[{"role":"user","content":[{"type":"text","text":"What
+    body: '{"model":"smol","stream":true,"max_tokens":60,"temperature":0,"messages":[{"role":"user","content":[{"type":"text","text":"What
       is the capital of France?"}]}]}'
     headers:
       accept:
@@ -12,12 +12,12 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:35247/v1/messages
+    uri: http://127.0.0.1:33977/v1/messages
   response:
     body:
       string: 'event: message_start
 
-        data: {"type":"message_start","message":{"id":"msg_92141b42d333081af1cc470a","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":8,"output_tokens":0}}}
+        data: {"type":"message_start","message":{"id":"msg_d476d933ce5613b0608b21d2","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":8,"output_tokens":0}}}
 
 
         event: content_block_start
@@ -280,7 +280,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 09:09:15 GMT
+      - Fri, 25 Dec 2026 11:28:21 GMT
       Transfer-Encoding:
       - chunked
     status:
