@@ -168,7 +168,8 @@ def tape(path, record_mode):
 
 def _without_our_folder(response):
     """Ollama tells where its files are. The length is kept, since a header may give it."""
-    if folder := os.environ.get("LIVE_FOLDER", "").encode():
+    if given := os.environ.get("LIVE_FOLDER"):
+        folder = os.path.realpath(given).encode()
         body = response["body"]["string"].replace(folder, b"/".ljust(len(folder), b"x"))
         response["body"]["string"] = body
     return response

@@ -1,6 +1,6 @@
 """Race peterlite against its peers and a bare loop, and hold it to its targets.
 
-Every figure is the median of fresh processes, interleaved. A run counts only if its answer, its
+Every figure comes from fresh processes, interleaved. A run counts only if its answer, its
 effect and the server's count of requests are right.
 """
 
@@ -82,7 +82,7 @@ def race(passes: int, peers: list[str]) -> list[bool]:
             for name in (BARE, OURS, *peers):
                 attempt(url, name, "steps", "steps/1", "done", 2)  # compiles its bytecode
             for number in range(passes):
-                for name in (BARE, OURS, *peers * (number < 3)):
+                for name in (BARE, OURS, *peers * (number == 0)):
                     for measure, figure in one_pass(url, name).items():
                         figures[measure, name].append(figure)
         finally:
@@ -145,7 +145,7 @@ def judged(target: str, is_met: bool) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--passes", type=int, default=7, help="the peers make three at most")
+    parser.add_argument("--passes", type=int, default=7, help="the peers, being slow, make one")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--only", choices=["race", "scale"])
     given = parser.parse_args()

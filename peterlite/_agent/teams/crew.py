@@ -32,8 +32,11 @@ class Crew:
         self._waiting: set[queue.SimpleQueue[tuple[Any, BaseException | None]]] = set()
         self._is_stopping = False
 
-    def run(self, jobs: Iterator[Job], limit: int) -> None:
-        """Jobs are taken only as there is room. However it ends, no thread is left."""
+    def run(self, jobs: Iterator[Job], limit: int, meanwhile: Callable[[], bool] = bool) -> None:
+        """Jobs are taken only as there is room. However it ends, no thread is left.
+
+        `meanwhile` is for when there is only waiting to do, and says whether it did anything.
+        """
         self._home = threading.get_ident()
         try:
             while True:
@@ -42,6 +45,8 @@ class Crew:
                     self._start(job)
                 elif not self._threads:
                     return
+                elif self._errands.empty() and meanwhile():
+                    continue
                 elif errand := _soon(self._errands):
                     errand()
         except BaseException:

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import threading
 import traceback
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
@@ -52,6 +53,7 @@ class Team(Turn):
         self._due, self._total, self._limit = iter(children), total, limit
         self._children: list[Child] = []
         self.record.is_team = True
+        self._ready: deque[Child] = deque()
         self._blocked: list[Child] = []
         self._landed: dict[tuple[int, str], Child] = {}  # by workspace and name
         self._remarks: dict[str, None] = {}
@@ -78,8 +80,9 @@ class Team(Turn):
         try:
             # For what children do to the environment and the working folder.
             with self.checkpoint.step(None, Risk(0)):
-                self.crew.run(map(self._job, due), self._limit)
+                self.crew.run(map(self._job, due), self._limit, self._make_ready)
         finally:
+            self._due, self._ready = iter(()), deque()  # they hold the batch and the caller's frame
             if self._progress:
                 self._progress.close()
             self._land()
@@ -97,16 +100,25 @@ class Team(Turn):
         return self.crew.call(lambda: ask(question)) if self.is_free else ask(question)
 
     def _take_new(self) -> Iterator[Child]:
-        due, self._due = self._due, iter(())  # it holds the batch and the caller's frame
+        while not self._is_cut_short and (self._ready or self._make_one()):
+            child = self._ready.popleft()
+            self._children.append(child)
+            self.record.children[child.key] = child.session
+            yield child
+
+    def _make_ready(self) -> bool:
+        """Make the next children while these wait for their model. Not from an iterator."""
+        return self._total is not None and len(self._ready) < self._limit and self._make_one()
+
+    def _make_one(self) -> bool:
         try:
-            for child in due:
-                self._children.append(child)
-                self.record.children[child.key] = child.session
-                yield child
-                if self._is_cut_short:
-                    return
+            self._ready.append(next(self._due))
+        except StopIteration:
+            return False
         except Exception as error:  # those under way have been paid for, so they finish
-            self._unread = error
+            self._unread, self._due = error, iter(())
+            return False
+        return True
 
     def _job(self, child: Child) -> Job:
         if self._progress:
