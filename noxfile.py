@@ -32,6 +32,7 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The offline suite, with branch coverage."""
     install(session, "test", "-e", ".")
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""  # or each child process compiles the package anew
     session.run("coverage", "erase")
     session.run("coverage", "run", "-m", "pytest", "-q", "-n", "auto", *session.posargs)
     session.run("coverage", "combine", "-q")

@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -31,6 +32,9 @@ else:
     hypothesis.register_profile("seeded", derandomize=True, database=None, deadline=None)
     hypothesis.register_profile("long", max_examples=5000, database=None, deadline=None)
     hypothesis.load_profile("seeded")
+
+# A shell's background job starts with Ctrl-C ignored, and so would every child of the suite.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
