@@ -99,7 +99,7 @@ def _start_thread(start: Any, thread: Any) -> None:
     context, run = contextvars.copy_context(), thread.run
 
     def run_in_context() -> None:
-        del thread.run
+        vars(thread).pop("run", None)  # another wrapper may have been here first
         context.run(run)
 
     thread.run = run_in_context
