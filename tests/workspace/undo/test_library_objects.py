@@ -111,7 +111,10 @@ def test_writes_past_copy_on_write_through_a_function_an_estimator_or_an_array(m
     round_trip(workspace, "poke(x)", ["x", "cells"])
     round_trip(workspace, "cells[0] = 7", ["x", "cells"])
     workspace["scale"] = preprocessing.StandardScaler(copy=False)
-    round_trip(workspace, "scale.fit_transform(x);", ["x", "cells", "scale"])
+    trial = np.ones((3, 2))  # some versions of scikit-learn copy a frame whatever they are told
+    preprocessing.StandardScaler(copy=False).fit_transform(pd.DataFrame(trial, copy=False))
+    written = [] if trial.all() else ["x", "cells"]
+    round_trip(workspace, "scale.fit_transform(x);", [*written, "scale"])
 
 
 def test_a_restored_frame_can_be_edited_without_harm_to_older_turns():
