@@ -34,7 +34,7 @@ class Conversation:
         self,
         options: Options,
         shared: dict[str, Any] | Overlay | None,
-        peter: object,
+        peter: Any,
         *,
         history: History | None = None,
         agent: str = "peter",

@@ -11,6 +11,7 @@ from typing import Any
 from .._core.cancel import Cancel
 from .._core.errors import BlockedError
 from .._core.events import Event
+from .._core.loop import run_call
 from .._core.messages import Message, Reply, ToolCall, unanswered
 from .._core.tools import Tool
 from .._core.usage import Usage
@@ -28,10 +29,7 @@ from .turn import Turn
 class _OneCall(Turn):
     def steps(self) -> Generator[Event, None, None]:
         for call in unanswered(self.messages):
-            yield Event("tool_start", call=call)
-            result = self.act(call)
-            self.store(result)
-            yield Event("tool_end", result.text, call=call, is_error=result.is_error)
+            yield from run_call(self, call)
         self.conversation.add(Reply("That has run.", usage=Usage()))
 
 

@@ -46,10 +46,7 @@ class Gate:
         self.turn, self._call = turn, call
         self.scene = turn.scene._replace(cwd=os.getcwd())
         self.workspace, self.meter, self.veil = turn.workspace, turn.meter, turn.veil
-        self.outputs, self.peter = (
-            conversation.outputs,
-            getattr(conversation.peter, "_plain", conversation.peter),
-        )
+        self.outputs, self.peter = conversation.outputs, conversation.peter._plain
         self.takes_images = not self.veil and bool(getattr(turn.model, "takes_images", False))
         self.images: list[Image] = []
         self.guard: Guard | None = None  # while agent code runs

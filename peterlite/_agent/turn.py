@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._core import extensions
-from .._core.budget import Budget, Meter
+from .._core.budget import Budget, Meter, unpriced
 from .._core.errors import PeterError, ProviderError
 from .._core.events import Event
 from .._core.loop import run_turn
@@ -71,6 +71,7 @@ class Turn:
         self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
         self._result: Any = _NOTHING
         self._reminders = 0
+        self._compacted_size = 0
         self._overflow: str | None = None  # "due", then "handled" until the next reply
         with extensions.using(self.options.extensions):
             self.hooks, self.policies = extensions.active(Hook), extensions.active(Policy)
@@ -133,7 +134,7 @@ class Turn:
 
             yield from compact(self.conversation, self.meter, overflowed=self._overflow == "due")
             self._overflow = self._overflow and "handled"
-            self.state[_COMPACTION.name] = self.conversation.size
+            self._compacted_size = self.conversation.size
             if self.trail.bookmark:
                 self.trail.bookmark.remember("compaction", _COMPACTION, {"done": True})
         # Only what was queued beforehand joins the first request, or a replay would be a race.
@@ -227,7 +228,7 @@ class Turn:
         if bookmark and bookmark.replayed:  # sizes follow our wording, which a cassette must not
             return bookmark.recall("compaction", _COMPACTION) is not None
         # What a summary has not made small enough, another will not either.
-        limit = max(conversation.threshold(), self.state.get(_COMPACTION.name, 0) * 3 // 2)
+        limit = max(conversation.threshold(), self._compacted_size * 3 // 2)
         is_full = conversation.size > limit and len(self.messages) > 2
         return is_full and not getattr(self.model, "keeps_context", False)
 
@@ -236,7 +237,7 @@ class Turn:
         if limit is not None and not reply.replayed and reply.model not in root.unpriced:
             root.unpriced.add(reply.model)
             if not getattr(self.model, "is_local", False) or limit != Budget.cost:
-                text = f"The price of {reply.model} is unknown, so cost={limit} cannot be enforced."
+                text = unpriced(reply.model, limit)
                 yield Event("notice", text, is_error=limit != Budget.cost)
 
     def _law(self, added: list[Rule]) -> Law:

@@ -41,6 +41,10 @@ def exhausted(name: str, limit: float) -> BudgetError:
     )
 
 
+def unpriced(model: str, limit: float | None) -> str:
+    return f"The price of {model} is unknown, so cost={limit} cannot be enforced."
+
+
 class Meter:
     """Counts what a call has spent. A nested call's meter also charges its parent's."""
 

@@ -46,10 +46,7 @@ def run_turn(turn: Turn) -> Generator[Event, None, None]:
     while True:
         for call in unanswered(turn.messages):
             turn.meter.check_time()
-            yield Event("tool_start", call=call)
-            result = turn.act(call)
-            turn.store(result)
-            yield Event("tool_end", result.text, call=call, is_error=result.is_error)
+            yield from run_call(turn, call)
         if turn.messages[-1].role == "assistant":
             objection = turn.objection()
             if objection is None:
@@ -64,6 +61,13 @@ def run_turn(turn: Turn) -> Generator[Event, None, None]:
             raise
         turn.store(reply)
         yield Event("reply", reply.text, reply=reply)
+
+
+def run_call(turn: Turn, call: ToolCall) -> Generator[Event, None, None]:
+    yield Event("tool_start", call=call)
+    result = turn.act(call)
+    turn.store(result)
+    yield Event("tool_end", result.text, call=call, is_error=result.is_error)
 
 
 def _ask(turn: Turn) -> Generator[Event, None, Reply]:

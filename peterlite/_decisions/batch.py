@@ -11,7 +11,7 @@ from typing import Any
 
 from .._agent import progress
 from .._agent.nesting import current_turn
-from .._core.budget import Budget, Meter
+from .._core.budget import Budget, Meter, unpriced
 from .._core.cancel import Cancelled
 from .._core.errors import BudgetError, PlanLimitError, ProviderError, ReplayError, warn
 from .._core.messages import Message, Reply
@@ -133,9 +133,7 @@ class Batch:
         self._meter.charge(request, reply)
         limit = self._meter.budget.cost
         if reply.usage.cost is None and limit not in (None, Budget.cost):
-            self._told.add(
-                f"The price of {reply.model} is unknown, so cost={limit} cannot be enforced."
-            )
+            self._told.add(unpriced(reply.model, limit))
         with self._lock:
             self.usage += reply.usage
         if self._turn:

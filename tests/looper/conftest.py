@@ -1,14 +1,7 @@
 import pytest
-from support.standing import Hold
+from support.standing import hold as hold
 
 from peterlite import Looper
-
-
-@pytest.fixture
-def hold():
-    made = Hold()
-    yield made
-    made.release()
 
 
 @pytest.fixture

@@ -10,7 +10,17 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, call, child_environment, unreachable
-from support.standing import Hold, Store, agent_model, echo, point_at, said, texts, until
+from support.standing import (
+    Hold,
+    Store,
+    agent_model,
+    echo,
+    point_at,
+    said,
+    send_a_second_midway,
+    texts,
+    until,
+)
 
 from peterlite import ConfigError, ProviderError, RefusedError, cassette, tool
 from peterlite._looper.history import RESUMED_LINE, RESUMED_NOTE
@@ -345,11 +355,7 @@ def test_a_run_in_many_threads_replays_in_another_order(make):
 def test_a_pointer_replays_though_its_work_has_ended_by_then(make, hold):
     with cassette("c.jsonl"):
         looper = make(agent_model(hold.echo, point_at("a")))
-        looper.send("a", "one")
-        hold.reached()
-        looper.send("b", "two")
-        until(lambda: looper.state("b") == "thinking")
-        hold.release()
+        send_a_second_midway(looper, hold)
         assert looper.settled(30)
     with cassette("c.jsonl", replay="replay"):
         again = make(unreachable())

@@ -6,7 +6,16 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, call
-from support.standing import Store, agent_model, calling, echo, point_at, said, texts, until
+from support.standing import (
+    Store,
+    agent_model,
+    calling,
+    echo,
+    point_at,
+    said,
+    send_a_second_midway,
+    texts,
+)
 
 from peterlite import (
     Event,
@@ -153,11 +162,7 @@ def test_anything_but_a_valid_pointer_starts_new_work(make, hold, route, title):
 def test_work_reads_across_threads_in_order_and_answers_in_the_newest(make, hold):
     model = agent_model(hold.echo, point_at("a"))
     looper = make(model, store="s.db")
-    looper.send("a", "one")
-    hold.reached()
-    looper.send("b", "two")
-    until(lambda: looper.state("b") == "thinking")
-    hold.release()
+    send_a_second_midway(looper, hold)
     assert looper.settled(30)
     looper.close()
     again = make(model, store="s.db")
@@ -192,11 +197,7 @@ def test_a_failed_turn_tells_every_thread_it_took_a_message_from(make, hold):
     answers = iter([PlanLimitError("Used up."), "Sorry."])
     model = agent_model(lambda request: hold() or next(answers), point_at("a"))
     looper = make(model, store="s.db")
-    looper.send("a", "one")
-    hold.reached()
-    looper.send("b", "two")
-    until(lambda: looper.state("b") == "thinking")
-    hold.release()
+    send_a_second_midway(looper, hold)
     assert looper.settled(30) and looper.state("a") == "error"
     assert looper.failures() == [("a", "usage_limit"), ("b", "usage_limit")]
     looper.close()

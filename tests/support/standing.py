@@ -3,6 +3,8 @@
 import threading
 import time
 
+import pytest
+
 from peterlite import FakeModel, RefusedError
 
 PATIENCE = 30
@@ -123,3 +125,19 @@ def reply(agent, text="Go.", chat="chat"):
     agent.send(chat, text)
     assert agent.settled(PATIENCE) and agent.problem(chat) is None
     return agent.history(chat)[-1].text
+
+
+@pytest.fixture
+def hold():
+    made = Hold()
+    yield made
+    made.release()
+
+
+def send_a_second_midway(looper, hold):
+    """Thread b's message joins the work of thread a while its model is held."""
+    looper.send("a", "one")
+    hold.reached()
+    looper.send("b", "two")
+    until(lambda: looper.state("b") == "thinking")
+    hold.release()
