@@ -346,6 +346,30 @@ def test_one_ctrl_c_stops_everything(backend):
     assert s.ask("And now?", model=FakeModel(["Fine."])).text == "Fine."
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
+@pytest.mark.parametrize("moment", ["_job", "_start", "start", "wait"])
+def test_ctrl_c_while_a_child_is_being_started(moment):
+    before, taken = set(threading.enumerate()), []
+
+    def press(frame, event, _):
+        if event == "call" and frame.f_code.co_name == "_job":
+            taken.append(1)
+        if event == "call" and frame.f_code.co_name == moment and len(taken) == 2:
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+
+    model = FakeModel(lambda request: request._cancel.sleep(60))
+    sys.setprofile(press)
+    try:
+        with pytest.raises(KeyboardInterrupt) as raised:
+            peter("Go.", range(9), parallel=3, model=model)
+    finally:
+        sys.setprofile(None)
+    s = raised.value.session
+    assert [child.status for child in s.children.values()] == ["aborted", "aborted"]
+    assert len(s.errors) == 2 and set(threading.enumerate()) <= before
+
+
 def test_cancelling_one_child_spares_the_others():
     def listen(event):
         if event.type == "tool_start" and event.session is s.children.get("a"):

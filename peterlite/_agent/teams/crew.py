@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from ..._core.cancel import Cancel, Cancelled
+from ..._workspace.timeouts import uninterrupted
 
 T = TypeVar("T")
 # The work, for a thread; and what the calling thread does afterwards, given what it raised.
@@ -107,9 +108,10 @@ class Crew:
         raised: list[BaseException] = []
         run = contextvars.copy_context().run
         thread = threading.Thread(target=run, args=(work,), name="peterlite-child", daemon=True)
-        self._threads.add(thread)
         try:
-            thread.start()
+            with uninterrupted():  # a thread that is half started cannot be waited for
+                self._threads.add(thread)
+                thread.start()
         except RuntimeError:  # the system has no more, or the program is ending
             thread.run()
 

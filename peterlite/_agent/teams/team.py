@@ -81,6 +81,9 @@ class Team(Turn):
             # For what children do to the environment and the working folder.
             with self.checkpoint.step(None, Risk(0)):
                 self.crew.run(map(self._job, due), self._limit, self._make_ready)
+        except BaseException:
+            self._abort_unstarted()
+            raise
         finally:
             self._due, self._ready = iter(()), deque()  # they hold the batch and the caller's frame
             if self._progress:
@@ -105,6 +108,14 @@ class Team(Turn):
             self._children.append(child)
             self.record.children[child.key] = child.session
             yield child
+
+    def _abort_unstarted(self) -> None:
+        """Ctrl-C can fall between taking a child and starting it."""
+        for child in self._children[-1:]:
+            session, turn = child.session, child.session._turn
+            if isinstance(turn, Member) and not turn.is_over and session.status == "idle":
+                session._stop(turn, Cancelled())
+                self._settle(child, turn, Cancelled())
 
     def _make_ready(self) -> bool:
         """Make the next children while these wait for their model. Not from an iterator."""
