@@ -28,6 +28,7 @@ from peterlite import (
 )
 from peterlite._core.cancel import Cancel, Cancelled
 from peterlite._models.cli import conversation
+from peterlite._models.cli.model import _parked
 from support import python
 from support.plans import CUT, LIMIT, RESETS_AT, Failure
 
@@ -206,7 +207,7 @@ def test_a_cli_that_died_between_requests_is_replaced(plan):
     chat = Chat(plan)
     reply = chat.send("Hello")
     os.killpg(plan.started[0], signal.SIGKILL)
-    while plan.running:
+    while not _parked[id(chat)].conversation.pipe.closed:
         time.sleep(0.01)
     assert chat.send(*answers(reply)).text == "Done."
     assert re.search("Hello.*found a", plan.told())
@@ -357,6 +358,6 @@ def test_a_session_is_steered_undone_and_cancelled(plan):
 
 
 def end_all(plan):
-    for kept in list(import_module("peterlite._models.cli.model")._parked.values()):
+    for kept in list(_parked.values()):
         kept.close()
     assert plan.running == []

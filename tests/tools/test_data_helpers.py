@@ -128,6 +128,7 @@ def test_a_connection_of_the_agents_making_is_still_guarded():
 
 def test_an_endless_query_stops_at_the_timeout():
     query = "with recursive c(n) as (select 1 union all select n from c) select count(*) from c"
+    run_code("peter.sql('select 1', t=[{'a': 1}])")  # so that the timeout strikes in no import
     assert "Timeout" in run_code(f"peter.sql({query!r}, t=[{{'a': 1}}])", timeout=0.3)
 
 

@@ -221,6 +221,23 @@ def test_while_it_is_away_calls_are_refused_and_then_it_comes_back(monkeypatch):
         until(lambda: states[2:] == ["connecting", "connected", "down", "connecting", "connected"])
 
 
+def test_connecting_straight_after_a_loss_connects_again(monkeypatch):
+    asked, watch, wait = threading.Event(), connection.Connection._watch, threading.Condition.wait
+
+    def slow_to_notice(self, client):
+        try:
+            watch(self, client)
+        finally:
+            asked.wait(30)
+
+    monkeypatch.setattr(connection.Connection, "_watch", slow_to_notice)
+    with McpServer(command()) as server:
+        refused("not_connected", "status 3", server.call, "die")
+        changed = server._link.connection._changed
+        changed.wait = lambda seconds: (asked.set(), wait(changed, seconds))
+        assert server.connect().call("echo") == "{}"
+
+
 def test_the_back_off():
     delays = [0]
     for _ in range(8):
@@ -279,7 +296,6 @@ def test_sessions_and_tokens_over_http(web, monkeypatch):
         assert (sent["mcp-session-id"], sent["mcp-protocol-version"]) == ("first", "2025-06-18")
         site.session = "second"
         refused("not_connected", "HTTP 404", server.call, "echo")
-        until(lambda: server.state != "connected")
         assert server.connect().call("echo") == "{}"
     ended = [r.headers["mcp-session-id"] for r in site.seen if r.method == "DELETE"]
     assert ended == ["second"] and not proxy.seen
@@ -346,6 +362,7 @@ def test_a_web_server_that_stops(web):
         site.brain.rigged["tools/call"] = {"error": {"code": -32602, "message": "bad day"}}
         refused("failed", "refused echo.*bad day", server.call, "echo")
         site.server.close()
+        until(lambda: not site.server._connections)  # one that is still open would answer 503
         refused("not_connected", "connect", server.call, "echo")
 
 

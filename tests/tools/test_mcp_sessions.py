@@ -194,6 +194,7 @@ def test_cancelling_the_session_cancels_the_call():
 
 def test_a_steps_timeout_and_the_budget_bound_a_call():
     with McpServer(command(), name="lab", direct=["hang"], timeout=3600).connect() as lab:
+        run(py("peter.mcp.lab.echo()"), tools=[lab])  # so that the timeout strikes in no import
         session, _ = run(py("peter.mcp.lab.hang()", timeout=0.05), tools=[lab], background=True)
         assert "Timeout" in results(session.wait(30))[0]
         with pytest.raises(BudgetError):

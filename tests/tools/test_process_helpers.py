@@ -4,27 +4,26 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 from support import py, python, results, run_code
+from support.mcp_server import until
 
 from peterlite import ConfigError, FakeModel, UsageError, permissions, peter
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the commands are for a POSIX shell")
-WITH_CHILD = "sleep 300 & echo $! > draft; mv draft pid; echo started; wait"
+WITH_CHILD = "sleep 300 & echo $! > draft; echo started; mv draft pid; wait"
 
 
-def eventually(condition):
-    for _ in range(1000):
-        if condition():
-            return True
-        time.sleep(0.01)
-    return False
+def longer_timeouts():
+    """Until one has let WITH_CHILD get as far as its wait, however busy the machine is."""
+    for timeout in (0.2, 1, 5, 30):
+        if not Path("pid").exists():
+            yield timeout
 
 
-def child_is_gone():
+def await_the_childs_end():
     def is_gone():
         stat = Path(f"/proc/{pid}/stat")
         try:
@@ -34,7 +33,7 @@ def child_is_gone():
             return True
 
     pid = int(Path("pid").read_text())
-    return eventually(is_gone)
+    until(is_gone)
 
 
 def questions(code, **workspace):
@@ -75,36 +74,39 @@ def test_output_is_bounded():
 
 
 def test_a_timeout_kills_the_whole_group_and_quotes_the_output():
-    with pytest.raises(TimeoutError, match=r"(?s)killed after 0.5 s.*started"):
-        peter.sh(WITH_CHILD, timeout=0.5)
-    assert child_is_gone()
+    for timeout in longer_timeouts():
+        with pytest.raises(TimeoutError, match=f"killed after {timeout} s") as caught:
+            peter.sh(WITH_CHILD, timeout=timeout)
+    assert "started" in str(caught.value)
+    await_the_childs_end()
 
 
 def test_what_a_finished_command_left_running_is_ended():
     assert peter.sh("sleep 300 & echo $! > pid").returncode == 0
-    assert child_is_gone()
+    await_the_childs_end()
 
 
 def test_the_steps_own_timeout_ends_the_group():
-    run_code("peter.sh('true')")  # what loads on first use must not use up the time
-    assert "Timeout" in run_code(f"peter.sh({WITH_CHILD!r})", timeout=0.7)
-    assert child_is_gone()
+    run_code("peter.sh('true')")  # so that the timeout strikes in no import
+    for timeout in longer_timeouts():
+        assert "Timeout" in run_code(f"peter.sh({WITH_CHILD!r})", timeout=timeout)
+    await_the_childs_end()
 
 
 @pytest.mark.parametrize("code", ["peter.sh({!r})", "peter.bg({!r}).wait()"])
 def test_cancelling_the_run_ends_the_group(code):
     model = FakeModel([py(code.format(WITH_CHILD)), "Done."])
     session = peter("Go.", model=model, mode="auto", workspace={}, background=True)
-    assert eventually(Path("pid").exists)
+    until(Path("pid").exists)
     assert session.cancel().wait().status == "aborted"
-    assert child_is_gone()
+    await_the_childs_end()
 
 
 def test_a_job_can_be_talked_to():
     job = peter.bg("read a; echo $a >&2; cat; exit 2")
     assert (job.wait(0), repr(job)) == (None, "<Job running>")
     job.write("one\n")
-    assert eventually(lambda: job.read() == "one\n")
+    until(lambda: job.read() == "one\n")
     job.write("two", close=True)
     assert (job.wait(), job.read(), job.read(), repr(job)) == (2, "two", "", "<Job exit 2>")
     with pytest.raises(BrokenPipeError, match="no more input"):
@@ -117,18 +119,18 @@ def test_a_job_outlasts_its_turn_until_it_is_killed():
     workspace = {}
     run_code(f"job = peter.bg({WITH_CHILD!r})", workspace)
     job = workspace["job"]
-    assert eventually(Path("pid").exists)
+    until(Path("pid").exists)
     assert (job.returncode, os.getpgid(job.pid)) == (None, job.pid)
     assert questions("job.read(), job.wait(0), job.returncode", job=job) == []
     job.kill()
     assert job.returncode is not None
-    assert child_is_gone()
+    await_the_childs_end()
 
 
 def test_jobs_end_with_python():
     code = f"import os, peterlite\njob = peterlite.peter.bg({WITH_CHILD!r})\n"
     assert python("-c", code + "while not os.path.exists('pid'): job.wait(0.01)").returncode == 0
-    assert child_is_gone()
+    await_the_childs_end()
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,8 @@ class Connection:
         if self._thread is threading.current_thread():  # in `on_change`
             return
         with self._changed:
+            while retry and self._is_lost() and not cancel.is_set():
+                self._changed.wait(0.25)
             wanted = self._attempts + 1 if retry and self.state != "connected" else 1
             if retry and self.state == "down":
                 self._is_wanted = True
@@ -66,6 +68,11 @@ class Connection:
             while not (self._attempts >= wanted or self._closing.is_set() or cancel.is_set()):
                 self._changed.wait(0.25)  # a step's timeout can land only between waits
         cancel.check()
+
+    def _is_lost(self) -> bool:
+        """A call can hear that the server has gone before the thread has noted it."""
+        client = self._client
+        return self.state == "connected" and (client is None or client.peer.closed is not None)
 
     def refusal(self, reason: str = "") -> RefusedError:
         text = f"The MCP server {self._name} is not connected: {reason or self.error}"
