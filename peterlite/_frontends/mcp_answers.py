@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import itertools
 from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .._core.cancel import Cancel, Cancelled
 from .._core.errors import unknown
 from .._core.messages import ToolCall
+from .._models.encoding import base64
 from .._system import jsonrpc
 from .._system.jsonrpc import Json, RpcError
 from .._system.secrets import redact
@@ -59,12 +59,8 @@ class Call:
         finally:
             answers.running.pop(self._key, None)
         content = [{"type": "text", "text": said.text}] + [
-            {
-                "type": "image",
-                "mimeType": one.media_type,
-                "data": base64.b64encode(one.data).decode(),
-            }
-            for one in said.images
+            {"type": "image", "mimeType": image.media_type, "data": base64(image)}
+            for image in said.images
         ]
         reply = _reply(self._message, {"content": content, "isError": said.is_error})
         return None if self.cancel.is_set() else reply
@@ -95,11 +91,8 @@ class Answers:
         return None
 
     def _to_request(self, message: Json, client: str) -> Json | Call:
-        method, params, version = (
-            message["method"],
-            part(message, "params"),
-            stated_version(message),
-        )
+        method, params = message["method"], part(message, "params")
+        version = stated_version(message)
         if version not in (None, STATELESS):
             raise unsupported(version)
         if method == "server/discover" and version:

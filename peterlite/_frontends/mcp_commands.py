@@ -16,8 +16,7 @@ from .._core.errors import ConfigError, RefusedError, UsageError, unknown
 from .._permissions.modes import MODES
 from .._system import credentials, files, person, places, project, secrets
 from .._tools.mcp import PROJECT_FILES, config
-from .._tools.mcp.names import identifier
-from .._tools.mcp.source import NAME_LIMIT
+from .._tools.mcp.names import of_server
 from .terminal import say, show
 
 
@@ -38,11 +37,7 @@ def add_mcp(parser: argparse.ArgumentParser) -> None:
     for flag, shape, purpose in [
         ("--env", "NAME=VALUE", "a variable for the command"),
         ("--header", "'NAME: VALUE'", "a header for the URL"),
-        (
-            "--secret",
-            "NAME",
-            "a secret variable, or a URL's bearer token; asked for if it is unset",
-        ),
+        ("--secret", "NAME", "a secret variable, or a URL's bearer token; asked for if unset"),
     ]:
         add.add_argument(flag, action="append", default=[], metavar=shape, help=purpose)
     add.add_argument("--direct", action="store_true", help="offer its tools to the model itself")
@@ -76,7 +71,7 @@ def _add(arguments: argparse.Namespace) -> int:
         if typed := {n: {"api_key": value} for n in arguments.secret if (value := _ask_secret(n))}:
             with credentials.editing(config.secrets_key(path, name)) as stored:
                 stored.update(typed)
-    say(f"added {name} to {path}; agent code calls it peter.mcp.{identifier(name, NAME_LIMIT)}")
+    say(f"added {name} to {path}; agent code calls it peter.mcp.{of_server(name)}")
     if not (arguments.user or project.is_trusted(root)):
         say(f"the project is {project.standing(root)}; to use it, run `peterlite init --trust`")
     return 0
@@ -120,7 +115,7 @@ def _remove(arguments: argparse.Namespace) -> int:
     path = next((p for p in own if _key(config.table(config.read(p)), name)), None)
     if path is None:
         known = {s.name: s.file for s in config.servers(even_untrusted=True)}
-        if file := known.get(identifier(name, NAME_LIMIT)):
+        if file := known.get(of_server(name)):
             raise UsageError(f"{name} is in {file}, which this command leaves alone. Edit it.")
         raise UsageError(unknown("MCP server", name, known))
     with _editing(path) as entries:
@@ -137,8 +132,7 @@ def _file(for_user: bool) -> Path:
 
 
 def _key(entries: dict[str, Any], name: str) -> str:
-    wanted = identifier(name, NAME_LIMIT)
-    return next((key for key in entries if identifier(key, NAME_LIMIT) == wanted), "")
+    return next((key for key in entries if of_server(key) == of_server(name)), "")
 
 
 @contextlib.contextmanager
@@ -207,9 +201,8 @@ def _serve(arguments: argparse.Namespace) -> int:
         script.run([str(path)])
         workspace = vars(sys.modules["__main__"])
     if streams:
-        mcp_server.serve_streams(
-            Desk(workspace=workspace, mode=arguments.mode, agent="mcp"), *streams
-        )
+        desk = Desk(workspace=workspace, mode=arguments.mode, agent="mcp")
+        mcp_server.serve_streams(desk, *streams)
         return 0
     token = os.environ.get("PETERLITE_MCP_TOKEN") or None
     options = {"mode": arguments.mode, "port": arguments.port, "token": token}

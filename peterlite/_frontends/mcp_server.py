@@ -175,7 +175,10 @@ def serve_streams(desk: Desk, source: IO[bytes], sink: IO[bytes]) -> None:
                     answer = answers.to(jsonrpc.decode(line))
                 except RpcError as error:
                     answer = jsonrpc.error_reply(None, error)
-                calls.put(answer) if isinstance(answer, Call) else write(answer)
+                if isinstance(answer, Call):
+                    calls.put(answer)
+                else:
+                    write(answer)
         finally:
             calls.put(None)
 

@@ -162,8 +162,9 @@ def names() -> list[str]:
 
 
 def is_url(text: object) -> bool:
+    """Whether it is an http or https address, with no password and no doubt about its host."""
     try:
-        parts = urlsplit(text if isinstance(text, str) else "")
+        parts = urlsplit(text if isinstance(text, str) and text.isprintable() else "")
         has_host = parts.hostname and parts.port != 0 and "@" not in parts.netloc
         return bool(parts.scheme in ("http", "https") and has_host and "\\" not in parts.netloc)
     except ValueError:

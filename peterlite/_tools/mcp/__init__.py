@@ -51,7 +51,7 @@ def cancelled_by(cancel: Cancel) -> Iterator[None]:
         _cancel.reset(token)
 
 
-def configured(*, even_untrusted: bool = False) -> list[McpServer]:
+def configured() -> list[McpServer]:
     """The servers in a trusted project's files, and in the user's. None is started."""
     root, own = places.project_root(), places.user_folder("config")
     paths = [*(f"{root}/{name}" for name in PROJECT_FILES), f"{own}/mcp.json"]
@@ -59,4 +59,4 @@ def configured(*, even_untrusted: bool = False) -> list[McpServer]:
         return []
     from .config import servers
 
-    return list(servers(even_untrusted))
+    return list(servers(even_untrusted=False))

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from ..._core.errors import ConfigError, UsageError, choose, expect
+from ..._models.provider import is_url
 from ..._system import secrets
 from ..._system.egress import is_loopback
 from .protocol import HEADER_NAME
@@ -56,7 +57,7 @@ class Address:
     def _check_url(self) -> None:
         if self.env or self.cwd:
             raise UsageError("env= and cwd= go with command=. A url takes headers= and secrets=.")
-        if not is_web_address(self.url):
+        if not is_url(self.url):
             raise UsageError(
                 "url must look like https://host/mcp, with any password in secrets= or headers=."
             )
@@ -88,6 +89,7 @@ class Address:
         return os.environ[name]
 
     def remember(self) -> None:
+        """Have its secrets, and whatever else in it looks like one, redacted from now on."""
         for name, value in self.secrets.items():
             for piece in (value or "", *(value or "").splitlines()):  # stderr is read by line
                 secrets.remember(name, piece)
@@ -125,18 +127,9 @@ def _literal(values: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in values.items() if "${" not in value}
 
 
-def is_web_address(url: Any) -> bool:
-    try:
-        parts = urlsplit(url) if isinstance(url, str) and url.isprintable() else urlsplit("")
-        sound = parts.hostname and "@" not in parts.netloc and parts.port != 0
-    except ValueError:
-        return False
-    return bool(sound) and parts.scheme in ("http", "https") and "\\" not in parts.netloc
-
-
 def is_private(url: Any) -> bool:
     """Whether what is sent there stays between the two ends."""
-    return is_web_address(url) and (urlsplit(url).scheme == "https" or is_loopback(url))
+    return is_url(url) and (urlsplit(url).scheme == "https" or is_loopback(url))
 
 
 def proxy_for(url: str) -> str | None:

@@ -41,20 +41,6 @@ def within_budget(seconds: float) -> float:
     return seconds if deadline is None else min(seconds, max(deadline - time.monotonic(), 0.001))
 
 
-def catalog(server: str, entries: dict[str, Json], budget: int) -> list[str]:
-    """A line for each tool while `budget` characters last, and after that only names."""
-    lines, rest = [], []
-    for name, entry in entries.items():
-        line = names.signature(name, entry)
-        budget -= len(line)
-        lines.append(line) if budget >= 0 else rest.append(name)
-    heading = (
-        f"The MCP server {server} has these functions. Call peter.mcp.{server}.NAME(...) in Python "
-        "with keyword arguments (? is optional); NAME.help() there gives the details of one."
-    )
-    return [heading, *lines, *([f"Also: {', '.join(rest)}"] if rest else [])]
-
-
 def risk_of(server: str, tool: str) -> Callable[[Json], Risk]:
     def assess(arguments: Json) -> Risk:
         effects = [Effect(3, "network", f"calls {tool} on the MCP server {server}")]

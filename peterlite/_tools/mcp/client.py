@@ -52,7 +52,8 @@ class Client:
 
             return Streamable(address, self._name, **handlers)
         env, (program, *arguments) = address.environment(), address.command
-        argv = [shutil.which(program, path=env.get("PATH")) or program, *arguments]  # npx.cmd
+        # On Windows, only `which` finds npx.cmd for npx.
+        argv = [shutil.which(program, path=env.get("PATH")) or program, *arguments]
         try:
             return _Program(argv, env=env, cwd=address.cwd, **handlers)
         except OSError as error:

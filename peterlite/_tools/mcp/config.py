@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..._core.errors import ConfigError, UsageError, warn
+from ..._core.errors import ConfigError, RefusedError, UsageError, warn
 from ..._system import credentials, dotenv, files, places, project, secrets, tomlfile
 from . import PROJECT_FILES
 from .address import Address
-from .names import identifier
-from .source import NAME_LIMIT, Unasked
+from .names import identifier, of_server
+from .source import McpServer
 
 FORMAT, VERSION = "peterlite-mcp", 1
 _TABLES = ("mcpServers", "servers", "mcp_servers")
@@ -25,7 +25,24 @@ _SHAPES: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
 _OAUTH = {"clientId": "client_id", "clientSecret": "client_secret", "callbackPort": "port"}
 
 Json = dict[str, Any]
-_made: dict[tuple[Path, str], tuple[Any, Unasked]] = {}  # so that sessions share a connection
+_made: dict[tuple[Path, str], tuple[Any, Configured]] = {}  # so that sessions share a connection
+
+
+class Configured(McpServer):
+    """One from a file. The run did not ask for it, so it goes on without it if it must."""
+
+    def __init__(self, address: Address, name: str, timeout: Any, direct: Any, file: str) -> None:
+        self._set_up(address, name, timeout, direct)
+        self.file = file
+
+    def _offered(self) -> dict[str, Any]:
+        try:
+            return self._listed()
+        except RefusedError as error:
+            if not self._link.warned:
+                self._link.warned = True
+                warn(f"{error}\nIt is named in {self.file}. Going on without it.")
+            return {}
 
 
 def user_file() -> Path:
@@ -33,27 +50,29 @@ def user_file() -> Path:
 
 
 def secrets_key(file: Path | str, name: str) -> str:
-    return f"mcp:{file}#{identifier(name, NAME_LIMIT)}"
+    return f"mcp:{file}#{of_server(name)}"
 
 
-def servers(even_untrusted: bool) -> list[Unasked]:
+def servers(even_untrusted: bool) -> list[Configured]:
+    """The first file that names a server wins."""
     root = places.project_root()
     paths = [root / name for name in PROJECT_FILES if (root / name).is_file()]
     if paths and not (even_untrusted or project.is_trusted()):
         paths = []
-    found: dict[str, Unasked | None] = {}
+    found: dict[str, Configured | None] = {}
     for path in [*paths, user_file()]:
         for name, server in _servers_in(path, root):
-            found.setdefault(identifier(name, NAME_LIMIT), server)
+            found.setdefault(of_server(name), server)
     return [server for server in found.values() if server]
 
 
-def _servers_in(path: Path, root: Path) -> Iterator[tuple[str, Unasked | None]]:
+def _servers_in(path: Path, root: Path) -> Iterator[tuple[str, Configured | None]]:
     """None for one that is switched off, which hides any other of its name."""
     try:
         entries = table(read(path))
     except ConfigError as error:
-        return warn(f"{error} Its MCP servers are left out.")
+        warn(f"{error} Its MCP servers are left out.")
+        return
     for name, entry in entries.items():
         try:
             if not isinstance(entry, dict):
@@ -66,7 +85,6 @@ def _servers_in(path: Path, root: Path) -> Iterator[tuple[str, Unasked | None]]:
             yield name, _made[path, name][1]
         except UsageError as error:
             warn(f"The MCP server {name} in {path} is left out. {error}")
-    return None
 
 
 def read(path: Path) -> Json:
@@ -96,7 +114,7 @@ def _from_json(text: str) -> Any:
     return json.loads(text if text.strip() else "{}")
 
 
-def make(name: str, entry: Json, path: Path, root: Path) -> Unasked:
+def make(name: str, entry: Json, path: Path, root: Path) -> Configured:
     def get(kind: type, *keys: str) -> Any:
         key = next((key for key in keys if entry.get(key) is not None), None)
         if key and not isinstance(entry[key], kind):
@@ -127,7 +145,7 @@ def make(name: str, entry: Json, path: Path, root: Path) -> Unasked:
         without=get(list, "disabled_tools", "disabledTools"),
     )
     timeout, direct = entry.get("tool_timeout_sec", 60), entry.get("direct", False)
-    return Unasked(address, name, timeout, direct, str(path))
+    return Configured(address, name, timeout, direct, str(path))
 
 
 def _spelled(value: Any) -> str:
@@ -143,7 +161,7 @@ class _Written(Address):
     """Its variables are filled in only on connecting, so that a replay needs none of them."""
 
     root: str = ""
-    key: str = ""
+    key: str = ""  # under which `mcp add` stored its secrets
     env_file: str = ""
     only: Sequence[str] | None = None
     without: Sequence[str] = ()

@@ -10,7 +10,7 @@ from ..._core.errors import RefusedError, UsageError, unknown
 from ..._core.tools import Tool, ToolSource
 from ..gated import gated
 from . import calls, names
-from .source import NAME_LIMIT, McpServer
+from .source import McpServer
 
 
 class _Named:
@@ -33,7 +33,7 @@ class Servers(_Named):
         self._sources = {source.name: source for source in sources}
 
     def __getitem__(self, name: str) -> Functions:
-        name = name if name in self._sources else names.identifier(name, NAME_LIMIT)
+        name = name if name in self._sources else names.of_server(name)
         return Functions(self._sources.get(name) or _Absent(name, list(self._sources)))
 
     def __dir__(self) -> list[str]:
@@ -48,9 +48,7 @@ class Functions(_Named):
         self._source = source
 
     def __getitem__(self, name: str) -> Function:
-        return Function(
-            self._source, names.identifier(name, 64 - len(f"mcp__{self._source.name}__"))
-        )
+        return Function(self._source, names.of_tool(self._source.name, name))
 
     def __dir__(self) -> list[str]:
         return list(_look_up(self._source))
@@ -66,7 +64,7 @@ class Function:
     def __call__(self, /, *positional: Any, **arguments: Any) -> Any:
         if positional:
             raise TypeError(f"{self._name}() takes only keyword arguments. See its .help().")
-        tool = self._source.find(f"mcp__{self._source.name}__{self._name}")
+        tool = self._source.find(names.prefix(self._source.name) + self._name)
         if tool is None:
             raise UsageError(f"{self._source.name} has no tool {self._name}.")
         return gated(tool, calls.as_json(self._name, arguments))
@@ -103,7 +101,7 @@ class _Absent(McpServer):
     """Not configured here, or not trusted, as in CI. A cassette may still hold its results."""
 
     def __init__(self, name: str, known: list[str]) -> None:
-        self.name, self._prefix, self._risk, self._known = name, f"mcp__{name}__", None, known
+        self.name, self._prefix, self._risk, self._known = name, names.prefix(name), None, known
 
     def _listed(self, *_: Any, **__: Any) -> dict[str, Any]:
         hint = " A project's servers count only once it is trusted."

@@ -1,19 +1,51 @@
-"""A server's tools as Python sees them: identifiers, and one-line signatures."""
+"""Servers and tools as Python and the model see them: identifiers, and one-line signatures."""
 
 from __future__ import annotations
 
 import json
 import keyword
+import os
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from .protocol import part
 
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _SUMMARY, _MAX_CHOICES = 100, 8
+_LAUNCHERS = re.compile(r"npx|uvx?|pipx|bunx?|node|deno|docker|run|exec|python[\d.]*|py|stdio|-.*")
+
+
+def of_server(name: str) -> str:
+    return identifier(name, 32)
+
+
+def of_tool(server: str, name: str) -> str:
+    return identifier(name, room(server))
+
+
+def prefix(server: str) -> str:
+    return f"mcp__{server}__"
+
+
+def room(server: str) -> int:
+    """What the prefix leaves of the 64 characters that a tool's name may have."""
+    return 64 - len(prefix(server))
+
+
+def guess(command: Sequence[str], url: str) -> str:
+    """`npx -y @a/server-files@2` is `files`, and `https://mcp.example.com/` is `example`."""
+    words = [os.path.basename(word).lower().removesuffix(".exe") for word in command]
+    words = [word for word in words if not _LAUNCHERS.fullmatch(word)]
+    words = words or (urlsplit(url).hostname or "").split(".")
+    for word in words[: 1 if command else None]:
+        parts = re.split(r"[\W_]+", re.sub(r"[@=].*|\.\w+$", "", word))
+        if name := "_".join(p for p in parts if p not in ("mcp", "server", "www", "api", "")):
+            return name if name[0].isalpha() else "server"
+    return "server"
 
 
 def identifier(name: str, limit: int = 64) -> str:
@@ -44,6 +76,23 @@ def keywords(schema: Any) -> dict[str, str]:
     return {text: name for text, name in identifiers(odd).items() if text not in names}
 
 
+def catalog(server: str, entries: dict[str, Any], budget: int) -> list[str]:
+    """A line for each tool while `budget` characters last, and after that only names."""
+    lines, rest = [], []
+    for name, entry in entries.items():
+        line = signature(name, entry)
+        budget -= len(line)
+        if budget >= 0:
+            lines.append(line)
+        else:
+            rest.append(name)
+    heading = (
+        f"The MCP server {server} has these functions. Call peter.mcp.{server}.NAME(...) in Python "
+        "with keyword arguments (? is optional); NAME.help() there gives the details of one."
+    )
+    return [heading, *lines, *([f"Also: {', '.join(rest)}"] if rest else [])]
+
+
 def signature(name: str, entry: dict[str, Any]) -> str:
     schema = entry["inputSchema"]
     spelled = {theirs: ours for ours, theirs in keywords(schema).items()}
@@ -68,10 +117,8 @@ def _type(schema: Any, root: Any, depth: int = 0) -> str:
     schema = part(schema)
     if isinstance(schema.get("$ref"), str):
         schema = part(root, *schema["$ref"].split("/")[1:])
-    kind, choices = (
-        schema.get("type"),
-        [schema["const"]] if "const" in schema else schema.get("enum"),
-    )
+    kind = schema.get("type")
+    choices = [schema["const"]] if "const" in schema else schema.get("enum")
     if isinstance(choices, list) and 0 < len(choices) <= _MAX_CHOICES:
         return "|".join(json.dumps(choice, ensure_ascii=False) for choice in choices)
     others = schema.get("anyOf") or schema.get("oneOf")

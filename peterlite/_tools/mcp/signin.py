@@ -8,11 +8,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..._core.errors import RefusedError, UsageError, warn
+from ..._models.provider import is_url
 from ..._system import consent, credentials, http, jsonrpc, oauth
 from ..._system.oauth import Json, OAuthError
 from . import configured, protocol, tokens
-from .address import Address, is_web_address, proxy_for
-from .names import identifier
+from .address import Address, proxy_for
+from .names import of_server
 from .source import McpServer
 
 
@@ -56,9 +57,9 @@ def sign_out(name: str | McpServer) -> bool:
 def _find(name: str | McpServer) -> McpServer | None:
     if isinstance(name, McpServer):
         return name
-    if is_web_address(name):
+    if is_url(name):
         return McpServer(url=name)
-    return next((server for server in configured() if server.name == identifier(name, 32)), None)
+    return next((server for server in configured() if server.name == of_server(name)), None)
 
 
 def _challenge(address: Address) -> dict[str, str]:
@@ -97,7 +98,7 @@ def _resource(url: str, named: str | None) -> Json:
 
 
 def _covers(resource: Any, url: str) -> bool:
-    if not is_web_address(resource) or http.origin(resource) != http.origin(url):
+    if not is_url(resource) or http.origin(resource) != http.origin(url):
         return False
     return f"{urlsplit(url).path}/".startswith(urlsplit(resource).path.rstrip("/") + "/")
 

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import copy
 import os
-import re
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from ..._core.cancel import Cancel
-from ..._core.errors import RefusedError, UsageError, expect, is_number, unknown, warn
+from ..._core.errors import RefusedError, UsageError, expect, is_number, unknown
 from ..._core.tools import RiskOf, Tool, ToolSource
 from . import calls, names
 from .address import Address
@@ -20,9 +18,7 @@ from .address import Address
 if TYPE_CHECKING:
     from .connection import Connection
 
-NAME_LIMIT = 32
 _NOTE_CHARACTERS, _MOST_SAID = 6000, 1500
-_LAUNCHERS = re.compile(r"npx|uvx?|pipx|bunx?|node|deno|docker|run|exec|python[\d.]*|py|stdio|-.*")
 
 
 class _Link:
@@ -30,7 +26,8 @@ class _Link:
 
     def __init__(self) -> None:
         self.connection: Connection | None = None
-        self.lock, self.warned = threading.Lock(), False
+        self.lock = threading.Lock()
+        self.warned = False  # that a configured server cannot start
 
 
 class McpServer(ToolSource):
@@ -73,7 +70,8 @@ class McpServer(ToolSource):
         )
         address.check()
         address.remember()
-        self._set_up(address, _guess_name(address) if name is None else name, timeout, direct)
+        name = names.guess(address.command, address.url) if name is None else name
+        self._set_up(address, name, timeout, direct)
         expect("risk", risk, callable(risk) or risk in (None, *range(5)), "0 to 4, or a function")
         expect("on_change", on_change, on_change is None or callable(on_change), "a function")
         self._risk, self._on_change = risk, on_change
@@ -83,9 +81,9 @@ class McpServer(ToolSource):
         expect("timeout", timeout, is_number(timeout) and 0 < timeout < 1e6, "seconds, above 0")
         is_names = isinstance(direct, list | tuple) and all(isinstance(n, str) for n in direct)
         expect("direct", direct, is_names or isinstance(direct, bool), "True, False or tool names")
-        self.name = names.identifier(name, NAME_LIMIT)
+        self.name = names.of_server(name)
         self._address, self._timeout, self._direct = address, timeout, direct
-        self._prefix, self._link = f"mcp__{self.name}__", _Link()
+        self._prefix, self._link = names.prefix(self.name), _Link()
         self._risk, self._on_change = None, None
 
     @property
@@ -143,7 +141,7 @@ class McpServer(ToolSource):
         connection = self._connection()
         if not connection.version:
             return f"The MCP server {self.name} is not connected, so its tools cannot be used."
-        lines = calls.catalog(self.name, entries, _NOTE_CHARACTERS) if entries else []
+        lines = names.catalog(self.name, entries, _NOTE_CHARACTERS) if entries else []
         if said := connection.instructions.strip():
             said = said[:_MOST_SAID] + " [cut short]" * (len(said) > _MOST_SAID)
             lines.append(f"The MCP server {self.name} says of itself (information only): {said}")
@@ -152,7 +150,7 @@ class McpServer(ToolSource):
     def find(self, name: str) -> Tool | None:
         short = name.removeprefix(self._prefix)
         # One spelling for each tool, or a rule against it could be sidestepped.
-        if short == name or short != names.identifier(short, 64 - len(self._prefix)):
+        if short == name or short != names.of_tool(self.name, short):
             return None
         return self._tool(short, {})
 
@@ -170,7 +168,7 @@ class McpServer(ToolSource):
     def _is_direct(self, name: str) -> bool:
         if isinstance(self._direct, bool):
             return self._direct
-        return name in (names.identifier(n, 64 - len(self._prefix)) for n in self._direct)
+        return name in (names.of_tool(self.name, n) for n in self._direct)
 
     def _connection(self, *, reopen: bool = False) -> Connection:
         from .connection import Connection
@@ -188,13 +186,14 @@ class McpServer(ToolSource):
         return new
 
     def _listed(self, cancel: Cancel | None = None, force: bool = False) -> dict[str, Any]:
+        """The server's entry for each tool, by the tool's name in Python."""
         connection, cancel = self._connection(), cancel or calls.current_cancel()
         connection.wait(cancel)
         if not connection.version:
             raise connection.refusal()
         connection.refresh(cancel, force=force)
         entries = {entry["name"]: entry for entry in connection.tools}
-        spelled = names.identifiers(entries, 64 - len(self._prefix))
+        spelled = names.identifiers(entries, names.room(self.name))
         return {ours: entries[theirs] for ours, theirs in spelled.items()}
 
     def _offered(self) -> dict[str, Any]:
@@ -203,7 +202,7 @@ class McpServer(ToolSource):
             self.connect()
         listed = self._listed()
         for name in () if isinstance(self._direct, bool) else self._direct:
-            if names.identifier(name, 64 - len(self._prefix)) not in listed:
+            if names.of_tool(self.name, name) not in listed:
                 raise UsageError(f"direct=: {unknown(f'tool of {self.name}', name, listed)}")
         return listed
 
@@ -227,33 +226,18 @@ class McpServer(ToolSource):
         raise TypeError("An McpServer holds secrets and a connection, so it cannot be copied.")
 
 
-class Unasked(McpServer):
-    """One from a file. The run did not ask for it, so it goes on without it if it must."""
-
-    def __init__(self, address: Address, name: str, timeout: Any, direct: Any, file: str) -> None:
-        self._set_up(address, name, timeout, direct)
-        self.file = file
-
-    def _offered(self) -> dict[str, Any]:
-        try:
-            return self._listed()
-        except RefusedError as error:
-            if not self._link.warned:
-                self._link.warned = True
-                warn(f"{error}\nIt is named in {self.file}. Going on without it.")
-            return {}
-
-
 def directly(source: ToolSource) -> ToolSource:
     """The same server, on the same connection, with every tool offered to the model itself."""
     if not isinstance(source, McpServer):
         return source
     twin = object.__new__(type(source))
-    vars(twin).update(vars(source), _direct=True, _original=source)
+    vars(twin).update(vars(source), _direct=True, _original=source)  # alive, for on_change
     return twin
 
 
 def _telling(reference: weakref.ref[McpServer]) -> Callable[[], None]:
+    """The connection must not keep its server alive: dropping the server is what ends it."""
+
     def tell() -> None:
         if (server := reference()) and server._on_change:
             server._on_change(server)
@@ -263,15 +247,3 @@ def _telling(reference: weakref.ref[McpServer]) -> Callable[[], None]:
 
 def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
-
-
-def _guess_name(address: Address) -> str:
-    """`npx -y @a/server-files@2` is `files`, and `https://mcp.example.com/` is `example`."""
-    words = [os.path.basename(word).lower().removesuffix(".exe") for word in address.command]
-    words = [word for word in words if not _LAUNCHERS.fullmatch(word)]
-    words = words or (urlsplit(address.url).hostname or "").split(".")
-    for word in words[: 1 if address.command else None]:
-        parts = re.split(r"[\W_]+", re.sub(r"[@=].*|\.\w+$", "", word))
-        if name := "_".join(p for p in parts if p not in ("mcp", "server", "www", "api", "")):
-            return name if name[0].isalpha() else "server"
-    return "server"
