@@ -18,6 +18,7 @@ _OTHER_AGENTS = {
     "agents": (".claude/agents",),
     "prompts": (".claude/commands",),
 }
+# (path, reader): (the file's stamp, what was read, what was wrong)
 _read: dict[tuple[str, object], tuple[object, Any, str]] = {}
 
 
@@ -28,6 +29,7 @@ def folders(kind: str, root: Path) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 @functools.lru_cache(maxsize=16)
 def _folders(kind: str, root: Path, variables: object) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """`variables` is only part of the cache's key."""
     others, home = _OTHER_AGENTS.get(kind, ()), places.home()
     users = [places.user_folder("config") / kind, *(home / name for name in others)]
     projects = [root / places.FOLDER / kind, *(root / name for name in others)]
@@ -68,6 +70,13 @@ def listed(folder: str) -> Iterator[str]:
         return (name for name in sorted(os.listdir(folder)) if not name.startswith("."))
     except OSError:
         return iter(())
+
+
+def text_of(path: Path) -> str:
+    try:
+        return files.decode(files.read_regular(path), path)
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def cached(path: str, read: Callable[[Path], T]) -> T | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core.errors import ConfigError
-from .._system import files
+from .discovery import text_of
 
 _FENCED = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"""["']?([\w$][\w .$/-]*?)["']?[ \t]*:(?:[ \t]+(.*))?""")
@@ -24,10 +24,7 @@ _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "_": "\xa0", " ": " ", '"': '"', "/
 def read(path: Path) -> tuple[dict[str, Any], str]:
     """The fields, and the text after them. A ConfigError names the file."""
     try:
-        text = files.decode(files.read_regular(path), path)
-        return split(text)
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+        return split(text_of(path))
     except ValueError as error:
         raise ConfigError(f"{path}: {error}") from None
 

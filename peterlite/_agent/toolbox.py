@@ -18,8 +18,9 @@ from .._tools.ask import ASK
 from .._tools.files import FILE_TOOLS
 from .._tools.python import PYTHON
 from .._tools.selection import PRESETS
-from .instructions import SKILL, Found, Shelf
+from .instructions import Found
 from .options import Options
+from .skills import SKILL, Shelf
 
 BUILT_IN = {tool.name: tool for tool in (PYTHON, *FILE_TOOLS, ASK, SKILL)}
 

@@ -5,13 +5,7 @@ from __future__ import annotations
 from .._core.tools import Outcome, Tool, failure
 from .._system import person
 from .._workspace.capture import as_host
-
-_PARAMETERS = {
-    "type": "object",
-    "properties": {"question": {"type": "string"}},
-    "required": ["question"],
-    "additionalProperties": False,
-}
+from .files import TEXT, parameters
 
 
 def ask(question: str) -> str | Outcome:
@@ -25,7 +19,7 @@ def ask(question: str) -> str | Outcome:
 ASK = Tool(
     "ask",
     "Ask the user a question, only when the data cannot answer it and a wrong guess would matter.",
-    _PARAMETERS,
+    parameters({"question": TEXT}),
     ask,
     recorded=True,
 )

@@ -26,7 +26,7 @@ _PICTURE = rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<web
 _SNIFFED_BYTES, _SNIFFED_BLOCKS = 1 << 16, 512
 _LONGEST_LINE = 1 << 20
 _ENDING = r"\r\n|\r(?!\n)|\n"
-_TEXT, _COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
+TEXT, COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
 
 
 def read(path: str, offset: int = 1, limit: int = MAX_LINES) -> Outcome:
@@ -135,7 +135,8 @@ class _TextFile:
         files.write_atomically(self._target, data)
 
 
-def _parameters(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
+def parameters(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
+    """The schema of a built-in tool's arguments."""
     return {
         "type": "object",
         "properties": {**required, **optional},
@@ -191,21 +192,21 @@ FILE_TOOLS = [
     Tool(
         "read",
         "Read a text file: `limit` lines from line `offset`. Load data files with python.",
-        _parameters({"path": _TEXT}, offset=_COUNT, limit=_COUNT),
+        parameters({"path": TEXT}, offset=COUNT, limit=COUNT),
         read,
         risk=_risk("read"),
     ),
     Tool(
         "write",
         "Create a text file, or replace all of one.",
-        _parameters({"path": _TEXT, "content": _TEXT}),
+        parameters({"path": TEXT, "content": TEXT}),
         write,
         risk=_risk("write"),
     ),
     Tool(
         "edit",
         "Replace `old`, which must occur exactly once in the file, with `new`.",
-        _parameters({"path": _TEXT, "old": {**_TEXT, "minLength": 1}, "new": _TEXT}),
+        parameters({"path": TEXT, "old": {**TEXT, "minLength": 1}, "new": TEXT}),
         edit,
         risk=_risk("write", "read"),
     ),

@@ -24,7 +24,8 @@ from peterlite import (
 )
 from peterlite._agent import frontmatter
 from peterlite._agent.commands import Template, templates
-from peterlite._agent.skills import agent_definition, read_skill
+from peterlite._agent.definitions import agent_definition
+from peterlite._agent.skills import read_skill
 
 UNITS = Skill("units", "For measurements.", "Use SI.")
 DOUBT = "has not trusted this project"
@@ -154,6 +155,13 @@ def test_a_skills_files_open_but_nothing_beyond_them():
     told = results(run(*(call("skill", name="a", path=p) for p in paths), approve=lambda _: False))
     wanted = ["More.", "has no file", "has no file", "deny rule", "not a text", "by the user"]
     assert [text in said for text, said in zip(wanted, told, strict=True)] == [True] * 6
+
+
+def test_a_picture_in_a_skill_reaches_a_model_that_takes_images(monkeypatch):
+    monkeypatch.setattr(FakeModel, "takes_images", True, raising=False)
+    write(skill("~/.agents/skills/a").parent / "style.png", b"\x89PNG pixels")
+    (image,) = run(call("skill", name="a", path="style.png")).messages[2].images
+    assert image.data == b"\x89PNG pixels"
 
 
 @pytest.mark.parametrize("route", ["skills", "extensions", "register"])

@@ -83,7 +83,7 @@ def checked_agents(given: Any) -> Agent | dict[str, Agent]:
 
 def _agent(given: Any) -> Agent:
     if isinstance(given, str | os.PathLike):
-        from ..skills import agent_definition
+        from ..definitions import agent_definition
 
         return Agent(**agent_definition(given))
     expect("A member", given, isinstance(given, Agent), "an Agent, or the name of a definition")
