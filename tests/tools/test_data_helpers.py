@@ -60,6 +60,17 @@ def test_a_named_index_and_missing_times_come_through(engine):
     ]
 
 
+def test_a_value_taken_from_a_frame_finds_its_row(engine, connection):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"n": [1, 2], "day": pd.to_datetime(["2020-01-02", "2020-01-03"])})
+    days = [frame.day[0], frame.day.to_numpy("datetime64[ns]")[0]]
+    for column, value in [("n", frame.n.min()), *(("day", day) for day in days)]:
+        found = peter.sql(f"select n from t where {column} = ?", params=[value], t=frame)
+        assert list(found.n) == [1]
+    found = peter.sql("select n from t where n = :n", connection, params={"n": frame.n.min()})
+    assert found == [{"n": 1}]
+
+
 def test_lists_of_dicts_need_no_library():
     odd = {"g": "y", "p": decimal.Decimal("1.5"), "d": datetime.timedelta(minutes=1)}
     assert peter.sql("select * from a join b on a.g = b.g", a=ROWS, b=[odd]) == [

@@ -82,6 +82,7 @@ def test_globs_and_options():
     assert peter.find("*.py") == ["a.py", "src/in/c.py"]
     assert peter.find("./*.py") == ["a.py"]
     assert peter.find("src/**/*.{py,R}") == ["src/b.R", "src/in/c.py"]
+    assert peter.find("src/in/") == ["src/in/c.py", "src/in/d.txt"]
     assert peter.find("?.txt", Path("src")) == ["src/in/d.txt"]
     assert peter.ls() == ["a.py", "binary", "src/"]
     assert peter.grep("x.y") == [("a.py", 2, "xzy"), ("src/b.R", 1, "x.y")]

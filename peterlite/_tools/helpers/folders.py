@@ -106,6 +106,7 @@ def _first(limit: int, found: Iterable[T]) -> list[T]:
 def _matcher(glob: str) -> Callable[[str], bool]:
     if os.path.isabs(glob) or glob.startswith(("~", "../")):
         raise UsageError("A glob is relative. Give the folder apart: peter.find('*.csv', folder).")
+    glob += "**" * glob.endswith("/")  # a folder stands for all that is in it
     if braces := re.search(r"\{([^{}]*,[^{}]*)\}", glob):
         before, after = glob[: braces.start()], glob[braces.end() :]
         either = [_matcher(before + choice + after) for choice in braces[1].split(",")]

@@ -124,8 +124,10 @@ class Process:
         try:
             pipes = enumerate((child.stdout, child.stderr))
             readers = [_thread(self._gather, n, pipe) for n, pipe in pipes if pipe]
-            if input is not None:
-                _thread(self._feed, input) if input else self._feed("")
+            if input:
+                _thread(self._feed, input)
+            elif input is not None:
+                self._feed("")
             self._started.set()
             while self._is_wanted and not self._cancel.is_set() and child.poll() is None:
                 time.sleep(pause := min(pause * 1.5, 0.05))
@@ -159,9 +161,9 @@ class Job:
         """Send text to its input, and with `close`, end that input."""
         try:
             self._write(text, close)
-        except (BrokenPipeError, ValueError) as error:
-            if isinstance(error, UsageError):
-                raise
+        except UsageError:
+            raise
+        except (BrokenPipeError, ValueError):  # the latter, of a closed pipe
             raise BrokenPipeError("The job takes no more input.") from None
 
     def wait(self, timeout: float | None = None) -> int | None:

@@ -51,7 +51,7 @@ def search(peter: Any, query: str, limit: int) -> list[str]:
     def score(line: str) -> int:
         """Each word that is there counts, and most in the name."""
         name, words = _words(re.split("[(:]", line)[0]), _words(line)
-        places = (name, words, words)
+        places = (name, words, words)  # 3 points in the name, which is among the words; else 2
         return sum(any(w.startswith(stem) for w in place) for stem in stems for place in places)
 
     def best() -> list[str]:

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._analysis.paths import Scene, file_effect
 from ..._analysis.shell import classify_shell
@@ -21,16 +21,25 @@ from .jobs import Finished, Job, Process
 
 Command = str | list[str]
 
-# The program, its suffixes, and what stands around the code and before its arguments.
+
+class _Language(NamedTuple):
+    """Code is run as `program option CODE *separator ARGUMENTS`. With no option, it is input."""
+
+    program: str
+    suffixes: str
+    option: str
+    separator: list[str]
+
+
 _LANGUAGES = {
-    "sh": ("sh", ".sh", "-c", ["sh"]),
-    "bash": ("bash", ".bash", "-c", ["bash"]),
-    "python": (sys.executable, ".py", "-c", []),
-    "r": ("Rscript", ".r", "", []),  # -e mangles long code, so it comes as input
-    "node": ("node", ".js .mjs .cjs", "-e", ["--"]),
-    "perl": ("perl", ".pl", "-e", ["--"]),
-    "ruby": ("ruby", ".rb", "-e", ["--"]),
-    "julia": ("julia", ".jl", "-e", ["--"]),
+    "sh": _Language("sh", ".sh", "-c", ["sh"]),
+    "bash": _Language("bash", ".bash", "-c", ["bash"]),
+    "python": _Language(sys.executable, ".py", "-c", []),
+    "r": _Language("Rscript", ".r", "", []),  # -e mangles long code
+    "node": _Language("node", ".js .mjs .cjs", "-e", ["--"]),
+    "perl": _Language("perl", ".pl", "-e", ["--"]),
+    "ruby": _Language("ruby", ".rb", "-e", ["--"]),
+    "julia": _Language("julia", ".jl", "-e", ["--"]),
 }
 _ALIASES = {"shell": "sh", "js": "node", "javascript": "node", "py": "python", "rscript": "r"}
 _JUDGED = 100_000  # characters of input, or of a script's file
@@ -52,9 +61,9 @@ def script(
     if lang is None or isinstance(source, os.PathLike):
         command = [*_for_file(place("source", source), lang), *words]
     else:
-        program, _, option, between = _LANGUAGES[lang]
+        program, _, option, separator = _LANGUAGES[lang]
         code = text("source", source)
-        command = [program, option, code, *between, *words] if option else [program, "-", *words]
+        command = [program, option, code, *separator, *words] if option else [program, "-", *words]
         code = "" if option else code + "\n"
     if not shutil.which(command[0]):
         raise ConfigError(f"{command[0]} is not installed, or is not on PATH.")
@@ -66,12 +75,12 @@ def _for_file(source: str, lang: str | None) -> list[str]:
     if "\n" in source or not os.path.isfile(path):
         raise UsageError("There is no such script. For code, name its language: lang='R'.")
     suffix = os.path.splitext(path)[1].lower()
-    lang = lang or next((n for n, row in _LANGUAGES.items() if suffix in row[1].split()), None)
+    lang = lang or next((n for n, it in _LANGUAGES.items() if suffix in it.suffixes.split()), None)
     if lang is None and not os.access(path, os.X_OK):
         raise UsageError(f"The language of {source} is unknown. Pass it as a Path, with lang=.")
     if lang == "sh" and _start_of(path).partition("\n")[0].endswith("bash"):
         lang = "bash"
-    return [_LANGUAGES[lang][0], path] if lang else [path]
+    return [_LANGUAGES[lang].program, path] if lang else [path]
 
 
 def bg(command: object, cwd: object) -> Job:
@@ -132,7 +141,7 @@ def _effects(
     if isinstance(command, list):
         program, first = [*command, ""][:2]
         commands = [["python", *command[1:]] if program == sys.executable else command]
-        if any(program == row[0] for row in _LANGUAGES.values()) and os.path.isabs(first):
+        if any(program == it.program for it in _LANGUAGES.values()) and os.path.isabs(first):
             yield file_effect("read", real(first, scene), scene)
             commands += [_start_of(first)] if program in ("sh", "bash") else []
     elif sys.platform == "win32":  # pragma: no cover

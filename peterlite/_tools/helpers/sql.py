@@ -9,7 +9,7 @@ import decimal
 import importlib
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..._analysis.paths import Scene, file_effect
@@ -35,8 +35,8 @@ def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any
             "name, as in peter.sql('select * from t', t=df)."
         )
     expect("params", params, isinstance(params, list | tuple | Mapping), "a list or a dict")
-    # A connection or a cell can be of a class that agent code wrote, so its guard stays on.
-    outside = contextvars.copy_context()
+    # A connection, a cell or a parameter can be of a class that agent code wrote: keep its guard.
+    params, outside = _each(_plain, params), contextvars.copy_context()
 
     def run(query: str) -> Any:
         if tables:
@@ -121,12 +121,13 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
                 (list(map(_stored, row)) for row in rows),
             )
         database.commit()
+        # Attaching, which VACUUM INTO also does, is the only way from here to a file.
         database.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_ATTACH))
         stops: list[BaseException] = []
         next(ticks := _ticks(stops))
         database.set_progress_handler(ticks.__next__, 100_000)
         try:
-            return _fetched(database.execute(query, params))
+            return _fetched(database.execute(query, _each(_like_a_cell, params)))
         except sqlite3.OperationalError as error:
             raise (stops or [error])[0] from None
 
@@ -171,16 +172,37 @@ def _cells(name: str, table: Any) -> tuple[list[str], Any]:
     return list(map(str, columns)), rows
 
 
-def _stored(cell: Any) -> Any:
-    if type(cell).__name__ in ("NAType", "NaTType"):
+def _each(convert: Callable[[Any], Any], params: Any) -> Any:
+    if isinstance(params, Mapping):
+        return {name: convert(value) for name, value in params.items()}
+    return tuple(map(convert, params))
+
+
+def _plain(value: Any) -> Any:
+    """sqlite3 takes a NumPy number for a blob, which equals nothing, and DuckDB refuses one."""
+    if type(value).__name__ in ("NAType", "NaTType"):
         return None
-    if is_a(cell, "numpy", "generic"):
-        cell = cell.item()
+    if not is_a(value, "numpy", "generic"):
+        return value
+    if value.dtype.kind in "mM" and value.dtype.name.endswith("[ns]"):  # whose item is an int
+        value = value.astype(value.dtype.name.replace("[ns]", "[us]"))
+    return value.item()
+
+
+def _stored(cell: Any) -> Any:
+    """As sqlite3 can hold it."""
+    cell = _plain(cell)
     if isinstance(cell, decimal.Decimal):
         return float(cell)
     if isinstance(cell, datetime.timedelta):
         return cell.total_seconds()
     return cell if isinstance(cell, str | bytes | int | float | None) else str(cell)
+
+
+def _like_a_cell(param: Any) -> Any:
+    """A list stays, for sqlite3 to refuse: as text it would match nothing, without a word."""
+    kinds = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal)
+    return _stored(param) if isinstance(param, kinds) else param
 
 
 def _fetched(cursor: Any) -> tuple[list[str], list[Any]]:
