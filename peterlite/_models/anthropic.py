@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._core.events import Event
-from .._core.messages import Message, Reply, Stop, ToolCall, parse_call
+from .._core.messages import Image, Message, Reply, Stop, ToolCall, parse_call
 from .._core.model import Request
 from . import thinking
 from .decoding import Decoder, Parts, new_call_id, usage_of
@@ -20,7 +20,7 @@ _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _USER, _ASSISTANT = b'{"role":"user","content":[', b'{"role":"assistant","content":['
 OPENINGS = {"user": _USER, "tool": _USER, "assistant": _ASSISTANT}  # roles must alternate
-_STOPS: dict[str, Stop] = {
+STOPS: dict[str, Stop] = {
     "end_turn": "end",
     "stop_sequence": "end",
     "tool_use": "end",  # whether there are calls is read from the calls themselves
@@ -68,7 +68,7 @@ def encode(request: Request, target: Target) -> bytes:
         "tools": tools or None,
     }
     blocks = encode_each(request.messages, target, _blocks)
-    if will_go_on(request):
+    if will_go_on(request):  # the mark goes inside the last block, before its closing brace
         blocks[-1] = b"%s,%s" % (blocks[-1][:-1], dumps(_CACHED)[1:])
     return target.body(fields, "messages", turns(request.messages, blocks, OPENINGS))
 
@@ -112,21 +112,18 @@ def _began_unsigned(messages: Sequence[Message], target: Target, api: str) -> bo
     return first is not None and not target.opaque(first, api)
 
 
+def image_block(image: Image) -> dict[str, Any]:
+    source = {"type": "base64", "media_type": image.media_type, "data": base64(image)}
+    return {"type": "image", "source": source}
+
+
 def _blocks(message: Message, step: Step) -> bytes:
-    blocks: list[Any] = [
-        {
-            "type": "image",
-            "source": {"type": "base64", "media_type": i.media_type, "data": base64(i)},
-        }
-        for i in message.images
-    ]
+    blocks: list[Any] = list(map(image_block, message.images))
     said = {"type": "text", "text": not_blank(message.text)}  # blank text is refused
     if message.role == "tool":
         content = [said, *blocks] if blocks else said["text"]
         result = {"type": "tool_result", "tool_use_id": step.call_id(message.call_id)}
-        return dumps(
-            {**result, "content": content, **({"is_error": True} if message.is_error else {})}
-        )
+        return dumps(present(**result, content=content, is_error=message.is_error or None))
     for part, own in step.parts(message, API):
         if isinstance(part, ToolCall):
             use = {"id": step.call_id(part.id), "name": part.name, "input": part.arguments}
@@ -189,7 +186,7 @@ class _MessagesDecoder(Decoder):
         return bool(self._stop)
 
     def reply(self) -> Reply:
-        stop, blocks = _STOPS.get(self._stop, "other"), list(self._blocks.values())
+        stop, blocks = STOPS.get(self._stop, "other"), list(self._blocks.values())
         parts = Parts(API, self.model)
         for block in blocks:
             if block.type == "tool_use":

@@ -11,7 +11,7 @@ from .._core.events import Event
 from .._core.messages import Message, Reply, Stop, ToolCall, parse_call
 from .._core.model import Request
 from . import faults, thinking
-from .anthropic import OPENINGS, claude_options, will_go_on
+from .anthropic import OPENINGS, STOPS, claude_options, will_go_on
 from .decoding import Decoder, Parts, new_call_id, usage_of
 from .encoding import Step, Target, base64, dumps, encode_each, not_blank, present, turns
 from .eventstream import FrameParser
@@ -20,16 +20,7 @@ from .shapes import for_claude
 
 API = "bedrock-converse"
 _CACHE_POINT = {"cachePoint": {"type": "default"}}
-_STOPS: dict[str, Stop] = {
-    "end_turn": "end",
-    "stop_sequence": "end",
-    "tool_use": "end",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "guardrail_intervened": "refusal",
-    "content_filtered": "refusal",
-    "refusal": "refusal",
-}
+_STOPS: dict[str, Stop] = STOPS | {"guardrail_intervened": "refusal", "content_filtered": "refusal"}
 
 
 def path(target: Target) -> str:
@@ -45,14 +36,11 @@ def encode(request: Request, target: Target) -> bytes:
         own_fields = present(thinking=reasoning, output_config=present(effort=effort))
     else:
         effort = thinking.effort(request.thinking, target.facts)
-    tools = [
-        {
-            "toolSpec": present(
-                name=t.name, description=t.description or None, inputSchema={"json": t.parameters}
-            )
-        }
+    specs = (
+        present(name=t.name, description=t.description or None, inputSchema={"json": t.parameters})
         for t in request.tools
-    ]
+    )
+    tools = [{"toolSpec": spec} for spec in specs]
     shape = None
     if request.schema is not None:
         schema = {"name": "answer", "schema": json.dumps(for_claude(request.schema))}
@@ -75,13 +63,8 @@ def encode(request: Request, target: Target) -> bytes:
 
 def _blocks(message: Message, step: Step) -> bytes:
     blocks: list[Any] = [
-        {
-            "image": {
-                "format": image.media_type.partition("/")[2],
-                "source": {"bytes": base64(image)},
-            }
-        }
-        for image in message.images
+        {"image": {"format": i.media_type.partition("/")[2], "source": {"bytes": base64(i)}}}
+        for i in message.images
     ]
     said = {"text": not_blank(message.text)}
     if message.role == "tool":
@@ -118,11 +101,10 @@ class _ConverseDecoder(Decoder):
         if kind == "contentBlockDelta":
             pieces, delta = self._pieces.setdefault(body["contentBlockIndex"], {}), body["delta"]
             if text := delta.get("text"):
-                pieces.setdefault("answer", []).append(text + "")
+                pieces.setdefault("answer", []).append(text + "")  # only a string is readable
                 yield Event("text", text)
-            for name, piece in (
-                delta.get("reasoningContent") or delta.get("toolUse") or {}
-            ).items():
+            fields = delta.get("reasoningContent") or delta.get("toolUse") or {}
+            for name, piece in fields.items():
                 pieces.setdefault(name, []).append(piece + "")
                 if name == "text" and piece:
                     yield Event("thinking", piece)

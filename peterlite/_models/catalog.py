@@ -1,7 +1,8 @@
 """What is known of hosted models: windows, abilities and prices.
 
-A model's row may have `window`, `output`, `images`, `schema`, `reasons`, `efforts`, `budget`,
-`toggle`, `family`, `released`, `price` and `tiers`. `modelsdev.condense` writes them.
+`modelsdev.condense` writes a row for each. It may have `family`, `released`, `window` and `output`
+(tokens), `images` and `schema` (whether it takes them), `price` and `tiers`. If it `reasons`, that
+is set by one of `efforts`, by a `budget` (least and most tokens), or by an on-off `toggle`.
 """
 
 from __future__ import annotations

@@ -126,15 +126,15 @@ class DefaultModel(StandIn):
     setting = "model"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "_model": self._model or _from_settings(self.setting)
-        }  # a worker has no configure() of ours
+        """The setting is read now, since a worker process has not seen our configure()."""
+        return {"_model": self._model or _from_settings(self.setting)}
 
     def _choose(self, request: Request) -> Generator[Event, None, Model]:
         return self._model or _from_settings(self.setting) or (yield from _from_what_is_here())
 
 
 def _by_name(text: str, through: tuple[str, ...]) -> Model:
+    """`through` holds the aliases that led here, none of which is followed again."""
     from . import provider
     from .known import ALIASES, FAMILIES, PROVIDERS
 
@@ -152,6 +152,8 @@ def _by_name(text: str, through: tuple[str, ...]) -> Model:
     if slash and not model_id:
         raise UsageError(f"The model {text!r} has no id after its slash.")
     if name in SIGNED_IN:
+        if name in provider.names():
+            raise ConfigError(f"{name} is a built-in route. Give your provider another name.")
         return Named(text, signed_in(name).model(model_id or None))
     if model_id:
         return provider.named(name).model(model_id)
@@ -164,11 +166,10 @@ def _by_name(text: str, through: tuple[str, ...]) -> Model:
         return Named(text, provider.named(FAMILIES[name][0]).model(newest(*FAMILIES[name])))
     if text in through:
         raise ConfigError(f"The aliases go round in a circle: {' -> '.join((*through, text))}.")
-    raise UsageError(
-        _unknown_model(
-            text, [*current["aliases"], *FAMILIES, *ALIASES, *provider.names(), *SIGNED_IN]
-        )
-    )
+    names = [*current["aliases"], *FAMILIES, *ALIASES, *provider.names(), *SIGNED_IN]
+    if head in names:
+        raise UsageError(unknown("thinking level", level, THINKING_LEVELS))
+    raise UsageError(_unknown_model(text, names))
 
 
 def _unknown_model(text: str, names: list[str]) -> str:

@@ -158,9 +158,8 @@ class _GeminiDecoder(Decoder):
             if reason := candidate.get("finishReason"):
                 if reason.startswith("MALFORMED"):
                     raise faults.Fault(f"the model wrote a broken reply: {reason}", retry=True)
-                self._stop = (
-                    "refusal" if reason.endswith(_REFUSALS) else _STOPS.get(reason, "other")
-                )
+                is_refusal = reason.endswith(_REFUSALS)
+                self._stop = "refusal" if is_refusal else _STOPS.get(reason, "other")
 
     def _take_part(self, part: dict[str, Any]) -> Iterator[Event]:
         signature, text = part.get("thoughtSignature"), part.get("text")
@@ -169,7 +168,7 @@ class _GeminiDecoder(Decoder):
             own = present(id=call.get("id"), signature=signature)
             self._parts.call(parse_call(call_id, str(call["name"]), arguments), own)
         elif text is not None and not part.get("thought"):
-            self._parts.text(text + "", present(signature=signature))
+            self._parts.text(text + "", present(signature=signature))  # only a string is readable
         elif signature:
             self._parts.own({"part": part, "signature": True})
         if text:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import threading
 import time
 from collections.abc import Sequence
 
 from .._core.cancel import Cancel
 from .._core.errors import ConfigError
-from .._system import processes, secrets
+from .command import quoted, run
 
-KEPT_SECONDS, TIMEOUT = 300.0, 60.0
+KEPT_SECONDS = 300.0
 
 _lock = threading.Lock()  # agents that start together run the command once
 _kept: dict[Sequence[str], tuple[float, str]] = {}
@@ -33,26 +32,10 @@ def forget(command: Sequence[str]) -> None:
 
 
 def _run(provider: str, command: Sequence[str], cancel: Cancel) -> str:
-    failed = f"The api_key_command of {provider}"
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    try:  # it gets the whole environment, since it may need a secret to fetch one
-        process = processes.start(command, env=os.environ, shell=isinstance(command, str), **pipes)
-    except (OSError, IndexError) as error:
-        raise ConfigError(f"{failed} cannot be started: {error}") from None
-    with process:
-        try:
-            with cancel.calling(lambda: processes.stop(process, grace=0)):
-                printed, complaint = process.communicate(timeout=TIMEOUT)
-        except subprocess.TimeoutExpired:
-            raise ConfigError(f"{failed} did not end within {TIMEOUT:g} s.") from None
-        finally:
-            if process.returncode is None:
-                processes.stop(process)
-    cancel.check()
-    key = printed.decode("utf-8-sig", "replace").strip()
-    if process.returncode or not key:
-        said = secrets.redact(complaint.decode("utf-8", "replace").strip()[-500:])
-        raise ConfigError(
-            f"{failed} gave no key (exit status {process.returncode}). {said}".strip()
-        )
-    return key
+    what = f"The api_key_command of {provider}"
+    # It gets the whole environment, since it may need a secret to fetch one.
+    printed = run(what, command, cancel, may_linger=True, env=os.environ)
+    if printed.status or not printed.stdout.strip():
+        said = quoted(printed.stderr)
+        raise ConfigError(f"{what} gave no key (exit status {printed.status}). {said}".strip())
+    return printed.stdout.strip()

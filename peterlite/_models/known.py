@@ -21,9 +21,19 @@ def _row(name: str, url: str, model: str = "", **more: Any) -> dict[str, Any]:
     return {"api": "openai-chat", "url": url, "model": model, **variables, **more}
 
 
-# `keys` and `urls` are variables, and `model` is what the provider's name alone means.
-# `path` completes an address without one, for OpenAI's APIs. `local` ones need no key.
-# With no model set, the first of these that has a key is offered.
+# With no model set, the first of these that has a key is offered. Besides `api` and `url`:
+#   keys, urls          the variables that hold a key, and another address
+#   model               what the provider's name alone means
+#   path                completes an address that has none, for OpenAI's APIs
+#   local               it needs no key, and its models are in no catalog
+#   bearer, key_header  the variable whose key is a bearer token; a header other than the API's
+#   deployments         the variable that maps ids to the names of deployments
+#   max_tokens_field    Chat Completions' name for the limit on output
+#   thinking, mistral   its dialect of Chat Completions
+#   cached_on_request   the starts of ids whose prompts are cached only when that is asked for
+#   schema              False if it has no structured output
+#   reports_cost, price it says what it charged; or what all its models cost
+#   deciders            the families of its models that speak systemone
 PROVIDERS: dict[str, dict[str, Any]] = {
     "anthropic": _row(
         "ANTHROPIC",

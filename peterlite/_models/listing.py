@@ -43,9 +43,10 @@ def providers() -> list[ProviderInfo]:
     """Every provider and sign-in route, with what it has or lacks. No server is contacted."""
     found = []
     for name in dict.fromkeys([*provider.names(), *choose.SIGNED_IN]):
-        fields: dict[str, Any] = {}
+        fields: dict[str, Any] = {}  # filled in step by step, so that an error keeps what is known
+        fill = _sign_in if name in choose.SIGNED_IN else _server
         try:
-            (_sign_in if name in choose.SIGNED_IN else _server)(name, fields)
+            fill(name, fields)
         except PeterError as error:
             fields.update(ready=False, status=str(error))
         found.append(ProviderInfo(name=name, **fields))
@@ -109,7 +110,5 @@ def _server(name: str, fields: dict[str, Any]) -> None:
 
         source = "AWS credentials" if aws.credentials(server._options["profile"]) else ""
     ready = bool(source) or not access.needs_key(server)
-    status = (
-        f"key from {source}" if source else "no key needed" if ready else f"set {server._key_name}"
-    )
-    fields.update(ready=ready, status=status)
+    without = "no key needed" if ready else f"set {server._key_name}"
+    fields.update(ready=ready, status=f"key from {source}" if source else without)

@@ -20,6 +20,7 @@ from .provider import PRICES, URL_RULE, is_url
 URL = "https://models.dev/api.json"
 URL_VARIABLE = "PETERLITE_CATALOG_URL"  # for a mirror
 _THEIR_NAMES = {"together": "togetherai", "fireworks": "fireworks-ai", "bedrock": "amazon-bedrock"}
+_LEGACY_TIER = {"size": 200_000}
 _MAX_BYTES = 64 * 1024 * 1024
 
 
@@ -39,9 +40,8 @@ def download(url: str) -> bytes:
     if not is_url(url):
         raise ConfigError(f"{URL_VARIABLE} {URL_RULE.partition(';')[0]}.")
     try:
-        with http.request(
-            "GET", url, headers={"accept-encoding": "gzip"}, idle_timeout=60
-        ) as answer:
+        headers = {"accept-encoding": "gzip"}
+        with http.request("GET", url, headers=headers, idle_timeout=60) as answer:
             if answer.status == 200:
                 return answer.read(_MAX_BYTES)
             problem = f"{http.origin(url)} answered HTTP {answer.status}"
@@ -61,7 +61,7 @@ def condense(data: bytes, source: str, date: str) -> dict[str, Any]:
                 with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
                     usable = model["tool_call"] and model["modalities"]["output"] == ["text"]
                     if usable and model.get("status") != "deprecated":
-                        row = _row(model)
+                        row = _row(model)  # first, so that a bad one leaves no empty provider
                         providers.setdefault(name, {})[model_id] = row
     if not providers:
         raise ProviderError(f"The catalog was not refreshed: {source} sent no list of models.")
@@ -104,14 +104,8 @@ def _row(model: Mapping[str, Any]) -> dict[str, Any]:
     if price := _price(cost):
         row["price"] = price
         # context_over_200k is a copy of a tier that may start later than its name says.
-        legacy = (
-            [{**cost["context_over_200k"], "tier": {"size": 200_000}}]
-            if "context_over_200k" in cost
-            else []
-        )
-        tiers = [
-            {"above": int(t["tier"]["size"]), **_price(t)} for t in cost.get("tiers") or legacy
-        ]
+        listed = cost.get("tiers") or [{**cost.get("context_over_200k", {}), "tier": _LEGACY_TIER}]
+        tiers = [{"above": int(tier["tier"]["size"]), **_price(tier)} for tier in listed]
         if tiers := [tier for tier in tiers if "input" in tier]:
             row["tiers"] = sorted(tiers, key=lambda tier: tier["above"])
     return row

@@ -92,6 +92,8 @@ def decoder(model: str) -> Decoder:
 
 
 class _Lines:
+    """The framing: one JSON text a line."""
+
     def __init__(self) -> None:
         self.stray = b""
         self._held = bytearray()
@@ -124,17 +126,15 @@ class _OllamaDecoder(Decoder):
     def take(self, event: dict[str, Any]) -> Iterator[Event]:
         message = event.get("message") or {}
         if thought := message.get("thinking"):
-            self._thoughts.append(thought + "")
+            self._thoughts.append(thought + "")  # only a string is readable
             yield Event("thinking", thought)
         if text := message.get("content"):
             self._parts.text(text + "")
             yield Event("text", text)
         for call in message.get("tool_calls") or ():
-            name, arguments = (
-                call["function"]["name"],
-                json.dumps(call["function"].get("arguments")),
-            )
-            self._parts.call(parse_call(str(call.get("id") or new_call_id()), str(name), arguments))
+            call_id, name = str(call.get("id") or new_call_id()), str(call["function"]["name"])
+            arguments = json.dumps(call["function"].get("arguments"))
+            self._parts.call(parse_call(call_id, name, arguments))
         self._logprobs += map(alternatives, event.get("logprobs") or ())
         if event.get("done"):
             self._usage = usage_of(event.get("prompt_eval_count"), event.get("eval_count"))

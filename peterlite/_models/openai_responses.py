@@ -24,6 +24,7 @@ def path(target: Target) -> str:
 
 def encode(request: Request, target: Target) -> bytes:
     effort = thinking.effort(request.thinking, target.facts)
+    summary = None if effort == "none" else "auto"
     fields: dict[str, Any] = {
         "model": target.id,
         "stream": True,
@@ -32,8 +33,7 @@ def encode(request: Request, target: Target) -> bytes:
         "max_output_tokens": request.max_tokens,
         "temperature": target.temperature,
         "include": ["reasoning.encrypted_content"] if target.facts.get("reasons", True) else None,
-        "reasoning": effort
-        and present(effort=effort, summary=None if effort == "none" else "auto"),
+        "reasoning": effort and present(effort=effort, summary=summary),
         # Strict, the default, would make every optional argument required.
         "tools": [{"type": "function", **t.schema, "strict": False} for t in request.tools] or None,
     }
@@ -86,7 +86,7 @@ class _ResponsesDecoder(Decoder):
     def take(self, event: dict[str, Any]) -> Iterator[Event]:
         kind = event.get("type")
         if kind in ("response.output_text.delta", "response.refusal.delta"):
-            if text := event["delta"] + "":  # anything but a string is unreadable
+            if text := event["delta"] + "":  # only a string is readable
                 self._streamed.append(text)
                 yield Event("text", text)
         elif kind in _THOUGHTS:
@@ -147,9 +147,8 @@ class _ResponsesDecoder(Decoder):
                 if any(part.get("type") == "refusal" for part in item.get("content") or ()):
                     stop = "refusal"
             elif item["type"] == "function_call":
-                cut_off = item.get("status") == "incomplete" or (
-                    stop != "end" and item is items[-1]
-                )
+                is_last = item is items[-1]
+                cut_off = item.get("status") == "incomplete" or (stop != "end" and is_last)
                 call_id, name = str(item.get("call_id") or new_call_id()), str(item.get("name"))
                 call = parse_call(call_id, name, str(item.get("arguments") or ""), cut_off=cut_off)
                 parts.call(call, present(namespace=item.get("namespace")))

@@ -52,7 +52,7 @@ class Router(StandIn):
         self._seen: dict[object, Model] = {}  # so that what a model has learned is kept
 
     def _choose(self, request: Request) -> Generator[Event, None, Model]:
-        yield from ()
+        yield from ()  # a generator like the others, with no event to give
         choice = self._pick(request)
         is_list = isinstance(choice, list | tuple) and all(isinstance(c, str) for c in choice)
         if not (is_list or isinstance(choice, str | None)):
@@ -99,6 +99,7 @@ class Fallback:
             yield Event("retry", f"{problems[-1]} Trying {self._models[following].name}.")
 
 
+# attribute: (how the members' values make the list's, the value of a member that has none)
 _COMBINED: dict[str, tuple[Callable[[list[Any]], Any], Any]] = {
     "window": (lambda windows: min(filter(None, windows), default=None), None),
     "takes_images": (any, True),

@@ -11,9 +11,9 @@ from .._core.errors import ProviderError
 from .._core.events import Event
 from .._core.messages import Reply
 from .._core.model import Request
-from .._core.usage import Usage
 from . import catalog, transport
 from .choose import not_for_chat
+from .decoding import usage_of
 from .provider import Provider
 from .remote import RemoteModel
 
@@ -45,11 +45,7 @@ class DecisionModel(RemoteModel):
         said = yield from transport.post_json(self._provider, "/v1/systemone", body, request)
         try:
             answer, counts = said["answers"]["answer"], said.get("usage") or {}
-            usage = Usage(
-                requests=1,
-                input_tokens=int(counts.get("input_tokens") or 0),
-                output_tokens=int(counts.get("output_tokens") or 0),
-            )
+            usage = usage_of(counts.get("input_tokens"), counts.get("output_tokens"))
         except (LookupError, TypeError, ValueError, AttributeError):
             raise ProviderError(f"{self.name} sent no answer. Check base_url.") from None
         usage = replace(usage, cost=catalog.cost(self._facts(), usage, 0))

@@ -53,6 +53,7 @@ def takes_key(name: str) -> bool:
 
 
 def _check(name: object) -> None:
+    # Two tests, so that a string does not load the MCP client.
     is_name = isinstance(name, str) or isinstance(name, mcp.McpServer)  # noqa: SIM101
     expect("name", name, is_name, "the name of a provider or an MCP server")
     if isinstance(name, str) and name in choose.SIGNED_IN and name != "chatgpt":

@@ -155,6 +155,8 @@ def test_names(text, name, thinking):
     [
         ("sonet", "Did you mean 'sonnet'"),
         ("claude-opus-5", "such as 'anthropic/claude-opus-5'"),
+        ("sonnet:hgih", "Did you mean 'high'"),
+        ("codex/m", "codex is a built-in route"),
         ("openai/", "no id"),
         ("a", "circle: a -> b -> a"),
         ("half/m", r"providers.half.*needs base_url"),
@@ -163,7 +165,8 @@ def test_names(text, name, thinking):
     ],
 )
 def test_wrong_names(model, message):
-    settings.configure(aliases={"a": "b", "b": "a"}, providers={"half": {"api": "anthropic"}})
+    providers = {"half": {"api": "anthropic"}, "codex": {"api": "anthropic", "base_url": FAR}}
+    settings.configure(aliases={"a": "b", "b": "a"}, providers=providers)
     with pytest.raises((UsageError, ConfigError), match=message):
         resolve(model)
 
@@ -224,6 +227,16 @@ def test_a_key_command_is_run_again_when_its_key_is_refused(server):
         settings.configure(providers={"corp": {"api_key_command": command}})
         with pytest.raises(ConfigError, match=message):
             complete("Hi", model="corp/m")
+
+
+def test_what_a_key_command_complains_of_keeps_no_part_of_a_secret(server, monkeypatch):
+    monkeypatch.setenv("VAULT_TOKEN", "start-of-it-and-its-tail")
+    table = {"api": "anthropic", "base_url": server.url}
+    command = f"echo $VAULT_TOKEN {'.' * 490} >&2"  # only the last 500 characters are quoted
+    settings.configure(providers={"corp": {**table, "api_key_command": command}})
+    with pytest.raises(ConfigError, match="gave no key") as caught:
+        complete("Hi", model="corp/m")
+    assert "tail" not in str(caught.value)
 
 
 def test_a_registered_provider_resolves_by_name(server):

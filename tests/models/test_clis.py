@@ -14,7 +14,8 @@ from support.cli_contract import Chat, answers, end_all, route  # noqa: E402
 from support.plans import Plan  # noqa: E402
 
 from peterlite import ConfigError, Message, PlanLimitError, ProviderError, ToolCall  # noqa: E402
-from peterlite._models.cli import conversation, history, model, program  # noqa: E402
+from peterlite._models import command  # noqa: E402
+from peterlite._models.cli import conversation, history, model  # noqa: E402
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-ins are shell scripts")
 only_claude = pytest.mark.parametrize("plan", ["claude-cli"], indirect=True)
@@ -63,10 +64,10 @@ def test_a_missing_old_or_broken_program_is_explained(plan, monkeypatch):
         with pytest.raises(ConfigError, match=problem):
             Chat(plan).send("Hello")
     (plan.folder / plan.command).write_bytes(b"\0")
-    assert "Cannot start" in route(plan).status()
+    assert "cannot be started" in route(plan).status()
     plan.install("sleep 60")
-    monkeypatch.setattr(program, "_PROBE_SECONDS", 0.05)
-    assert "does not finish" in route(plan).status()
+    monkeypatch.setattr(command, "TIMEOUT", 0.05)
+    assert "did not end within" in route(plan).status()
     monkeypatch.setenv("PATH", "")
     assert (route(plan).installed(), route(plan).status()) == (False, "not installed")
     with pytest.raises(ConfigError, match=r"not on PATH.*npm install"):

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..._core.cancel import Cancel
-from ..._core.errors import ConfigError, PeterError
+from ..._core.errors import PeterError
 from ..._core.events import Event
 from ..._core.messages import Message, Stop, ToolCall
 from ..._core.model import Model, Request
 from ..._system.jsonrpc import Json
+from ..anthropic import image_block
 from ..encoding import base64, not_blank
 from .conversation import Conversation
 from .model import CliModel
@@ -52,19 +53,18 @@ def model(id: str | None = None) -> Model:
 
 
 def status() -> str:
-    if not installed():
-        return "not installed"
+    return PROGRAM.status(_sign_in)
+
+
+def _sign_in(path: str) -> str:
     try:
-        account = json.loads(PROGRAM.run([PROGRAM.find(), "auth", "status"]).stdout)
+        account = json.loads(PROGRAM.run([path, "auth", "status"]).stdout)
         _require_plan(account)
-        plan = account.get("subscriptionType")
-        return (
-            ("signed in" + (f" ({plan})" if plan else "")) if account["loggedIn"] else "signed out"
-        )
-    except ConfigError as error:
-        return str(error)
+        if not account["loggedIn"]:
+            return "signed out"
     except (ValueError, LookupError, AttributeError):
         return "installed"
+    return f"signed in ({plan})" if (plan := account.get("subscriptionType")) else "signed in"
 
 
 def _require_plan(account: Json) -> None:
@@ -95,11 +95,8 @@ class Claude(Conversation):
         self._wrapped = schema is not None and schema.get("type") != "object"
         if schema is not None and self._wrapped:
             outer = {name: schema[name] for name in ("$defs", "definitions") if name in schema}
-            schema = {
-                "type": "object",
-                "properties": {"value": schema},
-                "required": ["value"],
-            } | outer
+            schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
+            schema.update(outer)
         folder = self.make_folder()
         system = request.system or "Answer the user."  # left empty, it would use its own
         Path(folder, "system.txt").write_bytes(system.encode("utf-8", "replace"))
@@ -116,29 +113,18 @@ class Claude(Conversation):
             argv.append(f"--model={self.model}")
         if request.thinking:
             argv.append(f"--effort={_EFFORT.get(request.thinking, request.thinking)}")
-        self.start(
-            argv, folder, **({"MAX_THINKING_TOKENS": "0"} if request.thinking == "off" else {})
-        )
+        variables = {"MAX_THINKING_TOKENS": "0"} if request.thinking == "off" else {}
+        self.start(argv, folder, **variables)
         greeting: Json = {"subtype": "initialize"}
         if schema is not None:
             greeting["jsonSchema"] = dict(schema)
         self.pipe.send({"type": "control_request", "request_id": "start", "request": greeting})
 
     def say(self, message: Message, request: Request, cancel: Cancel) -> None:
-        content: list[Json] = [
-            {
-                "type": "image",
-                "source": {"type": "base64", "media_type": i.media_type, "data": base64(i)},
-            }
-            for i in message.images
-        ]
-        content.append({"type": "text", "text": not_blank(message.text)})
+        text = {"type": "text", "text": not_blank(message.text)}
+        said = {"role": "user", "content": [*map(image_block, message.images), text]}
         # Unless marked as composed, "@path" in a prompt reads that file and "/x" is a command.
-        line = {
-            "type": "user",
-            "message": {"role": "user", "content": content},
-            "client_composed": True,
-        }
+        line = {"type": "user", "message": said, "client_composed": True}
         if self._unsent is None:
             self.pipe.send(line)
         else:

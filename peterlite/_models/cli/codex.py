@@ -17,6 +17,7 @@ from ..._core.model import Model, Request
 from ..._system import jsonrpc, secrets
 from ..._system.jsonrpc import Json
 from .. import chatgpt, shapes, thinking
+from ..command import quoted
 from ..encoding import data_url
 from .conversation import Conversation
 from .model import CliModel
@@ -70,12 +71,7 @@ def model(id: str | None = None) -> Model:
 
 
 def status() -> str:
-    if not installed():
-        return "not installed"
-    try:
-        return "signed in" if _is_signed_in(PROGRAM.find()) else "signed out"
-    except ConfigError as error:
-        return str(error)
+    return PROGRAM.status(lambda path: "signed in" if _is_signed_in(path) else "signed out")
 
 
 def _is_signed_in(path: str, cancel: Cancel | None = None) -> bool:
@@ -83,8 +79,8 @@ def _is_signed_in(path: str, cancel: Cancel | None = None) -> bool:
     said = printed.stdout + printed.stderr
     if "Not logged in" in said:
         return False
-    if printed.returncode:
-        raise ConfigError(secrets.redact(f"`codex login status` failed: {said.strip()[-500:]}"))
+    if printed.status:
+        raise ConfigError(f"`codex login status` failed: {quoted(said)}")
     if "using ChatGPT" not in said:
         raise PROGRAM.off_plan("an API account", "openai")
     return True
@@ -94,12 +90,10 @@ def _catalog(path: str, cancel: Cancel) -> list[Json]:
     if path not in _catalogs:
         printed = PROGRAM.run([path, "debug", "models"], cancel)
         try:
-            _catalogs[path] = [
-                entry | _PLAIN_MODEL for entry in json.loads(printed.stdout)["models"]
-            ]
+            listed = json.loads(printed.stdout)["models"]
+            _catalogs[path] = [entry | _PLAIN_MODEL for entry in listed]
         except (ValueError, LookupError, TypeError):
-            said = printed.stderr.strip()[-500:]
-            raise ConfigError(secrets.redact(f"`codex debug models` failed: {said}")) from None
+            raise ConfigError(f"`codex debug models` failed: {quoted(printed.stderr)}") from None
     return _catalogs[path]
 
 
@@ -200,18 +194,14 @@ class Codex(Conversation):
                 name, arguments = self._names[params["tool"]], json.dumps(params["arguments"])
                 self.ask(parse_call(params["callId"], name, arguments), message["id"])
             case "account/rateLimits/updated":
-                windows = [
-                    params["rateLimits"].get(name) or {} for name in ("primary", "secondary")
-                ]
+                windows = (params["rateLimits"].get(k) or {} for k in ("primary", "secondary"))
                 ends = [w.get("resetsAt") or 0 for w in windows if w.get("usedPercent", 0) >= 100]
                 self.resets_at = max(ends, default=None)
             case "error" if params.get("willRetry"):
                 yield Event("retry", secrets.redact(params["error"]["message"]))
             case "turn/completed":
-                if params["turn"]["status"] != "completed":
-                    raise self._explain(
-                        params["turn"]["error"] or {"message": "it was interrupted"}
-                    )
+                if (turn := params["turn"])["status"] != "completed":
+                    raise self._explain(turn["error"] or {"message": "it was interrupted"})
                 self.ending = "end"
             case _ if "id" in message:  # an approval for a tool of its own, say
                 refusal = jsonrpc.RpcError(jsonrpc.NO_METHOD, "Refused.")

@@ -63,10 +63,10 @@ class Conversation:
         self.calls: dict[str, ToolCall] = {}  # in the model's order, and not yet in a reply
         self._usage = Usage()
         self._handed: set[str] = set()  # calls in a reply whose results the CLI does not have yet
-        self._asked: dict[str, Any] = {}
-        self._results: dict[str, Message] = {}
-        self._lost = False
-        self._backlog: list[Event] = []
+        self._asked: dict[str, Any] = {}  # calls that the CLI waits on, and how to answer each
+        self._results: dict[str, Message] = {}  # those that it has not asked for yet
+        self._lost = False  # it has made up a result for a call that we took on
+        self._backlog: list[Event] = []  # what it said between requests
         self._held, self._pid = contextlib.ExitStack(), os.getpid()
 
     def open(self, path: str, request: Request, cancel: Cancel) -> None:
@@ -136,11 +136,10 @@ class Conversation:
             wanted = not self._asked.keys().isdisjoint(self.calls)
             if wanted and not self.writing:
                 break
+            patience = UNFINISHED_SECONDS if wanted else SILENCE_SECONDS
             try:
                 with cancel.calling(lambda: self._inbox.put(None)):
-                    item = self._inbox.get(
-                        timeout=UNFINISHED_SECONDS if wanted else SILENCE_SECONDS
-                    )
+                    item = self._inbox.get(timeout=patience)
             except queue.Empty:
                 if wanted:
                     break

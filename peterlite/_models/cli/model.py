@@ -22,7 +22,7 @@ MAX_IDLE = 4  # processes kept between prompts; each takes a few hundred megabyt
 
 # By the id of their owner, oldest first. Whoever pops one has it to itself, so there is no lock.
 _parked: dict[int, _Kept] = {}
-_reported: dict[str, object] = {}
+_reported: dict[str, object] = {}  # billing variables; setdefault lets one thread name each
 
 
 class CliModel:
@@ -109,8 +109,10 @@ class _Kept:
         return cancel
 
     def park(self, request: Request, reply: Reply, cancel: Cancel) -> None:
+        """Keep it for its owner's next request, if there can be one."""
         if request._owner is None:
-            return self.close()
+            self.close()
+            return
         self._held = (*request.messages, reply.message)
         if reply.tool_calls:  # the run may be stopped while a tool works
             self._watching.enter_context(cancel.calling(self.close))
@@ -122,7 +124,6 @@ class _Kept:
         for key in idle[:-MAX_IDLE]:
             if oldest := _parked.pop(key, None):
                 oldest.close()
-        return None
 
     def close(self) -> None:
         self._finalizer.detach()

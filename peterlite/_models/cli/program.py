@@ -5,17 +5,15 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ..._core.cancel import Cancel
 from ..._core.errors import ConfigError
-from ..._system import processes, secrets
+from ..._system import secrets
+from ..command import Printed, quoted, run
 
-_PROBE_SECONDS = 60.0
-
-_new_enough: set[tuple[str, float]] = set()
+_new_enough: set[tuple[str, float]] = set()  # paths, each with the time it last changed
 
 
 class Program(NamedTuple):
@@ -54,7 +52,7 @@ class Program(NamedTuple):
             printed = self.run([path, "--version"], cancel)
             version = re.search(r"\d+\.\d+\.\d+", printed.stdout)
             if version is None:
-                said = secrets.redact(printed.stdout + printed.stderr).strip()[-500:]
+                said = quoted(printed.stdout + printed.stderr)
                 raise ConfigError(f"{path} does not run. Install it again ({install}). {said}")
             if _numbers(version[0]) < _numbers(self.oldest):
                 raise ConfigError(
@@ -64,28 +62,17 @@ class Program(NamedTuple):
             _new_enough.add(build)
         return path
 
-    def run(
-        self, argv: list[str], cancel: Cancel | None = None
-    ) -> subprocess.CompletedProcess[str]:
-        """A short command, to its end."""
-        cancel = cancel or Cancel()
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    def run(self, argv: list[str], cancel: Cancel | None = None) -> Printed:
+        """Away from the project, whose own settings for the program must not apply."""
+        what = f"`{' '.join(argv)}`"
+        return run(what, argv, cancel or Cancel(), env=self.environment(), cwd=os.sep)
+
+    def status(self, sign_in: Callable[[str], str]) -> str:
+        """For `providers()`: what `sign_in` says, given the path, or else what is wrong."""
         try:
-            # Away from the project, whose own settings for the program must not apply.
-            child = processes.start(argv, env=self.environment(), cwd=os.sep, **pipes)
-        except OSError as error:
-            raise ConfigError(f"Cannot start {argv[0]}: {error.strerror}.") from None
-        with child:
-            try:
-                with cancel.calling(lambda: processes.stop(child)):
-                    printed = child.communicate(timeout=_PROBE_SECONDS)
-            except subprocess.TimeoutExpired:
-                raise ConfigError(f"`{' '.join(argv)}` does not finish.") from None
-            finally:
-                processes.stop(child)
-        cancel.check()
-        stdout, stderr = (data.decode("utf-8", "replace") for data in printed)
-        return subprocess.CompletedProcess(argv, child.returncode, stdout, stderr)
+            return sign_in(self.find()) if self.installed() else "not installed"
+        except ConfigError as error:
+            return str(error)
 
     def billing_variables(self) -> list[str]:
         return [name for name in os.environ if re.fullmatch(self.billing, name)]
