@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from .errors import expect
+from .scope import Scope
 
 S = TypeVar("S")
 
@@ -38,14 +38,9 @@ def active(kind: type[S]) -> list[S]:
     return [spec for spec in (*_for_process.values(), *_for_run.get()) if isinstance(spec, kind)]
 
 
-@contextmanager
-def using(specs: Iterable[Spec]) -> Iterator[None]:
+def using(specs: Iterable[Spec]) -> Scope:
     """Make `specs` those of the run in this context."""
-    token = _for_run.set(tuple(specs))
-    try:
-        yield
-    finally:
-        _for_run.reset(token)
+    return Scope(_for_run, tuple(specs))
 
 
 def plain_function(given: Callable[..., Any]) -> Callable[..., Any]:

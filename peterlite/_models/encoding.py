@@ -43,7 +43,8 @@ class Target:
         head = dumps(merged)[:-1]
         if tools is not None:
             head += b'%s"tools":%s' % (b"," * bool(merged), _tools(tools))
-        return b'%s%s"%s":[%s]}' % (head, b"," * (head != b"{"), key.encode(), b",".join(messages))
+        opening = b'%s"%s":[' % (b"," * (head != b"{"), key.encode())
+        return b"".join((head, opening, b",".join(messages), b"]}"))
 
     def opaque(self, message: Message, api: str) -> Any:
         """Signed reasoning goes back only to the model that wrote it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -62,8 +63,14 @@ def encode(request: Request, target: Target) -> bytes:
         for at in range(len(history) - 1, 0, -1):
             if (history[at - 1].role, history[at].role) == ("tool", "user"):
                 messages.insert(at, _BRIDGE)
-    system = [dumps({"role": "system", "content": request.system})] if request.system else []
-    return target.body(fields, "messages", system + messages)
+    if request.system:
+        messages.insert(0, _system(request.system))
+    return target.body(fields, "messages", messages)
+
+
+@functools.lru_cache(maxsize=1)  # it is the same at every step
+def _system(text: str) -> bytes:
+    return dumps({"role": "system", "content": text})
 
 
 def _thinking(request: Request, target: Target) -> dict[str, Any]:
@@ -258,4 +265,5 @@ def _usage(usage: dict[str, Any]) -> Usage:
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
     cached = cached or usage.get("cached_tokens") or usage.get("cache_read_input_tokens")
     billed = usage.get("cost")  # what OpenRouter charged
-    return replace(usage_of(prompt, output, cached), cost=billed if is_number(billed) else None)
+    counted = usage_of(prompt, output, cached)
+    return replace(counted, cost=billed) if is_number(billed) else counted

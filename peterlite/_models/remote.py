@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import time
@@ -187,7 +188,7 @@ class RemoteModel:
 
     def _ask(self, request: Request) -> Iterator[Event | Reply]:
         provider, api, facts = self._provider, self._api, self._facts()
-        codec = cast(Codec, importlib.import_module(f".{APIS[api][0]}", __package__))
+        codec = _codec(api)
         target = Target(self.name, facts=facts, quirks=provider._known, **self._options)
         if "deployments" in provider._known:
             target.id = _deployment(os.environ.get(provider._known["deployments"], ""), self._id)
@@ -208,7 +209,9 @@ class RemoteModel:
             cost = reply.usage.cost if provider._known.get("reports_cost") else None
             if cost is None:
                 cost = catalog.cost(facts, reply.usage, decoder.cache_write_tokens)
-            return cast(Reply, replace(reply, usage=replace(reply.usage, cost=cost)))
+            if cost != reply.usage.cost:
+                reply = replace(reply, usage=replace(reply.usage, cost=cost))
+            return cast(Reply, reply)
 
         body = codec.encode(request, target)
         yield (
@@ -229,6 +232,11 @@ def served(provider: Provider, request: Request) -> Generator[Event, None, list[
     except (AttributeError, LookupError, TypeError):
         pass
     return []
+
+
+@functools.cache
+def _codec(api: str) -> Codec:
+    return cast(Codec, importlib.import_module(f".{APIS[api][0]}", __package__))
 
 
 def _blind(message: Message) -> Message:

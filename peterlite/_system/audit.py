@@ -10,9 +10,10 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+
+from .._core.scope import Scope
 
 # An action is a kind and its target:
 #   read, write, delete, move (the source of a rename), may_write, scratch: a resolved path
@@ -41,14 +42,9 @@ def install() -> None:
         blind_spots.cover_libraries()
 
 
-@contextmanager
-def watching(observer: Observer | None) -> Iterator[None]:
+def watching(observer: Observer | None) -> Scope:
     """With None, what peterlite itself does on behalf of watched code goes unseen."""
-    token = _observer.set(observer)
-    try:
-        yield
-    finally:
-        _observer.reset(token)
+    return Scope(_observer, observer)
 
 
 def is_watching() -> bool:

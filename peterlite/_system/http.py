@@ -8,12 +8,15 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 from .._core.cancel import Cancel
 from .._core.errors import ConfigError
-from . import secrets
+from . import environment, secrets
+
+if TYPE_CHECKING:
+    from .pools import Pools
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
 _KEPT_CONNECTIONS = 64  # per host
@@ -21,7 +24,7 @@ _MAX_REDIRECTS = 5
 _DRAIN_SECONDS = 0.5
 
 _lock = threading.Lock()
-_pools: dict[tuple[Any, ...], Any] = {}
+_pools: dict[tuple[Any, ...], Pools] = {}
 
 
 class NetworkError(Exception):
@@ -35,11 +38,13 @@ class NetworkError(Exception):
 class Response:
     """Close it, or use it in a `with`. Reading raises Cancelled once the request is cancelled."""
 
-    def __init__(self, raw: Any, route: str, idle: float, cancel: Cancel) -> None:
+    def __init__(
+        self, raw: Any, route: str, idle: float, cancel: Cancel, watching: contextlib.ExitStack
+    ) -> None:
         self.status: int = raw.status
         self.headers: Mapping[str, str] = raw.headers  # names match in any case
         self._raw, self._route, self._idle, self._cancel = raw, route, idle, cancel
-        self._watching = contextlib.ExitStack()
+        self._watching = watching
 
     def __enter__(self) -> Response:
         return self
@@ -102,65 +107,33 @@ def request(
     `proxy` and `ca_bundle` default to the usual variables; `proxy=""` connects directly.
     `resend` allows a second try when a kept connection turns out to be closed.
     """
-    from . import abort
-
-    urllib3, cancel = _urllib3(), cancel or Cancel()
+    cancel = cancel or Cancel()
     proxy = proxy_for(url) if proxy is None else proxy
     if proxy and "://" not in proxy:
         proxy = f"http://{proxy}"
     route = origin(url) + (f" through the proxy {origin(proxy)}" if proxy else "")
     uses_tls = "https:" in (url[:6].lower(), proxy[:6].lower())
-    pool = _pool(proxy, (ca_bundle or _ca_from_environment()) if uses_tls else None)
+    pools = _pools_for(proxy, (ca_bundle or _ca_from_environment()) if uses_tls else None)
     left = float("inf") if deadline is None else max(deadline - time.monotonic(), 0.001)
-    options = {
-        "body": body,
-        "headers": {
-            "user-agent": "peterlite",
-            **{k.lower(): v for k, v in (headers or {}).items()},
-        },
-        "timeout": urllib3.Timeout(
-            connect=min(connect_timeout, left), read=min(idle_timeout, left)
-        ),
-    }
+    timeouts = min(connect_timeout, left), min(idle_timeout, left)
+    headers = {"user-agent": "peterlite", **{k.lower(): v for k, v in (headers or {}).items()}}
     for _ in range(_MAX_REDIRECTS + 1):
+        line = pools.line()
         with contextlib.ExitStack() as watching:
-            line = abort.sending.line = abort.Line()
             watching.callback(line.release)
             watching.enter_context(cancel.calling(line.cut))
             try:
-                raw = _send(pool, method, url, resend or method == "GET", options)
-            except (urllib3.exceptions.HTTPError, OSError) as error:
+                raw = pools.send(method, url, body, headers, timeouts, resend or method == "GET")
+            except (_urllib3().exceptions.HTTPError, OSError) as error:
                 cancel.check()
                 raise _explain(error, route, idle_timeout) from None
             raw.decode_content = True
-            response = Response(raw, route, idle_timeout, cancel)
-            response._watching = watching.pop_all()
+            response = Response(raw, route, idle_timeout, cancel, watching.pop_all())
         if not (300 <= response.status < 400 and "location" in response.headers):
             return response
         response.close()
         url = _redirected(url, response, route)
     raise NetworkError(f"{route} redirects in a loop; check the address", retry=False)
-
-
-def _send(pool: Any, method: str, url: str, resend: bool, options: dict[str, Any]) -> Any:
-    options = {**options, "retries": False, "redirect": False, "preload_content": False}
-    direct = pool.connection_from_url(url)
-    may_be_kept = resend and direct.num_requests > 0
-    if pool.proxy is None:  # the manager would only look the same pool up again
-        pool, url = direct, _path(url)
-        options["assert_same_host"] = False
-    try:
-        return pool.urlopen(method, url, **options)
-    except _urllib3().exceptions.ProtocolError:
-        if not may_be_kept:
-            raise
-    # The server closed a kept connection just as we took it; llama.cpp does after every stream.
-    return pool.urlopen(method, url, **options)
-
-
-@functools.lru_cache(maxsize=64)
-def _path(url: str) -> str:
-    return str(_urllib3().util.parse_url(url).request_uri)
 
 
 def _redirected(url: str, response: Response, route: str) -> str:
@@ -189,16 +162,18 @@ def origin(url: str) -> str:
 def proxy_for(url: str) -> str:
     """The proxy that the usual variables name for `url`, or "" for none."""
     parts = urlsplit(url)
-    proxy = _variable(f"{parts.scheme}_proxy") or _variable("all_proxy")
-    exempt = _variable("no_proxy").lower().replace(",", " ").split() if proxy else []
+    if not (proxy := _variable(f"{parts.scheme}_proxy") or _variable("all_proxy")):
+        return ""
+    exempt = _variable("no_proxy").lower().replace(",", " ").split()
     port = parts.port or (443 if parts.scheme == "https" else 80)
     return "" if any(_covers(entry, parts.hostname or "", port) for entry in exempt) else proxy
 
 
 def _variable(name: str) -> str:
-    if name == "http_proxy" and "REQUEST_METHOD" in os.environ:
-        return os.environ.get(name, "")  # under CGI, a client's header can set HTTP_PROXY
-    return os.environ.get(name, os.environ.get(name.upper(), "")).strip()
+    variables = environment.variables()
+    if name == "http_proxy" and "REQUEST_METHOD" in variables:
+        return variables.get(name, "")  # under CGI, a client's header can set HTTP_PROXY
+    return variables.get(name, variables.get(name.upper(), "")).strip()
 
 
 def _covers(entry: str, host: str, port: int) -> bool:
@@ -214,20 +189,21 @@ def _covers(entry: str, host: str, port: int) -> bool:
 
 
 def _ca_from_environment() -> str | None:
-    return next((os.environ[name] for name in _CA_VARIABLES if os.environ.get(name)), None)
+    return next(filter(None, map(environment.variables().get, _CA_VARIABLES)), None)
 
 
-def _pool(proxy: str, ca_bundle: str | None) -> Any:
-    from . import abort
-
+def _pools_for(proxy: str, ca_bundle: str | None) -> Pools:
     key = (proxy, ca_bundle, os.getpid())  # a forked child must not share its parent's sockets
     with _lock:
         if key not in _pools:
-            _pools[key] = abort.watch(_new_pool(proxy, ca_bundle))
+            manager = _new_manager(proxy, ca_bundle)
+            from .pools import Pools
+
+            _pools[key] = Pools(manager)
         return _pools[key]
 
 
-def _new_pool(proxy: str, ca_bundle: str | None) -> Any:
+def _new_manager(proxy: str, ca_bundle: str | None) -> Any:
     urllib3 = _urllib3()
     options: dict[str, Any] = {"maxsize": _KEPT_CONNECTIONS}
     if ca_bundle:

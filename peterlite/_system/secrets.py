@@ -12,6 +12,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from . import environment
+
 MIN_LENGTH = 8  # a shorter value would match ordinary text
 _SECRET_NAME = re.compile(
     r"(?:(?:^|_)(?:(?<!PUBLIC_)KEY|APIKEY|PASS|PAT|AUTH|CREDENTIALS?|ACCESS_KEY_ID)"
@@ -34,7 +36,7 @@ _known: dict[str, str] = {}  # each spelling of each value: its name
 _sorted: list[str] = []
 _longest = 0
 _watched: frozenset[str] = frozenset()
-_seen: dict[Any, Any] | None = None  # the environment, as last searched
+_seen: Mapping[str, str] | None = None  # the environment, as last searched
 
 
 def known() -> int:
@@ -127,15 +129,12 @@ def _is_plain(name: str, value: str) -> bool:
 
 def remember_environment() -> None:
     global _seen
-    raw = getattr(os.environ, "_data", os.environ)  # comparing this decodes nothing
-    if raw != _seen:
-        seen = dict(raw)
-        for name in sorted(os.environ.keys() - {"PYTEST_CURRENT_TEST"}):  # it quotes parameters
-            value = os.environ.get(name, "")
-            if holds_secret(name, value):
-                remember(name, value)
-            remember_within(name, value)
-        _seen = seen
+    if (now := environment.variables()) is not _seen:
+        for name in sorted(now.keys() - {"PYTEST_CURRENT_TEST"}):  # it quotes parameters
+            if holds_secret(name, now[name]):
+                remember(name, now[name])
+            remember_within(name, now[name])
+        _seen = now
 
 
 def clean_environment() -> dict[str, str]:
@@ -143,7 +142,7 @@ def clean_environment() -> dict[str, str]:
     remember_environment()
     return {
         name: value
-        for name, value in os.environ.copy().items()
+        for name, value in environment.variables().items()
         if name in _NEEDED_BY_CHILDREN or not (holds_secret(name, value) or name_in(value))
     }
 

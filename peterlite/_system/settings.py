@@ -12,7 +12,7 @@ from typing import Any
 
 from .._core.budget import Budget
 from .._core.errors import ConfigError, UsageError, choose, warn
-from . import audit, files, keys, places, secrets, trustfile
+from . import audit, environment, files, keys, places, secrets, trustfile
 from .keys import Key
 from .layers import Entry
 from .layers import Origin as Origin
@@ -34,7 +34,7 @@ def current() -> Settings:
     global _cached
     if now := held.get():
         return now
-    root, variables = places.project_root(), tuple(map(os.environ.get, _VARIABLES))
+    root, variables = places.project_root(), tuple(map(environment.variables().get, _VARIABLES))
     paths = _paths(root, variables)
     user, project_file, _, *policies = paths
     stamps = [files.stamp(path) for path in (project_file, user, *policies)]

@@ -33,26 +33,31 @@ def _cleaned(request: Request) -> Request:
     """A long history is searched once, and again only when another secret becomes known."""
     if not (request.messages and secrets.known()):
         return request
-    done, (known, messages, system) = carried(request.messages, "shield", _nothing_cleaned)
+    done, (known, changed, system) = carried(request.messages, "shield", _nothing_cleaned)
     if known != secrets.known():
-        done, (known, messages, system) = 0, _nothing_cleaned()
-    for message in request.messages[done:]:
-        text = secrets.redact(message.text)
-        calls = tuple(
-            replace(call, arguments=secrets.redact_json(call.arguments))
-            for call in message.tool_calls
-        )
-        is_clean = text is message.text and calls == message.tool_calls
-        messages.append(message if is_clean else replace(message, text=text, tool_calls=calls))
+        done, (known, changed, system) = 0, _nothing_cleaned()
+    for place, message in enumerate(request.messages[done:], done):
+        if (clean := _redacted(message)) is not message:
+            changed[place] = clean
     if request.system not in system:
         system = {request.system: secrets.redact(request.system)}
-    request, given = (
-        replace(request, messages=tuple(messages), system=system[request.system]),
-        request,
-    )
-    carry(given.messages, "shield", (known, messages, system))
+    given = request.messages
+    if changed or system[request.system] != request.system:
+        messages = tuple(changed.get(place, message) for place, message in enumerate(given))
+        request = replace(request, messages=messages, system=system[request.system])
+    carry(given, "shield", (known, changed, system))
     return request
 
 
-def _nothing_cleaned() -> tuple[int, list[Message], dict[str, str]]:
-    return secrets.known(), [], {}
+def _redacted(message: Message) -> Message:
+    """The message itself, if it holds no secret."""
+    text, given = secrets.redact(message.text), [call.arguments for call in message.tool_calls]
+    arguments = given and secrets.redact_json(given)
+    if text is message.text and arguments == given:
+        return message
+    pairs = zip(message.tool_calls, arguments, strict=True)
+    return replace(message, text=text, tool_calls=tuple(replace(c, arguments=a) for c, a in pairs))
+
+
+def _nothing_cleaned() -> tuple[int, dict[int, Message], dict[str, str]]:
+    return secrets.known(), {}, {}

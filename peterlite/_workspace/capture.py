@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from .._core.scope import Scope
 from .._system import audit
 from .output import Collector
 
@@ -147,7 +148,8 @@ class _Routing:
         if isinstance(stream, _Proxy):
             return stream
         # Put back last, so that the one dropped is the longest unused.
-        proxy = self._proxies[id(stream)] = self._proxies.pop(id(stream), _Proxy(stream))
+        proxy = self._proxies.pop(id(stream), None) or _Proxy(stream)
+        self._proxies[id(stream)] = proxy
         if len(self._proxies) > _KEPT_PROXIES:
             del self._proxies[next(iter(self._proxies))]
         return proxy
@@ -187,9 +189,5 @@ def capturing() -> Iterator[Capture]:
 @contextlib.contextmanager
 def as_host() -> Iterator[None]:
     """Use the real streams, unguarded, for a question or a listener inside agent code."""
-    token = _current.set(None)
-    try:
-        with audit.watching(None):
-            yield
-    finally:
-        _current.reset(token)
+    with Scope(_current, None), audit.watching(None):
+        yield

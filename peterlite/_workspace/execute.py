@@ -17,10 +17,9 @@ from typing import Any
 from .._analysis.names import Names
 from .._core.cancel import Cancel, Cancelled
 from .._system import audit
-from . import trace
 from .capture import capturing
 from .output import Collector
-from .rewrite import HIDDEN_NAME, Hidden, Rewriter
+from .rewrite import HIDDEN_NAME, Hidden, rewritten
 from .timeouts import Timeout, run_with_timeout
 from .undo.watch import watching
 
@@ -65,9 +64,8 @@ def execute(
         try:
             filename = _register(code)
             tree = ast.parse(code, filename)
-            names = Names(tree)
-            trace.follow(tree, code)
-            body, last = _compile(Rewriter(names, workspace, peter).visit(tree), filename)
+            sets_streams = "sys" in code and "sys" in Names(tree).written_into
+            body, last = _compile(rewritten(tree, code, workspace, peter), filename)
             workspace[HIDDEN_NAME] = Hidden(peter)
             workspace.setdefault("__name__", "__main__")
             with audit.watching(None):
@@ -81,7 +79,7 @@ def execute(
         if os.getpid() != host:  # the code forked, and the child must not go on as the host
             status = getattr(execution.error, "code", execution.error) or 0
             os._exit(status if isinstance(status, int) else 1)
-        if before and "sys" in names.written_into:
+        if before and sets_streams:
             sys.stdin, sys.stdout, sys.stderr = streams
     execution.seconds = time.monotonic() - began
     execution.printed, execution.warnings = capture.printed.text(), list(capture.warnings)

@@ -12,15 +12,16 @@ from typing import Any, NoReturn, TypeVar
 
 from .._analysis.names import Names
 from .._core.cancel import Cancelled, Halted
+from . import trace
 from .capture import NO_INPUT
 from .timeouts import Timeout
 from .trace import HIDDEN_NAME as HIDDEN_NAME
-from .trace import passed
 
 # IPython and Jupyter replace these with versions that would close the kernel or wait on it.
 _STAND_INS = {"exit": "exit", "quit": "exit", "input": "input", "breakpoint": "input"}
 # These go around sys.exit and sys.stdin.
 _IMPORTED_STAND_INS = {"os._exit": "exit", "os.abort": "exit", "getpass.getpass": "input"}
+_EDITED_WORDS = ("peter", "except", "abort", "getpass", *_STAND_INS)  # every edit needs one
 
 Node = TypeVar("Node", bound=ast.AST)
 
@@ -29,7 +30,7 @@ class Hidden:
     """What rewritten code finds under HIDDEN_NAME."""
 
     stops = (Timeout, KeyboardInterrupt, Cancelled, Halted)
-    passed = staticmethod(passed)
+    passed = staticmethod(trace.passed)
 
     def __init__(self, peter: object) -> None:
         self.peter = peter
@@ -43,7 +44,16 @@ class Hidden:
         raise EOFError(NO_INPUT)
 
 
-class Rewriter(ast.NodeTransformer):
+def rewritten(tree: ast.Module, code: str, workspace: Mapping[str, Any], peter: object) -> Any:
+    """`tree` is `code` parsed, and is edited in place."""
+    # Python reads some other characters as ASCII letters.
+    is_plain = code.isascii() and not any(word in code for word in _EDITED_WORDS)
+    rewriter = None if is_plain else _Rewriter(Names(tree), workspace, peter)
+    trace.follow(tree, code)
+    return rewriter.visit(tree) if rewriter else tree
+
+
+class _Rewriter(ast.NodeTransformer):
     def __init__(self, names: Names, workspace: Mapping[str, Any], peter: object) -> None:
         self._names, self._workspace, self._peter = names, workspace, peter
         self._imported = {"os": "os", "getpass": "getpass"}

@@ -1,13 +1,19 @@
-"""Breaking off an HTTP request from another thread, which urllib3 offers no way to do."""
+"""urllib3's connection pools, with a way to break off a request from another thread."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import socket
 import threading
+from collections.abc import Mapping
 from typing import Any
 
-sending = threading.local()  # `.line` is the Line of the request that this thread is sending
+import urllib3
+
+_KEPT_ADDRESSES = 10
+_ONCE = urllib3.Retry(False, redirect=False)
+_sending = threading.local()  # `.line` is the Line of the request that this thread is sending
 
 
 class Line:
@@ -44,7 +50,7 @@ class _Pool:
     def _get_conn(self, timeout: float | None = None) -> Any:
         connection = super()._get_conn(timeout)  # type: ignore[misc]
         if "_dns_host" in vars(connection):  # vcrpy's stand-in has no socket
-            line = connection.line = sending.line
+            line = connection.line = _sending.line
             connection._new_conn = lambda: _connect(connection, line)
             if connection.sock is not None:
                 line.hold(connection.sock)
@@ -56,17 +62,64 @@ class _Pool:
         super()._put_conn(connection)  # type: ignore[misc]
 
 
-def watch(manager: Any) -> Any:
-    """Make the requests of a urllib3 PoolManager abortable."""
-    pools = manager.pool_classes_by_scheme.items()
-    manager.pool_classes_by_scheme = {s: type(p.__name__, (_Pool, p), {}) for s, p in pools}
-    return manager
+class Pools:
+    """Those of one PoolManager or ProxyManager."""
+
+    def __init__(self, manager: Any) -> None:
+        kinds = manager.pool_classes_by_scheme.items()
+        manager.pool_classes_by_scheme = {s: type(p.__name__, (_Pool, p), {}) for s, p in kinds}
+        self._manager = manager
+        self._find = functools.lru_cache(maxsize=_KEPT_ADDRESSES)(self._look_up)
+
+    def line(self) -> Line:
+        """For the next request that this thread sends."""
+        line = _sending.line = Line()
+        return line
+
+    def send(
+        self,
+        method: str,
+        url: str,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        timeouts: tuple[float, float],
+        resend: bool,
+    ) -> Any:
+        """`timeouts` are for connecting and for each read. Returns once the headers have come."""
+        pool, path = self._find(url)
+        opener, target = (self._manager, url) if self._manager.proxy else (pool, path)
+        attempt = functools.partial(
+            opener.urlopen,
+            method,
+            target,
+            body=body,
+            headers=headers,
+            timeout=_timeout(*timeouts),
+            retries=_ONCE,
+            redirect=False,
+            assert_same_host=False,
+            preload_content=False,
+        )
+        may_be_kept = resend and pool.num_requests > 0
+        try:
+            return attempt()
+        except urllib3.exceptions.ProtocolError:
+            if not may_be_kept:
+                raise
+        # The server closed a kept connection as we took it; llama.cpp does after every stream.
+        return attempt()
+
+    def _look_up(self, url: str) -> tuple[Any, str]:
+        return self._manager.connection_from_url(url), urllib3.util.parse_url(url).request_uri
+
+
+@functools.lru_cache(maxsize=8)
+def _timeout(connect: float, read: float) -> urllib3.Timeout:
+    return urllib3.Timeout(connect=connect, read=read)  # each request works on a copy
 
 
 def _connect(connection: Any, line: Line) -> socket.socket:
     """As urllib3 connects, but the Line has the socket before the wait begins."""
-    from urllib3.exceptions import NewConnectionError
-
     host = connection._dns_host.strip("[]")
     problem: Exception = OSError("the name has no address")
     try:
@@ -87,4 +140,4 @@ def _connect(connection: Any, line: Line) -> socket.socket:
             else:
                 on_failure.pop_all()
                 return sock
-    raise NewConnectionError(connection, str(problem)) from problem
+    raise urllib3.exceptions.NewConnectionError(connection, str(problem)) from problem
