@@ -44,7 +44,8 @@ class Gate:
         conversation = turn.conversation
         turn.scene = turn.scene or scene(conversation.project)
         self.turn, self._call = turn, call
-        self.scene = turn.scene._replace(cwd=os.getcwd())
+        cwd = os.getcwd()
+        self.scene = turn.scene if turn.scene.cwd == cwd else turn.scene._replace(cwd=cwd)
         self.workspace, self.meter, self.veil = turn.workspace, turn.meter, turn.veil
         self.outputs, self.peter = conversation.outputs, conversation.peter._plain
         self.takes_images = not self.veil and bool(getattr(turn.model, "takes_images", False))

@@ -132,7 +132,7 @@ class Options:
                     setattr(options, name, checks[name](value))
         if given.get("thinking") is None and given.get("model") is not None:  # as in "opus:high"
             options.thinking = getattr(options.model, "thinking", None) or options.thinking
-        policy = settings.current().policy
+        policy = settings.policy()
         options.mode = policy.limit_mode(options.mode)
         options.context = policy.limit_context(options.context)
         return options

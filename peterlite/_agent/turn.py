@@ -242,16 +242,18 @@ class Turn:
 
     def _law(self, added: list[Rule]) -> Law:
         self.settings = settings.current()
-        rules = [Rule(effect, text, str(origin)) for effect, text, origin in self.settings.rules]
+        rules = [*self._settings_rules(), *added]
         if self.parent is None:
-            return Law(self.options.mode, [*rules, *added], self.conversation.granted)
+            return Law(self.options.mode, rules, self.conversation.granted)
         law = Law(self.parent.law.mode, self.parent.law.rules, self.parent.law.granted)
-        law.tighten(self.options.mode, [*rules, *added])
+        law.tighten(self.options.mode, rules)
         return law
 
     def heed_settings(self) -> None:
         """Settings that cannot be read stop the run, and stricter ones apply at once."""
         if (now := settings.current()) is not self.settings:
             self.settings = now
-            rules = (Rule(effect, text, str(origin)) for effect, text, origin in now.rules)
-            self.law.tighten(now.policy.limit_mode(self.law.mode), rules)
+            self.law.tighten(now.policy.limit_mode(self.law.mode), self._settings_rules())
+
+    def _settings_rules(self) -> list[Rule]:
+        return [Rule(effect, text, str(origin)) for effect, text, origin in self.settings.rules]

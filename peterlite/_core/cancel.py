@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 
 class Cancelled(BaseException):
@@ -35,21 +34,28 @@ class Cancel:
         if self.is_set():
             raise Cancelled
 
-    @contextmanager
-    def calling(self, callback: Callable[[], object]) -> Iterator[None]:
+    def calling(self, callback: Callable[[], object]) -> _Calling:
         """Around a wait that `callback` can break. It may be called twice, from any thread."""
-        key = object()
-        for link in self._chain:
-            link._callbacks[key] = callback
-        try:
-            self.check()
-            yield
-        finally:
-            for link in self._chain:
-                del link._callbacks[key]
+        return _Calling(self, callback)
 
     def sleep(self, seconds: float) -> None:
         woken = threading.Event()
         with self.calling(woken.set):
             woken.wait(seconds)
         self.check()
+
+
+class _Calling:
+    def __init__(self, cancel: Cancel, callback: Callable[[], object]) -> None:
+        self._cancel, self._callback = cancel, callback
+
+    def __enter__(self) -> None:
+        for link in self._cancel._chain:
+            link._callbacks[self] = self._callback
+        if self._cancel.is_set():
+            self.__exit__()
+            raise Cancelled
+
+    def __exit__(self, *error: object) -> None:
+        for link in self._cancel._chain:
+            del link._callbacks[self]

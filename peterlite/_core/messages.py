@@ -86,7 +86,7 @@ def parse_call(call_id: str, name: str, arguments: str, *, cut_off: bool = False
     if not arguments.strip() and not cut_off:
         return ToolCall(call_id, name)
     try:
-        parsed = json.loads(arguments, parse_constant=_refuse)
+        parsed = _decode(arguments)
     except (ValueError, RecursionError) as error:
         problem = "were cut off at the output limit" if cut_off else f"are not JSON ({error})"
     else:
@@ -98,6 +98,9 @@ def parse_call(call_id: str, name: str, arguments: str, *, cut_off: bool = False
 
 def _refuse(constant: str) -> None:
     raise ValueError(f"JSON has no {constant}")
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse).decode
 
 
 def carried(messages: Sequence[Message], key: object, fresh: Callable[[], S]) -> tuple[int, S]:

@@ -84,10 +84,15 @@ def _ask(model: Model, request: Request) -> Iterator[Event | Reply]:
             )
     if reply is None:
         raise ProviderError(f"{model.name} ended without a Reply. Its stream() must yield one.")
-    yield replace(
-        reply,
-        tool_calls=tuple(reply.tool_calls),
-        usage=reply.usage if reply.usage.requests else replace(reply.usage, requests=1),
-        stop="tool_calls" if reply.tool_calls and reply.stop == "end" else reply.stop,
-        model=reply.model or model.name,
-    )
+    yield _completed(reply, model)
+
+
+def _completed(reply: Reply, model: Model) -> Reply:
+    """With what a model of the user's own may have left out."""
+    fields: dict[str, Any] = {
+        "tool_calls": tuple(reply.tool_calls),
+        "usage": reply.usage if reply.usage.requests else replace(reply.usage, requests=1),
+        "stop": "tool_calls" if reply.tool_calls and reply.stop == "end" else reply.stop,
+        "model": reply.model or model.name,
+    }
+    return reply if fields.items() <= vars(reply).items() else replace(reply, **fields)

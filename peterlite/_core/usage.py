@@ -25,11 +25,12 @@ class Usage:
     cost: float | None = None
 
     def __add__(self, other: Usage) -> Usage:
-        costs = [usage.cost for usage in (self, other) if usage.requests or usage.cost]
+        is_unknown = self.cost is None and self.requests
+        is_unknown = is_unknown or (other.cost is None and other.requests)
         return Usage(
             requests=self.requests + other.requests,
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
-            cost=None if None in costs else sum(cost or 0.0 for cost in costs),
+            cost=None if is_unknown else (self.cost or 0.0) + (other.cost or 0.0),
         )

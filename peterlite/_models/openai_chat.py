@@ -244,6 +244,7 @@ class _ChatDecoder(Decoder):
             tool_calls=calls,
             usage=self._usage,
             stop="tool_calls" if calls and stop == "end" else stop,
+            model=self.model,
             logprobs=tuple(self._logprobs),
             opaque={"model": self.model, API: own} if own else None,
         )

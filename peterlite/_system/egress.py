@@ -29,7 +29,7 @@ def is_loopback(url: str | None) -> bool:
 
 def require_allowed(provider: str, url: str | None) -> None:
     """Each policy's list must hold the provider's name, or the origin of its address."""
-    for entries, source in settings.current().policy.provider_lists:
+    for entries, source in settings.policy().provider_lists:
         origins = [origin(entry) for entry in entries if "://" in entry]
         if provider not in entries and not (url and _host(url) and origin(url) in origins):
             raise ConfigError(

@@ -14,7 +14,7 @@ from .._core.budget import Budget
 from .._core.errors import ConfigError, UsageError, choose, warn
 from . import audit, environment, files, keys, places, secrets, trustfile
 from .keys import Key
-from .layers import Entry
+from .layers import Entry, Policy
 from .layers import Origin as Origin
 from .layers import Settings as Settings
 
@@ -24,7 +24,7 @@ _VARIABLES = (*keys.VARIABLES, "PETERLITE_POLICY", *places.HOME_VARIABLES)
 _lock = threading.RLock()
 _process: dict[Key, Any] = {}
 _revision = 0  # of `_process`
-_cached: tuple[object, Settings] | None = None
+_cached: tuple[tuple[Any, ...], Settings] | None = None  # after all that it was made from
 _announced: set[object] = set()
 held: ContextVar[Settings | None] = ContextVar("settings", default=None)  # as `places.held`
 
@@ -37,20 +37,28 @@ def current() -> Settings:
     root, variables = places.project_root(), tuple(map(environment.variables().get, _VARIABLES))
     paths = _paths(root, variables)
     user, project_file, _, *policies = paths
-    stamps = [files.stamp(path) for path in (project_file, user, *policies)]
+    stamps = files.stamp(project_file), files.stamp(user)
     distrust = _distrust(root) if stamps[0] else ""
-    state, cached = (paths, variables, stamps, distrust, _revision), _cached
+    state, cached = (_policy_state(policies), paths, stamps, distrust), _cached
     if cached and cached[0] == state:
         return cached[1]
-    policy = list(_policy(policies))
+    limits = list(_policy(policies))
     entries = [*_file("user", user), *_file("project", project_file), *_variables()]
     with _lock:
         entries += _entries(_process, lambda key, item: Origin("process", "configure()"))
-    settings = Settings(entries, policy, paths, distrust)
+    settings = Settings(entries, limits, paths, distrust)
     _remember_secrets(settings)
     _cached = (state, settings)
     _announce(settings)
     return settings
+
+
+def policy() -> Policy:
+    """The administrator's limits alone, which take far less looking up."""
+    cached = None if held.get() else _cached
+    if cached and cached[0][0] == _policy_state(cached[1].files[3:]):
+        return cached[1].policy
+    return current().policy
 
 
 def configure(scope: str = "process", **settings: Any) -> None:
@@ -134,6 +142,10 @@ def _paths(root: Path, variables: object) -> tuple[Path, ...]:
     trust, extra = trustfile.path(), os.environ.get("PETERLITE_POLICY", "").strip()
     policies = [places.system_policy(), *([Path(os.path.abspath(extra))] if extra else [])]
     return (trust.with_name("settings.toml"), root / places.SETTINGS, trust, *policies)
+
+
+def _policy_state(paths: Iterable[Path]) -> object:
+    return [*map(files.stamp, paths), *map(environment.variables().get, _VARIABLES), _revision]
 
 
 def _distrust(root: Path) -> str:

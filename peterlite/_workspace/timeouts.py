@@ -42,13 +42,15 @@ def run_with_timeout(work: Callable[[], T], seconds: float, cancel: Cancel) -> T
     return result
 
 
-@contextlib.contextmanager
-def interruptible() -> Iterator[None]:
+def interruptible() -> contextlib.AbstractContextManager[None]:
     """Under asyncio.run, Ctrl-C only cancels the task, which would wait for us to finish."""
     handler = signal.getsignal(signal.SIGINT) if "asyncio" in sys.modules and _on_main() else None
-    if getattr(getattr(handler, "func", None), "__module__", None) != "asyncio.runners":
-        yield
-        return
+    is_asyncios = getattr(getattr(handler, "func", None), "__module__", None) == "asyncio.runners"
+    return _in_place_of(handler) if is_asyncios else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _in_place_of(handler: Any) -> Iterator[None]:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         yield

@@ -146,6 +146,7 @@ def test_endless_output_takes_bounded_memory():
         "raise SystemExit",
         "import os; os._exit(1)",
         "from os import _exit as leave; leave(1)",
+        "import os; os._\uff45xit(1)",  # Python reads a full-width e as e
         "leave_site()",
     ],
 )
