@@ -86,11 +86,8 @@ class Decision:
         return str(self.value) if self.status == "ok" else f"<{self.status}>"
 
     def __repr__(self) -> str:
-        said = (
-            self.status
-            if self.status != "ok"
-            else repr(round(self.value, 2) if type(self.value) is float else self.value)
-        )
+        value = round(self.value, 2) if type(self.value) is float else self.value
+        said = repr(value) if self.status == "ok" else self.status
         if self.probability is None:
             return f"<Decision {said}{f': {self.error}' if self.error else ''}>"
         caveat = "" if self.calibrated else ", not calibrated"
@@ -105,11 +102,8 @@ class Decision:
     def _settled(self) -> Any:
         if self.status == "ok":
             return self.value
-        why = (
-            f": {self.error}"
-            if self.error
-            else f" (confidence {self.confidence})" * bool(self._chances)
-        )
+        doubt = f" (confidence {self.confidence})" if self._chances else ""
+        why = f": {self.error}" if self.error else doubt
         error = UncertainError(
             f"The answer to {self._question.text!r} is {self.status}{why}. Check its status first, "
             "or say what an uncertain one becomes with uncertain=."

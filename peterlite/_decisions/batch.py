@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import contextvars
+import functools
 import hashlib
+import itertools
 import json
 import threading
 from collections.abc import Iterator
@@ -42,7 +43,8 @@ class Batch:
         self._lock = threading.Lock()
         self._failures = 0
         self._bar: progress.Progress | None = None
-        self._told: set[str] = set()
+        self._is_many = False
+        self._notices: dict[str, bool] = {}  # each with whether it is a warning
         self.results: dict[str, Result] = {}
         self.usage = Usage()
         self.stopped: BaseException | None = None  # what ended it early
@@ -57,37 +59,30 @@ class Batch:
         if not waiting:
             return
         self._meter.start_clock()
-        if len(waiting) > 1 and progress.is_watched():
+        self._is_many = len(waiting) > 1
+        if self._is_many and progress.is_watched():
             self._bar = progress.Progress(len(waiting), threading.RLock(), lines=False)
         # The first goes alone: it finds a wrong key, and which engine the server allows.
         self._work(iter(waiting[:1]))
-        count = min(self._parallel, self._decider.at_once or self._parallel, len(waiting) - 1)
-        self._together(iter(waiting[1:]), 0 if self.stopped else count)
+        if self._is_many and not self.stopped:
+            self._together(waiting[1:])
         if self._bar:
             self._bar.close()
-        for text in self._told:
-            warn(text)
+        for text, is_warning in self._notices.items():
+            if is_warning:
+                warn(text)
 
-    def _together(self, queue: Iterator[str], count: int) -> None:
-        threads = [
-            threading.Thread(
-                target=contextvars.copy_context().run,
-                args=(self._work, queue),
-                name="peterlite-decide",
-                daemon=True,
-            )
-            for _ in range(count)
-        ]
+    def _together(self, states: list[str]) -> None:
+        from .._agent.teams.crew import Crew
+
+        count = min(self._parallel, self._decider.at_once or self._parallel, len(states))
+        worker = (functools.partial(self._work, iter(states)), lambda _: None)
         try:
-            for thread in threads:
-                thread.start()
-            for thread in threads:
-                thread.join()
+            Crew(self._meter.cancel).run(itertools.repeat(worker, count), count)
+        except Cancelled as error:  # by a worker, which has said why; or by the enclosing run
+            self.stopped = self.stopped or error
         except BaseException as error:  # Ctrl-C, or the timeout of the step that we are in
             self.stopped = error
-            self._meter.cancel.set()
-            for thread in (thread for thread in threads if thread.ident):
-                thread.join(1)
 
     def _work(self, queue: Iterator[str]) -> None:
         while not self.stopped and (state := next(queue, None)):
@@ -123,17 +118,25 @@ class Batch:
         for item in send(self._decider, request, trail):
             if isinstance(item, Reply):
                 reply = item
-            elif item.type == "notice" and item.is_error:
-                self._told.add(item.text)
-            elif item.type == "notice":  # such as where the data go
-                person.tell(item.text)
+            elif item.type == "notice":
+                self._notice(item.text, is_warning=item.is_error)
         return reply
+
+    def _notice(self, text: str, *, is_warning: bool) -> None:
+        """Each is given once. A warning waits for the calling thread, to point at its line."""
+        with self._lock:
+            is_new, self._notices[text] = text not in self._notices, is_warning
+        if is_new and not is_warning:
+            person.tell(text)
 
     def _charge(self, request: Request, reply: Reply) -> None:
         self._meter.charge(request, reply)
         limit = self._meter.budget.cost
-        if reply.usage.cost is None and limit not in (None, Budget.cost):
-            self._told.add(unpriced(reply.model, limit))
+        if reply.usage.cost is None and limit is not None:
+            # As in a session, but a lone `if decide(...)` would say it at every call.
+            is_own = limit != Budget.cost
+            if is_own or (self._is_many and not self._decider.is_local):
+                self._notice(unpriced(reply.model, limit), is_warning=is_own)
         with self._lock:
             self.usage += reply.usage
         if self._turn:
@@ -162,11 +165,8 @@ class Batch:
         default = now["decision_model"] or now["model"]
         default = now["aliases"].get(str(default)) or getattr(default, "name", default)
         model = given.name if isinstance(given, Named) else self._named or default  # not an alias
-        return str(
-            folder
-            / "decisions"
-            / f"{_digest(json.dumps([self._identity, model], default=str))[:16]}.jsonl"
-        )
+        name = _digest(json.dumps([self._identity, model], default=str))[:16]
+        return str(folder / "decisions" / f"{name}.jsonl")
 
 
 def _digest(text: str) -> str:

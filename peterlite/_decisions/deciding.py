@@ -30,16 +30,7 @@ from .batch import Batch
 from .many import Decisions, gathered
 from .question import Question, fraction
 
-_OPTIONS = (
-    "model",
-    "choices",
-    "levels",
-    "threshold",
-    "min_confidence",
-    "uncertain",
-    "parallel",
-    "budget",
-)
+_WANTED = {"yes/no": "True or False", "choices": "a label", "levels": "a number"}
 _ENDS_THE_BATCH = (KeyboardInterrupt, BudgetError, ConfigError, PlanLimitError, ReplayError)
 
 
@@ -62,8 +53,10 @@ def decide(
     An answer below `min_confidence` goes to `uncertain`: a value, "stop", or a function.
     """
     for name in misspelled:
-        choose("option of decide()", name, _OPTIONS)
+        choose("option of decide()", name, decide.__kwdefaults__ or ())
     asked = Question(question, choices, levels, threshold)
+    stop = isinstance(uncertain, str) and uncertain == "stop"
+    uncertain = None if stop else uncertain
     least = _least_confidence(asked, min_confidence, uncertain)
     parallel = 8 if parallel is None else parallel
     expect("parallel", parallel, type(parallel) is int and parallel > 0, "a whole number above 0")
@@ -84,7 +77,7 @@ def decide(
                 except _ENDS_THE_BATCH as error:
                     batch.stopped = error
     answers = gathered(asked, [made[state] for state in states], batch.usage, index)
-    _report(answers, batch, stop=isinstance(uncertain, str) and uncertain == "stop")
+    _report(answers, batch, stop=stop)
     return answers if many else made[states[0]]
 
 
@@ -102,22 +95,11 @@ def _model(given: Any) -> Any:
 
 
 def _least_confidence(question: Question, min_confidence: float | None, uncertain: Any) -> float:
-    is_stop = isinstance(uncertain, str) and uncertain == "stop"
-    if min_confidence is None and not (uncertain is None or is_stop):
-        raise UsageError(
-            "uncertain= needs min_confidence=, which says when an answer is uncertain."
-        )
-    if not (uncertain is None or is_stop or callable(uncertain)):
-        expect(
-            "uncertain",
-            uncertain,
-            _fits(question, uncertain),
-            f"'stop', a function, or {_WANTED[question.kind]}",
-        )
+    if min_confidence is None and uncertain is not None:
+        raise UsageError("uncertain= needs min_confidence=, which says what is uncertain.")
+    is_fit = uncertain is None or callable(uncertain) or _fits(question, uncertain)
+    expect("uncertain", uncertain, is_fit, f"'stop', a function, or {_WANTED[question.kind]}")
     return 0.0 if min_confidence is None else fraction("min_confidence", min_confidence)
-
-
-_WANTED = {"yes/no": "True or False", "choices": "a label", "levels": "a number"}
 
 
 def _fits(question: Question, value: Any) -> bool:
@@ -127,46 +109,41 @@ def _fits(question: Question, value: Any) -> bool:
 
 
 def _decision(question: Question, state: str | None, batch: Batch) -> Decision:
-    result = (
-        batch.results.get(state, PeterError("It was not asked: the batch stopped first."))
-        if state
-        else None
-    )
-    if result is None or isinstance(result, Exception):
+    if state is None:
+        return Decision(question)
+    result = batch.results.get(state) or PeterError("It was not asked: the batch stopped first.")
+    if isinstance(result, Exception):
         return Decision(question, error=result)
     return Decision(question, *result)
 
 
 def _settle(decision: Decision, item: Any, uncertain: Any) -> None:
-    value = None if isinstance(uncertain, str) and uncertain == "stop" else uncertain
+    """Make an answer below the least confidence what `uncertain` says."""
     decision.value, decision.status = None, "uncertain"
-    if callable(uncertain):
-        try:
-            value = uncertain(item, decision) if _takes_two(uncertain) else uncertain(item)
-            if isinstance(value, Decision):
-                expect(
-                    "The decision from uncertain=",
-                    value,
-                    value._question.labels == decision._question.labels,
-                    "on the same labels",
-                )
-                for name in Decision.__slots__:
-                    setattr(decision, name, getattr(value, name))
-                return
-            value = unboxed(value)
-            wanted = f"None, a Decision or {_WANTED[decision._question.kind]}"
-            expect(
-                "What uncertain= returns",
-                value,
-                value is None or _fits(decision._question, value),
-                wanted,
-            )
-        except _ENDS_THE_BATCH:
-            raise
-        except Exception as error:
-            decision.status, decision.error, value = "failed", error, None
-    if value is not None:
+    try:
+        value = _escalated(decision, item, uncertain) if callable(uncertain) else uncertain
+    except _ENDS_THE_BATCH:
+        raise
+    except Exception as error:
+        decision.status, decision.error = "failed", error
+        return
+    if isinstance(value, Decision):
+        for name in Decision.__slots__:
+            setattr(decision, name, getattr(value, name))
+    elif value is not None:
         decision.value, decision.status = value, "ok"
+
+
+def _escalated(decision: Decision, item: Any, function: Any) -> Any:
+    question = decision._question
+    value = function(item, decision) if _takes_two(function) else function(item)
+    if isinstance(value, Decision):
+        is_alike = value._question.labels == question.labels
+        expect("The decision from uncertain=", value, is_alike, "on the same labels")
+    elif (value := unboxed(value)) is not None:
+        wanted = f"None, a Decision or {_WANTED[question.kind]}"
+        expect("What uncertain= returns", value, _fits(question, value), wanted)
+    return value
 
 
 def _takes_two(function: Any) -> bool:
@@ -184,20 +161,16 @@ def _report(answers: Decisions, batch: Batch, *, stop: bool) -> None:
     errors = [item.error for item in answers if item.error]
     error = batch.stopped
     if isinstance(error, BudgetError):
-        error = BudgetError(
-            f"{str(error).partition('. ')[0]}. e.answers has what is done; raise budget=."
-        )
-    if (
-        error is None
-        and batch.results
-        and all(isinstance(r, Exception) for r in batch.results.values())
-    ):
+        limit = str(error).partition(". ")[0]  # the rest is advice about a session
+        error = BudgetError(f"{limit}. e.answers has what is done; raise budget=.")
+    results = batch.results.values()
+    if error is None and results and all(isinstance(result, Exception) for result in results):
         error = errors[0]
     if error:
         vars(error)["answers"] = answers
         raise error
     if stop:
-        answers._require_all("uncertain", "failed")
+        answers._require_resolved(("uncertain", "failed"))
     if errors:
         warn(
             f"{len(errors):,} of {len(answers):,} decisions failed; see .unresolved. "

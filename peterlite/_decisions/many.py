@@ -9,11 +9,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._core.errors import ConfigError, UncertainError, UsageError
+from .._core.errors import ConfigError, UncertainError, UsageError, expect
 from .._core.usage import Usage
 from .answers import Decision
 from .question import Question
 
+_UNRESOLVED = ("uncertain", "missing", "failed")
 _NAMED = 10  # unresolved inputs in a message
 # What a Series would answer as if an unresolved answer were false, or were not there.
 _ONLY_IF_RESOLVED = "all any between isin __xor__ __rxor__"
@@ -23,6 +24,7 @@ class Decisions:
     """One Decision for each input, in order. For pandas inputs it is also a Series."""
 
     def __init__(self, question: Question, items: list[Decision], usage: Usage) -> None:
+        # Past a Series' __setattr__, which would look for a label of that name.
         vars(self).update(_question=question, _items=items, usage=usage)
 
     _question: Question
@@ -37,9 +39,7 @@ class Decisions:
     @property
     def unresolved(self) -> list[Any]:
         """The index labels, or positions, of the answers that are uncertain, missing or failed."""
-        return [
-            key for key, item in zip(self._keys(), self._items, strict=True) if item.status != "ok"
-        ]
+        return [key for key, _ in self._having(_UNRESOLVED)]
 
     def mask(self, unresolved: bool | None = None) -> Any:
         """Booleans, in which each unresolved answer counts as `unresolved`."""
@@ -47,11 +47,11 @@ class Decisions:
             raise UsageError(
                 f"These decisions have {self._question.kind}, so compare them: `ds == ...`."
             )
+        expect("unresolved", unresolved, isinstance(unresolved, bool | None), "True or False")
         if unresolved is None:
-            self._require_all()
-        return self._booleans(
-            [bool(d.value if d.status == "ok" else unresolved) for d in self._items]
-        )
+            self._require_resolved()
+        flags = [bool(d.value if d.status == "ok" else unresolved) for d in self._items]
+        return self._booleans(flags)
 
     def to_frame(self) -> Any:
         """A pandas frame of each answer's fields, and `p_<label>` for each label."""
@@ -63,9 +63,8 @@ class Decisions:
             ) from None
         fields = ("value", "probability", "confidence", "calibrated", "status")
         columns = {name: [getattr(item, name) for item in self._items] for name in fields}
-        for place, label in enumerate(
-            self._question.labels if self._question.kind != "yes/no" else ()
-        ):
+        labels = self._question.labels if self._question.kind != "yes/no" else []
+        for place, label in enumerate(labels):
             columns[f"p_{label}"] = [d._chances[place] if d._chances else None for d in self._items]
         return pandas.DataFrame(columns, index=self._keys())
 
@@ -80,7 +79,7 @@ class Decisions:
 
     def __call__(self, frame: Any) -> Any:
         """pandas calls what it is indexed with, which is how an unresolved mask gets to raise."""
-        self._require_all()
+        self._require_resolved()
         return self.mask() if self._question.kind == "yes/no" else self._column(self.values)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
@@ -149,21 +148,19 @@ class Decisions:
         return _Mask(flags)
 
     def _compared(self, how: str, other: Any) -> Any:
-        self._require_all()
+        self._require_resolved()
         is_many = hasattr(other, "__len__") and not isinstance(other, str)
         others = list(other) if is_many else [other] * len(self)
         if len(others) != len(self):
             raise UsageError(f"{len(self)} decisions cannot be compared with {len(others)} values.")
         return self._booleans(list(map(getattr(operator, how), self._items, others)))
 
-    def _require_all(self, *statuses: str) -> None:
+    def _having(self, statuses: tuple[str, ...]) -> list[tuple[Any, Decision]]:
         pairs = zip(self._keys(), self._items, strict=True)
-        left = [
-            (key, d)
-            for key, d in pairs
-            if d.status in (statuses or ("uncertain", "missing", "failed"))
-        ]
-        if left:
+        return [(key, item) for key, item in pairs if item.status in statuses]
+
+    def _require_resolved(self, statuses: tuple[str, ...] = _UNRESOLVED) -> None:
+        if left := self._having(statuses):
             named = ", ".join(f"{key!r} ({item.status})" for key, item in left[:_NAMED])
             how = ".mask(unresolved=True or False) or " * (self._question.kind == "yes/no")
             error = UncertainError(
@@ -177,7 +174,7 @@ class Decisions:
 
 def _unwrapped(value: Any) -> Any:
     if isinstance(value, Decisions):
-        value._require_all()
+        value._require_resolved()
         return value._column(value.values)
     return type(value)(map(_unwrapped, value)) if type(value) in (list, tuple) else value
 

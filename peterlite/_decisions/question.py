@@ -62,13 +62,10 @@ def _labels(kind: str, given: Any) -> dict[Any, str | None]:
     is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
     is_ordered = is_list and not isinstance(given, set | frozenset)
     expect(kind, given, is_ordered, "a list of labels, or a dict from label to description")
-    pairs = (
-        list(given.items()) if isinstance(given, Mapping) else [(label, None) for label in given]
-    )
+    pairs = list(given.items()) if isinstance(given, Mapping) else [(one, None) for one in given]
     for label, meaning in pairs:
-        expect(
-            f"Each of {kind}", label, isinstance(label, str) and bool(label.strip()), "some text"
-        )
+        is_text = isinstance(label, str) and bool(label.strip())
+        expect(f"Each of {kind}", label, is_text, "some text")
         expect(f"A description in {kind}", meaning, isinstance(meaning, str | None), "a string")
     meanings = {str(label): meaning for label, meaning in pairs}
     if not 2 <= len(meanings) == len(pairs) <= _MOST[kind]:

@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+import signal
 import sys
 import threading
 from collections import namedtuple
@@ -27,6 +28,7 @@ from peterlite import (
     ProviderError,
     Reply,
     UncertainError,
+    Usage,
     UsageError,
     cassette,
     configure,
@@ -148,6 +150,8 @@ def test_unresolved_answers_raise_instead_of_dropping_rows():
         with pytest.raises(UncertainError):
             use()
     assert list(df[ds.mask(unresolved=True)].index) == list("abcd")
+    with pytest.raises(UsageError, match="unresolved must be True or False"):
+        ds.mask(unresolved="drop")
     df["trial"] = ds
     assert df.trial.tolist() == [True, None, None, None, False]
 
@@ -259,17 +263,50 @@ def test_a_decision_model(server, monkeypatch, options, asked, answer, value):
 
 
 def test_requests_run_together_up_to_the_limit():
-    meeting, inner = threading.Barrier(3), judge()
+    meeting, inner, workers = threading.Barrier(3), judge(), set()
 
     def answer(request):
         if len(model.requests) > 1:
-            meeting.wait(5)
+            workers.add(threading.current_thread())
+            meeting.wait(60)
         return inner._answer(request)
 
     model = FakeModel(answer)
-    before = threading.active_count()
     assert not ask([f"0.{n}1" for n in range(7)], model=model, parallel=3).unresolved
-    assert threading.active_count() == before
+    assert [worker.is_alive() for worker in workers] == [False] * 3
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It sends a signal.")
+def test_ctrl_c_keeps_what_is_done_and_leaves_no_thread():
+    def answer(request):
+        if len(model.requests) > 2:
+            workers.append(threading.current_thread())
+            signal.pthread_kill(main, signal.SIGINT)
+            request._cancel.sleep(60)
+        return inner._answer(request)
+
+    model, inner, workers, main = FakeModel(answer), judge(), [], threading.get_ident()
+    with pytest.raises(KeyboardInterrupt) as raised:
+        ask(["0.9", "0.1", "0.2", "0.3"], model=model, parallel=1)
+    assert raised.value.answers.values == [True, False, None, None]
+    assert [worker.is_alive() for worker in workers] == [False]
+
+
+def test_a_cost_limit_that_cannot_be_enforced_is_named_once(monkeypatch):
+    class Unpriced:
+        name = "odd"
+
+        def stream(self, request):
+            yield Reply('{"yes": 1}', usage=Usage(cost=None))
+
+    told = []
+    monkeypatch.setattr("peterlite._system.person.tell", told.append)
+    ask("x", model=Unpriced())
+    ask(list("xyz"), model=Unpriced())
+    with pytest.warns(PeterWarning, match="cost=1 cannot be enforced") as caught:
+        ask(list("xyz"), model=Unpriced(), budget={"cost": 1})
+    assert len(caught) == 1
+    assert told == ["The price of odd is unknown, so cost=5.0 cannot be enforced."]
 
 
 def test_a_wrong_key_stops_the_batch_at_once(server):
