@@ -22,7 +22,7 @@ from .._models.choose import name_if_chosen
 from .._system import secrets
 from .._workspace.describe import describe
 from . import wording
-from .parts import Coaching, Rules, made, plain
+from .parts import Coaching, Rules, digest, made, plain
 from .record import Entry, transcript
 from .runs import FATAL, Run
 from .tailoring import Tailoring
@@ -44,8 +44,7 @@ class Advice(Generic[T]):
     def make(self, options: Options, cancel: Cancel, notify: Callable[[str], None]) -> None:
         parent = current_turn()
         meter, trail = Meter(options.budget, parent.meter if parent else None), Trail()
-        matched = hashlib.sha256(json.dumps(self._inputs, sort_keys=True).encode()).hexdigest()
-        ask = {"prompt": self.name, "purpose": "coach", "inputs": matched[:16]}
+        ask = {"prompt": self.name, "purpose": "coach", "inputs": digest(self._inputs, 16)}
         trail.begin(ask, name_if_chosen(options.model))
         meter.start_clock()
         try:
@@ -56,9 +55,7 @@ class Advice(Generic[T]):
         except PeterError as error:
             self.error, self.problem = error, str(error)
             outcome = "budget" if isinstance(error, BudgetError) else "error"
-        usage = self._usage
-        tokens = usage.input_tokens + usage.output_tokens
-        self.entry = Entry(self.name, outcome, usage.requests, tokens, usage.cost)
+        self.entry = Entry.of(self.name, outcome, self._usage)
 
     def _prompt(self, clip: int) -> str:
         raise NotImplementedError
@@ -107,7 +104,7 @@ class Advice(Generic[T]):
         for item in send(options.model, request, trail):
             if isinstance(item, Reply):
                 reply = item
-            elif item.type == "notice" and item.is_error:
+            elif item.type == "notice":
                 notify(item.text)
         meter.charge(request, reply)
         self._usage += reply.usage

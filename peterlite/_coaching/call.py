@@ -105,18 +105,27 @@ def _coached(setup: Setup, start: Tailoring) -> Tailoring:
 def _announcement(setup: Setup) -> str:
     k, count = setup.k, len(setup.focus)
     judge = k > 1 and setup.strategy == "parallel"
+    runs, coaches = _foreseen(setup.runs.model), _foreseen(setup.coaches.model)
     text = (
-        f"Coaching makes {k * (2 + count)} runs of the task with {setup.runs.model.name} and "
-        f"{k * (1 + count)} coach sessions with {setup.coaches.model.name}"
+        f"Coaching makes {k * (2 + count)} runs of the task with {_name(runs)} and "
+        f"{k * (1 + count)} coach sessions with {_name(coaches)}"
         + ", plus at most one judge" * judge
         + f", then up to {2 * len(setup.holdout)} held-out runs" * bool(setup.holdout)
     )
     limits = (f"{name}={n}" for name, n in vars(setup.runs.budget).items() if n is not None)
     text += f". Each has its own budget ({', '.join(limits) or 'no limit'})."
-    used = [*members(setup.runs.model), *members(setup.coaches.model)]
-    if any(getattr(model, "subscription", False) for model in used):
+    if any(getattr(one, "subscription", False) for one in (*members(runs), *members(coaches))):
         text += f" They count against your plan's limits, {MOST_ON_A_PLAN} at a time."
     return text
+
+
+def _foreseen(model: Any) -> Any:
+    """What the default model will be, if the settings say."""
+    return resolve(settings.current()["model"]) if isinstance(model, DefaultModel) else model
+
+
+def _name(model: Any) -> str:
+    return "the default model" if isinstance(model, DefaultModel) else str(model.name)
 
 
 def _case(prompt: Any, objects: dict[str, Any], check: Any) -> Case:
@@ -182,10 +191,7 @@ def _unattended(fixed: Mapping[str, Any], options: Mapping[str, Any]) -> dict[st
 def _models(runs: Options, coach: Any) -> tuple[Options, Options]:
     with extensions.using(runs.extensions):
         coaches = runs if coach is None else runs.updated({"model": coach})
-    chosen = [runs.model, coaches.model]
-    if any(isinstance(model, DefaultModel) for model in chosen):
-        chosen.append(resolve(settings.current()["model"]))
-    for model in (one for each in chosen for one in members(each)):
+    for model in (*members(_foreseen(runs.model)), *members(_foreseen(coaches.model))):
         if isinstance(model, Router):
             raise UsageError(
                 f"coach() cannot use {model.name}: runs are compared, so they need one model. "

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
+import json
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -172,6 +174,12 @@ def plain(part: Any) -> Any:
     if not dataclasses.is_dataclass(part):
         return part
     return {k: plain(v) for k, v in vars(part).items() if v or isinstance(part, Review)}
+
+
+def digest(value: Any, length: int = 12) -> str:
+    """Of a part, or of JSON. Cassettes and blocks store it."""
+    text = json.dumps(plain(value), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
 def checked(what: str, given: Any, most: int) -> str:

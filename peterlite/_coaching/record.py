@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._core.messages import Message
+from .._core.usage import Usage
 
 
 class Entry(NamedTuple):
@@ -18,6 +19,11 @@ class Entry(NamedTuple):
     tokens: int
     cost: float | None
     risk: int = 0
+
+    @classmethod
+    def of(cls, name: str, outcome: str, usage: Usage, risk: int = 0) -> Entry:
+        tokens = usage.input_tokens + usage.output_tokens
+        return cls(name, outcome, usage.requests, tokens, usage.cost, risk)
 
     def __str__(self) -> str:
         cost = "cost unknown" if self.cost is None else f"${self.cost:.4f}"

@@ -90,10 +90,10 @@ class Run:
         self.problem = session.reason or ""
         self.actions = {(e.level, e.category) for act in turn.acts for e in act.effects}
         self.actions |= {(2, "file_write")} if files else set()
-        usage, stop = session.usage, turn.record.reply.stop if turn.record.reply else "end"
+        stop = turn.record.reply.stop if turn.record.reply else "end"
         outcome = session.status if self.error else NORMAL if stop == "end" else "cut off"
-        tokens, risk = usage.input_tokens + usage.output_tokens, max(self.actions, default=(0,))[0]
-        self.entry = Entry(self.name, outcome, usage.requests, tokens, usage.cost, risk)
+        risk = max((level for level, _ in self.actions), default=0)
+        self.entry = Entry.of(self.name, outcome, session.usage, risk)
 
     @property
     def is_normal(self) -> bool:
@@ -101,14 +101,14 @@ class Run:
 
 
 class _Forwarding(Listeners):
-    """A trial's trouble is progress to show, and no warning about the user's own call."""
+    """A trial's notices are progress to show, and no warning about the user's own call."""
 
     def __init__(self, notify: Callable[[str], None]) -> None:
         super().__init__()
         self._notify = notify
 
     def emit(self, event: Event, on_event: Handler | None, hooks: Sequence[Hook]) -> None:
-        if event.type == "notice" and event.is_error:
+        if event.type == "notice":
             self._notify(event.text)
             event = dataclasses.replace(event, is_error=False)
         super().emit(event, on_event, hooks)

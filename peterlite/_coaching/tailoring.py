@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import copy
-import hashlib
-import json
 import sys
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -19,7 +17,7 @@ from .._core.extensions import Spec
 from .._permissions.rules import Rule
 from .._system import audit, person, secrets
 from .objectors import Requirer, Reviewer, wanted
-from .parts import Coaching, Rules, made, plain
+from .parts import Coaching, Rules, digest, made
 
 ADD_UP = ("tools", "skills", "extensions")
 _BEFORE_NOTE = (
@@ -64,7 +62,7 @@ class Tailoring:
     ) -> None:
         self._fixed = _copied(fixed)
         self.rules, self.coaching, self.record, self.report = rules, coaching, record, report
-        self.identity = _digest(coaching) if coaching else ""
+        self.identity = digest(coaching) if coaching else ""
         if twice := {r.id for r in rules.require} & {r.id for r in coaching.rules.require}:
             raise UsageError(f"Your rules and the coaching both have the id {min(twice)}.")
         self._yours = _specs(rules, "your rule")
@@ -164,19 +162,15 @@ def _specs(rules: Rules, origin: str) -> list[Spec]:
     text = "\n".join(["Rules for this task", *lines])
     return [
         *(Rule("deny", rule.rule, origin, rule.why) for rule in rules.never),
-        _section(f"rules {_digest(rules)}", text, rules),
+        _section(f"rules {digest(rules)}", text, rules),
         *([Requirer(rules.require)] if rules.require else []),
     ]
 
 
 def _section(name: str, text: str, part: Rules | Coaching) -> PromptSection:
     section = PromptSection(name, text)
-    section._mark = _digest(part)
+    section._mark = digest(part)
     return section
-
-
-def _digest(part: Rules | Coaching) -> str:
-    return hashlib.sha256(json.dumps(plain(part), sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _counted(rules: Rules) -> str:

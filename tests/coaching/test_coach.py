@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 import runpy
 import signal
 import sys
@@ -333,7 +334,7 @@ def record_script(model):
 def test_in_a_script_the_call_becomes_a_block_that_is_only_read(monkeypatch):
     note = "Line one.\nimport os  # >>> peter:x\n'''"
     first = record_script(talking(composer={"note": note}))["h"]
-    assert "kind=data" in text() and text().count("3434") == 1
+    assert "kind=data" in text() and len(re.findall(r"\b3434\b", text())) == 1
     os.remove("cassettes/job.jsonl")
     monkeypatch.setenv("PETERLITE_REPLAY", "replay")
     again = plain()["h"]
@@ -376,6 +377,21 @@ def test_what_cannot_work_is_refused_before_anything_starts(options, message, ca
     with pytest.raises(UsageError, match=message):
         coached(unreachable(), **options)
     assert not capsys.readouterr().err
+
+
+def test_it_names_the_model_of_the_settings_and_passes_on_its_notices(capsys):
+    class Plan:
+        name, subscription = "plan", True
+
+        def stream(self, request):
+            yield Event("notice", f"Sending as {role(request)}.")
+            yield Reply("{}")
+
+    configure(model=Plan())
+    coach(TASK, focus="domain")
+    first, rest = capsys.readouterr().err.split("\n", 1)
+    assert "3 runs of the task with plan" in first and "your plan's limits" in first
+    assert (rest.count("Sending as run."), rest.count("Sending as domain.")) == (1, 1)
 
 
 def test_a_decision_model_in_the_settings_is_refused_too():
