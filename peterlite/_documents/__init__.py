@@ -1,4 +1,10 @@
-"""The agent's code, kept in scripts and notebooks. Each call loads what it needs when made."""
+"""The agent's code, kept in scripts and notebooks. Each call loads what it needs when made.
+
+`formats` reads a file into chunks of Python, and `layout` finds their statements and blocks. A
+call passes `hook`, and `calls` decides between `replaying` and `recording`. A recorded turn becomes
+lines in `retelling`, and a block in `composing`. A `Document` in `writing` puts it into the file;
+`runner` and `kernel` are its kinds for `peterlite run` and for IPython.
+"""
 
 from __future__ import annotations
 

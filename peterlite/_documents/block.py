@@ -12,6 +12,7 @@ from .syntax import code_digest
 
 VERSION = "1"
 KEPT_SESSION = "_peter_session"  # holds the session while a block uses its name for something else
+TURN = "## Turn:"  # begins each later call of a chain
 OPENING = re.compile(r"# >>> peter:(\w+)((?: +\w+=\S*)*)\s*")
 CLOSING = re.compile(r"# <<< peter:(\w+)\s*")
 MARKER = re.compile(r"# (?:>>>|<<<) peter:")
@@ -65,7 +66,7 @@ class Block:
         """The body, split where each later call of a chain begins."""
         turns: list[list[str]] = [[]]
         for line in self.body:
-            if line.startswith("## Turn:"):
+            if line.startswith(TURN):
                 turns.append([])
             turns[-1].append(line)
         return turns

@@ -55,7 +55,7 @@ def _begin(
     secrets.remember_environment()
     attached = attached_to(call)
     prompts = [call.prompt, *(_foreseen(link, frame) for link in statement.links[1:])]
-    given = given_digest(prompts, call.harness, call.options.system, list(attached))
+    given = given_digest(prompts, call.harness._identity(), call.options.system, list(attached))
     is_stale = bool(found and (found.is_stale or found.block.fields.get("given") != given))
     if found is None:
         _require_no_stray(document, statement)
@@ -93,17 +93,28 @@ def drop(document: Document, found: Found) -> None:
 
 def _set_aside(document: Document, found: Found, why: str) -> None:
     """Keep a stale block from running, or else keep the call from it."""
-    start = f"{found.where()}: this block is stale, since {why}."
-    command = f"python -m peterlite run --write {shlex.quote(os.path.relpath(document.path))}"
     if found.block.is_edited and not document.overwrites:
         raise ReplayError(
-            f"{start} You have edited it, so it is kept. Put the call back as it was, or delete "
-            f"the block, or replace it: {command.replace('--write', '--overwrite', 1)}"
+            f"{found.where()}: this block is stale, since {why}. You have edited it, so it is "
+            "kept. Put the call back as it was, or delete the block, or replace it: "
+            + _command(document, "--overwrite")
         )
-    is_offline = mode_from_environment() == "replay" and not document.may_write
-    if is_offline or not document.can_skip(found):
-        raise ReplayError(f"{start} Delete it, or record it again: {command}")
+    require_renewable(document, found, why, can_skip=document.can_skip(found))
     document.skipped.add(found)
+
+
+def require_renewable(document: Document, found: Found, why: str, *, can_skip: bool) -> None:
+    """Refuse the call of a stale block, unless this run may ask a model in its place."""
+    is_offline = mode_from_environment() == "replay" and not document.may_write
+    if is_offline or not can_skip:
+        raise ReplayError(
+            f"{found.where()}: this block is stale, since {why}. Delete it, or record it again: "
+            + _command(document, "--write")
+        )
+
+
+def _command(document: Document, option: str) -> str:
+    return f"python -m peterlite run {option} {shlex.quote(os.path.relpath(document.path))}"
 
 
 def _wants_another(document: Document, found: Found) -> bool:
@@ -153,15 +164,15 @@ def _literal_prompt(statement: Statement) -> object:
 
 
 def _calls_an_agent(node: ast.Call, scope: dict[str, Any]) -> bool:
-    function = _resolved(node.func, scope)
+    function = resolved(node.func, scope)
     function = function.func if isinstance(function, functools.partial) else function
     return is_ask(node.func) or isinstance(function, Harness) or bool(magic_text(node))
 
 
-def _resolved(node: ast.expr, scope: dict[str, Any]) -> object:
+def resolved(node: ast.expr, scope: dict[str, Any]) -> object:
     """What a dotted name stands for, found without running the user's code."""
     if isinstance(node, ast.Attribute):
-        owner = _resolved(node.value, scope)
+        owner = resolved(node.value, scope)
         lookup = getattr if isinstance(owner, ModuleType) else inspect.getattr_static
         return lookup(owner, node.attr, None)
     return scope.get(node.id) if isinstance(node, ast.Name) else None

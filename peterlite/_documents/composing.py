@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from typing import Any
 
 from .._agent.harness import Harness
 from .._agent.history import Record
 from .._agent.session import Session
 from .._analysis.names import Names
 from .._system.secrets import redact
-from .block import KEPT_SESSION, Block, labelled, turned_off
+from .block import KEPT_SESSION, TURN, Block, labelled, turned_off
 from .layout import Statement, prompt_of
 from .plain import PACKAGE
 from .retelling import Retold
 from .syntax import digest, parse
 
 
-def given_digest(prompts: Sequence[object], harness: Any, system: str, names: Sequence[str]) -> str:
-    """What freshness depends on that only a run can know."""
-    identity = getattr(harness, "_identity", str)()
-    return digest([[redact(str(prompt)) for prompt in prompts], identity, redact(system), names])
+def given_digest(prompts: Sequence[object], harness: str, system: str, names: Sequence[str]) -> str:
+    """What freshness depends on that only a run can know. `harness` is its identity."""
+    return digest([[redact(str(prompt)) for prompt in prompts], harness, redact(system), names])
 
 
 class Draft:
@@ -80,7 +78,7 @@ class Draft:
             lines = list(turn.lines)
             if any(t.has_result for t in self._turns[:number]) and not turn.has_result:
                 lines.append("peter.result(None)")  # a value belongs to one turn
-            body += [f"## Turn: {number + 1}"] * bool(number)
+            body += [f"{TURN} {number + 1}"] * bool(number)
             body += lines if record.applied else turned_off(lines, self._encoding)
             answer = record.reply.text if record.reply and not record.children else ""
             body += labelled("Answer", answer, self._encoding)  # a fan-out's has no bound

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from types import FrameType
 
-from .._core.errors import UsageError, expect
+from .._core.errors import UsageError
 from . import formats, hook
 from .layout import Layout
 
@@ -33,11 +33,6 @@ class Consent:
         return f"<document {self.path}>"
 
 
-def as_path(what: str, given: str | os.PathLike[str]) -> Path:
-    expect(what, given, isinstance(given, str | os.PathLike), "a path")
-    return Path(given).expanduser()
-
-
 def give(given: str | os.PathLike[str] | None, caller: FrameType) -> Consent:
     shell = hook.kernel_shell()
     if given is None:
@@ -46,7 +41,7 @@ def give(given: str | os.PathLike[str] | None, caller: FrameType) -> Consent:
         given = next((p for p in places if isinstance(p, str) and os.path.isfile(p)), None)
     if given is None:
         raise UsageError("No file is known to be running. Name it: document('analysis.ipynb').")
-    path = as_path("A document's path", given).absolute()
+    path = formats.as_path("A document's path", given).absolute()
     Layout(formats.read(path))  # a damaged file fails now, before any model is asked
     if shell:
         from .kernel import attach

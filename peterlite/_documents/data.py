@@ -1,7 +1,8 @@
-"""A block of JSON under a statement, for results that are data. It is read, and never run."""
+"""The block under a `coach(...)` statement: JSON, which is read and never run."""
 
 from __future__ import annotations
 
+import ast
 import json
 from types import FrameType
 from typing import Any
@@ -9,7 +10,10 @@ from typing import Any
 from .._core.errors import UsageError, warn
 from . import hook
 from .block import Block, labelled, read_label
+from .calls import require_renewable, resolved
+from .layout import Statement
 from .syntax import digest
+from .writing import Document
 
 
 def read_data(caller: FrameType, key: object) -> Any:
@@ -18,12 +22,15 @@ def read_data(caller: FrameType, key: object) -> Any:
     `key` is JSON: whatever the value depends on besides the text of the statement.
     """
     document = hook.document_of(caller)
-    statement = document.statement(caller) if document else None
+    statement = _statement(document, caller)
     found = statement.found if statement else None
     if not (document and found and found.block.kind == "data"):
         return None
-    is_stale = found.is_stale or found.block.fields.get("given") != digest(key)
-    if is_stale or (document.asks_again and (document.overwrites or not found.block.is_edited)):
+    if found.is_stale or found.block.fields.get("given") != digest(key):
+        can_skip = document.is_driven or document.may_write
+        require_renewable(document, found, "its call or harness changed", can_skip=can_skip)
+        return None
+    if document.overwrites if found.block.is_edited else document.asks_again:
         return None
     try:
         return json.loads(read_label("Data", found.block.body))
@@ -36,8 +43,8 @@ def read_data(caller: FrameType, key: object) -> Any:
 def write_data(caller: FrameType, key: object, value: object) -> bool:
     """Keep `value` under the caller's statement. False if there is no place, or no consent."""
     document = hook.document_of(caller)
-    statement = document.statement(caller) if document and document.may_write else None
-    if not (document and statement and statement.links) or statement.within:
+    statement = _statement(document, caller)
+    if not (document and document.may_write and statement):
         return False
     if (old := statement.found) and old.block.is_edited and not document.overwrites:
         warn(f"{old.where()}: you edited this block, so it is kept. `run --overwrite` replaces it.")
@@ -47,3 +54,14 @@ def write_data(caller: FrameType, key: object, value: object) -> bool:
     body = labelled("Data", text, document.layout.file.encoding)
     document.put(statement, Block.sealed(document.id_for(statement), fields, body))
     return True
+
+
+def _statement(document: Document | None, caller: FrameType) -> Statement | None:
+    """The caller's, if it is one call of `coach`. Two could not share a block."""
+    statement = document.statement(caller) if document else None
+    if statement is None or statement.within:
+        return None
+    calls = (node for node in ast.walk(statement.node) if isinstance(node, ast.Call))
+    functions = {call: resolved(call.func, caller.f_globals) for call in calls}
+    coaching = [c for c, f in functions.items() if getattr(f, "__name__", "") == "coach"]
+    return statement if coaching and coaching == statement.links else None

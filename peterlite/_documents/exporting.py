@@ -21,7 +21,7 @@ from .._system.secrets import redact
 from . import formats
 from .block import labelled, turned_off
 from .composing import Draft, given_digest
-from .consent import as_path
+from .formats import as_path
 from .layout import Layout
 from .plain import HEADING, PACKAGE, Plain, refusal, without_peter
 from .replaying import UNKNOWN
@@ -54,7 +54,7 @@ def export_session(session: Session, to: str | os.PathLike[str]) -> Path:
         for index, why in filter(None, [turn.obstacle, turn.gap]):
             if record.facts.get("mode") != "plan":
                 line = f" (`{turn.lines[index].strip()}`)" if turn.lines[index:] else ""
-                raise refusal(f"turn {number}, line {index + 1}{line}", why)
+                raise refusal(_line_of_turn(number, index) + line, why)
         code = without_peter(turn.lines, "peter_result", partial(_line_of_turn, number))
         answer = labelled("Answer", record.reply.text if record.reply else "", "utf-8")
         cells.append([*labelled("Prompt", record.prompt, "utf-8"), *code, *answer])
@@ -102,7 +102,7 @@ def _as_call(session: Session, record: Record, start: str, options: dict[str, st
     arguments += [f"{option}={value!r}" for option, value in options.items()]
     text = f"{start}({', '.join(arguments)})"
     statement = Layout(formats.Script(Path("call"), f"\n\n{text}".encode())).statements[0]
-    fields = {"given": given_digest([record.prompt], None, system, names), "data": UNKNOWN}
+    fields = {"given": given_digest([record.prompt], "", system, names), "data": UNKNOWN}
     fields["objects"] = ",".join(names)
     block = Draft(statement, session, [record], "utf-8").block(os.urandom(3).hex(), fields, [])
     return [text, *block.lines()]

@@ -13,7 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from .._core.errors import UsageError
+from .._core.errors import UsageError, expect
 from .._system.files import sniff
 
 Edits = Mapping[tuple[int, int, int], list[str]]  # (chunk, start, stop): the lines to put there
@@ -191,6 +191,11 @@ def _replace(lines: list[str], start: int, stop: int, new: list[str]) -> None:
     lines[start:stop] = [line + ending for line in new]
     if is_open and lines:
         lines[-1] = lines[-1].rstrip("\r\n")
+
+
+def as_path(what: str, given: str | os.PathLike[str]) -> Path:
+    expect(what, given, isinstance(given, str | os.PathLike), "a path")
+    return Path(given).expanduser()
 
 
 def kind_of(path: Path) -> type[Script]:

@@ -7,7 +7,6 @@ import os
 from dataclasses import dataclass
 
 from . import formats
-from .consent import as_path
 from .layout import Found, Layout, prompt_of
 
 
@@ -26,7 +25,7 @@ class BlockInfo:
 
 
 def list_blocks(path: str | os.PathLike[str]) -> list[BlockInfo]:
-    layout = Layout(formats.read(as_path("path", path)))
+    layout = Layout(formats.read(formats.as_path("path", path)))
     for place, _ in layout.broken:  # a page or notebook may well hold a broken chunk of its own
         text = "".join(layout.file.chunks[place.chunk].lines)
         if "# >>> peter:" in text or not layout.file.has_magics:

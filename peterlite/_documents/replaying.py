@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+from collections import Counter
 from types import FrameType
 from typing import Any
 
@@ -16,7 +17,7 @@ from .._analysis.names import Names
 from .._core.errors import DriftError, warn
 from .._core.schema import Mismatch
 from . import hook
-from .block import KEPT_SESSION, RESERVED, Block, read_label, turned_off
+from .block import KEPT_SESSION, RESERVED, TURN, Block, read_label, turned_off
 from .layout import Found
 from .shapes import attached_to, changed_since, compare
 from .syntax import comments, is_result, parse
@@ -32,9 +33,10 @@ class Replay:
         self.statement, self.session = found.owner, session
         self._document, self._found, self._block = document, found, found.block
         self._records: list[Record] = []
-        self._returns: Any = None
+        self._returns: list[Any] = []  # of each call
         tree = parse("\n".join(found.block.body))
-        self._results_left = sum(map(is_result, ast.walk(tree)))
+        results = filter(is_result, ast.walk(tree))
+        self._results_left = Counter(self._turn_at(call.lineno - 1) for call in results)
         self._names = {*(names := Names(tree)).read, *names.bound}
         self._attached: dict[str, Any] = {}
         self._is_changed = False
@@ -48,10 +50,11 @@ class Replay:
         is_last = len(self._records) + 1 == len(self.statement.links)
         caveat = self._check() if is_last else ""
         self._recall(call)
+        self._returns.append(call.options.returns)
         if is_last:
             for record in self._records:
                 record.caveat = caveat
-            self._returns, _latest[self._block.id] = call.options.returns, self
+            _latest[self._block.id] = self
             nesting.result_takers[:] = [_take_result]
             self._document.replaying(self._found)
             if "undone" not in self._block.fields:
@@ -98,12 +101,21 @@ class Replay:
             recall(call, code=_code(lines), text=text, model=model, status=status, reason=reason)
         )
 
-    def take_result(self, value: Any) -> None:
-        self._results_left -= 1
+    def _turn_at(self, index: int) -> int:
+        """Which call of a chain this line of the body belongs to."""
+        begun = sum(line.startswith(TURN) for line in self._block.body[:index])
+        return min(begun, len(self.statement.links) - 1)
+
+    def take_result(self, value: Any, index: int) -> None:
+        """`index` is the line of the body at which the running statement begins."""
+        turn = self._turn_at(index)
+        record, returns = self._records[turn], self._returns[turn]
+        self._results_left[turn] -= 1
         try:
-            self._records[-1].value = self._returns.accept(value) if self._returns else value
+            record.value = returns.accept(value) if returns else value
         except Mismatch as problem:
-            if self._results_left <= 0:  # the model was told of an earlier one, and went on
+            # Before the last one, the model was told of it and went on.
+            if self._results_left[turn] <= 0 and record.status == "idle":
                 where = self._found.where()
                 raise DriftError(
                     f"{where}: this block's value no longer fits: {problem}."
@@ -143,4 +155,4 @@ def _take_result(value: Any, caller: FrameType) -> None:
     document = hook.document_of(frame) if frame else None
     statement = document.statement(frame) if document and frame else None
     if statement and statement.within and (replay := _latest.get(statement.within.block.id)):
-        replay.take_result(value)
+        replay.take_result(value, statement.start - statement.within.start - 1)

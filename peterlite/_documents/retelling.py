@@ -18,11 +18,14 @@ from . import filing
 from .block import labelled, output, turned_off
 from .formats import split
 from .inert import Unwritable, inert
+from .layout import last_name
 from .syntax import is_result, parse
 
 # Running the statement again would not stop it at the same place.
 _NOT_REPEATABLE = re.compile(r"Timeout|Halted|Cancelled|KeyboardInterrupt|SystemExit|EOF|Memory")
 _OF_A_RUN = ("mcp", "out", "tools")  # helpers that mean something else outside one
+_DRAWS = re.compile(r"sample|rvs|choices?|permutation|rand(om|n|int|range)?")
+_SEEDS = ("random_state", "seed")
 _SHOWN_MEMBERS = 8
 
 
@@ -85,8 +88,9 @@ class Retold:
         self._say("Note", step.note)
         self.touched.update(*step.changes.values())
         failed, tree = self._half_done(step), parse(step.code)
+        gives_result = any(map(is_result, ast.walk(tree)))
         only_looks = all(isinstance(node, ast.Expr) for node in tree.body) and not (
-            step.level or step.changes or any(map(is_result, ast.walk(tree)))
+            step.level or step.changes or gives_result or any(map(_may_draw, ast.walk(tree)))
         )
         if not failed and (only_looks or not step.code):
             return
@@ -109,7 +113,7 @@ class Retold:
         elif step.error:
             self._say("Run", f"The statement after this failed with {kind}, and is left out.")
         half = step.output[: len(step.output) // 2]  # a result that was printed shows twice
-        is_twice = step.output == f"{half}\n{half}" and any(map(is_result, ast.walk(tree)))
+        is_twice = step.output == f"{half}\n{half}" and gives_result
         self.lines += output(half if is_twice else step.output, self._encoding)
 
     def _half_done(self, step: Step) -> list[ast.stmt]:
@@ -122,8 +126,7 @@ class Retold:
         while later and later[0].lineno == statements[-1].end_lineno:
             statements.append(later.pop(0))
         whole = ast.Module(statements, [])
-        is_plain = isinstance(failed, ast.Expr | ast.Assign | ast.AnnAssign) and failed.value
-        is_compound = len(statements) > 1 or not is_plain
+        is_compound = len(statements) > 1 or not _is_plain(failed)
         # A plain assignment that fails has assigned nothing; only a call in it can have done harm.
         danger = risk(ast.unparse(whole if is_compound else vars(failed)["value"]), self._workspace)
         names, before = Names(whole), Names(parse(step.code))
@@ -170,6 +173,23 @@ def _at_a_statement(step: Step) -> Step:
             step = step._replace(code=code, rest=f"{line}\n{step.rest}")
         else:
             return step
+
+
+def _is_plain(statement: ast.stmt) -> bool:
+    """An expression, or an assignment that cannot fail between one target and the next."""
+    if isinstance(statement, ast.Assign):
+        first, *more = statement.targets
+        return not (more or isinstance(first, ast.Tuple | ast.List))
+    return isinstance(statement, ast.Expr | ast.AnnAssign) and statement.value is not None
+
+
+def _may_draw(node: ast.AST) -> bool:
+    """A draw from a shared generator changes every later one, and no variable shows it."""
+    if not isinstance(node, ast.Call) or any(k.arg in _SEEDS for k in node.keywords):
+        return False
+    function = node.func
+    module = last_name(function.value) if isinstance(function, ast.Attribute) else ""
+    return module == "random" or bool(_DRAWS.fullmatch(last_name(function)))
 
 
 def _is_on_peter(node: ast.AST) -> bool:

@@ -27,7 +27,7 @@ class Runner(Document):
     def __init__(self, path: Path, *, write: bool, overwrite: bool, again: bool) -> None:
         super().__init__(Layout(formats.read(path)))
         if write:
-            Consent(path)
+            Consent(path)  # for the rest of the process
         self.overwrites, self.asks_again = overwrite, again
         self._replayed: list[Found] = []
         self._running: Statement | None = None

@@ -10,7 +10,7 @@ import pytest
 from support import py, python
 from support.documents import SCRIPT, change, plain, run, statuses, text, write
 
-from peterlite import PeterError, PeterWarning, UsageError, blocks, document
+from peterlite import PeterError, PeterWarning, ReplayError, UsageError, blocks, document
 from peterlite._documents.data import read_data, write_data
 
 ADD = [py("xs.append(2)"), "Added."]
@@ -141,6 +141,8 @@ def test_a_block_of_data_is_written_read_and_never_run():
     assert run(coach=coach, task=1)["h"] is True
     assert plain(coach=coach, task=1)["h"] == {"note": "a\n# <<< peter:x", "task": 1}
     assert run(coach=coach, task=2)["h"] is run(coach=coach, task=2, again=True)["h"] is True
+    with pytest.raises(ReplayError, match=r"line 3: this block is stale.* run --write job\.py"):
+        plain(coach=coach, task=3)
     change('"task": 2', '"task": 3')
     assert plain(coach=coach, task=2)["h"]["task"] == 3
     with pytest.warns(PeterWarning, match="you edited"):
@@ -148,3 +150,9 @@ def test_a_block_of_data_is_written_read_and_never_run():
     change('"task": 3', '"task": exit()')
     with pytest.raises(UsageError, match="not JSON"):
         plain(coach=coach, task=2)
+    assert run(coach=coach, task=2, overwrite=True)["h"] is True
+
+
+def test_two_coach_calls_in_one_statement_get_no_block():
+    write("both = dict(a=coach(1), b=coach(2))")
+    assert (run(coach=coach)["both"], statuses()) == ({"a": False, "b": False}, [])

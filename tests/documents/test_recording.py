@@ -19,6 +19,7 @@ from peterlite import (
     blocks,
     document,
 )
+from peterlite._workspace.timeouts import Timeout
 
 DOUBLE = [py("xs[:] = [2 * x for x in xs]\npeter.result(sum(xs))"), "Doubled."]
 JOB = "xs = [1, 2]\ns = peter('Double.', xs, ASK)\nseen = s.value"
@@ -175,6 +176,8 @@ def test_a_failed_call_keeps_what_it_ran_and_is_tried_again():
         ("for x in [1, 0]:\n    xs.append(1 / x)", True),
         ("xs.extend(1 / x for x in [1, 0])", True),
         ("xs.append(7); y = (\n1 / 0)", True),
+        ("xs, (y, z) = [7], 1", True),
+        ("xs = xs[9] = [7]", True),
         ("def (", False),
     ],
 )
@@ -184,8 +187,24 @@ def test_the_state_after_a_step_that_failed_is_reproduced(failing, is_kept):
     assert (names["xs"], names["b"], "try:" in text()) == (left["xs"], left["b"], is_kept)
 
 
+@pytest.mark.parametrize(
+    ("look", "is_kept"),
+    [
+        ("print(random.gauss(0, 1))", True),
+        ("np.random.rand(2)", True),
+        ("df.sample(2)", True),
+        ("df.sample(2, random_state=0)", False),
+    ],
+)
+def test_a_look_that_draws_random_numbers_stays_so_that_later_draws_are_the_same(look, is_kept):
+    source = "import random, numpy as np, pandas as pd\nrandom.seed(1); np.random.seed(1)\n"
+    source += "df = pd.DataFrame({'a': range(9)})\npeter('Draw.', df, ASK)"
+    left = record(py(look), py("drawn = random.random(), np.random.rand()"), "Ok.", source=source)
+    assert (plain()["drawn"], look in text()) == (left["drawn"], is_kept)
+
+
 def test_a_statement_that_timed_out_is_not_run_again():
-    record(py("xs.clear()\nwhile True:\n    n = 1", timeout=0.05), "Stuck.")
+    record(py("xs.clear()\nwhile True:\n    n = 1\n    raise Timeout"), "Stuck.", Timeout=Timeout)
     with pytest.warns(PeterWarning, match="stopped partway"):
         assert plain()["xs"] == []
 
@@ -282,6 +301,12 @@ s = peter('Add.', xs, returns=Sum, ASK)
     assert plain(xs=[2, 3])["s"].value.n == 5
     with pytest.raises(DriftError, match="no longer fits"):
         plain(xs=[0.5])
+
+
+def test_each_call_of_a_chain_has_its_own_value():
+    source = "s = peter('Count.', returns=int, ASK).ask('Name.', returns=str)\ns.undo()"
+    left = record(py("peter.result(1)"), "1.", py("peter.result('a')"), "A.", source=source)
+    assert plain()["s"].value == left["s"].value == 1
 
 
 def test_only_a_block_sets_the_value():
