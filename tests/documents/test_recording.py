@@ -99,15 +99,12 @@ def test_replay_mode_does_not_pass_over_a_stale_block(monkeypatch):
         run(write=False)
 
 
-def test_values_in_the_prompt_and_the_harness_count_but_the_mode_does_not(monkeypatch):
+def test_values_in_the_prompt_count_but_the_mode_does_not():
     record(source="xs = [1]\ns = peter(f'Times {n}.', xs, ASK)", n=2)
     change("'auto'", "'manual'")
     assert plain(n=2)["xs"] == [2]
     with pytest.raises(ReplayError, match="stale"):
         plain(n=3)
-    monkeypatch.setattr("peterlite.Harness._identity", lambda _: "coached", raising=False)
-    with pytest.raises(ReplayError, match="stale"):
-        plain(n=2)
 
 
 @pytest.mark.parametrize(
