@@ -198,7 +198,11 @@ def _serve(arguments: argparse.Namespace) -> int:
     streams = mcp_server.take_standard_streams() if arguments.port is None else None
     workspace: dict[str, Any] = {}
     if path:
-        script.run([str(path)])
+        try:
+            script.run([str(path)])
+        except SystemExit as ending:  # many a script ends with sys.exit(main())
+            if ending.code:
+                raise
         workspace = vars(sys.modules["__main__"])
     if streams:
         desk = Desk(workspace=workspace, mode=arguments.mode, agent="mcp")

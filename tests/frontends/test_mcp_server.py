@@ -174,7 +174,7 @@ def test_wrong_arguments():
 
 
 def test_stdio_keeps_its_streams_for_the_protocol():
-    Path("load.py").write_text("print('loading')\nxs = [1, 2]\n")
+    Path("load.py").write_text("print('loading')\nxs = [1, 2]\nraise SystemExit(0)\n")
     noisy = "import os\nos.write(1, b'raw'); xs.append(len(os.read(0, 9))); xs"
     lines = [json.dumps(python(noisy)), "{", "x" * 5_000_000, json.dumps(request("ping", 2))]
     done = cli("mcp", "serve", "--mode", "auto", "load.py", input="\n".join(lines))

@@ -61,6 +61,7 @@ def test_agent_code_calls_tools_as_functions(lab):
         ("peter.mcp.lib.echo()", "Did you mean 'lab'"),
         ("peter.mcp.lab.get_sum(1)", "only keyword arguments"),
         ("peter.mcp.lab.get_sum(a=1, c=2)", "Unknown name 'c'"),
+        ("peter.help('peter.mcp.lab.echo')", "Does echo"),
         ("dir(peter.mcp.lab)", "'get_sum'"),
         ("list(peter.mcp), peter.mcp, peter.mcp.lab, peter.mcp.lab.echo", "MCP function lab.echo"),
     ],

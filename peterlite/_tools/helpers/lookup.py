@@ -100,7 +100,8 @@ def _named(peter: Any, name: str) -> Any:
     """Only among what is loaded, since importing a module runs its code."""
     first, *rest = name.removeprefix("peter.").split(".")
     site, helpers = gated.current(), _methods(peter)
-    for names in (helpers, site.workspace if site else {}, sys.modules, vars(builtins)):
+    ours = {**helpers, "mcp": peter.mcp} if name.startswith("peter.mcp") else helpers
+    for names in (ours, site.workspace if site else {}, sys.modules, vars(builtins)):
         if first in names:
             try:
                 return functools.reduce(getattr, rest, names[first])

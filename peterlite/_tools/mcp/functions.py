@@ -29,6 +29,8 @@ class _Named:
 
 
 class Servers(_Named):
+    """MCP servers. dir() lists them, and each is an attribute."""
+
     def __init__(self, sources: Iterable[ToolSource]) -> None:
         self._sources = {source.name: source for source in sources}
 
@@ -44,6 +46,8 @@ class Servers(_Named):
 
 
 class Functions(_Named):
+    """An MCP server's tools. dir() lists them, and NAME.help() describes one."""
+
     def __init__(self, source: ToolSource) -> None:
         self._source = source
 
