@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .._core.risk import Effect
 from . import calls, known
 from .live import class_name, fields, members, public
+from .paths import secret_read
 from .tables import find, find_method, modules
 from .values import CALLABLE, NOBODY, SCALAR, UNKNOWN, Call, Thing, Value, join, texts
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .walk import Walker
 
 _LABELS = ("__name__", "__qualname__", "__module__", "__doc__", "__version__", "__file__")
+# Special methods that neither an operator nor a library calls on an object that it is given.
 _NOT_USES = {"init", "post_init", "new", "setattr", "delattr", "del", "setitem", "delitem"}
 _NOT_USES |= {"annotate", "annotate_func", "init_subclass"}
 _ARRAYS = ("array", "frame", "polars")
@@ -26,8 +28,7 @@ def use(run: Walker, things: Value, by: str = "") -> None:
     """These are iterated, compared, printed or computed with."""
     for thing in things:
         if thing.secret:
-            named = "secrets" if thing.secret == "*" else f"the secret {thing.secret}"
-            run.note(Effect(3, "secret", f"reads {named}", secret=thing.secret))
+            run.note(secret_read(thing.secret))
         elif thing.kind in ("file", "iterator", "random", "namespace") or thing.name == "Cursor":
             run.change((thing,), by)
         elif thing.kind == "foreign":
@@ -38,9 +39,9 @@ def use(run: Walker, things: Value, by: str = "") -> None:
 
 def _use_object(run: Walker, thing: Thing, beside: Value, by: str) -> None:
     """Any of its special methods may run, and a library may call any other."""
-    if (thing, "used") in run.running:
+    if (thing, "used") in run.under_way:
         return
-    run.running[thing, "used"] = False
+    run.under_way.add((thing, "used"))
     for name, member in members(type(thing.live)).items():
         if name.startswith("__") and name.endswith("__"):
             if type(member) is FunctionType and name[2:-2] not in _NOT_USES and is_written(member):
@@ -49,7 +50,7 @@ def _use_object(run: Walker, thing: Thing, beside: Value, by: str) -> None:
                 run.hold(thing, calls.call(run, (function,), Call(((thing,),), {}, others)))
         elif by not in ("", "print", "repr", "str") and _is_code(member):
             calls.unlisted(run, by, Call(((thing,),), {}), f"hands {_called(thing)} to {by}")
-    del run.running[thing, "used"]
+    run.under_way.remove((thing, "used"))
 
 
 def is_written(function: FunctionType) -> bool:
@@ -67,6 +68,7 @@ def _is_code(member: object) -> bool:
 
 
 def _called(thing: Thing) -> str:
+    """What a finding calls it."""
     return min(thing.owners, default="an object") + (f" ({thing.name})" if thing.name else "")
 
 
@@ -92,7 +94,7 @@ def _attribute(run: Walker, thing: Thing, name: str) -> Value:
         return found
     if kind in ("foreign", "object", "type", "function") or (name[0] == "_" and not entry):
         found = calls.unlisted(run, f".{name}", given, f"reads .{name} of {_called(thing)}")
-        return (*found, bound(run, thing, name)) if entry else found
+        return (*found, _bound(run, thing, name)) if entry else found
     if kind == "method":
         return ()  # it was a column or a field after all, which is among the other things
     if entry and "value" in entry.traits:
@@ -103,12 +105,12 @@ def _attribute(run: Walker, thing: Thing, name: str) -> Value:
     if not entry or "field" in entry.traits:
         return parts
     certain = kind in ("list", "path", "file", "environ") or thing.const is not UNKNOWN
-    return (bound(run, thing, name), *(() if certain else parts))
+    return (_bound(run, thing, name), *(() if certain else parts))
 
 
-def bound(run: Walker, receiver: Thing, name: str) -> Thing:
+def _bound(run: Walker, receiver: Thing, name: str) -> Thing:
     method = run.new("method", name=name, key=receiver)
-    method.body = receiver
+    method.receiver = receiver
     return method
 
 
@@ -139,7 +141,7 @@ def _of_ref(run: Walker, thing: Thing, name: str) -> Value:
         if name.lstrip("_") in modules() and name.lstrip("_") in sys.stdlib_module_names:
             return (run.live.ref(name.lstrip("_")),)
         if thing.name not in modules() and find(thing.name) and find_method("", name):
-            return (bound(run, thing, name),)
+            return (_bound(run, thing, name),)
     return (run.live.ref(dotted),)
 
 
@@ -155,13 +157,13 @@ def _of_object(run: Walker, thing: Thing, name: str) -> Value | None:
     sort = class_name(type(member))
     if sort.endswith("._tuplegetter"):
         return thing.inner()
-    stored = [fields(one).get(name, member) for one in thing.body or [thing.live]]
+    stored = [fields(one).get(name, member) for one in thing.alike or [thing.live]]
     if type(member) is FunctionType and stored[0] is member:
-        return (bound(run, thing, name),)
+        return (_bound(run, thing, name),)
     plain = member is UNKNOWN or type(member) is MemberDescriptorType or find(sort, "types")
     if not plain or any(one is UNKNOWN for one in stored):
         return None
-    if thing.body:
+    if thing.alike:
         return thing.inner()
     return (run.live.thing(stored[0], thing.owners), *run.assigned.get((thing, name), ()))
 
@@ -258,7 +260,7 @@ def operate(run: Walker, operands: Value, name: str = "") -> Value:
     """The result of arithmetic or a comparison. It is a new object."""
     reached = run.reach(operands)
     use(run, reached)
-    found = [run.secret(thing.secret) for thing in reached if thing.secret]
+    found = list(run.secrets(reached))
     for thing in operands:
         if thing.kind == "list":
             found.append(run.new("list", thing.inner(), "dict" if "dict" in thing.name else ""))

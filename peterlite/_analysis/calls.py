@@ -8,21 +8,14 @@ from typing import TYPE_CHECKING
 from .._core.risk import Effect
 from . import access, functions, known
 from .live import members
+from .paths import secret_read
 from .tables import Entry, find, find_method, ruled
-from .values import (
-    CALLABLE,
-    NOBODY,
-    SCALAR,
-    Call,
-    Thing,
-    Value,
-    join,
-    texts,
-)
+from .values import CALLABLE, NOBODY, SCALAR, Call, Thing, Value, join, texts
 
 if TYPE_CHECKING:
     from .walk import Walker
 
+# A callable that only computes, such as partial(f) or a fitted curve: it calls what it holds.
 _FORMULA = Entry(0, "read", {"gives": "data", "forwards": "", "relays": "", "picks": ""})
 
 
@@ -35,8 +28,8 @@ def _call(run: Walker, thing: Thing, given: Call) -> Value:
     run.spend(4)
     run.idle[thing] = False
     name = thing.name
-    if thing.kind == "method":
-        return method(run, (thing.body,), name, given)
+    if thing.receiver:
+        return method(run, (thing.receiver,), name, given)
     if thing.kind in ("ref", "peter", "function"):
         name = "peter" if thing.kind == "peter" else name
         entry = ruled(run.rules, name, None if thing.kind == "function" else find(name))
@@ -84,7 +77,7 @@ def _method(run: Walker, thing: Thing, name: str, given: Call) -> Value:
         return ()
     if kind in ("ref", "peter") or (name.startswith("_") and access.is_peterlites(thing)):
         found = access.attribute(run, (thing,), name)
-        if found and found[0].kind == "method" and found[0].body is thing:
+        if found and found[0].receiver is thing:
             return _through_class(run, thing, name, given)
         return call(run, found, given)
     whole = given._replace(args=((thing,), *given.args))
@@ -96,7 +89,7 @@ def _method(run: Walker, thing: Thing, name: str, given: Call) -> Value:
     if kind == "object":
         member = members(type(thing.live)).get(name)
         found = access.attribute(run, (thing,), name)
-        if type(member) is FunctionType and found[0].kind == "method" and found[0].body is thing:
+        if type(member) is FunctionType and found[0].receiver is thing:
             run.note(Effect(0, "read", f"calls {dotted}", dotted))
             return call(run, (run.live.thing(member, thing.owners),), whole)
         return call(run, found, given)
@@ -132,7 +125,7 @@ def unlisted(run: Walker, name: str, given: Call, text: str = "") -> Value:
     owners = NOBODY.union(*(one.owners for one in mutable if one.name != "tuple"))
     text = text or f"calls {name or 'a function'}, whose effects are not known"
     run.note(Effect(2 if owners else 1, "unlisted", text, name))
-    result = run.new("foreign", (run.secret(one.secret) for one in reached if one.secret))
+    result = run.new("foreign", run.secrets(reached))
     run.change(mutable, name)
     access.use(run, tuple(one for one in reached if one.secret))
     for thing in mutable:
@@ -148,8 +141,7 @@ def variable(run: Walker, name: Value, by: str) -> Value:
     for key in texts(name) or ["*"]:
         if key == "*" or run.scene.secret_name(key):
             found.append(run.secret(key))
-            named = "a variable that may be a secret" if key == "*" else f"the secret {key}"
-            run.note(Effect(3, "secret", f"reads {named}", by, secret=key))
+            run.note(secret_read(key, "a variable that may be a secret")._replace(function=by))
         else:
             home = key in ("HOME", "USERPROFILE")
             found.append(run.constant(run.scene.home) if home else SCALAR[0])

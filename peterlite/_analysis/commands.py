@@ -5,20 +5,45 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from .._core.risk import Effect
-from .paths import Action, Scene, named_effect, variable_effect
+from .paths import Action, Scene, named_effect, secret_read, variable_effect
 from .tables import Entry, find
 from .words import COMPUTED, Command, Splitter
 
-ANY = Entry(3, "process", {})
+UNKNOWN_PROGRAM = Entry(3, "process", {})
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 _HARMLESS_VARIABLES = re.compile(r"LC_\w+|LANG|TZ|NO_COLOR|COLUMNS|[a-z_0-9]+")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin")
 _SAYS = {"network": "uses the network: ", "install": "installs packages: "}
 
 
+class Arguments(NamedTuple):
+    """What follows a program's name: as it is written, and split into options and operands."""
+
+    words: list[str]
+    options: dict[str, str]  # each with its value, if it is known to take one
+    operands: list[str]
+
+    def has(self, *wanted: str) -> bool:
+        """Long options can be abbreviated, and short ones run together."""
+        return any(
+            len(given) > 2 and option.startswith(given)
+            if option.startswith("--")
+            else not given.startswith("--") and option[1] in given
+            for option in wanted
+            for given in self.options
+        )
+
+    @property
+    def may_hide_option(self) -> bool:
+        return any(re.match(r"(-.*)?\0", word) for word in self.words)
+
+
 class Shell:
+    """Collects the effects of a script. shell.py adds the programs that need code of their own."""
+
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
         self.folders = [scene.cwd]  # a cd may fail, or end with its subshell
@@ -70,29 +95,23 @@ class Shell:
             if rest[0] != verb and entry and not entry.level:
                 entry = None
             rest = rest[rest.index(verb) + 1 :] if entry else rest
-        entry = entry or ANY
-        options, operands = _arguments(rest, entry.traits)
+        entry = entry or UNKNOWN_PROGRAM
+        given = _arguments(rest, entry.traits)
         if (
             folder not in _SYSTEM_FOLDERS
-            or any(has(options, one) for one in entry.traits.get("unless", "").split(",") if one)
-            or len(operands) > int(entry.traits.get("most", len(operands)))
-            or (entry.traits.keys() & {"unless", "output", "most"} and may_be_option(rest))
+            or given.has(*filter(None, entry.traits.get("unless", "").split(",")))
+            or len(given.operands) > int(entry.traits.get("most", len(given.operands)))
+            or (entry.traits.keys() & {"unless", "output", "most"} and given.may_hide_option)
         ):
-            self.starts(ANY)
+            self.starts(UNKNOWN_PROGRAM)
         if COMPUTED in words[0]:
             self.note(Effect(3, "dynamic", "runs a program with a computed name", native=True))
-        if "wraps" not in entry.traits or entry.level or not operands:
+        if "wraps" not in entry.traits or entry.level or not given.operands:
             self.starts(entry)
-        self.follow(name, entry.traits, rest, options, operands)
+        self.follow(name, entry.traits, given)
 
-    def follow(
-        self,
-        name: str,
-        traits: dict[str, str],
-        rest: list[str],
-        options: dict[str, str],
-        operands: list[str],
-    ) -> None:
+    def follow(self, name: str, traits: dict[str, str], given: Arguments) -> None:
+        words, options, operands = given
         action: Action
         for action in ("read", "write", "delete"):
             if action in traits:
@@ -112,9 +131,9 @@ class Shell:
             if inner:
                 self.program(inner)
         elif "special" in traits:
-            getattr(self, "_" + traits["special"])(rest, options, operands, "moves" in traits)
+            getattr(self, "_" + traits["special"])(given)
         elif not traits and name not in ("echo", "for", "case", "test", "["):
-            self.mentions(rest)
+            self.mentions(words)
 
     def starts(self, entry: Entry) -> None:
         text = f"{_SAYS.get(entry.category, 'runs ')}{self.command[:200]}"
@@ -140,29 +159,26 @@ class Shell:
 
     def read_variable(self, name: str) -> None:
         if name == "*" or self.scene.secret_name(name):
-            said = "the whole environment" if name == "*" else f"the secret {name}"
-            self.note(Effect(3, "secret", f"reads {said}", secret=name))
+            self.note(secret_read(name, "the whole environment"))
 
     def set_variable(self, name: str) -> None:
         effect = variable_effect(None if COMPUTED in name else name)
         if effect.alarm:
             self.note(effect)
         elif not _HARMLESS_VARIABLES.fullmatch(name):  # PATH or PAGER makes any program another
-            self.starts(ANY)
+            self.starts(UNKNOWN_PROGRAM)
 
     def git_options(self, words: list[str]) -> list[str]:
-        shown = self.command
+        """What follows git's own options, most of which can make it run something else."""
         while words and words[0].startswith("-") and words[0] != "--version":
             if words[0] not in ("--no-pager", "-C"):
-                self.starts(ANY)
+                self.starts(UNKNOWN_PROGRAM)
             words = words[2 if words[0] in ("-C", "-c", "--git-dir", "--work-tree") else 1 :]
-            self.command = shown
         self.command = " ".join(["git", *words]).replace(COMPUTED, "$?")  # as rules spell it
         return words
 
 
-def _arguments(words: list[str], traits: dict[str, str]) -> tuple[dict[str, str], list[str]]:
-    """Options, each with its value if it is known to take one, and operands."""
+def _arguments(words: list[str], traits: dict[str, str]) -> Arguments:
     valued = f"{traits.get('takes', '')},{traits.get('output', '')}".split(",")
     options: dict[str, str] = {}
     operands: list[str] = []
@@ -181,17 +197,7 @@ def _arguments(words: list[str], traits: dict[str, str]) -> tuple[dict[str, str]
                 options[f"-{word[at]}"] = word[at + 1 :] or next(rest, "")
         else:
             operands.append(word)
-    return options, operands
-
-
-def has(options: dict[str, str], wanted: str) -> bool:
-    if wanted.startswith("--"):
-        return any(len(one) > 2 and wanted.startswith(one) for one in options)
-    return any(wanted[1] in one for one in options if not one.startswith("--"))
-
-
-def may_be_option(words: list[str]) -> bool:
-    return any(re.match(r"(-.*)?\0", word) for word in words)
+    return Arguments(words, options, operands)
 
 
 def _paths(action: Action, word: str, folder: str) -> list[str | None]:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from . import access, calls
-from .values import SCALAR, Call, Scope, Thing, Value, join
+from .values import SCALAR, Call, Frame, Scope, Thing, Value, join
 
 if TYPE_CHECKING:
     from .sources import Definition
@@ -26,16 +26,16 @@ def define(run: Walker, node: Definition) -> Value:
             run.value(hint)
     run.site = node
     thing = run.new("function", name=getattr(node, "name", "lambda"))
-    earlier = thing.body[2] if thing.body else {}
+    earlier = thing.definition[2] if thing.definition else {}
     defaults = {name: join((earlier.get(name, ()), value)) for name, value in defaults.items()}
-    thing.body = (node, run.scope, defaults)
+    thing.definition = (node, run.scope, defaults)
     run.idle.setdefault(thing, True)
     return (thing,)
 
 
 def invoke(run: Walker, function: Thing, given: Call) -> Value:
-    if function.body:
-        node, parent, earlier = function.body
+    if function.definition:
+        node, parent, earlier = function.definition
         return _follow(run, node, parent, earlier, given)
     from .sources import definitions
 
@@ -70,9 +70,9 @@ def _guess(run: Walker, function: Thing, scope: Scope, given: Call) -> Value:
     """With no source, it may call or change all that its bytecode names."""
     from .sources import global_chains
 
-    if function in run.running:
+    if function in run.under_way:
         return ()
-    run.running[function] = False
+    run.under_way.add(function)
     outer, run.scope = run.scope, scope
     named = list(scope.variables.values()) if scope.parent else []
     for first, *rest in global_chains(function.live.__code__):
@@ -84,7 +84,7 @@ def _guess(run: Walker, function: Thing, scope: Scope, given: Call) -> Value:
     given = given._replace(spread=join([given.spread, *named]))
     text = f"calls {function.name}, whose source cannot be read"
     result = calls.unlisted(run, function.name, given, text)
-    del run.running[function]
+    run.under_way.remove(function)
     return result
 
 
@@ -117,41 +117,34 @@ def _follow(
     outer, site = run.scope, run.site
     run.scope = parent
     bound = _match(run, node.args, defaults, given)
-    recurs = [key for key in run.running if isinstance(key, _Frame) and key.node is node]
-    if recurs:  # widen the call that is under way, which then goes round again
-        frame = recurs[0]
+    if frame := run.frames.get(node):  # widen the call that is under way, which goes round again
         for name, value in bound.items():
-            frame.bound[name] = join((frame.bound[name], value))
-        run.running[frame] = True
+            frame.arguments[name] = join((frame.arguments[name], value))
+        frame.recurs = True
         result = frame.scope.returned or SCALAR
     else:
-        frame = _Frame(node, bound, run.enter((node, site), parent))
-        follow = partial(_body, run, frame)
+        follow = partial(_body, run, node, Frame(bound, run.enter((node, site), parent)))
         result = run.lazily(follow) if _is_lazy(node) else follow()
     run.scope, run.site = outer, site
     return result
 
 
-class _Frame:
-    def __init__(self, node: Definition, bound: dict[str, Value], scope: Scope) -> None:
-        self.node, self.bound, self.scope = node, bound, scope
-
-
 def _is_lazy(node: Definition) -> bool:
+    """Whether calling it runs nothing yet. The answer is kept on the node."""
     if not hasattr(node, "lazy"):
         lazy = ast.Yield | ast.YieldFrom | ast.AsyncFunctionDef
         vars(node)["lazy"] = any(isinstance(part, lazy) for part in ast.walk(node))
     return bool(vars(node)["lazy"])
 
 
-def _body(run: Walker, frame: _Frame) -> Value:
-    node, scope = frame.node, frame.scope
+def _body(run: Walker, node: Definition, frame: Frame) -> Value:
+    scope = frame.scope
     run.scope, scope.entered = scope, run.clock + 1
     run.clock += 1
-    run.running[frame] = False
+    run.frames[node] = frame
     while True:
-        before = (dict(frame.bound), scope.returned, run.growth)
-        scope.variables = {name: value or SCALAR for name, value in frame.bound.items()}
+        before = (dict(frame.arguments), scope.returned, run.growth)
+        scope.variables = {name: value or SCALAR for name, value in frame.arguments.items()}
         if isinstance(node.body, list):
             run.maybe(partial(run.block, node.body))  # it may return at any point
         else:
@@ -159,7 +152,7 @@ def _body(run: Walker, frame: _Frame) -> Value:
         if scope.yielded is not None:
             run.site = node
             scope.returned = join((scope.returned, (run.new("list", scope.yielded),)))
-        if not run.running[frame] or before == (frame.bound, scope.returned, run.growth):
+        if not frame.recurs or before == (frame.arguments, scope.returned, run.growth):
             break
-    del run.running[frame]
+    del run.frames[node]
     return scope.returned or SCALAR

@@ -9,16 +9,7 @@ from .._core.risk import Effect
 from . import access, calls, outside, special
 from .live import NO_COPY, copies_on_write
 from .tables import Entry
-from .values import (
-    CALLABLE,
-    NOBODY,
-    SCALAR,
-    Call,
-    Thing,
-    Value,
-    is_surely,
-    join,
-)
+from .values import CALLABLE, NOBODY, SCALAR, Call, Thing, Value, is_surely, join
 
 if TYPE_CHECKING:
     from .walk import Walker
@@ -35,13 +26,15 @@ _SAYS = {
     "interactive": "waits for a person or ends the process",
     "control": "changes what peterlite allows",
 }
+# Keywords whose value a call writes into.
 _WRITTEN_TO = ("out", "output", "ax", "cax", "file", "distances", "indices_out", "target")
+# Families whose methods give more of the same, unless an entry says otherwise.
 _KEPT = ("scalar", "path", "array", "frame", "polars", "model", "plot", "network", "session")
 _LASTING = ("path", "foreign", *CALLABLE)  # even a deep copy of these can do what they can
 
 
 def apply(run: Walker, name: str, entry: Entry, given: Call) -> Value:
-    """Follow a call that the tables know."""
+    """Follow a call by its entry. The heading of functions.txt explains the traits."""
     traits = entry.traits
     given = given._replace(name=name)
     says = _SAYS.get(entry.category)
@@ -63,7 +56,7 @@ def apply(run: Walker, name: str, entry: Entry, given: Call) -> Value:
     else:
         access.use(run, reached, name)
         returned = call_back(run, given, reached, traits)
-    secrets = tuple(run.secret(thing.secret) for thing in reached if thing.secret)
+    secrets = run.secrets(reached)
     if entry.category == "secret":
         secrets += (run.secret("*"),)
     if not traits.keys().isdisjoint(("read", "write", "delete")):
@@ -116,19 +109,18 @@ def call_back(run: Walker, given: Call, reached: Value, traits: dict[str, str]) 
         for key, value in given.keywords.items()
         if not any(one.kind in CALLABLE for one in run.reach(value))
     }
+    forwards = "forwards" in traits or "args" in keywords
+    for_library = Call((pool,) * max(count, 1), keywords, pool if forwards else ())
     results: list[Value] = []
     for thing in callbacks:
         key = (thing, run.site, "called back")
-        if key in run.running:
+        if key in run.under_way:
             continue
-        run.running[key] = False
-        loose = thing.kind == "function" or "forwards" in traits or "args" in keywords
-        passed = Call((pool,) * max(count, 1), keywords, pool if loose else ())
-        if thing.kind == "function":
-            passed = Call((), {}, pool)
+        run.under_way.add(key)
+        passed = Call((), {}, pool) if thing.kind == "function" else for_library
         follow = partial(_follow_into, run, results, thing, passed)
         run.lazily(follow) if "lazy" in traits else run.maybe(follow)
-        del run.running[key]
+        run.under_way.remove(key)
     return join(results)
 
 
@@ -140,8 +132,7 @@ def _follow_into(run: Walker, results: list[Value], thing: Thing, given: Call) -
 
 
 def _change(run: Walker, traits: dict[str, str], given: Call, reached: Value) -> None:
-    name = given.name
-    first = given.at(0, *given.keywords)
+    name, first = given.name, given.first
     if "changes" in traits:
         changed = given.at(int(traits["changes"]), *given.keywords)
         run.change(changed, name)
@@ -184,8 +175,7 @@ def _spares_copy(given: Call) -> bool:
 def _result(
     run: Walker, traits: dict[str, str], given: Call, returned: Value, reached: Value
 ) -> Value:
-    first = given.at(0, *given.keywords)
-    everything = given.given()
+    first, everything = given.first, given.given()
     kind = traits.get("gives") or (first[0].kind if first else "data")
     if "gives" not in traits and kind not in _KEPT and not (kind == "list" and "items" in traits):
         kind = "foreign" if kind in ("object", "foreign", *CALLABLE) else "data"
@@ -205,46 +195,56 @@ def _result(
     if kind == "scalar":
         return join((found, SCALAR))
     if "lazy" in traits:
-        run.lazily(tuple)  # from now on, a later change to its input matters
-    if "holds" in traits:
-        held = (*everything, *returned, *([NO_COPY] if _spares_copy(given) else ()))
-    elif "fresh" in traits:
-        held = (*SCALAR, *(one for one in reached if one.kind in _LASTING or one is NO_COPY))
-    elif "items" in traits:
-        iterated = (one for one in join((*given.args, given.spread)) if one.kind not in CALLABLE)
-        held = (*run.elements(tuple(iterated)), *returned)
-        if traits.get("name") == "dict":
-            pairs = [one for one in held if one.name in ("tuple", "list")]
-            held += (*run.elements(tuple(pairs)), *join(given.keywords.values()))
-        elif traits.get("name") == "defaultdict":
-            held += join(given.keywords.values())
-        held += given.keywords.get("fillvalue", ())
-        if traits["items"] == "tuples":
-            held = (run.new("list", (*held, *SCALAR), "tuple"),)
-    else:
-        kept = (one for one in returned if one.kind not in ("scalar", "array", "frame"))
-        nested = "wraps" in traits or kind == "data"
-        used = first if "named" in traits else everything
-        held = (*run.cells((*used, *returned), nested=nested), *kept)
-    viewed = join(given.keywords.get(key, ()) for key in ("out", "ax"))
-    deep = given.keywords.get("deep")
-    shallow = deep is not None or ("copy" in traits and len(given.args) > 1)
-    if "view" in traits or _spares_copy(given) or ("wraps" in traits and not copies_on_write()):
-        if not is_surely(given.keywords.get("copy", SCALAR), True):
-            viewed += {"all": everything, "rest": given.given(1)}.get(traits.get("view", ""), first)
-    elif ("part" in traits or shallow) and not copies_on_write():
-        viewed += first
-    if kind in ("array", "frame", "polars"):  # making an array of a list copies it
-        viewed = tuple(one for one in viewed if one.kind != "list")
+        run.expect_late_use()
+    held = _held(run, traits, given, returned, reached, kind)
     if "self" in traits:
         return join((found, first))
-    owners = NOBODY.union(*(one.owners for one in viewed if one.kind not in ("scalar", "path")))
-    sources = NOBODY
-    if "copy" not in traits or shallow:
-        sources = sources.union(*(one.sources for one in reached if one.kind == "frame"))
-    if viewed and (kind != "frame" or not copies_on_write()):
-        owners = owners.union(*(one.sources for one in viewed if one.kind == "frame"))
+    owners, sources = _shared(traits, given, reached, kind)
     name = traits.get("name", first[0].name if "copy" in traits and kind == "list" else "")
-    made = run.new(kind, held, name, owners, sources if kind == "frame" else NOBODY)
+    made = run.new(kind, held, name, owners, sources)
     made.secret = "*" if kind == "environ" else ""
     return (*dict.fromkeys(found), made)
+
+
+def _held(
+    run: Walker, traits: dict[str, str], given: Call, returned: Value, reached: Value, kind: str
+) -> Value:
+    """The objects that can be reached through the result."""
+    if "holds" in traits:
+        return (*given.given(), *returned, *([NO_COPY] if _spares_copy(given) else ()))
+    if "fresh" in traits:
+        return (*SCALAR, *(one for one in reached if one.kind in _LASTING or one is NO_COPY))
+    if "items" not in traits:
+        kept = (one for one in returned if one.kind not in ("scalar", "array", "frame"))
+        used = given.first if "named" in traits else given.given()
+        return (*run.cells((*used, *returned), nested="wraps" in traits or kind == "data"), *kept)
+    iterated = (one for one in join((*given.args, given.spread)) if one.kind not in CALLABLE)
+    held = (*run.elements(tuple(iterated)), *returned)
+    if traits.get("name") == "dict":  # it may be given pairs
+        held += run.elements(tuple(one for one in held if one.name in ("tuple", "list")))
+    if traits.get("name") in ("dict", "defaultdict"):
+        held += join(given.keywords.values())
+    held += given.keywords.get("fillvalue", ())
+    return (run.new("list", (*held, *SCALAR), "tuple"),) if traits["items"] == "tuples" else held
+
+
+def _shared(
+    traits: dict[str, str], given: Call, reached: Value, kind: str
+) -> tuple[frozenset[str], frozenset[str]]:
+    """The result's `owners` and `sources`: the variables whose memory it may share."""
+    viewed = join(given.keywords.get(key, ()) for key in ("out", "ax"))
+    shallow = "deep" in given.keywords or ("copy" in traits and len(given.args) > 1)
+    if "view" in traits or _spares_copy(given) or ("wraps" in traits and not copies_on_write()):
+        if not is_surely(given.keywords.get("copy", SCALAR), True):
+            which = {"all": given.given(), "rest": given.given(1)}
+            viewed += which.get(traits.get("view", ""), given.first)
+    elif ("part" in traits or shallow) and not copies_on_write():
+        viewed += given.first
+    if kind in ("array", "frame", "polars"):  # making an array of a list copies it
+        viewed = tuple(one for one in viewed if one.kind != "list")
+    owners = NOBODY.union(*(one.owners for one in viewed if one.kind not in ("scalar", "path")))
+    if kind != "frame" or not copies_on_write():
+        owners = owners.union(*(one.sources for one in viewed if one.kind == "frame"))
+    if kind != "frame" or ("copy" in traits and not shallow):
+        return owners, NOBODY
+    return owners, NOBODY.union(*(one.sources for one in reached if one.kind == "frame"))

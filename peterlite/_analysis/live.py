@@ -25,7 +25,9 @@ from .values import SCALAR, UNKNOWN, Thing, Value, join
 
 PACKAGE = __name__.rsplit(".", 2)[0]
 NO_COPY = Thing("scalar", "no copy")  # held by an estimator that may overwrite its input
-_FEW, _SAMPLE = 32, 1000
+_FEW = 32  # up to this many elements are told apart
+_SAMPLE = 1000  # of more than this many, only some are looked at
+_HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 _PLAIN_BASES = ("object", "typing.Generic", "abc.ABC", "types.SimpleNamespace", "tuple")
 _PUBLIC = {"posix": "os", "nt": "os", "builtins": "", "pathlib._local": "pathlib"}
@@ -33,7 +35,7 @@ _PUBLIC |= dict.fromkeys(("posixpath", "ntpath", "genericpath"), "os.path")
 _address = object.__hash__  # unlike id(), it raises no audit event
 
 
-def of_class(cls: type, name: str) -> Any:
+def _of_class(cls: type, name: str) -> Any:
     """One of a class's own attributes, whatever its metaclass says."""
     return type.__dict__[name].__get__(cls)
 
@@ -48,14 +50,14 @@ def public(module: object) -> str:
 
 
 def class_name(cls: type) -> str:
-    return f"{public(of_class(cls, '__module__'))}.{of_class(cls, '__name__')}".lstrip(".")
+    return f"{public(_of_class(cls, '__module__'))}.{_of_class(cls, '__name__')}".lstrip(".")
 
 
 def fields(obj: object) -> dict[str, Any]:
     """What an object stores, in its dict or its slots."""
     found: dict[str, Any] = {}
-    for cls in of_class(type(obj), "__mro__"):
-        for name, slot in of_class(cls, "__dict__").items():
+    for cls in _of_class(type(obj), "__mro__"):
+        for name, slot in _of_class(cls, "__dict__").items():
             with suppress(AttributeError):
                 if name == "__dict__" and _is(slot, GetSetDescriptorType, MemberDescriptorType):
                     found.update(dict.items(slot.__get__(obj)))
@@ -66,8 +68,8 @@ def fields(obj: object) -> dict[str, Any]:
 
 def members(cls: type) -> dict[str, Any]:
     """What the user's own classes give to an instance."""
-    own = [base for base in of_class(cls, "__mro__") if class_name(base) not in _PLAIN_BASES]
-    return {name: one for base in reversed(own) for name, one in of_class(base, "__dict__").items()}
+    own = [base for base in _of_class(cls, "__mro__") if class_name(base) not in _PLAIN_BASES]
+    return dict(pair for base in reversed(own) for pair in _of_class(base, "__dict__").items())
 
 
 def copies_on_write() -> bool:
@@ -145,10 +147,10 @@ class Live:
             return self._callable(obj, owners)
         own = all(
             class_name(base) in _PLAIN_BASES
-            or is_users(of_class(base, "__module__"))
+            or is_users(_of_class(base, "__module__"))
             # Code run by exec() in a bare dict makes classes that claim to be built in.
-            or ("." not in class_name(base) and of_class(base, "__flags__") & 1 << 9)
-            for base in of_class(cls, "__mro__")
+            or ("." not in class_name(base) and _of_class(base, "__flags__") & _HEAP_TYPE)
+            for base in _of_class(cls, "__mro__")
         )
         thing = Thing("object" if own else "foreign", name.removeprefix("__main__."), owners)
         if own:
@@ -160,7 +162,7 @@ class Live:
             name = ModuleType.__getattribute__(obj, "__dict__").get("__name__")
             return Thing("ref", public(name) or "builtins")
         if _is(obj, type):
-            name = _library_name(obj, of_class(obj, "__module__"), of_class(obj, "__name__"))
+            name = _library_name(obj, _of_class(obj, "__module__"), _of_class(obj, "__name__"))
             return Thing("ref", name, owners)
         bound = obj.__self__ if _is(obj, MethodType, BuiltinFunctionType) else None
         if bound is not None and not _is(bound, ModuleType):
@@ -170,7 +172,7 @@ class Live:
                 if vars(sys.modules.get(home, sys)).get(name) is obj:
                     return Thing("ref", f"{home}.{name}")
             thing = Thing("method", name)
-            thing.body = self.thing(bound, owners)
+            thing.receiver = self.thing(bound, owners)
             return thing
         module = getattr(obj, "__module__", None)
         if type(obj) is FunctionType:
@@ -223,7 +225,7 @@ class Live:
                     continue
                 if thing.kind != "object":
                     thing = Thing("foreign", "", holder.owners)
-                thing.live, thing.body = example, alike
+                thing.live, thing.alike = example, alike
             if thing.expand:
                 thing.expand = partial(self._expand, thing, alike)
             thing.const = UNKNOWN

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice, product
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from .._core.risk import Effect, effects_of
 from . import access, calls
-from .paths import Action, inside, named_effect, resolve
+from .paths import Action, inside, named_effect, resolve, secret_sent
 from .values import SCALAR, UNKNOWN, Call, Thing, Value, is_surely, join, texts
 
 if TYPE_CHECKING:
     from .walk import Walker
 
+# The keywords by which libraries take a path.
 _SOURCES = "src source filepath_or_buffer io path_or_buffer input pathname top root_dir"
 _TARGETS = "dst target where excel_writer buf fp base_name database outfile sink"
 _EITHER = "path file fname filename name path_or_buf file_name filepath workbook"
@@ -37,8 +38,8 @@ def files(run: Walker, traits: dict[str, str], given: Call) -> Value:
 
 def send(run: Walker, things: Iterable[Thing], by: str) -> None:
     for secret in dict.fromkeys(thing.secret for thing in things if thing.secret):
-        text = f"sends {'secrets' if secret == '*' else 'the secret ' + secret} out ({by})"
-        run.note(Effect(4, "critical", text, by, secret=secret, alarm="send_secret"))
+        sent = secret_sent(secret)
+        run.note(sent._replace(text=f"{sent.text} ({by})", function=by))
 
 
 def _touch(run: Walker, action: Action, target: Value, given: Call, native: bool) -> Value:
@@ -203,3 +204,16 @@ def _setenv(run: Walker, traits: dict[str, str], given: Call) -> Value:
         run.set_variable(name, given.name)
     reads = given.name in (".pop", ".setdefault")
     return calls.variable(run, first, given.name) if reads else SCALAR
+
+
+READERS: dict[str, Callable[[Walker, dict[str, str], Call], Value | None]] = {
+    "open": _open,
+    "connect": _connect,
+    "write": _write,
+    "load": _load,
+    "shell": _shell,
+    "sql": _sql,
+    "chdir": _chdir,
+    "getenv": _getenv,
+    "setenv": _setenv,
+}

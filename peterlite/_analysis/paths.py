@@ -1,4 +1,4 @@
-"""What is at stake in reading, writing or deleting one path."""
+"""What is at stake in one path, environment variable or secret, whoever comes across it."""
 
 from __future__ import annotations
 
@@ -134,6 +134,17 @@ def variable_effect(name: str | None) -> Effect:
     if key.startswith("XDG_") or key in ("HOME", "APPDATA", "LOCALAPPDATA", "USERPROFILE"):
         return effect._replace(level=3, alarm="move_home")
     return effect
+
+
+def secret_read(name: str, any_secret: str = "secrets") -> Effect:
+    """`name` is "*" if it could be any, and the finding then says `any_secret`."""
+    what = any_secret if name == "*" else f"the secret {name}"
+    return Effect(3, "secret", f"reads {what}", secret=name)
+
+
+def secret_sent(name: str) -> Effect:
+    what = "secrets" if name == "*" else f"the secret {name}"
+    return Effect(4, "critical", f"sends {what} out", secret=name, alarm="send_secret")
 
 
 def _controls(path: str, tail: str, deletes: bool, scene: Scene) -> bool:

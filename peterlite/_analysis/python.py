@@ -37,7 +37,7 @@ def classify(code: str, workspace: Mapping[str, Any] | None, scene: Scene) -> Ri
 
 def _follow(run: Walker, tree: ast.Module) -> None:
     run.block(tree.body)
-    while run.again:
+    while run.again:  # something changed that a generator had yet to read
         run.again, run.top.variables = False, {}
         run.block(tree.body)
     while idle := [thing for thing, uncalled in run.idle.items() if uncalled]:

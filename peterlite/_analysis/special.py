@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from .._core.risk import Effect
 from . import access, calls, outside
 from .paths import resolve
-from .values import SCALAR, UNKNOWN, Call, Thing, Value, is_surely, join, texts
+from .values import NOBODY, SCALAR, UNKNOWN, Call, Thing, Value, is_surely, join, texts
 
 if TYPE_CHECKING:
     from .walk import Walker
@@ -34,9 +34,7 @@ _FOLDS: dict[str, Callable[..., str]] = {
 
 def follow(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
     """The call's result, or None if the rest of its entry applies as usual."""
-    name = "_" + traits["special"]
-    result: Value | None = (globals().get(name) or vars(outside)[name])(run, traits, given)
-    return result
+    return READERS[traits["special"]](run, traits, given)
 
 
 def fold(run: Walker, parts: Iterable[Value], how: Callable[..., str], kind: str) -> Value | None:
@@ -72,10 +70,9 @@ def _split(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
         words = shlex.split(found[0]) if given.name == "shlex.split" else found[0].split()
     except ValueError:
         return None
-    parts: dict[int, Value] = {
-        index: (run.constant(word),) for index, word in enumerate(words[:65])
-    }
-    return run.container("list", parts) if len(words) < 65 else None
+    if len(words) > 64:
+        return None
+    return run.container("list", {at: (run.constant(word),) for at, word in enumerate(words)})
 
 
 def _record(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
@@ -88,20 +85,21 @@ def _columns(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
     if given.spread or not given.args:
         return None
     access.use(run, run.reach(given.given()), given.name)
-    run.lazily(tuple)  # from now on, a later change to its input matters
+    run.expect_late_use()
     inputs = (SCALAR, given.args[0]) if given.name == "enumerate" else given.args
     row = {place: run.elements(value) or SCALAR for place, value in enumerate(inputs)}
     return (run.new("list", run.container("tuple", row)),)
 
 
 def _copy_flag(run: Walker, traits: dict[str, str], given: Call) -> None:
+    """nan_to_num(a, False) works in place."""
     if not is_surely(given.at(1), True):
         run.change(given.at(0), given.name)
 
 
 def _vague(run: Walker, traits: dict[str, str], given: Call) -> Value:
     """groupby.obj and AttributeError.obj lead back to an object that we did not keep."""
-    owners = frozenset[str]().union(*(thing.sources for thing in given.given()))
+    owners = NOBODY.union(*(thing.sources for thing in given.given()))
     return (run.new("foreign", given.given(), owners=owners),)
 
 
@@ -189,11 +187,11 @@ def _named(run: Walker, traits: dict[str, str], given: Call) -> None:
     keywords = keywords if given.at(at, "func", "aggfunc", "arg") else {}
     spread = join((*rest, given.spread, run.elements(keywords.get("args", ()))))
     for thing in _choices(chosen):
-        if type(thing.const) is str and (thing.const, run.site) not in run.running:
-            run.running[thing.const, run.site] = False
+        if type(thing.const) is str and (thing.const, run.site) not in run.under_way:
+            run.under_way.add(key := (thing.const, run.site))
             if thing.const != "size":
                 calls.method(run, receiver, thing.const, Call((), keywords, spread))
-            del run.running[thing.const, run.site]
+            run.under_way.remove(key)
         elif thing.kind == "scalar" and thing.const is UNKNOWN:
             calls.unlisted(run, given.name, given, "calls a method by a computed name")
 
@@ -214,3 +212,23 @@ def parse(text: str) -> ast.Module | None:
         return ast.parse(text)
     except (SyntaxError, ValueError):
         return None
+
+
+# What `special=` names in the tables.
+READERS: dict[str, Callable[[Walker, dict[str, str], Call], Value | None]] = {
+    **outside.READERS,
+    "fold": _fold,
+    "split": _split,
+    "record": _record,
+    "columns": _columns,
+    "copy_flag": _copy_flag,
+    "vague": _vague,
+    "aggregation": _aggregation,
+    "getattr": _getattr,
+    "setattr": _setattr,
+    "vars": _vars,
+    "import": _import,
+    "exec": _exec,
+    "query": _query,
+    "named": _named,
+}

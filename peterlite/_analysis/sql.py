@@ -13,15 +13,11 @@ _TOKEN = r"""--[^\n]*|/\*(?!!).*?(?:\*/|\Z)|{}|"[^"]*"|`[^`]*`|\w+|\S"""
 _STANDARD = re.compile(_TOKEN.format(r"'(?:[^']|'')*'"), re.DOTALL)
 _ESCAPING = re.compile(_TOKEN.format(r"'(?:[^'\\]|''|\\.)*'|\$\$.*?(?:\$\$|\Z)"), re.DOTALL)
 _READS = "select from values table show describe desc explain summarize pivot unpivot begin start"
-_WRITES = "insert update merge replace upsert create alter comment commit end rollback savepoint "
+_WRITES = "insert update merge replace upsert create alter comment commit end rollback savepoint"
+_WRITES += " release vacuum analyze reindex refresh checkpoint copy export import attach"
 _VERBS = {
     **dict.fromkeys(_READS.split(), (0, "read", "reads a database")),
-    **dict.fromkeys(
-        (
-            _WRITES + "release vacuum analyze reindex refresh checkpoint copy export import attach"
-        ).split(),
-        (2, "file_write", "changes a database"),
-    ),
+    **dict.fromkeys(_WRITES.split(), (2, "file_write", "changes a database")),
     **dict.fromkeys(("set", "reset", "use", "pragma", "detach"), (2, "session", "sets options")),
     **dict.fromkeys(("delete", "drop", "truncate"), (3, "file_delete", "deletes from a database")),
     **dict.fromkeys(("install", "load", "force"), (3, "install", "loads a database extension")),

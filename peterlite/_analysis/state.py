@@ -11,9 +11,20 @@ from .._core.risk import Effect
 from .live import Live, copies_on_write
 from .paths import Scene, variable_effect
 from .tables import RiskRule, find, modules
-from .values import NOBODY, SCALAR, UNCHANGING, UNKNOWN, Scope, Thing, TooMuchError, Value, join
+from .values import (
+    NOBODY,
+    SCALAR,
+    UNCHANGING,
+    UNKNOWN,
+    Frame,
+    Scope,
+    Thing,
+    TooMuchError,
+    Value,
+    join,
+)
 
-_FUEL = 150_000
+_FUEL = 150_000  # steps of work before the code counts as too tangled
 _CUSTOMARY = {"np": "numpy", "pd": "pandas", "pl": "polars", "plt": "matplotlib.pyplot"}
 _CUSTOMARY |= {"Path": "pathlib.Path"}
 
@@ -31,13 +42,15 @@ class State:
         self.growth = 0  # counts what was added to objects that were already known
         self.starred: list[str] = []  # modules imported with *
         self.idle: dict[Thing, bool] = {}  # functions that were seen: are they still uncalled?
-        self.running: dict[object, bool] = {}  # calls under way: did they recur?
+        self.frames: dict[object, Frame] = {}  # the calls being followed, by the function's node
+        self.under_way: set[object] = set()  # other work that must not start again inside itself
         # Generators and map() run later than they are written, on what is there by then.
         self.late = 0  # the clock when such code was entered
         self.captured: set[tuple[Scope, str]] | None = None  # what it has read; None if none ran
         self.again = False  # some of that has changed since
-        self._made: dict[object, Any] = {}
-        self._trail: list[tuple[Scope, str, Value | None, Value]] = []
+        self._made: dict[object, Any] = {}  # so that going over code again makes nothing new
+        self._laid_out: set[Thing] = set()  # the containers whose first contents were seen
+        self._trail: list[tuple[Scope, str, Value | None, Value]] = []  # bindings: old, new
 
     def note(self, effect: Effect) -> None:
         self.effects[effect] = None
@@ -78,8 +91,9 @@ class State:
     def container(self, name: str, items: dict[Any, Value], rest: Value = ()) -> Value:
         """A list, tuple or dict. With `rest`, it is not certain what is where."""
         thing = self.new("list", join((*items.values(), rest)), name)
-        if thing.body is None:
-            thing.body, thing.items = True, items
+        if thing not in self._laid_out:
+            self._laid_out.add(thing)
+            thing.items = items
         if rest or thing.items is None or thing.items.keys() != items.keys():
             thing.items = None
         elif thing.items is not items:
@@ -108,6 +122,10 @@ class State:
         thing: Thing = self._made.setdefault(("secret", name), Thing("scalar"))
         thing.secret = name
         return thing
+
+    def secrets(self, value: Value) -> Value:
+        """What is made from a secret is one too."""
+        return tuple(self.secret(thing.secret) for thing in value if thing.secret)
 
     def reach(self, value: Value) -> Value:
         """These things and all that they hold."""
@@ -232,12 +250,17 @@ class State:
             self.spend()
 
     def lazily(self, follow: Callable[[], Value]) -> Value:
+        """Follow code that runs later than it is written."""
         outer, self.late = self.late, self.clock + 1
-        self.captured = self.captured or set()
+        self.expect_late_use()
         try:
             return follow()
         finally:
             self.late = outer
+
+    def expect_late_use(self) -> None:
+        """Something now holds its input unread, so a later change to that input matters."""
+        self.captured = self.captured or set()
 
     def _owner(self, scope: Scope, name: str) -> str:
         """A function from elsewhere has its own globals, which may be the workspace's too."""

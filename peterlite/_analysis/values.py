@@ -24,7 +24,9 @@ class Thing:
     secret = ""  # the name of the secret that it was made from
     items: dict[Any, Value] | None = None  # its parts by key, for as long as that is certain
     expand: Callable[[], None] | None = None  # fills `held` from the live object
-    body: Any = None  # a function's node and scope, or a method's receiver
+    definition: Any = None  # the node, scope and defaults of a function that the code defines
+    receiver: Thing | None = None  # of a method
+    alike: list[Any] | None = None  # the live objects, if it stands for many of one class
 
     def __init__(
         self,
@@ -76,12 +78,17 @@ class Call(NamedTuple):
     opaque: bool = False  # it has ** of keywords that cannot be read
     name: str = ""
 
+    @property
+    def first(self) -> Value:
+        return self.at(0, *self.keywords)
+
     def at(self, position: int, *names: str) -> Value:
         if position < len(self.args):
             return self.args[position]
         return join(self.keywords.get(name, ()) for name in names) or self.spread
 
     def given(self, start: int = 0) -> Value:
+        """Every argument from that position on, keywords included."""
         return join((*self.args[start:], *self.keywords.values(), self.spread))
 
 
@@ -100,6 +107,14 @@ class Scope:
 
     def outermost(self) -> Scope:
         return self.parent.outermost() if self.parent else self
+
+
+class Frame:
+    """A call of the user's function that is being followed."""
+
+    def __init__(self, arguments: dict[str, Value], scope: Scope) -> None:
+        self.arguments, self.scope = arguments, scope
+        self.recurs = False
 
 
 class TooMuchError(Exception):

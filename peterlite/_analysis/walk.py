@@ -19,6 +19,8 @@ _MANY = 64  # a longer literal is data, and its constants are not told apart
 
 
 class Walker(State):
+    """Has a method for each type of node, named after it, that returns what it may evaluate to."""
+
     def __init__(self, workspace: Mapping[str, Any], scene: Scene) -> None:
         super().__init__(workspace, scene)
         self.assigned: dict[tuple[Thing, str], Value] = {}  # attributes set on the user's objects
@@ -82,16 +84,14 @@ class Walker(State):
             starred = any(isinstance(one, ast.Starred) for one in target.elts)
             for at, one in enumerate(target.elts):
                 self.site = target
-                parts = [
-                    known[at]
-                    if (known := thing.parts())
-                    and at in known
-                    and not starred
-                    and thing.name != "dict"
-                    else self._iterate((thing,))
-                    for thing in value
-                ]
+                parts = [self._unpacked(thing, None if starred else at) for thing in value]
                 self._assign(one, join(parts), verb)
+
+    def _unpacked(self, thing: Thing, at: int | None) -> Value:
+        known = thing.parts()
+        if at is not None and known and at in known and thing.name != "dict":
+            return known[at]
+        return self._iterate((thing,))
 
     def _iterate(self, value: Value) -> Value:
         access.use(self, tuple(one for one in value if one.kind != "environ"))
@@ -217,8 +217,7 @@ class Walker(State):
         parts, self.site = [self.value(part) for part in node.values], node
         if found := special.fold(self, parts, lambda *texts: "".join(texts), "scalar"):
             return found
-        secrets = tuple(self.secret(one.secret) for part in parts for one in part if one.secret)
-        return join((self._url(parts[0]) or SCALAR, secrets))
+        return join((self._url(parts[0]) or SCALAR, self.secrets(join(parts))))
 
     def _FormattedValue(self, node: ast.FormattedValue) -> Value:
         value = self.value(node.value)
@@ -265,8 +264,11 @@ class Walker(State):
 
     def _ListComp(self, node: Comprehension) -> Value:
         outer, found = self.scope, list[Value]()
+        escaping = [one.target.id for one in ast.walk(node) if isinstance(one, ast.NamedExpr)]
 
         def turn() -> None:
+            self.scope = self.enter(node, outer)
+            self.scope.elsewhere = {name: outer.elsewhere.get(name, outer) for name in escaping}
             for loop in node.generators:
                 source, self.site = self.value(loop.iter), loop
                 self._assign(loop.target, self._iterate(source))
@@ -278,15 +280,9 @@ class Walker(State):
                 found.append(self.value(node.elt))
 
         def follow() -> Value:
-            def anew() -> None:
-                self.scope = self.enter(node, outer)
-                self.scope.elsewhere = {name: outer.elsewhere.get(name, outer) for name in escaping}
-                turn()
-
-            self.repeat(anew)
+            self.repeat(turn)
             return join(found)
 
-        escaping = [one.target.id for one in ast.walk(node) if isinstance(one, ast.NamedExpr)]
         held = self.lazily(follow) if isinstance(node, ast.GeneratorExp) else follow()
         self.scope, self.site = outer, node
         name = {ast.DictComp: "dict", ast.ListComp: "list"}.get(type(node), "")

@@ -13,7 +13,7 @@ import pytest
 from support import SHARED
 
 from peterlite import RiskRule, UsageError
-from peterlite._analysis import outside, special, tables
+from peterlite._analysis import special, tables
 from peterlite._analysis.python import classify
 from peterlite._core import extensions
 from peterlite._core.risk import CATEGORIES, effects_of
@@ -568,7 +568,7 @@ def test_the_tables_use_only_what_their_heading_explains(name):
         explained = set(re.findall(r"\w+", file.read().partition("# Python")[0]))
     for entry in tables.table(name).values():
         assert entry.category in CATEGORIES and entry.traits.keys() <= explained, entry
-        assert "_" + entry.traits.get("special", "open") in vars(special) | vars(outside)
+        assert entry.traits.get("special", "open") in special.READERS
 
 
 def test_the_figures_on_other_peoples_analysis_code():
