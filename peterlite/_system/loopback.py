@@ -177,19 +177,23 @@ class _Listener(socketserver.ThreadingTCPServer):
     daemon_threads, request_queue_size = True, 128
     allow_reuse_address = sys.platform != "win32"  # there it would let a port be taken over
 
+    def process_request(self, request: Any, client_address: Any) -> None:
+        # Noted before its thread starts, or `close` could miss a connection that was just made.
+        self.owner._connections.add(request)
+        super().process_request(request, client_address)
+
+    def close_request(self, request: Any) -> None:
+        self.owner._connections.discard(request)
+        super().close_request(request)
+
 
 class _Connection(BaseHTTPRequestHandler):
     server: _Listener
     protocol_version, timeout, disable_nagle_algorithm = "HTTP/1.1", _IDLE_SECONDS, True
 
     def handle(self) -> None:
-        owner = self.server.owner
-        owner._connections.add(self.connection)
-        try:
-            with contextlib.suppress(OSError):  # the client went away
-                super().handle()
-        finally:
-            owner._connections.discard(self.connection)
+        with contextlib.suppress(OSError):  # the client went away
+            super().handle()
 
     def do_GET(self) -> None:
         owner, admitted = self.server.owner, False

@@ -87,6 +87,19 @@ def test_a_stream_is_closed_when_either_side_leaves(leaver):
         assert ended.wait(20)
 
 
+def test_closing_ends_a_connection_whose_thread_has_not_begun(monkeypatch):
+    accepted, closed, setup = threading.Event(), threading.Event(), loopback._Connection.setup
+    monkeypatch.setattr(
+        loopback._Connection, "setup", lambda self: (accepted.set(), closed.wait(), setup(self))
+    )
+    with loopback.Server(echo) as server:
+        idle = socket.create_connection(("127.0.0.1", server.port), 20)
+        accepted.wait()
+    closed.set()
+    with idle:
+        assert idle.recv(1) == b""
+
+
 def test_closing_frees_the_port_and_ends_kept_connections():
     with loopback.Server(echo) as server:
         with pytest.raises(ConfigError, match="Cannot listen"):
