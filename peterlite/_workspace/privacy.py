@@ -21,16 +21,19 @@ from .brief import CONTAINERS, listed
 from .libraries import database_of, is_a
 
 _COLUMNS, _DISTINCT, _SAMPLED = 60, 30, 20
-# Messages that Python builds from names and types alone.
-_PLAIN_MESSAGES = (
-    r"name '\w+' is not defined|No module named '[\w.]+'|.* has no attribute '\w+'"
-    r"|.* got an unexpected keyword argument '\w+'|unsupported operand type.*"
-    r"|'\w+' object is not \w+|'[^']*'"
-)
+# Messages that Python builds from names and types alone. The name in the group may come from data.
+_PLAIN_MESSAGES: dict[type, str] = {
+    NameError: r"name '(\w+)' is not defined",
+    ModuleNotFoundError: r"No module named '(?:\w+\.)*(\w+)'",
+    AttributeError: r"[\w .]*'[\w.]+'(?: object)? has no attribute '(\w+)'",
+    KeyError: r"'([^']*)'",
+    TypeError: r"[\w.<>]+\(\) got an unexpected keyword argument '(\w+)'"
+    r"|unsupported operand type\(s\) for [^']+: '[\w.]+' and '[\w.]+'|'[\w.]+' object is not \w+",
+}
 # What agent code made in any session, so that a later one does not take its labels for the user's.
 _made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-_made_as: dict[str, int] = {}
-_computed_names: set[str] = set()
+_made_as: dict[str, int] = {}  # the same by name, for objects that take no weak reference
+_computed_names: set[str] = set()  # variables whose very names were made from data
 # Set while veiled code runs. Whatever it hands to a nested call, it may have just made from data.
 in_code: ContextVar[bool] = ContextVar("in_code", default=False)
 
@@ -47,7 +50,7 @@ def running(veil: Veil | None) -> Iterator[None]:
 def note_made(name: str, obj: object) -> None:
     try:
         _made[id(obj)] = obj
-    except TypeError:  # lists and dicts take no weak reference
+    except TypeError:
         _made_as[name] = id(obj)
 
 
@@ -96,13 +99,10 @@ class Veil:
 
     def error(self, error: BaseException) -> str:
         """Its type, and its message only if that cannot hold a value."""
-        text = str(error)
-        quoted = re.findall(r"'([^']*)'", text)
-        named = quoted if text.startswith(("name", "No", "'")) or "attribute" in text else []
-        if re.fullmatch(_PLAIN_MESSAGES, text) and all(map(self.spelled, named[-1:])):
-            kinds = NameError, AttributeError, ImportError, TypeError, KeyError
-            if type(error) in kinds and (named or type(error) is TypeError):
-                return f"{type(error).__name__}: {text}"
+        pattern = _PLAIN_MESSAGES.get(type(error))
+        found = re.fullmatch(pattern, str(error)) if pattern else None
+        if found and (found[1] is None or self.spelled(found[1])):
+            return f"{type(error).__name__}: {found[0]}"
         return f"{type(error).__name__} (its message is withheld)"
 
     def _outline(self, obj: Any, original: bool, depth: int) -> str:
@@ -131,7 +131,8 @@ class Veil:
         if isinstance(obj, Mapping):
             pairs = list(islice(obj.items(), _SAMPLED))
             # Keys are column names in a record, and in a dict of columns; otherwise they are data.
-            is_table = depth == 0 and all(isinstance(item, list) for _, item in pairs)
+            lengths = {len(item) if isinstance(item, list) else -1 for _, item in pairs}
+            is_table = depth == 0 and len(lengths) == 1 and -1 not in lengths
             keys = self._labels([key for key, _ in pairs], original and (depth == 1 or is_table))
             kinds = (self.outline(item, depth=depth + 1) for _, item in pairs)
             shown = dict.fromkeys(f"{key}: {kind}" for key, kind in zip(keys, kinds, strict=True))

@@ -43,6 +43,7 @@ def everything(model):
     [
         "print(df)",
         "df",
+        "visits",
         "df.dose.max()",
         "df.name.tolist()",
         "import sys; sys.stderr.write(df.to_string())",
@@ -50,6 +51,7 @@ def everything(model):
         "int(df.name[0])",
         "{}[df.name[0]]",
         "getattr(df, df.name[0])",
+        "(lambda: 1)(**dict(zip(df.name, df.dose)))",
         "raise ValueError('x') from KeyError(df.name[0])",
         "wide = df.pivot(index='site', columns='name', values='dose'); wide",
         "df.pivot(index='site', columns=['site', 'name'])",
@@ -79,6 +81,7 @@ def test_no_value_leaves(step, project):
     df = patients()
     df.to_csv("patients.csv")
     names = {"df": df, "np": np, "pl": pl, "first": CANARIES[0], "ages": {CANARIES[1]: 918273}}
+    names["visits"] = {CANARIES[0]: [1, 2], CANARIES[1]: [3]}
     script = [py(step) if isinstance(step, str) else step, "Hm.", py("peter.result(1)"), "Done."]
     model = FakeModel([*script, "Again.", "Anew."])
     options = {"model": model, "mode": "auto", "context": "schema", "workspace": names}
@@ -93,10 +96,11 @@ def test_no_value_leaves(step, project):
 
 def test_the_model_can_still_work():
     df = patients()
-    steps = ["by = df.groupby('site').agg(total=('dose', 'sum'))", "df.dsoe", "peter.result(by)"]
-    s = act(*steps, context="schema", workspace={"df": df})
+    steps = ["by = df.groupby('site').agg(total=('dose', 'sum'))", "df.dsoe", "len(df)()"]
+    s = act(*steps, "peter.result(by)", context="schema", workspace={"df": df})
     assert "by: pandas DataFrame, 2 rows x 1 columns: total int64; index site" in results(s)[0]
     assert "has no attribute 'dsoe'" in results(s)[1]
+    assert "'int' object is not callable" in results(s)[2]
     assert s.value.total.sum() == df.dose.sum()
 
 
