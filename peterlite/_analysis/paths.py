@@ -131,7 +131,7 @@ def variable_effect(name: str | None) -> Effect:
     key = name.upper()
     if key.startswith("PETERLITE_"):
         return effect._replace(level=4, category="control", alarm="move_home")
-    if key.startswith("XDG_") or key in ("HOME", "APPDATA", "LOCALAPPDATA", "USERPROFILE"):
+    if re.fullmatch(r"HOME|USERPROFILE|(LOCAL)?APPDATA|XDG_\w+", key):
         return effect._replace(level=3, alarm="move_home")
     return effect
 

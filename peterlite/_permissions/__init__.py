@@ -1,1 +1,1 @@
-"""Modes, and the question put to whoever approves."""
+"""Modes and rules, the question put to whoever approves, and the guard on running code."""

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._analysis.paths import Scene, file_effect, inside, instructs_agents
+from .._analysis.paths import (
+    Scene,
+    file_effect,
+    inside,
+    instructs_agents,
+    secret_sent,
+    variable_effect,
+)
 from .._core.cancel import Halted
 from .._core.risk import Effect
 from .approval import Allow, Deny
@@ -17,7 +23,6 @@ from .law import Law, Verdict
 from .rules import Attempt, Rule
 
 Ask = Callable[[Attempt, Verdict, "dict[str, Any] | None"], "Allow | Deny | None"]
-_MOVES_HOME = re.compile(r"HOME|USERPROFILE|(LOCAL)?APPDATA|XDG_\w+_HOME|PETERLITE_\w+")
 _KEPT_REFUSALS = 10
 _READ_ONLY = " (to only read an SQLite file, connect to 'file:PATH?mode=ro' with uri=True)"
 
@@ -30,11 +35,12 @@ class Guard:
     ) -> None:
         self._law, self._scene, self._discreet = law, scene, discreet
         self._scratch = scratch  # what the session itself made outside the project
-        self._limits = Law(law.mode, [r for r in law.rules if r.effect == "allow"], law.granted)
-        self._anchored = Law(law.mode, filter(_names_a_folder, law.rules), [])
-        self._cleared: list[Effect] = []
-        self._answered: set[Rule] = set()
-        self._approved = False
+        self._mode = Law(law.mode, [r for r in law.rules if r.effect == "allow"], law.granted)
+        # A rule that names a folder holds even for what libraries do for themselves.
+        self._folder_rules = Law(law.mode, filter(_names_a_folder, law.rules), [])
+        self._cleared: list[Effect] = []  # the mode need not ask about these, or their like
+        self._answered: set[Rule] = set()  # the ask rules that have had a yes
+        self._approved = False  # someone has said yes to the code as a whole
         self.ask: Ask | None = ask  # None once the step is over
         self.refusals: dict[str, None] = {}
         self.unanswered: tuple[Attempt, Verdict] | None = None
@@ -47,6 +53,7 @@ class Guard:
             self._answered.update(approved.rules)
 
     def observe(self, kind: str, target: Any) -> None:
+        """Take one of the actions that `audit` lists, and raise if it may not happen."""
         if kind == "scratch":
             if not inside(target, self._scene.project):
                 self._scratch.add(target)
@@ -56,13 +63,13 @@ class Guard:
         self._keep_data_in(limited)
         by_rule = self._law.judge(attempt, rules_only=True)
         fresh = tuple(effect for effect in limited if not self._is_cleared(effect))
-        by_mode = self._limits.judge(attempt._replace(effects=fresh))
-        if by_rule.action == by_mode.action == "allow":
-            pass
-        elif is_housekeeping(kind, target, self._scene.home):
-            self._settle(attempt, self._anchored.judge(attempt, rules_only=True), None)
-        else:
-            self._settle(attempt, self._worse(by_rule, by_mode), None)
+        by_mode = self._mode.judge(attempt._replace(effects=fresh))
+        if by_rule.action != "allow" or by_mode.action != "allow":
+            if is_housekeeping(kind, target, self._scene.home):
+                verdict = self._folder_rules.judge(attempt, rules_only=True)
+            else:
+                verdict = self._worse(by_rule, by_mode)
+            self._settle(attempt, verdict, None)
         hide_secret_files(limited)
         if kind == "write" and not (inside(target, self._scene.project) or os.path.lexists(target)):
             self._scratch.add(target)
@@ -146,12 +153,7 @@ class Guard:
             limited = gone if gone.alarm or gone.level == 4 else file_effect("write", target, scene)
             return [limited], [gone, file_effect("read", target, scene)._replace(level=0)]
         if kind == "process":
-            from .._analysis.shell import classify_shell
-
-            found = classify_shell(target, scene._replace(cwd=os.getcwd()))._effects
-            return [
-                e._replace(alarm=None) if e.alarm == "computed_command" else e for e in found
-            ], []
+            return _process_effects(target, scene), []
         effect = _other_effect(kind, target, scene)
         return [effect] if effect else [], []
 
@@ -165,19 +167,26 @@ def hide_secret_files(effects: Iterable[Effect]) -> None:
             dotenv.notice(effect.path)
 
 
+def _process_effects(command: Any, scene: Scene) -> list[Effect]:
+    from .._analysis.shell import classify_shell
+    from .._system.blind_spots import child_folder
+
+    risk = classify_shell(command, scene._replace(cwd=child_folder.get() or os.getcwd()))
+    # A script inside it may compute a command, but peter.sh would be no help with that.
+    return [e._replace(alarm=None) if e.alarm == "computed_command" else e for e in risk._effects]
+
+
 def _other_effect(kind: str, target: str, scene: Scene) -> Effect | None:
     if kind == "connect":
         return Effect(2, "network", f"connects to {target}")
     if kind == "send" and (name := scene.secret_in(target)):
-        return Effect(
-            4, "critical", f"sends the secret {name} out", secret=name, alarm="send_secret"
-        )
+        return secret_sent(name)
     if kind == "secret":
         return Effect(3, "secret", f"hands the secret {target} to a process", secret=target)
     if kind == "chdir" and not inside(target, scene.project):
         return Effect(3, "session", f"leaves the project for {target}", alarm="leave_project")
-    if kind == "setenv" and _MOVES_HOME.fullmatch(target):
-        return Effect(3, "session", f"changes the variable {target}", alarm="move_home")
+    if kind == "setenv" and (effect := variable_effect(target)).alarm:
+        return effect
     if kind == "control":
         return Effect(4, "control", f"changes what may run, through {target}", function=target)
     return None
@@ -191,9 +200,5 @@ def _with_neighbours(effect: Effect) -> Effect:
 
 
 def _names_a_folder(rule: Rule) -> bool:
-    pattern = rule.pattern
-    return (
-        pattern.kind == "path"
-        and "/" in pattern.values[0]
-        and pattern.values[0][:2] not in ("**", "/*")
-    )
+    path = rule.pattern.values[0] if rule.pattern.kind == "path" else ""
+    return "/" in path and not path.startswith(("**", "/*"))

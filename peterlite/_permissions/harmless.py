@@ -12,8 +12,8 @@ from .._core.errors import is_ours
 
 _SYSTEM = "/usr /lib /proc /sys /System /Library/Fonts /var/db/timezone /var/cache/fontconfig"
 _ETC = "localtime timezone mime.types ssl pki fonts os-release hosts resolv.conf matplotlibrc"
-_SOURCES = (".py", ".dist-info/METADATA", "-info/entry_points.txt", ".egg-info/PKG-INFO")
-_PROBES = ("_get_default_tempdir", "_count_physical_cores")  # of tempfile and joblib
+_METADATA = (".dist-info/METADATA", "-info/entry_points.txt", ".egg-info/PKG-INFO")
+_PROBES = ("_get_default_tempdir", "_count_physical_cores")  # tempfile's and joblib's
 _CACHES = ".cache/matplotlib .cache/fontconfig .config/matplotlib .matplotlib"
 
 
@@ -24,17 +24,19 @@ def is_housekeeping(kind: str, target: object, home: str) -> bool:
             return True
         if kind == "read" and not target.endswith("/environ"):
             data = [*_SYSTEM.split(), *(f"/etc/{name}" for name in _ETC.split()), *_libraries()]
-            if target.endswith(_SOURCES) or any(inside(target, folder) for folder in data):
+            if target.endswith(_METADATA) or any(inside(target, folder) for folder in data):
                 return not inside(target, "/usr/src")  # where containers keep the user's project
-    return _is_starting_up()
+            if target.endswith(".py") and _is_done_by(("updatecache",)):
+                return True  # linecache, for a warning, a traceback or inspect
+    return _is_done_by(_PROBES)
 
 
-def _is_starting_up() -> bool:
-    """Whether an import, or a look at the machine, acts with no user code inside."""
+def _is_done_by(functions: tuple[str, ...]) -> bool:
+    """Whether an import or one of these library functions acts, with no user code inside."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         filename = frame.f_code.co_filename
-        if "importlib._bootstrap" in filename or frame.f_code.co_name in _PROBES:
+        if "importlib._bootstrap" in filename or frame.f_code.co_name in functions:
             return True
         if not (is_ours(filename) or filename.startswith(("<frozen", *_libraries()))):
             return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._analysis.paths import COMPUTED_WRITE
@@ -22,7 +22,7 @@ class Verdict(NamedTuple):
     action: modes.Action
     effects: tuple[Effect, ...] = ()  # those that ask, or the one that is refused
     rules: tuple[Rule, ...] = ()  # the deny or ask rules that say so; without any, the mode does
-    by_policy: bool = False
+    by_policy: bool = False  # an extension's policy asks, which no rule can lift
     deferred: tuple[Effect, ...] = ()  # left to the guard, which will see the real target
 
 
@@ -87,12 +87,10 @@ class Law:
 
     def suggest(self, attempt: Attempt, verdict: Verdict) -> list[str]:
         """Narrow allow rules under which this call would not ask; none if no rule can do that."""
+        if self.mode == "plan" or verdict.rules or verdict.by_policy:
+            return []
         found: dict[str, None] = {}
-        for effect in (
-            verdict.effects
-            if self.mode != "plan" and not (verdict.rules or verdict.by_policy)
-            else ()
-        ):
+        for effect in verdict.effects:
             fitting = (Rule("allow", text, "") for text in _candidates(effect, attempt))
             rule = next(
                 (r for r in fitting if r.covers(effect, attempt) and _lifts(r, effect)), None
@@ -114,11 +112,11 @@ def _lifts(rule: Rule, effect: Effect) -> bool:
     return True
 
 
-def _candidates(effect: Effect, attempt: Attempt) -> Sequence[str]:
+def _candidates(effect: Effect, attempt: Attempt) -> list[str]:
+    """Rules that might cover an effect, narrowest first."""
     found = []
     if os.path.isabs(effect.path):
-        inside = effect.path.startswith(attempt.project.rstrip(os.sep) + os.sep)
-        path = os.path.relpath(effect.path, attempt.project) if inside else effect.path
+        path = effect.path.removeprefix(attempt.project.rstrip(os.sep) + os.sep)
         found += [f"{verb}({globs.escaped(path)})" for verb in ("write", "read")]
     if attempt.tool != "python" and not attempt.in_code:
         return [text for text in (*found, attempt.tool) if text.isprintable()]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .._core.errors import UsageError, choose, expect, unknown
 from .._core.extensions import Spec
 from .._core.risk import CATEGORIES, Effect
+from .._system.keys import EFFECTS
 from . import globs
 
 _FORM = re.compile(r"([\w*?-]+)(?:\((.*)\))?", re.DOTALL | re.ASCII)
@@ -160,6 +161,4 @@ def permissions(
     if any(lists.values()):
         settings.change_rules(scope, **lists)
     in_force = settings.current().rules
-    return {
-        name: [text for effect, text, _ in in_force if effect == name] for name in list(given)[:3]
-    }
+    return {name: [text for effect, text, _ in in_force if effect == name] for name in EFFECTS}

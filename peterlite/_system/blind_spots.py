@@ -21,11 +21,16 @@ from . import audit, secrets
 
 # module: (action, place of the path among the arguments, the callables that take one there)
 _NATIVE: dict[str, list[tuple[str, int, str]]] = {
-    "multiprocessing.util": [],
+    "multiprocessing.util": [],  # for `_spawn`
     "pandas": [
         ("write", 1, "DataFrame.to_parquet DataFrame.to_orc DataFrame.to_hdf Series.to_hdf"),
         ("read", 0, "read_parquet read_orc read_hdf"),
     ],
+    "pyarrow": [("write", 0, "output_stream"), ("read", 0, "input_stream")],
+    "pyarrow.ipc": [
+        ("write", 1, "RecordBatchFileWriter.__init__ RecordBatchStreamWriter.__init__")
+    ],
+    "pyarrow.orc": [("write", 1, "ORCWriter.__init__"), ("read", 1, "ORCFile.__init__")],
     "pyarrow.parquet": [
         ("write", 1, "ParquetWriter.__init__ write_to_dataset"),
         ("read", 0, "read_table"),
@@ -38,13 +43,22 @@ _NATIVE: dict[str, list[tuple[str, int, str]]] = {
         ("write", 1, "DataFrame.write_csv DataFrame.write_parquet DataFrame.write_ipc"),
         ("write", 1, "DataFrame.write_json DataFrame.write_ndjson DataFrame.write_avro"),
         ("write", 1, "LazyFrame.sink_csv LazyFrame.sink_parquet LazyFrame.sink_ipc"),
-        ("write", 1, "LazyFrame.sink_ndjson"),
+        ("write", 1, "LazyFrame.sink_ndjson DataFrame.write_ipc_stream DataFrame.write_delta"),
         ("read", 0, "read_csv read_parquet read_ipc read_json read_ndjson read_avro"),
-        ("read", 0, "scan_csv scan_parquet scan_ipc scan_ndjson"),
+        ("read", 0, "scan_csv scan_parquet scan_ipc scan_ndjson read_ipc_stream"),
+    ],
+    "duckdb": [
+        ("write", 1, "DuckDBPyRelation.to_parquet DuckDBPyRelation.write_parquet"),
+        ("write", 1, "DuckDBPyRelation.to_csv DuckDBPyRelation.write_csv"),
     ],
 }
-_PATH_NAMES = ("path", "path_or_buf", "file", "where", "dest", "source", "root_path", "base_dir")
+_PATH_NAMES = (
+    *("path", "path_or_buf", "file", "file_name", "output_file", "input_file", "where", "dest"),
+    *("sink", "target", "source", "root_path", "base_dir"),
+)
 _covered: set[str] = set()
+# Where the process that is being started will run, if not here: its relative paths start there.
+child_folder: contextvars.ContextVar[str] = contextvars.ContextVar("child_folder", default="")
 
 
 def cover_threads_and_processes() -> None:
@@ -121,7 +135,12 @@ def _start_process(start: Any, process: Any, *args: Any, **kwargs: Any) -> None:
         for value in (kwargs.get("env") or {}).values():
             if name := secrets.name_in(os.fsdecode(value)):
                 audit.report("secret", name)
-    start(process, *args, **kwargs)
+    folder = args[9] if len(args) > 9 else kwargs.get("cwd")
+    token = child_folder.set(audit.resolved(folder) if folder else "")
+    try:
+        start(process, *args, **kwargs)
+    finally:
+        child_folder.reset(token)
 
 
 def _secret_variables() -> set[str]:

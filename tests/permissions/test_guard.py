@@ -1,6 +1,7 @@
 """What the run-time guard does about targets that no reading of the code can see."""
 
 import os
+import runpy
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +34,13 @@ def untouched():
         "save(p)",
         "import polars; polars.DataFrame({'a': [1]}).write_csv(p)",
         "import pyarrow as pa, pyarrow.parquet as pq; pq.write_table(pa.table({'a': [1]}), p)",
+        "import polars; polars.DataFrame({'a': [1]}).write_ipc_stream(p)",
+        "import pyarrow as pa, pyarrow.orc as orc; orc.write_table(pa.table({'a': [1]}), p)",
+        "import pyarrow as pa; pa.ipc.new_file(p, pa.schema([]))",
+        "import pyarrow as pa; pa.output_stream(p)",
+        "import duckdb; duckdb.sql('select 1').to_parquet(p)",
         "import numpy; numpy.save(p, [1])",
+        "import subprocess; subprocess.run(['rm', 'a.csv'], cwd=p[:8])",
         "import shutil; shutil.copy('../outside/keep.txt', p)",
         "import shutil; shutil.move(p, 'moved')",
         "import shutil; shutil.rmtree(p[:4], ignore_errors=True)",
@@ -59,6 +66,8 @@ def test_a_deny_rule_holds_for_the_real_target(code, project):
         except OSError:
             return
 
+    if "duckdb" in code:
+        pytest.importorskip("duckdb")
     permissions(deny="write(data/raw/**)")
     frame = pd.DataFrame({"a": [2]})
     with ThreadPoolExecutor(1) as pool:
@@ -97,6 +106,16 @@ def test_a_read_rule_holds_too():
         assert "deny rule" in results(act(RAW + code))[0]
 
 
+def test_source_files_are_guarded_from_code_but_not_from_inspect():
+    Path("../outside/theirs.py").write_text("def f(): return 'private'\n")
+    names = runpy.run_path("../outside/theirs.py")
+    permissions(deny="read(theirs.py)")
+    read = OUTSIDE + "print(open(p.replace('keep.txt', 'theirs.py')).read())"
+    assert "deny rule" in results(act(read))[0]
+    shown = act("import inspect; print(inspect.getsource(f))", workspace={"f": names["f"]})
+    assert "private" in results(shown)[0]
+
+
 def test_a_protected_folder_that_is_a_link(project):
     os.symlink(project.parent / "outside", "vault")
     permissions(deny="write(vault/**)")
@@ -109,12 +128,14 @@ def test_the_hosts_threads_are_left_alone():
 
     def host():
         go.wait()
-        Path("data/host.txt").write_text("mine")
-        done.set()
+        try:
+            Path("data/host.txt").write_text("mine")
+        finally:
+            done.set()
 
     threading.Thread(target=host, daemon=True).start()
     with ThreadPoolExecutor(1) as pool:
-        s = act("go.set(); done.wait(5); pool.submit(int).result()", workspace=locals())
+        s = act("go.set(); done.wait(); pool.submit(int).result()", workspace=locals())
         pool.submit(Path("data/later.txt").write_text, "mine").result()
     assert sorted(os.listdir("data")) == ["host.txt", "later.txt", "raw"]
     assert s.changes.files == []
@@ -147,6 +168,7 @@ def test_a_thread_of_agent_code_belongs_to_its_run():
         ("manual", "len(open(p).read())", "outside the project"),
         ("yolo", "import os; os.remove(p)", "deletes"),
         ("yolo", "import os; os.rename(p, 'mine')", "deletes"),
+        ("yolo", "import subprocess; subprocess.run(['rm', 'keep.txt'], cwd=p[:10])", "deletes"),
         ("auto", "leave(p[:2])", "leaves the project"),
         ("auto", "eval('__import__(\"os\").put' + 'env')('HOME', p)", "HOME"),
     ],
@@ -168,6 +190,13 @@ def test_one_yes_covers_the_step():
     code = RAW + "for n in range(5): open(p + str(n), 'w').close()\nopen('other', 'w').close()"
     act(code, mode="auto", approve=lambda a: not asked.append(a))
     assert (len(asked), len(os.listdir("data/raw"))) == (1, 6)
+
+
+def test_the_guard_does_not_ask_again_about_a_variable(monkeypatch):
+    monkeypatch.setenv("PETERLITE_EXAMPLE", "0")
+    asked = []
+    act("import os; os.environ['PETERLITE_EXAMPLE'] = '1'", approve=lambda a: not asked.append(a))
+    assert (len(asked), os.environ["PETERLITE_EXAMPLE"]) == (1, "1")
 
 
 def test_with_nobody_to_ask_it_stops_there_and_goes_on_from_there():
@@ -196,15 +225,9 @@ with tempfile.TemporaryDirectory() as d, tempfile.NamedTemporaryFile() as f:
     pd.DataFrame({'a': [1]}).to_csv(d + '/a.csv')
 """
     assert not act(code).messages[2].is_error
-    assert (
-        not act(
-            code[: code.index("with")],
-            mode="manual",
-            approve=lambda a: "tempfile" in a.input["code"],
-        )
-        .messages[2]
-        .is_error
-    )
+    asked = []
+    act(code[: code.index("with")], mode="manual", approve=lambda a: not asked.append(a))
+    assert len(asked) == 1  # for the unknown calls; the guard adds none for the files they read
 
 
 def test_connections_and_secrets_going_out(server, monkeypatch):
@@ -252,7 +275,7 @@ for step in {steps}:
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_nor_do_workers(method):
+def test_workers_do_not_inherit_secrets(method):
     code = f"""import multiprocessing, os
 with multiprocessing.get_context({method!r}).Pool(1) as pool:
     print(pool.map(os.getenv, names))"""
