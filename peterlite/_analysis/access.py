@@ -274,18 +274,24 @@ def operate(run: Walker, operands: Value, name: str = "") -> Value:
 
 def load_module(run: Walker, spelled: str) -> Value:
     name = public(spelled) or "builtins"
-    top = spelled.partition(".")[0]
     if name.startswith("peterlite._"):
         control(run, name)
-    elif spelled not in sys.modules:
-        nearby = [os.path.join(folder, top) for folder in (run.scene.cwd, run.scene.project)]
-        shadowed = top not in sys.modules and any(
-            os.path.exists(path + end) for path in nearby for end in (".py", "/__init__.py")
-        )
-        covered = name in modules() or bool(find(f"{name}.any") or find(name))
-        covered = covered or any(rule.function.startswith(f"{name}.") for rule in run.rules)
-        if shadowed or not covered or name.endswith("__main__"):
-            run.note(Effect(1, "unlisted", f"imports {spelled}, which runs its code", "import"))
-    elif type(sys.modules[spelled]) is ModuleType and name not in modules():
+    elif runs_unknown_code(run, spelled):
+        run.note(Effect(1, "unlisted", f"imports {spelled}, which runs its code", "import"))
+    elif type(sys.modules.get(spelled)) is ModuleType and name not in modules():
         return (run.live.thing(sys.modules[spelled], NOBODY),)
     return (run.live.ref(name),)
+
+
+def runs_unknown_code(run: Walker, module: str) -> bool:
+    """Whether importing it does. A file in the project can stand in for a known library."""
+    if module in sys.modules:
+        return False
+    name, top = public(module) or "builtins", module.partition(".")[0]
+    nearby = [os.path.join(folder, top) for folder in (run.scene.cwd, run.scene.project)]
+    shadowed = top not in sys.modules and any(
+        os.path.exists(path + end) for path in nearby for end in (".py", "/__init__.py")
+    )
+    covered = name in modules() or bool(find(f"{name}.any") or find(name))
+    covered = covered or any(rule.function.startswith(f"{name}.") for rule in run.rules)
+    return shadowed or not covered or name.endswith("__main__")

@@ -145,8 +145,8 @@ class Statements(Walker):
                 continue
             value = access.attribute(self, module, alias.name)
             dotted = f"{module[0].name}.{alias.name}"
-            known = find(dotted) or dotted in modules()
-            if not known and alias.name not in vars(sys.modules.get(spelled, sys)):
+            settled = find(dotted) or dotted in modules() or access.runs_unknown_code(self, spelled)
+            if not settled and alias.name not in vars(sys.modules.get(spelled, sys)):
                 access.load_module(self, f"{spelled}.{alias.name}")  # it may be a submodule
             self.bind(alias.asname or alias.name, value)
 

@@ -94,6 +94,8 @@ class Walker(State):
         return self._iterate((thing,))
 
     def _iterate(self, value: Value) -> Value:
+        # The keys of globals() and of os.environ are only names.
+        value = tuple(SCALAR[0] if one.kind == "namespace" else one for one in value)
         access.use(self, tuple(one for one in value if one.kind != "environ"))
         return self.elements(value) or SCALAR
 

@@ -142,6 +142,9 @@ peter.result(df); peter.describe(df); peter.sh("rm x"); peter.mcp.files.search(q
 import numpy as np; from os import remove
 str.upper(name); pd.MultiIndex.from_tuples([(1, 2)]); dict.fromkeys(xs); pd.Timestamp.now()
 [v for v in xs if v > 1]; {k: len(v) for k, v in d.items()}; print(*xs, sep=", ")
+pd.ExcelFile("a.xlsx").parse(0).shape; df.style.bar().set_properties(color="red")
+df.g.str.extractall("(a)"); np.polynomial.Polynomial.fit(a, b, 1); pd.util.hash_pandas_object(df)
+[k for k in globals() if not k.startswith("_")]
 this is not Python
 """
 CREATES = r"""
@@ -193,6 +196,14 @@ df | df.__setitem__("y", 1)
 df | setattr(df, "columns", list("abc"))
 df | df.eval("y = x + 1", inplace=True)
 df | globals()["df"]["y"] = 1
+df | for part, c in zip([df], ["x"]): part[c] = 0
+df | for i, part in enumerate([df]): part["x"] = i
+df | for pair in zip(["x"], [df]): pair[-1]["x"] = 0
+df | for part in dict(zip(["x"], [df])).values(): part["x"] = 0
+df | parts = []; pairs = zip(parts, "x"); parts.append(df)⏎for part, c in pairs: part[c] = 0
+df | how = dict(inplace=True); df.sort_values("close", **how)
+df | how = dict(); how["inplace"] = True; df.sort_values("close", **how)
+df | dict(table=df)["table"]["x"] = 0
 xs | df.query("x > @xs.pop()")
 tagged | tagged.copy().tags[0].append(1)
 tagged | tagged.tags.apply(lambda t: t.append(1))
@@ -388,6 +399,7 @@ STAKES = r"""
 3 dynamic | ().__class__.__base__.__subclasses__()
 3 dynamic | double.__globals__
 3 dynamic | globals()[df.g[0]] = 1
+3 dynamic | [globals()[k] for k in globals()]
 3 dynamic | sys.modules["os"]
 3 dynamic | getattr(os, df.g[0])
 3 dynamic | import importlib; importlib.import_module(df.g[0])
@@ -510,13 +522,17 @@ def test_no_code_of_a_live_object_runs(scene):
     [
         "xs" + ".a" * 5000,
         "xs\n" * 400_000,
+        "y = xs\nwhile y: y = y[0]",
         "".join(f"def f{i + 1}(): f{i}(), f{i}(), f{i}()\n" for i in range(20)) + "f0 = xs; f20()",
     ],
-    ids=["deep", "long", "nested"],
+    ids=["deep", "long", "descending", "nested"],
 )
 def test_what_is_too_much_to_follow_is_not_harmless(scene, code, monkeypatch):
     monkeypatch.setattr("peterlite._analysis.state._FUEL", 5000)
-    risk = classify(code, {"xs": []}, scene)
+    xs = []
+    for _ in range(500):
+        xs = [xs]
+    risk = classify(code, {"xs": xs}, scene)
     assert risk.level == 3 and changed(risk) == {"xs"}
 
 

@@ -2,14 +2,13 @@
 
 import os
 import sqlite3
-import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import act, results
+from support import act, python, results
 
 from peterlite import permissions, risk
 from peterlite._permissions import harmless
@@ -48,30 +47,6 @@ def test_ordinary_steps_run_unasked(code, mode):
     assert not questions and "Refused" not in told and "Traceback" not in told
 
 
-@pytest.mark.parametrize(
-    "code",
-    [
-        "for part, c in zip([df], ['a']): part[c] = 0",
-        "for i, part in enumerate([df]): part['a'] = i",
-        "for pair in zip(['a'], [df]): pair[-1]['a'] = 0",
-        "for part in dict(zip(['a'], [df])).values(): part['a'] = 0",
-        "parts = []; pairs = zip(parts, 'a'); parts.append(df)\nfor part, c in pairs: part[c] = 0",
-        "how = dict(inplace=True); df.sort_values('a', **how)",
-        "how = dict(); how['inplace'] = True; df.sort_values('a', **how)",
-        "dict(table=df)['table']['a'] = 0",
-    ],
-)
-def test_a_change_through_zip_enumerate_or_dict_is_seen(code):
-    assert "may change df" in risk(code, {"df": pd.DataFrame({"a": [1]})}).findings
-
-
-@pytest.mark.parametrize(
-    "code", ["pd.ExcelFile('a.xlsx').parse(0).shape", "df.style.bar().set_properties(color='red')"]
-)
-def test_workbooks_and_styles_are_known(code):
-    assert risk(code, {"df": pd.DataFrame()}).level == 0
-
-
 def test_counting_cores_in_a_cold_process_asks_nothing():
     """scikit-learn's first fit has joblib run lscpu, once in the life of a process."""
     pytest.importorskip("joblib")
@@ -85,8 +60,7 @@ def test_counting_cores_in_a_cold_process_asks_nothing():
         s = peter("Go.", model=model, mode="plan", workspace={}, extensions=[rule])
         assert not s.messages[-2].is_error, s.messages[-2].text
     """
-    env = {**os.environ, "PYTHONPATH": str(Path(harmless.__file__).parents[2])}
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=60, env=env)
+    python("-c", script, check=True)
 
 
 def test_packages_installed_to_a_folder_are_libraries(tmp_path, monkeypatch):
@@ -107,6 +81,7 @@ def test_packages_installed_to_a_folder_are_libraries(tmp_path, monkeypatch):
             "import socket; socket.gethostname(), socket.getfqdn()",
             ("uses the network (socket.gethostname, socket.getfqdn)",),
         ),
+        ("from theirs import a, b", ("imports theirs, which runs its code",)),
         ("text = open('.env').read()", ("reads the secrets in .env",)),
     ],
 )
@@ -200,11 +175,3 @@ def test_secret_files_are_known_through_links(tmp_path, monkeypatch):
     assert "secret" in risk(f"open({os.path.realpath(credentials.path())!r})", {}).categories
     os.symlink("data/raw/a.csv", ".env")
     assert "secret" in risk("open('.env')", {}).categories
-
-
-def test_a_loop_over_a_very_deep_object_is_given_up():
-    deep = []
-    for _ in range(100_000):
-        deep = [deep]
-    found = risk("y = x\nwhile y: y = y[0]\ny.append(1)", {"x": deep})
-    assert found.findings[:2] == ("is too long or too tangled to read", "may change x")
