@@ -1,1 +1,1 @@
-"""The host: files, locks, secrets, HTTP and the person at the terminal."""
+"""The host: settings and trust, files, secrets, sign-ins, HTTP, processes and the audit hook."""

@@ -16,13 +16,8 @@ from typing import IO, Any
 from .._core.cancel import Cancel
 from . import processes, secrets
 
-PARSE_ERROR, INVALID_REQUEST, NO_METHOD, INVALID_PARAMS, INTERNAL = (
-    -32700,
-    -32600,
-    -32601,
-    -32602,
-    -32603,
-)
+PARSE_ERROR, INVALID_REQUEST = -32700, -32600
+NO_METHOD, INVALID_PARAMS, INTERNAL = -32601, -32602, -32603
 MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 _TAIL_LINES, _TAIL_WIDTH = 20, 500
 

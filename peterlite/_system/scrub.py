@@ -32,7 +32,7 @@ def scrub(*paths: str | os.PathLike[str], preview: bool = False) -> dict[Path, l
     targets = (file for path in given for file in _files_in(path)) if given else _stored()
     changed = {}
     for path in dict.fromkeys(targets):
-        if str(path) in kept or _KEPT_FILES.fullmatch(path.name):
+        if _holds_keys(path, kept):
             continue
         try:
             with files.locked(path):
@@ -40,8 +40,13 @@ def scrub(*paths: str | os.PathLike[str], preview: bool = False) -> dict[Path, l
         except OSError as error:
             warn(f"{path} was not cleaned, and may hold a secret: {error.strerror}.")
         else:
-            changed.update({path: names} if names else {})
+            if names:
+                changed[path] = names
     return changed
+
+
+def _holds_keys(path: Path, kept: set[str]) -> bool:
+    return str(path) in kept or bool(_KEPT_FILES.fullmatch(path.name))
 
 
 def _checked(given: str | os.PathLike[str], kept: set[str]) -> Path:
@@ -49,7 +54,7 @@ def _checked(given: str | os.PathLike[str], kept: set[str]) -> Path:
     path = Path(os.path.realpath(os.path.expanduser(given)))
     if not path.exists():
         raise UsageError(f"{path} does not exist, so nothing was cleaned. Check the path.")
-    if path.is_file() and (str(path) in kept or _KEPT_FILES.fullmatch(path.name)):
+    if path.is_file() and _holds_keys(path, kept):
         raise UsageError(
             f"{path} is where keys are kept; cleaning would lose them. Edit it by hand."
         )
@@ -60,8 +65,8 @@ def _stored() -> Iterator[Path]:
     root = places.project_root()
     for name in ("sessions", "decisions"):
         yield from _files_in(root / places.FOLDER / name)
-    named = _files_in(Path(os.path.realpath(os.environ.get("PETERLITE_CASSETTE") or os.devnull)))
-    yield from named
+    if named := os.environ.get("PETERLITE_CASSETTE"):
+        yield from _files_in(Path(os.path.realpath(named)))
     yield from (path for path in _files_in(root) if path.suffix == ".jsonl" and _is_cassette(path))
 
 

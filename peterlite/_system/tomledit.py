@@ -63,7 +63,7 @@ def _section_ends(text: str, found: list[Statement]) -> dict[Key, int]:
 
 def _relisted(old: str, new: list[Any]) -> str:
     """A list of strings with items dropped and added. The comments among them stay."""
-    kept, last_end = [], 0
+    kept, last_end = [], 0  # where the last item that stays ends
     for token in reversed(list(TOKEN.finditer(old))):
         if token[0][0] not in "\"'":
             continue
@@ -72,12 +72,7 @@ def _relisted(old: str, new: list[Any]) -> str:
             kept.append(item)
             last_end = last_end or token.end()
         else:
-            before, after = (
-                old[: token.start()],
-                re.sub(r"^\s*,? *", "", old[token.end() :], count=1),
-            )
-            if not old[token.end() :].lstrip().startswith(","):
-                after = old[token.end() :]
+            before, after = old[: token.start()], re.sub(r"^\s*, *", "", old[token.end() :])
             if after.startswith("\n"):
                 before = re.sub(r"\n?[ \t]*\Z", "", before, count=1)
             last_end = last_end and last_end - (len(old) - len(before + after))

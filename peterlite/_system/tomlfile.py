@@ -52,7 +52,7 @@ def statements(text: str) -> Iterator[Statement]:
         if token[0] == "=":
             value = token.end()
         elif token[0][0] == "#":
-            comment = token.end() - len(token[0]) + 1
+            comment = token.start() + 1  # never 0, which stands for none
         elif token[0] == "\n":
             code = text[start : comment - 1 if comment else token.start()].rstrip()
             if value:

@@ -21,7 +21,7 @@ from peterlite import (
     risk,
     tool,
 )
-from peterlite._permissions.rules import parse
+from peterlite._permissions.rules import Attempt, parse
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -69,7 +69,7 @@ def test_a_computed_command_is_pointed_to_the_helper():
         ("python(level<=2)", "xs.clear()", "eval(str(xs))"),
         ("python(fn:to_csv,os.mkdir)", "import os as o; o.mkdir('d')", "open('f', 'w')"),
         ("python(category:object_write)", "xs.clear()", "xs.clear(); open('f', 'w')"),
-        ("python(sh:sleep 0*)", "import os; os.system('touch f')", None),
+        ("python(sh:touch f*)", "import os; os.system('touch f')", "import os; os.system('rm f')"),
         ("write(out/**)", call("write", path="out/a/b", content=""), "open('outer', 'w')"),
         ("write(*.txt)", "open('data/n.txt', 'w')", "open('../n.txt', 'w')"),
         ("read(../outside/*)", call("read", path="../outside/keep.txt"), "open('../x').read()"),
@@ -78,8 +78,8 @@ def test_a_computed_command_is_pointed_to_the_helper():
 )
 def test_an_allow_rule_covers_what_it_names_and_no_more(rule, covered, other):
     permissions(allow=[rule])
-    fates = [fate(step, workspace={"xs": [1]}) for step in (covered, other) if step]
-    assert fates == (["runs", "asks"] if other else ["asks"])
+    fates = [fate(step, workspace={"xs": [1]}) for step in (covered, other)]
+    assert fates == ["runs", "asks"]
 
 
 @pytest.mark.parametrize(
@@ -145,8 +145,6 @@ def test_any_text_is_a_rule_or_a_usage_error(start, middle):
         pattern = parse(f"{start}{middle})")
     except UsageError:
         return
-    from peterlite._permissions.rules import Attempt
-
     effects = risk("import os; os.system('rm a')", {})._effects
     attempt = Attempt("python", effects, os.getcwd())
     assert {pattern.covers(e, attempt, strict=True) for e in effects} <= {True, False}

@@ -29,8 +29,7 @@ def system_policy(monkeypatch, tmp_path_factory):
     path = tmp_path_factory.mktemp("etc") / "policy.toml"
     monkeypatch.setattr(places, "system_policy", lambda: path)
     settings.reset()
-    yield path
-    settings.reset()
+    return path
 
 
 def write(path, text):

@@ -9,6 +9,8 @@ from peterlite._system.tomledit import edit
 from peterlite._system.tomlfile import loads
 
 LIST = "a = [  # top\n    'x',  # why x\n    'y'  # why y\n]\n"
+# Not all of Unicode: Hypothesis takes seconds to index it.
+TEXT = st.text("a0 .,=#[]{}'\"\\\n\r\t\0\x7f\xe9\u2028\U0001f600", max_size=4)
 
 
 @pytest.mark.parametrize(
@@ -36,9 +38,7 @@ def test_edits(text, key, value, after):
 
 
 @settings(max_examples=60)
-@given(
-    st.lists(st.tuples(st.text(max_size=3), st.lists(st.text(max_size=4), max_size=3)), max_size=4)
-)
+@given(st.lists(st.tuples(TEXT, st.lists(TEXT, max_size=3)), max_size=4))
 def test_any_name_and_text_can_be_written(changes):
     text, wanted = '[t]\n"" = [ # kept\n "0",\n]\n', {"": ["0"]}
     for name, items in changes:

@@ -10,15 +10,9 @@ from pathlib import Path
 import pytest
 
 from peterlite import ConfigError, UsageError, init, trust
-from peterlite._system import egress, person, project, settings, trustfile
+from peterlite._system import egress, person, project, trustfile
 
 URL = "https://llm.example.com/v1"  # only ever compared, never contacted
-
-
-@pytest.fixture(autouse=True)
-def fresh():
-    yield
-    settings.reset()
 
 
 def put(name, text="1"):
@@ -60,10 +54,7 @@ def test_other_files_and_init_leave_trust_alone(monkeypatch):
 def test_a_copy_is_not_trusted():
     init("a")
     shutil.copytree(trust("a"), "b")
-    assert (project.is_trusted(Path("a").resolve()), project.is_trusted(Path("b").resolve())) == (
-        True,
-        False,
-    )
+    assert [project.is_trusted(Path(name).resolve()) for name in "ab"] == [True, False]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="makes links and pipes")
