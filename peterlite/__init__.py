@@ -91,8 +91,8 @@ if TYPE_CHECKING:
     from ._tools.login import login as login
     from ._tools.login import logout as logout
     from ._tools.mcp import McpServer as McpServer
+    from ._workspace.describe import Describer as Describer
     from ._workspace.describe import describe as describe
-    from ._workspace.describers import Describer as Describer
     from ._workspace.undo import Checkpointer as Checkpointer
 
 _MODULES = {
@@ -136,8 +136,7 @@ _MODULES = {
     "._tools.artifacts": "artifacts",
     "._tools.login": "login logout",
     "._tools.mcp": "McpServer",
-    "._workspace.describe": "describe",
-    "._workspace.describers": "Describer",
+    "._workspace.describe": "describe Describer",
     "._workspace.undo": "Checkpointer",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}

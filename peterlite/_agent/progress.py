@@ -32,8 +32,7 @@ class Progress:
     def __init__(self, total: int | None, asking: threading.RLock, *, lines: bool = True) -> None:
         self._total, self._asking = total, asking
         self._has_bar = not lines or total is None or total > _MOST_LINES
-        with as_host():
-            self._is_direct = _can_redraw()
+        self._is_direct = _can_redraw()
         self._pause = 0.1 if self._is_direct else 5.0  # seconds between bars
         self._began: dict[str, float] = {}
         self._done = self._failed = 0

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .._core import extensions
 from .._core.errors import UsageError, choose, expect
 from .._workspace.undo import Changes, Item, Report, restore
+from .._workspace.undo.report import CONFLICT, NOT_RESTORED, failed
 from .conversation import Conversation
 from .history import Record
 
@@ -106,18 +107,14 @@ def _restore(
             why += ", so nothing was kept"
         else:
             continue
-        report.items.append(Item(repr(record.prompt[:40]), "turn", "not restored", why))
+        report.items.append(Item(repr(record.prompt[:40]), "turn", NOT_RESTORED, why))
     if not preview:
-        can_force = any(i.outcome == "conflict" or "force=True" in i.reason for i in report.items)
+        can_force = any(i.outcome == CONFLICT or "force=True" in i.reason for i in report.items)
         conversation.held_back = (asked, turns) if can_force else None
         for record in turns:
             conversation.history.keep_checkpoint(record)
-        if left := [
-            item.name for item in report.items if item.outcome in ("conflict", "not restored")
-        ]:
-            _tell(
-                conversation, f"After an undo or redo, these were not restored: {', '.join(left)}."
-            )
+        if left := ", ".join(item.name for item in report.items if failed(item)):
+            _tell(conversation, f"After an undo or redo, these were not restored: {left}.")
     return report
 
 

@@ -9,8 +9,8 @@ from itertools import chain, islice
 from types import ModuleType
 from typing import Any
 
-from .fingerprint import attributes, native_fields
-from .libraries import is_a, library_of
+from .attributes import attributes, native_fields
+from .libraries import is_a, is_array, library_of
 
 CONTAINERS = (list, tuple, set, frozenset, dict, deque, UserList, UserDict)
 _SMALL = 300  # items within reach of an object whose own repr can be afforded
@@ -48,7 +48,7 @@ def is_small(obj: object) -> bool:
         item, left = pending.pop(), left - 1
         if isinstance(item, str | bytes | bytearray):
             left -= len(item) // 100
-        elif is_a(item, "numpy", "ndarray") or isinstance(item, range | type | ModuleType):
+        elif is_array(item) or isinstance(item, range | type | ModuleType):
             continue  # their reprs are bounded
         elif isinstance(item, CONTAINERS):
             if len(item) > left:

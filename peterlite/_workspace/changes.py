@@ -45,7 +45,7 @@ class Changes:
         for folder, name in map(os.path.split, self.files):
             inside.get(folder, []).append(name)
         return [
-            (path, self._verbs.get(path, "written"), _some(inside.get(path, [])))
+            (path, self._verbs.get(path, "written"), some(inside.get(path, [])))
             for path in self.files
             if os.path.dirname(path) not in inside
         ]
@@ -59,7 +59,8 @@ class Changes:
         return "\n".join(lines + [f"denied: {call}" for call in self.denied]) or "No changes."
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
+    """The first few, and how many more there are."""
     return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import dataclasses
 import os
 import types
@@ -13,14 +14,31 @@ from typing import Any, TypeVar
 from .._core import extensions
 from .._core.errors import expect
 from .._core.usage import CHARACTERS_PER_TOKEN
+from .attributes import attributes
 from .brief import CONTAINERS, brief, cut, is_small, listed
-from .describers import Describer, custom_description
-from .fingerprint import attributes
 from .libraries import is_a, library_of
 from .tables import describe_data, outline_data
 
 Function = TypeVar("Function", bound=Callable[[Any], str])
 _FOLDER_ENTRIES = 30
+
+
+class Describer(extensions.Spec):
+    """`function(obj)` describes an instance of `type` to the model, or passes with None."""
+
+    def __init__(self, type: type, function: Callable[[Any], str | None]) -> None:
+        expect("A Describer's type", type, isinstance(type, builtins.type), "a class")
+        self.type, self.function = type, extensions.plain_function(function)
+
+
+def _custom_description(obj: object) -> str | None:
+    """From the describer of the nearest class, and among equals the newest."""
+    bases = type(obj).__mro__
+    newest_first = reversed(extensions.active(Describer))
+    fitting = [one for one in newest_first if issubclass(type(obj), one.type)]
+    # An abstract class need not be among the bases. It comes just before `object`.
+    fitting.sort(key=lambda one: bases.index(one.type) if one.type in bases else len(bases) - 1.5)
+    return next((text for one in fitting if (text := one.function(obj)) is not None), None)
 
 
 class _Describe:
@@ -33,11 +51,11 @@ class _Describe:
         expect("budget", budget, type(budget) is int and budget > 0, "a number of tokens above 0")
         room = budget * CHARACTERS_PER_TOKEN
         try:
-            text = custom_description(obj)
-            text = describe_data(obj, room) or _describe(obj, room) if text is None else str(text)
+            if (text := _custom_description(obj)) is None:
+                text = describe_data(obj, room) or _describe(obj, room)
+            return cut(str(text), room)
         except Exception as error:
-            text = f"{type(obj).__name__} (describing it raised {type(error).__name__})"
-        return cut(text, room)
+            return cut(f"{type(obj).__name__} (describing it raised {type(error).__name__})", room)
 
     def register(self, kind: type) -> Callable[[Function], Function]:
         expect("What register is given", kind, isinstance(kind, type), "a class")

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core.errors import warn
+from .attributes import attributes, native_fields
 from .libraries import (
     MACHINERY,
     PUBLIC_ONLY,
@@ -49,12 +50,6 @@ _SCALARS: dict[type, Callable[[Any], str]] = {
 }
 _CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
 _LIBRARIES = PUBLIC_ONLY | MACHINERY | sys.stdlib_module_names | {"numpy"}
-# What these hold is not in their __dict__.
-_NATIVE_FIELDS = {
-    ("builtins", "BaseException"): ("args",),
-    ("functools", "partial"): ("func", "args", "keywords"),
-    ("xml.etree.ElementTree", "Element"): ("tag", "attrib", "text", "tail"),
-}
 
 
 def fingerprint(obj: object) -> str:
@@ -142,7 +137,7 @@ class _Hasher:
             self._path(obj)
         elif database_of(obj):
             yield from self._database(obj)
-        elif (parts := self._table_parts(obj)) is not None:
+        elif (parts := self._pandas_parts(obj) or self._other_table_parts(obj)) is not None:
             yield from parts
         else:
             yield from self._instance(obj)
@@ -203,7 +198,7 @@ class _Hasher:
             else:
                 yield from self._items(chunk.tolist())
 
-    def _table_parts(self, obj: Any) -> Iterable[object] | None:
+    def _pandas_parts(self, obj: Any) -> Iterable[object] | None:
         if is_a(obj, "pandas", "DataFrame", "Series"):
             self._add("table", obj.shape)
             rows = obj.iloc[self._thin(len(obj))]
@@ -222,6 +217,24 @@ class _Hasher:
             return chain([len(obj), getattr(obj, "name", None)], self._pandas_column(column))
         if is_a(obj, "pandas.core.groupby", "GroupBy"):
             return [obj.obj, obj.keys, obj.level, obj._selection]
+        return None
+
+    def _pandas_column(self, column: Any) -> Iterator[object]:
+        if zone := getattr(column.dtype, "tz", None):
+            self._add(zone)
+            column = column.dt.tz_convert(None)
+        if getattr(column.dtype, "ordered", False):
+            yield column.dtype.categories
+        if is_a(column.dtype, "numpy", "dtype") and column.dtype.kind != "O":
+            yield from self._array(column.to_numpy())
+            return
+        # Text is object or str, and missing is None, NaN or NA, depending on pandas' version.
+        for start in range(0, len(column), _CHUNK):
+            chunk = column.iloc[start : start + _CHUNK]
+            pairs = zip(chunk.tolist(), chunk.isna().tolist(), strict=True)
+            yield from self._items(None if missing else cell for cell, missing in pairs)
+
+    def _other_table_parts(self, obj: Any) -> Iterable[object] | None:
         if is_a(obj, "polars", "LazyFrame") and not self._glancing:
             # A query need not give its rows in one order.
             rows = (row for batch in obj.collect_batches() for row in batch.iter_rows())
@@ -243,21 +256,6 @@ class _Hasher:
             rows.sum_duplicates()
             return [rows.shape, rows.indptr, rows.indices, rows.data]
         return None
-
-    def _pandas_column(self, column: Any) -> Iterator[object]:
-        if zone := getattr(column.dtype, "tz", None):
-            self._add(zone)
-            column = column.dt.tz_convert(None)
-        if getattr(column.dtype, "ordered", False):
-            yield column.dtype.categories
-        if is_a(column.dtype, "numpy", "dtype") and column.dtype.kind != "O":
-            yield from self._array(column.to_numpy())
-            return
-        # Text is object or str, and missing is None, NaN or NA, depending on pandas' version.
-        for start in range(0, len(column), _CHUNK):
-            chunk = column.iloc[start : start + _CHUNK]
-            pairs = zip(chunk.tolist(), chunk.isna().tolist(), strict=True)
-            yield from self._items(None if missing else cell for cell, missing in pairs)
 
     def _path(self, path: Any) -> None:
         """A file's content. Where it is, and what a folder holds, differ between machines."""
@@ -304,22 +302,6 @@ class _Hasher:
                 yield _native_content(obj, has_state=bool(state))
 
 
-def attributes(obj: object) -> dict[str, Any]:
-    """What an instance holds in its `__dict__` and slots."""
-    try:
-        state = dict(object.__getattribute__(obj, "__dict__"))
-    except (AttributeError, TypeError):
-        state = {}
-    for kind in type(obj).__mro__:
-        for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
-            if isinstance(slot, types.MemberDescriptorType):
-                try:
-                    state[name] = slot.__get__(obj)
-                except AttributeError:  # never assigned
-                    continue
-    return {name: item for name, item in state.items() if not str(name).startswith("__")}
-
-
 def _constants(kind: type) -> dict[str, Any]:
     """A class's public numbers and texts. A library's are details of its version."""
     return {
@@ -329,11 +311,6 @@ def _constants(kind: type) -> dict[str, Any]:
         for name, value in vars(base).items()
         if type(value) in _SCALARS and not name.startswith("_")
     }
-
-
-def native_fields(obj: Any) -> list[Any]:
-    found = (names for (module, kind), names in _NATIVE_FIELDS.items() if is_a(obj, module, kind))
-    return [getattr(obj, name) for name in next(found, ())]
 
 
 def _native_content(obj: Any, *, has_state: bool) -> object:

@@ -17,7 +17,7 @@ from .undo.checkpointer import OPAQUE, SCALARS, no_parts
 from .undo.definitions import FOREIGN_FUNCTION
 from .undo.exposure import exposed, parsed, reads_only, words
 from .undo.frames import buffers, copies_on_write, unguarded
-from .undo.graph import Snapshot, closure, inner, walk
+from .undo.graph import Snapshot, closure, containing, inner, walk
 from .undo.kinds import Kinds
 
 _DEFINITIONS = (type, ModuleType, FunctionType)
@@ -188,8 +188,4 @@ class _Graph:
         return closure(keys, lambda key: self._parts.get(key, ())) & self.objects.keys()
 
     def above(self, keys: Iterable[int]) -> set[int]:
-        parents: dict[int, list[int]] = {}
-        for key, parts in self._parts.items():
-            for part in parts:
-                parents.setdefault(part, []).append(key)
-        return closure(keys, lambda key: parents.get(key, ()))
+        return containing(keys, self._parts.items())

@@ -85,7 +85,7 @@ def structure(obj: Any) -> str | dict[str, Any]:
         return {"table": [f"{column}: {family(dtype)}" for column, dtype in pairs]}
     if is_a(obj, "pandas", "Series") or is_a(obj, "polars", "Series"):
         return {"column": f"{obj.name}: {family(obj.dtype)}"}
-    if is_a(obj, "numpy", "ndarray") or is_a(obj, "pandas.api.extensions", "ExtensionArray"):
+    if is_array(obj) or is_a(obj, "pandas.api.extensions", "ExtensionArray"):
         return f"{obj.ndim}-d array: {family(obj.dtype)}"
     if is_a(obj, "pathlib", "PurePath"):
         return "path"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .brief import brief, cut, listed
-from .libraries import database_of, database_tables, is_a, query, quoted
+from .libraries import database_of, database_tables, is_a, is_array, query, quoted
 
 _COLUMNS, _ROWS, _VALUES = 60, 3, 10
 
@@ -29,7 +29,7 @@ def describe_data(obj: Any, room: int) -> str | None:
         # A list cell can be of any length, and only a cell read alone stays a view.
         rows = list(zip(*map(_polars_cells, _corner(obj).get_columns()), strict=True))
         return _with_rows(text, rows, room, "first rows")
-    if is_a(obj, "numpy", "ndarray"):
+    if is_array(obj):
         values, total = [_cell(value) for value in obj.flat[:_VALUES]], obj.size
     elif is_a(obj, "pandas", "Series"):
         head = obj.iloc[:_VALUES]
@@ -61,7 +61,7 @@ def outline_data(obj: Any, room: int) -> str | None:
             return f"{library} {type(obj).__name__}{name}, {len(obj):,} x {obj.dtype}"
     if is_a(obj, "polars", "LazyFrame"):
         return "polars LazyFrame, not collected; collect_schema() gives its columns"
-    if is_a(obj, "numpy", "ndarray"):
+    if is_array(obj):
         return f"numpy {type(obj).__name__}, shape {obj.shape}, {obj.dtype}"
     return None
 

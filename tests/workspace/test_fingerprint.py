@@ -173,11 +173,11 @@ def test_cycles_end_and_iterators_are_not_consumed():
     assert list(numbers) == [1, 2]
 
 
+texts = st.text("a;'\\) é", max_size=3)  # with the characters that part one token from the next
 json_values = st.recursive(
-    st.none() | st.integers() | st.text(max_size=3),
-    lambda inner: (
-        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=3)
-    ),
+    st.none() | st.integers() | texts,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
+    max_leaves=6,
 )
 
 

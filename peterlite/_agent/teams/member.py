@@ -106,8 +106,12 @@ def is_inline(backend: Any) -> bool:
     return backend in (None, "inline")
 
 
+def is_remote(backend: Any) -> bool:
+    return backend not in (None, "inline", "thread")
+
+
 def kind_for(backend: Any) -> type[Member]:
-    if backend in (None, "inline", "thread"):
+    if not is_remote(backend):
         return Member
     from .remote import RemoteMember
 

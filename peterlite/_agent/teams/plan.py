@@ -25,7 +25,7 @@ from ..options import Options
 from ..session import Session
 from . import batch
 from .agent import Agent
-from .member import Member, kind_for
+from .member import Member, is_remote, kind_for
 from .team import Child, Team
 
 if TYPE_CHECKING:
@@ -107,16 +107,14 @@ class Plan:
         require_spelled(*agents)
         for name, agent in agents.items():
             note = f"You are the member {name!r} of a team. The others work on this separately."
-            if agent.export:
-                note += f" Leave your results in these variables: {', '.join(agent.export)}."
+            note += _export_note(agent)
             options = agent._options(self._call.options)
             yield Task(name, name, name, options, agent.export, self._shared, note)
 
     def _elements(self, agent: Agent, whole: Any) -> Iterator[Task]:
         options, veil = agent._options(self._call.options), self._veil
         note = "You are one of many agents. Each has one element of the input, as `item`."
-        if agent.export:
-            note += f" Leave your results in these variables: {', '.join(agent.export)}."
+        note += _export_note(agent)
         if veil:
             source = getattr(whole, "obj", whole) if not batch.is_table(whole) else whole
             names = [n for n, obj in self._parent.workspace.items() if obj is source]
@@ -167,7 +165,7 @@ class Plan:
 
     def _require_sendable(self) -> None:
         call = self._call
-        if all(kind_for(backend) is Member for backend in self._backends):
+        if not any(map(is_remote, self._backends)):
             return
         from .shipping import require_sendable
 
@@ -182,7 +180,7 @@ class Plan:
             require_sendable("item", f"The element {task.name}", task.named["item"], homes)
             return task
 
-        def checked(task: Task) -> Task:
+        def refuse_alone(task: Task) -> Task:
             try:
                 return check(task)
             except UsageError as error:
@@ -192,7 +190,7 @@ class Plan:
             for task in self._peek(call.options.parallel if self._is_lazy else None):
                 check(task)
             if self._total is None:
-                self._tasks = map(checked, self._tasks)
+                self._tasks = map(refuse_alone, self._tasks)
 
     def _prepare(self, task: Task, workspace: dict[str, Any]) -> tuple[Session, Opening]:
         parent = self._parent
@@ -220,6 +218,11 @@ class Plan:
         turn.export, turn.lost = task.export, task.refusal
         turn.enlist(team, task.label, task.options.backend)
         return Child(task.key, task.label, session, team)
+
+
+def _export_note(agent: Agent) -> str:
+    names = ", ".join(agent.export)
+    return f" Leave your results in these variables: {names}." if names else ""
 
 
 def _emptying(tasks: list[Task]) -> Iterator[Task]:

@@ -19,13 +19,13 @@ from ..._core.risk import Risk
 from ..._core.usage import Usage
 from ..._permissions.approval import ask_person
 from ..._workspace import privacy
+from ..._workspace.changes import some
 from .. import progress
 from ..session import Session
 from ..turn import Turn
 from .crew import Crew, Job
 from .member import Member, is_inline
 
-_LISTED = 5
 _REPORTS_NOTE = "The last answer is the reports of agents that worked for you, each on its own."
 
 
@@ -197,7 +197,7 @@ class Team(Turn):
             name, first = place[1], _name(self._landed[place])
             self._remarks[
                 f"The export {name} collides: {first}'s is kept, and not that of "
-                f"{_some(others, _name)}. Each child's own is in its workspace."
+                f"{_names(others)}. Each child's own is in its workspace."
             ] = None
 
     def _report(self) -> None:
@@ -229,7 +229,7 @@ class Team(Turn):
                 f"({_summary(self._unread)}). The results before it are in e.session."
             ) from self._unread
         failed = [child for child in self._children if child.session._error]
-        counted = f"{len(failed):,} of {len(self._children):,} failed: {_some(failed, _name)}."
+        counted = f"{len(failed):,} of {len(self._children):,} failed: {_names(failed)}."
         self.reason = " ".join([*([counted, "See s.errors."] if failed else []), *self._remarks])
         statuses = {child.session.status for child in failed} or {"idle"}
         self.status = statuses.pop() if len(statuses) == 1 else "error"
@@ -253,9 +253,8 @@ def _name(child: Child) -> str:
     return child.session._conversation.agent
 
 
-def _some(children: list[Child], name: Callable[[Child], str]) -> str:
-    more = f" and {len(children) - _LISTED:,} more" if len(children) > _LISTED else ""
-    return ", ".join(map(name, children[:_LISTED])) + more
+def _names(children: list[Child]) -> str:
+    return some([_name(child) for child in children])
 
 
 def _summary(error: BaseException) -> str:

@@ -22,7 +22,7 @@ from ..session import Session
 from ..turn import Turn
 from .agent import checked_backend
 from .batch import label
-from .member import Member, kind_for
+from .member import Member, is_remote, kind_for
 from .team import Child, Team
 
 
@@ -58,7 +58,7 @@ def parallel(
     prompt = "\n".join(["Do these side by side.", *tasks])
     call = Call(first.conversation.peter, None, prompt, (), given, sys._getframe(1), is_ours=True)
     with audit.watching(None):
-        if kind_for(backend) is not Member:
+        if is_remote(backend):
             from .shipping import require_sendable
 
             for turn in turns:
@@ -104,12 +104,12 @@ def _unstarted(sessions: Any) -> list[Turn]:
 
 def _enlisted(session: Session, team: Team, backend: Any, is_shared: bool) -> Member:
     """Its turn, made again inside the team's."""
-    old, kind = session._turn, kind_for(backend)
+    old = session._turn
     assert old
     old.is_over = True
-    turn = session._turn = kind(old.conversation, old.toolbox, team)
+    turn = session._turn = kind_for(backend)(old.conversation, old.toolbox, team)
     turn.law, turn._early, turn.session_id = old.law, old._early + turn._early, session.id
-    if is_shared or kind is not Member:  # what it makes reaches its workspace at the end
+    if is_shared or is_remote(backend):  # what it makes reaches its workspace at the end
         turn.overlay, turn.export = Overlay(turn.workspace), None
         turn.workspace = turn.overlay.namespace
     return turn

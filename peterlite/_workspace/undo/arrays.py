@@ -112,7 +112,7 @@ def shows_change(view: Any, array: Any, state: Any) -> bool:
     numpy = sys.modules["numpy"]
     if not numpy.may_share_memory(view, array):
         return False
-    old = state.data if isinstance(state, Cells) else state[0].data
+    old = state.data if isinstance(state, Cells) else state.base.data
     try:
         if old.strides == array.strides and not old.dtype.hasobject:
             offset = address(view) - address(array)

@@ -28,7 +28,7 @@ class State(NamedTuple):
         unread = self.type == "file" and not (self.content and other.content)
         if unread:
             return (self.type, self.mode, self.stamp) == (other.type, other.mode, other.stamp)
-        return self[:3] == other[:3]
+        return (self.type, self.content, self.mode) == (other.type, other.content, other.mode)
 
 
 ABSENT = State()
@@ -71,7 +71,7 @@ class Files:
         self._began = time.time_ns() - _COARSEST_TICK
         self.entries: dict[str, list[State]] = {}  # path: before, after
         self._touched: set[str] = set()  # their after is not known yet
-        self.disturbed: set[str] = set()
+        self.disturbed: set[str] = set()  # changed by someone else between the turn's steps
         self.moved: dict[str, bool] = {}  # whether each was last put back by a redo
         self._recent: deque[tuple[str, State]] = deque(maxlen=8)
         self.on_note: Callable[[dict[str, Any]], object] | None = None
@@ -123,8 +123,10 @@ class Files:
     def resume(self) -> None:
         """Before another step: what has changed since the last one is not the turn's doing."""
         for path, (_, after) in self.entries.items():
-            if path not in self._touched and not glimpse(path).matches(after):
-                self.disturbed.update([] if self.read(path).matches(after) else [path])
+            if path in self._touched or glimpse(path).matches(after):
+                continue
+            if not self.read(path).matches(after):
+                self.disturbed.add(path)
 
     def follow_moves(self) -> None:
         """A renamed folder is announced by its own path only. Nothing in it has changed yet."""
@@ -133,7 +135,7 @@ class Files:
             if glimpse(source).stamp == was.stamp:
                 continue
             self._recent.remove((source, was))
-            for target in {path for path, _ in self._recent if glimpse(path)[::3] == was[::3]}:
+            for target in {path for path, _ in self._recent if glimpse(path).stamp == was.stamp}:
                 for path in below(target):
                     old = source + path[len(target) :]
                     self.note(old, None if old in self.entries else self._first_copy(path))
@@ -172,13 +174,12 @@ class Files:
             path = os.path.normpath(os.path.join(self.project, entry["path"]))
             before = State(**entry["before"])
             if "after" in entry:
-                self.entries[path] = [before, State(**entry["after"])]
-            else:
-                self.entries[path] = [
-                    before,
-                    before if self.read(path).matches(before) else UNKNOWN,
-                ]
-            self.disturbed.update([path] * entry.get("disturbed", False))
+                after = State(**entry["after"])
+            else:  # its process died first
+                after = before if self.read(path).matches(before) else UNKNOWN
+            self.entries[path] = [before, after]
+            if entry.get("disturbed"):
+                self.disturbed.add(path)
 
 
 def _stored(state: State) -> dict[str, Any]:
@@ -188,7 +189,8 @@ def _stored(state: State) -> dict[str, Any]:
 def _verb(old: State, new: State) -> str:
     if new.type == "absent":
         return "deleted"
-    if old[:2] == new[:2] and (old.content or old.stamp == new.stamp):
+    is_same = (old.type, old.content) == (new.type, new.content)
+    if is_same and (old.content or old.stamp == new.stamp):
         return "permissions changed"
     verbs = {"folder": "folder made", "link": "linked", "unknown": "changed"}
     return verbs.get(new.type, "written")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from ..libraries import is_a, is_library, library_of
+from ..libraries import is_array, is_library, library_of
 from .arrays import address, cells, same_cells
 from .checkpointer import Checkpointer, same_items
 
@@ -36,7 +36,7 @@ class Table:
 
 def _stores(values: Any) -> list[Any]:
     """Where a block's values really are: NumPy arrays, or an Arrow array."""
-    if is_a(values, "numpy", "ndarray"):
+    if is_array(values):
         return [values]
     names = ("_ndarray", "_pa_array", "_data", "_mask", "_left", "_right", "_sparse_values")
     found = [getattr(values, name) for name in names if hasattr(values, name)]
@@ -45,8 +45,7 @@ def _stores(values: Any) -> list[Any]:
 
 def _place(values: Any) -> list[Any]:
     return [values.dtype] + [
-        (address(x), x.shape, x.strides) if is_a(x, "numpy", "ndarray") else id(x)
-        for x in _stores(values)
+        (address(x), x.shape, x.strides) if is_array(x) else id(x) for x in _stores(values)
     ]
 
 
@@ -78,7 +77,7 @@ def _alike_table(old: Table, new: Table) -> bool:
 def _same_column(old: Any, new: Any) -> bool:
     if old.dtype != new.dtype or _place(old) == _place(new):
         return bool(old.dtype == new.dtype)
-    if is_a(old, "numpy", "ndarray"):
+    if is_array(old):
         return same_cells(old, new)
     categories = getattr(old.dtype, "categories", None)  # their order is no part of ==
     return bool(old.equals(new)) and (categories is None or categories.equals(new.categories))
@@ -107,7 +106,7 @@ def buffers(table: Any, *, extensions_only: bool = False) -> list[Any]:
     """The arrays that hold a frame's cells."""
     found = []
     for values in (block.values for block in table._mgr.blocks):
-        if not (extensions_only and is_a(values, "numpy", "ndarray")):
+        if not (extensions_only and is_array(values)):
             found += [values] if hasattr(values, "_pa_array") else _stores(values)
     return found
 
@@ -116,7 +115,7 @@ def inner_objects(table: Any) -> Iterator[Any]:
     """What is in cells and `attrs` can change behind pandas' back."""
     yield from table.attrs.values()
     for block in table._mgr.blocks:
-        yield from cells(block.values) if is_a(block.values, "numpy", "ndarray") else ()
+        yield from cells(block.values) if is_array(block.values) else ()
 
 
 def frame_kind(kind: type) -> Checkpointer:

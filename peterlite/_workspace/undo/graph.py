@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
-from ..libraries import MACHINERY, is_a, is_array, is_frame, library_of
+from ..libraries import MACHINERY, is_a, is_array, is_frame, library_of, query
 from ..reach import globals_of
 from .checkpointer import OPAQUE, SCALARS, Checkpointer, no_parts
 from .definitions import OWN_FUNCTION
@@ -65,6 +65,7 @@ class Blind:
 
 
 def _whole(obj: Any) -> object:
+    """A value that differs after any change to `obj`; None if that would take too long."""
     import hashlib
     import pickle
 
@@ -73,9 +74,7 @@ def _whole(obj: Any) -> object:
 
         return Cells(obj, plain(obj)).checksum, obj.shape, obj.dtype
     if is_a(obj, "sqlite3", "Connection"):
-        cursor = obj.cursor()
-        cursor.row_factory = None
-        return obj.total_changes, cursor.execute("PRAGMA schema_version").fetchall()
+        return obj.total_changes, query(obj, "PRAGMA schema_version").fetchall()
     is_dear = sys.getsizeof(obj) > _PICKLED or library_of(obj) in MACHINERY | {"itertools"}
     return None if is_dear else hashlib.sha256(pickle.dumps(obj)).digest()
 
@@ -116,6 +115,15 @@ def closure(start: Iterable[int], following: Callable[[int], Iterable[int]]) -> 
     return found
 
 
+def containing(keys: Iterable[int], parts: Iterable[tuple[int, Iterable[int]]]) -> set[int]:
+    """These objects and all that hold them, given the ids of each object's parts."""
+    parents: dict[int, list[int]] = {}
+    for key, held in parts:
+        for part in held:
+            parents.setdefault(part, []).append(key)
+    return closure(keys, lambda key: parents.get(key, ()))
+
+
 class Snapshot:
     """`marks` keeps only enough to tell later whether each object changed. `dry` keeps nothing."""
 
@@ -134,8 +142,8 @@ class Snapshot:
                 self.roots[name] = obj = self._workspace[name]
                 for function in self.add(obj):
                     pending += globals_of(function.__code__)
-        tables = [i for i in self.images.values() if i.kind.type not in (list, dict, tuple)]
-        if tables := [image for image in tables if is_frame(image.obj)]:
+        rare = (i for i in self.images.values() if i.kind.type not in (list, dict, tuple))
+        if tables := [image for image in rare if is_frame(image.obj)]:
             from .frames import unguarded
 
             used = [image.obj for image in self.images.values()]
@@ -190,11 +198,7 @@ class Snapshot:
         wanted = set(keys)
         if not wanted:
             return {}
-        parents: dict[int, list[int]] = {}
-        for key, image in self.images.items():
-            for part in image.parts:
-                parents.setdefault(part, []).append(key)
-        above = closure(wanted, lambda key: parents.get(key, ()))
+        above = containing(wanted, ((key, image.parts) for key, image in self.images.items()))
 
         def below(key: int) -> Iterable[int]:
             return (p for p in self.images[key].parts if p in above) if key in self.images else ()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import struct
-import types
 from collections.abc import Callable, Iterable
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..attributes import slots_of
 from ..libraries import PUBLIC_ONLY, module_of
 from .checkpointer import UNSET, Checkpointer, same_item, same_items, same_mapping
 from .definitions import is_users
@@ -16,14 +16,18 @@ from .definitions import is_users
 _POINTER = struct.calcsize("P")
 
 
-def _slots(kind: type) -> list[Any]:
-    found = (vars(base).values() for base in kind.__mro__ if "__slots__" in vars(base))
-    return [x for x in chain.from_iterable(found) if isinstance(x, types.MemberDescriptorType)]
+class Instance(NamedTuple):
+    """The saved state of one."""
+
+    base: Any  # as the checkpointer of its base class saves it
+    attributes: dict[str, Any]
+    slots: list[Any]
+    kind: type
 
 
 def is_plain(kind: type) -> bool:
     """Whether an instance is no larger than its `__dict__` and slots explain."""
-    pointers = len(_slots(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
+    pointers = len(slots_of(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
     return kind.__basicsize__ <= object.__basicsize__ + pointers * _POINTER
 
 
@@ -36,7 +40,7 @@ def _slot_value(slot: Any, obj: object) -> Any:
 
 def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
     """`base`, and also what an instance keeps in its `__dict__` and slots."""
-    slots, has_dict = _slots(kind), bool(kind.__dictoffset__)
+    slots, has_dict = [slot for _, slot in slots_of(kind)], bool(kind.__dictoffset__)
     if not (slots or has_dict):
         return base
     classes = [kind] if is_users(kind) else []
@@ -45,16 +49,18 @@ def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
     def own(obj: Any) -> Any:
         return object.__getattribute__(obj, "__dict__") if has_dict else {}
 
-    def saving(inner: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        return lambda o: (inner(o), dict(own(o)), [_slot_value(s, o) for s in slots], type(o))
+    def saving(inner: Callable[[Any], Any]) -> Callable[[Any], Instance]:
+        return lambda o: Instance(
+            inner(o), dict(own(o)), [_slot_value(s, o) for s in slots], type(o)
+        )
 
-    def restore(obj: Any, state: Any) -> None:
-        if type(obj) is not state[3]:
-            object.__setattr__(obj, "__class__", state[3])
-        base.restore(obj, state[0])
+    def restore(obj: Any, state: Instance) -> None:
+        if type(obj) is not state.kind:
+            object.__setattr__(obj, "__class__", state.kind)
+        base.restore(obj, state.base)
         own(obj).clear()
-        own(obj).update(state[1])
-        for slot, value in zip(slots, state[2], strict=True):
+        own(obj).update(state.attributes)
+        for slot, value in zip(slots, state.slots, strict=True):
             if value is not UNSET:
                 slot.__set__(obj, value)
             elif _slot_value(slot, obj) is not UNSET:
@@ -64,12 +70,12 @@ def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
         held = (value for name, value in own(obj).items() if name != "_cache" or not hides_private)
         return chain(base.parts(obj), held, [_slot_value(s, obj) for s in slots], classes)
 
-    def same(old: Any, new: Any) -> bool:
+    def same(old: Instance, new: Instance) -> bool:
         return (
-            old[3] is new[3]
-            and same_mapping(old[1], new[1])
-            and same_items(old[2], new[2])
-            and base.same(old[0], new[0])
+            old.kind is new.kind
+            and same_mapping(old.attributes, new.attributes)
+            and same_items(old.slots, new.slots)
+            and base.same(old.base, new.base)
         )
 
     def is_cache(name: str) -> bool:
@@ -77,14 +83,14 @@ def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
         is_librarys = hides_private and name.startswith(("_has_", "_cache"))
         return is_librarys or isinstance(found, functools.cached_property)
 
-    def alike(old: Any, new: Any) -> bool:
+    def alike(old: Instance, new: Instance) -> bool:
         differing = (
             name
-            for name in old[1].keys() | new[1].keys()
-            if not same_item(old[1].get(name, UNSET), new[1].get(name, UNSET))
+            for name in old.attributes.keys() | new.attributes.keys()
+            if not same_item(old.attributes.get(name, UNSET), new.attributes.get(name, UNSET))
         )
-        rest = old[3] is new[3] and same_items(old[2], new[2]) and base._alike(old[0], new[0])
-        return rest and all(map(is_cache, differing))
+        rest = old.kind is new.kind and same_items(old.slots, new.slots)
+        return rest and base._alike(old.base, new.base) and all(map(is_cache, differing))
 
     made = Checkpointer(kind, saving(base.save), restore, same=same, parts=parts, size=base.size)
     made._look, made._mark, made._alike = saving(base._look), saving(base._mark), alike

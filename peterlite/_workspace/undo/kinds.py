@@ -28,12 +28,8 @@ _INERT_LIBRARIES = frozenset(
 _INERT_TYPES = (
     *(enum.Enum, range, slice, type(...), type(NotImplemented), types.CodeType, types.UnionType),
     *(types.GenericAlias, types.GetSetDescriptorType, types.MemberDescriptorType),
-    *(
-        types.MethodDescriptorType,
-        types.WrapperDescriptorType,
-        types.TracebackType,
-        types.ClassMethodDescriptorType,
-    ),
+    *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
+    types.TracebackType,
 )
 _NOT_INERT = ("Event", "_local", "WeakKeyDictionary", "WeakValueDictionary")
 _INERT_NAMES = ("_Environ", "_tuplegetter", "SystemRandom")  # the environment is in process.py

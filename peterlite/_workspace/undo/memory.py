@@ -47,6 +47,7 @@ def weigh(workspace: dict[str, Any], roots: list[Any]) -> dict[Any, int]:
         return found
     from .frames import Table, spans
     from .graph import walk
+    from .instances import Instance
     from .kinds import Kinds
 
     def parts(obj: Any, kind: Checkpointer) -> list[Any]:
@@ -54,6 +55,8 @@ def weigh(workspace: dict[str, Any], roots: list[Any]) -> dict[Any, int]:
         found.update({id(x): len(x) for x in held if type(x) in (str, bytes) and len(x) > 1000})
         return [part for part in held if type(part) not in SCALARS]
 
+    # The walk stays out of peterlite's own classes, of which saved states are two.
+    roots = [tuple(root) if isinstance(root, Instance) else root for root in roots]
     for root in roots:
         found.update(spans(root.shallow) if isinstance(root, Table) else {})
     for obj, kind in islice(walk(roots, Kinds(workspace), parts), _WEIGHED):

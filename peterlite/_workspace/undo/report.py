@@ -50,25 +50,25 @@ class Report:
         merged: dict[tuple[str, str], Item] = {}
         for item in items:  # a failure in one turn is not made good by another
             earlier = merged.get((item.name, item.kind))
-            if not earlier or not (_failed(earlier) or item.outcome == UNCHANGED):
+            if not earlier or not (failed(earlier) or item.outcome == UNCHANGED):
                 merged[item.name, item.kind] = item
         self.items, self.preview, self.notes = list(merged.values()), preview, list(notes)
 
     @property
     def complete(self) -> bool:
-        return not any(map(_failed, self.items))
+        return not any(map(failed, self.items))
 
     def __repr__(self) -> str:
-        failed = sum(map(_failed, self.items))
-        ordered = sorted(self.items, key=lambda item: not _failed(item))
+        failures = sum(map(failed, self.items))
+        ordered = sorted(self.items, key=lambda item: not failed(item))
         lines = ["Preview: nothing has been changed."] * self.preview
         lines += aligned([(item.name, item.outcome, item.reason) for item in ordered])
-        if failed:
-            lines.append(f"Incomplete: {failed} of {len(self.items)} not restored.")
+        if failures:
+            lines.append(f"Incomplete: {failures} of {len(self.items)} not restored.")
         elif not self.items:
             lines.append("No objects or files to restore.")
         return "\n".join(lines + self.notes)
 
 
-def _failed(item: Item) -> bool:
+def failed(item: Item) -> bool:
     return item.outcome in (CONFLICT, NOT_RESTORED)

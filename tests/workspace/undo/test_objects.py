@@ -328,6 +328,12 @@ def test_the_oldest_pre_images_go_first_and_say_so():
     assert (workspace["a"][5], workspace["b"][5]) == (1, 0)
 
 
+def test_what_an_instance_let_go_of_counts_against_the_budget():
+    workspace = {"x": types.SimpleNamespace(text="x" * 2_000_000)}
+    with limited(memory_mb=1):
+        assert outcomes(undo(turn(workspace, "x.text = ''"))) == {"x": "not restored"}
+
+
 def test_a_dropped_checkpoint_releases_what_it_held():
     workspace = space("x = Plain()")
     alive = weakref.ref(workspace["x"])
