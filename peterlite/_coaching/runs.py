@@ -13,7 +13,7 @@ from .._agent.inbox import Inbox
 from .._agent.listeners import Handler, Listeners
 from .._agent.nesting import current_turn
 from .._agent.specs import Hook
-from .._agent.teams.remote import open_apart
+from .._agent.teams.apart import open_apart
 from .._analysis.paths import inside
 from .._core.cancel import Cancel
 from .._core.errors import ConfigError, PeterError, ReplayError, UsageError

@@ -27,7 +27,7 @@ from peterlite import (
     peter,
 )
 from peterlite._agent.teams import shipping
-from peterlite._agent.teams.remote import open_apart
+from peterlite._agent.teams.apart import open_apart
 from peterlite._workspace.trace import Tracer
 
 DEFINITIONS = """

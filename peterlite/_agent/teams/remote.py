@@ -7,11 +7,9 @@ hold as on any backend. Only the built-in tools are replaced, by ones that pass 
 from __future__ import annotations
 
 import functools
-import os
 import time
 from collections.abc import Generator, Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from ..._analysis.tables import RiskRule
@@ -25,63 +23,23 @@ from ..._permissions.approval import Allow, Deny
 from ..._system import audit
 from ..._tools import gated, mcp
 from ..._workspace.capture import as_host
-from ..._workspace.overlay import Overlay
 from ..._workspace.rewrite import HIDDEN_NAME, Hidden
 from ..._workspace.trace import Trace, Tracer
 from ..._workspace.undo.exposure import words
-from ..._workspace.undo.files import glimpse
 from ..conversation import Conversation
 from ..gate import Gate, _joined
-from ..harness import peter
-from ..opening import Opening
-from ..options import Options
 from ..questions import Question
 from ..session import Session
 from ..toolbox import BUILT_IN, Toolbox
 from ..turn import Turn
 from . import delegation, shipping
-from .links import ExecutorLink, ProcessLink
+from .executor_link import ExecutorLink
 from .member import Member
+from .process_link import ProcessLink
 from .shipping import RESULT
 from .worker import Order
 
 _SENT_ON = ("python", "read", "write", "edit")
-
-
-def open_apart(
-    prompt: str,
-    named: dict[str, Any],
-    *,
-    folder: str | os.PathLike[str],
-    harness: object = peter,
-    agent: str = "peter",
-    parent: Turn | None = None,
-    within: str = "",
-    env: Mapping[str, str] | None = None,
-    **given: Any,
-) -> Session:
-    """One agent whose code runs in a fresh interpreter, in `folder`, on copies of `named`.
-
-    `given` are the options of `peter()`. The session runs on `wait()`; its workspace then has
-    all that the code made. Only `approve=` answers its questions, and nothing is stored. `within`
-    tells like runs apart in a cassette, and `env` adds to the worker's environment.
-    """
-    options = Options().updated(given)
-    if parent:
-        options.confine_to(parent.options)
-    shared, options.workspace, options.backend = options.workspace or {}, None, "process"
-    conversation = Conversation(options, Overlay(shared), harness, agent=agent)
-    for name, obj in named.items():
-        shipping.require_sendable(name, f"The input {name}", obj, conversation.workspace)
-    conversation.has_person = False
-    session, opening = Session(conversation), Opening(conversation, prompt, options, named=named)
-    conversation.project = conversation.undo_places["project"] = Path(os.path.realpath(folder))
-    turn = session._open(opening, parent, RemoteMember)
-    assert isinstance(turn, RemoteMember)
-    turn.export, turn.scene, turn.apart = None, None, (str(conversation.project), env or {})
-    if within:
-        turn.trail.ask["within"] = [*turn.place[:-1], within]
-    return session
 
 
 class RemoteMember(Member):
@@ -107,16 +65,16 @@ class RemoteMember(Member):
         self._risk = Risk(0)
         self.inner: dict[str, Session] = {}  # made by its code, under their ids in the worker
         self._traces: list[Trace] = []  # as the worker numbers them
+        self._is_holding = False  # whether the worker has variables that are not here
 
     def steps(self) -> Generator[Event, None, None]:
         if self.lost:
             raise self.lost
         is_ours = self.backend in (None, "process")
         self._link = ProcessLink(*self.apart or ()) if is_ours else ExecutorLink(self.backend)
-        if self.apart:
+        if self.apart:  # a question that `approve=` leaves open is never put to a person
             self.park = lambda *_: None  # type: ignore[assignment]
-        self._sent, self._traces = set(), []
-        self._is_holding = False  # whether the worker has variables that are not here
+        self._sent, self._traces, self._is_holding = set(), [], False
         try:
             yield from super().steps()
             self._fetch(self.export)
@@ -186,11 +144,8 @@ class RemoteMember(Member):
 
     def _order(self, tool: Tool, arguments: dict[str, Any]) -> Order:
         gate: Any = gated.current()
-        conversation, bookmark, deadline = (
-            self.conversation,
-            self.trail.bookmark,
-            self.meter.deadline,
-        )
+        conversation, bookmark = self.conversation, self.trail.bookmark
+        deadline = self.meter.deadline
         mentioned = words(arguments.get("code", ""))
         hooks = [n for n, hook in enumerate(self.hooks) if hook.event == "tool_call"]
         return {
@@ -244,6 +199,7 @@ class RemoteMember(Member):
         return report
 
     def _serve(self, what: str, *details: Any) -> Any:
+        """Answer what the worker asks while its code runs."""
         gate: Any = gated.current()
         if what == "file":
             return gate._keep_file(*details)
@@ -258,6 +214,7 @@ class RemoteMember(Member):
         return getattr(self.trail.bookmark, what)(*details)
 
     def _take_in(self, report: Order, gate: Gate) -> Any:
+        """Put on record here what the call did over there. Returns its outcome."""
         conversation, outcome, step = self.conversation, report["outcome"], report["step"]
         self._is_holding = self._link.remembers
         self.checkpoint.denied += report["denied"]
@@ -267,17 +224,15 @@ class RemoteMember(Member):
             vars(self.veil).update(vars(report["veil"]))
         for turn in (self, *self.ancestors):
             turn.acts += report["acts"]
-            turn.checkpoint._notes |= report["files"][1]
+            turn.checkpoint.notes |= report["notes"]
+            for changed in report["files"]:
+                turn.checkpoint.adopt_file(*changed)
         self._follow(report["traces"])
-        for saved in report["files"][0]:
-            self._adopt(*saved)
         if step:
             conversation.history.add_step(step)
             conversation.inputs.note_changes(step.changes)
-            is_receipt = self.overlay is conversation.overlay  # else they count when they land
-            for verb, names in step.changes.items() if is_receipt else ():
-                listed = self.checkpoint._earlier.setdefault(verb, [])
-                listed += [name for name in names if name not in listed]
+            if self.overlay is conversation.overlay:  # else they count when they land
+                self.checkpoint.adopt_names(step.changes)
             for name in step.changes.get("deleted", ()):
                 self.workspace.pop(name, None)
         notes = [*self._unsent.values(), *self._receive(report)]
@@ -324,17 +279,3 @@ class RemoteMember(Member):
             shown = self.veil.label(name) if self.veil else name
             notes.append(f"[{shown} cannot be pickled, so it is gone. Make it again to use it.]")
         return notes
-
-    def _adopt(self, path: str, old: Any, new: Any, content: bytes | None) -> None:
-        """A change to a file, reported afterwards. It can be undone if the file is ours too."""
-        is_here = glimpse(path).matches(new) and os.path.isdir(os.path.dirname(path))
-        for checkpoint in (turn.checkpoint for turn in (self, *self.ancestors)):
-            with checkpoint._lock:
-                if not is_here:
-                    checkpoint._notes[f"Undo does not cover this: a worker changed {path}."] = None
-                    continue
-                if content is not None:
-                    store = checkpoint._files.store
-                    (draft := store.draft(os.devnull)).write_bytes(content)
-                    store.keep(draft)
-                checkpoint._files.note(path, old)

@@ -12,10 +12,7 @@ from ..._core.errors import UsageError, choose, expect
 from ..._permissions.modes import MODES
 from ..._system import audit
 from ..._system.keys import CONTEXTS
-from ..._workspace.changes import Changes
 from ..._workspace.overlay import Overlay
-from ..._workspace.undo import Checkpoint
-from ..._workspace.undo.report import Move
 from ..call import Call
 from ..nesting import require_spelled
 from ..session import Session
@@ -68,8 +65,6 @@ def parallel(
         team = call.open(Team)
         assert isinstance(team, Team)
         team.on_error = on_error
-        joint = _Joint(team.workspace, **team.conversation.undo_places)
-        team.checkpoint = team.record.checkpoint = joint
         children: list[Child] = []
         team.assemble(children, len(turns), max_active, [backend])
         for position, (key, session) in enumerate(sessions.items()):
@@ -77,7 +72,7 @@ def parallel(
             session._conversation.agent = label(key, position)
             turn = _enlisted(session, team, backend, is_shared)
             turn.enlist(team, labels[position], backend)
-            joint.members.append(turn.checkpoint)
+            team.checkpoint.members.append(turn.checkpoint)
             children.append(Child(key, labels[position], session, turn))
     return call.finish()
 
@@ -113,23 +108,3 @@ def _enlisted(session: Session, team: Team, backend: Any, is_shared: bool) -> Me
         turn.overlay, turn.export = Overlay(turn.workspace), None
         turn.workspace = turn.overlay.namespace
     return turn
-
-
-class _Joint(Checkpoint):
-    """Covers the members' workspaces too. Their files it has been told of, as any parent is."""
-
-    def __init__(self, workspace: dict[str, Any], **places: Any) -> None:
-        super().__init__(workspace, **places)
-        self.members: list[Checkpoint] = []
-
-    @property
-    def changes(self) -> Changes:
-        changes = super().changes
-        for member in self.members:
-            member._variables.describe(changes)
-        return changes
-
-    def _restore(self, move: Move) -> None:
-        for member in self.members:
-            move.add(member._variables.restore(move))
-        super()._restore(move)

@@ -6,23 +6,19 @@ A worker has no model, key, cassette or budget. It has the parent's law, and the
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import functools
 import itertools
 import json
 import os
 import pickle
-import queue
-import signal
-import sys
 import tempfile
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from ..._core import extensions
 from ..._core.budget import Budget, Meter
+from ..._core.cancel import Cancel
 from ..._core.errors import PeterError
 from ..._core.messages import ToolCall
 from ..._core.risk import effects_of
@@ -51,22 +47,8 @@ from ..turn import Turn
 from . import delegation, shipping
 from .shipping import RESULT
 
-Order = dict[str, Any]
-Ask = Callable[..., Any]
-_LEASE_SECONDS = 0.1
-
-
-def write_frame(pipe: IO[bytes], message: object) -> None:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    pipe.write(len(data).to_bytes(8, "big") + data)
-    pipe.flush()
-
-
-def read_frame(pipe: IO[bytes]) -> bytes:
-    size = int.from_bytes(pipe.read(8), "big")
-    if not size or len(data := pipe.read(size)) < size:
-        raise EOFError
-    return data
+Order = dict[str, Any]  # from the parent; also the report that goes back
+Ask = Callable[..., Any]  # puts a question to the parent, whose RemoteMember answers it
 
 
 class _Turn(Turn):
@@ -91,8 +73,8 @@ class _Traces(Tracer):
 class Worker:
     """With `ask` it has a line to its parent, and lasts as long as the child; without, one call."""
 
-    def __init__(self, ask: Ask | None) -> None:
-        self.ask = ask
+    def __init__(self, ask: Ask | None, cancel: Cancel | None = None) -> None:
+        self.ask, self._cancel = ask, cancel
         options = Options().updated({"tools": "minimal", "mode": "manual", "context": "schema"})
         conversation = Conversation(options, {}, peter, agent="worker")
         turn = Session(conversation)._open(Opening(conversation, "", options), None, _Turn)
@@ -102,6 +84,7 @@ class Worker:
         self.same: dict[str, Any] = {}  # variables that the parent has as they are here
 
     def obey(self, order: Order) -> Order:
+        """Fetch variables; or with a `call`, rate it; or with its `risk` as well, run it."""
         turn, workspace = self.turn, self.workspace
         if "variables" in order:
             before = set(workspace)
@@ -130,9 +113,9 @@ class Worker:
             "step": step,
             "denied": denied,
             "question": gate.unanswered,
-            "files": gate.saved_files(),
             "veil": turn.veil,
             "scratch": turn.conversation.scratch,
+            **gate.for_undo(),
             **self._send_back(() if self.ask else None),
         }
 
@@ -150,6 +133,7 @@ class Worker:
         conversation.outputs = order["outputs"] or conversation.outputs
         turn.place, turn.options.context = order["place"], "schema" if turn.veil else "none"
         turn.meter = Meter(Budget(requests=0, seconds=order["seconds"]))
+        turn.meter.cancel = Cancel(self._cancel)
         turn.meter.start_clock()
         # These are for the helpers that the code calls. With no line, those are refused.
         consult = functools.partial(self._require_line, "consult")
@@ -188,23 +172,17 @@ class _Gate(Gate):
         call, risk, tool = self._call, self._order["risk"], BUILT_IN[self._call.name]
         attempt = Attempt(call.name, effects_of(risk), str(self.turn.conversation.project))
         judged = Judged(tool, call, call.arguments, risk, attempt, self.turn.law.judge(attempt))
-        with _leased(self._order.get("lease"), self.meter):
-            if tool is PYTHON:
-                return self._run_code(judged, self._order["stood"])
-            with self._kept(judged, None, self._keep_file):
-                return self._run(judged)
+        if tool is PYTHON:
+            return self._run_code(judged, self._order["stood"])
+        with self._kept(judged, None, self._keep_file):
+            return self._run(judged)
 
-    def saved_files(self) -> tuple[list[tuple[Any, ...]], dict[str, None]]:
-        """Each changed path, its states before and after, and what it held; and undo's caveats."""
+    def for_undo(self) -> Order:
+        """What the parent's checkpoints have yet to learn."""
         with self._cleanup:
             if (saved := self._saved) is None:
-                return [], {}
-            saved.finish()
-            return [
-                (path, old, new, copy.read_bytes() if copy else None)
-                for path, (old, new) in saved._files.changed().items()
-                for copy in [old.type == "file" and saved._files.store.find(old.content)]
-            ], saved._notes
+                return {"files": [], "notes": {}}
+            return {"files": saved.changed_files(), "notes": saved.notes}
 
     def _checkpoint(self) -> Checkpoint:
         """For the changes to files that the parent cannot be told of beforehand."""
@@ -235,12 +213,12 @@ class _Gate(Gate):
         self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
     ) -> Allow | Deny | None:
         plain = json.loads(json.dumps(arguments, default=lambda obj: f"<{type(obj).__name__}>"))
-        answer: Allow | Deny | None = self._order["answers"].get(verdict.effects)
-        if answer is None and self._ask:
-            answer = self._ask("question", attempt, verdict, plain)
-        if answer is None:
+        given: Allow | Deny | None = self._order["answers"].get(verdict.effects)
+        if given is None and self._ask:
+            given = self._ask("question", attempt, verdict, plain)
+        if given is None:
             self.unanswered = attempt, verdict, plain
-        return questions._granted(self.turn, answer) if isinstance(answer, Allow) else answer
+        return questions._granted(self.turn, given) if isinstance(given, Allow) else given
 
 
 class _Bookmark:
@@ -261,73 +239,9 @@ class _Bookmark:
         return False
 
 
-@contextlib.contextmanager
-def _leased(lease: str | None, meter: Meter) -> Iterator[None]:
-    """An executor cannot stop a task. A parent on this machine does, by removing this file."""
-    if lease is None or not os.path.isdir(os.path.dirname(lease)):
-        yield
-        return
-
-    def watch() -> None:
-        while os.path.exists(lease):
-            if done.wait(_LEASE_SECONDS):
-                return
-        meter.cancel.set()
-
-    done = threading.Event()
-    thread = threading.Thread(target=watch, name="peterlite-lease", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-
-
-def _answer(worker: Callable[[], Worker], order: bytes) -> Order:
+def answer(worker: Callable[[], Worker], order: bytes) -> Order:
+    """The report on a pickled order. Making the worker can fail too, so it is made in here."""
     try:
         return worker().obey(pickle.loads(order))
     except Exception as error:
         return {"error": f"{type(error).__name__}: {error}"}
-
-
-def run_once(order: bytes) -> bytes:
-    """The task that an executor is given. It inherits nothing from a thread or a fork."""
-    return pickle.dumps(contextvars.Context().run(_answer, lambda: Worker(None), order))
-
-
-def main() -> None:  # pragma: no cover (it runs in another process)
-    """The process backend. It ends, with all that it started, when its parent does."""
-    incoming, outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    boxes: dict[int, queue.SimpleQueue[Any]] = {0: queue.SimpleQueue()}  # 0 is for orders
-    numbers, writing = itertools.count(1), threading.Lock()
-
-    def listen() -> None:
-        with contextlib.suppress(EOFError, OSError):
-            while True:
-                number, message = pickle.loads(read_frame(incoming))
-                boxes[number].put(message)
-        if sys.platform != "win32":
-            os.killpg(0, signal.SIGKILL)
-        os._exit(1)
-
-    def send(number: int, message: object) -> None:
-        with writing:
-            write_frame(outgoing, (number, message))
-
-    def ask(*question: Any) -> Any:
-        number = next(numbers)
-        box = boxes[number] = queue.SimpleQueue()
-        send(number, question)
-        answer = box.get()
-        del boxes[number]
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    threading.Thread(target=listen, daemon=True).start()
-    worker = functools.cache(lambda: Worker(ask))
-    while True:
-        send(0, _answer(worker, boxes[0].get()))

@@ -8,28 +8,27 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..._core.errors import ConfigError
 from ..._core.risk import Risk, effects_of
 from ..._system import settings
 from ..changes import Changes
-from ..libraries import PUBLIC_ONLY, database_of, library_of, query
-from ..reach import reached
+from ..libraries import PUBLIC_ONLY, library_of
 from ..timeouts import uninterrupted
 from . import process
-from .exposure import exposed, reads_only, words
+from .exposure import exposed, reads_only
 from .report import NOT_RESTORED, Item, Move, Report
 from .variables import Variables
 from .watch import Watch, current
 
 if TYPE_CHECKING:
-    from .files import Files
+    from .files import Files, State
     from .native import Scan
 
 _FORMAT, _VERSION = "peterlite-checkpoint", 1
-_GONE = "it went with the process that ran the turn"
+_GONE = "it went with the process or the child that ran the turn"
 _BEYOND_UNDO = ("network", "install", "process")
 _MB = 2**20
 
@@ -40,14 +39,16 @@ class Checkpoint:
     def __init__(self, workspace: dict[str, Any], *, project: Path, folder: Path | None) -> None:
         self._workspace, self._project, self._folder = workspace, project, folder
         self.denied: list[Any] = []
-        self.note = ""
+        self.note = ""  # for the receipt
+        self.notes: dict[str, None] = {}  # for the report: what lies beyond any undo
+        # Of `parallel()`: the members' variables go back with this turn. Their files are its own.
+        self.members: list[Checkpoint] = []
         self.on_file: Callable[[dict[str, Any]], object] | None = None  # before each is changed
         self._limits = settings.current()["undo"]
         self._variables = Variables(workspace, self._limits["memory_mb"] * _MB)
         self._process = process.Process()
         self._file_part: Files | None = None
-        self._earlier: dict[str, list[str]] = {}  # names changed in a process that has ended
-        self._notes: dict[str, None] = {}
+        self._elsewhere: dict[str, list[str]] = {}  # by verb, names changed in another process
         self._lock, self._steps, self._open = threading.RLock(), count(), 0
 
     @property
@@ -91,20 +92,47 @@ class Checkpoint:
         effects = effects_of(risk)
         for effect in effects:
             if effect.category in _BEYOND_UNDO and effect.text:
-                self._notes[f"Undo may not cover this: it {effect.text}."] = None
+                self.notes[f"Undo may not cover this: it {effect.text}."] = None
         if not any(effect.native or effect.category == "process" for effect in effects):
             return None
-        from .native import Scan
+        from .native import Scan, path_hints
 
-        scan = Scan(self._files, _path_hints(self._workspace, code, risk))
+        scan = Scan(self._files, path_hints(self._workspace, code, risk))
         if not scan.is_whole:
-            self._notes["The project has too many files to check them all."] = None
+            self.notes["The project has too many files to check them all."] = None
         return scan
 
     def before_file(self, path: str, *, tree: bool = False) -> None:
         """`path` is about to change. With `tree`, so is all that is in it."""
         with self._lock:
             self._files.before(path, tree=tree)
+
+    def changed_files(self) -> list[tuple[str, State, State, bytes | None]]:
+        """In a worker: each path, its states before and after, and what it held."""
+        self.finish()
+        return [
+            (path, old, new, copy.read_bytes() if copy else None)
+            for path, (old, new) in self._files.changed().items()
+            for copy in [old.type == "file" and self._files.store.find(old.content)]
+        ]
+
+    def adopt_file(self, path: str, old: State, new: State, content: bytes | None) -> None:
+        """One of a worker's `changed_files`. It can be undone if this machine sees it too."""
+        from .files import glimpse
+
+        with self._lock:
+            if not (glimpse(path).matches(new) and os.path.isdir(os.path.dirname(path))):
+                self.notes[f"Undo does not cover this: a worker changed {path}."] = None
+                return
+            if content is not None:
+                self._files.store.keep_bytes(content)
+            self._files.note(path, old)
+
+    def adopt_names(self, changes: dict[str, list[str]]) -> None:
+        """What a step did to a worker's variables, for the receipt."""
+        for verb, names in changes.items():
+            listed = self._elsewhere.setdefault(verb, [])
+            listed += [name for name in names if name not in listed]
 
     def finish(self) -> None:
         with self._lock:
@@ -116,9 +144,10 @@ class Checkpoint:
     def changes(self) -> Changes:
         changes = Changes(denied=self.denied, note=self.note)
         with self._lock:
-            for verb, names in self._earlier.items():
+            for verb, names in self._elsewhere.items():
                 getattr(changes, verb).extend(names)
-            self._variables.describe(changes)
+            for each in (self, *self.members):
+                each._variables.describe(changes)
             changes._state = self._process.changed()
             changes._verbs = self._file_part.verbs() if self._file_part else {}
         changes.files = list(changes._verbs)
@@ -132,7 +161,7 @@ class Checkpoint:
                 "version": _VERSION,
                 "files": self._file_part.stored() if self._file_part else [],
                 "objects": {verb: getattr(changes, verb) for verb in Changes.VERBS},
-                "notes": list(self._notes),
+                "notes": list(self.notes),
             }
 
     @classmethod
@@ -151,9 +180,9 @@ class Checkpoint:
         try:
             if (data["format"], data["version"]) != (_FORMAT, _VERSION):
                 raise ConfigError("This checkpoint was stored by a newer peterlite. Upgrade it.")
-            made._earlier = {verb: list(data["objects"][verb]) for verb in Changes.VERBS}
-            made._notes = dict.fromkeys(data["notes"])
-            if not all(type(x) is str for x in chain(made._notes, *made._earlier.values())):
+            made._elsewhere = {verb: list(data["objects"][verb]) for verb in Changes.VERBS}
+            made.notes = dict.fromkeys(data["notes"])
+            if not all(type(x) is str for x in chain(made.notes, *made._elsewhere.values())):
                 raise TypeError("a name or note is not text")
             if files := [*data["files"], *later]:
                 made._files.load(files)
@@ -164,9 +193,10 @@ class Checkpoint:
     def _restore(self, move: Move) -> None:
         with self._lock:
             self.finish()
-            gone = [name for names in self._earlier.values() for name in names]
+            gone = [name for names in self._elsewhere.values() for name in names]
             move.add(Item(name, "object", NOT_RESTORED, _GONE) for name in gone)
-            move.add(self._variables.restore(move))
+            for each in (*self.members, self):
+                move.add(each._variables.restore(move))
             if self._file_part:
                 from .putback import PutBack
 
@@ -183,20 +213,6 @@ def _flush(objects: Iterable[Any]) -> None:
                     obj.flush()
 
 
-def _path_hints(workspace: dict[str, Any], code: str, risk: Risk) -> Iterator[str]:
-    for effect in effects_of(risk):
-        yield from (effect.path, effect.command)
-    yield code
-    for name in reached(words(code), workspace):
-        obj = workspace.get(name)
-        for each in obj[:100] if type(obj) is list else [obj]:
-            if isinstance(each, PurePath) or (isinstance(each, str) and len(each) < 1000):
-                yield os.fspath(each)
-        if database_of(obj) == "sqlite3":
-            with contextlib.suppress(Exception):
-                yield from [row[2] for row in query(obj, "PRAGMA database_list")]
-
-
 def restore(
     checkpoints: Sequence[Checkpoint], *, forward: bool, force: bool, preview: bool
 ) -> Report:
@@ -204,7 +220,7 @@ def restore(
     move = Move(forward=forward, force=force, preview=preview)
     for each in checkpoints:
         each._restore(move)
-    notes = {} if forward else {note: None for each in checkpoints for note in each._notes}
+    notes = {} if forward else {note: None for each in checkpoints for note in each.notes}
     return Report(move.items, preview=preview, notes=list(notes))
 
 

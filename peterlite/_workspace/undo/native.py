@@ -8,9 +8,14 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Any
 
+from ..._core.risk import Risk, effects_of
 from ..._system.places import FOLDER, home
+from ..libraries import database_of, query
+from ..reach import reached
+from .exposure import words
 from .files import ABSENT, TOO_LARGE, Files, State, below, glimpse, modified, size_of
 
 _SCANNED = 200_000  # paths
@@ -23,7 +28,22 @@ _TOO_LATE = "it was changed by native code or another process before a copy was 
 _SQLITE_SIDE_FILES = ("", "-wal", "-journal")
 
 
-def candidates(texts: Iterable[str]) -> Iterator[str]:
+def path_hints(workspace: dict[str, Any], code: str, risk: Risk) -> Iterator[str]:
+    """The code, its commands, and the values within its reach that may name a file."""
+    for effect in effects_of(risk):
+        yield from (effect.path, effect.command)
+    yield code
+    for name in reached(words(code), workspace):
+        obj = workspace.get(name)
+        for each in obj[:100] if type(obj) is list else [obj]:
+            if isinstance(each, PurePath) or (isinstance(each, str) and len(each) < 1000):
+                yield os.fspath(each)
+        if database_of(obj) == "sqlite3":
+            with contextlib.suppress(Exception):
+                yield from [row[2] for row in query(obj, "PRAGMA database_list")]
+
+
+def _candidates(texts: Iterable[str]) -> Iterator[str]:
     """What in these pieces of code, commands and values could be a path."""
     for text in texts:
         quoted = [a or b for a, b in re.findall(r"'([^'\n]+)'|\"([^\"\n]+)\"", text)]
@@ -38,7 +58,7 @@ class Scan:
         self._files = files
         files.follow_moves()
         self._known = set(files.entries)
-        named = dict.fromkeys(map(os.path.realpath, islice(candidates(texts), 10 * _NAMED)))
+        named = dict.fromkeys(map(os.path.realpath, islice(_candidates(texts), 10 * _NAMED)))
         self._named = [path + end for path in named for end in _SQLITE_SIDE_FILES]
         self._before, self.is_whole = self._scan()
         self._drafts: dict[str, Path] = {}

@@ -25,9 +25,8 @@ def digest(path: str | Path) -> str:
     return hasher.hexdigest()
 
 
-@functools.cache
-def _private_folder() -> Path:
-    folder, owner = tempfile.mkdtemp(prefix="peterlite-undo-"), os.getpid()
+def folder_until_exit(purpose: str) -> Path:
+    folder, owner = tempfile.mkdtemp(prefix=f"peterlite-{purpose}-"), os.getpid()
 
     @atexit.register
     def remove() -> None:
@@ -35,6 +34,9 @@ def _private_folder() -> Path:
             shutil.rmtree(folder, ignore_errors=True)
 
     return Path(os.path.realpath(folder))
+
+
+_private_folder = functools.cache(lambda: folder_until_exit("undo"))
 
 
 class Store:
@@ -69,6 +71,11 @@ class Store:
         if _used[self.folder] > self.limit:
             _used[self.folder] = self._trim(name)
         return name
+
+    def keep_bytes(self, content: bytes) -> None:
+        draft = self.draft(os.devnull)
+        draft.write_bytes(content)
+        self.keep(draft)
 
     def _trim(self, newest: str) -> int:
         found = []

@@ -1,26 +1,28 @@
-"""The two ways to a worker: a process of our own, and somebody's executor."""
+"""The line to a worker in a process of our own: both of its ends.
+
+Each frame is a number and a message. Orders and reports are number 0; a question from the worker,
+which any of its threads may ask, and the answer to it share a higher one.
+"""
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
+import itertools
 import os
 import pickle
-import shutil
+import queue
+import signal
 import subprocess
-import tempfile
+import sys
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import IO, Any
 
 from ..._core.cancel import Cancel
 from ..._core.errors import PeterError
 from ..._system import processes, secrets
-from . import worker
-from .worker import Order
-
-_lock = threading.Lock()
+from .worker import Order, Worker, answer
 
 
 class ProcessLink:
@@ -35,7 +37,7 @@ class ProcessLink:
     def exchange(self, order: Order, serve: Callable[..., Any], cancel: Cancel) -> Order:
         """Until the worker has answered, `serve` answers its questions."""
         if self._process is None:
-            command = processes.python_command("_agent.teams.worker", "main")
+            command = processes.python_command("_agent.teams.process_link", "main")
             self._process = processes.start(
                 command,
                 env={**secrets.clean_environment(), **self._env},
@@ -50,8 +52,8 @@ class ProcessLink:
         with cancel.calling(functools.partial(processes.stop, process, 0)):
             while True:
                 try:
-                    worker.write_frame(process.stdin, (number, message))
-                    number, said = pickle.loads(worker.read_frame(process.stdout))
+                    _write_frame(process.stdin, (number, message))
+                    number, said = pickle.loads(_read_frame(process.stdout))
                 except (EOFError, OSError):
                     self.close()
                     cancel.check()
@@ -75,46 +77,51 @@ class ProcessLink:
                     pipe.close()
 
 
-class ExecutorLink:
-    """Each call is a task of its own, since the next may go to another worker."""
+def main() -> None:  # pragma: no cover (it runs in another process)
+    """The worker's end. It dies, with all that it started, when its parent does."""
+    incoming, outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    boxes: dict[int, queue.SimpleQueue[Any]] = {0: queue.SimpleQueue()}  # 0 is for orders
+    numbers, writing = itertools.count(1), threading.Lock()
 
-    remembers = False
+    def listen() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                number, message = pickle.loads(_read_frame(incoming))
+                boxes[number].put(message)
+        if sys.platform != "win32":
+            os.killpg(0, signal.SIGKILL)
+        os._exit(1)
 
-    def __init__(self, executor: Any) -> None:
-        self._executor = executor
+    def send(number: int, message: object) -> None:
+        with writing:
+            _write_frame(outgoing, (number, message))
 
-    def exchange(self, order: Order, serve: Callable[..., Any], cancel: Cancel) -> Order:
-        # The lease's name also keeps an executor from running identical tasks only once.
-        with _lock:
-            lease = os.path.join(_leases(), os.urandom(8).hex())
-        task = pickle.dumps({**order, "lease": lease}, pickle.HIGHEST_PROTOCOL)
-        woken = threading.Event()
-        try:
-            with open(lease, "x"), cancel.calling(woken.set):
-                future = self._executor.submit(worker.run_once, task)
-                future.add_done_callback(lambda _: woken.set())
-                woken.wait()
-            if cancel.is_set():
-                future.cancel()
-                cancel.check()
-            return pickle.loads(future.result())  # type: ignore[no-any-return]
-        except Exception as error:
-            raise PeterError(f"The worker failed ({type(error).__name__}: {error}).") from error
-        finally:
-            with contextlib.suppress(OSError):
-                os.unlink(lease)
+    def ask(*question: Any) -> Any:
+        number = next(numbers)
+        box = boxes[number] = queue.SimpleQueue()
+        send(number, question)
+        reply = box.get()
+        del boxes[number]
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
-    def close(self) -> None:
-        """The executor is its owner's to shut down."""
+    threading.Thread(target=listen, daemon=True).start()
+    worker = functools.cache(lambda: Worker(ask))
+    while True:
+        send(0, answer(worker, boxes[0].get()))
 
 
-@functools.cache
-def _leases() -> str:
-    folder, owner = tempfile.mkdtemp(prefix="peterlite-leases-"), os.getpid()
+def _write_frame(pipe: IO[bytes], message: object) -> None:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    pipe.write(len(data).to_bytes(8, "big") + data)
+    pipe.flush()
 
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == owner:  # not a forked worker
-            shutil.rmtree(folder, ignore_errors=True)
 
-    return folder
+def _read_frame(pipe: IO[bytes]) -> bytes:
+    size = int.from_bytes(pipe.read(8), "big")
+    if not size or len(data := pipe.read(size)) < size:
+        raise EOFError
+    return data

@@ -1,0 +1,89 @@
+"""The way to a worker on somebody's executor: both of its ends.
+
+An executor cannot stop a task. So each task watches a file, its lease, and a parent on the same
+machine stops it by removing that.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import os
+import pickle
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..._core.cancel import Cancel
+from ..._core.errors import PeterError
+from ..._workspace.undo.store import folder_until_exit
+from .worker import Order, Worker, answer
+
+_LEASE_SECONDS = 0.1  # between looks
+_lock = threading.Lock()
+_leases = functools.cache(lambda: folder_until_exit("leases"))
+
+
+class ExecutorLink:
+    """Each call is a task of its own, since the next may go to another worker."""
+
+    remembers = False
+
+    def __init__(self, executor: Any) -> None:
+        self._executor = executor
+
+    def exchange(self, order: Order, serve: Callable[..., Any], cancel: Cancel) -> Order:
+        # The lease's name also keeps an executor from running identical tasks only once.
+        with _lock:
+            lease = os.path.join(_leases(), os.urandom(8).hex())
+        task, woken = pickle.dumps(order, pickle.HIGHEST_PROTOCOL), threading.Event()
+        try:
+            with open(lease, "x"), cancel.calling(woken.set):
+                future = self._executor.submit(run_once, task, lease)
+                future.add_done_callback(lambda _: woken.set())
+                woken.wait()
+            if cancel.is_set():
+                future.cancel()
+                cancel.check()
+            return pickle.loads(future.result())  # type: ignore[no-any-return]
+        except Exception as error:
+            raise PeterError(f"The worker failed ({type(error).__name__}: {error}).") from error
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(lease)
+
+    def close(self) -> None:
+        """The executor is its owner's to shut down."""
+
+
+def run_once(order: bytes, lease: str) -> bytes:
+    """The task that an executor is given. It inherits nothing from a thread or a fork."""
+
+    def work() -> Order:
+        with _leased(lease) as cancel:
+            return answer(lambda: Worker(None, cancel), order)
+
+    return pickle.dumps(contextvars.Context().run(work))
+
+
+@contextlib.contextmanager
+def _leased(lease: str) -> Iterator[Cancel]:
+    cancel, done = Cancel(), threading.Event()
+    if not os.path.isdir(os.path.dirname(lease)):  # the parent is on another machine
+        yield cancel
+        return
+
+    def watch() -> None:
+        while os.path.exists(lease):
+            if done.wait(_LEASE_SECONDS):
+                return
+        cancel.set()
+
+    thread = threading.Thread(target=watch, name="peterlite-lease", daemon=True)
+    thread.start()
+    try:
+        yield cancel
+    finally:
+        done.set()
+        thread.join()
