@@ -74,9 +74,10 @@ def aligned(rows: Sequence[tuple[str, str, str]]) -> list[str]:
 
 def shape(obj: Any) -> str:
     """An object's size in a word or two, such as 1000x5. Never its values."""
-    if type(obj) in (list, tuple, dict, set, frozenset) or library_of(obj) == "collections":
+    library = library_of(obj)
+    if type(obj) in (list, tuple, dict, set, frozenset) or library == "collections":
         return f"{len(obj)} item{'s' * (len(obj) != 1)}" if hasattr(obj, "__len__") else ""
-    if library_of(obj) in ("numpy", "pandas", "polars", "scipy") and hasattr(type(obj), "shape"):
+    if library in ("numpy", "pandas", "polars", "scipy") and hasattr(type(obj), "shape"):
         size = obj.shape if isinstance(obj.shape, tuple) else ()
         return "x".join(map(str, size)) + " values" * (len(size) == 1)
     return ""

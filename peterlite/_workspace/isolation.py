@@ -19,8 +19,10 @@ from .undo.exposure import exposed, parsed, reads_only, words
 from .undo.frames import buffers, copies_on_write, unguarded
 from .undo.graph import Snapshot, closure, containing, inner, walk
 from .undo.kinds import Kinds
+from .undo.watch import open_steps
 
-_DEFINITIONS = (type, ModuleType, FunctionType)
+_OWNERS = (type, ModuleType)
+_DEFINITIONS = (*_OWNERS, FunctionType)
 
 
 class Isolation:
@@ -98,28 +100,30 @@ class Isolation:
                     self._marks.add(private)
 
     def _problems(self, names: list[str], shared: dict[int, Any], code: str) -> list[str]:
-        """Judged by what is still within reach, whatever the reason that it was not copied."""
+        """Judged by what is still within reach, whatever the reason that it was not copied.
+
+        The steps that this one is part of take pre-images of that, so that their undo covers it.
+        """
         found, kinds = [], Kinds(self._namespace)
         for name in names:
-            root = self._namespace[name]
-            is_assigned = isinstance(root, type | ModuleType) and name in parsed(code).written_into
-            if is_assigned and root is self.lent.get(name):
-                leaks = iter([f"a {'class' if isinstance(root, type) else 'module'} is shared"])
+            root, lent = self._namespace[name], self.lent.get(name)
+            if root is lent and isinstance(root, _OWNERS) and name in parsed(code).written_into:
+                left = [root]
+                leak = "a class is shared" if isinstance(root, type) else "a module is shared"
             else:
-                leaks = self._leaks(root, kinds, shared)
-            if leak := next(leaks, ""):
+                left = list(_still_shared(root, kinds, shared))
+                leak = next(self._leaks(left, kinds), "")
+            for step in open_steps() if left else ():
+                step.cover(name, lent, left)
+            if leak:
                 found.append(f"{name} is not isolated from the parent: {leak}.")
         return found
 
-    def _leaks(self, root: Any, kinds: Kinds, shared: dict[int, Any]) -> Iterator[str]:
-        definitions = []
-        for obj, kind in walk([root], kinds, parts_of):
-            if id(obj) in shared and _is_data(obj, kinds):
+    def _leaks(self, left: list[Any], kinds: Kinds) -> Iterator[str]:
+        for obj in left:
+            if not isinstance(obj, _DEFINITIONS):
                 yield f"a {type(obj).__name__} cannot be copied"
-            is_lent = id(obj) in shared and isinstance(obj, type | ModuleType)
-            if is_lent or kind is FOREIGN_FUNCTION:
-                definitions.append(obj)
-        for definition in definitions:
+        for definition in (obj for obj in left if isinstance(obj, _DEFINITIONS)):
             for obj, kind in walk([definition], kinds, _within_definition):
                 if kind is FOREIGN_FUNCTION and (used := self._used_globals(obj, kinds)):
                     yield f"{obj.__qualname__} uses the shared {', '.join(used)}"
@@ -138,6 +142,13 @@ class Isolation:
         changed = [key for key, mark in marks.images.items() if mark.differs(visibly=True)]
         touched = marks.holders(changed)
         return {name: obj for name, obj in marks.roots.items() if name not in touched}
+
+
+def _still_shared(root: Any, kinds: Kinds, shared: dict[int, Any]) -> Iterator[Any]:
+    for obj, kind in walk([root], kinds, parts_of):
+        is_lent = id(obj) in shared and (isinstance(obj, type) or _is_data(obj, kinds))
+        if is_lent or kind is FOREIGN_FUNCTION or isinstance(obj, ModuleType):
+            yield obj
 
 
 def _is_defined_in(scopes: tuple[dict[str, Any], ...], obj: Any) -> bool:

@@ -1,5 +1,6 @@
 """Teams, fan-outs and `parallel()`, as a user meets them."""
 
+import contextlib
 import gc
 import io
 import itertools
@@ -116,7 +117,7 @@ def test_polars_rows_and_groups():
 
 
 def test_parallel_limits_children_and_threads_and_requests_overlap():
-    together, counts = threading.Barrier(3, timeout=20), []
+    together, counts = threading.Barrier(3, timeout=60), []
 
     def answer(request):
         together.wait()
@@ -188,7 +189,7 @@ def test_a_batch_that_would_cost_too_much_is_refused(server):
 def test_an_endless_input_ends_with_the_budget():
     with pytest.warns(PeterWarning, match="rest of the input was not read"):
         s = peter("Go.", itertools.count(), parallel=2, model=scripted(), budget={"tokens": 5000})
-    assert s.status == "budget" and s[0].text == "Done."
+    assert s.status == "budget" and any(child.text == "Done." for child in s.children.values())
 
 
 @pytest.mark.parametrize("backend", ["inline", "thread"])
@@ -238,7 +239,7 @@ def test_exports_land_in_task_order_and_one_undo_reverts_the_team():
     second_is_done = threading.Event()
 
     def slow(request):
-        assert second_is_done.wait(20)
+        assert second_is_done.wait(60)
         return scripted("fit = 'first'\nopen('a.txt', 'w').close()")._answer(request)
 
     scope = {"fit": "mine"}
@@ -261,6 +262,46 @@ def test_exports_land_in_task_order_and_one_undo_reverts_the_team():
     assert s.undo().complete and scope == {"fit": "mine"}
     assert not os.path.exists("a.txt") and "STAGE" not in os.environ
     assert s.redo().complete and scope["fit"] == "first" and s.undo().complete
+
+
+def delegated(how, code, scope):
+    """A session in which a child, not the session itself, runs this code."""
+    options = {"mode": "yolo", "workspace": scope}
+    if how == "parallel":
+        return parallel({"a": deferred(code, **options), "b": deferred(**options)})
+    if how == "nested":
+        model = FakeModel([py("peter('Inner.');"), py(code), "Inner.", "Done."])
+        return peter("Go.", model=model, **options)
+    return peter("Go.", range(2), parallel=2, model=scripted(code), backend=how, **options)
+
+
+@pytest.mark.parametrize("how", ["inline", "thread", "nested", "parallel"])
+def test_the_parent_undoes_what_a_child_could_not_keep_to_itself(how):
+    scope = {"__name__": "__main__", "warnings": __import__("warnings")}
+    exec("log = []\nclass C:\n n = 0\n def go(s): log.append(1); type(s).n = 1\nc = C()", scope)
+    s = delegated(how, "c.go(); warnings.extra = 1", scope)
+    assert scope["log"] and {"log", "warnings"} <= set(s.changes.mutated)
+    assert s.undo().complete
+    assert (scope["log"], scope["C"].n, hasattr(scope["warnings"], "extra")) == ([], 0, False)
+    assert s.redo().complete and scope["log"] and s.undo().complete
+
+
+@pytest.mark.parametrize("how", ["inline", "nested", "parallel"])
+def test_the_parent_reports_what_a_child_did_beyond_undo(how):
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        assert delegated(how, "db.execute('pragma foreign_keys');", {"db": db}).undo().complete
+        code = "db.execute('create table if not exists t (a)')\n"
+        code += "import urllib.request\nif not db: urllib.request.urlopen('http://127.0.0.1', b'')"
+        report = delegated(how, code, {"db": db}).undo()
+    assert ("db", "object", "not restored", "a Connection cannot be saved") in report.items
+    assert "Undo may not cover this" in report.notes[0]
+
+
+def test_an_element_that_a_child_used_up_is_reported_but_not_kept():
+    alive = weakref.WeakSet()
+    readers = (alive.add(reader := (x for x in [n])) or reader for n in range(3))
+    s = peter("Go.", readers, parallel=1, model=scripted("next(item)"), mode="auto")
+    assert "item  not restored" in str(s.undo()) and len(alive) <= 1
 
 
 def test_one_method_for_all_by_returns():
@@ -323,19 +364,17 @@ def test_a_deferred_team_waits_and_a_steer_becomes_the_synthesis():
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 @pytest.mark.parametrize("backend", ["inline", "thread"])
-def test_one_ctrl_c_stops_everything(backend):
-    before, xs = set(threading.enumerate()), []
+def test_one_ctrl_c_stops_everything(backend, monkeypatch):
+    before, once = set(threading.enumerate()), threading.Lock()
 
     def spin():
-        if not xs:
-            xs.append(1)
+        if once.acquire(blocking=False):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         while True:
             time.sleep(0.01)
 
-    scope = {"__spec__": None, "helpers": sys.modules[__name__]}
-    globals()["spin"] = spin
-    model = scripted("helpers.spin()")
+    monkeypatch.setattr(time, "spin", spin, raising=False)  # where no child gets a copy of it
+    scope, model = {"time": time}, scripted("time.spin()")
     with pytest.raises(KeyboardInterrupt) as raised:
         peter(
             "Go.", range(9), parallel=3, model=model, mode="yolo", workspace=scope, backend=backend

@@ -21,7 +21,7 @@ from . import process
 from .exposure import exposed, reads_only
 from .report import NOT_RESTORED, Item, Move, Report
 from .variables import Variables
-from .watch import Watch, current
+from .watch import Watch, current, open_steps
 
 if TYPE_CHECKING:
     from .files import Files, State
@@ -63,38 +63,46 @@ class Checkpoint:
     @contextlib.contextmanager
     def step(self, code: str | None, risk: Risk, names: Iterable[str] = ()) -> Iterator[None]:
         """Wraps one tool call. Steps can nest, and can be open on several threads."""
+        is_reading, effects = reads_only(risk), effects_of(risk)
         with self._lock:
             self._variables.resume()
-            if self._file_part and not self._open and not reads_only(risk):
+            if self._file_part and not self._open and not is_reading:
                 self._file_part.resume()
             number, state = next(self._steps), process.read()
             watched = Watch(self._workspace, code, risk, names, self._limits["memory_mb"] * _MB)
-            scan = self._scan(code or "", risk)
+            watched.covers_children = not self.members  # whose own checkpoints do
+            for effect in effects:
+                if effect.category in _BEYOND_UNDO and effect.text:
+                    self._note(f"Undo may not cover this: it {effect.text}.")
+            is_native = any(effect.native or effect.category == "process" for effect in effects)
+            scan = self._scan(code or "", risk) if is_native else None
             self._open += 1
         token = current.set(watched)
         try:
             yield
         finally:
             current.reset(token)
-            with contextlib.nullcontext() if reads_only(risk) else uninterrupted(), self._lock:
+            with contextlib.nullcontext() if is_reading else uninterrupted(), self._lock:
                 self._open -= 1
-                if watched.close() or watched.lost:
+                watched.compare()
+                if watched.bindings or watched.mutated or watched.lost:
                     self._variables.add(watched, number)
+                self.notes |= watched.notes
                 self._process.add(state, number)
                 if self._file_part:
                     _flush(map(self._workspace.get, [*watched.bindings, *watched.lost]))
                 if scan:
                     scan.close()
                 if self._file_part and not self._open:
-                    self._file_part.settle(everything=not reads_only(risk))
+                    self._file_part.settle(everything=not is_reading)
 
-    def _scan(self, code: str, risk: Risk) -> Scan | None:
-        effects = effects_of(risk)
-        for effect in effects:
-            if effect.category in _BEYOND_UNDO and effect.text:
-                self.notes[f"Undo may not cover this: it {effect.text}."] = None
-        if not any(effect.native or effect.category == "process" for effect in effects):
-            return None
+    def _note(self, text: str) -> None:
+        """What a child does, its ancestors' undo cannot take back either."""
+        self.notes[text] = None
+        for step in open_steps():
+            step.notes[text] = None
+
+    def _scan(self, code: str, risk: Risk) -> Scan:
         from .native import Scan, path_hints
 
         scan = Scan(self._files, path_hints(self._workspace, code, risk))

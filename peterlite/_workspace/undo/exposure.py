@@ -15,7 +15,7 @@ from ..libraries import is_a
 from ..reach import reached
 from .checkpointer import SCALARS
 
-_WORD = r"[^\W\d]\w*"
+_WORD = re.compile(r"[^\W\d]\w*")
 _ANY_NAME = frozenset({"globals", "locals", "exec", "__main__", "f_globals", "get_ipython"})
 
 
@@ -29,7 +29,7 @@ def words(code: str) -> list[str]:
         import unicodedata
 
         code = unicodedata.normalize("NFKC", code)  # as Python reads identifiers
-    return re.findall(_WORD, code)
+    return _WORD.findall(code)
 
 
 @functools.lru_cache(maxsize=8)
@@ -57,12 +57,16 @@ def _changes_when_read(obj: object) -> bool:
     return is_random or hasattr(kind, "__next__") or issubclass(kind, defaultdict)
 
 
+def exposed_by_reading(workspace: dict[str, Any], code: str, near: list[str]) -> list[str]:
+    """For read-only code. `near` has at least the names that it reaches, and spares parsing it."""
+    touchy = {name for name in near if _changes_when_read(workspace.get(name))}
+    return [n for n in reached(parsed(code).read, workspace) if n in touchy] if touchy else []
+
+
 def exposed(workspace: dict[str, Any], code: str, risk: Risk | None) -> list[str]:
     """Those that the code names come first, and so are the first to be given room."""
     if reads_only(risk):
-        near = reached(words(code), workspace)
-        touchy = {name for name in near if _changes_when_read(workspace.get(name))}
-        return [n for n in reached(parsed(code).read, workspace) if n in touchy] if touchy else []
+        return exposed_by_reading(workspace, code, reached(words(code), workspace))
     names = reached(parsed(code).read, workspace)
     if (risk and "dynamic" in risk.categories) or not _ANY_NAME.isdisjoint(words(code)):
         names += filter(is_variable, list(workspace))

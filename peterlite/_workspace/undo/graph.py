@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import Any, Literal
 
 from ..libraries import MACHINERY, is_a, is_array, is_frame, library_of, query
 from ..reach import globals_of
 from .checkpointer import OPAQUE, SCALARS, Checkpointer, no_parts
-from .definitions import OWN_FUNCTION
+from .definitions import LIBRARY_MODULE, OWN_FUNCTION
 from .kinds import Kinds
 
 _OVERHEAD = 400  # bytes of bookkeeping for each object
@@ -128,7 +129,7 @@ class Snapshot:
     """`marks` keeps only enough to tell later whether each object changed. `dry` keeps nothing."""
 
     def __init__(self, workspace: dict[str, Any], budget: float, mode: Mode = "images") -> None:
-        self._workspace, self._kinds, self._mode = workspace, Kinds(workspace), mode
+        self._workspace, self.kinds, self._mode = workspace, Kinds(workspace), mode
         self._budget = self._room = budget
         self.roots: dict[str, Any] = {}
         self.images: dict[int, Image] = {}
@@ -159,7 +160,7 @@ class Snapshot:
         while pending:
             obj = pending.pop()
             key = id(obj)
-            if key in self.images or key in self.blind or not (kind := only or self._kinds.of(obj)):
+            if key in self.images or key in self.blind or not (kind := only or self.kinds.of(obj)):
                 continue
             if kind is OWN_FUNCTION:
                 functions.append(obj)
@@ -171,6 +172,11 @@ class Snapshot:
             except Exception as error:
                 self._give_up(obj, f"saving it raised {type(error).__name__}: {error}", _sample)
         return functions
+
+    def add_module(self, obj: Any) -> None:
+        """If it is a module that code assigns into. A library's is otherwise left out."""
+        if isinstance(obj, ModuleType) and obj.__name__ != "sys":  # its streams are ours
+            self.add(obj, LIBRARY_MODULE)
 
     def _take(self, key: int, obj: Any, kind: Checkpointer) -> list[Any]:
         size = _OVERHEAD + kind.size(obj)

@@ -49,10 +49,11 @@ def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
     def own(obj: Any) -> Any:
         return object.__getattribute__(obj, "__dict__") if has_dict else {}
 
+    def in_slots(obj: Any) -> list[Any]:
+        return [_slot_value(slot, obj) for slot in slots]
+
     def saving(inner: Callable[[Any], Any]) -> Callable[[Any], Instance]:
-        return lambda o: Instance(
-            inner(o), dict(own(o)), [_slot_value(s, o) for s in slots], type(o)
-        )
+        return lambda obj: Instance(inner(obj), dict(own(obj)), in_slots(obj), type(obj))
 
     def restore(obj: Any, state: Instance) -> None:
         if type(obj) is not state.kind:
@@ -68,7 +69,7 @@ def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
 
     def parts(obj: Any) -> Iterable[Any]:
         held = (value for name, value in own(obj).items() if name != "_cache" or not hides_private)
-        return chain(base.parts(obj), held, [_slot_value(s, obj) for s in slots], classes)
+        return chain(base.parts(obj), held, in_slots(obj), classes)
 
     def same(old: Instance, new: Instance) -> bool:
         return (

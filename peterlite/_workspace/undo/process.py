@@ -15,7 +15,7 @@ _FOLDER, _RANDOM, _NUMPY = "working directory", "random state", "numpy.random st
 def read() -> dict[str, Any]:
     """Each part by its name in reports; the environment as a whole, under "$"."""
     # Decoding every variable would take longer than all the rest of a step.
-    state: dict[str, Any] = {"$": dict(getattr(os.environ, "_data", os.environ))}
+    state: dict[str, Any] = {"$": getattr(os.environ, "_data", os.environ).copy()}
     try:
         state[_FOLDER] = os.getcwd()
     except OSError:
@@ -23,7 +23,7 @@ def read() -> dict[str, Any]:
     if hasattr(random := sys.modules.get("random"), "getstate"):
         state[_RANDOM] = random.getstate()  # type: ignore[union-attr]
     numpy: Any = sys.modules.get("numpy.random")
-    generator = getattr(numpy, "get_bit_generator", object)()
+    generator = numpy.get_bit_generator() if hasattr(numpy, "get_bit_generator") else None
     if type(generator).__name__ == "MT19937":
         name, key, *rest = numpy.get_state()
         state[_NUMPY] = (name, key.tobytes(), *rest)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from itertools import islice
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..._core.risk import Risk
 from ..changes import is_hidden, shape
 from ..libraries import is_array, is_frame
-from ..reach import reached
-from .checkpointer import SCALARS, UNSET, Checkpointer
-from .exposure import exposed, is_variable, parsed, reads_only, words
+from ..reach import globals_of, reached
+from .checkpointer import OPAQUE, SCALARS, UNSET, Checkpointer
+from .exposure import exposed, exposed_by_reading, is_variable, parsed, reads_only, words
 
 if TYPE_CHECKING:
     from .graph import Image, Snapshot
@@ -23,6 +23,7 @@ _UNGUARDED_ROOM = 2**24  # bytes of pre-images, where they only serve to tell wh
 _SEARCHED, _SEARCHED_EACH = 50_000, 2_000  # objects looked through for other names of a change
 
 current: ContextVar[Watch | None] = ContextVar("watch", default=None)
+_covering = threading.RLock()  # children on several threads have one parent
 
 
 def watching(workspace: dict[str, Any], code: str) -> Watch:
@@ -31,6 +32,15 @@ def watching(workspace: dict[str, Any], code: str) -> Watch:
     if watch and watch.workspace is workspace and watch.code == code and not watch.closed:
         return watch
     return Watch(workspace, code, None)
+
+
+def open_steps() -> Iterator[Watch]:
+    """The steps that enclose this moment, such as those of a child's ancestors."""
+    watch = current.get()
+    while watch:
+        if not watch.closed:
+            yield watch
+        watch = watch.outer
 
 
 class Watch:
@@ -49,37 +59,66 @@ class Watch:
         self.mutated: dict[str, list[Image]] = {}
         self.lost: dict[str, str] = {}  # name: why a change to it cannot be undone
         self.shapes: dict[int, str] = {}  # as they were, by the object's id
+        self.notes: dict[str, None] = {}  # what children did that lies beyond any undo
+        self.outer, self.covers_children = current.get(), True
+        self._budget = budget
         self._snapshot: Snapshot | None = None
+        is_reading = reads_only(risk)
         is_starred = "import" in self.code and re.search(r"import[\s\\]*\*", self.code)
-        self._is_whole = bool(code and (is_starred or not reads_only(risk)))
+        self._is_whole = bool(code and (is_starred or not is_reading))
         if self._is_whole:
-            self._before = workspace.copy()
+            self._before, roots = workspace.copy(), exposed(workspace, self.code, risk)
         else:
-            near = [*names, *reached(words(self.code), workspace, assigned=True)]
-            self._before = {name: workspace.get(name, UNSET) for name in near}
-        if code and (roots := exposed(workspace, code, risk)):
-            self._take(roots, budget)
+            near = reached(words(self.code), workspace, assigned=True)
+            self._before = {name: workspace.get(name, UNSET) for name in (*names, *near)}
+            roots = exposed_by_reading(workspace, self.code, near)
+        if roots:
+            taken = self._taken()
+            taken.add_reach(self.code, roots)
+            self.shapes = {id(obj): shape(obj) for obj in taken.roots.values()}
+            for name in parsed(self.code).written_into:
+                taken.add_module(taken.roots.get(name))
 
-    def _take(self, roots: list[str], budget: float) -> None:
-        from .definitions import LIBRARY_MODULE
-        from .graph import Snapshot
+    def _taken(self) -> Snapshot:
+        if self._snapshot is None:
+            from .graph import Snapshot
 
-        self._snapshot = taken = Snapshot(self.workspace, budget)
-        taken.add_reach(self.code, roots)
-        self.shapes = {id(obj): shape(obj) for obj in taken.roots.values()}
-        for name in parsed(self.code).written_into:
-            module = taken.roots.get(name)
-            if isinstance(module, ModuleType) and module.__name__ != "sys":  # its streams are ours
-                taken.add(module, LIBRARY_MODULE)
+            self._snapshot = Snapshot(self.workspace, self._budget)
+        return self._snapshot
 
-    def close(self, *, finished: bool = True) -> dict[str, list[str]]:
-        """The names that were created, rebound, mutated and deleted."""
+    def cover(self, name: str, lent: Any, shared: list[Any]) -> None:
+        """A child is about to use its `name`, which leads to objects that it has no copy of.
+
+        `lent` is what it was given under that name.
+        """
+        if not self.covers_children:
+            return
+        with _covering:
+            taken = self._taken()
+            for obj in shared:
+                if id(obj) in taken.images or id(obj) in taken.blind:
+                    continue
+                if taken.kinds.of(obj) is OPAQUE and self.workspace.get(name, UNSET) is not lent:
+                    # Such as a fan-out's `item`: to watch them all would keep them all alive.
+                    self.lost[name] = f"a {type(obj).__name__} cannot be saved"
+                    continue
+                taken.roots[name] = (taken.roots[name], obj) if name in taken.roots else obj
+                for function in taken.add(taken.roots[name]):
+                    taken.add_reach("", globals_of(function.__code__))
+                taken.add_module(obj)
+
+    def compare(self, *, finished: bool = True) -> None:
+        """Fills `bindings`, `mutated` and `lost`. Only the first call does anything."""
         if not self.closed:
             self._compare_bindings()
             if self._snapshot:
                 self._compare_objects(self._snapshot, finished)
             # Last, so that what Ctrl-C cuts short is compared again.
             self.closed, self._snapshot, self._before = True, None, {}
+
+    def close(self, *, finished: bool = True) -> dict[str, list[str]]:
+        """The names that were created, rebound, mutated and deleted."""
+        self.compare(finished=finished)
         found: dict[str, list[str]] = {"created": [], "rebound": [], "mutated": [], "deleted": []}
         for name, (old, new) in self.bindings.items():
             found[verb(old, new)].append(name)
