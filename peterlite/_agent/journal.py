@@ -66,11 +66,10 @@ class Journal:
         try:
             with _lock, audit.watching(None):
                 if self._unsaved and not self._given_up and self._is_there():
-                    self._append(self.hold(), sync=sync)
+                    self._append(self._hold(), sync=sync)
         except OSError as error:
             if error.errno in _READ_ONLY and not self._size:
-                self._given_up = True
-                warn(f"{self.path.parent} is read-only, so this session stays in memory.")
+                self._give_up(f"{self.path.parent} is read-only")
                 return
             raise ConfigError(
                 f"The session cannot be written to {self.path}: {error.strerror}. What it held is "
@@ -78,19 +77,31 @@ class Journal:
                 "e.session.ask(...), which saves it all."
             ) from None
 
+    def reopen(self) -> None:
+        """Take hold of a file that exists, or fail now rather than in the next turn."""
+        try:
+            self._hold()
+        except OSError as error:
+            if error.errno not in _READ_ONLY:
+                raise ConfigError(f"{self.path} cannot be opened: {error.strerror}.") from None
+            self._give_up(f"{self.path} is read-only")
+
+    def _give_up(self, why: str) -> None:
+        self._given_up = True
+        warn(f"{why}, so this session stays in memory.")
+
     def _is_there(self) -> bool:
         """An editor or a checkout puts a new file in its place, and the old one leads nowhere."""
         try:
             now = os.stat(self.path) if self._size else None
         except FileNotFoundError:
-            self._given_up = True
-            warn(f"{self.path} has been deleted, so this session stays in memory.")
+            self._give_up(f"{self.path} has been deleted")
             return False
         if now and self.path in _open and not os.path.samestat(now, os.fstat(_open[self.path][0])):
             os.close(_open.pop(self.path)[0])
         return True
 
-    def hold(self) -> int:
+    def _hold(self) -> int:
         with _lock:
             if self.path not in _open:
                 with uninterrupted():  # or a lock could be held that nothing can release
@@ -136,8 +147,8 @@ class Journal:
         self._size, self._unsaved = self._size + written, b""
 
 
-def read(path: Path) -> tuple[dict[str, Any], Iterator[tuple[int, dict[str, Any]]], int]:
-    """The header, the numbered entries, and the size of all whole lines."""
+def read(path: Path) -> tuple[Iterator[tuple[int, dict[str, Any]]], int]:
+    """The numbered entries after the header, and the size of all whole lines."""
     try:
         raw = path.read_bytes()
     except OSError as error:
@@ -153,7 +164,7 @@ def read(path: Path) -> tuple[dict[str, Any], Iterator[tuple[int, dict[str, Any]
             f"The session {path} has a newer format (version {header['version']}) than this "
             f"peterlite reads (version {VERSION}). Upgrade peterlite."
         )
-    return header, entries, size
+    return entries, size
 
 
 def damaged(path: Path, number: int, problem: str) -> PeterError:

@@ -27,6 +27,7 @@ _CUT_OFF = (
     "check what took effect."
 )
 _TYPES = {"objects": list, "place": int} | dict.fromkeys(("status", "reason", "text", "code"), str)
+# What a line of the wrong shape can raise on its way into a history.
 _MISFITS = (
     LookupError,
     TypeError,
@@ -102,7 +103,7 @@ def _resume(
     options = Options().resumed(facts).updated({**given, "workspace": workspace})
     conversation = Conversation(options, default_workspace(caller), peter, history=history)
     history.journal = journal.Journal(stored[id], None, size)
-    history.journal.hold()
+    history.journal.reopen()
     for record in history.records:
         if record.id in checkpoints:
             data, *later = checkpoints[record.id]
@@ -136,7 +137,7 @@ def _has_a_line(path: Path) -> bool:
 def _load(path: Path) -> tuple[History, dict[int, Any], int]:
     """The history, each turn's checkpoint with the files noted since, and how much was whole."""
     history, checkpoints = History(), {}
-    _, entries, size = journal.read(path)
+    entries, size = journal.read(path)
     for number, fields in entries:
         try:
             kind = fields.pop("type")

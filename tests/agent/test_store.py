@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from peterlite import (
     UsageError,
     init,
     last,
+    parallel,
     peter,
     resume,
     sessions,
@@ -134,16 +136,17 @@ def run(name, fuse):
     return -fuse
 run("warm", 0)
 length = run("whole", 0)
-for number, fuse in enumerate(random.Random(1).sample(range(1, length), 210)):
+dice, number, kills = random.Random(1), 0, 0
+while kills < 200:  # a fuse can outlast its run
+    number, fuse = number + 1, dice.randrange(1, length)
     if not os.fork():
         run(f"killed{number}", fuse)
         os._exit(0)
-    print("status", os.wait()[1], flush=True)
+    kills += os.wait()[1] == signal.SIGKILL
 """
     done = python("-c", script)
-    assert done.stderr == ""
+    assert (done.returncode, done.stderr) == (0, "")
     killed = [entry for entry in sessions() if entry.prompt.startswith("killed")]
-    assert done.stdout.count(f"status {signal.SIGKILL:d}\n") >= 200  # a fuse can outlast its run
     unknown = 0
     for entry in killed:
         ran = Path(f"{entry.prompt}.ran")
@@ -299,6 +302,28 @@ def test_two_processes_cannot_write_one_session():
     with pytest.raises(PeterError, match="written by someone else"):
         first.ask("First.")
     assert reopen(id).text == "c"
+
+
+@pytest.mark.parametrize("number", [errno.EROFS, errno.EIO])
+def test_resuming_a_file_that_cannot_be_opened_for_writing(number, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    s = act("x = 1")
+    path = shutil.copy(sessions()[0].path, ".peterlite/sessions/copy.jsonl")
+    monkeypatch.setattr(os, "open", refuse)
+    if number == errno.EIO:
+        with pytest.raises(ConfigError, match="cannot be opened"):
+            reopen("copy")
+        return
+    with pytest.warns(PeterWarning, match="stays in memory"):
+        again = reopen("copy", model=FakeModel(["More."]))
+    assert again.ask("Next.").messages[:-2] == s.messages and "Next." not in Path(path).read_text()
+
+
+def test_parallel_notes_a_file_before_it_is_changed(stored):
+    s = parallel({"a": act("open('f', 'w').close()", run=False)})
+    assert '{"type": "file", "turn": 1, "path": "f"' in (stored / f"{s.id}.jsonl").read_text()
 
 
 def test_a_stored_file_cannot_loosen_the_mode(stored):
