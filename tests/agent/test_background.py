@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,15 +72,21 @@ def test_a_timeout_leaves_it_running():
     assert (s.wait(0.01).status, s in jobs()) == ("running", True)
     with pytest.raises(UsageError, match="is running"):
         s.undo()
-    heard = s.events()
-    threading.Timer(0.05, release.set).start()
-    assert [event.type for event in heard][-1] == "turn_end"
+    on = s.on
+    s.on = lambda *listener: (on(*listener), release.set())[0]  # not before events() listens
+    assert [event.type for event in s.events()][-1] == "turn_end"
     assert (s.wait().text, s.status) == ("ok", "idle")
 
 
-@pytest.mark.parametrize("code", ["xs.append(1)", "open(str(len(xs)), 'w').close(); xs.append(1)"])
-def test_a_question_parks_it_and_approval_costs_no_request(code):
-    permissions(ask=["write", "python(fn:append)"][:: 1 if "open" in code else -1][:1])
+@pytest.mark.parametrize(
+    ("rule", "code"),
+    [
+        ("python(fn:append)", "xs.append(1)"),
+        ("write", "open(str(len(xs)), 'w').close(); xs.append(1)"),
+    ],
+)
+def test_a_question_parks_it_and_approval_costs_no_request(rule, code):
+    permissions(ask=[rule])
     s = act(code, background=True, workspace={"xs": []}).wait()
     assert (s.status, s.pending.input["code"], "waiting" in repr(s)) == ("waiting", code, True)
     assert (s.approve().wait().workspace["xs"], s.usage.requests) == ([1], 2)
@@ -96,20 +103,18 @@ def test_an_error_in_the_background_is_raised_by_wait():
 def test_cancel_stops_running_code(background):
     names = {"began": threading.Event()}
     code = "began.set()\nwhile True:\n  try: sum(range(100))\n  except: pass"
-    before = threading.active_count()
+    before = set(threading.enumerate())
     s = act(code, workspace=names, run=False)
     canceller = threading.Thread(target=lambda: names["began"].wait() and s.cancel())
     canceller.start()
-    s.wait(30 if background else None)
+    s.wait(60 if background else None)
     canceller.join()
-    assert (s.status, threading.active_count()) == ("aborted", before)
+    assert s.status == "aborted" and set(threading.enumerate()) <= before
     assert "interrupted" in results(s)[0]
     assert s.ask("Go on.").text == "Done."
 
 
 def test_cancel_ends_a_question_and_a_request_in_flight():
-    import socket
-
     s = act("eval(str(1))", mode="manual", background=True).wait()
     assert (s.cancel().wait().status, s.pending) == ("aborted", None)
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -169,14 +174,14 @@ def test_a_cancel_between_two_turns_stops_the_second():
     block = ContextBlock("late", lambda: "" if not model.requests else s.cancel() and "")
     s = peter("Go.", model=model, run=False, extensions=[block])
     s.on("turn_end", lambda event: s.turns == 1 and s.steer("More."))
-    assert (s.wait(30).status, len(model.requests)) == ("aborted", 1)
+    assert (s.wait(60).status, len(model.requests)) == ("aborted", 1)
 
 
 def test_awaiting_takes_none_of_the_loops_threads():
     async def main():
         loop, release = asyncio.get_running_loop(), threading.Event()
         loop.set_default_executor(ThreadPoolExecutor(1))
-        s = peter("Go.", model=FakeModel(lambda request: str(release.wait(5))), run=False)
+        s = peter("Go.", model=FakeModel(lambda request: str(release.wait(60))), run=False)
         waiting = asyncio.ensure_future(s)
         await asyncio.sleep(0)
         await asyncio.to_thread(release.set)

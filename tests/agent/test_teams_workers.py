@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -191,7 +190,7 @@ def test_cancel_stops_running_code_and_leaves_nothing_behind(backend):
     code = "import os, time\nopen('pid', 'w').write(str(os.getpid()))\nwhile True: time.sleep(0.01)"
     s = one(code, backend=backend, background=True, mode="yolo")
     while not (os.path.exists("pid") and Path("pid").read_text()):
-        time.sleep(0.01)
+        assert s.wait(0.01).status == "running"
     s.cancel().wait()
     assert s.status == s["a"].status == "aborted"
     if backend == "process":
