@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .errors import UsageError, choose, is_number, unknown
+from .messages import MAX_DEPTH, is_too_deep
 
 Schema = Mapping[str, Any]
 
@@ -64,6 +65,8 @@ def require_checkable(schema: Any, root: Schema | None = None) -> None:
         return
     if not isinstance(schema, Mapping):
         raise UsageError(f"A JSON Schema is a dict such as {{'type': 'string'}}, not {schema!r}.")
+    if root is None and is_too_deep(schema):
+        raise UsageError(f"The JSON Schema nests over {MAX_DEPTH} deep. Use $ref for what repeats.")
     root = root or schema
     for keyword, value in schema.items():
         choose("JSON Schema keyword", keyword, _KEYWORDS)

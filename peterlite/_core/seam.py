@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from . import registry
 from .errors import ProviderError
 from .events import Event
-from .messages import Reply, ToolCall
+from .messages import MAX_DEPTH, Reply, ToolCall, is_too_deep
 from .model import Model, Request
 
 
@@ -89,10 +89,18 @@ def _ask(model: Model, request: Request) -> Iterator[Event | Reply]:
 
 def _completed(reply: Reply, model: Model) -> Reply:
     """With what a model of the user's own may have left out."""
+    if reply.opaque and is_too_deep(reply.opaque):
+        raise ProviderError(f"{model.name} sent JSON nested over {MAX_DEPTH} deep. Try again.")
     fields: dict[str, Any] = {
-        "tool_calls": tuple(reply.tool_calls),
+        "tool_calls": tuple(map(_usable, reply.tool_calls)),
         "usage": reply.usage if reply.usage.requests else replace(reply.usage, requests=1),
         "stop": "tool_calls" if reply.tool_calls and reply.stop == "end" else reply.stop,
         "model": reply.model or model.name,
     }
     return reply if fields.items() <= vars(reply).items() else replace(reply, **fields)
+
+
+def _usable(call: ToolCall) -> ToolCall:
+    if is_too_deep(call.arguments):
+        return ToolCall(call.id, call.name, error=f"The arguments nest over {MAX_DEPTH} deep.")
+    return call

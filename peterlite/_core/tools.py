@@ -56,7 +56,7 @@ class Tool(Spec):
         """What the model is told."""
         return {"name": self.name, "description": self.description, "parameters": self.parameters}
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool:

@@ -61,9 +61,12 @@ def remember(name: str, value: str) -> None:
     value = value.strip()
     if len(value) >= MIN_LENGTH and value not in _known:
         with _lock:
-            known = {**dict.fromkeys(_spellings(value), name), **_known}
-            _longest = max(map(len, known))
-            _sorted, _known = sorted(known), known
+            new = {text: name for text in _spellings(value) if text not in _known}
+            _longest = max([_longest, *map(len, new)])
+            ordered = _sorted.copy()
+            for text in new:
+                bisect.insort(ordered, text)
+            _sorted, _known = ordered, _known | new
 
 
 def _spellings(value: str) -> Iterator[str]:

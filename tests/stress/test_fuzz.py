@@ -29,7 +29,8 @@ PIECES = [
     *(b"null", b"true", b"-1", b"1e999", b"[]", b"{}", b'""', b"\\ud800", b"\xef\xbb\xbf"),
     *(b"[" * 3000, b"$(" * 500, b"9" * 5000),
 ]
-ODD_VALUES = [None, True, -1, 10**30, 1.5, "", "x", [], [None], [[]], {}, {"": None}]
+ODD_VALUES = [None, True, -1, 10**30, 1.5, "", "x", "DEEP", [], [None], [[]], {}, {"": None}]
+DEEP = "[" * 600 + "]" * 600  # which json reads, and code that walks it cannot
 
 
 def as_file(name, read):
@@ -122,7 +123,8 @@ def mangled(draw, data):
         except (ValueError, RecursionError):
             value = None
         if value and draw(st.booleans()):  # still JSON, but not of the right shape
-            lines[at] = start + json.dumps(with_odd_value(draw, value)).encode()
+            odd = json.dumps(with_odd_value(draw, value))
+            lines[at] = start + odd.replace('"DEEP"', DEEP).encode()
             data = b"\n".join(lines)
         else:
             at = draw(st.integers(0, len(data)))
