@@ -1,12 +1,16 @@
-"""The public names and signatures, as `interface.txt` pins them. They may only grow.
+"""Names, signatures, flags, settings and events, as `interface.txt` pins them. They may only grow.
 
 After adding to them, write the output of this file, run as a script, to `interface.txt`.
 """
 
+import argparse
 import inspect
 from pathlib import Path
 
 import peterlite
+from peterlite._core.events import EVENT_TYPES
+from peterlite._frontends import cli
+from peterlite._system import keys
 
 
 def signature(function):
@@ -48,9 +52,41 @@ def interface():
             yield f"{name}.{member}" + (signature(getattr(kind, member)) if is_method else "")
 
 
+def commands(parser, name):
+    """Each command with its flags, the values that they take, and its arguments."""
+    words = []
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for word, inner in action.choices.items():
+                yield from commands(inner, f"{name} {word}")
+        elif action.dest != "help":
+            word = "|".join(action.option_strings) or (action.metavar or action.dest).upper()
+            words.append(word + "=" * bool(action.choices) + ",".join(action.choices or ()))
+    yield " ".join([name, *words])
+
+
+def command_line():
+    for word in cli._COMMANDS:
+        lines = commands(cli._parser(word), "$ peterlite")
+        yield from (line for line in lines if line.split()[2:3] == [word])
+
+
+def keys_of(table, start):
+    for name, shape in table.items():
+        yield from keys_of(shape, f"{start}{name}.") if isinstance(shape, dict) else [start + name]
+
+
+def pinned():
+    yield from interface()
+    yield from command_line()
+    yield from keys_of(keys.SETTINGS, "settings.toml: ")
+    yield from keys_of(keys.POLICY, "policy.toml: ")
+    yield from (f"event: {kind}" for kind in EVENT_TYPES)
+
+
 def test_the_interface_is_as_pinned():
-    assert list(interface()) == Path(__file__).with_name("interface.txt").read_text().splitlines()
+    assert list(pinned()) == Path(__file__).with_name("interface.txt").read_text().splitlines()
 
 
 if __name__ == "__main__":
-    print(*interface(), sep="\n")
+    print(*pinned(), sep="\n")
