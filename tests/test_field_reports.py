@@ -3,14 +3,15 @@
 import asyncio
 import runpy
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import act, py, results
+from support import act, py, python, results
 
-from peterlite import BlockedError, BudgetError, FakeModel, peter
+from peterlite import BlockedError, BudgetError, ConfigError, FakeModel, init, peter
 
 
 @pytest.fixture
@@ -95,3 +96,69 @@ def test_an_exported_session_reproduces_the_final_state():
     s.export("kept.py")
     names = runpy.run_path("kept.py")
     assert (names["xs"], names["n"]) == (s.workspace["xs"], 2) == ([1, 2, 3], 2)
+
+
+def test_a_typo_in_the_policy_stops_a_run_midway(monkeypatch):
+    policy, xs = Path("policy.toml"), []
+    policy.write_text("deny = ['write(**)']\n")
+    monkeypatch.setenv("PETERLITE_POLICY", "policy.toml")
+
+    def spoil(event):
+        if event.type == "tool_end":
+            policy.write_text("deny = ['write(**)']\n,\n")
+
+    with pytest.raises(ConfigError, match=r"policy\.toml, line 2"):
+        act("xs.append(1)", "xs.append(2)", workspace={"xs": xs}, on_event=spoil)
+    assert xs == [1]
+
+
+def test_an_empty_project_and_the_loosest_mode_leave_the_policy_standing(monkeypatch):
+    Path("policy.toml").write_text("deny = ['write(**)']\n")
+    monkeypatch.setenv("PETERLITE_POLICY", "policy.toml")
+    init()
+    Path(".peterlite/settings.toml").write_text("[permissions]\ndeny = []\n")
+    s = act("open('f', 'w')", mode="yolo")
+    assert s.changes.denied and not Path("f").exists()
+
+
+def test_a_plan_shows_its_code_and_approval_runs_exactly_that():
+    df, code = pd.DataFrame({"a": [1, 1]}), "df.drop_duplicates(inplace=True)"
+    s = act(code, mode="plan", workspace={"df": df})
+    assert (s.pending.input["code"], len(df)) == (code, 2)
+    assert (s.approve().wait().code, len(df)) == (code, 1)
+
+
+def test_with_nobody_to_ask_the_refusal_carries_the_code():
+    with pytest.raises(BlockedError, match=r"open\('f', 'w'\)") as raised:
+        act("open('f', 'w')", mode="manual")
+    assert raised.value.session.pending.input == {"code": "open('f', 'w')"}
+
+
+def test_read_only_turns_copy_nothing():
+    df = pd.DataFrame(np.zeros((1_000_000, 4)))
+    s = act("df.shape", workspace={"df": df})
+    tracemalloc.start()
+    try:
+        for _ in range(50):
+            s.ask("Look.", model=FakeModel([py("df.head()"), "Seen."]))
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < df.memory_usage().sum() * 0.05
+
+
+def test_a_question_writes_no_file_and_needs_no_pandas(server):
+    server.script = [py("1 + 1"), "Two."]
+    code = f"""
+import os, sys
+sys.modules["pandas"] = sys.modules["numpy"] = None
+WRITING, written = os.O_WRONLY | os.O_RDWR | os.O_CREAT, []
+def note(event, args):
+    if event == "os.mkdir" or event == "open" and args[2] & WRITING:
+        written.append(args[0])
+sys.addaudithook(note)
+from peterlite import Provider, peter
+model = Provider("corp", api="openai-chat", base_url={server.url!r}).model("m")
+print(peter("Add.", [1], model=model).text, written)
+"""
+    assert python("-B", "-c", code).stdout == "Two. []\n"

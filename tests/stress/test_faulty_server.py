@@ -7,7 +7,7 @@ import pytest
 from support import py
 from support.server import KEY, STREAMS, Raw
 
-from peterlite import ProviderError, peter
+from peterlite import ProviderError, decide, peter
 
 PATHS = {
     "openai-chat": "",
@@ -39,7 +39,7 @@ def faults(whole):
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch, waits):
-    for module in ("sse", "ollama", "eventstream"):
+    for module in ("sse", "ollama", "eventstream", "transport"):
         monkeypatch.setattr(f"peterlite._models.{module}.MAX_EVENT_BYTES", 100_000)
 
 
@@ -53,10 +53,16 @@ def test_no_part_is_accepted_and_no_tool_runs_twice(server, api, fault):
         peter("Go.", xs, model=server.model(api, **options), mode="auto")
     s = raised.value.session
     assert (xs, s.text, KEY in str(raised.value)) == ([], "", False)
-    if len(server.requests) > 1:  # it is worth another try, so a storm that passes does no harm
-        cut = faults(STREAMS[PATHS[api]]("The whole answer."))[fault]
-        server.script = [bad, bad, STEP, cut, "The whole answer."]
-        patient = server.model(api, retries=2, idle_timeout=0.5 if fault == "stalled" else 30)
+    if fault == "stalled" or len(server.requests) > 1:  # a storm that passes does no harm
+        storms = [bad, bad], [faults(STREAMS[PATHS[api]]("The whole answer."))[fault]]
+
+        def answer(seen):
+            """By what is asked, since a busy machine can make a request late, or time it out."""
+            storm = storms[len(xs)] if b"Again." in seen.raw else [bad]
+            return storm.pop() if storm else "The whole answer." if xs else STEP
+
+        server.script = answer
+        patient = server.model(api, retries=50, idle_timeout=0.1 if fault == "stalled" else 30)
         assert (s.ask("Again.", model=patient).text, xs) == ("The whole answer.", [1])
 
 
@@ -84,3 +90,15 @@ def test_failures_leak_no_socket(server):
         with pytest.raises(ProviderError):
             peter("Go.", model=server.model(idle_timeout=0.01 if name == "stalled" else 30))
     assert ours() - before < 5
+
+
+@pytest.mark.parametrize("fault", faults(b""))
+def test_a_decision_model_accepts_no_part_either(server, fault):
+    whole = b'{"answers": {"answer": {"noul": 0.8}}, "usage": {"input_tokens": 1000}}'
+    model = server.model("systemone", retries=1, idle_timeout=0.05 if fault == "stalled" else 30)
+    server.script = lambda seen: faults(whole)[fault]
+    with pytest.raises(ProviderError) as raised:
+        decide("Is it?", "text", model=model)
+    assert KEY not in str(raised.value)
+    server.script = lambda seen: Raw(whole)
+    assert decide("Is it?", "text", model=server.model("systemone")).probability == 0.8
