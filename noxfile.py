@@ -46,6 +46,14 @@ def versions(session: nox.Session) -> None:
 
 
 @nox.session
+def fuzz(session: nox.Session) -> None:
+    """The parsers' property tests, unseeded and far longer."""
+    install(session, "test", "-e", ".")
+    long = ["tests/stress/test_fuzz.py", "--hypothesis-profile", "long"]
+    session.run("pytest", "-q", "-n", "auto", *long, *session.posargs)
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Race the peers and a bare loop. Run it on a quiet machine."""
     install(session, "bench")
