@@ -1,12 +1,13 @@
 """A fan-out on a real Dask LocalCluster."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import python
+from support import ROOT, py, python
 
 pytestmark = pytest.mark.live
 
@@ -113,3 +114,14 @@ def test_values_rules_cassettes_undo_cancel_and_a_dying_worker(interpreter):
     Path("script.py").write_text(SCRIPT)
     done = python("script.py", executable=interpreter)
     assert done.stdout == "ok\n", done.stderr
+
+
+def test_the_manuals_example(interpreter, server):
+    (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/teams.md").read_text(), re.DOTALL)
+    data = "import pandas\nprompt, sales = 'Add.', pandas.DataFrame({'shop': list('aab')})\n"
+    Path("script.py").write_text(f"{data}{example}        print(s.value)\n")
+    step = py("peter.result(len(item))")
+    server.script = lambda seen: "Done." if b'"role":"tool"' in seen.raw else step
+    env = {"PETERLITE_MODEL": "ollama/m", "OLLAMA_HOST": server.url}
+    done = python("script.py", executable=interpreter, env=env)
+    assert done.stdout == "{'a': 2, 'b': 1}\n", done.stderr
