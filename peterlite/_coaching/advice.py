@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from .._agent.listeners import Handler
 from .._agent.nesting import current_turn
 from .._agent.options import Options
 from .._agent.prompt import tagged
@@ -41,7 +42,7 @@ class Advice(Generic[T]):
         self.error: PeterError | None = None
         self.problem, self._usage = "", Usage()
 
-    def make(self, options: Options, cancel: Cancel, notify: Callable[[str], None]) -> None:
+    def make(self, options: Options, cancel: Cancel, notify: Handler) -> None:
         parent = current_turn()
         meter, trail = Meter(options.budget, parent.meter if parent else None), Trail()
         ask = {"prompt": self.name, "purpose": "coach", "inputs": digest(self._inputs, 16)}
@@ -63,9 +64,7 @@ class Advice(Generic[T]):
     def _read(self, said: dict[str, Any]) -> T:
         raise NotImplementedError
 
-    def _converse(
-        self, options: Options, meter: Meter, trail: Trail, notify: Callable[[str], None]
-    ) -> str:
+    def _converse(self, options: Options, meter: Meter, trail: Trail, notify: Handler) -> str:
         window = getattr(options.model, "window", None)
         for clip in _CLIPS:
             self.messages = (Message("user", secrets.redact(self._prompt(clip))),)
@@ -96,16 +95,14 @@ class Advice(Generic[T]):
             _cancel=meter.cancel,
         )
 
-    def _ask(
-        self, options: Options, meter: Meter, trail: Trail, notify: Callable[[str], None]
-    ) -> Reply:
+    def _ask(self, options: Options, meter: Meter, trail: Trail, notify: Handler) -> Reply:
         meter.admit()
         request = self._request(options, meter)
         for item in send(options.model, request, trail):
             if isinstance(item, Reply):
                 reply = item
             elif item.type == "notice":
-                notify(item.text)
+                notify(item)
         meter.charge(request, reply)
         self._usage += reply.usage
         return reply

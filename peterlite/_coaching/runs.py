@@ -50,7 +50,7 @@ class Run:
         self.name, self.case, self.tailoring, self._folder = name, case, tailoring, folder / name
         self.error: PeterError | None = None
 
-    def make(self, given: Mapping[str, Any], cancel: Cancel, notify: Callable[[str], None]) -> None:
+    def make(self, given: Mapping[str, Any], cancel: Cancel, notify: Handler) -> None:
         folder, temporary = self._folder, self._folder.with_suffix(".tmp")
         folder.mkdir()
         temporary.mkdir()
@@ -103,13 +103,13 @@ class Run:
 class _Forwarding(Listeners):
     """A trial's notices are progress to show, and no warning about the user's own call."""
 
-    def __init__(self, notify: Callable[[str], None]) -> None:
+    def __init__(self, notify: Handler) -> None:
         super().__init__()
         self._notify = notify
 
     def emit(self, event: Event, on_event: Handler | None, hooks: Sequence[Hook]) -> None:
         if event.type == "notice":
-            self._notify(event.text)
+            self._notify(event)
             event = dataclasses.replace(event, is_error=False)
         super().emit(event, on_event, hooks)
 

@@ -11,6 +11,7 @@ from .._agent.options import Options
 from .._agent.teams.crew import Crew
 from .._core.cancel import Cancel
 from .._core.errors import PlanLimitError
+from .._core.events import Event
 from .._models.routing import StandIn
 from . import verdict
 from .advice import Advice, Judgement, Proposal
@@ -21,7 +22,6 @@ from .tailoring import Tailoring, say
 
 Job = TypeVar("Job", bound="Run | Advice[Any]")
 MOST_AT_ONCE, MOST_ON_A_PLAN = 4, 2
-_PAID_USAGE = "paid extra usage"  # in the notice of a route whose plan has run out
 
 
 class Setup(NamedTuple):
@@ -186,12 +186,11 @@ class Stages:
             raise _Stopped(f"The plan's usage limit is reached. {when}")
         return jobs
 
-    def _notice(self, name: str, text: str) -> None:
-        if _PAID_USAGE in text and not self._limit:
-            self._limit = PlanLimitError(text)
-        if text not in self._notices:
-            self._notices.add(text)
-            say(f"  {name}: {text}")
+    def _notice(self, name: str, event: Event) -> None:
+        self._limit = self._limit or event._limit
+        if event.text not in self._notices:
+            self._notices.add(event.text)
+            say(f"  {name}: {event.text}")
 
 
 def members(model: Any) -> Sequence[Any]:

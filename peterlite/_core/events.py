@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from .errors import PlanLimitError
 from .messages import Reply, ToolCall
 
 EVENT_TYPES = (
@@ -33,3 +34,5 @@ class Event:
     reply: Reply | None = None
     is_error: bool = False
     session: Any = field(default=None, repr=False, compare=False)
+    # On a notice that a plan's limit is passed, and the model goes on at a price.
+    _limit: PlanLimitError | None = field(default=None, repr=False, compare=False)

@@ -7,6 +7,7 @@ import runpy
 import signal
 import sys
 import threading
+from datetime import timezone
 from pathlib import Path
 
 import pytest
@@ -228,12 +229,14 @@ def test_on_a_plan_two_run_at_once_and_paid_usage_stops_it(capsys):
             with lock:
                 self.active -= 1
             if role(request) != "run":
-                yield Event("notice", "claude is using paid extra usage.", is_error=True)
+                limit = PlanLimitError("At its limit.", resets_at=noon)
+                yield Event("notice", "It goes on at a price.", is_error=True, _limit=limit)
             yield Reply("{}")
 
     lock, pair, third = threading.Lock(), threading.Barrier(2, timeout=20), threading.Event()
-    model = Plan()
+    model, noon = Plan(), datetime(2030, 1, 1, 12, tzinfo=timezone.utc)
     record = coached(model, k=4).record
+    assert record.resets_at == noon
     assert (model.most, record.decision, len(record.coaches)) == (2, "stopped", 2)
     assert "2 at a time" in capsys.readouterr().err
 

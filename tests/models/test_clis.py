@@ -171,7 +171,7 @@ def test_claude_s_rarer_messages(plan):
         *(text("Whole"), event("message_stop")),
         {
             "type": "rate_limit_event",
-            "rate_limit_info": {"status": "rejected", "isUsingOverage": True},
+            "rate_limit_info": {"status": "rejected", "isUsingOverage": True, "resetsAt": 2**31},
         },
         {"type": "result", "is_error": False, "stop_reason": "refusal"},
     )
@@ -179,6 +179,7 @@ def test_claude_s_rarer_messages(plan):
     reply = chat.send("Hello", thinking="off")
     assert (reply.text, reply.stop) == ("Whole", "refusal")
     assert [event.type for event in chat.events] == ["retry", "thinking", "notice"]
+    assert chat.events[-1]._limit.resets_at.timestamp() == 2**31
 
 
 @only_claude

@@ -167,7 +167,7 @@ class Claude(Conversation):
                 self._limited = limit["status"] == "rejected" and not is_paid
                 if is_paid:
                     text = "Your Claude plan is at its limit: claude is using paid extra usage."
-                    yield Event("notice", text, is_error=True)
+                    yield Event("notice", text, is_error=True, _limit=self.plan_limit(text))
             case "result", _:
                 self._finish(message)
 
