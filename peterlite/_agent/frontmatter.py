@@ -13,6 +13,7 @@ from typing import Any
 from .._core.errors import ConfigError
 from .discovery import text_of
 
+_DEEPEST = 20
 _FENCED = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"""["']?([\w$][\w .$/-]*?)["']?[ \t]*:(?:[ \t]+(.*))?""")
 _BLOCK = re.compile(r"([|>])[-+\d]{0,2}[ \t]*(#.*)?")
@@ -43,7 +44,9 @@ def words(value: Any) -> list[str]:
     return re.findall(r"(?:[^\s,(]|\([^)]*\))+", text)
 
 
-def _mapping(lines: list[str]) -> dict[str, Any]:
+def _mapping(lines: list[str], depth: int = 0) -> dict[str, Any]:
+    if depth > _DEEPEST:
+        raise ValueError(f"the front matter nests over {_DEEPEST} deep.")
     entries: dict[str, list[str]] = {}
     below: list[str] | None = None
     margin = None
@@ -60,10 +63,10 @@ def _mapping(lines: list[str]) -> dict[str, Any]:
             below.append(line)
         elif plain and not plain.startswith("#"):
             raise ValueError(f"the front matter should be `key: value` lines, not {plain[:40]!r}.")
-    return {key: _value(first, rest) for key, (first, *rest) in entries.items()}
+    return {key: _value(first, rest, depth) for key, (first, *rest) in entries.items()}
 
 
-def _value(first: str, rest: list[str]) -> Any:
+def _value(first: str, rest: list[str], depth: int) -> Any:
     if block := _BLOCK.fullmatch(first):
         margin = min((len(s) - len(s.lstrip()) for s in rest if s.strip()), default=0)
         text = "\n".join(line[margin:].rstrip() for line in rest).strip("\n")
@@ -75,7 +78,7 @@ def _value(first: str, rest: list[str]) -> Any:
         if said and said[0].startswith("- "):
             return [_scalar(item) for item in re.split(r"(?m)^- +", "\n".join(said))[1:]]
         if said and re.match(r"[\w.-]+:( |$)", said[0]):
-            return _mapping(rest)
+            return _mapping(rest, depth + 1)
     text = "\n".join(line.strip() for line in (first, *rest)).strip()
     if flow := re.fullmatch(rf"\[((?:{_QUOTED}|[^][\"'])*)\](\s+#.*)?", text):
         return [_scalar(item) for item in re.findall(rf"{_QUOTED}|[^,\s][^,]*", flow[1])]

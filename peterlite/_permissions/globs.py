@@ -6,11 +6,14 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Callable
+
+from .._system.wildcards import ANYTHING, BELOW, FOLDERS, STAR, matcher
 
 _WILD = re.compile(r"[*?\[]")
 _PIECES = re.compile(r"\*\*/|/\*\*$|\*\*|\*|\?|\[!?[\w.-]+\]|.", re.DOTALL)
-_MEANINGS = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-_FLAGS = re.DOTALL | (re.IGNORECASE if sys.platform in ("win32", "darwin") else 0)
+_MEANINGS = {"**/": FOLDERS, "/**": BELOW, "**": ANYTHING, "*": STAR, "?": "[^/]"}
+_FLAGS = re.IGNORECASE if sys.platform in ("win32", "darwin") else 0
 
 
 def matches(pattern: str, path: str, project: str, *, strict: bool, whole_tree: bool) -> bool:
@@ -28,14 +31,14 @@ def matches(pattern: str, path: str, project: str, *, strict: bool, whole_tree: 
     fixed = next((place for place, part in enumerate(parts) if _WILD.search(part)), len(parts))
     rest = "/".join(parts[fixed:])
     if strict and pattern.startswith("**"):
-        return bool(_compiled(rest).fullmatch(path))
+        return bool(_matcher(rest)(path))
     written = os.path.join(project, "/".join(parts[:fixed]) + "/" if fixed else "")
     # The folder may be a link: what it leads to is covered, and so is the link itself.
     for base in {os.path.realpath(written), os.path.normpath(written)}:
         base = _slashed(base).rstrip("/")
-        if strict and whole_tree and _compiled("", path.rstrip("/")).fullmatch(base):
+        if strict and whole_tree and _matcher("", path.rstrip("/"))(base):
             return True
-        if _compiled(f"/{rest}" if rest else "", base).fullmatch(path):
+        if _matcher(f"/{rest}" if rest else "", base)(path):
             return True
     return False
 
@@ -46,12 +49,12 @@ def escaped(path: str) -> str:
 
 
 @functools.lru_cache(maxsize=512)
-def _compiled(pattern: str, base: str = "") -> re.Pattern[str]:
+def _matcher(pattern: str, base: str = "") -> Callable[[str], object]:
     pieces = (
         _MEANINGS.get(piece) or (re.escape(piece) if len(piece) == 1 else _one_of(piece))
         for piece in _PIECES.findall(re.sub(r"(\*\*/)+|(\*\*)\*+", r"\1\2", pattern))
     )
-    return re.compile(f"{re.escape(base)}{''.join(pieces)}(?:/.*)?", _FLAGS)
+    return matcher([re.escape(base), *pieces, BELOW], _FLAGS)
 
 
 def _one_of(piece: str) -> str:

@@ -1,11 +1,25 @@
 """Input far larger or deeper than real use gets a result or a clear refusal."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
-from support import act, py, results
+from hypothesis import given
+from hypothesis import strategies as st
+from support import act, call, py, results
 
-from peterlite import ProviderError, Reply, UsageError, cassette, peter
+from peterlite import (
+    PeterWarning,
+    ProviderError,
+    Reply,
+    UsageError,
+    cassette,
+    permissions,
+    peter,
+    trust,
+)
+from peterlite._system import jsonrpc, wildcards
 
 
 def nested(depth):
@@ -36,3 +50,39 @@ def test_a_deep_schema_is_refused():
         schema = {"items": schema}
     with pytest.raises(UsageError, match="over 100 deep"):
         act(returns=schema)
+
+
+def test_a_deep_message_from_a_server_is_refused():
+    with pytest.raises(jsonrpc.RpcError, match="over 100 deep"):
+        jsonrpc.decode(json.dumps({"result": nested(600)}))
+
+
+def test_a_skill_with_deep_front_matter_is_skipped():
+    skill = Path(".agents/skills/a/SKILL.md")
+    skill.parent.mkdir(parents=True)
+    skill.write_text("---\n" + "".join(" " * n + "k:\n" for n in range(1000)) + "---\n")
+    trust()
+    with pytest.warns(PeterWarning, match="over 20 deep"):
+        assert act().text == "Done."
+
+
+def test_globs_of_many_stars_still_end():
+    """As one regular expression, each of these would outlast the machine."""
+    glob, name = "*a" * 40 + "b", "a" * 200
+    permissions(deny=[f"write({glob})"])
+    act(*(call("write", path=path, content="") for path in (name, f"{name}b")))
+    assert [path.name for path in Path().iterdir()] == [name]
+    Path(f"{name}b").touch()
+    assert list(peter.find(glob)) == [f"{name}b"]
+    Path(".gitignore").write_text(glob)
+    assert list(peter.find("a*")) == [name]
+    with pytest.raises(UsageError, match="over 1,000 globs"):
+        peter.find("{a,b}" * 40)
+
+
+@given(
+    st.lists(st.sampled_from(["a", "/", "[^/]", *wildcards._STRETCHING]), min_size=4, max_size=8),
+    st.text("ab/", max_size=8),
+)
+def test_many_stars_match_as_one_expression_would(pieces, text):
+    assert bool(wildcards.matcher(pieces)(text)) == bool(re.fullmatch("".join(pieces), text))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +19,7 @@ from .calling import count, on_path, place, text, through_gate
 from .notes import note
 
 T = TypeVar("T")
+_MOST_GLOBS = 1000
 MAX_LINE = 300  # characters of a line that matches
 
 
@@ -103,19 +105,20 @@ def _first(limit: int, found: Iterable[T]) -> list[T]:
     return kept[:limit]
 
 
-def _matcher(glob: str) -> Callable[[str], bool]:
+def _matcher(glob: str) -> Callable[[str], object]:
     if os.path.isabs(glob) or glob.startswith(("~", "../")):
         raise UsageError("A glob is relative. Give the folder apart: peter.find('*.csv', folder).")
     glob += "**" * glob.endswith("/")  # a folder stands for all that is in it
+    if math.prod(len(c.split(",")) for c in re.findall(r"\{[^{}]*\}", glob)) > _MOST_GLOBS:
+        raise UsageError(f"The braces stand for over {_MOST_GLOBS:,} globs. Use * or [abc].")
     if braces := re.search(r"\{([^{}]*,[^{}]*)\}", glob):
         before, after = glob[: braces.start()], glob[braces.end() :]
         either = [_matcher(before + choice + after) for choice in braces[1].split(",")]
         return lambda path: any(matches(path) for matches in either)
     try:
-        regex = ignoring.compiled(glob[1:] if glob.startswith("./") else glob)
+        return ignoring.compiled(glob[1:] if glob.startswith("./") else glob)
     except re.error as error:
         raise UsageError(f"The glob {glob!r} is wrong: {error}.") from None
-    return lambda path: regex.fullmatch(path) is not None
 
 
 class _Walk:
@@ -146,7 +149,7 @@ class _Walk:
             and not ignoring.is_ignored(entry.path, entry.is_dir(follow_symlinks=False), patterns)
         ], patterns
 
-    def files(self, matches: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+    def files(self, matches: Callable[[str], object]) -> Iterator[tuple[str, str]]:
         """Each as it is shown, and where it is."""
         start = len(os.path.join(self.top, ""))
         entries, patterns = self.entries(self.top, self.patterns)

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ..._system import files
+from ..._system.wildcards import FOLDERS, SOMETHING, STAR, matcher
 
 _PART = re.compile(r"(?<![^/])\*\*+(?:/|$)|\*+|\[[!^]?\]?[^]/]*\]|\\.|.", re.DOTALL)
 
 
 class Pattern(NamedTuple):
     folder: str  # of its file, with a separator at the end
-    regex: re.Pattern[str]
+    matches: Callable[[str], object]
     negated: bool
     folders_only: bool
 
 
-def compiled(glob: str) -> re.Pattern[str]:
+def compiled(glob: str) -> Callable[[str], object]:
     """For relative paths. With no slash, a glob matches at any depth."""
-    anywhere = "" if "/" in glob else "(?:.*/)?"
-    return re.compile(anywhere + _PART.sub(_translated, glob.removeprefix("/")), re.DOTALL)
+    anywhere = "" if "/" in glob else FOLDERS
+    return matcher([anywhere, *map(_translated, _PART.finditer(glob.removeprefix("/")))])
 
 
 def _translated(found: re.Match[str]) -> str:
@@ -30,8 +31,8 @@ def _translated(found: re.Match[str]) -> str:
     if part.startswith("*"):
         is_whole = len(part) > 1 and found.string[: found.start()][-1:] in ("", "/")
         if part.endswith("/"):
-            return "(?:.*/)?"
-        return ".+" if is_whole and found.end() == len(found.string) else "[^/]*"
+            return FOLDERS
+        return SOMETHING if is_whole and found.end() == len(found.string) else STAR
     if len(part) > 2:
         negated = part[1] in "!^"
         members = "-".join(map(re.escape, part[1 + negated : -1].split("-")))
@@ -48,10 +49,10 @@ def patterns_of(folder: str, name: str = ".gitignore") -> Iterator[Pattern]:
         line = re.sub(r"(?<!\\) +$", "", line)
         if line and not line.startswith("#"):
             try:
-                regex = compiled(line.removeprefix("!").removesuffix("/"))
+                matches = compiled(line.removeprefix("!").removesuffix("/"))
             except re.error:  # git, too, lets a broken pattern match nothing
                 continue
-            yield Pattern(os.path.join(folder, ""), regex, line[0] == "!", line[-1] == "/")
+            yield Pattern(os.path.join(folder, ""), matches, line[0] == "!", line[-1] == "/")
 
 
 def inherited(folder: str, project: str) -> list[Pattern]:
@@ -69,6 +70,6 @@ def inherited(folder: str, project: str) -> list[Pattern]:
 def is_ignored(path: str, is_folder: bool, patterns: list[Pattern]) -> bool:
     for pattern in reversed(patterns):
         relative = path[len(pattern.folder) :].replace(os.sep, "/")
-        if (is_folder or not pattern.folders_only) and pattern.regex.fullmatch(relative):
+        if (is_folder or not pattern.folders_only) and pattern.matches(relative):
             return not pattern.negated
     return False
