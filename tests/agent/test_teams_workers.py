@@ -1,6 +1,7 @@
 """What must hold on every backend, and what is particular to workers."""
 
 import os
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -177,6 +178,13 @@ def test_functions_and_classes_arrive_whole(monkeypatch):
     assert not failed and theirs["Shape"] is not ours["Shape"] and theirs["OFFSET"] == 16
     found = eval("Shape.make().area(), Kind.A.twice(), Pair(1).x, Row(x=1), Shape().tags", theirs)
     assert found == (7, 2, 1, {"x": 1}, [])
+
+
+def test_random_state_goes_back_only_if_the_code_ran_in_this_process(backend):
+    hook = Hook("tool_call", lambda call: random.random() and None)  # as an executor may draw
+    before = random.getstate()
+    s = one("import random\nrandom.seed(1)", backend=backend, extensions=[hook])
+    assert s.undo().complete and (random.getstate() == before) == (backend != "process")
 
 
 def test_the_budget_holds(pool):

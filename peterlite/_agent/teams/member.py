@@ -29,6 +29,7 @@ class Member(Turn):
 
     export: tuple[str, ...] | None = ()  # None: all that it made
     backend: Any = None
+    runs_here = True  # whether its code runs in this process
     lost: PeterError | None = None  # why it has no worker
     _crew: Crew | None = None  # set if its code runs on the calling thread
 

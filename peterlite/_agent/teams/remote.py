@@ -7,6 +7,7 @@ hold as on any backend. Only the built-in tools are replaced, by ones that pass 
 from __future__ import annotations
 
 import functools
+import os
 import time
 from collections.abc import Generator, Iterable, Mapping
 from dataclasses import replace
@@ -46,6 +47,7 @@ class RemoteMember(Member):
     """Its workspace here has the inputs, and whatever has come back from the worker."""
 
     apart: tuple[str, Mapping[str, str]] | None = None  # a folder and variables of its own
+    runs_here = False  # until a worker turns out to be one of our threads
     _link: ProcessLink | ExecutorLink
 
     def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Turn | None) -> None:
@@ -217,6 +219,7 @@ class RemoteMember(Member):
         """Put on record here what the call did over there. Returns its outcome."""
         conversation, outcome, step = self.conversation, report["outcome"], report["step"]
         self._is_holding = self._link.remembers
+        self.runs_here |= report["pid"] == os.getpid()
         self.checkpoint.denied += report["denied"]
         conversation.scratch |= report["scratch"]
         gate.images += report["images"]

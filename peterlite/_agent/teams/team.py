@@ -57,7 +57,7 @@ class Team(Turn):
         self._blocked: list[Child] = []
         self._landed: dict[tuple[int, str], Child] = {}  # by workspace and name
         self._remarks: dict[str, None] = {}
-        self._is_cut_short = False
+        self._is_cut_short = self._ran_here = False
         self.crew = Crew(self.meter.cancel)
         for text in self._early:  # nobody here takes a steer: it is the next prompt
             self.conversation.inbox.put(text, False)
@@ -88,6 +88,8 @@ class Team(Turn):
             self._due, self._ready = iter(()), deque()  # they hold the batch and the caller's frame
             if self._progress:
                 self._progress.close()
+            if not self._ran_here:  # an executor's own draws, as Dask makes, are not the turn's
+                self.checkpoint.process.forget_draws()
             self._land()
             self._report()
             if (unmet := self.note_unmet()) and not self._blocked:
@@ -141,6 +143,7 @@ class Team(Turn):
 
     def _settle(self, child: Child, turn: Member, error: BaseException | None) -> None:
         session, name = child.session, turn.conversation.agent
+        self._ran_here |= turn.runs_here
         child.has_answered = error is None and session.status == "idle"
         if error:
             _drop_locals(error)

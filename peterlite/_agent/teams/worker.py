@@ -107,6 +107,7 @@ class Worker:
         acts, turn.acts = turn.acts, []
         return {
             "outcome": outcome,
+            "pid": os.getpid(),
             "acts": acts,
             "traces": self._traces.kept,
             "images": gate.images,

@@ -46,7 +46,7 @@ class Checkpoint:
         self.on_file: Callable[[dict[str, Any]], object] | None = None  # before each is changed
         self._limits = settings.current()["undo"]
         self._variables = Variables(workspace, self._limits["memory_mb"] * _MB)
-        self._process = process.Process()
+        self.process = process.Process()
         self._file_part: Files | None = None
         self._elsewhere: dict[str, list[str]] = {}  # by verb, names changed in another process
         self._lock, self._steps, self._open = threading.RLock(), count(), 0
@@ -88,7 +88,7 @@ class Checkpoint:
                 if watched.bindings or watched.mutated or watched.lost:
                     self._variables.add(watched, number)
                 self.notes |= watched.notes
-                self._process.add(state, number)
+                self.process.add(state, number)
                 if self._file_part:
                     _flush(map(self._workspace.get, [*watched.bindings, *watched.lost]))
                 if scan:
@@ -156,7 +156,7 @@ class Checkpoint:
                 getattr(changes, verb).extend(names)
             for each in (self, *self.members):
                 each._variables.describe(changes)
-            changes._state = self._process.changed()
+            changes._state = self.process.changed()
             changes._verbs = self._file_part.verbs() if self._file_part else {}
         changes.files = list(changes._verbs)
         return changes
@@ -209,7 +209,7 @@ class Checkpoint:
                 from .putback import PutBack
 
                 move.add(PutBack(self._file_part, move).run())
-            move.add(self._process.restore(move))  # the working directory may be among the files
+            move.add(self.process.restore(move))  # the working directory may be among the files
 
 
 def _flush(objects: Iterable[Any]) -> None:

@@ -72,6 +72,10 @@ class Process:
         names = (name for name, (old, new) in self._entries.items() if old != new)
         return [name for name in names if name not in (_RANDOM, _NUMPY)]
 
+    def forget_draws(self) -> None:
+        for name in (_RANDOM, _NUMPY):
+            self._entries.pop(name, None)
+
     def restore(self, move: Move) -> Iterator[Item]:
         present = _flat(read()) if self._entries else {}
         for name, entry in self._entries.items():
