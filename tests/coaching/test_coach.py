@@ -7,7 +7,6 @@ import runpy
 import signal
 import sys
 import threading
-from datetime import timezone
 from pathlib import Path
 
 import pytest
@@ -234,7 +233,7 @@ def test_on_a_plan_two_run_at_once_and_paid_usage_stops_it(capsys):
             yield Reply("{}")
 
     lock, pair, third = threading.Lock(), threading.Barrier(2, timeout=20), threading.Event()
-    model, noon = Plan(), datetime(2030, 1, 1, 12, tzinfo=timezone.utc)
+    model, noon = Plan(), datetime.datetime(2030, 1, 1, 12, tzinfo=datetime.timezone.utc)
     record = coached(model, k=4).record
     assert record.resets_at == noon
     assert (model.most, record.decision, len(record.coaches)) == (2, "stopped", 2)
