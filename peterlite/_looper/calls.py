@@ -42,7 +42,7 @@ def perform(
     complain: Callable[[BaseException], None],
 ) -> Outcome:
     """The call's outcome, from the cassette if its result was recorded there."""
-    note = bookmark.recall("result", call) if bookmark else None
+    note = bookmark.recall("result", call) if bookmark else None  # even if the tool has gone
     if note is None:
         is_recorded = call.name in tools and tools[call.name].recorded
         if bookmark and is_recorded and bookmark.forbids_live:

@@ -24,6 +24,7 @@ def error_text(code: str, message: str) -> str:
 
 
 def is_input(entry: Entry) -> bool:
+    """Whether it asks for an answer: a user's message, or the line that a resume adds."""
     return entry["role"] == "user" or "resumed" in entry
 
 
@@ -73,8 +74,8 @@ def size(messages: list[Message]) -> int:
 def fitted(messages: list[Message], limit: int) -> list[Message]:
     """Drop the oldest exchanges but for the last two, then the oldest arguments and results."""
     over, first = size(messages) - limit, 0
-    roles = ["", *(message.role for message in messages)]
-    starts = [at for at in range(len(messages)) if roles[at] != "user" == roles[at + 1]]
+    is_user = [message.role == "user" for message in messages]
+    starts = [at for at in range(len(messages)) if is_user[at] and not (at and is_user[at - 1])]
     for start in starts[1:-1]:
         if over > 0:
             over, first = over - size(messages[first:start]), start

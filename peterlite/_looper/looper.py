@@ -15,13 +15,13 @@ from .._core.tools import Tool
 from . import history
 from .calls import as_tools
 from .events import Monitor, Problem, Shown, ThreadEvent, check_callback
-from .records import Entry, Records, new_entry, shown
-from .schedule import Schedule
+from .records import UNFINISHED, UNROUTED, Entry, Records, new_entry, shown
+from .schedule import Limits, Schedule
 from .stores import SqliteStore, Store, open_store
 from .turn import Setup
 
 MAX_TEXT_BYTES, MAX_NAME = 192 * 1024, 200
-_OPTIONS = "model tools store on_event system max_turns extra_turns max_waiting max_calls"
+_OPTIONS = ("model", "tools", "store", "on_event", "system", *Limits._fields)
 _CUT_TWICE = Problem("failed", "A restart cut this off a second time. Send a message to go on.")
 
 
@@ -47,16 +47,16 @@ class Looper:
         **misspelled: Any,
     ) -> None:
         for name in misspelled:
-            choose("option", name, _OPTIONS.split())
-        limits = {"max_turns": max_turns, "max_calls": max_calls}
-        limits |= {"extra_turns": extra_turns, "max_waiting": max_waiting}
-        for (name, limit), least in zip(limits.items(), (1, 1, 0, 0), strict=True):
+            choose("option", name, _OPTIONS)
+        limits = Limits(max_turns, extra_turns, max_waiting, max_calls)
+        for name, limit in limits._asdict().items():
+            least = 1 if name in ("max_turns", "max_calls") else 0
             expect(name, limit, type(limit) is int and limit >= least, f"{least} or more")
         if on_event is not None:
             check_callback("on_event", on_event)
         self.model, self.tools, self.system = model, tools, system
         opened = open_store(store)
-        self._own = opened if isinstance(opened, SqliteStore) and opened is not store else None
+        self._file = opened if isinstance(opened, SqliteStore) else None  # ours to close
         self._monitor = Monitor(on_event)
         self._records = Records(opened, partial(self._monitor.say, "notice", is_error=True))
         self._schedule = Schedule(
@@ -116,8 +116,8 @@ class Looper:
         with self._monitor:
             if not self._closed:
                 found = self._records.followers.get(work)
-                kind, name = ("unfinished", found.id) if found else ("unrouted", work)
-                self._cut([name])
+                kind, name = (UNFINISHED, found.id) if found else (UNROUTED, work)
+                self._schedule.cut([name])
                 self._records.unmark(kind, name)
 
     def state(self, work: str) -> str:
@@ -151,10 +151,9 @@ class Looper:
             with self._monitor:
                 if not self._closed:
                     self._stopped = True
-                    self._cut([*self._schedule.turns, *self._schedule.unrouted])
-                    for kind in ("unfinished", "unrouted"):
-                        for name in self._records.marked(kind):
-                            self._records.unmark(kind, name)
+                    self._schedule.cut_all()
+                    for kind, name in self._records.marks():
+                        self._records.unmark(kind, name)
         finally:
             self._wait_for_calls()
 
@@ -168,12 +167,13 @@ class Looper:
         """Go on, once, with each turn and routing that a close or a crash cut off."""
         errors = []
         with self._monitor:
-            for kind in () if self._stopped or self._closed else ("unfinished", "unrouted"):
-                for name in self._records.marked(kind):
-                    try:
-                        self._resume(kind, name)
-                    except Exception as error:  # its mark stays; the others need not wait
-                        errors.append(error)
+            if self._stopped or self._closed:
+                return
+            for kind, name in self._records.marks():
+                try:
+                    self._resume(kind, name)
+                except Exception as error:  # its mark stays; the others need not wait
+                    errors.append(error)
         if errors:
             raise errors[0]
 
@@ -181,10 +181,10 @@ class Looper:
         """Cut everything, leaving it for the next looper's `resume`. Waits for started calls."""
         with self._monitor:
             self._closed = True
-            self._cut([*self._schedule.turns, *self._schedule.unrouted])
+            self._schedule.cut_all()
         self._wait_for_calls()
-        if self._own:
-            self._own.close()
+        if self._file:
+            self._file.close()
 
     def settled(self, timeout: float | None = None) -> bool:
         """Wait until nothing runs or waits and every event is told. False if time ran out."""
@@ -218,7 +218,7 @@ class Looper:
         if work := records.followers.get(thread):
             schedule.give(work, thread, partial(records.append, thread, entry))
         else:
-            records.mark("unrouted", thread, records.next_number(thread))
+            records.mark(UNROUTED, thread, records.next_number(thread))
             records.append(thread, entry)
             schedule.route(thread)
         self._monitor.show(thread, shown(entry))
@@ -227,31 +227,33 @@ class Looper:
 
     def _resume(self, kind: str, name: str) -> None:
         work = self._records.followers.get(name)
-        if name in self._schedule.unrouted or (kind == "unfinished" and work and work.has_run):
-            return
-        start, owed = self._records.marked_from(kind, name), []
-        if kind == "unrouted" and not work:
-            owed = [e for e in self._records.newest_first(name) if e["number"] >= start][::-1]
-        elif kind == "unfinished" and work:
-            entries = self._records.entries(work)
-            if any(last.role != "assistant" for last in history.history(entries)[-1:]):
-                owed = [e for e in entries if e["place"] >= start and history.is_input(e)]
-        if owed and owed[-1]["role"] == "user":
-            thread = owed[-1]["thread"]
-            self._add(thread, new_entry("tool", history.RESUMED_LINE, resumed=True))
+        if name in self._schedule.unrouted or (kind == UNFINISHED and work and work.has_run):
+            return  # the mark is this looper's own
+        owed = self._owed(kind, name)
+        threads = dict.fromkeys(entry["thread"] for entry in owed)
+        if owed and owed[-1]["role"] == "user":  # or else it is the line of an earlier resume
+            self._add(owed[-1]["thread"], new_entry("tool", history.RESUMED_LINE, resumed=True))
             if work:
-                self._schedule.turns[work.id].took.update(dict.fromkeys(e["thread"] for e in owed))
+                self._schedule.turns[work.id].took.update(threads)
             return
-        for thread in dict.fromkeys(entry["thread"] for entry in owed):
+        for thread in threads:
             self._schedule.fail(thread, _CUT_TWICE)
         self._records.unmark(kind, name)
 
-    def _cut(self, names: list[str]) -> None:
-        for name in names:
-            self._schedule.cut(name)
-        self._schedule.advance()
+    def _owed(self, kind: str, name: str) -> list[Entry]:
+        """What a mark covers, oldest first. Nothing, if a crash came just before its removal."""
+        work, start = self._records.followers.get(name), self._records.marked_from(kind, name)
+        if kind == UNROUTED and not work:
+            return [e for e in self._records.newest_first(name) if e["number"] >= start][::-1]
+        if kind == UNFINISHED and work:
+            entries = self._records.entries(work)
+            messages = history.history(entries)
+            if messages and messages[-1].role != "assistant":
+                return [e for e in entries if e["place"] >= start and history.is_input(e)]
+        return []
 
     def _wait_for_calls(self) -> None:
+        """But not for a tool that is itself waiting here, having stopped its own looper."""
         waiting, placed = self._monitor.waiting, self._schedule.placed
         self._monitor.wait(lambda: all(t.runner in waiting for t in placed if t.cancel.is_set()))
 

@@ -5,6 +5,9 @@ work/ID              its title, and the place at which it took each thread that 
 unfinished/ID        written before a turn's first message; holds that message's place
 unrouted/NAME        written before a message that awaits routing; holds its number
 problem/NAME         why the thread's last message got no answer
+
+An entry's NUMBER orders it in its thread, and its `place` among all the threads of its work.
+The unfinished and unrouted keys are the marks, by which a restart finds what it owes.
 """
 
 from __future__ import annotations
@@ -24,6 +27,7 @@ from .events import Problem, Shown
 from .stores import Store
 
 FORMAT = "peterlite-looper/1"
+UNFINISHED, UNROUTED = "unfinished", "unrouted"
 MAX_READ = 2_000  # the newest entries of a thread that a turn looks at
 
 Entry = dict[str, Any]
@@ -44,7 +48,7 @@ def shown(entry: Entry) -> Shown:
 
 
 class Work:
-    """Named after the thread that started it. An entry's `place` orders it across threads."""
+    """Named after the thread that started it. `follows` has the place at which it took each."""
 
     def __init__(self, id: str, title: str, follows: dict[str, int]) -> None:
         self.id, self.title, self.follows = id, title, follows
@@ -70,8 +74,9 @@ class Records:
     @cached_property
     def followers(self) -> dict[str, Work]:
         """The work that follows each thread."""
-        works = [] if self._is_new else self._all("work", ("title", "follows"))
-        return {t: w for id, found in works for w in [Work(id, *found)] for t in w.follows}
+        stored = [] if self._is_new else self._all("work", ("title", "follows"))
+        works = [Work(id, *found) for id, found in stored]
+        return {thread: work for work in works for thread in work.follows}
 
     @cached_property
     def problems(self) -> dict[str, Problem]:
@@ -85,8 +90,9 @@ class Records:
             self._store.delete(_key("problem", thread))
             del self.problems[thread]
 
-    def marked(self, kind: str) -> list[str]:
-        return [unquote(key.partition("/")[2]) for key in sorted(self._store.list(f"{kind}/"))]
+    def marks(self) -> list[tuple[str, str]]:
+        """The kind and the name of each."""
+        return [(kind, name) for kind in (UNFINISHED, UNROUTED) for name in self._names(kind)]
 
     def marked_from(self, kind: str, name: str) -> int:
         return int((self._get(_key(kind, name), ("from",)) or {"from": 0})["from"])
@@ -142,11 +148,13 @@ class Records:
 
     def page(self, thread: str, before: str | None, limit: int) -> list[Shown]:
         entries = (entry for entry in self.newest_first(thread) if entry["text"])
+        # Looking for `before` uses up the entries that are newer.
         if before is not None and not any(entry["id"] == before for entry in entries):
             raise UsageError(f"The thread {thread!r} has no message with the id {before!r}.")
         return [shown(entry) for entry in itertools.islice(entries, min(limit, 2**31 - 1))][::-1]
 
     def _taken(self, thread: str, place: int) -> list[Entry]:
+        """A thread's entries. Those that waited for routing get the place at which it was taken."""
         entries = list(itertools.islice(self.newest_first(thread), MAX_READ))[::-1]
         # Of what waited, a note about a restart goes first: the messages are what to answer.
         waited = sorted((e for e in entries if "place" not in e), key=lambda e: e["role"] == "user")
@@ -155,8 +163,11 @@ class Records:
     def _keys(self, thread: str) -> list[str]:
         return sorted(self._store.list(f"{_key('thread', thread)}/"))
 
+    def _names(self, kind: str) -> list[str]:
+        return [unquote(key.partition("/")[2]) for key in sorted(self._store.list(f"{kind}/"))]
+
     def _all(self, kind: str, fields: tuple[str, ...]) -> list[tuple[str, list[Any]]]:
-        found = ((name, self._get(_key(kind, name), fields)) for name in self.marked(kind))
+        found = ((name, self._get(_key(kind, name), fields)) for name in self._names(kind))
         return [(name, [value[field] for field in fields]) for name, value in found if value]
 
     def _get(self, key: str, fields: tuple[str, ...]) -> dict[str, Any] | None:

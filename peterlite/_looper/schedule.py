@@ -6,14 +6,22 @@ import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 from .._core.cancel import Cancel
 from .._core.errors import RefusedError
 from .._core.model import Model
 from . import router
 from .events import Monitor, Problem, problem_of, spawn
-from .records import Records, Work
+from .records import UNFINISHED, UNROUTED, Records, Work
 from .turn import Setup, Turn
+
+
+class Limits(NamedTuple):
+    max_turns: int
+    extra_turns: int
+    max_waiting: int
+    max_calls: int
 
 
 class Schedule:
@@ -25,15 +33,14 @@ class Schedule:
         monitor: Monitor,
         setup: Callable[[], Setup],
         model: Callable[[], Model],
-        limits: dict[str, int],
+        limits: Limits,
     ) -> None:
         self._records, self._monitor, self._limits = records, monitor, limits
         self._setup, self._model = setup, model
         self.turns: dict[str, Turn] = {}  # by work, running or waiting, oldest first
-        self.placed: list[Turn] = []  # includes those that were cut inside a tool
+        self.placed: list[Turn] = []  # that hold a place, also if they were cut inside a tool
         self.unrouted: dict[str, contextvars.Context] = {}  # by thread, oldest first
         self._deciding: tuple[str, Cancel] | None = None
-        self._begun: set[Turn] = set()
         self._busy: dict[str, str] = {}  # thread: the state it was last said to be in
         self.working = False
 
@@ -48,35 +55,39 @@ class Schedule:
 
     def check_room(self, work: Work) -> None:
         waiting = sum(turn.state == "waiting" for turn in self.turns.values())
-        is_full = work.id not in self.turns and waiting >= self._limits["max_waiting"]
+        is_full = work.id not in self.turns and waiting >= self._limits.max_waiting
         if is_full and not self._has_place(work, self._has_begun(work)):
             raise RefusedError(f"{waiting} turns are waiting already. Try again later.", "busy")
 
     def give(self, work: Work, thread: str, write: Callable[[], None]) -> None:
         """`write` stores something in `thread` that `work` must answer, now or in a new turn."""
         if work.id not in self.turns:
-            self._records.mark("unfinished", work.id, self._records.next_place(work))
+            self._records.mark(UNFINISHED, work.id, self._records.next_place(work))
         write()
         if work.id not in self.turns:
-            turn = Turn(work, self._records, self._monitor, self._setup, self._limits["max_calls"])
+            turn = Turn(work, self._records, self._monitor, self._setup, self._limits.max_calls)
+            turn.is_of_begun_work = self._has_begun(work)
             self.turns[work.id], work.has_run, work.has_failed = turn, True, False
-            if self._has_begun(work):
-                self._begun.add(turn)
         self.turns[work.id].took[thread] = None
 
     def route(self, thread: str) -> None:
         self.unrouted.setdefault(thread, contextvars.copy_context())
 
-    def cut(self, name: str) -> None:
-        """Cut a work's turn, or a thread's routing. Marks stay as they are."""
-        if self.unrouted.pop(name, None) is not None and self._deciding:
-            if self._deciding[0] == name:
+    def cut(self, names: list[str]) -> None:
+        """Cut each work's turn, or thread's routing. Marks stay as they are."""
+        for name in names:
+            self.unrouted.pop(name, None)
+            if self._deciding and self._deciding[0] == name:
                 self._deciding[1].set()
                 self._deciding = None
-        elif turn := self.turns.pop(name, None):
-            turn.cancel.set()
-            if turn.state != "tool":  # its thread may linger, but can write nothing more
-                self._leave(turn, "cancelled")
+            if turn := self.turns.pop(name, None):
+                turn.cancel.set()
+                if turn.state != "tool":  # its thread may linger, but can write nothing more
+                    self._leave(turn, "cancelled")
+        self.advance()
+
+    def cut_all(self) -> None:
+        self.cut([*self.turns, *self.unrouted])
 
     def fail(self, thread: str, problem: Problem) -> None:
         with self._trying():
@@ -86,7 +97,7 @@ class Schedule:
     def advance(self) -> None:
         """Start whatever may start, in its sender's context: that is where its cassette is."""
         for turn in self.turns.values():
-            if turn.state == "waiting" and self._has_place(turn.work, turn in self._begun):
+            if turn.state == "waiting" and self._has_place(turn.work, turn.is_of_begun_work):
                 turn.state = "thinking"
                 self.placed.append(turn)
                 turn.runner = spawn(turn.context.run, self._run, turn)
@@ -112,7 +123,7 @@ class Schedule:
         return any(entry["role"] != "user" for entry in self._records.entries(work))
 
     def _has_place(self, work: Work, begun: bool) -> bool:
-        places = self._limits["max_turns"] + (self._limits["extra_turns"] if begun else 0)
+        places = self._limits.max_turns + (self._limits.extra_turns if begun else 0)
         return len(self.placed) < places and all(turn.work is not work for turn in self.placed)
 
     def _run(self, turn: Turn) -> None:
@@ -130,15 +141,15 @@ class Schedule:
             del self.turns[turn.work.id]
             turn.work.has_failed = problem is not None
             self._leave(turn, problem.code if problem else "")
-            for thread in turn.took:
-                if problem:
+            if problem:
+                for thread in turn.took:
                     self.fail(thread, problem)
             with self._trying():  # last, so that a crash cannot leave a failure untold
-                self._records.unmark("unfinished", turn.work.id)
+                self._records.unmark(UNFINISHED, turn.work.id)
         self.advance()
 
     def _leave(self, turn: Turn, code: str) -> None:
-        self._begun.discard(turn)
+        """Give up its place. `code` says why, in the line about calls that it has not run."""
         if turn in self.placed:
             self.placed.remove(turn)
         with self._trying():
@@ -171,7 +182,7 @@ class Schedule:
             if problem:
                 self.fail(thread, problem)
             with self._trying():
-                records.unmark("unrouted", thread)
+                records.unmark(UNROUTED, thread)
             del self.unrouted[thread]
             self._deciding = None
             self.advance()

@@ -54,11 +54,14 @@ class Turn:
         self.cancel, self.context = self.meter.cancel, contextvars.copy_context()
         self.messages: list[Message] = []
         self.state = "waiting"
+        self.is_of_begun_work = False  # and so may take an extra place
         self.runner: threading.Thread | None = None
         self.host: Any = None  # what the host keeps for as long as the turn lasts
         self.thread = ""  # where it answers
         self.took: dict[str, None] = {}  # the threads to tell if it fails
-        self._read = self._matched = self._calls = 0
+        self._read = 0  # the place of the last entry that a request has read
+        self._matched = 0  # the same, when the cassette was last given a prompt
+        self._calls = 0
         self._room = history.MAX_CHARACTERS
         self._reply_id = self._call_id = ""
 
@@ -162,9 +165,8 @@ class Turn:
         outcome = calls.perform(call, self._setup.tools, self.trail.bookmark, self._complain)
         self.trail.results.append(outcome.evidence)
         result = Message("tool", outcome.text, call_id=call.id, is_error=outcome.is_error)
-        entry = self._call_entry(
-            call, calls.code_of(outcome), "refused" if result.is_error else "done"
-        )
+        state = "refused" if result.is_error else "done"
+        entry = self._call_entry(call, calls.code_of(outcome), state)
         entry.update(output=outcome.text, reply=self._reply_id)
         with self._monitor:  # kept even if the turn is cut: the call may have taken effect
             self.state, self._call_id = "thinking", ""
@@ -172,7 +174,7 @@ class Turn:
             self._monitor.show(self.thread, shown(entry))
             try:
                 self._records.append(self.thread, entry)
-            except Exception:
+            except Exception:  # the work's next turn must still know what the call did
                 place = self._records.next_place(self.work)
                 self._records.entries(self.work).append({**entry, "place": place})
                 raise

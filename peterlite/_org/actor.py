@@ -48,12 +48,11 @@ class Actor:
 
     def call(self, slot: str, method: str, /, **arguments: Any) -> Any:
         """Only JSON crosses, in either direction."""
-        self._check()
-        bound = [row for row in self._ledger.bindings(consumer=self.id) if row["slot"] == slot]
-        entry, outcome = self._ledger.begin_call(self.id, slot, method, (bound or [{}])[0]), "ok"
+        bound = next((row for row in self.slots() if row["slot"] == slot), {})
+        entry, outcome = self._ledger.begin_call(self.id, slot, method, bound), "ok"
         token = calling.set(self.id)
         try:
-            served = bound and self._hub._served.get((bound[0]["provider"], bound[0]["export"]))
+            served = bound and self._hub._served.get((bound["provider"], bound["export"]))
             if not served:
                 why = "Its provider is away" if bound else "Nothing is bound to it"
                 raise RefusedError(f"The slot {slot!r} is not connected. {why}.", "not_connected")
@@ -68,7 +67,10 @@ class Actor:
             self._ledger.end_call(entry, outcome)
 
     def export(self, name: str, interface: str, methods: Iterable[Callable[..., Any]]) -> None:
-        """Offer typed functions. Bindings last over restarts, while the interface is the same."""
+        """Offer typed functions, under their names less any leading underscore.
+
+        Bindings last over restarts, while the interface is the same.
+        """
         self._check()
         check_word("export", name)
         if not (isinstance(interface, str) and re.fullmatch(r"[\w.-]+@\d+", interface)):

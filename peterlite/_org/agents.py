@@ -19,7 +19,7 @@ from .handle import Agent
 from .hub import check_name
 from .office import Office, Record
 from .providers import AgentProvider, Running
-from .skills import Skills
+from .skills import record_of
 
 MAX_INSTRUCTIONS = 198_000
 
@@ -31,17 +31,15 @@ class Agents:
         self,
         office: Office,
         connections: Connections,
-        skills: Skills,
         providers: dict[str, AgentProvider],
         models: dict[str, Model],
     ) -> None:
         self._office, self._hub, self._connections = office, office.hub, connections
-        self._skills, self._providers, self._models = skills, providers, models
-        self._records, self._folder = office.shelf("agent"), office.folder("agents")
-        self._drafts = office.shelf("draft")  # what an unfinished `create` has added
+        self._providers, self._models = providers, models
+        self._records, self._skills, self._drafts = office.agents, office.skills, office.drafts
+        self._folder = office.folder("agents")
         self._running: dict[str, Running] = {}
-        self._errors: dict[str, str] = {}
-        skills._users = lambda name: [r["name"] for r in self._records.all() if name in r["skills"]]
+        self._errors: dict[str, str] = {}  # why each unavailable agent cannot run
 
     def create(
         self,
@@ -127,7 +125,7 @@ class Agents:
                 changes["instructions"] = _check_instructions(instructions)
             if skills is not None:
                 expect("skills", skills, isinstance(skills, list | tuple), "a list")
-                changes["skills"] = [self._skills.get(name).name for name in skills]
+                changes["skills"] = [self._skills.find(name)["name"] for name in skills]
             id = self._change(agent, **changes)["id"]
         self._office.actor.emit("settings", "changed", {}, to=id)
         self._office.changed("agents")
@@ -171,6 +169,7 @@ class Agents:
         return chosen, {"model": chosen.name if is_object else model, "model_is_object": is_object}
 
     def _join(self, record: Record) -> Running:
+        """Have its provider open it, and bind it to its settings and to the person."""
         id, actor = record["id"], Actor(self._hub, record["id"])
         (self._folder / id).mkdir(0o700, exist_ok=True)
         self._hub.bind(id, "settings", self._office.actor.id, "settings")
@@ -205,13 +204,14 @@ class Agents:
             self._errors[id] = f"{record['name']} cannot run. {problem_of(error).message}"
 
     def _add_skills(self, id: str, given: Sequence[Any]) -> builtins.list[str]:
-        fresh = [self._skills._read(one) for one in given if not isinstance(one, str)]
-        missing = [record for record in fresh if record["id"] not in self._skills._records.ids()]
+        """Their names. New ones are noted in a draft first, so that a crash cannot strand them."""
+        fresh = [record_of(one) for one in given if not isinstance(one, str)]
+        missing = [record for record in fresh if record["id"] not in self._skills.ids()]
         if missing:
             self._drafts.put({"id": id, "name": id, "skills": [r["id"] for r in missing]})
         for record in missing:
-            self._skills._records.put(record)
-        known = [self._skills.get(one).name for one in given if isinstance(one, str)]
+            self._skills.put(record)
+        known = [self._skills.find(one)["name"] for one in given if isinstance(one, str)]
         return [*dict.fromkeys(known + [record["name"] for record in fresh])]
 
     def _connection_for(self, id: str, given: Any) -> Any:
@@ -250,11 +250,11 @@ class Agents:
         self._errors.pop(id, None)
         if running := self._running.pop(id, None):
             running.close()
-        for record in self._connections._records.all():
+        for record in self._office.connections.all():
             if record["owner"] == id:
                 self._connections._dismantle(record["id"])
         for name in self._drafts.find(id)["skills"] if id in self._drafts.ids() else ():
-            self._skills._records.delete(name)
+            self._skills.delete(name)
         self._drafts.delete(id)
         if (self._folder / id).exists():
             shutil.rmtree(self._folder / id)
@@ -262,8 +262,12 @@ class Agents:
 
     def _describe(self, record: Record) -> Agent:
         id, running = record["id"], self._running.get(record["id"])
-        status = "working" if running and running.working else "idle"
-        status = "stopped" if record["stopped"] else "unavailable" if id in self._errors else status
+        if record["stopped"]:
+            status = "stopped"
+        elif id in self._errors:
+            status = "unavailable"
+        else:
+            status = "working" if running and running.working else "idle"
         slots = self._hub._ledger.bindings(consumer=id)
         connections = [row["slot"] for row in slots if row["interface"] == TOOLS]
         fields = {**record, "status": status, "error": self._errors.get(id)}

@@ -34,12 +34,8 @@ class Approvals:
         """Block until someone answers, or the turn is cut."""
         id, answers = new_id(), queue.SimpleQueue[Allow | Deny]()
         withdrawn = Deny("The turn was cut off before anyone answered.")
-        about: dict[str, Any] = {
-            "tool": approval.tool,
-            "input": approval.input,
-            "text": str(approval),
-        }
-        about |= {"level": approval.risk.level, "findings": approval.risk.findings}
+        risk = {"level": approval.risk.level, "findings": approval.risk.findings}
+        about = {"tool": approval.tool, "input": approval.input, "text": str(approval), **risk}
         question = {"id": id, "chat": turn.thread, **redact_json(about)}
         self._open[id] = (question, answers)
         try:

@@ -19,7 +19,7 @@ from .office import Office
 if TYPE_CHECKING:
     from .._tools.mcp import McpServer
 
-TOOLS = "tools@1"
+TOOLS = "tools@1"  # the interface that an assistant takes its tools from
 _NAME = r"(?=.{1,32}$)(?!settings$)[A-Za-z][A-Za-z0-9]*(?:_[A-Za-z0-9]+)*"
 _FORMAT = "peterlite-connection/1"
 
@@ -41,7 +41,7 @@ class Connection:
 class Connections:
     def __init__(self, office: Office) -> None:
         self._office, self._hub = office, office.hub
-        self._records = office.shelf("connection")
+        self._records = office.connections
         self._folder = office.folder("connections")
         self._servers: dict[str, McpServer] = {}
         self._errors: dict[str, str] = {}
@@ -98,6 +98,7 @@ class Connections:
         return id
 
     def _join(self, id: str, name: str, given: dict[str, Any], wait: bool) -> McpServer:
+        """Export the server's tools on the hub, and connect to it."""
         from .._tools.mcp import McpServer
 
         actor = Actor(self._hub, id)

@@ -25,9 +25,8 @@ def export_manager(
         **options: Any,
     ) -> dict[str, Any]:
         options |= {"model": model, "instructions": instructions, "provider": provider}
-        return agents.create(
-            name, skills=skills or (), connections=connections or (), **options
-        )._fields
+        made = agents.create(name, skills=skills or (), connections=connections or (), **options)
+        return made._fields
 
     def set_model(agent: str, model: str | None = None) -> None:
         agents.set_model(agent, model)
@@ -37,14 +36,17 @@ def export_manager(
 
     def get() -> dict[str, Any]:
         """The caller's own instructions and skills. No argument can name another agent."""
-        record = agents._records.find(office.hub.caller)
+        record = office.agents.find(office.hub.caller)
         return {"instructions": record["instructions"], "skills": summaries(record["skills"])}
 
     def skill(name: str, path: str | None = None) -> str:
-        own = agents._records.find(office.hub.caller)["skills"]
+        own = office.agents.find(office.hub.caller)["skills"]
         if name not in own:
             raise RefusedError(unknown("skill", name, own), "unknown")
-        return skills._text(name, path)
+        record = office.skills.find(name)
+        if path and path not in record["files"]:
+            raise RefusedError(unknown("file", path, record["files"]), "unknown")
+        return str(record["files"][path] if path else record["text"])
 
     def summaries(names: list[str]) -> list[dict[str, str]]:
         return [{"name": name, "description": skills.get(name).description} for name in names]

@@ -64,10 +64,14 @@ class Ledger:
                 raise ConfigError(f"{path} is version {version}, not {VERSION}. Upgrade peterlite.")
             self._opened = opened.pop_all()
 
+    def check_open(self) -> None:
+        if self.closed:
+            raise RefusedError("The Org is closed. Open its folder again.", "unavailable")
+
     def run(self, statement: str, *values: object) -> list[Row]:
+        """The rows that it selects; or else one, with the `id` of the last row inserted."""
         with self._lock:
-            if self.closed:
-                raise RefusedError("The Org is closed. Open its folder again.", "unavailable")
+            self.check_open()
             cursor = self._connection.execute(statement, values)
             names = [column[0] for column in cursor.description or ()] or ["id"]
             rows = cursor.fetchall() if cursor.description else [(cursor.lastrowid,)]
@@ -92,9 +96,7 @@ class Ledger:
         return int(self.run(statement, caller, *asked, *target)[0]["id"])
 
     def end_call(self, id: int, outcome: str) -> None:
-        with contextlib.suppress(
-            RefusedError
-        ):  # closed meanwhile; the caller still gets its result
+        with contextlib.suppress(RefusedError):  # closed meanwhile; the result still counts
             self.run("UPDATE audit SET outcome = ? WHERE id = ?", outcome, id)
 
     def close(self) -> None:

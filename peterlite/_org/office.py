@@ -21,6 +21,9 @@ class Office:
         self.store = SqliteStore(directory / "manager.db")
         if self.store.get("format") is None:  # the hub's version guards the whole folder
             self.store.set("format", "peterlite-manager/1")
+        self.agents, self.skills = Shelf(self, "agent"), Shelf(self, "skill")
+        self.connections = Shelf(self, "connection")
+        self.drafts = Shelf(self, "draft")  # the skills that an unfinished `create` has added
         found = self.actors("manager")
         self.actor = Actor(hub, found.pop() if found else hub._add("manager", "manager"))
 
@@ -31,9 +34,6 @@ class Office:
         (self._directory / name).mkdir(0o700, exist_ok=True)
         return self._directory / name
 
-    def shelf(self, kind: str) -> Shelf:
-        return Shelf(self, kind)
-
     def changed(self, export: str) -> None:
         self.actor.emit(export, "changed", {})
 
@@ -42,13 +42,12 @@ class Shelf:
     """The records of one kind, each with an `id` and a `name`. Reading takes no lock."""
 
     def __init__(self, office: Office, kind: str) -> None:
-        self._office, self._store, self._kind = office, office.store, kind
+        self._ledger, self._store, self._kind = office.hub._ledger, office.store, kind
         found = (json.loads(self._store.get(key) or "") for key in self._store.list(f"{kind}/"))
         self._records: dict[str, Record] = {record["id"]: record for record in found}
 
     def all(self) -> list[Record]:
-        if self._office.hub._ledger.closed:
-            raise RefusedError("The Org is closed. Open its folder again.", "unavailable")
+        self._ledger.check_open()
         return sorted(self._records.copy().values(), key=lambda record: record["name"])
 
     def ids(self) -> set[str]:
@@ -57,9 +56,10 @@ class Shelf:
     def find(self, wanted: object) -> Record:
         """By id or name, or by something that has the id."""
         records, wanted = self.all(), getattr(wanted, "id", wanted)
-        for record in sorted(records, key=lambda record: record["id"] != wanted):
-            if wanted in (record["id"], record["name"]):
-                return record
+        for key in ("id", "name"):
+            for record in records:
+                if record[key] == wanted:
+                    return record
         raise RefusedError(unknown(self._kind, wanted, (r["name"] for r in records)), "unknown")
 
     def require_free(self, name: str) -> None:

@@ -49,10 +49,8 @@ class Org:
         if approve is not None:
             check_callback("approve", approve)
         spaces = workspaces or {}
-        are_dicts = isinstance(spaces, Mapping) and all(
-            isinstance(w, dict) for w in spaces.values()
-        )
-        expect("workspaces", workspaces, are_dicts, "a dict from names to dicts")
+        fits = isinstance(spaces, Mapping) and all(isinstance(w, dict) for w in spaces.values())
+        expect("workspaces", workspaces, fits, "a dict from names to dicts")
         named, offered = _named(models or ()), _providers(Assistants(spaces, approve), providers)
         self.directory = _private(Path(directory).expanduser().absolute())
         with contextlib.ExitStack() as opened:
@@ -64,7 +62,7 @@ class Org:
             if on_event is not None:
                 self.person.listen(on_event)
             self.skills, self.connections = Skills(office), Connections(office)
-            self.agents = Agents(office, self.connections, self.skills, offered, named)
+            self.agents = Agents(office, self.connections, offered, named)
             export_manager(office, self.agents, self.connections, self.skills)
             opened.callback(self.connections._close)
             opened.callback(self.agents._close)
@@ -74,6 +72,7 @@ class Org:
 
     def serve(self, *, port: int = 0) -> Any:
         """Serve the page and the HTTP interface on loopback, until this or the server closes."""
+        self.hub._ledger.check_open()
         return self._opened.enter_context(registry.service("serve_org")(self, port))
 
     def settled(self, timeout: float | None = None) -> bool:

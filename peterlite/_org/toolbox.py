@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -27,33 +27,31 @@ def gated(desk: Callable[[], Desk], inner: Tool, name: str) -> Tool:
     def run(**arguments: Any) -> Outcome:
         result = desk().call(ToolCall(new_id(), inner.name, arguments))
         if result.is_error:
-            return failure(
-                "refused" if result.text.startswith("Refused") else "failed", result.text
-            )
+            code = "refused" if result.text.startswith("Refused") else "failed"
+            return failure(code, result.text)
         return Outcome(result.text, {"value": result.text})
 
     return type(inner)(name, inner.description, inner.parameters, run, recorded=inner.recorded)
 
 
-def add_slot_tools(
-    actor: Actor, desk: Callable[..., Desk], tools: dict[str, Tool]
-) -> Iterator[str]:
-    """Add to `tools`, and yield what had to be left out."""
-    room = MAX_BYTES
+def add_slot_tools(actor: Actor, desk: Callable[..., Desk], tools: dict[str, Tool]) -> list[str]:
+    """Add to `tools`, and return a line for each thing that had to be left out."""
+    room, left_out = MAX_BYTES, []
     for slot in (row["slot"] for row in actor.slots() if row["interface"] == TOOLS):
         try:
             listed = [_remote(actor, slot, entry) for entry in actor.call(slot, "list")]
         except (RefusedError, UsageError, KeyError, TypeError) as error:
-            yield f"The tools of {slot} are left out. {error}"
+            left_out.append(f"The tools of {slot} are left out. {error}")
             continue
         for name, inner in listed:
             size = len(json.dumps(inner.schema))
             if name in tools:
-                yield f"A second tool named {name} is left out."
+                left_out.append(f"A second tool named {name} is left out.")
             elif len(tools) >= MAX_TOOLS or size > room:
-                yield f"{name} is left out: there is no room for more tools."
+                left_out.append(f"{name} is left out: there is no room for more tools.")
             else:
                 tools[name], room = gated(partial(desk, "none", inner), inner, name), room - size
+    return left_out
 
 
 def _remote(actor: Actor, slot: str, entry: dict[str, Any]) -> tuple[str, Tool]:

@@ -29,6 +29,7 @@ def test_four_run_and_a_freed_place_goes_to_the_longest_waiter(make, hold):
     fill(looper, "abcdef")
     assert [looper.state(name) for name in "abcdef"] == ["thinking"] * 4 + ["waiting"] * 2
     assert texts(looper, "f") == ["f"]
+    hold.reached(4)
     hold.release("b")
     hold.reached(5)
     assert (hold.arrived[4], looper.state("f")) == ("e", "waiting")

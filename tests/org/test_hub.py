@@ -3,6 +3,7 @@
 import os
 import re
 import sqlite3
+import threading
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,8 @@ def test_one_org_holds_the_folder_and_a_closed_one_refuses(org):
     assert "is open already" in python("-c", "import peterlite; peterlite.Org('org')").stderr
     org.close()
     assert refusal(org.agents.list) == refusal(org.person.call, "agents", "list") == "unavailable"
+    threads = threading.enumerate()
+    assert refusal(org.serve) == "unavailable" and set(threading.enumerate()) <= set(threads)
     with Org("org"):
         assert refusal(Org, "org") == "busy"
 
