@@ -10,9 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 from support import act, py, results
-from support.apps import PAGE, until
+from support.apps import PAGE
 from support.apps import no_apps_left as no_apps_left
 from support.documents import as_a_process
+from support.standing import until
 
 import peterlite
 from peterlite import BlockedError, Event, FakeModel, Reply, UsageError, blocks, configure, peter

@@ -1,7 +1,6 @@
 """Small apps, and a client for the artifacts that a test has started."""
 
 import http.client
-import time
 from urllib.parse import urlsplit
 
 import pytest
@@ -44,13 +43,6 @@ def fetch(url, path="/", *, method="GET", body=None, signed=True, **headers):
 
 def is_served(url):
     try:
-        return bool(fetch(url))
+        return fetch(url).status == 200  # another test's server may have got the port
     except (OSError, http.client.HTTPException):
         return False
-
-
-def until(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)

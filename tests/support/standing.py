@@ -39,10 +39,11 @@ def point_at(work):
 
 
 def until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline, pause = time.monotonic() + PATIENCE, 0.001
     while not (found := condition()):
         assert time.monotonic() < deadline, "It never happened."
-        time.sleep(0.001)
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.05)  # a long wait leaves the processor to what is awaited
     return found
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 from support import act, call, documents, py, python, results, unreachable
-from support.apps import PAGE, TOTAL, fetch, is_served, token, until
+from support.apps import PAGE, TOTAL, fetch, is_served, token
 from support.apps import no_apps_left as no_apps_left
+from support.standing import until
 
 from peterlite import (
     BlockedError,
@@ -105,7 +106,8 @@ def test_a_process_that_ends_or_never_serves_is_a_failure(monkeypatch):
 
 def test_a_steps_timeout_ends_a_start_that_hangs():
     s = act(py(publish("import time; time.sleep(99)", "[]"), timeout=0.3), workspace={})
-    assert "Timeout" in results(s)[0] and artifacts()["total"].url is None
+    # On a busy machine the time can be up before there is a version.
+    assert "Timeout" in results(s)[0] and all(app.status == "stopped" for app in artifacts())
 
 
 @pytest.mark.parametrize(
@@ -175,10 +177,20 @@ def test_undo_removes_the_version_and_its_server(in_project):
     if in_project:
         init()
     s = act(publish(TOTAL), workspace={"xs": [1]})
-    url = artifacts()["total"].url
+    total = artifacts()["total"]
+    url = total.url
     assert s.undo().complete and len(artifacts()) == 0
     until(lambda: not is_served(url))
-    assert s.redo().complete and fetch(artifacts()["total"].open()).text == "1"
+    total.stop()  # its process may have closed the port, and not yet ended
+    assert s.redo().complete and fetch(total.open()).text == "1"
+
+
+def test_the_version_before_can_be_opened_as_soon_as_a_turn_is_undone():
+    peter.app("total", data={"xs": [1]}, files={"app.py": TOTAL})
+    s = act(publish(TOTAL), workspace={"xs": [2]})
+    total = artifacts()["total"]
+    assert s.undo().complete and (total.version, total.status, total.url) == (1, "stopped", None)
+    assert fetch(total.open()).text == "1"
 
 
 def test_the_gate_asks_with_the_apps_code_and_plan_mode_refuses(kept):

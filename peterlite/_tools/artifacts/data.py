@@ -131,11 +131,9 @@ def _encode_numpy(obj: Any) -> Any:
 
 
 def _encode_pandas(obj: Any) -> dict[str, Any]:
-    index = obj.index
-    is_counted = index.names == [None] and index.equals(
-        import_module("pandas").RangeIndex(len(index))
-    )
-    levels = [] if is_counted else map(index.get_level_values, range(index.nlevels))
+    pandas, index = import_module("pandas"), obj.index
+    is_default = index.names == [None] and index.equals(pandas.RangeIndex(len(index)))
+    levels = [] if is_default else map(index.get_level_values, range(index.nlevels))
     columns = [obj] if obj.ndim == 1 else [column for _, column in obj.items()]
     return _tagged(
         "pandas.series" if obj.ndim == 1 else "pandas.frame",

@@ -76,6 +76,7 @@ class Launch:
                 self._scratch.cleanup()
 
     def _order(self, order: dict[str, Any]) -> dict[str, Any]:
+        """Tell the child what to serve. Its report has a `port` or an `error`."""
         process, lines = self._process, list[bytes]()
 
         def exchange() -> None:
@@ -88,9 +89,9 @@ class Launch:
         thread.start()
         deadline = time.monotonic() + START_SECONDS
         while thread.is_alive():  # in slices, between which a step's timeout or Ctrl-C can arrive
-            thread.join(0.1)
             if time.monotonic() > deadline:
                 return {"error": f"It was not serving after {START_SECONDS:g} s."}
+            thread.join(0.1)
         said = b"".join(lines)
         return dict(json.loads(said)) if said else {"error": "Its process ended."}
 

@@ -33,10 +33,7 @@ class Artifact:
         """The one being served, or else the latest that did not fail."""
         if launch := self._running:
             return launch.number
-        newest_first = self.versions[::-1]
-        return next(
-            (n for n in newest_first if not self._failed(n)), max(newest_first, default=None)
-        )
+        return max(self.versions, key=lambda n: (not self._failed(n), n), default=None)
 
     @property
     def status(self) -> str:
@@ -84,8 +81,9 @@ class Artifact:
 
     @property
     def _running(self) -> Launch | None:
+        """A process whose version has been undone does not count: it is about to end."""
         launch = _launches.get(self.path)
-        return launch if launch and launch.is_running else None
+        return launch if launch and launch.is_running and launch.number in self.versions else None
 
     def _failed(self, number: int) -> bool:
         try:
@@ -129,9 +127,7 @@ def artifacts() -> Artifacts:
     """This project's pages and apps, and any others that this process is serving."""
     with audit.watching(None):
         home = versions.home()
-        stored = (
-            [path for path in home.glob("*") if versions.ID.fullmatch(path.name)] if home else []
-        )
+        stored = [p for p in home.glob("*") if versions.ID.fullmatch(p.name)] if home else []
         paths = [path for path in (*_launches, *stored) if versions.numbers(path)]
     return Artifacts([Artifact(path) for path in sorted(paths, key=lambda path: path.name)])
 

@@ -160,9 +160,8 @@ def guarded(app: Any, entrance: Entrance) -> Any:
         else:
             pairs = [*response.headers.items(), *(("set-cookie", x) for x in response.cookies)]
             headers = [(name.lower().encode(), text.encode("latin-1")) for name, text in pairs]
-            await send(
-                {"type": "http.response.start", "status": response.status, "headers": headers}
-            )
+            start = {"type": "http.response.start", "status": response.status, "headers": headers}
+            await send(start)
             await send({"type": "http.response.body", "body": response.body})
 
     return answer

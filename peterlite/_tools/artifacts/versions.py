@@ -18,7 +18,7 @@ from ..._system import audit, places
 from ..._system.files import read_regular
 
 MANIFEST = "artifact.json"
-ENTRIES = {"app.py": "app", "index.html": "page", "page.html": "page"}  # the first found counts
+ENTRIES = ("app.py", "index.html", "page.html")  # the first found counts
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 MAX_SOURCE_BYTES = 64 * 1024 * 1024
 _FORMAT, _DATA_FORMAT, _VERSION = "peterlite-artifact", "peterlite-artifact-data", 1
