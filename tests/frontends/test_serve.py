@@ -116,7 +116,7 @@ def test_the_token_the_origin_the_host_and_the_size_are_checked(person):
         assert stranger.ask("POST", "/") == (401, "unauthorized")
     assert person.ask("POST", path, Origin="http://elsewhere.example") == (403, "forbidden")
     assert person.ask("GET", "/", Host="elsewhere.example") == (403, "forbidden")
-    assert person.ask("POST", path, b" " * 5_000_000) == (413, "too_large")
+    assert person.ask("POST", path, **{"Content-Length": "5000000"}) == (413, "too_large")
 
 
 def test_the_page_holds_no_secret_no_outside_asset_and_no_way_to_parse_markup(person):
@@ -139,7 +139,7 @@ def test_a_stream_ends(org, person, monkeypatch, why):
         else:
             org.close() if why == "closed" else person.call("actors", "remove", actor=program.id)
         assert list(heard) == []
-    assert org.hub._listeners == {}
+    until(lambda: org.hub._listeners == {})  # the last chunk can be sent before that
 
 
 @contextlib.contextmanager

@@ -85,7 +85,8 @@ def test_a_draft_steers_queues_and_is_taken_back(start):
     terminal.type("later\twrong\r").see("steer: wrong").see("follow-up: later")
     terminal.type(UP).see("> wrong").type("\x15right\r!n = 7\rhalf a dra").see("> half a dra")
     Path("1").touch()
-    terminal.see("> !n = 7").type("ft").see("> half a draft")
+    # While !code runs the terminal is the user's own, and would echo a key.
+    terminal.see("> !n = 7").prompt("half a dra").type("ft").prompt("half a draft")
     assert [line for line in terminal.lines[4:] if line and "·" not in line] == [
         *("> Go", "  ✓ python  print('x') → x", "> right", "First.", "> later", "Second."),
         *("> !n = 7", "> half a draft"),
@@ -96,11 +97,11 @@ def test_a_draft_steers_queues_and_is_taken_back(start):
 def test_what_came_before_a_question_never_answers_it(start):
     terminal = start([1, py("sales.clear()"), "Fine."]).prompt().type("Go\r")
     reach(terminal, 1)
-    terminal.type("y\r" + paste("y\ry\r")[:-3])  # the paste is still arriving
+    terminal.type("y\r" + paste("y\ry\r")[:-3]).see("steer: y")  # the paste is still arriving
     Path("1").touch()
     terminal.see("A question waits").type(paste("")[-3:]).see("Allow it?")
     terminal.type("\r").see("Please answer").type("n keep them\r").see("2 requests")
-    assert terminal.see("> y\n  y").lines[-1] == "  fake · manual"
+    terminal.see("> y\n  y\n\n  fake · manual")
     end = left(terminal, CTRL_C + CTRL_D)
     assert end["sales"] == [3, 1, 2]
     assert "Refused by the user. keep them" in end["whole"]
@@ -110,7 +111,7 @@ def test_ctrl_c_pauses_to_continue_steer_or_abort(start):
     script = [1, py("a = 1"), 2, py("b = 2"), py("wait_for(3)"), py("sales.clear()")]
     terminal = start(script, "mode='auto',").prompt().type("Go\r")
     reach(terminal, 1)
-    terminal.type(CTRL_C).see("Paused.").type("xc")
+    terminal.type(CTRL_C).see("Paused.").type("xc").gone("Paused.")
     Path("1").touch()
     reach(terminal, 2)
     terminal.type(CTRL_C).see("Paused.")
@@ -195,7 +196,7 @@ def team() -> str:
     reach(terminal, 1)
     terminal.type("my draft").see("> my draft")
     Path("1").touch()
-    terminal.see("2 requests").see("from a thread").see("fake · manual")
+    terminal.see("2 requests").see("from a thread").prompt("my draft")
     assert {"WARNING:root:from a thread", "  ann started"} <= set(terminal.lines)
     assert [line for line in terminal.lines if "draft" in line] == ["> my draft"]
 

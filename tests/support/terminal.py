@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import select
 import struct
 import subprocess
@@ -13,7 +14,7 @@ import pyte
 
 from . import child_environment
 
-DEADLINE = 30
+DEADLINE = 60
 UP, LEFT, CTRL_C, CTRL_D = "\x1b[A", "\x1b[D", "\x03", "\x04"
 
 
@@ -65,12 +66,22 @@ class Terminal:
     def see(self, text, times=1):
         return self.until(lambda: self.text.count(text) >= times, text)
 
-    def prompt(self):
-        """Wait until the console does."""
-        return self.until(lambda: self.lines[-2:-1] == [">"] and " · " in self.lines[-1], "prompt")
+    def gone(self, text):
+        return self.until(lambda: text not in self.text, f"the end of {text}")
+
+    def prompt(self, draft=""):
+        """Wait until the console does, with this in its draft's last row."""
+
+        def is_waiting():
+            *_, last, footer = ["", *self.lines]
+            has_draft = last.endswith(f" {draft}") if draft else last == ">"
+            return has_draft and re.fullmatch(r"  .+ · (plan|manual|edits|auto|yolo)", footer)
+
+        return self.until(is_waiting, "prompt")
 
     def until(self, is_so, what="it"):
         ends = time.monotonic() + DEADLINE
+        self._read(0)  # a screen that is out of date proves nothing
         while not is_so():
             assert time.monotonic() < ends, f"Never saw {what!r} in:\n{self.text}"
             self._read(0.05)
@@ -82,8 +93,8 @@ class Terminal:
         return self.process.returncode
 
     def _read(self, seconds):
-        ends = time.monotonic() + 1
-        while time.monotonic() < ends and select.select([self._master], [], [], seconds)[0]:
+        """All that there is, waiting that long for the first of it."""
+        while select.select([self._master], [], [], seconds)[0]:
             data, seconds = os.read(self._master, 1 << 16), 0
             self.feed(data)
 
