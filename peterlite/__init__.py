@@ -145,7 +145,7 @@ _registry.provide(
     lambda module: _import_module(module, __name__),
     cassette_relink="._replay.scrubbing:relink",
     cassettes="._replay.active:intercept",
-    console="._frontends.console.console:open_console",
+    console="._frontends.console.opening:open_console",
     documents="._documents.hook:intercept",
     export="._documents.exporting:export_session",
     load_harness="._coaching.stored:load",
@@ -162,7 +162,7 @@ _registry.provide(
     rule_check="._permissions.rules:parse",
     serve_org="._frontends.serve:OrgServer",
     skills="._agent.skills:available",
-    session_html="._frontends.html:session",
+    session_html="._frontends.rendering.html:session",
     shield="._system.shield:stream",
     write_data="._documents.data:write_data",
 )

@@ -59,9 +59,9 @@ def check_files(arguments: argparse.Namespace) -> int:
     reports = [_check(path) for path in _files(arguments.paths)]
     if arguments.json:
         print(json.dumps(reports))
-    for report in () if arguments.json else reports:
-        for line in report["problems"] or [f"{report['path']}: sound, {report['summary']}"]:
-            show(line)
+    else:
+        for report in reports:
+            show("\n".join(report["problems"]) or f"{report['path']}: sound, {report['summary']}")
     return int(any(report["problems"] for report in reports))
 
 
@@ -73,10 +73,9 @@ def prune(arguments: argparse.Namespace) -> int:
         path, contents = given, _read(given)
         unused = list(Index(contents.entries).orphans())
     else:
-        path = (
-            script.cassette_for(script.find(str(given)), arguments.cassette, wanted=True) or given
-        )
-        path, contents = path.absolute(), _read(path)
+        found = script.cassette_for(script.find(str(given)), arguments.cassette, wanted=True)
+        assert found
+        path, contents = found.absolute(), _read(found)
         unused = _unused_by(arguments.words, path, contents.entries, arguments.mode)
     if (unused or contents.torn) and not arguments.dry_run:
         format.rewrite(path, unused)
@@ -121,7 +120,7 @@ def _unused_by(argv: list[str], path: Path, held: list[Entry], mode: str | None)
 def _files(paths: list[Path]) -> Iterator[Path]:
     for path in paths:
         if not path.is_dir():
-            yield script.beside(path) if path.suffix == ".py" else path
+            yield script.beside(path) if path.suffix.lower() in (".py", *script.DOCUMENTS) else path
         elif found := sorted(path.rglob("*.jsonl")):
             yield from found
         else:
@@ -140,9 +139,8 @@ def _check(path: Path) -> dict[str, Any]:
         contents = _read(path)
     except ReplayError as error:
         return {"path": str(path), "summary": "unreadable", "problems": [str(error)]}
-    found = {
-        e.line: "follows no recorded step; prune it" for e in Index(contents.entries).orphans()
-    }
+    strays = Index(contents.entries).orphans()
+    found = {entry.line: "follows no recorded step; prune it" for entry in strays}
     for entry in contents.entries:
         if secrets.redact_json(entry.fields) != entry.fields:
             found[entry.line] = "holds a secret from this environment; call peterlite.scrub()"

@@ -17,7 +17,7 @@ from .terminal import say
 
 # command: (its module, what it does). The module's `add_<command>(parser)` sets a `handler`.
 _COMMANDS = {
-    "console": ("console.command", "talk to the agent; also with no command"),
+    "console": ("console.opening", "talk to the agent; also with no command"),
     "run": ("running", "run a script as __main__, under its cassette"),
     "ask": ("running", "send one prompt and print the answer"),
     "cassette": ("cassettes", "show, check or prune cassettes"),
@@ -56,7 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _is_only_options(words: list[str]) -> bool:
     """As in `peterlite --mode auto`, where there is no script to run."""
-    return len(words) % 2 == 0 and all(word in ("--model", "--mode") for word in words[::2])
+    parts = [x for word in words for x in (word.split("=", 1) if word[:2] == "--" else [word])]
+    return len(parts) % 2 == 0 and all(part in ("--model", "--mode") for part in parts[::2])
 
 
 def _parser(wanted: str) -> argparse.ArgumentParser:

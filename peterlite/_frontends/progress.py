@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from .._system import person
 from .console.lines import Lines
-from .console.screen import Screen
-from .console.text import Line, fitting, shortened, wrapped
-from .console.transcript import Transcript
+from .rendering.screen import Screen
+from .rendering.text import Line, fitting, shortened, wrapped
+from .rendering.transcript import Transcript
 
 if TYPE_CHECKING:
     from .._agent.session import Session
@@ -39,17 +39,12 @@ class _Progress(Lines):
 
     @contextlib.contextmanager
     def shown(self) -> Iterator[None]:
-        removers = [
-            self._session.on("*", self._transcript),
-            self._session.on("notice", lambda _: self.screen.write([])),  # a warning may follow
-        ]
-        try:
-            with person.attending(self):
+        with self._transcript, person.attending(self):
+            remove = self._session.on("notice", lambda _: self.screen.write([]))  # room to warn
+            try:
                 yield
-        finally:
-            for remove in removers:
+            finally:
                 remove()
-            self._transcript.finish()
 
     def ask(self, question: str) -> str | None:
         *rows, last = wrapped(question, self.screen.width())

@@ -77,7 +77,9 @@ def _ask(arguments: argparse.Namespace) -> int:
 
 def _progress(event: Event) -> None:
     if event.type == "tool_start" and event.call:
-        first = str(next(iter(event.call.arguments.values()), "")).strip().partition("\n")[0]
-        say(f"{event.call.name}: {first[:100]}")
+        from .rendering.text import shortened
+        from .rendering.transcript import subject
+
+        say(f"{event.call.name}: {shortened(subject(event.call), 100)}")
     elif event.type == "retry" or (event.type == "notice" and not event.is_error):
         say(event.text)

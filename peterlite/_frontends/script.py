@@ -21,6 +21,8 @@ from .._replay.active import mode_from_environment
 from .._replay.cassette import Cassette, cassette
 from .terminal import say
 
+DOCUMENTS = (".ipynb", ".md", ".qmd", ".markdown")  # these run too, through a Runner
+
 
 def add_argument(parser: argparse.ArgumentParser, name: str, purpose: str) -> None:
     # One positional for both, or argparse would swallow a `--` meant for the script.
@@ -88,7 +90,7 @@ def run(
     """
     path = os.path.abspath(argv[0])
     source, runner = Path(path).read_bytes(), None
-    is_script = not path.lower().endswith((".ipynb", ".md", ".qmd", ".markdown"))
+    is_script = not path.lower().endswith(DOCUMENTS)
     if write or not is_script or b"# >>> peter:" in source:
         from .._documents.runner import Runner
 

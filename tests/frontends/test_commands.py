@@ -119,6 +119,13 @@ def test_a_missing_cassette_is_named(run, action):
     assert "gone.jsonl does not exist" in out + err
 
 
+@pytest.mark.parametrize("script", ["job.py", "job.ipynb", "job.md"])
+def test_a_script_of_any_kind_stands_for_its_cassette(recorded, run, script):
+    Path("cassettes").mkdir()
+    PATH.rename("cassettes/job.jsonl")
+    assert "job.jsonl: sound" in run("cassette", "check", script)[1]
+
+
 def test_prune_drops_what_a_file_cannot_reach(recorded, run):
     with cassette(PATH):
         peter("Other.", model=FakeModel(["Kept."]))

@@ -323,7 +323,7 @@ def test_nothing_is_written_without_consent_or_over_an_edit(talk):
 def test_the_command_line_reads_a_pipe_and_reports_failure(server):
     server.script = ["Hello."]
     env = {"OLLAMA_HOST": server.url}
-    done = cli("--model", "ollama/m", input="Hi\n", env=env)
+    done = cli("--model=ollama/m", "--mode", "auto", input="Hi\n", env=env)
     assert (done.returncode, done.stderr) == (0, "")
     assert "> Hi\n" in done.stdout
     assert "\nHello.\n" in done.stdout

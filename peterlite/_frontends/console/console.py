@@ -7,88 +7,43 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from ... import __version__
-from ..._agent.call import Call, _last
+from ..._agent.call import Call
 from ..._agent.conversation import Conversation
-from ..._agent.nesting import current_turn
-from ..._agent.prompt import _IPYTHON_NAMES
 from ..._agent.session import Session
 from ..._core import registry
 from ..._core.cancel import Cancelled
 from ..._core.errors import BlockedError, PeterError, PeterWarning, UsageError
 from ..._core.events import Event
-from ..._workspace.attach import default_workspace, name_objects
 from ..._workspace.execute import error_line
-from ..._workspace.libraries import is_peterlites
 from ..._workspace.timeouts import interruptible
+from ..rendering.screen import Screen
+from ..rendering.text import table, wrapped
+from ..rendering.transcript import Transcript
 from . import commands, mentions, own_code, setup
-from .commands.showing import recap
 from .lines import Lines
-from .screen import Screen
-from .text import shortened, table, wrapped
-from .transcript import Transcript
 from .typed import Typed
 
 if TYPE_CHECKING:
     from .saving import OwnCode, Script
 
 _COMMAND = re.compile(r"/([\w:-]*)(?:\s+(.*))?", re.S)
-_NOT_DATA = (type, ModuleType, FunctionType, BuiltinFunctionType)
-_NOT_FOR_A_CONSOLE = ("returns", "agents", "parallel", "backend", "background", "run")
-
-
-def open_console(
-    harness: Any,
-    session: Session | None,
-    objects: Sequence[object],
-    given: Mapping[str, Any],
-    caller: FrameType,
-) -> Session:
-    session = Console(harness, session, objects, given, caller).run().session
-    if session.workspace is caller.f_globals:
-        _last[:] = [session]
-    return session
 
 
 class Console:
-    def __init__(
-        self,
-        harness: Any,
-        session: Session | None,
-        objects: Sequence[object],
-        given: Mapping[str, Any],
-        caller: FrameType,
-    ) -> None:
-        if current_turn():
-            raise UsageError("Inside a run peter needs a prompt: it cannot open the console.")
-        if session and session._is_running:
-            raise UsageError("This session is running. Call wait() or cancel() first.")
-        if wrong := [name for name in _NOT_FOR_A_CONSOLE if given.get(name) is not None]:
-            raise UsageError(
-                f"With {wrong[0]}=, peter needs a prompt. The console does not take it."
-            )
-        # A call that is never made checks the options, and finds the workspace.
-        unmade = harness._call(session or "-", ("-",) if session else (), given, caller)
-        unmade.opening()
-        self.session: Session = unmade.session
-        if self.conversation.system and unmade.options.system != self.conversation.options.system:
-            self.conversation.notes.append(f"New instructions:\n{unmade.options.system}")
-        self.conversation.options, self._caller = unmade.options, caller
-        workspace, private = self.session.workspace, self.conversation.is_private
-        attached = name_objects(objects, caller, workspace, private=private)
-        if private and not (session or objects) and default_workspace(caller) is None:
-            workspace.update(caller.f_locals)
-        workspace.update(attached)
-        self._to_attach = list(attached)
+    """`to_attach` names the variables that go with the first prompt."""
+
+    def __init__(self, session: Session, caller: FrameType, to_attach: list[str]) -> None:
+        self.session, self._caller, self.to_attach = session, caller, to_attach
         self.has_failed = self.is_over = False
         self.script: Script | None = None
         self._own: dict[Session, OwnCode] = {}  # which also keeps sessions alive for /resume
-        self._notes: dict[object, list[str]] = {}  # that each turn was sent with
-        self._last_notice = ""
+        self._notes: dict[object, list[str]] = {}  # that each turn was sent with, for /retry
+        self._last_notice = ""  # a warning with the same words is not shown again
         self.model_name = ""
         self.mode_before_plan = "manual"
         self.front = self._front()
@@ -101,9 +56,14 @@ class Console:
     def own_code(self) -> OwnCode:
         return self._own.setdefault(self.session, {})
 
-    def run(self) -> Console:
+    @property
+    def lacks_model(self) -> bool:
+        """Whether a person is there who has to choose one. A cassette may do without."""
+        return self.front.can_ask and not (self.model_name or registry.service("open_cassettes")())
+
+    def run(self, greet: Callable[[Console], None]) -> None:
         with self.front.opened(), self._warnings_shown(), interruptible():
-            self._attempt(self._greet)
+            self._attempt(partial(greet, self))
             while not self.is_over:
                 try:
                     text = self.front.read(f"{self.model_name or 'no model'} · {self.session.mode}")
@@ -113,11 +73,10 @@ class Console:
                     continue
                 if text is None:
                     break
-                self._attempt(lambda: self._handle(text.strip()))  # noqa: B023
+                self._attempt(partial(self._handle, text.strip()))
                 self._attempt(self._save)
             if self.session.turns and self.conversation.history.journal:
                 self.say(f"/resume {self.session.id} opens this session again.", "dim")
-        return self
 
     def say(self, text: str, style: str = "") -> None:
         self.front.show(wrapped(text, self.front.screen.width(), style))
@@ -146,10 +105,10 @@ class Console:
     def send(self, text: str) -> None:
         if not (self.model_name or registry.service("open_cassettes")()):
             self.set_options()  # it may have been set up since
-            if not self.model_name and self.front.can_ask:
-                raise UsageError("No model is set up. /login helps you choose one.")
+        if self.lacks_model:
+            raise UsageError("No model is set up. /login helps you choose one.")
         workspace = self.session.workspace
-        named = {name: workspace[name] for name in self._to_attach if name in workspace}
+        named = {name: workspace[name] for name in self.to_attach if name in workspace}
         objects, files = mentions.attached(text, workspace, self.conversation.options)
         if missing := mentions.unknown(text, workspace):
             self.say(missing, "warn")
@@ -163,7 +122,8 @@ class Console:
         if not force and "force=True" in (held := repr(self.session.rewind(preview=True))):
             raise UsageError(held.replace("force=True", "/retry force"))  # or it would run twice
         report = self.session.rewind(force=force)
-        self.say(repr(report), "dim") if report.items else None
+        if report.items:
+            self.say(repr(report), "dim")
         named = {n: workspace[n] for n in record.facts.get("objects", ()) if n in workspace}
         self._open(record.prompt, named, [*self._notes.get(record, ()), *self.conversation.notes])
 
@@ -171,12 +131,17 @@ class Console:
         """Run the agent on this thread, showing what it does."""
         session, screen, ends = self.session, self.front.screen, list[Event]()
         transcript = Transcript(session, self.front.show, screen.width, styled=screen.styled)
-        listeners = {"*": transcript, "turn_end": ends.append}
-        listeners["notice"] = lambda event: setattr(self, "_last_notice", event.text)
-        removers = [session.on(kind, listener) for kind, listener in listeners.items()]  # type: ignore[arg-type]
+
+        def hear(event: Event) -> None:
+            if event.type == "notice":
+                self._last_notice = event.text
+            elif event.type == "turn_end":
+                ends.append(event)
+
         self.front.show([[]])
+        remove = session.on("*", hear)
         try:
-            with self.front.working(session, transcript):
+            with transcript, self.front.working(session, transcript):
                 run()
         except BlockedError:
             self.has_failed = True
@@ -187,10 +152,20 @@ class Console:
                 raise
             self.has_failed = True
         finally:
-            for remove in removers:
-                remove()
-            transcript.finish()
-        self._show_pending()
+            remove()
+        self.show_pending()
+
+    def show_pending(self) -> None:
+        if not (pending := self.session.pending):
+            return
+        if self.session.status != "blocked":
+            ways = "/approve shows it and asks; /plan leaves plan mode."
+            self.say(f"  Code was held back. {ways}", "dim")
+            return
+        ways = "/approve asks you." if self.front.can_ask else "Piped input cannot answer."
+        rules = "".join(f", or /permissions allow {rule}" for rule in pending.rules)
+        self.say(str(pending))
+        self.say(f"Not run: it needs approval. {ways} Or use /mode{rules}, then /retry.", "warn")
 
     def _front(self) -> Lines:
         if sys.stdin is None or sys.stdout is None:
@@ -209,27 +184,6 @@ class Console:
         from .live import Live
 
         return Live(Typed(self))
-
-    def _greet(self) -> None:
-        session = self.session
-        self.front.show([[("bold", f"peterlite {__version__}")]])
-        names = [
-            name
-            for name, obj in list(session.workspace.items())
-            if not (str(name).startswith("_") or isinstance(obj, _NOT_DATA) or is_peterlites(obj))
-        ]
-        if "get_ipython" in session.workspace:
-            names = [name for name in names if name not in _IPYTHON_NAMES]
-        if names:
-            listed = ", ".join(map(str, dict.fromkeys([*self._to_attach, *reversed(names)])))
-            self.say(shortened(f"Variables: {listed}", min(self.front.screen.width(), 160)), "dim")
-        self.say("Type a request, @name to attach, !code for Python, or /help.", "dim")
-        self.switch_to(session)
-        recap(self)
-        if not (self.model_name or registry.service("open_cassettes")()) and self.front.can_ask:
-            self.say("\nNo model is set up yet. Choose one:")
-            setup.walk_through(self)
-        self._show_pending()
 
     def _handle(self, text: str) -> None:
         if command := _COMMAND.fullmatch(text):
@@ -257,7 +211,7 @@ class Console:
     def _open(self, text: str, named: dict[str, Any], notes: Sequence[str]) -> None:
         call = Call(self.conversation.peter, self.session, text, (), {}, self._caller)
         self._notes[call.open(opening=mentions.opening(call, named, notes)).record] = [*notes]
-        self._to_attach.clear()
+        self.to_attach.clear()
         self.work(self.session.wait)
 
     def _run_own(self, code: str, *, tell: bool) -> None:
@@ -271,32 +225,19 @@ class Console:
             return
         self.has_failed |= ran.error is not None
         if ran.finished:
-            self.own_code.setdefault(len(self.conversation.history.records), []).append(
-                ran.finished
-            )
+            turns_before = len(self.conversation.history.records)
+            self.own_code.setdefault(turns_before, []).append(ran.finished)
         if tell:
             is_private = self.conversation.options.context == "schema"
             self.conversation.notes.append(own_code.note(code, ran, withhold=is_private))
-
-    def _show_pending(self) -> None:
-        if not (pending := self.session.pending):
-            return
-        if self.session.status != "blocked":
-            self.say(
-                "  Code was held back. /approve shows it and asks; /plan leaves plan mode.", "dim"
-            )
-            return
-        ways = "/approve asks you." if self.front.can_ask else "Piped input cannot answer."
-        rules = "".join(f", or /permissions allow {rule}" for rule in pending.rules)
-        self.say(str(pending))
-        self.say(f"Not run: it needs approval. {ways} Or use /mode{rules}, then /retry.", "warn")
 
     def _save(self) -> None:
         if script := self.script:
             self.script = None  # after a failure, until /doc names another
             caveat = script.update()
             self.script = script
-            self.say(caveat, "warn") if caveat else None
+            if caveat:
+                self.say(caveat, "warn")
 
     @contextlib.contextmanager
     def _warnings_shown(self) -> Iterator[None]:

@@ -12,12 +12,14 @@ import signal
 import sys
 import termios
 import threading
+import tty
 from typing import Any
 
 from .spool import Spool
 
 PASTE = "\x1b[200~"  # begins a key that is a whole paste
 _PASTE_END = "\x1b[201~"
+_MARK_PASTES, _UNMARK_PASTES = b"\x1b[?2004h", b"\x1b[?2004l"
 _KEY = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|O.|[^\[O\x03])|\x1b[^\x03]*(?=\x03)|[^\x1b]", re.S)
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 
@@ -40,14 +42,14 @@ class Device(Spool):
     def take(self) -> None:
         super().take()
         self._modes, ours = termios.tcgetattr(self._input), termios.tcgetattr(self._input)
-        ours[0] &= ~termios.ICRNL
-        ours[3] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN)
+        ours[tty.IFLAG] &= ~termios.ICRNL
+        ours[tty.LFLAG] &= ~(termios.ECHO | termios.ICANON | termios.IEXTEN)
         # Ctrl-C becomes a key, so that a pause does not end the agent's child processes.
-        ours[6][termios.VINTR] = os.fpathconf(self._input, "PC_VDISABLE")
-        ours[6][termios.VMIN], ours[6][termios.VTIME] = 1, 0
+        ours[tty.CC][termios.VINTR] = os.fpathconf(self._input, "PC_VDISABLE")
+        ours[tty.CC][termios.VMIN], ours[tty.CC][termios.VTIME] = 1, 0
         termios.tcsetattr(self._input, termios.TCSANOW, ours)
         # Not through the stream, in whose write a signal's handler may be running.
-        os.write(self.screen.stream.fileno(), b"\x1b[?2004h")
+        os.write(self.screen.stream.fileno(), _MARK_PASTES)
         with open(os.devnull, "rb") as nothing:
             self._redirect(0, nothing.fileno())
 
@@ -59,7 +61,7 @@ class Device(Spool):
         if modes:
             with contextlib.suppress(OSError, termios.error):  # it may have hung up
                 termios.tcsetattr(self._input, termios.TCSANOW, modes)
-                os.write(self.screen.stream.fileno(), b"\x1b[?2004l")
+                os.write(self.screen.stream.fileno(), _UNMARK_PASTES)
 
     def close(self) -> None:
         super().close()
@@ -69,9 +71,15 @@ class Device(Spool):
                 signal.signal(number, handler)
         os.close(self._input)
 
-    def keys(self, seconds: float) -> list[str] | None:
-        """What is typed within that time; None if nothing at all. EOFError once it hangs up."""
-        if not select.select([self._input], [], [], seconds)[0]:
+    def has_input(self, within: float = 0) -> bool:
+        return bool(select.select([self._input], [], [], within)[0])
+
+    def keys(self) -> list[str] | None:
+        """What has been typed; None if nothing is arriving. EOFError once it hangs up.
+
+        The start of an escape sequence that nothing has followed by the next call is Escape.
+        """
+        if not self.has_input():
             if self._unread.startswith(PASTE):
                 return []
             unfinished, self._unread = self._unread, ""

@@ -6,7 +6,7 @@ import codeop
 import re
 import warnings
 
-from .text import Line, columns
+from ..rendering.text import Line, columns
 
 _SHOWN_AROUND = 2000  # characters either side of the cursor; more never fit the screen
 _KEYS = {
@@ -52,12 +52,12 @@ def continued(text: str) -> str:
 class Editor:
     def __init__(self, history: list[str] | None = None) -> None:
         self._history = [] if history is None else history
-        self._cut = ""
+        self.text = self._cut = ""
         self.take()
 
     def take(self) -> str:
         """Empty it, and return what it held."""
-        text, self.was_pasted = getattr(self, "text", ""), False
+        text, self.was_pasted = self.text, False
         self._back, self._unsent = 0, ""  # how far into the history, and the text before that
         self.put("")
         return text

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 from ..._core.errors import UsageError
 from ..._system import person
 from ..._workspace.capture import as_host
+from ..rendering.screen import Screen
+from ..rendering.text import Line, counted, wrapped
+from ..rendering.transcript import Transcript
 from .editor import continued, goes_on
-from .screen import Screen
-from .text import Line, counted, wrapped
-from .transcript import Transcript
 
 if TYPE_CHECKING:
     from ..._agent.session import Session
@@ -27,7 +27,7 @@ _ECHOED_ROWS = 12
 
 
 class Lines:
-    """Piped lines were written before any question appeared, so they answer none."""
+    """Also the base of the other fronts. Piped lines predate every question, and answer none."""
 
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
@@ -64,9 +64,8 @@ class Lines:
     def echo(self, text: str) -> None:
         rows = wrapped(text, self.screen.width(), "bold", ("accent", PROMPT))
         if len(rows) > _ECHOED_ROWS + 1:
-            rows[_ECHOED_ROWS:] = [
-                [("dim", f"  … {counted(len(rows[_ECHOED_ROWS:]), 'more row')}")]
-            ]
+            more = counted(len(rows) - _ECHOED_ROWS, "more row")
+            rows[_ECHOED_ROWS:] = [[("dim", f"  … {more}")]]
         self.show(rows)
 
     def ask(self, question: str) -> str | None:
@@ -82,6 +81,8 @@ class Lines:
 
     @contextlib.contextmanager
     def working(self, session: Session, transcript: Transcript) -> Iterator[None]:
+        """While the agent runs. Ctrl-C opens the pause menu."""
+
         def pause(*_: object) -> None:
             if self._is_asking:
                 raise KeyboardInterrupt

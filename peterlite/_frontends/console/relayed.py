@@ -7,9 +7,9 @@ import threading
 from collections.abc import Iterator
 
 from ..._system import person
+from ..rendering.text import Line
 from .lines import Lines
 from .spool import Spool
-from .text import Line
 
 _TICK = 0.25
 

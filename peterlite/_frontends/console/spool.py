@@ -9,8 +9,8 @@ import sys
 import tempfile
 from typing import Any
 
-from .screen import Screen
-from .text import Line, wrapped
+from ..rendering.screen import Screen
+from ..rendering.text import Line, wrapped
 
 
 class Spool:

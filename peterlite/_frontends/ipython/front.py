@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, Any
 from ..._documents.hook import kernel_shell
 from ..._system import person
 from ..._workspace.timeouts import Timeout, _raise_in
-from .. import html
-from ..console.text import UNLIMITED, Line, clean, plain, shortened, wrapped
-from ..console.transcript import Transcript
+from ..rendering import html
+from ..rendering.text import UNLIMITED, Line, clean, plain, shortened, wrapped
+from ..rendering.transcript import Transcript
 
 if TYPE_CHECKING:
     from ..._agent.session import Session
@@ -77,9 +77,8 @@ class Notebook:
         if not self.can_ask:
             return
         if verbatim:
-            shown = (
-                html.link(text) if re.fullmatch(r"http://\S+", text) else html.rows([[("", text)]])
-            )
+            is_address = re.fullmatch(r"http://\S+", text)
+            shown = html.link(text) if is_address else html.rows([[("", text)]])
             self._shell.display_pub.publish({"text/html": shown, "text/plain": text})
         elif self._live:
             self._live.write(wrapped(text, UNLIMITED, "dim", ("", "  ")))
@@ -89,22 +88,21 @@ class Notebook:
     @contextlib.contextmanager
     def watch(self, session: Session) -> Iterator[None]:
         view, outer, figures = _View(self._shell, session), self._live, _figures()
-        self._live, remove = view, session.on("*", view.transcript)
+        self._live = view
         try:
-            with person.attending(self):
+            with view.transcript, person.attending(self):
                 yield
         finally:
-            remove()
             self._live, self._finished = outer, view
             view.finish()
         self._show([figure for figure in _figures() if figure not in figures])
 
     def _show(self, figures: list[Any]) -> None:
         """A notebook's own backends show figures, but models like to switch to Agg."""
-        for figure in figures if figures and _pyplot().get_backend().lower() == "agg" else ():
-            with contextlib.suppress(
-                Exception
-            ):  # one that cannot be drawn must not lose the session
+        if not figures or sys.modules["matplotlib.pyplot"].get_backend().lower() != "agg":
+            return
+        for figure in figures:
+            with contextlib.suppress(Exception):  # a failure to draw must not lose the session
                 figure.savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
                 png = b64encode(picture.getvalue()).decode()
                 self._shell.display_pub.publish({"image/png": png, "text/plain": repr(figure)})
@@ -134,29 +132,26 @@ class _View:
         with self._lock:
             self._rows += rows
             if self._timer is None:
-                self._timer = threading.Timer(
-                    _REDRAW_SECONDS, contextvars.copy_context().run, [self._redraw]
-                )
+                in_this_cell = contextvars.copy_context().run
+                self._timer = threading.Timer(_REDRAW_SECONDS, in_this_cell, [self._redraw])
                 self._timer.start()
 
     def finish(self) -> None:
         with self._lock:
-            self.transcript.finish()
-            self._rest()
+            self._cancel_redraw()
             # What went wrong reaches the cell anyway, as a warning or an exception.
-            self._publish(
-                html.session(self.session, troubles=False), "\n".join(map(plain, self._rows))
-            )
+            markup = html.session(self.session, troubles=False)
+            self._publish(markup, "\n".join(map(plain, self._rows)))
 
     def withdraw(self) -> None:
         """If there is more to show, it appears below what the cell has put out meanwhile."""
         with self._lock:
-            self._rest()
+            self._cancel_redraw()
             if self._id:
                 self._publish("", "")
             self._id = ""
 
-    def _rest(self) -> None:
+    def _cancel_redraw(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = None
@@ -166,10 +161,8 @@ class _View:
             if self._timer is threading.current_thread():
                 self._timer, transcript = None, self.transcript
                 doing = ("dim", f"  … {shortened(transcript.activity, 100)}")
-                rows = [
-                    *self._rows,
-                    [("", clean(transcript.partial)) if transcript.partial else doing],
-                ]
+                last = ("", clean(transcript.partial)) if transcript.partial else doing
+                rows = [*self._rows, [last]]
                 self._publish(html.rows(rows), "\n".join(map(plain, rows)))
 
     def _publish(self, markup: str, text: str) -> None:
@@ -181,10 +174,9 @@ class _View:
         )
 
 
-def _pyplot() -> Any:
-    return sys.modules.get("matplotlib.pyplot")
-
-
 def _figures() -> list[Any]:
-    helpers = sys.modules.get("matplotlib._pylab_helpers") if _pyplot() else None
-    return [each.canvas.figure for each in helpers.Gcf.get_all_fig_managers()] if helpers else []
+    """Those that pyplot has open, found without making any of them the current one."""
+    if "matplotlib.pyplot" not in sys.modules:
+        return []
+    managers = sys.modules["matplotlib._pylab_helpers"].Gcf.get_all_fig_managers()
+    return [manager.canvas.figure for manager in managers]

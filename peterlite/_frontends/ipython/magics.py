@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
-from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
@@ -15,9 +14,9 @@ from ..._core.errors import PeterError, UsageError, choose
 from ..._documents.magics import as_call
 from ..._system import person
 from ..console import mentions
-from ..console.screen import Screen
-from ..console.text import clean
-from ..console.transcript import Transcript
+from ..rendering.screen import Screen
+from ..rendering.text import clean
+from ..rendering.transcript import Transcript
 
 _OPTIONS = ("--new", "--session", "--model", "--mode", "--context", "--thinking")
 _OPTION = re.compile(r"\s*(--[A-Za-z][\w-]*)")
@@ -126,18 +125,9 @@ def _options(line: str) -> tuple[dict[str, Any], str]:
     return given, line
 
 
-@contextlib.contextmanager
-def _shown(session: Session) -> Iterator[None]:
+def _shown(session: Session) -> contextlib.AbstractContextManager[object]:
     """A plain call is silent when nobody watches, but a magic is there to be read."""
     if front := person.front():
-        with front.watch(session):
-            yield
-        return
+        return front.watch(session)
     screen = Screen(sys.stdout)
-    transcript = Transcript(session, screen.write, screen.width, styled=False, troubles=False)
-    remove = session.on("*", transcript)
-    try:
-        yield
-    finally:
-        remove()
-        transcript.finish()
+    return Transcript(session, screen.write, screen.width, styled=False, troubles=False)

@@ -9,10 +9,10 @@ from ...._core import extensions
 from ...._core.errors import UsageError, choose
 from ...._models.listing import providers
 from ...._permissions.approval import Allow, ask_person
-from ...._permissions.rules import permissions as rules_of
+from ...._permissions.rules import permissions as change_rules
 from ...._system import settings
+from ...rendering.text import shortened
 from .. import setup
-from ..text import shortened
 
 if TYPE_CHECKING:
     from ..console import Console
@@ -41,7 +41,10 @@ def model(console: Console, name: str) -> None:
 def login(console: Console, name: str) -> None:
     if not (name or console.front.can_ask):
         raise UsageError("Choosing a model needs a terminal. Use /model NAME.")
-    console.sign_in(name) if name else setup.walk_through(console)
+    if name:
+        console.sign_in(name)
+    else:
+        setup.walk_through(console)
     console.set_options()
 
 
@@ -49,7 +52,8 @@ def mode(console: Console, name: str) -> None:
     before = console.session.mode
     console.set_options(mode=name or None)
     now = console.session.mode
-    console.mode_before_plan = console.mode_before_plan if before == "plan" else before
+    if before != "plan":
+        console.mode_before_plan = before
     if not name:
         console.tabulate((f"{'•' if m == now else ' '} {m}", does) for m, does in MODES.items())
     elif now != name:
@@ -59,10 +63,8 @@ def mode(console: Console, name: str) -> None:
 
 
 def plan(console: Console, prompt: str) -> None:
-    mode(
-        console,
-        console.mode_before_plan if console.session.mode == "plan" and not prompt else "plan",
-    )
+    is_leaving = console.session.mode == "plan" and not prompt
+    mode(console, console.mode_before_plan if is_leaving else "plan")
     if prompt:
         console.send(prompt)
 
@@ -73,7 +75,10 @@ def approve(console: Console, text: str) -> None:
         raise UsageError("Nothing awaits approval.")
     if (answer := ask_person(session.pending)) is None:
         raise UsageError("There was no answer, so nothing ran.")
-    session.approve(answer._rules) if isinstance(answer, Allow) else session.deny(answer.reason)
+    if isinstance(answer, Allow):
+        session.approve(answer._rules)
+    else:
+        session.deny(answer.reason)
     if session._has_work:
         console.work(session.wait)
 
@@ -82,10 +87,11 @@ def permissions(console: Console, text: str) -> None:
     granted = console.conversation.granted
     if text:
         effect, _, rule = text.partition(" ")
-        changes: dict[str, Any] = {choose("change", effect, EFFECTS): rule.strip()}
-        is_granted = effect == "remove" and any(r.text == rule.strip() for r in granted)
-        granted[:] = [r for r in granted if not (is_granted and r.text == rule.strip())]
-        rules_of(**{} if is_granted else changes)
+        change: dict[str, Any] = {choose("change", effect, EFFECTS): (rule := rule.strip())}
+        if effect == "remove" and any(r.text == rule for r in granted):  # by answering "always"
+            granted[:] = [r for r in granted if r.text != rule]
+        else:
+            change_rules(**change)
     rules = [*settings.current().rules, *((r.effect, r.text, r.origin) for r in granted)]
     console.say(f"Mode: {console.session.mode}." + " There are no rules." * (not rules))
     console.tabulate((f"{effect} {rule}", str(origin)) for effect, rule, origin in rules)

@@ -10,7 +10,7 @@ from ...._agent.conversation import Conversation
 from ...._agent.session import Session, alive
 from ...._core.errors import UsageError, choose
 from ...._system.keys import CONTEXTS
-from ..text import counted, shortened
+from ...rendering.text import counted, shortened
 from .showing import checkpoints, recap
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def leave(console: Console, text: str) -> None:
 
 def _move(console: Console, name: str, move: Any, words: list[str], parts: tuple[str, ...]) -> None:
     words = [choose("word", word.lstrip("-"), (*MOVES, *parts)) for word in words]
-    report = move(**{"restore" if w in parts else w: w if w in parts else True for w in words})
+    report = move(**dict(("restore", word) if word in parts else (word, True) for word in words))
     told = repr(report).replace("force=True", f"/{name} force")
     console.say(told, "" if report.complete else "warn")
     if not report.preview:

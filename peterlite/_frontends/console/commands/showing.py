@@ -9,8 +9,8 @@ from ...._core import extensions
 from ...._core.errors import UsageError, choose
 from ...._core.model import Request
 from ...._core.tools import ToolSource
-from ..text import counted, shortened, wrapped
-from ..transcript import call_row, spending
+from ...rendering.text import counted, shortened, wrapped
+from ...rendering.transcript import call_row, spending
 
 if TYPE_CHECKING:
     from ..console import Console
@@ -25,7 +25,8 @@ def recap(console: Console) -> None:
 def tools(console: Console, text: str) -> None:
     tools = _next_request(console).tools
     console.tabulate((tool.name, tool.description.partition(". ")[0][:120]) for tool in tools)
-    console.say("The model has no tools.") if not tools else None
+    if not tools:
+        console.say("The model has no tools.")
 
 
 def mcp(console: Console, name: str) -> None:
@@ -103,7 +104,8 @@ def checkpoints(console: Console, text: str) -> None:
         front.show([[("accent", label), ("", shortened(entry.prompt, width - len(label)))]])
         if entry.changes and not entry.undone:
             front.show(wrapped(repr(entry.changes), width, "dim", ("", "   ")))
-    console.say("No turns yet.") if not entries else None
+    if not entries:
+        console.say("No turns yet.")
 
 
 def active(console: Console, kind: Any) -> list[Any]:

@@ -21,7 +21,7 @@ _INDENT = ("", "  ")
 
 
 class Transcript:
-    """A listener: `session.on("*", Transcript(session, write))`.
+    """Listens to the session inside `with Transcript(session, write):`.
 
     After each event `write` is given the rows that it finished, if any. `partial`, `activity` and
     `running` then say what is under way, for a front that can redraw. With `troubles=False` it
@@ -54,20 +54,25 @@ class Transcript:
     def __call__(self, event: Event) -> None:
         self._write(self._rows(event))
 
-    def finish(self) -> None:
-        """For a run that stopped with no `turn_end`, such as at a question."""
-        self.activity = ""
+    def __enter__(self) -> None:
+        self._stop_listening = self._session.on("*", self)
+
+    def __exit__(self, *_: object) -> None:
+        self._stop_listening()
+        self.activity = ""  # a run can stop with no `turn_end`, such as at a question
         self._write(self._end_text())
 
     def _rows(self, event: Event) -> list[Line]:
         kind, width = event.type, self._width()
-        if kind in ("text", "thinking"):
-            self.activity = "Writing" if kind == "text" else "Thinking"
-            self._has_streamed |= kind == "text"
-            return self._apart("text", self._markdown.feed(event.text)) if kind == "text" else []
+        if kind == "thinking":
+            self.activity = "Thinking"
+            return []
+        if kind == "text":
+            self.activity, self._has_streamed = "Writing", True
+            return self._apart("text", self._markdown.feed(event.text))
         unstreamed = event.text if kind == "reply" and not self._has_streamed else ""
         rows = self._apart("text", self._markdown.feed(unstreamed)) + self._end_text()
-        self._has_streamed &= kind == "notice"
+        self._has_streamed &= kind == "notice"  # any other event ends the reply
         if kind == "turn_start":
             self._steps_seen = 0
         elif kind == "request":
@@ -84,9 +89,8 @@ class Transcript:
             rows += wrapped(event.text, width, "warn" if event.is_error else "dim", _INDENT)
         elif kind == "turn_end":
             self.activity, cut_off, self.running = "", self.running, None
-            rows += self._apart(
-                "calls", [call_row(cut_off, "stopped", True, width)] if cut_off else []
-            )
+            if cut_off:
+                rows += self._apart("calls", [call_row(cut_off, "stopped", True, width)])
             rows += self._apart("receipt", self._receipt(event, width))
         return rows
 

@@ -130,7 +130,6 @@ def table(rows: Iterable[tuple[str, str]], width: int) -> list[Line]:
             found += wrapped(name, width, "accent")
             found += wrapped(meaning, width, first=("", "  ")) if meaning else []
         else:
-            found += wrapped(
-                meaning, width, first=("accent", name + " " * (widest - columns(name)))
-            )
+            padded = name + " " * (widest - columns(name))
+            found += wrapped(meaning, width, first=("accent", padded))
     return found

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING
 
-from .._tools.python import Step
-from .console.markdown import Markdown
-from .console.text import UNLIMITED, Line, clean, counted, shortened
-from .console.transcript import spending
+from ..._tools.python import Step
+from .markdown import Markdown
+from .text import UNLIMITED, Line, clean, counted, shortened
+from .transcript import spending
 
 if TYPE_CHECKING:
-    from .._agent.history import Record
-    from .._agent.session import Session
+    from ..._agent.history import Record
+    from ..._agent.session import Session
 
 # Colours that can be read on a light and on a dark theme.
 _STYLES = {

@@ -1,0 +1,1 @@
+"""A session as rows of styled text, for a terminal or as HTML. Every front shares it."""
