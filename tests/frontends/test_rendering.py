@@ -138,6 +138,17 @@ def test_each_receipt_counts_its_own_turn():
     ]
 
 
+def test_a_new_folder_is_one_row_of_the_receipt():
+    code = "import os\nos.makedirs('out/deep')\nfor n in ['out/deep/z', *'abcdef']:\n"
+    code += "    open(n if '/' in n else f'out/{n}', 'w').close()\nopen('top', 'w').close()"
+    s = peter("Write.", model=FakeModel([py(code), "Done."]), mode="auto")
+    assert repr(s.changes).splitlines()[2:4] == [
+        "out  folder made  a, b, c, d, deep and 2 more",
+        "top  written",
+    ]
+    assert len(s.changes.files) == 10
+
+
 def test_a_row_fits_a_narrow_screen_and_carries_no_control():
     session, lines = shown([py("print('\x1b[2J' + '漢' * 90)"), "\x1b]0;title\x07Hi"], width=39)
     session.wait()

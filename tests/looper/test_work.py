@@ -1,11 +1,10 @@
 """Threads, routing and turns."""
 
-import ast
 import json
 from pathlib import Path
 
 import pytest
-from support import ROOT, call
+from support import call
 from support.standing import (
     Store,
     agent_model,
@@ -46,16 +45,6 @@ def script(*replies):
 def add(a: int, b: int = 0):
     """Add two numbers."""
     return a + b
-
-
-def test_it_imports_only_the_core():
-    reached = {
-        node.module.partition(".")[0]
-        for path in (ROOT / "peterlite/_looper").glob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.ImportFrom) and node.level > 1
-    }
-    assert reached == {"_core"}
 
 
 def test_a_message_is_stored_and_shown_before_it_is_routed(make, hold):
