@@ -75,7 +75,7 @@ class Gate:
             if guard:
                 guard.admit(judged.attempt, judged.verdict, judged.call.arguments)
             self._helpers_level = max(self._helpers_level, judged.risk.level)
-            with self._kept(judged, None, self._keep_file):
+            with self._kept(judged, invoking.cover(self.turn, judged), self._keep_file):
                 if not tool.recorded:
                     return self._did(judged, tool.function(**judged.arguments))
                 note = invoking.recorded(self.turn, self.images, judged, as_json=True)
@@ -142,11 +142,9 @@ class Gate:
                 else self._did(judged, Outcome(text, {"value": text}))
             )
         is_known = judged.tool in BUILT_IN.values() and not judged.risk.level
-        with self._kept(judged, None, None if is_known else self._keep_file):
-            return self._did(judged, self._run(judged))
-
-    def _run(self, judged: Judged) -> Outcome:
-        return invoking.run(self.turn, judged)
+        reach = invoking.cover(turn, judged)
+        with self._kept(judged, reach, None if is_known else self._keep_file):
+            return self._did(judged, invoking.run(turn, judged))
 
     def _did(self, judged: Judged, result: T) -> T:
         if not (isinstance(result, Outcome) and result.is_error):

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any
 
-from .._core.errors import NotRecordedError, RefusedError, ReplayError
+from .._core.errors import NotRecordedError, RefusedError, ReplayError, is_ours
 from .._core.messages import Image
 from .._core.tools import Outcome, failure
 from .._system import secrets
 from .._workspace import privacy
 from .._workspace.execute import show
+from .._workspace.reach import used_by
+from .._workspace.undo.exposure import reads_only
+from .._workspace.undo.watch import open_steps
 from .checks import Judged
 from .toolbox import BUILT_IN
 
@@ -39,6 +42,23 @@ def recorded(turn: Turn, images: list[Image], judged: Judged, *, as_json: bool) 
     return note
 
 
+def cover(turn: Turn, judged: Judged) -> str | None:
+    """Code that names what a user's tool can change, for the checkpoint of its call.
+
+    Steps that enclose a sub-agent are told here, since no overlay keeps a tool from their objects.
+    """
+    tool, code = judged.tool, getattr(judged.tool.function, "__code__", None)
+    if tool.recorded or reads_only(judged.risk) or (code and is_ours(code.co_filename)):
+        return None
+    for step in open_steps():
+        for name in used_by(tool.function, step.workspace):
+            obj = step.workspace.get(name)
+            step.cover(name, obj, [obj])
+    if turn.parent and turn.overlay:
+        return None
+    return "\n".join(used_by(tool.function, turn.workspace)) or None
+
+
 def run(turn: Turn, judged: Judged, *, as_json: bool = False) -> Outcome:
     try:
         result = judged.tool.function(**judged.arguments)
@@ -46,8 +66,8 @@ def run(turn: Turn, judged: Judged, *, as_json: bool = False) -> Outcome:
         raise
     except (Exception, SystemExit) as error:
         kind = type(error).__name__
-        is_ours = judged.tool in BUILT_IN.values()
-        text = turn.veil.error(error) if turn.veil and not is_ours else f"{kind}: {error}"
+        is_users = judged.tool not in BUILT_IN.values()
+        text = turn.veil.error(error) if turn.veil and is_users else f"{kind}: {error}"
         outcome = failure(kind, str(error) if as_json else text)
         outcome.evidence |= {"code": error.code} if isinstance(error, RefusedError) else {}
         return outcome

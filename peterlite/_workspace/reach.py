@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .libraries import library_of
 
 _DATA = (int, float, str, list, dict, tuple)
+_UNCHANGING = (type(None), bool, int, float, str, bytes, ModuleType)
 _CALLED = (FunctionType, classmethod, staticmethod, property)
 
 
@@ -30,6 +32,25 @@ def reached(
             if assigned:
                 found.update(dict.fromkeys(globals_of(function.__code__, assigned=True)))
     return list(found)
+
+
+def used_by(tool: Any, workspace: dict[str, Any]) -> list[str]:
+    """The variables that a callable has as globals, in its closure, or as bound arguments."""
+    held: list[Any] = []
+    while isinstance(tool, functools.partial):
+        held += [*tool.args, *tool.keywords.values()]
+        tool = tool.func
+    held.append(getattr(tool, "__self__", tool))
+    names: list[str] = []
+    for function in _functions(tool, getattr(tool, "__module__", None), set()):
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it is not yet assigned
+                held.append(cell.cell_contents)
+        held += map(function.__globals__.get, globals_of(function.__code__))
+        if function.__globals__ is workspace:
+            names += globals_of(function.__code__, assigned=True)
+    ids = {id(obj) for obj in held if type(obj) not in _UNCHANGING}
+    return names + [name for name, obj in workspace.copy().items() if id(obj) in ids]
 
 
 def _functions(obj: Any, module: object, seen: set[int]) -> Iterator[FunctionType]:

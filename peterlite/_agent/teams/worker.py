@@ -32,7 +32,7 @@ from ..._tools.python import PYTHON
 from ..._workspace.trace import Trace, Tracer
 from ..._workspace.undo import Checkpoint
 from ..._workspace.undo.exposure import exposed
-from .. import questions
+from .. import invoking, questions
 from ..call import Call
 from ..checks import Judged
 from ..conversation import Conversation
@@ -176,7 +176,7 @@ class _Gate(Gate):
         if tool is PYTHON:
             return self._run_code(judged, self._order["stood"])
         with self._kept(judged, None, self._keep_file):
-            return self._run(judged)
+            return invoking.run(self.turn, judged)
 
     def for_undo(self) -> Order:
         """What the parent's checkpoints have yet to learn."""

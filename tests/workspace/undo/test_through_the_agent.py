@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import call, py, results
 
-from peterlite import Checkpointer, FakeModel, peter
+from peterlite import Checkpointer, FakeModel, Risk, peter, tool
 
 np, pd = pytest.importorskip("numpy"), pytest.importorskip("pandas")
 
@@ -100,3 +100,60 @@ def test_a_fork_changes_and_undoes_its_own_copy():
     assert (workspace["xs"], fork.workspace["xs"], fork.changes.mutated) == ([1], [1, 2], ["xs"])
     assert fork.undo().complete
     assert fork.workspace["xs"] == [1]
+
+
+TOOLS = """
+import functools
+xs, total = [], 0
+class Store:
+    def __init__(self): self.items = []
+    def add(self): self.items.append(1)
+store = Store()
+def inner(): xs.append(1)
+def by_global(): xs.append(1)
+def by_function(): inner()
+def by_assignment():
+    global total
+    total += 1
+def closing(held): return lambda: held.append(1)
+def given(held): held.append(1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        ("by_global", "xs"),
+        ("by_function", "xs"),
+        ("by_assignment", "total"),
+        ("closing(xs)", "xs"),
+        ("functools.partial(given, xs)", "xs"),
+        ("store.add", "store"),
+    ],
+)
+def test_what_the_users_own_tool_changes_is_seen_and_undone(function, name):
+    scope = {"__name__": "mine"}
+    exec(TOOLS, scope)
+    s = ask(scope, call("mine"), tools=[tool(eval(function, scope), name="mine")])
+    assert s.changes.mutated + s.changes.rebound == [name]
+    assert s.undo().complete
+    assert (scope["xs"], scope["total"], scope["store"].items) == ([], 0, [])
+
+
+def test_and_so_is_what_it_changes_for_the_children_of_a_fan_out():
+    def note():
+        seen.append(1)
+
+    model = FakeModel(lambda request: call("note") if len(request.messages) == 1 else "Done.")
+    seen = []
+    s = peter("Go.", [1, 2], parallel=2, model=model, tools=[note], workspace={"seen": seen})
+    assert (seen, s.changes.mutated) == ([1, 1], ["seen"])
+    assert s.undo().complete and seen == []
+
+
+@pytest.mark.parametrize(("risk", "is_whole"), [(0, False), (lambda _: Risk(0), True)])
+def test_a_tool_that_says_it_only_reads_needs_no_pre_image(risk, is_whole):
+    numbers = (n for n in range(3))
+    peek = tool(lambda: next(numbers), name="peek", risk=risk)
+    s = ask({"numbers": numbers}, call("peek"), tools=[peek], mode="manual")
+    assert (results(s), s.undo().complete) == (["0"], is_whole)
