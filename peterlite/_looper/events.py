@@ -9,7 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._core import registry
-from .._core.errors import PeterError, PlanLimitError, RefusedError, UsageError, expect, warn
+from .._core.errors import (
+    PeterError,
+    PlanLimitError,
+    RefusedError,
+    UsageError,
+    expect,
+    is_number,
+    warn,
+)
 from .._core.events import Event
 
 
@@ -56,6 +64,10 @@ def check_callback(what: str, given: object) -> None:
     expect(what, given, callable(given), "a function")
     if inspect.iscoroutinefunction(given):
         raise UsageError(f"{what} is async, and nothing would await it. Pass an ordinary function.")
+
+
+def check_timeout(timeout: float | None) -> None:
+    expect("timeout", timeout, timeout is None or is_number(timeout), "seconds")
 
 
 def spawn(job: Callable[..., object], *arguments: object) -> threading.Thread:

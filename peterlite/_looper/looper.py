@@ -14,7 +14,7 @@ from .._core.model import Model
 from .._core.tools import Tool
 from . import history
 from .calls import as_tools
-from .events import Monitor, Problem, Shown, ThreadEvent, check_callback
+from .events import Monitor, Problem, Shown, ThreadEvent, check_callback, check_timeout
 from .records import UNFINISHED, UNROUTED, Entry, Records, new_entry, shown
 from .schedule import Limits, Schedule
 from .stores import SqliteStore, Store, open_store
@@ -188,6 +188,7 @@ class Looper:
 
     def settled(self, timeout: float | None = None) -> bool:
         """Wait until nothing runs or waits and every event is told. False if time ran out."""
+        check_timeout(timeout)
         with self._monitor:
             if any(turn.runner is threading.current_thread() for turn in self._schedule.placed):
                 raise UsageError("A turn cannot wait for its own end. Call settled() elsewhere.")

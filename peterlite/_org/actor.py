@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, get_type_hints
 
 from .._core.convert import convert
-from .._core.errors import RefusedError, UsageError, unknown, warn
+from .._core.errors import RefusedError, UsageError, expect, unknown, warn
 from .._core.events import Event
 from .._core.schema import Mismatch
 from .._core.tools import Tool, checked_arguments, tool
@@ -77,6 +77,7 @@ class Actor:
             raise UsageError(
                 f"Write an interface as name@major, like 'notes@1', not {interface!r}."
             )
+        expect("methods", methods, isinstance(methods, Iterable), "a list of functions")
         made = [method if isinstance(method, Tool) else tool(method) for method in methods]
         row = (self.id, name, interface)
         with self._hub._lock:

@@ -58,7 +58,7 @@ class Agents:
         _check_instructions(instructions)
         expect("skills", skills, isinstance(skills, list | tuple), "a list")
         expect("connections", connections, isinstance(connections, list | tuple), "a list")
-        if provider not in self._providers:
+        if not isinstance(provider, str) or provider not in self._providers:
             raise RefusedError(unknown("provider", provider, self._providers), "unknown")
         chosen, stored = self._choose(model)
         with self._office.lock:

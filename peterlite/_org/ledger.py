@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from .._core.errors import ConfigError, RefusedError
+from .._core.errors import ConfigError, RefusedError, expect
 from .._looper.stores import connect
 
 VERSION = 1
@@ -70,6 +70,8 @@ class Ledger:
 
     def run(self, statement: str, *values: object) -> list[Row]:
         """The rows that it selects; or else one, with the `id` of the last row inserted."""
+        for value in values:  # they come from the hub's callers, who may pass an actor for its id
+            expect("An id or a name", value, isinstance(value, str | int | None), "a string")
         with self._lock:
             self.check_open()
             cursor = self._connection.execute(statement, values)

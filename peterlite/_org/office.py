@@ -54,8 +54,8 @@ class Shelf:
         return {record["id"] for record in self.all()}
 
     def find(self, wanted: object) -> Record:
-        """By id or name, or by something that has the id."""
-        records, wanted = self.all(), getattr(wanted, "id", wanted)
+        """By id or name, or by something that has one, such as an agent or a Skill."""
+        records, wanted = self.all(), getattr(wanted, "id", getattr(wanted, "name", wanted))
         for key in ("id", "name"):
             for record in records:
                 if record[key] == wanted:

@@ -12,7 +12,7 @@ from typing import Any
 from .._core import registry
 from .._core.errors import ConfigError, UsageError, choose, expect
 from .._core.model import Model
-from .._looper.events import check_callback
+from .._looper.events import check_callback, check_timeout
 from .._permissions.approval import Approval
 from .actor import Actor, SlotEvent
 from .agents import Agents
@@ -77,6 +77,7 @@ class Org:
 
     def settled(self, timeout: float | None = None) -> bool:
         """Wait until no agent is working. False if time ran out."""
+        check_timeout(timeout)
         ends = None if timeout is None else time.monotonic() + timeout
         while True:  # one agent may have set another to work
             running = list(self.agents._running.values())

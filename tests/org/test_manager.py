@@ -93,6 +93,7 @@ def test_create_leaves_nothing_after_a_crash_at_any_step(org, stack, monkeypatch
     ("wrong", "words"),
     [
         ({"provider": "asistant"}, "Did you mean 'assistant'"),
+        ({"provider": []}, "Unknown provider"),
         ({"model": "nonsense"}, "nonsense"),
         ({"model": 3}, "model must be"),
         ({"pyton": True}, "Did you mean 'python'"),
@@ -190,7 +191,7 @@ def test_a_skill_is_copied_from_its_folder_and_replaced_for_every_agent(org, reo
     assert reply(agent) == "Got Wait."
     assert refusal(org.skills.remove, "tea") == "state"
     org.agents.update("a", skills=[])
-    org.skills.remove("tea")
+    org.skills.remove(org.skills.get("tea"))
     assert org.person.call("skills", "list") == []
     with pytest.raises(UsageError, match=r"SKILL\.md"):
         org.skills.add("tea")
