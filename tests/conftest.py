@@ -25,12 +25,14 @@ _attempts = runpy.run_path(str(Path(__file__).parent / "support/offline/sitecust
 ]
 
 try:
+    from hypothesis import HealthCheck
     from hypothesis import settings as hypothesis
 except ImportError:  # the live session has no use for it
     pass
 else:
-    hypothesis.register_profile("seeded", derandomize=True, database=None, deadline=None)
-    hypothesis.register_profile("long", max_examples=5000, database=None, deadline=None)
+    untimed = {"database": None, "deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
+    hypothesis.register_profile("seeded", derandomize=True, **untimed)
+    hypothesis.register_profile("long", max_examples=5000, **untimed)
     hypothesis.load_profile("seeded")
 
 # A shell's background job starts with Ctrl-C ignored, and so would every child of the suite.

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, Any
 
-from .._core.errors import NotRecordedError, RefusedError, ReplayError, is_ours
+from .._core.errors import RefusedError, ReplayError, is_ours
 from .._core.messages import Image
+from .._core.seam import recorded_result
 from .._core.tools import Outcome, failure
 from .._system import secrets
 from .._workspace import privacy
@@ -24,13 +25,7 @@ if TYPE_CHECKING:
 def recorded(turn: Turn, images: list[Image], judged: Judged, *, as_json: bool) -> dict[str, Any]:
     """The cassette's note of the result, made now if there is none. Adds to `images`."""
     call, bookmark = judged.call, turn.trail.bookmark
-    note = bookmark.recall("result", call) if bookmark else None
-    if note is None:
-        if bookmark and bookmark.forbids_live:
-            raise NotRecordedError(
-                f"The cassette holds no result for this call to {call.name}, which is marked "
-                "recorded=True. Run once with replay='auto' to add it."
-            )
+    if (note := recorded_result(bookmark, call, required=True)) is None:
         outcome = run(turn, judged, as_json=as_json)
         images += outcome.images
         found = {"text": secrets.redact(outcome.text), **outcome.evidence}

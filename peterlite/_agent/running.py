@@ -11,7 +11,7 @@ from .._core.cancel import Cancelled
 from .._core.errors import BlockedError, BudgetError, PeterError, UsageError, expect, is_number
 from .._core.events import Event
 from .._permissions.approval import Allow, Approval, Deny
-from .._system import audit, secrets
+from .._system import audit, exceptions, secrets
 from .._workspace.timeouts import interruptible
 from .conversation import Conversation
 from .listeners import Handler, Listeners
@@ -270,7 +270,7 @@ class Running:
         """Leave the session so that it can go on, and hang it on the error."""
         if isinstance(error, PeterError | KeyboardInterrupt):
             vars(error)["session"] = self
-        secrets.redact_error(error)
+        exceptions.redact_error(error)
         reason = (
             "It was cancelled."
             if isinstance(error, Cancelled)

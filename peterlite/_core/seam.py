@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from . import registry
-from .errors import ProviderError
+from .errors import NotRecordedError, ProviderError
 from .events import Event
 from .messages import MAX_DEPTH, Reply, ToolCall, is_too_deep
 from .model import Model, Request
@@ -61,6 +61,19 @@ class Trail:
             self.earlier.append(self.ask["prompt"])
         self.ask = {name: value for name, value in ask.items() if value or name == "prompt"}
         self.named_model, self.steps, self.results = named_model, 0, []
+
+
+def recorded_result(
+    bookmark: Bookmark | None, call: ToolCall, *, required: bool
+) -> dict[str, Any] | None:
+    """The cassette's note of what a call gave. Where none may be made, a `required` one raises."""
+    note = bookmark.recall("result", call) if bookmark else None
+    if note is None and required and bookmark and bookmark.forbids_live:
+        raise NotRecordedError(
+            f"The cassette holds no result for this call to {call.name}, which is marked "
+            "recorded=True. Run once with replay='auto' to add it."
+        )
+    return note
 
 
 def send(model: Model, request: Request, trail: Trail) -> Iterator[Event | Reply]:

@@ -13,7 +13,7 @@ from typing import Any
 from .. import __version__
 from .._core.errors import ConfigError, PeterWarning
 from .._system import places, project, secrets, settings, trustfile
-from .terminal import say, show
+from .terminal import columns, say, show
 
 _ROLES = ("user", "project", "trust", "policy", "policy")  # of `Settings.files`
 _VARIABLE_ENDS = ("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR", "_BASE_URL", "_ENDPOINT")
@@ -123,7 +123,6 @@ def _text(value: Any) -> str:
 
 def _table(title: str, lines: Iterable[Sequence[str]]) -> None:
     rows = [[secrets.redact(cell) for cell in line] for line in lines]
-    widths = [min(max(map(len, column)), 32) for column in zip(*rows, strict=True)]
     show(f"\n{title}" + ("" if rows else ": none"))
-    for row in rows:
-        show("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+    for line in columns(rows, 32):
+        show(f"  {line}")

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Sequence
 from dataclasses import asdict
 
 from .._models import catalog
 from .._models.listing import ModelInfo, models, providers
-from .terminal import say, show
+from .terminal import columns, say, show
 
 
 def add_models(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +32,10 @@ def list_models(arguments: argparse.Namespace) -> int:
         return 0
     if routes:
         rows = [(route.name, route.api or "", route.status) for route in routes]
-        show(_table([("PROVIDER", "API", "STATUS"), *rows]) + "\n")
+        show("\n".join([*columns([("PROVIDER", "API", "STATUS"), *rows]), ""]))
     if found:
-        show(_table([("MODEL", "WINDOW", "$/M IN", "$/M OUT", "ALIASES"), *map(_row, found)]))
+        heading = ("MODEL", "WINDOW", "$/M IN", "$/M OUT", "ALIASES")
+        show("\n".join(columns([heading, *map(_row, found)])))
     else:
         say(f"No model in the catalog matches {query!r}. Any provider/id can still be used.")
     say(f"catalog of {source['date']}, from {source['source']}")
@@ -47,8 +47,3 @@ def _row(model: ModelInfo) -> tuple[str, ...]:
     prices = [f"{model.price[k]:g}{more}" if model.price else "?" for k in ("input", "output")]
     window = f"{model.window:,}" if model.window else "?"
     return model.name, window, *prices, ", ".join(model.aliases)
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 
 from .._system.person import printable
 from .._system.secrets import redact
@@ -16,3 +17,9 @@ def show(text: str) -> None:
 def say(text: str) -> None:
     sys.stdout.flush()  # keep the order when both go to one place
     print(f"peterlite: {printable(redact(text))}", file=sys.stderr)
+
+
+def columns(rows: Sequence[Sequence[str]], widest: int = sys.maxsize) -> list[str]:
+    """A line for each row. A cell beyond `widest` pushes on its own line only."""
+    widths = [min(max(map(len, column)), widest) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

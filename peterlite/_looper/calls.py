@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._core import registry
-from .._core.errors import NotRecordedError, RefusedError, ReplayError, UsageError, expect, unknown
+from .._core.errors import RefusedError, ReplayError, UsageError, expect, unknown
 from .._core.messages import ToolCall
 from .._core.schema import Mismatch
-from .._core.seam import Bookmark
+from .._core.seam import Bookmark, recorded_result
 from .._core.tools import Outcome, Tool, checked_arguments, failure, tool
 from .history import error_text
 
@@ -42,14 +42,9 @@ def perform(
     complain: Callable[[BaseException], None],
 ) -> Outcome:
     """The call's outcome, from the cassette if its result was recorded there."""
-    note = bookmark.recall("result", call) if bookmark else None  # even if the tool has gone
-    if note is None:
-        is_recorded = call.name in tools and tools[call.name].recorded
-        if bookmark and is_recorded and bookmark.forbids_live:
-            raise NotRecordedError(
-                f"The cassette holds no result for this call to {call.name}. "
-                "Run once with replay='auto' to add it."
-            )
+    is_recorded = call.name in tools and tools[call.name].recorded
+    # A recorded result serves even if its tool has gone.
+    if (note := recorded_result(bookmark, call, required=is_recorded)) is None:
         outcome = _run(call, tools, complain)
         outcome.text = _capped(registry.service("redact")(outcome.text))
         if not (bookmark and is_recorded):

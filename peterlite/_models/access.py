@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from .._core.cancel import Cancel
 from .._core.errors import ConfigError, expect
-from .._system import egress, http, secrets
+from .._system import egress, proxies, secrets
 from .known import APIS
 from .provider import URL_RULE, Provider, is_url
 
@@ -61,7 +61,7 @@ def proxy(provider: Provider, url: str) -> str:
     """Or "" for none. A local model's prompts stay local, whatever HTTP_PROXY says."""
     given: str | None = provider._options["proxy"]
     if given is None and not (provider._known.get("local") and egress.is_loopback(url)):
-        return http.proxy_for(url)
+        return proxies.proxy_for(url)
     return given or ""
 
 

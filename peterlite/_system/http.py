@@ -1,4 +1,4 @@
-"""Streamed HTTP over pooled urllib3, with the proxy and CA settings that it does not read."""
+"""Streamed HTTP over pooled urllib3, with proxies, company CAs, and errors that explain."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from .._core.cancel import Cancel
 from .._core.errors import ConfigError
 from . import environment, secrets
+from .proxies import proxy_for
 
 if TYPE_CHECKING:
     from .pools import Pools
@@ -157,35 +158,6 @@ def origin(url: str) -> str:
     parts = urlsplit(url)
     default_port = {"http": ":80", "https": ":443"}.get(parts.scheme, "")
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower().removesuffix(default_port)}"
-
-
-def proxy_for(url: str) -> str:
-    """The proxy that the usual variables name for `url`, or "" for none."""
-    parts = urlsplit(url)
-    if not (proxy := _variable(f"{parts.scheme}_proxy") or _variable("all_proxy")):
-        return ""
-    exempt = _variable("no_proxy").lower().replace(",", " ").split()
-    port = parts.port or (443 if parts.scheme == "https" else 80)
-    return "" if any(_covers(entry, parts.hostname or "", port) for entry in exempt) else proxy
-
-
-def _variable(name: str) -> str:
-    variables = environment.variables()
-    if name == "http_proxy" and "REQUEST_METHOD" in variables:
-        return variables.get(name, "")  # under CGI, a client's header can set HTTP_PROXY
-    return variables.get(name, variables.get(name.upper(), "")).strip()
-
-
-def _covers(entry: str, host: str, port: int) -> bool:
-    import ipaddress
-
-    if entry == "*":
-        return True
-    try:
-        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
-    except ValueError:
-        domain = entry.removesuffix(f":{port}").lstrip("*.").strip("[]")
-        return host == domain or host.endswith(f".{domain}")
 
 
 def _ca_from_environment() -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import binascii
 import bisect
-import contextlib
 import json
 import os
 import re
@@ -250,43 +249,3 @@ def _begins(text: str, values: list[str]) -> bool:
     """Whether some value starts with `text` and goes on."""
     at = bisect.bisect_right(values, text)
     return at < len(values) and values[at].startswith(text)
-
-
-def redact_error(error: BaseException) -> None:
-    """Clean an exception, its notes and all that it chains or groups, in place."""
-    pending: list[object] = [error]
-    seen: set[int] = set()
-    while pending and _known:
-        one = pending.pop()
-        if not isinstance(one, BaseException) or id(one) in seen:
-            continue
-        seen.add(id(one))
-        members = getattr(one, "exceptions", ())
-        pending += [one.__cause__, one.__context__, *one.args]
-        pending += members if isinstance(members, tuple) else ()
-        fields = ("args", "msg", "text", "filename", "filename2", "strerror", "name", "reason")
-        for field in {*fields, *vars(one)} - {"session"}:
-            with contextlib.suppress(Exception):  # absent, read-only, or with a broken repr
-                value = getattr(one, field)
-                if (cleaned := _cleaned(value, shown=field in fields)) is not value:
-                    setattr(one, field, cleaned)
-        with contextlib.suppress(Exception):
-            if name_in(text := str(one)):  # a __str__ of its own, which reads from elsewhere
-                kind, text = type(one), redact(text)
-                body = {"__str__": lambda _, text=text: text, "__module__": kind.__module__}
-                one.__class__ = type(kind.__name__, (kind,), {**body, "__slots__": ()})
-
-
-def _cleaned(value: Any, *, shown: bool) -> Any:
-    """`value` itself if it is clean. An object that gets `shown` may give way to its repr."""
-    if isinstance(value, str):
-        return redact(value)
-    if type(value) in (list, tuple):
-        items = [_cleaned(item, shown=shown) for item in value]
-        is_same = all(new is old for new, old in zip(items, value, strict=True))
-        return value if is_same else type(value)(items)
-    if isinstance(value, bytes) and name_in(text := value.decode("latin-1")):
-        return redact(text).encode("latin-1", "replace")
-    if shown and not isinstance(value, BaseException) and name_in(text := repr(value)):
-        return redact(text)
-    return value

@@ -18,7 +18,7 @@ from support.server import Raw, Server, chat_stream
 from peterlite import ConfigError, ProviderError, complete
 from peterlite._core.cancel import Cancel, Cancelled
 from peterlite._system import http
-from peterlite._system.http import proxy_for
+from peterlite._system.proxies import proxy_for
 
 
 @pytest.fixture

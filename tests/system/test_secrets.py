@@ -25,6 +25,7 @@ from peterlite import (
     scrub,
 )
 from peterlite._system import secrets
+from peterlite._system.exceptions import redact_error
 from peterlite._system.secrets import redact
 
 KEY = "sk-test-4f9a8b7c6d5e4f3a2b1c"
@@ -151,7 +152,7 @@ def test_tracebacks(make):
     secrets.remember("KEY", KEY)
     inner, error = make(), RuntimeError("outer")
     kind, error.__cause__, inner.__context__, error.__notes__ = type(inner), inner, error, [KEY]
-    secrets.redact_error(error)
+    redact_error(error)
     shown = "".join(traceback.format_exception(error))
     assert KEY not in shown + repr(inner)
     assert "[secret:KEY]" in str(inner) + str(getattr(inner, "text", ""))
