@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from .._core import hints, schema
 from .._core.convert import convert, plain
+from .._core.depth import read_json
 from .._core.errors import UsageError
 
 
@@ -57,8 +58,8 @@ class Returns:
         # With python at hand, prose such as "Done." is a report, not the string asked for.
         may_be_bare = not has_python or hints.split(self._wanted)[0] is Literal
         try:
-            return self.accept(json.loads(fenced[1] if fenced else text))
-        except (ValueError, RecursionError):
+            return self.accept(read_json(fenced[1] if fenced else text))
+        except ValueError:
             if not may_be_bare:
                 raise schema.Mismatch("peter.result was not called") from None
         except schema.Mismatch:

@@ -14,7 +14,6 @@ S = TypeVar("S")
 Role = Literal["user", "assistant", "tool"]
 Stop = Literal["end", "tool_calls", "length", "refusal", "other"]
 STOPS = ("end", "tool_calls", "length", "refusal", "other")
-MAX_DEPTH = 100  # of JSON from outside
 _UNCOUNTED = Usage(requests=1)
 
 
@@ -102,17 +101,6 @@ def _refuse(constant: str) -> None:
 
 
 _decode = json.JSONDecoder(parse_constant=_refuse).decode
-
-
-def is_too_deep(value: Any) -> bool:
-    """JSON can be read to a depth at which the code that walks it would run out of stack."""
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        holders = [one for one in level if isinstance(one, dict | list)]
-        if not holders:
-            return False
-        level = [x for one in holders for x in (one.values() if isinstance(one, dict) else one)]
-    return True
 
 
 def carried(messages: Sequence[Message], key: object, fresh: Callable[[], S]) -> tuple[int, S]:

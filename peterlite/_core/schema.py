@@ -8,8 +8,8 @@ import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .depth import MAX_DEPTH, is_too_deep
 from .errors import UsageError, choose, is_number, unknown
-from .messages import MAX_DEPTH, is_too_deep
 
 Schema = Mapping[str, Any]
 

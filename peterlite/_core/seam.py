@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from . import registry
+from .depth import MAX_DEPTH, is_too_deep
 from .errors import NotRecordedError, ProviderError
 from .events import Event
-from .messages import MAX_DEPTH, Reply, ToolCall, is_too_deep
+from .messages import Reply, ToolCall
 from .model import Model, Request
 
 

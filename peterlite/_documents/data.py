@@ -7,6 +7,7 @@ import json
 from types import FrameType
 from typing import Any
 
+from .._core.depth import read_json
 from .._core.errors import UsageError, warn
 from . import hook
 from .block import Block, labelled, read_label
@@ -33,7 +34,7 @@ def read_data(caller: FrameType, key: object) -> Any:
     if document.overwrites if found.block.is_edited else document.asks_again:
         return None
     try:
-        return json.loads(read_label("Data", found.block.body))
+        return read_json(read_label("Data", found.block.body))
     except ValueError as error:
         raise UsageError(
             f"{found.where()}: this block's data is not JSON ({error}). Mend or delete it."

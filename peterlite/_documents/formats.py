@@ -13,6 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from .._core.depth import read_json
 from .._core.errors import UsageError, expect
 from .._system.files import sniff
 
@@ -124,7 +125,7 @@ class Notebook(Script):
 
     def _chunks(self) -> Iterator[Chunk]:
         try:
-            for number, cell in enumerate(json.loads(self._text)["cells"], 1):
+            for number, cell in enumerate(read_json(self._text)["cells"], 1):
                 if cell["cell_type"] == "code":
                     chunk = Chunk(split("".join(cell["source"])), cell=number)
                     chunk.id = cell.get("id")

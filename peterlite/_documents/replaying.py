@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import json
 from collections import Counter
 from types import FrameType
 from typing import Any
@@ -14,6 +13,7 @@ from .._agent.history import Record
 from .._agent.recall import recall
 from .._agent.session import Session
 from .._analysis.names import Names
+from .._core.depth import read_json
 from .._core.errors import DriftError, warn
 from .._core.schema import Mismatch
 from . import hook
@@ -66,7 +66,7 @@ class Replay:
         block, where = self._block, self._found.where()
         objects = self.session.workspace | self._attached
         try:
-            shapes = dict(json.loads(read_label("Columns", block.body) or "{}"))
+            shapes = dict(read_json(read_label("Columns", block.body) or "{}"))
         except (ValueError, TypeError):  # the user's edit, which may as well have deleted it
             shapes = {}
         lost, changed = compare(shapes, objects, "\n".join(block.body))

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .._core.depth import read_json
 from .._core.errors import ConfigError, RefusedError, UsageError, unknown
 from .._permissions.modes import MODES
 from .._system import credentials, files, person, places, project, secrets
@@ -146,7 +147,7 @@ def _editing(path: Path) -> Iterator[dict[str, Any]]:
             before = files.read_regular(path) if path.exists() else None
             document = {"format": config.FORMAT, "version": config.VERSION, **config.read(path)}
             try:
-                json.loads((before or b"").strip() or "{}")
+                read_json((before or b"").strip() or "{}")
             except ValueError:
                 raise ConfigError(f"{path} has comments, which would be lost. Edit it.") from None
             yield config.table(document) or document.setdefault("mcpServers", {})

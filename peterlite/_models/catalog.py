@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .._core.depth import read_json
 from .._core.errors import warn
 from .._core.usage import Usage
 from .._system import files, places
@@ -79,7 +80,7 @@ def cost(row: Mapping[str, Any], usage: Usage, cache_write_tokens: int) -> float
 def _read(file: Path, stamp: object) -> Mapping[str, Any]:
     if stamp is not None:
         try:
-            saved = json.loads(file.read_bytes())
+            saved = read_json(file.read_bytes())
             if (saved["format"], saved["version"]) == (FORMAT, VERSION):
                 return _overlaid(saved)
         except (OSError, ValueError, LookupError, TypeError, AttributeError):

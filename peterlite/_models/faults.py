@@ -9,6 +9,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from .._core.depth import read_json
+
 _TRANSIENT_STATUSES = (408, 409, 425, 429)
 # Patterns are compiled on first use: most runs meet no error.
 _TRANSIENT_KINDS = (
@@ -90,7 +92,7 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Fault
     message = message_in(text)
     if status == 200:
         with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
-            return from_stream({"error": json.loads(text)["error"]})
+            return from_stream({"error": read_json(text)["error"]})
         return Fault(f"the response is not an event stream: {message}", status=status, body=text)
     delay = re.search(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"', text)  # Gemini's way
     wait = float(delay[1]) if delay else _retry_after(headers)
@@ -113,8 +115,8 @@ def from_stream(payload: dict[str, Any]) -> Fault:
 
 def message_in(text: str) -> str:
     try:
-        return _message(json.loads(text))
-    except (ValueError, RecursionError):
+        return _message(read_json(text))
+    except ValueError:
         return " ".join(re.sub(r"<[^<>]*>", " ", text).split())[:300]  # often an HTML page
 
 

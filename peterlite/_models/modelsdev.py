@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from .._core.depth import read_json
 from .._core.errors import ConfigError, ProviderError, is_number, warn
 from .._core.model import THINKING_LEVELS
 from .._system import files, http
@@ -54,7 +55,7 @@ def condense(data: bytes, source: str, date: str) -> dict[str, Any]:
     """Keep the hosted providers we know, and of their models those that an agent can use."""
     providers: dict[str, dict[str, Any]] = {}
     with contextlib.suppress(ValueError, TypeError, AttributeError, RecursionError):
-        listed = json.loads(data)
+        listed = read_json(data)
         for name in (name for name, known in PROVIDERS.items() if not known.get("local")):
             theirs = listed.get(_THEIR_NAMES.get(name, name), {}).get("models", {})
             for model_id, model in sorted(theirs.items()):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import json
 import random
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, TypeVar
 
+from .._core.depth import read_json
 from .._core.errors import ProviderError
 from .._core.events import Event
 from .._core.model import Request
@@ -90,8 +90,8 @@ def fetch_json(
             if len(text) > MAX_EVENT_BYTES:
                 raise faults.Fault(f"the answer is over {MAX_EVENT_BYTES >> 20} MB")
         try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
+            return read_json(text)
+        except ValueError:
             said = faults.message_in(text[:_ERROR_BYTES].decode("utf-8", "replace"))
             raise faults.Fault(f"the answer is not JSON: {said}", status=200) from None
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .._core.depth import read_json
 from .._core.errors import ConfigError
 from . import files, places, secrets
 
@@ -28,7 +29,7 @@ def load() -> dict[str, Entry]:
     """Every entry by name. From now on their secrets are redacted wherever they turn up."""
     file = path()
     try:
-        stored = json.loads(file.read_bytes() or "null")
+        stored = read_json(file.read_bytes() or "null")
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import json
 import time
 from typing import Any
 
+from .._core.depth import read_json
 from .._core.errors import is_number
 from . import oauth
 from .oauth import Json, OAuthError
@@ -22,7 +22,7 @@ def verify(token: Any, server: Json, client_id: str, nonce: str) -> Json:
     keys = oauth.fetch(server.get("jwks_uri", ""))  # afresh, so a new key is never missed
     try:
         head, body, signature = token.split(".")
-        header, claims = json.loads(_decode(head)), json.loads(_decode(body))
+        header, claims = read_json(_decode(head)), read_json(_decode(body))
         audience = claims.get("aud")
         checks = {
             "algorithm": header.get("alg") == "RS256",
@@ -36,7 +36,7 @@ def verify(token: Any, server: Json, client_id: str, nonce: str) -> Json:
             "expiry": is_number(claims.get("exp")) and claims["exp"] > time.time() - _LEEWAY,
             "nonce": claims.get("nonce") == nonce,
         }
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         checks = {"form": False}
     for what, passed in checks.items():
         if not passed:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from .._core.cancel import Cancel
-from .._core.messages import MAX_DEPTH, is_too_deep
+from .._core.depth import read_json
 from . import processes, secrets
 
 PARSE_ERROR, INVALID_REQUEST = -32700, -32600
@@ -71,12 +71,9 @@ def encode(message: Any) -> bytes:
 
 def decode(data: bytes | str) -> Any:
     try:
-        message = json.loads(data)
-    except (ValueError, RecursionError):
-        raise RpcError(PARSE_ERROR, "The message is not JSON.") from None
-    if is_too_deep(message):
-        raise RpcError(PARSE_ERROR, f"The message nests over {MAX_DEPTH} deep.")
-    return message
+        return read_json(data)
+    except ValueError as error:
+        raise RpcError(PARSE_ERROR, f"The message is not usable JSON: {error}.") from None
 
 
 def error_reply(id: Any, error: RpcError) -> Json:

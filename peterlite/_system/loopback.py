@@ -17,6 +17,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from .._core.cancel import Cancel
+from .._core.depth import read_json
 from .._core.errors import ConfigError, expect
 from . import secrets
 
@@ -57,8 +58,8 @@ class Request:
 
     def json(self) -> Any:
         try:
-            return json.loads(self.body)
-        except (ValueError, RecursionError):
+            return read_json(self.body)
+        except ValueError:
             raise Refusal(400, "invalid", "The body is not JSON.") from None
 
 

@@ -13,6 +13,7 @@ from contextlib import closing
 from typing import Any
 from urllib.parse import quote_plus, urlencode, urlsplit
 
+from .._core.depth import read_json
 from .._core.errors import ConfigError, ProviderError
 from . import credentials, egress, http, secrets
 
@@ -64,8 +65,8 @@ def fetch(url: str, body: bytes | None = None, headers: Mapping[str, str] | None
     except http.NetworkError as error:
         raise OAuthError(f"Signing in failed: {error}.") from None
     try:
-        reply = json.loads(data)
-    except (ValueError, RecursionError):
+        reply = read_json(data)
+    except ValueError:
         reply = None
     reply = reply if isinstance(reply, dict) else {}
     credentials.remember(urlsplit(url).hostname or "", reply)

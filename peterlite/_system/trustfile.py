@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .._core.depth import read_json
 from .._core.errors import ConfigError
 from . import files, places
 
@@ -59,7 +60,7 @@ def _read(file: Path) -> dict[str, Any]:
     if not os.path.exists(file):
         return empty
     try:
-        record = {**empty, **json.loads(files.read_regular(file))}
+        record = {**empty, **read_json(files.read_regular(file))}
         if (record["format"], record["version"]) != (FORMAT, VERSION):
             raise ValueError("it has another format or a newer version")
         if not all(isinstance(e, dict) for s in _SECTIONS for e in record[s].values()):

@@ -13,7 +13,17 @@ from hypothesis import strategies as st
 from support import ROOT
 from support.server import STREAMS
 
-from peterlite import Harness, PeterError, blocks, cassette, risk, sessions
+from peterlite import (
+    FakeModel,
+    Harness,
+    PeterError,
+    blocks,
+    cassette,
+    configure,
+    peter,
+    risk,
+    sessions,
+)
 from peterlite._agent import frontmatter, store
 from peterlite._analysis.shell import classify_shell
 from peterlite._analysis.sql import classify_sql
@@ -21,6 +31,7 @@ from peterlite._models.faults import Fault
 from peterlite._permissions import rules
 from peterlite._permissions.assess import scene
 from peterlite._system import dotenv, jsonrpc
+from peterlite._tools.mcp import config
 
 SAMPLES = ROOT / "tests/compatibility/1"
 CALL = {"tool": "python", "input": {"code": "x = 1"}}
@@ -79,6 +90,22 @@ def sample(name):
     return (SAMPLES / name).read_bytes()
 
 
+def on_one_line(name):
+    """So that its values are swapped for odd ones too."""
+    return json.dumps(json.loads(sample(name))).encode()
+
+
+def notebook():
+    cell = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
+    cells = [{**cell, "source": sample("script.txt").decode().splitlines(keepends=True)}]
+    return json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 4}).encode()
+
+
+def fenced(text):
+    model = FakeModel([text], tool_calling=False)
+    return peter("Go.", model=model, mode="plan", run=False).step()
+
+
 PARSERS = {
     "openai-chat": wire("openai_chat", ""),
     "openai-responses": wire("openai_responses", "/responses"),
@@ -102,6 +129,21 @@ PARSERS = {
     "cassette": (sample("cassettes/script.jsonl"), as_file("c.jsonl", replayed)),
     "session": (sample("session.jsonl"), as_file(".peterlite/sessions/s.jsonl", reopened)),
     "blocks": (sample("script.txt"), as_file("script.py", blocks)),
+    "notebook": (notebook(), as_file("n.ipynb", blocks)),
+    "chunks": (b"Text\n```{python}\n%s```\n" % sample("script.txt"), as_file("n.qmd", blocks)),
+    "settings": (
+        sample("settings.toml"),
+        as_file(".peterlite/settings.toml", lambda _: configure("project", mode="plan")),
+    ),
+    "mcp.json": (
+        on_one_line("mcp.json"),
+        as_file(".mcp.json", lambda _: config.servers(even_untrusted=True)),
+    ),
+    ".gitignore": (
+        b"/a/**/*.[ch]\n!b\\ \n#c\nd?/\n",
+        as_file(".gitignore", lambda _: peter.find()),
+    ),
+    "fenced code": (b"<think>a</think>So:\n```python\nlen('``')\n```\n", as_text(fenced)),
     "harness": (sample("harness.toml"), as_file("h.toml", Harness.load)),
     "front matter": (
         b"---\nname: a\ndescription: >-\n  b\n  c\ntools: [x, 'y']\nm:\n  k: \"v\\n\"\n---\nText",
@@ -158,6 +200,7 @@ def test_sql_that_is_one_string():
 
 
 @pytest.mark.parametrize("name", PARSERS)
+@pytest.mark.filterwarnings("ignore:Not applied from")
 def test_what_the_fuzz_starts_from_is_valid(name):
     valid, parse = PARSERS[name]
     parse(valid)

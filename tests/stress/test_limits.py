@@ -14,6 +14,7 @@ from peterlite import (
     ProviderError,
     Reply,
     UsageError,
+    blocks,
     cassette,
     permissions,
     peter,
@@ -86,3 +87,9 @@ def test_globs_of_many_stars_still_end():
 )
 def test_many_stars_match_as_one_expression_would(pieces, text):
     assert bool(wildcards.matcher(pieces)(text)) == bool(re.fullmatch("".join(pieces), text))
+
+
+def test_a_deep_notebook_is_refused():
+    Path("n.ipynb").write_text("[" * 100_000)
+    with pytest.raises(UsageError, match="over 100 deep"):
+        blocks("n.ipynb")

@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from ..._core.depth import read_json
 from ..._core.errors import PeterError
 from ..._system import places, settings
 from ..._system.files import write_atomically
@@ -98,7 +99,7 @@ class Typed:
         """None for a file that is not ours to replace."""
         try:
             header, *lines = self._file.read_text("utf-8").splitlines() if self._file else [""]
-            return [str(json.loads(line)) for line in lines] if header == _HEADER else None
+            return [str(read_json(line)) for line in lines] if header == _HEADER else None
         except FileNotFoundError:
             return []
         except (OSError, ValueError):

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..._core.depth import read_json
 from ..._core.errors import ConfigError, UsageError
 from ..._system import audit, places
 from ..._system.files import read_regular
@@ -151,7 +152,7 @@ def _write_manifest(folder: Path, number: int, facts: Mapping[str, Any]) -> None
 
 def _read(path: Path, format: str) -> dict[str, Any]:
     try:
-        stored = json.loads(read_regular(path))
+        stored = read_json(read_regular(path))
     except (OSError, ValueError):
         stored = None
     if not isinstance(stored, dict) or stored.get("format") != format:

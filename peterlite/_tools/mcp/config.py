@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..._core.depth import read_json
 from ..._core.errors import ConfigError, RefusedError, UsageError, warn
 from ..._system import credentials, dotenv, files, places, project, secrets, tomlfile
 from . import PROJECT_FILES
@@ -111,7 +112,7 @@ def _from_json(text: str) -> Any:
     for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[}\]])"):
         pattern = re.compile(f"{_STRING}|{extra}", re.DOTALL)
         text = pattern.sub(lambda found: found[1] or re.sub(r"\S", " ", found[0]), text)
-    return json.loads(text if text.strip() else "{}")
+    return read_json(text if text.strip() else "{}")
 
 
 def make(name: str, entry: Json, path: Path, root: Path) -> Configured:
