@@ -15,7 +15,7 @@ from .._core.events import Event
 from .._core.messages import Reply
 from .._core.model import Model
 from .._core.seam import Trail
-from .._system import audit
+from .._system import audit, environment
 
 if TYPE_CHECKING:
     from .cassette import Cassette
@@ -66,12 +66,12 @@ def stored_answer(ask: dict[str, Any], model: str | None, store: Cassette | None
 
 
 def open_paths() -> list[str]:
-    named = os.environ.get("PETERLITE_CASSETTE")
+    named = environment.variables().get("PETERLITE_CASSETTE")
     return [*(str(cassette.path) for cassette in list(_open)), *([named] if named else [])]
 
 
 def mode_from_environment() -> str | None:
-    mode = os.environ.get("PETERLITE_REPLAY", "").strip()
+    mode = environment.variables().get("PETERLITE_REPLAY", "").strip()
     if mode and mode not in MODES:
         raise ConfigError(unknown("PETERLITE_REPLAY value", mode, MODES))
     return mode or None
@@ -120,7 +120,9 @@ def _current() -> Cassette | None:
 
 
 def _from_environment() -> Cassette | None:
-    path = os.environ.get("PETERLITE_CASSETTE") or registry.service("script_cassette")()
+    path = (
+        environment.variables().get("PETERLITE_CASSETTE") or registry.service("script_cassette")()
+    )
     if not path:
         return None
     key = (path, mode_from_environment())

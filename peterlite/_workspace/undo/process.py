@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from ..._system import environment
 from .report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, REMOVED, RESTORED, UNCHANGED, Item, Move
 
 _FOLDER, _RANDOM, _NUMPY = "working directory", "random state", "numpy.random state"
@@ -14,8 +15,7 @@ _FOLDER, _RANDOM, _NUMPY = "working directory", "random state", "numpy.random st
 
 def read() -> dict[str, Any]:
     """Each part by its name in reports; the environment as a whole, under "$"."""
-    # Decoding every variable would take longer than all the rest of a step.
-    state: dict[str, Any] = {"$": getattr(os.environ, "_data", os.environ).copy()}
+    state: dict[str, Any] = {"$": environment.variables()}
     try:
         state[_FOLDER] = os.getcwd()
     except OSError:
@@ -31,7 +31,7 @@ def read() -> dict[str, Any]:
 
 
 def _flat(state: dict[str, Any]) -> dict[str, Any]:
-    variables = {f"${os.fsdecode(name)}": os.fsdecode(text) for name, text in state["$"].items()}
+    variables = {f"${name}": text for name, text in state["$"].items()}
     return {**{name: part for name, part in state.items() if name != "$"}, **variables}
 
 
