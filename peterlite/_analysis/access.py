@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import cache, partial
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -179,7 +180,7 @@ def set_attribute(run: Walker, value: Value, name: str, new: Value) -> None:
         elif thing.kind == "function":
             run.change((run.new("data", owners=thing.owners),))
         elif thing.kind == "object":
-            run.assigned[thing, name] = join((run.assigned.get((thing, name), ()), new))
+            run.assigned[thing, name] = run.join(run.assigned.get((thing, name), ()), new)
             own = members(type(thing.live))
             setter: Any = own.get(name)
             setter = setter.fset if type(setter) is property else own.get("__setattr__")
@@ -252,7 +253,7 @@ def store(run: Walker, value: Value, new: Value, by: str = "") -> None:
             run.hold(thing, (*run.cells(new), *kept))
         elif thing.kind not in ("scalar", "path", "type", *CALLABLE):
             use(run, (thing,) if thing.kind == "foreign" else ())
-            thing.inner()
+            thing.fill()
             run.hold(thing, new)
 
 
@@ -260,7 +261,7 @@ def operate(run: Walker, operands: Value, name: str = "") -> Value:
     """The result of arithmetic or a comparison. It is a new object."""
     reached = run.reach(operands)
     use(run, reached)
-    found = list(run.secrets(reached))
+    found, cells = list(run.secrets(reached)), cache(partial(run.cells, operands))
     for thing in operands:
         if thing.kind == "list":
             found.append(run.new("list", thing.inner(), "dict" if "dict" in thing.name else ""))
@@ -268,7 +269,7 @@ def operate(run: Walker, operands: Value, name: str = "") -> Value:
             found += (thing, *thing.inner())
             run.change(operands if thing.kind == "foreign" else ())
         elif thing.kind not in ("scalar", *CALLABLE):
-            found.append(run.new(thing.kind, run.cells(operands), name))
+            found.append(run.new(thing.kind, cells(), name))
     return tuple(dict.fromkeys(found)) or SCALAR
 
 

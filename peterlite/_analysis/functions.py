@@ -22,7 +22,7 @@ def define(run: Walker, node: Definition) -> Value:
     pairs += [(arg.arg, one) for arg, one in zip(spec.kwonlyargs, spec.kw_defaults) if one]  # noqa: B905
     defaults = {name: run.value(default) for name, default in pairs}
     for hint in (*(arg.annotation for arg in _parameters(spec)), getattr(node, "returns", None)):
-        if hint and any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(hint)):
+        if hint and any(isinstance(part, ast.Call | ast.NamedExpr) for part in run.within(hint)):
             run.value(hint)
     run.site = node
     thing = run.new("function", name=getattr(node, "name", "lambda"))
@@ -97,6 +97,7 @@ def _match(
     run: Walker, spec: ast.arguments, defaults: dict[str, Value], given: Call
 ) -> dict[str, Value]:
     positional = [arg.arg for arg in (*spec.posonlyargs, *spec.args)]
+    run.spend(len(_parameters(spec)) // 2)
     bound = dict(zip(positional, given.args, strict=False))
     keywords = dict(given.keywords)
     for name in (*positional, *(arg.arg for arg in spec.kwonlyargs)):

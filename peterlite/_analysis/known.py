@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .._core.risk import Effect
-from . import access, calls, outside, special
+from . import access, calls
 from .live import NO_COPY, copies_on_write
 from .tables import Entry
 from .values import CALLABLE, NOBODY, SCALAR, Call, Thing, Value, is_surely, join
@@ -27,7 +27,7 @@ _SAYS = {
     "control": "changes what peterlite allows",
 }
 # Keywords whose value a call writes into.
-_WRITTEN_TO = ("out", "output", "ax", "cax", "file", "distances", "indices_out", "target")
+_WRITTEN_TO = ("out", "output", "ax", "cax", "figure", "file", "distances", "indices_out", "target")
 # Families whose methods give more of the same, unless an entry says otherwise.
 _KEPT = ("scalar", "path", "array", "frame", "polars", "model", "plot", "network", "session")
 _LASTING = ("path", "foreign", *CALLABLE)  # even a deep copy of these can do what they can
@@ -35,6 +35,8 @@ _LASTING = ("path", "foreign", *CALLABLE)  # even a deep copy of these can do wh
 
 def apply(run: Walker, name: str, entry: Entry, given: Call) -> Value:
     """Follow a call by its entry. The heading of functions.txt explains the traits."""
+    from . import outside, special  # which code without a call does not need
+
     traits = entry.traits
     given = given._replace(name=name)
     says = _SAYS.get(entry.category)

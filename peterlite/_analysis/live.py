@@ -7,6 +7,7 @@ import sys
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
+from enum import EnumMeta
 from functools import lru_cache, partial
 from itertools import chain, islice
 from types import (
@@ -94,6 +95,20 @@ def _is(obj: object, *classes: type) -> bool:
     return issubclass(type(obj), classes)  # isinstance would ask the object for its __class__
 
 
+def _is_plain_enum(cls: type) -> bool:
+    """An Enum with members and no code of the user's."""
+    if type(cls) is not EnumMeta or not _of_class(cls, "__dict__").get("_member_map_"):
+        return False
+    own = (one for one in _of_class(cls, "__mro__") if not class_name(one).startswith("enum."))
+    return not any(
+        _is(one, FunctionType, property, classmethod, staticmethod)
+        and getattr(getattr(one, "__func__", one), "__module__", "") != "enum"
+        for base in own
+        if _of_class(base, "__flags__") & _HEAP_TYPE
+        for one in _of_class(base, "__dict__").values()
+    )
+
+
 def _library_name(obj: object, module: object, name: str) -> str:
     """The shortest dotted name that leads to a function or class."""
     parts = module.split(".") if type(module) is str else []
@@ -142,6 +157,14 @@ class Live:
                 thing.kind = "formula"
             if kind in ("list", "array", "frame", "model", "data", "formula"):
                 thing.expand = partial(self._expand, thing, [obj])
+            return thing
+        if _is_plain_enum(obj if _is(obj, type) else cls):
+            members = (
+                _of_class(obj, "__dict__")["_member_map_"].values() if cls is EnumMeta else [obj]
+            )
+            thing = Thing("formula" if cls is EnumMeta else "data", "", owners)
+            values = [fields(member).get("_value_") for member in islice(members, _SAMPLE)]
+            thing.held = dict.fromkeys((*SCALAR, *self._summarise(values, thing)))
             return thing
         if _is(obj, type, ModuleType):
             return self._callable(obj, owners)

@@ -14,7 +14,7 @@ class Names(ast.NodeVisitor):
         self.read: dict[str, None] = {}  # an ordered set
         self.bound: set[str] = set()  # in any scope
         self.written_into: set[str] = set()  # x[0] = ..., del x.a
-        self._certain: set[str] = set()
+        self._certain: dict[str, None] = {}  # in order, so that a branch can take back its own
         self.visit(tree)
 
     def visit_Name(self, node: ast.Name) -> None:
@@ -64,7 +64,7 @@ class Names(ast.NodeVisitor):
 
     def visit_If(self, node: ast.If | ast.While) -> None:
         self.visit(node.test)
-        self._certain = self._branch(node.body) & self._branch(node.orelse)
+        self._certain |= dict.fromkeys(self._branch(node.body) & self._branch(node.orelse))
 
     visit_While = visit_If
 
@@ -80,7 +80,7 @@ class Names(ast.NodeVisitor):
         for handler in node.handlers:
             caught = [ast.arg(handler.name)] if handler.name else []
             outcomes.append(self._branch([*caught, handler]))
-        self._certain = set.intersection(*outcomes)
+        self._certain |= dict.fromkeys(set.intersection(*outcomes))
         self._each(node.finalbody)
 
     def visit_match_case(self, node: ast.match_case) -> None:
@@ -110,18 +110,17 @@ class Names(ast.NodeVisitor):
 
     def _bind(self, name: str) -> None:
         self.bound.add(name)
-        self._certain.add(name)
+        self._certain[name] = None
 
     def _each(self, nodes: Iterable[ast.AST]) -> None:
         for node in nodes:
             self.visit(node)
 
     def _branch(self, nodes: Iterable[ast.AST]) -> set[str]:
-        """Visit code that may not run, or has its own scope. Returns what is certain after it."""
-        outside, self._certain = self._certain, set(self._certain)
+        """Visit code that may not run, or has its own scope. Returns what it made certain."""
+        before = len(self._certain)
         self._each(nodes)
-        inside, self._certain = self._certain, outside
-        return inside
+        return {self._certain.popitem()[0] for _ in range(len(self._certain) - before)}
 
 
 def names_read(sources: Iterable[str]) -> list[str]:
@@ -134,5 +133,5 @@ def names_read(sources: Iterable[str]) -> list[str]:
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             continue
         read.update((name, None) for name in names.read if name not in assigned)
-        assigned |= names._certain
+        assigned.update(names._certain)
     return list(read)

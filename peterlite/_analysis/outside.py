@@ -7,11 +7,10 @@ import re
 from collections.abc import Callable, Iterable
 from itertools import islice, product
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
 
 from .._core.risk import Effect, effects_of
 from . import access, calls
-from .paths import Action, inside, named_effect, resolve, secret_sent
+from .paths import ANY_FILE, Action, inside, named_effect, resolve, secret_sent
 from .values import SCALAR, UNKNOWN, Call, Thing, Value, is_surely, join, texts
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ _SOURCES = "src source filepath_or_buffer io path_or_buffer input pathname top r
 _TARGETS = "dst target where excel_writer buf fp base_name database outfile sink"
 _EITHER = "path file fname filename name path_or_buf file_name filepath workbook"
 _KEYWORDS = {"read": _SOURCES, "delete": _SOURCES, "write": _TARGETS}
-_URL = re.compile(r"(?!file:)[a-zA-Z][\w+.-]+://(?:[^/@]*@)?([^/?#]*)")
+_URL = r"(?!file:)[a-zA-Z][\w+.-]+://(?:[^/@]*@)?([^/?#]*)"
 
 
 def files(run: Walker, traits: dict[str, str], given: Call) -> Value:
@@ -52,7 +51,8 @@ def _touch(run: Walker, action: Action, target: Value, given: Call, native: bool
         if thing.kind == "file" or thing.const is None:
             continue
         text = thing.const if type(thing.const) is str else None
-        if url := _URL.match(text or thing.name):
+        run.spend(len((text or "")[:4096]) // 2)
+        if url := re.match(_URL, text or thing.name):
             run.note(Effect(2, "network", f"contacts {url[1] or 'a host'}", given.name))
             send(run, run.reach(given.given()), given.name)
             continue
@@ -96,6 +96,8 @@ def _addressed(run: Walker, thing: Thing) -> Value:
     """The file that an SQLite URI names."""
     if type(thing.const) is not str or not thing.const.startswith("file:"):
         return (thing,)
+    from urllib.parse import unquote, urlsplit
+
     address = urlsplit(thing.const)
     in_memory = address.path in ("", ":memory:") or "mode=memory" in address.query
     return () if in_memory else (run.constant(unquote(address.path)),)
@@ -146,6 +148,7 @@ def _shell(run: Walker, traits: dict[str, str], given: Call) -> None:
         lines = []
     scene = scene._replace(cwd=resolve(folder[0], scene) if folder else scene.cwd)
     for line in lines:
+        run.spend(sum(map(len, line)))
         if not isinstance(line, str) and not is_surely(given.keywords.get("shell", ()), False):
             line = line[0] if os.name == "posix" else " ".join(line)
         for effect in effects_of(classify_shell(line, scene)):
@@ -159,9 +162,11 @@ def _sql(run: Walker, traits: dict[str, str], given: Call) -> None:
     from .sql import sql_effects
 
     found = texts(given.at(int(traits["sql"]), "sql", "query", "statement", "operation"))
+    run.spend(sum(map(len, found or ())) // 2)
     effects = [effect for text in found or () for effect in sql_effects(text, run.scene)]
     if not found:
         effects = [Effect(3, "dynamic", "runs computed SQL", sql="*", native=True)]
+        effects += [ANY_FILE] * _may_attach_unseen(run, given)
     for effect in effects:
         run.note(effect._replace(function=given.name))
     if any(effect.level > 1 for effect in effects):
@@ -172,6 +177,13 @@ def _sql(run: Walker, traits: dict[str, str], given: Call) -> None:
                 _touch(run, "write", paths, given, True)
     if any(effect.category == "network" for effect in effects):
         send(run, run.reach(given.given()), given.name)
+
+
+def _may_attach_unseen(run: Walker, given: Call) -> bool:
+    """The guard cannot watch SQLite connections that it did not open, so go by the code's words."""
+    things = run.reach(given.given())
+    is_live = any(one.kind == "database" and one.name in ("Connection", "Cursor") for one in things)
+    return is_live and run.speaks_of_attaching
 
 
 def _chdir(run: Walker, traits: dict[str, str], given: Call) -> None:

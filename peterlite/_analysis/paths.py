@@ -11,6 +11,13 @@ from .._core.risk import Effect
 
 Action = Literal["read", "write", "delete"]
 COMPUTED_WRITE = "writes a file at a computed path"
+ANY_FILE = Effect(  # not even the guard will see which, so every rule against a write covers it
+    3,
+    "file_write",
+    "could write any file (give peter.sql the query, with the path in it as a plain string)",
+    path="*",
+    native=True,
+)
 
 # These see paths in lower case, with forward slashes. Compiling them would slow every start.
 _DEVICE = (

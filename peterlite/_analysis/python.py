@@ -10,11 +10,10 @@ from typing import Any
 from .._core.risk import Effect, Risk, summed
 from . import calls
 from .paths import Scene
-from .special import parse
 from .statements import Statements
 from .tables import find
 from .values import Call, Thing, TooMuchError
-from .walk import Walker
+from .walk import Walker, parse
 
 _LONGEST = 1_000_000
 

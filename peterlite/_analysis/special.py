@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable
 from itertools import islice, product
 from typing import TYPE_CHECKING
 
 from .._core.risk import Effect
 from . import access, calls, outside
-from .paths import resolve
-from .values import NOBODY, SCALAR, UNKNOWN, Call, Thing, Value, is_surely, join, texts
+from .paths import named_effect, resolve
+from .tables import find
+from .values import (
+    LONGEST_TEXT,
+    NOBODY,
+    SCALAR,
+    UNKNOWN,
+    Call,
+    Thing,
+    Value,
+    is_surely,
+    join,
+    texts,
+)
 
 if TYPE_CHECKING:
     from .walk import Walker
@@ -40,13 +50,17 @@ def follow(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
 def fold(run: Walker, parts: Iterable[Value], how: Callable[..., str], kind: str) -> Value | None:
     """Work out a string from constants, if that is what all the parts are."""
     parts = list(parts)
-    if any(one.const is UNKNOWN or one.secret for part in parts for one in part):
+    if any(one.const is UNKNOWN or one.secret or _is_long(one) for one in join(parts)):
         return None
     choices = list(islice(product(*parts), 17))
     try:
         return run.computed([how(*(str(one.const) for one in row)) for row in choices], kind)
     except (TypeError, ValueError):
         return None
+
+
+def _is_long(thing: Thing) -> bool:
+    return isinstance(thing.const, str | bytes) and len(thing.const) > LONGEST_TEXT
 
 
 def _formatted(text: str, parts: tuple[str, ...]) -> str:
@@ -63,8 +77,12 @@ def _fold(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
 
 
 def _split(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
+    import shlex
+
     found = texts(given.at(0))
     if not found or len(found) > 1 or len(given.given()) > 1 or given.args[0][0].secret:
+        return None
+    if _is_long(given.args[0][0]):
         return None
     try:
         words = shlex.split(found[0]) if given.name == "shlex.split" else found[0].split()
@@ -139,6 +157,19 @@ def _import(run: Walker, traits: dict[str, str], given: Call) -> Value:
     return join([access.load_module(run, name) for name in names])
 
 
+def _help(run: Walker, traits: dict[str, str], given: Call) -> None:
+    """With nothing it waits for a person, and with a string it imports that."""
+    if not given.given():
+        run.note(Effect(3, "interactive", "waits for a person (help)", given.name))
+    run.note(named_effect("read", None, run.scene))  # so that the guard sees a pager start
+    for thing in given.given():
+        if type(thing.const) is str:
+            name = thing.const
+            access.load_module(run, (name.rpartition(".")[0] or "builtins") if find(name) else name)
+        elif thing.kind == "scalar" and thing.const is UNKNOWN:
+            calls.unlisted(run, given.name, given, "may import a module by a computed name (help)")
+
+
 def _exec(run: Walker, traits: dict[str, str], given: Call) -> Value:
     for text in texts(given.at(0)) or ():
         run.follow_text(text.strip(), {})
@@ -152,6 +183,7 @@ def _query(run: Walker, traits: dict[str, str], given: Call) -> None:
     if not found or not given.keywords.keys().isdisjoint(("local_dict", "resolvers", "eval_env")):
         calls.unlisted(run, given.name, given, f"evaluates a computed expression ({given.name})")
     for text in found or ():
+        run.spend(len(text) // 16)
         columns = run.elements(given.given())
         text = re.sub(r"`[^`]*`", "column", text)
         if "formula" in traits:
@@ -207,13 +239,6 @@ def _choices(value: Value, depth: int = 0) -> Iterable[Thing]:
             yield from _choices(thing.inner(), depth + 1)
 
 
-def parse(text: str) -> ast.Module | None:
-    try:
-        return ast.parse(text)
-    except (SyntaxError, ValueError):
-        return None
-
-
 # What `special=` names in the tables.
 READERS: dict[str, Callable[[Walker, dict[str, str], Call], Value | None]] = {
     **outside.READERS,
@@ -228,6 +253,7 @@ READERS: dict[str, Callable[[Walker, dict[str, str], Call], Value | None]] = {
     "setattr": _setattr,
     "vars": _vars,
     "import": _import,
+    "help": _help,
     "exec": _exec,
     "query": _query,
     "named": _named,

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from .._core.risk import Effect, Risk, summed
-from .paths import Action, Scene, named_effect
+from .paths import ANY_FILE, Action, Scene, named_effect
 
 _TOKEN = r"""--[^\n]*|/\*(?!!).*?(?:\*/|\Z)|{}|"[^"]*"|`[^`]*`|\w+|\S"""
 # Dialects disagree on where a string ends, so text is read both ways.
@@ -22,6 +22,7 @@ _VERBS = {
     **dict.fromkeys(("delete", "drop", "truncate"), (3, "file_delete", "deletes from a database")),
     **dict.fromkeys(("install", "load", "force"), (3, "install", "loads a database extension")),
 }
+_BEFORE_TARGET = {"attach": "attach", "vacuum": "into", "copy": "to", "export": "database"}
 _NESTED = ("insert", "update", "delete", "merge")
 _READ_PRAGMA = re.compile(r"\w+_(x?info|list|check)|show\w*|database_size")
 _HARMFUL = re.compile(
@@ -49,16 +50,19 @@ def _statement(words: list[str], scene: Scene) -> Iterator[Effect]:
     first = next((word for word in words if word != "("), None)
     if first is None:
         return
+    if first in ("explain", "prepare") and "copy" in words:
+        yield from _statement(words[words.index("copy") :], scene)
     triples = list(zip(["", *words], words, [*words[1:], ""], strict=False))
     verbs = ["select" if first in ("with", "from") else first]
     # Changes can hide in a WITH clause, or behind EXPLAIN ANALYZE.
+    is_analyzed = first == "explain" and "analyze" in words
     verbs += [
         word
         for before, word, after in triples
         if after not in ("(", ")", ",")
         and (
             (word in _NESTED and before in ("(", ")") and first != "create")
-            or (first == "explain" and "analyze" in words and word in (*_NESTED, "create"))
+            or (is_analyzed and word in (*_NESTED, "create"))
             or (first == "alter" and word == "drop")
             # SQL Server needs no semicolon between statements.
             or (word in ("drop", "truncate", "alter") and after in ("table", "database", "view"))
@@ -67,7 +71,7 @@ def _statement(words: list[str], scene: Scene) -> Iterator[Effect]:
     ]
     if verbs[0] == "select" and "into" in words:
         verbs.append("insert")
-    for verb in verbs:
+    for verb in dict.fromkeys(verbs):
         level, category, text = _VERBS.get(verb, (3, "dynamic", "runs SQL of unknown effect"))
         if verb == "pragma" and "=" not in words and any(map(_READ_PRAGMA.fullmatch, words)):
             level, category, text = _VERBS["select"]
@@ -78,18 +82,46 @@ def _statement(words: list[str], scene: Scene) -> Iterator[Effect]:
             yield Effect(3, "dynamic", f"calls {word} in SQL", sql=verbs[0], native=True)
         elif word[0] == "'" and len(word) > 2:
             action = _file_action(first, before, words[max(index - 2, 0)])
+            if action and first == "attach" and _only_reads(words[index : index + 20]):
+                action = "read"
             if action and "://" in word:
                 yield Effect(2, "network", f"contacts {word[1:-1][:80]}", sql=verbs[0])
             elif action and word != "':memory:'":
-                effect = named_effect(action, word[1:-1].replace("''", "'"), scene)
+                path = word[1:-1].replace("''", "'")
+                if first in ("attach", "vacuum"):
+                    path = re.sub(r"^(?:file|sqlite|duckdb):([^?]*).*", r"\1", path)
+                effect = named_effect(action, path, scene)
                 yield effect._replace(sql=verbs[0], native=action == "write")
+    if _hides_its_target(words):
+        yield ANY_FILE._replace(sql=verbs[0])
+
+
+def _only_reads(attached: list[str]) -> bool:
+    return "mode=ro" in attached[0] or ("read_only" in attached and "false" not in attached)
+
+
+def _hides_its_target(words: list[str]) -> bool:
+    """Whether it writes to a file that is a parameter or an expression, and no plain string."""
+    verb, depth = words[0], 0
+    if verb not in _BEFORE_TARGET or words[1:3] == ["from", "database"]:
+        return False
+    for at, word in enumerate(words):
+        depth += (word == "(") - (word == ")")
+        if not depth and word == _BEFORE_TARGET[verb]:
+            rest = (
+                one for one in words[at + 1 :] if one not in ("database", "if", "not", "exists")
+            )
+            target, after = next(rest, "stdout"), next(rest, "(")
+            is_plain = target[0] == "'" and (after == "(" or after.isalpha())
+            return not (is_plain or target == "stdout")
+    return False
 
 
 def _file_action(verb: str, before: str, earlier: str) -> Action | None:
     """What is done to a string that follows these two words, if it names a file."""
     if before in ("outfile", "dumpfile", "into", "attach", "database"):
         return "write"
-    if before == "to" and verb == "copy":
+    if (verb, before) in (("copy", "to"), ("attach", "exists")):
         return "write"
     reader = before in ("(", "[") and (earlier.startswith("read_") or earlier.endswith("_scan"))
     return "read" if reader or before in ("from", "join") else None

@@ -12,6 +12,7 @@ from .live import Live, copies_on_write
 from .paths import Scene, variable_effect
 from .tables import RiskRule, find, modules
 from .values import (
+    LONGEST_TEXT,
     NOBODY,
     SCALAR,
     UNCHANGING,
@@ -60,6 +61,11 @@ class State:
         if self.fuel < 0:
             raise TooMuchError
 
+    def join(self, *values: Value) -> Value:
+        """For a value that can grow with each line of the code, so that the growth is paid for."""
+        self.spend(sum(map(len, values)) // 16)
+        return join(values)
+
     # Objects
 
     def new(
@@ -77,13 +83,15 @@ class State:
         if thing is None:
             thing = self._made[key] = Thing(kind, name, owners, sources)
             thing.held = dict.fromkeys(held)
+            self.spend(len(thing.held) // 16)
         else:
             self.hold(thing, held)
         return thing
 
     def hold(self, thing: Thing, held: Iterable[Thing]) -> None:
-        before = len(thing.held)
-        thing.held.update(dict.fromkeys(held))
+        before, held = len(thing.held), dict.fromkeys(held)
+        thing.held.update(held)
+        self.spend(len(held) // 16)
         if len(thing.held) > before:
             self.growth += 1
             self.again |= self.captured is not None
@@ -114,7 +122,7 @@ class State:
         """Strings worked out from constants: only a few at each place, or a loop would not end."""
         seen = self._made.setdefault((self.site, self.scope, "computed"), set())
         seen.update(results := list(results))
-        if len(seen) > 16 or any(len(text) > 10_000 for text in results):
+        if len(seen) > 16 or any(len(text) > LONGEST_TEXT for text in results):
             return (self.new(kind),)
         return tuple(self.constant(text, kind) for text in results)
 
@@ -157,9 +165,10 @@ class State:
                 found += (self.secret(thing.secret),) if thing.secret else SCALAR
             elif thing.kind != "list":
                 found.append(thing)
-        return tuple(dict.fromkeys(found))
+        return self.join(tuple(found))
 
     def change(self, value: Value, by: str = "") -> None:
+        self.spend(len(value) // 2)
         for thing in value:
             if thing.kind in UNCHANGING or thing.name in ("tuple", "frozenset"):
                 continue
@@ -207,7 +216,7 @@ class State:
         while True:
             if scope.entered < self.late and self.captured is not None:
                 self.captured.add((scope, name))
-                later += scope.ever.get(name, ())
+                later += tuple(scope.ever.get(name, ()))
             if name in scope.variables or not scope.parent:
                 break
             scope = scope.parent
@@ -226,23 +235,26 @@ class State:
                     self.note(Effect(4, "control", f"{verb} the harness {name}", name=name))
         self._trail.append((scope, name, scope.variables.get(name), value))
         scope.variables[name] = value
-        ever = scope.ever.get(name, ())
-        scope.ever[name] = join((ever, value)) if ever else value
-        if self.captured and (scope, name) in self.captured and scope.ever[name] != ever:
-            self.again = True
+        ever = scope.ever.setdefault(name, {})
+        if self.captured and (scope, name) in self.captured:
+            self.again |= any(thing not in ever for thing in value)
+        ever.update(dict.fromkeys(value))
 
     def maybe(self, follow: Callable[[], object]) -> bool:
         """Follow code that may stop anywhere or not run at all. Says whether that told us more."""
         start, clock, growth = len(self._trail), self.clock, self.growth
         follow()
-        before: dict[tuple[Scope, str], Value] = {}
+        bound: dict[tuple[Scope, str], list[Value]] = {}  # what each was before, then since
         self.spend((len(self._trail) - start) // 4)
         for scope, name, old, new in self._trail[start:]:
             if scope.entered <= clock:
-                old = before.setdefault((scope, name), old or self._existing(scope, name))
-                scope.variables[name] = join((old, scope.variables.get(name, ()), new))
+                if (scope, name) not in bound:
+                    bound[scope, name] = [old or self._existing(scope, name)]
+                bound[scope, name].append(new)
+        for (scope, name), values in bound.items():
+            scope.variables[name] = self.join(values[0], scope.variables.get(name, ()), *values[1:])
         return self.growth != growth or any(
-            len(scope.variables[name]) > len(old) for (scope, name), old in before.items()
+            len(scope.variables[name]) > len(values[0]) for (scope, name), values in bound.items()
         )
 
     def repeat(self, follow: Callable[[], object]) -> None:

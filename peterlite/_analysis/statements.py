@@ -16,6 +16,22 @@ from .tables import find, modules
 from .values import CALLABLE, SCALAR, Call, Thing, Value, join
 from .walk import Walker
 
+_PLAIN_BASES = (
+    "str",
+    "int",
+    "enum.Enum",
+    "enum.IntEnum",
+    "enum.StrEnum",
+    "enum.Flag",
+    "enum.IntFlag",
+)
+
+
+def _is_plain(thing: Thing) -> bool:
+    if thing.kind == "ref":
+        return thing.name in _PLAIN_BASES
+    return thing.kind == "scalar" or (thing.kind, thing.name) == ("list", "tuple")
+
 
 class Statements(Walker):
     def __init__(self, workspace: Mapping[str, Any], scene: Scene) -> None:
@@ -33,7 +49,7 @@ class Statements(Walker):
             self._assign(target, value)
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
-        if any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node.annotation)):
+        if any(isinstance(part, ast.Call | ast.NamedExpr) for part in self.within(node.annotation)):
             self.value(node.annotation)
         if node.value:
             self._assign(node.target, self.value(node.value))
@@ -119,7 +135,7 @@ class Statements(Walker):
         parts = join((subject, self.elements(subject)))
 
         def follow(case: ast.match_case) -> None:
-            for pattern in ast.walk(case.pattern):
+            for pattern in self.within(case.pattern):
                 if name := getattr(pattern, "name", None) or getattr(pattern, "rest", None):
                     self.bind(name, parts)
             self.block([case.guard, *case.body] if case.guard else case.body)
@@ -174,8 +190,8 @@ class Statements(Walker):
         self.scope, self.site = outer, node
         parts, scope.variables = join(scope.variables.values()), {}  # methods do not see them
         given = Call((parts, tuple(one for one in bases if one.kind != "ref")), {})
-        if all(one.kind == "scalar" for one in (*parts, *bases)):
-            made: Value = (self.new("formula"),)  # a record, which only holds what it is given
+        if all(map(_is_plain, (*self.reach(parts), *bases))):
+            made: Value = (self.new("formula"),)  # a record or an Enum, which only holds values
         else:
             text = f"defines class {node.name}"
             made = self.lazily(lambda: calls.unlisted(self, "", given, text))
@@ -191,4 +207,4 @@ class Statements(Walker):
 
     def _Return(self, node: ast.Return) -> None:
         value = self.value(node.value) if node.value else SCALAR
-        self.scope.returned = join((self.scope.returned, value))
+        self.scope.returned = self.join(self.scope.returned, value)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 UNKNOWN: Any = object()
 NOBODY: frozenset[str] = frozenset()
+LONGEST_TEXT = 10_000  # of a string that is worked out from others
 CALLABLE = ("ref", "function", "method")
 UNCHANGING = ("scalar", "path", "type", "peter", *CALLABLE)
 
@@ -40,14 +41,17 @@ class Thing:
         self.sources = sources  # those whose buffers it shares until pandas copies them
         self.held: dict[Thing, None] = {}
 
-    def inner(self) -> Value:
+    def fill(self) -> None:
         if self.expand:
             expand, self.expand = self.expand, None
             expand()
+
+    def inner(self) -> Value:
+        self.fill()
         return tuple(self.held)
 
     def parts(self) -> dict[Any, Value] | None:
-        self.inner()
+        self.fill()
         return self.items
 
 
@@ -98,7 +102,9 @@ class Scope:
     def __init__(self, parent: Scope | None, namespace: Any = None) -> None:
         self.parent, self.namespace = parent, namespace
         self.variables: dict[str, Value] = {}
-        self.ever: dict[str, Value] = {}  # all that each has been, for code that runs late
+        self.ever: dict[
+            str, dict[Thing, None]
+        ] = {}  # all that each has been, for code that runs late
         self.elsewhere: dict[str, Scope] = {}  # by global, nonlocal and :=
         self.owner = ""  # for a live closure's variables, the name that leads to them
         self.entered = 0

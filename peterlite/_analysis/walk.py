@@ -4,18 +4,30 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from . import access, calls, functions, special
+from . import access, calls, functions
 from .paths import Scene
 from .state import State
-from .values import CALLABLE, SCALAR, Call, Thing, Value, join
+from .values import CALLABLE, SCALAR, Call, Thing, TooMuchError, Value, join
 
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 _SLICE: Value = (Thing("scalar", "slice"),)
+_MOST_PARSING = 2 * 10**9
 _MANY = 64  # a longer literal is data, and its constants are not told apart
+
+
+def parse(text: str) -> ast.Module | None:
+    # Python's own parser takes the fields of an f-string times its length.
+    if text.count("{") * len(text) > _MOST_PARSING and re.search(r"(?i)\br?fr?['\"]", text):
+        raise TooMuchError
+    try:
+        return ast.parse(text)
+    except (SyntaxError, ValueError):
+        return None
 
 
 class Walker(State):
@@ -25,6 +37,7 @@ class Walker(State):
         super().__init__(workspace, scene)
         self.assigned: dict[tuple[Thing, str], Value] = {}  # attributes set on the user's objects
         self.moved: set[object] = set()  # the chdir calls that were followed
+        self.speaks_of_attaching = False  # a string so far has SQLite's words for opening a file
         self._parsed: dict[str, ast.Module | None] = {}
 
     def value(self, node: ast.AST) -> Value:
@@ -36,10 +49,15 @@ class Walker(State):
         for node in nodes:
             self.value(node)
 
+    def within(self, node: ast.AST) -> list[ast.AST]:
+        found = list(ast.walk(node))
+        self.spend(len(found) // 16)
+        return found
+
     def follow_text(self, text: str, names: dict[str, Value], *, apart: bool = False) -> bool:
         """Follow code that is given as a string. Says whether it could be parsed."""
         if text not in self._parsed:
-            self._parsed[text] = special.parse(text)
+            self._parsed[text] = parse(text)
         if tree := self._parsed[text]:
             outer, site = self.scope, self.site
             if apart:
@@ -107,6 +125,10 @@ class Walker(State):
     # Expressions
 
     def _Constant(self, node: ast.Constant) -> Value:
+        if type(node.value) is str and not self.speaks_of_attaching:
+            self.speaks_of_attaching = bool(
+                {"attach", "vacuum"} & {*node.value[:999].lower().split()}
+            )
         return (self.constant(node.value),)
 
     def _Name(self, node: ast.Name) -> Value:
@@ -169,13 +191,18 @@ class Walker(State):
     def _combine(self, op: ast.operator, left: Value, right: Value) -> Value:
         both, found = (*left, *right), None
         if isinstance(op, ast.Div) and any(one.kind == "path" for one in both):
-            found = special.fold(self, (left, right), os.path.join, "path")
+            found = self._fold((left, right), os.path.join, "path")
         elif isinstance(op, ast.Add) and all(type(one.const) is str for one in both):
-            found = special.fold(self, (left, right), str.__add__, "scalar")
+            found = self._fold((left, right), str.__add__, "scalar")
         elif isinstance(op, ast.Add | ast.Mod) and (url := self._url(left)):
             return join((url, access.operate(self, both)))
         mask = all(one.name == "mask" for one in both)
         return found or access.operate(self, both, "mask" * mask)
+
+    def _fold(self, parts: Sequence[Value], how: Callable[..., str], kind: str) -> Value | None:
+        from .special import fold
+
+        return fold(self, parts, how, kind)
 
     def _url(self, start: Value) -> Value:
         """A computed string that begins with an address is still known to be one."""
@@ -217,7 +244,7 @@ class Walker(State):
 
     def _JoinedStr(self, node: ast.JoinedStr) -> Value:
         parts, self.site = [self.value(part) for part in node.values], node
-        if found := special.fold(self, parts, lambda *texts: "".join(texts), "scalar"):
+        if found := self._fold(parts, lambda *texts: "".join(texts), "scalar"):
             return found
         return join((self._url(parts[0]) or SCALAR, self.secrets(join(parts))))
 
@@ -231,6 +258,7 @@ class Walker(State):
     def _List(self, node: ast.List | ast.Tuple | ast.Set) -> Value:
         name = type(node).__name__.lower()
         if len(node.elts) > _MANY or any(isinstance(one, ast.Starred) for one in node.elts):
+            self.spend(len(node.elts) // 16)
             rest = join([self._datum(one) for one in node.elts])
             self.site = node
             return self.container(name, {}, rest)
@@ -266,7 +294,7 @@ class Walker(State):
 
     def _ListComp(self, node: Comprehension) -> Value:
         outer, found = self.scope, list[Value]()
-        escaping = [one.target.id for one in ast.walk(node) if isinstance(one, ast.NamedExpr)]
+        escaping = [one.target.id for one in self.within(node) if isinstance(one, ast.NamedExpr)]
 
         def turn() -> None:
             self.scope = self.enter(node, outer)
@@ -303,7 +331,7 @@ class Walker(State):
         self.site = node
         if isinstance(node, ast.YieldFrom):
             value = self._iterate(value)
-        self.scope.yielded = join((self.scope.yielded or (), value))
+        self.scope.yielded = self.join(self.scope.yielded or (), value)
         return SCALAR  # send() is not in the tables
 
     _YieldFrom = _Yield

@@ -7,10 +7,12 @@ import os
 import pickle
 import re
 import sys
+from itertools import chain
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from support import SHARED
+from support import SHARED, python
 
 from peterlite import RiskRule, UsageError
 from peterlite._analysis import special, tables
@@ -534,6 +536,70 @@ def test_what_is_too_much_to_follow_is_not_harmless(scene, code, monkeypatch):
         xs = [xs]
     risk = classify(code, {"xs": xs}, scene)
     assert risk.level == 3 and changed(risk) == {"xs"}
+
+
+@pytest.mark.parametrize(
+    ("start", "line"),
+    [
+        ("", "x = [1, 2]"),
+        ("", "if a: x = #"),
+        ("", "def f(): return #"),
+        ("for i in a:", " x = [#]"),
+        ("def f():", " yield #"),
+    ],
+)
+def test_long_code_takes_linear_work_or_is_given_up(scene, start, line, monkeypatch):
+    """Counts the things that pass through `join`, which must stay in proportion to the fuel."""
+    fuel, joined = 5000, []
+
+    def counting(parts):
+        joined.append(len(things := list(chain.from_iterable(parts))))
+        return things
+
+    monkeypatch.setattr("peterlite._analysis.values.chain", SimpleNamespace(from_iterable=counting))
+    monkeypatch.setattr("peterlite._analysis.state._FUEL", fuel)
+    classify("\n".join([start, *(line.replace("#", str(n)) for n in range(1000))]), {}, scene)
+    assert 0 < sum(joined) < 25 * fuel
+
+
+@pytest.mark.parametrize(
+    ("code", "level"),
+    [
+        ("px.bar(df, x='g').update_layout(title='t').add_hline(y=1).show()", 1),
+        ("f = go.Figure([go.Bar(marker=go.bar.Marker())]); f.layout.title.text = 't'", 1),
+        ("px.pie(px.data.tips(), color_discrete_sequence=px.colors.qualitative.Set2).to_html()", 1),
+        ("px.bar(df).write_html('a.html')", 2),
+        ("px.bar(df).write_json('../a.json')", 3),
+        ("px.bar(df).to_image()", 3),
+        ("help()", 3),
+    ],
+)
+def test_plotly_and_help_are_known(judge, code, level):
+    risk = judge(f"import plotly.express as px, plotly.graph_objects as go; {code}")
+    assert risk.level == level and "unlisted" not in risk.categories
+
+
+def test_help_on_a_name_imports_it(judge):
+    assert "imports theirs, which runs its code" in judge("help('theirs')").findings
+
+
+def test_a_trivial_step_loads_no_table_and_no_parser():
+    script = """if True:
+        import sys
+        from peterlite import FakeModel, peter
+        before = set(sys.modules)
+        peter("Go.", model=FakeModel([{"tool": "python", "input": {"code": "x = 1"}}, "ok"]))
+        assert not sys.modules["peterlite._analysis.tables"].table.cache_info().misses
+        late = {"shlex", *(f"peterlite._analysis.{one}" for one in ("sql", "shell", "outside"))}
+        assert not late & (sys.modules.keys() - before)
+    """
+    python("-c", script, check=True)
+
+
+def test_a_huge_f_string_is_not_even_parsed(scene, monkeypatch):
+    parsed = []
+    monkeypatch.setattr("peterlite._analysis.walk.ast", SimpleNamespace(parse=parsed.append))
+    assert classify("f'" + "{a}" * 100_000 + "'", {}, scene).level == 3 and not parsed
 
 
 def test_a_long_literal_is_only_data(judge):
