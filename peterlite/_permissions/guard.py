@@ -24,7 +24,7 @@ from .rules import Attempt, Rule
 
 Ask = Callable[[Attempt, Verdict, "dict[str, Any] | None"], "Allow | Deny | None"]
 _KEPT_REFUSALS = 10
-_READ_ONLY = " (to only read an SQLite file, connect to 'file:PATH?mode=ro' with uri=True)"
+_READ_ONLY = " (to only read it, use 'file:PATH?mode=ro' with uri=True, or DuckDB's read_only=True)"
 
 
 class Guard:
@@ -44,6 +44,12 @@ class Guard:
         self.ask: Ask | None = ask  # None once the step is over
         self.refusals: dict[str, None] = {}
         self.unanswered: tuple[Attempt, Verdict] | None = None
+
+    @property
+    def only_sketches(self) -> bool:
+        """Whether the code may draw figures, in a plan, which must leave none behind."""
+        calls = (e.function for e in self._cleared if e.category == "object_write")
+        return self._law.mode == "plan" and any(calls)
 
     def clear(self, effects: Iterable[Effect], approved: Verdict | None) -> None:
         """What the gate has let through already, and the question if one was put."""
@@ -153,7 +159,11 @@ class Guard:
             limited = gone if gone.alarm or gone.level == 4 else file_effect("write", target, scene)
             return [limited], [gone, file_effect("read", target, scene)._replace(level=0)]
         if kind == "process":
-            return _process_effects(target, scene), []
+            return _process_effects(target[0], scene._replace(cwd=target[1])), []
+        if kind == "sql":
+            from .._analysis.sql import sql_effects
+
+            return [e for e in sql_effects(target, scene._replace(cwd=os.getcwd())) if e.path], []
         effect = _other_effect(kind, target, scene)
         return [effect] if effect else [], []
 
@@ -169,24 +179,24 @@ def hide_secret_files(effects: Iterable[Effect]) -> None:
 
 def _process_effects(command: Any, scene: Scene) -> list[Effect]:
     from .._analysis.shell import classify_shell
-    from .._system.blind_spots import child_folder
 
-    risk = classify_shell(command, scene._replace(cwd=child_folder.get() or os.getcwd()))
+    risk = classify_shell(command, scene)
     # A script inside it may compute a command, but peter.sh would be no help with that.
     return [e._replace(alarm=None) if e.alarm == "computed_command" else e for e in risk._effects]
 
 
 def _other_effect(kind: str, target: str, scene: Scene) -> Effect | None:
     if kind == "connect":
-        return Effect(2, "network", f"connects to {target}")
+        return Effect(2, "network", f"connects to {target}", name=target)
     if kind == "send" and (name := scene.secret_in(target)):
         return secret_sent(name)
     if kind == "secret":
         return Effect(3, "secret", f"hands the secret {target} to a process", secret=target)
     if kind == "chdir" and not inside(target, scene.project):
-        return Effect(3, "session", f"leaves the project for {target}", alarm="leave_project")
+        text = f"leaves the project for {target}"
+        return Effect(3, "session", text, name=target, alarm="leave_project")
     if kind == "setenv" and (effect := variable_effect(target)).alarm:
-        return effect
+        return effect._replace(name=target)
     if kind == "control":
         return Effect(4, "control", f"changes what may run, through {target}", function=target)
     return None

@@ -63,6 +63,8 @@ class Pattern(NamedTuple):
 
     def _covers_path(self, effect: Effect, project: str, strict: bool) -> bool:
         writes = effect.category in _CHANGES or effect.category in ("critical", "control")
+        if effect.path == "*":
+            return strict and self.tool != "read"
         if not os.path.isabs(effect.path) or writes == (self.tool == "read"):
             return False
         whole_tree = effect.category in ("file_delete", "critical")

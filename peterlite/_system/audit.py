@@ -17,7 +17,8 @@ from .._core.scope import Scope
 
 # An action is a kind and its target:
 #   read, write, delete, move (the source of a rename), may_write, scratch: a resolved path
-#   process: a command line or its words     connect: an address     send: text going out
+#   process: a command line or its words, and the folder where it runs
+#   connect: an address     send: text going out     sql: text that may name files
 #   chdir: a resolved path     setenv, secret: a variable's name     control: a function's name
 Action = tuple[str, Any]
 Observer = Callable[[str, Any], None]
@@ -123,8 +124,9 @@ def _link(source: Any, target: Any, source_folder: int, target_folder: int) -> I
     yield "write", resolved(target, target_folder, follow=False)
 
 
-def _database(name: Any) -> Iterator[Action]:
-    path, options = os.fsdecode(name), ""
+def database(name: Any, options: str = "") -> Iterator[Action]:
+    """What opening one does. `name` is a path, or a URI with SQLite's `options`."""
+    path = os.fsdecode(name)
     if path.startswith("file:"):
         from urllib.parse import unquote, urlsplit
 
@@ -135,9 +137,10 @@ def _database(name: Any) -> Iterator[Action]:
             yield "may_write" if os.path.exists(path) else "write", resolved(path)
 
 
-def _process(program: Any, words: Any, *rest: Any) -> Iterator[Action]:
+def _process(words: Any, folder: Any = None) -> Iterator[Action]:
     is_line = isinstance(words, str | bytes | os.PathLike)
-    yield "process", os.fsdecode(words) if is_line else [os.fsdecode(word) for word in words]
+    command = os.fsdecode(words) if is_line else [os.fsdecode(word) for word in words]
+    yield "process", (command, resolved(folder or "."))
 
 
 def _connect(socket: Any, address: Any) -> Iterator[Action]:
@@ -161,15 +164,16 @@ _EVENTS: dict[str, Callable[..., Any]] = {
         ("os.chmod", "os.chown", "os.utime"),
         lambda path, *rest: [("write", resolved(path, rest[-1]))],
     ),
-    "sqlite3.connect": _database,
+    "sqlite3.connect": database,
     **dict.fromkeys(
         ("tempfile.mkstemp", "tempfile.mkdtemp"), lambda path: [("scratch", resolved(path))]
     ),
-    **dict.fromkeys(("subprocess.Popen", "os.exec", "os.posix_spawn"), _process),
-    "os.spawn": lambda mode, program, words, env: _process(program, words),
-    "os.system": lambda line: _process(None, line),
-    "os.startfile": lambda path, *rest: _process(None, [path]),
-    **dict.fromkeys(("os.fork", "os.forkpty"), lambda: [("process", [sys.executable])]),
+    "subprocess.Popen": lambda program, words, folder, env: _process(words, folder),
+    **dict.fromkeys(("os.exec", "os.posix_spawn"), lambda program, words, env: _process(words)),
+    "os.spawn": lambda mode, program, words, env: _process(words),
+    "os.system": _process,
+    "os.startfile": lambda path, *rest: _process([path]),
+    **dict.fromkeys(("os.fork", "os.forkpty"), lambda: _process([sys.executable])),
     **dict.fromkeys(("socket.connect", "socket.sendto"), _connect),
     "http.client.send": _send,
     "os.chdir": lambda path: [("chdir", resolved(path))],

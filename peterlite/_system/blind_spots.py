@@ -20,13 +20,17 @@ from typing import Any
 from . import audit, secrets
 
 # module: (action, place of the path among the arguments, the callables that take one there)
+# For "open", the argument after the path is a mode, which says whether it writes.
 _NATIVE: dict[str, list[tuple[str, int, str]]] = {
-    "multiprocessing.util": [],  # for `_spawn`
     "pandas": [
         ("write", 1, "DataFrame.to_parquet DataFrame.to_orc DataFrame.to_hdf Series.to_hdf"),
         ("read", 0, "read_parquet read_orc read_hdf"),
     ],
-    "pyarrow": [("write", 0, "output_stream"), ("read", 0, "input_stream")],
+    "pyarrow": [
+        ("write", 0, "output_stream create_memory_map CompressedOutputStream"),
+        ("read", 0, "input_stream"),
+        ("open", 0, "OSFile memory_map"),
+    ],
     "pyarrow.ipc": [
         ("write", 1, "RecordBatchFileWriter.__init__ RecordBatchStreamWriter.__init__")
     ],
@@ -37,7 +41,7 @@ _NATIVE: dict[str, list[tuple[str, int, str]]] = {
         ("read", 1, "ParquetFile.__init__"),
     ],
     "pyarrow.feather": [("write", 1, "write_feather"), ("read", 0, "read_table read_feather")],
-    "pyarrow.csv": [("write", 1, "write_csv"), ("read", 0, "read_csv")],
+    "pyarrow.csv": [("write", 1, "write_csv"), ("write", 0, "CSVWriter"), ("read", 0, "read_csv")],
     "pyarrow.dataset": [("write", 1, "write_dataset"), ("read", 0, "dataset")],
     "polars": [
         ("write", 1, "DataFrame.write_csv DataFrame.write_parquet DataFrame.write_ipc"),
@@ -51,14 +55,21 @@ _NATIVE: dict[str, list[tuple[str, int, str]]] = {
         ("write", 1, "DuckDBPyRelation.to_parquet DuckDBPyRelation.write_parquet"),
         ("write", 1, "DuckDBPyRelation.to_csv DuckDBPyRelation.write_csv"),
     ],
+    "h5py": [("open", 1, "File.__init__")],
+    "tables.file": [("open", 1, "File.__init__")],
+    "netCDF4": [("open", 0, "Dataset")],
+    "scipy.io": [("write", 0, "mmwrite")],
+    "cv2": [("write", 0, "imwrite"), ("read", 0, "imread")],
+    "pyogrio": [("write", 0, "raw.ogr_write raw.ogr_write_arrow")],
+    "safetensors.numpy": [("write", 1, "save_file")],
+    "xgboost": [("write", 1, "Booster.save_model")],
+    "lightgbm": [("write", 1, "Booster.save_model")],
 }
 _PATH_NAMES = (
     *("path", "path_or_buf", "file", "file_name", "output_file", "input_file", "where", "dest"),
-    *("sink", "target", "source", "root_path", "base_dir"),
+    *("sink", "target", "source", "root_path", "base_dir", "name", "filename", "fname", "stream"),
 )
 _covered: set[str] = set()
-# Where the process that is being started will run, if not here: its relative paths start there.
-child_folder: contextvars.ContextVar[str] = contextvars.ContextVar("child_folder", default="")
 
 
 def cover_threads_and_processes() -> None:
@@ -73,23 +84,21 @@ def cover_threads_and_processes() -> None:
 
 
 def cover_libraries() -> None:
-    for name in _NATIVE.keys() - _covered:
+    for name in _LIBRARIES - _covered:
         module = sys.modules.get(name)
         if module is None or getattr(module.__spec__, "_initializing", False):
             continue
         _covered.add(name)
-        if name == "multiprocessing.util" and sys.platform != "win32":
-            _wrap(module, "spawnv_passfds", _spawn)
-        for action, place, callables in _NATIVE[name]:
+        paths = [(functools.partial(_native, a, at), them) for a, at, them in _NATIVE.get(name, ())]
+        for around, callables in (*paths, *_OTHERS.get(name, ())):
             for *owner, attribute in (dotted.split(".") for dotted in callables.split()):
                 with contextlib.suppress(AttributeError):  # not in this version
-                    around = functools.partial(_native, action, place)
                     _wrap(functools.reduce(getattr, owner, module), attribute, around)
 
 
 def before_import(name: str, *details: object) -> tuple[()]:
     """Code can import a library and write with it in one step, so load and cover it first."""
-    if name in _NATIVE and name not in _covered:
+    if name in _LIBRARIES and name not in _covered:
         with contextlib.suppress(Exception):  # the import itself will say what is wrong
             importlib.import_module(name)
         cover_libraries()
@@ -98,6 +107,8 @@ def before_import(name: str, *details: object) -> tuple[()]:
 
 def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
     original = getattr(owner, name)
+    if around is _duckdb_sql:
+        original = _for_the_caller(original)
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -105,7 +116,40 @@ def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
             return around(original, *args, **kwargs)
         return original(*args, **kwargs)
 
-    setattr(owner, name, wrapper)
+    setattr(owner, name, _stand_in(original, wrapper) if isinstance(original, type) else wrapper)
+
+
+def _for_the_caller(original: Any) -> Any:
+    """DuckDB finds a query's tables among its caller's variables, which a wrapper would hide."""
+    code = compile("__call()", __file__, "eval")
+
+    @functools.wraps(original)
+    def relay(*args: Any, **kwargs: Any) -> Any:
+        frame = sys._getframe()
+        while frame.f_globals is globals() and frame.f_back:
+            frame = frame.f_back
+        call = functools.partial(original, *args, **kwargs)
+        return eval(code, frame.f_globals, {**frame.f_locals, "__call": call})
+
+    return relay
+
+
+def _stand_in(original: Any, make: Callable[..., Any]) -> type:
+    """A native class cannot be changed. This one takes its name, and claims its instances."""
+
+    class Kind(type):
+        def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+            return (make if cls is made else super().__call__)(*args, **kwargs)
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return issubclass(other, original) if cls is made else super().__subclasscheck__(other)
+
+        def __instancecheck__(cls, obj: object) -> bool:
+            return issubclass(type(obj), cls)
+
+    about = {"__module__": original.__module__, "__doc__": original.__doc__}
+    made: type = Kind(original.__name__, (original,), about)
+    return made
 
 
 def _start_thread(start: Any, thread: Any) -> None:
@@ -135,12 +179,7 @@ def _start_process(start: Any, process: Any, *args: Any, **kwargs: Any) -> None:
         for value in (kwargs.get("env") or {}).values():
             if name := secrets.name_in(os.fsdecode(value)):
                 audit.report("secret", name)
-    folder = args[9] if len(args) > 9 else kwargs.get("cwd")
-    token = child_folder.set(audit.resolved(folder) if folder else "")
-    try:
-        start(process, *args, **kwargs)
-    finally:
-        child_folder.reset(token)
+    start(process, *args, **kwargs)
 
 
 def _secret_variables() -> set[str]:
@@ -156,9 +195,14 @@ def _drop_secrets() -> None:
 
 def _spawn(spawn: Any, program: Any, words: list[Any], descriptors: Any) -> Any:
     """multiprocessing's own way to start an interpreter takes no environment."""
-    audit.report("process", [os.fsdecode(program)])
+    audit.report("process", ([os.fsdecode(program)], os.getcwd()))
     unset = [word for name in _secret_variables() for word in ("-u", name)]
     return spawn(b"/usr/bin/env", ["env", *unset, program, *words[1:]], descriptors)
+
+
+def _worker_environment(prepare: Any, *args: Any, **kwargs: Any) -> dict[str, str]:
+    """joblib can only add variables. It shares no workers with the host once they differ."""
+    return {**prepare(*args, **kwargs), **dict.fromkeys(_secret_variables(), "")}
 
 
 def _system(system: Any, command: Any) -> int:
@@ -168,9 +212,59 @@ def _system(system: Any, command: Any) -> int:
 
 
 def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if action == "open":
+        mode = args[place + 1] if len(args) > place + 1 else kwargs.get("mode")
+        action = "write" if set(str(mode or "r")) & set("wax+") else "read"
     given = [*args[place : place + 1], *(kwargs.get(name) for name in _PATH_NAMES)]
     for path in (one for item in given for one in (item if type(item) is list else [item])):
         if isinstance(path, str | os.PathLike):
             text = os.path.expanduser(os.fspath(path)).removeprefix("file://")
             audit.report(*(("connect", text) if "://" in text else (action, audit.resolved(text))))
     return original(*args, **kwargs)
+
+
+def _duckdb_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
+    name = args[0] if args else kwargs.get("database", "")
+    is_read_only = args[1] if len(args) > 1 else kwargs.get("read_only")
+    if isinstance(name, str | os.PathLike) and not str(name).startswith(":"):  # ":memory:shared"
+        for action in audit.database(os.path.expanduser(name), "mode=ro" * bool(is_read_only)):
+            audit.report(*action)
+    return connect(*args, **kwargs)
+
+
+def _duckdb_sql(run: Any, /, *args: Any, **kwargs: Any) -> Any:
+    for query in (*args[:3], kwargs.get("query"), kwargs.get("sql_query")):
+        if type(query).__name__ == "Statement" or isinstance(query, str):
+            audit.report("sql", getattr(query, "query", query))
+    return run(*args, **kwargs)
+
+
+def _sqlite_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Its methods cannot be wrapped, but SQLite asks before ATTACH, which VACUUM INTO also does."""
+    attach = sys.modules["sqlite3"].SQLITE_ATTACH
+
+    def authorize(step: int, name: str | None, *rest: object) -> int:
+        if step == attach and audit.is_watching():
+            for action in [("sql", "ATTACH ?")] if name is None else audit.database(name):
+                audit.report(*action)  # to sqlite3, an exception is a refusal
+        return 0
+
+    connection = connect(*args, **kwargs)
+    if not (len(args) > 5 or "factory" in kwargs):  # which may have set an authorizer of its own
+        connection.set_authorizer(authorize)
+    return connection
+
+
+_SQL_METHODS = "execute executemany sql query from_query"
+# module: (what goes around them, callables)
+_OTHERS: dict[str, list[tuple[Any, str]]] = {
+    "multiprocessing.util": [] if sys.platform == "win32" else [(_spawn, "spawnv_passfds")],
+    "joblib": [(_worker_environment, "parallel.LokyBackend._prepare_worker_env")],
+    "sqlite3": [(_sqlite_connect, "connect dbapi2.connect")],
+    "duckdb": [
+        (_duckdb_connect, "connect"),
+        (_duckdb_sql, f"{_SQL_METHODS} DuckDBPyRelation.query"),
+        *((_duckdb_sql, f"DuckDBPyConnection.{name}") for name in _SQL_METHODS.split()),
+    ],
+}
+_LIBRARIES = _NATIVE.keys() | _OTHERS.keys()
