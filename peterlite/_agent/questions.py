@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import json
+import os
 import re
+import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core.errors import BlockedError
 from .._core.messages import ToolCall
-from .._core.risk import Risk, effects_of, summed
+from .._core.risk import Effect, Risk, effects_of, summed
 from .._core.tools import Outcome
 from .._permissions import modes
 from .._permissions.approval import Allow, Approval, Deny, as_answer, ask_person
 from .._permissions.law import Verdict
 from .._permissions.rules import Attempt, Rule
+from .._system import places
 from .._tools.python import PYTHON
 from .._workspace.capture import as_host
 from .._workspace.undo import foreseen
@@ -46,8 +49,22 @@ def midway(
 ) -> Question:
     """The question about what running code is doing: calling a helper, if it has `arguments`."""
     risk, shown = summed(verdict.effects), dict(call.arguments if arguments is None else arguments)
-    about = ToolCall(call.id, attempt.tool, {"findings": risk.findings})
+    about = ToolCall(call.id, attempt.tool, {"effects": _facts(verdict.effects, attempt.project)})
     return Question(_approval(turn, attempt, verdict, shown, risk), about, verdict)
+
+
+def _facts(effects: tuple[Effect, ...], project: str) -> list[list[str]]:
+    """Cassettes hold a digest of these, so they have neither our wording nor a local folder."""
+    folders = {os.path.dirname(project): "..", str(places.home()): "~", project: "."}
+    folders[sys.executable] = "python"
+    known = "|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
+
+    def portable(text: str) -> str:
+        text = re.sub(rf"(?<![^\s=])({known})(?![^\s/\\])", lambda found: folders[found[1]], text)
+        return text.replace(os.sep, "/")
+
+    facts = {(e.category, e.path, e.command, e.function, e.secret, e.sql, e.name) for e in effects}
+    return sorted(list(map(portable, one)) for one in facts)
 
 
 def _approval(
