@@ -2,9 +2,12 @@
 
 import os
 import runpy
+import shutil
+import sqlite3
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +15,7 @@ import pytest
 from support import act, py, python, results
 
 from peterlite import BlockedError, FakeModel, cassette, permissions, peter
+from peterlite._permissions import guard
 
 pytestmark = pytest.mark.usefixtures("project")
 RAW = "p = '/'.join(reversed(['a.csv', 'raw', 'data']))[::1]\n"
@@ -39,7 +43,26 @@ def untouched():
         "import pyarrow as pa; pa.ipc.new_file(p, pa.schema([]))",
         "import pyarrow as pa; pa.output_stream(p)",
         "import duckdb; duckdb.sql('select 1').to_parquet(p)",
+        "import duckdb; duckdb.connect(p + '.db')",
+        "import duckdb; duckdb.sql(f\"copy (select 1) to '{p}'\")",
+        "import duckdb; duckdb.sql(f\"explain analyze copy (select 1) to '{p}'\").fetchall()",
+        "import duckdb; duckdb.connect().execute('copy (select 1) to ?', [p])",
+        "import duckdb; duckdb.connect().execute(f\"attach if not exists '{p}.db' as other\")",
+        "import sqlite3; db = sqlite3.connect('')\ntry: db.execute(f\"vacuum into '{p}2'\")\n"
+        "finally: db.close()",
+        "import sqlite3; db = sqlite3.connect('')\ntry: db.execute(f'attach ? as {p[0]}', "
+        "[p + '2'])\nfinally: db.close()",
+        "con.execute('attach ? as other', [p + '.db'])",
+        "con.cursor().execute(f\"vacuum into '{p}.db'\")",
+        "import pyarrow as pa; pa.OSFile(p, 'wb')",
+        "import pyarrow as pa; pa.memory_map(p, mode='r+')",
+        "import pyarrow as pa; pa.create_memory_map(p, 8)",
+        "import pyarrow as pa, pyarrow.csv; pa.csv.CSVWriter(p, pa.schema([]))",
+        "import scipy.io, numpy; scipy.io.mmwrite(p + '.mtx', numpy.eye(1))",
         "import numpy; numpy.save(p, [1])",
+        "import numpy; numpy.zeros(1).tofile(p)",
+        "import numpy; numpy.memmap(p, mode='w+', shape=1)",
+        "from PIL import Image; Image.new('L', (1, 1)).save(p + '.png')",
         "import subprocess; subprocess.run(['rm', 'a.csv'], cwd=p[:8])",
         "import shutil; shutil.copy('../outside/keep.txt', p)",
         "import shutil; shutil.move(p, 'moved')",
@@ -70,9 +93,10 @@ def test_a_deny_rule_holds_for_the_real_target(code, project):
         pytest.importorskip("duckdb")
     permissions(deny="write(data/raw/**)")
     frame = pd.DataFrame({"a": [2]})
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool, closing(sqlite3.connect("")) as con:
         pool.submit(int).result()  # the worker is the host's own
         names = {
+            "con": con,
             "df": frame,
             "quietly": quietly,
             "pool": pool,
@@ -83,6 +107,27 @@ def test_a_deny_rule_holds_for_the_real_target(code, project):
     assert untouched()
     assert "deny rule write(data/raw/**)" in results(s)[0]
     assert s.messages[2].is_error and s.changes.denied
+
+
+def test_wrapped_libraries_work_as_before():
+    duckdb = pytest.importorskip("duckdb")
+    duckdb.connect("data/raw/x.db").close()
+    permissions(deny="write(data/raw/**)")
+    code = """import duckdb, sqlite3, pyarrow as pa
+with pa.OSFile(p) as file: assert isinstance(file, pa.OSFile) and file.read(1) == b'a'
+duckdb.connect(p[:9] + 'x.db', read_only=True).close()
+duckdb.connect().execute(f"attach '{p[:9]}x.db' (read_only)").close()
+duckdb.sql(f"copy (select * from df) to '{p[-5:]}'")
+db = sqlite3.connect('')
+db.executescript(f"create table t(a); vacuum; vacuum into '{p[-5:]}.db'"); db.close()
+"""
+    mine = pd.DataFrame({"a": [7]})
+    s = act(RAW + code, workspace={"df": mine})
+    assert not s.messages[2].is_error, results(s)
+    assert Path("a.csv").read_text() == "a\n7\n" and os.path.exists("a.csv.db")
+    # DuckDB finds `mine` among the variables of its caller.
+    assert duckdb.sql("from mine").fetchall() == [(7,)]
+    assert duckdb.connect().execute("from mine").fetchall() == [(7,)]
 
 
 def test_a_library_is_covered_in_the_step_that_imports_it():
@@ -217,6 +262,26 @@ def test_with_nobody_to_ask_it_stops_there_and_goes_on_from_there():
         assert act(code, workspace={"xs": []}).replayed
 
 
+def test_a_recorded_answer_outlasts_new_wording_and_another_folder(project, monkeypatch):
+    def run(**options):
+        return act(OUTSIDE + "len(open(p).read())", mode="manual", workspace={}, **options)
+
+    with cassette("c.jsonl"):
+        run(approve=lambda approval: True)
+    moved = project.parent / "else" / "where"
+    for name in ("project", "outside"):
+        shutil.copytree(project.parent / name, moved / name)
+    monkeypatch.chdir(moved / "project")
+    judge = guard.file_effect
+    monkeypatch.setattr(guard, "file_effect", lambda *a: judge(*a)._replace(text="peeks"))
+    with cassette("c.jsonl", replay="replay", approvals=True):
+        assert results(run())[0].startswith("4")
+    os.replace("../outside/keep.txt", "../outside/other.txt")
+    os.symlink("other.txt", "../outside/keep.txt")
+    with cassette("c.jsonl", replay="replay", approvals=True), pytest.raises(BlockedError):
+        run()
+
+
 def test_libraries_and_scratch_files_ask_nothing():
     code = """
 import tempfile, zoneinfo, mimetypes, wave, pandas as pd
@@ -286,6 +351,23 @@ print(peter("Go.", model=FakeModel([{py(code)}, "ok"]), mode="yolo").messages[2]
 """
     done = python("-c", script, env={"CHILD_TOKEN": "child-0123456789", "PLAIN": "plain"})
     assert done.stdout.startswith("[None, 'plain']")
+
+
+def test_joblibs_workers_get_no_secrets_and_are_not_the_hosts():
+    pytest.importorskip("joblib")
+    code = "print(joblib.Parallel(2)([(os.getenv, [name], {}) for name in names]))"
+    script = f"""
+import joblib, os
+from peterlite import FakeModel, peter
+names = ["CHILD_TOKEN", "PLAIN"]
+{code}
+print(peter("Go.", model=FakeModel([{py(code)}, "ok"]), mode="yolo").messages[2].text)
+{code}
+"""
+    done = python("-c", script, env={"CHILD_TOKEN": "child-0123456789", "PLAIN": "plain"})
+    hosts = "['child-0123456789', 'plain']"
+    seen = [line for line in done.stdout.splitlines() if line.startswith("['")]
+    assert seen == [hosts, "['', 'plain']", hosts]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs named pipes")

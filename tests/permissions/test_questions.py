@@ -4,6 +4,7 @@ import os
 import sqlite3
 import sys
 from contextlib import closing
+from enum import Enum
 from pathlib import Path
 
 import pandas as pd
@@ -38,6 +39,9 @@ def asked(code, mode="manual", **names):
         "how = dict(ascending=False); df.sort_values('a', **how)",
         "import os; [e.name for e in os.scandir('.') if e.is_dir()]",
         "import inspect, json; print(inspect.signature(json.dumps), inspect.getdoc(len))",
+        "help(len); help(df.dropna); help('json.dumps')",
+        "import enum\nclass Size(str, enum.Enum):\n S = 's'\nprint(Size('s').name, list(Size))",
+        "from enum import Enum, auto\nclass Way(Enum):\n UP = auto()\n IN = 0, 1\nWay.UP.value",
     ],
 )
 def test_ordinary_steps_run_unasked(code, mode):
@@ -45,6 +49,37 @@ def test_ordinary_steps_run_unasked(code, mode):
         pytest.importorskip("matplotlib")
     questions, told = asked(code, mode)
     assert not questions and "Refused" not in told and "Traceback" not in told
+
+
+def test_an_existing_enum_asks_only_if_it_has_code_or_would_change():
+    plain = Enum("Plain", {"A": 1, "B": [2]})
+
+    class Coded(Enum):
+        A = 1
+
+        def __str__(self):
+            return "a"
+
+    names = {"Plain": plain, "one": plain.A, "coded": Coded.A}
+    assert not asked("print(Plain(1), Plain.A.name, one.value, *Plain.__members__)", **names)[0]
+    assert asked("Plain.B.value.append(3)", **names)[0] == [("may change Plain",)]
+    assert asked("print(coded)", **names)[0]
+
+
+def test_a_plan_leaves_the_figures_as_they_were():
+    pytest.importorskip("matplotlib").use("agg")
+    import matplotlib.pyplot as plt
+
+    mine = plt.figure()
+    before = plt.get_fignums()
+    try:
+        for code in ("plt.plot([1]); plt.subplots()", "plt.subplots(); 1 / 0"):
+            assert "Refused" not in asked(code, "plan", plt=plt)[1]
+            assert (plt.get_fignums(), plt.gcf(), mine.axes) == (before, mine, [])
+        asked("plt.plot([1])", "manual", plt=plt)
+        assert mine.axes
+    finally:
+        plt.close(mine)
 
 
 def test_counting_cores_in_a_cold_process_asks_nothing():

@@ -24,7 +24,7 @@ from .notes import note, of_step
 
 MAX_FIGURES = 3  # of one step
 _GLANCE, _CLOSE_UP = (768, 512), (1000, 700)  # pixels
-_IMPORTS = re.compile(r"\b(import|from) +(matplotlib|seaborn)\b")
+_IMPORTS = r"\b(import|from) +(matplotlib|seaborn)\b"
 _made: ContextVar[deque[Any] | None] = ContextVar("figures", default=None)
 _drawing = threading.RLock()  # matplotlib is not thread-safe
 
@@ -34,28 +34,36 @@ def sending(site: gated.Site, code: str) -> Iterator[list[str]]:
     """Around a step: its new figures join its result. Gives its helpers' notes."""
     notes: list[str] = []
     token = of_step.set(notes)
+    is_sketch = getattr(getattr(site, "guard", None), "only_sketches", False)
+    is_wanted = site.takes_images or is_sketch
     try:
-        with _new_figures(site, code) if site.takes_images else contextlib.nullcontext():
+        with _new_figures(site, code, is_sketch) if is_wanted else contextlib.nullcontext():
             yield notes
     finally:
         of_step.reset(token)
 
 
 @contextlib.contextmanager
-def _new_figures(site: gated.Site, code: str) -> Iterator[None]:
+def _new_figures(site: gated.Site, code: str, is_sketch: bool) -> Iterator[None]:
+    """A plan's sketches stay off the user's current figure, and are closed afterwards."""
     # A notebook's plt.show() closes a figure, so each must be noted as it is made.
-    if "matplotlib.figure" not in sys.modules and _IMPORTS.search(code):
+    if "matplotlib.figure" not in sys.modules and "import" in code and re.search(_IMPORTS, code):
         with as_host(), contextlib.suppress(Exception):  # the code's own import will say why
             importlib.import_module("matplotlib.figure")
     made: deque[Any] = deque(maxlen=MAX_FIGURES + 1)
+    theirs = _open_figures()
     is_noting, token = _note_figures(), _made.set(made)
     try:
+        if is_sketch and theirs:
+            sys.modules["matplotlib.pyplot"].figure()
         yield
     finally:
         _made.reset(token)
-    if not is_noting and (helpers := sys.modules.get("matplotlib._pylab_helpers")):
-        made.extend(manager.canvas.figure for manager in helpers.Gcf.get_all_fig_managers())
-    figures = [figure for figure in made if figure.axes or figure.images or figure.texts]
+        ours = [figure for figure in _open_figures() if figure not in theirs]
+        for figure in ours if is_sketch else ():
+            sys.modules["matplotlib.pyplot"].close(figure)
+    made.extend(() if is_noting else ours)
+    figures = [one for one in made if site.takes_images and (one.axes or one.images or one.texts)]
     made.clear()
     if len(figures) > MAX_FIGURES:
         note(f"Only the last {MAX_FIGURES} figures are shown. peter.plot(fig) shows any.")
@@ -64,6 +72,11 @@ def _new_figures(site: gated.Site, code: str) -> Iterator[None]:
             site.images.append(_drawn(figure, _GLANCE))
         except Exception as error:
             note(f"A figure cannot be drawn. {type(error).__name__}: {error}")
+
+
+def _open_figures() -> list[Any]:
+    helpers = sys.modules.get("matplotlib._pylab_helpers")
+    return [one.canvas.figure for one in helpers.Gcf.get_all_fig_managers()] if helpers else []
 
 
 def _note_figures() -> bool:
