@@ -6,7 +6,6 @@ Each stays once it is installed, and does nothing in a context that is not being
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import functools
 import importlib
 import os
@@ -17,7 +16,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from . import audit, secrets
+from . import audit, offspring
 
 # module: (action, place of the path among the arguments, the callables that take one there)
 # For "open", the argument after the path is a mode, which says whether it writes.
@@ -73,12 +72,12 @@ _covered: set[str] = set()
 
 
 def cover_threads_and_processes() -> None:
-    _wrap(threading.Thread, "start", _start_thread)
-    _wrap(ThreadPoolExecutor, "submit", _submit)
-    _wrap(subprocess.Popen, "__init__", _start_process)
-    _wrap(os, "system", _system)
+    _wrap(threading.Thread, "start", offspring.start_thread)
+    _wrap(ThreadPoolExecutor, "submit", offspring.submit_job)
+    _wrap(subprocess.Popen, "__init__", offspring.start_process)
+    _wrap(os, "system", offspring.run_command)
     if sys.platform != "win32":
-        os.register_at_fork(after_in_child=_drop_secrets)
+        os.register_at_fork(after_in_child=offspring.drop_secrets)
         for name in ("mkfifo", "mknod"):
             _wrap(os, name, functools.partial(_native, "write", 0))
 
@@ -152,65 +151,6 @@ def _stand_in(original: Any, make: Callable[..., Any]) -> type:
     return made
 
 
-def _start_thread(start: Any, thread: Any) -> None:
-    """A thread inherits no context, and with it neither the guard nor the run it belongs to."""
-    context, run = contextvars.copy_context(), thread.run
-
-    def run_in_context() -> None:
-        vars(thread).pop("run", None)  # another wrapper may have been here first
-        context.run(run)
-
-    thread.run = run_in_context
-    start(thread)
-
-
-def _submit(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The job is watched; the worker, which may serve the host next, is not."""
-    context = contextvars.copy_context()
-    with audit.watching(None):
-        return submit(pool, context.run, function, *args, **kwargs)
-
-
-def _start_process(start: Any, process: Any, *args: Any, **kwargs: Any) -> None:
-    if kwargs.get("env") is None and len(args) <= 10:  # env is the eleventh
-        kwargs["env"] = secrets.clean_environment()
-    else:
-        process._child_created = False  # or a refusal would break its finalizer
-        for value in (kwargs.get("env") or {}).values():
-            if name := secrets.name_in(os.fsdecode(value)):
-                audit.report("secret", name)
-    start(process, *args, **kwargs)
-
-
-def _secret_variables() -> set[str]:
-    return os.environ.keys() - secrets.clean_environment().keys()
-
-
-def _drop_secrets() -> None:
-    if audit.is_watching():
-        with audit.watching(None):
-            for name in _secret_variables():
-                del os.environ[name]
-
-
-def _spawn(spawn: Any, program: Any, words: list[Any], descriptors: Any) -> Any:
-    """multiprocessing's own way to start an interpreter takes no environment."""
-    audit.report("process", ([os.fsdecode(program)], os.getcwd()))
-    unset = [word for name in _secret_variables() for word in ("-u", name)]
-    return spawn(b"/usr/bin/env", ["env", *unset, program, *words[1:]], descriptors)
-
-
-def _worker_environment(prepare: Any, *args: Any, **kwargs: Any) -> dict[str, str]:
-    """joblib can only add variables. It shares no workers with the host once they differ."""
-    return {**prepare(*args, **kwargs), **dict.fromkeys(_secret_variables(), "")}
-
-
-def _system(system: Any, command: Any) -> int:
-    """os.system hands down the whole environment. This returns the same status without."""
-    code = subprocess.call(command, shell=True)
-    return code if sys.platform == "win32" else -code if code < 0 else code << 8
-
-
 def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if action == "open":
         mode = args[place + 1] if len(args) > place + 1 else kwargs.get("mode")
@@ -258,8 +198,10 @@ def _sqlite_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
 _SQL_METHODS = "execute executemany sql query from_query"
 # module: (what goes around them, callables)
 _OTHERS: dict[str, list[tuple[Any, str]]] = {
-    "multiprocessing.util": [] if sys.platform == "win32" else [(_spawn, "spawnv_passfds")],
-    "joblib": [(_worker_environment, "parallel.LokyBackend._prepare_worker_env")],
+    "multiprocessing.util": []
+    if sys.platform == "win32"
+    else [(offspring.spawn_interpreter, "spawnv_passfds")],
+    "joblib": [(offspring.worker_environment, "parallel.LokyBackend._prepare_worker_env")],
     "sqlite3": [(_sqlite_connect, "connect dbapi2.connect")],
     "duckdb": [
         (_duckdb_connect, "connect"),

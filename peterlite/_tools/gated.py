@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .._core.errors import UsageError
+from .._core.scope import Scope
 
 if TYPE_CHECKING:
     from .._analysis.paths import Scene
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
     from .._core.messages import Image
     from .._core.risk import Effect
     from .._core.tools import Tool
+    from .._permissions.guard import Guard
     from .._workspace.output import Outputs
     from .._workspace.privacy import Veil
 
@@ -28,6 +28,7 @@ class Site(Protocol):
     takes_images: bool
     images: list[Image]  # what is added here goes to the model with the result
     peter: object
+    guard: Guard | None  # while agent code runs
 
     def is_live(self) -> bool:
         """A thread that agent code started can outlast its run, and go on to serve the host."""
@@ -62,10 +63,5 @@ def gated(tool: Tool, arguments: dict[str, Any]) -> Any:
     return site.admit(tool, arguments) if site else tool.function(**arguments)
 
 
-@contextmanager
-def at(site: Site | None) -> Iterator[None]:
-    token = _site.set(site)
-    try:
-        yield
-    finally:
-        _site.reset(token)
+def at(site: Site | None) -> Scope:
+    return Scope(_site, site)

@@ -11,12 +11,13 @@ import contextlib
 import dataclasses
 import re
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .._core.scope import Scope
 from .brief import CONTAINERS, listed
 from .libraries import database_of, is_a
 
@@ -38,13 +39,8 @@ _computed_names: set[str] = set()  # variables whose very names were made from d
 in_code: ContextVar[bool] = ContextVar("in_code", default=False)
 
 
-@contextlib.contextmanager
-def running(veil: Veil | None) -> Iterator[None]:
-    token = in_code.set(bool(veil))
-    try:
-        yield
-    finally:
-        in_code.reset(token)
+def running(veil: Veil | None) -> Scope:
+    return Scope(in_code, bool(veil))
 
 
 def note_made(name: str, obj: object) -> None:

@@ -37,6 +37,10 @@ def run_with_timeout(work: Callable[[], T], seconds: float, cancel: Cancel) -> T
         if cancel.is_set():
             raise Cancelled().with_traceback(stop.__traceback__) from None
         raise
+    except Exception as error:
+        if time.monotonic() > ends:  # a library has turned it into an error of its own
+            raise Timeout().with_traceback(error.__traceback__) from None
+        raise
     if time.monotonic() > ends:  # something swallowed it, so the result cannot be trusted
         raise Timeout
     return result

@@ -40,6 +40,17 @@ def test_a_loop_is_stopped_on_a_worker_thread(code):
     assert not [thread for thread in threading.enumerate() if "peterlite" in thread.name]
 
 
+def test_a_timeout_that_a_library_turns_into_its_own_error_is_still_one():
+    def query():
+        try:
+            while True:
+                pass
+        except BaseException:
+            raise RuntimeError("interrupted") from None
+
+    assert "Timeout: stopped" in run_code("query()", {"query": query}, timeout=0.1)
+
+
 @posix
 @pytest.mark.parametrize(
     "code", ["import time; time.sleep(600)", "import re; re.match('(a*)*b', 'a' * 99)"]

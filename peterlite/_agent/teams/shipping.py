@@ -23,6 +23,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..._core.errors import UsageError
+from ..._core.scope import Scope
 from ..._workspace.changes import is_hidden
 from ..._workspace.overlay import ANCESTORS
 from ..._workspace.reach import globals_of
@@ -73,11 +74,8 @@ def pack(
 
 def unpack(data: bytes, namespace: dict[str, Any]) -> dict[str, Any]:
     """Functions that belonged to the sender's namespace now belong to this one."""
-    token = _receiver.set(namespace)
-    try:
+    with Scope(_receiver, namespace):
         return pickle.loads(data)[0]  # type: ignore[no-any-return]
-    finally:
-        _receiver.reset(token)
 
 
 def travels(name: str, namespace: Mapping[str, Any]) -> bool:

@@ -17,6 +17,7 @@ from typing import Any
 
 from ..._core.errors import UsageError
 from ..._core.messages import Image
+from ..._core.scope import Scope
 from ..._workspace.capture import as_host
 from ..._workspace.libraries import is_a
 from .. import files, gated
@@ -33,14 +34,11 @@ _drawing = threading.RLock()  # matplotlib is not thread-safe
 def sending(site: gated.Site, code: str) -> Iterator[list[str]]:
     """Around a step: its new figures join its result. Gives its helpers' notes."""
     notes: list[str] = []
-    token = of_step.set(notes)
-    is_sketch = getattr(getattr(site, "guard", None), "only_sketches", False)
+    is_sketch = bool(site.guard and site.guard.only_sketches)
     is_wanted = site.takes_images or is_sketch
-    try:
-        with _new_figures(site, code, is_sketch) if is_wanted else contextlib.nullcontext():
-            yield notes
-    finally:
-        of_step.reset(token)
+    figures = _new_figures(site, code, is_sketch) if is_wanted else contextlib.nullcontext()
+    with Scope(of_step, notes), figures:
+        yield notes
 
 
 @contextlib.contextmanager

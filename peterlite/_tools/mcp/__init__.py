@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ..._core.cancel import Cancel
+from ..._core.scope import Scope
 from ..._system import places
 
 if TYPE_CHECKING:
@@ -41,14 +40,9 @@ PROJECT_FILES = (
 _cancel: ContextVar[Cancel | None] = ContextVar("cancel", default=None)
 
 
-@contextmanager
-def cancelled_by(cancel: Cancel) -> Iterator[None]:
+def cancelled_by(cancel: Cancel) -> Scope:
     """Lets `cancel` break the wait for a server that is starting."""
-    token = _cancel.set(cancel)
-    try:
-        yield
-    finally:
-        _cancel.reset(token)
+    return Scope(_cancel, cancel)
 
 
 def configured() -> list[McpServer]:
