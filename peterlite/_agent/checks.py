@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core.errors import unknown
-from .._core.messages import ToolCall
+from .._core.messages import ToolCall, copied
 from .._core.risk import Risk, effects_of
 from .._core.schema import Mismatch
 from .._core.tools import Tool, checked_arguments
@@ -44,11 +43,11 @@ def check(turn: Turn, call: ToolCall, helper: Tool | None = None) -> Judged:
 
     def validated() -> dict[str, Any]:
         # A copy, so that a tool cannot rewrite the history by changing its arguments.
-        return dict(call.arguments) if helper else checked_arguments(tool, _copied(call.arguments))
+        return dict(call.arguments) if helper else checked_arguments(tool, copied(call.arguments))
 
     arguments = validated()
     for hook in (hook for hook in turn.hooks if hook.event == "tool_call"):
-        shown = replace(call, arguments=_copied(call.arguments))
+        shown = replace(call, arguments=copied(call.arguments))
         if (amended := _consult("hook", hook.function, shown, dict)) is not None:
             call = replace(call, arguments=amended)
             arguments = validated()
@@ -60,7 +59,7 @@ def check(turn: Turn, call: ToolCall, helper: Tool | None = None) -> Judged:
     verdict = turn.law.judge(attempt)
     for policy in turn.policies:
         seen = Approval(
-            tool=call.name, input=_copied(call.arguments), risk=risk, agent=turn.conversation.agent
+            tool=call.name, input=copied(call.arguments), risk=risk, agent=turn.conversation.agent
         )
         said = _consult("policy", policy.function, seen, str)
         if said not in (None, "allow", "ask"):
@@ -82,10 +81,6 @@ def _consult(what: str, function: Any, subject: object, kind: type) -> Any:
     if said is not None and not isinstance(said, kind):
         raise Refusal(f"Refused by a {what}, which returned {type(said).__name__}.")
     return said
-
-
-def _copied(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {k: copy.deepcopy(v) if type(v) in (list, dict) else v for k, v in arguments.items()}
 
 
 def _declared(level: int) -> Risk:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -101,6 +102,11 @@ def _refuse(constant: str) -> None:
 
 
 _decode = json.JSONDecoder(parse_constant=_refuse).decode
+
+
+def copied(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A call's arguments, for someone who might change them. Live objects stay themselves."""
+    return {k: copy.deepcopy(v) if type(v) in (list, dict) else v for k, v in arguments.items()}
 
 
 def carried(messages: Sequence[Message], key: object, fresh: Callable[[], S]) -> tuple[int, S]:

@@ -207,7 +207,7 @@ class Bookmark:
         return self.cassette.is_open and self.cassette.replay == "replay"
 
     def recall(self, kind: str, call: ToolCall) -> dict[str, Any] | None:
-        if not (self.replayed and self.cassette.is_open):
+        if not (self.replayed and self.cassette.is_open and self.id in self.cassette.index.noted):
             return None
         entry = self.cassette.index.claim(note_key(self.id, kind, _identity(call)))
         self._recalled[kind, call.id] = entry

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from .._core.errors import ReplayError
-from .._core.messages import STOPS, Reply, ToolCall
+from .._core.messages import STOPS, Reply, ToolCall, copied
 from .._core.usage import Usage
 from .._system import files
 
@@ -66,10 +66,7 @@ class Entry:
     def reply(self, model: str = "") -> Reply:
         stored, usage = self.fields["reply"], self.fields.get("usage", {})
         calls = tuple(
-            # A copy, so that nothing done to the arguments can reach the entry.
-            ToolCall(
-                c["id"], c["name"], json.loads(json.dumps(c["arguments"])), error=c.get("error")
-            )
+            ToolCall(c["id"], c["name"], copied(c["arguments"]), error=c.get("error"))
             for c in stored.get("calls", ())
         )
         return Reply(

@@ -23,6 +23,7 @@ def note_key(after: str, kind: str, call: str) -> Key:
 class Index:
     def __init__(self, entries: list[Entry]) -> None:
         self.entries = entries
+        self.noted = {entry.after for entry in entries if "kind" in entry.fields}
         self.used: set[Entry] = set()
         self._borrowed: set[Entry] = set()
         self._lock = threading.Lock()

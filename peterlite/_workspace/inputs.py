@@ -11,6 +11,7 @@ from .._core.messages import Reply
 from .changes import is_hidden
 from .libraries import is_peterlites
 from .reach import reached
+from .undo.exposure import words
 
 MISSING = "missing"
 AGENTS_OWN = "as the agent left it"
@@ -30,13 +31,10 @@ class Inputs:
         self._attached, self._counted, self._changed = list(attached), set(), set()
 
     def names(self, reply: Reply, first_step: bool) -> list[str]:
-        codes = (call.arguments.get("code") for call in reply.tool_calls if call.name == "python")
-        read = names_read(code for code in codes if isinstance(code, str))
-        fresh = [
-            name
-            for name in reached(read, self._workspace)
-            if name not in self._counted and name not in self._changed and self._is_data(name)
-        ]
+        given = (call.arguments.get("code") for call in reply.tool_calls if call.name == "python")
+        codes = [code for code in given if isinstance(code, str)]
+        # Most steps mention nothing new, which their words show without parsing them.
+        fresh = self._fresh(words(" ".join(codes))) and self._fresh(names_read(codes))
         names = list(dict.fromkeys([*(self._attached if first_step else ()), *fresh]))
         self._counted.update(names)
         return names
@@ -65,6 +63,13 @@ class Inputs:
     def disown(self) -> None:
         """The agent's results will come from a block in a script, so they are data like any."""
         self._left.clear()
+
+    def _fresh(self, names: Iterable[str]) -> list[str]:
+        return [
+            name
+            for name in reached(names, self._workspace)
+            if name not in self._counted and name not in self._changed and self._is_data(name)
+        ]
 
     def _is_data(self, name: str) -> bool:
         if name not in self._workspace or is_hidden(name):
