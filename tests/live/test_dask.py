@@ -105,7 +105,7 @@ def interpreter():
     prefix = Path(os.environ["LIVE_FOLDER"], "dask")
     if not (prefix / "bin/dask").exists():
         subprocess.run([sys.executable, "-m", "venv", prefix], check=True)
-        install = [prefix / "bin/pip", "install", "-q", "distributed", "pandas"]
+        install = [prefix / "bin/pip", "install", "-q", "distributed", "pandas", "urllib3"]
         subprocess.run(install, env=OUTSIDE, check=True)
     return prefix / "bin/python"
 
