@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import count
 from types import FrameType
@@ -10,11 +11,22 @@ from typing import Any
 
 # IPython keeps every result under names like these.
 _NOT_A_NAME = re.compile(r"_+\d*|_i+\d*|__\w+__|.*\W.*")
+_OF_A_FUNCTION = 1  # inspect.CO_OPTIMIZED
 
 
 def default_workspace(caller: FrameType) -> dict[str, Any] | None:
     """The caller's globals at top level. Inside a function there is none to share."""
-    return caller.f_globals if caller.f_locals is caller.f_globals else None
+    return caller.f_globals if _locals_of(caller) is caller.f_globals else None
+
+
+def _locals_of(caller: FrameType) -> Mapping[str, Any]:
+    """Before Python 3.13, looking leaves a copy in the frame, which outlives a `del`."""
+    found, code = caller.f_locals, caller.f_code
+    is_copy = code.co_flags & _OF_A_FUNCTION and type(found) is dict
+    if not is_copy or sys.getrefcount(found) > 3:  # the function itself holds its `locals()`
+        return found
+    names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+    return {name: found.pop(name) for name in names if name in found}
 
 
 def name_objects(
@@ -43,7 +55,7 @@ def _callers_names(
     obj: object, earlier: Sequence[object], objects: Sequence[object], caller: FrameType
 ) -> list[str]:
     """The caller's names for `obj`, the one written in the call first."""
-    local = caller.f_locals
+    local = _locals_of(caller)
     names = _aliases(obj, local) + [n for n in _aliases(obj, caller.f_globals) if n not in local]
     if len(names) < 2:
         return names

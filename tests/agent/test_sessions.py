@@ -129,6 +129,22 @@ def test_a_dropped_session_releases_the_users_objects():
     assert ref() is None
 
 
+def test_a_call_inside_a_function_holds_none_of_its_variables():
+    attached, other = {1}, {2}
+    refs = weakref.ref(attached), weakref.ref(other)
+    peter("attached.add(3)", attached, model=FakeModel(echo), mode="auto")
+    del attached, other
+    gc.collect()
+    left = [ref() for ref in refs]  # outside the assert, since a failing one reads the locals
+    assert left == [None, None]
+
+
+def test_a_functions_own_locals_can_be_the_workspace():
+    xs, n = [], 2
+    peter("xs.append(n)", xs, model=FakeModel(echo), mode="auto", workspace=locals())
+    assert xs == [n]
+
+
 class Talker(FakeModel):
     """Prints much at each of six steps, and refuses a request that is over its limit."""
 
