@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, py, python
+from support.apps import TOTAL
 
 VENDOR = ROOT / "tools/vendor.py"
 JOB = """
@@ -39,6 +40,14 @@ def test_a_vendored_copy_under_another_name(server, zipped):
     plugin = ("-p", "app._vendor.agent.pytest_plugin", "test_app.py")
     done = python("-m", "pytest", *plugin, env=env | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
     assert "1 passed" in done.stdout
+
+
+def test_an_artifact_starts_though_the_host_package_is_called_app():
+    python(VENDOR, "lib/app/agent")
+    Path("lib/app/__init__.py").touch()
+    code = "from app.agent import peter; peter.app('a', {'xs': [1]}, files={'app.py': %r})"
+    done = python("-c", code % TOTAL, env={"PYTHONPATH": "lib"})
+    assert done.returncode == 0, done.stderr
 
 
 def test_vendoring_replaces_only_an_earlier_copy():

@@ -84,6 +84,7 @@ def _load(data: dict[str, Any]) -> Any:
         express = import_module("shiny.express")
         if express.is_express_app("app.py", os.getcwd()):
             return express.wrap_express_app(Path("app.py").resolve())
+    sys.modules.pop("app", None)  # a package of that name may have vendored us
     names = vars(import_module("app"))
     app = names.get("app", names.get("application"))
     if not callable(app):
