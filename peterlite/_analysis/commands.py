@@ -210,6 +210,8 @@ def _paths(action: Action, word: str, folder: str) -> list[str | None]:
         return [parent or "."]  # all that is in it
     if COMPUTED in word:
         return [None, os.path.join(parent, "*")] if parent and action != "read" else [None]
+    if len(word) - len(fixed) > 255:  # fnmatch takes quadratic time
+        raise ValueError("a glob is too long")
     from glob import iglob
     from itertools import islice
 

@@ -10,6 +10,8 @@ _OPERATOR = re.compile(r"\d*(?:<<<|<<-?|&>>?|>>|>\||>&|<&|<>|>|<)(?!\()|[;&|\n()
 _VARIABLE = re.compile(r"\$(?:(\w+|[@*#?$!-])|\{(\w+)\})")
 _PLAIN = re.compile(r"""[^\s;&|()<>'"\\$`{]+""")
 _QUOTED = re.compile(r"""[^"\\$`]+""")
+# One that the shell leaves as it is. The search is short, or many braces would take cubic time.
+_BRACE = r"\{(?=[^\s}]{0,200}(?:\s|\Z)|(?:[^\s},.]|\.(?!\.)){0,200}\})"
 
 
 class Command(NamedTuple):
@@ -76,7 +78,7 @@ class Splitter:
     def _word(self) -> str:
         parts, start = [], self._at
         while True:
-            if part := self._skip(_PLAIN) or self._skip(r"\{(?![^\s}]*(,|\.\.)[^\s}]*\})"):
+            if part := self._skip(_PLAIN) or self._skip(_BRACE):
                 parts.append(part)
             elif part := self._skip(r"'[^']*'"):
                 parts.append(part[1:-1])

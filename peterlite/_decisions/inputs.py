@@ -39,7 +39,10 @@ def state(item: Any) -> str | None:
     """None for an input that is missing."""
     if type(item) is str:
         return _encode(item) if item.strip() else None
-    value = _plain(item)
+    try:
+        value = _plain(item)
+    except RecursionError:
+        raise UsageError("An input holds itself, or is nested too deeply.") from None
     parts = (
         value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
     )

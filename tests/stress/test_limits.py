@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import act, call, py, results
+from support import act, call, py, results, unreachable
 
 from peterlite import (
     PeterWarning,
@@ -16,10 +16,13 @@ from peterlite import (
     UsageError,
     blocks,
     cassette,
+    decide,
     permissions,
     peter,
     trust,
 )
+from peterlite._analysis.shell import classify_shell
+from peterlite._permissions.assess import scene
 from peterlite._system import jsonrpc, wildcards
 
 
@@ -77,8 +80,27 @@ def test_globs_of_many_stars_still_end():
     assert list(peter.find(glob)) == [f"{name}b"]
     Path(".gitignore").write_text(glob)
     assert list(peter.find("a*")) == [name]
+
+
+@pytest.mark.parametrize("glob", ["{a,b}" * 40, "{a," * 12 + "b" + "}" * 12])
+def test_braces_for_too_many_globs_are_refused(glob):
     with pytest.raises(UsageError, match="over 1,000 globs"):
-        peter.find("{a,b}" * 40)
+        peter.find(glob)
+
+
+def test_a_very_long_line_of_a_gitignore_is_skipped():
+    Path("a").touch()
+    Path(".gitignore").write_text("*" * 1001)
+    assert list(peter.find("a")) == ["a"]
+
+
+def test_a_shell_command_of_many_braces_still_ends():
+    """Looking ahead from each brace to the end took cubic time."""
+    assert classify_shell("rm " + "{a," * 20_000, scene()).level >= 3
+
+
+def test_a_very_long_glob_in_a_shell_command_is_not_expanded():
+    assert "a glob is too long" in classify_shell("cat " + "[" * 300, scene()).findings[0]
 
 
 @given(
@@ -93,3 +115,15 @@ def test_a_deep_notebook_is_refused():
     Path("n.ipynb").write_text("[" * 100_000)
     with pytest.raises(UsageError, match="over 100 deep"):
         blocks("n.ipynb")
+
+
+def test_deep_data_for_an_app_is_refused_before_it_is_stored():
+    with pytest.raises(UsageError, match="nested too deeply"):
+        peter.app("a", {"tree": nested(100)}, files={"index.html": ""})
+
+
+def test_an_input_that_holds_itself_is_refused():
+    row = {}
+    row["parent"] = row
+    with pytest.raises(UsageError, match="holds itself"):
+        decide("Is it?", row, model=unreachable())

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from ..._analysis.paths import Scene, file_effect
+from ..._core.depth import is_too_deep
 from ..._core.errors import UsageError, expect
 from ..._core.risk import Effect, effects_of
 from ..._system import audit, person, places, secrets
@@ -106,8 +107,10 @@ def _files(files: Any) -> dict[str, bytes]:
 
 def _stored(name: str, obj: object) -> bytes:
     try:
-        return versions.data_file(encode(obj))
+        if not is_too_deep([node := encode(obj)]):  # its file adds a level
+            return versions.data_file(node)
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
     except RecursionError:
-        raise UsageError(f"{name} holds itself, or is nested too deeply for an app.") from None
+        pass
+    raise UsageError(f"{name} holds itself, or is nested too deeply for an app.")

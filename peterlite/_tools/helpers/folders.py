@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -106,15 +105,27 @@ def _first(limit: int, found: Iterable[T]) -> list[T]:
 
 
 def _matcher(glob: str) -> Callable[[str], object]:
+    either = [_one_matcher(one) for one in _without_braces(glob)]
+    return either[0] if len(either) == 1 else lambda path: any(one(path) for one in either)
+
+
+def _without_braces(glob: str) -> list[str]:
+    pending, done = [glob], list[str]()
+    while pending:
+        if braces := re.search(r"\{([^{},]*,[^{}]*)\}", glob := pending.pop()):
+            before, after = glob[: braces.start()], glob[braces.end() :]
+            pending += [before + choice + after for choice in braces[1].split(",")]
+        else:
+            done.append(glob)
+        if len(pending) + len(done) > _MOST_GLOBS:
+            raise UsageError(f"The braces stand for over {_MOST_GLOBS:,} globs. Use * or [abc].")
+    return done
+
+
+def _one_matcher(glob: str) -> Callable[[str], object]:
     if os.path.isabs(glob) or glob.startswith(("~", "../")):
         raise UsageError("A glob is relative. Give the folder apart: peter.find('*.csv', folder).")
     glob += "**" * glob.endswith("/")  # a folder stands for all that is in it
-    if math.prod(len(c.split(",")) for c in re.findall(r"\{[^{}]*\}", glob)) > _MOST_GLOBS:
-        raise UsageError(f"The braces stand for over {_MOST_GLOBS:,} globs. Use * or [abc].")
-    if braces := re.search(r"\{([^{}]*,[^{}]*)\}", glob):
-        before, after = glob[: braces.start()], glob[braces.end() :]
-        either = [_matcher(before + choice + after) for choice in braces[1].split(",")]
-        return lambda path: any(matches(path) for matches in either)
     try:
         return ignoring.compiled(glob[1:] if glob.startswith("./") else glob)
     except re.error as error:

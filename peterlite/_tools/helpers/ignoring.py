@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..._system import files
 from ..._system.wildcards import FOLDERS, SOMETHING, STAR, matcher
 
+_LONGEST = 1000  # characters of a line, which can take quadratic time to read
 _PART = re.compile(r"(?<![^/])\*\*+(?:/|$)|\*+|\[[!^]?\]?[^]/]*\]|\\.|.", re.DOTALL)
 
 
@@ -46,6 +47,8 @@ def patterns_of(folder: str, name: str = ".gitignore") -> Iterator[Pattern]:
     except OSError:
         return
     for line in data.decode("utf-8-sig", "surrogateescape").splitlines():
+        if len(line) > _LONGEST:
+            continue
         line = re.sub(r"(?<!\\) +$", "", line)
         if line and not line.startswith("#"):
             try:
