@@ -3,6 +3,8 @@
 import json
 import runpy
 import shutil
+from datetime import date, timedelta
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -16,12 +18,16 @@ from peterlite import (
     Org,
     blocks,
     cassette,
+    models,
     permissions,
     peter,
     providers,
     resume,
 )
-from peterlite._system import credentials, places, trustfile
+from peterlite._frontends.console.typed import Typed
+from peterlite._models import catalog
+from peterlite._system import credentials, places, settings, trustfile
+from peterlite._tools.artifacts import data, versions
 
 
 def put(sample, place):
@@ -37,6 +43,12 @@ def test_a_script_with_its_block_and_cassette():
         names = runpy.run_path("script.py", {"model": unreachable()})
     assert (names["s"].value, names["s"].text, names["ages"]) == (8, "It is 8.", [5, 3])
     assert (results(names["later"][0])[1], names["is_odd"]) == ("noon", [True, False])
+
+
+def test_a_script_with_a_coaching_block():
+    harness = runpy.run_path(put("coached.txt", "script.py"), {"model": unreachable()})["h"]
+    assert harness.coaching.note == "Leave out negative ages."
+    assert (harness.record.decision, len(harness.record.runs)) == ("kept", 4)
 
 
 def test_a_session_and_its_files():
@@ -72,6 +84,32 @@ def test_settings_and_credentials(monkeypatch):
     assert "corp" in [provider.name for provider in providers()]
 
 
+def test_a_policy(monkeypatch):
+    monkeypatch.setenv("PETERLITE_POLICY", put("policy.toml", "p.toml"))
+    assert (settings.policy().max_mode, permissions()["deny"]) == ("edits", ["write(**)"])
+
+
+def test_a_refreshed_catalog():
+    put("catalog.json", catalog.path())
+    (model,) = models("gpt-sample")
+    assert (model.window, model.price["output"]) == (1000, 8)
+
+
+def test_a_consoles_history():
+    put("console.history", ".peterlite/sessions/console.history")
+    assert Typed(None).history == ["/undo", "Two\nlines."]
+
+
+def test_an_artifact_and_its_data():
+    folder = Path(put("artifacts", ".peterlite/artifacts"), "shops")
+    assert versions.manifest(folder, 1)["entry"] == "index.html"
+    found = data.decode(versions.read_data(folder, 1))
+    assert found["sales"].to_dict() == {"n": {"north": 3, "south": 4}}
+    assert (found["grid"].tolist(), found["lazy"].to_dicts()) == ([[1, 2]], [{"n": 5}])
+    assert found["rest"][:3] == [(1,), {2}, {3: 4}]
+    assert found["rest"][3:] == [date(2026, 1, 2), timedelta(1), Decimal("1.5"), float("inf")]
+
+
 def test_trust_and_mcp_servers():
     put("mcp.json", ".peterlite/mcp.json")
     record = Path(put("trust.json", trustfile.path()))
@@ -89,3 +127,11 @@ def test_a_loopers_store():
 def test_an_org():
     with Org(put("org", "org"), models=[unreachable()]) as org:
         assert org.agents.get("Analyst").history("monday")[-1].text == "North."
+
+
+def test_an_orgs_skill_and_connection():
+    with Org(put("org-connected", "org"), models=[unreachable()]) as org:
+        connection = org.connections.get("files")
+        assert (connection.kind, connection.secrets) == ("command", ["FILES_TOKEN"])
+        assert org.connections._errors == {}  # its own file was read; its program does not exist
+        assert org.skills.get("growth").text == "Year on year."
