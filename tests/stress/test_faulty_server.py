@@ -1,6 +1,7 @@
 """Every wire API against a server that misbehaves in every way that we know of."""
 
 import os
+import re
 import threading
 
 import pytest
@@ -53,6 +54,7 @@ def test_no_part_is_accepted_and_no_tool_runs_twice(server, api, fault):
         peter("Go.", xs, model=server.model(api, **options), mode="auto")
     s = raised.value.session
     assert (xs, s.text, KEY in str(raised.value)) == ([], "", False)
+    assert fault != "endless line" or re.search("is over|is damaged", str(raised.value))
     if fault == "stalled" or len(server.requests) > 1:  # a storm that passes does no harm
         storms = [bad, bad], [faults(STREAMS[PATHS[api]]("The whole answer."))[fault]]
 
@@ -76,6 +78,14 @@ def test_a_trickle_arrives_whole(server, api, monkeypatch):
     )
     xs, server.script = [], [STEP, "Café ☕"]
     assert (peter("Go.", xs, model=server.model(api), mode="auto").text, xs) == ("Café ☕", [1])
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_a_reply_past_the_limit_is_refused(server, api, monkeypatch):
+    monkeypatch.setattr("peterlite._models.decoding.MAX_REPLY_BYTES", 1000)
+    server.script = ["x" * 1000]
+    with pytest.raises(ProviderError, match="the reply is over"):
+        peter("Go.", model=server.model(api))
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts descriptors in /proc")
