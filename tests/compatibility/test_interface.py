@@ -10,7 +10,21 @@ from pathlib import Path
 import peterlite
 from peterlite._core.events import EVENT_TYPES
 from peterlite._frontends import cli
+from peterlite._org import actor, agents, connections, handle, hub, skills
 from peterlite._system import keys
+from peterlite._tools.artifacts import listing
+
+# Classes that users call, but get from us and cannot import.
+HANDED_OUT = {
+    "Org.agents": agents.Agents,
+    "Org.agents.get()": handle.Agent,
+    "Org.connections": connections.Connections,
+    "Org.hub": hub.Hub,
+    "Org.person": actor.Actor,
+    "Org.skills": skills.Skills,
+    "artifacts()": listing.Artifacts,
+    "artifacts()[id]": listing.Artifact,
+}
 
 
 def signature(function):
@@ -35,10 +49,17 @@ def _plain(default):
 
 
 def interface():
-    for name in peterlite.__all__:
-        thing = getattr(peterlite, name)
+    exported = {name: getattr(peterlite, name) for name in peterlite.__all__}
+    for name, thing in (exported | HANDED_OUT).items():
         kind = thing if isinstance(thing, type) else type(thing)
-        is_made_by_us = name in ("Session", "Harness", "Decision", "Decisions", "Model")
+        is_made_by_us = name in (
+            "Session",
+            "Harness",
+            "Decision",
+            "Decisions",
+            "Model",
+            *HANDED_OUT,
+        )
         yield name + ("" if is_made_by_us else signature(thing))
         for base in kind.__bases__ if thing is kind and issubclass(kind, BaseException) else ():
             yield f"{name} < {base.__name__}"
