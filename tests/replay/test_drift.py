@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import entries, py, results, unreachable
+from support import act, entries, py, results, unreachable
 
 from peterlite import DriftError, FakeModel, PeterWarning, cassette, peter
 from peterlite._replay import drift
@@ -242,3 +242,10 @@ shop = type("Shop", (), {"total": property(lambda self: total())})()
     assert run([1], "replay").replayed
     with pytest.raises(DriftError, match="differs in: d"):
         run([2], "replay")
+
+
+def test_a_name_with_combining_marks_is_data_like_any():
+    with cassette("c.jsonl"):
+        act("len(नाम)", workspace={"नाम": [1]})
+    with cassette("c.jsonl", replay="replay"), pytest.raises(DriftError, match="नाम"):
+        act("len(नाम)", workspace={"नाम": [2]})

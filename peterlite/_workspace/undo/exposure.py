@@ -15,7 +15,8 @@ from ..libraries import is_a
 from ..reach import reached
 from .checkpointer import SCALARS
 
-_WORD = re.compile(r"[^\W\d]\w*")
+# As Python's tokenizer does, take in all that is not ASCII: \w leaves out combining marks.
+_WORD = re.compile(r"[^\0-@\[-^`{-\x7f][^\0-/:-@\[-^`{-\x7f]*")
 _ANY_NAME = frozenset({"globals", "locals", "exec", "__main__", "f_globals", "get_ipython"})
 
 
