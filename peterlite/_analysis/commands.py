@@ -143,12 +143,18 @@ class Shell:
         for word in words[:200]:
             if word in ("-", ""):
                 continue
+            if re.search(r"(?s)[*?\[].{255}", word):  # fnmatch takes quadratic time
+                self.unreadable("a glob is too long")
+                continue
             for folder in self.folders:
                 for path in _paths(action, word, folder):
                     effect = named_effect(action, path, self.scene._replace(cwd=folder))
                     self.note(effect._replace(native=action != "read"))
         if len(words) > 200:
-            raise ValueError("it names too many files")
+            self.unreadable("it names too many files")
+
+    def unreadable(self, why: object) -> None:
+        self.note(Effect(3, "dynamic", f"runs a command that cannot be read: {why}", native=True))
 
     def mentions(self, words: list[str]) -> None:
         """A program that is not known may read any file that it is told of."""
@@ -210,11 +216,9 @@ def _paths(action: Action, word: str, folder: str) -> list[str | None]:
         return [parent or "."]  # all that is in it
     if COMPUTED in word:
         return [None, os.path.join(parent, "*")] if parent and action != "read" else [None]
-    if len(word) - len(fixed) > 255:  # fnmatch takes quadratic time
-        raise ValueError("a glob is too long")
     from glob import iglob
     from itertools import islice
 
     deep = re.search(r"[*?\[].*/", word) is not None  # that search could take any time
     found = [] if deep else list(islice(iglob(word, root_dir=folder), 50))
-    return [*found, None if deep and action == "read" else word]
+    return [*found, word, None] if deep and action == "read" else [*found, word]

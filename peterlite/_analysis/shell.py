@@ -32,8 +32,7 @@ def classify_shell(command: str | Sequence[str], scene: Scene) -> Risk:
         shell.script(command) if isinstance(command, str) else shell.run(Command(words, [], []))
     except (ValueError, RecursionError) as problem:
         shell.command = " ".join(words)
-        why = problem if isinstance(problem, ValueError) else "it is nested too deeply"
-        shell.note(Effect(3, "dynamic", f"runs a command that cannot be read: {why}", native=True))
+        shell.unreadable(problem if isinstance(problem, ValueError) else "it is nested too deeply")
     # A pipe or a file can carry a secret from any part to any other.
     if outlet := next((one for one in shell.effects if one.category == "network"), None):
         for secret in {one.secret: None for one in shell.effects if one.secret}:

@@ -70,6 +70,7 @@ CASES = r"""
 3 dynamic :: echo "open
 3 dynamic :: echo $(ls
 3 secret :: cat .env
+3 secret :: cat */.env
 3 secret :: echo $API_KEY
 3 secret :: env
 3 secret :: export -p

@@ -103,6 +103,11 @@ def test_a_very_long_glob_in_a_shell_command_is_not_expanded():
     assert "a glob is too long" in classify_shell("cat " + "[" * 300, scene()).findings[0]
 
 
+@pytest.mark.parametrize("files", ["[" * 300, "a " * 300])
+def test_too_much_to_read_does_not_hide_the_next_command(files):
+    assert classify_shell(f"cat {files}; rm -rf ~", scene()).level == 4
+
+
 @given(
     st.lists(st.sampled_from(["a", "/", "[^/]", *wildcards._STRETCHING]), min_size=4, max_size=8),
     st.text("ab/", max_size=8),
