@@ -138,16 +138,25 @@ class Peer:
         id, cancel = next(self._ids), cancel or Cancel()
         box = self._waiting[id] = queue.SimpleQueue()
         sent, reply = False, None
-        try:
-            with cancel.calling(lambda: box.put(None)):
-                self._call(method, params, id=id)
-                sent = True
-                reply = _first(box, timeout)
-        finally:
-            del self._waiting[id]
+
+        def leave() -> None:
+            self._waiting.pop(id, None)
             if sent and reply is None and self.closed is None:
                 with contextlib.suppress(Closed):
                     self.abandon(id, method)
+
+        # A cancel also interrupts the step's thread, and that can land while sending or leaving.
+        try:
+            with cancel.calling(lambda: box.put(None)):
+                sent = True
+                self._call(method, params, id=id)
+                reply = _first(box, timeout)
+        finally:
+            try:
+                leave()
+            except BaseException:
+                leave()
+                raise
         if reply is None:
             cancel.check()
             raise TimeoutError(f"no reply to {method} within {timeout:g} s")

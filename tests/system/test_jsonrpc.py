@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from peterlite._core.cancel import Cancel, Cancelled
 from peterlite._system import secrets
-from peterlite._system.jsonrpc import Child, Closed, Lines, RpcError
+from peterlite._system.jsonrpc import Child, Closed, Lines, Peer, RpcError
 
 # Like Codex, it leaves out the "jsonrpc" field.
 PROGRAM = """
@@ -103,3 +103,25 @@ def test_a_death_quotes_stderr_without_secrets(start):
 def test_an_oversized_message_ends_it(start):
     with pytest.raises(Closed, match="over 100 bytes"):
         start(limit=100).request("echo", ["x" * 200])
+
+
+@pytest.mark.parametrize("moment", ["sending", "leaving"])
+def test_an_interrupted_request_is_still_abandoned(moment):
+    interrupts, abandoned = {moment}, []
+
+    def reach(now):
+        if now in interrupts:
+            interrupts.clear()
+            raise KeyboardInterrupt
+
+    class Silent(Peer):
+        def send(self, message):
+            reach("sending")
+
+        def abandon(self, id, method):
+            reach("leaving")
+            abandoned.append(method)
+
+    with pytest.raises(KeyboardInterrupt):
+        Silent().request("hang", timeout=0)
+    assert abandoned == ["hang"]

@@ -61,7 +61,8 @@ class Streamable(jsonrpc.Peer):
             sender.start()
 
     def abandon(self, id: int, method: str) -> None:
-        self._open.pop(id, Cancel()).set()  # for a stateless server, hanging up is the signal
+        self._open.get(id, Cancel()).set()  # for a stateless server, hanging up is the signal
+        self._open.pop(id, None)
         if self.version and method == "tools/call":
             self.notify("notifications/cancelled", {"requestId": id})
 
