@@ -62,7 +62,7 @@ class Streamable(jsonrpc.Peer):
 
     def abandon(self, id: int, method: str) -> None:
         self._open.get(id, Cancel()).set()  # for a stateless server, hanging up is the signal
-        self._open.pop(id, None)
+        self._open.pop(id, None)  # only now, so that an interrupted attempt can be repeated
         if self.version and method == "tools/call":
             self.notify("notifications/cancelled", {"requestId": id})
 
