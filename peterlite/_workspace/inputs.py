@@ -45,6 +45,9 @@ class Inputs:
         digest = self._digest(name)
         return AGENTS_OWN if self._left.get(name) == digest else digest
 
+    def observe(self, kind: str, target: Any) -> None:
+        """Take note of one action of running agent code, as `_system/audit.py` reports it."""
+
     def note_changes(self, changes: dict[str, list[str]]) -> None:
         self._changed.update(*changes.values())
 
