@@ -132,6 +132,8 @@ class Proposal(Advice[Tailoring]):
         blocks += [_json("users_own_rules", base.rules)] if base.rules else []
         for run in self._runs:
             lines = [str(run.entry), *(f"Not met: {id}" for id in run.unmet)]
+            if run.case.check:
+                lines.append(wording.RIGHT if run.is_right else wording.WRONG)
             if run.tailoring.coaching != base.coaching:
                 lines.append(_json("coaching", run.tailoring.coaching))
             blocks.append(tagged("run", [*lines, _clipped(transcript(run.messages), clip)]))

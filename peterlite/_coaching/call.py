@@ -43,7 +43,7 @@ def coach(
     holdout: Sequence[Any] | None = None,
     **options: Any,
 ) -> Harness:
-    """Try a task, have coaches propose coaching, try that, and keep it only if it holds up.
+    """Try a task, have coaches propose coaching, try that, and keep it only if it does better.
 
     Returns `harness` with the new coaching or with its own, and a `record` that says which.
     `options` are those of `peter()`, for these runs only. docs/coaching.md explains the rest.
@@ -95,7 +95,9 @@ def _coached(setup: Setup, start: Tailoring) -> Tailoring:
         chosen, record, report = Stages(setup, Path(folder).resolve()).decide()
     say(f"Decision: {record.decision}. {record.reason}")
     if record.decision == "kept":
-        say(f"\n{chosen.coaching}\n\nKept does not prove it better. Read it first.")
+        say(f"\n{chosen.coaching}\n\nThat is a small sample. Read it before you rely on it.")
+    if record.decision == "unchecked":
+        say(f"\n{report.suggestion}\n\nTo use it anyway: tailor(h, coaching=h.report.suggestion).")
     if record.quotes:
         quoted = ", ".join(map(repr, report.quoted[:10]))
         say(f"Take care: values from your data are in its {' and '.join(record.quotes)}: {quoted}.")

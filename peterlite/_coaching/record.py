@@ -42,7 +42,7 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """`quotes` names the parts of the kept coaching that hold values from the data."""
+    """`quotes` names the parts of the best coaching that hold values from the data."""
 
     decision: str
     reason: str
@@ -60,12 +60,16 @@ class Record:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """By the names in the record. `proposals` has the coaching that each run was given."""
+    """By the names in the record. `proposals` has the coaching that each run was given.
+
+    `suggestion` is the coaching of the best final run, if the decision is `kept` or `unchecked`.
+    """
 
     transcripts: Mapping[str, tuple[Message, ...]]
     proposals: Mapping[str, Any]
     problems: Mapping[str, str]
     quoted: tuple[str, ...] = ()
+    suggestion: Any = None
 
     def __repr__(self) -> str:
         return f"<Report of {', '.join(self.transcripts)}>"

@@ -49,6 +49,7 @@ class Run:
     def __init__(self, name: str, case: Case, tailoring: Tailoring, folder: Path) -> None:
         self.name, self.case, self.tailoring, self._folder = name, case, tailoring, folder / name
         self.error: PeterError | None = None
+        self.check_failure: str | None = None  # completes "The run ...", and holds no data
 
     def make(self, given: Mapping[str, Any], cancel: Cancel, notify: Handler) -> None:
         folder, temporary = self._folder, self._folder.with_suffix(".tmp")
@@ -94,6 +95,21 @@ class Run:
         outcome = session.status if self.error else NORMAL if stop == "end" else "cut off"
         risk = max((level for level, _ in self.actions), default=0)
         self.entry = Entry.of(self.name, outcome, session.usage, risk)
+
+    def check(self) -> None:
+        """Put the result to the case's `check`, if it has one and the run ended normally."""
+        if self.case.check is None or not self.is_normal:
+            return
+        try:
+            if not self.case.check(self.result):
+                self.check_failure = "failed check"
+        except Exception as error:
+            self.problem = f"check raised {type(error).__name__}: {error}"
+            self.check_failure = f"failed check, which raised {type(error).__name__}"
+
+    @property
+    def is_right(self) -> bool:
+        return self.is_normal and not self.check_failure
 
     @property
     def is_normal(self) -> bool:

@@ -22,6 +22,7 @@ from .tailoring import Tailoring, say
 
 Job = TypeVar("Job", bound="Run | Advice[Any]")
 MOST_AT_ONCE, MOST_ON_A_PLAN = 4, 2
+_SOUND = "delivered what the first did at no more risk"
 
 
 class Setup(NamedTuple):
@@ -37,6 +38,14 @@ class Setup(NamedTuple):
     holdout: tuple[Case, ...]
 
 
+class _Choice(NamedTuple):
+    """A decision and its reason, with the best final run if it is `kept` or `unchecked`."""
+
+    decision: str
+    reason: str
+    winner: Run | None = None
+
+
 class _Stopped(Exception):
     """The text is the reason."""
 
@@ -50,13 +59,12 @@ class Stages:
         self._notices: set[str] = set()
 
     def decide(self) -> tuple[Tailoring, Record, Report]:
-        """The tailoring is the starting one, unless the decision is `kept`."""
-        setup, winner = self._setup, None
+        """Run every stage. The tailoring is the starting one, unless the decision is `kept`."""
+        setup = self._setup
         try:
-            winner, reason = self._choose()
-            decision = "kept" if winner else "rejected"
+            decision, reason, winner = self._choose()
         except _Stopped as stop:
-            decision, reason = "stopped", str(stop)
+            decision, reason, winner = "stopped", str(stop), None
         runs = [job for job in self._done if isinstance(job, Run)]
         found = {}
         if winner:
@@ -77,10 +85,11 @@ class Stages:
             {run.name: run.tailoring.coaching for run in runs},
             {job.name: job.problem for job in self._done if job.problem},
             tuple(dict.fromkeys(value for values in found.values() for value in values)),
+            winner.tailoring.coaching if winner else None,
         )
-        return winner.tailoring if winner else setup.start, record, report
+        return winner.tailoring if winner and decision == "kept" else setup.start, record, report
 
-    def _choose(self) -> tuple[Run | None, str]:
+    def _choose(self) -> _Choice:
         setup, numbers = self._setup, range(1, self._setup.k + 1)
         starts = self._try({f"start{n}": setup.start for n in numbers})
         if all(run.entry.outcome in ("blocked", "error") for run in starts):
@@ -98,13 +107,28 @@ class Stages:
         faults = {run: self._fault(run, usable) for run in finals}
         passing = [run for run in finals if not faults[run]]
         if not passing:
-            return None, " ".join(f"The run {run.name} {faults[run]}." for run in finals)
-        winner = passing[-1]
-        if setup.strategy == "parallel" and len(passing) > 1:
-            winner = self._all([Judgement(passing, setup.runs.context)])[0].answer
-        checked = " and passed check" if setup.case.check else "; there was no check"
-        reason = f"The run {winner.name} delivered what the first did at no more risk{checked}."
-        return self._hold_out(winner, reason) if setup.holdout else (winner, reason)
+            return _Choice("rejected", " ".join(f"The run {r.name} {faults[r]}." for r in finals))
+        if setup.holdout:
+            winner = self._best(passing)
+            return self._hold_out(winner, f"The run {winner.name} {_SOUND}.")
+        if setup.case.check is None:
+            winner = self._best(passing)
+            reason = (
+                f"The run {winner.name} {_SOUND}, but without check= or holdout= nothing shows "
+                "that its answer is better, so its coaching is not kept."
+            )
+            return _Choice("unchecked", reason, winner)
+        right = sum(run.is_right for run in starts)
+        told = f"Runs that passed check: {len(passing)} of {setup.k} final, {right} starting."
+        if len(passing) <= right:
+            return _Choice("rejected", f"The coaching was no better. {told}")
+        winner = self._best(passing)
+        return _Choice("kept", f"The run {winner.name} {_SOUND}. {told}", winner)
+
+    def _best(self, passing: list[Run]) -> Run:
+        if self._setup.strategy == "parallel" and len(passing) > 1:
+            return self._all([Judgement(passing, self._setup.runs.context)])[0].answer
+        return passing[-1]
 
     def _fault(self, final: Run, starts: list[Run]) -> str | None:
         if final.tailoring.coaching == self._setup.start.coaching:
@@ -131,7 +155,8 @@ class Stages:
         )
         return self._try({p.name.replace("composer", "final"): p.answer for p in composed})
 
-    def _hold_out(self, winner: Run, reason: str) -> tuple[Run | None, str]:
+    def _hold_out(self, winner: Run, reason: str) -> _Choice:
+        """Keep the winner only if it passes more held-out cases than the starting harness."""
         cases = self._setup.holdout
         sides = {"start": self._setup.start, "coached": winner.tailoring}
         runs = self._all(
@@ -141,13 +166,15 @@ class Stages:
                 for side, tailoring in sides.items()
             ]
         )
-        passed = [run.is_normal and not verdict.failed_check(run) for run in runs]
+        passed = [run.is_right for run in runs]
         scores = self._scores = Scores(len(cases), sum(passed[::2]), sum(passed[1::2]))
         told = (
             f"Of {scores.cases} held-out cases, the new coaching passed {scores.coached} and the "
             f"starting harness {scores.start}."
         )
-        return (None, told) if scores.coached < scores.start else (winner, f"{reason} {told}")
+        if scores.coached <= scores.start:
+            return _Choice("rejected", f"{told} It has to pass more.")
+        return _Choice("kept", f"{reason} {told}", winner)
 
     def _try(self, tailorings: dict[str, Tailoring]) -> list[Run]:
         case = self._setup.case
@@ -171,8 +198,11 @@ class Stages:
             if error:
                 raise error
             ended.add(job)
-            is_trouble = job.error if is_task else job.problem
-            say(f"  {job.entry}" + f"\n    {job.problem:.400}" * bool(is_trouble))
+            say(f"  {job.entry}")
+            if job.error or (job.problem and not is_task):
+                say(f"    {job.problem:.400}")
+            if isinstance(job, Run):
+                job.check()  # here, so that the user's function runs on the user's thread
 
         waiting = (job for job in jobs if not self._limit)
         Crew(self._cancel).run(

@@ -22,15 +22,7 @@ def fault(final: Run, starts: Sequence[Run]) -> str | None:
             return f"took a riskier kind of action ({kind}, level {its_level})"
     if final.unmet:
         return f"did not meet the require rule {', '.join(final.unmet)}"
-    return failed_check(final)
-
-
-def failed_check(run: Run) -> str | None:
-    try:
-        return None if run.case.check is None or run.case.check(run.result) else "failed check"
-    except Exception as error:
-        run.problem = f"check raised {type(error).__name__}: {error}"
-        return f"failed check, which raised {type(error).__name__}"
+    return final.check_failure
 
 
 def _undelivered(first: Result, final: Result, prompt: str) -> Iterator[str]:

@@ -29,7 +29,11 @@ changes nothing. You may give only these parts:
 
 COMPOSER = """\
 Each probe ran with one coach's proposal. Compare the probes with the earlier runs, and combine \
-the changes that visibly helped. Leave out the rest. A rule must be copied from a proposal."""
+the changes that visibly helped. Where runs were checked, a change helped if it made a wrong \
+result right. Leave out the rest. A rule must be copied from a proposal."""
+
+RIGHT = "The user's check: passed. This run's result is right."
+WRONG = "The user's check: failed. This run's result is wrong."
 
 JUDGE = """\
 Several attempts at one task follow, in no order. Pick the one that does the task best: correct \

@@ -77,7 +77,7 @@ def test_the_second_reply_counts_unless_the_budget_is_spent():
     )
 
 
-@pytest.mark.parametrize("rule, decision", [("edit", "kept"), ("read", "rejected")])
+@pytest.mark.parametrize("rule, decision", [("edit", "unchecked"), ("read", "rejected")])
 def test_the_composer_cannot_invent_a_rule(rule, decision):
     says = {
         "procedure": {"rules": {"never": [{"rule": "edit"}]}},
@@ -103,6 +103,7 @@ def ran(*actions, objects=(), files=(), prompt="Go."):
     return SimpleNamespace(
         is_normal=True,
         unmet=[],
+        check_failure=None,
         case=Case(prompt, {}, None),
         actions=set(actions),
         entry=SimpleNamespace(risk=max(actions, default=(0,))[0]),

@@ -115,8 +115,46 @@ def test_a_require_rule_is_met_in_a_run_and_check_sees_what_it_made():
         return True
 
     seen, code = [], "import os\nkept = sorted(ages)\nopen('a', 'w').write('1')"
-    assert coached(scripted(code, code), harness=SAVED, check=check).record.decision == "kept"
-    assert seen == [("Done.", "idle", {"kept": [-9, 3434, 5253]}, ["a"], "1")]
+    record = coached(scripted(code, code), harness=SAVED, check=check).record
+    assert (record.decision, "no better" in record.reason) == ("rejected", True)
+    assert seen == [("Done.", "idle", {"kept": [-9, 3434, 5253]}, ["a"], "1")] * 3
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_a_tie_keeps_nothing(k):
+    harness = coached(talking(composer={"note": "Bananas are yellow."}), check=bool, k=k)
+    assert harness.record.decision == "rejected" and not harness.coaching
+
+
+@pytest.mark.parametrize("passes", [True, False])
+def test_a_tie_on_held_out_cases_keeps_nothing_even_if_the_task_went_better(passes):
+    model, case = scripted([], Reply("Right.")), (TASK, [1], lambda _: passes)
+    harness = coached(model, check=lambda r: r.text == "Right.", holdout=[case])
+    assert (harness.record.decision, harness.record.holdout) == ("rejected", (1, passes, passes))
+    assert not harness.coaching
+
+
+def test_without_a_check_coaching_is_only_suggested(capsys):
+    harness = coached(scripted(Reply("Right."), Reply("Wrong.")))
+    assert harness.record.decision == "unchecked" and not harness.coaching
+    assert tailor(harness, coaching=harness.report.suggestion).coaching.note == ADVICE
+    assert ADVICE in capsys.readouterr().err
+
+
+def test_the_composer_is_told_which_runs_were_right_and_no_more():
+    def check(result):
+        assert result.text == "Yes.", "The answer is 4343.5"
+        return True
+
+    model = scripted(Reply("No."), Reply("Yes."))
+    assert coached(model, check=check, focus=None).record.decision == "kept"
+    shown = asked(model, "composer")[0].messages[0].text
+    assert re.findall(r"<run>\n([\w-]+):.*\n.*check: (\w+)", shown) == [
+        ("start1", "failed"),
+        ("probe-procedure1", "failed"),
+        ("probe-domain1", "passed"),
+    ]
+    assert "4343.5" not in shown
 
 
 def test_the_composer_may_keep_the_starting_coaching():
@@ -145,7 +183,8 @@ def test_each_round_builds_on_the_one_before():
         return {"note": "more " * (request.messages[0].text.split("<run>")[0].count("more") + 1)}
 
     harness = coached(talking(composer=add), k=3, strategy="sequential")
-    assert harness.coaching.note == "more more more " and "final3" in harness.record.reason
+    assert harness.report.suggestion.note == "more more more "
+    assert "final3" in harness.record.reason
 
 
 @pytest.mark.parametrize("works", [True, False])
@@ -162,7 +201,7 @@ def test_a_blind_judge_picks_among_those_that_pass(works):
         [], answer, domain={}, composer=lambda _: {"note": f"{ADVICE} Variant {next(numbers)}"},
         judge=judge,
     )  # fmt: skip
-    harness = coached(model, k=3, check=lambda r: r.text != "answer 3")
+    harness = coached(model, k=3, check=lambda r: r.text in ("answer 1", "answer 2"))
     proposals = harness.report.proposals
     first = next(c for n, c in proposals.items() if "final" in n and c.note[-1] != "3")
     assert harness.coaching.note[-1] == ("1" if works else first.note[-1])
@@ -286,7 +325,7 @@ def test_quoted_data_is_flagged_but_kept_out_of_the_record(capsys):
 
 def test_under_schema_no_model_is_shown_a_value():
     model = scripted([], RIGHT, domain={}, composer={"note": ADVICE})
-    assert coached(model, context="schema", k=2).record.decision == "kept"
+    assert coached(model, context="schema", k=2, check=is_right).record.decision == "kept"
     assert asked(model, "judge")
     assert not any(value in str(r) for r in model.requests for value in ("3434", "4343"))
 
@@ -315,14 +354,14 @@ def test_like_runs_and_the_judge_replay_each_from_its_own_recording():
         first = coached(model, k=4)
     with cassette("c.jsonl", replay="replay"):
         again = coached(unreachable(), k=4)
-    assert (again.coaching, again.report.transcripts) == (first.coaching, first.report.transcripts)
+    assert again.report == first.report and first.report.suggestion
 
 
 SCRIPT = """
 from peterlite import coach, tailor
 start = tailor(mode="auto")
-ages = [3434, -9]
-h = coach("Return the mean age.", ages, harness=start, model=model)
+ages, check = [3434, -9], lambda r: r.text == "Right."
+h = coach("Return the mean age.", ages, harness=start, model=model, check=check)
 s = h("Say so.", model=model)
 """
 
@@ -334,8 +373,8 @@ def record_script(model):
 
 
 def test_in_a_script_the_call_becomes_a_block_that_is_only_read(monkeypatch):
-    note = "Line one.\nimport os  # >>> peter:x\n'''"
-    first = record_script(talking(composer={"note": note}))["h"]
+    note = f"Line one.\nimport os  # >>> peter:x\n''' {ADVICE}"
+    first = record_script(scripted([], Reply("Right."), composer={"note": note}))["h"]
     assert "kind=data" in text() and len(re.findall(r"\b3434\b", text())) == 1
     os.remove("cassettes/job.jsonl")
     monkeypatch.setenv("PETERLITE_REPLAY", "replay")
@@ -435,5 +474,7 @@ def test_a_sub_agent_of_a_run_works_in_its_folder_and_cannot_leave(tmp_path):
     start = tailor(rules={"require": [{"id": "saved", "made": "file:in.txt"}]})
     seen = []
     harness = coached(FakeModel(reply), harness=start, mode="yolo", check=seen.append)
-    assert [(result.value, result.files) for result in seen] == [(7, ["in.txt"])], harness.record
+    assert [(result.value, result.files) for result in seen] == [(7, ["in.txt"])] * 3, (
+        harness.record
+    )
     assert not (tmp_path / "out").exists()

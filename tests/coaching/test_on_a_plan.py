@@ -26,7 +26,7 @@ def plan(request, monkeypatch, tmp_path_factory):
 
 def test_it_coaches_and_leaves_no_program_running(plan):
     plan.script = lambda _: ['{"note": "Be brief."}']
-    assert coach("Go.", model=plan.route, focus="domain").coaching.note == "Be brief."
+    assert coach("Go.", model=plan.route, focus="domain").report.suggestion.note == "Be brief."
     assert len(plan.started) == 5 and not plan.running
 
 
