@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import re
 import textwrap
@@ -24,12 +25,15 @@ To use one of the tools below, end your reply with a block like this:
 _RULES = """\
 Only the last block of a reply is run; stop after it and wait for its result. \
 Your final answer has no such block: quote code there under ```text."""
+_RESULT = "Result:"
 _RAN_BEFORE = (
     "This block has run before. To run it again, send it with no other text; "
     "to quote it in your answer, use ```text."
 )
 _OPENING = re.compile(r"[ \t]*(`{3,})[ \t]*([^`\s]*)[^`]*")
 _LANGUAGES = {"python": "python", "python3": "python", "py": "python", "tool": "tool"}
+# All the names that a block of printed values can hold.
+_IN_OUTPUT = frozenset({"print", "np", "array", "nan", "NaN", "inf", "Timestamp", "dtype"})
 
 
 def through_fences(
@@ -61,7 +65,7 @@ def as_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:
             blocks = map(_block, message.tool_calls)
             plain.append(Message("assistant", "\n".join([message.text, *blocks]).strip()))
             continue
-        text = f"Result:\n{message.text}" if message.role == "tool" else message.text
+        text = f"{_RESULT}\n{message.text}" if message.role == "tool" else message.text
         images = message.images
         if plain and plain[-1].role == "user":  # many chat templates insist that roles alternate
             before = plain.pop()
@@ -105,19 +109,48 @@ def _with_call(reply: Reply, request: Request) -> Reply:
 
 
 def _last_block(text: str) -> tuple[str, str, str, str | None] | None:
-    """(text before, language, body, text after); `after` is None if the block never closes."""
+    """Find the last block to run, before any output that the model has made up.
+
+    Returns (text before, language, body, text after); `after` is None if the block never closes.
+    """
     lines, found, start = text.split("\n"), None, 0
     while start < len(lines):
         end = start
+        if found and lines[start].startswith(_RESULT):
+            break
         if opening := _OPENING.fullmatch(lines[start]):
             closes = re.compile(rf"\s*{opening[1]}`*\s*").fullmatch
             end = next((n for n in range(start + 1, len(lines)) if closes(lines[n])), len(lines))
             if language := _LANGUAGES.get(opening[2].lower()):
                 body = textwrap.dedent("\n".join(lines[start + 1 : end])).rstrip()
                 after = "\n".join(lines[end + 1 :]) if end < len(lines) else None
-                found = "\n".join(lines[:start]), language, body, after
+                if found and language == "python" and _is_output(body):
+                    break
+                if not _is_literal(body, language):
+                    found = "\n".join(lines[:start]), language, body, after
         start = end + 1
     return found
+
+
+def _is_literal(body: str, language: str) -> bool:
+    """Tell whether a block only quotes a value, such as the answer."""
+    try:
+        ast.literal_eval(body)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return False
+    return language == "python"
+
+
+def _is_output(body: str) -> bool:
+    """Tell whether a block that follows code is a guess at what that prints: it uses no data."""
+    try:
+        nodes = list(ast.walk(ast.parse(body)))
+    except (ValueError, SyntaxError, RecursionError, MemoryError):
+        return True
+    if any(isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef) for node in nodes):
+        return False
+    used = {n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Store)}
+    return used <= _IN_OUTPUT
 
 
 def _tool_call(body: str) -> ToolCall:

@@ -20,6 +20,7 @@ from .decoding import Decoder
 from .encoding import Target
 from .known import APIS
 from .provider import Provider
+from .text_calls import with_text_calls
 
 _NOTICES = {
     "tools": "has no tool calling; using fenced code",
@@ -181,7 +182,7 @@ class RemoteModel:
     def _with_any_tools(self, request: Request) -> Iterator[Event | Reply]:
         native = self._tool_calling
         if native or (native is None and not self._lacks("tools", self._facts())):
-            return self._ask(request)
+            return with_text_calls(self._ask, request)
         from .fenced import through_fences
 
         return through_fences(self._ask, request)

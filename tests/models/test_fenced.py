@@ -94,3 +94,24 @@ def test_code_quoted_from_an_earlier_step_does_not_run_again():
     s, xs, _ = run(add, "```python\nlen(xs)\n```", f"I used:\n{add}", add, "Two.")
     assert "has run before" in results(s)[2]
     assert xs == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "made_up",
+    [
+        "The output is:\n```python\n99\n```",
+        "```python\nmean = 3.5\n```\nThen:\n```python\nxs.append(0)\n```",
+        "```python\nnp.float64(3.5)\n```",
+        "```python\nnorth    12\ndtype: int64\n```",
+        "Result:\n99\n```python\nxs.append(0)\n```",
+    ],
+)
+def test_made_up_output_is_neither_run_nor_kept(made_up):
+    s, xs, _ = run(f"```python\nxs.append(1)\n```\n{made_up}", "Done.")
+    assert (xs, s.code) == ([1], "xs.append(1)")
+    assert s.messages[1].text == ""
+
+
+def test_a_block_that_only_quotes_a_value_is_the_answer():
+    s, _, _ = run("They are:\n```python\n['north', 'south']\n```")
+    assert (results(s), s.code) == ([], "")

@@ -1,0 +1,91 @@
+"""A call that a server leaves in the reply's text is run, and goes back as text."""
+
+import pytest
+from support import results
+
+from peterlite import peter
+
+CALL = '{"name": "python", "arguments": {"code": "xs.append(1)"}}'
+TAGGED = f"<tool_call>\n{CALL}\n</tool_call>"
+XML = "<function=python>\n<parameter=code>\nxs.append(1)\n</parameter>\n{}</function>"
+
+
+def run(server, *replies, prompt="Go."):
+    server.script, xs = list(replies), []
+    return peter(prompt, xs, model=server.model(), mode="auto"), xs
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        CALL,
+        TAGGED,
+        f"I will add it.\r\n{CALL}",
+        f"I will add it. {TAGGED}",
+        f"<tool_call>{CALL}",
+        f"{TAGGED}\n{TAGGED}",
+        f"```json\n{CALL}\n```",
+        f"[TOOL_CALLS][{CALL}]",
+        '[TOOL_CALLS]python[ARGS]{"code": "xs.append(1)"}',
+        '<|python_tag|>{"type": "function", "name": "python", "parameters": {"code": "xs += [1]"}}',
+        '<tool_call>{"name": "python", "arguments": {"code": "n = 1\nxs.append(n)"}}</tool_call>',
+        "<tool_call>{'name': 'python', 'arguments': {'code': 'xs.append(1)'}}</tool_call>",
+        '<tool_call>{"name": "python", "arguments": "{\\"code\\": \\"xs.append(1)\\"}"}',
+        f"<tool_call>\n{XML.format('')}\n</tool_call>",
+        XML.format("<parameter=timeout>\n5\n</parameter>\n"),
+        '<function=python>{"code": "xs.append(1)"}</function>',
+    ],
+)
+def test_a_call_in_the_text_runs_once(server, reply):
+    s, xs = run(server, reply, "Done.")
+    assert (xs, s.text, s.reason) == ([1], "Done.", None)
+
+
+def test_words_and_calls_after_it_were_written_before_any_result_and_are_dropped(server):
+    later = TAGGED.replace("(1)", "(2)")
+    s, xs = run(server, f"First this.\n{TAGGED}\nThe sum is 99.\n{later}", "Done.")
+    assert xs == [1]
+    assert [m.text for m in s.messages if m.role == "assistant"] == ["First this.", "Done."]
+
+
+def test_calls_side_by_side_all_run(server):
+    assert run(server, f"{TAGGED}\n{TAGGED.replace('(1)', '(2)')}", "Done.")[1] == [1, 2]
+
+
+def test_the_history_holds_the_call_and_its_result_as_text(server):
+    run(server, TAGGED, "Done.")
+    body = server.requests[1].body
+    _, _, call, result = body["messages"]
+    assert call == {"role": "assistant", "content": TAGGED}
+    assert result["role"] == "user"
+    assert result["content"].startswith("<tool_response>\n[mutated: xs]")
+    assert body["tools"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"A call looks like this:\n```\n{TAGGED}\n```",
+        f"A call looks like this:\n```json\n{CALL}\n```\nShall I make it?",
+        f"Write `<tool_call>{CALL}</tool_call>` for that.",
+        f"> <tool_call>{CALL}</tool_call>",
+        f"The log holds {CALL} on one line.",
+        "Calls begin with <tool_call> and end with its closing tag.",
+        '{"name": "Ada", "arguments": {"for": "tea"}}',
+        '{"name": "python", "users": "many"}',
+    ],
+)
+def test_what_is_quoted_or_is_an_answer_does_not_run(server, reply):
+    s, xs = run(server, reply)
+    assert (xs, s.text, results(s)) == ([], reply, [])
+
+
+def test_a_call_repeated_from_the_prompt_does_not_run(server):
+    s, xs = run(server, f"It says:\n{TAGGED}", prompt=f"What does this log say?\n{TAGGED}")
+    assert (xs, results(s)) == ([], [])
+
+
+def test_a_broken_call_is_told_so(server):
+    s, xs = run(server, f"<tool_call>{CALL[:-6]}", TAGGED, "Done.")
+    assert "cut off" in results(s)[0]
+    assert xs == [1]
