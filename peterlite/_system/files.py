@@ -1,17 +1,21 @@
-"""Files that survive a crash and a second writer, and text as people save it."""
+"""Decode text files, and write files so that a crash or a second writer cannot tear them."""
 
 from __future__ import annotations
 
 import codecs
 import contextlib
+import io
 import os
 import stat
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
-from .._core.errors import ConfigError
+from .._core.errors import ConfigError, UsageError
+
+_CHECKED_FOR_NUL = 8000  # characters, as many as git looks at
 
 # UTF-32's marks begin with UTF-16's, so they go first.
 _MARKS = (
@@ -28,22 +32,53 @@ def sniff(data: bytes) -> tuple[bytes, str]:
     return next(((mark, name) for mark, name in _MARKS if data.startswith(mark)), (b"", "utf-8"))
 
 
-def decode(data: bytes, path: Path) -> str:
-    """The text of a file that a person wrote, with plain line ends."""
-    mark, encoding = sniff(data)
+class NotTextError(UsageError):
+    """A file is not text in the encoding that it was read with."""
+
+    def __init__(self, message: str, is_binary: bool = False) -> None:
+        super().__init__(message)
+        self.is_binary = is_binary
+
+
+@contextlib.contextmanager
+def decoding(
+    raw: IO[bytes], name: Path | str, encoding: str | None = None, newline: str | None = None
+) -> Iterator[IO[str]]:
+    """Read `raw` as text: in `encoding`, or else as UTF-8 with or without a byte-order mark.
+
+    Nothing is guessed. What does not decode raises NotTextError, which names the cause.
+    """
+    label = encoding or "UTF-8"
+    binary = f"{name} is not a text file in {label}: it holds NUL bytes, as UTF-16 and binaries do."
     try:
-        text = data[len(mark) :].decode(encoding)
+        file = io.TextIOWrapper(raw, encoding or "utf-8-sig", newline=newline)
+    except LookupError:
+        raise UsageError(f"{encoding!r} is not an encoding. Name one like cp1252.") from None
+    try:
+        if "\0" in file.read(_CHECKED_FOR_NUL):
+            raise NotTextError(binary, is_binary=True)
+        file.seek(0)
+        yield file
     except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise ConfigError(
-            f"{path}, line {line}: this is not {encoding.upper()} text. Save the file as UTF-8."
-        ) from None
-    if "\0" in text:
-        raise ConfigError(
-            f"{path} holds NUL characters, as UTF-16 without a byte-order mark does. "
-            "Save the file as UTF-8."
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        if b"\0" in error.object and not encoding:
+            raise NotTextError(binary, is_binary=True) from None
+        position = raw.tell() - len(error.object) + error.start
+        raw.seek(0)
+        line, byte = raw.read(position).count(b"\n") + 1, error.object[error.start]
+        raise NotTextError(f"{name}, line {line}: this is not {label} (byte {byte:#x}).") from None
+    except UnicodeError as error:
+        raise NotTextError(f"{name} is not {label}: {error}.") from None
+    finally:
+        file.close()
+
+
+def decode(data: bytes, path: Path | str) -> str:
+    """Decode a configuration file, which must be UTF-8. Every line then ends in a line feed."""
+    try:
+        with decoding(io.BytesIO(data), path) as file:
+            return file.read()
+    except NotTextError as error:
+        raise ConfigError(f"{error} Save the file as UTF-8.") from None
 
 
 def read_regular(path: Path | str) -> bytes:

@@ -90,25 +90,24 @@ def _is_cassette(path: Path) -> bool:
 
 
 def _clean(path: Path, preview: bool) -> list[str]:
-    data = path.read_bytes()
-    mark, encoding = files.sniff(data)
-    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-    try:
-        text = data[len(mark) :].decode(encoding, errors)
-    except UnicodeDecodeError:  # not text after all, or cut short
-        text = "\0" + data.decode(encoding, "replace")
+    # Bytes that are not UTF-8 are carried through, so a file in any encoding keeps them.
+    text = path.read_bytes().decode("utf-8", "surrogateescape")
     is_json_lines = path.suffix == ".jsonl" or _is_cassette(path)
     cleaned, names = _clean_lines(text, path) if is_json_lines else _clean_text(text)
-    if names and "\0" in text:
-        warn(f"{path} holds {', '.join(names)} but is not text, so it was not cleaned. Delete it.")
+    if "\0" in text:  # UTF-16 has a NUL beside each character of a key
+        if names := names or secrets.names_in(text.replace("\0", "")):
+            warn(
+                f"{path} holds {', '.join(names)} but is not UTF-8 text, so it was not cleaned. "
+                "Delete it, or save it as UTF-8."
+            )
         return []
     if names and not preview:
-        files.write_atomically(path, mark + cleaned.encode(encoding, errors))
+        files.write_atomically(path, cleaned.encode("utf-8", "surrogateescape"))
     return names
 
 
 def _clean_text(text: str) -> tuple[str, list[str]]:
-    return secrets.redact(text), secrets.names_in(text)
+    return secrets.redact_known(text), secrets.names_in(text)
 
 
 def _clean_lines(text: str, path: Path) -> tuple[str, list[str]]:

@@ -14,6 +14,7 @@ from typing import Any
 from . import environment
 
 MIN_LENGTH = 8  # a shorter value would match ordinary text
+MARK = re.compile(r"\[secret:[^][\n]{1,100}\]")
 _SECRET_NAME = re.compile(
     r"(?:(?:^|_)(?:(?<!PUBLIC_)KEY|APIKEY|PASS|PAT|AUTH|CREDENTIALS?|ACCESS_KEY_ID)"
     r"|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|_PWD)(?:_?\d+)?$"
@@ -159,6 +160,11 @@ def names_in(text: str) -> list[str]:
 
 
 def redact(text: str) -> str:
+    return redact_known(text)
+
+
+def redact_known(text: str) -> str:
+    """Hide only the values known to be secrets. This is for what a model wrote, such as code."""
     pieces, done = [], 0
     for start, end, name in _spans(text):
         pieces += [text[done:start], f"[secret:{name}]"]
@@ -213,6 +219,11 @@ def redact_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [redact_json(item) for item in value]
     return value
+
+
+def redact_record(record: dict[str, Any]) -> dict[str, Any]:
+    """Hide the secrets in a record of a session or a cassette."""
+    return {name: redact_json(value) for name, value in record.items()}
 
 
 class Stream:

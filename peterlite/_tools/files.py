@@ -1,13 +1,14 @@
-"""The `read`, `write` and `edit` tools. Files keep their encoding and line endings."""
+"""The `read`, `write` and `edit` tools. A change keeps the file's line endings and encoding."""
 
 from __future__ import annotations
 
 import errno
+import io
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,19 +18,21 @@ from .._core.messages import Image
 from .._core.risk import Risk, summed
 from .._core.tools import Outcome, Tool
 from .._system import files
-from .._system.secrets import redact
+from .._system.secrets import MARK, redact
 from . import gated
 
 MAX_LINES, MAX_CHARACTERS = 2000, 15_000
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB as base64
 _PICTURE = rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
-_SNIFFED_BYTES, _SNIFFED_BLOCKS = 1 << 16, 512
-_LONGEST_LINE = 1 << 20
+LONGEST_LINE = 1 << 20
 _ENDING = r"\r\n|\r(?!\n)|\n"
 TEXT, COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
 
 
-def read(path: str, offset: int = 1, limit: int = MAX_LINES) -> Outcome:
+def read(
+    path: str, offset: int = 1, limit: int = MAX_LINES, encoding: str | None = None
+) -> Outcome:
+    """Show the model a page of a text file, or an image."""
     site = gated.current()
     if image := image_in(path):
         if site and site.takes_images:
@@ -38,7 +41,7 @@ def read(path: str, offset: int = 1, limit: int = MAX_LINES) -> Outcome:
     if site and site.veil:
         size = _path(path).stat().st_size
         return Outcome(f"[{size:,} bytes, withheld. Load it with python to see its shape.]", {})
-    with open_text(path, "replace") as file:
+    with open_text(path, encoding) as file:
         return page(lines_of(file), offset, limit)
 
 
@@ -59,44 +62,54 @@ def page(source: Iterable[str], offset: int, limit: int = MAX_LINES) -> Outcome:
     return Outcome(text + footer or f"[The file has {number} lines.]", {"value": text})
 
 
-def write(path: str, content: str) -> Outcome:
-    target = _path(path)
-    file = _TextFile(target, path, must_exist=False)
-    if "[secret:" in content and redact(file.text) != file.text:
-        raise UsageError(f"{path} holds a secret that this would overwrite. Use edit instead.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    file.save(file.with_its_endings(content))
+def write(path: str, content: str, encoding: str | None = None) -> Outcome:
+    """Create or overwrite a text file."""
+    try:
+        file = _TextFile(path, encoding, must_exist=False)
+    except files.NotTextError as error:
+        advice = "Nothing was written. Use edit or peter.write, with its `encoding`."
+        raise UsageError(f"{error} {advice}") from None
+    file.replace(0, len(file.text), content)
     return Outcome(f"Wrote {len(content):,} characters to {path}.", {})
 
 
-def edit(path: str, old: str, new: str) -> Outcome:
-    file = _TextFile(_path(path), path, must_exist=True)
+def edit(path: str, old: str, new: str, encoding: str | None = None) -> Outcome:
+    """Replace the one occurrence of `old`, and no other byte of the file."""
+    with _asking_for_encoding():
+        file = _TextFile(path, encoding, must_exist=True)
     # `read` shows every line ending as \n.
     pattern = re.compile(f"(?:{_ENDING})".join(map(re.escape, re.split(_ENDING, old))))
     found = pattern.search(file.text)
+    if not found and (mark := MARK.search(old)):
+        raise UsageError(f"{mark[0]} hides a value of {path}. Leave it out of `old` and `new`.")
     if not found:
         raise UsageError(f"`old` is not in {path}. Read the file and copy the text exactly.")
     start = found.start()
     if pattern.search(file.text, start + 1 + found[0].startswith("\r\n")):
         raise UsageError(f"`old` is in {path} more than once. Include more of the text around it.")
-    file.save(file.text[:start] + file.with_its_endings(new) + file.text[found.end() :])
+    file.replace(start, found.end(), new)
     line = len(re.findall(_ENDING, file.text[:start])) + 1
     return Outcome(f"Edited {path} at line {line}.", {})
 
 
 @contextmanager
-def open_text(path: str, errors: str) -> Iterator[IO[str]]:
-    """For reading, in the file's own encoding and after any byte-order mark."""
-    target = _path(path)
-    mark, encoding = _encoding(_read_bytes(target, _SNIFFED_BYTES), path)
-    if not mark:  # the first accent, which tells the encoding, can come late
-        with open(target, "rb") as raw:
-            blocks = islice(iter(lambda: raw.read(_SNIFFED_BYTES), b""), _SNIFFED_BLOCKS)
-            telling = next((block + raw.read(3) for block in blocks if not block.isascii()), b"")
-        encoding = _unmarked(telling)
-    with open(target, encoding=encoding, errors=errors) as file:
-        file.read(1 if mark else 0)
+def open_text(path: str, encoding: str | None) -> Iterator[IO[str]]:
+    """Open a text file for reading. Every line ends in a line feed."""
+    with (
+        _asking_for_encoding(),
+        _open(_path(path)) as raw,
+        files.decoding(raw, path, encoding) as file,
+    ):
         yield file
+
+
+@contextmanager
+def _asking_for_encoding() -> Iterator[None]:
+    try:
+        yield
+    except files.NotTextError as error:
+        advice = "If it is text, give its `encoding`, such as cp1252, gbk or utf-16."
+        raise files.NotTextError(f"{error} {advice}", error.is_binary) from None
 
 
 def image_in(path: str) -> Image | None:
@@ -110,29 +123,46 @@ def image_in(path: str) -> Image | None:
 
 
 class _TextFile:
-    def __init__(self, target: Path, name: str, *, must_exist: bool) -> None:
-        raw = _read_bytes(target) if must_exist or target.exists() else b""
-        self._target = target
-        self._mark, self._encoding = _encoding(raw, name)
-        self.text = raw[len(self._mark) :].decode(self._encoding, "surrogateescape")
+    """A file's text with its own line endings, of which one stretch can be replaced."""
 
-    def with_its_endings(self, text: str) -> str:
-        count, both = self.text.count, self.text.count("\r\n")
-        counts = {"\n": count("\n") - both, "\r\n": both, "\r": count("\r") - both}
-        usual = max(counts, key=counts.__getitem__)
-        return text if usual == "\n" else re.sub(_ENDING, usual, text)
+    def __init__(self, path: str, encoding: str | None, *, must_exist: bool) -> None:
+        self._name, self._target, self._encoding = path, _path(path), encoding or "utf-8"
+        self._data = _read_bytes(self._target) if must_exist or self._target.exists() else b""
+        with files.decoding(io.BytesIO(self._data), path, encoding, newline="") as file:
+            self.text = file.read()
 
-    def save(self, text: str) -> None:
+    def replace(self, start: int, end: int, new: str) -> None:
+        """Save the file with `new` in place of `text[start:end]`."""
         if self._target.exists() and not os.access(self._target, os.W_OK):
             raise PermissionError(errno.EACCES, "The file is read-only", str(self._target))
+        old = self.text[start:end]
+        if marks := Counter(MARK.findall(new)) - Counter(MARK.findall(old)):
+            raise UsageError(
+                f"Nothing was written: {next(iter(marks))} is a mark for a hidden value, not the "
+                "value. Use edit on the text around it, or copy the value with python."
+            )
+        endings = Counter(re.findall(_ENDING, old) or re.findall(_ENDING, self.text))
+        usual = max(endings, key=endings.__getitem__, default="\n")
+        if usual != "\n":
+            new = re.sub(_ENDING, usual, new)
+        data = self._encoded(self.text[:start] + new + self.text[end:])
+        self._target.parent.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(self._target, data)
+
+    def _encoded(self, text: str) -> bytes:
         try:
-            data = self._mark + text.encode(self._encoding, "surrogateescape")
+            before, after = self.text.encode(self._encoding), text.encode(self._encoding)
         except UnicodeEncodeError as error:
             raise UsageError(
-                f"Nothing was written: {self._target.name} is in {self._encoding}, which has no "
-                f"{text[error.start]!r}. Use another character, or write a new file."
+                f"Nothing was written: {self._name} is in {self._encoding}, which has no "
+                f"{error.object[error.start]!r}. Use another character, or write a new file."
             ) from None
-        files.write_atomically(self._target, data)
+        if self._data and not self._data.endswith(before):
+            raise UsageError(
+                f"Nothing was written: saving {self._name} as {self._encoding} would change other "
+                "bytes of it. Give its exact encoding, such as utf-16-be for utf-16, or use python."
+            )
+        return self._data.removesuffix(before) + after  # what the decoder passed over stays
 
 
 def parameters(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
@@ -149,34 +179,24 @@ def _path(path: str) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
-def _read_bytes(target: Path, size: int = -1) -> bytes:
+def _open(target: Path) -> IO[bytes]:
     if target.is_dir():
         raise IsADirectoryError(errno.EISDIR, "This is a folder, not a file", str(target))
     if target.exists() and not target.is_file():  # opening a pipe would hang
         raise OSError(f"{target} is not an ordinary file.")
-    with open(target, "rb") as file:
+    return open(target, "rb")
+
+
+def _read_bytes(target: Path, size: int = -1) -> bytes:
+    with _open(target) as file:
         return file.read(size)
-
-
-def _encoding(start: bytes, name: str) -> tuple[bytes, str]:
-    mark, encoding = files.sniff(start)
-    if mark:
-        return mark, encoding
-    if b"\0" in start:
-        raise UsageError(f"{name} is not a text file. Use python for it.")
-    return b"", _unmarked(start)
-
-
-def _unmarked(data: bytes) -> str:
-    """Windows and spreadsheets save cp1252. One sound UTF-8 accent makes the others stray bytes."""
-    return "cp1252" if not data.isascii() and data.decode("utf-8", "ignore").isascii() else "utf-8"
 
 
 def lines_of(file: IO[str]) -> Iterator[str]:
     """Lines in bounded memory: of an endless one, only the start."""
-    while line := file.readline(_LONGEST_LINE):
+    while line := file.readline(LONGEST_LINE):
         yield line
-        while not line.endswith("\n") and (line := file.readline(_LONGEST_LINE)):
+        while not line.endswith("\n") and (line := file.readline(LONGEST_LINE)):
             pass
 
 
@@ -191,8 +211,8 @@ def _risk(*actions: Action) -> Callable[[dict[str, Any]], Risk]:
 FILE_TOOLS = [
     Tool(
         "read",
-        "Read a text file: `limit` lines from line `offset`. Load data files with python.",
-        parameters({"path": TEXT}, offset=COUNT, limit=COUNT),
+        "Read `limit` lines of text from line `offset`. Load data with python.",
+        parameters({"path": TEXT}, offset=COUNT, limit=COUNT, encoding=TEXT),
         read,
         risk=_risk("read"),
     ),
@@ -205,8 +225,8 @@ FILE_TOOLS = [
     ),
     Tool(
         "edit",
-        "Replace `old`, which must occur exactly once in the file, with `new`.",
-        parameters({"path": TEXT, "old": {**TEXT, "minLength": 1}, "new": TEXT}),
+        "Replace the only `old` in a file with `new`.",
+        parameters({"path": TEXT, "old": {**TEXT, "minLength": 1}, "new": TEXT}, encoding=TEXT),
         edit,
         risk=_risk("write", "read"),
     ),

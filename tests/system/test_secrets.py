@@ -176,7 +176,7 @@ SET=file
 
 @pytest.mark.parametrize(
     ("encoding", "end"),
-    [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")],
+    [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-8", "\r")],
 )
 def test_dotenv_as_people_save_it(encoding, end):
     Path(".env").write_bytes(DOTENV.replace("\n", end).encode(encoding))
@@ -267,13 +267,13 @@ def test_scrub_changes_only_the_secret_and_only_where_asked():
     found = {path.name: names for path, names in scrub().items()}
     assert found == {"s.jsonl": ["ODD_PASSWORD", "A_TOKEN"], "damaged.jsonl": ["A_TOKEN"]}
     del contents["damaged.jsonl"]
-    with pytest.warns(PeterWarning, match=r"store\.db holds A_TOKEN"):
-        assert [path.name for path in scrub(".")] == ["data.jsonl", "old.log", "wide.log"]
+    with pytest.warns(PeterWarning, match=r"(store\.db|wide\.log) holds A_TOKEN") as warned:
+        assert [path.name for path in scrub(".")] == ["data.jsonl", "old.log"]
+    assert len(warned) == 2
     assert {name: Path(name).read_bytes() for name in contents} == contents | {
         ".peterlite/sessions/s.jsonl": b'{"text": "\'[secret:ODD_PASSWORD]\'\\u2028"}\r\n'
         b'{"a":1}\n{"torn": "[secret:A_TOKEN]',
         "data.jsonl": b'"[secret:A_TOKEN]"',
-        "wide.log": "a [secret:A_TOKEN]\r\n".encode("utf-16"),
         "old.log": b"\xe9 [secret:A_TOKEN]",
     }
     for path in (".env", "absent"):

@@ -28,17 +28,12 @@ def act(code, **options):
 def test_a_round_trip_keeps_encoding_and_line_endings(encoding, ending):
     path = Path("a.txt")
     path.write_bytes(f"café{ending}two{ending}".encode(encoding))
-    assert peter.read(path) == "café\ntwo\n"
-    assert peter.grep("é$") == [("a.txt", 1, "café")]
-    peter.write(path, peter.read(path) + "three\n")
-    peter.edit(path, "two\nthree", "2\n3")
+    named = {} if "utf-8" in encoding else {"encoding": encoding}
+    assert peter.read(path, **named) == "café\ntwo\n"
+    assert peter.grep("^c.*é$", **named) == [("a.txt", 1, "café")]
+    peter.write(path, peter.read(path, **named) + "three\n", **named)
+    peter.edit(path, "two\nthree", "2\n3", **named)
     assert path.read_bytes() == f"café{ending}2{ending}3{ending}".encode(encoding)
-
-
-def test_a_stray_byte_survives_a_round_trip():
-    Path("a").write_bytes("é".encode() + b"\xff\n")
-    peter.write("a", peter.read("a"))
-    assert Path("a").read_bytes() == "é".encode() + b"\xff\n"
 
 
 def test_read_gives_the_lines_asked_for_or_fails(monkeypatch):
@@ -78,13 +73,12 @@ def test_a_missing_folder_is_an_error_not_an_empty_list():
 
 def test_globs_and_options():
     make({"a.py": "X.y\nxzy", "src/b.R": "x.y", "src/in/c.py": "", "src/in/d.txt": ""})
-    Path("binary").write_bytes(b"x.y\0")
     assert peter.find("*.py") == ["a.py", "src/in/c.py"]
     assert peter.find("./*.py") == ["a.py"]
     assert peter.find("src/**/*.{py,R}") == ["src/b.R", "src/in/c.py"]
     assert peter.find("src/in/") == ["src/in/c.py", "src/in/d.txt"]
     assert peter.find("?.txt", Path("src")) == ["src/in/d.txt"]
-    assert peter.ls() == ["a.py", "binary", "src/"]
+    assert peter.ls() == ["a.py", "src/"]
     assert peter.grep("x.y") == [("a.py", 2, "xzy"), ("src/b.R", 1, "x.y")]
     assert peter.grep("x.y", literal=True, ignore_case=True, glob="*.py") == [("a.py", 1, "X.y")]
     assert peter.grep("z", "a.py") == [("a.py", 2, "xzy")]
@@ -94,7 +88,8 @@ def test_results_are_bounded_and_say_so():
     make({"a": "hit\n" * 200, "long": "x" * 5000 + "needle" + "y" * 5000})
     with pytest.warns(PeterWarning, match="only the first 100"):
         assert len(peter.grep("hit")) == 100
-    [(_, _, line)] = peter.grep("needle")
+    with pytest.warns(PeterWarning, match="cut to 300 characters: long:1"):
+        [(_, _, line)] = peter.grep("needle")
     assert (line[:4], "needle" in line, line[-4:], len(line)) == ("...x", True, "y...", 306)
     assert "only the first 1." in run_code("peter.ls(limit=1)")
 
@@ -102,12 +97,54 @@ def test_results_are_bounded_and_say_so():
 def test_gitignore_holds_from_above_and_can_be_lifted():
     make({".gitignore": "*.log\r\nbuild/\n[z-a]\n", "a/x.log": "", "a/y": "", "build/z": ""})
     make({".git/HEAD": ""})
-    assert peter.find() == [".gitignore", "a/y"]
-    assert peter.ls("a") == ["y"]
+    with pytest.warns(PeterWarning, match=r"git ignores them .*: a/x.log, build/\.$"):
+        assert peter.find() == [".gitignore", "a/y"]
+    with pytest.warns(PeterWarning, match=r": a/x.log\.$"):
+        assert peter.ls("a") == ["y"]
+    assert peter.find("a/*.csv") == []  # nothing that could match was left out
     assert peter.ls("a", ignored=True) == ["x.log", "y"]
     assert peter.find("*", "build") == ["build/z"]
 
 
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {".gitignore": "data/\n*.csv"},
+        {".gitignore": "data/*"},
+        {".gitignore": "/data/**"},
+        {"data/.gitignore": "*"},
+    ],
+)
+def test_an_ignored_folder_is_searched_when_it_is_named(rules):
+    make({".git/HEAD": "", "data/a.csv": "1", "data/raw/b.csv": "1", **rules})
+    both = ["data/a.csv", "data/raw/b.csv"]
+    assert peter.find("*.csv", "data") == peter.find("data/**/*.csv") == both
+    assert [path for path, _, _ in peter.grep("1", "data")] == both
+    assert peter.find("*", "data/raw") == peter.find("data/raw/") == both[1:]
+
+
+def test_the_model_is_told_what_a_search_skipped(monkeypatch):
+    monkeypatch.setattr("peterlite._tools.files.LONGEST_LINE", 50)
+    make({".gitignore": "*.log", "ok": "hit", "wide": "x" * 60 + "hit", "in/a": ""})
+    make({f"{number}.log": "hit" for number in range(7)})
+    Path("old").write_bytes("é hit".encode("cp1252"))
+    Path("picture").write_bytes(b"\x89PNG\0hit")
+    os.symlink("in", "link")
+    os.symlink("absent", "lost")
+    found, *notes = run_code("peter.grep('hit')").splitlines()
+    assert found == "[('ok', 1, 'hit')]"
+    assert [note.rpartition(": ")[2] for note in notes] == [
+        "0.log, 1.log, 2.log, 3.log, 4.log and 2 more.]",
+        "link/.]",
+        "lost.]",
+        "old.]",
+        "picture.]",
+        "wide:1.]",
+    ]
+    assert ("encoding=" in notes[3], "binary" in notes[4]) == (True, True)
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
 @pytest.mark.skipif(not shutil.which("git"), reason="git is the oracle")
 def test_gitignore_agrees_with_git():
     folders = ("", "a/", "a/b/", "b/", "b/a/c/")
@@ -180,7 +217,8 @@ def test_searches_show_nothing_that_is_protected(effect):
     told = run_code("found = peter.grep('key'), peter.find(), peter.ls('hr')", workspace)
     assert workspace["found"] == ([("ok", 1, "key 3")], [".env", "l2", "l3", "ok"], [])
     assert "because they are protected: 5" in told
-    assert len(peter.grep("key")) == 6  # the user's own call
+    with pytest.warns(PeterWarning, match="loop/"):
+        assert len(peter.grep("key")) == 6  # the user's own call
 
 
 def test_grep_of_a_secret_file_by_name_asks():
@@ -214,18 +252,17 @@ def test_the_read_tool_shows_an_image_to_a_model_that_takes_them(takes_images):
     assert [image.media_type for image in images] == ["image/gif"] * takes_images
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
-@pytest.mark.parametrize("before", [1, 65_535, 131_071])
-def test_the_first_accent_can_come_late(encoding, before):
-    Path("a.csv").write_bytes(b"\n" * before + "é".encode(encoding))
-    assert peter.read("a.csv")[-2:] == "\né"
-    assert peter.grep("é") == [("a.csv", before + 1, "é")]
+@pytest.mark.parametrize("before", [1, 8191, 131_071])
+def test_a_late_byte_that_does_not_decode_is_named_with_its_line(before):
+    Path("a.csv").write_bytes(b"\n" * before + b"\xe9;")
+    with pytest.raises(UsageError, match=rf"line {before + 1}: this is not UTF-8 \(byte 0xe9\)"):
+        peter.read("a.csv")
 
 
 def test_text_that_the_encoding_lacks_is_refused_and_nothing_is_lost():
     Path("a.txt").write_bytes(b"caf\xe9 x")
     with pytest.raises(UsageError, match="is in cp1252, which has no '→'"):
-        peter.edit("a.txt", "x", "→")
+        peter.edit("a.txt", "x", "→", encoding="cp1252")
     assert Path("a.txt").read_bytes() == b"caf\xe9 x"
 
 

@@ -33,11 +33,43 @@ def test_a_file_keeps_its_encoding_and_line_endings(encoding, ending):
 
     path = Path("f.txt")
     path.write_bytes(saved("café €5\nold\nend"))
-    assert use("read", path="f.txt") == "café €5\nold\nend"
-    assert use("edit", path="f.txt", old="old\nend", new="né\nw\nend") == "Edited f.txt at line 2."
+    file = {"path": "f.txt"} if "utf-8" in encoding else {"path": "f.txt", "encoding": encoding}
+    assert use("read", **file) == "café €5\nold\nend"
+    assert use("edit", **file, old="old\nend", new="né\nw\nend") == "Edited f.txt at line 2."
     assert path.read_bytes() == saved("café €5\nné\nw\nend")
-    use("write", path="f.txt", content="é\n")
-    assert path.read_bytes() == saved("é\n")
+    told = use("write", path="f.txt", content="é\n")
+    assert ("Nothing was written" in told) == ("encoding" in file)
+    assert path.read_bytes() == saved("café €5\nné\nw\nend" if "encoding" in file else "é\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("名称", "gbk"), ("이름", "euc-kr"), ("é", "cp1252")]
+)
+def test_no_encoding_is_guessed(text, encoding):
+    before = f"a\n{text},1\n".encode(encoding)
+    Path("f").write_bytes(before)
+    for told in use("read", path="f"), use("edit", path="f", old="1", new=text):
+        assert "f, line 2: this is not UTF-8" in told
+        assert "`encoding`" in told
+    assert Path("f").read_bytes() == before
+    use("edit", path="f", old="1", new=text, encoding=encoding)
+    assert Path("f").read_bytes() == f"a\n{text},{text}\n".encode(encoding)
+
+
+@pytest.mark.parametrize(
+    ("data", "encoding", "problem"),
+    [
+        ("\ufeffa".encode("utf-16-be"), "utf-16", "would change other bytes"),
+        (b"a\x87\x90", "cp932", "would change other bytes"),
+        ("a".encode("utf-16-le"), "utf-16", "is not utf-16"),
+        (b"a", "klingon", "not an encoding"),
+        (b"a", "hex", "not an encoding"),
+    ],
+)
+def test_an_encoding_that_would_not_keep_the_file_is_refused(data, encoding, problem):
+    Path("f").write_bytes(data)
+    assert problem in use("edit", path="f", old="a", new="b", encoding=encoding)
+    assert Path("f").read_bytes() == data
 
 
 def test_a_link_and_permissions_survive():
@@ -60,7 +92,7 @@ def test_a_link_and_permissions_survive():
 )
 def test_an_edit_that_cannot_be_made_changes_nothing(old, new, problem):
     Path("f").write_bytes(b"aaa \xe9 ")
-    assert problem in use("edit", path="f", old=old, new=new)
+    assert problem in use("edit", path="f", old=old, new=new, encoding="cp1252")
     assert Path("f").read_bytes() == b"aaa \xe9 "
 
 
@@ -99,8 +131,8 @@ def test_a_secret_is_hidden_and_cannot_be_overwritten_by_its_marker(monkeypatch)
     ("before", "after"),
     [
         (b"a\rb\rc\r", "é\ry\rc\r".encode()),
-        (b"a\r\nb\nc\n", "é\ny\nc\n".encode()),
-        (b"a\nb\xc3\xa9\xff", b"\xc3\xa9\ny\xc3\xa9\xff"),
+        (b"a\r\nb\nc\n", "é\r\ny\nc\n".encode()),
+        (b"\xef\xbb\xbfa\nb\r\nc\r\nd\r", "\ufeffé\ny\r\nc\r\nd\r".encode()),
     ],
 )
 def test_edit_takes_text_as_read_shows_it(before, after):

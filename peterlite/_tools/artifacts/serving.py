@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
 import mimetypes
@@ -15,7 +16,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from ..._system.files import sniff
 from ..._system.loopback import Refusal, Request, Response, Server
 from .data import plain
 from .entrance import Entrance
@@ -53,14 +53,13 @@ def page(entry: str, data: dict[str, Any]) -> Handler:
             raise Refusal(404, "not_found", "This version has no such file.")
         body = files[name].read_bytes() if name in files else made[name].encode()
         kind = _TYPES.get(Path(name).suffix) or mimetypes.guess_type(name)[0] or "text/plain"
-        is_utf8 = kind.startswith("text/") and not sniff(body)[0] and _is_utf8(body)
-        return Response(body, type=kind + "; charset=utf-8" * is_utf8)
+        if kind.startswith("text/"):
+            with contextlib.suppress(UnicodeDecodeError):  # a false label would overrule its own
+                body.decode("utf-8")
+                kind += "; charset=utf-8"
+        return Response(body, type=kind)
 
     return handle
-
-
-def _is_utf8(body: bytes) -> bool:
-    return body.decode("utf-8", "ignore").encode() == body
 
 
 def wsgi(app: Callable[..., Iterable[bytes]]) -> Handler:

@@ -19,23 +19,25 @@ Place = str | os.PathLike[str]
 
 
 class Helpers:
-    def read(self, path: Place, *, offset: int = 1, limit: int | None = None) -> str:
+    def read(
+        self, path: Place, *, offset: int = 1, limit: int | None = None, encoding: str | None = None
+    ) -> str:
         """A text file, or `limit` lines of it from line `offset`. Every line ends in \\n."""
         from .text import read
 
-        return read(path, offset, limit)
+        return read(path, offset, limit, encoding)
 
-    def write(self, path: Place, content: str) -> None:
-        """Create or replace a text file. One that exists keeps its encoding and line endings."""
+    def write(self, path: Place, content: str, *, encoding: str | None = None) -> None:
+        """Create or replace a text file. One that exists keeps its line endings."""
         from .text import write
 
-        write(path, content)
+        write(path, content, encoding)
 
-    def edit(self, path: Place, old: str, new: str) -> None:
+    def edit(self, path: Place, old: str, new: str, *, encoding: str | None = None) -> None:
         """Replace `old`, which must occur exactly once in a text file, with `new`."""
         from .text import edit
 
-        edit(path, old, new)
+        edit(path, old, new, encoding)
 
     def grep(
         self,
@@ -47,6 +49,7 @@ class Helpers:
         literal: bool = False,
         ignored: bool = False,
         limit: int = 100,
+        encoding: str | None = None,
     ) -> list[tuple[str, int, str]]:
         """Search text files for a regular expression: (path, line number, line) of each match.
 
@@ -54,7 +57,7 @@ class Helpers:
         """
         from .folders import grep
 
-        return grep(pattern, path, glob, ignore_case, literal, ignored, limit)
+        return grep(pattern, path, glob, ignore_case, literal, ignored, limit, encoding)
 
     def find(
         self, glob: str = "*", path: Place = ".", *, ignored: bool = False, limit: int = 1000

@@ -53,6 +53,11 @@ def place(what: str, given: Any) -> str:
     return text(what, os.fsdecode(given))
 
 
+def codec(given: object) -> dict[str, str]:
+    """The `encoding` argument of a call, which has none unless one was given."""
+    return {} if given is None else {"encoding": text("encoding", given)}
+
+
 def count(what: str, given: Any) -> int:
     is_whole = hasattr(given, "__index__") and not isinstance(given, bool)
     number = int(given) if is_whole else 0

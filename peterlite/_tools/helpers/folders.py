@@ -1,4 +1,4 @@
-"""`peter.grep`, `find` and `ls`. They pass over what git ignores and what may not be read."""
+"""`peter.grep`, `find` and `ls`. Each says what it left out, and why."""
 
 from __future__ import annotations
 
@@ -11,30 +11,50 @@ from typing import TypeVar
 from ..._analysis.paths import file_effect, inside
 from ..._core.errors import UsageError
 from ..._system import places
+from ..._system.files import NotTextError
 from ..._system.secrets import redact
 from .. import files, gated
 from . import ignoring
-from .calling import count, on_path, place, text, through_gate
+from .calling import codec, count, on_path, place, text, through_gate
 from .notes import note
 
 T = TypeVar("T")
+_Patterns = list[ignoring.Pattern] | None  # None where no ignore file counts
 _MOST_GLOBS = 1000
 MAX_LINE = 300  # characters of a line that matches
+_NAMED = 5  # paths in one note
+_IGNORED = "Left out, because git ignores them (ignored=True includes them)"
+_BINARY = "Not searched, because they are binary or UTF-16"
+_UNDECODED = "Not searched in full, because they are in another encoding (pass encoding=)"
+_UNREADABLE = "Left out, because they cannot be read"
+_LINKED = "Links to folders, which are searched only when given as the path"
+_TOO_LONG = f"Lines of which only the first {files.LONGEST_LINE:,} characters were searched"
+_CUT = f"Matching lines that were cut to {MAX_LINE} characters"
 
 
 def grep(
-    pattern: str, path: object, glob: str, any_case: bool, literal: bool, ignored: bool, limit: int
+    pattern: str,
+    path: object,
+    glob: str,
+    any_case: bool,
+    literal: bool,
+    ignored: bool,
+    limit: int,
+    encoding: str | None,
 ) -> list[tuple[str, int, str]]:
     pattern = text("pattern", pattern)
+    if literal:
+        pattern = re.escape(pattern)
     return through_gate(
         _grep,
         on_path("read"),
         "grep",
-        pattern="(?i)" * bool(any_case) + (re.escape(pattern) if literal else pattern),
+        pattern=f"(?i){pattern}" if any_case else pattern,
         path=place("path", path),
         glob=place("glob", glob),
         ignored=bool(ignored),
         limit=count("limit", limit),
+        **codec(encoding),
     )
 
 
@@ -49,7 +69,7 @@ def ls(path: object, ignored: bool, limit: int) -> list[str]:
 
 
 def _grep(
-    pattern: str, path: str, glob: str, ignored: bool, limit: int
+    pattern: str, path: str, glob: str, ignored: bool, limit: int, encoding: str | None = None
 ) -> list[tuple[str, int, str]]:
     try:
         regex = re.compile(pattern)
@@ -57,44 +77,61 @@ def _grep(
         raise UsageError(
             f"The pattern is wrong: {error}. For plain text, pass literal=True."
         ) from None
+    skipped = _Skipped()
     if os.path.isfile(os.path.expanduser(path)):
-        return _first(limit, _matches(regex, path))
-    walk = _Walk(path, ignored)
+        return skipped.reported(_first(limit, _matches(regex, path, encoding, skipped)))
+    walk = _Walk(path, ignored, skipped)
 
     def everywhere() -> Iterator[tuple[str, int, str]]:
-        for shown, file in walk.files(_matcher(glob)):
-            if walk.may_open(file):
-                try:
-                    yield from _matches(regex, shown)
-                except (OSError, UsageError):  # not text, or not ours to read
-                    continue
+        for shown, file in walk.files(glob):
+            if not walk.may_open(file):
+                continue
+            try:
+                yield from _matches(regex, shown, encoding, skipped)
+            except NotTextError as error:
+                skipped.add(_BINARY if error.is_binary else _UNDECODED, shown)
+            except OSError:
+                skipped.add(_UNREADABLE, shown)
 
-    return walk.reported(_first(limit, everywhere()))
+    return skipped.reported(_first(limit, everywhere()))
 
 
-def _matches(regex: re.Pattern[str], path: str) -> Iterator[tuple[str, int, str]]:
+def _matches(
+    regex: re.Pattern[str], path: str, encoding: str | None, skipped: _Skipped
+) -> Iterator[tuple[str, int, str]]:
     is_agents = gated.current() is not None
-    with files.open_text(path, "replace") as file:
+    with files.open_text(path, encoding) as file:
         for number, line in enumerate(files.lines_of(file), 1):
-            found = regex.search(line := line.rstrip("\n"))
-            if found and is_agents:  # before cutting, which could split a secret
-                found = regex.search(line := redact(line))
-            if found:
-                start = max(0, min(found.start() - MAX_LINE // 3, len(line) - MAX_LINE))
-                more = "..." * (start + MAX_LINE < len(line))
-                yield path, number, "..." * bool(start) + line[start : start + MAX_LINE] + more
+            line = line.rstrip("\n")
+            if len(line) >= files.LONGEST_LINE:
+                skipped.add(_TOO_LONG, f"{path}:{number}")
+            if not (found := regex.search(line)):
+                continue
+            if is_agents:  # before cutting, which could split a secret
+                line = redact(line)
+                found = regex.search(line) or found
+            if len(line) > MAX_LINE:
+                skipped.add(_CUT, f"{path}:{number}")
+                line = _around(line, found.start())
+            yield path, number, line
+
+
+def _around(line: str, position: int) -> str:
+    start = max(0, min(position - MAX_LINE // 3, len(line) - MAX_LINE))
+    before = "..." if start else ""
+    after = "..." if start + MAX_LINE < len(line) else ""
+    return before + line[start : start + MAX_LINE] + after
 
 
 def _find(glob: str, path: str, ignored: bool, limit: int) -> list[str]:
-    walk = _Walk(path, ignored)
-    return walk.reported(_first(limit, (shown for shown, _ in walk.files(_matcher(glob)))))
+    skipped = _Skipped()
+    found = _Walk(path, ignored, skipped).files(glob)
+    return skipped.reported(_first(limit, (shown for shown, _ in found)))
 
 
 def _ls(path: str, ignored: bool, limit: int) -> list[str]:
-    walk = _Walk(path, ignored)
-    entries, _ = walk.entries(walk.top, walk.patterns)
-    names = (e.name + "/" * os.path.isdir(e) for e in entries if walk.may_name(e.path))
-    return walk.reported(_first(limit, names))
+    skipped = _Skipped()
+    return skipped.reported(_first(limit, _Walk(path, ignored, skipped).names()))
 
 
 def _first(limit: int, found: Iterable[T]) -> list[T]:
@@ -102,11 +139,6 @@ def _first(limit: int, found: Iterable[T]) -> list[T]:
     if len(kept) > limit:
         note(f"These are only the first {limit:,}. Narrow the search, or raise limit=.")
     return kept[:limit]
-
-
-def _matcher(glob: str) -> Callable[[str], object]:
-    either = [_one_matcher(one) for one in _without_braces(glob)]
-    return either[0] if len(either) == 1 else lambda path: any(one(path) for one in either)
 
 
 def _without_braces(glob: str) -> list[str]:
@@ -122,64 +154,87 @@ def _without_braces(glob: str) -> list[str]:
     return done
 
 
-def _one_matcher(glob: str) -> Callable[[str], object]:
+def _matcher(glob: str) -> Callable[[str], object]:
     if os.path.isabs(glob) or glob.startswith(("~", "../")):
         raise UsageError("A glob is relative. Give the folder apart: peter.find('*.csv', folder).")
-    glob += "**" * glob.endswith("/")  # a folder stands for all that is in it
+    if glob.endswith("/"):  # a folder stands for all that is in it
+        glob += "**"
     try:
         return ignoring.compiled(glob[1:] if glob.startswith("./") else glob)
     except re.error as error:
         raise UsageError(f"The glob {glob!r} is wrong: {error}.") from None
 
 
-class _Walk:
-    """In order of name. Links to folders are not followed."""
+class _Skipped:
+    """What one search left out, by reason."""
 
-    def __init__(self, path: str, ignored: bool) -> None:
-        self.top = os.path.realpath(os.path.expanduser(path))
+    def __init__(self) -> None:
+        self.protected = 0  # only counted, since even a name can be protected
+        self._paths: dict[str, list[str]] = {}
+
+    def add(self, reason: str, path: str) -> None:
+        self._paths.setdefault(reason, []).append(path)
+
+    def reported(self, found: T) -> T:
+        """Note what was left out, and return `found`."""
+        for reason, paths in self._paths.items():
+            more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
+            note(f"{reason}: {', '.join(paths[:_NAMED])}{more}.")
+        if self.protected:
+            note(f"Files left out, because they are protected: {self.protected:,}.")
+        return found
+
+
+class _Walk:
+    """Goes through a folder in order of name. Links to folders are not followed.
+
+    A folder that git ignores is searched whole when it is the path, or starts the glob.
+    """
+
+    def __init__(self, path: str, ignored: bool, skipped: _Skipped) -> None:
+        self._top = os.path.realpath(os.path.expanduser(path))
         os.scandir(os.path.expanduser(path)).close()  # for its error
         self._prefix = "" if path == "." else os.path.join(path, "").replace(os.sep, "/")
-        self._ignored, self._site, self._withheld = ignored, gated.current(), 0
-        self.patterns = [] if ignored else ignoring.inherited(self.top, str(places.project_root()))
+        self._site, self._skipped, self._with_git = gated.current(), skipped, ignored
+        patterns = ignoring.inherited(self._top, str(places.project_root()))
+        self._patterns = None if ignored or ignoring.ignores_all(self._top, patterns) else patterns
 
-    def entries(
-        self, folder: str, patterns: list[ignoring.Pattern]
-    ) -> tuple[list[os.DirEntry[str]], list[ignoring.Pattern]]:
-        try:
-            with os.scandir(folder) as scan:
-                found = sorted(scan, key=lambda entry: entry.name)
-        except OSError:
-            return [], patterns
-        if self._ignored:
-            return found, patterns
-        patterns = [*patterns, *ignoring.patterns_of(folder)]
-        return [
-            entry
-            for entry in found
-            if entry.name != ".git"
-            and not ignoring.is_ignored(entry.path, entry.is_dir(follow_symlinks=False), patterns)
-        ], patterns
+    def names(self) -> Iterator[str]:
+        """The names in the folder itself."""
+        for entry, patterns in self._entries(self._top, self._patterns):
+            if _is_ignored(entry, patterns):
+                self._skip(_IGNORED, entry.path)
+            elif self._may_name(entry.path):
+                yield f"{entry.name}/" if os.path.isdir(entry) else entry.name
 
-    def files(self, matches: Callable[[str], object]) -> Iterator[tuple[str, str]]:
-        """Each as it is shown, and where it is."""
-        start = len(os.path.join(self.top, ""))
-        entries, patterns = self.entries(self.top, self.patterns)
-        pending = [(entry, patterns) for entry in reversed(entries)]
+    def files(self, glob: str) -> Iterator[tuple[str, str]]:
+        """Each file that matches: as it is shown, and where it is."""
+        globs = _without_braces(glob)
+        matchers = [_matcher(one) for one in globs]
+        named = [_folder_named(one) for one in globs]
+        pending = self._entries(self._top, self._patterns)[::-1]
         while pending:
             entry, patterns = pending.pop()
-            relative = entry.path[start:].replace(os.sep, "/")
-            if entry.is_dir(follow_symlinks=False):
-                entries, patterns = self.entries(entry.path, patterns)
-                pending += [(inner, patterns) for inner in reversed(entries)]
-            elif matches(relative) and os.path.isfile(entry) and self.may_name(entry.path):
+            relative, is_folder = self._relative(entry.path), os.path.isdir(entry)
+            is_named = any(folder.startswith(f"{relative}/") for folder in named)
+            if is_folder:
+                is_wanted = is_named or relative.startswith(tuple(named))
+            else:
+                is_wanted = any(matches(relative) for matches in matchers)
+            if not is_wanted:
+                continue
+            if _is_ignored(entry, patterns) and not is_named:
+                self._skip(_IGNORED, entry.path)
+            elif is_folder and entry.is_symlink():
+                self._skip(_LINKED, entry.path)
+            elif is_folder:
+                if is_named and ignoring.ignores_all(entry.path, patterns or []):
+                    patterns = None
+                pending += self._entries(entry.path, patterns)[::-1]
+            elif not os.path.isfile(entry):
+                self._skip(_UNREADABLE, entry.path)
+            elif self._may_name(entry.path):
                 yield self._prefix + relative, entry.path
-
-    def may_name(self, path: str) -> bool:
-        site = self._site
-        if site is None:
-            return True
-        both = {path, os.path.realpath(path)} if os.path.islink(path) else {path}
-        return self._counted(all(site.lets(file_effect("read", p, site.scene)) for p in both))
 
     def may_open(self, path: str) -> bool:
         """Consent to search a folder covers neither its secrets nor what its links lead out to."""
@@ -188,13 +243,47 @@ class _Walk:
         real, scene = os.path.realpath(path), self._site.scene
         if any(file_effect("read", one, scene).secret for one in {path, real}):
             return self._counted(False)
-        return self._counted(inside(real, self.top) or inside(real, scene.project))
+        return self._counted(inside(real, self._top) or inside(real, scene.project))
+
+    def _entries(
+        self, folder: str, patterns: _Patterns
+    ) -> list[tuple[os.DirEntry[str], _Patterns]]:
+        """What is in a folder, each with the ignore patterns that hold for it."""
+        try:
+            with os.scandir(folder) as scan:
+                found = sorted(scan, key=lambda entry: entry.name)
+        except OSError:
+            self._skip(_UNREADABLE, folder)
+            return []
+        if patterns is not None:
+            patterns = [*patterns, *ignoring.patterns_of(folder)]
+        return [(entry, patterns) for entry in found if entry.name != ".git" or self._with_git]
+
+    def _relative(self, path: str) -> str:
+        return path[len(os.path.join(self._top, "")) :].replace(os.sep, "/")
+
+    def _skip(self, reason: str, path: str) -> None:
+        if self._may_name(path):
+            shown = self._prefix + self._relative(path)
+            self._skipped.add(reason, f"{shown}/" if os.path.isdir(path) else shown)
+
+    def _may_name(self, path: str) -> bool:
+        site = self._site
+        if site is None:
+            return True
+        both = {path, os.path.realpath(path)} if os.path.islink(path) else {path}
+        return self._counted(all(site.lets(file_effect("read", p, site.scene)) for p in both))
 
     def _counted(self, is_allowed: bool) -> bool:
-        self._withheld += not is_allowed
+        self._skipped.protected += not is_allowed
         return is_allowed
 
-    def reported(self, found: T) -> T:
-        if self._withheld:
-            note(f"Files left out, because they are protected: {self._withheld:,}.")
-        return found
+
+def _is_ignored(entry: os.DirEntry[str], patterns: _Patterns) -> bool:
+    return ignoring.is_ignored(entry.path, entry.is_dir(follow_symlinks=False), patterns or [])
+
+
+def _folder_named(glob: str) -> str:
+    """The folder that a glob spells out before its first wildcard, as in `data/`, or ""."""
+    plain = re.split(r"[*?[\\]", glob.removeprefix("./"))[0]
+    return plain[: plain.rfind("/") + 1]

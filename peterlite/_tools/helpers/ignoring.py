@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from ..._system import files
@@ -75,4 +76,15 @@ def is_ignored(path: str, is_folder: bool, patterns: list[Pattern]) -> bool:
         relative = path[len(pattern.folder) :].replace(os.sep, "/")
         if (is_folder or not pattern.folders_only) and pattern.matches(relative):
             return not pattern.negated
+    return False
+
+
+def ignores_all(folder: str, patterns: list[Pattern]) -> bool:
+    """Whether git ignores `folder`, a folder above it, or a file of any name in it."""
+    if is_ignored(os.path.join(folder, "\0"), False, [*patterns, *patterns_of(folder)]):
+        return True
+    for place in map(str, (folder, *Path(folder).parents)):
+        above = [pattern for pattern in patterns if place.startswith(pattern.folder)]
+        if is_ignored(place, True, above):
+            return True
     return False

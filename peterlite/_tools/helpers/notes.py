@@ -9,6 +9,7 @@ from .. import gated
 
 of_step: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 _MOST = 10
+_FURTHER = "[There were further notes, on what else was left out or cut.]"
 
 
 def note(text: str) -> None:
@@ -16,5 +17,5 @@ def note(text: str) -> None:
     notes = of_step.get()
     if notes is None or gated.current() is None:
         warn(text)
-    elif len(notes) < _MOST and f"[{text}]" not in notes:
-        notes.append(f"[{text}]")
+    elif f"[{text}]" not in notes and _FURTHER not in notes:
+        notes.append(f"[{text}]" if len(notes) < _MOST else _FURTHER)

@@ -6,35 +6,36 @@ from itertools import islice
 
 from ..._core.errors import UsageError
 from .. import files
-from .calling import count, on_path, place, text, through_gate
+from .calling import codec, count, on_path, place, text, through_gate
 
 MAX_CHARACTERS = 20_000_000
 
 
-def read(path: object, offset: int, limit: int | None) -> str:
+def read(path: object, offset: int, limit: int | None, encoding: str | None) -> str:
     lines = {
         "offset": count("offset", offset),
         "limit": None if limit is None else count("limit", limit),
+        **codec(encoding),
     }
     return through_gate(_read, on_path("read"), "read", path=place("path", path), **lines)
 
 
-def write(path: object, content: str) -> None:
+def write(path: object, content: str, encoding: str | None) -> None:
     arguments = {"path": place("path", path), "content": text("content", content)}
-    through_gate(files.write, on_path("write"), "write", **arguments)
+    through_gate(files.write, on_path("write"), "write", **arguments, **codec(encoding))
 
 
-def edit(path: object, old: str, new: str) -> None:
+def edit(path: object, old: str, new: str, encoding: str | None) -> None:
     if not (old := text("old", old)):
         raise UsageError("`old` is empty. Give the text to replace, or use peter.write.")
     arguments = {"path": place("path", path), "old": old, "new": text("new", new)}
-    through_gate(files.edit, on_path("write", "read"), "edit", **arguments)
+    through_gate(files.edit, on_path("write", "read"), "edit", **arguments, **codec(encoding))
 
 
-def _read(path: str, offset: int, limit: int | None) -> str:
+def _read(path: str, offset: int, limit: int | None, encoding: str | None = None) -> str:
     """All that was asked for, or an error: a text cut short might be written back."""
     parts, room = [], MAX_CHARACTERS
-    with files.open_text(path, "surrogateescape") as file:
+    with files.open_text(path, encoding) as file:
         for _ in islice(files.lines_of(file), offset - 1):
             pass
         for line in islice(iter(lambda: file.readline(room + 1), ""), limit):
