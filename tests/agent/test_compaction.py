@@ -1,0 +1,51 @@
+"""Compaction keeps what the user said, and never trades the history for a bad summary."""
+
+import pytest
+
+from peterlite import FakeModel, PeterError, Reply, peter
+
+UNUSABLE = [Reply(""), Reply(" \n"), Reply("", stop="length"), Reply("So far", stop="length")]
+
+
+def summarising(summary, answer="word " * 300):
+    return FakeModel(lambda request: answer if request.tools else summary)
+
+
+def sent(model):
+    return "\n".join(message.text for message in model.requests[-1].messages)
+
+
+def test_prompts_and_steers_stay_whole_through_many_compactions():
+    model = summarising("Notes.")
+    prompt, steer = (" ".join(f"{word}{n}" for n in range(900)) for word in ("rule", "hint"))
+    s = peter(prompt, model=model, run=False).steer(steer).wait()
+    for n in range(3):
+        s.ask(f"Part {n}.").compact()
+    s.ask("Last.")
+    assert prompt in sent(model) and steer in sent(model) and "word" not in sent(model)
+
+
+def test_the_notes_of_one_summary_reach_the_next():
+    notes = " ".join(f"fact{n}" for n in range(200))
+    model = summarising(notes)
+    s = peter("First.", model=model).compact()
+    for n in range(30):
+        s.ask(f"Part {n}.")
+    s.compact()
+    assert notes in sent(model)
+
+
+@pytest.mark.parametrize("summary", [*UNUSABLE, Reply("No.", stop="refusal")])
+def test_an_unusable_summary_replaces_nothing(summary):
+    model = summarising(summary, "The mean is 41.7.")
+    s = peter("First.", model=model)
+    with pytest.raises(PeterError, match="was not compacted"):
+        s.compact()
+    s.ask("Second.")
+    assert "41.7" in sent(model) and s.usage.requests == 3
+
+
+def test_thinking_cannot_use_up_the_summary():
+    model = summarising("Notes.")
+    peter("First.", model=model).compact()
+    assert (model.requests[-1].thinking, model.requests[-1].max_tokens) == ("off", None)
