@@ -16,6 +16,7 @@ from .._core.errors import (
     PeterError,
     PlanLimitError,
     ReplayError,
+    UncertainError,
     UsageError,
     choose,
     expect,
@@ -44,6 +45,7 @@ def decide(
     threshold: float | None = 0.5,
     min_confidence: float | None = None,
     uncertain: Any = None,
+    on_error: str | None = "stop",
     parallel: int | None = 8,
     budget: Budget | Mapping[str, float | None] | None = None,
     **misspelled: Any,
@@ -51,6 +53,7 @@ def decide(
     """A Decision for one input, and Decisions for a list, a Series or a frame's rows.
 
     An answer below `min_confidence` goes to `uncertain`: a value, "stop", or a function.
+    If an input fails, the call raises once the rest are done, unless `on_error` is "return".
     """
     for name in misspelled:
         choose("option of decide()", name, decide.__kwdefaults__ or ())
@@ -58,6 +61,7 @@ def decide(
     stop = isinstance(uncertain, str) and uncertain == "stop"
     uncertain = None if stop else uncertain
     least = _least_confidence(asked, min_confidence, uncertain)
+    on_error = choose("on_error", "stop" if on_error is None else on_error, ("stop", "return"))
     parallel = 8 if parallel is None else parallel
     expect("parallel", parallel, type(parallel) is int and parallel > 0, "a whole number above 0")
     secrets.remember_environment()
@@ -77,7 +81,7 @@ def decide(
                 except _ENDS_THE_BATCH as error:
                     batch.stopped = error
     answers = gathered(asked, [made[state] for state in states], batch.usage, index)
-    _report(answers, batch, stop=stop)
+    _report(answers, batch, on_error, stop=stop)
     return answers if many else made[states[0]]
 
 
@@ -156,7 +160,7 @@ def _takes_two(function: Any) -> bool:
     return False
 
 
-def _report(answers: Decisions, batch: Batch, *, stop: bool) -> None:
+def _report(answers: Decisions, batch: Batch, on_error: str, *, stop: bool) -> None:
     """Nothing that went wrong passes in silence, and every error carries the answers so far."""
     errors = [item.error for item in answers if item.error]
     error = batch.stopped
@@ -171,8 +175,14 @@ def _report(answers: Decisions, batch: Batch, *, stop: bool) -> None:
         raise error
     if stop:
         answers._require_resolved(("uncertain", "failed"))
-    if errors:
-        warn(
-            f"{len(errors):,} of {len(answers):,} decisions failed; see .unresolved. "
+    if not errors:
+        return
+    failed = f"{len(errors):,} of {len(answers):,} decisions failed"
+    if on_error == "stop":
+        incomplete = UncertainError(
+            f"{failed}. e.answers has the rest; pass on_error='return' to go on with those. "
             f"The first: {errors[0]}"
         )
+        incomplete.answers = answers
+        raise incomplete from errors[0]
+    warn(f"{failed}; see .unresolved. The first: {errors[0]}")

@@ -130,7 +130,7 @@ def test_a_missing_input_is_never_asked_about(missing):
 def test_unresolved_answers_raise_instead_of_dropping_rows():
     df = pd.DataFrame({"p": ["0.9", "0.55", None, "boom", "0.1"]}, index=list("abcde"))
     with pytest.warns(PeterWarning, match="1 of 5 decisions failed"):
-        ds = ask(df.p, min_confidence=0.5)
+        ds = ask(df.p, min_confidence=0.5, on_error="return")
     assert ds.unresolved == ["b", "c", "d"]
     assert [d.status for d in ds] == ["ok", "uncertain", "missing", "failed", "ok"]
     uses = (
@@ -164,8 +164,8 @@ def test_what_an_uncertain_answer_becomes():
     assert (
         ask(inputs, uncertain=lambda item, d: d.probability > 0.5, **options).values == [True] * 2
     )
-    with pytest.warns(PeterWarning, match="must be None, a Decision or True or False"):
-        assert ask(inputs, uncertain=lambda item: "yes", **options).unresolved == [1]
+    with pytest.raises(UncertainError, match="must be None, a Decision or True or False"):
+        ask(inputs, uncertain=lambda item: "yes", **options)
     with pytest.raises(UncertainError, match=r"12 of 13.* 10 \(uncertain\), \.\.\.") as raised:
         ask(["0.9", *(f"0.5{n:02}" for n in range(12))], uncertain="stop", **options)
     assert len(raised.value.answers) == 13
@@ -478,8 +478,22 @@ def test_a_server_that_turns_down_what_the_user_never_asked_for(server, field, s
 
 def test_an_input_that_a_filter_forbids_loses_nothing_else(server):
     server.script = [Raw({"error": "Flagged."}, 403), '{"yes": 1}']
-    with pytest.warns(PeterWarning, match="1 of 2"):
-        assert ask(["x", "y"], model=server.model("anthropic")).values == [None, True]
+    with pytest.raises(UncertainError, match="1 of 2") as raised:
+        ask(["x", "y"], model=server.model("anthropic"))
+    assert raised.value.answers.values == [None, True]
+
+
+@pytest.mark.parametrize(
+    "fault", [ProviderError("Down."), Reply('{"yes": 1, "no": 0}', stop="length")]
+)
+def test_a_batch_with_a_failure_raises_and_the_next_call_asks_only_for_that(fault):
+    Path(".peterlite").mkdir()
+    model = FakeModel(lambda request: fault if "second" in str(request) else '{"yes": 1}')
+    with pytest.raises(UncertainError, match="1 of 3 decisions failed") as raised:
+        ask(["first", "second", "third"], model=model, min_confidence=0.5, uncertain=False)
+    assert raised.value.answers.values == [True, None, True]
+    model = FakeModel(lambda request: '{"no": 1}')
+    assert ask(["first", "second", "third"], model=model).values == [True, False, True]
 
 
 def test_each_model_of_a_list_or_router_is_asked_in_its_own_way(server):
