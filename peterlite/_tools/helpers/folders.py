@@ -196,8 +196,10 @@ class _Walk:
         os.scandir(os.path.expanduser(path)).close()  # for its error
         self._prefix = "" if path == "." else os.path.join(path, "").replace(os.sep, "/")
         self._site, self._skipped, self._with_git = gated.current(), skipped, ignored
-        patterns = ignoring.inherited(self._top, str(places.project_root()))
-        self._patterns = None if ignored or ignoring.ignores_all(self._top, patterns) else patterns
+        project = str(places.project_root())
+        patterns = ignoring.inherited(self._top, project)
+        takes_all = ignored or (self._top != project and ignoring.ignores_all(self._top, patterns))
+        self._patterns = None if takes_all else patterns
 
     def names(self) -> Iterator[str]:
         """The names in the folder itself."""
