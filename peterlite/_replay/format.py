@@ -118,7 +118,7 @@ def read(path: Path) -> Contents:
         return Contents([], exists=False)
     except OSError as error:
         raise ReplayError(f"The cassette {path} cannot be read: {error.strerror}.") from None
-    lines = _lines(raw)
+    lines = raw.split(b"\n")
     entries, torn, has_header = [], None, False
     for number, line in enumerate(lines, 1):
         if not line.strip():
@@ -140,10 +140,6 @@ def read(path: Path) -> Contents:
 def append(path: Path, entries: Iterable[Entry]) -> None:
     """Add lines. What is already there is never touched, so a crash cannot harm it."""
     with _writing(path), open(path, "a+b") as file:
-        file.seek(0)
-        if files.sniff(file.read(4))[1] != "utf-8":
-            _replace(path, [*read(path).entries, *entries])
-            return
         has_header = _end_last_line(file)
         file.write((b"" if has_header else _HEADER) + b"".join(e.encode() for e in entries))
 
@@ -187,18 +183,12 @@ def _end_last_line(file: BinaryIO) -> bool:
     if size > len(_HEADER) // 2 and file.read(1) == b"\n":
         return True
     file.seek(0)
-    lines = _lines(file.read())
+    lines = file.read().split(b"\n")
     if _is_torn(lines[-1]):
         file.truncate(size - len(lines.pop()))
     elif lines[-1]:
         file.write(b"\n")
     return any(line.strip() for line in lines)
-
-
-def _lines(raw: bytes) -> list[bytes]:
-    mark, encoding = files.sniff(raw)
-    raw = raw[len(mark) :]
-    return (raw if encoding == "utf-8" else raw.decode(encoding, "replace").encode()).split(b"\n")
 
 
 def _is_torn(line: bytes) -> bool:
@@ -211,7 +201,7 @@ def _is_torn(line: bytes) -> bool:
 
 def _parse(path: Path, number: int, line: bytes) -> dict[str, Any]:
     try:
-        fields = json.loads(line.decode())
+        fields = json.loads(line.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise _damaged(path, number, "it is not UTF-8") from None
     except (ValueError, RecursionError) as error:

@@ -68,7 +68,6 @@ def test_a_bad_file_is_named_with_its_line_and_left_alone(text, old, new, messag
     "save",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
         lambda text: text.rstrip().encode(),
         lambda text: ("\n" + text.replace("\n", "\n\n") + "  ").encode(),
         lambda text: (text + text).encode(),
@@ -76,7 +75,7 @@ def test_a_bad_file_is_named_with_its_line_and_left_alone(text, old, new, messag
             json.dumps(json.loads(x), sort_keys=True) for x in text.splitlines()
         ).encode(),
     ],
-    ids=["windows", "utf-16", "no-final-newline", "blank-lines", "joined", "reformatted"],
+    ids=["windows", "no-final-newline", "blank-lines", "joined", "reformatted"],
 )
 def test_a_file_as_people_save_it_replays_and_grows(text, save):
     PATH.write_bytes(save(text))
@@ -88,6 +87,9 @@ def test_a_file_as_people_save_it_replays_and_grows(text, save):
 def test_another_encoding_is_named(text):
     PATH.write_bytes(text.encode("cp1252"))
     with pytest.raises(ReplayError, match="line 3: it is not UTF-8"):
+        ask()
+    PATH.write_bytes(text.encode("utf-16"))
+    with pytest.raises(ReplayError, match="line 1: it is not UTF-8"):
         ask()
 
 
