@@ -26,7 +26,7 @@ MODES = ("auto", "replay", "record", "off")
 _own: ContextVar[tuple[Cassette, ...]] = ContextVar("cassettes", default=())
 _lock = threading.RLock()
 _open: dict[Cassette, tuple[Cassette, ...]] = {}  # each with those it was opened inside
-_for_process: dict[tuple[str, str | None], Cassette] = {}
+_for_process: dict[tuple[str, str | None, bool], Cassette] = {}
 _watchers: list[list[Cassette]] = []
 
 
@@ -120,12 +120,16 @@ def _current() -> Cassette | None:
 
 
 def _from_environment() -> Cassette | None:
-    path = (
-        environment.variables().get("PETERLITE_CASSETTE") or registry.service("script_cassette")()
-    )
+    path, may_write = environment.variables().get("PETERLITE_CASSETTE"), True
+    if not path:
+        found = registry.service("script_cassette")()
+        path, may_write = found if isinstance(found, tuple) else (found, True)
     if not path:
         return None
-    key = (path, mode_from_environment())
+    mode = mode_from_environment()
+    # A cassette that was only found may be made from samples, and this run's data may be real.
+    read_only = not (may_write or mode)
+    key = (path, mode, read_only)
     if key not in _for_process:
         import atexit
         import sys
@@ -133,6 +137,7 @@ def _from_environment() -> Cassette | None:
         from .cassette import cassette
 
         opened = cassette(path)
+        opened.read_only = read_only
         opened.open()
         _for_process[key] = opened
         workers = sys.modules.get("multiprocessing.process")

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from .._core.errors import DriftError, NotRecordedError, UsageError, choose, expect
+from .._core.errors import DriftError, NotRecordedError, UsageError, choose, expect, warn
 from .._core.events import Event
 from .._core.messages import Reply, ToolCall
 from .._core.seam import Trail
@@ -63,7 +63,7 @@ class Cassette:
     ) -> None:
         self.path, self.replay = path, replay
         self.drift, self.approvals, self.ignore = drift, approvals, ignore
-        self.is_open = False
+        self.is_open = self.read_only = self._has_warned = False
         self._load(format.Contents([], exists=False))
 
     @property
@@ -102,7 +102,8 @@ class Cassette:
 
     def close(self, *, failed: bool) -> None:
         self.is_open = False
-        self.recorder.finish(failed=failed)
+        if not self.read_only:
+            self.recorder.finish(failed=failed)
 
     def exchange(self, trail: Trail, live: active.Live) -> Iterator[Event | Reply]:
         earlier = trail.bookmark
@@ -184,14 +185,25 @@ class Cassette:
                 else:
                     yield item
         entry = lookup.entry(reply)
-        if "[secret:" in str(entry.fields) and entry.reply().tool_calls != reply.tool_calls:
-            changed = f"The model's call holds a secret, which {self.path} does not keep"
-            yield Event("notice", f"{changed}, so it will replay differently.", is_error=True)
-        self.recorder.add(entry)
+        if self.read_only:
+            self._warn_unrecorded()
+        else:
+            if "[secret:" in str(entry.fields) and entry.reply().tool_calls != reply.tool_calls:
+                changed = f"The model's call holds a secret, which {self.path} does not keep"
+                yield Event("notice", f"{changed}, so it will replay differently.", is_error=True)
+            self.recorder.add(entry)
         if "input" in (entry.ask or ()):
             self._fresh.setdefault(lookup.key, []).append(entry)
         lookup.trail.bookmark = Bookmark(self, entry, reply.model, replayed=False)
         yield reply
+
+    def _warn_unrecorded(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"The model's new replies are not kept: {self.path} was only found beside the "
+                "script. To record them, use `python -m peterlite run` or PETERLITE_REPLAY=auto."
+            )
 
 
 class Bookmark:
@@ -215,7 +227,7 @@ class Bookmark:
         return None if note and note.get("approved") and not self.cassette.approvals else note
 
     def remember(self, kind: str, call: ToolCall, note: dict[str, Any]) -> None:
-        if not self.cassette.is_open or self.forbids_live:
+        if not self.cassette.is_open or self.forbids_live or self.cassette.read_only:
             return
         fields = {"after": self.id, "kind": kind, "call": _identity(call)}
         entry = Entry({**fields, "note": secrets.redact_json(note)})
