@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
-from .._system.secrets import redact
+from .._system.secrets import redact, redact_known
 from .syntax import code_digest
 
 VERSION = "1"
@@ -58,7 +58,7 @@ class Block:
         return self.fields[key].split(",") if self.fields.get(key) else []
 
     def lines(self) -> list[str]:
-        given = ((key, redact(value)) for key, value in self.fields.items() if value)
+        given = ((key, redact_known(value)) for key, value in self.fields.items() if value)
         pairs = "".join(f" {key}={quote(value, safe='/:,@+')}" for key, value in given)
         return [f"# >>> peter:{self.id}{pairs}", *self.body, f"# <<< peter:{self.id}"]
 
@@ -75,7 +75,7 @@ class Block:
 def labelled(label: str, text: str, encoding: str) -> list[str]:
     """Comments from which `read_label` gives `text` back, whatever a formatter does."""
     lines = []
-    for line in redact(text).split("\n") if text else ():
+    for line in redact_known(text).split("\n") if text else ():
         first, *rest = _wrapped(escaped(line, encoding))
         lines += [f"## {label}: {first}".rstrip(), *(_CONTINUED + part for part in rest)]
     return lines

@@ -9,7 +9,7 @@ from .._agent.harness import Harness
 from .._agent.history import Record
 from .._agent.session import Session
 from .._analysis.names import Names
-from .._system.secrets import redact
+from .._system.secrets import redact_known
 from .block import KEPT_SESSION, TURN, Block, labelled, turned_off
 from .layout import Statement, prompt_of
 from .plain import PACKAGE
@@ -19,7 +19,9 @@ from .syntax import digest, parse
 
 def given_digest(prompts: Sequence[object], harness: str, system: str, names: Sequence[str]) -> str:
     """What freshness depends on that only a run can know. `harness` is its identity."""
-    return digest([[redact(str(prompt)) for prompt in prompts], harness, redact(system), names])
+    return digest(
+        [[redact_known(str(prompt)) for prompt in prompts], harness, redact_known(system), names]
+    )
 
 
 class Draft:

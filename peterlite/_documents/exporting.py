@@ -17,7 +17,7 @@ from .._analysis.names import names_read
 from .._core.errors import UsageError
 from .._core.messages import Image
 from .._system.files import write_atomically
-from .._system.secrets import redact
+from .._system.secrets import redact_known
 from . import formats
 from .block import labelled, turned_off
 from .composing import Draft, given_digest
@@ -91,14 +91,14 @@ def save_session(
 
 
 def _own(code: str) -> list[str]:
-    return formats.split(redact(code))
+    return formats.split(redact_known(code))
 
 
 def _as_call(session: Session, record: Record, start: str, options: dict[str, str]) -> list[str]:
     workspace, system = session.workspace, record.facts.get("system") or ""
     # No code made the picture that `@file` attached, so the script would lack its name.
     names = [n for n in record.facts.get("objects", ()) if type(workspace.get(n)) is not Image]
-    arguments = [repr(record.prompt), *names, *[f"system={redact(system)!r}"] * bool(system)]
+    arguments = [repr(record.prompt), *names, *[f"system={redact_known(system)!r}"] * bool(system)]
     arguments += [f"{option}={value!r}" for option, value in options.items()]
     text = f"{start}({', '.join(arguments)})"
     statement = Layout(formats.Script(Path("call"), f"\n\n{text}".encode())).statements[0]

@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-import os
+import io
 from collections.abc import Mapping
+from pathlib import Path
 
 from .._core.errors import UsageError
-from .._system.files import sniff
-from .._tools.files import open_text
+from .._system.files import decoding
 
 
 def writing(path: str, content: str) -> str:
-    file, (mark, encoding, ending) = _named(path), _style(path)
+    file, (encoding, ending) = _named(path), _style(path, None)
     folder = f"{file}.parent.mkdir(parents=True, exist_ok=True)\n" * ("/" in path)
-    text, exactly = mark + _ended(content, ending), ", newline=''" * (ending != "\n")
+    text, exactly = _ended(content, ending), ", newline=''" * (ending != "\n")
     return f"import pathlib\n{folder}{file}.write_text({text!r}, {encoding!r}{exactly})"
 
 
 def editing(edit: Mapping[str, str], later: list[dict[str, str]], *, is_new: bool) -> str:
     """Unless the block has just written the file, the edit may be there from an earlier run."""
-    file, (_, encoding, ending) = _named(edit["path"]), _style(edit["path"])
+    file, (_, ending) = _named(edit["path"]), _style(edit["path"], edit.get("encoding"))
+    encoding = edit.get("encoding") or "utf-8"
 
     def spelled(text: str) -> str:
         is_plain = text.isascii() and encoding in ("utf-8", "cp1252")
         literal = repr(_ended(text, ending))
-        return f"b{literal}" if is_plain else f"{literal}.encode({encoding!r})"
+        if is_plain:
+            return f"b{literal}"
+        if start := len("".encode(encoding)):  # what the codec writes only at the start of a file
+            return f"{literal}.encode({encoding!r})[{start}:]"
+        return f"{literal}.encode({encoding!r})"
 
     old, data, final = spelled(edit["old"]), f"{file}.read_bytes()", edit["new"]
     change = f"{file}.write_bytes({data}.replace({old}, {spelled(final)}))"
@@ -40,15 +45,16 @@ def _named(path: str) -> str:
     return f"pathlib.Path({path!r})" + ".expanduser()" * path.startswith("~")
 
 
-def _style(path: str) -> tuple[str, str, str]:
-    """Its byte-order mark, encoding and line ending, which the tools have kept."""
+def _style(path: str, encoding: str | None) -> tuple[str, str]:
+    """The codec that writes the file as it is, and its line ending. The tools have kept both."""
     try:
-        with open_text(path, "replace") as file, open(os.path.expanduser(path), "rb") as raw:
-            file.readline(1 << 16)
-            mark, ending = "\ufeff" * bool(sniff(raw.read(4))[0]), getattr(file, "newlines", None)
-            return mark, getattr(file, "encoding", "utf-8"), ending if type(ending) is str else "\n"
+        data = Path(path).expanduser().read_bytes()
+        with decoding(io.BytesIO(data), path, encoding, newline="") as file:
+            text, ending = file.read(), getattr(file, "newlines", None)
     except (OSError, UsageError):
-        return "", "utf-8", "\n"
+        return encoding or "utf-8", "\n"
+    codec = encoding or ("utf-8" if text.encode() == data else "utf-8-sig")
+    return codec, ending if isinstance(ending, str) else "\n"
 
 
 def _ended(text: str, ending: str) -> str:

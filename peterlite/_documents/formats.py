@@ -15,7 +15,6 @@ from typing import Any
 
 from .._core.depth import read_json
 from .._core.errors import UsageError, expect
-from .._system.files import sniff
 
 Edits = Mapping[tuple[int, int, int], list[str]]  # (chunk, start, stop): the lines to put there
 
@@ -49,28 +48,33 @@ class Script:
 
     def __init__(self, path: Path, data: bytes) -> None:
         self.path, self.data = path, data
-        self._mark, self._codec = sniff(data)
+        self._codec = "utf-8"
         try:
-            self._text = self._decode(data[len(self._mark) :])
+            self._text = self._decode(data)
         except (SyntaxError, UnicodeError) as error:
             raise UsageError(f"{path} cannot be read: {error}. Save it as UTF-8.") from None
+        if "\0" in self._text:
+            raise UsageError(f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8.")
         # Stray bytes mean some other encoding, with which only ASCII is sure to agree.
         self.encoding = "ascii" if re.search("[\udc80-\udcff]", self._text) else self._codec
         self.chunks = list(self._chunks())
 
     def edited(self, edits: Edits) -> bytes:
-        if self._encode(self._text) != self.data:
+        before = self._encode(self._text)
+        if not self.data.endswith(before):
             raise UsageError(f"{self.path} would not keep its bytes as {self._codec}. Use UTF-8.")
-        return self._encode(self._apply(sorted(edits.items(), reverse=True)))
+        start = self.data.removesuffix(before)  # what the decoder passed over
+        return start + self._encode(self._apply(sorted(edits.items(), reverse=True)))
 
     def _decode(self, data: bytes) -> str:
-        if not self._mark:
-            first = io.BytesIO(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
-            self._codec = codecs.lookup(tokenize.detect_encoding(first.readline)[0]).name
-        return data.decode(self._codec)
+        """Decode as Python does, which heeds a coding line."""
+        first = io.BytesIO(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+        declared = codecs.lookup(tokenize.detect_encoding(first.readline)[0]).name
+        self._codec = declared.removesuffix("-sig")
+        return data.decode(declared)
 
     def _encode(self, text: str) -> bytes:
-        return self._mark + text.encode(self._codec, "surrogateescape")
+        return text.encode(self._codec, "surrogateescape")
 
     def _chunks(self) -> Iterator[Chunk]:
         yield Chunk(split(self._text))
@@ -90,7 +94,7 @@ class Page(Script):
     has_magics = True
 
     def _decode(self, data: bytes) -> str:
-        return data.decode(self._codec, "surrogateescape")
+        return data.decode("utf-8-sig", "surrogateescape")
 
     def _chunks(self) -> Iterator[Chunk]:
         lines, opening, start = split(self._text), None, 0
@@ -121,7 +125,7 @@ class Notebook(Script):
     has_magics = True
 
     def _decode(self, data: bytes) -> str:
-        return data.decode(self._codec)
+        return data.decode("utf-8-sig")
 
     def _chunks(self) -> Iterator[Chunk]:
         try:

@@ -12,7 +12,7 @@ from .._agent.history import Record
 from .._analysis.names import Names
 from .._core.messages import ToolCall
 from .._permissions.assess import risk
-from .._system.secrets import redact
+from .._system.secrets import redact_known
 from .._tools.python import Step
 from . import filing
 from .block import labelled, output, turned_off
@@ -68,7 +68,7 @@ class Retold:
 
     def _code(self, code: str) -> None:
         try:
-            if redact(code) != code or "[secret:" in code:
+            if redact_known(code) != code or "[secret:" in code:
                 self._hinder("its code holds a secret")
                 raise Unwritable
             self.lines += inert(code, self._encoding)
@@ -80,7 +80,9 @@ class Retold:
             self._off(code)
 
     def _off(self, code: str) -> None:
-        lines = (" " * line.startswith("#") + line for line in split(redact(code)))  # not ours
+        lines = (
+            " " * line.startswith("#") + line for line in split(redact_known(code))
+        )  # not ours
         self.lines += turned_off(lines, self._encoding)
 
     def _step(self, step: Step) -> None:
@@ -149,7 +151,7 @@ class Retold:
             self._code(filing.editing(given, edits, is_new=path in self._written))
         elif call.name not in ("read", "ask", "skill"):
             self._hinder(f"the model called the tool {call.name}")
-            self._say("Tool", redact(f"{call.name} {given}")[:200])
+            self._say("Tool", redact_known(f"{call.name} {given}")[:200])
 
     def _members(self, record: Record) -> None:
         if record.children:

@@ -117,8 +117,11 @@ def test_edits_are_repeated_once_in_the_files_own_style(encoding, ending):
 
     reset()
     edits = [("é = 1\nb", "é = 0\nb"), ("c = 3", "c = 3\nd = 4"), ("d = 4", "d = 5")]
-    replies = [call("edit", path="a.txt", old=old, new=new) for old, new in edits]
-    record("", [*replies, call("write", path="b.txt", content="è\nz\n"), "Done."])
+    named = {} if encoding.startswith("utf-8") else {"encoding": encoding}
+    replies = [call("edit", path="a.txt", old=old, new=new, **named) for old, new in edits]
+    if not named:
+        replies.append(call("write", path="b.txt", content="è\nz\n"))
+    record("", [*replies, "Done."])
     left = [file.read_bytes() for file in files]
     assert left[0] == "é = 0\nb = 2\nc = 3\nd = 5\n".replace("\n", ending).encode(encoding)
     export(SCRIPT, "out.py")

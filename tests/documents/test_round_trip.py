@@ -97,7 +97,7 @@ def test_scripts(before, after, source, said, ending, final, encoding):
     said=texts,
     fence=st.sampled_from(["```", "~~~", "````"]),
     indent=st.sampled_from(["", "   "]),
-    encoding=st.sampled_from(["utf-8", "utf-16", "cp1252"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "cp1252"]),
 )
 def test_pages(source, said, fence, indent, encoding):
     chunk = [f"{fence}{{python}}", "%matplotlib inline", 'peter("Go")', fence]
