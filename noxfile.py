@@ -61,6 +61,13 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def quality(session: nox.Session) -> None:
+    """Score a real model on analysis questions, beside smolagents. Pass `-- --model NAME`."""
+    install(session, "quality", "-e", ".")
+    session.run("python", "tools/quality/score.py", *session.posargs)
+
+
+@nox.session
 def live(session: nox.Session) -> None:
     """Real model servers and other interpreters. Records cassettes/ afresh."""
     install(session, "live", "-e", ".")

@@ -29,6 +29,7 @@ class Record:
         self.steps: list[Step | str] = []  # code and steers, in order
         self.status, self.reason = "idle", ""
         self.unmet: list[str] = []  # ids of require rules
+        self.unverified: list[str] = []  # numbers in the answer that nothing supports
         self.reply: Reply | None = None
         self.applied = True  # whether the workspace holds what it did
         self.cut_off = False  # its process died inside a call
@@ -109,8 +110,9 @@ class History:
 
     def mark(self, status: str, reason: str = "") -> None:
         self._record.status, self._record.reason = status, reason
-        unmet = {"unmet": self._record.unmet} if self._record.unmet else {}
-        self._write("status", status=status, reason=reason, usage=self.usage, **unmet)
+        lists = {"unmet": self._record.unmet, "unverified": self._record.unverified}
+        caveats = {name: items for name, items in lists.items() if items}
+        self._write("status", status=status, reason=reason, usage=self.usage, **caveats)
 
     def keep_checkpoint(self, record: Record) -> None:
         if self.journal and record.checkpoint:
@@ -128,7 +130,7 @@ class History:
                 self.summarise(text, place)
             for step in theirs.steps:
                 self.add_step(step)
-            self._record.unmet = theirs.unmet
+            self._record.unmet, self._record.unverified = theirs.unmet, theirs.unverified
             self.mark(theirs.status, theirs.reason)
             self._record.value, self._record.bookmark = theirs.value, theirs.bookmark
 

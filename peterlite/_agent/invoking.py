@@ -13,6 +13,7 @@ from .._system import secrets
 from .._workspace import privacy
 from .._workspace.execute import show
 from .._workspace.reach import used_by
+from .._workspace.tables import in_full
 from .._workspace.undo.exposure import reads_only
 from .._workspace.undo.watch import open_steps
 from .checks import Judged
@@ -73,6 +74,8 @@ def run(turn: Turn, judged: Judged, *, as_json: bool = False) -> Outcome:
     if turn.veil and privacy.in_code.get() and not as_json:  # agent code chose this tool
         result = turn.veil.outline(result)
     text = json.dumps(result, default=repr) if as_json else _as_text(result)
+    if not as_json and (table := in_full(result)) is not None:
+        return Outcome(table, {"value": text, "shown": table})
     return Outcome(text, {"value": text})
 
 

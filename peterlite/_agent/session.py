@@ -53,6 +53,12 @@ class Session(Running):
         return list(head.unmet) if head else []
 
     @property
+    def unverified(self) -> list[str]:
+        """The numbers in `text`, as written, that no prompt, output or variable supports."""
+        head = self._conversation.history.head
+        return list(head.unverified) if head else []
+
+    @property
     def turns(self) -> int:
         return len(self._conversation.history.branch())
 

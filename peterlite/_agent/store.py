@@ -179,6 +179,7 @@ def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
         history.summarise(fields["text"], fields["place"])
     elif kind == "status":
         history._record.unmet = list(fields.get("unmet", ()))
+        history._record.unverified = list(fields.get("unverified", ()))
         history.mark(fields["status"], fields["reason"])
         history._record.cut_off |= fields["reason"] == _CUT_OFF
     elif kind == "move":

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import functools
 import threading
+import time
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._core import extensions
 from .._core.budget import Budget, Meter, unpriced
-from .._core.errors import PeterError, ProviderError
+from .._core.errors import BudgetError, PeterError, ProviderError
 from .._core.events import Event
 from .._core.loop import run_turn
 from .._core.messages import Message, Reply, ToolCall
 from .._core.model import Request
 from .._core.schema import Mismatch
+from .._core.tools import Outcome
 from .._permissions.law import Law
 from .._permissions.rules import Attempt, Rule
 from .._system import secrets, settings
 from .._workspace.overlay import Overlay
 from .._workspace.undo import Checkpoint, restore
+from . import prompt as wording
 from .conversation import Conversation
 from .specs import Hook, Objector, Policy
 from .toolbox import Toolbox
@@ -32,6 +36,8 @@ if TYPE_CHECKING:
 MAX_REMINDERS = 2
 _NOTHING = object()
 _COMPACTION = ToolCall("", "compact")
+_MOST_REPEATS = 4  # of one call with one result
+_WAITING_SECONDS = 1.0  # a call that takes this long and succeeds may be polling
 _CAVEATS = {
     "length": "The answer was cut off at the output limit. Raise max_tokens, or ask for the rest.",
     "refusal": "The model refused to answer.",
@@ -70,7 +76,11 @@ class Turn:
         self.state: dict[object, Any] = {}  # for extensions
         self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
         self._result: Any = _NOTHING
+        self._result_is_new = False  # the step that gave it has not ended yet
         self._reminders = 0
+        self._asked_to_verify = False
+        self._calls: Counter[int] = Counter()  # by the hash of a call and its result
+        self._is_stuck = False
         self._compacted_size = 0
         self._overflow: str | None = None  # "due", then "handled" until the next reply
         with extensions.using(self.options.extensions):
@@ -105,6 +115,11 @@ class Turn:
         self.reason = f"{self.reason} {unmet}".strip()
         if self.reason:
             yield Event("notice", self.reason, is_error=True)
+        self.record.unverified = self._unverified()
+        if self.record.unverified:
+            caveat = f"Nothing that ran supports: {', '.join(self.record.unverified)}."
+            self.reason = f"{self.reason} {caveat}".strip()
+            yield Event("notice", caveat)
 
     def note_unmet(self) -> str:
         """Puts the `require` rules that were not met on record, and says so."""
@@ -125,6 +140,11 @@ class Turn:
             self.conversation.inputs.settle()
 
     def prepare(self) -> Iterator[Event]:
+        if self._as_recorded("stuck", self._is_stuck):
+            raise BudgetError(
+                f"The model repeated one step {_MOST_REPEATS} times with the same result, so the "
+                "run was ended. See e.session.messages, and give it a hint with e.session.ask(...)."
+            )
         if self.allowance is not None and self._overflow != "due":
             if not self.allowance:
                 raise Pause
@@ -162,8 +182,14 @@ class Turn:
     def act(self, call: ToolCall) -> Message:
         from .gate import Gate
 
+        began = time.monotonic()
         outcome = Gate(self, call).handle()
         self.trail.results.append(outcome.evidence)
+        self._note_repeat(call, outcome, time.monotonic() - began)
+        if self._result_is_new and outcome.is_error:
+            self._result, self.record.value = _NOTHING, None
+            outcome.text += f"\n{wording.RESULT_DROPPED}"
+        self._result_is_new = False
         result = Message(
             "tool", outcome.text, call_id=call.id, is_error=outcome.is_error, images=outcome.images
         )
@@ -179,7 +205,7 @@ class Turn:
         self.conversation.add(step)
 
     def hand_back(self, value: Any) -> None:
-        self._result = value
+        self._result, self._result_is_new = value, True
         if self.options.returns is None:  # otherwise only a value that has passed is shown
             self.record.value = value
 
@@ -187,7 +213,62 @@ class Turn:
         if texts := self.conversation.inbox.take(self.trail.bookmark, stopping=True):
             return "\n\n".join(map(self._steered, texts))
         found = (objector.objection(self) for objector in self._objectors)
-        return next(filter(None, found), None) or self._check_value()
+        return next(filter(None, found), None) or self._check_value() or self._check_numbers()
+
+    def _note_repeat(self, call: ToolCall, outcome: Outcome, seconds: float) -> None:
+        """Tell a model that repeats itself, and note when it will not stop."""
+        arguments = {name: value for name, value in call.arguments.items() if name != "note"}
+        shown = [value for value in outcome.evidence.values() if value]
+        key = hash(repr((call.name, arguments, shown)))
+        self._calls[key] += 1
+        # Appending, counting up and polling all get somewhere, with the same result each time.
+        step = getattr(outcome, "step", None)
+        may_progress = (
+            not shown or seconds > _WAITING_SECONDS or (step and "mutated" in step.changes)
+        )
+        is_in_vain = outcome.is_error or not may_progress
+        if self._calls[key] == 2 or (self._calls[key] > 2 and is_in_vain):
+            outcome.text += f"\n{wording.REPEATED}"
+        self._is_stuck = is_in_vain and self._calls[key] >= _MOST_REPEATS
+
+    def _as_recorded(self, kind: str, is_due: bool) -> bool:
+        """Decide as the recording did, if this is a replay. Otherwise record what is due."""
+        bookmark, place = self.trail.bookmark, ToolCall("", kind)
+        if bookmark and bookmark.replayed:
+            return bookmark.recall(kind, place) is not None
+        if bookmark and is_due:
+            bookmark.remember(kind, place, {"done": True})
+        return is_due
+
+    def _check_numbers(self) -> str | None:
+        """Ask once for the numbers in the answer that nothing supports."""
+        reply = self.record.reply
+        if self._asked_to_verify or not self.toolbox.offered or not reply or reply.stop != "end":
+            return None
+        numbers = self._unverified()
+        can_reply = not getattr(self.model, "is_exhausted", False) and self._has_budget()
+        if not self._as_recorded("verify", bool(numbers) and can_reply):
+            return None
+        self._asked_to_verify = True
+        return wording.verify_note(numbers)
+
+    def _has_budget(self) -> bool:
+        """Tell whether one more request fits, since a check must not cost the user an answer."""
+        limit = self.options.budget.steps
+        return (limit is None or self.trail.steps + 1 < limit) and self.meter.has_room()
+
+    def _unverified(self) -> list[str]:
+        answer = self.record.reply.text if self.record.reply else ""
+        if not any(map(str.isdigit, answer)):
+            return []
+        from .unverified import known_numbers, unverified
+
+        # A value that was read from the answer cannot support it, if code could have made one.
+        is_computed = self._result is not _NOTHING or not self.toolbox.has_python
+        # Under context="schema", the check must not tell the model whether it guessed a value.
+        values = {} if self.veil else self.workspace
+        value = self.record.value if is_computed and not self.veil else None
+        return unverified(answer, known_numbers(self.conversation, values, value))
 
     def _check_value(self) -> str | None:
         returns, has_python = self.options.returns, self.toolbox.has_python
@@ -195,6 +276,8 @@ class Turn:
             return None
         try:
             if self._result is _NOTHING:
+                if self.record.reply and self.record.reply.stop in _CAVEATS:
+                    raise Mismatch("the answer was cut off before its end")
                 self.record.value = returns.accept_text(self.messages[-1].text, has_python)
             else:
                 self.record.value = returns.accept(self._result)

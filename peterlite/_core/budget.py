@@ -88,15 +88,24 @@ class Meter:
             if meter._ends is not None and time.monotonic() >= meter._ends:
                 raise exhausted("seconds", meter.budget.seconds or 0)
 
+    def has_room(self) -> bool:
+        """Tell whether another request would be admitted."""
+        return not any(meter._limit_reached() for meter in self._chain)
+
+    def _limit_reached(self) -> str | None:
+        for name, spent in self._spent.items():
+            limit = getattr(self.budget, name)
+            if limit is not None and spent >= limit:
+                return name
+        return None
+
     def admit(self) -> None:
         """Count a request before it is sent, so racing agents cannot overspend."""
         self.check_time()
         with self._lock:
             for meter in self._chain:
-                for name, spent in meter._spent.items():
-                    limit = getattr(meter.budget, name)
-                    if limit is not None and spent >= limit:
-                        raise exhausted(name, limit)
+                if name := meter._limit_reached():
+                    raise exhausted(name, getattr(meter.budget, name))
             for meter in self._chain:
                 meter._spent["requests"] += 1
 

@@ -6,7 +6,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, overload
+from typing import Annotated, Any, overload
 
 from .errors import UsageError, expect
 from .extensions import Spec
@@ -50,6 +50,7 @@ class Tool(Spec):
         self.name, self.description, self.parameters = name, description, parameters
         self.function, self.risk, self.recorded = function, risk, recorded
         self._hints: dict[str, Any] = {}
+        self._fields: dict[str, Any] = {}  # pydantic Fields that stand in the place of defaults
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -126,7 +127,12 @@ def checked_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
         return given
     from .convert import convert
 
-    return {
+    defaults = {
+        name: field.get_default(call_default_factory=True)
+        for name, field in tool._fields.items()
+        if name not in given
+    }
+    return defaults | {
         name: convert(value, tool._hints.get(name, Any), f"{tool.name}.{name}")
         for name, value in given.items()
     }
@@ -179,11 +185,19 @@ def tool(
     summary, meanings = docstrings.parse(inspect.getdoc(source) or "")
     declared = hints.resolved(source if hasattr(source, "__name__") else type(source).__call__)
     fields, takes_more = _parameters(function, declared)
+    described = {
+        p.name: p.default
+        for p in inspect.signature(function).parameters.values()
+        if p.name in fields and hasattr(p.default, "is_required")
+    }
+    for parameter, field in described.items():
+        fields[parameter] = (Annotated[fields[parameter][0], field], field.is_required())
     schema = {**hints.object_schema(fields), "additionalProperties": takes_more}
     for parameter in fields.keys() & meanings.keys():
         schema["properties"][parameter].setdefault("description", meanings[parameter])
     made = Tool(name, description or summary, schema, function, risk=risk, recorded=recorded)
     made._hints = {parameter: hint for parameter, (hint, _) in fields.items()}
+    made._fields = described
     functools.update_wrapper(made, function, updated=())
     return made
 

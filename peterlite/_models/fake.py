@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 from .._core.errors import UsageError, expect
@@ -39,10 +39,16 @@ class FakeModel:
         self.name = name
         self.requests: list[Request] = []
         self._script = iter(replies) if isinstance(replies, Iterable) else None
+        self._length = len(replies) if isinstance(replies, Sized) else None
         self._answer = replies if callable(replies) else self._next_in_script
         self._tool_calling = tool_calling
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether its list has no reply left, so that it cannot be asked to check an answer."""
+        return self._length is not None and len(self.requests) >= self._length
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
         if self._tool_calling:

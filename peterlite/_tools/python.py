@@ -11,6 +11,7 @@ from .._core.risk import Risk
 from .._core.tools import Outcome, Tool
 from .._workspace import privacy
 from .._workspace.execute import Execution, error_line, execute, format_error, show
+from .._workspace.output import as_on_screen, without_redraws
 from .._workspace.timeouts import Timeout
 from . import gated
 
@@ -23,10 +24,7 @@ _PARAMETERS = {
     "type": "object",
     "properties": {
         "code": {"type": "string"},
-        "note": {
-            "type": "string",
-            "description": "One line for the user: a choice you made, and why",
-        },
+        "note": {"type": "string", "description": "For the user: a choice you made, and why"},
         "timeout": {"type": "number", "exclusiveMinimum": 0, "description": "Seconds"},
     },
     "required": ["code"],
@@ -85,9 +83,15 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
     if veil:
         _withhold(done, veil, made, site.workspace)
     explained = "" if error is None else _explain(error, done, limit, veil)
+    if isinstance(error, Exception):
+        from .._workspace.suggestions import suggestion
+
+        may_tell = veil.spelled if veil else bool
+        if not veil or veil.error(error) == error_line(error):  # its message is not withheld
+            explained = f"{explained}\n{suggestion(error, code, site.workspace, may_tell)}".strip()
     changed = [f"[{kind}: {_some(names)}]" for kind, names in done.changes.items()]
     parts = [
-        done.printed.rstrip("\n"),
+        as_on_screen(done.printed).rstrip("\n"),
         *done.warnings,
         done.value,
         explained,
@@ -95,7 +99,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
         *done.notes,
     ]
     # How much was printed before a stop depends on the machine's speed.
-    printed = None if isinstance(error, Timeout) else done.printed
+    printed = None if isinstance(error, Timeout) else without_redraws(done.printed)
     kind = None if error is None else type(error).__name__
     outcome = Ran(
         "\n".join(part for part in parts if part) or "(no output)",

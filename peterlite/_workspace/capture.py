@@ -124,6 +124,7 @@ class _Routing:
                 warnings.showwarning = self._showwarning
             # Python shows a warning once per place; the model should see it at every step.
             getattr(warnings, "_filters_mutated", int)()
+            _capture_displays()
             if (pandas := _pandas()) and not self._host_display:
                 for option, value in _PANDAS_DISPLAY.items():
                     self._host_display[option] = pandas.get_option(option)
@@ -162,6 +163,25 @@ class _Routing:
             capture.warnings[f"{category.__name__}: {message}"[:1000]] = None
         else:
             capture.warnings["[Further warnings are left out.]"] = None
+
+
+def _capture_displays() -> None:
+    """In IPython, `display` goes past the streams. The wrapper stays, and hides nothing."""
+    get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    publisher = getattr(get_shell(), "display_pub", None) if get_shell else None
+    if publisher is None or "publish" in vars(publisher):
+        return
+    publish = publisher.publish
+
+    def publish_and_capture(data: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        is_text = all(kind.startswith("text/") for kind in data)  # a figure is sent as an image
+        text = data.get("text/markdown") or data.get("text/plain")
+        if (capture := _capture()) and is_text and text:
+            capture.printed.write(f"{text}".rstrip("\n") + "\n")
+        with as_host():
+            return publish(data, *args, **kwargs)
+
+    publisher.publish = publish_and_capture
 
 
 def _pandas() -> Any:

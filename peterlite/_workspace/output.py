@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 
 from .._core.errors import UsageError
@@ -10,6 +11,22 @@ SHOWN = 16_000  # characters: about 4,000 tokens
 KEPT_AT_EACH_END = 2_000_000
 KEPT_PER_SESSION = 12_000_000
 _BATCH = 4096  # pieces; a million tiny strings would weigh far more than their text
+_REDRAWN = re.compile(r"^[^\n]*\r(?=[^\r\n])([^\r\n]*)\r*(\n?)", re.MULTILINE)
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def as_on_screen(printed: str) -> str:
+    """Keep only the last state of a line that was redrawn, and drop colours."""
+    return _TERMINAL_CODE.sub("", _REDRAWN.sub(r"\1\2", printed) if "\r" in printed else printed)
+
+
+def without_redraws(printed: str) -> str:
+    """Drop progress bars, which show how fast this machine happens to be."""
+
+    def last_state(line: re.Match[str]) -> str:
+        return "" if re.search(r"\d:\d\d|/s\b|s/it\b", line[1]) else line[1] + line[2]
+
+    return _REDRAWN.sub(last_state, printed) if "\r" in printed else printed
 
 
 class Collector:

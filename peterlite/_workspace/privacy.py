@@ -50,6 +50,11 @@ def note_made(name: str, obj: object) -> None:
         _made_as[name] = id(obj)
 
 
+def is_made(name: str, obj: object) -> bool:
+    """Tell whether agent code, in any session, gave this variable its value."""
+    return id(obj) in _made or _made_as.get(name) == id(obj)
+
+
 class Veil:
     """One session's record of the labels that may be told."""
 
@@ -72,8 +77,7 @@ class Veil:
         _computed_names.update(self._changed - self._known)
 
     def is_users(self, name: str, obj: object) -> bool:
-        is_made = name in self._changed or id(obj) in _made or _made_as.get(name) == id(obj)
-        return not (is_made or in_code.get())
+        return not (name in self._changed or is_made(name, obj) or in_code.get())
 
     def introduce(self, name: str, obj: object) -> str:
         """A line for a variable that may be the user's own."""

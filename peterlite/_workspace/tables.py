@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import csv
+import io
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +12,7 @@ from .brief import brief, cut, listed
 from .libraries import database_of, database_tables, is_a, is_array, query, quoted
 
 _COLUMNS, _ROWS, _VALUES = 60, 3, 10
+_COUNTED_ROWS, _WRITTEN_CELLS = 100_000, 100_000
 
 
 def describe_data(obj: Any, room: int) -> str | None:
@@ -17,9 +21,14 @@ def describe_data(obj: Any, room: int) -> str | None:
         names = database_tables(obj)
         tables = (f"{name}({_table_columns(obj, place)})" for name, place in names)
         return f"{library} connection; tables: {listed(tables, len(names), room - 30) or 'none'}"
+    if is_a(obj, "sqlalchemy", "Engine"):
+        return _engine(obj, room)
+    is_table = is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame")
     text = outline_data(obj, room)
     if text is None:
         return None
+    if is_table:
+        text += _missing(obj, min(room // 5, room - len(text)))
     if is_a(obj, "pandas", "DataFrame"):
         labelled = not is_a(obj.index, "pandas", "RangeIndex")
         heading = "first rows, each after its index label" if labelled else "first rows"
@@ -60,9 +69,59 @@ def outline_data(obj: Any, room: int) -> str | None:
             name = f" {brief(obj.name, 60)}" if obj.name not in (None, "") else ""
             return f"{library} {type(obj).__name__}{name}, {len(obj):,} x {obj.dtype}"
     if is_a(obj, "polars", "LazyFrame"):
-        return "polars LazyFrame, not collected; collect_schema() gives its columns"
+        schema = obj.collect_schema()
+        typed = (f"{brief(name, 60)} {cut(str(dtype), 50)}" for name, dtype in schema.items())
+        return f"polars LazyFrame, not collected: {listed(typed, len(schema), room - 35)}"
     if is_array(obj):
         return f"numpy {type(obj).__name__}, shape {obj.shape}, {obj.dtype}"
+    return None
+
+
+def _missing(frame: Any, room: int) -> str:
+    """Count each column's missing values: in a long pandas frame, those of its first rows."""
+    scope = ""
+    if is_a(frame, "polars", "DataFrame"):
+        counts = frame.null_count().row(0) if frame.width else ()
+    else:
+        counts = frame.iloc[:_COUNTED_ROWS, :_COLUMNS].isna().sum().tolist()
+        if len(frame) > _COUNTED_ROWS:
+            scope = f" in the first {_COUNTED_ROWS:,} rows"
+    pairs = zip(frame.columns, counts, strict=False)
+    found = [f"{brief(name, 60)} {count:,}" for name, count in pairs if count]
+    if not found or room < 40:
+        return ""
+    return f"\nmissing{scope}: {listed(found, len(found), room - len(scope) - 10)}"
+
+
+def _engine(engine: Any, room: int) -> str:
+    """List the tables of a SQLAlchemy engine, but not its URL, which can hold a password."""
+    text = f"sqlalchemy Engine ({engine.dialect.name})"
+    try:
+        inspector = sys.modules["sqlalchemy"].inspect(engine)
+        names = [*inspector.get_table_names(), *inspector.get_view_names()]
+
+        def table(name: str) -> str:
+            columns = [f"{one['name']} {one['type']}" for one in inspector.get_columns(name)]
+            return f"{name}({listed(columns, len(columns), 250)})"
+
+        return f"{text}; tables: {listed(map(table, names), len(names), room - 50) or 'none'}"
+    except Exception as error:
+        return f"{text}; listing its tables raised {type(error).__name__}"
+
+
+def in_full(obj: Any) -> str | None:
+    """Write a table of up to 100,000 cells as CSV, since its repr leaves out rows and text."""
+    if is_a(obj, "pandas", "DataFrame", "Series") and obj.size <= _WRITTEN_CELLS:
+        has_labels = not is_a(obj.index, "pandas", "RangeIndex")
+        return str(obj.to_csv(index=has_labels, lineterminator="\n"))
+    if is_a(obj, "polars", "Series"):
+        obj = obj.to_frame()
+    if is_a(obj, "polars", "DataFrame") and obj.height * obj.width <= _WRITTEN_CELLS:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows([obj.columns, *obj.iter_rows()])
+        return text.getvalue()
+    if is_array(obj) and obj.size <= _WRITTEN_CELLS:
+        return str(obj.tolist())
     return None
 
 

@@ -1,0 +1,128 @@
+"""Answer a wrong variable, column or key in agent code with the nearest right ones."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from types import ModuleType
+from typing import Any
+
+from .libraries import database_of, database_tables, is_a, is_peterlites, query, quoted
+
+_SEARCHED = 2000  # labels of one object
+_LISTED = 40
+_USUAL_IMPORTS = {
+    "pd": "import pandas as pd",
+    "np": "import numpy as np",
+    "pl": "import polars as pl",
+    "plt": "import matplotlib.pyplot as plt",
+    "sns": "import seaborn as sns",
+    "sm": "import statsmodels.api as sm",
+    "stats": "from scipy import stats",
+}
+_NAMED_IN_ERROR = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|: ([^'"\n:]+)$""", re.MULTILINE)
+
+
+def suggestion(
+    error: BaseException, code: str, workspace: Mapping[str, Any], may_tell: Callable[[str], bool]
+) -> str:
+    """Say what `code` may have meant. Only names that pass `may_tell` are given."""
+    variables = {
+        name: obj
+        for name, obj in dict(workspace).items()
+        if isinstance(name, str) and not name.startswith("_") and may_tell(name)
+        if not (isinstance(obj, ModuleType) or is_peterlites(obj))
+    }
+    if isinstance(error, NameError):
+        return _for_variable(error.name or "", variables, may_tell)
+    if isinstance(error, FileNotFoundError):
+        tables = [name for name, obj in variables.items() if _columns(obj)]
+        return f"These tables are already in memory: {_some(tables)}." if tables else ""
+    named = ("".join(groups) for groups in _NAMED_IN_ERROR.findall(str(error)[:2000]))
+    wrong = [name for name in named if name in code]
+    used = [name for name in dict.fromkeys(re.findall(r"\w+", code)) if name in variables]
+    labels = {name: list(filter(may_tell, _labels(variables[name]))) for name in used}
+    return _for_labels(wrong, labels, is_lookup=isinstance(error, KeyError))
+
+
+def _for_variable(wrong: str, variables: dict[str, Any], may_tell: Callable[[str], bool]) -> str:
+    if wrong in _USUAL_IMPORTS:
+        return f"It needs an import: {_USUAL_IMPORTS[wrong]}"
+    for name, obj in variables.items():
+        if wrong in _columns(obj) and may_tell(wrong):
+            return f"{wrong} is a column: {name}[{wrong!r}]."
+    if near := _nearest(wrong, variables):
+        return f"Did you mean {' or '.join(near)}?"
+    data = [name for name in reversed(variables) if not callable(variables[name])]
+    return f"These variables exist: {_some(data)}." if data else ""
+
+
+def _for_labels(wrong: list[str], labels: dict[str, list[str]], *, is_lookup: bool) -> str:
+    lines = []
+    for label in dict.fromkeys(wrong[:10]):
+        if any(label in held for held in labels.values()):
+            continue
+        for name, held in labels.items():
+            if near := _nearest(label, held):
+                lines.append(
+                    f"{name} has no {label!r}. Did you mean {' or '.join(map(repr, near))}?"
+                )
+                break
+    if lines or not is_lookup:
+        return "\n".join(lines)
+    listings = [f"{name} has: {_some(map(repr, held))}." for name, held in labels.items() if held]
+    return "\n".join(listings[:3])
+
+
+def _nearest(wrong: str, names: Iterable[str]) -> list[str]:
+    """Find up to three names like `wrong`. Case, spaces and punctuation do not count."""
+
+    def letters(name: str) -> str:
+        return re.sub(r"[\W_]+", "", name).casefold()
+
+    wanted, by_letters = letters(wrong), {letters(name): name for name in names}
+    if wanted in by_letters:
+        return [by_letters[wanted]]
+    close = difflib.get_close_matches(wanted, by_letters, n=3, cutoff=0.7)
+    longer = [key for key in by_letters if len(wanted) > 2 and wanted in key]
+    return [by_letters[key] for key in dict.fromkeys([*close, *longer])][:3]
+
+
+def _columns(obj: Any) -> list[str]:
+    if is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame"):
+        return _texts(obj.columns)
+    if type(obj) is list and obj and isinstance(obj[0], dict):
+        return _texts(obj[0])
+    return []
+
+
+def _labels(obj: Any) -> list[str]:
+    """List the names by which the parts of an object are looked up."""
+    try:
+        if isinstance(obj, dict):
+            return _texts(obj)
+        if is_a(obj, "pandas", "Series"):
+            return _texts(obj.index)
+        if is_a(obj, "polars", "LazyFrame"):
+            return _texts(obj.collect_schema())
+        if database_of(obj):
+            found = []
+            for table, place in database_tables(obj):
+                cursor = query(obj, f"SELECT * FROM {quoted(*place)} LIMIT 0")
+                found += [table, *(column[0] for column in cursor.description)]
+            return found
+    except Exception:  # such as a closed connection; the error itself is still shown
+        return []
+    return _columns(obj)
+
+
+def _texts(labels: Iterable[object]) -> list[str]:
+    return [label for label in islice(labels, _SEARCHED) if isinstance(label, str)]
+
+
+def _some(names: Iterable[str]) -> str:
+    found = list(names)
+    more = f" and {len(found) - _LISTED} more" if len(found) > _LISTED else ""
+    return ", ".join(found[:_LISTED]) + more

@@ -1,0 +1,111 @@
+"""Score peterlite and smolagents' CodeAgent on analysis questions with known answers.
+
+The model's code runs without questions, in a temporary folder. Each result is saved as it
+arrives, so the same command goes on where it stopped.
+"""
+
+import argparse
+import dataclasses
+import json
+import multiprocessing
+import os
+import re
+import sys
+import tempfile
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from agents import AGENTS, Result, Setup, coach
+from tasks import Task, read_tasks
+
+ROOT = Path(__file__).resolve().parents[2]
+_GRACE_SECONDS = 120  # for a run to end by itself once its time is up
+
+
+def read_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--model", required=True, help="provider/id, such as llamacpp/SmolLM3-3B")
+    add("--tasks", type=Path, default=ROOT.parent / "shared/dabench", help="a folder of tasks")
+    add("--agents", nargs="+", choices=AGENTS, default=["peterlite", "smolagents"])
+    add("--levels", nargs="+", type=str.lower, default=["easy", "medium"])
+    add("--count", type=int, default=40, help="how many tasks to score")
+    add("--skip", type=int, default=0, help="how many tasks to pass over first")
+    add("--coach-on", type=int, default=3, help="other tasks to coach on, for `coached`")
+    add("--steps", type=int, default=8, help="requests allowed for a task")
+    add("--seconds", type=float, default=600, help="time allowed for a task")
+    add("--jobs", type=int, default=1, help="tasks to run at once")
+    add("--results", type=Path, default=ROOT / ".nox/quality-results", help="where to keep them")
+    arguments = parser.parse_args()
+    if "/" not in arguments.model:
+        parser.error("--model must be provider/id.")
+    return arguments
+
+
+def main() -> None:
+    arguments = read_arguments()
+    every = [t for t in read_tasks(arguments.tasks.resolve()) if t.level in arguments.levels]
+    tasks = every[arguments.skip :][: arguments.count]
+    if not tasks:
+        sys.exit("No task is left to score. Check --levels and --skip.")
+    name = f"{arguments.tasks.resolve().name} {arguments.model} {arguments.steps} steps"
+    folder = arguments.results.resolve() / re.sub(r"[^\w.]+", "-", name)
+    folder.mkdir(parents=True, exist_ok=True)
+    setup = Setup(arguments.model, arguments.steps, arguments.seconds, folder / "coached.toml")
+
+    if "coached" in arguments.agents and not setup.harness.exists():
+        others = [task for task in reversed(every) if task not in tasks][: arguments.coach_on]
+        print(*coach(others, setup), sep="\n")
+
+    rows = []
+    for agent in arguments.agents:
+        with ThreadPoolExecutor(arguments.jobs) as pool:
+            results = list(pool.map(lambda t, a=agent: result_of(a, t, setup, folder), tasks))
+        right = sum(task.is_right(r.text) for task, r in zip(tasks, results, strict=True))
+        tokens, requests = sum(r.tokens for r in results), sum(r.requests for r in results)
+        stopped = sum(bool(r.problem) for r in results)
+        rows.append(f"| {agent} | {right} of {len(tasks)} | {tokens:,} | {requests} | {stopped} |")
+    print("\n| Agent | Right | Tokens | Requests | Stopped early |\n|---|---|---|---|---|")
+    print(*rows, f"\nThe transcripts are in {folder}.", sep="\n")
+
+
+def result_of(agent: str, task: Task, setup: Setup, folder: Path) -> Result:
+    """Read the saved result, after running the task in a process of its own if there is none."""
+    path = folder / f"{agent}-{task.id}.json"
+    if not path.exists():
+        process = multiprocessing.get_context("spawn").Process(
+            target=run, args=(agent, task, setup, path)
+        )
+        process.start()
+        process.join(setup.seconds + _GRACE_SECONDS)
+        if process.is_alive():
+            process.kill()
+            save(Result(problem="It ran past its time, and its tokens are not counted."), path)
+        elif not path.exists():
+            sys.exit(f"{agent} could not run task {task.id}. Fix the cause above, and run again.")
+    result = Result(**json.loads(path.read_text("utf-8")))
+    verdict = "right" if task.is_right(result.text) else "wrong"
+    print(f"{agent}, task {task.id}: {verdict}, {result.tokens:,} tokens", flush=True)
+    return result
+
+
+def run(agent: str, task: Task, setup: Setup, path: Path) -> None:
+    os.environ["MPLBACKEND"] = "Agg"
+    warnings.simplefilter("ignore", UserWarning)
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        try:
+            save(AGENTS[agent](task, setup), path)
+        finally:
+            os.chdir(ROOT)
+
+
+def save(result: Result, path: Path) -> None:
+    partial = path.with_suffix(".part")
+    partial.write_text(json.dumps(dataclasses.asdict(result), indent=1), "utf-8")
+    partial.replace(path)
+
+
+if __name__ == "__main__":
+    main()
