@@ -158,6 +158,7 @@ _registry.provide(
     redact="._system.secrets:redact",
     resolve_model="._models.choose:resolve",
     save_harness="._coaching.stored:save",
+    same_output="._documents.replaying:same_output",
     script_cassette="._documents.hook:script_cassette",
     rule_check="._permissions.rules:parse",
     serve_org="._frontends.serve:OrgServer",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._core.messages import Message, Reply, unanswered
@@ -10,9 +11,12 @@ from .._core.seam import Trail
 from .._core.usage import Usage, estimate_tokens
 from .._system import person, places, settings
 from .._workspace.capture import as_host
+from .._workspace.fingerprint import glance
 from .._workspace.inputs import Inputs
+from .._workspace.libraries import is_peterlites
 from .._workspace.output import Outputs
 from .._workspace.privacy import Veil
+from .._workspace.undo.exposure import words
 from .history import History, Record
 from .inbox import Inbox
 from .options import Options
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
 
 _MOST_TOKENS = 200_000  # beyond this, a request costs much and is understood less well
 _IMAGE_TOKENS = 1000
+_FOLLOWED = 20  # variables
 _counting = threading.Lock()
 
 
@@ -58,6 +63,7 @@ class Conversation:
         self.system: str | None = None  # fixed at the first prompt, so that providers' caches hit
         self.sections: dict[str, str] = {}  # those that the model has been given
         self.mentioned: set[str] = set()  # variables that the model has been told of
+        self._left: dict[str, object] = {}  # a sample of each variable as the last turn left it
         self.notes: list[str] = []  # for the model, with the next prompt
         self.granted: list[Rule] = []  # "always" answers
         self.scratch: set[str] = set()  # paths outside the project that the session itself made
@@ -93,10 +99,10 @@ class Conversation:
     def measure(self) -> None:
         self.size = estimate_tokens(self.system or "") + sum(map(_tokens, self.messages))
 
-    def threshold(self) -> int:
+    def threshold(self, model: object = None) -> int:
         """The size at which to compact: early enough to leave room for a result and a reply."""
         most: int = self.compact_at or _MOST_TOKENS
-        window: int | None = getattr(self.options.model, "window", None)
+        window: int | None = getattr(model or self.options.model, "window", None)
         return min(most, window - min(max(window // 10, 30_000), window // 4)) if window else most
 
     def follow_head(self) -> None:
@@ -104,7 +110,20 @@ class Conversation:
         prompts, head = [record.prompt for record in self.history.branch()], self.history.head
         self.trail.earlier, self.trail.ask = prompts[:-1], {"prompt": prompts[-1]} if head else {}
         self.trail.bookmark = head.bookmark if head else None
+        self._left = {}
         self.restate()
+
+    def note_variables(self) -> None:
+        """Remember the variables that the conversation is about, to tell later if they changed."""
+        code = " ".join(self.history.head.code if self.history.head else ())
+        names = dict.fromkeys([*words(code), *self._left, *reversed(self.history.names())])
+        data = [n for n in names if n in self.workspace and _is_data(self.workspace[n])]
+        self._left = {name: glance(self.workspace[name]) for name in data[:_FOLLOWED]}
+
+    def changed_variables(self) -> dict[str, Any]:
+        """Find what has changed since `note_variables`. Ellipsis stands for a deleted one."""
+        now = {name: self.workspace.get(name, ...) for name in self._left}
+        return {name: obj for name, obj in now.items() if glance(obj) != self._left[name]}
 
     def restate(self) -> None:
         """Messages have left the context, and with them what they said of later instructions."""
@@ -121,6 +140,10 @@ class Conversation:
     def loose_ends(self, why: str) -> list[Message]:
         calls = unanswered(self.messages)
         return [Message("tool", why, call_id=call.id, is_error=True) for call in calls]
+
+
+def _is_data(obj: object) -> bool:
+    return not (callable(obj) or isinstance(obj, ModuleType) or is_peterlites(obj))
 
 
 def _tokens(message: Message) -> int:

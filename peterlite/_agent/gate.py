@@ -50,6 +50,7 @@ class Gate:
         self.outputs, self.peter = conversation.outputs, conversation.peter._plain
         self.takes_images = not self.veil and bool(getattr(turn.model, "takes_images", False))
         self.images: list[Image] = []
+        self.remarks: list[str] = []
         self.guard: Guard | None = None  # while agent code runs
         self.nested_calls = 0
         self._touched_files = False
@@ -60,6 +61,8 @@ class Gate:
         with gated.at(self), extensions.using(self.turn.options.extensions), audit.watching(None):
             outcome = self._handle()
         secrets.remember_environment()  # the code may have loaded a key
+        if self.remarks and not self.veil:
+            outcome.text = "\n".join([outcome.text, *self.remarks]).lstrip()
         outcome.text = self.outputs.shorten(secrets.redact(outcome.text))
         outcome.images += tuple(self.images)
         return outcome

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from types import FrameType, MappingProxyType
 from typing import Any, NoReturn, Protocol, TypeVar
 
@@ -98,6 +99,10 @@ class Harness(Helpers):
         elif result_takers:
             result_takers[-1](value, sys._getframe(1))
         return value
+
+    def same_output(self, digest: str, copied: list[Any]) -> AbstractContextManager[None]:
+        """In a block, raise DriftError unless the code inside prints what it did when recorded."""
+        return registry.service("same_output")(digest, copied, sys._getframe(1))  # type: ignore[no-any-return]
 
     def out(self, id: int | str) -> str:
         """A long output that the model saw cut: of this run, or else of the latest to have one."""

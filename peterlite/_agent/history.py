@@ -35,7 +35,8 @@ class Record:
         self.cut_off = False  # its process died inside a call
         # These go with the process.
         self.value: Any = None
-        self.caveat = ""  # for whoever reads an answer that was recorded on other data
+        self.incomplete = ""  # why a team's value is not whole, and so cannot be read
+        self.caveat = ""  # why a block's answer is withheld; reading `text` raises with it
         self.children: dict[Any, Any] = {}
         self.is_team = False  # even if its batch was empty
         self.checkpoint: Checkpoint | None = None
@@ -131,8 +132,10 @@ class History:
             for step in theirs.steps:
                 self.add_step(step)
             self._record.unmet, self._record.unverified = theirs.unmet, theirs.unverified
+            self._record.caveat = theirs.caveat
             self.mark(theirs.status, theirs.reason)
             self._record.value, self._record.bookmark = theirs.value, theirs.bookmark
+            self._record.incomplete = theirs.incomplete
 
     def move(self, head: Record | None, turns: list[Record], *, forward: bool) -> None:
         """Undo or redo: the conversation goes to `head`, and the workspace has had `turns`."""

@@ -20,7 +20,7 @@ from .._core.errors import ConfigError, PeterError, warn
 from .._core.messages import Image, Message, Reply, ToolCall
 from .._core.usage import Usage
 from .._system import audit
-from .._system.secrets import redact_json
+from .._system.secrets import redact_record
 from .._workspace.timeouts import uninterrupted
 
 FORMAT, VERSION = "peterlite-session", 1
@@ -49,7 +49,7 @@ class Journal:
             fields = encode(fields["message"])
         elif "usage" in fields:
             fields["usage"] = asdict(fields["usage"])
-        line = _line({"type": kind, **redact_json(fields)})
+        line = _line({"type": kind, **redact_record(fields)})
         with _lock:
             self._unsaved += line
         if kind in ("turn", "step", "steer") or fields.get("role") == "user":

@@ -10,6 +10,7 @@ from .._core import extensions
 from .._core.errors import UsageError, warn
 from .._core.messages import Image, Message
 from .._core.model import Request
+from .._core.usage import estimate_tokens
 from .._models.choose import name_if_chosen
 from .._system import credentials, secrets, settings
 from .._workspace.attach import name_objects
@@ -138,17 +139,39 @@ class Opening:
         new = [t for name, t in self._sections.items() if conversation.sections.get(name) != t]
         new += [options.system] if options.system != conversation.options.system else []
         new = [text for text in new if text]
+        texts = self._whole_texts() if options.context == "summary" and not has_python else {}
+        described = {name: obj for name, obj in self.attached.items() if name not in texts}
+        changed = conversation.changed_variables()
+        changed = {name: obj for name, obj in changed.items() if name not in self.attached}
         return [
             *conversation.notes,
             *map(_block, extensions.active(ContextBlock)),
             others,
-            wording.attached_note(self.attached, options.context, self._veil),
+            wording.changed_note(changed, options.context, self._veil),
+            wording.attached_note(described, options.context, self._veil),
+            *texts.values(),
             is_later and new and "\n".join(["New instructions:", *new]),
             self._veil and before.get("context") != "schema" and wording.SCHEMA_NOTE,
             options.mode == "plan" and wording.PLAN_NOTE,
             options.mode != "plan" == before.get("mode") and wording.AFTER_PLAN_NOTE,
             options.returns and options.returns.instruction(has_python),
         ]
+
+    def _whole_texts(self) -> dict[str, str]:
+        """Quote attached text for a model that cannot read it with code, or refuse the call."""
+        from .._workspace.whole_text import whole_text
+
+        texts = {name: whole_text(obj) for name, obj in self.attached.items()}
+        notes = {name: wording.text_note(name, text) for name, text in texts.items() if text}
+        size = sum(map(estimate_tokens, notes.values()))
+        room = self._conversation.threshold(self._options.model)
+        if size > room:
+            raise UsageError(
+                f"The text in {', '.join(notes)} has about "
+                f"{size:,} tokens, and a request has room for {room:,}. Without the python tool "
+                "the model could not read the rest. Split the text, or give it that tool."
+            )
+        return notes
 
     def _structure(self, name: str, obj: object) -> Any:
         is_data = self._veil and not self._veil.is_users(name, obj)

@@ -129,6 +129,12 @@ def _budget(obj: object, most: int) -> int:
     return most if is_table else 150
 
 
+def text_note(name: str, text: str) -> str:
+    """Quote the whole of an attached text, which must not be able to close its own tag."""
+    quoted = text.replace("</attached_text", "&lt;/attached_text")
+    return tagged("attached_text", [f"All of {name}:", quoted])
+
+
 def workspace_note(
     workspace: Mapping[str, Any], known: set[str], context: str, veil: Veil | None
 ) -> tuple[str, list[str]]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core import registry
 from .._core.budget import Meter
-from .._core.errors import PeterError, UsageError, choose, unknown, warn
+from .._core.errors import DriftError, PeterError, UsageError, choose, unknown
 from .._core.messages import Message, Reply
 from .._core.usage import Usage
 from .._system import settings
@@ -35,15 +35,22 @@ class Session(Running):
 
     @property
     def text(self) -> str:
-        """The model's last words in the last turn."""
-        if (head := self._conversation.history.head) and head.caveat:
-            warn(head.caveat)
+        """The model's last words in the last turn. Raises if they were written for other data."""
+        if self._outdated:
+            with self._on_errors():
+                raise DriftError(self._outdated)
         return self._reply.text if self._reply else ""
 
     @property
     def value(self) -> Any:
-        """The object given to `peter.result` in the last turn, or None."""
+        """The object given to `peter.result` in the last turn, or None.
+
+        For a team or a fan-out it is a dict by child, and raises if a part of that is missing.
+        """
         head = self._conversation.history.head
+        if head and head.incomplete:
+            with self._on_errors():
+                raise PeterError(head.incomplete)
         return head.value if head else None
 
     @property
@@ -206,9 +213,8 @@ class Session(Running):
     def __repr__(self) -> str:
         notes = [self.status, f"{self.turns} turn{'' if self.turns == 1 else 's'}"]
         notes += ["replayed"] if self.replayed else []
-        said = " ".join(
-            str(self.pending if self.status == "waiting" else self.reason or self.text).split()
-        )
+        waiting = self.pending if self.status == "waiting" else None
+        said = " ".join(str(waiting or self.reason or self._outdated or self.text).split())
         return f"<Session {', '.join(notes)}: {said[:200] + '...' * (len(said) > 200)!r}>"
 
     def _repr_html_(self) -> Any:
@@ -218,6 +224,11 @@ class Session(Running):
     def _reply(self) -> Reply | None:
         head = self._conversation.history.head
         return head.reply if head else None
+
+    @property
+    def _outdated(self) -> str:
+        head = self._conversation.history.head
+        return head.caveat if head else ""
 
     def _keep(self) -> None:
         """Make it one that `sessions()` lists, and store it if the project has a place for that."""

@@ -136,6 +136,8 @@ class Turn:
                 restore([self.checkpoint], forward=False, force=False, preview=False)
                 self.record.checkpoint = Checkpoint({}, **self.conversation.undo_places)
                 self.record.checkpoint.denied.extend(self.checkpoint.denied)
+        if for_good and not self.parent and self.trail.steps:
+            self.conversation.note_variables()
         if self.trail.bookmark:
             self.conversation.inputs.settle()
 
@@ -150,11 +152,11 @@ class Turn:
                 raise Pause
             self.allowance -= 1
         if self._must_compact():
-            from .compaction import compact
+            from .compaction import make_room
 
-            yield from compact(self.conversation, self.meter, overflowed=self._overflow == "due")
+            if (yield from make_room(self.conversation, self.meter, self._overflow == "due")):
+                self._compacted_size = self.conversation.size
             self._overflow = self._overflow and "handled"
-            self._compacted_size = self.conversation.size
             if self.trail.bookmark:
                 self.trail.bookmark.remember("compaction", _COMPACTION, {"done": True})
         # Only what was queued beforehand joins the first request, or a replay would be a race.

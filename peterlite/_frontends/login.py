@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
+from .._system.files import decode
 from .._tools.login import login, logout, takes_key
 from .terminal import say
 
@@ -23,5 +24,10 @@ def _login(arguments: argparse.Namespace) -> int:
         say(f"Nothing is stored for {name} now.")
     else:
         is_piped = takes_key(name) and not sys.stdin.isatty()
-        say(login(name, api_key=sys.stdin.read() if is_piped else None))
+        say(
+            login(
+                name,
+                api_key=decode(sys.stdin.buffer.read(), "Standard input") if is_piped else None,
+            )
+        )
     return 0

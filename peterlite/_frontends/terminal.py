@@ -6,17 +6,17 @@ import sys
 from collections.abc import Sequence
 
 from .._system.person import printable
-from .._system.secrets import redact
+from .._system.secrets import redact_known
 
 
 def show(text: str) -> None:
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    print(printable(redact(text)).encode(encoding, "backslashreplace").decode(encoding))
+    print(printable(redact_known(text)).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def say(text: str) -> None:
     sys.stdout.flush()  # keep the order when both go to one place
-    print(f"peterlite: {printable(redact(text))}", file=sys.stderr)
+    print(f"peterlite: {printable(redact_known(text))}", file=sys.stderr)
 
 
 def columns(rows: Sequence[Sequence[str]], widest: int = sys.maxsize) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from .._core.errors import UsageError
 from .._core.risk import Risk
 from .._system import person
-from .._system.secrets import redact
+from .._system.secrets import redact_known
 from .rules import parse
 
 _TRIES = 5
@@ -41,7 +41,7 @@ class Approval:
         lines += [f"It {finding}." for finding in findings[:_SHOWN_FINDINGS]]
         if more := findings[_SHOWN_FINDINGS:]:
             lines.append(f"It also {'; '.join(more)}.")
-        return person.printable(redact("\n".join(lines)))
+        return person.printable(redact_known("\n".join(lines)))
 
 
 class Allow:

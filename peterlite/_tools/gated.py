@@ -26,6 +26,7 @@ class Site(Protocol):
     outputs: Outputs
     veil: Veil | None  # set under context="schema": no value may reach the model
     takes_images: bool
+    remarks: list[str]  # what a tool said beside its value; the model reads it after the result
     images: list[Image]  # what is added here goes to the model with the result
     peter: object
     guard: Guard | None  # while agent code runs

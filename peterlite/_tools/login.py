@@ -81,7 +81,7 @@ def _ask_for_key(name: str) -> str:
 
 def _store_key(name: str, key: str) -> str:
     expect("api_key", key, isinstance(key, str), "a string")
-    key = key.strip().removeprefix("\ufeff")
+    key = key.strip()
     if not (key and key.isascii() and key.isprintable() and " " not in key):
         raise UsageError("A key is one word of ASCII characters. Nothing was stored.")
     server = provider.named(name)

@@ -45,6 +45,8 @@ class Step(NamedTuple):
     level: int = 0  # of risk
     denied: bool = False  # the guard refused something while it ran
     nested: bool = False  # it called peter()
+    has_value: bool = False  # its last expression gave something other than None
+    digest: str = ""  # of its whole output
 
 
 class Ran(Outcome):
@@ -114,8 +116,18 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
         "\n".join(part for part in (parts[0], done.value) if part)[:_KEPT_OUTPUT],
         "" if error is None else (veil.error if veil else error_line)(error),
         done.changes,
+        has_value=done.value is not None,
+        digest=output_digest(f"{done.printed}\n{done.value or ''}"),
     )
     return outcome
+
+
+def output_digest(text: str) -> str:
+    """Hash what code has shown, apart from its spacing. Blocks store the result."""
+    import hashlib
+
+    words = " ".join(text.split())
+    return hashlib.sha256(words.encode("utf-8", "backslashreplace")).hexdigest()[:8]
 
 
 def _withhold(

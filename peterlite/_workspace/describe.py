@@ -31,7 +31,7 @@ class Describer(extensions.Spec):
         self.type, self.function = type, extensions.plain_function(function)
 
 
-def _custom_description(obj: object) -> str | None:
+def custom_description(obj: object) -> str | None:
     """From the describer of the nearest class, and among equals the newest."""
     bases = type(obj).__mro__
     newest_first = reversed(extensions.active(Describer))
@@ -51,7 +51,7 @@ class _Describe:
         expect("budget", budget, type(budget) is int and budget > 0, "a number of tokens above 0")
         room = budget * CHARACTERS_PER_TOKEN
         try:
-            if (text := _custom_description(obj)) is None:
+            if (text := custom_description(obj)) is None:
                 text = describe_data(obj, room) or _describe(obj, room)
             return cut(str(text), room)
         except Exception as error:

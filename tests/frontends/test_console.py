@@ -33,7 +33,7 @@ def test_leaving_returns_the_session_and_it_can_be_entered_again(talk):
     first = talk("Make x.\n/exit\nUnread.\n", [py("x = 1"), "Made."])
     assert (first.session.turns, first.session.workspace["x"]) == (1, 1)
     assert "> Make x.\n\n  ✓ python  x = 1 → created x\n\nMade.\n" in first.shown
-    second = talk("\ufeffMore.\r\nexit\nUnread.", ["Yes."], first.session, system="Be terse.")
+    second = talk("More.\r\nexit\nUnread.", ["Yes."], first.session, system="Be terse.")
     assert "Be terse." in second.sent[0]
     assert second.session is first.session
     assert (second.session.turns, second.session.text) == (2, "Yes.")
@@ -122,7 +122,7 @@ def test_a_kernels_stream_is_used_though_its_descriptor_is_a_terminal(talk, monk
 
 
 def test_mentions_attach(talk):
-    Path("my data.csv").write_bytes("".join(f"é{n}\r\n" for n in range(99)).encode("utf-16"))
+    Path("my data.csv").write_bytes("".join(f"é{n}\r\n" for n in range(99)).encode("utf-8-sig"))
     Path("plot.png").write_bytes(b"\x89PNG\r\n\x1a\n\0")
     rows = [5]
     lines = 'See @alias, @"my data.csv", @plot.png, me@example.org and @nothing.'

@@ -81,7 +81,7 @@ def check(executor):
 
     model = scripted("import os\\nif item: os.kill(os.getpid(), 9)\\npeter.result('fine')")
     s = peter("Go.", [1, 0], model=model, **options | {"parallel": 1})
-    assert s.value == {0: None, 1: "fine"} and "KilledWorker" in str(s.errors[0])
+    assert s[1].value == "fine" and "KilledWorker" in str(s.errors[0])
     print("ok")
 
 

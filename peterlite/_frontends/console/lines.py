@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import signal
 import sys
 import threading
@@ -33,6 +34,9 @@ class Lines:
         self.screen = screen
         self.can_ask = "ipykernel" in type(sys.stdout).__module__ or sys.stdin.isatty()
         self._is_asking = False
+        if not self.can_ask and isinstance(sys.stdin, io.TextIOWrapper):
+            with contextlib.suppress(io.UnsupportedOperation):  # its start has been read already
+                sys.stdin.reconfigure(encoding="utf-8-sig", errors=sys.stdin.errors)
 
     def opened(self) -> AbstractContextManager[object]:
         return person.attending(self)
@@ -107,7 +111,7 @@ class Lines:
     def _input(self, prompt: str) -> str | None:
         self.screen.is_after_gap &= not self.can_ask  # the terminal shows what is typed
         try:
-            return input(prompt if self.can_ask else "").removeprefix("\ufeff").rstrip("\r")
+            return input(prompt if self.can_ask else "").rstrip("\r")
         except EOFError:
             self.screen.send("\n" * self.can_ask)
             return None

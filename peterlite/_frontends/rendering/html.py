@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING
@@ -36,6 +37,7 @@ def session(shown: Session, *, troubles: bool = True) -> str:
     record = shown._conversation.history.head
     markdown = Markdown(lambda: UNLIMITED)
     answer = markdown.feed(record.reply.text if record and record.reply else "") + markdown.finish()
+    answer = [marked(line, shown.unverified) for line in answer]
     members = list(shown.children.items()) if record and record.children else []
     for key, member in members[:_SHOWN_MEMBERS]:
         said = member.reason or (member._reply.text if member._reply else "")
@@ -52,6 +54,18 @@ def session(shown: Session, *, troubles: bool = True) -> str:
     facts += [shown.model, counted(shown.turns, "turn"), spending(shown.usage)]
     receipt = [[("", repr(shown.changes))], [("dim", " · ".join(facts))]]
     return f"<div>{rows(answer + caveats)}{_code(record) if record else ''}{rows(receipt)}</div>"
+
+
+def marked(line: Line, numbers: list[str]) -> Line:
+    """Give each of these numbers in a line the style of a warning."""
+    if not numbers:
+        return line
+    pattern = rf"(?<![\w.,])({'|'.join(map(re.escape, numbers))})(?!\d|[.,]\d)"
+    return [
+        ("warn" if place % 2 else style, part)
+        for style, text in line
+        for place, part in enumerate(re.split(pattern, text))
+    ]
 
 
 def rows(lines: Iterable[Line]) -> str:

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from ..._system.person import printable
-from ..._system.secrets import redact
+from ..._system.secrets import redact_known
 
 # A style is "", bold, italic, code, dim, accent, good, bad or warn.
 Span = tuple[str, str]  # the style, and the text
@@ -19,7 +19,7 @@ _MARGIN = re.compile(r" *(\| )?")
 
 def clean(text: str) -> str:
     """With no secret, and nothing that a terminal would obey."""
-    return printable(redact(text)).replace("\t", "    ")
+    return printable(redact_known(text)).replace("\t", "    ")
 
 
 def columns(text: str) -> int:
