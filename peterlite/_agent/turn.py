@@ -117,9 +117,8 @@ class Turn:
             yield Event("notice", self.reason, is_error=True)
         self.record.unverified = self._unverified()
         if self.record.unverified:
-            caveat = f"Nothing that ran supports: {', '.join(self.record.unverified)}."
+            caveat = f"Unverified: nothing that ran supports {', '.join(self.record.unverified)}."
             self.reason = f"{self.reason} {caveat}".strip()
-            yield Event("notice", caveat)
 
     def note_unmet(self) -> str:
         """Puts the `require` rules that were not met on record, and says so."""

@@ -120,6 +120,9 @@ class Transcript:
             if session.status == "budget":
                 why = f"{why.partition(' The work')[0]} Its work is kept; tell it to go on."
             rows += wrapped(why, width, "warn" if is_wanted else "bad", _INDENT)
+        if session.unverified:
+            unverified = f"Unverified: nothing that ran supports {', '.join(session.unverified)}."
+            rows += wrapped(unverified, width, "warn", _INDENT)
         if changes := session.changes:
             rows += wrapped(repr(changes), width, first=_INDENT)
         spent, self._before = _since(self._before, session.usage), session.usage
