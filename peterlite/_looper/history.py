@@ -28,6 +28,11 @@ def is_input(entry: Entry) -> bool:
     return entry["role"] == "user" or "resumed" in entry
 
 
+def is_reply(entry: Entry) -> bool:
+    """Whether the model said it here, and it is no copy for another thread that asked."""
+    return entry["role"] == "assistant" and "copy" not in entry
+
+
 def history(entries: list[Entry]) -> list[Message]:
     """A reply follows the last message its request read, so a later one still looks unanswered."""
     inputs = deque(filter(is_input, entries))
@@ -36,7 +41,7 @@ def history(entries: list[Entry]) -> list[Message]:
         results.setdefault(entry.get("reply", ""), []).append(entry)
     messages: list[Message] = []
     for entry in entries:
-        if entry["role"] == "assistant":
+        if is_reply(entry):
             while inputs and inputs[0]["place"] <= entry["read"]:
                 messages.append(_input(inputs.popleft()))
             if messages:  # the message it answered may be too old to have been read

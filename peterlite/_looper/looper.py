@@ -23,6 +23,7 @@ from .turn import Setup
 MAX_TEXT_BYTES, MAX_NAME = 192 * 1024, 200
 _OPTIONS = ("model", "tools", "store", "on_event", "system", *Limits._fields)
 _CUT_TWICE = Problem("failed", "A restart cut this off a second time. Send a message to go on.")
+_CANCELLED = Problem("cancelled", "Its work was cancelled in another thread. Send a message again.")
 
 
 class Looper:
@@ -94,9 +95,14 @@ class Looper:
         """Whether the main loop decides, or any turn runs or waits."""
         return self._schedule.working
 
-    def send(self, thread: str, text: str) -> str:
-        """Store a message and return its id. The answer comes later, in the background."""
+    def send(self, thread: str, text: str, scope: str | None = None) -> str:
+        """Store a message and return its id. The answer comes later, in the background.
+
+        Only threads of one `scope` can share work. A thread keeps the first that it is given.
+        """
         _check_name(thread)
+        if scope is not None:
+            _check_name(scope, "A scope")
         expect("text", text, isinstance(text, str), "a string")
         if not text.strip():
             raise UsageError("The message is empty.")
@@ -106,8 +112,11 @@ class Looper:
             self._check_open()
             if self._stopped:
                 raise RefusedError("The agent is stopped. Start it, then send again.", "busy")
+            self._records.separate_scopes()
             if work := self._records.followers.get(thread):
                 self._schedule.check_room(work)
+            if scope is not None:
+                self._put_in_scope(thread, scope)
             return self._add(thread, new_entry("user", text))
 
     def cancel(self, work: str) -> None:
@@ -117,7 +126,11 @@ class Looper:
             if not self._closed:
                 found = self._records.followers.get(work)
                 kind, name = (UNFINISHED, found.id) if found else (UNROUTED, work)
+                turn = self._schedule.turns.get(name)
+                others = [thread for thread in turn.unanswered() if thread != work] if turn else []
                 self._schedule.cut([name])
+                for thread in others:
+                    self._schedule.fail(thread, _CANCELLED)
                 self._records.unmark(kind, name)
 
     def state(self, work: str) -> str:
@@ -169,6 +182,7 @@ class Looper:
         with self._monitor:
             if self._stopped or self._closed:
                 return
+            self._records.separate_scopes()
             for kind, name in self._records.marks():
                 try:
                     self._resume(kind, name)
@@ -212,6 +226,12 @@ class Looper:
     def _check_open(self) -> None:
         if self._closed:
             raise RefusedError("The looper is closed. Make a new one on its store.", "unavailable")
+
+    def _put_in_scope(self, thread: str, scope: str) -> None:
+        if thread not in self._records.scopes:
+            self._records.set_scope(thread, scope)
+        elif self._records.scopes[thread] != scope:
+            raise RefusedError(f"{thread!r} is in another scope. Use another name.", "forbidden")
 
     def _add(self, thread: str, entry: Entry) -> str:
         """Store what needs an answer, after the mark that lets a restart find it."""
@@ -259,7 +279,7 @@ class Looper:
         self._monitor.wait(lambda: all(t.runner in waiting for t in placed if t.cancel.is_set()))
 
 
-def _check_name(thread: str) -> None:
-    expect("A thread's name", thread, isinstance(thread, str), "a string")
-    if not (0 < len(thread) <= MAX_NAME and thread.isprintable()):
-        raise UsageError(f"A thread's name is 1 to {MAX_NAME} printable characters.")
+def _check_name(name: str, what: str = "A thread's name") -> None:
+    expect(what, name, isinstance(name, str), "a string")
+    if not (0 < len(name) <= MAX_NAME and name.isprintable()):
+        raise UsageError(f"{what} is 1 to {MAX_NAME} printable characters.")

@@ -4,6 +4,7 @@ thread/NAME/NUMBER   one entry: a message, a call with its result, or a line of 
 work/ID              its title, and the place at which it took each thread that it follows
 unfinished/ID        written before a turn's first message; holds that message's place
 unrouted/NAME        written before a message that awaits routing; holds its number
+scope/NAME           the thread's scope, if it was given one; written before its message
 problem/NAME         why the thread's last message got no answer
 
 An entry's NUMBER orders it in its thread, and its `place` among all the threads of its work.
@@ -63,6 +64,7 @@ class Records:
     def __init__(self, store: Store, complain: Callable[[str], None]) -> None:
         self._store, self._complain = store, complain
         self._numbers: dict[str, int] = {}
+        self._is_separated = False
 
     @cached_property
     def _is_new(self) -> bool:
@@ -81,6 +83,38 @@ class Records:
     @cached_property
     def problems(self) -> dict[str, Problem]:
         return {name: Problem(*found) for name, found in self._all("problem", ("code", "message"))}
+
+    @cached_property
+    def scopes(self) -> dict[str, str]:
+        """The scope of each thread that has one."""
+        return {name: scope for name, (scope,) in self._all("scope", ("scope",))}
+
+    def set_scope(self, thread: str, scope: str) -> None:
+        self._set(_key("scope", thread), {"scope": scope})
+        self.scopes[thread] = scope
+
+    def may_share(self, thread: str, other: str) -> bool:
+        """Whether one work may follow both. A thread without a scope shares with no other."""
+        scope = self.scopes.get(thread)
+        return thread == other or (scope is not None and scope == self.scopes.get(other))
+
+    def separate_scopes(self) -> None:
+        """Give each thread its own work where a store from before scopes has them joined.
+
+        The joint work is rewritten last, so that after a crash all of this is done again.
+        """
+        if self._is_separated:
+            return
+        for id, (title, follows) in self._all("work", ("title", "follows")):
+            kept = {thread: at for thread, at in follows.items() if self.may_share(thread, id)}
+            if kept == follows:
+                continue
+            for thread in follows.keys() - kept.keys():
+                if (UNFINISHED, id) in self.marks():
+                    self.mark(UNFINISHED, thread, self.marked_from(UNFINISHED, id))
+                self._save(Work(thread, thread, {thread: follows[thread]}))
+            self._save(Work(id, title, kept))
+        self._is_separated = True
 
     def set_problem(self, thread: str, problem: Problem | None) -> None:
         if problem:
@@ -152,6 +186,10 @@ class Records:
         if before is not None and not any(entry["id"] == before for entry in entries):
             raise UsageError(f"The thread {thread!r} has no message with the id {before!r}.")
         return [shown(entry) for entry in itertools.islice(entries, min(limit, 2**31 - 1))][::-1]
+
+    def _save(self, work: Work) -> None:
+        self._set(_key("work", work.id), {"title": work.title, "follows": work.follows})
+        self.followers.update(dict.fromkeys(work.follows, work))
 
     def _taken(self, thread: str, place: int) -> list[Entry]:
         """A thread's entries. Those that waited for routing get the place at which it was taken."""

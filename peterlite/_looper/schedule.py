@@ -164,8 +164,9 @@ class Schedule:
             with self._monitor:
                 cancel.check()
                 waiting = [e["text"] for e in records.newest_first(thread) if e["role"] == "user"]
-                in_turn = {id: turn.work.title for id, turn in self.turns.items()}
-            model, known = self._model(), records.followers
+                known = {other for other in records.followers if records.may_share(thread, other)}
+                in_turn = {id: turn.work.title for id, turn in self.turns.items() if id in known}
+            model = self._model()
             id, title = router.decide(model, thread, waiting[::-1], in_turn, known, cancel)
         except BaseException as error:
             problem = problem_of(error)

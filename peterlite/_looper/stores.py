@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .._core.errors import ConfigError, RefusedError, expect
@@ -80,6 +81,20 @@ def connect(
     return connection
 
 
+@contextlib.contextmanager
+def storing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn a failure of the disk or the database at `path` into a refusal."""
+    import sqlite3
+
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise RefusedError(
+            f"Cannot keep records in {path}: {error}. If the disk is full, make room and retry.",
+            "unavailable",
+        ) from error
+
+
 class SqliteStore:
     """One table in one file. Any number may read it; of two that write, the second is refused."""
 
@@ -111,14 +126,14 @@ class SqliteStore:
         return self._connection.execute("PRAGMA data_version").fetchone()
 
     def _read(self, statement: str, *values: str) -> list[str]:
-        with self._lock, contextlib.ExitStack() as stack:
+        with self._lock, storing(self._path), contextlib.ExitStack() as stack:
             connection = self._connection
             if self._closed:  # the records can still be read
                 connection = stack.enter_context(contextlib.closing(connect(self._path, "")))
             return [row[0] for row in connection.execute(statement, values)]
 
     def _write(self, statement: str, *values: str) -> None:
-        with self._lock, self._connection:
+        with self._lock, storing(self._path), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             if self._version() != self._opened_at:
                 raise RefusedError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import math
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -146,12 +147,35 @@ class Turn:
             entry["opaque"] = dict(step.opaque)
         with self._monitor:
             self.cancel.check()
+            if not step.tool_calls:  # the copies first, so that after a crash it is still owed
+                for thread in self.unanswered(self._read):
+                    if thread != self.thread:
+                        self._records.set_problem(thread, None)
+                        self._keep({**entry, "id": new_id(), "copy": True}, thread)
+                        self._note_if_cut_off(step, thread)
             if step.text:
                 self._records.set_problem(self.thread, None)
             self._keep(entry)
             self.messages.append(step.message)
-            if step.stop == "length":
-                self._keep(new_entry("tool", "The reply was cut off at the model's output limit."))
+            self._note_if_cut_off(step, self.thread)
+
+    def unanswered(self, up_to: float = math.inf) -> list[str]:
+        """The threads whose messages, up to that place, this turn has yet to answer."""
+        entries = self._records.entries(self.work)
+        reads = (e["read"] for e in entries if history.is_reply(e) and "calls" not in e)
+        answered = max(reads, default=0)
+        asking = set()
+        for entry in entries:
+            if history.is_input(entry) and answered < entry["place"] <= up_to:
+                asking.add(entry["thread"])
+            elif "copy" in entry and entry["read"] > answered:  # a crash came before the original
+                asking.discard(entry["thread"])
+        return [thread for thread in self.took if thread in asking]
+
+    def _note_if_cut_off(self, reply: Reply, thread: str) -> None:
+        if reply.stop == "length":
+            line = new_entry("tool", "The reply was cut off at the model's output limit.")
+            self._keep(line, thread)
 
     def act(self, call: ToolCall) -> Message:
         self._check_limit()
@@ -193,10 +217,11 @@ class Turn:
         fields = {"state": state, "input": call.arguments}
         return new_entry("tool", f"{call.name}: {word}", id=self._call_id, **fields)
 
-    def _keep(self, entry: Entry) -> None:
-        self._records.append(self.thread, entry)
+    def _keep(self, entry: Entry, thread: str | None = None) -> None:
+        thread = thread or self.thread
+        self._records.append(thread, entry)
         if entry["text"]:
-            self._monitor.show(self.thread, shown(entry))
+            self._monitor.show(thread, shown(entry))
 
     def _complain(self, error: BaseException) -> None:
         with self._monitor:

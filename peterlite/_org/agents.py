@@ -171,7 +171,7 @@ class Agents:
     def _join(self, record: Record) -> Running:
         """Have its provider open it, and bind it to its settings and to the person."""
         id, actor = record["id"], Actor(self._hub, record["id"])
-        (self._folder / id).mkdir(0o700, exist_ok=True)
+        self._office.folder(f"agents/{id}")
         self._hub.bind(id, "settings", self._office.actor.id, "settings")
         provider = self._providers[record["provider"]]
         self._running[id] = provider.open(

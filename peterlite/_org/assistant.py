@@ -20,7 +20,7 @@ from .._permissions.approval import Approval
 from .._permissions.modes import MODES
 from .._tools.python import PYTHON
 from . import toolbox
-from .actor import Actor
+from .actor import Actor, calling
 from .approvals import Approvals
 
 _SYSTEM = """\
@@ -93,14 +93,17 @@ class Assistant(Looper):
     def _send(self, chat: str, text: str) -> str:
         if not (self._has_started or self._stopped):
             raise RefusedError(f"{self._name} cannot run. Its `error` says why.", "unavailable")
-        return self.send(chat, text)
+        is_new = not self.page(chat, limit=1)  # first, so that a race to open it has one winner
+        self._require_access(chat)
+        return self.send(chat, text, calling.get() if is_new else None)
 
     def _history(self, chat: str, before: str | None = None, limit: int = 50) -> list[Shown]:
+        self._require_access(chat)
         return self.page(chat, before, limit)
 
     def _list(self) -> list[dict[str, Any]]:
         chats: list[dict[str, Any]] = []
-        for chat in self.threads():
+        for chat in filter(self._caller_has_access, self.threads()):
             with self._monitor:
                 work = self._records.followers.get(chat)
             at = next((message.at for message in self.page(chat, limit=1)), "")
@@ -109,6 +112,7 @@ class Assistant(Looper):
         return sorted(chats, key=lambda chat: chat["at"], reverse=True)
 
     def _cancel(self, chat: str) -> None:
+        self._require_access(chat)
         self.cancel(chat)
 
     def _state(self) -> dict[str, Any]:
@@ -117,7 +121,33 @@ class Assistant(Looper):
     def _announce(self, event: ThreadEvent) -> None:
         data = {name: getattr(event, name) for name in ("id", "message", "problem", "working")}
         data |= {"chat": event.thread, "text": event.text}
-        self._actor.emit("chat", event.type, {k: v for k, v in data.items() if v is not None})
+        data = {name: value for name, value in data.items() if value is not None}
+        if self._actor._ledger.closed:
+            return
+        for actor in self._audience(event.thread) or [None]:
+            self._actor.emit("chat", event.type, data, to=actor)
+
+    def _owner(self, chat: str | None) -> str | None:
+        with self._monitor:
+            return self._records.scopes.get(chat or "")
+
+    def _audience(self, chat: str | None) -> set[Any]:
+        """The actor that opened the chat, and those who answer this agent's approvals.
+
+        It is empty for a chat that is new or older than scopes, which any bound actor may use.
+        """
+        if (owner := self._owner(chat)) is None:
+            return set()
+        overseers = self._actor._ledger.bindings(provider=self._actor.id, export="approvals")
+        return {owner, "person", *(row["consumer"] for row in overseers)}
+
+    def _caller_has_access(self, chat: str) -> bool:
+        audience = self._audience(chat)
+        return not audience or calling.get() in audience
+
+    def _require_access(self, chat: str) -> None:
+        if not self._caller_has_access(chat):
+            raise RefusedError(f"{chat!r} is another actor's chat. Use another name.", "forbidden")
 
     def _setup(self) -> Setup:
         settings, tools = self._actor.call("settings", "get"), dict[str, Tool]()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.errors import PeterError, RefusedError, UsageError
 from .._looper.events import problem_of
+from .._looper.stores import storing
 from .._system.files import write_atomically
 from .actor import Actor
 from .office import Office
@@ -87,7 +88,8 @@ class Connections:
                 server = self._join(id, name, given, wait)
                 content = json.dumps({"format": _FORMAT, "server": given}, default=_plain)
                 (self._folder / id).touch(0o600)
-                write_atomically(self._folder / id, content.encode())
+                with storing(self._folder):
+                    write_atomically(self._folder / id, content.encode())
                 record = {"id": id, "name": name, "owner": owner, "target": str(server._address)}
                 record["kind"] = "url" if "url" in given else "command"
                 self._records.put({**record, "secrets": sorted(given.get("secrets", ()))})

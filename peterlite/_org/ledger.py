@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core.errors import ConfigError, RefusedError, expect
-from .._looper.stores import connect
+from .._looper.stores import connect, storing
 
 VERSION = 1
 MAX_AUDIT = 100_000
@@ -42,7 +42,7 @@ class Ledger:
     """It holds its folder against every other opener. The system lets go if the process dies."""
 
     def __init__(self, path: Path) -> None:
-        self._lock, self.closed = threading.Lock(), False
+        self._path, self._lock, self.closed = path, threading.Lock(), False
         try:  # SQLite's lock works on every system; on a file apart, it leaves the audit readable
             hold = connect(path.with_suffix(".lock"), "BEGIN EXCLUSIVE; COMMIT;", exclusive=True)
         except ConfigError as error:
@@ -59,7 +59,8 @@ class Ledger:
             opened.callback(self._connection.close)
             version = self.run("PRAGMA user_version")[0]["user_version"]
             if version == 0:
-                self._connection.executescript(_SCHEMA)
+                with storing(path):
+                    self._connection.executescript(_SCHEMA)
             elif version != VERSION:
                 raise ConfigError(f"{path} is version {version}, not {VERSION}. Upgrade peterlite.")
             self._opened = opened.pop_all()
@@ -72,7 +73,7 @@ class Ledger:
         """The rows that it selects; or else one, with the `id` of the last row inserted."""
         for value in values:  # they come from the hub's callers, who may pass an actor for its id
             expect("An id or a name", value, isinstance(value, str | int | None), "a string")
-        with self._lock:
+        with self._lock, storing(self._path):
             self.check_open()
             cursor = self._connection.execute(statement, values)
             names = [column[0] for column in cursor.description or ()] or ["id"]
@@ -98,7 +99,9 @@ class Ledger:
         return int(self.run(statement, caller, *asked, *target)[0]["id"])
 
     def end_call(self, id: int, outcome: str) -> None:
-        with contextlib.suppress(RefusedError):  # closed meanwhile; the result still counts
+        with contextlib.suppress(
+            RefusedError
+        ):  # closed, or the disk is full; the result still counts
             self.run("UPDATE audit SET outcome = ? WHERE id = ?", outcome, id)
 
     def close(self) -> None:

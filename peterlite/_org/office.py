@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core.errors import RefusedError, unknown
-from .._looper.stores import SqliteStore
+from .._looper.stores import SqliteStore, storing
 from .actor import Actor
 from .hub import Hub
 
@@ -31,7 +31,8 @@ class Office:
         return {actor["id"] for actor in self.hub.actors() if actor["kind"] == kind}
 
     def folder(self, name: str) -> Path:
-        (self._directory / name).mkdir(0o700, exist_ok=True)
+        with storing(self._directory):
+            (self._directory / name).mkdir(0o700, exist_ok=True)
         return self._directory / name
 
     def changed(self, export: str) -> None:

@@ -103,9 +103,9 @@ def test_work_that_has_had_a_turn_since_does_not_go_on(make, hold, routing):
 def test_the_line_goes_to_the_thread_being_answered(make, hold):
     store = Store()
     with make(agent_model(hold.echo, point_at("a")), store=store) as looper:
-        looper.send("a", "one")
+        looper.send("a", "one", "both")
         hold.reached()
-        looper.send("b", "two")
+        looper.send("b", "two", "both")
         until(lambda: looper.state("b") == "thinking")
     looper = resumed(make, store, agent_model(lambda request: ProviderError("down")))
     assert (texts(looper, "a"), texts(looper, "b")) == (["one"], ["two", RESUMED_LINE])
@@ -173,7 +173,7 @@ def play(make, store, acknowledged):
 
     def send(thread, text):
         try:
-            looper.send(thread, text)
+            looper.send(thread, text, "both")
         except (RefusedError, OSError):
             return
         acknowledged.append((thread, text, len(store.states)))
@@ -218,7 +218,7 @@ def at_write(number, action):
     )
 
 
-WRITES = 30
+WRITES = 33
 
 
 def test_the_run_makes_that_many_writes(make):
@@ -279,7 +279,7 @@ def test_a_crash_after_any_write_is_answered_exactly_once(make):
         assert {thread: texts(looper, thread, "user") for thread in "ab"} == kept
         stored = kept["a"] + kept["b"]
         newest = next((text for text in ("last", "bad", "joins", "first") if text in stored), "")
-        is_answered = f"re: {newest}" in texts(before, "a") + texts(before, "b")
+        is_answered = f"re: {newest}" in texts(before, "b" if newest == "joins" else "a")
         has_failed = newest == "bad" and state in store.states[failed:]
         read = any(newest in said(request) for request in looper.model.turns)
         assert read == bool(newest and not is_answered and not has_failed), written
@@ -360,7 +360,7 @@ def test_a_pointer_replays_though_its_work_has_ended_by_then(make, hold):
     with cassette("c.jsonl", replay="replay"):
         again = make(unreachable())
         for thread, text in [("a", "one"), ("b", "two"), ("b", "new")]:
-            again.send(thread, text)
+            again.send(thread, text, "both")
             assert again.settled(30)
     assert texts(again, "b") == ["two", "re: two", "new"]
     assert "new" in again.problem("b").message and "c.jsonl" in again.problem("b").message

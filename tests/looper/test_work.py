@@ -137,11 +137,12 @@ def test_anything_but_a_valid_pointer_starts_new_work(make, hold, route, title):
     model = agent_model(hold.echo, lambda request: route if "First" in said(request)[0] else "")
     looper = make(model)
     hold.release("rest")
-    ask(looper, "resting", "rest")
+    looper.send("resting", "rest", "all")
+    assert looper.settled(30)
     for count, (thread, text) in enumerate(
         [("busy", "job"), ("a", "\n First  line\n2"), ("z", "z")]
     ):
-        looper.send(thread, text)
+        looper.send(thread, text, "all")
         hold.reached(count + 2)
     assert f"- busy: job\n- a: {title}\n" in said(model.routings[-1])[0]
     assert "resting" not in said(model.routings[-1])[0]

@@ -137,8 +137,8 @@ def hold():
 
 def send_a_second_midway(looper, hold):
     """Thread b's message joins the work of thread a while its model is held."""
-    looper.send("a", "one")
+    looper.send("a", "one", "both")
     hold.reached()
-    looper.send("b", "two")
+    looper.send("b", "two", "both")
     until(lambda: looper.state("b") == "thinking")
     hold.release()
