@@ -70,7 +70,7 @@ def coach(
         )
         if default_workspace(caller) is None:  # only a top-level statement has a block
             return _coached(setup, start).harness()
-        key = [secrets.redact(prompt), list(case.objects), start.identity, plain(start.rules)]
+        key = [secrets.redact_known(prompt), list(case.objects), start.identity, plain(start.rules)]
         key += [k, strategy, setup.focus, setup.surface, len(setup.holdout)]
         if (stored := registry.service("read_data")(caller, key)) is not None:
             return block.replayed(stored, start, caller).harness()

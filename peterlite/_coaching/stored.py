@@ -32,10 +32,8 @@ def save(harness: Harness, path: str | os.PathLike[str]) -> None:
     if name := secrets.name_in(text):
         raise UsageError(f"Nothing was saved: the harness holds the secret {name}. Take it out.")
     try:
-        if file.is_file() and file.stat().st_size:
-            old = file.read_bytes()
-            if FORMAT.encode(files.sniff(old)[1]) not in old:
-                raise UsageError(f"{file} exists and is not a harness. Choose another path.")
+        if file.is_file() and file.stat().st_size and FORMAT.encode() not in file.read_bytes():
+            raise UsageError(f"{file} exists and is not a harness. Choose another path.")
         file.parent.mkdir(parents=True, exist_ok=True)
         files.write_atomically(file, text.encode())
     except OSError as error:

@@ -41,7 +41,7 @@ any = ["python(fn:to_csv)"]
 '''
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_the_readable_form_is_the_loadable_one(encoding, ending, capsys):
     FILE.write_bytes(TEXT.replace("\n", ending).encode(encoding))

@@ -175,7 +175,7 @@ def test_a_connection_may_be_made_while_its_server_is_down(org):
 def test_a_skill_is_copied_from_its_folder_and_replaced_for_every_agent(org, reopen):
     Path("tea/notes").mkdir(parents=True)
     Path("tea/SKILL.md").write_bytes(b"---\r\nname: tea\r\ndescription: Brew.\r\n---\r\nBoil.\r\n")
-    Path("tea/notes/heat.md").write_text("80 °C", "utf-16")
+    Path("tea/notes/heat.md").write_text("80 °C", "utf-8-sig")
     Path("tea/.env").write_text("private")
     Path("tea/cup.png").write_bytes(b"\x89PNG\0\xff")
     assert org.skills.add("tea").description == "Brew."
