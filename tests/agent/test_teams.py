@@ -153,7 +153,11 @@ def test_a_finished_child_lets_go_of_its_element_and_variables():
 
 def test_a_failed_child_keeps_its_error_and_the_others_finish():
     s = peter("Go.", {"a": 1, "b": 2}, parallel=1, model=scripted("peter.result(item)", a=DOWN))
-    assert (s.status, s.value, s.errors) == ("error", {"a": None, "b": 2}, {"a": DOWN})
+    assert (s.status, s["b"].value, s.errors) == ("error", 2, {"a": DOWN})
+    for session in (s, s.fork()):
+        with pytest.raises(PeterError, match=r"incomplete: 1 of 2 failed \(a;") as raised:
+            _ = session.value
+        assert raised.value.session is session
     assert "1 of 2 failed: a." in s.reason and "## a (failed: error)" in s.text
     assert DOWN.session is s["a"] and s["b"].status == "idle"
 
@@ -419,7 +423,7 @@ def test_cancelling_one_child_spares_the_others():
 
 
 def test_agent_code_can_fan_out_within_its_own_budget_and_law():
-    inner = "s = peter('Part.', [1, 2], parallel=2, mode='yolo')\npeter.result(s.value)"
+    inner = "s = peter('Part.', [1, 2], parallel=2, mode='yolo')\npeter.result(s[0].value)"
 
     def answer(request):
         if len(request.messages) > 1:
@@ -434,7 +438,7 @@ def test_agent_code_can_fan_out_within_its_own_budget_and_law():
         return question.agent == "peter"
 
     s = peter("Go.", model=FakeModel(answer), approve=approve)
-    assert s.value == {0: 1, 1: None} and s.usage.requests == 6
+    assert s.value == 1 and s.usage.requests == 6
     assert asked[-1] == "peter > 'Part.' > 1" and "open(" in s.changes.denied[0]
 
 
@@ -567,7 +571,7 @@ def test_parallel_keeps_each_members_own_options_and_workspace():
         "c": deferred("1", "2", budget={"requests": 1}),
     }
     s = parallel(members, max_active=2)
-    assert s.children == members and s.value["a"] == 1 and "## b\n\n7" in s.text
+    assert s.children == members and s["a"].value == 1 and "## b\n\n7" in s.text
     assert (s.status, list(s.errors), s.usage.requests) == ("budget", ["c"], 5)
     assert xs == [1, 2] and s.changes.created == ["y"]
     assert s.undo().complete and xs == [1] and "y" not in scope
@@ -617,7 +621,9 @@ def test_an_input_that_fails_midway_loses_no_childs_work():
     with pytest.raises(PeterError, match=r"at position 3 \(ValueError: bad row") as raised:
         peter("Go.", rows(), parallel=8, model=scripted("peter.result(item)"), mode="auto")
     s = raised.value.session
-    assert (s.status, s.value, s.errors) == ("error", {0: 0, 1: 1, 2: 2}, {})
+    assert (s.status, [c.value for c in s.children.values()], s.errors) == ("error", [0, 1, 2], {})
+    with pytest.raises(PeterError, match="ended after 3 children"):
+        _ = s.value
     assert isinstance(raised.value.__cause__, ValueError)
 
 

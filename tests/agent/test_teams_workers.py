@@ -219,7 +219,7 @@ def test_a_worker_that_dies_fails_only_its_own_child(monkeypatch):
         ],
     )
     s = peter("Go.", {"a": 1, "b": 2}, parallel=2, model=model, backend="process", mode="yolo")
-    assert s.value == {"a": None, "b": [None, 7]} and s.status == "error"
+    assert s["b"].value == [None, 7] and s.status == "error"
     assert "died" in str(s.errors["a"]) and list(s.errors) == ["a"]
 
 

@@ -6,11 +6,12 @@ import contextlib
 import copy
 import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..._core.cancel import Cancelled
 from ..._core.errors import PeterError
+from ..._core.events import Event
 from ..._core.messages import Message, Reply, ToolCall
 from ..._tools.ask import ASK
 from ..._workspace.inputs import Inputs
@@ -30,7 +31,8 @@ class Member(Turn):
     export: tuple[str, ...] | None = ()  # None: all that it made
     backend: Any = None
     runs_here = True  # whether its code runs in this process
-    lost: PeterError | None = None  # why it has no worker
+    lost: PeterError | None = None  # why it cannot run, or has no worker any more
+    _gave_none = False
     _crew: Crew | None = None  # set if its code runs on the calling thread
 
     def enlist(self, team: Team, label: str, backend: Any) -> None:
@@ -45,6 +47,20 @@ class Member(Turn):
         if self.toolbox.tools.get("ask") is ASK:
             named = self.toolbox.tools["ask"] = copy.copy(ASK)
             named.function = functools.partial(self._ask, team)
+
+    def steps(self) -> Generator[Event, None, None]:
+        if self.lost:
+            raise self.lost
+        yield from super().steps()
+
+    @property
+    def has_result(self) -> bool:
+        """Whether it handed back a value, which may be None."""
+        return self.record.value is not None or self._gave_none or bool(self.options.returns)
+
+    def hand_back(self, value: Any) -> None:
+        self._gave_none = value is None
+        super().hand_back(value)
 
     def act(self, call: ToolCall) -> Message:
         work = functools.partial(super().act, call)

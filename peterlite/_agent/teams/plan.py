@@ -42,7 +42,7 @@ class Task(NamedTuple):
     export: tuple[str, ...]
     named: dict[str, Any]
     note: str
-    refusal: UsageError | None = None  # why its element, read late, cannot go to a worker
+    refusal: UsageError | None = None  # why its element cannot go to a worker or to the model
 
 
 class Plan:
@@ -89,7 +89,7 @@ class Plan:
         self._require_sendable()
         team = call.open(Team, self._opening)
         assert isinstance(team, Team)
-        team.keeps_workspaces = not self._is_fan_out
+        team.is_fan_out = self._is_fan_out
         self._parent.veil.learn_code(" ".join(n for agent in self._roles for n in agent.export))
         # Each tool call still looks at the settings afresh.
         steady = contextvars.copy_context()
@@ -212,7 +212,11 @@ class Plan:
                 team.crew.post(functools.partial(tell, listener, event))
 
             task.options.on_event = relay
-        session, opening = self._prepare(task, team.workspace)
+        try:
+            session, opening = self._prepare(task, team.workspace)
+        except UsageError as error:  # such as a text that is too long; it fails this child alone
+            task = task._replace(named={}, refusal=error)
+            session, opening = self._prepare(task, team.workspace)
         turn = session._open(opening, team, kind_for(task.options.backend))
         assert isinstance(turn, Member)
         turn.export, turn.lost = task.export, task.refusal

@@ -35,12 +35,12 @@ class Child:
     def __init__(self, key: Any, label: str, session: Session, heir: Turn) -> None:
         self.key, self.label, self.session, self.heir = key, label, session, heir
         self.exports: dict[str, Any] = {}
-        self.has_answered = False
+        self.has_answered = self.has_result = False
 
 
 class Team(Turn):
     crew: Crew
-    keeps_workspaces = True
+    is_fan_out = False
     is_free: bool  # the calling thread runs no code, so questions can wait for it
     _unread: Exception | None = None  # why the rest of the input could not be taken
     on_error: str | None = None  # None: raise only if no child reaches an answer
@@ -57,6 +57,7 @@ class Team(Turn):
         self._blocked: list[Child] = []
         self._landed: dict[tuple[int, str], Child] = {}  # by workspace and name
         self._remarks: dict[str, None] = {}
+        self._is_all_taken = False
         self._is_cut_short = self._ran_here = False
         self.crew = Crew(self.meter.cancel)
         for text in self._early:  # nobody here takes a steer: it is the next prompt
@@ -110,6 +111,7 @@ class Team(Turn):
             self._children.append(child)
             self.record.children[child.key] = child.session
             yield child
+        self._is_all_taken = not (self._is_cut_short or self._unread)
 
     def _abort_unstarted(self) -> None:
         """Ctrl-C can fall between taking a child and starting it."""
@@ -149,6 +151,11 @@ class Team(Turn):
             _drop_locals(error)
         if isinstance(error, Cancelled) or not (error or child.has_answered):
             error = PeterError(session.reason or "It was cancelled.")
+        child.has_result = turn.has_result
+        reply = turn.record.reply
+        if child.has_answered and reply and reply.stop in ("length", "refusal"):
+            error = PeterError(session.reason)
+            session._mark("error", str(error))
         if turn.is_over and (denied := turn.checkpoint.denied):
             self.checkpoint.denied += [f"{name}: {call}" for call in denied]
             if child.has_answered:
@@ -171,7 +178,7 @@ class Team(Turn):
             child.exports = turn.exports()
             if missing := [n for n in turn.export or () if n not in child.exports]:
                 self._remarks[f"{name} did not make {', '.join(missing)} to export."] = None
-        if not self.keeps_workspaces:
+        if self.is_fan_out:
             turn.let_go(dict(child.exports))
 
     def _land(self) -> None:
@@ -207,6 +214,10 @@ class Team(Turn):
         """One answer made of theirs, from which the conversation can go on."""
         children, record = self._children, self.record
         record.value = {child.key: child.session.value for child in children}
+        if gap := self._gap():
+            record.incomplete = f"The value is incomplete: {gap} s.children has each child's own."
+        else:
+            record.incomplete = ""
         text = "\n\n".join(map(self._section, children)) or "There was nothing to work on."
         is_replayed = bool(children) and all(child.session.replayed for child in children)
         model = self.options.model.name
@@ -216,6 +227,22 @@ class Team(Turn):
         facts = [(child.label, child.session.status, child.session.text) for child in children]
         mark = hashlib.sha256(ascii(facts).encode()).hexdigest()
         self.trail.ask["prompt"] = f"{record.prompt} {mark}"
+
+    def _gap(self) -> str:
+        """Say what is missing from the children's values, if anything is."""
+        children = self._children
+        if failed := [child for child in children if child.session._error]:
+            return f"{len(failed):,} of {len(children):,} failed ({_names(failed)}; see s.errors)."
+        if not (self._is_all_taken or len(children) == self._total):
+            return f"the run ended after {len(children):,} children, with more to come."
+        # Members have different roles, but the children of a fan-out have one task.
+        silent = [child for child in children if not child.has_result]
+        if self.is_fan_out and 0 < len(silent) < len(children):
+            return (
+                f"{len(silent):,} of {len(children):,} handed back no result ({_names(silent)}). "
+                "With returns=, each has to; returns=int | None also allows None."
+            )
+        return ""
 
     def _section(self, child: Child) -> str:
         session, error = child.session, child.session._error
@@ -229,7 +256,7 @@ class Team(Turn):
         if self._unread:
             raise PeterError(
                 f"The input failed at position {len(self._children):,} "
-                f"({_summary(self._unread)}). The results before it are in e.session."
+                f"({_summary(self._unread)}). The results before it are in e.session.children."
             ) from self._unread
         failed = [child for child in self._children if child.session._error]
         counted = f"{len(failed):,} of {len(self._children):,} failed: {_names(failed)}."

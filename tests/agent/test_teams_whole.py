@@ -1,0 +1,80 @@
+"""No part of a team's input or result goes missing in silence."""
+
+import dataclasses
+
+import pandas as pd
+import pytest
+from support.teams import scripted
+
+from peterlite import FakeModel, PeterError, Reply, UsageError, peter
+
+TEXT = " ".join(f"word{n}" for n in range(600))
+
+
+@pytest.mark.parametrize("backend", ["inline", "process"])
+def test_a_child_with_no_result_is_no_missing_value(backend):
+    model = scripted("peter.result(None)", b=[])
+    s = peter("Go.", {"a": 1, "b": 2}, parallel=2, model=model, backend=backend)
+    with pytest.raises(PeterError, match=r"1 of 2 handed back no result \(b\)"):
+        _ = s.value
+
+
+def test_none_is_a_value_if_it_was_handed_back():
+    model = scripted("peter.result(item)")
+    assert peter("Go.", [1, None], parallel=2, model=model).value == {0: 1, 1: None}
+
+
+@pytest.mark.filterwarnings("ignore:.*cut off")
+def test_a_child_whose_answer_is_cut_off_has_failed():
+    model = scripted(b=Reply("The total is 12", stop="length"))
+    s = peter("Go.", {"a": 1, "b": 2}, parallel=2, model=model)
+    assert (s.status, list(s.errors)) == ("error", ["b"]) and "cut off" in str(s.errors["b"])
+
+
+@dataclasses.dataclass
+class Ticket:
+    body: str
+    internal: str = dataclasses.field(default="not for the model", repr=False)
+
+
+class Letter:
+    def __init__(self, body):
+        self.body = body
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        TEXT,
+        [*"abcdefghijklmnopqrstuvwxyz", TEXT],
+        {"mail": {"body": TEXT}},
+        Ticket(TEXT),
+        Letter(TEXT),
+        pd.Series([TEXT, "short"], index=[0, 0]),
+        pd.DataFrame({"body": ["short"] * 50 + [TEXT] + ["short"] * 50}),
+    ],
+    ids=lambda given: type(given).__name__,
+)
+def test_a_model_without_tools_gets_text_whole(given):
+    model = FakeModel(lambda _: "Read.")
+    peter("Read it.", given, tools="none", model=model)
+    peter("Read it.", [given], parallel=1, tools="none", model=model)
+    for request in model.requests:
+        assert TEXT in request.messages[0].text and "not for the model" not in str(request)
+
+
+@pytest.mark.parametrize("options", [{}, {"tools": "none", "context": "schema"}])
+def test_text_is_not_sent_whole_otherwise(options):
+    model = FakeModel(["Read."])
+    peter("Read it.", TEXT, model=model, **options)
+    assert "word599" not in str(model.requests[0])
+
+
+def test_text_that_does_not_fit_is_refused_and_fails_only_its_own_child():
+    model = FakeModel(lambda _: "Read.")
+    model.window = 1000
+    with pytest.raises(UsageError, match="Split the text"):
+        peter("Read it.", TEXT, tools="none", model=model)
+    s = peter("Read it.", ["One.", TEXT, "Three."], parallel=2, tools="none", model=model)
+    assert list(s.errors) == [1] and "Split the text" in str(s.errors[1])
+    assert len(model.requests) == 2
