@@ -90,7 +90,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
 
         may_tell = veil.spelled if veil else bool
         if not veil or veil.error(error) == error_line(error):  # its message is not withheld
-            explained = f"{explained}\n{suggestion(error, code, site.workspace, may_tell)}".strip()
+            explained = f"{explained}\n{suggestion(error, code, site.workspace, may_tell)}".rstrip()
     changed = [f"[{kind}: {_some(names)}]" for kind, names in done.changes.items()]
     parts = [
         as_on_screen(done.printed).rstrip("\n"),

@@ -22,7 +22,7 @@ _USUAL_IMPORTS = {
     "sm": "import statsmodels.api as sm",
     "stats": "from scipy import stats",
 }
-_NAMED_IN_ERROR = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|: ([^'"\n:]+)$""", re.MULTILINE)
+_NAMED_IN_ERROR = re.compile(r"""'([^'\n]+)'|"([^'"\n]+)"|: ([^'"\n:]+)$""", re.MULTILINE)
 
 
 def suggestion(

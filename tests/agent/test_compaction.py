@@ -37,12 +37,12 @@ def test_the_notes_of_one_summary_reach_the_next():
 
 @pytest.mark.parametrize("summary", [*UNUSABLE, Reply("No.", stop="refusal")])
 def test_an_unusable_summary_replaces_nothing(summary):
-    model = summarising(summary, "The mean is 41.7.")
+    model = summarising(summary, "The mean is high.")
     s = peter("First.", model=model)
     with pytest.raises(PeterError, match="was not compacted"):
         s.compact()
     s.ask("Second.")
-    assert "41.7" in sent(model) and s.usage.requests == 3
+    assert "is high" in sent(model) and s.usage.requests == 3
 
 
 def test_thinking_cannot_use_up_the_summary():

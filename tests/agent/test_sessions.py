@@ -21,7 +21,7 @@ from peterlite import (
 def echo(request):
     """Runs the prompt as code."""
     last = request.messages[-1]
-    return f"Ran {len(request.messages)}." if last.role == "tool" else py(last.text.split("\n")[-1])
+    return f"Ran m{len(request.messages)}." if last.role == "tool" else py(last.text.split("\n")[-1])
 
 
 def session(*codes, **names):
@@ -36,7 +36,7 @@ def test_rewind_counts_turns_and_redo_returns():
     s = session("xs.append(1); peter.result('one')", "xs.append(2)", "y = 3", xs=xs)
     assert s.rewind(1, preview=True).items and (xs, s.turns) == ([1, 2], 3)
     assert s.rewind(1).complete
-    assert (xs, s.turns, s.value, s.text, len(s.messages)) == ([1], 1, "one", "Ran 3.", 4)
+    assert (xs, s.turns, s.value, s.text, len(s.messages)) == ([1], 1, "one", "Ran m3.", 4)
     s.rewind(0)
     assert (xs, s.code, s.text, s.value) == ([], "", "", None)
     s.redo(), s.redo()

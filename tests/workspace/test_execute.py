@@ -50,6 +50,7 @@ def test_a_traceback_shows_only_the_agents_lines_and_earlier_ones_stand():
         "  line 4: f()",
         "  line 3, in f: return df['nope']",
         "KeyError: 'nope'",
+        "df has: 'a'.",
         "[created: n, f]",
     ]
     assert s.code == "n = 1\ndef f():\n    return df['nope']"

@@ -1,0 +1,138 @@
+"""What the model is shown, and how it is helped out of a mistake."""
+
+import sqlite3
+
+import pytest
+from support import act, call, py, results, run_code, unreachable
+
+from peterlite import BudgetError, FakeModel, PeterError, Reply, cassette, describe, peter
+
+pd = pytest.importorskip("pandas")
+
+
+def sales():
+    return pd.DataFrame({"Unit Price": [1.0, None], "shop": ["north", "south"]})
+
+
+@pytest.mark.parametrize(
+    ("code", "hint"),
+    [
+        ("sales['unit_price']", "Did you mean 'Unit Price'?"),
+        ("sales.shops", "Did you mean 'shop'?"),
+        ("sales[['shop', 'Price']]", "Did you mean 'Unit Price'?"),
+        ("sales.groupby('region')", "sales has: 'Unit Price', 'shop'."),
+        ("rows[0]['Total']", "Did you mean 'total'?"),
+        ("db.execute('select amont from orders')", "Did you mean 'amount'?"),
+        ("sale.head()", "Did you mean sales?"),
+        ("shop.count()", "sales['shop']"),
+        ("np.mean([1])", "import numpy as np"),
+        ("open('sales.csv')", "already in memory: sales"),
+    ],
+)
+def test_a_wrong_name_is_answered_with_the_nearest(code, hint):
+    db = sqlite3.connect(":memory:")
+    db.execute("create table orders (amount)")
+    assert hint in run_code(code, {"sales": sales(), "rows": [{"total": 1}], "db": db})
+    db.close()
+
+
+def test_under_schema_no_label_made_from_data_is_suggested():
+    steps = "by = sales.set_index('shop')['Unit Price']", "by['nort']"
+    s = act(*steps, workspace={"sales": sales()}, context="schema")
+    assert "north" not in str(s.messages)
+
+
+@pytest.mark.parametrize("code", ["{}['k']", "print(6 * 7)"])
+def test_a_model_that_repeats_itself_is_told_and_then_stopped_as_is_its_replay(code):
+    for model in (FakeModel(lambda request: py(code)), unreachable()):
+        with cassette("c.jsonl"), pytest.raises(BudgetError, match="repeated") as caught:
+            peter("Go.", model=model)
+        told = ["same result" in text for text in results(caught.value.session)]
+        assert told == [False, True, True, True]
+
+
+def test_a_repeat_that_gets_somewhere_goes_on():
+    s = act(*["xs.append(1); print('added')", "n += 1"] * 6, workspace={"xs": [], "n": 0})
+    assert (s.status, s.workspace["n"]) == ("idle", 6)
+
+
+def test_a_result_from_a_step_that_then_failed_is_dropped():
+    s = act("peter.result(1)", "peter.result(2); assert False")
+    assert s.value is None
+    assert act("peter.result(1)", "1 / 0", returns=int).value == 1
+    with pytest.raises(PeterError, match="did not return"):
+        peter("Go.", model=FakeModel([py("peter.result(2); 1 / 0"), *"abc"]), returns=int)
+
+
+def test_a_value_that_was_cut_off_is_not_accepted():
+    model = FakeModel([Reply("12", stop="length"), "1234"])
+    assert peter("Go.", model=model, returns=int, tools="none").value == 1234
+
+
+def test_the_system_prompt_and_tools_are_small():
+    request = peter.preview("Go.", model=FakeModel([]))
+    assert request.tokens["system"] + request.tokens["tools"] < 785  # `ask` adds 65
+    assert "pandas" in request.system and "decide" in request.system
+
+
+def test_a_wide_table_shows_its_rows_and_missing_values():
+    wide = pd.DataFrame({f"measurement_{n}": [n + 0.25, None] for n in range(40)})
+    text = peter.preview("Go.", wide, model=FakeModel([])).messages[0].text
+    assert "39.25" in text and "missing: 'measurement_0' 1" in text
+
+
+def test_lazy_frames_and_engines_show_their_columns():
+    polars, sqlalchemy = pytest.importorskip("polars"), pytest.importorskip("sqlalchemy")
+    assert "'units' Int64" in describe(polars.LazyFrame({"units": [1]}))
+    engine = sqlalchemy.create_engine("sqlite:///shop.db")
+    pd.DataFrame({"units": [1]}).to_sql("orders", engine, index=False)
+    assert "orders(units BIGINT)" in describe(engine)
+    engine.dispose()
+
+
+def test_the_users_tables_come_before_the_agents_scratch_names():
+    workspace = {"sales": sales()}
+    act("\n".join(f"tmp{n} = [{n}]" for n in range(30)), workspace=workspace)
+    text = peter.preview("Go.", model=FakeModel([]), workspace=workspace).messages[0].text
+    assert text.startswith("<other_variables>\nsales:")
+
+
+def test_what_the_user_changed_between_turns_is_told():
+    workspace = {"rate": 5, "same": [1], "gone": 1}
+    s = act("print(rate, same, gone)", workspace=workspace)
+    workspace["rate"] = 7
+    del workspace["gone"]
+    text = peter.preview(s, "Again.").messages[-1].text
+    assert "rate: int: 7" in text and "gone: deleted" in text and "same" not in text
+
+
+def test_a_progress_bar_shows_its_last_state_and_makes_no_drift():
+    code = "for n in range(9): print(f'\\r{n}/8 [{speed}it/s]', end='')\nprint('\\ntotal 36')"
+    for speed, model in ((12, FakeModel([py(code), "Done."])), (97, unreachable())):
+        with cassette("c.jsonl"):
+            s = peter(
+                "Go.", model=model, workspace={"__builtins__": builtins(speed=speed)}, mode="auto"
+            )
+        assert results(s)[0].startswith(f"8/8 [{speed}it/s]\ntotal 36")
+
+
+def builtins(**more):
+    return {**vars(__import__("builtins")), **more}
+
+
+def test_a_tools_table_is_not_cut():
+    def notes():
+        return pd.DataFrame({"text": [f"{'long ' * 30}end {n}" for n in range(80)]})
+
+    assert "end 40\n" in results(act(call("notes"), tools=[notes]))[0]
+
+
+def test_a_pydantic_field_is_a_default():
+    pydantic = pytest.importorskip("pydantic")
+
+    def top(shop: str = pydantic.Field(), count: int = pydantic.Field(3, gt=0)):
+        return [shop, count]
+
+    s = act(call("top", shop="a"), call("top"), call("top", shop="a", count=0), tools=[top])
+    assert results(s)[0] == '["a", 3]'
+    assert "lacks 'shop'" in results(s)[1] and "exclusiveMinimum" in results(s)[2]
