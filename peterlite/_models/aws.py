@@ -67,9 +67,7 @@ def _profile(name: str | None) -> tuple[str, dict[str, str]]:
         path = Path(os.path.expanduser(os.environ.get(variable) or usual))
         parser = configparser.RawConfigParser(strict=False)
         try:
-            data = path.read_bytes()
-            mark, encoding = files.sniff(data)
-            parser.read_string(data[len(mark) :].decode(encoding, "replace"))
+            parser.read_string(files.decode(path.read_bytes(), path))
         except (FileNotFoundError, NotADirectoryError):
             continue
         except (OSError, configparser.Error) as error:  # its text could quote a key

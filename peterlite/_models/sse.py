@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
-
 from .faults import Fault
 
 MAX_EVENT_BYTES = 32 * 1024 * 1024
@@ -16,7 +14,7 @@ class EventParser:
     def __init__(self) -> None:
         self.stray = b""  # lines that are not SSE, such as an error page sent with status 200
         self._partial: list[bytes] = []
-        self._data: list[bytes] = []
+        self._data: list[str] = []
         self._held = 0
         self._after_cr = False
 
@@ -35,16 +33,15 @@ class EventParser:
         *lines, rest = b"".join(self._partial).split(b"\n")
         self._partial = [rest]
         payloads = []
-        for line in lines:
-            line = line.removeprefix(codecs.BOM_UTF8)
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].removeprefix(b" "))
+        for line in (raw.decode("utf-8-sig", "replace") for raw in lines):
+            if line.startswith("data:"):
+                self._data.append(line[5:].removeprefix(" "))
             elif not line:
                 if self._data:
-                    payloads.append(b"\n".join(self._data).decode("utf-8", "replace"))
+                    payloads.append("\n".join(self._data))
                 self._data, self._held = [], len(rest)
-            elif not line.startswith((b":", b"event:", b"id:", b"retry:")):
-                self.stray = (self.stray + line + b"\n")[:KEPT_STRAY_BYTES]
+            elif not line.startswith((":", "event:", "id:", "retry:")):
+                self.stray = (self.stray + f"{line}\n".encode())[:KEPT_STRAY_BYTES]
         return payloads
 
     def close(self) -> list[str]:

@@ -30,7 +30,7 @@ sso_session = corp
 @pytest.fixture
 def signed(server, monkeypatch):
     (Path.home() / ".aws").mkdir()
-    (Path.home() / ".aws/credentials").write_text(CREDENTIALS, "utf-16", newline="\r\n")
+    (Path.home() / ".aws/credentials").write_text(CREDENTIALS, "utf-8-sig", newline="\r\n")
     (Path.home() / ".aws/config").write_text(CONFIG, "utf-8-sig")
     monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", server.url)
     server.script = lambda seen: "ok"
