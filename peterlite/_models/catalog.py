@@ -3,6 +3,7 @@
 `modelsdev.condense` writes a row for each. It may have `family`, `released`, `window` and `output`
 (tokens), `images` and `schema` (whether it takes them), `price` and `tiers`. If it `reasons`, that
 is set by one of `efforts`, by a `budget` (least and most tokens), or by an on-off `toggle`.
+A `retired` model is past its shutdown: it is not offered, but a gateway may still serve it.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from .known import PROVIDERS
 
 FORMAT, VERSION = "peterlite-catalog", 1
 _MAKERS = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
+_DATE = r"-\d{8}|-\d{4}-\d\d-\d\d|-\d\d-\d{4}"
 
 unsaved: dict[str, Any] = {}  # a refresh that could not be written
 
@@ -39,28 +41,73 @@ def current() -> Mapping[str, Any]:
 
 
 def facts(provider: str, model_id: str) -> Mapping[str, Any]:
-    """A model served elsewhere than the catalog lists it has the same abilities, but no price."""
-    known = PROVIDERS.get(provider)
+    """Return a model's row.
+
+    A model served elsewhere than the catalog lists it has the same abilities, but no price. One
+    that is not listed at all has only the limits of its `predecessor`.
+    """
+    known, listed = PROVIDERS.get(provider), current()["providers"]
     if known and known.get("local"):
         return {}
-    if known and (row := current()["providers"].get(provider, {}).get(model_id)):
-        return dict(row)
-    if not (found := re.search(r"(?:^|[/.])((claude|gpt|gemini)-[\w.-]+)", model_id)):
-        return {}
-    maker = _MAKERS[found[2]]
-    plain = re.sub(r"(-\d{8}|-\d{4}-\d\d-\d\d)?(-v\d+)?$", "", found[1], count=1)
-    plain = plain.replace(".", "-") if maker == "anthropic" else plain
-    row = current()["providers"][maker].get(plain, {})
-    borrowed = {name: value for name, value in row.items() if name not in ("price", "tiers")}
-    if row and maker == "openai":
+    rows = listed.get(provider, {}) if known else {}
+    if model_id in rows:
+        return dict(rows[model_id])
+    maker = None
+    if found := re.search(r"(?:^|[/.])((claude|gpt|gemini)-[\w.-]+)", model_id):
+        maker = _MAKERS[found[2]]
+        rows = listed[maker]
+        model_id = re.sub(rf"({_DATE})?(-v\d+)?$", "", found[1], count=1)
+        model_id = model_id.replace(".", "-") if maker == "anthropic" else model_id
+    if model_id in rows:
+        borrowed = {k: v for k, v in rows[model_id].items() if k not in ("price", "tiers")}
+    else:
+        row = rows.get(predecessor(model_id, rows), {})
+        borrowed = {name: row[name] for name in ("window", "output") if name in row}
+    if borrowed and maker == "openai":
         borrowed["max_tokens_field"] = "max_completion_tokens"
     return borrowed
 
 
+def predecessor(model_id: str, rows: Mapping[str, Any]) -> str | None:
+    """Name the newest listed model of the same family that is no later than this one.
+
+    For a new family in a maker's latest generation, that is the maker's newest model.
+    """
+    words, number = family_words(model_id), version(model_id)
+    if not (words and number):
+        return None
+    makers = [name for name in rows if family_words(name)[:1] == words[:1] and version(name)]
+    related = [name for name in makers if family_words(name) == words and version(name) <= number]
+    if (
+        not related
+        and words[0] in _MAKERS
+        and all(version(name)[0] <= number[0] for name in makers)
+    ):
+        related = makers
+    return max(related, key=lambda name: _recency(name, rows), default=None)
+
+
+def family_words(model_id: str) -> list[str]:
+    """Return the words that all versions of a model share: `claude` and `opus`, for example."""
+    return [word for word in re.findall("[a-z]+", model_id.lower()) if word != "preview"]
+
+
+def version(model_id: str) -> tuple[int, ...]:
+    """Return the version in an id, such as (5, 6). Dates and sizes are not part of it."""
+    found = re.search(r"(?<![\d.])(\d\d?)(?:[.-](\d\d?)\b)?\b", re.sub(_DATE, "", model_id))
+    return (int(found[1]), int(found[2] or 0)) if found else ()
+
+
 def newest(provider: str, family: str) -> str:
+    """Name the model that an alias of this family means."""
     rows = current()["providers"][provider]
     members = [name for name in rows if rows[name].get("family") == family and "latest" not in name]
-    return str(max(members, key=lambda name: (rows[name].get("released", ""), -len(name))))
+    return str(max(members, key=lambda name: _recency(name, rows)))
+
+
+def _recency(name: str, rows: Mapping[str, Any]) -> tuple[Any, ...]:
+    row = rows[name]
+    return not row.get("retired"), version(name), row.get("released", ""), -len(name)
 
 
 def cost(row: Mapping[str, Any], usage: Usage, cache_write_tokens: int) -> float | None:

@@ -70,9 +70,11 @@ def models(query: str | None = None, refresh: bool = False) -> list[ModelInfo]:
     listed = [
         _model(f"{name}/{model_id}", row, meanings)
         for name, rows in catalog.current()["providers"].items()
+        # A model with no date is newer than the source of the dates.
         for model_id, row in sorted(
-            rows.items(), key=lambda p: p[1].get("released", ""), reverse=True
+            rows.items(), key=lambda p: p[1].get("released", "9999"), reverse=True
         )
+        if not row.get("retired")
     ]
     words = (query or "").lower().split()
     return [m for m in listed if all(w in " ".join((m.name, *m.aliases)).lower() for w in words)]

@@ -104,6 +104,35 @@ def test_wrong_model_options(options):
         Provider("openai").model("m", **options)
 
 
+@pytest.mark.parametrize(
+    ("name", "like"),
+    [
+        ("anthropic/claude-sonnet-9", "sonnet"),
+        ("anthropic/claude-haiku-9-1-20990101", "haiku"),
+        ("bedrock/eu.anthropic.claude-opus-9-v1:0", "opus"),
+        ("anthropic/claude-novel-9", "opus"),
+        ("openai/gpt-9-sol", "gpt"),
+        ("google/gemini-9-flash", "flash"),
+        ("xai/grok-9", "xai"),
+    ],
+)
+def test_an_unlisted_model_has_the_limits_of_its_family_and_no_price(name, like):
+    [newest] = [model for model in peterlite.models() if like in model.aliases]
+    facts = catalog.facts(*name.split("/"))
+    assert (resolve(name).window, facts["output"]) == (newest.window, newest.max_tokens)
+    assert "price" not in facts
+
+
+@pytest.mark.parametrize("name", ["anthropic/claude-3-haiku", "openai/gpt-4", "openai/gpt-oss-20b"])
+def test_an_older_or_unrelated_model_borrows_no_limits(name):
+    assert resolve(name).window is None
+
+
+def test_a_retired_model_is_not_offered_but_is_still_known():
+    assert peterlite.models("anthropic/claude-sonnet-4-5") == []
+    assert resolve("anthropic/claude-sonnet-4-5").window == 200_000
+
+
 def test_refreshing(mirror):
     newest, dated = peterlite.models("OPUS-9 anthropic", refresh=True)
     assert (newest.aliases, newest.thinking, newest.window) == (("opus",), ("off", "high"), 1000)

@@ -134,8 +134,8 @@ def test_a_local_servers_name_alone_means_its_only_model(server, monkeypatch, na
 @pytest.mark.parametrize(
     ("text", "name", "thinking"),
     [
-        ("sonnet", "anthropic/claude-sonnet-5-5", None),
-        ("gpt:low", "openai/gpt-6.1-sol", "low"),
+        ("sonnet", "anthropic/claude-sonnet-5-6", None),
+        ("gpt:low", "openai/gpt-6.2-sol", "low"),
         ("ollama/qwen3:4b", "ollama/qwen3:4b", None),
         ("ollama/qwen3:4b:off", "ollama/qwen3:4b", "off"),
         ("bedrock/x-v1:0", "bedrock/x-v1:0", None),
