@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -127,7 +128,7 @@ def request(
                 raw = pools.send(method, url, body, headers, timeouts, resend or method == "GET")
             except (_urllib3().exceptions.HTTPError, OSError) as error:
                 cancel.check()
-                raise _explain(error, route, idle_timeout) from None
+                raise _explain(error, route, idle_timeout, ca_bundle) from None
             raw.decode_content = True
             response = Response(raw, route, idle_timeout, cancel, watching.pop_all())
         if not (300 <= response.status < 400 and "location" in response.headers):
@@ -204,15 +205,35 @@ def _new_manager(proxy: str, ca_bundle: str | None) -> Any:
         raise ConfigError(f"The proxy address {origin(proxy)} cannot be read.") from None
 
 
-def _explain(error: Exception, route: str, idle: float) -> NetworkError:
+def _certificate_advice(ca_bundle: str | None) -> str:
+    """Say how to get a certificate trusted. Some installs of Python trust no authority at all."""
+    import platform
+    import ssl
+
+    paths = ssl.get_default_verify_paths()
+    has_folder = paths.capath and os.listdir(paths.capath)  # a folder's are loaded on demand
+    if ca_bundle or has_folder or ssl.create_default_context().cert_store_stats()["x509"]:
+        return "To trust a company's certificate authority, set ca_bundle= or SSL_CERT_FILE"
+    advice = "Install the system's ca-certificates package"
+    if platform.system() == "Darwin":
+        folder = "/Applications/Python {}.{}".format(*sys.version_info)
+        advice = f'If it is from python.org, run "Install Certificates.command" in "{folder}"'
+    return (
+        f"This Python has no root certificates. {advice}, "
+        "or set SSL_CERT_FILE to the file that `python -m certifi` names"
+    )
+
+
+def _explain(
+    error: Exception, route: str, idle: float, ca_bundle: str | None = None
+) -> NetworkError:
     errors = _urllib3().exceptions
     if isinstance(error, errors.ReadTimeoutError):
         return NetworkError(f"{route} sent nothing for {idle:g} s (idle_timeout)")
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        advice = _certificate_advice(ca_bundle)
         return NetworkError(
-            f"the certificate of {route} is not trusted ({error}). To trust a company's "
-            "certificate authority, set ca_bundle= or SSL_CERT_FILE",
-            retry=False,
+            f"the certificate of {route} is not trusted ({error}). {advice}", retry=False
         )
     if isinstance(error, errors.ConnectTimeoutError | errors.ProxyError):
         cause = getattr(error, "original_error", error)

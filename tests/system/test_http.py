@@ -8,6 +8,7 @@ import socket
 import socketserver
 import ssl
 import threading
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -42,9 +43,21 @@ class Tunnel(socketserver.BaseRequestHandler):
                 other[source].sendall(data)
 
 
-def test_an_unknown_authority_is_refused_at_once(tls_server, waits):
+@pytest.mark.parametrize(
+    ("system", "advice"), [("Darwin", "Install Certificates.command"), ("Linux", "ca-certificates")]
+)
+def test_a_python_with_no_certificates_is_told_so(tls_server, monkeypatch, system, advice):
+    monkeypatch.setattr(ssl.SSLContext, "load_default_certs", lambda *_: None)
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: SimpleNamespace(capath=None))
+    monkeypatch.setattr("platform.system", lambda: system)
+    with pytest.raises(ProviderError, match=f"no root certificates.*{advice}"):
+        complete("Hi", model=tls_server.model())
+
+
+def test_an_unknown_authority_is_refused_at_once(tls_server, waits, tmp_path):
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
     with pytest.raises(ProviderError, match=r"not trusted.*ca_bundle"):
-        complete("Hi", model=tls_server.model(retries=3))
+        complete("Hi", model=tls_server.model(retries=3, ca_bundle=tmp_path / "other.pem"))
     assert waits == []
     with pytest.raises(ConfigError, match=r"nope\.pem does not exist"):
         complete("Hi", model=tls_server.model(ca_bundle="nope.pem"))
