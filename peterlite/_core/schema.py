@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import re
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .depth import MAX_DEPTH, is_too_deep
@@ -38,6 +38,7 @@ _BOUNDS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
     "minProperties": ("object", lambda value, size: len(value) >= size),
     "maxProperties": ("object", lambda value, size: len(value) <= size),
 }
+_FLAGGED = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 _HOLD_ONE = ("items", "additionalProperties", "not")
 _HOLD_MANY = ("anyOf", "oneOf", "allOf", "prefixItems")
 _HOLD_NAMED = ("properties", "$defs", "definitions")
@@ -98,11 +99,10 @@ def check(value: Any, schema: Schema | bool, where: str, root: Schema | None = N
     options = [schema["const"]] if "const" in schema else schema.get("enum")
     if options is not None and not any(same_constant(value, option) for option in options):
         raise mismatch(where, f"one of {options}", value)
-    for keyword in schema:
-        if keyword in _BOUNDS:
-            applies_to, holds = _BOUNDS[keyword]
-            if _TYPES[applies_to](value) and not holds(value, schema[keyword]):
-                raise mismatch(where, f"within {keyword}={schema[keyword]!r}", value)
+    for keyword, bound in _bounds(schema):
+        applies_to, holds = _BOUNDS[keyword]
+        if _TYPES[applies_to](value) and not holds(value, bound):
+            raise mismatch(where, f"within {keyword}={bound!r}", value)
     _check_combinations(value, schema, where, root)
     if isinstance(value, dict):
         _check_object(value, schema, where, root)
@@ -115,6 +115,16 @@ def check(value: Any, schema: Schema | bool, where: str, root: Schema | None = N
 
 def same_constant(value: object, option: object) -> bool:
     return isinstance(value, bool) == isinstance(option, bool) and (value == option) is True
+
+
+def _bounds(schema: Schema) -> Iterator[tuple[str, Any]]:
+    """Yield each limit. In draft 4, `exclusiveMinimum` is a flag that makes `minimum` strict."""
+    for keyword, bound in schema.items():
+        if keyword in _FLAGGED and isinstance(bound, bool):
+            if bound and _FLAGGED[keyword] in schema:
+                yield keyword, schema[_FLAGGED[keyword]]
+        elif keyword in _BOUNDS:
+            yield keyword, bound
 
 
 def _check_object(value: dict[str, Any], schema: Schema, where: str, root: Schema) -> None:

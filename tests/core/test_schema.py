@@ -12,6 +12,8 @@ NODE = {"type": "object", "properties": {"next": {"$ref": "#"}}}
         ({"type": "integer"}, 2.0, 2.5),
         ({"const": 1}, 1, True),
         ({"exclusiveMaximum": 3}, 2, 3),
+        ({"minimum": 0, "exclusiveMinimum": True}, 0.5, 0),
+        ({"maximum": 5, "exclusiveMaximum": False}, 5, 6),
         ({"multipleOf": 0.1}, 0.3, 0.35),
         ({"pattern": "^a"}, "ab", "ba"),
         ({"uniqueItems": True}, [1, 2], [1, 1]),

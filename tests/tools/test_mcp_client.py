@@ -470,3 +470,24 @@ def test_a_listed_tool_leaves_a_schema_beyond_the_checker_to_its_server(web):
         model = FakeModel([{"tool": "mcp__lab__echo", "input": {"a": "b"}}, "Done."])
         peter("Go.", model=model, tools=server.list_tools(), mode="auto")
     assert model.requests[-1].messages[-1].text == '{"a": "b"}'
+
+
+@pytest.mark.parametrize(
+    ("second", "listed"),
+    [
+        ({"result": {"tools": [entry("two")]}}, 2),
+        ({"result": {"tools": [entry("one")], "nextCursor": ""}}, 1),
+        ({"error": {"code": -32602, "message": "Invalid cursor"}}, 1),
+    ],
+)
+def test_an_empty_cursor_is_followed_once(web, second, listed):
+    site = web("stateless")
+
+    def turn_page(request):
+        is_second = request.method == "POST" and "cursor" in request.json().get("params", {})
+        first = {"result": {"tools": [entry("one")], "nextCursor": ""}}
+        site.brain.rigged["tools/list"] = second if is_second else first
+
+    site.guard = turn_page
+    with McpServer(url=site.url) as server:
+        assert len(server.list_tools()) == listed

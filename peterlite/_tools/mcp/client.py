@@ -143,10 +143,13 @@ class Client:
     def list_tools(self, seconds: float, cancel: Cancel) -> list[Json]:
         self.is_stale, params = False, Json()
         tools: dict[str, Json] = {}
+        was_empty = False
         for _ in range(_MAX_PAGES):
             try:
                 page = self._request("tools/list", params, seconds, cancel)
-            except RpcError:
+            except RpcError as error:
+                if params.get("cursor") == "" and error.code == jsonrpc.INVALID_PARAMS:
+                    break
                 if "tools" in self._capabilities:
                     raise
                 return []
@@ -156,9 +159,11 @@ class Client:
                     shown = secrets.redact_json(entry)
                     shown |= {"name": entry["name"], "inputSchema": part(shown, "inputSchema")}
                     tools[entry["name"]] = shown
-            if not page.get("nextCursor"):
+            cursor = page.get("nextCursor")
+            # An empty cursor is a cursor. Servers that mean "no more" by it repeat it or refuse it.
+            if cursor is None or (cursor == "" and was_empty):
                 break
-            params = {"cursor": page["nextCursor"]}
+            params, was_empty = {"cursor": cursor}, was_empty or cursor == ""
         else:
             raise RpcError(jsonrpc.INTERNAL, "its list of tools never ends")
         if self._address.url and self.version == STATELESS:
