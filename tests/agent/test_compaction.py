@@ -2,7 +2,7 @@
 
 import pytest
 
-from peterlite import FakeModel, PeterError, Reply, peter
+from peterlite import FakeModel, PeterError, PeterWarning, Reply, peter
 
 UNUSABLE = [Reply(""), Reply(" \n"), Reply("", stop="length"), Reply("So far", stop="length")]
 
@@ -49,3 +49,14 @@ def test_thinking_cannot_use_up_the_summary():
     model = summarising("Notes.")
     peter("First.", model=model).compact()
     assert (model.requests[-1].thinking, model.requests[-1].max_tokens) == ("off", None)
+
+
+def test_a_run_goes_on_without_a_summary_only_while_the_history_fits():
+    model = summarising(Reply("", stop="length"), "word " * 400)
+    model.window = 8000
+    s = peter("First.", model=model)
+    with pytest.warns(PeterWarning, match="cut off"), pytest.raises(PeterError, match="too long"):
+        for _ in range(30):
+            s.ask("Next.")
+    last = [request for request in model.requests if request.tools][-1]
+    assert last.messages[0].text == "First." and len(last.messages) == 2 * s.turns - 3
