@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from .secrets import known, name_in, redact
+from .secrets import known, name_in, redact_known
 
 
 def redact_error(error: BaseException) -> None:
@@ -28,7 +28,7 @@ def redact_error(error: BaseException) -> None:
                     setattr(one, field, cleaned)
         with contextlib.suppress(Exception):
             if name_in(text := str(one)):  # a __str__ of its own, which reads from elsewhere
-                kind, text = type(one), redact(text)
+                kind, text = type(one), redact_known(text)
                 body = {"__str__": lambda _, text=text: text, "__module__": kind.__module__}
                 one.__class__ = type(kind.__name__, (kind,), {**body, "__slots__": ()})
 
@@ -36,13 +36,13 @@ def redact_error(error: BaseException) -> None:
 def _cleaned(value: Any, *, shown: bool) -> Any:
     """`value` itself if it is clean. An object that gets `shown` may give way to its repr."""
     if isinstance(value, str):
-        return redact(value)
+        return redact_known(value)
     if type(value) in (list, tuple):
         items = [_cleaned(item, shown=shown) for item in value]
         is_same = all(new is old for new, old in zip(items, value, strict=True))
         return value if is_same else type(value)(items)
     if isinstance(value, bytes) and name_in(text := value.decode("latin-1")):
-        return redact(text).encode("latin-1", "replace")
+        return redact_known(text).encode("latin-1", "replace")
     if shown and not isinstance(value, BaseException) and name_in(text := repr(value)):
-        return redact(text)
+        return redact_known(text)
     return value

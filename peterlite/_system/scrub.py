@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from . import credentials, files, places, secrets, settings
 # Where keys belong, and copies that must stay exact. Cleaning these would lose something.
 _KEPT_FILES = re.compile(r"\.env(?:\..*|rc)?|.*\.env")
 _KEPT_FOLDERS = {".git", ".hg", "node_modules", "site-packages", "__pycache__"}
-_CASSETTE = '"peterlite-cassette"'
+_CASSETTE, _SESSION = '"peterlite-cassette"', '"peterlite-session"'
 
 
 def scrub(*paths: str | os.PathLike[str], preview: bool = False) -> dict[Path, list[str]]:
@@ -117,11 +118,18 @@ def _clean_lines(text: str, path: Path) -> tuple[str, list[str]]:
     for number, line in enumerate(lines):
         try:
             old[number] = json.loads(line)
-            names += [name for item in _strings(old[number]) for name in secrets.names_in(item)]
         except (ValueError, RecursionError):
             lines[number], found = _clean_text(line)
             names += found
-    new = secrets.redact_json(list(old.values()))
+    # Only our own records lose what merely looks like a secret: a user's file may need it.
+    is_ours = _is_cassette(path) or _SESSION in lines[0]
+    new = [
+        secrets.redact_record(one)
+        if is_ours and isinstance(one, dict)
+        else secrets.redact_json(one)
+        for one in old.values()
+    ]
+    names = [*(_marked(new) - _marked(list(old.values()))), *names]
     if names and _is_cassette(path):
         registry.service("cassette_relink")(path, list(old.values()), new)
     for (number, before), after in zip(old.items(), new, strict=True):
@@ -130,6 +138,12 @@ def _clean_lines(text: str, path: Path) -> tuple[str, list[str]]:
             line = re.sub("[\x85\u2028\u2029\ud800-\udfff]", lambda c: json.dumps(c[0])[1:-1], line)
             lines[number] = line + "\r" * lines[number].endswith("\r")
     return "\n".join(lines), list(dict.fromkeys(names))
+
+
+def _marked(value: Any) -> Counter[str]:
+    """How often each secret's name stands in a mark."""
+    marks = (mark for text in _strings(value) for mark in secrets.MARK.findall(text))
+    return Counter(mark.removeprefix("[secret:").removesuffix("]") for mark in marks)
 
 
 def _strings(value: Any) -> Iterator[str]:

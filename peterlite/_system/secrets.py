@@ -1,4 +1,7 @@
-"""Values that must never be stored or shown. They become `[secret:NAME]`."""
+"""Replace secrets with `[secret:NAME]`, and keep them from child processes.
+
+A secret is known when it was declared, as in a variable. Others are found by shape and place.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +14,10 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import environment
+from . import environment, secret_names, secret_shapes
+from .secret_shapes import MARK as MARK
 
 MIN_LENGTH = 8  # a shorter value would match ordinary text
-MARK = re.compile(r"\[secret:[^][\n]{1,100}\]")
 _SECRET_NAME = re.compile(
     r"(?:(?:^|_)(?:(?<!PUBLIC_)KEY|APIKEY|PASS|PAT|AUTH|CREDENTIALS?|ACCESS_KEY_ID)"
     r"|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|_PWD)(?:_?\d+)?$"
@@ -28,12 +31,29 @@ _WORDS = r"[a-z]{1,14}(?:[_.-][a-z]{1,14}){0,2}|\d{1,4}"
 _LOGIN = r"://([^\s/:@]*)(?::([^\s/]*))?@"
 _PARAMETER = r"(?i)(?:^|[?&; ])[\w-]*?(password|pwd|token|secret|key|sig)=([^&;\s]+)"
 _START = 16  # tables print long cells cut short; this much of one, and an ellipsis, is a match
+_WORD = re.compile(r"[A-Za-z][a-z]{,13}|[A-Z]{1,14}|\d{1,14}")  # it may be part of a longer one
+_MOST_NOTICED = 200
+# The fields of a stored record that hold what a user or a program said, not what a model wrote.
+_OBSERVED = (
+    "ask",
+    "prompt",
+    "system",
+    "before",
+    "text",
+    "output",
+    "results",
+    "printed",
+    "value",
+    "error",
+    "reason",
+)
 _NEEDED_BY_CHILDREN = ("PATH", "HOME", "PWD", "USER", "LOGNAME", "TMPDIR", "SYSTEMROOT")
 
 _lock = threading.Lock()
 # These are replaced whole, so readers need no lock.
 _known: dict[str, str] = {}  # each spelling of each value: its name
 _sorted: list[str] = []
+_noticed: dict[str, str] = {}  # values too short or too unsure to be known; code may hold them
 _longest = 0
 _watched: frozenset[str] = frozenset()
 _seen: Mapping[str, str] | None = None  # the environment, as last searched
@@ -57,9 +77,14 @@ def watch(variable: str) -> None:
 
 
 def remember(name: str, value: str) -> None:
+    """Hide this value wherever it turns up from now on."""
     global _known, _sorted, _longest
     value = value.strip()
-    if len(value) >= MIN_LENGTH and value not in _known:
+    if len(value) < MIN_LENGTH:
+        is_password = re.search(r"(?i)pass|pwd|secret", name) or not _WORD.fullmatch(value)
+        if len(value) >= MIN_LENGTH // 2 and is_password and secret_names.is_secret(name, value):
+            _notice({value: name})
+    elif value not in _known:
         with _lock:
             new = {text: name for text in _spellings(value) if text not in _known}
             _longest = max([_longest, *map(len, new)])
@@ -67,6 +92,14 @@ def remember(name: str, value: str) -> None:
             for text in new:
                 bisect.insort(ordered, text)
             _sorted, _known = ordered, _known | new
+
+
+def _notice(values: dict[str, str]) -> None:
+    global _noticed
+    if values.keys() - _noticed.keys():
+        with _lock:
+            new = [pair for pair in values.items() if pair[0] not in _noticed]
+            _noticed = dict([*_noticed.items(), *new][-_MOST_NOTICED:])
 
 
 def _spellings(value: str) -> Iterator[str]:
@@ -159,21 +192,74 @@ def names_in(text: str) -> list[str]:
     return list(dict.fromkeys(name for _, _, name in _spans(text)))
 
 
-def redact(text: str) -> str:
-    return redact_known(text)
+def redact(text: str, *, after: str = "") -> str:
+    """Hide every secret: those that are known, and those that show by their shape or place.
+
+    `after` is what came before the text and is not shown, such as the header of a table.
+    """
+    whole = after + text
+    found = secret_shapes.find(whole)
+    # A password that was seen under its name may be printed alone next.
+    singles = ((whole[one.start : one.end], one.name) for one in found if one.is_single)
+    _notice({value: name for value, name in singles if _is_distinctive(value)})
+    spans = [(start, end, _mark(name)) for start, end, name in _spans(whole)]
+    for one in found:
+        mark = f'"{_mark(one.name)}"' if one.needs_quotes else _mark(one.name)
+        spans.append((one.start, one.end, mark))
+    spans += _noticed_spans(whole)
+    skip = len(after)
+    shown = [(max(start - skip, 0), end - skip, mark) for start, end, mark in spans if end > skip]
+    return _replaced(text, _merged(shown))
 
 
 def redact_known(text: str) -> str:
-    """Hide only the values known to be secrets. This is for what a model wrote, such as code."""
+    """Hide only the known secrets. This is for what a model wrote, whose code must still run."""
+    return _replaced(text, [(start, end, _mark(name)) for start, end, name in _spans(text)])
+
+
+def redact_cell(column: object, shown: str) -> str:
+    """Hide a table's value, given as its repr, if the column's name says that it is a secret."""
+    name = str(column)
+    return (
+        _mark(name) if secret_names.is_secret(name, shown.strip("'\""), in_column=True) else shown
+    )
+
+
+def _mark(name: str) -> str:
+    return f"[secret:{name}]"
+
+
+def _is_distinctive(value: str) -> bool:
+    """Whether the value is unlike any word, name or number, and so means the secret anywhere."""
+    is_one_piece = re.fullmatch(r"[^\s*]{6,200}", value) and not value.endswith(("...", "…"))
+    return bool(
+        is_one_piece and re.search(r"[A-Za-z]", value) and re.search(r"[^A-Za-z_.-]", value)
+    )
+
+
+def _noticed_spans(text: str) -> Iterator[tuple[int, int, str]]:
+    present = [(value, name) for value, name in _noticed.items() if value in text]
+    if present:
+        text = MARK.sub(lambda mark: "*" * len(mark[0]), text)
+    for value, name in present:
+        pattern = rf"(?:(?<![A-Za-z\d_])|(?<=\\[nrt])){re.escape(value)}(?![A-Za-z\d_])"
+        if _WORD.fullmatch(value):  # a short word is the password only where it is printed alone
+            pattern = rf"(?m)(?:^|(?<=^')){value}(?='?$)"
+        for match in re.finditer(pattern, text):
+            yield *match.span(), _mark(name)
+
+
+def _replaced(text: str, spans: list[tuple[int, int, str]]) -> str:
+    """The text itself, if there is nothing to replace."""
     pieces, done = [], 0
-    for start, end, name in _spans(text):
-        pieces += [text[done:start], f"[secret:{name}]"]
+    for start, end, mark in spans:
+        pieces += [text[done:start], mark]
         done = end
     return "".join([*pieces, text[done:]]) if pieces else text
 
 
 def _spans(text: str) -> list[tuple[int, int, str]]:
-    """Where the secrets are, in order. Those that overlap are one, named after the first."""
+    """Where the known secrets are, in order, with their names."""
     if len(text) < MIN_LENGTH:
         return []
     known = _known
@@ -182,6 +268,7 @@ def _spans(text: str) -> list[tuple[int, int, str]]:
         for value, name in known.items()
         if value[:_START] in text
         for start, end in _occurrences(value, text)
+        if not _is_inside_word(value, text, start, end)
     ]
     if found and "[secret:" in text:  # the password "password" must not eat its own marker
         markers = [
@@ -189,6 +276,20 @@ def _spans(text: str) -> list[tuple[int, int, str]]:
         ]
         inside = {at for start, end in markers for at in range(start, end)}
         found = [span for span in found if not inside.issuperset(range(*span[:2]))]
+    return _merged(found)
+
+
+def _is_inside_word(value: str, text: str, start: int, end: int) -> bool:
+    """The password `postgres` is not in `postgresql`, nor 12345678 in 0.123456789."""
+    if not _WORD.fullmatch(value):
+        return False
+    before = re.sub(r"\\[nrt]|%[\dA-F]{2}", " ", text[max(start - 3, 0) : start])
+    neighbours = before[-1:] + text[end : end + 1]
+    return bool(re.search(r"\d" if value.isdigit() else r"\w", neighbours, re.ASCII))
+
+
+def _merged(found: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
+    """In order. Spans that overlap become one, named after the first."""
     spans: list[tuple[int, int, str]] = []
     for start, end, name in sorted(found, key=lambda span: (span[0], -span[1])):
         if spans and start < spans[-1][1]:
@@ -212,8 +313,9 @@ def _occurrences(value: str, text: str) -> Iterator[tuple[int, int]]:
 
 
 def redact_json(value: Any) -> Any:
+    """Hide the known secrets in every string of a JSON value."""
     if isinstance(value, str):
-        return redact(value)
+        return redact_known(value)
     if isinstance(value, dict):
         return {redact_json(key): redact_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -222,15 +324,30 @@ def redact_json(value: Any) -> Any:
 
 
 def redact_record(record: dict[str, Any]) -> dict[str, Any]:
-    """Hide the secrets in a record of a session or a cassette."""
-    return {name: redact_json(value) for name, value in record.items()}
+    """Hide the secrets in a record of a session or a cassette, and keep the model's code whole."""
+    observed: tuple[str, ...] = () if record.get("role") == "assistant" else _OBSERVED
+    if isinstance(record.get("note"), dict):  # a cassette's; a step's note is the model's own text
+        observed = ("note",)
+    return {
+        name: _redact_observed(value) if name in observed else redact_json(value)
+        for name, value in record.items()
+    }
+
+
+def _redact_observed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return redact_record(value)
+    if isinstance(value, list | tuple):
+        return [_redact_observed(item) for item in value]
+    return redact(value) if isinstance(value, str) else value
 
 
 class Stream:
-    """Redacts text that comes in pieces, holding back only what may be the start of a secret."""
+    """Hides known secrets in text that comes in pieces, holding back what may start one."""
 
     def __init__(self) -> None:
         self._held = ""
+        self._has_words = any(map(_WORD.fullmatch, _sorted))
 
     def feed(self, delta: str) -> str:
         text, values = self._held + delta, _sorted
@@ -247,13 +364,15 @@ class Stream:
             ):
                 cut = start
                 break
+        if self._has_words:  # whether a word is the secret depends on all of it
+            cut -= len(re.split(r"[^\w\\%]", text[max(cut - 100, 0) : cut], flags=re.ASCII)[-1])
         cut = next((start for start, end, _ in _spans(text) if start < cut < end), cut)
         self._held = text[cut:]
-        return redact(text[:cut])
+        return redact_known(text[:cut])
 
     def flush(self) -> str:
         text, self._held = self._held, ""
-        return redact(text)
+        return redact_known(text)
 
 
 def _begins(text: str, values: list[str]) -> bool:

@@ -24,14 +24,14 @@ def stream(model: Model, request: Request) -> Iterator[Any]:
             kind, item.text = item.type, held.feed(item.text)
             if not item.text:
                 continue
-        elif isinstance(item, Reply) and (text := secrets.redact(item.text)) is not item.text:
+        elif isinstance(item, Reply) and (text := secrets.redact_known(item.text)) is not item.text:
             item = replace(item, text=text)
         yield item
 
 
 def _cleaned(request: Request) -> Request:
     """A long history is searched once, and again only when another secret becomes known."""
-    if not (request.messages and secrets.known()):
+    if not request.messages:
         return request
     done, (known, changed, system) = carried(request.messages, "shield", _nothing_cleaned)
     if known != secrets.known():
@@ -51,7 +51,8 @@ def _cleaned(request: Request) -> Request:
 
 def _redacted(message: Message) -> Message:
     """The message itself, if it holds no secret."""
-    text, given = secrets.redact(message.text), [call.arguments for call in message.tool_calls]
+    redact = secrets.redact_known if message.role == "assistant" else secrets.redact
+    text, given = redact(message.text), [call.arguments for call in message.tool_calls]
     arguments = given and secrets.redact_json(given)
     if text is message.text and arguments == given:
         return message

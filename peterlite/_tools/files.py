@@ -6,7 +6,7 @@ import errno
 import io
 import os
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +25,7 @@ MAX_LINES, MAX_CHARACTERS = 2000, 15_000
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB as base64
 _PICTURE = rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
 LONGEST_LINE = 1 << 20
+_EARLIER_LINES = 60  # a private key of 4,096 bits has 52
 _ENDING = r"\r\n|\r(?!\n)|\n"
 TEXT, COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
 
@@ -48,18 +49,41 @@ def read(
 def page(source: Iterable[str], offset: int, limit: int = MAX_LINES) -> Outcome:
     """As many lines as fit in one result."""
     lines: list[str] = []
+    earlier = EarlierLines()
     room, footer, number = MAX_CHARACTERS, "", 0
     for number, line in enumerate(source, 1):
         if number < offset:
+            earlier.add(line)
             continue
         if lines and (len(lines) >= min(limit, MAX_LINES) or len(line) > room):
             footer = f"[The file goes on: read it with offset={number}.]"
             break
-        line = redact(line)  # before cutting, which could split a secret
-        lines.append(line if len(line) <= room else f"{line[:room]} [the line goes on]\n")
+        lines.append(line)
         room -= len(line)
-    text = "".join(lines)
+    text = earlier.redact("".join(lines))  # before cutting, which could split a secret
+    if room < 0:
+        text = f"{text[:MAX_CHARACTERS]} [the line goes on]\n"
     return Outcome(text + footer or f"[The file has {number} lines.]", {"value": text})
+
+
+class EarlierLines:
+    """The lines above those that are shown: a table's header, or the start of a private key."""
+
+    def __init__(self) -> None:
+        self._first = ""
+        self._latest: deque[str] = deque(maxlen=_EARLIER_LINES)
+
+    def add(self, line: str) -> None:
+        """Take the next line that is passed over."""
+        if not self._first:
+            self._first = line
+        elif len(line) <= MAX_CHARACTERS:
+            self._latest.append(line)
+
+    def redact(self, text: str) -> str:
+        """Hide the secrets in the text that comes next."""
+        first = self._first if len(self._first) <= MAX_CHARACTERS else ""
+        return redact(text, after=first + "".join(self._latest))
 
 
 def write(path: str, content: str, encoding: str | None = None) -> Outcome:

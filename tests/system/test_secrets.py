@@ -28,7 +28,7 @@ from peterlite._system import secrets
 from peterlite._system.exceptions import redact_error
 from peterlite._system.secrets import redact
 
-KEY = "sk-test-4f9a8b7c6d5e4f3a2b1c"
+KEY = "sk_own--4f9a8b7c6d5e4f3a2b1c"
 ODD = "p@ss \"w'\\ord/\xe9+?>~1"
 
 
@@ -126,10 +126,10 @@ def test_a_stream_gives_what_the_whole_text_would(parts, size):
 
 def test_a_stream_holds_back_only_a_possible_start():
     stream = secrets.Stream()
-    assert stream.feed("sk-") == "sk-"
+    assert stream.feed("sk_") == "sk_"
     secrets.remember("KEY", KEY)
-    shown = [stream.feed(delta) for delta in ("Use sk-te", "a. ", KEY[:9], KEY[9:] + "!")]
-    assert shown == ["Use ", "sk-tea. ", "", "[secret:KEY]!"]
+    shown = [stream.feed(delta) for delta in ("Use sk_ow", "a. ", KEY[:9], KEY[9:] + "!")]
+    assert shown == ["Use ", "sk_owa. ", "", "[secret:KEY]!"]
 
 
 class Hiding(Exception):

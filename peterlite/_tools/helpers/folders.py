@@ -12,7 +12,6 @@ from ..._analysis.paths import file_effect, inside
 from ..._core.errors import UsageError
 from ..._system import places
 from ..._system.files import NotTextError
-from ..._system.secrets import redact
 from .. import files, gated
 from . import ignoring
 from .calling import codec, count, on_path, place, text, through_gate
@@ -100,20 +99,21 @@ def _matches(
     regex: re.Pattern[str], path: str, encoding: str | None, skipped: _Skipped
 ) -> Iterator[tuple[str, int, str]]:
     is_agents = gated.current() is not None
+    earlier = files.EarlierLines()
     with files.open_text(path, encoding) as file:
-        for number, line in enumerate(files.lines_of(file), 1):
-            line = line.rstrip("\n")
+        for number, whole in enumerate(files.lines_of(file), 1):
+            line = whole.rstrip("\n")
             if len(line) >= files.LONGEST_LINE:
                 skipped.add(_TOO_LONG, f"{path}:{number}")
-            if not (found := regex.search(line)):
-                continue
-            if is_agents:  # before cutting, which could split a secret
-                line = redact(line)
-                found = regex.search(line) or found
-            if len(line) > MAX_LINE:
-                skipped.add(_CUT, f"{path}:{number}")
-                line = _around(line, found.start())
-            yield path, number, line
+            if found := regex.search(line):
+                if is_agents:  # before cutting, which could split a secret
+                    line = earlier.redact(line)
+                    found = regex.search(line) or found
+                if len(line) > MAX_LINE:
+                    skipped.add(_CUT, f"{path}:{number}")
+                    line = _around(line, found.start())
+                yield path, number, line
+            earlier.add(whole)
 
 
 def _around(line: str, position: int) -> str:

@@ -1,0 +1,99 @@
+"""Decide whether a value is a secret, from the name that it stands under."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import NamedTuple
+
+# Every secret-like name holds one of these, so a search can start from them.
+STEM = "pass|pwd|pw\\b|secret|token|key|auth|cred|cookie|sig|pat\\b"
+
+_STAGE = r"(?:_(?:\d+|prod|production|dev|test|staging|live|old|new|hash|value|base|plain))*"
+_ALWAYS = re.compile(
+    r"(?:pass_?(?:words?|wd|phrase|code)|(?:^|_)(?:pwd|pw)|(?<!top_)(?<!trade_)secret"
+    r"|(?:api|secret|access|private|account|signing|encryption|master|license|app|auth|client"
+    r"|subscription|consumer|service|shared)_?keys?(?:_id|_data)?"
+    r"|(?:api|access|refresh|auth|bearer|session|secret|private|bot|github|gitlab|slack)_?tokens?"
+    r"|(?:db|database|sql|pg|postgres|redis|mongo|smtp|mail|ftp|ssh|proxy|admin|root|user)_?pass"
+    rf"){_STAGE}$"
+)
+_UNLESS_A_WORD = re.compile(
+    rf"(?:token|(?:^|_)(?:pass|auth|authorization|credentials?|creds|secrets)){_STAGE}$"
+)
+_IF_RANDOM = re.compile(rf"(?:^|_)(?:key|pat|sig|signature|cookie){_STAGE}$")
+_NEVER = re.compile(
+    r"(?:^|_)(?:has|have|is|use|needs?|requires?|show|num|n|max|min|public|page|next|continuation"
+    r"|eos|bos|pad|unk|sep|cls|mask|stop|start|end|first|last|sort|primary|foreign|partition|cache)_"
+    r"(?:pass[a-z]*|secrets?|token|key)$"
+)
+_NO_VALUE = re.compile(
+    r"(?i:none|null|nil|nan|nat|n/a|<na>|true|false|undefined)|[\W_]*|[xX]{3,}"
+    r"|\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{\{.*\}\}|\{[\w.]*\}|<[\w .-]*>|%s|%\(\w+\)s|%[A-Z_]+%"
+    r"|(?:~|\.\.?)?(?:/[a-z_.-]+){2,}/?"  # where a key is kept, not the key
+)
+_WORD_OR_NUMBER = re.compile(
+    r"\W*[^\W\d_]{1,15}(?:'[a-z]+)?\W*|[\d.,:%/+-]{1,11}|[\d.]+\.\d+|0x\w+|.*\s.*"
+)
+
+
+class Found(NamedTuple):
+    """Where a secret is, and what to call it."""
+
+    start: int
+    end: int
+    name: str
+    is_single: bool = False  # one credential, rather than a cell among many
+    needs_quotes: bool = False  # a number in JSON, which must stay JSON
+
+
+def kind(name: str) -> re.Pattern[str] | None:
+    """Which sort of secret-like name this is, if any."""
+    return _kind(name[-60:])
+
+
+@functools.lru_cache(maxsize=1024)
+def _kind(name: str) -> re.Pattern[str] | None:
+    words = "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)).lower()
+    if _NEVER.search(words):
+        return None
+    return next((one for one in (_ALWAYS, _UNLESS_A_WORD, _IF_RANDOM) if one.search(words)), None)
+
+
+def always_holds_secret(name: str) -> bool:
+    """Whether any value under this name is a secret, as under `password` but not `key`."""
+    return kind(name) is _ALWAYS
+
+
+def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
+    """Whether to hide `value`. A column named `token` or `key` is usually ordinary data."""
+    found = kind(name)
+    if found is None or is_placeholder(value):
+        return False
+    if found is _ALWAYS:
+        return True
+    if found is _UNLESS_A_WORD and not in_column:
+        is_setting = re.search(r".(?:[_-]token|Token|_TOKEN|_PASS)$", name) and value.isalpha()
+        return bool(is_setting or not _WORD_OR_NUMBER.fullmatch(value))
+    is_variable = name.isupper() and name.endswith("_KEY") and not in_column
+    if is_variable and re.fullmatch(r"(?=.*[a-z])(?=.*\d)[A-Za-z\d-]{6,}", value):
+        return True
+    # Hashes and UUIDs serve as the keys of rows.
+    is_row_key = name.lower().endswith("key") and re.fullmatch(r"[\da-f-]+|[\dA-F-]+", value)
+    if is_row_key and (in_column or "-" in value or (name.islower() and name != "key")):
+        return False
+    return is_random(value)
+
+
+def is_placeholder(value: str) -> bool:
+    """Whether this stands for a value that is absent or kept elsewhere, as `${PASSWORD}` does."""
+    return len(value) < 200 and bool(_NO_VALUE.fullmatch(value))
+
+
+def is_random(value: str) -> bool:
+    """Whether this looks generated: long, and switching often between digits and letter cases."""
+    start = value[:100]
+    if not re.fullmatch(r"(?!0x)[\w+/=.~%;-]{16,}", start, re.ASCII):
+        return False
+    switches = re.findall(r"\d(?=[A-Za-z])|[A-Za-z](?=\d)|[a-z](?=[A-Z][^a-z])", start)
+    return len(switches) >= 4
