@@ -56,6 +56,7 @@ def off_loopback(monkeypatch, tmp_path, tmp_path_factory):
     for name, empty in (
         ("_known", {}),
         ("_sorted", []),
+        ("_noticed", {}),
         ("_watched", frozenset()),
         ("_seen", None),
     ):

@@ -81,7 +81,7 @@ class Gate:
             with self._kept(judged, invoking.cover(self.turn, judged), self._keep_file):
                 if not tool.recorded:
                     return self._did(judged, tool.function(**judged.arguments))
-                note = invoking.recorded(self.turn, self.images, judged, as_json=True)
+                note = invoking.recorded(self.turn, self, judged, as_json=True)
         if note.get("error"):
             raise RefusedError(note.get("text", ""), note.get("code", "failed"))
         return self._did(judged, json.loads(note["text"]))
@@ -137,7 +137,7 @@ class Gate:
         if judged.tool is PYTHON:
             return self._run_code(judged, stood if answer else None)
         if judged.tool.recorded:
-            note = invoking.recorded(self.turn, self.images, judged, as_json=False)
+            note = invoking.recorded(self.turn, self, judged, as_json=False)
             text = note.get("text", "")
             return (
                 failure(note["error"], text)

@@ -20,21 +20,27 @@ from .checks import Judged
 from .toolbox import BUILT_IN
 
 if TYPE_CHECKING:
+    from .._tools.gated import Site
     from .turn import Turn
 
 
-def recorded(turn: Turn, images: list[Image], judged: Judged, *, as_json: bool) -> dict[str, Any]:
-    """The cassette's note of the result, made now if there is none. Adds to `images`."""
+def recorded(turn: Turn, site: Site, judged: Judged, *, as_json: bool) -> dict[str, Any]:
+    """The cassette's note of the result, made now if there is none. Adds to `site`."""
     call, bookmark = judged.call, turn.trail.bookmark
     if (note := recorded_result(bookmark, call, required=True)) is None:
+        earlier = len(site.remarks)
         outcome = run(turn, judged, as_json=as_json)
-        images += outcome.images
+        site.images += outcome.images
         found = {"text": secrets.redact(outcome.text), **outcome.evidence}
         note = {
             name: found[name] for name in ("text", "error", "code") if found.get(name) is not None
         }
+        if remarks := site.remarks[earlier:]:
+            note["texts"] = [secrets.redact(remark) for remark in remarks]
         if bookmark:
             bookmark.remember("result", call, note)
+    else:
+        site.remarks += note.get("texts", ())
     return note
 
 

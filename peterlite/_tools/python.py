@@ -9,6 +9,7 @@ from .._core.cancel import Cancelled, Halted
 from .._core.errors import ReplayError
 from .._core.risk import Risk
 from .._core.tools import Outcome, Tool
+from .._system.secrets import redact
 from .._workspace import privacy
 from .._workspace.execute import Execution, error_line, execute, format_error, show
 from .._workspace.output import as_on_screen, without_redraws
@@ -113,7 +114,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
         done.ran.strip("\n") if done.ran.strip() else "",
         code[len(done.ran) :].strip("\n"),
         note or "",
-        "\n".join(part for part in (parts[0], done.value) if part)[:_KEPT_OUTPUT],
+        redact("\n".join(part for part in (parts[0], done.value) if part))[:_KEPT_OUTPUT],
         "" if error is None else (veil.error if veil else error_line)(error),
         done.changes,
         has_value=done.value is not None,

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from .._system.secrets import redact_cell
 from .brief import brief, cut, listed
 from .libraries import database_of, database_tables, is_a, is_array, query, quoted
 
@@ -33,22 +34,26 @@ def describe_data(obj: Any, room: int) -> str | None:
         labelled = not is_a(obj.index, "pandas", "RangeIndex")
         heading = "first rows, each after its index label" if labelled else "first rows"
         rows = list(_corner(obj).itertuples(index=labelled, name=None))
-        return _with_rows(text, rows, room, heading)
+        columns = [obj.index.name] if labelled else []
+        return _with_rows(text, [*columns, *obj.columns[:_COLUMNS]], rows, room, heading)
     if is_a(obj, "polars", "DataFrame"):
         # A list cell can be of any length, and only a cell read alone stays a view.
         rows = list(zip(*map(_polars_cells, _corner(obj).get_columns()), strict=True))
-        return _with_rows(text, rows, room, "first rows")
+        return _with_rows(text, obj.columns, rows, room, "first rows")
     if is_array(obj):
         values, total = [_cell(value) for value in obj.flat[:_VALUES]], obj.size
     elif is_a(obj, "pandas", "Series"):
         head = obj.iloc[:_VALUES]
         labelled = not is_a(head.index, "pandas", "RangeIndex")
-        values = [f"{_cell(k)}: {_cell(v)}" if labelled else _cell(v) for k, v in head.items()]
+        values = [redact_cell(obj.name, _cell(value)) for value in head]
+        if labelled:
+            values = [f"{_cell(k)}: {v}" for k, v in zip(head.index, values, strict=True)]
         total = len(obj)
     elif is_a(obj, "polars", "Series"):
-        values, total = [_cell(value) for value in _polars_cells(obj[:_VALUES])], len(obj)
+        values = [redact_cell(obj.name, _cell(value)) for value in _polars_cells(obj[:_VALUES])]
+        total = len(obj)
     elif is_a(obj, "pandas", "Index"):
-        values, total = [_cell(value) for value in obj[:_VALUES]], len(obj)
+        values, total = [redact_cell(obj.name, _cell(v)) for v in obj[:_VALUES]], len(obj)
     else:
         return text
     return f"{text}: {listed(values, total, room - len(text) - 2)}"
@@ -135,11 +140,13 @@ def _polars_cells(column: Any) -> list[Any]:
     return [column[row] for row in range(len(column))]
 
 
-def _with_rows(text: str, rows: Sequence[Sequence[Any]], room: int, heading: str) -> str:
+def _with_rows(
+    text: str, columns: Sequence[Any], rows: Sequence[Sequence[Any]], room: int, heading: str
+) -> str:
     """Column names matter most; rows are added while there is room."""
     heading = f"\n{heading}:"
     for row in rows:
-        line = f"{heading}\n  {', '.join(map(_cell, row))}"
+        line = f"{heading}\n  {', '.join(map(redact_cell, columns, map(_cell, row)))}"
         if len(text) + len(line) > room:
             break
         text, heading = text + line, ""
