@@ -105,6 +105,8 @@ def _completed(reply: Reply, model: Model) -> Reply:
     """With what a model of the user's own may have left out."""
     if reply.opaque and is_too_deep(reply.opaque):
         raise ProviderError(f"{model.name} sent JSON nested over {MAX_DEPTH} deep. Try again.")
+    if reply.stop == "refusal":  # the provider withdrew this reply, so its calls must not run
+        reply = replace(reply, tool_calls=(), opaque=None)
     fields: dict[str, Any] = {
         "tool_calls": tuple(map(_usable, reply.tool_calls)),
         "usage": reply.usage if reply.usage.requests else replace(reply.usage, requests=1),
