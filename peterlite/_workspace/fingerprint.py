@@ -1,354 +1,130 @@
-"""A hash of an object's content that does not depend on Python's or a library's version.
+"""Hash the whole content of an object, and nothing else about it.
 
-Cassettes store these. Any change to what is hashed needs a new METHOD, with the old one kept.
+Cassettes and blocks store these hashes, so each names its method. A change to what is hashed, here
+or in the modules that list an object's parts, needs a new METHOD, with the old one kept.
 """
 
 from __future__ import annotations
 
-import array
-import datetime
-import enum
 import hashlib
-import importlib
-import io
-import sys
-import types
-from collections import ChainMap, OrderedDict, UserDict, UserList, abc, deque
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 from .._core.errors import warn
-from .attributes import attributes, native_fields
-from .libraries import (
-    MACHINERY,
-    PUBLIC_ONLY,
-    database_of,
-    database_tables,
-    family,
-    is_a,
-    is_peterlites,
-    library_of,
-    query,
-    quoted,
-)
+from .fingerprint_encoding import SCALARS, AnyOrder, Encoded, Unreadable
+from .fingerprint_objects import parts_of
 
-METHOD = "1"
-_CHUNK = 65536  # items hashed at a time, to bound memory
-_SAMPLE = 1000  # items of one container that a glance looks at
-_GLANCE_OBJECTS = 2000
-_GLANCE_COLUMNS = 50
-
-_SCALARS: dict[type, Callable[[Any], str]] = {
-    type(None): repr,
-    bool: repr,
-    int: hex,
-    float: repr,
-    complex: repr,
-    str: ascii,
-}
-_CODE = (types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)
-_LIBRARIES = PUBLIC_ONLY | MACHINERY | sys.stdlib_module_names | {"numpy"}
+METHOD = "2"
+_DEEPEST = 100_000  # an object can make up new parts without end
+_END = object()
 
 
-def fingerprint(obj: object) -> str:
-    hasher = _Hasher(glancing=False)
-    digest = hasher.digest(obj)
-    if hasher.unread:
-        warn(
-            f"Part of a {type(obj).__name__} cannot be read ({hasher.unread!r:.200}), "
-            "so the cassette will not notice a change in that part."
-        )
-    return f"{METHOD}:{digest}"
+def fingerprint(obj: object, method: str = "1") -> str:
+    """Return `method:hash`. Warn if a part of the object cannot be read."""
+    found, problem = try_fingerprint(obj, method)
+    if problem:
+        warn_unread(f"a {type(obj).__name__}", problem)
+    return found
+
+
+def try_fingerprint(obj: object, method: str = METHOD) -> tuple[str, Exception | None]:
+    """Return `method:hash`, and the error that kept a part of the object out of it, if any."""
+    if method == "1":
+        from .fingerprint_v1 import hash_content
+
+        digest, problem = hash_content(obj)
+        return f"1:{digest}", problem
+    walk = _ContentWalk()
+    return f"{METHOD}:{walk.digest(obj).hex()[:16]}", walk.problem
+
+
+def warn_unread(what: str, problem: Exception) -> None:
+    """Tell the user that a fingerprint is incomplete."""
+    warn(
+        f"Part of {what} cannot be read ({problem!s:.200}), so a recording will not notice a "
+        "change in that part. To have it checked, load it first, as into a list or a table."
+    )
 
 
 def glance(obj: object) -> tuple[str, bool]:
-    """A hash in bounded time, and whether it saw only a sample of the content."""
-    hasher = _Hasher(glancing=True)
-    return hasher.digest(obj), hasher.sampled
+    """Return a hash in bounded time, and whether it saw only a sample of the content."""
+    from . import fingerprint_v1
+
+    return fingerprint_v1.glance(obj)
 
 
-class _Hasher:
-    """Each method hashes what it can directly and yields the objects inside. No recursion."""
+class _OpenObject:
+    """Collects the hash of one object while its parts are visited."""
 
-    def __init__(self, *, glancing: bool) -> None:
+    def __init__(self, obj: object, parts: Iterator[object]) -> None:
+        self.obj, self.parts = obj, parts
         self._hash = hashlib.sha256()
-        self._glancing, self.sampled = glancing, False
-        self.unread: Exception | None = None
-        self._visited: dict[int, tuple[int, object]] = {}  # holding each object keeps its id
+        self._to_sort: list[bytes] | None = [] if type(obj) is AnyOrder else None
 
-    def digest(self, obj: object) -> str:
-        stack, done, count = [iter([obj])], object(), 0
-        while stack:
+    def add(self, mark: bytes, data: Any) -> None:
+        if self._to_sort is not None:
+            self._to_sort.append(hashlib.sha256(mark + data).digest())
+        else:
+            self._hash.update(b"%s%d:" % (mark, memoryview(data).nbytes))
+            self._hash.update(data)
+
+    def finish(self) -> bytes:
+        if self._to_sort:
+            self._hash.update(b"".join(sorted(self._to_sort)))
+        return self._hash.digest()
+
+
+class _ContentWalk:
+    """Hashes each object from the hashes of its parts, without recursion.
+
+    An object that is met twice therefore counts the same as two equal objects.
+    """
+
+    def __init__(self) -> None:
+        self.problem: Exception | None = None
+        self._stack: list[_OpenObject] = []
+        self._depths: dict[int, int] = {}  # by id, the place of each object on the stack
+        self._finished: dict[int, tuple[bytes, object]] = {}  # holding an object keeps its id
+        self._cycles: dict[int, int] = {}  # by id, a number for each object that contains itself
+
+    def digest(self, obj: object) -> bytes:
+        self._open(_END, iter([obj]))
+        while True:
+            current = self._stack[-1]
             try:
-                inner = next(stack[-1], done)
+                part = next(current.parts, _END)
             except Exception as error:
-                inner, self.unread = done, error
-            if is_a(inner, "numpy", "generic"):
-                inner = _unboxed(inner)
-            if inner is done:
-                stack.pop()
-                self._add(")")
-            elif scalar := _SCALARS.get(type(inner)):
-                self._add(scalar(inner[self._thin(len(inner))] if type(inner) is str else inner))
-            else:
-                stack.append(self._expand(inner))
-            count += 1
-            if self._glancing and count > _GLANCE_OBJECTS:
-                self.sampled = True
-                break
-        return self._hash.hexdigest()[:16]
+                part, self.problem = _END, error
+            if part is not _END:
+                self._visit(part, current)
+                continue
+            digest = self._stack.pop().finish()
+            if not self._stack:
+                return digest
+            del self._depths[id(current.obj)]
+            self._finished[id(current.obj)] = digest, current.obj
+            self._stack[-1].add(b"o", digest)
 
-    def _add(self, *tokens: object) -> None:
-        self._hash.update(f"{' '.join(map(str, tokens))};".encode("utf-8", "backslashreplace"))
-
-    def _thin(self, size: int, most: int = _SAMPLE) -> slice:
-        """Everything, or for a glance at something large, evenly spaced items."""
-        if not self._glancing or size <= most:
-            return slice(None)
-        self.sampled = True
-        return slice(None, None, -(size // most + 1))
-
-    def _expand(self, obj: Any) -> Iterator[object]:
-        if (text := _as_text(obj)) is not None:
-            self._add(text)
-            return
-        if not isinstance(obj, tuple | frozenset):  # Python shares equal constants as it likes
-            if id(obj) in self._visited:
-                self._add("again", self._visited[id(obj)][0])
-                return
-            self._visited[id(obj)] = (len(self._visited), obj)
-        if is_a(obj, "numpy", "ndarray", "generic"):
-            yield from self._array(obj)
-        elif isinstance(obj, list | tuple | deque | array.array | UserList):
-            yield from self._sequence(obj)
-        elif isinstance(obj, dict | types.MappingProxyType | UserDict | ChainMap):
-            yield from self._mapping(obj)
-        elif isinstance(obj, set | frozenset | abc.KeysView):
-            self._add("set", len(obj))
-            yield from self._items(sorted(self._some(obj), key=_order))
-        elif isinstance(obj, abc.ValuesView | abc.ItemsView):
-            yield list(self._some(obj))
-        elif isinstance(obj, bytes | bytearray | memoryview):
-            self._add("bytes", len(obj))
-            self._hash.update(bytes(obj[self._thin(len(obj))]))
-        elif is_a(obj, "pathlib", "PurePath"):
-            self._path(obj)
-        elif database_of(obj):
-            yield from self._database(obj)
-        elif (parts := self._pandas_parts(obj) or self._other_table_parts(obj)) is not None:
-            yield from parts
+    def _visit(self, part: Any, holder: _OpenObject) -> None:
+        key = id(part)
+        if type(part) is Encoded:
+            holder.add(b"e", part.data)
+        elif type(part) is Unreadable:
+            self.problem = part.error
+        elif spell := SCALARS.get(type(part)):
+            holder.add(b"s", spell(part).encode("utf-8", "surrogatepass"))
+        elif key in self._finished:
+            holder.add(b"o", self._finished[key][0])
+        elif key in self._depths:
+            number = self._cycles.setdefault(key, len(self._cycles))
+            holder.add(b"c", b"%d %d" % (number, len(self._stack) - self._depths[key]))
+        elif len(self._stack) < _DEEPEST:
+            self._open(part, iter(part) if type(part) is AnyOrder else parts_of(part))
         else:
-            yield from self._instance(obj)
-        if isinstance(obj, list | tuple | dict | set) and library_of(obj) != "builtins":
-            yield from filter(None, [getattr(obj, "_fields", None), attributes(obj)])
+            self.problem = ValueError(f"it is nested over {_DEEPEST:,} deep")
+            for unfinished in self._stack:
+                unfinished.parts = iter(())
 
-    def _some(self, items: Any) -> Iterable[Any]:
-        return items if self._thin(len(items)).step is None else islice(items, _SAMPLE)
-
-    def _items(self, items: Iterable[Any]) -> Iterator[object]:
-        rest = iter(items)
-        while chunk := list(islice(rest, _CHUNK)):
-            if _SCALARS.keys() >= set(map(type, chunk)) and not self._has_long_text(chunk):
-                # The same bytes as the slow way, many times faster.
-                self._add(";".join([_SCALARS[type(item)](item) for item in chunk]))
-            else:
-                yield from chunk
-
-    def _has_long_text(self, chunk: list[Any]) -> bool:
-        return self._glancing and any(type(x) is str and len(x) > _SAMPLE for x in chunk)
-
-    def _sequence(self, obj: Any) -> Iterator[object]:
-        self._add("tuple" if isinstance(obj, tuple) else "list", len(obj))
-        thin = self._thin(len(obj))
-        if thin.step is not None:
-            obj = self._some(obj) if isinstance(obj, deque) else obj[thin]
-        return self._items(obj)
-
-    def _mapping(self, obj: Any) -> Iterator[object]:
-        self._add("dict", len(obj))
-        pairs = list(self._some(obj.items()))
-        if not isinstance(obj, OrderedDict):  # a dict built from a set has no fixed order
-            pairs.sort(key=lambda pair: _order(pair[0]))
-        return self._items(chain.from_iterable(pairs))
-
-    def _array(self, obj: Any) -> Iterator[object]:
-        numpy = sys.modules["numpy"]
-        if is_a(obj, "numpy.ma", "MaskedArray"):
-            yield obj.mask
-        obj = numpy.asarray(obj)
-        kind = obj.dtype.kind
-        self._add("array", obj.shape, {"u": "i", "U": "O", "T": "O"}.get(kind, kind))
-        if obj.dtype.names:
-            yield from ((name, obj[name]) for name in obj.dtype.names)
-            return
-        thin = self._thin(obj.size)
-        flat = obj.reshape(-1) if thin.step is None else obj.flat[thin]
-        for start in range(0, flat.size, _CHUNK):
-            chunk = flat[start : start + _CHUNK]
-            if kind in "biu":
-                self._hash.update(chunk.astype("<i8").tobytes())
-            elif kind == "f":  # NaN has many bit patterns
-                self._hash.update(numpy.where(chunk != chunk, numpy.nan, chunk).astype("<f8").data)
-            elif kind in "Mm":  # the unit is a library's choice
-                seconds = chunk.astype(f"{kind}8[s]")
-                for part in (seconds, (chunk - seconds).astype("m8[ns]")):
-                    self._hash.update(part.astype("<i8").tobytes())
-            else:
-                yield from self._items(chunk.tolist())
-
-    def _pandas_parts(self, obj: Any) -> Iterable[object] | None:
-        if is_a(obj, "pandas", "DataFrame", "Series"):
-            self._add("table", obj.shape)
-            rows = obj.iloc[self._thin(len(obj))]
-            if rows.ndim == 1:
-                return chain([rows.name, rows.index], self._pandas_column(rows))
-            chosen = range(rows.shape[1])[self._thin(rows.shape[1], _GLANCE_COLUMNS)]
-            cells = (self._pandas_column(rows.iloc[:, number]) for number in chosen)
-            return chain([rows.columns, rows.index], chain.from_iterable(cells))
-        if is_a(obj, "pandas", "MultiIndex"):
-            return [obj[self._thin(len(obj))].get_level_values(n) for n in range(obj.nlevels)]
-        is_array = is_a(obj, "pandas.api.extensions", "ExtensionArray")
-        if is_array and is_a(obj.dtype, "pandas", "StringDtype"):  # a NumPy array in pandas 2
-            return self._array(obj[self._thin(len(obj))].to_numpy(dtype=object))
-        if is_array or is_a(obj, "pandas", "Index"):
-            column = sys.modules["pandas"].Series(obj[self._thin(len(obj))], dtype=obj.dtype)
-            return chain([len(obj), getattr(obj, "name", None)], self._pandas_column(column))
-        if is_a(obj, "pandas.core.groupby", "GroupBy"):
-            return [obj.obj, obj.keys, obj.level, obj._selection]
-        return None
-
-    def _pandas_column(self, column: Any) -> Iterator[object]:
-        if zone := getattr(column.dtype, "tz", None):
-            self._add(zone)
-            column = column.dt.tz_convert(None)
-        if getattr(column.dtype, "ordered", False):
-            yield column.dtype.categories
-        if is_a(column.dtype, "numpy", "dtype") and column.dtype.kind != "O":
-            yield from self._array(column.to_numpy())
-            return
-        # Text is object or str, and missing is None, NaN or NA, depending on pandas' version.
-        for start in range(0, len(column), _CHUNK):
-            chunk = column.iloc[start : start + _CHUNK]
-            pairs = zip(chunk.tolist(), chunk.isna().tolist(), strict=True)
-            yield from self._items(None if missing else cell for cell, missing in pairs)
-
-    def _other_table_parts(self, obj: Any) -> Iterable[object] | None:
-        if is_a(obj, "polars", "LazyFrame") and not self._glancing:
-            # A query need not give its rows in one order.
-            rows = (row for batch in obj.collect_batches() for row in batch.iter_rows())
-            return [sum(int(_order(row), 16) for row in rows), obj.collect_schema().names()]
-        if is_a(obj, "polars", "DataFrame"):
-            return list(obj.get_columns()[self._thin(obj.width, _GLANCE_COLUMNS)])
-        if is_a(obj, "polars", "Series"):
-            column = obj[self._thin(len(obj))]
-            column = column.to_physical() if obj.dtype.is_temporal() else column
-            chunks = (column[at : at + _CHUNK].to_list() for at in range(0, len(column), _CHUNK))
-            zone = getattr(obj.dtype, "time_zone", None)
-            return chain([obj.name, len(obj), zone], self._items(chain.from_iterable(chunks)))
-        if is_a(obj, "pyarrow", "Table", "RecordBatch"):
-            return [obj.schema.names, *obj.columns[self._thin(obj.num_columns, _GLANCE_COLUMNS)]]
-        if is_a(obj, "pyarrow", "Array", "ChunkedArray"):  # these cannot change in place
-            return [] if self._glancing else [obj.to_pylist()]
-        if is_a(obj, "scipy.sparse", "spmatrix", "sparray") and not self._glancing:
-            rows = obj.tocsr(copy=True)
-            rows.sum_duplicates()
-            return [rows.shape, rows.indptr, rows.indices, rows.data]
-        return None
-
-    def _path(self, path: Any) -> None:
-        """A file's content. Where it is, and what a folder holds, differ between machines."""
-        is_file = hasattr(path, "is_file") and path.is_file()
-        self._add("path", path.name if is_file or path.suffix else "")
-        if is_file and not self._glancing:
-            with path.open("rb") as file:
-                while block := file.read(_CHUNK * 16):
-                    self._hash.update(block)
-
-    def _database(self, connection: Any) -> Iterator[object]:
-        if self._glancing:
-            self._add(getattr(connection, "total_changes", None))
-            return
-        for name, place in database_tables(connection):
-            try:
-                cursor = query(connection, f"SELECT * FROM {quoted(*place)}")
-                self._add("table", name, [column[0] for column in cursor.description])
-                while rows := cursor.fetchmany(_SAMPLE):
-                    yield from self._items(chain.from_iterable(rows))
-            except Exception as error:  # such as a view of a dropped table
-                self.unread = error
-
-    def _instance(self, obj: Any) -> Iterator[object]:
-        """Its attributes, and any content beyond them. Iterators are never advanced."""
-        kind, library = type(obj), library_of(obj)
-        self._add("object", kind.__name__)
-        if library in MACHINERY or is_peterlites(obj):
-            return
-        if isinstance(obj, enum.Enum):
-            yield obj.value
-        elif is_a(obj, "io", "StringIO", "BytesIO"):
-            yield obj.getvalue()
-        elif isinstance(obj, io.IOBase):
-            if isinstance(name := getattr(obj, "name", None), str) and obj.readable():
-                yield Path(name)
-        else:
-            state = attributes(obj)
-            if library in PUBLIC_ONLY:
-                state = {name: item for name, item in state.items() if not name.startswith("_")}
-            yield state
-            yield from filter(None, [_constants(kind), native_fields(obj)])
-            if not self._glancing:
-                yield _native_content(obj, has_state=bool(state))
-
-
-def _constants(kind: type) -> dict[str, Any]:
-    """A class's public numbers and texts. A library's are details of its version."""
-    return {
-        name: value
-        for base in reversed(kind.__mro__)
-        if str(vars(base).get("__module__")).partition(".")[0] not in _LIBRARIES
-        for name, value in vars(base).items()
-        if type(value) in _SCALARS and not name.startswith("_")
-    }
-
-
-def _native_content(obj: Any, *, has_state: bool) -> object:
-    """What a tensor, an image or a database row holds outside its attributes."""
-    kind = type(obj)
-    if hasattr(kind, "__array__") or hasattr(kind, "__array_interface__"):
-        return importlib.import_module("numpy").asarray(obj)
-    is_collection = hasattr(kind, "__len__") and not hasattr(kind, "__next__")
-    return list(islice(obj, len(obj))) if is_collection and not has_state else None
-
-
-def _unboxed(scalar: Any) -> object:
-    return scalar.item() if scalar.dtype.kind in "biufcSU" else scalar
-
-
-def _as_text(obj: Any) -> str | None:
-    """Small values that are fully told by their text."""
-    if isinstance(obj, type):
-        return f"class {obj.__name__} {_order(_constants(obj))}"
-    if is_a(obj, "numpy", "dtype") or is_a(obj, "pandas.api.extensions", "ExtensionDtype"):
-        return f"dtype {family(obj)}"
-    if isinstance(obj, _CODE):
-        return f"code {getattr(obj, '__name__', '')}"
-    if isinstance(obj, datetime.date | datetime.time):
-        return f"time {obj.isoformat()}"
-    if isinstance(obj, datetime.timedelta):
-        return f"delta {obj.days} {obj.seconds} {obj.microseconds} {getattr(obj, 'nanoseconds', 0)}"
-    if is_a(obj, "re", "Pattern"):
-        return f"pattern {obj.pattern!a} {obj.flags}"
-    for kind in (str, int, float):
-        if isinstance(obj, kind):
-            return _SCALARS[kind](kind.__getnewargs__(obj)[0])  # type: ignore[arg-type]
-    by_text = isinstance(obj, range | slice) or is_a(obj, "pandas", "Period", "Interval")
-    if by_text or library_of(obj) in ("decimal", "fractions", "uuid", "ipaddress", "zoneinfo"):
-        return f"{type(obj).__name__} {obj}"
-    return None
-
-
-def _order(key: object) -> str:
-    scalar = _SCALARS.get(type(key))
-    return scalar(key) if scalar else _Hasher(glancing=False).digest(key)
+    def _open(self, obj: object, parts: Iterator[object]) -> None:
+        self._depths[id(obj)] = len(self._stack)
+        self._stack.append(_OpenObject(obj, parts))

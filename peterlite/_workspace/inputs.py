@@ -1,54 +1,98 @@
-"""Which of a workspace's objects a prompt depends on. Only a cassette ever asks."""
+"""Work out which objects and files a prompt depends on, for a recording to check."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+import glob
+import os
+from collections.abc import Iterable, Sized
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from .._analysis.names import names_read
 from .._core.messages import Reply
 from .changes import is_hidden
-from .libraries import is_peterlites
+from .libraries import is_peterlites, structure
 from .reach import reached
+from .reads import MISSING, Reads, quoted_texts
 from .undo.exposure import words
 
-MISSING = "missing"
 AGENTS_OWN = "as the agent left it"
+_DESCRIPTION, _SHAPE = "description of ", "shape of "
+_MOST_SHAPES = 50
 
 
 class Inputs:
-    """Each object is fingerprinted once per prompt, before any code has used it."""
+    """Each object is fingerprinted once per prompt, before any code has used it.
+
+    Nothing is hashed unless a cassette has asked for `names`, or `always_watch` is set.
+    """
 
     def __init__(self, workspace: dict[str, Any]) -> None:
+        self.reads = Reads()
+        self.always_watch = self._is_recorded = False
         self._workspace = workspace
         self._attached: list[str] = []
         self._counted: set[str] = set()
         self._changed: set[str] = set()
         self._left: dict[str, str] = {}
 
+    @property
+    def is_watching(self) -> bool:
+        """Whether anyone will ask what the code read."""
+        return self._is_recorded or self.always_watch
+
     def begin(self, attached: Iterable[str]) -> None:
+        """Start a prompt, to which the objects of these names are attached."""
         self._attached, self._counted, self._changed = list(attached), set(), set()
+        self._is_recorded = False
+        self.reads.begin()
 
     def names(self, reply: Reply, first_step: bool) -> list[str]:
+        """Name what this reply rests on and what its code will read, before that code runs."""
+        self._is_recorded = True
         given = (call.arguments.get("code") for call in reply.tool_calls if call.name == "python")
         codes = [code for code in given if isinstance(code, str)]
         # Most steps mention nothing new, which their words show without parsing them.
         fresh = self._fresh(words(" ".join(codes))) and self._fresh(names_read(codes))
-        names = list(dict.fromkeys([*(self._attached if first_step else ()), *fresh]))
+        attached = self._attached if first_step else []
+        names = list(dict.fromkeys([*attached, *fresh]))
         self._counted.update(names)
-        return names
+        paths = [value for value in map(self._workspace.get, names) if type(value) is str]
+        self.reads.note_names([*paths, *quoted_texts("\n".join(codes))])
+        described = [_DESCRIPTION + name for name in attached if self._description(name)]
+        shapes = [_SHAPE + name for name in self._shapes_used(reply, first_step)]
+        return [*names, *described, *shapes]
 
-    def fingerprint(self, name: str) -> str:
-        if name not in self._workspace:
+    def fingerprint(self, name: str, method: str = "1") -> str:
+        """Hash one of the `names`. Warn if a part of it cannot be read."""
+        from .fingerprint import METHOD, try_fingerprint, warn_unread
+
+        variable = name.removeprefix(_DESCRIPTION).removeprefix(_SHAPE)
+        if variable not in self._workspace:
             return MISSING
-        digest = self._digest(name)
-        return AGENTS_OWN if self._left.get(name) == digest else digest
+        obj, method = self._workspace[variable], method or METHOD
+        if name.startswith(_DESCRIPTION):
+            obj = self._description(variable)
+        elif name.startswith(_SHAPE):
+            obj = _shape(obj)
+        found, problem = try_fingerprint(obj, method)
+        if name in self._left:
+            current = found if method == METHOD else try_fingerprint(obj)[0]
+            if current == self._left[name]:
+                return AGENTS_OWN
+        if problem:
+            warn_unread(name, problem)
+        return found
 
     def observe(self, kind: str, target: Any) -> None:
         """Take note of one action of running agent code, as `_system/audit.py` reports it."""
+        if self.is_watching:
+            self.reads.observe(kind, target)
 
     def note_changes(self, changes: dict[str, list[str]]) -> None:
+        """Note the variables that a step has changed, which are then no longer inputs."""
         self._changed.update(*changes.values())
 
     def settle(self) -> None:
@@ -57,30 +101,58 @@ class Inputs:
         A fitted model differs in its last digits between machines. It follows from data that
         was checked, so in a later turn it counts as drift only if someone has changed it since.
         """
-        for name in self._changed:
-            if self._is_data(name):
-                self._left[name] = self._digest(name)
+        for name in filter(self._is_data, self._changed):
+            from .fingerprint import try_fingerprint
+
+            self._left[name] = try_fingerprint(self._workspace[name])[0]
         self._counted |= self._changed
         self._changed = set()
+        self.reads.settle()
 
     def disown(self) -> None:
         """The agent's results will come from a block in a script, so they are data like any."""
         self._left.clear()
 
     def _fresh(self, names: Iterable[str]) -> list[str]:
-        return [
-            name
-            for name in reached(names, self._workspace)
-            if name not in self._counted and name not in self._changed and self._is_data(name)
-        ]
+        return list(filter(self._is_uncounted, reached(names, self._workspace)))
+
+    def _is_uncounted(self, name: str) -> bool:
+        return name not in self._counted and name not in self._changed and self._is_data(name)
 
     def _is_data(self, name: str) -> bool:
         if name not in self._workspace or is_hidden(name):
             return False
         obj = self._workspace[name]
-        return not (is_peterlites(obj) or isinstance(obj, ModuleType))
+        return not (isinstance(obj, ModuleType) or (is_peterlites(obj) and callable(obj)))
 
-    def _digest(self, name: str) -> str:
-        from .fingerprint import fingerprint
+    def _description(self, name: str) -> str | None:
+        """Return what the model is told of an attached object that is not in the object itself."""
+        from .describe import _custom_description
 
-        return fingerprint(self._workspace[name])
+        obj = self._workspace.get(name)
+        with contextlib.suppress(Exception):  # the model is told that describing it failed
+            if isinstance(obj, Path) and obj.is_dir():
+                folder = os.path.join(glob.escape(os.path.realpath(obj)), "*")
+                return self.reads.hash_now(f"list {folder}")
+            return _custom_description(obj)
+        return None
+
+    def _shapes_used(self, reply: Reply, first_step: bool) -> list[str]:
+        """Name the variables that the model may answer about from their size and columns alone."""
+        if reply.tool_calls:
+            return []
+        has_nothing_else = first_step and not self._attached
+        names = reversed(list(self._workspace)) if has_nothing_else else words(reply.text)
+        public = (name for name in dict.fromkeys(names) if not name.startswith("_"))
+        sized = [n for n in filter(self._is_uncounted, public) if _shape(self._workspace[n])]
+        return sorted(sized[:_MOST_SHAPES])
+
+
+def _shape(obj: Any) -> object:
+    """Return the size and columns of a container, an array or a table; otherwise None."""
+    if type(obj) in (list, tuple, dict, set):
+        return [len(obj)]
+    with contextlib.suppress(Exception):
+        if isinstance(obj, Sized) and (kind := structure(obj)) != type(obj).__name__:
+            return [kind, getattr(obj, "shape", None)]
+    return None

@@ -49,7 +49,8 @@ def test_what_the_code_reads_counts_and_what_it_only_assigns_does_not():
 def test_data_is_hashed_once_per_prompt_and_only_under_a_cassette(monkeypatch):
     hashed = []
     monkeypatch.setattr(
-        "peterlite._workspace.fingerprint.fingerprint", lambda o: hashed.append(o) or "1:"
+        "peterlite._workspace.fingerprint.try_fingerprint",
+        lambda obj, method: (hashed.append(obj) or "2:", None),
     )
     steps = [py("len(item)"), py("item[0]"), "ok"]
     peter("Go.", [1], model=FakeModel(steps), mode="auto")
