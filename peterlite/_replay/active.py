@@ -26,7 +26,7 @@ MODES = ("auto", "replay", "record", "off")
 _own: ContextVar[tuple[Cassette, ...]] = ContextVar("cassettes", default=())
 _lock = threading.RLock()
 _open: dict[Cassette, tuple[Cassette, ...]] = {}  # each with those it was opened inside
-_for_process: dict[tuple[str, str | None, bool], Cassette] = {}
+_for_process: dict[tuple[str, str | None], Cassette] = {}
 _watchers: list[list[Cassette]] = []
 
 
@@ -127,9 +127,7 @@ def _from_environment() -> Cassette | None:
     if not path:
         return None
     mode = mode_from_environment()
-    # A cassette that was only found may be made from samples, and this run's data may be real.
-    read_only = not (may_write or mode)
-    key = (path, mode, read_only)
+    key = (path, mode)
     if key not in _for_process:
         import atexit
         import sys
@@ -137,7 +135,6 @@ def _from_environment() -> Cassette | None:
         from .cassette import cassette
 
         opened = cassette(path)
-        opened.read_only = read_only
         opened.open()
         _for_process[key] = opened
         workers = sys.modules.get("multiprocessing.process")
@@ -146,4 +143,6 @@ def _from_environment() -> Cassette | None:
         # Python sets last_value when the program dies of an exception.
         atexit.register(lambda: opened.close(failed=hasattr(sys, "last_value")))
         atexit.register(registry.service("finish_jobs"))  # the last one registered runs first
+    # A cassette that was only found may be made from samples, and this run's data may be real.
+    _for_process[key].read_only = not (may_write or mode)
     return _for_process[key]

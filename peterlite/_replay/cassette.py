@@ -102,8 +102,7 @@ class Cassette:
 
     def close(self, *, failed: bool) -> None:
         self.is_open = False
-        if not self.read_only:
-            self.recorder.finish(failed=failed)
+        self.recorder.finish(failed=failed)
 
     def exchange(self, trail: Trail, live: active.Live) -> Iterator[Event | Reply]:
         earlier = trail.bookmark
@@ -162,7 +161,7 @@ class Cassette:
         report = explain.drift(self.path, drifted, lookup)
         if self.replay == "auto":
             # A recording made on other data is still true of that data, so it stays.
-            if lookup.same_data(drifted) and lookup.same_history(drifted):
+            if not self.read_only and lookup.same_data(drifted) and lookup.same_history(drifted):
                 self.recorder.outdate([drifted])
             yield Event("notice", f"{report}\nAsking the model again from here.", is_error=True)
             return None

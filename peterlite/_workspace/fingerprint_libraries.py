@@ -11,7 +11,7 @@ import importlib
 import importlib.util
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
 
@@ -132,7 +132,9 @@ def _pandas_column(column: Any) -> Parts:
         yield from array_parts(values.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)))
     else:
         for start in range(0, len(values), CHUNK):
-            yield from _object_cells(sys.modules["numpy"].asarray(values[start : start + CHUNK], "O"))
+            yield from _object_cells(
+                sys.modules["numpy"].asarray(values[start : start + CHUNK], "O")
+            )
 
 
 def _object_cells(cells: Any) -> Parts:
@@ -291,7 +293,7 @@ def _figure_parts(figure: Any) -> Parts:
                 yield [rounded(path.vertices) for path in group.get_paths()]
 
 
-_READERS: list[tuple[str, str, Any]] = [
+_READERS: list[tuple[str, str, Callable[[Any], Iterable[object]]]] = [
     ("numpy", "ndarray generic", _numpy_parts),
     ("numpy", "dtype", lambda dtype: ["dtype", str(dtype)]),
     ("numpy.lib.npyio", "NpzFile", lambda archive: [dict(archive)]),

@@ -11,6 +11,7 @@ import contextlib
 import copyreg
 import datetime
 import enum
+import importlib
 import io
 import os
 import re
@@ -43,7 +44,7 @@ _HANDLES = (
 # In a library's object, these are caches, its own version, an address, and how long a fit took.
 _BOOKKEEPING = re.compile(r"_(\w*_)?(cached?(_\w*)?|version|stop_words_id)|\w*(fit|score)_time_?")
 _CLASS_DATA = (*SCALARS, list, tuple, dict, set, frozenset)
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 # Python 3.10 has an instruction for each operator.
 _OPERATORS = {"ADD": "+", "SUBTRACT": "-", "MULTIPLY": "*", "TRUE_DIVIDE": "/", "MODULO": "%"}
 _OPERATORS |= {"FLOOR_DIVIDE": "//", "POWER": "**", "AND": "&", "OR": "|", "XOR": "^"}
@@ -139,8 +140,8 @@ def _instance_parts(obj: Any) -> Parts:
 
 def _pickled_parts(obj: Any) -> Parts:
     try:
-        reducer: Any = copyreg.dispatch_table.get(type(obj))
-        recipe = reducer(obj) if reducer else type(obj).__reduce_ex__(obj, 4)
+        reducer = copyreg.dispatch_table.get(type(obj))
+        recipe: Any = reducer(obj) if reducer else obj.__reduce_ex__(4)
     except Exception:
         yield from _exposed_parts(obj)
         return
@@ -148,10 +149,9 @@ def _pickled_parts(obj: Any) -> Parts:
         yield from (recipe, getattr(obj, "__wrapped__", None))
         return
     rebuild, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
-    if type(state) is tuple and len(state) == 2 and type(state[1]) is dict:
-        if state[0] is None or type(state[0]) is dict:  # its __dict__ and its slots
-            state = {**(state[0] or {}), **state[1]}
-    if type(state) is dict:
+    if type(state) is tuple and len(state) == 2 and type(state[0]) is dict:  # __dict__ and slots
+        state = _without_caches(obj, state[0]) or None, state[1]
+    elif type(state) is dict:
         state = _without_caches(obj, state) or None
     yield from (getattr(rebuild, "__name__", None), arguments, state)
     if type(rebuild) is types.MethodType:
@@ -164,9 +164,7 @@ def _exposed_parts(obj: Any) -> Parts:
     """Read what cannot be pickled through the protocols that it has."""
     kind = type(obj)
     if hasattr(kind, "__array__"):
-        import numpy
-
-        yield numpy.asarray(obj)
+        yield importlib.import_module("numpy").asarray(obj)
     elif issubclass(kind, abc.Mapping):
         yield from _container_parts(obj)
     elif issubclass(kind, abc.Sequence):
@@ -208,7 +206,7 @@ def _class_data(kind: type) -> dict[str, Any]:
         for base in reversed(kind.__mro__)
         if not is_library(module_of(base))
         for name, value in vars(base).items()
-        if type(value) in _CLASS_DATA and not name.startswith(("__", "_abc")) and name[-1] != "_"
+        if type(value) in _CLASS_DATA and not name.endswith("_")
     }
 
 
@@ -250,9 +248,9 @@ def _constant_terms(value: Any) -> Iterator[str]:
     elif isinstance(value, tuple | frozenset):
         for item in value:
             yield from _constant_terms(item)
-    elif isinstance(value, int | float | bytes):
-        yield ascii(value)
-    elif isinstance(value, str) and "<locals>" not in value:  # 3.10 names inner functions so
+    elif isinstance(value, int | float | bytes) or (
+        isinstance(value, str) and "<locals>" not in value
+    ):
         yield ascii(value)
 
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
-import os
 from collections.abc import Iterable, Sized
 from pathlib import Path
 from types import ModuleType
@@ -47,7 +45,8 @@ class Inputs:
         """Start a prompt, to which the objects of these names are attached."""
         self._attached, self._counted, self._changed = list(attached), set(), set()
         self._is_recorded = False
-        self.reads.begin()
+        objects = map(self._workspace.get, self._attached)
+        self.reads.begin(str(obj) for obj in objects if isinstance(obj, Path))
 
     def names(self, reply: Reply, first_step: bool) -> list[str]:
         """Name what this reply rests on and what its code will read, before that code runs."""
@@ -126,15 +125,11 @@ class Inputs:
         return not (isinstance(obj, ModuleType) or (is_peterlites(obj) and callable(obj)))
 
     def _description(self, name: str) -> str | None:
-        """Return what the model is told of an attached object that is not in the object itself."""
-        from .describe import _custom_description
+        """Return what a describer of the user's own tells the model about an attached object."""
+        from .describe import custom_description
 
-        obj = self._workspace.get(name)
         with contextlib.suppress(Exception):  # the model is told that describing it failed
-            if isinstance(obj, Path) and obj.is_dir():
-                folder = os.path.join(glob.escape(os.path.realpath(obj)), "*")
-                return self.reads.hash_now(f"list {folder}")
-            return _custom_description(obj)
+            return custom_description(self._workspace[name])
         return None
 
     def _shapes_used(self, reply: Reply, first_step: bool) -> list[str]:

@@ -37,8 +37,9 @@ class Reads:
         self._disregarded: set[str] = set()
         self.begin()
 
-    def begin(self) -> None:
-        """Start a prompt, in which each file counts once."""
+    def begin(self, attached: Iterable[str] = ()) -> None:
+        """Start a prompt, in which each file counts once. These paths are described in it."""
+        self._described = list(attached)
         self._base = _working_folder()
         self._hashes: dict[str, str] = {}
         self._own_hashes: dict[str, str] = {}  # of files that the code wrote and then read
@@ -57,7 +58,7 @@ class Reads:
             if kind == "read":
                 self._read(target)
             elif kind == "list" and not _is_globbing():
-                self._list(glob.escape(self._name(target)).rstrip("/") + "/*")
+                self._list(self._pattern_in(target, "*"))
             elif kind == "glob":
                 self._list(self._name(target))
             elif kind == "move":
@@ -84,10 +85,9 @@ class Reads:
                 continue
             path = os.path.join(folder or _working_folder(), os.path.expanduser(text))
             paths = [path]
-            if patterns and re.fullmatch(r"\S*\*\S*\.\w+", text):
-                if matches := glob.glob(path, recursive=True):
-                    self._list(self._name(path))
-                    paths = matches
+            is_pattern = patterns and re.fullmatch(r"\S*\*\S*\.\w+", text)
+            if is_pattern and (paths := glob.glob(path, recursive=True)):
+                self._list(self._name(path))
             for one in filter(os.path.isfile, paths):
                 if not one.startswith(_SYSTEM):
                     self._named.setdefault(os.path.realpath(one), _state(one))
@@ -112,6 +112,9 @@ class Reads:
 
     def hashes(self) -> dict[str, str]:
         """Return the hash of everything that this prompt has read so far, by name."""
+        described, self._described = self._described, []
+        for folder in filter(os.path.isdir, described):
+            self._list(self._pattern_in(os.path.realpath(folder), "*"))
         named, self._named = self._named, {}
         for path, before in named.items():
             if _state(path) == before and self._name(path) not in self._hashes:
@@ -162,7 +165,7 @@ class Reads:
 
     def _read(self, path: str) -> None:
         if os.path.isdir(path):  # a data set of many files
-            self._read_all(glob.escape(self._name(path)).rstrip("/") + "/**/*")
+            self._read_all(self._pattern_in(path, "**/*"))
         elif os.path.exists(path):
             self._only_named.discard(self._name(path))
             self._read_file(path)
@@ -227,11 +230,16 @@ class Reads:
         pattern = self._path(name.removeprefix(_LIST))
         paths = _with_parents(map(self._path, outputs))
         listed = {path for path in paths if PurePath(path).match(pattern)}
-        return then in (self._hash_listing(name, members - paths), self._hash_listing(name, members | listed))
+        return then in (
+            self._hash_listing(name, members - paths),
+            self._hash_listing(name, members | listed),
+        )
 
     def _name(self, path: str) -> str:
         home = os.path.realpath(os.path.expanduser("~"))
-        is_far = inside(path, home) and not inside(self._base, home) and not inside(path, self._base)
+        is_far = (
+            inside(path, home) and not inside(self._base, home) and not inside(path, self._base)
+        )
         try:
             relative = os.path.relpath(path, home if is_far else self._base).replace(os.sep, "/")
         except ValueError:  # on another drive
@@ -241,6 +249,9 @@ class Reads:
         if relative in (".", ".."):
             return f"{relative}/"
         return relative if relative.startswith("../") else f"./{relative}"
+
+    def _pattern_in(self, folder: str, pattern: str) -> str:
+        return f"{glob.escape(self._name(folder)).rstrip('/')}/{pattern}"
 
     def _path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self._base, os.path.expanduser(name)))

@@ -21,7 +21,9 @@ from peterlite import (
 def echo(request):
     """Runs the prompt as code."""
     last = request.messages[-1]
-    return f"Ran m{len(request.messages)}." if last.role == "tool" else py(last.text.split("\n")[-1])
+    return (
+        f"Ran m{len(request.messages)}." if last.role == "tool" else py(last.text.split("\n")[-1])
+    )
 
 
 def session(*codes, **names):

@@ -128,8 +128,8 @@ def test_a_drifted_call_does_not_take_anothers_recording():
 
 def test_a_follow_up_recorded_after_another_answer_is_drift():
     with cassette("c.jsonl"):
-        peter("Roll.", model=FakeModel(["3"]))
-        peter("Roll.", model=FakeModel(["4", "8"])).ask("Double it.")
+        peter("Roll.", model=FakeModel(["Three."]))
+        peter("Roll.", model=FakeModel(["Four.", "Eight."])).ask("Double it.")
     with cassette("c.jsonl", replay="replay"), pytest.raises(DriftError, match="earlier answer"):
         peter("Roll.").ask("Double it.")
 
