@@ -25,6 +25,7 @@ MAX_LINES, MAX_CHARACTERS = 2000, 15_000
 MAX_IMAGE_BYTES = 3_750_000  # 5 MB as base64
 _PICTURE = rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
 LONGEST_LINE = 1 << 20
+_FIRST_LINES = 10  # a table's header may come after a title
 _EARLIER_LINES = 60  # a private key of 4,096 bits has 52
 _ENDING = r"\r\n|\r(?!\n)|\n"
 TEXT, COUNT = {"type": "string"}, {"type": "integer", "minimum": 1}
@@ -70,20 +71,18 @@ class EarlierLines:
     """The lines above those that are shown: a table's header, or the start of a private key."""
 
     def __init__(self) -> None:
-        self._first = ""
+        self._first: list[str] = []
         self._latest: deque[str] = deque(maxlen=_EARLIER_LINES)
 
     def add(self, line: str) -> None:
         """Take the next line that is passed over."""
-        if not self._first:
-            self._first = line
-        elif len(line) <= MAX_CHARACTERS:
-            self._latest.append(line)
+        if len(line) <= MAX_CHARACTERS:
+            kept = self._first if len(self._first) < _FIRST_LINES else self._latest
+            kept.append(line)
 
     def redact(self, text: str) -> str:
         """Hide the secrets in the text that comes next."""
-        first = self._first if len(self._first) <= MAX_CHARACTERS else ""
-        return redact(text, after=first + "".join(self._latest))
+        return redact(text, after="".join([*self._first, *self._latest]))
 
 
 def write(path: str, content: str, encoding: str | None = None) -> Outcome:
