@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 from collections.abc import Callable
 from typing import Any
@@ -45,6 +46,7 @@ def save(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> Non
 
 
 def _encoded_like(original: bytes, text: str) -> bytes:
-    mark, encoding = files.sniff(original)
-    line_end = "\r\n" if "\r\n".encode(encoding) in original else "\n"
-    return mark + text.replace("\n", line_end).encode(encoding)
+    """Encode `text` with the line ends of `original`, and its byte-order mark if it has one."""
+    line_end = "\r\n" if b"\r\n" in original else "\n"
+    encoding = "utf-8-sig" if original.startswith(codecs.BOM_UTF8) else "utf-8"
+    return text.replace("\n", line_end).encode(encoding)

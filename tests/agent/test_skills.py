@@ -84,7 +84,7 @@ def test_front_matter_reads_what_yaml_writes(pieces, style):
     assert frontmatter.split(f"---\n{written}---\n")[0] == fields
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8"])
 def test_a_skill_saved_on_windows_and_named_by_a_title(encoding):
     text = "---\r\nname: My Skill\r\ndescription: Café\r\n---\r\nBody\r\n"
     found = read_skill(write("my skill/SKILL.md", text.encode(encoding)))
@@ -99,7 +99,7 @@ def test_a_skill_saved_on_windows_and_named_by_a_title(encoding):
         ('---\ndescription: "x\n---\n', "never closed"),
         ("---\njust words\n---\n", "key: value"),
         ("---\ndescription: [a]\n---\n", "must be a string"),
-        (b"\xff\x00", "not UTF-8"),
+        (b"\xff\x00", "UTF-8"),
     ],
 )
 def test_a_bad_skill_is_reported_once_and_skipped(text, said):

@@ -142,7 +142,7 @@ def test_a_mistake_is_named_with_its_file_and_line(text, message):
     assert "sk-typed-here" not in str(caught.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_files_from_windows_load_and_keep_their_form(encoding):
     path = user("# caf\xe9\r\nmode = 'plan'  # why\r\n".encode(encoding))
     assert current()["mode"] == "plan"

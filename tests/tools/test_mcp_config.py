@@ -46,7 +46,9 @@ def test_each_dialect(monkeypatch):
     monkeypatch.setenv("COLOUR", "green")
     monkeypatch.setenv("LAB_KEY", "typed-into-the-editor")
     monkeypatch.setenv("LAB_BEARER", "bearer-for-the-lab")
-    write(".mcp.json", {"claude": {**LAB, "env": {"A": "${COLOUR}/${NONE:-x}", "N": 1}}}, "utf-16")
+    write(
+        ".mcp.json", {"claude": {**LAB, "env": {"A": "${COLOUR}/${NONE:-x}", "N": 1}}}, "utf-8-sig"
+    )
     write(".cursor/mcp.json", {"cursor": {**LAB, "env": {"A": "${env:COLOUR}"}, "envFile": "e"}})
     write("e", "B=two\n")
     server = json.dumps({**LAB, "env": {"A": "${input:lab-key}", "W": "${workspaceFolder}//,]"}})
