@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._core.errors import UsageError, expect
 from .._core.extensions import Spec, plain_function
+from .._system import misnamed
 from . import discovery, frontmatter
 
 if TYPE_CHECKING:
@@ -69,5 +70,6 @@ def templates() -> dict[str, Template]:
 
 def _read(path: Path) -> Template:
     fields, text = frontmatter.read(path)
+    fields = misnamed.respelled(fields, ("description",), path)
     help = str(fields.get("description") or text).partition("\n")[0]
     return Template(path.stem, help[:100], text)

@@ -6,9 +6,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .._core.errors import UsageError, unknown
+from .._core.errors import ConfigError, UsageError, unknown
+from .._system import misnamed
 from . import discovery, frontmatter
 
+_FIELDS = ("model", "tools", "disallowedTools", "skills", "export", "backend")
 # Other agents' names for tools. Their search tools only read, so they do not bring Python.
 _TOOLS = {
     **dict.fromkeys(("python", "bash", "notebookedit"), "python"),
@@ -23,14 +25,20 @@ _TOOLS = {
 
 def agent_definition(name: str | os.PathLike[str]) -> dict[str, Any]:
     """The keyword arguments of an `Agent`, from `agents/NAME.md` or a Markdown file's path."""
-    if isinstance(name, str) and not name.endswith(".md"):
+    if isinstance(name, str) and not name.lower().endswith(".md"):
         known = discovery.named_files("agents", ".md")
         if name not in known:
             discovery.require_trust("agents", ".md", name)
             raise UsageError(unknown("agent", name, known))
         name = known[name]
     fields, text = frontmatter.read(Path(name).expanduser())
-    given = {key: frontmatter.words(value) for key, value in fields.items()}
+    fields = misnamed.respelled(
+        fields, _FIELDS, name, allowedTools="tools", deniedTools="disallowedTools"
+    )
+    given = {key: frontmatter.words(value) for key, value in fields.items() if key in _FIELDS}
+    for word in (*given.get("tools", ()), *given.get("disallowedTools", ())):
+        if word.lower() not in _TOOLS and (near := misnamed.nearest(word, _TOOLS)):
+            raise ConfigError(f"{name}: no tool is named {word}. Did you mean {near}?")
     found: dict[str, Any] = {"system": text}
     found |= {key: given[key] for key in ("skills", "export") if given.get(key)}
     for key in ("model", "backend"):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from .._core.errors import ConfigError, warn
-from .._system import files, places
+from .._system import files, misnamed, places
 
 T = TypeVar("T")
 
@@ -18,6 +19,7 @@ _OTHER_AGENTS = {
     "agents": (".claude/agents",),
     "prompts": (".claude/commands",),
 }
+_NEAR_SUFFIXES = {".md": r"(?i)(.+?)(\.md)?\.(markdown|mdx|txt)", ".py": r"(?i)(.+)\.py\.txt"}
 # (path, reader): (the file's stamp, what was read, what was wrong)
 _read: dict[tuple[str, object], tuple[object, Any, str]] = {}
 
@@ -43,8 +45,11 @@ def named_files(kind: str, suffix: str, *, trusted: bool | None = None) -> dict[
     found: dict[str, Path] = {}
     for folder in (*projects * (is_trusted(root) if trusted is None else trusted), *users):
         for name in listed(folder):
-            if name.endswith(suffix):
-                found.setdefault(name.removesuffix(suffix), Path(folder, name))
+            path = Path(folder, name)
+            if name.lower().endswith(suffix):
+                found.setdefault(name[: -len(suffix)], path)
+            elif wrong := re.fullmatch(_NEAR_SUFFIXES[suffix], name):
+                misnamed.warn_once(f"{path} is not read. Name it {wrong[1]}{suffix}.")
     return found
 
 

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from .._analysis.paths import inside
 from .._core.errors import warn
+from .._system import misnamed
 from . import discovery
 from .skills import UNTRUSTED, Skill, skills_in
 
 MAX_INSTRUCTIONS = 32_000  # characters of one file
 _SHARED_SECONDS = 5
+_NAMES = ("AGENTS.md", "CLAUDE.md")
 
 
 class Found(NamedTuple):
@@ -39,6 +41,7 @@ def find(root: Path, named: Sequence[str], *, afresh: bool) -> Found:
     key = (os.getcwd(), users, named)
     if not afresh and (known := _latest.get(key)) and time.monotonic() < known[0]:
         return known[1]
+    misnamed.check_places(root)
     own = discovery.cached(os.path.join(os.path.dirname(users[0]), "AGENTS.md"), _text)
     texts, theirs = dict(_project_texts(root)), skills_in(projects)
     trusted = bool(texts or theirs) and discovery.is_trusted(root)
@@ -66,7 +69,8 @@ def _project_texts(root: Path) -> Iterator[tuple[str, str]]:
     below = here[len(top) :].split(os.sep) if inside(here, top) else []
     steps = [step for step in below if step]
     for depth in range(len(steps) + 1):
-        for name in ("AGENTS.md", "CLAUDE.md"):
+        misnamed.check_folder(os.path.join(top, *steps[:depth]), _NAMES)
+        for name in _NAMES:
             if text := discovery.cached(os.path.join(top, *steps[:depth], name), _text):
                 yield "/".join([*steps[:depth], name]), text
                 break

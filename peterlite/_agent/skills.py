@@ -16,7 +16,7 @@ from .._core.extensions import Spec
 from .._core.messages import Image
 from .._core.risk import Risk, summed
 from .._core.tools import Outcome, Tool
-from .._system import places, settings
+from .._system import misnamed, places, settings
 from .._tools import gated
 from .._tools.files import COUNT, TEXT, page, parameters, read
 from . import discovery
@@ -32,6 +32,7 @@ UNTRUSTED = (
 )
 _SKILLS = "Skills. Before a task that one covers, open it with the skill tool."
 _NAME = r"\w[\w.-]{0,63}"
+_YES = ("true", "yes", "on", "1")
 
 
 class Skill(Spec):
@@ -65,6 +66,7 @@ def read_skill(path: Path) -> Skill:
     from . import frontmatter
 
     fields, text = frontmatter.read(path)
+    fields = misnamed.respelled(fields, ("name", "description", "disable-model-invocation"), path)
     name, description = fields.get("name"), fields.get("description")
     if not (isinstance(name, str) and re.fullmatch(_NAME, name)):
         name = re.sub(r"[^\w.-]+", "-", path.absolute().parent.name)
@@ -73,7 +75,7 @@ def read_skill(path: Path) -> Skill:
     except UsageError as error:
         raise ConfigError(f"{path}: {error}") from None
     skill.folder = Path(os.path.realpath(path.parent))
-    skill._is_listed = str(fields.get("disable-model-invocation")).lower() != "true"
+    skill._is_listed = str(fields.get("disable-model-invocation")).lower() not in _YES
     return skill
 
 
@@ -82,9 +84,31 @@ def skills_in(folders: Iterable[str]) -> dict[str, Skill]:
     found: dict[str, Skill] = {}
     for folder in folders:
         for name in discovery.listed(folder):
-            if skill := discovery.cached(os.path.join(folder, name, "SKILL.md"), read_skill):
+            place = os.path.join(folder, name)
+            if skill := discovery.cached(os.path.join(place, "SKILL.md"), read_skill):
                 found.setdefault(skill.name, skill)
+            elif stray := _stray_skill(place):
+                misnamed.warn_once(
+                    f"{stray} is not read. A skill is a file named SKILL.md, in a folder of its "
+                    f"own directly in {folder}."
+                )
     return found
+
+
+def _stray_skill(place: str) -> str | None:
+    """A file that seems meant as a skill, at an entry of a skills folder that has no SKILL.md."""
+    if os.path.lexists(os.path.join(place, "SKILL.md")):
+        return None
+    paths = [place]
+    for name in discovery.listed(place):
+        paths += [os.path.join(place, name), os.path.join(place, name, "SKILL.md")]
+    for path in paths:
+        is_text = re.fullmatch(
+            r"(?i)(?!readme|licen[cs]e)(.*\.(md|markdown)|skill.*)", Path(path).name
+        )
+        if is_text and os.path.isfile(path):
+            return path
+    return None
 
 
 def available() -> dict[str, Skill]:
@@ -107,7 +131,7 @@ def specs_of(given: Any) -> Sequence[Spec]:
     if skill := known.get(given):
         return [skill, PromptSection(f"skill:{skill.name}", f"Skill {skill.name}\n{skill.text}")]
     path = Path(given).expanduser()
-    file = path if path.name == "SKILL.md" else path / "SKILL.md"
+    file = path if path.name.lower() == "skill.md" else path / "SKILL.md"
     if os.path.lexists(file):
         return [read_skill(file)]
     if found := skills_in([str(path)]):

@@ -12,7 +12,7 @@ from typing import Any
 
 from .._core.budget import Budget
 from .._core.errors import ConfigError, UsageError, choose, warn
-from . import audit, environment, files, keys, places, secrets, trustfile
+from . import audit, environment, files, keys, misnamed, places, secrets, trustfile
 from .keys import Key
 from .layers import Entry, Policy
 from .layers import Origin as Origin
@@ -50,6 +50,7 @@ def current() -> Settings:
     _remember_secrets(settings)
     _cached = (state, settings)
     _announce(settings)
+    misnamed.check_places(root)
     return settings
 
 
@@ -112,7 +113,7 @@ def reset() -> None:
     """Forget all that was set, said or agreed for this process only."""
     global _revision
     with _lock:
-        for state in (_process, _announced, trustfile.unsaved):
+        for state in (_process, _announced, misnamed.said, trustfile.unsaved):
             state.clear()
         _paths.cache_clear()
         _revision += 1

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..._core.depth import read_json
 from ..._core.errors import ConfigError, RefusedError, UsageError, warn
-from ..._system import credentials, dotenv, files, places, project, secrets, tomlfile
+from ..._system import credentials, dotenv, files, misnamed, places, project, secrets, tomlfile
 from . import PROJECT_FILES
 from .address import Address
 from .names import identifier, of_server
@@ -20,6 +20,14 @@ from .source import McpServer
 
 FORMAT, VERSION = "peterlite-mcp", 1
 _TABLES = ("mcpServers", "servers", "mcp_servers")
+_KEYS = (
+    *("type", "command", "args", "env", "cwd", "envFile", "env_vars", "url", "headers"),
+    *("http_headers", "env_http_headers", "secrets", "bearer_token_env_var", "oauth", "direct"),
+    *("enabled_tools", "disabled_tools", "enabled", "disabled", "tool_timeout_sec"),
+)
+# What other programs call the same keys.
+_SYNONYMS = {"arguments": "args", "environment": "env", "serverUrl": "url", "httpUrl": "url"}
+_SYNONYMS |= {"includeTools": "enabled_tools", "excludeTools": "disabled_tools"}
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w./-]+)(?::-([^}]*))?\}")
 _STRING = r'("(?:[^"\\]|\\.)*")'
 _SHAPES: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
@@ -57,6 +65,7 @@ def secrets_key(file: Path | str, name: str) -> str:
 def servers(even_untrusted: bool) -> list[Configured]:
     """The first file that names a server wins."""
     root = places.project_root()
+    misnamed.check_places(root)
     paths = [root / name for name in PROJECT_FILES if (root / name).is_file()]
     if paths and not (even_untrusted or project.is_trusted()):
         paths = []
@@ -78,6 +87,9 @@ def _servers_in(path: Path, root: Path) -> Iterator[tuple[str, Configured | None
         try:
             if not isinstance(entry, dict):
                 raise UsageError("It must be an object, with a command or a url.")
+            entry = misnamed.respelled(entry, _KEYS, f"{path}, server {name}", **_SYNONYMS)
+            if not all(isinstance(entry.get(key), bool | None) for key in ("enabled", "disabled")):
+                raise UsageError("Its enabled or disabled must be true or false, with no quotes.")
             if entry.get("disabled") is True or entry.get("enabled") is False:
                 yield name, None
                 continue
@@ -96,6 +108,8 @@ def read(path: Path) -> Json:
         return {}
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"Cannot read {path}: {error}.") from None
+    if isinstance(document, dict):
+        document = _with_table(document, path)
     if not (isinstance(document, dict) and isinstance(table(document), dict)):
         raise ConfigError(f'{path} must look like {{"mcpServers": {{"name": {{...}}}}}}.')
     if document.get("format") == FORMAT and document.get("version") != VERSION:
@@ -103,8 +117,38 @@ def read(path: Path) -> Json:
     return document
 
 
+def _with_table(document: Json, path: Path) -> Json:
+    """The document with all its servers in one table, however that was spelled or left out."""
+    tables = [key for key in document if re.fullmatch(r"(?i)(mcp[ _-]?)?servers?", key)]
+    bare = [key for key, value in document.items() if key not in tables and _is_entry(value)]
+    rest = {key: value for key, value in document.items() if key not in (*tables, *bare)}
+    for key, value in rest.items():
+        holds_servers = isinstance(value, dict) and any(map(_holds_entry, value.values()))
+        is_json = path.suffix == ".json"  # Codex's file has many tables for other things
+        if misnamed.nearest(key, _TABLES) or (is_json and (holds_servers or key in _KEYS)):
+            right = "mcpServers" if is_json else "mcp_servers"
+            misnamed.warn_once(f"{path}: the key {key} is ignored. Servers go by name in {right}.")
+    if not all(isinstance(document[key], dict) for key in tables):
+        return {**rest, "mcpServers": None}
+    entries = {key: document[key] for key in bare if path.suffix == ".json"}
+    for key in reversed(tables):
+        entries |= document[key]
+    return {**rest, "mcpServers": entries}
+
+
+def _is_entry(value: Any) -> bool:
+    return isinstance(value, dict) and any(
+        key.lower() in ("command", "url") and not isinstance(value[key], dict) for key in value
+    )
+
+
+def _holds_entry(value: Any) -> bool:
+    return _is_entry(value) or (isinstance(value, dict) and any(map(_is_entry, value.values())))
+
+
 def table(document: Json) -> Any:
-    return next((document[key] for key in _TABLES if key in document), {})
+    """The servers, by name, of a document that `read` returned."""
+    return document.get("mcpServers", {})
 
 
 def _from_json(text: str) -> Any:
@@ -143,7 +187,7 @@ def make(name: str, entry: Json, path: Path, root: Path) -> Configured:
         key=secrets_key(path, name),
         env_file=get(str, "envFile"),
         only=get(list, "enabled_tools") if "enabled_tools" in entry else None,
-        without=get(list, "disabled_tools", "disabledTools"),
+        without=get(list, "disabled_tools"),
     )
     timeout, direct = entry.get("tool_timeout_sec", 60), entry.get("direct", False)
     return Configured(address, name, timeout, direct, str(path))
