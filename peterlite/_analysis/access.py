@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .._core.risk import Effect
 from . import calls, known
 from .live import class_name, fields, members, public
-from .paths import secret_read
+from .paths import CLEARS_WORKSPACE, secret_read
 from .tables import find, find_method, modules
 from .values import CALLABLE, NOBODY, SCALAR, UNKNOWN, Call, Thing, Value, join, texts
 
@@ -230,6 +230,9 @@ def set_item(run: Walker, value: Value, index: Value, new: Value) -> None:
                 run.set_variable(name, "os.environ")
         elif thing.kind == "namespace" and names:
             run.bind_global(names, new)
+        elif thing.kind == "namespace" and not new:  # del globals()[name]
+            run.note(CLEARS_WORKSPACE)
+            run.change((thing,))
         elif thing.kind == "ref":
             run.note(Effect(2, "session", f"changes {thing.name}"))
         else:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .._core.risk import Effect
 from . import access, functions, known
 from .live import members
-from .paths import secret_read
+from .paths import CLEARS_WORKSPACE, secret_read
 from .tables import Entry, find, find_method, ruled
 from .values import CALLABLE, NOBODY, SCALAR, Call, Thing, Value, join, texts
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # A callable that only computes, such as partial(f) or a fitted curve: it calls what it holds.
 _FORMULA = Entry(0, "read", {"gives": "data", "forwards": "", "relays": "", "picks": ""})
+_REMOVERS = ("clear", "pop", "popitem", "__delitem__")
 
 
 def call(run: Walker, callee: Value, given: Call) -> Value:
@@ -80,6 +81,8 @@ def _method(run: Walker, thing: Thing, name: str, given: Call) -> Value:
         if found and found[0].receiver is thing:
             return _through_class(run, thing, name, given)
         return call(run, found, given)
+    if kind == "namespace" and name in _REMOVERS and not texts(given.at(0)):
+        run.note(CLEARS_WORKSPACE)
     whole = given._replace(args=((thing,), *given.args))
     owner = "pathlib.Path" if kind == "path" else thing.name * (kind in ("foreign", "object"))
     dotted = f"{owner}.{name}"

@@ -8,14 +8,23 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._core.risk import Effect
-from .paths import Action, Scene, named_effect, secret_read, variable_effect
+from .paths import Action, Scene, named_effect, resolve, secret_read, variable_effect
 from .tables import Entry, find
+from .targets import ANY_TARGET, Targets
 from .words import COMPUTED, Command, Splitter
 
 UNKNOWN_PROGRAM = Entry(3, "process", {})
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 _HARMLESS_VARIABLES = re.compile(r"LC_\w+|LANG|TZ|NO_COLOR|COLUMNS|[a-z_0-9]+")
 _SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin")
+_LOOPS = frozenset(("for", "while", "until", "select"))
+_LONGEST = 200_000  # characters of one script
+# For text that is not parsed: the deleting commands of POSIX, cmd.exe and PowerShell.
+_DELETING_COMMAND = re.compile(
+    r"(?i)(?<![\w.$-])(rm|rmdir|unlink|shred|mv|del|erase|rd|ri|move|mi|rimraf|format"
+    r"|(remove|move)-item|clear-content|-delete|/mir|/purge|/move?)(\.exe)?(?![\w.=-])"
+    r"|(::|\.)delete\w*\("
+)
 _SAYS = {"network": "uses the network: ", "install": "installs packages: "}
 
 
@@ -44,39 +53,56 @@ class Arguments(NamedTuple):
 class Shell:
     """Collects the effects of a script. shell.py adds the programs that need code of their own."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, input: str = "") -> None:
         self.scene = scene
         self.folders = [scene.cwd]  # a cd may fail, or end with its subshell
+        self.is_lost = False  # it may be in a folder that cannot be known
         self.effects: list[Effect] = []
         self.command = ""  # the one being read
-        self.input: list[str] = []  # its here-documents
+        self.input: list[str] = []  # its here-documents, or else the input of the whole script
+        self.is_piped = False
+        self._script_input = [input] if input else []
+        self._targets = Targets()
         self._fuel = 50_000
 
     def note(self, effect: Effect) -> None:
         self.effects.append(effect._replace(command=effect.command or self.command))
 
     def script(self, text: str) -> None:
-        for command in Splitter(text.replace(COMPUTED, ""), {"HOME": self.scene.home}).split():
+        if len(text) > _LONGEST:
+            raise ValueError("it is too long")
+        commands = Splitter(text.replace(COMPUTED, ""), {"HOME": self.scene.home}).split()
+        first_loop = next((n for n, one in enumerate(commands) if _LOOPS & {*one.words[:2]}), None)
+        for index, command in enumerate(commands):
+            if index == first_loop:  # each round may start in another folder
+                self.is_lost |= any({"cd", "pushd"} & {*one.words[:2]} for one in commands[index:])
             self.run(command)
 
     def run(self, command: Command) -> None:
-        self.input = [text for operator, text in command.redirections if "<<" in operator]
+        documents = [text for operator, text in command.redirections if "<<" in operator]
+        self.input, self.is_piped = documents or self._script_input, command.is_piped
         self.program(command.words)
         for name in command.variables:
             self.read_variable(name)
-        for text in (*command.words, *self.input):
-            if secret := self.scene.secret_in(text):
-                self.note(Effect(3, "secret", f"is given the secret {secret}", secret=secret))
+        self.find_secrets([*command.words, *documents])
         for operator, target in command.redirections:
             if target.startswith(("/dev/tcp/", "/dev/udp/")):
                 self.note(Effect(3, "network", f"uses the network: {target}"))
             elif "<<" not in operator and not ("&" in operator and re.fullmatch(r"\d+|-", target)):
                 self.touch("write" if ">" in operator else "read", [target])
 
-    def program(self, words: list[str]) -> None:
-        self._fuel -= len(words)  # each wrapper reads all that follows it again
+    def find_secrets(self, texts: list[str]) -> None:
+        for text in texts:
+            if secret := self.scene.secret_in(text):
+                self.note(Effect(3, "secret", f"is given the secret {secret}", secret=secret))
+
+    def spend(self, amount: int) -> None:
+        self._fuel -= amount
         if self._fuel < 0:
             raise ValueError("it is too long")
+
+    def program(self, words: list[str]) -> None:
+        self.spend(len(words))  # each wrapper reads all that follows it again
         self.command = " ".join(words).replace(COMPUTED, "$?") or ":"
         while words and (assigned := _ASSIGNMENT.match(words[0])):
             words = words[1:]
@@ -84,9 +110,10 @@ class Shell:
             self.set_variable(assigned[1])
         if not words:
             return
-        folder, name = os.path.split(words[0])
-        name = re.sub(r"^(python|pip)[\d.]*$", r"\1", name.removesuffix(".exe"))
-        rest = words[1:]
+        folder, written = os.path.split(words[0].replace("\\", "/"))
+        # On Windows and macOS, RM is rm.
+        name = re.sub(r"^(python|pip)[\d.]*$", r"\1", written.lower().removesuffix(".exe"))
+        rest, outer = words[1:], (self.folders, self.is_lost)
         entry = find(name, "commands") if re.fullmatch(r"[^*]+", name) else None
         if name == "git":
             rest = self.git_options(rest)
@@ -99,16 +126,19 @@ class Shell:
         given = _arguments(rest, entry.traits)
         if (
             folder not in _SYSTEM_FOLDERS
+            or written != written.lower()
             or given.has(*filter(None, entry.traits.get("unless", "").split(",")))
             or len(given.operands) > int(entry.traits.get("most", len(given.operands)))
             or (entry.traits.keys() & {"unless", "output", "most"} and given.may_hide_option)
         ):
             self.starts(UNKNOWN_PROGRAM)
-        if COMPUTED in words[0]:
-            self.note(Effect(3, "dynamic", "runs a program with a computed name", native=True))
+        if COMPUTED in name or re.search(r"\w[*?]|[*?]\w", name):
+            self.unreadable("the program's name is computed")
         if "wraps" not in entry.traits or entry.level or not given.operands:
             self.starts(entry)
         self.follow(name, entry.traits, given)
+        if name == "git":  # its -C holds for this command only
+            self.folders, self.is_lost = outer
 
     def follow(self, name: str, traits: dict[str, str], given: Arguments) -> None:
         words, options, operands = given
@@ -122,13 +152,17 @@ class Shell:
         if "wraps" in traits:
             inner = operands[int(traits["wraps"]) :]
             if name == "xargs":
-                mark = options.get("-I") or "{}"
+                mark = options.get("-I") or options.get("-J") or "{}"
                 inner = [word.replace(mark, COMPUTED) for word in inner or ["echo"]] + [COMPUTED]
             elif name == "env" and all(map(_ASSIGNMENT.match, inner)):
                 self.read_variable("*")
             if "-u" in options and name == "env":
                 self.set_variable(options["-u"])
+            self.is_lost |= given.has("--chdir", "--directory") or bool({"-C", "-D"} & {*options})
             if inner:
+                # It may be a whole command, or the value of an option that is not listed.
+                if (options or " " in inner[0]) and not find(inner[0], "commands"):
+                    self.skim(inner[:1] if " " in inner[0] else inner[1:3])
                 self.program(inner)
         elif "special" in traits:
             getattr(self, "_" + traits["special"])(given)
@@ -139,26 +173,46 @@ class Shell:
         text = f"{_SAYS.get(entry.category, 'runs ')}{self.command[:200]}"
         self.note(Effect(entry.level, entry.category, text, native=entry.level > 0))
 
+    def enter(self, folder: str) -> None:
+        """Change to a folder. The earlier ones stay possible, since that may fail."""
+        if re.search(r"[\0*?\[]|^~[^/]|^[-+]\d*$", folder):
+            self.starts(UNKNOWN_PROGRAM)
+            self.is_lost = True
+            return
+        places = [resolve(folder, self.scene._replace(cwd=one)) for one in self.folders]
+        folders = list(dict.fromkeys([*places, *self.folders]))
+        self.is_lost |= len(folders) > 16
+        self.folders = folders[:16]
+
     def touch(self, action: Action, words: Sequence[str]) -> None:
-        for word in words[:200]:
+        for word in dict.fromkeys(words):
             if word in ("-", ""):
                 continue
             if re.search(r"(?s)[*?\[].{255}", word):  # fnmatch takes quadratic time
                 self.unreadable("a glob is too long")
                 continue
+            found = []
+            if self.is_lost and not os.path.isabs(word) and not word.startswith("~"):
+                found.append(ANY_TARGET[action])
             for folder in self.folders:
-                for path in _paths(action, word, folder):
-                    effect = named_effect(action, path, self.scene._replace(cwd=folder))
-                    self.note(effect._replace(native=action != "read"))
-        if len(words) > 200:
-            self.unreadable("it names too many files")
+                found += self._targets.effects(action, word, self.scene._replace(cwd=folder))
+            self.spend(len(found))
+            for effect in found:
+                self.note(effect._replace(native=action != "read"))
+
+    def skim(self, texts: Sequence[str]) -> None:
+        """Look for a delete in commands that are not parsed. Its target cannot be known."""
+        if any(map(_DELETING_COMMAND.search, texts)):
+            self.touch("delete", [COMPUTED])
 
     def unreadable(self, why: object) -> None:
-        self.note(Effect(3, "dynamic", f"runs a command that cannot be read: {why}", native=True))
+        """Note a command that could do anything. Every rule that denies or asks covers it."""
+        text = f"runs a command that cannot be read, and could do anything: {why}"
+        self.note(Effect(4, "dynamic", text, path="*", alarm="delete_outside", native=True))
 
     def mentions(self, words: list[str]) -> None:
         """A program that is not known may read any file that it is told of."""
-        for word in words[:200]:
+        for word in dict.fromkeys(words):
             path = re.split("[=@]", word)[-1]
             if 0 < len(path) < 300 and (effect := named_effect("read", path, self.scene)).secret:
                 self.note(effect)
@@ -179,6 +233,11 @@ class Shell:
         while words and words[0].startswith("-") and words[0] != "--version":
             if words[0] not in ("--no-pager", "-C"):
                 self.starts(UNKNOWN_PROGRAM)
+            if words[0] == "-C":
+                count = len(self.folders)
+                self.enter("".join(words[1:2]))
+                self.folders = self.folders[:count]  # git stops if it cannot go there
+            self.is_lost |= words[0].startswith("--work-tree")
             words = words[2 if words[0] in ("-C", "-c", "--git-dir", "--work-tree") else 1 :]
         self.command = " ".join(["git", *words]).replace(COMPUTED, "$?")  # as rules spell it
         return words
@@ -204,21 +263,3 @@ def _arguments(words: list[str], traits: dict[str, str]) -> Arguments:
         else:
             operands.append(word)
     return Arguments(words, options, operands)
-
-
-def _paths(action: Action, word: str, folder: str) -> list[str | None]:
-    """What a word stands for. None is a path that cannot be told."""
-    fixed = re.split(r"[\0*?\[]", word)[0]
-    if fixed == word:
-        return [word]
-    parent, start = os.path.split(fixed)
-    if action == "delete" and word[len(fixed) :] == "*" and start in ("", "."):
-        return [parent or "."]  # all that is in it
-    if COMPUTED in word:
-        return [None, os.path.join(parent, "*")] if parent and action != "read" else [None]
-    from glob import iglob
-    from itertools import islice
-
-    deep = re.search(r"[*?\[].*/", word) is not None  # that search could take any time
-    found = [] if deep else list(islice(iglob(word, root_dir=folder), 50))
-    return [*found, word, None] if deep and action == "read" else [*found, word]

@@ -6,6 +6,8 @@ import ast
 import re
 from collections.abc import Iterable
 
+LONGEST_CODE = 1_000_000  # characters; parsing more would take seconds and hundreds of megabytes
+
 
 class Names(ast.NodeVisitor):
     """Walks in evaluation order, so a name that is assigned before it is used is not `read`."""
@@ -104,7 +106,7 @@ class Names(ast.NodeVisitor):
     ) -> None:
         loops = [part for loop in node.generators for part in (loop.iter, loop.target, *loop.ifs)]
         results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-        self._branch([*loops, *results])
+        self._branch([*loops, *filter(None, results)])  # {**d for d in ds} has no value
 
     visit_SetComp = visit_GeneratorExp = visit_DictComp = visit_ListComp
 
@@ -128,6 +130,8 @@ def names_read(sources: Iterable[str]) -> list[str]:
     read: dict[str, None] = {}
     assigned: set[str] = set()
     for source in sources:
+        if len(source) > LONGEST_CODE:  # the gate refuses it
+            continue
         try:
             names = Names(ast.parse(source))
         except (SyntaxError, ValueError, RecursionError, MemoryError):

@@ -31,7 +31,7 @@ def files(run: Walker, traits: dict[str, str], given: Call) -> Value:
     for action in ("read", "write", "delete"):
         if action in traits:
             target = given.at(int(traits[action]), *f"{_KEYWORDS[action]} {_EITHER}".split())
-            found += _touch(run, action, target, given, "native" in traits)
+            found += touch(run, action, target, given, "native" in traits)
     return tuple(found)
 
 
@@ -41,12 +41,13 @@ def send(run: Walker, things: Iterable[Thing], by: str) -> None:
         run.note(sent._replace(text=f"{sent.text} ({by})", function=by))
 
 
-def _touch(run: Walker, action: Action, target: Value, given: Call, native: bool) -> Value:
+def touch(run: Walker, action: Action, target: Value, given: Call, native: bool) -> Value:
+    """Note an action on each path that `target` may be. Returns the secrets read."""
     found: list[Thing] = []
     for thing in target:
         if thing.kind == "list":
             plain = tuple(one for one in run.reach((thing,)) if one.kind != "list")
-            found += _touch(run, action, plain, given, native)
+            found += touch(run, action, plain, given, native)
             continue
         if thing.kind == "file" or thing.const is None:
             continue
@@ -73,9 +74,9 @@ def _open(run: Walker, traits: dict[str, str], given: Call) -> Value:
     target = given.at(0, *f"{_EITHER} {_TARGETS}".split())
     found: Value = ()
     if any(set(one.partition(":")[0]) & set("wax+cn") for one in modes):
-        _touch(run, "write", target, given, "native" in traits)
+        touch(run, "write", target, given, "native" in traits)
     if any(set(one) & set("r+") or not set(one) & set("wax") for one in modes):
-        found = _touch(run, "read", target, given, False)
+        found = touch(run, "read", target, given, False)
     return (run.new("file", found), *found)
 
 
@@ -88,7 +89,7 @@ def _connect(run: Walker, traits: dict[str, str], given: Call) -> Value:
         target = join(_addressed(run, thing) for thing in target)
     for thing in target:  # connecting creates the file, and otherwise leaves it to the SQL
         is_new = type(thing.const) is str and not os.path.exists(resolve(thing.const, run.scene))
-        _touch(run, "write" if is_new else "read", (thing,), given, True)
+        touch(run, "write" if is_new else "read", (thing,), given, True)
     return (run.new("database", target),)
 
 
@@ -109,7 +110,7 @@ def _write(run: Walker, traits: dict[str, str], given: Call) -> None:
         if thing.kind == "file" and thing.owners and thing.name not in ("StringIO", "BytesIO"):
             name = getattr(thing.live, "name", None)
             path = run.constant(name) if type(name) is str else SCALAR[0]
-            _touch(run, "write", (path,), given, True)
+            touch(run, "write", (path,), given, True)
 
 
 def _load(run: Walker, traits: dict[str, str], given: Call) -> None:
@@ -117,10 +118,11 @@ def _load(run: Walker, traits: dict[str, str], given: Call) -> None:
     if not is_surely(given.at(2, "allow_pickle"), False):
         run.note(Effect(3, "dynamic", "unpickles a file, which can run any code", given.name))
     if not is_surely(given.at(1, "mmap_mode"), None) and texts(given.at(1, "mmap_mode")) != ["r"]:
-        _touch(run, "write", given.at(0, "file"), given, False)
+        touch(run, "write", given.at(0, "file"), given, False)
 
 
-def _command_lines(value: Value) -> list[str | list[str]] | None:
+def command_lines(value: Value) -> list[str | list[str]] | None:
+    """The commands that a value may be, or None if it is computed."""
     lines: list[str | list[str]] = []
     for thing in value:
         parts = thing.parts()
@@ -140,7 +142,7 @@ def _shell(run: Walker, traits: dict[str, str], given: Call) -> None:
     from .shell import classify_shell
 
     name, scene = given.name, run.scene
-    lines = _command_lines(given.at(0, "args", "command", "cmd"))
+    lines = command_lines(given.at(0, "args", "command", "cmd"))
     folder = texts(given.keywords["cwd"]) if "cwd" in given.keywords else [scene.cwd]
     if not lines or given.opaque or "executable" in given.keywords or "computed" in traits:
         text = f"runs a computed command ({name})"
@@ -158,7 +160,8 @@ def _shell(run: Walker, traits: dict[str, str], given: Call) -> None:
     send(run, run.reach(given.given()), name)
 
 
-def _sql(run: Walker, traits: dict[str, str], given: Call) -> None:
+def sql(run: Walker, traits: dict[str, str], given: Call) -> None:
+    """Note what a query does, and the database files that it changes."""
     from .sql import sql_effects
 
     found = texts(given.at(int(traits["sql"]), "sql", "query", "statement", "operation"))
@@ -174,7 +177,7 @@ def _sql(run: Walker, traits: dict[str, str], given: Call) -> None:
             if thing.kind == "database":
                 run.change((thing,), given.name)
                 paths = tuple(one for one in thing.inner() if type(one.const) is str)
-                _touch(run, "write", paths, given, True)
+                touch(run, "write", paths, given, True)
     if any(effect.category == "network" for effect in effects):
         send(run, run.reach(given.given()), given.name)
 
@@ -224,7 +227,7 @@ READERS: dict[str, Callable[[Walker, dict[str, str], Call], Value | None]] = {
     "write": _write,
     "load": _load,
     "shell": _shell,
-    "sql": _sql,
+    "sql": sql,
     "chdir": _chdir,
     "getenv": _getenv,
     "setenv": _setenv,

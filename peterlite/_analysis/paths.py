@@ -11,6 +11,7 @@ from .._core.risk import Effect
 
 Action = Literal["read", "write", "delete"]
 COMPUTED_WRITE = "writes a file at a computed path"
+COMPUTED_DELETE = "deletes a file at a computed path"
 ANY_FILE = Effect(  # not even the guard will see which, so every rule against a write covers it
     3,
     "file_write",
@@ -18,6 +19,7 @@ ANY_FILE = Effect(  # not even the guard will see which, so every rule against a
     path="*",
     native=True,
 )
+CLEARS_WORKSPACE = Effect(4, "critical", "may delete every variable in the workspace")
 
 # These see paths in lower case, with forward slashes. Compiling them would slow every start.
 _DEVICE = (
@@ -126,7 +128,7 @@ def named_effect(action: Action, path: str | None, scene: Scene) -> Effect:
         return Effect(0, "read", "reads a file at a computed path", path="?")
     if action == "write":
         return Effect(2, "file_write", COMPUTED_WRITE)
-    return Effect(3, "file_delete", "deletes a file at a computed path")
+    return Effect(3, "file_delete", COMPUTED_DELETE)
 
 
 def variable_effect(name: str | None) -> Effect:

@@ -9,26 +9,39 @@ from typing import Any
 
 from .._core.risk import Effect, Risk, summed
 from . import calls
-from .paths import Scene
+from .names import LONGEST_CODE
+from .paths import CLEARS_WORKSPACE, Scene
 from .statements import Statements
 from .tables import find
 from .values import Call, Thing, TooMuchError
 from .walk import Walker, parse
 
-_LONGEST = 1_000_000
+# Ways to empty the workspace that go through a module or IPython, and not through globals().
+_RESET = re.compile(
+    r"""(__main__['"]?|\[__name__)\]?(\.__dict__|\))\.clear\(|\buser_ns\.clear\("""
+    r"""|get_ipython\(\)\.reset\(|magic\(\s*['"]%?reset\b"""
+)
 
 
-def classify(code: str, workspace: Mapping[str, Any] | None, scene: Scene) -> Risk:
-    """Never raises, and runs neither the code nor any method of an object in the workspace."""
+def classify(
+    code: str, workspace: Mapping[str, Any] | None, scene: Scene, *, with_helpers: bool = False
+) -> Risk:
+    """Never raises, and runs neither the code nor any method of an object in the workspace.
+
+    The gate judges a `peter.*` helper when it is called. `with_helpers` foresees that verdict.
+    """
     run = Statements({} if workspace is None else workspace, scene)
+    run.with_helpers = with_helpers
     try:
-        if len(code) > _LONGEST:
+        if len(code) > LONGEST_CODE:
             raise TooMuchError
         if tree := parse(code):
+            if _RESET.search(code):
+                run.note(CLEARS_WORKSPACE)
             _follow(run, tree)
     except Exception:  # what could not be followed must not pass for harmless
         run.note(Effect(3, "dynamic", "is too long or too tangled to read", native=True))
-        for name in dict.fromkeys(re.findall(r"\w+", code[:_LONGEST])):
+        for name in dict.fromkeys(re.findall(r"\w+", code[:LONGEST_CODE])):
             if name in run.workspace:
                 run.note(Effect(2, "object_write", f"may change {name}", name=name))
     return summed(run.effects)

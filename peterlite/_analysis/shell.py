@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Sequence
+from fnmatch import fnmatch
+from itertools import dropwhile, pairwise, takewhile
 
 from .._core.risk import Effect, Risk, effects_of, summed
 from .commands import UNKNOWN_PROGRAM, Arguments, Shell
-from .paths import Scene, inside, resolve, secret_sent
+from .paths import COMPUTED_DELETE, COMPUTED_WRITE, Scene, file_effect, inside, resolve, secret_sent
 from .tables import Entry
 from .words import COMPUTED, Command
 
@@ -20,19 +23,31 @@ _PLAIN_SED = re.compile(
     r"(\s*((\d+|\$|/[^/\\]*/)(,(\d+|\$|/[^/\\]*/))?)?"
     r"([pdq]|s/([^/\\]|\\.)*/([^/\\]|\\.)*/[gIp\d]*)\s*(;|$))+"
 )
+# How Perl, Ruby, Node, R and awk delete files, themselves or through a shell.
+_DELETING_CODE = re.compile(
+    r"\b(unlink(Sync)?|rmdir(Sync)?|rmSync|rmtree|remove_tree|file\.remove|(file|dir)_delete)\b"
+    r"|\b(File|Dir)\.delete|\bFileUtils\.(rm|remove)|\b(fs|promises)\.rm\b|[\"'`]rm[\s\"']"
+)
 
 
-def classify_shell(command: str | Sequence[str], scene: Scene) -> Risk:
-    """A string is read as a POSIX shell would read it; a sequence is a program's arguments."""
-    shell = _Programs(scene)
+def classify_shell(command: str | Sequence[str], scene: Scene, input: str = "") -> Risk:
+    """A string is read as a POSIX shell would read it; a sequence is a program's arguments.
+
+    `input` is the command's standard input, which to a shell or an interpreter is more code.
+    """
+    shell = _Programs(scene, input)
     words = [command] if isinstance(command, str) else [str(word) for word in command]
     try:
-        if sum(map(len, words)) > 200_000:
-            raise ValueError("it is too long")
-        shell.script(command) if isinstance(command, str) else shell.run(Command(words, [], []))
+        if isinstance(command, str):
+            shell.script(command)
+        else:
+            shell.run(Command(words, [], []))
     except (ValueError, RecursionError) as problem:
         shell.command = " ".join(words)
         shell.unreadable(problem if isinstance(problem, ValueError) else "it is nested too deeply")
+    if isinstance(command, str) and sys.platform == "win32":  # it goes to cmd.exe
+        shell.skim([command])
+    shell.find_secrets([input])
     # A pipe or a file can carry a secret from any part to any other.
     if outlet := next((one for one in shell.effects if one.category == "network"), None):
         for secret in {one.secret: None for one in shell.effects if one.secret}:
@@ -45,14 +60,7 @@ class _Programs(Shell):
     """Has a method for each `special=` in commands.txt."""
 
     def _cd(self, given: Arguments) -> None:
-        target = given.operands[0] if given.operands else "~"
-        if COMPUTED in target or target == "-":
-            self.starts(UNKNOWN_PROGRAM)
-        else:
-            places = [resolve(target, self.scene._replace(cwd=one)) for one in self.folders]
-            self.folders = list(dict.fromkeys([*places, *self.folders]))
-        if len(self.folders) > 16:
-            raise ValueError("it changes folder too often")
+        self.enter(given.operands[0] if given.operands else "~")
 
     def _variables(self, given: Arguments) -> None:
         for word in given.operands:
@@ -70,7 +78,12 @@ class _Programs(Shell):
             self.starts(UNKNOWN_PROGRAM)  # it sets the clock
 
     def _grep(self, given: Arguments) -> None:
-        self.touch("read", given.operands if given.has("-e", "-f") else given.operands[1:])
+        paths = given.operands if given.has("-e", "-f") else given.operands[1:]
+        self.touch("read", paths)
+        if given.has("-r", "-R", "--recursive") or (
+            self.command.startswith("rg") and not self.is_piped
+        ):
+            self.touch("read", [os.path.join(path, "**") for path in paths or ["."]])
 
     def _jq(self, given: Arguments) -> None:
         if any(re.search(r"\$ENV|\benv\b", word) for word in given.words):
@@ -81,6 +94,7 @@ class _Programs(Shell):
         acts = r"system|getline|ENVIRON|@|\0|print.*[>|]"
         if given.options.keys() - {"-F", "-v"} or re.search(acts, program, re.DOTALL):
             self.starts(UNKNOWN_PROGRAM)
+            self._interpreter(given)
         self.touch("read", given.operands[1:])
 
     def _sed(self, given: Arguments) -> None:
@@ -91,24 +105,67 @@ class _Programs(Shell):
         self.touch("write" if given.has("-i", "--in-place") else "read", given.operands[1:])
 
     def _find(self, given: Arguments) -> None:
-        words = given.words
+        words = list(dropwhile(lambda word: word in ("-H", "-L", "-P", "-E", "-x"), given.words))
         count = next((n for n, word in enumerate(words) if word[:1] in "-(!"), len(words))
         roots, shown = words[:count] or ["."], self.command
         self.touch("read", roots)
         if given.may_hide_option:
             self.starts(UNKNOWN_PROGRAM)
+        if {"-L", "-follow", "-files0-from"} & {*given.words}:  # it can end up anywhere
+            roots = [COMPUTED]
         for index, word in enumerate(words):
             if word == "-delete":
-                filtered = {"-name", "-iname", "-path", "-regex", "-mtime", "-empty"} & {*words}
-                self.touch("delete", [f"{root}/*.*" if filtered else root for root in roots])
+                self.touch("delete", _found_by(roots, words[:index]))
             elif word.startswith(("-fprint", "-fls")):
                 self.touch("write", words[index + 1 : index + 2])
             elif word in ("-exec", "-execdir", "-ok", "-okdir"):
-                inner = words[index + 1 :]
-                end = next((n for n, one in enumerate(inner) if one in (";", "+")), len(inner))
-                for root in roots[:8]:
-                    self.program([one.replace("{}", f"{root}/{COMPUTED}") for one in inner[:end]])
+                self.spend(len(words))
+                inner = list(takewhile(lambda one: one not in (";", "+"), words[index + 1 :]))
+                self.is_lost |= word.endswith("dir")
+                for found in _found_by(roots, words[:index]):
+                    self.program(
+                        [found if one == "{}" else one.replace("{}", COMPUTED) for one in inner]
+                    )
                 self.command = shown
+
+    def _git_clean(self, given: Arguments) -> None:
+        if not given.has("-n", "--dry-run", "--cached"):
+            # To git, a * crosses folders.
+            paths = [re.sub(r"(^|/)(?=[^/]*\*[^/]*$)", r"\1**/", one) for one in given.operands]
+            self.touch("delete", paths or ["."])
+
+    def _rsync(self, given: Arguments) -> None:
+        self.mentions(given.words)
+        if any(option.startswith("--del") for option in given.options):
+            self.touch("delete", given.operands[1:])
+        if given.has("--remove-source-files"):
+            self.touch("delete", given.operands[:-1])
+
+    def _archiver(self, given: Arguments) -> None:
+        self.mentions(given.words)
+        if given.has("--remove-files", "--move") or (
+            self.command.startswith("zip") and given.has("-m")
+        ):
+            self.touch("delete", [COMPUTED])
+
+    def _windows_delete(self, given: Arguments) -> None:
+        """Backslashes and %NAME% have been read as POSIX reads them, so no path can be trusted."""
+        self.touch("delete", [COMPUTED])
+
+    def _launcher(self, given: Arguments) -> None:
+        """A program that runs commands, in a syntax of its own."""
+        self.mentions(given.words)
+        self.skim([*given.words, *self.input])
+
+    def _powershell(self, given: Arguments) -> None:
+        if any(re.fullmatch(r"(?i)[-/]e(c|n\w*)?", word) for word in given.words):
+            self.unreadable("it is encoded")
+        self._launcher(given)
+
+    def _interpreter(self, given: Arguments) -> None:
+        self.mentions(given.words)
+        if any(map(_DELETING_CODE.search, [*given.words, *self.input])):
+            self.touch("delete", [COMPUTED])
 
     def _copy(self, given: Arguments) -> list[str]:
         """Returns the sources."""
@@ -128,8 +185,8 @@ class _Programs(Shell):
         start = len(self.effects)
         self.touch("delete", sources)
         for index, effect in enumerate(self.effects[start:], start):
-            ordinary = effect.text == f"deletes {os.path.relpath(effect.path or '.', project)}"
-            if ordinary and inside(effect.path, project):  # nothing is lost
+            is_ours = effect.level == 3 and inside(effect.path, project)
+            if is_ours and file_effect("write", effect.path, self.scene).level == 2:  # none is lost
                 text = effect.text.replace("deletes", "moves", 1)
                 self.effects[index] = effect._replace(level=2, category="file_write", text=text)
 
@@ -143,11 +200,15 @@ class _Programs(Shell):
             self.starts(Entry(3, "network", {}))
         # curl with -O, and wget without, name the file after the address.
         if self.command.startswith("wget") != given.has("-O"):
-            self.touch("write", [COMPUTED])
+            names = (os.path.basename(word) for word in given.operands if "://" in word)
+            self.touch("write", [name.partition("?")[0] for name in names] or [COMPUTED])
 
     def _shell(self, given: Arguments) -> None:
         scripts = given.operands[:1] if given.has("-c") else [] if given.operands else self.input
-        if not scripts or any(not re.fullmatch("-[ceux]+", option) for option in given.options):
+        is_computed = any(word.startswith(COMPUTED) for word in given.operands[:1])
+        if not scripts and (is_computed or (self.is_piped and not given.operands)):
+            self.unreadable("a shell is given commands that are computed")
+        elif not scripts or any(not re.fullmatch("-[ceux]+", option) for option in given.options):
             self.starts(UNKNOWN_PROGRAM)
         self._eval(Arguments(scripts, {}, scripts))
 
@@ -165,7 +226,27 @@ class _Programs(Shell):
         self.mentions(words)
         if "-m" in words[:-1] and words[words.index("-m") + 1] in ("pip", "peterlite"):
             self.program(words[words.index("-m") + 1 :])
+        scene = self.scene._replace(cwd=self.folders[0])
         for code in words[words.index("-c") + 1 :][:1] if "-c" in words else self.input:
-            for effect in effects_of(classify(code.replace(COMPUTED, "_"), {}, self.scene)):
+            is_vague = COMPUTED in code or "argv" in code or self.is_lost
+            for effect in effects_of(classify(code.replace(COMPUTED, "_"), {}, scene)):
                 if effect.level > 1 and effect.category not in ("object_write", "unlisted"):
                     self.note(effect._replace(native=True))
+                # No guard will see the real path in that process.
+                if effect.text == COMPUTED_DELETE or (
+                    is_vague and effect.category == "file_delete"
+                ):
+                    self.touch("delete", [COMPUTED])
+                elif effect.text == COMPUTED_WRITE:
+                    self.touch("write", [COMPUTED])
+
+
+def _found_by(roots: list[str], tests: list[str]) -> list[str]:
+    """Globs for all that find may act on after these tests. Only -name narrows them."""
+    name = "*"
+    if {"-o", "-or", "!", "-not", ","}.isdisjoint(tests):
+        pairs = pairwise(tests)
+        name = next((value for test, value in pairs if test in ("-name", "-iname")), name)
+    globs = [f"{root}/**/{name}" for root in roots]
+    named = (root for root in roots if os.path.basename(root) not in ("", "."))
+    return globs + [root for root in named if fnmatch(os.path.basename(root), name[:255])]

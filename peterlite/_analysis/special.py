@@ -9,7 +9,7 @@ from itertools import islice, product
 from typing import TYPE_CHECKING
 
 from .._core.risk import Effect
-from . import access, calls, outside
+from . import access, calls, helpers, outside
 from .paths import named_effect, resolve
 from .tables import find
 from .values import (
@@ -242,6 +242,7 @@ def _choices(value: Value, depth: int = 0) -> Iterable[Thing]:
 # What `special=` names in the tables.
 READERS: dict[str, Callable[[Walker, dict[str, str], Call], Value | None]] = {
     **outside.READERS,
+    "helper": helpers.foresee,
     "fold": _fold,
     "split": _split,
     "record": _record,

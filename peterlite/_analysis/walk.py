@@ -38,6 +38,7 @@ class Walker(State):
         self.assigned: dict[tuple[Thing, str], Value] = {}  # attributes set on the user's objects
         self.moved: set[object] = set()  # the chdir calls that were followed
         self.speaks_of_attaching = False  # a string so far has SQLite's words for opening a file
+        self.with_helpers = False  # whether to note what the peter.* helpers would do
         self._parsed: dict[str, ast.Module | None] = {}
 
     def value(self, node: ast.AST) -> Value:
@@ -255,6 +256,13 @@ class Walker(State):
         access.use(self, reached)
         return reached + SCALAR if spec or node.conversion != -1 else reached
 
+    _Interpolation = _FormattedValue
+
+    def _TemplateStr(self, node: Any) -> Value:
+        """A t-string holds its values as they are."""
+        held, self.site = join([self.value(part) for part in node.values]), node
+        return (self.new("data", held),)
+
     def _List(self, node: ast.List | ast.Tuple | ast.Set) -> Value:
         name = type(node).__name__.lower()
         if len(node.elts) > _MANY or any(isinstance(one, ast.Starred) for one in node.elts):
@@ -304,10 +312,12 @@ class Walker(State):
                 self._assign(loop.target, self._iterate(source))
                 for condition in loop.ifs:
                     self._test(condition)
-            if isinstance(node, ast.DictComp):
-                found.extend((self._key(node.key), self.value(node.value)))
-            else:
+            if not isinstance(node, ast.DictComp):
                 found.append(self.value(node.elt))
+            elif node.value:
+                found.extend((self._key(node.key), self.value(node.value)))
+            else:  # {**d for d in ds}
+                found.append(self._iterate(self.value(node.key)))
 
         def follow() -> Value:
             self.repeat(turn)

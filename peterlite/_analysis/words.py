@@ -18,6 +18,7 @@ class Command(NamedTuple):
     words: list[str]
     redirections: list[tuple[str, str]]  # operator and target; a here-document's is its text
     variables: list[str]  # those it expands
+    is_piped: bool = False  # its input is the output of another command
 
 
 class Splitter:
@@ -50,9 +51,11 @@ class Splitter:
                     self._document(*documents.pop(0))
                 command.variables.extend(self._variables)
                 self._variables.clear()
-                if any(command):
+                if command.words or command.redirections or command.variables:
                     self.commands.append(command)
-                command = Command([], [], [])
+                    command = Command([], [], [], is_piped=operator == "|")
+                elif operator == "|":  # the second half of ||, or a pipe after a bracket
+                    command = command._replace(is_piped=not command.is_piped)
                 opened += (operator == "(") - (operator == ")")
                 if closing and not operator:
                     raise ValueError("a bracket is not closed")

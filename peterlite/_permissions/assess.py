@@ -23,7 +23,8 @@ def risk(code: str, workspace: Mapping[str, Any] | None = None) -> Risk:
     expect("workspace", workspace, isinstance(workspace, Mapping | None), "a dict")
     secrets.remember_environment()
     names = sys._getframe(1).f_globals if workspace is None else workspace
-    return classify(code, names if isinstance(names, dict) else dict(names), scene())
+    names = names if isinstance(names, dict) else dict(names)
+    return classify(code, names, scene(), with_helpers=True)
 
 
 def scene(project: Path | None = None) -> Scene:

@@ -402,6 +402,13 @@ STAKES = r"""
 3 dynamic | double.__globals__
 3 dynamic | globals()[df.g[0]] = 1
 3 dynamic | [globals()[k] for k in globals()]
+4 critical | globals().clear()
+4 critical | wipe = vars().clear; wipe()
+4 critical | for k in list(globals()): del globals()[k]
+4 critical | [globals().pop(k) for k in dir()]
+4 critical | import sys; sys.modules["__main__"].__dict__.clear()
+4 critical | import __main__; vars(__main__).clear()
+4 critical | get_ipython().run_line_magic("reset", "-f")
 3 dynamic | sys.modules["os"]
 3 dynamic | getattr(os, df.g[0])
 3 dynamic | import importlib; importlib.import_module(df.g[0])
@@ -665,3 +672,20 @@ def test_the_figures_on_other_peoples_analysis_code():
     assert share["mutating or rebinding below level 2"] == 0
     assert share["mutating at level 2"] >= 0.9
     assert share["others needing no question"] >= 0.85
+
+
+@pytest.mark.parametrize(
+    ("version", "code", "level"),
+    [
+        ((3, 14), 't"{xs} and {len(xs)!r:>4}"', 0),
+        ((3, 14), 't"{xs.pop()}"', 2),
+        ((3, 14), 't"{xs}".values[0].clear()', 2),
+        ((3, 15), "{**d for d in [{1: 2}]}", 0),
+        ((3, 15), "{**d for d in [{1: xs}]}[1].clear()", 2),
+        ((3, 15), "[*row for row in [[xs]]][0].clear()", 2),
+    ],
+)
+def test_newer_syntax(scene, version, code, level):
+    if sys.version_info < version:
+        pytest.skip("This Python cannot parse it.")
+    assert classify(code, {"xs": [1]}, scene).level == level

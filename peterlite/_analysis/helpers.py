@@ -1,0 +1,100 @@
+"""Foresee what the gate will find when code calls a `peter.*` helper. Only `risk()` needs this."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from .._core.risk import Effect, effects_of
+from . import outside
+from .paths import Action, Scene, named_effect, resolve
+from .values import Call, Value, is_surely, texts
+
+if TYPE_CHECKING:
+    from .walk import Walker
+
+# What each does to its path, and the position of that argument.
+_ON_PATHS: dict[str, tuple[tuple[Action, ...], int]] = {
+    "read": (("read",), 0),
+    "write": (("write",), 0),
+    "edit": (("write", "read"), 0),
+    "ls": (("read",), 0),
+    "grep": (("read",), 1),
+    "find": (("read",), 1),
+}
+_PROGRAMS = {"shell": "sh", "py": "python", "js": "node", "javascript": "node"}
+_COMPUTED = Effect(3, "process", "runs a computed command, which is judged when it is known")
+
+
+def foresee(run: Walker, traits: dict[str, str], given: Call) -> None:
+    """Note the effects of one call of a helper."""
+    if not run.with_helpers:
+        return
+    name = given.name.removeprefix("peter.")
+    if name in _ON_PATHS:
+        actions, position = _ON_PATHS[name]
+        for action in actions:
+            outside.touch(run, action, given.at(position, "path"), given, False)
+    elif name == "plot":
+        paths = tuple(one for one in given.at(0, "figure") if type(one.const) is str)
+        outside.touch(run, "read", paths, given, False)
+    elif name == "sql":
+        if not is_surely(given.at(1), None):  # a query on frames reaches nothing else
+            outside.sql(run, {"sql": "0"}, given)
+    else:
+        for effect in _other_effects(run.scene, name, given):
+            run.note(effect._replace(function=given.name))
+
+
+def _other_effects(scene: Scene, name: str, given: Call) -> Iterable[Effect]:
+    if name == "app":
+        return _app(given)
+    if name.startswith("mcp."):
+        is_call = not name.endswith(".help")
+        return [Effect(3, "network", f"calls {given.name} on an MCP server")] if is_call else []
+    folders = texts(given.keywords["cwd"]) if "cwd" in given.keywords else ["."]
+    found = [] if folders else [_COMPUTED]
+    for folder in folders or ():
+        found.append(named_effect("read", folder, scene))
+        there = scene._replace(cwd=resolve(folder, scene))
+        found += _script(there, given) if name == "script" else _command(there, given)
+    return found
+
+
+def _command(scene: Scene, given: Call) -> Iterable[Effect]:
+    from .shell import classify_shell
+
+    lines = outside.command_lines(given.at(0, "command"))
+    if not lines:
+        yield _COMPUTED
+    for line in lines or ():
+        for input in texts(given.keywords.get("input", ())) or [""]:
+            yield from effects_of(classify_shell(line, scene, input))
+
+
+def _script(scene: Scene, given: Call) -> Iterable[Effect]:
+    from .shell import classify_shell
+
+    source, languages = given.at(0, "source"), texts(given.at(1, "lang"))
+    if not texts(source):
+        yield _COMPUTED
+    for text in texts(source) or ():
+        if languages and source[0].kind != "path":
+            for language in map(str.lower, languages):
+                command = [_PROGRAMS.get(language, language), "-c", text]
+                yield from effects_of(classify_shell(command, scene))
+            continue
+        yield Effect(3, "process", f"runs {text}")
+        yield (read := named_effect("read", text, scene))
+        if not read.secret and text.endswith((".sh", ".bash")) and os.path.isfile(read.path):
+            with open(read.path, encoding="utf-8", errors="replace") as file:
+                yield from effects_of(classify_shell(file.read(), scene))
+
+
+def _app(given: Call) -> Iterable[Effect]:
+    yield Effect(2, "network", "serves a page to your browser")
+    files: Value = given.keywords.get("files", ())
+    for names in (thing.parts() for thing in files if thing.const is not None):
+        if names is None or "app.py" in names:
+            yield Effect(3, "process", "runs app.py in a process of its own")
