@@ -2,12 +2,31 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Literal
 
 from .._core.risk import Effect
+from .._system import person
 from .._system.keys import MODES as MODES
 
 Action = Literal["allow", "ask", "deny"]
+_YOLO = (
+    "peterlite: mode yolo runs the model's code without asking, even to install packages, read "
+    "secrets, write anywhere or change settings. It still asks before it deletes outside the "
+    "project, clears the workspace or sends a secret out. Your deny and ask rules hold."
+)
+_has_explained_yolo = False
+
+
+def announce(mode: str) -> None:
+    """Say what yolo is, the first time that this process runs in it."""
+    global _has_explained_yolo
+    if mode == "yolo" and not _has_explained_yolo:
+        _has_explained_yolo = True
+        if person.front():
+            person.tell(_YOLO)
+        elif sys.stderr:  # with nobody watching, it belongs in the log
+            print(_YOLO, file=sys.stderr)
 
 
 def decide(mode: str, effect: Effect) -> Action:

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from .._core.errors import UsageError, choose, expect, unknown
+from .._core.errors import UsageError, choose, expect
 from .._core.extensions import Spec
-from .._core.risk import CATEGORIES, Effect
+from .._core.risk import Effect
 from .._system.keys import EFFECTS
-from . import globs
+from . import globs, spelling
 
-_FORM = re.compile(r"([\w*?-]+)(?:\((.*)\))?", re.DOTALL | re.ASCII)
-_CODE_FORMS = ("fn", "category", "sh", "sql", "secret")
-_ITEMS = {"fn": r"[\w.*]+", "sql": "[A-Za-z]+", "secret": r"[\w*]+", "category": r"\w+"}
-_FILE_TOOLS = ("read", "write", "edit")
 _CHANGES = ("file_write", "file_delete")
 _EXAMPLES = (
     "Examples: python(level<=1), python(fn:to_csv), python(category:install), "
@@ -35,23 +32,21 @@ class Attempt(NamedTuple):
 
 
 class Pattern(NamedTuple):
+    """A rule's text, parsed. Without a `kind` it names a tool."""
+
     tool: str
-    kind: str = ""  # "", "path", "level<=", "level>=", or one of _CODE_FORMS
+    kind: str = ""  # "", "tool", "path", "level<=", "level>=", or one of spelling.CODE_KINDS
     values: tuple[str, ...] = ()
+    other_paths: tuple[str, ...] = ()  # what else the values may mean; only for strict matching
 
     def covers(self, effect: Effect, attempt: Attempt, *, strict: bool) -> bool:
         """`strict` is for rules that deny or ask, which err on the side of matching."""
         if self.kind == "path":
             return self._covers_path(effect, attempt.project, strict)
+        if self.kind == "tool":
+            return any(_names_tool(name, attempt, strict) for name in self.values)
         if not self.kind:
-            if strict and self.tool == "write" and effect.category in _CHANGES:
-                return True
-            on_server = self.tool.startswith("mcp__") and attempt.tool.startswith(f"{self.tool}__")
-            return (
-                on_server
-                or fnmatchcase(attempt.tool, self.tool)
-                or (attempt.in_code and self.tool == "python")
-            )
+            return _names_tool(self.tool, attempt, strict) or (strict and self._is_like(effect))
         if attempt.tool != "python" and not attempt.in_code:
             return False
         if self.kind == "level>=":
@@ -59,38 +54,89 @@ class Pattern(NamedTuple):
         if self.kind == "level<=":
             level = max(e.level for e in attempt.effects) if strict else effect.level
             return level <= int(self.values[0])
+        if strict and _is_unreadable(effect) and self.kind in ("sh", "category", "secret"):
+            return True
         return any(self._covers_value(effect, value, strict) for value in self.values)
 
+    def _is_like(self, effect: Effect) -> bool:
+        """Whether the effect is what this tool does, though something else does it."""
+        if self.tool.lower() == "write" or self.tool == "Edit":  # in Claude Code, every change
+            return effect.category in _CHANGES or (bool(effect.path) and _changes_files(effect))
+        return self.tool.lower() in spelling.SHELL_TOOLS and bool(effect.command)
+
     def _covers_path(self, effect: Effect, project: str, strict: bool) -> bool:
-        writes = effect.category in _CHANGES or effect.category in ("critical", "control")
-        if effect.path == "*":
-            return strict and self.tool != "read"
-        if not os.path.isabs(effect.path) or writes == (self.tool == "read"):
+        if _is_unreadable(effect):
+            return strict
+        if _changes_files(effect) == (self.tool == "read"):
             return False
-        whole_tree = effect.category in ("file_delete", "critical")
-        return globs.matches(
-            self.values[0], effect.path, project, strict=strict, whole_tree=whole_tree
+        if effect.path == "*":  # any file
+            return strict
+        if not os.path.isabs(effect.path):
+            return False
+        path = effect.path.removesuffix(f"{os.sep}**")  # a search reads all that is below
+        whole_tree = path != effect.path or effect.category in ("file_delete", "critical")
+        return any(
+            globs.matches(pattern, path, project, strict=strict, whole_tree=whole_tree)
+            for pattern in (self.values + self.other_paths if strict else self.values)
         )
 
     def _covers_value(self, effect: Effect, value: str, strict: bool) -> bool:
         if self.kind == "category":
-            return effect.category == value
+            is_delete = strict and effect.alarm == "delete_outside"  # which may be critical
+            return effect.category == value or (is_delete and value == "file_delete")
         if self.kind == "sql":
-            return effect.sql == value.lower() or (strict and effect.sql == "*")  # computed
+            return effect.sql == value or (strict and effect.sql == "*")  # computed
         if self.kind == "secret":
             any_secret = strict and effect.secret == "*"
-            return any_secret or bool(effect.secret and fnmatchcase(effect.secret, value))
+            return any_secret or (bool(effect.secret) and _fits(effect.secret, value, strict))
         if self.kind == "sh":
-            program, _, rest = effect.command.partition(" ")
-            spellings = [effect.command, f"{os.path.basename(program)} {rest}".strip()]
-            wanted = [value, f"{value} *"] if strict else [value]
-            wanted += [value[:-2]] if value.endswith(" *") else []
-            return bool(program) and any(
-                fnmatchcase(command, one) for command in spellings[: 1 + strict] for one in wanted
-            )
-        if strict and effect.function.startswith(".") and value.endswith(effect.function):
-            return value.rsplit(".", 2)[-2][:1].isupper()  # a method, of a class not known yet
-        return bool(effect.function) and fnmatchcase(f".{effect.function}", f"*.{value}")
+            return bool(effect.command) and _names_command(value, effect.command, strict)
+        return bool(effect.function) and _names_function(value, effect.function, strict)
+
+
+def _fits(text: str, pattern: str, strict: bool) -> bool:
+    return fnmatchcase(text.lower(), pattern.lower()) if strict else fnmatchcase(text, pattern)
+
+
+def _is_unreadable(effect: Effect) -> bool:
+    """Whether it stands for a shell command that could do anything."""
+    return effect.category == "dynamic" and effect.path == "*"
+
+
+def _changes_files(effect: Effect) -> bool:
+    return effect.category in (*_CHANGES, "critical", "control") or _is_unreadable(effect)
+
+
+def _names_tool(name: str, attempt: Attempt, strict: bool) -> bool:
+    if name.lower() in ("python", *spelling.FILE_TOOLS) and attempt.tool == name.lower():
+        return True
+    on_server = name.lower().startswith("mcp__") and _fits(attempt.tool, f"{name}__*", strict)
+    in_python = attempt.in_code and name.lower() == "python"
+    return on_server or in_python or _fits(attempt.tool, name, strict)
+
+
+def _names_command(pattern: str, command: str, strict: bool) -> bool:
+    if not strict:
+        return fnmatchcase(command, pattern) or fnmatchcase(command, pattern.removesuffix(" *"))
+    program, _, rest = command.partition(" ")
+    commands = (command, f"{os.path.basename(program)} {rest}".strip())
+    # It may be a list of commands. A command's words have lost their quotes.
+    listed = (one.strip(" []").removeprefix("sh:") for one in re.split("[,|]", pattern))
+    for one in filter(None, (pattern, *listed)):
+        plain = re.sub(r"[\"']", "", one).strip().removesuffix(":*").removesuffix(" *")
+        for wanted in (one, plain, f"{plain} *"):
+            if any(_fits(spelled, wanted, strict) for spelled in commands):
+                return True
+    return False
+
+
+def _names_function(pattern: str, function: str, strict: bool) -> bool:
+    owner, _, name = pattern.rpartition(".")
+    if strict and owner and function.lower() == f".{name.lower()}":
+        # A method, of a class not known yet: DataFrame.to_csv or df.to_csv, but not os.remove.
+        is_module = owner in sys.modules or owner.partition(".")[0] in sys.stdlib_module_names
+        return owner.rpartition(".")[2][:1].isupper() or not is_module
+    return _fits(f".{function}", f"*.{pattern.lstrip('.')}", strict)
 
 
 class Rule(Spec):
@@ -108,38 +154,13 @@ class Rule(Spec):
 
 
 def parse(text: str) -> Pattern:
+    """Read a rule, or raise a UsageError that shows how it is spelled."""
     expect("A rule", text, isinstance(text, str), "a string")
     try:
-        return _parse(text.strip())
+        tool, kind, values = spelling.split(text)
     except UsageError as problem:
         raise UsageError(f"The rule {text!r} cannot be read. {problem} {_EXAMPLES}") from None
-
-
-def _parse(text: str) -> Pattern:
-    found = _FORM.fullmatch(text)
-    if not found or not text.isprintable():
-        raise UsageError("Write tool or tool(what).")
-    tool, what = found[1], found[2]
-    if what is None:
-        # A server's tools have Python names, whatever the server calls them.
-        return Pattern(tool.replace("-", "_") if tool.startswith("mcp__") else tool)
-    choose("tool to put (...) after", tool, ("python", *_FILE_TOOLS))
-    if not (what := what.strip()) or re.search(r"\)\s*,?\s*\w+\(", what):
-        raise UsageError("Write one rule, with something between its brackets.")
-    if tool in _FILE_TOOLS:
-        return Pattern(tool, "path", (what,))
-    if level := re.fullmatch(r"level *([<>]=) *([0-4])", what):
-        return Pattern(tool, f"level{level[1]}", (level[2],))
-    kind, _, rest = (part.strip() for part in what.partition(":"))
-    if kind not in _CODE_FORMS:
-        raise UsageError(unknown("kind of rule", kind, (*_CODE_FORMS, "level<=N", "level>=N")))
-    values = (" ".join(rest.split()),) if kind == "sh" else tuple(map(str.strip, rest.split(",")))
-    for value in values:
-        if not re.fullmatch(_ITEMS.get(kind, ".+"), value):
-            raise UsageError(f"{value!r} cannot follow {kind}:.")
-        if kind == "category":
-            choose("category", value, CATEGORIES)
-    return Pattern(tool, kind, values)
+    return Pattern(tool, kind, values, spelling.in_project(text, values) if kind == "path" else ())
 
 
 def permissions(

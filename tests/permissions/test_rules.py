@@ -1,6 +1,8 @@
 """Rules and modes, as they apply to code before it runs."""
 
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from peterlite import (
     ConfigError,
     Deny,
     FakeModel,
+    Policy,
     UsageError,
     cassette,
     permissions,
@@ -264,3 +267,162 @@ def test_a_question_shows_the_code_the_findings_and_the_agent():
     act(code, mode="manual", approve=lambda approval: Deny(shown.append(str(approval)) or ""))
     assert shown[0].startswith("peter wants to use python:")
     assert "| os.remove('data/raw/a.csv')\nIt deletes data/raw/a.csv." in shown[0]
+
+
+OVERWRITE = call("write", path="data/raw/a.csv", content="x")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        r"write(data\raw\**)",
+        r"write(.\data\\raw)",
+        'write("data/raw/**")',
+        "'write(data/raw/**)'",
+        "write(\u201cdata/raw\u201d)",
+        "write(data/old/**, data/raw/**)",
+        "write(data/old/**; data/raw/**)",
+        "write(data/old/** data/raw/**)",
+        "write(['data/old', 'data/raw'])",
+        "write(data/{old,raw}/*.{tsv,csv})",
+        "write(path=data/raw)",
+        "write(Data/Raw/*.CSV)",
+        "write(.csv)",
+        " WRITE ( data / raw / ** ) ",
+        "Edit(/data/raw/**)",
+        "MultiEdit(./data/raw/**)",
+        "Write",
+        "Edit",
+        "tool(write)",
+    ],
+)
+def test_a_path_rule_works_as_people_type_it(rule):
+    permissions(deny=rule)
+    assert fate(OVERWRITE, "auto") == "refused"
+    assert fate(call("read", path="data/raw/a.csv"), "auto") == "runs"
+
+
+def test_an_absolute_path_works_in_both_spellings():
+    for rule in (f"Write({os.getcwd()}/data/**)", f"Edit(/{os.getcwd()}/data/**)"):
+        permissions(deny=rule)
+        assert fate(OVERWRITE, "auto") == "refused"
+        permissions(remove=rule)
+
+
+@pytest.mark.parametrize(
+    ("rule", "code"),
+    [
+        ("Bash", "peter.sh('ls')"),
+        ("Bash(touch:*)", "peter.sh('touch f')"),
+        ("sh(touch *)", "import os; os.system('touch f')"),
+        ("python(sh:'touch f')", "peter.sh('touch f')"),
+        ("python(sh:rm, touch)", "peter.sh('touch f')"),
+        ('python(sh:echo "a b")', "peter.sh('echo \"a b\"')"),
+        ("Python(SQL:Select)", "peter.sql('select 1', t=[{'a': 1}])"),
+        ("python(fn:'mkdir()', fn:rmdir)", "import os; os.mkdir('d')"),
+        ("python(fn:pd.read_csv)", "pd.read_csv('data/raw/a.csv')"),
+        ("python(fn:xs.sort)", "xs = [1]; xs.sort()"),
+        ("python(category:File_Delete)", "peter.sh('find . -delete')"),
+        ("python(sh:git push*)", "peter.sh('$GIT push')"),
+        ("write(data/raw/**)", "peter.sh('for f in data/*/*; do echo > $f; done')"),
+        ("write(data/raw/**)", "peter.sh('find . -name \"*.csv\" -delete')"),
+        ("write(data/raw/**)", "peter.sh('rm data/*/a.csv')"),
+        ("write(*.csv)", "peter.sh('rm -r data')"),
+        ("read(data/raw/**)", "peter.sh('grep -r 1 .')"),
+        ("read(data/raw/**)", "peter.sh('ls data/*/* | xargs cat')"),
+    ],
+)
+def test_a_rule_about_code_works_as_people_type_it(rule, code):
+    permissions(deny=rule)
+    assert fate(code, "auto", workspace={}) == "refused"
+    assert fate("len('a')", "auto") == "runs"
+    assert Path("data/raw/a.csv").read_text() == "a\n1\n"
+
+
+def test_an_allow_rule_takes_a_list_but_no_guess():
+    permissions(allow=["Write('a b.txt', out\\**)", "write(.csv)", "write(UPPER/**)"])
+    fates = [
+        fate(call("write", path=p, content="")) for p in ("a b.txt", "out/a", "b.txt", "a.csv")
+    ]
+    assert fates == ["runs", "runs", "asks", "asks"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "spelling"),
+    [
+        ("write: data/raw", "write(data/raw)"),
+        ("data/raw/**", "write(data/raw/**)"),
+        ("write(data\raw)", "Use / in paths"),
+        ("delete(data)", "write(data)"),
+        ("Grep(data)", "read(data)"),
+        ("WebFetch(domain:example.org)", "python(category:network)"),
+        ("fn:to_csv", "python(fn:to_csv)"),
+        ("git push", "python(sh:git push)"),
+        ("mcp.lab.run", "mcp__lab__run"),
+        ("python(sql:delte)", "'delete'"),
+    ],
+)
+def test_an_unreadable_rule_shows_the_right_spelling(rule, spelling):
+    with pytest.raises(UsageError) as raised:
+        permissions(deny=rule)
+    assert spelling in str(raised.value).partition("Examples")[0]
+
+
+def test_deleting_by_a_shell_loop_asks_even_in_yolo():
+    permissions(allow=["*", "write(**)"])
+    assert fate("peter.sh('for f in ../outside/*; do rm $f; done')", "yolo") == "asks"
+    assert fate("peter.sh('find data -name \"*.csv\" -delete')", "auto") == "runs"
+    assert os.path.exists("../outside/keep.txt") and not os.path.exists("data/raw/a.csv")
+
+
+def test_clearing_the_workspace_asks_even_in_yolo():
+    workspace = {"a": 1, "b": 2}
+    assert fate("globals().clear()", "yolo", workspace=workspace) == "asks"
+    assert fate("globals().pop('a')", "yolo", workspace=workspace) == "runs"
+    assert workspace["b"] == 2 and "a" not in workspace
+
+
+@pytest.mark.parametrize(
+    ("code", "level"),
+    [
+        ("peter.read('data/raw/a.csv'); peter.ls(); peter.grep('a'); peter.find('*')", 0),
+        ("peter.read(path='../outside/keep.txt')", 1),
+        ("peter.read('.env')", 3),
+        ("peter.ls('..')", 1),
+        ("peter.grep('a', '../outside')", 1),
+        ("peter.find('*', path='../outside')", 1),
+        ("peter.plot('../outside/a.png')", 1),
+        ("peter.write('a.txt', 'a')", 2),
+        ("peter.write('.peterlite/settings.toml', '')", 4),
+        ("peter.edit('../outside/keep.txt', 'a', 'b')", 3),
+        ("peter.sh('echo a')", 0),
+        ("peter.sh(['touch', 'a'])", 2),
+        ("peter.sh('touch a', cwd='..')", 3),
+        ("peter.sh('rm a.csv')", 3),
+        ("peter.bg('rm $f')", 4),
+        ("peter.script('touch a', 'sh')", 2),
+        ("peter.script('print(1)', lang='python')", 3),
+        ("peter.script('clean.sh')", 4),
+        ("peter.sql('delete from t', t=[{'a': 1}])", 0),
+        ("peter.sql('select 1', con)", 0),
+        ("peter.sql('drop table t', con)", 3),
+        ("peter.app('a', files={'index.html': ''})", 2),
+        ("peter.app('a', files={'app.py': ''})", 3),
+    ],
+)
+def test_risk_gives_a_helper_the_level_that_the_gate_does(code, level):
+    Path("clean.sh").write_text("rm $1\n")
+    levels = []
+
+    def note(approval):
+        levels.append(approval.risk.level)
+        return Deny() if approval.tool != "python" and approval.risk.level else None
+
+    with closing(sqlite3.connect(":memory:")) as con:
+        act(code, workspace={"con": con}, extensions=[Policy(note)])
+        assert risk(code, {"con": con}).level == max(levels[1:]) == level
+
+
+def test_risk_knows_that_an_mcp_call_uses_the_network():
+    assert risk("peter.mcp.lab.run(a=1)", {}).level == 3
+    assert risk("peter.mcp.lab.run.help()", {}).level == 0
