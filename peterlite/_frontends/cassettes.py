@@ -142,8 +142,8 @@ def _check(path: Path) -> dict[str, Any]:
     strays = Index(contents.entries).orphans()
     found = {entry.line: "follows no recorded step; prune it" for entry in strays}
     for entry in contents.entries:
-        if secrets.redact_json(entry.fields) != entry.fields:
-            found[entry.line] = "holds a secret from this environment; call peterlite.scrub()"
+        if secrets.redact_record(entry.fields) != entry.fields:
+            found[entry.line] = "holds a secret; call peterlite.scrub()"
     if contents.torn:
         found[contents.torn] = "is cut short; prune it"
     problems = [f"{path}: line {line} {problem}" for line, problem in sorted(found.items())]

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from .._system.secrets import redact_record
 from .format import Entry, digest
 
 Key = tuple[str, ...]
@@ -36,7 +37,7 @@ class Index:
             if "kind" in fields:
                 key = note_key(fields["after"], fields["kind"], fields["call"])
             else:
-                key = key_of(entry.ask, entry.after)
+                key = key_of(entry.ask and redact_record(entry.ask), entry.after)
             self._by_key.setdefault(key, []).append(entry)
             by_data = self._unused.setdefault(key, {}).setdefault(tuple(entry.data), {})
             by_data.setdefault(tuple(entry.data.values()), []).append(entry)

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._core.messages import Reply
 from .._core.seam import Trail
-from .._system.secrets import redact_json
+from .._system.secrets import redact, redact_json, redact_record
 from . import drift
 from .format import Entry, digest, present, reply_fields, usage_fields
 from .index import key_of
@@ -23,11 +23,11 @@ class Lookup:
         self.trail, self.after, self._ignore = trail, after, ignore
         self.ask: dict[str, Any] | None = None
         if not (trail.steps and after):
-            earlier = digest(redact_json(trail.earlier)) if trail.earlier else None
+            earlier = digest([*map(redact, trail.earlier)]) if trail.earlier else None
             ask = {**trail.ask, **present({"earlier": earlier, "step": trail.steps})}
-            self.ask = json.loads(json.dumps(redact_json(ask), default=repr))
+            self.ask = json.loads(json.dumps(redact_record(ask), default=repr))
         self.key = key_of(self.ask, after)
-        self.results = [drift.stored(result, ignore) for result in redact_json(trail.results)]
+        self.results = [drift.stored(redact_record(result), ignore) for result in trail.results]
         self._fingerprints: dict[str, str] = {}
 
     def fingerprint(self, name: str) -> str:
@@ -44,7 +44,10 @@ class Lookup:
     def same_results(self, entry: Entry) -> bool:
         # Results that are all empty are left out of the file.
         recorded = entry.fields.get("results") or [{}] * len(self.results)
-        return drift.same(recorded, self.results, self._ignore)
+        if drift.same(recorded, self.results, self._ignore):
+            return True
+        # A recording may hold a secret that was not recognised when it was made.
+        return drift.same([*map(redact_record, recorded)], self.results, self._ignore)
 
     def changed_data(self, entry: Entry) -> list[str]:
         return [name for name, then in entry.data.items() if self.fingerprint(name) != then]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core.errors import ReplayError, warn
-from .._system.secrets import redact_json
+from .._system.secrets import redact, redact_json
 from .format import digest, read
 
 
@@ -26,7 +26,8 @@ def relink(path: Path, before: list[Any], after: list[Any]) -> None:
         calls = [
             [call["name"], call["arguments"]] for call in old.get("reply", {}).get("calls", ())
         ]
-        for source in (so_far, *calls):
+        renewed[digest(so_far)] = digest([redact(prompt) for prompt in so_far])
+        for source in calls:
             renewed[digest(source)] = digest(redact_json(source))
         results = zip(old.get("results", ()), new.get("results", ()), strict=True)
         if any("digest" in then and then != now for then, now in results):
