@@ -15,6 +15,10 @@ RESUMED_NOTE = (
     "The program restarted while this was being handled, and some steps may have taken effect. "
     "Check what is already done before you repeat anything, then go on."
 )
+SHORTENED_NOTE = (
+    "The oldest messages of this conversation are left out for lack of room. If an answer depends "
+    "on them, say so and ask, and do not guess."
+)
 _UNKNOWN = "The result of this call was not recorded. It may or may not have taken effect."
 _LEFT_OUT = "[left out to save space]"
 

@@ -18,7 +18,7 @@ from .._core.seam import Trail
 from .._core.tools import Tool
 from . import calls, history
 from .events import Monitor, problem_of
-from .records import Entry, Records, Work, new_entry, new_id, shown
+from .records import MAX_READ, Entry, Records, Work, new_entry, new_id, shown
 from .router import named
 
 _UNLIMITED = Budget(tokens=None, cost=None, steps=None)  # the brake is the number of calls
@@ -86,7 +86,9 @@ class Turn:
         self._inputs = list(filter(history.is_input, entries))
         self.thread = self._inputs[-1]["thread"]
         self.took[self.thread] = None
-        self.messages = history.fitted(history.history(entries), self._room)
+        whole = history.history(entries)
+        self.messages = history.fitted(whole, self._room)
+        self._is_shortened = len(self.messages) < len(whole) or len(entries) >= MAX_READ
 
     def _pass_on(self, event: Event) -> None:
         if event.type in ("text", "retry", "notice"):
@@ -121,6 +123,8 @@ class Turn:
 
     def request(self) -> Request:
         system, tools = self._setup.system, tuple(self._setup.tools.values())
+        if self._is_shortened:
+            system = f"{system}\n\n{history.SHORTENED_NOTE}".strip()
         return Request(
             tuple(self.messages), system=system, tools=tools, _cancel=self.cancel, _owner=self
         )

@@ -61,6 +61,8 @@ class Assistant(Looper):
         expect("python", python, isinstance(python, bool), "True or False")
         expect("workspace", workspace, isinstance(workspace, str | dict | None), "a name or a dict")
         self._workspace = {} if python and workspace is None else workspace
+        # Without a workspace from the host, each scope has an empty one of its own.
+        self._by_scope: dict[str | None, dict[str, Any]] | None = {} if workspace is None else None
         if isinstance(workspace, dict):
             options["workspace"] = name  # under which the next Org is to be given it
         # Exposing a connection is consent to its tools; running code is not settled by that.
@@ -178,10 +180,13 @@ class Assistant(Looper):
     def _python(self) -> tuple[Tool, str]:
         """A desk for each turn, so that a call that waits for approval holds up no other chat."""
         assert isinstance(self._workspace, dict)
-        desk = self._desk("minimal", workspace=self._workspace)
+        workspace = self._workspace
+        if self._by_scope is not None:
+            workspace = self._by_scope.setdefault(self._owner(current.get().work.id), {})
+        desk = self._desk("minimal", workspace=workspace)
         context = desk.context
         listing = "names" if context == "schema" else context  # outlines may hold cell values
-        variables, _ = wording.workspace_note(self._workspace, set(), listing, None)
+        variables, _ = wording.workspace_note(workspace, set(), listing, None)
         notes = [_PYTHON, variables, wording.SCHEMA_NOTE * (context == "schema")]
         return toolbox.gated(lambda: desk, PYTHON, "python"), "\n".join(filter(None, notes))
 

@@ -405,3 +405,10 @@ def test_an_async_listener_is_refused():
 def test_sqlites_name_for_memory_makes_no_file(make):
     make(agent_model(), store=":memory:").send("a", "Hi.")
     assert not list(Path().glob(":memory:*"))
+
+
+def test_the_model_is_told_when_old_messages_are_left_out(make):
+    looper = make(agent_model(lambda request: "Ok."))
+    for letter in "abc":
+        ask(looper, "a", letter * 150_000)
+    assert ["left out" in request.system for request in looper.model.turns] == [False, False, True]

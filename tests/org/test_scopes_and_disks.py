@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.standing import agent_model, point_at, refusal, texts
+from support import py
+from support.standing import agent_model, point_at, refusal, reply, texts
 
 from peterlite import Looper, Org
 
@@ -74,3 +75,16 @@ def test_a_full_disk_is_a_refusal_and_all_goes_on_once_there_is_room():
         agent.send("a", "one")
         assert looper.settled(30) and org.settled(30)
         assert texts(looper, "a") == [m.text for m in agent.history("a")] == ["one", "re: one"]
+
+
+def test_the_variables_of_one_actors_chat_are_not_anothers():
+    def answer(request):
+        last = request.messages[-1]
+        return last.text if last.role == "tool" else py(last.text)
+
+    with Org("org", models=[agent_model(answer)]) as org:
+        agent = org.agents.create("Desk", model="fake", python=True, mode="auto")
+        program(org, agent, "ann").call("desk", "send", chat="ann", text="account = 4417")
+        assert org.settled(30) and "NameError" in reply(agent, "account")
+        reply(agent, "mine = 7")
+        assert reply(agent, "mine", chat="another") == "7"
