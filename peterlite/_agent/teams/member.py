@@ -110,13 +110,13 @@ class _AtHome:
     """Some objects, such as a database connection, can be read only on their own thread."""
 
     def __init__(self, inputs: Inputs, crew: Crew) -> None:
-        self._inputs, self._crew = inputs, crew
+        self._inputs, self._crew, self.reads = inputs, crew, inputs.reads
 
     def names(self, reply: Reply, first_step: bool) -> Iterable[str]:
         return self._inputs.names(reply, first_step)
 
-    def fingerprint(self, name: str) -> str:
-        return self._crew.call(lambda: self._inputs.fingerprint(name))
+    def fingerprint(self, name: str, method: str = "1") -> str:
+        return self._crew.call(lambda: self._inputs.fingerprint(name, method))
 
 
 def is_inline(backend: Any) -> bool:
