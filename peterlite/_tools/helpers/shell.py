@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -42,7 +41,7 @@ _LANGUAGES = {
     "julia": _Language("julia", ".jl", "-e", ["--"]),
 }
 _ALIASES = {"shell": "sh", "js": "node", "javascript": "node", "py": "python", "rscript": "r"}
-_JUDGED = 100_000  # characters of input, or of a script's file
+_JUDGED = 200_001  # characters of a script's file: one more than classify_shell will read
 _QUOTED = 2000  # characters of output, in an error
 
 
@@ -146,11 +145,8 @@ def _effects(
             commands += [_start_of(first)] if program in ("sh", "bash") else []
     elif sys.platform == "win32":  # pragma: no cover
         yield Effect(3, "process", "runs a command of cmd.exe, which cannot be read", native=True)
-    if input:  # to a shell, input is more commands
-        line = command.rstrip() if isinstance(command, str) else shlex.join(commands[0])
-        commands.append(f"{line} <<< {shlex.quote(input[:_JUDGED])}")
     for each in commands:
-        yield from effects_of(classify_shell(each, scene))
+        yield from effects_of(classify_shell(each, scene, input))
 
 
 def _start_of(path: str) -> str:
@@ -158,7 +154,7 @@ def _start_of(path: str) -> str:
     site = gated.current()
     if site:
         effect = file_effect("read", real(path, site.scene), site.scene)
-        if effect.level or not site.lets(effect):
+        if effect.secret or not site.lets(effect):
             return ""
     if not os.path.isfile(path):
         return ""
