@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import io
 import os
@@ -16,20 +15,6 @@ from typing import IO
 from .._core.errors import ConfigError, UsageError
 
 _CHECKED_FOR_NUL = 8000  # characters, as many as git looks at
-
-# UTF-32's marks begin with UTF-16's, so they go first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-
-
-def sniff(data: bytes) -> tuple[bytes, str]:
-    """The byte-order mark that `data` starts with, if any, and its encoding."""
-    return next(((mark, name) for mark, name in _MARKS if data.startswith(mark)), (b"", "utf-8"))
 
 
 class NotTextError(UsageError):
