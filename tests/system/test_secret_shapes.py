@@ -1,0 +1,339 @@
+"""Secrets that nobody declared are hidden by their shape and place, and other text stays whole."""
+
+import json
+import random
+import string
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from support import call, py, results, run_code, unreachable
+
+from peterlite import FakeModel, Message, UsageError, cassette, complete, peter, scrub
+from peterlite._system import secrets
+from peterlite._system.secrets import redact
+
+SHARED = Path(__file__).resolve().parents[3] / "shared"
+PASSWORD = "Vq7-plum9"
+
+
+def made_up(length, alphabet=string.ascii_letters + string.digits):
+    return "".join(random.Random(length).choices(alphabet, k=length))
+
+
+def private_key(lines=5):
+    body = "\n".join(made_up(64 + line)[:64] for line in range(lines))
+    return "-----{0} {2} KEY-----\n{3}\nQq==\n-----{1} {2} KEY-----\n".format(
+        "BEGIN", "END", "RSA PRIVATE", body
+    )
+
+
+# § stands for the secret.
+PLACES = [
+    "postgresql://ana:§@db.example/sales",
+    "redis://:§@cache:6379",
+    "https://ana@example.org:§@host/x",
+    "'postgresql://ana:§...",
+    "https://api.example/v1?api_key=§&page=2",
+    "jdbc:mysql://db/x?user=ana&password=§",
+    "{'host': 'db', 'password': '§', 'port': 5432}",
+    "{'password': '§..., 'port': 5432}",
+    "{'password': ['§', '§'], 'n': ['a']}",
+    "{'password': {0: '§', 1: '§'}}",
+    "[('user', 'ana'), ('apiKey', '§')]",
+    'passwords = ["§", "§"]',
+    "Config(host='db', db_password='§', port=1)",
+    "Config(host=db, password=§)",
+    '{\n  "client_secret": "§",\n  "accessToken":"§"\n}',
+    '"{\\"password\\": \\"§\\", \\"n\\": 1}"',
+    "db:\n  user: ana\n  password: §  # live\n  port: 1\n",
+    "db:\r\n  - Password: '§'\r\n",
+    "password: |\n  §\nport: 1",
+    "- name: DB_PASSWORD\n  value: §\n",
+    "'db:\\n  password: §\\n  port: 1\\n'",
+    '[db]\npassword = "§"\nsecret_key = """§"""\n',
+    "[default]\naws_secret_access_key = §\nregion = x\n",
+    "spring.datasource.password=§\n",
+    "export PGPASSWORD=§\nSMTP_PASS='§'\nHF_TOKEN=\"§\"\n",
+    "Server=db;Uid=ana;Pwd=§;Database=x",
+    "Password=§;Server=db",
+    "host=db password=§ dbname=x",
+    "<password>§</password>",
+    'password: str = "§"',
+    'os.environ["API_KEY"] = "§"',
+    "mysql --password § --host db",
+    "machine db login ana password §",
+    "{'Authorization': 'Bearer §'}",
+    "API key: §",
+    'user,password,n\nana,§,1\n"b,\nc","§",2\n',
+    "user;API Key\r\nana;§\r\n",
+    "user\tpwd\nana\t§\n",
+    "'user,password\\nana,§\\n'",
+    "| user | password |\n|---|---|\n| ana | § |\n",
+    "password\n§\n§\n",
+    "kind,secret\r\r\napi_key,§\r\r\n\npassword,§\n",
+    "name,value\npassword,§\nhost,db\n",
+    "password:\n  §\nport: 1",
+    "telegram_token: §",
+    "user          ana\npassword    §\nName: 0, dtype: object",
+]
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("value", [PASSWORD, "q7x", "swordfish", "p4$$w0rd!#"])
+def test_a_value_is_hidden_by_its_place_and_nothing_else_is(place, value):
+    if place.startswith("[(") and value.isalpha():
+        place = "password=§"  # a pair of words could be the names of two columns
+    hidden = redact(place.replace("§", value))
+    assert secrets.MARK.sub("§", hidden) == place
+    assert redact(hidden) == hidden
+
+
+@pytest.mark.parametrize("value", ["p@ss:w/rd", "a@b@c", "12345", "x%40y"])
+def test_odd_passwords_in_urls(value):
+    assert redact(f"mysql://a:{value}@db/x") == "mysql://a:[secret:password]@db/x"
+
+
+def test_json_stays_json():
+    text = json.dumps({"password": 1234, "secret": 'a "b" \\', "token": "abc123", "n": 1})
+    assert json.loads(redact(text)) == {
+        "password": "[secret:password]",
+        "secret": "[secret:secret]",
+        "token": "[secret:token]",
+        "n": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(start + made_up(40) for start in ("sk-", "sk-ant-api03-", "sk_live_", "ghp_", "hf_")),
+        *(start + made_up(35) for start in ("AIza", "glpat-", "xoxb-", "github_pat_", "npm_")),
+        "AKIA" + made_up(16, "ABCDEFGH234567"),
+        ".".join(["eyJ" + made_up(17), "eyJ" + made_up(30), made_up(43)]),
+    ],
+    ids=lambda key: key[:6],
+)
+def test_well_known_formats_whole_or_cut(key):
+    assert secrets.MARK.sub("§", redact(f"Use {key}, or '{key[:-4]}...")) == "Use §, or '§..."
+
+
+@pytest.mark.parametrize(
+    "show", [str, repr, json.dumps, lambda key: key[:110] + "...", lambda key: key[97:]]
+)
+def test_private_keys_whole_or_cut(show):
+    hidden = redact(show(private_key()))
+    assert "[secret:private key]" in hidden
+    assert not any(line[:8] in hidden for line in private_key().splitlines()[1:-2])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "token = text.split()\nkey = 'price'\nrows.sort(key=len)",
+        'df.sort_values(by="a", key="price"); tokens = ["a1", "b2"]',
+        "{'token': 'the', 'key': 'north', 'max_tokens': 100, 'eos_token': '</s>', 'pass': 12}",
+        "{'next_page_token': 'a1b2c3', 'has_password': 'yes', 'password': None}",
+        "{'customer_key': '9e107d9d372bb6826bd81d3542a419d6', 'Key': 'raw/2024/a1.csv'}",
+        'password = os.environ["DB_PASSWORD"]\nsecret = load()\nconnect(password=password)',
+        'password = input("Password: ")\ndef f(password: str, api_key: str | None = None): pass',
+        "user, password = split(info)\nself.pwd = pwd\npassword = password + salt",
+        "from .system import keys, secrets, files\nfrom .parts import Rules, made, other\n",
+        "if password == other:\n    self.password = self.other",
+        "password: ${DB_PASSWORD}\napi_key: <your key>\nsecret: ''\nPWD=/home/ana",
+        "postgresql://{user}:{password}@db http://db:8080/a@b https://example.org:443/lo...",
+        "Wrong password: please try again. The secret is out.",
+        "    password: The password of the user.",
+        "['user', 'password', 'email'] ('password', 'email')",
+        "user        object\npassword    object\ndtype: object",
+        "token,count\nthe,3\ncovid19,2\n",
+        "sk-learn-compatible-estimators task-0123456789abcdefghij0 ASIAPACIFIC hf_hub_download",
+        '{"password": {"type": "string"}}',
+    ],
+)
+def test_ordinary_text_stays_whole(text):
+    assert redact(text) is text
+
+
+def test_printed_frames_and_series():
+    pd = pytest.importorskip("pandas")
+    values = ["swordfish", "two words", "z" * 70]
+    frame = pd.DataFrame({"full name": ["Ana B", "Bo", "Cy"], "password": values, "n": [7, 8, 9]})
+    wide = frame.assign(**{f"column_{n}": "text" for n in range(12)})
+    for text in (
+        str(frame),
+        str(frame[["password", "n"]]),
+        str(frame.set_index("full name")),
+        str(frame.password),
+        str(frame.iloc[0]),
+        str(frame.password.value_counts()).replace("two words", "two_words"),
+        str(pd.concat([frame] * 50)),
+        str(frame.to_dict()),
+        wide.to_string(line_width=60),
+        frame.to_string(index=False),
+        frame.to_csv(),
+        frame.to_json(),
+    ):
+        hidden = redact(text)
+        assert not any(word in hidden for word in ("fish", "two", "zzz")), hidden
+        assert hidden.count("Ana B") == text.count("Ana B")
+
+
+def test_a_frame_drawn_by_polars():
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame({"user": ["ana", "bo"], "password": ["swordfish", "z" * 70]})
+    for shown in (
+        frame,
+        frame.select("password", "user"),
+        frame.select("password"),
+        frame["password"],
+    ):
+        hidden = redact(str(shown))
+        assert ("fish" in hidden, "zzz" in hidden) == (False, False), hidden
+        assert hidden.count("ana") == str(shown).count("ana")
+
+
+def test_a_password_that_is_a_word_leaves_longer_words_whole():
+    secrets.remember("DB_PASSWORD", "postgres")
+    text = "postgresql postgres_version mypostgres 'postgres' a\\npostgres"
+    expected = "postgresql postgres_version mypostgres '§' a\\n§"
+    assert secrets.MARK.sub("§", redact(text)) == expected
+    stream = secrets.Stream()
+    assert "".join(map(stream.feed, text)) + stream.flush() == redact(text)
+
+
+def test_a_short_password_of_the_environment(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "hunter2")
+    monkeypatch.setenv("FTP_PASSWORD", "admin")
+    secrets.remember_environment()
+    hidden = redact("got hunter2, hunter22 and the admin\nadmin")
+    assert secrets.MARK.sub("§", hidden) == "got §, hunter22 and the admin\n§"
+
+
+@dataclass
+class Login:
+    user: str
+    password: str
+
+
+def test_nothing_is_sent_or_stored_and_the_models_code_replays():
+    Path(".peterlite").mkdir()
+    Path("config.yaml").write_text("db:\n  password: yaml-word\n")
+    code = (
+        "token = 'a1 b2'.split(); password = 'made-up'; key = 'price'\n"
+        "print(config['password'], login, url)\n"
+        "peter.result([token, password, key])"
+    )
+
+    def run(model, **options):
+        config, login = {"password": PASSWORD}, Login("ana", "long-word-" * 30)
+        url = "postgresql://ana:url-word@db/" + "x" * 900
+        names = {"config": config, "login": login, "url": url}
+        with cassette("c.jsonl", **options):
+            return peter("Go.", config, login, url, model=model, workspace=names, mode="auto")
+
+    model = FakeModel([call("read", path="config.yaml"), py(code), "Set password: abc1."])
+    first = run(model)
+    stored = [Path("c.jsonl"), *Path(".peterlite/sessions").glob("*.jsonl")]
+    assert len(stored) == 2
+    for text in repr(model.requests), *(path.read_text("utf-8") for path in stored):
+        assert not [x for x in (PASSWORD, "long-word", "url-word", "yaml-word") if x in text]
+        assert "password = 'made-up'" in text.replace("\\'", "'")
+    again = run(unreachable(), replay="replay")
+    assert first.value == again.value == [["a1", "b2"], "made-up", "price"]
+    assert first.text == again.text == "Set password: abc1."
+    assert scrub() == {}
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_the_description_of_a_frame(library):
+    frame = pytest.importorskip(library).DataFrame({"user": ["ana"], "password": ["swordfish"]})
+    model = FakeModel(["Done."])
+    peter("Go.", frame, frame["password"], model=model, workspace={})
+    sent = model.requests[0].messages[0].text
+    assert ("'ana'" in sent, "swordfish" in sent) == (True, False)
+
+
+def test_a_cassette_that_holds_such_secrets_replays_before_and_after_scrub(monkeypatch):
+    def run(model, **options):
+        with cassette("c.jsonl", **options):
+            names = {"config": {"password": PASSWORD}}
+            return peter("Use db://a:swordfish@b.", model=model, workspace=names, mode="auto")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("peterlite._system.secret_shapes.find", lambda text: [])
+        run(FakeModel([py("print(config)"), "Done."]))
+    for is_held in True, False:
+        text = Path("c.jsonl").read_text("utf-8")
+        assert (PASSWORD in text, "swordfish" in text) == (is_held, is_held)
+        assert run(unreachable(), replay="replay").replayed
+        scrub()
+
+
+def test_a_plain_completion_sends_and_records_none():
+    model = FakeModel(["Done."])
+    earlier = [Message("user", "password: swordfish"), Message("assistant", "Noted.")]
+    with cassette("c.jsonl"):
+        complete([*earlier, Message("user", "db://a:marlin@b")], model=model, system="pwd=tuna")
+    seen = repr(model.requests) + Path("c.jsonl").read_text("utf-8")
+    assert [word for word in ("swordfish", "marlin", "tuna", "Noted") if word in seen] == ["Noted"]
+
+
+def test_a_part_of_a_file_is_hidden_by_the_lines_above_it():
+    Path("users.csv").write_text(
+        "Staff\n\nuser,password\n" + "ana,swordfish\n" * 200 + "bo,marlin\n"
+    )
+    Path("notes.txt").write_text(private_key(50))
+    reads = [
+        call("read", path="users.csv", offset=204),
+        call("read", path="notes.txt", offset=40, limit=2),
+    ]
+    row, key = results(peter("Go.", model=FakeModel([*reads, "Done."]), workspace={}))
+    assert (row, key.partition("\n")[0]) == ("bo,[secret:password]\n", "[secret:private key]")
+    assert "'bo,[secret:password]'" in run_code("peter.grep('bo', 'users.csv')")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda seen: peter.write("app.yaml", seen + "debug: true\n"),
+        lambda seen: peter.write("copy.yaml", seen),
+        lambda seen: peter.edit("app.yaml", seen, seen + "debug: true\n"),
+        lambda seen: peter.edit("app.yaml", "port: 1\n", seen),
+    ],
+)
+def test_a_mark_is_never_written_for_a_value(change):
+    text = "password: swordfish\nport: 1\n"
+    Path("app.yaml").write_text(text)
+    with pytest.raises(UsageError, match=r"\[secret:password\]"):
+        change(redact(text))
+    assert (peter.ls(), peter.read("app.yaml")) == (["app.yaml"], text)
+
+
+def test_scrub_cleans_our_records_by_shape_but_not_the_users_files():
+    line = json.dumps({"type": "message", "role": "tool", "text": "password: swordfish"}) + "\n"
+    Path("s.jsonl").write_text('{"format": "peterlite-session"}\n' + line)
+    Path("mine.jsonl").write_text(line)
+    assert scrub(".") == {Path("s.jsonl").resolve(): ["password"]}
+    assert "swordfish" not in Path("s.jsonl").read_text()
+
+
+@pytest.mark.skipif(not (SHARED / "dabench").is_dir(), reason="needs ../shared/dabench")
+def test_real_tables_stay_whole():
+    pd = pytest.importorskip("pandas")
+    paths = sorted((SHARED / "dabench/tables").glob("*.csv"))
+    assert paths
+    for path in paths:
+        frame = pd.read_csv(path, low_memory=False)
+        head = frame.head(50)
+        printed = (frame, head.to_string(), head.to_dict("records"), frame.dtypes, frame.iloc[0])
+        for text in path.read_text("utf-8"), *map(str, printed):
+            assert secrets.MARK.findall(redact(text)) == [], path.name
+
+
+@pytest.mark.skipif(not (SHARED / "analysis-code").is_dir(), reason="needs ../shared/analysis-code")
+def test_real_analysis_code_stays_whole():
+    lines = (SHARED / "analysis-code/cases.jsonl").read_text("utf-8").splitlines()
+    programs = [f"{case['setup']}\n{case['code']}" for case in map(json.loads, lines)]
+    assert programs
+    assert [program for program in programs if redact(program) != program] == []
