@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from support import call, py, results, unreachable
-from support.mcp_server import Web, command, entry, until
+from support.mcp_server import Web, command, entry, text, until
 
 from peterlite import (
     BlockedError,
@@ -75,7 +75,7 @@ def test_direct_tools():
         session, request = run(call("mcp__lab__get_sum", a=1, b=2), tools=[lab])
     assert [t.name for t in request.tools if "mcp" in t.name] == ["mcp__lab__get_sum"]
     assert "get_sum(" not in told(request) and "echo(" in told(request)
-    assert json.loads(results(session)[0]) == {"sum": 3}
+    assert results(session)[0] == '{"sum": 3}\nIt is 3.'
     with McpServer(command(), direct=["sum"]) as lab, pytest.raises(UsageError, match="get_sum"):
         run(tools=[lab])
 
@@ -213,6 +213,23 @@ def test_a_long_list_is_cut_to_names_and_a_changed_one_reaches_the_model():
         until(lambda: "grown" in lab.note())
         session.ask("Again.")
     assert "grown" not in told(model.requests[0]) and "grown" in told(model.requests[1])
+
+
+@pytest.mark.parametrize(
+    ("said", "structured", "times"),
+    [
+        ("Tides at Oban", {"hits": 1}, 1),
+        ('{"b": "Oban", "a": 1}', {"a": 1, "b": "Oban"}, 0),
+        ("Oban", {"result": "Oban"}, 0),
+    ],
+)
+def test_text_beside_a_structured_result_is_shown_unless_it_repeats_it(
+    lab, said, structured, times
+):
+    code = f"found = peter.mcp.lab.raw(**{text(said, structuredContent=structured)})"
+    space = {}
+    session, _ = run(py(code), tools=[lab], workspace=space)
+    assert (space["found"], results(session)[0].count("Oban")) == (structured, times)
 
 
 def test_a_picture_goes_to_the_model(lab, monkeypatch):

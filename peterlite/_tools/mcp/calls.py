@@ -92,7 +92,21 @@ def value(result: Json) -> Any:
     if result.get("isError"):
         said = text or ("" if structured is None else json.dumps(structured, ensure_ascii=False))
         raise RefusedError(said or "The tool failed, and did not say why.", "failed")
-    return text if structured is None else structured
+    if structured is None:
+        return text
+    for said in map(_text, blocks):
+        if site and said not in site.remarks and not _repeats(said, structured):
+            site.remarks.append(said)
+    return structured
+
+
+def _repeats(text: str, structured: Any) -> bool:
+    """Tell whether a block of text only spells out the structured result, or a part of it."""
+    spellings = [json.dumps(text)]
+    with contextlib.suppress(ValueError, RecursionError):
+        spellings.append(json.dumps(json.loads(text), sort_keys=True))
+    whole = json.dumps(structured, sort_keys=True)
+    return any(spelling in whole for spelling in spellings)
 
 
 def _images(blocks: list[Json]) -> Iterator[Image]:
