@@ -6,17 +6,27 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._core.events import Event
-from .._core.messages import Image, Message, Reply, Stop, ToolCall, parse_call
+from .._core.messages import Image, Message, Reply, Stop, ToolCall
 from .._core.model import Request
 from . import thinking
-from .decoding import Decoder, Parts, new_call_id, usage_of
-from .encoding import Step, Target, base64, dumps, encode_each, not_blank, present, turns
+from .decoding import Decoder, Parts, new_call_id, read_call, usage_of
+from .encoding import (
+    Step,
+    Target,
+    base64,
+    dumps,
+    encode_each,
+    not_blank,
+    pictures_apart,
+    present,
+    turns,
+)
 
 API = "anthropic"
 # The API requires a limit: ours is the model's own up to a point, and modest if that is unknown.
 DEFAULT_MAX_TOKENS, HIGHEST_MAX_TOKENS = 8192, 32000
 _LEAST_BUDGET = 1024
-_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _USER, _ASSISTANT = b'{"role":"user","content":[', b'{"role":"assistant","content":['
 OPENINGS = {"user": _USER, "tool": _USER, "assistant": _ASSISTANT}  # roles must alternate
@@ -27,6 +37,7 @@ STOPS: dict[str, Stop] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
+    "schema_enforcement_failed": "refusal",
 }
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -67,10 +78,11 @@ def encode(request: Request, target: Target) -> bytes:
         "system": [{"type": "text", "text": request.system, **_CACHED}] if request.system else None,
         "tools": tools or None,
     }
-    blocks = encode_each(request.messages, target, _blocks)
+    history = pictures_apart(request.messages, only_failed=True)
+    blocks = encode_each(history, target, _blocks)
     if will_go_on(request):  # the mark goes inside the last block, before its closing brace
         blocks[-1] = b"%s,%s" % (blocks[-1][:-1], dumps(_CACHED)[1:])
-    return target.body(fields, "messages", turns(request.messages, blocks, OPENINGS))
+    return target.body(fields, "messages", turns(history, blocks, OPENINGS))
 
 
 def will_go_on(request: Request) -> bool:
@@ -92,7 +104,7 @@ def claude_options(request: Request, target: Target, api: str) -> tuple[int, Any
         return (limit, {"type": "disabled"}, None) if "off" in known else (limit, None, known[0])
     if "budget" not in facts or "max" in facts.get("efforts", ()):
         adaptive = {"type": "adaptive", "display": "summarized"}
-        return limit, adaptive, thinking.clamp(level, known or _EFFORTS)
+        return limit, adaptive, thinking.clamp(level, known or EFFORTS)
     budget = thinking.budget(level, facts)
     if request.max_tokens is None:
         limit = min(limit + budget, facts.get("output", limit + budget))
@@ -173,6 +185,11 @@ class _MessagesDecoder(Decoder):
         elif kind == "message_delta":
             self._count(event.get("usage"))
             self._stop = str(event["delta"].get("stop_reason") or self._stop)
+            details = event["delta"].get("stop_details") or {}
+            if why := [
+                str(details[key]) for key in ("category", "explanation") if details.get(key)
+            ]:
+                yield Event("notice", f"{self.model} refused: {': '.join(why)}", is_error=True)
         elif kind == "message_stop":
             self.done = True
 
@@ -204,8 +221,8 @@ class _MessagesDecoder(Decoder):
 
 def _call(block: _Block, cut_off: bool) -> ToolCall:
     start = block.start
-    arguments = block.joined("partial_json")
+    arguments = block.parts["partial_json"]
     if not arguments and start.get("input"):  # gateways may send the call whole
-        arguments = dumps(start["input"]).decode()
+        arguments = [dumps(start["input"]).decode()]
     call_id = str(start.get("id") or new_call_id())
-    return parse_call(call_id, str(start.get("name") or ""), arguments, cut_off=cut_off)
+    return read_call(call_id, str(start.get("name") or ""), arguments, cut_off=cut_off)

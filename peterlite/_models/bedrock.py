@@ -8,12 +8,22 @@ from typing import Any
 from urllib.parse import quote
 
 from .._core.events import Event
-from .._core.messages import Message, Reply, Stop, ToolCall, parse_call
+from .._core.messages import Message, Reply, Stop, ToolCall
 from .._core.model import Request
 from . import faults, thinking
-from .anthropic import OPENINGS, STOPS, claude_options, will_go_on
-from .decoding import Decoder, Parts, new_call_id, usage_of
-from .encoding import Step, Target, base64, dumps, encode_each, not_blank, present, turns
+from .anthropic import EFFORTS, OPENINGS, STOPS, claude_options, will_go_on
+from .decoding import Decoder, Parts, new_call_id, read_call, usage_of
+from .encoding import (
+    Step,
+    Target,
+    base64,
+    dumps,
+    encode_each,
+    not_blank,
+    pictures_apart,
+    present,
+    turns,
+)
 from .eventstream import FrameParser
 from .fenced import as_text
 from .shapes import for_claude
@@ -35,7 +45,9 @@ def encode(request: Request, target: Target) -> bytes:
         limit, reasoning, effort = claude_options(request, target, API)
         own_fields = present(thinking=reasoning, output_config=present(effort=effort))
     else:
-        effort = thinking.effort(request.thinking, target.facts)
+        known = thinking.levels(target.facts)
+        levels = EFFORTS if known is None else tuple(one for one in known if one in EFFORTS)
+        effort = thinking.clamp(request.thinking, levels)  # Converse has no "none" or "minimal"
     specs = (
         present(name=t.name, description=t.description or None, inputSchema={"json": t.parameters})
         for t in request.tools
@@ -55,10 +67,12 @@ def encode(request: Request, target: Target) -> bytes:
     history = request.messages
     if not tools and any(message.tool_calls for message in history):
         history = as_text(history)  # calls are refused where no tool is declared
-    blocks = encode_each(history, target, _blocks)
+    takes_images_in_results = any(family in target.id for family in ("claude", "nova", "llama"))
+    arranged = pictures_apart(history, only_failed=takes_images_in_results)
+    blocks = encode_each(arranged, target, _blocks)
     if caches and will_go_on(request):
         blocks[-1] += b"," + dumps(_CACHE_POINT)
-    return target.body(fields, "messages", turns(history, blocks, OPENINGS))
+    return target.body(fields, "messages", turns(arranged, blocks, OPENINGS))
 
 
 def _blocks(message: Message, step: Step) -> bytes:
@@ -132,7 +146,7 @@ class _ConverseDecoder(Decoder):
             if use and use.get("type") != "server_tool_use":
                 call_id, name = str(use.get("toolUseId") or new_call_id()), str(use.get("name"))
                 cut_off = stop != "end" and index == max(self._pieces)
-                parts.call(parse_call(call_id, name, block.get("input", ""), cut_off=cut_off))
+                parts.call(read_call(call_id, name, pieces.get("input", ()), cut_off=cut_off))
             elif "redactedContent" in block:
                 parts.own({"redactedContent": block["redactedContent"]})
             elif "signature" in block:

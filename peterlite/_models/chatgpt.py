@@ -45,7 +45,7 @@ class ChatGptModel:
         expect("A model's id", id, isinstance(id, str | None), "a string")
         self._id = None if id in ("", "default") else id
         self._entry: dict[str, Any] | None = None
-        self._refused: set[str] = set()
+        self._refused: set[Any] = set()
         self.name = f"{NAME}/{self._id or 'default'}"
 
     def __repr__(self) -> str:

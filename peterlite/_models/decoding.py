@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, Protocol
 
 from .._core.events import Event
-from .._core.messages import Reply, Stop, ToolCall
+from .._core.messages import Reply, Stop, ToolCall, parse_call
 from .._core.usage import Usage
 from . import faults
 from .sse import EventParser
@@ -39,6 +39,7 @@ class Decoder:
         self.done = False  # the API's own end marker has been seen
         self.max_tokens: int | None = None  # the limit that was asked for
         self.cache_write_tokens = 0  # these have a price of their own
+        self.continuation: dict[str, Any] = {}  # request fields that ask for the rest of the reply
         self._parser = framing or EventParser()
         self._size = 0
 
@@ -62,6 +63,10 @@ class Decoder:
             raise faults.from_response(200, {}, stray)
         else:
             raise faults.ended_early()
+
+    def resume(self, earlier: Any) -> None:
+        """Start from what `earlier`, a decoder that ended with a `continuation`, has read."""
+        raise NotImplementedError
 
     def take(self, event: dict[str, Any]) -> Iterator[Event]:
         raise NotImplementedError
@@ -119,8 +124,9 @@ class Parts:
     def own(self, block: Mapping[str, Any]) -> None:
         self._layout.append(["own", 0, block])
 
-    def reply(self, usage: Usage, stop: Stop) -> Reply:
-        needed = self._calls and any(attached for _, _, attached in self._layout)
+    def reply(self, usage: Usage, stop: Stop, *, always_back: bool = False) -> Reply:
+        """Build the reply. What is attached goes back with calls only, unless `always_back`."""
+        needed = (self._calls or always_back) and any(attached for _, _, attached in self._layout)
         return Reply(
             "".join(self._texts),
             tool_calls=tuple(self._calls),
@@ -128,6 +134,41 @@ class Parts:
             stop="tool_calls" if self._calls and stop == "end" else stop,
             opaque={"model": self._model, self._api: self._layout} if needed else None,
         )
+
+
+def read_call(call_id: str, name: str, pieces: Sequence[str], *, cut_off: bool = False) -> ToolCall:
+    """Build a call from the streamed pieces of its arguments, allowing for what gateways do.
+
+    They send `{}` first, repeat all so far in each piece or in the last, or encode the JSON twice.
+    """
+    pieces = [piece for piece in pieces if piece]
+    joined = "".join(pieces)
+    call = parse_call(call_id, name, joined, cut_off=cut_off)
+    if call.error is None:
+        return call
+    values = _json_values(joined)
+    filled = [value for value in values if value != {}] or values
+    if filled and all(value == filled[0] for value in filled):
+        text = filled[0] if isinstance(filled[0], str) else json.dumps(filled[0])
+    elif len(pieces) > 1 and pieces[-1].startswith(pieces[0]) and not (values or cut_off):
+        text = pieces[-1]
+    else:
+        return call
+    mended = parse_call(call_id, name, text, cut_off=cut_off)
+    return call if mended.error else mended
+
+
+def _json_values(text: str) -> list[Any]:
+    """Return the JSON values that `text` consists of, or none if it holds anything else."""
+    values = []
+    try:
+        while text := text.lstrip():
+            value, end = json.JSONDecoder().raw_decode(text)
+            values.append(value)
+            text = text[end:]
+    except (ValueError, RecursionError):
+        return []
+    return values
 
 
 def usage_of(input_tokens: Any, output_tokens: Any, cached: Any = 0) -> Usage:

@@ -6,14 +6,17 @@ import json
 import re
 from binascii import b2a_base64
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 from .._core.messages import Image, Message, ToolCall, carried, carry
+from . import images
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # what every API but Mistral's takes
+_MOVED = "Images from the tool's result:"
 _last_tools: tuple[Any, bytes] = (None, b"")
 
 
@@ -97,7 +100,7 @@ def encode_each(
         return []
     key = (encode, target.name)
     done, (encoded, seen, suffix, asked) = carried(messages, key, _nothing_encoded)
-    for message in messages[done:]:
+    for message in map(_well_formed, messages[done:]):
         if message.tool_calls:
             asked, suffix = message, ""
             for call in message.tool_calls:
@@ -107,6 +110,20 @@ def encode_each(
         encoded.append(encode(message, Step(target, asked or message, suffix)))
     carry(messages, key, (encoded, seen, suffix, asked))
     return encoded.copy()
+
+
+def _well_formed(message: Message) -> Message:
+    """Correct what every strict API refuses: illegal names of tools, and mislabelled images."""
+    calls = tuple(map(_legally_named, message.tool_calls))
+    pictures = tuple(map(images.labelled, message.images))
+    if calls == message.tool_calls and pictures == message.images:
+        return message
+    return replace(message, tool_calls=calls, images=pictures)
+
+
+def _legally_named(call: ToolCall) -> ToolCall:
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+    return call if name == call.name else replace(call, name=name)
 
 
 def _tools(tools: Any) -> bytes:
@@ -132,8 +149,8 @@ def turns(
     ]
 
 
-def pictures_apart(messages: Sequence[Message]) -> Sequence[Message]:
-    """For an API whose tool results are text: their images follow as the user's."""
+def pictures_apart(messages: Sequence[Message], *, only_failed: bool = False) -> Sequence[Message]:
+    """Move the images of tool results, or of failed ones only, to a user's message after them."""
     if not messages:
         return messages
     done, found = carried(messages, "pictures", bool)
@@ -142,12 +159,14 @@ def pictures_apart(messages: Sequence[Message]) -> Sequence[Message]:
         return messages
     arranged: list[Message] = []
     for role, run in groupby(messages, lambda message: message.role):
-        originals = list(run)
-        arranged += originals
-        for message in originals if role == "tool" else ():
-            if message.images:
-                shown = Message("user", "Images from the tool's result:", images=message.images)
-                arranged.append(message.__dict__.setdefault("_pictures", shown))
+        moved = []
+        for message in run:
+            if role == "tool" and message.images and (message.is_error or not only_failed):
+                moved.append(Message("user", _MOVED, images=message.images))
+                arranged.append(replace(message, images=()))
+            else:
+                arranged.append(message)
+        arranged += moved
     return arranged
 
 

@@ -19,7 +19,7 @@ _TRANSIENT_KINDS = (
 )
 _THROTTLED = "rate_limit|throttling|slow_down"
 _OUT_OF_MONEY = (
-    r"insufficient_quota|spend(ing)? limit|credit balance|usage_limit|usage_not_included"
+    r"insufficient_quota|spend(ing)?[ _](limit|cap)|credit balance|usage_limit|usage_not_included"
 )
 _OVERFLOW = (
     r"(prompt|input|messages) (is )?too long|maximum (context|prompt) length|input tokens exceeded"
@@ -31,7 +31,7 @@ _OVERFLOW = (
 )
 _NOT_HAD = r"(not (supported|enabled|available|permitted|allowed)|unsupported|unavailable)"
 _LACKS = r"(does not|doesn't) support|unsupported( parameter| value)?:?|unrecognized [a-z ]+:"
-# What a request can do without, and how servers say that it must.
+# How servers name each kind of `mending.Part`, in the order in which to try without them.
 _REFUSALS = {
     "responses": r"/v1/responses",
     "tools": r"does not support (tools|tool (use|call)|function call)|requires --jinja"
@@ -40,8 +40,19 @@ _REFUSALS = {
     "images": rf"({_LACKS}|that support) \W?(the )?(image(?! (format|type))|vision|multi.?modal)"
     rf"|image(s| input|_url)\W* (is|are) (only supported|{_NOT_HAD})|not a multimodal"
     r"|missing data required for image|unknown variant .image_url",
-    "signatures": r"invalid.{1,3}signature.{1,8}thinking|invalid_encrypted_content"
+    "image": r"image.{0,60}(dimension|exceed|too large|format|invalid|decod|pars|not valid)"
+    r"|(invalid|process|decode|load|unsupported|too many|at most \d+)\W(\w+ )?image",
+    "result": r"content_filter|content management policy|invalid_prompt|content exists risk"
+    r"|data_inspection_failed",
+    "reasoning": r"invalid.{1,3}signature.{1,8}thinking|invalid_encrypted_content"
     r"|thinking.{1,40}blocks.{1,60}cannot be modified|(corrupted|invalid) thought signature",
+    "summary": r"reasoning.summar",
+    "temperature": r"temperature",
+    "stream_options": r"stream_options",
+    "max_tokens_field": r"use \W?max_completion_tokens",
+    "output": r"max\w*tokens.{0,80}(>|maximum|at most|less than|range|limit)"
+    r"|maximum tokens.{0,40}exceeds",
+    "tool_schema": r"input_?schema|schema for function|function_declarations|function.parameters",
     "thinking": rf"({_LACKS}) (parameter )?\W?(thinking|reasoning)"
     rf"|(thinking|reasoning)[\w.]*( level)?\W* (is )?{_NOT_HAD}"
     r"|reasoning[_.]effort|reasoning is mandatory",
@@ -49,10 +60,15 @@ _REFUSALS = {
     r"|outputConfig|response.?mime.?type",
     "logprobs": r"logprobs",
 }
+_NAMED_BY_CODE = ("reasoning", "result")  # the rest are read from the message: a body may echo us
 
 
 class Fault(Exception):
-    """One failed attempt. `wait` is the delay in seconds that the server asked for."""
+    """One failed attempt. `wait` is the delay in seconds that the server asked for.
+
+    `is_rejection` says that the server objects to something in the request, and `refuses` lists
+    the kinds of part that its words point to.
+    """
 
     def __init__(
         self,
@@ -73,9 +89,11 @@ class Fault(Exception):
             feature
             for feature, pattern in _REFUSALS.items()
             if about_request and not self.overflow
-            if _says(pattern, said if feature == "signatures" else message)
+            if _says(pattern, said if feature in _NAMED_BY_CODE else message)
         ]
-        self.retry = retry and not (self.overflow or self.refuses or _says(_OUT_OF_MONEY, said))
+        is_unpaid = _says(_OUT_OF_MONEY, said)
+        self.is_rejection = status in (400, 413, 422) and not (self.overflow or is_unpaid)
+        self.retry = retry and not (self.overflow or self.refuses or is_unpaid)
 
 
 def _says(pattern: str, text: str) -> bool:
@@ -96,7 +114,9 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Fault
         return Fault(f"the response is not an event stream: {message}", status=status, body=text)
     delay = re.search(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"', text)  # Gemini's way
     wait = float(delay[1]) if delay else _retry_after(headers)
-    retry = _is_transient(status)
+    retry = {"true": True, "false": False}.get(
+        headers.get("x-should-retry", ""), _is_transient(status)
+    )
     return Fault(message or "no message", status=status, retry=retry, wait=wait, body=text)
 
 

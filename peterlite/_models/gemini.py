@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
 from .._core.events import Event
-from .._core.messages import Message, Reply, Stop, ToolCall, parse_call
+from .._core.messages import Message, Reply, Stop, ToolCall
 from .._core.model import Request
 from . import faults, thinking
-from .decoding import Decoder, Parts, new_call_id, usage_of
+from .decoding import Decoder, Parts, new_call_id, read_call, usage_of
 from .encoding import (
     Step,
     Target,
@@ -29,7 +30,7 @@ from .sse import EventParser
 API = "gemini"
 _UNSIGNED = "skip_thought_signature_validator"  # Google's word for a call that another model made
 _LEVELS = ("low", "medium", "high")
-_STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length"}
+_STOPS: dict[str, Stop] = {"STOP": "end", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 _REFUSALS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
 # The space keeps results in a turn of their own, which must answer the calls one for one.
 _OPENINGS = {
@@ -145,6 +146,10 @@ class _GeminiDecoder(Decoder):
         self._parts = Parts(API, model)
         self._counts: dict[str, int] = {}
         self._stop: Stop | None = None
+        self._token: str | None = None
+
+    def resume(self, earlier: _GeminiDecoder) -> None:
+        self._parts = copy.deepcopy(earlier._parts)  # this request may fail and be made again
 
     def take(self, event: dict[str, Any]) -> Iterator[Event]:
         for name, count in (event.get("usageMetadata") or {}).items():
@@ -155,7 +160,10 @@ class _GeminiDecoder(Decoder):
         for candidate in (event.get("candidates") or ())[:1]:
             for part in (candidate.get("content") or {}).get("parts") or ():
                 yield from self._take_part(part)
+            self._token = candidate.get("continuationToken") or self._token
             if reason := candidate.get("finishReason"):
+                if reason == "CONTINUATION" and self._token:
+                    self.continuation = {"continuationToken": self._token}
                 if reason.startswith("MALFORMED"):
                     raise faults.Fault(f"the model wrote a broken reply: {reason}", retry=True)
                 is_refusal = reason.endswith(_REFUSALS)
@@ -166,7 +174,7 @@ class _GeminiDecoder(Decoder):
         if call := part.get("functionCall"):
             call_id, arguments = str(call.get("id") or new_call_id()), json.dumps(call.get("args"))
             own = present(id=call.get("id"), signature=signature)
-            self._parts.call(parse_call(call_id, str(call["name"]), arguments), own)
+            self._parts.call(read_call(call_id, str(call["name"]), [arguments]), own)
         elif text is not None and not part.get("thought"):
             self._parts.text(text + "", present(signature=signature))  # only a string is readable
         elif signature:

@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from .._core.events import Event
-from .._core.messages import Message, Reply, Stop, parse_call
+from .._core.messages import Message, Reply, Stop
 from .._core.model import Request
 from . import faults, thinking
-from .decoding import Decoder, Parts, alternatives, new_call_id, usage_of
+from .decoding import Decoder, Parts, alternatives, new_call_id, read_call, usage_of
 from .encoding import Step, Target, base64, dumps, encode_each, present
 from .sse import KEPT_STRAY_BYTES, MAX_EVENT_BYTES
 
@@ -134,7 +134,7 @@ class _OllamaDecoder(Decoder):
         for call in message.get("tool_calls") or ():
             call_id, name = str(call.get("id") or new_call_id()), str(call["function"]["name"])
             arguments = json.dumps(call["function"].get("arguments"))
-            self._parts.call(parse_call(call_id, name, arguments))
+            self._parts.call(read_call(call_id, name, [arguments]))
         self._logprobs += map(alternatives, event.get("logprobs") or ())
         if event.get("done"):
             self._usage = usage_of(event.get("prompt_eval_count"), event.get("eval_count"))

@@ -9,11 +9,11 @@ from typing import Any
 
 from .._core.errors import is_number
 from .._core.events import Event
-from .._core.messages import Message, Reply, Stop, parse_call
+from .._core.messages import Message, Reply, Stop, ToolCall
 from .._core.model import Request
 from .._core.usage import Usage
 from . import faults, thinking
-from .decoding import Decoder, alternatives, new_call_id, usage_of
+from .decoding import Decoder, alternatives, new_call_id, read_call, usage_of
 from .encoding import Step, Target, data_url, digest, dumps, encode_each, pictures_apart, present
 
 API = "openai-chat"
@@ -39,10 +39,11 @@ def path(target: Target) -> str:
 def encode(request: Request, target: Target) -> bytes:
     quirks = target.quirks
     limit_field = quirks.get("max_tokens_field") or target.facts.get("max_tokens_field")
+    asks_for_usage = target.facts.get("stream_options", not quirks.get("mistral"))
     fields = {
         "model": target.id,
         "stream": True,
-        "stream_options": None if quirks.get("mistral") else {"include_usage": True},
+        "stream_options": {"include_usage": True} if asks_for_usage else None,
         limit_field or "max_tokens": request.max_tokens,
         "temperature": target.temperature,
         "tools": [{"type": "function", "function": tool.schema} for tool in request.tools] or None,
@@ -129,10 +130,18 @@ def decoder(model: str) -> Decoder:
 
 
 class _Call:
+    """The fragments of one tool call, as they arrive."""
+
     def __init__(self, index: int | None) -> None:
         self.index, self.id, self.name = index, "", ""
         self.arguments: list[str] = []
         self.extra: Any = None  # where Gemini puts its signature
+
+    def read(self, *, cut_off: bool = False) -> ToolCall:
+        return read_call(self.id or new_call_id(), self.name, self.arguments, cut_off=cut_off)
+
+    def is_whole(self) -> bool:
+        return any(self.arguments) and self.read().error is None
 
 
 class _ChatDecoder(Decoder):
@@ -205,16 +214,16 @@ class _ChatDecoder(Decoder):
     def _take_call(self, fragment: dict[str, Any]) -> None:
         index, function = fragment.get("index"), fragment.get("function") or {}
         call_id, name = str(fragment.get("id") or ""), str(function.get("name") or "")
+        arguments = function.get("arguments") or ""
+        if not isinstance(arguments, str):
+            arguments = dumps(arguments).decode()
         call = next((call for call in reversed(self._calls) if call.index == index), None)
-        if call is None or (name and call.name and _starts_another(call, call_id)):
+        if call is None or _starts_another(call, call_id, name, arguments):
             call = _Call(index)
             self._calls.append(call)
         call.id, call.name = call.id or call_id, call.name or name
         call.extra = call.extra or fragment.get("extra_content")
-        arguments = function.get("arguments") or ""
-        call.arguments.append(
-            arguments if isinstance(arguments, str) else dumps(arguments).decode()
-        )
+        call.arguments.append(arguments)
 
     def is_complete(self) -> bool:
         # A few servers send no finish reason. Only a closing usage event and [DONE] excuse that.
@@ -222,21 +231,14 @@ class _ChatDecoder(Decoder):
 
     def reply(self) -> Reply:
         stop = "refusal" if self._refused else _STOPS.get(str(self._finish), "other")
-        calls = tuple(
-            parse_call(
-                call.id or new_call_id(),
-                call.name,
-                "".join(call.arguments),
-                cut_off=stop != "end" and call is self._calls[-1],
-            )
-            for call in self._calls
-        )
+        joined = _rejoined(self._calls)
+        calls = tuple(call.read(cut_off=stop != "end" and call is joined[-1]) for call in joined)
         fields: dict[str, Any] = {}
         if calls and self._reasoning:
             fields["reasoning_content"] = "".join(self._reasoning)
         if calls and self._details:
             fields["reasoning_details"] = list(self._details.values())
-        pairs = zip(calls, self._calls, strict=True)
+        pairs = zip(calls, joined, strict=True)
         extras = {call.id: {"extra_content": raw.extra} for call, raw in pairs if raw.extra}
         own = present(fields=fields or None, calls=extras or None)
         return Reply(
@@ -250,12 +252,35 @@ class _ChatDecoder(Decoder):
         )
 
 
-def _starts_another(call: _Call, call_id: str) -> bool:
-    """Some servers give every call the same index, or none, and some give no id."""
+def _starts_another(call: _Call, call_id: str, name: str, arguments: str) -> bool:
+    """Tell whether a fragment with the index of `call` begins a new call.
+
+    Some servers give every call the same index, or none, and some give no id.
+    """
+    if not (name and call.name) or (call_id and call_id == call.id):
+        return False
+    if name != call.name:
+        return True
+    if arguments and not any(call.arguments):
+        return False
     if call_id:
-        return call_id != call.id
-    arguments = "".join(call.arguments)
-    return bool(arguments) and parse_call("", "", arguments).error is None
+        return True
+    so_far = call.read().arguments
+    is_repeat = so_far == read_call("", name, [arguments]).arguments and bool(arguments)
+    return bool(so_far) and not is_repeat
+
+
+def _rejoined(calls: list[_Call]) -> list[_Call]:
+    """Join the parts of a call that came with a new id or index on each fragment."""
+    joined = calls[:1]
+    for call in calls[1:]:
+        last = joined[-1]
+        is_fragment = any(call.arguments) and not call.read().arguments
+        if not call.name or (call.name == last.name and is_fragment and not last.is_whole()):
+            last.arguments += call.arguments
+        else:
+            joined.append(call)
+    return joined
 
 
 def _usage(usage: dict[str, Any]) -> Usage:

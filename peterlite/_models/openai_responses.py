@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._core.events import Event
-from .._core.messages import Message, Reply, Stop, ToolCall, parse_call
+from .._core.messages import Message, Reply, Stop, ToolCall
 from .._core.model import Request
 from . import faults, thinking
-from .decoding import Decoder, Parts, new_call_id, usage_of
+from .decoding import Decoder, Parts, new_call_id, read_call, usage_of
 from .encoding import Step, Target, data_url, dumps, encode_each, present
 
 API = "openai-responses"
@@ -24,7 +24,7 @@ def path(target: Target) -> str:
 
 def encode(request: Request, target: Target) -> bytes:
     effort = thinking.effort(request.thinking, target.facts)
-    summary = None if effort == "none" else "auto"
+    summary = "auto" if effort != "none" and target.facts.get("summary", True) else None
     fields: dict[str, Any] = {
         "model": target.id,
         "stream": True,
@@ -63,8 +63,12 @@ def _items(message: Message, step: Step) -> bytes:
         elif part is None:
             items.append(own)
         elif part or not message.tool_calls:
-            items.append({"type": "message", "role": "assistant", "content": part, **own})
+            items.append(_said(part, **own))
     return dumps(items)[1:-1]
+
+
+def _said(text: str, **fields: Any) -> dict[str, Any]:
+    return {"type": "message", "role": "assistant", "content": text, **fields}
 
 
 def decoder(model: str) -> Decoder:
@@ -78,6 +82,7 @@ class _ResponsesDecoder(Decoder):
         super().__init__(model)
         self._streamed: list[str] = []
         self._listed = 0  # characters in finished messages
+        self._follows_commentary = False
         self._items: list[dict[str, Any]] = []
         self._begun: list[dict[str, Any]] = []  # calls
         self._stop: Stop | None = None
@@ -87,8 +92,7 @@ class _ResponsesDecoder(Decoder):
         kind = event.get("type")
         if kind in ("response.output_text.delta", "response.refusal.delta"):
             if text := event["delta"] + "":  # only a string is readable
-                self._streamed.append(text)
-                yield Event("text", text)
+                yield from self._say(text)
         elif kind in _THOUGHTS:
             yield Event("thinking", str(event["delta"]))
         elif kind == "response.output_item.added" and event["item"]["type"] == "function_call":
@@ -107,8 +111,15 @@ class _ResponsesDecoder(Decoder):
             self._listed += len(text)
             missing = min(self._listed - sum(map(len, self._streamed)), len(text))
             if missing > 0:  # it came without deltas
-                self._streamed.append(text[-missing:])
-                yield Event("text", text[-missing:])
+                yield from self._say(text[-missing:])
+            self._follows_commentary = item.get("phase") == "commentary"
+
+    def _say(self, text: str) -> Iterator[Event]:
+        if self._follows_commentary:
+            self._follows_commentary = False
+            yield Event("text", "\n\n")
+        self._streamed.append(text)
+        yield Event("text", text)
 
     def _end(self, response: dict[str, Any], kind: str) -> Iterator[Event]:
         if kind == "response.failed":
@@ -139,25 +150,32 @@ class _ResponsesDecoder(Decoder):
         parts, stop, text = Parts(API, self.model), self._stop or "end", "".join(self._streamed)
         finished = sum(item["type"] == "function_call" for item in self._items)
         items = self._items + [{**item, "status": "incomplete"} for item in self._begun[finished:]]
+        has_calls = any(item["type"] == "function_call" for item in items)
+        messages = [item for item in items if item["type"] == "message"]
         for item in items:
             if item["type"] == "message":
                 length = len(_text(item))
-                parts.text(text[:length], present(phase=item.get("phase")))
-                text = text[length:]
+                said, text = text[:length], text[length:]
+                if item.get("phase") == "commentary" and item is not messages[-1]:
+                    parts.own(_said(said, phase="commentary"))  # it goes back, but is no answer
+                else:
+                    parts.text(said, present(phase=item.get("phase")))
                 if any(part.get("type") == "refusal" for part in item.get("content") or ()):
                     stop = "refusal"
             elif item["type"] == "function_call":
                 is_last = item is items[-1]
                 cut_off = item.get("status") == "incomplete" or (stop != "end" and is_last)
                 call_id, name = str(item.get("call_id") or new_call_id()), str(item.get("name"))
-                call = parse_call(call_id, name, str(item.get("arguments") or ""), cut_off=cut_off)
+                call = read_call(call_id, name, [str(item.get("arguments") or "")], cut_off=cut_off)
                 parts.call(call, present(namespace=item.get("namespace")))
-            elif item["type"] == "reasoning" and (
-                item.get("encrypted_content") or item.get("content")
+            elif (
+                item["type"] == "reasoning"
+                and has_calls
+                and (item.get("encrypted_content") or item.get("content"))
             ):
                 parts.own({"summary": [], **{n: item[n] for n in _REASONING_FIELDS if item.get(n)}})
         parts.text(text)
-        return parts.reply(self._usage, stop)
+        return parts.reply(self._usage, stop, always_back=True)
 
 
 def _text(message: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""A model behind HTTP. What its server refuses and a request can do without, it leaves out."""
+"""Ask a model behind HTTP, and ask again without whatever its server refuses."""
 
 from __future__ import annotations
 
@@ -12,25 +12,19 @@ from typing import Any, Protocol, cast
 
 from .._core.errors import ConfigError
 from .._core.events import Event
-from .._core.messages import Message, Reply
+from .._core.messages import Reply
 from .._core.model import Request
 from .._system import egress, http
-from . import access, catalog, faults, transport
+from . import access, catalog, faults, mending, transport
 from .decoding import Decoder
 from .encoding import Target
 from .known import APIS
 from .provider import Provider
+from .reasoning_tags import ReasoningFilter
 from .text_calls import with_text_calls
 
-_NOTICES = {
-    "tools": "has no tool calling; using fenced code",
-    "images": "takes no images; it is told that they were left out",
-    "thinking": "refuses that thinking level; using its default",
-    "schema": "refuses the schema as structured output; it is put in the instructions",
-    "logprobs": "gives no log-probabilities",
-    "signatures": "refuses its earlier reasoning; going on without it",
-}
-_UNSEEN = "[An image was left out here: this model cannot see images.]"
+_DELTAS = ("text", "thinking")
+_MAX_CONTINUATIONS = 32
 
 
 class Codec(Protocol):
@@ -44,6 +38,8 @@ class Codec(Protocol):
 
 
 class RemoteModel:
+    """A model that a provider serves. It remembers what the provider has refused."""
+
     def __init__(
         self,
         provider: Provider,
@@ -58,7 +54,8 @@ class RemoteModel:
         self._max_tokens, self._tool_calling = max_tokens, tool_calling
         self._stated, self._options = stated, options
         self._found: Mapping[str, Any] | None = None  # from the catalog, or from Ollama
-        self._refused: set[str] = set()
+        self._refused: set[mending.Part] = set()
+        self._reasoning = ReasoningFilter()
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
@@ -69,7 +66,7 @@ class RemoteModel:
 
     @property
     def takes_images(self) -> bool:
-        return not self._lacks("images", self._facts())
+        return bool(mending.revised(self._facts(), set(self._refused)).get("images", True))
 
     @property
     def is_local(self) -> bool:
@@ -87,36 +84,31 @@ class RemoteModel:
     def stream(self, request: Request) -> Iterator[Event | Reply]:
         if self._api == "ollama" and self._found is None:
             yield from self._ask_ollama(request)
-        facts = self._facts()
-        for feature in ("tools", "images"):
-            if self._lacks(feature, facts) and feature in self._dispensable(request, True):
-                yield from self._do_without(feature)
-        unsigned = False  # for this request only: the next reply's reasoning will be good again
+        search = mending.Search(
+            request, self._refused | self._lacking(request), self._sent(request)
+        )
         while True:
-            api, refused = self._api, set(self._refused)  # other threads may learn meanwhile
+            api, has_begun = self._api, False  # other threads may switch the API meanwhile
             try:
-                yield from self._with_any_tools(self._fitted(request, unsigned))
+                for item in self._attempt(request, search.left_out):
+                    if not has_begun and (isinstance(item, Reply) or item.type in _DELTAS):
+                        has_begun = True
+                        yield from search.conclude(self.name, self._refused)
+                    yield item
                 return
             except faults.Fault as fault:
-                if self._switch_api(fault) or self._api != api:
-                    continue
-                used = self._dispensable(request, unsigned) - refused
-                spared = [feature for feature in fault.refuses if feature in used]
-                if not spared:
+                if has_begun or not (
+                    self._switch_api(fault) or self._api != api or search.advance(fault)
+                ):
                     raise transport.explain(self.name, fault) from None
-            unsigned = unsigned or spared[0] == "signatures"
-            yield from self._do_without(spared[0])
-
-    def _do_without(self, feature: str) -> Iterator[Event]:
-        if feature not in self._refused:
-            self._refused |= {feature} - {"signatures"}
-            # An answer about a picture that was never seen deserves a warning.
-            yield Event("notice", f"{self.name} {_NOTICES[feature]}.", is_error=feature == "images")
 
     def _facts(self) -> dict[str, Any]:
         if self._found is None and self._api != "ollama":
             self._found = catalog.facts(self._provider.name, self._id)
-        return {**(self._found or {}), **self._stated}
+        facts = {**(self._found or {}), **self._stated}
+        if not self._provider._known.get("schema", True):
+            facts["schema"] = False
+        return facts
 
     def _ask_ollama(self, request: Request) -> Iterator[Event]:
         """A proxy may not offer this, and the request itself will tell of any other trouble."""
@@ -134,20 +126,21 @@ class RemoteModel:
         except (AttributeError, TypeError, ValueError):
             pass
 
-    def _lacks(self, feature: str, facts: Mapping[str, Any]) -> bool:
-        known = facts.get(feature, True) and self._provider._known.get(feature, True)
-        return feature in self._refused or not known
+    def _lacking(self, request: Request) -> set[mending.Part]:
+        """Return the abilities that the request calls for and the model is known to lack."""
+        facts = self._facts()
+        used = (self._sent(request) | mending.features(request)) & {"tools", "images"}
+        return {mending.Part(kind) for kind in used if not facts.get(kind, True)}
 
-    def _dispensable(self, request: Request, unsigned: bool) -> set[str]:
-        used = {
+    def _sent(self, request: Request) -> set[str]:
+        """Name the kinds of part that this model adds to a request, or may send another way."""
+        sent = {
             "tools": request.tools and self._tool_calling is None,
-            "images": any(message.images for message in request.messages),
-            "thinking": request.thinking,
-            "schema": request.schema is not None,
-            "logprobs": request.logprobs,
-            "signatures": not unsigned and any(message.opaque for message in request.messages),
+            "temperature": self._options["temperature"] is not None,
+            "stream_options": True,
+            "max_tokens_field": request.max_tokens or self._max_tokens,
         }
-        return {feature for feature, is_used in used.items() if is_used}
+        return {kind for kind, is_sent in sent.items() if is_sent}
 
     def _switch_api(self, fault: faults.Fault) -> bool:
         """Many servers have only the older of OpenAI's APIs, and some models need the newer."""
@@ -160,43 +153,50 @@ class RemoteModel:
             self._api = "openai-chat" if is_elsewhere else self._api
         return self._api != self._provider.api
 
-    def _fitted(self, request: Request, unsigned: bool) -> Request:
-        facts, changes = self._facts(), dict[str, Any]()
+    def _attempt(self, request: Request, left_out: set[mending.Part]) -> Iterator[Event | Reply]:
+        facts = mending.revised(self._facts(), left_out)
+        request = mending.mended(request, facts, left_out)
         if limits := [limit for limit in (request.max_tokens, self._max_tokens) if limit]:
-            changes["max_tokens"] = min(*limits, facts.get("output") or limits[0])
-        if "thinking" in self._refused:
-            changes["thinking"] = None
-        if "logprobs" in self._refused:
-            changes["logprobs"] = 0
-        if request.schema is not None and self._lacks("schema", facts):
-            from .shapes import as_instruction
+            request = replace(request, max_tokens=min(*limits, facts.get("output") or limits[0]))
 
-            system = f"{request.system}\n\n{as_instruction(request.schema)}".lstrip()
-            changes.update(schema=None, system=system)
-        if unsigned:
-            changes["messages"] = tuple(replace(one, opaque=None) for one in request.messages)
-        if self._lacks("images", facts):
-            changes["messages"] = tuple(map(_blind, changes.get("messages", request.messages)))
-        return replace(request, **changes) if changes else request
+        def ask(sent: Request) -> Iterator[Event | Reply]:
+            return self._reasoning.apply(self._ask(sent, facts), request)
 
-    def _with_any_tools(self, request: Request) -> Iterator[Event | Reply]:
         native = self._tool_calling
-        if native or (native is None and not self._lacks("tools", self._facts())):
-            return with_text_calls(self._ask, request)
+        if native or (native is None and facts.get("tools", True)):
+            return with_text_calls(ask, request)
         from .fenced import through_fences
 
-        return through_fences(self._ask, request)
+        return through_fences(ask, request)
 
-    def _ask(self, request: Request) -> Iterator[Event | Reply]:
-        provider, api, facts = self._provider, self._api, self._facts()
+    def _ask(self, request: Request, facts: Mapping[str, Any]) -> Iterator[Event | Reply]:
+        """Get one reply. That takes several requests where the server sends a long one in parts."""
+        target = Target(self.name, facts=facts, quirks=self._provider._known, **self._options)
+        if not facts.get("temperature", True):
+            target.temperature = None
+        if variable := self._provider._known.get("deployments"):
+            target.id = _deployment(os.environ.get(variable, ""), self._id)
+        reply, decoder = yield from self._exchange(request, target, None)
+        for _ in range(_MAX_CONTINUATIONS):
+            is_full = request.max_tokens and reply.usage.output_tokens >= request.max_tokens
+            if is_full or decoder.continuation.items() <= target.extra_body.items():
+                break  # no more is offered, or only what was just asked for
+            target.extra_body = {**target.extra_body, **decoder.continuation}
+            longer, decoder = yield from self._exchange(request, target, decoder)
+            reply = replace(longer, usage=reply.usage + longer.usage)
+        yield reply
+
+    def _exchange(
+        self, request: Request, target: Target, earlier: Decoder | None
+    ) -> Generator[Event, None, tuple[Reply, Decoder]]:
+        provider, api = self._provider, self._api
         codec = _codec(api)
-        target = Target(self.name, facts=facts, quirks=provider._known, **self._options)
-        if "deployments" in provider._known:
-            target.id = _deployment(os.environ.get(provider._known["deployments"], ""), self._id)
 
-        def read(response: http.Response) -> Generator[Event, None, Reply]:
+        def read(response: http.Response) -> Generator[Event, None, tuple[Reply, Decoder]]:
             decoder = codec.decoder(self.name)
             decoder.max_tokens = request.max_tokens
+            if earlier:
+                decoder.resume(earlier)
             for chunk in response.chunks():
                 yield from decoder.feed(chunk)
                 if decoder.done:
@@ -209,15 +209,13 @@ class RemoteModel:
             yield from events
             cost = reply.usage.cost if provider._known.get("reports_cost") else None
             if cost is None:
-                cost = catalog.cost(facts, reply.usage, decoder.cache_write_tokens)
+                cost = catalog.cost(target.facts, reply.usage, decoder.cache_write_tokens)
             if cost != reply.usage.cost:
                 reply = replace(reply, usage=replace(reply.usage, cost=cost))
-            return cast(Reply, reply)
+            return reply, decoder
 
         body = codec.encode(request, target)
-        yield (
-            yield from transport.exchange(provider, api, codec.path(target), body, request, read)
-        )
+        return transport.exchange(provider, api, codec.path(target), body, request, read)
 
 
 def served(provider: Provider, request: Request) -> Generator[Event, None, list[str]]:
@@ -238,12 +236,6 @@ def served(provider: Provider, request: Request) -> Generator[Event, None, list[
 @functools.cache
 def _codec(api: str) -> Codec:
     return cast(Codec, importlib.import_module(f".{APIS[api][0]}", __package__))
-
-
-def _blind(message: Message) -> Message:
-    if not message.images:
-        return message
-    return replace(message, text=f"{message.text}\n{_UNSEEN}".lstrip(), images=())
 
 
 def _deployment(mapping: str, model_id: str) -> str:

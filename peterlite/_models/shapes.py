@@ -1,8 +1,9 @@
-"""JSON Schemas, fitted to what each API's structured output accepts."""
+"""Fit JSON Schemas to what each API accepts, for structured output and for tools."""
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,6 +14,12 @@ _STRUCTURE = {
     *("anyOf", "$ref", "$defs", "title", "description"),
 }
 _NOTES = ("$schema", "$id", "$comment")
+_COMBINATIONS = ("anyOf", "oneOf", "allOf")
+_TYPES = ("string", "integer", "number", "boolean", "array", "object")
+_USUAL = (
+    *("title", "default", "additionalProperties", "minLength", "maxLength"),
+    *("minimum", "maximum", "exclusiveMinimum"),
+)
 
 
 def for_openai(schema: Schema) -> dict[str, Any]:
@@ -42,6 +49,49 @@ def without_notes(schema: Schema) -> Any:
 
 def as_instruction(schema: Schema) -> str:
     return f"Answer with JSON that satisfies this schema, and nothing else: {json.dumps(schema)}"
+
+
+def has_odd_root(schema: Schema) -> bool:
+    """Tell whether a tool's schema is more than an object at its top level."""
+    return schema.get("type") != "object" or bool(schema.keys() & {*_COMBINATIONS, "not", "$ref"})
+
+
+def is_plain(schema: Schema) -> bool:
+    """Tell whether a tool's schema holds only what APIs usually take."""
+    return bool(_simplified(schema, keep=_USUAL) == schema)
+
+
+def plain(schema: Schema) -> dict[str, Any]:
+    """Reduce a tool's schema to names and types. The whole of it goes into the description."""
+    properties: dict[str, Any] = {}
+    alternatives = [one for name in _COMBINATIONS for one in schema.get(name) or ()]
+    for one in (*alternatives, schema):
+        if isinstance(one, Mapping) and isinstance(one.get("properties"), Mapping):
+            properties.update(one["properties"])
+    simple = _simplified({**schema, "type": "object", "properties": properties})
+    simple.pop("enum", None)
+    return {**simple, "description": f"The arguments must satisfy: {json.dumps(schema)}"}
+
+
+def _simplified(schema: Any, keep: tuple[str, ...] = ()) -> dict[str, Any]:
+    if not isinstance(schema, Mapping):
+        return {}
+    simple = {name: schema[name] for name in ("description", "enum", *keep) if name in schema}
+    if isinstance(simple.get("exclusiveMinimum"), bool):  # draft 4
+        del simple["exclusiveMinimum"]
+    if schema.get("type") in _TYPES:
+        simple["type"] = schema["type"]
+    if schema.get("type") == "array":
+        simple["items"] = _simplified(schema.get("items"), keep)
+    if isinstance(schema.get("properties"), Mapping):
+        simple["properties"] = {
+            name: _simplified(inner, keep)
+            for name, inner in schema["properties"].items()
+            if re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name)
+        }
+        if isinstance(schema.get("required"), list):
+            simple["required"] = [n for n in schema["required"] if n in simple["properties"]]
+    return simple
 
 
 def _closed(node: dict[str, Any]) -> dict[str, Any]:

@@ -61,6 +61,21 @@ A, B = ("f", {"a": 1}), ("f", {"b": 2})
         ),
         ([piece("f", {"a": 1}, index=0)], [A]),
         ([piece("f", "null", index=0)], [("f", {})]),
+        ([piece("f", "{}", index=0, id="1"), piece("", '{"a": 1}', index=0)], [A]),
+        ([piece("f", '{"a": 1}', index=0, id="1"), piece("", "{}", index=0)], [A]),
+        ([piece("f", '{"a": 1}', index=0, id="1"), piece("f", '{"a":1}', index=0, id="1")], [A]),
+        ([piece("f", '{"a": 1}', index=0, id="1"), piece("f", '{"a": 1}', index=0)], [A]),
+        (
+            [piece("f", '{"a": 1}', index=0, id="1"), piece("f", '{"a": 1}', index=1, id="2")],
+            [A, A],
+        ),
+        ([piece("f", '{"a"', index=0), piece("", '{"a": 1}', index=0)], [A]),
+        ([piece("f", '{"a"', index=0, id="1"), piece("f", ": 1}", index=0, id="2")], [A]),
+        ([piece("f", "", index=0, id="1"), piece("f", '{"a": 1}', index=0, id="2")], [A]),
+        ([piece("f", "", index=0), piece("", '{"a"', index=1), piece("", ": 1}", index=2)], [A]),
+        ([piece("f", '{"a"', index=0, id="1"), piece("f", ": 1}", index=1, id="2")], [A]),
+        ([piece("f", "", index=0), piece("f", '{"a": 1}', index=1)], [("f", {}), A]),
+        ([piece("f", json.dumps('{"a": 1}'), index=0)], [A]),
     ],
 )
 def test_however_calls_are_numbered(pieces, calls):
@@ -68,6 +83,21 @@ def test_however_calls_are_numbered(pieces, calls):
     assert [(call.name, call.arguments) for call in reply.tool_calls] == calls
     assert len({call.id for call in reply.tool_calls}) == len(calls)
     assert reply.stop == "tool_calls"
+    assert not any(call.error for call in reply.tool_calls)
+
+
+@pytest.mark.parametrize("pieces", [('{"a": 1}', '{"a": 2}'), ("{}", '{"a": 1'), ('"ls"',)])
+def test_arguments_that_could_mean_two_things_are_not_guessed(pieces):
+    fragments = [piece("f", text, index=0, id="1") for text in pieces]
+    [call] = decode(sse(*fragments, delta("stop"))).tool_calls
+    assert call.error
+
+
+def test_claude_says_why_it_refused():
+    details = {"type": "refusal", "category": "cyber", "explanation": "Not that."}
+    end = {"type": "message_delta", "delta": {"stop_reason": "refusal", "stop_details": details}}
+    [notice] = anthropic.decoder("corp/m").feed(sse(end))
+    assert (notice.text, notice.is_error) == ("corp/m refused: cyber: Not that.", True)
 
 
 @pytest.mark.parametrize("arguments", ["", '{"a": 1'])

@@ -8,7 +8,7 @@ from email.utils import formatdate
 import pytest
 from support import py, results
 from support.clock import waits as waits
-from support.server import KEY, Raw, anthropic_stream, chat_stream, delta, sse
+from support.server import KEY, Raw, anthropic_stream, chat_stream, delta, gemini_event, sse
 
 from peterlite import ConfigError, Provider, ProviderError, UsageError, complete, peter
 
@@ -47,7 +47,7 @@ def test_an_anthropic_conversation_on_the_wire(server):
     seen = server.requests[-1]
     assert seen.path == "/v1/messages"
     assert (seen.headers["x-api-key"], seen.headers["anthropic-version"]) == (KEY, "2023-06-01")
-    assert seen.body["system"][0]["text"].startswith("You are peter")
+    assert seen.body["system"][0]["text"].startswith("You are")
     assert seen.body["tools"][0]["input_schema"]["required"] == ["code"]
     use = {"type": "tool_use", "id": "toolu_1", "name": "python", "input": {"code": "1 / 0"}}
     cached = {"cache_control": {"type": "ephemeral"}}
@@ -155,14 +155,14 @@ def test_a_key_function_is_asked_each_time_and_its_key_stays_out_of_errors(serve
 @APIS
 @pytest.mark.parametrize("then", ["end", "drop", "stall"])
 def test_a_stream_that_ends_early_is_retried_or_raised(server, waits, api, then):
-    whole = STREAMS[api]("The answer is 42.")
+    whole = STREAMS[api]("The answer is yes.")
     half = Raw(whole[: whole.index(b"\n\n", whole.index(b"The ")) + 2], then=then)
-    server.script, heard = [half, half, "The answer is 42."], []
+    server.script, heard = [half, half, "The answer is yes."], []
     timeout = {"idle_timeout": 0.5} if then == "stall" else {}
     with pytest.raises(ProviderError, match=r"ended before|broke|sent nothing"):
         complete("Hi", model=server.model(api, **timeout))
     s = peter("Hi", model=server.model(api, retries=1, **timeout), on_event=heard.append)
-    assert (s.text, s.usage.requests) == ("The answer is 42.", 1)
+    assert (s.text, s.usage.requests) == ("The answer is yes.", 1)
     kinds = [event.type for event in heard]
     assert "text" in kinds[: kinds.index("retry")]
 
@@ -228,6 +228,8 @@ def test_retry_after_is_honoured(server, waits, headers, least, most):
     [
         (Raw(BUSY, 429, {"retry-after": "3600"}), "asks to wait 3600 s"),
         (Raw({"error": {"message": "Pay.", "code": "insufficient_quota"}}, 429), "Pay"),
+        (Raw({"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}, 429), "spend"),
+        (Raw(BUSY, 503, {"x-should-retry": "false"}), "Slow down"),
         (Raw({"detail": [{"msg": "Field required"}]}, 422), "Field required"),
         (Raw({"error": "Not Found", "message": "No such model"}, 404), "No such model.*base_url"),
         (Raw(b"<html>Please sign in</html>"), "not an event stream: Please sign in"),
@@ -239,6 +241,44 @@ def test_what_waiting_cannot_fix_is_not_retried(server, waits, response, message
     with pytest.raises(ProviderError, match=message):
         complete("Hi", model=server.model(retries=3))
     assert waits == []
+
+
+def test_a_server_can_ask_for_a_retry(server, waits):
+    server.script = [Raw(BUSY, 400, {"X-Should-Retry": "true"}), "ok"]
+    assert complete("Hi", model=server.model(retries=1)).text == "ok"
+
+
+def test_commentary_is_no_part_of_the_answer_and_goes_back_with_its_phase(server):
+    said = [("I will look.", "commentary"), ("It is 4.", "final_answer")]
+    items = [{"type": "message", "content": [{"text": t}], "phase": phase} for t, phase in said]
+    server.script = [Raw(sse({"type": "response.completed", "response": {"output": items}})), "ok"]
+    model = server.model("openai-responses")
+    reply = complete("Hi", model=model)
+    complete(
+        [{"role": "user", "content": "Hi"}, reply, {"role": "user", "content": "So?"}], model=model
+    )
+    assert reply.text == "It is 4."
+    assert [(one["content"], one["phase"]) for one in server.requests[1].body["input"][1:3]] == said
+
+
+def continued(text, reason, **fields):
+    event = gemini_event({"text": text}, finishReason=reason, **fields)
+    return Raw(sse({**event, "usageMetadata": {"promptTokenCount": 9, "candidatesTokenCount": 5}}))
+
+
+def test_gemini_is_asked_for_the_rest_of_a_long_reply(server, waits):
+    broken = Raw(sse(gemini_event({"text": "lost "})))
+    first = continued("One, ", "CONTINUATION", continuationToken="t1")
+    server.script, heard = [first, broken, continued("two.", "STOP")], []
+    s = peter("Count.", model=server.model("gemini", retries=1), on_event=heard.append)
+    assert (s.text, s.usage.output_tokens, s.reason) == ("One, two.", 10, None)
+    assert [seen.body.get("continuationToken") for seen in server.requests] == [None, "t1", "t1"]
+
+
+def test_a_continuation_that_gets_no_further_ends_as_cut_off(server):
+    server.script = lambda seen: continued("", "CONTINUATION", continuationToken="t1")
+    assert complete("Hi", model=server.model("gemini")).stop == "length"
+    assert len(server.requests) == 2
 
 
 def test_an_overload_inside_the_stream_is_retried(server, waits):

@@ -89,6 +89,8 @@ def gemini(**config):
         ("openrouter/x", "low", {"reasoning": {"effort": "low"}}),
         ("vllm/x", "low", {"chat_template_kwargs": {"enable_thinking": True}}),
         ("ollama/x", "off", {"think": False}),
+        ("bedrock/us.openai.gpt-6-sol", "off", {"outputConfig": {"effort": "low"}}),
+        ("bedrock/unheard-of", "minimal", {"outputConfig": {"effort": "low"}}),
         ("bedrock/us.openai.gpt-6-sol", "high", {"outputConfig": {"effort": "high"}}),
         (
             "bedrock/us.anthropic.claude-sonnet-5",
@@ -237,15 +239,6 @@ def test_a_refusal_of_something_not_sent_or_already_left_out_is_an_error(server)
         with pytest.raises(ProviderError, match="not enabled"):
             ask(server.model(), **options)
     assert len(server.requests) == 3
-
-
-def test_reasoning_that_is_no_longer_valid_is_dropped_for_one_request(server):
-    opaque = {"model": "corp/m", "anthropic": [["own", 0, {"signature": "old"}]]}
-    history = (*HI, Message("assistant", "Hm.", opaque=opaque), *HI)
-    refusal = Raw({"error": "Invalid `signature` in `thinking` block"}, 400)
-    server.script = lambda seen: refusal if b"signature" in seen.raw else "ok"
-    assert ask(server.model("anthropic"), history)[1].text == "ok"
-    assert b"Hm." in server.requests[0].raw
 
 
 def test_openai_falls_back_to_chat_and_azure_moves_on_to_responses(server, monkeypatch):

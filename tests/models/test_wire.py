@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import re
 from importlib import import_module
 
 import pytest
@@ -56,6 +57,9 @@ def test_over_http(case, server):
         assert raised.value.overflow == any(words in case["name"] for words in TOO_LONG)
         return
     reply = complete("Hi", model=server.model(case["api"]))
+    if "think-tags" in case["name"]:  # the SDKs leave the reasoning in the text
+        answer = re.sub(r"(?s).*?(</think(ing)?>\s*|\Z)", "", expect["text"], count=1)
+        expect = {**expect, "text": answer}
     assert_as_expected(reply, expect)
     history = Request((Message("user", "Hi"), reply.message), tools=(tool(lambda: 0, name="f"),))
     sent_back = CODECS[case["api"]].encode(history, Target("corp/m")).decode()
