@@ -7,8 +7,17 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._core.risk import Effect
-from .paths import Action, Scene, named_effect, resolve, secret_read, variable_effect
+from .._core.risk import Effect, effects_of
+from .paths import (
+    COMPUTED_DELETE,
+    COMPUTED_WRITE,
+    Action,
+    Scene,
+    named_effect,
+    resolve,
+    secret_read,
+    variable_effect,
+)
 from .tables import Entry, find
 from .targets import ANY_TARGET, Targets
 from .words import COMPUTED, Command, Splitter
@@ -21,7 +30,7 @@ _LOOPS = frozenset(("for", "while", "until", "select"))
 _LONGEST = 200_000  # characters of one script
 # For text that is not parsed: the deleting commands of POSIX, cmd.exe and PowerShell.
 _DELETING_COMMAND = re.compile(
-    r"(?i)(?<![\w.$-])(rm|rmdir|unlink|shred|mv|del|erase|rd|ri|move|mi|rimraf|format"
+    r"(?i)(?<![\w.$-])(rm|rmdir|unlink|shred|mv|del|erase|rd|ri|move|mi|rimraf|format [a-z]:"
     r"|(remove|move)-item|clear-content|-delete|/mir|/purge|/move?)(\.exe)?(?![\w.=-])"
     r"|(::|\.)delete\w*\("
 )
@@ -90,11 +99,52 @@ class Shell:
                 self.note(Effect(3, "network", f"uses the network: {target}"))
             elif "<<" not in operator and not ("&" in operator and re.fullmatch(r"\d+|-", target)):
                 self.touch("write" if ">" in operator else "read", [target])
+                if operator == "<" and command.words in (["sh"], ["bash"], ["python"], ["python3"]):
+                    self.script_file(target, command.words[0])
 
     def find_secrets(self, texts: list[str]) -> None:
         for text in texts:
             if secret := self.scene.secret_in(text):
                 self.note(Effect(3, "secret", f"is given the secret {secret}", secret=secret))
+
+    def script_file(self, word: str, language: str = "") -> None:
+        """Note what a shell or Python script does to files, as effects of the present command."""
+        shown, is_piped, start = self.command, self.is_piped, len(self.effects)
+        written = {effect.path for effect in self.effects if effect.category == "file_write"}
+        for folder in self.folders:
+            read = named_effect("read", word, self.scene._replace(cwd=folder))
+            if read.path in written:
+                self.unreadable("it runs a script that it has just written")
+            elif not read.secret and (text := _start_of(read.path)):
+                first_line = text.partition("\n")[0]
+                kind = language or (first_line if first_line.startswith("#!") else word)
+                self.spend(100 + len(text) // 20)
+                if re.search(r"python|\.py$", kind):
+                    self.python(text)
+                elif re.search(r"\b(ba|da|k|z)?sh\b", kind):
+                    self.script(text)
+        self.effects[start:] = [
+            effect._replace(command=shown)
+            for effect in self.effects[start:]
+            if effect.path and effect.level > 1 and not effect.secret
+        ]
+        self.command, self.is_piped = shown, is_piped
+
+    def python(self, code: str) -> None:
+        """Note what Python code does in a process of its own, where no guard sees real paths."""
+        from .python import classify
+
+        if len(code) > _LONGEST:
+            raise ValueError("it is too long")
+        scene = self.scene._replace(cwd=self.folders[0])
+        is_vague = COMPUTED in code or "argv" in code or self.is_lost
+        for effect in effects_of(classify(code.replace(COMPUTED, "_"), {}, scene)):
+            if effect.level > 1 and effect.category not in ("object_write", "unlisted"):
+                self.note(effect._replace(native=True))
+            if effect.text == COMPUTED_DELETE or (is_vague and effect.category == "file_delete"):
+                self.touch("delete", [COMPUTED])
+            elif effect.text == COMPUTED_WRITE:
+                self.touch("write", [COMPUTED])
 
     def spend(self, amount: int) -> None:
         self._fuel -= amount
@@ -137,6 +187,8 @@ class Shell:
         if "wraps" not in entry.traits or entry.level or not given.operands:
             self.starts(entry)
         self.follow(name, entry.traits, given)
+        if folder not in _SYSTEM_FOLDERS:
+            self.script_file(words[0])
         if name == "git":  # its -C holds for this command only
             self.folders, self.is_lost = outer
 
@@ -241,6 +293,18 @@ class Shell:
             words = words[2 if words[0] in ("-C", "-c", "--git-dir", "--work-tree") else 1 :]
         self.command = " ".join(["git", *words]).replace(COMPUTED, "$?")  # as rules spell it
         return words
+
+
+def _start_of(path: str) -> str:
+    """A script's text, up to just past the length that is read. A binary has none."""
+    if not os.path.isfile(path):
+        return ""
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            text = file.read(_LONGEST + 1)
+    except OSError:
+        return ""
+    return "" if "\0" in text else text
 
 
 def _arguments(words: list[str], traits: dict[str, str]) -> Arguments:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -85,11 +84,8 @@ def _script(scene: Scene, given: Call) -> Iterable[Effect]:
                 command = [_PROGRAMS.get(language, language), "-c", text]
                 yield from effects_of(classify_shell(command, scene))
             continue
-        yield Effect(3, "process", f"runs {text}")
-        yield (read := named_effect("read", text, scene))
-        if not read.secret and text.endswith((".sh", ".bash")) and os.path.isfile(read.path):
-            with open(read.path, encoding="utf-8", errors="replace") as file:
-                yield from effects_of(classify_shell(file.read(), scene))
+        yield named_effect("read", text, scene)
+        yield from effects_of(classify_shell([resolve(text, scene)], scene))
 
 
 def _app(given: Call) -> Iterable[Effect]:

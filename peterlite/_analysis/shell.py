@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from itertools import dropwhile, pairwise, takewhile
 
-from .._core.risk import Effect, Risk, effects_of, summed
+from .._core.risk import Effect, Risk, summed
 from .commands import UNKNOWN_PROGRAM, Arguments, Shell
-from .paths import COMPUTED_DELETE, COMPUTED_WRITE, Scene, file_effect, inside, resolve, secret_sent
+from .paths import Scene, file_effect, inside, resolve, secret_sent
 from .tables import Entry
 from .words import COMPUTED, Command
 
@@ -211,6 +211,12 @@ class _Programs(Shell):
         elif not scripts or any(not re.fullmatch("-[ceux]+", option) for option in given.options):
             self.starts(UNKNOWN_PROGRAM)
         self._eval(Arguments(scripts, {}, scripts))
+        if not scripts and given.operands:
+            self.script_file(given.operands[0], "sh")
+
+    def _source(self, given: Arguments) -> None:
+        self.mentions(given.words)
+        self.script_file("".join(given.operands[:1]), "sh")
 
     def _eval(self, given: Arguments) -> None:
         text, shown = " ".join(given.words), self.command
@@ -220,25 +226,14 @@ class _Programs(Shell):
         self.command = shown
 
     def _python(self, given: Arguments) -> None:
-        from .python import classify
-
         words = given.words
         self.mentions(words)
         if "-m" in words[:-1] and words[words.index("-m") + 1] in ("pip", "peterlite"):
             self.program(words[words.index("-m") + 1 :])
-        scene = self.scene._replace(cwd=self.folders[0])
         for code in words[words.index("-c") + 1 :][:1] if "-c" in words else self.input:
-            is_vague = COMPUTED in code or "argv" in code or self.is_lost
-            for effect in effects_of(classify(code.replace(COMPUTED, "_"), {}, scene)):
-                if effect.level > 1 and effect.category not in ("object_write", "unlisted"):
-                    self.note(effect._replace(native=True))
-                # No guard will see the real path in that process.
-                if effect.text == COMPUTED_DELETE or (
-                    is_vague and effect.category == "file_delete"
-                ):
-                    self.touch("delete", [COMPUTED])
-                elif effect.text == COMPUTED_WRITE:
-                    self.touch("write", [COMPUTED])
+            self.python(code)
+        if "-c" not in words and "-m" not in words and given.operands:
+            self.script_file(given.operands[0], "python")
 
 
 def _found_by(roots: list[str], tests: list[str]) -> list[str]:

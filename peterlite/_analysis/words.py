@@ -8,6 +8,7 @@ from typing import NamedTuple
 COMPUTED = "\0"  # stands in a word for what only the shell will know
 _OPERATOR = re.compile(r"\d*(?:<<<|<<-?|&>>?|>>|>\||>&|<&|<>|>|<)(?!\()|[;&|\n()]")
 _VARIABLE = re.compile(r"\$(?:(\w+|[@*#?$!-])|\{(\w+)\})")
+_ARITHMETIC = r"\(\([\w\s$+*/%-]*\)\)"
 _PLAIN = re.compile(r"""[^\s;&|()<>'"\\$`{]+""")
 _QUOTED = re.compile(r"""[^"\\$`]+""")
 # One that the shell leaves as it is. The search is short, or many braces would take cubic time.
@@ -108,7 +109,8 @@ class Splitter:
         return "".join(parts)
 
     def _expansion(self, opening: str) -> str:
-        if self._skip(r"\$\(\([\w\s+*/%-]*\)\)"):
+        if arithmetic := self._skip(rf"\${_ARITHMETIC}"):
+            self._variables += re.findall(r"\$(\w+)", arithmetic)
             return COMPUTED
         if self._skip(opening):
             inner = Splitter(self._text, self._known, self._depth + 1)

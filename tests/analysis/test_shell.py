@@ -20,6 +20,7 @@ CASES = r"""
 0 read :: for f in a b; do echo "$f $(basename $f) `date +%F`" $((1 + 2)); done
 0 read :: sh -c 'ls | xargs wc -l'; set -e; cd data; pip list; printenv LANG; echo ${x:-1}
 0 read :: cat <<'END'⏎$(rm a)⏎END
+0 read :: n=$(( $n * 2 ))
 0 read :: grep -r "/etc/shadow" data
 1 read :: cat /etc/hostname
 2 file_write :: echo a > out.txt
@@ -178,6 +179,7 @@ clean() { rm "$1"; }; clean a
 function clean { rm "$1"; }
 trap 'rm -r /srv/a' EXIT
 ls | parallel rm
+uv run --with a python -c "import os; os.remove(os.getenv('F'))"
 watch 'rm a'
 tar cf a.tar --remove-files /srv/a
 python -c "import os, sys; os.remove(sys.argv[1])" a
@@ -239,3 +241,14 @@ def test_any_text_gets_an_answer(scene):
         for text in ("".join(pieces), " ".join(pieces)):
             assert 0 <= classify_sql(text, scene).level <= 4
             assert classify_shell(f"rm a\n{text}", scene).level >= 3, text
+
+
+def test_a_script_that_a_command_runs_is_read_for_what_it_deletes(scene):
+    Path(scene.project, "tidy.sh").write_text('#!/bin/sh\nfor f in "$@"; do rm "$f"; done\n')
+    Path(scene.project, "tidy.py").write_text("import os\nfor f in os.listdir(): os.remove(f)\n")
+    Path(scene.project, "count.sh").write_text("wc -l data/*\nrm data/a\n")
+    for command in ("bash tidy.sh", "./tidy.sh", ". tidy.sh", "sh < tidy.sh", "python tidy.py"):
+        assert classify_shell(command, scene).level == 4, command
+    assert classify_shell("echo ls > new.sh; sh new.sh", scene).level == 4
+    assert classify_shell("sh count.sh", scene).level == 3
+    assert commands("sh count.sh", scene) == {"sh count.sh"}  # so one allow rule covers it
