@@ -12,6 +12,8 @@ from .._core.messages import Image, Message
 from .._core.model import Request
 from .._core.usage import estimate_tokens
 from .._models.choose import name_if_chosen
+from .._permissions import modes
+from .._permissions.rules import Rule
 from .._system import credentials, secrets, settings
 from .._workspace.attach import name_objects
 from .._workspace.libraries import structure
@@ -77,6 +79,8 @@ class Opening:
     def commit(self, within: list[str]) -> None:
         """`within` is the place in the tree of the run that made this call."""
         conversation, options = self._conversation, self._options
+        if self._prompt and not within:  # a worker or a sub-agent lacks its caller's tools
+            self._check_permissions()
         conversation.close_calls(_MOVED_ON)
         conversation.options, conversation.system = options, self._system
         conversation.sections, conversation.notes = self._sections, []
@@ -108,6 +112,17 @@ class Opening:
             "within": within,
         }
         conversation.trail.begin(ask, model)
+
+    def _check_permissions(self) -> None:
+        """Say what yolo is, and refuse to start under a rule that would protect nothing."""
+        modes.announce(self._options.mode)
+        if in_force := self._settings.rules:
+            from .._permissions.idle import check_rules
+
+            toolbox = self.toolbox
+            toolbox.rules = [Rule(effect, text, str(origin)) for effect, text, origin in in_force]
+            servers = [source.name for source in toolbox.sources]
+            check_rules(toolbox.rules, toolbox.tools, servers, str(self._conversation.project))
 
     def _choose_tools_and_sections(self) -> None:
         conversation = self._conversation

@@ -13,6 +13,7 @@ from .._core.messages import Reply
 from .._core.model import Model, Request
 from .._core.tools import Tool, ToolSource
 from .._models.routing import StandIn
+from .._permissions.rules import Rule
 from .._tools import mcp
 from .._tools.ask import ASK
 from .._tools.files import FILE_TOOLS
@@ -41,6 +42,7 @@ class Toolbox:
         if self.opens_skills and self.shelf.skills:
             self.tools.setdefault(SKILL.name, specs[SKILL.name])
         self.sources = selection.offered(extensions.active(ToolSource))
+        self.rules: list[Rule] = []  # to check against a server's tools, once it has listed them
         self.has_python = self.tools.get("python") is PYTHON
         # `ask` can be replayed with nobody present, but is offered only if someone is.
         self.offered = tuple(t for t in self.tools.values() if t is not ASK or has_person)
@@ -61,6 +63,11 @@ class Toolbox:
         with mcp.cancelled_by(request._cancel):
             notes = [request.system, *(source.note() for source in self.sources)]
             tools = [tool for source in self.sources for tool in source.tools()]
+            if self.rules:
+                from .._permissions.idle import check_server_tools
+
+                for source in self.sources:
+                    check_server_tools(self.rules, source)
         return replace(
             request, system="\n\n".join(filter(None, notes)), tools=(*request.tools, *tools)
         )

@@ -210,5 +210,5 @@ def _with_neighbours(effect: Effect) -> Effect:
 
 
 def _names_a_folder(rule: Rule) -> bool:
-    path = rule.pattern.values[0] if rule.pattern.kind == "path" else ""
-    return "/" in path and not path.startswith(("**", "/*"))
+    paths = rule.pattern.values if rule.pattern.kind == "path" else ()
+    return any("/" in path and not path.startswith(("**", "/*")) for path in paths)

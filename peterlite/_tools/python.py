@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from typing import Any, NamedTuple
 
+from .._analysis.names import LONGEST_CODE
 from .._core.cancel import Cancelled, Halted
-from .._core.errors import ReplayError
+from .._core.errors import ReplayError, UsageError
 from .._core.risk import Risk
 from .._core.tools import Outcome, Tool
 from .._system.secrets import redact
@@ -57,6 +58,8 @@ class Ran(Outcome):
 def assess(arguments: dict[str, Any]) -> Risk:
     from .._analysis.python import classify
 
+    if len(arguments["code"]) > LONGEST_CODE:
+        raise UsageError(f"it is over {LONGEST_CODE:,} characters long; read data from a file")
     site = gated.required()
     return classify(arguments["code"], site.workspace, site.scene)
 

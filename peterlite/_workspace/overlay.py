@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._core.risk import Risk
@@ -24,6 +25,8 @@ class Overlay:
         self.namespace = self._given.copy()
         self.namespace[ANCESTORS] = (parent, *parent.get(ANCESTORS, ()))
         self._isolation: Isolation | None = None
+        # It is told the objects that have just been copied, and their copies, by name.
+        self.on_copy: Callable[[dict[str, Any], dict[str, Any]], None] | None = None
 
     def prepare(self, code: str, risk: Risk) -> list[str]:
         """Make private what the code may change. Returns what cannot be isolated."""
@@ -32,7 +35,12 @@ class Overlay:
 
             self._isolation = Isolation(self.namespace, self.namespace[ANCESTORS])
             self._given = self._isolation.lent
-        return self._isolation.prepare(code, risk)
+        before = self.namespace.copy()
+        problems = self._isolation.prepare(code, risk)
+        if self.on_copy:
+            originals = {n: obj for n, obj in before.items() if self.namespace[n] is not obj}
+            self.on_copy(originals, {name: self.namespace[name] for name in originals})
+        return problems
 
     def own(self) -> dict[str, Any]:
         """What the child assigned or changed."""
