@@ -19,6 +19,7 @@ from .._core.tools import Outcome, Tool, failure
 from .._permissions.approval import Allow, Deny
 from .._permissions.assess import scene
 from .._permissions.guard import Guard, hide_secret_files
+from .._permissions.harmless import is_housekeeping
 from .._permissions.law import Verdict
 from .._permissions.rules import Attempt
 from .._system import audit, secrets
@@ -166,12 +167,10 @@ class Gate:
         guard.clear(settled, verdict if verdict.action == "ask" else None)
         if stood:
             guard.clear(stood.verdict.effects, stood.verdict)
-        reaches_out = any(e.path or (e.level and e.category != "object_write") for e in effects)
-        needs_hook = reaches_out or turn.law.restricts
         self._did(judged, None)
         notes = turn.overlay.prepare(code, judged.risk) if turn.overlay else []
         try:
-            with self._kept(judged, code, self._observe, install=needs_hook):
+            with self._kept(judged, code, self._observe):
                 outcome = PYTHON.function(**judged.arguments)
         finally:
             guard.ask = None
@@ -206,15 +205,13 @@ class Gate:
         judged: Judged,
         code: str | None,
         observer: audit.Observer | None,
-        *,
-        install: bool = True,
     ) -> Iterator[None]:
         """Inside a checkpoint. What a sub-agent does to files is its ancestors' to undo too."""
         turn = self.turn
         hide_secret_files(judged.attempt.effects)
-        if observer and install:
-            audit.install()
         with ExitStack() as stack:
+            if observer:
+                stack.enter_context(audit.installed())
             for ancestor in turn.ancestors if any(e.native for e in judged.attempt.effects) else ():
                 stack.enter_context(ancestor.checkpoint.step(None, judged.risk))
             with turn.checkpoint.step(code, judged.risk), audit.watching(observer):
@@ -224,7 +221,10 @@ class Gate:
 
     def _observe(self, kind: str, target: Any) -> None:
         if self.guard and self.is_live():
-            self.guard.observe(kind, target)
+            if kind not in audit.HARMLESS:
+                self.guard.observe(kind, target)
+            if not is_housekeeping(kind, target, self.scene.home):
+                self.turn.conversation.inputs.observe(kind, target)
             self._keep_file(kind, target)
 
     def _keep_file(self, kind: str, target: Any) -> None:

@@ -22,7 +22,7 @@ def is_housekeeping(kind: str, target: object, home: str) -> bool:
         caches = ["/dev/shm", *(os.path.join(home, name) for name in _CACHES.split())]
         if any(inside(target, folder) for folder in caches):
             return True
-        if kind == "read" and not target.endswith("/environ"):
+        if kind in ("read", "list", "glob") and not target.endswith("/environ"):
             data = [*_SYSTEM.split(), *(f"/etc/{name}" for name in _ETC.split()), *_libraries()]
             if target.endswith(_METADATA) or any(inside(target, folder) for folder in data):
                 return not inside(target, "/usr/src")  # where containers keep the user's project

@@ -32,10 +32,6 @@ class Law:
     def __init__(self, mode: str, rules: Iterable[Rule], granted: list[Rule]) -> None:
         self.mode, self.rules, self.granted = mode, list(rules), granted
 
-    @property
-    def restricts(self) -> bool:
-        return any(rule.effect != "allow" for rule in self.rules)
-
     def tighten(self, mode: str, rules: Iterable[Rule]) -> None:
         """Once a run has begun, nothing but a person's answer loosens it."""
         known = {(rule.effect, rule.text) for rule in self.rules}

@@ -8,39 +8,51 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
+from .._core.locks import process_lock
 from .._core.scope import Scope
 
 # An action is a kind and its target:
 #   read, write, delete, move (the source of a rename), may_write, scratch: a resolved path
+#   list: a resolved folder     glob: an absolute pattern
+#   database: a connection and the SQL, or None, with which it is about to be changed
+#   seed: the name of a module whose shared random generator is being set
 #   process: a command line or its words, and the folder where it runs
 #   connect: an address     send: text going out     sql: text that may name files
 #   chdir: a resolved path     setenv, secret: a variable's name     control: a function's name
 Action = tuple[str, Any]
 Observer = Callable[[str, Any], None]
 CHANGES = ("write", "delete", "move", "may_write")
+HARMLESS = ("list", "glob", "database", "seed")  # no mode or rule limits these
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
-_installing = threading.Lock()
+_installing = process_lock()
 _installed = False
 
 
 def install() -> None:
+    """Add the audit hook, once."""
     global _installed
     from . import blind_spots
 
     with _installing:
         if not _installed:
             sys.addaudithook(_hook)
-            blind_spots.cover_threads_and_processes()
             _EVENTS["import"] = blind_spots.before_import
             _installed = True
-        blind_spots.cover_libraries()
+
+
+def installed() -> AbstractContextManager[None]:
+    """Have the hook in place for good, and the wrappers for native code during a `with` block."""
+    from . import blind_spots
+
+    install()
+    return blind_spots.patched()
 
 
 def watching(observer: Observer | None) -> Scope:
@@ -103,6 +115,14 @@ def _open(path: Any, mode: str | None, flags: int) -> Iterator[Action]:
             yield "write", target
 
 
+def _list(folder: Any) -> Iterator[Action]:
+    yield "list", resolved("." if folder is None else folder)
+
+
+def _glob(folder: Any, pattern: Any) -> Iterator[Action]:
+    yield "glob", os.path.join(resolved(folder), os.fsdecode(pattern))
+
+
 def _make_folder(path: Any, mode: int, folder: int) -> Iterator[Action]:
     if not os.path.lexists(target := resolved(path, folder, follow=False)):
         yield "write", target
@@ -154,6 +174,10 @@ def _send(connection: Any, data: Any) -> Iterator[Action]:
 
 _EVENTS: dict[str, Callable[..., Any]] = {
     "open": _open,
+    **dict.fromkeys(("os.listdir", "os.scandir"), _list),
+    "glob.glob/2": lambda pattern, _, root, __: _glob(root or ".", pattern),
+    "pathlib.Path.glob": _glob,
+    "pathlib.Path.rglob": lambda folder, pattern: _glob(folder, os.path.join("**", pattern)),
     "os.mkdir": _make_folder,
     **dict.fromkeys(("os.remove", "os.rmdir", "shutil.rmtree"), _remove),
     "os.rename": _rename,

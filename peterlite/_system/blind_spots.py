@@ -1,6 +1,6 @@
 """Thin wrappers for what the audit hook cannot see: threads, inherited secrets, native writers.
 
-Each stays once it is installed, and does nothing in a context that is not being watched.
+They are in place only while agent code runs, and do nothing in a context that is not being watched.
 """
 
 from __future__ import annotations
@@ -9,18 +9,18 @@ import contextlib
 import functools
 import importlib
 import os
-import subprocess
 import sys
-import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import MethodType
+from typing import Any, NamedTuple
 
+from .._core.locks import process_lock
 from . import audit, offspring
 
 # module: (action, place of the path among the arguments, the callables that take one there)
 # For "open", the argument after the path is a mode, which says whether it writes.
 _NATIVE: dict[str, list[tuple[str, int, str]]] = {
+    "os": [("write", 0, "mkfifo mknod")],
     "pandas": [
         ("write", 1, "DataFrame.to_parquet DataFrame.to_orc DataFrame.to_hdf Series.to_hdf"),
         ("read", 0, "read_parquet read_orc read_hdf"),
@@ -68,31 +68,59 @@ _PATH_NAMES = (
     *("path", "path_or_buf", "file", "file_name", "output_file", "input_file", "where", "dest"),
     *("sink", "target", "source", "root_path", "base_dir", "name", "filename", "fname", "stream"),
 )
+_lock = process_lock()
+_users = 0
+_wrappers: dict[str, list[_Patch]] = {}  # by module, made once
+_applied: list[_Patch] = []
 _covered: set[str] = set()
 
 
-def cover_threads_and_processes() -> None:
-    _wrap(threading.Thread, "start", offspring.start_thread)
-    _wrap(ThreadPoolExecutor, "submit", offspring.submit_job)
-    _wrap(subprocess.Popen, "__init__", offspring.start_process)
-    _wrap(os, "system", offspring.run_command)
-    if sys.platform != "win32":
-        os.register_at_fork(after_in_child=offspring.drop_secrets)
-        for name in ("mkfifo", "mknod"):
-            _wrap(os, name, functools.partial(_native, "write", 0))
+class _Patch(NamedTuple):
+    owner: Any
+    name: str
+    original: Any
+    wrapper: Any
 
 
-def cover_libraries() -> None:
-    for name in _LIBRARIES - _covered:
-        module = sys.modules.get(name)
-        if module is None or getattr(module.__spec__, "_initializing", False):
-            continue
-        _covered.add(name)
-        paths = [(functools.partial(_native, a, at), them) for a, at, them in _NATIVE.get(name, ())]
-        for around, callables in (*paths, *_OTHERS.get(name, ())):
-            for *owner, attribute in (dotted.split(".") for dotted in callables.split()):
-                with contextlib.suppress(AttributeError):  # not in this version
-                    _wrap(functools.reduce(getattr, owner, module), attribute, around)
+@contextlib.contextmanager
+def patched() -> Iterator[None]:
+    """Keep the wrappers in place until the last step, or thread that one started, has ended."""
+    global _users
+    with _lock:
+        _users += 1
+    try:
+        _cover_loaded_modules()
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _uncover()
+
+
+def _cover_loaded_modules() -> None:
+    with _lock:
+        for name in (_LIBRARIES & sys.modules.keys()) - _covered:
+            module = sys.modules[name]
+            if module is None or getattr(module.__spec__, "_initializing", False):
+                continue
+            known = _wrappers.get(name)
+            # The host may have put something else there since, as a test's mock does.
+            if not known or any(vars(p.owner).get(p.name) is not p.original for p in known):
+                known = _wrappers[name] = list(_patches(name, module))
+            _covered.add(name)
+            for patch in known:
+                with contextlib.suppress(AttributeError, TypeError):  # such as a mock
+                    setattr(patch.owner, patch.name, patch.wrapper)
+                    _applied.append(patch)
+
+
+def _uncover() -> None:
+    while _applied:
+        patch = _applied.pop()
+        if vars(patch.owner).get(patch.name) is patch.wrapper:
+            setattr(patch.owner, patch.name, patch.original)
+    _covered.clear()
 
 
 def before_import(name: str, *details: object) -> tuple[()]:
@@ -100,22 +128,46 @@ def before_import(name: str, *details: object) -> tuple[()]:
     if name in _LIBRARIES and name not in _covered:
         with contextlib.suppress(Exception):  # the import itself will say what is wrong
             importlib.import_module(name)
-        cover_libraries()
+        _cover_loaded_modules()
     return ()
 
 
-def _wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-    if around is _duckdb_sql:
-        original = _for_the_caller(original)
+def _patches(name: str, module: Any) -> Iterator[_Patch]:
+    paths = [(functools.partial(_native, a, at), them) for a, at, them in _NATIVE.get(name, ())]
+    for around, callables in (*paths, *_OTHERS.get(name, ())):
+        for dotted in callables.split():
+            *inside, attribute = dotted.split(".")
+            with contextlib.suppress(AttributeError):  # not in this version
+                owner = functools.reduce(getattr, inside, module)
+                original = getattr(owner, attribute)
+                wrapper: Any = _Wrapper(original, around, f"{name}:{dotted}")
+                if isinstance(original, type):
+                    wrapper = _stand_in(original, wrapper)
+                # A native class makes a new function at each look-up, so keep what it holds.
+                yield _Patch(owner, attribute, vars(owner).get(attribute, original), wrapper)
 
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+
+class _Wrapper:
+    """Calls `around(original, ...)` for watched code, and the original for all other."""
+
+    def __init__(self, original: Any, around: Callable[..., Any], place: str) -> None:
+        functools.update_wrapper(self, original, updated=())
+        self._original = _for_the_caller(original) if around is _duckdb_sql else original
+        self._around, self._place = around, place
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if audit.is_watching():
-            return around(original, *args, **kwargs)
-        return original(*args, **kwargs)
+            return self._around(self._original, *args, **kwargs)
+        return self._original(*args, **kwargs)
 
-    setattr(owner, name, _stand_in(original, wrapper) if isinstance(original, type) else wrapper)
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Code that imported it during a step keeps it, and may hand it to a pool."""
+        import pkgutil
+
+        return pkgutil.resolve_name, (self._place,)
 
 
 def _for_the_caller(original: Any) -> Any:
@@ -195,9 +247,20 @@ def _sqlite_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
     return connection
 
 
+def _seed(module: str, seed: Any, /, *args: Any, **kwargs: Any) -> Any:
+    audit.report("seed", module)
+    return seed(*args, **kwargs)
+
+
 _SQL_METHODS = "execute executemany sql query from_query"
 # module: (what goes around them, callables)
 _OTHERS: dict[str, list[tuple[Any, str]]] = {
+    "threading": [(offspring.start_thread, "Thread.start")],
+    "concurrent.futures.thread": [(offspring.submit_job, "ThreadPoolExecutor.submit")],
+    "subprocess": [(offspring.start_process, "Popen.__init__")],
+    "os": [(offspring.run_command, "system")],
+    "random": [(functools.partial(_seed, "random"), "seed setstate")],
+    "numpy.random": [(functools.partial(_seed, "numpy.random"), "seed set_state")],
     "multiprocessing.util": []
     if sys.platform == "win32"
     else [(offspring.spawn_interpreter, "spawnv_passfds")],
@@ -210,3 +273,6 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
     ],
 }
 _LIBRARIES = _NATIVE.keys() | _OTHERS.keys()
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=offspring.drop_secrets)

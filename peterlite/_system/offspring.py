@@ -20,7 +20,8 @@ def start_thread(start: Any, thread: Any) -> None:
 
     def run_in_context() -> None:
         vars(thread).pop("run", None)  # another wrapper may have been here first
-        context.run(run)
+        with audit.installed():  # it may outlast the step
+            context.run(run)
 
     thread.run = run_in_context
     start(thread)
@@ -29,8 +30,13 @@ def start_thread(start: Any, thread: Any) -> None:
 def submit_job(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The job is watched; the worker, which may serve the host next, is not."""
     context = contextvars.copy_context()
+
+    def job() -> Any:
+        with audit.installed():
+            return context.run(function, *args, **kwargs)
+
     with audit.watching(None):
-        return submit(pool, context.run, function, *args, **kwargs)
+        return submit(pool, job)
 
 
 def start_process(start: Any, process: Any, *args: Any, **kwargs: Any) -> None:

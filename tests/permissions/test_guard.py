@@ -324,7 +324,7 @@ def test_child_processes_do_not_inherit_secrets(start, monkeypatch):
     assert results(act("import os\nos.system('exit 3')"))[0].startswith("768")
 
 
-def test_the_hook_is_installed_only_when_first_needed():
+def test_the_hook_is_installed_once():
     steps = [py("x = sorted([2, 1])"), py("open('f', 'w').close()"), py("open('g', 'w').close()")]
     script = f"""
 import sys
@@ -335,7 +335,7 @@ for step in {steps}:
     peter("Go.", model=FakeModel([step, "ok"]), mode="auto", workspace={{}})
     print(len(hooks))
 """
-    assert python("-c", script).stdout.split() == ["0", "1", "1"]
+    assert python("-c", script).stdout.split() == ["1", "1", "1"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
