@@ -20,7 +20,7 @@ CASES = r"""
 0 read :: for f in a b; do echo "$f $(basename $f) `date +%F`" $((1 + 2)); done
 0 read :: sh -c 'ls | xargs wc -l'; set -e; cd data; pip list; printenv LANG; echo ${x:-1}
 0 read :: cat <<'END'⏎$(rm a)⏎END
-0 read :: n=$(( $n * 2 ))
+0 read :: echo $(( $n * 2 ))
 0 read :: grep -r "/etc/shadow" data
 1 read :: cat /etc/hostname
 2 file_write :: echo a > out.txt
