@@ -65,7 +65,7 @@ def _profile(name: str | None) -> tuple[str, dict[str, str]]:
     found: dict[str, str] = {}
     for variable, usual in _FILES.items():
         path = Path(os.path.expanduser(os.environ.get(variable) or usual))
-        parser = configparser.RawConfigParser(strict=False)
+        parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=("#", ";"))
         try:
             parser.read_string(files.decode(path.read_bytes(), path))
         except (FileNotFoundError, NotADirectoryError):
@@ -74,7 +74,7 @@ def _profile(name: str | None) -> tuple[str, dict[str, str]]:
             raise ConfigError(f"{path} cannot be read ({type(error).__name__}).") from None
         for section in parser.sections():
             if section.split() in (name.split(), ["profile", *name.split()]):
-                found.update(parser[section])
+                found |= {key: value.strip("\"'") for key, value in parser[section].items()}
     return name, found
 
 

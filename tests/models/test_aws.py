@@ -12,7 +12,7 @@ CREDENTIALS = """
 aws_access_key_id = AKIDDEFAULT
 aws_secret_access_key = default%secret/0123
 [work]
-AWS_ACCESS_KEY_ID=AKIDWORK
+AWS_ACCESS_KEY_ID="AKIDWORK"
 aws_secret_access_key=work-secret-0123
 aws_session_token=work-token-0123
 """
@@ -21,7 +21,7 @@ CONFIG = """
 s3 =
     max_concurrent_requests = 3
 [profile work]
-region = eu-west-1
+region = eu-west-1  # Ireland
 [profile sso]
 sso_session = corp
 """
