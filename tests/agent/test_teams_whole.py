@@ -78,3 +78,18 @@ def test_text_that_does_not_fit_is_refused_and_fails_only_its_own_child():
     s = peter("Read it.", ["One.", TEXT, "Three."], parallel=2, tools="none", model=model)
     assert list(s.errors) == [1] and "Split the text" in str(s.errors[1])
     assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize("backend", ["inline", "process"])
+def test_a_result_from_a_step_that_then_failed_is_no_value(backend):
+    model = scripted("peter.result(item)\nassert not item")
+    s = peter("Go.", [1, 2], parallel=2, model=model, backend=backend)
+    with pytest.raises(PeterError, match="2 of 2 handed back no result"):
+        _ = s.value
+
+
+@pytest.mark.parametrize("backend", ["inline", "process"])
+def test_a_cut_off_number_is_no_value(backend):
+    model = scripted("peter.result(item)", b=Reply("12", stop="length"))
+    s = peter("Go.", {"a": 1, "b": 2}, parallel=2, returns=int, model=model, backend=backend)
+    assert (s["a"].value, s["b"].value, list(s.errors)) == (1, None, ["b"])

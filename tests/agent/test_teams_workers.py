@@ -345,3 +345,14 @@ def test_an_iterator_is_read_as_there_is_room_and_a_bad_element_fails_alone(pool
     assert "The element 2, a lock, cannot be sent" in str(s.errors[2])
     with pytest.raises(UsageError, match="The element 1, a lock"):
         peter("Go.", iter([0, threading.Lock()]), parallel=2, model=unreachable(), backend=pool)
+
+
+def test_a_step_that_an_executor_tries_again_is_not_repeated():
+    class Retrying(ThreadPoolExecutor):
+        def submit(self, task, *arguments):
+            super().submit(task, *arguments).result()
+            return super().submit(task, *arguments)
+
+    with Retrying(1) as executor, pytest.raises(PeterError, match="not run a second time"):
+        one("with open('log', 'a') as log: log.write('x')", backend=executor)
+    assert Path("log").read_text() == "x"

@@ -1,7 +1,7 @@
 """The way to a worker on somebody's executor: both of its ends.
 
 An executor cannot stop a task. So each task watches a file, its lease, and a parent on the same
-machine stops it by removing that.
+machine stops it by removing that. A task marks its lease, so that a retry repeats nothing.
 """
 
 from __future__ import annotations
@@ -61,10 +61,21 @@ def run_once(order: bytes, lease: str) -> bytes:
     """The task that an executor is given. It inherits nothing from a thread or a fork."""
 
     def work() -> Order:
+        if not _claim(lease):
+            return {"error": "it died in this step, which is not run a second time"}
         with _leased(lease) as cancel:
             return answer(lambda: Worker(None, cancel), order)
 
     return pickle.dumps(contextvars.Context().run(work))
+
+
+def _claim(lease: str) -> bool:
+    """Mark the lease, and return False if an earlier try of the task has."""
+    with contextlib.suppress(FileNotFoundError), open(lease, "r+b") as file:
+        if file.read():
+            return False
+        file.write(b"started")
+    return True
 
 
 @contextlib.contextmanager

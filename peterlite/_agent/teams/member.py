@@ -15,6 +15,7 @@ from ..._core.events import Event
 from ..._core.messages import Message, Reply, ToolCall
 from ..._tools.ask import ASK
 from ..._workspace.inputs import Inputs
+from ..._workspace.random_streams import Origin, Streams
 from ..._workspace.undo import Checkpoint
 from ..turn import Turn
 
@@ -31,8 +32,11 @@ class Member(Turn):
     export: tuple[str, ...] | None = ()  # None: all that it made
     backend: Any = None
     runs_here = True  # whether its code runs in this process
+    workers_files: tuple[str, ...] = ()  # changed by its worker, even if overwritten since
     lost: PeterError | None = None  # why it cannot run, or has no worker any more
-    _gave_none = False
+    streams: Streams | None = None  # in a team, its own random numbers
+    has_handed_back = False  # even if the step then failed
+    _origin: Origin
     _crew: Crew | None = None  # set if its code runs on the calling thread
 
     def enlist(self, team: Team, label: str, backend: Any) -> None:
@@ -41,6 +45,11 @@ class Member(Turn):
         self.trail.ask["within"] = self.place[:-1]
         self.trail.data = _AtHome(self.conversation.inputs, team.crew)
         self.backend, self._crew = backend, team.crew if is_inline(backend) else None
+        self.inputs = {name: self.workspace.get(name) for name in self.record.facts["objects"]}
+        self._origin, self.streams = team.origin, Streams(team.origin, "\n".join(self.place))
+        self.streams.kept = team.origin.own_generators(self.inputs.get("item"))
+        if self.overlay:
+            self.overlay.on_copy = self._reseed
         if self.options.approve and team.is_free:
             self.options = copy.copy(self.options)
             self.options.approve = functools.partial(team.put, self.options.approve)  # type: ignore[arg-type]
@@ -56,15 +65,42 @@ class Member(Turn):
     @property
     def has_result(self) -> bool:
         """Whether it handed back a value, which may be None."""
-        return self.record.value is not None or self._gave_none or bool(self.options.returns)
+        return self.record.value is not None or self._result is None or bool(self.options.returns)
 
     def hand_back(self, value: Any) -> None:
-        self._gave_none = value is None
+        self.has_handed_back = True
         super().hand_back(value)
 
     def act(self, call: ToolCall) -> Message:
-        work = functools.partial(super().act, call)
+        work = functools.partial(self._act_with_own_seeds, call)
         return self._crew.call(work) if self._crew else work()
+
+    def _act_with_own_seeds(self, call: ToolCall) -> Message:
+        """Act on the call. A cassette keeps the seeds that it used, and a replay takes those."""
+        streams, bookmark = self.streams, self.trail.bookmark
+        if streams is None:
+            return super().act(call)
+        known = set(streams.used)
+        recorded = bookmark.recall("seeds", call) if bookmark else None
+        streams.seeds.update(recorded or {})
+        # A recording without seeds drew nothing, or drew from the parent's own generators.
+        if bookmark and bookmark.replayed and not (recorded or known):
+            self.streams = None
+        try:
+            with contextlib.ExitStack() as stack:
+                if self.streams and not is_remote(self.backend):
+                    stack.callback(self.checkpoint.process.forget_draws)
+                    stack.enter_context(streams.drawing(str(call.arguments.get("code", ""))))
+                return super().act(call)
+        finally:
+            self.streams = streams = self.streams or streams  # a worker sends back another
+            if bookmark and streams.used != known:
+                bookmark.remember("seeds", call, dict(sorted(streams.seeds.items())))
+
+    def _reseed(self, originals: dict[str, Any], copies: dict[str, Any]) -> None:
+        if self.streams:
+            shared = self.streams.choose_seeds(self._origin, originals)
+            self.streams.reseed(copies.values(), shared)
 
     def rest(self, *, for_good: bool) -> None:
         work = functools.partial(super().rest, for_good=for_good)
@@ -92,6 +128,7 @@ class Member(Turn):
             record.checkpoint.denied = self.checkpoint.denied
             self._drop_variables(record.value, kept)
         del self.workspace, self.overlay, self.checkpoint, self.toolbox, self._result
+        self.inputs, self.streams = {}, None
 
     def _drop_variables(self, *kept: object) -> None:
         """Functions hold them in a cycle, and a full sweep may be thousands of children away."""

@@ -114,6 +114,7 @@ class Plan:
     def _elements(self, agent: Agent, whole: Any) -> Iterator[Task]:
         options, veil = agent._options(self._call.options), self._veil
         note = "You are one of many agents. Each has one element of the input, as `item`."
+        note += " It is your own copy, so changing it in place reaches nobody."
         note += _export_note(agent)
         if veil:
             source = getattr(whole, "obj", whole) if not batch.is_table(whole) else whole

@@ -153,6 +153,7 @@ class RemoteMember(Member):
         return {
             "call": ToolCall(gate._call.id, tool.name, arguments),
             "variables": self._parcel(mentioned),
+            "streams": self.streams,  # after the variables, whose generators it has seeds for
             "project": conversation.project,
             "control": gate.scene.control,
             "place": self.place,
@@ -184,7 +185,10 @@ class RemoteMember(Member):
             for name, obj in workspace.copy().items()
             if id(obj) in ids and name not in self._sent and shipping.travels(name, workspace)
         }
+        known = self._sent | self.own
         data, failed = shipping.pack(values, workspace, self._sent, mentioned)
+        if self.streams:
+            self.streams.choose_seeds(self._origin, {n: workspace[n] for n in self._sent - known})
         self._sent |= failed.keys()
         for name in failed.keys() & set(mentioned):
             self._unsent[name] = f"[{name} could not be copied to this worker.]"
@@ -220,6 +224,8 @@ class RemoteMember(Member):
         conversation, outcome, step = self.conversation, report["outcome"], report["step"]
         self._is_holding = self._link.remembers
         self.runs_here |= report["pid"] == os.getpid()
+        self.streams = report["streams"]
+        self.workers_files += tuple(path for path, *_ in report["files"])
         self.checkpoint.denied += report["denied"]
         conversation.scratch |= report["scratch"]
         gate.images += report["images"]

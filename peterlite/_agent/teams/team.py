@@ -18,11 +18,12 @@ from ..._core.messages import Message, Reply
 from ..._core.risk import Risk
 from ..._core.usage import Usage
 from ..._permissions.approval import ask_person
-from ..._workspace import privacy
+from ..._workspace import privacy, random_streams
 from ..._workspace.changes import some
 from .. import progress
 from ..session import Session
 from ..turn import Turn
+from . import collisions
 from .crew import Crew, Job
 from .member import Member, is_inline
 
@@ -35,7 +36,9 @@ class Child:
     def __init__(self, key: Any, label: str, session: Session, heir: Turn) -> None:
         self.key, self.label, self.session, self.heir = key, label, session, heir
         self.exports: dict[str, Any] = {}
-        self.has_answered = self.has_result = False
+        self.has_answered = self.has_result = self.has_handed_back = False
+        self.files: list[str] = []  # that it changed
+        self.discarded: list[str] = []  # inputs that it changed in place, to no effect
 
 
 class Team(Turn):
@@ -57,8 +60,11 @@ class Team(Turn):
         self._blocked: list[Child] = []
         self._landed: dict[tuple[int, str], Child] = {}  # by workspace and name
         self._remarks: dict[str, None] = {}
+        self._discarded = ""  # what was changed in place to no effect
         self._is_all_taken = False
         self._is_cut_short = self._ran_here = False
+        self.origin = random_streams.Origin()
+        self._drawn_from: set[str] = set()
         self.crew = Crew(self.meter.cancel)
         for text in self._early:  # nobody here takes a steer: it is the next prompt
             self.conversation.inbox.put(text, False)
@@ -82,6 +88,7 @@ class Team(Turn):
             # For what children do to the environment and the working folder.
             with self.checkpoint.step(None, Risk(0)):
                 self.crew.run(map(self._job, due), self._limit, self._make_ready)
+                random_streams.advance(self._drawn_from)
         except BaseException:
             self._abort_unstarted()
             raise
@@ -91,6 +98,7 @@ class Team(Turn):
                 self._progress.close()
             if not self._ran_here:  # an executor's own draws, as Dask makes, are not the turn's
                 self.checkpoint.process.forget_draws()
+            self._note_lost_work()
             self._land()
             self._report()
             if (unmet := self.note_unmet()) and not self._blocked:
@@ -146,12 +154,13 @@ class Team(Turn):
     def _settle(self, child: Child, turn: Member, error: BaseException | None) -> None:
         session, name = child.session, turn.conversation.agent
         self._ran_here |= turn.runs_here
+        self._drawn_from.update(turn.streams.used if turn.streams else ())
         child.has_answered = error is None and session.status == "idle"
         if error:
             _drop_locals(error)
         if isinstance(error, Cancelled) or not (error or child.has_answered):
             error = PeterError(session.reason or "It was cancelled.")
-        child.has_result = turn.has_result
+        child.has_result, child.has_handed_back = turn.has_result, turn.has_handed_back
         reply = turn.record.reply
         if child.has_answered and reply and reply.stop in ("length", "refusal"):
             error = PeterError(session.reason)
@@ -174,12 +183,34 @@ class Team(Turn):
         if not turn.is_over:
             self._blocked.append(child)
             return
+        child.files = collisions.files_changed(turn) if turn.acts else []
         if not error and turn.law.mode != "plan":
-            child.exports = turn.exports()
+            child.exports, child.discarded = turn.exports(), collisions.discarded(turn)
             if missing := [n for n in turn.export or () if n not in child.exports]:
                 self._remarks[f"{name} did not make {', '.join(missing)} to export."] = None
         if self.is_fan_out:
             turn.let_go(dict(child.exports))
+
+    def _note_lost_work(self) -> None:
+        writers: dict[str, list[Child]] = {}
+        for child in self._children:
+            for path in child.files:
+                writers.setdefault(path, []).append(child)
+        if shared := {path: group for path, group in writers.items() if len(group) > 1}:
+            involved = dict.fromkeys(child for group in shared.values() for child in group)
+            self._remarks[
+                f"Children collide: more than one of {_names(list(involved))} wrote to "
+                f"{some(list(shared))}, so work may be overwritten. Ask for a file for each child."
+            ] = None
+        if changers := [child for child in self._children if child.discarded]:
+            names = dict.fromkeys(name for child in changers for name in child.discarded)
+            self._discarded = (
+                f"Changes in place to {some(list(names))} are discarded: {_names(changers)} "
+                "changed only private copies. Ask for the result as a value or an export."
+            )
+            # A child that delivered something may only have needed its copy on the way.
+            if not all(child.has_result or child.exports for child in changers):
+                self._remarks[self._discarded] = None
 
     def _land(self) -> None:
         """In task order, whichever finished first. The first to export a name keeps it."""
@@ -236,8 +267,8 @@ class Team(Turn):
         if not (self._is_all_taken or len(children) == self._total):
             return f"the run ended after {len(children):,} children, with more to come."
         # Members have different roles, but the children of a fan-out have one task.
-        silent = [child for child in children if not child.has_result]
-        if self.is_fan_out and 0 < len(silent) < len(children):
+        is_due = self.is_fan_out and any(child.has_handed_back for child in children)
+        if silent := [c for c in children if (is_due or c.has_handed_back) and not c.has_result]:
             return (
                 f"{len(silent):,} of {len(children):,} handed back no result ({_names(silent)}). "
                 "With returns=, each has to; returns=int | None also allows None."
@@ -260,7 +291,8 @@ class Team(Turn):
             ) from self._unread
         failed = [child for child in self._children if child.session._error]
         counted = f"{len(failed):,} of {len(self._children):,} failed: {_names(failed)}."
-        self.reason = " ".join([*([counted, "See s.errors."] if failed else []), *self._remarks])
+        reasons = [counted, "See s.errors."] if failed else []
+        self.reason = " ".join(dict.fromkeys([*reasons, *self._remarks, self._discarded])).strip()
         statuses = {child.session.status for child in failed} or {"idle"}
         self.status = statuses.pop() if len(statuses) == 1 else "error"
         standing = set(self._blocked)

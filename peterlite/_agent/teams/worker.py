@@ -89,7 +89,10 @@ class Worker:
         if "variables" in order:
             before = set(workspace)
             workspace.update(shipping.unpack(order["variables"], workspace))
-            self.same |= {name: workspace[name] for name in workspace.keys() - before}
+            arrived = {name: workspace[name] for name in workspace.keys() - before}
+            self.same |= arrived
+            if order["streams"]:
+                order["streams"].reseed(arrived.values())
         if "call" not in order:
             return self._send_back(order["wanted"])
         self._take_on(order)
@@ -100,7 +103,9 @@ class Worker:
                 return {"risk": BUILT_IN[call.name].risk(call.arguments)}  # type: ignore[operator]
             code = call.arguments["code"] if call.name == "python" else ""
             self._note_changed(exposed(workspace, code, order["risk"]) if code else ())
-            outcome = gate.run()
+            streams = order["streams"]
+            with streams.drawing(code) if streams else contextlib.nullcontext():
+                outcome = gate.run()
         step = turn.record.steps.pop() if turn.record.steps else None
         self._note_changed(itertools.chain(*getattr(step, "changes", {}).values()))
         outcome.raises, denied, turn.checkpoint.denied = None, turn.checkpoint.denied, []
@@ -108,6 +113,7 @@ class Worker:
         return {
             "outcome": outcome,
             "pid": os.getpid(),
+            "streams": streams,
             "acts": acts,
             "traces": self._traces.kept,
             "images": gate.images,

@@ -1,0 +1,283 @@
+"""Give each child of a team its own random numbers, the same ones on every backend.
+
+A child's seeds come from its name and from the state of the parent's generators. That holds for the
+global generators of `random` and NumPy, and for the copies that it gets of the parent's own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib
+import os
+import random
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from .._core.scope import Scope
+from .attributes import attributes
+from .copies import parts_of
+from .libraries import is_a
+from .undo.exposure import words
+from .undo.graph import walk
+from .undo.kinds import Kinds
+
+States = dict[str, Any]  # of the global generators, by module
+_MODULES = ("random", "numpy.random")
+_NUMPY_USERS = frozenset({"numpy", "pandas", "scipy", "sklearn"})
+_MOST_FIELDS = 100  # of an element that is searched for a generator of its own
+
+# By id, each generator that children have drawn from: it, its mark, and how many teams have.
+_uses: dict[int, tuple[Any, str, int]] = {}
+
+
+class Origin:
+    """What one team's seeds are made from."""
+
+    def __init__(self) -> None:
+        with _switch.lock:
+            _switch.load_current()
+            self.marks = {name: _mark(generator) for name, generator in _globals().items()}
+        self._rounds: dict[int, int] = {}
+        self._in_elements: dict[int, Any] = {}
+
+    def round_of(self, generator: Any, mark: str) -> int:
+        """Count the teams that have used it in this state, so that the next draws new numbers."""
+        key = id(generator)
+        with _switch.lock:
+            if key not in self._rounds:
+                _, last_mark, count = _uses.get(key, (None, "", 0))
+                self._rounds[key] = count + 1 if last_mark == mark else 1
+                _uses[key] = generator, mark, self._rounds[key]
+            return self._rounds[key]
+
+    def own_generators(self, element: Any) -> set[str]:
+        """Return the marks of the generators that this element has and no earlier one had."""
+        fields = element if isinstance(element, list | tuple | dict) else attributes(element)
+        near = [element]
+        if len(fields) <= _MOST_FIELDS:
+            near += fields.values() if isinstance(fields, dict) else fields
+        new = [obj for obj in near if _is_generator(obj) and id(obj) not in self._in_elements]
+        self._in_elements.update((id(obj), obj) for obj in new)
+        return set(map(_mark, new))
+
+
+class Streams:
+    """One child's seeds, and its global generators between steps. It can go to a worker."""
+
+    def __init__(self, origin: Origin, name: str) -> None:
+        self._name = name
+        self.seeds = {
+            module: _seed(name, origin.marks.get(module) or os.urandom(16)) for module in _MODULES
+        }
+        self.used: set[str] = set()  # the keys of the seeds that have had an effect
+        self.kept: set[str] = set()  # the marks of generators that are this child's alone
+        self.holders: set[str] = set()  # the variables that hold a generator of the parent's
+        self._states: States = {}
+        self._started: set[str] = set()
+
+    def choose_seeds(self, origin: Origin, variables: Mapping[str, Any]) -> set[int]:
+        """Choose seeds for copies of the generators in the parent's variables. Return their ids."""
+        found = set()
+        for name, obj in variables.items():
+            for generator in _generators_in([obj]):
+                found.add(id(generator))
+                self.holders.add(name)
+                if (mark := _mark(generator)) not in self.kept:
+                    seed = _seed(self._name, mark, origin.round_of(generator, mark))
+                    self.seeds.setdefault(mark, seed)
+                    self.used.add(mark)
+        return found
+
+    def reseed(self, copies: Iterable[Any], shared: Iterable[int] = ()) -> None:
+        """Seed the generators in these copies, except those with the ids in `shared`."""
+        for generator in _generators_in(copies) if self.used.difference(_MODULES) else ():
+            if id(generator) not in shared and (mark := _mark(generator)) in self.used:
+                _reseed(generator, self.seeds[mark])
+
+    @contextlib.contextmanager
+    def drawing(self, code: str) -> Iterator[None]:
+        """While `code` runs, make the global generators this child's."""
+        if "numpy" in sys.modules or _NUMPY_USERS.intersection(words(code)):
+            with contextlib.suppress(ImportError):  # once the code imports it, it is too late
+                importlib.import_module("numpy.random")
+        with _switch.opened(self._states):
+            with _switch.lock:
+                _switch.load_current()
+                generators = _globals()
+                for module in generators.keys() - self._started:
+                    _reseed(generators[module], self.seeds[module])
+                self._started.update(generators)
+                before = {module: _mark(one) for module, one in generators.items()}
+            try:
+                yield
+            finally:
+                with _switch.lock:
+                    _switch.load_current()
+                    self.used.update(m for m, one in generators.items() if _mark(one) != before[m])
+
+
+def advance(modules: Iterable[str]) -> None:
+    """Draw once from these global generators, so that the next team gets other seeds."""
+    for module in set(modules).intersection(_MODULES, sys.modules):
+        sys.modules[module].random()
+
+
+class _Switch:
+    """Loads the state of whoever is drawing into the global generators.
+
+    On the main thread, loading it around the step is enough. Steps on other threads overlap, so
+    while one is open, the functions of both modules are replaced by ones that load it first.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._host: States = {}
+        self._loaded = self._host
+        self._current: ContextVar[States | None] = ContextVar("random states", default=None)
+        self._open: list[tuple[States, bool]] = []  # each with whether it is off the main thread
+        self._replaced: list[tuple[Any, str, Any]] = []
+
+    @contextlib.contextmanager
+    def opened(self, states: States) -> Iterator[None]:
+        entry = states, threading.current_thread() is not threading.main_thread()
+        try:
+            with self.lock:
+                self._open.append(entry)
+                if entry[1]:
+                    self._replace_functions()
+            with Scope(self._current, states):
+                yield
+        finally:
+            with self.lock:
+                self._open = [other for other in self._open if other is not entry]
+                self._load(self._open[-1][0] if self._open else self._host)
+                if not any(is_off_main for _, is_off_main in self._open):
+                    self._restore_functions()
+
+    def load_current(self) -> None:
+        states = self._current.get()
+        is_open = any(states is other for other, _ in self._open)
+        self._load(states if states is not None and is_open else self._host)
+
+    def _load(self, states: States) -> None:
+        if states is not self._loaded:
+            for module, generator in _globals().items():
+                self._loaded[module] = _state(generator)
+                if module in states:
+                    _set_state(generator, states[module])
+            self._loaded = states
+
+    def _replace_functions(self) -> None:
+        for name, generator in _globals().items():
+            module = sys.modules[name]
+            if isinstance(module.random, _Switched):
+                continue
+            places = [
+                (module, key)
+                for key, function in vars(module).items()
+                if getattr(function, "__self__", None) is generator or key in ("seed", "sample")
+            ]
+            if name == "random":  # for methods that were imported by name, which all call these
+                places += [(generator, "random"), (generator, "getrandbits")]
+            for owner, key in places:
+                self._replaced.append((owner, key, vars(owner).get(key)))
+                setattr(owner, key, _Switched(getattr(owner, key), name, key))
+
+    def _restore_functions(self) -> None:
+        while self._replaced:
+            owner, key, function = self._replaced.pop()
+            if function is None:
+                delattr(owner, key)
+            else:
+                setattr(owner, key, function)
+
+
+class _Switched:
+    """A function of a global generator that first loads its caller's state."""
+
+    def __init__(self, function: Callable[..., Any], module: str, name: str) -> None:
+        self.__wrapped__, self._module, self.__name__ = function, module, name
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        with _switch.lock:
+            _switch.load_current()
+            return self.__wrapped__(*arguments, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _function, (self._module, self.__name__)
+
+
+def _function(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+_switch = _Switch()
+if sys.platform != "win32":  # or a fork could inherit the lock from a thread that it lacks
+    _lock = _switch.lock
+    os.register_at_fork(
+        before=_lock.acquire,
+        after_in_parent=_lock.release,
+        after_in_child=_lock.release,
+    )
+
+
+def _globals() -> dict[str, Any]:
+    found = {
+        "random": vars(random)["_inst"],
+        "numpy.random": getattr(getattr(sys.modules.get("numpy.random"), "mtrand", 0), "_rand", 0),
+    }
+    return {module: generator for module, generator in found.items() if generator}
+
+
+def _is_generator(obj: Any) -> bool:
+    if isinstance(obj, random.Random):
+        return not isinstance(obj, random.SystemRandom)
+    return is_a(obj, "numpy.random", "Generator", "RandomState")
+
+
+def _generators_in(roots: Iterable[Any]) -> list[Any]:
+    return [obj for obj, _ in walk(roots, Kinds({}), parts_of) if _is_generator(obj)]
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if is_a(generator, "numpy.random", "RandomState"):
+        return generator.get_state(legacy=False)
+    return generator.bit_generator.state
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)
+
+
+def _reseed(generator: Any, seed: int) -> None:
+    if isinstance(generator, random.Random):
+        generator.seed(seed)
+    elif is_a(generator, "numpy.random", "RandomState"):
+        fresh = type(generator._bit_generator)(seed)
+        generator.set_state({**fresh.state, "has_gauss": 0, "gauss": 0.0})
+    else:
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+
+
+def _mark(generator: Any) -> str:
+    """Return a short hash of a generator's state."""
+    return hashlib.sha256(_as_bytes(_state(generator))).hexdigest()[:12]
+
+
+def _as_bytes(state: Any) -> bytes:
+    if isinstance(state, dict):
+        return b"".join(_as_bytes(state[key]) for key in sorted(state))
+    return state.tobytes() if is_a(state, "numpy", "ndarray") else repr(state).encode()
+
+
+def _seed(*parts: object) -> int:
+    return int(hashlib.sha256(ascii(parts).encode()).hexdigest()[:15], 16)

@@ -1,0 +1,148 @@
+"""Children draw their own random numbers, and work that they lose is reported."""
+
+import random
+import sqlite3
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import unreachable
+from support.teams import scripted
+
+from peterlite import Agent, PeterWarning, cassette, peter
+
+DRAW = """
+import random
+import numpy as np
+drawn += [random.random(), random.gauss(0, 1), np.random.normal(), int(np.random.randint(10**9))]
+drawn += [rng.normal(), plain.random(), sim.state.normal(), pick()]
+peter.result(drawn)
+"""
+STEPS = ("drawn = []", DRAW, "len(drawn)", DRAW)
+
+
+@pytest.fixture(params=["inline", "thread", "process", "executor"])
+def backend(request):
+    with ThreadPoolExecutor(2) as executor:
+        yield executor if request.param == "executor" else request.param
+
+
+def seeded(seed):
+    random.seed(seed)
+    np.random.seed(seed)
+    workspace = {"rng": np.random.default_rng(1), "plain": random.Random(1)}
+    workspace |= {"sim": SimpleNamespace(state=np.random.RandomState(1))}
+    workspace |= {"other": np.random.default_rng(2)}
+    exec("def pick(): return other.random()", workspace)
+    return workspace
+
+
+def fan_out(model, batch=(1, 2), **options):
+    return peter("Go.", list(batch), parallel=2, model=model, mode="yolo", **options)
+
+
+def draws(workspace, model=None, **options):
+    value = fan_out(model or scripted(*STEPS), workspace=workspace, **options).value
+    return [number for drawn in value.values() for number in drawn]
+
+
+def test_each_child_has_its_own_numbers_and_they_are_the_same_on_every_backend(backend):
+    numbers = draws(seeded(0), backend=backend)
+    assert len(set(numbers)) == 32 and numbers == draws(seeded(0))
+
+
+def test_the_next_fan_out_and_another_seed_give_other_numbers():
+    workspace = seeded(0)
+    first, second = draws(workspace), draws(workspace)
+    assert not set(first) & set(second) and not set(first[:4]) & set(draws(seeded(1)))
+    assert workspace["rng"].random() == np.random.default_rng(1).random()
+
+
+def test_a_replay_draws_what_the_recording_drew_whatever_the_seed(backend):
+    workspace = seeded(None)
+    with cassette("c.jsonl"):
+        recorded = draws(workspace)
+    with cassette("c.jsonl", replay="replay"):
+        assert draws(workspace, unreachable(), backend=backend) == recorded
+
+
+def test_children_on_threads_keep_their_streams_while_they_draw_in_turns():
+    code = """
+import numpy as np, random
+random.seed(item), np.random.seed(item)
+peter.result([(meet(), randint(0, 10**9), meet(), np.random.random())[1::2] for _ in range(5)])
+"""
+    barrier, functions = threading.Barrier(2, timeout=30), (random.random, np.random.random)
+    sys.modules["meeting"] = SimpleNamespace(barrier=barrier, randint=random.randint)
+    code = "from meeting import barrier, randint\nmeet = barrier.wait" + code
+    try:
+        value = fan_out(scripted(code), backend="thread", workspace={}).value
+    finally:
+        del sys.modules["meeting"]
+    for seed, drawn in enumerate(value.values(), 1):
+        python, numpy = random.Random(seed), np.random.RandomState(seed)
+        assert drawn == [(python.randint(0, 10**9), numpy.random()) for _ in range(5)]
+    assert (random.random, np.random.random) == functions
+
+
+def test_an_element_keeps_a_generator_that_is_its_own():
+    own, shared = np.random.default_rng(5), np.random.default_rng(6)
+    batch = [{"rng": own}, {"rng": shared}, {"rng": shared}]
+    value = fan_out(scripted("peter.result(item['rng'].random())"), batch, workspace={}).value
+    assert value[0] == own.random() and value[1] != value[2]
+
+
+def test_children_that_draw_nothing_leave_the_generators_alone():
+    before = random.getstate(), np.random.get_state()[1].tolist()
+    fan_out(scripted("item"), workspace={})
+    assert (random.getstate(), np.random.get_state()[1].tolist()) == before
+
+
+def test_two_children_that_write_one_file_are_reported(backend):
+    code = """
+import os, pathlib
+os.makedirs('out', exist_ok=True)
+for name in ('all', item):
+    pathlib.Path(f'out/{name}.txt').write_text(str(item))
+"""
+    with pytest.warns(PeterWarning, match="of 0, 1 wrote to out/all.txt, so"):
+        assert "all.txt" in fan_out(scripted(code), backend=backend, workspace={}).reason
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It runs a POSIX shell.")
+def test_programs_that_write_a_file_each_do_not_collide():
+    code = "peter.sh(f'touch {item}.out; until [ $(ls *.out | wc -l) = 2 ]; do sleep 0.01; done')"
+    assert fan_out(scripted(code), backend="thread", workspace={}).reason is None
+
+
+def test_work_in_place_that_is_thrown_away_is_reported(backend):
+    frames, log = [pd.DataFrame({"x": [1, None]}) for _ in "ab"], []
+    model = scripted("item.dropna(inplace=True)\nlog.append(1)")
+    with pytest.warns(PeterWarning, match="to (item, log|log, item) are discarded: 0, 1"):
+        fan_out(model, frames, backend=backend, workspace={"log": log})
+    assert (len(frames[0]), log) == (2, [])
+
+
+def test_beside_a_result_it_is_in_the_reason_without_a_warning():
+    s = fan_out(scripted("item.sort()\npeter.result(item[0])"), [[2, 1]], workspace={})
+    assert s.value == {0: 1} and "to item are discarded" in s.reason
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["item.sort()\npeter.result(item)", "log = []"],
+        ["item = list(item)", "item.sort()", "log = []"],
+        ["log.append(1)"],
+        ["db.execute('create table t (x)')", "log = []"],
+    ],
+)
+def test_work_in_place_that_is_not_lost_is_not_reported(steps):
+    workspace = {"log": [], "db": sqlite3.connect(":memory:")}
+    s = fan_out(scripted(*steps), [[2, 1]], workspace=workspace, agents=Agent(export="log"))
+    workspace["db"].close()
+    assert s.reason is None
