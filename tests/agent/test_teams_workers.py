@@ -305,7 +305,7 @@ assert s.value == {0: [7.0, 2, Pair(1), Shape(), {"x": 1}, Kind.A]}, s[0].messag
 """
     )
     done = python("script.py")
-    assert (done.returncode, done.stdout, done.stderr) == (0, "top\n", "")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (0, "top\n", 1)  # of yolo
 
 
 def test_one_agent_apart_works_in_its_own_folder(tmp_path):

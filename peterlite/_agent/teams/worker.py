@@ -199,12 +199,8 @@ class _Gate(Gate):
         return self._saved
 
     @contextlib.contextmanager
-    def _kept(
-        self, judged: Judged, code: str | None, observer: Any, *, install: bool = True
-    ) -> Iterator[None]:
-        if install:
-            audit.install()
-        with contextlib.ExitStack() as stack:
+    def _kept(self, judged: Judged, code: str | None, observer: Any) -> Iterator[None]:
+        with audit.installed(), contextlib.ExitStack() as stack:
             if judged.attempt.in_code and judged.risk.level:  # a helper, such as peter.sh
                 stack.enter_context(self._checkpoint().step(None, judged.risk))
             with audit.watching(observer):
