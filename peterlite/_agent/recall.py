@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
-from .._core.messages import Reply
+from dataclasses import replace
+
+from .._core.messages import Message, Reply
 from .._tools.python import Step
 from .call import Call
+from .conversation import Conversation
 from .history import Record
 
 
-def recall(call: Call, *, code: str, text: str, model: str, status: str, reason: str) -> Record:
+def recall(call: Call, code: str, reply: Reply, status: str, reason: str) -> Record:
+    """Put a turn on record as if it had run this code and given this reply."""
     turn = call.open()
     record, conversation = turn.record, turn.conversation
     if code:
         conversation.history.add_step(Step(code, "", "", "", "", {}, level=1))
         conversation.notes.append(f"For the last prompt, this code has run:\n{code}")
-    conversation.add(Reply(text or "(no answer)", model=model, replayed=True))  # none may be empty
-    record.reply = Reply(text, model=model, replayed=True)
+    conversation.add(replace(reply, text=reply.text or "(no answer)"))  # none may be empty
+    record.reply = reply
     conversation.trail.bookmark = None
     conversation.inputs.disown()
     call.session._rest(turn, status, reason, for_good=True)
     record.checkpoint = None  # the code is outside the gate, so nothing of it is kept
     return record
+
+
+def give_answer(conversation: Conversation, record: Record, reply: Reply, output: str) -> None:
+    """Give a recalled turn the answer that was written for its code's new output."""
+    if record is conversation.history.head:
+        conversation.add(Message("user", f"The code has run. Its output:\n{output}"))
+        conversation.add(reply)
+    record.reply, record.caveat = reply, ""

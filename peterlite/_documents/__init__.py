@@ -2,8 +2,11 @@
 
 `formats` reads a file into chunks of Python, and `layout` finds their statements and blocks. A
 call passes `hook`, and `calls` decides between `replaying` and `recording`. A recorded turn becomes
-lines in `retelling`, and a block in `composing`. A `Document` in `writing` puts it into the file;
-`runner` and `kernel` are its kinds for `peterlite run` and for IPython.
+lines in `selecting` and `retelling`, and a block in `composing`. A `Document` in `writing` puts it
+into the file; `runner` and `kernel` are its kinds for `peterlite run` and for IPython.
+
+`basis` tells whether a block's data has changed. If so, `rerunning` gathers the block's new output,
+and `refreshing` asks for new words. `copied` finds values that the model typed in from an output.
 """
 
 from __future__ import annotations
@@ -19,14 +22,15 @@ if TYPE_CHECKING:
     from .listing import BlockInfo
 
 
-def document(path: str | os.PathLike[str] | None = None) -> Consent:
+def document(path: str | os.PathLike[str] | None = None, *, refresh: bool = False) -> Consent:
     """Let the calls in this script or notebook write their code into it, and use its cassette.
 
     Without `path` it is the file that is running. It lasts until `close()` or the end of `with`.
+    In a notebook, `refresh` has each answer that new data has outdated written anew.
     """
     from .consent import give
 
-    return give(path, sys._getframe(1))
+    return give(path, sys._getframe(1), refresh)
 
 
 def blocks(path: str | os.PathLike[str]) -> list[BlockInfo]:

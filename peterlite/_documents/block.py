@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
 from .._system.secrets import redact, redact_known
-from .syntax import code_digest
+from .syntax import code_digest, digest, parse
 
 VERSION = "1"
 KEPT_SESSION = "_peter_session"  # holds the session while a block uses its name for something else
@@ -16,7 +16,7 @@ TURN = "## Turn:"  # begins each later call of a chain
 OPENING = re.compile(r"# >>> peter:(\w+)((?: +\w+=\S*)*)\s*")
 CLOSING = re.compile(r"# <<< peter:(\w+)\s*")
 MARKER = re.compile(r"# (?:>>>|<<<) peter:")
-_LABELS = "Agent|Answer|Columns|Data|Note|Prompt|Run|Steer|Tool|Turn"
+_LABELS = "Agent|Answer|Columns|Copied|Data|Note|Prompt|Run|Steer|Tool|Turn"
 # What we, an editor or an installer would obey, as written or once a formatter has added a space.
 RESERVED = re.compile(rf"#\s*(?:[<>~|]|%%|///|fmt:|In ?\[)|##(?:\s*(?:{_LABELS}):|\s\s)")
 _LABELLED = re.compile(rf"## ({_LABELS}): ?(.*)")
@@ -48,6 +48,19 @@ class Block:
     @property
     def is_edited(self) -> bool:
         return self.fields.get("body") != code_digest(self.body)
+
+    @property
+    def is_code_edited(self) -> bool:
+        """Whether the code differs. The first release's blocks cannot tell that from a comment."""
+        if "code" not in self.fields:
+            return self.is_edited
+        return self.fields["code"] != digest(parse("\n".join(self.body)).body)
+
+    @property
+    def identity(self) -> str:
+        """A hash of what was asked and of the code, on which an answer depends besides its data."""
+        asked = [self.fields.get("call"), self.fields.get("given")]
+        return digest([asked, parse("\n".join(self.body)).body])
 
     @property
     def kind(self) -> str:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-import os
-import shlex
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -22,6 +20,7 @@ from .magics import magic_text
 from .recording import Recording
 from .replaying import Replay
 from .shapes import attached_to
+from .steering import steering
 from .writing import Document
 
 
@@ -35,7 +34,8 @@ def make(call: Call, document: Document, frame: FrameType) -> Session:
     if not isinstance(chain, Replay):
         document.asking(statement)
     if chain is None:
-        return call.run()
+        with steering(call.session, is_recording=False):  # its cassette may hold a steer
+            return call.run()
     document.chain = None
     session: Session = chain.take(call)
     document.chain = None if chain.is_complete else chain
@@ -97,7 +97,7 @@ def _set_aside(document: Document, found: Found, why: str) -> None:
         raise ReplayError(
             f"{found.where()}: this block is stale, since {why}. You have edited it, so it is "
             "kept. Put the call back as it was, or delete the block, or replace it: "
-            + _command(document, "--overwrite")
+            + document.command("--overwrite")
         )
     require_renewable(document, found, why, can_skip=document.can_skip(found))
     document.skipped.add(found)
@@ -109,12 +109,8 @@ def require_renewable(document: Document, found: Found, why: str, *, can_skip: b
     if is_offline or not can_skip:
         raise ReplayError(
             f"{found.where()}: this block is stale, since {why}. Delete it, or record it again: "
-            + _command(document, "--write")
+            + document.command("--write")
         )
-
-
-def _command(document: Document, option: str) -> str:
-    return f"python -m peterlite run {option} {shlex.quote(os.path.relpath(document.path))}"
 
 
 def _wants_another(document: Document, found: Found) -> bool:

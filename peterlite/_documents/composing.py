@@ -10,10 +10,12 @@ from .._agent.history import Record
 from .._agent.session import Session
 from .._analysis.names import Names
 from .._system.secrets import redact_known
+from .basis import UNKNOWN
 from .block import KEPT_SESSION, TURN, Block, labelled, turned_off
 from .layout import Statement, prompt_of
 from .plain import PACKAGE
 from .retelling import Retold
+from .selecting import listed
 from .syntax import digest, parse
 
 
@@ -28,12 +30,21 @@ class Draft:
     """`obstacle`, which a caller may also set, makes the block one that only shows its code."""
 
     def __init__(
-        self, statement: Statement, session: Session, records: list[Record], encoding: str
+        self,
+        statement: Statement,
+        session: Session,
+        records: list[Record],
+        encoding: str,
+        has_unreadable: bool = False,
     ) -> None:
         self._statement, self._records, self._encoding = statement, records, encoding
         self._session = session
-        self._turns = [Retold(record, session.workspace, encoding) for record in records]
+        self._turns = [
+            Retold(r, session.workspace, encoding, checks=True, has_unreadable=has_unreadable)
+            for r in records
+        ]
         applied = [turn for turn, r in zip(self._turns, records, strict=True) if r.applied]
+        self._applied = applied
         self._names = Names(parse("\n".join(line for turn in applied for line in turn.lines)))
         self.touched = self._names.bound.union(*(turn.touched for turn in applied))
         self.obstacle = next((t.obstacle[1] for t in self._turns if t.obstacle), self._obstacle())
@@ -54,6 +65,9 @@ class Draft:
 
     def block(self, id: str, fields: dict[str, str], footer: list[str]) -> Block:
         body, last = self._body(), self._records[-1]
+        if fields.get("data") not in ("", UNKNOWN) and not self.obstacle:
+            copied = [value for turn in self._applied for value in turn.copied]
+            body = labelled("Copied", listed(copied), self._encoding) + body
         if self.obstacle:
             why = f"This call replays from the cassette, because {self.obstacle}."
             body = turned_off(body, self._encoding) + labelled("Run", why, self._encoding)
@@ -70,6 +84,10 @@ class Draft:
             "objects": ",".join(n for r in self._records for n in r.facts.get("objects", ())),
             "computed": "1" * is_computed,
             "call": self._statement.signature,
+            "code": digest(parse("\n".join(body)).body),
+            "outside": "1" if any(turn.reads_outside for turn in self._turns) else "",
+            "unprinted": "1" if any(map(_saw_more_than_text, self._records)) else "",
+            "unverified": " ".join(last.unverified),
             **fields,
         }
         return Block.sealed(id, fields, body + footer * (not self.obstacle))
@@ -93,3 +111,10 @@ class Draft:
         if "peter" in self._names.read and "peter" not in self._session.workspace:
             body.insert(0, f"from {PACKAGE} import peter")
         return body
+
+
+def _saw_more_than_text(record: Record) -> bool:
+    """Whether the model saw what the block does not print: a figure, or a file that it read."""
+    results = [message for message in record.messages if message.role == "tool"]
+    calls = [call for message in record.messages for call in message.tool_calls]
+    return any(result.images for result in results) or any(call.name == "read" for call in calls)

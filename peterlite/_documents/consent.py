@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from types import FrameType
 
-from .._core.errors import UsageError
+from .._core.errors import UsageError, expect
 from . import formats, hook
 from .layout import Layout
 
@@ -14,14 +14,19 @@ from .layout import Layout
 class Consent:
     """What `document()` returns."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, refresh: bool = False) -> None:
         self.path, self._real = path, os.path.realpath(path)
         hook.consents.pop(self._real, None)
         hook.consents[self._real] = str(path)
+        if refresh:
+            hook.refreshing.add(self._real)
+        else:
+            hook.refreshing.discard(self._real)
 
     def close(self) -> None:
         """Write no more into the file."""
         hook.consents.pop(self._real, None)
+        hook.refreshing.discard(self._real)
 
     def __enter__(self) -> Consent:
         return self
@@ -33,7 +38,9 @@ class Consent:
         return f"<document {self.path}>"
 
 
-def give(given: str | os.PathLike[str] | None, caller: FrameType) -> Consent:
+def give(given: str | os.PathLike[str] | None, caller: FrameType, refresh: bool) -> Consent:
+    """Check the arguments of `document()`, and give its consent."""
+    expect("refresh", refresh, isinstance(refresh, bool), "True or False")
     shell = hook.kernel_shell()
     if given is None:
         names = ("__file__", "__vsc_ipynb_file__", "__session__")  # Python's, VS Code's, Jupyter's
@@ -47,4 +54,9 @@ def give(given: str | os.PathLike[str] | None, caller: FrameType) -> Consent:
         from .kernel import attach
 
         attach(shell)
-    return Consent(path)
+    elif refresh and not any(run and run.is_driven for _, run in hook.known.values()):
+        raise UsageError(
+            "refresh=True is for a notebook's kernel. Refresh a script from the command line: "
+            f"python -m peterlite run --refresh {path.name}"
+        )
+    return Consent(path, refresh=refresh)

@@ -19,12 +19,12 @@ from .._core.messages import Image
 from .._system.files import write_atomically
 from .._system.secrets import redact_known
 from . import formats
+from .basis import UNKNOWN
 from .block import labelled, turned_off
 from .composing import Draft, given_digest
 from .formats import as_path
 from .layout import Layout
 from .plain import HEADING, PACKAGE, Plain, refusal, without_peter
-from .replaying import UNKNOWN
 from .retelling import Retold
 from .runner import require_plain_python
 

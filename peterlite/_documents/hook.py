@@ -7,6 +7,7 @@ import os
 import sys
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
     from .._agent.call import Call
@@ -14,7 +15,9 @@ if TYPE_CHECKING:
     from .writing import Document
 
 consents: dict[str, str] = {}  # what may be written: its real path, and the path as given
+refreshing: set[str] = set()  # the real paths of those whose outdated answers are written anew
 known: dict[str, tuple[CodeType, Document | None]] = {}  # by the file name in their code
+mentioned: WeakKeyDictionary[Call, list[str]] = WeakKeyDictionary()  # files in a magic's prompt
 notebook: str | None = None  # the one that this kernel runs, once that is known
 
 
@@ -76,10 +79,13 @@ def cassette_beside(path: str) -> str:
     return os.path.join(folder, "cassettes", f"{os.path.splitext(name)[0]}.jsonl")
 
 
-def script_cassette() -> str | None:
-    """The cassette for requests that have no other: an open document's, or a recorded script's."""
+def script_cassette() -> tuple[str | None, bool]:
+    """Find the cassette for requests that have no other, and say whether it may be written.
+
+    An open document's may be. One that merely lies beside the script may not.
+    """
     if consents:
-        return cassette_beside(next(reversed(consents.values())))
+        return cassette_beside(next(reversed(consents.values()))), True
     script = notebook or getattr(sys.modules.get("__main__"), "__file__", None)
     path = cassette_beside(os.path.abspath(script)) if script else ""
-    return path if os.access(path, os.F_OK) and os.path.isfile(path) else None
+    return (path if os.access(path, os.F_OK) and os.path.isfile(path) else None), False

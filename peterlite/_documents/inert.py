@@ -44,6 +44,16 @@ def inert(code: str, encoding: str) -> list[str]:
     return lines
 
 
+def indented(code: str) -> str:
+    """The code one level deeper, without changing the text of a string that spans lines."""
+    spans = (range(node.lineno, node.end_lineno or 0) for node in _strings(parse(code)))
+    inside = {index for lines in spans for index in lines}
+    lines = enumerate(split(code))
+    return "\n".join(
+        line if index in inside or not line else f"    {line}" for index, line in lines
+    )
+
+
 def _strings(node: ast.AST) -> Iterator[ast.expr]:
     is_text = isinstance(node, ast.Constant) and isinstance(node.value, str | bytes)
     if isinstance(node, ast.JoinedStr) or (is_text and isinstance(node, ast.expr)):

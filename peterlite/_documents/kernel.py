@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import linecache
 import os
@@ -12,10 +13,11 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .._core.errors import UsageError
-from . import formats, hook
+from . import formats, hook, rerunning
 from .block import Block
 from .formats import Chunk, Notebook, Script
 from .layout import Found, Layout, Statement
+from .replaying import check_again
 from .writing import Document
 
 _kernels: dict[Any, Kernel] = {}
@@ -49,6 +51,9 @@ class Kernel:
         self.has_asked = False
         self._loose: set[str] = set()  # the headers of blocks whose calls the user has deleted
         self._runs: Counter[str] = Counter()
+        self._to_watch: Layout | None = None  # the cell that is about to be compiled
+        self._just_checked = ""  # the block whose call was replayed in the cell before it
+        shell.ast_transformers.append(self)
         shell.input_transformers_cleanup.append(self._guard)
         shell.events.register("pre_run_cell", self._before)
         shell.events.register("post_run_cell", self._after)
@@ -110,8 +115,31 @@ class Kernel:
             return self.replayed[found.block.id] == found.lines[0]
         return found.lines[0] in self._loose or not self.has_asked
 
+    def visit(self, tree: ast.Module) -> ast.Module:
+        """As IPython's transformer of syntax trees: check the cell's blocks, and watch them."""
+        layout, self._to_watch = self._to_watch, None
+        if layout is None or len(layout.statements) != len(tree.body):
+            return tree
+        placed = [
+            (statement.start, rerunning.instrument(statement, node) if hook.refreshing else node)
+            for statement, node in zip(layout.statements, tree.body, strict=True)
+        ]
+        for found in layout.blocks:
+            if found.owner is None and found.block.id != self._just_checked:
+                placed.append((found.start, rerunning.calling(check_again, found, found.start)))
+            if hook.refreshing:
+                end = found.stop - 1
+                placed.append((end, rerunning.calling(rerunning.finish, found, end)))
+        tree.body = [node for _, node in sorted(placed, key=lambda pair: pair[0])]
+        return tree
+
     def _before(self, info: Any) -> None:
+        self._to_watch = None
+        if "# >>> peter:" in info.raw_cell:
+            with contextlib.suppress(UsageError, SyntaxError):  # running it will say so
+                self._to_watch = _alone(formats.split(self.shell.transform_cell(info.raw_cell)))
         found, self.awaited = self.awaited, None
+        self._just_checked = found.block.id if found else ""
         if found and f"peter:{found.block.id}" not in info.raw_cell:
             print(
                 f"peterlite: the last call was answered from the block in {found.where()}, which "
@@ -139,6 +167,21 @@ class Cell(Document):
     @property
     def may_write(self) -> bool:
         return bool(hook.consents)
+
+    @property
+    def refreshes(self) -> bool:
+        return bool(hook.refreshing)
+
+    def how_to_refresh(self) -> str:
+        if self.refreshes:
+            return "Run the call's cell and then its block, and the answer is written anew."
+        return (
+            "To have it written anew, run "
+            f"`document({self.path.name!r}, refresh=True)` and then the cells again."
+        )
+
+    def how_to_record(self) -> str:
+        return f"delete the block, save, and ask again after `document({self.path.name!r})`."
 
     def can_skip(self, found: Found) -> bool:
         return self.may_write and found.chunk != self._chunk

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from importlib import import_module
@@ -28,6 +29,8 @@ _PREPARATIONS = (
 )
 # Two lines, since Python would obey "encoding=x" in a comment on either of its first two.
 HEADING = ["# The code that an agent ran, as plain Python.", ""]
+# It serves only `s.text`. A line takes its place, so that the lines under it stay as they are.
+_WATCH = re.compile(r"^with peter\.same_output\(.\w+., copied=\[\]\):")
 _FIXES = {
     "stale": "its call has changed. Record it again with `run --write`",
     "conflict": "its call has changed. Record it again with `run --overwrite`",
@@ -72,6 +75,8 @@ class Plain:
             raise refusal(where, f"its block does not run by itself{f' ({why})' * bool(why)}")
         if "gap" in block.fields:
             raise refusal(where, "its block lacks the work of a statement that was stopped")
+        if copied := read_label("Copied", block.body):
+            raise refusal(where, f"its block holds {copied}, which fits only the recorded data")
         if "computed" in block.fields:
             raise refusal(where, "its prompt is computed, and the code fits only one value of it")
         lines = self._commented(statement) + list(self._attachments(statement, found))
@@ -194,6 +199,7 @@ class Plain:
 
 def without_peter(body: list[str], target: str | None, where: Callable[[int], str]) -> list[str]:
     """The code, with `peter.result(x)` as an assignment to `target`. `where` names a line."""
+    body = [_WATCH.sub("if True:", line) for line in body]
     lines, nodes = list(body), list(ast.walk(parse("\n".join(body))))
     statements = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
     results = [node for node in nodes if id(node) in statements and is_result(node)]

@@ -12,10 +12,12 @@ from .._analysis.names import Names
 from .._core.events import Event
 from .._system.secrets import redact_json
 from .._tools.python import Step
+from . import basis, hook
 from .block import escaped
 from .composing import Draft
 from .layout import Statement
-from .shapes import Seen, attached_to
+from .shapes import attached_to
+from .steering import steering
 from .writing import Document
 
 
@@ -33,7 +35,7 @@ class Recording:
         self._document, self._given, self._id = document, given, document.id_for(statement)
         self._is_stale, self._is_unforeseen = is_stale, is_unforeseen
         self._records: list[Record] = []
-        self._seen = Seen(session.workspace)
+        self._seen = basis.Seen(session.workspace, session._conversation.history.head)
         self._written: list[str] = []
         self._was_undone, self._undo_obstacle = False, ""
 
@@ -48,25 +50,35 @@ class Recording:
         return {name for kinds in changes for names in kinds.values() for name in names}
 
     def take(self, call: Call) -> Session:
-        history = self.session._conversation.history
+        history, inputs = self.session._conversation.history, self.session._conversation.inputs
+        inputs.always_watch = True
         known = len(history.records)
         self._seen.attach(attached_to(call), self._touched)
+        for path in hook.mentioned.get(call, ()):
+            self._seen.read_file(path)
 
         def note_record(_: object = None) -> None:
             self._records += [r for r in history.records[known:][:1] if r not in self._records]
 
         def note_reads(event: Event) -> None:
             note_record()
-            if event.call:
-                self._seen.read(event.call, self._touched)
+            name, given = (event.call.name, event.call.arguments) if event.call else ("", {})
+            if name == "python" and isinstance(given.get("code"), str):
+                self._seen.read_code(given["code"], self._touched)
+            elif name == "read" and isinstance(given.get("path"), str):
+                self._seen.read_file(given["path"])
+            elif name == "write" and isinstance(given.get("path"), str):
+                self._seen.replace_file(given["path"])
 
         stop_listening, has_failed = self.session.on("tool_start", note_reads), True
         try:
-            session, has_failed = call.run(), False
+            with steering(self.session, is_recording=True):
+                session, has_failed = call.run(), False
             return session
         finally:
             stop_listening()
             note_record()
+            self._seen.opened(inputs.reads)
             if self._records and (has_failed or self.is_complete):
                 self._write()
                 history.on_move.append(self._moved)
@@ -85,11 +97,14 @@ class Recording:
     def _went_on(self, _: Event) -> None:
         """After an approval, a turn that stood blocked may finish."""
         if self.session._conversation.history.head is self._records[-1]:
+            self._seen.opened(self.session._conversation.inputs.reads)
             self._write()
 
     def _write(self) -> None:
         document, encoding = self._document, self._document.layout.file.encoding
-        draft = Draft(self.statement, self.session, self._records, encoding)
+        draft = Draft(
+            self.statement, self.session, self._records, encoding, self._seen.has_unreadable
+        )
         draft.obstacle = (
             draft.obstacle
             or self._chain_obstacle(draft.touched)
@@ -100,10 +115,11 @@ class Recording:
             return
         shapes = json.dumps(redact_json(self._seen.shapes), ensure_ascii=False)
         footer = [f"## Columns: {escaped(shapes, encoding)}"] * bool(self._seen.shapes)
-        data = ",".join(f"{name}:{value}" for name, value in self._seen.hashes.items())
+        data = basis.to_field(self._seen.hashes)
         block = draft.block(self._id, {"given": self._given, "data": data}, footer)
         if not draft.obstacle:
             self.session._conversation.inputs.disown()
+            basis.note_turns(self._records, block, self._seen.hashes)
         if block.lines() != self._written:
             self._written = block.lines()
             document.put(self.statement, block)

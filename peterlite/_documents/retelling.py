@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import builtins
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from .._agent.history import Record
@@ -17,43 +16,57 @@ from .._tools.python import Step
 from . import filing
 from .block import labelled, output, turned_off
 from .formats import split
-from .inert import Unwritable, inert
-from .layout import last_name
+from .inert import Unwritable, indented, inert
+from .selecting import Outline, Part, first_few
 from .syntax import is_result, parse
 
 # Running the statement again would not stop it at the same place.
 _NOT_REPEATABLE = re.compile(r"Timeout|Halted|Cancelled|KeyboardInterrupt|SystemExit|EOF|Memory")
 _OF_A_RUN = ("mcp", "out", "tools")  # helpers that mean something else outside one
-_DRAWS = re.compile(r"sample|rvs|choices?|permutation|rand(om|n|int|range)?")
-_SEEDS = ("random_state", "seed")
 _SHOWN_MEMBERS = 8
 
 
 class Retold:
     """With an `obstacle`, the lines cannot stand in for the turn. With a `gap`, they nearly do.
 
-    Each is the index of the line concerned, and a clause that says why.
+    Each is the index of the line concerned, and a clause that says why. With `checks`, the lines
+    refuse data that does not fit the values which the model has copied. With `has_unreadable`, some
+    object cannot be hashed, so they check every output.
     """
 
-    def __init__(self, record: Record, workspace: dict[str, Any], encoding: str) -> None:
+    def __init__(
+        self,
+        record: Record,
+        workspace: dict[str, Any],
+        encoding: str,
+        *,
+        checks: bool = False,
+        has_unreadable: bool = False,
+    ) -> None:
         self.lines: list[str] = []
         self.obstacle: tuple[int, str] | None = None
         self.gap: tuple[int, str] | None = None
         self.touched: set[str] = set()
         self._workspace, self._encoding = workspace, encoding
         self._written: set[str] = set()
-        items = list(_in_order(record))
-        for index, item in enumerate(items, 1):
-            if isinstance(item, str):
-                self._say("Steer", item)
-            elif isinstance(item, ToolCall):
-                self._tool(item, [i for i in items[index:] if isinstance(i, ToolCall)])
-            else:
-                self._step(item)
+        self._outline, self._checks = Outline(record, workspace), checks
+        self._outline.watch_outputs(from_the_start=has_unreadable)
+        self.copied = self._outline.loose
+        parts = self._outline.parts
+        self.reads_outside = any(part.is_watched for part in parts)
+        for index, part in enumerate(parts, 1):
+            if isinstance(part.item, str):
+                self._say("Steer", part.item)
+            elif isinstance(part.item, Step):
+                self._step(part, part.item)
+            elif not part.replaced:
+                later = [p.item for p in parts[index:] if isinstance(p.item, ToolCall)]
+                self._tool(part.item, later)
         self._members(record)
         if record.facts.get("mode") == "plan":
             self._hinder("it only made a plan")
-        if record.status != "idle" or record.reason:
+        is_in_header = record.unverified and record.reply and record.reply.stop == "end"
+        if record.status != "idle" or record.unmet or (record.reason and not is_in_header):
             self._say("Run", f"{record.status}: {record.reason}".removeprefix("idle: "))
 
     @property
@@ -85,23 +98,20 @@ class Retold:
         )  # not ours
         self.lines += turned_off(lines, self._encoding)
 
-    def _step(self, step: Step) -> None:
-        step = _at_a_statement(step)
+    def _step(self, part: Part, step: Step) -> None:
         self._say("Note", step.note)
         self.touched.update(*step.changes.values())
         failed, tree = self._half_done(step), parse(step.code)
         gives_result = any(map(is_result, ast.walk(tree)))
-        only_looks = all(isinstance(node, ast.Expr) for node in tree.body) and not (
-            step.level or step.changes or gives_result or any(map(_may_draw, ast.walk(tree)))
-        )
-        if not failed and (only_looks or not step.code):
+        code = self._kept_code(part, step)
+        if not failed and not (part.is_kept and code.strip()):
             return
         if step.denied:
             self._hinder("the gate refused part of its code, which a block would let run")
         helpers = [getattr(n, "attr", "") for n in ast.walk(tree) if _is_on_peter(n)]
         if step.nested or any(helper in _OF_A_RUN for helper in helpers):
             self._hinder("its code calls on peter in a way that works only during a run")
-        self._code(step.code)
+        self._code(code)
         kind = step.error.partition(":")[0]
         if failed and (step.denied or _NOT_REPEATABLE.search(kind)):
             self.gap = self.gap or (len(self.lines), "a statement was stopped partway")
@@ -117,6 +127,14 @@ class Retold:
         half = step.output[: len(step.output) // 2]  # a result that was printed shows twice
         is_twice = step.output == f"{half}\n{half}" and gives_result
         self.lines += output(half if is_twice else step.output, self._encoding)
+
+    def _kept_code(self, part: Part, step: Step) -> str:
+        is_checked = self._checks and bool(step.digest and (part.tied or part.is_watched))
+        code = self._outline.code(part, is_checked=is_checked)
+        if not (is_checked and parse(code).body):
+            return code
+        check = f"peter.same_output({step.digest!r}, copied={first_few(part.tied)!r})"
+        return f"with {check}:\n{indented(code)}"
 
     def _half_done(self, step: Step) -> list[ast.stmt]:
         """The statement that failed, with any on its line, if it may have left a trace."""
@@ -165,18 +183,6 @@ class Retold:
             self._say("Agent", f"and {len(record.children) - _SHOWN_MEMBERS} more")
 
 
-def _at_a_statement(step: Step) -> Step:
-    """A step is cut between lines, and after a semicolon that can be inside a statement."""
-    while True:
-        try:
-            parse(step.code)
-        except SyntaxError:
-            code, _, line = step.code.rpartition("\n")
-            step = step._replace(code=code, rest=f"{line}\n{step.rest}")
-        else:
-            return step
-
-
 def _is_plain(statement: ast.stmt) -> bool:
     """An expression, or an assignment that cannot fail between one target and the next."""
     if isinstance(statement, ast.Assign):
@@ -185,31 +191,5 @@ def _is_plain(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr | ast.AnnAssign) and statement.value is not None
 
 
-def _may_draw(node: ast.AST) -> bool:
-    """A draw from a shared generator changes every later one, and no variable shows it."""
-    if not isinstance(node, ast.Call) or any(k.arg in _SEEDS for k in node.keywords):
-        return False
-    function = node.func
-    module = last_name(function.value) if isinstance(function, ast.Attribute) else ""
-    return module == "random" or bool(_DRAWS.fullmatch(last_name(function)))
-
-
 def _is_on_peter(node: ast.AST) -> bool:
     return isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "peter"
-
-
-def _in_order(record: Record) -> Iterator[Step | ToolCall | str]:
-    """Steps and steers, with the calls to other tools that succeeded in between."""
-    steps, calls = list(record.steps), {}
-    for message in record.messages[1:]:  # after the prompt
-        calls.update({call.id: call for call in message.tool_calls})
-        call = calls.get(message.call_id or "") if message.role == "tool" else None
-        if call and call.name != "python" and not message.is_error:
-            yield call
-        while steps and (
-            call and call.id == steps[0].call_id
-            if isinstance(steps[0], Step)
-            else message.role == "user"
-        ):
-            yield steps.pop(0)
-    yield from steps

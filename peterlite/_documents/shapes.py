@@ -1,100 +1,20 @@
-"""The data that a block was recorded on: its columns, and a hash of its content."""
+"""The columns that a block was recorded on, and how the present ones differ."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
-import hashlib
-import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from .._agent.call import Call
-from .._analysis.names import names_read
-from .._core.messages import ToolCall
-from .._core.risk import effects_of
-from .._permissions.assess import risk
 from .._workspace.attach import name_objects
-from .._workspace.changes import is_hidden
-from .._workspace.fingerprint import fingerprint
-from .._workspace.libraries import family, is_a, is_peterlites, structure
-from .._workspace.reach import reached
-from .syntax import digest, parse
+from .._workspace.libraries import family, is_a, structure
+from .syntax import parse
 
 Shape = str | dict[str, str]  # a kind of object, or a table's columns and their types
 _SAMPLE = 100  # rows of a list of dicts
 _TAKES_EXPRESSIONS = re.compile(r"query|eval|sql|execute")
-
-
-class Seen:
-    """What a call depends on, each part taken just before code first reads it."""
-
-    def __init__(self, workspace: dict[str, Any]) -> None:
-        self.hashes: dict[str, str] = {}
-        self.shapes: dict[str, Shape] = {}
-        self._files: set[str] = set()
-        self._workspace, self.before = workspace, set(workspace)
-
-    def attach(self, objects: Mapping[str, Any], touched: set[str]) -> None:
-        for name, obj in objects.items():
-            if name not in touched and name not in self.hashes:
-                self.hashes[name], self.shapes[name] = digest(fingerprint(obj)), shape(obj)
-
-    def read(self, call: ToolCall, touched: set[str]) -> None:
-        code, path = call.arguments.get("code"), call.arguments.get("path")
-        if call.name in ("read", "write") and isinstance(path, str):
-            self._file(path, is_read=call.name == "read")
-        if call.name != "python" or not isinstance(code, str):
-            return
-        for name in reached(names_read([code]), self._workspace):
-            obj = self._workspace.get(name)
-            is_new = name in touched or name in self.hashes or name not in self.before
-            if not (is_new or is_hidden(name) or callable(obj) or _is_machinery(obj)):
-                self.hashes[name] = digest(fingerprint(obj))
-                if isinstance(columns := shape(obj), dict):
-                    self.shapes[name] = columns
-        for effect in effects_of(risk(code, self._workspace)):
-            if effect.path:
-                self._file(effect.path, is_read=effect.category == "read")
-
-    def _file(self, path: str, *, is_read: bool) -> None:
-        """A file that the call wrote before it read it is a result, not an input."""
-        with contextlib.suppress(ValueError):  # on another drive
-            name = "./" + Path(os.path.relpath(path)).as_posix()
-            if is_read and name not in self._files and os.path.isfile(name) and "," not in name:
-                self.hashes[name] = _file_hash(name)
-            self._files.add(name)
-
-
-def _is_machinery(obj: object) -> bool:
-    return is_peterlites(obj) or isinstance(obj, ModuleType)
-
-
-def _file_hash(path: str) -> str:
-    """Line endings aside, which version control may change."""
-    found = hashlib.sha256()
-    try:
-        with open(path, "rb") as file:
-            while piece := file.read(1 << 20):
-                found.update(piece.replace(b"\r", b""))
-    except OSError:
-        return "missing"
-    return found.hexdigest()[:8]
-
-
-def changed_since(recorded: list[str], objects: Mapping[str, Any]) -> list[str]:
-    """Which of these `name:hash` pairs no longer hold."""
-    changed = []
-    for name, _, then in (pair.rpartition(":") for pair in recorded):
-        if name.startswith("./"):
-            now = _file_hash(name)
-        else:
-            now = digest(fingerprint(objects[name])) if name in objects else "missing"
-        changed += [name] * (now != then)
-    return changed
 
 
 def attached_to(call: Call) -> dict[str, Any]:

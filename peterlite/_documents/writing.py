@@ -6,6 +6,7 @@ import dis
 import itertools
 import linecache
 import os
+import shlex
 import sys
 import threading
 import warnings
@@ -33,6 +34,7 @@ class Document:
         self.layout, self.path, self.code = layout, layout.file.path, code
         self.edits: dict[tuple[int, int, int], list[str]] = {}
         self.skipped: set[Found] = set()
+        self.refreshed = 0  # how many answers have been written anew
         self.chain: Any = None  # the calls of the running statement, while some are to come
         self.target, self._expected = self.path, layout.file.data
         self._real = os.path.realpath(self.path)
@@ -41,6 +43,25 @@ class Document:
     @property
     def may_write(self) -> bool:
         return self._real in hook.consents
+
+    @property
+    def refreshes(self) -> bool:
+        """Whether outdated answers are to be written anew."""
+        return False
+
+    def command(self, options: str) -> str:
+        """The command that runs this file with these options."""
+        return f"python -m peterlite run {options} {shlex.quote(os.path.relpath(self.path))}"
+
+    def how_to_refresh(self) -> str:
+        """A sentence for whoever reads an outdated answer."""
+        if self.refreshes:
+            return "The new one is written once the block has run."
+        return f"To have it written anew: {self.command('--refresh')}"
+
+    def how_to_record(self) -> str:
+        """The end of a sentence for a block that does not fit the data."""
+        return f"delete the block and ask again: {self.command('--write')}"
 
     def statement(self, frame: FrameType) -> Statement | None:
         """The top-level statement that `frame` is executing."""

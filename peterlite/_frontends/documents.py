@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from .._documents import blocks, export
+from .._documents.listing import BlockInfo
 from .terminal import say, show
+
+_BEHIND = ("stale", "conflict", "duplicate", "failed", "outdated")
 
 
 def add_blocks(parser: argparse.ArgumentParser) -> None:
@@ -25,17 +28,43 @@ def add_export(parser: argparse.ArgumentParser) -> None:
 
 def _blocks(arguments: argparse.Namespace) -> int:
     found = [(path, block) for path in arguments.paths for block in blocks(path)]
+    if arguments.check:
+        found = [(path, _with_its_data(block)) for path, block in found]
     if arguments.json:
         print(json.dumps([{"path": path, **asdict(block)} for path, block in found]))
     elif not found:
         say("no blocks; `peterlite run --write FILE` records them")
-    for path, block in () if arguments.json else found:
-        place = f"{path}:" + f"cell {block.cell}:" * bool(block.cell) + str(block.line)
-        prompt = " ".join((block.prompt or "").split())
-        prompt = prompt[:60] + "..." * (len(prompt) > 60)
-        show(f"{place}  {block.id}  {block.status:8}  {block.kind:5}  {prompt}".rstrip())
-    is_behind = any(b.status in ("stale", "conflict", "duplicate", "failed") for _, b in found)
-    return int(arguments.check and is_behind)
+    else:
+        for path, block in found:
+            show(_row(path, block))
+    statuses = {block.status for _, block in found}
+    if "outdated" in statuses:
+        say("`peterlite run --refresh FILE` has outdated answers written anew")
+    if "unchecked" in statuses:
+        say("only a run can check variables: `peterlite run --replay replay FILE`")
+    return int(arguments.check and not statuses.isdisjoint(_BEHIND))
+
+
+def _with_its_data(block: BlockInfo) -> BlockInfo:
+    """A check calls a block fresh only if it has seen all that the answer rests on."""
+    if block.changed and block.status in ("fresh", "edited"):
+        return replace(block, status="outdated")
+    if block.unchecked and block.status == "fresh":
+        return replace(block, status="unchecked")
+    return block
+
+
+def _row(path: str, block: BlockInfo) -> str:
+    place = f"{path}:cell {block.cell}:{block.line}" if block.cell else f"{path}:{block.line}"
+    prompt = " ".join((block.prompt or "").split())
+    if len(prompt) > 60:
+        prompt = f"{prompt[:60]}..."
+    row = f"{place}  {block.id}  {block.status:8}  {block.kind:5}  {prompt}".rstrip()
+    if block.status == "outdated":
+        return f"{row}  (changed: {', '.join(block.changed)})"
+    if block.status == "unchecked":
+        return f"{row}  (not checked: {', '.join(block.unchecked)})"
+    return row
 
 
 def _export(arguments: argparse.Namespace) -> int:

@@ -26,6 +26,11 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="as --write, also replacing blocks that you edited"
     )
+    parser.add_argument(
+        "--refresh",
+        action="store_true",
+        help="run the blocks, and ask the model once for each answer that new data has outdated",
+    )
     script.add_argument(parser, "script", "its cassette is cassettes/<stem>.jsonl beside it")
     parser.set_defaults(handler=_run)
 
@@ -47,14 +52,15 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     path = script.find(arguments.words[0])
     write = arguments.write or arguments.overwrite
-    wanted = bool(write or arguments.replay)
+    wanted = bool(write or arguments.replay or arguments.refresh)
     cassette_path = script.cassette_for(path, arguments.cassette, wanted=wanted)
     script.set_defaults(
         model=arguments.model, mode=arguments.mode, replay=arguments.replay, cassette=cassette_path
     )
     with script.recording(cassette_path, arguments.replay):
-        again = mode_from_environment() == "record"
-        script.run(arguments.words, write=write, overwrite=arguments.overwrite, again=again)
+        again = mode_from_environment() == "record" and not arguments.refresh
+        options = {"overwrite": arguments.overwrite, "again": again, "refresh": arguments.refresh}
+        script.run(arguments.words, write=write, **options)
     return 0
 
 

@@ -82,11 +82,17 @@ def recording(path: Path | None, replay: str | None) -> Iterator[Cassette | None
 
 
 def run(
-    argv: list[str], *, write: bool = False, overwrite: bool = False, again: bool = False
+    argv: list[str],
+    *,
+    write: bool = False,
+    overwrite: bool = False,
+    again: bool = False,
+    refresh: bool = False,
 ) -> None:
     """A script that fails has its traceback printed, and leaves through SystemExit.
 
-    The options are for its blocks: write them, replace edited ones too, and replace fresh ones.
+    The options are for its blocks: write them, replace edited ones too, replace fresh ones, and
+    have outdated answers written anew.
     """
     path = os.path.abspath(argv[0])
     source, runner = Path(path).read_bytes(), None
@@ -94,7 +100,7 @@ def run(
     if write or not is_script or b"# >>> peter:" in source:
         from .._documents.runner import Runner
 
-        runner = Runner(Path(path), write=write, overwrite=overwrite, again=again)
+        runner = Runner(Path(path), write=write, overwrite=overwrite, again=again, refresh=refresh)
     main = types.ModuleType("__main__")
     main.__dict__.update(__file__=path, __builtins__=builtins, __cached__=None)
     main.__loader__ = SourceFileLoader("__main__", path)

@@ -8,7 +8,7 @@ import pytest
 from support import py
 from support.documents import SCRIPT, change, plain, run, statuses, text, write
 
-from peterlite import FakeModel, PeterWarning, UsageError, export, peter
+from peterlite import DriftError, FakeModel, UsageError, export, peter
 from peterlite._documents import formats
 from peterlite._documents.exporting import save_session
 
@@ -142,7 +142,7 @@ def test_a_session_is_saved_as_a_script_that_replays():
     names = plain()
     assert (names["xs"], names["n"], statuses()) == ([1, 2, 3], 4, ["fresh"] * 2)
     assert "#~ xs.clear()" in text()
-    with pytest.warns(PeterWarning, match="may have changed"):
+    with pytest.raises(DriftError, match="not known on what data"):
         assert names["session"].text == "Three."
 
 

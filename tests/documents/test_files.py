@@ -31,7 +31,8 @@ def test_document_is_consent_until_it_is_closed():
     write(
         f"import peterlite\nxs = [1]\nd = peterlite.document()\n{call}\n{call}\nd.close()\n{call}"
     )
-    assert plain(*ADD * 3)["xs"] == [1, 2, 2, 2]
+    with pytest.warns(PeterWarning, match="new replies are not kept"):
+        assert plain(*ADD * 3)["xs"] == [1, 2, 2, 2]
     assert [block.line for block in blocks(SCRIPT)] == [6, 12]
     write(JOB)
     with document(SCRIPT) as consent:

@@ -64,3 +64,46 @@ run(blocks); note()
     assert [xs for xs, _ in seen[4:]] == [[2], [4]]
     assert done.stdout.count("was not run") == 3
     assert done.stderr.count("has not run yet") == 1
+
+
+def test_a_notebook_is_refreshed_and_then_needs_no_model():
+    seen, _ = after("""
+block = run(start, call)
+save(start, call, block)
+run("xs = [20]", call, block)
+seen.append(str(shell.run_cell("s.text").error_in_exec))
+run("document('nb.ipynb', refresh=True);", "model = FakeModel(['Now 40.'])")
+for _ in range(2):
+    run("xs = [20]", call, block); note()
+    seen.append(shell.user_ns["s"].text)
+""")
+    assert "document('nb.ipynb', refresh=True)" in seen[0]
+    assert seen[1:] == [[[40], 1], "Now 40."] * 2
+
+
+def test_a_blocks_cell_that_runs_alone_on_new_data_outdates_the_answer():
+    seen, _ = after("""
+block = run(start, call)
+save(start, call, block)
+run(start, call, block)
+seen.append(shell.user_ns["s"].text)
+run("xs = [20]", block)
+seen.append([shell.user_ns["s"].value, str(shell.run_cell("s.text").error_in_exec)])
+""")
+    assert (seen[0], seen[1][0], "has changed since: xs" in seen[1][1]) == ("Doubled.", 40, True)
+
+
+def test_a_file_that_a_magic_attaches_is_data():
+    Path("notes.txt").write_text("Sales rose.")
+    seen, _ = after("""
+from peterlite import FakeModel, tailor
+call = "s = %peter Sum up @notes.txt"
+save(call)
+shell.user_ns["peter"] = tailor(model=FakeModel(["They rose."]))
+block = run("%load_ext peterlite", call)
+save(call, block)
+open("notes.txt", "w").write("Sales fell.")
+run(call, block)
+seen.append(str(shell.run_cell("s.text").error_in_exec))
+""")
+    assert "./notes.txt" in seen[0]

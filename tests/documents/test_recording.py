@@ -55,23 +55,23 @@ def test_a_fresh_block_runs_exactly_once_with_no_model(again):
     assert s.code == DOUBLE[0]["input"]["code"]
 
 
-def test_on_new_data_the_value_is_new_and_the_text_warns():
+def test_on_new_data_the_value_is_new_and_the_text_raises():
     record()
     change("[1, 2]", "[5, 6]")
     names = plain()
     assert names["seen"] == 22
-    with pytest.warns(PeterWarning, match="the data has changed since: xs"):
+    with pytest.raises(DriftError, match="the data has changed since: xs"):
         assert names["s"].text == "Doubled."
 
 
-def test_the_text_also_warns_of_variables_and_files_that_the_code_read():
+def test_the_text_also_raises_for_variables_and_files_that_the_code_read():
     Path("n.txt").write_text("4")
     code = "t = k * int(open('n.txt').read())"
     record(py(code), "8.", source="k = 2\ns = peter('Multiply.', ASK)")
     assert plain()["s"].text == "8."
     change("k = 2", "k = 3")
     Path("n.txt").write_text("5")
-    with pytest.warns(PeterWarning, match=r"since: k, \./n\.txt"):
+    with pytest.raises(DriftError, match=r"since: \./n\.txt, k"):
         assert plain()["s"].text
 
 

@@ -38,10 +38,10 @@ def recorded():
 
 
 def test_ask_prints_the_answer_and_progress_apart(live, run):
-    live.script = [py("print(6 * 7)"), "It is \x1b[2J42."]
+    live.script = [py("print(6 * 7)"), "It is \x1b[J 42."]
     assert run("ask", "--mode", "auto", "Multiply.") == (
         0,
-        "It is \\x1b[2J42.\n",
+        "It is \\x1b[J 42.\n",
         f"peterlite: Using openai/gpt-6-sol at {live.url}, the only provider with a key.\n"
         "peterlite: python: print(6 * 7)\n",
     )

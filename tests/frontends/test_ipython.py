@@ -217,7 +217,7 @@ def test_the_html_view_of_sessions_in_other_states():
     undone = act()
     undone.undo()
     assert "0 turns" in undone._repr_html_() and "<details" not in undone._repr_html_()
-    many = peter("Say.", list(range(21)), model=FakeModel(lambda _: MARKUP), parallel=2)
+    many = peter("Say 1.", list(range(21)), model=FakeModel(lambda _: MARKUP), parallel=2)
     assert f"19  idle  {MARKUP}\nand 1 more" in Parsed(many._repr_html_()).text
 
 

@@ -182,7 +182,8 @@ def test_blocks_and_export(live, capsys):
     cli("run", "--write", "--mode", "auto", script, env=live)
     assert (main(["blocks", "--check", script]), main(["export", script, "plain.py"])) == (0, 0)
     assert re.fullmatch(
-        r"job/report.py:4  \w{6}  fresh +code +Add up ages.\n", capsys.readouterr().out
+        r"job/report.py:4  \w{6}  unchecked +code +Add up ages. +\(not checked: ages\)\n",
+        capsys.readouterr().out,
     )
     assert python("-I", "-S", "plain.py").stdout == "8\n"
     write(Path(script).read_text().replace("Add up", "Total"))

@@ -115,3 +115,19 @@ def test_a_cell_that_goes_on_after_its_call_replays_from_the_cassette(kernel):
 def test_without_consent_nothing_is_handed_over(kernel):
     assert [kernel(cell)[1] for cell in (start(*DOUBLE), "xs = [1]", CALL)] == [None] * 3
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("is_own_cell", [False, True])
+def test_a_refresh_writes_new_words_that_the_next_run_finds(is_own_cell):
+    save(start(*DOUBLE), "xs = [1, 2]", CALL)
+    assert cli("run", "--write", NAME).returncode == 0
+    block = nbformat.read(NAME, 4).cells[2].source.removeprefix(f"{CALL}\n")
+    reading = "print(s.text)"
+    cells = [CALL, block, reading] if is_own_cell else [f"{CALL}\n{block}\n{reading}"]
+    save(start(), "xs = [5, 6]", *cells)
+    with pytest.raises(nbclient.exceptions.CellExecutionError, match="refresh=True"):
+        executed()
+    save(f"{start('It is 22.')}\ndocument({NAME!r}, refresh=True);", "xs = [5, 6]", *cells)
+    assert executed() == "It is 22.\n"
+    save(start(), "xs = [5, 6]", *cells)
+    assert executed() == "It is 22.\n"

@@ -46,17 +46,19 @@ def as_a_process():
         sys.excepthook = excepthook
         hook.consents.clear()
         hook.known.clear()
+        hook.refreshing.clear()
         while active._for_process:
             active._for_process.popitem()[1].close(failed=False)
 
 
-def run(*replies, path=SCRIPT, write=True, overwrite=False, again=False, **names):
+def run(*replies, path=SCRIPT, write=True, overwrite=False, again=False, refresh=False, **names):
     """As `peterlite run --write`. Returns the script's variables."""
     names |= {"model": FakeModel(list(replies)) if replies else unreachable()}
     with as_a_process(), pytest.MonkeyPatch.context() as patch:
         if again:
             patch.setenv("PETERLITE_REPLAY", "record")
-        Runner(Path(path).absolute(), write=write, overwrite=overwrite, again=again).run(names)
+        options = {"write": write, "overwrite": overwrite, "again": again, "refresh": refresh}
+        Runner(Path(path).absolute(), **options).run(names)
     return names
 
 

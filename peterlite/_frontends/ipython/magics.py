@@ -11,6 +11,7 @@ from typing import Any
 from ..._agent.harness import Harness, peter
 from ..._agent.session import Session
 from ..._core.errors import PeterError, UsageError, choose
+from ..._documents import hook
 from ..._documents.magics import as_call
 from ..._system import person
 from ..console import mentions
@@ -84,12 +85,14 @@ class _Magic:
                 raise UsageError("Say what you want done: %peter Summarise @df. See %peter?")
             self._session = session
             return session
-        objects = [names[x] for x, is_file in mentions.found(prompt, names).items() if not is_file]
+        found = mentions.found(prompt, names)
+        objects = [names[x] for x, is_file in found.items() if not is_file]
         own = session._conversation.peter if session else names.get("peter")  # perhaps tailored
         first, *rest = [session, prompt, *objects] if session else [prompt, *objects]
         given |= {} if session else {"workspace": names}
         harness = own if isinstance(own, Harness) else peter
         call = harness._call(first, tuple(rest), given, self._caller())
+        hook.mentioned[call] = [x for x, is_file in found.items() if is_file]
         named, files = mentions.attached(prompt, names, call.options)
         notes = [*call.session._conversation.notes, *files]
         call.opening = lambda: mentions.opening(call, named, notes)  # type: ignore[method-assign]

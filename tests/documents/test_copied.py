@@ -1,0 +1,174 @@
+"""Values that the model copied from an output, and the steps that a block keeps for its reader."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import call, py
+from support.documents import SCRIPT, change, plain, run, text, write
+
+from peterlite import DriftError, UsageError, export
+
+TOTALS = "print(df.groupby('shop').amount.sum())"
+
+
+def sales(*amounts, note="ok"):
+    return pd.DataFrame({"shop": ["north", "south", "east"], "amount": amounts, "note": note})
+
+
+def record(*steps, prompt="Go on."):
+    """The model runs these steps and stops, and cannot be asked again."""
+    write(f"s = peter({prompt!r}, df, ASK)")
+    replies = [py(step) if isinstance(step, str) else step for step in steps]
+    return run(*replies, "Done.", df=sales(947, -3, 25))
+
+
+@pytest.mark.parametrize(
+    ("look", "use", "value"),
+    [
+        (TOTALS, "peter.result('north')", "'north'"),
+        (TOTALS, "best = 'north'\npeter.result(best)", "'north'"),
+        (TOTALS, "peter.result(969)", "969"),
+        (TOTALS, "peter.result(True)", "True"),
+        (TOTALS, "peter.result({'best': 'north', 'n': len(df)})", "'north'"),
+        (TOTALS, "top = df[df.shop == 'north']", "'north'"),
+        (TOTALS, "top = df.query(\"shop == 'north'\")", "'north'"),
+        (TOTALS, "top = df.set_index('shop').loc['north']", "'north'"),
+        (TOTALS, "share = df.amount / 947", "947"),
+        (TOTALS, "line = '''Sales:\nNorth sold most.'''", "'north'"),
+        (TOTALS, call("write", path="r.md", content="The best had 947."), "947"),
+        ("df[df.amount < 0]", "df = df.drop(index=[1])", "1"),
+        ("df.amount.idxmin()", "df = df.drop(1)", "1"),
+        ("print(df.amount.idxmin())", "df.loc[1, 'amount'] = 0", "1"),
+        ("print(df.amount.std())", "z = df.amount / 540.58", "540.58"),
+        ("low = df.amount.min()\nlow, 'x'", "peter.result(-3)", "-3"),
+    ],
+)
+def test_a_copied_value_is_tied_to_its_output(look, use, value):
+    record(look, use)
+    plain(df=sales(947, -3, 25))
+    with pytest.raises(DriftError, match=rf"holds {value}, which .* run --write job\.py"):
+        plain(df=sales(-8, 600, 30))
+
+
+def test_other_data_with_the_same_output_runs_and_the_user_can_lift_the_tie():
+    record(TOTALS, "peter.result('north')")
+    assert plain(df=sales(947, -3, 25, note="new"))["s"].value == "north"
+    with pytest.raises(UsageError, match="same_output"):
+        export(SCRIPT, "out.py")
+    check = next(line for line in text().split("\n") if line.startswith("with "))
+    change(f"{check}\n    ", "")
+    assert plain(df=sales(1, 2, 3))["s"].value == "north"
+
+
+def test_all_of_a_long_output_counts():
+    record("print('-' * 30_000, df.amount.idxmax() + 777)", "peter.result(777)")
+    with pytest.raises(DriftError, match="777"):
+        plain(df=sales(1, 2, 3))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "top = df.sort_values('amount').head(2).round(1)",
+        "df['amount'] = df['amount'].fillna(0).astype('int64') * 2 + 1",
+        "first = df.sort_values(by='amount').iloc[0]['shop']",
+        "df = df.rename(columns={'note': 'remark'}).drop(columns=['remark'])",
+        "stats = df.groupby('shop').amount.agg(['mean', 'max'])",
+        "print(f'Total amount by shop: {df.amount.sum():.2f}', df.shape[1])",
+        "share = 100 * df.amount / df.amount.sum(axis=0)\nq = share.quantile(0.25)",
+        "west = df[df.shop == 'south']",
+        "df.to_csv('out.csv', index=False)\npeter.result('out.csv')",
+    ],
+)
+def test_names_options_and_the_users_own_words_are_no_copies(use):
+    record("print(df.head())\nprint(df.describe())\ndf.dtypes", use, prompt="South matters.")
+    assert "same_output" not in text()
+    plain(df=sales(1, 2, 3))
+
+
+def test_a_value_typed_from_the_preview_or_an_earlier_turn_is_tied_to_the_data():
+    record("peter.result('north')")
+    with pytest.raises(DriftError, match=r"holds 'north', .* has changed: df"):
+        plain(df=sales(1, 2, 3))
+    change("## Copied: 'north'\n", "")
+    assert plain(df=sales(1, 2, 3))["s"].value == "north"
+    write("s = peter('Look.', df, ASK)\ns.ask('Keep the best.')")
+    run(py(TOTALS), "Seen.", py("top = df[df.shop == 'north']"), "Kept.", df=sales(9, 1, 1))
+    assert len(plain(df=sales(9, 1, 1))["top"]) == 1
+    with pytest.raises(DriftError, match="holds 'north'"):
+        plain(df=sales(1, 9, 1))
+
+
+def test_a_released_block_with_a_typed_result_refuses_other_data():
+    sample = Path(__file__).parents[1] / "compatibility/1/script.txt"
+    SCRIPT.write_text(sample.read_text().partition("clock =")[0].replace("sum(ages)", "8"))
+    assert plain()["s"].value == 8
+    change("[3, 5]", "[30, 50]")
+    with pytest.raises(DriftError, match="holds 8"):
+        plain()
+
+
+BEST = "df.groupby('shop').amount.sum().idxmax()"
+
+
+@pytest.mark.parametrize(
+    ("copied", "derived"),
+    [
+        (py("peter.result('north')"), f"peter.result({BEST})"),
+        (py("b = 'north'\nprint(b)\npeter.result(b)"), f"b = {BEST}\nprint(b)\npeter.result(b)"),
+        (
+            call("write", path="r.md", content="north"),
+            f"with open('r.md', 'w') as f:\n    f.write({BEST})\npeter.result({BEST})",
+        ),
+    ],
+)
+def test_the_model_is_asked_to_derive_it_and_only_that_code_is_kept(copied, derived, monkeypatch):
+    write("s = peter('Which sold most?', df, ASK)")
+    unrecorded = text()
+    names = run(py(TOTALS), copied, "North.", py(derived), "It is north.", df=sales(9, 1, 1))
+    assert "holds 'north'" in names["model"].requests[3].messages[-1].text
+    assert plain(df=sales(1, 9, 1))["s"].value == "south"
+    recorded = text()
+    SCRIPT.write_text(unrecorded)
+    monkeypatch.setenv("PETERLITE_REPLAY", "replay")
+    assert run(df=sales(9, 1, 1))["s"].text == "It is north."
+    assert text().split("\n")[3:-2] == recorded.split("\n")[3:-2]
+
+
+def test_the_model_is_asked_once_and_a_replay_adds_no_request(monkeypatch):
+    write("s = peter('Which sold most?', df, ASK)")
+    unrecorded, steps = text(), [py(TOTALS), py("peter.result('north')"), "North."]
+    assert run(*steps, "Still north.", "Spare.", df=sales(9, 1, 1))["s"].text == "Still north."
+    assert "same_output" in text()
+    shutil.rmtree("cassettes")
+    SCRIPT.write_text(unrecorded)
+    run(*steps, df=sales(9, 1, 1))
+    SCRIPT.write_text(unrecorded)
+    assert run(df=sales(9, 1, 1))["s"].text == "North."
+
+
+@pytest.mark.parametrize(
+    ("prompt", "steps"),
+    [
+        ("Show the largest.", ["print(df.head())", "print(df.amount.nlargest(1).tolist())"]),
+        ("Die größte Zahl.", ["df.amount.nlargest(1).tolist()", "n = len(df)"]),
+        ("Show it, and count.", ["print(df.amount.head(1).tolist())", "n = len(df)"]),
+        ("The largest.", ["top = df.amount.nlargest(1).tolist()\ntop", "df.info()\nn = 1"]),
+        ("The largest.", ["top = [int(df.amount.max())]", "print(top)", "print(df.shape)\nn = 1"]),
+    ],
+)
+def test_a_block_prints_what_the_user_asked_to_see(prompt, steps, capsys):
+    record(*steps, prompt=prompt)
+    capsys.readouterr()
+    plain(df=sales(50, 6, 7))
+    printed = capsys.readouterr().out
+    assert (printed.split("\n")[0], "None" in printed) == ("[50]", False)
+
+
+def test_an_inspection_stays_if_the_answer_quotes_it():
+    write("s = peter('Clean.', df, ASK)")
+    steps = ["print(df.dtypes)", "print(len(df))", "df = df.dropna()"]
+    run(*map(py, steps), "There were 3 rows.", df=sales(1, 2, 4))
+    assert ("dtypes" in text(), "print(len(df))" in text()) == (False, True)
