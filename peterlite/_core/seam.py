@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -14,13 +15,33 @@ from .messages import Reply, ToolCall
 from .model import Model, Request
 
 
+class ReadLog(Protocol):
+    """The files, listings and pictures that a conversation's steps have read or shown."""
+
+    def disregard(self, path: str) -> None:
+        """Keep this file out of all hashes and listings."""
+
+    def hashes(self) -> dict[str, str]:
+        """Return the hash of everything that this prompt has read so far, by name."""
+
+    def report(self) -> tuple[dict[str, str], list[str]]:
+        """Return what was read, and the names of what was written, since the last report."""
+
+    def changes(self, recorded: Mapping[str, str], outputs: Sequence[str]) -> dict[str, str]:
+        """Say, by name, how this step's reads differ from the recorded ones."""
+
+
 class Data(Protocol):
-    """The live objects that a conversation depends on."""
+    """The live objects and the files that a conversation depends on."""
+
+    @property
+    def reads(self) -> ReadLog: ...
 
     def names(self, reply: Reply, first_step: bool) -> Iterable[str]:
         """The objects to fingerprint before this reply's code runs."""
 
-    def fingerprint(self, name: str) -> str: ...
+    def fingerprint(self, name: str, method: str) -> str:
+        """Hash one of the `names`. An empty `method` means the current one."""
 
 
 class Bookmark(Protocol):
@@ -52,6 +73,8 @@ class Trail:
         self.ask: dict[str, Any] = {}
         self.named_model: str | None = None
         self.steps = 0
+        self.step_began = time.time()
+        self.has_read_clock = False
         self.results: list[dict[str, Any]] = []
         self.bookmark: Bookmark | None = None
         self.store: Any = None  # a cassette to use when none is open
@@ -81,7 +104,7 @@ def send(model: Model, request: Request, trail: Trail) -> Iterator[Event | Reply
     """Yield events, then exactly one Reply, from the cassette or from the model."""
     yield from registry.service("cassettes")(model, trail, lambda: _ask(model, request))
     trail.steps += 1
-    trail.results = []
+    trail.results, trail.step_began = [], time.time()
 
 
 def _ask(model: Model, request: Request) -> Iterator[Event | Reply]:

@@ -108,7 +108,9 @@ class Cassette:
         earlier = trail.bookmark
         if not (isinstance(earlier, Bookmark) and earlier.cassette.path == self.path):
             earlier = None
-        lookup = Lookup(trail, earlier.id if earlier else None, self.ignore)
+        if trail.data:
+            trail.data.reads.disregard(str(self.path))
+        lookup = Lookup(trail, earlier.id if earlier else None, self.ignore, self.index)
         # Once a conversation has left its recording, it does not return to it.
         has_left = earlier is not None and earlier.cassette is self and not earlier.replayed
         entry = None
@@ -121,7 +123,7 @@ class Cassette:
             return
         # Only a prompt's first entry names the model.
         reply = entry.reply(entry.model or (earlier.model if earlier else ""))
-        lookup.names(reply)
+        lookup.advance(reply)
         self.played.append(entry)
         trail.bookmark = Bookmark(self, entry, reply.model, replayed=True)
         if reply.text:

@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .format import digest, present
 
@@ -23,56 +23,66 @@ _TIME = r"(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d(?:[.,]\d+)?"
 _MOMENT = rf"\d{{4}}-\d\d-\d\dT(?!00:00:00(?![.,]\d*[1-9])){_TIME}(?:Z|[-+]\d\d:?\d\d)?"
 _FLOAT = r"-?(?:\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]\d+)(?!\w|\.\d)"
 _READING = re.compile(rf"(?<![\w.])({_MOMENT}|{_FLOAT})")
-_NOISE = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"(?<=at )0x[0-9a-fA-F]{7,16}\b|\b0x[0-9a-fA-F]{9,16}\b", "<address>"),
-        (
-            r"<tmp>[/\\]+(?:tmp\w{8}|pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?)",
-            "<tmp>",
-        ),
-        # Clock times. One with a date is put in ISO form, and compared as a reading.
-        (rf"\b\w{{3}} \w{{3}} [ \d]\d {_TIME} \d{{4}}\b", "<time>"),
-        (rf"\b(\d{{4}}-\d\d-\d\d) (?={_TIME})", r"\1T"),
-        (
-            rf"(?<![\d:T])(?<!days )(?<!day, )(?<!days, )(?!0?0:00:00\b)(?=\d\d){_TIME}(?![\d:])",
-            "<time>",
-        ),
-        (
-            r"(?<=datetime\.datetime\()\d+(?:, \d+){5,6}",
-            lambda found: "{}-{:0>2}-{:0>2}T{:0>2}:{:0>2}:{:0>2}".format(*found[0].split(", ")),
-        ),
-        # How NumPy 1 and 2 spell scalars.
-        (r"\bnp\.(?:u?int\d+|float\d+|str_|bytes_)\(('[^']*'|\"[^\"]*\"|[^()]*)\)", r"\1"),
-        (r"\bnp\.(True|False)_", r"\1"),
-        (r"\bnumpy\.(datetime64|timedelta64)", r"np.\1"),
-        (r"\bnumpy\.bool_", "numpy.bool"),
-        (r"(?<=\]),\s+shape=\([\d, ]+\)", ""),
-        # How pandas 2 and 3 spell the same table.
-        (
-            r"<(?:Arrow)?StringArray\w*>\n(\[[^\]]*\])\nLength: \d+, dtype: \w+",
-            r"array(\1, dtype=object)",
-        ),
-        (r"array\((\[[^\]]*\]),\s+dtype=object\)", r"\1"),
-        (r"\[(?:\s*(?:'[^']*'|nan|None),?)+\]", lambda found: re.sub(r",(?=\s)", "", found[0])),
-        (
-            r"(dtype[:=] ?'?|Categories \(\d+, | )(?:object|str|string)\b(?=['),]| *$| *\n)",
-            r"\1str",
-        ),
-        (r"<StringDtype\([^()]*\)>", "dtype('O')"),
-        (r"\b((?:datetime|timedelta)64|[Mm]8)\[[mun]?s\b", r"\1["),
-        (r"(?<=<class 'pandas)(?:\.\w+)+(?=\.\w+'>)", ""),
-        (r"(?m)^(?:memory usage: [\d.]+\+? \w+|dtypes: .*\(\d+\))$", ""),
-        (r"(?<= )(?:None|NaN)(?= |$|\n)", "NaN"),
-        (
-            r"\{(?:[^{}:']|'[^'\n]*')*\}",
-            lambda found: "{" + ", ".join(sorted(found[0][1:-1].split(", "))) + "}",
-        ),
-    )
-]
+_PLACES = (
+    (r"(?<=at )0x[0-9a-fA-F]{7,16}\b|\b0x[0-9a-fA-F]{9,16}\b", "<address>"),
+    (r"<tmp>[/\\]+(?:tmp\w{8}|pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?)", "<tmp>"),
+)
+_TIMES = (
+    # One with a date is put in ISO form, and compared as a reading.
+    (rf"\b\w{{3}} \w{{3}} [ \d]\d {_TIME} \d{{4}}\b", "<time>"),
+    (rf"\b(\d{{4}}-\d\d-\d\d) (?={_TIME})", r"\1T"),
+    (
+        rf"(?<![\d:T])(?<!days )(?<!day, )(?<!days, )(?!0?0:00:00\b)(?=\d\d){_TIME}(?![\d:])",
+        "<time>",
+    ),
+    (
+        r"(?<=datetime\.datetime\()\d+(?:, \d+){5,6}",
+        lambda found: "{}-{:0>2}-{:0>2}T{:0>2}:{:0>2}:{:0>2}".format(*found[0].split(", ")),
+    ),
+)
+_SPELLINGS = (
+    # How NumPy 1 and 2 spell scalars.
+    (r"\bnp\.(?:u?int\d+|float\d+|str_|bytes_)\(('[^']*'|\"[^\"]*\"|[^()]*)\)", r"\1"),
+    (r"\bnp\.(True|False)_", r"\1"),
+    (r"\bnumpy\.(datetime64|timedelta64)", r"np.\1"),
+    (r"\bnumpy\.bool_", "numpy.bool"),
+    (r"(?<=\]),\s+shape=\([\d, ]+\)", ""),
+    # How pandas 2 and 3 spell the same table.
+    (
+        r"<(?:Arrow)?StringArray\w*>\n(\[[^\]]*\])\nLength: \d+, dtype: \w+",
+        r"array(\1, dtype=object)",
+    ),
+    (r"array\((\[[^\]]*\]),\s+dtype=object\)", r"\1"),
+    (r"\[(?:\s*(?:'[^']*'|nan|None),?)+\]", lambda found: re.sub(r",(?=\s)", "", found[0])),
+    (
+        r"(dtype[:=] ?'?|Categories \(\d+, | )(?:object|str|string)\b(?=['),]| *$| *\n)",
+        r"\1str",
+    ),
+    (r"<StringDtype\([^()]*\)>", "dtype('O')"),
+    (r"\b((?:datetime|timedelta)64|[Mm]8)\[[mun]?s\b", r"\1["),
+    (r"(?<=<class 'pandas)(?:\.\w+)+(?=\.\w+'>)", ""),
+    (r"(?m)^(?:memory usage: [\d.]+\+? \w+|dtypes: .*\(\d+\))$", ""),
+    (r"(?<= )(?:None|NaN)(?= |$|\n)", "NaN"),
+    (
+        r"\{(?:[^{}:']|'[^'\n]*')*\}",
+        lambda found: "{" + ", ".join(sorted(found[0][1:-1].split(", "))) + "}",
+    ),
+)
+# By whether times are set aside. A stored digest depends on the order.
+_RULES: dict[bool, Sequence[tuple[str, Any]]] = {
+    True: (*_PLACES, *_TIMES, *_SPELLINGS),
+    False: (*_PLACES, *_SPELLINGS),
+}
 
 
-def stored(evidence: dict[str, Any], ignore: Sequence[re.Pattern[str]]) -> dict[str, Any]:
+class Noise(NamedTuple):
+    """Says what to set aside beyond the usual: the user's patterns, and whether clock times."""
+
+    ignore: Sequence[re.Pattern[str]]
+    times: bool
+
+
+def stored(evidence: dict[str, Any], noise: Noise) -> dict[str, Any]:
     """One result as the file keeps it: as it was printed, less this machine's folders."""
     result = present(evidence)
     for name in _TEXTS:
@@ -80,30 +90,26 @@ def stored(evidence: dict[str, Any], ignore: Sequence[re.Pattern[str]]) -> dict[
             result[name] = _without_folders(result[name])
     long = [name for name in _TEXTS if len(result.get(name, "")) > STORED]
     if long:
-        result["digest"] = digest([_rounded(_settled(result[name], ignore)) for name in long])
+        result["digest"] = digest([_rounded(_settled(result[name], noise), noise) for name in long])
         for name in long:
             result[name] = f"{result[name][:_ENDS]}\n[...]\n{result[name][-_ENDS:]}"
     return result
 
 
-def same(
-    recorded: list[dict[str, Any]], now: list[dict[str, Any]], ignore: Sequence[re.Pattern[str]]
-) -> bool:
+def same(recorded: list[dict[str, Any]], now: list[dict[str, Any]], noise: Noise) -> bool:
     if recorded == now:
         return True
     return len(recorded) == len(now) and all(
-        _same_result(old, new, ignore) for old, new in zip(recorded, now, strict=True)
+        _same_result(old, new, noise) for old, new in zip(recorded, now, strict=True)
     )
 
 
-def _same_result(
-    old: dict[str, Any], new: dict[str, Any], ignore: Sequence[re.Pattern[str]]
-) -> bool:
+def _same_result(old: dict[str, Any], new: dict[str, Any], noise: Noise) -> bool:
     if any(old.get(name) != new.get(name) for name in ("error", "digest")):
         return False
     return all(
         ("digest" in old and _is_excerpt(old.get(name, "")))
-        or _same_text(_settled(old.get(name, ""), ignore), _settled(new.get(name, ""), ignore))
+        or same_text(_settled(old.get(name, ""), noise), _settled(new.get(name, ""), noise), noise)
         for name in _TEXTS
     )
 
@@ -133,21 +139,32 @@ def _without_folders(text: str) -> str:
     return text
 
 
-def _settled(text: str, ignore: Sequence[re.Pattern[str]]) -> str:
-    for pattern in ignore:
+def _settled(text: str, noise: Noise) -> str:
+    return " ".join(_without_noise(text, noise).split())  # columns are padded to what was there
+
+
+def compared_lines(text: str, noise: Noise) -> list[str]:
+    """Return the lines of a result as they are compared."""
+    return [" ".join(line.split()) for line in _without_noise(text, noise).split("\n")]
+
+
+def _without_noise(text: str, noise: Noise) -> str:
+    for pattern in noise.ignore:
         text = pattern.sub("", text)
-    for pattern, replacement in _NOISE:
-        text = pattern.sub(replacement, text)
-    return " ".join(text.split())  # columns are padded to whatever was set aside
+    for rule, replacement in _RULES[noise.times]:
+        text = re.sub(rule, replacement, text)
+    return text
 
 
-def _same_text(old: str, new: str) -> bool:
+def same_text(old: str, new: str, noise: Noise) -> bool:
+    """Whether two texts without noise agree, but for the last digits of floats and the clock."""
     ours, theirs = _READING.split(old), _READING.split(new)
-    return ours[::2] == theirs[::2] and all(map(_same_reading, ours[1::2], theirs[1::2]))
+    readings = zip(ours[1::2], theirs[1::2], strict=False)
+    return ours[::2] == theirs[::2] and all(_same_reading(*pair, noise) for pair in readings)
 
 
-def _same_reading(old: str, new: str) -> bool:
-    if old == new or (_is_now(new) and _seconds(old) is not None):
+def _same_reading(old: str, new: str, noise: Noise) -> bool:
+    if old == new or (noise.times and _is_now(new) and _seconds(old) is not None):
         return True
     if "T" in old + new:
         return False
@@ -177,12 +194,14 @@ def _digits(number: str) -> int:
     return len(number.partition("e")[0].replace(".", "").lstrip("-0"))
 
 
-def _rounded(text: str) -> str:
+def _rounded(text: str, noise: Noise) -> str:
     """A digest cannot be compared with a tolerance, so noisy digits go before it is taken."""
 
     def shorten(found: re.Match[str]) -> str:
-        if "T" in found[0] or _is_now(found[0]):
+        if noise.times and ("T" in found[0] or _is_now(found[0])):
             return "<time>"
+        if "T" in found[0]:
+            return found[0]
         number = float(found[0])
         return repr(float(f"{number:.8g}") if _digits(found[0]) >= _FULL_PRECISION else number)
 

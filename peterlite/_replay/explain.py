@@ -5,11 +5,15 @@ from __future__ import annotations
 import difflib
 import heapq
 import json
+import operator
+from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._system.person import printable
 from .._system.secrets import redact
+from .drift import Noise, compared_lines, same_text
 from .format import Contents, Entry
 from .index import Index
 from .lookup import Lookup
@@ -18,7 +22,15 @@ HOW_TO_RECORD = (
     "To record it, run with a model and replay='auto': PETERLITE_REPLAY=auto, --replay auto "
     "for a script, or --peter-replay=auto under pytest."
 )
-_DIFF_LINES, _WIDTH, _COMPARED = 16, 160, 2000
+_PLACES, _LINES, _WIDTH = 5, 3, 160  # of a difference: places, lines at each, and characters
+_NAMED, _COMPARED = 5, 2000
+
+
+class _Line(NamedTuple):
+    """Holds a line as it is compared, and as it is shown."""
+
+    key: str
+    shown: str
 
 
 def miss(path: Path, contents: Contents, index: Index, lookup: Lookup) -> str:
@@ -35,7 +47,8 @@ def miss(path: Path, contents: Contents, index: Index, lookup: Lookup) -> str:
     elif nearest := _nearest(index.entries, lookup):
         lines.append(f"The nearest recorded conversation is at line {nearest.line}:")
         now = _ask_lines(lookup.ask, lookup.trail.named_model or nearest.model)
-        lines += _diff(_ask_lines(nearest.ask or {}, nearest.model), now)
+        then = _ask_lines(nearest.ask or {}, nearest.model)
+        lines += _diff([_Line(one, one) for one in then], [_Line(one, one) for one in now])
     else:
         lines.append("It holds no conversations.")
     if contents.torn:
@@ -48,14 +61,15 @@ def drift(path: Path, entry: Entry, lookup: Lookup) -> str:
     lines = [f"The recording of {prompt} ({path}, line {entry.line}) has drifted."]
     if changed := lookup.changed_data(entry):
         lines.append(f"The data differs in: {', '.join(changed)}.")
-        lines += _diff(
-            [f"{name}: {entry.data[name]}" for name in changed],
-            [f"{name}: {lookup.fingerprint(name)}" for name in changed],
-        )
+    if reads := [f"{name} {how}" for name, how in lookup.changed_reads(entry).items()]:
+        more = f", and {len(reads) - _NAMED} more" if len(reads) > _NAMED else ""
+        lines.append(f"What was read or shown differs: {', '.join(reads[:_NAMED])}{more}.")
     if not lookup.same_results(entry):
         lines.append(f"The result of step {lookup.trail.steps} differs:")
-        recorded = entry.fields.get("results", [])
-        lines += _diff(_result_lines(recorded), _result_lines(lookup.results))
+        noise = lookup.noise(entry)
+        sides = (entry.fields.get("results", []), lookup.results(noise))
+        recorded, now = (_result_lines(results, noise) for results in sides)
+        lines += _diff(recorded, now, lambda old, new: same_text(old, new, noise))
     if not lookup.same_history(entry):
         lines.append("It was recorded after a different earlier answer in this conversation.")
     return printable("\n".join(lines))
@@ -76,8 +90,18 @@ def _ask_lines(ask: dict[str, Any], model: str) -> list[str]:
     return _flattened({**ask, "model": model}, "")
 
 
-def _result_lines(results: list[dict[str, Any]]) -> list[str]:
-    return [line for result in results for line in _flattened(result, "")]
+def _result_lines(results: list[dict[str, Any]], noise: Noise) -> list[_Line]:
+    lines = []
+    for name, text in (field for result in results for field in result.items()):
+        printed, compared = str(text).split("\n"), compared_lines(str(text), noise)
+        if len(printed) != len(compared):
+            printed = compared
+        for shown, key in zip(printed, compared, strict=True):
+            if key:  # in a long line, noise would draw the eye away from what counted
+                lines.append(
+                    _Line(f"{name}: {key}", f"{name}: {key if len(shown) > _WIDTH else shown}")
+                )
+    return lines
 
 
 def _flattened(value: Any, where: str) -> list[str]:
@@ -89,17 +113,34 @@ def _flattened(value: Any, where: str) -> list[str]:
     return [f"{where[1:]}: {line}" for line in text.split("\n")] if where else []
 
 
-def _diff(recorded: list[str], now: list[str]) -> list[str]:
-    lines = list(difflib.unified_diff(recorded, now, lineterm="", n=1))[2:]
-    lines = [line for line in lines if not line.startswith("@@")]
-    changed = [[line[1:] for line in lines if line[0] == sign][:1] for sign in "-+"]
+def _diff(
+    recorded: list[_Line], now: list[_Line], is_same: Callable[[str, str], bool] = operator.eq
+) -> list[str]:
+    """Show the start of each place where they differ, so that a long one hides no other."""
+    matcher = difflib.SequenceMatcher(None, [one.key for one in recorded], [one.key for one in now])
+    places = []
+    for change, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        old, new = recorded[old_start:old_end], now[new_start:new_end]
+        if len(old) == len(new):
+            pairs = [(a, b) for a, b in zip(old, new, strict=True) if not is_same(a.key, b.key)]
+            old, new = [a for a, _ in pairs], [b for _, b in pairs]
+        if change != "equal" and (old or new):
+            places.append(_place([one.shown for one in old], [one.shown for one in new]))
+    more = [f"  ... {len(places) - _PLACES} more places"] if len(places) > _PLACES else []
+    return ["  --- recorded", "  +++ now", *chain.from_iterable(places[:_PLACES]), *more]
+
+
+def _place(old: list[str], new: list[str]) -> list[str]:
     # In long lines, show the part where they first differ.
-    pairs = zip("".join(changed[0]), "".join(changed[1]), strict=False)
-    first = next((n for n, (a, b) in enumerate(pairs) if a != b), len(min(map("".join, changed))))
+    pairs = list(zip(old[0], new[0], strict=False)) if old and new else []
+    first = next((place for place, (a, b) in enumerate(pairs) if a != b), len(pairs))
     start = first - _WIDTH // 2 if first > _WIDTH - 20 else 0
-    shown = [f"  {line[0]} {_window(line[1:], start)}" for line in lines[:_DIFF_LINES]]
-    more = [f"  ... {len(lines) - _DIFF_LINES} more lines"] if len(lines) > _DIFF_LINES else []
-    return ["  --- recorded", "  +++ now", *shown, *more]
+    shown = []
+    for sign, lines in (("-", old), ("+", new)):
+        shown += [f"  {sign} {_window(line, start)}" for line in lines[:_LINES]]
+        if len(lines) > _LINES:
+            shown.append(f"  {sign} ... {len(lines) - _LINES} more lines")
+    return shown
 
 
 def _window(line: str, start: int) -> str:

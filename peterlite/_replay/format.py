@@ -33,6 +33,9 @@ _EXCHANGE = {
     "results": [{"printed": str, "value": str, "error": str, "digest": str}],
     "reply": _REPLY,
     "data": dict,
+    "read": dict,
+    "wrote": [str],
+    "clock": bool,
     "model": str,
     "usage": dict.fromkeys(_USAGE, (int, float)),
     "recorded": str,
@@ -55,6 +58,7 @@ class Entry:
         self.after: str | None = fields.get("after")
         self.ask: dict[str, Any] | None = fields.get("ask")
         self.data: dict[str, str] = fields.get("data", {})
+        self.read: dict[str, str] = fields.get("read", {})
         self.model: str = fields.get("model", "")
 
     def encode(self) -> bytes:
@@ -101,6 +105,11 @@ def reply_fields(reply: Reply) -> dict[str, Any]:
 def usage_fields(usage: Usage) -> dict[str, Any]:
     counts = present({name: getattr(usage, name) for name in _USAGE})
     return counts if usage.cost is None else {**counts, "cost": usage.cost}
+
+
+def method_of(fingerprint: str) -> str:
+    """Return the method that a stored hash names. A word such as `missing` names none."""
+    return fingerprint.rpartition(":")[0]
 
 
 def present(fields: dict[str, Any]) -> dict[str, Any]:
@@ -237,8 +246,9 @@ def _problem(fields: dict[str, Any]) -> str | None:
         return problem
     if fields["reply"].get("stop", "end") not in STOPS:
         return "reply.stop is not one of " + ", ".join(STOPS)
-    if not all(isinstance(value, str) for value in fields.get("data", {}).values()):
-        return "data has the wrong type"
+    for name in ("data", "read"):
+        if not all(isinstance(value, str) for value in fields.get(name, {}).values()):
+            return f"{name} has the wrong type"
     lacking = [_lacking(c, "id", "name", "arguments") for c in fields["reply"].get("calls", ())]
     lacking.append(
         _lacking(fields["ask"], "prompt") if "ask" in fields else _lacking(fields, "after")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._system.secrets import redact_record
-from .format import Entry, digest
+from .format import Entry, digest, method_of
 
 Key = tuple[str, ...]
 
@@ -25,13 +25,14 @@ class Index:
     def __init__(self, entries: list[Entry]) -> None:
         self.entries = entries
         self.noted = {entry.after for entry in entries if "kind" in entry.fields}
+        self._writers = [entry for entry in entries if "wrote" in entry.fields]
         self.used: set[Entry] = set()
         self._borrowed: set[Entry] = set()
         self._lock = threading.Lock()
         self._by_key: dict[Key, list[Entry]] = {}
-        # key, then the names of the data, then their fingerprints: thousands of conversations
+        # key, then the data's names and methods, then their fingerprints: many conversations
         # that differ only in data are told apart without a scan.
-        self._unused: dict[Key, dict[Key, dict[Key, list[Entry]]]] = {}
+        self._unused: dict[Key, dict[tuple[tuple[str, str], ...], dict[Key, list[Entry]]]] = {}
         for entry in entries:
             fields = entry.fields
             if "kind" in fields:
@@ -39,21 +40,27 @@ class Index:
             else:
                 key = key_of(entry.ask and redact_record(entry.ask), entry.after)
             self._by_key.setdefault(key, []).append(entry)
-            by_data = self._unused.setdefault(key, {}).setdefault(tuple(entry.data), {})
+            names = tuple((name, method_of(found)) for name, found in entry.data.items())
+            by_data = self._unused.setdefault(key, {}).setdefault(names, {})
             by_data.setdefault(tuple(entry.data.values()), []).append(entry)
 
     def under(self, key: Key) -> list[Entry]:
         return self._by_key.get(key, [])
 
+    def written_from(self, entry: Entry) -> list[str]:
+        """Name the files that the recording wrote in this entry's step and after it."""
+        later = (other for other in self._writers if other.line >= entry.line)
+        return [name for other in later for name in other.fields["wrote"]]
+
     def claim(
         self,
         key: Key,
-        fingerprint: Callable[[str], str] = str,
+        fingerprint: Callable[[str, str], str] = lambda name, method: "",
         fits: Callable[[Entry], bool] = bool,
     ) -> Entry | None:
         """The earliest unused entry that fits and whose data is as it is now."""
         queues = [  # fingerprints can be slow, so they are taken outside the lock
-            by_data.get(tuple(map(fingerprint, names)), [])
+            by_data.get(tuple(fingerprint(name, method) for name, method in names), [])
             for names, by_data in self._unused.get(key, {}).items()
         ]
         with self._lock:

@@ -158,6 +158,8 @@ def _pickled_parts(obj: Any) -> Parts:
         yield rebuild.__self__
     yield from item_parts(items or ())
     yield from item_parts(pairs or ())
+    if hasattr(type(obj), "__array__"):  # its state may say only where its values are
+        yield importlib.import_module("numpy").asarray(obj)
 
 
 def _exposed_parts(obj: Any) -> Parts:

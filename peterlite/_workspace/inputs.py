@@ -13,7 +13,7 @@ from .._core.messages import Reply
 from .changes import is_hidden
 from .libraries import is_peterlites, structure
 from .reach import reached
-from .reads import MISSING, Reads, quoted_texts
+from .reads import MISSING, Reads
 from .undo.exposure import words
 
 AGENTS_OWN = "as the agent left it"
@@ -59,13 +59,17 @@ class Inputs:
         names = list(dict.fromkeys([*attached, *fresh]))
         self._counted.update(names)
         paths = [value for value in map(self._workspace.get, names) if type(value) is str]
-        self.reads.note_names([*paths, *quoted_texts("\n".join(codes))])
+        self.reads.note_names(paths)
+        self.reads.note_code("\n".join(codes))
         described = [_DESCRIPTION + name for name in attached if self._description(name)]
         shapes = [_SHAPE + name for name in self._shapes_used(reply, first_step)]
         return [*names, *described, *shapes]
 
-    def fingerprint(self, name: str, method: str = "1") -> str:
-        """Hash one of the `names`. Warn if a part of it cannot be read."""
+    def fingerprint(self, name: str, method: str = "") -> str:
+        """Hash one of the `names`, by the current method unless one is given.
+
+        Warn if a part of it cannot be read.
+        """
         from .fingerprint import METHOD, try_fingerprint, warn_unread
 
         variable = name.removeprefix(_DESCRIPTION).removeprefix(_SHAPE)
@@ -89,6 +93,11 @@ class Inputs:
         """Take note of one action of running agent code, as `_system/audit.py` reports it."""
         if self.is_watching:
             self.reads.observe(kind, target)
+
+    def note_picture(self, kind: str, picture: object, *, is_sent: bool = True) -> None:
+        """Take note of a figure or an image, and whether the model is sent it."""
+        if self.is_watching:
+            self.reads.note_picture(kind, picture, is_sent=is_sent)
 
     def note_changes(self, changes: dict[str, list[str]]) -> None:
         """Note the variables that a step has changed, which are then no longer inputs."""

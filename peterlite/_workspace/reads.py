@@ -12,7 +12,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -22,9 +22,11 @@ MISSING = "missing"
 _LIST = "list "
 _PLACES = ("./", "../", "~/")
 _SYSTEM = ("/bin/", "/dev/", "/proc/", "/sys/", "/usr/bin/", "/usr/local/bin/")
-_NOT_LISTED = ("__pycache__", "cassettes")
+_NOT_DATA = (".git", ".peterlite", "__pycache__", "cassettes")  # folders
 _TAIL = 4096  # bytes, by which a file that was added to is told from one that was replaced
 _LONGEST_PATH = 1000
+# seaborn resamples or jitters in these, with a generator that no seed of the user's reaches.
+_RANDOM_PLOTS = re.compile(r"\b(?:bar|cat|line|lm|point|reg|rel|strip)plot\(")
 
 
 class Reads:
@@ -51,6 +53,7 @@ class Reads:
         self._reported_writes: set[str] = set()
         self._is_moving_input = False
         self._pictures = 0
+        self._draws_at_random = False
 
     def observe(self, kind: str, target: Any) -> None:
         """Note an action that is about to happen, as `_system/audit.py` reports it."""
@@ -68,12 +71,17 @@ class Reads:
             elif kind == "scratch":
                 self._scratch.append(target)
             elif kind == "sql":
-                self.note_names(quoted_texts(target), patterns=True)
+                self.note_names(_quoted_texts(target), patterns=True)
             elif kind == "process":
                 command, folder = target
                 line = command if isinstance(command, str) else "\n".join(command)
-                words = [*quoted_texts(line), *re.split(r"[\s<>|;=]", line)]
+                words = [*_quoted_texts(line), *re.split(r"[\s<>|;=]", line)]
                 self.note_names(words, folder, patterns=True)
+
+    def note_code(self, code: str) -> None:
+        """Note the files that code names, before it runs."""
+        self.note_names(_quoted_texts(code))
+        self._draws_at_random |= bool(_RANDOM_PLOTS.search(code))
 
     def note_names(self, texts: Iterable[str], folder: str = "", *, patterns: bool = False) -> None:
         """Note the files that these texts name, which native code may read unseen.
@@ -97,7 +105,7 @@ class Reads:
         from .fingerprint import try_fingerprint
 
         self._pictures += 1
-        hashes = self._hashes if is_sent else self._own_hashes
+        hashes = self._hashes if is_sent and not self._draws_at_random else self._own_hashes
         hashes[f"{kind} {self._pictures}"] = try_fingerprint(picture)[0]
 
     def disregard(self, path: str) -> None:
@@ -133,7 +141,7 @@ class Reads:
         self._reported_writes.update(written)
         return read, sorted(self._name(path) for path in written if not self._is_scratch(path))
 
-    def changes(self, recorded: Mapping[str, str], outputs: Iterable[str]) -> dict[str, str]:
+    def changes(self, recorded: Mapping[str, str], outputs: Sequence[str]) -> dict[str, str]:
         """Say, by name, how this step's reads differ from the recorded ones.
 
         `outputs` are the files that the recording goes on to write. An earlier run may have left
@@ -181,9 +189,11 @@ class Reads:
         name = self._name(path)
         if name in self._hashes or path in self._disregarded or not os.path.isfile(path):
             return
+        if not _is_data(name) or self._is_scratch(path):
+            return
         scene = Scene(self._base, os.path.expanduser("~"), self._base)
         # Each machine has secrets of its own, and a hash would help to guess them.
-        if file_effect("read", path, scene).category == "secret" or self._is_scratch(path):
+        if file_effect("read", path, scene).category == "secret":
             return
         if not self._is_own(path):
             self._hashes[name] = _hash_file(path)
@@ -215,7 +225,7 @@ class Reads:
     def _members(self, name: str) -> set[str]:
         pattern = os.path.expanduser(name.removeprefix(_LIST))
         found = glob.glob(pattern, root_dir=self._base, recursive=True)
-        kept = (path for path in found if set(PurePath(path).parts).isdisjoint(_NOT_LISTED))
+        kept = (path for path in found if _is_data(path))
         return set(map(self._path, kept))
 
     def _hash_listing(self, name: str, members: set[str]) -> str:
@@ -223,7 +233,7 @@ class Reads:
         names = sorted(path[len(folder) :].replace(os.sep, "/") for path in members - self._made)
         return _short(hashlib.sha256(ascii(names).encode()).digest())
 
-    def _differs_by_outputs(self, name: str, then: str, outputs: Iterable[str]) -> bool:
+    def _differs_by_outputs(self, name: str, then: str, outputs: Sequence[str]) -> bool:
         if not name.startswith(_LIST):
             return False
         members = self._listings[name] if name in self._listings else self._members(name)
@@ -257,7 +267,7 @@ class Reads:
         return os.path.normpath(os.path.join(self._base, os.path.expanduser(name)))
 
 
-def quoted_texts(code: str) -> list[str]:
+def _quoted_texts(code: str) -> list[str]:
     """Cut code or SQL at its quotation marks. Every string in it is among the pieces."""
     return re.split(r"""['"\n]""", code)
 
@@ -267,6 +277,10 @@ def _working_folder() -> str:
         return os.path.realpath(os.getcwd())
     except OSError:  # it has been deleted
         return os.sep
+
+
+def _is_data(relative_path: str) -> bool:
+    return set(PurePath(relative_path).parts).isdisjoint(_NOT_DATA)
 
 
 def _is_globbing() -> bool:

@@ -1,7 +1,6 @@
 """A replay never hides a change, and is not upset by what changes on every run."""
 
 import os
-import re
 from datetime import datetime
 from pathlib import Path
 
@@ -75,17 +74,17 @@ def test_the_agents_own_results_drift_only_if_someone_changes_them():
         converse(None, meddle=True)
 
 
-STEPS = [py("log.append(1)"), py("print('total', open('n.txt').read())"), "It is 10."]
+STEPS = [py("log.append(1)"), py("import os; print('total', os.total)"), "It is 10."]
 
 
 @pytest.fixture
-def changed_file():
-    Path("n.txt").write_text("10")
+def changed_result(monkeypatch):
+    monkeypatch.setattr(os, "total", 10, raising=False)  # a module's variables are not hashed
     run(replies=STEPS, workspace={"log": []})
-    Path("n.txt").write_text("11")
+    os.total = 11
 
 
-@pytest.mark.usefixtures("changed_file")
+@pytest.mark.usefixtures("changed_result")
 class TestADifferentResult:
     def test_replay_raises_with_a_diff(self):
         with pytest.raises(DriftError, match=r"- printed: total 10\n  \+ printed: total 11"):
@@ -105,9 +104,9 @@ class TestADifferentResult:
         assert run(workspace={"log": []}).text == "It is 11."
         assert len(entries("c.jsonl")) == 3
 
-    def test_another_exception_type(self):
-        os.remove("n.txt")
-        with pytest.raises(DriftError, match="error: FileNotFoundError"):
+    def test_another_exception_type(self, monkeypatch):
+        monkeypatch.delattr(os, "total")
+        with pytest.raises(DriftError, match="error: AttributeError"):
             run(workspace={"log": []})
 
 
@@ -150,10 +149,9 @@ def test_another_folder_and_another_moment(tmp_path, monkeypatch):
     assert run().replayed
 
 
-def same(old, new, ignore=()):
-    patterns = [re.compile(pattern) for pattern in ignore]
-    stored = ([drift.stored({"printed": text}, patterns)] for text in (old, new))
-    return drift.same(*stored, patterns)
+def same(old, new):
+    noise = drift.Noise([], times=True)
+    return drift.same(*([drift.stored({"printed": text}, noise)] for text in (old, new)), noise)
 
 
 LONG = "".join(f"row {n}\n" for n in range(5000))
