@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from .._analysis.names import names_read
+from .._core import extensions
 from .._core.messages import Reply
 from .changes import is_hidden
 from .libraries import is_peterlites, structure
@@ -31,6 +32,7 @@ class Inputs:
         self.reads = Reads()
         self.always_watch = self._is_recorded = False
         self._workspace = workspace
+        self._specs: Sequence[extensions.Spec] = ()
         self._attached: list[str] = []
         self._counted: set[str] = set()
         self._changed: set[str] = set()
@@ -41,8 +43,9 @@ class Inputs:
         """Whether anyone will ask what the code read."""
         return self._is_recorded or self.always_watch
 
-    def begin(self, attached: Iterable[str]) -> None:
-        """Start a prompt, to which the objects of these names are attached."""
+    def begin(self, attached: Iterable[str], specs: Sequence[extensions.Spec] = ()) -> None:
+        """Start a prompt, with the names of its attached objects and with its own extensions."""
+        self._specs = specs
         self._attached, self._counted, self._changed = list(attached), set(), set()
         self._is_recorded = False
         objects = map(self._workspace.get, self._attached)
@@ -137,7 +140,8 @@ class Inputs:
         """Return what a describer of the user's own tells the model about an attached object."""
         from .describe import custom_description
 
-        with contextlib.suppress(Exception):  # the model is told that describing it failed
+        # If it fails, the model is told only that.
+        with contextlib.suppress(Exception), extensions.using(self._specs):
             return custom_description(self._workspace[name])
         return None
 

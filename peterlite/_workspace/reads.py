@@ -19,6 +19,7 @@ from typing import Any
 from .._analysis.paths import Scene, file_effect, inside
 
 MISSING = "missing"
+ACTIONS = ("read", "list", "glob", "move", "write", "scratch", "sql", "process")  # that it heeds
 _LIST = "list "
 _PLACES = ("./", "../", "~/")
 _SYSTEM = ("/bin/", "/dev/", "/proc/", "/sys/", "/usr/bin/", "/usr/local/bin/")
