@@ -50,6 +50,7 @@ class Gate:
         self.workspace, self.meter, self.veil = turn.workspace, turn.meter, turn.veil
         self.outputs, self.peter = conversation.outputs, conversation.peter._plain
         self.takes_images = not self.veil and bool(getattr(turn.model, "takes_images", False))
+        self.inputs = conversation.inputs
         self.images: list[Image] = []
         self.remarks: list[str] = []
         self.guard: Guard | None = None  # while agent code runs
@@ -79,7 +80,9 @@ class Gate:
             if guard:
                 guard.admit(judged.attempt, judged.verdict, judged.call.arguments)
             self._helpers_level = max(self._helpers_level, judged.risk.level)
-            with self._kept(judged, invoking.cover(self.turn, judged), self._keep_file):
+            # A recorded tool does not run on replay, so what it reads cannot be checked.
+            observer = self._keep_file if tool.recorded else self._observe_tool
+            with self._kept(judged, invoking.cover(self.turn, judged), observer):
                 if not tool.recorded:
                     return self._did(judged, tool.function(**judged.arguments))
                 note = invoking.recorded(self.turn, self, judged, as_json=True)
@@ -146,8 +149,9 @@ class Gate:
                 else self._did(judged, Outcome(text, {"value": text}))
             )
         is_known = judged.tool in BUILT_IN.values() and not judged.risk.level
+        is_watched = not is_known or (call.name == "read" and self.inputs.is_watching)
         reach = invoking.cover(turn, judged)
-        with self._kept(judged, reach, None if is_known else self._keep_file):
+        with self._kept(judged, reach, self._observe_tool if is_watched else None):
             return self._did(judged, invoking.run(turn, judged))
 
     def _did(self, judged: Judged, result: T) -> T:
@@ -223,9 +227,15 @@ class Gate:
         if self.guard and self.is_live():
             if kind not in audit.HARMLESS:
                 self.guard.observe(kind, target)
-            if not is_housekeeping(kind, target, self.scene.home):
-                self.turn.conversation.inputs.observe(kind, target)
-            self._keep_file(kind, target)
+            self._observe_tool(kind, target)
+
+    def _observe_tool(self, kind: str, target: Any) -> None:
+        self._note_input(kind, target)
+        self._keep_file(kind, target)
+
+    def _note_input(self, kind: str, target: Any) -> None:
+        if self.inputs.is_watching and not is_housekeeping(kind, target, self.scene.home):
+            self.inputs.observe(kind, target)
 
     def _keep_file(self, kind: str, target: Any) -> None:
         if kind in audit.CHANGES and not self.turn.is_over:

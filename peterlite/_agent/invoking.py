@@ -74,6 +74,8 @@ def run(turn: Turn, judged: Judged, *, as_json: bool = False) -> Outcome:
         outcome.evidence |= {"code": error.code} if isinstance(error, RefusedError) else {}
         return outcome
     if isinstance(result, Image):
+        if not judged.tool.recorded:
+            turn.conversation.inputs.note_picture("image", result)
         return Outcome("(an image)", {}, images=() if turn.veil else (result,))
     if isinstance(result, Outcome) and not as_json:
         return result

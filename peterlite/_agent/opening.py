@@ -100,7 +100,7 @@ class Opening:
             objects=list(self.attached),
         )
         conversation.add(self._message)
-        conversation.inputs.begin(self.attached)
+        conversation.inputs.begin(self.attached, options.extensions)
         ask = {
             "prompt": self._prompt,
             "objects": {name: self._structure(name, obj) for name, obj in self.attached.items()},

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .._core.risk import Effect
     from .._core.tools import Tool
     from .._permissions.guard import Guard
+    from .._workspace.inputs import Inputs
     from .._workspace.output import Outputs
     from .._workspace.privacy import Veil
 
@@ -23,6 +24,7 @@ class Site(Protocol):
     workspace: dict[str, Any]
     scene: Scene
     meter: Meter  # its `cancel` and `deadline` bound the tool
+    inputs: Inputs  # what a recording must check
     outputs: Outputs
     veil: Veil | None  # set under context="schema": no value may reach the model
     takes_images: bool

@@ -149,7 +149,7 @@ def slowly(request):
     time.sleep(0.2)
     return {py(code)} if len(request.messages) == 1 else "ok"
 heard = lambda event: print(event.type)
-peter("Go.", model=FakeModel(slowly), mode="yolo", background=True, on_event=heard)
+peter("Go.", model=FakeModel(slowly), mode="auto", background=True, on_event=heard)
 peter("Go.", model=FakeModel(slowly), background=True)
 """
     done = python("-c", script)

@@ -10,7 +10,7 @@ TAGGED = f"<tool_call>\n{CALL}\n</tool_call>"
 XML = "<function=python>\n<parameter=code>\nxs.append(1)\n</parameter>\n{}</function>"
 
 
-def run(server, *replies, prompt="Go."):
+def run(server, *replies, prompt="Add 1."):
     server.script, xs = list(replies), []
     return peter(prompt, xs, model=server.model(), mode="auto"), xs
 

@@ -152,7 +152,7 @@ class _AtHome:
     def names(self, reply: Reply, first_step: bool) -> Iterable[str]:
         return self._inputs.names(reply, first_step)
 
-    def fingerprint(self, name: str, method: str = "1") -> str:
+    def fingerprint(self, name: str, method: str) -> str:
         return self._crew.call(lambda: self._inputs.fingerprint(name, method))
 
 

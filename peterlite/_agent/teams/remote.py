@@ -209,6 +209,8 @@ class RemoteMember(Member):
         gate: Any = gated.current()
         if what == "file":
             return gate._keep_file(*details)
+        if what == "input":
+            return self.conversation.inputs.observe(*details)
         if what == "question":
             return gate._ask_midway(*details)
         if what == "call":

@@ -24,11 +24,13 @@ from ..._core.messages import ToolCall
 from ..._core.risk import effects_of
 from ..._permissions.approval import Allow, Deny
 from ..._permissions.assess import scene
+from ..._permissions.harmless import is_housekeeping
 from ..._permissions.law import Verdict
 from ..._permissions.rules import Attempt
 from ..._system import audit
 from ..._tools import gated
 from ..._tools.python import PYTHON
+from ..._workspace import reads
 from ..._workspace.trace import Trace, Tracer
 from ..._workspace.undo import Checkpoint
 from ..._workspace.undo.exposure import exposed
@@ -181,7 +183,7 @@ class _Gate(Gate):
         judged = Judged(tool, call, call.arguments, risk, attempt, self.turn.law.judge(attempt))
         if tool is PYTHON:
             return self._run_code(judged, self._order["stood"])
-        with self._kept(judged, None, self._keep_file):
+        with self._kept(judged, None, self._observe_tool):
             return invoking.run(self.turn, judged)
 
     def for_undo(self) -> Order:
@@ -205,6 +207,11 @@ class _Gate(Gate):
                 stack.enter_context(self._checkpoint().step(None, judged.risk))
             with audit.watching(observer):
                 yield
+
+    def _note_input(self, kind: str, target: Any) -> None:
+        is_wanted = self._order["cassette"] and kind in reads.ACTIONS
+        if self._ask and is_wanted and not is_housekeeping(kind, target, self.scene.home):
+            self._ask("input", kind, target)
 
     def _keep_file(self, kind: str, target: Any) -> None:
         if kind in audit.CHANGES and self._ask and not self._saved:

@@ -9,7 +9,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from ..._analysis.paths import Scene, file_effect
+from ..._analysis.paths import COMPUTED_DELETE, Scene, file_effect
+from ..._analysis.targets import ANY_TARGET
 from ..._core.depth import is_too_deep
 from ..._core.errors import UsageError, expect
 from ..._core.risk import Effect, effects_of
@@ -73,7 +74,9 @@ def _foreseen(code: Mapping[str, str], objects: dict[str, Any], scene: Scene) ->
         yield Effect(3, "process", "runs app.py in a process of its own")
     for source in code.values():
         for effect in effects_of(classify(source, dict(objects), scene)):
-            if effect.category != "object_write":  # the child has copies
+            if effect.text == COMPUTED_DELETE:
+                yield ANY_TARGET["delete"]
+            elif effect.category != "object_write":  # the child has copies
                 is_minor = effect.category in ("unlisted", "session") and not effect.alarm
                 yield effect._replace(level=effect.level * (not is_minor), name="", native=False)
 

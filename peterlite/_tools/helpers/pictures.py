@@ -35,7 +35,7 @@ def sending(site: gated.Site, code: str) -> Iterator[list[str]]:
     """Around a step: its new figures join its result. Gives its helpers' notes."""
     notes: list[str] = []
     is_sketch = bool(site.guard and site.guard.only_sketches)
-    is_wanted = site.takes_images or is_sketch
+    is_wanted = site.takes_images or is_sketch or site.inputs.is_watching
     figures = _new_figures(site, code, is_sketch) if is_wanted else contextlib.nullcontext()
     with Scope(of_step, notes), figures:
         yield notes
@@ -61,8 +61,12 @@ def _new_figures(site: gated.Site, code: str, is_sketch: bool) -> Iterator[None]
         for figure in ours if is_sketch else ():
             sys.modules["matplotlib.pyplot"].close(figure)
     made.extend(() if is_noting else ours)
-    figures = [one for one in made if site.takes_images and (one.axes or one.images or one.texts)]
+    figures = [one for one in made if one.axes or one.images or one.texts]
     made.clear()
+    for figure in figures[-MAX_FIGURES:]:
+        site.inputs.note_picture("figure", figure, is_sent=site.takes_images)
+    if not site.takes_images:
+        return
     if len(figures) > MAX_FIGURES:
         note(f"Only the last {MAX_FIGURES} figures are shown. peter.plot(fig) shows any.")
     for figure in figures[-MAX_FIGURES:]:
@@ -96,18 +100,23 @@ def _note_figures() -> bool:
 
 
 def plot(given: Any) -> Image:
+    site = gated.current()
     if isinstance(given, str | os.PathLike):
         from .calling import on_path, place, through_gate
 
         image = through_gate(_from_file, on_path("read"), "plot", path=place("figure", given))
     elif isinstance(given, Image):
         image = given
+        if site:
+            site.inputs.note_picture("image", image, is_sent=site.takes_images)
     else:
         figure = _figure(given)
+        if site:
+            site.inputs.note_picture("figure", figure, is_sent=site.takes_images)
         image = _drawn(figure, _CLOSE_UP)
         if (made := _made.get()) and figure in made:
             made.remove(figure)
-    if (site := gated.current()) and site.takes_images:
+    if site and site.takes_images:
         site.images.append(image)
         if len(site.images) > 2 * MAX_FIGURES:
             del site.images[0]
