@@ -122,8 +122,7 @@ def _current() -> Cassette | None:
 def _from_environment() -> Cassette | None:
     path, may_write = environment.variables().get("PETERLITE_CASSETTE"), True
     if not path:
-        found = registry.service("script_cassette")()
-        path, may_write = found if isinstance(found, tuple) else (found, True)
+        path, may_write = registry.service("script_cassette")()
     if not path:
         return None
     mode = mode_from_environment()

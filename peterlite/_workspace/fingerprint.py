@@ -19,7 +19,7 @@ _DEEPEST = 100_000  # an object can make up new parts without end
 _END = object()
 
 
-def fingerprint(obj: object, method: str = "1") -> str:
+def fingerprint(obj: object, method: str = METHOD) -> str:
     """Return `method:hash`. Warn if a part of the object cannot be read."""
     found, problem = try_fingerprint(obj, method)
     if problem:

@@ -72,16 +72,16 @@ class Reads:
             elif kind == "scratch":
                 self._scratch.append(target)
             elif kind == "sql":
-                self.note_names(_quoted_texts(target), patterns=True)
+                self.note_names(quoted_texts(target), patterns=True)
             elif kind == "process":
                 command, folder = target
                 line = command if isinstance(command, str) else "\n".join(command)
-                words = [*_quoted_texts(line), *re.split(r"[\s<>|;=]", line)]
+                words = [*quoted_texts(line), *re.split(r"[\s<>|;=]", line)]
                 self.note_names(words, folder, patterns=True)
 
     def note_code(self, code: str) -> None:
         """Note the files that code names, before it runs."""
-        self.note_names(_quoted_texts(code))
+        self.note_names(quoted_texts(code))
         self._draws_at_random |= bool(_RANDOM_PLOTS.search(code))
 
     def note_names(self, texts: Iterable[str], folder: str = "", *, patterns: bool = False) -> None:
@@ -268,7 +268,7 @@ class Reads:
         return os.path.normpath(os.path.join(self._base, os.path.expanduser(name)))
 
 
-def _quoted_texts(code: str) -> list[str]:
+def quoted_texts(code: str) -> list[str]:
     """Cut code or SQL at its quotation marks. Every string in it is among the pieces."""
     return re.split(r"""['"\n]""", code)
 

@@ -1,11 +1,13 @@
 """Any edit changes the hash; a library's way of storing the same content does not."""
 
+import builtins
 import dataclasses
 import datetime
 import decimal
 import enum
 import functools
 import io
+import json
 import re
 import sqlite3
 import threading
@@ -20,9 +22,10 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import kinds, python
 
 from peterlite import PeterWarning
-from peterlite._workspace.fingerprint import fingerprint, glance
+from peterlite._workspace.fingerprint import fingerprint
 
 N = 70_000  # more than one chunk
 
@@ -115,6 +118,18 @@ MAKERS = {
     "class": lambda v: type("Config", (), {"rate": v}),
     "class attribute": lambda v: type("Config", (), {"rate": v})(),
     "field name": lambda v: namedtuple("Point", f"x{v}")(0),
+    "record": lambda v: [{"id": n, "tags": ["a", v if n == 4500 else 0]} for n in range(5000)],
+    "dated record": lambda v: [{"on": datetime.date(2020, 1, v), "sum": decimal.Decimal(1)}],
+    "huge integer": lambda v: [10**5000 + v],
+    "largest integer": lambda v: np.array([2**64 - v], dtype="u8"),
+    "cell border": lambda v: pd.Series(["a" * v, "a" * (3 - v)], dtype=object),
+    "missing text": lambda v: pd.Series(["a", None if v == 1 else ""]),
+    "own cache": lambda v: type("Store", (), {"__init__": lambda s: vars(s).update(_cache=v)})(),
+    "list subclass": lambda v: type("Rows", (list,), {})([v]),
+    "iterator": lambda v: iter([v]),
+    "method": lambda v: [v].index,
+    "threshold": lambda v: eval(f"lambda x: x > {v}"),
+    "operator": lambda v: eval(f"lambda x: x {'+-'[v - 1]} x"),
     "temporary table": lambda v: database(v, "TEMP"),
     "duckdb schema": lambda v: duckdb.connect().execute(
         f"CREATE SCHEMA s; CREATE TABLE s.t AS SELECT {v} AS a"
@@ -125,7 +140,6 @@ MAKERS = {
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 def test_one_edit_changes_it_and_a_rebuild_does_not(make):
     assert fingerprint(make(1)) == fingerprint(make(1)) != fingerprint(make(2))
-    assert glance(make(1)) == glance(make(1))
 
 
 def test_an_unreadable_view_is_reported_and_hides_no_other_table():
@@ -154,6 +168,11 @@ def test_sparse_matrices_and_arrow_tables():
         ([np.float64(1.5), np.int8(1), np.str_("a")], [1.5, 1, "a"]),
         ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
         (threading.Event(), threading.Event()),
+        ([[[1], ...]] * 2, [[[1], ...], [[1], ...]]),
+        (
+            pd.Series(["é\0", None, "b"], dtype=object),
+            pd.Series(["", "é\0", None, "b"], dtype="string[pyarrow]")[1:].reset_index(drop=True),
+        ),
     ],
 )
 def test_the_same_content_stored_differently(one, other):
@@ -162,6 +181,7 @@ def test_the_same_content_stored_differently(one, other):
 
 def test_look_alikes_differ():
     values = [1, 1.0, True, "1", b"1", [1], (1,), {1}, [[1]], ["a;b"], ["a", "b"], [[], 1], None]
+    values += [[(1,), [2]], [[1], (2,)], [(1,)], [{1: 2}], [{"1": 2}], [1.0], [True], ["1"]]
     values += [OrderedDict(a=1, b=2), OrderedDict(b=2, a=1)]
     assert len(set(map(fingerprint, values))) == len(values)
 
@@ -186,11 +206,74 @@ def test_it_agrees_with_equality(one, other):
     assert (fingerprint(one) == fingerprint(other)) == (one == other)
 
 
-def test_method_1_never_changes():
+def test_objects_of_real_libraries_changed_and_unchanged_in_another_process():
+    program = f"import runpy; runpy.run_path({kinds.__file__!r}, run_name='__main__')"
+    there = json.loads(python("-c", program, env={"PYTHONHASHSEED": "7"}).stdout)
+    assert there.keys() == kinds.KINDS.keys()
+    assert len(there) >= 30
+    assert [
+        name for name, build in kinds.KINDS.items() if fingerprint(build(1)) != there[name]
+    ] == []
+    assert [
+        name for name, build in kinds.KINDS.items() if fingerprint(build(2)) == there[name]
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "use"),
+    [
+        ("graph", lambda graph: (list(graph.edges), graph.degree["a"])),
+        ("netcdf_file", lambda data: data.load()),
+        ("regression", lambda fit: (fit.params, fit.rsquared, fit.pvalues)),
+        ("geometries", lambda table: table.sindex),
+        ("forest", lambda model: model.predict([[1.0]])),
+        ("table_labels", lambda table: (table["a"], table.loc[0])),
+        ("figure", lambda axes: axes.figure.savefig(io.BytesIO())),
+    ],
+)
+def test_using_an_object_does_not_change_it(kind, use):
+    if kind not in kinds.KINDS:
+        pytest.skip("its library is not installed")
+    obj = kinds.KINDS[kind](1)
+    before = fingerprint(obj)
+    use(obj)
+    assert fingerprint(obj) == before
+
+
+def test_a_cached_property_is_not_content():
+    class Order(Plain):
+        double = functools.cached_property(lambda self: self._value * 2)
+
+    used = Order(1)
+    assert used.double == 2
+    assert fingerprint(used) == fingerprint(Order(1))
+
+
+def test_what_cannot_be_read_is_reported_and_hides_nothing_beside_it():
+    rows = (number for number in range(3))
+    with pytest.warns(PeterWarning, match="a generator does not show what it holds"):
+        assert fingerprint(Plain([rows, 1])) != fingerprint(Plain([rows, 2]))
+    assert list(rows) == [0, 1, 2]
+
+
+@pytest.mark.skipif(not hasattr(builtins, "frozendict"), reason="it came with Python 3.15")
+def test_a_frozendict():
+    frozen = builtins.frozendict
+    assert fingerprint(frozen(a=1, b=2)) == fingerprint(frozen(b=2, a=1))
+    assert fingerprint(frozen(a=1)) != fingerprint(frozen(a=2))
+
+
+def test_the_methods_never_change():
     """Stored cassettes hold these. A different value needs a new method number."""
     frame = pd.DataFrame({"n": [1, 2], "x": [0.5, None], "s": ["é", None]})
     frame["t"] = pd.to_datetime(["2020-01-01", None])
-    assert fingerprint(frame) == "1:b50b83ac968c1438"
-    assert (
-        fingerprint({"a": [1, 2.5, None, ("b", {True})], "p": Plain(b"x")}) == "1:b1ea03367827f9b3"
-    )
+    mixed = {"a": [1, 2.5, None, ("b", {True})], "p": Plain(b"x")}
+    assert [fingerprint(one, "1") for one in (frame, mixed)] == [
+        "1:b50b83ac968c1438",
+        "1:b1ea03367827f9b3",
+    ]
+    assert [fingerprint(one, "2") for one in (frame, mixed, [{"a": 1.5}])] == [
+        "2:ae11422a1de9b18c",
+        "2:d3902c071614f05d",
+        "2:271462659d10f4dd",
+    ]
