@@ -144,6 +144,17 @@ def note_turns(records: list[Record], block: Block, data: Mapping[str, str]) -> 
     return mark
 
 
+def is_unknown(block: Block, workspace: dict[str, Any]) -> bool:
+    """Whether the block's code reads data of which its header has no hash."""
+    if "code" in block.fields:
+        return block.fields.get("data") == UNKNOWN
+    # The first release hashed only the files whose whole names it could tell from the code.
+    effects = effects_of(risk("\n".join(block.body), workspace))
+    paths = [effect.path for effect in effects if effect.category == "read" and effect.path]
+    is_open_ended = any("?" in path or "*" in path or os.path.isdir(path) for path in paths)
+    return is_open_ended or block.fields.get("data") == UNKNOWN
+
+
 def is_file(name: str) -> bool:
     """Whether the name is a file's or a listing's, and not a variable's."""
     return not (name.startswith("^") or name.isidentifier())

@@ -125,7 +125,10 @@ class CopyFinder:
             keywords = [(k.value, _keyword_role(k.arg)) for k in node.keywords]
             return [(node.func, OPERAND), *((arg, given) for arg in node.args), *keywords]
         if isinstance(node, ast.Subscript):
-            return [(node.value, OPERAND), (node.slice, self._index_role(node))]
+            axes = node.slice.elts if isinstance(node.slice, ast.Tuple) else []
+            rows, *columns = axes or [node.slice]
+            names = [(column, NAME) for column in columns]
+            return [(node.value, OPERAND), (rows, self._index_role(node)), *names]
         if isinstance(node, ast.FormattedValue):
             return [(node.value, OPERAND)]
         holds_items = isinstance(node, ast.List | ast.Tuple | ast.Set | ast.Dict | ast.JoinedStr)

@@ -22,7 +22,6 @@ from .._core.messages import Reply
 from .._core.schema import Mismatch
 from .._system.secrets import redact
 from .._tools.python import Step, output_digest
-from .._workspace.reads import quoted_texts
 from . import basis, hook, refreshing
 from .basis import DataNow, Seen
 from .block import KEPT_SESSION, RESERVED, TURN, Block, read_label, turned_off
@@ -56,6 +55,7 @@ class Replay:
         self._earlier = session._conversation.history.head
         self._is_changed = False
         self._data = basis.from_field(found.block.fields.get("data", ""))
+        self._is_data_unknown = basis.is_unknown(found.block, session.workspace)
         self._present: dict[str, str] = {}  # the hashes of that data as the block finds it
         self._kept: list[refreshing.Words] = []  # from refreshes on this data, oldest first
         self._watched = "outside" in found.block.fields  # it reads a server, a process or the clock
@@ -158,7 +158,7 @@ class Replay:
             )
 
     def _why_outdated(self) -> str:
-        if self._block.fields.get("data") == basis.UNKNOWN:
+        if self._is_data_unknown:
             return "it is not known on what data"
         if self._changed:
             return f"the data has changed since: {basis.described(self._changed)}"
@@ -196,7 +196,7 @@ class Replay:
         if self._document.refreshes:
             seen = self._seen() if self.is_outdated or self._watched else None
             reruns[block.id] = Rerun(lambda rerun: self._refresh(rerun, seen))
-            reruns[block.id].reads.note_names(quoted_texts("\n".join(block.body)))
+            reruns[block.id].reads.note_code("\n".join(block.body))
         _latest[block.id] = self
         nesting.result_takers[:] = [_take_result]
 

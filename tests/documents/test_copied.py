@@ -78,6 +78,7 @@ def test_all_of_a_long_output_counts():
         "stats = df.groupby('shop').amount.agg(['mean', 'max'])",
         "print(f'Total amount by shop: {df.amount.sum():.2f}', df.shape[1])",
         "share = 100 * df.amount / df.amount.sum(axis=0)\nq = share.quantile(0.25)",
+        "df = df.loc[df.amount > 0, 'note']",
         "west = df[df.shop == 'south']",
         "df.to_csv('out.csv', index=False)\npeter.result('out.csv')",
     ],

@@ -1,6 +1,7 @@
 """An answer is given only for the data that it was written for, and a refresh writes it anew."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -224,6 +225,19 @@ def test_a_released_block_is_compared_by_its_own_method_and_can_be_refreshed():
     with pytest.raises(DriftError, match="since: ages"):
         assert run()["s"].text
     assert refresh("It is 80.")["s"].text == run()["s"].text == "It is 80."
+
+
+def test_a_released_block_that_read_files_unseen_needs_one_refresh():
+    Path("a.txt").write_text("4")
+    code = "import glob\nprint([open(name).read() for name in glob.glob('*.txt')])"
+    record(py(code), "It is 4.", source="s = peter('Read them.', ASK)")
+    SCRIPT.write_text(re.sub(r" (code|data)=\S+", "", text()))
+    with pytest.raises(DriftError, match="not known on what data"):
+        assert run()["s"].text
+    assert refresh("Still 4.")["s"].text == run()["s"].text == "Still 4."
+    Path("a.txt").write_text("5")
+    with pytest.raises(DriftError):
+        assert run()["s"].text
 
 
 def test_plain_python_is_told_how_to_refresh():
