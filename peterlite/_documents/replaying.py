@@ -20,6 +20,7 @@ from .._core.depth import read_json
 from .._core.errors import DriftError, warn
 from .._core.messages import Reply
 from .._core.schema import Mismatch
+from .._system import audit
 from .._system.secrets import redact
 from .._tools.python import Step, output_digest
 from . import basis, hook, refreshing
@@ -340,7 +341,8 @@ def check_again(id: str) -> None:
 def _running(caller: FrameType) -> tuple[Replay, int] | None:
     """The replayed block that is running, and the line of its body that it has reached."""
     frame = hook.top_frame(caller)
-    document = hook.document_of(frame) if frame else None
+    with audit.watching(None):  # finding a cell reads the notebook, which is not the block's data
+        document = hook.document_of(frame) if frame else None
     statement = document.statement(frame) if document and frame else None
     if statement and statement.within and (replay := _latest.get(statement.within.block.id)):
         return replay, statement.start - statement.within.start - 1
