@@ -36,7 +36,7 @@ _ROWS = 4096  # fetched at a time
 def library_parts(obj: Any) -> Iterable[object] | None:
     """Return the parts of an object of one of these kinds, or None for any other."""
     if database_of(obj):
-        return database_parts(obj)
+        return _database_parts(obj)
     if is_a(obj, "numpy.random", "RandomState") and obj is sys.modules["numpy.random"].mtrand._rand:
         return ["the process's generator"]  # objects refer to it, but it is not theirs
     for module, classes, parts in _READERS:
@@ -231,7 +231,7 @@ def _fetched(cursor: Any) -> Iterable[object]:
         yield from rows
 
 
-def database_parts(connection: Any) -> Parts:
+def _database_parts(connection: Any) -> Parts:
     """Yield every table and view of a SQLite or DuckDB connection."""
     for name, place in database_tables(connection):
         try:
@@ -240,6 +240,14 @@ def database_parts(connection: Any) -> Parts:
             yield from item_parts(_fetched(cursor))
         except Exception as error:  # such as a view of a dropped table
             yield Unreadable(error)
+    # A second cursor sees neither temporary tables nor registered frames. Before DuckDB 2, a query
+    # on the connection itself would discard a result that the user has yet to fetch.
+    is_duckdb = database_of(connection) == "duckdb"
+    if is_duckdb and int(sys.modules["duckdb"].__version__.partition(".")[0]) >= 2:
+        listing = "SELECT table_name FROM information_schema.tables WHERE table_catalog = 'temp'"
+        for (name,) in sorted(connection.sql(listing).fetchall()):
+            yield name
+            yield from _duckdb_query(connection.sql(f"FROM {quoted('temp', 'main', name)}"))
 
 
 def _dask_table(table: Any) -> Parts:

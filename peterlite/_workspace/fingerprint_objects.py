@@ -43,7 +43,7 @@ _HANDLES = (
 )
 # In a library's object, these are caches, its own version, an address, and how long a fit took.
 _BOOKKEEPING = re.compile(r"_(\w*_)?(cached?(_\w*)?|version|stop_words_id)|\w*(fit|score)_time_?")
-_CLASS_DATA = (*SCALARS, list, tuple, dict, set, frozenset)
+_CLASS_DATA = (*SCALARS, list, tuple, dict, set, frozenset, types.FunctionType)
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 # Python 3.10 has an instruction for each operator.
 _OPERATORS = {"ADD": "+", "SUBTRACT": "-", "MULTIPLY": "*", "TRUE_DIVIDE": "/", "MODULO": "%"}
@@ -202,7 +202,7 @@ def _without_caches(obj: object, state: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def _class_data(kind: type) -> dict[str, Any]:
-    """Collect the data in the user's classes. A library's is a detail of its version."""
+    """Collect the data and methods of the user's classes. A library's belong to its version."""
     return {
         name: value
         for base in reversed(kind.__mro__)

@@ -130,6 +130,8 @@ MAKERS = {
     "method": lambda v: [v].index,
     "threshold": lambda v: eval(f"lambda x: x > {v}"),
     "operator": lambda v: eval(f"lambda x: x {'+-'[v - 1]} x"),
+    "method body": lambda v: type("Shop", (), {"rate": eval(f"lambda self: {v}")})(),
+    "registered frame": lambda v: duckdb.connect().register("t", pd.DataFrame({"a": [v]})),
     "temporary table": lambda v: database(v, "TEMP"),
     "duckdb schema": lambda v: duckdb.connect().execute(
         f"CREATE SCHEMA s; CREATE TABLE s.t AS SELECT {v} AS a"
