@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
 
+from .._permissions.harmless import is_housekeeping
 from .._system import audit
 from .._workspace.capture import capturing
 from .._workspace.execute import show
@@ -31,6 +33,11 @@ class Rerun:
     def __init__(self, on_finish: Callable[[Rerun], None]) -> None:
         self.on_finish, self.reads = on_finish, Reads()
         self.pieces: list[str] = []
+
+    def observe(self, kind: str, target: object) -> None:
+        """Note an action of the block, unless a library does it for itself."""
+        if not is_housekeeping(kind, target, os.path.realpath(os.path.expanduser("~"))):
+            self.reads.observe(kind, target)
 
     def output(self, value: object) -> str:
         """All that the block has shown, with its `value`."""
@@ -81,10 +88,9 @@ def watching(id: str) -> Iterator[None]:
     if rerun is None:
         yield
         return
-    audit.install()
     place = len(rerun.pieces)  # what it prints goes before its value
     try:
-        with captured() as printed, audit.watching(rerun.reads.observe):
+        with captured() as printed, audit.installed(), audit.watching(rerun.observe):
             yield
     except BaseException:
         reruns.pop(id, None)  # half a block gets no words

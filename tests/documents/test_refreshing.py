@@ -3,10 +3,11 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-from support import call, cli, py, python
+from support import call, cli, entries, py, python
 from support.documents import SCRIPT, change, plain, run, text, write
 
 from peterlite import (
@@ -91,6 +92,18 @@ def test_files_that_the_code_opens_and_folders_that_it_lists_are_data():
             assert run()["s"].text
         refresh(f"It is {total}.")
         assert run()["s"].text == f"It is {total}."
+
+
+def test_a_refresh_sees_what_native_code_reads_and_not_what_a_library_loads():
+    pytest.importorskip("polars")
+    Path("1.csv").write_text("n\n4")
+    code = "import colorsys, polars\nprint(polars.read_csv(f'{xs[0]}.csv')['n'].sum())"
+    record(py(code), "It is 4.")
+    Path("2.csv").write_text("n\n5")
+    del sys.modules["colorsys"]
+    refresh("It is 5.", xs=[2])
+    data = entries("cassettes/job.jsonl")[-1]["ask"]["data"]
+    assert set(re.findall(r"([^,]+):", data)) == {"./1.csv", "./2.csv", "xs"}
 
 
 def test_a_later_turn_rests_on_the_data_of_the_earlier_ones():
