@@ -8,7 +8,7 @@ import itertools
 import json
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._agent import progress
 from .._agent.nesting import current_turn
@@ -20,26 +20,43 @@ from .._core.model import Model, Request
 from .._core.seam import Trail, send
 from .._core.usage import Usage
 from .._models.choose import Named, name_if_chosen
+from .._models.routing import Router
 from .._replay import active
 from .._system import person, places, secrets, settings
 from .engines import Decider, Unusable
 from .question import Question
+
+if TYPE_CHECKING:
+    from .._replay.cassette import Cassette
 
 Result = tuple[list[float], bool] | Exception  # probabilities and whether calibrated; or why not
 _HOPELESS = (401, 402, 404, 407)  # no other input would fare better; a 403 may be a filter's
 _FAILURES_IN_A_ROW = 20
 
 
+class _Respondent(NamedTuple):
+    """Who answers an input, and the name and the store under which the answer is kept."""
+
+    decider: Decider
+    named: str | None
+    store: Cassette | None
+
+
 class Batch:
+    """The inputs of one call of `decide`, and what has come of each."""
+
     def __init__(self, question: Question, model: Model, budget: Budget, parallel: int) -> None:
         self._turn = turn = current_turn()
         self._question, self._parallel = question, parallel
         self._meter = Meter(budget, turn.meter if turn else None)
         local_only = settings.current()["context"] == "schema" or bool(turn and turn.veil)
         self._decider = Decider(model, question, self._meter.admit, self._charge, local_only)
-        self._named = name_if_chosen(model)
         self._identity = secrets.redact_json(question.identity)
-        self._store = active.fallback(lambda: self._store_path(model))
+        self._stores: dict[str | None, Cassette | None] = {}  # by path
+        self._usual = _Respondent(self._decider, name_if_chosen(model), self._store_for(model))
+        # A cassette replays without running the router. A project's store has no such promise.
+        self._router = model if isinstance(model, Router) and self._usual.store else None
+        self._respondents: dict[str, _Respondent] = {}  # by input
         self._lock = threading.Lock()
         self._failures = 0
         self._bar: progress.Progress | None = None
@@ -52,7 +69,8 @@ class Batch:
     def run(self, states: list[str]) -> None:
         waiting = []
         for state in states:
-            if reply := active.stored_answer(self._ask(state), self._named, self._store):
+            who = self._respondents[state] = self._respondent(state)
+            if reply := active.stored_answer(self._ask(state), who.named, who.store):
                 self.results[state] = self._read(reply)
             else:
                 waiting.append(state)
@@ -71,6 +89,15 @@ class Batch:
         for text, is_warning in self._notices.items():
             if is_warning:
                 warn(text)
+
+    def _respondent(self, state: str) -> _Respondent:
+        """A router's name says nothing of its choice, so answers are stored under the choice."""
+        if self._router is None:
+            return self._usual
+        request = Request((Message("user", secrets.redact(state)),))
+        model = _picked(self._router, request)
+        decider = self._decider.member(model)
+        return _Respondent(decider, name_if_chosen(model), self._store_for(model))
 
     def _together(self, states: list[str]) -> None:
         from .._agent.teams.crew import Crew
@@ -112,10 +139,10 @@ class Batch:
 
     def _request(self, state: str) -> Reply:
         meter, trail = self._meter, Trail()
-        trail.begin(self._ask(state), self._named)
-        trail.store = self._store
+        decider, named, trail.store = self._respondents[state]
+        trail.begin(self._ask(state), named)
         request = Request((Message("user", state),), deadline=meter.deadline, _cancel=meter.cancel)
-        for item in send(self._decider, request, trail):
+        for item in send(decider, request, trail):
             if isinstance(item, Reply):
                 reply = item
             elif item.type == "notice":
@@ -157,6 +184,12 @@ class Batch:
             f"A stored answer to {self._question.text!r} is damaged. Record it again."
         )
 
+    def _store_for(self, model: Model) -> Cassette | None:
+        path = self._store_path(model)
+        if path not in self._stores:
+            self._stores[path] = active.fallback(lambda: path)
+        return self._stores[path]
+
     def _store_path(self, given: Model) -> str | None:
         """In a project, answers are kept in a cassette of their own for each question and model."""
         folder, now = places.project_folder(), settings.current()
@@ -164,9 +197,18 @@ class Batch:
             return None
         default = now["decision_model"] or now["model"]
         default = now["aliases"].get(str(default)) or getattr(default, "name", default)
-        model = given.name if isinstance(given, Named) else self._named or default  # not an alias
-        name = _digest(json.dumps([self._identity, model], default=str))[:16]
+        named = given.name if isinstance(given, Named) else name_if_chosen(given)  # not an alias
+        name = _digest(json.dumps([self._identity, named or default], default=str))[:16]
         return str(folder / "decisions" / f"{name}.jsonl")
+
+
+def _picked(router: Router, request: Request) -> Model:
+    """Run a router's choice, which is a generator without events."""
+    try:
+        next(router._choose(request))
+    except StopIteration as end:
+        model: Model = end.value
+    return _picked(model, request) if isinstance(model, Router) else model
 
 
 def _digest(text: str) -> str:

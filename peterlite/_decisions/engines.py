@@ -52,7 +52,8 @@ class Decider:
     ) -> None:
         self._model, self._question, self._local_only = model, question, local_only
         self._admit, self._charge = admit, charge  # one input may take two requests
-        self._members: dict[Any, Model] = {}
+        self._members: dict[int, Decider] = {}
+        self._fallback: Fallback | None = None
         self._has_logprobs: bool | None = None
         self.offline = getattr(model, "offline", False)
 
@@ -76,14 +77,15 @@ class Decider:
             self._model = yield from self._model._choose(request)
         model = self._model
         if isinstance(model, Router):
-            yield from self._member((yield from model._choose(request))).stream(request)
+            yield from self.member((yield from model._choose(request))).stream(request)
         elif isinstance(model, Fallback):
-            members = Fallback([self._member(one) for one in model._models], model.name)
-            yield from self._members.setdefault(None, members).stream(request)
+            members = Fallback([self.member(one) for one in model._models], model.name)
+            self._fallback = self._fallback or members  # it remembers which of them failed
+            yield from self._fallback.stream(request)
         else:
             yield from self._answer(request)
 
-    def _member(self, model: Model) -> Model:
+    def member(self, model: Model) -> Decider:
         """Each model of a router or a list is asked in its own way."""
         made = Decider(model, self._question, self._admit, self._charge, self._local_only)
         return self._members.setdefault(id(model), made)

@@ -532,3 +532,19 @@ def test_an_escalation_that_cannot_go_on_ends_the_batch(kind):
     with pytest.raises(kind) as raised:
         ask(["0.5", "0.9", "0.6"], min_confidence=0.5, uncertain=escalate)
     assert raised.value.answers.values == [None, True, None]
+
+
+def test_a_project_asks_again_where_a_router_picks_another_model():
+    init()
+    small, large = FakeModel(lambda _: '{"no": 1}'), FakeModel(lambda _: '{"yes": 1}')
+    small.name, large.name = "small", "large"
+    hard = []
+
+    def pick(request):
+        return large if json.loads(request.messages[0].text) in hard else small
+
+    assert decide(QUESTION, ["a", "b"], model=pick).values == [False, False]
+    hard.append("b")
+    answers = decide(QUESTION, ["a", "b"], model=pick)
+    assert (answers.values, answers.usage.requests > 0) == ([False, True], True)
+    assert decide(QUESTION, ["a", "b"], model=pick).usage.requests == 0
