@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 from collections.abc import Callable
 from typing import Any
@@ -46,7 +45,7 @@ def save(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> Non
 
 
 def _encoded_like(original: bytes, text: str) -> bytes:
-    """Encode `text` with the line ends of `original`, and its byte-order mark if it has one."""
+    """Encode `text` with the line ends of `original`, after the bytes that decoding skips."""
     line_end = "\r\n" if b"\r\n" in original else "\n"
-    encoding = "utf-8-sig" if original.startswith(codecs.BOM_UTF8) else "utf-8"
-    return text.replace("\n", line_end).encode(encoding)
+    skipped = original.removesuffix(original.decode("utf-8-sig").encode())
+    return skipped + text.replace("\n", line_end).encode()
