@@ -11,7 +11,7 @@ STEM = "pass|pwd|pw\\b|secret|token|key|auth|cred|cookie|sig|pat\\b"
 
 _STAGE = r"(?:_(?:\d+|prod|production|dev|test|staging|live|old|new|hash|value|base|plain))*"
 _ALWAYS = re.compile(
-    r"(?:pass_?(?:words?|wd|phrase|code)|(?:^|_)(?:pwd|pw)|(?<!top_)(?<!trade_)secret"
+    r"(?:pass_?(?:words?|wort|wd|phrase|code)|(?:^|_)(?:pwd|pw)|(?<!top_)(?<!trade_)secret"
     r"|(?:api|secret|access|private|account|signing|encryption|master|license|app|auth|client"
     r"|subscription|consumer|service|shared)_?keys?(?:_id|_data)?"
     r"|(?:api|access|refresh|auth|bearer|session|secret|private|bot|github|gitlab|slack)_?tokens?"
@@ -21,11 +21,22 @@ _ALWAYS = re.compile(
 _UNLESS_A_WORD = re.compile(
     rf"(?:token|(?:^|_)(?:pass|auth|authorization|credentials?|creds|secrets)){_STAGE}$"
 )
+# As in PASSWORD_READONLY. The last word may name a fact about it, so the value decides.
+_IF_MIXED = re.compile(
+    r"(?:^|_)(?:password|passwd|api_?key|secret_key|access_token)_"
+    r"(?!(?:file|path|dir|url|name|header|env|var|variable|id|policy|type|algo|algorithm|scheme)$)"
+    r"[a-z]+$"
+)
 _IF_RANDOM = re.compile(rf"(?:^|_)(?:key|pat|sig|signature|cookie){_STAGE}$")
 _NEVER = re.compile(
     r"(?:^|_)(?:has|have|is|use|needs?|requires?|show|num|n|max|min|public|page|next|continuation"
     r"|eos|bos|pad|unk|sep|cls|mask|stop|start|end|first|last|sort|primary|foreign|partition|cache)_"
     r"(?:pass[a-z]*|secrets?|token|key)$"
+)
+# With a number, these are the key of a row, a count or a flag.
+_COUNT_OR_ROW_KEY = re.compile(
+    r"(?:(?:account|client|service|subscription|consumer|app|master|license)_key|tokens"
+    r"|(?:reset|changed?|forgot|forgotten|failed|wrong|invalid|expired|weak)_passwords?)$"
 )
 _NO_VALUE = re.compile(
     r"(?i:none|null|nil|nan|nat|n/a|<na>|true|false|undefined)|[\W_]*|[xX]{3,}"
@@ -54,10 +65,16 @@ def kind(name: str) -> re.Pattern[str] | None:
 
 @functools.lru_cache(maxsize=1024)
 def _kind(name: str) -> re.Pattern[str] | None:
-    words = "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)).lower()
+    words = _words(name)
     if _NEVER.search(words):
         return None
-    return next((one for one in (_ALWAYS, _UNLESS_A_WORD, _IF_RANDOM) if one.search(words)), None)
+    kinds = (_ALWAYS, _UNLESS_A_WORD, _IF_RANDOM, _IF_MIXED)
+    return next((one for one in kinds if one.search(words)), None)
+
+
+def _words(name: str) -> str:
+    """The name in snake case."""
+    return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)).lower()
 
 
 def always_holds_secret(name: str) -> bool:
@@ -71,7 +88,10 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
     if found is None or is_placeholder(value):
         return False
     if found is _ALWAYS:
-        return True
+        return not _is_ordinary(name, value, in_column)
+    if found is _IF_MIXED:
+        is_mixed = re.fullmatch(r"(?=.*[A-Za-z])(?=.*\d)\S{6,}", value[:100])
+        return bool(is_mixed and not re.match(r"\d{4}-\d\d-|u?int\d|float\d|datetime", value))
     if found is _UNLESS_A_WORD and not in_column:
         is_setting = re.search(r".(?:[_-]token|Token|_TOKEN|_PASS)$", name) and value.isalpha()
         return bool(is_setting or not _WORD_OR_NUMBER.fullmatch(value))
@@ -83,6 +103,14 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
     if is_row_key and (in_column or "-" in value or (name.islower() and name != "key")):
         return False
     return is_random(value)
+
+
+def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
+    """Whether this is data under a name that has a second meaning, as `AccountKey` has."""
+    if name.lower() in ("pw", "pwd") and in_column:  # petal width; person with a disability
+        return bool(re.fullmatch(r"(?i)-?\d*\.\d+|yes|no|[yn01]", value))
+    is_number = re.fullmatch(r"-?\d{1,10}(?:\.\d+)?", value)
+    return bool(is_number and _COUNT_OR_ROW_KEY.search(_words(name)))
 
 
 def is_placeholder(value: str) -> bool:

@@ -47,9 +47,20 @@ _LOGIN = re.compile(
     rf"""|[\w.%+-]{{0,200}}:(?!\d+(?:/|{_CUT}))(?P<cut>[^\s@"'<>]{{1,200}}?)(?={_CUT}))"""
 )
 _SCHEME = re.compile(r"(?:Bearer|bearer|Basic|Token) ([^\s\"'\\,)}`]{3,})")
-_COMMAND_LOGIN = re.compile(
-    r"(?:login \S{1,100}\s{1,20}password |curl [^\n]{0,200}?-u [^\s:]{1,100}:)([^\s\"']+)"
-)
+# Logins in .netrc, in commands, in SQL, and in the addresses of Oracle.
+_OTHER_LOGINS = [
+    re.compile(pattern)
+    for pattern in (
+        r"login \S{1,100}\s{1,20}password ([^\s\"']+)",
+        r"curl [^\n]{0,200}?-u [\"']?[^\s:]{1,100}:([^\s\"']+)",
+        r"mysql(?:dump|admin)? (?:[^\n|;&]{0,200}? )?-p[\"']?([^\s\"']+)",
+        r"sshpass -p ?[\"']?([^\s\"']+)",
+        r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",
+        r"jdbc:oracle:\w{1,10}:\w{1,100}/([^\s@]{1,200})@",
+    )
+]
+# A call whose second argument is the value of its first, as in getenv("PASSWORD", "default").
+_TAKES_NAME_AND_VALUE = re.compile(r"""(?:(?<!\w)|env|environ\.\w+|define|Property)\(["']$""")
 
 # The rest of a name from its stem on, and what joins it to a value. This runs on lower-case text.
 _NAME_END = re.compile(
@@ -58,7 +69,7 @@ _NAME_END = re.compile(
     r"| \[\w+\]\n"  # a polars Series
     r"|: ?[\w\[\]| .]{1,30} = "  # an annotated assignment
     r"|\]?[ \t]{0,40}(?:=>|:=|=(?!=)|:(?!:)|<-)[ \t]{0,40}"
-    r"|>|, (?=[\"'])|[ \t]{1,80}|,)"
+    r"|>|, ?(?=[\"'])|[ \t]{1,80}|,)"
 )
 _NAME_BACKWARD = re.compile(r"[\w-]*(?: (?i:ipa|ssecca|terces|etavirp)\b)?")
 _OPENING = re.compile(r"(?:Secret(?:Str|Bytes)\()?[bru]?(\"{3}|'{3}|\\{0,3}[\"'])")
@@ -164,9 +175,10 @@ def _logins(text: str) -> Iterator[Found]:
         is_named = "authorization" in text[max(header.start() - 20, 0) : header.start()].lower()
         if (is_named and header[1][0] not in "{$<*") or secret_names.is_random(header[1]):
             yield Found(*header.span(1), "token", is_single=True)
-    for login in _COMMAND_LOGIN.finditer(text):
-        if not is_placeholder(login[1]):
-            yield Found(*login.span(1), "password", is_single=True)
+    for pattern in _OTHER_LOGINS:
+        for login in pattern.finditer(text):
+            if not is_placeholder(login[1]):
+                yield Found(*login.span(1), "password", is_single=True)
 
 
 def _named(text: str, lines: str, lower: str) -> Iterator[Found]:
@@ -217,8 +229,8 @@ def _takes_value(label: _Label) -> bool:
     before, name, quote, joint = label
     if joint == ">":
         return before.endswith("<")
-    if joint == ", ":
-        return bool(quote and re.search(r"""(?<!\w)\(["']$""", before))
+    if joint == ", " or (joint == "," and quote):
+        return bool(quote and _TAKES_NAME_AND_VALUE.search(before))
     if joint.isspace() or joint == ",":
         is_row = before[-1:] in ("", "\n") and joint != " " and always_holds_secret(name)
         return not quote and (is_row or name.startswith("--"))
@@ -232,7 +244,7 @@ def _string(text: str, opening: re.Match[str], label: _Label) -> list[tuple[int,
     if is_inside and text[start : start + 1] in "),]} +\n":
         return []
     end = _string_end(text, start, quote)
-    if label.joint == ", ":  # a name and its value, unless both are the names of columns
+    if label.quote and label.joint.startswith(","):  # a name and its value, or two columns' names
         is_pair = text.startswith(")", end + 1)
         if not is_pair or text[start:end].replace("_", "").isalpha():
             return []

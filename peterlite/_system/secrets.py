@@ -33,6 +33,7 @@ _PARAMETER = r"(?i)(?:^|[?&; ])[\w-]*?(password|pwd|token|secret|key|sig)=([^&;\
 _START = 16  # tables print long cells cut short; this much of one, and an ellipsis, is a match
 _WORD = re.compile(r"[A-Za-z][a-z]{,13}|[A-Z]{1,14}|\d{1,14}")  # it may be part of a longer one
 _MOST_NOTICED = 200
+_JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 # The fields of a stored record that hold what a user or a program said, not what a model wrote.
 _OBSERVED = (
     "ask",
@@ -53,7 +54,8 @@ _lock = threading.Lock()
 # These are replaced whole, so readers need no lock.
 _known: dict[str, str] = {}  # each spelling of each value: its name
 _sorted: list[str] = []
-_noticed: dict[str, str] = {}  # values too short or too unsure to be known; code may hold them
+_short: dict[str, str] = {}  # declared values too short to be known; code may hold them
+_noticed: dict[str, str] = {}  # the latest values found by their place; code may hold these too
 _longest = 0
 _watched: frozenset[str] = frozenset()
 _seen: Mapping[str, str] | None = None  # the environment, as last searched
@@ -76,14 +78,19 @@ def watch(variable: str) -> None:
     remember_environment()
 
 
-def remember(name: str, value: str) -> None:
-    """Hide this value wherever it turns up from now on."""
-    global _known, _sorted, _longest
+def remember(name: str, value: str, *, is_certain: bool = False) -> None:
+    """Hide this value wherever it turns up from now on.
+
+    A short value needs a name that says it is a secret, unless the user did (`is_certain`).
+    """
+    global _known, _sorted, _longest, _short
     value = value.strip()
     if len(value) < MIN_LENGTH:
         is_password = re.search(r"(?i)pass|pwd|secret", name) or not _WORD.fullmatch(value)
-        if len(value) >= MIN_LENGTH // 2 and is_password and secret_names.is_secret(name, value):
-            _notice({value: name})
+        is_secret = is_certain or (is_password and secret_names.is_secret(name, value))
+        if len(value) >= MIN_LENGTH // 2 and is_secret:
+            with _lock:
+                _short = {value: name} | _short
     elif value not in _known:
         with _lock:
             new = {text: name for text in _spellings(value) if text not in _known}
@@ -238,7 +245,7 @@ def _is_distinctive(value: str) -> bool:
 
 
 def _noticed_spans(text: str) -> Iterator[tuple[int, int, str]]:
-    present = [(value, name) for value, name in _noticed.items() if value in text]
+    present = [(value, name) for value, name in (_noticed | _short).items() if value in text]
     if present:
         text = MARK.sub(lambda mark: "*" * len(mark[0]), text)
     for value, name in present:
@@ -321,6 +328,17 @@ def redact_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [redact_json(item) for item in value]
     return value
+
+
+def redact_within_json(text: str) -> str:
+    """Hide every secret in a JSON text, which stays valid."""
+    # Each string alone first: a value that ends one must not take the closing quote with it.
+    text = _JSON_STRING.sub(lambda string: json.dumps(redact(json.loads(string[0]))), text)
+    try:
+        json.loads(hidden := redact(text))
+    except ValueError:
+        return text
+    return hidden
 
 
 def redact_record(record: dict[str, Any]) -> dict[str, Any]:

@@ -337,3 +337,53 @@ def test_real_analysis_code_stays_whole():
     programs = [f"{case['setup']}\n{case['code']}" for case in map(json.loads, lines)]
     assert programs
     assert [program for program in programs if redact(program) != program] == []
+
+
+def shown_to_the_model(text):
+    model = FakeModel([py("print(text)"), "Done."])
+    peter("Look.", model=model, workspace={"text": text}, mode="auto")
+    return model.requests[1].messages[-1].text.rstrip()
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "mysql -uroot -p§ sales",
+        "sshpass -p '§' ssh db",
+        "CREATE USER ana WITH PASSWORD '§';",
+        "CREATE USER ana IDENTIFIED BY '§';",
+        "jdbc:oracle:thin:ana/§@db:1521:sales",
+        "os.getenv('DB_PASSWORD', '§')",
+        'os.environ.get("API_KEY", "§")',
+        "[('user','ana'),('password','§')]",
+        "PASSWORD_READONLY=§",
+        "api_key_openai = '§'",
+        "AccountKey: §",
+    ],
+)
+def test_logins_in_commands_defaults_and_qualified_names(place):
+    value = made_up(len(place), string.ascii_letters) + "7"
+    shown = shown_to_the_model(place.replace("§", value))
+    assert secrets.MARK.sub("§", shown) == place
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "AccountKey,client_key,amount\n1001,17,5\n1002,18,6",
+        "{'reset_password': 40, 'session_tokens': 500}",
+        "user,changed_password\nana,1\nbo,0",
+        "pl,pw\n1.4,0.2",
+        "id,PWD\n1,Yes\n2,No",
+        "password_changed: 2024-01-05T10:00\npassword_file: db1.txt\npassword_strength: medium",
+        "mysql -u root -p sales --port=3306",
+    ],
+)
+def test_row_keys_counts_and_facts_about_passwords_stay_whole(text):
+    assert shown_to_the_model(text) == text
+
+
+def test_a_declared_short_password_outlasts_any_number_of_found_ones(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "k9-plum")
+    shown_to_the_model("\n".join(f"password: found-{number}" for number in range(300)))
+    assert shown_to_the_model("it is k9-plum") == "it is [secret:DB_PASSWORD]"
