@@ -140,7 +140,8 @@ class Reads:
         written = [p for p in list(self._written) if p not in self._reported_writes]
         self._reported |= read.keys()
         self._reported_writes.update(written)
-        return read, sorted(self._name(path) for path in written if not self._is_scratch(path))
+        kept = (path for path in written if os.path.exists(path) and not self._is_scratch(path))
+        return read, sorted(map(self._name, kept))
 
     def changes(self, recorded: Mapping[str, str], outputs: Sequence[str]) -> dict[str, str]:
         """Say, by name, how this step's reads differ from the recorded ones.
