@@ -101,6 +101,10 @@ class Reads:
                 if not one.startswith(_SYSTEM):
                     self._named.setdefault(os.path.realpath(one), _state(one))
 
+    def note_file(self, path: str) -> None:
+        """Note a file that the model is shown. It is hashed only if a recording asks."""
+        self._named.setdefault(os.path.realpath(path), _state(path))
+
     def note_picture(self, kind: str, picture: object, *, is_sent: bool = True) -> None:
         """Note a figure or an image of this step. Only one that the model is sent is recorded."""
         from .fingerprint import try_fingerprint

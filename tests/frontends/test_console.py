@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -406,3 +407,12 @@ def test_editing_keys(keys, expected):
 def test_what_goes_on_to_another_line():
     assert all(map(goes_on, ["a\\", "```py\nx", 'a """b', "!f(", "!if x:", "!if x:\n  y"]))
     assert not any(map(goes_on, ["a", "```\nx\n```", "a ```b```", "!f())", "!if x:\n  y\n", "!"]))
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "NOTES"])
+def test_a_recorded_answer_about_a_mentioned_file_holds_only_while_it_is_unchanged(talk, name):
+    for content, script, answer in [("3", ["3"], "3"), ("3", [], "3"), ("4", ["4"], "4")]:
+        Path(name).write_text(content)
+        with warnings.catch_warnings(), peterlite.cassette("talk.jsonl"):
+            warnings.simplefilter("ignore", peterlite.PeterWarning)
+            assert talk(f"Read @{name}", script).session.text == answer

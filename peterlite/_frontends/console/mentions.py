@@ -63,12 +63,23 @@ def attached(
     return objects, notes
 
 
+class _WithMentions(Opening):
+    """Opens a turn whose recording holds only while the mentioned files stay as they are."""
+
+    def commit(self, within: list[str]) -> None:
+        super().commit(within)
+        conversation = self._conversation
+        for word, is_file in found(self._prompt, conversation.workspace).items():
+            if is_file:
+                conversation.inputs.reads.note_file(os.path.expanduser(word))
+
+
 def opening(call: Call, named: dict[str, Any], notes: Sequence[str]) -> Opening:
     """Objects keep the names that were typed, whatever else they are also called."""
     conversation = call.session._conversation
     earlier, conversation.notes = conversation.notes, [*notes]
     try:
-        return Opening(conversation, call.prompt, call.options, named=named)
+        return _WithMentions(conversation, call.prompt, call.options, named=named)
     finally:
         conversation.notes = earlier
 
