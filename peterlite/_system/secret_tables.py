@@ -15,6 +15,10 @@ _COLUMN_TYPE = re.compile(r"str|varchar|i64|int32|int64")
 _ONLY_CELL = re.compile(r"(\S+)(?: {2,}\d+)?\r*(?:\n|\Z)")  # or a value and its count
 _SERIES_END = re.compile(r"\nName: ([\w -]{1,60}), (?:Length: \d+, )?dtype: ")
 _SERIES_ROW = re.compile(r"(?!Name: )\S.{0,200}? {3,}(\S.*)")
+_VALUE_HEADING = re.compile(r"""(?m)[ ,;\t'"]value(?:["']?(?: \w+)?\r*$)""")
+_NAME_AND_VALUE = re.compile(
+    r"""(?m)(?<![\w.-])([\w.-]{2,60})["']?(?:, ?|[;\t]| {2,80})["']?([^\s,;"']{1,300})["']?\r*$"""
+)
 
 
 def find(text: str, lower: str) -> Iterator[Found]:
@@ -23,6 +27,7 @@ def find(text: str, lower: str) -> Iterator[Found]:
     `lower` is the text in lower case, with the same positions.
     """
     yield from _series(text)
+    yield from _settings(text, lower)
     position = 0
     while stem := _STEM.search(lower, position):
         start, end = text.rfind("\n", 0, stem.start()) + 1, _line_end(text, stem.end())
@@ -121,6 +126,14 @@ def _aligned(text: str, header: str, position: int, *, is_first: bool) -> Iterat
             value = row[start : word.end()].lstrip()
             yield Found(position + word.end() - len(value), position + word.end(), word[0])
         position = end + 1
+
+
+def _settings(text: str, lower: str) -> Iterator[Found]:
+    """The last cell of a row that names a secret, in a table whose last column is `value`."""
+    if heading := _VALUE_HEADING.search(lower):
+        for row in _NAME_AND_VALUE.finditer(text, heading.end()):
+            if always_holds_secret(row[1]) and is_secret(row[1], row[2]):
+                yield Found(*row.span(2), row[1], is_single=True)
 
 
 def _series(text: str) -> Iterator[Found]:

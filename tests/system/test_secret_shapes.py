@@ -387,3 +387,13 @@ def test_a_declared_short_password_outlasts_any_number_of_found_ones(monkeypatch
     monkeypatch.setenv("DB_PASSWORD", "k9-plum")
     shown_to_the_model("\n".join(f"password: found-{number}" for number in range(300)))
     assert shown_to_the_model("it is k9-plum") == "it is [secret:DB_PASSWORD]"
+
+
+@pytest.mark.parametrize("code", ["pass", "print(df)", "print(df.to_csv())"])
+def test_a_table_of_names_and_values(code):
+    pd = pytest.importorskip("pandas")
+    df = pd.DataFrame({"name": ["user", "db_password"], "value": ["ana", "plumtree"]})
+    model = FakeModel([py(code), "Done."])
+    peter("Look.", df, model=model, workspace={"df": df}, mode="auto")
+    sent = " ".join(message.text for message in model.requests[-1].messages)
+    assert "plumtree" not in sent and "'ana'" in sent
