@@ -17,7 +17,7 @@ from .._core.errors import UsageError
 from .._core.messages import Image
 from .._core.risk import Risk, summed
 from .._core.tools import Outcome, Tool
-from .._system import files
+from .._system import audit, files
 from .._system.secrets import MARK, redact
 from . import gated
 
@@ -88,7 +88,8 @@ class EarlierLines:
 def write(path: str, content: str, encoding: str | None = None) -> Outcome:
     """Create or overwrite a text file."""
     try:
-        file = _TextFile(path, encoding, must_exist=False)
+        with audit.watching(None):  # only its form is looked at, so it is no input of a recording
+            file = _TextFile(path, encoding, must_exist=False)
     except files.NotTextError as error:
         advice = "Nothing was written. Use edit or peter.write, with its `encoding`."
         raise UsageError(f"{error} {advice}") from None

@@ -124,6 +124,13 @@ def test_a_file_that_has_appeared():
         replay()
 
 
+def test_a_file_that_the_write_tool_replaces_is_not_an_input():
+    record({"tool": "write", "input": {"path": "r.md", "content": "x"}})
+    replay()
+    Path("r.md").write_text("edited")
+    replay()
+
+
 def test_what_the_code_wrote_first_is_not_an_input():
     code = (
         "import os, tempfile, pathlib\n"
