@@ -57,6 +57,7 @@ def off_loopback(monkeypatch, tmp_path, tmp_path_factory):
         ("_known", {}),
         ("_sorted", []),
         ("_noticed", {}),
+        ("_short", {}),
         ("_watched", frozenset()),
         ("_seen", None),
     ):

@@ -89,6 +89,10 @@ class Call:
         if self.is_team:
             with audit.watching(None):
                 self._plan().open()
+        elif self.parent:
+            from .subagent import Subagent
+
+            self.open(Subagent)
         else:
             self.open()
         return self.finish()

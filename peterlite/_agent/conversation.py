@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from .._core.locks import process_lock
 from .._core.messages import Message, Reply, unanswered
 from .._core.seam import Trail
 from .._core.usage import Usage, estimate_tokens
@@ -16,6 +16,7 @@ from .._workspace.inputs import Inputs
 from .._workspace.libraries import is_peterlites
 from .._workspace.output import Outputs
 from .._workspace.privacy import Veil
+from .._workspace.process_state import ProcessState
 from .._workspace.undo.exposure import words
 from .history import History, Record
 from .inbox import Inbox
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 _MOST_TOKENS = 200_000  # beyond this, a request costs much and is understood less well
 _IMAGE_TOKENS = 1000
 _FOLLOWED = 20  # variables
-_counting = threading.Lock()
+_counting = process_lock()
 
 
 class Conversation:
@@ -59,6 +60,7 @@ class Conversation:
         self.inputs = Inputs(self.workspace)
         self.trail = Trail(self.inputs)
         self.outputs, self.inbox = Outputs(), Inbox()
+        self.process_state = ProcessState()
         self.veil = Veil(settings.current()["disclose"])
         self.system: str | None = None  # fixed at the first prompt, so that providers' caches hit
         self.sections: dict[str, str] = {}  # those that the model has been given
@@ -68,6 +70,7 @@ class Conversation:
         self.granted: list[Rule] = []  # "always" answers
         self.scratch: set[str] = set()  # paths outside the project that the session itself made
         self.held_back: tuple[object, list[Record]] | None = None  # a move that force can finish
+        self.can_retry = False  # that move failed in part, so repeating it tries that part again
         self.size = 0  # of the context, in tokens
         self.compact_at: int | None = None
         self.unpriced: set[str] = set()  # models of which that has been said

@@ -6,28 +6,31 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._analysis.tables import RiskRule
 from .._core import extensions
 from .._core.errors import RefusedError
 from .._core.messages import Image, ToolCall
-from .._core.risk import Effect
+from .._core.risk import Effect, summed
 from .._core.schema import Mismatch
 from .._core.tools import Outcome, Tool, failure
 from .._permissions.approval import Allow, Deny
 from .._permissions.assess import scene
-from .._permissions.guard import Guard, hide_secret_files
+from .._permissions.guard import Guard, hide_secret_files, loss_effect
 from .._permissions.harmless import is_housekeeping
 from .._permissions.law import Verdict
 from .._permissions.rules import Attempt
 from .._system import audit, secrets
 from .._tools import gated
-from .._tools.python import PYTHON, Ran
+from .._tools.files import FILE_TOOLS
+from .._tools.python import PYTHON
 from .._workspace.execute import is_agent_code
+from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions
 from . import invoking, questions
 from .checks import Judged, Refusal, check
+from .python_call import PythonCall
 from .questions import Question
 from .toolbox import BUILT_IN
 
@@ -55,9 +58,13 @@ class Gate:
         self.remarks: list[str] = []
         self.guard: Guard | None = None  # while agent code runs
         self.nested_calls = 0
+        self.is_repeatable = (
+            True  # nothing has happened that would, if the code ran again, happen twice
+        )
+        self._process_id = os.getpid()
         self._touched_files = False
-        self._helpers_level = 0  # the highest risk among the helpers that the code has called
-        self._halted: Question | None = None
+        self.helpers_level = 0  # the highest risk among the helpers that the code has called
+        self.halted: Question | None = None
 
     def handle(self) -> Outcome:
         with gated.at(self), extensions.using(self.turn.options.extensions), audit.watching(None):
@@ -79,16 +86,17 @@ class Gate:
                 raise guard.refuse(str(problem)) if guard else PermissionError(problem) from None
             if guard:
                 guard.admit(judged.attempt, judged.verdict, judged.call.arguments)
-            self._helpers_level = max(self._helpers_level, judged.risk.level)
+            self.helpers_level = max(self.helpers_level, judged.risk.level)
+            self.is_repeatable &= not tool.recorded
             # A recorded tool does not run on replay, so what it reads cannot be checked.
             observer = self._keep_file if tool.recorded else self._observe_tool
-            with self._kept(judged, invoking.cover(self.turn, judged), observer):
+            with self.observed(judged, invoking.cover(self.turn, judged), observer):
                 if not tool.recorded:
-                    return self._did(judged, tool.function(**judged.arguments))
+                    return self.did(judged, tool.function(**judged.arguments))
                 note = invoking.recorded(self.turn, self, judged, as_json=True)
         if note.get("error"):
             raise RefusedError(note.get("text", ""), note.get("code", "failed"))
-        return self._did(judged, json.loads(note["text"]))
+        return self.did(judged, json.loads(note["text"]))
 
     def lets(self, effect: Effect) -> bool:
         attempt = Attempt("read", (effect,), self.scene.project)
@@ -112,8 +120,8 @@ class Gate:
         outcome = self._pass(call, stood, answer)
         if stood and stood.so_far:
             outcome = _joined(stood.so_far, outcome)
-        if self._halted:
-            raise questions.stop_at(turn, self._halted._replace(so_far=outcome))
+        if self.halted:
+            raise questions.stop_at(turn, self.halted._replace(so_far=outcome))
         return outcome
 
     def _pass(self, call: ToolCall, stood: Question | None, answer: Allow | Deny | None) -> Outcome:
@@ -123,113 +131,88 @@ class Gate:
         except Mismatch as problem:
             return failure("invalid call", f"Nothing was run. {problem}")
         except Refusal as problem:
-            return self._refused(call, str(problem))
+            return self.refused(call, str(problem))
         verdict = judged.verdict
         if verdict.action == "deny":
             if turn.law.mode == "plan" and not verdict.rules and judged.tool is PYTHON:
                 turn.planned = questions.before(turn, judged)
-            return self._refused(call, turn.law.refusal(verdict, discreet=bool(self.veil)))
+            return self.refused(call, turn.law.refusal(verdict, discreet=bool(self.veil)))
         if stood and isinstance(answer, Allow) and stood.approval.input != judged.call.arguments:
             answer = None  # a hook has changed it since
         answer = answer or questions.recalled(turn, judged.call)
-        if answer is None and verdict.action == "ask":
+        if answer is None and judged.tool in FILE_TOOLS:
+            judged = self._with_any_loss(judged)
+        if answer is None and judged.verdict.action == "ask":
             question = questions.before(turn, judged)
             if (answer := questions.put(turn, question)) is None:
                 raise questions.stop_at(turn, question)
         if isinstance(answer, Deny):
-            return self._refused(call, f"Refused by the user. {answer.reason}".strip())
+            return self.refused(call, f"Refused by the user. {answer.reason}".strip())
         if judged.tool is PYTHON:
-            return self._run_code(judged, stood if answer else None)
+            return PythonCall(self, judged, stood if answer else None).run()
         if judged.tool.recorded:
             note = invoking.recorded(self.turn, self, judged, as_json=False)
             text = note.get("text", "")
             return (
                 failure(note["error"], text)
                 if note.get("error")
-                else self._did(judged, Outcome(text, {"value": text}))
+                else self.did(judged, Outcome(text, {"value": text}))
             )
         is_known = judged.tool in BUILT_IN.values() and not judged.risk.level
         is_watched = not is_known or (call.name == "read" and self.inputs.is_watching)
         reach = invoking.cover(turn, judged)
-        with self._kept(judged, reach, self._observe_tool if is_watched else None):
-            return self._did(judged, invoking.run(turn, judged))
+        with self.observed(judged, reach, self._observe_tool if is_watched else None):
+            return self.did(judged, invoking.run(turn, judged))
 
-    def _did(self, judged: Judged, result: T) -> T:
+    def did(self, judged: Judged, result: T) -> T:
         if not (isinstance(result, Outcome) and result.is_error):
             for turn in (self.turn, *self.turn.ancestors):
                 turn.acts.append(judged.attempt)
         return result
 
-    def _run_code(self, judged: Judged, stood: Question | None) -> Outcome:
-        turn, code, effects = self.turn, judged.arguments["code"], judged.attempt.effects
-        conversation = turn.conversation
-        guard = self.guard = Guard(
-            turn.law, self.scene, conversation.scratch, self._ask_midway, discreet=bool(self.veil)
-        )
-        verdict = judged.verdict
-        settled = (effect for effect in effects if effect not in verdict.deferred)
-        guard.clear(settled, verdict if verdict.action == "ask" else None)
-        if stood:
-            guard.clear(stood.verdict.effects, stood.verdict)
-        self._did(judged, None)
-        notes = turn.overlay.prepare(code, judged.risk) if turn.overlay else []
-        try:
-            with self._kept(judged, code, self._observe):
-                outcome = PYTHON.function(**judged.arguments)
-        finally:
-            guard.ask = None
-        assert isinstance(outcome, Ran)
-        step = outcome.step
-        conversation.inputs.note_changes(step.changes)
-        if turn.law.mode != "plan":
-            conversation.history.add_step(
-                step._replace(
-                    call_id=judged.call.id,
-                    level=max(judged.risk.level, self._helpers_level),
-                    denied=bool(guard.refusals),
-                    nested=self.nested_calls > 0,
-                )
-            )
-        if self._halted and outcome.evidence["error"] == "Halted":
-            rest = {**judged.call.arguments, "code": step.rest}
-            approval = replace(self._halted.approval, tool="python", input=rest)
-            self._halted = self._halted._replace(approval=approval)
-        elif self._halted:  # on a thread, whose end the code did not wait for
-            guard.refuse("Refused: an action needed approval, and there was nobody to ask.")
-            self._halted = None
-        turn.checkpoint.denied.extend(guard.refusals)
-        unseen = [f"[{why}]" for why in guard.refusals if why not in outcome.text]
-        outcome.text = "\n".join([outcome.text, *unseen, *notes])
-        outcome.is_error |= bool(guard.refusals)
-        return outcome
-
     @contextmanager
-    def _kept(
+    def observed(
         self,
         judged: Judged,
         code: str | None,
         observer: audit.Observer | None,
-    ) -> Iterator[None]:
-        """Inside a checkpoint. What a sub-agent does to files is its ancestors' to undo too."""
+        *,
+        may_lock: bool = False,
+    ) -> Iterator[ObservedStep | None]:
+        """Run a block inside a checkpoint. What a sub-agent does is its ancestors' to undo too."""
         turn = self.turn
         hide_secret_files(judged.attempt.effects)
-        with ExitStack() as stack:
-            if observer:
-                stack.enter_context(audit.installed())
-            for ancestor in turn.ancestors if any(e.native for e in judged.attempt.effects) else ():
-                stack.enter_context(ancestor.checkpoint.step(None, judged.risk))
-            with turn.checkpoint.step(code, judged.risk), audit.watching(observer):
-                yield
-        if self._touched_files or judged.risk.level > 1:
+        conditions = Conditions(
+            may_lock=may_lock and not turn.is_background,
+            is_rated_by_user=bool(extensions.active(RiskRule)),
+            is_background=turn.is_background,
+            has_siblings=bool(turn.parent and turn.overlay),
+            connections=invoking.connections(judged),
+            code_elsewhere=str(judged.arguments.get("code", ""))
+            if judged.tool.name == "python"
+            else "",
+        )
+        ancestors = [ancestor.checkpoint for ancestor in turn.ancestors]
+        with (
+            audit.installed() if observer else nullcontext(),
+            turn.checkpoint.step(code, judged.risk, (), conditions, ancestors) as step,
+            audit.watching(observer),
+        ):
+            yield step
+        if self._touched_files or judged.risk.level > 1 or step.native_writes:
             turn.conversation.history.keep_checkpoint(turn.record)
 
-    def _observe(self, kind: str, target: Any) -> None:
+    def observe(self, kind: str, target: Any) -> None:
+        """Take an action of running agent code, and raise if it may not happen."""
         if self.guard and self.is_live():
             if kind not in audit.HARMLESS:
                 self.guard.observe(kind, target)
+            if kind == "seed" and not self.turn.has_own_streams:
+                self.turn.conversation.process_state.before_seed(target)
             self._observe_tool(kind, target)
 
     def _observe_tool(self, kind: str, target: Any) -> None:
+        self.is_repeatable &= kind not in ("process", "connect")
         self._note_input(kind, target)
         self._keep_file(kind, target)
 
@@ -238,21 +221,42 @@ class Gate:
             self.inputs.observe(kind, target)
 
     def _keep_file(self, kind: str, target: Any) -> None:
-        if kind in audit.CHANGES and not self.turn.is_over:
+        """Have the checkpoints save what is about to change. If they cannot, ask first."""
+        turn = self.turn
+        if turn.is_over or os.getpid() != self._process_id:  # a forked child's notes would be lost
+            return
+        checkpoints = [each.checkpoint for each in (turn, *turn.ancestors)]
+        for checkpoint in checkpoints:
+            checkpoint.observe(kind, target)
+        if kind in audit.CHANGES:
             self._touched_files = True
-            for turn in (self.turn, *self.turn.ancestors):
-                turn.checkpoint.before_file(target, tree=kind == "delete")
+            tell_other_sessions(target, checkpoints)
+        if kind in ("write", "delete") and self.guard and turn.law.mode != "yolo":
+            unsaved = turn.checkpoint.unsaved_file(target, tree=kind == "delete")
+            if unsaved:
+                self.guard.confirm_loss(loss_effect(*unsaved, self.scene.project))
 
-    def _ask_midway(
+    def _with_any_loss(self, judged: Judged) -> Judged:
+        """Turn a file tool's call into a question if undo can keep no copy of the file."""
+        for effect in judged.attempt.effects if self.turn.law.mode != "yolo" else ():
+            why = self.turn.checkpoint.try_copy(effect.path) if effect.level > 1 else ""
+            if why:
+                loss = loss_effect(effect.path, why, self.scene.project)
+                verdict = judged.verdict._replace(action="ask", effects=(loss,), by_policy=True)
+                return judged._replace(risk=summed([effect, loss]), verdict=verdict)
+        return judged
+
+    def ask_midway(
         self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
     ) -> Allow | Deny | None:
+        """Ask about what code is doing or has done. None if nobody is there: see `halted`."""
         turn = self.turn
         question = questions.midway(turn, self._call, attempt, verdict, arguments)
         answer = questions.recalled(turn, question.about) or questions.put(turn, question)
-        self._halted = self._halted if answer else question
+        self.halted = self.halted if answer else question
         return answer
 
-    def _refused(self, call: ToolCall, why: str) -> Outcome:
+    def refused(self, call: ToolCall, why: str) -> Outcome:
         subject = str(next(iter(call.arguments.values()), "")).strip().partition("\n")[0]
         self.turn.checkpoint.denied.append(secrets.redact(f"{call.name}: {subject[:80]}"))
         return failure("refused", why)

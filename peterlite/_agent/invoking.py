@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import sys
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from .._core.errors import RefusedError, ReplayError, is_ours
@@ -12,9 +14,9 @@ from .._core.tools import Outcome, failure
 from .._system import secrets
 from .._workspace import privacy
 from .._workspace.execute import show
+from .._workspace.libraries import database_of
 from .._workspace.reach import used_by
 from .._workspace.tables import in_full
-from .._workspace.undo.exposure import reads_only
 from .._workspace.undo.watch import open_steps
 from .checks import Judged
 from .toolbox import BUILT_IN
@@ -23,15 +25,26 @@ if TYPE_CHECKING:
     from .._tools.gated import Site
     from .turn import Turn
 
+_SEARCHED = 2000  # objects
+
 
 def recorded(turn: Turn, site: Site, judged: Judged, *, as_json: bool) -> dict[str, Any]:
-    """The cassette's note of the result, made now if there is none. Adds to `site`."""
+    """The cassette's note of the result, made now if there is none. Adds to `site`.
+
+    For code (`as_json`), a live result keeps the secrets that the cassette's copy loses.
+    """
     call, bookmark = judged.call, turn.trail.bookmark
     if (note := recorded_result(bookmark, call, required=True)) is None:
         earlier = len(site.remarks)
         outcome = run(turn, judged, as_json=as_json)
         site.images += outcome.images
-        found = {"text": secrets.redact(outcome.text), **outcome.evidence}
+        is_for_code = as_json and not outcome.is_error
+        text = (
+            secrets.redact_within_json(outcome.text)
+            if is_for_code
+            else secrets.redact(outcome.text)
+        )
+        found = {"text": text, **outcome.evidence}
         note = {
             name: found[name] for name in ("text", "error", "code") if found.get(name) is not None
         }
@@ -39,8 +52,14 @@ def recorded(turn: Turn, site: Site, judged: Judged, *, as_json: bool) -> dict[s
             note["texts"] = [secrets.redact(remark) for remark in remarks]
         if bookmark:
             bookmark.remember("result", call, note)
-    else:
-        site.remarks += note.get("texts", ())
+        return {**note, "text": outcome.text} if is_for_code else note
+    site.remarks += note.get("texts", ())
+    is_data = as_json and call.name.count("__") > 1  # an MCP tool's, rather than a page of help
+    if is_data and not note.get("error") and (mark := secrets.MARK.search(note.get("text", ""))):
+        turn.caveat = (
+            f"The recorded result of {call.name} has {mark[0]} in place of a secret, and so has "
+            "what the code makes of it. If you need the value, run without the cassette."
+        )
     return note
 
 
@@ -50,7 +69,7 @@ def cover(turn: Turn, judged: Judged) -> str | None:
     Steps that enclose a sub-agent are told here, since no overlay keeps a tool from their objects.
     """
     tool, code = judged.tool, getattr(judged.tool.function, "__code__", None)
-    if tool.recorded or reads_only(judged.risk) or (code and is_ours(code.co_filename)):
+    if tool.recorded or (code and is_ours(code.co_filename)):
         return None
     for step in open_steps():
         for name in used_by(tool.function, step.workspace):
@@ -59,6 +78,19 @@ def cover(turn: Turn, judged: Judged) -> str | None:
     if turn.parent and turn.overlay:
         return None
     return "\n".join(used_by(tool.function, turn.workspace)) or None
+
+
+def connections(judged: Judged) -> list[Any]:
+    """List the database connections that a user's tool holds, in a variable or not."""
+    function = judged.tool.function
+    code = getattr(function, "__code__", None)
+    is_users = not (judged.tool.recorded or (code and is_ours(code.co_filename)))
+    if not is_users or not {"sqlite3", "duckdb"} & sys.modules.keys():
+        return []
+    from .._workspace.undo.graph import walk
+    from .._workspace.undo.kinds import Kinds
+
+    return [obj for obj, _ in islice(walk([function], Kinds({})), _SEARCHED) if database_of(obj)]
 
 
 def run(turn: Turn, judged: Judged, *, as_json: bool = False) -> Outcome:

@@ -8,7 +8,6 @@ import errno
 import json
 import os
 import sys
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core.errors import ConfigError, PeterError, warn
+from .._core.locks import process_lock
 from .._core.messages import Image, Message, Reply, ToolCall
 from .._core.usage import Usage
 from .._system import audit
@@ -27,7 +27,7 @@ FORMAT, VERSION = "peterlite-session", 1
 _KEPT_OPEN = 64  # beyond that, the longest idle gives up its lock until it next writes
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
-_lock = threading.RLock()
+_lock = process_lock()
 _open: OrderedDict[Path, tuple[int, int]] = OrderedDict()  # path: descriptor, owner's id
 
 
@@ -38,12 +38,13 @@ class Journal:
         self.path, self._size = path, size
         self._unsaved = _line({"format": FORMAT, "version": VERSION, **header}) if header else b""
         self._given_up = False
+        self._process_id = os.getpid()
         self.is_deferring = False  # while lines are gathered that must go out together
         weakref.finalize(self, _release, path, id(self))
 
     def write(self, kind: str, fields: dict[str, Any]) -> None:
         """What cannot be written now is kept, and goes out with the next line."""
-        if self._given_up:
+        if self._given_up or os.getpid() != self._process_id:  # a forked child keeps out
             return
         if "message" in fields:
             fields = encode(fields["message"])
@@ -239,6 +240,16 @@ def _try_lock(descriptor: int) -> bool:
     except (BlockingIOError, PermissionError):
         return False
     return True
+
+
+def _close_inherited() -> None:
+    """Keep a forked child from holding its parent's sessions locked."""
+    while _open:
+        os.close(_open.popitem()[1][0])
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited)
 
 
 def _release(path: Path, owner: int) -> None:

@@ -32,6 +32,7 @@ class Question(NamedTuple):
     about: ToolCall  # what a cassette files the answer under
     verdict: Verdict
     so_far: Outcome | None = None  # if it came up while the code ran
+    can_repeat: bool = True  # whether a yes may run the code in `approval`
 
 
 def before(turn: Turn, judged: Judged) -> Question:
@@ -134,14 +135,18 @@ def stop_at(turn: Turn, question: Question) -> BlockedError:
     if not verdict.rules and all(modes.decide("auto", e) == "allow" for e in verdict.effects):
         ways += ["pass mode='auto'"] * (turn.settings.policy.limit_mode("auto") == "auto")
     why = f"By {verdict.rules[0]}" if verdict.rules else f"In {turn.law.mode} mode"
-    return BlockedError(
-        f"{approval}\n{why} that needs approval, and there is nobody to ask. "
+    lines = [
+        f"{approval}\n{why} that needs approval, and there is nobody to ask.",
         f"You can {', '.join([*ways, 'pass approve=function'])}, or call e.session.approve() "
-        "and then e.session.wait()."
-        + " The code shown is what is left: its first statement starts over."
-        * bool(question.so_far)
-        + " An approval in the cassette counts with approvals=True." * bool(turn.trail.bookmark)
-    )
+        "and then e.session.wait().",
+    ]
+    if not question.can_repeat:
+        lines.append("A part of the code shown has run, so the model will then write the rest.")
+    elif question.so_far:
+        lines.append("The code shown is what is left to run.")
+    if turn.trail.bookmark:
+        lines.append("An approval in the cassette counts with approvals=True.")
+    return BlockedError(" ".join(lines))
 
 
 def _granted(turn: Turn, answer: Allow) -> Allow:

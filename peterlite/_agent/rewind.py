@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from .._core import extensions
 from .._core.errors import UsageError, choose, expect
-from .._workspace.undo import Changes, Item, Report, restore
-from .._workspace.undo.report import CONFLICT, NOT_RESTORED, failed
+from .._workspace.undo import Changes, Item, Move, Report, restore
+from .._workspace.undo.report import NOT_RESTORED, failed
 from .conversation import Conversation
 from .history import Record
 
@@ -47,9 +47,9 @@ def rewind(
     expect("turn", turn, type(turn) is int, "a whole number")
     choose("part to restore", part, _PARTS)
     history, held, asked = conversation.history, conversation.held_back, (turn, part)
-    if force and held and held[0] == asked:
-        # Forcing what was just held back finishes that undo, rather than undoing one turn more.
-        return _restore(conversation, held[1], asked, preview=preview, force=True)
+    if (force or conversation.can_retry) and held and held[0] == asked:
+        # This finishes the undo that was just held back, rather than undoing one turn more.
+        return _restore(conversation, held[1], asked, preview=preview, force=force)
     branch = history.branch()
     while turn < 0 and part == "workspace" and branch and not branch[-1].applied:
         branch.pop()  # so that repeating it goes further back
@@ -76,8 +76,8 @@ def rewind(
 
 def redo(conversation: Conversation, *, preview: bool, force: bool) -> Report:
     history, held = conversation.history, conversation.held_back
-    if force and held and held[0] == _REDO:
-        return _restore(conversation, held[1], _REDO, preview=preview, force=True)
+    if (force or conversation.can_retry) and held and held[0] == _REDO:
+        return _restore(conversation, held[1], _REDO, preview=preview, force=force)
     if not history.undone:
         raise UsageError("There is nothing to redo: redo follows an undo, until a new turn.")
     head, turns = history.undone[-1]
@@ -95,7 +95,7 @@ def _restore(
 ) -> Report:
     kept = [record.checkpoint for record in turns if record.checkpoint]
     with extensions.using(conversation.options.extensions):
-        report = restore(kept, forward=asked == _REDO, force=force, preview=preview)
+        report = restore(kept, move := Move(forward=asked == _REDO, force=force, preview=preview))
     for record in turns:
         if record.cut_off:
             why = "its process ended inside a call, whose changes are unknown"
@@ -109,8 +109,8 @@ def _restore(
             continue
         report.items.append(Item(repr(record.prompt[:40]), "turn", NOT_RESTORED, why))
     if not preview:
-        can_force = any(i.outcome == CONFLICT or "force=True" in i.reason for i in report.items)
-        conversation.held_back = (asked, turns) if can_force else None
+        conversation.held_back = (asked, turns) if move.can_force or move.can_retry else None
+        conversation.can_retry = move.can_retry
         for record in turns:
             conversation.history.keep_checkpoint(record)
         if left := ", ".join(item.name for item in report.items if failed(item)):

@@ -243,6 +243,7 @@ class Running:
                 return
             turn.allowance = requests
             turn.park = self._job.park if self._job and not self._job.is_done else None
+            turn.runs_detached = self._in_background
             turn.meter.start_clock()
             try:
                 self._mark("running")

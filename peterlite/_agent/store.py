@@ -110,6 +110,9 @@ def _resume(
             record.checkpoint = Checkpoint.from_stored(
                 data, conversation.workspace, later=later, **conversation.undo_places
             )
+    undone = history.undone[-1][1] if history.undone else []
+    if any(record.checkpoint and record.checkpoint.is_unfinished for record in undone):
+        conversation.held_back, conversation.can_retry = ((-1, "all"), undone), True
     _close_cut_turn(history)
     conversation.notes.append(_missing_note(history, conversation.workspace))
     conversation.follow_head()

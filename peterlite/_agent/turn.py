@@ -18,11 +18,12 @@ from .._core.messages import Message, Reply, ToolCall
 from .._core.model import Request
 from .._core.schema import Mismatch
 from .._core.tools import Outcome
-from .._permissions.law import Law
+from .._permissions.law import Law, Verdict
 from .._permissions.rules import Attempt, Rule
 from .._system import secrets, settings
 from .._workspace.overlay import Overlay
-from .._workspace.undo import Checkpoint, restore
+from .._workspace.undo import Checkpoint, Move, restore
+from .._workspace.undo.watch import open_steps
 from . import prompt as wording
 from .conversation import Conversation
 from .specs import Hook, Objector, Policy
@@ -52,6 +53,8 @@ class Pause(Exception):
 class Turn:
     """Made once its Opening is committed. A subclass has other `steps`."""
 
+    has_own_streams = False  # of random numbers, as each child of a team has
+
     def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Turn | None) -> None:
         self.conversation, self.options = conversation, conversation.options
         self.toolbox, self.parent = toolbox, parent
@@ -63,12 +66,14 @@ class Turn:
         self.ancestors: list[Turn] = [parent, *parent.ancestors] if parent else []
         conversation.payers = [turn.conversation for turn in self.ancestors]
         self.status, self.reason = "idle", ""  # how it ended, if nothing was raised
-        self.is_over = False
+        self.caveat = ""  # on the result, from one of its steps
+        self.is_over = self.runs_detached = False
         self.session_id = ""
         self.allowance: int | None = None  # requests until a Pause
         self.question: Question | None = None  # where it stands, until `answer` is set
         self.planned: Question | None = None  # the code that plan mode last held back
         self.answer: Allow | Deny | None = None
+        self.granted_next: Verdict | None = None  # a yes that its next Python step inherits
         self.park: Callable[[Approval, Meter], Allow | Deny] | None = None  # in the background
         self.asking: threading.RLock = parent.asking if parent else threading.RLock()
         self.scene: Scene | None = parent.scene if parent else None
@@ -99,6 +104,11 @@ class Turn:
             self.checkpoint.note = "New and rebound names are in s.workspace, not in your function."
         self._early = conversation.inbox.take(None, stopping=False)
 
+    @property
+    def is_background(self) -> bool:
+        """Whether the user's own code goes on while this runs."""
+        return (self.ancestors or [self])[-1].runs_detached
+
     def steps(self) -> Generator[Event, None, None]:
         try:
             for event in run_turn(self):
@@ -112,7 +122,7 @@ class Turn:
         self.reason = _CAVEATS.get(reply.stop, "")
         if not (self.reason or reply.text.strip() or self.record.value is not None):
             self.reason = "The model ended its turn without an answer."
-        self.reason = f"{self.reason} {unmet}".strip()
+        self.reason = " ".join(filter(None, [self.reason, unmet, self.caveat]))
         if self.reason:
             yield Event("notice", self.reason, is_error=True)
         self.record.unverified = self._unverified()
@@ -132,9 +142,8 @@ class Turn:
         with extensions.using(self.options.extensions):
             self.checkpoint.finish()
             if for_good and self.options.mode == "plan":  # such as the random state
-                restore([self.checkpoint], forward=False, force=False, preview=False)
-                self.record.checkpoint = Checkpoint({}, **self.conversation.undo_places)
-                self.record.checkpoint.denied.extend(self.checkpoint.denied)
+                report = restore([self.checkpoint], Move(forward=False, force=False, preview=False))
+                self.record.checkpoint = self.checkpoint.only_what_remains(report)
         if for_good and not self.parent and self.trail.steps:
             self.conversation.note_variables()
         if self.trail.bookmark:
@@ -207,6 +216,8 @@ class Turn:
 
     def hand_back(self, value: Any) -> None:
         self._result, self._result_is_new = value, True
+        for step in open_steps():
+            step.handed_back.append(value)
         if self.options.returns is None:  # otherwise only a value that has passed is shown
             self.record.value = value
 

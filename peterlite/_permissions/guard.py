@@ -24,6 +24,7 @@ from .rules import Attempt, Rule
 
 Ask = Callable[[Attempt, Verdict, "dict[str, Any] | None"], "Allow | Deny | None"]
 _KEPT_REFUSALS = 10
+_OPAQUE = ("process", "unlisted", "dynamic")
 _READ_ONLY = " (to only read it, use 'file:PATH?mode=ro' with uri=True, or DuckDB's read_only=True)"
 
 
@@ -44,12 +45,6 @@ class Guard:
         self.ask: Ask | None = ask  # None once the step is over
         self.refusals: dict[str, None] = {}
         self.unanswered: tuple[Attempt, Verdict] | None = None
-
-    @property
-    def only_sketches(self) -> bool:
-        """Whether the code may draw figures, in a plan, which must leave none behind."""
-        calls = (e.function for e in self._cleared if e.category == "object_write")
-        return self._law.mode == "plan" and any(calls)
 
     def clear(self, effects: Iterable[Effect], approved: Verdict | None) -> None:
         """What the gate has let through already, and the question if one was put."""
@@ -84,6 +79,25 @@ class Guard:
         """For a helper that the code calls, which the gate has judged on its real arguments."""
         self._keep_data_in(attempt.effects)
         self._settle(attempt, verdict, arguments)
+
+    def judge_observed(self, effects: Iterable[Effect]) -> Verdict:
+        """Judge what code is found to have done, which no audit event announced."""
+        attempt = Attempt("python", tuple(effects), self._scene.project)
+        # What a process or an unknown call writes was let through with it.
+        is_opaque = any(e.native or e.category in _OPAQUE for e in self._cleared)
+        fresh = tuple(
+            effect
+            for effect in attempt.effects
+            if effect.category == "object_write" or not (is_opaque or self._is_cleared(effect))
+        )
+        by_rule = self._law.judge(attempt, rules_only=True)
+        return self._worse(by_rule, self._mode.judge(attempt._replace(effects=fresh)))
+
+    def confirm_loss(self, loss: Effect) -> None:
+        """Ask, once for the step, before a file is changed of which undo has no copy."""
+        if not any(effect.function == loss.function for effect in self._cleared):
+            attempt = Attempt("python", (loss,), self._scene.project)
+            self._settle(attempt, Verdict("ask", (loss,), by_policy=True), None)
 
     def refuse(self, why: str) -> PermissionError:
         if len(self.refusals) < _KEPT_REFUSALS:
@@ -166,6 +180,13 @@ class Guard:
             return [e for e in sql_effects(target, scene._replace(cwd=os.getcwd())) if e.path], []
         effect = _other_effect(kind, target, scene)
         return [effect] if effect else [], []
+
+
+def loss_effect(path: str, why: str, project: str) -> Effect:
+    """Describe a change to a file of which undo can keep no copy."""
+    shown = os.path.relpath(path, project) if inside(path, project) else path
+    text = f"changes {shown}, which cannot be undone: {why}"
+    return Effect(2, "file_write", text, function="(no copy)", path=path)
 
 
 def hide_secret_files(effects: Iterable[Effect]) -> None:

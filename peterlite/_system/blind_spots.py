@@ -10,6 +10,7 @@ import functools
 import importlib
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any, NamedTuple
@@ -76,6 +77,9 @@ _PATH_NAMES = (
     *("path", "path_or_buf", "file", "file_name", "output_file", "input_file", "where", "dest"),
     *("sink", "target", "source", "root_path", "base_dir", "name", "filename", "fname", "stream"),
 )
+# The authorizer's codes for the steps that change no table, such as SELECT and FUNCTION.
+_SQLITE_READS = (19, 20, 21, 22, 24, 25, 31, 32, 33)
+_parents: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # of DuckDB's cursors
 _lock = process_lock()
 _users = 0
 _wrappers: dict[str, list[_Patch]] = {}  # by module, made once
@@ -227,6 +231,7 @@ def _duckdb_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = args[0] if args else kwargs.get("database", "")
     is_read_only = args[1] if len(args) > 1 else kwargs.get("read_only")
     if isinstance(name, str | os.PathLike) and not str(name).startswith(":"):  # ":memory:shared"
+        audit.report("database", (audit.resolved(os.path.expanduser(name)), ""))
         for action in audit.database(os.path.expanduser(name), "mode=ro" * bool(is_read_only)):
             audit.report(*action)
     return connect(*args, **kwargs)
@@ -235,22 +240,55 @@ def _duckdb_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _duckdb_sql(run: Any, /, *args: Any, **kwargs: Any) -> Any:
     for query in (*args[:3], kwargs.get("query"), kwargs.get("sql_query")):
         if type(query).__name__ == "Statement" or isinstance(query, str):
-            audit.report("sql", getattr(query, "query", query))
+            sql = getattr(query, "query", query)
+            audit.report("sql", sql)
+            audit.report("database", (_connection_in(args, kwargs), sql))
     return run(*args, **kwargs)
+
+
+def _duckdb_write(write: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For what changes a table without SQL."""
+    audit.report("database", (_connection_in(args, kwargs), None))
+    return write(*args, **kwargs)
+
+
+def _duckdb_cursor(cursor: Any, connection: Any, /) -> Any:
+    made = cursor(connection)
+    _parents[made] = _parents.get(connection, connection)
+    return made
+
+
+def _connection_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Find the connection that a DuckDB call uses. None for a relation, which does not say."""
+    duckdb = sys.modules["duckdb"]
+    if args and isinstance(args[0], duckdb.DuckDBPyRelation):
+        return None
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, duckdb.DuckDBPyConnection):
+            return _parents.get(value, value)
+    default = duckdb.default_connection
+    return default() if callable(default) else default
 
 
 def _sqlite_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Its methods cannot be wrapped, but SQLite asks before ATTACH, which VACUUM INTO also does."""
     attach = sys.modules["sqlite3"].SQLITE_ATTACH
+    is_followed = not (len(args) > 5 or "factory" in kwargs)  # it may set its own authorizer
+    opened = audit.database(args[0] if args else kwargs.get("database", ""))
+    path = next((path for _, path in opened), "") if is_followed else ""
 
     def authorize(step: int, name: str | None, *rest: object) -> int:
         if step == attach and audit.is_watching():
             for action in [("sql", "ATTACH ?")] if name is None else audit.database(name):
                 audit.report(*action)  # to sqlite3, an exception is a refusal
+        elif path and step not in _SQLITE_READS:
+            audit.report("database", (path, None))
         return 0
 
+    if path:
+        audit.report("database", (path, ""))
     connection = connect(*args, **kwargs)
-    if not (len(args) > 5 or "factory" in kwargs):  # which may have set an authorizer of its own
+    if is_followed:
         connection.set_authorizer(authorize)
     return connection
 
@@ -260,6 +298,7 @@ def _seed(module: str, seed: Any, /, *args: Any, **kwargs: Any) -> Any:
     return seed(*args, **kwargs)
 
 
+_RELATION_WRITES = "create to_table insert insert_into update create_view to_view"
 _SQL_METHODS = "execute executemany sql query from_query"
 # module: (what goes around them, callables)
 _OTHERS: dict[str, list[tuple[Any, str]]] = {
@@ -276,6 +315,9 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
     "sqlite3": [(_sqlite_connect, "connect dbapi2.connect")],
     "duckdb": [
         (_duckdb_connect, "connect"),
+        (_duckdb_cursor, "DuckDBPyConnection.cursor DuckDBPyConnection.duplicate"),
+        (_duckdb_write, "append DuckDBPyConnection.append"),
+        *((_duckdb_write, f"DuckDBPyRelation.{name}") for name in _RELATION_WRITES.split()),
         (_duckdb_sql, f"{_SQL_METHODS} DuckDBPyRelation.query"),
         *((_duckdb_sql, f"DuckDBPyConnection.{name}") for name in _SQL_METHODS.split()),
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ DEFAULT_TIMEOUT = 3600.0
 _LONGEST_TIMEOUT = 7 * 24 * 3600.0  # timers overflow not far above this
 _LATE_SECONDS = 0.5
 _SHOWN_NAMES = 20
+# NumPy, Cython and SQLite have no error class for this, so only their words tell.
+_READ_ONLY = re.compile("read-?only|write?able", re.IGNORECASE)
 _KEPT_OUTPUT = 2000  # characters, in a Step
 _PARAMETERS = {
     "type": "object",
@@ -52,7 +55,11 @@ class Step(NamedTuple):
 
 
 class Ran(Outcome):
+    """The outcome of a piece of code."""
+
     step: Step
+    can_resume = False  # whether `step.rest` can be run without repeating anything
+    hit_read_only = False  # whether it failed on writing to something that is read-only
 
 
 def assess(arguments: dict[str, Any]) -> Risk:
@@ -113,6 +120,8 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
         is_error=error is not None,
         raises=error if isinstance(error, KeyboardInterrupt | ReplayError | Cancelled) else None,
     )
+    outcome.can_resume = done.can_resume
+    outcome.hit_read_only = error is not None and bool(_READ_ONLY.search(error_line(error)))
     outcome.step = Step(
         done.ran.strip("\n") if done.ran.strip() else "",
         code[len(done.ran) :].strip("\n"),

@@ -5,20 +5,18 @@ from __future__ import annotations
 import contextlib
 import io
 import sys
-import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from .._core.locks import process_lock
 from .._core.scope import Scope
 from .._system import audit
 from .output import Collector
 
 MAX_WARNINGS = 10
 NO_INPUT = "There is no standard input here. Ask the user in your answer instead."
-# pandas fits its printing to the terminal, which would make results differ between machines.
-_PANDAS_DISPLAY = {"display.max_columns": 40, "display.width": 160}
 _KEPT_PROXIES = 48
 
 
@@ -107,12 +105,11 @@ class _Routing:
     """The process-wide switches, on while any capture is."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = process_lock()
         self._users = 0
         # Freeing a stream while another thread prints to it crashes CPython, so proxies stay.
         self._proxies: dict[int, _Proxy] = {}
         self._host_showwarning = warnings.showwarning
-        self._host_display: dict[str, Any] = {}
 
     def enter(self) -> None:
         with self._lock:
@@ -125,10 +122,6 @@ class _Routing:
             # Python shows a warning once per place; the model should see it at every step.
             getattr(warnings, "_filters_mutated", int)()
             _capture_displays()
-            if (pandas := _pandas()) and not self._host_display:
-                for option, value in _PANDAS_DISPLAY.items():
-                    self._host_display[option] = pandas.get_option(option)
-                    pandas.set_option(option, value)
 
     def leave(self) -> None:
         with self._lock:
@@ -140,10 +133,6 @@ class _Routing:
                     setattr(sys, name, stream._real)
             if warnings.showwarning == self._showwarning:
                 warnings.showwarning = self._host_showwarning
-            while self._host_display:
-                option, value = self._host_display.popitem()
-                if _pandas().get_option(option) == _PANDAS_DISPLAY[option]:
-                    _pandas().set_option(option, value)
 
     def _proxy(self, stream: Any) -> _Proxy:
         if isinstance(stream, _Proxy):
@@ -182,12 +171,6 @@ def _capture_displays() -> None:
             return publish(data, *args, **kwargs)
 
     publisher.publish = publish_and_capture
-
-
-def _pandas() -> Any:
-    pandas = sys.modules.get("pandas")
-    # Another thread may be halfway through importing it.
-    return pandas if hasattr(pandas, "DataFrame") and hasattr(pandas, "set_option") else None
 
 
 _routing = _Routing()

@@ -26,8 +26,13 @@ class Changes:
         self.mutated: list[str] = []
         self.deleted: list[str] = []
         self.files: list[str] = []
+        self.unchecked: list[str] = []  # these may have changed
+        self.others: list[
+            str
+        ] = []  # these changed meanwhile, with nothing to tie them to the agent
         self.denied, self._note = list(denied), note
         self._details: dict[str, str] = {}  # by variable
+        self._reasons: dict[str, str] = {}  # why each is unchecked
         self._verbs: dict[str, str] = {}  # by file
         self._state: list[str] = []  # the working directory, environment variables
 
@@ -37,7 +42,11 @@ class Changes:
             for name in getattr(self, verb):
                 verbs.setdefault(name, []).append(verb)
         rows = [(name, ", ".join(did), self._details.get(name, "")) for name, did in verbs.items()]
-        return rows + self._file_rows() + [(name, "changed", "") for name in self._state]
+        rows += self._file_rows() + [(name, "changed", "") for name in self._state]
+        rows += [(name, "unchecked", self._reasons.get(name, "")) for name in self.unchecked]
+        return rows + [
+            (name, "changed meanwhile", "maybe not by the agent") for name in self.others
+        ]
 
     def _file_rows(self) -> list[tuple[str, str, str]]:
         """A new folder is one row, which names what is in it."""

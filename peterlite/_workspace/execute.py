@@ -18,6 +18,7 @@ from .._analysis.names import Names
 from .._core.cancel import Cancel, Cancelled
 from .._system import audit
 from .capture import capturing
+from .libraries import is_library
 from .output import Collector
 from .rewrite import HIDDEN_NAME, Hidden, rewritten
 from .timeouts import Timeout, run_with_timeout
@@ -29,6 +30,7 @@ _SHOWN_FRAMES = 8
 _LONG = 100  # items
 _MARKS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
 
+_REPEATING = (ast.For, ast.While, ast.comprehension, ast.Lambda, ast.Match, ast.ClassDef)
 _numbers = itertools.count(1)
 _sources: deque[str] = deque()
 
@@ -38,6 +40,7 @@ class Execution:
 
     def __init__(self) -> None:
         self.ran = ""  # the statements that finished
+        self.can_resume = False  # nothing of the statement that failed has run before its error
         self.seconds = 0.0
         self.printed = ""
         self.warnings: list[str] = []
@@ -87,6 +90,7 @@ def execute(
         with audit.watching(None):
             execution.changes = before.close(finished=execution.error is None)
         execution.ran = _before_failure(code, execution.error) if execution.error else code
+        execution.can_resume = bool(execution.error and _failed_at_once(code, execution.error))
     return execution
 
 
@@ -154,6 +158,25 @@ def _before_failure(code: str, error: BaseException) -> str:
     failed_at = next((number for _, number in _agent_frames(error)), 0)
     ends = [node.end_lineno or 0 for node in ast.parse(code).body]
     return "\n".join(code.split("\n")[: max((end for end in ends if end < failed_at), default=0)])
+
+
+def _failed_at_once(code: str, error: BaseException) -> bool:
+    """Tell whether the statement that failed can start over without repeating earlier work."""
+    frames = traceback.walk_tb(error.__traceback__)
+    users = [n for frame, n in frames if not is_library(frame.f_globals.get("__name__"))]
+    if len(users) != 1:  # it was inside a function
+        return False
+    failing = [n for n in ast.parse(code).body if n.lineno <= users[0] <= (n.end_lineno or 0)]
+    if len(failing) != 1:
+        return False
+    statement: Any = failing[0]
+    while isinstance(statement, ast.Try | ast.If):
+        statement = statement.body[0]
+    parts = statement.items if isinstance(statement, ast.With) else [statement]
+    nodes = [node for part in parts for node in ast.walk(part)]
+    is_there = any(getattr(node, "lineno", 0) == users[0] for node in nodes)
+    repeats = any(isinstance(n, _REPEATING) or getattr(n, "id", "") == "map" for n in nodes)
+    return is_there and not repeats
 
 
 def _register(code: str) -> str:

@@ -31,8 +31,8 @@ def run_with_timeout(work: Callable[[], T], seconds: float, cancel: Cancel) -> T
     has_alarm = has_alarm and _handler(signal.SIGALRM) is not None
     ends = time.monotonic() + seconds
     try:
-        with interruptible():
-            result = (_with_alarm if has_alarm else _with_watchdog)(work, seconds, cancel)
+        timed = _with_alarm if has_alarm else _with_watchdog
+        result = timed(lambda: _open_to_interrupts(work), seconds, cancel)
     except Timeout as stop:
         if cancel.is_set():
             raise Cancelled().with_traceback(stop.__traceback__) from None
@@ -62,6 +62,22 @@ def _in_place_of(handler: Any) -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
 
 
+class _HeldInterrupts:
+    """A handler that keeps Ctrl-C for later, unless it `is_open`. A second one passes at once."""
+
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        self.handler, self.is_open = handler, False
+        self.held: tuple[Any, ...] | None = None
+
+    def __call__(self, *arguments: Any) -> None:
+        if not (self.is_open or self.held):
+            self.held = arguments
+            return
+        was_open, self.is_open, self.held = self.is_open, False, None
+        self.handler(*arguments)
+        self.is_open = was_open  # it did not raise
+
+
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
     """For work that must not be left half done: Ctrl-C comes at its end, a second one at once."""
@@ -69,20 +85,28 @@ def uninterrupted() -> Iterator[None]:
     if not callable(handler):
         yield
         return
-    held: list[Any] = []
-
-    def hold(*arguments: Any) -> None:
-        held.append(arguments)
-        if len(held) > 1:
-            handler(*held.pop())
-
+    holder = _HeldInterrupts(handler)
     try:
-        _handle(signal.SIGINT, hold)
+        _handle(signal.SIGINT, holder)
         yield
     finally:
         _handle(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])
+        if holder.held:
+            handler(*holder.held)
+
+
+def _open_to_interrupts(work: Callable[[], T]) -> T:
+    """Let Ctrl-C reach `work`, though what surrounds it is `uninterrupted`."""
+    holder = _handler(signal.SIGINT) if _on_main() else None
+    if not isinstance(holder, _HeldInterrupts):
+        return work()
+    try:
+        holder.is_open = True
+        if holder.held:
+            holder(*holder.held)
+        return work()
+    finally:
+        holder.is_open = False
 
 
 def _on_main() -> bool:

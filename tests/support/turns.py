@@ -6,7 +6,7 @@ from pathlib import Path
 from peterlite import configure
 from peterlite._core.risk import Effect, Risk, summed
 from peterlite._system import settings
-from peterlite._workspace.undo import Checkpoint, restore
+from peterlite._workspace.undo import Checkpoint, Move, restore
 
 READS = Risk(0, frozenset({"read"}))
 UNKNOWN = Risk(2, frozenset({"unlisted"}))
@@ -27,11 +27,11 @@ def turn(workspace, *codes, risk=UNKNOWN, folder=None):
 
 
 def undo(*turns, force=False, preview=False):
-    return restore(turns, forward=False, force=force, preview=preview)
+    return restore(turns, Move(forward=False, force=force, preview=preview))
 
 
 def redo(*turns, force=False):
-    return restore(turns, forward=True, force=force, preview=False)
+    return restore(turns, Move(forward=True, force=force, preview=False))
 
 
 def outcomes(report):

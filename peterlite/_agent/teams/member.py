@@ -31,6 +31,7 @@ class Member(Turn):
 
     export: tuple[str, ...] | None = ()  # None: all that it made
     backend: Any = None
+    has_own_streams = True
     runs_here = True  # whether its code runs in this process
     workers_files: tuple[str, ...] = ()  # changed by its worker, even if overwritten since
     lost: PeterError | None = None  # why it cannot run, or has no worker any more

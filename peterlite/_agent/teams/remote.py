@@ -23,12 +23,14 @@ from ..._core.tools import Outcome, Tool, failure
 from ..._permissions.approval import Allow, Deny
 from ..._system import audit
 from ..._tools import gated, mcp
+from ..._tools.python import Ran
 from ..._workspace.capture import as_host
 from ..._workspace.rewrite import HIDDEN_NAME, Hidden
 from ..._workspace.trace import Trace, Tracer
 from ..._workspace.undo.exposure import words
 from ..conversation import Conversation
 from ..gate import Gate, _joined
+from ..python_call import NOT_REPEATED
 from ..questions import Question
 from ..session import Session
 from ..toolbox import BUILT_IN, Toolbox
@@ -64,6 +66,7 @@ class RemoteMember(Member):
         self._stuck = ""  # why the result could not come back
         self._stood: Question | None = None
         self._answers: dict[object, Allow | Deny] = {}
+        self._is_handing_over = False
         self._risk = Risk(0)
         self.inner: dict[str, Session] = {}  # made by its code, under their ids in the worker
         self._traces: list[Trace] = []  # as the worker numbers them
@@ -93,7 +96,11 @@ class RemoteMember(Member):
     def act(self, call: ToolCall) -> Message:
         stood, answer = self.question, self.answer
         self._stood = stood if isinstance(answer, Allow) else None
-        self._answers = {stood.verdict.effects: answer} if stood and answer else {}
+        # They last to the next call if this one cannot go on, and the model must write the rest.
+        self._answers = self._answers if self._is_handing_over else {}
+        self._is_handing_over = False
+        if stood and answer:
+            self._answers[stood.verdict.effects] = answer
         result = super().act(call)
         if self.lost:
             raise self.lost
@@ -113,6 +120,9 @@ class RemoteMember(Member):
 
     def _run(self, tool: Tool, /, **arguments: Any) -> Outcome:
         gate: Any = gated.current()
+        if self._stood and not self._stood.can_repeat:
+            self._is_handing_over = True
+            return failure("stopped", NOT_REPEATED)
         with audit.watching(None):
             outcome: Outcome | None = None
             while True:
@@ -131,17 +141,20 @@ class RemoteMember(Member):
                 if not self._goes_on(gate, report["question"], part, arguments):
                     return whole
 
-    def _goes_on(self, gate: Gate, question: Any, part: Outcome, rest: dict[str, Any]) -> bool:
+    def _goes_on(self, gate: Gate, question: Any, part: Ran, rest: dict[str, Any]) -> bool:
         if part.evidence["error"] != "Halted":  # on a thread, whose end the code did not wait for
-            gate._halted, part.is_error = None, True
+            gate.halted, part.is_error = None, True
             self.checkpoint.denied.append("An action needed approval, and could not wait for it.")
             return False
-        if not gate._halted and (answer := gate._ask_midway(*question)):
+        if not gate.halted and (answer := gate.ask_midway(*question)):
             self._answers[question[1].effects] = answer
-            return True
-        assert gate._halted
-        approval = replace(gate._halted.approval, tool="python", input=rest)
-        gate._halted = gate._halted._replace(approval=approval)
+            if not part.can_resume:
+                self._is_handing_over = True
+                part.text, part.is_error = f"{part.text}\n{NOT_REPEATED}", True
+            return part.can_resume
+        assert gate.halted
+        approval = replace(gate.halted.approval, tool="python", input=rest)
+        gate.halted = gate.halted._replace(approval=approval, can_repeat=part.can_resume)
         return False
 
     def _order(self, tool: Tool, arguments: dict[str, Any]) -> Order:
@@ -212,7 +225,7 @@ class RemoteMember(Member):
         if what == "input":
             return self.conversation.inputs.observe(*details)
         if what == "question":
-            return gate._ask_midway(*details)
+            return gate.ask_midway(*details)
         if what == "call":
             return delegation.take_over(self, *details)
         if what == "consult":

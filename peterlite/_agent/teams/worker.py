@@ -42,6 +42,7 @@ from ..gate import Gate
 from ..harness import peter
 from ..opening import Opening
 from ..options import Options
+from ..python_call import PythonCall
 from ..session import Session
 from ..specs import Hook, Policy
 from ..toolbox import BUILT_IN
@@ -56,6 +57,7 @@ Ask = Callable[..., Any]  # puts a question to the parent, whose RemoteMember an
 class _Turn(Turn):
     returned: dict[str, Any]
     worker: Worker
+    has_own_streams = True
 
     def hand_back(self, value: Any) -> None:
         self.returned[RESULT] = value
@@ -182,8 +184,8 @@ class _Gate(Gate):
         attempt = Attempt(call.name, effects_of(risk), str(self.turn.conversation.project))
         judged = Judged(tool, call, call.arguments, risk, attempt, self.turn.law.judge(attempt))
         if tool is PYTHON:
-            return self._run_code(judged, self._order["stood"])
-        with self._kept(judged, None, self._observe_tool):
+            return PythonCall(self, judged, self._order["stood"]).run()
+        with self.observed(judged, None, self._observe_tool):
             return invoking.run(self.turn, judged)
 
     def for_undo(self) -> Order:
@@ -201,7 +203,9 @@ class _Gate(Gate):
         return self._saved
 
     @contextlib.contextmanager
-    def _kept(self, judged: Judged, code: str | None, observer: Any) -> Iterator[None]:
+    def observed(
+        self, judged: Judged, code: str | None, observer: Any, *, may_lock: bool = False
+    ) -> Iterator[None]:
         with audit.installed(), contextlib.ExitStack() as stack:
             if judged.attempt.in_code and judged.risk.level:  # a helper, such as peter.sh
                 stack.enter_context(self._checkpoint().step(None, judged.risk))
@@ -219,7 +223,7 @@ class _Gate(Gate):
         elif kind in audit.CHANGES:
             self._checkpoint().before_file(target, tree=kind == "delete")
 
-    def _ask_midway(
+    def ask_midway(
         self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
     ) -> Allow | Deny | None:
         plain = json.loads(json.dumps(arguments, default=lambda obj: f"<{type(obj).__name__}>"))

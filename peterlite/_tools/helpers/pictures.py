@@ -34,16 +34,14 @@ _drawing = threading.RLock()  # matplotlib is not thread-safe
 def sending(site: gated.Site, code: str) -> Iterator[list[str]]:
     """Around a step: its new figures join its result. Gives its helpers' notes."""
     notes: list[str] = []
-    is_sketch = bool(site.guard and site.guard.only_sketches)
-    is_wanted = site.takes_images or is_sketch or site.inputs.is_watching
-    figures = _new_figures(site, code, is_sketch) if is_wanted else contextlib.nullcontext()
+    is_wanted = site.takes_images or site.inputs.is_watching
+    figures = _new_figures(site, code) if is_wanted else contextlib.nullcontext()
     with Scope(of_step, notes), figures:
         yield notes
 
 
 @contextlib.contextmanager
-def _new_figures(site: gated.Site, code: str, is_sketch: bool) -> Iterator[None]:
-    """A plan's sketches stay off the user's current figure, and are closed afterwards."""
+def _new_figures(site: gated.Site, code: str) -> Iterator[None]:
     # A notebook's plt.show() closes a figure, so each must be noted as it is made.
     if "matplotlib.figure" not in sys.modules and "import" in code and re.search(_IMPORTS, code):
         with as_host(), contextlib.suppress(Exception):  # the code's own import will say why
@@ -52,15 +50,11 @@ def _new_figures(site: gated.Site, code: str, is_sketch: bool) -> Iterator[None]
     theirs = _open_figures()
     is_noting, token = _note_figures(), _made.set(made)
     try:
-        if is_sketch and theirs:
-            sys.modules["matplotlib.pyplot"].figure()
         yield
     finally:
         _made.reset(token)
-        ours = [figure for figure in _open_figures() if figure not in theirs]
-        for figure in ours if is_sketch else ():
-            sys.modules["matplotlib.pyplot"].close(figure)
-    made.extend(() if is_noting else ours)
+    if not is_noting:
+        made.extend(figure for figure in _open_figures() if figure not in theirs)
     figures = [one for one in made if one.axes or one.images or one.texts]
     made.clear()
     for figure in figures[-MAX_FIGURES:]:

@@ -92,7 +92,7 @@ class Address:
         """Have its secrets, and whatever else in it looks like one, redacted from now on."""
         for name, value in self.secrets.items():
             for piece in (value or "", *(value or "").splitlines()):  # stderr is read by line
-                secrets.remember(name, piece)
+                secrets.remember(name, piece, is_certain=True)
         for name, value in _literal({**self.env, "argument": " ".join(self.command)}).items():
             secrets.remember_within(name, value)
             if secrets.holds_secret(name, value):

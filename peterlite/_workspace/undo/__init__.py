@@ -1,8 +1,21 @@
 """What a turn did to objects, files and the process, and how to take it back."""
 
 from ..changes import Changes
-from .checkpoint import Checkpoint, foreseen, restore
+from .checkpoint import Checkpoint, foreseen, restore, tell_other_sessions
 from .checkpointer import Checkpointer
-from .report import Item, Report
+from .report import Item, Move, Report
+from .step import Conditions, ObservedStep
 
-__all__ = ["Changes", "Checkpoint", "Checkpointer", "Item", "Report", "foreseen", "restore"]
+__all__ = [
+    "Changes",
+    "Checkpoint",
+    "Checkpointer",
+    "Conditions",
+    "Item",
+    "Move",
+    "ObservedStep",
+    "Report",
+    "foreseen",
+    "restore",
+    "tell_other_sessions",
+]

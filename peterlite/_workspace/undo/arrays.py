@@ -12,13 +12,15 @@ from .checkpointer import Checkpointer, same_items
 from .instances import with_attributes
 
 _CHUNK = 2**17  # items compared at a time, to bound memory
+_WRITEABLE = 0x400
 
 
 class Cells:
     """An array's layout, with its content or only a checksum of it."""
 
     def __init__(self, array: Any, data: Any) -> None:
-        self.layout = (array.shape, array.dtype, array.strides, array.flags.writeable)
+        # Asking a broadcast array for `flags.writeable` gives a warning.
+        self.layout = (array.shape, array.dtype, array.strides, bool(array.flags.num & _WRITEABLE))
         self.data = data
 
     @functools.cached_property
@@ -51,12 +53,14 @@ def same_cells(old: Any, new: Any) -> bool:
 
 
 def _save_array(array: Any) -> Cells:
+    getattr(array, "fill_value", None)  # a masked array sets this when it is first looked at
     return Cells(array, plain(array).copy(order="A"))
 
 
 def mark_array(array: Any) -> Cells:
     if array.dtype.hasobject or array.dtype.names:
         return _save_array(array)
+    getattr(array, "fill_value", None)
     mark = Cells(array, plain(array))
     mark.checksum, mark.data = mark.checksum, None
     return mark

@@ -6,6 +6,7 @@ import contextlib
 import io
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
@@ -14,23 +15,28 @@ from typing import TYPE_CHECKING, Any
 from ..._core.errors import ConfigError
 from ..._core.risk import Risk, effects_of
 from ..._system import settings
+from ..._system.audit import CHANGES
 from ..changes import Changes
 from ..libraries import PUBLIC_ONLY, library_of
 from ..timeouts import uninterrupted
 from . import process
 from .exposure import exposed, reads_only
-from .report import NOT_RESTORED, Item, Move, Report
+from .report import CONFLICT, NOT_RESTORED, Item, Move, Report, unchecked
+from .step import Conditions, ObservedStep
 from .variables import Variables
-from .watch import Watch, current, open_steps
+from .watch import current, open_steps
 
 if TYPE_CHECKING:
+    from .databases.tracking import DatabaseChange
     from .files import Files, State
-    from .native import Scan
 
 _FORMAT, _VERSION = "peterlite-checkpoint", 1
 _GONE = "it went with the process or the child that ran the turn"
 _BEYOND_UNDO = ("network", "install", "process")
 _MB = 2**20
+_REST_OF_PROJECT = "the rest of the project"
+_UNNAMED = ("a database in memory", "object")
+_stepping: weakref.WeakKeyDictionary[Checkpoint, None] = weakref.WeakKeyDictionary()
 
 
 class Checkpoint:
@@ -49,7 +55,11 @@ class Checkpoint:
         self.process = process.Process()
         self._file_part: Files | None = None
         self._elsewhere: dict[str, list[str]] = {}  # by verb, names changed in another process
-        self._lock, self._steps, self._open = threading.RLock(), count(), 0
+        self._databases_elsewhere: list[str] = []
+        self._unchecked: dict[str, str] = {}  # why, for what has no entry of its own
+        self.is_unfinished = False  # its last undo failed in part, and can be tried again
+        self._open: list[ObservedStep] = []
+        self._lock, self._steps = threading.RLock(), count()
 
     @property
     def _files(self) -> Files:
@@ -61,40 +71,98 @@ class Checkpoint:
         return self._file_part
 
     @contextlib.contextmanager
-    def step(self, code: str | None, risk: Risk, names: Iterable[str] = ()) -> Iterator[None]:
-        """Wraps one tool call. Steps can nest, and can be open on several threads."""
-        is_reading, effects = reads_only(risk), effects_of(risk)
+    def step(
+        self,
+        code: str | None,
+        risk: Risk,
+        names: Iterable[str] = (),
+        conditions: Conditions | None = None,
+        ancestors: Sequence[Checkpoint] = (),
+    ) -> Iterator[ObservedStep]:
+        """Wrap one tool call. Steps can nest, and can be open on several threads.
+
+        `ancestors` are the checkpoints of the turns that this one is inside.
+        """
         with self._lock:
             self._variables.resume()
-            if self._file_part and not self._open and not is_reading:
+            if self._file_part and not self._open and not reads_only(risk):
                 self._file_part.resume()
-            number, state = next(self._steps), process.read()
-            watched = Watch(self._workspace, code, risk, names, self._limits["memory_mb"] * _MB)
-            watched.covers_children = not self.members  # whose own checkpoints do
-            for effect in effects:
+            for effect in effects_of(risk):
                 if effect.category in _BEYOND_UNDO and effect.text:
                     self._note(f"Undo may not cover this: it {effect.text}.")
-            is_native = any(effect.native or effect.category == "process" for effect in effects)
-            scan = self._scan(code or "", risk) if is_native else None
-            self._open += 1
-        token = current.set(watched)
+            conditions, limits = conditions or Conditions(), self._limits
+            step = ObservedStep(
+                self._workspace, code, risk, names, conditions, limits, self._get_files
+            )
+            step.watch.covers_children = not self.members  # whose own checkpoints do
+            changes = self._variables.databases.values()
+            step.open_transactions = {
+                id(c.connection) for c in changes if c.is_agents_transaction()
+            }
+            number = next(self._steps)
+            self._open.append(step)
+            _stepping[self] = None
+        for ancestor in () if step.is_reading else ancestors:
+            ancestor._watch_connections(step)
+        token = current.set(step.watch)
         try:
-            yield
+            yield step
         finally:
             current.reset(token)
-            with contextlib.nullcontext() if is_reading else uninterrupted(), self._lock:
-                self._open -= 1
-                watched.compare()
-                if watched.bindings or watched.mutated or watched.lost:
-                    self._variables.add(watched, number)
-                self.notes |= watched.notes
-                self.process.add(state, number)
-                if self._file_part:
-                    _flush(map(self._workspace.get, [*watched.bindings, *watched.lost]))
-                if scan:
-                    scan.close()
-                if self._file_part and not self._open:
-                    self._file_part.settle(everything=not is_reading)
+            with uninterrupted(), self._lock:
+                try:
+                    self._add(step, number)
+                finally:
+                    self._open.remove(step)
+                if not self._open:
+                    _stepping.pop(self, None)
+                    if self._file_part:
+                        self._file_part.settle(after_step=True)
+                for ancestor in ancestors if self._file_part else ():
+                    ancestor._adopt_scanned(step, self._files)
+
+    def _watch_connections(self, childs: ObservedStep) -> None:
+        with self._lock:
+            for connection, names in childs.watch.connections.values() if self._open else ():
+                self._open[0].watch_connection(connection, names)
+
+    def _adopt_scanned(self, childs: ObservedStep, theirs: Files) -> None:
+        """Take over what a child's scan found. Announced changes reach every ancestor at once."""
+        with self._lock:
+            for path in theirs.entries.keys() & set(childs.native_writes):
+                self._files.note(path, theirs.entries[path][0])
+            for path in theirs.apart - self._files.entries.keys():
+                self._files.note_apart(path, theirs.entries[path][0])
+
+    def _get_files(self) -> Files:
+        return self._files
+
+    def _add(self, step: ObservedStep, number: int) -> None:
+        """Make what a step did part of the turn."""
+        watch, variables = step.watch, self._variables
+        watch.compare()
+        if self._file_part:
+            _flush(map(self._workspace.get, [*watch.bindings, *watch.lost]))
+        step.compare()
+        if watch.bindings or watch.mutated or watch.lost:
+            variables.add(watch, number)
+        self.notes |= watch.notes
+        self.process.add(step.process_before, number)
+        if not step.is_scan_whole:
+            self._unchecked[_REST_OF_PROJECT] = "it has too many files to check them all"
+        if self._file_part:
+            self._file_part.disturbed |= step.others_wrote & step.written
+        for change in step.database_changes:
+            self._add_database(change)
+
+    def _add_database(self, change: DatabaseChange) -> None:
+        with self._lock:
+            key = change.path or id(change.connection)
+            if earlier := self._variables.databases.get(key):
+                earlier.extend(change)
+            else:
+                self._variables.databases[key] = change
+            self._variables.settle()
 
     def _note(self, text: str) -> None:
         """What a child does, its ancestors' undo cannot take back either."""
@@ -102,18 +170,43 @@ class Checkpoint:
         for step in open_steps():
             step.notes[text] = None
 
-    def _scan(self, code: str, risk: Risk) -> Scan:
-        from .native import Scan, path_hints
-
-        scan = Scan(self._files, path_hints(self._workspace, code, risk))
-        if not scan.is_whole:
-            self.notes["The project has too many files to check them all."] = None
-        return scan
+    def observe(self, kind: str, target: Any) -> None:
+        """Take an action that the turn's code is about to make, as `_system/audit.py` lists it."""
+        with self._lock:
+            if kind == "read":
+                for step in self._open:
+                    step.read.add(target)
+            elif kind == "database" and self._open:
+                self._open[0].before_database(*target)
+            elif kind == "may_write" and any(step.is_database(target) for step in self._open):
+                return
+            elif kind in CHANGES:
+                self.before_file(target, tree=kind == "delete")
 
     def before_file(self, path: str, *, tree: bool = False) -> None:
         """`path` is about to change. With `tree`, so is all that is in it."""
         with self._lock:
+            for step in self._open:
+                step.note_files()
+                step.written.add(path)
             self._files.before(path, tree=tree)
+
+    def unsaved_file(self, path: str, *, tree: bool = False) -> tuple[str, str] | None:
+        """After `before_file`: a file there of which no copy could be kept, and why."""
+        with self._lock:
+            return self._file_part.unsaved(path, tree=tree) if self._file_part else None
+
+    def try_copy(self, path: str) -> str:
+        """Say why no copy of a file can be kept, or return ""."""
+        with self._lock:
+            return "" if path in self._files.entries else self._files.read(path, save=True).lost
+
+    def written_files(self) -> list[str]:
+        """List the files that the turn has written, even if just as they were."""
+        with self._lock:
+            files = self._files
+            own = ((p, entry) for p, entry in files.entries.items() if p not in files.apart)
+            return [p for p, (old, new) in own if old.stamp != new.stamp or not old.matches(new)]
 
     def changed_files(self) -> list[tuple[str, State, State, bytes | None]]:
         """In a worker: each path, its states before and after, and what it held."""
@@ -121,6 +214,7 @@ class Checkpoint:
         return [
             (path, old, new, copy.read_bytes() if copy else None)
             for path, (old, new) in self._files.changed().items()
+            if path not in self._files.apart
             for copy in [old.type == "file" and self._files.store.find(old.content)]
         ]
 
@@ -143,7 +237,7 @@ class Checkpoint:
             listed += [name for name in names if name not in listed]
 
     def finish(self) -> None:
-        with self._lock:
+        with uninterrupted(), self._lock:
             self._variables.finish()
             if self._file_part and not self._open:
                 self._file_part.settle()
@@ -158,18 +252,62 @@ class Checkpoint:
                 each._variables.describe(changes)
             changes._state = self.process.changed()
             changes._verbs = self._file_part.verbs() if self._file_part else {}
+            changes.others += self._file_part.others() if self._file_part else []
+            changes._verbs |= dict.fromkeys(self._databases_elsewhere, "written")
+            changes._reasons |= self._unchecked
+            changes.unchecked += self._unchecked
+            for change in self._variables.databases.values():
+                self._describe_database(change, changes)
         changes.files = list(changes._verbs)
         return changes
+
+    def _describe_database(self, change: DatabaseChange, changes: Changes) -> None:
+        for name, kind in self._database_names(change):
+            if change.lost and not change.is_certain:
+                changes.unchecked.append(name)
+                changes._reasons[name] = change.lost
+            elif kind == "file":
+                changes._verbs.setdefault(name, "written")
+            elif change.is_certain and name not in (*changes.created, *changes.mutated):
+                changes.mutated.append(name)
+                changes._details[name] = change.summary
+
+    def _database_names(self, change: DatabaseChange) -> list[tuple[str, str]]:
+        """Name a database by the variables that lead to it, and by its file."""
+        names = [(name, "object") for name in change.names]
+        if (change.path and change.is_certain) or not names:
+            names.append((self._files.shown(change.path), "file") if change.path else _UNNAMED)
+        return names
+
+    def only_what_remains(self, report: Report) -> Checkpoint:
+        """After this turn has been undone for good, make a checkpoint of what could not be."""
+        left = Checkpoint({}, project=self._project, folder=self._folder)
+        left.denied = list(self.denied)
+        left._unchecked = {i.name: i.reason for i in report.items if i.outcome == NOT_RESTORED}
+        left._unchecked |= {name: self.changes._reasons[name] for name in self.changes.unchecked}
+        return left
 
     def stored(self) -> dict[str, Any]:
         changes = self.changes
         with self._lock:
+            databases = self._variables.databases.values()
+            optional = {
+                "unchecked": changes._reasons,
+                "databases": [
+                    self._files.shown(each.path)
+                    for each in databases
+                    if each.path and not self._is_new(each)
+                ]
+                + self._databases_elsewhere,
+                "unfinished": self.is_unfinished,
+            }
             return {
                 "format": _FORMAT,
                 "version": _VERSION,
                 "files": self._file_part.stored() if self._file_part else [],
                 "objects": {verb: getattr(changes, verb) for verb in Changes.VERBS},
                 "notes": list(self.notes),
+                **{key: value for key, value in optional.items() if value},
             }
 
     @classmethod
@@ -190,11 +328,15 @@ class Checkpoint:
                 raise ConfigError("This checkpoint was stored by a newer peterlite. Upgrade it.")
             made._elsewhere = {verb: list(data["objects"][verb]) for verb in Changes.VERBS}
             made.notes = dict.fromkeys(data["notes"])
-            if not all(type(x) is str for x in chain(made.notes, *made._elsewhere.values())):
+            made._unchecked = dict(data.get("unchecked", {}))
+            made._databases_elsewhere = list(data.get("databases", ()))
+            made.is_unfinished = bool(data.get("unfinished"))
+            texts = (made.notes, made._databases_elsewhere, *made._unchecked.items())
+            if not all(type(x) is str for x in chain(*texts, *made._elsewhere.values())):
                 raise TypeError("a name or note is not text")
             if files := [*data["files"], *later]:
                 made._files.load(files)
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise ConfigError(f"A stored checkpoint is damaged: {error!r}.") from None
         return made
 
@@ -203,13 +345,57 @@ class Checkpoint:
             self.finish()
             gone = [name for names in self._elsewhere.values() for name in names]
             move.add(Item(name, "object", NOT_RESTORED, _GONE) for name in gone)
+            move.add(Item(name, "file", NOT_RESTORED, _GONE) for name in self._databases_elsewhere)
+            move.add(
+                Item(n, "object", NOT_RESTORED, unchecked(why))
+                for n, why in self._unchecked.items()
+            )
+            move.unchecked += self._unchecked
             for each in (*self.members, self):
                 move.add(each._variables.restore(move))
+            databases = [
+                c for c in self._variables.databases.values() if c.is_undone == move.forward
+            ]
+            new = list(filter(self._is_new, databases))
+            for change in () if move.forward else new:
+                self._close_new_database(change, move)
             if self._file_part:
                 from .putback import PutBack
 
                 move.add(PutBack(self._file_part, move).run())
+            for change in (change for change in databases if change not in new):
+                outcome = change.restore(move)
+                move.add(Item(*name, *outcome) for name in self._database_names(change))
+                if change.lost and not change.is_certain:
+                    move.unchecked += [name for name, _ in self._database_names(change)]
             move.add(self.process.restore(move))  # the working directory may be among the files
+            if not move.preview:
+                self.is_unfinished = move.can_retry and not move.forward
+
+    def _is_new(self, change: DatabaseChange) -> bool:
+        """Tell whether the turn made the database's file, which then comes and goes whole."""
+        entry = self._files.entries.get(change.path)
+        return entry is not None and entry[0].type == "absent"
+
+    def _close_new_database(self, change: DatabaseChange, move: Move) -> None:
+        """If only the agent has written to it, close the agent's connection so that it can go."""
+        files = self._files
+        if files.moved.get(change.path) is False:
+            return
+        outcome, reason = change.restore(move, closes=True)
+        if outcome == CONFLICT:
+            move.add([Item(files.shown(change.path), "file", outcome, reason)])
+        elif outcome != NOT_RESTORED and not move.preview:
+            files.entries[change.path][1] = files.read(change.path)
+            files.disturbed.discard(change.path)
+
+
+def tell_other_sessions(path: str, owners: Sequence[Checkpoint]) -> None:
+    """Keep the open steps of all other turns from taking a change to `path` for their own."""
+    for checkpoint in list(_stepping):
+        if checkpoint not in owners:
+            for step in list(checkpoint._open):
+                step.others_wrote.add(path)
 
 
 def _flush(objects: Iterable[Any]) -> None:
@@ -221,15 +407,12 @@ def _flush(objects: Iterable[Any]) -> None:
                     obj.flush()
 
 
-def restore(
-    checkpoints: Sequence[Checkpoint], *, forward: bool, force: bool, preview: bool
-) -> Report:
+def restore(checkpoints: Sequence[Checkpoint], move: Move) -> Report:
     """Undo these turns, given newest first; or redo them, given oldest first."""
-    move = Move(forward=forward, force=force, preview=preview)
     for each in checkpoints:
         each._restore(move)
-    notes = {} if forward else {note: None for each in checkpoints for note in each.notes}
-    return Report(move.items, preview=preview, notes=list(notes))
+    notes = {} if move.forward else {note: None for each in checkpoints for note in each.notes}
+    return Report(move.items, preview=move.preview, notes=list(notes), unchecked=move.unchecked)
 
 
 def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[str]:
@@ -244,6 +427,11 @@ def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[st
         # The native parts of a fitted model are replaced, not changed; they are checked afterwards.
         feared = [k for k, blind in taken.blind.items() if library_of(blind.obj) not in PUBLIC_ONLY]
         reasons = {n: taken.blind[keys[0]].reason for n, keys in taken.holders(feared).items()}
+        for name, keys in taken.holders(taken.connections).items():
+            from .databases.tracking import obstacle
+
+            if why := obstacle(taken.connections[keys[0]], limits):
+                reasons[name] = why
     found = [f"may change {n}, which cannot be undone: {why}" for n, why in reasons.items()]
     for name in {effect.name: None for effect in effects_of(risk) if effect.level > 1}:
         if name in workspace and name not in reasons:

@@ -76,12 +76,12 @@ def same_mapping(old: Any, new: Any) -> bool:
 
 def _same_content(old: Any, new: Any) -> bool:
     try:
-        return bool(old == new) or _same_pickle(old, new)
+        return bool(old == new) or same_pickle(old, new)
     except Exception:  # arrays have no single answer to ==
-        return _same_pickle(old, new)
+        return same_pickle(old, new)
 
 
-def _same_pickle(old: Any, new: Any) -> bool:
+def same_pickle(old: Any, new: Any) -> bool:
     import pickle
 
     try:

@@ -65,14 +65,36 @@ def exposed_by_reading(workspace: dict[str, Any], code: str, near: list[str]) ->
 
 
 def exposed(workspace: dict[str, Any], code: str, risk: Risk | None) -> list[str]:
-    """Those that the code names come first, and so are the first to be given room."""
+    """List the variables whose objects the code is predicted to be able to change."""
     if reads_only(risk):
         return exposed_by_reading(workspace, code, reached(words(code), workspace))
+    return within_reach(workspace, code, risk)
+
+
+def within_reach(workspace: dict[str, Any], code: str, risk: Risk | None) -> list[str]:
+    """List the variables whose objects the code can get at. Those that it names come first."""
+    is_dynamic = uses_any_name(code, risk)
+    if not is_dynamic and all(type(workspace.get(word)) in SCALARS for word in words(code)):
+        return []
     names = reached(parsed(code).read, workspace)
-    if (risk and "dynamic" in risk.categories) or not _ANY_NAME.isdisjoint(words(code)):
+    if is_dynamic:
         names += filter(is_variable, list(workspace))
     return [
         name
         for name in dict.fromkeys(names)
         if type(workspace.get(name)) not in SCALARS and not is_hidden(name)
     ]
+
+
+def uses_any_name(code: str, risk: Risk | None) -> bool:
+    """Tell whether the code can get at variables that it does not name."""
+    return bool(risk and "dynamic" in risk.categories) or not _ANY_NAME.isdisjoint(words(code))
+
+
+def imported_names(code: str) -> set[str]:
+    """Return the names that the code's import statements bind."""
+    try:
+        nodes = ast.walk(ast.parse(code)) if "import" in code else ()
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return set()
+    return {n.asname or n.name.partition(".")[0] for n in nodes if isinstance(n, ast.alias)}

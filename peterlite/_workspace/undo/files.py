@@ -6,15 +6,17 @@ import os
 import stat
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .open_files import is_being_written, is_database_open_here
 from .store import Store, digest
 
 TOO_LARGE = "it does not fit the undo budget (undo.disk_mb)"
 _COARSEST_TICK = 3 * 10**9  # nanoseconds
 _IN_GIT = "what is in .git is never saved"
+_OPEN = "it is a database that was open, whose file must not be copied"
 
 
 class State(NamedTuple):
@@ -70,8 +72,10 @@ class Files:
         self._saved = 0  # bytes
         self._began = time.time_ns() - _COARSEST_TICK
         self.entries: dict[str, list[State]] = {}  # path: before, after
-        self._touched: set[str] = set()  # their after is not known yet
+        self.touched: set[str] = set()  # their after is not known yet
         self.disturbed: set[str] = set()  # changed by someone else between the turn's steps
+        self.apart: set[str] = set()  # changed during a step, with nothing to tie them to it
+        self._held_open: set[str] = set()  # these can be written to unannounced
         self.moved: dict[str, bool] = {}  # whether each was last put back by a redo
         self._recent: deque[tuple[str, State]] = deque(maxlen=8)
         self.on_note: Callable[[dict[str, Any]], object] | None = None
@@ -84,6 +88,8 @@ class Files:
             return state._replace(lost=_IN_GIT)
         if size_of(state) > self.store.limit:
             return state._replace(lost=TOO_LARGE)
+        if is_database_open_here(path):
+            return state._replace(lost=_OPEN)
         try:
             content = self.store.keep(self.store.draft(path)) if save else digest(path)
         except OSError as error:
@@ -100,17 +106,47 @@ class Files:
 
     def note(self, path: str, before: State | None = None) -> None:
         """`path` is about to change; or it has, and `before` is how it was."""
-        if path in self._touched or self.store.owns(path) or "__pycache__" in path.split(os.sep):
+        if path in self.touched or self._is_ignored(path):
             return
+        if path in self.apart:  # the turn's own change begins here
+            self.forget([path])
         if path not in self.entries:
             before = before or self._first_copy(path)
-            is_sqlites = path.endswith("-shm") and os.path.lexists(path[:-4])
-            if before.type == "other" or is_sqlites:  # a device, or scratch space
+            if before.type == "other":  # a device
                 return
             self.entries[path] = [before, before]
-        self._touched.add(path)
+        self.touched.add(path)
         if self.on_note:
             self.on_note({"path": self.shown(path), "before": _stored(self.entries[path][0])})
+
+    def note_apart(self, path: str, before: State) -> None:
+        """`path` has changed, and that may be the work of another program."""
+        if path in self.entries and path not in self.apart:
+            if path not in self._held_open:
+                self.disturbed.add(path)
+        elif before.type != "other" and not self._is_ignored(path):
+            self.apart.add(path)
+            self.entries.setdefault(path, [before, before])[1] = glimpse(path)
+
+    def forget(self, paths: Iterable[str]) -> None:
+        """Take these paths out of the turn."""
+        for path in list(paths):
+            del self.entries[path]
+            self.moved.pop(path, None)
+            self.apart.discard(path)
+
+    def unsaved(self, path: str, *, tree: bool) -> tuple[str, str] | None:
+        """Find a file at or below `path` that is as the turn found it, and why it has no copy."""
+        inside = [p for p in self.touched if p.startswith(path + os.sep)] if tree else []
+        for each in (path, *inside):
+            before = self.entries[each][0] if each in self.entries else ABSENT
+            if before.lost and glimpse(each).matches(before):
+                return each, before.lost
+        return None
+
+    def _is_ignored(self, path: str) -> bool:
+        is_scratch = path.endswith("-shm") and os.path.lexists(path[:-4])  # SQLite's
+        return is_scratch or self.store.owns(path) or "__pycache__" in path.split(os.sep)
 
     def _first_copy(self, path: str) -> State:
         """One turn's copies must not push each other out of the store."""
@@ -123,7 +159,7 @@ class Files:
     def resume(self) -> None:
         """Before another step: what has changed since the last one is not the turn's doing."""
         for path, (_, after) in self.entries.items():
-            if path in self._touched or glimpse(path).matches(after):
+            if path in self.touched or path in self.apart or glimpse(path).matches(after):
                 continue
             if not self.read(path).matches(after):
                 self.disturbed.add(path)
@@ -141,16 +177,18 @@ class Files:
                     self.note(old, None if old in self.entries else self._first_copy(path))
                     self.note(path, ABSENT)
 
-    def settle(self, *, everything: bool = False) -> None:
+    def settle(self, *, after_step: bool = False) -> None:
         """Note how the paths are now. Files that are held open change unannounced."""
         self.follow_moves()
-        for path in list(self.entries if everything else self._touched):
+        due = (self.touched | self._held_open if after_step else self.touched) & self.entries.keys()
+        self._held_open = (self._held_open - due) | set(filter(is_being_written, due))
+        for path in due:
             entry, now = self.entries[path], glimpse(path)
             # Within one tick of the clock, a write leaves the time as it was.
-            is_fresh = path in self._touched and modified(now) > self._began
+            is_fresh = path in self.touched and modified(now) > self._began
             if is_fresh or not now.matches(entry[1]):
                 entry[1] = self.read(path)
-        self._touched.clear()
+        self.touched.clear()
 
     def changed(self) -> dict[str, list[State]]:
         return {path: e for path, e in sorted(self.entries.items()) if not e[0].matches(e[1])}
@@ -160,12 +198,20 @@ class Files:
         return os.path.relpath(path, self.project).replace(os.sep, "/") if inside else path
 
     def verbs(self) -> dict[str, str]:
-        return {self.shown(path): _verb(*entry) for path, entry in self.changed().items()}
+        changed = self.changed().items()
+        return {
+            self.shown(path): _verb(*entry) for path, entry in changed if path not in self.apart
+        }
+
+    def others(self) -> list[str]:
+        """List what changed during the turn with nothing to tie it to the agent."""
+        return [self.shown(path) for path in self.changed() if path in self.apart]
 
     def stored(self) -> list[dict[str, Any]]:
         return [
             {"path": self.shown(path), "before": _stored(old), "after": _stored(new)}
             | ({"disturbed": True} if path in self.disturbed else {})
+            | ({"apart": True} if path in self.apart else {})
             for path, (old, new) in self.changed().items()
         ]
 
@@ -180,6 +226,8 @@ class Files:
             self.entries[path] = [before, after]
             if entry.get("disturbed"):
                 self.disturbed.add(path)
+            if entry.get("apart"):
+                self.apart.add(path)
 
 
 def _stored(state: State) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..libraries import is_array, is_library, library_of
 from .arrays import address, cells, same_cells
-from .checkpointer import Checkpointer, same_items
+from .checkpointer import Checkpointer, same_items, same_pickle
 
 _SMALL = 500_000  # cells; below this a real copy is too cheap to go without
 # Ways to write that pandas does not notice: to any column, and to those of its own dtypes.
@@ -79,6 +79,8 @@ def _same_column(old: Any, new: Any) -> bool:
         return bool(old.dtype == new.dtype)
     if is_array(old):
         return same_cells(old, new)
+    if library_of(old) != "pandas":  # `equals` may pass over what else it holds, such as a CRS
+        return same_pickle(old, new)
     categories = getattr(old.dtype, "categories", None)  # their order is no part of ==
     return bool(old.equals(new)) and (categories is None or categories.equals(new.categories))
 
@@ -108,6 +110,8 @@ def buffers(table: Any, *, extensions_only: bool = False) -> list[Any]:
     for values in (block.values for block in table._mgr.blocks):
         if not (extensions_only and is_array(values)):
             found += [values] if hasattr(values, "_pa_array") else _stores(values)
+            if not is_array(values) and library_of(values) != "pandas":
+                found.append(values)  # for its own attributes
     return found
 
 
@@ -115,7 +119,10 @@ def inner_objects(table: Any) -> Iterator[Any]:
     """What is in cells and `attrs` can change behind pandas' back."""
     yield from table.attrs.values()
     for block in table._mgr.blocks:
-        yield from cells(block.values) if is_array(block.values) else ()
+        if is_array(block.values) and block.values.dtype.hasobject:
+            infer = sys.modules["pandas"].api.types.infer_dtype  # far faster than our own look
+            for column in block.values if block.values.ndim > 1 else [block.values]:
+                yield from cells(column) if infer(column) not in ("string", "empty") else ()
 
 
 def frame_kind(kind: type) -> Checkpointer:

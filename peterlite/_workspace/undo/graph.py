@@ -7,17 +7,30 @@ from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, Literal
 
-from ..libraries import MACHINERY, is_a, is_array, is_frame, library_of, query
+from ..libraries import (
+    MACHINERY,
+    database_of,
+    is_a,
+    is_array,
+    is_frame,
+    library_of,
+)
 from ..reach import globals_of
-from .checkpointer import OPAQUE, SCALARS, Checkpointer, no_parts
+from .checkpointer import OPAQUE, SCALARS, Checkpointer, holder, no_parts
 from .definitions import LIBRARY_MODULE, OWN_FUNCTION
-from .kinds import Kinds
+from .kinds import Kinds, is_handle
+from .records import Records, changeable
+from .write_locks import WriteLocks
 
 _OVERHEAD = 400  # bytes of bookkeeping for each object
 _OVER_BUDGET = "it is larger than the undo budget (undo.memory_mb)"
 _PROBED = 100  # objects without an image that are checked for change
 _CHECKSUMMED = 4  # times the budget; beyond that, reading an array twice takes too long
 _PICKLED = 2**24  # bytes
+_MANY = 500  # parts, from which the plain containers among them are saved together
+_COPIED_BEFORE_LOCKING = 2**23  # bytes of arrays
+_CURSOR = holder(object, lambda cursor: [cursor.connection])
+_CONNECTION = holder(object, no_parts)  # its tables are watched through its engine
 
 Mode = Literal["images", "marks", "dry"]
 
@@ -46,11 +59,21 @@ class Image:
 
 
 class Blind:
-    """An object of which no image could be taken, and whatever can tell that it changed."""
+    """An object of which no image could be taken, and whatever can tell that it changed.
 
-    def __init__(self, obj: Any, reason: str, probe: Callable[[Any], object] | None) -> None:
-        self.obj, self.reason, self._probe = obj, reason, probe
+    With `is_proof`, a probe that reads the same twice shows that nothing has changed.
+    """
+
+    def __init__(
+        self, obj: Any, reason: str, probe: Callable[[Any], object] | None, *, is_proof: bool
+    ) -> None:
+        self.obj, self.reason, self._probe, self._is_proof = obj, reason, probe, is_proof
         self._before = self._read()
+
+    @property
+    def can_tell(self) -> bool:
+        """Whether it will be known afterwards if the object has changed."""
+        return self._is_proof and self._before is not None
 
     def _read(self) -> object:
         try:
@@ -62,7 +85,7 @@ class Blind:
         """None if there is no telling."""
         if self._before is not None and self._read() != self._before:
             return True
-        return False if self._before is not None and self._probe is _whole else None
+        return False if self.can_tell else None
 
 
 def _whole(obj: Any) -> object:
@@ -74,10 +97,25 @@ def _whole(obj: Any) -> object:
         from .arrays import Cells, plain
 
         return Cells(obj, plain(obj)).checksum, obj.shape, obj.dtype
-    if is_a(obj, "sqlite3", "Connection"):
-        return obj.total_changes, query(obj, "PRAGMA schema_version").fetchall()
-    is_dear = sys.getsizeof(obj) > _PICKLED or library_of(obj) in MACHINERY | {"itertools"}
-    return None if is_dear else hashlib.sha256(pickle.dumps(obj)).digest()
+    if sys.getsizeof(obj) > _PICKLED or _is_machinery(obj) or is_handle(type(obj)):
+        return None
+    return hashlib.sha256(pickle.dumps(obj)).digest()
+
+
+def _content(obj: Any) -> object:
+    """The fingerprint of an object that shows all of its content, though not of its parts'."""
+    from ..fingerprint import try_fingerprint
+
+    digest, problem = try_fingerprint(obj)
+    return None if problem else digest
+
+
+def _layout(array: Any) -> object:
+    return array.shape, array.dtype, array.strides, array.flags.writeable
+
+
+def _is_machinery(obj: Any) -> bool:
+    return library_of(obj) in MACHINERY | {"itertools", "io", "_io"}
 
 
 def _sample(obj: Any) -> object:
@@ -128,15 +166,36 @@ def containing(keys: Iterable[int], parts: Iterable[tuple[int, Iterable[int]]]) 
 class Snapshot:
     """`marks` keeps only enough to tell later whether each object changed. `dry` keeps nothing."""
 
-    def __init__(self, workspace: dict[str, Any], budget: float, mode: Mode = "images") -> None:
+    def __init__(
+        self,
+        workspace: dict[str, Any],
+        budget: float,
+        mode: Mode = "images",
+        *,
+        locks: bool = False,
+    ) -> None:
+        """With `locks`, large arrays are made read-only instead of being copied."""
         self._workspace, self.kinds, self._mode = workspace, Kinds(workspace), mode
-        self._budget = self._room = budget
+        self._budget, self._used = budget, 0
         self.roots: dict[str, Any] = {}
         self.images: dict[int, Image] = {}
         self.blind: dict[int, Blind] = {}
+        self.records: dict[int, Records] = {}  # by the id of the container that holds them
+        self.connections: dict[int, Any] = {}
+        self.functions: list[Any] = []  # the workspace's own
+        self.locks = WriteLocks()
+        self._lockable = _COPIED_BEFORE_LOCKING if locks else None
 
-    def add_reach(self, code: str, names: Iterable[str]) -> None:
-        """These variables, and those that the functions within their reach mention."""
+    @property
+    def size(self) -> int:
+        """The bytes that its states take."""
+        return self._used
+
+    def add_reach(self, code: str, names: Iterable[str], *, is_unknown: bool = False) -> None:
+        """Add these variables, and those that the functions within their reach mention.
+
+        `is_unknown` code could write to a frame's cells behind pandas' back.
+        """
         pending = list(names)
         for name in pending:
             if name in self._workspace and name not in self.roots:
@@ -145,14 +204,45 @@ class Snapshot:
                     pending += globals_of(function.__code__)
         rare = (i for i in self.images.values() if i.kind.type not in (list, dict, tuple))
         if tables := [image for image in rare if is_frame(image.obj)]:
-            from .frames import unguarded
+            from .frames import buffers, unguarded
 
             used = [image.obj for image in self.images.values()]
             found = unguarded([image.obj for image in tables], code, used)
-            for image, buffers in zip(tables, found, strict=True):
-                image.parts += tuple(map(id, buffers))
-                for buffer in buffers:
+            for image, open_buffers in zip(tables, found, strict=True):
+                image.parts += tuple(map(id, open_buffers))
+                for buffer in open_buffers:
                     self.add(buffer)
+                for buffer in filter(is_array, buffers(image.obj) if is_unknown else ()):
+                    if id(buffer) not in self.images and not buffer.dtype.hasobject:
+                        image.parts += (id(buffer),)
+                        self._give_up(buffer, "its cells were changed behind pandas' back", _whole)
+
+    def probe_holders(self) -> dict[str, Blind]:
+        """Find a way to tell, for each variable with a part that shows nothing, if it changes."""
+        silent = [key for key, blind in self.blind.items() if not blind.can_tell]
+        found = {}
+        for name, keys in self.holders(silent).items():
+            parts, root = [self.blind[key] for key in keys], self.roots[name]
+            is_large = any(part.reason == _OVER_BUDGET for part in parts)
+            is_outside = any(_is_machinery(p.obj) or is_handle(type(p.obj)) for p in parts)
+            if not (is_large or is_outside):
+                found[name] = Blind(root, parts[0].reason, _content, is_proof=True)
+        return found
+
+    def changed(self) -> dict[int, Image]:
+        """Return the images that differ from their objects, those among the records included."""
+        for key, records in self.records.items():
+            for image in self.changed_records(records):
+                self.images.setdefault(id(image.obj), image)
+                self.images[key].parts += (id(image.obj),)
+        return {key: image for key, image in self.images.items() if image.differs()}
+
+    def changed_records(self, records: Records) -> Iterator[Image]:
+        """Yield an image of each record that has changed, as it was."""
+        for obj, state in records.changed():
+            image = Image(obj, self.kinds.of(obj) or OPAQUE, ())
+            image.state, image.size = state, _OVERHEAD + sys.getsizeof(state)
+            yield image
 
     def add(self, root: Any, only: Checkpointer | None = None) -> list[Any]:
         """Returns the workspace's own functions that it came across."""
@@ -164,9 +254,15 @@ class Snapshot:
                 continue
             if kind is OWN_FUNCTION:
                 functions.append(obj)
-            if kind is OPAQUE:
+                self.functions.append(obj)
+            if kind is OPAQUE and database_of(obj):
+                self.connections[key], kind = obj, _CONNECTION
+            elif kind is OPAQUE and is_a(obj, "sqlite3", "Cursor"):
+                kind = _CURSOR
+            elif kind is OPAQUE or self.kinds.is_handle(type(obj)):
                 self._give_up(obj, f"a {type(obj).__name__} cannot be saved", _whole)
-                continue
+                if kind is OPAQUE:
+                    continue
             try:
                 pending += self._take(key, obj, kind)
             except Exception as error:
@@ -183,21 +279,48 @@ class Snapshot:
         is_numbers = size > _OVERHEAD + 64 and is_array(obj) and not obj.dtype.hasobject
         if is_numbers and self._mode == "marks" and not obj.dtype.names:
             size = _OVERHEAD
-        if size > self._room:
+        if is_numbers and self._lock(obj):
+            self.blind[key] = Blind(obj, "it was unlocked and changed", _layout, is_proof=True)
+            return []
+        if size > (self._budget - self._used):
             is_readable = is_numbers and size <= _CHECKSUMMED * self._budget
             self._give_up(obj, _OVER_BUDGET, _whole if is_readable else _sample)
             return []
-        parts = inner(obj, kind)
+        parts = list(kind.parts(obj))
+        if len(parts) > _MANY:
+            parts = changeable(parts, self.kinds.of)
+        else:
+            parts = [part for part in parts if type(part) not in SCALARS]
+        if len(parts) > _MANY and self.kinds.are_containers_built_in:
+            records = Records(
+                parts, self.kinds.of, (self._budget - self._used) - size, self._workspace
+            )
+            if size + records.size > (self._budget - self._used):
+                self._give_up(obj, _OVER_BUDGET, _sample)
+                return []
+            self.records[key], parts = records, records.others
+            self._used += records.size
         image = Image(obj, kind, tuple(map(id, parts)))
         if self._mode != "dry":
             image.state = (kind._mark if self._mode == "marks" else kind.save)(obj)
         image.size, self.images[key] = size, image
-        self._room -= size
+        self._used += size
         return parts
+
+    def _lock(self, array: Any) -> bool:
+        """Lock an array, once the smaller ones have used up the room for copies."""
+        if self._lockable is None or type(array).__name__ not in ("ndarray", "memmap"):
+            return False
+        if array.nbytes <= self._lockable:
+            self._lockable -= array.nbytes
+            return False
+        return self.locks.add(array)
 
     def _give_up(self, obj: Any, reason: str, probe: Callable[[Any], object]) -> None:
         is_probed = self._mode == "images" and (probe is _whole or len(self.blind) < _PROBED)
-        self.blind[id(obj)] = Blind(obj, reason, probe if is_probed else None)
+        self.blind[id(obj)] = Blind(
+            obj, reason, probe if is_probed else None, is_proof=probe is _whole
+        )
 
     def holders(self, keys: Iterable[int]) -> dict[str, list[int]]:
         """For each root name that leads to some of these objects, which ones."""

@@ -82,6 +82,7 @@ def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
     def is_cache(name: str) -> bool:
         found = next((vars(c)[name] for c in kind.__mro__ if name in vars(c)), None)
         is_librarys = hides_private and name.startswith(("_has_", "_cache"))
+        is_librarys |= name == "_sharedmask"  # of a masked array, once it has a view
         return is_librarys or isinstance(found, functools.cached_property)
 
     def alike(old: Instance, new: Instance) -> bool:

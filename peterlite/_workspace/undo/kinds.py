@@ -31,8 +31,13 @@ _INERT_TYPES = (
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
     types.TracebackType,
 )
-_NOT_INERT = ("Event", "_local", "WeakKeyDictionary", "WeakValueDictionary")
-_INERT_NAMES = ("_Environ", "_tuplegetter", "SystemRandom")  # the environment is in process.py
+_NOT_INERT = ("Event", "_local", "Dictionary", "Writer", "Reader", "File", "Stream", "Buffer")
+_INERT_NAMES = (
+    "_Environ",
+    "_tuplegetter",
+    "SystemRandom",
+    "DuckDBPyRelation",
+)  # the environment is in process.py
 
 
 def _fields(*names: str) -> Callable[[Any], list[Any]]:
@@ -113,6 +118,12 @@ _CONTAINERS = (
 )
 
 
+def is_handle(kind: type) -> bool:
+    """Tell whether a library's class stands for something that lies outside its attributes."""
+    has_resource = hasattr(kind, "__del__") or hasattr(kind, "close")
+    return has_resource and not hasattr(kind, "copy") and is_library(module_of(kind))
+
+
 class Kinds:
     """Finds each object's checkpointer: None if nothing about it can change, or OPAQUE."""
 
@@ -123,6 +134,17 @@ class Kinds:
         self._numpy_random = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
         self._registered = extensions.active(Checkpointer)[::-1]
         self._found: dict[type, Checkpointer | None] = dict.fromkeys([*SCALARS, object])
+        self._handles: set[type] = set()
+
+    @property
+    def are_containers_built_in(self) -> bool:
+        """Whether no checkpointer of the user's takes over plain dicts, lists or tuples."""
+        kinds = (dict, list, tuple)
+        return not any(issubclass(kind, spec.type) for spec in self._registered for kind in kinds)
+
+    def is_handle(self, kind: type) -> bool:
+        """Tell whether saving the attributes of such an instance leaves something out."""
+        return kind in self._handles
 
     def of(self, obj: Any) -> Checkpointer | None:
         kind = type(obj)
@@ -147,7 +169,7 @@ class Kinds:
         for spec in self._registered:
             if issubclass(kind, spec.type):
                 return spec
-        if library in _INERT_LIBRARIES and kind.__name__ in _NOT_INERT:
+        if library in _INERT_LIBRARIES and kind.__name__.endswith(_NOT_INERT):
             return OPAQUE
         is_inert = library in _INERT_LIBRARIES or kind.__name__ in _INERT_NAMES
         if is_inert or issubclass(kind, _INERT_TYPES) or is_peterlites(kind):
@@ -165,4 +187,6 @@ class Kinds:
         reads_elsewhere = issubclass(kind, abc.Iterator) and is_library(module_of(kind))
         if library in MACHINERY or issubclass(kind, io.IOBase) or reads_elsewhere:
             return OPAQUE
+        if is_plain(kind) and is_handle(kind):
+            self._handles.add(kind)
         return with_attributes(kind, holder(object, no_parts)) if is_plain(kind) else OPAQUE

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..libraries import loaded, module_of
 from .arrays import array_kind
-from .checkpointer import OPAQUE, Checkpointer, holder, no_parts
+from .checkpointer import OPAQUE, Checkpointer, holder, no_parts, same_items
 from .frames import frame_kind
 from .instances import with_attributes
 
@@ -42,7 +42,19 @@ def _set_polars(field: str) -> Any:
 
 def _same_polars(old: Any, new: Any) -> bool:
     old, new = (x.to_frame() if hasattr(x, "to_frame") else x for x in (old, new))
-    return bool(old.schema == new.schema and old.equals(new))
+    if old.schema != new.schema:
+        return False
+    # To polars, no two columns of Python objects are equal.
+    objects = [name for name, dtype in old.schema.items() if str(dtype) == "Object"]
+    is_same = all(same_items(old[name].to_list(), new[name].to_list()) for name in objects)
+    return is_same and bool(old.drop(objects).equals(new.drop(objects)))
+
+
+def _polars_objects(table: Any) -> list[Any]:
+    columns = table.get_columns() if hasattr(table, "get_columns") else [table]
+    return [
+        cell for column in columns if str(column.dtype) == "Object" for cell in column.to_list()
+    ]
 
 
 def library_kind(kind: type) -> Checkpointer | None:
@@ -70,7 +82,7 @@ def library_kind(kind: type) -> Checkpointer | None:
         return Checkpointer(kind, lambda r: r.get_state(legacy=False), lambda r, s: r.set_state(s))
     if among("polars", "DataFrame", "Series"):
         restore = _set_polars("_df" if among("polars", "DataFrame") else "_s")
-        return Checkpointer(kind, copy.copy, restore, same=_same_polars)
+        return Checkpointer(kind, copy.copy, restore, same=_same_polars, parts=_polars_objects)
     is_value = module_of(kind).startswith(("pandas._libs", "polars.")) or kind.__name__ in _VALUES
     if is_value or among("numpy", "generic", "dtype", "ufunc"):
         return None

@@ -5,16 +5,30 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from .files import ABSENT, UNKNOWN, Files, State, glimpse, size_of
-from .report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, REMOVED, RESTORED, UNCHANGED, Item, Move
+from .open_files import is_being_written, is_in_use
+from .report import (
+    CHANGED_SINCE,
+    CONFLICT,
+    LEFT_ALONE,
+    NOT_RESTORED,
+    NOT_THE_AGENTS,
+    REMOVED,
+    RESTORED,
+    UNCHANGED,
+    Item,
+    Move,
+)
 
 _EVICTED = "its saved copy is gone from the undo store, which keeps at most undo.disk_mb"
-_IN_USE = "the database is open; close it, then repeat with force=True"
+_IN_USE = "it is open, so its bytes are left alone; close it, then undo again"
 _IN_LOG = "the change is in a SQLite log, which cannot go back without its database"
 _CUT_OFF = "a call that was cut off changed it, and someone may have since; it is kept"
 _OVERRIDE = "; force=True overrides that"
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+_BLOCK = 2**20
 
 
 class _Kept(Exception):
@@ -22,13 +36,21 @@ class _Kept(Exception):
 
 
 class PutBack:
-    def __init__(self, files: Files, move: Move) -> None:
+    """Puts back all of a turn's files, or `only` these."""
+
+    def __init__(self, files: Files, move: Move, only: Collection[str] | None = None) -> None:
         self._files, self._move = files, move
         self._entries = {
             path: entry
             for path, entry in files.changed().items()
-            if files.moved.get(path) is not move.forward
+            if files.moved.get(path, path in files.apart or None) is not move.forward
+            if only is None or path in only
         }
+        self._left_alone = (
+            [] if move.force or move.forward else sorted(files.apart & {*self._entries})
+        )
+        for path in self._left_alone:
+            del self._entries[path]
         self._targets = {path: entry[move.forward] for path, entry in self._entries.items()}
         self._outcomes: dict[str, tuple[str, str]] = {}
         self._unsaved: dict[str, str] = {}  # why a target's content is not to be had
@@ -53,7 +75,9 @@ class PutBack:
             if target.type == "folder" and self._outcomes[path][0] == RESTORED:
                 self._attempt(self._set_mode, path)
         store.pinned = set()
-        return [Item(self._files.shown(path), "file", *self._outcomes[path]) for path in targets]
+        self._outcomes |= dict.fromkeys(self._left_alone, (LEFT_ALONE, NOT_THE_AGENTS))
+        listed = (*targets, *self._left_alone)
+        return [Item(self._files.shown(path), "file", *self._outcomes[path]) for path in listed]
 
     def _attempt(self, step: Callable[[str, State], None], path: str) -> None:
         try:
@@ -61,7 +85,8 @@ class PutBack:
         except _Kept as kept:
             self._outcomes[path] = kept.args
         except OSError as error:
-            self._outcomes[path] = (NOT_RESTORED, error.strerror or str(error))
+            self._move.can_retry = True
+            self._outcomes[path] = (NOT_RESTORED, f"{error.strerror or error}; undo again to retry")
 
     def _now(self, path: str, *, read: bool = True) -> State:
         if ("file", path) in self._move.assumed:
@@ -89,7 +114,7 @@ class PutBack:
             source = leaving.pop(target.stamp, "") if target.type == "file" else ""
             if not (source and _is_direct(path) and self._now(path, read=False) == ABSENT):
                 continue
-            if self._now(source).matches(target):
+            if self._now(source).matches(target) and not is_in_use(source):
                 with contextlib.suppress(OSError):
                     if not self._move.preview:
                         self._make_parents(path)
@@ -106,17 +131,20 @@ class PutBack:
     def _clear(self, path: str, target: State) -> None:
         now = ABSENT if path in self._made else self._now(path)
         self._check(path, now, target)
+        readable = now
         if not self._move.preview and now.type == "file":
             now = self._files.read(path, save=True)
             self._files.store.pinned.add(now.content)
         if now.lost and not self._move.force:
+            self._move.can_force = True
+            self._move.can_retry |= bool(readable.content)  # it was the disk that failed
             raise _Kept(NOT_RESTORED, f"it is kept, since {now.lost}{_OVERRIDE}")
         if not self._move.preview:
             self._entries[path][not self._move.forward] = now  # the way back loses nothing
             if now.type == "folder" and target.type != "folder":
                 shutil.rmtree(os.path.join(path, "__pycache__"), ignore_errors=True)
                 os.rmdir(path)
-            elif now.type not in ("absent", "folder") and not _is_same_file(now, target):
+            elif now.type not in ("absent", "folder") and target.type in ("absent", "folder"):
                 os.unlink(path)
         if target == ABSENT:
             self._done(path, target)
@@ -129,6 +157,9 @@ class PutBack:
             raise _Kept(NOT_RESTORED, _IN_LOG)
         if now.matches(target) and not is_held:
             raise _Kept(UNCHANGED, "")
+        if now.type != "folder" and is_in_use(path):
+            self._move.can_retry = self._move.can_force = True
+            raise _Kept(NOT_RESTORED, _IN_USE)
         expected = self._entries[path][not self._move.forward]
         if not force and (is_held or not now.matches(expected) or path in self._files.disturbed):
             raise _Kept(CONFLICT, _CUT_OFF + _OVERRIDE if expected == UNKNOWN else CHANGED_SINCE)
@@ -138,10 +169,8 @@ class PutBack:
             raise _Kept(RESTORED, "")
         if path in self._unsaved:
             raise _Kept(NOT_RESTORED, self._unsaved[path])
-        if os.path.exists(path.removesuffix("-wal") + "-shm"):
-            raise _Kept(NOT_RESTORED, _IN_USE)
         if self._orphan and now.type == "file" and target == ABSENT and not force:
-            gone = self._files.shown(self._orphan)
+            self._move.can_force, gone = True, self._files.shown(self._orphan)
             raise _Kept(
                 NOT_RESTORED, f"it is kept, as it may be all that is left of {gone}{_OVERRIDE}"
             )
@@ -158,15 +187,57 @@ class PutBack:
             if target.type == "folder":
                 os.makedirs(path, exist_ok=True)
                 self._set_mode(path, target._replace(mode=target.mode | 0o700))
-            elif target.type == "link":
-                os.symlink(target.content, path)
+            elif _is_shared(path, target):
+                self._overwrite(path, target)
             else:
-                os.close(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600))
-                if not os.access(path, os.W_OK):
-                    os.chmod(path, 0o600)
-                shutil.copyfile(self._files.store.folder / target.content, path)
-                self._set_mode(path, target)
+                self._replace(path, target)
         self._done(path, target)
+
+    def _replace(self, path: str, target: State) -> None:
+        """Make it beside its place and rename it, so that it is there whole or not at all."""
+        folder, name = os.path.split(path)
+        draft = os.path.join(folder, f".{name[:100]}.peterlite-undo")  # a retry finds a kill's
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)
+        try:
+            if target.type == "link":
+                os.symlink(target.content, draft)
+            else:
+                self._write(os.open(draft, _NEW_FILE, 0o600), target)
+                with contextlib.suppress(OSError, AttributeError):  # only root may, on POSIX
+                    owner = os.lstat(path)
+                    os.chown(draft, owner.st_uid, owner.st_gid)
+                os.chmod(draft, target.mode)
+            os.replace(draft, path)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(draft)
+
+    def _overwrite(self, path: str, target: State) -> None:
+        """Write in place, once the room for it is secured."""
+        if not os.access(path, os.W_OK):
+            os.chmod(path, 0o600)
+        size, needed = (
+            os.path.getsize(path),
+            os.path.getsize(self._files.store.folder / target.content),
+        )
+        with open(path, "ab", buffering=0) as file:
+            try:
+                while (missing := needed - file.tell()) > 0:
+                    file.write(bytes(min(missing, _BLOCK)))
+            except BaseException:
+                file.truncate(size)
+                raise
+        self._write(os.open(path, os.O_WRONLY | getattr(os, "O_BINARY", 0)), target)
+        self._set_mode(path, target)
+
+    def _write(self, descriptor: int, target: State) -> None:
+        saved = self._files.store.folder / target.content
+        with open(descriptor, "wb") as file, open(saved, "rb") as source:
+            shutil.copyfileobj(source, file, _BLOCK)
+            file.truncate()
+            file.flush()
+            os.fsync(descriptor)
 
     def _set_mode(self, path: str, target: State) -> None:
         if not self._move.preview and glimpse(path).mode != target.mode:
@@ -181,6 +252,10 @@ def _is_direct(path: str) -> bool:
     return os.path.realpath(os.path.dirname(path)) == os.path.dirname(path)
 
 
-def _is_same_file(now: State, target: State) -> bool:
-    """Then it is rewritten in place, so that hard links and open handles see the old content."""
-    return now.type == target.type == "file" and now.stamp.split()[0] == target.stamp.split()[0]
+def _is_shared(path: str, target: State) -> bool:
+    """Tell whether a new file would not do: a hard link or an open handle would keep the old."""
+    now = glimpse(path)
+    if not (now.type == target.type == "file" and now.stamp.split()[0] == target.stamp.split()[0]):
+        return False
+    is_fixed = not os.access(os.path.dirname(path), os.W_OK)
+    return is_fixed or os.stat(path).st_nlink > 1 or is_being_written(path)

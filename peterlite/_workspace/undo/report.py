@@ -9,7 +9,17 @@ from ..changes import aligned
 
 RESTORED, REMOVED, UNCHANGED = "restored", "removed", "unchanged"
 CONFLICT, NOT_RESTORED = "conflict", "not restored"
+LEFT_ALONE = "left alone"
 CHANGED_SINCE = "it was changed afterwards, and is kept; force=True overrides that"
+NOT_THE_AGENTS = (
+    "it changed during the turn, but nothing ties that to the agent; force=True undoes it"
+)
+_UNCHECKED = ", so it is unchecked"
+
+
+def unchecked(reason: str) -> str:
+    """Word why there is no telling whether something has changed."""
+    return reason + _UNCHECKED
 
 
 class Item(NamedTuple):
@@ -28,11 +38,15 @@ class Move:
         self.forward, self.force, self.preview = forward, force, preview
         self.assumed: dict[Any, Any] = {}  # in a preview, what the turns so far would put back
         self.items: list[Item] = []
+        self.can_force = False  # something was kept that force=True would put back
+        self.can_retry = False  # something failed for a reason that may pass
+        self.unchecked: list[str] = []
         self._held: set[tuple[str, str]] = set()
 
     def add(self, items: Iterable[Item]) -> None:
         for item in items:
             self.items.append(item)
+            self.can_force |= item.outcome in (CONFLICT, LEFT_ALONE)
             if item.outcome == CONFLICT:
                 self._held.add((item.name, item.kind))
 
@@ -42,10 +56,18 @@ class Move:
 
 
 class Report:
-    """`notes` tell of what lies beyond any undo, such as a request that was sent."""
+    """`notes` tell of what lies beyond any undo, such as a request that was sent.
+
+    `unchecked` names what may have changed and could not be checked.
+    """
 
     def __init__(
-        self, items: Iterable[Item] = (), *, preview: bool = False, notes: Sequence[str] = ()
+        self,
+        items: Iterable[Item] = (),
+        *,
+        preview: bool = False,
+        notes: Sequence[str] = (),
+        unchecked: Iterable[str] = (),
     ) -> None:
         merged: dict[tuple[str, str], Item] = {}
         for item in items:  # a failure in one turn is not made good by another
@@ -53,6 +75,7 @@ class Report:
             if not earlier or not (failed(earlier) or item.outcome == UNCHANGED):
                 merged[item.name, item.kind] = item
         self.items, self.preview, self.notes = list(merged.values()), preview, list(notes)
+        self.unchecked = list(dict.fromkeys(unchecked))
 
     @property
     def complete(self) -> bool:
@@ -71,4 +94,4 @@ class Report:
 
 
 def failed(item: Item) -> bool:
-    return item.outcome in (CONFLICT, NOT_RESTORED)
+    return item.outcome in (CONFLICT, NOT_RESTORED, LEFT_ALONE)

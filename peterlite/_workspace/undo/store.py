@@ -72,10 +72,13 @@ class Store:
             _used[self.folder] = self._trim(name)
         return name
 
-    def keep_bytes(self, content: bytes) -> None:
+    def keep_bytes(self, content: bytes) -> str:
         draft = self.draft(os.devnull)
-        draft.write_bytes(content)
-        self.keep(draft)
+        try:
+            draft.write_bytes(content)
+            return self.keep(draft)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _trim(self, newest: str) -> int:
         found = []

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import weakref
 from collections.abc import Iterable, Iterator
 from itertools import compress, count, repeat
 from operator import is_
@@ -9,15 +11,49 @@ from typing import TYPE_CHECKING, Any
 
 from ..changes import Changes, shape
 from ..libraries import is_array
-from .checkpointer import SCALARS, UNSET, no_parts, same_item
-from .report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, REMOVED, RESTORED, Item, Move
+from .checkpointer import SCALARS, UNSET, same_item
+from .exposure import imported_names
+from .report import (
+    CHANGED_SINCE,
+    CONFLICT,
+    LEFT_ALONE,
+    NOT_RESTORED,
+    NOT_THE_AGENTS,
+    REMOVED,
+    RESTORED,
+    Item,
+    Move,
+    unchecked,
+)
 from .watch import Watch, verb
 
 if TYPE_CHECKING:
-    from .graph import Image
+    from .databases.tracking import DatabaseChange
+    from .graph import Image, Snapshot
+    from .memory import Weights
 
 _DROPPED = "its pre-image did not fit the undo budget (undo.memory_mb)"
+_WORTH_LOOSENING = 2**12  # bytes
 _ages = count()
+
+
+class _Unheld:
+    """Stands for an object that a turn made, and knows it again without keeping it alive."""
+
+    def __init__(self, obj: Any) -> None:
+        from ..fingerprint import try_fingerprint
+
+        self._id, self._digest = id(obj), try_fingerprint(obj)[0]
+        self._reference = None
+        with contextlib.suppress(TypeError):  # lists and dicts take none
+            self._reference = weakref.ref(obj)
+
+    def is_still(self, obj: Any) -> bool:
+        """Tell whether `obj` is that very object, and unchanged."""
+        from ..fingerprint import try_fingerprint
+
+        is_it = self._reference() is obj if self._reference else id(obj) == self._id
+        return is_it and try_fingerprint(obj)[0] == self._digest
 
 
 class Variable:
@@ -28,12 +64,22 @@ class Variable:
         self.verb, self.is_mutated = "", False
         self.shapes = [old_shape, ""]
         self.images: dict[int, Image] = {}
-        self.marks: list[Image] = []  # of all that a swap would overwrite or discard
+        self.marks: Snapshot | None = None  # of all that a swap would overwrite or discard
+        self.is_apart = self.is_import = False
+        self.kept: Weights = {}  # what only this entry keeps alive
+        self.made: Weights = {}  # and what it would, if the user deleted the variable
+        self.was_bound = True  # when it was weighed
         self.lost, self.is_dropped, self.is_disturbed, self.undone = "", False, False, False
 
     def drop(self) -> None:
         self.other = self.present = None
-        self.images, self.marks, self.lost, self.is_dropped = {}, [], _DROPPED, True
+        self.images, self.marks, self.lost, self.is_dropped = {}, None, _DROPPED, True
+        self.kept, self.made = {}, {}
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether there is no telling if it has changed."""
+        return bool(self.lost) and not (self.is_mutated or self.is_dropped)
 
 
 class Variables:
@@ -41,27 +87,38 @@ class Variables:
         self._workspace, self._budget = workspace, budget
         self.entries: dict[str, Variable] = {}
         self._images: dict[int, Image] = {}
-        self._age, self.held, self._is_marked = next(_ages), 0, False
+        self.databases: dict[object, DatabaseChange] = {}  # their tables share the budget
+        self._age, self._is_marked = next(_ages), False
 
     def resume(self) -> None:
         """Before more steps: what was changed since the marks were taken is not the turn's."""
         if self._is_marked:
             self._is_marked = False
             for name, entry in self.entries.items():
-                entry.is_disturbed, entry.marks = self._conflicts(name, entry, {}), []
+                entry.is_disturbed, entry.marks = self._conflicts(name, entry, {}), None
 
     def add(self, watch: Watch, step: int) -> None:
+        imports = imported_names(watch.code)
         for name in dict.fromkeys([*watch.bindings, *watch.mutated, *watch.lost]):
+            if name in watch.apart and name in self.entries and not self.entries[name].is_apart:
+                self.entries[name].is_disturbed = True
+                continue
+            if name in self.entries and self.entries[name].is_apart and name not in watch.apart:
+                for key in self.entries.pop(name).images:  # the turn's own change begins here
+                    self._images.pop(key, None)
             now = self._workspace.get(name, UNSET)
             old, new = watch.bindings.get(name, (now, now))
             if name not in self.entries:
                 self.entries[name] = Variable(old, watch.shapes.get(id(old)) or shape(old), step)
             entry = self.entries[name]
+            entry.is_apart = name in watch.apart
+            if name in watch.bindings:
+                entry.is_import = name in imports and entry.other is UNSET
             if entry.is_dropped:
                 continue
             if step < entry.step:  # it encloses the step that was noted first
                 entry.other, entry.step = old, step
-            elif entry.present is not old and entry.present is not new:
+            elif not any(entry.present is one for one in (old, new)) and not _is_unheld(entry, old):
                 entry.is_disturbed = True
             entry.present, entry.verb, entry.shapes[1] = new, verb(entry.other, new), shape(new)
             if old is entry.other:  # what befalls a later object goes when the name is put back
@@ -74,7 +131,7 @@ class Variables:
                     first.state, first.step = image.state, step
         displaced = (old for old, _ in watch.bindings.values())
         if watch.mutated or not all(map(_is_slight, displaced)):
-            self._settle()
+            self.settle()
 
     def finish(self) -> None:
         if self._is_marked or not self.entries:
@@ -84,55 +141,92 @@ class Variables:
                 entry.images, entry.is_mutated = {}, entry.is_mutated and bool(entry.lost)
             if not (entry.verb or entry.images or entry.lost):
                 del self.entries[name]
-        self._mark(self.entries.values())
         self._is_marked = True
+        self._mark(self.entries.values())
 
     def _mark(self, entries: Iterable[Variable]) -> None:
         for entry in entries:
-            roots, entry.marks = [image.obj for image in entry.images.values()], []
-            is_data = type(entry.present) not in SCALARS and entry.present is not UNSET
-            if entry.verb and is_data and not self._is_kept_elsewhere(entry.present):
+            roots, entry.marks = [image.obj for image in entry.images.values()], None
+            if self._has_made(entry):
                 roots.append(entry.present)
             if roots:
                 from .graph import Snapshot
 
-                taken = Snapshot(self._workspace, self._budget / 2, "marks")
+                entry.marks = Snapshot(self._workspace, self._budget / 2, "marks")
                 for root in roots:
-                    taken.add(root)
-                entry.marks = [i for i in taken.images.values() if i.kind.save is not no_parts]
+                    entry.marks.add(root)
         if any(e.marks or not _is_slight(e.other) for e in self.entries.values()):
-            self._settle()
+            self.settle()
 
-    def _settle(self) -> None:
+    def _has_made(self, entry: Variable) -> bool:
+        """Tell whether the entry's name is bound to data that an undo would discard."""
+        present = entry.present
+        if not entry.verb or entry.is_import or type(present) in (*SCALARS, _Unheld):
+            return False
+        while is_array(present) and is_array(present.base):  # a view has no data of its own
+            present = present.base
+        return present is not UNSET and not self._is_kept_elsewhere(present)
+
+    def settle(self) -> None:
         """Keep to the budget: within this turn the largest goes first, then the oldest turns."""
-        from .memory import make_room
+        from .memory import make_room, total
 
-        weights = {name: self._weight(entry) for name, entry in self.entries.items()}
-        while True:
-            self.held = sum({k: n for each in weights.values() for k, n in each.items()}.values())
-            if self.held <= self._budget:
-                break
-            largest = max(weights, key=lambda name: sum(weights[name].values()))
-            del weights[largest]
-            self.entries[largest].drop()
+        for name, entry in self.entries.items():
+            self._weigh(name, entry)
+        while total(*(e.kept for e in self.entries.values()), self._tables()) > self._budget:
+            largest = max(self.entries.values(), key=lambda e: total(e.kept), default=None)
+            if largest and total(largest.kept) > total(self._tables()):
+                largest.drop()
+            else:
+                self._drop_tables()
         self._images = {k: i for e in self.entries.values() for k, i in e.images.items()}
         make_room(self._age, self, self._budget)
 
-    def _weight(self, entry: Variable) -> dict[Any, int]:
-        """The bytes that only this entry keeps alive."""
-        from .memory import weigh
+    def _weigh(self, name: str, entry: Variable) -> None:
+        from .memory import displaced, weigh
 
-        images = entry.images.values()
-        weights: dict[Any, int] = {("mark", id(mark)): mark.size for mark in entry.marks}
-        weights.update({id(image.state): image.size for image in images})
-        old = [image.state for image in images if not is_array(image.obj)]
+        images, workspace = entry.images.values(), self._workspace
+        entry.was_bound = workspace.get(name, UNSET) is entry.present
+        entry.kept = {id(image.state): image.size for image in images}
+        old = [x for i in images if not is_array(i.obj) for x in displaced(i.state, i.obj)]
         if not (_is_slight(entry.other) or self._is_kept_elsewhere(entry.other)):
-            old.append(entry.other)
+            old += displaced(entry.other, entry.present)
+        live = [entry.present, *(image.obj for image in images)]
+        if images and not (entry.was_bound or self._is_kept_elsewhere(entry.present)):
+            old, live = [*old, *live], []  # the user has let go of the object itself
         if old:
-            live = weigh(self._workspace, [entry.present, *(image.obj for image in images)])
-            held = weigh(self._workspace, old)
-            weights.update({key: size for key, size in held.items() if key not in live})
-        return weights
+            in_use = weigh(workspace, live)
+            entry.kept |= {k: size for k, size in weigh(workspace, old).items() if k not in in_use}
+        marks = {("marks", id(entry)): entry.marks.size} if entry.marks else {}
+        if images:
+            entry.kept, entry.made = entry.kept | marks, {}
+        else:
+            is_held = self._has_made(entry) or (entry.verb and type(entry.present) in (str, bytes))
+            entry.made = marks | weigh(workspace, [entry.present] if is_held else [])
+
+    def _tables(self) -> Weights:
+        return {id(change): change.size for change in self.databases.values()}
+
+    def _drop_tables(self) -> None:
+        for change in self.databases.values():
+            if change.size:
+                change.drop(_DROPPED)
+
+    def weights(self) -> Weights:
+        """Return what the turn keeps alive, or would if the user deleted their variables."""
+        found = self._tables()
+        for name, entry in list(self.entries.items()):
+            if entry.images and entry.was_bound and self._workspace.get(name) is not entry.present:
+                self._weigh(name, entry)
+            found |= entry.kept | entry.made
+        return found
+
+    def loosen(self) -> None:
+        """Let go of the objects that the finished turn made, and keep only their fingerprints."""
+        for entry in list(self.entries.values()) if self._is_marked else ():
+            if sum(entry.made.values()) > _WORTH_LOOSENING:
+                entry.is_disturbed |= self._is_changed(entry, {})
+                entry.present, entry.marks, entry.made = _Unheld(entry.present), None, {}
 
     def _is_kept_elsewhere(self, obj: Any) -> bool:
         """By a variable that the turn did not bind."""
@@ -141,30 +235,55 @@ class Variables:
         return any(name not in self.entries or not self.entries[name].verb for name in names)
 
     def release(self) -> None:
+        """Let go of all that the turn holds."""
         for entry in list(self.entries.values()):
             if entry.images or entry.marks or not _is_slight(entry.other):
                 entry.drop()
-        self._images, self.held = {}, 0
+        self._images = {}
+        self._drop_tables()
 
     def describe(self, changes: Changes) -> None:
         for name, entry in self.entries.items():
-            for did in filter(None, ["mutated" * entry.is_mutated, entry.verb]):
-                getattr(changes, did).append(name)
+            if entry.is_apart:
+                changes.others.append(name)
+                continue
+            if entry.is_mutated:
+                changes.mutated.append(name)
+            if entry.verb:
+                getattr(changes, entry.verb).append(name)
+            if entry.is_unchecked:
+                changes.unchecked.append(name)
+                changes._reasons[name] = entry.lost
             changes._details[name] = " -> ".join(dict.fromkeys(filter(None, entry.shapes)))
 
     def _conflicts(self, name: str, entry: Variable, assumed: dict[Any, Any]) -> bool:
         if entry.is_dropped or entry.is_disturbed:
             return not entry.is_dropped
         bound = assumed.get(("name", name), self._workspace.get(name, UNSET))
-        if entry.verb and not same_item(bound, entry.present):
+        if entry.verb and not (same_item(bound, entry.present) or _is_unheld(entry, bound)):
             if not same_item(bound, entry.other):
                 return True
             if not entry.images:  # it is already as it is to become
                 return False
-        return any(m.differs(visibly=True, other=assumed.get(id(m.obj))) for m in entry.marks)
+        return self._is_changed(entry, assumed)
+
+    def _is_changed(self, entry: Variable, assumed: dict[Any, Any]) -> bool:
+        """Tell whether its objects differ from the marks, in the states that are `assumed`."""
+        if entry.marks is None:
+            return False
+        marks = list(entry.marks.images.values())
+        for records in entry.marks.records.values():
+            marks += entry.marks.changed_records(records)
+        return any(m.differs(visibly=True, other=assumed.get(id(m.obj))) for m in marks)
 
     def restore(self, move: Move) -> Iterator[Item]:
-        due = {name: e for name, e in self.entries.items() if e.undone == move.forward}
+        # An import stays: the user's later code may rest on it, and repeating it leaves no trace.
+        due = {
+            n: e for n, e in self.entries.items() if e.undone == move.forward and not e.is_import
+        }
+        for name in [n for n, e in due.items() if e.is_apart and not (move.force or move.forward)]:
+            del due[name]
+            yield Item(name, "object", LEFT_ALONE, NOT_THE_AGENTS)
         held = {
             name
             for name, entry in due.items()
@@ -181,6 +300,9 @@ class Variables:
         outcomes = {name: REMOVED if e.other is UNSET else RESTORED for name, e in going.items()}
         # What is lost is told again when a move is repeated.
         reasons = {n: e.lost for n, e in self.entries.items() if n in due or e.lost}
+        for name in (name for name in reasons if self.entries[name].is_unchecked):
+            reasons[name] = unchecked(reasons[name])
+            move.unchecked.append(name)
         if move.preview:
             for name, entry in going.items():
                 move.assumed.update({key: image.state for key, image in entry.images.items()})
@@ -222,6 +344,10 @@ class Variables:
         failed = {n: errors[key] for n, e in going.items() for key in e.images if key in errors}
         self._mark(going.values())
         return failed
+
+
+def _is_unheld(entry: Variable, obj: Any) -> bool:
+    return isinstance(entry.present, _Unheld) and entry.present.is_still(obj)
 
 
 def _is_slight(obj: Any) -> bool:

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import re
-import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from ..._core.risk import Risk
+from ..._core.locks import process_lock
+from ..._core.risk import Risk, effects_of
 from ..changes import is_hidden, shape
-from ..libraries import is_array, is_frame
+from ..libraries import database_of, is_array, is_frame
 from ..reach import globals_of, reached
 from .checkpointer import OPAQUE, SCALARS, UNSET, Checkpointer
-from .exposure import exposed, exposed_by_reading, is_variable, parsed, reads_only, words
+from .exposure import is_variable, parsed, reads_only, uses_any_name, within_reach, words
+from .other_threads import OtherThreads, held_by
 
 if TYPE_CHECKING:
-    from .graph import Image, Snapshot
+    from .graph import Blind, Image, Snapshot
 
 _UNGUARDED_ROOM = 2**24  # bytes of pre-images, where they only serve to tell what changed
 _SEARCHED, _SEARCHED_EACH = 50_000, 2_000  # objects looked through for other names of a change
 
 current: ContextVar[Watch | None] = ContextVar("watch", default=None)
-_covering = threading.RLock()  # children on several threads have one parent
+_covering = process_lock()  # children on several threads have one parent, and share objects
+_open: weakref.WeakSet[Watch] = weakref.WeakSet()
 
 
 def watching(workspace: dict[str, Any], code: str) -> Watch:
@@ -53,38 +56,62 @@ class Watch:
         risk: Risk | None,
         names: Iterable[str] = (),
         budget: float = _UNGUARDED_ROOM,
+        *,
+        locks: bool = False,
     ) -> None:
         self.workspace, self.code, self.closed = workspace, code or "", False
         self.bindings: dict[str, tuple[Any, Any]] = {}  # name: before, after
         self.mutated: dict[str, list[Image]] = {}
         self.lost: dict[str, str] = {}  # name: why a change to it cannot be undone
+        self.apart: set[str] = set()  # changed, but perhaps by another thread
+        self.connections: dict[int, tuple[Any, list[str]]] = {}  # each with its variables
+        self.handed_back: list[Any] = []  # what the code gave to peter.result
+        self.is_background = self.has_siblings = self.has_locks = False
         self.shapes: dict[int, str] = {}  # as they were, by the object's id
         self.notes: dict[str, None] = {}  # what children did that lies beyond any undo
         self.outer, self.covers_children = current.get(), True
-        self._budget = budget
+        self._budget, self._locks = budget, locks
         self._snapshot: Snapshot | None = None
-        is_reading = reads_only(risk)
+        self._probes: dict[str, Blind] = {}
+        self._threads: OtherThreads | None = OtherThreads() if code else None
+        effects = effects_of(risk) if risk else ()
+        self._predicted = {e.name: e.level for e in sorted(effects) if e.category == "object_write"}
+        if roots := within_reach(workspace, self.code, risk):
+            with _covering:
+                self._take(roots, is_unknown=risk is None or "unlisted" in risk.categories)
+                _open.add(self)
         is_starred = "import" in self.code and re.search(r"import[\s\\]*\*", self.code)
-        self._is_whole = bool(code and (is_starred or not is_reading))
+        calls_own = self._snapshot and self._snapshot.functions
+        may_bind_any = is_starred or calls_own or uses_any_name(self.code, risk)
+        self._is_whole = bool(code and (may_bind_any or not reads_only(risk)))
         if self._is_whole:
-            self._before, roots = workspace.copy(), exposed(workspace, self.code, risk)
+            self._before = workspace.copy()
         else:
             near = reached(words(self.code), workspace, assigned=True)
             self._before = {name: workspace.get(name, UNSET) for name in (*names, *near)}
-            roots = exposed_by_reading(workspace, self.code, near)
-        if roots:
-            taken = self._taken()
-            taken.add_reach(self.code, roots)
-            self.shapes = {id(obj): shape(obj) for obj in taken.roots.values()}
-            for name in parsed(self.code).written_into:
-                taken.add_module(taken.roots.get(name))
+
+    def _take(self, roots: list[str], *, is_unknown: bool) -> None:
+        taken = self._taken()
+        taken.add_reach(self.code, roots, is_unknown=is_unknown)
+        self.shapes = {id(obj): shape(obj) for obj in taken.roots.values()}
+        for name in parsed(self.code).written_into:
+            taken.add_module(taken.roots.get(name))
+        self._probes, self.has_locks = taken.probe_holders(), bool(taken.locks)
+        self.connections = {key: (one, []) for key, one in taken.connections.items()}
+        for name, keys in taken.holders(taken.connections).items():
+            for key in keys:
+                self.connections[key][1].append(name)
 
     def _taken(self) -> Snapshot:
         if self._snapshot is None:
             from .graph import Snapshot
 
-            self._snapshot = Snapshot(self.workspace, self._budget)
+            self._snapshot = Snapshot(self.workspace, self._budget, locks=self._locks)
         return self._snapshot
+
+    def unsaved(self) -> list[Any]:
+        """List the objects within the code's reach that have no pre-image."""
+        return [blind.obj for blind in self._snapshot.blind.values()] if self._snapshot else []
 
     def cover(self, name: str, lent: Any, shared: list[Any]) -> None:
         """A child is about to use its `name`, which leads to objects that it has no copy of.
@@ -96,7 +123,7 @@ class Watch:
         with _covering:
             taken = self._taken()
             for obj in shared:
-                if id(obj) in taken.images or id(obj) in taken.blind:
+                if id(obj) in taken.images or id(obj) in taken.blind or database_of(obj):
                     continue
                 if taken.kinds.of(obj) is OPAQUE and self.workspace.get(name, UNSET) is not lent:
                     # Such as a fan-out's `item`: to watch them all would keep them all alive.
@@ -112,9 +139,15 @@ class Watch:
         if not self.closed:
             self._compare_bindings()
             if self._snapshot:
-                self._compare_objects(self._snapshot, finished)
+                try:
+                    self._compare_objects(self._snapshot, finished)
+                finally:
+                    if self._snapshot.locks:
+                        self._snapshot.locks.release(self._new_arrays(self._snapshot))
+            self._set_apart()
             # Last, so that what Ctrl-C cuts short is compared again.
-            self.closed, self._snapshot, self._before = True, None, {}
+            self._snapshot, self._before, self._probes, self._threads = None, {}, {}, None
+            self.closed, self.handed_back = True, []
 
     def close(self, *, finished: bool = True) -> dict[str, list[str]]:
         """The names that were created, rebound, mutated and deleted."""
@@ -123,7 +156,92 @@ class Watch:
         for name, (old, new) in self.bindings.items():
             found[verb(old, new)].append(name)
         found["mutated"] = [name for name in self.mutated if name not in self.bindings]
-        return {kind: names for kind, names in found.items() if names}
+        own = {kind: [n for n in names if n not in self.apart] for kind, names in found.items()}
+        return {kind: names for kind, names in own.items() if names}
+
+    def unpredicted(self) -> list[str]:
+        """List the user's variables that changed though the classifier did not say so."""
+        foreseen = {
+            id(image.obj)
+            for name, images in self.mutated.items()
+            if self._predicted.get(name, 0) > 1
+            for image in images
+        }
+        rebound = [
+            name
+            for name, (old, _) in self.bindings.items()
+            if old is not UNSET and name not in self._predicted and is_variable(name)
+        ]
+        mutated = [
+            name
+            for name, images in self.mutated.items()
+            if any(id(image.obj) not in foreseen for image in images) and name not in self.lost
+        ]
+        return [name for name in dict.fromkeys([*mutated, *rebound]) if name not in self.apart]
+
+    def put_back(self) -> None:
+        """Undo the step, after `compare`. What cannot be put back stays in `lost`."""
+        names = [name for name in {**self.mutated, **self.bindings} if name not in self.apart]
+        images = {id(i.obj): i for name in names for i in self.mutated.get(name, ())}
+        with _covering:
+            for key, image in images.items():
+                try:
+                    image.kind.restore(image.obj, image.state)
+                except Exception as error:
+                    holders = (n for n in names if image in self.mutated.get(n, ()))
+                    self.lost |= dict.fromkeys(holders, f"restoring it raised {error!r}")
+                # A sibling may have saved it in its changed state.
+                for other in list(_open):
+                    if other._snapshot and key in other._snapshot.images:
+                        other._snapshot.images[key].state = image.state
+        for name in names:
+            if name in self.mutated and name not in self.lost:
+                del self.mutated[name]
+            if name in self.bindings:
+                old, _ = self.bindings.pop(name)
+                if old is UNSET:
+                    self.workspace.pop(name, None)
+                else:
+                    self.workspace[name] = old
+
+    def new_connections(self) -> list[Any]:
+        """List the database connections that the step has left in variables."""
+        return [obj for obj in self._made() if database_of(obj)]
+
+    def _new_arrays(self, taken: Snapshot) -> list[Any]:
+        known = taken.images.keys() | taken.blind.keys()
+        return [obj for obj in self._made() if is_array(obj) and id(obj) not in known]
+
+    def _made(self) -> Iterator[Any]:
+        """Yield what the step has bound, changed or handed back, and the objects in that."""
+        from .graph import walk
+        from .kinds import Kinds
+
+        roots = [*map(self.workspace.get, [*self.bindings, *self.mutated]), *self.handed_back]
+        found = walk(roots, Kinds(self.workspace), _searched)
+        return (obj for obj, _ in islice(found, _SEARCHED))
+
+    def _set_apart(self) -> None:
+        """Find the changes that the code does not explain, and that another thread does."""
+        named = self.bindings.keys() & (set(words(self.code)) | self._predicted.keys())
+        doubtful = {*self.unpredicted(), *self.bindings} - (named - self.mutated.keys())
+        if not (doubtful and self._threads) or self.has_siblings:
+            return
+        doubtful -= {name for name in named if self._predicted.get(name, 0) > 1}
+        if self.is_background:
+            self.apart = doubtful
+            return
+        from .graph import walk
+        from .kinds import Kinds
+
+        for frame in self._threads.user_frames():
+            if frame.f_globals is self.workspace:
+                self.apart |= doubtful.intersection(self.bindings, frame.f_code.co_names)
+            found = walk(held_by(frame), Kinds(self.workspace), _searched)
+            keys = {id(obj) for obj, _ in islice(found, _SEARCHED)}
+            for name in doubtful & self.mutated.keys():
+                if any(id(image.obj) in keys for image in self.mutated[name]):
+                    self.apart.add(name)
 
     def _compare_bindings(self) -> None:
         before, now = self._before, self.workspace
@@ -139,7 +257,7 @@ class Watch:
                 self.bindings[name] = (old, new)
 
     def _compare_objects(self, taken: Snapshot, finished: bool) -> None:
-        changed = {key: image for key, image in taken.images.items() if image.differs()}
+        changed = taken.changed()
         visible = {key: image for key, image in changed.items() if image.differs(visibly=True)}
         if visible:
             changed.update(_cells_of_frames(taken, changed))
@@ -148,12 +266,18 @@ class Watch:
                     self.mutated[name] = [changed[key] for key in keys]
         verdicts = {key: blind.changed() for key, blind in taken.blind.items()}
         doubtful = {key: taken.blind[key].reason for key in verdicts if verdicts[key] is not False}
+        cleared: set[int] = set()
         for name, keys in taken.holders(doubtful).items():
+            whole = self._probes[name].changed() if name in self._probes else None
+            if whole is False and not any(verdicts[key] for key in keys):
+                cleared.update(keys)
+                continue
             self.lost[name] = doubtful[keys[0]]
             # A sample can miss one cell of a large object; an assignment into it that ran cannot.
             assigned = finished and name in parsed(self.code).written_into
-            if assigned or any(verdicts[key] for key in keys):
+            if assigned or whole or any(verdicts[key] for key in keys):
                 self.mutated.setdefault(name, [])
+        doubtful = {key: reason for key, reason in doubtful.items() if key not in cleared}
         if visible or doubtful:
             self._find_sharers(visible, doubtful)
 

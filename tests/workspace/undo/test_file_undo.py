@@ -14,7 +14,8 @@ from support.turns import NATIVE, READS, UNKNOWN, checkpoint, limited, outcomes,
 
 from peterlite import ConfigError
 from peterlite._core.risk import Effect, summed
-from peterlite._workspace.undo import Checkpoint, foreseen, native
+from peterlite._workspace.undo import Checkpoint, foreseen
+from peterlite._workspace.undo import scan as native
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses links and modes")
 STORE = Path(".peterlite/undo")

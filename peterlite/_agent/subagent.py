@@ -1,0 +1,65 @@
+"""The turn of a plain `peter()` call that agent code makes."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from .._core.events import Event
+from .._core.messages import Message, ToolCall
+from .._tools.python import Step
+from .._workspace.changes import some
+from .._workspace.overlay import ANCESTORS
+from .._workspace.random_streams import Origin, Streams
+from .turn import Turn
+
+
+class Subagent(Turn):
+    """Seeds its copies of the caller's generators, and says which of its changes stay private."""
+
+    _generators: frozenset[str] = frozenset()  # the variables that hold one of the caller's
+
+    def steps(self) -> Generator[Event, None, None]:
+        yield from super().steps()
+        if self.record.value is None and (names := self._changed_copies()):
+            self.reason = (
+                f"{self.reason} Changes in place to {some(names)} are discarded: the sub-agent "
+                "changed only private copies. Ask for the result as a value."
+            ).strip()
+
+    def act(self, call: ToolCall) -> Message:
+        """Act on the call. A cassette keeps the seeds that it used, and a replay takes those."""
+        bookmark = self.trail.bookmark
+        recorded = bookmark.recall("seeds", call) if bookmark else None
+        # A recording without seeds drew nothing, or drew from an exact copy.
+        if self.overlay is None or (bookmark and bookmark.replayed and not recorded):
+            return super().act(call)
+        origin = Origin()
+        streams = Streams(origin, "\n".join(self.place))
+        streams.seeds.update(recorded or {})
+
+        def reseed(originals: dict[str, Any], copies: dict[str, Any]) -> None:
+            streams.reseed(copies.values(), streams.choose_seeds(origin, originals))
+
+        self.overlay.on_copy = reseed
+        try:
+            return super().act(call)
+        finally:
+            self.overlay.on_copy = None
+            self._generators |= streams.holders
+            if bookmark and streams.used:
+                seeds = {mark: streams.seeds[mark] for mark in sorted(streams.used)}
+                bookmark.remember("seeds", call, seeds)
+
+    def _changed_copies(self) -> list[str]:
+        if self.overlay is None or self.law.mode == "plan":
+            return []
+        theirs = self.workspace[ANCESTORS][0]
+        steps = (step for step in self.record.steps if isinstance(step, Step))
+        changed = {name for step in steps for name in step.changes.get("mutated", ())}
+        return sorted(
+            name
+            for name in (changed & theirs.keys()) - self._generators
+            if self.workspace.get(name) is not theirs[name]
+            and not isinstance(theirs[name], Iterator)
+        )

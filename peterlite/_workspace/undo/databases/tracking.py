@@ -1,0 +1,271 @@
+"""See what a step does to each database within its reach, and take that back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ...libraries import database_of
+from ..report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, RESTORED, UNCHANGED, Move, unchecked
+from .engine import CannotRestore, Engine, Key, Saved, content_of
+
+_MB = 2**20
+
+
+def engine_of(connection: Any) -> Engine:
+    """Return the module for a connection's engine. A path stands for a SQLite file."""
+    if database_of(connection) == "duckdb":
+        from . import duckdb
+
+        return duckdb
+    from . import sqlite
+
+    return sqlite
+
+
+def obstacle(connection: Any, limits: dict[str, float]) -> str:
+    """Say why a change to this database could not be undone, or return ""."""
+    engine = engine_of(connection)
+    room = limits["disk_mb" if database_of(connection) == "duckdb" else "memory_mb"] * _MB
+    try:
+        with engine.connected(connection, ""):
+            return engine.obstacle(connection, room)
+    except Exception as error:
+        return f"it cannot be read ({error})"
+
+
+class DatabaseChange:
+    """What was done to one database. `other` is the state to go to, `expected` the present one."""
+
+    def __init__(self, engine: Engine, connection: Any, path: str) -> None:
+        self.engine, self.connection, self.path = engine, connection, path
+        self.names: dict[str, None] = {}  # the variables that lead to it
+        self.other: dict[Key, Saved | None] = {}
+        self.expected: dict[Key, object] = {}
+        self.lost = ""  # why it cannot be undone
+        self.is_certain = False  # that it has changed
+        self.is_disturbed = self.is_undone = False
+        # The counters of a SQLite transaction that the agent opened and left open.
+        self.left_open: object = None
+
+    @property
+    def size(self) -> int:
+        """The bytes of memory that it holds."""
+        return sum(saved.size for saved in self.other.values() if saved)
+
+    @property
+    def summary(self) -> str:
+        """The names of the tables and the like that changed."""
+        return ", ".join(
+            dict.fromkeys(k[-1] for k in self.other if not k[-1].startswith("sqlite_"))
+        )
+
+    def extend(self, later: DatabaseChange) -> None:
+        """Add what a later step did to the same database."""
+        for key, saved in later.other.items():
+            self.is_disturbed |= self.expected.get(key, content_of(saved)) != content_of(saved)
+            self.other.setdefault(key, saved)
+        self.expected |= later.expected
+        self.names |= later.names
+        self.connection, self.lost = later.connection, self.lost or later.lost
+        self.is_certain |= later.is_certain
+        self.is_disturbed |= later.is_disturbed
+        self.left_open = later.left_open
+
+    def is_agents_transaction(self) -> bool:
+        """Tell whether the open transaction is the agent's, with nothing of the user's in it."""
+        if self.left_open is None:
+            return False
+        from . import sqlite
+
+        is_open = sqlite.is_usable(self.connection) and self.connection.in_transaction
+        return is_open and sqlite.own_writes(self.connection) == self.left_open
+
+    def drop(self, reason: str) -> None:
+        """Let go of the saved tables."""
+        self.other, self.lost = dict.fromkeys(self.other), reason
+
+    def restore(self, move: Move, *, closes: bool = False) -> tuple[str, str]:
+        """Go to the other state, or with `closes` only close it. Returns outcome and reason."""
+        if self.lost and not closes:
+            return NOT_RESTORED, self.lost if self.is_certain else unchecked(self.lost)
+        try:
+            with self.engine.connected(self.connection, self.path) as connection:
+                outcome = self._restore(connection, move, closes)
+        except CannotRestore as refusal:
+            move.can_retry |= refusal.may_pass
+            return NOT_RESTORED, str(refusal)
+        except Exception as error:  # such as a lock that another process holds, or a full disk
+            move.can_retry |= "Constraint" not in type(error).__name__
+            return NOT_RESTORED, f"nothing was changed, since the engine said: {error}"
+        if closes and self.connection and outcome != CONFLICT and not move.preview:
+            self.connection.close()
+        return outcome, CHANGED_SINCE if outcome == CONFLICT else ""
+
+    def _restore(self, connection: Any, move: Move, closes: bool) -> str:
+        engine, place = self.engine, ("database", self.path or id(self.connection))
+        now = _read(engine, connection, None if closes else self.other, save=not move.preview)
+        contents = {key: content_of(now.get(key)) for key in (*self.other, *now)}
+        contents |= {key: x for key, x in move.assumed.get(place, {}).items() if key in contents}
+        targets = {key: content_of(saved) for key, saved in self.other.items()}
+        is_there = contents == targets
+        if not (is_there or move.force) and (self.is_disturbed or contents != self.expected):
+            return CONFLICT
+        if move.preview:
+            move.assumed.setdefault(place, {}).update(targets)
+        elif not closes:
+            if self.is_agents_transaction():
+                connection.rollback()
+            if not is_there or self.left_open:
+                engine.restore(connection, self.other)
+            self.other = {key: now.get(key) for key in self.other}
+            self.expected, self.left_open = targets, None
+            self.is_undone, self.is_disturbed = not move.forward, False
+        return UNCHANGED if is_there else RESTORED
+
+
+class DatabaseWatch:
+    """Watches one database for one step.
+
+    A SQLite connection that exists already is saved at once, or made read-only. All others report
+    each statement that writes, and are saved just before it runs.
+    """
+
+    def __init__(self, connection: Any, path: str, limits: dict[str, float]) -> None:
+        self._engine, self._limits = engine_of(connection), limits
+        self.change = DatabaseChange(self._engine, connection, path)
+        self.is_locked = False
+        self._catalog: dict[Key, str] | None = None  # once saving has begun
+        self._saved: dict[Key, Saved] = {}
+        self._counters: tuple[tuple[int, ...], int] | None = None
+        self._was_idle = True
+        self._has_written = False
+
+    def begin(self, *, locks: bool) -> None:
+        """Start on a SQLite connection that will not say when it writes."""
+        from . import sqlite
+
+        change = self.change
+        if not sqlite.is_usable(change.connection):  # then the code cannot use it either
+            return
+        with self._reading() as connection:
+            change.path, self._was_idle = sqlite.path_of(connection), not connection.in_transaction
+            self._counters = sqlite.own_writes(connection), sqlite.others_commits(connection)
+            if locks:
+                self.is_locked = not sqlite.set_read_only(connection, True)
+            else:
+                self._save(connection, None)
+
+    def is_same_file(self, connection: Any) -> bool:
+        """Tell whether `connection` is an open SQLite one to the file that is watched."""
+        from . import sqlite
+
+        is_open = database_of(connection) == "sqlite3" and sqlite.is_usable(connection)
+        return is_open and sqlite.path_of(connection) == self.change.path
+
+    def before_write(self, sql: str | None) -> None:
+        """Save the tables that `sql` names, or all if it is None."""
+        if not self.is_locked:
+            self._has_written = True
+            with self._reading() as connection:
+                self.change.path = self.change.path or self._engine.path_of(connection)
+                self._save(connection, sql)
+
+    def close(self, has_own_transaction: bool) -> DatabaseChange | None:
+        """Compare, and return what has changed. The flag is from the turn's earlier steps."""
+        change = self.change
+        if self._counters is None and not self._has_written:
+            return change if change.lost else None
+        with self._reading() as connection:
+            if self._has_changed(connection, has_own_transaction) and self._catalog is not None:
+                self._compare(connection, self._catalog)
+        return change if change.other or change.lost or change.left_open else None
+
+    def _has_changed(self, connection: Any, has_own_transaction: bool) -> bool:
+        change = self.change
+        if database_of(connection) == "duckdb":
+            return True
+        from . import sqlite
+
+        if connection is not change.connection:
+            return True
+        if self.is_locked:
+            sqlite.set_read_only(connection, False)
+        writes = sqlite.own_writes(connection)
+        if connection.in_transaction and (self._was_idle or has_own_transaction):
+            change.left_open = writes
+        if self._counters is None:
+            return True
+        is_quiet = sqlite.others_commits(connection) == self._counters[1]
+        # The counters do not tell of a rollback.
+        has_ended = not self._was_idle and not connection.in_transaction
+        has_written = writes[0] != self._counters[0][0] or (
+            writes != self._counters[0] and is_quiet
+        )
+        change.is_disturbed = not (is_quiet or self._has_written)
+        if has_written and self._catalog is None:
+            change.is_certain, change.lost = True, change.lost or "it was written without warning"
+        elif not (has_written or self._has_written) and self._catalog is None:
+            change.lost = ""
+        return has_written or has_ended or self._has_written or writes != self._counters[0]
+
+    def _save(self, connection: Any, sql: str | None) -> None:
+        change = self.change
+        if self._catalog is None:
+            change.lost = obstacle(connection, self._limits)
+            if change.lost and database_of(connection) != "duckdb":
+                change.is_certain = self._has_written
+                return
+            self._catalog = self._engine.catalog(connection)
+        for key, definition in self._catalog.items():
+            is_named = sql is None or key[0] != "table" or key[-1].lower() in sql.lower()
+            if is_named and key not in self._saved:
+                self._saved[key] = self._engine.read(
+                    connection, key, definition, save=not change.lost
+                )
+
+    def _compare(self, connection: Any, before: dict[Key, str]) -> None:
+        change, after = self.change, self._engine.catalog(connection)
+        for key in {**before, **after}:
+            old = self._saved.get(key)
+            if key in before and old is None:  # no statement named it
+                if after.get(key) != before[key]:
+                    change.lost, change.other[key] = f"{key[-1]} was changed without warning", None
+                continue
+            new = (
+                self._engine.read(connection, key, after[key], save=False) if key in after else None
+            )
+            if content_of(old) != content_of(new):
+                change.other[key], change.expected[key] = old, content_of(new)
+        change.is_certain = bool(change.other)
+        if not change.other:
+            change.lost = ""
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[Any]:
+        """Give a connection. What goes wrong makes the database unchecked, and stops no code."""
+        change = self.change
+        with contextlib.ExitStack() as stack:
+            try:
+                connection = stack.enter_context(
+                    self._engine.connected(change.connection, change.path)
+                )
+            except Exception:
+                connection = None  # using it raises
+            try:
+                yield connection
+            except Exception as error:
+                reason = "its connection is closed" if connection is None else error
+                change.lost, self._catalog = f"it could not be read ({reason})", None
+
+
+def _read(
+    engine: Engine, connection: Any, keys: Iterable[Key] | None, *, save: bool
+) -> dict[Key, Saved]:
+    """Read these things, or with None all, as far as they exist."""
+    catalog = engine.catalog(connection)
+    if save and database_of(connection) == "duckdb" and engine.in_transaction(connection):
+        save = False  # it will refuse to restore
+    wanted = catalog if keys is None else [key for key in keys if key in catalog]
+    return {key: engine.read(connection, key, catalog[key], save=save) for key in wanted}

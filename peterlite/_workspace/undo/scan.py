@@ -1,0 +1,223 @@
+"""Find writes that no audit event announces, and tell the step's own from other programs'."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path, PurePath
+from typing import Any
+
+from ..._core.risk import Risk, effects_of
+from ..._system.places import FOLDER, home
+from ..reach import reached
+from .exposure import words
+from .files import ABSENT, TOO_LARGE, Files, State, below, glimpse, modified, size_of
+from .open_files import database_file, is_database_open_here
+
+_SCANNED = 200_000  # paths
+_NAMED = 2_000  # files copied because the code names them or their folder
+_OTHERS = 200  # the most recently changed of the rest
+_IN_MEMORY = 8 * 2**20  # bytes of copies that need no draft on disk
+_LONGEST_PATH, _LONGEST_SCRIPT = 1000, 2**17
+_SCRIPTS = (".py", ".sh", ".r", ".js", ".pl", ".rb", ".sql", ".ps1", ".bat")
+_IGNORED = frozenset({FOLDER, "__pycache__", ".ipynb_checkpoints"})
+_UNENTERED = frozenset({".git", ".hg", "node_modules"})
+_UNSCANNED = "what was in it was not saved"
+_TOO_LATE = "it was changed by native code or another process before a copy was taken"
+_QUOTED = re.compile(r"'([^'\n]+)'|\"([^\"\n]+)\"")
+
+
+def named_paths(workspace: dict[str, Any], code: str, risk: Risk, *, any_word: bool) -> list[str]:
+    """List the paths that the code, its commands and scripts, and the values in its reach name.
+
+    Without `any_word`, only text with a dot or a slash in it counts.
+    """
+    effects = effects_of(risk)
+    texts = [*_quoted(code), *(text for e in effects for text in (e.path, e.command) if text)]
+    for name in reached(words(code), workspace):
+        obj = workspace.get(name)
+        for each in obj[:100] if type(obj) is list else [obj]:
+            if isinstance(each, PurePath) or (isinstance(each, str) and len(each) < _LONGEST_PATH):
+                texts.append(os.fspath(each))
+    if not any_word:
+        texts = [text for text in texts if re.search(r"[/\\]|\.[^\W\d]", text)]
+    paths = list(islice(_paths(texts), 10 * _NAMED))
+    if any(effect.category == "process" for effect in effects):
+        for script in [path for path in paths if path.lower().endswith(_SCRIPTS)][:20]:
+            if 0 < size_of(glimpse(script)) < _LONGEST_SCRIPT:
+                with contextlib.suppress(OSError):
+                    text = Path(script).read_text("utf-8", "replace")
+                    paths += _paths(_quoted(text) if script.endswith(".py") else text.split("\n"))
+    return list(dict.fromkeys(paths))
+
+
+def _quoted(code: str) -> list[str]:
+    return [single or double for single, double in _QUOTED.findall(code)]
+
+
+def _paths(texts: Iterable[str]) -> Iterator[str]:
+    """Resolve each text, and each word in it, as a path or a pattern."""
+    pieces = (
+        p for text in texts for p in (text, *_quoted(text), *re.findall(r"[\w.~/\\*-]+", text))
+    )
+    for word in dict.fromkeys(pieces):
+        if len(word) < _LONGEST_PATH and "\0" not in word and word.strip("/\\*~."):
+            word = os.path.expanduser(word)
+            found = islice(glob.iglob(word), _NAMED) if "*" in word else [word]
+            yield from map(os.path.realpath, found)
+
+
+class Scan:
+    """Looks at the `named` paths, and with `whole_project` at all others, before and after a step.
+
+    Only a step that may write natively has the project scanned, and can own what is found.
+    """
+
+    def __init__(self, files: Files, named: list[str], *, whole_project: bool) -> None:
+        self._files, self._whole_project = files, whole_project
+        files.follow_moves()
+        self._known = set(files.entries)
+        self._named = dict.fromkeys(path for path in named if path != files.project)
+        self._before, self.is_whole = self._scan()
+        self._copies: dict[str, Path | bytes] = {}
+        self._room_in_memory = _IN_MEMORY
+        if not whole_project:
+            self._copy(list(self._named), _NAMED, _IN_MEMORY)
+            return
+        inside = (
+            p for p in self._named if p.startswith(files.project + os.sep) and os.path.isdir(p)
+        )
+        likely = [*self._named, *(p for folder in inside for p in islice(below(folder), _NAMED))]
+        self._copy(likely, _NAMED, files.store.limit)
+        rest = [path for path, state in self._before.items() if state.type == "file"]
+        rest.sort(key=lambda path: -modified(self._before[path]))
+        self._copy(rest, _OTHERS, min(self._room_in_memory, files.store.limit))
+
+    def _copy(self, paths: list[str], most: int, room: float) -> None:
+        for path in paths:
+            state = self._before.get(path, ABSENT)
+            size, is_wanted = size_of(state), state.type == "file" and path not in self._copies
+            if not (is_wanted and most and size <= room) or ".git" in path.split(os.sep):
+                continue
+            if is_database_open_here(path):
+                continue
+            with contextlib.suppress(OSError):
+                if size <= self._room_in_memory:
+                    self._copies[path] = Path(path).read_bytes()
+                    self._room_in_memory -= size
+                else:
+                    self._copies[path] = self._files.store.draft(path)
+            most, room = most - 1, room - size
+
+    def _scan(self) -> tuple[dict[str, State], bool]:
+        """Return each path's state. A folder that was listed is there again with a separator."""
+        found = {path: glimpse(path) for path in self._named}
+        project = self._files.project
+        pending = [project] if self._whole_project else []
+        # A home folder's hidden ones belong to other programs, which write all the time.
+        is_home = self._whole_project and home().is_relative_to(project)
+        for folder in pending:
+            if len(found) > _SCANNED:
+                return found, False
+            name = os.path.basename(folder)
+            is_foreign = name in _UNENTERED or (is_home and name[:1] == ".")
+            try:
+                if folder != project and (is_foreign or _is_apart(folder)):
+                    continue
+                names = os.listdir(folder)
+            except OSError:
+                continue
+            prefix = os.path.join(folder, "")
+            found[prefix] = State("other")
+            for name in names:
+                if name not in _IGNORED:
+                    state = found[prefix + name] = glimpse(prefix + name)
+                    if state.type == "folder":
+                        pending.append(prefix + name)
+        return found, True
+
+    def close(self, *, only_read: set[str], ignored: set[str]) -> list[str]:
+        """Note what has changed, and return the paths that are the step's own doing.
+
+        `ignored` are known to be another session's, or are databases that are watched as such.
+        """
+        files, before, (after, _) = self._files, self._before, self._scan()
+        files.follow_moves()
+        announced = (files.entries.keys() - self._known) | files.touched
+        differing = {path for path, _ in before.items() ^ after.items()}
+        own = []
+        try:
+            for path in sorted({*differing, *announced, *self._copies}):
+                old = before.get(path) or self._unseen(path)
+                if old is None or path.endswith(os.sep) or database_file(path) in ignored:
+                    continue
+                is_tied = self._is_named(path) and path not in only_read
+                if path in announced:  # perhaps only after native code had been at it
+                    is_first = path in files.entries and path not in self._known
+                    if is_first and is_tied and not old.matches(files.entries[path][0]):
+                        files.entries[path][0] = self._saved(path, old)
+                elif old == glimpse(path) and not self._rewritten(path, old):
+                    continue
+                elif is_tied:
+                    files.note(path, self._saved(path, old))
+                    own.append(path)
+                else:
+                    files.note_apart(path, self._saved(path, old))
+        finally:
+            for copy in self._copies.values():
+                if isinstance(copy, Path):
+                    copy.unlink(missing_ok=True)
+        return own
+
+    def _is_named(self, path: str) -> bool:
+        """Tell whether the step names `path`, a folder that holds it, or a path in a new folder."""
+        if not self._whole_project:
+            return False
+        is_new = self._before.get(path, ABSENT) == ABSENT and os.path.isdir(path)
+        if is_new and any(named.startswith(path + os.sep) for named in self._named):
+            return True
+        path = database_file(path)
+        while path not in self._named:
+            path = os.path.dirname(path)
+            if not path.startswith(self._files.project + os.sep):
+                return False
+        return True
+
+    def _unseen(self, path: str) -> State | None:
+        """Return ABSENT if the first scan would have met it; otherwise there is no telling."""
+        parent = os.path.dirname(path)
+        if os.path.join(parent, "") in self._before:
+            return ABSENT
+        was = self._before.get(parent) or (self._unseen(parent) if parent != path else None)
+        return ABSENT if was and was.type != "folder" else None
+
+    def _rewritten(self, path: str, old: State) -> bool:
+        """Within one tick of the clock, a write leaves the time as it was."""
+        copy = self._copies.get(path)
+        if not isinstance(copy, bytes) or size_of(old) > 2**16 or is_database_open_here(path):
+            return False
+        try:
+            return copy != Path(path).read_bytes()
+        except OSError:
+            return False
+
+    def _saved(self, path: str, old: State) -> State:
+        is_unlisted = old.type == "folder" and os.path.join(path, "") not in self._before
+        if is_unlisted and glimpse(path).type != "folder":
+            return old._replace(lost=_UNSCANNED)
+        if old.type != "file":
+            return old
+        store = self._files.store
+        with contextlib.suppress(OSError, KeyError):
+            copy = self._copies[path]
+            content = store.keep_bytes(copy) if isinstance(copy, bytes) else store.keep(copy)
+            return old._replace(content=content)
+        return old._replace(lost=TOO_LARGE if size_of(old) > store.limit else _TOO_LATE)
+
+
+def _is_apart(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, "pyvenv.cfg")) or folder in ("/proc", "/sys", "/dev")

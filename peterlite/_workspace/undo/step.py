@@ -1,0 +1,227 @@
+"""Observe one tool call: what it does to objects, databases, files and the process."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ..._core.risk import Risk, effects_of
+from ..changes import some
+from ..libraries import database_of
+from . import process
+from .exposure import reads_only
+from .report import Move, failed
+from .watch import Watch
+
+if TYPE_CHECKING:
+    from .databases.tracking import DatabaseChange, DatabaseWatch
+    from .files import Files
+    from .scan import Scan
+
+_MB = 2**20
+_UNKNOWN_CODE = frozenset({"process", "unlisted", "dynamic"})
+
+
+@dataclass
+class Conditions:
+    """What the caller knows about a step, beyond its code and its risk."""
+
+    may_lock: bool = False  # it can be run again if it turns out to write
+    is_rated_by_user: bool = False  # a RiskRule may be why it looks harmless
+    is_background: bool = False  # the user's own code runs meanwhile
+    has_siblings: bool = False  # other children may be using the same objects
+    code_elsewhere: str = ""  # what it has a worker run
+    connections: Iterable[Any] = ()  # databases that it can reach without a variable
+
+
+class ObservedStep:
+    """Made just before the call. `compare` finds what it did, and `take_back` undoes that."""
+
+    def __init__(
+        self,
+        workspace: dict[str, Any],
+        code: str | None,
+        risk: Risk,
+        names: Iterable[str],
+        conditions: Conditions,
+        limits: dict[str, float],
+        files: Callable[[], Files],
+    ) -> None:
+        self._workspace, self._limits, self._files = workspace, limits, files
+        self.is_reading = reads_only(risk)
+        self.process_before = process.read()
+        self.database_changes: list[DatabaseChange] = []
+        self.native_writes: list[str] = []  # the step's own, which only the scan found
+        self.is_scan_whole = True
+        self.read: set[str] = set()  # files that it was seen to read
+        self.written: set[str] = set()  # or to change
+        self.others_wrote: set[str] = set()  # files that another session changed meanwhile
+        self.open_transactions: set[int] = set()  # ids of connections in one of the agent's
+        self._known_files: set[str] | None = None  # of the turn, when this step first touched one
+        self._databases: dict[object, DatabaseWatch] = {}
+        self._database_paths: set[str] = set()
+        self._is_compared = False
+        self._scan = self._begin_scan(code or conditions.code_elsewhere, risk, conditions)
+        locks = conditions.may_lock and self.is_reading
+        self.watch = Watch(workspace, code, risk, names, limits["memory_mb"] * _MB, locks=locks)
+        self.watch.is_background = conditions.is_background
+        self.watch.has_siblings = conditions.has_siblings
+        for connection, holders in list(self.watch.connections.values()):
+            self.watch_connection(connection, holders, locks=locks)
+        for connection in conditions.connections:
+            self.watch_connection(connection, [])
+
+    def watch_connection(self, connection: Any, names: list[str], *, locks: bool = False) -> None:
+        """Begin to watch a database, unless the step does already."""
+        self.watch.connections.setdefault(id(connection), (connection, names))
+        if database_of(connection) == "sqlite3" and id(connection) not in self._databases:
+            self._database(connection).begin(locks=locks)
+
+    @property
+    def has_locks(self) -> bool:
+        """Whether a write could have failed only because of us."""
+        return self.watch.has_locks or any(each.is_locked for each in self._databases.values())
+
+    def _begin_scan(self, code: str, risk: Risk, conditions: Conditions) -> Scan | None:
+        is_native = any(e.native or e.category == "process" for e in effects_of(risk))
+        is_unknown = not _UNKNOWN_CODE.isdisjoint(risk.categories) or conditions.is_rated_by_user
+        whole_project = is_native or (is_unknown and bool(code))
+        if not (whole_project or "(" in code):  # it takes a call to write a file
+            return None
+        from .scan import Scan, named_paths
+
+        named = named_paths(self._workspace, code, risk, any_word=whole_project)
+        if not (named or whole_project):
+            return None
+        self.note_files()
+        scan = Scan(self._files(), named, whole_project=whole_project)
+        self.is_scan_whole = scan.is_whole
+        return scan
+
+    def note_files(self) -> None:
+        """Remember which files the turn's earlier steps changed, before this one adds its own."""
+        if self._known_files is None:
+            self._known_files = set(self._files().entries)
+
+    def is_database(self, path: str) -> bool:
+        """Tell whether changes to this file are followed through its engine."""
+        return path in self._database_paths
+
+    def before_database(self, source: Any, sql: str | None) -> None:
+        """Note that a connection, or a SQLite file, is about to be changed by `sql`.
+
+        An empty `sql` only says that the file is being opened. No `source` could be any.
+        """
+        if isinstance(source, str):
+            self._database_paths.add(source)
+            if sql != "":
+                known = (w for w in self._databases.values() if w.change.path == source)
+                (next(known, None) or self._database(None, source)).before_write(None)
+            return
+        from .databases import duckdb
+
+        default = sys.modules["duckdb"].default_connection
+        default = default() if callable(default) else default
+        if source is None and sql is not None and duckdb.only_reads(default, sql):
+            sources = []
+        elif source is None:
+            held = filter(database_of, list(self._workspace.values()))
+            reached = (connection for connection, _ in self.watch.connections.values())
+            sources = [c for c in (*reached, *held, default) if database_of(c) == "duckdb"]
+        elif sql is not None and duckdb.only_reads(source, sql):
+            sources = []
+        else:
+            is_known = source is default or id(source) in self.watch.connections
+            # Otherwise it is in memory, and the step's own.
+            sources = [source] if is_known or duckdb.path_of(source) else []
+        for connection in sources:
+            self._database(connection).before_write(sql)
+
+    def _database(self, connection: Any, path: str = "") -> DatabaseWatch:
+        from .databases.tracking import DatabaseWatch
+
+        key = path or id(connection)
+        if key not in self._databases:
+            self._databases[key] = DatabaseWatch(connection, path, self._limits)
+        return self._databases[key]
+
+    def compare(self) -> None:
+        """Find what the call did. Only the first call does anything."""
+        if self._is_compared:
+            return
+        self._is_compared = True
+        self.watch.compare()
+        for each in self._databases.values():
+            self._compare_database(each)
+        if self._scan:
+            ignored = self._database_paths | (self.others_wrote - self.written)
+            self.native_writes = self._scan.close(only_read=self.read, ignored=ignored)
+
+    def _compare_database(self, watched: DatabaseWatch) -> None:
+        change = watched.change
+        _, names = self.watch.connections.get(id(change.connection), (None, None))
+        kept = self.watch.new_connections() if names is None and change.path else []
+        if change.connection is None:  # SQLite names only the file, to a connection of the step's
+            change.connection = next((c for c in kept if watched.is_same_file(c)), None)
+        if watched.close(id(change.connection) in self.open_transactions):
+            direct = [name for name, obj in self._workspace.items() if obj is change.connection]
+            if names is not None or not change.path:
+                change.names = dict.fromkeys([*(names or ()), *direct])
+            elif not any(connection is change.connection for connection in kept):
+                change.connection = None  # holding it would keep the file locked
+            self.database_changes.append(change)
+        self._database_paths.add(change.path)
+
+    @property
+    def changed_files(self) -> set[str]:
+        """The paths that the call itself has changed, or was about to."""
+        if self._known_files is None:
+            return set()
+        files = self._files()
+        new = files.entries.keys() - self._known_files - files.apart
+        return new | ((self.written | set(self.native_writes)) & self._known_files)
+
+    def shown_files(self) -> str:
+        """Name the files that the call has changed, for the model."""
+        paths = self.changed_files
+        if not paths:
+            return ""
+        from .files import glimpse
+
+        files = self._files()
+        own = (p for p in sorted(paths) if glimpse(p) != files.entries[p][0]._replace(content=""))
+        return some([files.shown(path) for path in own])
+
+    @property
+    def can_take_back(self) -> bool:
+        """Whether all that the call did is saved as it was just before the call."""
+        self.compare()
+        paths = self.changed_files
+        if paths & (self._known_files or set()) or any(
+            self._files().entries[p][0].lost for p in paths
+        ):
+            return False
+        return not (self.watch.lost or any(change.lost for change in self.database_changes))
+
+    def take_back(self) -> bool:
+        """Undo the call, as far as it can be. Returns whether nothing of it remains."""
+        is_whole = self.can_take_back
+        move = Move(forward=False, force=False, preview=False)
+        self.watch.put_back()
+        for change in list(self.database_changes):
+            if not change.lost and change.restore(move)[1] == "":
+                self.database_changes.remove(change)
+        if paths := self.changed_files - (self._known_files or set()):
+            from .putback import PutBack
+
+            files = self._files()
+            files.settle()
+            move.add(PutBack(files, move, paths).run())
+            files.forget(path for path in paths if path in files.moved)
+        state = process.Process()
+        state.add(self.process_before, 0)
+        move.add(state.restore(move))
+        remains = self.watch.lost or self.database_changes or any(map(failed, move.items))
+        return is_whole and not remains

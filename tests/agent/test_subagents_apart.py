@@ -1,0 +1,36 @@
+"""Plain calls that agent code makes draw their own numbers, and say what work is lost."""
+
+import random
+
+from support import py, unreachable
+
+from peterlite import FakeModel, cassette, peter
+
+
+def nested(outer, inner):
+    def answer(request):
+        if len(request.messages) > 1:
+            return "Done."
+        return py(inner if request.messages[0].text.endswith("Inner.") else outer)
+
+    return FakeModel(answer)
+
+
+def draws(model):
+    return peter("Outer.", model=model, workspace={"rng": random.Random(1)}, mode="auto").value
+
+
+def test_each_call_draws_its_own_numbers_and_replays_them():
+    outer = "peter.result([peter('Inner.').value for _ in range(3)])"
+    model = nested(outer, "peter.result(rng.random())")
+    with cassette("draws.jsonl"):
+        first = draws(model)
+    assert len(set(first)) == 3 and draws(model) == first
+    with cassette("draws.jsonl", replay="replay"):
+        assert draws(unreachable()) == first
+
+
+def test_work_in_place_is_reported():
+    model = nested("peter.result(peter('Inner.', xs).reason)", "xs.sort()")
+    s = peter("Outer.", model=model, workspace={"xs": [2, 1]}, mode="auto")
+    assert "xs are discarded" in s.value and s.workspace["xs"] == [2, 1]
