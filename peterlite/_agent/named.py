@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -11,13 +10,14 @@ from typing import Any
 
 from .._core.errors import ConfigError, unknown
 from .._core.extensions import Spec
+from .._core.locks import process_lock
 from .._system import files
 from .._workspace.capture import as_host
 from . import discovery
 
 GROUP = "peterlite"
 _loaded: dict[object, list[Spec]] = {}
-_loading = threading.RLock()
+_loading = process_lock()
 
 
 def load(name: str) -> list[Spec]:

@@ -55,6 +55,7 @@ Helpers for your code: peter.sh(command), script, bg, sql, grep, find, ls, read,
 describe, plot, search, app (serves a page); peter.help(name) explains each. {package}.decide(\
 question, texts, choices=) has a model classify many texts."""
 
+CODE_FIRST = "Do not answer yet. Begin with a call of the python tool that prints what you need."
 REPEATED = "[You ran this before, with the same result. Answer with it, or try something else.]"
 RESULT_DROPPED = "[This step failed, so the value that it gave to peter.result is dropped.]"
 
@@ -95,9 +96,9 @@ def _installed() -> str:
 def verify_note(numbers: list[str]) -> str:
     """Word the request to back up the numbers in an answer."""
     return (
-        f"Nothing that ran supports these numbers in your answer: {', '.join(numbers)}. Compute "
-        "and print them with a tool call now, or withdraw them. Then give your whole answer again, "
-        "in the format that was asked for."
+        f"Do not answer yet. Nothing that ran supports these numbers: {', '.join(numbers)}. Begin "
+        "with a tool call that computes and prints them, or else withdraw them. Then give your "
+        "whole answer again, in the format that was asked for."
     )
 
 

@@ -82,20 +82,23 @@ class PythonCall:
         is_shared = turn.is_background and judged.risk.categories.isdisjoint(
             {"session", "unlisted"}
         )
+        # Code that catches errors could swallow the one from a lock, and go on wrongly.
+        may_lock = not {"except", "suppress"}.intersection(words(self._code))
         try:
-            # Code that catches errors could swallow the one from a lock, and go on wrongly.
-            may_lock = not {"except", "suppress"}.intersection(words(self._code))
-            with gate.observed(judged, self._code, gate.observe, may_lock=may_lock) as step:
-                with turn.conversation.process_state.applied(
+            with (
+                audit.installed(),
+                gate.observed(judged, self._code, None, may_lock=may_lock) as step,
+            ):
+                own_state = turn.conversation.process_state.applied(
                     shown=step.watch.unsaved() if step else (),
                     is_shared=is_shared,
                     keeps_figures=turn.law.mode != "plan",
-                ):
+                )
+                with own_state, audit.watching(gate.observe):
                     outcome = PYTHON.function(**judged.arguments)
                 outcome.text = "\n".join([outcome.text, *notes])
-                with audit.watching(None):
-                    trial = self._review(outcome, guard, step)
-                    files = step.shown_files() if step and not trial.is_taken_back else ""
+                trial = self._review(outcome, guard, step)
+                files = step.shown_files() if step and not trial.is_taken_back else ""
         finally:
             guard.ask = None
         if files and not turn.veil:

@@ -23,6 +23,7 @@ from .._permissions.rules import Attempt, Rule
 from .._system import secrets, settings
 from .._workspace.overlay import Overlay
 from .._workspace.undo import Checkpoint, Move, restore
+from .._workspace.undo.exposure import words
 from .._workspace.undo.watch import open_steps
 from . import prompt as wording
 from .conversation import Conversation
@@ -180,9 +181,17 @@ class Turn:
             tools=self.toolbox.offered,
             deadline=self.meter.deadline,
             thinking=self.options.thinking,
+            _reminder=wording.CODE_FIRST if self._starts_on_data() else "",
             _cancel=self.meter.cancel,
             _owner=self.conversation.inbox,  # which lives as long, and holds on to nothing
         )
+
+    def _starts_on_data(self) -> bool:
+        """Tell whether the next reply is the first to a prompt that is about objects."""
+        if self.trail.steps or not self.toolbox.has_python:
+            return False
+        is_attached = any(r.facts.get("objects") for r in self.conversation.history.branch())
+        return is_attached or any(word in self.workspace for word in words(self.record.prompt))
 
     def recover(self, error: ProviderError) -> bool:
         if error.overflow and len(self.messages) > 1 and not self._overflow:

@@ -32,7 +32,8 @@ _IN_ANSWER = re.compile(
 _NO_CLAIM = re.compile(
     r"```(?:py|python3?|sql|sh|bash|r)[ \t]*\r?\n.*?(?:```|\Z)"  # code
     r"|^[ \t#*]*(?:step )?\d{1,2}[.):](?=[\s*]+\S)"  # the marker of a list
-    r"|https?://\S+"
+    r"|https?://\S+|\x1b\[[\d;]*\w"
+    r"|`[^`\n]*[(=][^`\n]*`"  # code within a line
     r"|\b\d+ decimals?\b"
     r"|(?:[<>\u2264\u2265]=?|than|below|above) ?0?\.0(?:5|1|0+1)(?!\d)",  # levels of significance
     re.IGNORECASE | re.MULTILINE | re.DOTALL,

@@ -105,8 +105,7 @@ class _Done:
             read = (e if e.category == "read" else e._replace(path="") for e in effects)
             self._attempts.append(Attempt("python", tuple(read), project))
         # Unlike its `changes`, these include a file that was written again just as it was.
-        noted = turn.checkpoint._files.entries.items()
-        paths = (p for p, (old, new) in noted if old.stamp != new.stamp or not old.matches(new))
+        paths = turn.checkpoint.written_files()
         files = [Effect(2, "file_write", "", path=path) for path in paths if os.path.isfile(path)]
         self._attempts.append(Attempt("write", tuple(files), project, in_code=True))
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 from collections.abc import Sequence
 
 from .._core.cancel import Cancel
 from .._core.errors import ConfigError
+from .._core.locks import process_lock
 from .command import quoted, run
 
 KEPT_SECONDS = 300.0
 
-_lock = threading.Lock()  # agents that start together run the command once
+_lock = process_lock()  # agents that start together run the command once
 _kept: dict[Sequence[str], tuple[float, str]] = {}
 
 

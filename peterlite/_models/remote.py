@@ -162,6 +162,11 @@ class RemoteModel:
         def ask(sent: Request) -> Iterator[Event | Reply]:
             return self._reasoning.apply(self._ask(sent, facts), request)
 
+        # Small models are served through these APIs, which let a later request leave it out.
+        if request._reminder and self._api in ("openai-chat", "ollama"):
+            *earlier, last = request.messages
+            reminded = replace(last, text=f"{last.text}\n\n{request._reminder}")
+            request = replace(request, messages=(*earlier, reminded))
         native = self._tool_calling
         if native or (native is None and facts.get("tools", True)):
             return with_text_calls(ask, request)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .._core import registry
 from .._core.errors import ConfigError, NotRecordedError, ReplayError, unknown
 from .._core.events import Event
+from .._core.locks import process_lock
 from .._core.messages import Reply
 from .._core.model import Model
 from .._core.seam import Trail
@@ -24,7 +24,7 @@ Live = Callable[[], Iterator[Event | Reply]]
 MODES = ("auto", "replay", "record", "off")
 
 _own: ContextVar[tuple[Cassette, ...]] = ContextVar("cassettes", default=())
-_lock = threading.RLock()
+_lock = process_lock()
 _open: dict[Cassette, tuple[Cassette, ...]] = {}  # each with those it was opened inside
 _for_process: dict[tuple[str, str | None], Cassette] = {}
 _watchers: list[list[Cassette]] = []

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 from functools import lru_cache
 from urllib.parse import urlsplit
 
 from .._core.errors import ConfigError
+from .._core.locks import process_lock
 from . import person, settings, trustfile
 from .http import origin
 
-_one_at_a_time = threading.Lock()  # agents that start together get one question
+_one_at_a_time = process_lock()  # agents that start together get one question
 
 
 @lru_cache(64)

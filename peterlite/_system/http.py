@@ -6,7 +6,6 @@ import contextlib
 import functools
 import os
 import sys
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from .._core.cancel import Cancel
 from .._core.errors import ConfigError
+from .._core.locks import process_lock
 from . import environment, secrets
 from .proxies import proxy_for
 
@@ -25,7 +25,7 @@ _KEPT_CONNECTIONS = 64  # per host
 _MAX_REDIRECTS = 5
 _DRAIN_SECONDS = 0.5
 
-_lock = threading.Lock()
+_lock = process_lock()
 _pools: dict[tuple[Any, ...], Pools] = {}
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
 from .._core import registry
+from .._core.locks import process_lock
 
 # Control and direction characters could hide part of what is being approved.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_one_at_a_time = threading.Lock()
+_one_at_a_time = process_lock()
 
 
 class Front(Protocol):

@@ -10,10 +10,10 @@ import bisect
 import json
 import os
 import re
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .._core.locks import process_lock
 from . import environment, secret_names, secret_shapes
 from .secret_shapes import MARK as MARK
 
@@ -50,7 +50,7 @@ _OBSERVED = (
 )
 _NEEDED_BY_CHILDREN = ("PATH", "HOME", "PWD", "USER", "LOGNAME", "TMPDIR", "SYSTEMROOT")
 
-_lock = threading.Lock()
+_lock = process_lock()
 # These are replaced whole, so readers need no lock.
 _known: dict[str, str] = {}  # each spelling of each value: its name
 _sorted: list[str] = []

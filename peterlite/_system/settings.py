@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 from .._core.budget import Budget
 from .._core.errors import ConfigError, UsageError, choose, warn
+from .._core.locks import process_lock
 from . import audit, environment, files, keys, misnamed, places, secrets, trustfile
 from .keys import Key
 from .layers import Entry, Policy
@@ -21,7 +21,7 @@ from .layers import Settings as Settings
 SCOPES = ("process", "project", "user")
 _VARIABLES = (*keys.VARIABLES, "PETERLITE_POLICY", *places.HOME_VARIABLES)
 
-_lock = threading.RLock()
+_lock = process_lock()
 _process: dict[Key, Any] = {}
 _revision = 0  # of `_process`
 _cached: tuple[tuple[Any, ...], Settings] | None = None  # after all that it was made from

@@ -17,11 +17,12 @@ from typing import Any
 
 from ..._core.cancel import Cancel
 from ..._core.errors import PeterError
+from ..._core.locks import process_lock
 from ..._workspace.undo.store import folder_until_exit
 from .worker import Order, Worker, answer
 
 _LEASE_SECONDS = 0.1  # between looks
-_lock = threading.Lock()
+_lock = process_lock()
 _leases = functools.cache(lambda: folder_until_exit("leases"))
 
 

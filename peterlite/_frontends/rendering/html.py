@@ -40,7 +40,8 @@ def session(shown: Session, *, troubles: bool = True) -> str:
     answer = [marked(line, shown.unverified) for line in answer]
     members = list(shown.children.items()) if record and record.children else []
     for key, member in members[:_SHOWN_MEMBERS]:
-        said = member.reason or (member._reply.text if member._reply else "")
+        answered = member._reply.text if member._reply else ""
+        said = answered if member.status == "idle" and answered else member.reason or ""
         answer.append(
             [("bold", f"{key}  "), ("dim", f"{member.status}  "), ("", shortened(said, 90))]
         )

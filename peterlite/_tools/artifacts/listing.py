@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import atexit
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..._core.errors import ConfigError, RefusedError, UsageError, expect, unknown
+from ..._core.locks import process_lock
 from ..._system import audit, person
 from ..._workspace.changes import aligned
 from .. import gated
@@ -15,7 +15,7 @@ from . import versions
 from .launch import Launch
 
 _launches: dict[Path, Launch] = {}  # the last of each artifact, unless it was stopped
-_lock = threading.Lock()
+_lock = process_lock()
 
 
 class Artifact:

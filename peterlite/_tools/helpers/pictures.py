@@ -9,13 +9,13 @@ import io
 import os
 import re
 import sys
-import threading
 from collections import deque
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from ..._core.errors import UsageError
+from ..._core.locks import process_lock
 from ..._core.messages import Image
 from ..._core.scope import Scope
 from ..._workspace.capture import as_host
@@ -27,7 +27,7 @@ MAX_FIGURES = 3  # of one step
 _GLANCE, _CLOSE_UP = (768, 512), (1000, 700)  # pixels
 _IMPORTS = r"\b(import|from) +(matplotlib|seaborn)\b"
 _made: ContextVar[deque[Any] | None] = ContextVar("figures", default=None)
-_drawing = threading.RLock()  # matplotlib is not thread-safe
+_drawing = process_lock()  # matplotlib is not thread-safe
 
 
 @contextlib.contextmanager

@@ -25,7 +25,10 @@ class Cells:
 
     @functools.cached_property
     def checksum(self) -> int:
-        return functools.reduce(lambda sum, part: zlib.crc32(part, sum), _bytes(self.data), 0)
+        data = self.data.T if self.data.flags.f_contiguous else self.data
+        if data.flags.c_contiguous and data.size and data.dtype.kind != "T":
+            return zlib.crc32(data.reshape(-1).view("u1"))
+        return functools.reduce(lambda sum, part: zlib.crc32(part, sum), _bytes(data), 0)
 
 
 def plain(array: Any) -> Any:

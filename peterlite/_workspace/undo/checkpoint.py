@@ -274,7 +274,10 @@ class Checkpoint:
 
     def _database_names(self, change: DatabaseChange) -> list[tuple[str, str]]:
         """Name a database by the variables that lead to it, and by its file."""
-        names = [(name, "object") for name in change.names]
+        # A name that the turn made is dealt with as a variable, if the database has another.
+        made = {name for name, entry in self._variables.entries.items() if entry.verb}
+        older = [name for name in change.names if name not in made]
+        names = [(name, "object") for name in (older if older or change.path else change.names)]
         if (change.path and change.is_certain) or not names:
             names.append((self._files.shown(change.path), "file") if change.path else _UNNAMED)
         return names

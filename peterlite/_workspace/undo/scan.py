@@ -12,6 +12,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from ..._core.risk import Risk, effects_of
+from ..._system.audit import resolved
 from ..._system.places import FOLDER, home
 from ..reach import reached
 from .exposure import words
@@ -68,7 +69,8 @@ def _paths(texts: Iterable[str]) -> Iterator[str]:
         if len(word) < _LONGEST_PATH and "\0" not in word and word.strip("/\\*~."):
             word = os.path.expanduser(word)
             found = islice(glob.iglob(word), _NAMED) if "*" in word else [word]
-            yield from map(os.path.realpath, found)
+            for path in found:  # a link is named, and so is what it leads to
+                yield from (resolved(path), resolved(path, follow=False))
 
 
 class Scan:
@@ -158,7 +160,7 @@ class Scan:
                 is_tied = self._is_named(path) and path not in only_read
                 if path in announced:  # perhaps only after native code had been at it
                     is_first = path in files.entries and path not in self._known
-                    if is_first and is_tied and not old.matches(files.entries[path][0]):
+                    if is_first and self._whole_project and not old.matches(files.entries[path][0]):
                         files.entries[path][0] = self._saved(path, old)
                 elif old == glimpse(path) and not self._rewritten(path, old):
                     continue

@@ -1,6 +1,8 @@
 """Other people's analysis code undoes and redoes exactly, and its labels match the receipt."""
 
+import inspect
 import json
+import sys
 import warnings
 
 import pytest
@@ -13,12 +15,19 @@ CASES = SHARED / "analysis-code/cases.jsonl"
 pytestmark = pytest.mark.skipif(not CASES.exists(), reason="../shared/analysis-code is absent")
 
 
+def is_imported(obj):
+    """An import stays after an undo."""
+    home = sys.modules.get(getattr(obj, "__module__", None))
+    is_definition = callable(obj) and home is not None and home.__name__ != "__main__"
+    return inspect.ismodule(obj) or (is_definition and hasattr(obj, "__name__"))
+
+
 def picture(workspace):
     """Each variable's identity, content and dtypes."""
     return {
         name: (id(obj), fingerprint(obj), str(getattr(obj, "dtypes", getattr(obj, "dtype", ""))))
         for name, obj in workspace.items()
-        if not name.startswith("__")
+        if not name.startswith("__") and not is_imported(obj)
     }
 
 

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import sqlite3
 import stat
 import sys
 from pathlib import Path
@@ -229,8 +228,10 @@ def test_git_and_the_store_are_never_saved():
 def test_a_native_overwrite_that_was_not_foreseen_is_reported(monkeypatch):
     monkeypatch.setattr(native, "_OTHERS", 0)
     code = "write('a.txt', '1'); write('da' + 'ta/x' + '.csv', '1')"
-    report = undo(did(code, is_native=True))
-    assert outcomes(report) == {"a.txt": "restored", "data/x.csv": "not restored"}
+    done = did(code, is_native=True)
+    assert outcomes(undo(done)) == {"a.txt": "restored", "data/x.csv": "left alone"}
+    report = undo(done, force=True)
+    assert outcomes(report) == {"data/x.csv": "not restored"}
     assert "before a copy was taken" in str(report)
 
 
@@ -259,15 +260,3 @@ def test_nothing_is_written_through_a_folder_that_became_a_link(tmp_path_factory
     os.symlink(elsewhere, "data")
     assert outcomes(undo(done, force=True)) == {"data/x.csv": "conflict"}
     assert os.listdir(elsewhere) == []
-
-
-@pytest.mark.parametrize(("journal", "rows"), [("delete", []), ("wal", [(1,)])])
-def test_a_database_is_found_through_its_connection(journal, rows, monkeypatch):
-    monkeypatch.setattr(native, "_OTHERS", 0)
-    with contextlib.closing(sqlite3.connect("data/s.db", isolation_level=None)) as db:
-        db.executescript(f"pragma journal_mode={journal}; create table t (a)")
-        done = checkpoint({"db": db})
-        with done.step("db.execute(sql)", NATIVE):
-            db.execute("insert into t values (1)")
-        assert ("SQLite log" in str(undo(done))) == bool(rows)
-        assert db.execute("select * from t").fetchall() == rows

@@ -200,7 +200,7 @@ def test_the_users_own_module_and_a_librarys_attribute():
     assert not hasattr(copy, "extra")
 
 
-def test_read_only_code_takes_no_pre_image_but_its_names_are_followed():
+def test_read_only_code_is_observed_too_and_its_names_are_followed():
     class Costly:
         pass
 
@@ -209,7 +209,7 @@ def test_read_only_code_takes_no_pre_image_but_its_names_are_followed():
     workspace["thing"] = Costly()
     with extensions.using([Checkpointer(Costly, saved.append, print)]):
         done = turn(workspace, "ﬁt = thing; keep()", "from math import *", risk=READS)
-    assert saved == []
+    assert saved[0] is workspace["thing"]
     assert {"fit", "kept", "sqrt"} <= set(done.changes.created)
 
 

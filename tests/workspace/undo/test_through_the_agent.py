@@ -151,9 +151,9 @@ def test_and_so_is_what_it_changes_for_the_children_of_a_fan_out():
     assert s.undo().complete and seen == []
 
 
-@pytest.mark.parametrize(("risk", "is_whole"), [(0, False), (lambda _: Risk(0), True)])
-def test_a_tool_that_says_it_only_reads_needs_no_pre_image(risk, is_whole):
+@pytest.mark.parametrize("risk", [0, lambda _: Risk(0)])
+def test_a_tool_is_observed_even_if_it_says_that_it_only_reads(risk):
     numbers = (n for n in range(3))
     peek = tool(lambda: next(numbers), name="peek", risk=risk)
     s = ask({"numbers": numbers}, call("peek"), tools=[peek], mode="manual")
-    assert (results(s), s.undo().complete) == (["0"], is_whole)
+    assert (results(s), s.undo().complete) == (["0"], False)
