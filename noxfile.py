@@ -47,9 +47,9 @@ def versions(session: nox.Session) -> None:
 
 @nox.session
 def fuzz(session: nox.Session) -> None:
-    """The parsers' property tests, unseeded and far longer."""
+    """The property tests of parsers and undo, unseeded and far longer."""
     install(session, "test", "-e", ".")
-    long = ["tests/stress/test_fuzz.py", "--hypothesis-profile", "long"]
+    long = ["tests/stress/test_fuzz.py", "tests/stress/test_undo_programs.py", "--hypothesis-profile", "long"]
     session.run("pytest", "-q", "-n", "auto", *long, *session.posargs)
 
 

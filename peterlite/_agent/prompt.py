@@ -15,6 +15,7 @@ from .._workspace.libraries import is_a, is_peterlites
 from .._workspace.privacy import Veil, is_made
 
 _LISTED = 20
+_REQUOTED = 2000  # characters of a prompt
 _DESCRIBED = 600  # tokens for the descriptions of all attached tables
 _IPYTHON_NAMES = frozenset({"In", "Out", "exit", "quit", "get_ipython", "open"})
 
@@ -56,6 +57,7 @@ describe, plot, search, app (serves a page); peter.help(name) explains each. {pa
 question, texts, choices=) has a model classify many texts."""
 
 CODE_FIRST = "Do not answer yet. Begin with a call of the python tool that prints what you need."
+FIX_IT = "If that was a mistake in your call, do not answer yet: fix it, and call the tool again."
 REPEATED = "[You ran this before, with the same result. Answer with it, or try something else.]"
 RESULT_DROPPED = "[This step failed, so the value that it gave to peter.result is dropped.]"
 
@@ -91,6 +93,15 @@ def sections(has_python: bool) -> dict[str, str]:
 def _installed() -> str:
     found = [name for name in _DATA_LIBRARIES if name in sys.modules or find_spec(name)]
     return ", ".join(found) or "no data library, so use the standard library"
+
+
+def answer_reminder(prompt: str) -> str:
+    """Word what follows a result: go on or answer, and the request again if it is short."""
+    quoted = f"The request was: {prompt}\n\n" if len(prompt) <= _REQUOTED else ""
+    return (
+        f"{quoted}If more must be computed, call the tool again. Otherwise answer now, in exactly "
+        "the format that the request asks for."
+    )
 
 
 def verify_note(numbers: list[str]) -> str:

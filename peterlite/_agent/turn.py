@@ -84,6 +84,7 @@ class Turn:
         self._result: Any = _NOTHING
         self._result_is_new = False  # the step that gave it has not ended yet
         self._reminders = 0
+        self._is_steered = False
         self._asked_to_verify = False
         self._calls: Counter[int] = Counter()  # by the hash of a call and its result
         self._is_stuck = False
@@ -181,15 +182,25 @@ class Turn:
             tools=self.toolbox.offered,
             deadline=self.meter.deadline,
             thinking=self.options.thinking,
-            _reminder=wording.CODE_FIRST if self._starts_on_data() else "",
+            _reminder=self._reminder(),
             _cancel=self.meter.cancel,
             _owner=self.conversation.inbox,  # which lives as long, and holds on to nothing
         )
 
-    def _starts_on_data(self) -> bool:
-        """Tell whether the next reply is the first to a prompt that is about objects."""
-        if self.trail.steps or not self.toolbox.has_python:
-            return False
+    def _reminder(self) -> str:
+        """Say what comes next, since a small model heeds little but the end of a request."""
+        if not (self.toolbox.has_python and self._is_about_data()):
+            return ""
+        last = self.messages[-1]
+        if last.role != "tool":
+            return "" if self.trail.steps else wording.CODE_FIRST
+        if last.is_error:
+            return wording.FIX_IT
+        if self.options.returns or self._is_steered:
+            return ""
+        return wording.answer_reminder(secrets.redact(self.record.prompt))
+
+    def _is_about_data(self) -> bool:
         is_attached = any(r.facts.get("objects") for r in self.conversation.history.branch())
         return is_attached or any(word in self.workspace for word in words(self.record.prompt))
 
@@ -321,6 +332,7 @@ class Turn:
         return str(problem)
 
     def _steered(self, text: str) -> str:
+        self._is_steered = True
         self.conversation.history.add_step(text)
         self.trail.results.append({"value": f"The user adds: {text}"})
         return text

@@ -160,13 +160,13 @@ class RemoteModel:
             request = replace(request, max_tokens=min(*limits, facts.get("output") or limits[0]))
 
         def ask(sent: Request) -> Iterator[Event | Reply]:
+            # Small models are served through these APIs, which let a later request leave it out.
+            if sent._reminder and self._api in ("openai-chat", "ollama"):
+                *earlier, last = sent.messages
+                reminded = replace(last, text=f"{last.text}\n\n{sent._reminder}")
+                sent = replace(sent, messages=(*earlier, reminded))
             return self._reasoning.apply(self._ask(sent, facts), request)
 
-        # Small models are served through these APIs, which let a later request leave it out.
-        if request._reminder and self._api in ("openai-chat", "ollama"):
-            *earlier, last = request.messages
-            reminded = replace(last, text=f"{last.text}\n\n{request._reminder}")
-            request = replace(request, messages=(*earlier, reminded))
         native = self._tool_calling
         if native or (native is None and facts.get("tools", True)):
             return with_text_calls(ask, request)

@@ -7,6 +7,7 @@ templates also drop the calls of earlier replies, so those must travel in the te
 from __future__ import annotations
 
 import ast
+import contextlib
 import json
 import os
 import re
@@ -195,11 +196,15 @@ def _json_calls(text: str, position: int) -> _Found | None:
 
 def _read_value(text: str, begin: int) -> tuple[Any, int]:
     """Read JSON, or the Python literal that a template's own examples lead a model to write."""
-    try:
+    with contextlib.suppress(ValueError):
         return _read_json(text, begin)
-    except ValueError:
-        literal = text[begin:].partition("</tool_call>")[0].rstrip()
-        return ast.literal_eval(literal), begin + len(literal)
+    written, closing, _ = text[begin:].partition("</tool_call>")
+    written = written.rstrip()
+    # Small models often close the arguments and forget the call. The tag shows that none is cut.
+    for ending in ("}", "}}") if closing else ():
+        with contextlib.suppress(ValueError):
+            return _read_json(written + ending)[0], begin + len(written)
+    return ast.literal_eval(written), begin + len(written)
 
 
 def _call(name: str, arguments: Any) -> ToolCall:

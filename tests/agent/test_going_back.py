@@ -27,12 +27,13 @@ def test_force_goes_no_further_back_when_the_report_asked_for_it():
     assert (Path("big").exists(), s.workspace["x"], s.turns) == (False, 1, 1)
 
 
-def test_a_sqlite_log_is_never_put_back_alone():
+def test_a_database_that_was_closed_since_is_undone_through_its_engine():
     with closing(sqlite3.connect("w.db")) as db:
         db.executescript("pragma journal_mode=wal; create table t (a)")
         s = act("db.execute('insert into t values (1)'); db.commit()", workspace={"db": db})
-    assert "SQLite log" in str(s.undo(force=True))
-    assert not Path("w.db-wal").exists()
+    assert s.undo().complete and not Path("w.db-wal").exists()
+    with closing(sqlite3.connect("w.db")) as db:
+        assert db.execute("select * from t").fetchall() == []
 
 
 def test_a_file_left_open_does_not_write_over_the_undo():

@@ -297,7 +297,7 @@ def test_the_parent_reports_what_a_child_did_beyond_undo(how):
         code = "db.execute('create table if not exists t (a)')\n"
         code += "import urllib.request\nif not db: urllib.request.urlopen('http://127.0.0.1', b'')"
         report = delegated(how, code, {"db": db}).undo()
-    assert ("db", "object", "not restored", "a Connection cannot be saved") in report.items
+        assert db.execute("select * from sqlite_master").fetchall() == []
     assert "Undo may not cover this" in report.notes[0]
 
 

@@ -283,7 +283,7 @@ def test_a_saved_plan_picture_or_half_line_does_not_stop_the_replay(talk):
 
 def test_a_saved_call_that_needs_a_model_says_so_and_keeps_its_limits(talk):
     lines = "/doc talk.py\nOne.\n/mode edits\nTwo.\nThree."
-    script = ["1", {"tool": "rate", "input": {}}, "2", "3"]
+    script = ["A.", {"tool": "rate", "input": {}}, "B.", "C."]
     rate = peterlite.Tool("rate", "The rate.", {"type": "object"}, lambda: "1.1")
     done = talk(lines, script, tools=[rate], context="schema")
     saved = Path("talk.py").read_text().splitlines()

@@ -77,9 +77,9 @@ def test_a_plan_leaves_the_figures_as_they_were():
             assert "Refused" not in asked(code, "plan", plt=plt)[1]
             assert (plt.get_fignums(), plt.gcf(), mine.axes) == (before, mine, [])
         asked("plt.plot([1])", "manual", plt=plt)
-        assert mine.axes
+        assert (plt.gcf(), mine.axes, len(plt.get_fignums())) == (mine, [], len(before) + 1)
     finally:
-        plt.close(mine)
+        plt.close("all")
 
 
 def test_counting_cores_in_a_cold_process_asks_nothing():

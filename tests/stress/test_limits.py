@@ -79,7 +79,8 @@ def test_globs_of_many_stars_still_end():
     Path(f"{name}b").touch()
     assert list(peter.find(glob)) == [f"{name}b"]
     Path(".gitignore").write_text(glob)
-    assert list(peter.find("a*")) == [name]
+    with pytest.warns(PeterWarning, match="git ignores"):
+        assert list(peter.find("a*")) == [name]
 
 
 @pytest.mark.parametrize("glob", ["{a,b}" * 40, "{a," * 12 + "b" + "}" * 12])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from ..._tools.python import Step
 from ..._workspace.fingerprint import glance
@@ -16,6 +17,7 @@ def files_changed(turn: Member) -> list[str]:
     """List the files that a child changed, without the folders that it made."""
     project = turn.conversation.project
     changed = {project / path for path in (*turn.checkpoint.changes.files, *turn.workers_files)}
+    changed -= set(map(Path, turn.checkpoint.written_databases()))  # whose engine keeps all writes
     paths = [
         (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
         for path in sorted(changed)

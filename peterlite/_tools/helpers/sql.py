@@ -8,7 +8,6 @@ import datetime
 import decimal
 import importlib
 import inspect
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -17,7 +16,6 @@ from ..._analysis.paths import Scene, file_effect
 from ..._analysis.sql import sql_effects
 from ..._core.errors import UsageError, expect
 from ..._core.risk import Effect
-from ..._workspace import libraries
 from ..._workspace.libraries import database_of, is_a, quoted
 from .. import gated
 from .calling import real, text, through_gate
@@ -51,19 +49,20 @@ def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any
                 continue
             yield effect
             if effect.category.startswith("file"):
-                yield _where_it_lands(connection, scene)._replace(sql=effect.sql)
+                for place in _where_it_lands(connection, scene):
+                    yield place._replace(sql=effect.sql)
 
     return through_gate(run, effects, "sql", query=text("query", query))
 
 
-def _where_it_lands(connection: Any, scene: Scene) -> Effect:
-    """A change to a file meets that file's rules and is undone. Of any other, undo warns."""
-    library = database_of(connection)
-    if library == "sqlite3" and (
-        file := libraries.query(connection, "PRAGMA database_list").fetchall()[0][2]
-    ):
-        return file_effect("write", real(os.fsdecode(file), scene), scene)
-    return Effect(2, "process" if library else "network", "changes a database through peter.sql")
+def _where_it_lands(connection: Any, scene: Scene) -> list[Effect]:
+    """Describe a change by its place, so that a database file meets the rules for that file."""
+    if not database_of(connection):
+        return [Effect(2, "network", "changes a database through peter.sql")]
+    from ..._workspace.undo.databases.tracking import engine_of
+
+    file = engine_of(connection).path_of(connection)
+    return [file_effect("write", real(file, scene), scene)] if file else []
 
 
 def _on_connection(connection: Any, query: str, params: Any) -> Rows:

@@ -99,6 +99,7 @@ class Checkpoint:
             step.open_transactions = {
                 id(c.connection) for c in changes if c.is_agents_transaction()
             }
+            step.enclosing = [each for turn in (self, *ancestors) for each in turn._open]
             number = next(self._steps)
             self._open.append(step)
             _stepping[self] = None
@@ -207,6 +208,11 @@ class Checkpoint:
             files = self._files
             own = ((p, entry) for p, entry in files.entries.items() if p not in files.apart)
             return [p for p, (old, new) in own if old.stamp != new.stamp or not old.matches(new)]
+
+    def written_databases(self) -> list[str]:
+        """List the database files that the turn has changed through their engine."""
+        with self._lock:
+            return [change.path for change in self._variables.databases.values() if change.path]
 
     def changed_files(self) -> list[tuple[str, State, State, bytes | None]]:
         """In a worker: each path, its states before and after, and what it held."""

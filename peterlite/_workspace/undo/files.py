@@ -135,6 +135,10 @@ class Files:
             self.moved.pop(path, None)
             self.apart.discard(path)
 
+    def differs(self, path: str) -> bool:
+        """Tell whether `path` has been touched since the turn found it, without reading it."""
+        return glimpse(path) != self.entries[path][0]._replace(content="", lost="")
+
     def unsaved(self, path: str, *, tree: bool) -> tuple[str, str] | None:
         """Find a file at or below `path` that is as the turn found it, and why it has no copy."""
         inside = [p for p in self.touched if p.startswith(path + os.sep)] if tree else []

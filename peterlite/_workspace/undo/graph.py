@@ -28,7 +28,6 @@ _PROBED = 100  # objects without an image that are checked for change
 _CHECKSUMMED = 4  # times the budget; beyond that, reading an array twice takes too long
 _PICKLED = 2**24  # bytes
 _MANY = 500  # parts, from which the plain containers among them are saved together
-_COPIED_BEFORE_LOCKING = 2**23  # bytes of arrays
 _CURSOR = holder(object, lambda cursor: [cursor.connection])
 _CONNECTION = holder(object, no_parts)  # its tables are watched through its engine
 
@@ -172,9 +171,9 @@ class Snapshot:
         budget: float,
         mode: Mode = "images",
         *,
-        locks: bool = False,
+        locks_after: int | None = None,
     ) -> None:
-        """With `locks`, large arrays are made read-only instead of being copied."""
+        """Once `locks_after` bytes of arrays are copied, the rest are made read-only instead."""
         self._workspace, self.kinds, self._mode = workspace, Kinds(workspace), mode
         self._budget, self._used = budget, 0
         self.roots: dict[str, Any] = {}
@@ -184,7 +183,7 @@ class Snapshot:
         self.connections: dict[int, Any] = {}
         self.functions: list[Any] = []  # the workspace's own
         self.locks = WriteLocks()
-        self._lockable = _COPIED_BEFORE_LOCKING if locks else None
+        self._lockable = locks_after
 
     @property
     def size(self) -> int:

@@ -42,6 +42,8 @@ def is_in_use(path: str) -> bool:
     if is_database_open_here(path) or any(access == os.O_RDWR for _, access in _descriptors(path)):
         return True
     path = database_file(path)
+    if not os.path.isfile(path):  # opening a pipe would wait
+        return False
     try:
         with open(path, "rb") as file:
             is_database = _is_database_header(file.read(16))

@@ -6,7 +6,7 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
@@ -142,10 +142,10 @@ class Scan:
                         pending.append(prefix + name)
         return found, True
 
-    def close(self, *, only_read: set[str], ignored: set[str]) -> list[str]:
+    def close(self, only_read: set[str], is_ignored: Callable[[str], bool]) -> list[str]:
         """Note what has changed, and return the paths that are the step's own doing.
 
-        `ignored` are known to be another session's, or are databases that are watched as such.
+        Ignored are those of another session, and databases that are watched as such.
         """
         files, before, (after, _) = self._files, self._before, self._scan()
         files.follow_moves()
@@ -155,7 +155,7 @@ class Scan:
         try:
             for path in sorted({*differing, *announced, *self._copies}):
                 old = before.get(path) or self._unseen(path)
-                if old is None or path.endswith(os.sep) or database_file(path) in ignored:
+                if old is None or path.endswith(os.sep) or is_ignored(database_file(path)):
                     continue
                 is_tied = self._is_named(path) and path not in only_read
                 if path in announced:  # perhaps only after native code had been at it

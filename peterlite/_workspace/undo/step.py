@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .scan import Scan
 
 _MB = 2**20
+_COPIED_BEFORE_LOCKING = 8 * _MB  # of arrays
 _UNKNOWN_CODE = frozenset({"process", "unlisted", "dynamic"})
 
 
@@ -59,13 +60,19 @@ class ObservedStep:
         self.written: set[str] = set()  # or to change
         self.others_wrote: set[str] = set()  # files that another session changed meanwhile
         self.open_transactions: set[int] = set()  # ids of connections in one of the agent's
+        self.enclosing: list[ObservedStep] = []  # its turn's open steps, and its ancestors'
         self._known_files: set[str] | None = None  # of the turn, when this step first touched one
         self._databases: dict[object, DatabaseWatch] = {}
         self._database_paths: set[str] = set()
         self._is_compared = False
         self._scan = self._begin_scan(code or conditions.code_elsewhere, risk, conditions)
         locks = conditions.may_lock and self.is_reading
-        self.watch = Watch(workspace, code, risk, names, limits["memory_mb"] * _MB, locks=locks)
+        # A copy would not keep a sibling from reading a change before it is put back.
+        copied = 0 if conditions.has_siblings else _COPIED_BEFORE_LOCKING
+        budget = limits["memory_mb"] * _MB
+        self.watch = Watch(
+            workspace, code, risk, names, budget, locks_after=copied if locks else None
+        )
         self.watch.is_background = conditions.is_background
         self.watch.has_siblings = conditions.has_siblings
         for connection, holders in list(self.watch.connections.values()):
@@ -107,7 +114,11 @@ class ObservedStep:
 
     def is_database(self, path: str) -> bool:
         """Tell whether changes to this file are followed through its engine."""
-        return path in self._database_paths
+        for step in (self, *self.enclosing):
+            watched = (each.change.path for each in list(step._databases.values()))
+            if path in step._database_paths or path in watched:
+                return True
+        return False
 
     def before_database(self, source: Any, sql: str | None) -> None:
         """Note that a connection, or a SQLite file, is about to be changed by `sql`.
@@ -156,8 +167,11 @@ class ObservedStep:
         for each in self._databases.values():
             self._compare_database(each)
         if self._scan:
-            ignored = self._database_paths | (self.others_wrote - self.written)
-            self.native_writes = self._scan.close(only_read=self.read, ignored=ignored)
+            self.native_writes = self._scan.close(self.read, self._is_accounted_for)
+
+    def _is_accounted_for(self, path: str) -> bool:
+        is_another_sessions = path in self.others_wrote and path not in self.written
+        return is_another_sessions or self.is_database(path)
 
     def _compare_database(self, watched: DatabaseWatch) -> None:
         change = watched.change
@@ -172,7 +186,6 @@ class ObservedStep:
             elif not any(connection is change.connection for connection in kept):
                 change.connection = None  # holding it would keep the file locked
             self.database_changes.append(change)
-        self._database_paths.add(change.path)
 
     @property
     def changed_files(self) -> set[str]:
@@ -185,23 +198,20 @@ class ObservedStep:
 
     def shown_files(self) -> str:
         """Name the files that the call has changed, for the model."""
-        paths = self.changed_files
-        if not paths:
-            return ""
-        from .files import glimpse
+        shown = (self._files().shown(path) for path in sorted(self._differing_files()))
+        return some([path for path in shown if not path.startswith(FOLDER)])
 
-        files = self._files()
-        own = (p for p in sorted(paths) if glimpse(p) != files.entries[p][0]._replace(content=""))
-        return some([files.shown(path) for path in own])
+    def _differing_files(self) -> list[str]:
+        """List those of `changed_files` that are no longer as the turn found them."""
+        return [path for path in self.changed_files if self._files().differs(path)]
 
     @property
     def can_take_back(self) -> bool:
         """Whether all that the call did is saved as it was just before the call."""
         self.compare()
-        paths = self.changed_files
-        if paths & (self._known_files or set()) or any(
-            self._files().entries[p][0].lost for p in paths
-        ):
+        if self.changed_files & (self._known_files or set()):
+            return False
+        if any(self._files().entries[path][0].lost for path in self._differing_files()):
             return False
         return not (self.watch.lost or any(change.lost for change in self.database_changes))
 

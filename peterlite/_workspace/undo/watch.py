@@ -57,7 +57,7 @@ class Watch:
         names: Iterable[str] = (),
         budget: float = _UNGUARDED_ROOM,
         *,
-        locks: bool = False,
+        locks_after: int | None = None,
     ) -> None:
         self.workspace, self.code, self.closed = workspace, code or "", False
         self.bindings: dict[str, tuple[Any, Any]] = {}  # name: before, after
@@ -70,7 +70,7 @@ class Watch:
         self.shapes: dict[int, str] = {}  # as they were, by the object's id
         self.notes: dict[str, None] = {}  # what children did that lies beyond any undo
         self.outer, self.covers_children = current.get(), True
-        self._budget, self._locks = budget, locks
+        self._budget, self._locks_after = budget, locks_after
         self._snapshot: Snapshot | None = None
         self._probes: dict[str, Blind] = {}
         self._threads: OtherThreads | None = OtherThreads() if code else None
@@ -106,7 +106,7 @@ class Watch:
         if self._snapshot is None:
             from .graph import Snapshot
 
-            self._snapshot = Snapshot(self.workspace, self._budget, locks=self._locks)
+            self._snapshot = Snapshot(self.workspace, self._budget, locks_after=self._locks_after)
         return self._snapshot
 
     def unsaved(self) -> list[Any]:
@@ -289,7 +289,8 @@ class Watch:
 
         kinds, left = Kinds(self.workspace), _SEARCHED
         arrays = [image for image in changed.values() if is_array(image.obj)][:100]
-        for name, root in (self._before if self._is_whole else self.workspace.copy()).items():
+        before = self._before if self._is_whole else {**self.workspace, **self._before}
+        for name, root in before.items():
             if type(root) in SCALARS or name in self.mutated or not is_variable(name):
                 continue
             for obj, _ in islice(walk([root], kinds, _searched), _SEARCHED_EACH if left > 0 else 1):

@@ -1,0 +1,134 @@
+"""What agent code does to the process holds for its own steps, and the host works as before."""
+
+import os
+import pickle
+import random
+import warnings
+
+import pytest
+from support import act, python, results
+
+np, pd = pytest.importorskip("numpy"), pytest.importorskip("pandas")
+
+
+@pytest.fixture
+def plt():
+    pytest.importorskip("matplotlib").use("Agg")
+    import matplotlib.pyplot as plt
+
+    yield plt
+    plt.close("all")
+
+
+@pytest.mark.parametrize(
+    ("change", "look"),
+    [
+        ("warnings.filterwarnings('ignore')", "warnings.filters[0]"),
+        ("pd.set_option('display.max_columns', 3)", "pd.get_option('display.max_columns')"),
+        ("pd.options.display.float_format = str", "pd.options.display.float_format"),
+        ("np.set_printoptions(precision=1)", "np.get_printoptions()['precision']"),
+        ("np.seterr(all='raise')", "np.geterr()"),
+        ("plt.rcParams['font.size'] = 33", "plt.rcParams['font.size']"),
+        ("plt.style.use('ggplot')", "plt.rcParams['axes.facecolor']"),
+        ("random.seed(1)", "hash(random.getstate())"),
+        ("np.random.seed(1)", "np.random.get_state()[1][:3]"),
+    ],
+)
+def test_a_setting_holds_for_the_sessions_steps_alone(change, look, plt):
+    workspace = {"warnings": warnings, "random": random, "np": np, "pd": pd, "plt": plt}
+    before = str(eval(look, workspace))
+    s = act(f"{change}\nprint({look})", f"print({look})", workspace=workspace)
+    first, second = results(s)
+    assert first == second != before == str(eval(look, workspace))
+    assert not s.changes
+
+
+def test_draws_without_a_seed_come_from_the_users_stream():
+    random.seed(3)
+    drawn = [act("peter.result(random.random())", workspace={"random": random}).value for _ in "ab"]
+    expected = random.Random(3)
+    assert drawn == [expected.random(), expected.random()]
+
+
+def test_a_library_that_the_step_imports_has_its_defaults_afterwards():
+    code = "import pandas as pd; pd.set_option('display.max_rows', 3)"
+    script = f"""
+from peterlite import FakeModel, peter
+peter("Go.", model=FakeModel([{{"tool": "python", "input": {{"code": {code!r}}}}}, "Done."]))
+print(pd.get_option("display.max_rows"))"""
+    assert python("-c", script).stdout == "60\n"
+
+
+def test_the_users_figures_are_neither_drawn_on_nor_closed(plt):
+    mine, axes = plt.subplots()
+    steps = "plt.close('all'); plt.plot([1, 2]);", "plt.title('Theirs');"
+    act(*steps, workspace={"plt": plt})
+    theirs = next(plt.figure(n) for n in plt.get_fignums() if plt.gcf() is mine and n != mine.number)
+    assert (len(axes.lines), axes.get_title()) == (0, "")
+    assert (len(theirs.axes[0].lines), theirs.axes[0].get_title()) == (1, "Theirs")
+
+
+def test_a_figure_that_the_code_names_is_reported(plt):
+    _, axes = plt.subplots()
+    s = act("plt.sca(axes); plt.title('New');", workspace={"plt": plt, "axes": axes})
+    assert (axes.get_title(), s.changes.unchecked, s.undo().complete) == ("New", ["axes"], False)
+
+
+def test_the_hosts_functions_are_its_own_again_and_pickle():
+    parquet = pytest.importorskip("pyarrow.parquet")
+    mine = [parquet.read_table, os.system, random.seed]
+    s = act("from pyarrow.parquet import read_table", workspace={})
+    assert [parquet.read_table, os.system, random.seed] == mine
+    assert pickle.loads(pickle.dumps(s.workspace["read_table"])) is parquet.read_table
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_the_host_can_fork_beside_a_running_session():
+    script = """
+import os, signal, threading
+from peterlite import FakeModel, init, peter
+init()
+def ask():
+    peter("Go.", model=FakeModel([{"tool": "python", "input": {"code": "1"}}, "Ok."]), workspace={})
+ask()
+threading.Thread(target=lambda: [ask() for _ in iter(int, 1)], daemon=True).start()
+for _ in range(12):
+    if not (child := os.fork()):
+        signal.alarm(20)
+        ask()
+        os._exit(0)
+    print(os.waitpid(child, 0)[1], end="", flush=True)
+os._exit(0)"""
+    assert python("-c", script).stdout == "0" * 12
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_ctrl_c_at_any_instant_leaves_a_true_checkpoint_and_the_streams():
+    script = """
+import os, signal, sys
+from peterlite import FakeModel, peter
+def run(xs):
+    step = {"tool": "python", "input": {"code": "xs.append(1); open('f', 'w').close()"}}
+    peter("Go.", model=FakeModel([step, "Ok."]), mode="auto", workspace={"xs": xs}).undo()
+def is_sound(limit):
+    xs, calls, stdout = [], iter(range(limit)), sys.stdout
+    def interrupt(frame, event, arg):
+        if event == "call" and xs and next(calls, None) is None:
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+    sys.setprofile(interrupt)
+    try:
+        run(xs)
+    except KeyboardInterrupt as error:
+        if hasattr(error, "session"):
+            return error.session.undo().complete and not (xs or os.listdir()) and sys.stdout is stdout
+    return sys.stdout is stdout
+run([])
+for limit in range(0, 700, 7):
+    if not (child := os.fork()):
+        os.mkdir(str(limit)), os.chdir(str(limit))
+        os._exit(not is_sound(limit))
+    print(os.waitpid(child, 0)[1], end="")
+    sys.stdout.flush()"""
+    done = python("-c", script)
+    assert done.stdout == "0" * 100, done.stderr
