@@ -44,7 +44,8 @@ def sh(server, tmp_path_factory):
     lines = {"python": f'{ours} "$@"', "peterlite": f'{ours} -m peterlite "$@"'}
     for name, line in {**lines, "npx": MCP_STAND_IN}.items():
         write(programs / name, f"#!/bin/sh\nexec {line}\n").chmod(0o755)
-    server.script = lambda seen: "Done." if b'"role":"tool"' in seen.raw else py("peter.result(7)")
+    total = py("peter.result(sum(globals().get('sales', [])))")
+    server.script = lambda seen: "Done." if b'"role":"tool"' in seen.raw else total
     path = os.pathsep.join([str(programs), os.environ["PATH"]])
     model = {"PETERLITE_MODEL": "ollama/m", "OLLAMA_HOST": server.url}
 
@@ -73,7 +74,7 @@ def test_the_console_on_a_pipe(sh, server):
 def test_keeping_the_code_in_a_script(sh):
     script = write("analysis.py", ANALYSIS)
     first, again = examples("scripts", "sh")
-    assert sh(first).count("total 7") == 2 and "peterlite" not in Path("plain.py").read_text()
+    assert sh(first).count("total 7") == 3 and "peterlite" not in Path("plain.py").read_text()
     sh(again.replace("OTHER", "ollama/other"))
     assert "model=ollama/other" in script.read_text()
 

@@ -1,4 +1,4 @@
-"""Measure what checkpoints cost in memory and CPU time. Needs pandas 3 and about 2 GB.
+"""Measure what checkpoints cost in memory and CPU time. Needs pandas 3 and about 3 GB.
 
 python -m tools.undo_costs
 """
@@ -16,8 +16,6 @@ import numpy as np
 import pandas as pd
 
 import peterlite
-from peterlite._workspace.overlay import Overlay
-from peterlite._workspace.undo import Checkpoint
 
 ROWS, COLUMNS, VARIABLES, FILES = 6_250_000, 20, 10_000, 50_000
 MB = 1e6
@@ -28,14 +26,17 @@ def turn(session, code):
     return session.ask("Go.", model=peterlite.FakeModel(steps))
 
 
+def begin(workspace):
+    model = peterlite.FakeModel(["Hello."])
+    return peterlite.peter("Hello.", model=model, mode="auto", workspace=workspace)
+
+
 def held():
     return tracemalloc.get_traced_memory()[0]
 
 
 def memory(workspace):
-    session = peterlite.peter(
-        "Hello.", model=peterlite.FakeModel(["Hello."]), mode="auto", workspace=workspace
-    )
+    session = begin(workspace)
     size = workspace["df"].memory_usage().sum()
     tracemalloc.start()
     for number in range(50):
@@ -61,32 +62,39 @@ def median(action, times):
     return statistics.median(once() for _ in range(times))
 
 
-def step_seconds(workspace, code, times):
-    """The checkpoint's share of a step: the code itself is not run."""
-    risk = peterlite.risk(code, workspace)
-    checkpoint = Checkpoint(workspace, project=Path.cwd(), folder=None)
+def turn_seconds(workspace, code, times):
+    """Time a whole turn of one step, with a scripted model."""
+    session = begin(workspace)
+    return median(lambda: turn(session, code), times)
 
-    def step():
-        with checkpoint.step(code, risk):
-            pass
 
-    return median(step, times)
+def against_bare(workspace, code):
+    bare = median(lambda: exec(code, dict(workspace)), 5)
+    watched = turn_seconds(workspace, code, 5)
+    print(f"  {code}: bare {bare * 1e3:.0f} ms, turn {watched * 1e3:.0f} ms, {watched / bare:.2f}x")
 
 
 def main():
     print(f"Python {platform.python_version()}, pandas {pd.__version__}, {os.cpu_count()} cores")
+    print("Read-only steps on a 400 MB array and a 1,000 MB frame:")
+    array = {"a": np.ones(50_000_000), "np": np}
+    for code in ("a.sum()", "np.linalg.norm(a)", "(a > 1).mean()"):
+        against_bare(array, code)
+    array.clear()
     workspace = {"df": pd.DataFrame(np.ones((COLUMNS, ROWS)).T, copy=False)}
+    for code in ("df.sum()", "df[0].mean()", "df.groupby(0)[1].mean()"):
+        against_bare(workspace, code)
     memory(workspace)
     workspace.update({f"v{number}": [number] for number in range(VARIABLES)})
     for number in range(FILES):
         os.makedirs(f"d{number // 500}", exist_ok=True)
         Path(f"d{number // 500}/{number}.txt").touch()
-    print(f"With that frame, {VARIABLES:,} variables and {FILES:,} files:")
-    for code, times in [("df.head()", 999), ("df[1] = 0", 99), ("import os; os.system('make')", 3)]:
-        print(f"  {code}: {step_seconds(workspace, code, times) * 1e3:.3f} ms")
+    print(f"A turn with that frame, {VARIABLES:,} variables and {FILES:,} files:")
+    process = f"import subprocess; subprocess.run([{sys.executable!r}, '-V'])"
+    for code, times in [("df.head()", 49), ("df.attrs['k'] = 0", 19), (process, 3)]:
+        print(f"  {code}: {turn_seconds(workspace, code, times) * 1e3:.1f} ms")
     workspace["rows"] = [{"id": number, "tags": []} for number in range(200_000)]
-    print(f"  200,000 nested records: {step_seconds(workspace, 'rows.pop()', 1):.1f} s")
-    print(f"  an overlay: {median(lambda: Overlay(workspace), 99) * 1e3:.3f} ms")
+    print(f"  200,000 nested records: {turn_seconds(workspace, 'rows.pop()', 3):.1f} s")
 
 
 if __name__ == "__main__":

@@ -150,10 +150,10 @@ def test_a_new_folder_is_one_row_of_the_receipt():
 
 
 def test_a_row_fits_a_narrow_screen_and_carries_no_control():
-    session, lines = shown([py("print('\x1b[2J' + '漢' * 90)"), "\x1b]0;title\x07Hi"], width=39)
+    session, lines = shown([py("print('\x1b]0;' + '漢' * 90)"), "\x1b]0;title\x07Hi"], width=39)
     session.wait()
     assert all(columns(line) <= 39 and line.isprintable() for line in lines())
-    assert "→ \\x1b[2J漢" in lines()[0]
+    assert "→ \\x1b]0;漢" in lines()[0]
 
 
 def test_retries_unstreamed_replies_and_failures_are_shown():

@@ -121,7 +121,7 @@ def test_it_has_the_tools_exposed_to_it_and_no_others(org):
     assert "unknown_tool" in reply(agent)
     org.agents.expose("a", "calc")
     org.agents.expose("a", "calc")
-    assert reply(agent) == 'Got {"sum": 5}' and agent.connections == ["calc"]
+    assert reply(agent) == 'Got {"sum": 5}\nIt is 5.' and agent.connections == ["calc"]
     assert org.connections.get("calc").exposed_to == [agent.id]
     assert (agent.id, "calc", "call") in [tuple(r.values())[2:5] for r in org.hub.audit()]
     org.agents.unexpose("a", "calc")

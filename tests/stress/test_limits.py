@@ -11,6 +11,7 @@ from support import act, call, py, results, unreachable
 
 from peterlite import (
     PeterWarning,
+    PeterWarning,
     ProviderError,
     Reply,
     UsageError,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..._core.risk import Risk, effects_of
+from ..._system.places import FOLDER
 from ..changes import some
 from ..libraries import database_of
 from . import process
