@@ -49,7 +49,12 @@ def versions(session: nox.Session) -> None:
 def fuzz(session: nox.Session) -> None:
     """The property tests of parsers and undo, unseeded and far longer."""
     install(session, "test", "-e", ".")
-    long = ["tests/stress/test_fuzz.py", "tests/stress/test_undo_programs.py", "--hypothesis-profile", "long"]
+    long = [
+        "tests/stress/test_fuzz.py",
+        "tests/stress/test_undo_programs.py",
+        "--hypothesis-profile",
+        "long",
+    ]
     session.run("pytest", "-q", "-n", "auto", *long, *session.posargs)
 
 

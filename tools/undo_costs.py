@@ -62,16 +62,17 @@ def median(action, times):
     return statistics.median(once() for _ in range(times))
 
 
-def turn_seconds(workspace, code, times):
-    """Time a whole turn of one step, with a scripted model."""
+def step_seconds(workspace, code, times):
+    """Time a turn of one step, less a turn of none."""
     session = begin(workspace)
-    return median(lambda: turn(session, code), times)
+    empty = median(lambda: session.ask("Go.", model=peterlite.FakeModel(["Done."])), times)
+    return median(lambda: turn(session, code), times) - empty
 
 
 def against_bare(workspace, code):
     bare = median(lambda: exec(code, dict(workspace)), 5)
-    watched = turn_seconds(workspace, code, 5)
-    print(f"  {code}: bare {bare * 1e3:.0f} ms, turn {watched * 1e3:.0f} ms, {watched / bare:.2f}x")
+    watched = step_seconds(workspace, code, 5)
+    print(f"  {code}: bare {bare * 1e3:.0f} ms, step {watched * 1e3:.0f} ms, {watched / bare:.2f}x")
 
 
 def main():
@@ -89,12 +90,12 @@ def main():
     for number in range(FILES):
         os.makedirs(f"d{number // 500}", exist_ok=True)
         Path(f"d{number // 500}/{number}.txt").touch()
-    print(f"A turn with that frame, {VARIABLES:,} variables and {FILES:,} files:")
-    process = f"import subprocess; subprocess.run([{sys.executable!r}, '-V'])"
+    print(f"A step with that frame, {VARIABLES:,} variables and {FILES:,} files:")
+    process = f"import subprocess; subprocess.run([{sys.executable!r}, '-c', ''])"
     for code, times in [("df.head()", 49), ("df.attrs['k'] = 0", 19), (process, 3)]:
-        print(f"  {code}: {turn_seconds(workspace, code, times) * 1e3:.1f} ms")
+        print(f"  {code}: {step_seconds(workspace, code, times) * 1e3:.1f} ms")
     workspace["rows"] = [{"id": number, "tags": []} for number in range(200_000)]
-    print(f"  200,000 nested records: {turn_seconds(workspace, 'rows.pop()', 3):.1f} s")
+    print(f"  200,000 nested records: {step_seconds(workspace, 'rows.pop()', 3):.1f} s")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,6 @@ Helpers for your code: peter.sh(command), script, bg, sql, grep, find, ls, read,
 describe, plot, search, app (serves a page); peter.help(name) explains each. {package}.decide(\
 question, texts, choices=) has a model classify many texts."""
 
-CODE_FIRST = "Do not answer yet. Begin with a call of the python tool that prints what you need."
 FIX_IT = "If that was a mistake in your call, do not answer yet: fix it, and call the tool again."
 REPEATED = "[You ran this before, with the same result. Answer with it, or try something else.]"
 RESULT_DROPPED = "[This step failed, so the value that it gave to peter.result is dropped.]"
@@ -93,6 +92,14 @@ def sections(has_python: bool) -> dict[str, str]:
 def _installed() -> str:
     found = [name for name in _DATA_LIBRARIES if name in sys.modules or find_spec(name)]
     return ", ".join(found) or "no data library, so use the standard library"
+
+
+def code_reminder(names: list[str]) -> str:
+    """Word what follows a prompt about these variables."""
+    return (
+        "Do not answer yet. Begin with a call of the python tool that prints what you need. "
+        f"Use {', '.join(names[:_LISTED])}, already in memory; do not load or make it again."
+    )
 
 
 def answer_reminder(prompt: str) -> str:

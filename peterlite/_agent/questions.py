@@ -134,8 +134,10 @@ def stop_at(turn: Turn, question: Question) -> BlockedError:
         ways.append(f"allow it with permissions(allow={list(approval.rules)})")
     can_use_auto = turn.law.mode != "auto" and turn.settings.policy.limit_mode("auto") == "auto"
     is_left_to_mode = not (verdict.rules or verdict.by_policy)
-    if can_use_auto and is_left_to_mode and all(
-        modes.decide("auto", effect) == "allow" for effect in verdict.effects
+    if (
+        can_use_auto
+        and is_left_to_mode
+        and all(modes.decide("auto", effect) == "allow" for effect in verdict.effects)
     ):
         ways.append("pass mode='auto'")
     why = f"By {verdict.rules[0]}" if verdict.rules else f"In {turn.law.mode} mode"

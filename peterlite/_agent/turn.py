@@ -189,20 +189,24 @@ class Turn:
 
     def _reminder(self) -> str:
         """Say what comes next, since a small model heeds little but the end of a request."""
-        if not (self.toolbox.has_python and self._is_about_data()):
+        names = self._subjects() if self.toolbox.has_python else []
+        if not names:
             return ""
         last = self.messages[-1]
         if last.role != "tool":
-            return "" if self.trail.steps else wording.CODE_FIRST
+            return "" if self.trail.steps else wording.code_reminder(names)
         if last.is_error:
             return wording.FIX_IT
         if self.options.returns or self._is_steered:
             return ""
         return wording.answer_reminder(secrets.redact(self.record.prompt))
 
-    def _is_about_data(self) -> bool:
-        is_attached = any(r.facts.get("objects") for r in self.conversation.history.branch())
-        return is_attached or any(word in self.workspace for word in words(self.record.prompt))
+    def _subjects(self) -> list[str]:
+        """List the variables that were attached, or that the prompt names."""
+        records = self.conversation.history.branch()
+        attached = (name for record in records for name in record.facts.get("objects", ()))
+        named = dict.fromkeys([*attached, *words(self.record.prompt)])
+        return [n for n in named if n in self.workspace and not callable(self.workspace[n])]
 
     def recover(self, error: ProviderError) -> bool:
         if error.overflow and len(self.messages) > 1 and not self._overflow:

@@ -22,6 +22,7 @@ from .._core.tools import Tool
 
 # The id says how a call arrived, so that a stored session still knows.
 _ID_PREFIX = "text_"
+_REPAIRS = 100
 
 _QUOTE = re.compile(r"(`{3,}).*?(?:\1|\Z)|`[^`\n]+`|^[ \t]*>[^\n]*", re.DOTALL | re.MULTILINE)
 _START = re.compile(
@@ -200,11 +201,27 @@ def _read_value(text: str, begin: int) -> tuple[Any, int]:
         return _read_json(text, begin)
     written, closing, _ = text[begin:].partition("</tool_call>")
     written = written.rstrip()
-    # Small models often close the arguments and forget the call. The tag shows that none is cut.
-    for ending in ("}", "}}") if closing else ():
+    if closing:  # so nothing was cut off
         with contextlib.suppress(ValueError):
-            return _read_json(written + ending)[0], begin + len(written)
+            return _read_repaired(written), begin + len(written)
     return ast.literal_eval(written), begin + len(written)
+
+
+def _read_repaired(written: str) -> Any:
+    """Read JSON despite small models' two usual slips: a bare quote in code, and a lost brace."""
+    for _ in range(_REPAIRS):
+        try:
+            return json.loads(written, strict=False)
+        except json.JSONDecodeError as error:
+            before, rest = written[: error.pos].rstrip(), written[error.pos :]
+            if not rest and before.endswith(('"', "}")):
+                written += "}"
+            elif before.endswith('"'):
+                quote = len(before) - 1
+                written = f"{written[:quote]}\\{written[quote:]}"
+            else:
+                raise
+    raise ValueError("too many slips")
 
 
 def _call(name: str, arguments: Any) -> ToolCall:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from .._core.errors import ReplayError
 from .._core.messages import STOPS, Reply, ToolCall, copied
 from .._core.usage import Usage
-from .._system import files
+from .._system import audit, files
 
 FORMAT, VERSION = "peterlite-cassette", 1
 _HEADER = b'{"format": "%s", "version": %d}\n' % (FORMAT.encode(), VERSION)
@@ -176,7 +176,8 @@ def _replace(path: Path, entries: list[Entry]) -> None:
 def _writing(path: Path) -> Iterator[None]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with files.locked(path):
+        # What is recorded in the middle of a step is not the agent's work, for undo to take back.
+        with audit.watching(None), files.locked(path):
             yield
     except OSError as error:
         raise ReplayError(

@@ -34,6 +34,8 @@ def run(server, *replies, prompt="Add 1."):
         f"<tool_call>\n{XML.format('')}\n</tool_call>",
         XML.format("<parameter=timeout>\n5\n</parameter>\n"),
         '<function=python>{"code": "xs.append(1)"}</function>',
+        f"<tool_call>\n{CALL[:-1]}\n</tool_call>",
+        TAGGED.replace("append(1)", """append({'a b': 1}["a b"])"""),
     ],
 )
 def test_a_call_in_the_text_runs_once(server, reply):
@@ -83,6 +85,17 @@ def test_what_is_quoted_or_is_an_answer_does_not_run(server, reply):
 def test_a_call_repeated_from_the_prompt_does_not_run(server):
     s, xs = run(server, f"It says:\n{TAGGED}", prompt=f"What does this log say?\n{TAGGED}")
     assert (xs, results(s)) == ([], [])
+
+
+def test_each_request_ends_with_what_comes_next_and_the_history_does_not(server):
+    failing = TAGGED.replace("xs.append(1)", "1 / 0")
+    s, _ = run(server, failing, TAGGED, "Done.", prompt="Add 1, and answer in French.")
+    first, second, third = (seen.body["messages"] for seen in server.requests)
+    assert "Use xs, already in memory" in first[-1]["content"]
+    assert "fix it" in second[-1]["content"]
+    assert "The request was: Add 1, and answer in French." in third[-1]["content"]
+    for earlier in (str(third[:-1]), str(s.messages)):
+        assert "already in memory" not in earlier and "fix it" not in earlier
 
 
 def test_a_broken_call_is_told_so(server):

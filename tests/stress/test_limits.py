@@ -11,7 +11,6 @@ from support import act, call, py, results, unreachable
 
 from peterlite import (
     PeterWarning,
-    PeterWarning,
     ProviderError,
     Reply,
     UsageError,

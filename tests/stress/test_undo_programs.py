@@ -74,13 +74,18 @@ def inside(folder):
 
 
 def picture(names):
-    found = {p.relative_to(names["folder"]): p.read_bytes() for p in Path(names["folder"]).glob("?/*")}
+    found = {
+        p.relative_to(names["folder"]): p.read_bytes() for p in Path(names["folder"]).glob("?/*")
+    }
     for owner in "aus":
         found[owner] = (
             names[f"df_{owner}"].to_csv(),
             names[f"arr_{owner}"].tolist(),
             repr(names[f"rows_{owner}"]),
-            [sorted(names[e].execute(f"select * from t_{owner}").fetchall()) for e in ("db", "duck")],
+            [
+                sorted(names[e].execute(f"select * from t_{owner}").fetchall())
+                for e in ("db", "duck")
+            ],
         )
     return found
 
@@ -132,9 +137,14 @@ def waiting_thread(work):
     """Give a function that has the user's own thread do `work` once, and waits for that."""
     due, done = threading.Event(), threading.Event()
     thread = threading.Thread(target=lambda: (due.wait(), work(), done.set()))
+
+    def let_it_work():
+        due.set()
+        done.wait(30)
+
     thread.start()
     try:
-        yield lambda: (due.set(), done.wait(30)) and None
+        yield let_it_work
     finally:
         due.set()
         thread.join()

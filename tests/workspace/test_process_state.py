@@ -63,7 +63,9 @@ def test_the_users_figures_are_neither_drawn_on_nor_closed(plt):
     mine, axes = plt.subplots()
     steps = "plt.close('all'); plt.plot([1, 2]);", "plt.title('Theirs');"
     act(*steps, workspace={"plt": plt})
-    theirs = next(plt.figure(n) for n in plt.get_fignums() if plt.gcf() is mine and n != mine.number)
+    theirs = next(
+        plt.figure(n) for n in plt.get_fignums() if plt.gcf() is mine and n != mine.number
+    )
     assert (len(axes.lines), axes.get_title()) == (0, "")
     assert (len(theirs.axes[0].lines), theirs.axes[0].get_title()) == (1, "Theirs")
 
@@ -121,7 +123,8 @@ def is_sound(limit):
         run(xs)
     except KeyboardInterrupt as error:
         if hasattr(error, "session"):
-            return error.session.undo().complete and not (xs or os.listdir()) and sys.stdout is stdout
+            is_undone = error.session.undo().complete and not (xs or os.listdir())
+            return is_undone and sys.stdout is stdout
     return sys.stdout is stdout
 run([])
 for limit in range(0, 700, 7):

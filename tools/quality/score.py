@@ -33,7 +33,7 @@ def read_arguments() -> argparse.Namespace:
     add("--count", type=int, default=40, help="how many tasks to score")
     add("--skip", type=int, default=0, help="how many tasks to pass over first")
     add("--coach-on", type=int, default=3, help="other tasks to coach on, for `coached`")
-    add("--steps", type=int, default=8, help="requests allowed for a task")
+    add("--steps", type=int, default=4, help="requests allowed for a task")
     add("--seconds", type=float, default=600, help="time allowed for a task")
     add("--jobs", type=int, default=1, help="tasks to run at once")
     add("--results", type=Path, default=ROOT / ".nox/quality-results", help="where to keep them")

@@ -76,7 +76,9 @@ def test_reading_is_no_change_and_leaves_the_connection_writable(db):
 
 def test_the_agents_open_transaction_is_rolled_back(db):
     before = dump(db)
-    s = act("db.execute('delete from sales');", "db.execute('delete from notes');", workspace={"db": db})
+    s = act(
+        "db.execute('delete from sales');", "db.execute('delete from notes');", workspace={"db": db}
+    )
     assert s.undo().complete and not db.in_transaction and dump(db) == before
 
 
@@ -176,7 +178,8 @@ class TestDuckDB:
             connection.execute(
                 "create table t (i int primary key, big hugeint, tags text[], at_ timestamptz);"
                 "insert into t select range, 2::hugeint**100 + range, ['a'], now() from range(9);"
-                "create table u as select 1.5 as x; create view v as from t; create index k on u (x)"
+                "create table u as select 1.5 as x; create view v as from t; "
+                "create index k on u (x)"
             )
             yield connection
 

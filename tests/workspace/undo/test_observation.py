@@ -153,7 +153,9 @@ class TestNativeWrites:
     def test_a_named_file_is_undone_and_another_is_left_alone(self, library):
         for name in ("a.xml", "b.xml"):
             Path(name).write_text("old")
-        s = act("unheard.save('a.xml'); unheard.save(chr(98) + '.xml')", workspace={"unheard": library})
+        s = act(
+            "unheard.save('a.xml'); unheard.save(chr(98) + '.xml')", workspace={"unheard": library}
+        )
         assert (s.changes.files, s.changes.others) == (["a.xml"], ["b.xml"])
         assert not s.undo().complete
         assert (Path("a.xml").read_text(), Path("b.xml").read_text()) == ("old", "native")
@@ -205,7 +207,9 @@ def test_the_model_is_told_which_files_a_step_wrote():
 
 
 class TestAQuestionInsideALoop:
-    LOOP = "for p in paths:\n    seen.append(p)\n    open('log', 'a').write('x')\n    open(p[:], 'w')"
+    LOOP = (
+        "for p in paths:\n    seen.append(p)\n    open('log', 'a').write('x')\n    open(p[:], 'w')"
+    )
 
     def blocked(self, code, **options):
         permissions(ask=["write(data/raw/**)", "write(last)"])
