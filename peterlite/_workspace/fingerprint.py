@@ -7,11 +7,12 @@ or in the modules that list an object's parts, needs a new METHOD, with the old 
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from .._core.errors import warn
-from .fingerprint_encoding import SCALARS, AnyOrder, Encoded, Unreadable
+from .fingerprint_encoding import SCALARS, AnyOrder, Bytecode, Encoded, Unreadable
 from .fingerprint_objects import parts_of
 
 METHOD = "2"
@@ -35,7 +36,21 @@ def try_fingerprint(obj: object, method: str = METHOD) -> tuple[str, Exception |
         digest, problem = hash_content(obj)
         return f"1:{digest}", problem
     walk = _ContentWalk()
-    return f"{METHOD}:{walk.digest(obj).hex()[:16]}", walk.problem
+    digest = walk.digest(obj).hex()[:16]
+    return f"{_with_bytecode(method, walk.bytecode)}:{digest}", walk.problem
+
+
+def _with_bytecode(method: str, bytecode: set[str]) -> str:
+    """Name the method for an object that may hold functions, as in `2.py311.<hash of bytecode>`.
+
+    Another version of Python cannot check that hash, so it keeps the one that it was given.
+    """
+    ours = f"{METHOD}.py{sys.version_info.major}{sys.version_info.minor}."
+    if not bytecode:
+        return METHOD
+    if method != METHOD and not method.startswith(ours):
+        return method
+    return ours + hashlib.sha256("".join(sorted(bytecode)).encode()).hexdigest()[:8]
 
 
 def warn_unread(what: str, problem: Exception) -> None:
@@ -82,6 +97,7 @@ class _ContentWalk:
 
     def __init__(self) -> None:
         self.problem: Exception | None = None
+        self.bytecode: set[str] = set()
         self._stack: list[_OpenObject] = []
         self._depths: dict[int, int] = {}  # by id, the place of each object on the stack
         self._finished: dict[int, tuple[bytes, object]] = {}  # holding an object keeps its id
@@ -109,6 +125,8 @@ class _ContentWalk:
         key = id(part)
         if type(part) is Encoded:
             holder.add(b"e", part.data)
+        elif type(part) is Bytecode:
+            self.bytecode.add(part.text)
         elif type(part) is Unreadable:
             self.problem = part.error
         elif spell := SCALARS.get(type(part)):

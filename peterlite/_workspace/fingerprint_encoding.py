@@ -45,6 +45,12 @@ class Encoded(NamedTuple):
     data: Any
 
 
+class Bytecode(NamedTuple):
+    """Holds a function's instructions, which only the same version of Python can compare."""
+
+    text: str
+
+
 class Unreadable(NamedTuple):
     """Stands for a part that cannot be read."""
 

@@ -17,14 +17,15 @@ import os
 import re
 import types
 from collections import OrderedDict, abc, deque
-from collections.abc import Iterator
 from typing import Any
 
 from .._core.messages import Image
 from .attributes import attributes
+from .fingerprint_code import instructions, terms
 from .fingerprint_encoding import (
     SCALARS,
     AnyOrder,
+    Bytecode,
     Encoded,
     Parts,
     Unreadable,
@@ -43,11 +44,9 @@ _HANDLES = (
 )
 # In a library's object, these are caches, its own version, an address, and how long a fit took.
 _BOOKKEEPING = re.compile(r"_(\w*_)?(cached?(_\w*)?|version|stop_words_id)|\w*(fit|score)_time_?")
-_CLASS_DATA = (*SCALARS, list, tuple, dict, set, frozenset, types.FunctionType)
+_CLASS_DATA: tuple[type, ...] = (*SCALARS, list, tuple, dict, set, frozenset, types.FunctionType)
+_CLASS_DATA += (property, staticmethod, classmethod)
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
-# Python 3.10 has an instruction for each operator.
-_OPERATORS = {"ADD": "+", "SUBTRACT": "-", "MULTIPLY": "*", "TRUE_DIVIDE": "/", "MODULO": "%"}
-_OPERATORS |= {"FLOOR_DIVIDE": "//", "POWER": "**", "AND": "&", "OR": "|", "XOR": "^"}
 
 
 def parts_of(obj: Any) -> Parts:
@@ -121,6 +120,10 @@ def _instance_parts(obj: Any) -> Parts:
         yield set(obj) if issubclass(kind, abc.KeysView) else list(obj)
     elif kind is types.MethodType:
         yield from (obj.__func__, obj.__self__)
+    elif kind is property:
+        yield obj.fget
+    elif kind in (staticmethod, classmethod):
+        yield obj.__func__
     elif is_a(obj, "weakref", "ref"):
         yield obj()
     elif issubclass(kind, io.StringIO | io.BytesIO):
@@ -208,8 +211,16 @@ def _class_data(kind: type) -> dict[str, Any]:
         for base in reversed(kind.__mro__)
         if not is_library(module_of(base))
         for name, value in vars(base).items()
-        if type(value) in _CLASS_DATA and not name.endswith("_")
+        if type(value) in _CLASS_DATA and (not name.endswith("_") or _is_written_out(value))
     }
+
+
+def _is_written_out(method: object) -> bool:
+    """Whether a special method is the user's own, and not one that a decorator has generated."""
+    if not isinstance(method, types.FunctionType) or method.__name__.startswith("__annotate"):
+        return False
+    is_generated = method.__code__.co_filename == "<string>" or hasattr(method, "__wrapped__")
+    return not (is_generated or is_library(method.__globals__.get("__name__")))
 
 
 def _function_parts(function: types.FunctionType) -> Parts:
@@ -217,43 +228,11 @@ def _function_parts(function: types.FunctionType) -> Parts:
     if is_peterlites(function):
         return
     if not is_library(function.__globals__.get("__name__")):
-        yield from (function.__defaults__, function.__kwdefaults__, set(_terms(function.__code__)))
+        yield from (function.__defaults__, function.__kwdefaults__, set(terms(function.__code__)))
+        yield Bytecode(ascii(instructions(function.__code__)))
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # it is not yet assigned
             yield cell.cell_contents
-
-
-def _terms(code: types.CodeType) -> Iterator[str]:
-    """Yield the names, constants and operators in code. Its bytecode differs between versions."""
-    import dis
-
-    yield from code.co_names
-    for step in dis.get_instructions(code):
-        family, _, operation = step.opname.partition("_")
-        if step.opcode in dis.hasconst:
-            yield from _constant_terms(code.co_consts[step.arg or 0])
-        elif step.opname in ("LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"):
-            yield from _constant_terms(step.argval)
-        elif step.opname == "COMPARE_OP":
-            yield step.argval
-        elif family in ("BINARY", "INPLACE"):
-            operator = _OPERATORS.get(operation, step.argrepr.rstrip("="))
-            if operator in _OPERATORS.values():
-                yield operator
-
-
-def _constant_terms(value: Any) -> Iterator[str]:
-    if isinstance(value, types.CodeType):
-        yield from _terms(value)
-    elif isinstance(value, slice):
-        yield from _constant_terms((value.start, value.stop, value.step))
-    elif isinstance(value, tuple | frozenset):
-        for item in value:
-            yield from _constant_terms(item)
-    elif isinstance(value, int | float | bytes) or (
-        isinstance(value, str) and "<locals>" not in value
-    ):
-        yield ascii(value)
 
 
 def _path_parts(path: Any) -> Parts:
