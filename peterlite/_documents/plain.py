@@ -98,8 +98,8 @@ class Plain:
         return first in self._sessions and not is_ask(link.func)
 
     def _stand_in(self, statement: Statement, found: Found) -> list[str]:
-        """Where the script reads `s.value` or `s.text`, a plain object stands in for it."""
-        link, turns = statement.links[0], found.block.turns()
+        """Where the script reads `s.value`, a plain object stands in for it."""
+        link = statement.links[0]
         base = link.args[0] if self._continues(link) else getattr(link.func, "value", None)
         earlier = getattr(base, "id", None) if self._continues(link) or is_ask(link.func) else None
         names = [*filter(None, [earlier]), *statement.targets]
@@ -114,7 +114,6 @@ class Plain:
         hints = [k.value for k in statement.links[-1].keywords if k.arg == "returns"]
         if not all(map(_is_builtin, hints)):
             raise refusal(statement.where(), "`returns=` converts its value, which takes peterlite")
-        text = read_label("Answer", turns[-1])
         aliases = [
             f"{name} = {earlier}" for name in statement.targets if earlier not in (None, name)
         ]
@@ -122,11 +121,7 @@ class Plain:
             "from types import SimpleNamespace",
             f"{' = '.join(names)} = SimpleNamespace()",
         ]
-        lines = [
-            *(aliases if earlier else made),
-            f"{names[0]}.text = {text!r}  # as it was recorded",
-            f"{names[0]}.value = None",
-        ]
+        lines = [*(aliases if earlier else made), f"{names[0]}.value = None"]
         return inert("\n".join(lines), self._encoding)
 
     @cached_property
@@ -135,7 +130,7 @@ class Plain:
             getattr(node.value, "id", None) in self._all_sessions
             for statement in self._layout.statements
             for node in ast.walk(statement.node)
-            if _reads_answer(node) or (statement.within and isinstance(node, ast.Assign))
+            if _reads_value(node) or (statement.within and isinstance(node, ast.Assign))
         )
 
     def _other(self, statement: Statement) -> None:
@@ -172,7 +167,7 @@ class Plain:
 
     def _check(self, statement: Statement, node: ast.AST) -> None:
         read, parts = Names(node).read, list(ast.walk(node))
-        allowed = [part.value for part in parts if _reads_answer(part)]
+        allowed = [part.value for part in parts if _reads_value(part)]
         is_deferred = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
         sessions = self._all_sessions if is_deferred else self._sessions
         for part in parts:
@@ -185,7 +180,8 @@ class Plain:
                 hint = "Only a top-level call with a block can be exported; `run --write` adds one"
                 raise refusal(where, f"`{part.id}` needs peterlite. {hint}")
             if part.id in sessions and part not in allowed:
-                raise refusal(where, f"of the session `{part.id}`, only text and value are kept")
+                why = f"of the session `{part.id}`, only `value` is kept"
+                raise refusal(where, f"{why}. Its `text` is true only of the recorded data")
             if part.id in sessions and part.id in self._undone:
                 raise refusal(where, f"it reads the answer of `{part.id}` after an undo")
 
@@ -240,5 +236,5 @@ def _is_builtin(hint: ast.expr) -> bool:
     )
 
 
-def _reads_answer(node: ast.AST) -> TypeGuard[ast.Attribute]:
-    return isinstance(node, ast.Attribute) and node.attr in ("text", "value")
+def _reads_value(node: ast.AST) -> TypeGuard[ast.Attribute]:
+    return isinstance(node, ast.Attribute) and node.attr == "value"

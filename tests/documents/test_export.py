@@ -32,7 +32,7 @@ import peterlite as pl
 spare = pl.Provider("p", api="openai-chat", base_url="http://127.0.0.1").model("m")
 # %% first
 {JOB}
-first = s.value, s.text
+first = s.value
 t = s.ask('Clear.')
 s.undo()
 # %%
@@ -46,7 +46,7 @@ print(s)
     recorded = run(*SUM, py("xs.clear()"), "Cleared.", *counting, *SUM)
     assert export(SCRIPT, to) == Path(to)
     names = alone(to)
-    for name, value in {"xs": [1, 2, 3, 3], "first": (6, "It is 6."), "last": 3}.items():
+    for name, value in {"xs": [1, 2, 3, 3], "first": 6, "last": 3}.items():
         assert names[name] == recorded[name] == value
     assert ">>> peter" not in text(to)
     if to == "out.ipynb":
@@ -69,6 +69,7 @@ def test_a_notebook_keeps_its_prose_or_becomes_a_script():
 @pytest.mark.parametrize(
     ("source", "replies", "message"),
     [
+        (JOB + "\nprint(s.text)", SUM, "line 11: .*true only of the recorded data"),
         (JOB + "\nprint(s.usage)", SUM, r"line 11: of the session `s`"),
         ("xs = []\nfor _ in 'a':\n    peter('Add.', xs, ASK)", SUM, "line 4: `peter` needs"),
         ("xs = []\npeter(f'Add {xs}.', xs, ASK)", SUM, "line 3: its prompt is computed"),
@@ -82,7 +83,7 @@ def test_a_notebook_keeps_its_prose_or_becomes_a_script():
             [py("peter.result(2)"), "2"],
             "line 2: `returns=`",
         ),
-        ("xs = []\ns = peter('Add.', xs, ASK)\ns.undo()\ns.text", SUM, "line 12: .*after an undo"),
+        ("xs = []\ns = peter('Add.', xs, ASK)\ns.undo()\ns.value", SUM, "line 12: .*after an undo"),
     ],
 )
 def test_what_cannot_be_exported_is_refused_by_line(source, replies, message):
