@@ -6,20 +6,23 @@ import hashlib
 import os
 import re
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from types import FunctionType, ModuleType
 from typing import Any
 
 from .._agent.history import Record
 from .._analysis.names import names_read
+from .._core.extensions import Spec
 from .._core.risk import effects_of
 from .._permissions.assess import risk
 from .._system import audit
 from .._workspace.changes import is_hidden
 from .._workspace.fingerprint import METHOD, fingerprint, try_fingerprint
-from .._workspace.libraries import is_peterlites
-from .._workspace.reach import reached
+from .._workspace.inputs import description
+from .._workspace.libraries import is_library, is_peterlites
+from .._workspace.reach import globals_of, reached
 from .._workspace.reads import Reads
+from .._workspace.rewrite import HIDDEN_NAME
 from .block import Block
 from .shapes import Shape, shape
 from .syntax import digest
@@ -27,6 +30,7 @@ from .syntax import digest
 UNKNOWN = "unknown"  # as a block's `data`: nobody watched what its code read
 EARLIER = "^earlier"  # stands for the data of the conversation's earlier turns
 OUTPUT = "^output"  # begins the name of a step's output, which is known only once it has run
+_DESCRIBED = "^description of "  # begins the name of what a describer said of an object
 _WROTE = "^wrote "  # begins the name of a file that the code makes, which no listing counts
 _PICTURE = re.compile(r"\w+ \d+")
 _UNNAMED_METHOD = re.compile(r"[0-9a-f]{8}")  # as the first release wrote them
@@ -52,11 +56,20 @@ class Seen:
         """Each name's hash, which begins with its method."""
         return _file_hashes(self._named_files) | self._hashes
 
-    def attach(self, objects: Mapping[str, Any], touched: set[str]) -> None:
+    def attach(self, objects: Mapping[str, Any], touched: set[str], specs: Sequence[Spec]) -> None:
         """Note the objects that were given with a prompt."""
         for name, obj in objects.items():
             if name not in touched and name not in self._hashes:
                 self._hashes[name], self.shapes[name] = self._hash(obj), shape(obj)
+                if text := description(obj, specs):
+                    self._hashes[_DESCRIBED + name] = self._hash(text)
+
+    def read_words(self, text: str, touched: set[str]) -> None:
+        """Note the containers that a turn with no code speaks of. The model saw their sizes."""
+        for name in sorted(self.before.intersection(re.findall(r"\w+", text)) - touched):
+            obj = self._workspace.get(name)
+            if isinstance(obj, Sized) and not (name in self._hashes or is_hidden(name)):
+                self._hashes[name] = self._hash(obj)
 
     def read_code(self, code: str, touched: set[str]) -> None:
         """Note the variables and files that code names. Native readers open files unseen."""
@@ -91,7 +104,7 @@ class Seen:
         self._hashes = {n: value for n, value in found if n not in self._replaced} | self._hashes
 
     def _name(self, path: str) -> str:
-        return self._named_files._name(audit.resolved(os.path.expanduser(path)))
+        return self._named_files.name(audit.resolved(os.path.expanduser(path)))
 
     def _hash(self, obj: object) -> str:
         found, problem = try_fingerprint(obj, METHOD)
@@ -102,8 +115,10 @@ class Seen:
 class DataNow:
     """Hashes the present data, each part by the method that a stored hash names."""
 
-    def __init__(self, objects: Mapping[str, Any], earlier: Record | None) -> None:
-        self._objects, self._earlier = objects, earlier
+    def __init__(
+        self, objects: Mapping[str, Any], earlier: Record | None, specs: Sequence[Spec] = ()
+    ) -> None:
+        self._objects, self._earlier, self._specs = objects, earlier, specs
         self._hashes: dict[tuple[str, str], str] = {}
         self._files = Reads()
 
@@ -129,9 +144,12 @@ class DataNow:
             return ""
         if is_file(name):
             return _spelled(self._files.hash_now(name)) if method else _first_file_hash(name)
-        if name not in self._objects:
+        variable = name.removeprefix(_DESCRIBED)
+        if variable not in self._objects:
             return "missing"
-        obj = self._objects[name]
+        obj = self._objects[variable]
+        if name.startswith(_DESCRIBED):
+            obj = description(obj, self._specs)
         if not method:
             return digest(fingerprint(obj, "1"))
         return _spelled(try_fingerprint(obj, method)[0])  # the block's outputs cover what it lacks
@@ -172,7 +190,9 @@ def outputs_in(hashes: Mapping[str, str]) -> dict[str, str]:
 
 def described(names: Iterable[str]) -> str:
     """These names for a message."""
-    shown = ["the data of an earlier turn" if name == EARLIER else name for name in names]
+    shown = [
+        "the data of an earlier turn" if name == EARLIER else name.lstrip("^") for name in names
+    ]
     more = f" and {len(shown) - 5} more" if len(shown) > 5 else ""
     return ", ".join(shown[:5]) + more
 
@@ -192,8 +212,7 @@ def _file_hashes(reads: Reads) -> dict[str, str]:
     found = reads.hashes().items()
     hashes = {name: _spelled(value) for name, value in found if not _PICTURE.fullmatch(name)}
     if any(name.startswith("list ") for name in hashes):
-        made = (path for path in reads._made - reads._disregarded if os.path.isfile(path))
-        hashes |= {_WROTE + reads._name(path): "" for path in sorted(made)}
+        hashes |= {_WROTE + name: "" for name in reads.files_made()}
     return hashes
 
 
@@ -213,7 +232,16 @@ def _earlier_hash(record: Record | None) -> str:
 
 
 def _is_machinery(obj: object) -> bool:
-    return is_peterlites(obj) or isinstance(obj, ModuleType | FunctionType | type)
+    if isinstance(obj, FunctionType | type):
+        return is_library(obj.__module__) or _is_rewritten(obj)
+    return is_peterlites(obj) or isinstance(obj, ModuleType)
+
+
+def _is_rewritten(obj: object) -> bool:
+    """Whether a run has edited its code, which will be another once a block defines it."""
+    members = vars(obj).values() if isinstance(obj, type) else [obj]
+    codes = (member.__code__ for member in members if isinstance(member, FunctionType))
+    return any(HIDDEN_NAME in globals_of(code) for code in codes)
 
 
 def _first_file_hash(path: str) -> str:

@@ -34,7 +34,9 @@ def make(call: Call, document: Document, frame: FrameType) -> Session:
     if not isinstance(chain, Replay):
         document.asking(statement)
     if chain is None:
-        with steering(call.session, is_recording=False):  # its cassette may hold a steer
+        with steering(
+            call.session._conversation, is_recording=False
+        ):  # its cassette may hold a steer
             return call.run()
     document.chain = None
     session: Session = chain.take(call)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from .._workspace.libraries import is_a
 from .layout import last_name
 from .shapes import shape
-from .syntax import is_result
+from .syntax import is_result, parse
 
 # Where a literal stands. A label picks a row or is a value; a name is a column's or an option's.
 LABEL, OPERAND, ARGUMENT, NAME = "label", "operand", "argument", "name"
@@ -85,13 +85,18 @@ class CopyFinder:
             copies += found
             if not found:
                 self._typed.append(str(value))
-        result = typed_result(statement, step)
+        result = _typed_result(statement, step)
         if copies or result is None:
             return copies
         # The model worked it out from what it had read, unless it only names a file of its own.
         if isinstance(result, str) and re.search(r"\.[a-z]+$", result) and typed.holds(result):
             return []
         return [Copy(result, frozenset(self._outputs))]
+
+    def row_numbers(self, statement: ast.stmt) -> list[float]:
+        """The numbers by which a statement picks rows, unless the user gave them."""
+        labels = (value for value, role in self._literals(statement, OPERAND) if role == LABEL)
+        return [n for n in labels if not (isinstance(n, str) or self._asked.holds(n))]
 
     def _copies(self, value: str | float, role: str, typed: Output) -> Iterator[Copy]:
         if self._asked.holds(value) or (isinstance(value, str) and role == NAME):
@@ -148,7 +153,25 @@ class CopyFinder:
         return NAME if is_near_an_end or isinstance(node.slice, ast.Tuple) else LABEL
 
 
-def typed_result(statement: ast.stmt, step: list[ast.stmt]) -> object:
+def copies_in_block(lines: list[str], asked: list[str], workspace: dict[str, Any]) -> list[object]:
+    """Find the copies in a block that the first release wrote without looking for them.
+
+    It may have dropped the output that a value came from, so a row's number counts without one.
+    """
+    finder, body = CopyFinder(asked, workspace), parse("\n".join(lines)).body
+    last_result = [each for each in body if any(map(is_result, ast.walk(each)))][-1:]
+    copies: list[object] = []
+    for statement in body:
+        if statement not in last_result and is_result(getattr(statement, "value", statement)):
+            continue
+        printed = (line[2:] for line in lines[: statement.lineno] if line.startswith("#>"))
+        finder.add_output("block", "\n".join(printed))
+        copies += [copy.value for copy in finder.find(statement, body)]
+        copies += finder.row_numbers(statement)
+    return copies
+
+
+def _typed_result(statement: ast.stmt, step: list[ast.stmt]) -> object:
     """The literal that this statement hands back, at once or through a variable; or None."""
     given = getattr(statement, "value", None)
     if isinstance(statement, ast.Assign):

@@ -53,7 +53,7 @@ class Recording:
         history, inputs = self.session._conversation.history, self.session._conversation.inputs
         inputs.always_watch = True
         known = len(history.records)
-        self._seen.attach(attached_to(call), self._touched)
+        self._seen.attach(attached_to(call), self._touched, call.options.extensions)
         for path in hook.mentioned.get(call, ()):
             self._seen.read_file(path)
 
@@ -72,13 +72,16 @@ class Recording:
 
         stop_listening, has_failed = self.session.on("tool_start", note_reads), True
         try:
-            with steering(self.session, is_recording=True):
+            with steering(self.session._conversation, is_recording=True):
                 session, has_failed = call.run(), False
             return session
         finally:
             stop_listening()
             note_record()
             self._seen.opened(inputs.reads)
+            for record in history.records[known:][:1]:
+                if record.reply and not record.code:
+                    self._seen.read_words(f"{record.prompt} {record.reply.text}", self._touched)
             if self._records and (has_failed or self.is_complete):
                 self._write()
                 history.on_move.append(self._moved)

@@ -11,7 +11,7 @@ from .._agent.history import Record
 from .._agent.prompt import OUR_SECTIONS, system_prompt, tagged
 from .._agent.unverified import known_numbers, numbers_in_text, unverified
 from .._core.budget import Meter
-from .._core.messages import Message, Reply, ToolCall
+from .._core.messages import Image, Message, Reply, ToolCall
 from .._core.model import Request
 from .._core.seam import Trail, send
 from .._models.choose import name_if_chosen
@@ -42,7 +42,7 @@ class Words(NamedTuple):
 
 def kept_words(block: str, holds: Callable[[Mapping[str, str]], bool]) -> list[Words]:
     """The words in the open cassette for this block, on data that still `holds`."""
-    cassette = active._current()
+    cassette = active.current()
     if cassette is None or cassette.replay in ("off", "record"):
         return []
     # In a kernel, the cassette stays open while words are added to it.
@@ -72,9 +72,14 @@ def is_whole(reply: Reply) -> bool:
 
 
 def ask_for_words(
-    conversation: Conversation, record: Record, block: str, data: Mapping[str, str], output: str
+    conversation: Conversation,
+    record: Record,
+    block: str,
+    data: Mapping[str, str],
+    output: str,
+    figures: tuple[Image, ...],
 ) -> Words:
-    """Show the model the turn's code and its new `output`, and ask only for the answer."""
+    """Show the model the turn's code, new output and figures, and ask only for the answer."""
     options, trail = conversation.options, Trail()
     text = "\n\n".join([*_earlier_turns(record), *_turn(record, output), "Write the answer."])
     theirs = {name: t for name, t in conversation.sections.items() if name not in OUR_SECTIONS}
@@ -82,7 +87,7 @@ def ask_for_words(
     meter = Meter(options.budget)
     meter.start_clock()
     request = Request(
-        (Message("user", redact(text), images=record.messages[0].images),),
+        (Message("user", redact(text), images=(*record.messages[0].images, *figures)),),
         system=system_prompt({"peter": _SYSTEM, **theirs}, options.system),
         thinking=options.thinking,
         deadline=meter.deadline,

@@ -18,15 +18,17 @@ from .._agent.session import Session
 from .._analysis.names import Names
 from .._core.depth import read_json
 from .._core.errors import DriftError, warn
+from .._core.extensions import Spec
 from .._core.messages import Reply
 from .._core.schema import Mismatch
 from .._system import audit
 from .._system.secrets import redact
+from .._tools.helpers import pictures
 from .._tools.python import Step, output_digest
 from . import basis, hook, refreshing
 from .basis import DataNow, Seen
 from .block import KEPT_SESSION, RESERVED, TURN, Block, read_label, turned_off
-from .copied import typed_result
+from .copied import copies_in_block
 from .layout import Found
 from .rerunning import Rerun, captured, reruns
 from .selecting import listed
@@ -47,11 +49,13 @@ class Replay:
         self._changed: list[str] = []  # the data that differs from the recording's
         self._document, self._block = document, found.block
         self._records: list[Record] = []
+        self._prompts: list[str] = []
         self._returns: list[Any] = []  # of each call
         self._tree = parse("\n".join(found.block.body))
         results = filter(is_result, ast.walk(self._tree))
         self._results_left = Counter(self._turn_at(call.lineno - 1) for call in results)
         self._names = {*(names := Names(self._tree)).read, *names.bound}
+        self._specs: list[Spec] = []  # the calls' own extensions
         self._attached: dict[str, Any] = {}
         self._earlier = session._conversation.history.head
         self._is_changed = False
@@ -90,6 +94,8 @@ class Replay:
     def take(self, call: Call) -> Session:
         """Answer one call."""
         self._attached |= attached_to(call)
+        self._specs += call.options.extensions
+        self._prompts.append(str(call.prompt))
         self._returns.append(call.options.returns)
         is_last = len(self._records) + 1 == len(self.statement.links)
         now = self._compare(self.session.workspace | self._attached, is_last=is_last)
@@ -108,7 +114,7 @@ class Replay:
 
     def _compare(self, objects: Mapping[str, Any], *, is_last: bool) -> DataNow:
         """Find what has changed. Only the last call of a chain knows all of its objects."""
-        now = DataNow(objects, self._earlier)
+        now = DataNow(objects, self._earlier, self._specs)
         self._changed = now.changed(self._data)
         if self._earlier in _on_other_data and basis.EARLIER not in self._data:
             self._changed.append(basis.EARLIER)
@@ -131,7 +137,7 @@ class Replay:
                 f"{where}: {'; '.join(lost)}, which this block uses. Edit the block, or "
                 f"{self._document.how_to_record()}"
             )
-        self._check_copies()
+        self._check_copies(objects)
         if changed:
             warn(f"{where}: since this block was recorded, {'; '.join(changed)}.")
         for early in self._document.layout.between(self.statement, self._found):
@@ -142,15 +148,13 @@ class Replay:
         if block.fields.get("gap") == "stopped":
             warn(f"{where}: this block lacks the work of a statement that was stopped partway.")
 
-    def _check_copies(self) -> None:
+    def _check_copies(self, objects: Mapping[str, Any]) -> None:
         """Refuse other data to code that holds values for which it has no output to check."""
         copied = read_label("Copied", self._block.body)
         remedy = " and delete the line `## Copied:`"
         if "code" not in self._block.fields:  # the first release did not look for them
-            body = self._tree.body
-            last = [each for each in body if any(map(is_result, ast.walk(each)))][-1:]
-            typed = typed_result(last[0], body) if last else None
-            copied, remedy = "" if typed is None else listed([typed]), ""
+            copied = listed(copies_in_block(self._block.body, self._prompts, dict(objects)))
+            remedy = ""
         if copied and self._changed:
             raise DriftError(
                 f"{self._found.where()}: this block holds {copied}, which the model typed in from "
@@ -238,7 +242,9 @@ class Replay:
         workspace = self.session.workspace
         seen = Seen(workspace, self._earlier)
         known = {name: workspace[name] for name in self._present if name in workspace}
-        seen.attach({name: workspace.get(name) for name in self._attached} | known, set())
+        seen.attach(
+            {name: workspace.get(name) for name in self._attached} | known, set(), self._specs
+        )
         seen.read_code("\n".join(self._block.body), set())
         for name in self._present:
             if name.startswith(("./", "../", "~/")):
@@ -260,14 +266,16 @@ class Replay:
         if seen is None or not self.is_outdated:
             return
         fields, again = self._block.fields, self._document.how_to_record()
-        if not output and ("code" not in fields or "unprinted" in fields):
+        sees_figures = "unprinted" in fields and conversation.options.context != "schema"
+        images = pictures.as_images(rerun.figures) if sees_figures else ()
+        if not (output or images) and ("code" not in fields or "unprinted" in fields):
             record.caveat = self._caveat(
                 f"Its block prints nothing to write a new one from. Add a `print`, or {again}"
             )
             return
         seen.opened(rerun.reads)
         words = refreshing.ask_for_words(
-            conversation, record, self._block.identity, seen.hashes | self._outputs, output
+            conversation, record, self._block.identity, seen.hashes | self._outputs, output, images
         )
         if not refreshing.is_whole(words.reply):
             record.caveat = self._caveat(

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 
 from .._permissions.harmless import is_housekeeping
 from .._system import audit
+from .._tools.helpers import pictures
 from .._workspace.capture import capturing
 from .._workspace.execute import show
 from .._workspace.output import as_on_screen
@@ -33,6 +34,7 @@ class Rerun:
     def __init__(self, on_finish: Callable[[Rerun], None]) -> None:
         self.on_finish, self.reads = on_finish, Reads()
         self.pieces: list[str] = []
+        self.figures: list[object] = []
 
     def observe(self, kind: str, target: object) -> None:
         """Note an action of the block, unless a library does it for itself."""
@@ -83,14 +85,19 @@ def _placed(code: str, place: ast.stmt) -> ast.stmt:
 
 @contextlib.contextmanager
 def watching(id: str) -> Iterator[None]:
-    """Gather what one statement of a block prints and reads."""
+    """Gather what one statement of a block prints, draws and reads."""
     rerun = reruns.get(id)
     if rerun is None:
         yield
         return
     place = len(rerun.pieces)  # what it prints goes before its value
     try:
-        with captured() as printed, audit.installed(), audit.watching(rerun.observe):
+        with (
+            captured() as printed,
+            pictures.collecting(rerun.figures),
+            audit.installed(),
+            audit.watching(rerun.observe),
+        ):
             yield
     except BaseException:
         reruns.pop(id, None)  # half a block gets no words

@@ -20,6 +20,7 @@ from .formats import split
 from .inert import substitute
 from .layout import last_name
 from .syntax import is_result, parse, span
+from .unseen import reads_unseen
 
 Item = Step | ToolCall | str  # code, a call of another tool, or a steer
 
@@ -30,8 +31,6 @@ _INSPECTIONS = {"print", "repr", "list", "tolist", "to_string", "len", "type", "
 _INSPECTIONS |= {"head", "tail", "sample", "info", "describe", "glimpse", "unique", "nunique"}
 _INSPECTIONS |= {"isna", "isnull", "null_count", "keys", "help", "search", "ls", "listdir"}
 _APPENDS = re.compile(r"'(?:a[bt+]*|rb?\+b?)'")  # a mode that keeps what a file held
-_CLOCK = {"now", "today", "utcnow", "time", "localtime", "gmtime"}
-_OUTSIDE = {"network", "process"}
 _EARLIER_TURNS = "earlier turns"
 
 
@@ -57,14 +56,6 @@ class Part:
         nodes = [node for statement in self.statements for node in ast.walk(statement)]
         has_effect = any(is_result(node) or _may_draw(node) for node in nodes)
         return not has_effect and all(isinstance(node, ast.Expr) for node in self.statements)
-
-    @property
-    def reads_the_clock(self) -> bool:
-        """Whether its code seems to ask for the date or the time."""
-        nodes = [node for statement in self.statements for node in ast.walk(statement)]
-        called = {last_name(node.func) for node in nodes if isinstance(node, ast.Call)}
-        texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
-        return bool(called & _CLOCK or texts & {"now", "today"})
 
     @property
     def remaining_copies(self) -> list[Copy]:
@@ -181,12 +172,11 @@ class Outline:
                     self.copied.append(value)
 
     def watch_outputs(self, *, from_the_start: bool) -> None:
-        """What comes from a server, a process or the clock shows only in the outputs after it."""
+        """Mark the outputs from the first step on that reads what no hash covers."""
         has_read = from_the_start
         for part in self.parts:
             if part.step and part.is_kept:
-                categories = risk(part.step.code, self._workspace).categories
-                has_read = has_read or part.reads_the_clock or bool(categories & _OUTSIDE)
+                has_read = has_read or reads_unseen(part.step.code, self._workspace)
                 is_whole = not (part.step.error or part.replaced)
                 part.is_watched = has_read and is_whole and bool(part.step.output)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._agent.session import Session
+from .._agent.conversation import Conversation
 from .._agent.specs import Objector
 from .._agent.turn import Turn
 from .._core import extensions
@@ -20,14 +20,14 @@ for any data can stay. Then give your whole answer again."""
 
 
 class CopyObjector(Objector):
-    """Objects to the first answer of one session's turn, if its code holds copied values."""
+    """Objects to the first answer of one conversation's turn, if its code holds copied values."""
 
-    def __init__(self, session: Session, is_recording: bool) -> None:
-        self._session, self._is_recording = session, is_recording
+    def __init__(self, conversation: Conversation, is_recording: bool) -> None:
+        self._conversation, self._is_recording = conversation, is_recording
 
     def objection(self, turn: Turn) -> str | None:
         """What to tell the model. In a replay it objects exactly where the recording did."""
-        if turn.conversation is not self._session._conversation or self in turn.state:
+        if turn.conversation is not self._conversation or self in turn.state:
             return None
         is_replayed = bool(turn.trail.bookmark and turn.trail.bookmark.replayed)
         can_ask = self._is_recording and not is_replayed and turn.options.mode != "plan"
@@ -40,9 +40,9 @@ class CopyObjector(Objector):
 
 
 @contextmanager
-def steering(session: Session, *, is_recording: bool) -> Iterator[None]:
-    """Cover the turns that the session begins meanwhile."""
-    remove = extensions.add([CopyObjector(session, is_recording)])
+def steering(conversation: Conversation, *, is_recording: bool) -> Iterator[None]:
+    """Cover the turns that the conversation begins meanwhile."""
+    remove = extensions.add([CopyObjector(conversation, is_recording)])
     try:
         yield
     finally:

@@ -34,7 +34,7 @@ def intercept(model: Model, trail: Trail, live: Live) -> Iterator[Event | Reply]
     if audit.is_watching():  # agent code is asking; our connection and cassette are not its doing
         with audit.watching(None):
             return iter(list(intercept(model, trail, live)))
-    cassette = _current() or trail.store
+    cassette = current() or trail.store
     if cassette is not None and cassette.replay != "off":
         return cassette.exchange(trail, live)
     trail.bookmark = None
@@ -48,7 +48,7 @@ def intercept(model: Model, trail: Trail, live: Live) -> Iterator[Event | Reply]
 
 def fallback(path: Callable[[], str | None]) -> Cassette | None:
     """A private store of answers, if no cassette is open and the environment says nothing else."""
-    if _current() or mode_from_environment() not in (None, "auto") or not (named := path()):
+    if current() or mode_from_environment() not in (None, "auto") or not (named := path()):
         return None
     if not os.access(os.path.dirname(os.path.dirname(named)), os.W_OK):
         return None
@@ -61,7 +61,7 @@ def fallback(path: Callable[[], str | None]) -> Cassette | None:
 
 def stored_answer(ask: dict[str, Any], model: str | None, store: Cassette | None) -> Reply | None:
     """For a request that stands alone, whose answer serves as often as it is wanted."""
-    cassette = store or _current()
+    cassette = store or current()
     return cassette.reuse(ask, model) if cassette and cassette.replay != "off" else None
 
 
@@ -102,7 +102,8 @@ def watching() -> Iterator[list[Cassette]]:
         _watchers.pop()
 
 
-def _current() -> Cassette | None:
+def current() -> Cassette | None:
+    """Return the cassette that covers this thread's requests."""
     with _lock:
         for cassette in reversed(_own.get()):
             if cassette in _open:

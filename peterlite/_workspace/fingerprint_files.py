@@ -23,13 +23,22 @@ def content_digest(path: str) -> bytes:
         if suffix in _ARCHIVES:
             return _archive_digest(path)
     digest = b""
-    # A database keeps its newest rows in a log beside it.
-    for part in (path, *filter(os.path.isfile, (f"{path}-wal", f"{path}.wal"))):
+    for part in (path, *filter(os.path.isfile, _companions(path))):
         with open(part, "rb") as file:
             if suffix == ".gz":
                 file.seek(8)  # past the time of saving
+            elif part.lower().endswith(".dbf"):
+                file.seek(4)  # past the day of saving
             digest = _stream_digest(file, digest)
     return digest
+
+
+def _companions(path: str) -> list[str]:
+    """A shapefile keeps its table beside it, and a database its newest rows."""
+    stem, suffix = os.path.splitext(path)
+    if suffix.lower() == ".shp":
+        return [stem + (other.upper() if suffix.isupper() else other) for other in (".dbf", ".prj")]
+    return [f"{path}-wal", f"{path}.wal"]
 
 
 def _database_digest(path: str) -> bytes:

@@ -64,7 +64,10 @@ class Inputs:
         paths = [value for value in map(self._workspace.get, names) if type(value) is str]
         self.reads.note_names(paths)
         self.reads.note_code("\n".join(codes))
-        described = [_DESCRIPTION + name for name in attached if self._description(name)]
+        present = (name for name in attached if name in self._workspace)
+        described = [
+            _DESCRIPTION + n for n in present if description(self._workspace[n], self._specs)
+        ]
         shapes = [_SHAPE + name for name in self._shapes_used(reply, first_step)]
         return [*names, *described, *shapes]
 
@@ -80,7 +83,7 @@ class Inputs:
             return MISSING
         obj, method = self._workspace[variable], method or METHOD
         if name.startswith(_DESCRIPTION):
-            obj = self._description(variable)
+            obj = description(obj, self._specs)
         elif name.startswith(_SHAPE):
             obj = _shape(obj)
         found, problem = try_fingerprint(obj, method)
@@ -100,7 +103,9 @@ class Inputs:
     def note_picture(self, kind: str, picture: object, *, is_sent: bool = True) -> None:
         """Take note of a figure or an image, and whether the model is sent it."""
         if self.is_watching:
-            self.reads.note_picture(kind, picture, is_sent=is_sent)
+            from .fingerprint import try_fingerprint
+
+            self.observe("picture", (kind, try_fingerprint(picture)[0], is_sent))
 
     def note_changes(self, changes: dict[str, list[str]]) -> None:
         """Note the variables that a step has changed, which are then no longer inputs."""
@@ -136,15 +141,6 @@ class Inputs:
         obj = self._workspace[name]
         return not (isinstance(obj, ModuleType) or (is_peterlites(obj) and callable(obj)))
 
-    def _description(self, name: str) -> str | None:
-        """Return what a describer of the user's own tells the model about an attached object."""
-        from .describe import custom_description
-
-        # If it fails, the model is told only that.
-        with contextlib.suppress(Exception), extensions.using(self._specs):
-            return custom_description(self._workspace[name])
-        return None
-
     def _shapes_used(self, reply: Reply, first_step: bool) -> list[str]:
         """Name the variables that the model may answer about from their size and columns alone."""
         if reply.tool_calls:
@@ -154,6 +150,16 @@ class Inputs:
         public = (name for name in dict.fromkeys(names) if not name.startswith("_"))
         sized = [n for n in filter(self._is_uncounted, public) if _shape(self._workspace[n])]
         return sorted(sized[:_MOST_SHAPES])
+
+
+def description(obj: object, specs: Sequence[extensions.Spec]) -> str | None:
+    """Return what a describer of the user's own tells the model about an attached object."""
+    from .describe import custom_description
+
+    # If it fails, the model is told only that.
+    with contextlib.suppress(Exception), extensions.using(specs):
+        return custom_description(obj)
+    return None
 
 
 def _shape(obj: Any) -> object:

@@ -19,7 +19,9 @@ from typing import Any
 from .._analysis.paths import Scene, file_effect, inside
 
 MISSING = "missing"
-ACTIONS = ("read", "list", "glob", "move", "write", "scratch", "sql", "process")  # that it heeds
+# The actions that it heeds. A "picture" is a kind, a hash, and whether the model is sent it.
+ACTIONS: tuple[str, ...] = ("read", "list", "glob", "move", "write", "scratch", "sql", "process")
+ACTIONS += ("names", "picture")
 _LIST = "list "
 _PLACES = ("./", "../", "~/")
 _SYSTEM = ("/bin/", "/dev/", "/proc/", "/sys/", "/usr/bin/", "/usr/local/bin/")
@@ -64,7 +66,7 @@ class Reads:
             elif kind == "list" and not _is_globbing():
                 self._list(self._pattern_in(target, "*"))
             elif kind == "glob":
-                self._list(self._name(target))
+                self._list(self.name(target))
             elif kind == "move":
                 self._is_moving_input = not self._is_own(target)
             elif kind == "write":
@@ -73,6 +75,10 @@ class Reads:
                 self._scratch.append(target)
             elif kind == "sql":
                 self.note_names(quoted_texts(target), patterns=True)
+            elif kind == "names":
+                self.note_names(target, patterns=True)
+            elif kind == "picture":
+                self._note_picture(*target)
             elif kind == "process":
                 command, folder = target
                 line = command if isinstance(command, str) else "\n".join(command)
@@ -90,13 +96,14 @@ class Reads:
         Those that the step leaves untouched count as read.
         """
         for text in set(texts):
-            if "." not in text.strip("./") or len(text) > _LONGEST_PATH or "\0" in text:
+            is_like_a_path = "." in text.strip("./") or re.match(r"[\w.][^/]*/.", text)
+            if not is_like_a_path or len(text) > _LONGEST_PATH or "\0" in text:
                 continue
             path = os.path.join(folder or _working_folder(), os.path.expanduser(text))
             paths = [path]
-            is_pattern = patterns and re.fullmatch(r"\S*\*\S*\.\w+", text)
+            is_pattern = patterns and glob.escape(text) != text
             if is_pattern and (paths := glob.glob(path, recursive=True)):
-                self._list(self._name(path))
+                self._list(self.name(path))
             for one in filter(os.path.isfile, paths):
                 if not one.startswith(_SYSTEM):
                     self._named.setdefault(os.path.realpath(one), _state(one))
@@ -104,14 +111,6 @@ class Reads:
     def note_file(self, path: str) -> None:
         """Note a file that the model is shown. It is hashed only if a recording asks."""
         self._named.setdefault(os.path.realpath(path), _state(path))
-
-    def note_picture(self, kind: str, picture: object, *, is_sent: bool = True) -> None:
-        """Note a figure or an image of this step. Only one that the model is sent is recorded."""
-        from .fingerprint import try_fingerprint
-
-        self._pictures += 1
-        hashes = self._hashes if is_sent and not self._draws_at_random else self._own_hashes
-        hashes[f"{kind} {self._pictures}"] = try_fingerprint(picture)[0]
 
     def disregard(self, path: str) -> None:
         """Keep a file, such as the cassette itself, out of all hashes and listings."""
@@ -130,9 +129,9 @@ class Reads:
             self._list(self._pattern_in(os.path.realpath(folder), "*"))
         named, self._named = self._named, {}
         for path, before in named.items():
-            if _state(path) == before and self._name(path) not in self._hashes:
+            if _state(path) == before and self.name(path) not in self._hashes:
                 self._read_file(path)
-                self._only_named.add(self._name(path))
+                self._only_named.add(self.name(path))
         for name, members in list(self._listings.items()):
             if name not in self._hashes:
                 self._hashes[name] = self._hash_listing(name, members)
@@ -145,7 +144,7 @@ class Reads:
         self._reported |= read.keys()
         self._reported_writes.update(written)
         kept = (path for path in written if os.path.exists(path) and not self._is_scratch(path))
-        return read, sorted(map(self._name, kept))
+        return read, sorted(map(self.name, kept))
 
     def changes(self, recorded: Mapping[str, str], outputs: Sequence[str]) -> dict[str, str]:
         """Say, by name, how this step's reads differ from the recorded ones.
@@ -173,18 +172,44 @@ class Reads:
             return self._hash_listing(name, self._members(name))
         return _hash_file(self._path(name))
 
+    def name(self, path: str) -> str:
+        """Return the name under which a resolved path is recorded."""
+        home = os.path.realpath(os.path.expanduser("~"))
+        is_far = (
+            inside(path, home) and not inside(self._base, home) and not inside(path, self._base)
+        )
+        try:
+            relative = os.path.relpath(path, home if is_far else self._base).replace(os.sep, "/")
+        except ValueError:  # on another drive
+            return path.replace(os.sep, "/")
+        if is_far:
+            return f"~/{relative}"
+        if relative in (".", ".."):
+            return f"{relative}/"
+        return relative if relative.startswith("../") else f"./{relative}"
+
+    def files_made(self) -> list[str]:
+        """Name the files that the code has written, and that are still there."""
+        return sorted(map(self.name, filter(os.path.isfile, self._made - self._disregarded)))
+
     def _unreported(self) -> dict[str, str]:
         hashes = self.hashes()
         return {name: hashes[name] for name in sorted(hashes.keys() - self._reported)}
+
+    def _note_picture(self, kind: str, found: str, is_sent: bool) -> None:
+        """Only a picture that the model is sent is recorded."""
+        self._pictures += 1
+        hashes = self._hashes if is_sent and not self._draws_at_random else self._own_hashes
+        hashes[f"{kind} {self._pictures}"] = found
 
     def _read(self, path: str) -> None:
         if os.path.isdir(path):  # a data set of many files
             self._read_all(self._pattern_in(path, "**/*"))
         elif os.path.exists(path):
-            self._only_named.discard(self._name(path))
+            self._only_named.discard(self.name(path))
             self._read_file(path)
         elif glob.escape(path) != path:
-            self._read_all(self._name(path))
+            self._read_all(self.name(path))
 
     def _read_all(self, pattern: str) -> None:
         self._list(pattern)
@@ -192,7 +217,7 @@ class Reads:
             self._read_file(path)
 
     def _read_file(self, path: str) -> None:
-        name = self._name(path)
+        name = self.name(path)
         if name in self._hashes or path in self._disregarded or not os.path.isfile(path):
             return
         if not _is_data(name) or self._is_scratch(path):
@@ -251,23 +276,8 @@ class Reads:
             self._hash_listing(name, members | listed),
         )
 
-    def _name(self, path: str) -> str:
-        home = os.path.realpath(os.path.expanduser("~"))
-        is_far = (
-            inside(path, home) and not inside(self._base, home) and not inside(path, self._base)
-        )
-        try:
-            relative = os.path.relpath(path, home if is_far else self._base).replace(os.sep, "/")
-        except ValueError:  # on another drive
-            return path.replace(os.sep, "/")
-        if is_far:
-            return f"~/{relative}"
-        if relative in (".", ".."):
-            return f"{relative}/"
-        return relative if relative.startswith("../") else f"./{relative}"
-
     def _pattern_in(self, folder: str, pattern: str) -> str:
-        return f"{glob.escape(self._name(folder)).rstrip('/')}/{pattern}"
+        return f"{glob.escape(self.name(folder)).rstrip('/')}/{pattern}"
 
     def _path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self._base, os.path.expanduser(name)))

@@ -111,6 +111,20 @@ def test_a_released_block_with_a_typed_result_refuses_other_data():
         plain()
 
 
+@pytest.mark.parametrize(
+    ("code", "value"),
+    [("ages.remove(5)", "5"), ("print(max(ages) * 101)\n#> 505\nlimit = len(ages) / 505", "505")],
+)
+def test_a_released_block_with_a_copied_value_refuses_other_data(code, value):
+    sample = Path(__file__).parents[1] / "compatibility/1/script.txt"
+    script = sample.read_text().partition("clock =")[0]
+    SCRIPT.write_text(script.replace("peter.result(", f"{code}\npeter.result("))
+    assert plain()["s"].replayed
+    change("[3, 5]", "[30, 5]")
+    with pytest.raises(DriftError, match=f"holds {value},"):
+        plain()
+
+
 BEST = "df.groupby('shop').amount.sum().idxmax()"
 
 

@@ -11,7 +11,9 @@ from support import call, cli, entries, py, python
 from support.documents import SCRIPT, change, plain, run, text, write
 
 from peterlite import (
+    Describer,
     DriftError,
+    FakeModel,
     NotRecordedError,
     PeterWarning,
     Reply,
@@ -275,3 +277,84 @@ def test_a_check_says_fresh_only_of_what_it_has_seen():
     assert checked() == (0, ["fresh", "unchecked"])
     shutil.rmtree("cassettes")
     assert blocks(SCRIPT)[0].changed == ("./n.txt",)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import os\nprint(os.environ['RATE'])",
+        "import rates\nprint(rates.RATE)",
+        "from rates import rate\nprint(rate())",
+        "import os\nprint(os.path.exists('flag' + str(22)))",
+        "print(read_csv('etar'[::-1] + '.csv').item())",
+        "print(setting())",
+    ],
+)
+def test_an_input_that_no_hash_covers_is_checked_by_the_output(code, monkeypatch):
+    def bring(rate):
+        monkeypatch.setenv("RATE", rate)
+        monkeypatch.delitem(sys.modules, "rates", raising=False)
+        Path("rates.py").write_text(f"RATE = {rate}\ndef rate(): return RATE")
+        Path("rate.csv").write_text(f"rate\n{rate}")
+        Path(f"flag{rate}").touch()
+
+    monkeypatch.syspath_prepend(Path.cwd())
+    bring("1")
+    start = "import os\nfrom polars import read_csv\ndef setting(): return os.getenv('RATE')\n"
+    record(py(code), "Old.", source=start + "s = peter('Rate?', model=model, mode='yolo')")
+    assert plain()["s"].text == "Old."
+    bring("22")
+    with pytest.raises(DriftError, match="printed something else"):
+        assert plain()["s"].text
+    assert refresh("New.")["s"].text == run()["s"].text == "New."
+
+
+def test_the_scripts_own_function_is_data_too():
+    start = "import math\ndef net(a, b):\n    return math.floor(a - b)\n"
+    record(py("print(net(xs[0], xs[2]))"), "Down.", source=start + JOB)
+    change("(a - b)", "(\n        a\n        - b  # a comment\n    )")
+    assert plain(xs=[1, 2, 3])["s"].text == "Down."
+    change("net(a, b)", "net(b, a)")
+    with pytest.raises(DriftError, match="since: net"):
+        assert plain(xs=[1, 2, 3])["s"].text
+
+
+@pytest.mark.parametrize("body", ["return sum(a)", "try: return sum(a)\n  except Exception: pass"])
+def test_a_function_from_an_earlier_block_makes_no_false_drift(body):
+    replies = [py(f"def total(a):\n  {body}"), "Defined.", py("print(total(xs))"), "It is 6."]
+    record(*replies, source=f"peter('Define it.', ASK)\n{JOB}")
+    assert plain(xs=[1, 2, 3])["s"].text == "It is 6."
+
+
+def test_a_refresh_shows_the_figures_again():
+    def model(*replies):
+        made = FakeModel(list(replies))
+        made.takes_images = True
+        return made
+
+    code = "import matplotlib.pyplot as plt\nplt.plot(xs)\nplt.close()"
+    source = JOB.replace("ASK", "model=viewer, mode='auto'")
+    record(source=source, viewer=model(py(code), "It rises."))
+    names = refresh(xs=[3, 2, 1], viewer=model("It falls."))
+    (request,) = names["viewer"].requests
+    assert (len(request.messages[0].images), names["s"].text) == (1, "It falls.")
+
+
+def test_an_answer_from_the_list_of_variables():
+    record("There are 3.", source="s = peter('How many xs are there?', ASK)")
+    assert plain(xs=[1, 2, 3], other=[1])["s"].text == "There are 3."
+    with pytest.raises(DriftError, match="since: xs"):
+        assert plain(xs=[1])["s"].text
+    assert refresh("There is 1.", xs=[1])["s"].text == run(xs=[1])["s"].text == "There is 1."
+
+
+def test_an_answer_from_what_a_describer_said():
+    def saying(text):
+        return {"xs": object(), "mine": [Describer(object, lambda _: text)]}
+
+    record("Fine.", source="s = peter('How is it?', xs, ASK, extensions=mine)", **saying("good"))
+    assert plain(**saying("good"))["s"].text == "Fine."
+    with pytest.raises(DriftError, match="since: description of xs"):
+        assert plain(**saying("bad"))["s"].text
+    assert "bad" in sent(refresh("Poor.", **saying("bad")))
+    assert run(**saying("bad"))["s"].text == "Poor."

@@ -42,21 +42,14 @@ def sending(site: gated.Site, code: str) -> Iterator[list[str]]:
 
 @contextlib.contextmanager
 def _new_figures(site: gated.Site, code: str) -> Iterator[None]:
-    # A notebook's plt.show() closes a figure, so each must be noted as it is made.
+    # Loaded first, so that figures which the step also closes are noted.
     if "matplotlib.figure" not in sys.modules and "import" in code and re.search(_IMPORTS, code):
         with as_host(), contextlib.suppress(Exception):  # the code's own import will say why
             importlib.import_module("matplotlib.figure")
-    made: deque[Any] = deque(maxlen=MAX_FIGURES + 1)
-    theirs = _open_figures()
-    is_noting, token = _note_figures(), _made.set(made)
-    try:
+    figures: list[Any] = []
+    with collecting(figures):
         yield
-    finally:
-        _made.reset(token)
-    if not is_noting:
-        made.extend(figure for figure in _open_figures() if figure not in theirs)
-    figures = [one for one in made if one.axes or one.images or one.texts]
-    made.clear()
+    figures = list(filter(_has_content, figures))
     for figure in figures[-MAX_FIGURES:]:
         site.inputs.note_picture("figure", figure, is_sent=site.takes_images)
     if not site.takes_images:
@@ -68,6 +61,31 @@ def _new_figures(site: gated.Site, code: str) -> Iterator[None]:
             site.images.append(_drawn(figure, _GLANCE))
         except Exception as error:
             note(f"A figure cannot be drawn. {type(error).__name__}: {error}")
+
+
+@contextlib.contextmanager
+def collecting(figures: list[Any]) -> Iterator[None]:
+    """Add the last few figures that are made meanwhile to the list."""
+    # A notebook's plt.show() closes a figure, so each must be noted as it is made.
+    made: deque[Any] = deque(maxlen=MAX_FIGURES + 1)
+    theirs = _open_figures()
+    is_noting, token = _note_figures(), _made.set(made)
+    try:
+        yield
+    finally:
+        _made.reset(token)
+    figures += made if is_noting else [one for one in _open_figures() if one not in theirs]
+    made.clear()
+
+
+def as_images(figures: list[Any]) -> tuple[Image, ...]:
+    """Draw the last few of these figures for a model."""
+    shown = list(filter(_has_content, figures))[-MAX_FIGURES:]
+    return tuple(_drawn(figure, _GLANCE) for figure in shown)
+
+
+def _has_content(figure: Any) -> bool:
+    return bool(figure.axes or figure.images or figure.texts)
 
 
 def _open_figures() -> list[Any]:
