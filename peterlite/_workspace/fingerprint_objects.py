@@ -42,8 +42,10 @@ _HANDLES = (
     *("asyncio", "concurrent", "itertools", "multiprocessing", "socket", "ssl", "subprocess"),
     *("sqlalchemy", "unittest", "urllib3"),
 )
-# In a library's object, these are caches, its own version, an address, and how long a fit took.
-_BOOKKEEPING = re.compile(r"_(\w*_)?(cached?(_\w*)?|version|stop_words_id)|\w*(fit|score)_time_?")
+# In a library's object, these are caches, scratch memory, its version, an address, and timings.
+_BOOKKEEPING = re.compile(
+    r"_(\w*_)?((cached?|tmp)(_\w*)?|version|stop_words_id)|\w*(fit|score)_time_?"
+)
 _CLASS_DATA: tuple[type, ...] = (*SCALARS, list, tuple, dict, set, frozenset, types.FunctionType)
 _CLASS_DATA += (property, staticmethod, classmethod)
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))

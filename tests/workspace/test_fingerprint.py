@@ -242,6 +242,14 @@ def test_using_an_object_does_not_change_it(kind, use):
     assert fingerprint(obj) == before
 
 
+def test_a_librarys_scratch_memory_is_not_content():
+    models = pytest.importorskip("statsmodels.api")
+    fit = models.GLM([1, 2, 4], [[1], [2], [3]]).fit()
+    before = fingerprint(fit)
+    fit.model._tmp_like_exog = np.ones((3, 1))
+    assert fingerprint(fit) == before
+
+
 def defined(source):
     names = {"__name__": "job"}
     exec(compile(source, "job.py", "exec"), names)
