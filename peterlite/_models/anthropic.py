@@ -68,6 +68,7 @@ def encode(request: Request, target: Target) -> bytes:
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         for tool in request.tools
     ]
+    mark = _CACHED if target.facts.get("cache", True) else {}
     fields = {
         "model": target.id,
         "stream": True,
@@ -75,12 +76,12 @@ def encode(request: Request, target: Target) -> bytes:
         "temperature": target.temperature,
         "thinking": reasoning,
         "output_config": present(effort=effort, format=shape),
-        "system": [{"type": "text", "text": request.system, **_CACHED}] if request.system else None,
+        "system": [{"type": "text", "text": request.system, **mark}] if request.system else None,
         "tools": tools or None,
     }
     history = pictures_apart(request.messages, only_failed=True)
     blocks = encode_each(history, target, _blocks)
-    if will_go_on(request):  # the mark goes inside the last block, before its closing brace
+    if mark and will_go_on(request):  # it goes inside the last block, before its closing brace
         blocks[-1] = b"%s,%s" % (blocks[-1][:-1], dumps(_CACHED)[1:])
     return target.body(fields, "messages", turns(history, blocks, OPENINGS))
 

@@ -35,6 +35,7 @@ _LACKS = r"(does not|doesn't) support|unsupported( parameter| value)?:?|unrecogn
 _REFUSALS = {
     "responses": r"/v1/responses",
     "tools": r"does not support (tools|tool (use|call)|function call)|requires --jinja"
+    r"|roles must alternate|(unrecognized|unknown)[a-z ]+: \W?tools\b"
     r"|enable-auto-tool-choice|no endpoints found that support tool|doesn't support tool use"
     rf"|(tools?|tool (use|calling)|function calling)\W* (is|are) {_NOT_HAD}",
     "images": rf"({_LACKS}|that support) \W?(the )?(image(?! (format|type))|vision|multi.?modal)"
@@ -43,9 +44,12 @@ _REFUSALS = {
     "image": r"image.{0,60}(dimension|exceed|too large|format|invalid|decod|pars|not valid)"
     r"|(invalid|process|decode|load|unsupported|too many|at most \d+)\W(\w+ )?image",
     "result": r"content_filter|content management policy|invalid_prompt|content exists risk"
-    r"|data_inspection_failed",
+    r"|data_inspection_failed|was flagged",
     "reasoning": r"invalid.{1,3}signature.{1,8}thinking|invalid_encrypted_content"
     r"|thinking.{1,40}blocks.{1,60}cannot be modified|(corrupted|invalid) thought signature",
+    "system": rf"(system|developer) (role|message|prompt|instruction)s? (is |are )?{_NOT_HAD}"
+    rf"|({_LACKS}) \W?system",
+    "cache": r"cache_control",
     "summary": r"reasoning.summar",
     "temperature": r"temperature",
     "stream_options": r"stream_options",
@@ -84,6 +88,8 @@ class Fault(Exception):
         said = f"{message} {body[:2000]}"
         # A rate limit also speaks of too many tokens, and an outage may quote anything.
         about_request = status is not None and status not in (401, 403, 429, 502, 503, 504, 529)
+        if status == 403 and _says(_REFUSALS["result"], said):  # a gateway's moderation
+            about_request = True
         self.overflow = about_request and _says(_OVERFLOW, said)
         self.refuses = [
             feature

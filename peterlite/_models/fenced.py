@@ -15,6 +15,7 @@ from .._core.messages import Message, Reply, ToolCall, parse_call
 from .._core.model import Request
 from .._core.tools import Tool
 from .decoding import new_call_id
+from .text_calls import with_calls
 
 _PYTHON = "To use the python tool, end your reply with one ```python block."
 _OTHERS = """\
@@ -30,10 +31,13 @@ _RAN_BEFORE = (
     "This block has run before. To run it again, send it with no other text; "
     "to quote it in your answer, use ```text."
 )
-_OPENING = re.compile(r"[ \t]*(`{3,})[ \t]*([^`\s]*)[^`]*")
+_OPENING = re.compile(r"[ \t]*(`{3,}|~{3,})[ \t]*([^`\s]*)[^`]*")
+_OUTPUT_HEADING = re.compile(r"[\W_]*(?:\w+ ){0,2}(?:result|output)s?[*_]*:", re.IGNORECASE)
 _LANGUAGES = {"python": "python", "python3": "python", "py": "python", "tool": "tool"}
 # All the names that a block of printed values can hold.
-_IN_OUTPUT = frozenset({"print", "np", "array", "nan", "NaN", "inf", "Timestamp", "dtype"})
+_IN_OUTPUT = frozenset(
+    {"print", "np", "array", "nan", "NaN", "inf", "Timestamp", "dtype", "Decimal", "Counter"}
+)
 
 
 def through_fences(
@@ -88,7 +92,7 @@ def _with_call(reply: Reply, request: Request) -> Reply:
     thought, closing, text = reply.text.rpartition("</think>")
     found = None if text.lstrip().startswith("<think>") else _last_block(text)
     if found is None:
-        return reply
+        return with_calls(reply, request)
     before, language, body, after = found
     if language == "python" and not any(tool.name == "python" for tool in request.tools):
         return reply
@@ -116,10 +120,10 @@ def _last_block(text: str) -> tuple[str, str, str, str | None] | None:
     lines, found, start = text.split("\n"), None, 0
     while start < len(lines):
         end = start
-        if found and lines[start].startswith(_RESULT):
+        if found and _OUTPUT_HEADING.match(lines[start]):
             break
         if opening := _OPENING.fullmatch(lines[start]):
-            closes = re.compile(rf"\s*{opening[1]}`*\s*").fullmatch
+            closes = re.compile(rf"\s*{opening[1]}[`~]*\s*").fullmatch
             end = next((n for n in range(start + 1, len(lines)) if closes(lines[n])), len(lines))
             if language := _LANGUAGES.get(opening[2].lower()):
                 body = textwrap.dedent("\n".join(lines[start + 1 : end])).rstrip()
@@ -128,6 +132,8 @@ def _last_block(text: str) -> tuple[str, str, str, str | None] | None:
                     break
                 if not _is_literal(body, language):
                     found = "\n".join(lines[:start]), language, body, after
+            elif found:  # a block of plain text after code stands for its output
+                break
         start = end + 1
     return found
 

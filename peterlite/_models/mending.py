@@ -1,9 +1,9 @@
 """Find the part of a request that a provider refuses, and write requests without it.
 
-A part is an option, or one image, result, piece of reasoning or tool's schema. After a refusal, a
-`Search` leaves out the parts that the error points to, fewest first, and then those that it may
-mean. The model remembers what was left out of the request that succeeded, and `mended` leaves it
-out of later ones. The stored history never changes.
+A part is an option, or one image, reply, result, piece of reasoning or tool's schema. After a
+refusal, a `Search` leaves out the parts that the error points to, fewest first, and then those that
+it may mean. The model remembers what was left out of the request that succeeded, and `mended`
+leaves it out of later ones. The stored history never changes.
 """
 
 from __future__ import annotations
@@ -24,6 +24,8 @@ from .faults import Fault
 _NOTICES = {
     "tools": "has no tool calling; using fenced code",
     "images": "takes no images; it is told that they were left out",
+    "system": "takes no system prompt; it is put before the first message",
+    "cache": "refuses the marks for prompt caching",
     "logprobs": "gives no log-probabilities",
     "summary": "gives no summaries of its reasoning",
     "thinking": "refuses that thinking level; using its default",
@@ -36,14 +38,16 @@ _NOTICES = {
     "tool_schema": "refuses a tool's schema; it gets a simpler one, and the rest in words",
     "image": "refuses an image; it is told that the image was left out",
     "result": "refuses a tool's result; it is told that the result was left out",
+    "reply": "refuses one of its earlier replies; it is told that the reply was left out",
 }
 # An answer that was written without these deserves a warning.
-_LOSSES = ("images", "image", "result")
+_LOSSES = ("images", "image", "result", "reply")
 # What a refusal may mean when it names nothing, the least loss first.
 _SUSPECTS = ("logprobs", "thinking", "temperature", "schema", "reasoning", "tool_schema", "image")
 _NO_IMAGES = "[An image was left out here: this model cannot see images.]"
 _NO_IMAGE = "[An image was left out here: the provider refused it as too large, damaged or unfit.]"
 _NO_RESULT = "[The result was left out: the provider refused its content. Show less of it.]"
+_NO_REPLY = "[This reply was left out: the provider refused its content.]"
 _LEAST_OUTPUT = 256  # a smaller number in an error is not the model's limit
 
 
@@ -101,9 +105,19 @@ class Search:
         named = [trial for kind in fault.refuses for trial in self._choices(kind, fault)]
         guessed = [trial for kind in suspects for trial in self._choices(kind, fault)]
         trials: list[set[Part]] = []
-        for trial in (*named, *guessed, set().union(*guessed)):
+        for trial in (*named, *guessed, set().union(*guessed), *self._last_resorts(fault)):
             if (new := trial - self._settled) and new not in trials:
                 trials.append(new)
+        return trials
+
+    def _last_resorts(self, fault: Fault) -> list[set[Part]]:
+        """List the ways to send a request as plain text, or else without the steps' content."""
+        messages, trials = self._request.messages, []
+        if fault.is_rejection:
+            trials += self._choices("tools", fault)
+        if fault.is_rejection or "result" in fault.refuses:
+            trials += self._choices("result", fault)
+            trials += _latest([message for message in messages if message.role != "user"])
         return trials
 
     def _choices(self, kind: str, fault: Fault) -> list[set[Part]]:
@@ -114,18 +128,16 @@ class Search:
         if kind == "reasoning":
             return [{_reasoning(message) for message in request.messages if message.opaque}]
         if kind == "result":
-            results = [message for message in request.messages if message.role == "tool"]
-            # Twice as many each time: the refused one is the last, except in a resumed session.
-            counts = (2**power for power in range(len(results).bit_length() + 1))
-            return [set(map(_result, results[-count:])) for count in counts]
+            return _latest([message for message in request.messages if message.role == "tool"])
         if kind == "tool_schema":
             odd = [tool for tool in request.tools if not shapes.is_plain(tool.parameters)]
             likeliest = [tool for tool in odd if shapes.has_odd_root(tool.parameters)]
             every = request.tools if kind in fault.refuses else ()
             return [set(map(_tool_schema, tools)) for tools in (likeliest, odd, every)]
         if kind == "output":
-            numbers = map(int, re.findall(r"(?<![\w.-])\d{3,7}\b", str(fault)))
-            limit = min((number for number in numbers if number >= _LEAST_OUTPUT), default=None)
+            stated = re.findall(r"(?<![\w.-])(\d+(?:,\d{3})*)\b( \(exclusive)?", str(fault))
+            numbers = (int(n.replace(",", "")) - (1 if is_over else 0) for n, is_over in stated)
+            limit = min((n for n in numbers if _LEAST_OUTPUT <= n < 10**7), default=None)
             return [{Part(kind, limit)}] if limit else []
         if kind == "thinking":
             return [{Part(kind, request.thinking)}] if request.thinking else []
@@ -139,6 +151,7 @@ def features(request: Request) -> set[str]:
         "schema": request.schema is not None,
         "logprobs": request.logprobs,
         "summary": request.thinking,
+        "system": request.system or request.tools,
     }
     return {feature for feature, is_used in used.items() if is_used}
 
@@ -169,7 +182,7 @@ def mended(request: Request, facts: Mapping[str, Any], left_out: Set[Part]) -> R
     if "tool_schema" in kinds:
         changes["tools"] = tuple(_mended_tool(tool, left_out) for tool in request.tools)
     sees = facts.get("images", True)
-    if not sees or kinds & {"image", "reasoning", "result"}:
+    if not sees or kinds & {"image", "reasoning", "result", "reply"}:
         changes["messages"] = tuple(_mended_message(m, left_out, sees) for m in request.messages)
     return replace(request, **changes) if changes else request
 
@@ -181,15 +194,23 @@ def _mended_tool(tool: Tool, left_out: Set[Part]) -> Tool:
 
 
 def _mended_message(message: Message, left_out: Set[Part], sees: bool) -> Message:
+    if _content(message) in left_out:
+        calls = tuple(replace(call, arguments={}) for call in message.tool_calls)
+        note = _NO_RESULT if message.role == "tool" else _NO_REPLY
+        return replace(message, text=note, tool_calls=calls, images=(), opaque=None)
     if message.opaque and _reasoning(message) in left_out:
         return replace(message, opaque=None)
-    if message.role == "tool" and _result(message) in left_out:
-        return replace(message, text=_NO_RESULT, images=())
     kept = tuple(one for one in message.images if sees and _image(message, one) not in left_out)
     if len(kept) == len(message.images):
         return message
     note = _NO_IMAGE if sees else _NO_IMAGES
     return replace(message, text=f"{message.text}\n{note}".lstrip(), images=kept)
+
+
+def _latest(messages: Sequence[Message]) -> list[set[Part]]:
+    """List the last message, then twice as many each time: a resumed session's may be older."""
+    counts = (2**power for power in range(len(messages).bit_length() + 1))
+    return [set(map(_content, messages[-count:])) for count in counts]
 
 
 def _image_choices(messages: Sequence[Message], fault: Fault) -> list[set[Part]]:
@@ -216,8 +237,10 @@ def _reasoning(message: Message) -> Part:
     return Part("reasoning", hash(repr(message.opaque)))
 
 
-def _result(message: Message) -> Part:
-    return Part("result", hash((message.call_id, message.text)))
+def _content(message: Message) -> Part:
+    calls = tuple(call.id for call in message.tool_calls)
+    which = hash((message.role, message.call_id, calls, message.text))
+    return Part("result" if message.role == "tool" else "reply", which)
 
 
 def _tool_schema(tool: Tool) -> Part:

@@ -56,7 +56,8 @@ def encode(request: Request, target: Target) -> bytes:
 
         shape = for_openai(request.schema)
         fields["response_format"] = {"type": "json_schema", "json_schema": shape}
-    if request.tools and target.id.startswith(quirks.get("cached_on_request", ())):
+    is_cached = target.id.startswith(quirks.get("cached_on_request", ()))
+    if request.tools and is_cached and target.facts.get("cache", True):
         fields["cache_control"] = {"type": "ephemeral"}
     history = pictures_apart(request.messages)
     messages = encode_each(history, target, _message)

@@ -138,6 +138,7 @@ class RemoteModel:
             "tools": request.tools and self._tool_calling is None,
             "temperature": self._options["temperature"] is not None,
             "stream_options": True,
+            "cache": True,
             "max_tokens_field": request.max_tokens or self._max_tokens,
         }
         return {kind for kind, is_sent in sent.items() if is_sent}
@@ -165,6 +166,10 @@ class RemoteModel:
                 *earlier, last = sent.messages
                 reminded = replace(last, text=f"{last.text}\n\n{sent._reminder}")
                 sent = replace(sent, messages=(*earlier, reminded))
+            if sent.system and not facts.get("system", True):
+                first, *later = sent.messages
+                instructed = replace(first, text=f"{sent.system}\n\n{first.text}")
+                sent = replace(sent, system="", messages=(instructed, *later))
             return self._reasoning.apply(self._ask(sent, facts), request)
 
         native = self._tool_calling

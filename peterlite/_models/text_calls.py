@@ -23,20 +23,42 @@ from .._core.tools import Tool
 # The id says how a call arrived, so that a stored session still knows.
 _ID_PREFIX = "text_"
 _REPAIRS = 100
+_UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
-_QUOTE = re.compile(r"(`{3,}).*?(?:\1|\Z)|`[^`\n]+`|^[ \t]*>[^\n]*", re.DOTALL | re.MULTILINE)
-_START = re.compile(
-    r"(?P<tag><tool_call>|<\|python_tag\|>|<\|tool_call\|>|\[TOOL_CALLS\])"
-    r"|(?P<xml><function=)"
-    r"|^[ \t]*(?=\[?\s*\{\s*[\"'](?:name|type|function)[\"'])",
-    re.MULTILINE,
+_QUOTE = re.compile(
+    r"^[ \t]*(?P<fence>`{3,}|~{3,})[^`\n]*\n.*?(?:^[ \t]*(?P=fence)[`~\s]*?$|\Z)"
+    r"|```.*?(?:```|\Z)|`[^`\n]+`"
+    r"""|(?P<mark>["'`])<\w+>\s*[\[{<].*?</\w+>(?P=mark)"""
+    r"|<(?P<element>pre|code)>.*?</(?P=element)>"
+    r"|^[ \t]*>[^\n]*"
+    r"|^\r?(?:\n(?: {4}|\t)[^\n]*)+",  # an indented block
+    re.DOTALL | re.MULTILINE,
 )
-_TAG_END = re.compile(r"\s*</tool_call>")
-_WHOLE_FENCE = re.compile(r"\s*```(?:json|xml|tool_call)?[ \t]*\r?\n(.*)\n\s*```\s*", re.DOTALL)
-_XML_CALL = re.compile(r"\s*<function=([^>\s]+)>(.*?)</function>", re.DOTALL)
-_XML_PARAMETER = re.compile(r"<parameter=([^>\s]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+_TAG = r"(?i:tool_?calls?|function_calls?)"
+_MARKED = (
+    rf"(?P<tag><{_TAG}>(?:\s*```json)?|<\|(?:python_tag|tool_call|tool_call_start)\|>"
+    r"|\[TOOL_CALLS\])|(?P<xml>(?=<function=|<invoke name=))"
+)
+_BARE = r"""(?=(?:\[\s*)?\{\s*["']|\[\w+\()"""
+_START = re.compile(rf"{_MARKED}|^[ \t]*{_BARE}", re.MULTILINE)
+_NEXT = re.compile(rf"[\s,;]*(?:{_MARKED}|{_BARE})")
+_CLOSING = re.compile(rf"(?:```\s*)?(?:</{_TAG}>|</tools>|<\|tool_call_end\|>)")
+_TAG_END = re.compile(rf"\s*{_CLOSING.pattern}")
+_WHOLE_FENCE = re.compile(r"\s*```(?i:json|xml|tool_call)?[ \t]*\r?\n(.*?)\n\s*```", re.DOTALL)
+# Each is a call, and one of its arguments.
+_XML_FORMS = (
+    (r"<function=([^>\s]+)>(.*?)</function>", r"<parameter=([^>\s]+)>(.*?)(?:</parameter>|\Z)"),
+    (r'<invoke name="([^"]+)">(.*?)</invoke>', r'<parameter name="([^"]+)">(.*?)</parameter>'),
+    (
+        r"([\w-]+)\s*(<arg_key>.*?)(?=</tool_call>)",
+        r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>",
+    ),
+)
+_ARGUMENTS = ("arguments", "parameters", "args", "input")
 _NAMED_JSON = re.compile(r"\s*([\w-]+)(?:\[ARGS\])?(?=\{)")
-_OPENS_CALL = re.compile(r"\s*(?:[\[{]|<function=)")
+_OPENS_CALL = re.compile(r"\s*(?:[\[{]|<function=|<invoke )")
+# The quote that ended a string too early. What follows it may have passed for the next key.
+_BARE_QUOTE = re.compile(r'(?<!\\)"(?:,\s*(?:"[^"]*")?)?\Z')
 # Models put real line breaks in the strings that hold their code.
 _read_json = json.JSONDecoder(strict=False).raw_decode
 
@@ -56,9 +78,7 @@ def with_text_calls(
     if any(call.id.startswith(_ID_PREFIX) for m in request.messages for call in m.tool_calls):
         sent = replace(request, messages=_history_as_text(request.messages))
     for item in stream(sent):
-        if isinstance(item, Reply) and request.tools and not item.tool_calls:
-            item = _with_calls(item, request)
-        yield item
+        yield with_calls(item, request) if isinstance(item, Reply) else item
 
 
 def _history_as_text(messages: Sequence[Message]) -> tuple[Message, ...]:
@@ -85,21 +105,26 @@ def _call_as_text(call: ToolCall) -> str:
     return f"<tool_call>\n{fields}\n</tool_call>"
 
 
-def _with_calls(reply: Reply, request: Request) -> Reply:
+def with_calls(reply: Reply, request: Request) -> Reply:
     """Take the first run of calls. What follows was written before any result, and is dropped."""
-    if reply.stop == "refusal":
+    if reply.stop == "refusal" or reply.tool_calls or not request.tools:
         return reply
-    fenced = _WHOLE_FENCE.fullmatch(reply.text)
-    text = fenced[1] if fenced else reply.text
+    fenced = _WHOLE_FENCE.match(reply.text)
+    text = fenced[1] if fenced and not reply.text[fenced.end() :].strip() else reply.text
+    if reply.stop == "end":  # nothing was cut off, though a server may keep this tag back
+        text += "</tool_call>"
     quotes = [quote.span() for quote in _QUOTE.finditer(text)]
+    position = 0
     for start in _START.finditer(text):
-        if any(begin <= start.start() < end for begin, end in quotes):
+        if start.start() < position or any(begin <= start.start() < end for begin, end in quotes):
             continue
         found = _calls_at(start, request.tools)
-        if found is None or _was_given(text[start.start() : found.end], request.messages):
+        if found is None:
             continue
-        calls = found.calls
-        while found and (following := _next_start(text, found.end)):
+        position, calls = found.end, found.calls
+        if not calls or (not calls[0].error and _was_given(text[start.end() : position], request)):
+            continue
+        while found and (following := _NEXT.match(text, found.end)):
             found = _calls_at(following, request.tools)
             calls += found.calls if found else []
         stop = "tool_calls" if reply.stop == "end" else reply.stop
@@ -108,16 +133,11 @@ def _with_calls(reply: Reply, request: Request) -> Reply:
     return reply
 
 
-def _next_start(text: str, position: int) -> re.Match[str] | None:
-    """Find a call that follows with only white space before it."""
-    start = _START.search(text, position)
-    return start if start and not text[position : start.start()].strip() else None
-
-
-def _was_given(written: str, messages: Sequence[Message]) -> bool:
+def _was_given(written: str, request: Request) -> bool:
     """Tell whether the model only repeats a call that it read in a prompt or in the data."""
-    words = written.strip()
-    return any(words in message.text for message in messages if message.role != "assistant")
+    call = "".join(_CLOSING.sub("", written).split())
+    given = (message.text for message in request.messages if message.role != "assistant")
+    return any(call in "".join(text.split()) for text in given)
 
 
 def _distinct(calls: list[ToolCall]) -> tuple[ToolCall, ...]:
@@ -127,37 +147,63 @@ def _distinct(calls: list[ToolCall]) -> tuple[ToolCall, ...]:
 
 
 def _calls_at(start: re.Match[str], tools: Sequence[Tool]) -> _Found | None:
-    """Read the calls that begin at `start`. None if it is only text that looks like one."""
+    """Read what begins at `start`. It has no calls if it is a value of some other kind."""
     text = start.string
-    position = start.start() if start["xml"] else start.end()
-    found = _xml_call(text, position, tools) or _json_calls(text, position)
-    if found and not start["tag"]:
+    position = len(text) - len(text[start.end() :].lstrip())
+    found = (
+        _xml_call(text, position, tools)
+        or _python_calls(text, position)
+        or _json_calls(text, position)
+    )
+    if not start["tag"]:
         # With no tag, only the name of a real tool tells a call from an answer in JSON.
         names = {tool.name for tool in tools}
-        return found if all(call.name in names for call in found.calls) else None
-    if found:
+        if found and not all(call.name in names for call in found.calls):
+            return _Found([], found.end)
+        return found
+    if found and found.calls:
         closing = _TAG_END.match(text, found.end)
         return _Found(found.calls, closing.end() if closing else found.end)
-    if start["tag"] and _OPENS_CALL.match(text, position):
-        received = text[position:].strip()[:200]
+    if _OPENS_CALL.match(text, position):
+        received = _CLOSING.split(text[position:])[0].strip()[:200]
         problem = f'It is not JSON with a "name" and "arguments", or is cut off: {received}'
         return _Found([ToolCall(_new_id(), tools[0].name, error=problem)], len(text))
     return None
 
 
 def _xml_call(text: str, position: int, tools: Sequence[Tool]) -> _Found | None:
-    """Read `<function=NAME>`, with `<parameter=NAME>` elements or JSON inside."""
-    found = _XML_CALL.match(text, position)
-    if found is None:
+    """Read a call whose arguments are elements, or JSON inside one element."""
+    for call, argument in _XML_FORMS:
+        found = re.compile(call, re.DOTALL).match(text, position)
+        if found is None:
+            continue
+        name, body = found.groups()
+        if body.lstrip().startswith("{"):
+            return _Found([parse_call(_new_id(), name, body)], found.end())
+        types: Any = next((t.parameters.get("properties", {}) for t in tools if t.name == name), {})
+        arguments = {
+            key: _typed(re.sub(r"\A\r?\n|\r?\n\Z", "", value), types.get(key, {}))
+            for key, value in re.findall(argument, body, re.DOTALL)
+        }
+        return _Found([_call(name, arguments)], found.end())
+    return None
+
+
+def _python_calls(text: str, position: int) -> _Found | None:
+    """Read `name(key="value")`, or a list of those."""
+    if not re.compile(r"\[?\w+\(\w+ ?=").match(text, position):
         return None
-    name, body = found.groups()
-    if body.lstrip().startswith("{"):
-        return _Found([parse_call(_new_id(), name, body)], found.end())
-    schemas: Any = next((t.parameters.get("properties", {}) for t in tools if t.name == name), {})
-    arguments = {
-        key: _typed(value, schemas.get(key, {})) for key, value in _XML_PARAMETER.findall(body)
-    }
-    return _Found([_call(name, arguments)], found.end())
+    written, calls = _CLOSING.split(text[position:])[0], []
+    try:
+        value = ast.parse(written, mode="eval").body
+        for node in value.elts if isinstance(value, ast.List) else [value]:
+            if not isinstance(node, ast.Call) or node.args:
+                return None
+            arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in node.keywords}
+            calls.append(_call(ast.unparse(node.func), arguments))
+    except _UNREADABLE:
+        return None
+    return _Found(calls, position + len(written))
 
 
 def _typed(value: str, schema: Any) -> Any:
@@ -173,37 +219,42 @@ def _typed(value: str, schema: Any) -> Any:
 def _json_calls(text: str, position: int) -> _Found | None:
     """Read one object, a list of them, or a name followed by its arguments."""
     named = _NAMED_JSON.match(text, position)
-    begin = named.end() if named else len(text) - len(text[position:].lstrip())
     try:
-        value, end = _read_value(text, begin)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        value, end = _read_value(text, named.end() if named else position)
+    except _UNREADABLE:
         return None
     if named:
         return _Found([_call(named[1], value)], end)
-    calls = []
-    for item in value if isinstance(value, list) else [value]:
-        if isinstance(item, dict) and isinstance(item.get("function"), dict):
-            item = item["function"]
-        if not (isinstance(item, dict) and isinstance(item.get("name"), str)):
-            return None
-        if "description" in item:  # a tool's definition
-            return None
-        arguments = item.get("arguments", item.get("parameters"))
-        if arguments is None and len(item) > 1:
-            return None
-        calls.append(_call(item["name"], arguments))
-    return _Found(calls, end) if calls else None
+    if isinstance(value, dict):
+        value = value.get("tool_calls", [value])
+    calls = list(map(_json_call, value)) if isinstance(value, list) else []
+    return _Found(list(filter(None, calls)) if all(calls) else [], end)
+
+
+def _json_call(item: Any) -> ToolCall | None:
+    if isinstance(item, dict) and isinstance(item.get("function"), dict):
+        item = item["function"]
+    if not isinstance(item, dict) or "description" in item:  # that is a tool's definition
+        return None
+    name = item.get("name", item.get("tool"))
+    arguments = next((item[key] for key in _ARGUMENTS if key in item), None)
+    if not isinstance(name, str) or (arguments is None and item.keys() != {"name"}):
+        return None
+    return _call(name.removeprefix("functions."), arguments)
 
 
 def _read_value(text: str, begin: int) -> tuple[Any, int]:
     """Read JSON, or the Python literal that a template's own examples lead a model to write."""
     with contextlib.suppress(ValueError):
         return _read_json(text, begin)
-    written, closing, _ = text[begin:].partition("</tool_call>")
+    written, *after = _CLOSING.split(text[begin:], maxsplit=1)
     written = written.rstrip()
-    if closing:  # so nothing was cut off
+    if after:  # so nothing was cut off
         with contextlib.suppress(ValueError):
             return _read_repaired(written), begin + len(written)
+        for braces in ("}", "}}"):
+            with contextlib.suppress(SyntaxError):
+                return ast.literal_eval(written + braces), begin + len(written)
     return ast.literal_eval(written), begin + len(written)
 
 
@@ -216,9 +267,8 @@ def _read_repaired(written: str) -> Any:
             before, rest = written[: error.pos].rstrip(), written[error.pos :]
             if not rest and before.endswith(('"', "}")):
                 written += "}"
-            elif before.endswith('"'):
-                quote = len(before) - 1
-                written = f"{written[:quote]}\\{written[quote:]}"
+            elif quote := _BARE_QUOTE.search(before):
+                written = f"{written[: quote.start()]}\\{written[quote.start() :]}"
             else:
                 raise
     raise ValueError("too many slips")

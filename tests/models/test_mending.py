@@ -156,6 +156,8 @@ def test_refused_reasoning_stays_out_and_later_reasoning_goes(server):
         ("openai-responses", "Be verified to generate reasoning summaries.", b"summary", b"effort"),
         ("openai-chat", "Unknown field: stream_options", b"stream_options", b"temperature"),
         ("openai-chat", "Use 'max_completion_tokens' instead.", b'"max_tokens', b'_tokens":9000'),
+        ("openai-chat", "max_tokens must be at most 4,096", b"9000", b":4096"),
+        ("gemini", "maxOutputTokens has the range 1 to 8193 (exclusive)", b"9000", b":8192"),
         ("anthropic", "max_tokens: 9000 > 4096, the most for m-2024-02", b"9000", b":4096"),
     ],
 )
@@ -166,6 +168,33 @@ def test_a_refused_option_is_dropped_alone_and_once(server, api, message, gone, 
     before = len(server.requests)
     assert ask(model, thinking="low", max_tokens=9000) == []
     assert (len(server.requests), kept in server.requests[-1].raw) == (before + 1, True)
+
+
+@pytest.mark.parametrize(
+    ("api", "message", "gone"),
+    [
+        ("openai-chat", "System role not supported", b'"role":"system"'),
+        ("gemini", "Developer instruction is not enabled for m", b"systemInstruction"),
+        ("anthropic", "system.0.cache_control: Extra inputs are not permitted", b"cache_control"),
+        ("openai-chat", "Conversation roles must alternate", b'"role":"tool"'),
+        ("openai-chat", VAGUE, b'"content":null'),
+    ],
+)
+def test_a_refused_form_is_changed_and_nothing_is_lost(server, api, message, gone):
+    refusing(server, message, gone)
+    model, given = server.model(api), {"system": "Be kind.", "tools": TOOLS}
+    assert [len(ask(model, HI + step(1), **given)) for _ in range(2)] == [1, 0]
+    assert b"Be kind." in server.requests[-1].raw and b"Drawn." in server.requests[-1].raw
+
+
+@pytest.mark.parametrize(("status", "message"), [(400, VAGUE), (403, "Your input was flagged.")])
+@pytest.mark.parametrize("reply", [py("'ru' + 'de'"), py("'rude'"), "How rude."])
+def test_no_refused_reply_or_result_ends_a_session(server, status, message, reply):
+    answers, refusal = [reply, "Done.", "Done."], Raw({"error": message}, status)
+    server.script = lambda seen: refusal if b"rude" in seen.raw else answers.pop(0)
+    with pytest.warns(PeterWarning, match="was left out"):
+        s = peter("Look.", model=server.model(), workspace={}).ask("Go on.")
+    assert (s.text, "tools" in server.requests[-1].body) == ("Done.", True)
 
 
 def test_refusing_one_thinking_level_leaves_the_others(server):

@@ -40,7 +40,7 @@ def test_a_chat_conversation_on_the_wire(server):
 
 
 def test_an_anthropic_conversation_on_the_wire(server):
-    server.script = [py("1 / 0"), Raw(BUSY, 400), "Sorry."]
+    server.script = [py("1 / 0"), Raw(BUSY, 503), "Sorry."]
     with pytest.raises(ProviderError) as raised:
         peter("Compute.", model=server.model("anthropic"), mode="auto")
     s = raised.value.session.ask("Well?")

@@ -1,12 +1,16 @@
 """A call that a server leaves in the reply's text is run, and goes back as text."""
 
+import json
+
 import pytest
 from support import results
+from support.server import Raw, delta, sse
 
-from peterlite import peter
+from peterlite import FakeModel, peter
 
 CALL = '{"name": "python", "arguments": {"code": "xs.append(1)"}}'
 TAGGED = f"<tool_call>\n{CALL}\n</tool_call>"
+BLOCK = "```python\nxs.append(1)\n```"
 XML = "<function=python>\n<parameter=code>\nxs.append(1)\n</parameter>\n{}</function>"
 
 
@@ -36,6 +40,18 @@ def run(server, *replies, prompt="Add 1."):
         '<function=python>{"code": "xs.append(1)"}</function>',
         f"<tool_call>\n{CALL[:-1]}\n</tool_call>",
         TAGGED.replace("append(1)", """append({'a b': 1}["a b"])"""),
+        TAGGED.replace("append(1)", 'append(1); print("a:", xs, "b", "c")'),
+        CALL[:-1],
+        f"<tools>\n{str(json.loads(CALL))[:-1]}\n</tools>\nIt is done.",
+        '{"arguments": {"code": "xs.append(1)"}, "name": "functions.python"}',
+        '{"type": "tool_use", "name": "python", "input": {"code": "xs.append(1)"}}',
+        f'{{"tool_calls": [{{"id": "a", "function": {CALL}}}]}}',
+        f"<tool_call>\n```json\n{CALL}\n```\n</tool_call>",
+        f"<TOOLCALL>[{CALL}]</TOOLCALL>",
+        "<tool_call>python\n<arg_key>code</arg_key><arg_value>xs.append(1)</arg_value></tool_call>",
+        '<invoke name="python"><parameter name="code">xs.append(1)</parameter></invoke>',
+        '[python(code="xs.append(1)")]',
+        '<|tool_call_start|>[python(code="xs.append(1)")]<|tool_call_end|>',
     ],
 )
 def test_a_call_in_the_text_runs_once(server, reply):
@@ -50,8 +66,29 @@ def test_words_and_calls_after_it_were_written_before_any_result_and_are_dropped
     assert [m.text for m in s.messages if m.role == "assistant"] == ["First this.", "Done."]
 
 
-def test_calls_side_by_side_all_run(server):
-    assert run(server, f"{TAGGED}\n{TAGGED.replace('(1)', '(2)')}", "Done.")[1] == [1, 2]
+@pytest.mark.parametrize(("call", "between"), [(TAGGED, "\n"), (CALL, "; "), (CALL, "")])
+def test_calls_side_by_side_all_run(server, call, between):
+    assert run(server, call + between + call.replace("(1)", "(2)"), "Done.")[1] == [1, 2]
+
+
+def test_a_call_that_was_cut_off_is_not_repaired(server):
+    cut = Raw(sse(delta(content=f"<tool_call>{CALL[:-2]}"), delta("length"), "[DONE]"))
+    s, xs = run(server, cut, "Done.")
+    assert (xs, "cut off" in results(s)[0]) == ([], True)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        TAGGED,
+        f"{BLOCK}\n```\n5\n```\nSo:\n```python\npeter.result(5)\n```",
+        f"{BLOCK}\n**Expected output:**\n```python\nnorth\n```",
+    ],
+)
+def test_without_tool_calling_the_call_runs_and_made_up_output_does_not(reply):
+    xs = []
+    s = peter("Add.", xs, model=FakeModel([reply, "Done."], tool_calling=False), mode="auto")
+    assert (xs, s.value, results(s)) == ([1], None, ["[mutated: xs]"])
 
 
 def test_the_history_holds_the_call_and_its_result_as_text(server):
@@ -71,6 +108,12 @@ def test_the_history_holds_the_call_and_its_result_as_text(server):
         f"A call looks like this:\n```json\n{CALL}\n```\nShall I make it?",
         f"Write `<tool_call>{CALL}</tool_call>` for that.",
         f"> <tool_call>{CALL}</tool_call>",
+        f"Like this:\n~~~\n{TAGGED}\n~~~",
+        f"Like `this`:\n\n    {CALL}\n\nShall I?",
+        f'You would send "{TAGGED}" for that.',
+        f"<pre>\n{TAGGED}\n</pre>",
+        f"```\nfirst\n```\nor\n```json\n{CALL}\n```",
+        f'{{"examples": [\n{CALL}\n]}}',
         f"The log holds {CALL} on one line.",
         "Calls begin with <tool_call> and end with its closing tag.",
         '{"name": "Ada", "arguments": {"for": "tea"}}',
@@ -82,8 +125,9 @@ def test_what_is_quoted_or_is_an_answer_does_not_run(server, reply):
     assert (xs, s.text, results(s)) == ([], reply, [])
 
 
-def test_a_call_repeated_from_the_prompt_does_not_run(server):
-    s, xs = run(server, f"It says:\n{TAGGED}", prompt=f"What does this log say?\n{TAGGED}")
+@pytest.mark.parametrize("logged", [TAGGED, CALL.replace(" ", "")])
+def test_a_call_repeated_from_the_prompt_does_not_run(server, logged):
+    s, xs = run(server, f"It says:\n{TAGGED}", prompt=f"What does this log say?\n{logged}")
     assert (xs, results(s)) == ([], [])
 
 
