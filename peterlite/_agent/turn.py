@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import functools
 import threading
 import time
@@ -254,6 +256,9 @@ class Turn:
     def _note_repeat(self, call: ToolCall, outcome: Outcome, seconds: float) -> None:
         """Tell a model that repeats itself, and note when it will not stop."""
         arguments = {name: value for name, value in call.arguments.items() if name != "note"}
+        if call.name == "python":  # other comments or spacing do not make it another step
+            with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+                arguments["code"] = ast.dump(ast.parse(str(arguments.get("code"))))
         shown = [value for value in outcome.evidence.values() if value]
         key = hash(repr((call.name, arguments, shown)))
         self._calls[key] += 1

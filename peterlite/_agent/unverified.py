@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import datetime
 import numbers
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,25 +18,47 @@ if TYPE_CHECKING:
 
 # A variable with more numbers than this would support a made-up one by chance.
 _MOST_VALUES = 200
-_SCALES = {"k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6, "b": 1e9, "bn": 1e9, "billion": 1e9}
+_SCALES = {
+    "thousand": 1e3,
+    "million": 1e6,
+    "billion": 1e9,
+    "trillion": 1e12,
+    "k": 1e3,
+    "m": 1e6,
+    "b": 1e9,
+    "bn": 1e9,
+}
+_RAISED = "\u207b\u2070\xb9\xb2\xb3\u2074\u2075\u2076\u2077\u2078\u2079"
+_AS_PLAIN = str.maketrans(f"\u2212{_RAISED}", "--0123456789")
 
-_DIGITS = r"(?:\d{1,3}(?:[,\u202f\xa0]\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
-_NUMBER = rf"(?P<sign>(?<![\w)%-])[-\u2212])?(?P<digits>{_DIGITS})(?P<exponent>[eE][-+]?\d{{1,3}})?"
-_IN_SOURCE = re.compile(rf"{_NUMBER}(?P<percent> ?%)?")
-_IN_ANSWER = re.compile(
-    rf"(?P<hedge>(?:about|around|roughly|nearly|almost|approximately|over|[~\u2248]) ?\$?)?"
-    rf"(?<![\w.])(?P<written>{_NUMBER}(?P<percent> ?%)?)(?![\d_]|\.\d|(?:st|nd|rd|th)\b)"
-    rf"(?:(?P<word> ?per ?cent)|(?P<scale> (?:thousand|[mb]illion)|bn|(?-i:[kKMB]))\b)?",
+_GAPS = "'\u2019\u202f\xa0"  # between thousands
+_WITH_POINT = re.compile(rf"(?:[1-9]\d{{0,2}}(?:,\d\d)*(?:[, {_GAPS}]\d{{3}})+|\d*)(?:\.\d+)?")
+_WITH_COMMA = re.compile(rf"(?:[1-9]\d{{0,2}}(?:[. {_GAPS}]\d{{3}})+|\d+)(?:,\d+)?")
+_PLAIN = re.compile(r"(?:(?<![\w)%-])-)?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d{1,3})?")
+_WRITTEN = re.compile(
+    r"(?P<hedge>(?:about|around|roughly|nearly|almost|approximately|over|[~\u2248]) ?\$?)?"
+    r"(?<![a-z\d^])(?<!\w[._])(?<!(?-i:[A-Z]{2})-)"  # not part of a name, such as Q3 or SHA-256
+    r"(?P<written>(?P<sign>(?<![a-z\d)%-])[-\u2212\u2013][$\u20ac\xa3]?)?"
+    r"(?P<digits>\d{1,3}(?: \d{3})+(?!\d)(?:[.,]\d+)?"
+    rf"|\d+(?:(?:[.,{_GAPS}]|\{{,\}})\d+)*|(?<!\.)\.\d+)"
+    r"(?:(?:e|\s?(?:[x*\xd7]|\\times|\\cdot)\s?10(?:\^[{(]?|\*\*|(?=[^\0-\x7f])))"
+    rf"(?P<exponent>[-+\u2212\u207b]?[\d{_RAISED[1:]}]{{1,3}})\}}?)?"
+    r"%?)(?!\d|_\w|[.,]\d|(?:st|nd|rd|th)\b)"
+    r"(?P<percent>(?<=%)|(?=\**(?:\s?(?:[-\u2013]|to|and)\s?[\d.]+)?\s?(?:\\?%|per ?cent|pct)))?"
+    r"(?:\s?(?P<scale>thousand|[mb]illion|trillion|bn|[kmb])\b)?",
     re.IGNORECASE,
 )
 # These hold numbers that claim nothing about the data.
 _NO_CLAIM = re.compile(
-    r"```(?:py|python3?|sql|sh|bash|r)[ \t]*\r?\n.*?(?:```|\Z)"  # code
+    r"```(?:(?:py|python3?)(?=[^`]*[(=])|sql|sh|bash|r)[ \t]*\r?\n.*?(?:```|\Z)"  # code
     r"|^[ \t#*]*(?:step )?\d{1,2}[.):](?=[\s*]+\S)"  # the marker of a list
     r"|https?://\S+|\x1b\[[\d;]*\w"
-    r"|`[^`\n]*[(=][^`\n]*`"  # code within a line
+    r"|`[^`\n]*(?:\(|\w=\S)[^`\n]*`"  # code within a line
     r"|\b\d+ decimals?\b"
-    r"|(?:[<>\u2264\u2265]=?|than|below|above) ?0?\.0(?:5|1|0+1)(?!\d)",  # levels of significance
+    # Levels of significance and confidence:
+    r"|(?:[<>\u2264\u2265]=?|than|below|above|(?:alpha|\u03b1|level) (?:=|of))"
+    r" ?0?\.0(?:5|0*1)(?!\d)"
+    r"|\b(?:0\.0[15]|[15]%) (?:significance|level)|\b9[059]% (?:CI|confidence)\b",
     re.IGNORECASE | re.MULTILINE | re.DOTALL,
 )
 _QUOTED_CODE = re.compile(r"^  line \d+.*", re.MULTILINE)  # in a traceback
@@ -44,7 +67,6 @@ _QUOTED_CODE = re.compile(r"^  line \d+.*", re.MULTILINE)  # in a traceback
 class _Claim(NamedTuple):
     """A number in an answer, and how far from it the value that it rounds may lie."""
 
-    written: str
     value: float
     tolerance: float
     is_percent: bool
@@ -58,15 +80,24 @@ class _Claim(NamedTuple):
 
 def unverified(answer: str, known: Iterable[float]) -> list[str]:
     """Return the numbers in `answer`, as written, that no `known` number rounds to."""
-    claims = [_claim(found) for found in _IN_ANSWER.finditer(_NO_CLAIM.sub(" ", answer))]
+    doubts = {
+        (found[0], found["percent"]): (found["written"], readings)
+        for found in _WRITTEN.finditer(_NO_CLAIM.sub(" ", answer))
+        if (readings := _readings(found))
+    }
     seen: set[float] = set()
-    for number in known if claims else ():
-        if number not in seen:
-            seen.add(number)
-            claims = [claim for claim in claims if not claim.fits(number)]
-        if not claims:
+    for number in known if doubts else ():
+        if number in seen:
+            continue
+        seen.add(number)
+        for words, (_, readings) in list(doubts.items()):
+            for claims in readings:
+                claims[:] = [claim for claim in claims if not claim.fits(number)]
+            if not all(readings):
+                del doubts[words]
+        if not doubts:
             break
-    return list(dict.fromkeys(claim.written for claim in claims))
+    return list(dict.fromkeys(written for written, _ in doubts.values()))
 
 
 def known_numbers(
@@ -94,13 +125,14 @@ def known_numbers(
 
 def numbers_in_text(text: str) -> Iterator[float]:
     """Yield each number in a prompt or an output, in every way that it can be read."""
-    for found in _IN_SOURCE.finditer(_QUOTED_CODE.sub("", text)):
-        value = _value(found)
-        yield value
-        if found["percent"]:
-            yield value / 100
-        if "," in found["digits"]:  # two cells of a CSV file look like one number
-            yield from map(float, re.split(r"[^\d.]", found["digits"]))
+    text = _QUOTED_CODE.sub("", text)
+    yield from map(float, _PLAIN.findall(text))  # two cells of a CSV file look like one number
+    for found in _WRITTEN.finditer(text):
+        for claims in _readings(found):
+            for claim in claims:
+                yield claim.value
+                if claim.is_percent:
+                    yield claim.value / 100
 
 
 def numbers_in_code(code: str) -> Iterator[float]:
@@ -122,6 +154,8 @@ def numbers_in_value(value: object) -> Iterator[float]:
         try:
             if isinstance(item, str):
                 yield from numbers_in_text(item[:2000])
+            elif isinstance(item, datetime.date):
+                yield from numbers_in_text(str(item))
             elif isinstance(item, numbers.Number) and not isinstance(item, bool | complex):
                 yield float(item)  # type: ignore[arg-type]
             else:
@@ -140,8 +174,12 @@ def _parts(item: Any, room: int) -> list[Any]:
             return list(item.shape)
         if is_a(item, "polars", *tables):
             return [*item.shape, *(item.rows() if len(item.shape) > 1 else item.to_list())]
-        array = item if is_a(item, "numpy", "ndarray") else item.to_numpy()
-        return [*item.shape, *array.ravel().tolist()]
+        if is_a(item, "numpy", "ndarray"):
+            return [*item.shape, *item.ravel().tolist()]
+        # The last are read first. Row numbers would support any small count.
+        named = [axis for axis in item.axes if not is_a(axis, "pandas", "RangeIndex")]
+        labels = [label for axis in named for label in axis[:room]]
+        return [*labels, *item.shape, *item.to_numpy().ravel().tolist()]
     if isinstance(item, dict | list | tuple | set | frozenset):
         if len(item) > room:
             return [len(item)]
@@ -151,18 +189,29 @@ def _parts(item: Any, room: int) -> list[Any]:
     return list(attributes(item).values())
 
 
-def _claim(found: re.Match[str]) -> _Claim:
-    whole, _, decimals = re.sub(r"[^\d.]", "", found["digits"]).partition(".")
+def _readings(found: re.Match[str]) -> list[list[_Claim]]:
+    """List the ways to read a number: 3,5 is three and a half, or two numbers."""
+    digits, ways = found["digits"].replace("{,}", ","), []
+    if _WITH_POINT.fullmatch(digits):
+        ways.append([re.sub(r"[^\d.]", "", digits)])
+    if _WITH_COMMA.fullmatch(digits) and not (ways and "," in digits):
+        ways.append([re.sub(r"[^\d,]", "", digits).replace(",", ".")])
+    parts = re.split(f"[, {_GAPS}]", digits)
+    if len(parts) > 1 and all(re.fullmatch(r"(?!0\d)\d+(?:\.\d+)?", part) for part in parts):
+        ways.append(parts)
+    unit = (found["scale"] or "").lower()
+    scales = [_SCALES.get(unit, 1), 1] if len(unit) == 1 else [_SCALES.get(unit, 1)]  # m: metres
+    if found["sign"]:
+        ways = [[f"-{first}", *rest] for first, *rest in ways]
+    return [[_claim(found, plain, scale) for plain in way] for way in ways for scale in scales]
+
+
+def _claim(found: re.Match[str], plain: str, scale: float) -> _Claim:
+    whole, _, decimals = plain.lstrip("-").partition(".")
     places = len(decimals)
     if not decimals:  # 1,200 may be rounded to hundreds, but 300 only after "about"
         significant = max(len(whole.rstrip("0")), 1 if found["hedge"] else 2)
         places = min(significant - len(whole), 0)
-    scale = _SCALES.get((found["scale"] or "").strip().lower(), 1)
-    tolerance = float(f"5e{int((found['exponent'] or 'e0')[1:]) - places - 1}")
-    is_percent = bool(found["percent"] or found["word"])
-    return _Claim(found["written"], _value(found) * scale, tolerance * scale, is_percent)
-
-
-def _value(found: re.Match[str]) -> float:
-    value = float(re.sub(r"[^\d.]", "", found["digits"]) + (found["exponent"] or ""))
-    return -value if found["sign"] else value
+    exponent = int((found["exponent"] or "0").translate(_AS_PLAIN))
+    value, tolerance = float(f"{plain}e{exponent}"), float(f"5e{exponent - places - 1}")
+    return _Claim(value * scale, tolerance * scale, found["percent"] is not None)

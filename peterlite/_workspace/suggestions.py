@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from types import ModuleType
@@ -11,6 +12,7 @@ from typing import Any
 
 from .libraries import database_of, database_tables, is_a, is_peterlites, query, quoted
 
+_Label = str | int  # a column may be named by a year
 _SEARCHED = 2000  # labels of one object
 _LISTED = 40
 _USUAL_IMPORTS = {
@@ -36,30 +38,44 @@ def suggestion(
         if not (isinstance(obj, ModuleType) or is_peterlites(obj))
     }
     if isinstance(error, NameError):
-        return _for_variable(error.name or "", variables, may_tell)
+        in_message = re.search(r"'(.+)'", str(error))  # pandas' query sets no name
+        return _for_variable(
+            error.name or (in_message[1] if in_message else ""), variables, may_tell
+        )
     if isinstance(error, FileNotFoundError):
         tables = [name for name, obj in variables.items() if _columns(obj)]
         return f"These tables are already in memory: {_some(tables)}." if tables else ""
     named = ("".join(groups) for groups in _NAMED_IN_ERROR.findall(str(error)[:2000]))
-    wrong = [name for name in named if name in code]
+    is_lookup = isinstance(error, KeyError)
+    wrong = [name for name in named if is_lookup or name in code]
     used = [name for name in dict.fromkeys(re.findall(r"\w+", code)) if name in variables]
-    labels = {name: list(filter(may_tell, _labels(variables[name]))) for name in used}
-    return _for_labels(wrong, labels, is_lookup=isinstance(error, KeyError))
+    labels = {name: _told(_labels(variables[name]), may_tell) for name in used}
+    if is_lookup and not any(labels.values()):  # it failed inside a function
+        labels = {name: _told(_columns(obj), may_tell) for name, obj in variables.items()}
+    return _for_labels(wrong, labels, is_lookup=is_lookup)
+
+
+def _told(labels: list[_Label], may_tell: Callable[[str], bool]) -> list[_Label]:
+    return [label for label in labels if may_tell(str(label))]
 
 
 def _for_variable(wrong: str, variables: dict[str, Any], may_tell: Callable[[str], bool]) -> str:
     if wrong in _USUAL_IMPORTS:
         return f"It needs an import: {_USUAL_IMPORTS[wrong]}"
-    for name, obj in variables.items():
-        if wrong in _columns(obj) and may_tell(wrong):
+    columns = {name: _told(_columns(obj), may_tell) for name, obj in variables.items()}
+    for name, held in columns.items():
+        if wrong in held:
             return f"{wrong} is a column: {name}[{wrong!r}]."
+    if wrong in sys.stdlib_module_names:
+        return f"It needs an import: import {wrong}"
     if near := _nearest(wrong, variables):
-        return f"Did you mean {' or '.join(near)}?"
+        return f"Did you mean {' or '.join(map(str, near))}?"
     data = [name for name in reversed(variables) if not callable(variables[name])]
-    return f"These variables exist: {_some(data)}." if data else ""
+    listing = f"These variables exist: {_some(data)}." if data else ""
+    return f"{listing}\n{_for_labels([wrong], columns, is_lookup=False)}".strip()
 
 
-def _for_labels(wrong: list[str], labels: dict[str, list[str]], *, is_lookup: bool) -> str:
+def _for_labels(wrong: list[str], labels: dict[str, list[_Label]], *, is_lookup: bool) -> str:
     lines = []
     for label in dict.fromkeys(wrong[:10]):
         if any(label in held for held in labels.values()):
@@ -76,11 +92,11 @@ def _for_labels(wrong: list[str], labels: dict[str, list[str]], *, is_lookup: bo
     return "\n".join(listings[:3])
 
 
-def _nearest(wrong: str, names: Iterable[str]) -> list[str]:
+def _nearest(wrong: str, names: Iterable[_Label]) -> list[_Label]:
     """Find up to three names like `wrong`. Case, spaces and punctuation do not count."""
 
-    def letters(name: str) -> str:
-        return re.sub(r"[\W_]+", "", name).casefold()
+    def letters(name: _Label) -> str:
+        return re.sub(r"[\W_]+", "", str(name)).casefold()
 
     wanted, by_letters = letters(wrong), {letters(name): name for name in names}
     if wanted in by_letters:
@@ -90,15 +106,15 @@ def _nearest(wrong: str, names: Iterable[str]) -> list[str]:
     return [by_letters[key] for key in dict.fromkeys([*close, *longer])][:3]
 
 
-def _columns(obj: Any) -> list[str]:
+def _columns(obj: Any) -> list[_Label]:
     if is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame"):
-        return _texts(obj.columns)
+        return [one for one in islice(obj.columns, _SEARCHED) if isinstance(one, _Label)]
     if type(obj) is list and obj and isinstance(obj[0], dict):
         return _texts(obj[0])
     return []
 
 
-def _labels(obj: Any) -> list[str]:
+def _labels(obj: Any) -> list[_Label]:
     """List the names by which the parts of an object are looked up."""
     try:
         if isinstance(obj, dict):
@@ -108,7 +124,7 @@ def _labels(obj: Any) -> list[str]:
         if is_a(obj, "polars", "LazyFrame"):
             return _texts(obj.collect_schema())
         if database_of(obj):
-            found = []
+            found: list[_Label] = []
             for table, place in database_tables(obj):
                 cursor = query(obj, f"SELECT * FROM {quoted(*place)} LIMIT 0")
                 found += [table, *(column[0] for column in cursor.description)]
@@ -118,7 +134,7 @@ def _labels(obj: Any) -> list[str]:
     return _columns(obj)
 
 
-def _texts(labels: Iterable[object]) -> list[str]:
+def _texts(labels: Iterable[object]) -> list[_Label]:
     return [label for label in islice(labels, _SEARCHED) if isinstance(label, str)]
 
 

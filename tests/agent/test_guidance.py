@@ -23,6 +23,10 @@ def sales():
         ("sales.groupby('region')", "sales has: 'Unit Price', 'shop'."),
         ("rows[0]['Total']", "Did you mean 'total'?"),
         ("db.execute('select amont from orders')", "Did you mean 'amount'?"),
+        ("sales.query('Shop == 1')", "Did you mean 'shop'?"),
+        ("sales['SHOP'.title()]", "Did you mean 'shop'?"),
+        ("sales[2020] = 1; sales['2020']", "Did you mean 2020?"),
+        ("math.sqrt(2)", "import math"),
         ("sale.head()", "Did you mean sales?"),
         ("shop.count()", "sales['shop']"),
         ("np.mean([1])", "import numpy as np"),
@@ -49,6 +53,12 @@ def test_a_model_that_repeats_itself_is_told_and_then_stopped_as_is_its_replay(c
             peter("Go.", model=model)
         told = ["same result" in text for text in results(caught.value.session)]
         assert told == [False, True, True, True]
+
+
+def test_another_comment_does_not_make_another_step():
+    model = FakeModel(lambda request: py(f"print(7)  # attempt {len(request.messages)}"))
+    with pytest.raises(BudgetError, match="repeated"):
+        peter("Go.", model=model)
 
 
 def test_a_repeat_that_gets_somewhere_goes_on():

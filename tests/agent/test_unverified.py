@@ -22,6 +22,13 @@ def answer(text, code="pass", prompt="Go.", **options):
         ("-3.2", "It fell by 3.2, a change of \u22123.2."),
         ("1.234e-07", "p = 1.2e-7, so p < 0.001 (0.0000 to 4 decimals)."),
         ("'2024-01-05'", "On 5 January 2024, or 2024-01-05."),
+        ("1234567.8", "1 234 568, 1.234.567,8, 12,34,568, 1'234'568 or 1{,}234{,}568"),
+        ("34.6459", "Es sind 34,65."),
+        ("1.234e-07", "1.23 \xd7 10^-7, $1.2 \\times 10^{-7}$ or 1.2\xd710\u207b\u2077"),
+        ("(0.12, 0.18)", "12\u201318%, or **12**% to 18\\%; the 95% CI, at alpha = 0.05"),
+        ("2.5e12, 3.1e6, 40", "$2.5 trillion, $3.1m and 40 m, by SHA-256 and R^2."),
+        ("'3M sold 1.2 million'", "3M sold 1,200,000."),
+        ("120, 340", "@sizes[120,340]"),
         ("'a,120,340'", "120 and 340."),
         ("''", "1. Q3 was best for col_2.\n2. The 25th one.\n```python\ndf.head(9)\n```"),
     ],
@@ -37,6 +44,10 @@ def test_what_an_output_supports(printed, text):
         ("34.6459", "It is 34.64 or 34.7.", ["34.64", "34.7"]),
         ("0.375", "That is 41.2% of 1,250.", ["41.2%", "1,250"]),
         ("0.45", "@r[-0.45]", ["-0.45"]),
+        ("3.2", "-$3.20, or r = \u20133.2", ["-$3.20", "\u20133.2"]),
+        ("5", "There are 5,000.", ["5,000"]),
+        ("''", "\u5e73\u574734.65\u5143, _7.5_, `mean = 8.5`", ["34.65", "7.5", "8.5"]),
+        ("''", "```python\n{'mean': 12.5}\n```", ["12.5"]),
         ("260", "There are 300.", ["300"]),
         ("''", "```\nmean 12.5\n```", ["12.5"]),
     ],
@@ -52,6 +63,13 @@ def test_the_prompt_a_description_the_value_and_variables_support_a_number():
     xs, code = [17.5, 40], "total = sum(xs); peter.result({'top': max(xs) * 2})"
     model = FakeModel([py(code), "Over 99: from 17.5 to 57.5 and 80."])
     assert peter("Is it over 99?", xs, model=model).unverified == []
+
+
+def test_the_labels_and_dates_in_a_variable_support_a_number():
+    pd = pytest.importorskip("pandas")
+    given = {"a": pd.Series([6], index=[2020]), "b": pd.Timestamp("2021-03-09")}
+    s = answer("6 in 2020, as of 9 March 2021.", "c, d = a.copy(), b", workspace=given)
+    assert s.unverified == []
 
 
 def test_a_comment_a_failed_line_and_a_large_table_support_nothing():

@@ -61,7 +61,7 @@ def marked(line: Line, numbers: list[str]) -> Line:
     """Give each of these numbers in a line the style of a warning."""
     if not numbers:
         return line
-    pattern = rf"(?<![\w.,])({'|'.join(map(re.escape, numbers))})(?!\d|[.,]\d)"
+    pattern = rf"(?<![A-Za-z\d.,])({'|'.join(map(re.escape, numbers))})(?!\d|[.,]\d)"
     return [
         ("warn" if place % 2 else style, part)
         for style, text in line
