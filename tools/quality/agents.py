@@ -1,6 +1,7 @@
 """Have one agent do one task. Each gets the same prompt, table, model and limits."""
 
 import os
+import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +35,7 @@ class Result:
     problem: str = ""
     unverified: list[str] = field(default_factory=list)
     transcript: list = field(default_factory=list)
+    task: str = ""  # the digest of the task
 
 
 def run_peterlite(task: Task, setup: Setup, harness=peterlite.peter) -> Result:
@@ -59,6 +61,7 @@ def run_coached(task: Task, setup: Setup) -> Result:
 
 
 def run_smolagents(task: Task, setup: Setup) -> Result:
+    import openai
     import smolagents
 
     from peterlite._models import access
@@ -78,7 +81,13 @@ def run_smolagents(task: Task, setup: Setup) -> Result:
     def counted(*args, **kwargs):
         if time.monotonic() > ends:
             raise TimeoutError("The time limit is reached.")
-        reply = generate(*args, **kwargs)
+        try:
+            reply = generate(*args, **kwargs)
+        except openai.APIError as error:
+            if isinstance(error, openai.APITimeoutError | openai.BadRequestError):
+                raise
+            # smolagents catches an Exception, and an outage would be scored as a wrong answer.
+            sys.exit(f"The model could not be reached: {error}")
         result.requests += 1
         result.tokens += reply.token_usage.input_tokens + reply.token_usage.output_tokens
         return reply

@@ -1,10 +1,11 @@
 """Score peterlite and smolagents' CodeAgent on analysis questions with known answers.
 
 The model's code runs without questions, in a temporary folder. Each result is saved as it
-arrives, so the same command goes on where it stopped.
+arrives, so the same command goes on where it stopped. To score afresh, name another --results.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import multiprocessing
@@ -13,8 +14,11 @@ import re
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import quote
 
 from agents import AGENTS, Result, Setup, coach
 from tasks import Task, read_tasks
@@ -40,15 +44,20 @@ def read_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if "/" not in arguments.model:
         parser.error("--model must be provider/id.")
+    if "smolagents" in arguments.agents and not find_spec("smolagents"):
+        parser.error("smolagents is not installed. Install it, or pass --agents peterlite.")
     return arguments
 
 
 def main() -> None:
     arguments = read_arguments()
-    every = [t for t in read_tasks(arguments.tasks.resolve()) if t.level in arguments.levels]
+    listed = read_tasks(arguments.tasks.resolve())
+    every = [task for task in listed if task.level in arguments.levels]
     tasks = every[arguments.skip :][: arguments.count]
     if not tasks:
-        sys.exit("No task is left to score. Check --levels and --skip.")
+        levels = ", ".join(sorted({task.level for task in listed})) or "none"
+        sys.exit(f"No task is left to score. Check --skip and --levels. The levels are: {levels}.")
+    print(f"Scoring {len(tasks)} of {len(listed)} tasks, of levels {', '.join(arguments.levels)}.")
     name = f"{arguments.tasks.resolve().name} {arguments.model} {arguments.steps} steps"
     folder = arguments.results.resolve() / re.sub(r"[^\w.]+", "-", name)
     folder.mkdir(parents=True, exist_ok=True)
@@ -56,7 +65,10 @@ def main() -> None:
 
     if "coached" in arguments.agents and not setup.harness.exists():
         others = [task for task in reversed(every) if task not in tasks][: arguments.coach_on]
-        print(*coach(others, setup), sep="\n")
+        if not others:
+            sys.exit("No task is left to coach on. Lower --count.")
+        with scratch_folder():
+            print(*coach(others, setup), sep="\n")
 
     rows = []
     for agent in arguments.agents:
@@ -72,7 +84,9 @@ def main() -> None:
 
 def result_of(agent: str, task: Task, setup: Setup, folder: Path) -> Result:
     """Read the saved result, after running the task in a process of its own if there is none."""
-    path = folder / f"{agent}-{task.id}.json"
+    path = folder / f"{agent}-{quote(task.id, safe='')}.json"
+    if path.exists() and load(path).task not in ("", task.digest()):
+        path.unlink()
     if not path.exists():
         process = multiprocessing.get_context("spawn").Process(
             target=run, args=(agent, task, setup, path)
@@ -81,27 +95,42 @@ def result_of(agent: str, task: Task, setup: Setup, folder: Path) -> Result:
         process.join(setup.seconds + _GRACE_SECONDS)
         if process.is_alive():
             process.kill()
-            save(Result(problem="It ran past its time, and its tokens are not counted."), path)
+            save(
+                Result(problem="It ran past its time, and its tokens are not counted."), task, path
+            )
         elif not path.exists():
             sys.exit(f"{agent} could not run task {task.id}. Fix the cause above, and run again.")
-    result = Result(**json.loads(path.read_text("utf-8")))
+    result = load(path)
     verdict = "right" if task.is_right(result.text) else "wrong"
     print(f"{agent}, task {task.id}: {verdict}, {result.tokens:,} tokens", flush=True)
     return result
 
 
 def run(agent: str, task: Task, setup: Setup, path: Path) -> None:
+    with scratch_folder():
+        save(AGENTS[agent](task, setup), task, path)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[None]:
+    """Let the model's code run in a temporary folder, with no windows and no warnings."""
     os.environ["MPLBACKEND"] = "Agg"
     warnings.simplefilter("ignore", UserWarning)
+    before = Path.cwd()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         try:
-            save(AGENTS[agent](task, setup), path)
+            yield
         finally:
-            os.chdir(ROOT)
+            os.chdir(before)
 
 
-def save(result: Result, path: Path) -> None:
+def load(path: Path) -> Result:
+    return Result(**json.loads(path.read_text("utf-8")))
+
+
+def save(result: Result, task: Task, path: Path) -> None:
+    result.task = task.digest()
     partial = path.with_suffix(".part")
     partial.write_text(json.dumps(dataclasses.asdict(result), indent=1), "utf-8")
     partial.replace(path)
