@@ -56,6 +56,7 @@ _XML_FORMS = (
 )
 _ARGUMENTS = ("arguments", "parameters", "args", "input")
 _NAMED_JSON = re.compile(r"\s*([\w-]+)(?:\[ARGS\])?(?=\{)")
+_NAMES_TOOL = re.compile(r"[^\n]{0,60}?\s*.name.:\s*.([\w-]+).,\s*.arguments")
 _OPENS_CALL = re.compile(r"\s*(?:[\[{]|<function=|<invoke )")
 # The quote that ended a string too early. What follows it may have passed for the next key.
 _BARE_QUOTE = re.compile(r'(?<!\\)"(?:,\s*(?:"[^"]*")?)?\Z')
@@ -155,16 +156,16 @@ def _calls_at(start: re.Match[str], tools: Sequence[Tool]) -> _Found | None:
         or _python_calls(text, position)
         or _json_calls(text, position)
     )
-    if not start["tag"]:
-        # With no tag, only the name of a real tool tells a call from an answer in JSON.
-        names = {tool.name for tool in tools}
-        if found and not all(call.name in names for call in found.calls):
-            return _Found([], found.end)
-        return found
+    # With no tag, only the name of a real tool tells a call from an answer in JSON.
+    names = {tool.name for tool in tools}
+    if found and not start["tag"]:
+        is_call = all(call.name in names for call in found.calls)
+        return found if is_call else _Found([], found.end)
     if found and found.calls:
         closing = _TAG_END.match(text, found.end)
         return _Found(found.calls, closing.end() if closing else found.end)
-    if _OPENS_CALL.match(text, position):
+    named = _NAMES_TOOL.match(text, position)
+    if (named and named[1] in names) or (start["tag"] and _OPENS_CALL.match(text, position)):
         received = _CLOSING.split(text[position:])[0].strip()[:200]
         problem = f'It is not JSON with a "name" and "arguments", or is cut off: {received}'
         return _Found([ToolCall(_new_id(), tools[0].name, error=problem)], len(text))

@@ -142,7 +142,11 @@ def test_each_request_ends_with_what_comes_next_and_the_history_does_not(server)
         assert "already in memory" not in earlier and "fix it" not in earlier
 
 
-def test_a_broken_call_is_told_so(server):
-    s, xs = run(server, f"<tool_call>{CALL[:-6]}", TAGGED, "Done.")
+@pytest.mark.parametrize(
+    "broken",
+    [f"<tool_call>{CALL[:-6]}", "{'name': 'python', 'arguments': {'code': 'f('a')'}}\nIt is so."],
+)
+def test_a_broken_call_is_told_so(server, broken):
+    s, xs = run(server, broken, TAGGED, "Done.")
     assert "cut off" in results(s)[0]
     assert xs == [1]
