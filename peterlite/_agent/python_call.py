@@ -128,7 +128,7 @@ class PythonCall:
         effects = self._unapproved(step)
         hit_lock = step.has_locks and outcome.hit_read_only
         if hit_lock and foreseen(self._turn.workspace, self._code, summed([_MAY_WRITE])):
-            effects += [Effect(2, "object_write", "changes data that is too large to put back")]
+            effects += [Effect(2, "object_write", "changes data that might not be put back")]
         verdict = guard.judge_observed(effects)
         # An overlay copies only what is predicted to change, so this was the parent's object.
         has_leaked = self._turn.overlay and step.is_reading and step.watch.unpredicted()

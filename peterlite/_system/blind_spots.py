@@ -252,6 +252,12 @@ def _duckdb_write(write: Any, /, *args: Any, **kwargs: Any) -> Any:
     return write(*args, **kwargs)
 
 
+def _duckdb_no_table(call: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For what changes a transaction or a view without SQL. As with BEGIN, no table is named."""
+    audit.report("database", (_connection_in(args, kwargs), "BEGIN"))
+    return call(*args, **kwargs)
+
+
 def _duckdb_cursor(cursor: Any, connection: Any, /) -> Any:
     made = cursor(connection)
     _parents[made] = _parents.get(connection, connection)
@@ -299,6 +305,7 @@ def _seed(module: str, seed: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 _RELATION_WRITES = "create to_table insert insert_into update create_view to_view"
+_NO_TABLE = "begin commit rollback register unregister"
 _SQL_METHODS = "execute executemany sql query from_query"
 # module: (what goes around them, callables)
 _OTHERS: dict[str, list[tuple[Any, str]]] = {
@@ -316,6 +323,7 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
     "duckdb": [
         (_duckdb_connect, "connect"),
         (_duckdb_cursor, "DuckDBPyConnection.cursor DuckDBPyConnection.duplicate"),
+        *((_duckdb_no_table, f"{name} DuckDBPyConnection.{name}") for name in _NO_TABLE.split()),
         (_duckdb_write, "append DuckDBPyConnection.append"),
         *((_duckdb_write, f"DuckDBPyRelation.{name}") for name in _RELATION_WRITES.split()),
         (_duckdb_sql, f"{_SQL_METHODS} DuckDBPyRelation.query"),

@@ -1,6 +1,6 @@
 """Keep what agent code does to process-wide settings to its own steps.
 
-That covers warning filters, the options of pandas, NumPy and matplotlib, the seeds of the shared
+That covers warning filters, the options of the libraries in `_LIBRARIES`, the seeds of the shared
 random generators, and pyplot's current figure. The user's are back as soon as a step ends.
 """
 
@@ -83,14 +83,30 @@ def _numpy_defaults(numpy: Any) -> Values:
     return contextvars.Context().run(_numpy_options, numpy)
 
 
+def _decimal_options(context: Any) -> Values:
+    return {name: getattr(context, name) for name in ("prec", "rounding", "Emin", "Emax")}
+
+
 _LIBRARIES = {
+    "decimal": _Settings(
+        "getcontext",
+        lambda decimal: _decimal_options(decimal.getcontext()),
+        lambda decimal, name, value: setattr(decimal.getcontext(), name, value),
+        lambda decimal: _decimal_options(decimal.DefaultContext),
+    ),
+    "sklearn": _Settings(
+        "set_config",
+        lambda sklearn: sklearn.get_config(),
+        lambda sklearn, name, value: sklearn.set_config(**{name: value}),
+        lambda sklearn: dict(sklearn._config._global_config),
+    ),
     "pandas": _Settings("test", _pandas_options, _set_pandas_option, _pandas_defaults),
     "matplotlib": _Settings(
         "colormaps", lambda m: _rc_params(m.rcParams), _set_rc_param, _rc_defaults
     ),
     "numpy": _Settings("test", _numpy_options, _set_numpy_options, _numpy_defaults),
 }
-_PER_THREAD = ("numpy",)
+_PER_THREAD = ("decimal", "numpy", "sklearn")
 _GENERATORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}
 
 # Steps on several threads overlap: the first to begin notes the user's, and the last restores them.

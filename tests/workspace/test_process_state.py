@@ -135,3 +135,12 @@ for limit in range(0, 700, 7):
     sys.stdout.flush()"""
     done = python("-c", script)
     assert done.stdout == "0" * 100, done.stderr
+
+
+def test_the_settings_of_decimal_and_scikit_learn():
+    sklearn = pytest.importorskip("sklearn")
+    read = "decimal.getcontext().prec, sklearn.get_config()['transform_output']"
+    change = "decimal.getcontext().prec = 3; sklearn.set_config(transform_output='pandas')"
+    workspace = {"decimal": pytest.importorskip("decimal"), "sklearn": sklearn}
+    assert results(act(change, read, workspace=workspace))[1] == "(3, 'pandas')"
+    assert eval(read, workspace) == (28, "default")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import threading
 import weakref
@@ -59,6 +58,7 @@ class Checkpoint:
         self._unchecked: dict[str, str] = {}  # why, for what has no entry of its own
         self.is_unfinished = False  # its last undo failed in part, and can be tried again
         self._open: list[ObservedStep] = []
+        self._connections: dict[int, tuple[Any, list[str]]] = {}  # that its steps have reached
         self._lock, self._steps = threading.RLock(), count()
 
     @property
@@ -95,6 +95,11 @@ class Checkpoint:
                 self._workspace, code, risk, names, conditions, limits, self._get_files
             )
             step.watch.covers_children = not self.members  # whose own checkpoints do
+            # What an earlier step made of a connection, such as an ORM's session, can hide it.
+            if step.watch.has_unchecked():
+                for connection, holders in self._connections.values():
+                    step.watch_connection(connection, holders)
+            self._connections |= step.watch.connections
             changes = self._variables.databases.values()
             step.open_transactions = {
                 id(c.connection) for c in changes if c.is_agents_transaction()
@@ -141,9 +146,6 @@ class Checkpoint:
     def _add(self, step: ObservedStep, number: int) -> None:
         """Make what a step did part of the turn."""
         watch, variables = step.watch, self._variables
-        watch.compare()
-        if self._file_part:
-            _flush(map(self._workspace.get, [*watch.bindings, *watch.lost]))
         step.compare()
         if watch.bindings or watch.mutated or watch.lost:
             variables.add(watch, number)
@@ -245,6 +247,7 @@ class Checkpoint:
     def finish(self) -> None:
         with uninterrupted(), self._lock:
             self._variables.finish()
+            self._connections = {}
             if self._file_part and not self._open:
                 self._file_part.settle()
 
@@ -269,14 +272,14 @@ class Checkpoint:
 
     def _describe_database(self, change: DatabaseChange, changes: Changes) -> None:
         for name, kind in self._database_names(change):
-            if change.lost and not change.is_certain:
+            if change.why_unchecked:
                 changes.unchecked.append(name)
-                changes._reasons[name] = change.lost
+                changes._reasons[name] = change.why_unchecked
             elif kind == "file":
                 changes._verbs.setdefault(name, "written")
             elif change.is_certain and name not in (*changes.created, *changes.mutated):
                 changes.mutated.append(name)
-                changes._details[name] = change.summary
+                changes._details[name] = change.summary or change.remains
 
     def _database_names(self, change: DatabaseChange) -> list[tuple[str, str]]:
         """Name a database by the variables that lead to it, and by its file."""
@@ -372,10 +375,11 @@ class Checkpoint:
                 from .putback import PutBack
 
                 move.add(PutBack(self._file_part, move).run())
-            for change in (change for change in databases if change not in new):
+            older = [change for change in databases if change not in new]
+            for change in older if move.forward else reversed(older):
                 outcome = change.restore(move)
                 move.add(Item(*name, *outcome) for name in self._database_names(change))
-                if change.lost and not change.is_certain:
+                if change.why_unchecked:
                     move.unchecked += [name for name, _ in self._database_names(change)]
             move.add(self.process.restore(move))  # the working directory may be among the files
             if not move.preview:
@@ -407,15 +411,6 @@ def tell_other_sessions(path: str, owners: Sequence[Checkpoint]) -> None:
                 step.others_wrote.add(path)
 
 
-def _flush(objects: Iterable[Any]) -> None:
-    """What a file left open has yet to write would otherwise land on top of an undo."""
-    for obj in objects:
-        if type(obj) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with contextlib.suppress(OSError, ValueError):
-                if obj.seekable():  # a pipe could block
-                    obj.flush()
-
-
 def restore(checkpoints: Sequence[Checkpoint], move: Move) -> Report:
     """Undo these turns, given newest first; or redo them, given oldest first."""
     for each in checkpoints:
@@ -426,6 +421,7 @@ def restore(checkpoints: Sequence[Checkpoint], move: Move) -> Report:
 
 def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[str]:
     """What is known beforehand not to be restorable. Each phrase completes "It ..."."""
+    found: list[str] = []
     reasons: dict[str, str] = {}
     limits = settings.current()["undo"]
     if code and (names := exposed(workspace, code, risk)):
@@ -437,11 +433,14 @@ def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[st
         feared = [k for k, blind in taken.blind.items() if library_of(blind.obj) not in PUBLIC_ONLY]
         reasons = {n: taken.blind[keys[0]].reason for n, keys in taken.holders(feared).items()}
         for name, keys in taken.holders(taken.connections).items():
-            from .databases.tracking import obstacle
+            from .databases.tracking import engine_of, obstacle
 
-            if why := obstacle(taken.connections[keys[0]], limits):
+            connection = taken.connections[keys[0]]
+            if why := obstacle(connection, limits):
                 reasons[name] = why
-    found = [f"may change {n}, which cannot be undone: {why}" for n, why in reasons.items()]
+            elif why := engine_of(connection).caveat(connection):
+                found.append(f"may change {name}, where {why}")
+    found += [f"may change {n}, which cannot be undone: {why}" for n, why in reasons.items()]
     for name in {effect.name: None for effect in effects_of(risk) if effect.level > 1}:
         if name in workspace and name not in reasons:
             from .memory import weigh

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import functools
 import re
+import sys
 from collections import defaultdict
 from typing import Any
 
 from ..._analysis.names import Names
 from ..._core.risk import Risk
 from ..changes import is_hidden
-from ..libraries import is_a
+from ..libraries import is_a, is_library
 from ..reach import reached
 from .checkpointer import SCALARS
 
@@ -93,8 +94,28 @@ def uses_any_name(code: str, risk: Risk | None) -> bool:
 
 def imported_names(code: str) -> set[str]:
     """Return the names that the code's import statements bind."""
+    return {a.asname or a.name.partition(".")[0] for node in _imports(code) for a in node.names}
+
+
+def imported_objects(code: str) -> dict[str, Any]:
+    """Return what the code imports from the user's loaded modules, by a name for the receipt."""
+    found = {}
+    for node in _imports(code):
+        for alias in node.names:
+            source = alias.name if isinstance(node, ast.Import) else node.module or ""
+            module = sys.modules.get(source)
+            if module is None or is_library(source):
+                continue
+            if isinstance(node, ast.ImportFrom) and alias.name in vars(module):
+                found[f"{source}.{alias.name}"] = vars(module)[alias.name]
+            else:
+                found[f"module {source}"] = module
+    return found
+
+
+def _imports(code: str) -> list[ast.Import | ast.ImportFrom]:
     try:
         nodes = ast.walk(ast.parse(code)) if "import" in code else ()
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return set()
-    return {n.asname or n.name.partition(".")[0] for n in nodes if isinstance(n, ast.alias)}
+        return []
+    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]

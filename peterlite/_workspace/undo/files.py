@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .open_files import is_being_written, is_database_open_here
+from .open_files import flush, is_being_written, is_database_open_here
 from .store import Store, digest
 
 TOO_LARGE = "it does not fit the undo budget (undo.disk_mb)"
@@ -76,6 +76,8 @@ class Files:
         self.disturbed: set[str] = set()  # changed by someone else between the turn's steps
         self.apart: set[str] = set()  # changed during a step, with nothing to tie them to it
         self._held_open: set[str] = set()  # these can be written to unannounced
+        self._was_closed: set[str] = set()  # when the turn first touched them
+        self.left_open: set[str] = set()  # by the turn's own code
         self.moved: dict[str, bool] = {}  # whether each was last put back by a redo
         self._recent: deque[tuple[str, State]] = deque(maxlen=8)
         self.on_note: Callable[[dict[str, Any]], object] | None = None
@@ -111,6 +113,8 @@ class Files:
         if path in self.apart:  # the turn's own change begins here
             self.forget([path])
         if path not in self.entries:
+            if not (before or is_being_written(path)):
+                self._was_closed.add(path)
             before = before or self._first_copy(path)
             if before.type == "other":  # a device
                 return
@@ -186,6 +190,8 @@ class Files:
         self.follow_moves()
         due = (self.touched | self._held_open if after_step else self.touched) & self.entries.keys()
         self._held_open = (self._held_open - due) | set(filter(is_being_written, due))
+        self.left_open = self._held_open & self._was_closed
+        flush(path for path in self._held_open & due if not is_database_open_here(path))
         for path in due:
             entry, now = self.entries[path], glimpse(path)
             # Within one tick of the clock, a write leaves the time as it was.

@@ -7,16 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, Literal
 
-from ..libraries import (
-    MACHINERY,
-    database_of,
-    is_a,
-    is_array,
-    is_frame,
-    library_of,
-)
+from ..libraries import MACHINERY, database_of, is_array, is_frame, library_of
 from ..reach import globals_of
-from .checkpointer import OPAQUE, SCALARS, Checkpointer, holder, no_parts
+from .checkpointer import OPAQUE, SCALARS, Checkpointer, no_parts
+from .connections import connection_kind, setup_of
 from .definitions import LIBRARY_MODULE, OWN_FUNCTION
 from .kinds import Kinds, is_handle
 from .records import Records, changeable
@@ -28,8 +22,6 @@ _PROBED = 100  # objects without an image that are checked for change
 _CHECKSUMMED = 4  # times the budget; beyond that, reading an array twice takes too long
 _PICKLED = 2**24  # bytes
 _MANY = 500  # parts, from which the plain containers among them are saved together
-_CURSOR = holder(object, lambda cursor: [cursor.connection])
-_CONNECTION = holder(object, no_parts)  # its tables are watched through its engine
 
 Mode = Literal["images", "marks", "dry"]
 
@@ -136,6 +128,8 @@ def walk(
         obj = pending.pop()
         if (key := id(obj)) not in seen and (kind := kinds.of(obj)):
             seen[key] = obj  # held, so that its id is not used again
+            if kind is OPAQUE:
+                kind = connection_kind(obj) or kind
             yield obj, kind
             try:
                 pending += parts(obj, kind)
@@ -254,10 +248,9 @@ class Snapshot:
             if kind is OWN_FUNCTION:
                 functions.append(obj)
                 self.functions.append(obj)
-            if kind is OPAQUE and database_of(obj):
-                self.connections[key], kind = obj, _CONNECTION
-            elif kind is OPAQUE and is_a(obj, "sqlite3", "Cursor"):
-                kind = _CURSOR
+            if kind is OPAQUE and (found := connection_kind(obj)):
+                kind = found
+                self._add_connection(obj)
             elif kind is OPAQUE or self.kinds.is_handle(type(obj)):
                 self._give_up(obj, f"a {type(obj).__name__} cannot be saved", _whole)
                 if kind is OPAQUE:
@@ -267,6 +260,13 @@ class Snapshot:
             except Exception as error:
                 self._give_up(obj, f"saving it raised {type(error).__name__}: {error}", _sample)
         return functions
+
+    def _add_connection(self, obj: Any) -> None:
+        if database_of(obj):
+            self.connections[id(obj)] = obj
+        if self._mode == "images":
+            reason = "it was closed, or set up otherwise"
+            self.blind[id(obj)] = Blind(obj, reason, setup_of, is_proof=True)
 
     def add_module(self, obj: Any) -> None:
         """If it is a module that code assigns into. A library's is otherwise left out."""

@@ -88,6 +88,10 @@ def _set_stream(stream: Any, state: Any) -> None:
     stream.seek(state[1])
 
 
+def _set_args(error: Any, state: list[Any]) -> None:
+    error.args = state[0]
+
+
 _WRAPPER = holder(types.FunctionType, _fields("__wrapped__"))
 _CONTAINERS = (
     _refill(list, "extend", list.copy, same_items, list.__iter__),
@@ -113,7 +117,7 @@ _CONTAINERS = (
     holder(property, _fields("fget", "fset", "fdel")),
     holder(classmethod, _fields("__func__")),
     holder(staticmethod, _fields("__func__")),
-    holder(BaseException, _fields("args")),
+    Checkpointer(BaseException, _fields("args"), _set_args, same=same_items, parts=_fields("args")),
     *(holder(kind, no_parts) for kind in (str, bytes, int, float)),
 )
 

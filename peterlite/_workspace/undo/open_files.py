@@ -7,10 +7,12 @@ Windows lists no descriptors, but refuses to replace an open file.
 from __future__ import annotations
 
 import contextlib
+import gc
 import glob
+import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 SIDE_FILES = ("-wal", "-shm", "-journal", ".wal")  # SQLite's, and DuckDB's
 _SMALLEST_PAGE = 512
@@ -55,6 +57,17 @@ def is_in_use(path: str) -> bool:
 def is_being_written(path: str) -> bool:
     """Tell whether this process has `path` open for writing, as it would a log."""
     return any(access != os.O_RDONLY for _, access in _descriptors(path))
+
+
+def flush(paths: Iterable[str]) -> None:
+    """Have every open file object for these paths write what it holds, wherever it is kept."""
+    descriptors = {descriptor for path in paths for descriptor, _ in _descriptors(path)}
+    buffered = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    for obj in gc.get_objects() if descriptors else ():
+        if type(obj) in buffered:
+            with contextlib.suppress(Exception):  # it can wrap a stream of any class
+                if obj.fileno() in descriptors and obj.seekable():  # a pipe could block
+                    obj.flush()
 
 
 def _is_database_header(header: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""What a turn did to the working directory, the environment and the shared random generators."""
+"""What a turn did to the working directory, environment, `sys.path` and random generators."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from ..._system import environment
 from .report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, REMOVED, RESTORED, UNCHANGED, Item, Move
 
 _FOLDER, _RANDOM, _NUMPY = "working directory", "random state", "numpy.random state"
+_PATH = "sys.path"
 
 
 def read() -> dict[str, Any]:
     """Each part by its name in reports; the environment as a whole, under "$"."""
-    state: dict[str, Any] = {"$": environment.variables()}
+    state: dict[str, Any] = {"$": environment.variables(), _PATH: list(sys.path)}
     try:
         state[_FOLDER] = os.getcwd()
     except OSError:
@@ -38,6 +39,8 @@ def _flat(state: dict[str, Any]) -> dict[str, Any]:
 def _write(name: str, value: Any) -> None:
     if name == _FOLDER:
         os.chdir(value)
+    elif name == _PATH:
+        sys.path[:] = value
     elif name == _RANDOM:
         sys.modules["random"].setstate(value)
     elif name == _NUMPY:

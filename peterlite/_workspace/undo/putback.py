@@ -187,7 +187,7 @@ class PutBack:
             if target.type == "folder":
                 os.makedirs(path, exist_ok=True)
                 self._set_mode(path, target._replace(mode=target.mode | 0o700))
-            elif _is_shared(path, target):
+            elif _is_shared(path, target, is_left_open=path in self._files.left_open):
                 self._overwrite(path, target)
             else:
                 self._replace(path, target)
@@ -252,10 +252,13 @@ def _is_direct(path: str) -> bool:
     return os.path.realpath(os.path.dirname(path)) == os.path.dirname(path)
 
 
-def _is_shared(path: str, target: State) -> bool:
-    """Tell whether a new file would not do: a hard link or an open handle would keep the old."""
+def _is_shared(path: str, target: State, *, is_left_open: bool) -> bool:
+    """Tell whether a new file would not do: a hard link or the user's handle would keep the old.
+
+    A handle that the agent left open should keep the old, since closing it may write once more.
+    """
     now = glimpse(path)
     if not (now.type == target.type == "file" and now.stamp.split()[0] == target.stamp.split()[0]):
         return False
     is_fixed = not os.access(os.path.dirname(path), os.W_OK)
-    return is_fixed or os.stat(path).st_nlink > 1 or is_being_written(path)
+    return is_fixed or os.stat(path).st_nlink > 1 or (is_being_written(path) and not is_left_open)

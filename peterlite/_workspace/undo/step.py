@@ -13,6 +13,7 @@ from ..changes import some
 from ..libraries import database_of
 from . import process
 from .exposure import reads_only
+from .other_threads import OtherThreads
 from .report import Move, failed
 from .watch import Watch
 
@@ -67,7 +68,9 @@ class ObservedStep:
         self._database_paths: set[str] = set()
         self._is_compared = False
         self._scan = self._begin_scan(code or conditions.code_elsewhere, risk, conditions)
-        locks = conditions.may_lock and self.is_reading
+        # A lock would make the writes of the user's own threads fail.
+        is_alone = conditions.has_siblings or not any(OtherThreads().user_frames())
+        locks = conditions.may_lock and self.is_reading and is_alone
         # A copy would not keep a sibling from reading a change before it is put back.
         copied = 0 if conditions.has_siblings else _COPIED_BEFORE_LOCKING
         budget = limits["memory_mb"] * _MB
@@ -181,6 +184,9 @@ class ObservedStep:
         if change.connection is None:  # SQLite names only the file, to a connection of the step's
             change.connection = next((c for c in kept if watched.is_same_file(c)), None)
         if watched.close(id(change.connection) in self.open_transactions):
+            # pandas rolls back when a query fails. Code that only reads must not lose the rows.
+            if change.was_rolled_back and self.is_reading and not change.restore(_back())[1]:
+                return
             direct = [name for name, obj in self._workspace.items() if obj is change.connection]
             if names is not None or not change.path:
                 change.names = dict.fromkeys([*(names or ()), *direct])
@@ -214,16 +220,19 @@ class ObservedStep:
             return False
         if any(self._files().entries[path][0].lost for path in self._differing_files()):
             return False
-        return not (self.watch.lost or any(change.lost for change in self.database_changes))
+        is_lost = any(change.lost or change.remains for change in self.database_changes)
+        return not (self.watch.lost or is_lost)
 
     def take_back(self) -> bool:
         """Undo the call, as far as it can be. Returns whether nothing of it remains."""
         is_whole = self.can_take_back
-        move = Move(forward=False, force=False, preview=False)
+        move = _back()
         self.watch.put_back()
         for change in list(self.database_changes):
             if not change.lost and change.restore(move)[1] == "":
                 self.database_changes.remove(change)
+            elif change.is_undone:  # only what `remains` is left to report
+                change.other, change.expected, change.is_undone = {}, {}, False
         if paths := self.changed_files - (self._known_files or set()):
             from .putback import PutBack
 
@@ -236,3 +245,7 @@ class ObservedStep:
         move.add(state.restore(move))
         remains = self.watch.lost or self.database_changes or any(map(failed, move.items))
         return is_whole and not remains
+
+
+def _back() -> Move:
+    return Move(forward=False, force=False, preview=False)

@@ -77,6 +77,16 @@ class Variable:
         self.kept, self.made = {}, {}
 
     @property
+    def rebinds(self) -> bool:
+        """Whether undo and redo change what the name is bound to."""
+        return bool(self.verb) and not self.is_import
+
+    @property
+    def is_removal(self) -> bool:
+        """Whether the next undo or redo deletes the name."""
+        return self.rebinds and self.other is UNSET
+
+    @property
     def is_unchecked(self) -> bool:
         """Whether there is no telling if it has changed."""
         return bool(self.lost) and not (self.is_mutated or self.is_dropped)
@@ -121,7 +131,8 @@ class Variables:
             elif not any(entry.present is one for one in (old, new)) and not _is_unheld(entry, old):
                 entry.is_disturbed = True
             entry.present, entry.verb, entry.shapes[1] = new, verb(entry.other, new), shape(new)
-            if old is entry.other:  # what befalls a later object goes when the name is put back
+            # What befalls a later object goes when the name is put back.
+            if old is entry.other or entry.is_import:
                 entry.lost = entry.lost or watch.lost.get(name, "")
                 entry.is_mutated |= name in watch.mutated
             for image in watch.mutated.get(name, ()):
@@ -279,7 +290,9 @@ class Variables:
     def restore(self, move: Move) -> Iterator[Item]:
         # An import stays: the user's later code may rest on it, and repeating it leaves no trace.
         due = {
-            n: e for n, e in self.entries.items() if e.undone == move.forward and not e.is_import
+            name: entry
+            for name, entry in self.entries.items()
+            if entry.undone == move.forward and (entry.images or not entry.is_import)
         }
         for name in [n for n, e in due.items() if e.is_apart and not (move.force or move.forward)]:
             del due[name]
@@ -297,7 +310,7 @@ class Variables:
                 break
             held |= more
         going = {name: e for name, e in due.items() if name not in held and not e.is_dropped}
-        outcomes = {name: REMOVED if e.other is UNSET else RESTORED for name, e in going.items()}
+        outcomes = {name: REMOVED if e.is_removal else RESTORED for name, e in going.items()}
         # What is lost is told again when a move is repeated.
         reasons = {n: e.lost for n, e in self.entries.items() if n in due or e.lost}
         for name in (name for name in reasons if self.entries[name].is_unchecked):
@@ -306,7 +319,7 @@ class Variables:
         if move.preview:
             for name, entry in going.items():
                 move.assumed.update({key: image.state for key, image in entry.images.items()})
-                move.assumed.update({("name", name): entry.other} if entry.verb else {})
+                move.assumed.update({("name", name): entry.other} if entry.rebinds else {})
         else:
             reasons.update(self._swap(going, move.forward))
         for name, reason in reasons.items():
@@ -334,7 +347,7 @@ class Variables:
             except Exception as error:
                 errors[key] = f"restoring it raised {type(error).__name__}: {error}"
         for name, entry in going.items():
-            if entry.verb:
+            if entry.rebinds:
                 entry.other, entry.present = self._workspace.get(name, UNSET), entry.other
                 if entry.present is UNSET:
                     self._workspace.pop(name, None)

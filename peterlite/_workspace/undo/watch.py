@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,15 @@ from ..changes import is_hidden, shape
 from ..libraries import database_of, is_array, is_frame
 from ..reach import globals_of, reached
 from .checkpointer import OPAQUE, SCALARS, UNSET, Checkpointer
-from .exposure import is_variable, parsed, reads_only, uses_any_name, within_reach, words
+from .exposure import (
+    imported_objects,
+    is_variable,
+    parsed,
+    reads_only,
+    uses_any_name,
+    within_reach,
+    words,
+)
 from .other_threads import OtherThreads, held_by
 
 if TYPE_CHECKING:
@@ -76,9 +84,11 @@ class Watch:
         self._threads: OtherThreads | None = OtherThreads() if code else None
         effects = effects_of(risk) if risk else ()
         self._predicted = {e.name: e.level for e in sorted(effects) if e.category == "object_write"}
-        if roots := within_reach(workspace, self.code, risk):
+        roots, imported = within_reach(workspace, self.code, risk), imported_objects(self.code)
+        if roots or imported:
+            is_unknown = risk is None or "unlisted" in risk.categories
             with _covering:
-                self._take(roots, is_unknown=risk is None or "unlisted" in risk.categories)
+                self._take(roots, imported, is_unknown=is_unknown)
                 _open.add(self)
         is_starred = "import" in self.code and re.search(r"import[\s\\]*\*", self.code)
         calls_own = self._snapshot and self._snapshot.functions
@@ -90,8 +100,11 @@ class Watch:
             near = reached(words(self.code), workspace, assigned=True)
             self._before = {name: workspace.get(name, UNSET) for name in (*names, *near)}
 
-    def _take(self, roots: list[str], *, is_unknown: bool) -> None:
+    def _take(self, roots: list[str], imported: dict[str, Any], *, is_unknown: bool) -> None:
         taken = self._taken()
+        for name, obj in imported.items():
+            taken.roots[name] = obj
+            roots += (n for function in taken.add(obj) for n in globals_of(function.__code__))
         taken.add_reach(self.code, roots, is_unknown=is_unknown)
         self.shapes = {id(obj): shape(obj) for obj in taken.roots.values()}
         for name in parsed(self.code).written_into:
@@ -112,6 +125,10 @@ class Watch:
     def unsaved(self) -> list[Any]:
         """List the objects within the code's reach that have no pre-image."""
         return [blind.obj for blind in self._snapshot.blind.values()] if self._snapshot else []
+
+    def has_unchecked(self) -> bool:
+        """Tell whether the code can reach an object whose changes cannot be seen."""
+        return bool(self._snapshot and not all(b.can_tell for b in self._snapshot.blind.values()))
 
     def cover(self, name: str, lent: Any, shared: list[Any]) -> None:
         """A child is about to use its `name`, which leads to objects that it has no copy of.
@@ -206,20 +223,19 @@ class Watch:
 
     def new_connections(self) -> list[Any]:
         """List the database connections that the step has left in variables."""
-        return [obj for obj in self._made() if database_of(obj)]
+        return [obj for obj in islice(self._made(_searched), _SEARCHED) if database_of(obj)]
 
     def _new_arrays(self, taken: Snapshot) -> list[Any]:
         known = taken.images.keys() | taken.blind.keys()
-        return [obj for obj in self._made() if is_array(obj) and id(obj) not in known]
+        return [obj for obj in self._made(_all_parts) if is_array(obj) and id(obj) not in known]
 
-    def _made(self) -> Iterator[Any]:
+    def _made(self, parts: Callable[[Any, Checkpointer], list[Any]]) -> Iterator[Any]:
         """Yield what the step has bound, changed or handed back, and the objects in that."""
         from .graph import walk
         from .kinds import Kinds
 
         roots = [*map(self.workspace.get, [*self.bindings, *self.mutated]), *self.handed_back]
-        found = walk(roots, Kinds(self.workspace), _searched)
-        return (obj for obj, _ in islice(found, _SEARCHED))
+        return (obj for obj, _ in walk(roots, Kinds(self.workspace), parts))
 
     def _set_apart(self) -> None:
         """Find the changes that the code does not explain, and that another thread does."""
@@ -308,6 +324,13 @@ def verb(old: Any, new: Any) -> str:
     if old is new:
         return ""
     return "created" if old is UNSET else "deleted" if new is UNSET else "rebound"
+
+
+def _all_parts(obj: Any, kind: Checkpointer) -> list[Any]:
+    from .frames import buffers
+    from .graph import inner
+
+    return buffers(obj) if is_frame(obj) else inner(obj, kind)
 
 
 def _searched(obj: Any, kind: Checkpointer) -> list[Any]:

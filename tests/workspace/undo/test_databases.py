@@ -97,6 +97,94 @@ def test_the_users_transaction_is_neither_committed_nor_lost(db, is_first):
     assert dump(db) == before
 
 
+def test_a_rollback_of_the_users_transaction_is_undone(db):
+    db.execute("insert into notes values ('mine', 2)")
+    before = dump(db)
+    s = act("db.rollback()", workspace={"db": db})
+    assert s.changes.mutated == ["db"] and s.undo().complete
+    assert dump(db) == before and db.in_transaction
+
+
+@pytest.mark.parametrize("mode", ["plan", "auto"])
+def test_a_failed_query_of_pandas_keeps_the_users_transaction(db, mode):
+    workspace = {"db": db, "pd": pytest.importorskip("pandas")}
+    db.execute("insert into notes values ('mine', 2)")
+    before = dump(db)
+    s = act("pd.read_sql('select nope from notes', db)", workspace=workspace, mode=mode)
+    assert "nope" in results(s)[0] and not s.changes
+    assert dump(db) == before and db.in_transaction
+
+
+def test_a_commit_of_the_users_transaction_is_foreseen_and_reported(db):
+    db.execute("insert into notes values ('mine', 2)")
+    before, asked = dump(db), []
+    s = act("db.execute('delete from sales'); db.commit()", workspace={"db": db}, mode="manual",
+            approve=lambda a: not asked.append(a))  # fmt: skip
+    assert "a commit is final" in str(asked[0])
+    assert outcomes(s.undo()) == {"not restored"} and dump(db) == before
+
+
+def test_a_cursor_that_the_user_is_reading_goes_on(db):
+    rows = db.execute("select units from sales union all select v from notes")
+    rows.fetchone()
+    assert not act("db.execute('select 1').fetchall()", workspace={"db": db}).changes
+    assert len(rows.fetchall()) == 3
+
+
+def test_the_connection_itself_is_watched(db):
+    s = act("db.row_factory = sqlite3.Row", workspace={"db": db, "sqlite3": sqlite3})
+    assert s.changes.mutated == ["db"] and s.undo().complete and db.row_factory is None
+    for code in ("db.execute('pragma foreign_keys = off');", "db.close()"):
+        s = act(code, workspace={"db": db})
+        assert s.changes.mutated == ["db"] and not s.undo().complete
+
+
+@pytest.mark.parametrize("mine", ["", "insert into words values ('red mine')"])
+@pytest.mark.parametrize("ending", ["", "db.commit()"])
+def test_a_full_text_index_stays_sound(db, mine, ending):
+    db.executescript("create virtual table words using fts5(w); insert into words values ('red')")
+    db.execute(mine)
+    search = "select w from words('red')"
+    before = db.execute(search).fetchall()
+    code = f"db.execute(\"insert into words values ('red too')\"); {ending}"
+    act(code, workspace={"db": db}).undo()
+    assert db.execute(search).fetchall() == before
+    db.execute("insert into words (words) values ('integrity-check')")
+
+
+@pytest.mark.parametrize("library", ["sqlite3", "duckdb"])
+def test_the_tables_of_an_attached_database_are_not_the_turns(library):
+    connect = pytest.importorskip(library).connect
+    with contextlib.closing(connect("other.db")) as other:
+        other.execute("create table kept as select 1 as a")
+    with contextlib.closing(connect(":memory:")) as db:
+        s = act("db.execute(\"attach 'other.db' as o\");", workspace={"db": db})
+        assert s.changes.unchecked == ["db"] and not s.undo().complete
+        assert db.execute("select * from o.kept").fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize("url", ["sqlite://", "sqlite:///e.db"])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["df.head(1).to_sql('t', engine, if_exists='replace')"],
+        ["c = engine.connect()", "c.execute(sa.text('delete from t')); c.commit(); c.close()"],
+        ["s = Session(engine)", "s.execute(sa.text('delete from t')); s.commit(); s.close()"],
+    ],
+)
+def test_a_sqlalchemy_engine(url, steps):
+    sa, pd = pytest.importorskip("sqlalchemy"), pytest.importorskip("pandas")
+    engine, df = sa.create_engine(url), pd.DataFrame({"a": [1, 2]})
+    df.to_sql("t", engine)
+    session = pytest.importorskip("sqlalchemy.orm").Session
+    workspace = {"engine": engine, "df": df, "sa": sa, "pd": pd, "Session": session}
+    assert not act("pd.read_sql('t', engine)", workspace=workspace).changes
+    s = act(*steps, workspace=workspace)
+    assert len(pd.read_sql("t", engine)) < 2 and s.changes
+    assert s.undo().complete and pd.read_sql("t", engine).a.tolist() == [1, 2]
+    engine.dispose()
+
+
 def test_a_later_row_in_the_same_table_is_a_conflict(db):
     s = act("db.execute('delete from notes'); db.commit()", workspace={"db": db})
     db.execute("insert into notes values ('mine', 2)")
@@ -198,6 +286,7 @@ class TestDuckDB:
             "with con.cursor() as c: c.execute('delete from u')",
             "con.sql('select 2.5').insert_into('u')",
             "peter.sql('delete from u', con)",
+            "con.begin(); con.execute('delete from u'); con.commit();",
         ],
     )
     def test_it_undoes_and_redoes(self, con, code):
@@ -222,6 +311,20 @@ class TestDuckDB:
         assert (s.changes.mutated, s.undo().complete) == (["con"], False)
         con.execute("commit")
         assert con.execute("select count(*) from u").fetchall() == [(2,)]
+
+    def test_tables_that_a_statement_does_not_name(self, con):
+        con.execute("create schema s; create table s.waits as select interval 1 microsecond as w")
+        con.execute("prepare p as delete from s.waits")
+        for sql in ("execute p", "drop schema s cascade"):
+            s = act("con.execute(sql);", workspace={"con": con, "sql": sql})
+            assert s.changes.mutated == ["con"] and s.undo().complete
+            assert con.execute("from s.waits").fetchall()[0][0].microseconds == 1
+
+    @pytest.mark.parametrize("code", ["con.rollback();", "con.execute('commit');", "con.close()"])
+    def test_ending_the_users_transaction_is_reported(self, con, code):
+        con.execute("begin; insert into u values (7)")
+        s = act(code, workspace={"con": con})
+        assert s.changes.mutated == ["con"] and not s.undo().complete
 
     def test_an_undo_waits_for_the_users_later_transaction(self, con):
         s = act("con.execute('delete from t');", workspace={"con": con})

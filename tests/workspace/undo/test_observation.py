@@ -127,6 +127,21 @@ def test_a_view_made_while_its_array_was_locked_can_be_written():
     assert s.changes.mutated == s.changes.unchecked == []
 
 
+def test_so_can_thousands_of_them():
+    s = act("rows = list(a)", workspace={"a": np.ones((5000, 400))})
+    assert all(row.flags.writeable for row in s.workspace["rows"])
+
+
+def test_no_array_is_locked_while_the_user_has_another_thread():
+    a, done = np.ones(LARGE), threading.Event()
+    thread = threading.Thread(target=lambda: done.wait(30))
+    thread.start()
+    s = act("a.flags.writeable", workspace={"a": a})
+    done.set()
+    thread.join()
+    assert results(s) == ["True"]
+
+
 def test_what_cannot_be_checked_is_named(library):
     s = act("store.put(1)", workspace={"store": library.Store(), "other": library.Store()})
     assert s.changes.unchecked == ["store"] and "unchecked" in str(s.changes)

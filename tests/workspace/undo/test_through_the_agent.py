@@ -1,11 +1,13 @@
 """Undo as a user meets it: real code, the audit hook and the classifier."""
 
+import gc
 import os
 import sys
+import types
 from pathlib import Path
 
 import pytest
-from support import call, py, results
+from support import act, call, py, results
 
 from peterlite import Checkpointer, FakeModel, Risk, peter, tool
 
@@ -157,3 +159,41 @@ def test_a_tool_is_observed_even_if_it_says_that_it_only_reads(risk):
     peek = tool(lambda: next(numbers), name="peek", risk=risk)
     s = ask({"numbers": numbers}, call("peek"), tools=[peek], mode="manual")
     assert (results(s), s.undo().complete) == (["0"], False)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["import shop; shop.ITEMS.clear()"],
+        ["from shop import add; add(3)"],
+        ["from shop import ITEMS", "ITEMS.append(3)"],
+    ],
+)
+def test_what_the_code_imports_from_the_users_modules(steps, monkeypatch):
+    shop = types.ModuleType("shop")
+    exec("ITEMS = [1, 2]\ndef add(item): ITEMS.append(item)", vars(shop))
+    monkeypatch.setitem(sys.modules, "shop", shop)
+    s = act(*steps, workspace={})
+    assert s.changes.mutated and shop.ITEMS != [1, 2]
+    assert s.undo().complete and shop.ITEMS == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["import csv; w = csv.writer(open('a', 'w')); w.writerow([1])",
+     "import gzip; w = gzip.open('a', 'wb'); w.write(b'x')"],
+)  # fmt: skip
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_file_left_open_cannot_write_over_the_undo(code):
+    Path("a").write_text("as it was")
+    s = act(code, workspace={})
+    assert s.undo().complete
+    del s
+    gc.collect()
+    assert Path("a").read_text() == "as it was"
+
+
+def test_sys_path_is_listed_and_undone(monkeypatch):
+    monkeypatch.setattr(sys, "path", before := list(sys.path))
+    s = act("import sys; sys.path.append('lib')", workspace={})
+    assert "sys.path" in str(s.changes) and s.undo().complete and "lib" not in before

@@ -17,6 +17,11 @@ from .engine import TOO_LARGE, CannotRestore, Key, Saved, content_of
 
 _IN_TRANSACTION = "a transaction is open, and DuckDB cannot undo a part of one"
 _ORDER = ("schema", "type", "sequence", "table", "index", "view", "macro")  # of creating
+# Parquet would round values of these types, and text loses nothing.
+_SAVED_AS_TEXT = ("HUGEINT", "INTERVAL", "TIME WITH", "TIME_NS")
+# Other statements, such as EXECUTE, can change a table that they do not name.
+_NAMING = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "ALTER", "DROP"}
+_NAMING |= {"COPY", "TRANSACTION", "ATTACH", "DETACH", "CREATE_FUNC", "SET", "PRAGMA", "CALL"}
 _CATALOG = """
 SELECT 'table', database_name, schema_name, table_name, sql FROM duckdb_tables() WHERE NOT internal
 UNION ALL SELECT 'view', database_name, schema_name, view_name, sql FROM duckdb_views()
@@ -52,16 +57,22 @@ def _remove(path: Path, owner: int) -> None:
 @contextlib.contextmanager
 def connected(connection: Any, path: str) -> Iterator[Any]:
     """Use `connection` if it still works, and otherwise open `path` for the block."""
-    duckdb = sys.modules["duckdb"]
-    try:
-        connection.extract_statements("")
-    except (duckdb.ConnectionException, AttributeError):
-        if not os.path.isfile(path):
-            raise CannotRestore("the connection is closed") from None
-        with duckdb.connect(path) as own:
+    if settings(connection):
+        yield connection
+    elif os.path.isfile(path):
+        with sys.modules["duckdb"].connect(path) as own:
             yield own
     else:
-        yield connection
+        raise CannotRestore("the connection is closed")
+
+
+def settings(connection: Any) -> bool:
+    """Tell whether the connection is open. To ask more would discard its pending result."""
+    try:
+        connection.extract_statements("")
+    except (sys.modules["duckdb"].ConnectionException, AttributeError):
+        return False
+    return True
 
 
 def only_reads(connection: Any, sql: str) -> bool:
@@ -72,6 +83,12 @@ def only_reads(connection: Any, sql: str) -> bool:
         return True  # it will not run
     kinds = {statement.type.name for statement in statements}
     return kinds <= {"SELECT", "SET", "VARIABLE_SET", "LOAD"} and "nextval" not in sql.lower()
+
+
+def names_its_tables(connection: Any, sql: str) -> bool:
+    """Tell whether each table that `sql` changes has its name in it, letter for letter."""
+    kinds = {statement.type.name for statement in connection.extract_statements(sql)}
+    return kinds <= _NAMING and "cascade" not in sql.lower() and '""' not in sql
 
 
 def path_of(connection: Any) -> str:
@@ -86,6 +103,29 @@ def in_transaction(connection: Any) -> bool:
     return bool(
         _rows(connection, "SELECT txid_current()") == _rows(connection, "SELECT txid_current()")
     )
+
+
+def mark_transaction(connection: Any) -> object:
+    """Return the number of the open transaction, or None if there is none."""
+    return _rows(connection, "SELECT txid_current()") if in_transaction(connection) else None
+
+
+def is_still_open(connection: Any, mark: object) -> bool:
+    """Tell whether the transaction of that number is open."""
+    return mark_transaction(connection) == mark
+
+
+def attached(connection: Any) -> set[str]:
+    """Return the names of the databases that the connection can use."""
+    return {name for (name,) in _rows(connection, "SELECT database_name FROM duckdb_databases()")}
+
+
+def caveat(connection: Any) -> str:
+    """Say what a step could do to the database that cannot be undone, or return ""."""
+    for (definition,) in _rows(connection, "SELECT sql FROM duckdb_tables()"):
+        if " REFERENCES " in definition or " GENERATED ALWAYS " in definition:
+            return "undo may fail for tables that have foreign keys or generated columns"
+    return ""
 
 
 def obstacle(connection: Any, room: float) -> str:
@@ -105,16 +145,19 @@ def catalog(connection: Any) -> dict[Key, str]:
 
 def read(connection: Any, key: Key, definition: str, *, save: bool) -> Saved:
     """Return the state of one thing, and with `save` a copy of its rows."""
+    if key[0] == "macro":
+        listing = "SELECT parameters, macro_definition FROM duckdb_functions() WHERE NOT internal"
+        found = connection.execute(f"{listing} AND function_name = ?", [key[-1]]).fetchall()
+        return Saved(definition, found, [])
     if key[0] != "table":
         return Saved(definition, rows=[])
     table, copy = quoted(*key[1:]), None
     digest = _rows(connection, f"SELECT count(*), sum(hash(_row::VARCHAR)) FROM {table} AS _row")
     if save:
         copy = _Copy()
-        # Parquet would round the widest integers, and text loses nothing.
-        described = _rows(connection, f"DESCRIBE {table}")
         columns = (
-            quoted(c) + ("::VARCHAR" if "HUGEINT" in kind else "") for c, kind, *_ in described
+            quoted(name) + ("::VARCHAR" if any(one in kind for one in _SAVED_AS_TEXT) else "")
+            for name, kind, *_ in _rows(connection, f"DESCRIBE {table}")
         )
         connection.execute(f"COPY (SELECT {', '.join(columns)} FROM {table}) TO {copy}")
     return Saved(definition, digest[0], copy)
@@ -154,8 +197,8 @@ def _rewrite(connection: Any, wanted: Mapping[Key, Saved | None]) -> None:
         if key[0] == "table":
             connection.execute(f"DELETE FROM {name}")
             connection.execute(f"INSERT INTO {name} SELECT * FROM read_parquet({saved.rows})")
-            if content_of(read(connection, key, saved.definition, save=False)) != saved.content:
-                raise CannotRestore(f"{key[-1]} did not come out as it was, so nothing was changed")
+        if content_of(read(connection, key, saved.definition, save=False)) != saved.content:
+            raise CannotRestore(f"{key[-1]} did not come out as it was, so nothing was changed")
 
 
 def _rows(connection: Any, sql: str) -> list[Any]:

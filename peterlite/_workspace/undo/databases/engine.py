@@ -44,6 +44,21 @@ class Engine(Protocol):
     def in_transaction(self, connection: Any) -> bool:
         """Tell whether the connection has a transaction open."""
 
+    def mark_transaction(self, connection: Any) -> object:
+        """Return a mark for the open transaction, or None if there is none."""
+
+    def is_still_open(self, connection: Any, mark: object) -> bool:
+        """Tell, once, whether the very transaction that was marked is open."""
+
+    def attached(self, connection: Any) -> set[str]:
+        """Return the names of the databases that the connection can use."""
+
+    def caveat(self, connection: Any) -> str:
+        """Say what a step could do to the database that cannot be undone, or return ""."""
+
+    def settings(self, connection: Any) -> object:
+        """Return a value that differs once the connection is closed or set up otherwise."""
+
     def obstacle(self, connection: Any, room: float) -> str:
         """Say why the tables cannot be saved in `room` bytes, or return ""."""
 

@@ -19,6 +19,7 @@ from .engine import TOO_LARGE, CannotRestore, Key, Saved, content_of
 _BATCH = 10_000  # rows
 _GROWTH = 4  # times its pages' size, which a table can take in memory while it is restored
 _COUNTERS = "sqlite_sequence"  # of AUTOINCREMENT; SQLite makes it, and it cannot be dropped
+_STORED_PRAGMAS = ("user_version", "application_id")
 
 
 @contextlib.contextmanager
@@ -57,9 +58,46 @@ def in_transaction(connection: Any) -> bool:
     return bool(connection.in_transaction)
 
 
+def mark_transaction(connection: Any) -> object:
+    """Set a savepoint in the open transaction. Full-text indexes then write what they hold back."""
+    if not connection.in_transaction:
+        return None
+    try:
+        query(connection, "SAVEPOINT peterlite_step")
+    except sqlite3.OperationalError:  # a statement that writes has rows yet to be fetched
+        return None
+    return True
+
+
+def is_still_open(connection: Any, mark: object) -> bool:
+    """Release the savepoint, which is gone if its transaction has ended."""
+    try:
+        query(connection, "RELEASE peterlite_step")
+    except sqlite3.OperationalError:
+        return False
+    return True
+
+
+def attached(connection: Any) -> set[str]:
+    """Return the names of the databases that the connection can use."""
+    return {"temp", *_schemas(connection)}
+
+
+def caveat(connection: Any) -> str:
+    """Say what a step could do to the database that cannot be undone, or return ""."""
+    return "a transaction is open, and a commit is final" if connection.in_transaction else ""
+
+
+def settings(connection: Any) -> object:
+    """Return a value that differs once the connection is closed or set up otherwise."""
+    if not is_usable(connection):
+        return False
+    return connection.isolation_level, _pragma(connection, "main", "foreign_keys")
+
+
 def own_writes(connection: Any) -> tuple[int, ...]:
     """Return counters that change when this connection changes a row or a definition."""
-    pragmas = ("schema_version", "user_version")
+    pragmas = ("schema_version", *_STORED_PRAGMAS)
     versions = [_pragma(connection, s, name) for s in _schemas(connection) for name in pragmas]
     return connection.total_changes, *filter(None, versions)
 
@@ -67,6 +105,16 @@ def own_writes(connection: Any) -> tuple[int, ...]:
 def others_commits(connection: Any) -> int:
     """Return a counter that changes when another connection commits."""
     return _pragma(connection, "main", "data_version")
+
+
+def is_being_read(connection: Any) -> bool:
+    """Tell whether a cursor is partway through its rows, which a change of pragma could abort."""
+    try:  # SQLite refuses to remove a collation while a statement is active
+        connection.create_collation("peterlite_probe", min)
+        connection.create_collation("peterlite_probe", None)
+    except sqlite3.OperationalError:
+        return True
+    return False
 
 
 def set_read_only(connection: Any, is_on: bool) -> bool:
@@ -86,15 +134,16 @@ def obstacle(connection: Any, room: float) -> str:
 
 
 def catalog(connection: Any) -> dict[Key, str]:
-    """Return the definition of each table, index, view and trigger, and the user's version."""
+    """Return the definition of each table, index, view and trigger, and the stored pragmas."""
     found: dict[Key, str] = {}
     for schema in _schemas(connection):
         listing = f"SELECT type, name, sql FROM {quoted(schema)}.sqlite_master WHERE sql NOTNULL"
         for kind, name, sql in query(connection, listing).fetchall():
             if name == _COUNTERS or not name.startswith("sqlite_"):
                 found[kind, schema, name] = sql
-        if version := _pragma(connection, schema, "user_version"):
-            found["pragma", schema, "user_version"] = str(version)
+        for name in _STORED_PRAGMAS:
+            if value := _pragma(connection, schema, name):
+                found["pragma", schema, name] = str(value)
     return found
 
 
@@ -127,6 +176,9 @@ def restore(connection: Any, wanted: Mapping[Key, Saved | None]) -> None:
         raise
     finally:
         query(connection, f"PRAGMA defer_foreign_keys = {was_deferring}")
+    if any(map(_is_virtual, catalog(connection).values())):
+        # A virtual table caches what its own tables hold, until the schema is loaded anew.
+        query(connection, "PRAGMA writable_schema = RESET")
 
 
 def _rewrite(connection: Any, wanted: Mapping[Key, Saved | None]) -> None:

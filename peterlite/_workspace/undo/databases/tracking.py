@@ -11,6 +11,7 @@ from ..report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, RESTORED, UNCHANGED,
 from .engine import CannotRestore, Engine, Key, Saved, content_of
 
 _MB = 2**20
+_ENDED = "the transaction that was open has been ended, which cannot be undone"
 
 
 def engine_of(connection: Any) -> Engine:
@@ -44,6 +45,8 @@ class DatabaseChange:
         self.other: dict[Key, Saved | None] = {}
         self.expected: dict[Key, object] = {}
         self.lost = ""  # why it cannot be undone
+        self.remains = ""  # what stays even when the tables are back
+        self.was_rolled_back = False  # the user's transaction, which undo then opens again
         self.is_certain = False  # that it has changed
         self.is_disturbed = self.is_undone = False
         # The counters of a SQLite transaction that the agent opened and left open.
@@ -61,6 +64,11 @@ class DatabaseChange:
             dict.fromkeys(k[-1] for k in self.other if not k[-1].startswith("sqlite_"))
         )
 
+    @property
+    def why_unchecked(self) -> str:
+        """Why there is no telling whether it has changed, or ""."""
+        return "" if self.is_certain else self.lost or self.remains
+
     def extend(self, later: DatabaseChange) -> None:
         """Add what a later step did to the same database."""
         for key, saved in later.other.items():
@@ -69,6 +77,8 @@ class DatabaseChange:
         self.expected |= later.expected
         self.names |= later.names
         self.connection, self.lost = later.connection, self.lost or later.lost
+        self.remains = self.remains or later.remains
+        self.was_rolled_back |= later.was_rolled_back
         self.is_certain |= later.is_certain
         self.is_disturbed |= later.is_disturbed
         self.left_open = later.left_open
@@ -101,6 +111,8 @@ class DatabaseChange:
             return NOT_RESTORED, f"nothing was changed, since the engine said: {error}"
         if closes and self.connection and outcome != CONFLICT and not move.preview:
             self.connection.close()
+        if self.remains and outcome != CONFLICT and not (closes or move.forward):
+            return NOT_RESTORED, self.remains
         return outcome, CHANGED_SINCE if outcome == CONFLICT else ""
 
     def _restore(self, connection: Any, move: Move, closes: bool) -> str:
@@ -117,6 +129,8 @@ class DatabaseChange:
         elif not closes:
             if self.is_agents_transaction():
                 connection.rollback()
+            if self.was_rolled_back and not (move.forward or connection.in_transaction):
+                connection.execute("BEGIN")
             if not is_there or self.left_open:
                 engine.restore(connection, self.other)
             self.other = {key: now.get(key) for key in self.other}
@@ -139,6 +153,8 @@ class DatabaseWatch:
         self._catalog: dict[Key, str] | None = None  # once saving has begun
         self._saved: dict[Key, Saved] = {}
         self._counters: tuple[tuple[int, ...], int] | None = None
+        self._attached: set[str] = set()
+        self._mark: object = None  # of the transaction that was open at the start
         self._was_idle = True
         self._has_written = False
 
@@ -151,10 +167,12 @@ class DatabaseWatch:
             return
         with self._reading() as connection:
             change.path, self._was_idle = sqlite.path_of(connection), not connection.in_transaction
+            self._mark = sqlite.mark_transaction(connection)
             self._counters = sqlite.own_writes(connection), sqlite.others_commits(connection)
+            locks = locks and not sqlite.is_being_read(connection)
             if locks:
                 self.is_locked = not sqlite.set_read_only(connection, True)
-            else:
+            if not (locks and self._was_idle):  # a lock does not prevent a rollback
                 self._save(connection, None)
 
     def is_same_file(self, connection: Any) -> bool:
@@ -178,11 +196,28 @@ class DatabaseWatch:
         if self._counters is None and not self._has_written:
             return change if change.lost else None
         with self._reading() as connection:
-            if self._has_changed(connection, has_own_transaction) and self._catalog is not None:
+            has_ended = bool(self._mark) and not self._engine.is_still_open(connection, self._mark)
+            is_due = self._has_changed(connection, has_own_transaction, has_ended)
+            if is_due and self._catalog is not None:
                 self._compare(connection, self._catalog)
-        return change if change.other or change.lost or change.left_open else None
+            if has_ended and not has_own_transaction:
+                self._note_ended(connection)
+        is_worth_telling = change.other or change.lost or change.remains or change.left_open
+        return change if is_worth_telling else None
 
-    def _has_changed(self, connection: Any, has_own_transaction: bool) -> bool:
+    def _note_ended(self, connection: Any) -> None:
+        """Note that the step has ended the user's transaction."""
+        change = self.change
+        change.is_certain = True
+        # If the tables differ though no row was written, it was a rollback.
+        if self._counters and connection is change.connection and change.other:
+            change.was_rolled_back = connection.total_changes == self._counters[0][0]
+        if self._catalog is None:
+            change.lost = _ENDED
+        elif not change.was_rolled_back:
+            change.remains = _ENDED
+
+    def _has_changed(self, connection: Any, has_own_transaction: bool, has_ended: bool) -> bool:
         change = self.change
         if database_of(connection) == "duckdb":
             return True
@@ -192,14 +227,14 @@ class DatabaseWatch:
             return True
         if self.is_locked:
             sqlite.set_read_only(connection, False)
+        if mark := sqlite.mark_transaction(connection):  # for the sake of full-text indexes
+            sqlite.is_still_open(connection, mark)
         writes = sqlite.own_writes(connection)
         if connection.in_transaction and (self._was_idle or has_own_transaction):
             change.left_open = writes
         if self._counters is None:
             return True
         is_quiet = sqlite.others_commits(connection) == self._counters[1]
-        # The counters do not tell of a rollback.
-        has_ended = not self._was_idle and not connection.in_transaction
         has_written = writes[0] != self._counters[0][0] or (
             writes != self._counters[0] and is_quiet
         )
@@ -208,7 +243,9 @@ class DatabaseWatch:
             change.is_certain, change.lost = True, change.lost or "it was written without warning"
         elif not (has_written or self._has_written) and self._catalog is None:
             change.lost = ""
-        return has_written or has_ended or self._has_written or writes != self._counters[0]
+        # The counters tell neither of a rollback nor of a write to a blob.
+        is_unseen = has_ended or (is_quiet and not self.is_locked)
+        return has_written or is_unseen or self._has_written or writes != self._counters[0]
 
     def _save(self, connection: Any, sql: str | None) -> None:
         change = self.change
@@ -218,6 +255,14 @@ class DatabaseWatch:
                 change.is_certain = self._has_written
                 return
             self._catalog = self._engine.catalog(connection)
+            self._attached = self._engine.attached(connection)
+            if database_of(connection) == "duckdb":
+                self._mark = self._engine.mark_transaction(connection)
+        if sql is not None:
+            from .duckdb import names_its_tables
+
+            # In the user's transaction, a rollback can change any table.
+            sql = sql if not self._mark and names_its_tables(connection, sql) else None
         for key, definition in self._catalog.items():
             is_named = sql is None or key[0] != "table" or key[-1].lower() in sql.lower()
             if is_named and key not in self._saved:
@@ -227,7 +272,11 @@ class DatabaseWatch:
 
     def _compare(self, connection: Any, before: dict[Key, str]) -> None:
         change, after = self.change, self._engine.catalog(connection)
-        for key in {**before, **after}:
+        # The tables of a database that was attached or detached were neither made nor dropped.
+        moved = self._attached ^ self._engine.attached(connection)
+        if moved:
+            change.remains = f"undo does not cover attaching or detaching {min(moved)}"
+        for key in (key for key in {**before, **after} if key[1] not in moved):
             old = self._saved.get(key)
             if key in before and old is None:  # no statement named it
                 if after.get(key) != before[key]:
