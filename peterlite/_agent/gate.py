@@ -28,6 +28,7 @@ from .._tools.files import FILE_TOOLS
 from .._tools.python import PYTHON
 from .._workspace.execute import is_agent_code
 from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions
+from .._workspace.undo.exposure import reads_only
 from . import invoking, questions
 from .checks import Judged, Refusal, check
 from .python_call import PythonCall
@@ -41,7 +42,7 @@ T = TypeVar("T")
 
 
 class Gate:
-    """One call's passage. It is also the Site that the tool sees."""
+    """Handles one tool call. It is also the `Site` through which the tool reaches the session."""
 
     def __init__(self, turn: Turn, call: ToolCall) -> None:
         turn.heed_settings()
@@ -58,15 +59,14 @@ class Gate:
         self.remarks: list[str] = []
         self.guard: Guard | None = None  # while agent code runs
         self.nested_calls = 0
-        self.is_repeatable = (
-            True  # nothing has happened that would, if the code ran again, happen twice
-        )
+        self.is_repeatable = True  # so far, running the code again would do nothing twice
         self._process_id = os.getpid()
         self._touched_files = False
         self.helpers_level = 0  # the highest risk among the helpers that the code has called
         self.halted: Question | None = None
 
     def handle(self) -> Outcome:
+        """Check and run the call, and return what the model is to be told."""
         with gated.at(self), extensions.using(self.turn.options.extensions), audit.watching(None):
             outcome = self._handle()
         secrets.remember_environment()  # the code may have loaded a key
@@ -77,7 +77,7 @@ class Gate:
         return outcome
 
     def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any:
-        """A helper that agent code calls. A function that the user handed over is theirs."""
+        """Check and run a helper or a user's tool that agent code calls, and return its result."""
         guard = self.guard
         with audit.watching(None):
             try:
@@ -99,10 +99,12 @@ class Gate:
         return self.did(judged, json.loads(note["text"]))
 
     def lets(self, effect: Effect) -> bool:
+        """Tell whether the rules allow a read without a question."""
         attempt = Attempt("read", (effect,), self.scene.project)
         return self.turn.law.judge(attempt, rules_only=True).action == "allow"
 
     def is_live(self) -> bool:
+        """Tell whether the turn is still running, or the caller is code that the agent wrote."""
         frame: Any = sys._getframe() if self.turn.is_over else None
         while frame and not is_agent_code(frame.f_code):
             frame = frame.f_back
@@ -165,6 +167,7 @@ class Gate:
             return self.did(judged, invoking.run(turn, judged))
 
     def did(self, judged: Judged, result: T) -> T:
+        """Note in this turn and its ancestors that a call has succeeded, and pass `result` on."""
         if not (isinstance(result, Outcome) and result.is_error):
             for turn in (self.turn, *self.turn.ancestors):
                 turn.acts.append(judged.attempt)
@@ -182,15 +185,16 @@ class Gate:
         """Run a block inside a checkpoint. What a sub-agent does is its ancestors' to undo too."""
         turn = self.turn
         hide_secret_files(judged.attempt.effects)
+        tool = judged.tool
+        may_change = invoking.is_users(tool) and not reads_only(judged.risk)
         conditions = Conditions(
             may_lock=may_lock and not turn.is_background,
             is_rated_by_user=bool(extensions.active(RiskRule)),
             is_background=turn.is_background,
             has_siblings=bool(turn.parent and turn.overlay),
             connections=invoking.connections(judged),
-            code_elsewhere=str(judged.arguments.get("code", ""))
-            if judged.tool.name == "python"
-            else "",
+            outside={f"tool {tool.name}": tool.function} if may_change else {},
+            code_elsewhere=str(judged.arguments.get("code", "")) if tool.name == "python" else "",
         )
         ancestors = [ancestor.checkpoint for ancestor in turn.ancestors]
         with (
@@ -257,13 +261,14 @@ class Gate:
         return answer
 
     def refused(self, call: ToolCall, why: str) -> Outcome:
+        """List a refused call in the receipt, and return the failure for the model."""
         subject = str(next(iter(call.arguments.values()), "")).strip().partition("\n")[0]
         self.turn.checkpoint.denied.append(secrets.redact(f"{call.name}: {subject[:80]}"))
         return failure("refused", why)
 
 
 def _joined(first: Outcome, second: Outcome) -> Outcome:
-    """The two halves of code that stopped at a question, as if it had never stopped."""
+    """Join the outcomes from before and after a question, as if the code had never stopped."""
     if "printed" in second.evidence:
         printed = [outcome.evidence.get("printed") or "" for outcome in (first, second)]
         second.evidence["printed"] = "".join(printed)

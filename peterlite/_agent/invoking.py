@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .._core.errors import RefusedError, ReplayError, is_ours
 from .._core.messages import Image
 from .._core.seam import recorded_result
-from .._core.tools import Outcome, failure
+from .._core.tools import Outcome, Tool, failure
 from .._system import secrets
 from .._workspace import privacy
 from .._workspace.execute import show
@@ -63,13 +63,19 @@ def recorded(turn: Turn, site: Site, judged: Judged, *, as_json: bool) -> dict[s
     return note
 
 
+def is_users(tool: Tool) -> bool:
+    """Tell whether a tool is a function of the user's that runs on replay too."""
+    code = getattr(tool.function, "__code__", None)
+    return not (tool.recorded or (code and is_ours(code.co_filename)))
+
+
 def cover(turn: Turn, judged: Judged) -> str | None:
     """Code that names what a user's tool can change, for the checkpoint of its call.
 
     Steps that enclose a sub-agent are told here, since no overlay keeps a tool from their objects.
     """
-    tool, code = judged.tool, getattr(judged.tool.function, "__code__", None)
-    if tool.recorded or (code and is_ours(code.co_filename)):
+    tool = judged.tool
+    if not is_users(tool):
         return None
     for step in open_steps():
         for name in used_by(tool.function, step.workspace):
@@ -83,9 +89,7 @@ def cover(turn: Turn, judged: Judged) -> str | None:
 def connections(judged: Judged) -> list[Any]:
     """List the database connections that a user's tool holds, in a variable or not."""
     function = judged.tool.function
-    code = getattr(function, "__code__", None)
-    is_users = not (judged.tool.recorded or (code and is_ours(code.co_filename)))
-    if not is_users or not {"sqlite3", "duckdb"} & sys.modules.keys():
+    if not is_users(judged.tool) or not {"sqlite3", "duckdb"} & sys.modules.keys():
         return []
     from .._workspace.undo.graph import walk
     from .._workspace.undo.kinds import Kinds
@@ -100,8 +104,8 @@ def run(turn: Turn, judged: Judged, *, as_json: bool = False) -> Outcome:
         raise
     except (Exception, SystemExit) as error:
         kind = type(error).__name__
-        is_users = judged.tool not in BUILT_IN.values()
-        text = turn.veil.error(error) if turn.veil and is_users else f"{kind}: {error}"
+        is_built_in = judged.tool in BUILT_IN.values()
+        text = turn.veil.error(error) if turn.veil and not is_built_in else f"{kind}: {error}"
         outcome = failure(kind, str(error) if as_json else text)
         outcome.evidence |= {"code": error.code} if isinstance(error, RefusedError) else {}
         return outcome

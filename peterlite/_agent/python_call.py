@@ -47,7 +47,7 @@ class _Trial(NamedTuple):
 
 
 class PythonCall:
-    """`stood` is the question about this code that has just had a yes, if there was one."""
+    """Runs one piece of code. `stood` is the question about it that just had a yes, if any."""
 
     def __init__(self, gate: Gate, judged: Judged, stood: Question | None) -> None:
         self._gate, self._turn, self._judged = gate, gate.turn, judged
@@ -157,7 +157,7 @@ class PythonCall:
         return effects
 
     def _settle(self, trial: _Trial, verdict: Verdict) -> Outcome | None:
-        """Get leave for what was put back. Returns what to tell the model if there is none."""
+        """Get approval for what was put back. Without it, return what to tell the model."""
         gate, turn = self._gate, self._turn
         if verdict.action == "deny":
             why = turn.law.refusal(verdict, discreet=bool(turn.veil))
@@ -202,7 +202,7 @@ class PythonCall:
         return Outcome("(no output)", {"printed": ""}) if trial.is_taken_back else trial.outcome
 
     def _hand_over(self, so_far: Outcome) -> Outcome:
-        """Leave the rest to the model, whose next step has the leave that this one was given."""
+        """Leave the rest to the model, whose next step has the approvals that this one got."""
         self._turn.granted_next = self._granted
         return failure("stopped", f"{so_far.text}\n{NOT_REPEATED}".strip())
 

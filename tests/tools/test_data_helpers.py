@@ -122,10 +122,11 @@ def test_queries_run_unasked_and_changes_meet_the_gate(connection):
     assert "Refused" in run_code("peter.sql('drop table t', con)", workspace)
 
 
-def test_undo_says_that_it_cannot_reach_a_database_in_memory():
+def test_undo_reaches_a_database_in_memory():
     with closing(sqlite3.connect(":memory:")) as database:
         session = act("peter.sql('create table t(n)', con)", workspace={"con": database})
-        assert "changes a database" in "".join(session.undo().notes)
+        assert session.undo().complete
+        assert database.execute("select name from sqlite_master").fetchall() == []
 
 
 def test_a_connection_of_the_agents_making_is_still_guarded():

@@ -39,7 +39,7 @@ _stepping: weakref.WeakKeyDictionary[Checkpoint, None] = weakref.WeakKeyDictiona
 
 
 class Checkpoint:
-    """`folder` holds saved file contents; without one, they go with the process."""
+    """Records one turn's changes. Copies of files go in `folder`, or else last until exit."""
 
     def __init__(self, workspace: dict[str, Any], *, project: Path, folder: Path | None) -> None:
         self._workspace, self._project, self._folder = workspace, project, folder
@@ -168,7 +168,7 @@ class Checkpoint:
             self._variables.settle()
 
     def _note(self, text: str) -> None:
-        """What a child does, its ancestors' undo cannot take back either."""
+        """Note something that undo cannot take back, here and in the steps that enclose this."""
         self.notes[text] = None
         for step in open_steps():
             step.notes[text] = None
@@ -187,7 +187,7 @@ class Checkpoint:
                 self.before_file(target, tree=kind == "delete")
 
     def before_file(self, path: str, *, tree: bool = False) -> None:
-        """`path` is about to change. With `tree`, so is all that is in it."""
+        """Save `path`, which is about to change. With `tree`, also save all that is in it."""
         with self._lock:
             for step in self._open:
                 step.note_files()
@@ -195,7 +195,7 @@ class Checkpoint:
             self._files.before(path, tree=tree)
 
     def unsaved_file(self, path: str, *, tree: bool = False) -> tuple[str, str] | None:
-        """After `before_file`: a file there of which no copy could be kept, and why."""
+        """Return a file of which `before_file` could keep no copy, and why."""
         with self._lock:
             return self._file_part.unsaved(path, tree=tree) if self._file_part else None
 
@@ -217,7 +217,7 @@ class Checkpoint:
             return [change.path for change in self._variables.databases.values() if change.path]
 
     def changed_files(self) -> list[tuple[str, State, State, bytes | None]]:
-        """In a worker: each path, its states before and after, and what it held."""
+        """List, for a worker's parent, each path with its two states and its old content."""
         self.finish()
         return [
             (path, old, new, copy.read_bytes() if copy else None)
@@ -227,7 +227,7 @@ class Checkpoint:
         ]
 
     def adopt_file(self, path: str, old: State, new: State, content: bytes | None) -> None:
-        """One of a worker's `changed_files`. It can be undone if this machine sees it too."""
+        """Add one of a worker's `changed_files`, which can be undone if this machine sees it."""
         from .files import glimpse
 
         with self._lock:
@@ -239,7 +239,7 @@ class Checkpoint:
             self._files.note(path, old)
 
     def adopt_names(self, changes: dict[str, list[str]]) -> None:
-        """What a step did to a worker's variables, for the receipt."""
+        """Add to the receipt what a step did to a worker's variables."""
         for verb, names in changes.items():
             listed = self._elsewhere.setdefault(verb, [])
             listed += [name for name in names if name not in listed]
@@ -332,7 +332,7 @@ class Checkpoint:
         folder: Path | None,
         later: Sequence[Any] = (),
     ) -> Checkpoint:
-        """`later` is what `on_file` was given after `data` was stored, if it ever was."""
+        """Load a stored checkpoint. `later` is what `on_file` was given after it was stored."""
         made = cls(workspace, project=project, folder=folder)
         data = made.stored() if data is None else data
         try:
@@ -420,7 +420,7 @@ def restore(checkpoints: Sequence[Checkpoint], move: Move) -> Report:
 
 
 def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[str]:
-    """What is known beforehand not to be restorable. Each phrase completes "It ..."."""
+    """List what the code may do that undo cannot take back. Each phrase completes "It ..."."""
     found: list[str] = []
     reasons: dict[str, str] = {}
     limits = settings.current()["undo"]

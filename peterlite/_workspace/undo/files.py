@@ -67,6 +67,8 @@ def below(folder: str) -> Iterator[str]:
 
 
 class Files:
+    """Holds the state of each path that a turn touched, before and after, and the copies."""
+
     def __init__(self, project: Path, folder: Path | None, limit: float) -> None:
         self.project, self.store = os.path.realpath(project), Store(folder, limit)
         self._saved = 0  # bytes
@@ -157,7 +159,7 @@ class Files:
         return is_scratch or self.store.owns(path) or "__pycache__" in path.split(os.sep)
 
     def _first_copy(self, path: str) -> State:
-        """One turn's copies must not push each other out of the store."""
+        """Copy a file, unless that would push the turn's earlier copies out of the store."""
         state = glimpse(path)
         if self._saved + size_of(state) > self.store.limit:
             return state._replace(lost=TOO_LARGE)
@@ -173,7 +175,7 @@ class Files:
                 self.disturbed.add(path)
 
     def follow_moves(self) -> None:
-        """A renamed folder is announced by its own path only. Nothing in it has changed yet."""
+        """Note the files inside a folder that was just renamed, since no event names them."""
         folders = [(path, was) for path, was in self._recent if was.type == "folder"]
         for source, was in folders:
             if glimpse(source).stamp == was.stamp:

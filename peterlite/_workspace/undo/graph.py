@@ -37,7 +37,7 @@ class Image:
         self.size, self.step, self.undone = 0, 0, False
 
     def differs(self, *, visibly: bool = False, other: Any = None) -> bool:
-        """From the object as it is now, or from an `other` state of it."""
+        """Tell whether the saved state differs from the object now, or from an `other` state."""
         if self.kind.save is no_parts:
             return False
         try:
@@ -157,7 +157,7 @@ def containing(keys: Iterable[int], parts: Iterable[tuple[int, Iterable[int]]]) 
 
 
 class Snapshot:
-    """`marks` keeps only enough to tell later whether each object changed. `dry` keeps nothing."""
+    """Saves objects. Mode `marks` keeps only enough to detect a change, and `dry` nothing."""
 
     def __init__(
         self,
@@ -218,7 +218,7 @@ class Snapshot:
             parts, root = [self.blind[key] for key in keys], self.roots[name]
             is_large = any(part.reason == _OVER_BUDGET for part in parts)
             is_outside = any(_is_machinery(p.obj) or is_handle(type(p.obj)) for p in parts)
-            if not (is_large or is_outside):
+            if name.isidentifier() and not (is_large or is_outside):
                 found[name] = Blind(root, parts[0].reason, _content, is_proof=True)
         return found
 
@@ -238,7 +238,7 @@ class Snapshot:
             yield image
 
     def add(self, root: Any, only: Checkpointer | None = None) -> list[Any]:
-        """Returns the workspace's own functions that it came across."""
+        """Save `root` and all that it holds. Returns the workspace's own functions among them."""
         pending, functions = [root], []
         while pending:
             obj = pending.pop()
@@ -269,7 +269,7 @@ class Snapshot:
             self.blind[id(obj)] = Blind(obj, reason, setup_of, is_proof=True)
 
     def add_module(self, obj: Any) -> None:
-        """If it is a module that code assigns into. A library's is otherwise left out."""
+        """Save the attributes of a module that the code assigns into, even a library's."""
         if isinstance(obj, ModuleType) and obj.__name__ != "sys":  # its streams are ours
             self.add(obj, LIBRARY_MODULE)
 
@@ -331,8 +331,13 @@ class Snapshot:
         def below(key: int) -> Iterable[int]:
             return (p for p in self.images[key].parts if p in above) if key in self.images else ()
 
-        return {
+        found = {
             name: [key for key in closure([id(obj)], below) if key in wanted]
             for name, obj in self.roots.items()
             if id(obj) in above
         }
+        # A root that is no variable, such as "tool put", stands only for what no variable holds.
+        named = {key for name, held in found.items() if name.isidentifier() for key in held}
+        for name in [name for name in found if not name.isidentifier()]:
+            found[name] = [key for key in found[name] if key not in named]
+        return {name: held for name, held in found.items() if held}

@@ -53,6 +53,8 @@ def _write(name: str, value: Any) -> None:
 
 
 class Process:
+    """Holds one turn's changes to the process, and puts them back."""
+
     def __init__(self) -> None:
         self._entries: dict[str, list[Any]] = {}  # name: before, after
         self._steps: dict[str, int] = {}

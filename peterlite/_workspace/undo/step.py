@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..._core.risk import Risk, effects_of
@@ -37,6 +37,7 @@ class Conditions:
     has_siblings: bool = False  # other children may be using the same objects
     code_elsewhere: str = ""  # what it has a worker run
     connections: Iterable[Any] = ()  # databases that it can reach without a variable
+    outside: dict[str, Any] = field(default_factory=dict)  # and other objects, by a name to show
 
 
 class ObservedStep:
@@ -75,7 +76,13 @@ class ObservedStep:
         copied = 0 if conditions.has_siblings else _COPIED_BEFORE_LOCKING
         budget = limits["memory_mb"] * _MB
         self.watch = Watch(
-            workspace, code, risk, names, budget, locks_after=copied if locks else None
+            workspace,
+            code,
+            risk,
+            names,
+            budget,
+            locks_after=copied if locks else None,
+            outside=conditions.outside,
         )
         self.watch.is_background = conditions.is_background
         self.watch.has_siblings = conditions.has_siblings

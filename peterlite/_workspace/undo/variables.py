@@ -57,7 +57,7 @@ class _Unheld:
 
 
 class Variable:
-    """Undo and redo both swap: `other` is the binding to go to, `present` the one expected now."""
+    """One name's changes. Undo and redo swap `present`, its expected value now, with `other`."""
 
     def __init__(self, other: Any, old_shape: str, step: int) -> None:
         self.other, self.present, self.step = other, other, step
@@ -93,6 +93,8 @@ class Variable:
 
 
 class Variables:
+    """Holds one turn's changes to names, objects and databases, within the memory budget."""
+
     def __init__(self, workspace: dict[str, Any], budget: float) -> None:
         self._workspace, self._budget = workspace, budget
         self.entries: dict[str, Variable] = {}
@@ -101,7 +103,7 @@ class Variables:
         self._age, self._is_marked = next(_ages), False
 
     def resume(self) -> None:
-        """Before more steps: what was changed since the marks were taken is not the turn's."""
+        """Prepare for more steps, noting what someone else has changed since the last one."""
         if self._is_marked:
             self._is_marked = False
             for name, entry in self.entries.items():
@@ -240,7 +242,7 @@ class Variables:
                 entry.present, entry.marks, entry.made = _Unheld(entry.present), None, {}
 
     def _is_kept_elsewhere(self, obj: Any) -> bool:
-        """By a variable that the turn did not bind."""
+        """Tell whether a variable that the turn did not bind holds `obj`."""
         now = self._workspace.copy()
         names = compress(now, map(is_, now.values(), repeat(obj)))
         return any(name not in self.entries or not self.entries[name].verb for name in names)
@@ -329,7 +331,7 @@ class Variables:
                 yield Item(name, "object", NOT_RESTORED if reason else outcomes[name], reason)
 
     def _swap(self, going: dict[str, Variable], forward: bool) -> dict[str, str]:
-        """Returns why some could not be."""
+        """Swap saved and present states. Returns the reason for each name where that failed."""
         images = {k: i for e in going.values() for k, i in e.images.items() if i.undone == forward}
         errors: dict[int, str] = {}
         states: dict[int, Any] = {}

@@ -38,7 +38,7 @@ _open: weakref.WeakSet[Watch] = weakref.WeakSet()
 
 
 def watching(workspace: dict[str, Any], code: str) -> Watch:
-    """The watch that a checkpoint keeps over this very step, or else a new one."""
+    """Return the watch that a checkpoint keeps over this step, or else a new one."""
     watch = current.get()
     if watch and watch.workspace is workspace and watch.code == code and not watch.closed:
         return watch
@@ -46,7 +46,7 @@ def watching(workspace: dict[str, Any], code: str) -> Watch:
 
 
 def open_steps() -> Iterator[Watch]:
-    """The steps that enclose this moment, such as those of a child's ancestors."""
+    """Yield the steps that the caller is inside, such as those of a child's ancestors."""
     watch = current.get()
     while watch:
         if not watch.closed:
@@ -55,7 +55,7 @@ def open_steps() -> Iterator[Watch]:
 
 
 class Watch:
-    """Made just before a step; `close` compares. Without a `risk`, anything may happen."""
+    """Saves what a step can reach, to compare it later. With no `risk`, it assumes the worst."""
 
     def __init__(
         self,
@@ -66,7 +66,9 @@ class Watch:
         budget: float = _UNGUARDED_ROOM,
         *,
         locks_after: int | None = None,
+        outside: dict[str, Any] | None = None,
     ) -> None:
+        """`outside` are objects within reach that no variable holds, by a name for the receipt."""
         self.workspace, self.code, self.closed = workspace, code or "", False
         self.bindings: dict[str, tuple[Any, Any]] = {}  # name: before, after
         self.mutated: dict[str, list[Image]] = {}
@@ -84,11 +86,14 @@ class Watch:
         self._threads: OtherThreads | None = OtherThreads() if code else None
         effects = effects_of(risk) if risk else ()
         self._predicted = {e.name: e.level for e in sorted(effects) if e.category == "object_write"}
-        roots, imported = within_reach(workspace, self.code, risk), imported_objects(self.code)
-        if roots or imported:
+        outside = imported_objects(self.code) | (outside or {})
+        for enclosing in open_steps():  # no overlay keeps a child from these
+            for name, obj in outside.items():
+                enclosing.cover(name, obj, [obj])
+        if (roots := within_reach(workspace, self.code, risk)) or outside:
             is_unknown = risk is None or "unlisted" in risk.categories
             with _covering:
-                self._take(roots, imported, is_unknown=is_unknown)
+                self._take(roots, outside, is_unknown=is_unknown)
                 _open.add(self)
         is_starred = "import" in self.code and re.search(r"import[\s\\]*\*", self.code)
         calls_own = self._snapshot and self._snapshot.functions
@@ -100,9 +105,9 @@ class Watch:
             near = reached(words(self.code), workspace, assigned=True)
             self._before = {name: workspace.get(name, UNSET) for name in (*names, *near)}
 
-    def _take(self, roots: list[str], imported: dict[str, Any], *, is_unknown: bool) -> None:
+    def _take(self, roots: list[str], outside: dict[str, Any], *, is_unknown: bool) -> None:
         taken = self._taken()
-        for name, obj in imported.items():
+        for name, obj in outside.items():
             taken.roots[name] = obj
             roots += (n for function in taken.add(obj) for n in globals_of(function.__code__))
         taken.add_reach(self.code, roots, is_unknown=is_unknown)
@@ -131,7 +136,7 @@ class Watch:
         return bool(self._snapshot and not all(b.can_tell for b in self._snapshot.blind.values()))
 
     def cover(self, name: str, lent: Any, shared: list[Any]) -> None:
-        """A child is about to use its `name`, which leads to objects that it has no copy of.
+        """Save the `shared` objects, which a child is about to use under `name` without a copy.
 
         `lent` is what it was given under that name.
         """
@@ -167,7 +172,7 @@ class Watch:
             self.closed, self.handed_back = True, []
 
     def close(self, *, finished: bool = True) -> dict[str, list[str]]:
-        """The names that were created, rebound, mutated and deleted."""
+        """Return the names that were created, rebound, mutated and deleted."""
         self.compare(finished=finished)
         found: dict[str, list[str]] = {"created": [], "rebound": [], "mutated": [], "deleted": []}
         for name, (old, new) in self.bindings.items():
@@ -298,7 +303,7 @@ class Watch:
             self._find_sharers(visible, doubtful)
 
     def _find_sharers(self, changed: dict[int, Image], doubtful: dict[int, str]) -> None:
-        """Other variables that hold a changed object, or view its memory."""
+        """Also list the other variables that hold a changed object, or view its memory."""
         from .arrays import shows_change
         from .graph import walk
         from .kinds import Kinds
@@ -344,7 +349,7 @@ def _searched(obj: Any, kind: Checkpointer) -> list[Any]:
 
 
 def _cells_of_frames(taken: Snapshot, changed: dict[int, Image]) -> dict[int, Image]:
-    """A frame and the real copies taken of its cells go together, whichever of them changed."""
+    """Return the images of each changed frame and of its cells, which are restored together."""
     frames = [
         image
         for key, image in taken.images.items()

@@ -161,6 +161,28 @@ def test_a_tool_is_observed_even_if_it_says_that_it_only_reads(risk):
     assert (results(s), s.undo().complete) == (["0"], False)
 
 
+@pytest.fixture
+def shop(monkeypatch):
+    """A module of the user's, which no variable leads to."""
+    module = types.ModuleType("shop")
+    exec("ITEMS = [1, 2]\ndef add(item: int): ITEMS.append(item)", vars(module))
+    monkeypatch.setitem(sys.modules, "shop", module)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("step", "name"),
+    [(call("add", item=3), "tool add"), (py("from shop import add; add(item)"), "shop.add")],
+)
+@pytest.mark.parametrize("children", [{}, {"parallel": 2}])
+def test_what_a_tool_or_a_child_changes_outside_the_workspace(shop, step, name, children):
+    model = FakeModel(lambda r: "Done." if r.messages[-1].role == "tool" else step)
+    options = {"tools": [shop.add], "workspace": {"item": 3}, "mode": "auto", **children}
+    s = peter("Go.", *([[3, 4]] if children else []), model=model, **options)
+    assert s.changes.mutated == [name] and 3 in shop.ITEMS
+    assert s.undo().complete and shop.ITEMS == [1, 2]
+
+
 @pytest.mark.parametrize(
     "steps",
     [
@@ -169,10 +191,7 @@ def test_a_tool_is_observed_even_if_it_says_that_it_only_reads(risk):
         ["from shop import ITEMS", "ITEMS.append(3)"],
     ],
 )
-def test_what_the_code_imports_from_the_users_modules(steps, monkeypatch):
-    shop = types.ModuleType("shop")
-    exec("ITEMS = [1, 2]\ndef add(item): ITEMS.append(item)", vars(shop))
-    monkeypatch.setitem(sys.modules, "shop", shop)
+def test_what_the_code_imports_from_the_users_modules(steps, shop):
     s = act(*steps, workspace={})
     assert s.changes.mutated and shop.ITEMS != [1, 2]
     assert s.undo().complete and shop.ITEMS == [1, 2]
