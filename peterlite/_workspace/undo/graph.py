@@ -275,7 +275,9 @@ class Snapshot:
 
     def _take(self, key: int, obj: Any, kind: Checkpointer) -> list[Any]:
         size = _OVERHEAD + kind.size(obj)
-        is_numbers = size > _OVERHEAD + 64 and is_array(obj) and not obj.dtype.hasobject
+        # Tiny objects are copied without a closer look, unless every array is to be locked.
+        is_worth_a_look = size > _OVERHEAD + 64 or self._lockable == 0
+        is_numbers = is_worth_a_look and is_array(obj) and not obj.dtype.hasobject
         if is_numbers and self._mode == "marks" and not obj.dtype.names:
             size = _OVERHEAD
         if is_numbers and self._lock(obj):

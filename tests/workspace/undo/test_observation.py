@@ -282,3 +282,11 @@ class TestTheMemoryBudget:
             s.ask("Go.", model=FakeModel([py("df['k'] = 1"), "Done."]))
         gc.collect()
         assert sum(frame() is not None for frame in frames) <= 4
+
+
+def test_even_a_tiny_array_is_locked_among_sibling_threads():
+    code = "peter.result(bool(a.flags.writeable))"
+    model = FakeModel(lambda r: "Done." if r.messages[-1].role == "tool" else py(code))
+    options = {"parallel": 2, "backend": "thread", "workspace": {"a": np.ones(2)}}
+    s = peter("Go.", range(2), model=model, mode="auto", **options)
+    assert set(s.value.values()) == {False}
