@@ -18,6 +18,7 @@ from .._core.events import Event
 from .._core.loop import run_turn
 from .._core.messages import Message, Reply, ToolCall
 from .._core.model import Request
+from .._core.parsing import parse_python
 from .._core.schema import Mismatch
 from .._core.tools import Outcome
 from .._permissions.law import Law, Verdict
@@ -154,7 +155,7 @@ class Turn:
             self.conversation.inputs.settle()
 
     def prepare(self) -> Iterator[Event]:
-        if self._as_recorded("stuck", self._is_stuck):
+        if self.as_recorded("stuck", self._is_stuck):
             raise BudgetError(
                 f"The model repeated one step {_MOST_REPEATS} times with the same result, so the "
                 "run was ended. See e.session.messages, and give it a hint with e.session.ask(...)."
@@ -258,7 +259,7 @@ class Turn:
         arguments = {name: value for name, value in call.arguments.items() if name != "note"}
         if call.name == "python":  # other comments or spacing do not make it another step
             with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-                arguments["code"] = ast.dump(ast.parse(str(arguments.get("code"))))
+                arguments["code"] = ast.dump(parse_python(str(arguments.get("code"))))
         shown = [value for value in outcome.evidence.values() if value]
         key = hash(repr((call.name, arguments, shown)))
         self._calls[key] += 1
@@ -272,7 +273,7 @@ class Turn:
             outcome.text += f"\n{wording.REPEATED}"
         self._is_stuck = is_in_vain and self._calls[key] >= _MOST_REPEATS
 
-    def _as_recorded(self, kind: str, is_due: bool) -> bool:
+    def as_recorded(self, kind: str, is_due: bool) -> bool:
         """Decide as the recording did, if this is a replay. Otherwise record what is due."""
         bookmark, place = self.trail.bookmark, ToolCall("", kind)
         if bookmark and bookmark.replayed:
@@ -287,13 +288,13 @@ class Turn:
         if self._asked_to_verify or not self.toolbox.offered or not reply or reply.stop != "end":
             return None
         numbers = self._unverified()
-        can_reply = not getattr(self.model, "is_exhausted", False) and self._has_budget()
-        if not self._as_recorded("verify", bool(numbers) and can_reply):
+        can_reply = not getattr(self.model, "is_exhausted", False) and self.has_budget()
+        if not self.as_recorded("verify", bool(numbers) and can_reply):
             return None
         self._asked_to_verify = True
         return wording.verify_note(numbers)
 
-    def _has_budget(self) -> bool:
+    def has_budget(self) -> bool:
         """Tell whether one more request fits, since a check must not cost the user an answer."""
         limit = self.options.budget.steps
         return (limit is None or self.trail.steps + 1 < limit) and self.meter.has_room()

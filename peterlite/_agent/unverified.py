@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._core.parsing import parse_python
 from .._workspace.attributes import attributes
 from .._workspace.libraries import is_a, is_library, module_of
 from .prompt import OUR_SECTIONS
@@ -138,7 +139,7 @@ def numbers_in_text(text: str) -> Iterator[float]:
 def numbers_in_code(code: str) -> Iterator[float]:
     """Yield the settings that code was run with, such as the 5 of `head(5)`."""
     try:
-        tree = ast.parse(code)
+        tree = parse_python(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return
     for node in ast.walk(tree):

@@ -6,6 +6,8 @@ import ast
 import re
 from collections.abc import Iterable
 
+from .._core.parsing import parse_python
+
 LONGEST_CODE = 1_000_000  # characters; parsing more would take seconds and hundreds of megabytes
 
 
@@ -133,7 +135,7 @@ def names_read(sources: Iterable[str]) -> list[str]:
         if len(source) > LONGEST_CODE:  # the gate refuses it
             continue
         try:
-            names = Names(ast.parse(source))
+            names = Names(parse_python(source))
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             continue
         read.update((name, None) for name in names.read if name not in assigned)

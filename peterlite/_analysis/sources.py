@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
 
+from .._core.parsing import parse_python
+
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
@@ -42,7 +44,7 @@ def global_chains(code: CodeType) -> Iterator[list[str]]:
 @lru_cache(32)
 def _index(text: str) -> dict[tuple[int, str], list[Definition]]:
     found: dict[tuple[int, str], list[Definition]] = {}
-    for node in ast.walk(ast.parse(text)):
+    for node in ast.walk(parse_python(text)):
         if isinstance(node, Definition):
             line = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
             found.setdefault((line, getattr(node, "name", "<lambda>")), []).append(node)

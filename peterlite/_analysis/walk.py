@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from .._core.parsing import parse_python
 from . import access, calls, functions
 from .paths import Scene
 from .state import State
@@ -25,7 +26,7 @@ def parse(text: str) -> ast.Module | None:
     if text.count("{") * len(text) > _MOST_PARSING and re.search(r"(?i)\br?fr?['\"]", text):
         raise TooMuchError
     try:
-        return ast.parse(text)
+        return parse_python(text)
     except (SyntaxError, ValueError):
         return None
 

@@ -13,6 +13,7 @@ from itertools import takewhile
 from .._core.events import Event
 from .._core.messages import Message, Reply, ToolCall, parse_call
 from .._core.model import Request
+from .._core.parsing import parse_python
 from .._core.tools import Tool
 from .decoding import new_call_id
 from .text_calls import with_calls
@@ -150,7 +151,7 @@ def _is_literal(body: str, language: str) -> bool:
 def _is_output(body: str) -> bool:
     """Tell whether a block that follows code is a guess at what that prints: it uses no data."""
     try:
-        nodes = list(ast.walk(ast.parse(body)))
+        nodes = list(ast.walk(parse_python(body)))
     except (ValueError, SyntaxError, RecursionError, MemoryError):
         return True
     if any(isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef) for node in nodes):

@@ -12,6 +12,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterator
+from itertools import islice
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -55,13 +56,16 @@ _NATIVE: dict[str, list[tuple[str, int, str]]] = {
         ("write", 1, "LazyFrame.sink_ndjson DataFrame.write_ipc_stream DataFrame.write_delta"),
         ("read", 0, "read_csv read_parquet read_ipc read_json read_ndjson read_avro"),
         ("read", 0, "scan_csv scan_parquet scan_ipc scan_ndjson read_ipc_stream"),
+        ("read", 0, "read_lines scan_lines read_excel read_ods read_delta scan_delta"),
+        ("read", 0, "read_parquet_schema read_parquet_metadata read_ipc_schema"),
     ],
     "duckdb": [
         ("write", 1, "DuckDBPyRelation.to_parquet DuckDBPyRelation.write_parquet"),
         ("write", 1, "DuckDBPyRelation.to_csv DuckDBPyRelation.write_csv"),
-        ("read", 0, "read_csv read_json read_parquet"),
+        ("read", 0, "read_csv read_json read_parquet from_csv_auto from_parquet"),
         ("read", 1, "DuckDBPyConnection.read_csv DuckDBPyConnection.read_json"),
-        ("read", 1, "DuckDBPyConnection.read_parquet"),
+        ("read", 1, "DuckDBPyConnection.read_parquet DuckDBPyConnection.from_parquet"),
+        ("read", 1, "DuckDBPyConnection.from_csv_auto"),
     ],
     "h5py": [("open", 1, "File.__init__")],
     "tables.file": [("open", 1, "File.__init__")],
@@ -80,6 +84,7 @@ _PATH_NAMES = (
 # The authorizer's codes for the steps that change no table, such as SELECT and FUNCTION.
 _SQLITE_READS = (19, 20, 21, 22, 24, 25, 31, 32, 33)
 _parents: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # of DuckDB's cursors
+_MOST_NAMES = 1000
 _lock = process_lock()
 _users = 0
 _wrappers: dict[str, list[_Patch]] = {}  # by module, made once
@@ -216,15 +221,30 @@ def _stand_in(original: Any, make: Callable[..., Any]) -> type:
 
 
 def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    actions = [action]
     if action == "open":
-        mode = args[place + 1] if len(args) > place + 1 else kwargs.get("mode")
-        action = "write" if set(str(mode or "r")) & set("wax+") else "read"
+        mode = set(str((args[place + 1] if len(args) > place + 1 else kwargs.get("mode")) or "r"))
+        actions = ["read"] if mode.isdisjoint("wx") else []
+        if mode & set("wax+"):
+            actions.append("write")
     given = [*args[place : place + 1], *(kwargs.get(name) for name in _PATH_NAMES)]
-    for path in (one for item in given for one in (item if type(item) is list else [item])):
-        if isinstance(path, str | os.PathLike):
-            text = os.path.expanduser(os.fspath(path)).removeprefix("file://")
-            audit.report(*(("connect", text) if "://" in text else (action, audit.resolved(text))))
+    for path in _texts(given):
+        text = os.path.expanduser(path).removeprefix("file://")
+        if "://" in text:
+            audit.report("connect", text)
+        else:
+            for kind in actions:
+                audit.report(kind, audit.resolved(text))
     return original(*args, **kwargs)
+
+
+def _texts(given: object) -> Iterator[str]:
+    """Yield the strings and paths in an argument."""
+    if isinstance(given, str | os.PathLike):
+        yield os.fsdecode(given)
+    elif isinstance(given, list | tuple | dict):
+        for item in given.values() if isinstance(given, dict) else given:
+            yield from _texts(item)
 
 
 def _duckdb_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -243,6 +263,13 @@ def _duckdb_sql(run: Any, /, *args: Any, **kwargs: Any) -> Any:
             sql = getattr(query, "query", query)
             audit.report("sql", sql)
             audit.report("database", (_connection_in(args, kwargs), sql))
+    # A parameter may be a path. Long lists of them are rows.
+    audit.report("names", list(islice(_texts([args, kwargs]), _MOST_NAMES)))
+    return run(*args, **kwargs)
+
+
+def _polars_sql(run: Any, /, *args: Any, **kwargs: Any) -> Any:
+    audit.report("names", [part for text in _texts([args, kwargs]) for part in text.split("'")])
     return run(*args, **kwargs)
 
 
@@ -320,6 +347,7 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
     else [(offspring.spawn_interpreter, "spawnv_passfds")],
     "joblib": [(offspring.worker_environment, "parallel.LokyBackend._prepare_worker_env")],
     "sqlite3": [(_sqlite_connect, "connect dbapi2.connect")],
+    "polars": [(_polars_sql, "SQLContext.execute")],
     "duckdb": [
         (_duckdb_connect, "connect"),
         (_duckdb_cursor, "DuckDBPyConnection.cursor DuckDBPyConnection.duplicate"),

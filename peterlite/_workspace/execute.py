@@ -16,6 +16,7 @@ from typing import Any
 
 from .._analysis.names import Names
 from .._core.cancel import Cancel, Cancelled
+from .._core.parsing import parse_python
 from .._system import audit
 from .capture import capturing
 from .libraries import is_library
@@ -66,7 +67,7 @@ def execute(
         streams = sys.stdin, sys.stdout, sys.stderr
         try:
             filename = _register(code)
-            tree = ast.parse(code, filename)
+            tree = parse_python(code, filename)
             sets_streams = "sys" in code and "sys" in Names(tree).written_into
             body, last = _compile(rewritten(tree, code, workspace, peter), filename)
             workspace[HIDDEN_NAME] = Hidden(peter)
@@ -156,7 +157,7 @@ def _agent_frames(error: BaseException) -> list[tuple[CodeType, int]]:
 
 def _before_failure(code: str, error: BaseException) -> str:
     failed_at = next((number for _, number in _agent_frames(error)), 0)
-    ends = [node.end_lineno or 0 for node in ast.parse(code).body]
+    ends = [node.end_lineno or 0 for node in parse_python(code).body]
     return "\n".join(code.split("\n")[: max((end for end in ends if end < failed_at), default=0)])
 
 
@@ -166,7 +167,7 @@ def _failed_at_once(code: str, error: BaseException) -> bool:
     users = [n for frame, n in frames if not is_library(frame.f_globals.get("__name__"))]
     if len(users) != 1:  # it was inside a function
         return False
-    failing = [n for n in ast.parse(code).body if n.lineno <= users[0] <= (n.end_lineno or 0)]
+    failing = [n for n in parse_python(code).body if n.lineno <= users[0] <= (n.end_lineno or 0)]
     if len(failing) != 1:
         return False
     statement: Any = failing[0]

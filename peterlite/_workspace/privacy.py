@@ -17,6 +17,7 @@ from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .._core.parsing import parse_python
 from .._core.scope import Scope
 from .brief import CONTAINERS, listed
 from .libraries import database_of, is_a
@@ -66,7 +67,9 @@ class Veil:
     def learn_code(self, code: str) -> None:
         self._known.update(re.findall(r"\w+", code))
         with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            constants = (n.value for n in ast.walk(ast.parse(code)) if isinstance(n, ast.Constant))
+            constants = (
+                n.value for n in ast.walk(parse_python(code)) if isinstance(n, ast.Constant)
+            )
             self._known.update(value for value in constants if isinstance(value, str))
 
     def spelled(self, text: str) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._core import extensions
+from .._core.parsing import parse_python
 
 HIDDEN_NAME = "__peterlite__"
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
@@ -46,7 +47,7 @@ class Trace:
 
     def ran(self) -> str:
         """The code, less comments, unfinished statements and calls that did not return."""
-        tree = ast.parse(self._code)
+        tree = parse_python(self._code)
         done = {node for place, node in enumerate(ast.walk(tree)) if place in self.places}
         return ast.unparse(_Pruner(done).visit(tree))
 

@@ -61,6 +61,12 @@ READERS = {
     "pyarrow": "import pyarrow.parquet as pq; t = pq.read_table('data/a' + '.parquet')",
     "duckdb": 'import duckdb; t = duckdb.sql("FROM \'data/*" + ".csv\'").fetchall()',
     "duckdb reader": "import duckdb; t = duckdb.read_csv('data/a' + '.csv').fetchall()",
+    "duckdb parameter": "import duckdb; p = ['data/a' + '.csv']\n"
+    "t = duckdb.execute('FROM read_csv(?)', p).fetchall()",
+    "duckdb wildcard": "import duckdb; t = duckdb.sql(\"FROM read_csv('data/?.csv')\").fetchall()",
+    "polars tuple": "import polars; t = polars.scan_csv(('data/a' + '.csv',)).collect()",
+    "polars sql": "import polars; p = 'data/a' + '.csv'\n"
+    "t = polars.sql(f\"SELECT * FROM read_csv('{p}')\").collect()",
     "sqlite": "import sqlite3; c = sqlite3.connect('data/a' + '.db'); c.close()",
     "unseen": "import os; size = os.path.getsize('data/a.csv')",
     "process": "import subprocess as p, sys; p.run([sys.executable, '-V', 'data/a' + '.csv']); 0",
@@ -94,6 +100,32 @@ def test_a_file_that_a_child_read_in_another_process():
         ask(None)
 
 
+def test_a_figure_that_a_child_drew_in_another_process(monkeypatch):
+    def ask(model, height):
+        monkeypatch.setenv("HEIGHT", height)
+        model.takes_images = True
+        with cassette("c.jsonl", replay="replay" if Path("c.jsonl").exists() else "auto"):
+            return peter("Go.", [1], parallel=1, backend="process", model=model, mode="yolo")
+
+    code = "import os\nfrom matplotlib.figure import Figure\n"
+    code += "Figure().subplots().plot([0, int(os.environ['HEIGHT'])])\npeter.result(0)"
+    ask(FakeModel([py(code), "Done."]), "1")
+    assert ask(unreachable(), "1").replayed
+    with pytest.raises(DriftError, match="figure 1 has changed"):
+        ask(unreachable(), "2")
+
+
+def test_a_file_that_is_opened_for_update_by_native_code():
+    h5py = pytest.importorskip("h5py")
+    with h5py.File("a.h5", "w") as file:
+        file["n"] = [1]
+    record("import h5py\nwith h5py.File('a' + '.h5', 'r+') as file: n = file['n'][0]")
+    with h5py.File("a.h5", "r+") as file:
+        file["n"][0] = 2
+    with pytest.raises(DriftError, match=r"a\.h5 has changed"):
+        replay()
+
+
 def test_line_endings_do_not_count_and_a_file_can_be_ignored():
     Path("a.log").write_bytes(b"one\ntwo\n")
     record("from pathlib import Path; text = Path('a.log').read_text()")
@@ -103,6 +135,17 @@ def test_line_endings_do_not_count_and_a_file_can_be_ignored():
     replay(ignore=[r".*\.log"])
     with pytest.raises(DriftError, match=r"a\.log has changed"):
         replay(ignore=["log"])
+
+
+def test_a_shapefile_counts_with_its_table():
+    Path("a.shp").write_bytes(b"shapes")
+    Path("a.dbf").write_bytes(b"date1")
+    record("import os; size = os.path.getsize('a.shp')")
+    Path("a.dbf").write_bytes(b"DATE1")
+    replay()
+    Path("a.dbf").write_bytes(b"DATE2")
+    with pytest.raises(DriftError, match=r"a\.shp has changed"):
+        replay()
 
 
 def test_a_file_elsewhere_is_matched_on_its_content(tmp_path_factory):

@@ -24,13 +24,13 @@ from ..._core.messages import ToolCall
 from ..._core.risk import effects_of
 from ..._permissions.approval import Allow, Deny
 from ..._permissions.assess import scene
-from ..._permissions.harmless import is_housekeeping
 from ..._permissions.law import Verdict
 from ..._permissions.rules import Attempt
 from ..._system import audit
 from ..._tools import gated
 from ..._tools.python import PYTHON
 from ..._workspace import reads
+from ..._workspace.inputs import Inputs
 from ..._workspace.trace import Trace, Tracer
 from ..._workspace.undo import Checkpoint
 from ..._workspace.undo.exposure import exposed
@@ -175,6 +175,8 @@ class _Gate(Gate):
     def __init__(self, worker: Worker, order: Order) -> None:
         super().__init__(worker.turn, order["call"])
         self._ask, self._order, self.takes_images = worker.ask, order, order["takes_images"]
+        if worker.ask and order["cassette"]:
+            self.inputs = _ParentsInputs(worker.ask)
         self._saved: Checkpoint | None = None
         self._cleanup = contextlib.ExitStack()
         self.unanswered: tuple[Any, ...] | None = None
@@ -212,11 +214,6 @@ class _Gate(Gate):
             with audit.watching(observer):
                 yield
 
-    def _note_input(self, kind: str, target: Any) -> None:
-        is_wanted = self._order["cassette"] and kind in reads.ACTIONS
-        if self._ask and is_wanted and not is_housekeeping(kind, target, self.scene.home):
-            self._ask("input", kind, target)
-
     def _keep_file(self, kind: str, target: Any) -> None:
         if kind in audit.CHANGES and self._ask and not self._saved:
             self._ask("file", kind, target)
@@ -233,6 +230,18 @@ class _Gate(Gate):
         if given is None:
             self.unanswered = attempt, verdict, plain
         return questions._granted(self.turn, given) if isinstance(given, Allow) else given
+
+
+class _ParentsInputs(Inputs):
+    """Tells the parent's recording what the code reads, and which pictures it shows."""
+
+    def __init__(self, ask: Ask) -> None:
+        super().__init__({})
+        self._ask, self.always_watch = ask, True
+
+    def observe(self, kind: str, target: Any) -> None:
+        if kind in reads.ACTIONS:
+            self._ask("input", kind, target)
 
 
 class _Bookmark:

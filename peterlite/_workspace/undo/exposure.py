@@ -10,6 +10,7 @@ from collections import defaultdict
 from typing import Any
 
 from ..._analysis.names import Names
+from ..._core.parsing import parse_python
 from ..._core.risk import Risk
 from ..changes import is_hidden
 from ..libraries import is_a, is_library
@@ -37,7 +38,7 @@ def words(code: str) -> list[str]:
 @functools.lru_cache(maxsize=8)
 def parsed(code: str) -> Names:
     try:
-        return Names(ast.parse(code))
+        return Names(parse_python(code))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return Names(ast.Pass())
 
@@ -115,7 +116,7 @@ def imported_objects(code: str) -> dict[str, Any]:
 
 def _imports(code: str) -> list[ast.Import | ast.ImportFrom]:
     try:
-        nodes = ast.walk(ast.parse(code)) if "import" in code else ()
+        nodes = ast.walk(parse_python(code)) if "import" in code else ()
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
     return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
