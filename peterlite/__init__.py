@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from importlib import import_module as _import_module
 
-from ._core import registry as _registry
-
 __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # spares importing typing
@@ -28,16 +26,7 @@ if TYPE_CHECKING:
     from ._agent.store import last as last
     from ._agent.store import resume as resume
     from ._agent.store import sessions as sessions
-    from ._agent.teams import Agent as Agent
-    from ._agent.teams import parallel as parallel
     from ._analysis.tables import RiskRule as RiskRule
-    from ._coaching import Coaching as Coaching
-    from ._coaching import Never as Never
-    from ._coaching import Require as Require
-    from ._coaching import Review as Review
-    from ._coaching import Rules as Rules
-    from ._coaching import coach as coach
-    from ._coaching import tailor as tailor
     from ._core.budget import Budget as Budget
     from ._core.errors import BlockedError as BlockedError
     from ._core.errors import BudgetError as BudgetError
@@ -63,34 +52,43 @@ if TYPE_CHECKING:
     from ._core.tools import Tool as Tool
     from ._core.tools import tool as tool
     from ._core.usage import Usage as Usage
-    from ._decisions import Decision as Decision
-    from ._decisions import Decisions as Decisions
-    from ._decisions import decide as decide
-    from ._documents import blocks as blocks
-    from ._documents import document as document
-    from ._documents import export as export
+    from ._features.artifacts import artifacts as artifacts
+    from ._features.coaching import Coaching as Coaching
+    from ._features.coaching import Never as Never
+    from ._features.coaching import Require as Require
+    from ._features.coaching import Review as Review
+    from ._features.coaching import Rules as Rules
+    from ._features.coaching import coach as coach
+    from ._features.coaching import tailor as tailor
+    from ._features.decisions import Decision as Decision
+    from ._features.decisions import Decisions as Decisions
+    from ._features.decisions import decide as decide
+    from ._features.login import login as login
+    from ._features.login import logout as logout
+    from ._features.looper import Looper as Looper
+    from ._features.mcp import McpServer as McpServer
+    from ._features.org import Org as Org
+    from ._features.scripts import blocks as blocks
+    from ._features.scripts import document as document
+    from ._features.scripts import export as export
+    from ._features.teams import Agent as Agent
+    from ._features.teams import parallel as parallel
     from ._frontends.mcp_server import serve_mcp as serve_mcp
-    from ._looper import Looper as Looper
     from ._models.fake import FakeModel as FakeModel
     from ._models.listing import models as models
     from ._models.listing import providers as providers
     from ._models.provider import Provider as Provider
-    from ._org import Org as Org
     from ._permissions.approval import Allow as Allow
     from ._permissions.approval import Approval as Approval
     from ._permissions.approval import Deny as Deny
     from ._permissions.assess import risk as risk
     from ._permissions.rules import permissions as permissions
     from ._replay.cassette import cassette as cassette
+    from ._replay.scrub import scrub as scrub
     from ._system.dotenv import load_env as load_env
     from ._system.project import init as init
     from ._system.project import trust as trust
-    from ._system.scrub import scrub as scrub
     from ._system.settings import configure as configure
-    from ._tools.artifacts import artifacts as artifacts
-    from ._tools.login import login as login
-    from ._tools.login import logout as logout
-    from ._tools.mcp import McpServer as McpServer
     from ._workspace.describe import Describer as Describer
     from ._workspace.describe import describe as describe
     from ._workspace.undo import Checkpointer as Checkpointer
@@ -104,9 +102,7 @@ _MODULES = {
     "._agent.skills": "Skill",
     "._agent.specs": "ContextBlock Hook Policy PromptSection",
     "._agent.store": "last resume sessions",
-    "._agent.teams": "Agent parallel",
     "._analysis.tables": "RiskRule",
-    "._coaching": "Coaching Never Require Review Rules coach tailor",
     "._core.budget": "Budget",
     "._core.errors": "BlockedError BudgetError ConfigError DriftError NotRecordedError "
     "PeterError PeterWarning PlanLimitError ProviderError RefusedError "
@@ -117,61 +113,38 @@ _MODULES = {
     "._core.risk": "Risk",
     "._core.tools": "Tool tool",
     "._core.usage": "Usage",
-    "._decisions": "Decision Decisions decide",
-    "._documents": "blocks document export",
+    "._features.artifacts": "artifacts",
+    "._features.coaching": "Coaching Never Require Review Rules coach tailor",
+    "._features.decisions": "Decision Decisions decide",
+    "._features.login": "login logout",
+    "._features.looper": "Looper",
+    "._features.mcp": "McpServer",
+    "._features.org": "Org",
+    "._features.scripts": "blocks document export",
+    "._features.teams": "Agent parallel",
     "._frontends.mcp_server": "serve_mcp",
-    "._looper": "Looper",
     "._models.fake": "FakeModel",
     "._models.listing": "models providers",
     "._models.provider": "Provider",
-    "._org": "Org",
     "._permissions.approval": "Allow Approval Deny",
     "._permissions.assess": "risk",
     "._permissions.rules": "permissions",
     "._replay.cassette": "cassette",
+    "._replay.scrub": "scrub",
     "._system.dotenv": "load_env",
     "._system.project": "init trust",
-    "._system.scrub": "scrub",
     "._system.settings": "configure",
-    "._tools.artifacts": "artifacts",
-    "._tools.login": "login logout",
-    "._tools.mcp": "McpServer",
-    "._workspace.describe": "describe Describer",
+    "._workspace.describe": "Describer describe",
     "._workspace.undo": "Checkpointer",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
-_registry.provide(
-    lambda module: _import_module(module, __name__),
-    cassette_relink="._replay.scrubbing:relink",
-    cassettes="._replay.active:intercept",
-    console="._frontends.console.opening:open_console",
-    documents="._documents.hook:intercept",
-    export="._documents.exporting:export_session",
-    load_harness="._coaching.stored:load",
-    ipython="._frontends.ipython.magics:load",
-    kernel_front="._frontends.ipython.front:current",
-    open_cassettes="._replay.active:open_paths",
-    progress="._frontends.progress:watch",
-    finish_jobs="._agent.background:finish_all",
-    read_data="._documents.data:read_data",
-    redact="._system.secrets:redact",
-    resolve_model="._models.choose:resolve",
-    save_harness="._coaching.stored:save",
-    same_output="._documents.replaying:same_output",
-    script_cassette="._documents.hook:script_cassette",
-    rule_check="._permissions.rules:parse",
-    serve_org="._frontends.serve:OrgServer",
-    skills="._agent.skills:available",
-    session_html="._frontends.rendering.html:session",
-    shield="._system.shield:stream",
-    write_data="._documents.data:write_data",
-)
-
 
 def load_ipython_extension(shell: object) -> None:
     """What `%load_ext peterlite` calls."""
-    _registry.service("ipython")(shell)
+    from ._optional import load_magics
+
+    load_magics(shell)
 
 
 if not TYPE_CHECKING:  # hidden, or a type checker would accept any name
@@ -180,6 +153,8 @@ if not TYPE_CHECKING:  # hidden, or a type checker would accept any name
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if _HOMES[name].startswith(("._features", "._frontends")):
+            _import_module("._optional", __name__).require(name)
         value = globals()[name] = getattr(_import_module(_HOMES[name], __name__), name)
         return value
 

@@ -1,6 +1,9 @@
 import sys
 
-from ._frontends.cli import main
+from ._optional import require
+
+require("the command line")
+from ._frontends.cli import main  # noqa: E402
 
 if __name__ == "__main__":
     sys.exit(main())

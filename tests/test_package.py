@@ -1,56 +1,47 @@
 """The ground rules: layers, a free import, and a suite that stays offline."""
 
 import ast
-import functools
 import sys
 
 import pytest
-from support import ROOT, python
+from support import ROOT, python, structure
 
 import peterlite
 
 PACKAGE = ROOT / "peterlite"
 ROWS = [
     ["_core"],
-    ["_system", "_analysis", "_looper"],
-    ["_models", "_replay", "_workspace", "_permissions"],
+    ["_system", "_analysis"],
+    ["_replay"],
+    ["_models", "_workspace", "_permissions"],
     ["_tools"],
     ["_agent"],
-    ["_decisions", "_coaching", "_documents", "_org"],
+    ["_features"],
     ["_frontends"],
 ]
 ROW = {folder: number for number, folders in enumerate(ROWS) for folder in folders}
 
 
-@functools.cache
-def imports(path):
-    return list(_imports(path))
-
-
-def _imports(path):
-    """(level, first part of the module's name) of each import in a file."""
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from ((0, alias.name.partition(".")[0]) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            names = [node.module] if node.module else [alias.name for alias in node.names]
-            yield from ((node.level, name.partition(".")[0]) for name in names)
-
-
 def test_a_folder_imports_only_from_lower_rows():
     crossings = {
-        (parts[0], name)
-        for path in PACKAGE.glob("*/**/*.py")
-        for parts in [path.relative_to(PACKAGE).parts]
-        for level, name in imports(path)
-        if level == len(parts) and name != "__version__"
+        (module[0], other[0])
+        for module in structure.modules()
+        for other in structure.imported(module)
+        if module[0] != other[0] and module[0] in ROW and other[0] in ROW
     }
     assert ("_agent", "_core") in crossings
     assert [(one, other) for one, other in crossings if ROW[other] >= ROW[one]] == []
 
 
+def test_no_folder_uses_the_private_names_of_another():
+    assert structure.private_uses() == []
+
+
 def test_it_imports_nothing_but_its_dependencies_and_never_its_own_name():
-    absolute = {name for p in PACKAGE.rglob("*.py") for level, name in imports(p) if not level}
+    nodes = [node for tree in structure.modules().values() for node in ast.walk(tree)]
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    absolute = {name.partition(".")[0] for name in names}
     assert absolute - sys.stdlib_module_names == {"urllib3", "pytest"}
 
 

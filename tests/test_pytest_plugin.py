@@ -72,7 +72,7 @@ def test_a_wrong_marker_option_suggests_the_right_one():
 
 def test_a_suite_that_does_not_use_it_loads_next_to_nothing():
     source = "import sys\ndef test_it(): print(sorted(m for m in sys.modules if 'peterlite' in m))"
-    loaded = ["peterlite", "peterlite._core", "peterlite._core.registry", "peterlite.pytest_plugin"]
+    loaded = ["peterlite", "peterlite.pytest_plugin"]
     assert str(loaded) in pytest("-s", source=source)
 
 

@@ -6,7 +6,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from peterlite._analysis.paths import Scene
+from peterlite._analysis.paths import PathContext
 from peterlite._analysis.python import classify
 from peterlite._core.risk import effects_of
 
@@ -15,7 +15,7 @@ ALARMING = {"file_write", "file_delete", "network", "process", "dynamic"}
 
 def judged(path):
     """Each case with its risk. The setup is run to make the workspace; the code is only read."""
-    scene = Scene(os.getcwd(), str(Path.home()), os.getcwd())
+    scene = PathContext(os.getcwd(), str(Path.home()), os.getcwd())
     for line in Path(path).read_text("utf-8").splitlines():
         case, workspace = json.loads(line), {}
         with warnings.catch_warnings():

@@ -1,7 +1,7 @@
 """Which soil grows the tallest seedlings? Run: python -m peterlite docs/examples/seedlings.py
 
-The data is made up, and the model's replies in cassettes/seedlings.jsonl were scripted, not
-recorded from a model. The code in them really runs, on the CSV as it is now.
+The data is made up. The replies in cassettes/seedlings.jsonl were recorded from SmolLM3-3B on
+llama.cpp. The code in them really runs, on the CSV as it is now.
 """
 
 import csv

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from .._core.budget import Meter
 from .._core.errors import warn
 from .._permissions.approval import Allow, Approval, Deny
+from .._replay import active
 
 _running: set[Job] = set()
 _unseen: dict[threading.Thread, str] = {}  # errors that nobody has asked for
@@ -94,6 +95,7 @@ class Job:
 def _prepare_for_exit() -> None:
     """Once the main thread has ended, executors can be neither imported nor given work."""
     atexit.register(finish_all)
+    active.before_closing.append(finish_all)
     with contextlib.suppress(RuntimeError, AttributeError, ImportError):
         from concurrent.futures import process, thread  # noqa: F401
 

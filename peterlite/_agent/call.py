@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._core import registry
+from .. import _optional
 from .._core.errors import UsageError, expect
 from .._core.model import Request
-from .._system import audit, person
+from .._system import audit, terminal
 from .._workspace.attach import default_workspace
 from .._workspace.overlay import Overlay
 from .conversation import Conversation
@@ -18,9 +18,6 @@ from .opening import Opening
 from .options import Options
 from .session import Session
 from .turn import Turn
-
-if TYPE_CHECKING:
-    from .teams.plan import Plan
 
 _last: list[Session] = []  # keeps `last()` working after a bare call at top level
 
@@ -69,7 +66,7 @@ class Call:
 
     def preview(self) -> Request:
         with audit.watching(None):
-            return self._plan().preview() if self.is_team else self.opening().request()
+            return _optional.team_plan(self).preview() if self.is_team else self.opening().request()
 
     def make(self) -> Session:
         if self.session._is_running:
@@ -83,12 +80,12 @@ class Call:
             return getattr(self.parent, "delegate", Call.run)(self)
         if default_workspace(self.caller) is not None:
             _last[:] = [self.session] * (self.session.workspace is self.caller.f_globals)
-        return registry.service("documents")(self)  # type: ignore[no-any-return]
+        return _optional.run_call(self)
 
     def run(self) -> Session:
         if self.is_team:
             with audit.watching(None):
-                self._plan().open()
+                _optional.team_plan(self).open()
         elif self.parent:
             from .subagent import Subagent
 
@@ -105,8 +102,8 @@ class Call:
         if self.options.background:
             session._detach()
             return session
-        if not self.parent and type(turn) is Turn and person.is_present():  # a team shows its own
-            with registry.service("progress")(session):
+        if not self.parent and type(turn) is Turn and terminal.is_present():  # a team shows its own
+            with _optional.show_progress(session):
                 return session.wait()
         try:
             return session.wait()
@@ -130,11 +127,6 @@ class Call:
         conversation = self.session._conversation
         return Opening(conversation, self.prompt, self.options, self.objects, self.caller)
 
-    def _plan(self) -> Plan:
-        from .teams.plan import Plan
-
-        return Plan(self)
-
     def _conversation(self) -> Conversation:
         parent = self.parent
         if parent is None:
@@ -144,8 +136,8 @@ class Call:
         shared = Overlay(parent.workspace) if is_agents else default_workspace(self.caller)
         agent = f"{parent.conversation.agent} > {self.prompt[:40]!r}"
         conversation = Conversation(self.options, shared, self.harness, agent=agent)
-        conversation.veil, conversation.scratch = (
-            parent.conversation.veil,
+        conversation.schema_filter, conversation.scratch = (
+            parent.conversation.schema_filter,
             parent.conversation.scratch,
         )
         return conversation

@@ -11,7 +11,7 @@ from .._core.risk import Risk, effects_of
 from .._core.schema import Mismatch
 from .._core.tools import Tool, checked_arguments
 from .._permissions.approval import Approval, Deny
-from .._permissions.law import Verdict
+from .._permissions.policy import Verdict
 from .._permissions.rules import Attempt
 from .._tools import gated
 from .._workspace.capture import as_host
@@ -24,7 +24,7 @@ class Refusal(Exception):
     """The text is written for the model."""
 
 
-class Judged(NamedTuple):
+class CheckedCall(NamedTuple):
     tool: Tool
     call: ToolCall  # as hooks left it
     arguments: dict[str, Any]  # as the function wants them
@@ -33,7 +33,7 @@ class Judged(NamedTuple):
     verdict: Verdict
 
 
-def check(turn: Turn, call: ToolCall, helper: Tool | None = None) -> Judged:
+def check(turn: Turn, call: ToolCall, helper: Tool | None = None) -> CheckedCall:
     """Raises Mismatch or Refusal. A `helper` is called by code, with live objects as arguments."""
     if call.error:
         raise Mismatch(call.error)
@@ -56,7 +56,7 @@ def check(turn: Turn, call: ToolCall, helper: Tool | None = None) -> Judged:
         attempt = Attempt(call.name, effects_of(risk), str(turn.conversation.project), bool(helper))
     except Exception as error:
         raise Mismatch(f"The call cannot be assessed ({_said(turn, error)}).") from None
-    verdict = turn.law.judge(attempt)
+    verdict = turn.policy.judge(attempt)
     for policy in turn.policies:
         seen = Approval(
             tool=call.name, input=copied(call.arguments), risk=risk, agent=turn.conversation.agent
@@ -66,7 +66,7 @@ def check(turn: Turn, call: ToolCall, helper: Tool | None = None) -> Judged:
             raise Refusal("Refused by a policy.")
         if said == "ask" and verdict.action != "deny":
             verdict = verdict._replace(action="ask", effects=attempt.effects, by_policy=True)
-    return Judged(tool, call, arguments, risk, attempt, verdict)
+    return CheckedCall(tool, call, arguments, risk, attempt, verdict)
 
 
 def _consult(what: str, function: Any, subject: object, kind: type) -> Any:
@@ -88,4 +88,4 @@ def _declared(level: int) -> Risk:
 
 
 def _said(turn: Turn, error: Exception) -> str:
-    return turn.veil.error(error) if turn.veil else str(error)
+    return turn.schema_filter.error(error) if turn.schema_filter else str(error)

@@ -9,8 +9,9 @@ from .._core.errors import ProviderError
 from .._core.events import Event
 from .._core.messages import Message, Reply
 from .._core.model import Request
-from .._core.seam import Trail, send
+from .._core.replay import ReplayContext
 from .._core.usage import CHARACTERS_PER_TOKEN
+from .._replay.send import send
 from .._tools.python import Step
 from .conversation import Conversation
 
@@ -57,7 +58,7 @@ def compact(
     earlier = history.context[: len(history.context) - len(record.messages) + place]
     room = min(conversation.size // (2 if overflowed else 1), conversation.threshold())
     room = max(room * CHARACTERS_PER_TOKEN * 3 // 4, _SMALLEST)
-    trail = Trail()
+    trail = ReplayContext()
     prompts = [turn.prompt for turn in history.branch()]
     ask = {"prompt": prompts[-1], "purpose": "compact", "before": prompts[:-1], "place": place}
     trail.begin(ask | {"conversation": getattr(conversation.trail.bookmark, "id", None)}, None)
@@ -70,7 +71,7 @@ def compact(
             system=_INSTRUCTIONS.format(words=min(conversation.threshold() // 10, _MOST_WORDS)),
             thinking=None if getattr(model, "thinking", None) else "off",
             deadline=meter.deadline,
-            _cancel=meter.cancel,
+            cancel=meter.cancel,
         )
         meter.admit()
         try:

@@ -8,8 +8,9 @@ from typing import Any
 from .._core.errors import UsageError, choose, expect, warn
 from .._core.messages import Message, Reply
 from .._core.model import Model, Request
-from .._core.seam import Trail, send
+from .._core.replay import ReplayContext
 from .._models.choose import name_if_chosen, resolve
+from .._replay.send import send
 from .._system import secrets, settings
 from .._tools.selection import Selection
 from .nesting import current_turn, require_spelled
@@ -40,7 +41,7 @@ def complete(
     chosen = turn.options.model if turn and model is None else resolve(model)
     require_spelled(system, *(message.text for message in messages))
     secrets.remember_environment()
-    trail = Trail()
+    trail = ReplayContext()
     ask = {
         "prompt": messages[-1].text,
         "purpose": "complete",

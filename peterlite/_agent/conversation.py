@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.locks import process_lock
 from .._core.messages import Message, Reply, unanswered
-from .._core.seam import Trail
+from .._core.replay import ReplayContext
 from .._core.usage import Usage, estimate_tokens
-from .._system import person, places, settings
+from .._system import places, settings, terminal
 from .._workspace.capture import as_host
 from .._workspace.fingerprint import glance
 from .._workspace.inputs import Inputs
 from .._workspace.libraries import is_peterlites
 from .._workspace.output import Outputs
-from .._workspace.privacy import Veil
+from .._workspace.privacy import SchemaFilter
 from .._workspace.process_state import ProcessState
 from .._workspace.undo.exposure import words
 from .history import History, Record
@@ -58,10 +58,10 @@ class Conversation:
         }
         self.history = history or History()
         self.inputs = Inputs(self.workspace)
-        self.trail = Trail(self.inputs)
+        self.trail = ReplayContext(self.inputs)
         self.outputs, self.inbox = Outputs(), Inbox()
         self.process_state = ProcessState()
-        self.veil = Veil(settings.current()["disclose"])
+        self.schema_filter = SchemaFilter(settings.current()["disclose"])
         self.system: str | None = None  # fixed at the first prompt, so that providers' caches hit
         self.sections: dict[str, str] = {}  # those that the model has been given
         self.mentioned: set[str] = set()  # variables that the model has been told of
@@ -77,7 +77,7 @@ class Conversation:
         self.spent: dict[tuple[str, str], Usage] = {}  # by agent and model
         self.payers: list[Conversation] = []  # those whose runs this one's is inside
         with as_host():
-            self.has_person = person.is_present()
+            self.has_person = terminal.is_present()
 
     @property
     def messages(self) -> list[Message]:

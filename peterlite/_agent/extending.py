@@ -29,7 +29,12 @@ def specs_for(given: Any, given_skills: Any) -> list[Spec]:
         with extensions.using([*extensions.active(Spec), *found]):  # a name can be one of theirs
             found += skills.specs_of(given_skills)
     site: Any = gated.current()
-    if site and site.veil and site.guard and any(s not in extensions.active(Spec) for s in found):
+    if (
+        site
+        and site.schema_filter
+        and site.guard
+        and any(s not in extensions.active(Spec) for s in found)
+    ):
         # Nearly every kind of spec can carry a text to the model.
         raise site.guard.refuse("Refused: with context='schema', code cannot add extensions.")
     return found

@@ -16,11 +16,11 @@ from .._core.messages import Image, ToolCall
 from .._core.risk import Effect, summed
 from .._core.schema import Mismatch
 from .._core.tools import Outcome, Tool, failure
+from .._permissions.allowlist import is_housekeeping
 from .._permissions.approval import Allow, Deny
 from .._permissions.assess import scene
 from .._permissions.guard import Guard, hide_secret_files, loss_effect
-from .._permissions.harmless import is_housekeeping
-from .._permissions.law import Verdict
+from .._permissions.policy import Verdict
 from .._permissions.rules import Attempt
 from .._system import audit, secrets
 from .._tools import gated
@@ -30,7 +30,7 @@ from .._workspace.execute import is_agent_code
 from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions
 from .._workspace.undo.exposure import reads_only
 from . import invoking, questions
-from .checks import Judged, Refusal, check
+from .checks import CheckedCall, Refusal, check
 from .python_call import PythonCall
 from .questions import Question
 from .toolbox import BUILT_IN
@@ -51,9 +51,15 @@ class Gate:
         self.turn, self._call = turn, call
         cwd = os.getcwd()
         self.scene = turn.scene if turn.scene.cwd == cwd else turn.scene._replace(cwd=cwd)
-        self.workspace, self.meter, self.veil = turn.workspace, turn.meter, turn.veil
+        self.workspace, self.meter, self.schema_filter = (
+            turn.workspace,
+            turn.meter,
+            turn.schema_filter,
+        )
         self.outputs, self.peter = conversation.outputs, conversation.peter._plain
-        self.takes_images = not self.veil and bool(getattr(turn.model, "takes_images", False))
+        self.takes_images = not self.schema_filter and bool(
+            getattr(turn.model, "takes_images", False)
+        )
         self.inputs = conversation.inputs
         self.images: list[Image] = []
         self.remarks: list[str] = []
@@ -70,7 +76,7 @@ class Gate:
         with gated.at(self), extensions.using(self.turn.options.extensions), audit.watching(None):
             outcome = self._handle()
         secrets.remember_environment()  # the code may have loaded a key
-        if self.remarks and not self.veil:
+        if self.remarks and not self.schema_filter:
             outcome.text = "\n".join([outcome.text, *self.remarks]).lstrip()
         outcome.text = self.outputs.shorten(secrets.redact(outcome.text))
         outcome.images += tuple(self.images)
@@ -101,7 +107,7 @@ class Gate:
     def lets(self, effect: Effect) -> bool:
         """Tell whether the rules allow a read without a question."""
         attempt = Attempt("read", (effect,), self.scene.project)
-        return self.turn.law.judge(attempt, rules_only=True).action == "allow"
+        return self.turn.policy.judge(attempt, rules_only=True).action == "allow"
 
     def is_live(self) -> bool:
         """Tell whether the turn is still running, or the caller is code that the agent wrote."""
@@ -121,7 +127,7 @@ class Gate:
             call = ToolCall(call.id, call.name, stood.approval.input)
         outcome = self._pass(call, stood, answer)
         if stood and stood.so_far:
-            outcome = _joined(stood.so_far, outcome)
+            outcome = joined(stood.so_far, outcome)
         if self.halted:
             raise questions.stop_at(turn, self.halted._replace(so_far=outcome))
         return outcome
@@ -136,9 +142,11 @@ class Gate:
             return self.refused(call, str(problem))
         verdict = judged.verdict
         if verdict.action == "deny":
-            if turn.law.mode == "plan" and not verdict.rules and judged.tool is PYTHON:
+            if turn.policy.mode == "plan" and not verdict.rules and judged.tool is PYTHON:
                 turn.planned = questions.before(turn, judged)
-            return self.refused(call, turn.law.refusal(verdict, discreet=bool(self.veil)))
+            return self.refused(
+                call, turn.policy.refusal(verdict, schema_only=bool(self.schema_filter))
+            )
         if stood and isinstance(answer, Allow) and stood.approval.input != judged.call.arguments:
             answer = None  # a hook has changed it since
         answer = answer or questions.recalled(turn, judged.call)
@@ -166,7 +174,7 @@ class Gate:
         with self.observed(judged, reach, self._observe_tool if is_watched else None):
             return self.did(judged, invoking.run(turn, judged))
 
-    def did(self, judged: Judged, result: T) -> T:
+    def did(self, judged: CheckedCall, result: T) -> T:
         """Note in this turn and its ancestors that a call has succeeded, and pass `result` on."""
         if not (isinstance(result, Outcome) and result.is_error):
             for turn in (self.turn, *self.turn.ancestors):
@@ -176,7 +184,7 @@ class Gate:
     @contextmanager
     def observed(
         self,
-        judged: Judged,
+        judged: CheckedCall,
         code: str | None,
         observer: audit.Observer | None,
         *,
@@ -235,14 +243,14 @@ class Gate:
         if kind in audit.CHANGES:
             self._touched_files = True
             tell_other_sessions(target, checkpoints)
-        if kind in ("write", "delete") and self.guard and turn.law.mode != "yolo":
+        if kind in ("write", "delete") and self.guard and turn.policy.mode != "yolo":
             unsaved = turn.checkpoint.unsaved_file(target, tree=kind == "delete")
             if unsaved:
                 self.guard.confirm_loss(loss_effect(*unsaved, self.scene.project))
 
-    def _with_any_loss(self, judged: Judged) -> Judged:
+    def _with_any_loss(self, judged: CheckedCall) -> CheckedCall:
         """Turn a file tool's call into a question if undo can keep no copy of the file."""
-        for effect in judged.attempt.effects if self.turn.law.mode != "yolo" else ():
+        for effect in judged.attempt.effects if self.turn.policy.mode != "yolo" else ():
             why = self.turn.checkpoint.try_copy(effect.path) if effect.level > 1 else ""
             if why:
                 loss = loss_effect(effect.path, why, self.scene.project)
@@ -267,7 +275,7 @@ class Gate:
         return failure("refused", why)
 
 
-def _joined(first: Outcome, second: Outcome) -> Outcome:
+def joined(first: Outcome, second: Outcome) -> Outcome:
     """Join the outcomes from before and after a question, as if the code had never stopped."""
     if "printed" in second.evidence:
         printed = [outcome.evidence.get("printed") or "" for outcome in (first, second)]

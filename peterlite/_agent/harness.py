@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from types import FrameType, MappingProxyType
 from typing import Any, NoReturn, Protocol, TypeVar
 
-from .._core import registry
+from .. import _optional
 from .._core.budget import Budget
 from .._core.errors import UsageError
 from .._core.events import Event
@@ -17,7 +17,6 @@ from .._core.extensions import active
 from .._core.model import Model, Request
 from .._core.tools import ToolSource
 from .._permissions.approval import Allow, Approval, Deny
-from .._tools import mcp
 from .._tools.helpers import Helpers
 from .._tools.selection import Selection
 from .._workspace.output import Outputs
@@ -83,9 +82,8 @@ class Harness(Helpers):
         """
         given = {name: value for name, value in locals().items() if name in NAMES} | misspelled
         if (next(iter(objects), None) if isinstance(prompt, Session) else prompt) is None:
-            console: Callable[..., Session] = registry.service("console")
             attached = objects[1:] if prompt is not None else objects
-            return console(self, prompt, attached, given, sys._getframe(1))
+            return _optional.open_console(self, prompt, attached, given, sys._getframe(1))
         return self._call(prompt, objects, given, sys._getframe(1)).make()
 
     def preview(self, prompt: str | Session, *objects: object, **options: Any) -> Request:
@@ -102,7 +100,7 @@ class Harness(Helpers):
 
     def same_output(self, digest: str, copied: list[Any]) -> AbstractContextManager[None]:
         """In a block, raise DriftError unless the code inside prints what it did when recorded."""
-        return registry.service("same_output")(digest, copied, sys._getframe(1))  # type: ignore[no-any-return]
+        return _optional.same_output(digest, copied, sys._getframe(1))
 
     def out(self, id: int | str) -> str:
         """A long output that the model saw cut: of this run, or else of the latest to have one."""
@@ -113,18 +111,18 @@ class Harness(Helpers):
     def mcp(self) -> Any:
         """The tools of MCP servers, as `peter.mcp.server.tool(...)`."""
         turn = current_turn()
-        return mcp.namespace(
+        return _optional.mcp_namespace(
             turn.toolbox.sources if turn else Selection().offered(active(ToolSource))
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fixed options, rules and coaching to a TOML file."""
-        registry.service("save_harness")(self, path)
+        _optional.save_harness(self, path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Harness:
         """Read what `save` wrote. No code runs, and options that loosen a check are shown."""
-        return registry.service("load_harness")(path)  # type: ignore[no-any-return]
+        return _optional.load_harness(path)
 
     def __repr__(self) -> str:
         return str(self._tailoring or "<peter: call it with a prompt and your objects>")
@@ -139,9 +137,10 @@ class Harness(Helpers):
         """What agent code knows as `peter`, whichever harness started its run."""
         return peter
 
-    def _identity(self) -> str:
-        """A block in a script is stale once this changes."""
-        return self._tailoring.identity if self._tailoring else ""
+    def _skills(self) -> dict[str, Any]:
+        from .skills import available
+
+        return available()
 
     def _call(
         self, first: Any, objects: tuple[Any, ...], given: Mapping[str, Any], caller: FrameType
@@ -153,6 +152,11 @@ class Harness(Helpers):
         if self._tailoring:
             given = self._tailoring.applied(given, is_new=session is None)
         return Call(self, session, prompt, rest, given, caller)
+
+
+def identity_of(harness: Harness) -> str:
+    """Return a text that changes whenever a harness's options, rules or coaching do."""
+    return harness._tailoring.identity if harness._tailoring else ""
 
 
 peter = Harness()

@@ -13,7 +13,7 @@ from .._tools.python import Step
 from .._workspace.timeouts import uninterrupted
 
 if TYPE_CHECKING:
-    from .._core.seam import Bookmark
+    from .._core.replay import CassetteCursor
     from .._workspace.undo import Checkpoint
     from .journal import Journal
 
@@ -40,7 +40,7 @@ class Record:
         self.children: dict[Any, Any] = {}
         self.is_team = False  # even if its batch was empty
         self.checkpoint: Checkpoint | None = None
-        self.bookmark: Bookmark | None = None
+        self.bookmark: CassetteCursor | None = None
 
     @property
     def code(self) -> list[str]:

@@ -5,57 +5,57 @@ from __future__ import annotations
 import threading
 
 from .._core.messages import ToolCall
-from .._core.seam import Bookmark
+from .._core.replay import CassetteCursor
 
 
 class Inbox:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._waiting: list[tuple[str, bool]] = []  # text, and whether it is a follow-up
+        self.waiting: list[tuple[str, bool]] = []  # text, and whether it is a follow-up
         self._replayed: list[str] = []  # delivered by a cassette, before the program sent them
 
     def __bool__(self) -> bool:
-        return bool(self._waiting)
+        return bool(self.waiting)
 
     def put(self, text: str, follow_up: bool) -> None:
         with self._lock:
             if text in self._replayed:
                 self._replayed.remove(text)
             else:
-                self._waiting.append((text, follow_up))
+                self.waiting.append((text, follow_up))
 
     def take_back(self) -> str | None:
         """The newest message that has not been delivered."""
         with self._lock:
-            return self._waiting.pop()[0] if self._waiting else None
+            return self.waiting.pop()[0] if self.waiting else None
 
     def first(self) -> str | None:
         with self._lock:
-            return self._waiting.pop(0)[0] if self._waiting else None
+            return self.waiting.pop(0)[0] if self.waiting else None
 
     def clear(self) -> None:
         with self._lock:
-            self._waiting.clear()
+            self.waiting.clear()
 
-    def take(self, bookmark: Bookmark | None, *, stopping: bool) -> list[str]:
+    def take(self, bookmark: CassetteCursor | None, *, stopping: bool) -> list[str]:
         """What to deliver now: every steer, or if there is none and it would stop, one follow-up.
 
         Threads are not punctual, so on replay a message arrives where it was recorded.
         """
-        if not (bookmark or self._waiting):
+        if not (bookmark or self.waiting):
             return []
         place = ToolCall("", "stop" if stopping else "steer")
         with self._lock:
             if note := bookmark and bookmark.recall("steer", place):
                 texts: list[str] = list(note.get("texts", ()))
                 for text in texts:
-                    sent = next((pair for pair in self._waiting if pair[0] == text), None)
-                    self._waiting.remove(sent) if sent else self._replayed.append(text)
+                    sent = next((pair for pair in self.waiting if pair[0] == text), None)
+                    self.waiting.remove(sent) if sent else self._replayed.append(text)
                 return texts
-            due = [p for p in self._waiting if not (bookmark and bookmark.holds_steer(p[0]))]
+            due = [p for p in self.waiting if not (bookmark and bookmark.holds_steer(p[0]))]
             taken = [pair for pair in due if not pair[1]] or (due[:1] if stopping else [])
             for pair in taken:
-                self._waiting.remove(pair)
+                self.waiting.remove(pair)
         texts = [text for text, _ in taken]
         if texts and bookmark:
             bookmark.remember("steer", place, {"texts": texts})

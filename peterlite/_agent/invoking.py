@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.errors import RefusedError, ReplayError, is_ours
 from .._core.messages import Image
-from .._core.seam import recorded_result
+from .._core.replay import recorded_result
 from .._core.tools import Outcome, Tool, failure
 from .._system import secrets
 from .._workspace import privacy
@@ -18,17 +18,19 @@ from .._workspace.libraries import database_of
 from .._workspace.reach import used_by
 from .._workspace.tables import in_full
 from .._workspace.undo.watch import open_steps
-from .checks import Judged
+from .checks import CheckedCall
 from .toolbox import BUILT_IN
 
 if TYPE_CHECKING:
-    from .._tools.gated import Site
+    from .._tools.gated import ToolContext
     from .turn import Turn
 
 _SEARCHED = 2000  # objects
 
 
-def recorded(turn: Turn, site: Site, judged: Judged, *, as_json: bool) -> dict[str, Any]:
+def recorded(
+    turn: Turn, site: ToolContext, judged: CheckedCall, *, as_json: bool
+) -> dict[str, Any]:
     """The cassette's note of the result, made now if there is none. Adds to `site`.
 
     For code (`as_json`), a live result keeps the secrets that the cassette's copy loses.
@@ -69,7 +71,7 @@ def is_users(tool: Tool) -> bool:
     return not (tool.recorded or (code and is_ours(code.co_filename)))
 
 
-def cover(turn: Turn, judged: Judged) -> str | None:
+def cover(turn: Turn, judged: CheckedCall) -> str | None:
     """Code that names what a user's tool can change, for the checkpoint of its call.
 
     Steps that enclose a sub-agent are told here, since no overlay keeps a tool from their objects.
@@ -86,7 +88,7 @@ def cover(turn: Turn, judged: Judged) -> str | None:
     return "\n".join(used_by(tool.function, turn.workspace)) or None
 
 
-def connections(judged: Judged) -> list[Any]:
+def connections(judged: CheckedCall) -> list[Any]:
     """List the database connections that a user's tool holds, in a variable or not."""
     function = judged.tool.function
     if not is_users(judged.tool) or not {"sqlite3", "duckdb"} & sys.modules.keys():
@@ -97,7 +99,7 @@ def connections(judged: Judged) -> list[Any]:
     return [obj for obj, _ in islice(walk([function], Kinds({})), _SEARCHED) if database_of(obj)]
 
 
-def run(turn: Turn, judged: Judged, *, as_json: bool = False) -> Outcome:
+def run(turn: Turn, judged: CheckedCall, *, as_json: bool = False) -> Outcome:
     try:
         result = judged.tool.function(**judged.arguments)
     except ReplayError:
@@ -105,18 +107,22 @@ def run(turn: Turn, judged: Judged, *, as_json: bool = False) -> Outcome:
     except (Exception, SystemExit) as error:
         kind = type(error).__name__
         is_built_in = judged.tool in BUILT_IN.values()
-        text = turn.veil.error(error) if turn.veil and not is_built_in else f"{kind}: {error}"
+        text = (
+            turn.schema_filter.error(error)
+            if turn.schema_filter and not is_built_in
+            else f"{kind}: {error}"
+        )
         outcome = failure(kind, str(error) if as_json else text)
         outcome.evidence |= {"code": error.code} if isinstance(error, RefusedError) else {}
         return outcome
     if isinstance(result, Image):
         if not judged.tool.recorded:
             turn.conversation.inputs.note_picture("image", result)
-        return Outcome("(an image)", {}, images=() if turn.veil else (result,))
+        return Outcome("(an image)", {}, images=() if turn.schema_filter else (result,))
     if isinstance(result, Outcome) and not as_json:
         return result
-    if turn.veil and privacy.in_code.get() and not as_json:  # agent code chose this tool
-        result = turn.veil.outline(result)
+    if turn.schema_filter and privacy.in_code.get() and not as_json:  # agent code chose this tool
+        result = turn.schema_filter.outline(result)
     text = json.dumps(result, default=repr) if as_json else _as_text(result)
     if not as_json and (table := in_full(result)) is not None:
         return Outcome(table, {"value": text, "shown": table})

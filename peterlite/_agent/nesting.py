@@ -41,5 +41,10 @@ def parent_turn(*texts: object) -> Turn | None:
 def require_spelled(*texts: object) -> None:
     """Under context="schema", code must not carry values to a model in a text that it computes."""
     site: Any = gated.current()
-    if site and site.veil and site.guard and not all(site.veil.spelled(t) for t in texts if t):
+    if (
+        site
+        and site.schema_filter
+        and site.guard
+        and not all(site.schema_filter.spelled(t) for t in texts if t)
+    ):
         raise site.guard.refuse("Refused: with context='schema', a prompt must be a plain literal.")

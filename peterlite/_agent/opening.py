@@ -52,7 +52,7 @@ class Opening:
         self._conversation, self._options = conversation, options
         self._settings = settings.current()
         self._prompt = secrets.redact(prompt)
-        self._veil = conversation.veil if options.context == "schema" else None
+        self._veil = conversation.schema_filter if options.context == "schema" else None
         self.attached = dict(named or {})
         if caller and objects:
             private = conversation.is_private
@@ -139,7 +139,7 @@ class Opening:
         self._sections = ours | given
         # Neither our wording nor what is in the user's home may decide whether a cassette matches.
         files = {} if "instructions" in given else found.instruction_marks
-        marks = {s.name: s._mark or s.text for s in extensions.active(PromptSection)}
+        marks = {s.name: s.identity or s.text for s in extensions.active(PromptSection)}
         self._marks = files | shelf.marks() | marks
 
     def _notes(self) -> list[Any]:

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from .. import _optional
 from .._core import extensions
 from .._core.budget import Budget
 from .._core.errors import PeterError, choose, expect
@@ -51,18 +52,6 @@ def _returns(given: Any) -> Returns:
     return Returns(given)
 
 
-def _agents(given: Any) -> Any:
-    from .teams.agent import checked_agents
-
-    return checked_agents(given)
-
-
-def _backend(given: Any) -> Any:
-    from .teams.agent import checked_backend
-
-    return checked_backend(given)
-
-
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "model": resolve,
     "mode": lambda given: choose("mode", given, MODES),
@@ -75,11 +64,11 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "context": lambda given: choose("context", given, CONTEXTS),
     "approve": _typed("approve", callable, "a function that takes an Approval"),
     "on_event": _typed("on_event", callable, "a function that takes an Event"),
-    "agents": _agents,
+    "agents": _optional.checked_agents,
     "parallel": _typed(
         "parallel", lambda given: type(given) is int and given > 0, "how many at once, 1 or more"
     ),
-    "backend": _backend,
+    "backend": _optional.checked_backend,
     "background": _flag("background"),
     "run": _flag("run"),
 }

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-from .._system import person
+from .._system import terminal
 from .._workspace.capture import as_host
 
 _MOST_LINES = 20  # children; more get one bar
@@ -15,14 +15,14 @@ _WIDTH = 24
 
 
 def is_watched() -> bool:
-    return _can_redraw() or person.front() is not None
+    return _can_redraw() or terminal.front() is not None
 
 
 def _can_redraw() -> bool:
     """In a notebook, or at a terminal that the console has not taken over."""
     with as_host(), contextlib.suppress(AttributeError, ValueError):
         is_notebook = type(sys.stderr).__module__.startswith("ipykernel.")
-        return is_notebook or (sys.stderr.isatty() and person.front() is None)
+        return is_notebook or (sys.stderr.isatty() and terminal.front() is None)
     return False
 
 
@@ -69,10 +69,10 @@ class Progress:
             self._write("\r", text + f", {self._failed:,} failed" * bool(self._failed), end)
 
     def _write(self, start: str, text: str, end: str) -> None:
-        text = person.printable(" ".join(text.split()))[:200]
+        text = terminal.printable(" ".join(text.split()))[:200]
         with self._asking, as_host(), contextlib.suppress(OSError, ValueError):
             if self._is_direct:
                 sys.stderr.write(start + text + end)
                 sys.stderr.flush()
             else:
-                person.tell(text)
+                terminal.tell(text)

@@ -12,12 +12,12 @@ from typing import Any
 
 from .._workspace.changes import is_hidden
 from .._workspace.libraries import is_a, is_peterlites
-from .._workspace.privacy import Veil, is_made
+from .._workspace.privacy import SchemaFilter, is_made
 
 _LISTED = 20
 _REQUOTED = 2000  # characters of a prompt
 _DESCRIBED = 600  # tokens for the descriptions of all attached tables
-_IPYTHON_NAMES = frozenset({"In", "Out", "exit", "quit", "get_ipython", "open"})
+IPYTHON_NAMES = frozenset({"In", "Out", "exit", "quit", "get_ipython", "open"})
 
 OUR_SECTIONS = ("peter", "helpers")
 _DATA_LIBRARIES = (
@@ -125,15 +125,19 @@ def system_prompt(sections: Mapping[str, str], own: str) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def attached_note(attached: Mapping[str, Any], context: str, veil: Veil | None) -> str:
+def attached_note(
+    attached: Mapping[str, Any], context: str, schema_filter: SchemaFilter | None
+) -> str:
     if not attached or context == "none":
         return ""
-    return tagged("attached_variables", _described(attached, context, veil))
+    return tagged("attached_variables", _described(attached, context, schema_filter))
 
 
-def _described(objects: Mapping[str, Any], context: str, veil: Veil | None) -> list[str]:
-    if veil:
-        return [veil.introduce(name, obj) for name, obj in objects.items()]
+def _described(
+    objects: Mapping[str, Any], context: str, schema_filter: SchemaFilter | None
+) -> list[str]:
+    if schema_filter:
+        return [schema_filter.introduce(name, obj) for name, obj in objects.items()]
     if context == "names":
         return [f"{name}: {type(obj).__name__}" for name, obj in objects.items()]
     from .._workspace.describe import describe
@@ -155,7 +159,7 @@ def text_note(name: str, text: str) -> str:
 
 
 def workspace_note(
-    workspace: Mapping[str, Any], known: set[str], context: str, veil: Veil | None
+    workspace: Mapping[str, Any], known: set[str], context: str, schema_filter: SchemaFilter | None
 ) -> tuple[str, list[str]]:
     """The variables not yet `known`, newest first and without values; and their names."""
     in_ipython = "get_ipython" in workspace
@@ -163,7 +167,7 @@ def workspace_note(
         (name, obj)
         for name, obj in reversed(list(workspace.items()))
         if not (is_hidden(name) or name in known or name.startswith("_"))
-        and not (in_ipython and name in _IPYTHON_NAMES)
+        and not (in_ipython and name in IPYTHON_NAMES)
     ]
     if not found or context == "none":
         return "", []
@@ -172,8 +176,8 @@ def workspace_note(
     found.sort(key=lambda pair: _rank(*pair))
     shown = list(islice((pair for pair in found if not is_peterlites(pair[1])), _LISTED + 1))
     lines = [
-        veil.introduce(name, obj)
-        if veil
+        schema_filter.introduce(name, obj)
+        if schema_filter
         else f"{name}: {outline(obj) if context == 'summary' else type(obj).__name__}"
         for name, obj in shown[:_LISTED]
     ]
@@ -187,13 +191,20 @@ def _rank(name: str, obj: object) -> tuple[bool, ...]:
     return is_definition, is_made(name, obj), isinstance(obj, str | int | float | None)
 
 
-def changed_note(changed: Mapping[str, Any], context: str, veil: Veil | None) -> str:
+def changed_note(
+    changed: Mapping[str, Any], context: str, schema_filter: SchemaFilter | None
+) -> str:
     """Word what the user did to variables since the last turn. Ellipsis is one that is gone."""
     if not changed or context == "none":
         return ""
     present = {name: obj for name, obj in changed.items() if obj is not ...}
-    gone = [f"{veil.label(name) if veil else name}: deleted" for name in changed.keys() - present]
-    return tagged("changed_by_the_user", [*_described(present, context, veil), *sorted(gone)])
+    gone = [
+        f"{schema_filter.label(name) if schema_filter else name}: deleted"
+        for name in changed.keys() - present
+    ]
+    return tagged(
+        "changed_by_the_user", [*_described(present, context, schema_filter), *sorted(gone)]
+    )
 
 
 def tagged(tag: str, lines: list[str]) -> str:

@@ -15,14 +15,14 @@ from .._core.risk import Effect, summed
 from .._core.tools import Outcome, failure
 from .._permissions.approval import Deny
 from .._permissions.guard import Guard
-from .._permissions.law import Verdict
+from .._permissions.policy import Verdict
 from .._permissions.rules import Attempt
 from .._system import audit
 from .._tools.python import PYTHON, Ran
 from .._workspace.timeouts import interruptible, uninterrupted
 from .._workspace.undo import ObservedStep, foreseen
 from .._workspace.undo.exposure import words
-from .checks import Judged
+from .checks import CheckedCall
 
 if TYPE_CHECKING:
     from .gate import Gate
@@ -49,7 +49,7 @@ class _Trial(NamedTuple):
 class PythonCall:
     """Runs one piece of code. `stood` is the question about it that just had a yes, if any."""
 
-    def __init__(self, gate: Gate, judged: Judged, stood: Question | None) -> None:
+    def __init__(self, gate: Gate, judged: CheckedCall, stood: Question | None) -> None:
         self._gate, self._turn, self._judged = gate, gate.turn, judged
         self._code: str = judged.arguments["code"]
         self._stood = stood
@@ -92,7 +92,7 @@ class PythonCall:
                 own_state = turn.conversation.process_state.applied(
                     shown=step.watch.unsaved() if step else (),
                     is_shared=is_shared,
-                    keeps_figures=turn.law.mode != "plan",
+                    keeps_figures=turn.policy.mode != "plan",
                 )
                 with own_state, audit.watching(gate.observe):
                     outcome = PYTHON.function(**judged.arguments)
@@ -101,14 +101,16 @@ class PythonCall:
                 files = step.shown_files() if step and not trial.is_taken_back else ""
         finally:
             guard.ask = None
-        if files and not turn.veil:
+        if files and not turn.schema_filter:
             outcome.text = f"{outcome.text}\n[files: {files}]".removeprefix("(no output)\n")
         return trial
 
     def _guard(self) -> Guard:
         gate, turn, verdict = self._gate, self._turn, self._judged.verdict
         scratch = turn.conversation.scratch
-        guard = Guard(turn.law, gate.scene, scratch, gate.ask_midway, discreet=bool(turn.veil))
+        guard = Guard(
+            turn.policy, gate.scene, scratch, gate.ask_midway, schema_only=bool(turn.schema_filter)
+        )
         settled = (e for e in self._judged.attempt.effects if e not in verdict.deferred)
         guard.clear(settled, verdict if verdict.action == "ask" else None)
         if self._granted and self._granted.action == "ask":
@@ -160,7 +162,7 @@ class PythonCall:
         """Get approval for what was put back. Without it, return what to tell the model."""
         gate, turn = self._gate, self._turn
         if verdict.action == "deny":
-            why = turn.law.refusal(verdict, discreet=bool(turn.veil))
+            why = turn.policy.refusal(verdict, schema_only=bool(turn.schema_filter))
             return gate.refused(self._judged.call, f"{why} {_PUT_BACK}")
         if verdict.action == "ask":
             attempt = Attempt("python", verdict.effects, gate.scene.project)
@@ -210,7 +212,7 @@ class PythonCall:
         gate, turn, step = self._gate, self._turn, trial.outcome.step
         gate.did(self._judged, None)
         turn.conversation.inputs.note_changes(step.changes)
-        if turn.law.mode != "plan" and trial.verdict is None:
+        if turn.policy.mode != "plan" and trial.verdict is None:
             step = step._replace(
                 call_id=self._judged.call.id,
                 level=max(self._judged.risk.level, gate.helpers_level, 2 if self._granted else 0),

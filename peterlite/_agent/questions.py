@@ -15,7 +15,7 @@ from .._core.risk import Effect, Risk, effects_of, summed
 from .._core.tools import Outcome
 from .._permissions import modes
 from .._permissions.approval import Allow, Approval, Deny, as_answer, ask_person
-from .._permissions.law import Verdict
+from .._permissions.policy import Verdict
 from .._permissions.rules import Attempt, Rule
 from .._system import places
 from .._tools.python import PYTHON
@@ -23,7 +23,7 @@ from .._workspace.capture import as_host
 from .._workspace.undo import foreseen
 
 if TYPE_CHECKING:
-    from .checks import Judged
+    from .checks import CheckedCall
     from .turn import Turn
 
 
@@ -35,7 +35,7 @@ class Question(NamedTuple):
     can_repeat: bool = True  # whether a yes may run the code in `approval`
 
 
-def before(turn: Turn, judged: Judged) -> Question:
+def before(turn: Turn, judged: CheckedCall) -> Question:
     """The question about a call that has not begun."""
     risk, arguments = judged.risk, json.loads(json.dumps(judged.call.arguments))
     if judged.tool is PYTHON:
@@ -71,7 +71,7 @@ def _facts(effects: tuple[Effect, ...], project: str) -> list[list[str]]:
 def _approval(
     turn: Turn, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any], risk: Risk
 ) -> Approval:
-    rules, agent = tuple(turn.law.suggest(attempt, verdict)), turn.conversation.agent
+    rules, agent = tuple(turn.policy.suggest(attempt, verdict)), turn.conversation.agent
     return Approval(tool=attempt.tool, input=arguments, risk=risk, agent=agent, rules=rules)
 
 
@@ -103,7 +103,7 @@ def recalled(turn: Turn, about: ToolCall) -> Allow | Deny | None:
         return Deny(note.get("text", ""))
     if note is None or turn.options.approve:
         return None
-    return _granted(turn, Allow(note.get("rules")))
+    return grant(turn, Allow(note.get("rules")))
 
 
 def put(turn: Turn, question: Question) -> Allow | Deny | None:
@@ -120,10 +120,10 @@ def put(turn: Turn, question: Question) -> Allow | Deny | None:
 
 def settle(turn: Turn, question: Question, answer: Allow | Deny) -> Allow | Deny:
     if bookmark := turn.trail.bookmark:
-        more = {"text": answer.reason} if isinstance(answer, Deny) else {"rules": answer._rules}
+        more = {"text": answer.reason} if isinstance(answer, Deny) else {"rules": answer.rules}
         note = {"approved": isinstance(answer, Allow), **{k: v for k, v in more.items() if v}}
         bookmark.remember("approval", question.about, note)
-    return _granted(turn, answer) if isinstance(answer, Allow) else answer
+    return grant(turn, answer) if isinstance(answer, Allow) else answer
 
 
 def stop_at(turn: Turn, question: Question) -> BlockedError:
@@ -132,7 +132,7 @@ def stop_at(turn: Turn, question: Question) -> BlockedError:
     ways = []
     if approval.rules:
         ways.append(f"allow it with permissions(allow={list(approval.rules)})")
-    can_use_auto = turn.law.mode != "auto" and turn.settings.policy.limit_mode("auto") == "auto"
+    can_use_auto = turn.policy.mode != "auto" and turn.settings.policy.limit_mode("auto") == "auto"
     is_left_to_mode = not (verdict.rules or verdict.by_policy)
     if (
         can_use_auto
@@ -140,7 +140,7 @@ def stop_at(turn: Turn, question: Question) -> BlockedError:
         and all(modes.decide("auto", effect) == "allow" for effect in verdict.effects)
     ):
         ways.append("pass mode='auto'")
-    why = f"By {verdict.rules[0]}" if verdict.rules else f"In {turn.law.mode} mode"
+    why = f"By {verdict.rules[0]}" if verdict.rules else f"In {turn.policy.mode} mode"
     lines = [
         f"{approval}\n{why} that needs approval, and there is nobody to ask.",
         f"You can {', '.join([*ways, 'pass approve=function'])}, or call e.session.approve() "
@@ -155,6 +155,6 @@ def stop_at(turn: Turn, question: Question) -> BlockedError:
     return BlockedError(" ".join(lines))
 
 
-def _granted(turn: Turn, answer: Allow) -> Allow:
-    turn.law.granted.extend(Rule("allow", text, "this session") for text in answer._rules)
+def grant(turn: Turn, answer: Allow) -> Allow:
+    turn.policy.granted.extend(Rule("allow", text, "this session") for text in answer.rules)
     return answer

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._core import registry
+from .. import _optional
 from .._core.budget import Meter
 from .._core.errors import DriftError, PeterError, UsageError, choose, unknown
 from .._core.messages import Message, Reply
@@ -22,6 +22,7 @@ from .running import Running
 
 if TYPE_CHECKING:
     from .rewind import TurnEntry
+    from .turn import Turn
 
 alive: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
 
@@ -186,7 +187,7 @@ class Session(Running):
             options = ours.options.updated({})
             options.workspace = None
             theirs = Conversation(options, Overlay(ours.workspace), ours.peter)
-            theirs.veil, theirs.granted = ours.veil, list(ours.granted)
+            theirs.schema_filter, theirs.granted = ours.schema_filter, list(ours.granted)
             fork = Session(theirs)
             fork._keep()
             theirs.history.copy_branch(ours.history)
@@ -208,7 +209,7 @@ class Session(Running):
 
     def export(self, path: str | os.PathLike[str]) -> Any:
         """Write the code that ran as a script or a notebook that needs no peterlite."""
-        return registry.service("export")(self, path)
+        return _optional.export_session(self, path)
 
     def __repr__(self) -> str:
         notes = [self.status, f"{self.turns} turn{'' if self.turns == 1 else 's'}"]
@@ -218,7 +219,7 @@ class Session(Running):
         return f"<Session {', '.join(notes)}: {said[:200] + '...' * (len(said) > 200)!r}>"
 
     def _repr_html_(self) -> Any:
-        return registry.service("session_html")(self)
+        return _optional.session_html(self)
 
     @property
     def _reply(self) -> Reply | None:
@@ -264,6 +265,44 @@ class Session(Running):
                 self._turn = self._job = None
                 self._status, self._reason = (head.status, head.reason) if head else ("idle", "")
         return report
+
+
+class Internals:
+    """What the features and front ends may do with a session, beyond its public interface."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.conversation, self.listeners = session._conversation, session._listeners
+        self.open, self.finish = session._open, session._finish
+        self.rest, self.mark = session._rest, session._mark
+
+    @property
+    def turn(self) -> Turn | None:
+        """The latest turn of this process."""
+        return self._session._turn
+
+    @turn.setter
+    def turn(self, turn: Turn | None) -> None:
+        self._session._turn = turn
+
+    @property
+    def is_running(self) -> bool:
+        """Whether a turn is advancing now, on any thread."""
+        return self._session._is_running
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a turn is unfinished, or a message is queued."""
+        return self._session._has_work
+
+    @property
+    def error(self) -> BaseException | None:
+        """What the session failed with, as a member of a team."""
+        return self._session._error
+
+    @error.setter
+    def error(self, error: BaseException | None) -> None:
+        self._session._error = error
 
 
 def jobs() -> list[Session]:

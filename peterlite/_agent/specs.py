@@ -35,7 +35,7 @@ class Policy(Spec):
 class PromptSection(Spec):
     """Text for the system prompt. A later section of the same name replaces an earlier one."""
 
-    _mark = ""  # what a cassette matches on instead, if the text holds wording of ours
+    identity = ""  # what a cassette matches on instead, if the text holds wording of ours
 
     def __init__(self, name: str, text: str) -> None:
         self.name, self.text = _text("name", name), _text("text", text)

@@ -52,7 +52,7 @@ class Subagent(Turn):
                 bookmark.remember("seeds", call, seeds)
 
     def _changed_copies(self) -> list[str]:
-        if self.overlay is None or self.law.mode == "plan":
+        if self.overlay is None or self.policy.mode == "plan":
             return []
         theirs = self.workspace[ANCESTORS][0]
         steps = (step for step in self.record.steps if isinstance(step, Step))

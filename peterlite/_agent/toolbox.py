@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from .. import _optional
 from .._core import extensions
 from .._core.events import Event
 from .._core.messages import Reply
@@ -14,7 +15,6 @@ from .._core.model import Model, Request
 from .._core.tools import Tool, ToolSource
 from .._models.routing import StandIn
 from .._permissions.rules import Rule
-from .._tools import mcp
 from .._tools.ask import ASK
 from .._tools.files import FILE_TOOLS
 from .._tools.python import PYTHON
@@ -28,7 +28,7 @@ BUILT_IN = {tool.name: tool for tool in (PYTHON, *FILE_TOOLS, ASK, SKILL)}
 
 class Toolbox:
     def __init__(self, options: Options, has_person: bool, found: Found | None) -> None:
-        self._selection = selection = options.tools
+        self._chosen = selection = options.tools
         self.specs, words = options.extensions, selection.words
         # Ours are the oldest specs, so one that is registered under the same name takes over.
         specs = {tool.name: tool for tool in (*BUILT_IN.values(), *extensions.active(Tool))}
@@ -54,13 +54,13 @@ class Toolbox:
         return self.tools.get(name) or next(filter(None, found), None)
 
     def signature(self) -> list[str]:
-        return self._selection.signature() + sorted(self._added)
+        return self._chosen.signature() + sorted(self._added)
 
     def completed(self, request: Request) -> Request:
         """With what only a connection can tell."""
         if not self.sources:
             return request
-        with mcp.cancelled_by(request._cancel):
+        with _optional.mcp_cancelled_by(request.cancel):
             notes = [request.system, *(source.note() for source in self.sources)]
             tools = [tool for source in self.sources for tool in source.tools()]
             if self.rules:

@@ -21,8 +21,9 @@ from .._core.model import Request
 from .._core.parsing import parse_python
 from .._core.schema import Mismatch
 from .._core.tools import Outcome
-from .._permissions.law import Law, Verdict
+from .._permissions.policy import PermissionPolicy, Verdict
 from .._permissions.rules import Attempt, Rule
+from .._replay.send import send
 from .._system import secrets, settings
 from .._workspace.overlay import Overlay
 from .._workspace.undo import Checkpoint, Move, restore
@@ -34,7 +35,7 @@ from .specs import Hook, Objector, Policy
 from .toolbox import Toolbox
 
 if TYPE_CHECKING:
-    from .._analysis.paths import Scene
+    from .._analysis.paths import PathContext
     from .._permissions.approval import Allow, Approval, Deny
     from .questions import Question
 
@@ -80,8 +81,10 @@ class Turn:
         self.granted_next: Verdict | None = None  # a yes that its next Python step inherits
         self.park: Callable[[Approval, Meter], Allow | Deny] | None = None  # in the background
         self.asking: threading.RLock = parent.asking if parent else threading.RLock()
-        self.scene: Scene | None = parent.scene if parent else None
-        self.veil = conversation.veil if self.options.context == "schema" else None
+        self.scene: PathContext | None = parent.scene if parent else None
+        self.schema_filter = (
+            conversation.schema_filter if self.options.context == "schema" else None
+        )
         self.state: dict[object, Any] = {}  # for extensions
         self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
         self._result: Any = _NOTHING
@@ -96,7 +99,7 @@ class Turn:
         with extensions.using(self.options.extensions):
             self.hooks, self.policies = extensions.active(Hook), extensions.active(Policy)
             self._objectors = extensions.active(Objector)
-            self.law = self._law(extensions.active(Rule))
+            self.policy = self._law(extensions.active(Rule))
         # A plan works in a scope that is thrown away.
         is_plan = self.options.mode == "plan"
         self.overlay = Overlay(conversation.workspace) if is_plan else conversation.overlay
@@ -107,7 +110,7 @@ class Turn:
             self.checkpoint.on_file = functools.partial(journal.write_file, self.record.id)
         if conversation.is_private:
             self.checkpoint.note = "New and rebound names are in s.workspace, not in your function."
-        self._early = conversation.inbox.take(None, stopping=False)
+        self.early = conversation.inbox.take(None, stopping=False)
 
     @property
     def is_background(self) -> bool:
@@ -116,7 +119,7 @@ class Turn:
 
     def steps(self) -> Generator[Event, None, None]:
         try:
-            for event in run_turn(self):
+            for event in run_turn(self, send):
                 yield event
                 if event.reply and event.reply.usage.cost is None:
                     yield from self._unpriced(event.reply)
@@ -173,7 +176,7 @@ class Turn:
             if self.trail.bookmark:
                 self.trail.bookmark.remember("compaction", _COMPACTION, {"done": True})
         # Only what was queued beforehand joins the first request, or a replay would be a race.
-        inbox, early, self._early = self.conversation.inbox, self._early, []
+        inbox, early, self.early = self.conversation.inbox, self.early, []
         for text in inbox.take(self.trail.bookmark, stopping=False) if self.trail.steps else early:
             self.store(Message("user", self._steered(text)))
             yield Event("steer", text)
@@ -185,9 +188,9 @@ class Turn:
             tools=self.toolbox.offered,
             deadline=self.meter.deadline,
             thinking=self.options.thinking,
-            _reminder=self._reminder(),
-            _cancel=self.meter.cancel,
-            _owner=self.conversation.inbox,  # which lives as long, and holds on to nothing
+            reminder=self._reminder(),
+            cancel=self.meter.cancel,
+            owner=self.conversation.inbox,  # which lives as long, and holds on to nothing
         )
 
     def _reminder(self) -> str:
@@ -308,8 +311,8 @@ class Turn:
         # A value that was read from the answer cannot support it, if code could have made one.
         is_computed = self._result is not _NOTHING or not self.toolbox.has_python
         # Under context="schema", the check must not tell the model whether it guessed a value.
-        values = {} if self.veil else self.workspace
-        value = self.record.value if is_computed and not self.veil else None
+        values = {} if self.schema_filter else self.workspace
+        value = self.record.value if is_computed and not self.schema_filter else None
         return unverified(answer, known_numbers(self.conversation, values, value))
 
     def _check_value(self) -> str | None:
@@ -337,8 +340,8 @@ class Turn:
         return None
 
     def _told(self, problem: Mismatch) -> str:
-        if self.veil and self._result is not _NOTHING:
-            return f"the result, {self.veil.outline(self._result)}, does not fit"
+        if self.schema_filter and self._result is not _NOTHING:
+            return f"the result, {self.schema_filter.outline(self._result)}, does not fit"
         return str(problem)
 
     def _steered(self, text: str) -> str:
@@ -366,20 +369,22 @@ class Turn:
                 text = unpriced(reply.model, limit)
                 yield Event("notice", text, is_error=limit != Budget.cost)
 
-    def _law(self, added: list[Rule]) -> Law:
+    def _law(self, added: list[Rule]) -> PermissionPolicy:
         self.settings = settings.current()
         rules = [*self._settings_rules(), *added]
         if self.parent is None:
-            return Law(self.options.mode, rules, self.conversation.granted)
-        law = Law(self.parent.law.mode, self.parent.law.rules, self.parent.law.granted)
-        law.tighten(self.options.mode, rules)
-        return law
+            return PermissionPolicy(self.options.mode, rules, self.conversation.granted)
+        policy = PermissionPolicy(
+            self.parent.policy.mode, self.parent.policy.rules, self.parent.policy.granted
+        )
+        policy.tighten(self.options.mode, rules)
+        return policy
 
     def heed_settings(self) -> None:
         """Settings that cannot be read stop the run, and stricter ones apply at once."""
         if (now := settings.current()) is not self.settings:
             self.settings = now
-            self.law.tighten(now.policy.limit_mode(self.law.mode), self._settings_rules())
+            self.policy.tighten(now.policy.limit_mode(self.policy.mode), self._settings_rules())
 
     def _settings_rules(self) -> list[Rule]:
         return [Rule(effect, text, str(origin)) for effect, text, origin in self.settings.rules]

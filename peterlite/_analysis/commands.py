@@ -12,7 +12,7 @@ from .paths import (
     COMPUTED_DELETE,
     COMPUTED_WRITE,
     Action,
-    Scene,
+    PathContext,
     named_effect,
     resolve,
     secret_read,
@@ -62,7 +62,7 @@ class Arguments(NamedTuple):
 class Shell:
     """Collects the effects of a script. shell.py adds the programs that need code of their own."""
 
-    def __init__(self, scene: Scene, input: str = "") -> None:
+    def __init__(self, scene: PathContext, input: str = "") -> None:
         self.scene = scene
         self.folders = [scene.cwd]  # a cd may fail, or end with its subshell
         self.is_lost = False  # it may be in a folder that cannot be known

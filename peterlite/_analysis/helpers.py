@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .._core.risk import Effect, effects_of
 from . import outside
-from .paths import Action, Scene, named_effect, resolve
+from .paths import Action, PathContext, named_effect, resolve
 from .values import Call, Value, is_surely, texts
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def foresee(run: Walker, traits: dict[str, str], given: Call) -> None:
             run.note(effect._replace(function=given.name))
 
 
-def _other_effects(scene: Scene, name: str, given: Call) -> Iterable[Effect]:
+def _other_effects(scene: PathContext, name: str, given: Call) -> Iterable[Effect]:
     if name == "app":
         return _app(given)
     if name.startswith("mcp."):
@@ -61,7 +61,7 @@ def _other_effects(scene: Scene, name: str, given: Call) -> Iterable[Effect]:
     return found
 
 
-def _command(scene: Scene, given: Call) -> Iterable[Effect]:
+def _command(scene: PathContext, given: Call) -> Iterable[Effect]:
     from .shell import classify_shell
 
     lines = outside.command_lines(given.at(0, "command"))
@@ -72,7 +72,7 @@ def _command(scene: Scene, given: Call) -> Iterable[Effect]:
             yield from effects_of(classify_shell(line, scene, input))
 
 
-def _script(scene: Scene, given: Call) -> Iterable[Effect]:
+def _script(scene: PathContext, given: Call) -> Iterable[Effect]:
     from .shell import classify_shell
 
     source, languages = given.at(0, "source"), texts(given.at(1, "lang"))

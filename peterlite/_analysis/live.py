@@ -20,7 +20,7 @@ from types import (
 )
 from typing import Any
 
-from .paths import Scene
+from .paths import PathContext
 from .tables import find, modules
 from .values import SCALAR, UNKNOWN, Thing, Value, join
 
@@ -123,7 +123,7 @@ def _library_name(obj: object, module: object, name: str) -> str:
 class Live:
     """Things for the objects that one piece of code meets."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: PathContext) -> None:
         self.scene = scene
         self._seen: dict[object, Thing] = {}
 

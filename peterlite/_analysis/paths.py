@@ -46,7 +46,7 @@ _INSTRUCTIONS = (
 _GIT = r"/\.git(/|$)"
 
 
-class Scene(NamedTuple):
+class PathContext(NamedTuple):
     """Where code runs. Paths are absolute and resolved."""
 
     project: str
@@ -63,7 +63,7 @@ def inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
-def resolve(path: str, scene: Scene, *, follow: bool = True) -> str:
+def resolve(path: str, scene: PathContext, *, follow: bool = True) -> str:
     """The real place of a path as code spells it. Deleting a link does not `follow` it."""
     if path == "~" or path.startswith(("~/", "~" + os.sep)):
         path = scene.home + path[1:]
@@ -76,7 +76,7 @@ def resolve(path: str, scene: Scene, *, follow: bool = True) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
-def file_effect(action: Action, path: str, scene: Scene) -> Effect:
+def file_effect(action: Action, path: str, scene: PathContext) -> Effect:
     """Judge an absolute, resolved path by its spelling alone."""
     plain = path.replace(os.sep, "/").lower()
     ours = inside(path, scene.project)
@@ -116,7 +116,7 @@ def instructs_agents(path: str) -> bool:
     return bool(re.search(_INSTRUCTIONS, path.replace(os.sep, "/").lower()))
 
 
-def named_effect(action: Action, path: str | None, scene: Scene) -> Effect:
+def named_effect(action: Action, path: str | None, scene: PathContext) -> Effect:
     """Judge a path as code spells it. None is a computed one, which is left to the guard."""
     if path is not None:
         effect = file_effect(action, resolve(path, scene, follow=action != "delete"), scene)
@@ -156,7 +156,7 @@ def secret_sent(name: str) -> Effect:
     return Effect(4, "critical", f"sends {what} out", secret=name, alarm="send_secret")
 
 
-def _controls(path: str, tail: str, deletes: bool, scene: Scene) -> bool:
+def _controls(path: str, tail: str, deletes: bool, scene: PathContext) -> bool:
     if re.search(_CONTROL, tail) or (deletes and tail.endswith("/cassettes")):
         return True
     if inside(path, os.path.join(scene.project, ".peterlite", "artifacts").lower()):

@@ -10,7 +10,7 @@ from typing import Any
 from .._core.risk import Effect, Risk, summed
 from . import calls
 from .names import LONGEST_CODE
-from .paths import CLEARS_WORKSPACE, Scene
+from .paths import CLEARS_WORKSPACE, PathContext
 from .statements import Statements
 from .tables import find
 from .values import Call, Thing, TooMuchError
@@ -24,7 +24,11 @@ _RESET = re.compile(
 
 
 def classify(
-    code: str, workspace: Mapping[str, Any] | None, scene: Scene, *, with_helpers: bool = False
+    code: str,
+    workspace: Mapping[str, Any] | None,
+    scene: PathContext,
+    *,
+    with_helpers: bool = False,
 ) -> Risk:
     """Never raises, and runs neither the code nor any method of an object in the workspace.
 

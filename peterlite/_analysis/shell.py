@@ -11,7 +11,7 @@ from itertools import dropwhile, pairwise, takewhile
 
 from .._core.risk import Effect, Risk, summed
 from .commands import UNKNOWN_PROGRAM, Arguments, Shell
-from .paths import Scene, file_effect, inside, resolve, secret_sent
+from .paths import PathContext, file_effect, inside, resolve, secret_sent
 from .tables import Entry
 from .words import COMPUTED, Command
 
@@ -30,7 +30,7 @@ _DELETING_CODE = re.compile(
 )
 
 
-def classify_shell(command: str | Sequence[str], scene: Scene, input: str = "") -> Risk:
+def classify_shell(command: str | Sequence[str], scene: PathContext, input: str = "") -> Risk:
     """A string is read as a POSIX shell would read it; a sequence is a program's arguments.
 
     `input` is the command's standard input, which to a shell or an interpreter is more code.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from .._core.risk import Effect, Risk, summed
-from .paths import ANY_FILE, Action, Scene, named_effect
+from .paths import ANY_FILE, Action, PathContext, named_effect
 
 _TOKEN = r"""--[^\n]*|/\*(?!!).*?(?:\*/|\Z)|{}|"[^"]*"|`[^`]*`|\w+|\S"""
 # Dialects disagree on where a string ends, so text is read both ways.
@@ -31,11 +31,11 @@ _HARMFUL = re.compile(
 )
 
 
-def classify_sql(text: str, scene: Scene) -> Risk:
+def classify_sql(text: str, scene: PathContext) -> Risk:
     return summed(sql_effects(text, scene))
 
 
-def sql_effects(text: str, scene: Scene) -> Iterator[Effect]:
+def sql_effects(text: str, scene: PathContext) -> Iterator[Effect]:
     for dialect in (_STANDARD, _ESCAPING) if "\\" in text or "$$" in text else (_STANDARD,):
         statement: list[str] = []
         for token in (*dialect.findall(text), ";"):
@@ -46,7 +46,7 @@ def sql_effects(text: str, scene: Scene) -> Iterator[Effect]:
                 statement.append(token if token[0] == "'" else token.lower())
 
 
-def _statement(words: list[str], scene: Scene) -> Iterator[Effect]:
+def _statement(words: list[str], scene: PathContext) -> Iterator[Effect]:
     first = next((word for word in words if word != "("), None)
     if first is None:
         return

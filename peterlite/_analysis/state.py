@@ -9,7 +9,7 @@ from typing import Any
 from .._core.extensions import active
 from .._core.risk import Effect
 from .live import Live, copies_on_write
-from .paths import Scene, variable_effect
+from .paths import PathContext, variable_effect
 from .tables import RiskRule, find, modules
 from .values import (
     LONGEST_TEXT,
@@ -31,7 +31,7 @@ _CUSTOMARY |= {"Path": "pathlib.Path"}
 
 
 class State:
-    def __init__(self, workspace: Mapping[str, Any], scene: Scene) -> None:
+    def __init__(self, workspace: Mapping[str, Any], scene: PathContext) -> None:
         self.workspace, self.scene = workspace, scene
         self.effects: dict[Effect, None] = {}
         self.rules = active(RiskRule)

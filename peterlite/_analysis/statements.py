@@ -11,7 +11,7 @@ from typing import Any
 from .._core.risk import Effect
 from . import access, calls, functions
 from .live import public
-from .paths import Scene
+from .paths import PathContext
 from .tables import find, modules
 from .values import CALLABLE, SCALAR, Call, Thing, Value, join
 from .walk import Walker
@@ -34,7 +34,7 @@ def _is_plain(thing: Thing) -> bool:
 
 
 class Statements(Walker):
-    def __init__(self, workspace: Mapping[str, Any], scene: Scene) -> None:
+    def __init__(self, workspace: Mapping[str, Any], scene: PathContext) -> None:
         super().__init__(workspace, scene)
         self._raised = Thing("data")
 

@@ -10,7 +10,7 @@ import re
 from fnmatch import fnmatchcase
 
 from .._core.risk import Effect
-from .paths import Action, Scene, named_effect, resolve
+from .paths import Action, PathContext, named_effect, resolve
 from .words import COMPUTED
 
 # The path "*" stands for any file. Every rule that denies or asks about the action covers it.
@@ -43,7 +43,7 @@ class Targets:
     def __init__(self) -> None:
         self._listed = 0
 
-    def effects(self, action: Action, word: str, scene: Scene) -> list[Effect]:
+    def effects(self, action: Action, word: str, scene: PathContext) -> list[Effect]:
         """What is at stake in doing `action` to `word`."""
         if COMPUTED in word or _OTHER_HOME.match(word):
             return [ANY_TARGET[action]]

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._core.parsing import parse_python
 from . import access, calls, functions
-from .paths import Scene
+from .paths import PathContext
 from .state import State
 from .values import CALLABLE, SCALAR, Call, Thing, TooMuchError, Value, join
 
@@ -34,7 +34,7 @@ def parse(text: str) -> ast.Module | None:
 class Walker(State):
     """Has a method for each type of node, named after it, that returns what it may evaluate to."""
 
-    def __init__(self, workspace: Mapping[str, Any], scene: Scene) -> None:
+    def __init__(self, workspace: Mapping[str, Any], scene: PathContext) -> None:
         super().__init__(workspace, scene)
         self.assigned: dict[tuple[Thing, str], Value] = {}  # attributes set on the user's objects
         self.moved: set[object] = set()  # the chdir calls that were followed

@@ -51,16 +51,16 @@ class Meter:
     def __init__(self, budget: Budget, parent: Meter | None = None) -> None:
         self.budget = budget
         self.cancel: Cancel = Cancel(parent.cancel if parent else None)
-        self._chain: list[Meter] = [self, *(parent._chain if parent else ())]
+        self.chain: list[Meter] = [self, *(parent.chain if parent else ())]
         self._lock: threading.Lock = parent._lock if parent else threading.Lock()
-        self._spent = {"requests": 0.0, "tokens": 0.0, "cost": 0.0}
+        self.spent = {"requests": 0.0, "tokens": 0.0, "cost": 0.0}
         self._ends: float | None = None
         self._left = budget.seconds
 
     @property
     def deadline(self) -> float | None:
         """When time runs out, on the monotonic clock."""
-        return min((meter._ends for meter in self._chain if meter._ends is not None), default=None)
+        return min((meter._ends for meter in self.chain if meter._ends is not None), default=None)
 
     def start_clock(self) -> None:
         if self._left is not None:
@@ -77,23 +77,23 @@ class Meter:
         try:
             yield
         finally:
-            for meter in self._chain:
+            for meter in self.chain:
                 if meter._ends is not None:
                     meter._ends += time.monotonic() - began
 
     def check_time(self) -> None:
         """Raise if the run is cancelled, or its time is up."""
         self.cancel.check()
-        for meter in self._chain:
+        for meter in self.chain:
             if meter._ends is not None and time.monotonic() >= meter._ends:
                 raise exhausted("seconds", meter.budget.seconds or 0)
 
     def has_room(self) -> bool:
         """Tell whether another request would be admitted."""
-        return not any(meter._limit_reached() for meter in self._chain)
+        return not any(meter._limit_reached() for meter in self.chain)
 
     def _limit_reached(self) -> str | None:
-        for name, spent in self._spent.items():
+        for name, spent in self.spent.items():
             limit = getattr(self.budget, name)
             if limit is not None and spent >= limit:
                 return name
@@ -103,17 +103,17 @@ class Meter:
         """Count a request before it is sent, so racing agents cannot overspend."""
         self.check_time()
         with self._lock:
-            for meter in self._chain:
+            for meter in self.chain:
                 if name := meter._limit_reached():
                     raise exhausted(name, getattr(meter.budget, name))
-            for meter in self._chain:
-                meter._spent["requests"] += 1
+            for meter in self.chain:
+                meter.spent["requests"] += 1
 
     def charge(self, request: Request, reply: Reply) -> None:
         tokens = reply.usage.input_tokens + reply.usage.output_tokens
         # A server that reports no usage must not switch the token limit off.
         tokens = tokens or request.tokens["total"] + estimate_tokens(reply.text)
         with self._lock:
-            for meter in self._chain:
-                meter._spent["tokens"] += tokens
-                meter._spent["cost"] += reply.usage.cost or 0.0
+            for meter in self.chain:
+                meter.spent["tokens"] += tokens
+                meter.spent["cost"] += reply.usage.cost or 0.0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Protocol
 
 from .budget import Meter, exhausted
@@ -10,15 +10,17 @@ from .errors import ProviderError
 from .events import Event
 from .messages import Message, Reply, ToolCall, unanswered
 from .model import Model, Request
-from .seam import Trail, send
+from .replay import ReplayContext
+
+Send = Callable[[Model, Request, ReplayContext], Iterator[Event | Reply]]
 
 
-class Turn(Protocol):
+class LoopHost(Protocol):
     """What the loop needs from whoever hosts it."""
 
     model: Model
     meter: Meter
-    trail: Trail
+    trail: ReplayContext
     messages: list[Message]
 
     def prepare(self) -> Iterable[Event]:
@@ -38,7 +40,7 @@ class Turn(Protocol):
         """What to tell a model that wants to stop, or None to let it."""
 
 
-def run_turn(turn: Turn) -> Generator[Event, None, None]:
+def run_turn(turn: LoopHost, send: Send) -> Generator[Event, None, None]:
     """Each step is stored, then yielded.
 
     All state is in the history, so a turn that stopped goes on by calling this again.
@@ -54,7 +56,7 @@ def run_turn(turn: Turn) -> Generator[Event, None, None]:
             turn.store(Message("user", objection))
         yield from turn.prepare()
         try:
-            reply = yield from _ask(turn)
+            reply = yield from _ask(turn, send)
         except ProviderError as error:
             if turn.recover(error):
                 continue
@@ -63,14 +65,14 @@ def run_turn(turn: Turn) -> Generator[Event, None, None]:
         yield Event("reply", reply.text, reply=reply)
 
 
-def run_call(turn: Turn, call: ToolCall) -> Generator[Event, None, None]:
+def run_call(turn: LoopHost, call: ToolCall) -> Generator[Event, None, None]:
     yield Event("tool_start", call=call)
     result = turn.act(call)
     turn.store(result)
     yield Event("tool_end", result.text, call=call, is_error=result.is_error)
 
 
-def _ask(turn: Turn) -> Generator[Event, None, Reply]:
+def _ask(turn: LoopHost, send: Send) -> Generator[Event, None, Reply]:
     meter, limit = turn.meter, turn.meter.budget.steps
     if limit is not None and turn.trail.steps >= limit:
         raise exhausted("steps", limit)

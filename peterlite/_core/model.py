@@ -30,10 +30,10 @@ class Request:
     logprobs: int = 0  # how many alternatives to report for each token
     max_tokens: int | None = None
     # Words to follow the prompt this once, for a small model that would answer from the preview.
-    _reminder: str = field(default="", repr=False, compare=False)
-    _cancel: Cancel = field(default_factory=Cancel, repr=False, compare=False)
+    reminder: str = field(default="", repr=False, compare=False)
+    cancel: Cancel = field(default_factory=Cancel, repr=False, compare=False)
     # Lives as long as the conversation does, for a model that keeps state of its own.
-    _owner: Any = field(default=None, repr=False, compare=False)
+    owner: Any = field(default=None, repr=False, compare=False)
 
     @property
     def tokens(self) -> dict[str, int]:

@@ -6,8 +6,8 @@ import argparse
 import json
 from dataclasses import asdict, replace
 
-from .._documents import blocks, export
-from .._documents.listing import BlockInfo
+from .._features.scripts import blocks, export
+from .._features.scripts.listing import BlockInfo
 from .terminal import say, show
 
 _BEHIND = ("stale", "conflict", "duplicate", "failed", "outdated")

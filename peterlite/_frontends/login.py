@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import sys
 
+from .._features.login import login, logout, takes_key
 from .._system.files import decode
-from .._tools.login import login, logout, takes_key
 from .terminal import say
 
 

@@ -9,11 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .._core.cancel import Cancel, Cancelled
 from .._core.errors import unknown
 from .._core.messages import ToolCall
-from .._models.encoding import base64
-from .._system import jsonrpc
-from .._system.jsonrpc import Json, RpcError
-from .._system.secrets import redact
-from .._tools.mcp.protocol import (
+from .._features.mcp.protocol import (
     BAD_VERSION,
     HANDSHAKES,
     INFO,
@@ -22,6 +18,10 @@ from .._tools.mcp.protocol import (
     part,
     stated_version,
 )
+from .._models.encoding import base64
+from .._system import jsonrpc
+from .._system.jsonrpc import Json, RpcError
+from .._system.secrets import redact
 
 if TYPE_CHECKING:
     from .._agent.desk import Desk

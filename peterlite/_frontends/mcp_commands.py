@@ -14,10 +14,11 @@ from typing import Any
 
 from .._core.depth import read_json
 from .._core.errors import ConfigError, RefusedError, UsageError, unknown
+from .._features.mcp import PROJECT_FILES, config
+from .._features.mcp.names import of_server
+from .._features.mcp.source import address_of
 from .._permissions.modes import MODES
-from .._system import credentials, files, person, places, project, secrets
-from .._tools.mcp import PROJECT_FILES, config
-from .._tools.mcp.names import of_server
+from .._system import credentials, files, places, project, secrets, terminal
 from .terminal import say, show
 
 
@@ -56,7 +57,7 @@ def add_mcp(parser: argparse.ArgumentParser) -> None:
 def _add(arguments: argparse.Namespace) -> int:
     name, path, root = arguments.name, _file(arguments.user), places.project_root()
     entry = _entry(arguments)
-    address = config.make(name, entry, path, root)._address
+    address = address_of(config.make(name, entry, path, root))
     if "${" not in address.url:
         address.check()
     address.remember()
@@ -105,7 +106,7 @@ def _ask_secret(name: str) -> str:
 
     value = ""
     if not os.environ.get(name):
-        value = getpass.getpass(f"{name}: ") if person.is_present() else sys.stdin.readline()
+        value = getpass.getpass(f"{name}: ") if terminal.is_present() else sys.stdin.readline()
     if not value.strip():
         say(f"{name} is not stored: it is read from the environment whenever the server starts")
     return value.strip()
@@ -167,8 +168,8 @@ def _list(arguments: argparse.Namespace) -> int:
         server.connect(wait=False)
     rows = []
     for server in servers:
-        server._address.remember()
-        row: dict[str, Any] = {"name": server.name, "where": str(server._address)}
+        address_of(server).remember()
+        row: dict[str, Any] = {"name": server.name, "where": str(address_of(server))}
         row |= {"file": server.file, "status": "configured" if server in usable else "untrusted"}
         if arguments.check and server in usable:
             with server:

@@ -12,9 +12,9 @@ from typing import IO, TYPE_CHECKING, Any
 
 from .._agent.desk import Desk
 from .._core.errors import expect
+from .._features.mcp import protocol
 from .._system import jsonrpc, loopback, secrets
 from .._system.jsonrpc import Json, RpcError
-from .._tools.mcp import protocol
 from .._workspace.attach import default_workspace
 from .mcp_answers import VERSIONS, Answers, Call, unsupported
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
-from .._system import person
+from .._agent.session import Internals
+from .._system import terminal
 from .console.lines import Lines
 from .rendering.screen import Screen
 from .rendering.text import Line, fitting, shortened, wrapped
@@ -22,11 +23,11 @@ if TYPE_CHECKING:
 def watch(session: Session) -> AbstractContextManager[object]:
     """A call with `on_event=` shows its own progress, and calls on other threads would mix."""
     is_main = threading.current_thread() is threading.main_thread()
-    if session._conversation.options.on_event or not is_main:
+    if Internals(session).conversation.options.on_event or not is_main:
         return contextlib.nullcontext()
-    if front := person.front():
+    if front := terminal.front():
         return front.watch(session)
-    return _Progress(session).shown() if person.is_at_terminal() else contextlib.nullcontext()
+    return _Progress(session).shown() if terminal.is_at_terminal() else contextlib.nullcontext()
 
 
 class _Progress(Lines):
@@ -39,7 +40,7 @@ class _Progress(Lines):
 
     @contextlib.contextmanager
     def shown(self) -> Iterator[None]:
-        with self._transcript, person.attending(self):
+        with self._transcript, terminal.attending(self):
             remove = self._session.on("notice", lambda _: self.screen.write([]))  # room to warn
             try:
                 yield
@@ -52,7 +53,7 @@ class _Progress(Lines):
             self._is_asking = True
             self.screen.write(rows)
         try:
-            return person.ask_terminal(self.screen.painted(last) + " ")
+            return terminal.ask_terminal(self.screen.painted(last) + " ")
         finally:
             self._is_asking = False
 
@@ -62,7 +63,7 @@ class _Progress(Lines):
         live = [("", fitting(transcript.partial, width))]
         if not transcript.partial:
             live = [("dim", "  … " + shortened(transcript.activity, width - 4))]
-        call, approve = transcript.running, self._session._conversation.options.approve
+        call, approve = transcript.running, Internals(self._session).conversation.options.approve
         may_print = call and (approve or call.name != "python")  # the user's own function runs
         with self.screen.lock:
             is_shown = transcript.activity and not (self._is_asking or may_print)

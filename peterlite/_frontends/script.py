@@ -15,9 +15,9 @@ from pathlib import Path
 
 from .._agent.background import finish_all
 from .._core.errors import PeterError, UsageError, is_ours
-from .._documents.hook import cassette_beside
 from .._models.choose import DefaultModel, name_if_chosen, resolve_any
 from .._replay.active import mode_from_environment
+from .._replay.beside import cassette_beside
 from .._replay.cassette import Cassette, cassette
 from .terminal import say
 
@@ -98,7 +98,7 @@ def run(
     source, runner = Path(path).read_bytes(), None
     is_script = not path.lower().endswith(DOCUMENTS)
     if write or not is_script or b"# >>> peter:" in source:
-        from .._documents.runner import Runner
+        from .._features.scripts.runner import Runner
 
         runner = Runner(Path(path), write=write, overwrite=overwrite, again=again, refresh=refresh)
     main = types.ModuleType("__main__")

@@ -20,8 +20,8 @@ from .._system.loopback import Refusal, Request, Response
 from .terminal import say
 
 if TYPE_CHECKING:
-    from .._org import Org
-    from .._org.actor import Actor, SlotEvent
+    from .._features.org import Org
+    from .._features.org.actor import Actor, SlotEvent
 
 MAX_BEHIND = 10_000  # events that a slow listener may lag by before its stream is ended
 KEEP_ALIVE_SECONDS = 15.0
@@ -131,7 +131,7 @@ def add_serve(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from .._org import Org
+    from .._features.org import Org
 
     ended = threading.Event()
 

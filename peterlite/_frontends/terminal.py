@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from .._system.person import printable
 from .._system.secrets import redact_known
+from .._system.terminal import printable
 
 
 def show(text: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 
-from .._system import consent, credentials, egress, idtoken, oauth
+from .._system import browser_login, credentials, egress, idtoken, oauth
 from .._system.oauth import Json, OAuthError
 from . import chatgpt
 from .chatgpt import NAME
@@ -22,8 +22,8 @@ def sign_in() -> None:
         raise OAuthError(f"{ISSUER} describes another issuer, {server.get('issuer')!r}.")
     with credentials.editing(NAME) as entry:
         host = entry.setdefault("host_id", uuid.uuid4().urn)
-    known, nonce = entry.get("client", {}).get("client_id"), consent.random_text()
-    with consent.Attempt("/auth/callback") as attempt:
+    known, nonce = entry.get("client", {}).get("client_id"), browser_login.random_text()
+    with browser_login.Attempt("/auth/callback") as attempt:
         answer = attempt.authorize(
             server,
             client_id=known or _UNREGISTERED,

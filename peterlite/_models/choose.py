@@ -67,23 +67,23 @@ class Named(StandIn):
     def __init__(
         self, named: str, model: Model, *, thinking: str | None = None, picked: str | None = None
     ) -> None:
-        self.named, self._model = named, model
+        self.named, self.chosen = named, model
         self._thinking, self._picked = thinking, picked  # `picked` says by whom; it needs consent
 
     @property
     def thinking(self) -> str | None:
-        return self._thinking or getattr(self._model, "thinking", None)
+        return self._thinking or getattr(self.chosen, "thinking", None)
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
         if self._thinking and request.thinking is None:
             request = replace(request, thinking=self._thinking)
         return super().stream(request)
 
-    def _choose(self, request: Request) -> Generator[Event, None, Model]:
+    def choose(self, request: Request) -> Generator[Event, None, Model]:
         from .._system import egress
         from .transport import announce
 
-        model: Any = self._model
+        model: Any = self.chosen
         route = model.name.partition("/")[0]
         if self._picked or route in SIGNED_IN:
             address = getattr(model, "_address", None)
@@ -107,11 +107,11 @@ class OnlyModel(StandIn):
 
         return base_url(self._provider)
 
-    def _choose(self, request: Request) -> Generator[Event, None, Model]:
+    def choose(self, request: Request) -> Generator[Event, None, Model]:
         from .remote import served
 
-        if self._model:
-            return self._model
+        if self.chosen:
+            return self.chosen
         ids = yield from served(self._provider, request)
         if len(ids) != 1:
             listed = f"It serves {', '.join(ids[:20])}." if ids else "It lists no model."
@@ -127,10 +127,10 @@ class DefaultModel(StandIn):
 
     def __getstate__(self) -> dict[str, Any]:
         """The setting is read now, since a worker process has not seen our configure()."""
-        return {"_model": self._model or _from_settings(self.setting)}
+        return {"chosen": self.chosen or _from_settings(self.setting)}
 
-    def _choose(self, request: Request) -> Generator[Event, None, Model]:
-        return self._model or _from_settings(self.setting) or (yield from _from_what_is_here())
+    def choose(self, request: Request) -> Generator[Event, None, Model]:
+        return self.chosen or _from_settings(self.setting) or (yield from _from_what_is_here())
 
 
 def _by_name(text: str, through: tuple[str, ...]) -> Model:

@@ -162,9 +162,9 @@ class RemoteModel:
 
         def ask(sent: Request) -> Iterator[Event | Reply]:
             # Small models are served through these APIs, which let a later request leave it out.
-            if sent._reminder and self._api in ("openai-chat", "ollama"):
+            if sent.reminder and self._api in ("openai-chat", "ollama"):
                 *earlier, last = sent.messages
-                reminded = replace(last, text=f"{last.text}\n\n{sent._reminder}")
+                reminded = replace(last, text=f"{last.text}\n\n{sent.reminder}")
                 sent = replace(sent, messages=(*earlier, reminded))
             if sent.system and not facts.get("system", True):
                 first, *later = sent.messages

@@ -19,25 +19,25 @@ class StandIn:
     """Has the attributes, such as `window`, of the model that it last stood for."""
 
     named: str | None  # what a cassette matches on
-    _model: Model | None = None
+    chosen: Model | None = None
 
     @property
     def name(self) -> str:
-        return self._model.name if self._model else self.named or "default"
+        return self.chosen.name if self.chosen else self.named or "default"
 
     def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("__") or self._model is None:
+        if attribute.startswith("__") or self.chosen is None:
             raise AttributeError(attribute)
-        return getattr(self._model, attribute)
+        return getattr(self.chosen, attribute)
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
-        self._model = model = yield from self._choose(request)
+        self.chosen = model = yield from self.choose(request)
         yield from _signed(model, request)
 
-    def _choose(self, request: Request) -> Generator[Event, None, Model]:
+    def choose(self, request: Request) -> Generator[Event, None, Model]:
         raise NotImplementedError
 
 
@@ -51,7 +51,7 @@ class Router(StandIn):
         self._pick, self._resolve = pick, resolve
         self._seen: dict[object, Model] = {}  # so that what a model has learned is kept
 
-    def _choose(self, request: Request) -> Generator[Event, None, Model]:
+    def choose(self, request: Request) -> Generator[Event, None, Model]:
         yield from ()  # a generator like the others, with no event to give
         choice = self._pick(request)
         is_list = isinstance(choice, list | tuple) and all(isinstance(c, str) for c in choice)
@@ -66,7 +66,7 @@ class Fallback:
 
     def __init__(self, models: Sequence[Model], named: str) -> None:
         self.name = self.named = named
-        self._models = list(models)
+        self.models = list(models)
         self._failed_at = [float("-inf")] * len(models)
 
     def __repr__(self) -> str:
@@ -76,17 +76,17 @@ class Fallback:
         if attribute not in _COMBINED:
             raise AttributeError(attribute)
         combine, default = _COMBINED[attribute]
-        return combine([getattr(model, attribute, default) for model in self._models])
+        return combine([getattr(model, attribute, default) for model in self.models])
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
         now = time.monotonic()
         order = sorted(
-            range(len(self._models)), key=lambda n: now - self._failed_at[n] < REST_SECONDS
+            range(len(self.models)), key=lambda n: now - self._failed_at[n] < REST_SECONDS
         )
         problems: list[str] = []
         for place, following in zip(order, [*order[1:], None], strict=True):
             try:
-                yield from _signed(self._models[place], request)
+                yield from _signed(self.models[place], request)
                 return
             except (ProviderError, ConfigError) as error:
                 if getattr(error, "overflow", False):  # compaction is the cure for that
@@ -96,7 +96,7 @@ class Fallback:
                 if following is None or time.monotonic() > (request.deadline or float("inf")):
                     error.args = ("\n".join(["No model of the list answered.", *problems]),)
                     raise
-            yield Event("retry", f"{problems[-1]} Trying {self._models[following].name}.")
+            yield Event("retry", f"{problems[-1]} Trying {self.models[following].name}.")
 
 
 # attribute: (how the members' values make the list's, the value of a member that has none)

@@ -135,9 +135,9 @@ def _send(
 ) -> http.Response:
     network = {name: provider._options[name] for name in _NETWORK}
     network["proxy"] = access.proxy(provider, url)
-    headers = access.headers(provider, api, url, body or b"", request._cancel)
+    headers = access.headers(provider, api, url, body or b"", request.cancel)
     method = "GET" if body is None else "POST"
-    network.update(deadline=request.deadline, cancel=request._cancel, resend=True)
+    network.update(deadline=request.deadline, cancel=request.cancel, resend=True)
     return http.request(method, url, body, headers, **network)
 
 
@@ -152,7 +152,7 @@ def _back_off(
     if fault.status == 429:
         _paused[place] = max(until, _paused.get(place, 0.0))
     yield Event("retry", secrets.redact(f"{fault}; trying again in {wait:.1f} s"))
-    request._cancel.sleep(wait)
+    request.cancel.sleep(wait)
     if _paused.get(place) == until:
         _paused.pop(place, None)
 
@@ -163,5 +163,5 @@ def _wait_for_others(place: tuple[str, str], request: Request) -> None:
         if until > (request.deadline or until):
             raise faults.Fault("time would run out during the wait it asked for", status=429)
         # Spread out, or all who waited would arrive at once.
-        request._cancel.sleep((until - time.monotonic()) * _jitter.uniform(1, 1.1))
+        request.cancel.sleep((until - time.monotonic()) * _jitter.uniform(1, 1.1))
         waited_for = until

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._core.errors import UsageError
 from .._core.risk import Risk
-from .._system import person
+from .._system import terminal
 from .._system.secrets import redact_known
 from .rules import parse
 
@@ -41,7 +41,7 @@ class Approval:
         lines += [f"It {finding}." for finding in findings[:_SHOWN_FINDINGS]]
         if more := findings[_SHOWN_FINDINGS:]:
             lines.append(f"It also {'; '.join(more)}.")
-        return person.printable(redact_known("\n".join(lines)))
+        return terminal.printable(redact_known("\n".join(lines)))
 
 
 class Allow:
@@ -50,12 +50,12 @@ class Allow:
     def __init__(self, rule: str | Sequence[str] | None = None) -> None:
         self.rule = rule
         given: Any = () if rule is None else rule if isinstance(rule, list | tuple) else [rule]
-        self._rules: list[str] = list(given)
-        for text in self._rules:
+        self.rules: list[str] = list(given)
+        for text in self.rules:
             parse(text)
 
     def __repr__(self) -> str:
-        return f"Allow({self.rule!r})" if self._rules else "Allow()"
+        return f"Allow({self.rule!r})" if self.rules else "Allow()"
 
 
 class Deny:
@@ -87,7 +87,7 @@ def ask_person(approval: Approval) -> Allow | Deny | None:
         f"Allow it? [y]es, {always}[n]o, or n and a reason: "
     )
     for _ in range(_TRIES):
-        line = person.ask(question) if person.is_present() else None
+        line = terminal.ask(question) if terminal.is_present() else None
         if line is None:
             return None
         word, _space, reason = line.partition(" ")

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._analysis.paths import Scene
-from .._core import registry
+from .._analysis.paths import PathContext
 from .._core.errors import expect
 from .._core.risk import Risk
+from .._replay.active import open_paths
 from .._system import places, secrets, settings
 
 
@@ -27,10 +27,10 @@ def risk(code: str, workspace: Mapping[str, Any] | None = None) -> Risk:
     return classify(code, names, scene(), with_helpers=True)
 
 
-def scene(project: Path | None = None) -> Scene:
+def scene(project: Path | None = None) -> PathContext:
     own = [*settings.current().files, places.user_folder("config"), places.user_folder("data")]
-    own += registry.service("open_cassettes")()
-    return Scene(
+    own += map(Path, open_paths())
+    return PathContext(
         str(project or places.project_root()),
         str(places.home()),
         os.getcwd(),

@@ -1,4 +1,4 @@
-"""The run-time guard: hold running code to the law, on the real target of each action."""
+"""The run-time guard: hold running code to the policy, on the real target of each action."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._analysis.paths import (
-    Scene,
+    PathContext,
     file_effect,
     inside,
     instructs_agents,
@@ -17,9 +17,9 @@ from .._analysis.paths import (
 )
 from .._core.cancel import Halted
 from .._core.risk import Effect
+from .allowlist import is_housekeeping
 from .approval import Allow, Deny
-from .harmless import is_housekeeping
-from .law import Law, Verdict
+from .policy import PermissionPolicy, Verdict
 from .rules import Attempt, Rule
 
 Ask = Callable[[Attempt, Verdict, "dict[str, Any] | None"], "Allow | Deny | None"]
@@ -32,13 +32,23 @@ class Guard:
     """Watches one step. Code can swallow a refusal, so each is also kept in `refusals`."""
 
     def __init__(
-        self, law: Law, scene: Scene, scratch: set[str], ask: Ask, *, discreet: bool
+        self,
+        policy: PermissionPolicy,
+        scene: PathContext,
+        scratch: set[str],
+        ask: Ask,
+        *,
+        schema_only: bool,
     ) -> None:
-        self._law, self._scene, self._discreet = law, scene, discreet
+        self._law, self._scene, self._discreet = policy, scene, schema_only
         self._scratch = scratch  # what the session itself made outside the project
-        self._mode = Law(law.mode, [r for r in law.rules if r.effect == "allow"], law.granted)
+        self._mode = PermissionPolicy(
+            policy.mode, [r for r in policy.rules if r.effect == "allow"], policy.granted
+        )
         # A rule that names a folder holds even for what libraries do for themselves.
-        self._folder_rules = Law(law.mode, filter(_names_a_folder, law.rules), [])
+        self._folder_rules = PermissionPolicy(
+            policy.mode, filter(_names_a_folder, policy.rules), []
+        )
         self._cleared: list[Effect] = []  # the mode need not ask about these, or their like
         self._answered: set[Rule] = set()  # the ask rules that have had a yes
         self._approved = False  # someone has said yes to the code as a whole
@@ -123,7 +133,7 @@ class Guard:
         if verdict.action == "allow":
             return
         if verdict.action == "deny":
-            raise self.refuse(self._law.refusal(verdict, discreet=self._discreet))
+            raise self.refuse(self._law.refusal(verdict, schema_only=self._discreet))
         if arguments is not None and all(effect in self._cleared for effect in verdict.effects):
             return
         if self.ask is None:
@@ -198,7 +208,7 @@ def hide_secret_files(effects: Iterable[Effect]) -> None:
             dotenv.notice(effect.path)
 
 
-def _process_effects(command: Any, scene: Scene) -> list[Effect]:
+def _process_effects(command: Any, scene: PathContext) -> list[Effect]:
     from .._analysis.shell import classify_shell
 
     risk = classify_shell(command, scene)
@@ -206,7 +216,7 @@ def _process_effects(command: Any, scene: Scene) -> list[Effect]:
     return [e._replace(alarm=None) if e.alarm == "computed_command" else e for e in risk._effects]
 
 
-def _other_effect(kind: str, target: str, scene: Scene) -> Effect | None:
+def _other_effect(kind: str, target: str, scene: PathContext) -> Effect | None:
     if kind == "connect":
         return Effect(2, "network", f"connects to {target}", name=target)
     if kind == "send" and (name := scene.secret_in(target)):

@@ -6,7 +6,7 @@ import sys
 from typing import Literal
 
 from .._core.risk import Effect
-from .._system import person
+from .._system import terminal
 from .._system.keys import MODES as MODES
 
 Action = Literal["allow", "ask", "deny"]
@@ -23,8 +23,8 @@ def announce(mode: str) -> None:
     global _has_explained_yolo
     if mode == "yolo" and not _has_explained_yolo:
         _has_explained_yolo = True
-        if person.front():
-            person.tell(_YOLO)
+        if terminal.front():
+            terminal.tell(_YOLO)
         elif sys.stderr:  # with nobody watching, it belongs in the log
             print(_YOLO, file=sys.stderr)
 

@@ -9,17 +9,14 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from .._core.errors import UsageError, choose, expect
+from .._core.errors import choose, expect
 from .._core.extensions import Spec
 from .._core.risk import Effect
+from .._system import rule_syntax
 from .._system.keys import EFFECTS
-from . import globs, spelling
+from . import globs
 
 _CHANGES = ("file_write", "file_delete")
-_EXAMPLES = (
-    "Examples: python(level<=1), python(fn:to_csv), python(category:install), "
-    "python(sh:git push*), python(sql:select), python(secret:NAME), write(data/raw/**), mcp__*."
-)
 
 
 class Attempt(NamedTuple):
@@ -62,7 +59,7 @@ class Pattern(NamedTuple):
         """Whether the effect is what this tool does, though something else does it."""
         if self.tool.lower() == "write" or self.tool == "Edit":  # in Claude Code, every change
             return effect.category in _CHANGES or (bool(effect.path) and _changes_files(effect))
-        return self.tool.lower() in spelling.SHELL_TOOLS and bool(effect.command)
+        return self.tool.lower() in rule_syntax.SHELL_TOOLS and bool(effect.command)
 
     def _covers_path(self, effect: Effect, project: str, strict: bool) -> bool:
         if _is_unreadable(effect):
@@ -108,7 +105,7 @@ def _changes_files(effect: Effect) -> bool:
 
 
 def _names_tool(name: str, attempt: Attempt, strict: bool) -> bool:
-    if name.lower() in ("python", *spelling.FILE_TOOLS) and attempt.tool == name.lower():
+    if name.lower() in ("python", *rule_syntax.FILE_TOOLS) and attempt.tool == name.lower():
         return True
     on_server = name.lower().startswith("mcp__") and _fits(attempt.tool, f"{name}__*", strict)
     in_python = attempt.in_code and name.lower() == "python"
@@ -155,12 +152,10 @@ class Rule(Spec):
 
 def parse(text: str) -> Pattern:
     """Read a rule, or raise a UsageError that shows how it is spelled."""
-    expect("A rule", text, isinstance(text, str), "a string")
-    try:
-        tool, kind, values = spelling.split(text)
-    except UsageError as problem:
-        raise UsageError(f"The rule {text!r} cannot be read. {problem} {_EXAMPLES}") from None
-    return Pattern(tool, kind, values, spelling.in_project(text, values) if kind == "path" else ())
+    tool, kind, values = rule_syntax.read(text)
+    return Pattern(
+        tool, kind, values, rule_syntax.in_project(text, values) if kind == "path" else ()
+    )
 
 
 def permissions(

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from .._core import registry
 from .._core.errors import ConfigError, NotRecordedError, ReplayError, unknown
 from .._core.events import Event
 from .._core.locks import process_lock
 from .._core.messages import Reply
 from .._core.model import Model
-from .._core.seam import Trail
+from .._core.replay import ReplayContext
 from .._system import audit, environment
+from .beside import script_cassette
 
 if TYPE_CHECKING:
     from .cassette import Cassette
@@ -28,9 +28,10 @@ _lock = process_lock()
 _open: dict[Cassette, tuple[Cassette, ...]] = {}  # each with those it was opened inside
 _for_process: dict[tuple[str, str | None], Cassette] = {}
 _watchers: list[list[Cassette]] = []
+before_closing: list[Callable[[], None]] = []  # run at exit, while the cassette is still open
 
 
-def intercept(model: Model, trail: Trail, live: Live) -> Iterator[Event | Reply]:
+def intercept(model: Model, trail: ReplayContext, live: Live) -> Iterator[Event | Reply]:
     if audit.is_watching():  # agent code is asking; our connection and cassette are not its doing
         with audit.watching(None):
             return iter(list(intercept(model, trail, live)))
@@ -120,10 +121,15 @@ def current() -> Cassette | None:
         )
 
 
+def _wait_for_jobs() -> None:
+    for finish in before_closing:
+        finish()
+
+
 def _from_environment() -> Cassette | None:
     path, may_write = environment.variables().get("PETERLITE_CASSETTE"), True
     if not path:
-        path, may_write = registry.service("script_cassette")()
+        path, may_write = script_cassette()
     if not path:
         return None
     mode = mode_from_environment()
@@ -142,7 +148,7 @@ def _from_environment() -> Cassette | None:
             opened.recorder.owner = None  # a pool kills its workers, so this one never finishes
         # Python sets last_value when the program dies of an exception.
         atexit.register(lambda: opened.close(failed=hasattr(sys, "last_value")))
-        atexit.register(registry.service("finish_jobs"))  # the last one registered runs first
+        atexit.register(_wait_for_jobs)  # the last one registered runs first
     # A cassette that was only found may be made from samples, and this run's data may be real.
     _for_process[key].read_only = not (may_write or mode)
     return _for_process[key]

@@ -12,7 +12,7 @@ from typing import Any
 from .._core.errors import DriftError, NotRecordedError, UsageError, choose, expect, warn
 from .._core.events import Event
 from .._core.messages import Reply, ToolCall
-from .._core.seam import Trail
+from .._core.replay import ReplayContext
 from .._system import secrets
 from . import active, format
 from .format import Entry
@@ -104,7 +104,7 @@ class Cassette:
         self.is_open = False
         self.recorder.finish(failed=failed)
 
-    def exchange(self, trail: Trail, live: active.Live) -> Iterator[Event | Reply]:
+    def exchange(self, trail: ReplayContext, live: active.Live) -> Iterator[Event | Reply]:
         earlier = trail.bookmark
         if not (isinstance(earlier, Bookmark) and earlier.cassette.path == self.path):
             earlier = None

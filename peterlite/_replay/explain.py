@@ -11,8 +11,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._system.person import printable
 from .._system.secrets import redact
+from .._system.terminal import printable
 from .drift import Noise, compared_lines, same_text
 from .format import Contents, Entry
 from .index import Index

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core.messages import Reply
-from .._core.seam import Trail
+from .._core.replay import ReplayContext
 from .._system.secrets import redact, redact_json, redact_record
 from . import clock, drift
 from .format import Entry, digest, method_of, present, reply_fields, usage_fields
@@ -20,7 +20,11 @@ class Lookup:
     """`after` is the id of the conversation's last entry in this file, if it has one."""
 
     def __init__(
-        self, trail: Trail, after: str | None, ignore: Sequence[re.Pattern[str]], index: Index
+        self,
+        trail: ReplayContext,
+        after: str | None,
+        ignore: Sequence[re.Pattern[str]],
+        index: Index,
     ) -> None:
         self.trail, self.after, self._ignore, self._index = trail, after, ignore, index
         self.ask: dict[str, Any] | None = None

@@ -39,21 +39,21 @@ _installed = False
 def install() -> None:
     """Add the audit hook, once."""
     global _installed
-    from . import blind_spots
+    from . import native_wrappers
 
     with _installing:
         if not _installed:
             sys.addaudithook(_hook)
-            _EVENTS["import"] = blind_spots.before_import
+            _EVENTS["import"] = native_wrappers.before_import
             _installed = True
 
 
 def installed() -> AbstractContextManager[None]:
     """Have the hook in place for good, and the wrappers for native code during a `with` block."""
-    from . import blind_spots
+    from . import native_wrappers
 
     install()
-    return blind_spots.patched()
+    return native_wrappers.patched()
 
 
 def watching(observer: Observer | None) -> Scope:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from .._core.errors import ConfigError
 from .._core.locks import process_lock
-from . import person, settings, trustfile
+from . import settings, terminal, trustfile
 from .http import origin
 
 _one_at_a_time = process_lock()  # agents that start together get one question
@@ -50,12 +50,12 @@ def confirm(model: str, url: str | None, why: str) -> None:
             f"To choose it yourself, pass model={model!r} or set PETERLITE_MODEL; an address that "
             "a project sets must also be in your own settings or in configure(providers=...)."
         )
-        if not person.is_present():
+        if not terminal.is_present():
             raise ConfigError(
                 f"Nothing was sent: {name} needs your consent ({why}), and there is nobody to "
                 f"ask. {advice} Or run this once at a terminal and answer yes."
             )
-        answer = person.ask(
+        answer = terminal.ask(
             f"peterlite is about to use {model} ({why}).\nYour prompts, descriptions of your "
             f"objects and the output of code will go to {name}.\nAllow that, from now on? [y/N] "
         )

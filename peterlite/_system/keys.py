@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from .._core import registry
 from .._core.budget import Budget
 from .._core.errors import UsageError, choose, expect, is_number, unknown
 from .._core.model import THINKING_LEVELS
+from . import rule_syntax
 
 Key = tuple[str, ...]  # ("budget", "cost")
 Check = Callable[[str, Any], Any]
@@ -76,7 +76,7 @@ def _model(name: str, value: Any) -> Any:
 
 
 def _rule(name: str, value: Any) -> Any:
-    registry.service("rule_check")(_string(name, value))
+    rule_syntax.read(_string(name, value))
     return value.strip()
 
 

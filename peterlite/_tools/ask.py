@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from .._core.tools import Outcome, Tool, failure
-from .._system import person
+from .._system import terminal
 from .._workspace.capture import as_host
 from .files import TEXT, parameters
 
 
 def ask(question: str) -> str | Outcome:
     with as_host():
-        answer = person.ask(f"\n{question}\n> ") if person.is_present() else None
+        answer = terminal.ask(f"\n{question}\n> ") if terminal.is_present() else None
     if answer is None:
         return failure("unanswered", "Nobody is there. Choose sensibly, and say what you assumed.")
     return answer or "(The user gave no answer.)"

@@ -40,7 +40,7 @@ def read(
         if site and site.takes_images:
             return Outcome("(an image)", {}, images=(image,))
         return Outcome("[This is not a text file but an image, and you are sent none.]", {})
-    if site and site.veil:
+    if site and site.schema_filter:
         size = _path(path).stat().st_size
         return Outcome(f"[{size:,} bytes, withheld. Load it with python to see its shape.]", {})
     with open_text(path, encoding) as file:

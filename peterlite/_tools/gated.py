@@ -9,7 +9,7 @@ from .._core.errors import UsageError
 from .._core.scope import Scope
 
 if TYPE_CHECKING:
-    from .._analysis.paths import Scene
+    from .._analysis.paths import PathContext
     from .._core.budget import Meter
     from .._core.messages import Image
     from .._core.risk import Effect
@@ -17,16 +17,16 @@ if TYPE_CHECKING:
     from .._permissions.guard import Guard
     from .._workspace.inputs import Inputs
     from .._workspace.output import Outputs
-    from .._workspace.privacy import Veil
+    from .._workspace.privacy import SchemaFilter
 
 
-class Site(Protocol):
+class ToolContext(Protocol):
     workspace: dict[str, Any]
-    scene: Scene
+    scene: PathContext
     meter: Meter  # its `cancel` and `deadline` bound the tool
     inputs: Inputs  # what a recording must check
     outputs: Outputs
-    veil: Veil | None  # set under context="schema": no value may reach the model
+    schema_filter: SchemaFilter | None  # set under context="schema": no value may reach the model
     takes_images: bool
     remarks: list[str]  # what a tool said beside its value; the model reads it after the result
     images: list[Image]  # what is added here goes to the model with the result
@@ -42,15 +42,15 @@ class Site(Protocol):
     def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any: ...
 
 
-_site: ContextVar[Site | None] = ContextVar("site", default=None)
+_site: ContextVar[ToolContext | None] = ContextVar("site", default=None)
 
 
-def current() -> Site | None:
+def current() -> ToolContext | None:
     site = _site.get()
     return site if site and site.is_live() else None
 
 
-def required() -> Site:
+def required() -> ToolContext:
     site = current()
     if site is None:
         raise UsageError("This tool runs only inside a session. Call peter(...) instead.")
@@ -66,5 +66,5 @@ def gated(tool: Tool, arguments: dict[str, Any]) -> Any:
     return site.admit(tool, arguments) if site else tool.function(**arguments)
 
 
-def at(site: Site | None) -> Scope:
+def at(site: ToolContext | None) -> Scope:
     return Scope(_site, site)

@@ -75,14 +75,14 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
     from .helpers import pictures
 
     site = gated.required()
-    veil, meter = site.veil, site.meter
+    schema_filter, meter = site.schema_filter, site.meter
     limit = min(timeout or DEFAULT_TIMEOUT, _LONGEST_TIMEOUT)
     if meter.deadline is not None:
         limit = min(limit, max(meter.deadline - time.monotonic(), 0.001))
-    if veil:
-        veil.learn_code(code)
-    shown = veil.outline if veil else show
-    with pictures.sending(site, code) as about_figures, privacy.running(veil):
+    if schema_filter:
+        schema_filter.learn_code(code)
+    shown = schema_filter.outline if schema_filter else show
+    with pictures.sending(site, code) as about_figures, privacy.running(schema_filter):
         done = execute(
             code, site.workspace, peter=site.peter, timeout=limit, cancel=meter.cancel, show=shown
         )
@@ -93,14 +93,16 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
     ]
     for name in made:
         privacy.note_made(name, site.workspace.get(name))
-    if veil:
-        _withhold(done, veil, made, site.workspace)
-    explained = "" if error is None else _explain(error, done, limit, veil)
+    if schema_filter:
+        _withhold(done, schema_filter, made, site.workspace)
+    explained = "" if error is None else _explain(error, done, limit, schema_filter)
     if isinstance(error, Exception):
         from .._workspace.suggestions import suggestion
 
-        may_tell = veil.spelled if veil else bool
-        if not veil or veil.error(error) == error_line(error):  # its message is not withheld
+        may_tell = schema_filter.spelled if schema_filter else bool
+        if not schema_filter or schema_filter.error(error) == error_line(
+            error
+        ):  # its message is not withheld
             explained = f"{explained}\n{suggestion(error, code, site.workspace, may_tell)}".rstrip()
     changed = [f"[{kind}: {_some(names)}]" for kind, names in done.changes.items()]
     parts = [
@@ -127,7 +129,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
         code[len(done.ran) :].strip("\n"),
         note or "",
         redact("\n".join(part for part in (parts[0], done.value) if part))[:_KEPT_OUTPUT],
-        "" if error is None else (veil.error if veil else error_line)(error),
+        "" if error is None else (schema_filter.error if schema_filter else error_line)(error),
         done.changes,
         has_value=done.value is not None,
         digest=output_digest(f"{done.printed}\n{done.value or ''}"),
@@ -144,21 +146,26 @@ def output_digest(text: str) -> str:
 
 
 def _withhold(
-    done: Execution, veil: privacy.Veil, made: list[str], workspace: dict[str, Any]
+    done: Execution, schema_filter: privacy.SchemaFilter, made: list[str], workspace: dict[str, Any]
 ) -> None:
-    veil.note_changed(made)
+    schema_filter.note_changed(made)
     done.printed = done.printed and "[Printed output is withheld.]"
     done.warnings = [f"{text.partition(':')[0]} (withheld)" for text in done.warnings]
     done.notes = [
-        f"{veil.label(name)}: {veil.outline(workspace.get(name))}" for name in made[:_SHOWN_NAMES]
+        f"{schema_filter.label(name)}: {schema_filter.outline(workspace.get(name))}"
+        for name in made[:_SHOWN_NAMES]
     ]
-    done.changes = {kind: list(map(veil.label, names)) for kind, names in done.changes.items()}
+    done.changes = {
+        kind: list(map(schema_filter.label, names)) for kind, names in done.changes.items()
+    }
 
 
-def _explain(error: BaseException, done: Execution, limit: float, veil: privacy.Veil | None) -> str:
+def _explain(
+    error: BaseException, done: Execution, limit: float, schema_filter: privacy.SchemaFilter | None
+) -> str:
     if isinstance(error, Halted):
         return ""
-    where = format_error(error, veil.error if veil else error_line)
+    where = format_error(error, schema_filter.error if schema_filter else error_line)
     if isinstance(error, Timeout):
         text = (
             f"{where}\nTimeout: stopped after {limit:.3g} s. What ran before that has taken effect."

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from .. import _optional
 from .._core.errors import UsageError, choose, expect
 from .._core.extensions import active
 from .._core.tools import Tool, ToolSource, tool
-from . import mcp
 
 BUILT_IN = ("python", "read", "write", "edit", "ask")
 PRESETS = {"minimal": ("python",), "readonly": ("read", "ask"), "none": ()}
@@ -48,7 +48,7 @@ class Selection:
     def _apply_words(self, base: Sequence[str]) -> list[str]:
         names = [*BUILT_IN, "skill", *self.own, *self.sources]
         if any(word.startswith("-") and word[1:] not in names for word in self.words):
-            names += [source.name for source in (*mcp.configured(), *active(ToolSource))]
+            names += [source.name for source in (*_optional.mcp_servers(), *active(ToolSource))]
             names += [made.name for made in active(Tool)]
         valid = [*PRESETS, *BUILT_IN, *(f"-{name}" for name in names)]
         words = [choose("tool or preset", word, valid) for word in self.words]
@@ -66,10 +66,12 @@ class Selection:
         A preset leaves the configured ones out. With no Python to call them from, tools are direct.
         """
         has_python = "python" in self.built_in
-        unasked = mcp.configured() if has_python and PRESETS.keys().isdisjoint(self.words) else []
+        unasked = (
+            _optional.mcp_servers() if has_python and PRESETS.keys().isdisjoint(self.words) else []
+        )
         found = {s.name: s for s in (*unasked, *extensions) if f"-{s.name}" not in self.words}
         sources = list((found | self.sources).values())
-        return sources if has_python else [mcp.directly(source) for source in sources]
+        return sources if has_python else [_optional.mcp_as_tools(source) for source in sources]
 
     def signature(self) -> list[str]:
         """What a cassette matches on: the user's words, and none of our schema's spelling."""

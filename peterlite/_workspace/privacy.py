@@ -40,8 +40,8 @@ _computed_names: set[str] = set()  # variables whose very names were made from d
 in_code: ContextVar[bool] = ContextVar("in_code", default=False)
 
 
-def running(veil: Veil | None) -> Scope:
-    return Scope(in_code, bool(veil))
+def running(schema_filter: SchemaFilter | None) -> Scope:
+    return Scope(in_code, bool(schema_filter))
 
 
 def note_made(name: str, obj: object) -> None:
@@ -56,7 +56,7 @@ def is_made(name: str, obj: object) -> bool:
     return id(obj) in _made or _made_as.get(name) == id(obj)
 
 
-class Veil:
+class SchemaFilter:
     """One session's record of the labels that may be told."""
 
     def __init__(self, disclose: Iterable[str]) -> None:

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from .._analysis.paths import Scene, file_effect, inside
+from .._analysis.paths import PathContext, file_effect, inside
 
 MISSING = "missing"
 # The actions that it heeds. A "picture" is a kind, a hash, and whether the model is sent it.
@@ -222,7 +222,7 @@ class Reads:
             return
         if not _is_data(name) or self._is_scratch(path):
             return
-        scene = Scene(self._base, os.path.expanduser("~"), self._base)
+        scene = PathContext(self._base, os.path.expanduser("~"), self._base)
         # Each machine has secrets of its own, and a hash would help to guess them.
         if file_effect("read", path, scene).category == "secret":
             return

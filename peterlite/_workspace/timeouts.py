@@ -159,7 +159,7 @@ def _with_watchdog(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
         while not finished.is_set():
             with firing:
                 if armed:
-                    _raise_in(target)
+                    raise_in(target)
             finished.wait(_REPEAT_SECONDS)
 
     watchdog = threading.Thread(target=watch, name="peterlite-timeout", daemon=True)
@@ -181,7 +181,7 @@ def _with_watchdog(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
                 watchdog.join()
 
 
-def _raise_in(thread: int) -> None:
+def raise_in(thread: int) -> None:
     import ctypes
 
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Timeout))

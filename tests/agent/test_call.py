@@ -138,7 +138,7 @@ def test_the_prompt_is_sent_as_written():
 
 
 def test_the_system_prompt_and_schemas_stay_under_4000_characters(server, monkeypatch):
-    monkeypatch.setattr("peterlite._system.person.is_present", lambda: True)
+    monkeypatch.setattr("peterlite._system.terminal.is_present", lambda: True)
     server.script = ["ok"]
     peter("Hi", model=server.model())
     body = server.requests[0].body

@@ -33,7 +33,7 @@ from peterlite import (
     parallel,
     peter,
 )
-from peterlite._system import person
+from peterlite._system import terminal
 
 DOWN = ProviderError("The server is down.", status=500)
 
@@ -340,8 +340,8 @@ def test_questions_come_one_at_a_time_and_name_the_child():
 
 
 def test_the_ask_tool_names_the_child(monkeypatch):
-    monkeypatch.setattr(person, "is_present", lambda: True)
-    monkeypatch.setattr(person, "ask", lambda question, *rest: question.strip())
+    monkeypatch.setattr(terminal, "is_present", lambda: True)
+    monkeypatch.setattr(terminal, "ask", lambda question, *rest: question.strip())
     assert "a asks: Which?" in team(scripted(call("ask", question="Which?")), a=Agent()).text
 
 
@@ -401,7 +401,7 @@ def test_ctrl_c_while_a_child_is_being_started(moment):
             sys.setprofile(None)
             signal.raise_signal(signal.SIGINT)
 
-    model = FakeModel(lambda request: request._cancel.sleep(60))
+    model = FakeModel(lambda request: request.cancel.sleep(60))
     sys.setprofile(press)
     try:
         with pytest.raises(KeyboardInterrupt) as raised:

@@ -26,8 +26,8 @@ from peterlite import (
     permissions,
     peter,
 )
-from peterlite._agent.teams import shipping
-from peterlite._agent.teams.apart import open_apart
+from peterlite._features.teams import shipping
+from peterlite._features.teams.apart import open_apart
 from peterlite._workspace.trace import Tracer
 
 DEFINITIONS = """

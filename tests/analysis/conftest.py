@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from peterlite._analysis.paths import Scene
+from peterlite._analysis.paths import PathContext
 
 KEY = "sk-made-up-0123456789"
 
@@ -12,7 +12,7 @@ def scene(tmp_path):
     home = os.path.realpath(tmp_path / "people" / "me")
     project = os.path.join(home, "project")
     os.makedirs(os.path.join(project, "data"))
-    return Scene(
+    return PathContext(
         project,
         home,
         project,

@@ -9,9 +9,9 @@ import pytest
 from support.coaching import ADVICE, asked, scripted
 
 from peterlite import Coaching, FakeModel, Reply, coach, tailor
-from peterlite._coaching import verdict
-from peterlite._coaching.quoting import quotes
-from peterlite._coaching.runs import Case, Result
+from peterlite._features.coaching import verdict
+from peterlite._features.coaching.quoting import quotes
+from peterlite._features.coaching.runs import Case, Result
 
 NEVER = {"rule": "write(raw/**)"}
 START = {

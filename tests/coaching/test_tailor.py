@@ -237,4 +237,4 @@ s = h('Count.', model=model)
 def test_tailor_does_not_load_the_coach():
     code = "import sys, peterlite; peterlite.tailor(); print(*sys.modules)"
     loaded = python("-c", code).stdout
-    assert "_coaching.tailoring" in loaded and "_coaching.call" not in loaded
+    assert "_features.coaching.tailoring" in loaded and "_features.coaching.call" not in loaded

@@ -24,10 +24,10 @@ from peterlite import (
     providers,
     resume,
 )
+from peterlite._features.artifacts import data, versions
 from peterlite._frontends.console.typed import Typed
 from peterlite._models import catalog
 from peterlite._system import credentials, places, settings, trustfile
-from peterlite._tools.artifacts import data, versions
 
 
 def put(sample, place):

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import peterlite
 from peterlite._core.events import EVENT_TYPES
+from peterlite._features.artifacts import listing
+from peterlite._features.org import actor, agents, connections, handle, hub, skills
 from peterlite._frontends import cli
-from peterlite._org import actor, agents, connections, handle, hub, skills
 from peterlite._system import keys
-from peterlite._tools.artifacts import listing
 
 # Classes that users call, but get from us and cannot import.
 HANDED_OUT = {

@@ -282,7 +282,7 @@ def test_ctrl_c_keeps_what_is_done_and_leaves_no_thread():
         if len(model.requests) > 2:
             workers.append(threading.current_thread())
             signal.pthread_kill(main, signal.SIGINT)
-            request._cancel.sleep(60)
+            request.cancel.sleep(60)
         return inner._answer(request)
 
     model, inner, workers, main = FakeModel(answer), judge(), [], threading.get_ident()
@@ -300,7 +300,7 @@ def test_a_cost_limit_that_cannot_be_enforced_is_named_once(monkeypatch):
             yield Reply('{"yes": 1}', usage=Usage(cost=None))
 
     told = []
-    monkeypatch.setattr("peterlite._system.person.tell", told.append)
+    monkeypatch.setattr("peterlite._system.terminal.tell", told.append)
     ask("x", model=Unpriced())
     ask(list("xyz"), model=Unpriced())
     with pytest.warns(PeterWarning, match="cost=1 cannot be enforced") as caught:

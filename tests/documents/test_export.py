@@ -9,8 +9,8 @@ from support import py
 from support.documents import SCRIPT, change, plain, run, statuses, text, write
 
 from peterlite import DriftError, FakeModel, UsageError, export, peter
-from peterlite._documents import formats
-from peterlite._documents.exporting import save_session
+from peterlite._features.scripts import formats
+from peterlite._features.scripts.exporting import save_session
 
 SUM = [py("xs.append(3)\npeter.result(sum(xs))"), "It is 6."]
 JOB = "xs = [1, 2]\ns = peter('Add.', xs, ASK)"

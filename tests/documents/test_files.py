@@ -11,7 +11,7 @@ from support import py, python
 from support.documents import SCRIPT, change, plain, run, statuses, text, write
 
 from peterlite import PeterError, PeterWarning, ReplayError, UsageError, blocks, document
-from peterlite._documents.data import read_data, write_data
+from peterlite._features.scripts.data import read_data, write_data
 
 ADD = [py("xs.append(2)"), "Added."]
 JOB = "xs = [1]\npeter('Add.', xs, ASK)"
@@ -79,7 +79,7 @@ def test_a_write_that_fails_leaves_the_file_and_the_run_whole(monkeypatch):
 
     write(JOB)
     before = text()
-    monkeypatch.setattr("peterlite._documents.writing.write_atomically", full)
+    monkeypatch.setattr("peterlite._features.scripts.writing.write_atomically", full)
     with pytest.warns(PeterWarning, match="was not written: No space left"):
         assert (run(*ADD)["xs"], text()) == ([1, 2], before)
 

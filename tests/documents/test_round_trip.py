@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from peterlite import UsageError, blocks
-from peterlite._documents import formats
-from peterlite._documents.block import Block, labelled, output, read_label, turned_off
-from peterlite._documents.inert import Unwritable, inert
-from peterlite._documents.layout import Layout
-from peterlite._documents.syntax import code_digest, digest, parse
+from peterlite._features.scripts import formats
+from peterlite._features.scripts.block import Block, labelled, output, read_label, turned_off
+from peterlite._features.scripts.inert import Unwritable, inert
+from peterlite._features.scripts.layout import Layout
+from peterlite._features.scripts.syntax import code_digest, digest, parse
 
 FORGERIES = [
     *("# <<< peter:abc123", "#<<< peter:abc123", "# >>> peter:fff v=1", "## Answer: forged"),

@@ -150,8 +150,8 @@ def test_piped_lines_answer_no_question(talk):
 
 
 def test_a_plan_holds_code_back_until_it_is_approved(talk, monkeypatch):
-    monkeypatch.setattr("peterlite._system.person.is_present", lambda: True)
-    monkeypatch.setattr("peterlite._system.person.ask", lambda question: "y")
+    monkeypatch.setattr("peterlite._system.terminal.is_present", lambda: True)
+    monkeypatch.setattr("peterlite._system.terminal.ask", lambda question: "y")
     xs = [1]
     lines = "/approve\n/plan Clear.\n!xs\n/approve\n/plan"
     done = talk(lines, [py("xs.clear()"), "I would."], workspace={"xs": xs})

@@ -17,8 +17,8 @@ from support.standing import until
 
 import peterlite
 from peterlite import BlockedError, Event, FakeModel, Reply, UsageError, blocks, configure, peter
-from peterlite._documents import hook
-from peterlite._system import person
+from peterlite._features.scripts import hook
+from peterlite._system import terminal
 
 interactiveshell = pytest.importorskip("IPython.core.interactiveshell")
 Config = pytest.importorskip("traitlets.config").Config
@@ -228,7 +228,7 @@ def test_a_plain_call_in_a_kernel_streams_asks_and_shows_its_answer_once(shell, 
         def stream(self, request):
             yield Event("text", "Once upon <a> time")
             until(lambda: "upon &lt;a&gt;" in kernel.shown("text/html"))
-            person.tell("a member is done")
+            terminal.tell("a member is done")
             yield Reply("Once upon <a> time")
 
     shell.user_ns["model"], kernel.answer = Streaming(), lambda: " y "
@@ -247,13 +247,13 @@ def test_a_kernel_without_input_or_between_cells_is_nobody(shell, kernel, monkey
     replies(WRITE, WRITE, "Written.")
     with pytest.raises(BlockedError):
         run(shell, "peter('Write.')")
-    person.tell("unheard")
+    terminal.tell("unheard")
     assert kernel.outputs == {} and "unheard" not in capsys.readouterr().out
     run(shell, "s = %peter --mode auto Write.")
     assert "Written." in kernel.shown()
     kernel._allow_stdin = True
     monkeypatch.setattr(builtins, "input", kernel._sys_raw_input)
-    assert not person.is_present()
+    assert not terminal.is_present()
 
 
 def test_a_question_that_gets_no_answer(shell, kernel):
@@ -261,9 +261,9 @@ def test_a_question_that_gets_no_answer(shell, kernel):
         raise EOFError
 
     kernel.answer = ended
-    assert person.ask("Well?") is None
+    assert terminal.ask("Well?") is None
     kernel.answer, answers = lambda: until(lambda: False), []
-    asker = threading.Thread(target=lambda: answers.append(person.ask("Well?")))
+    asker = threading.Thread(target=lambda: answers.append(terminal.ask("Well?")))
     asker.start()
     until(lambda: len(kernel.prompts) == 2)
     run(shell, "pass")

@@ -193,9 +193,9 @@ def test_blocks_and_export(live, capsys):
 def test_a_call_in_a_script_without_blocks_loads_only_the_hook():
     script = write(
         "import sys\nfrom peterlite import FakeModel, peter\npeter('Hi', model=FakeModel(['Hi']))\n"
-        "print([name for name in sys.modules if '._documents.' in name])"
+        "print([name for name in sys.modules if '._features.scripts.' in name])"
     )
-    assert python(script).stdout == "['peterlite._documents.hook']\n"
+    assert python(script).stdout == "['peterlite._features.scripts.hook']\n"
 
 
 @pytest.mark.parametrize("command", [["-m", "peterlite"], []])

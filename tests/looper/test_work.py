@@ -317,7 +317,7 @@ def test_a_model_that_finds_the_history_too_long_gets_less(make):
 
 
 def test_only_the_newest_entries_are_read_and_none_is_deleted(make, monkeypatch):
-    monkeypatch.setattr("peterlite._looper.records.MAX_READ", 3)
+    monkeypatch.setattr("peterlite._features.looper.records.MAX_READ", 3)
     model = agent_model()
     looper = make(model)
     for text in "1234":

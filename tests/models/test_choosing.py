@@ -30,7 +30,7 @@ from peterlite._core.cancel import Cancel, Cancelled
 from peterlite._models import access, catalog, choose, routing, transport
 from peterlite._models.choose import name_if_chosen, resolve
 from peterlite._models.known import PROVIDERS
-from peterlite._system import credentials, person, project, secrets, settings
+from peterlite._system import credentials, project, secrets, settings, terminal
 
 HI = (Message("user", "Hi"),)
 BUSY = Raw({"error": "Slow down."}, 429, {"retry-after": "30"})
@@ -286,8 +286,8 @@ def test_one_of_several_needs_consent_once(far, monkeypatch):
         complete("Hi")
     assert far.requests == []
     answers = ["y"]
-    monkeypatch.setattr(person, "is_present", lambda: True)
-    monkeypatch.setattr(person, "ask", lambda question: answers.pop())
+    monkeypatch.setattr(terminal, "is_present", lambda: True)
+    monkeypatch.setattr(terminal, "ask", lambda question: answers.pop())
     assert [complete("Hi").text for _ in "ab"] == ["ok", "ok"]
 
 
@@ -428,7 +428,7 @@ def test_cancelling_ends_a_request_or_the_wait_after_it(server, monkeypatch, ans
     cancel = Cancel()
     server.script = lambda seen: threading.Timer(0.05, cancel.set).start() or answer
     with pytest.raises(Cancelled):
-        list(resolve([server.model(retries=9), FakeModel([])]).stream(Request(HI, _cancel=cancel)))
+        list(resolve([server.model(retries=9), FakeModel([])]).stream(Request(HI, cancel=cancel)))
     assert len(server.requests) == 1
 
 

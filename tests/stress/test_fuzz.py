@@ -27,11 +27,11 @@ from peterlite import (
 from peterlite._agent import frontmatter, store
 from peterlite._analysis.shell import classify_shell
 from peterlite._analysis.sql import classify_sql
+from peterlite._features.mcp import config
 from peterlite._models.faults import Fault
 from peterlite._permissions import rules
 from peterlite._permissions.assess import scene
 from peterlite._system import dotenv, jsonrpc
-from peterlite._tools.mcp import config
 
 SAMPLES = ROOT / "tests/compatibility/1"
 CALL = {"tool": "python", "input": {"code": "x = 1"}}

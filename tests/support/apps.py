@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from peterlite._tools.artifacts import listing, versions
+from peterlite._features.artifacts import listing, versions
 
 PAGE = {"index.html": "<h1>Café</h1>"}
 TOTAL = """\

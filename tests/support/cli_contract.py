@@ -57,7 +57,7 @@ class Chat:
 
     def send(self, *said, **options):
         self.messages += [Message("user", one) if isinstance(one, str) else one for one in said]
-        request = Request(tuple(self.messages), **{"_owner": self, **self.options, **options})
+        request = Request(tuple(self.messages), **{"owner": self, **self.options, **options})
         *self.events, reply = self.model.stream(request)
         self.messages.append(reply.message)
         return reply
@@ -235,7 +235,7 @@ def test_conversations_share_a_pickled_model_and_nothing_else(plan):
 
 def test_the_process_ends_with_its_owner(plan):
     plan.script = lambda body: [("look", {"name": "a"})]
-    Chat(plan).send("Hello", _owner=None)
+    Chat(plan).send("Hello", owner=None)
     chat = Chat(plan)
     chat.send("Hello")
     assert plan.running == plan.started[1:] != []
@@ -252,7 +252,7 @@ import os
 from peterlite import Message, Request, tool
 from peterlite._models.cli.{plan.command} import model
 owner, look = set(), tool(lambda name: 0, name="look")
-*_, reply = model().stream(Request((Message("user", "Hi"),), tools=(look,), _owner=owner))
+*_, reply = model().stream(Request((Message("user", "Hi"),), tools=(look,), owner=owner))
 print(reply.stop, flush=True)
 {ending}
 """
@@ -267,11 +267,11 @@ def test_cancelling_ends_the_process_in_a_request_and_in_a_tool(plan):
     first, second = Cancel(), Cancel()
     plan.script = [[("look", {"name": "a"})], lambda body: second.set() or ["Late."]]
     chat = Chat(plan)
-    chat.send("Hello", _cancel=first)
+    chat.send("Hello", cancel=first)
     first.set()
     assert plan.running == []
     with pytest.raises(Cancelled):
-        Chat(plan).send("Hello", _cancel=second)
+        Chat(plan).send("Hello", cancel=second)
     assert plan.running == []
 
 

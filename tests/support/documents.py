@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from peterlite import FakeModel, blocks
-from peterlite._documents import hook
-from peterlite._documents.runner import Runner
-from peterlite._replay import active
+from peterlite._features.scripts import hook
+from peterlite._features.scripts.runner import Runner
+from peterlite._replay import active, beside
 
 from . import unreachable
 
@@ -44,7 +44,7 @@ def as_a_process():
         yield
     finally:
         sys.excepthook = excepthook
-        hook.consents.clear()
+        beside.consents.clear()
         hook.known.clear()
         hook.refreshing.clear()
         while active._for_process:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from peterlite import ConfigError, UsageError, init, trust
-from peterlite._system import egress, person, project, trustfile
+from peterlite._system import egress, project, terminal, trustfile
 
 URL = "https://llm.example.com/v1"  # only ever compared, never contacted
 
@@ -137,8 +137,8 @@ def test_consent_is_asked_once_for_each_address(monkeypatch, home_is_writable):
     with pytest.raises(ConfigError, match=r"nobody to ask.*model='corp/m'"):
         egress.confirm("corp/m", URL, "picked")
     answers = ["", "y", "no"]
-    monkeypatch.setattr(person, "is_present", lambda: True)
-    monkeypatch.setattr(person, "ask", lambda question: answers.pop(0))
+    monkeypatch.setattr(terminal, "is_present", lambda: True)
+    monkeypatch.setattr(terminal, "ask", lambda question: answers.pop(0))
     with pytest.raises(ConfigError, match="declined"):
         egress.confirm("corp/m", URL, "picked")
     with ThreadPoolExecutor() as pool:

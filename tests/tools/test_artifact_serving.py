@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from support.apps import PAGE, TOTAL, fetch
 
+from peterlite._features.artifacts import child, serving, versions
+from peterlite._features.artifacts.entrance import Entrance
 from peterlite._system.loopback import Server
-from peterlite._tools.artifacts import child, serving, versions
-from peterlite._tools.artifacts.entrance import Entrance
 
 TOKEN = "t" * 32
 ECHO = """\

@@ -24,7 +24,7 @@ from peterlite import (
     permissions,
     peter,
 )
-from peterlite._tools.artifacts import launch
+from peterlite._features.artifacts import launch
 
 HOME = Path(".peterlite/artifacts")
 
@@ -70,7 +70,7 @@ def test_the_agent_writes_a_page_and_each_call_freezes_a_version(kept):
 
 def test_without_a_project_nothing_is_left_behind_and_the_person_is_told(monkeypatch, capsys):
     assert repr(artifacts()) == "No artifacts."
-    monkeypatch.setattr("peterlite._system.person.is_present", lambda: True)
+    monkeypatch.setattr("peterlite._system.terminal.is_present", lambda: True)
     monkeypatch.setattr("webbrowser.open", (opened := []).append)
     app = peter.app("hello", files=PAGE)
     told = capsys.readouterr().err
@@ -243,7 +243,7 @@ def test_what_could_not_be_frozen_is_refused(kept, monkeypatch):
     with pytest.raises(UsageError, match="are taken"):
         peter.app("a", files=PAGE)
     (HOME / "a/data").rename(HOME / "a/tables")
-    monkeypatch.setattr("peterlite._tools.artifacts.versions.MAX_SOURCE_BYTES", 0)
+    monkeypatch.setattr("peterlite._features.artifacts.versions.MAX_SOURCE_BYTES", 0)
     with pytest.raises(UsageError, match="over 64 MB"):
         peter.app("a", files=PAGE)
     (HOME / "b").symlink_to("a")

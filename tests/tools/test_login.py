@@ -4,8 +4,8 @@ import pytest
 from support import cli
 
 from peterlite import ConfigError, UsageError, complete, configure, login, logout
-from peterlite._system import credentials, person
-from peterlite._tools import mcp
+from peterlite._features import mcp
+from peterlite._system import credentials, terminal
 
 KEY = "sk-stored-0123456789"
 
@@ -32,7 +32,7 @@ def test_a_stored_key_is_used_after_the_variable(server, monkeypatch):
 def test_the_key_is_asked_for_only_if_someone_is_there(monkeypatch):
     with pytest.raises(ConfigError, match="nobody to ask"):
         login("groq")
-    monkeypatch.setattr(person, "is_present", lambda: True)
+    monkeypatch.setattr(terminal, "is_present", lambda: True)
     monkeypatch.setattr("getpass.getpass", lambda prompt: KEY)
     login("groq")
     assert credentials.stored_key("groq") == KEY

@@ -11,8 +11,8 @@ from support.mcp_server import Web, command, entry, text, until
 
 from peterlite import FakeModel, McpServer, PeterWarning, RefusedError, UsageError, peter
 from peterlite._core.cancel import Cancel, Cancelled
+from peterlite._features.mcp import cancelled_by, client, connection, names, protocol
 from peterlite._system import loopback
-from peterlite._tools.mcp import cancelled_by, client, connection, names, protocol
 
 ERAS = ["2024-11-05", "2025-11-25", "stateless"]
 

@@ -8,9 +8,9 @@ from support import python
 from support.mcp_server import Web, command
 
 from peterlite import PeterWarning, RefusedError, trust
+from peterlite._features.mcp import config, configured
 from peterlite._frontends.cli import main
 from peterlite._system import credentials, project
-from peterlite._tools.mcp import config, configured
 
 PROGRAM, *ARGUMENTS = command()
 LAB = {"command": PROGRAM, "args": ARGUMENTS}
@@ -24,7 +24,7 @@ def write(name, content, encoding="utf-8"):
 
 
 def test_with_no_file_nothing_is_loaded():
-    code = "import sys, peterlite._tools.mcp as m\n"
+    code = "import sys, peterlite._features.mcp as m\n"
     code += "print(m.configured(), [name for name in sys.modules if 'mcp.' in name])"
     assert python("-c", code).stdout == "[] []\n"
 

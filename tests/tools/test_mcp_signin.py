@@ -16,8 +16,8 @@ from peterlite import (
     logout,
     peter,
 )
+from peterlite._features.mcp import config, sign_in, sign_out
 from peterlite._system import credentials, loopback
-from peterlite._tools.mcp import config, sign_in, sign_out
 
 
 @pytest.fixture

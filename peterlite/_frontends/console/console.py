@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..._agent.call import Call
 from ..._agent.conversation import Conversation
-from ..._agent.session import Session
-from ..._core import registry
+from ..._agent.session import Internals, Session
 from ..._core.cancel import Cancelled
 from ..._core.errors import BlockedError, PeterError, PeterWarning, UsageError
 from ..._core.events import Event
+from ..._replay.active import open_paths
 from ..._workspace.execute import error_line
 from ..._workspace.timeouts import interruptible
 from ..rendering.screen import Screen
@@ -50,7 +50,7 @@ class Console:
 
     @property
     def conversation(self) -> Conversation:
-        return self.session._conversation
+        return Internals(self.session).conversation
 
     @property
     def own_code(self) -> OwnCode:
@@ -59,7 +59,7 @@ class Console:
     @property
     def lacks_model(self) -> bool:
         """Whether a person is there who has to choose one. A cassette may do without."""
-        return self.front.can_ask and not (self.model_name or registry.service("open_cassettes")())
+        return self.front.can_ask and not (self.model_name or open_paths())
 
     def run(self, greet: Callable[[Console], None]) -> None:
         with self.front.opened(), self._warnings_shown(), interruptible():
@@ -96,14 +96,14 @@ class Console:
         self.model_name = model.name if model else ""
 
     def sign_in(self, name: str) -> None:
-        from ..._tools.login import login
+        from ..._features.login import login
 
         with self.front.released():
             done = login(name)
         self.say(done, "dim")
 
     def send(self, text: str) -> None:
-        if not (self.model_name or registry.service("open_cassettes")()):
+        if not (self.model_name or open_paths()):
             self.set_options()  # it may have been set up since
         if self.lacks_model:
             raise UsageError("No model is set up. /login helps you choose one.")

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
-from ..._system.person import printable
+from ..._agent.session import Internals
+from ..._system.terminal import printable
 from ..rendering.text import Line, fitting, plain, shortened, wrapped
 from ..rendering.transcript import Transcript
 from .device import PASTE
@@ -75,7 +76,7 @@ class Keyboard:
         work.state = "stopping"
         if work.session.status == "running":
             work.session.cancel()
-        elif work.session._is_running:  # a compaction, which is no turn
+        elif Internals(work.session).is_running:  # a compaction, which is no turn
             self._interrupt()
 
     def layout(self, width: int) -> tuple[list[Line], Editor | None, str, list[Line]]:

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from ..._core.errors import UsageError
-from ..._system import person
+from ..._system import terminal
 from ..._workspace.capture import as_host
 from ..rendering.screen import Screen
 from ..rendering.text import Line, counted, wrapped
@@ -39,11 +39,11 @@ class Lines:
                 sys.stdin.reconfigure(encoding="utf-8-sig", errors=sys.stdin.errors)
 
     def opened(self) -> AbstractContextManager[object]:
-        return person.attending(self)
+        return terminal.attending(self)
 
     def released(self) -> AbstractContextManager[object]:
         """While the user's own code runs."""
-        return person.attending(None)
+        return terminal.attending(None)
 
     def watch(self, session: Session) -> AbstractContextManager[object]:
         return contextlib.nullcontext()
@@ -75,7 +75,7 @@ class Lines:
     def ask(self, question: str) -> str | None:
         *rows, last = wrapped(question, self.screen.width())
         self.show(rows)
-        person.discard_typeahead()
+        terminal.discard_typeahead()
         self._is_asking = True
         try:
             answer = self._input(self.screen.painted(last) + " ")

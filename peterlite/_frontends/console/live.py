@@ -10,9 +10,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from ..._agent.session import Internals
 from ..._core.cancel import Cancelled
 from ..._core.events import Event
-from ..._system import audit, person
+from ..._system import audit, terminal
 from ..rendering.text import Line, columns, shortened, wrapped
 from ..rendering.transcript import Transcript
 from .device import Device
@@ -32,7 +33,7 @@ class _Stdin(io.TextIOBase):
     """An `input()` in the user's tool or `approve=` function is a question like any other."""
 
     def readline(self, size: int | None = -1) -> str:  # type: ignore[override]
-        answer = person.ask("")
+        answer = terminal.ask("")
         return "" if answer is None else f"{answer}\n"
 
 
@@ -49,7 +50,7 @@ class Live(Lines):
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        with contextlib.closing(self._device), person.attending(self):
+        with contextlib.closing(self._device), terminal.attending(self):
             try:
                 self._take()
                 yield
@@ -60,7 +61,7 @@ class Live(Lines):
     def released(self) -> Iterator[None]:
         try:
             self._give_back()
-            with person.attending(None):
+            with terminal.attending(None):
                 yield
         finally:
             self._take()
@@ -145,7 +146,7 @@ class Live(Lines):
         """A pause holds the agent at its next event."""
         work = self._keyboard.work
         if work and work.state != "running" and event.type != "turn_end":
-            turn = work.session._turn
+            turn = Internals(work.session).turn
             with self._changed, turn.meter.paused() if turn else contextlib.nullcontext():
                 self._wait(lambda: work.state in ("running", "stopping"))
             if work.state == "stopping":

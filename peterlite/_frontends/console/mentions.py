@@ -12,6 +12,7 @@ from ..._agent.desk import Desk
 from ..._agent.opening import Opening
 from ..._agent.options import Options
 from ..._agent.prompt import tagged
+from ..._agent.session import Internals
 from ..._core.errors import UsageError
 from ..._core.messages import Image, ToolCall
 
@@ -76,7 +77,7 @@ class _WithMentions(Opening):
 
 def opening(call: Call, named: dict[str, Any], notes: Sequence[str]) -> Opening:
     """Objects keep the names that were typed, whatever else they are also called."""
-    conversation = call.session._conversation
+    conversation = Internals(call.session).conversation
     earlier, conversation.notes = conversation.notes, [*notes]
     try:
         return _WithMentions(conversation, call.prompt, call.options, named=named)
@@ -87,7 +88,7 @@ def opening(call: Call, named: dict[str, Any], notes: Sequence[str]) -> Opening:
 def _read(path: str, ours: Options) -> str:
     """Through the gate, so that deny rules and context="schema" hold. The mention approves it."""
     desk = Desk(agent="The user", tools=["readonly"], mode="manual", approve=lambda _: True)
-    theirs = desk.session._conversation.options
+    theirs = Internals(desk.session).conversation.options
     theirs.context, theirs.extensions = ours.context, ours.extensions
     result = desk.call(ToolCall("", "read", {"path": path, "limit": _FILE_LINES}))
     if desk.session.changes.denied:

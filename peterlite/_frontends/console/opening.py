@@ -12,8 +12,8 @@ from ... import __version__
 from ..._agent.call import _last
 from ..._agent.harness import peter
 from ..._agent.nesting import current_turn
-from ..._agent.prompt import _IPYTHON_NAMES
-from ..._agent.session import Session
+from ..._agent.prompt import IPYTHON_NAMES
+from ..._agent.session import Internals, Session
 from ..._core.errors import UsageError
 from ..._permissions.modes import MODES
 from ..._workspace.attach import default_workspace, name_objects
@@ -36,12 +36,12 @@ def open_console(
 ) -> Session:
     if current_turn():
         raise UsageError("Inside a run peter needs a prompt: it cannot open the console.")
-    if session and session._is_running:
+    if session and Internals(session).is_running:
         raise UsageError("This session is running. Call wait() or cancel() first.")
     if wrong := [name for name in _NOT_FOR_A_CONSOLE if given.get(name) is not None]:
         raise UsageError(f"With {wrong[0]}=, peter needs a prompt. The console does not take it.")
     opened = _with_options(harness, session, given, caller)
-    workspace, private = opened.workspace, opened._conversation.is_private
+    workspace, private = opened.workspace, Internals(opened).conversation.is_private
     attached = name_objects(objects, caller, workspace, private=private)
     if private and not (session or objects) and default_workspace(caller) is None:
         workspace.update(caller.f_locals)
@@ -76,7 +76,7 @@ def _with_options(
     unmade = harness._call(session or "-", ("-",) if session else (), given, caller)
     unmade.opening()
     opened: Session = unmade.session
-    conversation = opened._conversation
+    conversation = Internals(opened).conversation
     if conversation.system and unmade.options.system != conversation.options.system:
         conversation.notes.append(f"New instructions:\n{unmade.options.system}")
     conversation.options = unmade.options
@@ -99,7 +99,7 @@ def _greet(console: Console) -> None:
 
 
 def _variables(workspace: dict[str, Any]) -> list[str]:
-    shell_names = _IPYTHON_NAMES if "get_ipython" in workspace else ()
+    shell_names = IPYTHON_NAMES if "get_ipython" in workspace else ()
     return [
         str(name)
         for name, obj in list(workspace.items())

@@ -13,8 +13,8 @@ import traceback
 from typing import Any, NamedTuple
 
 from ..._agent.prompt import tagged
-from ..._system.person import printable
 from ..._system.secrets import redact
+from ..._system.terminal import printable
 from ..._workspace.execute import error_line
 from ..._workspace.output import Collector
 

@@ -6,7 +6,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from ..._system import person
+from ..._system import terminal
 from ..rendering.text import Line
 from .lines import Lines
 from .spool import Spool
@@ -22,7 +22,7 @@ class Relayed(Lines):
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         relay = threading.Thread(target=self._relay, name="peterlite-relay", daemon=True)
-        with contextlib.closing(self._spool), person.attending(self):
+        with contextlib.closing(self._spool), terminal.attending(self):
             relay.start()
             try:
                 self._spool.take()
@@ -37,7 +37,7 @@ class Relayed(Lines):
         try:
             self._spool.give_back()
             self.show([])
-            with person.attending(None):
+            with terminal.attending(None):
                 yield
         finally:
             self._spool.take()

@@ -7,12 +7,13 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..._agent.session import Internals
 from ..._analysis.names import names_read
 from ..._core.errors import UsageError
-from ..._documents import formats
-from ..._documents.block import turned_off
-from ..._documents.exporting import export_file, save_session
-from ..._documents.layout import Layout
+from ..._features.scripts import formats
+from ..._features.scripts.block import turned_off
+from ..._features.scripts.exporting import export_file, save_session
+from ..._features.scripts.layout import Layout
 from ..._system.files import write_atomically
 from ..._tools.python import Step
 
@@ -52,7 +53,7 @@ class Script:
         )
 
     def _now(self) -> object:
-        records = self.session._conversation.history.records
+        records = Internals(self.session).conversation.history.records
         return [(r.applied, len(r.messages)) for r in records], sum(map(len, self._own.values()))
 
 
@@ -73,7 +74,7 @@ def _in_force(session: Session, own: OwnCode) -> OwnCode:
     """Code that needs what an undone turn made would stop the script, so it is turned off too."""
     gone: set[str] = set()
     found = {0: own.get(0, [])}
-    for number, record in enumerate(session._conversation.history.records, 1):
+    for number, record in enumerate(Internals(session).conversation.history.records, 1):
         steps = (step for step in record.steps if isinstance(step, Step))
         made = {name for step in steps for name in step.changes.get("created", ())}
         gone = gone - made if record.applied else gone | made

@@ -9,7 +9,7 @@ from ..._core.errors import ConfigError, PeterError
 from ..._core.model import Model, Request
 from ..._models import choose, provider
 from ..._models.listing import providers
-from ..._system import person, settings
+from ..._system import settings, terminal
 
 if TYPE_CHECKING:
     from .console import Console
@@ -31,7 +31,7 @@ def actual(console: Console, model: Model) -> Model | None:
     if not isinstance(model, choose.DefaultModel):
         return model
     try:
-        return _finished(console, model._choose(Request(())))
+        return _finished(console, model.choose(Request(())))
     except ConfigError as error:
         if str(error).startswith("No model is set up"):
             return None
@@ -49,7 +49,7 @@ def walk_through(console: Console) -> None:
             console.say(str(error), "bad")
             continue
         console.say(f"Using {console.model_name}.")
-        if (person.ask("Keep it as your default? [y/N] ") or "").lower() in ("y", "yes"):
+        if (terminal.ask("Keep it as your default? [y/N] ") or "").lower() in ("y", "yes"):
             settings.configure("user", **chosen)
             console.say("It is saved in your settings.", "dim")
         return
@@ -61,7 +61,7 @@ def _prepared(console: Console, route: str) -> dict[str, Any] | None:
     chosen: dict[str, Any] = {}
     if route == "address":
         console.say("Such as http://localhost:8080/v1. /login local stores a key for it.", "dim")
-        if not (address := person.ask("Address: ")):
+        if not (address := terminal.ask("Address: ")):
             return None
         route, chosen["providers"] = "local", {"local": {"api": "openai-chat", "base_url": address}}
         settings.configure(**chosen)
@@ -83,7 +83,7 @@ def _prepared(console: Console, route: str) -> dict[str, Any] | None:
 def _pick(console: Console, choices: dict[str, str], question: str) -> str | None:
     names: Sequence[str] = list(choices)
     console.tabulate((f"{number} {name}", choices[name]) for number, name in enumerate(names, 1))
-    while (answer := person.ask(question)) and answer.isdecimal():
+    while (answer := terminal.ask(question)) and answer.isdecimal():
         if 0 < int(answer) <= len(names):
             return names[int(answer) - 1]
     return answer or None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ..._agent.session import Internals
+
 if TYPE_CHECKING:
     from ..._agent.session import Session
 
@@ -20,7 +22,7 @@ class Waiting:
     def listed(self) -> list[tuple[str, str]]:
         """The kind and text of each. The inbox delivers each kind oldest first."""
         if self.session:
-            inbox = list(self.session._conversation.inbox._waiting)
+            inbox = list(Internals(self.session).conversation.inbox.waiting)
             kinds = [FOLLOW_UP if is_later else STEER for _, is_later in inbox]
             for kind in (STEER, FOLLOW_UP):
                 ours = [message for message in self._messages if message[0] == kind]
@@ -40,7 +42,9 @@ class Waiting:
         if not self.listed():
             return None
         kind, text = self._messages.pop()
-        if kind == NEXT or (self.session and self.session._conversation.inbox.take_back()):
+        if kind == NEXT or (
+            self.session and Internals(self.session).conversation.inbox.take_back()
+        ):
             return text
         return None  # it has just been delivered
 
@@ -48,7 +52,7 @@ class Waiting:
         """The session takes no more, so whatever it has not taken waits for the prompt."""
         self._messages = [(NEXT, text) for _, text in self.listed()]
         if self.session:
-            self.session._conversation.inbox.clear()
+            Internals(self.session).conversation.inbox.clear()
         self.session = None
 
     def drop_prompts(self) -> list[str]:

@@ -16,9 +16,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ..._documents.hook import kernel_shell
-from ..._system import person
-from ..._workspace.timeouts import Timeout, _raise_in
+from ..._features.scripts.hook import kernel_shell
+from ..._system import terminal
+from ..._workspace.timeouts import Timeout, raise_in
 from ..rendering import html
 from ..rendering.text import UNLIMITED, Line, clean, plain, shortened, wrapped
 from ..rendering.transcript import Transcript
@@ -90,7 +90,7 @@ class Notebook:
         view, outer, figures = _View(self._shell, session), self._live, _figures()
         self._live = view
         try:
-            with view.transcript, person.attending(self):
+            with view.transcript, terminal.attending(self):
                 yield
         finally:
             self._live, self._finished = outer, view
@@ -114,7 +114,7 @@ class Notebook:
         # An interrupt reaches only the main thread. Another would wait for its answer for ever.
         asker, self._asker = self._asker, None
         if asker:
-            _raise_in(asker)
+            raise_in(asker)
 
 
 class _View:

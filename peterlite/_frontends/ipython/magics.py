@@ -9,11 +9,11 @@ from types import FrameType
 from typing import Any
 
 from ..._agent.harness import Harness, peter
-from ..._agent.session import Session
+from ..._agent.session import Internals, Session
 from ..._core.errors import PeterError, UsageError, choose
-from ..._documents import hook
-from ..._documents.magics import as_call
-from ..._system import person
+from ..._features.scripts import hook
+from ..._features.scripts.magics import as_call
+from ..._system import terminal
 from ..console import mentions
 from ..rendering.screen import Screen
 from ..rendering.text import clean
@@ -87,19 +87,21 @@ class _Magic:
             return session
         found = mentions.found(prompt, names)
         objects = [names[x] for x, is_file in found.items() if not is_file]
-        own = session._conversation.peter if session else names.get("peter")  # perhaps tailored
+        own = (
+            Internals(session).conversation.peter if session else names.get("peter")
+        )  # perhaps tailored
         first, *rest = [session, prompt, *objects] if session else [prompt, *objects]
         given |= {} if session else {"workspace": names}
         harness = own if isinstance(own, Harness) else peter
         call = harness._call(first, tuple(rest), given, self._caller())
         hook.mentioned[call] = [x for x, is_file in found.items() if is_file]
         named, files = mentions.attached(prompt, names, call.options)
-        notes = [*call.session._conversation.notes, *files]
+        notes = [*Internals(call.session).conversation.notes, *files]
         call.opening = lambda: mentions.opening(call, named, notes)  # type: ignore[method-assign]
         if missing := mentions.unknown(prompt, names):
-            person.tell(missing)
+            terminal.tell(missing)
         try:
-            with contextlib.nullcontext() if person.is_present() else _shown(call.session):
+            with contextlib.nullcontext() if terminal.is_present() else _shown(call.session):
                 return call.make()
         finally:
             # One that never had a reply would hold on to a model that does not work.
@@ -130,7 +132,7 @@ def _options(line: str) -> tuple[dict[str, Any], str]:
 
 def _shown(session: Session) -> contextlib.AbstractContextManager[object]:
     """A plain call is silent when nobody watches, but a magic is there to be read."""
-    if front := person.front():
+    if front := terminal.front():
         return front.watch(session)
     screen = Screen(sys.stdout)
     return Transcript(session, screen.write, screen.width, styled=False, troubles=False)

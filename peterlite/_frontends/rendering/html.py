@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING
 
+from ..._agent.session import Internals
 from ..._tools.python import Step
 from .markdown import Markdown
 from .text import UNLIMITED, Line, clean, counted, shortened
@@ -34,7 +35,7 @@ _SHOWN_MEMBERS = 20
 
 def session(shown: Session, *, troubles: bool = True) -> str:
     """The last turn: its answer, its code folded away, its receipt, and the session's cost."""
-    record = shown._conversation.history.head
+    record = Internals(shown).conversation.history.head
     markdown = Markdown(lambda: UNLIMITED)
     answer = markdown.feed(record.reply.text if record and record.reply else "") + markdown.finish()
     answer = [marked(line, shown.unverified) for line in answer]

@@ -6,8 +6,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from ..._system.person import printable
 from ..._system.secrets import redact_known
+from ..._system.terminal import printable
 
 # A style is "", bold, italic, code, dim, accent, good, bad or warn.
 Span = tuple[str, str]  # the style, and the text

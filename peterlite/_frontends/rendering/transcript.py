@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ..._agent.session import Internals
 from ..._core.events import Event
 from ..._core.messages import ToolCall
 from ..._core.usage import Usage
@@ -43,7 +44,7 @@ class Transcript:
         self._has_streamed = False
         self.running: ToolCall | None = None
         self._before = session.usage
-        head = session._conversation.history.head
+        head = Internals(session).conversation.history.head
         self._steps_seen = len(head.steps) if head else 0
         self._last = ""  # the kind of the last rows; a gap sets kinds apart
 
@@ -106,7 +107,7 @@ class Transcript:
 
     def _delivered(self, width: int) -> list[Line]:
         """Steers and follow-ups, at the place where the model gets them."""
-        head = self._session._conversation.history.head
+        head = Internals(self._session).conversation.history.head
         steps = head.steps[self._steps_seen :] if head else []
         self._steps_seen += len(steps)
         said = (step for step in steps if isinstance(step, str))

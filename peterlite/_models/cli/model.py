@@ -42,15 +42,15 @@ class CliModel:
         egress.require_allowed(self._kind.program.route, None)
         tools = [tool.schema for tool in request.tools]
         setup = (self.name, request.system, tools, request.thinking, request.schema)
-        kept = _parked.pop(id(request._owner), None)
+        kept = _parked.pop(id(request.owner), None)
         added = kept.resume(setup, request.messages) if kept else None
         if kept is None or added is None:
-            kept = _Kept(self._kind(self._id), setup, request._owner)
+            kept = _Kept(self._kind(self._id), setup, request.owner)
         try:
             yield from self._ask(kept, added, request)
         except BaseException as error:
             kept.close()
-            if isinstance(error, Cancelled) and not request._cancel.is_set():
+            if isinstance(error, Cancelled) and not request.cancel.is_set():
                 raise kept.conversation.failure("time ran out") from None
             raise
 
@@ -99,7 +99,7 @@ class _Kept:
 
     def watch(self, request: Request) -> Cancel:
         """A switch that is set by the request's own, and at its deadline."""
-        cancel = Cancel(request._cancel)
+        cancel = Cancel(request.cancel)
         if request.deadline is not None:
             left = min(request.deadline - time.monotonic(), threading.TIMEOUT_MAX)
             timer = threading.Timer(left, cancel.set)
@@ -110,7 +110,7 @@ class _Kept:
 
     def park(self, request: Request, reply: Reply, cancel: Cancel) -> None:
         """Keep it for its owner's next request, if there can be one."""
-        if request._owner is None:
+        if request.owner is None:
             self.close()
             return
         self._held = (*request.messages, reply.message)

@@ -10,9 +10,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ... import _optional
+
 if TYPE_CHECKING:
     from ..._core.messages import Image
-    from ..artifacts.listing import Artifact
+    from ..._features.artifacts.listing import Artifact
     from .jobs import Finished, Job
 
 Place = str | os.PathLike[str]
@@ -151,9 +153,7 @@ class Helpers:
         app.py has them as variables. A page has data.NAME after <script src="data.js"></script>,
         a table being a list of rows. Paste no values, and load nothing from other sites.
         """
-        from ..artifacts.publishing import app
-
-        return app(id, data, files, sys._getframe(1))
+        return _optional.publish_app(id, data, files, sys._getframe(1))
 
     def describe(self, obj: object, budget: int = 150) -> str:
         """Describe any object in about `budget` tokens."""
@@ -178,3 +178,7 @@ class Helpers:
         from .pictures import plot
 
         return plot(figure)
+
+    def _skills(self) -> dict[str, Any]:
+        """Return the skills that `search` looks through."""
+        return {}

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from ..._analysis.paths import Action, Scene, file_effect, resolve
+from ..._analysis.paths import Action, PathContext, file_effect, resolve
 from ..._core.errors import expect, is_number
 from ..._core.risk import Effect, Risk, summed
 from ..._core.tools import Tool
@@ -31,13 +31,13 @@ def through_gate(
 
 
 def on_path(*actions: Action) -> Callable[..., list[Effect]]:
-    def effects(scene: Scene, path: str, **others: object) -> list[Effect]:
+    def effects(scene: PathContext, path: str, **others: object) -> list[Effect]:
         return [file_effect(action, real(path, scene), scene) for action in actions]
 
     return effects
 
 
-def real(path: str, scene: Scene) -> str:
+def real(path: str, scene: PathContext) -> str:
     """Code may have changed folder since its step began."""
     return resolve(os.path.expanduser(path), scene._replace(cwd=os.getcwd()))
 

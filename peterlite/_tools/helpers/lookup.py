@@ -6,7 +6,6 @@ Their answers follow the versions and skills on this machine, so a cassette keep
 from __future__ import annotations
 
 import builtins
-import contextlib
 import functools
 import inspect
 import re
@@ -14,15 +13,14 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from ..._core import registry
-from ..._core.errors import PeterError, UsageError, unknown
+from ... import _optional
+from ..._core.errors import UsageError, unknown
 from ..._core.tools import Tool
 from ..._workspace.brief import cut
 from ..._workspace.changes import is_hidden
 from ..._workspace.describe import outline
 from ..._workspace.libraries import is_peterlites
 from .. import gated
-from ..mcp.names import signature
 from .calling import count, text
 
 T = TypeVar("T")
@@ -72,14 +70,11 @@ def _words(line: str) -> list[str]:
 
 def _entries(peter: Any) -> Iterator[str]:
     yield from _helpers(peter)
-    for skill in registry.service("skills")().values():
+    for skill in peter._skills().values():
         yield f"skill {skill.name}: {' '.join(skill.description.split())}"
-    for server, source in peter.mcp._sources.items():
-        with contextlib.suppress(PeterError):  # it is not connected
-            for name, entry in getattr(source, "_listed", dict)().items():
-                yield f"peter.mcp.{server}.{signature(name, entry)}"
+    yield from _optional.mcp_signatures(peter)
     site = gated.current()
-    for name, obj in list(site.workspace.items()) if site and not site.veil else ():
+    for name, obj in list(site.workspace.items()) if site and not site.schema_filter else ():
         if not (is_hidden(name) or name.startswith("_")):
             yield f"{name}: {outline(obj, 5000)}"
 

@@ -31,7 +31,7 @@ _drawing = process_lock()  # matplotlib is not thread-safe
 
 
 @contextlib.contextmanager
-def sending(site: gated.Site, code: str) -> Iterator[list[str]]:
+def sending(site: gated.ToolContext, code: str) -> Iterator[list[str]]:
     """Around a step: its new figures join its result. Gives its helpers' notes."""
     notes: list[str] = []
     is_wanted = site.takes_images or site.inputs.is_watching
@@ -41,7 +41,7 @@ def sending(site: gated.Site, code: str) -> Iterator[list[str]]:
 
 
 @contextlib.contextmanager
-def _new_figures(site: gated.Site, code: str) -> Iterator[None]:
+def _new_figures(site: gated.ToolContext, code: str) -> Iterator[None]:
     # Loaded first, so that figures which the step also closes are noted.
     if "matplotlib.figure" not in sys.modules and "import" in code and re.search(_IMPORTS, code):
         with as_host(), contextlib.suppress(Exception):  # the code's own import will say why

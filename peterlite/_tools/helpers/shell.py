@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..._analysis.paths import Scene, file_effect
+from ..._analysis.paths import PathContext, file_effect
 from ..._analysis.shell import classify_shell
 from ..._core.cancel import Cancel
 from ..._core.errors import ConfigError, UsageError, choose, expect
@@ -131,7 +131,7 @@ def _run(command: Command, input: str, cwd: str, timeout: float) -> Finished:
 
 
 def _effects(
-    scene: Scene, command: Command, cwd: str, input: str = "", **others: object
+    scene: PathContext, command: Command, cwd: str, input: str = "", **others: object
 ) -> Iterator[Effect]:
     scene = scene._replace(cwd=real(cwd, scene))
     if cwd != ".":

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..._analysis.paths import Scene, file_effect
+from ..._analysis.paths import PathContext, file_effect
 from ..._analysis.sql import sql_effects
 from ..._core.errors import UsageError, expect
 from ..._core.risk import Effect
@@ -42,7 +42,7 @@ def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any
             return outside.run(_on_tables, query, params, tables)
         return outside.run(_on_connection, connection, query, params)
 
-    def effects(scene: Scene, query: str) -> Iterator[Effect]:
+    def effects(scene: PathContext, query: str) -> Iterator[Effect]:
         for effect in sql_effects(query, scene):
             if tables:
                 yield Effect(0, "read", "queries data frames", sql=effect.sql)
@@ -55,7 +55,7 @@ def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any
     return through_gate(run, effects, "sql", query=text("query", query))
 
 
-def _where_it_lands(connection: Any, scene: Scene) -> list[Effect]:
+def _where_it_lands(connection: Any, scene: PathContext) -> list[Effect]:
     """Describe a change by its place, so that a database file meets the rules for that file."""
     if not database_of(connection):
         return [Effect(2, "network", "changes a database through peter.sql")]

@@ -26,7 +26,7 @@ _MANY = 500  # parts, from which the plain containers among them are saved toget
 Mode = Literal["images", "marks", "dry"]
 
 
-class Image:
+class ObjectSnapshot:
     """One object's own state. What it holds has images of its own."""
 
     __slots__ = ("kind", "obj", "parts", "size", "state", "step", "undone")
@@ -49,7 +49,7 @@ class Image:
             return True
 
 
-class Blind:
+class Unrestorable:
     """An object of which no image could be taken, and whatever can tell that it changed.
 
     With `is_proof`, a probe that reads the same twice shows that nothing has changed.
@@ -171,8 +171,8 @@ class Snapshot:
         self._workspace, self.kinds, self._mode = workspace, Kinds(workspace), mode
         self._budget, self._used = budget, 0
         self.roots: dict[str, Any] = {}
-        self.images: dict[int, Image] = {}
-        self.blind: dict[int, Blind] = {}
+        self.images: dict[int, ObjectSnapshot] = {}
+        self.blind: dict[int, Unrestorable] = {}
         self.records: dict[int, Records] = {}  # by the id of the container that holds them
         self.connections: dict[int, Any] = {}
         self.functions: list[Any] = []  # the workspace's own
@@ -210,7 +210,7 @@ class Snapshot:
                         image.parts += (id(buffer),)
                         self._give_up(buffer, "its cells were changed behind pandas' back", _whole)
 
-    def probe_holders(self) -> dict[str, Blind]:
+    def probe_holders(self) -> dict[str, Unrestorable]:
         """Find a way to tell, for each variable with a part that shows nothing, if it changes."""
         silent = [key for key, blind in self.blind.items() if not blind.can_tell]
         found = {}
@@ -219,10 +219,10 @@ class Snapshot:
             is_large = any(part.reason == _OVER_BUDGET for part in parts)
             is_outside = any(_is_machinery(p.obj) or is_handle(type(p.obj)) for p in parts)
             if name.isidentifier() and not (is_large or is_outside):
-                found[name] = Blind(root, parts[0].reason, _content, is_proof=True)
+                found[name] = Unrestorable(root, parts[0].reason, _content, is_proof=True)
         return found
 
-    def changed(self) -> dict[int, Image]:
+    def changed(self) -> dict[int, ObjectSnapshot]:
         """Return the images that differ from their objects, those among the records included."""
         for key, records in self.records.items():
             for image in self.changed_records(records):
@@ -230,10 +230,10 @@ class Snapshot:
                 self.images[key].parts += (id(image.obj),)
         return {key: image for key, image in self.images.items() if image.differs()}
 
-    def changed_records(self, records: Records) -> Iterator[Image]:
+    def changed_records(self, records: Records) -> Iterator[ObjectSnapshot]:
         """Yield an image of each record that has changed, as it was."""
         for obj, state in records.changed():
-            image = Image(obj, self.kinds.of(obj) or OPAQUE, ())
+            image = ObjectSnapshot(obj, self.kinds.of(obj) or OPAQUE, ())
             image.state, image.size = state, _OVERHEAD + sys.getsizeof(state)
             yield image
 
@@ -266,7 +266,7 @@ class Snapshot:
             self.connections[id(obj)] = obj
         if self._mode == "images":
             reason = "it was closed, or set up otherwise"
-            self.blind[id(obj)] = Blind(obj, reason, setup_of, is_proof=True)
+            self.blind[id(obj)] = Unrestorable(obj, reason, setup_of, is_proof=True)
 
     def add_module(self, obj: Any) -> None:
         """Save the attributes of a module that the code assigns into, even a library's."""
@@ -281,7 +281,9 @@ class Snapshot:
         if is_numbers and self._mode == "marks" and not obj.dtype.names:
             size = _OVERHEAD
         if is_numbers and self._lock(obj):
-            self.blind[key] = Blind(obj, "it was unlocked and changed", _layout, is_proof=True)
+            self.blind[key] = Unrestorable(
+                obj, "it was unlocked and changed", _layout, is_proof=True
+            )
             return []
         if size > (self._budget - self._used):
             is_readable = is_numbers and size <= _CHECKSUMMED * self._budget
@@ -301,7 +303,7 @@ class Snapshot:
                 return []
             self.records[key], parts = records, records.others
             self._used += records.size
-        image = Image(obj, kind, tuple(map(id, parts)))
+        image = ObjectSnapshot(obj, kind, tuple(map(id, parts)))
         if self._mode != "dry":
             image.state = (kind._mark if self._mode == "marks" else kind.save)(obj)
         image.size, self.images[key] = size, image
@@ -319,7 +321,7 @@ class Snapshot:
 
     def _give_up(self, obj: Any, reason: str, probe: Callable[[Any], object]) -> None:
         is_probed = self._mode == "images" and (probe is _whole or len(self.blind) < _PROBED)
-        self.blind[id(obj)] = Blind(
+        self.blind[id(obj)] = Unrestorable(
             obj, reason, probe if is_probed else None, is_proof=probe is _whole
         )
 

@@ -29,7 +29,7 @@ from .watch import Watch, verb
 
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange
-    from .graph import Image, Snapshot
+    from .graph import ObjectSnapshot, Snapshot
     from .memory import Weights
 
 _DROPPED = "its pre-image did not fit the undo budget (undo.memory_mb)"
@@ -63,7 +63,7 @@ class Variable:
         self.other, self.present, self.step = other, other, step
         self.verb, self.is_mutated = "", False
         self.shapes = [old_shape, ""]
-        self.images: dict[int, Image] = {}
+        self.images: dict[int, ObjectSnapshot] = {}
         self.marks: Snapshot | None = None  # of all that a swap would overwrite or discard
         self.is_apart = self.is_import = False
         self.kept: Weights = {}  # what only this entry keeps alive
@@ -98,7 +98,7 @@ class Variables:
     def __init__(self, workspace: dict[str, Any], budget: float) -> None:
         self._workspace, self._budget = workspace, budget
         self.entries: dict[str, Variable] = {}
-        self._images: dict[int, Image] = {}
+        self._images: dict[int, ObjectSnapshot] = {}
         self.databases: dict[object, DatabaseChange] = {}  # their tables share the budget
         self._age, self._is_marked = next(_ages), False
 

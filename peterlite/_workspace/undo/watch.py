@@ -27,7 +27,7 @@ from .exposure import (
 from .other_threads import OtherThreads, held_by
 
 if TYPE_CHECKING:
-    from .graph import Blind, Image, Snapshot
+    from .graph import ObjectSnapshot, Snapshot, Unrestorable
 
 _UNGUARDED_ROOM = 2**24  # bytes of pre-images, where they only serve to tell what changed
 _SEARCHED, _SEARCHED_EACH = 50_000, 2_000  # objects looked through for other names of a change
@@ -71,7 +71,7 @@ class Watch:
         """`outside` are objects within reach that no variable holds, by a name for the receipt."""
         self.workspace, self.code, self.closed = workspace, code or "", False
         self.bindings: dict[str, tuple[Any, Any]] = {}  # name: before, after
-        self.mutated: dict[str, list[Image]] = {}
+        self.mutated: dict[str, list[ObjectSnapshot]] = {}
         self.lost: dict[str, str] = {}  # name: why a change to it cannot be undone
         self.apart: set[str] = set()  # changed, but perhaps by another thread
         self.connections: dict[int, tuple[Any, list[str]]] = {}  # each with its variables
@@ -82,7 +82,7 @@ class Watch:
         self.outer, self.covers_children = current.get(), True
         self._budget, self._locks_after = budget, locks_after
         self._snapshot: Snapshot | None = None
-        self._probes: dict[str, Blind] = {}
+        self._probes: dict[str, Unrestorable] = {}
         self._threads: OtherThreads | None = OtherThreads() if code else None
         effects = effects_of(risk) if risk else ()
         self._predicted = {e.name: e.level for e in sorted(effects) if e.category == "object_write"}
@@ -302,7 +302,7 @@ class Watch:
         if visible or doubtful:
             self._find_sharers(visible, doubtful)
 
-    def _find_sharers(self, changed: dict[int, Image], doubtful: dict[int, str]) -> None:
+    def _find_sharers(self, changed: dict[int, ObjectSnapshot], doubtful: dict[int, str]) -> None:
         """Also list the other variables that hold a changed object, or view its memory."""
         from .arrays import shows_change
         from .graph import walk
@@ -348,7 +348,9 @@ def _searched(obj: Any, kind: Checkpointer) -> list[Any]:
     return [part for part in islice(kind.parts(obj), _SEARCHED_EACH) if type(part) not in SCALARS]
 
 
-def _cells_of_frames(taken: Snapshot, changed: dict[int, Image]) -> dict[int, Image]:
+def _cells_of_frames(
+    taken: Snapshot, changed: dict[int, ObjectSnapshot]
+) -> dict[int, ObjectSnapshot]:
     """Return the images of each changed frame and of its cells, which are restored together."""
     frames = [
         image

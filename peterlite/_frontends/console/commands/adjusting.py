@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from ...._agent.session import Internals
 from ...._agent.skills import available
 from ...._core import extensions
 from ...._core.errors import UsageError, choose
@@ -76,10 +77,10 @@ def approve(console: Console, text: str) -> None:
     if (answer := ask_person(session.pending)) is None:
         raise UsageError("There was no answer, so nothing ran.")
     if isinstance(answer, Allow):
-        session.approve(answer._rules)
+        session.approve(answer.rules)
     else:
         session.deny(answer.reason)
-    if session._has_work:
+    if Internals(session).has_work:
         console.work(session.wait)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...._agent import store
 from ...._agent.conversation import Conversation
-from ...._agent.session import Session, alive
+from ...._agent.session import Internals, Session, alive
 from ...._core.errors import UsageError, choose
 from ...._system.keys import CONTEXTS
 from ...rendering.text import counted, shortened
@@ -51,7 +51,7 @@ def fork(console: Console, text: str) -> None:
     own, notes = console.own_code, console.conversation.notes
     _leave_for(console, original.fork(), "Forked: what the agent changes now stays in the fork.")
     console.conversation.notes = list(notes)
-    kept = [0, *(record.id for record in original._conversation.history.branch())]
+    kept = [0, *(record.id for record in Internals(original).conversation.history.branch())]
     for number, code in sorted(own.items()):  # the fork has no undone turns
         console.own_code.setdefault(sum(n <= number for n in kept) - 1, []).extend(code)
 
@@ -59,7 +59,7 @@ def fork(console: Console, text: str) -> None:
 def clear(console: Console, text: str) -> None:
     old = console.conversation
     new = Conversation(old.options, old.overlay or old.workspace, old.peter)
-    new.veil = old.veil
+    new.schema_filter = old.schema_filter
     _leave_for(console, Session(new), "This is a new conversation. Your variables remain.")
 
 
@@ -75,7 +75,7 @@ def resume(console: Console, id: str) -> None:
         ours = console.conversation.options
         kept = {name: getattr(ours, name) for name in ("mode", "approve", "extensions")}
         session = store.resume(id, console.session.workspace, **kept)
-        theirs = session._conversation.options
+        theirs = Internals(session).conversation.options
         theirs.tools, theirs.budget = ours.tools, ours.budget
         theirs.context = min(ours.context, theirs.context, key=CONTEXTS.index)
         theirs.model = theirs.model if theirs.model.name != "default" else ours.model

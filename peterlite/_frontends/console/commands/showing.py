@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...._agent.opening import Opening
+from ...._agent.session import Internals
 from ...._core import extensions
 from ...._core.errors import UsageError, choose
 from ...._core.model import Request
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def recap(console: Console) -> None:
-    if head := console.session._conversation.history.head:
+    if head := Internals(console.session).conversation.history.head:
         turns = counted(console.session.turns, "turn")
         console.say(f"Going on after {turns}. The last: {shortened(head.prompt, 60)}", "dim")
 

@@ -1,0 +1,1 @@
+"""The optional features. The core reaches them only through `_optional.py`."""

@@ -1,0 +1,232 @@
+"""Rules and coaching: plain text, checked when it is made, and never changed afterwards."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ..._agent.skills import Skill
+from ..._core.errors import UsageError, choose, expect
+from ..._permissions.rules import parse
+
+T = TypeVar("T")
+MAX_NEVER, MAX_REQUIRE, MAX_ROUNDS = 8, 4, 2
+MAX_NOTE, MAX_TEXT, MAX_DESCRIPTION = 8000, 2000, 1024  # characters
+MAX_SKILL_BYTES = 64 * 1024
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
+_ID = re.compile(r"\w[\w.-]{0,63}")
+# Letters and marks that draw nothing. Joiners are left alone between the letters that need them.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0d\U000e0100-\U000e01ef]|[\ufe0e\ufe0f]{2}"
+)
+_JOINER = re.compile("(?<=[^\0-\u05ff\u200c\u200d])[\u200c\u200d](?=[^\0-\u05ff\u200c\u200d])")
+_TAG = re.compile(
+    r"<\s*/?\s*(?:system|user|assistant|human|developer|instructions?|coaching|skills?|task|run"
+    r"|(?:system|tool|function|attached|other|available|project)[_-]\w+)(?:\s[^<>]*)?>"
+    r"|<\|\w+\|>|\[/?INST\]|<</?SYS>>",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Never:
+    """Refuses whatever `rule` matches, in every mode. The model is told `why`."""
+
+    rule: str
+    why: str = ""
+
+    def __post_init__(self) -> None:
+        parse(_text(self, "rule", MAX_TEXT))
+        _text(self, "why", MAX_TEXT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Require:
+    """Something that must happen before the model stops. If it has not, `text` is sent."""
+
+    id: str
+    any: Sequence[str] = ()
+    contains: Sequence[str] = ()
+    made: str | None = None
+    text: str = ""
+
+    def __post_init__(self) -> None:
+        from .low_risk import require_low_risk
+
+        if not _ID.fullmatch(_text(self, "id", MAX_TEXT)):
+            raise UsageError(f"{self.id!r} cannot be an id: use up to 64 letters, digits and -.")
+        _text(self, "text", MAX_TEXT)
+        for name in ("any", "contains"):
+            texts = [checked(name, text, MAX_TEXT) for text in _listed(name, getattr(self, name))]
+            if not all(map(str.strip, texts)):
+                raise UsageError(f"The rule {self.id} has an empty {name}. Leave it out.")
+            object.__setattr__(self, name, tuple(texts))
+        if self.made not in (None, "plot"):
+            if not re.fullmatch(r"file:\s*\S.*", _text(self, "made", MAX_TEXT)):
+                raise UsageError(f"made is 'plot' or like 'file:results/**', not {self.made!r}.")
+            require_low_risk(f"write({self._glob})")
+        if not (self.any or self.contains or self.made):
+            raise UsageError(f"The rule {self.id} requires nothing. Give it any, contains or made.")
+        for pattern in self.any:
+            require_low_risk(pattern)
+
+    @property
+    def _glob(self) -> str:
+        return (self.made or "").partition(":")[2].strip()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    never: Sequence[Never] = ()
+    require: Sequence[Require] = ()
+
+    def __post_init__(self) -> None:
+        for name, kind, most in (("never", Never, MAX_NEVER), ("require", Require, MAX_REQUIRE)):
+            rules = tuple(made(kind, rule) for rule in _listed(name, getattr(self, name)))
+            if len(rules) > most:
+                raise UsageError(f"There are {len(rules)} {name} rules; the most is {most}.")
+            object.__setattr__(self, name, rules)
+        _require_distinct("require rules have the id", [rule.id for rule in self.require])
+
+    def __bool__(self) -> bool:
+        return bool(self.never or self.require)
+
+
+@dataclass(frozen=True)
+class Review:
+    """`text` is sent when the model is about to stop, `rounds` times."""
+
+    text: str
+    rounds: int = 1
+
+    def __post_init__(self) -> None:
+        is_count = type(self.rounds) is int and 0 <= self.rounds <= MAX_ROUNDS
+        expect("A review's rounds", self.rounds, is_count, "0, 1 or 2")
+        if not _text(self, "text", MAX_TEXT).strip() and self.rounds:
+            raise UsageError("A review needs a text, which says what to look at again.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coaching:
+    """What a harness tells the model. Printing it shows all of it."""
+
+    note: str = ""
+    skills: Sequence[Skill] = ()
+    review: Review | None = None
+    rules: Rules = dataclasses.field(default_factory=Rules)
+
+    def __post_init__(self) -> None:
+        _text(self, "note", MAX_NOTE)
+        skills = tuple(map(_skill, _listed("skills", self.skills)))
+        _require_distinct("skills are named", [skill.name for skill in skills])
+        size = sum(len(f"{s.name}{s.description}{s.text}".encode()) for s in skills)
+        if size > MAX_SKILL_BYTES:
+            raise UsageError(f"The skills hold {size:,} bytes; the most is {MAX_SKILL_BYTES:,}.")
+        object.__setattr__(self, "skills", skills)
+        object.__setattr__(self, "review", made(Review, self.review) if self.review else None)
+        object.__setattr__(self, "rules", made(Rules, self.rules))
+
+    def __bool__(self) -> bool:
+        return bool(self.note or self.skills or self.review or self.rules)
+
+    def __str__(self) -> str:
+        from .stored import as_toml
+
+        return as_toml(plain(self)).strip() or "(no coaching)"
+
+
+class _Sealed(Skill):
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self):
+            raise AttributeError("A harness is read-only. Make a new Skill, and tailor() again.")
+        super().__setattr__(name, value)
+
+
+def made(kind: type[T], given: Any) -> T:
+    """From a dict of its fields, in which None is as good as left out."""
+    if isinstance(given, kind):
+        return given
+    what = kind.__name__
+    fields = {field.name: field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    given = {} if given in (None, [], ()) else given
+    expect(what, given, isinstance(given, Mapping), f"a {what}, or a dict of {', '.join(fields)}")
+    values = {choose(f"part of {what}", name, fields): value for name, value in given.items()}
+    for name, field in fields.items():
+        is_needed = field.default is field.default_factory is dataclasses.MISSING
+        if is_needed and values.get(name) is None:
+            raise UsageError(f"A {what} needs its {name!r}.")
+    return kind(**{name: value for name, value in values.items() if value is not None})
+
+
+def plain(part: Any) -> Any:
+    """As JSON, without what is empty. `made` gives it back."""
+    if isinstance(part, Skill):
+        return {"name": part.name, "description": part.description, "text": part.text}
+    if isinstance(part, tuple):
+        return [plain(item) for item in part]
+    if not dataclasses.is_dataclass(part):
+        return part
+    return {k: plain(v) for k, v in vars(part).items() if v or isinstance(part, Review)}
+
+
+def digest(value: Any, length: int = 12) -> str:
+    """Of a part, or of JSON. Cassettes and blocks store it."""
+    text = json.dumps(plain(value), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def checked(what: str, given: Any, most: int) -> str:
+    """A person must be able to see all that the model will read, and whose words they are."""
+    expect(what, given, isinstance(given, str), "a string")
+    text: str = given.replace("\r\n", "\n")
+    if len(text) > most:
+        raise UsageError(f"The {what} has {len(text):,} characters; the most is {most:,}.")
+    odd = (c for c in _JOINER.sub("", text) if not c.isprintable() and c not in "\n\t")
+    hidden = [c for c in odd if unicodedata.category(c) != "Zs"] + _BLANK.findall(text)
+    if hidden:
+        code = f"U+{ord(hidden[0][0]):04X}"
+        raise UsageError(f"The {what} holds the invisible character {code}. Take it out.")
+    if tag := _TAG.search(unicodedata.normalize("NFKC", text)):
+        raise UsageError(f"The {what} holds {tag[0]!r}, which imitates a prompt's tag. Reword it.")
+    return text
+
+
+def _text(part: object, name: str, most: int) -> str:
+    text = checked(name, getattr(part, name), most)
+    object.__setattr__(part, name, text)
+    return text
+
+
+def _skill(given: Any) -> Skill:
+    keys = ("name", "description", "text")
+    fields = plain(given) if isinstance(given, Skill) else given
+    expect("A skill", given, isinstance(fields, Mapping), f"a Skill or a dict of {', '.join(keys)}")
+    for key in fields:
+        choose("part of a skill", key, keys)
+    name = checked("skill's name", fields.get("name"), MAX_TEXT)
+    if not _NAME.fullmatch(name):
+        raise UsageError(f"{name!r} cannot name a skill: use up to 64 of a to z, digits and -.")
+    description = checked(f"description of {name}", fields.get("description"), MAX_DESCRIPTION)
+    text = checked(f"text of {name}", fields.get("text"), MAX_SKILL_BYTES)
+    if not text.strip():
+        raise UsageError(f"The skill {name} needs a text.")
+    return _Sealed(name, description, text)
+
+
+def _listed(what: str, given: Any) -> Sequence[Any]:
+    if isinstance(given, str | Mapping | Never | Require | Skill):
+        return [given]
+    expect(what, given, isinstance(given, list | tuple | None), "a list")
+    return given or ()
+
+
+def _require_distinct(what: str, names: list[str]) -> None:
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"Two {what} {twice[0]}. Rename one.")

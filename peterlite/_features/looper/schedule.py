@@ -1,0 +1,198 @@
+"""Who runs when: the places of turns, and the main loop's queue."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from ..._core.cancel import Cancel
+from ..._core.errors import RefusedError
+from ..._core.model import Model
+from . import router
+from .events import Monitor, Problem, problem_of, spawn
+from .records import UNFINISHED, UNROUTED, Records, Work
+from .turn import Setup, Turn
+
+
+class Limits(NamedTuple):
+    max_turns: int
+    extra_turns: int
+    max_waiting: int
+    max_calls: int
+
+
+class Schedule:
+    """Its public methods are called under the monitor; its own threads take that themselves."""
+
+    def __init__(
+        self,
+        records: Records,
+        monitor: Monitor,
+        setup: Callable[[], Setup],
+        model: Callable[[], Model],
+        limits: Limits,
+    ) -> None:
+        self._records, self._monitor, self._limits = records, monitor, limits
+        self._setup, self._model = setup, model
+        self.turns: dict[str, Turn] = {}  # by work, running or waiting, oldest first
+        self.placed: list[Turn] = []  # that hold a place, also if they were cut inside a tool
+        self.unrouted: dict[str, contextvars.Context] = {}  # by thread, oldest first
+        self._deciding: tuple[str, Cancel] | None = None
+        self._busy: dict[str, str] = {}  # thread: the state it was last said to be in
+        self.working = False
+
+    def state(self, thread: str) -> str:
+        work = self._records.followers.get(thread)
+        if thread in self.unrouted:
+            return "routing"
+        if work and work.id in self.turns:
+            return self.turns[work.id].state
+        has_failed = work.has_failed if work else thread in self._records.problems
+        return "error" if has_failed else "idle"
+
+    def check_room(self, work: Work) -> None:
+        waiting = sum(turn.state == "waiting" for turn in self.turns.values())
+        is_full = work.id not in self.turns and waiting >= self._limits.max_waiting
+        if is_full and not self._has_place(work, self._has_begun(work)):
+            raise RefusedError(f"{waiting} turns are waiting already. Try again later.", "busy")
+
+    def give(self, work: Work, thread: str, write: Callable[[], None]) -> None:
+        """`write` stores something in `thread` that `work` must answer, now or in a new turn."""
+        if work.id not in self.turns:
+            self._records.mark(UNFINISHED, work.id, self._records.next_place(work))
+        write()
+        if work.id not in self.turns:
+            turn = Turn(work, self._records, self._monitor, self._setup, self._limits.max_calls)
+            turn.is_of_begun_work = self._has_begun(work)
+            self.turns[work.id], work.has_run, work.has_failed = turn, True, False
+        self.turns[work.id].took[thread] = None
+
+    def route(self, thread: str) -> None:
+        self.unrouted.setdefault(thread, contextvars.copy_context())
+
+    def cut(self, names: list[str]) -> None:
+        """Cut each work's turn, or thread's routing. Marks stay as they are."""
+        for name in names:
+            self.unrouted.pop(name, None)
+            if self._deciding and self._deciding[0] == name:
+                self._deciding[1].set()
+                self._deciding = None
+            if turn := self.turns.pop(name, None):
+                turn.cancel.set()
+                if turn.state != "tool":  # its thread may linger, but can write nothing more
+                    self._leave(turn, "cancelled")
+        self.advance()
+
+    def cut_all(self) -> None:
+        self.cut([*self.turns, *self.unrouted])
+
+    def fail(self, thread: str, problem: Problem) -> None:
+        with self._trying():
+            self._records.set_problem(thread, problem)
+        self._monitor.say("failed", problem.message, is_error=True, thread=thread, problem=problem)
+
+    def advance(self) -> None:
+        """Start whatever may start, in its sender's context: that is where its cassette is."""
+        for turn in self.turns.values():
+            if turn.state == "waiting" and self._has_place(turn.work, turn.is_of_begun_work):
+                turn.state = "thinking"
+                self.placed.append(turn)
+                turn.runner = spawn(turn.context.run, self._run, turn)
+        if self.unrouted and not self._deciding:
+            thread, context = next(iter(self.unrouted.items()))
+            self._deciding = (thread, Cancel())
+            spawn(context.run, self._decide, *self._deciding)
+        self._announce()
+
+    def _announce(self) -> None:
+        before, self._busy = self._busy, dict.fromkeys(self.unrouted, "routing")
+        for turn in self.turns.values():  # calls announce themselves, as messages
+            state = "waiting" if turn.state == "waiting" else "thinking"
+            self._busy |= dict.fromkeys(turn.work.follows, state)
+        for thread in before | self._busy:
+            if before.get(thread) != self._busy.get(thread):
+                self._monitor.say("state", self._busy.get(thread, "idle"), thread=thread)
+        if self.working != bool(self.turns or self.placed or self.unrouted):
+            self.working = not self.working
+            self._monitor.say("working", working=self.working)
+
+    def _has_begun(self, work: Work) -> bool:
+        return any(entry["role"] != "user" for entry in self._records.entries(work))
+
+    def _has_place(self, work: Work, begun: bool) -> bool:
+        places = self._limits.max_turns + (self._limits.extra_turns if begun else 0)
+        return len(self.placed) < places and all(turn.work is not work for turn in self.placed)
+
+    def _run(self, turn: Turn) -> None:
+        try:
+            turn.run(partial(self._end, turn, None))
+        except BaseException as error:
+            with self._monitor:
+                if turn in self.placed:
+                    self._end(turn, problem_of(error))
+
+    def _end(self, turn: Turn, problem: Problem | None) -> None:
+        if self.turns.get(turn.work.id) is not turn:
+            self._leave(turn, "cancelled")
+        else:
+            del self.turns[turn.work.id]
+            turn.work.has_failed = problem is not None
+            self._leave(turn, problem.code if problem else "")
+            if problem:
+                for thread in turn.took:
+                    self.fail(thread, problem)
+            with self._trying():  # last, so that a crash cannot leave a failure untold
+                self._records.unmark(UNFINISHED, turn.work.id)
+        self.advance()
+
+    def _leave(self, turn: Turn, code: str) -> None:
+        """Give up its place. `code` says why, in the line about calls that it has not run."""
+        if turn in self.placed:
+            self.placed.remove(turn)
+        with self._trying():
+            turn.skip_rest(code)
+        # After a failure the entries stay: one of them may be a result that the store refused.
+        if not (turn.work.has_failed or turn.work.id in self.turns):
+            turn.work.entries = None
+
+    def _decide(self, thread: str, cancel: Cancel) -> None:
+        records, problem = self._records, None
+        try:
+            with self._monitor:
+                cancel.check()
+                waiting = [e["text"] for e in records.newest_first(thread) if e["role"] == "user"]
+                known = {other for other in records.followers if records.may_share(thread, other)}
+                in_turn = {id: turn.work.title for id, turn in self.turns.items() if id in known}
+            model = self._model()
+            id, title = router.decide(model, thread, waiting[::-1], in_turn, known, cancel)
+        except BaseException as error:
+            problem = problem_of(error)
+        with self._monitor:
+            if cancel.is_set():
+                return
+            if not problem:
+                work = records.followers[id] if id else Work(thread, title, {})
+                try:
+                    self.check_room(work)
+                    self.give(work, thread, partial(records.follow, work, thread))
+                except Exception as error:
+                    problem = problem_of(error)
+            if problem:
+                self.fail(thread, problem)
+            with self._trying():
+                records.unmark(UNROUTED, thread)
+            del self.unrouted[thread]
+            self._deciding = None
+            self.advance()
+
+    @contextlib.contextmanager
+    def _trying(self) -> Iterator[None]:
+        """Around a write whose failure must not keep a place from being freed."""
+        try:
+            yield
+        except Exception as error:
+            text = f"The store failed. {problem_of(error).message}"
+            self._monitor.say("notice", text, is_error=True)

@@ -1,0 +1,136 @@
+"""`Org`: a hub, a manager and their agents, kept in one folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ... import _optional
+from ..._core.errors import ConfigError, UsageError, choose, expect
+from ..._core.model import Model
+from ..._models.choose import resolve as resolve_model
+from ..._permissions.approval import Approval
+from ..looper.events import check_callback, check_timeout
+from .actor import Actor, SlotEvent
+from .agents import Agents
+from .assistant import Assistants
+from .connections import Connections
+from .exports import export_manager
+from .hub import Hub
+from .office import Office
+from .providers import AgentProvider
+from .skills import Skills
+
+
+class Org:
+    """Opens `directory`, or makes it, and goes on with whatever a restart cut off.
+
+    Live objects cannot be stored, so agents name them, and each opening is given them again:
+    `models`, `workspaces` and `providers`. Without `approve`, a call that needs approval waits.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        models: Mapping[str, Model] | Iterable[Model] | None = None,
+        workspaces: Mapping[str, dict[str, Any]] | None = None,
+        providers: Iterable[AgentProvider] | None = None,
+        approve: Callable[[Approval], Any] | None = None,
+        on_event: Callable[[SlotEvent], object] | None = None,
+        **misspelled: Any,
+    ) -> None:
+        for name in misspelled:
+            choose("option", name, ("models", "workspaces", "providers", "approve", "on_event"))
+        expect("directory", directory, isinstance(directory, str | os.PathLike), "a path")
+        if approve is not None:
+            check_callback("approve", approve)
+        spaces = workspaces or {}
+        fits = isinstance(spaces, Mapping) and all(isinstance(w, dict) for w in spaces.values())
+        expect("workspaces", workspaces, fits, "a dict from names to dicts")
+        named, offered = _named(models or ()), _providers(Assistants(spaces, approve), providers)
+        self.directory = _private(Path(directory).expanduser().absolute())
+        with contextlib.ExitStack() as opened:
+            self.hub = Hub(self.directory / "hub.db")
+            opened.callback(self.hub._ledger.close)
+            office = Office(self.hub, self.directory)
+            opened.callback(office.store.close)
+            self.person = Actor(self.hub, "person")
+            if on_event is not None:
+                self.person.listen(on_event)
+            self.skills, self.connections = Skills(office), Connections(office)
+            self.agents = Agents(office, self.connections, offered, named)
+            export_manager(office, self.agents, self.connections, self.skills)
+            opened.callback(self.connections._close)
+            opened.callback(self.agents._close)
+            self.connections._open()
+            self.agents._open()
+            self._opened = opened.pop_all()
+
+    def serve(self, *, port: int = 0) -> Any:
+        """Serve the page and the HTTP interface on loopback, until this or the server closes."""
+        self.hub._ledger.check_open()
+        return self._opened.enter_context(_optional.serve_org(self, port))
+
+    def settled(self, timeout: float | None = None) -> bool:
+        """Wait until no agent is working. False if time ran out."""
+        check_timeout(timeout)
+        ends = None if timeout is None else time.monotonic() + timeout
+        while True:  # one agent may have set another to work
+            running = list(self.agents._running.values())
+            if not all(one.settled(ends and max(ends - time.monotonic(), 0)) for one in running):
+                return False
+            if not any(one.working for one in running):
+                return True
+
+    def close(self) -> None:
+        """Cut all work, to go on at the next opening. Waits for calls that have started."""
+        self._opened.close()
+
+    def __enter__(self) -> Org:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Org {self.directory}>"
+
+
+def _named(models: Mapping[str, Model] | Iterable[Model]) -> dict[str, Model]:
+    is_many = isinstance(models, Iterable) and not isinstance(models, str)
+    expect("models", models, is_many, "a list of models, or a dict of them by name")
+    if isinstance(models, Mapping):
+        return {name: resolve_model(model) for name, model in models.items()}
+    return _by_name("models", [resolve_model(model) for model in models])
+
+
+def _providers(bundled: Assistants, others: Iterable[Any] | None) -> dict[str, AgentProvider]:
+    providers = [bundled, *(others or ())]
+    for one in providers:
+        fits = isinstance(getattr(one, "name", None), str) and hasattr(one, "open")
+        expect("A provider", one, fits, "an object with name and open()")
+    return _by_name("providers", providers)
+
+
+def _by_name(what: str, items: list[Any]) -> dict[str, Any]:
+    named = {item.name: item for item in items}
+    if len(named) < len(items):
+        raise UsageError(f"Two of the {what} have the same name. Rename one.")
+    return named
+
+
+def _private(directory: Path) -> Path:
+    """A folder that holds other things keeps its permissions; what is ours in it is private."""
+    try:
+        directory.mkdir(0o700, parents=True, exist_ok=True)
+        if not any(directory.iterdir()):
+            directory.chmod(0o700)
+            (directory / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise ConfigError(f"Cannot keep an Org in {directory}: {error.strerror}.") from None
+    return directory

@@ -1,0 +1,120 @@
+"""The block for a statement's turns."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from ..._agent.harness import Harness
+from ..._agent.history import Record
+from ..._agent.session import Session
+from ..._analysis.names import Names
+from ..._system.secrets import redact_known
+from .basis import UNKNOWN
+from .block import KEPT_SESSION, TURN, Block, labelled, turned_off
+from .layout import Statement, prompt_of
+from .plain import PACKAGE
+from .retelling import Retold
+from .selecting import listed
+from .syntax import digest, parse
+
+
+def given_digest(prompts: Sequence[object], harness: str, system: str, names: Sequence[str]) -> str:
+    """What freshness depends on that only a run can know. `harness` is its identity."""
+    return digest(
+        [[redact_known(str(prompt)) for prompt in prompts], harness, redact_known(system), names]
+    )
+
+
+class Draft:
+    """`obstacle`, which a caller may also set, makes the block one that only shows its code."""
+
+    def __init__(
+        self,
+        statement: Statement,
+        session: Session,
+        records: list[Record],
+        encoding: str,
+        has_unreadable: bool = False,
+    ) -> None:
+        self._statement, self._records, self._encoding = statement, records, encoding
+        self._session = session
+        self._turns = [
+            Retold(r, session.workspace, encoding, checks=True, has_unreadable=has_unreadable)
+            for r in records
+        ]
+        applied = [turn for turn, r in zip(self._turns, records, strict=True) if r.applied]
+        self._applied = applied
+        self._names = Names(parse("\n".join(line for turn in applied for line in turn.lines)))
+        self.touched = self._names.bound.union(*(turn.touched for turn in applied))
+        self.obstacle = next((t.obstacle[1] for t in self._turns if t.obstacle), self._obstacle())
+
+    @property
+    def has_code(self) -> bool:
+        return any(parse("\n".join(turn.lines)).body for turn in self._turns)
+
+    def _obstacle(self) -> str | None:
+        if self._records[-1].value is not None and not self._turns[-1].has_result:
+            return "its value came from the model's words, not from code"
+        if shared := set(self._statement.targets) & set(self._names.read):
+            return f"its code reads `{min(shared)}`, which this statement assigns first"
+        mine = self._session.workspace.get("peter", self._session._conversation.peter)
+        if "peter" in self._names.read and not isinstance(mine, Harness):
+            return "its code needs the name `peter`, which is one of your variables"
+        return None
+
+    def block(self, id: str, fields: dict[str, str], footer: list[str]) -> Block:
+        body, last = self._body(), self._records[-1]
+        if fields.get("data") not in ("", UNKNOWN) and not self.obstacle:
+            copied = [value for turn in self._applied for value in turn.copied]
+            body = labelled("Copied", listed(copied), self._encoding) + body
+        if self.obstacle:
+            why = f"This call replays from the cassette, because {self.obstacle}."
+            body = turned_off(body, self._encoding) + labelled("Run", why, self._encoding)
+        undone = [str(number) for number, r in enumerate(self._records, 1) if not r.applied]
+        is_computed = any(
+            not isinstance(prompt_of(link), ast.Constant) for link in self._statement.links
+        )
+        fields = {
+            "kind": "shown" * bool(self.obstacle),
+            "status": last.status * (last.status != "idle"),
+            "undone": ",".join(undone),
+            "gap": "stopped" * any(turn.gap for turn in self._turns),
+            "model": last.reply.model if last.reply else "",
+            "objects": ",".join(n for r in self._records for n in r.facts.get("objects", ())),
+            "computed": "1" * is_computed,
+            "call": self._statement.signature,
+            "code": digest(parse("\n".join(body)).body),
+            "outside": "1" if any(turn.reads_outside for turn in self._turns) else "",
+            "unprinted": "1" if any(map(_saw_more_than_text, self._records)) else "",
+            "unverified": " ".join(last.unverified),
+            **fields,
+        }
+        return Block.sealed(id, fields, body + footer * (not self.obstacle))
+
+    def _body(self) -> list[str]:
+        body: list[str] = []
+        for number, (turn, record) in enumerate(zip(self._turns, self._records, strict=True)):
+            lines = list(turn.lines)
+            if any(t.has_result for t in self._turns[:number]) and not turn.has_result:
+                lines.append("peter.result(None)")  # a value belongs to one turn
+            body += [f"{TURN} {number + 1}"] * bool(number)
+            body += lines if record.applied else turned_off(lines, self._encoding)
+            answer = record.reply.text if record.reply and not record.children else ""
+            body += labelled("Answer", answer, self._encoding)  # a fan-out's has no bound
+        if self.obstacle:
+            return body
+        # In the real call, the assignment came after the code; here it comes before.
+        if kept := [name for name in self._statement.targets if name in self._names.bound]:
+            back = [f"{' = '.join(kept)} = {KEPT_SESSION}", f"del {KEPT_SESSION}"]
+            body = [f"{KEPT_SESSION} = {kept[0]}", *body, *back]
+        if "peter" in self._names.read and "peter" not in self._session.workspace:
+            body.insert(0, f"from {PACKAGE} import peter")
+        return body
+
+
+def _saw_more_than_text(record: Record) -> bool:
+    """Whether the model saw what the block does not print: a figure, or a file that it read."""
+    results = [message for message in record.messages if message.role == "tool"]
+    calls = [call for message in record.messages for call in message.tool_calls]
+    return any(result.images for result in results) or any(call.name == "read" for call in calls)

@@ -1,0 +1,238 @@
+"""Find the values in a model's code that it copied from an earlier output.
+
+This is a judgement from the text. A literal counts if an output held it, nobody had typed it
+before, and it stands where data stands rather than a column's name or an option.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ..._workspace.libraries import is_a
+from .layout import last_name
+from .shapes import shape
+from .syntax import is_result, parse
+
+# Where a literal stands. A label picks a row or is a value; a name is a column's or an option's.
+LABEL, OPERAND, ARGUMENT, NAME = "label", "operand", "argument", "name"
+
+_TAKES_LABELS = {"result", "drop", "remove", "discard", "pop", "isin", "is_in", "xs", "get_group"}
+_TAKES_NAMES = {"groupby", "group_by", "sort_values", "set_index", "col", "get", "agg", "astype"}
+_TAKES_NAMES |= {"round", "itemgetter", "select_dtypes", "transform"}
+_LABEL_KEYWORDS = {"index", "labels", "to_replace"}
+_TEXT_KEYWORDS = {"title", "label", "value", "data", "text"}
+_CONVENTIONAL: set[float] = {0, 1, 2, 10, 12, 24, 60, 100, 255, 365, 1000, 1024, 3600, 86400}
+_CONVENTIONAL |= {0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.99, 1.5, 1.96}
+# What libraries print around the data.
+_FURNITURE = """name dtype length index count mean std min max sum unique top freq rows columns
+column object str string int64 float64 bool category datetime64 nan none null true false shape
+array created rebound mutated deleted"""
+_NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![^\W_]*\d)")
+_GROUPED_NUMBER = re.compile(r"(?<![\w.])\d{1,3}(?:,\d{3})+(?:\.\d+)?")
+_CELL_BORDER = re.compile(r"\s{2,}|[\n\t,:;=|│┆'\"()\[\]{}]|(?<!\S)-?[\d.]+(?!\S)")
+
+
+class Copy(NamedTuple):
+    """A value and the outputs that it came from. With none, it came from the data's preview."""
+
+    value: object
+    sources: frozenset[str]
+
+
+class Output:
+    """A text that the model has read, split into its numbers and the cells of its tables."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.numbers = text.lower(), numbers_in(text)
+        self.cells = {cell.strip() for cell in _CELL_BORDER.split(self.text)}
+
+    def holds(self, value: str | float) -> bool:
+        """Whether the value stands in it as a whole, or a number does that rounds to it."""
+        if isinstance(value, str):
+            return bool(re.search(rf"(?<!\w){re.escape(value.lower())}(?!\w)", self.text))
+        if abs(value) in self.numbers:
+            return True
+        decimals = len(f"{value:.12f}".rstrip("0").partition(".")[2])
+        is_precise = decimals > 0 or _digits(value) >= 3
+        return is_precise and any(round(n, decimals) == abs(value) for n in self.numbers)
+
+
+class CopyFinder:
+    """Reads a turn in order: each piece of code, and then its output."""
+
+    def __init__(self, asked: Iterable[str], workspace: dict[str, Any]) -> None:
+        tables = (shape(obj) for obj in list(workspace.values()))
+        columns = [name for table in tables if isinstance(table, dict) for name in table]
+        self._asked = Output("\n".join(asked))
+        self._names = Output("\n".join([_FURNITURE, *map(str, workspace), *columns]))
+        self._workspace = workspace
+        self._typed: list[str] = []  # literals of the model's own
+        self._outputs: dict[str, Output] = {}
+
+    def add_output(self, source: str, text: str) -> None:
+        """Note something that the model has read."""
+        self._outputs[source] = Output(text)
+
+    def find(self, statement: ast.stmt, step: list[ast.stmt]) -> list[Copy]:
+        """The copies in one statement of a step."""
+        typed = Output("\n".join(self._typed))
+        copies = []
+        for value, role in self._literals(statement, OPERAND):
+            found = list(self._copies(value, role, typed))
+            copies += found
+            if not found:
+                self._typed.append(str(value))
+        result = _typed_result(statement, step)
+        if copies or result is None:
+            return copies
+        # The model worked it out from what it had read, unless it only names a file of its own.
+        if isinstance(result, str) and re.search(r"\.[a-z]+$", result) and typed.holds(result):
+            return []
+        return [Copy(result, frozenset(self._outputs))]
+
+    def row_numbers(self, statement: ast.stmt) -> list[float]:
+        """The numbers by which a statement picks rows, unless the user gave them."""
+        labels = (value for value, role in self._literals(statement, OPERAND) if role == LABEL)
+        return [n for n in labels if not (isinstance(n, str) or self._asked.holds(n))]
+
+    def _copies(self, value: str | float, role: str, typed: Output) -> Iterator[Copy]:
+        if self._asked.holds(value) or (isinstance(value, str) and role == NAME):
+            return
+        sources: dict[str | float, set[str]] = {}
+        for source, output in self._outputs.items():
+            for piece in _shared(value, role, output):
+                sources.setdefault(piece, set()).add(source)
+        for piece, found in sources.items():
+            is_name = isinstance(piece, str) and self._names.holds(piece)
+            is_own = role != LABEL and typed.holds(piece)
+            if not (is_name or is_own or self._asked.holds(piece)):
+                yield Copy(piece, frozenset(found))
+
+    def _literals(self, node: ast.AST, role: str) -> Iterator[tuple[str | float, str]]:
+        is_signed = isinstance(node, ast.UnaryOp) and re.fullmatch(r"-[\d.]+", ast.unparse(node))
+        if isinstance(node, ast.Constant) or is_signed:
+            value = ast.literal_eval(node)
+            if type(value) is str or (type(value) in (int, float) and abs(value) < 1e300):
+                yield value, role
+            return
+        for child, its_role in self._parts(node, role):
+            yield from self._literals(child, its_role)
+
+    def _parts(self, node: ast.AST, role: str) -> list[tuple[ast.AST, str]]:
+        if isinstance(node, ast.Call):
+            name = last_name(node.func)
+            given = LABEL if name in _TAKES_LABELS else NAME if name in _TAKES_NAMES else ARGUMENT
+            if name == "pop" and ast.unparse(node).endswith(("(0)", "(-1)")):
+                given = NAME
+            keywords = [(k.value, _keyword_role(k.arg)) for k in node.keywords]
+            return [(node.func, OPERAND), *((arg, given) for arg in node.args), *keywords]
+        if isinstance(node, ast.Subscript):
+            axes = node.slice.elts if isinstance(node.slice, ast.Tuple) else []
+            rows, *columns = axes or [node.slice]
+            names = [(column, NAME) for column in columns]
+            return [(node.value, OPERAND), (rows, self._index_role(node)), *names]
+        if isinstance(node, ast.FormattedValue):
+            return [(node.value, OPERAND)]
+        holds_items = isinstance(node, ast.List | ast.Tuple | ast.Set | ast.Dict | ast.JoinedStr)
+        inner = role if holds_items else ARGUMENT if isinstance(node, ast.Slice) else OPERAND
+        return [(child, inner) for child in ast.iter_child_nodes(node)]
+
+    def _index_role(self, node: ast.Subscript) -> str:
+        """`totals["north"]` and `df.loc[3]` pick by the data; `row["amount"]` does not."""
+        accessor = getattr(node.value, "attr", "")
+        owner = self._workspace.get(getattr(node.value, "id", ""))
+        if accessor in ("loc", "at") or is_a(owner, "pandas", "Series") or _is_tally(owner):
+            return LABEL
+        if accessor not in ("iloc", "iat") and type(owner) is not list:
+            return NAME
+        is_read = isinstance(node.ctx, ast.Load)
+        is_near_an_end = ast.unparse(node.slice) in (("0", "1", "-1", "-2") if is_read else ("-1",))
+        return NAME if is_near_an_end or isinstance(node.slice, ast.Tuple) else LABEL
+
+
+def copies_in_block(lines: list[str], asked: list[str], workspace: dict[str, Any]) -> list[object]:
+    """Find the copies in a block that the first release wrote without looking for them.
+
+    It may have dropped the output that a value came from, so a row's number counts without one.
+    """
+    finder, body = CopyFinder(asked, workspace), parse("\n".join(lines)).body
+    last_result = [each for each in body if any(map(is_result, ast.walk(each)))][-1:]
+    copies: list[object] = []
+    for statement in body:
+        if statement not in last_result and is_result(getattr(statement, "value", statement)):
+            continue
+        printed = (line[2:] for line in lines[: statement.lineno] if line.startswith("#>"))
+        finder.add_output("block", "\n".join(printed))
+        copies += [copy.value for copy in finder.find(statement, body)]
+        copies += finder.row_numbers(statement)
+    return copies
+
+
+def _typed_result(statement: ast.stmt, step: list[ast.stmt]) -> object:
+    """The literal that this statement hands back, at once or through a variable; or None."""
+    given = getattr(statement, "value", None)
+    if isinstance(statement, ast.Assign):
+        name = getattr(statement.targets[0], "id", None)
+        nodes = [node for other in step for node in ast.walk(other)]
+        uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == name]
+        if len(uses) != 2 or not any(is_result(n) and uses[1] in n.args for n in nodes):
+            return None
+    elif given and is_result(given):
+        given = [*given.args, *(keyword.value for keyword in given.keywords)][0]
+    else:
+        return None
+    try:
+        return ast.literal_eval(given) if given else None
+    except (ValueError, TypeError):
+        return None
+
+
+def numbers_in(text: str) -> set[float]:
+    """The numbers in a text, without their signs."""
+    written = [*_NUMBER.findall(text), *_GROUPED_NUMBER.findall(text)]
+    return {float(number.replace(",", "")) for number in written}
+
+
+def _shared(value: str | float, role: str, output: Output) -> list[str | float]:
+    """The literal, or the parts of a text, that may have come from this output."""
+    if not isinstance(value, str):
+        return [value] if output.holds(value) and _is_telling(value, role, output) else []
+    is_word = any(map(str.isalnum, value)) and (len(value) > 1 or role in (LABEL, OPERAND))
+    if is_word and output.holds(value):
+        return [value]
+    text = Output(value)
+    cells = [cell for cell in sorted(output.cells) if len(cell) > 2 and cell in text.text]
+    numbers = [int(n) if n.is_integer() else n for n in sorted(text.numbers)]
+    return [
+        *(cell for cell in cells if any(map(str.isalpha, cell)) and text.holds(cell)),
+        *(n for n in numbers if output.holds(n) and _is_telling(n, OPERAND, output)),
+    ]
+
+
+def _is_telling(number: float, role: str, output: Output) -> bool:
+    """Whether it is more than chance that the code and the output have this number in common."""
+    if role == LABEL or (_digits(number) >= 3 and number not in _CONVENTIONAL):
+        return True
+    if role == NAME:
+        return False
+    if len(output.numbers) <= 2:
+        return abs(number) not in (0, 1, 2)
+    return role == OPERAND and _digits(number) >= 2 and number not in _CONVENTIONAL
+
+
+def _digits(number: float) -> int:
+    return len(f"{abs(number):.12e}".partition("e")[0].replace(".", "").rstrip("0"))
+
+
+def _keyword_role(keyword: str | None) -> str:
+    if keyword in _LABEL_KEYWORDS:
+        return LABEL
+    return ARGUMENT if keyword in _TEXT_KEYWORDS else NAME
+
+
+def _is_tally(obj: object) -> bool:
+    """Whether it maps labels to numbers, as a Counter does."""
+    return isinstance(obj, dict) and all(type(value) in (int, float) for value in obj.values())

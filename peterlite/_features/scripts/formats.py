@@ -1,0 +1,241 @@
+"""The Python in a script, a Markdown page or a notebook, and edits that change nothing else."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import json
+import os
+import re
+import tokenize
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from ..._core.depth import read_json
+from ..._core.errors import UsageError, expect
+
+Edits = Mapping[tuple[int, int, int], list[str]]  # (chunk, start, stop): the lines to put there
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")  # Python's idea of one, not splitlines'
+_FENCE = re.compile(r"([ \t]*)(`{3,}(?!.*`)|~{3,})\s*(.*?)\s*")
+_EXECUTABLE = re.compile(r"\{python\b[^}]*\}")
+_PYTHON = re.compile(r"(?:python3?|py|\{code-cell\} i?python3?)(?:\s.*)?", re.IGNORECASE)
+_NOT_RUN = re.compile(r"#\s?\|\s*eval:\s*false\b")
+_GAP = re.compile(r"[\s,:]*")
+
+
+def split(text: str) -> list[str]:
+    return [line.rstrip("\r\n") for line in _LINE.findall(text)]
+
+
+class Chunk:
+    """A stretch of Python. `offset` lines of the file come before it, unless it is a `cell`."""
+
+    def __init__(self, lines: list[str], offset: int = 0, indent: str = "", cell: int = 0) -> None:
+        self.lines, self.offset, self.indent, self.cell = lines, offset, indent, cell
+        self.id: str | None = None
+
+    def where(self, index: int) -> str:
+        return f"cell {self.cell}, " * bool(self.cell) + f"line {self.offset + index + 1}"
+
+
+class Script:
+    """A file as it was read. `encoding` is what new lines must fit."""
+
+    has_magics = False
+
+    def __init__(self, path: Path, data: bytes) -> None:
+        self.path, self.data = path, data
+        self._codec = "utf-8"
+        try:
+            self._text = self._decode(data)
+        except (SyntaxError, UnicodeError) as error:
+            raise UsageError(f"{path} cannot be read: {error}. Save it as UTF-8.") from None
+        if "\0" in self._text:
+            raise UsageError(f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8.")
+        # Stray bytes mean some other encoding, with which only ASCII is sure to agree.
+        self.encoding = "ascii" if re.search("[\udc80-\udcff]", self._text) else self._codec
+        self.chunks = list(self._chunks())
+
+    def edited(self, edits: Edits) -> bytes:
+        before = self._encode(self._text)
+        if not self.data.endswith(before):
+            raise UsageError(f"{self.path} would not keep its bytes as {self._codec}. Use UTF-8.")
+        start = self.data.removesuffix(before)  # what the decoder passed over
+        return start + self._encode(self._apply(sorted(edits.items(), reverse=True)))
+
+    def _decode(self, data: bytes) -> str:
+        """Decode as Python does, which heeds a coding line."""
+        first = io.BytesIO(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+        declared = codecs.lookup(tokenize.detect_encoding(first.readline)[0]).name
+        self._codec = declared.removesuffix("-sig")
+        return data.decode(declared)
+
+    def _encode(self, text: str) -> bytes:
+        return text.encode(self._codec, "surrogateescape")
+
+    def _chunks(self) -> Iterator[Chunk]:
+        yield Chunk(split(self._text))
+
+    def _apply(self, edits: list[tuple[tuple[int, int, int], list[str]]]) -> str:
+        lines = _LINE.findall(self._text)
+        for (number, start, stop), new in edits:
+            chunk = self.chunks[number]
+            new = [chunk.indent + line if line else "" for line in new]
+            _replace(lines, chunk.offset + start, chunk.offset + stop, new)
+        return "".join(lines)
+
+
+class Page(Script):
+    """Markdown. Quarto runs only chunks whose language is in braces."""
+
+    has_magics = True
+
+    def _decode(self, data: bytes) -> str:
+        return data.decode("utf-8-sig", "surrogateescape")
+
+    def _chunks(self) -> Iterator[Chunk]:
+        lines, opening, start = split(self._text), None, 0
+        for index, line in enumerate(lines):
+            fence = _FENCE.fullmatch(line)
+            if fence and not opening:
+                opening, start = fence, index + 1
+            elif fence and opening and _closes(fence, opening):
+                code = [each.removeprefix(opening[1]) for each in lines[start:index]]
+                if self._runs(opening[3]) and not any(map(_NOT_RUN.match, code)):
+                    yield Chunk(code, start, opening[1])
+                opening = None
+        if opening and self._runs(opening[3]):
+            raise UsageError(f"{self.path}, line {start}: this chunk needs a closing {opening[2]}.")
+
+    def _runs(self, language: str) -> bool:
+        plain = self.path.suffix.lower() != ".qmd" and _PYTHON.fullmatch(language)
+        return bool(plain or _EXECUTABLE.fullmatch(language))
+
+
+def _closes(fence: re.Match[str], opening: re.Match[str]) -> bool:
+    return fence[2].startswith(opening[2]) and not fence[3] and len(fence[1]) < len(opening[1]) + 4
+
+
+class Notebook(Script):
+    """Only the `source` of an edited cell is written anew; the rest is never re-serialised."""
+
+    has_magics = True
+
+    def _decode(self, data: bytes) -> str:
+        return data.decode("utf-8-sig")
+
+    def _chunks(self) -> Iterator[Chunk]:
+        try:
+            for number, cell in enumerate(read_json(self._text)["cells"], 1):
+                if cell["cell_type"] == "code":
+                    chunk = Chunk(split("".join(cell["source"])), cell=number)
+                    chunk.id = cell.get("id")
+                    yield chunk
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(
+                f"{self.path} is not a notebook of format 4 ({type(error).__name__}: {error}). "
+                "Open it in Jupyter and save it again."
+            ) from None
+
+    def _apply(self, edits: list[tuple[tuple[int, int, int], list[str]]]) -> str:
+        text = self._text
+        cells = _items(text, _member(text, text.index("{"), "cells")[0])
+        for (number, start, stop), new in edits:  # the last first, so that positions hold
+            begin, end = _member(text, cells[self.chunks[number].cell - 1][0], "source")
+            lines = _LINE.findall("".join(json.loads(text[begin:end])))
+            _replace(lines, start, stop, new)
+            text = text[:begin] + _like(text[begin:end], lines) + text[end:]
+        return text
+
+
+def _items(text: str, start: int) -> list[tuple[int, int]]:
+    """Where each item of the JSON array at `start` lies. An object's keys count as items."""
+    spans, at = [], start + 1
+    while (gap := _GAP.match(text, at)) and text[gap.end()] not in "]}":
+        at = json.JSONDecoder().raw_decode(text, gap.end())[1]
+        spans.append((gap.end(), at))
+    return spans
+
+
+def _member(text: str, start: int, name: str) -> tuple[int, int]:
+    spans = _items(text, start)
+    keys = [json.loads(text[begin:end]) for begin, end in spans[::2]]
+    return dict(zip(keys, spans[1::2], strict=True))[name]
+
+
+def _like(old: str, lines: list[str]) -> str:
+    """`lines` as JSON, laid out and spelled like `old`."""
+    if old.startswith('"'):
+        return json.dumps("".join(lines), ensure_ascii=old.isascii())
+    spans = _items(old, 0)
+    lead, tail = old[: spans[0][0]], old[spans[-1][1] :]
+    gaps = [old[one[1] : following[0]] for one, following in pairwise(spans)]
+    usual = gaps[0] if gaps else "," + lead[1:]
+    spelled: dict[str, list[str]] = {}  # a line that stays keeps its escapes and the gap before it
+    for gap, (begin, end) in zip([usual, *gaps], spans, strict=True):
+        spelled.setdefault(json.loads(old[begin:end]), []).append(gap + old[begin:end])
+    items = [
+        spelled[line].pop(0)
+        if spelled.get(line)
+        else usual + json.dumps(line, ensure_ascii=old.isascii())
+        for line in lines
+    ]
+    return lead + "".join(items).lstrip(", \t\r\n") + tail
+
+
+def _replace(lines: list[str], start: int, stop: int, new: list[str]) -> None:
+    """New lines end like the one above them, and a missing final newline stays missing."""
+    endings = (line[len(line.rstrip("\r\n")) :] for line in [*reversed(lines[:start]), *lines])
+    ending = next(filter(None, endings), "\n")
+    is_open = bool(lines) and not lines[-1].endswith(("\r", "\n"))
+    if is_open:
+        lines[-1] += ending
+    lines[start:stop] = [line + ending for line in new]
+    if is_open and lines:
+        lines[-1] = lines[-1].rstrip("\r\n")
+
+
+def as_path(what: str, given: str | os.PathLike[str]) -> Path:
+    expect(what, given, isinstance(given, str | os.PathLike), "a path")
+    return Path(given).expanduser()
+
+
+def kind_of(path: Path) -> type[Script]:
+    kinds = {".ipynb": Notebook, ".md": Page, ".qmd": Page, ".markdown": Page}
+    return kinds.get(path.suffix.lower(), Script)
+
+
+def read(path: Path) -> Script:
+    try:
+        return kind_of(path)(path, path.read_bytes())
+    except OSError as error:
+        raise UsageError(
+            f"{path} cannot be read ({error.strerror}). Give the path of a script or notebook."
+        ) from None
+
+
+def new_file(path: Path, cells: list[list[str]]) -> bytes:
+    """A script, page or notebook of these cells, as the name of `path` asks."""
+    texts = ["\n".join(cell) for cell in cells]
+    if kind_of(path) is Script:
+        return ("\n\n".join(texts) + "\n").encode()
+    if kind_of(path) is Page:
+        language = "{python}" if path.suffix.lower() == ".qmd" else "python"
+        fence = "`" * max([2, *map(len, re.findall("`+", "".join(texts)))]) + "`"
+        return "\n".join(f"{fence}{language}\n{text}\n{fence}\n" for text in texts).encode()
+    empty: dict[str, Any] = {"cell_type": "code", "execution_count": None, "metadata": {}}
+    notebook = {
+        "cells": [
+            {**empty, "id": os.urandom(4).hex(), "outputs": [], "source": _LINE.findall(text)}
+            for text in texts
+        ],
+        "metadata": {
+            "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"}
+        },
+        "nbformat": 4,
+        "nbformat_minor": 5,
+    }
+    return (json.dumps(notebook, indent=1, ensure_ascii=False, sort_keys=True) + "\n").encode()

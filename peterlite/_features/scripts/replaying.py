@@ -1,0 +1,389 @@
+"""Answer a statement's calls from its block. Python itself runs the block next."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from types import FrameType
+from typing import Any
+
+from ..._agent import nesting
+from ..._agent.call import Call
+from ..._agent.history import Record
+from ..._agent.recall import give_answer, recall
+from ..._agent.session import Session
+from ..._analysis.names import Names
+from ..._core.depth import read_json
+from ..._core.errors import DriftError, warn
+from ..._core.extensions import Spec
+from ..._core.messages import Reply
+from ..._core.schema import Mismatch
+from ..._system import audit
+from ..._system.secrets import redact
+from ..._tools.helpers import pictures
+from ..._tools.python import Step, output_digest
+from . import basis, hook, refreshing
+from .basis import DataNow, Seen
+from .block import KEPT_SESSION, RESERVED, TURN, Block, read_label, turned_off
+from .copied import copies_in_block
+from .layout import Found
+from .rerunning import Rerun, captured, reruns
+from .selecting import listed
+from .shapes import attached_to, compare
+from .syntax import comments, digest, is_result, parse
+from .writing import Document
+
+_latest: dict[str, Replay] = {}  # by the block's id
+_on_other_data: weakref.WeakSet[Record] = weakref.WeakSet()  # than their blocks were recorded on
+
+
+class Replay:
+    """One statement's calls, answered from its block."""
+
+    def __init__(self, document: Document, found: Found, session: Session) -> None:
+        assert found.owner
+        self.statement, self.session, self._found = found.owner, session, found
+        self._changed: list[str] = []  # the data that differs from the recording's
+        self._document, self._block = document, found.block
+        self._records: list[Record] = []
+        self._prompts: list[str] = []
+        self._returns: list[Any] = []  # of each call
+        self._tree = parse("\n".join(found.block.body))
+        results = filter(is_result, ast.walk(self._tree))
+        self._results_left = Counter(self._turn_at(call.lineno - 1) for call in results)
+        self._names = {*(names := Names(self._tree)).read, *names.bound}
+        self._specs: list[Spec] = []  # the calls' own extensions
+        self._attached: dict[str, Any] = {}
+        self._earlier = session._conversation.history.head
+        self._is_changed = False
+        self._data = basis.from_field(found.block.fields.get("data", ""))
+        self._is_data_unknown = basis.is_unknown(found.block, session.workspace)
+        self._present: dict[str, str] = {}  # the hashes of that data as the block finds it
+        self._kept: list[refreshing.Words] = []  # from refreshes on this data, oldest first
+        self._watched = "outside" in found.block.fields  # it reads a server, a process or the clock
+        self._outputs: dict[str, str] = {}  # the digests of checked outputs that have differed
+        undone = found.block.listed("undone")
+        # Of a chain, only the last turn that stays has an answer that the script can read.
+        stay = [n for n in range(len(found.owner.links)) if str(n + 1) not in undone]
+        self._last = stay[-1] if stay else None
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every call of the statement has been answered."""
+        return len(self._records) == len(self.statement.links)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether its answer is withheld."""
+        return self._last is not None and bool(self._records[self._last].caveat)
+
+    @property
+    def is_on_its_own_data(self) -> bool:
+        """Whether the code and the data are known to be those of the recording."""
+        return not (self._why_outdated() or "outside" in self._block.fields)
+
+    @property
+    def _words(self) -> refreshing.Words | None:
+        """The newest words from a refresh that fit the outputs so far, if any are needed."""
+        fitting = [words for words in self._kept if basis.outputs_in(words.data) == self._outputs]
+        return fitting[-1] if fitting and self._why_outdated() else None
+
+    def take(self, call: Call) -> Session:
+        """Answer one call."""
+        self._attached |= attached_to(call)
+        self._specs += call.options.extensions
+        self._prompts.append(str(call.prompt))
+        self._returns.append(call.options.returns)
+        is_last = len(self._records) + 1 == len(self.statement.links)
+        now = self._compare(self.session.workspace | self._attached, is_last=is_last)
+        self._recall(call)
+        if is_last:
+            self._begin(now)
+            self._document.replaying(self._found)
+            if "undone" not in self._block.fields:
+                self.session._conversation.history.on_move.append(self._moved)
+        return self.session
+
+    def check_again(self) -> None:
+        """The block's cell is about to run, perhaps on other data than its call has seen."""
+        self._outputs = {}
+        self._begin(self._compare(self.session.workspace, is_last=True))
+
+    def _compare(self, objects: Mapping[str, Any], *, is_last: bool) -> DataNow:
+        """Find what has changed. Only the last call of a chain knows all of its objects."""
+        now = DataNow(objects, self._earlier, self._specs)
+        self._changed = now.changed(self._data)
+        if self._earlier in _on_other_data and basis.EARLIER not in self._data:
+            self._changed.append(basis.EARLIER)
+        if is_last:
+            self._check(objects)
+        if is_last and (self._why_outdated() or self._watched):
+            self._kept = refreshing.kept_words(self._block.identity, lambda d: not now.changed(d))
+        return now
+
+    def _check(self, objects: Mapping[str, Any]) -> None:
+        """Raise if the code cannot work on this data, and warn of lesser troubles."""
+        block, where = self._block, self._found.where()
+        try:
+            shapes = dict(read_json(read_label("Columns", block.body) or "{}"))
+        except (ValueError, TypeError):  # the user's edit, which may as well have deleted it
+            shapes = {}
+        lost, changed = compare(shapes, objects, "\n".join(block.body))
+        if lost:
+            raise DriftError(
+                f"{where}: {'; '.join(lost)}, which this block uses. Edit the block, or "
+                f"{self._document.how_to_record()}"
+            )
+        self._check_copies(objects)
+        if changed:
+            warn(f"{where}: since this block was recorded, {'; '.join(changed)}.")
+        for early in self._document.layout.between(self.statement, self._found):
+            if early.chunk == self._found.chunk and not early.asks and early.may_use(self._names):
+                warn(f"{early.where()} runs before the block below it has done its call's work.")
+        if status := block.fields.get("status"):
+            warn(f"{where}: this call did not finish ({status}); `run --write` tries it again.")
+        if block.fields.get("gap") == "stopped":
+            warn(f"{where}: this block lacks the work of a statement that was stopped partway.")
+
+    def _check_copies(self, objects: Mapping[str, Any]) -> None:
+        """Refuse other data to code that holds values for which it has no output to check."""
+        copied = read_label("Copied", self._block.body)
+        remedy = " and delete the line `## Copied:`"
+        if "code" not in self._block.fields:  # the first release did not look for them
+            copied = listed(copies_in_block(self._block.body, self._prompts, dict(objects)))
+            remedy = ""
+        if copied and self._changed:
+            raise DriftError(
+                f"{self._found.where()}: this block holds {copied}, which the model typed in from "
+                f"the data that it saw, and that has changed: {basis.described(self._changed)}. "
+                f"Make the code compute it{remedy}, or {self._document.how_to_record()}"
+            )
+
+    def _why_outdated(self) -> str:
+        if self._is_data_unknown:
+            return "it is not known on what data"
+        if self._changed:
+            return f"the data has changed since: {basis.described(self._changed)}"
+        if self._outputs:
+            return "its code has printed something else this time"
+        return "the code has been edited since" if self._block.is_code_edited else ""
+
+    def _recall(self, call: Call) -> None:
+        turns, number, fields = self._block.turns(), len(self._records), self._block.fields
+        lines = turns[number] if number < len(turns) else []
+        status = fields.get("status", "idle") if number + 1 >= len(turns) else "idle"
+        reason = "" if status == "idle" else read_label("Run", lines).rpartition(f"{status}: ")[2]
+        record = recall(call, _code(lines), self._reply(number), status, reason)
+        if steers := read_label("Steer", lines):
+            record.steps.append(steers)
+        self._records.append(record)
+
+    def _reply(self, number: int) -> Reply:
+        """A turn's answer if it is true of the present data, and otherwise an empty one."""
+        if (words := self._words) and number == self._last:
+            return words.reply
+        text = "" if self._why_outdated() else self._recorded_answer(number)
+        return Reply(text, model=self._block.fields.get("model", ""), replayed=True)
+
+    def _recorded_answer(self, number: int) -> str:
+        turns = self._block.turns()
+        return read_label("Answer", turns[number]) if number < len(turns) else ""
+
+    def _begin(self, now: DataNow) -> None:
+        """The last call has been answered, and the block is about to run."""
+        block = self._block
+        self._present = {name: now.hash(name, then) for name, then in self._data.items()}
+        self._settle_answers()
+        reruns.pop(block.id, None)
+        if self._document.refreshes:
+            seen = self._seen() if self.is_outdated or self._watched else None
+            reruns[block.id] = Rerun(lambda rerun: self._refresh(rerun, seen))
+            reruns[block.id].reads.note_code("\n".join(block.body))
+        _latest[block.id] = self
+        nesting.result_takers[:] = [_take_result]
+
+    def _settle_answers(self) -> None:
+        """Give each turn the answer that is true as far as is known, or else withhold it."""
+        words = self._words
+        for number, record in enumerate(self._records):
+            record.reply, record.unverified = self._reply(number), []
+            is_withheld = self._recorded_answer(number) and not record.reply.text
+            record.caveat = self._caveat(self._document.how_to_refresh()) if is_withheld else ""
+        if words and self._last is not None:
+            self._records[self._last].unverified = words.unverified
+        elif not self._why_outdated():
+            self._records[-1].unverified = self._block.fields.get("unverified", "").split()
+        self._rest_on(words.data if words else self._present | self._outputs)
+
+    def note_other_output(self, recorded: str, now: str) -> None:
+        """A step that reads more than files and variables has printed something new."""
+        self._outputs[f"{basis.OUTPUT}{len(self._outputs)}-{recorded}"] = now
+        self._settle_answers()
+
+    def _caveat(self, remedy: str) -> str:
+        date, why = self._block.fields.get("date"), self._why_outdated()
+        return f"This answer was written on {date}, and {why}. {remedy}\n({self._found.where()})"
+
+    def _rest_on(self, data: Mapping[str, str]) -> None:
+        """Let later turns of the conversation know on what data this one ran."""
+        mark = basis.note_turns(self._records, self._block, data)
+        if self._changed or self._outputs or self._block.is_code_edited:
+            _on_other_data.update(self._records)
+            # The cassette must not answer a later prompt as it did after the old data.
+            record, conversation = self._records[-1], self.session._conversation
+            if record is conversation.history.head:
+                conversation.trail.ask["prompt"] = f"{record.prompt} [{mark}]"
+
+    def _seen(self) -> Seen:
+        """The data that the block is about to run on."""
+        workspace = self.session.workspace
+        seen = Seen(workspace, self._earlier)
+        known = {name: workspace[name] for name in self._present if name in workspace}
+        seen.attach(
+            {name: workspace.get(name) for name in self._attached} | known, set(), self._specs
+        )
+        seen.read_code("\n".join(self._block.body), set())
+        for name in self._present:
+            if name.startswith(("./", "../", "~/")):
+                seen.read_file(name)
+        return seen
+
+    def _refresh(self, rerun: Rerun, seen: Seen | None) -> None:
+        """Note the block's output, and if it has run on `seen` with no words, ask for them."""
+        if self._last is None:
+            return
+        record, conversation = self._records[self._last], self.session._conversation
+        output = conversation.outputs.shorten(redact(rerun.output(record.value)))
+        if conversation.options.context == "schema":
+            output = f"(withheld) The result is {conversation.schema_filter.outline(record.value)}."
+        record.steps[:] = [
+            step._replace(output=output) if isinstance(step, Step) else step
+            for step in record.steps
+        ]
+        if seen is None or not self.is_outdated:
+            return
+        fields, again = self._block.fields, self._document.how_to_record()
+        sees_figures = "unprinted" in fields and conversation.options.context != "schema"
+        images = pictures.as_images(rerun.figures) if sees_figures else ()
+        if not (output or images) and ("code" not in fields or "unprinted" in fields):
+            record.caveat = self._caveat(
+                f"Its block prints nothing to write a new one from. Add a `print`, or {again}"
+            )
+            return
+        seen.opened(rerun.reads)
+        words = refreshing.ask_for_words(
+            conversation, record, self._block.identity, seen.hashes | self._outputs, output, images
+        )
+        if not refreshing.is_whole(words.reply):
+            record.caveat = self._caveat(
+                f"The model gave no whole answer in its place. {self._document.how_to_refresh()}"
+            )
+            return
+        give_answer(conversation, record, words.reply, output)
+        record.unverified = words.unverified
+        self._rest_on(words.data)
+        self._document.refreshed += 1
+        if words.unverified:
+            numbers = ", ".join(words.unverified)
+            warn(f"{self._found.where()}: nothing that ran supports {numbers} in the new answer.")
+
+    def _turn_at(self, index: int) -> int:
+        """Which call of a chain this line of the body belongs to."""
+        begun = sum(line.startswith(TURN) for line in self._block.body[:index])
+        return min(begun, len(self.statement.links) - 1)
+
+    def take_result(self, value: Any, index: int) -> None:
+        """`index` is the line of the body at which the running statement begins."""
+        turn = self._turn_at(index)
+        record, returns = self._records[turn], self._returns[turn]
+        self._results_left[turn] -= 1
+        try:
+            record.value = returns.accept(value) if returns else value
+        except Mismatch as problem:
+            # Before the last one, the model was told of it and went on.
+            if self._results_left[turn] <= 0 and record.status == "idle":
+                where = self._found.where()
+                raise DriftError(
+                    f"{where}: this block's value no longer fits: {problem}."
+                ) from None
+
+    def _moved(self) -> None:
+        """An undo that was added to the script after the block was recorded, or its redo."""
+        block, document = self._block, self._document
+        undone = [n for n, record in enumerate(self._records, 1) if not record.applied]
+        is_needed = KEPT_SESSION in self._names or document.used_since(self.statement, self._names)
+        is_written = document.may_write and not (block.is_edited or is_needed)
+        if is_written and (undone or self._is_changed):
+            encoding, body = document.layout.file.encoding, []
+            for number, lines in enumerate(block.turns(), 1):
+                body += turned_off(lines, encoding) if number in undone else lines
+            fields = block.fields | {"undone": ",".join(map(str, undone))}
+            if "code" in fields:
+                fields["code"] = digest(parse("\n".join(body)).body)
+            document.put(self.statement, Block.sealed(block.id, fields, body))
+        if undone and not self._is_changed and any(r.code for r in self._records):
+            then = "It is commented out now: run again." if is_written else "Record it again."
+            warn(f"{self._found.where()}: this block has run, and undo cannot take it back. {then}")
+        self._is_changed = bool(undone)
+
+
+def _code(lines: list[str]) -> str:
+    """Without what we added."""
+    text = "\n".join([*lines, ""])
+    ours = {
+        n for n, (column, said) in comments(text).items() if not column and RESERVED.match(said)
+    }
+    kept = [line for n, line in enumerate(lines, 1) if n not in ours and KEPT_SESSION not in line]
+    return "\n".join(kept).strip("\n")
+
+
+def check_again(id: str) -> None:
+    """Check the data of a replayed block whose cell does not follow straight on its call."""
+    if replay := _latest.get(id):
+        replay.check_again()
+
+
+def _running(caller: FrameType) -> tuple[Replay, int] | None:
+    """The replayed block that is running, and the line of its body that it has reached."""
+    frame = hook.top_frame(caller)
+    with audit.watching(None):  # finding a cell reads the notebook, which is not the block's data
+        document = hook.document_of(frame) if frame else None
+    statement = document.statement(frame) if document and frame else None
+    if statement and statement.within and (replay := _latest.get(statement.within.block.id)):
+        return replay, statement.start - statement.within.start - 1
+    return None
+
+
+def _take_result(value: Any, caller: FrameType) -> None:
+    """`peter.result` outside a run counts only while a block is running."""
+    if running := _running(caller):
+        running[0].take_result(value, running[1])
+
+
+@contextlib.contextmanager
+def same_output(recorded: str, copied: list[Any], caller: FrameType) -> Iterator[None]:
+    """Compare what the code inside prints with the `recorded` digest.
+
+    A difference raises if values were `copied` from the output, and else outdates the answer.
+    """
+    with captured() as printed:
+        yield
+    running, now = _running(caller), output_digest("".join(printed))
+    if now == recorded:
+        return
+    if not copied:
+        if running:
+            running[0].note_other_output(recorded, now)
+        return
+    if running and running[0].is_on_its_own_data:
+        return  # only noise can differ, such as an address or a library's layout
+    again = running[0]._document.how_to_record() if running else "ask again."
+    raise DriftError(
+        f"{caller.f_code.co_filename}, line {caller.f_lineno}: the code after this holds "
+        f"{listed(copied)}, which the model copied from this output, and the output "
+        "is different now. Make the code compute it (or leave it, if it holds for all data) and "
+        f"take the lines out of their `with`, or {again}"
+    )

@@ -1,0 +1,195 @@
+"""One turn as lines of Python: the code that mattered, with its notes and output."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import re
+from typing import Any
+
+from ..._agent.history import Record
+from ..._analysis.names import Names
+from ..._core.messages import ToolCall
+from ..._permissions.assess import risk
+from ..._system.secrets import redact_known
+from ..._tools.python import Step
+from . import filing
+from .block import labelled, output, turned_off
+from .formats import split
+from .inert import Unwritable, indented, inert
+from .selecting import Outline, Part, first_few
+from .syntax import is_result, parse
+
+# Running the statement again would not stop it at the same place.
+_NOT_REPEATABLE = re.compile(r"Timeout|Halted|Cancelled|KeyboardInterrupt|SystemExit|EOF|Memory")
+_OF_A_RUN = ("mcp", "out", "tools")  # helpers that mean something else outside one
+_SHOWN_MEMBERS = 8
+
+
+class Retold:
+    """With an `obstacle`, the lines cannot stand in for the turn. With a `gap`, they nearly do.
+
+    Each is the index of the line concerned, and a clause that says why. With `checks`, the lines
+    refuse data that does not fit the values which the model has copied. With `has_unreadable`, some
+    object cannot be hashed, so they check every output.
+    """
+
+    def __init__(
+        self,
+        record: Record,
+        workspace: dict[str, Any],
+        encoding: str,
+        *,
+        checks: bool = False,
+        has_unreadable: bool = False,
+    ) -> None:
+        self.lines: list[str] = []
+        self.obstacle: tuple[int, str] | None = None
+        self.gap: tuple[int, str] | None = None
+        self.touched: set[str] = set()
+        self._workspace, self._encoding = workspace, encoding
+        self._written: set[str] = set()
+        self._outline, self._checks = Outline(record, workspace), checks
+        self._outline.watch_outputs(from_the_start=has_unreadable)
+        self.copied = self._outline.loose
+        parts = self._outline.parts
+        self.reads_outside = any(part.is_watched for part in parts)
+        for index, part in enumerate(parts, 1):
+            if isinstance(part.item, str):
+                self._say("Steer", part.item)
+            elif isinstance(part.item, Step):
+                self._step(part, part.item)
+            elif not part.replaced:
+                later = [p.item for p in parts[index:] if isinstance(p.item, ToolCall)]
+                self._tool(part.item, later)
+        self._members(record)
+        if record.facts.get("mode") == "plan":
+            self._hinder("it only made a plan")
+        is_in_header = record.unverified and record.reply and record.reply.stop == "end"
+        if record.status != "idle" or record.unmet or (record.reason and not is_in_header):
+            self._say("Run", f"{record.status}: {record.reason}".removeprefix("idle: "))
+
+    @property
+    def has_result(self) -> bool:
+        return any(map(is_result, ast.walk(parse("\n".join(self.lines)))))
+
+    def _say(self, label: str, text: str) -> None:
+        self.lines += labelled(label, text, self._encoding)
+
+    def _hinder(self, why: str) -> None:
+        self.obstacle = self.obstacle or (len(self.lines), why)
+
+    def _code(self, code: str) -> None:
+        try:
+            if redact_known(code) != code or "[secret:" in code:
+                self._hinder("its code holds a secret")
+                raise Unwritable
+            self.lines += inert(code, self._encoding)
+        except RecursionError:
+            self._hinder("its code is nested too deeply")
+            self._off(code)
+        except Unwritable:
+            self._hinder("its code has characters that this file cannot hold")
+            self._off(code)
+
+    def _off(self, code: str) -> None:
+        lines = (
+            " " * line.startswith("#") + line for line in split(redact_known(code))
+        )  # not ours
+        self.lines += turned_off(lines, self._encoding)
+
+    def _step(self, part: Part, step: Step) -> None:
+        self._say("Note", step.note)
+        self.touched.update(*step.changes.values())
+        failed, tree = self._half_done(step), parse(step.code)
+        gives_result = any(map(is_result, ast.walk(tree)))
+        code = self._kept_code(part, step)
+        if not failed and not (part.is_kept and code.strip()):
+            return
+        if step.denied:
+            self._hinder("the gate refused part of its code, which a block would let run")
+        helpers = [getattr(n, "attr", "") for n in ast.walk(tree) if _is_on_peter(n)]
+        if step.nested or any(helper in _OF_A_RUN for helper in helpers):
+            self._hinder("its code calls on peter in a way that works only during a run")
+        self._code(code)
+        kind = step.error.partition(":")[0]
+        if failed and (step.denied or _NOT_REPEATABLE.search(kind)):
+            self.gap = self.gap or (len(self.lines), "a statement was stopped partway")
+            self._say("Run", f"This was stopped partway ({kind}); what it had done is missing.")
+            self._off(ast.unparse(ast.Module(failed, [])))
+        elif failed:
+            caught = ast.Name(kind if hasattr(builtins, kind) else "Exception")
+            attempt = ast.Try(failed, [ast.ExceptHandler(caught, None, [ast.Pass()])], [], [])
+            self._say("Run", f"This failed with {kind}, but may have changed something first.")
+            self._code(ast.unparse(attempt))
+        elif step.error:
+            self._say("Run", f"The statement after this failed with {kind}, and is left out.")
+        half = step.output[: len(step.output) // 2]  # a result that was printed shows twice
+        is_twice = step.output == f"{half}\n{half}" and gives_result
+        self.lines += output(half if is_twice else step.output, self._encoding)
+
+    def _kept_code(self, part: Part, step: Step) -> str:
+        is_checked = self._checks and bool(step.digest and (part.tied or part.is_watched))
+        code = self._outline.code(part, is_checked=is_checked)
+        if not (is_checked and parse(code).body):
+            return code
+        check = f"peter.same_output({step.digest!r}, copied={first_few(part.tied)!r})"
+        return f"with {check}:\n{indented(code)}"
+
+    def _half_done(self, step: Step) -> list[ast.stmt]:
+        """The statement that failed, with any on its line, if it may have left a trace."""
+        try:
+            failed, *later = parse(step.rest).body
+        except (SyntaxError, ValueError):
+            return []
+        statements = [failed]
+        while later and later[0].lineno == statements[-1].end_lineno:
+            statements.append(later.pop(0))
+        whole = ast.Module(statements, [])
+        is_compound = len(statements) > 1 or not _is_plain(failed)
+        # A plain assignment that fails has assigned nothing; only a call in it can have done harm.
+        danger = risk(ast.unparse(whole if is_compound else vars(failed)["value"]), self._workspace)
+        names, before = Names(whole), Names(parse(step.code))
+        changed = set().union(*step.changes.values())
+        left_a_trace = (
+            changed - {*before.bound, *before.read}
+            or set(step.changes.get("mutated", ())) & set(names.read)
+            or (is_compound and changed & names.bound)
+            or (is_compound and danger.categories - {"read", "object_write", "unlisted"})
+        )
+        return statements if danger.level and left_a_trace else []
+
+    def _tool(self, call: ToolCall, later: list[ToolCall]) -> None:
+        path, given = str(call.arguments.get("path")), call.arguments
+        if call.name == "write":
+            self._code(filing.writing(path, given["content"]))
+            self._written.add(path)
+        elif call.name == "edit":
+            edits = [c.arguments for c in later if c.name == "edit" and c.arguments["path"] == path]
+            self._code(filing.editing(given, edits, is_new=path in self._written))
+        elif call.name not in ("read", "ask", "skill"):
+            self._hinder(f"the model called the tool {call.name}")
+            self._say("Tool", redact_known(f"{call.name} {given}")[:200])
+
+    def _members(self, record: Record) -> None:
+        if record.children:
+            self._hinder("it is the work of several agents")
+        for key, member in list(record.children.items())[:_SHOWN_MEMBERS]:
+            self._say("Agent", str(key))
+            for turn in member._conversation.history.branch():
+                theirs = Retold(turn, member.workspace, self._encoding)
+                self.lines += turned_off(theirs.lines, self._encoding)
+        if len(record.children) > _SHOWN_MEMBERS:
+            self._say("Agent", f"and {len(record.children) - _SHOWN_MEMBERS} more")
+
+
+def _is_plain(statement: ast.stmt) -> bool:
+    """An expression, or an assignment that cannot fail between one target and the next."""
+    if isinstance(statement, ast.Assign):
+        first, *more = statement.targets
+        return not (more or isinstance(first, ast.Tuple | ast.List))
+    return isinstance(statement, ast.Expr | ast.AnnAssign) and statement.value is not None
+
+
+def _is_on_peter(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "peter"

@@ -1,0 +1,331 @@
+"""Choose what a block keeps of a turn, and find what its code owes to earlier outputs."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..._agent.history import Record
+from ..._analysis.names import Names
+from ..._core.messages import ToolCall
+from ..._core.risk import effects_of
+from ..._permissions.assess import risk
+from ..._tools.python import Step
+from ..._workspace.reach import reached
+from . import filing
+from .copied import Copy, CopyFinder, Output, numbers_in
+from .formats import split
+from .inert import substitute
+from .layout import last_name
+from .syntax import is_result, parse, span
+from .unseen import reads_unseen
+
+Item = Step | ToolCall | str  # code, a call of another tool, or a steer
+
+_DRAWS = re.compile(r"sample|rvs|choices?|permutation|rand(om|n|int|range)?")
+_SEEDS = ("random_state", "seed")
+_ASKS_TO_SEE = re.compile(r"\b(?:show|print|display|list|see|view|table|tabulate)\b", re.IGNORECASE)
+_INSPECTIONS = {"print", "repr", "list", "tolist", "to_string", "len", "type", "dir", "vars"}
+_INSPECTIONS |= {"head", "tail", "sample", "info", "describe", "glimpse", "unique", "nunique"}
+_INSPECTIONS |= {"isna", "isnull", "null_count", "keys", "help", "search", "ls", "listdir"}
+_APPENDS = re.compile(r"'(?:a[bt+]*|rb?\+b?)'")  # a mode that keeps what a file held
+_EARLIER_TURNS = "earlier turns"
+
+
+class Part:
+    """One item of a turn, with its top-level statements and the values that each has copied."""
+
+    def __init__(self, item: Item) -> None:
+        self.item = _at_a_statement(item) if isinstance(item, Step) else item
+        self.step = self.item if isinstance(self.item, Step) else None
+        self.statements = parse(_code_of(self.item)).body
+        self.id = self.step.call_id if self.step else getattr(item, "id", "")
+        self.copies: dict[ast.stmt, list[Copy]] = {}
+        self.replaced: list[ast.stmt] = []  # the model did these again without their copies
+        self.is_kept = True
+        self.tied: list[object] = []  # values that later code copied from its output
+        self.is_watched = False  # its output may differ although no file or variable does
+
+    @property
+    def only_looks(self) -> bool:
+        """Whether nothing but its output would be missed."""
+        if not self.step or self.step.level or self.step.changes:
+            return False
+        nodes = [node for statement in self.statements for node in ast.walk(statement)]
+        has_effect = any(is_result(node) or _may_draw(node) for node in nodes)
+        return not has_effect and all(isinstance(node, ast.Expr) for node in self.statements)
+
+    @property
+    def remaining_copies(self) -> list[Copy]:
+        """Those in the statements that stay."""
+        kept = (statement for statement in self.statements if statement not in self.replaced)
+        return [copy for statement in kept for copy in self.copies.get(statement, ())]
+
+
+class Outline:
+    """A turn's `parts` in order. `loose` are copied values that no step can be checked for."""
+
+    def __init__(self, record: Record, workspace: dict[str, Any]) -> None:
+        self.parts = [Part(item) for item in _in_order(record)]
+        self.loose: list[object] = []
+        self.copied: list[object] = []  # all that the model could be asked to derive
+        self._record, self._workspace = record, workspace
+        self._wants_to_see = bool(_ASKS_TO_SEE.search(record.prompt))
+        self._quoted = numbers_in(record.reply.text if record.reply else "")
+        self._find_copies()
+        self._find_replaced()
+        self._choose()
+
+    def code(self, part: Part, *, is_checked: bool) -> str:
+        """A step's code without what was replaced, and printing the value that the model saw."""
+        assert part.step
+        lines = split(part.step.code)
+        last = part.statements[-1] if part.statements else None
+        has_value = part.step.has_value and not part.step.error and last not in part.replaced
+        if has_value and isinstance(last, ast.Expr) and (is_checked or self._shows(part, last)):
+            value = ast.get_source_segment("\n".join(lines), last)
+            value = f"({value})" if isinstance(last.value, ast.Tuple) else value
+            substitute(lines, last, f"print(repr({value}))" if is_checked else f"print({value})")
+        for start, stop in sorted(map(span, part.replaced), reverse=True):
+            del lines[start:stop]
+        return "\n".join(lines)
+
+    def _shows(self, part: Part, last: ast.Expr) -> bool:
+        """Whether the closing expression is there to be read, as `plt.plot(x)` is not."""
+        assert part.step
+        if is_result(last.value) or " at 0x" in part.step.output or "<Axes" in part.step.output:
+            return False
+        is_wanted = self._wants_to_see and part is self.parts[-1]
+        return self._is_harmless(last) or is_wanted or bool(self._supported_by(part))
+
+    def _find_copies(self) -> None:
+        record = self._record
+        earlier = list(_ancestors(record))
+        asked = [text for turn in (record, *earlier) for text in _users_words(turn)]
+        finder = CopyFinder(asked, self._workspace)
+        if said := [m.text for turn in earlier for m in turn.messages if m.role != "user"]:
+            finder.add_output(_EARLIER_TURNS, "\n".join(said))
+        results = {message.call_id: message.text for message in record.messages}
+        for part in self.parts:
+            part.copies = {each: finder.find(each, part.statements) for each in part.statements}
+            if part.step and part.step.output:
+                finder.add_output(
+                    part.id, part.step.output if part.step.error else results.get(part.id, "")
+                )
+            elif isinstance(part.item, ToolCall) and part.item.name == "read":
+                finder.add_output(part.id, results.get(part.id, ""))
+
+    def _find_replaced(self) -> None:
+        """Mark each statement that rests on a copy and whose work a later one does over."""
+        suspects, tainted = [], set[str]()
+        statements = [(part, each) for part in self.parts for each in part.statements]
+        for part, statement in statements:
+            names = Names(statement)
+            if part.copies[statement] or tainted & set(names.read):
+                suspects.append(statement)
+                tainted |= names.bound
+            else:
+                tainted -= names.bound
+        later = _LaterCode(self._workspace)
+        corrected = self._after_a_correction()
+        prints_again = any(part.step and part.step.output for part in corrected)
+        for part, statement in reversed(statements if suspects else []):
+            may_go = statement in suspects and _is_alone(statement, part.statements)
+            is_print = isinstance(statement, ast.Expr) and not is_result(statement.value)
+            is_shown_again = is_print and prints_again and part not in corrected
+            if may_go and (
+                later.replaces(statement) or (is_shown_again and self._is_harmless(statement))
+            ):
+                part.replaced.append(statement)
+            else:
+                later.add(statement)
+
+    def _after_a_correction(self) -> list[Part]:
+        """The parts since the model was last told something in the middle of its turn."""
+        messages = self._record.messages
+        told = [n for n, message in enumerate(messages) if n and message.role == "user"]
+        since = {message.call_id for message in messages[told[-1] :]} if told else set()
+        return [part for part in self.parts if part.id in since]
+
+    def _choose(self) -> None:
+        steps = {part.id: part for part in self.parts if part.step and part.step.digest}
+        for part in self.parts:
+            if not part.only_looks:
+                self._quoted -= self._supported_by(part) if _prints(part) else set()
+        preview = Output(self._record.messages[0].text if self._record.messages else "")
+        is_last, is_last_output = True, True
+        for part in reversed(self.parts):
+            if part.only_looks and not part.tied:
+                part.is_kept = self._is_worth_seeing(part, is_last, is_last_output)
+            if part.is_kept and part.only_looks:
+                self._quoted -= self._supported_by(part)
+            is_last = is_last and not part.step
+            is_last_output = is_last_output and not (part.step and part.step.output)
+            for value, sources in part.remaining_copies if part.is_kept else ():
+                for source in sources & steps.keys():
+                    steps[source].tied.append(value)
+                if not sources or sources - steps.keys():
+                    self.loose.append(value)
+                if sources or preview.holds(str(value)):
+                    self.copied.append(value)
+
+    def watch_outputs(self, *, from_the_start: bool) -> None:
+        """Mark the outputs from the first step on that reads what no hash covers."""
+        has_read = from_the_start
+        for part in self.parts:
+            if part.step and part.is_kept:
+                has_read = has_read or reads_unseen(part.step.code, self._workspace)
+                is_whole = not (part.step.error or part.replaced)
+                part.is_watched = has_read and is_whole and bool(part.step.output)
+
+    def _is_worth_seeing(self, part: Part, is_last: bool, is_last_output: bool) -> bool:
+        """Whether a step that only looked may show what was asked for, or back the answer."""
+        if not (part.step and part.step.output):
+            return False
+        if is_last or (is_last_output and self._wants_to_see) or self._supported_by(part):
+            return True
+        if part.remaining_copies and not self._wants_to_see:
+            return False
+        earlier = (other.step for other in self.parts[: self.parts.index(part)] if other.step)
+        made = {name for step in earlier for name in step.changes.get("created", ())}
+        return not all(_inspects(statement, made) for statement in part.statements)
+
+    def _supported_by(self, part: Part) -> set[float]:
+        output = Output(part.step.output if part.step else "")
+        return {number for number in self._quoted if output.holds(number)}
+
+    def _is_harmless(self, statement: ast.stmt) -> bool:
+        return not risk(ast.unparse(statement), self._workspace).level
+
+
+class _LaterCode:
+    """What the statements after some point overwrite before they read it."""
+
+    def __init__(self, workspace: dict[str, Any]) -> None:
+        self._workspace = workspace
+        self._names: set[str] = set()
+        self._files: set[str] = set()
+        self._has_result = False
+
+    def add(self, statement: ast.stmt) -> None:
+        """Take in the statement before those that were added so far."""
+        targets = getattr(statement, "targets", ()) if isinstance(statement, ast.Assign) else ()
+        self._names |= {target.id for target in targets if isinstance(target, ast.Name)}
+        self._names -= set(reached(Names(statement).read, self._workspace))
+        self._has_result |= isinstance(statement, ast.Expr) and is_result(statement.value)
+        if not _APPENDS.search(ast.unparse(statement)):
+            self._files |= self._paths(statement, "file_write")
+        self._files -= self._paths(statement, "read")
+
+    def replaces(self, statement: ast.stmt) -> bool:
+        """Whether nothing that the statement does is left in the end."""
+        if written := self._paths(statement, "file_write"):
+            is_simple = isinstance(statement, ast.Expr | ast.With)
+            return is_simple and written <= self._files and len(Names(statement).bound) < 2
+        value = getattr(statement, "value", None)
+        if not isinstance(value, ast.expr) or risk(ast.unparse(value), self._workspace).level:
+            return False
+        if isinstance(statement, ast.Assign):
+            return all(getattr(target, "id", None) in self._names for target in statement.targets)
+        return is_result(value) and self._has_result
+
+    def _paths(self, statement: ast.stmt, category: str) -> set[str]:
+        effects = effects_of(risk(f"import pathlib\n{ast.unparse(statement)}", self._workspace))
+        return {e.path for e in effects if e.category == category and e.path and "?" not in e.path}
+
+
+def listed(values: list[object]) -> str:
+    """The first few values, for a message."""
+    return ", ".join(map(repr, first_few(values)))
+
+
+def first_few(values: list[object]) -> list[str | float]:
+    """Enough of the values to find them by, each in a form that a block can hold."""
+    shown = (v if isinstance(v, int | float) else str(v)[:60] for v in values)
+    return list(dict.fromkeys(shown))[:5]
+
+
+def _code_of(item: Item) -> str:
+    if isinstance(item, Step):
+        return item.code
+    if isinstance(item, ToolCall) and item.name == "write":
+        written = filing.writing(item.arguments["path"], item.arguments["content"])
+        return written.rpartition("\n")[2]
+    if isinstance(item, ToolCall) and item.name == "edit":
+        return f"edit({item.arguments['new']!r})"
+    return ""
+
+
+def _prints(part: Part) -> bool:
+    calls = (n for each in part.statements for n in ast.walk(each) if isinstance(n, ast.Call))
+    return any(last_name(call.func) == "print" or is_result(call) for call in calls)
+
+
+def _inspects(statement: ast.stmt, made: set[str]) -> bool:
+    """Whether it only asks what the data is like, as `print(df.head())` does."""
+    nodes = list(ast.walk(statement))
+    called = {last_name(node.func) for node in nodes if isinstance(node, ast.Call)}
+    if called & {"isna", "isnull"}:
+        called -= {"sum", "any", "mean"}
+    computes = any(isinstance(n, ast.BinOp | ast.Compare | ast.comprehension) for n in nodes)
+    shows_its_work = called <= {"print"} and bool(made & set(Names(statement).read))
+    return called <= _INSPECTIONS and not (computes or shows_its_work)
+
+
+def _is_alone(statement: ast.stmt, statements: list[ast.stmt]) -> bool:
+    start, stop = span(statement)
+    others = (span(other) for other in statements if other is not statement)
+    return all(end <= start or begin >= stop for begin, end in others)
+
+
+def _ancestors(record: Record) -> Iterator[Record]:
+    while record.parent:
+        record = record.parent
+        yield record
+
+
+def _users_words(record: Record) -> list[str]:
+    steers = [step for step in record.steps if isinstance(step, str)]
+    answers = {c.id for m in record.messages for c in m.tool_calls if c.name in ("ask", "skill")}
+    told = [message.text for message in record.messages if message.call_id in answers]
+    return [record.prompt, record.facts.get("system") or "", *steers, *told]
+
+
+def _at_a_statement(step: Step) -> Step:
+    """A step is cut between lines, and after a semicolon that can be inside a statement."""
+    while True:
+        try:
+            parse(step.code)
+        except SyntaxError:
+            code, _, line = step.code.rpartition("\n")
+            step = step._replace(code=code, rest=f"{line}\n{step.rest}")
+        else:
+            return step
+
+
+def _may_draw(node: ast.AST) -> bool:
+    """A draw from a shared generator changes every later one, and no variable shows it."""
+    if not isinstance(node, ast.Call) or any(k.arg in _SEEDS for k in node.keywords):
+        return False
+    function = node.func
+    module = last_name(function.value) if isinstance(function, ast.Attribute) else ""
+    return module == "random" or bool(_DRAWS.fullmatch(last_name(function)))
+
+
+def _in_order(record: Record) -> Iterator[Item]:
+    """Steps and steers, with the calls to other tools that succeeded in between."""
+    steps, calls = list(record.steps), {}
+    for message in record.messages[1:]:  # after the prompt
+        calls.update({call.id: call for call in message.tool_calls})
+        call = calls.get(message.call_id or "") if message.role == "tool" else None
+        if call and call.name != "python" and not message.is_error:
+            yield call
+        while steps and (
+            call and call.id == steps[0].call_id
+            if isinstance(steps[0], Step)
+            else message.role == "user"
+        ):
+            yield steps.pop(0)
+    yield from steps

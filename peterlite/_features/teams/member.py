@@ -1,0 +1,173 @@
+"""One child's turn, on the inline or the thread backend."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import sys
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING, Any
+
+from ..._agent.turn import Turn
+from ..._core.cancel import Cancelled
+from ..._core.errors import PeterError
+from ..._core.events import Event
+from ..._core.messages import Message, Reply, ToolCall
+from ..._tools.ask import ASK
+from ..._workspace.inputs import Inputs
+from ..._workspace.random_streams import Origin, Streams
+from ..._workspace.undo import Checkpoint
+
+if TYPE_CHECKING:
+    from .crew import Crew
+    from .team import Team
+
+_GONE_NOTE = "Your earlier variables, `item` too, are gone. Only those that you exported are left."
+
+
+class Member(Turn):
+    """Its loop runs on a thread of the crew."""
+
+    export: tuple[str, ...] | None = ()  # None: all that it made
+    backend: Any = None
+    has_own_streams = True
+    runs_here = True  # whether its code runs in this process
+    workers_files: tuple[str, ...] = ()  # changed by its worker, even if overwritten since
+    lost: PeterError | None = None  # why it cannot run, or has no worker any more
+    streams: Streams | None = None  # in a team, its own random numbers
+    has_handed_back = False  # even if the step then failed
+    _origin: Origin
+    _crew: Crew | None = None  # set if its code runs on the calling thread
+
+    def enlist(self, team: Team, label: str, backend: Any) -> None:
+        """`label` takes the place of the team's prompt, so that a cassette tells children apart."""
+        self.place[-2] = label
+        self.trail.ask["within"] = self.place[:-1]
+        self.trail.data = _AtHome(self.conversation.inputs, team.crew)
+        self.backend, self._crew = backend, team.crew if is_inline(backend) else None
+        self.inputs = {name: self.workspace.get(name) for name in self.record.facts["objects"]}
+        self._origin, self.streams = team.origin, Streams(team.origin, "\n".join(self.place))
+        self.streams.kept = team.origin.own_generators(self.inputs.get("item"))
+        if self.overlay:
+            self.overlay.on_copy = self._reseed
+        if self.options.approve and team.is_free:
+            self.options = copy.copy(self.options)
+            self.options.approve = functools.partial(team.put, self.options.approve)  # type: ignore[arg-type]
+        if self.toolbox.tools.get("ask") is ASK:
+            named = self.toolbox.tools["ask"] = copy.copy(ASK)
+            named.function = functools.partial(self._ask, team)
+
+    def steps(self) -> Generator[Event, None, None]:
+        if self.lost:
+            raise self.lost
+        yield from super().steps()
+
+    @property
+    def has_result(self) -> bool:
+        """Whether it handed back a value, which may be None."""
+        return self.record.value is not None or self._result is None or bool(self.options.returns)
+
+    def hand_back(self, value: Any) -> None:
+        self.has_handed_back = True
+        super().hand_back(value)
+
+    def act(self, call: ToolCall) -> Message:
+        work = functools.partial(self._act_with_own_seeds, call)
+        return self._crew.call(work) if self._crew else work()
+
+    def _act_with_own_seeds(self, call: ToolCall) -> Message:
+        """Act on the call. A cassette keeps the seeds that it used, and a replay takes those."""
+        streams, bookmark = self.streams, self.trail.bookmark
+        if streams is None:
+            return super().act(call)
+        known = set(streams.used)
+        recorded = bookmark.recall("seeds", call) if bookmark else None
+        streams.seeds.update(recorded or {})
+        # A recording without seeds drew nothing, or drew from the parent's own generators.
+        if bookmark and bookmark.replayed and not (recorded or known):
+            self.streams = None
+        try:
+            with contextlib.ExitStack() as stack:
+                if self.streams and not is_remote(self.backend):
+                    stack.callback(self.checkpoint.process.forget_draws)
+                    stack.enter_context(streams.drawing(str(call.arguments.get("code", ""))))
+                return super().act(call)
+        finally:
+            self.streams = streams = self.streams or streams  # a worker sends back another
+            if bookmark and streams.used != known:
+                bookmark.remember("seeds", call, dict(sorted(streams.seeds.items())))
+
+    def _reseed(self, originals: dict[str, Any], copies: dict[str, Any]) -> None:
+        if self.streams:
+            shared = self.streams.choose_seeds(self._origin, originals)
+            self.streams.reseed(copies.values(), shared)
+
+    def rest(self, *, for_good: bool) -> None:
+        work = functools.partial(super().rest, for_good=for_good)
+        if self._crew and self.record.steps:  # it looks at the objects that the code used
+            with contextlib.suppress(Cancelled):
+                return self._crew.call(work)
+        return work()
+
+    def exports(self) -> dict[str, Any]:
+        own = self.overlay.own() if self.overlay and self.export != () else {}
+        return own if self.export is None else {n: own[n] for n in self.export if n in own}
+
+    def let_go(self, kept: dict[str, Any]) -> None:
+        """Leave the conversation with its transcript, its value and these variables."""
+        conversation, record = self.conversation, self.record
+        conversation.workspace, conversation.overlay = kept, None
+        conversation.inputs = self.trail.data = Inputs(kept)
+        conversation.system = sys.intern(conversation.system or "")
+        conversation.sections = {n: sys.intern(s) for n, s in conversation.sections.items()}
+        conversation.mentioned, self.trail.results = set(), []
+        conversation.notes, record.checkpoint = [_GONE_NOTE], None
+        if len(record.messages) > 2:  # the receipt, without the objects
+            receipt, places = self.checkpoint.stored(), conversation.undo_places
+            record.checkpoint = Checkpoint.from_stored(receipt, kept, **places)
+            record.checkpoint.denied = self.checkpoint.denied
+            self._drop_variables(record.value, kept)
+        del self.workspace, self.overlay, self.checkpoint, self.toolbox, self._result
+        self.inputs, self.streams = {}, None
+
+    def _drop_variables(self, *kept: object) -> None:
+        """Functions hold them in a cycle, and a full sweep may be thousands of children away."""
+        from .shipping import stands_alone
+
+        if stands_alone(kept, self.workspace):
+            self.workspace.clear()
+
+    def _ask(self, team: Team, question: str) -> Any:
+        with self.asking, self.meter.paused():
+            self.meter.cancel.check()
+            return team.put(ASK.function, f"{self.conversation.agent} asks: {question}")
+
+
+class _AtHome:
+    """Some objects, such as a database connection, can be read only on their own thread."""
+
+    def __init__(self, inputs: Inputs, crew: Crew) -> None:
+        self._inputs, self._crew, self.reads = inputs, crew, inputs.reads
+
+    def names(self, reply: Reply, first_step: bool) -> Iterable[str]:
+        return self._inputs.names(reply, first_step)
+
+    def fingerprint(self, name: str, method: str) -> str:
+        return self._crew.call(lambda: self._inputs.fingerprint(name, method))
+
+
+def is_inline(backend: Any) -> bool:
+    return backend in (None, "inline")
+
+
+def is_remote(backend: Any) -> bool:
+    return backend not in (None, "inline", "thread")
+
+
+def kind_for(backend: Any) -> type[Member]:
+    if not is_remote(backend):
+        return Member
+    from .remote import RemoteMember
+
+    return RemoteMember

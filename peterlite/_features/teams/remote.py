@@ -1,0 +1,306 @@
+"""A child whose code runs in a worker.
+
+Its loop stays here, with the model, the cassette, the budget, the hooks and the questions, so they
+hold as on any backend. Only the built-in tools are replaced, by ones that pass the call on.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..._agent.conversation import Conversation
+from ..._agent.gate import Gate, joined
+from ..._agent.python_call import NOT_REPEATED
+from ..._agent.questions import Question
+from ..._agent.session import Session
+from ..._agent.toolbox import BUILT_IN, Toolbox
+from ..._agent.turn import Turn
+from ..._analysis.tables import RiskRule
+from ..._core import extensions
+from ..._core.errors import BlockedError, PeterError
+from ..._core.events import Event
+from ..._core.messages import Message, ToolCall
+from ..._core.risk import Risk
+from ..._core.tools import Outcome, Tool, failure
+from ..._permissions.approval import Allow, Deny
+from ..._system import audit
+from ..._tools import gated
+from ..._tools.python import Ran
+from ..._workspace.capture import as_host
+from ..._workspace.rewrite import HIDDEN_NAME, Hidden
+from ..._workspace.trace import Trace, Tracer
+from ..._workspace.undo.exposure import words
+from .. import mcp
+from . import delegation, shipping
+from .executor_link import ExecutorLink
+from .member import Member
+from .process_link import ProcessLink
+from .shipping import RESULT
+from .worker import Order
+
+_SENT_ON = ("python", "read", "write", "edit")
+
+
+class RemoteMember(Member):
+    """Its workspace here has the inputs, and whatever has come back from the worker."""
+
+    apart: tuple[str, Mapping[str, str]] | None = None  # a folder and variables of its own
+    runs_here = False  # until a worker turns out to be one of our threads
+    _link: ProcessLink | ExecutorLink
+
+    def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Turn | None) -> None:
+        super().__init__(conversation, toolbox, parent)
+        for tool in (BUILT_IN[n] for n in _SENT_ON if toolbox.tools.get(n) is BUILT_IN[n]):
+            run, risk = functools.partial(self._run, tool), functools.partial(self._assess, tool)
+            toolbox.tools[tool.name] = Tool(
+                tool.name, tool.description, tool.parameters, run, risk=risk
+            )
+        toolbox.sources = list(map(mcp.directly, toolbox.sources))  # its code cannot reach them
+        self._sent: set[str] = set()  # the variables that the worker has
+        self.own: set[str] = set()  # those that have come back
+        self._unsent: dict[str, str] = {}  # for the model: why a variable is missing
+        self._stuck = ""  # why the result could not come back
+        self._stood: Question | None = None
+        self._answers: dict[object, Allow | Deny] = {}
+        self._is_handing_over = False
+        self._risk = Risk(0)
+        self.inner: dict[str, Session] = {}  # made by its code, under their ids in the worker
+        self._traces: list[Trace] = []  # as the worker numbers them
+        self._is_holding = False  # whether the worker has variables that are not here
+
+    def steps(self) -> Generator[Event, None, None]:
+        if self.lost:
+            raise self.lost
+        is_ours = self.backend in (None, "process")
+        self._link = ProcessLink(*self.apart or ()) if is_ours else ExecutorLink(self.backend)
+        if self.apart:  # a question that `approve=` leaves open is never put to a person
+            self.park = lambda *_: None  # type: ignore[assignment]
+        self._sent, self._traces, self._is_holding = set(), [], False
+        try:
+            yield from super().steps()
+            self._fetch(self.export)
+        except PeterError as error:
+            # No process waits at a question: a new one takes over after the answer.
+            if not self.lost and (isinstance(error, BlockedError) or self.export is None):
+                self._fetch(None)
+            raise
+        finally:
+            self._link.close()
+        if self._stuck:
+            raise PeterError(f"The result cannot be sent back from the worker ({self._stuck}).")
+
+    def act(self, call: ToolCall) -> Message:
+        stood, answer = self.question, self.answer
+        self._stood = stood if isinstance(answer, Allow) else None
+        # They last to the next call if this one cannot go on, and the model must write the rest.
+        self._answers = self._answers if self._is_handing_over else {}
+        self._is_handing_over = False
+        if stood and answer:
+            self._answers[stood.verdict.effects] = answer
+        result = super().act(call)
+        if self.lost:
+            raise self.lost
+        return result
+
+    def objection(self) -> str | None:
+        if self._objectors:  # they may look at the variables
+            self._fetch(None)
+        return super().objection()
+
+    def _assess(self, tool: Tool, arguments: dict[str, Any]) -> Risk:
+        if self._link.remembers:
+            self._risk = self._exchange(self._order(tool, arguments))["risk"]
+        else:  # the variables are here between calls
+            self._risk = tool.risk(arguments)  # type: ignore[operator]
+        return self._risk
+
+    def _run(self, tool: Tool, /, **arguments: Any) -> Outcome:
+        gate: Any = gated.current()
+        if self._stood and not self._stood.can_repeat:
+            self._is_handing_over = True
+            return failure("stopped", NOT_REPEATED)
+        with audit.watching(None):
+            outcome: Outcome | None = None
+            while True:
+                order = self._order(tool, arguments) | {"risk": self._risk}
+                try:
+                    report = self._exchange(order)
+                except PeterError as error:
+                    return failure("lost", str(error))
+                whole: Outcome
+                part = self._take_in(report, gate)
+                outcome = whole = joined(outcome, part) if outcome else part
+                if not report["question"]:
+                    return whole
+                # Without a line the code has stopped to ask, and starts that statement again.
+                arguments = {**arguments, "code": part.step.rest}
+                if not self._goes_on(gate, report["question"], part, arguments):
+                    return whole
+
+    def _goes_on(self, gate: Gate, question: Any, part: Ran, rest: dict[str, Any]) -> bool:
+        if part.evidence["error"] != "Halted":  # on a thread, whose end the code did not wait for
+            gate.halted, part.is_error = None, True
+            self.checkpoint.denied.append("An action needed approval, and could not wait for it.")
+            return False
+        if not gate.halted and (answer := gate.ask_midway(*question)):
+            self._answers[question[1].effects] = answer
+            if not part.can_resume:
+                self._is_handing_over = True
+                part.text, part.is_error = f"{part.text}\n{NOT_REPEATED}", True
+            return part.can_resume
+        assert gate.halted
+        approval = replace(gate.halted.approval, tool="python", input=rest)
+        gate.halted = gate.halted._replace(approval=approval, can_repeat=part.can_resume)
+        return False
+
+    def _order(self, tool: Tool, arguments: dict[str, Any]) -> Order:
+        gate: Any = gated.current()
+        conversation, bookmark = self.conversation, self.trail.bookmark
+        deadline = self.meter.deadline
+        mentioned = words(arguments.get("code", ""))
+        hooks = [n for n, hook in enumerate(self.hooks) if hook.event == "tool_call"]
+        return {
+            "call": ToolCall(gate._call.id, tool.name, arguments),
+            "variables": self._parcel(mentioned),
+            "streams": self.streams,  # after the variables, whose generators it has seeds for
+            "project": conversation.project,
+            "control": gate.scene.control,
+            "place": self.place,
+            "policy": self.policy,
+            "risk_rules": extensions.active(RiskRule),
+            "is_traced": bool(extensions.active(Tracer)),
+            "hooks": hooks,
+            "policies": range(len(self.hooks), len(self.hooks) + len(self.policies)),
+            "stood": self._stood and self._stood._replace(so_far=None),
+            "answers": self._answers,
+            "schema_filter": self.schema_filter,
+            "scratch": conversation.scratch.copy(),
+            "outputs": conversation.outputs if "out" in mentioned else None,
+            "takes_images": gate.takes_images,
+            "seconds": deadline and max(deadline - time.monotonic(), 0),
+            "cassette": bool(bookmark),
+            "forbids_live": bool(bookmark and bookmark.forbids_live),
+        }
+
+    def _parcel(self, mentioned: list[str]) -> bytes:
+        """Only what the code can come by is sent: a notebook's other variables may be huge."""
+        workspace = self.workspace
+        if not self._link.remembers:
+            self._sent = set()
+        names = {*mentioned, *self.own, *self.record.facts["objects"]} if mentioned else set()
+        ids = {id(workspace[n]) for n in names - self._sent if shipping.travels(n, workspace)}
+        values = {
+            name: obj
+            for name, obj in workspace.copy().items()
+            if id(obj) in ids and name not in self._sent and shipping.travels(name, workspace)
+        }
+        known = self._sent | self.own
+        data, failed = shipping.pack(values, workspace, self._sent, mentioned)
+        if self.streams:
+            self.streams.choose_seeds(self._origin, {n: workspace[n] for n in self._sent - known})
+        self._sent |= failed.keys()
+        for name in failed.keys() & set(mentioned):
+            self._unsent[name] = f"[{name} could not be copied to this worker.]"
+        return data
+
+    def _exchange(self, order: Order) -> Order:
+        try:
+            report = self._link.exchange(order, self._serve, self.meter.cancel)
+            if "error" in report:
+                raise PeterError(f"The worker failed ({report['error']}).")
+        except PeterError as error:
+            self.lost = error
+            raise
+        return report
+
+    def _serve(self, what: str, *details: Any) -> Any:
+        """Answer what the worker asks while its code runs."""
+        gate: Any = gated.current()
+        if what == "file":
+            return gate._keep_file(*details)
+        if what == "input":
+            return self.conversation.inputs.observe(*details)
+        if what == "question":
+            return gate.ask_midway(*details)
+        if what == "call":
+            return delegation.take_over(self, *details)
+        if what == "consult":
+            guards: list[Any] = [*self.hooks, *self.policies]
+            with as_host(), gated.at(None):
+                return guards[details[0]].function(details[1])
+        return getattr(self.trail.bookmark, what)(*details)
+
+    def _take_in(self, report: Order, gate: Gate) -> Any:
+        """Put on record here what the call did over there. Returns its outcome."""
+        conversation, outcome, step = self.conversation, report["outcome"], report["step"]
+        self._is_holding = self._link.remembers
+        self.runs_here |= report["pid"] == os.getpid()
+        self.streams = report["streams"]
+        self.workers_files += tuple(path for path, *_ in report["files"])
+        self.checkpoint.denied += report["denied"]
+        conversation.scratch |= report["scratch"]
+        gate.images += report["images"]
+        if self.schema_filter:
+            vars(self.schema_filter).update(vars(report["schema_filter"]))
+        for turn in (self, *self.ancestors):
+            turn.acts += report["acts"]
+            turn.checkpoint.notes |= report["notes"]
+            for changed in report["files"]:
+                turn.checkpoint.adopt_file(*changed)
+        self._follow(report["traces"])
+        if step:
+            conversation.history.add_step(step)
+            conversation.inputs.note_changes(step.changes)
+            if self.overlay is conversation.overlay:  # else they count when they land
+                self.checkpoint.adopt_names(step.changes)
+            for name in step.changes.get("deleted", ()):
+                self.workspace.pop(name, None)
+        notes = [*self._unsent.values(), *self._receive(report)]
+        outcome.text, self._unsent = "\n".join([outcome.text, *notes]), {}
+        return outcome
+
+    def _follow(self, traces: list[Trace]) -> None:
+        """An earlier step's trace grows when a function that it defined is called."""
+        known = self._traces if self._link.remembers else []
+        for ours, theirs in zip(known, traces, strict=False):
+            ours.places = theirs.places
+        for trace in traces[len(known) :]:
+            known.append(trace)
+            for tracer in extensions.active(Tracer):
+                tracer.keep(trace)
+
+    def _fetch(self, wanted: Iterable[str] | None) -> None:
+        if self._is_holding and wanted != ():
+            report = self._exchange({"wanted": wanted})
+            self._receive(report)
+            for name in report["failed"].keys() & set(wanted or ()):
+                self._stuck = f"{name}: {report['failed'][name]}"
+
+    def _receive(self, report: Order) -> list[str]:
+        """Returns what the model should know."""
+        try:
+            values = shipping.unpack(report["variables"], self.workspace)
+        except Exception as error:
+            self.lost = PeterError(f"What the worker sent back cannot be loaded ({error!r}).")
+            raise self.lost from error
+        failed = dict(report["failed"])
+        if RESULT in values:
+            self._stuck = ""
+            self.hand_back(values.pop(RESULT))
+        self.workspace.update(values)
+        self.workspace.setdefault(HIDDEN_NAME, Hidden(self.conversation.peter))
+        self.own |= values.keys()
+        notes = []
+        if RESULT in failed:
+            self._stuck = failed.pop(RESULT)
+            notes.append("[The result cannot be pickled, so it cannot leave this worker.]")
+        for name in failed:
+            self.workspace.pop(name, None)
+            shown = self.schema_filter.label(name) if self.schema_filter else name
+            notes.append(f"[{shown} cannot be pickled, so it is gone. Make it again to use it.]")
+        return notes

@@ -1,0 +1,333 @@
+"""The parent's turn: run the children, then gather their reports, values and exports."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import hashlib
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
+
+from ..._agent import progress
+from ..._agent.session import Internals, Session
+from ..._agent.turn import Turn
+from ..._core.cancel import Cancelled
+from ..._core.errors import BlockedError, DriftError, NotRecordedError, PeterError
+from ..._core.events import Event
+from ..._core.messages import Message, Reply
+from ..._core.risk import Risk
+from ..._core.usage import Usage
+from ..._permissions.approval import ask_person
+from ..._workspace import privacy, random_streams
+from ..._workspace.changes import some
+from . import collisions
+from .crew import Crew, Job
+from .member import Member, is_inline
+
+_REPORTS_NOTE = "The last answer is the reports of agents that worked for you, each on its own."
+
+
+class Child:
+    """`label` is its name as a model or a cassette may see it. Exports go to `heir`'s workspace."""
+
+    def __init__(self, key: Any, label: str, session: Session, heir: Turn) -> None:
+        self.key, self.label, self.session, self.heir = key, label, session, heir
+        self.exports: dict[str, Any] = {}
+        self.has_answered = self.has_result = self.has_handed_back = False
+        self.files: list[str] = []  # that it changed
+        self.discarded: list[str] = []  # inputs that it changed in place, to no effect
+
+
+class Team(Turn):
+    crew: Crew
+    is_fan_out = False
+    is_free: bool  # the calling thread runs no code, so questions can wait for it
+    _unread: Exception | None = None  # why the rest of the input could not be taken
+    on_error: str | None = None  # None: raise only if no child reaches an answer
+
+    def assemble(
+        self, children: Iterable[Child], total: int | None, limit: int, backends: Iterable[Any]
+    ) -> None:
+        """Each child is taken, and so can be made, only when there is room for it."""
+        self.is_free = not (self.parent or any(map(is_inline, backends)))
+        self._due, self._total, self._limit = iter(children), total, limit
+        self._children: list[Child] = []
+        self.record.is_team = True
+        self._ready: deque[Child] = deque()
+        self._blocked: list[Child] = []
+        self._landed: dict[tuple[int, str], Child] = {}  # by workspace and name
+        self._remarks: dict[str, None] = {}
+        self._discarded = ""  # what was changed in place to no effect
+        self._is_all_taken = False
+        self._is_cut_short = self._ran_here = False
+        self.origin = random_streams.Origin()
+        self._drawn_from: set[str] = set()
+        self.crew = Crew(self.meter.cancel)
+        for text in self.early:  # nobody here takes a steer: it is the next prompt
+            self.conversation.inbox.put(text, False)
+
+    def steps(self) -> Generator[Event, None, None]:
+        due, total = self._take_new(), self._total
+        if self.question:  # go on from where the children stand
+            blocked, self._blocked = self._blocked, []
+            if (first := Internals(blocked[0].session).turn) and self.answer:
+                first.answer = self.answer
+            due, total, self.question, self.answer = iter(blocked), len(blocked), None, None
+            self.store(Message("user", "Go on."))
+        said = set(self._remarks)
+        root = (self.ancestors or [self])[-1]
+        is_shown = len(self.ancestors) < 2 and not root.park and progress.is_watched()
+        asking = threading.RLock() if self.is_free else self.asking
+        self._progress = progress.Progress(total, asking) if is_shown else None
+        if self.is_free and not self.park:
+            self.park = lambda approval, _: self.put(ask_person, approval)
+        try:
+            # For what children do to the environment and the working folder.
+            with self.checkpoint.step(None, Risk(0)):
+                self.crew.run(map(self._job, due), self._limit, self._make_ready)
+                random_streams.advance(self._drawn_from)
+        except BaseException:
+            self._abort_unstarted()
+            raise
+        finally:
+            self._due, self._ready = iter(()), deque()  # they hold the batch and the caller's frame
+            if self._progress:
+                self._progress.close()
+            if not self._ran_here:  # an executor's own draws, as Dask makes, are not the turn's
+                self.checkpoint.process.forget_draws()
+            self._note_lost_work()
+            self._land()
+            self._report()
+            if (unmet := self.note_unmet()) and not self._blocked:
+                self._remarks[unmet] = None
+        yield from (Event("notice", t, is_error=True) for t in self._remarks if t not in said)
+        self._judge()
+
+    def rest(self, *, for_good: bool) -> None:
+        super().rest(for_good=for_good and not self.question)
+
+    def put(self, ask: Callable[[Any], Any], question: object) -> Any:
+        """On the calling thread if it can be, because only there does Ctrl-C break a question."""
+        return self.crew.call(lambda: ask(question)) if self.is_free else ask(question)
+
+    def _take_new(self) -> Iterator[Child]:
+        while not self._is_cut_short and (self._ready or self._make_one()):
+            child = self._ready.popleft()
+            self._children.append(child)
+            self.record.children[child.key] = child.session
+            yield child
+        self._is_all_taken = not (self._is_cut_short or self._unread)
+
+    def _abort_unstarted(self) -> None:
+        """Ctrl-C can fall between taking a child and starting it."""
+        for child in self._children[-1:]:
+            session, turn = child.session, Internals(child.session).turn
+            if isinstance(turn, Member) and not turn.is_over and session.status == "idle":
+                session._stop(turn, Cancelled())
+                self._settle(child, turn, Cancelled())
+
+    def _make_ready(self) -> bool:
+        """Make the next children while these wait for their model. Not from an iterator."""
+        return self._total is not None and len(self._ready) < self._limit and self._make_one()
+
+    def _make_one(self) -> bool:
+        try:
+            self._ready.append(next(self._due))
+        except StopIteration:
+            return False
+        except Exception as error:  # those under way have been paid for, so they finish
+            self._unread, self._due = error, iter(())
+            return False
+        return True
+
+    def _job(self, child: Child) -> Job:
+        if self._progress:
+            conversation = Internals(child.session).conversation
+            self._progress.started(conversation.agent, conversation.options.model.name)
+        turn = Internals(child.session).turn
+        assert isinstance(turn, Member)
+        return Internals(child.session).finish, functools.partial(self._settle, child, turn)
+
+    def _settle(self, child: Child, turn: Member, error: BaseException | None) -> None:
+        session, name = child.session, turn.conversation.agent
+        self._ran_here |= turn.runs_here
+        self._drawn_from.update(turn.streams.used if turn.streams else ())
+        child.has_answered = error is None and session.status == "idle"
+        if error:
+            _drop_locals(error)
+        if isinstance(error, Cancelled) or not (error or child.has_answered):
+            error = PeterError(session.reason or "It was cancelled.")
+        child.has_result, child.has_handed_back = turn.has_result, turn.has_handed_back
+        reply = turn.record.reply
+        if child.has_answered and reply and reply.stop in ("length", "refusal"):
+            error = PeterError(session.reason)
+            Internals(session).mark("error", str(error))
+        if turn.is_over and (denied := turn.checkpoint.denied):
+            self.checkpoint.denied += [f"{name}: {call}" for call in denied]
+            if child.has_answered:
+                error = BlockedError(f"It was refused an action: {denied[0]}")
+                Internals(session).mark("blocked", str(error))
+        Internals(session).error = error
+        if isinstance(error, PeterError):
+            error.session = session
+        if isinstance(error, NotRecordedError):
+            self._remarks["Some children are not in the cassette, and failed. See s.errors."] = None
+        if self._total is None and session.status == "budget" and not turn.trail.steps:
+            self._is_cut_short = True  # the input may have no end
+            self._remarks["The budget ran out, and the rest of the input was not read."] = None
+        if self._progress:
+            self._progress.ended(name, _summary(error) if error else "")
+        if not turn.is_over:
+            self._blocked.append(child)
+            return
+        child.files = collisions.files_changed(turn) if turn.acts else []
+        if not error and turn.policy.mode != "plan":
+            child.exports, child.discarded = turn.exports(), collisions.discarded(turn)
+            if missing := [n for n in turn.export or () if n not in child.exports]:
+                self._remarks[f"{name} did not make {', '.join(missing)} to export."] = None
+        if self.is_fan_out:
+            turn.let_go(dict(child.exports))
+
+    def _note_lost_work(self) -> None:
+        writers: dict[str, list[Child]] = {}
+        for child in self._children:
+            for path in child.files:
+                writers.setdefault(path, []).append(child)
+        if shared := {path: group for path, group in writers.items() if len(group) > 1}:
+            involved = dict.fromkeys(child for group in shared.values() for child in group)
+            self._remarks[
+                f"Children collide: more than one of {_names(list(involved))} wrote to "
+                f"{some(list(shared))}, so work may be overwritten. Ask for a file for each child."
+            ] = None
+        if changers := [child for child in self._children if child.discarded]:
+            names = dict.fromkeys(name for child in changers for name in child.discarded)
+            self._discarded = (
+                f"Changes in place to {some(list(names))} are discarded: {_names(changers)} "
+                "changed only private copies. Ask for the result as a value or an export."
+            )
+            # A child that delivered something may only have needed its copy on the way.
+            if not all(child.has_result or child.exports for child in changers):
+                self._remarks[self._discarded] = None
+
+    def _land(self) -> None:
+        """In task order, whichever finished first. The first to export a name keeps it."""
+        losers: dict[tuple[int, str], list[Child]] = {}
+        for child in (child for child in self._children if child.exports):
+            conversation, offered, child.exports = child.heir.conversation, child.exports, {}
+            workspace, taken = conversation.workspace, {}
+            for name, obj in offered.items():
+                if self._landed.setdefault((id(workspace), name), child) is child:
+                    taken[name] = obj
+                elif workspace.get(name) is not obj:
+                    losers.setdefault((id(workspace), name), []).append(child)
+            if not taken:
+                continue
+            with child.heir.checkpoint.step(None, Risk(1), names=taken):
+                workspace.update(taken)
+            for name, obj in taken.items():
+                privacy.note_made(name, obj)
+            conversation.schema_filter.note_changed(taken)
+            if Internals(child.session).conversation.trail.bookmark:
+                conversation.inputs.note_changes({"created": list(taken)})
+                conversation.inputs.settle()
+            child.heir.checkpoint.finish()
+        for place, others in losers.items():
+            name, first = place[1], _name(self._landed[place])
+            self._remarks[
+                f"The export {name} collides: {first}'s is kept, and not that of "
+                f"{_names(others)}. Each child's own is in its workspace."
+            ] = None
+
+    def _report(self) -> None:
+        """One answer made of theirs, from which the conversation can go on."""
+        children, record = self._children, self.record
+        record.value = {child.key: child.session.value for child in children}
+        if gap := self._gap():
+            record.incomplete = f"The value is incomplete: {gap} s.children has each child's own."
+        else:
+            record.incomplete = ""
+        text = "\n\n".join(map(self._section, children)) or "There was nothing to work on."
+        is_replayed = bool(children) and all(child.session.replayed for child in children)
+        model = self.options.model.name
+        self.conversation.add(Reply(text, usage=Usage(), model=model, replayed=is_replayed))
+        self.conversation.notes[:] = [_REPORTS_NOTE]
+        # A recorded synthesis answers these reports only.
+        facts = [(child.label, child.session.status, child.session.text) for child in children]
+        mark = hashlib.sha256(ascii(facts).encode()).hexdigest()
+        self.trail.ask["prompt"] = f"{record.prompt} {mark}"
+
+    def _gap(self) -> str:
+        """Say what is missing from the children's values, if anything is."""
+        children = self._children
+        if failed := [child for child in children if Internals(child.session).error]:
+            return f"{len(failed):,} of {len(children):,} failed ({_names(failed)}; see s.errors)."
+        if not (self._is_all_taken or len(children) == self._total):
+            return f"the run ended after {len(children):,} children, with more to come."
+        # Members have different roles, but the children of a fan-out have one task.
+        is_due = self.is_fan_out and any(child.has_handed_back for child in children)
+        if silent := [c for c in children if (is_due or c.has_handed_back) and not c.has_result]:
+            return (
+                f"{len(silent):,} of {len(children):,} handed back no result ({_names(silent)}). "
+                "With returns=, each has to; returns=int | None also allows None."
+            )
+        return ""
+
+    def _section(self, child: Child) -> str:
+        session, error = child.session, Internals(child.session).error
+        if error is None:
+            return f"## {child.label}\n\n{session.text}".strip()
+        why = "" if self.schema_filter else _summary(error)  # an error can quote data
+        parts = [f"## {child.label} (failed: {session.status})", why]
+        return "\n\n".join(filter(None, [*parts, session.text * child.has_answered]))
+
+    def _judge(self) -> None:
+        if self._unread:
+            raise PeterError(
+                f"The input failed at position {len(self._children):,} "
+                f"({_summary(self._unread)}). The results before it are in e.session.children."
+            ) from self._unread
+        failed = [child for child in self._children if Internals(child.session).error]
+        counted = f"{len(failed):,} of {len(self._children):,} failed: {_names(failed)}."
+        reasons = [counted, "See s.errors."] if failed else []
+        self.reason = " ".join(dict.fromkeys([*reasons, *self._remarks, self._discarded])).strip()
+        statuses = {child.session.status for child in failed} or {"idle"}
+        self.status = statuses.pop() if len(statuses) == 1 else "error"
+        standing = set(self._blocked)
+        self._blocked = [child for child in failed if child in standing]  # in task order
+        if self._blocked and (first := Internals(self._blocked[0].session).turn):
+            self.status, self.question = "blocked", first.question
+        fatal = [
+            child for child in failed if isinstance(Internals(child.session).error, DriftError)
+        ]
+        if self.on_error == "stop":
+            fatal += failed
+        elif self.on_error is None and not any(child.has_answered for child in self._children):
+            fatal += self._blocked or failed
+        if fatal:
+            cause = Internals(fatal[0].session).error
+            error = copy.copy(cause) if isinstance(cause, PeterError) else PeterError()
+            error.args = (f"{counted} {_name(fatal[0])}: {cause}",)
+            raise error from cause
+
+
+def _name(child: Child) -> str:
+    return Internals(child.session).conversation.agent
+
+
+def _names(children: list[Child]) -> str:
+    return some([_name(child) for child in children])
+
+
+def _summary(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split()).removeprefix("PeterError: ")[:300]
+
+
+def _drop_locals(error: BaseException | None) -> None:
+    """A kept error must not keep the child's variables."""
+    for _ in range(10):  # a chain can loop
+        if error:
+            traceback.clear_frames(error.__traceback__)
+            error = error.__cause__ or error.__context__

@@ -1,0 +1,281 @@
+"""The far end: hold a child's variables, and run the calls that its parent's gate has let through.
+
+A worker has no model, key, cassette or budget. It has the parent's policy, and the same guard.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import json
+import os
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..._agent import invoking, questions
+from ..._agent.call import Call
+from ..._agent.checks import CheckedCall
+from ..._agent.conversation import Conversation
+from ..._agent.gate import Gate
+from ..._agent.harness import peter
+from ..._agent.opening import Opening
+from ..._agent.options import Options
+from ..._agent.python_call import PythonCall
+from ..._agent.session import Internals, Session
+from ..._agent.specs import Hook, Policy
+from ..._agent.toolbox import BUILT_IN
+from ..._agent.turn import Turn
+from ..._core import extensions
+from ..._core.budget import Budget, Meter
+from ..._core.cancel import Cancel
+from ..._core.errors import PeterError
+from ..._core.messages import ToolCall
+from ..._core.risk import effects_of
+from ..._permissions.approval import Allow, Deny
+from ..._permissions.assess import scene
+from ..._permissions.policy import Verdict
+from ..._permissions.rules import Attempt
+from ..._system import audit
+from ..._tools import gated
+from ..._tools.python import PYTHON
+from ..._workspace import reads
+from ..._workspace.inputs import Inputs
+from ..._workspace.trace import Trace, Tracer
+from ..._workspace.undo import Checkpoint
+from ..._workspace.undo.exposure import exposed
+from . import delegation, shipping
+from .shipping import RESULT
+
+Order = dict[str, Any]  # from the parent; also the report that goes back
+Ask = Callable[..., Any]  # puts a question to the parent, whose RemoteMember answers it
+
+
+class _Turn(Turn):
+    returned: dict[str, Any]
+    worker: Worker
+    has_own_streams = True
+
+    def hand_back(self, value: Any) -> None:
+        self.returned[RESULT] = value
+
+    def delegate(self, call: Call) -> Session:
+        return delegation.hand_over(self.worker, call)
+
+
+class _Traces(Tracer):
+    def __init__(self) -> None:
+        self.kept: list[Trace] = []
+
+    def keep(self, trace: Trace) -> None:
+        self.kept.append(trace)
+
+
+class Worker:
+    """With `ask` it has a line to its parent, and lasts as long as the child; without, one call."""
+
+    def __init__(self, ask: Ask | None, cancel: Cancel | None = None) -> None:
+        self.ask, self._cancel = ask, cancel
+        options = Options().updated({"tools": "minimal", "mode": "manual", "context": "schema"})
+        conversation = Conversation(options, {}, peter, agent="worker")
+        turn = Internals(Session(conversation)).open(
+            Opening(conversation, "", options), None, _Turn
+        )
+        assert isinstance(turn, _Turn)
+        self.turn, self.workspace, turn.returned = turn, turn.workspace, {}
+        turn.worker, self._traces = self, _Traces()
+        self.same: dict[str, Any] = {}  # variables that the parent has as they are here
+
+    def obey(self, order: Order) -> Order:
+        """Fetch variables; or with a `call`, rate it; or with its `risk` as well, run it."""
+        turn, workspace = self.turn, self.workspace
+        if "variables" in order:
+            before = set(workspace)
+            workspace.update(shipping.unpack(order["variables"], workspace))
+            arrived = {name: workspace[name] for name in workspace.keys() - before}
+            self.same |= arrived
+            if order["streams"]:
+                order["streams"].reseed(arrived.values())
+        if "call" not in order:
+            return self._send_back(order["wanted"])
+        self._take_on(order)
+        call, gate = order["call"], _Gate(self, order)
+        specs = [*order["risk_rules"], *[self._traces] * order["is_traced"]]
+        with gated.at(gate), extensions.using(specs):
+            if "risk" not in order:
+                return {"risk": BUILT_IN[call.name].risk(call.arguments)}  # type: ignore[operator]
+            code = call.arguments["code"] if call.name == "python" else ""
+            self._note_changed(exposed(workspace, code, order["risk"]) if code else ())
+            streams = order["streams"]
+            with streams.drawing(code) if streams else contextlib.nullcontext():
+                outcome = gate.run()
+        step = turn.record.steps.pop() if turn.record.steps else None
+        self._note_changed(itertools.chain(*getattr(step, "changes", {}).values()))
+        outcome.raises, denied, turn.checkpoint.denied = None, turn.checkpoint.denied, []
+        acts, turn.acts = turn.acts, []
+        return {
+            "outcome": outcome,
+            "pid": os.getpid(),
+            "streams": streams,
+            "acts": acts,
+            "traces": self._traces.kept,
+            "images": gate.images,
+            "step": step,
+            "denied": denied,
+            "question": gate.unanswered,
+            "schema_filter": turn.schema_filter,
+            "scratch": turn.conversation.scratch,
+            **gate.for_undo(),
+            **self._send_back(() if self.ask else None),
+        }
+
+    def _note_changed(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.same.pop(name, None)
+
+    def _take_on(self, order: Order) -> None:
+        turn, conversation = self.turn, self.turn.conversation
+        if os.path.isdir(order["project"]):  # not on another machine
+            conversation.project = order["project"]
+        here = scene(conversation.project)
+        turn.scene = here._replace(control=(*here.control, *order["control"]))
+        turn.policy, turn.schema_filter, conversation.scratch = (
+            order["policy"],
+            order["schema_filter"],
+            order["scratch"],
+        )
+        conversation.outputs = order["outputs"] or conversation.outputs
+        turn.place, turn.options.context = (
+            order["place"],
+            "schema" if turn.schema_filter else "none",
+        )
+        turn.meter = Meter(Budget(requests=0, seconds=order["seconds"]))
+        turn.meter.cancel = Cancel(self._cancel)
+        turn.meter.start_clock()
+        # These are for the helpers that the code calls. With no line, those are refused.
+        consult = functools.partial(self._require_line, "consult")
+        turn.hooks = [Hook("tool_call", functools.partial(consult, n)) for n in order["hooks"]]
+        turn.policies = [Policy(functools.partial(consult, n)) for n in order["policies"]]
+        turn.trail.bookmark = _Bookmark(self._require_line, order) if order["cassette"] else None
+
+    def _require_line(self, *question: Any) -> Any:
+        if self.ask is None:
+            raise PeterError("That needs the parent, which code on an executor cannot reach.")
+        return self.ask(*question)
+
+    def _send_back(self, wanted: Any) -> Order:
+        """The result, and those `wanted` (None: all) of the variables that have changed."""
+        workspace, returned, self.turn.returned = self.workspace, self.turn.returned, {}
+        own = [n for n in workspace if n not in self.same and shipping.travels(n, workspace)]
+        ids = {id(workspace[name]) for name in own if wanted is None or name in wanted}
+        # A second name for the same object goes too, or the two would part.
+        names = [*own, *(self.same.keys() & workspace.keys() if wanted is None else ())]
+        values = {name: workspace[name] for name in names if id(workspace[name]) in ids}
+        data, failed = shipping.pack(values | returned, workspace, set(self.same))
+        return {"variables": data, "failed": failed}
+
+
+class _Gate(Gate):
+    """The second half of the gate. The parent has judged the call, and keeps the checkpoints."""
+
+    def __init__(self, worker: Worker, order: Order) -> None:
+        super().__init__(worker.turn, order["call"])
+        self._ask, self._order, self.takes_images = worker.ask, order, order["takes_images"]
+        if worker.ask and order["cassette"]:
+            self.inputs = _ParentsInputs(worker.ask)
+        self._saved: Checkpoint | None = None
+        self._cleanup = contextlib.ExitStack()
+        self.unanswered: tuple[Any, ...] | None = None
+
+    def run(self) -> Any:
+        call, risk, tool = self._call, self._order["risk"], BUILT_IN[self._call.name]
+        attempt = Attempt(call.name, effects_of(risk), str(self.turn.conversation.project))
+        judged = CheckedCall(
+            tool, call, call.arguments, risk, attempt, self.turn.policy.judge(attempt)
+        )
+        if tool is PYTHON:
+            return PythonCall(self, judged, self._order["stood"]).run()
+        with self.observed(judged, None, self._observe_tool):
+            return invoking.run(self.turn, judged)
+
+    def for_undo(self) -> Order:
+        """What the parent's checkpoints have yet to learn."""
+        with self._cleanup:
+            if (saved := self._saved) is None:
+                return {"files": [], "notes": {}}
+            return {"files": saved.changed_files(), "notes": saved.notes}
+
+    def _checkpoint(self) -> Checkpoint:
+        """For the changes to files that the parent cannot be told of beforehand."""
+        if self._saved is None:
+            folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+            self._saved = Checkpoint({}, project=Path(self.scene.project), folder=folder)
+        return self._saved
+
+    @contextlib.contextmanager
+    def observed(
+        self, judged: CheckedCall, code: str | None, observer: Any, *, may_lock: bool = False
+    ) -> Iterator[None]:
+        with audit.installed(), contextlib.ExitStack() as stack:
+            if judged.attempt.in_code and judged.risk.level:  # a helper, such as peter.sh
+                stack.enter_context(self._checkpoint().step(None, judged.risk))
+            with audit.watching(observer):
+                yield
+
+    def _keep_file(self, kind: str, target: Any) -> None:
+        if kind in audit.CHANGES and self._ask and not self._saved:
+            self._ask("file", kind, target)
+        elif kind in audit.CHANGES:
+            self._checkpoint().before_file(target, tree=kind == "delete")
+
+    def ask_midway(
+        self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
+    ) -> Allow | Deny | None:
+        plain = json.loads(json.dumps(arguments, default=lambda obj: f"<{type(obj).__name__}>"))
+        given: Allow | Deny | None = self._order["answers"].get(verdict.effects)
+        if given is None and self._ask:
+            given = self._ask("question", attempt, verdict, plain)
+        if given is None:
+            self.unanswered = attempt, verdict, plain
+        return questions.grant(self.turn, given) if isinstance(given, Allow) else given
+
+
+class _ParentsInputs(Inputs):
+    """Tells the parent's recording what the code reads, and which pictures it shows."""
+
+    def __init__(self, ask: Ask) -> None:
+        super().__init__({})
+        self._ask, self.always_watch = ask, True
+
+    def observe(self, kind: str, target: Any) -> None:
+        if kind in reads.ACTIONS:
+            self._ask("input", kind, target)
+
+
+class _Bookmark:
+    """The parent's place in its cassette, for helpers whose results are recorded."""
+
+    replayed = False
+
+    def __init__(self, ask: Ask, order: Order) -> None:
+        self._ask, self.forbids_live = ask, order["forbids_live"]
+
+    def recall(self, kind: str, call: ToolCall) -> Any:
+        return self._ask("recall", kind, call)
+
+    def remember(self, kind: str, call: ToolCall, note: dict[str, Any]) -> None:
+        self._ask("remember", kind, call, note)
+
+    def holds_steer(self, text: str) -> bool:
+        return False
+
+
+def answer(worker: Callable[[], Worker], order: bytes) -> Order:
+    """The report on a pickled order. Making the worker can fail too, so it is made in here."""
+    try:
+        return worker().obey(pickle.loads(order))
+    except Exception as error:
+        return {"error": f"{type(error).__name__}: {error}"}

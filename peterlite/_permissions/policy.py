@@ -1,0 +1,128 @@
+"""A mode and its rules, taken together: whether a call runs, asks or is refused, and why."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .._analysis.paths import COMPUTED_WRITE
+from .._core.risk import Effect
+from . import globs, modes
+from .rules import Attempt, Rule
+
+_USE_SH = (
+    "the command is computed, so no rule can check it. Call peter.sh(command) instead, "
+    "where the real command is seen"
+)
+
+
+class Verdict(NamedTuple):
+    action: modes.Action
+    effects: tuple[Effect, ...] = ()  # those that ask, or the one that is refused
+    rules: tuple[Rule, ...] = ()  # the deny or ask rules that say so; without any, the mode does
+    by_policy: bool = False  # an extension's policy asks, which no rule can lift
+    deferred: tuple[Effect, ...] = ()  # left to the guard, which will see the real target
+
+
+class PermissionPolicy:
+    """`granted` is the session's list of "always" answers, which grows while it runs."""
+
+    def __init__(self, mode: str, rules: Iterable[Rule], granted: list[Rule]) -> None:
+        self.mode, self.rules, self.granted = mode, list(rules), granted
+
+    def tighten(self, mode: str, rules: Iterable[Rule]) -> None:
+        """Once a run has begun, nothing but a person's answer loosens it."""
+        known = {(rule.effect, rule.text) for rule in self.rules}
+        self.mode = modes.stricter(self.mode, mode)
+        self.rules += [r for r in rules if r.effect != "allow" and (r.effect, r.text) not in known]
+
+    def judge(self, attempt: Attempt, *, rules_only: bool = False) -> Verdict:
+        """Deny beats ask, and ask beats allow."""
+        asking: dict[Effect, list[Rule]] = {}
+        refused, deferred = None, []
+        for effect in attempt.effects:
+            covering = [r for r in (*self.rules, *self.granted) if r.covers(effect, attempt)]
+            for rule in covering:
+                if rule.effect == "deny":
+                    return Verdict("deny", (effect,), (rule,))
+            action = "allow" if rules_only else modes.decide(self.mode, effect)
+            if self.mode != "plan" and any(_lifts(rule, effect) for rule in covering):
+                action = "allow"
+            asks = [rule for rule in covering if rule.effect == "ask"]
+            if action == "deny":
+                refused = refused or effect
+            elif action == "ask" and not asks and self._may_be_allowed(effect, attempt):
+                deferred.append(effect)
+            elif action == "ask" or asks:
+                asking[effect] = asks
+        if refused:
+            return Verdict("deny", (refused,))
+        rules = tuple(dict.fromkeys(rule for asks in asking.values() for rule in asks))
+        return Verdict("ask" if asking else "allow", tuple(asking), rules, False, tuple(deferred))
+
+    def _may_be_allowed(self, effect: Effect, attempt: Attempt) -> bool:
+        """Whether a write at a computed path may turn out to be one that a rule allows."""
+        if effect.text != COMPUTED_WRITE or effect.native or effect.command:
+            return False
+        allowed = (r.pattern for r in (*self.rules, *self.granted) if r.effect == "allow")
+        return attempt.tool == "python" and any(
+            pattern.kind == "path" and pattern.tool != "read" for pattern in allowed
+        )
+
+    def refusal(self, verdict: Verdict, *, schema_only: bool) -> str:
+        """Why, for the model. `schema_only` leaves out the finding, which can hold a data value."""
+        effect = verdict.effects[0]
+        what = "" if schema_only or not effect.text else f" It {effect.text}."
+        if verdict.rules:
+            return f"Refused by {verdict.rules[0]}.{what} {verdict.rules[0].why}".strip()
+        if self.mode == "plan":
+            return f"Refused: plan mode runs only what is known to change nothing.{what}"
+        return f"Refused: {_USE_SH}."
+
+    def suggest(self, attempt: Attempt, verdict: Verdict) -> list[str]:
+        """Narrow allow rules under which this call would not ask; none if no rule can do that."""
+        if self.mode == "plan" or verdict.rules or verdict.by_policy:
+            return []
+        found: dict[str, None] = {}
+        for effect in verdict.effects:
+            fitting = (Rule("allow", text, "") for text in _candidates(effect, attempt))
+            rule = next(
+                (r for r in fitting if r.covers(effect, attempt) and _lifts(r, effect)), None
+            )
+            if rule is None:
+                return []
+            found[rule.text] = None
+        return list(found)
+
+
+def _lifts(rule: Rule, effect: Effect) -> bool:
+    """No rule covers level 4, and only one that names the very thing covers an alarm."""
+    if rule.effect != "allow" or effect.level >= 4:
+        return False
+    if effect.alarm in ("computed_command", "leave_project"):
+        return rule.pattern.kind == "fn"
+    if effect.alarm:
+        return effect.alarm == "delete_outside" and rule.pattern.kind == "path"
+    return True
+
+
+def _candidates(effect: Effect, attempt: Attempt) -> list[str]:
+    """Rules that might cover an effect, narrowest first."""
+    found = []
+    if os.path.isabs(effect.path):
+        path = effect.path.removeprefix(attempt.project.rstrip(os.sep) + os.sep)
+        found += [f"{verb}({globs.escaped(path)})" for verb in ("write", "read")]
+    if attempt.tool != "python" and not attempt.in_code:
+        return [text for text in (*found, attempt.tool) if text.isprintable()]
+    if effect.command:
+        found.append(f"python(sh:{globs.escaped(effect.command)})")
+    if effect.sql.isalpha() and effect.sql.isascii():
+        found.append(f"python(sql:{effect.sql})")
+    if re.fullmatch(r"\w+", effect.secret):
+        found.append(f"python(secret:{effect.secret})")
+    if re.fullmatch(r"[\w.]+", function := effect.function.lstrip(".")):
+        found.append(f"python(fn:{function})")
+    found += [attempt.tool] if attempt.in_code else []
+    return [text for text in (*found, f"python(category:{effect.category})") if text.isprintable()]
