@@ -73,3 +73,32 @@ def test_the_wheel_is_whole_and_runs_the_example_on_a_bare_interpreter(tmp_path)
     env = {"PYTHONPATH": str(wheel), "HOME": str(Path(sys.executable, "not a folder"))}
     done = python("-S", "-m", "peterlite", "examples/seedlings.py", env=env)
     assert "replayed 3 model replies" in done.stderr
+
+
+CORE_JOB = """
+import small
+from small import FakeModel, cassette, peter
+
+step = {"tool": "python", "input": {"code": "xs.append(sum(xs)); peter.result(xs[-1])"}}
+for replies in ([step, "Added."], []):
+    xs = [1, 2]
+    with cassette("c.jsonl"):
+        s = peter("Add the total.", xs, model=FakeModel(replies), mode="auto", returns=int)
+    print(s.value, s.replayed, s.changes.mutated, s.undo().complete, xs)
+for use in (lambda: small.coach, lambda: peter("Go.", [1], parallel=2), lambda: s.export("a.py")):
+    try:
+        use()
+    except small.ConfigError as error:
+        print("without --core" in str(error))
+"""
+
+
+def test_the_core_alone_does_the_main_job_and_says_what_it_lacks():
+    assert python(str(ROOT / "tools/vendor.py"), "--core", "small").returncode == 0
+    assert not Path("small/_features").exists()
+    done = python("-S", "-c", CORE_JOB)
+    assert done.stdout.splitlines() == [
+        "3 False ['xs'] True [1, 2]",
+        "3 True ['xs'] True [1, 2]",
+        *["True"] * 3,
+    ], done.stderr

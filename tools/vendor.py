@@ -1,6 +1,7 @@
 """Copy peterlite into another project: `python tools/vendor.py yourapp/_vendor/peterlite`.
 
 DEST is the new package's own folder, and may have any name. An earlier copy there is replaced.
+With --core, the optional features and the front ends are left out.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE = ROOT / "peterlite"
+OPTIONAL = ("_features", "_frontends")
 MARK = "VENDORED.txt"
 NOTE = """This folder is an unchanged copy of peterlite {version}, made by its tools/vendor.py.
 Running that again replaces the whole folder. Live models need urllib3, and Python 3.10 needs tomli.
@@ -32,14 +34,15 @@ def problem_with(destination: Path) -> str | None:
     return None
 
 
-def vendor(destination: Path) -> None:
+def vendor(destination: Path, *, core: bool = False) -> None:
     sys.path.insert(0, str(ROOT))
     from peterlite import __version__
 
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=destination.parent) as drafts:
         draft = Path(drafts, "new")
-        shutil.copytree(PACKAGE, draft, ignore=shutil.ignore_patterns("__pycache__"))
+        left_out = shutil.ignore_patterns("__pycache__", *(OPTIONAL if core else ()))
+        shutil.copytree(PACKAGE, draft, ignore=left_out)
         shutil.copy(ROOT / "LICENSE", draft)
         (draft / MARK).write_text(NOTE.format(version=__version__), "utf-8")
         if destination.exists():
@@ -50,8 +53,14 @@ def vendor(destination: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("destination", metavar="DEST", type=lambda text: Path(text).resolve())
-    destination = parser.parse_args().destination
+    parser.add_argument(
+        "--core",
+        action="store_true",
+        help="copy only the agent, gate, undo, cassettes, providers and pytest plugin",
+    )
+    arguments = parser.parse_args()
+    destination = arguments.destination
     if problem := problem_with(destination):
         parser.error(problem)
-    vendor(destination)
+    vendor(destination, core=arguments.core)
     print(f"Copied peterlite to {destination}.")

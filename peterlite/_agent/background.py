@@ -20,7 +20,7 @@ _TICK = 0.1  # seconds; on Windows, Ctrl-C cannot break an endless wait
 
 
 class Job:
-    """`question` is set while the thread stands at one."""
+    """A run on its own thread. `question` is set while it waits for an answer."""
 
     def __init__(self, work: Callable[[], object], cancel: Callable[[], object]) -> None:
         self.error: BaseException | None = None
@@ -37,12 +37,13 @@ class Job:
         )
 
     def start(self) -> None:
+        """Start the thread."""
         _prepare_for_exit()
         _running.add(self)
         self.thread.start()
 
     def wait(self, timeout: float | None) -> None:
-        """Until it is done or stands at a question."""
+        """Wait until the run is done or has a question."""
         with self._changed:
             while not self._changed.wait_for(self._rests, _TICK if timeout is None else timeout):
                 if timeout is not None:
@@ -51,11 +52,12 @@ class Job:
             self.thread.join()
 
     def seen(self) -> BaseException | None:
-        """Its error, which the caller passes on."""
+        """Return the run's error, and note that it has been reported."""
         _unseen.pop(self.thread, None)
         return self.error
 
     def park(self, question: Approval, meter: Meter) -> Allow | Deny:
+        """Block the run's thread until its question is answered."""
         with meter.cancel.calling(self._wake), self._changed:
             self.question, self._answer = question, None
             self._changed.notify_all()
@@ -68,6 +70,7 @@ class Job:
         return answer
 
     def answer(self, answer: Allow | Deny) -> None:
+        """Answer the question, and let the run go on."""
         with self._changed:
             self.question, self._answer = None, answer
             self._changed.notify_all()
@@ -93,7 +96,7 @@ class Job:
 
 @functools.cache
 def _prepare_for_exit() -> None:
-    """Once the main thread has ended, executors can be neither imported nor given work."""
+    """Arrange for jobs to finish at exit, while executors can still be given work."""
     atexit.register(finish_all)
     active.before_closing.append(finish_all)
     with contextlib.suppress(RuntimeError, AttributeError, ImportError):
@@ -109,7 +112,7 @@ def _wait_for_all() -> None:
 
 
 def finish_all() -> None:
-    """When the program ends, running jobs finish; one at a question has nobody to answer it."""
+    """Wait for running jobs at exit, and cancel those that wait for an answer."""
     for job in list(_running):
         job.wait(None)
         if cancel := job._cancel:

@@ -23,7 +23,7 @@ _last: list[Session] = []  # keeps `last()` working after a bare call at top lev
 
 
 class Call:
-    """The arguments are checked when it is made; nothing changes until `make`."""
+    """One call of `peter`. Its arguments are checked at once, and nothing changes until `make`."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Call:
         *,
         is_ours: bool = False,
     ) -> None:
-        """`is_ours`: the prompt is made of others, which have been checked."""
+        """With `is_ours`, the prompt is made of others that have been checked already."""
         expect("The prompt", prompt, isinstance(prompt, str), "a string, before any objects")
         if not prompt.strip():
             raise UsageError(
@@ -62,13 +62,16 @@ class Call:
 
     @property
     def is_team(self) -> bool:
+        """Whether the call starts a team or a fan-out."""
         return bool(self.options.agents or self.options.parallel)
 
     def preview(self) -> Request:
+        """Return the first request that the call would send."""
         with audit.watching(None):
             return _optional.team_plan(self).preview() if self.is_team else self.opening().request()
 
     def make(self) -> Session:
+        """Carry the call out, as a steer, a block in a script, or a new turn."""
         if self.session._is_running:
             if self.objects or any(value is not None for value in self.given.values()):
                 raise UsageError(
@@ -79,10 +82,11 @@ class Call:
         if self.parent:  # in a worker, which has no model, the run is its parent's to make
             return getattr(self.parent, "delegate", Call.run)(self)
         if default_workspace(self.caller) is not None:
-            _last[:] = [self.session] * (self.session.workspace is self.caller.f_globals)
+            _last[:] = [self.session] if self.session.workspace is self.caller.f_globals else []
         return _optional.run_call(self)
 
     def run(self) -> Session:
+        """Open a new turn, and run it."""
         if self.is_team:
             with audit.watching(None):
                 _optional.team_plan(self).open()
@@ -113,7 +117,7 @@ class Call:
                 self.parent.checkpoint.denied += [f"{agent}: {x}" for x in turn.checkpoint.denied]
 
     def open(self, kind: type[Turn] = Turn, opening: Opening | None = None) -> Turn:
-        """Put the prompt on record, without asking anyone."""
+        """Add the prompt to the history, without sending anything."""
         session = self.session
         with session._alone(), audit.watching(None):
             opening = opening or self.opening()
@@ -124,6 +128,7 @@ class Call:
             return session._open(opening, self.parent, kind)
 
     def opening(self) -> Opening:
+        """Prepare the prompt."""
         conversation = self.session._conversation
         return Opening(conversation, self.prompt, self.options, self.objects, self.caller)
 
@@ -136,8 +141,6 @@ class Call:
         shared = Overlay(parent.workspace) if is_agents else default_workspace(self.caller)
         agent = f"{parent.conversation.agent} > {self.prompt[:40]!r}"
         conversation = Conversation(self.options, shared, self.harness, agent=agent)
-        conversation.schema_filter, conversation.scratch = (
-            parent.conversation.schema_filter,
-            parent.conversation.scratch,
-        )
+        conversation.schema_filter = parent.conversation.schema_filter
+        conversation.scratch = parent.conversation.scratch
         return conversation

@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 
 
 class Refusal(Exception):
-    """The text is written for the model."""
+    """A hook or a policy refused a call. The text is written for the model."""
 
 
 class CheckedCall(NamedTuple):
+    """A valid call, with its risk and the verdict on it."""
+
     tool: Tool
     call: ToolCall  # as hooks left it
     arguments: dict[str, Any]  # as the function wants them
@@ -34,7 +36,10 @@ class CheckedCall(NamedTuple):
 
 
 def check(turn: Turn, call: ToolCall, helper: Tool | None = None) -> CheckedCall:
-    """Raises Mismatch or Refusal. A `helper` is called by code, with live objects as arguments."""
+    """Validate a call, offer it to hooks, classify it and judge it. Raises Mismatch or Refusal.
+
+    A `helper` is called by code, with live objects as arguments.
+    """
     if call.error:
         raise Mismatch(call.error)
     tool = helper or turn.toolbox.find(call.name)
@@ -70,7 +75,7 @@ def check(turn: Turn, call: ToolCall, helper: Tool | None = None) -> CheckedCall
 
 
 def _consult(what: str, function: Any, subject: object, kind: type) -> Any:
-    """Whatever goes wrong with one that guards, the call is refused."""
+    """Ask a hook or a policy about a call. If it fails in any way, the call is refused."""
     try:
         with as_host(), gated.at(None):
             said = function(subject)

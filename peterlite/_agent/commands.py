@@ -40,12 +40,14 @@ class Command(Spec):
 
 
 class Template(NamedTuple):
+    """A prompt that is kept in a file, with places for what the user types."""
+
     name: str
     help: str
     text: str
 
     def expand(self, typed: str) -> str:
-        """The prompt. With no place in the template for what was `typed`, that follows it."""
+        """Fill in what was `typed`, or append it if the template has no place for it."""
         typed = typed.strip()
         words = ["".join(groups) for groups in _WORD.findall(typed)]
 
@@ -62,7 +64,7 @@ class Template(NamedTuple):
 
 
 def templates() -> dict[str, Template]:
-    """By name: those of a trusted project, and the user's."""
+    """Return the templates of a trusted project and of the user, by name."""
     paths = discovery.named_files("prompts", ".md").values()
     found = (discovery.cached(str(path), _read) for path in paths)
     return {template.name: template for template in found if template}

@@ -99,7 +99,7 @@ def compact(
 
 
 def _transcript(messages: list[Message], room: int, has_summary: bool) -> str:
-    """Shorten long entries first, so that every step keeps a line."""
+    """Write the messages out within `room`. Long ones are shortened first."""
     if has_summary:  # it stands for all that came before, and its notes are at its start
         summary = messages[0].text[: room // 3]
         return f"{summary}\n\n{_transcript(messages[1:], room - len(summary), False)}"
@@ -114,7 +114,7 @@ def _transcript(messages: list[Message], room: int, has_summary: bool) -> str:
 
 
 def _summary(conversation: Conversation, notes: str, room: int, is_midway: bool) -> str:
-    """What must not be lost is taken from the record, not left to the model."""
+    """Join the model's notes with what must not be lost, which is taken from the history."""
     branch = conversation.history.branch()
     current = branch[-1]
     steps = [step for record in branch for step in record.steps]

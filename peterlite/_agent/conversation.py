@@ -34,7 +34,10 @@ _counting = process_lock()
 
 
 class Conversation:
-    """Code runs in `options.workspace`, or else in `shared`, or else in a new dict."""
+    """A session's state that lasts from prompt to prompt.
+
+    Code runs in `options.workspace`, or else in `shared`, or else in a new dict.
+    """
 
     def __init__(
         self,
@@ -67,6 +70,7 @@ class Conversation:
         self.mentioned: set[str] = set()  # variables that the model has been told of
         self._left: dict[str, object] = {}  # a sample of each variable as the last turn left it
         self.notes: list[str] = []  # for the model, with the next prompt
+        self.undo_notes: list[str] = []  # likewise, unless a redo makes them untrue
         self.granted: list[Rule] = []  # "always" answers
         self.scratch: set[str] = set()  # paths outside the project that the session itself made
         self.held_back: tuple[object, list[Record]] | None = None  # a move that force can finish
@@ -85,6 +89,7 @@ class Conversation:
         return self.history.context
 
     def add(self, item: Message | Reply) -> None:
+        """Add a message to the history, and keep track of its size."""
         usage = item.usage if isinstance(item, Reply) else None
         if usage and usage.input_tokens:
             self.size = usage.input_tokens + usage.output_tokens
@@ -93,6 +98,7 @@ class Conversation:
         self.history.add(item)
 
     def count(self, reply: Reply) -> None:
+        """Add a reply's usage to this conversation and those that it is inside."""
         key = (self.agent, reply.model)
         with _counting:
             for conversation in (self, *self.payers):
@@ -100,16 +106,17 @@ class Conversation:
                 conversation.spent[key] = conversation.spent.get(key, Usage()) + reply.usage
 
     def measure(self) -> None:
+        """Estimate the size of the context afresh."""
         self.size = estimate_tokens(self.system or "") + sum(map(_tokens, self.messages))
 
     def threshold(self, model: object = None) -> int:
-        """The size at which to compact: early enough to leave room for a result and a reply."""
+        """Return the size at which to compact, which leaves room for a result and a reply."""
         most: int = self.compact_at or _MOST_TOKENS
         window: int | None = getattr(model or self.options.model, "window", None)
         return min(most, window - min(max(window // 10, 30_000), window // 4)) if window else most
 
     def follow_head(self) -> None:
-        """After the history has moved, the next prompt follows on from where it now stands."""
+        """After an undo or redo, make the next prompt follow on from the new head."""
         prompts, head = [record.prompt for record in self.history.branch()], self.history.head
         self.trail.earlier, self.trail.ask = prompts[:-1], {"prompt": prompts[-1]} if head else {}
         self.trail.bookmark = head.bookmark if head else None
@@ -129,18 +136,19 @@ class Conversation:
         return {name: obj for name, obj in now.items() if glance(obj) != self._left[name]}
 
     def restate(self) -> None:
-        """Messages have left the context, and with them what they said of later instructions."""
+        """Rebuild the system prompt, since messages that added to it have left the context."""
         if self.system is not None:
             self.system = system_prompt(self.sections, self.options.system)
         self.mentioned.clear()
         self.measure()
 
     def close_calls(self, why: str) -> None:
-        """Give calls that have no result one, without which no provider accepts the history."""
+        """Give each unanswered call a result, without which no provider accepts the history."""
         for message in self.loose_ends(why):
             self.add(message)
 
     def loose_ends(self, why: str) -> list[Message]:
+        """Make an error result for each unanswered call."""
         calls = unanswered(self.messages)
         return [Message("tool", why, call_id=call.id, is_error=True) for call in calls]
 

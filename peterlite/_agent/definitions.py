@@ -24,7 +24,7 @@ _TOOLS = {
 
 
 def agent_definition(name: str | os.PathLike[str]) -> dict[str, Any]:
-    """The keyword arguments of an `Agent`, from `agents/NAME.md` or a Markdown file's path."""
+    """Read an `Agent`'s keyword arguments from `agents/NAME.md` or a Markdown file's path."""
     if isinstance(name, str) and not name.lower().endswith(".md"):
         known = discovery.named_files("agents", ".md")
         if name not in known:

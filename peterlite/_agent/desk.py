@@ -1,59 +1,28 @@
-"""The gate for a caller that is no model of ours. Each call is a turn, and can be undone."""
+"""Run the tool calls of an outside caller, such as an MCP client, through the gate."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
 
 from .._core.cancel import Cancel
 from .._core.errors import BlockedError
-from .._core.events import Event
-from .._core.loop import run_call
-from .._core.messages import Message, Reply, ToolCall, unanswered
+from .._core.messages import Message, ToolCall
 from .._core.tools import Tool
-from .._core.usage import Usage
-from .._permissions.approval import Allow
 from .conversation import Conversation
 from .harness import peter
 from .opening import Opening
 from .options import Options
-from .questions import Question
-from .running import Running
 from .session import Session
-from .turn import Turn
-
-
-class _OneCall(Turn):
-    def steps(self) -> Generator[Event, None, None]:
-        for call in unanswered(self.messages):
-            yield from run_call(self, call)
-        self.conversation.add(Reply("That has run.", usage=Usage()))
-
-
-def _open(session: Running, prompt: str, call: ToolCall, options: Options) -> Turn:
-    conversation = session._conversation
-    turn = session._open(Opening(conversation, prompt, options), None, _OneCall)
-    call = replace(call, id=f"call_turn_{turn.record.id}")
-    conversation.add(Message("assistant", tool_calls=(call,)))
-    return turn
-
-
-def run_planned(session: Running, planned: Question, answer: Allow) -> None:
-    """Code that plan mode held back, once the user approves it. The session stays in plan mode."""
-    conversation, options = session._conversation, session._conversation.options
-    turn = _open(
-        session, "Run the planned code.", planned.about, options.updated({"mode": "manual"})
-    )
-    conversation.options, turn.question, turn.answer = options, planned, answer
 
 
 class Desk:
-    """Takes the options of `peter()`. `agent` names the caller in questions.
+    """Runs an outside caller's tool calls through the gate. Each is a turn, and can be undone.
 
-    Its session is never stored, nor listed by `sessions()`: the caller keeps its own record.
+    It takes the options of `peter()`, and `agent` names the caller in questions. Its session is
+    never stored, nor listed by `sessions()`: the caller keeps its own record.
     """
 
     def __init__(self, *, agent: str, **options: Any) -> None:
@@ -66,24 +35,26 @@ class Desk:
 
     @property
     def tools(self) -> tuple[Tool, ...]:
+        """The tools that the caller can use."""
         conversation = self.session._conversation
         return Opening(conversation, "", conversation.options).request().tools
 
     def call(self, call: ToolCall, cancel: Cancel | None = None) -> Message:
-        """The result. A question that nobody answers refuses the call."""
+        """Run a call, and return its result. A question that nobody answers refuses it."""
         session, conversation = self.session, self.session._conversation
         with self._one_at_a_time:
             with session._alone():
-                turn = _open(
-                    session, f"{conversation.agent} calls {call.name}.", call, conversation.options
+                turn = session._open_call(
+                    f"{conversation.agent} calls {call.name}.", call, conversation.options
                 )
             with cancel.calling(turn.meter.cancel.set) if cancel else contextlib.nullcontext():
                 try:
                     session.wait()
                 except BlockedError:
-                    rules = session.pending.rules if session.pending else ()
-                    hint = f" The user can allow it with the rule {', '.join(rules)}." * bool(rules)
-                    session.deny(f"It needs approval, and there is nobody to ask.{hint}").wait()
+                    why = "It needs approval, and there is nobody to ask."
+                    if session.pending and (rules := ", ".join(session.pending.rules)):
+                        why += f" The user can allow it with the rule {rules}."
+                    session.deny(why).wait()
         if cancel:
             cancel.check()
         result = next(message for message in turn.record.messages if message.role == "tool")

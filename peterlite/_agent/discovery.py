@@ -25,7 +25,7 @@ _read: dict[tuple[str, object], tuple[object, Any, str]] = {}
 
 
 def folders(kind: str, root: Path) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The project's folders for a kind of file, and the user's. The first has priority."""
+    """List the project's folders for a kind of file, and the user's, by priority."""
     return _folders(kind, root, tuple(map(os.environ.get, places.HOME_VARIABLES)))
 
 
@@ -39,11 +39,13 @@ def _folders(kind: str, root: Path, variables: object) -> tuple[tuple[str, ...],
 
 
 def named_files(kind: str, suffix: str, *, trusted: bool | None = None) -> dict[str, Path]:
-    """The files of a kind, by name: the project's if it is trusted, then the user's."""
+    """Find the files of a kind, by name: the project's if it is trusted, then the user's."""
     root = places.project_root()
     projects, users = folders(kind, root)
     found: dict[str, Path] = {}
-    for folder in (*projects * (is_trusted(root) if trusted is None else trusted), *users):
+    if trusted is None:
+        trusted = is_trusted(root)
+    for folder in (*projects, *users) if trusted else users:
         for name in listed(folder):
             path = Path(folder, name)
             if name.lower().endswith(suffix):
@@ -54,7 +56,7 @@ def named_files(kind: str, suffix: str, *, trusted: bool | None = None) -> dict[
 
 
 def require_trust(kind: str, suffix: str, name: str) -> None:
-    """For a name that was not found: raise if that is only because the project is not trusted."""
+    """Raise if a name was not found only because the project is not trusted."""
     from .._system.project import standing
 
     if path := named_files(kind, suffix, trusted=True).get(name):
@@ -65,12 +67,14 @@ def require_trust(kind: str, suffix: str, name: str) -> None:
 
 
 def is_trusted(root: Path) -> bool:
+    """Tell whether the user has trusted a project."""
     from .._system import project
 
     return project.is_trusted(root)
 
 
 def listed(folder: str) -> Iterator[str]:
+    """Yield the names in a folder, less hidden ones. A missing folder has none."""
     try:
         return (name for name in sorted(os.listdir(folder)) if not name.startswith("."))
     except OSError:
@@ -78,6 +82,7 @@ def listed(folder: str) -> Iterator[str]:
 
 
 def text_of(path: Path) -> str:
+    """Read a text file, or raise a ConfigError."""
     try:
         return files.decode(files.read_regular(path), path)
     except OSError as error:
@@ -85,7 +90,7 @@ def text_of(path: Path) -> str:
 
 
 def cached(path: str, read: Callable[[Path], T]) -> T | None:
-    """None if there is no such file, or a bad one, which is reported once."""
+    """Read a file once for each change. Returns None if it is missing or bad, and warns once."""
     stamp = files.stamp(path)
     if stamp is None:
         return None
@@ -104,7 +109,7 @@ def cached(path: str, read: Callable[[Path], T]) -> T | None:
 
 @functools.lru_cache(maxsize=256)
 def digest(text: str) -> str:
-    """What a cassette keeps of a long text that it matches on."""
+    """Return a short hash of a long text, for a cassette to match on."""
     import hashlib
 
     return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:16]

@@ -23,7 +23,7 @@ def register(spec: Any) -> Callable[[], None]:
 
 
 def specs_for(given: Any, given_skills: Any) -> list[Spec]:
-    """From a call's `extensions=` and `skills=`."""
+    """List the extensions that a call's `extensions=` and `skills=` name."""
     found = [] if given is None else specs_of(given)
     if given_skills is not None:
         with extensions.using([*extensions.active(Spec), *found]):  # a name can be one of theirs
@@ -41,6 +41,7 @@ def specs_for(given: Any, given_skills: Any) -> list[Spec]:
 
 
 def specs_of(given: Any) -> list[Spec]:
+    """Flatten an extension, a name or a list of them."""
     if isinstance(given, list | tuple):
         return list(dict.fromkeys(spec for item in given for spec in specs_of(item)))
     if isinstance(given, str):

@@ -23,7 +23,7 @@ _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "_": "\xa0", " ": " ", '"': '"', "/
 
 
 def read(path: Path) -> tuple[dict[str, Any], str]:
-    """The fields, and the text after them. A ConfigError names the file."""
+    """Return a file's fields, and the text after them. A ConfigError names the file."""
     try:
         return split(text_of(path))
     except ValueError as error:
@@ -31,6 +31,7 @@ def read(path: Path) -> tuple[dict[str, Any], str]:
 
 
 def split(text: str) -> tuple[dict[str, Any], str]:
+    """Return the fields of a text's front matter, and the text after it."""
     if found := _FENCED.match(text):
         return _mapping(found[1].split("\n")), text[found.end() :].strip()
     if re.match(r"\s*---[ \t]*\n", text):
@@ -39,7 +40,7 @@ def split(text: str) -> tuple[dict[str, Any], str]:
 
 
 def words(value: Any) -> list[str]:
-    """A list, whether it is written as one or with commas or spaces: `Read, Bash(git add:*)`."""
+    """Read a list, written as one or with commas or spaces: `Read, Bash(git add:*)`."""
     text = ", ".join(value) if isinstance(value, list) else str(value or "")
     return re.findall(r"(?:[^\s,(]|\([^)]*\))+", text)
 

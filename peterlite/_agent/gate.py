@@ -42,7 +42,7 @@ T = TypeVar("T")
 
 
 class Gate:
-    """Handles one tool call. It is also the `Site` through which the tool reaches the session."""
+    """Handles one tool call. It is also the `ToolContext` by which tools reach the session."""
 
     def __init__(self, turn: Turn, call: ToolCall) -> None:
         turn.heed_settings()
@@ -51,11 +51,8 @@ class Gate:
         self.turn, self._call = turn, call
         cwd = os.getcwd()
         self.scene = turn.scene if turn.scene.cwd == cwd else turn.scene._replace(cwd=cwd)
-        self.workspace, self.meter, self.schema_filter = (
-            turn.workspace,
-            turn.meter,
-            turn.schema_filter,
-        )
+        self.workspace, self.meter = turn.workspace, turn.meter
+        self.schema_filter = turn.schema_filter
         self.outputs, self.peter = conversation.outputs, conversation.peter._plain
         self.takes_images = not self.schema_filter and bool(
             getattr(turn.model, "takes_images", False)

@@ -29,12 +29,12 @@ T = TypeVar("T")
 
 
 class Tailoring(Protocol):
-    """What sets a harness apart from `peter`."""
+    """The options, rules and coaching that a harness adds to `peter`."""
 
     identity: str
 
     def applied(self, given: Mapping[str, Any], *, is_new: bool) -> Mapping[str, Any]:
-        """The options of a call, with the harness's own."""
+        """Return the options of a call together with the harness's own."""
 
 
 def _part(name: str, doc: str, default: Any = None) -> Any:
@@ -87,7 +87,7 @@ class Harness(Helpers):
         return self._call(prompt, objects, given, sys._getframe(1)).make()
 
     def preview(self, prompt: str | Session, *objects: object, **options: Any) -> Request:
-        """The first request that this call would send. Nothing is sent or changed."""
+        """Return the first request that this call would send. Nothing is sent or changed."""
         return self._call(prompt, objects, options, sys._getframe(1)).preview()
 
     def result(self, value: T) -> T:
@@ -103,7 +103,7 @@ class Harness(Helpers):
         return _optional.same_output(digest, copied, sys._getframe(1))
 
     def out(self, id: int | str) -> str:
-        """A long output that the model saw cut: of this run, or else of the latest to have one."""
+        """Return the whole of a long output that the model saw cut."""
         turn = current_turn()
         return (turn.conversation.outputs if turn else Outputs.latest()).get(id)
 
@@ -141,6 +141,17 @@ class Harness(Helpers):
         from .skills import available
 
         return available()
+
+    def _follow_up(
+        self,
+        session: Session,
+        prompt: str,
+        objects: tuple[Any, ...],
+        given: Mapping[str, Any],
+        caller: FrameType,
+    ) -> Session:
+        """Do the work of `Session.ask`. The session has this harness's options already."""
+        return Call(self, session, prompt, objects, given, caller).make()
 
     def _call(
         self, first: Any, objects: tuple[Any, ...], given: Mapping[str, Any], caller: FrameType

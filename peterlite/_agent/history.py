@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Record:
-    """One prompt, and all that came of it."""
+    """One turn: a prompt, and all that came of it."""
 
     def __init__(self, id: int, parent: Record | None, prompt: str, facts: dict[str, Any]) -> None:
         self.id, self.parent, self.prompt = id, parent, prompt
@@ -48,7 +48,7 @@ class Record:
 
 
 class History:
-    """Every change is made here, and written to the `journal` if there is one."""
+    """A session's turns, as a tree that only grows. Each change is also written to `journal`."""
 
     def __init__(self) -> None:
         self.records: list[Record] = []
@@ -60,7 +60,7 @@ class History:
         self.on_move: list[Callable[[], object]] = []
 
     def branch(self) -> list[Record]:
-        """The turns that lead to the head, oldest first."""
+        """List the turns that lead to the head, oldest first."""
         found, record = [], self.head
         while record:
             found.append(record)
@@ -68,7 +68,7 @@ class History:
         return found[::-1]
 
     def names(self) -> list[str]:
-        """The variables that the branch has attached or made, and not deleted."""
+        """List the variables that the branch has attached or made, and not deleted."""
         names: dict[str, None] = {}
         for record in self.branch():
             names.update(dict.fromkeys(record.facts.get("objects", ())))
@@ -79,6 +79,7 @@ class History:
         return list(names)
 
     def begin(self, prompt: str, **facts: Any) -> Record:
+        """Start a turn under the head."""
         facts.setdefault("time", round(time.time(), 3))
         record = Record(len(self.records) + 1, self.head, prompt, facts)
         with self._in_step():
@@ -88,6 +89,7 @@ class History:
         return record
 
     def add(self, item: Message | Reply) -> None:
+        """Add a message to the current turn."""
         message = item.message if isinstance(item, Reply) else item
         record, reply = self._record, item if isinstance(item, Reply) else self._record.reply
         with self._in_step():
@@ -97,6 +99,7 @@ class History:
             self._write("message", message=item)
 
     def add_step(self, step: Step | str) -> None:
+        """Add code that ran, or a steer's text, to the current turn."""
         self._record.steps.append(step)
         if isinstance(step, str):
             self._write("steer", text=step)
@@ -104,23 +107,26 @@ class History:
             self._write("step", **step._asdict())
 
     def summarise(self, text: str, place: int) -> None:
+        """Replace all before `place` by a summary, in what the model is sent."""
         with self._in_step():
             self._record.summaries[place] = text
             self._rebuild()
             self._write("summary", text=text, place=place, usage=self.usage)
 
     def mark(self, status: str, reason: str = "") -> None:
+        """Set the status of the current turn."""
         self._record.status, self._record.reason = status, reason
         lists = {"unmet": self._record.unmet, "unverified": self._record.unverified}
         caveats = {name: items for name, items in lists.items() if items}
         self._write("status", status=status, reason=reason, usage=self.usage, **caveats)
 
     def keep_checkpoint(self, record: Record) -> None:
+        """Store a turn's checkpoint in the session's file."""
         if self.journal and record.checkpoint:
             self._write("checkpoint", turn=record.id, stored=record.checkpoint.stored())
 
     def copy_branch(self, source: History) -> None:
-        """Take on another's conversation. What its turns did stays the other's to undo."""
+        """Copy another history's current branch. What its turns did stays the other's to undo."""
         for theirs in source.branch():
             self.begin(theirs.prompt, **theirs.facts | {"inherited": True})
             roles = [message.role for message in theirs.messages]
@@ -138,7 +144,7 @@ class History:
             self._record.incomplete = theirs.incomplete
 
     def move(self, head: Record | None, turns: list[Record], *, forward: bool) -> None:
-        """Undo or redo: the conversation goes to `head`, and the workspace has had `turns`."""
+        """Move the head for an undo or redo, and mark `turns` as undone or applied."""
         if forward:
             self.undone.pop()
         else:
@@ -153,7 +159,7 @@ class History:
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        """Neither Ctrl-C nor a full disk stops these changes halfway: both are raised after."""
+        """Make several changes as one: Ctrl-C and a full disk are raised only afterwards."""
         with uninterrupted():
             if not (journal := self.journal):
                 yield
@@ -171,7 +177,7 @@ class History:
         return self.head
 
     def _in_step(self) -> contextlib.AbstractContextManager[None]:
-        """A line that Ctrl-C kept from the file would leave it damaged."""
+        """Hold off Ctrl-C, which could keep a line from the file and so damage it."""
         return uninterrupted() if self.journal else contextlib.nullcontext()
 
     def _rebuild(self) -> None:

@@ -20,7 +20,10 @@ _NAMES = ("AGENTS.md", "CLAUDE.md")
 
 
 class Found(NamedTuple):
-    """Of all this, a cassette matches only on `instruction_marks` and `project_skills`."""
+    """The instructions and skills that were found in the project's and the user's folders.
+
+    A cassette matches only on `instruction_marks` and `project_skills`.
+    """
 
     instructions: str
     instruction_marks: dict[str, str]  # a digest of each of the project's files
@@ -33,9 +36,9 @@ _latest: dict[object, tuple[float, Found]] = {}
 
 
 def find(root: Path, named: Sequence[str], *, afresh: bool) -> Found:
-    """`named` are the folders of the `skills` setting.
+    """Read the instruction files and skills. `named` are the folders of the `skills` setting.
 
-    A sub-agent need not look `afresh`: a fan-out would do so thousands of times.
+    Without `afresh`, a recent result is reused, since a fan-out asks thousands of times.
     """
     projects, users = discovery.folders("skills", root)
     key = (os.getcwd(), users, named)
@@ -64,7 +67,7 @@ def find(root: Path, named: Sequence[str], *, afresh: bool) -> Found:
 
 
 def _project_texts(root: Path) -> Iterator[tuple[str, str]]:
-    """From the root down to the working folder, so that the nearest has the last word."""
+    """Yield the instruction files from the root down, so that the nearest comes last."""
     here, top = os.getcwd(), str(root)
     below = here[len(top) :].split(os.sep) if inside(here, top) else []
     steps = [step for step in below if step]

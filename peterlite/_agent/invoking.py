@@ -31,7 +31,7 @@ _SEARCHED = 2000  # objects
 def recorded(
     turn: Turn, site: ToolContext, judged: CheckedCall, *, as_json: bool
 ) -> dict[str, Any]:
-    """The cassette's note of the result, made now if there is none. Adds to `site`.
+    """Return a call's result from the cassette, or run the call and record it.
 
     For code (`as_json`), a live result keeps the secrets that the cassette's copy loses.
     """
@@ -72,7 +72,7 @@ def is_users(tool: Tool) -> bool:
 
 
 def cover(turn: Turn, judged: CheckedCall) -> str | None:
-    """Code that names what a user's tool can change, for the checkpoint of its call.
+    """Return the names that a user's tool can change, as code for its checkpoint to read.
 
     Steps that enclose a sub-agent are told here, since no overlay keeps a tool from their objects.
     """
@@ -100,6 +100,7 @@ def connections(judged: CheckedCall) -> list[Any]:
 
 
 def run(turn: Turn, judged: CheckedCall, *, as_json: bool = False) -> Outcome:
+    """Call a tool's function, and turn its result or error into an Outcome."""
     try:
         result = judged.tool.function(**judged.arguments)
     except ReplayError:

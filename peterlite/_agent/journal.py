@@ -43,7 +43,7 @@ class Journal:
         weakref.finalize(self, _release, path, id(self))
 
     def write(self, kind: str, fields: dict[str, Any]) -> None:
-        """What cannot be written now is kept, and goes out with the next line."""
+        """Append an entry. What cannot be written now is kept, and goes out with the next."""
         if self._given_up or os.getpid() != self._process_id:  # a forked child keeps out
             return
         if "message" in fields:
@@ -59,11 +59,12 @@ class Journal:
             self.save(sync=kind == "status" and fields["status"] != "running")
 
     def write_file(self, turn: int, fields: dict[str, Any]) -> None:
-        """From inside agent code. A failure is left for the next line to report."""
+        """Note a file that agent code is about to change. The next entry reports any failure."""
         with contextlib.suppress(PeterError):
             self.write("file", {"turn": turn, **fields})
 
     def save(self, *, sync: bool) -> None:
+        """Write out the entries that are waiting."""
         try:
             with _lock, audit.watching(None):
                 if self._unsaved and not self._given_up and self._is_there():
@@ -79,7 +80,7 @@ class Journal:
             ) from None
 
     def reopen(self) -> None:
-        """Take hold of a file that exists, or fail now rather than in the next turn."""
+        """Lock a file that exists, so that a failure comes now and not in the next turn."""
         try:
             self._hold()
         except OSError as error:
@@ -92,7 +93,7 @@ class Journal:
         warn(f"{why}, so this session stays in memory.")
 
     def _is_there(self) -> bool:
-        """An editor or a checkout puts a new file in its place, and the old one leads nowhere."""
+        """Tell whether the file still exists. If it was replaced, let go of the old one."""
         try:
             now = os.stat(self.path) if self._size else None
         except FileNotFoundError:
@@ -149,7 +150,7 @@ class Journal:
 
 
 def read(path: Path) -> tuple[Iterator[tuple[int, dict[str, Any]]], int]:
-    """The numbered entries after the header, and the size of all whole lines."""
+    """Return the numbered entries after the header, and the size of all whole lines."""
     try:
         raw = path.read_bytes()
     except OSError as error:
@@ -169,6 +170,7 @@ def read(path: Path) -> tuple[Iterator[tuple[int, dict[str, Any]]], int]:
 
 
 def damaged(path: Path, number: int, problem: str) -> PeterError:
+    """Return the error for a damaged line."""
     return ConfigError(
         f"The session {path} is damaged at line {number}: {problem}. Fix that line, or delete it "
         "and those after it to keep what came before."
@@ -176,6 +178,7 @@ def damaged(path: Path, number: int, problem: str) -> PeterError:
 
 
 def encode(item: Message | Reply) -> dict[str, Any]:
+    """Turn a message or a reply into its stored fields."""
     message = item.message if isinstance(item, Reply) else item
     images = [[i.media_type, base64.b64encode(i.data).decode()] for i in message.images]
     fields: dict[str, Any] = {
@@ -194,6 +197,7 @@ def encode(item: Message | Reply) -> dict[str, Any]:
 
 
 def decode(fields: dict[str, Any]) -> Message | Reply:
+    """Turn stored fields back into a message or a reply."""
     message = Message(
         fields["role"],
         fields.get("text", ""),

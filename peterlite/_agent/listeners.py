@@ -18,10 +18,13 @@ Handler = Callable[[Event], object]
 
 
 class Listeners:
+    """The functions that hear a session's events. One that fails gives only a warning."""
+
     def __init__(self) -> None:
         self._handlers: dict[object, tuple[str, Handler]] = {}
 
     def add(self, event: str, handler: Handler) -> Callable[[], None]:
+        """Add a handler, and return the function that removes it."""
         choose("event", event, (*EVENT_TYPES, "*"))
         expect("handler", handler, callable(handler), "a function that takes an Event")
         key = object()
@@ -33,6 +36,7 @@ class Listeners:
         return remove
 
     def emit(self, event: Event, on_event: Handler | None, hooks: Sequence[Hook]) -> None:
+        """Pass an event to `on_event`, the hooks, the handlers and the log."""
         if on_event or hooks or self._handlers:
             hooked = ((hook.event, hook.function) for hook in hooks)
             for wanted, handler in [("*", on_event), *hooked, *self._handlers.values()]:
@@ -47,7 +51,7 @@ class Listeners:
 
 @functools.cache
 def _logger() -> Any:
-    """A program that has not imported logging has no handlers, and is spared the import."""
+    """Return our logger. Only called once the program itself has imported logging."""
     import logging
 
     return logging.getLogger("peterlite")

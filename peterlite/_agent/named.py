@@ -21,7 +21,7 @@ _loading = process_lock()
 
 
 def load(name: str) -> list[Spec]:
-    """Its code runs once; that of a file, again after it has changed."""
+    """Load an extension by name. Its code runs once, or again after its file has changed."""
     paths = discovery.named_files("extensions", ".py")
     with _loading:
         if path := paths.get(name):
@@ -61,7 +61,7 @@ def _once(key: object, origin: str, get: Callable[[], Any]) -> list[Spec]:
 
 
 def _from_file(name: str, path: Path) -> ModuleType:
-    """Not imported: trust covers the source, and not any bytecode that lies beside it."""
+    """Run a file's source. An import could run bytecode beside it, which trust does not cover."""
     module = ModuleType(f"_peterlite_extension_{name}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses and type hints look it up

@@ -17,13 +17,13 @@ result_takers: list[Any] = []  # each is given a `peter.result` outside a run, a
 
 
 def current_turn() -> Turn | None:
-    """The run whose tool is executing here, or started this thread."""
+    """Return the turn whose tool is running here, or started this thread."""
     site: Any = gated.current()
     return site.turn if site else None
 
 
 def parent_turn(*texts: object) -> Turn | None:
-    """The same, for a call about to start a run inside it with these texts for the model."""
+    """Return the turn that a new call is inside, and check that it may nest there."""
     site: Any = gated.current()
     if site is None:
         return None
@@ -39,7 +39,7 @@ def parent_turn(*texts: object) -> Turn | None:
 
 
 def require_spelled(*texts: object) -> None:
-    """Under context="schema", code must not carry values to a model in a text that it computes."""
+    """Under context="schema", refuse a prompt that code has computed: it could carry values."""
     site: Any = gated.current()
     if (
         site

@@ -28,7 +28,7 @@ _MOVED_ON = "Not run: the user moved on."
 
 
 class Opening:
-    """A prompt made ready to send. Nothing changes until `commit`."""
+    """A prompt with its notes, tools and system text. Nothing changes until `commit`."""
 
     def __init__(
         self,
@@ -44,7 +44,8 @@ class Opening:
         workspace = conversation.workspace
         if options.workspace is not None and options.workspace is not workspace:
             raise UsageError(
-                "A session keeps its workspace. Attach objects, or start a new session."
+                "A session keeps its workspace, so workspace= cannot be changed. Attach objects, "
+                "or start a new session."
             )
         secrets.remember_environment()
         if not settings.held.get():  # a team's own opening has just done it
@@ -52,7 +53,7 @@ class Opening:
         self._conversation, self._options = conversation, options
         self._settings = settings.current()
         self._prompt = secrets.redact(prompt)
-        self._veil = conversation.schema_filter if options.context == "schema" else None
+        self._filter = conversation.schema_filter if options.context == "schema" else None
         self.attached = dict(named or {})
         if caller and objects:
             private = conversation.is_private
@@ -63,9 +64,10 @@ class Opening:
         self._system = conversation.system or wording.system_prompt(self._sections, options.system)
         images = [obj for obj in self.attached.values() if isinstance(obj, Image)]
         text = "\n\n".join([*(secrets.redact(note) for note in notes if note), self._prompt])
-        self._message = Message("user", text, images=() if self._veil else tuple(images))
+        self._message = Message("user", text, images=() if self._filter else tuple(images))
 
     def request(self) -> Request:
+        """Return the first request of the turn."""
         conversation = self._conversation
         messages = (*conversation.messages, *conversation.loose_ends(_MOVED_ON), self._message)
         request = Request(
@@ -77,13 +79,14 @@ class Opening:
         return self.toolbox.completed(request)
 
     def commit(self, within: list[str]) -> None:
-        """`within` is the place in the tree of the run that made this call."""
+        """Add the prompt to the conversation. `within` has the prompts of the enclosing runs."""
         conversation, options = self._conversation, self._options
         if self._prompt and not within:  # a worker or a sub-agent lacks its caller's tools
             self._check_permissions()
         conversation.close_calls(_MOVED_ON)
         conversation.options, conversation.system = options, self._system
-        conversation.sections, conversation.notes = self._sections, []
+        conversation.sections = self._sections
+        conversation.notes, conversation.undo_notes = [], []
         conversation.held_back, conversation.compact_at = None, self._settings["compact_at"]
         conversation.workspace.update(self.attached)
         if options.returns and "__spec__" not in conversation.workspace:  # not a module's globals
@@ -108,7 +111,7 @@ class Opening:
             "sections": self._marks,
             "tools": self.toolbox.signature(),
             "returns": options.returns and options.returns.label,
-            "schema": bool(self._veil),
+            "schema": bool(self._filter),
             "within": within,
         }
         conversation.trail.begin(ask, model)
@@ -142,13 +145,13 @@ class Opening:
         marks = {s.name: s.identity or s.text for s in extensions.active(PromptSection)}
         self._marks = files | shelf.marks() | marks
 
-    def _notes(self) -> list[Any]:
+    def _notes(self) -> list[str]:
         conversation, options = self._conversation, self._options
         has_python, head = self.toolbox.has_python, conversation.history.head
         before = head.facts if head else {}
         known = conversation.mentioned | self.attached.keys()
         others, self._listed = wording.workspace_note(
-            conversation.workspace if has_python else {}, known, options.context, self._veil
+            conversation.workspace if has_python else {}, known, options.context, self._filter
         )
         is_later = conversation.system is not None
         new = [t for name, t in self._sections.items() if conversation.sections.get(name) != t]
@@ -158,19 +161,26 @@ class Opening:
         described = {name: obj for name, obj in self.attached.items() if name not in texts}
         changed = conversation.changed_variables()
         changed = {name: obj for name, obj in changed.items() if name not in self.attached}
-        return [
+        notes = [
+            *conversation.undo_notes,
             *conversation.notes,
             *map(_block, extensions.active(ContextBlock)),
             others,
-            wording.changed_note(changed, options.context, self._veil),
-            wording.attached_note(described, options.context, self._veil),
+            wording.changed_note(changed, options.context, self._filter),
+            wording.attached_note(described, options.context, self._filter),
             *texts.values(),
-            is_later and new and "\n".join(["New instructions:", *new]),
-            self._veil and before.get("context") != "schema" and wording.SCHEMA_NOTE,
-            options.mode == "plan" and wording.PLAN_NOTE,
-            options.mode != "plan" == before.get("mode") and wording.AFTER_PLAN_NOTE,
-            options.returns and options.returns.instruction(has_python),
         ]
+        if is_later and new:
+            notes.append("\n".join(["New instructions:", *new]))
+        if self._filter and before.get("context") != "schema":
+            notes.append(wording.SCHEMA_NOTE)
+        if options.mode == "plan":
+            notes.append(wording.PLAN_NOTE)
+        elif before.get("mode") == "plan":
+            notes.append(wording.AFTER_PLAN_NOTE)
+        if options.returns:
+            notes.append(options.returns.instruction(has_python))
+        return notes
 
     def _whole_texts(self) -> dict[str, str]:
         """Quote attached text for a model that cannot read it with code, or refuse the call."""
@@ -189,7 +199,7 @@ class Opening:
         return notes
 
     def _structure(self, name: str, obj: object) -> Any:
-        is_data = self._veil and not self._veil.is_users(name, obj)
+        is_data = self._filter and not self._filter.is_users(name, obj)
         return type(obj).__name__ if is_data else structure(obj)
 
 

@@ -76,6 +76,8 @@ NAMES = (*_CHECKS, "skills", "extensions")
 
 
 class Options:
+    """The checked options of a call."""
+
     # These hold for one prompt only.
     returns: Returns | None = None
     run = True
@@ -103,7 +105,7 @@ class Options:
         self.on_event: Callable[[Event], object] | None = None
 
     def updated(self, given: Mapping[str, Any]) -> Options:
-        """A copy with `given` applied, as far as the administrator's policy lets it."""
+        """Return a copy with `given` applied, as far as the administrator's policy allows."""
         options = copy.copy(self)
         for name in _FOR_ONE_PROMPT:
             vars(options).pop(name, None)
@@ -127,7 +129,7 @@ class Options:
         return options
 
     def resumed(self, facts: Mapping[str, Any]) -> Options:
-        """With what a stored turn ran under. A file can only tighten, whoever wrote it."""
+        """Apply the options of a stored turn. They can only tighten, whoever wrote the file."""
         self.system = str(facts.get("system", ""))
         with contextlib.suppress(ValueError):
             self.mode = stricter(self.mode, facts.get("mode", self.mode))
@@ -137,14 +139,14 @@ class Options:
         return self
 
     def for_child(self) -> Options:
-        """The defaults of a call made from inside a run."""
+        """Return the options that a call made by agent code starts from."""
         options = Options()
         for name in ("model", "mode", "context", "thinking", "extensions"):
             setattr(options, name, getattr(self, name))
         return options
 
     def confine_to(self, parent: Options) -> None:
-        """Agent code cannot give itself more than its own run has."""
+        """Limit these options to the parent's, so that agent code cannot give itself more."""
         self.mode, self.approve = stricter(self.mode, parent.mode), parent.approve
         self.context = min(self.context, parent.context, key=CONTEXTS.index)
         self.extensions = tuple(dict.fromkeys((*parent.extensions, *self.extensions)))

@@ -15,11 +15,12 @@ _WIDTH = 24
 
 
 def is_watched() -> bool:
+    """Tell whether a person can see progress."""
     return _can_redraw() or terminal.front() is not None
 
 
 def _can_redraw() -> bool:
-    """In a notebook, or at a terminal that the console has not taken over."""
+    """Tell whether stderr is a notebook, or a terminal that the console has not taken over."""
     with as_host(), contextlib.suppress(AttributeError, ValueError):
         is_notebook = type(sys.stderr).__module__.startswith("ipykernel.")
         return is_notebook or (sys.stderr.isatty() and terminal.front() is None)
@@ -27,7 +28,7 @@ def _can_redraw() -> bool:
 
 
 class Progress:
-    """Nothing is written while a question, which holds `asking`, is on the screen."""
+    """Shows a line for each child, or one bar. It is silent while a question holds `asking`."""
 
     def __init__(self, total: int | None, asking: threading.RLock, *, lines: bool = True) -> None:
         self._total, self._asking = total, asking
@@ -39,6 +40,7 @@ class Progress:
         self._drawn = -self._pause
 
     def started(self, name: str, model: str) -> None:
+        """Show that a child has started."""
         if self._has_bar:
             self._draw()
         else:
@@ -46,6 +48,7 @@ class Progress:
             self._write("", f"{name} started ({model})", "\n")
 
     def ended(self, name: str, failure: str) -> None:
+        """Show that a child has ended, with why if it failed."""
         self._done += 1
         self._failed += bool(failure)
         if self._has_bar:
@@ -57,6 +60,7 @@ class Progress:
         self._write("", f"{name} {said}", "\n")
 
     def close(self) -> None:
+        """Finish the bar."""
         if self._has_bar:
             self._draw("\n")
 
@@ -66,7 +70,9 @@ class Progress:
             if self._total:
                 filled = "#" * (_WIDTH * self._done // self._total)
                 text = f"[{filled:.<{_WIDTH}}] {self._done:,}/{self._total:,}"
-            self._write("\r", text + f", {self._failed:,} failed" * bool(self._failed), end)
+            if self._failed:
+                text += f", {self._failed:,} failed"
+            self._write("\r", text, end)
 
     def _write(self, start: str, text: str, end: str) -> None:
         text = terminal.printable(" ".join(text.split()))[:200]

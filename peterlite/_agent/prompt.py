@@ -75,7 +75,7 @@ shape. Hand every result back with peter.result(obj), and do not try to learn va
 
 
 def sections(has_python: bool) -> dict[str, str]:
-    """Our own wording. A PromptSection of the same name replaces each."""
+    """Return our own parts of the system prompt. A PromptSection of the same name replaces each."""
     version = "{}.{}".format(*sys.version_info)
     if not has_python:
         return {"peter": WITHOUT_PYTHON, "helpers": ""}
@@ -121,6 +121,7 @@ def verify_note(numbers: list[str]) -> str:
 
 
 def system_prompt(sections: Mapping[str, str], own: str) -> str:
+    """Join the sections and the user's own instructions."""
     parts = [*sections.values(), own and f"The user's instructions\n{own}"]
     return "\n\n".join(filter(None, parts))
 
@@ -128,6 +129,7 @@ def system_prompt(sections: Mapping[str, str], own: str) -> str:
 def attached_note(
     attached: Mapping[str, Any], context: str, schema_filter: SchemaFilter | None
 ) -> str:
+    """Describe the attached objects."""
     if not attached or context == "none":
         return ""
     return tagged("attached_variables", _described(attached, context, schema_filter))
@@ -161,7 +163,7 @@ def text_note(name: str, text: str) -> str:
 def workspace_note(
     workspace: Mapping[str, Any], known: set[str], context: str, schema_filter: SchemaFilter | None
 ) -> tuple[str, list[str]]:
-    """The variables not yet `known`, newest first and without values; and their names."""
+    """Word a list of the variables not yet `known`, without values. Also return their names."""
     in_ipython = "get_ipython" in workspace
     found = [
         (name, obj)
@@ -208,4 +210,5 @@ def changed_note(
 
 
 def tagged(tag: str, lines: list[str]) -> str:
+    """Wrap lines in a tag."""
     return "\n".join([f"<{tag}>", *lines, f"</{tag}>"])

@@ -22,9 +22,9 @@ from .._tools.python import PYTHON, Ran
 from .._workspace.timeouts import interruptible, uninterrupted
 from .._workspace.undo import ObservedStep, foreseen
 from .._workspace.undo.exposure import words
-from .checks import CheckedCall
 
 if TYPE_CHECKING:
+    from .checks import CheckedCall
     from .gate import Gate
     from .questions import Question
 

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 
 class Question(NamedTuple):
+    """A request for approval, with what is needed to go on after the answer."""
+
     approval: Approval
     about: ToolCall  # what a cassette files the answer under
     verdict: Verdict
@@ -36,7 +38,7 @@ class Question(NamedTuple):
 
 
 def before(turn: Turn, judged: CheckedCall) -> Question:
-    """The question about a call that has not begun."""
+    """Make the question about a call that has not begun."""
     risk, arguments = judged.risk, json.loads(json.dumps(judged.call.arguments))
     if judged.tool is PYTHON:
         lost = foreseen(turn.workspace, judged.arguments["code"], risk)
@@ -48,14 +50,14 @@ def before(turn: Turn, judged: CheckedCall) -> Question:
 def midway(
     turn: Turn, call: ToolCall, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
 ) -> Question:
-    """The question about what running code is doing: calling a helper, if it has `arguments`."""
+    """Make the question about running code, or about a helper that it calls with `arguments`."""
     risk, shown = summed(verdict.effects), dict(call.arguments if arguments is None else arguments)
     about = ToolCall(call.id, attempt.tool, {"effects": _facts(verdict.effects, attempt.project)})
     return Question(_approval(turn, attempt, verdict, shown, risk), about, verdict)
 
 
 def _facts(effects: tuple[Effect, ...], project: str) -> list[list[str]]:
-    """Cassettes hold a digest of these, so they have neither our wording nor a local folder."""
+    """Describe effects for a cassette to match on, with no wording of ours and no local folder."""
     folders = {os.path.dirname(project): "..", str(places.home()): "~", project: "."}
     folders[sys.executable] = "python"
     known = "|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
@@ -76,7 +78,7 @@ def _approval(
 
 
 def _at_stake(risk: Risk, verdict: Verdict, lost: list[str]) -> tuple[str, ...]:
-    """The findings worth a person's time, each once: not new names, nor what another implies."""
+    """List the findings worth a person's time, each once."""
     effects = sorted(effects_of(risk), key=lambda effect: -effect.level)
     grave = [e for e in effects if e.level and modes.decide("manual", e) != "allow"]
     # A rule can ask about what is otherwise harmless, and then that is the point.
@@ -97,7 +99,7 @@ def _at_stake(risk: Risk, verdict: Verdict, lost: list[str]) -> tuple[str, ...]:
 
 
 def recalled(turn: Turn, about: ToolCall) -> Allow | Deny | None:
-    """A recorded refusal holds in any mode. A recorded approval gives way to `approve=`."""
+    """Return the cassette's answer. A refusal always holds; an approval gives way to `approve=`."""
     note = turn.trail.bookmark.recall("approval", about) if turn.trail.bookmark else None
     if note is not None and not note.get("approved"):
         return Deny(note.get("text", ""))
@@ -107,7 +109,7 @@ def recalled(turn: Turn, about: ToolCall) -> Allow | Deny | None:
 
 
 def put(turn: Turn, question: Question) -> Allow | Deny | None:
-    """None if there is nobody to ask."""
+    """Ask `approve=` or a person. Returns None if there is nobody to ask."""
     approve, park = turn.options.approve, (turn.ancestors or [turn])[-1].park
     with turn.asking, as_host(), turn.meter.paused():
         turn.meter.cancel.check()
@@ -119,6 +121,7 @@ def put(turn: Turn, question: Question) -> Allow | Deny | None:
 
 
 def settle(turn: Turn, question: Question, answer: Allow | Deny) -> Allow | Deny:
+    """Record an answer in the cassette, and apply its rules."""
     if bookmark := turn.trail.bookmark:
         more = {"text": answer.reason} if isinstance(answer, Deny) else {"rules": answer.rules}
         note = {"approved": isinstance(answer, Allow), **{k: v for k, v in more.items() if v}}
@@ -127,6 +130,7 @@ def settle(turn: Turn, question: Question, answer: Allow | Deny) -> Allow | Deny
 
 
 def stop_at(turn: Turn, question: Question) -> BlockedError:
+    """Leave the turn waiting at a question, and return the error that says how to go on."""
     turn.question = question
     approval, verdict = question.approval, question.verdict
     ways = []
@@ -156,5 +160,6 @@ def stop_at(turn: Turn, question: Question) -> BlockedError:
 
 
 def grant(turn: Turn, answer: Allow) -> Allow:
+    """Add the rules of an "always" answer to the session."""
     turn.policy.granted.extend(Rule("allow", text, "this session") for text in answer.rules)
     return answer

@@ -9,6 +9,7 @@ from .._tools.python import Step
 from .call import Call
 from .conversation import Conversation
 from .history import Record
+from .session import Internals
 
 
 def recall(call: Call, code: str, reply: Reply, status: str, reason: str) -> Record:
@@ -22,7 +23,7 @@ def recall(call: Call, code: str, reply: Reply, status: str, reason: str) -> Rec
     record.reply = reply
     conversation.trail.bookmark = None
     conversation.inputs.disown()
-    call.session._rest(turn, status, reason, for_good=True)
+    Internals(call.session).rest(turn, status, reason, for_good=True)
     record.checkpoint = None  # the code is outside the gate, so nothing of it is kept
     return record
 

@@ -15,7 +15,7 @@ from .._core.errors import UsageError
 
 
 class Returns:
-    """`label` is the wanted shape in words."""
+    """The shape that `returns=` asks for. `label` puts it in words."""
 
     def __init__(self, wanted: Any) -> None:
         self._wanted = wanted
@@ -34,6 +34,7 @@ class Returns:
             }
 
     def instruction(self, has_python: bool) -> str:
+        """Tell the model what to hand back, and how."""
         if not has_python:
             return f"Answer with JSON alone, matching {self.label}."
         records = " A dict will do for Name{field: type}; ? marks an optional field."
@@ -42,7 +43,7 @@ class Returns:
         )
 
     def accept(self, value: Any) -> Any:
-        """`value` in the wanted shape, or Mismatch."""
+        """Convert `value` to the wanted shape, or raise Mismatch."""
         try:
             if not self._is_schema:
                 return convert(value, self._wanted, "the result")
@@ -53,7 +54,7 @@ class Returns:
             raise schema.Mismatch(f"the result cannot be converted: {error}") from None
 
     def accept_text(self, text: str, has_python: bool) -> Any:
-        """The value in an answer that is nothing but JSON, or a bare string."""
+        """Read the value from an answer that is only JSON or a bare string."""
         fenced = re.fullmatch(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", text, re.DOTALL)
         # With python at hand, prose such as "Done." is a report, not the string asked for.
         may_be_bare = not has_python or hints.split(self._wanted)[0] is Literal
@@ -69,7 +70,7 @@ class Returns:
 
 
 def _classes(hint: Any, seen: set[type]) -> Iterator[type]:
-    """Every class that `hint` mentions. Refuses a hint that no value could be checked against."""
+    """Yield every class that `hint` mentions. Refuses a hint that cannot be checked."""
     kind, args = hints.split(hint)
     if kind is Literal:
         return

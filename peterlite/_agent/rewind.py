@@ -12,13 +12,12 @@ from .._workspace.undo.report import NOT_RESTORED, failed
 from .conversation import Conversation
 from .history import Record
 
-_TOLD = "[undo] "
 _REDO = "redo"
 _PARTS = ("all", "conversation", "workspace")
 
 
 class TurnEntry(NamedTuple):
-    """`turn` is the number that `rewind` takes; None for a turn on an abandoned branch."""
+    """One turn in `s.checkpoints`. `turn` is what `rewind` takes; None on an abandoned branch."""
 
     turn: int | None
     time: datetime.datetime
@@ -28,6 +27,7 @@ class TurnEntry(NamedTuple):
 
 
 def checkpoints(conversation: Conversation) -> list[TurnEntry]:
+    """List every turn, oldest first."""
     numbers = {record.id: n for n, record in enumerate(conversation.history.branch(), 1)}
     return [
         TurnEntry(
@@ -44,6 +44,7 @@ def checkpoints(conversation: Conversation) -> list[TurnEntry]:
 def rewind(
     conversation: Conversation, turn: int, part: str, *, preview: bool, force: bool
 ) -> Report:
+    """Go back to an earlier turn, and report what was restored."""
     expect("turn", turn, type(turn) is int, "a whole number")
     choose("part to restore", part, _PARTS)
     history, held, asked = conversation.history, conversation.held_back, (turn, part)
@@ -64,8 +65,8 @@ def rewind(
     turns = [r for r in reversed(branch[kept:]) if r.applied and part != "conversation"]
     report = _restore(conversation, turns, asked, preview=preview, force=force)
     if not preview and branch[kept:]:
-        head = history.head if part == "workspace" else branch[kept - 1] if kept else None
-        history.move(head, turns, forward=False)
+        last_kept = branch[kept - 1] if kept else None
+        history.move(history.head if part == "workspace" else last_kept, turns, forward=False)
         conversation.follow_head()
         if part == "workspace":
             _tell(conversation, f"The user undid what turn {kept + 1} and later ones changed.")
@@ -75,6 +76,7 @@ def rewind(
 
 
 def redo(conversation: Conversation, *, preview: bool, force: bool) -> Report:
+    """Reverse the last undo, and report what was restored."""
     history, held = conversation.history, conversation.held_back
     if (force or conversation.can_retry) and held and held[0] == _REDO:
         return _restore(conversation, held[1], _REDO, preview=preview, force=force)
@@ -82,7 +84,7 @@ def redo(conversation: Conversation, *, preview: bool, force: bool) -> Report:
         raise UsageError("There is nothing to redo: redo follows an undo, until a new turn.")
     head, turns = history.undone[-1]
     if not preview:
-        conversation.notes = [note for note in conversation.notes if not note.startswith(_TOLD)]
+        conversation.undo_notes.clear()
     report = _restore(conversation, turns[::-1], _REDO, preview=preview, force=force)
     if not preview:
         history.move(head, turns, forward=True)
@@ -119,5 +121,5 @@ def _restore(
 
 
 def _tell(conversation: Conversation, text: str) -> None:
-    """A whole undo needs no word, since the model never sees the turn; a partial one does."""
-    conversation.notes.append(_TOLD + text)
+    """Tell the model of a partial undo. After a whole one, it never sees the turn."""
+    conversation.undo_notes.append(f"[undo] {text}")

@@ -5,11 +5,15 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._core.cancel import Cancelled
 from .._core.errors import BlockedError, BudgetError, PeterError, UsageError, expect, is_number
 from .._core.events import Event
+from .._core.loop import run_call
+from .._core.messages import Message, Reply, ToolCall, unanswered
+from .._core.usage import Usage
 from .._permissions.approval import Allow, Approval, Deny
 from .._system import audit, exceptions, secrets
 from .._workspace.timeouts import interruptible
@@ -21,13 +25,24 @@ from .turn import Pause, Turn
 
 if TYPE_CHECKING:
     from .background import Job
+    from .options import Options
+    from .questions import Question
 
-Self = TypeVar("Self", bound="Running")
+Self = TypeVar("Self", bound="RunControl")
 _CANCEL_SECONDS = 1.0
 
 
-class Running:
-    """The half of a Session that moves."""
+class _SingleCallTurn(Turn):
+    """A turn that runs one given call, and asks no model."""
+
+    def steps(self) -> Generator[Event, None, None]:
+        for call in unanswered(self.messages):
+            yield from run_call(self, call)
+        self.conversation.add(Reply("That has run.", usage=Usage()))
+
+
+class RunControl:
+    """The part of a Session that starts, steps, waits for and cancels a run."""
 
     id: str
 
@@ -196,7 +211,7 @@ class Running:
                     return
 
     def _take_queued(self) -> None:
-        """With no turn left to join, a queued message is the next prompt."""
+        """Open a turn for a queued message, if there is no turn left for it to join."""
         conversation, cancels = self._conversation, self._cancels
         if (self._turn is None or self._turn.is_over) and (text := conversation.inbox.first()):
             options = conversation.options.updated({})
@@ -215,12 +230,24 @@ class Running:
         elif not turn.is_over:
             turn.answer = answer
         else:
-            from .desk import run_planned
-
             planned, turn.planned = turn.planned, None
             if planned and isinstance(answer, Allow):
-                run_planned(self, planned, answer)
+                self._open_planned(planned, answer)
         return self
+
+    def _open_planned(self, planned: Question, answer: Allow) -> None:
+        """Begin a turn for the code that plan mode held back. The session stays in plan mode."""
+        options = self._conversation.options
+        manual = options.updated({"mode": "manual"})
+        turn = self._open_call("Run the planned code.", planned.about, manual)
+        self._conversation.options, turn.question, turn.answer = options, planned, answer
+
+    def _open_call(self, prompt: str, call: ToolCall, options: Options) -> Turn:
+        """Begin a turn that consists of this one call."""
+        turn = self._open(Opening(self._conversation, prompt, options), None, _SingleCallTurn)
+        call = replace(call, id=f"call_turn_{turn.record.id}")
+        self._conversation.add(Message("assistant", tool_calls=(call,)))
+        return turn
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:
@@ -235,7 +262,7 @@ class Running:
             self._busy.release()
 
     def _advance(self, requests: int | None = None) -> Iterator[Event]:
-        """Any thread may take the next event: nothing in here is tied to one."""
+        """Run the turn, and yield its events. Any thread may take the next one."""
         with self._alone():
             self._take_queued()
             turn = self._turn
@@ -268,7 +295,7 @@ class Running:
         yield self._emit(Event("turn_end", reply.text if reply else ""))
 
     def _stop(self, turn: Turn, error: BaseException) -> None:
-        """Leave the session so that it can go on, and hang it on the error."""
+        """End the turn so that the session can go on, and attach the session to the error."""
         if isinstance(error, PeterError | KeyboardInterrupt):
             vars(error)["session"] = self
         exceptions.redact_error(error)

@@ -18,17 +18,18 @@ from .._system import settings
 from .._workspace.overlay import Overlay
 from .._workspace.undo import Changes, Checkpoint, Report
 from .conversation import Conversation
-from .running import Running
+from .running import RunControl
 
 if TYPE_CHECKING:
+    from .harness import Harness
     from .rewind import TurnEntry
     from .turn import Turn
 
 alive: weakref.WeakValueDictionary[str, Session] = weakref.WeakValueDictionary()
 
 
-class Session(Running):
-    """What `peter()` returns. `status` says how the last run ended, and `reason` why."""
+class Session(RunControl):
+    """A conversation on a workspace. `status` says how its last run ended, and `reason` why."""
 
     def __init__(self, conversation: Conversation, id: str | None = None) -> None:
         super().__init__(conversation)
@@ -68,6 +69,7 @@ class Session(Running):
 
     @property
     def turns(self) -> int:
+        """The number of turns, less undone ones."""
         return len(self._conversation.history.branch())
 
     @property
@@ -77,10 +79,12 @@ class Session(Running):
 
     @property
     def model(self) -> str:
+        """The name of the model that answered last, or that will be asked."""
         return self._reply.model if self._reply else self._conversation.options.model.name
 
     @property
     def mode(self) -> str:
+        """The permission mode."""
         return self._conversation.options.mode
 
     @property
@@ -90,14 +94,16 @@ class Session(Running):
 
     @property
     def workspace(self) -> dict[str, Any]:
+        """The dict in which the agent's code runs."""
         return self._conversation.workspace
 
     @property
     def usage(self) -> Usage:
+        """The requests, tokens and cost so far."""
         return self._conversation.history.usage
 
     def usage_by(self, what: str) -> dict[str, Usage]:
-        """What this process has spent on the session, by "agent" or by "model"."""
+        """Break down what this process has spent on the session, by "agent" or by "model"."""
         place = ("agent", "model").index(choose("breakdown", what, ("agent", "model")))
         found: dict[str, Usage] = {}
         for key, usage in list(self._conversation.spent.items()):
@@ -147,11 +153,8 @@ class Session(Running):
 
     def ask(self, prompt: str, *objects: object, **options: Any) -> Session:
         """Go on with another prompt. Takes the options of `peter()`, and returns this session."""
-        from .call import Call
-
-        return Call(
-            self._conversation.peter, self, prompt, objects, options, sys._getframe(1)
-        ).make()
+        harness: Harness = self._conversation.peter
+        return harness._follow_up(self, prompt, objects, options, sys._getframe(1))
 
     @property
     def checkpoints(self) -> list[TurnEntry]:
@@ -181,7 +184,7 @@ class Session(Running):
         return self._move(preview, lambda: redo(self._conversation, preview=preview, force=force))
 
     def fork(self) -> Session:
-        """A new session with this history, over an overlay of this workspace."""
+        """Return a new session with this history, over an overlay of this workspace."""
         ours = self._conversation
         with self._alone():
             options = ours.options.updated({})
@@ -216,7 +219,9 @@ class Session(Running):
         notes += ["replayed"] if self.replayed else []
         waiting = self.pending if self.status == "waiting" else None
         said = " ".join(str(waiting or self.reason or self._outdated or self.text).split())
-        return f"<Session {', '.join(notes)}: {said[:200] + '...' * (len(said) > 200)!r}>"
+        if len(said) > 200:
+            said = f"{said[:200]}..."
+        return f"<Session {', '.join(notes)}: {said!r}>"
 
     def _repr_html_(self) -> Any:
         return _optional.session_html(self)
@@ -232,7 +237,7 @@ class Session(Running):
         return head.caveat if head else ""
 
     def _keep(self) -> None:
-        """Make it one that `sessions()` lists, and store it if the project has a place for that."""
+        """List the session in `sessions()`, and store it if the project has a place for that."""
         alive[self.id] = self
         conversation = self._conversation
         if conversation.folder and not conversation.history.journal and settings.current()["store"]:
@@ -306,5 +311,5 @@ class Internals:
 
 
 def jobs() -> list[Session]:
-    """The sessions that run in the background, or did last, oldest first."""
+    """List the sessions that run in the background, or did last, oldest first."""
     return [session for session in list(alive.values()) if session._job]

@@ -36,7 +36,7 @@ _YES = ("true", "yes", "on", "1")
 
 
 class Skill(Spec):
-    """The model is told `name` and `description`, and reads `text` when a task calls for it."""
+    """Instructions for one kind of task. The model is told its name, and opens it when needed."""
 
     folder: Path | None = None  # of one that was read from a SKILL.md
     _is_listed = True  # otherwise it is used only when it is asked for
@@ -62,7 +62,7 @@ class Skill(Spec):
 
 
 def read_skill(path: Path) -> Skill:
-    """From a SKILL.md. One whose `name` is missing or is a title gets its folder's."""
+    """Read a SKILL.md. If its `name` is missing or is a title, the folder's name is used."""
     from . import frontmatter
 
     fields, text = frontmatter.read(path)
@@ -80,7 +80,7 @@ def read_skill(path: Path) -> Skill:
 
 
 def skills_in(folders: Iterable[str]) -> dict[str, Skill]:
-    """Each folder holds folders with a SKILL.md. Of two skills of one name, the first is kept."""
+    """Find the skills in these folders' subfolders. Of two with one name, the first is kept."""
     found: dict[str, Skill] = {}
     for folder in folders:
         for name in discovery.listed(folder):
@@ -96,7 +96,7 @@ def skills_in(folders: Iterable[str]) -> dict[str, Skill]:
 
 
 def _stray_skill(place: str) -> str | None:
-    """A file that seems meant as a skill, at an entry of a skills folder that has no SKILL.md."""
+    """Find a file that seems meant as a skill, but is not a SKILL.md in its own folder."""
     if os.path.lexists(os.path.join(place, "SKILL.md")):
         return None
     paths = [place]
@@ -112,7 +112,7 @@ def _stray_skill(place: str) -> str | None:
 
 
 def available() -> dict[str, Skill]:
-    """Every skill that a name can stand for here."""
+    """Return every skill that can be named here."""
     from .instructions import find
 
     found = find(places.project_root(), settings.current()["skills"], afresh=True).skills
@@ -120,7 +120,7 @@ def available() -> dict[str, Skill]:
 
 
 def specs_of(given: Any) -> Sequence[Spec]:
-    """From `skills=`. A skill that is asked for by name is opened from the start."""
+    """List the extensions for `skills=`. A skill asked for by name is open from the start."""
     if isinstance(given, list | tuple):
         return [spec for item in given for spec in specs_of(item)]
     if isinstance(given, Skill):
@@ -142,7 +142,7 @@ def specs_of(given: Any) -> Sequence[Spec]:
 
 
 class Shelf:
-    """The skills of one turn: those given or registered, and those `found`."""
+    """The skills of one turn: those given or registered, and those `found` in folders."""
 
     def __init__(self, found: Found | None) -> None:
         self.given = {skill.name: skill for skill in extensions.active(Skill)}
@@ -152,13 +152,14 @@ class Shelf:
         self._doubted = (listed.keys() - self.given.keys()) & set(found.doubted if found else ())
 
     def marks(self) -> dict[str, str]:
-        """What a cassette matches on. The user's own folders differ between machines: not those."""
+        """Return hashes for a cassette to match on. The user's own skills differ by machine."""
         return {
             f"skill {name}": discovery.digest(f"{skill.description}\n{skill.text}")
             for name, skill in self._matched.items()
         }
 
     def catalog(self) -> str:
+        """List the skills' names and descriptions for the system prompt."""
         if not self.skills:
             return ""
         room = min(1024, max(60, MAX_CATALOG // len(self.skills)))
@@ -167,10 +168,12 @@ class Shelf:
             said = " ".join(skill.description.split())
             lines[name] = f"- {name}: {said if len(said) <= room else said[: room - 3] + '...'}"
         doubted = [lines.pop(name) for name in sorted(self._doubted)]
-        return "\n".join([_SKILLS, *lines.values(), *[UNTRUSTED] * bool(doubted), *doubted])
+        if doubted:
+            doubted.insert(0, UNTRUSTED)
+        return "\n".join([_SKILLS, *lines.values(), *doubted])
 
     def in_full(self) -> str:
-        """For a model that has no tool to open them with."""
+        """Write out the given skills, for a model that has no tool to open them with."""
         return "\n\n".join(
             f"Skill {s.name}: {s.description}\n{s.text}" for s in self.given.values()
         )
@@ -181,13 +184,14 @@ class Shelf:
         return real if real and inside(real, str(folder)) and os.path.isfile(real) else None
 
     def risk(self, arguments: dict[str, Any]) -> Risk:
+        """Rate a call of the `skill` tool."""
         if (file := self._file(arguments["name"], arguments.get("path"))) is None:
             return Risk(0, frozenset({"read"}))
         effect = file_effect("read", file, gated.required().scene)
         return summed([effect if effect.secret else effect._replace(level=0)])
 
     def open(self, name: str, path: str | None = None, offset: int = 1) -> Outcome:
-        """No outcome has evidence, since a replay may be on a machine without the skill."""
+        """Show a skill or one of its files. A replay may lack it, so this is no evidence."""
         if (skill := self.skills.get(name)) is None:
             return Outcome(unknown("skill", name, self.skills), {}, is_error=True)
         images: tuple[Image, ...] = ()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Hook(Spec):
-    """`function` hears each Event of that type, or of every type with "*".
+    """Calls `function` with each Event of that type, or of every type with "*".
 
     For "tool_call" it guards instead: given the ToolCall, it returns None, new arguments or a Deny.
     """
@@ -26,7 +26,7 @@ class Hook(Spec):
 
 
 class Policy(Spec):
-    """`function` sees each classified call, and returns None, "ask", "deny" or a Deny."""
+    """Calls `function` with each classified call. It returns None, "ask", "deny" or a Deny."""
 
     def __init__(self, function: Callable[[Approval], Any]) -> None:
         self.function = plain_function(function)
@@ -42,7 +42,7 @@ class PromptSection(Spec):
 
 
 class ContextBlock(Spec):
-    """`function()` gives text to send before each prompt, or None."""
+    """Sends the text that `function()` returns, if any, before each prompt."""
 
     def __init__(self, name: str, function: Callable[[], str | None]) -> None:
         self.name, self.function = _text("name", name), plain_function(function)
@@ -52,10 +52,11 @@ class Objector(Spec):
     """Keeps a model from stopping too early."""
 
     def objection(self, turn: Turn) -> str | None:
+        """Return what to tell a model that wants to stop, or None to let it."""
         raise NotImplementedError
 
     def unmet(self, turn: Turn) -> list[str]:
-        """The ids of what it wanted done and was not, once the run has stopped."""
+        """List the ids of the requirements that the stopped run has not met."""
         return []
 
 

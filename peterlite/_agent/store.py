@@ -40,7 +40,7 @@ _MISFITS = (
 
 
 class Listing(NamedTuple):
-    """`status` is `damaged` for a file that cannot be read, and `prompt` then says why."""
+    """One row of `sessions()`. If `status` is `damaged`, `prompt` says why."""
 
     id: str
     time: datetime.datetime
@@ -51,7 +51,7 @@ class Listing(NamedTuple):
 
 
 def sessions() -> list[Listing]:
-    """The project's stored sessions and those alive in this process, newest first."""
+    """List the project's stored sessions and those alive in this process, newest first."""
     found = {}
     for path in _stored():
         try:
@@ -69,12 +69,12 @@ def sessions() -> list[Listing]:
 
 
 def resume(id: str, workspace: dict[str, Any] | None = None, **options: Any) -> Session:
-    """A session by its id, or the start of it. Takes the options of `peter()`."""
+    """Return a session by its id, or the start of it. Takes the options of `peter()`."""
     return _resume(id, workspace, options, sys._getframe(1))
 
 
 def last() -> Session | None:
-    """The session that ran last in this process, or else the project's newest."""
+    """Return the session that ran last in this process, or else the project's newest."""
     if living := [s for s in alive.values() if s._conversation.history.records]:
         return max(living[::-1], key=lambda s: s._conversation.history.records[-1].facts["time"])
     newest = max(_stored(), key=lambda path: path.stat().st_mtime_ns, default=None)
@@ -122,7 +122,7 @@ def _resume(
 
 
 def _stored() -> list[Path]:
-    """A file too short for its header holds nothing: its process died in its first write."""
+    """List the session files. One whose process died within its first line is left out."""
     folder = places.project_folder()
     found = folder.glob("sessions/*.jsonl") if folder else ()
     return [path for path in found if path.is_file() and _has_a_line(path)]
@@ -138,7 +138,7 @@ def _has_a_line(path: Path) -> bool:
 
 
 def _load(path: Path) -> tuple[History, dict[int, Any], int]:
-    """The history, each turn's checkpoint with the files noted since, and how much was whole."""
+    """Read a file's history, each turn's checkpoint, and the size of its whole lines."""
     history, checkpoints = History(), {}
     entries, size = journal.read(path)
     for number, fields in entries:
@@ -216,7 +216,9 @@ def _missing_note(history: History, workspace: dict[str, Any]) -> str:
 
 def _listing(id: str, history: History, path: Path | None) -> Listing:
     records, head = history.records, history.head
-    time = records[-1].facts["time"] if records else path.stat().st_mtime if path else 0
+    time = path.stat().st_mtime if path and not records else 0
+    if records:
+        time = records[-1].facts["time"]
     prompt = records[0].prompt if records else ""
     return Listing(
         id, _when(time), len(history.branch()), head.status if head else "idle", prompt, path

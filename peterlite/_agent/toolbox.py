@@ -27,6 +27,8 @@ BUILT_IN = {tool.name: tool for tool in (PYTHON, *FILE_TOOLS, ASK, SKILL)}
 
 
 class Toolbox:
+    """The tools of one turn."""
+
     def __init__(self, options: Options, has_person: bool, found: Found | None) -> None:
         self._chosen = selection = options.tools
         self.specs, words = options.extensions, selection.words
@@ -48,16 +50,18 @@ class Toolbox:
         self.offered = tuple(t for t in self.tools.values() if t is not ASK or has_person)
 
     def find(self, name: str) -> Tool | None:
+        """Return the tool of that name, or None."""
         if name == SKILL.name and self.opens_skills:  # a replay's machine may have no skills
             return self.tools.get(name, SKILL)
         found = (source.find(name) for source in self.sources)
         return self.tools.get(name) or next(filter(None, found), None)
 
     def signature(self) -> list[str]:
+        """List what a cassette matches the choice of tools on."""
         return self._chosen.signature() + sorted(self._added)
 
     def completed(self, request: Request) -> Request:
-        """With what only a connection can tell."""
+        """Add the tools and notes of servers to a request, which connects to them."""
         if not self.sources:
             return request
         with _optional.mcp_cancelled_by(request.cancel):
@@ -73,12 +77,14 @@ class Toolbox:
         )
 
     def around(self, model: Model) -> Model:
-        """A model that completes its requests, so that a replay connects to nothing."""
+        """Wrap a model so that servers are connected only when it is really asked."""
         chooses_late = self.specs and isinstance(model, StandIn)
         return _Completing(model, self) if self.sources or chooses_late else model
 
 
 class _Completing:
+    """A model that adds the tools of servers to each request."""
+
     def __init__(self, model: Model, toolbox: Toolbox) -> None:
         self._model, self._toolbox = model, toolbox
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import re
 import threading
 import time
 from collections import Counter
@@ -25,6 +26,7 @@ from .._permissions.policy import PermissionPolicy, Verdict
 from .._permissions.rules import Attempt, Rule
 from .._replay.send import send
 from .._system import secrets, settings
+from .._workspace.fingerprint import glance
 from .._workspace.overlay import Overlay
 from .._workspace.undo import Checkpoint, Move, restore
 from .._workspace.undo.exposure import words
@@ -43,6 +45,7 @@ MAX_REMINDERS = 2
 _NOTHING = object()
 _COMPACTION = ToolCall("", "compact")
 _MOST_REPEATS = 4  # of one call with one result
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in a repr, where it differs each time
 _WAITING_SECONDS = 1.0  # a call that takes this long and succeeds may be polling
 _CAVEATS = {
     "length": "The answer was cut off at the output limit. Raise max_tokens, or ask for the rest.",
@@ -52,11 +55,11 @@ _CAVEATS = {
 
 
 class Pause(Exception):
-    """The steps that were asked for are taken."""
+    """Raised when a run has made as many requests as `step()` asked for."""
 
 
 class Turn:
-    """Made once its Opening is committed. A subclass has other `steps`."""
+    """The run of one prompt, from its first request to its answer."""
 
     has_own_streams = False  # of random numbers, as each child of a team has
 
@@ -93,13 +96,14 @@ class Turn:
         self._is_steered = False
         self._asked_to_verify = False
         self._calls: Counter[int] = Counter()  # by the hash of a call and its result
+        self._last_values: dict[int, object] = {}  # of what each of those calls rebound
         self._is_stuck = False
         self._compacted_size = 0
         self._overflow: str | None = None  # "due", then "handled" until the next reply
         with extensions.using(self.options.extensions):
             self.hooks, self.policies = extensions.active(Hook), extensions.active(Policy)
             self._objectors = extensions.active(Objector)
-            self.policy = self._law(extensions.active(Rule))
+            self.policy = self._new_policy(extensions.active(Rule))
         # A plan works in a scope that is thrown away.
         is_plan = self.options.mode == "plan"
         self.overlay = Overlay(conversation.workspace) if is_plan else conversation.overlay
@@ -118,6 +122,7 @@ class Turn:
         return (self.ancestors or [self])[-1].runs_detached
 
     def steps(self) -> Generator[Event, None, None]:
+        """Run the turn, and yield its events."""
         try:
             for event in run_turn(self, send):
                 yield event
@@ -139,12 +144,13 @@ class Turn:
             self.reason = f"{self.reason} {caveat}".strip()
 
     def note_unmet(self) -> str:
-        """Puts the `require` rules that were not met on record, and says so."""
-        ids = self.record.unmet = [*{id: 0 for one in self._objectors for id in one.unmet(self)}]
+        """Record the `require` rules that were not met, and return a sentence about them."""
+        ids = list(dict.fromkeys(id for one in self._objectors for id in one.unmet(self)))
+        self.record.unmet = ids
         return f"Required, but not done: {', '.join(ids)}." if ids else ""
 
     def rest(self, *, for_good: bool) -> None:
-        """The run has stopped, in whatever way."""
+        """Close the checkpoint and stop the clock, once the run has stopped in any way."""
         self.is_over, self.record.bookmark = for_good, self.trail.bookmark
         self.meter.stop_clock()
         with extensions.using(self.options.extensions):
@@ -158,6 +164,7 @@ class Turn:
             self.conversation.inputs.settle()
 
     def prepare(self) -> Iterator[Event]:
+        """Before a request: stop if stuck or paused, compact, and take in steers."""
         if self.as_recorded("stuck", self._is_stuck):
             raise BudgetError(
                 f"The model repeated one step {_MOST_REPEATS} times with the same result, so the "
@@ -182,6 +189,7 @@ class Turn:
             yield Event("steer", text)
 
     def request(self) -> Request:
+        """Build the next request."""
         return Request(
             tuple(self.messages),
             system=self.conversation.system or "",
@@ -215,6 +223,7 @@ class Turn:
         return [n for n in named if n in self.workspace and not callable(self.workspace[n])]
 
     def recover(self, error: ProviderError) -> bool:
+        """Tell whether to compact and ask again after this failure."""
         if error.overflow and len(self.messages) > 1 and not self._overflow:
             self._overflow = "due"
         return self._overflow == "due"
@@ -239,12 +248,14 @@ class Turn:
         return result
 
     def store(self, step: Message | Reply) -> None:
+        """Add a message or a reply to the conversation."""
         if isinstance(step, Reply):
             self._overflow = None
             self.conversation.count(step)
         self.conversation.add(step)
 
     def hand_back(self, value: Any) -> None:
+        """Take the value that the code gave to `peter.result`."""
         self._result, self._result_is_new = value, True
         for step in open_steps():
             step.handed_back.append(value)
@@ -252,6 +263,7 @@ class Turn:
             self.record.value = value
 
     def objection(self) -> str | None:
+        """Return what to tell a model that wants to stop, or None to let it."""
         if texts := self.conversation.inbox.take(self.trail.bookmark, stopping=True):
             return "\n\n".join(map(self._steered, texts))
         found = (objector.objection(self) for objector in self._objectors)
@@ -263,18 +275,28 @@ class Turn:
         if call.name == "python":  # other comments or spacing do not make it another step
             with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
                 arguments["code"] = ast.dump(parse_python(str(arguments.get("code"))))
-        shown = [value for value in outcome.evidence.values() if value]
+        shown = _ADDRESS.sub("", repr([value for value in outcome.evidence.values() if value]))
         key = hash(repr((call.name, arguments, shown)))
         self._calls[key] += 1
-        # Appending, counting up and polling all get somewhere, with the same result each time.
-        step = getattr(outcome, "step", None)
-        may_progress = (
-            not shown or seconds > _WAITING_SECONDS or (step and "mutated" in step.changes)
-        )
-        is_in_vain = outcome.is_error or not may_progress
-        if self._calls[key] == 2 or (self._calls[key] > 2 and is_in_vain):
+        count = self._calls[key]
+        is_in_vain = count > 1 and (outcome.is_error or not self._gets_on(key, outcome, seconds))
+        if count == 2 or is_in_vain:
             outcome.text += f"\n{wording.REPEATED}"
-        self._is_stuck = is_in_vain and self._calls[key] >= _MOST_REPEATS
+        self._is_stuck = is_in_vain and count >= _MOST_REPEATS
+
+    def _gets_on(self, key: int, outcome: Outcome, seconds: float) -> bool:
+        """Tell whether a repeated call may get somewhere, as appending, counting and polling do."""
+        step = getattr(outcome, "step", None)
+        changes = step.changes if step else {}
+        values = [glance(self.workspace.get(name)) for name in changes.get("rebound", ())]
+        has_new_values = self._last_values.get(key, values) != values
+        self._last_values[key] = values
+        if has_new_values or "mutated" in changes or seconds > _WAITING_SECONDS:
+            return True
+        # A silent call may have effects that no result shows.
+        effects = self.acts[-1].effects if self.acts else ()
+        only_computes = step and all(e.category in ("read", "object_write") for e in effects)
+        return not (only_computes or any(outcome.evidence.values()))
 
     def as_recorded(self, kind: str, is_due: bool) -> bool:
         """Decide as the recording did, if this is a replay. Otherwise record what is due."""
@@ -369,7 +391,7 @@ class Turn:
                 text = unpriced(reply.model, limit)
                 yield Event("notice", text, is_error=limit != Budget.cost)
 
-    def _law(self, added: list[Rule]) -> PermissionPolicy:
+    def _new_policy(self, added: list[Rule]) -> PermissionPolicy:
         self.settings = settings.current()
         rules = [*self._settings_rules(), *added]
         if self.parent is None:
@@ -381,7 +403,7 @@ class Turn:
         return policy
 
     def heed_settings(self) -> None:
-        """Settings that cannot be read stop the run, and stricter ones apply at once."""
+        """Apply settings that have become stricter since the turn began."""
         if (now := settings.current()) is not self.settings:
             self.settings = now
             self.policy.tighten(now.policy.limit_mode(self.policy.mode), self._settings_rules())

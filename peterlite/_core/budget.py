@@ -35,6 +35,7 @@ class Budget:
 
 
 def exhausted(name: str, limit: float) -> BudgetError:
+    """Return the error for a limit that has been reached."""
     return BudgetError(
         f"The budget's limit of {name}={limit} is reached. The work so far is kept in e.session; "
         f"to go on, call e.session.ask('Go on.', budget={{'{name}': ...}})."
@@ -42,6 +43,7 @@ def exhausted(name: str, limit: float) -> BudgetError:
 
 
 def unpriced(model: str, limit: float | None) -> str:
+    """Word the notice that a cost limit cannot be enforced."""
     return f"The price of {model} is unknown, so cost={limit} cannot be enforced."
 
 
@@ -63,16 +65,18 @@ class Meter:
         return min((meter._ends for meter in self.chain if meter._ends is not None), default=None)
 
     def start_clock(self) -> None:
+        """Begin to count time against the limit."""
         if self._left is not None:
             self._ends = time.monotonic() + self._left
 
     def stop_clock(self) -> None:
-        """Time spent between steps, or blocked on a question, is not the agent's."""
+        """Stop counting time, as between two steps that the user takes by hand."""
         if self._ends is not None:
             self._left, self._ends = self._ends - time.monotonic(), None
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Leave the time inside, such as a wait for an answer, out of the count."""
         began = time.monotonic()
         try:
             yield
@@ -110,6 +114,7 @@ class Meter:
                 meter.spent["requests"] += 1
 
     def charge(self, request: Request, reply: Reply) -> None:
+        """Count the tokens and cost of a reply, here and in every parent."""
         tokens = reply.usage.input_tokens + reply.usage.output_tokens
         # A server that reports no usage must not switch the token limit off.
         tokens = tokens or request.tokens["total"] + estimate_tokens(reply.text)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 
 class Cancelled(BaseException):
-    """Not an Exception, so that `except Exception` lets it through."""
+    """The run was cancelled. It is no Exception, so `except Exception` lets it through."""
 
 
 class Halted(BaseException):
@@ -15,7 +15,7 @@ class Halted(BaseException):
 
 
 class Cancel:
-    """Set once, from any thread. It counts as set when its parent is."""
+    """A flag that stops a run. Any thread can set it, and it counts as set when its parent is."""
 
     def __init__(self, parent: Cancel | None = None) -> None:
         self._chain: list[Cancel] = [self, *(parent._chain if parent else ())]
@@ -23,22 +23,26 @@ class Cancel:
         self._callbacks: dict[object, Callable[[], object]] = {}
 
     def is_set(self) -> bool:
+        """Tell whether this run, or one that it is inside, is cancelled."""
         return any(link._set for link in self._chain)
 
     def set(self) -> None:
+        """Cancel the run, and break its waits."""
         self._set = True
         for callback in list(self._callbacks.values()):
             callback()
 
     def check(self) -> None:
+        """Raise Cancelled if the flag is set."""
         if self.is_set():
             raise Cancelled
 
     def calling(self, callback: Callable[[], object]) -> _Calling:
-        """Around a wait that `callback` can break. It may be called twice, from any thread."""
+        """Call `callback` if the flag is set inside the block, perhaps twice, from any thread."""
         return _Calling(self, callback)
 
     def sleep(self, seconds: float) -> None:
+        """Sleep, and raise Cancelled as soon as the flag is set."""
         woken = threading.Event()
         with self.calling(woken.set):
             woken.wait(seconds)
@@ -46,6 +50,8 @@ class Cancel:
 
 
 class _Calling:
+    """The context manager that `Cancel.calling` returns."""
+
     def __init__(self, cancel: Cancel, callback: Callable[[], object]) -> None:
         self._cancel, self._callback = cancel, callback
 

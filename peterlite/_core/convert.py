@@ -27,7 +27,7 @@ _COLLECTIONS = (list, tuple, deque, range, abc.Set, abc.ValuesView)
 
 
 def unboxed(value: Any) -> Any:
-    """A NumPy scalar as the Python one."""
+    """Turn a NumPy scalar into the Python one."""
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.datetime64 | numpy.timedelta64):
         is_fine = isinstance(value.item(), int)  # as it is at nanoseconds
@@ -36,7 +36,7 @@ def unboxed(value: Any) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """`value` as JSON would hold it: lists for tuples and arrays, and no NumPy scalars."""
+    """Return `value` as JSON would hold it: lists for tuples and arrays, and no NumPy scalars."""
     if isinstance(value, dict):
         return {unboxed(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple) or _is_array(value):
@@ -45,7 +45,7 @@ def plain(value: Any) -> Any:
 
 
 def convert(value: Any, hint: Any, where: str) -> Any:
-    """`value` as a `hint`. One that already fits is returned itself, not copied."""
+    """Convert `value` to the type `hint`. One that already fits is returned itself."""
     value = _convert(value, hint, where)
     if limits := constraints(hint):
         check(value, limits, where)

@@ -9,6 +9,7 @@ MAX_DEPTH = 100
 
 
 def is_too_deep(value: Any) -> bool:
+    """Tell whether JSON nests so deep that code which walks it could run out of stack."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         holders = [one for one in level if isinstance(one, dict | list)]
@@ -19,7 +20,7 @@ def is_too_deep(value: Any) -> bool:
 
 
 def read_json(text: str | bytes | bytearray) -> Any:
-    """`json.loads` for text from outside: whatever is wrong with it is a ValueError."""
+    """Parse JSON from outside. Whatever is wrong with it raises ValueError."""
     try:
         if not is_too_deep(value := json.loads(text)):
             return value

@@ -14,7 +14,7 @@ _NUMPY_ENTRY = re.compile(r"^(\w+).*((?:\n[ ]+.*)+)", re.MULTILINE)
 
 
 def parse(docstring: str) -> tuple[str, dict[str, str]]:
-    """Reads the Google, NumPy and Sphinx styles."""
+    """Return the summary and the parameters' meanings, from Google, NumPy or Sphinx style."""
     entries = _SPHINX.findall(docstring)
     docstring = _SPHINX.sub("", docstring)
     for section, entry in ((_GOOGLE, _GOOGLE_ENTRY), (_NUMPY, _NUMPY_ENTRY)):

@@ -87,6 +87,7 @@ class PeterWarning(UserWarning):
 
 
 def is_ours(filename: str) -> bool:
+    """Tell whether a source file is part of peterlite."""
     return filename.startswith(_PACKAGE)
 
 
@@ -99,7 +100,7 @@ def warn(message: str) -> None:
 
 
 def unknown(what: str, given: object, known: Iterable[str]) -> str:
-    """The message for a wrong name, with the nearest right one."""
+    """Word the message for a wrong name, with the nearest right one."""
     import difflib
 
     names = list(known)
@@ -111,7 +112,7 @@ def unknown(what: str, given: object, known: Iterable[str]) -> str:
 
 
 def choose(what: str, given: object, known: Collection[str]) -> str:
-    """`given` if it is one of `known`; otherwise a UsageError."""
+    """Return `given` if it is one of `known`, and otherwise raise a UsageError."""
     if not isinstance(given, str) or given not in known:
         raise UsageError(unknown(what, given, known))
     return given
@@ -125,4 +126,5 @@ def expect(what: str, given: object, ok: bool, wanted: str) -> None:
 
 
 def is_number(value: object) -> bool:
+    """Tell whether a value is an int or a float, and not a bool."""
     return isinstance(value, int | float) and not isinstance(value, bool)

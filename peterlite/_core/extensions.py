@@ -14,7 +14,7 @@ S = TypeVar("S")
 
 
 class Spec:
-    """The base of all that `register` and `extensions=` take. Each kind lives with its user."""
+    """The base class of everything that `register` and `extensions=` take."""
 
 
 _for_process: dict[object, Spec] = {}
@@ -34,7 +34,7 @@ def add(specs: Iterable[Spec]) -> Callable[[], None]:
 
 
 def active(kind: type[S]) -> list[S]:
-    """The specs of one kind, oldest first; where they conflict, the last one wins."""
+    """List the extensions of one kind, oldest first. Where they conflict, the last one wins."""
     return [spec for spec in (*_for_process.values(), *_for_run.get()) if isinstance(spec, kind)]
 
 
@@ -44,7 +44,7 @@ def using(specs: Iterable[Spec]) -> Scope:
 
 
 def plain_function(given: Callable[..., Any]) -> Callable[..., Any]:
-    """For a spec, whose function nothing awaits."""
+    """Return `given`, or raise a UsageError if it is not callable or is async."""
     is_plain = callable(given) and not inspect.iscoroutinefunction(given)
     expect("function", given, is_plain, "callable without await")
     return given

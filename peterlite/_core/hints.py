@@ -34,7 +34,7 @@ _CONSTRAINTS = {
 
 
 def split(hint: Any) -> tuple[Any, tuple[Any, ...]]:
-    """A hint as (origin, arguments), with Annotated, NewType, aliases and the like seen through."""
+    """Return a hint's origin and arguments, seeing through Annotated, NewType and aliases."""
     origin = get_origin(hint)
     if getattr(origin, "__name__", None) in ("Annotated", "Required", "NotRequired", "ReadOnly"):
         return split(get_args(hint)[0])
@@ -48,7 +48,7 @@ def split(hint: Any) -> tuple[Any, tuple[Any, ...]]:
 
 
 def resolved(owner: Any) -> dict[str, Any]:
-    """The hints of a function or class, with string annotations evaluated."""
+    """Return the hints of a function or class, with string annotations evaluated."""
     try:
         own_name = {owner.__name__: owner} if isinstance(owner, type) else None
         source = owner if own_name else _without_return(owner)
@@ -61,13 +61,13 @@ def resolved(owner: Any) -> dict[str, Any]:
 
 
 def _without_return(function: Any) -> Any:
-    """What a tool returns is never checked, so that hint need not be readable."""
+    """Drop the return hint, which is never checked and so need not be readable."""
     hints = {k: v for k, v in getattr(function, "__annotations__", {}).items() if k != "return"}
     return types.SimpleNamespace(__annotations__=hints, __wrapped__=function)
 
 
 def constraints(hint: Any) -> dict[str, Any]:
-    """What `Annotated` adds to a hint, as JSON Schema keywords."""
+    """Return what `Annotated` adds to a hint, as JSON Schema keywords."""
     found: dict[str, Any] = {}
     for outer in getattr(hint, "__metadata__", ()):
         if isinstance(outer, str):
@@ -80,15 +80,17 @@ def constraints(hint: Any) -> dict[str, Any]:
 
 
 def is_pydantic_root(kind: Any) -> bool:
+    """Tell whether a class is a pydantic RootModel."""
     return bool(getattr(kind, "__pydantic_root_model__", False))
 
 
 def is_pydantic(kind: Any) -> bool:
+    """Tell whether a class is a pydantic model."""
     return isinstance(kind, type) and hasattr(kind, "model_validate")
 
 
 def record_fields(kind: Any, args: tuple[Any, ...] = ()) -> dict[str, tuple[Any, bool]] | None:
-    """name: (hint, required) for a dataclass, TypedDict, NamedTuple or pydantic model."""
+    """Map each field of a dataclass, TypedDict, NamedTuple or model to (hint, required)."""
     if not isinstance(kind, type):
         return None
     record: Any = kind
@@ -125,13 +127,14 @@ def record_fields(kind: Any, args: tuple[Any, ...] = ()) -> dict[str, tuple[Any,
 
 
 def schema_of(hint: Any, within: tuple[type, ...] = ()) -> dict[str, Any]:
-    """The JSON Schema of what a model must send for `hint`."""
+    """Return the JSON Schema of what a model must send for `hint`."""
     return {**_schema(*split(hint), within), **constraints(hint)}
 
 
 def object_schema(
     fields: dict[str, tuple[Any, bool]], within: tuple[type, ...] = ()
 ) -> dict[str, Any]:
+    """Return the JSON Schema of an object with these fields."""
     return {
         "type": "object",
         "properties": {name: schema_of(hint, within) for name, (hint, _) in fields.items()},
@@ -181,7 +184,7 @@ def _members(kind: Any) -> list[Any]:
 
 
 def label(hint: Any, within: tuple[type, ...] = ()) -> str:
-    """`hint` in words. Cassettes match on this, so it is the same on every Python version."""
+    """Put `hint` in words. Cassettes match on this, so it is the same on every Python version."""
     if hint is ...:
         return "..."
     if isinstance(hint, list):  # the parameters of a Callable

@@ -16,7 +16,7 @@ Send = Callable[[Model, Request, ReplayContext], Iterator[Event | Reply]]
 
 
 class LoopHost(Protocol):
-    """What the loop needs from whoever hosts it."""
+    """What the loop needs from the agent or the looper that runs it."""
 
     model: Model
     meter: Meter
@@ -29,7 +29,7 @@ class LoopHost(Protocol):
     def request(self) -> Request: ...
 
     def recover(self, error: ProviderError) -> bool:
-        """Whether to prepare and ask again after this failure."""
+        """Tell whether to prepare and ask again after this failure."""
 
     def act(self, call: ToolCall) -> Message:
         """Deal with one call and return its result."""
@@ -37,11 +37,11 @@ class LoopHost(Protocol):
     def store(self, step: Message | Reply) -> None: ...
 
     def objection(self) -> str | None:
-        """What to tell a model that wants to stop, or None to let it."""
+        """Return what to tell a model that wants to stop, or None to let it."""
 
 
 def run_turn(turn: LoopHost, send: Send) -> Generator[Event, None, None]:
-    """Each step is stored, then yielded.
+    """Ask the model and run its calls until it answers. Each step is stored, then yielded.
 
     All state is in the history, so a turn that stopped goes on by calling this again.
     """
@@ -66,6 +66,7 @@ def run_turn(turn: LoopHost, send: Send) -> Generator[Event, None, None]:
 
 
 def run_call(turn: LoopHost, call: ToolCall) -> Generator[Event, None, None]:
+    """Run one tool call, and store its result."""
     yield Event("tool_start", call=call)
     result = turn.act(call)
     turn.store(result)

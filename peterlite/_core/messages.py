@@ -83,7 +83,7 @@ class Reply:
 
 
 def parse_call(call_id: str, name: str, arguments: str, *, cut_off: bool = False) -> ToolCall:
-    """A call from its JSON text. `cut_off` says that the reply ended at the output limit."""
+    """Make a call from its JSON text. `cut_off` says that the reply ended at the output limit."""
     if not arguments.strip() and not cut_off:
         return ToolCall(call_id, name)
     try:
@@ -105,14 +105,15 @@ _decode = json.JSONDecoder(parse_constant=_refuse).decode
 
 
 def copied(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A call's arguments, for someone who might change them. Live objects stay themselves."""
+    """Copy a call's arguments for code that might change them. Live objects are not copied."""
     return {k: copy.deepcopy(v) if type(v) in (list, dict) else v for k, v in arguments.items()}
 
 
 def carried(messages: Sequence[Message], key: object, fresh: Callable[[], S]) -> tuple[int, S]:
-    """For work on a history that grows: how much of it is done, and the state left by `carry`.
+    """Return how many messages `carry` has stored a state for, and that state.
 
-    The state lives on the first message, and so no longer than the conversation.
+    This spares work on a growing history. The state lives on the first message, and so no
+    longer than the conversation.
     """
     # Taken away meanwhile, since forks share their first message and may be on other threads.
     seen, state = vars(messages[0]).setdefault("_carried", {}).pop(key, ((), None))
@@ -122,11 +123,12 @@ def carried(messages: Sequence[Message], key: object, fresh: Callable[[], S]) ->
 
 
 def carry(messages: Sequence[Message], key: object, state: object) -> None:
+    """Store the state of work on these messages, for `carried` to return next time."""
     vars(messages[0])["_carried"][key] = tuple(messages), state
 
 
 def unanswered(messages: Sequence[Message]) -> tuple[ToolCall, ...]:
-    """The calls of the last reply that have no result yet. Results follow in call order."""
+    """Return the calls of the last reply that have no result yet."""
     for answered, message in enumerate(reversed(messages)):
         if message.role != "tool":
             return message.tool_calls[answered:]

@@ -57,7 +57,7 @@ class CassetteCursor(Protocol):
 
 
 class ReplayContext:
-    """One conversation as a cassette sees it: what the user controls, and what came of it.
+    """What a cassette matches a request on: what the user controls, and what came of it.
 
     peterlite's own wording is never in here, so an upgrade keeps cassettes valid.
     """
@@ -85,7 +85,7 @@ class ReplayContext:
 def recorded_result(
     bookmark: CassetteCursor | None, call: ToolCall, *, required: bool
 ) -> dict[str, Any] | None:
-    """The cassette's note of what a call gave. Where none may be made, a `required` one raises."""
+    """Return a call's recorded result. A missing `required` one raises in a strict replay."""
     note = bookmark.recall("result", call) if bookmark else None
     if note is None and required and bookmark and bookmark.forbids_live:
         raise NotRecordedError(

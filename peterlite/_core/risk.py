@@ -41,7 +41,7 @@ class Risk:
 
 
 def summed(effects: Iterable[Effect]) -> Risk:
-    """The risk of all these together, with the gravest findings first."""
+    """Return the risk of these effects together, with the gravest findings first."""
     found = tuple(dict.fromkeys(effects))
     gravest = sorted((effect for effect in found if effect.level), key=lambda e: -e.level)
     return Risk(
@@ -53,7 +53,7 @@ def summed(effects: Iterable[Effect]) -> Risk:
 
 
 def effects_of(risk: Risk) -> tuple[Effect, ...]:
-    """A Risk that a user made by hand has only its level and categories."""
+    """List a risk's effects. For one that a user made by hand, make one for each category."""
     text = " and ".join(risk.findings)
     return risk._effects or tuple(
         Effect(risk.level, category, text) for category in sorted(risk.categories) or ["unlisted"]

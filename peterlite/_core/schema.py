@@ -54,6 +54,7 @@ class Mismatch(Exception):
 
 
 def mismatch(where: str, wanted: str, value: object) -> Mismatch:
+    """Return the error for a value that is not what was wanted."""
     found = type(value).__name__
     if isinstance(value, str | int | float):
         found += f" {reprlib.repr(value)}"
@@ -114,6 +115,7 @@ def check(value: Any, schema: Schema | bool, where: str, root: Schema | None = N
 
 
 def same_constant(value: object, option: object) -> bool:
+    """Compare as JSON does, in which true is not 1."""
     return isinstance(value, bool) == isinstance(option, bool) and (value == option) is True
 
 

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Scope:
-    """A class, since every step enters a dozen of these and a generator costs far more."""
+    """Sets a context variable for a `with` block. Far cheaper than a generator would be."""
 
     __slots__ = ("_token", "_value", "_variable")
 

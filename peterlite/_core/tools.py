@@ -78,15 +78,15 @@ class ToolSource(Spec):
     name: str
 
     def tools(self) -> list[Tool]:
-        """Those to offer directly. Asked, like `note`, only when a request goes to a live model."""
+        """List the tools to offer directly. Only called for a request to a live model."""
         raise NotImplementedError
 
     def note(self) -> str:
-        """What the system prompt should say of this source."""
+        """Return what the system prompt should say of this source."""
         raise NotImplementedError
 
     def find(self, name: str) -> Tool | None:
-        """The tool of that name, without connecting: a replay must start nothing."""
+        """Return the tool of that name without connecting, since a replay must start nothing."""
         raise NotImplementedError
 
 
@@ -110,11 +110,12 @@ class Outcome:
 
 
 def failure(kind: str, text: str) -> Outcome:
+    """Return the outcome of a call that failed."""
     return Outcome(text, {"error": kind}, is_error=True)
 
 
 def checked_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments as the function wants them; Mismatch if they do not fit."""
+    """Convert a call's arguments to what the function wants, or raise Mismatch."""
     if tool._checks_itself:
         return arguments
     given = {
@@ -139,7 +140,7 @@ def checked_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _null_means_absent(parameters: Mapping[str, Any], name: str) -> bool:
-    """Models often send null for an optional argument that they mean to leave out."""
+    """Tell whether a null stands for an optional argument that was left out."""
     try:
         check(None, parameters.get("properties", {}).get(name, True), name, parameters)
     except Mismatch:
@@ -205,7 +206,7 @@ def tool(
 def _parameters(
     function: Callable[..., Any], declared: dict[str, Any]
 ) -> tuple[dict[str, tuple[Any, bool]], bool]:
-    """name: (hint, required), and whether the function takes other names too."""
+    """Map each parameter to (hint, required), and tell whether other names are taken too."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
         by_name = not any(p.kind is p.POSITIONAL_ONLY for p in parameters)

@@ -8,6 +8,7 @@ CHARACTERS_PER_TOKEN = 4
 
 
 def estimate_tokens(text: str) -> int:
+    """Estimate a text's tokens from its length."""
     return -(-len(text) // CHARACTERS_PER_TOKEN)
 
 
@@ -25,8 +26,7 @@ class Usage:
     cost: float | None = None
 
     def __add__(self, other: Usage) -> Usage:
-        is_unknown = self.cost is None and self.requests
-        is_unknown = is_unknown or (other.cost is None and other.requests)
+        is_unknown = any(each.cost is None and each.requests for each in (self, other))
         return Usage(
             requests=self.requests + other.requests,
             input_tokens=self.input_tokens + other.input_tokens,

@@ -18,6 +18,7 @@ _CACHES = ".cache/matplotlib .cache/fontconfig .config/matplotlib .matplotlib"
 
 
 def is_housekeeping(kind: str, target: object, home: str) -> bool:
+    """Tell whether an action is one that libraries take for themselves, such as a cache's."""
     if isinstance(target, str) and os.path.isabs(target) and kind != "process":
         caches = ["/dev/shm", *(os.path.join(home, name) for name in _CACHES.split())]
         if any(inside(target, folder) for folder in caches):
@@ -32,7 +33,7 @@ def is_housekeeping(kind: str, target: object, home: str) -> bool:
 
 
 def _is_done_by(functions: tuple[str, ...]) -> bool:
-    """Whether an import or one of these library functions acts, with no user code inside."""
+    """Tell whether an import or one of these library functions acts, with no user code inside."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         filename = frame.f_code.co_filename
@@ -51,7 +52,7 @@ def _libraries() -> tuple[str, ...]:
 
 
 def _holds_packages(entry: str) -> bool:
-    """Also where `pip install --target` put them, unless the user's own code is there too."""
+    """Tell whether a folder holds installed packages, and not the user's own code."""
     if entry.endswith(("site-packages", "dist-packages")):
         return True
     if not os.path.isabs(entry) or entry == sys.path[0] or inside(os.getcwd(), entry):

@@ -49,8 +49,9 @@ class Allow:
 
     def __init__(self, rule: str | Sequence[str] | None = None) -> None:
         self.rule = rule
-        given: Any = () if rule is None else rule if isinstance(rule, list | tuple) else [rule]
-        self.rules: list[str] = list(given)
+        self.rules: list[Any] = []
+        if rule is not None:
+            self.rules = list(rule) if isinstance(rule, list | tuple) else [rule]
         for text in self.rules:
             parse(text)
 
@@ -69,6 +70,7 @@ class Deny:
 
 
 def as_answer(given: object) -> Allow | Deny:
+    """Turn what `approve=` returned into Allow or Deny."""
     if isinstance(given, bool):
         return Allow() if given else Deny()
     if isinstance(given, Allow | Deny):
@@ -79,7 +81,7 @@ def as_answer(given: object) -> Allow | Deny:
 
 
 def ask_person(approval: Approval) -> Allow | Deny | None:
-    """None if nobody is there, or the input ends."""
+    """Ask at the terminal or in the notebook. Returns None if nobody is there."""
     always = "[a]lways, " if approval.rules else ""
     meaning = f" 'Always' allows {', '.join(approval.rules)}." if always else ""
     question = (

@@ -16,7 +16,7 @@ from .._system import places, secrets, settings
 
 
 def risk(code: str, workspace: Mapping[str, Any] | None = None) -> Risk:
-    """What `code` would do in `workspace`, by default your globals. Nothing is run."""
+    """Predict what `code` would do in `workspace`, by default your globals. Nothing is run."""
     from .._analysis.python import classify
 
     expect("code", code, isinstance(code, str), "a string")
@@ -28,6 +28,7 @@ def risk(code: str, workspace: Mapping[str, Any] | None = None) -> Risk:
 
 
 def scene(project: Path | None = None) -> PathContext:
+    """Return the folders and secret checks against which paths are judged."""
     own = [*settings.current().files, places.user_folder("config"), places.user_folder("data")]
     own += map(Path, open_paths())
     return PathContext(

@@ -18,7 +18,7 @@ _MOST_SEARCHED = 20_000  # names below a folder, after which it counts as holdin
 
 
 def matches(pattern: str, path: str, project: str, *, strict: bool, whole_tree: bool) -> bool:
-    """Whether `path`, or a folder above it, fits.
+    """Tell whether `path`, or a folder above it, fits the pattern.
 
     A `strict` rule, one that denies or asks, reaches further: it ignores letter case, a pattern
     tied to no folder holds outside the project too, and with `whole_tree` a folder fits if
@@ -47,12 +47,12 @@ def matches(pattern: str, path: str, project: str, *, strict: bool, whole_tree: 
 
 
 def escaped(path: str) -> str:
-    """A pattern for this path, in which no character is a wildcard or has a meaning in a rule."""
+    """Return a pattern for this path, in which no character has a special meaning."""
     return re.sub(r"""[][*(){},;|\\"'`]""", "?", _slashed(path))
 
 
 def _readings(pattern: str) -> list[str]:
-    """All that the pattern may have been meant to say."""
+    """List all that the pattern may have been meant to say."""
     found = [pattern, re.sub(r"[][]", "?", pattern), re.sub(r" */ *", "/", pattern)]
     words = [word for word in pattern.split() if word not in ("and", "or")]
     if all(re.search(r"\w", word) and re.search(r"[/*.]", word) for word in words):
@@ -66,13 +66,13 @@ def _readings(pattern: str) -> list[str]:
 
 
 def _anywhere(pattern: str) -> str:
-    """A pattern with no folder in it fits at any depth."""
+    """Make a pattern with no folder in it fit at any depth."""
     is_bare = "/" not in pattern.rstrip("/") and pattern not in (".", "..", "/")
     return f"**/{pattern}" if is_bare else pattern
 
 
 def _split(pattern: str) -> tuple[str, str]:
-    """The folders before the first wildcard, and the rest."""
+    """Split a pattern into the folders before its first wildcard, and the rest."""
     parts = pattern.rstrip("/").split("/")
     fixed = next((place for place, part in enumerate(parts) if _WILD.search(part)), len(parts))
     return "".join(f"{part}/" for part in parts[:fixed]), "/".join(parts[fixed:])

@@ -40,7 +40,7 @@ class Guard:
         *,
         schema_only: bool,
     ) -> None:
-        self._law, self._scene, self._discreet = policy, scene, schema_only
+        self._policy, self._scene, self._schema_only = policy, scene, schema_only
         self._scratch = scratch  # what the session itself made outside the project
         self._mode = PermissionPolicy(
             policy.mode, [r for r in policy.rules if r.effect == "allow"], policy.granted
@@ -57,7 +57,7 @@ class Guard:
         self.unanswered: tuple[Attempt, Verdict] | None = None
 
     def clear(self, effects: Iterable[Effect], approved: Verdict | None) -> None:
-        """What the gate has let through already, and the question if one was put."""
+        """Note the effects that the gate has let through, and the question if one was put."""
         self._cleared += [effect for effect in effects if effect.level]
         if approved:
             self._approved = True
@@ -72,7 +72,7 @@ class Guard:
         limited, ruled = self._effects(kind, target)
         attempt = Attempt("python", (*limited, *ruled), self._scene.project)
         self._keep_data_in(limited)
-        by_rule = self._law.judge(attempt, rules_only=True)
+        by_rule = self._policy.judge(attempt, rules_only=True)
         fresh = tuple(effect for effect in limited if not self._is_cleared(effect))
         by_mode = self._mode.judge(attempt._replace(effects=fresh))
         if by_rule.action != "allow" or by_mode.action != "allow":
@@ -86,7 +86,7 @@ class Guard:
             self._scratch.add(target)
 
     def admit(self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any]) -> None:
-        """For a helper that the code calls, which the gate has judged on its real arguments."""
+        """Raise unless a helper's call, which the gate has judged, may go ahead."""
         self._keep_data_in(attempt.effects)
         self._settle(attempt, verdict, arguments)
 
@@ -100,7 +100,7 @@ class Guard:
             for effect in attempt.effects
             if effect.category == "object_write" or not (is_opaque or self._is_cleared(effect))
         )
-        by_rule = self._law.judge(attempt, rules_only=True)
+        by_rule = self._policy.judge(attempt, rules_only=True)
         return self._worse(by_rule, self._mode.judge(attempt._replace(effects=fresh)))
 
     def confirm_loss(self, loss: Effect) -> None:
@@ -110,13 +110,14 @@ class Guard:
             self._settle(attempt, Verdict("ask", (loss,), by_policy=True), None)
 
     def refuse(self, why: str) -> PermissionError:
+        """Note a refusal, and return the error to raise in the code."""
         if len(self.refusals) < _KEPT_REFUSALS:
             self.refusals[why] = None
         return PermissionError(errno.EACCES, why)
 
     def _keep_data_in(self, effects: Iterable[Effect]) -> None:
-        """Instructions go to the model whole, so they would carry out what code wrote there."""
-        for effect in effects if self._discreet else ():
+        """Refuse to write instruction files, through which data would reach the model."""
+        for effect in effects if self._schema_only else ():
             path = effect.path.removeprefix(self._scene.project)
             if effect.category == "file_write" and instructs_agents(path):
                 raise self.refuse("Refused: with context='schema', code cannot write instructions.")
@@ -133,7 +134,7 @@ class Guard:
         if verdict.action == "allow":
             return
         if verdict.action == "deny":
-            raise self.refuse(self._law.refusal(verdict, schema_only=self._discreet))
+            raise self.refuse(self._policy.refusal(verdict, schema_only=self._schema_only))
         if arguments is not None and all(effect in self._cleared for effect in verdict.effects):
             return
         if self.ask is None:
@@ -143,7 +144,7 @@ class Guard:
             self.unanswered = self.unanswered or (attempt, verdict)
             raise Halted
         if isinstance(answer, Deny):
-            what = "" if self._discreet else f" It {verdict.effects[0].text}."
+            what = "" if self._schema_only else f" It {verdict.effects[0].text}."
             raise self.refuse(f"Refused by the user.{what} {answer.reason}".strip())
         self._answered.update(verdict.rules)
         self._cleared += [*verdict.effects, *map(_with_neighbours, verdict.effects)]
@@ -170,7 +171,7 @@ class Guard:
         return True
 
     def _effects(self, kind: str, target: Any) -> tuple[list[Effect], list[Effect]]:
-        """Those that the mode limits, and those that only rules see."""
+        """Return the effects that the mode limits, and those that only rules see."""
         scene = self._scene
         if kind in ("read", "write", "delete"):
             return [file_effect(kind, target, scene)], []  # type: ignore[arg-type]
@@ -200,7 +201,7 @@ def loss_effect(path: str, why: str, project: str) -> Effect:
 
 
 def hide_secret_files(effects: Iterable[Effect]) -> None:
-    """Leave to read `.env` is not leave to send it: its values are secrets from now on."""
+    """When code may read a file of secrets, such as `.env`, redact its values from now on."""
     for effect in effects:
         if effect.secret and effect.path:
             from .._system import dotenv
@@ -234,7 +235,7 @@ def _other_effect(kind: str, target: str, scene: PathContext) -> Effect | None:
 
 
 def _with_neighbours(effect: Effect) -> Effect:
-    """Yes to one file of a loop is yes to the rest of its folder, unless it deletes or controls."""
+    """Widen a yes for one file to its folder, so that a loop asks once. Not for deletes."""
     if effect.category in ("read", "file_write") and not effect.command:
         return effect._replace(path=os.path.dirname(effect.path) or effect.path)
     return effect

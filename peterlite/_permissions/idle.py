@@ -96,7 +96,7 @@ def _check_path(rule: Rule, pattern: str, project: str) -> None:
 
 
 def _check_folders(rule: Rule, pattern: str, project: str) -> None:
-    """A path need not exist yet, but one that nearly does is likely a slip."""
+    """Warn of a path that does not exist but nearly does, which is likely a slip."""
     folder = project
     for part in map(str.strip, os.path.expanduser(pattern).split("/")):
         if re.search(r"[*?\[]", part):

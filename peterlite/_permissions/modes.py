@@ -30,6 +30,7 @@ def announce(mode: str) -> None:
 
 
 def decide(mode: str, effect: Effect) -> Action:
+    """Return what a mode does with one effect."""
     level, category = effect.level, effect.category
     if level == 0:
         return "allow"
@@ -48,4 +49,5 @@ def decide(mode: str, effect: Effect) -> Action:
 
 
 def stricter(first: str, second: str) -> str:
+    """Return the stricter of two modes."""
     return min(first, second, key=MODES.index)

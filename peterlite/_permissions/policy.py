@@ -19,6 +19,8 @@ _USE_SH = (
 
 
 class Verdict(NamedTuple):
+    """Whether a call is allowed, asks or is refused, and on what grounds."""
+
     action: modes.Action
     effects: tuple[Effect, ...] = ()  # those that ask, or the one that is refused
     rules: tuple[Rule, ...] = ()  # the deny or ask rules that say so; without any, the mode does
@@ -27,19 +29,19 @@ class Verdict(NamedTuple):
 
 
 class PermissionPolicy:
-    """`granted` is the session's list of "always" answers, which grows while it runs."""
+    """A mode and its rules. `granted` holds the session's "always" answers, and grows."""
 
     def __init__(self, mode: str, rules: Iterable[Rule], granted: list[Rule]) -> None:
         self.mode, self.rules, self.granted = mode, list(rules), granted
 
     def tighten(self, mode: str, rules: Iterable[Rule]) -> None:
-        """Once a run has begun, nothing but a person's answer loosens it."""
+        """Take on a stricter mode and new deny or ask rules. Nothing is loosened."""
         known = {(rule.effect, rule.text) for rule in self.rules}
         self.mode = modes.stricter(self.mode, mode)
         self.rules += [r for r in rules if r.effect != "allow" and (r.effect, r.text) not in known]
 
     def judge(self, attempt: Attempt, *, rules_only: bool = False) -> Verdict:
-        """Deny beats ask, and ask beats allow."""
+        """Decide about a call. Deny beats ask, and ask beats allow."""
         asking: dict[Effect, list[Rule]] = {}
         refused, deferred = None, []
         for effect in attempt.effects:
@@ -63,7 +65,7 @@ class PermissionPolicy:
         return Verdict("ask" if asking else "allow", tuple(asking), rules, False, tuple(deferred))
 
     def _may_be_allowed(self, effect: Effect, attempt: Attempt) -> bool:
-        """Whether a write at a computed path may turn out to be one that a rule allows."""
+        """Tell whether a write at a computed path may turn out to be one that a rule allows."""
         if effect.text != COMPUTED_WRITE or effect.native or effect.command:
             return False
         allowed = (r.pattern for r in (*self.rules, *self.granted) if r.effect == "allow")
@@ -72,7 +74,7 @@ class PermissionPolicy:
         )
 
     def refusal(self, verdict: Verdict, *, schema_only: bool) -> str:
-        """Why, for the model. `schema_only` leaves out the finding, which can hold a data value."""
+        """Word a refusal for the model. `schema_only` omits the finding, which can hold data."""
         effect = verdict.effects[0]
         what = "" if schema_only or not effect.text else f" It {effect.text}."
         if verdict.rules:
@@ -82,7 +84,7 @@ class PermissionPolicy:
         return f"Refused: {_USE_SH}."
 
     def suggest(self, attempt: Attempt, verdict: Verdict) -> list[str]:
-        """Narrow allow rules under which this call would not ask; none if no rule can do that."""
+        """List narrow allow rules under which this call would not ask, if there are any."""
         if self.mode == "plan" or verdict.rules or verdict.by_policy:
             return []
         found: dict[str, None] = {}
@@ -98,7 +100,7 @@ class PermissionPolicy:
 
 
 def _lifts(rule: Rule, effect: Effect) -> bool:
-    """No rule covers level 4, and only one that names the very thing covers an alarm."""
+    """Tell whether a rule allows an effect. None allows level 4; an alarm needs a specific one."""
     if rule.effect != "allow" or effect.level >= 4:
         return False
     if effect.alarm in ("computed_command", "leave_project"):
@@ -109,7 +111,7 @@ def _lifts(rule: Rule, effect: Effect) -> bool:
 
 
 def _candidates(effect: Effect, attempt: Attempt) -> list[str]:
-    """Rules that might cover an effect, narrowest first."""
+    """List rules that might cover an effect, narrowest first."""
     found = []
     if os.path.isabs(effect.path):
         path = effect.path.removeprefix(attempt.project.rstrip(os.sep) + os.sep)

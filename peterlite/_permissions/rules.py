@@ -32,12 +32,12 @@ class Pattern(NamedTuple):
     """A rule's text, parsed. Without a `kind` it names a tool."""
 
     tool: str
-    kind: str = ""  # "", "tool", "path", "level<=", "level>=", or one of spelling.CODE_KINDS
+    kind: str = ""  # "", "tool", "path", "level<=", "level>=", or one of CODE_KINDS
     values: tuple[str, ...] = ()
     other_paths: tuple[str, ...] = ()  # what else the values may mean; only for strict matching
 
     def covers(self, effect: Effect, attempt: Attempt, *, strict: bool) -> bool:
-        """`strict` is for rules that deny or ask, which err on the side of matching."""
+        """Tell whether the rule covers an effect. A `strict` one errs on the side of matching."""
         if self.kind == "path":
             return self._covers_path(effect, attempt.project, strict)
         if self.kind == "tool":
@@ -56,7 +56,7 @@ class Pattern(NamedTuple):
         return any(self._covers_value(effect, value, strict) for value in self.values)
 
     def _is_like(self, effect: Effect) -> bool:
-        """Whether the effect is what this tool does, though something else does it."""
+        """Tell whether the effect is what this tool does, though something else does it."""
         if self.tool.lower() == "write" or self.tool == "Edit":  # in Claude Code, every change
             return effect.category in _CHANGES or (bool(effect.path) and _changes_files(effect))
         return self.tool.lower() in rule_syntax.SHELL_TOOLS and bool(effect.command)
@@ -96,7 +96,7 @@ def _fits(text: str, pattern: str, strict: bool) -> bool:
 
 
 def _is_unreadable(effect: Effect) -> bool:
-    """Whether it stands for a shell command that could do anything."""
+    """Tell whether an effect stands for a shell command that could do anything."""
     return effect.category == "dynamic" and effect.path == "*"
 
 
@@ -137,13 +137,14 @@ def _names_function(pattern: str, function: str, strict: bool) -> bool:
 
 
 class Rule(Spec):
-    """`effect` is allow, ask or deny. `origin` completes "the rule from ..."."""
+    """A permission rule. `effect` is allow, ask or deny, and `origin` says where it is from."""
 
     def __init__(self, effect: str, text: str, origin: str, why: str = "") -> None:
         self.effect, self.text, self.origin, self.why = effect, text, origin, why
         self.pattern = parse(text)
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
+        """Tell whether the rule covers one effect of a call."""
         return self.pattern.covers(effect, attempt, strict=self.effect != "allow")
 
     def __str__(self) -> str:

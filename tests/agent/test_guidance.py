@@ -62,8 +62,18 @@ def test_another_comment_does_not_make_another_step():
 
 
 def test_a_repeat_that_gets_somewhere_goes_on():
-    s = act(*["xs.append(1); print('added')", "n += 1"] * 6, workspace={"xs": [], "n": 0})
-    assert (s.status, s.workspace["n"]) == ("idle", 6)
+    steps = ["xs.append(1); print('added')", "n += 1", "k = k + 1; print('ok')"]
+    s = act(
+        *[*steps, "with open('log', 'a') as f: f.write('x')"] * 6,
+        workspace={"xs": [], "n": 0, "k": 0},
+    )
+    assert (s.status, s.workspace["n"], s.workspace["k"]) == ("idle", 6, 6)
+
+
+@pytest.mark.parametrize("code", ["y = 5", "y = [5]", "print(object())"])
+def test_a_step_that_is_silent_or_prints_an_address_is_a_repeat_too(code):
+    with pytest.raises(BudgetError, match="repeated"):
+        peter("Go.", model=FakeModel(lambda request: py(code)), mode="auto")
 
 
 def test_a_result_from_a_step_that_then_failed_is_dropped():
