@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .._core.risk import Effect
 from . import access, functions, known
 from .live import members
-from .paths import CLEARS_WORKSPACE, secret_read
+from .paths import CLEARS_WORKSPACE
 from .tables import Entry, find, find_method, ruled
 from .values import CALLABLE, NOBODY, SCALAR, Call, Thing, Value, join, texts
 
@@ -21,6 +21,7 @@ _REMOVERS = ("clear", "pop", "popitem", "__delitem__")
 
 
 def call(run: Walker, callee: Value, given: Call) -> Value:
+    """Follow a call of anything that `callee` may be, and return the possible results."""
     others = [thing for thing in callee if thing is not SCALAR[0]]  # which cannot be called
     return join([_call(run, thing, given) for thing in others or callee])
 
@@ -60,6 +61,7 @@ def _read_constructor(run: Walker, cls: Thing, name: str, given: Call) -> None:
 
 
 def method(run: Walker, receivers: Value, name: str, given: Call) -> Value:
+    """Follow a call of the method `name` on each possible receiver."""
     entry = find_method("scalar", name)
     if not entry or "stores" in entry.traits:  # no scalar has it, so the receiver is something else
         others = tuple(thing for thing in receivers if thing is not SCALAR[0])
@@ -84,7 +86,11 @@ def _method(run: Walker, thing: Thing, name: str, given: Call) -> Value:
     if kind == "namespace" and name in _REMOVERS and not texts(given.at(0)):
         run.note(CLEARS_WORKSPACE)
     whole = given._replace(args=((thing,), *given.args))
-    owner = "pathlib.Path" if kind == "path" else thing.name * (kind in ("foreign", "object"))
+    owner = ""
+    if kind == "path":
+        owner = "pathlib.Path"
+    elif kind in ("foreign", "object"):
+        owner = thing.name
     dotted = f"{owner}.{name}"
     entry = ruled(run.rules, dotted, find_method(kind, name))
     if entry and "ruled" in entry.traits:
@@ -108,7 +114,7 @@ def _method(run: Walker, thing: Thing, name: str, given: Call) -> Value:
 
 
 def _through_class(run: Walker, owner: Thing, name: str, given: Call) -> Value:
-    """list.append(xs, 1) names its receiver first. numpy.add.reduce(xs) does not."""
+    """Follow a method called through a class, as in list.append(xs, 1) or numpy.add.reduce(xs)."""
     run.note(Effect(0, "read", f"calls {owner.name}.{name}", f"{owner.name}.{name}"))
     made, entry = find(owner.name), find_method("", name)
     assert made and entry
@@ -122,7 +128,7 @@ def _through_class(run: Walker, owner: Thing, name: str, given: Call) -> Value:
 
 
 def unlisted(run: Walker, name: str, given: Call, text: str = "") -> Value:
-    """It may change, call or keep whatever it is given."""
+    """Follow a call of unknown code, which may change, call or keep whatever it is given."""
     reached = run.reach(given.given())
     mutable = tuple(one for one in reached if one.kind not in ("scalar", "path", *CALLABLE))
     owners = NOBODY.union(*(one.owners for one in mutable if one.name != "tuple"))
@@ -136,16 +142,3 @@ def unlisted(run: Walker, name: str, given: Call, text: str = "") -> Value:
             run.hold(thing, (result,))
     run.hold(result, known.call_back(run, given, reached, {}))
     return (result,)
-
-
-def variable(run: Walker, name: Value, by: str) -> Value:
-    """Read an environment variable."""
-    found: list[Thing] = []
-    for key in texts(name) or ["*"]:
-        if key == "*" or run.scene.secret_name(key):
-            found.append(run.secret(key))
-            run.note(secret_read(key, "a variable that may be a secret")._replace(function=by))
-        else:
-            home = key in ("HOME", "USERPROFILE")
-            found.append(run.constant(run.scene.home) if home else SCALAR[0])
-    return tuple(found)

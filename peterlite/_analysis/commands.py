@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .._core.risk import Effect, effects_of
+from .._core.risk import Effect, Risk, effects_of
 from .paths import (
     COMPUTED_DELETE,
     COMPUTED_WRITE,
@@ -38,31 +38,36 @@ _SAYS = {"network": "uses the network: ", "install": "installs packages: "}
 
 
 class Arguments(NamedTuple):
-    """What follows a program's name: as it is written, and split into options and operands."""
+    """The words after a program's name, as written and split into options and operands."""
 
     words: list[str]
     options: dict[str, str]  # each with its value, if it is known to take one
     operands: list[str]
 
     def has(self, *wanted: str) -> bool:
-        """Long options can be abbreviated, and short ones run together."""
-        return any(
-            len(given) > 2 and option.startswith(given)
-            if option.startswith("--")
-            else not given.startswith("--") and option[1] in given
-            for option in wanted
-            for given in self.options
-        )
+        """Tell whether any of these options is given, even abbreviated or combined with others."""
+        for option in wanted:
+            for given in self.options:
+                if option.startswith("--"):
+                    if len(given) > 2 and option.startswith(given):
+                        return True
+                elif not given.startswith("--") and option[1] in given:
+                    return True
+        return False
 
     @property
     def may_hide_option(self) -> bool:
+        """Whether a computed word could turn out to be an option."""
         return any(re.match(r"(-.*)?\0", word) for word in self.words)
 
 
 class Shell:
-    """Collects the effects of a script. shell.py adds the programs that need code of their own."""
+    """Collects the effects of a script. `ShellReader` adds the programs that need special code."""
 
-    def __init__(self, scene: PathContext, input: str = "") -> None:
+    def __init__(
+        self, scene: PathContext, input: str, classify_python: Callable[..., Risk]
+    ) -> None:
+        self._classify_python = classify_python
         self.scene = scene
         self.folders = [scene.cwd]  # a cd may fail, or end with its subshell
         self.is_lost = False  # it may be in a folder that cannot be known
@@ -75,9 +80,11 @@ class Shell:
         self._fuel = 50_000
 
     def note(self, effect: Effect) -> None:
+        """Record an effect of the current command."""
         self.effects.append(effect._replace(command=effect.command or self.command))
 
     def script(self, text: str) -> None:
+        """Read each command of a script."""
         if len(text) > _LONGEST:
             raise ValueError("it is too long")
         commands = Splitter(text.replace(COMPUTED, ""), {"HOME": self.scene.home}).split()
@@ -88,6 +95,7 @@ class Shell:
             self.run(command)
 
     def run(self, command: Command) -> None:
+        """Read one simple command, with its variables and redirections."""
         documents = [text for operator, text in command.redirections if "<<" in operator]
         self.input, self.is_piped = documents or self._script_input, command.is_piped
         self.program(command.words)
@@ -103,6 +111,7 @@ class Shell:
                     self.script_file(target, command.words[0])
 
     def find_secrets(self, texts: list[str]) -> None:
+        """Note each known secret that appears in these texts."""
         for text in texts:
             if secret := self.scene.secret_in(text):
                 self.note(Effect(3, "secret", f"is given the secret {secret}", secret=secret))
@@ -132,13 +141,11 @@ class Shell:
 
     def python(self, code: str) -> None:
         """Note what Python code does in a process of its own, where no guard sees real paths."""
-        from .python import classify
-
         if len(code) > _LONGEST:
             raise ValueError("it is too long")
         scene = self.scene._replace(cwd=self.folders[0])
         is_vague = COMPUTED in code or "argv" in code or self.is_lost
-        for effect in effects_of(classify(code.replace(COMPUTED, "_"), {}, scene)):
+        for effect in effects_of(self._classify_python(code.replace(COMPUTED, "_"), {}, scene)):
             if effect.level > 1 and effect.category not in ("object_write", "unlisted"):
                 self.note(effect._replace(native=True))
             if effect.text == COMPUTED_DELETE or (is_vague and effect.category == "file_delete"):
@@ -147,11 +154,13 @@ class Shell:
                 self.touch("write", [COMPUTED])
 
     def spend(self, amount: int) -> None:
+        """Charge work to the budget, and raise ValueError when it is used up."""
         self._fuel -= amount
         if self._fuel < 0:
             raise ValueError("it is too long")
 
     def program(self, words: list[str]) -> None:
+        """Note the effects of running a program with its arguments."""
         self.spend(len(words))  # each wrapper reads all that follows it again
         self.command = " ".join(words).replace(COMPUTED, "$?") or ":"
         while words and (assigned := _ASSIGNMENT.match(words[0])):
@@ -193,6 +202,7 @@ class Shell:
             self.folders, self.is_lost = outer
 
     def follow(self, name: str, traits: dict[str, str], given: Arguments) -> None:
+        """Apply the traits that commands.txt gives a program to its arguments."""
         words, options, operands = given
         action: Action
         for action in ("read", "write", "delete"):
@@ -222,6 +232,7 @@ class Shell:
             self.mentions(words)
 
     def starts(self, entry: Entry) -> None:
+        """Note that the current command starts a program with this entry's level."""
         text = f"{_SAYS.get(entry.category, 'runs ')}{self.command[:200]}"
         self.note(Effect(entry.level, entry.category, text, native=entry.level > 0))
 
@@ -237,6 +248,7 @@ class Shell:
         self.folders = folders[:16]
 
     def touch(self, action: Action, words: Sequence[str]) -> None:
+        """Note an action on the files that each word may name."""
         for word in dict.fromkeys(words):
             if word in ("-", ""):
                 continue
@@ -263,17 +275,19 @@ class Shell:
         self.note(Effect(4, "dynamic", text, path="*", alarm="delete_outside", native=True))
 
     def mentions(self, words: list[str]) -> None:
-        """A program that is not known may read any file that it is told of."""
+        """Note the secret files among the arguments, since an unknown program may read them."""
         for word in dict.fromkeys(words):
             path = re.split("[=@]", word)[-1]
             if 0 < len(path) < 300 and (effect := named_effect("read", path, self.scene)).secret:
                 self.note(effect)
 
     def read_variable(self, name: str) -> None:
+        """Note a read of a variable if it is a secret. "*" is the whole environment."""
         if name == "*" or self.scene.secret_name(name):
             self.note(secret_read(name, "the whole environment"))
 
     def set_variable(self, name: str) -> None:
+        """Note the effect of setting an environment variable."""
         effect = variable_effect(None if COMPUTED in name else name)
         if effect.alarm:
             self.note(effect)
@@ -281,7 +295,7 @@ class Shell:
             self.starts(UNKNOWN_PROGRAM)
 
     def git_options(self, words: list[str]) -> list[str]:
-        """What follows git's own options, most of which can make it run something else."""
+        """Read git's own options, which can make it run other programs, and return the rest."""
         while words and words[0].startswith("-") and words[0] != "--version":
             if words[0] not in ("--no-pager", "-C"):
                 self.starts(UNKNOWN_PROGRAM)
@@ -296,7 +310,7 @@ class Shell:
 
 
 def _start_of(path: str) -> str:
-    """A script's text, up to just past the length that is read. A binary has none."""
+    """Return a script's text, up to just past the length limit, or "" for a binary."""
     if not os.path.isfile(path):
         return ""
     try:
@@ -314,14 +328,17 @@ def _arguments(words: list[str], traits: dict[str, str]) -> Arguments:
     rest = iter(words)
     for word in rest:
         if word == "--" or ("wraps" in traits and not word.startswith("-")):
-            operands += [word, *rest][word == "--" :]
+            if word != "--":
+                operands.append(word)
+            operands += rest
         elif word.startswith("--"):
             name, equals, value = word.partition("=")
             name = next((one for one in valued if one.startswith(name)), name)  # abbreviated
             options[name] = value if equals or name not in valued else next(rest, "")
         elif word.startswith("-") and word != "-":
             at = next((n for n in range(1, len(word)) if f"-{word[n]}" in valued), len(word))
-            options.update({word[:at]: ""} if at > 1 else {})
+            if at > 1:
+                options[word[:at]] = ""
             if at < len(word):
                 options[f"-{word[at]}"] = word[at + 1 :] or next(rest, "")
         else:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from . import access, calls
+from .sources import definitions, global_chains
 from .values import SCALAR, Call, Frame, Scope, Thing, Value, join
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def define(run: Walker, node: Definition) -> Value:
+    """Return the function that a `def` or a lambda creates, with its defaults evaluated."""
     spec = node.args
     names = [arg.arg for arg in (*spec.posonlyargs, *spec.args)]
     pairs = [*zip(reversed(names), reversed(spec.defaults), strict=False)]
@@ -34,11 +36,10 @@ def define(run: Walker, node: Definition) -> Value:
 
 
 def invoke(run: Walker, function: Thing, given: Call) -> Value:
+    """Follow a call into the body of the user's own function."""
     if function.definition:
         node, parent, earlier = function.definition
         return _follow(run, node, parent, earlier, given)
-    from .sources import definitions
-
     live = function.live
     scope = run.top
     if live.__globals__ is not run.workspace:
@@ -67,9 +68,7 @@ def invoke(run: Walker, function: Thing, given: Call) -> Value:
 
 
 def _guess(run: Walker, function: Thing, scope: Scope, given: Call) -> Value:
-    """With no source, it may call or change all that its bytecode names."""
-    from .sources import global_chains
-
+    """Follow a function that has no source: it may call or change all that its bytecode names."""
     if function in run.under_way:
         return ()
     run.under_way.add(function)
@@ -96,6 +95,7 @@ def _parameters(spec: ast.arguments) -> list[ast.arg]:
 def _match(
     run: Walker, spec: ast.arguments, defaults: dict[str, Value], given: Call
 ) -> dict[str, Value]:
+    """Bind a call's arguments to a function's parameters."""
     positional = [arg.arg for arg in (*spec.posonlyargs, *spec.args)]
     run.spend(len(_parameters(spec)) // 2)
     bound = dict(zip(positional, given.args, strict=False))
@@ -108,7 +108,8 @@ def _match(
         extra = dict(enumerate(given.args[len(positional) :]))
         bound[spec.vararg.arg] = run.container("tuple", extra, given.spread)
     if spec.kwarg:
-        bound[spec.kwarg.arg] = run.container("dict", keywords, given.spread * given.opaque)
+        unknown_keywords = given.spread if given.opaque else ()
+        bound[spec.kwarg.arg] = run.container("dict", keywords, unknown_keywords)
     return bound
 
 
@@ -131,7 +132,7 @@ def _follow(
 
 
 def _is_lazy(node: Definition) -> bool:
-    """Whether calling it runs nothing yet. The answer is kept on the node."""
+    """Tell whether a function is a generator or a coroutine. The answer is cached on the node."""
     if not hasattr(node, "lazy"):
         lazy = ast.Yield | ast.YieldFrom | ast.AsyncFunctionDef
         vars(node)["lazy"] = any(isinstance(part, lazy) for part in ast.walk(node))

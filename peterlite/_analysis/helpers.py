@@ -27,7 +27,7 @@ _COMPUTED = Effect(3, "process", "runs a computed command, which is judged when 
 
 
 def foresee(run: Walker, traits: dict[str, str], given: Call) -> None:
-    """Note the effects of one call of a helper."""
+    """Note what the gate will find when a `peter.*` helper is called. Only `risk()` needs this."""
     if not run.with_helpers:
         return
     name = given.name.removeprefix("peter.")
@@ -42,11 +42,12 @@ def foresee(run: Walker, traits: dict[str, str], given: Call) -> None:
         if not is_surely(given.at(1), None):  # a query on frames reaches nothing else
             outside.sql(run, {"sql": "0"}, given)
     else:
-        for effect in _other_effects(run.scene, name, given):
+        for effect in _other_effects(run, name, given):
             run.note(effect._replace(function=given.name))
 
 
-def _other_effects(scene: PathContext, name: str, given: Call) -> Iterable[Effect]:
+def _other_effects(run: Walker, name: str, given: Call) -> Iterable[Effect]:
+    scene = run.scene
     if name == "app":
         return _app(given)
     if name.startswith("mcp."):
@@ -57,24 +58,20 @@ def _other_effects(scene: PathContext, name: str, given: Call) -> Iterable[Effec
     for folder in folders or ():
         found.append(named_effect("read", folder, scene))
         there = scene._replace(cwd=resolve(folder, scene))
-        found += _script(there, given) if name == "script" else _command(there, given)
+        found += _script(run, there, given) if name == "script" else _command(run, there, given)
     return found
 
 
-def _command(scene: PathContext, given: Call) -> Iterable[Effect]:
-    from .shell import classify_shell
-
+def _command(run: Walker, scene: PathContext, given: Call) -> Iterable[Effect]:
     lines = outside.command_lines(given.at(0, "command"))
     if not lines:
         yield _COMPUTED
     for line in lines or ():
         for input in texts(given.keywords.get("input", ())) or [""]:
-            yield from effects_of(classify_shell(line, scene, input))
+            yield from effects_of(run.classify_shell(line, scene, input))
 
 
-def _script(scene: PathContext, given: Call) -> Iterable[Effect]:
-    from .shell import classify_shell
-
+def _script(run: Walker, scene: PathContext, given: Call) -> Iterable[Effect]:
     source, languages = given.at(0, "source"), texts(given.at(1, "lang"))
     if not texts(source):
         yield _COMPUTED
@@ -82,10 +79,10 @@ def _script(scene: PathContext, given: Call) -> Iterable[Effect]:
         if languages and source[0].kind != "path":
             for language in map(str.lower, languages):
                 command = [_PROGRAMS.get(language, language), "-c", text]
-                yield from effects_of(classify_shell(command, scene))
+                yield from effects_of(run.classify_shell(command, scene))
             continue
         yield named_effect("read", text, scene)
-        yield from effects_of(classify_shell([resolve(text, scene)], scene))
+        yield from effects_of(run.classify_shell([resolve(text, scene)], scene))
 
 
 def _app(given: Call) -> Iterable[Effect]:

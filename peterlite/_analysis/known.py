@@ -73,7 +73,7 @@ def apply(run: Walker, name: str, entry: Entry, given: Call) -> Value:
 
 
 def _overruled(run: Walker, entry: Entry, effect: Effect, given: Call) -> Value:
-    """A rule sets the level. What the call touches is still worked out, for other rules."""
+    """Follow a call whose level a RiskRule sets. What it touches still counts for other rules."""
     outer, run.effects = run.effects, {}
     traits = {key: value for key, value in entry.traits.items() if key != "ruled"}
     try:
@@ -89,12 +89,13 @@ def _overruled(run: Walker, entry: Entry, effect: Effect, given: Call) -> Value:
 
 
 def _vouch(run: Walker, thing: Thing) -> Thing:
+    """Treat an unknown object as plain data, because a rule covers the call that uses it."""
     unknown = thing.kind in ("foreign", "object")
     return run.new("data", thing.held, owners=thing.owners) if unknown else thing
 
 
 def call_back(run: Walker, given: Call, reached: Value, traits: dict[str, str]) -> Value:
-    """Any function within reach may be called, on anything else within reach."""
+    """Follow each function among the arguments, as if it were called on the other arguments."""
     callbacks = tuple(thing for thing in reached if thing.kind in CALLABLE)
     if not callbacks or "value" in traits:
         return ()
@@ -121,7 +122,10 @@ def call_back(run: Walker, given: Call, reached: Value, traits: dict[str, str]) 
         run.under_way.add(key)
         passed = Call((), {}, pool) if thing.kind == "function" else for_library
         follow = partial(_follow_into, run, results, thing, passed)
-        run.lazily(follow) if "lazy" in traits else run.maybe(follow)
+        if "lazy" in traits:
+            run.lazily(follow)
+        else:
+            run.maybe(follow)
         run.under_way.remove(key)
     return join(results)
 
@@ -134,6 +138,7 @@ def _follow_into(run: Walker, results: list[Value], thing: Thing, given: Call) -
 
 
 def _change(run: Walker, traits: dict[str, str], given: Call, reached: Value) -> None:
+    """Note which arguments a listed call changes."""
     name, first = given.name, given.first
     if "changes" in traits:
         changed = given.at(int(traits["changes"]), *given.keywords)
@@ -177,6 +182,7 @@ def _spares_copy(given: Call) -> bool:
 def _result(
     run: Walker, traits: dict[str, str], given: Call, returned: Value, reached: Value
 ) -> Value:
+    """Return what a listed call may give."""
     first, everything = given.first, given.given()
     kind = traits.get("gives") or (first[0].kind if first else "data")
     if "gives" not in traits and kind not in _KEPT and not (kind == "list" and "items" in traits):
@@ -211,7 +217,7 @@ def _result(
 def _held(
     run: Walker, traits: dict[str, str], given: Call, returned: Value, reached: Value, kind: str
 ) -> Value:
-    """The objects that can be reached through the result."""
+    """Return the objects that can be reached through the result."""
     if "holds" in traits:
         return (*given.given(), *returned, *([NO_COPY] if _spares_copy(given) else ()))
     if "fresh" in traits:
@@ -233,7 +239,7 @@ def _held(
 def _shared(
     traits: dict[str, str], given: Call, reached: Value, kind: str
 ) -> tuple[frozenset[str], frozenset[str]]:
-    """The result's `owners` and `sources`: the variables whose memory it may share."""
+    """Return the result's `owners` and `sources`: the variables whose memory it may share."""
     viewed = join(given.keywords.get(key, ()) for key in ("out", "ax"))
     shallow = "deep" in given.keywords or ("copy" in traits and len(given.args) > 1)
     if "view" in traits or _spares_copy(given) or ("wraps" in traits and not copies_on_write()):

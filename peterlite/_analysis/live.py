@@ -37,12 +37,12 @@ _address = object.__hash__  # unlike id(), it raises no audit event
 
 
 def _of_class(cls: type, name: str) -> Any:
-    """One of a class's own attributes, whatever its metaclass says."""
+    """Return one of a class's own attributes, bypassing its metaclass."""
     return type.__dict__[name].__get__(cls)
 
 
 def public(module: object) -> str:
-    """A module's name as the tables spell it."""
+    """Return a module's name as the tables spell it."""
     if type(module) is not str:
         return "?"
     if module == PACKAGE or module.startswith(PACKAGE + "."):
@@ -51,11 +51,12 @@ def public(module: object) -> str:
 
 
 def class_name(cls: type) -> str:
+    """Return a class's dotted name as the tables spell it."""
     return f"{public(_of_class(cls, '__module__'))}.{_of_class(cls, '__name__')}".lstrip(".")
 
 
 def fields(obj: object) -> dict[str, Any]:
-    """What an object stores, in its dict or its slots."""
+    """Return what an object stores in its dict or its slots."""
     found: dict[str, Any] = {}
     for cls in _of_class(type(obj), "__mro__"):
         for name, slot in _of_class(cls, "__dict__").items():
@@ -68,20 +69,20 @@ def fields(obj: object) -> dict[str, Any]:
 
 
 def members(cls: type) -> dict[str, Any]:
-    """What the user's own classes give to an instance."""
+    """Return the attributes that an instance gets from the user's own classes."""
     own = [base for base in _of_class(cls, "__mro__") if class_name(base) not in _PLAIN_BASES]
     return dict(pair for base in reversed(own) for pair in _of_class(base, "__dict__").items())
 
 
 def copies_on_write() -> bool:
-    """Before pandas 3, a part of a frame can be a view of it."""
+    """Tell whether pandas copies on write. Before pandas 3, a part of a frame can be a view."""
     version = vars(sys.modules.get("pandas", sys)).get("__version__", "3")
     return not version.startswith(("0.", "1.", "2."))
 
 
 @lru_cache(512)
 def is_users(module: object) -> bool:
-    """Whether a module is neither the standard library's nor an installed one."""
+    """Tell whether a module is neither the standard library's nor an installed one."""
     name = public(module)
     if not name or name.partition(".")[0] in (*sys.stdlib_module_names, "peterlite"):
         return False
@@ -96,7 +97,7 @@ def _is(obj: object, *classes: type) -> bool:
 
 
 def _is_plain_enum(cls: type) -> bool:
-    """An Enum with members and no code of the user's."""
+    """Tell whether a class is an Enum with members and no code of the user's."""
     if type(cls) is not EnumMeta or not _of_class(cls, "__dict__").get("_member_map_"):
         return False
     own = (one for one in _of_class(cls, "__mro__") if not class_name(one).startswith("enum."))
@@ -121,18 +122,20 @@ def _library_name(obj: object, module: object, name: str) -> str:
 
 
 class Live:
-    """Things for the objects that one piece of code meets."""
+    """Creates and caches the stand-ins for the live objects that one piece of code uses."""
 
     def __init__(self, scene: PathContext) -> None:
         self.scene = scene
         self._seen: dict[object, Thing] = {}
 
     def ref(self, name: str) -> Thing:
+        """Return the stand-in for a module or library function, by its dotted name."""
         if name not in self._seen:
             self._seen[name] = Thing("ref", name)
         return self._seen[name]
 
     def thing(self, obj: Any, owners: frozenset[str]) -> Thing:
+        """Return the stand-in for a live object that is reached through the variables `owners`."""
         key = (_address(obj), owners)
         if key not in self._seen:
             self._seen[key] = thing = self._recognise(obj, owners)
@@ -231,7 +234,7 @@ class Live:
         thing.held.update(dict.fromkeys((*SCALAR, *held)))
 
     def _summarise(self, objects: list[Any], holder: Thing) -> Value:
-        """One thing for all the objects of each type."""
+        """Return one stand-in for all the objects of each type."""
         kinds = list(map(_address, map(type, objects)))
         found: list[Thing] = []
         for address, example in dict(zip(kinds, objects, strict=True)).items():
@@ -257,7 +260,7 @@ class Live:
 
 
 def _contents(obj: Any) -> Iterable[Any]:
-    """The Python objects that one object holds; of very many, a sample."""
+    """Return the Python objects that one object holds, or a sample if there are very many."""
     name = class_name(type(obj))
     if name == "numpy.ndarray":
         return obj.flat[:: obj.size // (_SAMPLE + 1) or 1] if obj.dtype.kind == "O" else ()

@@ -1,4 +1,4 @@
-"""Which outside names a piece of code reads, and which it binds or writes into."""
+"""Find which outside names a piece of code reads, and which it binds or writes into."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ LONGEST_CODE = 1_000_000  # characters; parsing more would take seconds and hund
 
 
 class Names(ast.NodeVisitor):
-    """Walks in evaluation order, so a name that is assigned before it is used is not `read`."""
+    """Collects names in evaluation order, so one that is assigned before use is not `read`."""
 
     def __init__(self, tree: ast.AST) -> None:
         self.read: dict[str, None] = {}  # an ordered set
@@ -128,7 +128,7 @@ class Names(ast.NodeVisitor):
 
 
 def names_read(sources: Iterable[str]) -> list[str]:
-    """What these pieces of code, run in order, read from outside. Broken ones read nothing."""
+    """Return the outside names that these sources read, run in order. Invalid ones read none."""
     read: dict[str, None] = {}
     assigned: set[str] = set()
     for source in sources:

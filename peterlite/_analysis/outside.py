@@ -9,7 +9,7 @@ from itertools import islice, product
 from typing import TYPE_CHECKING
 
 from .._core.risk import Effect, effects_of
-from . import access, calls
+from . import access
 from .paths import ANY_FILE, Action, inside, named_effect, resolve, secret_sent
 from .values import SCALAR, UNKNOWN, Call, Thing, Value, is_surely, join, texts
 
@@ -36,6 +36,7 @@ def files(run: Walker, traits: dict[str, str], given: Call) -> Value:
 
 
 def send(run: Walker, things: Iterable[Thing], by: str) -> None:
+    """Note that the secrets among these things leave the process."""
     for secret in dict.fromkeys(thing.secret for thing in things if thing.secret):
         sent = secret_sent(secret)
         run.note(sent._replace(text=f"{sent.text} ({by})", function=by))
@@ -68,7 +69,7 @@ def _open(run: Walker, traits: dict[str, str], given: Call) -> Value:
     reached = run.reach(given.given())
     access.use(run, reached, given.name)
     if "opener" in given.keywords or given.opaque:
-        calls.unlisted(run, given.name, given)
+        run.call_unlisted(given.name, given)
     mode = given.at(1, "mode", "flags", "flag")
     modes = (texts(mode) or ["w+"]) if mode else [traits.get("mode", "r")]
     target = given.at(0, *f"{_EITHER} {_TARGETS}".split())
@@ -83,7 +84,7 @@ def _open(run: Walker, traits: dict[str, str], given: Call) -> Value:
 def _connect(run: Walker, traits: dict[str, str], given: Call) -> Value:
     access.use(run, run.reach(given.given()), given.name)
     if "factory" in given.keywords:
-        calls.unlisted(run, given.name, given)
+        run.call_unlisted(given.name, given)
     target = tuple(one for one in given.at(0, "database") if one.const not in ("", ":memory:"))
     if not is_surely(given.keywords.get("uri", ()), False):
         target = join(_addressed(run, thing) for thing in target)
@@ -94,7 +95,7 @@ def _connect(run: Walker, traits: dict[str, str], given: Call) -> Value:
 
 
 def _addressed(run: Walker, thing: Thing) -> Value:
-    """The file that an SQLite URI names."""
+    """Return the file that an SQLite URI names."""
     if type(thing.const) is not str or not thing.const.startswith("file:"):
         return (thing,)
     from urllib.parse import unquote, urlsplit
@@ -105,7 +106,7 @@ def _addressed(run: Walker, thing: Thing) -> Value:
 
 
 def _write(run: Walker, traits: dict[str, str], given: Call) -> None:
-    """A file that was opened earlier raises no audit event when it is written."""
+    """Note a write to a file that was opened earlier, which raises no audit event."""
     for thing in given.at(0):
         if thing.kind == "file" and thing.owners and thing.name not in ("StringIO", "BytesIO"):
             name = getattr(thing.live, "name", None)
@@ -114,7 +115,7 @@ def _write(run: Walker, traits: dict[str, str], given: Call) -> None:
 
 
 def _load(run: Walker, traits: dict[str, str], given: Call) -> None:
-    """numpy.load and the like."""
+    """Note the unpickling and memory mapping that numpy.load and similar calls may do."""
     if not is_surely(given.at(2, "allow_pickle"), False):
         run.note(Effect(3, "dynamic", "unpickles a file, which can run any code", given.name))
     if not is_surely(given.at(1, "mmap_mode"), None) and texts(given.at(1, "mmap_mode")) != ["r"]:
@@ -122,7 +123,7 @@ def _load(run: Walker, traits: dict[str, str], given: Call) -> None:
 
 
 def command_lines(value: Value) -> list[str | list[str]] | None:
-    """The commands that a value may be, or None if it is computed."""
+    """Return the commands that a value may be, or None if it is computed."""
     lines: list[str | list[str]] = []
     for thing in value:
         parts = thing.parts()
@@ -139,8 +140,6 @@ def command_lines(value: Value) -> list[str | list[str]] | None:
 
 
 def _shell(run: Walker, traits: dict[str, str], given: Call) -> None:
-    from .shell import classify_shell
-
     name, scene = given.name, run.scene
     lines = command_lines(given.at(0, "args", "command", "cmd"))
     folder = texts(given.keywords["cwd"]) if "cwd" in given.keywords else [scene.cwd]
@@ -153,7 +152,7 @@ def _shell(run: Walker, traits: dict[str, str], given: Call) -> None:
         run.spend(sum(map(len, line)))
         if not isinstance(line, str) and not is_surely(given.keywords.get("shell", ()), False):
             line = line[0] if os.name == "posix" else " ".join(line)
-        for effect in effects_of(classify_shell(line, scene)):
+        for effect in effects_of(run.classify_shell(line, scene)):
             run.note(effect._replace(function=name))
             text = f"runs {effect.command[:200]}"
             run.note(Effect(3, "process", text, name, command=effect.command, native=True))
@@ -169,7 +168,8 @@ def sql(run: Walker, traits: dict[str, str], given: Call) -> None:
     effects = [effect for text in found or () for effect in sql_effects(text, run.scene)]
     if not found:
         effects = [Effect(3, "dynamic", "runs computed SQL", sql="*", native=True)]
-        effects += [ANY_FILE] * _may_attach_unseen(run, given)
+        if _may_attach_unseen(run, given):
+            effects.append(ANY_FILE)
     for effect in effects:
         run.note(effect._replace(function=given.name))
     if any(effect.level > 1 for effect in effects):
@@ -183,7 +183,7 @@ def sql(run: Walker, traits: dict[str, str], given: Call) -> None:
 
 
 def _may_attach_unseen(run: Walker, given: Call) -> bool:
-    """The guard cannot watch SQLite connections that it did not open, so go by the code's words."""
+    """Tell whether SQL may open a file on a connection that the guard does not watch."""
     things = run.reach(given.given())
     is_live = any(one.kind == "database" and one.name in ("Connection", "Cursor") for one in things)
     return is_live and run.speaks_of_attaching
@@ -204,13 +204,13 @@ def _chdir(run: Walker, traits: dict[str, str], given: Call) -> None:
 
 
 def _getenv(run: Walker, traits: dict[str, str], given: Call) -> Value:
-    at = given.name.startswith(".")
-    value = calls.variable(run, given.at(at, "key"), given.name)
+    at = 1 if given.name.startswith(".") else 0  # a method's receiver comes first
+    value = access.read_variable(run, given.at(at, "key"), given.name)
     return join((value, given.at(at + 1, "default")))
 
 
 def _setenv(run: Walker, traits: dict[str, str], given: Call) -> Value:
-    first = given.at(given.name.startswith("."), "key")
+    first = given.at(1 if given.name.startswith(".") else 0, "key")
     names = texts(first)
     if given.name == ".update" and all(thing.parts() is not None for thing in first):
         keys = [str(key) for thing in first for key in thing.parts() or ()]
@@ -218,7 +218,7 @@ def _setenv(run: Walker, traits: dict[str, str], given: Call) -> Value:
     for name in names or [""]:
         run.set_variable(name, given.name)
     reads = given.name in (".pop", ".setdefault")
-    return calls.variable(run, first, given.name) if reads else SCALAR
+    return access.read_variable(run, first, given.name) if reads else SCALAR
 
 
 READERS: dict[str, Callable[[Walker, dict[str, str], Call], Value | None]] = {

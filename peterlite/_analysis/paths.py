@@ -1,4 +1,4 @@
-"""What is at stake in one path, environment variable or secret, whoever comes across it."""
+"""Judge the risk of using one path, environment variable or secret."""
 
 from __future__ import annotations
 
@@ -58,13 +58,13 @@ class PathContext(NamedTuple):
 
 
 def inside(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies below it."""
+    """Tell whether `path` is `folder` or lies below it."""
     path, folder = os.path.normcase(path), os.path.normcase(folder)
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
 def resolve(path: str, scene: PathContext, *, follow: bool = True) -> str:
-    """The real place of a path as code spells it. Deleting a link does not `follow` it."""
+    """Return the real, absolute form of a path. Deleting a link does not `follow` it."""
     if path == "~" or path.startswith(("~/", "~" + os.sep)):
         path = scene.home + path[1:]
     path = os.path.join(scene.cwd, path.replace("\0", ""))[:4096]
@@ -93,7 +93,7 @@ def file_effect(action: Action, path: str, scene: PathContext) -> Effect:
         return Effect(0 if ours else 1, "read", f"reads {shown}{where}", path=path)
     deletes = action == "delete"
     text = f"{action}s {shown}"
-    effect = Effect(2 + deletes, f"file_{action}", text, path=path)
+    effect = Effect(3 if deletes else 2, f"file_{action}", text, path=path)
     if deletes and not ours:
         effect = effect._replace(alarm="delete_outside")
     for place, what in ((scene.home, "your home folder"), (scene.project, "the whole project")):
@@ -113,6 +113,7 @@ def file_effect(action: Action, path: str, scene: PathContext) -> Effect:
 
 
 def instructs_agents(path: str) -> bool:
+    """Tell whether a file holds instructions for agents, as AGENTS.md does."""
     return bool(re.search(_INSTRUCTIONS, path.replace(os.sep, "/").lower()))
 
 
@@ -146,17 +147,19 @@ def variable_effect(name: str | None) -> Effect:
 
 
 def secret_read(name: str, any_secret: str = "secrets") -> Effect:
-    """`name` is "*" if it could be any, and the finding then says `any_secret`."""
+    """Return the effect of reading a secret. For the name "*", the finding says `any_secret`."""
     what = any_secret if name == "*" else f"the secret {name}"
     return Effect(3, "secret", f"reads {what}", secret=name)
 
 
 def secret_sent(name: str) -> Effect:
+    """Return the effect of sending a secret out of the process."""
     what = "secrets" if name == "*" else f"the secret {name}"
     return Effect(4, "critical", f"sends {what} out", secret=name, alarm="send_secret")
 
 
 def _controls(path: str, tail: str, deletes: bool, scene: PathContext) -> bool:
+    """Tell whether changing this path changes what peterlite allows to run."""
     if re.search(_CONTROL, tail) or (deletes and tail.endswith("/cassettes")):
         return True
     if inside(path, os.path.join(scene.project, ".peterlite", "artifacts").lower()):

@@ -11,6 +11,7 @@ from .._core.risk import Effect, Risk, summed
 from . import calls
 from .names import LONGEST_CODE
 from .paths import CLEARS_WORKSPACE, PathContext
+from .shell import classify_shell
 from .statements import Statements
 from .tables import find
 from .values import Call, Thing, TooMuchError
@@ -30,11 +31,11 @@ def classify(
     *,
     with_helpers: bool = False,
 ) -> Risk:
-    """Never raises, and runs neither the code nor any method of an object in the workspace.
+    """Return the risk of Python code. Never raises, and runs no code or method of any object.
 
-    The gate judges a `peter.*` helper when it is called. `with_helpers` foresees that verdict.
+    The gate judges a `peter.*` helper when it is called. `with_helpers` predicts that verdict.
     """
-    run = Statements({} if workspace is None else workspace, scene)
+    run = Statements({} if workspace is None else workspace, scene, classify_shell)
     run.with_helpers = with_helpers
     try:
         if len(code) > LONGEST_CODE:
@@ -61,7 +62,7 @@ def _follow(run: Walker, tree: ast.Module) -> None:
 
 
 def _survey(run: Walker, idle: list[Thing]) -> None:
-    """Say what the functions that are only defined or named would do, objects aside."""
+    """Note what the functions that are never called would do, except to objects."""
     found, run.effects = run.effects, {}
     try:
         for thing in idle:

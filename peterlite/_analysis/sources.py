@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import dis
 import linecache
 from collections.abc import Iterator
 from functools import lru_cache
@@ -15,7 +14,7 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 def definitions(code: CodeType) -> list[Definition]:
-    """Usually one. Several lambdas can share a line."""
+    """Return the source nodes of a code object: none if stale, several for lambdas on one line."""
     text = "".join(linecache.getlines(code.co_filename))
     # A notebook's cells and the agent's steps are cached with no time. A file may have been edited.
     cached = linecache.cache.get(code.co_filename, ())
@@ -29,7 +28,9 @@ def definitions(code: CodeType) -> list[Definition]:
 
 
 def global_chains(code: CodeType) -> Iterator[list[str]]:
-    """For want of source: each global name in the bytecode, with the attributes taken from it."""
+    """Yield each global name in the bytecode, with the attributes taken from it."""
+    import dis
+
     for one in _nested(code):
         names: list[str] = []
         for step in dis.get_instructions(one):

@@ -9,7 +9,7 @@ from itertools import islice, product
 from typing import TYPE_CHECKING
 
 from .._core.risk import Effect
-from . import access, calls, helpers, outside
+from . import access, helpers, outside
 from .paths import named_effect, resolve
 from .tables import find
 from .values import (
@@ -43,7 +43,7 @@ _FOLDS: dict[str, Callable[..., str]] = {
 
 
 def follow(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
-    """The call's result, or None if the rest of its entry applies as usual."""
+    """Return a special call's result, or None if the rest of its entry applies as usual."""
     return READERS[traits["special"]](run, traits, given)
 
 
@@ -94,12 +94,12 @@ def _split(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
 
 
 def _record(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
-    """dict(a=1) is as plain as {"a": 1}."""
+    """Treat dict(a=1) like {"a": 1}."""
     return None if given.args or given.spread else run.container("dict", dict(given.keywords))
 
 
 def _columns(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
-    """zip() and enumerate() keep each input in its own place of the tuples they make."""
+    """Follow zip() or enumerate(), which keep each input at its own position in their tuples."""
     if given.spread or not given.args:
         return None
     access.use(run, run.reach(given.given()), given.name)
@@ -110,13 +110,13 @@ def _columns(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
 
 
 def _copy_flag(run: Walker, traits: dict[str, str], given: Call) -> None:
-    """nan_to_num(a, False) works in place."""
+    """Note a change in place when the second argument is false, as in nan_to_num(a, False)."""
     if not is_surely(given.at(1), True):
         run.change(given.at(0), given.name)
 
 
 def _vague(run: Walker, traits: dict[str, str], given: Call) -> Value:
-    """groupby.obj and AttributeError.obj lead back to an object that we did not keep."""
+    """Follow groupby.obj or AttributeError.obj, which lead back to an untracked object."""
     owners = NOBODY.union(*(thing.sources for thing in given.given()))
     return (run.new("foreign", given.given(), owners=owners),)
 
@@ -133,7 +133,7 @@ def _getattr(run: Walker, traits: dict[str, str], given: Call) -> Value:
         return access.control(run, given.name)
     if given.name == "getattr" and any(thing.kind == "ref" for thing in given.at(0)):
         run.note(Effect(3, "dynamic", "picks a function by a computed name", given.name))
-    return calls.unlisted(run, given.name, given, "takes an attribute by a computed name")
+    return run.call_unlisted(given.name, given, "takes an attribute by a computed name")
 
 
 def _setattr(run: Walker, traits: dict[str, str], given: Call) -> Value:
@@ -158,7 +158,7 @@ def _import(run: Walker, traits: dict[str, str], given: Call) -> Value:
 
 
 def _help(run: Walker, traits: dict[str, str], given: Call) -> None:
-    """With nothing it waits for a person, and with a string it imports that."""
+    """Follow help(), which waits for input with no argument, and imports a module named as text."""
     if not given.given():
         run.note(Effect(3, "interactive", "waits for a person (help)", given.name))
     run.note(named_effect("read", None, run.scene))  # so that the guard sees a pager start
@@ -167,21 +167,21 @@ def _help(run: Walker, traits: dict[str, str], given: Call) -> None:
             name = thing.const
             access.load_module(run, (name.rpartition(".")[0] or "builtins") if find(name) else name)
         elif thing.kind == "scalar" and thing.const is UNKNOWN:
-            calls.unlisted(run, given.name, given, "may import a module by a computed name (help)")
+            run.call_unlisted(given.name, given, "may import a module by a computed name (help)")
 
 
 def _exec(run: Walker, traits: dict[str, str], given: Call) -> Value:
     for text in texts(given.at(0)) or ():
         run.follow_text(text.strip(), {})
-    return calls.unlisted(run, given.name, given)
+    return run.call_unlisted(given.name, given)
 
 
 def _query(run: Walker, traits: dict[str, str], given: Call) -> None:
-    """pandas and patsy evaluate these strings, calls and all."""
+    """Follow the expressions that pandas and patsy evaluate from strings, including their calls."""
     at = int(traits["code"])
     found = texts(given.at(at, "expr", "formula", "formula_like"))
     if not found or not given.keywords.keys().isdisjoint(("local_dict", "resolvers", "eval_env")):
-        calls.unlisted(run, given.name, given, f"evaluates a computed expression ({given.name})")
+        run.call_unlisted(given.name, given, f"evaluates a computed expression ({given.name})")
     for text in found or ():
         run.spend(len(text) // 16)
         columns = run.elements(given.given())
@@ -200,11 +200,11 @@ def _query(run: Walker, traits: dict[str, str], given: Call) -> None:
             text = re.sub(r"@(?=\w)", "", text)
         lines = "\n".join(line.strip() for line in text.splitlines())
         if not run.follow_text(lines, names, apart=True):
-            calls.unlisted(run, given.name, given, f"evaluates what cannot be read ({given.name})")
+            run.call_unlisted(given.name, given, f"evaluates what cannot be read ({given.name})")
 
 
 def _named(run: Walker, traits: dict[str, str], given: Call) -> None:
-    """pandas takes a method's name where it takes a function: df.agg("to_csv", 0, "x")."""
+    """Follow a method that pandas is given by name, as in df.agg("to_csv", 0, "x")."""
     receiver = given.at(0, "data")
     if not any(thing.kind in ("frame", "data") for thing in receiver):
         return
@@ -222,10 +222,10 @@ def _named(run: Walker, traits: dict[str, str], given: Call) -> None:
         if type(thing.const) is str and (thing.const, run.site) not in run.under_way:
             run.under_way.add(key := (thing.const, run.site))
             if thing.const != "size":
-                calls.method(run, receiver, thing.const, Call((), keywords, spread))
+                run.call_method(receiver, thing.const, Call((), keywords, spread))
             run.under_way.remove(key)
         elif thing.kind == "scalar" and thing.const is UNKNOWN:
-            calls.unlisted(run, given.name, given, "calls a method by a computed name")
+            run.call_unlisted(given.name, given, "calls a method by a computed name")
 
 
 def _choices(value: Value, depth: int = 0) -> Iterable[Thing]:

@@ -1,4 +1,4 @@
-"""What a piece of SQL would do, statement by statement."""
+"""Predict the effects of SQL, statement by statement."""
 
 from __future__ import annotations
 
@@ -32,10 +32,12 @@ _HARMFUL = re.compile(
 
 
 def classify_sql(text: str, scene: PathContext) -> Risk:
+    """Return the risk of running some SQL."""
     return summed(sql_effects(text, scene))
 
 
 def sql_effects(text: str, scene: PathContext) -> Iterator[Effect]:
+    """Yield the effects of each statement in some SQL."""
     for dialect in (_STANDARD, _ESCAPING) if "\\" in text or "$$" in text else (_STANDARD,):
         statement: list[str] = []
         for token in (*dialect.findall(text), ";"):
@@ -101,7 +103,7 @@ def _only_reads(attached: list[str]) -> bool:
 
 
 def _hides_its_target(words: list[str]) -> bool:
-    """Whether it writes to a file that is a parameter or an expression, and no plain string."""
+    """Tell whether a statement writes to a file named by a parameter or an expression."""
     verb, depth = words[0], 0
     if verb not in _BEFORE_TARGET or words[1:3] == ["from", "database"]:
         return False
@@ -118,7 +120,7 @@ def _hides_its_target(words: list[str]) -> bool:
 
 
 def _file_action(verb: str, before: str, earlier: str) -> Action | None:
-    """What is done to a string that follows these two words, if it names a file."""
+    """Return what is done to a string that follows these two words, if it names a file."""
     if before in ("outfile", "dumpfile", "into", "attach", "database"):
         return "write"
     if (verb, before) in (("copy", "to"), ("attach", "exists")):

@@ -31,6 +31,8 @@ _CUSTOMARY |= {"Path": "pathlib.Path"}
 
 
 class State:
+    """The variables, objects and effects of code, as far as it has been followed."""
+
     def __init__(self, workspace: Mapping[str, Any], scene: PathContext) -> None:
         self.workspace, self.scene = workspace, scene
         self.effects: dict[Effect, None] = {}
@@ -54,15 +56,17 @@ class State:
         self._trail: list[tuple[Scope, str, Value | None, Value]] = []  # bindings: old, new
 
     def note(self, effect: Effect) -> None:
+        """Record an effect."""
         self.effects[effect] = None
 
     def spend(self, amount: int = 1) -> None:
+        """Charge work to the budget, and raise TooMuchError when it is used up."""
         self.fuel -= amount
         if self.fuel < 0:
             raise TooMuchError
 
     def join(self, *values: Value) -> Value:
-        """For a value that can grow with each line of the code, so that the growth is paid for."""
+        """Return the union of values, and charge its size to the budget."""
         self.spend(sum(map(len, values)) // 16)
         return join(values)
 
@@ -77,7 +81,7 @@ class State:
         sources: frozenset[str] = NOBODY,
         key: object = None,
     ) -> Thing:
-        """One thing for each place in the code, so that following a loop comes to an end."""
+        """Return the thing made at the current place in the code. Reusing it lets loops end."""
         key = (self.site, self.scope, kind, name, owners, sources, key)
         thing: Thing | None = self._made.get(key)
         if thing is None:
@@ -89,7 +93,9 @@ class State:
         return thing
 
     def hold(self, thing: Thing, held: Iterable[Thing]) -> None:
-        before, held = len(thing.held), dict.fromkeys(held)
+        """Record that `thing` holds these things."""
+        before = len(thing.held)
+        held = dict.fromkeys(held)
         thing.held.update(held)
         self.spend(len(held) // 16)
         if len(thing.held) > before:
@@ -97,7 +103,7 @@ class State:
             self.again |= self.captured is not None
 
     def container(self, name: str, items: dict[Any, Value], rest: Value = ()) -> Value:
-        """A list, tuple or dict. With `rest`, it is not certain what is where."""
+        """Return a list, tuple or dict. With `rest`, the positions of its items are unknown."""
         thing = self.new("list", join((*items.values(), rest)), name)
         if thing not in self._laid_out:
             self._laid_out.add(thing)
@@ -106,11 +112,13 @@ class State:
             thing.items = None
         elif thing.items is not items:
             merged = {key: join((old, items[key])) for key, old in thing.items.items()}
-            self.growth += merged != thing.items
+            if merged != thing.items:
+                self.growth += 1
             thing.items = merged
         return (thing,)
 
     def constant(self, value: object, kind: str = "scalar") -> Thing:
+        """Return the stand-in for a constant."""
         key = (kind, type(value), value)
         if key not in self._made:
             self._made[key] = Thing(kind)
@@ -119,7 +127,7 @@ class State:
         return thing
 
     def computed(self, results: Iterable[str], kind: str = "scalar") -> Value:
-        """Strings worked out from constants: only a few at each place, or a loop would not end."""
+        """Return strings computed from constants: only a few at each place, so that loops end."""
         seen = self._made.setdefault((self.site, self.scope, "computed"), set())
         seen.update(results := list(results))
         if len(seen) > 16 or any(len(text) > LONGEST_TEXT for text in results):
@@ -127,16 +135,17 @@ class State:
         return tuple(self.constant(text, kind) for text in results)
 
     def secret(self, name: str) -> Thing:
+        """Return the stand-in for the secret `name`."""
         thing: Thing = self._made.setdefault(("secret", name), Thing("scalar"))
         thing.secret = name
         return thing
 
     def secrets(self, value: Value) -> Value:
-        """What is made from a secret is one too."""
+        """Return the secrets in a value, which anything made from it also carries."""
         return tuple(self.secret(thing.secret) for thing in value if thing.secret)
 
     def reach(self, value: Value) -> Value:
-        """These things and all that they hold."""
+        """Return these things and all that they hold."""
         found = list(value)
         seen = set(found)
         for thing in found:
@@ -148,13 +157,13 @@ class State:
         return tuple(found)
 
     def cells(self, value: Value, *, nested: bool = False) -> Value:
-        """What an array or frame made from `value` would hold: numbers are copied, objects not."""
+        """Return what an array or frame made from `value` holds: objects, not copied numbers."""
         skipped = ("scalar",) if nested else ("scalar", "array", "frame")
         inner = self.reach(join(thing.inner() for thing in value))
         return (*SCALAR, *(one for one in inner if one.kind not in skipped or one.secret))
 
     def elements(self, value: Value) -> Value:
-        """What indexing or iterating may give."""
+        """Return what indexing or iterating may give."""
         found: list[Thing] = []
         for thing in value:
             found += thing.inner()
@@ -168,6 +177,7 @@ class State:
         return self.join(tuple(found))
 
     def change(self, value: Value, by: str = "") -> None:
+        """Note that these things may be changed by the function `by`."""
         self.spend(len(value) // 2)
         for thing in value:
             if thing.kind in UNCHANGING or thing.name in ("tuple", "frozenset"):
@@ -187,7 +197,7 @@ class State:
                         self._write(name, "may change", by)
 
     def _names_of(self, thing: Thing) -> list[str]:
-        """An object that was reached inside another may have names of its own."""
+        """Return the workspace's own names for an object that was reached inside another."""
         if ("names", thing) not in self._made:
             pairs = list(self.workspace.items())
             self._made["names", thing] = [name for name, obj in pairs if obj is thing.live]
@@ -195,7 +205,7 @@ class State:
         return names
 
     def set_variable(self, name: str | None, by: str) -> None:
-        """An environment variable is set or removed."""
+        """Note that an environment variable is set or removed."""
         self.note(variable_effect(name)._replace(function=by))
 
     def _write(self, owner: str, verb: str, by: str = "") -> None:
@@ -205,12 +215,14 @@ class State:
     # Variables
 
     def enter(self, key: object, parent: Scope | None, namespace: Any = None) -> Scope:
+        """Return the scope for `key`, emptied of its variables."""
         scope: Scope = self._made.setdefault((key, parent), Scope(parent, namespace))
         self.clock += 1
         scope.entered, scope.variables = self.clock, {}
         return scope
 
     def lookup(self, name: str) -> Value:
+        """Return what a name may stand for in the current scope."""
         scope = self.scope.elsewhere.get(name, self.scope)
         later: Value = ()
         while True:
@@ -221,9 +233,12 @@ class State:
                 break
             scope = scope.parent
         value = scope.variables.get(name) or self._existing(scope, name) or later
-        return join((value, later)) if later else value or self._undefined(name)
+        if later:
+            return join((value, later))
+        return value or self._undefined(name)
 
     def bind(self, name: str, value: Value, verb: str = "rebinds") -> None:
+        """Assign a variable, and note the effect on the workspace."""
         scope = self.scope.elsewhere.get(name, self.scope)
         if scope is self.top and name not in self.workspace and verb != "deletes":
             self.note(Effect(1, "object_write", f"creates {name}", name=name))
@@ -241,7 +256,7 @@ class State:
         ever.update(dict.fromkeys(value))
 
     def maybe(self, follow: Callable[[], object]) -> bool:
-        """Follow code that may stop anywhere or not run at all. Says whether that told us more."""
+        """Follow code that may stop anywhere or not run. Return whether any value widened."""
         start, clock, growth = len(self._trail), self.clock, self.growth
         follow()
         bound: dict[tuple[Scope, str], list[Value]] = {}  # what each was before, then since
@@ -258,6 +273,7 @@ class State:
         )
 
     def repeat(self, follow: Callable[[], object]) -> None:
+        """Follow a loop's body until no value widens."""
         while self.maybe(follow):
             self.spend()
 
@@ -271,11 +287,11 @@ class State:
             self.late = outer
 
     def expect_late_use(self) -> None:
-        """Something now holds its input unread, so a later change to that input matters."""
+        """Start tracking later changes, because a lazy iterator has yet to read its input."""
         self.captured = self.captured or set()
 
     def _owner(self, scope: Scope, name: str) -> str:
-        """A function from elsewhere has its own globals, which may be the workspace's too."""
+        """Return the name to report for a global, which may belong to another module."""
         if scope is self.top or self.workspace.get(name, self) is scope.namespace.get(name):
             return name
         return scope.owner or f"{scope.namespace.get('__name__', '')}.{name}"
@@ -284,8 +300,10 @@ class State:
         if scope.namespace is not None and name in scope.namespace:
             owners = frozenset({self._owner(scope, name)})
             return (self.live.thing(scope.namespace[name], owners),)
-        if scope.parent or name == "peter":
-            return () if scope.parent else (self.live.ref("peter"),)
+        if scope.parent:
+            return ()
+        if name == "peter":
+            return (self.live.ref("peter"),)
         stars = tuple(self.live.ref(f"{module}.{name}") for module in self.starred)
         if name not in vars(builtins):
             return stars
@@ -294,13 +312,13 @@ class State:
         return (self.live.thing(vars(builtins)[name], NOBODY), *stars)
 
     def _undefined(self, name: str) -> Value:
-        """Running this would fail, but someone who asks with no workspace wants its usual sense."""
+        """Return the customary meaning of an undefined name, such as numpy for `np`."""
         if name in modules() or name in _CUSTOMARY:
             return (self.live.ref(_CUSTOMARY.get(name, name)),)
         return (self._made.setdefault(("undefined", name), Thing("data", name, frozenset({name}))),)
 
     def _is_already(self, scope: Scope, name: str, value: Value) -> bool:
-        """Importing again what is imported changes nothing."""
+        """Tell whether a name has this value already, as when an import is repeated."""
         if len(value) != 1 or name not in scope.namespace:
             return False
         old, new = self._existing(scope, name)[0], value[0]

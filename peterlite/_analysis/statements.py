@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from .._core.risk import Effect
 from . import access, calls, functions
 from .live import public
-from .paths import PathContext
 from .tables import find, modules
 from .values import CALLABLE, SCALAR, Call, Thing, Value, join
 from .walk import Walker
@@ -34,9 +31,7 @@ def _is_plain(thing: Thing) -> bool:
 
 
 class Statements(Walker):
-    def __init__(self, workspace: Mapping[str, Any], scene: PathContext) -> None:
-        super().__init__(workspace, scene)
-        self._raised = Thing("data")
+    """Adds a method for each type of statement to the walker of expressions."""
 
     def _Expr(self, node: ast.Expr) -> None:
         value = self.value(node.value)
@@ -98,7 +93,8 @@ class Statements(Walker):
 
     def _With(self, node: ast.With | ast.AsyncWith) -> None:
         for item in node.items:
-            value, self.site = self.value(item.context_expr), item
+            value = self.value(item.context_expr)
+            self.site = item
             access.use(self, value)
             if item.optional_vars:
                 entered = join(one.inner() for one in value if one.kind in ("object", "data"))
@@ -117,14 +113,14 @@ class Statements(Walker):
         if node.type:
             self.value(node.type)
         if node.name:
-            self.bind(node.name, (self._raised,))
+            self.bind(node.name, (self.raised,))
         self.block(node.body)
 
     def _Raise(self, node: ast.Raise | ast.Assert) -> None:
         for child in ast.iter_child_nodes(node):
             value = self.value(child)
             access.use(self, self.reach(value))
-            self.hold(self._raised, (one for one in value if one.kind not in CALLABLE))
+            self.hold(self.raised, (one for one in value if one.kind not in CALLABLE))
 
     _Assert = _Raise
 
@@ -182,12 +178,13 @@ class Statements(Walker):
     _AsyncFunctionDef = _FunctionDef
 
     def _ClassDef(self, node: ast.ClassDef) -> None:
-        """Instances are not followed, so each method is taken to run."""
+        """Follow a class definition. Instances are not tracked, so every method is taken to run."""
         bases = join([self.value(base) for base in (*node.bases, *node.keywords)])
         outer = self.scope
         self.scope = scope = self.enter(node, outer)
         self.block(node.body)
-        self.scope, self.site = outer, node
+        self.scope = outer
+        self.site = node
         parts, scope.variables = join(scope.variables.values()), {}  # methods do not see them
         given = Call((parts, tuple(one for one in bases if one.kind != "ref")), {})
         if all(map(_is_plain, (*self.reach(parts), *bases))):
@@ -201,7 +198,8 @@ class Statements(Walker):
         self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, value: Value
     ) -> None:
         for decorator in reversed(node.decorator_list):
-            callee, self.site = self.value(decorator), (decorator, node)
+            callee = self.value(decorator)
+            self.site = (decorator, node)
             value = calls.call(self, callee, Call((value,), {}))
         self.bind(node.name, value)
 

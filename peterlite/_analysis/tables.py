@@ -15,6 +15,8 @@ _USUAL = ("read", "object_write", "object_write", "dynamic", "critical")
 
 
 class Entry(NamedTuple):
+    """What a table says of a call: its risk level, its category, and traits that say more."""
+
     level: int
     category: str
     traits: dict[str, str]
@@ -36,7 +38,7 @@ class RiskRule(Spec):
 
 
 def ruled(rules: list[RiskRule], name: str, entry: Entry | None) -> Entry | None:
-    """The entry for `name` once the newest rule that matches has had its say."""
+    """Return the entry for `name`, as changed by the newest rule that matches."""
     if entry and entry.category == "control":
         return entry
     for rule in reversed(rules):
@@ -50,6 +52,7 @@ def ruled(rules: list[RiskRule], name: str, entry: Entry | None) -> Entry | None
 
 @cache
 def table(name: str) -> dict[str, Entry]:
+    """Return the entries of one table file, by name."""
     from importlib.resources import files
 
     entries: dict[str, Entry] = {}
@@ -69,13 +72,16 @@ def table(name: str) -> dict[str, Entry]:
 
 @lru_cache(4096)
 def find(name: str, where: str = "functions") -> Entry | None:
-    """The most specific entry that covers a name."""
+    """Return the most specific entry that covers a name."""
     entries = table(where)
     parent, dot, last = name.rpartition(".")
     keys = [name]
     if not last.startswith("_"):
-        keys += [f"{parent}{dot}{last.partition('_')[0]}_*"] if "_" in last else []
-        keys += [f"{parent}.A*"] * last[:1].isupper() + [f"{parent}.*"]
+        if "_" in last:
+            keys.append(f"{parent}{dot}{last.partition('_')[0]}_*")
+        if last[:1].isupper():
+            keys.append(f"{parent}.A*")
+        keys.append(f"{parent}.*")
     while parent:
         keys.append(f"{parent}.**")
         parent = parent.rpartition(".")[0]
@@ -83,12 +89,13 @@ def find(name: str, where: str = "functions") -> Entry | None:
 
 
 def find_method(kind: str, name: str) -> Entry | None:
+    """Return the entry for a method of this kind of object, or else of any object."""
     return find(f"{kind}.{name}", "methods") or find(name, "methods")
 
 
 @cache
 def modules() -> frozenset[str]:
-    """Every dotted name that has entries below it. Importing one is known to be harmless."""
+    """Return every dotted name that has entries below it. Importing one is harmless."""
     found = set()
     for name in {name.rpartition(".")[0] for name in table("functions")}:
         while name:

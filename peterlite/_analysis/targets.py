@@ -44,7 +44,7 @@ class Targets:
         self._listed = 0
 
     def effects(self, action: Action, word: str, scene: PathContext) -> list[Effect]:
-        """What is at stake in doing `action` to `word`."""
+        """Return the effects of doing `action` to the files that `word` names."""
         if COMPUTED in word or _OTHER_HOME.match(word):
             return [ANY_TARGET[action]]
         fixed = _WILDCARD.split(word)[0]
@@ -67,7 +67,7 @@ class Targets:
         return [*found, written]
 
     def _matches(self, folder: str, pattern: str) -> list[str]:
-        """Matches in any letter case. After `**`, as in find, hidden names match too."""
+        """Return a glob's matches in any letter case. After `**`, hidden names match too."""
         found, parts = [folder], pattern.split("/")
         for part in parts:
             if part == "**":
@@ -100,6 +100,6 @@ class Targets:
 
 
 def _fits(name: str, pattern: str) -> bool:
-    """fnmatch reads brackets differently from a shell, so they stand for any one character."""
+    """Match a name to a glob. Brackets match any character: fnmatch and shells differ on them."""
     pattern = re.sub(r"\[[!^]?\]?(\[:\w+:\]|[^][])*\]", "?", pattern)
     return fnmatchcase(name.lower(), pattern.lower())

@@ -36,21 +36,25 @@ class Thing:
         owners: frozenset[str] = NOBODY,
         sources: frozenset[str] = NOBODY,
     ) -> None:
-        self.kind, self.name = kind, name
+        self.kind = kind
+        self.name = name
         self.owners = owners  # the existing names that change if it does
         self.sources = sources  # those whose buffers it shares until pandas copies them
         self.held: dict[Thing, None] = {}
 
     def fill(self) -> None:
+        """Read the live object's contents, if that has not been done."""
         if self.expand:
             expand, self.expand = self.expand, None
             expand()
 
     def inner(self) -> Value:
+        """Return the things that this one holds directly."""
         self.fill()
         return tuple(self.held)
 
     def parts(self) -> dict[Any, Value] | None:
+        """Return its parts by key, or None if their keys are not certain."""
         self.fill()
         return self.items
 
@@ -60,16 +64,18 @@ SCALAR: Value = (Thing("scalar"),)
 
 
 def join(values: Iterable[Iterable[Thing]]) -> Value:
+    """Return the union of values, in order."""
     return tuple(dict.fromkeys(chain.from_iterable(values)))
 
 
 def texts(value: Value) -> list[str] | None:
-    """The strings that a value may be, or None if it may be anything else."""
+    """Return the strings that a value may be, or None if it may be anything else."""
     found = [thing.const for thing in value if type(thing.const) is str]
     return found if found and len(found) == len(value) else None
 
 
 def is_surely(value: Value, *constants: object) -> bool:
+    """Tell whether a value can only be one of these constants."""
     return all(any(thing.const is one for one in constants) for thing in value)
 
 
@@ -84,27 +90,28 @@ class Call(NamedTuple):
 
     @property
     def first(self) -> Value:
+        """The first argument, whether positional or a keyword."""
         return self.at(0, *self.keywords)
 
     def at(self, position: int, *names: str) -> Value:
+        """Return the argument at a position, or under one of these keywords."""
         if position < len(self.args):
             return self.args[position]
         return join(self.keywords.get(name, ()) for name in names) or self.spread
 
     def given(self, start: int = 0) -> Value:
-        """Every argument from that position on, keywords included."""
+        """Return every argument from that position on, keywords included."""
         return join((*self.args[start:], *self.keywords.values(), self.spread))
 
 
 class Scope:
-    """Variables. The outermost scope falls back on a live `namespace`."""
+    """The variables of one scope. The outermost falls back on a live `namespace`."""
 
     def __init__(self, parent: Scope | None, namespace: Any = None) -> None:
         self.parent, self.namespace = parent, namespace
         self.variables: dict[str, Value] = {}
-        self.ever: dict[
-            str, dict[Thing, None]
-        ] = {}  # all that each has been, for code that runs late
+        # Every value that each variable has had, for code that runs later than it is written.
+        self.ever: dict[str, dict[Thing, None]] = {}
         self.elsewhere: dict[str, Scope] = {}  # by global, nonlocal and :=
         self.owner = ""  # for a live closure's variables, the name that leads to them
         self.entered = 0
@@ -112,6 +119,7 @@ class Scope:
         self.yielded: Value | None = None
 
     def outermost(self) -> Scope:
+        """Return the global scope that encloses this one."""
         return self.parent.outermost() if self.parent else self
 
 

@@ -10,9 +10,11 @@ from functools import partial
 from typing import Any
 
 from .._core.parsing import parse_python
-from . import access, calls, functions
+from .._core.risk import Risk
+from . import access, calls, functions, known
 from .paths import PathContext
 from .state import State
+from .tables import Entry
 from .values import CALLABLE, SCALAR, Call, Thing, TooMuchError, Value, join
 
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
@@ -22,6 +24,7 @@ _MANY = 64  # a longer literal is data, and its constants are not told apart
 
 
 def parse(text: str) -> ast.Module | None:
+    """Return the syntax tree of some code, or None if it is invalid."""
     # Python's own parser takes the fields of an f-string times its length.
     if text.count("{") * len(text) > _MOST_PARSING and re.search(r"(?i)\br?fr?['\"]", text):
         raise TooMuchError
@@ -32,10 +35,17 @@ def parse(text: str) -> ast.Module | None:
 
 
 class Walker(State):
-    """Has a method for each type of node, named after it, that returns what it may evaluate to."""
+    """Evaluates syntax on stand-ins, with a method named after each type of node.
 
-    def __init__(self, workspace: Mapping[str, Any], scene: PathContext) -> None:
+    The functions that follow attributes and calls take it as `run`, and recurse through it.
+    """
+
+    def __init__(
+        self, workspace: Mapping[str, Any], scene: PathContext, classify_shell: Callable[..., Risk]
+    ) -> None:
         super().__init__(workspace, scene)
+        self.classify_shell = classify_shell  # for the commands that the code runs
+        self.raised = Thing("data")  # holds whatever the code raises
         self.assigned: dict[tuple[Thing, str], Value] = {}  # attributes set on the user's objects
         self.moved: set[object] = set()  # the chdir calls that were followed
         self.speaks_of_attaching = False  # a string so far has SQLite's words for opening a file
@@ -43,15 +53,34 @@ class Walker(State):
         self._parsed: dict[str, ast.Module | None] = {}
 
     def value(self, node: ast.AST) -> Value:
+        """Follow a node, and return what it may evaluate to."""
         found: Value = getattr(self, "_" + type(node).__name__, self._other)(node) or ()
         self.spend(1 + len(found) // 2)  # what is done with it costs in proportion
         return found
 
     def block(self, nodes: Sequence[ast.AST]) -> None:
+        """Follow nodes in order."""
         for node in nodes:
             self.value(node)
 
+    def call(self, callee: Value, given: Call) -> Value:
+        """Follow a call of anything that `callee` may be."""
+        return calls.call(self, callee, given)
+
+    def call_method(self, receivers: Value, name: str, given: Call) -> Value:
+        """Follow a call of the method `name` on each possible receiver."""
+        return calls.method(self, receivers, name, given)
+
+    def call_listed(self, name: str, entry: Entry, given: Call) -> Value:
+        """Follow a call by its entry in the tables."""
+        return known.apply(self, name, entry, given)
+
+    def call_unlisted(self, name: str, given: Call, text: str = "") -> Value:
+        """Follow a call whose effects are not known."""
+        return calls.unlisted(self, name, given, text)
+
     def within(self, node: ast.AST) -> list[ast.AST]:
+        """Return a node and all its descendants, and charge them to the budget."""
         found = list(ast.walk(node))
         self.spend(len(found) // 16)
         return found
@@ -66,17 +95,19 @@ class Walker(State):
                 self.scope = self.enter(tree, outer)
                 self.scope.variables.update(names)
             self.maybe(partial(self.block, tree.body))
-            self.scope, self.site = outer, site
+            self.scope = outer
+            self.site = site
         return tree is not None
 
     def bind_global(self, names: list[str], value: Value) -> None:
+        """Assign `value` to a global variable that may have any of these names."""
         outer, self.scope = self.scope, self.scope.outermost()
         for name in names:
             self.maybe(partial(self.bind, name, value))
         self.scope = outer
 
     def _other(self, node: ast.AST) -> Value:
-        """Syntax that has no effect of its own, or that is newer than this code."""
+        """Follow syntax that has no effect of its own, or that is newer than this code."""
         parts = join([self.value(child) for child in ast.iter_child_nodes(node)])
         if isinstance(node, ast.expr | ast.stmt) and not isinstance(
             node, ast.Pass | ast.Break | ast.Continue | ast.Expr
@@ -92,10 +123,13 @@ class Walker(State):
         if isinstance(target, ast.Name):
             self.bind(target.id, value, verb)
         elif isinstance(target, ast.Attribute):
-            owner, self.site = self.value(target.value), target
+            owner = self.value(target.value)
+            self.site = target
             access.set_attribute(self, owner, target.attr, value)
         elif isinstance(target, ast.Subscript):
-            owner, index, self.site = self.value(target.value), self.value(target.slice), target
+            owner = self.value(target.value)
+            index = self.value(target.slice)
+            self.site = target
             access.set_item(self, owner, index, value)
         elif isinstance(target, ast.Starred):
             self.site = target
@@ -108,9 +142,9 @@ class Walker(State):
                 self._assign(one, join(parts), verb)
 
     def _unpacked(self, thing: Thing, at: int | None) -> Value:
-        known = thing.parts()
-        if at is not None and known and at in known and thing.name != "dict":
-            return known[at]
+        layout = thing.parts()
+        if at is not None and layout and at in layout and thing.name != "dict":
+            return layout[at]
         return self._iterate((thing,))
 
     def _iterate(self, value: Value) -> Value:
@@ -120,7 +154,8 @@ class Walker(State):
         return self.elements(value) or SCALAR
 
     def _test(self, node: ast.expr) -> Value:
-        value, self.site = self.value(node), node
+        value = self.value(node)
+        self.site = node
         access.use(self, tuple(one for one in value if one.kind in ("foreign", "object")))
         return value
 
@@ -139,11 +174,14 @@ class Walker(State):
         return self.lookup(node.id)
 
     def _Attribute(self, node: ast.Attribute) -> Value:
-        value, self.site = self.value(node.value), node
+        value = self.value(node.value)
+        self.site = node
         return access.attribute(self, value, node.attr)
 
     def _Subscript(self, node: ast.Subscript) -> Value:
-        value, index, self.site = self.value(node.value), self.value(node.slice), node
+        value = self.value(node.value)
+        index = self.value(node.slice)
+        self.site = node
         return access.item(self, value, index)
 
     def _Slice(self, node: ast.Slice) -> Value:
@@ -152,7 +190,8 @@ class Walker(State):
         return _SLICE
 
     def _Starred(self, node: ast.Starred) -> Value:
-        value, self.site = self.value(node.value), node
+        value = self.value(node.value)
+        self.site = node
         return self._iterate(value)
 
     def _Call(self, node: ast.Call) -> Value:
@@ -164,30 +203,34 @@ class Walker(State):
             if not isinstance(arg, ast.Starred):
                 (spread if spread else args).append(self.value(arg))
                 continue
-            value, self.site = self.value(arg.value), arg
-            known = value[0].parts() if len(value) == 1 and value[0].name != "dict" else None
-            if known is None or spread:
+            value = self.value(arg.value)
+            self.site = arg
+            layout = value[0].parts() if len(value) == 1 and value[0].name != "dict" else None
+            if layout is None or spread:
                 spread.append(self._iterate(value))
             else:
-                args += known.values()
+                args += layout.values()
         keywords, opaque = {}, False
         for keyword in node.keywords:
             value = self.value(keyword.value)
             if keyword.arg:
                 keywords[keyword.arg] = value
-            elif len(value) == 1 and (known := value[0].parts()) is not None:
-                keywords.update({str(key): part for key, part in known.items()})
+            elif len(value) == 1 and (layout := value[0].parts()) is not None:
+                keywords.update({str(key): part for key, part in layout.items()})
             else:
                 access.use(self, value)
                 spread.append(self.elements(value) or SCALAR)
                 opaque = True
-        given, self.site = Call(tuple(args), keywords, join(spread), opaque), node
+        given = Call(tuple(args), keywords, join(spread), opaque)
+        self.site = node
         if isinstance(func, ast.Attribute):
             return calls.method(self, callee, func.attr, given)
         return calls.call(self, callee, given)
 
     def _BinOp(self, node: ast.BinOp) -> Value:
-        left, right, self.site = self.value(node.left), self.value(node.right), node
+        left = self.value(node.left)
+        right = self.value(node.right)
+        self.site = node
         return self._combine(node.op, left, right)
 
     def _combine(self, op: ast.operator, left: Value, right: Value) -> Value:
@@ -199,7 +242,7 @@ class Walker(State):
         elif isinstance(op, ast.Add | ast.Mod) and (url := self._url(left)):
             return join((url, access.operate(self, both)))
         mask = all(one.name == "mask" for one in both)
-        return found or access.operate(self, both, "mask" * mask)
+        return found or access.operate(self, both, "mask" if mask else "")
 
     def _fold(self, parts: Sequence[Value], how: Callable[..., str], kind: str) -> Value | None:
         from .special import fold
@@ -207,15 +250,17 @@ class Walker(State):
         return fold(self, parts, how, kind)
 
     def _url(self, start: Value) -> Value:
-        """A computed string that begins with an address is still known to be one."""
-        known = [one.const if type(one.const) is str else one.name for one in start]
-        return tuple(self.new("scalar", name=text[:200]) for text in known if "://" in text[:12])
+        """Return stand-ins for computed strings that are known to begin with a URL."""
+        layout = [one.const if type(one.const) is str else one.name for one in start]
+        return tuple(self.new("scalar", name=text[:200]) for text in layout if "://" in text[:12])
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Value:
-        value, self.site = self.value(node.operand), node
+        value = self.value(node.operand)
+        self.site = node
         if len(value) == 1 and type(value[0].const) is int and isinstance(node.op, ast.USub):
             return (self.constant(-value[0].const),)
-        return access.operate(self, value, "mask" * all(one.name == "mask" for one in value))
+        is_mask = all(one.name == "mask" for one in value)
+        return access.operate(self, value, "mask" if is_mask else "")
 
     def _Compare(self, node: ast.Compare) -> Value:
         values = join([self.value(one) for one in (node.left, *node.comparators)])
@@ -245,7 +290,8 @@ class Walker(State):
         return value
 
     def _JoinedStr(self, node: ast.JoinedStr) -> Value:
-        parts, self.site = [self.value(part) for part in node.values], node
+        parts = [self.value(part) for part in node.values]
+        self.site = node
         if found := self._fold(parts, lambda *texts: "".join(texts), "scalar"):
             return found
         return join((self._url(parts[0]) or SCALAR, self.secrets(join(parts))))
@@ -261,7 +307,8 @@ class Walker(State):
 
     def _TemplateStr(self, node: Any) -> Value:
         """A t-string holds its values as they are."""
-        held, self.site = join([self.value(part) for part in node.values]), node
+        held = join([self.value(part) for part in node.values])
+        self.site = node
         return (self.new("data", held),)
 
     def _List(self, node: ast.List | ast.Tuple | ast.Set) -> Value:
@@ -271,7 +318,8 @@ class Walker(State):
             rest = join([self._datum(one) for one in node.elts])
             self.site = node
             return self.container(name, {}, rest)
-        parts, self.site = [self.value(one) for one in node.elts], node
+        parts = [self.value(one) for one in node.elts]
+        self.site = node
         if name == "set":
             access.use(self, join(parts))
             return self.container(name, {}, join(parts))
@@ -298,7 +346,7 @@ class Walker(State):
         return self.container("dict", items, join(rest))
 
     def _key(self, node: ast.expr) -> Value:
-        """A dict holds its keys too, but plain ones would be mistaken for its values."""
+        """Return the keys that a dict holds, less plain ones, which would pass for its values."""
         return tuple(one for one in self._test(node) if one.kind != "scalar" or one.secret)
 
     def _ListComp(self, node: Comprehension) -> Value:
@@ -309,7 +357,8 @@ class Walker(State):
             self.scope = self.enter(node, outer)
             self.scope.elsewhere = {name: outer.elsewhere.get(name, outer) for name in escaping}
             for loop in node.generators:
-                source, self.site = self.value(loop.iter), loop
+                source = self.value(loop.iter)
+                self.site = loop
                 self._assign(loop.target, self._iterate(source))
                 for condition in loop.ifs:
                     self._test(condition)
@@ -325,7 +374,8 @@ class Walker(State):
             return join(found)
 
         held = self.lazily(follow) if isinstance(node, ast.GeneratorExp) else follow()
-        self.scope, self.site = outer, node
+        self.scope = outer
+        self.site = node
         name = {ast.DictComp: "dict", ast.ListComp: "list"}.get(type(node), "")
         return (self.new("list", held, name),)
 

@@ -16,6 +16,8 @@ _BRACE = r"\{(?=[^\s}]{0,200}(?:\s|\Z)|(?:[^\s},.]|\.(?!\.)){0,200}\})"
 
 
 class Command(NamedTuple):
+    """One simple command: a program with its arguments and redirections."""
+
     words: list[str]
     redirections: list[tuple[str, str]]  # operator and target; a here-document's is its text
     variables: list[str]  # those it expands
@@ -23,7 +25,7 @@ class Command(NamedTuple):
 
 
 class Splitter:
-    """Raises ValueError where a shell would see an error, or something that this does not."""
+    """Splits a script into simple commands. Raises ValueError for bad or unsupported syntax."""
 
     def __init__(self, text: str, known: dict[str, str], depth: int = 0) -> None:
         if depth > 20:
@@ -33,6 +35,7 @@ class Splitter:
         self._variables: list[str] = []
 
     def split(self, closing: bool = False) -> list[Command]:
+        """Return the commands up to the end, or with `closing`, up to the closing bracket."""
         command, opened = Command([], [], []), 0
         documents: list[tuple[Command, str, bool]] = []
         while True:

@@ -597,7 +597,7 @@ def test_a_trivial_step_loads_no_table_and_no_parser():
         before = set(sys.modules)
         peter("Go.", model=FakeModel([{"tool": "python", "input": {"code": "x = 1"}}, "ok"]))
         assert not sys.modules["peterlite._analysis.tables"].table.cache_info().misses
-        late = {"shlex", *(f"peterlite._analysis.{one}" for one in ("sql", "shell", "outside"))}
+        late = {"shlex", *(f"peterlite._analysis.{one}" for one in ("sql", "commands", "special"))}
         assert not late & (sys.modules.keys() - before)
     """
     python("-c", script, check=True)
