@@ -39,17 +39,22 @@ _installed = False
 def install() -> None:
     """Add the audit hook, once."""
     global _installed
-    from . import native_wrappers
+    # Load it now, so that it is wrapped even for code that imports it with no audit event.
+    import subprocess  # noqa: F401
+
+    from . import inheritance, native_wrappers
 
     with _installing:
         if not _installed:
             sys.addaudithook(_hook)
             _EVENTS["import"] = native_wrappers.before_import
+            if sys.platform != "win32":
+                os.register_at_fork(after_in_child=inheritance.drop_secrets)
             _installed = True
 
 
 def installed() -> AbstractContextManager[None]:
-    """Have the hook in place for good, and the wrappers for native code during a `with` block."""
+    """Install the hook for good, and the wrappers for native code during a `with` block."""
     from . import native_wrappers
 
     install()
@@ -57,23 +62,24 @@ def installed() -> AbstractContextManager[None]:
 
 
 def watching(observer: Observer | None) -> Scope:
-    """With None, what peterlite itself does on behalf of watched code goes unseen."""
+    """Send actions to `observer` during a `with` block. None hides peterlite's own work."""
     return Scope(_observer, observer)
 
 
 def is_watching() -> bool:
+    """Tell whether the current context has an observer."""
     return _observer.get() is not None
 
 
 def report(kind: str, target: Any) -> None:
-    """For an action that raises no audit event. The observer refuses it by raising."""
+    """Report an action that raises no audit event. The observer refuses it by raising."""
     if observer := _observer.get():
         with watching(None):
             observer(kind, target)
 
 
 def resolved(path: Any, folder: int | None = None, *, follow: bool = True) -> str:
-    """Where an operation lands. Removing or renaming a link does not `follow` it."""
+    """Return the real path that an operation affects. Removing a link does not `follow` it."""
     if isinstance(path, int):
         return _opened_as(path)
     text = os.fsdecode(path)
@@ -146,7 +152,7 @@ def _link(source: Any, target: Any, source_folder: int, target_folder: int) -> I
 
 
 def database(name: Any, options: str = "") -> Iterator[Action]:
-    """What opening one does. `name` is a path, or a URI with SQLite's `options`."""
+    """Yield the actions of opening a database. `name` is a path, or a URI with `options`."""
     path = os.fsdecode(name)
     if path.startswith("file:"):
         from urllib.parse import unquote, urlsplit

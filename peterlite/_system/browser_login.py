@@ -1,4 +1,4 @@
-"""OAuth's front channel: a person agrees in their browser, which comes back to loopback."""
+"""The browser step of an OAuth sign-in, which returns to a loopback address."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ LIFETIME = 600.0  # seconds that a person has to sign in
 
 
 def random_text() -> str:
+    """Return 256 random bits as URL-safe text."""
     return _base64(os.urandom(32))
 
 
@@ -49,10 +50,10 @@ class Attempt:
     def authorize(
         self, server: Json, *, browse: Callable[[str], object] | None = None, **query: Any
     ) -> dict[str, str]:
-        """Send the person to the server, and return the query that they come back with.
+        """Send the user to the server, and return the query of the redirect back.
 
-        `query` holds `client_id` and, say, `scope` and `resource`; a None is left out.
-        `browse(url)` stands in for the person.
+        `query` holds `client_id` and perhaps `scope` and `resource`; a None is left out.
+        `browse(url)` replaces opening the user's browser.
         """
         endpoint = oauth.require_private(server.get("authorization_endpoint"))
         fields = {name: value for name, value in query.items() if value is not None} | {
@@ -77,7 +78,7 @@ class Attempt:
         return answer
 
     def exchange(self, server: Json, client: Json, resource: str | None = None) -> Json:
-        """The tokens, for `oauth.save`."""
+        """Exchange the authorization code for tokens, ready for `save`."""
         proof = {"code": self._answer["code"], "code_verifier": self._verifier}
         grant = {"grant_type": "authorization_code", "redirect_uri": self.redirect_uri}
         return oauth.request_tokens(server, client, resource, **grant, **proof)

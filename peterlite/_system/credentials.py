@@ -21,12 +21,13 @@ Entry = dict[str, Any]
 
 
 def path() -> Path:
+    """Return the path of the credentials file."""
     # A folder of its own: it is the folder that gets locked, and that keeps others out.
     return places.user_folder("data") / "auth" / "credentials.json"
 
 
 def load() -> dict[str, Entry]:
-    """Every entry by name. From now on their secrets are redacted wherever they turn up."""
+    """Return every entry by name, and register their secrets for redaction."""
     file = path()
     try:
         stored = read_json(file.read_bytes() or "null")
@@ -50,25 +51,27 @@ def load() -> dict[str, Entry]:
 
 
 def remember_stored() -> None:
-    """Before a run, whose code may read the file. A broken one is for its users to report."""
+    """Register the stored secrets before a run, whose code may read the file. Ignore errors."""
     with contextlib.suppress(ConfigError):
         load()
 
 
 def read(name: str) -> Entry:
+    """Return the entry stored under `name`, or an empty one."""
     return load().get(name, {})
 
 
 def stored_key(provider: str) -> str | None:
+    """Return the API key stored for a provider, if any."""
     key = read(provider).get("api_key")
     return key if isinstance(key, str) and key else None
 
 
 @contextlib.contextmanager
 def editing(name: str) -> Iterator[Entry]:
-    """An entry to change in place, held against other threads and processes. Do not nest it.
+    """Yield an entry to change in place, locked against threads and processes. Do not nest it.
 
-    It is on disk when the block ends, unless that raises. An emptied entry is removed.
+    It is saved when the block ends, unless that raises. An emptied entry is removed.
     """
     file = path()
     with contextlib.ExitStack() as held:
@@ -91,6 +94,7 @@ def editing(name: str) -> Iterator[Entry]:
 
 
 def remember(name: str, entry: Entry) -> None:
+    """Register the secret fields of an entry for redaction."""
     for field, value in entry.items():
         if isinstance(value, dict) and value.keys() == {"api_key"}:
             secrets.remember(field, str(value["api_key"]))  # an MCP secret, under its own name

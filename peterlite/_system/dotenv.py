@@ -36,7 +36,7 @@ _ORDINARY_VALUE = re.compile(
 
 
 def load_env(path: str | os.PathLike[str] = ".env") -> list[str]:
-    """Set the file's variables, but for those that are set already. Returns the names it set."""
+    """Set a `.env` file's variables, except those already set, and return the names set."""
     expect("path", path, isinstance(path, str | os.PathLike), "a file's path")
     values = read(Path(os.path.abspath(os.path.expanduser(path))))
     new = {name: value for name, value in values.items() if not os.environ.get(name)}
@@ -45,7 +45,7 @@ def load_env(path: str | os.PathLike[str] = ".env") -> list[str]:
 
 
 def read(path: Path) -> dict[str, str]:
-    """The file's variables. Its secrets are remembered, and the environment is left alone."""
+    """Return a `.env` file's variables and register its secrets, without setting anything."""
     try:
         text = files.decode(path.read_bytes(), path)
     except OSError as error:
@@ -59,14 +59,14 @@ def read(path: Path) -> dict[str, str]:
 
 
 def notice(path: str) -> None:
-    """A file of secrets is about to be shown. If it is in this format, hide its values first."""
+    """Register the secrets of a file that is about to be shown, if it is in `.env` format."""
     if os.path.isfile(path) and os.path.getsize(path) < 1_000_000:
         with contextlib.suppress(PeterError):
             read(Path(path))
 
 
 def _is_ordinary(name: str, value: str) -> bool:
-    """In doubt a value is a secret; but hiding `true` or `sales.csv` would garble every answer."""
+    """Tell whether a value is plainly no secret. Hiding `sales.csv` would garble every answer."""
     if _ORDINARY_NAME.search(name):
         return True
     runs = re.findall(r"[A-Za-z\d]{8,}", value)

@@ -15,6 +15,7 @@ _one_at_a_time = process_lock()  # agents that start together get one question
 
 @lru_cache(64)
 def is_loopback(url: str | None) -> bool:
+    """Tell whether a URL points at this machine."""
     import ipaddress
 
     try:
@@ -28,7 +29,7 @@ def is_loopback(url: str | None) -> bool:
 
 
 def require_allowed(provider: str, url: str | None) -> None:
-    """Each policy's list must hold the provider's name, or the origin of its address."""
+    """Raise ConfigError unless every policy lists the provider's name or its origin."""
     for entries, source in settings.policy().provider_lists:
         origins = [origin(entry) for entry in entries if "://" in entry]
         if provider not in entries and not (url and _host(url) and origin(url) in origins):
@@ -39,7 +40,7 @@ def require_allowed(provider: str, url: str | None) -> None:
 
 
 def confirm(model: str, url: str | None, why: str) -> None:
-    """Get consent, once, to a provider that the user did not name. `why` says who picked it."""
+    """Ask once for consent to a provider that the user did not name. `why` says who chose it."""
     if is_loopback(url):
         return
     name, why = _named(model.partition("/")[0], url), why.rstrip(".")

@@ -10,9 +10,15 @@ _last: tuple[Any, Mapping[str, str]] = (None, {})
 
 
 def variables() -> Mapping[str, str]:
-    """A copy, which stays the same object until a variable changes. Upper case on Windows."""
+    """Return a copy of the environment, which is the same object until a variable changes.
+
+    Names are in upper case on Windows.
+    """
     global _last
     raw = getattr(os.environ, "_data", os.environ)  # comparing this decodes nothing
-    if raw != (last := _last)[0]:
-        last = _last = dict(raw), {name: os.environ.get(name, "") for name in list(os.environ)}
-    return last[1]
+    seen, decoded = _last
+    if raw != seen:
+        seen = dict(raw)
+        decoded = {name: os.environ.get(name, "") for name in list(os.environ)}
+        _last = seen, decoded
+    return decoded

@@ -19,7 +19,8 @@ def redact_error(error: BaseException) -> None:
         seen.add(id(one))
         members = getattr(one, "exceptions", ())
         pending += [one.__cause__, one.__context__, *one.args]
-        pending += members if isinstance(members, tuple) else ()
+        if isinstance(members, tuple):
+            pending += members
         fields = ("args", "msg", "text", "filename", "filename2", "strerror", "name", "reason")
         for field in {*fields, *vars(one)} - {"session"}:
             with contextlib.suppress(Exception):  # absent, read-only, or with a broken repr
@@ -34,7 +35,7 @@ def redact_error(error: BaseException) -> None:
 
 
 def _cleaned(value: Any, *, shown: bool) -> Any:
-    """`value` itself if it is clean. An object that gets `shown` may give way to its repr."""
+    """Return `value` redacted, or itself if clean. A `shown` object may become its repr."""
     if isinstance(value, str):
         return redact_known(value)
     if type(value) in (list, tuple):

@@ -67,7 +67,7 @@ def decode(data: bytes, path: Path | str) -> str:
 
 
 def read_regular(path: Path | str) -> bytes:
-    """A link to a pipe or a device must not hang the reader."""
+    """Return a regular file's bytes. A pipe or a device, which could hang, raises OSError."""
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise OSError(0, "It is not a regular file")
     with open(path, "rb") as file:
@@ -75,7 +75,7 @@ def read_regular(path: Path | str) -> bytes:
 
 
 def stamp(path: Path | str) -> object:
-    """A value that changes when the file does, for the price of a `stat`. None if it is absent."""
+    """Return a cheap value that changes when the file does, or None if the file is absent."""
     is_link = False
     try:
         found = os.lstat(path)
@@ -110,7 +110,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Hold `path` against other threads and processes. The system frees it if we die."""
+    """Lock `path` against other threads and processes. The system frees it if this one dies."""
     path = Path(os.path.realpath(path))
     descriptor = _lock(path)
     try:

@@ -38,7 +38,7 @@ class NetworkError(Exception):
 
 
 class Response:
-    """Close it, or use it in a `with`. Reading raises Cancelled once the request is cancelled."""
+    """A streamed response, which must be closed. Reading raises Cancelled after a cancel."""
 
     def __init__(
         self, raw: Any, route: str, idle: float, cancel: Cancel, watching: contextlib.ExitStack
@@ -55,7 +55,7 @@ class Response:
         self.close()
 
     def chunks(self) -> Iterator[bytes]:
-        """The body, as soon as each piece arrives."""
+        """Yield the body, each piece as soon as it arrives."""
         try:
             while data := self._raw.read1(65536):
                 self._cancel.check()
@@ -66,7 +66,7 @@ class Response:
         self._cancel.check()
 
     def read(self, limit: int) -> bytes:
-        """The start of the body, or as much of it as came."""
+        """Return about the first `limit` bytes of the body, or as many as arrived."""
         body = bytearray()
         with contextlib.suppress(NetworkError):
             for chunk in self.chunks():
@@ -84,6 +84,7 @@ class Response:
                 next(self.chunks(), None)
 
     def close(self) -> None:
+        """Close the response and release its connection."""
         self._watching.close()
         self._raw.close()  # a connection that was read to the end is back in the pool already
         if hasattr(self._raw, "release_conn"):  # vcrpy's stand-in has neither this nor a socket
@@ -155,7 +156,7 @@ def _redirected(url: str, response: Response, route: str) -> str:
 
 @functools.lru_cache(maxsize=64)
 def origin(url: str) -> str:
-    """Scheme, host and port: never the credentials or the query."""
+    """Return a URL's scheme, host and port, without credentials, path or query."""
     parts = urlsplit(url)
     default_port = {"http": ":80", "https": ":443"}.get(parts.scheme, "")
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower().removesuffix(default_port)}"

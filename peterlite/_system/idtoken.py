@@ -18,7 +18,7 @@ _SHA256_PREFIX = bytes.fromhex("3031300d060960864801650304020105000420")  # RFC 
 
 
 def verify(token: Any, server: Json, client_id: str, nonce: str) -> Json:
-    """The token's claims, if `server` signed it for this client and this sign-in."""
+    """Return an id_token's claims, if `server` signed it with RS256 for this client and nonce."""
     keys = oauth.fetch(server.get("jwks_uri", ""))  # afresh, so a new key is never missed
     try:
         head, body, signature = token.split(".")
@@ -46,7 +46,7 @@ def verify(token: Any, server: Json, client_id: str, nonce: str) -> Json:
 
 
 def _signed(key: Json, data: bytes, signature: bytes) -> bool:
-    """Builds the padded digest and compares all of it: parsing one is how forgeries get in."""
+    """Check an RSA signature by building the padded digest, since parsing one admits forgeries."""
     modulus, exponent = (int.from_bytes(_decode(key[name]), "big") for name in "ne")
     size, number = (modulus.bit_length() + 7) // 8, int.from_bytes(signature, "big")
     if size < _SHORTEST_KEY or len(signature) != size or number >= modulus:

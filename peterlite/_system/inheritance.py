@@ -1,13 +1,12 @@
-"""The threads and processes that agent code starts: they inherit its guard, and no secret.
+"""Pass the guard, and no secret, to the threads and processes that agent code starts.
 
-`blind_spots` puts each of these around the function that it takes first.
+Each function wraps the one that it takes as its first argument.
 """
 
 from __future__ import annotations
 
 import contextvars
 import os
-import subprocess
 import sys
 from typing import Any
 
@@ -15,7 +14,7 @@ from . import audit, secrets
 
 
 def start_thread(start: Any, thread: Any) -> None:
-    """A thread inherits no context, and with it neither the guard nor the run it belongs to."""
+    """Start a thread in a copy of this context, so that it keeps the guard and the run."""
     context, run = contextvars.copy_context(), thread.run
 
     def run_in_context() -> None:
@@ -28,7 +27,7 @@ def start_thread(start: Any, thread: Any) -> None:
 
 
 def submit_job(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The job is watched; the worker, which may serve the host next, is not."""
+    """Submit a pool job that is watched. Its worker, which may serve the host next, is not."""
     context = contextvars.copy_context()
 
     def job() -> Any:
@@ -40,6 +39,7 @@ def submit_job(submit: Any, pool: Any, function: Any, /, *args: Any, **kwargs: A
 
 
 def start_process(start: Any, process: Any, *args: Any, **kwargs: Any) -> None:
+    """Start a process without secret variables, or report the secrets that it is given."""
     if kwargs.get("env") is None and len(args) <= 10:  # env is the eleventh
         kwargs["env"] = secrets.clean_environment()
     else:
@@ -55,6 +55,7 @@ def _secret_variables() -> set[str]:
 
 
 def drop_secrets() -> None:
+    """Remove the secret variables from a child that watched code has forked."""
     if audit.is_watching():
         with audit.watching(None):
             for name in _secret_variables():
@@ -62,18 +63,22 @@ def drop_secrets() -> None:
 
 
 def spawn_interpreter(spawn: Any, program: Any, words: list[Any], descriptors: Any) -> Any:
-    """multiprocessing's own way to start an interpreter takes no environment."""
+    """Start a multiprocessing worker through `env -u`, since `spawn` takes no environment."""
     audit.report("process", ([os.fsdecode(program)], os.getcwd()))
     unset = [word for name in _secret_variables() for word in ("-u", name)]
     return spawn(b"/usr/bin/env", ["env", *unset, program, *words[1:]], descriptors)
 
 
 def worker_environment(prepare: Any, *args: Any, **kwargs: Any) -> dict[str, str]:
-    """joblib can only add variables. It shares no workers with the host once they differ."""
+    """Blank the secrets for joblib's workers, which then are not shared with the host."""
     return {**prepare(*args, **kwargs), **dict.fromkeys(_secret_variables(), "")}
 
 
 def run_command(system: Any, command: Any) -> int:
-    """os.system hands down the whole environment. This returns the same status without."""
+    """Run a command as os.system does, but without passing on secret variables."""
+    import subprocess
+
     code = subprocess.call(command, shell=True)
-    return code if sys.platform == "win32" else -code if code < 0 else code << 8
+    if sys.platform == "win32":  # pragma: no cover
+        return code
+    return -code if code < 0 else code << 8  # a wait status: the signal, or the exit code above it

@@ -34,20 +34,22 @@ class RpcError(Exception):
 
 
 class Closed(Exception):
-    """The other end is gone. The text says how, and quotes a child's last words."""
+    """The other end is gone. The message says why, and quotes a child's last output."""
 
 
 class Lines:
-    """Bytes in, lines out, however they are chunked. A line over `limit` comes out as None."""
+    """Splits chunks of bytes into lines. A line over `limit` comes out as None."""
 
     def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
         self._limit, self._held, self._skipping = limit, bytearray(), False
 
     def feed(self, chunk: bytes) -> list[bytes | None]:
+        """Return the non-blank lines that this chunk completes."""
         lines: list[bytes | None] = []
         for index, piece in enumerate(chunk.split(b"\n")):
             if index:
-                lines += filter(None, [bytes(self._held.rstrip())])
+                if line := bytes(self._held.rstrip()):
+                    lines.append(line)
                 self._held, self._skipping = bytearray(), False
             if not self._skipping:
                 self._held += piece
@@ -58,7 +60,7 @@ class Lines:
 
 
 def read_lines(stream: IO[bytes], limit: int = MAX_MESSAGE_BYTES) -> Iterator[bytes | None]:
-    """The lines of an unbuffered stream, until it ends."""
+    """Yield the lines of an unbuffered stream, until it ends."""
     lines = Lines(limit)
     while chunk := stream.read(65536):
         yield from lines.feed(chunk)
@@ -66,10 +68,12 @@ def read_lines(stream: IO[bytes], limit: int = MAX_MESSAGE_BYTES) -> Iterator[by
 
 
 def encode(message: Any) -> bytes:
+    """Return a message as one line of JSON."""
     return json.dumps(message, separators=(",", ":"), allow_nan=False).encode() + b"\n"
 
 
 def decode(data: bytes | str) -> Any:
+    """Parse a message, or raise RpcError."""
     try:
         return read_json(data)
     except ValueError as error:
@@ -77,6 +81,7 @@ def decode(data: bytes | str) -> Any:
 
 
 def error_reply(id: Any, error: RpcError) -> Json:
+    """Return the reply that reports `error` for request `id`."""
     data = {} if error.data is None else {"data": error.data}
     return {
         "jsonrpc": "2.0",
@@ -86,7 +91,7 @@ def error_reply(id: Any, error: RpcError) -> Json:
 
 
 def _first(box: queue.SimpleQueue[Any], timeout: float | None) -> Any:
-    """In short waits: off the main thread, a step's timeout can land only between them."""
+    """Return the next item, or None on timeout. Short waits let a step's timeout interrupt."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     while (left := deadline - time.monotonic()) > 0:
         with contextlib.suppress(queue.Empty):
@@ -120,11 +125,11 @@ class Peer:
         self._ending = threading.Lock()
 
     def send(self, message: Json) -> None:
-        """Must not block."""
+        """Send a message without blocking. Each transport implements this."""
         raise NotImplementedError
 
     def abandon(self, id: int, method: str) -> None:
-        """Called when a request is given up on, for protocols that can say so."""
+        """Tell the other end that a request was given up, if the protocol allows."""
 
     def request(
         self,
@@ -134,7 +139,7 @@ class Peer:
         timeout: float | None = 60,
         cancel: Cancel | None = None,
     ) -> Any:
-        """The result; or RpcError, Closed, TimeoutError or Cancelled."""
+        """Return a request's result, or raise RpcError, Closed, TimeoutError or Cancelled."""
         id, cancel = next(self._ids), cancel or Cancel()
         box = self._waiting[id] = queue.SimpleQueue()
         sent, reply = False, None
@@ -169,6 +174,7 @@ class Peer:
         return reply.get("result")
 
     def notify(self, method: str, params: Any = None) -> None:
+        """Send a notification, which gets no reply."""
         self._call(method, params)
 
     def _call(self, method: str, params: Any, **id: int) -> None:
@@ -178,7 +184,7 @@ class Peer:
         self.send({"jsonrpc": "2.0", **id, "method": method, **given})
 
     def receive(self, message: Any) -> None:
-        """The "jsonrpc" field is not required: Codex leaves it out."""
+        """Handle a message or a batch. The "jsonrpc" field is optional: Codex leaves it out."""
         for item in message if isinstance(message, list) else [message]:
             if not isinstance(item, dict):
                 continue
@@ -216,11 +222,12 @@ class Peer:
             self.settle(id, Closed(reason))
 
     def close(self) -> None:
+        """End the connection, and fail the requests that still wait."""
         self.end("it was closed")
 
 
 class Child(Peer):
-    """A peer that is a program, with one message a line. OSError if it cannot be started."""
+    """A child process that exchanges one message a line. Raises OSError if it cannot start."""
 
     def __init__(
         self,
@@ -249,6 +256,7 @@ class Child(Peer):
         return "\n".join(list(self._tail))
 
     def send(self, message: Json) -> None:
+        """Queue a message for the child's standard input."""
         self._outbox.put(encode(message))
 
     def close(self, grace: float = 1.0) -> None:

@@ -144,7 +144,7 @@ ADDED_UP = ("permissions", "extensions", "skills")  # a higher layer's list join
 
 
 def leaves(given: Mapping[str, Any], table: dict[str, Any], at: Key = ()) -> Iterator[Any]:
-    """Each `(key, checked value)` of nested settings. An error carries the key at fault."""
+    """Yield each `(key, checked value)` of nested settings. An error carries the key at fault."""
     for name, value in given.items():
         key = (*at, name)
         try:
@@ -174,7 +174,7 @@ def _misplaced(key: Key, table: dict[str, Any]) -> str:
 
 
 def anchored(key: Key, value: Any, folder: str) -> Any:
-    """`value` with any path in it made absolute, so that it outlasts a change of folder."""
+    """Return `value` with its paths made absolute, so that they survive a change of folder."""
     if key == ("skills",) and value:
         return tuple(_absolute(item, folder) for item in value)
     is_path = key[0] == "providers" and key[2:] == ("ca_bundle",)

@@ -12,7 +12,7 @@ from .keys import CONTEXTS, MODES, Key
 
 
 class Origin(NamedTuple):
-    """`layer` is default, user, project, environment, process or policy."""
+    """Where a value was set. `layer` is default, user, project, environment, process or policy."""
 
     layer: str
     place: str = ""  # a file, or a variable
@@ -47,14 +47,16 @@ class Policy:
             self.providers = tuple(n for n in lists[0][0] if all(n in one for one, _ in lists))
 
     def limit_mode(self, mode: str) -> str:
+        """Return `mode`, or the policy's maximum if that is stricter."""
         return min(mode, self.max_mode or mode, key=MODES.index)
 
     def limit_context(self, context: str) -> str:
+        """Return `context`, or the policy's if that is stricter."""
         return min(context, self.context or context, key=CONTEXTS.index)
 
 
 class Settings:
-    """What is in force at one moment. Tables are read-only mappings, and lists are tuples.
+    """The settings in force at one moment. Tables are read-only mappings, and lists are tuples.
 
     `ignored` holds `(key, value, origin, why)` for each value that was given and does not apply.
     """
@@ -68,7 +70,8 @@ class Settings:
         self._values = dict(keys.DEFAULTS)
         self._origins: dict[Key, Origin] = {}  # lowest layer first
         for key, value, origin in entries:
-            if why := origin.layer == "project" and self._refusal(key, value, distrust):
+            why = self._refusal(key, value, distrust) if origin.layer == "project" else ""
+            if why:
                 self.ignored += ((".".join(key), value, origin, why),)
             else:
                 self._set(key, value, origin)
@@ -79,13 +82,13 @@ class Settings:
         return self._nested[key]
 
     def origin(self, key: str) -> Origin:
-        """Of `"mode"` or `"providers.corp.base_url"`; for a table, its highest layer."""
+        """Return where a dotted key was set. For a table, that is its highest layer."""
         self[key.partition(".")[0]]  # an unknown key raises
         found = (o for k, o in reversed(self._origins.items()) if _is_within(k, key))
         return next(found, DEFAULT)
 
     def items(self) -> list[tuple[str, Any, Origin]]:
-        """Every single value under its dotted key, in the order of the table of keys."""
+        """Return each value with its dotted key and origin, in the order of `SETTINGS`."""
         order = list(keys.SETTINGS)
         unset = {(name,): None for name in order if self[name] is None}
         found = sorted((unset | self._values).items(), key=lambda e: order.index(e[0][0]))
@@ -100,7 +103,7 @@ class Settings:
         self._values[key], self._origins[key] = value, origin
 
     def _refusal(self, key: Key, value: Any, distrust: str) -> str:
-        """Why a project may not set this, or ""."""
+        """Return why a project may not set this value, or "" if it may."""
         below: Any = self._values.get(key)
         if key == ("mode",) and value == "yolo":
             return "no project can choose yolo"

@@ -1,4 +1,4 @@
-"""A threaded HTTP server that only this machine can reach, and no web page can be tricked into."""
+"""A threaded HTTP server on loopback, which refuses other hosts and other web pages."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Refusal(Exception):
 
 
 class Request:
-    """`headers` has lower-case names. `path` is still percent-encoded."""
+    """An incoming request. `headers` has lower-case names, and `path` is percent-encoded."""
 
     def __init__(self, method: str, target: str, headers: dict[str, str]) -> None:
         self.method, self.headers = method, headers
@@ -46,10 +46,12 @@ class Request:
 
     @property
     def bearer(self) -> str:
+        """The bearer token, or "" if there is none."""
         scheme, _, token = self.headers.get("authorization", "").partition(" ")
         return token.strip() if scheme.lower() == "bearer" else ""
 
     def require_local(self) -> None:
+        """Refuse a request whose Host is not loopback, or whose Origin is another page."""
         host = self.headers.get("host", "").lower()
         if not _LOCAL_HOST.fullmatch(host):
             raise Refusal(403, "forbidden", "Address this server as 127.0.0.1 or localhost.")
@@ -57,6 +59,7 @@ class Request:
             raise Refusal(403, "forbidden", "Requests from other web pages are refused.")
 
     def json(self) -> Any:
+        """Return the body as JSON, or refuse the request."""
         try:
             return read_json(self.body)
         except ValueError:
@@ -64,7 +67,7 @@ class Request:
 
 
 class Response:
-    """A body that is not bytes is streamed, and closed when the client or the server goes."""
+    """A reply. A body that is not bytes is streamed, and closed when either end disconnects."""
 
     def __init__(
         self,
@@ -80,11 +83,12 @@ class Response:
 
 
 def json_response(value: Any, **options: Any) -> Response:
+    """Return a response that holds `value` as JSON."""
     return Response(json.dumps(value).encode(), type="application/json", **options)
 
 
 def event(data: Any, *, name: str | None = None, id: object = None) -> bytes:
-    """One server-sent event holding JSON."""
+    """Return one server-sent event that holds `data` as JSON."""
     fields = {"event": name, "id": id, "data": json.dumps(data)}
     return "".join(f"{k}: {v}\n" for k, v in fields.items() if v is not None).encode() + b"\n"
 
@@ -93,10 +97,12 @@ KEEP_ALIVE = b":\n\n"  # yield it while idle: only a write shows that the client
 
 
 def event_stream(events: Iterable[bytes], **options: Any) -> Response:
+    """Return a response that streams server-sent events."""
     return Response(events, type="text/event-stream", **options)
 
 
 def same_secret(given: str, expected: str) -> bool:
+    """Compare two secrets in constant time."""
     return hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace"))
 
 
@@ -158,7 +164,7 @@ class Server:
         self.close()
 
     def _admit(self, request: Request) -> int:
-        """The length of the body, if the request may go on."""
+        """Return the length of the body, or refuse the request."""
         if self.closing.is_set():
             raise Refusal(503, "closed", "The server has been closed.")
         request.require_local()
@@ -174,6 +180,8 @@ class Server:
 
 
 class _Listener(socketserver.ThreadingTCPServer):
+    """The listening socket, which tracks its connections so that they can be closed."""
+
     owner: Server
     daemon_threads, request_queue_size = True, 128
     allow_reuse_address = sys.platform != "win32"  # there it would let a port be taken over
@@ -189,14 +197,18 @@ class _Listener(socketserver.ThreadingTCPServer):
 
 
 class _Connection(BaseHTTPRequestHandler):
+    """Passes the requests of one connection to the server's handler."""
+
     server: _Listener
     protocol_version, timeout, disable_nagle_algorithm = "HTTP/1.1", _IDLE_SECONDS, True
 
     def handle(self) -> None:
+        """Serve requests until the client disconnects."""
         with contextlib.suppress(OSError):  # the client went away
             super().handle()
 
     def do_GET(self) -> None:
+        """Answer a request of any method."""
         owner, admitted = self.server.owner, False
         headers = {name.lower(): value for name, value in self.headers.items()}
         try:
@@ -236,7 +248,8 @@ class _Connection(BaseHTTPRequestHandler):
                 for piece in [body] if isinstance(body, bytes) else self._chunks(body):
                     self.wfile.write(piece)
         finally:
-            getattr(body, "close", lambda: None)()
+            if hasattr(body, "close"):
+                body.close()
 
     def _chunks(self, body: Iterable[bytes]) -> Iterator[bytes]:
         for piece in filter(None, body):
@@ -246,7 +259,7 @@ class _Connection(BaseHTTPRequestHandler):
         yield b"0\r\n\r\n"
 
     def _discard_input(self) -> None:
-        """Closing on unread input resets the connection, and the client loses our answer."""
+        """Read and drop the rest of the input: closing on it would lose the client our answer."""
         self.connection.shutdown(socket.SHUT_WR)
         self.connection.settimeout(1)
         for _ in range(1024):
@@ -254,4 +267,4 @@ class _Connection(BaseHTTPRequestHandler):
                 break
 
     def log_message(self, *_: Any, **__: Any) -> None:
-        pass
+        """Log nothing."""

@@ -54,7 +54,7 @@ def warn_once(message: str) -> None:
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.8) -> str | None:
-    """The known name that `name` is, in any letter case, or may be a slip for."""
+    """Return the known name that `name` matches in any letter case or with a typo, if any."""
     typed = name.lower()
     alike = {one.lower(): one for one in known if abs(len(one) - len(name)) <= 3}
     swaps = (typed[:n] + typed[n + 1] + typed[n] + typed[n + 2 :] for n in range(len(typed) - 1))
@@ -115,7 +115,7 @@ def check_folder(folder: str, expected: tuple[str, ...], *, is_ours: bool = Fals
 
 
 def listing(folder: str) -> frozenset[str]:
-    """The names in a folder; none if it cannot be listed. A large one is listed once per change."""
+    """Return the names in a folder, or none if it cannot be listed. Large ones are cached."""
     try:
         found = os.stat(folder)
         if found.st_size > 65_536:
@@ -135,7 +135,8 @@ def _near_misses(
     names: frozenset[str], expected: tuple[str, ...], is_ours: bool
 ) -> list[tuple[str, str]]:
     stems = {_split(name)[0]: name for name in expected}
-    stems |= _SYNONYMS if is_ours else {}
+    if is_ours:
+        stems |= _SYNONYMS
     initials = {stem[0] for stem in stems}
     found = []
     for name in sorted(names.difference(expected)):

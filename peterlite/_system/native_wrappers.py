@@ -93,6 +93,8 @@ _covered: set[str] = set()
 
 
 class _Patch(NamedTuple):
+    """One attribute that a wrapper replaces, with its original value."""
+
     owner: Any
     name: str
     original: Any
@@ -141,7 +143,7 @@ def _uncover() -> None:
 
 
 def before_import(name: str, *details: object) -> tuple[()]:
-    """Code can import a library and write with it in one step, so load and cover it first."""
+    """Load and wrap a library as it is imported, since the same step may write with it."""
     if name in _LIBRARIES and name not in _covered:
         with contextlib.suppress(Exception):  # the import itself will say what is wrong
             importlib.import_module(name)
@@ -181,14 +183,14 @@ class _Wrapper:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Code that imported it during a step keeps it, and may hand it to a pool."""
+        """Pickle by name, since code that imported the wrapper may hand it to a process pool."""
         import pkgutil
 
         return pkgutil.resolve_name, (self._place,)
 
 
 def _for_the_caller(original: Any) -> Any:
-    """DuckDB finds a query's tables among its caller's variables, which a wrapper would hide."""
+    """Make a DuckDB call see its real caller's variables, where it looks for tables."""
     code = compile("__call()", __file__, "eval")
 
     @functools.wraps(original)
@@ -203,9 +205,11 @@ def _for_the_caller(original: Any) -> Any:
 
 
 def _stand_in(original: Any, make: Callable[..., Any]) -> type:
-    """A native class cannot be changed. This one takes its name, and claims its instances."""
+    """Return a subclass that replaces a native class, which cannot be patched in place."""
 
-    class Kind(type):
+    class StandInType(type):
+        """Sends construction through the wrapper, and type checks to the original class."""
+
         def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
             return (make if cls is made else super().__call__)(*args, **kwargs)
 
@@ -216,11 +220,12 @@ def _stand_in(original: Any, make: Callable[..., Any]) -> type:
             return issubclass(type(obj), cls)
 
     about = {"__module__": original.__module__, "__doc__": original.__doc__}
-    made: type = Kind(original.__name__, (original,), about)
+    made: type = StandInType(original.__name__, (original,), about)
     return made
 
 
 def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Report the paths or URLs among a native function's arguments, then call it."""
     actions = [action]
     if action == "open":
         mode = set(str((args[place + 1] if len(args) > place + 1 else kwargs.get("mode")) or "r"))
@@ -252,7 +257,8 @@ def _duckdb_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_read_only = args[1] if len(args) > 1 else kwargs.get("read_only")
     if isinstance(name, str | os.PathLike) and not str(name).startswith(":"):  # ":memory:shared"
         audit.report("database", (audit.resolved(os.path.expanduser(name)), ""))
-        for action in audit.database(os.path.expanduser(name), "mode=ro" * bool(is_read_only)):
+        options = "mode=ro" if is_read_only else ""
+        for action in audit.database(os.path.expanduser(name), options):
             audit.report(*action)
     return connect(*args, **kwargs)
 
@@ -274,13 +280,13 @@ def _polars_sql(run: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _duckdb_write(write: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """For what changes a table without SQL."""
+    """Report a call that changes a table without SQL."""
     audit.report("database", (_connection_in(args, kwargs), None))
     return write(*args, **kwargs)
 
 
 def _duckdb_no_table(call: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """For what changes a transaction or a view without SQL. As with BEGIN, no table is named."""
+    """Report a call that changes a transaction or a view. As with BEGIN, no table is named."""
     audit.report("database", (_connection_in(args, kwargs), "BEGIN"))
     return call(*args, **kwargs)
 
@@ -304,7 +310,7 @@ def _connection_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _sqlite_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Its methods cannot be wrapped, but SQLite asks before ATTACH, which VACUUM INTO also does."""
+    """Connect with an authorizer that reports writes and ATTACH, which VACUUM INTO also does."""
     attach = sys.modules["sqlite3"].SQLITE_ATTACH
     is_followed = not (len(args) > 5 or "factory" in kwargs)  # it may set its own authorizer
     opened = audit.database(args[0] if args else kwargs.get("database", ""))
@@ -342,9 +348,6 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
     "os": [(inheritance.run_command, "system")],
     "random": [(functools.partial(_seed, "random"), "seed setstate")],
     "numpy.random": [(functools.partial(_seed, "numpy.random"), "seed set_state")],
-    "multiprocessing.util": []
-    if sys.platform == "win32"
-    else [(inheritance.spawn_interpreter, "spawnv_passfds")],
     "joblib": [(inheritance.worker_environment, "parallel.LokyBackend._prepare_worker_env")],
     "sqlite3": [(_sqlite_connect, "connect dbapi2.connect")],
     "polars": [(_polars_sql, "SQLContext.execute")],
@@ -358,7 +361,6 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
         *((_duckdb_sql, f"DuckDBPyConnection.{name}") for name in _SQL_METHODS.split()),
     ],
 }
-_LIBRARIES = _NATIVE.keys() | _OTHERS.keys()
-
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=inheritance.drop_secrets)
+    _OTHERS["multiprocessing.util"] = [(inheritance.spawn_interpreter, "spawnv_passfds")]
+_LIBRARIES = _NATIVE.keys() | _OTHERS.keys()

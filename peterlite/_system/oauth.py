@@ -33,7 +33,7 @@ Json = dict[str, Any]
 
 
 class OAuthError(ProviderError):
-    """`code` is the server's own name for what went wrong. Without a `status`, it never replied."""
+    """A sign-in failed. `code` is the server's error code; `status` is None with no reply."""
 
     def __init__(self, message: str, code: str = "", status: int | None = None) -> None:
         super().__init__(secrets.redact(message), status=status)
@@ -41,7 +41,7 @@ class OAuthError(ProviderError):
 
 
 def require_private(url: object) -> str:
-    """`url`, if what is sent there stays private: https, or http to this machine."""
+    """Return `url` if it is https, or http to this machine. Otherwise raise OAuthError."""
     try:
         parts = urlsplit(url if isinstance(url, str) else "")
         is_local = parts.scheme == "http" and egress.is_loopback(str(url))
@@ -53,7 +53,7 @@ def require_private(url: object) -> str:
 
 
 def fetch(url: str, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> Json:
-    """GET, or POST if there is a body. The JSON object in the reply, or {} if there is none."""
+    """Send a GET, or a POST if there is a body. Return the reply's JSON object, or {}."""
     method, host = "GET" if body is None else "POST", http.origin(require_private(url))
     headers = {"accept": "application/json", "user-agent": "peterlite", **(headers or {})}
     options: Json = {"deadline": time.monotonic() + _TIMEOUT}
@@ -81,9 +81,9 @@ def fetch(url: str, body: bytes | None = None, headers: Mapping[str, str] | None
 
 
 def discover(issuer: str) -> Json | None:
-    """A server's metadata, by RFC 8414 or OpenID Connect; None if it publishes none.
+    """Return a server's metadata, by RFC 8414 or OpenID Connect, or None if it has none.
 
-    The caller decides what `issuer` in it must be.
+    The caller must check the `issuer` in it.
     """
     base, path = http.origin(require_private(issuer)), urlsplit(issuer).path.rstrip("/")
     addresses = [
@@ -102,7 +102,7 @@ def discover(issuer: str) -> Json | None:
 
 
 def register(endpoint: str, redirect_uri: str, **more: Any) -> Json:
-    """A new client, by RFC 7591. `more` adds to what is asked for, or replaces it."""
+    """Register a client by RFC 7591. `more` adds to the request's fields, or replaces them."""
     asked = {
         "client_name": "peterlite",
         "application_type": "native",
@@ -135,7 +135,7 @@ def _post(endpoint: str, client: Json, form: Mapping[str, Any]) -> Json:
 
 
 def request_tokens(server: Json, client: Json, resource: str | None, **form: Any) -> Json:
-    """Any grant. The tokens, with all that renewing and revoking them will need."""
+    """Request tokens by any grant, and return them with what renewing and revoking need."""
     endpoint = server.get("token_endpoint", "")
     reply = _post(endpoint, client, {**form, "resource": resource})
     if not _is_token(reply.get("access_token")):
@@ -167,9 +167,9 @@ def _to_keep(tokens: Json) -> Json:
 
 
 def access_token(name: str, *, rejected: str | None = None) -> str | None:
-    """A stored token, renewed if it is about to expire or is the one that was `rejected`.
+    """Return a stored token, renewed if it is about to expire or is the one `rejected`.
 
-    None if `name` is signed out. One caller at a time renews, and the others get its token.
+    Return None if `name` is signed out. One caller at a time renews, and the others get its token.
     """
     seen = credentials.read(name).get("tokens", {})
     token: str | None = seen.get("access_token")
@@ -202,7 +202,7 @@ def _renew(name: str, entry: Json, usable: bool) -> None:
 
 
 def revoke(client: Json, tokens: Json) -> bool:
-    """Whether the server confirmed that these tokens no longer work."""
+    """Revoke tokens, and return whether the server confirmed it."""
     kind = "refresh_token" if "refresh_token" in tokens else "access_token"
     form = {"token": tokens[kind], "token_type_hint": kind}
     for wait in _REVOKE_WAITS if "revocation_endpoint" in tokens else ():
@@ -218,7 +218,7 @@ def revoke(client: Json, tokens: Json) -> bool:
 
 
 def sign_out(name: str) -> bool | None:
-    """Delete the tokens, then revoke them. Whether that was confirmed; None if there were none."""
+    """Delete and revoke the tokens. Return whether that was confirmed, or None if none exist."""
     if "tokens" not in credentials.read(name):
         return None
     with credentials.editing(name) as entry:

@@ -12,14 +12,16 @@ from typing import Literal
 FOLDER = ".peterlite"
 SETTINGS = f"{FOLDER}/settings.toml"
 # What `user_folder("config")` depends on.
-HOME_VARIABLES = ("HOME", "XDG_CONFIG_HOME") + ("USERPROFILE", "APPDATA") * (os.name == "nt")
+HOME_VARIABLES: tuple[str, ...] = ("HOME", "XDG_CONFIG_HOME")
+if os.name == "nt":  # pragma: no cover
+    HOME_VARIABLES += ("USERPROFILE", "APPDATA")
 _UNDER_HOME = {"config": ".config", "data": ".local/share", "cache": ".cache"}
-# While a fan-out makes a child, which would otherwise look for the project many times over.
+# Fixes the project root while a fan-out creates its children, to save repeated searches.
 held: ContextVar[Path | None] = ContextVar("project", default=None)
 
 
 def project_root(start: str | os.PathLike[str] | None = None) -> Path:
-    """The nearest folder that holds `.peterlite/`, from the working one up; else that one."""
+    """Return the nearest folder upward that holds `.peterlite/`, or else the starting folder."""
     if start is None and (root := held.get()):
         return root
     is_real = start is None and sys.platform != "win32"  # POSIX resolves the working folder
@@ -36,12 +38,13 @@ def _ancestors(folder: str) -> list[tuple[Path, str]]:
 
 
 def project_folder() -> Path | None:
-    """The project's `.peterlite/`. Having one is the user's consent to store things there."""
+    """Return the project's `.peterlite/`, if any. Having one is consent to store things there."""
     folder = project_root() / FOLDER
     return folder if folder.is_dir() else None
 
 
 def home() -> Path:
+    """Return the user's home folder, with links resolved."""
     return _real_home(os.path.expanduser("~"))
 
 
@@ -51,6 +54,7 @@ def _real_home(given: str) -> Path:
 
 
 def user_folder(kind: Literal["config", "data", "cache"]) -> Path:
+    """Return peterlite's folder for the user's config, data or cache. It may not exist."""
     base = os.environ.get(f"XDG_{kind.upper()}_HOME", "")
     if not os.path.isabs(base) and sys.platform == "win32":  # pragma: no cover
         base = os.environ.get("APPDATA" if kind == "config" else "LOCALAPPDATA", "")
@@ -63,6 +67,7 @@ def _ours(base: str) -> Path:
 
 
 def system_policy() -> Path:
+    """Return the path of the administrator's policy file."""
     if sys.platform == "win32":  # pragma: no cover
         return Path("C:/ProgramData/peterlite/policy.toml")  # fixed: users can set %ProgramData%
     return Path("/etc/peterlite/policy.toml")

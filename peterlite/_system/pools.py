@@ -17,7 +17,7 @@ _sending = threading.local()  # `.line` is the Line of the request that this thr
 
 
 class Line:
-    """One request's socket. Held as a duplicate, since TLS and http.client replace theirs."""
+    """Lets another thread break off a request. It duplicates the socket, which TLS replaces."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # a signal handler may cancel on the thread that holds it
@@ -25,6 +25,7 @@ class Line:
         self._is_cut = False
 
     def hold(self, sock: Any) -> None:
+        """Keep a duplicate of the request's socket, or raise if the request was cancelled."""
         with self._lock:
             self.release()
             if self._is_cut:
@@ -32,12 +33,14 @@ class Line:
             self._socket = socket.fromfd(sock.fileno(), socket.AF_INET, socket.SOCK_STREAM)
 
     def release(self) -> None:
+        """Close the duplicate, leaving the connection open."""
         with self._lock:
             held, self._socket = self._socket, None
             if held:
                 held.close()
 
     def cut(self) -> None:
+        """Shut the connection down, so that a blocked read or connect fails."""
         with self._lock, contextlib.suppress(OSError):
             self._is_cut = True
             if self._socket:
@@ -45,7 +48,7 @@ class Line:
 
 
 class _Pool:
-    """Mixed into urllib3's pools: hands each connection's socket to the Line that uses it."""
+    """A mixin for urllib3's pools that hands each connection's socket to its request."""
 
     def _get_conn(self, timeout: float | None = None) -> Any:
         connection = super()._get_conn(timeout)  # type: ignore[misc]
@@ -63,7 +66,7 @@ class _Pool:
 
 
 class Pools:
-    """Those of one PoolManager or ProxyManager."""
+    """Sends requests through one PoolManager or ProxyManager, so that they can be cancelled."""
 
     def __init__(self, manager: Any) -> None:
         kinds = manager.pool_classes_by_scheme.items()
@@ -72,7 +75,7 @@ class Pools:
         self._find = functools.lru_cache(maxsize=_KEPT_ADDRESSES)(self._look_up)
 
     def line(self) -> Line:
-        """For the next request that this thread sends."""
+        """Return the handle that can break off the next request that this thread sends."""
         line = _sending.line = Line()
         return line
 
@@ -85,7 +88,7 @@ class Pools:
         timeouts: tuple[float, float],
         resend: bool,
     ) -> Any:
-        """`timeouts` are for connecting and for each read. Returns once the headers have come."""
+        """Send a request and wait for its headers. `timeouts` are to connect and for each read."""
         pool, path = self._find(url)
         opener, target = (self._manager, url) if self._manager.proxy else (pool, path)
         attempt = functools.partial(
@@ -119,7 +122,7 @@ def _timeout(connect: float, read: float) -> urllib3.Timeout:
 
 
 def _connect(connection: Any, line: Line) -> socket.socket:
-    """As urllib3 connects, but the Line has the socket before the wait begins."""
+    """Connect as urllib3 does, but give `line` the socket first, so the wait can be cancelled."""
     host = connection._dns_host.strip("[]")
     problem: Exception = OSError("the name has no address")
     try:

@@ -18,7 +18,7 @@ _PACKAGE = __name__.rsplit(".", 2)[0]  # whatever name this copy goes by
 def start(
     argv: Sequence[str], *, env: Mapping[str, str] | None = None, **options: Any
 ) -> subprocess.Popen[bytes]:
-    """In a process group of its own. Without `env`, it gets ours less the secrets."""
+    """Start a process in its own group. Without `env`, it gets our environment less secrets."""
     if sys.platform == "win32":  # pragma: no cover
         options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
     else:
@@ -29,7 +29,7 @@ def start(
 
 
 def stop(process: subprocess.Popen[bytes], grace: float = 0.5) -> None:
-    """Ask the whole group to end, and after `grace` seconds make it."""
+    """Terminate a process's whole group, and kill it after `grace` seconds."""
     if sys.platform == "win32":  # pragma: no cover
         subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True)
     else:
@@ -42,7 +42,7 @@ def stop(process: subprocess.Popen[bytes], grace: float = 0.5) -> None:
 
 
 def python_command(module: str, function: str) -> list[str]:
-    """Call a function of this package, such as `"_agent.worker", "main"`, in a new interpreter."""
+    """Return the command that calls a function of this package in a new interpreter."""
     path = [os.path.abspath(entry) for entry in sys.path]
     code = f"import sys; sys.path[:] = {path!a}; import {_PACKAGE}.{module} as m; m.{function}()"
     return [sys.executable, "-c", code]

@@ -73,11 +73,12 @@ def trust(path: str | os.PathLike[str] = ".", *, revoke: bool = False) -> Path:
 
 
 def is_trusted(root: Path | None = None) -> bool:
+    """Tell whether the project was trusted, and its gated files have not changed since."""
     return changes(root or places.project_root()) == []
 
 
 def changes(root: Path) -> list[str] | None:
-    """The gated files that changed since the project was trusted, or None if it never was."""
+    """Return the gated files that changed since the project was trusted, or None if never."""
     entry = trustfile.get("projects", str(root))
     if entry is None:
         return None
@@ -86,7 +87,7 @@ def changes(root: Path) -> list[str] | None:
 
 
 def standing(root: Path) -> str:
-    """Completes "The project is ..."."""
+    """Describe a project's trust, in words that complete "The project is ..."."""
     changed = changes(root)
     if changed:
         return f"no longer trusted, because {', '.join(changed)} changed"
@@ -96,7 +97,7 @@ def standing(root: Path) -> str:
 def carry_trust(
     root: Path, before: bytes | None, after: bytes, name: str = places.SETTINGS
 ) -> None:
-    """The user's own edit of a gated file stays trusted, if what they edited was."""
+    """Keep a gated file trusted after the user's own edit, if it was trusted before."""
 
     def carried(entry: dict[str, dict[str, str]] | None) -> object:
         known = (entry or {}).get("files", {})
@@ -109,6 +110,7 @@ def carry_trust(
 
 
 def fingerprint(root: Path) -> dict[str, str]:
+    """Return the digest of each gated file of a project, by its relative path."""
     found = {}
     for name in (name for top in GATED for name in _walk(str(root), top, ())):
         path = os.path.join(root, name)
@@ -123,7 +125,7 @@ def fingerprint(root: Path) -> dict[str, str]:
 
 
 def _walk(root: str, name: str, above: tuple[str, ...]) -> Iterator[str]:
-    """Links are followed, because what they lead to is what would run."""
+    """Yield the files at or below `name`. Links are followed, as their targets would run."""
     path = os.path.join(root, name)
     if not os.path.lexists(path):
         return

@@ -51,7 +51,7 @@ def read(text: str) -> Parts:
 
 
 def _split(text: str) -> Parts:
-    """The parts of a rule. A UsageError says what to write instead."""
+    """Return the parts of a rule, or raise a UsageError that says what to write instead."""
     text = unquoted(text.replace("\xa0", " "))
     if not text.isprintable():
         raise UsageError("It holds a control character, as a backslash can make. Use / in paths.")
@@ -82,30 +82,30 @@ def _split(text: str) -> Parts:
 
 
 def in_project(text: str, paths: tuple[str, ...]) -> tuple[str, ...]:
-    """What the paths of a rule mean to Claude Code, where `Edit(/a)` starts at the project."""
+    """Return a rule's paths as Claude Code reads them: `Edit(/a)` starts at the project."""
     if unquoted(text)[:1].islower():
         return ()
     return tuple(f".{path}" for path in paths if path.startswith("/") and f"/{path}" not in text)
 
 
 def meant(name: str) -> str | None:
-    """The rule that says what a name that is no tool of peterlite's means, if that is known."""
+    """Return the rule to write in place of a name that is not one of our tools, if known."""
     return _MEANT.get(name.lower())
 
 
 def unquoted(text: str) -> str:
-    """`text` without the spaces and the one pair of quotes around it."""
+    """Return `text` without the spaces and the one pair of quotes around it."""
     found = re.fullmatch(rf"r?[{_QUOTES}]([^{_QUOTES}]*)[{_QUOTES}]", text.strip())
     return (found[1] if found else text).strip()
 
 
 def _tool_name(name: str) -> str:
-    """A server's tools have Python names, whatever the server calls them."""
+    """Return a tool's name as rules match it: an MCP tool has underscores for hyphens."""
     return name.replace("-", "_") if name.lower().startswith("mcp__") else name
 
 
 def _guess(text: str) -> str:
-    """A sentence with the rule that malformed text may stand for."""
+    """Return a sentence that suggests the rule that malformed text may stand for."""
     if text.count("(") != text.count(")"):
         return " Its brackets do not match."
     if "(" in text:
@@ -137,7 +137,7 @@ def _code_rule(what: str) -> Parts:
 
 
 def _command(what: str) -> str:
-    """Claude Code writes `git push:*` for a command with any arguments."""
+    """Return a rule's command pattern. Claude Code writes `git push:*` for any arguments."""
     command = " ".join(re.sub(r":\*$", " *", unquoted(what)).split())
     if not command:
         raise UsageError("'' cannot follow sh:.")
@@ -164,7 +164,7 @@ def _values(kind: str, what: str) -> tuple[str, ...]:
 
 
 def _paths(what: str) -> tuple[str, ...]:
-    """Each path of a list, with its quotes gone and its braces expanded."""
+    """Return each path of a list, with its quotes removed and its braces expanded."""
     what = re.sub(r"^(file_)?paths?\s*[:=]\s*", "", what)
     if re.fullmatch(rf"\[\s*[{_QUOTES}].*\]|\[[^][]*[,/][^][]*\]", what):
         what = what[1:-1]
@@ -183,7 +183,7 @@ def _paths(what: str) -> tuple[str, ...]:
 
 
 def _expanded(path: str) -> list[str]:
-    """`*.{csv,tsv}` is `*.csv` and `*.tsv`."""
+    """Expand braces: `*.{csv,tsv}` gives `*.csv` and `*.tsv`."""
     paths = [path]
     for braces in re.findall(r"\{[^{}]*,[^{}]*\}", path):
         choices = [choice.strip() for choice in braces[1:-1].split(",")]

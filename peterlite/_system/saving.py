@@ -7,13 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from .._core.errors import ConfigError
-from . import files, keys, places, project, tomledit, tomlfile
+from . import files, keys, places, project
 from .keys import Key
 
 
 def save(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> None:
-    """`changes` gets the file's values, under a lock, and returns those to set or remove."""
-    root, path = places.project_root(), places.user_folder("config") / "settings.toml"
+    """Edit a settings file under a lock. `changes` maps its values to those to set or remove."""
+    from . import tomledit, tomlfile
+
+    root = places.project_root()
+    path = places.user_folder("config") / "settings.toml"
     if scope == "project":
         path = root / places.SETTINGS
         if not path.parent.is_dir():

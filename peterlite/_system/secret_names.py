@@ -59,7 +59,7 @@ class Found(NamedTuple):
 
 
 def kind(name: str) -> re.Pattern[str] | None:
-    """Which sort of secret-like name this is, if any."""
+    """Return the pattern of secret-like names that `name` matches, if any."""
     return _kind(name[-60:])
 
 
@@ -73,17 +73,17 @@ def _kind(name: str) -> re.Pattern[str] | None:
 
 
 def _words(name: str) -> str:
-    """The name in snake case."""
+    """Return the name in snake case."""
     return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)).lower()
 
 
 def always_holds_secret(name: str) -> bool:
-    """Whether any value under this name is a secret, as under `password` but not `key`."""
+    """Tell whether any value under this name is a secret, as under `password` but not `key`."""
     return kind(name) is _ALWAYS
 
 
 def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
-    """Whether to hide `value`. A column named `token` or `key` is usually ordinary data."""
+    """Tell whether to hide `value`. A column named `token` or `key` is usually ordinary data."""
     found = kind(name)
     if found is None or is_placeholder(value):
         return False
@@ -106,7 +106,7 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
 
 
 def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
-    """Whether this is data under a name that has a second meaning, as `AccountKey` has."""
+    """Tell whether this is data under a name that has a second meaning, as `AccountKey` has."""
     if name.lower() in ("pw", "pwd") and in_column:  # petal width; person with a disability
         return bool(re.fullmatch(r"(?i)-?\d*\.\d+|yes|no|[yn01]", value))
     is_number = re.fullmatch(r"-?\d{1,10}(?:\.\d+)?", value)
@@ -114,12 +114,12 @@ def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
 
 
 def is_placeholder(value: str) -> bool:
-    """Whether this stands for a value that is absent or kept elsewhere, as `${PASSWORD}` does."""
+    """Tell whether this stands for a value that is absent or elsewhere, as `${PASSWORD}` does."""
     return len(value) < 200 and bool(_NO_VALUE.fullmatch(value))
 
 
 def is_random(value: str) -> bool:
-    """Whether this looks generated: long, and switching often between digits and letter cases."""
+    """Tell whether a value looks generated: long, and mixing digits and letter cases."""
     start = value[:100]
     if not re.fullmatch(r"(?!0x)[\w+/=.~%;-]{16,}", start, re.ASCII):
         return False

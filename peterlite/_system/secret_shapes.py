@@ -107,7 +107,7 @@ class _Label(NamedTuple):
 
 
 def find(text: str) -> list[Found]:
-    """Every secret that shows by its shape or place, in no order. They may overlap."""
+    """Return every secret that shows by its shape or place, in no order. They may overlap."""
     # The copies keep every position. Marks become placeholders, and a repr's line ends real ones.
     text = MARK.sub(lambda mark: "*" * len(mark[0]), text)
     lines = text.replace("\\r\\n", "\r\r\r\n").replace("\\n", "\r\n").replace("\\t", " \t")
@@ -119,7 +119,7 @@ def find(text: str) -> list[Found]:
 
 
 def _keys(text: str) -> Iterator[Found]:
-    """Keys in well-known formats, whole or cut short."""
+    """Yield keys in well-known formats, whole or cut short."""
     position = 0
     while start := _KEY_START.search(text, position):
         position = start.end()
@@ -143,7 +143,7 @@ def _keys(text: str) -> Iterator[Found]:
 
 
 def _private_keys(text: str) -> Iterator[Found]:
-    """The body of a PEM key, of which the start or the end may be missing."""
+    """Yield the body of each PEM key, of which the start or the end may be missing."""
     done = 0
     for edge in _PEM.finditer(text):
         if edge[1] == "BEGIN":
@@ -159,7 +159,7 @@ def _private_keys(text: str) -> Iterator[Found]:
 
 
 def _logins(text: str) -> Iterator[Found]:
-    """Credentials in URLs, in HTTP headers and in commands."""
+    """Yield credentials in URLs, in HTTP headers and in commands."""
     for login in _LOGIN.finditer(text):
         part = login.lastgroup or ""
         if part == "token":
@@ -182,7 +182,7 @@ def _logins(text: str) -> Iterator[Found]:
 
 
 def _named(text: str, lines: str, lower: str) -> Iterator[Found]:
-    """Values that follow a secret-like name, in any notation."""
+    """Yield the values that follow a secret-like name, in any notation."""
     position = 0
     while joined := _NAME_END.search(lower, position):
         position, end = joined.end(), joined.end("rest")
@@ -201,7 +201,7 @@ def _named(text: str, lines: str, lower: str) -> Iterator[Found]:
 
 
 def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[int, int]]:
-    """Where the value at `position` is; for a list, where each of its strings is."""
+    """Return the span of the value at `position`; for a list, the span of each string."""
     if opening := _OPENING.match(text, position):
         return _string(text, opening, label)
     if items := list(_items(text, position)):
@@ -238,7 +238,7 @@ def _takes_value(label: _Label) -> bool:
 
 
 def _string(text: str, opening: re.Match[str], label: _Label) -> list[tuple[int, int]]:
-    """The inside of a quoted value, unless its quote closes a string, as in input("Password: ")."""
+    """Return a quoted value's span, unless its quote closes a string: input("Password: ")."""
     quote, start = opening[1], opening.end()
     is_inside = not label.quote and label.before.rpartition("\n")[2].count(quote) % 2
     if is_inside and text[start : start + 1] in "),]} +\n":
@@ -252,7 +252,7 @@ def _string(text: str, opening: re.Match[str], label: _Label) -> list[tuple[int,
 
 
 def _string_end(text: str, start: int, quote: str) -> int:
-    """A string that was cut short ends at its ellipsis, or with its line."""
+    """Return where a string ends. One that was cut short ends at its ellipsis or its line."""
     closing = re.escape(quote)
     if quote in ('"""', "'''"):
         inside = rf"(?s:(?!{closing}).)*"
@@ -262,7 +262,7 @@ def _string_end(text: str, start: int, quote: str) -> int:
 
 
 def _items(text: str, position: int) -> Iterator[tuple[int, int]]:
-    """The strings of a list, or of a dict by row number."""
+    """Yield the spans of the strings in a list, or in a dict by row number."""
     if not text.startswith(("[", "(", "{"), position):
         return
     while item := _LIST_ITEM.match(text, position):
@@ -273,7 +273,7 @@ def _items(text: str, position: int) -> Iterator[tuple[int, int]]:
 
 
 def _bare_pattern(label: _Label) -> re.Pattern[str]:
-    """What a value without quotes extends over."""
+    """Return the pattern that matches an unquoted value after this label."""
     if label.joint == ">":
         return _IN_ELEMENT
     if label.quote and ":" in label.joint:

@@ -22,7 +22,7 @@ _NAME_AND_VALUE = re.compile(
 
 
 def find(text: str, lower: str) -> Iterator[Found]:
-    """The cells below a secret-like heading, in delimited or aligned tables.
+    """Yield the cells below a secret-like heading, in delimited or aligned tables.
 
     `lower` is the text in lower case, with the same positions.
     """
@@ -48,7 +48,7 @@ def find(text: str, lower: str) -> Iterator[Found]:
 
 
 def _delimited(text: str, header: str, position: int, delimiter: str) -> Iterator[Found]:
-    """The cells of a CSV file, a Markdown table, or one that polars or DuckDB has drawn."""
+    """Yield secret-like columns' cells in CSV, Markdown, or a table drawn by polars or DuckDB."""
     is_drawn = delimiter in "┆│|"
     headings = [_HEADING.fullmatch(cell[:100].strip()) for cell in header.split(delimiter)]
     names = [heading[1] for heading in headings if heading]
@@ -92,7 +92,7 @@ def _is_heading(name: str) -> bool:
 
 
 def _aligned(text: str, header: str, position: int, *, is_first: bool) -> Iterator[Found]:
-    """The cells of a table as pandas prints it: each ends where its heading does."""
+    """Yield secret-like columns' cells as pandas prints them, right-aligned to their headings."""
     if is_first and header.isidentifier() and always_holds_secret(header):  # a file of one column
         while only := _ONLY_CELL.match(text, position):
             yield Found(*only.span(1), header)
@@ -129,7 +129,7 @@ def _aligned(text: str, header: str, position: int, *, is_first: bool) -> Iterat
 
 
 def _settings(text: str, lower: str) -> Iterator[Found]:
-    """The last cell of a row that names a secret, in a table whose last column is `value`."""
+    """Yield the last cell of each row that names a secret, if the last column is `value`."""
     if heading := _VALUE_HEADING.search(lower):
         for row in _NAME_AND_VALUE.finditer(text, heading.end()):
             if always_holds_secret(row[1]) and is_secret(row[1], row[2]):
@@ -137,7 +137,7 @@ def _settings(text: str, lower: str) -> Iterator[Found]:
 
 
 def _series(text: str) -> Iterator[Found]:
-    """The values of a pandas Series, whose name is printed below them."""
+    """Yield the secret values of a pandas Series, whose name is printed below them."""
     for footer in _SERIES_END.finditer(text):
         end = footer.start()
         while end > 0 and secret_names.kind(footer[1]):

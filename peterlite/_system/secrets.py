@@ -62,11 +62,12 @@ _seen: Mapping[str, str] | None = None  # the environment, as last searched
 
 
 def known() -> int:
-    """How many spellings are hidden. It only grows."""
+    """Return how many spellings of secrets are hidden. The number only grows."""
     return len(_known)
 
 
 def is_secret_name(name: str) -> bool:
+    """Tell whether an environment variable's name marks it as a secret."""
     return name in _watched or bool(_SECRET_NAME.search(name.upper().replace("-", "_")))
 
 
@@ -158,7 +159,7 @@ def remember_within(name: str, text: str) -> bool:
 
 
 def holds_secret(name: str, value: str) -> bool:
-    """Whether a variable's name marks its whole value as secret."""
+    """Tell whether a variable's name marks its whole value as secret."""
     return name in _watched or (is_secret_name(name) and not _is_plain(name, value))
 
 
@@ -171,6 +172,7 @@ def _is_plain(name: str, value: str) -> bool:
 
 
 def remember_environment() -> None:
+    """Register the secrets in the environment, if it has changed since the last call."""
     global _seen
     if (now := environment.variables()) is not _seen:
         for name in sorted(now.keys() - {"PYTEST_CURRENT_TEST"}):  # it quotes parameters
@@ -181,7 +183,7 @@ def remember_environment() -> None:
 
 
 def clean_environment() -> dict[str, str]:
-    """The environment for a child process: ours, less every variable that holds a secret."""
+    """Return the environment for a child process, without the variables that hold secrets."""
     remember_environment()
     return {
         name: value
@@ -191,11 +193,12 @@ def clean_environment() -> dict[str, str]:
 
 
 def name_in(text: str) -> str:
-    """The name of a known secret in `text`, or ""."""
+    """Return the name of a known secret in `text`, or ""."""
     return next(iter(names_in(text)), "")
 
 
 def names_in(text: str) -> list[str]:
+    """Return the names of all the known secrets in `text`."""
     return list(dict.fromkeys(name for _, _, name in _spans(text)))
 
 
@@ -257,7 +260,7 @@ def _noticed_spans(text: str) -> Iterator[tuple[int, int, str]]:
 
 
 def _replaced(text: str, spans: list[tuple[int, int, str]]) -> str:
-    """The text itself, if there is nothing to replace."""
+    """Return `text` with each span replaced by its mark; the same object if there are none."""
     pieces, done = [], 0
     for start, end, mark in spans:
         pieces += [text[done:start], mark]
@@ -266,7 +269,7 @@ def _replaced(text: str, spans: list[tuple[int, int, str]]) -> str:
 
 
 def _spans(text: str) -> list[tuple[int, int, str]]:
-    """Where the known secrets are, in order, with their names."""
+    """Return the spans of the known secrets, in order, with their names."""
     if len(text) < MIN_LENGTH:
         return []
     known = _known
@@ -287,7 +290,7 @@ def _spans(text: str) -> list[tuple[int, int, str]]:
 
 
 def _is_inside_word(value: str, text: str, start: int, end: int) -> bool:
-    """The password `postgres` is not in `postgresql`, nor 12345678 in 0.123456789."""
+    """Tell whether a match is part of a longer word or number, as `postgres` in `postgresql`."""
     if not _WORD.fullmatch(value):
         return False
     before = re.sub(r"\\[nrt]|%[\dA-F]{2}", " ", text[max(start - 3, 0) : start])
@@ -296,7 +299,7 @@ def _is_inside_word(value: str, text: str, start: int, end: int) -> bool:
 
 
 def _merged(found: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
-    """In order. Spans that overlap become one, named after the first."""
+    """Sort spans, and join those that overlap under the name of the first."""
     spans: list[tuple[int, int, str]] = []
     for start, end, name in sorted(found, key=lambda span: (span[0], -span[1])):
         if spans and start < spans[-1][1]:
@@ -368,6 +371,7 @@ class Stream:
         self._has_words = any(map(_WORD.fullmatch, _sorted))
 
     def feed(self, delta: str) -> str:
+        """Return the redacted text that is safe to show so far."""
         text, values = self._held + delta, _sorted
         if not values:
             return text
@@ -389,6 +393,7 @@ class Stream:
         return redact_known(text[:cut])
 
     def flush(self) -> str:
+        """Return the text that was held back, redacted."""
         text, self._held = self._held, ""
         return redact_known(text)
 

@@ -12,7 +12,7 @@ from typing import Any
 from .._core.budget import Budget
 from .._core.errors import ConfigError, UsageError, choose, warn
 from .._core.locks import process_lock
-from . import audit, environment, files, keys, misnamed, places, secrets, trustfile
+from . import audit, environment, files, keys, misnamed, places, project, secrets, trustfile
 from .keys import Key
 from .layers import Entry, Policy
 from .layers import Origin as Origin
@@ -24,13 +24,14 @@ _VARIABLES = (*keys.VARIABLES, "PETERLITE_POLICY", *places.HOME_VARIABLES)
 _lock = process_lock()
 _process: dict[Key, Any] = {}
 _revision = 0  # of `_process`
-_cached: tuple[tuple[Any, ...], Settings] | None = None  # after all that it was made from
+_cached: tuple[tuple[Any, ...], Settings] | None = None  # its inputs, and the snapshot
 _announced: set[object] = set()
-held: ContextVar[Settings | None] = ContextVar("settings", default=None)  # as `places.held`
+# Fixes the settings while a fan-out creates its children, to save repeated checks.
+held: ContextVar[Settings | None] = ContextVar("settings", default=None)
 
 
 def current() -> Settings:
-    """A snapshot, made anew only when a file or a variable has changed."""
+    """Return the settings in force. They are read again only when a file or variable changes."""
     global _cached
     if now := held.get():
         return now
@@ -49,13 +50,13 @@ def current() -> Settings:
     settings = Settings(entries, limits, paths, distrust)
     _remember_secrets(settings)
     _cached = (state, settings)
-    _announce(settings)
+    _announce(settings, distrust)
     misnamed.check_places(root)
     return settings
 
 
 def policy() -> Policy:
-    """The administrator's limits alone, which take far less looking up."""
+    """Return the administrator's limits alone, which is cheaper than `current()`."""
     cached = None if held.get() else _cached
     if cached and cached[0][0] == _policy_state(cached[1].files[3:]):
         return cached[1].policy
@@ -110,7 +111,7 @@ def change_rules(
 
 
 def reset() -> None:
-    """Forget all that was set, said or agreed for this process only."""
+    """Forget the settings, warnings and consents that this process holds only in memory."""
     global _revision
     with _lock:
         for state in (_process, _announced, misnamed.said, trustfile.unsaved):
@@ -133,13 +134,14 @@ def _change(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> 
         for key, value in changes(_process).items():
             for old in [old for old in _process if old[: len(key)] == key]:
                 del _process[old]
-            _process.update({} if value is None else {key: value})
+            if value is not None:
+                _process[key] = value
         _revision += 1
 
 
 @functools.lru_cache(maxsize=1)
 def _paths(root: Path, variables: object) -> tuple[Path, ...]:
-    """The user's, the project's, the trust record and the policies. `variables` is a cache key."""
+    """Return the user's, project's, trust and policy files. `variables` is only a cache key."""
     trust, extra = trustfile.path(), os.environ.get("PETERLITE_POLICY", "").strip()
     policies = [places.system_policy(), *([Path(os.path.abspath(extra))] if extra else [])]
     return (trust.with_name("settings.toml"), root / places.SETTINGS, trust, *policies)
@@ -150,10 +152,8 @@ def _policy_state(paths: Iterable[Path]) -> object:
 
 
 def _distrust(root: Path) -> str:
-    from . import project
-
-    standing = project.standing(root)
-    return "" if standing == "trusted" else f"the project is {standing}"
+    """Return why the project's settings do not all apply, or "" if it is trusted."""
+    return "" if project.is_trusted(root) else f"the project is {project.standing(root)}"
 
 
 def _policy(paths: list[Path]) -> Iterator[Entry]:
@@ -212,8 +212,8 @@ def _remember_secrets(settings: Settings) -> None:
             secrets.watch(provider["api_key_variable"])
 
 
-def _announce(settings: Settings) -> None:
-    """Say once that a value is not applied. Its text is left out, since it may be a secret."""
+def _announce(settings: Settings, distrust: str) -> None:
+    """Warn once that a value is not applied. Its text is left out, since it may be a secret."""
     news: dict[tuple[str, str], list[str]] = {}
     for key, value, origin, why in settings.ignored:
         if (mark := (key, repr(value), origin.place, why)) not in _announced:
@@ -223,5 +223,5 @@ def _announce(settings: Settings) -> None:
         advice = " Read its files, then call peterlite.trust() or run `peterlite init --trust`."
         warn(
             f"Not applied from {place}: {', '.join(dict.fromkeys(names))}; {why}."
-            + (advice if why.startswith("the project is") else "")
+            + (advice if why == distrust else "")
         )

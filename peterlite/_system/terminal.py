@@ -1,4 +1,4 @@
-"""The person at the terminal, if there is one."""
+"""Ask and inform the user, at the terminal or through a front end."""
 
 from __future__ import annotations
 
@@ -17,14 +17,17 @@ _one_at_a_time = process_lock()
 
 
 class Front(Protocol):
-    """Something that has taken over the person's screen, such as the console."""
+    """A front end that has taken over the user's screen, such as the console."""
 
     @property
-    def can_ask(self) -> bool: ...
+    def can_ask(self) -> bool:
+        """Whether a user is there to answer."""
 
-    def ask(self, question: str) -> str | None: ...
+    def ask(self, question: str) -> str | None:
+        """Return the answer to a question, or None if the input has ended."""
 
-    def tell(self, text: str, *, verbatim: bool = False) -> None: ...
+    def tell(self, text: str, *, verbatim: bool = False) -> None:
+        """Show a line of progress."""
 
     def watch(self, session: Any) -> AbstractContextManager[object]:
         """Show the progress of a plain call while it runs."""
@@ -34,6 +37,7 @@ _fronts: list[Front | None] = [None]
 
 
 def front() -> Front | None:
+    """Return the front end in use, or None for the plain terminal."""
     if _fronts[-1] is None and "ipykernel" in sys.modules:
         return _optional.notebook_front()
     return _fronts[-1]
@@ -41,7 +45,7 @@ def front() -> Front | None:
 
 @contextmanager
 def attending(front: Front | None) -> Iterator[None]:
-    """Questions and remarks from every thread go to `front`; with None, to the terminal."""
+    """Send every thread's questions and messages to `front`; with None, to the terminal."""
     _fronts.append(front)
     try:
         yield
@@ -50,10 +54,13 @@ def attending(front: Front | None) -> Iterator[None]:
 
 
 def is_present() -> bool:
-    return current.can_ask if (current := front()) else is_at_terminal()
+    """Tell whether a user is there to answer a question."""
+    current = front()
+    return current.can_ask if current else is_at_terminal()
 
 
 def is_at_terminal() -> bool:
+    """Tell whether standard input and standard error are both terminals."""
     try:
         return sys.stdin.isatty() and sys.stderr.isatty()
     except (AttributeError, ValueError):  # no stream, or a closed one
@@ -61,13 +68,14 @@ def is_at_terminal() -> bool:
 
 
 def printable(text: str) -> str:
+    """Return `text` with its control and direction characters escaped."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def tell(text: str, *, verbatim: bool = False) -> None:
-    """A line of progress for whoever watches, from any thread. With nobody, it is dropped.
+    """Show a line of progress to the user, from any thread. With no user, it is dropped.
 
-    A `verbatim` one, such as an address with its token, is neither wrapped nor redacted.
+    A `verbatim` line, such as an address with its token, is neither wrapped nor redacted.
     """
     if current := front():
         current.tell(printable(text), verbatim=verbatim)
@@ -76,12 +84,15 @@ def tell(text: str, *, verbatim: bool = False) -> None:
 
 
 def ask(question: str) -> str | None:
-    """One typed answer, or None if the input has ended."""
+    """Ask the user a question, and return the answer, or None if the input has ended."""
     with _one_at_a_time:
-        return (current.ask if (current := front()) else ask_terminal)(printable(question))
+        if current := front():
+            return current.ask(printable(question))
+        return ask_terminal(printable(question))
 
 
 def ask_terminal(question: str) -> str | None:
+    """Ask a question at the terminal itself, bypassing any front end."""
     discard_typeahead()
     sys.stderr.write(question)
     sys.stderr.flush()
@@ -90,7 +101,7 @@ def ask_terminal(question: str) -> str | None:
 
 
 def discard_typeahead() -> None:
-    """What was typed before a question appeared must not answer it."""
+    """Drop what was typed before a question appeared, so that it cannot answer it."""
     if sys.platform != "win32":
         import termios
 

@@ -13,9 +13,10 @@ from .tomlfile import TOKEN, Statement, loads, statements
 
 
 def edit(text: str, key: Key, value: Any) -> str:
-    """`text` with `key` set to `value`. None removes the key, or the whole table."""
+    """Return `text` with `key` set to `value`. None removes the key, or the whole table."""
     value = list(value) if isinstance(value, tuple) else value
-    text += "\n" if text and not text.endswith("\n") else ""
+    if text and not text.endswith("\n"):
+        text += "\n"
     wanted = _with(loads(text), key, value)
     # TOML has several ways to write a table, and they do not mix: the parser is the judge.
     for candidate in _candidates(text, key, value, wanted):
@@ -62,7 +63,7 @@ def _section_ends(text: str, found: list[Statement]) -> dict[Key, int]:
 
 
 def _relisted(old: str, new: list[Any]) -> str:
-    """A list of strings with items dropped and added. The comments among them stay."""
+    """Return a list's text with items dropped and added, keeping the comments among them."""
     kept, last_end = [], 0  # where the last item that stays ends
     for token in reversed(list(TOKEN.finditer(old))):
         if token[0][0] not in "\"'":
@@ -75,7 +76,8 @@ def _relisted(old: str, new: list[Any]) -> str:
             before, after = old[: token.start()], re.sub(r"^\s*, *", "", old[token.end() :])
             if after.startswith("\n"):
                 before = re.sub(r"\n?[ \t]*\Z", "", before, count=1)
-            last_end = last_end and last_end - (len(old) - len(before + after))
+            if last_end:
+                last_end -= len(old) - len(before + after)
             old = before + after
     added = [item for item in new if item not in kept]
     if "\n" not in old:
@@ -86,6 +88,7 @@ def _relisted(old: str, new: list[Any]) -> str:
 
 
 def dumps(value: Any) -> str:
+    """Return a value as inline TOML."""
     if isinstance(value, dict):
         pairs = (f"{dotted((name,))} = {dumps(item)}" for name, item in value.items())
         return f"{{ {', '.join(pairs)} }}"
@@ -97,6 +100,7 @@ def dumps(value: Any) -> str:
 
 
 def dotted(key: Key) -> str:
+    """Return a key as TOML spells it, with quotes where they are needed."""
     return ".".join(
         name if re.fullmatch(r"[\w-]+", name, re.ASCII) else dumps(name) for name in key
     )
@@ -108,7 +112,7 @@ def _with(table: dict[str, Any], key: Key, value: Any) -> dict[str, Any]:
 
 
 def _pruned(value: Any) -> Any:
-    """An empty table says nothing, so it may stay or go."""
+    """Return `value` without its empty tables, which set nothing."""
     if not isinstance(value, dict):
         return value
     return {name: inner for name, item in value.items() if (inner := _pruned(item)) != {}}

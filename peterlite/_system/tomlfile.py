@@ -35,6 +35,7 @@ class Statement(NamedTuple):
 
 
 def loads(text: str) -> dict[str, Any]:
+    """Parse TOML text."""
     try:
         parser = import_module("tomllib" if sys.version_info >= (3, 11) else "tomli")
     except ImportError:
@@ -43,10 +44,14 @@ def loads(text: str) -> dict[str, Any]:
 
 
 def statements(text: str) -> Iterator[Statement]:
+    """Yield each assignment and table header of valid TOML text."""
     table: Key = ()
     start = depth = value = comment = 0
     for token in TOKEN.finditer(text + "\n"):
-        depth += (token[0] in "[{") - (token[0] in "]}")
+        if token[0] in ("[", "{"):
+            depth += 1
+        elif token[0] in ("]", "}"):
+            depth -= 1
         if depth:
             continue
         if token[0] == "=":
@@ -73,7 +78,7 @@ def _key(statement: str) -> Key:
 
 
 class File:
-    """`values` holds its checked leaves. `shape` is `keys.SETTINGS` or `keys.POLICY`."""
+    """A settings or policy file, checked against `shape`. `values` holds its values by key."""
 
     def __init__(self, path: Path, data: bytes, shape: dict[str, Any]) -> None:
         self.path, self.text = path, files.decode(data, path)
@@ -92,7 +97,7 @@ class File:
             raise self._error(line, str(error)) from None
 
     def line(self, key: Key, item: object = None) -> int:
-        """Where `key` is set; for an item of a list, where that item is."""
+        """Return the line where `key` is set, or where one item of its list is."""
         found = next(
             one
             for one in self._statements
@@ -125,6 +130,7 @@ class File:
 
 
 def read(path: Path) -> bytes:
+    """Return a file's bytes, or raise ConfigError."""
     try:
         return files.read_regular(path)
     except OSError as error:

@@ -15,15 +15,17 @@ from . import files, places
 FORMAT, VERSION = "peterlite-trust", 1
 _SECTIONS = ("projects", "providers")
 
-unsaved: dict[tuple[Path, str, str], Any] = {}  # what a read-only home could not take
+unsaved: dict[tuple[Path, str, str], Any] = {}  # entries that could not be written to the file
 _cached: tuple[object, dict[str, Any]] = (None, {})
 
 
 def path() -> Path:
+    """Return the path of the file that records what the user has agreed to."""
     return places.user_folder("config") / "trust.json"
 
 
 def get(section: str, name: str) -> Any:
+    """Return the entry for a project or a provider, or None."""
     global _cached
     file = path()
     if (file, section, name) in unsaved:
@@ -35,18 +37,20 @@ def get(section: str, name: str) -> Any:
 
 
 def names(section: str) -> list[str]:
+    """Return the names of the saved entries in a section."""
     return list(_read(path())[section])
 
 
 def change(section: str, name: str, update: Callable[[Any], Any]) -> bool:
-    """Replace an entry by `update(entry)`; None is none. Returns whether that was saved."""
+    """Replace an entry by `update(entry)`, where None means absent. Return whether it was saved."""
     file = path()
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with files.locked(file):
             record = _read(file)
             entry = update(unsaved.get((file, section, name), record[section].pop(name, None)))
-            record[section].update({} if entry is None else {name: entry})
+            if entry is not None:
+                record[section][name] = entry
             files.write_atomically(file, json.dumps(record, indent=1).encode() + b"\n")
     except OSError:
         unsaved[file, section, name] = update(get(section, name))

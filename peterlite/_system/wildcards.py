@@ -11,7 +11,10 @@ _FEW = 3  # each stretching piece multiplies the ways that one expression may ha
 
 
 def matcher(pieces: Sequence[str], flags: int = 0) -> Callable[[str], object]:
-    """Each piece is one of the above, or matches in only one way. May raise `re.error`."""
+    """Return a matcher for a glob given as regular expressions, which many stars cannot stall.
+
+    Each piece is one of the constants above, or matches in only one way. May raise `re.error`.
+    """
     flags |= re.DOTALL
     if sum(piece in _STRETCHING for piece in pieces) <= _FEW:
         return re.compile("".join(pieces), flags).fullmatch

@@ -8,7 +8,7 @@ from support import python
 from support.issuer import Issuer, visit
 
 from peterlite import ConfigError
-from peterlite._system import browser_login, credentials, oauth
+from peterlite._system import browser_login, credentials, oauth, terminal
 from peterlite._system.oauth import OAuthError
 
 
@@ -160,8 +160,8 @@ def test_without_a_browser_the_last_address_can_be_pasted(issuer, monkeypatch, c
         return last.value.headers["location"]
 
     monkeypatch.setattr("webbrowser.open", lambda url: False)
-    monkeypatch.setattr(browser_login.person, "is_present", lambda: True)
-    monkeypatch.setattr(browser_login.person, "ask", paste)
+    monkeypatch.setattr(terminal, "is_present", lambda: True)
+    monkeypatch.setattr(terminal, "ask", paste)
     assert sign_in(issuer, None) in issuer.access
 
 
