@@ -9,6 +9,7 @@ from .files import TEXT, parameters
 
 
 def ask(question: str) -> str | Outcome:
+    """Put a question to the person at the terminal, and return the answer."""
     with as_host():
         answer = terminal.ask(f"\n{question}\n> ") if terminal.is_present() else None
     if answer is None:

@@ -48,7 +48,7 @@ def read(
 
 
 def page(source: Iterable[str], offset: int, limit: int = MAX_LINES) -> Outcome:
-    """As many lines as fit in one result."""
+    """Return as many lines, from `offset` on, as fit in one result."""
     lines: list[str] = []
     earlier = EarlierLines()
     room, footer, number = MAX_CHARACTERS, "", 0
@@ -68,7 +68,7 @@ def page(source: Iterable[str], offset: int, limit: int = MAX_LINES) -> Outcome:
 
 
 class EarlierLines:
-    """The lines above those that are shown: a table's header, or the start of a private key."""
+    """Keeps the skipped lines that redaction needs: a table's header, or the start of a key."""
 
     def __init__(self) -> None:
         self._first: list[str] = []
@@ -137,7 +137,7 @@ def _asking_for_encoding() -> Iterator[None]:
 
 
 def image_in(path: str) -> Image | None:
-    """If the file is a picture of a kind that models take."""
+    """Return the image in a file, or None unless it is of a kind that models take."""
     target = _path(path)
     if not (found := re.match(_PICTURE, _read_bytes(target, 12), re.DOTALL)):
         return None
@@ -190,7 +190,7 @@ class _TextFile:
 
 
 def parameters(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
-    """The schema of a built-in tool's arguments."""
+    """Return the JSON Schema of a built-in tool's arguments."""
     return {
         "type": "object",
         "properties": {**required, **optional},
@@ -217,7 +217,7 @@ def _read_bytes(target: Path, size: int = -1) -> bytes:
 
 
 def lines_of(file: IO[str]) -> Iterator[str]:
-    """Lines in bounded memory: of an endless one, only the start."""
+    """Yield a file's lines in bounded memory, cutting each at LONGEST_LINE characters."""
     while line := file.readline(LONGEST_LINE):
         yield line
         while not line.endswith("\n") and (line := file.readline(LONGEST_LINE)):

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class ToolContext(Protocol):
+    """What a running tool may use of its call and its session."""
+
     workspace: dict[str, Any]
     scene: PathContext
     meter: Meter  # its `cancel` and `deadline` bound the tool
@@ -34,23 +36,26 @@ class ToolContext(Protocol):
     guard: Guard | None  # while agent code runs
 
     def is_live(self) -> bool:
-        """A thread that agent code started can outlast its run, and go on to serve the host."""
+        """Tell whether the run goes on. A thread that agent code started can outlast it."""
 
     def lets(self, effect: Effect) -> bool:
-        """Whether no rule would deny this read, or ask about it."""
+        """Tell whether this read would go ahead, with no refusal and no question."""
 
-    def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any: ...
+    def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any:
+        """Take a helper's call through the gate, and return its result."""
 
 
 _site: ContextVar[ToolContext | None] = ContextVar("site", default=None)
 
 
 def current() -> ToolContext | None:
+    """Return the context of the running tool call, or None outside one."""
     site = _site.get()
     return site if site and site.is_live() else None
 
 
 def required() -> ToolContext:
+    """Return the context of the running tool call. Raise UsageError outside one."""
     site = current()
     if site is None:
         raise UsageError("This tool runs only inside a session. Call peter(...) instead.")
@@ -58,7 +63,7 @@ def required() -> ToolContext:
 
 
 def gated(tool: Tool, arguments: dict[str, Any]) -> Any:
-    """What the tool's function returns or raises. A refusal is a PermissionError.
+    """Call a tool through the gate, and return its result. A refusal is a PermissionError.
 
     Outside a run it is the user who calls, and nothing is asked.
     """
@@ -67,4 +72,5 @@ def gated(tool: Tool, arguments: dict[str, Any]) -> Any:
 
 
 def at(site: ToolContext | None) -> Scope:
+    """Make this the current context inside a `with` block."""
     return Scope(_site, site)

@@ -38,7 +38,7 @@ _PARAMETERS = {
 
 
 class Step(NamedTuple):
-    """One piece of code, for the record."""
+    """The record of one piece of code that was run."""
 
     code: str  # the statements that finished
     rest: str  # the one that failed, and those after it
@@ -63,6 +63,7 @@ class Ran(Outcome):
 
 
 def assess(arguments: dict[str, Any]) -> Risk:
+    """Rate the risk of the code in a call, without running it."""
     from .._analysis.python import classify
 
     if len(arguments["code"]) > LONGEST_CODE:
@@ -72,6 +73,7 @@ def assess(arguments: dict[str, Any]) -> Risk:
 
 
 def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran:
+    """Run code in the workspace, and report its output, its error and what it changed."""
     from .helpers import pictures
 
     site = gated.required()
@@ -148,6 +150,7 @@ def output_digest(text: str) -> str:
 def _withhold(
     done: Execution, schema_filter: privacy.SchemaFilter, made: list[str], workspace: dict[str, Any]
 ) -> None:
+    """Replace the values in a result with their outlines, for context="schema"."""
     schema_filter.note_changed(made)
     done.printed = done.printed and "[Printed output is withheld.]"
     done.warnings = [f"{text.partition(':')[0]} (withheld)" for text in done.warnings]
@@ -163,6 +166,7 @@ def _withhold(
 def _explain(
     error: BaseException, done: Execution, limit: float, schema_filter: privacy.SchemaFilter | None
 ) -> str:
+    """Return what the model is told of an error."""
     if isinstance(error, Halted):
         return ""
     where = format_error(error, schema_filter.error if schema_filter else error_line)

@@ -15,7 +15,7 @@ PRESETS = {"minimal": ("python",), "readonly": ("read", "ask"), "none": ()}
 
 
 class Selection:
-    """`given` changes an `earlier` selection, unless it names a preset."""
+    """The tools chosen by `tools=`. `given` changes `earlier`, unless it names a preset."""
 
     def __init__(self, given: Any = (), earlier: Selection | None = None) -> None:
         items = [given] if isinstance(given, str | ToolSource) or callable(given) else given
@@ -61,7 +61,7 @@ class Selection:
         ]
 
     def offered(self, extensions: Iterable[ToolSource] = ()) -> list[ToolSource]:
-        """A session's sources: the configured servers, then `extensions`, then those given here.
+        """List the tool sources: configured servers, then `extensions`, then those given here.
 
         A preset leaves the configured ones out. With no Python to call them from, tools are direct.
         """
@@ -74,7 +74,7 @@ class Selection:
         return sources if has_python else [_optional.mcp_as_tools(source) for source in sources]
 
     def signature(self) -> list[str]:
-        """What a cassette matches on: the user's words, and none of our schema's spelling."""
+        """Describe the selection for a cassette, leaving out our own tools' schemas."""
         return sorted([*self.words, *(f"mcp__{name}" for name in self.sources)]) + sorted(
             f"{name}({', '.join(made.parameters.get('properties', ()))}): {made.description}"
             for name, made in self.own.items()

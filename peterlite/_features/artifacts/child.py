@@ -27,6 +27,7 @@ _LOOK_SECONDS = 0.25
 
 
 def main() -> None:
+    """Serve the version that the parent names, until the parent ends or the version is undone."""
     # The pipes to the parent are put out of the app's way.
     orders, reports = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -55,7 +56,7 @@ def _end(scratch: str) -> None:
 
 
 def start(folder: Path, number: int, token: str) -> dict[str, Any]:
-    """The port, or what went wrong. It runs in a copy, so that an app cannot change its version."""
+    """Serve a copy of a version, which the app may change. Report the port or the error."""
     copy = os.path.abspath("app")
     try:
         entry, data = versions.manifest(folder, number)["entry"], versions.read_data(folder, number)
@@ -106,7 +107,7 @@ def _try_front_page(port: int, token: str) -> None:
 
 
 def _try_shiny_session(port: int, token: str) -> None:
-    """Shiny calls the server function only once a browser has connected."""
+    """Connect as a browser does, since only then does Shiny call the server function."""
     sockets, failures = import_module("websockets.sync.client"), import_module("websockets")
     headers, address = {"Authorization": f"Bearer {token}"}, f"ws://127.0.0.1:{port}/websocket/"
     own = import_module("socket").create_connection(("127.0.0.1", port))  # never through a proxy
@@ -120,7 +121,7 @@ def _try_shiny_session(port: int, token: str) -> None:
 
 
 def _explained(error: BaseException, copy: str) -> dict[str, Any]:
-    """With the app's own lines only, and no path that differs from one launch to the next."""
+    """Report an error with the app's own frames only, and no path that varies between runs."""
     if isinstance(error, PeterError):
         return {"error": str(error)}
     frames = traceback.extract_tb(error.__traceback__)

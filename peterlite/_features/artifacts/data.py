@@ -23,6 +23,7 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
 
 
 def encode(obj: Any) -> Any:
+    """Convert an object to JSON values, tagging the types that JSON lacks."""
     if obj is None or isinstance(obj, (str, int)):
         return obj
     if isinstance(obj, float):
@@ -62,7 +63,7 @@ def encode(obj: Any) -> Any:
 
 
 def decode(node: Any) -> Any:
-    """The objects, for an app."""
+    """Rebuild the objects that `encode` was given, for an app."""
     if isinstance(node, list):
         return [decode(item) for item in node]
     if not isinstance(node, dict):
@@ -87,7 +88,7 @@ def decode(node: Any) -> Any:
 
 
 def plain(node: Any) -> Any:
-    """Ordinary JSON, for a page. A table is a list of rows."""
+    """Convert encoded data to ordinary JSON, for a page. A table becomes a list of rows."""
     if isinstance(node, list):
         return [plain(item) for item in node]
     if not isinstance(node, dict):

@@ -8,15 +8,18 @@ _PREFIX = "peterlite_"
 
 
 class Entrance:
+    """Checks each request for the token, which comes in the address and then in a cookie."""
+
     def __init__(self, token: str) -> None:
         self._token = token
         self._cookie = ""
 
     def listens_on(self, port: int) -> None:
+        """Name the cookie after the server's port."""
         self._cookie = f"{_PREFIX}{port}"  # a browser shares cookies among ports
 
     def admit(self, request: Request) -> bool:
-        """Raises Refusal. The app is left with the cookies that are its own."""
+        """Raise Refusal unless the request has the token, and hide our cookies from the app."""
         request.require_local()
         headers = request.headers
         cookies = [part.strip() for part in headers.get("cookie", "").split(";") if part.strip()]
@@ -31,7 +34,7 @@ class Entrance:
         return True
 
     def welcome(self, request: Request) -> Response | None:
-        """For an address with the token: set the cookie, and go on without it."""
+        """If the address has the token, return a redirect that moves it to a cookie."""
         if not same_secret(request.query.get("token", ""), self._token):
             return None
         query = "&".join(x for x in request.raw_query.split("&") if not x.startswith("token="))

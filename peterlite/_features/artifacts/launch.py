@@ -22,7 +22,10 @@ _LOG_BYTES = 4000
 
 
 class Launch:
-    """Raises RefusedError if the version does not start. The child ends when its input does."""
+    """A child process that serves one version, and ends when its input is closed.
+
+    Making one raises RefusedError if the version does not start.
+    """
 
     def __init__(self, folder: Path, number: int) -> None:
         self.number, self.url, self._owner = number, "", os.getpid()
@@ -57,16 +60,19 @@ class Launch:
 
     @property
     def is_running(self) -> bool:
+        """Whether the process is alive."""
         return self._process.poll() is None
 
     @property
     def log(self) -> str:
+        """The end of what the process has printed, redacted."""
         with audit.watching(None), contextlib.suppress(OSError), open(self._log_file, "rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
             self._log = secrets.redact(file.read().decode("utf-8", "replace"))
         return self._log
 
     def stop(self) -> None:
+        """End the process, and remove its working folder."""
         with self._stopping, audit.watching(None):
             assert self._process.stdin
             if self._owner == os.getpid() and not self._process.stdin.closed:

@@ -26,11 +26,12 @@ class Artifact:
 
     @property
     def versions(self) -> list[int]:
+        """The numbers of its frozen versions."""
         return versions.numbers(self.path)
 
     @property
     def version(self) -> int | None:
-        """The one being served, or else the latest that did not fail."""
+        """The version being served, or else the latest that did not fail."""
         if launch := self._running:
             return launch.number
         return max(self.versions, key=lambda n: (not self._failed(n), n), default=None)
@@ -71,6 +72,7 @@ class Artifact:
         return url
 
     def stop(self) -> None:
+        """Stop serving it."""
         if launch := _launches.pop(self.path, None):
             launch.stop()
 
@@ -81,7 +83,7 @@ class Artifact:
 
     @property
     def _running(self) -> Launch | None:
-        """A process whose version has been undone does not count: it is about to end."""
+        """Its process, unless that has ended or its version has been undone."""
         launch = _launches.get(self.path)
         return launch if launch and launch.is_running and launch.number in self.versions else None
 
@@ -93,7 +95,7 @@ class Artifact:
 
 
 class Artifacts:
-    """Iterate over it, or look one up by its id or position."""
+    """A collection of artifacts. Iterate over it, or look one up by its id or position."""
 
     def __init__(self, found: list[Artifact]) -> None:
         self._found = {artifact.id: artifact for artifact in found}
@@ -115,6 +117,7 @@ class Artifacts:
         return len(self._found)
 
     def stop(self) -> None:
+        """Stop serving all of them."""
         for artifact in self:
             artifact.stop()
 
@@ -124,7 +127,7 @@ class Artifacts:
 
 
 def artifacts() -> Artifacts:
-    """This project's pages and apps, and any others that this process is serving."""
+    """Return this project's pages and apps, and any others that this process is serving."""
     with audit.watching(None):
         home = versions.home()
         stored = [p for p in home.glob("*") if versions.ID.fullmatch(p.name)] if home else []
@@ -133,7 +136,7 @@ def artifacts() -> Artifacts:
 
 
 def serve(folder: Path, number: int) -> Launch:
-    """The version that was running is stopped only once this one has started."""
+    """Start serving a version, and only then stop the one that was running."""
     try:
         launch = Launch(folder, number)
     except RefusedError:
@@ -149,5 +152,6 @@ def serve(folder: Path, number: int) -> Launch:
 
 @atexit.register
 def stop_all() -> None:
+    """Stop every artifact that this process is serving."""
     while _launches:
         _launches.popitem()[1].stop()

@@ -23,6 +23,7 @@ from .listing import Artifact, serve
 
 
 def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
+    """Do the work of `peter.app`: freeze a new version with its data, and serve it."""
     if not versions.ID.fullmatch(id := text("id", id)):
         raise UsageError("An app's id is up to 64 letters, digits, - and _, such as 'sales-map'.")
     objects, given = _objects(data, caller), _files(files)
@@ -69,7 +70,7 @@ def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
 def _foreseen(
     code: Mapping[str, str], objects: dict[str, Any], scene: PathContext
 ) -> Iterator[Effect]:
-    """No guard watches the child, so rules and alarms go by what its code is seen to do."""
+    """Yield the predicted effects of an app's code. No guard watches its process."""
     if code:
         from ..._analysis.python import classify
 

@@ -29,6 +29,7 @@ errors: list[Exception] = []  # the latest that a request raised
 
 
 def serve(handle: Handler, entrance: Entrance) -> int:
+    """Serve a handler on loopback behind the token check, and return the port."""
     server = Server(
         lambda request: entrance.welcome(request) or handle(request),
         authenticate=entrance.admit,
@@ -39,7 +40,7 @@ def serve(handle: Handler, entrance: Entrance) -> int:
 
 
 def page(entry: str, data: dict[str, Any]) -> Handler:
-    """Only what is listed now can be fetched."""
+    """Return a handler for a static page. It serves only the files that exist now, and the data."""
     files = {path.as_posix(): path for path in Path().rglob("*") if path.is_file()}
     texts = {name: json.dumps(plain(node)) for name, node in data.items()}
     made = {f"data/{name}.json": text for name, text in texts.items()}
@@ -63,6 +64,7 @@ def page(entry: str, data: dict[str, Any]) -> Handler:
 
 
 def wsgi(app: Callable[..., Iterable[bytes]]) -> Handler:
+    """Return a handler that calls a WSGI app."""
     def handle(request: Request) -> Response:
         try:
             return _call(app, request)
@@ -135,7 +137,7 @@ def _environ(request: Request) -> dict[str, Any]:
 
 
 def serve_asgi(app: Any, entrance: Entrance) -> int:
-    """Through uvicorn, which comes with Shiny, because of WebSockets."""
+    """Serve an ASGI app and return the port. WebSockets need uvicorn, which comes with Shiny."""
     uvicorn = import_module("uvicorn")
     listener = socket.create_server(("127.0.0.1", 0))
     port: int = listener.getsockname()[1]
@@ -146,6 +148,7 @@ def serve_asgi(app: Any, entrance: Entrance) -> int:
 
 
 def guarded(app: Any, entrance: Entrance) -> Any:
+    """Wrap an ASGI app in the token check."""
     async def answer(scope: dict[str, Any], receive: Any, send: Any) -> None:
         response = None if scope["type"] == "lifespan" else _at_entrance(scope, entrance)
         if response is None:

@@ -28,7 +28,7 @@ _DATA_FILE = re.compile(r"[0-9a-f]{32}\.json")
 
 
 def home(*, make: bool = False) -> Path | None:
-    """Without `.peterlite/` the user has not agreed to storing, so it lasts as long as we do."""
+    """Return the folder of artifacts. Without `.peterlite/`, it is a temporary one."""
     if folder := places.project_folder():
         return folder / "artifacts"
     return Path(_temporary().name).resolve() if make or _temporary.cache_info().currsize else None
@@ -41,13 +41,14 @@ def _temporary() -> tempfile.TemporaryDirectory[str]:
 
 
 def is_source(name: str) -> bool:
-    """Whether a file of this relative name, with forward slashes, is frozen."""
+    """Tell whether a file of this relative name, with forward slashes, belongs in a version."""
     parts = name.split("/")
     is_ours = parts[0] in ("data", MANIFEST) or _FROZEN.fullmatch(parts[0])
     return not is_ours and all(x and x[0] != "." and x != "__pycache__" for x in parts)
 
 
 def read_source(folder: Path) -> dict[str, bytes]:
+    """Read an artifact's source files, by relative name."""
     found, size = {}, 0
     for parent, folders, files in os.walk(folder):
         names = {x: Path(parent, x).relative_to(folder).as_posix() for x in (*folders, *files)}
@@ -70,12 +71,16 @@ def read_source(folder: Path) -> dict[str, bytes]:
 
 
 def data_file(node: Any) -> bytes:
+    """Return the contents of the file that stores one encoded variable."""
     stored = {"format": _DATA_FORMAT, "version": _VERSION, "value": node}
     return json.dumps(stored, separators=(",", ":"), allow_nan=False).encode()
 
 
 def freeze(folder: Path, source: Mapping[str, bytes], data: Mapping[str, bytes]) -> int:
-    """The new version's number. Equal data is stored once, and the manifest comes last."""
+    """Store a new version and return its number. Equal data is stored once.
+
+    The manifest is written last, so a version that was cut short does not count.
+    """
     stored = {name: f"{hashlib.sha256(x).hexdigest()[:32]}.json" for name, x in data.items()}
     for name, content in data.items():
         path = folder / "data" / stored[name]
@@ -97,21 +102,24 @@ def freeze(folder: Path, source: Mapping[str, bytes], data: Mapping[str, bytes])
 
 
 def note_start(folder: Path, number: int, *, failed: bool) -> None:
-    """Never why: a manifest may be shared, and a message can quote the data."""
+    """Record whether a version started. The reason is left out, since it can quote the data."""
     facts = manifest(folder, number)
     if facts.get("failed", False) != failed:
         _write_manifest(folder, number, facts | {"failed": failed})
 
 
 def frozen(folder: Path, number: int) -> Path:
+    """Return the folder of a version."""
     return folder / f"v{number:03}"
 
 
 def numbers(folder: Path) -> list[int]:
+    """List the numbers of an artifact's complete versions."""
     return sorted(n for n in _numbered(folder) if (frozen(folder, n) / MANIFEST).is_file())
 
 
 def manifest(folder: Path, number: int) -> dict[str, Any]:
+    """Read a version's manifest. Raise ConfigError if it is damaged."""
     path = frozen(folder, number) / MANIFEST
     facts = _read(path, _FORMAT)
     data = facts.get("data")
@@ -122,7 +130,7 @@ def manifest(folder: Path, number: int) -> dict[str, Any]:
 
 
 def data_paths(folder: Path, number: int) -> dict[str, Path]:
-    """Raises ConfigError unless all that the version needs is there."""
+    """Return the file of each of a version's variables. Raise ConfigError if one is missing."""
     paths = {name: folder / "data" / x for name, x in manifest(folder, number)["data"].items()}
     if missing := [name for name, path in paths.items() if not path.is_file()]:
         raise ConfigError(
@@ -133,11 +141,13 @@ def data_paths(folder: Path, number: int) -> dict[str, Path]:
 
 
 def read_data(folder: Path, number: int) -> dict[str, Any]:
+    """Read a version's variables, still encoded."""
     paths = data_paths(folder, number)
     return {name: _read(path, _DATA_FORMAT).get("value") for name, path in paths.items()}
 
 
 def write(path: Path, content: bytes) -> None:
+    """Write a file, making its folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
 

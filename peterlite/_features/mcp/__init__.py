@@ -1,4 +1,4 @@
-"""The MCP client. Every session asks `configured`, so all else loads on first use."""
+"""The MCP client. This file holds only what every session needs; the rest loads on first use."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _cancel: ContextVar[Cancel | None] = ContextVar("cancel", default=None)
 
 
 def cancelled_by(cancel: Cancel) -> Scope:
-    """Lets `cancel` break the wait for a server that is starting."""
+    """Let `cancel` break the wait for a server that is starting."""
     return Scope(_cancel, cancel)
 
 

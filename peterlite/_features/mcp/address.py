@@ -27,7 +27,10 @@ _SHORTEST_HIDDEN = 4
 
 @dataclass(frozen=True, repr=False)
 class Address:
-    """A secret whose value is None is looked up each time the server is connected."""
+    """How a server is started or reached, and the secrets that it is given.
+
+    A secret whose value is None is looked up each time the server is connected.
+    """
 
     command: Sequence[str] = ()
     url: str = ""
@@ -38,6 +41,7 @@ class Address:
     oauth: Mapping[str, str] = field(default_factory=dict)
 
     def check(self) -> None:
+        """Raise UsageError if the fields are wrong or do not go together."""
         if bool(self.command) == bool(self.url):
             raise UsageError("An MCP server needs either command=[...] or url=..., and not both.")
         for what in ("env", "headers", "secrets", "oauth"):
@@ -73,7 +77,7 @@ class Address:
             )
 
     def resolved(self) -> Address:
-        """With every secret's value, which is hidden everywhere from now on."""
+        """Return a copy with every secret's value, which is redacted from now on."""
         found = {n: self._secret(n) if v is None else v for n, v in self.secrets.items()}
         address = replace(self, secrets=found)
         address.check()
@@ -81,6 +85,7 @@ class Address:
         return address
 
     def allows(self, tool: str) -> bool:
+        """Tell whether a tool of the server may be offered."""
         return True
 
     def _secret(self, name: str) -> str:
@@ -101,7 +106,7 @@ class Address:
         secrets.remember_fields(_literal({**query, **self.headers, **self.oauth}))
 
     def hide(self, text: str) -> str:
-        """For errors, which also lose the secrets that are too short to hide in ordinary text."""
+        """Redact an error's text, including secrets too short to hide in ordinary text."""
         text = secrets.redact(text)
         for name, value in self.secrets.items():
             if value and _SHORTEST_HIDDEN <= len(value) < secrets.MIN_LENGTH:
@@ -109,10 +114,12 @@ class Address:
         return text
 
     def environment(self) -> dict[str, str]:
+        """Return the environment for the server's process."""
         inherited = {k: v for k, v in os.environ.items() if _INHERITED.fullmatch(k)}
         return {**inherited, **self.env, **{k: v or "" for k, v in self.secrets.items()}}
 
     def request_headers(self) -> dict[str, str]:
+        """Return the headers for each request, with the bearer token if there is one."""
         headers = {name.lower(): value.strip() for name, value in self.headers.items()}
         if token := next(iter(self.secrets.values()), None):
             headers["authorization"] = f"Bearer {token.strip()}"
@@ -123,15 +130,15 @@ class Address:
 
 
 def _literal(values: Mapping[str, str]) -> dict[str, str]:
-    """A reference to a variable is no secret, whatever it is called."""
+    """Leave out the values that refer to a variable, since a reference is no secret."""
     return {name: value for name, value in values.items() if "${" not in value}
 
 
 def is_private(url: Any) -> bool:
-    """Whether what is sent there stays between the two ends."""
+    """Tell whether a URL uses https or loopback, so that nobody else can read the traffic."""
     return is_url(url) and (urlsplit(url).scheme == "https" or is_loopback(url))
 
 
 def proxy_for(url: str) -> str | None:
-    """None for the usual one. Loopback goes direct: a proxy would read its plain-text token."""
+    """Return None for the usual proxy, or "" for loopback, whose token a proxy could read."""
     return "" if is_loopback(url) else None

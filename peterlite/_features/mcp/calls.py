@@ -26,22 +26,25 @@ _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what model
 
 
 class RemoteTool(Tool):
-    """Its schema may be beyond our checker, so its function applies `prepared` instead."""
+    """A server's tool. Its function checks the arguments, since the gate may not know how."""
 
     _checks_itself = True
 
 
 def current_cancel() -> Cancel:
+    """Return the Cancel that ends a wait for a server."""
     site = gated.current()
     return _cancel.get() or (site.meter.cancel if site else Cancel())
 
 
 def within_budget(seconds: float) -> float:
+    """Shorten a timeout to what is left of the run's time."""
     deadline = site.meter.deadline if (site := gated.current()) else None
     return seconds if deadline is None else min(seconds, max(deadline - time.monotonic(), 0.001))
 
 
 def risk_of(server: str, tool: str) -> Callable[[Json], Risk]:
+    """Return the function that rates a call of a server's tool."""
     def assess(arguments: Json) -> Risk:
         effects = [Effect(3, "network", f"calls {tool} on the MCP server {server}")]
         for name in names_in(json.dumps(arguments)):
@@ -52,6 +55,7 @@ def risk_of(server: str, tool: str) -> Callable[[Json], Risk]:
 
 
 def as_json(tool: str, arguments: Json) -> Json:
+    """Convert arguments to plain JSON values, or raise UsageError."""
     try:
         plain: Json = json.loads(json.dumps(arguments, allow_nan=False, default=_plain))
     except (TypeError, ValueError) as error:
@@ -60,7 +64,7 @@ def as_json(tool: str, arguments: Json) -> Json:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's values, dates and paths have an evident JSON form."""
+    """Convert a NumPy value, a date or a path to JSON."""
     for method in ("tolist", "isoformat", "__fspath__"):
         if hasattr(type(value), method):
             return getattr(value, method)()
@@ -68,7 +72,7 @@ def _plain(value: Any) -> Any:
 
 
 def prepared(entry: Json, arguments: Json) -> Json:
-    """Checked here, since servers tend to ignore a misspelt name and answer all the same."""
+    """Check and convert a call's arguments. Servers tend to ignore a misspelt name silently."""
     schema, name = entry["inputSchema"], names.identifier(entry["name"])
     spelled = names.keywords(schema)
     arguments = as_json(name, {spelled.get(key, key): item for key, item in arguments.items()})
@@ -84,6 +88,7 @@ def prepared(entry: Json, arguments: Json) -> Json:
 
 
 def value(result: Json) -> Any:
+    """Return a result's structured content, or else its text. Raise if it reports an error."""
     content, structured = result.get("content"), result.get("structuredContent")
     blocks = [part(block) for block in content] if isinstance(content, list) else []
     text = "\n".join(map(_text, blocks))

@@ -24,13 +24,16 @@ _STATELESS_META = {
 
 
 class _Program(jsonrpc.Child):
+    """A server that runs as a child process."""
+
     def abandon(self, id: int, method: str) -> None:
+        """Tell the server to stop a call whose answer is no longer wanted."""
         if method == "tools/call":
             self.notify("notifications/cancelled", {"requestId": id})
 
 
 class Client:
-    """`wake` is called when the tools have changed (see `is_stale`) or the server has gone."""
+    """Speaks MCP to one server. It calls `wake` when the tools change or the server goes."""
 
     def __init__(
         self, address: Address, name: str, wake: Callable[[], object], closing: Cancel
@@ -132,7 +135,7 @@ class Client:
         return part(self.peer.request(method, params, timeout=seconds, cancel=cancel))
 
     def ping(self, seconds: float) -> None:
-        """An error in reply still shows that it is alive, unless a gateway gave it."""
+        """Raise unless the server is alive. An error reply counts, unless a gateway gave it."""
         method = "server/discover" if self.version == STATELESS else "ping"
         try:
             self._request(method, {}, seconds, self._closing)
@@ -141,6 +144,7 @@ class Client:
                 raise
 
     def list_tools(self, seconds: float, cancel: Cancel) -> list[Json]:
+        """Fetch the entry of every allowed tool, page by page."""
         self.is_stale, params = False, Json()
         tools: dict[str, Json] = {}
         was_empty = False
@@ -172,6 +176,7 @@ class Client:
         return [entry for name, entry in tools.items() if self._address.allows(name)]
 
     def call(self, name: str, arguments: Json, seconds: float, cancel: Cancel) -> Json:
+        """Call a tool, and return its complete result."""
         params = {"name": name, "arguments": arguments}
         for _ in range(_MAX_ROUNDS):
             result = self._request("tools/call", params, seconds, cancel)

@@ -38,7 +38,7 @@ _made: dict[tuple[Path, str], tuple[Any, Configured]] = {}  # so that sessions s
 
 
 class Configured(McpServer):
-    """One from a file. The run did not ask for it, so it goes on without it if it must."""
+    """A server named in a file. If it cannot start, the run warns and goes on without it."""
 
     def __init__(self, address: Address, name: str, timeout: Any, direct: Any, file: str) -> None:
         self._set_up(address, name, timeout, direct)
@@ -55,15 +55,17 @@ class Configured(McpServer):
 
 
 def user_file() -> Path:
+    """Return the path of the user's own mcp.json."""
     return places.user_folder("config") / "mcp.json"
 
 
 def secrets_key(file: Path | str, name: str) -> str:
+    """Return the key under which a server's secrets are stored."""
     return f"mcp:{file}#{of_server(name)}"
 
 
 def servers(even_untrusted: bool) -> list[Configured]:
-    """The first file that names a server wins."""
+    """List the servers in the project's files and the user's. The first to name one wins."""
     root = places.project_root()
     misnamed.check_places(root)
     paths = [root / name for name in PROJECT_FILES if (root / name).is_file()]
@@ -77,7 +79,7 @@ def servers(even_untrusted: bool) -> list[Configured]:
 
 
 def _servers_in(path: Path, root: Path) -> Iterator[tuple[str, Configured | None]]:
-    """None for one that is switched off, which hides any other of its name."""
+    """Yield a file's servers by name. One switched off is None, and hides others of its name."""
     try:
         entries = table(read(path))
     except ConfigError as error:
@@ -101,6 +103,7 @@ def _servers_in(path: Path, root: Path) -> Iterator[tuple[str, Configured | None
 
 
 def read(path: Path) -> Json:
+    """Read a configuration file. A missing one is empty, and a broken one raises ConfigError."""
     try:
         text = files.decode(files.read_regular(path), path)
         document = tomlfile.loads(text) if path.suffix == ".toml" else _from_json(text)
@@ -118,7 +121,7 @@ def read(path: Path) -> Json:
 
 
 def _with_table(document: Json, path: Path) -> Json:
-    """The document with all its servers in one table, however that was spelled or left out."""
+    """Return the document with all its servers in one table, however that was spelled."""
     tables = [key for key in document if re.fullmatch(r"(?i)(mcp[ _-]?)?servers?", key)]
     bare = [key for key, value in document.items() if key not in tables and _is_entry(value)]
     rest = {key: value for key, value in document.items() if key not in (*tables, *bare)}
@@ -147,12 +150,12 @@ def _holds_entry(value: Any) -> bool:
 
 
 def table(document: Json) -> Any:
-    """The servers, by name, of a document that `read` returned."""
+    """Return the servers, by name, of a document that `read` returned."""
     return document.get("mcpServers", {})
 
 
 def _from_json(text: str) -> Any:
-    """VS Code allows comments and trailing commas. They become blanks, so lines still count."""
+    """Parse JSON with VS Code's comments and trailing commas, keeping the line numbers."""
     for extra in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[}\]])"):
         pattern = re.compile(f"{_STRING}|{extra}", re.DOTALL)
         text = pattern.sub(lambda found: found[1] or re.sub(r"\S", " ", found[0]), text)
@@ -160,6 +163,7 @@ def _from_json(text: str) -> Any:
 
 
 def make(name: str, entry: Json, path: Path, root: Path) -> Configured:
+    """Make a server from its entry in a file."""
     def get(kind: type, *keys: str) -> Any:
         key = next((key for key in keys if entry.get(key) is not None), None)
         if key and not isinstance(entry[key], kind):
@@ -203,7 +207,7 @@ def _oauth_name(name: str) -> str | None:
 
 @dataclass(frozen=True, repr=False)
 class _Written(Address):
-    """Its variables are filled in only on connecting, so that a replay needs none of them."""
+    """An address from a file. Variables are filled in on connecting, so a replay needs none."""
 
     root: str = ""
     key: str = ""  # under which `mcp add` stored its secrets
@@ -212,6 +216,7 @@ class _Written(Address):
     without: Sequence[str] = ()
 
     def resolved(self) -> Address:
+        """Return a copy with its variables and secrets filled in."""
         fill = self._fill
         env = {name: fill(value) for name, value in self.env.items()}
         if self.env_file:
@@ -229,6 +234,7 @@ class _Written(Address):
         return Address.resolved(filled)
 
     def allows(self, tool: str) -> bool:
+        """Tell whether the file's lists of enabled and disabled tools allow this one."""
         return tool not in self.without and (self.only is None or tool in self.only)
 
     def _secret(self, name: str) -> str:

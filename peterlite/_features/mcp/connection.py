@@ -26,11 +26,13 @@ _running: set[Connection] = set()
 
 
 def next_delay(last: float, seconds_up: float) -> float:
-    """How long to wait before connecting again. `last` is 0 the first time."""
+    """Return the seconds to wait before connecting again. `last` is 0 the first time."""
     return FIRST_DELAY if not last or seconds_up >= STEADY_SECONDS else min(2 * last, LONGEST_DELAY)
 
 
 class Connection:
+    """Keeps a server connected, with a thread that starts it, pings it and restarts it."""
+
     def __init__(
         self, name: str, address: Address, timeout: float, on_change: Callable[[], object]
     ) -> None:
@@ -50,12 +52,13 @@ class Connection:
         )
 
     def start(self) -> None:
+        """Start connecting in the background."""
         _running.add(self)
         with audit.watching(None):  # it outlives any step that may have started it
             self._thread.start()
 
     def wait(self, cancel: Cancel, *, retry: bool = False) -> None:
-        """Until the first attempt is over; with `retry`, until a new one is, if it is down."""
+        """Wait for the first attempt to end. With `retry`, try again if the server is down."""
         if self._thread is threading.current_thread():  # in `on_change`
             return
         with self._changed:
@@ -70,11 +73,12 @@ class Connection:
         cancel.check()
 
     def _is_lost(self) -> bool:
-        """A call can hear that the server has gone before the thread has noted it."""
+        """Tell whether the server has gone, although the thread has not yet noted it."""
         client = self._client
         return self.state == "connected" and (client is None or client.peer.closed is not None)
 
     def refusal(self, reason: str = "") -> RefusedError:
+        """Return the error that says that the server is not connected, and why."""
         text = f"The MCP server {self._name} is not connected: {reason or self.error}"
         return RefusedError(self._address.hide(text)[:_QUOTED], "not_connected")
 
@@ -88,6 +92,7 @@ class Connection:
             self._tell()
 
     def call(self, tool: str, arguments: Json, seconds: float, cancel: Cancel) -> Json:
+        """Call a tool, and return its redacted result. Raise RefusedError if that fails."""
         client, ticket = self._client, object()
         if client is None:
             raise self.refusal()
@@ -110,11 +115,12 @@ class Connection:
         return result
 
     def stop(self) -> None:
-        """Takes no lock, since the garbage collector may call it from anywhere."""
+        """Ask the thread to end. It takes no lock, since the garbage collector may call it."""
         if self.pid == os.getpid():
             self._closing.set()
 
     def close(self) -> None:
+        """End the connection, and wait for its thread."""
         self.stop()
         if self._thread is not threading.current_thread():
             self._thread.join(10)
@@ -133,7 +139,7 @@ class Connection:
             _running.discard(self)
 
     def _attempt(self) -> float:
-        """Connect, and stay until the server is lost. Returns how long it was up."""
+        """Connect, stay until the server is lost, and return the seconds that it was up."""
         client, since = None, None
         try:
             self._address = self._given.resolved()
@@ -168,7 +174,7 @@ class Connection:
             self.refresh(self._closing)
 
     def _doze(self, seconds: float, until: Callable[[], object]) -> bool:
-        """Whether the time ran out first."""
+        """Sleep until the condition holds, and tell whether the time ran out first."""
         deadline = time.monotonic() + seconds
         while True:
             self._closing.check()

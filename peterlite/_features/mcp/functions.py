@@ -16,7 +16,7 @@ from .source import McpServer
 
 
 class _Named:
-    """Whatever is asked for by name is there, since a replay cannot know what exists."""
+    """Has an attribute of any name, since a replay cannot know which servers and tools exist."""
 
     def __getitem__(self, name: str) -> Any:
         raise NotImplementedError
@@ -64,6 +64,8 @@ class Functions(_Named):
 
 
 class Function:
+    """One tool of an MCP server, called with keyword arguments."""
+
     def __init__(self, source: ToolSource, name: str) -> None:
         self._source, self._name = source, name
 
@@ -76,7 +78,7 @@ class Function:
         return gated(tool, calls.as_json(self._name, arguments))
 
     def help(self) -> str:
-        """The whole description, and the schemas of the arguments and the result."""
+        """Return the whole description, and the schemas of the arguments and the result."""
         return str(_look_up(self._source, tool=self._name))
 
     def __repr__(self) -> str:
@@ -84,11 +86,12 @@ class Function:
 
 
 def namespace(sources: Iterable[ToolSource]) -> Servers:
+    """Return the object behind `peter.mcp`."""
     return Servers(sources)
 
 
 def _look_up(source: ToolSource, **arguments: str) -> Any:
-    """A server's names, or one tool's details: harmless, but recorded like any other answer."""
+    """Return a server's tool names, or one tool's details. A cassette records the answer."""
 
     def look_up(tool: str | None = None) -> Any:
         if not isinstance(source, McpServer):
@@ -104,7 +107,7 @@ def _look_up(source: ToolSource, **arguments: str) -> Any:
 
 
 class _Absent(McpServer):
-    """Not configured here, or not trusted, as in CI. A cassette may still hold its results."""
+    """Stands for a server that is not configured or trusted. A cassette may hold its results."""
 
     def __init__(self, name: str, known: list[str]) -> None:
         self.name, self._prefix, self._risk, self._known = name, names.prefix(name), None, known

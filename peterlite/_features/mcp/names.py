@@ -20,24 +20,30 @@ _LAUNCHERS = re.compile(r"npx|uvx?|pipx|bunx?|node|deno|docker|run|exec|python[\
 
 
 def of_server(name: str) -> str:
+    """Return a server's name as a Python identifier."""
     return identifier(name, 32)
 
 
 def of_tool(server: str, name: str) -> str:
+    """Return a tool's name as a Python identifier that fits after the server's prefix."""
     return identifier(name, room(server))
 
 
 def prefix(server: str) -> str:
+    """Return what the full name of each of a server's tools starts with."""
     return f"mcp__{server}__"
 
 
 def room(server: str) -> int:
-    """What the prefix leaves of the 64 characters that a tool's name may have."""
+    """Return what the prefix leaves of the 64 characters that a tool's name may have."""
     return 64 - len(prefix(server))
 
 
 def guess(command: Sequence[str], url: str) -> str:
-    """`npx -y @a/server-files@2` is `files`, and `https://mcp.example.com/` is `example`."""
+    """Guess a server's name from its command or URL.
+
+    `npx -y @a/server-files@2` is `files`, and `https://mcp.example.com/` is `example`.
+    """
     words = [os.path.basename(word).lower().removesuffix(".exe") for word in command]
     words = [word for word in words if not _LAUNCHERS.fullmatch(word)]
     words = words or (urlsplit(url).hostname or "").split(".")
@@ -49,7 +55,7 @@ def guess(command: Sequence[str], url: str) -> str:
 
 
 def identifier(name: str, limit: int = 64) -> str:
-    """With no `__` in it, since that separates the parts of `mcp__server__tool`."""
+    """Make an identifier with no `__`, which separates the parts of `mcp__server__tool`."""
     letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
     text = re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters)).strip("_")
     text = text if text[:1].isalpha() else f"n{text}"
@@ -60,7 +66,7 @@ def identifier(name: str, limit: int = 64) -> str:
 
 
 def identifiers(names: Iterable[str], limit: int = 64) -> dict[str, str]:
-    """identifier: name. A name that is one already keeps it; others are numbered if they clash."""
+    """Map identifiers to names. A valid name keeps its spelling; others that clash get numbers."""
     names, found = list(names), dict[str, str]()
     for name in sorted(names, key=lambda name: (identifier(name, limit) != name, name)):
         wanted = (identifier(f"{name}_{n}" if n > 1 else name, limit) for n in range(1, 10**6))
@@ -70,14 +76,14 @@ def identifiers(names: Iterable[str], limit: int = 64) -> dict[str, str]:
 
 
 def keywords(schema: Any) -> dict[str, str]:
-    """For the parameters that Python cannot spell, such as `from`: its spelling, and theirs."""
+    """Map a Python spelling to each parameter name that Python cannot spell, such as `from`."""
     names = part(schema, "properties")
     odd = (name for name in names if keyword.iskeyword(name) or not name.isidentifier())
     return {text: name for text, name in identifiers(odd).items() if text not in names}
 
 
 def catalog(server: str, entries: dict[str, Any], budget: int) -> list[str]:
-    """A line for each tool while `budget` characters last, and after that only names."""
+    """List a server's tools for the prompt: signatures within `budget` characters, then names."""
     lines, rest = [], []
     for name, entry in entries.items():
         line = signature(name, entry)
@@ -94,6 +100,7 @@ def catalog(server: str, entries: dict[str, Any], budget: int) -> list[str]:
 
 
 def signature(name: str, entry: dict[str, Any]) -> str:
+    """Return a tool's signature and summary on one line."""
     schema = entry["inputSchema"]
     spelled = {theirs: ours for ours, theirs in keywords(schema).items()}
     returns = f" -> {_type(output, output)}" if (output := part(entry, "outputSchema")) else ""

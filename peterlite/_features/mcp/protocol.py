@@ -20,18 +20,19 @@ _ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 
 
 def part(value: Any, *keys: str) -> dict[str, Any]:
-    """The object at this path in what the other end sent; empty if it is anything else."""
+    """Return the object at this path in a message, or an empty one if it is anything else."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, dict) else {}
 
 
 def stated_version(message: Any) -> Any:
-    """A stateless request names its version; one that follows a handshake does not."""
+    """Return the version that a stateless request names, or None after a handshake."""
     return part(message, "params", "_meta").get(META + "protocolVersion")
 
 
 def to_header(value: Any) -> str:
+    """Write a value as a header, in base64 unless it is plain ASCII."""
     text = value if isinstance(value, str) else json.dumps(value)
     is_plain = text.isascii() and text.isprintable() and text == text.strip()
     if is_plain and not _ENCODED.fullmatch(text):
@@ -40,6 +41,7 @@ def to_header(value: Any) -> str:
 
 
 def from_header(text: str) -> str:
+    """Read a header that `to_header` wrote."""
     found = _ENCODED.fullmatch(text)
     try:
         return base64.b64decode(found[1]).decode() if found else text
@@ -48,7 +50,7 @@ def from_header(text: str) -> str:
 
 
 def mirrored(message: dict[str, Any], schema: Any = None) -> dict[str, Any]:
-    """The headers that a stateless request must carry, with their plain values."""
+    """Return the headers that a stateless request must carry, with their plain values."""
     values = {"mcp-protocol-version": stated_version(message), "mcp-method": message["method"]}
     if message["method"] == "tools/call":
         values["mcp-name"] = part(message, "params").get("name")
@@ -58,7 +60,7 @@ def mirrored(message: dict[str, Any], schema: Any = None) -> dict[str, Any]:
 
 
 def has_sound_headers(schema: Any) -> bool:
-    """Over HTTP, a tool whose `x-mcp-header` marks break the rules must be left out."""
+    """Tell whether a tool's `x-mcp-header` marks are valid, as they must be over HTTP."""
     marked = list(_marked(schema))
     names = {str(name).lower() for name, _, _ in marked}
     return len(names) == json.dumps(schema).count('"x-mcp-header":') and all(

@@ -1,4 +1,4 @@
-"""`login` and `logout` for an MCP server: find who guards it, and get a token meant for it."""
+"""`login` and `logout` for an MCP server: find its authorization server, and get a token."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .source import McpServer
 
 
 def sign_in(name: str | McpServer, *, browse: Callable[[str], object] | None = None) -> bool:
-    """False if no server has that name. `browse(url)` stands in for the person."""
+    """Sign in to a server. Return False if none has that name. `browse(url)` replaces the browser."""
     if (server := _find(name)) is None:
         return False
     address = server._address.resolved()
@@ -46,6 +46,7 @@ def sign_in(name: str | McpServer, *, browse: Callable[[str], object] | None = N
 
 
 def sign_out(name: str | McpServer) -> bool:
+    """Revoke and delete a server's token. Return False if no server has that name."""
     if (server := _find(name)) is None:
         return False
     url = server._address.resolved().url
@@ -63,7 +64,7 @@ def _find(name: str | McpServer) -> McpServer | None:
 
 
 def _challenge(address: Address) -> dict[str, str]:
-    """What the server says to a request with no token."""
+    """Send a request with no token, and return the parameters of the server's challenge."""
     params = {"protocolVersion": protocol.HANDSHAKES[0], "clientInfo": protocol.INFO}
     message = {"jsonrpc": "2.0", "id": 0, "method": "initialize"}
     body = jsonrpc.encode({**message, "params": {**params, "capabilities": {}}})
@@ -78,7 +79,7 @@ def _challenge(address: Address) -> dict[str, str]:
 
 
 def _resource(url: str, named: str | None) -> Json:
-    """The server's own word on who guards it (RFC 9728). The oldest servers have none."""
+    """Fetch the server's protected resource metadata (RFC 9728). The oldest servers have none."""
     known = f"{http.origin(url)}/.well-known/oauth-protected-resource"
     for place in [named] if named else [known + urlsplit(url).path.rstrip("/"), known]:
         try:
@@ -104,6 +105,7 @@ def _covers(resource: Any, url: str) -> bool:
 
 
 def _issuer(url: str, guarded: Json) -> Json:
+    """Fetch and check the metadata of the authorization server."""
     listed = guarded.get("authorization_servers")
     name = listed[0] if isinstance(listed, list) and listed else http.origin(url)
     found = oauth.discover(name)
@@ -120,7 +122,7 @@ def _issuer(url: str, guarded: Json) -> Json:
 
 
 def _scope(asked: str | None, guarded: Json, entry: Json) -> str | None:
-    """What is asked for now, and what was found missing before along with what was granted."""
+    """Return the scopes to request, including any that an earlier token turned out to lack."""
     scopes = asked.split() if asked else list(map(str, guarded.get("scopes_supported") or ()))
     if wanted := entry.get("wanted_scope"):
         scopes += f"{entry.get('tokens', {}).get('scope', '')} {wanted}".split()
@@ -128,6 +130,7 @@ def _scope(asked: str | None, guarded: Json, entry: Json) -> str | None:
 
 
 def _client(address: Address, issuer: Json, redirect_uri: str, scope: str | None) -> Json:
+    """Return the configured OAuth client, or register one."""
     offered = issuer.get("token_endpoint_auth_methods_supported") or ()
     usable = [m for m in ("none", "client_secret_basic", "client_secret_post") if m in offered]
     if "client_id" in address.oauth:

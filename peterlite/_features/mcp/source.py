@@ -97,7 +97,7 @@ class McpServer(ToolSource):
         return (self._link.connection.error or None) if self._link.connection else None
 
     def connect(self, *, wait: bool = True) -> McpServer:
-        """Try now. If that fails it raises RefusedError, and goes on trying until `close`."""
+        """Connect now. On failure it raises RefusedError, and goes on trying until `close`."""
         connection = self._connection(reopen=True)
         if wait:
             connection.wait(calls.current_cancel(), retry=True)
@@ -117,13 +117,13 @@ class McpServer(ToolSource):
         self.close()
 
     def list_tools(self) -> list[Tool]:
-        """Every tool, named `mcp__server__tool`. While the server is away, those it last had."""
+        """List every tool, named `mcp__server__tool`. While it is down, the last list stands."""
         return [self._tool(name, entry) for name, entry in self._listed().items()]
 
     def call(
         self, tool: str, arguments: Mapping[str, Any] | None = None, *, cancel: Cancel | None = None
     ) -> Any:
-        """The tool's structured result, or else its text. No gate or cassette is involved."""
+        """Call a tool, with no gate or cassette. Return its structured result, or else its text."""
         expect("arguments", arguments, isinstance(arguments, Mapping | None), "a dict")
         cancel = cancel or calls.current_cancel()
         entry = self._entry(tool, cancel)
@@ -132,11 +132,13 @@ class McpServer(ToolSource):
         return calls.value(self._connection().call(entry["name"], checked, seconds, cancel))
 
     def tools(self) -> list[Tool]:
+        """List the tools that are offered to the model directly."""
         if not self._direct:
             return []
         return [self._tool(n, entry) for n, entry in self._offered().items() if self._is_direct(n)]
 
     def note(self) -> str:
+        """Describe the server and its other tools for the prompt."""
         entries = {n: entry for n, entry in self._offered().items() if not self._is_direct(n)}
         connection = self._connection()
         if not connection.version:
@@ -148,6 +150,7 @@ class McpServer(ToolSource):
         return "\n".join(lines)
 
     def find(self, name: str) -> Tool | None:
+        """Return the tool with this full name, without connecting."""
         short = name.removeprefix(self._prefix)
         # One spelling for each tool, or a rule against it could be sidestepped.
         if short == name or short != names.of_tool(self.name, short):
@@ -155,7 +158,7 @@ class McpServer(ToolSource):
         return self._tool(short, {})
 
     def _tool(self, name: str, entry: dict[str, Any]) -> Tool:
-        """Its risk owes nothing to the server's own hints, which a replay could not ask for."""
+        """Make a Tool. Its risk ignores the server's hints, which a replay could not ask for."""
         return calls.RemoteTool(
             self._prefix + name,
             str(entry.get("description") or ""),
@@ -186,7 +189,7 @@ class McpServer(ToolSource):
         return new
 
     def _listed(self, cancel: Cancel | None = None, force: bool = False) -> dict[str, Any]:
-        """The server's entry for each tool, by the tool's name in Python."""
+        """Return the server's entry for each tool, by the tool's name in Python."""
         connection, cancel = self._connection(), cancel or calls.current_cancel()
         connection.wait(cancel)
         if not connection.version:
@@ -197,7 +200,7 @@ class McpServer(ToolSource):
         return {ours: entries[theirs] for ours, theirs in spelled.items()}
 
     def _offered(self) -> dict[str, Any]:
-        """For a prompt. A server that the caller named, and that has never started, is an error."""
+        """Return the entries for a prompt. Raise if the server has never started."""
         if not self._connection().version and self.state != "closed":
             self.connect()
         listed = self._listed()
@@ -227,7 +230,7 @@ class McpServer(ToolSource):
 
 
 def directly(source: ToolSource) -> ToolSource:
-    """The same server, on the same connection, with every tool offered to the model itself."""
+    """Return the same server, on the same connection, with every tool offered to the model."""
     if not isinstance(source, McpServer):
         return source
     twin = object.__new__(type(source))
@@ -236,7 +239,7 @@ def directly(source: ToolSource) -> ToolSource:
 
 
 def _telling(reference: weakref.ref[McpServer]) -> Callable[[], None]:
-    """The connection must not keep its server alive: dropping the server is what ends it."""
+    """Return a callback for `on_change`. It holds the server weakly, so that it can be dropped."""
 
     def tell() -> None:
         if (server := reference()) and server._on_change:

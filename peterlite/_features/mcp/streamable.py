@@ -22,13 +22,14 @@ _SHORTEST_PAUSE, _QUOTED = 0.05, 300
 
 
 class _Events(EventParser):
-    """Also notes the latest `id` and `retry`, with which a stream is opened again."""
+    """An event parser that also notes the latest `id` and `retry`, for resuming a stream."""
 
     def __init__(self, resume: dict[str, str]) -> None:
         super().__init__()
         self.resume, self._lines = resume, jsonrpc.Lines(limit=1024)
 
     def feed(self, chunk: bytes) -> list[str]:
+        """Take a chunk, and return the events that it completes."""
         for line in self._lines.feed(chunk):
             if line and line.startswith((b"id:", b"retry:")):
                 name, _, value = line.decode("latin-1").partition(":")
@@ -37,6 +38,8 @@ class _Events(EventParser):
 
 
 class Streamable(jsonrpc.Peer):
+    """A JSON-RPC peer that is reached over Streamable HTTP."""
+
     def __init__(self, address: Address, name: str, **handlers: Any) -> None:
         super().__init__(**handlers)
         self.version = ""  # that of the handshake, once there has been one
@@ -48,6 +51,7 @@ class Streamable(jsonrpc.Peer):
         self._open: dict[Any, Cancel] = {}
 
     def send(self, message: Json) -> None:
+        """Post a message. The answer is read on a thread of its own."""
         body, cancel = jsonrpc.encode(message), Cancel(self._closing)
         if message.get("method") == "notifications/initialized":  # nothing may overtake it
             with self._request("POST", body, {}, cancel, idle_timeout=30.0) as response:
@@ -61,6 +65,7 @@ class Streamable(jsonrpc.Peer):
             sender.start()
 
     def abandon(self, id: int, method: str) -> None:
+        """Hang up on a request, and tell a server with sessions to stop it."""
         self._open.get(id, Cancel()).set()  # for a stateless server, hanging up is the signal
         self._open.pop(id, None)  # only now, so that an interrupted attempt can be repeated
         if self.version and method == "tools/call":
@@ -74,6 +79,7 @@ class Streamable(jsonrpc.Peer):
                 self._closing.sleep(_pause(parser))
 
     def close(self) -> None:
+        """End every request, and the server's session."""
         session_is_open = self._session and self.closed is None
         super().close()
         self._closing.set()
@@ -108,7 +114,7 @@ class Streamable(jsonrpc.Peer):
             self._open.pop(id, None)
 
     def _reopen(self, parser: _Events, id: Any, cancel: Cancel) -> bool:
-        """Go on from the last event seen. False if the server offers no stream."""
+        """Resume from the last event seen. Return False if the server offers no stream."""
         last = {"last-event-id": parser.resume["id"]} if parser.resume.get("id") else {}
         with self._request("GET", None, last, cancel) as response:
             if not _is_stream(response):
@@ -144,7 +150,7 @@ class Streamable(jsonrpc.Peer):
     def _request(
         self, method: str, body: bytes | None, extra: Json, cancel: Cancel, **limits: Any
     ) -> Iterator[http.Response]:
-        """Raises RpcError if the server refuses this message, and Closed if it is gone."""
+        """Send a request. Raise RpcError if the server refuses it, and Closed if it is gone."""
         wanted = "text/event-stream" if method == "GET" else "application/json, text/event-stream"
         headers = {**self._headers, "accept": wanted, "content-type": "application/json"}
         state = {"mcp-protocol-version": self.version, "mcp-session-id": self._session}

@@ -9,28 +9,32 @@ from .address import is_private
 
 
 def stored_as(url: str) -> str:
-    """By address, so that a token never follows a name to another server."""
+    """Return the key of a URL's token. It is not the name, which could move to another server."""
     return "mcp:" + re.sub(r"[?#].*", "", url)
 
 
 def challenge(header: str) -> dict[str, str]:
-    """The parameters of a WWW-Authenticate header."""
+    """Parse the parameters of a WWW-Authenticate header."""
     pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]*))', header)
     return {name.lower(): quoted or bare for name, quoted, bare in pairs}
 
 
 class Tokens:
+    """Supplies and renews the OAuth token of one server."""
+
     def __init__(self, url: str, name: str) -> None:
         self._key, self._name, self._is_private = stored_as(url), name, is_private(url)
 
     def current(self) -> str:
+        """Return the token, or "" if there is none or it cannot be sent safely."""
         return (oauth.access_token(self._key) or "") if self._is_private else ""
 
     def renew(self, rejected: str) -> bool:
+        """Replace a rejected token, and tell whether that worked."""
         return bool(rejected and oauth.access_token(self._key, rejected=rejected))
 
     def advice(self, status: int, header: str) -> str:
-        """What to add to a refusal. A scope that was missing is asked for at the next sign-in."""
+        """Return advice for a refusal, and note any missing scope for the next sign-in."""
         asked = challenge(header)
         if status != 401 and asked.get("error") != "insufficient_scope":
             return ""

@@ -14,7 +14,7 @@ BACKENDS = ("inline", "thread", "process")
 
 
 class Agent:
-    """A role. What it does not set, it takes from the call.
+    """A team member's role. What it does not set, it takes from the call.
 
     `system` follows the call's own, and `mode` can only be stricter. `export` names the variables
     that go to the parent's workspace when it succeeds.
@@ -58,6 +58,7 @@ class Agent:
 
 
 def checked_backend(given: Any) -> Any:
+    """Return a backend's name or an Executor, or raise UsageError."""
     if isinstance(given, str):
         return choose("backend", given, BACKENDS)
     is_executor = isinstance(given, getattr(sys.modules.get("concurrent.futures"), "Executor", ()))
@@ -67,7 +68,7 @@ def checked_backend(given: Any) -> Any:
 
 
 def checked_agents(given: Any) -> Agent | dict[str, Agent]:
-    """One Agent is the pattern for a fan-out's children; anything else is a team."""
+    """Return one Agent, the pattern for a fan-out's children, or a team's Agents by name."""
     if isinstance(given, Agent | str | os.PathLike):
         return _agent(given)
     if isinstance(given, list | tuple) and all(isinstance(x, str | os.PathLike) for x in given):

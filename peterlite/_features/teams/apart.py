@@ -30,11 +30,11 @@ def open_apart(
     env: Mapping[str, str] | None = None,
     **given: Any,
 ) -> Session:
-    """One agent whose code runs in a fresh interpreter, in `folder`, on copies of `named`.
+    """Open a session whose code runs in a fresh interpreter, in `folder`, on copies of `named`.
 
-    `given` are the options of `peter()`. The session runs on `wait()`; its workspace then has
-    all that the code made. Only `approve=` answers its questions, and nothing is stored. `within`
-    tells like runs apart in a cassette, and `env` adds to the worker's environment.
+    `given` are the options of `peter()`. The session runs on `wait()`; its workspace then has all
+    that the code made. Only `approve=` answers its questions, and nothing is stored. `within` tells
+    like runs apart in a cassette, and `env` adds to the worker's environment.
     """
     options = Options().updated(given)
     if parent:

@@ -12,7 +12,7 @@ from ..._workspace.libraries import is_a
 
 
 def place_of_batch(objects: Iterable[object]) -> int:
-    """Which attached object is the batch. The others are for every child."""
+    """Return the position of the attached object that is the batch. The others are shared."""
     found = [n for n, obj in enumerate(objects) if _is_batch(obj)]
     if len(found) != 1:
         raise UsageError(
@@ -25,21 +25,22 @@ def place_of_batch(objects: Iterable[object]) -> int:
 
 
 def is_table(obj: object) -> bool:
+    """Tell whether an object is a pandas or Polars data frame."""
     return is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame")
 
 
 def size(batch: Any) -> int | None:
-    """None if only reading it can tell."""
+    """Return the number of elements, or None if only reading the batch can tell."""
     return len(batch) if isinstance(batch, Sized) and not _is_grouped(batch) else None
 
 
 def is_lazy(batch: object) -> bool:
-    """It may have no end, or not fit in memory."""
+    """Tell whether a batch has no length, and so may be endless or not fit in memory."""
     return not (isinstance(batch, Sized) or _is_grouped(batch))
 
 
 def elements(batch: Any, *, schema_only: bool) -> Iterator[tuple[Any, Any]]:
-    """Each key, and its element. `schema_only` keeps a row's label out of the row."""
+    """Iterate over each key and its element. `schema_only` keeps a row's label out of the row."""
     if isinstance(batch, Mapping):
         return iter(list(batch.items()))
     if _is_grouped(batch):
@@ -57,7 +58,7 @@ def elements(batch: Any, *, schema_only: bool) -> Iterator[tuple[Any, Any]]:
 
 
 def label(key: object, position: int) -> str:
-    """The same in every run, and under every version of a library."""
+    """Return a name for an element that is the same in every run and library version."""
     text = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
     return str(position) if " at 0x" in text or not text.strip() else " ".join(text.split())
 
@@ -83,7 +84,7 @@ def _keys(table: Any) -> Iterable[Any]:
 
 
 def _rows(frame: Any, schema_only: bool) -> Iterator[Any]:
-    """Unlike `iterrows`, whole numbers beside floats stay whole."""
+    """Yield each row as a Series. Unlike in `iterrows`, whole numbers beside floats stay whole."""
     kinds = set(frame.dtypes)
     kind = kinds.pop() if len(kinds) == 1 else object
     for name, *cells in frame.itertuples(name=None):

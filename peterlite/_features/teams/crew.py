@@ -25,6 +25,8 @@ def _soon(box: queue.SimpleQueue[T]) -> T | None:
 
 
 class Crew:
+    """Runs jobs on a bounded number of threads, which can send work to the calling thread."""
+
     def __init__(self, cancel: Cancel) -> None:
         self._cancel = cancel
         self._home: int | None = None  # the calling thread, during `run`
@@ -34,7 +36,7 @@ class Crew:
         self._is_stopping = False
 
     def run(self, jobs: Iterator[Job], limit: int, meanwhile: Callable[[], bool] = bool) -> None:
-        """Jobs are taken only as there is room. However it ends, no thread is left.
+        """Run the jobs, taking each only when there is room. However it ends, no thread is left.
 
         `meanwhile` is for when there is only waiting to do, and says whether it did anything.
         """
@@ -57,11 +59,11 @@ class Crew:
             self._home = None
 
     def post(self, errand: Callable[[], object]) -> None:
-        """Have the calling thread do this, in its turn."""
+        """Have the calling thread do this when it is free."""
         self._errands.put(errand) if self._is_away else errand()
 
     def call(self, work: Callable[[], T]) -> T:
-        """The same, waiting for the result. Raises Cancelled if its turn never comes."""
+        """Have the calling thread do this, and return the result. Raise Cancelled if it stops."""
         if not self._is_away:
             return work()
         context = contextvars.copy_context()

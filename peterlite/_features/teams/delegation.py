@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def hand_over(worker: Worker, call: Call) -> Session:
-    """In the worker, where a session takes the result."""
+    """In the worker: send a nested call to the parent, and put the result in its session."""
     session = call.session
     if worker.ask is None or call.is_team or not call.options.run:
         what = "only a plain peter() call runs" if worker.ask else "peter() cannot be called"
@@ -52,7 +52,7 @@ def hand_over(worker: Worker, call: Call) -> Session:
 def take_over(
     parent: RemoteMember, id: str, prompt: str, names: list[str], shares: bool, data: bytes
 ) -> tuple[Any, ...]:
-    """In the parent. `id` is the session's in the worker, which may go on with it."""
+    """In the parent: run a worker's nested call. `id` names the session there, for follow-ups."""
     session, ours = parent.inner.get(id), parent.conversation
     overlay = Overlay(parent.workspace if shares else {})
     scope = session.workspace if session else overlay.namespace

@@ -27,7 +27,11 @@ _leases = functools.cache(lambda: folder_until_exit("leases"))
 
 
 class ExecutorLink:
-    """Each call is a task of its own, since the next may go to another worker."""
+    """Sends each order to an executor as a task of its own, since workers there keep no state.
+
+    An executor cannot stop a task. So each task watches a file, its lease, and a parent on the same
+    machine stops it by removing that. A task marks its lease, so that a retry repeats nothing.
+    """
 
     remembers = False
 
@@ -35,6 +39,7 @@ class ExecutorLink:
         self._executor = executor
 
     def exchange(self, order: Order, serve: Callable[..., Any], cancel: Cancel) -> Order:
+        """Submit an order, and return the worker's report."""
         # The lease's name also keeps an executor from running identical tasks only once.
         with _lock:
             lease = os.path.join(_leases(), os.urandom(8).hex())
@@ -55,11 +60,11 @@ class ExecutorLink:
                 os.unlink(lease)
 
     def close(self) -> None:
-        """The executor is its owner's to shut down."""
+        """Do nothing, since the executor's owner shuts it down."""
 
 
 def run_once(order: bytes, lease: str) -> bytes:
-    """The task that an executor is given. It inherits nothing from a thread or a fork."""
+    """Carry out one order on an executor, inheriting no context from a thread or a fork."""
 
     def work() -> Order:
         if not _claim(lease):
@@ -81,6 +86,7 @@ def _claim(lease: str) -> bool:
 
 @contextlib.contextmanager
 def _leased(lease: str) -> Iterator[Cancel]:
+    """Yield a Cancel that is set when the lease is removed."""
     cancel, done = Cancel(), threading.Event()
     if not os.path.isdir(os.path.dirname(lease)):  # the parent is on another machine
         yield cancel

@@ -27,7 +27,7 @@ _GONE_NOTE = "Your earlier variables, `item` too, are gone. Only those that you 
 
 
 class Member(Turn):
-    """Its loop runs on a thread of the crew."""
+    """One child's turn. Its loop runs on a thread of the team's pool."""
 
     export: tuple[str, ...] | None = ()  # None: all that it made
     backend: Any = None
@@ -41,7 +41,7 @@ class Member(Turn):
     _crew: Crew | None = None  # set if its code runs on the calling thread
 
     def enlist(self, team: Team, label: str, backend: Any) -> None:
-        """`label` takes the place of the team's prompt, so that a cassette tells children apart."""
+        """Join a team. `label` replaces the team's prompt, so a cassette tells children apart."""
         self.place[-2] = label
         self.trail.ask["within"] = self.place[:-1]
         self.trail.data = _AtHome(self.conversation.inputs, team.crew)
@@ -59,6 +59,7 @@ class Member(Turn):
             named.function = functools.partial(self._ask, team)
 
     def steps(self) -> Generator[Event, None, None]:
+        """Run the turn, unless it has already failed."""
         if self.lost:
             raise self.lost
         yield from super().steps()
@@ -69,10 +70,12 @@ class Member(Turn):
         return self.record.value is not None or self._result is None or bool(self.options.returns)
 
     def hand_back(self, value: Any) -> None:
+        """Take the value that the code gave to `peter.result`."""
         self.has_handed_back = True
         super().hand_back(value)
 
     def act(self, call: ToolCall) -> Message:
+        """Run a tool call, on the calling thread if the backend is inline."""
         work = functools.partial(self._act_with_own_seeds, call)
         return self._crew.call(work) if self._crew else work()
 
@@ -104,6 +107,7 @@ class Member(Turn):
             self.streams.reseed(copies.values(), shared)
 
     def rest(self, *, for_good: bool) -> None:
+        """End or pause the turn, on the thread where its code ran."""
         work = functools.partial(super().rest, for_good=for_good)
         if self._crew and self.record.steps:  # it looks at the objects that the code used
             with contextlib.suppress(Cancelled):
@@ -111,11 +115,12 @@ class Member(Turn):
         return work()
 
     def exports(self) -> dict[str, Any]:
+        """Return the variables that go to the parent."""
         own = self.overlay.own() if self.overlay and self.export != () else {}
         return own if self.export is None else {n: own[n] for n in self.export if n in own}
 
     def let_go(self, kept: dict[str, Any]) -> None:
-        """Leave the conversation with its transcript, its value and these variables."""
+        """Free memory, keeping only the transcript, the value and these variables."""
         conversation, record = self.conversation, self.record
         conversation.workspace, conversation.overlay = kept, None
         conversation.inputs = self.trail.data = Inputs(kept)
@@ -132,7 +137,7 @@ class Member(Turn):
         self.inputs, self.streams = {}, None
 
     def _drop_variables(self, *kept: object) -> None:
-        """Functions hold them in a cycle, and a full sweep may be thousands of children away."""
+        """Clear the workspace now. Functions hold it in a cycle, which is collected late."""
         from .shipping import stands_alone
 
         if stands_alone(kept, self.workspace):
@@ -145,23 +150,27 @@ class Member(Turn):
 
 
 class _AtHome:
-    """Some objects, such as a database connection, can be read only on their own thread."""
+    """Fingerprints inputs on the calling thread, the only one where some can be read."""
 
     def __init__(self, inputs: Inputs, crew: Crew) -> None:
         self._inputs, self._crew, self.reads = inputs, crew, inputs.reads
 
     def names(self, reply: Reply, first_step: bool) -> Iterable[str]:
+        """List the inputs that a reply uses."""
         return self._inputs.names(reply, first_step)
 
     def fingerprint(self, name: str, method: str) -> str:
+        """Return the fingerprint of an input."""
         return self._crew.call(lambda: self._inputs.fingerprint(name, method))
 
 
 def is_inline(backend: Any) -> bool:
+    """Tell whether a backend runs code on the calling thread."""
     return backend in (None, "inline")
 
 
 def is_remote(backend: Any) -> bool:
+    """Tell whether a backend runs code in a worker: a process of ours, or an executor's."""
     return backend not in (None, "inline", "thread")
 
 

@@ -35,6 +35,8 @@ _MOST_MEMBERS = 32  # active at once, unless `parallel` says otherwise
 
 
 class Task(NamedTuple):
+    """What one child is to do, and with which options and inputs."""
+
     key: Any
     name: str  # for people
     label: str  # for models and cassettes
@@ -46,7 +48,7 @@ class Task(NamedTuple):
 
 
 class Plan:
-    """Nothing changes until `open`, except that an iterator may have been read from."""
+    """Works out a call's children. Until `open`, nothing changes but an iterator's position."""
 
     def __init__(self, call: Call) -> None:
         self._call, self._parent = call, Internals(call.session).conversation
@@ -78,12 +80,13 @@ class Plan:
             require_spelled(agent.system, *agent.export)
 
     def preview(self) -> Request:
-        """The first child's first request."""
+        """Return the first child's first request."""
         if not (first := self._peek(1)):
             raise UsageError("The batch is empty, so no request would be sent.")
         return self._prepare(first[0], {**self._parent.workspace, **self._shared})[1].request()
 
     def open(self) -> Team:
+        """Check the budget and the inputs, and open the team's turn."""
         call = self._call
         self._require_room()
         self._require_sendable()
@@ -143,7 +146,7 @@ class Plan:
         return map(task, itertools.count(), batch.elements(whole, schema_only=bool(schema_filter)))
 
     def _peek(self, most: int | None) -> list[Task]:
-        """The first tasks. If those are all, their number is known from here on."""
+        """Return the first tasks without using them up. If those are all, note their number."""
         first = list(itertools.islice(self._tasks, most))
         if most is None or len(first) < most:
             self._total = len(first)
@@ -151,7 +154,7 @@ class Plan:
         return first
 
     def _require_room(self) -> None:
-        """By the least that it can take: one request for each child, with no output."""
+        """Raise BudgetError unless the budget allows each child one request with no output."""
         parent = self._call.parent
         meter = Meter(self._call.options.budget, parent.meter if parent else None)
         requests = _left(meter, "requests")
@@ -239,7 +242,7 @@ def _export_note(agent: Agent) -> str:
 
 
 def _emptying(tasks: list[Task]) -> Iterator[Task]:
-    """So that the list does not keep the elements of finished children."""
+    """Iterate over tasks, dropping each so that finished children's elements can be freed."""
     tasks = tasks[::-1]
     return (tasks.pop() for _ in range(len(tasks)))
 

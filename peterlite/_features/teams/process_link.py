@@ -26,7 +26,11 @@ from .worker import Order, Worker, answer
 
 
 class ProcessLink:
-    """One fresh interpreter, started when it is first needed, which keeps the child's variables."""
+    """Sends orders to a fresh interpreter, which starts on first use and keeps its variables.
+
+    Each frame is a number and a message. Orders and reports are number 0. A question from the
+    worker, which any of its threads may ask, shares a higher number with its answer.
+    """
 
     remembers = True
 
@@ -35,7 +39,7 @@ class ProcessLink:
         self._process: subprocess.Popen[bytes] | None = None
 
     def exchange(self, order: Order, serve: Callable[..., Any], cancel: Cancel) -> Order:
-        """Until the worker has answered, `serve` answers its questions."""
+        """Send an order and return the report. Meanwhile `serve` answers the worker's questions."""
         if self._process is None:
             command = processes.python_command("_features.teams.process_link", "main")
             self._process = processes.start(
@@ -69,6 +73,7 @@ class ProcessLink:
                     message = PeterError(f"{type(error).__name__}: {error}")
 
     def close(self) -> None:
+        """End the worker's process."""
         process, self._process = self._process, None
         if process:
             processes.stop(process, 0.2)
@@ -78,7 +83,7 @@ class ProcessLink:
 
 
 def main() -> None:  # pragma: no cover (it runs in another process)
-    """The worker's end. It dies, with all that it started, when its parent does."""
+    """Run a worker process. It ends, with all that it started, when its parent does."""
     incoming, outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

@@ -47,7 +47,7 @@ _SENT_ON = ("python", "read", "write", "edit")
 
 
 class RemoteMember(Member):
-    """Its workspace here has the inputs, and whatever has come back from the worker."""
+    """A child whose code runs in a worker. Its workspace here has the inputs and what came back."""
 
     apart: tuple[str, Mapping[str, str]] | None = None  # a folder and variables of its own
     runs_here = False  # until a worker turns out to be one of our threads
@@ -74,6 +74,7 @@ class RemoteMember(Member):
         self._is_holding = False  # whether the worker has variables that are not here
 
     def steps(self) -> Generator[Event, None, None]:
+        """Run the turn with a worker, and fetch the exports at its end."""
         if self.lost:
             raise self.lost
         is_ours = self.backend in (None, "process")
@@ -95,6 +96,7 @@ class RemoteMember(Member):
             raise PeterError(f"The result cannot be sent back from the worker ({self._stuck}).")
 
     def act(self, call: ToolCall) -> Message:
+        """Run a tool call, keeping the answers that the worker will need."""
         stood, answer = self.question, self.answer
         self._stood = stood if isinstance(answer, Allow) else None
         # They last to the next call if this one cannot go on, and the model must write the rest.
@@ -108,6 +110,7 @@ class RemoteMember(Member):
         return result
 
     def objection(self) -> str | None:
+        """Return any objection to the answer, after fetching the variables."""
         if self._objectors:  # they may look at the variables
             self._fetch(None)
         return super().objection()
@@ -143,6 +146,7 @@ class RemoteMember(Member):
                     return whole
 
     def _goes_on(self, gate: Gate, question: Any, part: Ran, rest: dict[str, Any]) -> bool:
+        """Ask the question at which the code stopped, and tell whether the code can resume."""
         if part.evidence["error"] != "Halted":  # on a thread, whose end the code did not wait for
             gate.halted, part.is_error = None, True
             self.checkpoint.denied.append("An action needed approval, and could not wait for it.")
@@ -188,7 +192,7 @@ class RemoteMember(Member):
         }
 
     def _parcel(self, mentioned: list[str]) -> bytes:
-        """Only what the code can come by is sent: a notebook's other variables may be huge."""
+        """Pickle only the variables that the code can reach. A notebook's others may be huge."""
         workspace = self.workspace
         if not self._link.remembers:
             self._sent = set()
@@ -236,7 +240,7 @@ class RemoteMember(Member):
         return getattr(self.trail.bookmark, what)(*details)
 
     def _take_in(self, report: Order, gate: Gate) -> Any:
-        """Put on record here what the call did over there. Returns its outcome."""
+        """Record here what a call did in the worker, and return its outcome."""
         conversation, outcome, step = self.conversation, report["outcome"], report["step"]
         self._is_holding = self._link.remembers
         self.runs_here |= report["pid"] == os.getpid()
@@ -265,7 +269,7 @@ class RemoteMember(Member):
         return outcome
 
     def _follow(self, traces: list[Trace]) -> None:
-        """An earlier step's trace grows when a function that it defined is called."""
+        """Update the traces. An earlier step's grows when a function that it defined is called."""
         known = self._traces if self._link.remembers else []
         for ours, theirs in zip(known, traces, strict=False):
             ours.places = theirs.places
@@ -282,7 +286,7 @@ class RemoteMember(Member):
                 self._stuck = f"{name}: {report['failed'][name]}"
 
     def _receive(self, report: Order) -> list[str]:
-        """Returns what the model should know."""
+        """Load the variables that a worker sent, and return notes for the model."""
         try:
             values = shipping.unpack(report["variables"], self.workspace)
         except Exception as error:

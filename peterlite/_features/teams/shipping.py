@@ -52,7 +52,7 @@ def pack(
     known: set[str],
     words: Collection[str] = (),
 ) -> tuple[bytes, dict[str, str]]:
-    """What can be sent, and why each of the rest cannot.
+    """Pickle the values that can be sent, and say why each of the rest cannot.
 
     Functions of `namespace` bring the variables they use, except those `known` to the other side;
     `known` grows by all that is sent. Submodules among `words` are imported over there.
@@ -73,19 +73,20 @@ def pack(
 
 
 def unpack(data: bytes, namespace: dict[str, Any]) -> dict[str, Any]:
-    """Functions that belonged to the sender's namespace now belong to this one."""
+    """Load packed values. Functions of the sender's namespace now belong to this one."""
     with Scope(_receiver, namespace):
         return pickle.loads(data)[0]  # type: ignore[no-any-return]
 
 
 def travels(name: str, namespace: Mapping[str, Any]) -> bool:
-    """Every workspace has a `peter` of its own, and a notebook's machinery stays with it."""
+    """Tell whether a variable may be sent. `peter` and a notebook's own names are not."""
     if name in IPYTHON_NAMES and "get_ipython" in namespace:
         return False
     return name in namespace and not is_hidden(name) and not isinstance(namespace[name], Harness)
 
 
 def require_sendable(name: str, what: str, obj: object, namespace: dict[str, Any]) -> None:
+    """Raise UsageError if an input cannot be pickled for a worker."""
     try:
         if travels(name, {name: obj}):
             _Packer(_Nowhere(), namespace, ()).dump(obj)
@@ -97,7 +98,7 @@ def require_sendable(name: str, what: str, obj: object, namespace: dict[str, Any
 
 
 def stands_alone(obj: object, namespace: dict[str, Any]) -> bool:
-    """Whether `obj` is sure to hold nothing that runs in `namespace`."""
+    """Tell whether `obj` is sure to hold nothing that runs in `namespace`."""
     packer = _Packer(_Nowhere(), namespace, namespace)
     try:
         packer.dump(obj)
@@ -115,11 +116,16 @@ def _dump(
 
 
 class _Nowhere:
+    """A file that discards what is written."""
+
     def write(self, data: object) -> None:
+        """Discard the data."""
         pass
 
 
 class _Packer(pickle.Pickler):
+    """A pickler that sends functions and classes as code if they cannot be imported."""
+
     def __init__(self, file: Any, namespace: dict[str, Any], known: Collection[str]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._namespace, self._known = namespace, known
@@ -129,6 +135,7 @@ class _Packer(pickle.Pickler):
         self.met_own_code = False
 
     def reducer_override(self, obj: Any) -> Any:
+        """Say how to rebuild what plain pickle cannot send."""
         kind = type(obj)
         if kind is types.FunctionType:
             return NotImplemented if self._has_address(obj) else self._function(obj)
@@ -156,7 +163,7 @@ class _Packer(pickle.Pickler):
         return NotImplemented
 
     def _is_importable(self, name: Any) -> bool:
-        """Importing the module that is now running would run it again."""
+        """Tell whether a worker can import a module. The running script would run again."""
         module = sys.modules.get(name)
         if name == "__main__" or getattr(module, "__spec__", None) is None:
             return False
@@ -188,7 +195,7 @@ class _Packer(pickle.Pickler):
 
 
 def _submodules(objects: Collection[Any], words: Collection[str]) -> Iterator[Any]:
-    """After `import xml.dom`, only `xml` is a variable."""
+    """Yield the submodules named in `words`. After `import xml.dom`, only `xml` is a variable."""
     for module in (obj for obj in objects if type(obj) is types.ModuleType):
         below = [sys.modules.get(f"{module.__name__}.{word}") for word in set(words)]
         below = [each for each in below if each and each.__name__.startswith(f"{module.__name__}.")]

@@ -31,7 +31,10 @@ _REPORTS_NOTE = "The last answer is the reports of agents that worked for you, e
 
 
 class Child:
-    """`label` is its name as a model or a cassette may see it. Exports go to `heir`'s workspace."""
+    """A child's session and what it produced.
+
+    `label` is its name as a model or a cassette may see it. Exports go to `heir`'s workspace.
+    """
 
     def __init__(self, key: Any, label: str, session: Session, heir: Turn) -> None:
         self.key, self.label, self.session, self.heir = key, label, session, heir
@@ -42,6 +45,8 @@ class Child:
 
 
 class Team(Turn):
+    """The parent's turn, which runs the children and gathers their reports, values and exports."""
+
     crew: Crew
     is_fan_out = False
     is_free: bool  # the calling thread runs no code, so questions can wait for it
@@ -51,7 +56,7 @@ class Team(Turn):
     def assemble(
         self, children: Iterable[Child], total: int | None, limit: int, backends: Iterable[Any]
     ) -> None:
-        """Each child is taken, and so can be made, only when there is room for it."""
+        """Set the team up. Each child is taken from `children` only when there is room for it."""
         self.is_free = not (self.parent or any(map(is_inline, backends)))
         self._due, self._total, self._limit = iter(children), total, limit
         self._children: list[Child] = []
@@ -70,6 +75,7 @@ class Team(Turn):
             self.conversation.inbox.put(text, False)
 
     def steps(self) -> Generator[Event, None, None]:
+        """Run the children, or resume those that waited for an answer, and gather the results."""
         due, total = self._take_new(), self._total
         if self.question:  # go on from where the children stand
             blocked, self._blocked = self._blocked, []
@@ -107,10 +113,11 @@ class Team(Turn):
         self._judge()
 
     def rest(self, *, for_good: bool) -> None:
+        """End the turn, or only pause it if a child waits for an answer."""
         super().rest(for_good=for_good and not self.question)
 
     def put(self, ask: Callable[[Any], Any], question: object) -> Any:
-        """On the calling thread if it can be, because only there does Ctrl-C break a question."""
+        """Ask a question, on the calling thread if possible, since only there does Ctrl-C work."""
         return self.crew.call(lambda: ask(question)) if self.is_free else ask(question)
 
     def _take_new(self) -> Iterator[Child]:
@@ -122,7 +129,7 @@ class Team(Turn):
         self._is_all_taken = not (self._is_cut_short or self._unread)
 
     def _abort_unstarted(self) -> None:
-        """Ctrl-C can fall between taking a child and starting it."""
+        """Cancel the last child if Ctrl-C fell between taking it and starting it."""
         for child in self._children[-1:]:
             session, turn = child.session, Internals(child.session).turn
             if isinstance(turn, Member) and not turn.is_over and session.status == "idle":
@@ -152,6 +159,7 @@ class Team(Turn):
         return Internals(child.session).finish, functools.partial(self._settle, child, turn)
 
     def _settle(self, child: Child, turn: Member, error: BaseException | None) -> None:
+        """Record how a child ended, and collect its exports."""
         session, name = child.session, turn.conversation.agent
         self._ran_here |= turn.runs_here
         self._drawn_from.update(turn.streams.used if turn.streams else ())
@@ -213,7 +221,7 @@ class Team(Turn):
                 self._remarks[self._discarded] = None
 
     def _land(self) -> None:
-        """In task order, whichever finished first. The first to export a name keeps it."""
+        """Copy exports to the parent in task order. The first child to export a name keeps it."""
         losers: dict[tuple[int, str], list[Child]] = {}
         for child in (child for child in self._children if child.exports):
             conversation, offered, child.exports = child.heir.conversation, child.exports, {}
@@ -242,7 +250,7 @@ class Team(Turn):
             ] = None
 
     def _report(self) -> None:
-        """One answer made of theirs, from which the conversation can go on."""
+        """Join the children's answers into one, from which the conversation can go on."""
         children, record = self._children, self.record
         record.value = {child.key: child.session.value for child in children}
         if gap := self._gap():
@@ -284,6 +292,7 @@ class Team(Turn):
         return "\n\n".join(filter(None, [*parts, session.text * child.has_answered]))
 
     def _judge(self) -> None:
+        """Set the team's status and reason, and raise if its children's errors call for that."""
         if self._unread:
             raise PeterError(
                 f"The input failed at position {len(self._children):,} "
@@ -326,7 +335,7 @@ def _summary(error: BaseException) -> str:
 
 
 def _drop_locals(error: BaseException | None) -> None:
-    """A kept error must not keep the child's variables."""
+    """Clear an error's frames, so that keeping it does not keep the child's variables."""
     for _ in range(10):  # a chain can loop
         if error:
             traceback.clear_frames(error.__traceback__)

@@ -103,7 +103,7 @@ def _unstarted(sessions: Any) -> list[Turn]:
 
 
 def _enlisted(session: Session, team: Team, backend: Any, is_shared: bool) -> Member:
-    """Its turn, made again inside the team's."""
+    """Make a session's turn again, as a member of the team."""
     old = Internals(session).turn
     assert old
     old.is_over = True

@@ -55,27 +55,37 @@ Ask = Callable[..., Any]  # puts a question to the parent, whose RemoteMember an
 
 
 class _Turn(Turn):
+    """The turn in which a worker runs calls. It never asks a model."""
+
     returned: dict[str, Any]
     worker: Worker
     has_own_streams = True
 
     def hand_back(self, value: Any) -> None:
+        """Keep the result for the next report."""
         self.returned[RESULT] = value
 
     def delegate(self, call: Call) -> Session:
+        """Have the parent run a nested `peter()` call."""
         return delegation.hand_over(self.worker, call)
 
 
 class _Traces(Tracer):
+    """Collects the traces of steps, to send to the parent."""
+
     def __init__(self) -> None:
         self.kept: list[Trace] = []
 
     def keep(self, trace: Trace) -> None:
+        """Add a trace."""
         self.kept.append(trace)
 
 
 class Worker:
-    """With `ask` it has a line to its parent, and lasts as long as the child; without, one call."""
+    """Holds a child's variables and runs its calls.
+
+    With `ask` it can reach its parent, and lasts as long as the child. Without, it lasts one call.
+    """
 
     def __init__(self, ask: Ask | None, cancel: Cancel | None = None) -> None:
         self.ask, self._cancel = ask, cancel
@@ -137,6 +147,7 @@ class Worker:
             self.same.pop(name, None)
 
     def _take_on(self, order: Order) -> None:
+        """Take the parent's policy, limits and hooks from an order."""
         turn, conversation = self.turn, self.turn.conversation
         if os.path.isdir(order["project"]):  # not on another machine
             conversation.project = order["project"]
@@ -167,7 +178,7 @@ class Worker:
         return self.ask(*question)
 
     def _send_back(self, wanted: Any) -> Order:
-        """The result, and those `wanted` (None: all) of the variables that have changed."""
+        """Pack the result, and those `wanted` (None: all) of the variables that have changed."""
         workspace, returned, self.turn.returned = self.workspace, self.turn.returned, {}
         own = [n for n in workspace if n not in self.same and shipping.travels(n, workspace)]
         ids = {id(workspace[name]) for name in own if wanted is None or name in wanted}
@@ -179,7 +190,7 @@ class Worker:
 
 
 class _Gate(Gate):
-    """The second half of the gate. The parent has judged the call, and keeps the checkpoints."""
+    """Runs a call under the guard. The parent has judged the call, and keeps the checkpoints."""
 
     def __init__(self, worker: Worker, order: Order) -> None:
         super().__init__(worker.turn, order["call"])
@@ -191,6 +202,7 @@ class _Gate(Gate):
         self.unanswered: tuple[Any, ...] | None = None
 
     def run(self) -> Any:
+        """Run the order's call, and return its outcome."""
         call, risk, tool = self._call, self._order["risk"], BUILT_IN[self._call.name]
         attempt = Attempt(call.name, effects_of(risk), str(self.turn.conversation.project))
         judged = CheckedCall(
@@ -202,14 +214,14 @@ class _Gate(Gate):
             return invoking.run(self.turn, judged)
 
     def for_undo(self) -> Order:
-        """What the parent's checkpoints have yet to learn."""
+        """Return the file changes and notes that the parent's checkpoints lack."""
         with self._cleanup:
             if (saved := self._saved) is None:
                 return {"files": [], "notes": {}}
             return {"files": saved.changed_files(), "notes": saved.notes}
 
     def _checkpoint(self) -> Checkpoint:
-        """For the changes to files that the parent cannot be told of beforehand."""
+        """Return a checkpoint for the file changes that the parent cannot be told of first."""
         if self._saved is None:
             folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
             self._saved = Checkpoint({}, project=Path(self.scene.project), folder=folder)
@@ -219,6 +231,7 @@ class _Gate(Gate):
     def observed(
         self, judged: CheckedCall, code: str | None, observer: Any, *, may_lock: bool = False
     ) -> Iterator[None]:
+        """Watch what a call does to files."""
         with audit.installed(), contextlib.ExitStack() as stack:
             if judged.attempt.in_code and judged.risk.level:  # a helper, such as peter.sh
                 stack.enter_context(self._checkpoint().step(None, judged.risk))
@@ -234,6 +247,7 @@ class _Gate(Gate):
     def ask_midway(
         self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
     ) -> Allow | Deny | None:
+        """Return an earlier answer to a question, or the parent's. None leaves it open."""
         plain = json.loads(json.dumps(arguments, default=lambda obj: f"<{type(obj).__name__}>"))
         given: Allow | Deny | None = self._order["answers"].get(verdict.effects)
         if given is None and self._ask:
@@ -251,6 +265,7 @@ class _ParentsInputs(Inputs):
         self._ask, self.always_watch = ask, True
 
     def observe(self, kind: str, target: Any) -> None:
+        """Pass a read on to the parent."""
         if kind in reads.ACTIONS:
             self._ask("input", kind, target)
 
@@ -264,17 +279,20 @@ class _Bookmark:
         self._ask, self.forbids_live = ask, order["forbids_live"]
 
     def recall(self, kind: str, call: ToolCall) -> Any:
+        """Return what the parent's cassette holds for a call."""
         return self._ask("recall", kind, call)
 
     def remember(self, kind: str, call: ToolCall, note: dict[str, Any]) -> None:
+        """Record a note on a call in the parent's cassette."""
         self._ask("remember", kind, call, note)
 
     def holds_steer(self, text: str) -> bool:
+        """Return False, since nobody steers a worker."""
         return False
 
 
 def answer(worker: Callable[[], Worker], order: bytes) -> Order:
-    """The report on a pickled order. Making the worker can fail too, so it is made in here."""
+    """Carry out a pickled order and return the report. A failure to make the worker is reported."""
     try:
         return worker().obey(pickle.loads(order))
     except Exception as error:

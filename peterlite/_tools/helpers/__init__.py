@@ -21,6 +21,8 @@ Place = str | os.PathLike[str]
 
 
 class Helpers:
+    """The base class that gives `peter` its helper methods."""
+
     def read(
         self, path: Place, *, offset: int = 1, limit: int | None = None, encoding: str | None = None
     ) -> str:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 def through_gate(
     run: Callable[..., T], effects: Callable[..., Iterable[Effect]], name: str, /, **arguments: Any
 ) -> T:
-    """`run(**arguments)`, if what `effects(scene, **arguments)` foresees is allowed."""
+    """Return `run(**arguments)`, if the gate allows what `effects(scene, **arguments)` lists."""
 
     def assess(arguments: dict[str, Any]) -> Risk:
         found = list(effects(gated.required().scene, **arguments)) or [Effect(0, "read", "")]
@@ -31,6 +31,7 @@ def through_gate(
 
 
 def on_path(*actions: Action) -> Callable[..., list[Effect]]:
+    """Return an `effects` function for a helper that does these actions to its `path`."""
     def effects(scene: PathContext, path: str, **others: object) -> list[Effect]:
         return [file_effect(action, real(path, scene), scene) for action in actions]
 
@@ -38,27 +39,29 @@ def on_path(*actions: Action) -> Callable[..., list[Effect]]:
 
 
 def real(path: str, scene: PathContext) -> str:
-    """Code may have changed folder since its step began."""
+    """Resolve a path from the working folder, which may have changed since the step began."""
     return resolve(os.path.expanduser(path), scene._replace(cwd=os.getcwd()))
 
 
 def text(what: str, given: object) -> str:
-    """A true `str`: a subclass could show the gate one thing and then do another."""
+    """Return an exact `str`. A subclass could show the gate one thing and then do another."""
     expect(what, given, issubclass(type(given), str), "a string")
     return str.__str__(given)
 
 
 def place(what: str, given: Any) -> str:
+    """Check a path argument, and return it as a string."""
     expect(what, given, isinstance(given, str | os.PathLike), "a path")
     return text(what, os.fsdecode(given))
 
 
 def codec(given: object) -> dict[str, str]:
-    """The `encoding` argument of a call, which has none unless one was given."""
+    """Return the `encoding` keyword of a call, or no keyword if none was given."""
     return {} if given is None else {"encoding": text("encoding", given)}
 
 
 def count(what: str, given: Any) -> int:
+    """Check that an argument is a whole number above 0, and return it."""
     is_whole = hasattr(given, "__index__") and not isinstance(given, bool)
     number = int(given) if is_whole else 0
     expect(what, given, number > 0, "a whole number above 0")
@@ -66,5 +69,6 @@ def count(what: str, given: Any) -> int:
 
 
 def seconds(given: Any) -> float:
+    """Check a timeout, and return it as a float."""
     expect("timeout", given, is_number(given) and given > 0, "a number of seconds above 0")
     return float(given)

@@ -41,6 +41,7 @@ def grep(
     limit: int,
     encoding: str | None,
 ) -> list[tuple[str, int, str]]:
+    """Do the work of `peter.grep`."""
     pattern = text("pattern", pattern)
     if literal:
         pattern = re.escape(pattern)
@@ -58,11 +59,13 @@ def grep(
 
 
 def find(glob: str, path: object, ignored: bool, limit: int) -> list[str]:
+    """Do the work of `peter.find`."""
     more = {"glob": place("glob", glob), "ignored": bool(ignored), "limit": count("limit", limit)}
     return through_gate(_find, on_path("read"), "find", path=place("path", path), **more)
 
 
 def ls(path: object, ignored: bool, limit: int) -> list[str]:
+    """Do the work of `peter.ls`."""
     more = {"ignored": bool(ignored), "limit": count("limit", limit)}
     return through_gate(_ls, on_path("read"), "ls", path=place("path", path), **more)
 
@@ -117,6 +120,7 @@ def _matches(
 
 
 def _around(line: str, position: int) -> str:
+    """Cut a long line to the part around a position."""
     start = max(0, min(position - MAX_LINE // 3, len(line) - MAX_LINE))
     before = "..." if start else ""
     after = "..." if start + MAX_LINE < len(line) else ""
@@ -142,6 +146,7 @@ def _first(limit: int, found: Iterable[T]) -> list[T]:
 
 
 def _without_braces(glob: str) -> list[str]:
+    """Expand a glob such as `*.{py,R}` into one glob for each choice."""
     pending, done = [glob], list[str]()
     while pending:
         if braces := re.search(r"\{([^{},]*,[^{}]*)\}", glob := pending.pop()):
@@ -173,6 +178,7 @@ class _Skipped:
         self._paths: dict[str, list[str]] = {}
 
     def add(self, reason: str, path: str) -> None:
+        """Note that a path was left out."""
         self._paths.setdefault(reason, []).append(path)
 
     def reported(self, found: T) -> T:
@@ -202,7 +208,7 @@ class _Walk:
         self._patterns = None if takes_all else patterns
 
     def names(self) -> Iterator[str]:
-        """The names in the folder itself."""
+        """Yield the names in the folder itself."""
         for entry, patterns in self._entries(self._top, self._patterns):
             if _is_ignored(entry, patterns):
                 self._skip(_IGNORED, entry.path)
@@ -210,7 +216,7 @@ class _Walk:
                 yield f"{entry.name}/" if os.path.isdir(entry) else entry.name
 
     def files(self, glob: str) -> Iterator[tuple[str, str]]:
-        """Each file that matches: as it is shown, and where it is."""
+        """Yield the path to show and the full path of each file that matches."""
         globs = _without_braces(glob)
         matchers = [_matcher(one) for one in globs]
         named = [_folder_named(one) for one in globs]
@@ -239,7 +245,10 @@ class _Walk:
                 yield self._prefix + relative, entry.path
 
     def may_open(self, path: str) -> bool:
-        """Consent to search a folder covers neither its secrets nor what its links lead out to."""
+        """Tell whether a file may be searched.
+
+        Approval for a folder covers neither its secrets nor what its links lead to outside it.
+        """
         if self._site is None:
             return True
         real, scene = os.path.realpath(path), self._site.scene
@@ -250,7 +259,7 @@ class _Walk:
     def _entries(
         self, folder: str, patterns: _Patterns
     ) -> list[tuple[os.DirEntry[str], _Patterns]]:
-        """What is in a folder, each with the ignore patterns that hold for it."""
+        """List a folder's entries, each with the ignore patterns that hold for it."""
         try:
             with os.scandir(folder) as scan:
                 found = sorted(scan, key=lambda entry: entry.name)
@@ -277,6 +286,7 @@ class _Walk:
         return self._counted(all(site.lets(file_effect("read", p, site.scene)) for p in both))
 
     def _counted(self, is_allowed: bool) -> bool:
+        """Return `is_allowed`, counting the file as protected if it is false."""
         self._skipped.protected += not is_allowed
         return is_allowed
 
@@ -286,6 +296,6 @@ def _is_ignored(entry: os.DirEntry[str], patterns: _Patterns) -> bool:
 
 
 def _folder_named(glob: str) -> str:
-    """The folder that a glob spells out before its first wildcard, as in `data/`, or ""."""
+    """Return the folder that a glob names before its first wildcard, such as `data/`, or ""."""
     plain = re.split(r"[*?[\\]", glob.removeprefix("./"))[0]
     return plain[: plain.rfind("/") + 1]

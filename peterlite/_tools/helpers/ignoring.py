@@ -16,6 +16,8 @@ _PART = re.compile(r"(?<![^/])\*\*+(?:/|$)|\*+|\[[!^]?\]?[^]/]*\]|\\.|.", re.DOT
 
 
 class Pattern(NamedTuple):
+    """One line of a .gitignore file."""
+
     folder: str  # of its file, with a separator at the end
     matches: Callable[[str], object]
     negated: bool
@@ -23,12 +25,13 @@ class Pattern(NamedTuple):
 
 
 def compiled(glob: str) -> Callable[[str], object]:
-    """For relative paths. With no slash, a glob matches at any depth."""
+    """Return a matcher of relative paths. With no slash, a glob matches at any depth."""
     anywhere = "" if "/" in glob else FOLDERS
     return matcher([anywhere, *map(_translated, _PART.finditer(glob.removeprefix("/")))])
 
 
 def _translated(found: re.Match[str]) -> str:
+    """Translate one part of a glob to a piece for `wildcards.matcher`."""
     part = found[0]
     if part.startswith("*"):
         is_whole = len(part) > 1 and found.string[: found.start()][-1:] in ("", "/")
@@ -43,6 +46,7 @@ def _translated(found: re.Match[str]) -> str:
 
 
 def patterns_of(folder: str, name: str = ".gitignore") -> Iterator[Pattern]:
+    """Yield the patterns in a folder's ignore file."""
     try:
         data = files.read_regular(os.path.join(folder, name))
     except OSError:
@@ -60,7 +64,7 @@ def patterns_of(folder: str, name: str = ".gitignore") -> Iterator[Pattern]:
 
 
 def inherited(folder: str, project: str) -> list[Pattern]:
-    """Those from above `folder`: up to its repository's top, or with none, the project's."""
+    """List the patterns from above `folder`, up to the top of its repository or project."""
     above = [folder]
     while not os.path.exists(os.path.join(above[-1], ".git")):
         if os.path.dirname(above[-1]) == above[-1]:
@@ -72,6 +76,7 @@ def inherited(folder: str, project: str) -> list[Pattern]:
 
 
 def is_ignored(path: str, is_folder: bool, patterns: list[Pattern]) -> bool:
+    """Tell whether the patterns ignore a path. The last one that matches decides."""
     for pattern in reversed(patterns):
         relative = path[len(pattern.folder) :].replace(os.sep, "/")
         if (is_folder or not pattern.folders_only) and pattern.matches(relative):
@@ -80,7 +85,7 @@ def is_ignored(path: str, is_folder: bool, patterns: list[Pattern]) -> bool:
 
 
 def ignores_all(folder: str, patterns: list[Pattern]) -> bool:
-    """Whether git ignores `folder`, a folder above it, or a file of any name in it."""
+    """Tell whether git ignores `folder`, a folder above it, or a file of any name in it."""
     if is_ignored(os.path.join(folder, "\0"), False, [*patterns, *patterns_of(folder)]):
         return True
     for place in map(str, (folder, *Path(folder).parents)):

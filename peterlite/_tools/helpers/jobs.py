@@ -24,6 +24,8 @@ _running: dict[Process, int] = {}  # and whose they are: a fork must leave them 
 
 
 class Finished(NamedTuple):
+    """The return code and the output of a command that has ended."""
+
     returncode: int
     stdout: str
     stderr: str
@@ -35,7 +37,7 @@ class Finished(NamedTuple):
 
 
 class Process:
-    """When it ends, or `cancel` is set, so does the rest of its process group.
+    """Runs a command, and ends its whole process group when it ends or `cancel` is set.
 
     A thread of its own starts and ends it, since a step's timeout can strike the caller anywhere.
     """
@@ -59,7 +61,7 @@ class Process:
         self._is_wanted = True
 
     def start(self, input: str | None = None) -> None:
-        """With `input`, that is all the input there will be. Call `stop` even if this raises."""
+        """Start it, with `input` as its whole input if given. Call `stop` even if this raises."""
         self._cancel.check()
         with audit.watching(None):
             _thread(self._supervise, input)
@@ -68,12 +70,13 @@ class Process:
             raise self._error[0]
 
     def take(self, stream: int) -> str:
+        """Return and forget the output so far of stream 0 (stdout) or 1 (stderr)."""
         with self._lock:
             taken, self._output[stream] = self._output[stream], Collector()
         return taken.text()
 
     def send(self, text: str, *, close: bool) -> None:
-        """Raises OSError or ValueError if the process takes no more."""
+        """Write to its input. Raise OSError or ValueError if it takes no more."""
         assert self.child.stdin
         data = memoryview(text.encode("utf-8", "surrogateescape"))
         try:
@@ -84,9 +87,11 @@ class Process:
                 self.child.stdin.close()
 
     def wait(self, timeout: float | None) -> bool:
+        """Wait for it to end, and tell whether it did in time."""
         return _await(self.ended, timeout)
 
     def stop(self) -> None:
+        """End the process group, and wait until it has gone."""
         self._is_wanted = False
         if self in _running:
             _await(self.ended)
@@ -146,15 +151,16 @@ class Job:
 
     @property
     def pid(self) -> int:
+        """The id of its process."""
         return self._process.child.pid
 
     @property
     def returncode(self) -> int | None:
-        """None while it runs."""
+        """Its return code, or None while it runs."""
         return self._process.child.returncode if self._process.ended.is_set() else None
 
     def read(self) -> str:
-        """What it has printed, to either stream, since the last call."""
+        """Return what it has printed, to either stream, since the last call."""
         return self._process.take(0)
 
     def write(self, text: str, *, close: bool = False) -> None:
@@ -167,7 +173,7 @@ class Job:
             raise BrokenPipeError("The job takes no more input.") from None
 
     def wait(self, timeout: float | None = None) -> int | None:
-        """Its return code, or None if it still runs after `timeout` seconds."""
+        """Wait for its return code. Return None if it still runs after `timeout` seconds."""
         self._process.wait(timeout)
         return self.returncode
 
@@ -180,7 +186,7 @@ class Job:
 
 
 def _await(event: threading.Event, timeout: float | None = None) -> bool:
-    """In slices, between which a step's timeout can arrive on any thread."""
+    """Wait for an event in short slices, so that a step's timeout can arrive on any thread."""
     ends = time.monotonic() + (float("inf") if timeout is None else timeout)
     while (left := ends - time.monotonic()) > 0 and not event.wait(min(left, 0.1)):
         pass

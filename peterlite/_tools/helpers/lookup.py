@@ -29,6 +29,7 @@ _MEMBERS = 600
 
 
 def help(peter: Any, topic: Any) -> str:
+    """Do the work of `peter.help`."""
     if topic is None or topic is peter or (isinstance(topic, str) and topic == "peter"):
         return _recorded("help", "peter", lambda: "\n".join(_helpers(peter)))
     if isinstance(topic, str):
@@ -43,11 +44,12 @@ def help(peter: Any, topic: Any) -> str:
 
 
 def search(peter: Any, query: str, limit: int) -> list[str]:
+    """Do the work of `peter.search`."""
     query, limit = text("query", query), count("limit", limit)
     stems = {re.sub(r"(?<=...)(ing|ed|e?s)$", "", word) for word in _words(query)}
 
     def score(line: str) -> int:
-        """Each word that is there counts, and most in the name."""
+        """Give 3 points for each word of the query in the name, and 2 for each elsewhere."""
         name, words = _words(re.split("[(:]", line)[0]), _words(line)
         places = (name, words, words)  # 3 points in the name, which is among the words; else 2
         return sum(any(w.startswith(stem) for w in place) for stem in stems for place in places)
@@ -92,7 +94,7 @@ def _helpers(peter: Any) -> Iterator[str]:
 
 
 def _named(peter: Any, name: str) -> Any:
-    """Only among what is loaded, since importing a module runs its code."""
+    """Find an object by its dotted name. Nothing is imported, since that would run code."""
     first, *rest = name.removeprefix("peter.").split(".")
     site, helpers = gated.current(), _methods(peter)
     ours = {**helpers, "mcp": peter.mcp} if name.startswith("peter.mcp") else helpers

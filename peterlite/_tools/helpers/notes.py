@@ -13,7 +13,10 @@ _FURTHER = "[There were further notes, on what else was left out or cut.]"
 
 
 def note(text: str) -> None:
-    """A warning could be set to raise, and the same code would then do another thing."""
+    """Add a caveat to the step's result for the model, or warn when outside a step.
+
+    A step gets no warning, because one can be set to raise, and code would then act differently.
+    """
     notes = of_step.get()
     if notes is None or gated.current() is None:
         warn(text)

@@ -32,7 +32,7 @@ _drawing = process_lock()  # matplotlib is not thread-safe
 
 @contextlib.contextmanager
 def sending(site: gated.ToolContext, code: str) -> Iterator[list[str]]:
-    """Around a step: its new figures join its result. Gives its helpers' notes."""
+    """Attach the figures that a step makes to its result, and yield its helpers' notes."""
     notes: list[str] = []
     is_wanted = site.takes_images or site.inputs.is_watching
     figures = _new_figures(site, code) if is_wanted else contextlib.nullcontext()
@@ -94,7 +94,10 @@ def _open_figures() -> list[Any]:
 
 
 def _note_figures() -> bool:
-    """The wrapper stays, and does nothing outside a step."""
+    """Wrap `Figure.__init__` to collect new figures. Return False if matplotlib is not loaded.
+
+    The wrapper stays, and does nothing outside a step.
+    """
     kind = getattr(sys.modules.get("matplotlib.figure"), "Figure", None)
     if kind is None:
         return False
@@ -112,6 +115,7 @@ def _note_figures() -> bool:
 
 
 def plot(given: Any) -> Image:
+    """Do the work of `peter.plot`."""
     site = gated.current()
     if isinstance(given, str | os.PathLike):
         from .calling import on_path, place, through_gate

@@ -46,12 +46,14 @@ _QUOTED = 2000  # characters of output, in an error
 
 
 def sh(command: object, input: str, cwd: object, timeout: float, check: bool) -> Finished:
+    """Do the work of `peter.sh`."""
     return _finish("sh", _command(command), text("input", input), cwd, timeout, check)
 
 
 def script(
     source: Any, lang: str | None, args: object, cwd: object, timeout: float, check: bool
 ) -> Finished:
+    """Do the work of `peter.script`."""
     expect("args", args, isinstance(args, list | tuple), "a list")
     words, code = _words(args), ""
     if lang is not None:
@@ -70,6 +72,7 @@ def script(
 
 
 def _for_file(source: str, lang: str | None) -> list[str]:
+    """Return the command that runs a script file."""
     path = os.path.abspath(os.path.expanduser(source))
     if "\n" in source or not os.path.isfile(path):
         raise UsageError("There is no such script. For code, name its language: lang='R'.")
@@ -83,6 +86,7 @@ def _for_file(source: str, lang: str | None) -> list[str]:
 
 
 def bg(command: object, cwd: object) -> Job:
+    """Do the work of `peter.bg`."""
     def start(command: Command, cwd: str) -> Job:
         process = Process(command, cwd, _cancel(), merge=True)
         try:
@@ -105,6 +109,7 @@ def bg(command: object, cwd: object) -> Job:
 def _finish(
     name: str, command: Command, input: str, cwd: object, timeout: float, check: bool
 ) -> Finished:
+    """Run a command to its end, through the gate."""
     more = {"input": input, "cwd": place("cwd", cwd), "timeout": seconds(timeout)}
     finished = through_gate(_run, _effects, name, command=command, **more)
     if check and finished.returncode:
@@ -150,7 +155,7 @@ def _effects(
 
 
 def _start_of(path: str) -> str:
-    """For the gate's eyes, which must not repeat what a secret file holds."""
+    """Return the start of a script for rating, or "" if it is secret or may not be read."""
     site = gated.current()
     if site:
         effect = file_effect("read", real(path, site.scene), site.scene)

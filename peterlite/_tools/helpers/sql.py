@@ -28,6 +28,7 @@ _SET_UP = "SET threads = 1; SET python_enable_replacements = false; SET lock_con
 
 
 def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any:
+    """Do the work of `peter.sql`."""
     if (connection is None) == (not tables) or not (tables or hasattr(connection, "cursor")):
         raise UsageError(
             "Give either a DB-API connection, as in peter.sql(query, connection), or tables by "
@@ -66,7 +67,7 @@ def _where_it_lands(connection: Any, scene: PathContext) -> list[Effect]:
 
 
 def _on_connection(connection: Any, query: str, params: Any) -> Rows:
-    """It commits only a transaction that it is known to have begun itself."""
+    """Run a query, and commit only a transaction that the query is known to have begun."""
     was_idle = getattr(connection, "in_transaction", None) is False
     is_duckdb = database_of(connection) == "duckdb"  # whose cursors lack its temporary tables
     cursor = connection if is_duckdb else connection.cursor()
@@ -88,6 +89,7 @@ def _on_connection(connection: Any, query: str, params: Any) -> Rows:
 
 
 def _on_tables(query: str, params: Any, tables: dict[str, Any]) -> Any:
+    """Query tables with DuckDB if it can read them, and otherwise with SQLite."""
     kinds = [_library(name, table) for name, table in tables.items()]
     tables = {name: _with_index(table) for name, table in tables.items()}
     is_readable = all(kinds) and ("polars" not in kinds or _optional("pyarrow"))
@@ -134,7 +136,7 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
 
 
 def _ticks(stops: list[BaseException]) -> Iterator[int]:
-    """Lets Ctrl-C or a timeout arrive during a query, and keeps it: sqlite3 would drop it."""
+    """Let Ctrl-C or a timeout end a query, and keep it in `stops`, since sqlite3 drops it."""
     try:
         while True:
             yield 0
@@ -153,7 +155,7 @@ def _library(name: str, table: Any) -> str | None:
 
 
 def _with_index(table: Any) -> Any:
-    """A named index, as a groupby leaves, is data."""
+    """Turn a named index, such as a groupby leaves, into columns."""
     if not is_a(table, "pandas", "DataFrame"):
         return table
     levels = [name for name in table.index.names if name is not None and name not in table]
@@ -180,7 +182,7 @@ def _each(convert: Callable[[Any], Any], params: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """sqlite3 takes a NumPy number for a blob, which equals nothing, and DuckDB refuses one."""
+    """Convert a NumPy or pandas scalar. sqlite3 takes one for a blob, and DuckDB refuses it."""
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if not is_a(value, "numpy", "generic"):
@@ -191,7 +193,7 @@ def _plain(value: Any) -> Any:
 
 
 def _stored(cell: Any) -> Any:
-    """As sqlite3 can hold it."""
+    """Convert a cell to a type that sqlite3 can hold."""
     cell = _plain(cell)
     if isinstance(cell, decimal.Decimal):
         return float(cell)
@@ -201,13 +203,16 @@ def _stored(cell: Any) -> Any:
 
 
 def _like_a_cell(param: Any) -> Any:
-    """A list stays, for sqlite3 to refuse: as text it would match nothing, without a word."""
+    """Convert a parameter as a cell is converted.
+
+    A list is left for sqlite3 to refuse, because as text it would silently match nothing.
+    """
     kinds = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal)
     return _stored(param) if isinstance(param, kinds) else param
 
 
 def _fetched(cursor: Any) -> tuple[list[str], list[Any]]:
-    """A join can give two columns one name; the second becomes `name_1`."""
+    """Return a query's column names and rows. A repeated name becomes `name_1`."""
     names: list[str] = []
     for name, *_ in cursor.description or ():
         numbered = (f"{name}_{n}" if n else name for n in range(len(names) + 1))

@@ -12,6 +12,7 @@ MAX_CHARACTERS = 20_000_000
 
 
 def read(path: object, offset: int, limit: int | None, encoding: str | None) -> str:
+    """Do the work of `peter.read`."""
     lines = {
         "offset": count("offset", offset),
         "limit": None if limit is None else count("limit", limit),
@@ -21,11 +22,13 @@ def read(path: object, offset: int, limit: int | None, encoding: str | None) -> 
 
 
 def write(path: object, content: str, encoding: str | None) -> None:
+    """Do the work of `peter.write`."""
     arguments = {"path": place("path", path), "content": text("content", content)}
     through_gate(files.write, on_path("write"), "write", **arguments, **codec(encoding))
 
 
 def edit(path: object, old: str, new: str, encoding: str | None) -> None:
+    """Do the work of `peter.edit`."""
     if not (old := text("old", old)):
         raise UsageError("`old` is empty. Give the text to replace, or use peter.write.")
     arguments = {"path": place("path", path), "old": old, "new": text("new", new)}
@@ -33,7 +36,7 @@ def edit(path: object, old: str, new: str, encoding: str | None) -> None:
 
 
 def _read(path: str, offset: int, limit: int | None, encoding: str | None = None) -> str:
-    """All that was asked for, or an error: a text cut short might be written back."""
+    """Return all that was asked for, or raise. A text cut short might be written back."""
     parts, room = [], MAX_CHARACTERS
     with files.open_text(path, encoding) as file:
         for _ in islice(files.lines_of(file), offset - 1):
