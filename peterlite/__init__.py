@@ -66,7 +66,7 @@ if TYPE_CHECKING:
     from ._features.login import login as login
     from ._features.login import logout as logout
     from ._features.looper import Looper as Looper
-    from ._features.mcp import McpServer as McpServer
+    from ._features.mcp.source import McpServer as McpServer
     from ._features.org import Org as Org
     from ._features.scripts import blocks as blocks
     from ._features.scripts import document as document
@@ -118,7 +118,7 @@ _MODULES = {
     "._features.decisions": "Decision Decisions decide",
     "._features.login": "login logout",
     "._features.looper": "Looper",
-    "._features.mcp": "McpServer",
+    "._features.mcp.source": "McpServer",
     "._features.org": "Org",
     "._features.scripts": "blocks document export",
     "._features.teams": "Agent parallel",

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ._agent.session import Session
     from ._core.cancel import Cancel
     from ._features.artifacts.listing import Artifact
-    from ._features.mcp import McpServer
+    from ._features.mcp.source import McpServer
     from ._features.teams.plan import Plan
     from ._system.terminal import Front
 
@@ -111,7 +111,11 @@ def mcp_servers() -> list[McpServer]:
     """List the MCP servers that configuration files name."""
     if not are_included():
         return []
-    from ._features.mcp import configured
+    from ._features.mcp import has_config_file
+
+    if not has_config_file():
+        return []
+    from ._features.mcp.config import configured
 
     return configured()
 

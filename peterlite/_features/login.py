@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 from .._core.errors import ConfigError, UsageError, expect, unknown, warn
 from .._models import access, choose, provider
 from .._system import credentials, oauth, terminal
-from . import mcp
 
 if TYPE_CHECKING:
-    from .mcp import McpServer
+    from .mcp.source import McpServer
 
 
 def login(name: str | McpServer, *, api_key: str | None = None) -> str:
@@ -28,7 +27,9 @@ def login(name: str | McpServer, *, api_key: str | None = None) -> str:
 
         chatgpt_login.sign_in()
         return f"ChatGPT: {chatgpt.status()}. Requests use your plan: see {chatgpt.USAGE_PAGE}"
-    if not mcp.sign_in(name):
+    from .mcp.signin import sign_in
+
+    if not sign_in(name):
         raise _unknown(name)
     return f"Signed in to {name if isinstance(name, str) else name.name}."
 
@@ -44,8 +45,11 @@ def logout(name: str | McpServer) -> None:
             warn("Signed out here, but OpenAI did not confirm it: see Apps in ChatGPT's settings.")
     elif isinstance(name, str) and (takes_key(name) or credentials.stored_key(name)):
         _forget(name, "api_key")
-    elif not mcp.sign_out(name):
-        raise _unknown(name)
+    else:
+        from .mcp.signin import sign_out
+
+        if not sign_out(name):
+            raise _unknown(name)
 
 
 def takes_key(name: str) -> bool:
@@ -53,9 +57,10 @@ def takes_key(name: str) -> bool:
 
 
 def _check(name: object) -> None:
-    # Two tests, so that a string does not load the MCP client.
-    is_name = isinstance(name, str) or isinstance(name, mcp.McpServer)  # noqa: SIM101
-    expect("name", name, is_name, "the name of a provider or an MCP server")
+    if not isinstance(name, str):  # a string does not load the MCP client
+        from .mcp.source import McpServer
+
+        expect("name", name, isinstance(name, McpServer), "the name of a provider or an MCP server")
     if isinstance(name, str) and name in choose.SIGNED_IN and name != "chatgpt":
         command = choose.signed_in(name).PROGRAM.login
         out = command.replace("login", "logout")
@@ -63,7 +68,9 @@ def _check(name: object) -> None:
 
 
 def _unknown(name: object) -> UsageError:
-    names = ["chatgpt", *provider.names(), *(server.name for server in mcp.configured())]
+    from .mcp.config import configured
+
+    names = ["chatgpt", *provider.names(), *(server.name for server in configured())]
     return UsageError(unknown("provider or MCP server", name, names))
 
 

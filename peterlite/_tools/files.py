@@ -51,7 +51,9 @@ def page(source: Iterable[str], offset: int, limit: int = MAX_LINES) -> Outcome:
     """Return as many lines, from `offset` on, as fit in one result."""
     lines: list[str] = []
     earlier = EarlierLines()
-    room, footer, number = MAX_CHARACTERS, "", 0
+    room = MAX_CHARACTERS
+    footer = ""
+    number = 0
     for number, line in enumerate(source, 1):
         if number < offset:
             earlier.add(line)
@@ -64,7 +66,9 @@ def page(source: Iterable[str], offset: int, limit: int = MAX_LINES) -> Outcome:
     text = earlier.redact("".join(lines))  # before cutting, which could split a secret
     if room < 0:
         text = f"{text[:MAX_CHARACTERS]} [the line goes on]\n"
-    return Outcome(text + footer or f"[The file has {number} lines.]", {"value": text})
+    if not text and not footer:
+        footer = f"[The file has {number} lines.]"
+    return Outcome(text + footer, {"value": text})
 
 
 class EarlierLines:
@@ -109,7 +113,8 @@ def edit(path: str, old: str, new: str, encoding: str | None = None) -> Outcome:
     if not found:
         raise UsageError(f"`old` is not in {path}. Read the file and copy the text exactly.")
     start = found.start()
-    if pattern.search(file.text, start + 1 + found[0].startswith("\r\n")):
+    first_width = 2 if found[0].startswith("\r\n") else 1
+    if pattern.search(file.text, start + first_width):
         raise UsageError(f"`old` is in {path} more than once. Include more of the text around it.")
     file.replace(start, found.end(), new)
     line = len(re.findall(_ENDING, file.text[:start])) + 1

@@ -102,9 +102,8 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
         from .._workspace.suggestions import suggestion
 
         may_tell = schema_filter.spelled if schema_filter else bool
-        if not schema_filter or schema_filter.error(error) == error_line(
-            error
-        ):  # its message is not withheld
+        is_withheld = schema_filter and schema_filter.error(error) != error_line(error)
+        if not is_withheld:
             explained = f"{explained}\n{suggestion(error, code, site.workspace, may_tell)}".rstrip()
     changed = [f"[{kind}: {_some(names)}]" for kind, names in done.changes.items()]
     parts = [
@@ -126,13 +125,14 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
     )
     outcome.can_resume = done.can_resume
     outcome.hit_read_only = error is not None and bool(_READ_ONLY.search(error_line(error)))
+    describe_error = schema_filter.error if schema_filter else error_line
     outcome.step = Step(
-        done.ran.strip("\n") if done.ran.strip() else "",
-        code[len(done.ran) :].strip("\n"),
-        note or "",
-        redact("\n".join(part for part in (parts[0], done.value) if part))[:_KEPT_OUTPUT],
-        "" if error is None else (schema_filter.error if schema_filter else error_line)(error),
-        done.changes,
+        code=done.ran.strip("\n") if done.ran.strip() else "",
+        rest=code[len(done.ran) :].strip("\n"),
+        note=note or "",
+        output=redact("\n".join(part for part in (parts[0], done.value) if part))[:_KEPT_OUTPUT],
+        error="" if error is None else describe_error(error),
+        changes=done.changes,
         has_value=done.value is not None,
         digest=output_digest(f"{done.printed}\n{done.value or ''}"),
     )
@@ -152,7 +152,8 @@ def _withhold(
 ) -> None:
     """Replace the values in a result with their outlines, for context="schema"."""
     schema_filter.note_changed(made)
-    done.printed = done.printed and "[Printed output is withheld.]"
+    if done.printed:
+        done.printed = "[Printed output is withheld.]"
     done.warnings = [f"{text.partition(':')[0]} (withheld)" for text in done.warnings]
     done.notes = [
         f"{schema_filter.label(name)}: {schema_filter.outline(workspace.get(name))}"

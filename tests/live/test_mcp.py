@@ -219,7 +219,7 @@ anyio.run(main)
 CONFORMING_CLIENT = """
 import json, os, sys, urllib.request
 from peterlite import McpServer, RefusedError
-from peterlite._tools.mcp import sign_in
+from peterlite._features.mcp.signin import sign_in
 
 given = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
 oauth = {key: given[key] for key in ("client_id", "client_secret") if key in given}

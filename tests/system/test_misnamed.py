@@ -11,7 +11,7 @@ from peterlite import ConfigError, PeterWarning, trust
 from peterlite._agent.commands import templates
 from peterlite._agent.definitions import agent_definition
 from peterlite._agent.skills import available
-from peterlite._features.mcp import configured
+from peterlite._features.mcp.config import configured
 
 SKILL = "---\ndescription: Zebras\n---\nBody\n"
 SERVER = {"command": "true"}

@@ -4,7 +4,7 @@ import pytest
 from support import cli
 
 from peterlite import ConfigError, UsageError, complete, configure, login, logout
-from peterlite._features import mcp
+from peterlite._features.mcp import signin
 from peterlite._system import credentials, terminal
 
 KEY = "sk-stored-0123456789"
@@ -68,7 +68,7 @@ def test_logging_out_of_nothing_writes_nothing():
 def test_any_other_name_is_an_mcp_server(monkeypatch):
     asked = []
     for name in ("sign_in", "sign_out"):
-        monkeypatch.setattr(mcp, name, lambda given, name=name: not asked.append((name, given)))
+        monkeypatch.setattr(signin, name, lambda given, name=name: not asked.append((name, given)))
     assert login("lab") == "Signed in to lab."
     logout("lab")
     assert asked == [("sign_in", "lab"), ("sign_out", "lab")]

@@ -8,7 +8,8 @@ from support import python
 from support.mcp_server import Web, command
 
 from peterlite import PeterWarning, RefusedError, trust
-from peterlite._features.mcp import config, configured
+from peterlite._features.mcp import config
+from peterlite._features.mcp.config import configured
 from peterlite._frontends.cli import main
 from peterlite._system import credentials, project
 
@@ -24,8 +25,8 @@ def write(name, content, encoding="utf-8"):
 
 
 def test_with_no_file_nothing_is_loaded():
-    code = "import sys, peterlite._features.mcp as m\n"
-    code += "print(m.configured(), [name for name in sys.modules if 'mcp.' in name])"
+    code = "import sys, peterlite._optional as m\n"
+    code += "print(m.mcp_servers(), [name for name in sys.modules if 'mcp.' in name])"
     assert python("-c", code).stdout == "[] []\n"
 
 

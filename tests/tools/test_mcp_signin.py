@@ -16,7 +16,8 @@ from peterlite import (
     logout,
     peter,
 )
-from peterlite._features.mcp import config, sign_in, sign_out
+from peterlite._features.mcp import config
+from peterlite._features.mcp.signin import sign_in, sign_out
 from peterlite._system import credentials, loopback
 
 

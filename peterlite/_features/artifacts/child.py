@@ -32,8 +32,10 @@ def main() -> None:
     orders, reports = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    sys.stdout, sys.dont_write_bytecode = sys.stderr, True
-    order, scratch = json.loads(orders.readline()), os.getcwd()
+    sys.stdout = sys.stderr
+    sys.dont_write_bytecode = True
+    order = json.loads(orders.readline())
+    scratch = os.getcwd()
     threading.Thread(target=_end_with, args=(orders, scratch), daemon=True).start()
     folder, number = Path(order["folder"]), order["number"]
     with reports:
@@ -62,13 +64,14 @@ def start(folder: Path, number: int, token: str) -> dict[str, Any]:
         entry, data = versions.manifest(folder, number)["entry"], versions.read_data(folder, number)
         unwanted = shutil.ignore_patterns(versions.MANIFEST)
         os.chdir(shutil.copytree(versions.frozen(folder, number), copy, ignore=unwanted))
-        entrance, app = Entrance(token), _load(data) if entry == "app.py" else None
+        check = Entrance(token)
+        app = _load(data) if entry == "app.py" else None
         is_asgi = any(map(inspect.iscoroutinefunction, (app, type(app).__call__)))
         if is_asgi:
-            port = serving.serve_asgi(app, entrance)
+            port = serving.serve_asgi(app, check)
         else:
             handle = serving.page(entry, data) if app is None else serving.wsgi(app)
-            port = serving.serve(handle, entrance)
+            port = serving.serve(handle, check)
         _try_front_page(port, token)
         if is_asgi and type(app).__module__.startswith("shiny."):
             _try_shiny_session(port, token)

@@ -151,9 +151,11 @@ def _pandas_column(column: Any) -> dict[str, Any]:
         values = [None if code < 0 else kinds["values"][code] for code in column.array.codes]
         return found | {"categories": kinds, "ordered": bool(dtype.ordered), "values": values}
     # As text, times keep their nanoseconds.
-    is_time = str(dtype).startswith(("datetime64", "timedelta64"))
-    convert: Callable[[Any], Any] = methodcaller("isoformat") if is_time else encode
-    convert = str if str(dtype).startswith("period") else convert
+    convert: Callable[[Any], Any] = encode
+    if str(dtype).startswith(("datetime64", "timedelta64")):
+        convert = methodcaller("isoformat")
+    elif str(dtype).startswith("period"):
+        convert = str
     pairs = zip(column.tolist(), column.isna().tolist(), strict=True)
     return found | {"values": [None if missing else convert(value) for value, missing in pairs]}
 

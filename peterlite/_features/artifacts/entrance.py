@@ -33,12 +33,14 @@ class Entrance:
             raise Refusal(401, "unauthorized", "Use the whole address, as artifacts() gives it.")
         return True
 
-    def welcome(self, request: Request) -> Response | None:
+    def redirect(self, request: Request) -> Response | None:
         """If the address has the token, return a redirect that moves it to a cookie."""
         if not same_secret(request.query.get("token", ""), self._token):
             return None
         query = "&".join(x for x in request.raw_query.split("&") if not x.startswith("token="))
-        place = "/" + request.path.lstrip("/\\") + f"?{query}" * bool(query)
+        place = "/" + request.path.lstrip("/\\")
+        if query:
+            place += f"?{query}"
         response = Response(status=307, headers={"Location": place})
         response.cookies.append(f"{self._cookie}={self._token}; Path=/; HttpOnly; SameSite=Lax")
         return response

@@ -64,7 +64,9 @@ class Artifact:
             raise UsageError(unknown(f"version of {self.id}", number, map(str, self.versions)))
         versions.data_paths(self.path, number)
         launch = self._running
-        url = (launch if launch and launch.number == number else serve(self.path, number)).url
+        if launch is None or launch.number != number:
+            launch = serve(self.path, number)
+        url = launch.url
         if terminal.is_present() if browser is None else browser:
             import webbrowser
 

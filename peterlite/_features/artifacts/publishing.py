@@ -28,12 +28,13 @@ def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
         raise UsageError("An app's id is up to 64 letters, digits, - and _, such as 'sales-map'.")
     objects, given = _objects(data, caller), _files(files)
     with audit.watching(None):
-        is_kept, folder = bool(places.project_folder()), Path(versions.home(make=True) or "", id)
+        is_kept = bool(places.project_folder())
+        folder = Path(versions.home(make=True) or "", id)
         if any(path.is_symlink() for path in (folder, folder / "data")):
             raise UsageError(f"The folder of {id} is a link. Put a copy in its place.")
         source = versions.read_source(folder) | given
     if source.keys().isdisjoint(versions.ENTRIES):
-        there = f", or write it in .peterlite/artifacts/{id}/" * is_kept
+        there = f", or write it in .peterlite/artifacts/{id}/" if is_kept else ""
         raise UsageError(f"{id} has no index.html or app.py. Pass files={{name: text}}{there}.")
     # What will run as Python is shown whole to whoever approves it.
     code = {n: x.decode("utf-8-sig", "replace") for n, x in source.items() if n.endswith(".py")}
@@ -46,7 +47,7 @@ def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
             yield file_effect("write", os.path.realpath(folder), scene)
             yield from (file_effect("read", str(folder / name), scene) for name in source)
             yield from (file_effect("write", str(folder / name), scene) for name in given)
-        with_data = f", with a copy of {', '.join(objects)}" * bool(objects)
+        with_data = f", with a copy of {', '.join(objects)}" if objects else ""
         yield Effect(2, "network", f"serves {id} to your browser{with_data}")
         yield from _foreseen(code, objects, scene)
 
@@ -81,7 +82,7 @@ def _foreseen(
                 yield ANY_TARGET["delete"]
             elif effect.category != "object_write":  # the child has copies
                 is_minor = effect.category in ("unlisted", "session") and not effect.alarm
-                yield effect._replace(level=effect.level * (not is_minor), name="", native=False)
+                yield effect._replace(level=0 if is_minor else effect.level, name="", native=False)
 
 
 def _objects(data: Any, caller: FrameType) -> dict[str, Any]:
@@ -113,7 +114,8 @@ def _files(files: Any) -> dict[str, bytes]:
 
 def _stored(name: str, obj: object) -> bytes:
     try:
-        if not is_too_deep([node := encode(obj)]):  # its file adds a level
+        node = encode(obj)
+        if not is_too_deep([node]):  # its file adds a level
             return versions.data_file(node)
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None

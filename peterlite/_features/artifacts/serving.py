@@ -28,14 +28,14 @@ _TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".css": "text/css
 errors: list[Exception] = []  # the latest that a request raised
 
 
-def serve(handle: Handler, entrance: Entrance) -> int:
+def serve(handle: Handler, check: Entrance) -> int:
     """Serve a handler on loopback behind the token check, and return the port."""
     server = Server(
-        lambda request: entrance.welcome(request) or handle(request),
-        authenticate=entrance.admit,
+        lambda request: check.redirect(request) or handle(request),
+        authenticate=check.admit,
         max_bytes=_MAX_UPLOAD_BYTES,
     )
-    entrance.listens_on(server.port)
+    check.listens_on(server.port)
     return server.port
 
 
@@ -49,7 +49,8 @@ def page(entry: str, data: dict[str, Any]) -> Handler:
 
     def handle(request: Request) -> Response:
         name = unquote(request.path).lstrip("/") or entry
-        name += "index.html" * name.endswith("/")
+        if name.endswith("/"):
+            name += "index.html"
         if name not in files and name not in made:
             raise Refusal(404, "not_found", "This version has no such file.")
         body = files[name].read_bytes() if name in files else made[name].encode()
@@ -65,6 +66,7 @@ def page(entry: str, data: dict[str, Any]) -> Handler:
 
 def wsgi(app: Callable[..., Iterable[bytes]]) -> Handler:
     """Return a handler that calls a WSGI app."""
+
     def handle(request: Request) -> Response:
         try:
             return _call(app, request)
@@ -77,10 +79,12 @@ def wsgi(app: Callable[..., Iterable[bytes]]) -> Handler:
 
 
 def _call(app: Callable[..., Iterable[bytes]], request: Request) -> Response:
-    response, written = Response(status=0), list[bytes]()
+    response = Response(status=0)
+    written: list[bytes] = []
 
     def start_response(status: str, headers: list[tuple[str, str]], info: Any = None) -> Any:
-        response.status, given = int(status.split()[0]), dict[str, list[str]]()
+        response.status = int(status.split()[0])
+        given: dict[str, list[str]] = {}
         for name, value in headers:
             given.setdefault(name.title(), []).append(value)
         response.cookies = given.pop("Set-Cookie", [])
@@ -136,26 +140,28 @@ def _environ(request: Request) -> dict[str, Any]:
     }
 
 
-def serve_asgi(app: Any, entrance: Entrance) -> int:
+def serve_asgi(app: Any, check: Entrance) -> int:
     """Serve an ASGI app and return the port. WebSockets need uvicorn, which comes with Shiny."""
     uvicorn = import_module("uvicorn")
     listener = socket.create_server(("127.0.0.1", 0))
     port: int = listener.getsockname()[1]
-    entrance.listens_on(port)
-    server = uvicorn.Server(uvicorn.Config(guarded(app, entrance), log_level="warning"))
+    check.listens_on(port)
+    server = uvicorn.Server(uvicorn.Config(guarded(app, check), log_level="warning"))
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()
     return port
 
 
-def guarded(app: Any, entrance: Entrance) -> Any:
+def guarded(app: Any, check: Entrance) -> Any:
     """Wrap an ASGI app in the token check."""
+
     async def answer(scope: dict[str, Any], receive: Any, send: Any) -> None:
-        response = None if scope["type"] == "lifespan" else _at_entrance(scope, entrance)
+        response = None if scope["type"] == "lifespan" else _check_token(scope, check)
         if response is None:
             try:
                 await app(scope, receive, send)
             except Exception as error:
-                errors[:] = [error] * (scope["type"] != "lifespan")  # an app may decline that
+                # An app that does not support lifespan events says so by raising.
+                errors[:] = [] if scope["type"] == "lifespan" else [error]
                 raise
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close", "code": 1008})
@@ -169,13 +175,13 @@ def guarded(app: Any, entrance: Entrance) -> Any:
     return answer
 
 
-def _at_entrance(scope: dict[str, Any], entrance: Entrance) -> Response | None:
+def _check_token(scope: dict[str, Any], check: Entrance) -> Response | None:
     headers = {name.decode("latin-1"): text.decode("latin-1") for name, text in scope["headers"]}
     target = (scope["raw_path"] + b"?" + scope["query_string"]).decode("latin-1")
     request = Request(scope.get("method", "GET"), target, headers)
     try:
-        entrance.admit(request)
+        check.admit(request)
     except Refusal as refusal:
         return Response(str(refusal).encode(), status=refusal.status)
     scope["headers"] = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in headers.items()]
-    return entrance.welcome(request)
+    return check.redirect(request)

@@ -18,7 +18,7 @@ from ..._core.schema import Mismatch, require_checkable
 from ..._core.tools import Tool, checked_arguments
 from ..._system.secrets import names_in
 from ..._tools import gated
-from . import _cancel, names
+from . import caller_cancel, names
 from .protocol import part
 
 Json = dict[str, Any]
@@ -33,18 +33,23 @@ class RemoteTool(Tool):
 
 def current_cancel() -> Cancel:
     """Return the Cancel that ends a wait for a server."""
+    if cancel := caller_cancel():
+        return cancel
     site = gated.current()
-    return _cancel.get() or (site.meter.cancel if site else Cancel())
+    return site.meter.cancel if site else Cancel()
 
 
 def within_budget(seconds: float) -> float:
     """Shorten a timeout to what is left of the run's time."""
-    deadline = site.meter.deadline if (site := gated.current()) else None
-    return seconds if deadline is None else min(seconds, max(deadline - time.monotonic(), 0.001))
+    site = gated.current()
+    if site is None or site.meter.deadline is None:
+        return seconds
+    return min(seconds, max(site.meter.deadline - time.monotonic(), 0.001))
 
 
 def risk_of(server: str, tool: str) -> Callable[[Json], Risk]:
     """Return the function that rates a call of a server's tool."""
+
     def assess(arguments: Json) -> Risk:
         effects = [Effect(3, "network", f"calls {tool} on the MCP server {server}")]
         for name in names_in(json.dumps(arguments)):
@@ -95,8 +100,9 @@ def value(result: Json) -> Any:
     if (site := gated.current()) and site.takes_images:
         site.images += _images(blocks)
     if result.get("isError"):
-        said = text or ("" if structured is None else json.dumps(structured, ensure_ascii=False))
-        raise RefusedError(said or "The tool failed, and did not say why.", "failed")
+        if not text and structured is not None:
+            text = json.dumps(structured, ensure_ascii=False)
+        raise RefusedError(text or "The tool failed, and did not say why.", "failed")
     if structured is None:
         return text
     for said in map(_text, blocks):

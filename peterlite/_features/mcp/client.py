@@ -23,7 +23,7 @@ _STATELESS_META = {
 }
 
 
-class _Program(jsonrpc.Child):
+class _StdioServer(jsonrpc.Child):
     """A server that runs as a child process."""
 
     def abandon(self, id: int, method: str) -> None:
@@ -38,7 +38,9 @@ class Client:
     def __init__(
         self, address: Address, name: str, wake: Callable[[], object], closing: Cancel
     ) -> None:
-        self.version, self.instructions, self.is_stale = "", "", True
+        self.version = ""
+        self.instructions = ""
+        self.is_stale = True  # whether the tools must be listed again
         self._address, self._name, self._wake, self._closing = address, name, wake, closing
         self._capabilities: Json = {}
         self.peer: Any = self._start()
@@ -58,7 +60,7 @@ class Client:
         # On Windows, only `which` finds npx.cmd for npx.
         argv = [shutil.which(program, path=env.get("PATH")) or program, *arguments]
         try:
-            return _Program(argv, env=env, cwd=address.cwd, **handlers)
+            return _StdioServer(argv, env=env, cwd=address.cwd, **handlers)
         except OSError as error:
             raise Closed(f"it cannot be started: {error}") from None
 
@@ -145,7 +147,8 @@ class Client:
 
     def list_tools(self, seconds: float, cancel: Cancel) -> list[Json]:
         """Fetch the entry of every allowed tool, page by page."""
-        self.is_stale, params = False, Json()
+        self.is_stale = False
+        params: Json = {}
         tools: dict[str, Json] = {}
         was_empty = False
         for _ in range(_MAX_PAGES):
@@ -167,7 +170,9 @@ class Client:
             # An empty cursor is a cursor. Servers that mean "no more" by it repeat it or refuse it.
             if cursor is None or (cursor == "" and was_empty):
                 break
-            params, was_empty = {"cursor": cursor}, was_empty or cursor == ""
+            params = {"cursor": cursor}
+            if cursor == "":
+                was_empty = True
         else:
             raise RpcError(jsonrpc.INTERNAL, "its list of tools never ends")
         if self._address.url and self.version == STATELESS:

@@ -13,7 +13,7 @@ from typing import Any
 from ..._core.depth import read_json
 from ..._core.errors import ConfigError, RefusedError, UsageError, warn
 from ..._system import credentials, dotenv, files, misnamed, places, project, secrets, tomlfile
-from . import PROJECT_FILES
+from . import PROJECT_FILES, has_config_file
 from .address import Address
 from .names import identifier, of_server
 from .source import McpServer
@@ -64,6 +64,11 @@ def secrets_key(file: Path | str, name: str) -> str:
     return f"mcp:{file}#{of_server(name)}"
 
 
+def configured() -> list[McpServer]:
+    """List the servers in a trusted project's files, and in the user's. None is started."""
+    return list(servers(even_untrusted=False)) if has_config_file() else []
+
+
 def servers(even_untrusted: bool) -> list[Configured]:
     """List the servers in the project's files and the user's. The first to name one wins."""
     root = places.project_root()
@@ -95,7 +100,7 @@ def _servers_in(path: Path, root: Path) -> Iterator[tuple[str, Configured | None
             if entry.get("disabled") is True or entry.get("enabled") is False:
                 yield name, None
                 continue
-            if _made.get((path, name), (None,))[0] != (entry, root):
+            if (path, name) not in _made or _made[path, name][0] != (entry, root):
                 _made[path, name] = (entry, root), make(name, entry, path, root)
             yield name, _made[path, name][1]
         except UsageError as error:
@@ -164,6 +169,7 @@ def _from_json(text: str) -> Any:
 
 def make(name: str, entry: Json, path: Path, root: Path) -> Configured:
     """Make a server from its entry in a file."""
+
     def get(kind: type, *keys: str) -> Any:
         key = next((key for key in keys if entry.get(key) is not None), None)
         if key and not isinstance(entry[key], kind):
@@ -179,7 +185,7 @@ def make(name: str, entry: Json, path: Path, root: Path) -> Configured:
     if bool(command) == bool(url):
         raise UsageError("It needs either a command or a url.")
     from_variables = {header: f"${{{v}}}" for header, v in get(dict, "env_http_headers").items()}
-    address = _Written(
+    address = _FileAddress(
         command=[command, *get(list, "args")] if command else [],
         url=url,
         env={v: f"${{{v}:-}}" for v in get(list, "env_vars")} | get(dict, "env"),
@@ -202,11 +208,11 @@ def _spelled(value: Any) -> str:
 
 
 def _oauth_name(name: str) -> str | None:
-    return _OAUTH.get(name) or ("scope" if name in ("scope", "scopes") else None)
+    return "scope" if name in ("scope", "scopes") else _OAUTH.get(name)
 
 
 @dataclass(frozen=True, repr=False)
-class _Written(Address):
+class _FileAddress(Address):
     """An address from a file. Variables are filled in on connecting, so a replay needs none."""
 
     root: str = ""

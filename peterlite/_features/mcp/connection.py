@@ -36,16 +36,20 @@ class Connection:
     def __init__(
         self, name: str, address: Address, timeout: float, on_change: Callable[[], object]
     ) -> None:
-        self.state, self.error, self.instructions, self.version = "connecting", "", "", ""
+        self.state = "connecting"
+        self.error = ""
+        self.instructions = ""
+        self.version = ""  # empty until it has connected once
         self.tools: list[Json] = []  # kept while the server is away
         self.pid = os.getpid()
         self._name, self._given, self._address = name, address, address
         self._timeout, self._on_change = timeout, on_change
         self._client: Client | None = None
-        self._attempts, self._is_wanted = 0, False
+        self._attempts = 0
+        self._is_wanted = False  # whether a caller waits for the next attempt
         self._calls: set[object] = set()
         self._closing = Cancel()
-        self._nudges: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._changed, self._listing = threading.Condition(), threading.Lock()
         self._thread = threading.Thread(
             target=self._keep, name=f"peterlite-mcp-{name}", daemon=True
@@ -131,11 +135,11 @@ class Connection:
             with contextlib.suppress(Cancelled), self._closing.calling(self._wake):
                 while True:
                     delay = next_delay(delay, self._attempt())
-                    self._doze(delay, lambda: self._is_wanted)
+                    self._sleep_until(delay, lambda: self._is_wanted)
                     self._is_wanted = False
-                    self._become("connecting", self.error)
+                    self._set_state("connecting", self.error)
         finally:
-            self._become("closed", "it was closed")
+            self._set_state("closed", "it was closed")
             _running.discard(self)
 
     def _attempt(self) -> float:
@@ -144,15 +148,16 @@ class Connection:
         try:
             self._address = self._given.resolved()
             client = Client(self._address, self._name, self._wake, self._closing)
-            client.open(seconds := max(self._timeout, START_SECONDS))
+            seconds = max(self._timeout, START_SECONDS)
+            client.open(seconds)
             self.tools = client.list_tools(seconds, self._closing)
             self.instructions, self.version = secrets.redact(client.instructions), client.version
             self._client, since = client, time.monotonic()
-            self._become("connected", "")
+            self._set_state("connected", "")
             self._watch(client)
         except Exception as error:
             self._client = None
-            self._become("down", self._address.hide(str(error) or repr(error))[:_QUOTED])
+            self._set_state("down", self._address.hide(str(error) or repr(error))[:_QUOTED])
         finally:
             self._client = None
             if client:
@@ -161,7 +166,7 @@ class Connection:
 
     def _watch(self, client: Client) -> None:
         while True:
-            is_quiet = self._doze(PING_EVERY, lambda: client.is_stale or client.peer.closed)
+            is_quiet = self._sleep_until(PING_EVERY, lambda: client.is_stale or client.peer.closed)
             if is_quiet and not self._calls:
                 try:
                     client.ping(PING_SECONDS)
@@ -173,7 +178,7 @@ class Connection:
                 raise Closed(client.peer.closed)
             self.refresh(self._closing)
 
-    def _doze(self, seconds: float, until: Callable[[], object]) -> bool:
+    def _sleep_until(self, seconds: float, until: Callable[[], object]) -> bool:
         """Sleep until the condition holds, and tell whether the time ran out first."""
         deadline = time.monotonic() + seconds
         while True:
@@ -181,17 +186,18 @@ class Connection:
             if until():
                 return False
             try:
-                self._nudges.get(timeout=max(deadline - time.monotonic(), 0))
+                self._wakeups.get(timeout=max(deadline - time.monotonic(), 0))
             except queue.Empty:
                 return True
 
     def _wake(self) -> None:
-        self._nudges.put(None)
+        self._wakeups.put(None)
 
-    def _become(self, state: str, error: str) -> None:
+    def _set_state(self, state: str, error: str) -> None:
         with self._changed:
             self.state, self.error = state, error
-            self._attempts += state != "connecting"
+            if state != "connecting":
+                self._attempts += 1
             self._changed.notify_all()
         self._tell()
 

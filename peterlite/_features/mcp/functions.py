@@ -9,13 +9,13 @@ from typing import Any
 
 from ..._core.errors import PeterError, RefusedError, UsageError, unknown
 from ..._core.tools import Tool, ToolSource
-from ..._tools.gated import gated
+from ..._tools import gated
 from . import calls, names
 from .names import signature
 from .source import McpServer
 
 
-class _Named:
+class _AnyAttribute:
     """Has an attribute of any name, since a replay cannot know which servers and tools exist."""
 
     def __getitem__(self, name: str) -> Any:
@@ -30,7 +30,7 @@ class _Named:
         return iter(dir(self))
 
 
-class Servers(_Named):
+class Servers(_AnyAttribute):
     """MCP servers. dir() lists them, and each is an attribute."""
 
     def __init__(self, sources: Iterable[ToolSource]) -> None:
@@ -47,7 +47,7 @@ class Servers(_Named):
         return f"<MCP servers: {', '.join(self._sources) or 'none'}>"
 
 
-class Functions(_Named):
+class Functions(_AnyAttribute):
     """An MCP server's tools. dir() lists them, and NAME.help() describes one."""
 
     def __init__(self, source: ToolSource) -> None:
@@ -75,7 +75,7 @@ class Function:
         tool = self._source.find(names.prefix(self._source.name) + self._name)
         if tool is None:
             raise UsageError(f"{self._source.name} has no tool {self._name}.")
-        return gated(tool, calls.as_json(self._name, arguments))
+        return gated.gated(tool, calls.as_json(self._name, arguments))
 
     def help(self) -> str:
         """Return the whole description, and the schemas of the arguments and the result."""
@@ -103,7 +103,7 @@ def _look_up(source: ToolSource, **arguments: str) -> Any:
         return f"{entry.get('description') or tool}\n{json.dumps(schemas, ensure_ascii=False)}"
 
     listing = Tool(f"mcp__{source.name}", "", {"type": "object"}, look_up, recorded=True)
-    return gated(listing, arguments)
+    return gated.gated(listing, arguments)
 
 
 class _Absent(McpServer):
@@ -120,6 +120,8 @@ class _Absent(McpServer):
 def signatures(namespace: Any) -> Iterator[str]:
     """Yield the signature of each tool of the servers that are connected."""
     for server, source in namespace._sources.items():
+        if not isinstance(source, McpServer):
+            continue
         with contextlib.suppress(PeterError):
-            for name, entry in getattr(source, "_listed", dict)().items():
+            for name, entry in source._listed().items():
                 yield f"peter.mcp.{server}.{signature(name, entry)}"

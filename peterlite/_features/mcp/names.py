@@ -59,7 +59,7 @@ def identifier(name: str, limit: int = 64) -> str:
     letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
     text = re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters)).strip("_")
     text = text if text[:1].isalpha() else f"n{text}"
-    if len(text) > limit or (text == "n" != name):  # too little of it is left to tell it by
+    if len(text) > limit or (text == "n" and name != "n"):  # what is left may not be unique
         mark = zlib.crc32(name.encode(errors="replace")) >> 16
         text = f"{text[: limit - 5].rstrip('_')}_{mark:04x}"
     return f"{text}_" if keyword.iskeyword(text) else text
@@ -96,7 +96,9 @@ def catalog(server: str, entries: dict[str, Any], budget: int) -> list[str]:
         f"The MCP server {server} has these functions. Call peter.mcp.{server}.NAME(...) in Python "
         "with keyword arguments (? is optional); NAME.help() there gives the details of one."
     )
-    return [heading, *lines, *([f"Also: {', '.join(rest)}"] if rest else [])]
+    if rest:
+        lines.append(f"Also: {', '.join(rest)}")
+    return [heading, *lines]
 
 
 def signature(name: str, entry: dict[str, Any]) -> str:
@@ -108,16 +110,19 @@ def signature(name: str, entry: dict[str, Any]) -> str:
         r"(?<=[.!?])\s+(?=[A-Z])|\n\s*\n", str(entry.get("description") or "").strip()
     )
     words = " ".join(summary[0].split())
-    remark = f"  # {words[:_SUMMARY]}{'...' * (len(words) > _SUMMARY)}" if words else ""
+    if len(words) > _SUMMARY:
+        words = f"{words[:_SUMMARY]}..."
+    remark = f"  # {words}" if words else ""
     return f"{name}({_fields(schema, schema, 0, spelled)}){returns}{remark}"
 
 
 def _fields(schema: Any, root: Any, depth: int, spelled: dict[str, str]) -> str:
     required = schema.get("required") if isinstance(schema.get("required"), list) else []
-    return ", ".join(
-        f"{spelled.get(name, name)}{'?' * (name not in required)}: {_type(inner, root, depth + 1)}"
-        for name, inner in part(schema, "properties").items()
-    )
+    fields = []
+    for name, inner in part(schema, "properties").items():
+        mark = "" if name in required else "?"
+        fields.append(f"{spelled.get(name, name)}{mark}: {_type(inner, root, depth + 1)}")
+    return ", ".join(fields)
 
 
 def _type(schema: Any, root: Any, depth: int = 0) -> str:

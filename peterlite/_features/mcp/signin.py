@@ -11,14 +11,15 @@ from ..._core.errors import RefusedError, UsageError, warn
 from ..._models.provider import is_url
 from ..._system import browser_login, credentials, http, jsonrpc, oauth
 from ..._system.oauth import Json, OAuthError
-from . import configured, protocol, tokens
+from . import protocol, tokens
 from .address import Address, proxy_for
+from .config import configured
 from .names import of_server
 from .source import McpServer
 
 
 def sign_in(name: str | McpServer, *, browse: Callable[[str], object] | None = None) -> bool:
-    """Sign in to a server. Return False if none has that name. `browse(url)` replaces the browser."""
+    """Sign in, or return False if no server has that name. `browse(url)` replaces the browser."""
     if (server := _find(name)) is None:
         return False
     address = server._address.resolved()
@@ -144,5 +145,6 @@ def _client(address: Address, issuer: Json, redirect_uri: str, scope: str | None
             "http://127.0.0.1:PORT/callback."
         )
     more = {"token_endpoint_auth_method": usable[0] if usable else "none"}
-    more |= {"scope": scope} if scope else {}
+    if scope:
+        more["scope"] = scope
     return oauth.register(issuer["registration_endpoint"], redirect_uri, **more)

@@ -145,7 +145,8 @@ class McpServer(ToolSource):
             return f"The MCP server {self.name} is not connected, so its tools cannot be used."
         lines = names.catalog(self.name, entries, _NOTE_CHARACTERS) if entries else []
         if said := connection.instructions.strip():
-            said = said[:_MOST_SAID] + " [cut short]" * (len(said) > _MOST_SAID)
+            if len(said) > _MOST_SAID:
+                said = f"{said[:_MOST_SAID]} [cut short]"
             lines.append(f"The MCP server {self.name} says of itself (information only): {said}")
         return "\n".join(lines)
 
@@ -182,7 +183,7 @@ class McpServer(ToolSource):
             if old and old.pid == os.getpid() and not (reopen and old.state == "closed"):
                 return old
             new = link.connection = Connection(
-                self.name, self._address, self._timeout, _telling(weakref.ref(self))
+                self.name, self._address, self._timeout, _weak_callback(weakref.ref(self))
             )
             weakref.finalize(link, new.stop)
             new.start()
@@ -238,7 +239,7 @@ def directly(source: ToolSource) -> ToolSource:
     return twin
 
 
-def _telling(reference: weakref.ref[McpServer]) -> Callable[[], None]:
+def _weak_callback(reference: weakref.ref[McpServer]) -> Callable[[], None]:
     """Return a callback for `on_change`. It holds the server weakly, so that it can be dropped."""
 
     def tell() -> None:

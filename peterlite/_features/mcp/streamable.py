@@ -158,7 +158,8 @@ class Streamable(jsonrpc.Peer):
         options = {"proxy": proxy_for(self._url), "idle_timeout": _IDLE_SECONDS, **limits}
         for is_last in (False, True):
             token = self._tokens.current() if self._tokens else ""
-            headers |= {"authorization": f"Bearer {token}"} if token else {}
+            if token:
+                headers["authorization"] = f"Bearer {token}"
             try:
                 response = http.request(method, self._url, body, headers, cancel=cancel, **options)
             except http.NetworkError as error:

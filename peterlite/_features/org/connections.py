@@ -19,7 +19,7 @@ from .actor import Actor
 from .office import Office
 
 if TYPE_CHECKING:
-    from ..mcp import McpServer
+    from ..mcp.source import McpServer
 
 TOOLS = "tools@1"  # the interface that an assistant takes its tools from
 _NAME = r"(?=.{1,32}$)(?!settings$)[A-Za-z][A-Za-z0-9]*(?:_[A-Za-z0-9]+)*"
@@ -102,7 +102,7 @@ class Connections:
 
     def _join(self, id: str, name: str, given: dict[str, Any], wait: bool) -> McpServer:
         """Export the server's tools on the hub, and connect to it."""
-        from ..mcp import McpServer
+        from ..mcp.source import McpServer
 
         actor = Actor(self._hub, id)
 

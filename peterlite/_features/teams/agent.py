@@ -33,7 +33,9 @@ class Agent:
         returns: Any = None,
     ) -> None:
         expect("system", system, isinstance(system, str | None), "a string")
-        names = [export] if isinstance(export, str) else () if export is None else export
+        names = () if export is None else export
+        if isinstance(names, str):
+            names = [names]
         expect("export", export, isinstance(names, Iterable), "a list of variable names")
         self.export = tuple(dict.fromkeys(names))
         for name in self.export:
@@ -52,8 +54,10 @@ class Agent:
         system = "\n\n".join(filter(None, (team.system, self.system)))
         options = team.updated({**given, "system": system, "returns": self.returns})
         options.confine_to(team)
-        options.workspace, options.returns = None, options.returns or team.returns
-        options.background, options.backend = team.background, self.backend or team.backend
+        options.workspace = None
+        options.returns = options.returns or team.returns
+        options.background = team.background
+        options.backend = self.backend or team.backend
         return options
 
 
@@ -62,7 +66,7 @@ def checked_backend(given: Any) -> Any:
     if isinstance(given, str):
         return choose("backend", given, BACKENDS)
     is_executor = isinstance(given, getattr(sys.modules.get("concurrent.futures"), "Executor", ()))
-    hint = " (for Dask, client.get_executor(pure=False))" * hasattr(given, "get_executor")
+    hint = " (for Dask, client.get_executor(pure=False))" if hasattr(given, "get_executor") else ""
     expect("backend", given, is_executor, f"{', '.join(BACKENDS)} or an Executor{hint}")
     return given
 

@@ -39,7 +39,9 @@ def open_apart(
     options = Options().updated(given)
     if parent:
         options.confine_to(parent.options)
-    shared, options.workspace, options.backend = options.workspace or {}, None, "process"
+    shared = options.workspace or {}
+    options.workspace = None
+    options.backend = "process"
     conversation = Conversation(options, Overlay(shared), harness, agent=agent)
     for name, obj in named.items():
         shipping.require_sendable(name, f"The input {name}", obj, conversation.workspace)
@@ -48,7 +50,9 @@ def open_apart(
     conversation.project = conversation.undo_places["project"] = Path(os.path.realpath(folder))
     turn = Internals(session).open(opening, parent, RemoteMember)
     assert isinstance(turn, RemoteMember)
-    turn.export, turn.scene, turn.apart = None, None, (str(conversation.project), env or {})
+    turn.export = None
+    turn.scene = None
+    turn.isolation = (str(conversation.project), env or {})
     if within:
         turn.trail.ask["within"] = [*turn.place[:-1], within]
     return session

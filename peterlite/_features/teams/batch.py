@@ -15,11 +15,10 @@ def place_of_batch(objects: Iterable[object]) -> int:
     """Return the position of the attached object that is the batch. The others are shared."""
     found = [n for n, obj in enumerate(objects) if _is_batch(obj)]
     if len(found) != 1:
+        advice = " Give what all the children share as workspace={'name': obj}." if found else ""
         raise UsageError(
             "parallel= needs exactly one attached object to take apart (a dict, list, iterator, "
-            f"DataFrame or groupby), and this call has {len(found)}."
-            + " Give what all the children share as workspace={'name': obj}."
-            * bool(found)
+            f"DataFrame or groupby), and this call has {len(found)}.{advice}"
         )
     return found[0]
 

@@ -18,7 +18,7 @@ Job = tuple[Callable[[], object], Callable[[BaseException | None], object]]
 _TICK = 0.1  # seconds; on Windows, Ctrl-C cannot break an endless wait
 
 
-def _soon(box: queue.SimpleQueue[T]) -> T | None:
+def _poll(box: queue.SimpleQueue[T]) -> T | None:
     with contextlib.suppress(queue.Empty):
         return box.get(timeout=_TICK)
     return None
@@ -29,8 +29,8 @@ class Crew:
 
     def __init__(self, cancel: Cancel) -> None:
         self._cancel = cancel
-        self._home: int | None = None  # the calling thread, during `run`
-        self._errands: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._caller: int | None = None  # the calling thread, during `run`
+        self._callbacks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._threads: set[threading.Thread] = set()
         self._waiting: set[queue.SimpleQueue[tuple[Any, BaseException | None]]] = set()
         self._is_stopping = False
@@ -40,7 +40,7 @@ class Crew:
 
         `meanwhile` is for when there is only waiting to do, and says whether it did anything.
         """
-        self._home = threading.get_ident()
+        self._caller = threading.get_ident()
         try:
             while True:
                 self._cancel.check()
@@ -48,39 +48,44 @@ class Crew:
                     self._start(job)
                 elif not self._threads:
                     return
-                elif self._errands.empty() and meanwhile():
+                elif self._callbacks.empty() and meanwhile():
                     continue
-                elif errand := _soon(self._errands):
-                    errand()
+                elif callback := _poll(self._callbacks):
+                    callback()
         except BaseException:
             self._stop()
             raise
         finally:
-            self._home = None
+            self._caller = None
 
-    def post(self, errand: Callable[[], object]) -> None:
+    def post(self, callback: Callable[[], object]) -> None:
         """Have the calling thread do this when it is free."""
-        self._errands.put(errand) if self._is_away else errand()
+        if self._is_other_thread:
+            self._callbacks.put(callback)
+        else:
+            callback()
 
     def call(self, work: Callable[[], T]) -> T:
         """Have the calling thread do this, and return the result. Raise Cancelled if it stops."""
-        if not self._is_away:
+        if not self._is_other_thread:
             return work()
         context = contextvars.copy_context()
         answer: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
 
-        def errand() -> None:
+        def callback() -> None:
             try:
-                answer.put((None, Cancelled()) if self._is_stopping else (context.run(work), None))
-            except (Exception, Cancelled) as error:  # Ctrl-C and a timeout are the whole crew's
+                if self._is_stopping:
+                    raise Cancelled
+                answer.put((context.run(work), None))
+            except (Exception, Cancelled) as error:  # Ctrl-C and a timeout are the whole pool's
                 answer.put((None, error))
 
         self._waiting.add(answer)
         try:
             if self._is_stopping:
                 raise Cancelled
-            self._errands.put(errand)
-            while (reply := _soon(answer)) is None:  # in slices, so that a timeout can break in
+            self._callbacks.put(callback)
+            while (reply := _poll(answer)) is None:  # in slices, so that a timeout can break in
                 pass
             result, error = reply
         finally:
@@ -90,22 +95,24 @@ class Crew:
         return result  # type: ignore[no-any-return]
 
     @property
-    def _is_away(self) -> bool:
-        return self._home not in (None, threading.get_ident())
+    def _is_other_thread(self) -> bool:
+        return self._caller not in (None, threading.get_ident())
 
     def _start(self, job: Job) -> None:
+        task, on_end = job
+
         def work() -> None:
             try:
-                job[0]()
+                task()
             except BaseException as error:
                 raised.append(error)
-            self._errands.put(end)
+            self._callbacks.put(end)
 
         def end() -> None:
             if thread.ident:
                 thread.join()
             self._threads.discard(thread)
-            job[1](raised.pop() if raised else None)
+            on_end(raised.pop() if raised else None)
 
         raised: list[BaseException] = []
         run = contextvars.copy_context().run
@@ -125,5 +132,5 @@ class Crew:
         for thread in list(self._threads):
             while thread.is_alive():
                 thread.join(_TICK)
-        while not self._errands.empty():
-            self._errands.get()()
+        while not self._callbacks.empty():
+            self._callbacks.get()()

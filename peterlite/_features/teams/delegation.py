@@ -62,17 +62,17 @@ def take_over(
     options.confine_to(parent.options)
     if session is None:
         theirs = Conversation(options, overlay, ours.peter, agent=f"{ours.agent} > {prompt[:40]!r}")
-        theirs.schema_filter, theirs.scratch, theirs.project = (
-            ours.schema_filter,
-            ours.scratch,
-            ours.project,
-        )
+        theirs.schema_filter = ours.schema_filter
+        theirs.scratch = ours.scratch
+        theirs.project = ours.project
         session = parent.inner[id] = Session(theirs)
     opening = Opening(
         Internals(session).conversation, prompt, options, named={n: scope[n] for n in names}
     )
     turn: Any = Internals(session).open(opening, parent, type(parent))
-    turn.export, turn.apart, error = None, parent.apart, None
+    turn.export = None
+    turn.isolation = parent.isolation
+    error = None
     try:
         session.wait()
     except PeterError as problem:

@@ -38,16 +38,18 @@ class Member(Turn):
     streams: Streams | None = None  # in a team, its own random numbers
     has_handed_back = False  # even if the step then failed
     _origin: Origin
-    _crew: Crew | None = None  # set if its code runs on the calling thread
+    _pool: Crew | None = None  # set if its code runs on the calling thread
 
-    def enlist(self, team: Team, label: str, backend: Any) -> None:
+    def join_team(self, team: Team, label: str, backend: Any) -> None:
         """Join a team. `label` replaces the team's prompt, so a cassette tells children apart."""
         self.place[-2] = label
         self.trail.ask["within"] = self.place[:-1]
-        self.trail.data = _AtHome(self.conversation.inputs, team.crew)
-        self.backend, self._crew = backend, team.crew if is_inline(backend) else None
+        self.trail.data = _CallingThreadInputs(self.conversation.inputs, team.pool)
+        self.backend = backend
+        self._pool = team.pool if is_inline(backend) else None
         self.inputs = {name: self.workspace.get(name) for name in self.record.facts["objects"]}
-        self._origin, self.streams = team.origin, Streams(team.origin, "\n".join(self.place))
+        self._origin = team.origin
+        self.streams = Streams(team.origin, "\n".join(self.place))
         self.streams.kept = team.origin.own_generators(self.inputs.get("item"))
         if self.overlay:
             self.overlay.on_copy = self._reseed
@@ -77,7 +79,7 @@ class Member(Turn):
     def act(self, call: ToolCall) -> Message:
         """Run a tool call, on the calling thread if the backend is inline."""
         work = functools.partial(self._act_with_own_seeds, call)
-        return self._crew.call(work) if self._crew else work()
+        return self._pool.call(work) if self._pool else work()
 
     def _act_with_own_seeds(self, call: ToolCall) -> Message:
         """Act on the call. A cassette keeps the seeds that it used, and a replay takes those."""
@@ -109,9 +111,9 @@ class Member(Turn):
     def rest(self, *, for_good: bool) -> None:
         """End or pause the turn, on the thread where its code ran."""
         work = functools.partial(super().rest, for_good=for_good)
-        if self._crew and self.record.steps:  # it looks at the objects that the code used
+        if self._pool and self.record.steps:  # it looks at the objects that the code used
             with contextlib.suppress(Cancelled):
-                return self._crew.call(work)
+                return self._pool.call(work)
         return work()
 
     def exports(self) -> dict[str, Any]:
@@ -119,15 +121,17 @@ class Member(Turn):
         own = self.overlay.own() if self.overlay and self.export != () else {}
         return own if self.export is None else {n: own[n] for n in self.export if n in own}
 
-    def let_go(self, kept: dict[str, Any]) -> None:
+    def release(self, kept: dict[str, Any]) -> None:
         """Free memory, keeping only the transcript, the value and these variables."""
         conversation, record = self.conversation, self.record
         conversation.workspace, conversation.overlay = kept, None
         conversation.inputs = self.trail.data = Inputs(kept)
         conversation.system = sys.intern(conversation.system or "")
         conversation.sections = {n: sys.intern(s) for n, s in conversation.sections.items()}
-        conversation.mentioned, self.trail.results = set(), []
-        conversation.notes, record.checkpoint = [_GONE_NOTE], None
+        conversation.mentioned = set()
+        conversation.notes = [_GONE_NOTE]
+        self.trail.results = []
+        record.checkpoint = None
         if len(record.messages) > 2:  # the receipt, without the objects
             receipt, places = self.checkpoint.stored(), conversation.undo_places
             record.checkpoint = Checkpoint.from_stored(receipt, kept, **places)
@@ -149,11 +153,11 @@ class Member(Turn):
             return team.put(ASK.function, f"{self.conversation.agent} asks: {question}")
 
 
-class _AtHome:
+class _CallingThreadInputs:
     """Fingerprints inputs on the calling thread, the only one where some can be read."""
 
-    def __init__(self, inputs: Inputs, crew: Crew) -> None:
-        self._inputs, self._crew, self.reads = inputs, crew, inputs.reads
+    def __init__(self, inputs: Inputs, pool: Crew) -> None:
+        self._inputs, self._pool, self.reads = inputs, pool, inputs.reads
 
     def names(self, reply: Reply, first_step: bool) -> Iterable[str]:
         """List the inputs that a reply uses."""
@@ -161,7 +165,7 @@ class _AtHome:
 
     def fingerprint(self, name: str, method: str) -> str:
         """Return the fingerprint of an input."""
-        return self._crew.call(lambda: self._inputs.fingerprint(name, method))
+        return self._pool.call(lambda: self._inputs.fingerprint(name, method))
 
 
 def is_inline(backend: Any) -> bool:
@@ -172,11 +176,3 @@ def is_inline(backend: Any) -> bool:
 def is_remote(backend: Any) -> bool:
     """Tell whether a backend runs code in a worker: a process of ours, or an executor's."""
     return backend not in (None, "inline", "thread")
-
-
-def kind_for(backend: Any) -> type[Member]:
-    if not is_remote(backend):
-        return Member
-    from .remote import RemoteMember
-
-    return RemoteMember

@@ -25,8 +25,8 @@ from ..._system import places, settings
 from ..._workspace.overlay import Overlay
 from . import batch
 from .agent import Agent
-from .member import Member, is_remote, kind_for
-from .team import Child, Team
+from .member import Member, is_remote
+from .team import Child, Team, member_class
 
 if TYPE_CHECKING:
     from ..._agent.call import Call
@@ -59,11 +59,13 @@ class Plan:
             raise UsageError("A team needs names: agents={'stats': Agent(...)}. Or add parallel=.")
         whole = objects.pop(batch.place_of_batch(objects)) if self._is_fan_out else None
         self._is_lazy = batch.is_lazy(whole)
-        self._veil = self._parent.schema_filter if options.context == "schema" else None
-        if self._veil and isinstance(whole, Mapping):  # whatever they look like, its keys are data
+        self._schema_filter = self._parent.schema_filter if options.context == "schema" else None
+        if self._schema_filter and isinstance(
+            whole, Mapping
+        ):  # whatever they look like, its keys are data
             names = [name for name, obj in self._parent.workspace.items() if obj is whole]
-            self._veil.learn_code(" ".join(names))
-            self._veil.note_changed(names)
+            self._schema_filter.learn_code(" ".join(names))
+            self._schema_filter.note_changed(names)
         ours = copy.copy(options)
         ours.returns = None  # it is asked of each child
         self._opening = Opening(self._parent, call.prompt, ours, objects, call.caller)
@@ -88,7 +90,7 @@ class Plan:
     def open(self) -> Team:
         """Check the budget and the inputs, and open the team's turn."""
         call = self._call
-        self._require_room()
+        self._require_budget()
         self._require_sendable()
         team = call.open(Team, self._opening)
         assert isinstance(team, Team)
@@ -117,7 +119,7 @@ class Plan:
             yield Task(name, name, name, options, agent.export, self._shared, note)
 
     def _elements(self, agent: Agent, whole: Any) -> Iterator[Task]:
-        options, schema_filter = agent._options(self._call.options), self._veil
+        options, schema_filter = agent._options(self._call.options), self._schema_filter
         note = "You are one of many agents. Each has one element of the input, as `item`."
         note += " It is your own copy, so changing it in place reaches nobody."
         note += _export_note(agent)
@@ -137,9 +139,10 @@ class Plan:
 
         def task(position: int, pair: tuple[Any, Any]) -> Task:
             name = batch.label(pair[0], position)
-            label, told = (
-                (str(position), note) if schema_filter else (name, f"{note} Yours is {name!r}.")
-            )
+            if schema_filter:
+                label, told = str(position), note
+            else:
+                label, told = name, f"{note} Yours is {name!r}."
             named = {**shared, "item": pair[1]}
             return Task(pair[0], name, label, options, agent.export, named, told)
 
@@ -153,7 +156,7 @@ class Plan:
         self._tasks = itertools.chain(_emptying(first), self._tasks)
         return first
 
-    def _require_room(self) -> None:
+    def _require_budget(self) -> None:
         """Raise BudgetError unless the budget allows each child one request with no output."""
         parent = self._call.parent
         meter = Meter(self._call.options.budget, parent.meter if parent else None)
@@ -169,8 +172,9 @@ class Plan:
             each["cost"] = catalog.cost(facts, cached, 0) or 0
         for name, least in each.items():
             if (left := _left(meter, name)) is not None and count * least > left:
+                or_more = " or more" if self._total is None else ""
                 raise BudgetError(
-                    f"{count:,}{' or more' * (self._total is None)} children need at least "
+                    f"{count:,}{or_more} children need at least "
                     f"{name}={round(count * least, 4)}, and the budget allows {left:.10g}. "
                     f"Nothing was started. Pass budget={{'{name}': ...}}, or fewer inputs."
                 )
@@ -209,8 +213,10 @@ class Plan:
         agent = task.name if parent.agent == "peter" else f"{parent.agent} > {task.name}"
         conversation = Conversation(task.options, Overlay(workspace), parent.peter, agent=agent)
         conversation.notes, conversation.scratch = [task.note], parent.scratch
-        if self._veil:  # its own, or what it is told would depend on how far the others are
-            conversation.schema_filter = copy.deepcopy(self._veil)
+        if (
+            self._schema_filter
+        ):  # its own, or what it is told would depend on how far the others are
+            conversation.schema_filter = copy.deepcopy(self._schema_filter)
             if self._is_made:
                 conversation.schema_filter.learn_code("item")
                 conversation.schema_filter.note_changed(["item"])
@@ -221,7 +227,7 @@ class Plan:
         if listener := team.options.on_event:
 
             def relay(event: Event) -> None:
-                team.crew.post(functools.partial(tell, listener, event))
+                team.pool.post(functools.partial(tell, listener, event))
 
             task.options.on_event = relay
         try:
@@ -229,10 +235,10 @@ class Plan:
         except UsageError as error:  # such as a text that is too long; it fails this child alone
             task = task._replace(named={}, refusal=error)
             session, opening = self._prepare(task, team.workspace)
-        turn = Internals(session).open(opening, team, kind_for(task.options.backend))
+        turn = Internals(session).open(opening, team, member_class(task.options.backend))
         assert isinstance(turn, Member)
         turn.export, turn.lost = task.export, task.refusal
-        turn.enlist(team, task.label, task.options.backend)
+        turn.join_team(team, task.label, task.options.backend)
         return Child(task.key, task.label, session, team)
 
 

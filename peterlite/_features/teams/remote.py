@@ -35,7 +35,7 @@ from ..._workspace.capture import as_host
 from ..._workspace.rewrite import HIDDEN_NAME, Hidden
 from ..._workspace.trace import Trace, Tracer
 from ..._workspace.undo.exposure import words
-from .. import mcp
+from ..mcp.source import directly
 from . import delegation, shipping
 from .executor_link import ExecutorLink
 from .member import Member
@@ -47,9 +47,9 @@ _SENT_ON = ("python", "read", "write", "edit")
 
 
 class RemoteMember(Member):
-    """A child whose code runs in a worker. Its workspace here has the inputs and what came back."""
+    """A child whose code runs in a worker. Here it has only its inputs and what came back."""
 
-    apart: tuple[str, Mapping[str, str]] | None = None  # a folder and variables of its own
+    isolation: tuple[str, Mapping[str, str]] | None = None  # a folder and variables of its own
     runs_here = False  # until a worker turns out to be one of our threads
     _link: ProcessLink | ExecutorLink
 
@@ -60,11 +60,11 @@ class RemoteMember(Member):
             toolbox.tools[tool.name] = Tool(
                 tool.name, tool.description, tool.parameters, run, risk=risk
             )
-        toolbox.sources = list(map(mcp.directly, toolbox.sources))  # its code cannot reach them
+        toolbox.sources = list(map(directly, toolbox.sources))  # its code cannot reach them
         self._sent: set[str] = set()  # the variables that the worker has
         self.own: set[str] = set()  # those that have come back
         self._unsent: dict[str, str] = {}  # for the model: why a variable is missing
-        self._stuck = ""  # why the result could not come back
+        self._send_error = ""  # why the result could not come back
         self._stood: Question | None = None
         self._answers: dict[object, Allow | Deny] = {}
         self._is_handing_over = False
@@ -78,10 +78,12 @@ class RemoteMember(Member):
         if self.lost:
             raise self.lost
         is_ours = self.backend in (None, "process")
-        self._link = ProcessLink(*self.apart or ()) if is_ours else ExecutorLink(self.backend)
-        if self.apart:  # a question that `approve=` leaves open is never put to a person
+        self._link = ProcessLink(*self.isolation or ()) if is_ours else ExecutorLink(self.backend)
+        if self.isolation:  # a question that `approve=` leaves open is never put to a person
             self.park = lambda *_: None  # type: ignore[assignment]
-        self._sent, self._traces, self._is_holding = set(), [], False
+        self._sent = set()
+        self._traces = []
+        self._is_holding = False
         try:
             yield from super().steps()
             self._fetch(self.export)
@@ -92,8 +94,10 @@ class RemoteMember(Member):
             raise
         finally:
             self._link.close()
-        if self._stuck:
-            raise PeterError(f"The result cannot be sent back from the worker ({self._stuck}).")
+        if self._send_error:
+            raise PeterError(
+                f"The result cannot be sent back from the worker ({self._send_error})."
+            )
 
     def act(self, call: ToolCall) -> Message:
         """Run a tool call, keeping the answers that the worker will need."""
@@ -136,11 +140,11 @@ class RemoteMember(Member):
                 except PeterError as error:
                     return failure("lost", str(error))
                 whole: Outcome
-                part = self._take_in(report, gate)
+                part = self._record_report(report, gate)
                 outcome = whole = joined(outcome, part) if outcome else part
                 if not report["question"]:
                     return whole
-                # Without a line the code has stopped to ask, and starts that statement again.
+                # On an executor the code has stopped to ask, and starts that statement again.
                 arguments = {**arguments, "code": part.step.rest}
                 if not self._goes_on(gate, report["question"], part, arguments):
                     return whole
@@ -170,7 +174,7 @@ class RemoteMember(Member):
         hooks = [n for n, hook in enumerate(self.hooks) if hook.event == "tool_call"]
         return {
             "call": ToolCall(gate._call.id, tool.name, arguments),
-            "variables": self._parcel(mentioned),
+            "variables": self._pack_variables(mentioned),
             "streams": self.streams,  # after the variables, whose generators it has seeds for
             "project": conversation.project,
             "control": gate.scene.control,
@@ -180,18 +184,18 @@ class RemoteMember(Member):
             "is_traced": bool(extensions.active(Tracer)),
             "hooks": hooks,
             "policies": range(len(self.hooks), len(self.hooks) + len(self.policies)),
-            "stood": self._stood and self._stood._replace(so_far=None),
+            "stood": self._stood._replace(so_far=None) if self._stood else None,
             "answers": self._answers,
             "schema_filter": self.schema_filter,
             "scratch": conversation.scratch.copy(),
             "outputs": conversation.outputs if "out" in mentioned else None,
             "takes_images": gate.takes_images,
-            "seconds": deadline and max(deadline - time.monotonic(), 0),
+            "seconds": None if deadline is None else max(deadline - time.monotonic(), 0),
             "cassette": bool(bookmark),
             "forbids_live": bool(bookmark and bookmark.forbids_live),
         }
 
-    def _parcel(self, mentioned: list[str]) -> bytes:
+    def _pack_variables(self, mentioned: list[str]) -> bytes:
         """Pickle only the variables that the code can reach. A notebook's others may be huge."""
         workspace = self.workspace
         if not self._link.remembers:
@@ -239,7 +243,7 @@ class RemoteMember(Member):
                 return guards[details[0]].function(details[1])
         return getattr(self.trail.bookmark, what)(*details)
 
-    def _take_in(self, report: Order, gate: Gate) -> Any:
+    def _record_report(self, report: Order, gate: Gate) -> Any:
         """Record here what a call did in the worker, and return its outcome."""
         conversation, outcome, step = self.conversation, report["outcome"], report["step"]
         self._is_holding = self._link.remembers
@@ -283,7 +287,7 @@ class RemoteMember(Member):
             report = self._exchange({"wanted": wanted})
             self._receive(report)
             for name in report["failed"].keys() & set(wanted or ()):
-                self._stuck = f"{name}: {report['failed'][name]}"
+                self._send_error = f"{name}: {report['failed'][name]}"
 
     def _receive(self, report: Order) -> list[str]:
         """Load the variables that a worker sent, and return notes for the model."""
@@ -294,14 +298,14 @@ class RemoteMember(Member):
             raise self.lost from error
         failed = dict(report["failed"])
         if RESULT in values:
-            self._stuck = ""
+            self._send_error = ""
             self.hand_back(values.pop(RESULT))
         self.workspace.update(values)
         self.workspace.setdefault(HIDDEN_NAME, Hidden(self.conversation.peter))
         self.own |= values.keys()
         notes = []
         if RESULT in failed:
-            self._stuck = failed.pop(RESULT)
+            self._send_error = failed.pop(RESULT)
             notes.append("[The result cannot be pickled, so it cannot leave this worker.]")
         for name in failed:
             self.workspace.pop(name, None)

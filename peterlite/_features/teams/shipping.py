@@ -35,7 +35,7 @@ _FUNCTION_PARTS = (
     *("__defaults__", "__kwdefaults__", "__dict__", "__annotations__"),
     *("__name__", "__qualname__", "__module__", "__doc__"),
 )
-_AT_BIRTH = ("__module__", "__doc__", "__slots__", "__orig_bases__")
+_SET_AT_CREATION = ("__module__", "__doc__", "__slots__", "__orig_bases__")
 _AUTOMATIC = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _HEAP_TYPE = 1 << 9
 
@@ -89,7 +89,7 @@ def require_sendable(name: str, what: str, obj: object, namespace: dict[str, Any
     """Raise UsageError if an input cannot be pickled for a worker."""
     try:
         if travels(name, {name: obj}):
-            _Packer(_Nowhere(), namespace, ()).dump(obj)
+            _Packer(_NullFile(), namespace, ()).dump(obj)
     except Exception as error:
         raise UsageError(
             f"{what}, a {type(obj).__name__}, cannot be sent to a worker ({error}), so its work "
@@ -99,7 +99,7 @@ def require_sendable(name: str, what: str, obj: object, namespace: dict[str, Any
 
 def stands_alone(obj: object, namespace: dict[str, Any]) -> bool:
     """Tell whether `obj` is sure to hold nothing that runs in `namespace`."""
-    packer = _Packer(_Nowhere(), namespace, namespace)
+    packer = _Packer(_NullFile(), namespace, namespace)
     try:
         packer.dump(obj)
     except Exception:
@@ -115,12 +115,11 @@ def _dump(
     return file.getvalue(), packer.carried | values.keys()
 
 
-class _Nowhere:
+class _NullFile:
     """A file that discards what is written."""
 
     def write(self, data: object) -> None:
         """Discard the data."""
-        pass
 
 
 class _Packer(pickle.Pickler):
@@ -207,7 +206,7 @@ def _class(kind: Any) -> tuple[Any, ...]:
     _classes[token] = kind
     members = {n: x for n, x in vars(kind).items() if not isinstance(x, _AUTOMATIC)}
     members.pop("_abc_impl", None)
-    first = {name: members.pop(name) for name in _AT_BIRTH if name in members}
+    first = {name: members.pop(name) for name in _SET_AT_CREATION if name in members}
     first["__qualname__"] = kind.__qualname__
     if issubclass(kind, enum.Enum):
         first |= {name: member.value for name, member in kind.__members__.items()}

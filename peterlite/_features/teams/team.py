@@ -25,7 +25,7 @@ from ..._workspace import privacy, random_streams
 from ..._workspace.changes import some
 from . import collisions
 from .crew import Crew, Job
-from .member import Member, is_inline
+from .member import Member, is_inline, is_remote
 
 _REPORTS_NOTE = "The last answer is the reports of agents that worked for you, each on its own."
 
@@ -33,11 +33,11 @@ _REPORTS_NOTE = "The last answer is the reports of agents that worked for you, e
 class Child:
     """A child's session and what it produced.
 
-    `label` is its name as a model or a cassette may see it. Exports go to `heir`'s workspace.
+    `label` is its name as a model or a cassette may see it. Exports go to `recipient`'s workspace.
     """
 
-    def __init__(self, key: Any, label: str, session: Session, heir: Turn) -> None:
-        self.key, self.label, self.session, self.heir = key, label, session, heir
+    def __init__(self, key: Any, label: str, session: Session, recipient: Turn) -> None:
+        self.key, self.label, self.session, self.recipient = key, label, session, recipient
         self.exports: dict[str, Any] = {}
         self.has_answered = self.has_result = self.has_handed_back = False
         self.files: list[str] = []  # that it changed
@@ -47,7 +47,7 @@ class Child:
 class Team(Turn):
     """The parent's turn, which runs the children and gathers their reports, values and exports."""
 
-    crew: Crew
+    pool: Crew
     is_fan_out = False
     is_free: bool  # the calling thread runs no code, so questions can wait for it
     _unread: Exception | None = None  # why the rest of the input could not be taken
@@ -63,14 +63,14 @@ class Team(Turn):
         self.record.is_team = True
         self._ready: deque[Child] = deque()
         self._blocked: list[Child] = []
-        self._landed: dict[tuple[int, str], Child] = {}  # by workspace and name
+        self._exporters: dict[tuple[int, str], Child] = {}  # by workspace and name
         self._remarks: dict[str, None] = {}
         self._discarded = ""  # what was changed in place to no effect
         self._is_all_taken = False
         self._is_cut_short = self._ran_here = False
         self.origin = random_streams.Origin()
         self._drawn_from: set[str] = set()
-        self.crew = Crew(self.meter.cancel)
+        self.pool = Crew(self.meter.cancel)
         for text in self.early:  # nobody here takes a steer: it is the next prompt
             self.conversation.inbox.put(text, False)
 
@@ -81,7 +81,8 @@ class Team(Turn):
             blocked, self._blocked = self._blocked, []
             if (first := Internals(blocked[0].session).turn) and self.answer:
                 first.answer = self.answer
-            due, total, self.question, self.answer = iter(blocked), len(blocked), None, None
+            due, total = iter(blocked), len(blocked)
+            self.question = self.answer = None
             self.store(Message("user", "Go on."))
         said = set(self._remarks)
         root = (self.ancestors or [self])[-1]
@@ -93,7 +94,7 @@ class Team(Turn):
         try:
             # For what children do to the environment and the working folder.
             with self.checkpoint.step(None, Risk(0)):
-                self.crew.run(map(self._job, due), self._limit, self._make_ready)
+                self.pool.run(map(self._job, due), self._limit, self._make_ready)
                 random_streams.advance(self._drawn_from)
         except BaseException:
             self._abort_unstarted()
@@ -105,7 +106,7 @@ class Team(Turn):
             if not self._ran_here:  # an executor's own draws, as Dask makes, are not the turn's
                 self.checkpoint.process.forget_draws()
             self._note_lost_work()
-            self._land()
+            self._apply_exports()
             self._report()
             if (unmet := self.note_unmet()) and not self._blocked:
                 self._remarks[unmet] = None
@@ -118,7 +119,7 @@ class Team(Turn):
 
     def put(self, ask: Callable[[Any], Any], question: object) -> Any:
         """Ask a question, on the calling thread if possible, since only there does Ctrl-C work."""
-        return self.crew.call(lambda: ask(question)) if self.is_free else ask(question)
+        return self.pool.call(lambda: ask(question)) if self.is_free else ask(question)
 
     def _take_new(self) -> Iterator[Child]:
         while not self._is_cut_short and (self._ready or self._make_one()):
@@ -197,7 +198,7 @@ class Team(Turn):
             if missing := [n for n in turn.export or () if n not in child.exports]:
                 self._remarks[f"{name} did not make {', '.join(missing)} to export."] = None
         if self.is_fan_out:
-            turn.let_go(dict(child.exports))
+            turn.release(dict(child.exports))
 
     def _note_lost_work(self) -> None:
         writers: dict[str, list[Child]] = {}
@@ -220,20 +221,21 @@ class Team(Turn):
             if not all(child.has_result or child.exports for child in changers):
                 self._remarks[self._discarded] = None
 
-    def _land(self) -> None:
+    def _apply_exports(self) -> None:
         """Copy exports to the parent in task order. The first child to export a name keeps it."""
         losers: dict[tuple[int, str], list[Child]] = {}
         for child in (child for child in self._children if child.exports):
-            conversation, offered, child.exports = child.heir.conversation, child.exports, {}
+            conversation = child.recipient.conversation
+            offered, child.exports = child.exports, {}
             workspace, taken = conversation.workspace, {}
             for name, obj in offered.items():
-                if self._landed.setdefault((id(workspace), name), child) is child:
+                if self._exporters.setdefault((id(workspace), name), child) is child:
                     taken[name] = obj
                 elif workspace.get(name) is not obj:
                     losers.setdefault((id(workspace), name), []).append(child)
             if not taken:
                 continue
-            with child.heir.checkpoint.step(None, Risk(1), names=taken):
+            with child.recipient.checkpoint.step(None, Risk(1), names=taken):
                 workspace.update(taken)
             for name, obj in taken.items():
                 privacy.note_made(name, obj)
@@ -241,9 +243,9 @@ class Team(Turn):
             if Internals(child.session).conversation.trail.bookmark:
                 conversation.inputs.note_changes({"created": list(taken)})
                 conversation.inputs.settle()
-            child.heir.checkpoint.finish()
+            child.recipient.checkpoint.finish()
         for place, others in losers.items():
-            name, first = place[1], _name(self._landed[place])
+            name, first = place[1], _name(self._exporters[place])
             self._remarks[
                 f"The export {name} collides: {first}'s is kept, and not that of "
                 f"{_names(others)}. Each child's own is in its workspace."
@@ -289,7 +291,9 @@ class Team(Turn):
             return f"## {child.label}\n\n{session.text}".strip()
         why = "" if self.schema_filter else _summary(error)  # an error can quote data
         parts = [f"## {child.label} (failed: {session.status})", why]
-        return "\n\n".join(filter(None, [*parts, session.text * child.has_answered]))
+        if child.has_answered:
+            parts.append(session.text)
+        return "\n\n".join(filter(None, parts))
 
     def _judge(self) -> None:
         """Set the team's status and reason, and raise if its children's errors call for that."""
@@ -322,6 +326,15 @@ class Team(Turn):
             raise error from cause
 
 
+def member_class(backend: Any) -> type[Member]:
+    """Return the class of a child's turn on this backend."""
+    if not is_remote(backend):
+        return Member
+    from .remote import RemoteMember
+
+    return RemoteMember
+
+
 def _name(child: Child) -> str:
     return Internals(child.session).conversation.agent
 
@@ -331,7 +344,10 @@ def _names(children: list[Child]) -> str:
 
 
 def _summary(error: BaseException) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split()).removeprefix("PeterError: ")[:300]
+    text = f"{type(error).__name__}: {error}"
+    if type(error) is PeterError and str(error).strip():
+        text = str(error)
+    return " ".join(text.split())[:300]
 
 
 def _drop_locals(error: BaseException | None) -> None:

@@ -19,8 +19,8 @@ from ..._system.keys import CONTEXTS
 from ..._workspace.overlay import Overlay
 from .agent import checked_backend
 from .batch import label
-from .member import Member, is_remote, kind_for
-from .team import Child, Team
+from .member import Member, is_remote
+from .team import Child, Team, member_class
 
 
 def parallel(
@@ -49,8 +49,8 @@ def parallel(
         "workspace": first.conversation.workspace if len(users) == 1 else {},
         "budget": budget,
     }
-    is_veiled = given["context"] == "schema"
-    labels = [str(n) if is_veiled else label(key, n) for n, key in enumerate(sessions)]
+    is_schema_only = given["context"] == "schema"
+    labels = [str(n) if is_schema_only else label(key, n) for n, key in enumerate(sessions)]
     tasks = (f"{name}: {turn.record.prompt}" for name, turn in zip(labels, turns, strict=True))
     prompt = "\n".join(["Do these side by side.", *tasks])
     call = Call(first.conversation.peter, None, prompt, (), given, sys._getframe(1), is_ours=True)
@@ -70,8 +70,8 @@ def parallel(
         for position, (key, session) in enumerate(sessions.items()):
             is_shared = users[id(session.workspace)] > 1
             Internals(session).conversation.agent = label(key, position)
-            turn = _enlisted(session, team, backend, is_shared)
-            turn.enlist(team, labels[position], backend)
+            turn = _as_member(session, team, backend, is_shared)
+            turn.join_team(team, labels[position], backend)
             team.checkpoint.members.append(turn.checkpoint)
             children.append(Child(key, labels[position], session, turn))
     return call.finish()
@@ -102,13 +102,15 @@ def _unstarted(sessions: Any) -> list[Turn]:
     return turns
 
 
-def _enlisted(session: Session, team: Team, backend: Any, is_shared: bool) -> Member:
+def _as_member(session: Session, team: Team, backend: Any, is_shared: bool) -> Member:
     """Make a session's turn again, as a member of the team."""
     old = Internals(session).turn
     assert old
     old.is_over = True
-    turn = Internals(session).turn = kind_for(backend)(old.conversation, old.toolbox, team)
-    turn.policy, turn.early, turn.session_id = old.policy, old.early + turn.early, session.id
+    turn = Internals(session).turn = member_class(backend)(old.conversation, old.toolbox, team)
+    turn.policy = old.policy
+    turn.early = old.early + turn.early
+    turn.session_id = session.id
     if is_shared or is_remote(backend):  # what it makes reaches its workspace at the end
         turn.overlay, turn.export = Overlay(turn.workspace), None
         turn.workspace = turn.overlay.namespace

@@ -54,7 +54,7 @@ Order = dict[str, Any]  # from the parent; also the report that goes back
 Ask = Callable[..., Any]  # puts a question to the parent, whose RemoteMember answers it
 
 
-class _Turn(Turn):
+class _WorkerTurn(Turn):
     """The turn in which a worker runs calls. It never asks a model."""
 
     returned: dict[str, Any]
@@ -92,14 +92,17 @@ class Worker:
         options = Options().updated({"tools": "minimal", "mode": "manual", "context": "schema"})
         conversation = Conversation(options, {}, peter, agent="worker")
         turn = Internals(Session(conversation)).open(
-            Opening(conversation, "", options), None, _Turn
+            Opening(conversation, "", options), None, _WorkerTurn
         )
-        assert isinstance(turn, _Turn)
-        self.turn, self.workspace, turn.returned = turn, turn.workspace, {}
-        turn.worker, self._traces = self, _Traces()
+        assert isinstance(turn, _WorkerTurn)
+        turn.returned = {}
+        turn.worker = self
+        self.turn = turn
+        self.workspace = turn.workspace
+        self._traces = _Traces()
         self.same: dict[str, Any] = {}  # variables that the parent has as they are here
 
-    def obey(self, order: Order) -> Order:
+    def carry_out(self, order: Order) -> Order:
         """Fetch variables; or with a `call`, rate it; or with its `risk` as well, run it."""
         turn, workspace = self.turn, self.workspace
         if "variables" in order:
@@ -111,9 +114,11 @@ class Worker:
                 order["streams"].reseed(arrived.values())
         if "call" not in order:
             return self._send_back(order["wanted"])
-        self._take_on(order)
-        call, gate = order["call"], _Gate(self, order)
-        specs = [*order["risk_rules"], *[self._traces] * order["is_traced"]]
+        self._configure(order)
+        call, gate = order["call"], _WorkerGate(self, order)
+        specs = list(order["risk_rules"])
+        if order["is_traced"]:
+            specs.append(self._traces)
         with gated.at(gate), extensions.using(specs):
             if "risk" not in order:
                 return {"risk": BUILT_IN[call.name].risk(call.arguments)}  # type: ignore[operator]
@@ -124,7 +129,8 @@ class Worker:
                 outcome = gate.run()
         step = turn.record.steps.pop() if turn.record.steps else None
         self._note_changed(itertools.chain(*getattr(step, "changes", {}).values()))
-        outcome.raises, denied, turn.checkpoint.denied = None, turn.checkpoint.denied, []
+        outcome.raises = None
+        denied, turn.checkpoint.denied = turn.checkpoint.denied, []
         acts, turn.acts = turn.acts, []
         return {
             "outcome": outcome,
@@ -146,40 +152,39 @@ class Worker:
         for name in names:
             self.same.pop(name, None)
 
-    def _take_on(self, order: Order) -> None:
+    def _configure(self, order: Order) -> None:
         """Take the parent's policy, limits and hooks from an order."""
         turn, conversation = self.turn, self.turn.conversation
         if os.path.isdir(order["project"]):  # not on another machine
             conversation.project = order["project"]
         here = scene(conversation.project)
         turn.scene = here._replace(control=(*here.control, *order["control"]))
-        turn.policy, turn.schema_filter, conversation.scratch = (
-            order["policy"],
-            order["schema_filter"],
-            order["scratch"],
-        )
+        turn.policy = order["policy"]
+        turn.schema_filter = order["schema_filter"]
+        conversation.scratch = order["scratch"]
         conversation.outputs = order["outputs"] or conversation.outputs
-        turn.place, turn.options.context = (
-            order["place"],
-            "schema" if turn.schema_filter else "none",
-        )
+        turn.place = order["place"]
+        turn.options.context = "schema" if turn.schema_filter else "none"
         turn.meter = Meter(Budget(requests=0, seconds=order["seconds"]))
         turn.meter.cancel = Cancel(self._cancel)
         turn.meter.start_clock()
-        # These are for the helpers that the code calls. With no line, those are refused.
-        consult = functools.partial(self._require_line, "consult")
+        # These are for the helpers that the code calls. On an executor, those are refused.
+        consult = functools.partial(self._ask_parent, "consult")
         turn.hooks = [Hook("tool_call", functools.partial(consult, n)) for n in order["hooks"]]
         turn.policies = [Policy(functools.partial(consult, n)) for n in order["policies"]]
-        turn.trail.bookmark = _Bookmark(self._require_line, order) if order["cassette"] else None
+        turn.trail.bookmark = (
+            _ParentsCassette(self._ask_parent, order) if order["cassette"] else None
+        )
 
-    def _require_line(self, *question: Any) -> Any:
+    def _ask_parent(self, *question: Any) -> Any:
         if self.ask is None:
             raise PeterError("That needs the parent, which code on an executor cannot reach.")
         return self.ask(*question)
 
     def _send_back(self, wanted: Any) -> Order:
         """Pack the result, and those `wanted` (None: all) of the variables that have changed."""
-        workspace, returned, self.turn.returned = self.workspace, self.turn.returned, {}
+        workspace = self.workspace
+        returned, self.turn.returned = self.turn.returned, {}
         own = [n for n in workspace if n not in self.same and shipping.travels(n, workspace)]
         ids = {id(workspace[name]) for name in own if wanted is None or name in wanted}
         # A second name for the same object goes too, or the two would part.
@@ -189,7 +194,7 @@ class Worker:
         return {"variables": data, "failed": failed}
 
 
-class _Gate(Gate):
+class _WorkerGate(Gate):
     """Runs a call under the guard. The parent has judged the call, and keeps the checkpoints."""
 
     def __init__(self, worker: Worker, order: Order) -> None:
@@ -270,7 +275,7 @@ class _ParentsInputs(Inputs):
             self._ask("input", kind, target)
 
 
-class _Bookmark:
+class _ParentsCassette:
     """The parent's place in its cassette, for helpers whose results are recorded."""
 
     replayed = False
@@ -294,6 +299,6 @@ class _Bookmark:
 def answer(worker: Callable[[], Worker], order: bytes) -> Order:
     """Carry out a pickled order and return the report. A failure to make the worker is reported."""
     try:
-        return worker().obey(pickle.loads(order))
+        return worker().carry_out(pickle.loads(order))
     except Exception as error:
         return {"error": f"{type(error).__name__}: {error}"}

@@ -32,6 +32,7 @@ def through_gate(
 
 def on_path(*actions: Action) -> Callable[..., list[Effect]]:
     """Return an `effects` function for a helper that does these actions to its `path`."""
+
     def effects(scene: PathContext, path: str, **others: object) -> list[Effect]:
         return [file_effect(action, real(path, scene), scene) for action in actions]
 

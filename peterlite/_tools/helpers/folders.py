@@ -147,9 +147,11 @@ def _first(limit: int, found: Iterable[T]) -> list[T]:
 
 def _without_braces(glob: str) -> list[str]:
     """Expand a glob such as `*.{py,R}` into one glob for each choice."""
-    pending, done = [glob], list[str]()
+    pending = [glob]
+    done: list[str] = []
     while pending:
-        if braces := re.search(r"\{([^{},]*,[^{}]*)\}", glob := pending.pop()):
+        glob = pending.pop()
+        if braces := re.search(r"\{([^{},]*,[^{}]*)\}", glob):
             before, after = glob[: braces.start()], glob[braces.end() :]
             pending += [before + choice + after for choice in braces[1].split(",")]
         else:
@@ -287,7 +289,8 @@ class _Walk:
 
     def _counted(self, is_allowed: bool) -> bool:
         """Return `is_allowed`, counting the file as protected if it is false."""
-        self._skipped.protected += not is_allowed
+        if not is_allowed:
+            self._skipped.protected += 1
         return is_allowed
 
 

@@ -39,9 +39,10 @@ def _translated(found: re.Match[str]) -> str:
             return FOLDERS
         return SOMETHING if is_whole and found.end() == len(found.string) else STAR
     if len(part) > 2:
-        negated = part[1] in "!^"
-        members = "-".join(map(re.escape, part[1 + negated : -1].split("-")))
-        return f"(?!/)[{'^' * negated}{members}]"
+        negation = "^" if part[1] in "!^" else ""
+        members = part[1:-1][len(negation) :]
+        ranges = "-".join(map(re.escape, members.split("-")))
+        return f"(?!/)[{negation}{ranges}]"
     return "[^/]" if part == "?" else re.escape(part[-1])
 
 

@@ -20,7 +20,7 @@ from ..._system import audit, processes
 from ..._workspace.output import Collector
 
 _DRAIN_SECONDS = 1.0  # a process that left the group can hold a pipe open for ever
-_running: dict[Process, int] = {}  # and whose they are: a fork must leave them alone
+_running: dict[Process, int] = {}  # each with its owner's pid: a fork must leave them alone
 
 
 class Finished(NamedTuple):
@@ -31,9 +31,12 @@ class Finished(NamedTuple):
     stderr: str
 
     def __repr__(self) -> str:
-        stderr = self.stderr and f"[stderr]\n{self.stderr}"
-        status = f"[exit {self.returncode}]" * bool(self.returncode or not self.stdout)
-        return "\n".join(part.rstrip("\n") for part in (self.stdout, stderr, status) if part)
+        parts = [self.stdout] if self.stdout else []
+        if self.stderr:
+            parts.append(f"[stderr]\n{self.stderr}")
+        if self.returncode or not self.stdout:
+            parts.append(f"[exit {self.returncode}]")
+        return "\n".join(part.rstrip("\n") for part in parts)
 
 
 class Process:
@@ -56,7 +59,8 @@ class Process:
             stderr=subprocess.STDOUT if merge else subprocess.PIPE,
         )
         self._cancel, self._lock = cancel, threading.Lock()
-        self._output, self._error = [Collector(), Collector()], list[Exception]()
+        self._output = [Collector(), Collector()]
+        self._error: Exception | None = None
         self._started, self.ended = threading.Event(), threading.Event()
         self._is_wanted = True
 
@@ -67,7 +71,7 @@ class Process:
             _thread(self._supervise, input)
         _await(self._started)
         if self._error:
-            raise self._error[0]
+            raise self._error
 
     def take(self, stream: int) -> str:
         """Return and forget the output so far of stream 0 (stdout) or 1 (stderr)."""
@@ -118,7 +122,7 @@ class Process:
             self.child = self._start()
             self._attend(input)
         except Exception as error:
-            self._error.append(error)
+            self._error = error
         finally:
             self.ended.set()
             self._started.set()
@@ -135,7 +139,8 @@ class Process:
                 self._feed("")
             self._started.set()
             while self._is_wanted and not self._cancel.is_set() and child.poll() is None:
-                time.sleep(pause := min(pause * 1.5, 0.05))
+                pause = min(pause * 1.5, 0.05)
+                time.sleep(pause)
         finally:
             processes.stop(child)
         for reader in readers:
@@ -182,7 +187,7 @@ class Job:
         self._process.stop()
 
     def __repr__(self) -> str:
-        return f"<Job {'running' if self.returncode is None else f'exit {self.returncode}'}>"
+        return "<Job running>" if self.returncode is None else f"<Job exit {self.returncode}>"
 
 
 def _await(event: threading.Event, timeout: float | None = None) -> bool:

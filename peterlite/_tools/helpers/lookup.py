@@ -51,8 +51,13 @@ def search(peter: Any, query: str, limit: int) -> list[str]:
     def score(line: str) -> int:
         """Give 3 points for each word of the query in the name, and 2 for each elsewhere."""
         name, words = _words(re.split("[(:]", line)[0]), _words(line)
-        places = (name, words, words)  # 3 points in the name, which is among the words; else 2
-        return sum(any(w.startswith(stem) for w in place) for stem in stems for place in places)
+        points = 0
+        for stem in stems:
+            if any(word.startswith(stem) for word in name):
+                points += 3
+            elif any(word.startswith(stem) for word in words):
+                points += 2
+        return points
 
     def best() -> list[str]:
         scored = sorted(((score(line), line) for line in _entries(peter)), key=lambda s: -s[0])
@@ -76,7 +81,9 @@ def _entries(peter: Any) -> Iterator[str]:
         yield f"skill {skill.name}: {' '.join(skill.description.split())}"
     yield from _optional.mcp_signatures(peter)
     site = gated.current()
-    for name, obj in list(site.workspace.items()) if site and not site.schema_filter else ():
+    if site is None or site.schema_filter:
+        return
+    for name, obj in list(site.workspace.items()):
         if not (is_hidden(name) or name.startswith("_")):
             yield f"{name}: {outline(obj, 5000)}"
 

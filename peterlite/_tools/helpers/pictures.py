@@ -69,7 +69,8 @@ def collecting(figures: list[Any]) -> Iterator[None]:
     # A notebook's plt.show() closes a figure, so each must be noted as it is made.
     made: deque[Any] = deque(maxlen=MAX_FIGURES + 1)
     theirs = _open_figures()
-    is_noting, token = _note_figures(), _made.set(made)
+    is_noting = _note_figures()
+    token = _made.set(made)
     try:
         yield
     finally:
@@ -110,7 +111,8 @@ def _note_figures() -> bool:
                 if (made := _made.get()) is not None:
                     made.append(figure)
 
-            vars(noting)["_noted_in"], kind.__init__ = _made, noting
+            vars(noting)["_noted_in"] = _made
+            kind.__init__ = noting
     return True
 
 

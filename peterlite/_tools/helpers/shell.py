@@ -64,8 +64,12 @@ def script(
     else:
         program, _, option, separator = _LANGUAGES[lang]
         code = text("source", source)
-        command = [program, option, code, *separator, *words] if option else [program, "-", *words]
-        code = "" if option else code + "\n"
+        if option:
+            command = [program, option, code, *separator, *words]
+            code = ""
+        else:
+            command = [program, "-", *words]
+            code += "\n"
     if not shutil.which(command[0]):
         raise ConfigError(f"{command[0]} is not installed, or is not on PATH.")
     return _finish("script", command, code, cwd, timeout, check)
@@ -87,6 +91,7 @@ def _for_file(source: str, lang: str | None) -> list[str]:
 
 def bg(command: object, cwd: object) -> Job:
     """Do the work of `peter.bg`."""
+
     def start(command: Command, cwd: str) -> Job:
         process = Process(command, cwd, _cancel(), merge=True)
         try:
@@ -147,7 +152,8 @@ def _effects(
         commands = [["python", *command[1:]] if program == sys.executable else command]
         if any(program == it.program for it in _LANGUAGES.values()) and os.path.isabs(first):
             yield file_effect("read", real(first, scene), scene)
-            commands += [_start_of(first)] if program in ("sh", "bash") else []
+            if program in ("sh", "bash"):
+                commands.append(_start_of(first))
     elif sys.platform == "win32":  # pragma: no cover
         yield Effect(3, "process", "runs a command of cmd.exe, which cannot be read", native=True)
     for each in commands:

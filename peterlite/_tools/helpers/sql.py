@@ -29,7 +29,8 @@ _SET_UP = "SET threads = 1; SET python_enable_replacements = false; SET lock_con
 
 def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any:
     """Do the work of `peter.sql`."""
-    if (connection is None) == (not tables) or not (tables or hasattr(connection, "cursor")):
+    is_valid = connection is None if tables else hasattr(connection, "cursor")
+    if not is_valid:
         raise UsageError(
             "Give either a DB-API connection, as in peter.sql(query, connection), or tables by "
             "name, as in peter.sql('select * from t', t=df)."
@@ -74,7 +75,10 @@ def _on_connection(connection: Any, query: str, params: Any) -> Rows:
     is_ours = was_idle and not query.lstrip().lower().startswith(("begin", "savepoint", "start"))
     try:
         with _interruptible(connection):
-            cursor.execute(query, *[params] * bool(params))
+            if params:
+                cursor.execute(query, params)
+            else:
+                cursor.execute(query)
             names, rows = _fetched(cursor)
         if is_ours and connection.in_transaction:
             connection.commit()
@@ -127,12 +131,13 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
         # Attaching, which VACUUM INTO also does, is the only way from here to a file.
         database.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_ATTACH))
         stops: list[BaseException] = []
-        next(ticks := _ticks(stops))
+        ticks = _ticks(stops)
+        next(ticks)
         database.set_progress_handler(ticks.__next__, 100_000)
         try:
             return _fetched(database.execute(query, _each(_like_a_cell, params)))
         except sqlite3.OperationalError as error:
-            raise (stops or [error])[0] from None
+            raise (stops[0] if stops else error) from None
 
 
 def _ticks(stops: list[BaseException]) -> Iterator[int]:
