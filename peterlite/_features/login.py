@@ -26,7 +26,8 @@ def login(name: str | McpServer, *, api_key: str | None = None) -> str:
         from .._models import chatgpt, chatgpt_login
 
         chatgpt_login.sign_in()
-        return f"ChatGPT: {chatgpt.status()}. Requests use your plan: see {chatgpt.USAGE_PAGE}"
+        status = chatgpt.status().text
+        return f"ChatGPT: {status}. Requests use your plan: see {chatgpt.USAGE_PAGE}"
     from .mcp.signin import sign_in
 
     if not sign_in(name):
@@ -53,6 +54,7 @@ def logout(name: str | McpServer) -> None:
 
 
 def takes_key(name: str) -> bool:
+    """Tell whether this is a provider that uses an API key."""
     return name not in choose.SIGNED_IN and name in provider.names()
 
 
@@ -95,7 +97,7 @@ def _store_key(name: str, key: str) -> str:
     with credentials.editing(name) as entry:
         entry["api_key"] = key
     source = access.key_source(server)
-    first = f" While {source} is set, that is used." * (source != "login")
+    first = f" While {source} is set, that is used." if source != "login" else ""
     return f"The key for {name} is stored in {credentials.path()}.{first}"
 
 

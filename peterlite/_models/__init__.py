@@ -1,1 +1,1 @@
-"""One codec per wire API, providers as data, and the fake model."""
+"""Model providers: choosing a model, one codec for each wire API, and the fake model."""

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import re
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from .._core.cancel import Cancel
 from .._core.errors import ConfigError, expect
 from .._system import egress, proxies, secrets
-from .known import APIS
-from .provider import URL_RULE, Provider, is_url
+from .known import APIS, URL_RULE, is_url
+
+if TYPE_CHECKING:
+    from .provider import Provider
 
 _HEADERS = {
     "anthropic": {"anthropic-version": "2023-06-01"},
@@ -20,6 +23,7 @@ _HEADERS = {
 
 
 def base_url(provider: Provider) -> str:
+    """Return the provider's address: its own, else a variable's, else the built-in one."""
     if provider._base_url:
         return provider._base_url
     known = provider._known
@@ -37,11 +41,14 @@ def base_url(provider: Provider) -> str:
         from . import aws
 
         region = aws.region(provider._options["region"], provider._options["profile"])
-        return address.format(region=region) + ".cn" * region.startswith("cn-")
+        address = address.format(region=region)
+        if region.startswith("cn-"):
+            address += ".cn"
     return address
 
 
 def url(provider: Provider, api: str, path: str) -> str:
+    """Return the full address of a request to `path` of an API."""
     base, _, own_query = base_url(provider).partition("?")
     base = base.rstrip("/")
     if api.startswith("openai") and not urlsplit(base).path:
@@ -58,7 +65,7 @@ def url(provider: Provider, api: str, path: str) -> str:
 
 
 def proxy(provider: Provider, url: str) -> str:
-    """Or "" for none. A local model's prompts stay local, whatever HTTP_PROXY says."""
+    """Return the proxy for `url`, or "". A local model gets none from HTTP_PROXY."""
     given: str | None = provider._options["proxy"]
     if given is None and not (provider._known.get("local") and egress.is_loopback(url)):
         return proxies.proxy_for(url)
@@ -66,16 +73,18 @@ def proxy(provider: Provider, url: str) -> str:
 
 
 def key_source(provider: Provider) -> str:
-    """Where its key would come from, or "". No function or command is run to find out."""
+    """Name where the key would come from, or return "". No function or command is run."""
     if provider._api_key is not None:
         return "api_key"
     if provider._key_command:
         return "api_key_command"
-    return _first_set(provider._key_variables)[0] or ("login" if _stored(provider) else "")
+    if variable := _first_set(provider._key_variables)[0]:
+        return variable
+    return "login" if _stored(provider) else ""
 
 
 def headers(provider: Provider, api: str, url: str, body: bytes, cancel: Cancel) -> dict[str, str]:
-    """The headers of one request, signed."""
+    """Return the headers of one request, with its key or signature."""
     source, key = _key(provider, cancel)
     fields = {
         "content-type": "application/json",
@@ -88,16 +97,15 @@ def headers(provider: Provider, api: str, url: str, body: bytes, cancel: Cancel)
         name = "authorization" if is_bearer else provider._known.get("key_header", APIS[api][1])
         fields[name] = f"Bearer {key}" if name == "authorization" else key
     fields.update(provider._headers)
+    is_signed = bool(key)
     if not key and api == "bedrock-converse" and "authorization" not in fields:
         from . import aws
 
         region, profile = provider._options["region"], provider._options["profile"]
         if who := aws.credentials(profile):
-            fields, key = (
-                aws.signed(url, fields, body, who, aws.region(region, profile, url)),
-                "aws",
-            )
-    if not key and needs_key(provider):
+            fields = aws.signed(url, fields, body, who, aws.region(region, profile, url))
+            is_signed = True
+    if not is_signed and needs_key(provider):
         others = ", or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
         raise ConfigError(
             f"There is no key for {provider.name}. Set {provider._key_name}"
@@ -115,7 +123,7 @@ def headers(provider: Provider, api: str, url: str, body: bytes, cancel: Cancel)
 
 
 def needs_key(provider: Provider) -> bool:
-    """A server at an address of the user's choosing may need none."""
+    """Tell whether a key is required. A server at the user's own address may need none."""
     known = provider._known
     if provider._key_variable:
         return True
@@ -127,7 +135,7 @@ def needs_key(provider: Provider) -> bool:
 
 
 def _key(provider: Provider, cancel: Cancel) -> tuple[str, str]:
-    """The variable that it came from, if any, and the key."""
+    """Return the variable that the key came from, if any, and the key."""
     if provider._api_key is not None:
         try:
             key = provider._api_key() if callable(provider._api_key) else provider._api_key
@@ -156,10 +164,14 @@ def _first_set(variables: tuple[str, ...]) -> tuple[str, str]:
 
 
 def _ollama_host(value: str) -> str:
-    """Ollama's server reads the same variable, so it may be `0.0.0.0`, `:port` or a bare host."""
+    """Turn OLLAMA_HOST into a URL. It may be `0.0.0.0`, `:port` or a bare host."""
     if "://" not in value:
         host, slash, path = value.partition("/")
-        host = f"[{host}]" if host.count(":") > 1 and "[" not in host else host
-        host = f"127.0.0.1{host}" if host.startswith(":") else host
-        value = f"http://{host}{'' if re.search(r':[0-9]+$', host) else ':11434'}{slash}{path}"
+        if host.count(":") > 1 and "[" not in host:
+            host = f"[{host}]"
+        if host.startswith(":"):
+            host = f"127.0.0.1{host}"
+        if not re.search(r":[0-9]+$", host):
+            host += ":11434"
+        value = f"http://{host}{slash}{path}"
     return value.replace("//0.0.0.0", "//127.0.0.1").replace("//[::]", "//[::1]")

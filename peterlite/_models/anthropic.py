@@ -54,10 +54,12 @@ _COUNTS = (
 
 
 def path(target: Target) -> str:
+    """Return the path of a request."""
     return "/v1/messages"
 
 
 def encode(request: Request, target: Target) -> bytes:
+    """Return the JSON body of a request."""
     limit, reasoning, effort = claude_options(request, target, API)
     shape = None
     if request.schema is not None:
@@ -87,12 +89,12 @@ def encode(request: Request, target: Target) -> bytes:
 
 
 def will_go_on(request: Request) -> bool:
-    """Writing to the cache costs extra, so a lone question is not written there."""
+    """Tell whether later requests are likely, so that paying to cache this one is worthwhile."""
     return bool(request.messages) and (bool(request.tools) or len(request.messages) > 1)
 
 
 def claude_options(request: Request, target: Target, api: str) -> tuple[int, Any, str | None]:
-    """The output limit, the `thinking` field and the effort, wherever Claude is served."""
+    """Return the output limit, the `thinking` field and the effort for Claude on any API."""
     facts, level = target.facts, request.thinking
     limit = request.max_tokens or min(facts.get("output", DEFAULT_MAX_TOKENS), HIGHEST_MAX_TOKENS)
     known = thinking.levels(facts)
@@ -116,7 +118,10 @@ def claude_options(request: Request, target: Target, api: str) -> tuple[int, Any
 
 
 def _began_unsigned(messages: Sequence[Message], target: Target, api: str) -> bool:
-    """Thinking on a budget cannot start in the middle of a turn, as after a switch of models."""
+    """Tell whether this turn began without signed reasoning, as after a switch of models.
+
+    Thinking on a budget cannot start in the middle of such a turn.
+    """
     first = None
     for message in reversed(messages):
         if message.role == "user":
@@ -126,6 +131,7 @@ def _began_unsigned(messages: Sequence[Message], target: Target, api: str) -> bo
 
 
 def image_block(image: Image) -> dict[str, Any]:
+    """Return an image as a content block."""
     source = {"type": "base64", "media_type": image.media_type, "data": base64(image)}
     return {"type": "image", "source": source}
 
@@ -147,19 +153,25 @@ def _blocks(message: Message, step: Step) -> bytes:
 
 
 def decoder(model: str) -> Decoder:
+    """Return a decoder for one response."""
     return _MessagesDecoder(model)
 
 
 class _Block:
+    """The pieces of one content block, as they arrive."""
+
     def __init__(self, start: dict[str, Any]) -> None:
         self.start, self.type = start, start["type"]
         self.parts: dict[str, list[str]] = {name: [] for name in _DELTA_FIELDS.values()}
 
     def joined(self, name: str) -> str:
+        """Return the whole text of one field."""
         return "".join(self.parts[name])
 
 
 class _MessagesDecoder(Decoder):
+    """Reads a stream of the Messages API."""
+
     def __init__(self, model: str) -> None:
         super().__init__(model)
         self._blocks: dict[int, _Block] = {}
@@ -195,7 +207,7 @@ class _MessagesDecoder(Decoder):
             self.done = True
 
     def _count(self, usage: dict[str, Any] | None) -> None:
-        """Later counts replace earlier ones field by field."""
+        """Record token counts. Later ones replace earlier ones, field by field."""
         for name in _COUNTS:
             if usage and usage.get(name) is not None:
                 self._counts[name] = int(usage[name])

@@ -23,13 +23,15 @@ _FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/
 
 
 class Credentials(NamedTuple):
+    """An AWS access key, with its session token if it has one."""
+
     key_id: str
     secret: str
     token: str = ""
 
 
 def credentials(profile: str | None) -> Credentials | None:
-    """As in Amazon's tools, a profile named in the code outranks the variables."""
+    """Find AWS credentials. As in Amazon's tools, a named profile outranks the variables."""
     found = Credentials(*(os.environ.get(name.upper(), "").strip() for name in _FIELDS))
     if profile or not (found.key_id or found.secret):
         name, section = _profile(profile)
@@ -51,9 +53,11 @@ def credentials(profile: str | None) -> Credentials | None:
 
 
 def region(given: str | None, profile: str | None, url: str = "") -> str:
+    """Return the region: the given one, else the address's, a variable's or the profile's."""
     in_host = re.search(r"\.([a-z]{2}(?:-[a-z]+)+-\d+)\.", urlsplit(url).hostname or "")
-    found = given or (in_host and in_host[1])
-    found = found or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    if in_host and not given:
+        given = in_host[1]
+    found = given or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     found = (found or _profile(profile)[1].get("region") or "us-east-1").strip()
     if not re.fullmatch("[a-z0-9-]+", found):  # it becomes part of a host's name
         raise ConfigError(f"{found!r} is not an AWS region. Set AWS_REGION to one like us-east-1.")
@@ -81,7 +85,7 @@ def _profile(name: str | None) -> tuple[str, dict[str, str]]:
 def signed(
     url: str, headers: Mapping[str, str], body: bytes, who: Credentials, region: str
 ) -> dict[str, str]:
-    """`headers` with the signature of a POST to Bedrock."""
+    """Return `headers` with the signature of a POST to Bedrock."""
     parts = urlsplit(url)
     added = {"host": parts.netloc, "x-amz-date": time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())}
     if who.token:
@@ -95,9 +99,10 @@ def signed(
 def canonical(
     method: str, path: str, query: str, headers: Iterable[tuple[str, str]], body: bytes
 ) -> str:
-    """`path` is as it is sent, so what is encoded in it is encoded a second time."""
+    """Return the canonical request. `path` is as sent, so its escapes are encoded again."""
     tidy = posixpath.normpath("/" + path.lstrip("/"))
-    tidy += "/" if path.endswith("/") and tidy != "/" else ""
+    if path.endswith("/") and tidy != "/":
+        tidy += "/"
     pairs = sorted(
         tuple(quote(unquote(side), safe="") for side in pair.partition("=")[::2])
         for pair in query.split("&")
@@ -112,6 +117,7 @@ def canonical(
 
 
 def authorization(request: str, who: Credentials, moment: str, region: str, service: str) -> str:
+    """Return the Signature Version 4 header for a canonical request."""
     scope = (moment[:8], region, service, "aws4_request")
     text = [_ALGORITHM, moment, "/".join(scope), hashlib.sha256(request.encode()).hexdigest()]
     key = f"AWS4{who.secret}".encode()

@@ -12,7 +12,7 @@ from .._core.messages import Message, Reply, Stop, ToolCall
 from .._core.model import Request
 from . import faults, thinking
 from .anthropic import EFFORTS, OPENINGS, STOPS, claude_options, will_go_on
-from .decoding import Decoder, Parts, new_call_id, read_call, usage_of
+from .decoding import Decoder, Parts, new_call_id, read_call, require_text, usage_of
 from .encoding import (
     Step,
     Target,
@@ -34,12 +34,15 @@ _STOPS: dict[str, Stop] = STOPS | {"guardrail_intervened": "refusal", "content_f
 
 
 def path(target: Target) -> str:
+    """Return the path of a request."""
     return f"/model/{quote(target.id, safe='')}/converse-stream"
 
 
 def encode(request: Request, target: Target) -> bytes:
+    """Return the JSON body of a request."""
     is_claude = "claude" in target.id
     caches = is_claude and "claude-3" not in target.id  # most others refuse a cache point
+    caches = caches and target.facts.get("cache", True)
     limit, own_fields = request.max_tokens, None
     if is_claude:
         limit, reasoning, effort = claude_options(request, target, API)
@@ -57,8 +60,11 @@ def encode(request: Request, target: Target) -> bytes:
     if request.schema is not None:
         schema = {"name": "answer", "schema": json.dumps(for_claude(request.schema))}
         shape = {"type": "json_schema", "structure": {"jsonSchema": schema}}
+    system: list[Any] = [{"text": request.system}]
+    if caches:
+        system.append(_CACHE_POINT)
     fields = {
-        "system": [{"text": request.system}, *[_CACHE_POINT] * caches] if request.system else None,
+        "system": system if request.system else None,
         "inferenceConfig": present(maxTokens=limit, temperature=target.temperature),
         "toolConfig": {"tools": tools} if tools else None,
         "outputConfig": present(textFormat=shape, effort=None if is_claude else effort),
@@ -99,10 +105,13 @@ def _blocks(message: Message, step: Step) -> bytes:
 
 
 def decoder(model: str) -> Decoder:
+    """Return a decoder for one response."""
     return _ConverseDecoder(model)
 
 
 class _ConverseDecoder(Decoder):
+    """Reads a stream of the ConverseStream API."""
+
     def __init__(self, model: str) -> None:
         super().__init__(model, FrameParser())
         self._pieces: dict[int, dict[str, list[str]]] = {}  # block: field: its pieces
@@ -115,11 +124,11 @@ class _ConverseDecoder(Decoder):
         if kind == "contentBlockDelta":
             pieces, delta = self._pieces.setdefault(body["contentBlockIndex"], {}), body["delta"]
             if text := delta.get("text"):
-                pieces.setdefault("answer", []).append(text + "")  # only a string is readable
+                pieces.setdefault("answer", []).append(require_text(text))
                 yield Event("text", text)
             fields = delta.get("reasoningContent") or delta.get("toolUse") or {}
             for name, piece in fields.items():
-                pieces.setdefault(name, []).append(piece + "")
+                pieces.setdefault(name, []).append(require_text(piece))
                 if name == "text" and piece:
                     yield Event("thinking", piece)
         elif kind == "contentBlockStart" and "toolUse" in body["start"]:

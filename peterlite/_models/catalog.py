@@ -1,6 +1,6 @@
 """What is known of hosted models: windows, abilities and prices.
 
-`modelsdev.condense` writes a row for each. It may have `family`, `released`, `window` and `output`
+A refresh writes a row for each. It may have `family`, `released`, `window` and `output`
 (tokens), `images` and `schema` (whether it takes them), `price` and `tiers`. If it `reasons`, that
 is set by one of `efforts`, by a `budget` (least and most tokens), or by an on-off `toggle`.
 A `retired` model is past its shutdown: it is not offered, but a gateway may still serve it.
@@ -29,11 +29,12 @@ unsaved: dict[str, Any] = {}  # a refresh that could not be written
 
 
 def path() -> Path:
+    """Return the file in which a refreshed catalog is kept."""
     return places.user_folder("cache") / "catalog.json"
 
 
 def current() -> Mapping[str, Any]:
-    """`source`, `date` and `providers`: the bundled catalog, under a later refresh if any."""
+    """Return the catalog (`source`, `date`, `providers`), with any later refresh applied."""
     if unsaved:
         return _overlaid(unsaved)
     file = path()
@@ -111,7 +112,7 @@ def _recency(name: str, rows: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def cost(row: Mapping[str, Any], usage: Usage, cache_write_tokens: int) -> float | None:
-    """In dollars; None without a price, or if the server counted no tokens."""
+    """Return the cost in dollars, or None if there is no price or no token count."""
     if "price" not in row or not usage.input_tokens:
         return None
     tiers = [tier for tier in row.get("tiers", ()) if usage.input_tokens > tier["above"]]

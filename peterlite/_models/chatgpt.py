@@ -12,6 +12,7 @@ from .._core.messages import Reply
 from .._core.model import THINKING_LEVELS, Model, Request
 from .._system import credentials, egress, oauth
 from . import thinking
+from .known import SignInStatus
 from .provider import Provider
 
 NAME, API = "chatgpt", "https://api.openai.com/v1"
@@ -21,23 +22,26 @@ _PASSING = ("rate_limit_exceeded", "slow_down", "_unavailable")  # a 429 that is
 
 
 def model(id: str | None = None) -> Model:
+    """Return a model on the user's ChatGPT plan."""
     return ChatGptModel(id)
 
 
 def installed() -> bool:
+    """Tell whether a sign-in is stored."""
     return "tokens" in credentials.read(NAME)
 
 
-def status() -> str:
+def status() -> SignInStatus:
+    """Say whether the user is signed in, and as whom."""
     tokens = credentials.read(NAME).get("tokens")
     if tokens is None:
-        return "signed out"
+        return SignInStatus("signed out")
     who = ", ".join(str(tokens[field]) for field in ("email", "plan") if tokens.get(field))
-    return f"signed in ({who})" if who else "signed in"
+    return SignInStatus(f"signed in ({who})" if who else "signed in", ready=True)
 
 
 class ChatGptModel:
-    """Holds no token, so a pickled one carries none."""
+    """A model on a ChatGPT plan. It holds no token, so a pickled one carries none."""
 
     subscription = takes_images = True
 
@@ -56,6 +60,7 @@ class ChatGptModel:
         return self._entry.get("context_window") if self._entry else None
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
+        """Send a request, and yield its events and then the reply."""
         egress.require_allowed(NAME, API)
         rejected = None
         while True:
@@ -88,7 +93,7 @@ class ChatGptModel:
             yield replace(item, model=remote.name) if isinstance(item, Reply) else item
 
     def _look_up(self, token: str) -> dict[str, Any]:
-        """What the plan says of this model. The first that it lists is the default."""
+        """Fetch the plan's entry for this model. The first listed is the default."""
         try:
             listing = oauth.fetch(f"{API}/models", headers={"authorization": f"Bearer {token}"})
         except ProviderError as error:
@@ -96,7 +101,8 @@ class ChatGptModel:
                 raise
             listing = {}
         for entry in listing.get("models") or ():
-            if entry.get("slug") == self._id if self._id else entry.get("visibility") == "list":
+            field, wanted = ("slug", self._id) if self._id else ("visibility", "list")
+            if entry.get(field) == wanted:
                 return dict(entry)
         if self._id is None:
             raise ProviderError("Your ChatGPT plan lists no model. Name one: model='chatgpt/ID'.")
@@ -104,7 +110,7 @@ class ChatGptModel:
 
 
 def levels(listed: Iterable[Mapping[str, str]]) -> tuple[str, ...] | None:
-    """Our names for the efforts that OpenAI lists for a model, here and in Codex."""
+    """Return our names for the efforts that OpenAI lists for a model, here and in Codex."""
     efforts = {"off" if each["effort"] == "none" else each["effort"] for each in listed}
     return tuple(level for level in THINKING_LEVELS if level in efforts) or None
 

@@ -16,6 +16,7 @@ _UNREGISTERED = "dynamic_agent_client"
 
 
 def sign_in() -> None:
+    """Sign in to ChatGPT in the browser, through OpenAI's OAuth, and store the tokens."""
     egress.require_allowed(NAME, chatgpt.API)
     server = oauth.fetch(f"{ISSUER}/.well-known/openid-configuration")
     if server.get("issuer") != ISSUER:
@@ -52,7 +53,7 @@ def sign_in() -> None:
 
 
 def _registered(issued: str | None, known: str | None) -> Json:
-    """There is no endpoint to register at: the first sign-in brings back the client's id."""
+    """Store and return the client id, which the first sign-in issues."""
     id = issued or known
     if not id or id == _UNREGISTERED or known not in (None, id):
         raise OAuthError("The sign-in came back without peterlite's client id. Try again.")

@@ -19,22 +19,17 @@ SIGNED_IN = {"claude-cli": ".cli.claude", "codex": ".cli.codex", "chatgpt": ".ch
 
 
 def resolve(model: Any) -> Model:
-    """A model to converse with."""
+    """Return the chat model that a `model=` value means."""
     found = resolve_any(model)
     if getattr(found, "decides", False) is True:
+        from .systemone import not_for_chat
+
         raise not_for_chat(found.name)
     return found
 
 
-def not_for_chat(name: str) -> UsageError:
-    return UsageError(
-        f"model={name!r} names a decision model, which writes no text or code. "
-        "Give it to decide(), and name a chat model here."
-    )
-
-
 def resolve_any(model: Any) -> Model:
-    """Reads settings and the catalog at most: no key, no program and no network."""
+    """Return the chat or decision model that a value means, using no key or network."""
     if model is None:
         return DefaultModel()
     if isinstance(model, str):
@@ -53,16 +48,17 @@ def resolve_any(model: Any) -> Model:
 
 
 def name_if_chosen(model: Model) -> str | None:
-    """The model as the user wrote it, so that a cassette outlasts the meaning of an alias."""
+    """Return the name as the user wrote it, so that a cassette outlasts an alias's meaning."""
     return model.named if isinstance(model, StandIn) else model.name
 
 
 def signed_in(name: str) -> Any:
+    """Import the module of a route that uses a sign-in."""
     return importlib.import_module(SIGNED_IN[name], __package__)
 
 
 class Named(StandIn):
-    """An alias, a name with a thinking level, or a choice that somebody else made."""
+    """A model reached by an alias, by a name with a thinking level, or by an automatic choice."""
 
     def __init__(
         self, named: str, model: Model, *, thinking: str | None = None, picked: str | None = None
@@ -72,6 +68,7 @@ class Named(StandIn):
 
     @property
     def thinking(self) -> str | None:
+        """The thinking level that the name asks for, if any."""
         return self._thinking or getattr(self.chosen, "thinking", None)
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
@@ -96,7 +93,7 @@ class Named(StandIn):
 
 
 class OnlyModel(StandIn):
-    """A provider's name alone, where only its server knows what it serves."""
+    """The one model that a server lists, for a provider that is named without a model id."""
 
     def __init__(self, provider: Any) -> None:
         self.named, self._provider = provider.name, provider
@@ -120,21 +117,23 @@ class OnlyModel(StandIn):
 
 
 class DefaultModel(StandIn):
-    """Stands in until the first live request, so that a replay needs no configuration."""
+    """The model for `model=None`. It is chosen at the first live request, not on replay."""
 
     named: str | None = None  # by --model; a cassette matches on that, but not on a setting
     setting = "model"
 
     def __getstate__(self) -> dict[str, Any]:
-        """The setting is read now, since a worker process has not seen our configure()."""
+        """Pickle the configured model, since a worker has not seen configure()."""
         return {"chosen": self.chosen or _from_settings(self.setting)}
 
     def choose(self, request: Request) -> Generator[Event, None, Model]:
-        return self.chosen or _from_settings(self.setting) or (yield from _from_what_is_here())
+        if model := self.chosen or _from_settings(self.setting):
+            return model
+        return (yield from _detected_model())
 
 
 def _by_name(text: str, through: tuple[str, ...]) -> Model:
-    """`through` holds the aliases that led here, none of which is followed again."""
+    """Resolve a name. `through` holds the aliases that led here, which are not followed again."""
     from . import provider
     from .known import ALIASES, FAMILIES, PROVIDERS
 
@@ -193,7 +192,8 @@ def _from_settings(key: str) -> Model | None:
     return Named(given, model, picked=f"{origin} sets it") if origin.layer == "project" else model
 
 
-def _from_what_is_here() -> Generator[Event, None, Model]:
+def _detected_model() -> Generator[Event, None, Model]:
+    """Choose a provider that has a key, or else a route that is installed or signed in."""
     from .._system import http
     from . import access, provider
     from .known import PROVIDERS
@@ -226,7 +226,7 @@ def _from_what_is_here() -> Generator[Event, None, Model]:
 
 
 def _allowed(names: list[str]) -> tuple[dict[str, Model], ConfigError | None]:
-    """Those that have an address and that the administrator allows, and why the first does not."""
+    """Return the models that are allowed and have an address, and the first refusal."""
     from .._system import egress
 
     found, refusal = {}, None

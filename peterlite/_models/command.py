@@ -14,6 +14,8 @@ TIMEOUT = 60.0
 
 
 class Printed(NamedTuple):
+    """The exit status and output of a command."""
+
     status: int
     stdout: str
     stderr: str
@@ -22,7 +24,7 @@ class Printed(NamedTuple):
 def run(
     what: str, command: Sequence[str], cancel: Cancel, *, may_linger: bool = False, **options: Any
 ) -> Printed:
-    """With `may_linger`, what it leaves running, such as a password manager's agent, stays."""
+    """Run a command to its end. With `may_linger`, processes that it leaves running are kept."""
     options.update(stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     try:
         child = processes.start(command, shell=isinstance(command, str), **options)
@@ -42,5 +44,5 @@ def run(
 
 
 def quoted(output: str) -> str:
-    """Its end, for an error. Redacted first, since the cut could split a secret."""
+    """Return the end of some output for an error, redacted before a cut can split a secret."""
     return secrets.redact(output).strip()[-500:]

@@ -26,9 +26,11 @@ class Framing(Protocol):
 
     stray: bytes
 
-    def feed(self, chunk: bytes) -> list[str]: ...
+    def feed(self, chunk: bytes) -> list[str]:
+        """Return the JSON texts that this chunk completes."""
 
-    def close(self) -> list[str]: ...
+    def close(self) -> list[str]:
+        """Return the JSON texts that are left at the end of the body."""
 
 
 class Decoder:
@@ -44,6 +46,7 @@ class Decoder:
         self._size = 0
 
     def feed(self, chunk: bytes) -> Iterator[Event]:
+        """Read a chunk of the body, and yield its deltas."""
         self._size += len(chunk)
         if self._size > MAX_REPLY_BYTES:
             raise faults.Fault(f"the reply is over {MAX_REPLY_BYTES >> 20} MB")
@@ -52,7 +55,7 @@ class Decoder:
         return _joined(events) if len(payloads) > _BACKLOG else events
 
     def close(self) -> Iterator[Event | Reply]:
-        """The reply, or a Fault if the stream did not hold all of it."""
+        """Yield the last deltas and the reply. Raise a Fault if the reply is incomplete."""
         if not self.done:
             yield from self._events(self._parser.close())
         stray = self._parser.stray
@@ -69,12 +72,15 @@ class Decoder:
         raise NotImplementedError
 
     def take(self, event: dict[str, Any]) -> Iterator[Event]:
+        """Read one JSON event, and yield its deltas."""
         raise NotImplementedError
 
     def is_complete(self) -> bool:
+        """Tell whether the stream has held the whole reply."""
         raise NotImplementedError
 
     def reply(self) -> Reply:
+        """Build the reply from the events that were read."""
         raise NotImplementedError
 
     def _events(self, payloads: list[str]) -> Iterator[Event]:
@@ -110,6 +116,7 @@ class Parts:
         self._layout: list[list[Any]] = []
 
     def text(self, text: str, attached: Mapping[str, Any] | None = None) -> None:
+        """Add text, with any fields that the API attached to it."""
         self._texts.append(text)
         last = self._layout[-1] if self._layout else None
         if last and last[0] == "text" and not (last[2] or attached):
@@ -118,10 +125,12 @@ class Parts:
             self._layout.append(["text", len(text), attached or {}])
 
     def call(self, call: ToolCall, attached: Mapping[str, Any] | None = None) -> None:
+        """Add a tool call, with any fields that the API attached to it."""
         self._calls.append(call)
         self._layout.append(["call", 0, attached or {}])
 
     def own(self, block: Mapping[str, Any]) -> None:
+        """Add a block that only the API reads, such as signed reasoning."""
         self._layout.append(["own", 0, block])
 
     def reply(self, usage: Usage, stop: Stop, *, always_back: bool = False) -> Reply:
@@ -171,7 +180,15 @@ def _json_values(text: str) -> list[Any]:
     return values
 
 
+def require_text(value: object) -> str:
+    """Return a string from an event. Any other value makes the event unreadable."""
+    if not isinstance(value, str):
+        raise TypeError("expected a string")
+    return value
+
+
 def usage_of(input_tokens: Any, output_tokens: Any, cached: Any = 0) -> Usage:
+    """Return the usage of one request. A missing count is 0."""
     return Usage(
         requests=1,
         input_tokens=int(input_tokens or 0),
@@ -181,7 +198,7 @@ def usage_of(input_tokens: Any, output_tokens: Any, cached: Any = 0) -> Usage:
 
 
 def alternatives(token: Mapping[str, Any]) -> dict[str, float]:
-    """One entry of `Reply.logprobs`: the token written, then the other likely ones."""
+    """Return one entry of `Reply.logprobs`: the token written, then the other likely ones."""
     found: dict[str, float] = {}
     for entry in (token, *(token.get("top_logprobs") or ())):
         if entry.get("logprob") is not None:
@@ -190,4 +207,5 @@ def alternatives(token: Mapping[str, Any]) -> dict[str, float]:
 
 
 def new_call_id() -> str:
+    """Make a random id for a call that came without one."""
     return f"call_{os.urandom(6).hex()}"

@@ -23,7 +23,7 @@ _last_tools: tuple[Any, bytes] = (None, b"")
 class Target:
     """The model that a request is written for.
 
-    `facts` is its row of the catalog, and `quirks` its provider's row of `known.PROVIDERS`.
+    `facts` is its row of the catalog, and `quirks` its provider's row of `PROVIDERS`.
     """
 
     def __init__(
@@ -40,39 +40,41 @@ class Target:
         self.temperature, self.extra_body = temperature, extra_body or {}
 
     def body(self, fields: Mapping[str, Any], key: str, messages: Sequence[bytes]) -> bytes:
-        """`fields` with the user's own laid over them, and the encoded messages under `key`."""
+        """Return a JSON body of `fields`, the user's `extra_body`, and the messages under `key`."""
         merged = _merged(fields, self.extra_body)
         tools = merged.pop("tools", None)
-        head = dumps(merged)[:-1]
+        members = [dumps(merged)[1:-1]] if merged else []
         if tools is not None:
-            head += b'%s"tools":%s' % (b"," * bool(merged), _tools(tools))
-        opening = b'%s"%s":[' % (b"," * (head != b"{"), key.encode())
-        return b"".join((head, opening, b",".join(messages), b"]}"))
+            members.append(b'"tools":' + _tools(tools))
+        members.append(b'"%s":[' % key.encode())
+        return b"".join((b"{", b",".join(members), b",".join(messages), b"]}"))
 
     def opaque(self, message: Message, api: str) -> Any:
-        """Signed reasoning goes back only to the model that wrote it."""
-        own = message.opaque and message.opaque.get("model") == self.name
-        return message.opaque.get(api) if message.opaque and own else None
+        """Return a message's signed reasoning, but only if this model wrote it."""
+        if message.opaque and message.opaque.get("model") == self.name:
+            return message.opaque.get(api)
+        return None
 
 
 class Step:
-    """Where a message stands: after the reply `asked`, whose calls its results answer."""
+    """What encoding a message needs: the model, and the reply `asked` that its results answer."""
 
     def __init__(self, target: Target, asked: Message, suffix: str) -> None:
         self.target, self.asked, self._suffix = target, asked, suffix
 
     def call_id(self, call_id: str | None) -> str:
-        """Another provider's id may be too long, hold refused characters, or have come before."""
+        """Return an id that is short, legal and unique, which another provider's may not be."""
         unique = f"{call_id}{self._suffix}"
         return unique if _PLAIN_ID.fullmatch(unique) else f"call_{digest(unique)}"
 
     def call_name(self, call_id: str | None) -> str:
+        """Return the name of the tool that a result answers."""
         return next((call.name for call in self.asked.tool_calls if call.id == call_id), "tool")
 
     def parts(self, message: Message, api: str) -> Iterator[tuple[str | ToolCall | None, Any]]:
-        """A reply in the order written: each text or call, with what the API attached to it.
+        """Yield each text or call of a reply in order, with what the API attached to it.
 
-        None stands for a block that is all the API's own. `decoding.Parts` notes the order.
+        None stands for a block that only the API reads. `decoding.Parts` records the order.
         """
         text, calls = message.text, list(message.tool_calls)
         layout = self.target.opaque(message, api) or [["text", 0, {}]]
@@ -95,7 +97,7 @@ class Step:
 def encode_each(
     messages: Sequence[Message], target: Target, encode: Callable[[Message, Step], bytes]
 ) -> list[bytes]:
-    """A long history is not encoded again at every step."""
+    """Encode each message, reusing what earlier requests encoded of the same history."""
     if not messages:
         return []
     key = (encode, target.name)
@@ -127,11 +129,13 @@ def _legally_named(call: ToolCall) -> ToolCall:
 
 
 def _tools(tools: Any) -> bytes:
-    """They are the same at every step, and comparing costs far less than encoding."""
+    """Encode the tools, reusing the last result: comparing costs far less than encoding."""
     global _last_tools
-    if (last := _last_tools)[0] != tools:
-        last = _last_tools = json.loads(encoded := dumps(tools)), encoded
-    return last[1]
+    last, encoded = _last_tools
+    if last != tools:
+        encoded = dumps(tools)
+        _last_tools = json.loads(encoded), encoded
+    return encoded
 
 
 def _nothing_encoded() -> tuple[list[bytes], set[str], str, Message | None]:
@@ -154,7 +158,8 @@ def pictures_apart(messages: Sequence[Message], *, only_failed: bool = False) ->
     if not messages:
         return messages
     done, found = carried(messages, "pictures", bool)
-    carry(messages, "pictures", found := found or any(m.images for m in messages[done:]))
+    found = found or any(message.images for message in messages[done:])
+    carry(messages, "pictures", found)
     if not found:
         return messages
     arranged: list[Message] = []
@@ -171,29 +176,34 @@ def pictures_apart(messages: Sequence[Message], *, only_failed: bool = False) ->
 
 
 def dumps(value: Any) -> bytes:
+    """Encode a value as compact JSON in UTF-8."""
     return _encode(value).encode("utf-8", "replace")  # servers refuse lone surrogates
 
 
 def base64(image: Image) -> str:
+    """Return an image's bytes in base64."""
     return b2a_base64(image.data, newline=False).decode()
 
 
 def data_url(image: Image) -> str:
+    """Return an image as a `data:` URL."""
     return f"data:{image.media_type};base64,{base64(image)}"
 
 
 def not_blank(text: str) -> str:
+    """Return the text, or a placeholder if it is blank, which APIs refuse."""
     return text if text.strip() else "(empty)"
 
 
 def digest(text: str) -> str:
+    """Return a short hash of a text."""
     import hashlib
 
     return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:24]
 
 
 def present(**fields: Any) -> dict[str, Any] | None:
-    """The fields that have a value, or None if none has."""
+    """Return the fields that are not None, or None if there are none."""
     return {name: value for name, value in fields.items() if value is not None} or None
 
 

@@ -15,6 +15,8 @@ _FIXED_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # by type; oth
 
 
 class FrameParser:
+    """Cuts Amazon's binary event stream into one `{"name": payload}` text for each frame."""
+
     def __init__(self) -> None:
         self.stray = b""
         self._held = bytearray()

@@ -13,7 +13,6 @@ from .._core.events import Event
 from .._core.messages import Reply, ToolCall, parse_call
 from .._core.model import Request
 from .._core.usage import Usage, estimate_tokens
-from .fenced import through_fences
 
 _FORMS = 'text, {"tool": NAME, "input": {...}}, a list of those, a Reply or an exception'
 
@@ -51,8 +50,11 @@ class FakeModel:
         return self._length is not None and len(self.requests) >= self._length
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
+        """Send a request, and yield its events and then the reply."""
         if self._tool_calling:
             return self._stream(request)
+        from .fenced import through_fences
+
         return through_fences(self._stream, request)
 
     def __repr__(self) -> str:

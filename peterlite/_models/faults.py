@@ -31,7 +31,7 @@ _OVERFLOW = (
 )
 _NOT_HAD = r"(not (supported|enabled|available|permitted|allowed)|unsupported|unavailable)"
 _LACKS = r"(does not|doesn't) support|unsupported( parameter| value)?:?|unrecognized [a-z ]+:"
-# How servers name each kind of `mending.Part`, in the order in which to try without them.
+# How servers name each kind of `RequestPart`, in the order in which to try without them.
 _REFUSALS = {
     "responses": r"/v1/responses",
     "tools": r"does not support (tools|tool (use|call)|function call)|requires --jinja"
@@ -49,7 +49,7 @@ _REFUSALS = {
     r"|thinking.{1,40}blocks.{1,60}cannot be modified|(corrupted|invalid) thought signature",
     "system": rf"(system|developer) (role|message|prompt|instruction)s? (is |are )?{_NOT_HAD}"
     rf"|({_LACKS}) \W?system",
-    "cache": r"cache_control",
+    "cache": r"cache_control|cache.?point|prompt caching",
     "summary": r"reasoning.summar",
     "temperature": r"temperature",
     "stream_options": r"stream_options",
@@ -88,7 +88,8 @@ class Fault(Exception):
         said = f"{message} {body[:2000]}"
         # A rate limit also speaks of too many tokens, and an outage may quote anything.
         about_request = status is not None and status not in (401, 403, 429, 502, 503, 504, 529)
-        if status == 403 and _says(_REFUSALS["result"], said):  # a gateway's moderation
+        # A gateway's moderation has this status, and so has Bedrock's refusal of prompt caching.
+        if status == 403 and any(_says(_REFUSALS[kind], said) for kind in ("result", "cache")):
             about_request = True
         self.overflow = about_request and _says(_OVERFLOW, said)
         self.refuses = [
@@ -107,11 +108,12 @@ def _says(pattern: str, text: str) -> bool:
 
 
 def ended_early() -> Fault:
+    """Return the fault for a stream that stopped before its reply was complete."""
     return Fault("the stream ended before the reply was complete", retry=True)
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
-    """The fault in a response that is not a stream."""
+    """Return the fault in a response that is not a stream."""
     text = body.decode("utf-8", "replace")
     message = message_in(text)
     if status == 200:
@@ -127,7 +129,7 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Fault
 
 
 def from_stream(payload: dict[str, Any]) -> Fault:
-    """An error that arrived inside a stream, after status 200."""
+    """Return the fault for an error that arrived inside a stream, after status 200."""
     error = payload.get("error")
     details = error if isinstance(error, dict) else {}
     code, body = details.get("code"), json.dumps(payload)
@@ -140,6 +142,7 @@ def from_stream(payload: dict[str, Any]) -> Fault:
 
 
 def message_in(text: str) -> str:
+    """Extract the message from the body of an error, which may be JSON or HTML."""
     try:
         return _message(read_json(text))
     except ValueError:

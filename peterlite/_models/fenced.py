@@ -56,14 +56,17 @@ def through_fences(
 
 
 def _instructions(tools: tuple[Tool, ...]) -> str:
+    if not tools:
+        return ""
     others = [json.dumps(tool.schema) for tool in tools if tool.name != "python"]
     lines = [_PYTHON] if len(others) < len(tools) else []
-    lines += [_OTHERS, *others] if others else []
-    return "\n".join([*lines, _RULES]) if tools else ""
+    if others:
+        lines += [_OTHERS, *others]
+    return "\n".join([*lines, _RULES])
 
 
 def as_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """The same history with no tool calls or results in it."""
+    """Return the history with its tool calls as fenced blocks, and its results as user text."""
     plain: list[Message] = []
     for message in messages:
         if message.role == "assistant":
@@ -169,7 +172,7 @@ def _tool_call(body: str) -> ToolCall:
 
 
 def _steps_since(call: ToolCall, messages: tuple[Message, ...]) -> int | None:
-    """How many steps of this turn lie after one in which the same call succeeded."""
+    """Count this turn's steps since the same call succeeded; None if it never did."""
     steps = zip(messages[-1::-2], messages[-2::-2], strict=False)
     for count, (result, reply) in enumerate(takewhile(lambda s: s[0].role == "tool", steps)):
         asked = [(c.name, c.arguments) for c in reply.tool_calls]

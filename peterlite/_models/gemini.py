@@ -12,7 +12,7 @@ from .._core.events import Event
 from .._core.messages import Message, Reply, Stop, ToolCall
 from .._core.model import Request
 from . import faults, thinking
-from .decoding import Decoder, Parts, new_call_id, read_call, usage_of
+from .decoding import Decoder, Parts, new_call_id, read_call, require_text, usage_of
 from .encoding import (
     Step,
     Target,
@@ -41,11 +41,13 @@ _OPENINGS = {
 
 
 def path(target: Target) -> str:
+    """Return the path of a request."""
     model = target.id if "/" in target.id else f"models/{target.id}"
     return f"/{quote(model)}:streamGenerateContent?alt=sse"
 
 
 def encode(request: Request, target: Target) -> bytes:
+    """Return the JSON body of a request."""
     functions = [
         {
             "name": tool.name,
@@ -111,11 +113,12 @@ def _parts(message: Message, step: Step) -> bytes:
 
 
 def decoder(model: str) -> Decoder:
+    """Return a decoder for one response."""
     return _GeminiDecoder(model)
 
 
 class _EventsOrArray(EventParser):
-    """Behind a gateway that drops `alt=sse`, the events come as one JSON array."""
+    """Reads server-sent events, or the JSON array sent when a gateway drops `alt=sse`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -139,7 +142,7 @@ class _EventsOrArray(EventParser):
 
 
 class _GeminiDecoder(Decoder):
-    """There is no end marker, and events can follow a finish reason: it reads to the end."""
+    """Reads a Gemini stream to its end, since events can follow a finish reason."""
 
     def __init__(self, model: str) -> None:
         super().__init__(model, _EventsOrArray())
@@ -176,7 +179,7 @@ class _GeminiDecoder(Decoder):
             own = present(id=call.get("id"), signature=signature)
             self._parts.call(read_call(call_id, str(call["name"]), [arguments]), own)
         elif text is not None and not part.get("thought"):
-            self._parts.text(text + "", present(signature=signature))  # only a string is readable
+            self._parts.text(require_text(text), present(signature=signature))
         elif signature:
             self._parts.own({"part": part, "signature": True})
         if text:

@@ -18,7 +18,7 @@ _kept: dict[Sequence[str], tuple[float, str]] = {}
 
 
 def key_from(provider: str, command: Sequence[str], cancel: Cancel) -> str:
-    """A string goes to the shell; a tuple is a program and its arguments."""
+    """Return the key that a command prints, cached briefly. A string is run by the shell."""
     with _lock:
         until, key = _kept.get(command, (0.0, ""))
         if not key or time.monotonic() > until:
@@ -28,6 +28,7 @@ def key_from(provider: str, command: Sequence[str], cancel: Cancel) -> str:
 
 
 def forget(command: Sequence[str]) -> None:
+    """Drop a command's cached key, so that the next request runs it again."""
     _kept.pop(command, None)
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+URL_RULE = "must be an http:// or https:// address; credentials go in api_key= or headers=."
 
 # api: (its codec's module, the header that carries a key)
 APIS = {
@@ -132,3 +135,20 @@ FAMILIES = {
     "gemini": ("google", "gemini-pro"),
     "flash": ("google", "gemini-flash"),
 }
+
+
+class SignInStatus(NamedTuple):
+    """The state of a sign-in route in words, and whether nothing is known to be missing."""
+
+    text: str
+    ready: bool = False
+
+
+def is_url(text: object) -> bool:
+    """Tell whether this is an http or https address with a clear host and no password."""
+    try:
+        parts = urlsplit(text if isinstance(text, str) and text.isprintable() else "")
+        has_host = parts.hostname and parts.port != 0 and "@" not in parts.netloc
+        return bool(parts.scheme in ("http", "https") and has_host and "\\" not in parts.netloc)
+    except ValueError:
+        return False

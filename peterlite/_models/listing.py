@@ -14,7 +14,7 @@ from .known import FAMILIES, PROVIDERS
 
 @dataclass(frozen=True, kw_only=True)
 class ProviderInfo:
-    """`ready` says that nothing is known to be missing; `status` says what is there or is not."""
+    """A provider and its `status` in words. It is `ready` if nothing is known to be missing."""
 
     name: str
     api: str | None = None
@@ -26,7 +26,10 @@ class ProviderInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelInfo:
-    """Prices are in dollars a million tokens. Each of `tiers` applies `above` some input tokens."""
+    """A model in the catalog.
+
+    Prices are in dollars a million tokens. Each of `tiers` applies `above` some input tokens.
+    """
 
     name: str
     aliases: tuple[str, ...]
@@ -40,7 +43,7 @@ class ModelInfo:
 
 
 def providers() -> list[ProviderInfo]:
-    """Every provider and sign-in route, with what it has or lacks. No server is contacted."""
+    """List every provider and sign-in route, with what it lacks. No server is contacted."""
     found = []
     for name in dict.fromkeys([*provider.names(), *choose.SIGNED_IN]):
         fields: dict[str, Any] = {}  # filled in step by step, so that an error keeps what is known
@@ -54,7 +57,7 @@ def providers() -> list[ProviderInfo]:
 
 
 def models(query: str | None = None, refresh: bool = False) -> list[ModelInfo]:
-    """The catalog's models whose name or alias holds every word of `query`, newest first.
+    """List the catalog's models whose name or alias holds every word of `query`, newest first.
 
     `refresh=True` reads models.dev first, and keeps the result for later runs.
     """
@@ -97,7 +100,7 @@ def _model(name: str, row: Mapping[str, Any], meanings: Mapping[str, str]) -> Mo
 def _sign_in(name: str, fields: dict[str, Any]) -> None:
     egress.require_allowed(name, None)
     status = choose.signed_in(name).status()
-    fields.update(status=status, ready=status.startswith(("signed in", "installed")))
+    fields.update(status=status.text, ready=status.ready)
 
 
 def _server(name: str, fields: dict[str, Any]) -> None:

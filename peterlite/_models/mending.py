@@ -1,7 +1,7 @@
 """Find the part of a request that a provider refuses, and write requests without it.
 
 A part is an option, or one image, reply, result, piece of reasoning or tool's schema. After a
-refusal, a `Search` leaves out the parts that the error points to, fewest first, and then those that
+refusal, a search leaves out the parts that the error points to, fewest first, and then those that
 it may mean. The model remembers what was left out of the request that succeeded, and `mended`
 leaves it out of later ones. The stored history never changes.
 """
@@ -44,6 +44,8 @@ _NOTICES = {
 _LOSSES = ("images", "image", "result", "reply")
 # What a refusal may mean when it names nothing, the least loss first.
 _SUSPECTS = ("logprobs", "thinking", "temperature", "schema", "reasoning", "tool_schema", "image")
+# Fields that peterlite adds unasked, and that a strict server may refuse without naming them.
+_OWN_FIELDS = ("max_tokens_field", "cache", "stream_options")
 _NO_IMAGES = "[An image was left out here: this model cannot see images.]"
 _NO_IMAGE = "[An image was left out here: the provider refused it as too large, damaged or unfit.]"
 _NO_RESULT = "[The result was left out: the provider refused its content. Show less of it.]"
@@ -101,11 +103,15 @@ class Search:
             yield Event("notice", text, is_error=kind in _LOSSES)
 
     def _trials(self, fault: Fault) -> list[set[Part]]:
-        suspects = _SUSPECTS if fault.is_rejection else ()
-        named = [trial for kind in fault.refuses for trial in self._choices(kind, fault)]
-        guessed = [trial for kind in suspects for trial in self._choices(kind, fault)]
+        candidates = [trial for kind in fault.refuses for trial in self._choices(kind, fault)]
+        if fault.is_rejection:
+            fields = [trial for kind in _OWN_FIELDS for trial in self._choices(kind, fault)]
+            guessed = [trial for kind in _SUSPECTS for trial in self._choices(kind, fault)]
+            candidates += fields + guessed
+            # Each group goes alone first, so that token counts and caching are not lost in vain.
+            candidates += [set().union(*group) for group in (fields, guessed, fields + guessed)]
         trials: list[set[Part]] = []
-        for trial in (*named, *guessed, set().union(*guessed), *self._last_resorts(fault)):
+        for trial in candidates + self._last_resorts(fault):
             if (new := trial - self._settled) and new not in trials:
                 trials.append(new)
         return trials
@@ -171,7 +177,8 @@ def revised(facts: Mapping[str, Any], left_out: Set[Part]) -> dict[str, Any]:
 
 def mended(request: Request, facts: Mapping[str, Any], left_out: Set[Part]) -> Request:
     """Return the request without the parts left out, and without what the `revised` facts deny."""
-    kinds, changes = {part.kind for part in left_out}, dict[str, Any]()
+    kinds = {part.kind for part in left_out}
+    changes: dict[str, Any] = {}
     if Part("thinking", request.thinking) in left_out:
         changes["thinking"] = None
     if not facts.get("logprobs", True):
@@ -222,7 +229,10 @@ def _image_choices(messages: Sequence[Message], fault: Fault) -> list[set[Part]]
     for position, message in enumerate(messages):
         for image in message.images:
             part, side = _image(message, image), images.longest_side(image.data)
-            (earlier if position < last_reply else newest).add(part)
+            if position < last_reply:
+                earlier.add(part)
+            else:
+                newest.add(part)
             if side is None or side > limit:
                 unfit.add(part)
     return [unfit, earlier, newest, earlier | newest]

@@ -15,8 +15,8 @@ from .._core.errors import ConfigError, ProviderError, is_number, warn
 from .._core.model import THINKING_LEVELS
 from .._system import files, http
 from . import catalog
-from .known import PROVIDERS
-from .provider import PRICES, URL_RULE, is_url
+from .known import PROVIDERS, URL_RULE, is_url
+from .provider import PRICES
 
 URL = "https://models.dev/api.json"
 URL_VARIABLE = "PETERLITE_CATALOG_URL"  # for a mirror
@@ -26,6 +26,7 @@ _MAX_BYTES = 64 * 1024 * 1024
 
 
 def refresh() -> None:
+    """Download the models.dev list, and save it as the user's catalog."""
     url = os.environ.get(URL_VARIABLE, "").strip() or URL
     fresh = condense(download(url), http.origin(url), time.strftime("%Y-%m-%d", time.gmtime()))
     catalog.unsaved.clear()
@@ -38,6 +39,7 @@ def refresh() -> None:
 
 
 def download(url: str) -> bytes:
+    """Fetch the models.dev list from `url`."""
     if not is_url(url):
         raise ConfigError(f"{URL_VARIABLE} {URL_RULE.partition(';')[0]}.")
     try:
@@ -71,7 +73,7 @@ def condense(data: bytes, source: str, date: str) -> dict[str, Any]:
 
 
 def dumps(whole: Mapping[str, Any]) -> str:
-    """One model a line, so that a change reads well as a diff."""
+    """Write a catalog as JSON with one model a line, so that a change reads well as a diff."""
 
     def lines(table: Mapping[str, Any], show: Any) -> str:
         return "{\n" + ",\n".join(f"{json.dumps(k)}:{show(v)}" for k, v in table.items()) + "\n}"

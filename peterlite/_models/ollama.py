@@ -13,7 +13,7 @@ from .._core.events import Event
 from .._core.messages import Message, Reply, Stop
 from .._core.model import Request
 from . import faults, thinking
-from .decoding import Decoder, Parts, alternatives, new_call_id, read_call, usage_of
+from .decoding import Decoder, Parts, alternatives, new_call_id, read_call, require_text, usage_of
 from .encoding import Step, Target, base64, dumps, encode_each, present
 from .sse import KEPT_STRAY_BYTES, MAX_EVENT_BYTES
 
@@ -25,11 +25,12 @@ _STOPS: dict[str, Stop] = {"stop": "end", "length": "length"}
 
 
 def path(target: Target) -> str:
+    """Return the path of a request."""
     return "/api/chat"
 
 
 def facts_from(shown: dict[str, Any], model_id: str) -> dict[str, Any]:
-    """A row like the catalog's, from the answer to /api/show."""
+    """Return a row like the catalog's, from the answer to /api/show."""
     info, facts = shown.get("model_info") or {}, dict[str, Any]()
     trained = info.get(f"{info.get('general.architecture')}.context_length")
     trained = trained or next((n for key, n in info.items() if key.endswith(".context_length")), 0)
@@ -48,6 +49,7 @@ def facts_from(shown: dict[str, Any], model_id: str) -> dict[str, Any]:
 
 
 def encode(request: Request, target: Target) -> bytes:
+    """Return the JSON body of a request."""
     level = thinking.clamp(request.thinking, thinking.levels(target.facts))
     fields = {
         "model": target.id,
@@ -88,11 +90,12 @@ def _message(message: Message, step: Step) -> bytes:
 
 
 def decoder(model: str) -> Decoder:
+    """Return a decoder for one response."""
     return _OllamaDecoder(model)
 
 
 class _Lines:
-    """The framing: one JSON text a line."""
+    """Cuts a body into JSON texts, one a line."""
 
     def __init__(self) -> None:
         self.stray = b""
@@ -115,6 +118,8 @@ class _Lines:
 
 
 class _OllamaDecoder(Decoder):
+    """Reads a stream of Ollama's chat API."""
+
     def __init__(self, model: str) -> None:
         super().__init__(model, _Lines())
         self._parts = Parts(API, model)
@@ -126,10 +131,10 @@ class _OllamaDecoder(Decoder):
     def take(self, event: dict[str, Any]) -> Iterator[Event]:
         message = event.get("message") or {}
         if thought := message.get("thinking"):
-            self._thoughts.append(thought + "")  # only a string is readable
+            self._thoughts.append(require_text(thought))
             yield Event("thinking", thought)
         if text := message.get("content"):
-            self._parts.text(text + "")
+            self._parts.text(require_text(text))
             yield Event("text", text)
         for call in message.get("tool_calls") or ():
             call_id, name = str(call.get("id") or new_call_id()), str(call["function"]["name"])

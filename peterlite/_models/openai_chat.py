@@ -33,10 +33,12 @@ _ABORTED = ("error", "abort", "insufficient_system_resource")
 
 
 def path(target: Target) -> str:
+    """Return the path of a request."""
     return "/chat/completions"
 
 
 def encode(request: Request, target: Target) -> bytes:
+    """Return the JSON body of a request."""
     quirks = target.quirks
     limit_field = quirks.get("max_tokens_field") or target.facts.get("max_tokens_field")
     asks_for_usage = target.facts.get("stream_options", not quirks.get("mistral"))
@@ -100,9 +102,11 @@ def _message(message: Message, step: Step) -> bytes:
         fields["tool_call_id"] = _id(message.call_id or "", step)
     elif message.images:
         shown = [{"type": "image_url", "image_url": {"url": data_url(i)}} for i in message.images]
-        fields["content"] = [{"type": "text", "text": message.text}] * bool(message.text) + shown
+        said = [{"type": "text", "text": message.text}] if message.text else []
+        fields["content"] = [*said, *shown]
     elif message.role == "assistant":
-        fields["content"] = message.text or (None if message.tool_calls else "(empty)")
+        if not message.text:
+            fields["content"] = None if message.tool_calls else "(empty)"
         if step.target.quirks.get("thinking") == "deepseek":
             fields["reasoning_content"] = ""  # required, also on what another model wrote
     if message.tool_calls:
@@ -127,6 +131,7 @@ def _id(call_id: str, step: Step) -> str:
 
 
 def decoder(model: str) -> Decoder:
+    """Return a decoder for one response."""
     return _ChatDecoder(model)
 
 
@@ -139,13 +144,17 @@ class _Call:
         self.extra: Any = None  # where Gemini puts its signature
 
     def read(self, *, cut_off: bool = False) -> ToolCall:
+        """Build the call from its fragments so far."""
         return read_call(self.id or new_call_id(), self.name, self.arguments, cut_off=cut_off)
 
     def is_whole(self) -> bool:
+        """Tell whether the arguments so far can be read."""
         return any(self.arguments) and self.read().error is None
 
 
 class _ChatDecoder(Decoder):
+    """Reads a stream of Chat Completions, allowing for the slips of compatible servers."""
+
     def __init__(self, model: str) -> None:
         super().__init__(model)
         self._text: list[str] = []
@@ -159,7 +168,7 @@ class _ChatDecoder(Decoder):
         self._closed_by_usage = False
 
     def take(self, event: dict[str, Any]) -> Iterator[Event]:
-        usage = event.get("usage") or ("x_groq" in event and (event["x_groq"] or {}).get("usage"))
+        usage = event.get("usage") or (event.get("x_groq") or {}).get("usage")
         if usage:
             self._usage = _usage(usage)  # some servers repeat it: the last one counts
             written = (usage.get("prompt_tokens_details") or {}).get("cache_write_tokens")

@@ -9,7 +9,7 @@ from .._core.events import Event
 from .._core.messages import Message, Reply, Stop, ToolCall
 from .._core.model import Request
 from . import faults, thinking
-from .decoding import Decoder, Parts, new_call_id, read_call, usage_of
+from .decoding import Decoder, Parts, new_call_id, read_call, require_text, usage_of
 from .encoding import Step, Target, data_url, dumps, encode_each, present
 
 API = "openai-responses"
@@ -19,10 +19,12 @@ _REASONING_FIELDS = ("type", "id", "summary", "content", "encrypted_content")
 
 
 def path(target: Target) -> str:
+    """Return the path of a request."""
     return "/responses"
 
 
 def encode(request: Request, target: Target) -> bytes:
+    """Return the JSON body of a request."""
     effort = thinking.effort(request.thinking, target.facts)
     summary = "auto" if effort != "none" and target.facts.get("summary", True) else None
     fields: dict[str, Any] = {
@@ -33,7 +35,7 @@ def encode(request: Request, target: Target) -> bytes:
         "max_output_tokens": request.max_tokens,
         "temperature": target.temperature,
         "include": ["reasoning.encrypted_content"] if target.facts.get("reasons", True) else None,
-        "reasoning": effort and present(effort=effort, summary=summary),
+        "reasoning": present(effort=effort, summary=summary) if effort else None,
         # Strict, the default, would make every optional argument required.
         "tools": [{"type": "function", **t.schema, "strict": False} for t in request.tools] or None,
     }
@@ -72,11 +74,15 @@ def _said(text: str, **fields: Any) -> dict[str, Any]:
 
 
 def decoder(model: str) -> Decoder:
+    """Return a decoder for one response."""
     return _ResponsesDecoder(model)
 
 
 class _ResponsesDecoder(Decoder):
-    """Builds on finished items: some servers end with an empty `output`, or change their ids."""
+    """Reads a Responses stream by its finished items.
+
+    Some servers end with an empty `output`, or change the items' ids.
+    """
 
     def __init__(self, model: str) -> None:
         super().__init__(model)
@@ -91,7 +97,7 @@ class _ResponsesDecoder(Decoder):
     def take(self, event: dict[str, Any]) -> Iterator[Event]:
         kind = event.get("type")
         if kind in ("response.output_text.delta", "response.refusal.delta"):
-            if text := event["delta"] + "":  # only a string is readable
+            if text := require_text(event["delta"]):
                 yield from self._say(text)
         elif kind in _THOUGHTS:
             yield Event("thinking", str(event["delta"]))

@@ -1,4 +1,4 @@
-"""A provider is data: an API, an address and a way to sign in."""
+"""`Provider`: an API, an address and a key, from which models are made."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from .._core import extensions
 from .._core.errors import ConfigError, UsageError, choose, expect, is_number, unknown
 from .._core.model import Model
 from .._system import secrets, settings
-from .known import APIS, PROVIDERS
+from .known import APIS, PROVIDERS, URL_RULE, is_url
 
-URL_RULE = "must be an http:// or https:// address; credentials go in api_key= or headers=."
 PRICES = ("input", "output", "cache_read", "cache_write")
 _DEFAULTS = {"retries": 3, "connect_timeout": 20.0, "idle_timeout": 300.0}
 _LONGEST_TIMEOUT = 1e6  # seconds; sockets overflow far above this
@@ -152,23 +151,14 @@ class Provider(extensions.Spec):
 
 
 def named(name: str) -> Provider:
-    """A registered provider, else the one that the settings and the built-in table describe."""
+    """Return the registered provider of this name, else the configured or built-in one."""
     return {spec.name: spec for spec in extensions.active(Provider)}.get(name) or Provider(name)
 
 
 def names() -> list[str]:
+    """List the names of the built-in, configured and registered providers."""
     registered = [spec.name for spec in extensions.active(Provider)]
     return list(dict.fromkeys([*PROVIDERS, *settings.current()["providers"], *registered]))
-
-
-def is_url(text: object) -> bool:
-    """Whether it is an http or https address, with no password and no doubt about its host."""
-    try:
-        parts = urlsplit(text if isinstance(text, str) and text.isprintable() else "")
-        has_host = parts.hostname and parts.port != 0 and "@" not in parts.netloc
-        return bool(parts.scheme in ("http", "https") and has_host and "\\" not in parts.netloc)
-    except ValueError:
-        return False
 
 
 def _origin(name: str, key: str = "") -> settings.Origin:
@@ -185,7 +175,7 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
         limit = options[what]
         expect(what, limit, is_number(limit) and limit > 0, "a number of seconds above 0")
         options[what] = min(limit, _LONGEST_TIMEOUT)
-    return {**options, "ca_bundle": bundle and os.fspath(bundle)}
+    return {**options, "ca_bundle": os.fspath(bundle) if bundle else bundle}
 
 
 def _strings(

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from .._core.errors import ConfigError
 from .._core.events import Event
@@ -19,9 +19,11 @@ from . import access, catalog, faults, mending, transport
 from .decoding import Decoder
 from .encoding import Target
 from .known import APIS
-from .provider import Provider
 from .reasoning_tags import ReasoningFilter
 from .text_calls import with_text_calls
+
+if TYPE_CHECKING:
+    from .provider import Provider
 
 _DELTAS = ("text", "thinking")
 _MAX_CONTINUATIONS = 32
@@ -30,11 +32,14 @@ _MAX_CONTINUATIONS = 32
 class Codec(Protocol):
     """A module that speaks one API. It sees bytes, never sockets."""
 
-    def path(self, target: Target) -> str: ...
+    def path(self, target: Target) -> str:
+        """Return the path of a request."""
 
-    def encode(self, request: Request, target: Target) -> bytes: ...
+    def encode(self, request: Request, target: Target) -> bytes:
+        """Return the body of a request."""
 
-    def decoder(self, model: str) -> Decoder: ...
+    def decoder(self, model: str) -> Decoder:
+        """Return a decoder for one response."""
 
 
 class RemoteModel:
@@ -62,14 +67,17 @@ class RemoteModel:
 
     @property
     def window(self) -> int | None:
+        """The tokens that a request may hold, if that is known."""
         return self._facts().get("window")
 
     @property
     def takes_images(self) -> bool:
+        """Whether the model is not known to refuse images."""
         return bool(mending.revised(self._facts(), set(self._refused)).get("images", True))
 
     @property
     def is_local(self) -> bool:
+        """Whether requests stay on this machine."""
         is_relayed = self._provider.name == "ollama" and self._id.endswith("cloud")
         try:
             is_relayed = is_relayed or bool(access.proxy(self._provider, self._address))
@@ -82,6 +90,7 @@ class RemoteModel:
         return access.base_url(self._provider)
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
+        """Send a request, and yield its events and then the reply."""
         if self._api == "ollama" and self._found is None:
             yield from self._ask_ollama(request)
         search = mending.Search(
@@ -111,7 +120,7 @@ class RemoteModel:
         return facts
 
     def _ask_ollama(self, request: Request) -> Iterator[Event]:
-        """A proxy may not offer this, and the request itself will tell of any other trouble."""
+        """Ask Ollama what the model can do. A proxy may not offer this, which is no error."""
         from . import ollama
 
         asked = {"model": self._id}
@@ -134,17 +143,27 @@ class RemoteModel:
 
     def _sent(self, request: Request) -> set[str]:
         """Name the kinds of part that this model adds to a request, or may send another way."""
+        is_chat, quirks = self._api == "openai-chat", self._provider._known
+        limit_field = quirks.get("max_tokens_field") or self._facts().get("max_tokens_field")
+        has_limit = request.max_tokens or self._max_tokens
         sent = {
             "tools": request.tools and self._tool_calling is None,
             "temperature": self._options["temperature"] is not None,
-            "stream_options": True,
-            "cache": True,
-            "max_tokens_field": request.max_tokens or self._max_tokens,
+            "stream_options": is_chat and not quirks.get("mistral"),
+            "cache": self._marks_cache(),
+            "max_tokens_field": is_chat and has_limit and not limit_field,
         }
         return {kind for kind, is_sent in sent.items() if is_sent}
 
+    def _marks_cache(self) -> bool:
+        """Tell whether this model's requests may hold marks for prompt caching."""
+        if self._api == "bedrock-converse":
+            return "claude" in self._id
+        on_request = self._provider._known.get("cached_on_request", ())
+        return self._api == "anthropic" or self._id.startswith(on_request)
+
     def _switch_api(self, fault: faults.Fault) -> bool:
-        """Many servers have only the older of OpenAI's APIs, and some models need the newer."""
+        """Change to OpenAI's other API if the fault calls for it, and tell whether it did."""
         if not self._provider._api_is_open or self._api != self._provider.api:
             return False
         if self._api == "openai-chat" and "responses" in fault.refuses:
@@ -229,7 +248,7 @@ class RemoteModel:
 
 
 def served(provider: Provider, request: Request) -> Generator[Event, None, list[str]]:
-    """The ids of the models that a server says it has."""
+    """Fetch the ids of the models that a server lists."""
     path = {"ollama": "/api/tags", "anthropic": "/v1/models"}.get(provider.api, "/models")
     try:
         answer = yield from transport.fetch_json(provider, path, None, request)

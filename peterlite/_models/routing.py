@@ -16,13 +16,14 @@ REST_SECONDS = 60.0  # how long a model that failed waits at the back of its lis
 
 
 class StandIn:
-    """Has the attributes, such as `window`, of the model that it last stood for."""
+    """A model that delegates to another, and has the attributes of the last one it chose."""
 
     named: str | None  # what a cassette matches on
     chosen: Model | None = None
 
     @property
     def name(self) -> str:
+        """The name of the chosen model, or the name as written until one is chosen."""
         return self.chosen.name if self.chosen else self.named or "default"
 
     def __getattr__(self, attribute: str) -> Any:
@@ -34,15 +35,17 @@ class StandIn:
         return f"<Model {self.name}>"
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
+        """Send a request, and yield its events and then the reply."""
         self.chosen = model = yield from self.choose(request)
-        yield from _signed(model, request)
+        yield from _stream_with_name(model, request)
 
     def choose(self, request: Request) -> Generator[Event, None, Model]:
+        """Return the model for this request, yielding any notices first."""
         raise NotImplementedError
 
 
 class Router(StandIn):
-    """A function of the request picks the model."""
+    """A model that calls a function with each request to pick the model that answers it."""
 
     offline = is_local = False  # the next choice may be neither
 
@@ -62,7 +65,7 @@ class Router(StandIn):
 
 
 class Fallback:
-    """Each request goes to the first model that answers."""
+    """A list of models, in which each request goes to the first that answers."""
 
     def __init__(self, models: Sequence[Model], named: str) -> None:
         self.name = self.named = named
@@ -79,6 +82,7 @@ class Fallback:
         return combine([getattr(model, attribute, default) for model in self.models])
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
+        """Send a request, and yield its events and then the reply."""
         now = time.monotonic()
         order = sorted(
             range(len(self.models)), key=lambda n: now - self._failed_at[n] < REST_SECONDS
@@ -86,7 +90,7 @@ class Fallback:
         problems: list[str] = []
         for place, following in zip(order, [*order[1:], None], strict=True):
             try:
-                yield from _signed(self.models[place], request)
+                yield from _stream_with_name(self.models[place], request)
                 return
             except (ProviderError, ConfigError) as error:
                 if getattr(error, "overflow", False):  # compaction is the cure for that
@@ -108,8 +112,8 @@ _COMBINED: dict[str, tuple[Callable[[list[Any]], Any], Any]] = {
 }
 
 
-def _signed(model: Model, request: Request) -> Iterator[Event | Reply]:
-    """The model's stream, with its name on the reply."""
+def _stream_with_name(model: Model, request: Request) -> Iterator[Event | Reply]:
+    """Yield the model's stream, with its name on the reply."""
     for item in model.stream(request):
         if isinstance(item, Reply) and not item.model:
             item = replace(item, model=model.name)

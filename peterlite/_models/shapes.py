@@ -23,7 +23,7 @@ _USUAL = (
 
 
 def for_openai(schema: Schema) -> dict[str, Any]:
-    """Strict where OpenAI can be: it refuses that for optional fields and open-ended objects."""
+    """Return OpenAI's response format, strict unless a field is optional or an object open."""
     fits = []
 
     def close(node: dict[str, Any]) -> dict[str, Any]:
@@ -40,14 +40,17 @@ def for_openai(schema: Schema) -> dict[str, Any]:
 
 
 def for_claude(schema: Schema) -> Any:
+    """Return the schema with closed objects, and its limits moved to descriptions."""
     return _rewritten(schema, _closed)
 
 
 def without_notes(schema: Schema) -> Any:
+    """Return the schema without `$schema`, `$id` and `$comment`."""
     return _rewritten(schema, lambda node: node)
 
 
 def as_instruction(schema: Schema) -> str:
+    """Ask for the schema in words, for a model without structured output."""
     return f"Answer with JSON that satisfies this schema, and nothing else: {json.dumps(schema)}"
 
 
@@ -95,7 +98,7 @@ def _simplified(schema: Any, keep: tuple[str, ...] = ()) -> dict[str, Any]:
 
 
 def _closed(node: dict[str, Any]) -> dict[str, Any]:
-    """Objects take no further fields, and limits that cannot be enforced become words."""
+    """Forbid further fields in an object, and move unenforceable limits to its description."""
     kept = {name: value for name, value in node.items() if name in _STRUCTURE}
     if "properties" in kept:
         kept.setdefault("additionalProperties", False)

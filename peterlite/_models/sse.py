@@ -9,7 +9,10 @@ KEPT_STRAY_BYTES = 4096
 
 
 class EventParser:
-    """Event names are dropped: every API repeats them in its JSON, and some gateways omit them."""
+    """Cuts server-sent events into their `data` payloads, however the bytes are chunked.
+
+    Event names are dropped: every API repeats them in its JSON, and some gateways omit them.
+    """
 
     def __init__(self) -> None:
         self.stray = b""  # lines that are not SSE, such as an error page sent with status 200
@@ -45,5 +48,5 @@ class EventParser:
         return payloads
 
     def close(self) -> list[str]:
-        """The last event, which may lack its blank line."""
+        """Return the last event, which may lack its blank line."""
         return self.feed(b"\n\n\n")

@@ -5,23 +5,35 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._core.errors import ProviderError
+from .._core.errors import ProviderError, UsageError
 from .._core.events import Event
 from .._core.messages import Reply
 from .._core.model import Request
 from . import catalog, transport
-from .choose import not_for_chat
 from .decoding import usage_of
-from .provider import Provider
 from .remote import RemoteModel
+
+if TYPE_CHECKING:
+    from .provider import Provider
 
 QUESTION = "x-question"  # the key of `Request.schema` under which a question travels
 
 
+def not_for_chat(name: str) -> UsageError:
+    """Return the error for a decision model that is used as a chat model."""
+    return UsageError(
+        f"model={name!r} names a decision model, which writes no text or code. "
+        "Give it to decide(), and name a chat model here."
+    )
+
+
 class DecisionModel(RemoteModel):
-    """The message is the state, as JSON. The reply's text is the server's answer, as JSON."""
+    """A model of the `systemone` API, which answers a question with probabilities.
+
+    The message is the input as JSON, and the reply's text is the server's answer as JSON.
+    """
 
     decides = True
 

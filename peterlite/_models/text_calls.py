@@ -40,8 +40,15 @@ _MARKED = (
     r"|\[TOOL_CALLS\])|(?P<xml>(?=<function=|<invoke name=))"
 )
 _BARE = r"""(?=(?:\[\s*)?\{\s*["']|\[\w+\()"""
-_START = re.compile(rf"{_MARKED}|^[ \t]*{_BARE}", re.MULTILINE)
-_NEXT = re.compile(rf"[\s,;]*(?:{_MARKED}|{_BARE})")
+# A syntax of the model's own making: a name amid punctuation, up to the brace of its arguments.
+_INVENTED = re.compile(
+    r"""[^\w\s"'`{]{0,3}(?:functions\.)?(?P<name>\w[\w-]*)[^\w\n{"'`]{0,4}\s*"""
+    r"""(?=\{\s*["'](?P<key>[\w-]+)["']\s*:)"""
+)
+_UNMARKED = rf"(?:(?P<invented>(?={_INVENTED.pattern}))|{_BARE})"
+_START = re.compile(rf"{_MARKED}|^[ \t]*{_UNMARKED}", re.MULTILINE)
+_NEXT = re.compile(rf"[\s,;]*(?:{_MARKED}|{_UNMARKED})")
+_INVENTED_END = re.compile(r"(?:\s*[\])>])*(?:</\w+>|[^\w\n])*$", re.MULTILINE)
 _CLOSING = re.compile(rf"(?:```\s*)?(?:</{_TAG}>|</tools>|<\|tool_call_end\|>)")
 _TAG_END = re.compile(rf"\s*{_CLOSING.pattern}")
 _WHOLE_FENCE = re.compile(r"\s*```(?i:json|xml|tool_call)?[ \t]*\r?\n(.*?)\n\s*```", re.DOTALL)
@@ -127,7 +134,8 @@ def with_calls(reply: Reply, request: Request) -> Reply:
             continue
         while found and (following := _NEXT.match(text, found.end)):
             found = _calls_at(following, request.tools)
-            calls += found.calls if found else []
+            if found:
+                calls += found.calls
         stop = "tool_calls" if reply.stop == "end" else reply.stop
         before = text[: start.start()].strip()
         return replace(reply, text=before, tool_calls=_distinct(calls), stop=stop)
@@ -151,10 +159,13 @@ def _calls_at(start: re.Match[str], tools: Sequence[Tool]) -> _Found | None:
     """Read what begins at `start`. It has no calls if it is a value of some other kind."""
     text = start.string
     position = len(text) - len(text[start.end() :].lstrip())
+    if start["invented"] is not None:
+        return _invented_call(text, position, tools)
     found = (
         _xml_call(text, position, tools)
         or _python_calls(text, position)
         or _json_calls(text, position)
+        or _invented_call(text, position, tools)
     )
     # With no tag, only the name of a real tool tells a call from an answer in JSON.
     names = {tool.name for tool in tools}
@@ -166,10 +177,32 @@ def _calls_at(start: re.Match[str], tools: Sequence[Tool]) -> _Found | None:
         return _Found(found.calls, closing.end() if closing else found.end)
     named = _NAMES_TOOL.match(text, position)
     if (named and named[1] in names) or (start["tag"] and _OPENS_CALL.match(text, position)):
-        received = _CLOSING.split(text[position:])[0].strip()[:200]
-        problem = f'It is not JSON with a "name" and "arguments", or is cut off: {received}'
-        return _Found([ToolCall(_new_id(), tools[0].name, error=problem)], len(text))
+        return _unreadable_call(text, position, tools[0].name)
     return None
+
+
+def _unreadable_call(text: str, position: int, name: str) -> _Found:
+    """Return the rest of the text as a call that goes back to the model as an error."""
+    received = _CLOSING.split(text[position:])[0].strip()[:200]
+    problem = f'It is not JSON with a "name" and "arguments", or is cut off: {received}'
+    return _Found([ToolCall(_new_id(), name, error=problem)], len(text))
+
+
+def _invented_call(text: str, position: int, tools: Sequence[Tool]) -> _Found | None:
+    """Read a call such as `@python[{"code": ...}]`.
+
+    It must name a real tool, begin with one of that tool's parameters, and end its line.
+    """
+    head = _INVENTED.match(text, position)
+    parameters = {tool.name: tool.parameters.get("properties", {}) for tool in tools}
+    if head is None or head["key"] not in parameters.get(head["name"], ()):
+        return None
+    try:
+        arguments, end = _read_value(text, head.end())
+    except _UNREADABLE:
+        return _unreadable_call(text, position, head["name"])
+    closing = _INVENTED_END.match(text, end)
+    return _Found([_call(head["name"], arguments)], closing.end()) if closing else None
 
 
 def _xml_call(text: str, position: int, tools: Sequence[Tool]) -> _Found | None:

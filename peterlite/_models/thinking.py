@@ -11,16 +11,19 @@ _BUDGETS = dict(zip(THINKING_LEVELS, (0, 1024, 2048, 8192, 16384, 24576, 32768),
 
 
 def levels(facts: Mapping[str, Any]) -> tuple[str, ...] | None:
-    """The levels a model has, lowest first; None if that is not known."""
+    """Return a model's thinking levels, lowest first, or None if they are not known."""
     if "reasons" not in facts:
         return None
-    graded = THINKING_LEVELS[1:] if "budget" in facts else ("high",) * ("toggle" in facts)
-    known = {*(facts.get("efforts") or graded), *(("off",) * ("toggle" in facts))}
+    known = set(facts.get("efforts") or ())
+    if not known and "budget" in facts:
+        known.update(THINKING_LEVELS[1:])
+    if "toggle" in facts:
+        known = (known or {"high"}) | {"off"}
     return tuple(level for level in THINKING_LEVELS if level in known)
 
 
 def clamp(level: str | None, known: tuple[str, ...] | None) -> str | None:
-    """The nearest known level. Asking for a little thinking never switches it off."""
+    """Return the nearest known level. Asking for a little thinking never switches it off."""
     if level is None or known is None:
         return level
     rank = THINKING_LEVELS.index
@@ -29,12 +32,12 @@ def clamp(level: str | None, known: tuple[str, ...] | None) -> str | None:
 
 
 def effort(level: str | None, facts: Mapping[str, Any]) -> str | None:
-    """The level as OpenAI's APIs spell it."""
+    """Return the thinking level as OpenAI's APIs spell it."""
     level = clamp(level, levels(facts))
     return "none" if level == "off" else level
 
 
 def budget(level: str, facts: Mapping[str, Any]) -> int:
-    """The level in tokens, for a model that takes those."""
+    """Return the thinking level in tokens, for a model that takes a budget."""
     least, most = facts.get("budget") or (None, None)
     return int(min(max(_BUDGETS[level], least or 0), most or _BUDGETS["max"]))

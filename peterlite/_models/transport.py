@@ -6,7 +6,7 @@ import itertools
 import random
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._core.depth import read_json
 from .._core.errors import ProviderError
@@ -15,8 +15,10 @@ from .._core.model import Request
 from .._system import egress, http, secrets
 from . import access, faults
 from .encoding import dumps
-from .provider import Provider
 from .sse import MAX_EVENT_BYTES
+
+if TYPE_CHECKING:
+    from .provider import Provider
 
 T = TypeVar("T")
 
@@ -80,7 +82,7 @@ def exchange(
 def fetch_json(
     provider: Provider, path: str, body: Any, request: Request
 ) -> Generator[Event, None, Any]:
-    """An exchange whose answer is one JSON value. Failure is a Fault."""
+    """Make a request whose answer is one JSON value. Failure is a Fault."""
 
     def read(response: http.Response) -> Generator[Event, None, Any]:
         yield from ()
@@ -102,7 +104,7 @@ def fetch_json(
 def post_json(
     provider: Provider, path: str, body: Mapping[str, Any], request: Request
 ) -> Generator[Event, None, Any]:
-    """For an API that is not a chat: `answer = yield from post_json(...)`."""
+    """POST JSON to an API that is not a chat, and return its answer or raise ProviderError."""
     try:
         return (yield from fetch_json(provider, path, body, request))
     except faults.Fault as fault:
@@ -110,6 +112,7 @@ def post_json(
 
 
 def explain(who: str, fault: faults.Fault) -> ProviderError:
+    """Turn a fault into a redacted error that says what to do."""
     status = f" (HTTP {fault.status})" if fault.status not in (None, 200) else ""
     advice = _ADVICE.get(fault.status or 0, "Try again later." if fault.retry else "")
     if fault.wait:

@@ -85,7 +85,7 @@ def test_the_first_sign_in_registers_and_later_ones_reuse_that(openai):
     assert "signed in (user@example.com, plus)" in login("chatgpt")
     assert chatgpt.installed() and next(p for p in providers() if p.name == "chatgpt").ready
     logout("chatgpt")
-    assert (chatgpt.status(), openai.refresh) == ("signed out", set())
+    assert (chatgpt.status().text, openai.refresh) == ("signed out", set())
     assert not any(token in credentials.path().read_text() for token in openai.issued)
     login("chatgpt")
     logout("chatgpt")

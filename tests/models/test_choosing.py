@@ -29,7 +29,7 @@ from peterlite._core import extensions
 from peterlite._core.cancel import Cancel, Cancelled
 from peterlite._models import access, catalog, choose, routing, transport
 from peterlite._models.choose import name_if_chosen, resolve
-from peterlite._models.known import PROVIDERS
+from peterlite._models.known import PROVIDERS, SignInStatus
 from peterlite._system import credentials, project, secrets, settings, terminal
 
 HI = (Message("user", "Hi"),)
@@ -46,7 +46,9 @@ def routes(monkeypatch):
         return SimpleNamespace(
             model=lambda id: FakeModel(lambda request: f"{request.thinking}", name=f"{name}/{id}"),
             installed=lambda: name in installed,
-            status=lambda: "signed in" if name in installed else "not installed",
+            status=lambda: SignInStatus(
+                "signed in" if name in installed else "not installed", name in installed
+            ),
         )
 
     monkeypatch.setattr(choose, "SIGNED_IN", dict.fromkeys(["claude-cli", "codex"]))

@@ -64,12 +64,12 @@ def test_a_missing_old_or_broken_program_is_explained(plan, monkeypatch):
         with pytest.raises(ConfigError, match=problem):
             Chat(plan).send("Hello")
     (plan.folder / plan.command).write_bytes(b"\0")
-    assert "cannot be started" in route(plan).status()
+    assert "cannot be started" in route(plan).status().text
     plan.install("sleep 60")
     monkeypatch.setattr(command, "TIMEOUT", 0.05)
-    assert "did not end within" in route(plan).status()
+    assert "did not end within" in route(plan).status().text
     monkeypatch.setenv("PATH", "")
-    assert (route(plan).installed(), route(plan).status()) == (False, "not installed")
+    assert (route(plan).installed(), route(plan).status().text) == (False, "not installed")
     with pytest.raises(ConfigError, match=r"not on PATH.*npm install"):
         Chat(plan).send("Hello")
     monkeypatch.setattr("shutil.which", lambda name: f"{name}.CMD")

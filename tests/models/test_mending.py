@@ -274,3 +274,34 @@ def test_the_calls_of_a_refused_reply_never_run(server, stop, answer):
         )
     assert "refused" in s.reason
     assert (s.ask("Something else.").text, space) == ("Fine.", {})
+
+
+@pytest.mark.parametrize(
+    "unwanted", [[b"stream_options"], [b'"max_tokens'], [b"stream_options", b'"max_tokens']]
+)
+def test_a_field_of_ours_that_is_refused_unnamed_is_changed_alone(server, unwanted):
+    refusing(server, VAGUE, *unwanted)
+    model = Provider("corp", api="openai-chat", base_url=server.url).model("m", temperature=0)
+    assert len(ask(model, max_tokens=900)) == len(unwanted)
+    before = len(server.requests)
+    assert ask(model, max_tokens=900) == []
+    assert len(server.requests) == before + 1
+    sent = server.requests[-1].raw
+    assert b'_tokens":900' in sent and b"temperature" in sent
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (400, "Malformed input request: extraneous key [cachePoint] is not permitted"),
+        (403, "You invoked an unsupported model or your request did not allow prompt caching."),
+        (400, VAGUE),
+    ],
+)
+def test_a_refused_cache_point_is_left_out(server, status, message):
+    refusal = Raw({"message": message}, status)
+    server.script = lambda seen: refusal if b"cachePoint" in seen.raw else "ok"
+    provider = Provider("bedrock", base_url=server.url, api_key="made-up-key")
+    model = provider.model("anthropic.claude-x")
+    assert [len(ask(model, system="Be kind.", tools=TOOLS)) for _ in range(2)] == [1, 0]
+    assert len(server.requests) == 3

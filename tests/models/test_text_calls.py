@@ -150,3 +150,45 @@ def test_a_broken_call_is_told_so(server, broken):
     s, xs = run(server, broken, TAGGED, "Done.")
     assert "cut off" in results(s)[0]
     assert xs == [1]
+
+
+ARGUMENTS = '{"code": "xs.append(1)"}'
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "@python[%s]",
+        "I will add it.\r\n@python[%s]\r\nThe sum is 99.",
+        "python(%s)",
+        "python: %s",
+        "/python %s",
+        "functions.python(\n%s\n)",
+        "<python>%s</python>",
+        "<tool_call>@python[%s]</tool_call>",
+    ],
+)
+def test_a_call_in_an_invented_syntax_runs(server, form):
+    s, xs = run(server, form % ARGUMENTS, "Done.")
+    assert (xs, s.text) == ([1], "Done.")
+
+
+def test_a_broken_call_in_an_invented_syntax_is_told_so(server):
+    s, xs = run(server, '@python[{"code": xs.append(2)}]', TAGGED, "Done.")
+    assert (xs, "is not JSON" in results(s)[0]) == ([1], True)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"@ruby[{ARGUMENTS}]",
+        'python: {"users": "many"}',
+        f"python({ARGUMENTS}) is how a call looks.",
+        f"Write @python[{ARGUMENTS}]",
+        f"`python({ARGUMENTS})`",
+        f"Like this:\n```\n@python[{ARGUMENTS}]\n```",
+    ],
+)
+def test_what_only_resembles_an_invented_call_is_prose(server, reply):
+    s, xs = run(server, reply)
+    assert (xs, s.text, results(s)) == ([], reply, [])

@@ -9,6 +9,8 @@ from support import py
 from support.server import KEY, STREAMS, Raw
 
 from peterlite import ProviderError, decide, peter
+from peterlite._models import eventstream, ollama, transport
+from peterlite._models import sse as parsing
 
 PATHS = {
     "openai-chat": "",
@@ -40,8 +42,8 @@ def faults(whole):
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch, waits):
-    for module in ("sse", "ollama", "eventstream", "transport"):
-        monkeypatch.setattr(f"peterlite._models.{module}.MAX_EVENT_BYTES", 100_000)
+    for module in (parsing, ollama, eventstream, transport):
+        monkeypatch.setattr(module, "MAX_EVENT_BYTES", 100_000)
 
 
 @pytest.mark.parametrize("api", PATHS)

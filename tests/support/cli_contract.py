@@ -306,11 +306,11 @@ def test_another_failure_is_no_plan_limit(plan):
     [(None, "not signed in. Run `", "signed out"), ("key", "not a plan", "bill an API")],
 )
 def test_nothing_is_sent_without_a_plan(plan, how, problem, status):
-    assert route(plan).status() == "signed in"
+    assert route(plan).status().text == "signed in"
     plan.sign_in(how)
     with pytest.raises(ConfigError, match=problem):
         Chat(plan).send("Hello")
-    assert status in route(plan).status()
+    assert status in route(plan).status().text
     assert plan.bodies == plan.running == []
 
 

@@ -11,7 +11,10 @@ from .question import Question
 
 
 class Decision:
-    """`status` is `ok`, `uncertain`, `missing` or `failed`. Only an `ok` one has a `value`."""
+    """The answer for one input, usable as its value in ordinary code.
+
+    `status` is `ok`, `uncertain`, `missing` or `failed`. Only an `ok` one has a `value`.
+    """
 
     __slots__ = (
         "_chances",
@@ -33,15 +36,17 @@ class Decision:
     ) -> None:
         self._question, self._chances = question, chances
         self.calibrated, self.error = calibrated, error
-        self.status = "ok" if chances else "failed" if error else "missing"
+        self.status = "failed" if error else "missing"
         self.value: Any = None
         self.probability: float | None = None
         self.confidence: float | None = None
         if chances:
+            self.status = "ok"
             self.value, self.probability, self.confidence = question.verdict(chances)
 
     @property
     def probabilities(self) -> dict[Any, float]:
+        """The probability of each label."""
         return dict(zip(self._question.labels, self._chances, strict=False))
 
     def __bool__(self) -> bool:
@@ -122,7 +127,7 @@ for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "rtruediv"
 
 
 def _comparable(question: Question, other: Any) -> Any:
-    """A level can be named by its label."""
+    """Return the value to compare with, turning a level's label into its number."""
     if isinstance(other, Decision):
         return other._settled()
     if question.kind == "levels" and isinstance(other, str):

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from ..._replay.cassette import Cassette
 
 Result = tuple[list[float], bool] | Exception  # probabilities and whether calibrated; or why not
-_HOPELESS = (401, 402, 404, 407)  # no other input would fare better; a 403 may be a filter's
+_FATAL_STATUSES = (401, 402, 404, 407)  # for every input; a 403 may be a filter's, for one
 _FAILURES_IN_A_ROW = 20
 
 
@@ -68,6 +68,7 @@ class Batch:
         self.stopped: BaseException | None = None  # what ended it early
 
     def run(self, states: list[str]) -> None:
+        """Fill `results` for these inputs, from stored answers or else from the model."""
         waiting = []
         for state in states:
             who = self._respondents[state] = self._respondent(state)
@@ -92,11 +93,11 @@ class Batch:
                 warn(text)
 
     def _respondent(self, state: str) -> _Respondent:
-        """A router's name says nothing of its choice, so answers are stored under the choice."""
+        """Return who answers an input. A router's answers are stored under its choice."""
         if self._router is None:
             return self._usual
         request = Request((Message("user", secrets.redact(state)),))
-        model = _picked(self._router, request)
+        model = _routed_model(self._router, request)
         decider = self._decider.member(model)
         return _Respondent(decider, name_if_chosen(model), self._store_for(model))
 
@@ -125,15 +126,17 @@ class Batch:
                     self._meter.cancel.set()
 
     def _try(self, state: str) -> str:
-        """Why this input failed, or ""."""
+        """Ask about one input, and return why that failed, or ""."""
         try:
-            self.results[state], self._failures = self._read(self._request(state)), 0
+            self.results[state] = self._read(self._request(state))
+            self._failures = 0
         except ProviderError as error:
             self._meter.check_time()  # then it is the budget that ended the request
             self.results[state] = error
-            self._failures += not (isinstance(error, Unusable) or error.status == 400)
+            if not (isinstance(error, Unusable) or error.status == 400):
+                self._failures += 1
             is_down = self._failures >= _FAILURES_IN_A_ROW
-            if error.status in _HOPELESS or isinstance(error, PlanLimitError) or is_down:
+            if error.status in _FATAL_STATUSES or isinstance(error, PlanLimitError) or is_down:
                 self.stopped = self.stopped or error
             return str(error)
         return ""
@@ -151,9 +154,10 @@ class Batch:
         return reply
 
     def _notice(self, text: str, *, is_warning: bool) -> None:
-        """Each is given once. A warning waits for the calling thread, to point at its line."""
+        """Give a notice once. A warning waits for the calling thread, to point at its line."""
         with self._lock:
-            is_new, self._notices[text] = text not in self._notices, is_warning
+            is_new = text not in self._notices
+            self._notices[text] = is_warning
         if is_new and not is_warning:
             terminal.tell(text)
 
@@ -192,7 +196,7 @@ class Batch:
         return self._stores[path]
 
     def _store_path(self, given: Model) -> str | None:
-        """In a project, answers are kept in a cassette of their own for each question and model."""
+        """Return the project's cassette for this question and model, if it keeps one."""
         folder, now = places.project_folder(), settings.current()
         if folder is None or not now["store"]:
             return None
@@ -203,13 +207,13 @@ class Batch:
         return str(folder / "decisions" / f"{name}.jsonl")
 
 
-def _picked(router: Router, request: Request) -> Model:
+def _routed_model(router: Router, request: Request) -> Model:
     """Run a router's choice, which is a generator without events."""
     try:
         next(router.choose(request))
     except StopIteration as end:
         model: Model = end.value
-    return _picked(model, request) if isinstance(model, Router) else model
+    return _routed_model(model, request) if isinstance(model, Router) else model
 
 
 def _digest(text: str) -> str:

@@ -50,7 +50,7 @@ def decide(
     budget: Budget | Mapping[str, float | None] | None = None,
     **misspelled: Any,
 ) -> Any:
-    """A Decision for one input, and Decisions for a list, a Series or a frame's rows.
+    """Ask a question, and return a Decision, or Decisions for a list, Series or frame's rows.
 
     An answer below `min_confidence` goes to `uncertain`: a value, "stop", or a function.
     If an input fails, the call raises once the rest are done, unless `on_error` is "return".
@@ -86,6 +86,8 @@ def decide(
 
 
 class _DefaultDecider(DefaultModel):
+    """The model that the `decision_model` setting names."""
+
     setting = "decision_model"
 
 
@@ -122,7 +124,7 @@ def _decision(question: Question, state: str | None, batch: Batch) -> Decision:
 
 
 def _settle(decision: Decision, item: Any, uncertain: Any) -> None:
-    """Make an answer below the least confidence what `uncertain` says."""
+    """Apply `uncertain` to an answer that is below the least confidence."""
     decision.value, decision.status = None, "uncertain"
     try:
         value = _escalated(decision, item, uncertain) if callable(uncertain) else uncertain
@@ -161,7 +163,7 @@ def _takes_two(function: Any) -> bool:
 
 
 def _report(answers: Decisions, batch: Batch, on_error: str, *, stop: bool) -> None:
-    """Nothing that went wrong passes in silence, and every error carries the answers so far."""
+    """Raise or warn about whatever went wrong. Every error carries the answers so far."""
     errors = [item.error for item in answers if item.error]
     error = batch.stopped
     if isinstance(error, BudgetError):

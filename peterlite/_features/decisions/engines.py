@@ -36,11 +36,11 @@ Asking = Generator[Event, None, "list[float] | None"]  # None if the reply was n
 
 
 class Unusable(ProviderError):
-    """The server works, but what the model wrote about this input is no answer."""
+    """Raised when the server works, but the model's reply about an input is no answer."""
 
 
 class Decider:
-    """A model whose reply is `{"p": [...], "calibrated": ...}`, so that is all a cassette keeps."""
+    """Wraps a model to reply `{"p": [...], "calibrated": ...}`, which is all that is stored."""
 
     def __init__(
         self,
@@ -59,10 +59,12 @@ class Decider:
 
     @property
     def name(self) -> str:
+        """The name of the wrapped model."""
         return self._model.name
 
     @property
     def is_local(self) -> bool:
+        """Whether the wrapped model runs on this machine."""
         return bool(getattr(self._model, "is_local", False))
 
     @property
@@ -73,7 +75,8 @@ class Decider:
         return min(filter(None, limits), default=None)
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
-        while isinstance(self._model, DefaultModel | OnlyModel):  # which one decides all below
+        """Send a request, and yield its events and then the reply."""
+        while isinstance(self._model, DefaultModel | OnlyModel):  # its choice sets the engine
             self._model = yield from self._model.choose(request)
         model = self._model
         if isinstance(model, Router):
@@ -86,7 +89,7 @@ class Decider:
             yield from self._answer(request)
 
     def member(self, model: Model) -> Decider:
-        """Each model of a router or a list is asked in its own way."""
+        """Return the decider for one model of a router or list, with its own engine."""
         made = Decider(model, self._question, self._admit, self._charge, self._local_only)
         return self._members.setdefault(id(model), made)
 
@@ -150,7 +153,7 @@ class Decider:
             return _checked([yes, 1 - yes]) if yes is not None and is_number(yes) else None
         levels = [str(level) for level in range(len(question.labels))]
         keys = question.labels if question.kind == "choices" else levels
-        return _picked(answer.get("probabilities"), keys)
+        return _stated_chances(answer.get("probabilities"), keys)
 
     def _by_logprobs(self, request: Request, replies: list[Reply]) -> Asking:
         question = self._question
@@ -203,7 +206,9 @@ class Decider:
         reply = yield from self._ask(asked, replies)
         # The last object that fits, since a model may think aloud or quote the input first.
         said = reply.text.rpartition("</think>")[2] if reply.stop in ("end", "other") else ""
-        found = (_picked(_parsed(text), keys) for text in re.findall(_FLAT_OBJECT, said)[::-1])
+        found = (
+            _stated_chances(_parsed(text), keys) for text in re.findall(_FLAT_OBJECT, said)[::-1]
+        )
         return next(filter(None, found), None)
 
     def _worded(self, request: Request, how: str) -> Request:
@@ -215,15 +220,15 @@ class Decider:
 
 
 def _parsed(text: str) -> Any:
-    """JSON, or what Python would read: single quotes, or a comma too many."""
+    """Read JSON, or a Python literal with single quotes or a trailing comma."""
     for read in (json.loads, ast.literal_eval):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return read(text)
     return None
 
 
-def _picked(stated: Any, keys: Sequence[str]) -> list[float] | None:
-    """Labels that are left out share what the others leave of 1."""
+def _stated_chances(stated: Any, keys: Sequence[str]) -> list[float] | None:
+    """Read a probability for each key. Keys that are left out share the remainder."""
     chances: dict[str, float] = {}
     loose = {key.casefold(): key for key in keys}
     for name, chance in stated.items() if isinstance(stated, dict) else ():

@@ -18,7 +18,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 
 
 def split(inputs: Any) -> tuple[list[Any], Any] | None:
-    """The items and their pandas index, if they have one. None for a single input."""
+    """Return the items and their pandas index, if any; or None for a single input."""
     if is_a(inputs, "pandas", "DataFrame"):
         if not inputs.columns.is_unique:
             raise UsageError("inputs has two columns of one name. Rename or drop one.")
@@ -36,16 +36,17 @@ def split(inputs: Any) -> tuple[list[Any], Any] | None:
 
 
 def state(item: Any) -> str | None:
-    """None for an input that is missing."""
+    """Return an input as JSON text, or None if it is missing."""
     if type(item) is str:
         return _encode(item) if item.strip() else None
     try:
         value = _plain(item)
     except RecursionError:
         raise UsageError("An input holds itself, or is nested too deeply.") from None
-    parts = (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    )
+    if isinstance(value, dict):
+        parts = list(value.values())
+    else:
+        parts = value if isinstance(value, list) else [value]
     if all(part is None or not str(part).strip() for part in parts):
         return None
     return _encode(value if isinstance(value, dict | list) else str(value))

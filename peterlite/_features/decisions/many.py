@@ -42,7 +42,7 @@ class Decisions:
         return [key for key, _ in self._having(_UNRESOLVED)]
 
     def mask(self, unresolved: bool | None = None) -> Any:
-        """Booleans, in which each unresolved answer counts as `unresolved`."""
+        """Return booleans, in which each unresolved answer counts as `unresolved`."""
         if self._question.kind != "yes/no":
             raise UsageError(
                 f"These decisions have {self._question.kind}, so compare them: `ds == ...`."
@@ -54,7 +54,7 @@ class Decisions:
         return self._booleans(flags)
 
     def to_frame(self) -> Any:
-        """A pandas frame of each answer's fields, and `p_<label>` for each label."""
+        """Return a pandas frame of each answer's fields, and `p_<label>` for each label."""
         try:
             pandas = __import__("pandas")
         except ImportError:
@@ -78,7 +78,7 @@ class Decisions:
         return self._items[key]
 
     def __call__(self, frame: Any) -> Any:
-        """pandas calls what it is indexed with, which is how an unresolved mask gets to raise."""
+        """Return the mask or column for `frame[ds]`; raise if an answer is unresolved."""
         self._require_resolved()
         return self.mask() if self._question.kind == "yes/no" else self._column(self.values)
 
@@ -89,7 +89,7 @@ class Decisions:
         return numpy.array(self.values, dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        """`np.where(ds, ...)` and the like would take None for false."""
+        """Run a NumPy function on resolved values, so that None is not false."""
         return function(*_unwrapped(args), **{k: _unwrapped(v) for k, v in options.items()})
 
     def __array_ufunc__(self, function: Any, method: str, *args: Any, **options: Any) -> Any:
@@ -162,10 +162,12 @@ class Decisions:
     def _require_resolved(self, statuses: tuple[str, ...] = _UNRESOLVED) -> None:
         if left := self._having(statuses):
             named = ", ".join(f"{key!r} ({item.status})" for key, item in left[:_NAMED])
-            how = ".mask(unresolved=True or False) or " * (self._question.kind == "yes/no")
+            how = ".mask(unresolved=True or False) or " if self._question.kind == "yes/no" else ""
+            if len(left) > _NAMED:
+                named += ", ..."
             error = UncertainError(
                 f"{len(left):,} of {len(self):,} answers to {self._question.text!r} are "
-                f"unresolved: {named}{', ...' * (len(left) > _NAMED)}. e.answers has them all. "
+                f"unresolved: {named}. e.answers has them all. "
                 f"Settle them with {how}uncertain=, or read .values, where they are None."
             )
             error.answers = self
@@ -211,6 +213,7 @@ class _Picker:
 
 
 def gathered(question: Question, items: list[Decision], usage: Usage, index: Any) -> Decisions:
+    """Collect answers as Decisions, which are also a Series if there is a pandas index."""
     if index is None:
         return Decisions(question, items, usage)
     pandas, kind = sys.modules["pandas"], _series_class()
@@ -224,10 +227,12 @@ def gathered(question: Question, items: list[Decision], usage: Usage, index: Any
 
 @functools.cache
 def _series_class() -> Any:
-    """Only a real Series is aligned on its index when it becomes a column."""
+    """Make the Series subclass, since pandas aligns only a real Series on its index."""
     series: Any = sys.modules["pandas"].Series
 
     class Indexed(Decisions, series):  # type: ignore[misc]
+        """Decisions that are also a pandas Series."""
+
         __pandas_priority__ = 3500  # above a Series, so that `other & ds` comes to us
 
         def __getitem__(self, key: Any) -> Any:

@@ -11,7 +11,10 @@ _MOST = {"choices": 255, "levels": 10}
 
 
 class Question:
-    """`kind` is "yes/no", "choices" or "levels". Probabilities come in the order of `labels`."""
+    """A question and its possible answers. Probabilities come in the order of `labels`.
+
+    `kind` is "yes/no", "choices" or "levels".
+    """
 
     def __init__(self, text: str, choices: Any, levels: Any, threshold: float | None) -> None:
         expect("The question", text, isinstance(text, str) and bool(text.strip()), "some text")
@@ -19,8 +22,13 @@ class Question:
             raise UsageError(
                 "Give choices= or levels=, not both. Levels are choices with an order."
             )
-        self.text, given = text, levels if choices is None else choices
-        self.kind = "yes/no" if given is None else "levels" if choices is None else "choices"
+        self.text = text
+        if choices is not None:
+            self.kind, given = "choices", choices
+        elif levels is not None:
+            self.kind, given = "levels", levels
+        else:
+            self.kind, given = "yes/no", None
         self.threshold = 0.5 if threshold is None else fraction("threshold", threshold)
         if given is not None and self.threshold != 0.5:
             raise UsageError(
@@ -35,12 +43,13 @@ class Question:
         options = [
             f"{label}: {meaning}" if meaning else label for label, meaning in self.meanings.items()
         ]
-        return {"prompt": self.text, "purpose": "decide"} | (
-            {} if self.kind == "yes/no" else {self.kind: options}
-        )
+        identity: dict[str, Any] = {"prompt": self.text, "purpose": "decide"}
+        if self.kind != "yes/no":
+            identity[self.kind] = options
+        return identity
 
     def verdict(self, chances: Sequence[float]) -> tuple[Any, float, float]:
-        """The value, its probability, and the confidence: 0 for a toss-up, 1 for certainty."""
+        """Return the value, its probability, and a confidence from 0 (a toss-up) to 1."""
         if self.kind == "yes/no":
             return chances[0] >= self.threshold, chances[0], round(abs(2 * chances[0] - 1), 9)
         count, top = len(chances), max(chances)
@@ -54,6 +63,7 @@ class Question:
 
 
 def fraction(name: str, given: Any) -> float:
+    """Check that an option is a number from 0 to 1, and return it."""
     expect(name, given, is_number(given) and 0 <= given <= 1, "a number from 0 to 1")
     return float(given)
 

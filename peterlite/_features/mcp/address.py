@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from ..._core.errors import ConfigError, UsageError, choose, expect
-from ..._models.provider import is_url
+from ..._models.known import is_url
 from ..._system import secrets
 from ..._system.egress import is_loopback
 from .protocol import HEADER_NAME

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..._core.errors import RefusedError, UsageError, warn
-from ..._models.provider import is_url
+from ..._models.known import is_url
 from ..._system import browser_login, credentials, http, jsonrpc, oauth
 from ..._system.oauth import Json, OAuthError
 from . import protocol, tokens

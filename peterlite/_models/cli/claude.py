@@ -15,6 +15,7 @@ from ..._core.model import Model, Request
 from ..._system.jsonrpc import Json
 from ..anthropic import image_block
 from ..encoding import base64, not_blank
+from ..known import SignInStatus
 from .conversation import Conversation
 from .model import CliModel
 from .program import Program
@@ -49,22 +50,25 @@ installed = PROGRAM.installed
 
 
 def model(id: str | None = None) -> Model:
+    """Return a model that runs through Claude Code."""
     return CliModel(Claude, id)
 
 
-def status() -> str:
+def status() -> SignInStatus:
+    """Say whether Claude Code is installed and signed in."""
     return PROGRAM.status(_sign_in)
 
 
-def _sign_in(path: str) -> str:
+def _sign_in(path: str) -> SignInStatus:
     try:
         account = json.loads(PROGRAM.run([path, "auth", "status"]).stdout)
         _require_plan(account)
         if not account["loggedIn"]:
-            return "signed out"
+            return SignInStatus("signed out")
     except (ValueError, LookupError, AttributeError):
-        return "installed"
-    return f"signed in ({plan})" if (plan := account.get("subscriptionType")) else "signed in"
+        return SignInStatus("installed", ready=True)
+    plan = account.get("subscriptionType")
+    return SignInStatus(f"signed in ({plan})" if plan else "signed in", ready=True)
 
 
 def _require_plan(account: Json) -> None:
@@ -75,6 +79,8 @@ def _require_plan(account: Json) -> None:
 
 
 class Claude(Conversation):
+    """A conversation with one Claude Code process."""
+
     program = PROGRAM
 
     def open(self, path: str, request: Request, cancel: Cancel) -> None:
@@ -89,7 +95,9 @@ class Claude(Conversation):
         }
         self._unsent: list[Json] | None = []  # until the CLI has said whom it would bill
         self._tokens: Json = {}
-        self._texts_before, self._limited, self._problem = 0, False, None
+        self._texts_before = 0
+        self._limited = False
+        self._problem = None
         # It takes only an object's schema, so any other goes inside one.
         schema = request.schema
         self._wrapped = schema is not None and schema.get("type") != "object"
@@ -183,7 +191,9 @@ class Claude(Conversation):
         if event["type"] == "message_start":
             if self.writing:  # the last response broke off, and this replaces it
                 del self.texts[self._texts_before :]
-            self.writing, self._texts_before, self.calls = True, len(self.texts), {}
+            self.writing = True
+            self._texts_before = len(self.texts)
+            self.calls = {}
             self._tokens = dict(event["message"].get("usage") or {})
         elif event["type"] == "content_block_delta":
             kind = event["delta"]["type"].removesuffix("_delta")

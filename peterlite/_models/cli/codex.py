@@ -19,6 +19,7 @@ from ..._system.jsonrpc import Json
 from .. import chatgpt, shapes, thinking
 from ..command import quoted
 from ..encoding import data_url
+from ..known import SignInStatus
 from .conversation import Conversation
 from .model import CliModel
 from .program import Program
@@ -67,11 +68,18 @@ _catalogs: dict[str, list[Json]] = {}  # by the program's path
 
 
 def model(id: str | None = None) -> Model:
+    """Return a model that runs through Codex."""
     return CliModel(Codex, id)
 
 
-def status() -> str:
-    return PROGRAM.status(lambda path: "signed in" if _is_signed_in(path) else "signed out")
+def status() -> SignInStatus:
+    """Say whether Codex is installed and signed in."""
+    return PROGRAM.status(_sign_in)
+
+
+def _sign_in(path: str) -> SignInStatus:
+    is_signed_in = _is_signed_in(path)
+    return SignInStatus("signed in" if is_signed_in else "signed out", ready=is_signed_in)
 
 
 def _is_signed_in(path: str, cancel: Cancel | None = None) -> bool:
@@ -98,6 +106,8 @@ def _catalog(path: str, cancel: Cancel) -> list[Json]:
 
 
 class Codex(Conversation):
+    """A conversation with one Codex process."""
+
     program = PROGRAM
 
     def open(self, path: str, request: Request, cancel: Cancel) -> None:

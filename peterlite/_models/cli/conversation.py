@@ -50,7 +50,10 @@ class _Pipe(jsonrpc.Child):
 
 
 class Conversation:
-    """Subclasses speak one CLI's protocol. Keep no Request: that would keep its owner alive."""
+    """One running CLI. Subclasses speak its protocol.
+
+    It must keep no Request, since that would keep the request's owner alive.
+    """
 
     program: ClassVar[Program]
 
@@ -78,13 +81,15 @@ class Conversation:
         raise NotImplementedError
 
     def respond(self, asking: Any, result: Message) -> None:
+        """Give the CLI the result of the call that `asking` identifies."""
         raise NotImplementedError
 
     def take(self, message: Json) -> Iterator[Event]:
+        """Handle one message from the CLI, and yield its events."""
         raise NotImplementedError
 
     def make_folder(self) -> str:
-        """An empty one to run in, so that the CLI picks up nothing from the project."""
+        """Make an empty folder to run in, so that the CLI reads nothing of the project."""
         try:
             folder = tempfile.mkdtemp(prefix="peterlite-cli-")
         except OSError as error:
@@ -93,6 +98,7 @@ class Conversation:
         return folder
 
     def start(self, argv: list[str], folder: str, **variables: str) -> None:
+        """Start the CLI's process in `folder`."""
         env = {**self.program.environment(), **variables}
         self._inbox: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
         try:
@@ -104,6 +110,7 @@ class Conversation:
         self._held.callback(processes.stop, self.pipe.process)
 
     def close(self) -> None:
+        """End the process and remove its folder."""
         if self._pid == os.getpid():  # a forked child must leave its parent's CLI alone
             self._held.pop_all().close()
 
@@ -113,7 +120,7 @@ class Conversation:
         return bool(self._handed)
 
     def is_in_step(self) -> bool:
-        """Whether the CLI still stands where our last reply left it."""
+        """Tell whether the CLI is still in the state in which our last reply left it."""
         if self._pid != os.getpid() or self.pipe.closed:
             return False
         try:
@@ -126,6 +133,7 @@ class Conversation:
     def answer(
         self, said: Message | None, results: Sequence[Message], request: Request, cancel: Cancel
     ) -> Iterator[Event | Reply]:
+        """Send a message and results, and yield events until the CLI calls a tool or ends."""
         if said:  # before the results, or the CLI would go on without it
             self.say(said, request, cancel)
         self._results |= {str(result.call_id): result for result in results}
@@ -168,18 +176,20 @@ class Conversation:
         )
         self.writing = self.writing and not self.ending
         self._handed = {call.id for call in calls}
-        self.texts, self.calls, self._usage, self.ending = [], {}, Usage(), None
+        self.texts, self.calls = [], {}
+        self._usage = Usage()
+        self.ending = None
         return reply
 
     def ask(self, call: ToolCall, asking: Any) -> None:
-        """The CLI wants this call's result. `asking` is what `respond` needs to give it."""
+        """Note that the CLI waits for this call's result. `asking` is passed to `respond`."""
         self._asked[call.id] = asking
         if call.id not in self._handed and call.id not in self._results:
             self.calls.setdefault(call.id, call)
         self._deliver()
 
     def withdraw(self, call_id: str) -> None:
-        """The CLI has a result for this call: ours, or one of its own making."""
+        """Note that the CLI has a result for this call: ours, or one that it made up."""
         self.calls.pop(call_id, None)
         self._lost |= call_id in self._handed
 
@@ -189,7 +199,7 @@ class Conversation:
             self.respond(self._asked.pop(id), self._results.pop(id))
 
     def count(self, input_tokens: int, cached: int, output_tokens: int) -> None:
-        """One response is complete. The CLIs' running totals are never read."""
+        """Add the usage of one complete response. The CLIs' running totals are not used."""
         self.writing = False
         self._usage += Usage(
             requests=1,
@@ -201,12 +211,14 @@ class Conversation:
             raise self.failure(f"it made over {MAX_UNSEEN_REQUESTS} requests without an answer")
 
     def failure(self, why: str, status: Any = None, overflow: bool = False) -> ProviderError:
+        """Return a redacted error that says why the CLI failed."""
         message = secrets.redact(f"{self.program.command} failed: {why}")
         error = ProviderError(message, status=status if isinstance(status, int) else None)
         error.overflow = overflow
         return error
 
     def plan_limit(self, said: str) -> PlanLimitError:
+        """Return the error for a plan that has reached its limit."""
         when, advice = None, "Wait, or choose another model."
         if is_number(self.resets_at) and 0 < self.resets_at < 1e11:
             when = datetime.fromtimestamp(self.resets_at, timezone.utc)

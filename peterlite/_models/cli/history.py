@@ -16,9 +16,10 @@ _RETOLD = (
 
 
 def news(held: Sequence[Message], messages: Sequence[Message]) -> Sequence[Message] | None:
-    """What `messages` adds to the history that a CLI holds; None if it is not a continuation."""
+    """Return what `messages` adds to the CLI's history, or None if it does not continue it."""
     added, calls = messages[len(held) :], held[-1].tool_calls
-    expected = [("tool", call.id) for call in calls] + [("user", None)] * (len(added) - len(calls))
+    expected: list[tuple[str, str | None]] = [("tool", call.id) for call in calls]
+    expected += [("user", None) for _ in added[len(calls) :]]
     follows = added and [(message.role, message.call_id) for message in added] == expected
     return added if follows and all(map(_same, held, messages)) else None
 
@@ -29,7 +30,7 @@ def _same(one: Message, other: Message) -> bool:
 
 
 def as_prompt(messages: Sequence[Message]) -> Message:
-    """One user message: the last ones as they are, after an account of all before them."""
+    """Join a history into one user message, since a CLI takes no other kind."""
     cut = len(messages)
     while cut and messages[cut - 1].role == "user":
         cut -= 1

@@ -26,7 +26,7 @@ _reported: dict[str, object] = {}  # billing variables; setdefault lets one thre
 
 
 class CliModel:
-    """Holds no process itself, so it pickles, and any number of conversations can share it."""
+    """A CLI as a model. It holds no process, so it pickles and conversations can share it."""
 
     keeps_context = subscription = takes_images = True
 
@@ -39,6 +39,7 @@ class CliModel:
         return f"<Model {self.name}>"
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
+        """Send a request, and yield its events and then the reply."""
         egress.require_allowed(self._kind.program.route, None)
         tools = [tool.schema for tool in request.tools]
         setup = (self.name, request.system, tools, request.thinking, request.schema)
@@ -79,7 +80,7 @@ class CliModel:
 
 
 class _Kept:
-    """A conversation, what it has been told, and the reasons for which it ends."""
+    """A conversation that is kept between requests, with the history that it has been sent."""
 
     def __init__(self, conversation: Conversation, setup: Any, owner: Any) -> None:
         self.conversation, self._setup, self._key = conversation, setup, id(owner)
@@ -89,7 +90,7 @@ class _Kept:
         self._finalizer = weakref.finalize(self if owner is None else owner, self.close)
 
     def resume(self, setup: Any, messages: Sequence[Message]) -> Sequence[Message] | None:
-        """The messages that are new to the CLI. If it cannot go on with them it ends: None."""
+        """Return the messages that are new to the CLI, or close it and return None."""
         self._watching.close()
         added = history.news(self._held, messages) if setup == self._setup else None
         if added is None or not self.conversation.is_in_step():
@@ -98,7 +99,7 @@ class _Kept:
         return added
 
     def watch(self, request: Request) -> Cancel:
-        """A switch that is set by the request's own, and at its deadline."""
+        """Return a `Cancel` that is set by the request's own, and at its deadline."""
         cancel = Cancel(request.cancel)
         if request.deadline is not None:
             left = min(request.deadline - time.monotonic(), threading.TIMEOUT_MAX)
@@ -109,7 +110,7 @@ class _Kept:
         return cancel
 
     def park(self, request: Request, reply: Reply, cancel: Cancel) -> None:
-        """Keep it for its owner's next request, if there can be one."""
+        """Keep the conversation for its owner's next request, if there can be one."""
         if request.owner is None:
             self.close()
             return
@@ -126,6 +127,7 @@ class _Kept:
                 oldest.close()
 
     def close(self) -> None:
+        """End the conversation and forget it."""
         self._finalizer.detach()
         if _parked.get(self._key) is self:
             _parked.pop(self._key, None)

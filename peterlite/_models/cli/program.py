@@ -12,12 +12,16 @@ from ..._core.cancel import Cancel
 from ..._core.errors import ConfigError
 from ..._system import secrets
 from ..command import Printed, quoted, run
+from ..known import SignInStatus
 
 _new_enough: set[tuple[str, float]] = set()  # paths, each with the time it last changed
 
 
 class Program(NamedTuple):
-    """`billing`, `dropped` and `kept` are patterns for whole names of variables."""
+    """A subscription's program: how to find and check it, and the environment that it gets.
+
+    `billing`, `dropped` and `kept` are patterns for whole names of variables.
+    """
 
     route: str
     command: str
@@ -30,10 +34,11 @@ class Program(NamedTuple):
     added: Mapping[str, str]
 
     def installed(self) -> bool:
+        """Tell whether the program is on PATH."""
         return shutil.which(self.command) is not None
 
     def find(self, cancel: Cancel | None = None) -> str:
-        """Its path, or a ConfigError that says how to get a usable one."""
+        """Return its path, or raise a ConfigError that says how to get a usable version."""
         install = f"npm install -g {self.package}@latest"
         found = shutil.which(self.command)
         if found is None:
@@ -63,21 +68,23 @@ class Program(NamedTuple):
         return path
 
     def run(self, argv: list[str], cancel: Cancel | None = None) -> Printed:
-        """Away from the project, whose own settings for the program must not apply."""
+        """Run a short command outside the project, whose settings for it must not apply."""
         what = f"`{' '.join(argv)}`"
         return run(what, argv, cancel or Cancel(), env=self.environment(), cwd=os.sep)
 
-    def status(self, sign_in: Callable[[str], str]) -> str:
-        """For `providers()`: what `sign_in` says, given the path, or else what is wrong."""
+    def status(self, sign_in: Callable[[str], SignInStatus]) -> SignInStatus:
+        """Return what `sign_in` says, given the program's path, or else what is wrong."""
         try:
-            return sign_in(self.find()) if self.installed() else "not installed"
+            return sign_in(self.find()) if self.installed() else SignInStatus("not installed")
         except ConfigError as error:
-            return str(error)
+            return SignInStatus(str(error))
 
     def billing_variables(self) -> list[str]:
+        """List the variables that are set and would bill an API account."""
         return [name for name in os.environ if re.fullmatch(self.billing, name)]
 
     def environment(self) -> dict[str, str]:
+        """Return its environment, without billing variables or others' secrets."""
         safe = secrets.clean_environment()
         ours = {
             name: value
@@ -88,9 +95,11 @@ class Program(NamedTuple):
         return {**ours, **self.added}
 
     def signed_out(self) -> ConfigError:
+        """Return the error for a program that is not signed in."""
         return ConfigError(f"{self.command} is not signed in. Run `{self.login}` in a terminal.")
 
     def off_plan(self, how: str, instead: str) -> ConfigError:
+        """Return the error for a program that would bill something other than a plan."""
         return ConfigError(
             f"{self.command} is set up to bill {how}, not a plan, so nothing was sent. Sign in "
             f"with your plan (`{self.login}`), or choose API billing with model={instead!r}."
