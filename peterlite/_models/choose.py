@@ -18,6 +18,10 @@ from .routing import Fallback, Router, StandIn
 SIGNED_IN = {"claude-cli": ".cli.claude", "codex": ".cli.codex", "chatgpt": ".chatgpt"}
 
 
+class NoModelError(ConfigError):
+    """No model is named, and no provider has a key or a sign-in."""
+
+
 def resolve(model: Any) -> Model:
     """Return the chat model that a `model=` value means."""
     found = resolve_any(model)
@@ -207,7 +211,7 @@ def _detected_model() -> Generator[Event, None, Model]:
         found, refused_too = _allowed([name for name in SIGNED_IN if signed_in(name).installed()])
         reason, refusal = "installed or signed in", refusal or refused_too
     if not found:
-        raise refusal or ConfigError(
+        raise refusal or NoModelError(
             "No model is set up. Do one of these:\n"
             "- set a provider's key, such as ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY, "
             "or store it with `peterlite login PROVIDER`\n"

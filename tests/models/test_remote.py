@@ -237,7 +237,7 @@ def test_retry_after_is_honoured(server, waits, headers, least, most):
     ],
 )
 def test_what_waiting_cannot_fix_is_not_retried(server, waits, response, message):
-    server.script = [response]
+    server.script = lambda seen: response
     with pytest.raises(ProviderError, match=message):
         complete("Hi", model=server.model(retries=3))
     assert waits == []

@@ -238,7 +238,8 @@ def test_a_refusal_of_something_not_sent_or_already_left_out_is_an_error(server)
     for options in ({}, {"logprobs": 2}):
         with pytest.raises(ProviderError, match="not enabled"):
             ask(server.model(), **options)
-    assert len(server.requests) == 3
+    # Each is sent with and without stream_options, and the second also without logprobs.
+    assert len(server.requests) == 2 + 4
 
 
 def test_openai_falls_back_to_chat_and_azure_moves_on_to_responses(server, monkeypatch):

@@ -47,7 +47,7 @@ def assert_as_expected(reply, expect):
 
 
 def test_over_http(case, server):
-    server.script = [Raw(case["body"], case["status"], case["headers"])]
+    server.script = lambda seen: Raw(case["body"], case["status"], case["headers"])
     expect = case["expect"]
     if "error" in expect:
         with pytest.raises(ProviderError) as raised:

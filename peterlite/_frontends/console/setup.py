@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..._core.errors import ConfigError, PeterError
+from ..._core.errors import PeterError
 from ..._core.model import Model, Request
 from ..._models import choose, provider
 from ..._models.listing import providers
@@ -32,10 +32,8 @@ def actual(console: Console, model: Model) -> Model | None:
         return model
     try:
         return _finished(console, model.choose(Request(())))
-    except ConfigError as error:
-        if str(error).startswith("No model is set up"):
-            return None
-        raise
+    except choose.NoModelError:
+        return None
 
 
 def walk_through(console: Console) -> None:
