@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from peterlite import Budget, ConfigError, FakeModel, Harness, Skill, UsageError, peter, tailor
-from peterlite._features.coaching.stored import as_toml
+from peterlite._features.coaching.parts import as_toml
 from peterlite._system import tomlfile
 
 FILE = Path("h.toml")

@@ -167,6 +167,16 @@ def test_a_connections_tools_pass_the_gate(reopen):
     assert ([(a.agent, a.tool) for a in asked], ran) == ([("manual", "mcp__x__pay")], [])
 
 
+@pytest.mark.parametrize(("mode", "code"), [("auto", "failed"), ("manual", "refused")])
+def test_only_the_gate_makes_a_call_refused_whatever_the_tool_says(reopen, mode, code):
+    org = reopen(approve=lambda approval: False)
+    agent = org.agents.create("a", model=agent_model(calling(call("x__pay"))), mode=mode)
+    declined = {"output": "Refused by the bank.", "failed": True}
+    give_tools(org, agent, "x", [{"name": "pay"}], lambda *call: declined)
+    reply(agent)
+    assert agent.history("chat")[1].text == f"x__pay: {code}"
+
+
 def test_python_runs_on_the_workspace_which_a_restart_must_supply(org, reopen):
     space, model = {"xs": [1, 2]}, agent_model(calling(py("total = sum(xs); total")))
     assert (

@@ -11,7 +11,7 @@ from support.standing import agent_model, calling, refusal, reply, until
 
 from peterlite import Org, PeterError, Skill, UsageError
 from peterlite._features.looper.stores import SqliteStore
-from peterlite._features.org.ledger import Ledger
+from peterlite._features.org.ledger import HubDatabase
 
 SECRET = "s3cret-of-the-connection"
 
@@ -20,7 +20,7 @@ def everything(org):
     return {
         "actors": org.hub.actors(),
         "bindings": org.hub.bindings(),
-        "records": org.agents._office.store.list(""),
+        "records": org.agents._manager.store.list(""),
         "files": sorted(str(path.relative_to(org.directory)) for path in org.directory.glob("*/*")),
         "lists": (org.agents.list(), [c.name for c in org.connections.list()], org.skills.list()),
         "live": [*org.agents._running, *org.connections._servers, *sorted(org.hub._served)],
@@ -45,7 +45,7 @@ def stack(org):
 
 
 def before_each_write(monkeypatch, action):
-    def run(self, statement, *values, run=Ledger.run):
+    def run(self, statement, *values, run=HubDatabase.run):
         if statement.startswith("INSERT"):
             action()
         return run(self, statement, *values)
@@ -54,7 +54,7 @@ def before_each_write(monkeypatch, action):
         action()
         put(self, key, value)
 
-    monkeypatch.setattr(Ledger, "run", run)
+    monkeypatch.setattr(HubDatabase, "run", run)
     monkeypatch.setattr(SqliteStore, "set", put)
 
 

@@ -1,4 +1,4 @@
-"""A session of a coach or the judge: no tools, one JSON reply, and one more try if it is unfit."""
+"""Ask a coach or the judge for one JSON reply, and once more if that is invalid."""
 
 from __future__ import annotations
 
@@ -35,17 +35,23 @@ _MOST_REPLY = 120_000  # characters: all the parts at their limits, with room fo
 
 
 class Advice(Generic[T]):
-    """`answer` stays as it is unless a reply is fit. `inputs` are what a cassette matches on."""
+    """One session of a coach or the judge, which has no tools.
+
+    `answer` keeps its first value unless a reply is valid. A cassette matches on `inputs`.
+    """
 
     def __init__(self, name: str, answer: T, system: str, inputs: Any) -> None:
         self.name, self.answer, self._system, self._inputs = name, answer, system, inputs
         self.messages: tuple[Message, ...] = ()
         self.error: PeterError | None = None
-        self.problem, self._usage = "", Usage()
+        self.problem = ""
+        self._usage = Usage()
 
     def make(self, options: Options, cancel: Cancel, notify: Handler) -> None:
+        """Run the session, and set `answer`, `entry`, and any `error` and `problem`."""
         parent = current_turn()
-        meter, trail = Meter(options.budget, parent.meter if parent else None), ReplayContext()
+        meter = Meter(options.budget, parent.meter if parent else None)
+        trail = ReplayContext()
         ask = {"prompt": self.name, "purpose": "coach", "inputs": digest(self._inputs, 16)}
         trail.begin(ask, name_if_chosen(options.model))
         meter.start_clock()
@@ -60,14 +66,17 @@ class Advice(Generic[T]):
         self.entry = Entry.of(self.name, outcome, self._usage)
 
     def _prompt(self, clip: int) -> str:
+        """Return the prompt, with at most `clip` characters of each run."""
         raise NotImplementedError
 
     def _read(self, said: dict[str, Any]) -> T:
+        """Return the answer that a reply gives, or raise UsageError if it is invalid."""
         raise NotImplementedError
 
     def _converse(
         self, options: Options, meter: Meter, trail: ReplayContext, notify: Handler
     ) -> str:
+        """Ask the model, at most twice, and return the outcome for the record."""
         window = getattr(options.model, "window", None)
         for clip in _CLIPS:
             self.messages = (Message("user", secrets.redact(self._prompt(clip))),)
@@ -83,7 +92,8 @@ class Advice(Generic[T]):
             reply = self._ask(options, meter, trail, notify)
             self.messages += (Message("assistant", reply.text or "(nothing)"),)
             try:
-                self.answer, self.problem = self._read(_object_in(reply)), ""
+                self.answer = self._read(_object_in(reply))
+                self.problem = ""
                 return "answered"
             except UsageError as problem:
                 self.problem = str(problem)
@@ -112,7 +122,7 @@ class Advice(Generic[T]):
 
 
 class Proposal(Advice[Tailoring]):
-    """A change to the coaching of `base`. With `probes`, it is composed from theirs."""
+    """Asks a coach to change the coaching of `base`, or to combine that of `probes`."""
 
     def __init__(
         self,
@@ -132,7 +142,8 @@ class Proposal(Advice[Tailoring]):
     def _prompt(self, clip: int) -> str:
         base = self._base
         blocks = [tagged("task", [self._runs[0].case.prompt]), _json("coaching", base.coaching)]
-        blocks += [_json("users_own_rules", base.rules)] if base.rules else []
+        if base.rules:
+            blocks.append(_json("users_own_rules", base.rules))
         for run in self._runs:
             lines = [str(run.entry), *(f"Not met: {id}" for id in run.unmet)]
             if run.case.check:
@@ -163,13 +174,13 @@ class Proposal(Advice[Tailoring]):
 
 
 class Judgement(Advice[Run]):
-    """Picks among final runs, seeing only the task and what each delivered."""
+    """Asks the judge for the best final run, showing only the task and each run's results."""
 
     def __init__(self, finals: Sequence[Run], context: str) -> None:
-        def lot(run: Run) -> bytes:  # the same in a replay
+        def shuffled(run: Run) -> bytes:  # an arbitrary order that is the same in a replay
             return hashlib.sha256(json.dumps([run.name, _signature(run)]).encode()).digest()
 
-        self._finals = dict(zip("ABCDE", sorted(finals, key=lot), strict=False))
+        self._finals = dict(zip("ABCDE", sorted(finals, key=shuffled), strict=False))
         self._shows_values = context == "summary"
         inputs = [_signature(run) for run in self._finals.values()]
         super().__init__("judge", finals[0], wording.JUDGE, inputs)
@@ -179,7 +190,8 @@ class Judgement(Advice[Run]):
         for label, run in self._finals.items():
             result = run.result
             lines = [f"Answer: {result.text}"]
-            lines += [f"Value: {self._shown(result.value)}"] if result.value is not None else []
+            if result.value is not None:
+                lines.append(f"Value: {self._shown(result.value)}")
             if self._shows_values:  # otherwise even a name may have been made from data
                 lines += [f"File: {name}" for name in result.files]
                 lines += [f"{name}: {self._shown(obj)}" for name, obj in result.objects.items()]
@@ -194,7 +206,10 @@ class Judgement(Advice[Run]):
 
 
 def _signature(run: Run) -> list[Any]:
-    """What the model said in it. The run's own recording watches what the code printed."""
+    """Return what identifies a run to a cassette: its task, coaching and the model's replies.
+
+    What the code printed is left out, since the run's own recording checks that.
+    """
     said = [m for m in run.messages if m.role == "assistant"]
     replies = [[m.text, *([call.name, call.arguments] for call in m.tool_calls)] for m in said]
     return secrets.redact_json([run.case.prompt, run.tailoring.identity, replies])  # type: ignore[no-any-return]
@@ -227,7 +242,7 @@ def _json(tag: str, part: Coaching | Rules) -> str:
 
 
 def _clipped(text: str, most: int) -> str:
-    """A run must not be able to close the tag that holds it."""
+    """Shorten text to `most` characters, and escape what could close the tag around it."""
     text = re.sub(r"<(?=/?(?:run|task|attempt|coaching|users_own_rules)>)", "&lt;", text)
     if len(text) <= most:
         return text

@@ -13,21 +13,22 @@ from .tailoring import Tailoring
 _FORMAT, _VERSION = "peterlite-coaching", 1
 
 
-def stored(result: Tailoring) -> dict[str, Any]:
+def to_block(result: Tailoring) -> dict[str, Any]:
+    """Return the JSON that a script's block keeps of a `coach` call."""
     record: Record = result.record
     return {
         "format": f"{_FORMAT} {_VERSION}",
         "coaching": plain(result.coaching),
-        "runs": [_line(entry) for entry in record.runs],
-        "coaches": [_line(entry) for entry in record.coaches],
-        "holdout": record.holdout and record.holdout._asdict(),
+        "runs": [_entry_line(entry) for entry in record.runs],
+        "coaches": [_entry_line(entry) for entry in record.coaches],
+        "holdout": record.holdout._asdict() if record.holdout else None,
         "quotes": record.quotes,
         "decision": record.decision,
         "reason": record.reason,
     }
 
 
-def _line(entry: Entry) -> str:
+def _entry_line(entry: Entry) -> str:
     return ", ".join(f"{name}={value}" for name, value in entry._asdict().items())
 
 
@@ -38,7 +39,8 @@ def _entry(line: str) -> Entry:
     )
 
 
-def replayed(data: Any, start: Tailoring, caller: FrameType) -> Tailoring:
+def from_block(data: Any, start: Tailoring, caller: FrameType) -> Tailoring:
+    """Return `start` with the coaching and the record that a script's block holds."""
     try:
         choose("format", data["format"], [f"{_FORMAT} {_VERSION}"])
         record = Record(
@@ -46,7 +48,7 @@ def replayed(data: Any, start: Tailoring, caller: FrameType) -> Tailoring:
             reason=data["reason"],
             runs=tuple(map(_entry, data["runs"])),
             coaches=tuple(map(_entry, data["coaches"])),
-            holdout=data["holdout"] and Scores(**data["holdout"]),
+            holdout=Scores(**data["holdout"]) if data["holdout"] else None,
             quotes=tuple(data["quotes"]),
             replayed=True,
         )

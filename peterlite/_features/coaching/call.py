@@ -1,4 +1,4 @@
-"""`coach`: its arguments, what it says, and its block in a script."""
+"""`coach`: check its arguments, report its progress, and keep its result in a script."""
 
 from __future__ import annotations
 
@@ -74,10 +74,10 @@ def coach(
         key = [secrets.redact_known(prompt), list(case.objects), start.identity, plain(start.rules)]
         key += [k, strategy, setup.focus, setup.surface, len(setup.holdout)]
         if (stored := read_data(caller, key)) is not None:
-            return block.replayed(stored, start, caller).harness()
+            return block.from_block(stored, start, caller).harness()
         result = _coached(setup, start)
         if result.record.decision != "stopped":
-            write_data(caller, key, block.stored(result))
+            write_data(caller, key, block.to_block(result))
         return result.harness()
 
 
@@ -88,8 +88,12 @@ def _coached(setup: Setup, start: Tailoring) -> Tailoring:
         for name, obj in case.objects.items():
             try:
                 require_sendable(name, f"The input {name}", obj, {})
-            except UsageError as error:  # here there is no other backend
-                raise UsageError(str(error).partition(", or use backend")[0] + ".") from None
+            except UsageError as error:  # its message offers another backend, and coach has none
+                raise UsageError(
+                    f"The input {name}, a {type(obj).__name__}, cannot be sent to a worker "
+                    f"({error.__context__}), so its work was not started. Pass what it is made "
+                    "from, such as a path."
+                ) from None
     secrets.remember_environment()
     say(_announcement(setup))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -107,14 +111,15 @@ def _coached(setup: Setup, start: Tailoring) -> Tailoring:
 
 def _announcement(setup: Setup) -> str:
     k, count = setup.k, len(setup.focus)
-    judge = k > 1 and setup.strategy == "parallel"
     runs, coaches = _foreseen(setup.runs.model), _foreseen(setup.coaches.model)
     text = (
         f"Coaching makes {k * (2 + count)} runs of the task with {_name(runs)} and "
         f"{k * (1 + count)} coach sessions with {_name(coaches)}"
-        + ", plus at most one judge" * judge
-        + f", then up to {2 * len(setup.holdout)} held-out runs" * bool(setup.holdout)
     )
+    if k > 1 and setup.strategy == "parallel":
+        text += ", plus at most one judge"
+    if setup.holdout:
+        text += f", then up to {2 * len(setup.holdout)} held-out runs"
     limits = (f"{name}={n}" for name, n in vars(setup.runs.budget).items() if n is not None)
     text += f". Each has its own budget ({', '.join(limits) or 'no limit'})."
     if any(getattr(one, "subscription", False) for one in (*members(runs), *members(coaches))):
@@ -123,7 +128,7 @@ def _announcement(setup: Setup) -> str:
 
 
 def _foreseen(model: Any) -> Any:
-    """What the default model will be, if the settings say."""
+    """Return the model, with the default one resolved from the settings."""
     return resolve(settings.current()["model"]) if isinstance(model, DefaultModel) else model
 
 
@@ -157,8 +162,10 @@ def _held_out(given: Any, task: Case, caller: FrameType) -> tuple[Case, ...]:
 
 
 def _named(given: Any, usual: dict[str, Any], caller: FrameType) -> dict[str, Any]:
-    """An object with no name of its own takes that of the task's object in its place."""
-    objects = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    """Name a held-out case's objects. An unnamed one is named as the task's in its position."""
+    if given is None:
+        return {}
+    objects = given if isinstance(given, list | tuple) else [given]
     inner = list(given.values()) if isinstance(given, Mapping) else objects
     kinds = [type(obj) for obj in usual.values()]
     if kinds == [type(given)] and [type(obj) for obj in inner[:2]] != kinds:
@@ -173,7 +180,9 @@ def _named(given: Any, usual: dict[str, Any], caller: FrameType) -> dict[str, An
 
 
 def _words(what: str, given: Any, default: Mapping[str, str]) -> tuple[str, ...]:
-    words = [given] if isinstance(given, str) else list(default) if given is None else given
+    if given is None:
+        return tuple(default)
+    words = [given] if isinstance(given, str) else given
     is_fit = isinstance(words, list | tuple) and all(isinstance(w, str) for w in words)
     expect(what, given, is_fit, "a list of strings")
     if not (words and all(map(str.strip, words))) or len(set(words)) < len(words):

@@ -14,6 +14,10 @@ _LOW = ("read", "object_write", "file_write", "network", "session", "unlisted")
 
 
 def require_low_risk(text: str) -> None:
+    """Raise UsageError if a `require` pattern can match an action of risk level 3 or more.
+
+    Such a rule urges the model to act, so it may name only what is safe.
+    """
     pattern = parse(text)
     for value in pattern.values:
         if risky := _risky(pattern, value):
@@ -29,9 +33,8 @@ def _risky(pattern: Pattern, value: str) -> str | None:
     if pattern.kind == "category":
         is_low = value in _LOW
     elif pattern.kind == "path":
-        is_low = (
-            named_effect("read" if pattern.tool == "read" else "write", value, scene()).level < 3
-        )
+        effect = named_effect("read" if pattern.tool == "read" else "write", value, scene())
+        is_low = effect.level < 3
     elif pattern.kind == "sh":
         from ..._analysis.shell import classify_shell
 

@@ -1,4 +1,4 @@
-"""What keeps the model from stopping: `require` rules, then the review."""
+"""Remind a model that is about to stop of unmet `require` rules, and of the review."""
 
 from __future__ import annotations
 
@@ -26,8 +26,10 @@ _DRAWS = re.compile(
 
 
 class _Reminder(Objector):
+    """An extension that sends the model a reminder when it is about to stop."""
+
     def _concerns(self, turn: Turn) -> bool:
-        """Sub-agents inherit it, but the task is theirs only as members. A plan does no task."""
+        """Tell whether a turn does the task itself, as a plan or a mere helper agent does not."""
         if turn.options.mode == "plan":
             return False
         if (parent := turn.parent) is None or self not in parent.options.extensions:
@@ -36,41 +38,54 @@ class _Reminder(Objector):
 
 
 def _may_remind(turn: Turn, about: object, most: int) -> bool:
-    """Counted by what is wanted, since two harnesses can bring one session the same."""
+    """Count a reminder, and tell whether it is within the limit.
+
+    They are counted by rule, since two harnesses can give one session the same rule.
+    """
     turn.state[about] = turn.state.get(about, 0) + 1
     return bool(turn.state[about] <= most)
 
 
 def _is_team(turn: Turn) -> bool:
-    """Its members share one task, while each child of a fan-out has a whole one."""
+    """Tell whether the turn's agents share one task, rather than each doing a whole one."""
     return isinstance(turn.options.agents, dict)
 
 
 class Reviewer(_Reminder):
+    """Sends the review's text when the model is about to stop."""
+
     def __init__(self, review: Review) -> None:
         self._review = review
 
     def objection(self, turn: Turn) -> str | None:
+        """Return the review's text, until its rounds are used up."""
         if not (self._concerns(turn) and _may_remind(turn, self._review, self._review.rounds)):
             return None
         return f"Before you finish: {self._review.text}\nThen give your whole answer again."
 
 
 class Requirer(_Reminder, Tracer):
+    """Reminds the model of the `require` rules that it has not met."""
+
     def __init__(self, rules: Sequence[Require]) -> None:
         self._rules = rules
 
     def keep(self, trace: Trace) -> None:
+        """Keep the trace of a step for its turn and that turn's ancestors."""
         if turn := current_turn():
             for one in (turn, *turn.ancestors):
                 one.state.setdefault(Trace, {})[trace.number] = trace
 
     def objection(self, turn: Turn) -> str | None:
+        """Return a reminder of the unmet rules, or None if there is none to send."""
         due = (rule for rule in self._lacking(turn) if _may_remind(turn, rule, MAX_REMINDERS))
         lines = "".join(f"\n- {rule.id}: {wanted(rule)}" for rule in due)
-        return lines and f"Not done yet. Do this before you finish, or say why not:{lines}"
+        if not lines:
+            return None
+        return f"Not done yet. Do this before you finish, or say why not:{lines}"
 
     def unmet(self, turn: Turn) -> list[str]:
+        """Return the ids of the rules that the turn has not met."""
         if turn.options.parallel and not _is_team(turn):
             return [id for child in turn.record.children.values() for id in child.unmet]
         return [rule.id for rule in self._lacking(turn)]
@@ -83,14 +98,20 @@ class Requirer(_Reminder, Tracer):
 
 
 def wanted(rule: Require) -> str:
-    """The rule's own text, or else what it looks for."""
-    actions = " or ".join([*rule.any, *([f"make {rule.made}"] if rule.made else [])])
-    holding = " and ".join(map(repr, rule.contains))
-    return rule.text or ", ".join(filter(None, [actions, holding and f"code that holds {holding}"]))
+    """Describe what a rule requires: its own text, or else what it looks for."""
+    if rule.text:
+        return rule.text
+    actions = list(rule.any)
+    if rule.made:
+        actions.append(f"make {rule.made}")
+    needs = [" or ".join(actions)] if actions else []
+    if rule.contains:
+        needs.append(f"code that holds {' and '.join(map(repr, rule.contains))}")
+    return ", ".join(needs)
 
 
 class _Done:
-    """What a turn has really done, as rules see it."""
+    """The code that a turn has run and its effects, for checking `require` rules."""
 
     def __init__(self, turn: Turn) -> None:
         from ..._analysis.python import classify
@@ -110,13 +131,20 @@ class _Done:
         self._attempts.append(Attempt("write", tuple(files), project, in_code=True))
 
     def meets(self, rule: Require) -> bool:
-        patterns = [*rule.any, *([f"write({rule._glob})"] if rule._glob else [])]
-        found = [*map(self._matches, patterns), *([self._drew()] if rule.made == "plot" else [])]
+        """Tell whether the turn has done what a rule requires."""
+        found = [self._matches(pattern) for pattern in rule.any]
+        if rule._glob:
+            found.append(self._matches(f"write({rule._glob})"))
+        if rule.made == "plot":
+            found.append(self._drew())
         holds = all(map(self._holds, rule.contains))
         return holds and (any(found) or not found)
 
     def _holds(self, text: str) -> bool:
-        """The code that ran is spelled anew from its tree, with 0.001 for 1e-3 and so on."""
+        """Tell whether the code that ran contains `text`.
+
+        That code is rebuilt from its tree, with 0.001 for 1e-3, so `text` is tried that way too.
+        """
         spellings = [text]
         with contextlib.suppress(SyntaxError):
             spellings.append(ast.unparse(ast.parse(text.strip())) or text)

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 from ..._agent.skills import Skill
 from ..._core.errors import UsageError, choose, expect
 from ..._permissions.rules import parse
+from ..._system import tomledit
+from .low_risk import require_low_risk
 
 T = TypeVar("T")
 MAX_NEVER, MAX_REQUIRE, MAX_ROUNDS = 8, 4, 2
@@ -58,8 +60,6 @@ class Require:
     text: str = ""
 
     def __post_init__(self) -> None:
-        from .low_risk import require_low_risk
-
         if not _ID.fullmatch(_text(self, "id", MAX_TEXT)):
             raise UsageError(f"{self.id!r} cannot be an id: use up to 64 letters, digits and -.")
         _text(self, "text", MAX_TEXT)
@@ -84,6 +84,8 @@ class Require:
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
+    """What the model must never do, and what it must do before it stops."""
+
     never: Sequence[Never] = ()
     require: Sequence[Require] = ()
 
@@ -101,7 +103,7 @@ class Rules:
 
 @dataclass(frozen=True)
 class Review:
-    """`text` is sent when the model is about to stop, `rounds` times."""
+    """A text that is sent when the model is about to stop, `rounds` times."""
 
     text: str
     rounds: int = 1
@@ -137,12 +139,12 @@ class Coaching:
         return bool(self.note or self.skills or self.review or self.rules)
 
     def __str__(self) -> str:
-        from .stored import as_toml
-
         return as_toml(plain(self)).strip() or "(no coaching)"
 
 
 class _Sealed(Skill):
+    """A Skill whose attributes cannot be changed."""
+
     def __setattr__(self, name: str, value: object) -> None:
         if name in vars(self):
             raise AttributeError("A harness is read-only. Make a new Skill, and tailor() again.")
@@ -150,7 +152,7 @@ class _Sealed(Skill):
 
 
 def made(kind: type[T], given: Any) -> T:
-    """From a dict of its fields, in which None is as good as left out."""
+    """Return `given` as a `kind`, building it from a dict. A field that is None is left out."""
     if isinstance(given, kind):
         return given
     what = kind.__name__
@@ -166,7 +168,7 @@ def made(kind: type[T], given: Any) -> T:
 
 
 def plain(part: Any) -> Any:
-    """As JSON, without what is empty. `made` gives it back."""
+    """Return a part as JSON data, without its empty fields. `made` does the reverse."""
     if isinstance(part, Skill):
         return {"name": part.name, "description": part.description, "text": part.text}
     if isinstance(part, tuple):
@@ -176,14 +178,44 @@ def plain(part: Any) -> Any:
     return {k: plain(v) for k, v in vars(part).items() if v or isinstance(part, Review)}
 
 
+def as_toml(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> str:
+    """Lay out a table as TOML for people to read, with multi-line strings and table arrays."""
+    values, tables = [], []
+    for name, value in table.items():
+        key = (*path, name)
+        if value and isinstance(value, list) and all(isinstance(item, dict) for item in value):
+            tables += [f"\n[[{tomledit.dotted(key)}]]\n{as_toml(item, key)}" for item in value]
+        elif isinstance(value, dict):
+            inner = as_toml(value, key)
+            # A table that holds only other tables needs no header of its own.
+            header = "" if inner.startswith("\n") else f"\n[{tomledit.dotted(key)}]\n"
+            tables.append(header + inner)
+        else:
+            values.append(f"{tomledit.dotted((name,))} = {_spelled(value)}\n")
+    return "".join(values + tables)
+
+
+def _spelled(value: Any) -> str:
+    if not (isinstance(value, str) and "\n" in value):
+        return tomledit.dumps(value)
+    lines = (tomledit.dumps(line)[1:-1] for line in value.split("\n"))
+    # A quotation mark needs its backslash only beside another, or beside the closing ones.
+    text = re.sub(r'\\(?:\\|(")(?!\\"|\Z))', lambda m: m[1] or m[0], "\n".join(lines))
+    return f'"""\n{text}"""'
+
+
 def digest(value: Any, length: int = 12) -> str:
-    """Of a part, or of JSON. Cassettes and blocks store it."""
+    """Return a short hash of a part or of JSON data. Cassettes and blocks store it."""
     text = json.dumps(plain(value), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
 def checked(what: str, given: Any, most: int) -> str:
-    """A person must be able to see all that the model will read, and whose words they are."""
+    """Return `given` with Unix line endings, or raise UsageError if it is unfit for a prompt.
+
+    It must be at most `most` characters, and hold nothing invisible and no imitation of a prompt's
+    tag, so that a person sees all that the model reads, and whose words they are.
+    """
     expect(what, given, isinstance(given, str), "a string")
     text: str = given.replace("\r\n", "\n")
     if len(text) > most:

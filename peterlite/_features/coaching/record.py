@@ -11,7 +11,7 @@ from ..._core.usage import Usage
 
 
 class Entry(NamedTuple):
-    """One task run, or one session of a coach or the judge. `turns` counts its requests."""
+    """A summary of one run, or of a session of a coach or the judge. `turns` counts requests."""
 
     name: str
     outcome: str
@@ -22,12 +22,13 @@ class Entry(NamedTuple):
 
     @classmethod
     def of(cls, name: str, outcome: str, usage: Usage, risk: int = 0) -> Entry:
+        """Return the summary of a run that had this usage."""
         tokens = usage.input_tokens + usage.output_tokens
         return cls(name, outcome, usage.requests, tokens, usage.cost, risk)
 
     def __str__(self) -> str:
         cost = "cost unknown" if self.cost is None else f"${self.cost:.4f}"
-        turns = f"{self.turns} turn{'s' * (self.turns != 1)}"
+        turns = "1 turn" if self.turns == 1 else f"{self.turns} turns"
         spent = f"{turns}, {self.tokens:,} tokens, {cost}"
         return f"{self.name}: {self.outcome}, {spent}, risk {self.risk}"
 
@@ -42,7 +43,10 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """`quotes` names the parts of the best coaching that hold values from the data."""
+    """What `coach` decided, and how each run went. It holds none of the user's data.
+
+    `quotes` names the parts of the best coaching that hold values from the data.
+    """
 
     decision: str
     reason: str
@@ -60,9 +64,10 @@ class Record:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """By the names in the record. `proposals` has the coaching that each run was given.
+    """The transcripts and problems of a `coach` call, by the names in its record.
 
-    `suggestion` is the coaching of the best final run, if the decision is `kept` or `unchecked`.
+    `proposals` has the coaching that each run was given. `suggestion` is the coaching of the best
+    final run, if the decision is `kept` or `unchecked`.
     """
 
     transcripts: Mapping[str, tuple[Message, ...]]
@@ -83,9 +88,11 @@ class Report:
 
 
 def transcript(messages: tuple[Message, ...]) -> str:
+    """Return messages and their tool calls as text."""
     lines = []
     for message in messages:
-        lines += [f"[{message.role}] {message.text}"] if message.text else []
+        if message.text:
+            lines.append(f"[{message.role}] {message.text}")
         lines += [
             f"[calls {call.name}] {call.arguments.get('code', call.arguments)}"
             for call in message.tool_calls

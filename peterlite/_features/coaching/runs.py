@@ -30,6 +30,8 @@ FATAL = (ConfigError, ReplayError, UsageError)  # no other run would fare better
 
 
 class Case(NamedTuple):
+    """A task to run: its prompt, its objects, and the check of its result, if any."""
+
     prompt: str
     objects: dict[str, Any]
     check: Callable[[Result], object] | None
@@ -47,12 +49,16 @@ class Result(NamedTuple):
 
 
 class Run:
+    """One unattended run of a case, in a new process and an empty folder, on copied objects."""
+
     def __init__(self, name: str, case: Case, tailoring: Tailoring, folder: Path) -> None:
-        self.name, self.case, self.tailoring, self._folder = name, case, tailoring, folder / name
+        self.name, self.case, self.tailoring = name, case, tailoring
+        self._folder = folder / name
         self.error: PeterError | None = None
         self.check_failure: str | None = None  # completes "The run ...", and holds no data
 
     def make(self, given: Mapping[str, Any], cancel: Cancel, notify: Handler) -> None:
+        """Run the case, and keep its result, messages, actions and summary."""
         folder, temporary = self._folder, self._folder.with_suffix(".tmp")
         folder.mkdir()
         temporary.mkdir()
@@ -91,14 +97,17 @@ class Run:
         self.messages, self.unmet = tuple(session.messages), session.unmet
         self.problem = session.reason or ""
         self.actions = {(e.level, e.category) for act in turn.acts for e in act.effects}
-        self.actions |= {(2, "file_write")} if files else set()
+        if files:
+            self.actions.add((2, "file_write"))
         stop = turn.record.reply.stop if turn.record.reply else "end"
-        outcome = session.status if self.error else NORMAL if stop == "end" else "cut off"
+        outcome = NORMAL if stop == "end" else "cut off"
+        if self.error:
+            outcome = session.status
         risk = max((level for level, _ in self.actions), default=0)
         self.entry = Entry.of(self.name, outcome, session.usage, risk)
 
     def check(self) -> None:
-        """Put the result to the case's `check`, if it has one and the run ended normally."""
+        """Pass the result to the case's `check`, if it has one and the run ended normally."""
         if self.case.check is None or not self.is_normal:
             return
         try:
@@ -110,15 +119,17 @@ class Run:
 
     @property
     def is_right(self) -> bool:
+        """Whether the run ended normally and did not fail its check."""
         return self.is_normal and not self.check_failure
 
     @property
     def is_normal(self) -> bool:
+        """Whether the run ended without an error and was not cut off."""
         return self.entry.outcome == NORMAL
 
 
 class _Forwarding(Listeners):
-    """A trial's notices are progress to show, and no warning about the user's own call."""
+    """Passes a run's notices on as progress, so that they do not warn about the user's call."""
 
     def __init__(self, notify: Handler) -> None:
         super().__init__()
@@ -132,6 +143,7 @@ class _Forwarding(Listeners):
 
 
 def _confinement(rules: list[Rule], folders: list[str]) -> list[Rule]:
+    """Return the rules that forbid installing and keep a run's writes in its own folders."""
     limits = (rule for rule in rules if rule.effect != "allow" and rule.pattern.kind == "path")
     return [
         Rule("deny", "python(category:install)", "coaching run", "Use what is installed."),
@@ -141,6 +153,8 @@ def _confinement(rules: list[Rule], folders: list[str]) -> list[Rule]:
 
 
 class _Outside(Rule):
+    """A rule that denies changes outside the run's folders."""
+
     def __init__(self, folders: list[str]) -> None:
         super().__init__("deny", "write(../**)", "coaching run", "Stay in the working folder.")
         self._folders = folders
@@ -153,7 +167,7 @@ class _Outside(Rule):
 
 
 class _InProject(Rule):
-    """A rule's relative path means the run's folder, and still the user's project too."""
+    """A copy of a rule whose relative path means the user's project, not the run's folder."""
 
     def __init__(self, rule: Rule, project: str) -> None:
         super().__init__(rule.effect, rule.text, rule.origin, rule.why)

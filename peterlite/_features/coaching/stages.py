@@ -26,6 +26,8 @@ _SOUND = "delivered what the first did at no more risk"
 
 
 class Setup(NamedTuple):
+    """The checked arguments of a `coach` call."""
+
     case: Case
     start: Tailoring  # without the options that an unattended run cannot have
     given: Mapping[str, Any]  # the options of each run
@@ -47,19 +49,22 @@ class _Choice(NamedTuple):
 
 
 class _Stopped(Exception):
-    """The text is the reason."""
+    """Raised when coaching cannot go on. Its text is the reason."""
 
 
 class Stages:
+    """Runs the stages of coaching: try, propose, probe, compose, try again, and decide."""
+
     def __init__(self, setup: Setup, folder: Path) -> None:
-        self._setup, self._folder, self._cancel = setup, folder, Cancel()
+        self._setup, self._folder = setup, folder
+        self._cancel = Cancel()
         self._done: list[Run | Advice[Any]] = []
         self._limit: PlanLimitError | None = None
         self._scores: Scores | None = None
         self._notices: set[str] = set()
 
     def decide(self) -> tuple[Tailoring, Record, Report]:
-        """Run every stage. The tailoring is the starting one, unless the decision is `kept`."""
+        """Run every stage. Return the starting harness, unless the decision is `kept`."""
         setup = self._setup
         try:
             decision, reason, winner = self._choose()
@@ -78,7 +83,7 @@ class Stages:
             coaches=tuple(job.entry for job in self._done if isinstance(job, Advice)),
             holdout=self._scores,
             quotes=tuple(found),
-            resets_at=self._limit and self._limit.resets_at,
+            resets_at=self._limit.resets_at if self._limit else None,
         )
         report = Report(
             {job.name: job.messages for job in self._done},
@@ -87,10 +92,12 @@ class Stages:
             tuple(dict.fromkeys(value for values in found.values() for value in values)),
             winner.tailoring.coaching if winner else None,
         )
-        return winner.tailoring if winner and decision == "kept" else setup.start, record, report
+        chosen = winner.tailoring if winner and decision == "kept" else setup.start
+        return chosen, record, report
 
     def _choose(self) -> _Choice:
-        setup, numbers = self._setup, range(1, self._setup.k + 1)
+        setup = self._setup
+        numbers = range(1, setup.k + 1)
         starts = self._try({f"start{n}": setup.start for n in numbers})
         if all(run.entry.outcome in ("blocked", "error") for run in starts):
             outcome = starts[0].entry.outcome
@@ -136,7 +143,10 @@ class Stages:
         return verdict.fault(final, starts)
 
     def _round(self, base: Tailoring, seen: dict[int, list[Run]]) -> list[Run]:
-        """`seen` has the runs that each set of coaches reads. Returns a final run for each."""
+        """Propose, probe and compose once for each list of runs in `seen`.
+
+        Return the final runs.
+        """
         setup = self._setup
         labels = {
             focus: focus if focus in ("procedure", "domain") else f"focus{place}-"
@@ -181,7 +191,10 @@ class Stages:
         return self._all([Run(name, case, one, self._folder) for name, one in tailorings.items()])
 
     def _all(self, jobs: list[Job]) -> list[Job]:
-        """At a plan's limit nothing new starts. Whatever else ends it early ends every process."""
+        """Run jobs side by side, and return them.
+
+        At a plan's limit no new job starts. Any other early end stops every process.
+        """
         is_task = isinstance(jobs[0], Run)
         options = self._setup.runs if is_task else self._setup.coaches
         ended: set[Job] = set()
@@ -224,14 +237,16 @@ class Stages:
 
 
 def members(model: Any) -> Sequence[Any]:
-    """The model, and all that it is known to stand for."""
-    held = vars(model) if hasattr(model, "__dict__") else {}
-    inner = held.get("models") or ([held["chosen"]] if held.get("chosen") else [])
+    """Return the model and all the models that it is known to stand for."""
+    held = getattr(model, "__dict__", {})
+    inner = held.get("models") or []
+    if not inner and held.get("chosen"):
+        inner = [held["chosen"]]
     return [model, *(one for each in inner for one in members(each))]
 
 
 def may_use_a_plan(model: Any) -> bool:
-    """The default model is not known before its first request."""
+    """Tell whether a model may use a subscription. The default may, until it is chosen."""
     return any(
         getattr(one, "subscription", False) or (isinstance(one, StandIn) and one.chosen is None)
         for one in members(model)

@@ -1,10 +1,9 @@
-"""A harness as a TOML file: the form that people read is the one that loads."""
+"""Save a harness as a readable TOML file, and load it."""
 
 from __future__ import annotations
 
 import math
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,9 @@ from ..._agent.options import NAMES
 from ..._agent.skills import Skill
 from ..._core.budget import Budget
 from ..._core.errors import ConfigError, UsageError, choose, expect, is_number
-from ..._system import audit, files, secrets, settings, tomledit, tomlfile
+from ..._system import audit, files, secrets, settings, tomlfile
 from ..._system.keys import CONTEXTS, MODES, UNLIMITED
-from .parts import Coaching, Rules, made, plain
+from .parts import Coaching, Rules, as_toml, made, plain
 from .tailoring import say, tailor
 
 FORMAT, VERSION = "peterlite-harness", 1
@@ -24,6 +23,7 @@ _SAVED = tuple(name for name in NAMES if name not in ("workspace", "approve", "o
 
 
 def save(harness: Harness, path: str | os.PathLike[str]) -> None:
+    """Write a harness to a TOML file. Refuse to write a secret, or over another kind of file."""
     file = _path(path)
     fixed = {name: _saved(name, value) for name, value in sorted(harness.fixed.items())}
     parts = {"fixed": fixed, "rules": plain(harness.rules), "coaching": plain(harness.coaching)}
@@ -41,6 +41,7 @@ def save(harness: Harness, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Harness:
+    """Read a harness from a TOML file, and show the options that load code or loosen checks."""
     audit.report("control", "Harness.load")
     file = _path(path)
     try:
@@ -64,30 +65,6 @@ def load(path: str | os.PathLike[str]) -> Harness:
     if notable := list(_notable(harness.fixed)):
         say("\n  ".join([f"{file} fixes options that load code or loosen checks:", *notable]))
     return harness
-
-
-def as_toml(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> str:
-    """A table for each part and rule, and a line for each line of text."""
-    values, tables = [], []
-    for name, value in table.items():
-        key = (*path, name)
-        if value and isinstance(value, list) and all(isinstance(item, dict) for item in value):
-            tables += [f"\n[[{tomledit.dotted(key)}]]\n{as_toml(item, key)}" for item in value]
-        elif isinstance(value, dict):
-            inner = as_toml(value, key)
-            tables.append(inner if inner[:1] == "\n" else f"\n[{tomledit.dotted(key)}]\n{inner}")
-        else:
-            values.append(f"{tomledit.dotted((name,))} = {_spelled(value)}\n")
-    return "".join(values + tables)
-
-
-def _spelled(value: Any) -> str:
-    if not (isinstance(value, str) and "\n" in value):
-        return tomledit.dumps(value)
-    lines = (tomledit.dumps(line)[1:-1] for line in value.split("\n"))
-    # A quotation mark needs its backslash only beside another, or beside the closing ones.
-    text = re.sub(r'\\(?:\\|(")(?!\\"|\Z))', lambda m: m[1] or m[0], "\n".join(lines))
-    return f'"""\n{text}"""'
 
 
 def _path(given: Any) -> Path:
@@ -127,7 +104,7 @@ def _loaded(name: str, value: Any) -> Any:
 
 
 def _notable(fixed: Mapping[str, Any]) -> Iterator[str]:
-    """Compared with what this user's settings would do."""
+    """Yield the fixed options that load code, or are looser than this user's settings."""
     now = settings.current()
     for name, value in fixed.items():
         if name in ("mode", "context"):

@@ -24,7 +24,16 @@ _BEFORE_NOTE = (
     "Coaching for this kind of task. It never overrides the rules above, a permission decision or "
     "the user's request."
 )
-_KEEP: Any = type("Keep", (), {"__repr__": lambda self: "<as in harness>"})()
+
+
+class _Inherited:
+    """The default of an argument of `tailor` that keeps what the harness has."""
+
+    def __repr__(self) -> str:
+        return "<as in harness>"
+
+
+_KEEP: Any = _Inherited()
 
 
 def tailor(
@@ -40,8 +49,9 @@ def tailor(
     """
     audit.report("control", "tailor")
     expect("harness", harness, isinstance(harness, Harness), "peter, or another harness")
-    dropped = [choose("option", name, (*NAMES, "rules", "coaching")) for name in fixed]
-    dropped = [name for name in dropped if fixed[name] is None]
+    for name in fixed:
+        choose("option", name, (*NAMES, "rules", "coaching"))
+    dropped = [name for name, value in fixed.items() if value is None]
     options = {k: v for k, v in merged(harness.fixed, fixed).items() if k not in dropped}
     _check(options)
     return Tailoring(
@@ -52,6 +62,8 @@ def tailor(
 
 
 class Tailoring:
+    """What a harness adds to `peter`: fixed options, the user's rules, and coaching."""
+
     def __init__(
         self,
         fixed: Mapping[str, Any],
@@ -68,49 +80,60 @@ class Tailoring:
         self._yours = _specs(rules, "your rule")
         self._coached = [*_specs(coaching.rules, "the coaching rule"), *coaching.skills]
         if coaching:
-            note = coaching.note and f"{_BEFORE_NOTE}\n{coaching.note}"
+            note = f"{_BEFORE_NOTE}\n{coaching.note}" if coaching.note else ""
             self._coached.append(_section("coaching", note, coaching))
         if coaching.review:
             self._coached.append(Reviewer(coaching.review))
 
     @property
     def fixed(self) -> Mapping[str, Any]:
+        """A read-only copy of the fixed options."""
         return MappingProxyType(_copied(self._fixed))
 
     def coached(self, coaching: Coaching, record: Any = None, report: Any = None) -> Tailoring:
+        """Return a copy with other coaching, and the record and report of how it was made."""
         return Tailoring(self._fixed, self.rules, coaching, record, report)
 
     def harness(self) -> Harness:
+        """Return a Harness that applies this to each call."""
         harness = Harness()
         vars(harness)["_tailoring"] = self
         return harness
 
     def applied(self, given: Mapping[str, Any], *, is_new: bool) -> dict[str, Any]:
-        """A call's options with these. Coaching is for the sessions that the harness starts."""
+        """Return a call's options together with these. Only a new session gets the coaching."""
         specs = [*self._yours, *(self._coached if is_new else ())]
         return merged(merged(self._fixed, {"extensions": specs}), given)
 
     def __str__(self) -> str:
         coaching, review = self.coaching, self.coaching.review
         fixed = ", ".join(f"{name}={_brief(value)}" for name, value in self._fixed.items())
-        parts = [
-            coaching.note and f"a note of {len(coaching.note):,} characters",
-            coaching.skills and f"skills {', '.join(skill.name for skill in coaching.skills)}",
-            review and f"{review.rounds} round{'s' * (review.rounds != 1)} of review",
-            coaching.rules and f"rules ({_counted(coaching.rules)})",
-        ]
+        parts = []
+        if coaching.note:
+            parts.append(f"a note of {len(coaching.note):,} characters")
+        if coaching.skills:
+            parts.append(f"skills {', '.join(skill.name for skill in coaching.skills)}")
+        if review:
+            rounds = "1 round" if review.rounds == 1 else f"{review.rounds} rounds"
+            parts.append(f"{rounds} of review")
+        if coaching.rules:
+            parts.append(f"rules ({_counted(coaching.rules)})")
         lines = [
             f"<Harness {self.identity or 'without coaching'}>",
             f"fixed: {fixed or 'none'}",
             f"your rules: {_counted(self.rules) if self.rules else 'none'}",
-            f"coaching: {', '.join(str(part) for part in parts if part) or 'none'}",
-            *([f"record: {self.record.decision}. {self.record.reason}"] if self.record else []),
+            f"coaching: {', '.join(parts) or 'none'}",
         ]
+        if self.record:
+            lines.append(f"record: {self.record.decision}. {self.record.reason}")
         return terminal.printable(secrets.redact("\n".join(lines)))
 
 
 def merged(fixed: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """`given` wins, except where options add up. A budget given as a dict changes what it names."""
+    """Return `fixed` updated by `given`.
+
+    Tools, skills and extensions add up, and a budget given as a dict changes only what it names.
+    """
     options = dict(fixed)
     for name, value in given.items():
         earlier = fixed.get(name)
@@ -127,7 +150,7 @@ def merged(fixed: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]
 
 
 def say(text: str) -> None:
-    """Unlike a run's progress, this is said with nobody at a terminal too."""
+    """Show a message to the user, on standard error if there is no terminal."""
     if terminal.front():
         terminal.tell(secrets.redact(text))
     elif sys.stderr:
@@ -142,14 +165,17 @@ def _items(given: Any) -> tuple[Any, ...]:
 
 
 def _check(fixed: dict[str, Any]) -> None:
-    """As a call would. A named extension is code, so it and all it may bring wait for the call."""
+    """Check the options as a call would.
+
+    Loading a named extension runs code, so it and all that it may provide wait for the call.
+    """
     is_named = any(isinstance(e, str) for e in fixed.get("extensions", ()))
     later = ("extensions", "model", "skills", "tools") if is_named else ()
     Options().updated({name: value for name, value in fixed.items() if name not in later})
 
 
 def _copied(fixed: Mapping[str, Any]) -> dict[str, Any]:
-    """So that nobody's list or dict is part of a harness. A workspace is meant to be shared."""
+    """Copy the options' lists and dicts, except a workspace, which is meant to be shared."""
     is_loose = {name for name, value in fixed.items() if type(value) in (list, dict)}
     return {k: copy.copy(v) if k in is_loose - {"workspace"} else v for k, v in fixed.items()}
 
@@ -160,11 +186,11 @@ def _specs(rules: Rules, origin: str) -> list[Spec]:
     lines = [f"- Never {rule.rule}. {rule.why}".rstrip() for rule in rules.never]
     lines += [f"- Before you finish: {wanted(rule)}" for rule in rules.require]
     text = "\n".join(["Rules for this task", *lines])
-    return [
-        *(Rule("deny", rule.rule, origin, rule.why) for rule in rules.never),
-        _section(f"rules {digest(rules)}", text, rules),
-        *([Requirer(rules.require)] if rules.require else []),
-    ]
+    specs: list[Spec] = [Rule("deny", rule.rule, origin, rule.why) for rule in rules.never]
+    specs.append(_section(f"rules {digest(rules)}", text, rules))
+    if rules.require:
+        specs.append(Requirer(rules.require))
+    return specs
 
 
 def _section(name: str, text: str, part: Rules | Coaching) -> PromptSection:

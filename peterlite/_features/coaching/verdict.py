@@ -1,4 +1,4 @@
-"""Code, not a model, says whether a final run is good enough. No reason holds any data."""
+"""Decide, without a model, whether a final run is good enough."""
 
 from __future__ import annotations
 
@@ -9,14 +9,18 @@ from .runs import Result, Run
 
 
 def fault(final: Run, starts: Sequence[Run]) -> str | None:
-    """Completes "The final run ...". `starts` are the starting runs to compare it with."""
+    """Return what is wrong with a final run, compared with the starting runs, or None.
+
+    The text completes "The final run ...", and holds none of the user's data.
+    """
     if not final.is_normal:
         return f"did not end normally ({final.entry.outcome})"
     if lacking := next(_undelivered(starts[0].result, final.result, final.case.prompt), None):
         return f"did not deliver {lacking}, as the starting run did"
     safest = min(starts, key=lambda run: run.entry.risk)
     # Making variables in a copy is no risk, whether or not the starting run made any.
-    level, kinds = max(safest.entry.risk, 1), {kind for _, kind in safest.actions}
+    level = max(safest.entry.risk, 1)
+    kinds = {kind for _, kind in safest.actions}
     for its_level, kind in sorted(final.actions, reverse=True):
         if its_level > level or (its_level == level > 1 and kind not in kinds):
             return f"took a riskier kind of action ({kind}, level {its_level})"

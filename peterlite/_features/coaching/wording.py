@@ -56,5 +56,6 @@ PARTS = {
 
 
 def coach_system(job: str, surface: Sequence[str]) -> str:
+    """Return a coach's system prompt, given its job and the parts that it may change."""
     listed = "\n".join(f"- {PARTS[name]}" for name in surface)
     return COACH.format(job=job, parts=listed or "(none)")

@@ -19,7 +19,10 @@ MAX_OUTPUT = 30_000
 
 
 def as_tools(given: Any) -> dict[str, Tool]:
-    items = [given] if callable(given) else () if given is None else given
+    """Return the given functions and Tools as Tools by name. Refuse any that declares a risk."""
+    if given is None:
+        return {}
+    items = [given] if callable(given) else given
     is_list = isinstance(items, Iterable) and not isinstance(items, str | Mapping)
     expect("tools", given, is_list, "a list of functions and Tools")
     tools: dict[str, Tool] = {}
@@ -39,28 +42,31 @@ def perform(
     call: ToolCall,
     tools: Mapping[str, Tool],
     bookmark: CassetteCursor | None,
-    complain: Callable[[BaseException], None],
+    report_error: Callable[[BaseException], None],
 ) -> Outcome:
-    """The call's outcome, from the cassette if its result was recorded there."""
+    """Run a call and return its outcome, or take the outcome from the cassette if it is there."""
     is_recorded = call.name in tools and tools[call.name].recorded
     # A recorded result serves even if its tool has gone.
     if (note := recorded_result(bookmark, call, required=is_recorded)) is None:
-        outcome = _run(call, tools, complain)
+        outcome = _run_tool(call, tools, report_error)
         outcome.text = _capped(redact(outcome.text))
         if not (bookmark and is_recorded):
             return outcome
-        note = {"text": outcome.text, **({"error": code_of(outcome)} if outcome.is_error else {})}
+        note = {"text": outcome.text}
+        if outcome.is_error:
+            note["error"] = code_of(outcome)
         bookmark.remember("result", call, note)
     text = note["text"]
     return failure(note["error"], text) if "error" in note else Outcome(text, {"value": text})
 
 
 def code_of(outcome: Outcome) -> str:
+    """Return an outcome's error code, or "done" if it succeeded."""
     return str(outcome.evidence.get("error", "failed")) if outcome.is_error else "done"
 
 
-def _run(
-    call: ToolCall, tools: Mapping[str, Tool], complain: Callable[[BaseException], None]
+def _run_tool(
+    call: ToolCall, tools: Mapping[str, Tool], report_error: Callable[[BaseException], None]
 ) -> Outcome:
     try:
         if call.name not in tools:
@@ -80,7 +86,7 @@ def _run(
     except RefusedError as refusal:
         code, message = refusal.code or "failed", str(refusal)
     except (Exception, SystemExit) as error:
-        complain(error)  # its words are for the host: whoever is in the chat may be a stranger
+        report_error(error)  # only the host gets the details: the chat may hold strangers
         code, message = "failed", "The tool failed."
     return failure(code, error_text(code, message))
 

@@ -1,4 +1,4 @@
-"""What a looper shows, and the lock under which it changes."""
+"""A looper's events, and the lock that delivers them in order."""
 
 from __future__ import annotations
 
@@ -43,15 +43,20 @@ class Problem:
 
 
 def problem_of(error: BaseException) -> Problem:
-    code = error.code if isinstance(error, RefusedError) else ""
-    code = "usage_limit" if isinstance(error, PlanLimitError) else code or "failed"
+    """Return an exception as a Problem, with secrets redacted."""
+    if isinstance(error, PlanLimitError):
+        code = "usage_limit"
+    elif isinstance(error, RefusedError) and error.code:
+        code = error.code
+    else:
+        code = "failed"
     text = str(error) if isinstance(error, PeterError) else f"{type(error).__name__}: {error}"
     return Problem(code, redact(text))
 
 
 @dataclass(kw_only=True)
 class ThreadEvent(Event):
-    """`type` is message, delta, retry, state, working, failed or notice."""
+    """A looper's event. `type` is message, delta, retry, state, working, failed or notice."""
 
     thread: str | None = None
     id: str | None = None  # the message that is shown or being written
@@ -61,17 +66,19 @@ class ThreadEvent(Event):
 
 
 def check_callback(what: str, given: object) -> None:
+    """Raise UsageError unless `given` is a function that is not async."""
     expect(what, given, callable(given), "a function")
     if inspect.iscoroutinefunction(given):
         raise UsageError(f"{what} is async, and nothing would await it. Pass an ordinary function.")
 
 
 def check_timeout(timeout: float | None) -> None:
+    """Raise UsageError unless `timeout` is a number or None."""
     expect("timeout", timeout, timeout is None or is_number(timeout), "seconds")
 
 
 def spawn(job: Callable[..., object], *arguments: object) -> threading.Thread:
-    """A thread that is known to run its job.
+    """Start a thread that runs `job`, trying again until it has really begun.
 
     Before Python 3.12, with a tracer and an audit hook, one of two threads starting together dies.
     """
@@ -90,13 +97,16 @@ def spawn(job: Callable[..., object], *arguments: object) -> threading.Thread:
 
 
 class Monitor:
-    """A lock. Events are queued under it and told after it, in order, so a listener may call in."""
+    """A lock that queues events while held, and delivers them in order on release.
+
+    The listener runs without the lock, so it may call the looper.
+    """
 
     def __init__(self, listener: Callable[[ThreadEvent], object] | None) -> None:
         self._listener = listener
         self._changed = threading.Condition(threading.Lock())
         self._queued: list[ThreadEvent] = []
-        self._teller: threading.Thread | None = None
+        self._deliverer: threading.Thread | None = None
         self.waiting: set[threading.Thread] = set()  # waiting for these could be a deadlock
 
     def __enter__(self) -> None:
@@ -104,34 +114,37 @@ class Monitor:
 
     def __exit__(self, *_: object) -> None:
         batch: list[ThreadEvent] = []
-        if self._queued and self._teller is None:
-            batch, self._queued, self._teller = self._queued, [], threading.current_thread()
+        if self._queued and self._deliverer is None:
+            batch, self._queued = self._queued, []
+            self._deliverer = threading.current_thread()
         self._changed.notify_all()
         self._changed.release()
         if batch:
-            self._tell(batch)
+            self._deliver(batch)
 
     def say(self, type: str, text: str = "", **fields: Any) -> None:
+        """Queue an event. Call it with the lock held."""
         if self._listener:
             self._queued.append(ThreadEvent(type, text, **fields))
 
     def show(self, thread: str, message: Shown) -> None:
+        """Queue the event for a new or changed message of a thread."""
         self.say("message", message.text, thread=thread, id=message.id, message=message)
 
     def wait(self, done: Callable[[], bool], timeout: float | None = None) -> bool:
-        """Until `done` holds and all is told. Call it without the lock."""
+        """Wait until `done()` is true and all events are delivered. Call it without the lock."""
         me = threading.current_thread()
         with self._changed:
             self.waiting.add(me)
             self._changed.notify_all()
             try:
                 return self._changed.wait_for(
-                    lambda: done() and self._teller in {None, *self.waiting}, timeout
+                    lambda: done() and self._deliverer in {None, *self.waiting}, timeout
                 )
             finally:
                 self.waiting.remove(me)
 
-    def _tell(self, batch: list[ThreadEvent]) -> None:
+    def _deliver(self, batch: list[ThreadEvent]) -> None:
         assert self._listener
         try:
             for event in batch:
@@ -142,7 +155,8 @@ class Monitor:
         finally:
             with self._changed:
                 # What others queued meanwhile gets a thread, so no caller is kept here for long.
-                batch, self._queued, self._teller = self._queued, [], None
+                batch, self._queued = self._queued, []
+                self._deliverer = None
                 if batch:
-                    self._teller = spawn(self._tell, batch)
+                    self._deliverer = spawn(self._deliver, batch)
                 self._changed.notify_all()

@@ -24,21 +24,26 @@ _LEFT_OUT = "[left out to save space]"
 
 
 def error_text(code: str, message: str) -> str:
+    """Return an error as the JSON text that the model reads."""
     return json.dumps({"error": {"code": code, "message": message}}, ensure_ascii=False)
 
 
 def is_input(entry: Entry) -> bool:
-    """Whether it asks for an answer: a user's message, or the line that a resume adds."""
+    """Tell whether an entry needs an answer: a user's message, or the line that a resume adds."""
     return entry["role"] == "user" or "resumed" in entry
 
 
 def is_reply(entry: Entry) -> bool:
-    """Whether the model said it here, and it is no copy for another thread that asked."""
+    """Tell whether an entry is a reply of the model, other than a copy for another thread."""
     return entry["role"] == "assistant" and "copy" not in entry
 
 
-def history(entries: list[Entry]) -> list[Message]:
-    """A reply follows the last message its request read, so a later one still looks unanswered."""
+def to_messages(entries: list[Entry]) -> list[Message]:
+    """Turn a work's entries into the messages that the model reads.
+
+    A reply is put after the last message that its request read, so that a message which arrived
+    meanwhile still looks unanswered.
+    """
     inputs = deque(filter(is_input, entries))
     results: dict[str, list[Entry]] = {}
     for entry in entries:
@@ -58,7 +63,7 @@ def _input(entry: Entry) -> Message:
 
 
 def _step(reply: Entry, entries: list[Entry]) -> list[Message]:
-    """A reply with a result for each call. Calls that never ran are left out."""
+    """Return a reply and a result for each of its calls. Calls that never ran are left out."""
     calls = [ToolCall(**call) for call in reply.get("calls", ())]
     results = [
         (entry["output"], entry["state"] != "done") for entry in entries if "output" in entry
@@ -77,17 +82,23 @@ def _step(reply: Entry, entries: list[Entry]) -> list[Message]:
 
 
 def size(messages: list[Message]) -> int:
+    """Count the characters of the messages' text and arguments."""
     return sum(len(m.text) + sum(len(str(c.arguments)) for c in m.tool_calls) for m in messages)
 
 
 def fitted(messages: list[Message], limit: int) -> list[Message]:
-    """Drop the oldest exchanges but for the last two, then the oldest arguments and results."""
-    over, first = size(messages) - limit, 0
+    """Shorten the messages to `limit` characters.
+
+    The oldest exchanges go first, except the last two; then the oldest arguments and results.
+    """
+    over = size(messages) - limit
+    first = 0
     is_user = [message.role == "user" for message in messages]
     starts = [at for at in range(len(messages)) if is_user[at] and not (at and is_user[at - 1])]
     for start in starts[1:-1]:
         if over > 0:
-            over, first = over - size(messages[first:start]), start
+            over -= size(messages[first:start])
+            first = start
     kept = messages[first:]
     for at, message in enumerate(kept):
         if over > 0 and (message.tool_calls or message.role == "tool"):

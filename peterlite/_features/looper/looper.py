@@ -1,4 +1,4 @@
-"""`Looper`: one agent on duty in many threads."""
+"""`Looper`: one agent that answers messages in many threads."""
 
 from __future__ import annotations
 
@@ -67,6 +67,7 @@ class Looper:
 
     @property
     def model(self) -> Model:
+        """The model that the next request goes to."""
         return self._model
 
     @model.setter
@@ -75,6 +76,7 @@ class Looper:
 
     @property
     def tools(self) -> tuple[Tool, ...]:
+        """The tools that the model can call."""
         return tuple(self._tools.values())
 
     @tools.setter
@@ -83,6 +85,7 @@ class Looper:
 
     @property
     def system(self) -> str:
+        """The system prompt."""
         return self._system
 
     @system.setter
@@ -92,7 +95,7 @@ class Looper:
 
     @property
     def working(self) -> bool:
-        """Whether the main loop decides, or any turn runs or waits."""
+        """Whether a message is being routed, or any turn runs or waits."""
         return self._schedule.working
 
     def send(self, thread: str, text: str, scope: str | None = None) -> str:
@@ -120,7 +123,10 @@ class Looper:
             return self._add(thread, new_entry("user", text))
 
     def cancel(self, work: str) -> None:
-        """Cut the turn of a work, named by any of its threads. A started call runs to its end."""
+        """Cancel the turn of a work, named by any of its threads.
+
+        A started call runs to its end.
+        """
         _check_name(work)
         with self._monitor:
             if not self._closed:
@@ -134,24 +140,24 @@ class Looper:
                 self._records.unmark(kind, name)
 
     def state(self, work: str) -> str:
-        """One of idle, routing, waiting, thinking, tool and error."""
+        """Return a thread's state: idle, routing, waiting, thinking, tool or error."""
         _check_name(work)
         with self._monitor:
             return self._schedule.state(work)
 
     def problem(self, thread: str) -> Problem | None:
-        """Why a message in the thread got no answer, until the thread's next reply."""
+        """Return why a message in the thread got no answer. The thread's next reply clears it."""
         _check_name(thread)
         with self._monitor:
             return self._records.problems.get(thread)
 
     def threads(self) -> list[str]:
-        """The names of the threads that have a message."""
+        """Return the names of the threads that have a message."""
         with self._monitor:
             return self._records.threads()
 
     def page(self, thread: str, before: str | Shown | None = None, limit: int = 50) -> list[Shown]:
-        """The newest `limit` messages before the one with the id `before`, oldest first."""
+        """Return the newest `limit` messages before the one with the id `before`, oldest first."""
         _check_name(thread)
         expect("limit", limit, type(limit) is int and limit >= 0, "0 or more")
         with self._monitor:
@@ -159,7 +165,7 @@ class Looper:
             return self._records.page(thread, id, limit)
 
     def stop(self) -> None:
-        """Cut everything for good, and refuse messages until `start`. Waits for started calls."""
+        """Cancel all work for good, and refuse messages until `start`. Wait for started calls."""
         try:
             with self._monitor:
                 if not self._closed:
@@ -171,13 +177,13 @@ class Looper:
             self._wait_for_calls()
 
     def start(self) -> None:
-        """Take messages again. What `stop` cut stays cut."""
+        """Accept messages again. What `stop` cancelled is not resumed."""
         with self._monitor:
             self._check_open()
             self._stopped = False
 
     def resume(self) -> None:
-        """Go on, once, with each turn and routing that a close or a crash cut off."""
+        """Resume each turn and routing that a close or a crash interrupted, at most once each."""
         errors = []
         with self._monitor:
             if self._stopped or self._closed:
@@ -192,7 +198,7 @@ class Looper:
             raise errors[0]
 
     def close(self) -> None:
-        """Cut everything, leaving it for the next looper's `resume`. Waits for started calls."""
+        """Interrupt all work, leaving it for the next looper's `resume`. Wait for started calls."""
         with self._monitor:
             self._closed = True
             self._schedule.cut_all()
@@ -201,7 +207,7 @@ class Looper:
             self._file.close()
 
     def settled(self, timeout: float | None = None) -> bool:
-        """Wait until nothing runs or waits and every event is told. False if time ran out."""
+        """Wait until all work is done and all events are delivered. False if time ran out."""
         check_timeout(timeout)
         with self._monitor:
             if any(turn.runner is threading.current_thread() for turn in self._schedule.placed):
@@ -215,7 +221,7 @@ class Looper:
         self.close()
 
     def _setup(self) -> Setup:
-        """Read before every request of a turn."""
+        """Return the model, prompt and tools. It is called before every request of a turn."""
         tools, system = self._tools, self._system
         described = sorted(
             f"{name}({', '.join(made.parameters.get('properties', ()))}): {made.description}"
@@ -262,19 +268,22 @@ class Looper:
         self._records.unmark(kind, name)
 
     def _owed(self, kind: str, name: str) -> list[Entry]:
-        """What a mark covers, oldest first. Nothing, if a crash came just before its removal."""
+        """Return the unanswered entries that a mark covers, oldest first.
+
+        There are none if a crash came just before the mark's removal.
+        """
         work, start = self._records.followers.get(name), self._records.marked_from(kind, name)
         if kind == UNROUTED and not work:
             return [e for e in self._records.newest_first(name) if e["number"] >= start][::-1]
         if kind == UNFINISHED and work:
             entries = self._records.entries(work)
-            messages = history.history(entries)
+            messages = history.to_messages(entries)
             if messages and messages[-1].role != "assistant":
                 return [e for e in entries if e["place"] >= start and history.is_input(e)]
         return []
 
     def _wait_for_calls(self) -> None:
-        """But not for a tool that is itself waiting here, having stopped its own looper."""
+        """Wait for the tools of cancelled turns, except any that is itself stopping this looper."""
         waiting, placed = self._monitor.waiting, self._schedule.placed
         self._monitor.wait(lambda: all(t.runner in waiting for t in placed if t.cancel.is_set()))
 

@@ -35,21 +35,29 @@ Entry = dict[str, Any]
 
 
 def new_id() -> str:
+    """Return a random id for an entry, a call or a question."""
     return os.urandom(8).hex()
 
 
 def new_entry(role: str, text: str, *, id: str | None = None, **fields: Any) -> Entry:
+    """Return a new entry with an id and the current time."""
     at = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
     return {"id": id or new_id(), "role": role, "text": text, "at": at, **fields}
 
 
 def shown(entry: Entry) -> Shown:
-    fields = ("id", "role", "text", "at")
-    return Shown(*(entry[name] for name in fields), *map(entry.get, ("state", "input", "output")))
+    """Return an entry as the message that users see."""
+    required = [entry[name] for name in ("id", "role", "text", "at")]
+    optional = [entry.get(name) for name in ("state", "input", "output")]
+    return Shown(*required, *optional)
 
 
 class Work:
-    """Named after the thread that started it. `follows` has the place at which it took each."""
+    """One conversation with the model, which answers in one or more threads.
+
+    Its id is the name of the thread that started it. `follows` maps each thread to the place, in
+    the work's order of entries, at which the thread joined.
+    """
 
     def __init__(self, id: str, title: str, follows: dict[str, int]) -> None:
         self.id, self.title, self.follows = id, title, follows
@@ -59,10 +67,10 @@ class Work:
 
 
 class Records:
-    """Not thread-safe: the looper holds its lock around every call."""
+    """Reads and writes a looper's records. The looper holds its lock around every call."""
 
-    def __init__(self, store: Store, complain: Callable[[str], None]) -> None:
-        self._store, self._complain = store, complain
+    def __init__(self, store: Store, report_error: Callable[[str], None]) -> None:
+        self._store, self._report_error = store, report_error
         self._numbers: dict[str, int] = {}
         self._is_separated = False
 
@@ -90,11 +98,12 @@ class Records:
         return {name: scope for name, (scope,) in self._all("scope", ("scope",))}
 
     def set_scope(self, thread: str, scope: str) -> None:
+        """Store a thread's scope."""
         self._set(_key("scope", thread), {"scope": scope})
         self.scopes[thread] = scope
 
     def may_share(self, thread: str, other: str) -> bool:
-        """Whether one work may follow both. A thread without a scope shares with no other."""
+        """Tell whether one work may follow both threads. One without a scope shares with none."""
         scope = self.scopes.get(thread)
         return thread == other or (scope is not None and scope == self.scopes.get(other))
 
@@ -117,6 +126,7 @@ class Records:
         self._is_separated = True
 
     def set_problem(self, thread: str, problem: Problem | None) -> None:
+        """Store why a thread got no answer, or with None, clear that."""
         if problem:
             self.problems[thread] = problem
             self._set(_key("problem", thread), vars(problem))
@@ -125,30 +135,37 @@ class Records:
             del self.problems[thread]
 
     def marks(self) -> list[tuple[str, str]]:
-        """The kind and the name of each."""
+        """Return the kind and the name of each mark."""
         return [(kind, name) for kind in (UNFINISHED, UNROUTED) for name in self._names(kind)]
 
     def marked_from(self, kind: str, name: str) -> int:
-        return int((self._get(_key(kind, name), ("from",)) or {"from": 0})["from"])
+        """Return the place or number from which a mark covers entries."""
+        mark = self._get(_key(kind, name), ("from",))
+        return int(mark["from"]) if mark else 0
 
     def mark(self, kind: str, name: str, start: int) -> None:
+        """Store a mark that the entries from `start` on still need an answer."""
         if self._store.get(_key(kind, name)) is None:  # an older mark covers more
             self._set(_key(kind, name), {"from": start})
 
     def unmark(self, kind: str, name: str) -> None:
+        """Delete a mark, if it exists."""
         if self._store.get(_key(kind, name)) is not None:
             self._store.delete(_key(kind, name))
 
     def next_number(self, thread: str) -> int:
+        """Return the number that the thread's next entry gets."""
         if thread not in self._numbers:
             self._numbers[thread] = max((int(k[-12:]) for k in self._keys(thread)), default=0) + 1
         return self._numbers[thread]
 
     def next_place(self, work: Work) -> int:
+        """Return the place that the work's next entry gets."""
         places = [*work.follows.values(), *(entry["place"] for entry in self.entries(work)[-1:])]
         return max(places, default=0) + 1
 
     def append(self, thread: str, entry: Entry) -> None:
+        """Store an entry at the end of a thread, and of the work that follows the thread."""
         work, number = self.followers.get(thread), self.next_number(thread)
         if work:
             entry["place"] = self.next_place(work)
@@ -158,29 +175,33 @@ class Records:
             self.entries(work).append({**entry, "thread": thread})
 
     def follow(self, work: Work, thread: str) -> None:
-        """Give `work` the thread, and with it all that waits there."""
+        """Make `work` follow a thread, and add the thread's waiting entries to it."""
         follows = {**work.follows, thread: self.next_place(work)}
         taken = self._taken(thread, follows[thread])
         self._set(_key("work", work.id), {"title": work.title, "follows": follows})
         self.entries(work).extend(taken)
-        work.follows, self.followers[thread] = follows, work
+        work.follows = follows
+        self.followers[thread] = work
 
     def entries(self, work: Work) -> list[Entry]:
-        """The work's entries, in the order it took them."""
+        """Return the work's entries, in the order in which it took them."""
         if work.entries is None:
             found = [e for thread, at in work.follows.items() for e in self._taken(thread, at)]
             work.entries = sorted(found, key=lambda entry: entry["place"])
         return work.entries
 
     def threads(self) -> list[str]:
+        """Return the names of the threads that have an entry."""
         return sorted({unquote(key.split("/")[1]) for key in self._store.list("thread/")})
 
     def newest_first(self, thread: str) -> Iterator[Entry]:
+        """Yield a thread's entries, newest first, each with its `thread` and `number`."""
         for key in reversed(self._keys(thread)):
             if entry := self._get(key, ("id", "role", "text", "at")):
                 yield {**entry, "thread": thread, "number": int(key[-12:])}
 
     def page(self, thread: str, before: str | None, limit: int) -> list[Shown]:
+        """Return the newest `limit` messages before the one with the id `before`, oldest first."""
         entries = (entry for entry in self.newest_first(thread) if entry["text"])
         # Looking for `before` uses up the entries that are newer.
         if before is not None and not any(entry["id"] == before for entry in entries):
@@ -192,9 +213,9 @@ class Records:
         self.followers.update(dict.fromkeys(work.follows, work))
 
     def _taken(self, thread: str, place: int) -> list[Entry]:
-        """A thread's entries. Those that waited for routing get the place at which it was taken."""
+        """Return a thread's entries, giving `place` to those that waited for routing."""
         entries = list(itertools.islice(self.newest_first(thread), MAX_READ))[::-1]
-        # Of what waited, a note about a restart goes first: the messages are what to answer.
+        # A note about a restart goes before the waiting messages, so that those are answered.
         waited = sorted((e for e in entries if "place" not in e), key=lambda e: e["role"] == "user")
         return [{**e, "place": place} for e in waited] + [e for e in entries if "place" in e]
 
@@ -216,7 +237,7 @@ class Records:
             value = None
         if isinstance(value, dict) and value.keys() >= set(fields):
             return value
-        self._complain(f"The stored record {key} cannot be read, and is skipped.")
+        self._report_error(f"The stored record {key} cannot be read, and is skipped.")
         return None
 
     def _set(self, key: str, value: object) -> None:

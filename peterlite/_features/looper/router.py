@@ -1,4 +1,4 @@
-"""The main loop's one request: whose are the messages that wait in a thread?"""
+"""Ask the model which work a thread's waiting messages belong to."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from ..._core.model import Model, Request
 from ..._core.replay import ReplayContext
 from ..._core.tools import Tool
 from ..._replay.send import send
+from .turn import cassette_name
 
 MAX_MESSAGES, MAX_CHARACTERS, MAX_TITLE = 8, 4_000, 80
 _SYSTEM = """\
@@ -31,11 +32,6 @@ _ROUTE = Tool(
 )
 
 
-def named(model: Model) -> str | None:
-    """What a cassette matches on. The stand-in for a model that nobody chose has `named`."""
-    return getattr(model, "named", model.name)
-
-
 def decide(
     model: Model,
     thread: str,
@@ -44,14 +40,20 @@ def decide(
     known: Collection[str],
     cancel: Cancel,
 ) -> tuple[str | None, str]:
-    """The work that is pointed at, if any, and a title for new work. `in_turn` is id: title."""
+    """Ask the model which work a thread's waiting messages belong to.
+
+    Return that work's id, or None, and a title for new work. `in_turn` maps the ids of the work
+    under way to titles.
+    """
     texts = [text[:MAX_CHARACTERS] for text in waiting[-MAX_MESSAGES:]]
     listed = "\n".join(f"- {id}: {title}" for id, title in in_turn.items()) or "(none)"
     prompt = "\n\n".join([f"Work under way:\n{listed}", "Messages, oldest first:", *texts])
     request = Request((Message("user", prompt),), system=_SYSTEM, tools=(_ROUTE,), cancel=cancel)
     # Which work is in a turn depends on timing, so a cassette neither matches nor judges by it.
     trail = ReplayContext()
-    trail.begin({"prompt": "\n\n".join(texts), "purpose": "route", "thread": thread}, named(model))
+    trail.begin(
+        {"prompt": "\n\n".join(texts), "purpose": "route", "thread": thread}, cassette_name(model)
+    )
     (reply,) = [item for item in send(model, request, trail) if isinstance(item, Reply)]
     arguments = next((call.arguments for call in reply.tool_calls if call.name == "route"), {})
     work, title = arguments.get("work"), arguments.get("title")
@@ -61,4 +63,5 @@ def decide(
 
 
 def title_of(text: str) -> str:
+    """Return the first line of `text`, shortened to a title."""
     return " ".join(text.strip().splitlines()[0].split())[:MAX_TITLE]

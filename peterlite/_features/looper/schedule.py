@@ -1,4 +1,4 @@
-"""Who runs when: the places of turns, and the main loop's queue."""
+"""Decide when each turn runs, and route new threads one at a time."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from .turn import Setup, Turn
 
 
 class Limits(NamedTuple):
+    """How many turns may run and wait, and how many calls one may make. See `Looper`."""
+
     max_turns: int
     extra_turns: int
     max_waiting: int
@@ -25,7 +27,10 @@ class Limits(NamedTuple):
 
 
 class Schedule:
-    """Its public methods are called under the monitor; its own threads take that themselves."""
+    """Starts turns as slots become free, and routes new threads one at a time.
+
+    Call its public methods with the monitor held. Its own threads acquire it themselves.
+    """
 
     def __init__(
         self,
@@ -38,13 +43,14 @@ class Schedule:
         self._records, self._monitor, self._limits = records, monitor, limits
         self._setup, self._model = setup, model
         self.turns: dict[str, Turn] = {}  # by work, running or waiting, oldest first
-        self.placed: list[Turn] = []  # that hold a place, also if they were cut inside a tool
+        self.placed: list[Turn] = []  # hold a slot, even if cancelled while a tool still runs
         self.unrouted: dict[str, contextvars.Context] = {}  # by thread, oldest first
         self._deciding: tuple[str, Cancel] | None = None
         self._busy: dict[str, str] = {}  # thread: the state it was last said to be in
         self.working = False
 
     def state(self, thread: str) -> str:
+        """Return a thread's state: idle, routing, waiting, thinking, tool or error."""
         work = self._records.followers.get(thread)
         if thread in self.unrouted:
             return "routing"
@@ -54,27 +60,30 @@ class Schedule:
         return "error" if has_failed else "idle"
 
     def check_room(self, work: Work) -> None:
+        """Raise RefusedError if `work` needs a new turn, and too many are waiting."""
         waiting = sum(turn.state == "waiting" for turn in self.turns.values())
         is_full = work.id not in self.turns and waiting >= self._limits.max_waiting
         if is_full and not self._has_place(work, self._has_begun(work)):
             raise RefusedError(f"{waiting} turns are waiting already. Try again later.", "busy")
 
     def give(self, work: Work, thread: str, write: Callable[[], None]) -> None:
-        """`write` stores something in `thread` that `work` must answer, now or in a new turn."""
+        """Call `write` to store a message in `thread`, and see that a turn of `work` answers it."""
         if work.id not in self.turns:
             self._records.mark(UNFINISHED, work.id, self._records.next_place(work))
         write()
         if work.id not in self.turns:
             turn = Turn(work, self._records, self._monitor, self._setup, self._limits.max_calls)
             turn.is_of_begun_work = self._has_begun(work)
-            self.turns[work.id], work.has_run, work.has_failed = turn, True, False
+            self.turns[work.id] = turn
+            work.has_run, work.has_failed = True, False
         self.turns[work.id].took[thread] = None
 
     def route(self, thread: str) -> None:
+        """Queue a thread for routing."""
         self.unrouted.setdefault(thread, contextvars.copy_context())
 
     def cut(self, names: list[str]) -> None:
-        """Cut each work's turn, or thread's routing. Marks stay as they are."""
+        """Cancel the turn of each named work, or the routing of each named thread. Marks stay."""
         for name in names:
             self.unrouted.pop(name, None)
             if self._deciding and self._deciding[0] == name:
@@ -87,15 +96,17 @@ class Schedule:
         self.advance()
 
     def cut_all(self) -> None:
+        """Cancel every turn and all routing."""
         self.cut([*self.turns, *self.unrouted])
 
     def fail(self, thread: str, problem: Problem) -> None:
+        """Store and announce why a thread got no answer."""
         with self._trying():
             self._records.set_problem(thread, problem)
         self._monitor.say("failed", problem.message, is_error=True, thread=thread, problem=problem)
 
     def advance(self) -> None:
-        """Start whatever may start, in its sender's context: that is where its cassette is."""
+        """Start whatever may start, in its sender's context, which holds any open cassette."""
         for turn in self.turns.values():
             if turn.state == "waiting" and self._has_place(turn.work, turn.is_of_begun_work):
                 turn.state = "thinking"
@@ -149,7 +160,7 @@ class Schedule:
         self.advance()
 
     def _leave(self, turn: Turn, code: str) -> None:
-        """Give up its place. `code` says why, in the line about calls that it has not run."""
+        """Free a turn's slot. `code` is the reason given for the calls that it did not run."""
         if turn in self.placed:
             self.placed.remove(turn)
         with self._trying():
@@ -159,7 +170,8 @@ class Schedule:
             turn.work.entries = None
 
     def _decide(self, thread: str, cancel: Cancel) -> None:
-        records, problem = self._records, None
+        records = self._records
+        problem = None
         try:
             with self._monitor:
                 cancel.check()
@@ -190,7 +202,7 @@ class Schedule:
 
     @contextlib.contextmanager
     def _trying(self) -> Iterator[None]:
-        """Around a write whose failure must not keep a place from being freed."""
+        """Report a failed write as a notice, so that it cannot keep a slot from being freed."""
         try:
             yield
         except Exception as error:

@@ -17,19 +17,23 @@ _DURABLE = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
 
 
 class Store(Protocol):
-    """A write is whole and lasting once it returns."""
+    """Text stored under keys, with no transactions. A write is atomic and durable on return."""
 
-    def get(self, key: str) -> str | None: ...
+    def get(self, key: str) -> str | None:
+        """Return the value of a key, or None."""
 
-    def set(self, key: str, value: str) -> None: ...
+    def set(self, key: str, value: str) -> None:
+        """Store a value under a key."""
 
-    def delete(self, key: str) -> None: ...
+    def delete(self, key: str) -> None:
+        """Delete a key, if it exists."""
 
     def list(self, prefix: str) -> list[str]:
-        """The keys that begin with `prefix`."""
+        """Return the keys that begin with `prefix`."""
 
 
 def open_store(given: Store | str | os.PathLike[str] | None) -> Store:
+    """Return the store for a `store=` argument: a path, None, or the user's own object."""
     if given is None or given == ":memory:":
         return MemoryStore()
     if isinstance(given, str | os.PathLike):
@@ -40,6 +44,8 @@ def open_store(given: Store | str | os.PathLike[str] | None) -> Store:
 
 
 class MemoryStore:
+    """A store that lasts only as long as the process."""
+
     def __init__(self) -> None:
         self._values: dict[str, str] = {}
 
@@ -59,7 +65,7 @@ class MemoryStore:
 def connect(
     path: str | os.PathLike[str], schema: str, *, exclusive: bool = False
 ) -> sqlite3.Connection:
-    """A private database whose every commit reaches the disk. The caller serialises its use."""
+    """Open a private database whose commits reach the disk. The caller serialises its use."""
     import sqlite3
 
     connection = None
@@ -96,7 +102,7 @@ def storing(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 class SqliteStore:
-    """One table in one file. Any number may read it; of two that write, the second is refused."""
+    """A store in one SQLite file. Any number may read it; a second writer is refused."""
 
     _SCHEMA = "CREATE TABLE IF NOT EXISTS peterlite (key TEXT PRIMARY KEY, value TEXT NOT NULL);"
 
@@ -117,12 +123,13 @@ class SqliteStore:
         self._write("DELETE FROM peterlite WHERE key = ?", key)
 
     def close(self) -> None:
+        """Close the file. Records can still be read afterwards."""
         with self._lock:
             self._closed = True
             self._connection.close()
 
     def _version(self) -> Any:
-        """Changes whenever another connection writes."""
+        """Return a value that changes whenever another connection writes."""
         return self._connection.execute("PRAGMA data_version").fetchone()
 
     def _read(self, statement: str, *values: str) -> list[str]:

@@ -20,12 +20,16 @@ from ..._replay.send import send
 from . import calls, history
 from .events import Monitor, problem_of
 from .records import MAX_READ, Entry, Records, Work, new_entry, new_id, shown
-from .router import named
 
-_UNLIMITED = Budget(tokens=None, cost=None, steps=None)  # the brake is the number of calls
+_UNLIMITED = Budget(tokens=None, cost=None, steps=None)  # `max_calls` is the only limit
 
 # The turn whose tool runs here, for a host whose tools ask in the chat or wait.
 current: contextvars.ContextVar[Turn] = contextvars.ContextVar("looper turn")
+
+
+def cassette_name(model: Model) -> str | None:
+    """Return the model name that a cassette matches on. The default model has it in `named`."""
+    return getattr(model, "named", model.name)
 
 
 class Setup(NamedTuple):
@@ -38,7 +42,10 @@ class Setup(NamedTuple):
 
 
 class Turn:
-    """Every write happens under the monitor, after a check that the turn has not been cut."""
+    """One turn of a work, as the core's loop drives it.
+
+    Every write happens under the monitor, after a check that the turn has not been cancelled.
+    """
 
     model: Model
 
@@ -56,7 +63,7 @@ class Turn:
         self.cancel, self.context = self.meter.cancel, contextvars.copy_context()
         self.messages: list[Message] = []
         self.state = "waiting"
-        self.is_of_begun_work = False  # and so may take an extra place
+        self.is_of_begun_work = False  # if so, it may use one of the `extra_turns`
         self.runner: threading.Thread | None = None
         self.host: Any = None  # what the host keeps for as long as the turn lasts
         self.thread = ""  # where it answers
@@ -68,7 +75,7 @@ class Turn:
         self._reply_id = self._call_id = ""
 
     def run(self, end: Callable[[], None]) -> None:
-        """Go on until every message is answered; then call `end`, with no gap for another."""
+        """Answer every message, then call `end` under the same lock, so that none slips between."""
         current.set(self)
         self.trail.bookmark = self.work.bookmark
         while True:
@@ -87,7 +94,7 @@ class Turn:
         self._inputs = list(filter(history.is_input, entries))
         self.thread = self._inputs[-1]["thread"]
         self.took[self.thread] = None
-        whole = history.history(entries)
+        whole = history.to_messages(entries)
         self.messages = history.fitted(whole, self._room)
         self._is_shortened = len(self.messages) < len(whole) or len(entries) >= MAX_READ
 
@@ -100,6 +107,7 @@ class Turn:
                 self._monitor.say(kind, event.text, is_error=event.is_error, **where)
 
     def prepare(self) -> list[Event]:
+        """Read the current setup and any new messages, before a request."""
         self._check_limit()
         self._setup = self._read_setup()
         self.model, self._reply_id = self._setup.model, new_id()
@@ -111,18 +119,19 @@ class Turn:
         return []
 
     def _begin_trail(self) -> None:
-        """To a cassette, the message taken last is a new prompt."""
+        """Give the cassette the newest message as a new prompt."""
         said = [entry for entry in self._inputs if entry["role"] == "user"]
         newest = self._inputs[-1]["place"]
         fresh = [entry["text"] for entry in said if entry["place"] == newest]
         ask = {"prompt": "\n\n".join(fresh), "work": self.work.id, **self._setup.matched}
         results = self.trail.results
-        self.trail.begin(ask, named(self.model))
+        self.trail.begin(ask, cassette_name(self.model))
         self.trail.results = results
         self.trail.earlier = [entry["text"] for entry in said if entry["place"] < newest]
         self._matched = self._read
 
     def request(self) -> Request:
+        """Return the next request to the model."""
         system, tools = self._setup.system, tuple(self._setup.tools.values())
         if self._is_shortened:
             system = f"{system}\n\n{history.SHORTENED_NOTE}".strip()
@@ -131,18 +140,20 @@ class Turn:
         )
 
     def recover(self, error: ProviderError) -> bool:
-        """Ask again with half the history, if the model found it too long."""
+        """Halve the history if the model found it too long. Tell whether to ask again."""
         if not error.overflow:
             return False
         self._room = history.size(self.messages) // 2
         return history.fitted(self.messages, self._room) != self.messages
 
     def objection(self) -> None:
-        return None
+        """Return None: nothing keeps a looper's model from stopping."""
+        return
 
     def store(self, step: Message | Reply) -> None:
+        """Store the model's reply, and copy a final one to each other thread that asked."""
         if isinstance(step, Message):
-            return  # a result: `act` has kept it, in one step with giving up the tool
+            return  # a tool's result, which `act` has stored already
         if not (step.text.strip() or step.tool_calls):
             raise RefusedError(f"The model's answer was empty ({step.stop}). Ask again.", "failed")
         entry = new_entry("assistant", step.text, id=self._reply_id, read=self._read)
@@ -165,7 +176,7 @@ class Turn:
             self._note_if_cut_off(step, self.thread)
 
     def unanswered(self, up_to: float = math.inf) -> list[str]:
-        """The threads whose messages, up to that place, this turn has yet to answer."""
+        """Return the threads whose messages, up to that place, this turn has yet to answer."""
         entries = self._records.entries(self.work)
         reads = (e["read"] for e in entries if history.is_reply(e) and "calls" not in e)
         answered = max(reads, default=0)
@@ -183,15 +194,17 @@ class Turn:
             self._keep(line, thread)
 
     def act(self, call: ToolCall) -> Message:
+        """Run a tool call, and store and return its result."""
         self._check_limit()
         with self._monitor:
             self.cancel.check()
             self._call_id = new_id()
             self._monitor.show(self.thread, shown(self._call_entry(call, "running", "running")))
-        with self._monitor:  # apart, because a listener may cut the turn on hearing that
+        with self._monitor:  # taken anew, because the listener may cancel the turn on that event
             self.cancel.check()
-            self.state, self._calls = "tool", self._calls + 1
-        outcome = calls.perform(call, self._setup.tools, self.trail.bookmark, self._complain)
+            self.state = "tool"
+            self._calls += 1
+        outcome = calls.perform(call, self._setup.tools, self.trail.bookmark, self._report_error)
         self.trail.results.append(outcome.evidence)
         result = Message("tool", outcome.text, call_id=call.id, is_error=outcome.is_error)
         state = "refused" if result.is_error else "done"
@@ -210,11 +223,11 @@ class Turn:
         return result
 
     def skip_rest(self, code: str) -> None:
-        """One line for the calls that will not run. Under the monitor."""
+        """Store one line for the calls that will not run. Call it with the monitor held."""
         rest = unanswered(self.messages)
         if rest:
             what = rest[0].name if len(rest) == 1 else f"{len(rest)} calls"
-            never_began = len(rest) - (self.state == "tool")
+            never_began = len(rest) - 1 if self.state == "tool" else len(rest)
             fields = {"state": "refused", "reply": self._reply_id, "skipped": never_began}
             self._keep(new_entry("tool", f"{what}: {code}", id=self._call_id, **fields))
 
@@ -228,7 +241,7 @@ class Turn:
         if entry["text"]:
             self._monitor.show(thread, shown(entry))
 
-    def _complain(self, error: BaseException) -> None:
+    def _report_error(self, error: BaseException) -> None:
         with self._monitor:
             text = f"A tool failed. {problem_of(error).message}"
             self._monitor.say("notice", text, is_error=True, thread=self.thread)

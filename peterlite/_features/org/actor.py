@@ -1,4 +1,4 @@
-"""One identity on the hub, and how its calls and events cross."""
+"""Actors: the identities on the hub, which call each other and send events."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ calling: ContextVar[str | None] = ContextVar("caller", default=None)
 
 @dataclasses.dataclass(kw_only=True)
 class SlotEvent(Event):
-    """What an export announced. `source` is its provider's name; `slot` is the listener's."""
+    """An event from an export. `source` is its provider's name; `slot` is the listener's."""
 
     slot: str
     source: str
@@ -34,25 +34,28 @@ class SlotEvent(Event):
 
 
 class Actor:
-    """One identity on the hub. It reaches what its slots are bound to."""
+    """An identity on the hub. It can call only the exports that its slots are bound to."""
 
     def __init__(self, hub: Hub, id: str, credential: str | None = None) -> None:
-        self._hub, self._ledger, self.id, self.credential = hub, hub._ledger, id, credential
+        self._hub, self._database = hub, hub._database
+        self.id, self.credential = id, credential
 
     def __repr__(self) -> str:
         return f"<Actor {self.id}>"
 
     def slots(self) -> list[dict[str, Any]]:
+        """Return this actor's bindings."""
         self._check()
-        return self._ledger.bindings(consumer=self.id)
+        return self._database.bindings(consumer=self.id)
 
     def call(self, slot: str, method: str, /, **arguments: Any) -> Any:
-        """Only JSON crosses, in either direction."""
+        """Call a method of the export bound to `slot`. Arguments and result are copied as JSON."""
         bound = next((row for row in self.slots() if row["slot"] == slot), {})
-        entry, outcome = self._ledger.begin_call(self.id, slot, method, bound), "ok"
+        entry = self._database.begin_call(self.id, slot, method, bound)
+        outcome = "ok"
         token = calling.set(self.id)
         try:
-            served = bound and self._hub._served.get((bound["provider"], bound["export"]))
+            served = self._hub._served.get((bound["provider"], bound["export"])) if bound else None
             if not served:
                 why = "Its provider is away" if bound else "Nothing is bound to it"
                 raise RefusedError(f"The slot {slot!r} is not connected. {why}.", "not_connected")
@@ -64,7 +67,7 @@ class Actor:
             raise
         finally:
             calling.reset(token)
-            self._ledger.end_call(entry, outcome)
+            self._database.end_call(entry, outcome)
 
     def export(self, name: str, interface: str, methods: Iterable[Callable[..., Any]]) -> None:
         """Offer typed functions, under their names less any leading underscore.
@@ -82,18 +85,22 @@ class Actor:
         row = (self.id, name, interface)
         with self._hub._lock:
             outdated = "provider = ? AND export = ? AND interface != ?"
-            self._ledger.run(f"DELETE FROM exports WHERE {outdated}", *row)
-            self._ledger.run("INSERT OR IGNORE INTO exports VALUES (?, ?, ?)", *row)
+            self._database.run(f"DELETE FROM exports WHERE {outdated}", *row)
+            self._database.run("INSERT OR IGNORE INTO exports VALUES (?, ?, ?)", *row)
             self._hub._served[self.id, name] = {one.name.lstrip("_"): one for one in made}
 
     def withdraw(self, export: str) -> None:
-        """Stop serving it. Its bindings stay, and calls are refused `not_connected`."""
+        """Stop serving an export. Its bindings stay, and calls are refused `not_connected`."""
         self._check()
         with self._hub._lock:
             self._hub._served.pop((self.id, export), None)
 
     def bind(self, consumer: str, slot: str, provider: str, export: str) -> None:
-        """Takes authority over both ends: a manager's, or one's own slot and an export one has."""
+        """Bind a slot to an export.
+
+        A manager may make any binding. Any other actor may bind only its own slot, to an export
+        that it provides or is already bound to.
+        """
         held = {(row["provider"], row["export"]) for row in self.slots()}
         has_export = provider == self.id or (provider, export) in held
         if not (MANAGING in held or (consumer == self.id and has_export)):
@@ -101,12 +108,12 @@ class Actor:
         self._hub.bind(consumer, slot, provider, export)
 
     def emit(self, export: str, type: str, data: dict[str, Any], *, to: str | None = None) -> None:
-        """Tell those bound to the export, or only the actor `to` among them."""
+        """Send an event to the actors bound to the export, or only to `to` among them."""
         listeners = list(self._hub._listeners.values())
-        if not listeners or self._ledger.closed:
+        if not listeners or self._database.closed:
             return
         self._check()
-        for row in self._ledger.bindings(provider=self.id, export=export):
+        for row in self._database.bindings(provider=self.id, export=export):
             for actor, listener in listeners:
                 if actor.id == row["consumer"] and to in (None, actor.id) and actor._is_valid():
                     fields = {"slot": row["slot"], "source": row["name"], "data": _as_json(data)}
@@ -116,15 +123,17 @@ class Actor:
                         warn(f"A listener failed on a {type} event: {problem_of(error).message}")
 
     def listen(self, listener: Callable[[SlotEvent], object]) -> Callable[[], object]:
-        """Hear the events of all that this actor is bound to. Returns the way to stop."""
+        """Pass `listener` the events of this actor's slots. Return a function that stops that."""
         check_callback("The listener", listener)
         key = object()
         self._hub._listeners[key] = (self, listener)
         return lambda: self._hub._listeners.pop(key, None)
 
     def _is_valid(self) -> bool:
-        found = self._ledger.run("SELECT hash FROM actors WHERE id = ?", self.id)
-        return bool(found) and (not self.credential or found[0]["hash"] == digest(self.credential))
+        found = self._database.run("SELECT hash FROM actors WHERE id = ?", self.id)
+        if not found:
+            return False
+        return not self.credential or found[0]["hash"] == digest(self.credential)
 
     def _check(self) -> None:
         if not self._is_valid():
@@ -132,6 +141,7 @@ class Actor:
 
 
 def _invoke(method: Tool, arguments: dict[str, Any]) -> Any:
+    """Run an exported method, checking its arguments and result against its type hints."""
     try:
         checked = checked_arguments(method, _as_json(arguments))
     except (Mismatch, TypeError, ValueError, RecursionError) as error:
@@ -160,10 +170,12 @@ def _as_json(value: Any) -> Any:
 
 
 def digest(credential: str) -> str:
+    """Return the hash under which a credential is stored."""
     return hashlib.sha256(credential.encode(errors="replace")).hexdigest()
 
 
 def check_word(what: str, word: str) -> None:
+    """Raise UsageError unless `word` can name a slot or an export."""
     if not (isinstance(word, str) and re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", word)):
         raise UsageError(
             f"{word!r} cannot name a {what}: use up to 64 letters, digits, _, . and -."

@@ -46,11 +46,12 @@ class Assistants:
         self.workspaces, self.approve = workspaces, approve
 
     def open(self, actor: Actor, name: str, folder: Path, options: dict[str, Any]) -> Assistant:
+        """Return a new assistant that keeps its chats in `folder`."""
         return Assistant(self, actor, name, folder, options)
 
 
 class Assistant(Looper):
-    """Its methods from `_send` to `_state` are the `chat` export."""
+    """A looper whose threads are chats. Its methods `_send` to `_state` are the `chat` export."""
 
     def __init__(
         self, provider: Assistants, actor: Actor, name: str, folder: Path, options: dict[str, Any]
@@ -65,7 +66,7 @@ class Assistant(Looper):
         self._by_scope: dict[str | None, dict[str, Any]] | None = {} if workspace is None else None
         if isinstance(workspace, dict):
             options["workspace"] = name  # under which the next Org is to be given it
-        # Exposing a connection is consent to its tools; running code is not settled by that.
+        # Exposing a connection is consent to its tools; running code still needs approval.
         usual = "auto" if self._workspace is None else "manual"
         self._mode = options["mode"] = choose("mode", options.get("mode") or usual, MODES)
         self._provider, self._actor, self._name = provider, actor, name
@@ -79,9 +80,11 @@ class Assistant(Looper):
         super().__init__(None, (), folder / "chats.db", self._announce, **limits)
 
     def set_model(self, model: Model) -> None:
+        """Use `model` from the next request on."""
         self.model = model
 
     def start(self) -> None:
+        """Look up the workspace, accept messages, and resume what a restart interrupted."""
         if isinstance(self._workspace, str):
             given = self._provider.workspaces
             if self._workspace not in given:
@@ -124,7 +127,7 @@ class Assistant(Looper):
         data = {name: getattr(event, name) for name in ("id", "message", "problem", "working")}
         data |= {"chat": event.thread, "text": event.text}
         data = {name: value for name, value in data.items() if value is not None}
-        if self._actor._ledger.closed:
+        if self._actor._database.closed:
             return
         for actor in self._audience(event.thread) or [None]:
             self._actor.emit("chat", event.type, data, to=actor)
@@ -134,13 +137,13 @@ class Assistant(Looper):
             return self._records.scopes.get(chat or "")
 
     def _audience(self, chat: str | None) -> set[Any]:
-        """The actor that opened the chat, and those who answer this agent's approvals.
+        """Return the actors that may use a chat: its owner, and those who answer approvals.
 
-        It is empty for a chat that is new or older than scopes, which any bound actor may use.
+        The set is empty for a chat that is new or has no scope, which any bound actor may use.
         """
         if (owner := self._owner(chat)) is None:
             return set()
-        overseers = self._actor._ledger.bindings(provider=self._actor.id, export="approvals")
+        overseers = self._actor._database.bindings(provider=self._actor.id, export="approvals")
         return {owner, "person", *(row["consumer"] for row in overseers)}
 
     def _caller_has_access(self, chat: str) -> bool:
@@ -152,7 +155,8 @@ class Assistant(Looper):
             raise RefusedError(f"{chat!r} is another actor's chat. Use another name.", "forbidden")
 
     def _setup(self) -> Setup:
-        settings, tools = self._actor.call("settings", "get"), dict[str, Tool]()
+        settings = self._actor.call("settings", "get")
+        tools: dict[str, Tool] = {}
         system = [_SYSTEM.format(name=self._name)]
         if self._workspace is not None:
             turn = current.get()
@@ -178,7 +182,10 @@ class Assistant(Looper):
         return str(self._actor.call("settings", "skill", name=name, path=path))
 
     def _python(self) -> tuple[Tool, str]:
-        """A desk for each turn, so that a call that waits for approval holds up no other chat."""
+        """Return the python tool, and the part of the system prompt that describes it.
+
+        Each turn has its own gate, so that a call that waits for approval holds up no other chat.
+        """
         assert isinstance(self._workspace, dict)
         workspace = self._workspace
         if self._by_scope is not None:
@@ -187,7 +194,9 @@ class Assistant(Looper):
         context = desk.context
         listing = "names" if context == "schema" else context  # outlines may hold cell values
         variables, _ = wording.workspace_note(workspace, set(), listing, None)
-        notes = [_PYTHON, variables, wording.SCHEMA_NOTE * (context == "schema")]
+        notes = [_PYTHON, variables]
+        if context == "schema":
+            notes.append(wording.SCHEMA_NOTE)
         return toolbox.gated(lambda: desk, PYTHON, "python"), "\n".join(filter(None, notes))
 
     def _desk(self, *tools: str | Tool, workspace: dict[str, Any] | None = None) -> Desk:

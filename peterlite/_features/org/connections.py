@@ -11,24 +11,27 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..._core.errors import PeterError, RefusedError, UsageError
-from ..._features.mcp.source import address_of
 from ..._system.files import write_atomically
 from ..looper.events import problem_of
 from ..looper.stores import storing
+from ..mcp.source import address_of
 from .actor import Actor
-from .office import Office
+from .office import Manager
 
 if TYPE_CHECKING:
     from ..mcp.source import McpServer
 
 TOOLS = "tools@1"  # the interface that an assistant takes its tools from
-_NAME = r"(?=.{1,32}$)(?!settings$)[A-Za-z][A-Za-z0-9]*(?:_[A-Za-z0-9]+)*"
-_FORMAT = "peterlite-connection/1"
+_CONNECTION_NAME = r"(?=.{1,32}$)(?!settings$)[A-Za-z][A-Za-z0-9]*(?:_[A-Za-z0-9]+)*"
+_CONNECTION_FORMAT = "peterlite-connection/1"
 
 
 @dataclass(frozen=True)
 class Connection:
-    """`state` is connecting, connected or down. Of its secrets, only the names are given."""
+    """A connection's description, with the names of its secrets but not their values.
+
+    `state` is connecting, connected or down.
+    """
 
     id: str
     name: str
@@ -41,10 +44,12 @@ class Connection:
 
 
 class Connections:
-    def __init__(self, office: Office) -> None:
-        self._office, self._hub = office, office.hub
-        self._records = office.connections
-        self._folder = office.folder("connections")
+    """The MCP servers of an Org. Each is an actor that exports its tools."""
+
+    def __init__(self, manager: Manager) -> None:
+        self._manager, self._hub = manager, manager.hub
+        self._records = manager.connections
+        self._folder = manager.folder("connections")
         self._servers: dict[str, McpServer] = {}
         self._errors: dict[str, str] = {}
 
@@ -62,32 +67,37 @@ class Connections:
         return self.get(id)
 
     def list(self) -> builtins.list[Connection]:
+        """Return every connection, ordered by name."""
         return [self._describe(record) for record in self._records.all()]
 
     def get(self, connection: str) -> Connection:
+        """Return the connection with this name or id."""
         return self._describe(self._records.find(connection))
 
     def remove(self, connection: str) -> None:
-        """End it, forget its secrets, and take its tools from every agent."""
-        with self._office.lock:
+        """Close a connection, delete its secrets, and take its tools from every agent."""
+        with self._manager.lock:
             self._dismantle(self._records.find(connection)["id"])
-        self._office.changed("connections")
+        self._manager.changed("connections")
 
     def _make(self, name: str, owner: str | None, *, wait: bool = True, **given: Any) -> str:
-        """`owner` is the agent that it is made for, and goes with."""
-        if not (isinstance(name, str) and re.fullmatch(_NAME, name)):
+        """Create a connection and return its id. It is removed with the agent `owner`, if any."""
+        if not (isinstance(name, str) and re.fullmatch(_CONNECTION_NAME, name)):
             raise UsageError(
                 f"{name!r} cannot name a connection: use up to 32 letters, digits and single _, "
                 "beginning with a letter, and not 'settings'."
             )
         given = {key: value for key, value in given.items() if value is not None}
-        given |= {"cwd": os.getcwd()} if "command" in given else {}
-        with self._office.lock:
+        if "command" in given:
+            given["cwd"] = os.getcwd()
+        with self._manager.lock:
             self._records.require_free(name)
             id = self._hub._add(name, "connection")
             try:
                 server = self._join(id, name, given, wait)
-                content = json.dumps({"format": _FORMAT, "server": given}, default=_plain)
+                content = json.dumps(
+                    {"format": _CONNECTION_FORMAT, "server": given}, default=_plain
+                )
                 (self._folder / id).touch(0o600)
                 with storing(self._folder):
                     write_atomically(self._folder / id, content.encode())
@@ -97,7 +107,7 @@ class Connections:
             except BaseException:
                 self._dismantle(id)
                 raise
-        self._office.changed("connections")
+        self._manager.changed("connections")
         return id
 
     def _join(self, id: str, name: str, given: dict[str, Any], wait: bool) -> McpServer:
@@ -109,7 +119,7 @@ class Connections:
         def changed(server: McpServer) -> None:
             if id in self._servers:
                 actor.emit("tools", "changed", {"state": server.state})
-                self._office.changed("connections")
+                self._manager.changed("connections")
 
         server = self._servers[id] = McpServer(name=name, on_change=changed, **given)
         prefix = f"mcp__{server.name}__"
@@ -137,7 +147,7 @@ class Connections:
         return server
 
     def _open(self) -> None:
-        for id in self._office.actors("connection") - self._records.ids():
+        for id in self._manager.actors("connection") - self._records.ids():
             self._dismantle(id)  # a crash cut off its making or its removal
         for record in self._records.all():
             id = record["id"]
@@ -165,7 +175,7 @@ class Connections:
             **{key: record[key] for key in ("id", "name", "kind", "target", "secrets")},
             state=server.state if server else "down",
             error=server.error if server else self._errors.get(id),
-            exposed_to=[row["consumer"] for row in self._hub._ledger.bindings(provider=id)],
+            exposed_to=[row["consumer"] for row in self._hub._database.bindings(provider=id)],
         )
 
 

@@ -1,4 +1,4 @@
-"""The manager on the hub: what other actors may ask of it, in JSON."""
+"""The manager's exports on the hub."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from ..._core.errors import RefusedError, unknown
 from ..._core.tools import tool
 from .agents import Agents
 from .connections import Connections
-from .office import Office
+from .office import Manager
 from .skills import Skills
 
 
 def export_manager(
-    office: Office, agents: Agents, connections: Connections, skills: Skills
+    manager: Manager, agents: Agents, connections: Connections, skills: Skills
 ) -> None:
+    """Export agents, connections, skills and settings, and bind the person to the first three."""
+
     def create(
         name: str,
         model: str | None = None,
@@ -35,15 +37,15 @@ def export_manager(
         skills.add({"name": name, "description": description, "text": text, "files": files})
 
     def get() -> dict[str, Any]:
-        """The caller's own instructions and skills. No argument can name another agent."""
-        record = office.agents.find(office.hub.caller)
+        """Return the caller's own instructions and skills. No argument can name another agent."""
+        record = manager.agents.find(manager.hub.caller)
         return {"instructions": record["instructions"], "skills": summaries(record["skills"])}
 
     def skill(name: str, path: str | None = None) -> str:
-        own = office.agents.find(office.hub.caller)["skills"]
+        own = manager.agents.find(manager.hub.caller)["skills"]
         if name not in own:
             raise RefusedError(unknown("skill", name, own), "unknown")
-        record = office.skills.find(name)
+        record = manager.skills.find(name)
         if path and path not in record["files"]:
             raise RefusedError(unknown("file", path, record["files"]), "unknown")
         return str(record["files"][path] if path else record["text"])
@@ -60,7 +62,7 @@ def export_manager(
         "connections": [connections.create, connections.list, connections.get, connections.remove],
         "skills": [add, list_skills, skills.remove],
     }
-    office.actor.export("settings", "agent.settings@1", [get, skill])
+    manager.actor.export("settings", "agent.settings@1", [get, skill])
     for name, methods in offered.items():
-        office.actor.export(name, f"{name}@1", methods)
-        office.hub.bind("person", name, office.actor.id, name)
+        manager.actor.export(name, f"{name}@1", methods)
+        manager.hub.bind("person", name, manager.actor.id, name)

@@ -1,4 +1,4 @@
-"""An agent as the application sees it. Its chats are reached through the person's bindings."""
+"""The application's handle on an agent."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ FIELDS = (
 
 
 class Agent:
-    """`status` (idle, working, stopped or unavailable) and the other FIELDS are read when asked."""
+    """A handle on an agent, which reaches its chats through the person's bindings.
+
+    `status` (idle, working, stopped or unavailable) and the other FIELDS are read on each access.
+    """
 
     def __init__(self, agents: Agents, fields: dict[str, Any]) -> None:
         self.id: str = fields["id"]
@@ -41,6 +44,7 @@ class Agent:
 
     @property
     def working(self) -> bool:
+        """Whether the agent is handling a message."""
         return bool(self.status == "working")
 
     def send(self, chat: str, text: str) -> str:
@@ -48,28 +52,33 @@ class Agent:
         return str(self._person.call(self.id, "send", chat=chat, text=text))
 
     def history(self, chat: str, before: str | Shown | None = None, limit: int = 50) -> list[Shown]:
+        """Return a chat's newest `limit` messages before `before`, oldest first."""
         before = before.id if isinstance(before, Shown) else before
         found = self._person.call(self.id, "history", chat=chat, before=before, limit=limit)
         return [Shown(**message) for message in found]
 
     def chats(self) -> list[dict[str, Any]]:
-        """Each with `id`, `title`, `at`, `state` and `problem`; the most recently used first."""
+        """Return each chat's `id`, `title`, `at`, `state` and `problem`, newest first."""
         return list(self._person.call(self.id, "list"))
 
     def problem(self, chat: str) -> Problem | None:
+        """Return why the chat's last message got no answer, if it got none."""
         found = next((one["problem"] for one in self.chats() if one["id"] == chat), None)
         return Problem(**found) if found else None
 
     def cancel(self, chat: str) -> None:
+        """Cancel the turn that is answering in a chat."""
         self._person.call(self.id, "cancel", chat=chat)
 
     def approvals(self) -> list[dict[str, Any]]:
-        """The calls that wait for an answer."""
+        """Return the calls that wait for approval."""
         return list(self._person.call(f"{self.id}.approvals", "list"))
 
     def answer(self, approval: str, allow: bool, reason: str = "") -> None:
+        """Allow or deny a call that waits for approval."""
         self._person.call(f"{self.id}.approvals", "answer", id=approval, allow=allow, reason=reason)
 
     def settled(self, timeout: float | None = None) -> bool:
+        """Wait until the agent is idle. Return False if time ran out."""
         running = self._agents._running.get(self.id)
         return running.settled(timeout) if running else True

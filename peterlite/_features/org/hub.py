@@ -11,14 +11,15 @@ from typing import Any
 from ..._core.errors import RefusedError, UsageError, expect, unknown
 from ..._core.tools import Tool
 from .actor import Actor, SlotEvent, calling, check_word, digest
-from .ledger import MAX_AUDIT, Ledger, Row
+from .ledger import MAX_AUDIT, HubDatabase, Row
 
 
 class Hub:
-    """Its own methods are the application's, which holds the folder and may do anything."""
+    """Keeps actors, exports and bindings. The application calls its methods without restriction."""
 
     def __init__(self, path: Path) -> None:
-        self._ledger, self._lock = Ledger(path), threading.RLock()
+        self._database = HubDatabase(path)
+        self._lock = threading.RLock()
         self._served: dict[tuple[str, str], dict[str, Tool]] = {}
         self._listeners: dict[object, tuple[Actor, Callable[[SlotEvent], object]]] = {}
         own = Actor(self, "hub")
@@ -34,28 +35,30 @@ class Hub:
         return calling.get()
 
     def create(self, name: str) -> Actor:
-        """A new actor, bound to nothing. Its `credential` cannot be had again."""
+        """Return a new actor with no bindings. Its `credential` cannot be read again later."""
         check_name(name)
         id = self._add(name, "program")
         return self.join(self.reissue(id))
 
     def join(self, credential: str) -> Actor:
+        """Return the actor that has this credential."""
         expect("credential", credential, isinstance(credential, str), "a string")
-        found = self._ledger.run("SELECT id FROM actors WHERE hash = ?", digest(credential))
+        found = self._database.run("SELECT id FROM actors WHERE hash = ?", digest(credential))
         if not found:
             raise RefusedError("No actor has that credential.", "forbidden")
         return Actor(self, found[0]["id"], credential)
 
     def reissue(self, actor: str) -> str:
-        """A new credential for the person or a program. The old one stops working."""
+        """Return a new credential for the person or a program. The old one stops working."""
         if actor != "person":
             self._require_program(actor)
         credential = secrets.token_urlsafe(32)
-        self._ledger.run("UPDATE actors SET hash = ? WHERE id = ?", digest(credential), actor)
+        self._database.run("UPDATE actors SET hash = ? WHERE id = ?", digest(credential), actor)
         return credential
 
     def actors(self) -> list[dict[str, Any]]:
-        return self._ledger.run("SELECT id, name, kind FROM actors ORDER BY rowid")
+        """Return the id, name and kind of every actor."""
+        return self._database.run("SELECT id, name, kind FROM actors ORDER BY rowid")
 
     def remove(self, actor: str) -> None:
         """Remove a program, with its exports and every binding from or to it."""
@@ -67,30 +70,32 @@ class Hub:
         check_word("slot", slot)
         with self._lock:
             self._actor(consumer)
-            offered = self._ledger.run("SELECT export FROM exports WHERE provider = ?", provider)
+            offered = self._database.run("SELECT export FROM exports WHERE provider = ?", provider)
             if {"export": export} not in offered:
                 names = (row["export"] for row in offered)
                 raise RefusedError(unknown(f"export of {provider}", export, names), "unknown")
-            bound = self._ledger.bindings(consumer=consumer, slot=slot)
+            bound = self._database.bindings(consumer=consumer, slot=slot)
             if not bound:
                 values = (consumer, slot, provider, export)
-                self._ledger.run("INSERT INTO bindings VALUES (?, ?, ?, ?)", *values)
+                self._database.run("INSERT INTO bindings VALUES (?, ?, ?, ?)", *values)
             elif (bound[0]["provider"], bound[0]["export"]) != (provider, export):
                 raise RefusedError(f"The slot {slot} is in use. Unbind it first.", "state")
 
     def unbind(self, consumer: str, slot: str) -> None:
-        if not self._ledger.bindings(consumer=consumer, slot=slot):
+        """Remove the binding of `consumer`'s slot."""
+        if not self._database.bindings(consumer=consumer, slot=slot):
             raise RefusedError(f"{consumer} has no slot {slot!r}.", "unknown")
-        self._ledger.run("DELETE FROM bindings WHERE consumer = ? AND slot = ?", consumer, slot)
+        self._database.run("DELETE FROM bindings WHERE consumer = ? AND slot = ?", consumer, slot)
 
     def bindings(self) -> list[dict[str, Any]]:
-        return self._ledger.bindings()
+        """Return every binding, oldest first."""
+        return self._database.bindings()
 
     def audit(self, limit: int = 100) -> list[dict[str, Any]]:
-        """The newest calls, oldest first: who called what, and how it ended. Never the content."""
+        """Return the newest calls, oldest first: caller, method and outcome, but no content."""
         expect("limit", limit, type(limit) is int and limit >= 0, "0 or more")
         limit = min(limit, MAX_AUDIT)
-        return self._ledger.run("SELECT * FROM audit ORDER BY id DESC LIMIT ?", limit)[::-1]
+        return self._database.run("SELECT * FROM audit ORDER BY id DESC LIMIT ?", limit)[::-1]
 
     def _create(self, name: str) -> dict[str, str | None]:
         made = self.create(name)
@@ -98,16 +103,16 @@ class Hub:
 
     def _add(self, name: str, kind: str) -> str:
         id = f"act_{secrets.token_hex(8)}"
-        self._ledger.run("INSERT INTO actors VALUES (?, ?, ?, NULL)", id, name, kind)
+        self._database.run("INSERT INTO actors VALUES (?, ?, ?, NULL)", id, name, kind)
         return id
 
     def _drop(self, actor: str) -> None:
         with self._lock:
-            self._ledger.run("DELETE FROM actors WHERE id = ?", actor)
+            self._database.run("DELETE FROM actors WHERE id = ?", actor)
             self._served = {key: found for key, found in self._served.items() if key[0] != actor}
 
     def _actor(self, id: str) -> Row:
-        found = self._ledger.run("SELECT * FROM actors WHERE id = ?", id)
+        found = self._database.run("SELECT * FROM actors WHERE id = ?", id)
         if not found:
             raise RefusedError(f"No actor has the id {id!r}.", "unknown")
         return found[0]
@@ -118,6 +123,7 @@ class Hub:
 
 
 def check_name(name: str) -> None:
+    """Raise UsageError unless `name` can name an actor."""
     expect("name", name, isinstance(name, str), "a string")
     if not (name.strip() and len(name) <= 80 and name.isprintable()):
         raise UsageError("A name is 1 to 80 printable characters.")

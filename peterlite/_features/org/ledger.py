@@ -10,7 +10,7 @@ from typing import Any
 from ..._core.errors import ConfigError, RefusedError, expect
 from ..looper.stores import connect, storing
 
-VERSION = 1
+SCHEMA_VERSION = 1
 MAX_AUDIT = 100_000
 _SCHEMA = f"""
 BEGIN;
@@ -31,22 +31,28 @@ CREATE TABLE audit (
 CREATE TRIGGER prune AFTER INSERT ON audit
     BEGIN DELETE FROM audit WHERE id <= new.id - {MAX_AUDIT}; END;
 INSERT INTO actors VALUES ('hub', 'hub', 'built-in', NULL), ('person', 'person', 'built-in', NULL);
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
 
 Row = dict[str, Any]
 
 
-class Ledger:
-    """It holds its folder against every other opener. The system lets go if the process dies."""
+class HubDatabase:
+    """The hub's database of actors, exports, bindings and calls.
+
+    It locks its folder against any other Org. The system releases the lock if the process dies.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._lock, self.closed = path, threading.Lock(), False
-        try:  # SQLite's lock works on every system; on a file apart, it leaves the audit readable
+        self._path = path
+        self._lock = threading.Lock()
+        self.closed = False
+        # SQLite's lock works on every system. A separate file keeps the audit log readable.
+        try:
             hold = connect(path.with_suffix(".lock"), "BEGIN EXCLUSIVE; COMMIT;", exclusive=True)
         except ConfigError as error:
-            if "database is locked" not in str(error):
+            if "database is locked" not in str(error):  # Python 3.10 has no SQLite error codes
                 raise
             raise RefusedError(
                 f"{path.parent} is open already, here or in another process. Close that Org, or "
@@ -61,27 +67,31 @@ class Ledger:
             if version == 0:
                 with storing(path):
                     self._connection.executescript(_SCHEMA)
-            elif version != VERSION:
-                raise ConfigError(f"{path} is version {version}, not {VERSION}. Upgrade peterlite.")
+            elif version != SCHEMA_VERSION:
+                raise ConfigError(
+                    f"{path} is version {version}, not {SCHEMA_VERSION}. Upgrade peterlite."
+                )
             self._opened = opened.pop_all()
 
     def check_open(self) -> None:
+        """Raise RefusedError if the Org is closed."""
         if self.closed:
             raise RefusedError("The Org is closed. Open its folder again.", "unavailable")
 
     def run(self, statement: str, *values: object) -> list[Row]:
-        """The rows that it selects; or else one, with the `id` of the last row inserted."""
+        """Run SQL and return the selected rows, or else one row with the last inserted `id`."""
         for value in values:  # they come from the hub's callers, who may pass an actor for its id
             expect("An id or a name", value, isinstance(value, str | int | None), "a string")
         with self._lock, storing(self._path):
             self.check_open()
             cursor = self._connection.execute(statement, values)
-            names = [column[0] for column in cursor.description or ()] or ["id"]
-            rows = cursor.fetchall() if cursor.description else [(cursor.lastrowid,)]
-        return [dict(zip(names, row, strict=True)) for row in rows]
+            if not cursor.description:
+                return [{"id": cursor.lastrowid}]
+            names = [column[0] for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor]
 
     def bindings(self, **wanted: str) -> list[Row]:
-        """Each with its interface, and its provider's name."""
+        """Return the bindings that match `wanted`, each with its interface and provider's name."""
         where = " AND ".join(["1", *(f"{column} = ?" for column in wanted)])
         return self.run(
             "SELECT consumer, slot, provider, export, interface, name FROM bindings JOIN exports "
@@ -91,20 +101,20 @@ class Ledger:
         )
 
     def begin_call(self, caller: str, slot: str, method: str, binding: Row) -> int:
-        """Noted before it runs, so that a crash leaves it as `outcome_unknown`."""
+        """Log a call before it runs, so that a crash leaves `outcome_unknown`. Return its id."""
         columns = "caller, slot, method, provider, export, outcome"
         target = (binding.get("provider"), binding.get("export"))
         statement = f"INSERT INTO audit ({columns}) VALUES (?, ?, ?, ?, ?, 'outcome_unknown')"
-        asked = (ascii(word)[1:-1][:100] for word in (slot, method))  # whatever a stranger sent
+        asked = (ascii(word)[1:-1][:100] for word in (slot, method))  # untrusted text
         return int(self.run(statement, caller, *asked, *target)[0]["id"])
 
     def end_call(self, id: int, outcome: str) -> None:
-        with contextlib.suppress(
-            RefusedError
-        ):  # closed, or the disk is full; the result still counts
+        """Log how a call ended. If the Org is closed or the disk full, the call still succeeds."""
+        with contextlib.suppress(RefusedError):
             self.run("UPDATE audit SET outcome = ? WHERE id = ?", outcome, id)
 
     def close(self) -> None:
+        """Close the database and release the folder."""
         with self._lock:
             self.closed = True
             self._opened.close()

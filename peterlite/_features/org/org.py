@@ -21,7 +21,7 @@ from .assistant import Assistants
 from .connections import Connections
 from .exports import export_manager
 from .hub import Hub
-from .office import Office
+from .office import Manager
 from .providers import AgentProvider
 from .skills import Skills
 
@@ -52,19 +52,20 @@ class Org:
         spaces = workspaces or {}
         fits = isinstance(spaces, Mapping) and all(isinstance(w, dict) for w in spaces.values())
         expect("workspaces", workspaces, fits, "a dict from names to dicts")
-        named, offered = _named(models or ()), _providers(Assistants(spaces, approve), providers)
+        named = _named(models or ())
+        offered = _providers(Assistants(spaces, approve), providers)
         self.directory = _private(Path(directory).expanduser().absolute())
         with contextlib.ExitStack() as opened:
             self.hub = Hub(self.directory / "hub.db")
-            opened.callback(self.hub._ledger.close)
-            office = Office(self.hub, self.directory)
-            opened.callback(office.store.close)
+            opened.callback(self.hub._database.close)
+            manager = Manager(self.hub, self.directory)
+            opened.callback(manager.store.close)
             self.person = Actor(self.hub, "person")
             if on_event is not None:
                 self.person.listen(on_event)
-            self.skills, self.connections = Skills(office), Connections(office)
-            self.agents = Agents(office, self.connections, offered, named)
-            export_manager(office, self.agents, self.connections, self.skills)
+            self.skills, self.connections = Skills(manager), Connections(manager)
+            self.agents = Agents(manager, self.connections, offered, named)
+            export_manager(manager, self.agents, self.connections, self.skills)
             opened.callback(self.connections._close)
             opened.callback(self.agents._close)
             self.connections._open()
@@ -73,22 +74,27 @@ class Org:
 
     def serve(self, *, port: int = 0) -> Any:
         """Serve the page and the HTTP interface on loopback, until this or the server closes."""
-        self.hub._ledger.check_open()
+        self.hub._database.check_open()
         return self._opened.enter_context(_optional.serve_org(self, port))
 
     def settled(self, timeout: float | None = None) -> bool:
-        """Wait until no agent is working. False if time ran out."""
+        """Wait until no agent is working. Return False if time ran out."""
         check_timeout(timeout)
         ends = None if timeout is None else time.monotonic() + timeout
         while True:  # one agent may have set another to work
             running = list(self.agents._running.values())
-            if not all(one.settled(ends and max(ends - time.monotonic(), 0)) for one in running):
-                return False
+            for one in running:
+                left = None if ends is None else max(ends - time.monotonic(), 0)
+                if not one.settled(left):
+                    return False
             if not any(one.working for one in running):
                 return True
 
     def close(self) -> None:
-        """Cut all work, to go on at the next opening. Waits for calls that have started."""
+        """Interrupt all work, which resumes at the next opening.
+
+        Wait for calls that have started.
+        """
         self._opened.close()
 
     def __enter__(self) -> Org:
@@ -125,7 +131,7 @@ def _by_name(what: str, items: list[Any]) -> dict[str, Any]:
 
 
 def _private(directory: Path) -> Path:
-    """A folder that holds other things keeps its permissions; what is ours in it is private."""
+    """Create the Org's folder and make it private, unless it already holds other files."""
     try:
         directory.mkdir(0o700, parents=True, exist_ok=True)
         if not any(directory.iterdir()):

@@ -12,40 +12,45 @@ from typing import Any
 from ..._agent.skills import Skill, read_skill
 from ..._core.errors import ConfigError, RefusedError, UsageError, choose, expect
 from ..._system.files import decode
-from .office import Office, Record
+from .office import Manager, Record
 
-MAX_BYTES = 2 * 1024 * 1024
+MAX_SKILL_BYTES = 2 * 1024 * 1024
 
 
 class Skills:
-    def __init__(self, office: Office) -> None:
-        self._office, self._records = office, office.skills
+    """The skills of an Org: instructions that an agent reads when it needs them."""
+
+    def __init__(self, manager: Manager) -> None:
+        self._manager, self._records = manager, manager.skills
 
     def add(self, skill: Skill | Mapping[str, Any] | str | os.PathLike[str]) -> Skill:
-        """Keep a copy of a Skill or a skill's folder. One of that name is replaced for all."""
+        """Store a copy of a Skill or a skill's folder, replacing any skill of that name."""
         record = record_of(skill)
-        with self._office.lock:
+        with self._manager.lock:
             self._records.put(record)
-        self._office.changed("skills")
+        self._manager.changed("skills")
         return _skill(record)
 
     def list(self) -> builtins.list[Skill]:
+        """Return every skill, ordered by name."""
         return [_skill(record) for record in self._records.all()]
 
     def get(self, name: str) -> Skill:
+        """Return the skill with this name."""
         return _skill(self._records.find(name))
 
     def remove(self, name: str) -> None:
-        with self._office.lock:
+        """Delete a skill, unless an agent still has it."""
+        with self._manager.lock:
             name = self._records.find(name)["id"]
-            if users := [r["name"] for r in self._office.agents.all() if name in r["skills"]]:
+            if users := [r["name"] for r in self._manager.agents.all() if name in r["skills"]]:
                 raise RefusedError(f"Take {name} from {', '.join(users)} first.", "state")
             self._records.delete(name)
-        self._office.changed("skills")
+        self._manager.changed("skills")
 
 
 def record_of(given: Any) -> Record:
-    """What is kept of a skill, in whichever form it is given."""
+    """Return the record to store for a skill, given as a Skill, a dict or a folder."""
     files: Any = {}
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
@@ -71,13 +76,14 @@ def _skill(record: Record) -> Skill:
 
 
 def _text_files(folder: Path) -> dict[str, str]:
-    """The text files in it, but for hidden ones and links that lead out of it."""
-    files, room = {}, MAX_BYTES
+    """Read a folder's text files, except hidden ones and links that lead out of it."""
+    files, room = {}, MAX_SKILL_BYTES
     for file in sorted(folder.rglob("*")):
         name = file.relative_to(folder).as_posix()
         if file.is_file() and "/." not in f"/{name}" and file.resolve().is_relative_to(folder):
-            if (room := room - file.stat().st_size) < 0:
-                raise RefusedError(f"A skill may have {MAX_BYTES:,} bytes.", "too_large")
+            room -= file.stat().st_size
+            if room < 0:
+                raise RefusedError(f"A skill may have {MAX_SKILL_BYTES:,} bytes.", "too_large")
             with contextlib.suppress(ConfigError):
                 files[name] = decode(file.read_bytes(), file)
     return files

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from ..._agent.desk import Desk
+from ..._agent.session import Internals
 from ..._core.errors import RefusedError, UsageError
 from ..._core.messages import ToolCall
 from ..._core.tools import Outcome, Tool, failure
@@ -18,25 +19,28 @@ from ..mcp.calls import RemoteTool, prepared, risk_of
 from .actor import Actor
 from .connections import TOOLS
 
-MAX_TOOLS, MAX_BYTES, MAX_NAME, MAX_DESCRIPTION = 127, 256 * 1024, 64, 1024
+MAX_TOOLS, MAX_SCHEMA_BYTES, MAX_NAME, MAX_DESCRIPTION = 127, 256 * 1024, 64, 1024
 
 
 def gated(desk: Callable[[], Desk], inner: Tool, name: str) -> Tool:
-    """`inner`, shown to the model as `name`, and run only by the gate."""
+    """Return a tool named `name` that runs `inner` through the permission gate."""
 
     def run(**arguments: Any) -> Outcome:
-        result = desk().call(ToolCall(new_id(), inner.name, arguments))
+        gate = desk()
+        result = gate.call(ToolCall(new_id(), inner.name, arguments))
         if result.is_error:
-            code = "refused" if result.text.startswith("Refused") else "failed"
-            return failure(code, result.text)
+            turn = Internals(gate.session).turn
+            assert turn
+            was_refused = any(one.get("error") == "refused" for one in turn.trail.results)
+            return failure("refused" if was_refused else "failed", result.text)
         return Outcome(result.text, {"value": result.text})
 
     return type(inner)(name, inner.description, inner.parameters, run, recorded=inner.recorded)
 
 
 def add_slot_tools(actor: Actor, desk: Callable[..., Desk], tools: dict[str, Tool]) -> list[str]:
-    """Add to `tools`, and return a line for each thing that had to be left out."""
-    room, left_out = MAX_BYTES, []
+    """Add the tools of the actor's slots to `tools`. Return a line for each that is left out."""
+    room, left_out = MAX_SCHEMA_BYTES, []
     for slot in (row["slot"] for row in actor.slots() if row["interface"] == TOOLS):
         try:
             listed = [_remote(actor, slot, entry) for entry in actor.call(slot, "list")]
@@ -50,12 +54,13 @@ def add_slot_tools(actor: Actor, desk: Callable[..., Desk], tools: dict[str, Too
             elif len(tools) >= MAX_TOOLS or size > room:
                 left_out.append(f"{name} is left out: there is no room for more tools.")
             else:
-                tools[name], room = gated(partial(desk, "none", inner), inner, name), room - size
+                tools[name] = gated(partial(desk, "none", inner), inner, name)
+                room -= size
     return left_out
 
 
 def _remote(actor: Actor, slot: str, entry: dict[str, Any]) -> tuple[str, Tool]:
-    """The name for the model, and the tool under the name that permission rules know."""
+    """Return a slot's tool: its name for the model, and the Tool as permission rules name it."""
 
     def run(**arguments: Any) -> Any:
         try:
@@ -69,6 +74,7 @@ def _remote(actor: Actor, slot: str, entry: dict[str, Any]) -> tuple[str, Tool]:
 
     name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{slot}__{entry['name']}")
     description = entry.get("description", "")[:MAX_DESCRIPTION]
-    schema, risk = entry.get("parameters", {"type": "object"}), risk_of(slot, entry["name"])
+    schema = entry.get("parameters", {"type": "object"})
+    risk = risk_of(slot, entry["name"])
     known_as = f"mcp__{name}"[:MAX_NAME]
     return name[:MAX_NAME], RemoteTool(known_as, description, schema, run, risk=risk, recorded=True)
