@@ -82,7 +82,7 @@ def test_a_cancel_during_a_request_frees_the_place_though_the_model_ignores_it(m
     lingering = looper._schedule.turns["a"].runner
     looper.cancel("a")
     assert (looper.state("a"), looper.state("b")) == ("idle", "thinking")
-    assert model.turns[0]._cancel.is_set()
+    assert model.turns[0].cancel.is_set()
     hold.release()
     lingering.join(30)
     assert looper.settled(30) and texts(looper, "a") == ["a"]
@@ -117,7 +117,7 @@ def test_a_cancel_during_routing_leaves_the_message_for_the_next(make, hold):
     hold.reached()
     for name in ("b", "a", "unheard of"):
         looper.cancel(name)
-    assert looper.settled(30) and model.routings[0]._cancel.is_set()
+    assert looper.settled(30) and model.routings[0].cancel.is_set()
     hold.release()
     looper.send("a", "two")
     assert looper.settled(30) and [said(request) for request in model.turns] == [["one", "two"]]
