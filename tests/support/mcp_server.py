@@ -87,7 +87,7 @@ class Web:
     def __init__(self, era, streams=False):
         from peterlite._system import loopback
 
-        self._loopback, self.streams, self.guard = loopback, streams, lambda request: None
+        self.streams, self.guard = streams, lambda request: None
         self.seen, self.events, self.session = [], queue.Queue(), "first"
         self.hanging, self.hung_up = threading.Event(), threading.Event()
         self.brain = Brain(era, self.events.put)
@@ -95,7 +95,8 @@ class Web:
         self.url = f"{self.server.url}/mcp"
 
     def _handle(self, request):
-        loopback = self._loopback
+        from peterlite._system import loopback
+
         self.seen.append(request)
         if response := self.guard(request):
             return response
@@ -121,12 +122,14 @@ class Web:
         )
 
     def _forever(self, events, ended):
+        from peterlite._system import loopback
+
         try:
             while True:
                 try:
-                    yield self._loopback.event(events.get(timeout=0.02))
+                    yield loopback.event(events.get(timeout=0.02))
                 except queue.Empty:
-                    yield self._loopback.KEEP_ALIVE
+                    yield loopback.KEEP_ALIVE
         finally:
             ended.set()
 
