@@ -24,6 +24,7 @@ _USUAL_IMPORTS = {
     "sm": "import statsmodels.api as sm",
     "stats": "from scipy import stats",
 }
+_BY_ROW_LABEL = re.compile(r"\.(loc|at|xs|drop)\b")
 _NAMED_IN_ERROR = re.compile(r"""'([^'\n]+)'|"([^'"\n]+)"|: ([^'"\n:]+)$""", re.MULTILINE)
 
 
@@ -49,10 +50,38 @@ def suggestion(
     is_lookup = isinstance(error, KeyError)
     wrong = [name for name in named if is_lookup or name in code]
     used = [name for name in dict.fromkeys(re.findall(r"\w+", code)) if name in variables]
-    labels = {name: _told(_labels(variables[name]), may_tell) for name in used}
+    objects = _with_inner_tables({name: variables[name] for name in used}, code, may_tell)
+    labels = {name: _told(_labels(obj), may_tell) for name, obj in objects.items()}
+    if is_lookup and _BY_ROW_LABEL.search(code):
+        for name, obj in objects.items():
+            if is_a(obj, "pandas", "DataFrame"):
+                labels[f"{name}.index"] = _told(_row_labels(obj), may_tell)
     if is_lookup and not any(labels.values()):  # it failed inside a function
         labels = {name: _told(_columns(obj), may_tell) for name, obj in variables.items()}
     return _for_labels(wrong, labels, is_lookup=is_lookup)
+
+
+def _with_inner_tables(
+    variables: dict[str, Any], code: str, may_tell: Callable[[str], bool]
+) -> dict[str, Any]:
+    """Add the tables inside dicts, as `name['key']`: those that the code names, or else all."""
+    found = dict(variables)
+    for name, obj in variables.items():
+        if isinstance(obj, dict):
+            keys = [k for k in islice(obj, _SEARCHED) if isinstance(k, _Label) and _columns(obj[k])]
+            keys = _told(keys, may_tell)
+            named = [key for key in keys if str(key) in code]
+            found |= {f"{name}[{key!r}]": obj[key] for key in (named or keys)[:_LISTED]}
+    return found
+
+
+def _row_labels(frame: Any) -> list[_Label]:
+    """List the first labels on each level of a pandas frame's index. Row numbers are left out."""
+    index = frame.index[:_SEARCHED]
+    if is_a(index, "pandas", "RangeIndex"):
+        return []
+    labels = (one for level in range(index.nlevels) for one in index.get_level_values(level))
+    return list(dict.fromkeys(one for one in labels if isinstance(one, _Label)))
 
 
 def _told(labels: list[_Label], may_tell: Callable[[str], bool]) -> list[_Label]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 import types
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -13,6 +14,10 @@ from ..reach import globals_of
 from .checkpointer import UNSET, Checkpointer, no_parts, same_item, same_mapping
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_FUNCTION_FIELDS = ("__code__", "__defaults__", "__doc__", "__module__", "__name__", "__qualname__")
+_SPECIAL_DATA = ("__doc__", "__version__", "__all__")
+# Capturing output replaces the streams, and Python itself notes the last error.
+_UNWATCHED_IN_SYS = ("stdin", "stdout", "stderr", "last_")
 
 
 def is_users(kind: type) -> bool:
@@ -26,7 +31,9 @@ def _members(owner: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in list(vars(owner).items())
-        if not isinstance(value, types.ModuleType) and (name[:2] != "__" or callable(value))
+        if not isinstance(value, types.ModuleType)
+        and (name[:2] != "__" or name in _SPECIAL_DATA or callable(value))
+        if not (owner is sys and name.startswith(_UNWATCHED_IN_SYS))
     }
 
 
@@ -51,9 +58,22 @@ def _function_parts(function: Any) -> Iterable[Any]:
     return [function.__closure__, function.__defaults__, *defaults, *vars(function).values()]
 
 
-def _refill(held: dict[str, Any], state: dict[str, Any]) -> None:
-    held.clear()
-    held.update(state)
+def _save_function(function: Any) -> list[dict[str, Any]]:
+    fields = {name: getattr(function, name) for name in _FUNCTION_FIELDS}
+    return [dict(vars(function)), fields, dict(function.__kwdefaults__ or {})]
+
+
+def _restore_function(function: Any, state: list[dict[str, Any]]) -> None:
+    attributes, fields, keyword_defaults = state
+    vars(function).clear()
+    vars(function).update(attributes)
+    for name, value in fields.items():
+        setattr(function, name, value)
+    function.__kwdefaults__ = dict(keyword_defaults) or None
+
+
+def _same_function(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> bool:
+    return all(map(same_mapping, old, new))
 
 
 def _foreign_parts(function: Any) -> Iterable[Any]:
@@ -63,12 +83,12 @@ def _foreign_parts(function: Any) -> Iterable[Any]:
 
 def _save_foreign(function: Any) -> list[dict[str, Any]]:
     assigned = globals_of(function.__code__, assigned=True)
-    return [dict(vars(function)), {n: function.__globals__.get(n, UNSET) for n in assigned}]
+    return [*_save_function(function), {n: function.__globals__.get(n, UNSET) for n in assigned}]
 
 
 def _restore_foreign(function: Any, state: list[dict[str, Any]]) -> None:
-    _refill(vars(function), state[0])
-    for name, value in state[1].items():
+    _restore_function(function, state[:-1])
+    for name, value in state[-1].items():
         if value is UNSET:
             function.__globals__.pop(name, None)
         else:
@@ -78,16 +98,16 @@ def _restore_foreign(function: Any, state: list[dict[str, Any]]) -> None:
 # The globals of the workspace's own functions are watched as its variables.
 OWN_FUNCTION = Checkpointer(
     types.FunctionType,
-    lambda function: dict(vars(function)),
-    lambda function, state: _refill(vars(function), state),
-    same=same_mapping,
+    _save_function,
+    _restore_function,
+    same=_same_function,
     parts=_function_parts,
 )
 FOREIGN_FUNCTION = Checkpointer(
     types.FunctionType,
     _save_foreign,
     _restore_foreign,
-    same=lambda old, new: all(map(same_mapping, old, new)),
+    same=_same_function,
     parts=_foreign_parts,
 )
 MODULE = _namespace(types.ModuleType, lambda module: _members(module).values())

@@ -7,6 +7,7 @@ import functools
 import re
 import sys
 from collections import defaultdict
+from types import ModuleType
 from typing import Any
 
 from ..._analysis.names import Names
@@ -114,9 +115,78 @@ def imported_objects(code: str) -> dict[str, Any]:
     return found
 
 
+def assigned_in_libraries(workspace: dict[str, Any], code: str) -> dict[str, Any]:
+    """Return the loaded libraries' modules, classes and plain containers that code assigns into.
+
+    Each is under a name for the receipt.
+    """
+    has_module = any(isinstance(workspace.get(word), ModuleType) for word in words(code))
+    may_assign = "=" in code or "del" in code or "setattr" in code
+    if not (may_assign and (has_module or "import" in code)):
+        return {}
+    found = {}
+    for path in _assignment_owners(code):
+        for module, rest in _modules_behind(path, workspace, code):
+            owner: Any = module
+            for name in rest:  # without running a property or a lazy import
+                owner = vars(owner).get(name) if isinstance(owner, ModuleType | type) else None
+            if isinstance(owner, ModuleType):
+                if is_library(owner.__name__):
+                    found[f"module {owner.__name__}"] = owner
+            elif is_library(module.__name__) and module is not sys:  # sys.path is the process's
+                if isinstance(owner, type) or type(owner) in (dict, list, set):
+                    found[".".join([module.__name__, *rest])] = owner
+    return found
+
+
+@functools.lru_cache(maxsize=8)
+def _assignment_owners(code: str) -> list[list[str]]:
+    """List the dotted names whose attributes or items the code assigns or deletes."""
+    owners, aliases = [], {}
+    for node in _nodes(code):
+        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            owners.append(_dotted(node.value))
+        elif isinstance(node, ast.Call) and _dotted(node.func) in (["setattr"], ["delattr"]):
+            owners += map(_dotted, node.args[:1])
+        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            aliases[node.targets[0].id] = _dotted(node.value)
+    return [[*(aliases.get(path[0]) or path[:1]), *path[1:]] for path in owners if path]
+
+
+def _dotted(node: ast.expr) -> list[str]:
+    """Split an expression such as `a.b.c` into its names. Any other kind has none."""
+    names: list[str] = []
+    while isinstance(node, ast.Attribute):
+        names.insert(0, node.attr)
+        node = node.value
+    return [node.id, *names] if isinstance(node, ast.Name) else []
+
+
+def _modules_behind(
+    path: list[str], workspace: dict[str, Any], code: str
+) -> list[tuple[ModuleType, list[str]]]:
+    """List the modules that a dotted name may start from, each with the rest of the name."""
+    starts = [(workspace.get(path[0]), path[1:])]
+    for node in _imports(code):
+        for alias in node.names:
+            package = alias.name.partition(".")[0]
+            if (alias.asname or package) != path[0]:
+                continue
+            if isinstance(node, ast.ImportFrom):
+                starts.append((sys.modules.get(node.module or ""), [alias.name, *path[1:]]))
+            else:
+                starts.append((sys.modules.get(alias.name if alias.asname else package), path[1:]))
+    return [(start, rest) for start, rest in starts if isinstance(start, ModuleType)]
+
+
 def _imports(code: str) -> list[ast.Import | ast.ImportFrom]:
+    nodes = _nodes(code) if "import" in code else []
+    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+
+
+@functools.lru_cache(maxsize=2)
+def _nodes(code: str) -> list[ast.AST]:
     try:
-        nodes = ast.walk(parse_python(code)) if "import" in code else ()
+        return list(ast.walk(parse_python(code)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
-    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]

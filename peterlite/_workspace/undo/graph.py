@@ -268,10 +268,9 @@ class Snapshot:
             reason = "it was closed, or set up otherwise"
             self.blind[id(obj)] = Unrestorable(obj, reason, setup_of, is_proof=True)
 
-    def add_module(self, obj: Any) -> None:
-        """Save the attributes of a module that the code assigns into, even a library's."""
-        if isinstance(obj, ModuleType) and obj.__name__ != "sys":  # its streams are ours
-            self.add(obj, LIBRARY_MODULE)
+    def add_attributes(self, owner: ModuleType | type) -> None:
+        """Save which attributes a module or class has, even a library's, but not what they hold."""
+        self.add(owner, LIBRARY_MODULE)
 
     def _take(self, key: int, obj: Any, kind: Checkpointer) -> list[Any]:
         size = _OVERHEAD + kind.size(obj)

@@ -1,22 +1,26 @@
-"""What a turn did to the working directory, environment, `sys.path` and random generators."""
+"""Track and restore the process: its folder, environment, umask, loggers and random state."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ..._system import environment
+from ..._system import audit, environment
 from .report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, REMOVED, RESTORED, UNCHANGED, Item, Move
 
 _FOLDER, _RANDOM, _NUMPY = "working directory", "random state", "numpy.random state"
-_PATH = "sys.path"
+_PATH, _UMASK, _LOGGER = "sys.path", "umask", "logger "
+_DISABLED_LEVEL = "logging.disable"
+_MODULES = "modules"  # the names of those that are loaded, which is no part of a report
 
 
 def read() -> dict[str, Any]:
     """Each part by its name in reports; the environment as a whole, under "$"."""
     state: dict[str, Any] = {"$": environment.variables(), _PATH: list(sys.path)}
+    state |= {_UMASK: _umask(), _MODULES: list(sys.modules), **_loggers()}
     try:
         state[_FOLDER] = os.getcwd()
     except OSError:
@@ -31,9 +35,60 @@ def read() -> dict[str, Any]:
     return state
 
 
+def _umask() -> int:
+    """Return the umask. Except on Linux, the only way to read it is to set it for an instant."""
+    with audit.watching(None), contextlib.suppress(OSError, IndexError):
+        with open("/proc/self/status", "rb") as status:
+            return int(status.read().split(b"Umask:")[1].split()[0], 8)
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
+
+
+def _loggers() -> dict[str, Any]:
+    """Return the setup of each logger that is not as `logging` makes it, by its name in reports."""
+    logging: Any = sys.modules.get("logging")
+    if not hasattr(logging, "NullHandler"):  # it is not loaded, or only in part
+        return {}
+    found = {}
+    for logger in (logging.root, *logging.root.manager.loggerDict.values()):
+        if isinstance(logger, logging.Logger):
+            handlers = tuple((one, one.level, one.formatter) for one in logger.handlers)
+            setup = logger.level, handlers, tuple(logger.filters), logger.propagate, logger.disabled
+            if setup != _initial_setup(logger):
+                found[_LOGGER + logger.name] = setup
+    if logging.root.manager.disable:
+        found[_DISABLED_LEVEL] = logging.root.manager.disable
+    return found
+
+
+def _initial_setup(logger: Any) -> tuple[Any, ...]:
+    logging = sys.modules["logging"]
+    return logging.WARNING if logger is logging.root else logging.NOTSET, (), (), True, False
+
+
+def _set_up_logger(name: str, setup: tuple[Any, ...] | None) -> None:
+    logger = sys.modules["logging"].getLogger(name)
+    level, handlers, filters, logger.propagate, logger.disabled = setup or _initial_setup(logger)
+    logger.setLevel(level)
+    logger.filters = list(filters)
+    logger.handlers = [handler for handler, _, _ in handlers]
+    for handler, handler_level, formatter in handlers:
+        handler.setLevel(handler_level)
+        handler.setFormatter(formatter)
+
+
+def _is_set_by_import(name: str, packages: set[str], code: str) -> bool:
+    """Tell whether a part is the logger of a package that has just loaded, unnamed by the code."""
+    logger = name.removeprefix(_LOGGER)
+    is_named = f"'{logger}'" in code or f'"{logger}"' in code
+    return name.startswith(_LOGGER) and logger.partition(".")[0] in packages and not is_named
+
+
 def _flat(state: dict[str, Any]) -> dict[str, Any]:
     variables = {f"${name}": text for name, text in state["$"].items()}
-    return {**{name: part for name, part in state.items() if name != "$"}, **variables}
+    parts = {name: part for name, part in state.items() if name not in ("$", _MODULES)}
+    return parts | variables
 
 
 def _write(name: str, value: Any) -> None:
@@ -41,6 +96,12 @@ def _write(name: str, value: Any) -> None:
         os.chdir(value)
     elif name == _PATH:
         sys.path[:] = value
+    elif name == _UMASK:
+        os.umask(value)
+    elif name == _DISABLED_LEVEL:
+        sys.modules["logging"].disable(value or 0)
+    elif name.startswith(_LOGGER):
+        _set_up_logger(name.removeprefix(_LOGGER), value)
     elif name == _RANDOM:
         sys.modules["random"].setstate(value)
     elif name == _NUMPY:
@@ -60,13 +121,18 @@ class Process:
         self._steps: dict[str, int] = {}
         self._undone: set[str] = set()
 
-    def add(self, before: dict[str, Any], step: int) -> None:
+    def add(self, before: dict[str, Any], step: int, code: str) -> None:
+        """Record how the process differs from `before`, which was read ahead of the step."""
         if (after := read()) == before:
             return
         old, new = _flat(before), _flat(after)
+        imported = {name.partition(".")[0] for name in {*after[_MODULES]} - {*before[_MODULES]}}
         for name in {**old, **new}:
             # A generator that this step first imported had no state before.
-            if old.get(name) != new.get(name) and (name in old or name[0] == "$"):
+            is_generator = name in (_RANDOM, _NUMPY)
+            if name not in old and (is_generator or _is_set_by_import(name, imported, code)):
+                continue
+            if old.get(name) != new.get(name):
                 entry = self._entries.setdefault(name, [None, None])
                 if step <= self._steps.setdefault(name, step):  # it may enclose an earlier one
                     entry[0], self._steps[name] = old.get(name), step
@@ -103,4 +169,6 @@ class Process:
             self._undone ^= {name}
             if now != target:
                 entry[not move.forward] = now
-        return UNCHANGED if now == target else REMOVED if target is None else RESTORED, ""
+        if now == target:
+            return UNCHANGED, ""
+        return REMOVED if target is None and name.startswith("$") else RESTORED, ""

@@ -248,7 +248,7 @@ class ObservedStep:
             move.add(PutBack(files, move, paths).run())
             files.forget(path for path in paths if path in files.moved)
         state = process.Process()
-        state.add(self.process_before, 0)
+        state.add(self.process_before, 0, self.watch.code)
         move.add(state.restore(move))
         remains = self.watch.lost or self.database_changes or any(map(failed, move.items))
         return is_whole and not remains

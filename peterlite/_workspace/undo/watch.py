@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from itertools import islice
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..._core.locks import process_lock
@@ -16,6 +17,7 @@ from ..libraries import database_of, is_array, is_frame
 from ..reach import globals_of, reached
 from .checkpointer import OPAQUE, SCALARS, UNSET, Checkpointer
 from .exposure import (
+    assigned_in_libraries,
     imported_objects,
     is_variable,
     parsed,
@@ -90,7 +92,8 @@ class Watch:
         for enclosing in open_steps():  # no overlay keeps a child from these
             for name, obj in outside.items():
                 enclosing.cover(name, obj, [obj])
-        if (roots := within_reach(workspace, self.code, risk)) or outside:
+        self._in_libraries = assigned_in_libraries(workspace, self.code)
+        if (roots := within_reach(workspace, self.code, risk)) or outside or self._in_libraries:
             is_unknown = risk is None or "unlisted" in risk.categories
             with _covering:
                 self._take(roots, outside, is_unknown=is_unknown)
@@ -112,8 +115,12 @@ class Watch:
             roots += (n for function in taken.add(obj) for n in globals_of(function.__code__))
         taken.add_reach(self.code, roots, is_unknown=is_unknown)
         self.shapes = {id(obj): shape(obj) for obj in taken.roots.values()}
-        for name in parsed(self.code).written_into:
-            taken.add_module(taken.roots.get(name))
+        for name, owner in self._in_libraries.items():
+            taken.roots[name] = owner
+            if isinstance(owner, ModuleType | type):
+                taken.add_attributes(owner)
+            else:
+                taken.add(owner)
         self._probes, self.has_locks = taken.probe_holders(), bool(taken.locks)
         self.connections = {key: (one, []) for key, one in taken.connections.items()}
         for name, keys in taken.holders(taken.connections).items():
@@ -154,12 +161,16 @@ class Watch:
                 taken.roots[name] = (taken.roots[name], obj) if name in taken.roots else obj
                 for function in taken.add(taken.roots[name]):
                     taken.add_reach("", globals_of(function.__code__))
-                taken.add_module(obj)
+                if isinstance(obj, ModuleType):
+                    taken.add_attributes(obj)
 
     def compare(self, *, finished: bool = True) -> None:
         """Fills `bindings`, `mutated` and `lost`. Only the first call does anything."""
         if not self.closed:
             self._compare_bindings()
+            for name in assigned_in_libraries(self.workspace, self.code):
+                if name not in self._in_libraries:
+                    self.lost[name] = "the step both loaded it and assigned into it"
             if self._snapshot:
                 try:
                     self._compare_objects(self._snapshot, finished)

@@ -22,6 +22,7 @@ _SAVED_AS_TEXT = ("HUGEINT", "INTERVAL", "TIME WITH", "TIME_NS")
 # Other statements, such as EXECUTE, can change a table that they do not name.
 _NAMING = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "ALTER", "DROP"}
 _NAMING |= {"COPY", "TRANSACTION", "ATTACH", "DETACH", "CREATE_FUNC", "SET", "PRAGMA", "CALL"}
+_NAMING |= {"VARIABLE_SET"}
 _CATALOG = """
 SELECT 'table', database_name, schema_name, table_name, sql FROM duckdb_tables() WHERE NOT internal
 UNION ALL SELECT 'view', database_name, schema_name, view_name, sql FROM duckdb_views()
@@ -34,6 +35,25 @@ UNION ALL SELECT 'type', database_name, schema_name, type_name, '' FROM duckdb_t
     WHERE NOT internal
 UNION ALL SELECT 'macro', database_name, schema_name, function_name, '' FROM duckdb_functions()
     WHERE NOT internal AND function_type LIKE '%macro'
+"""
+_UNRESTORABLE = """
+SELECT 'the setting ' || name, value FROM duckdb_settings()
+UNION ALL SELECT 'SQL variables', list((name, value) ORDER BY name)::VARCHAR FROM duckdb_variables()
+UNION ALL SELECT concat_ws('.', 'the next number of ' || database_name, schema_name, sequence_name),
+    last_value::VARCHAR FROM duckdb_sequences()
+UNION ALL SELECT concat_ws('.', 'the comment on ' || db, schema_name, name), comment FROM (
+    SELECT database_name AS db, schema_name, table_name AS name, comment FROM duckdb_tables()
+    UNION ALL SELECT database_name, schema_name, view_name, comment FROM duckdb_views()
+        WHERE NOT internal
+    UNION ALL SELECT database_name, schema_name, index_name, comment FROM duckdb_indexes()
+    UNION ALL SELECT database_name, schema_name, sequence_name, comment FROM duckdb_sequences()
+    UNION ALL SELECT database_name, schema_name, type_name, comment FROM duckdb_types()
+        WHERE NOT internal
+    UNION ALL SELECT database_name, schema_name, function_name, comment FROM duckdb_functions()
+        WHERE NOT internal
+    UNION ALL SELECT database_name, schema_name, table_name || '.' || column_name, comment
+        FROM duckdb_columns() WHERE NOT internal
+)
 """
 _folder = functools.cache(lambda: folder_until_exit("tables"))
 
@@ -82,7 +102,7 @@ def only_reads(connection: Any, sql: str) -> bool:
     except sys.modules["duckdb"].Error:
         return True  # it will not run
     kinds = {statement.type.name for statement in statements}
-    return kinds <= {"SELECT", "SET", "VARIABLE_SET", "LOAD"} and "nextval" not in sql.lower()
+    return kinds <= {"SELECT", "LOAD"} and "nextval" not in sql.lower()
 
 
 def names_its_tables(connection: Any, sql: str) -> bool:
@@ -118,6 +138,11 @@ def is_still_open(connection: Any, mark: object) -> bool:
 def attached(connection: Any) -> set[str]:
     """Return the names of the databases that the connection can use."""
     return {name for (name,) in _rows(connection, "SELECT database_name FROM duckdb_databases()")}
+
+
+def unrestorable(connection: Any) -> dict[str, object]:
+    """Return the settings, comments and positions of sequences, each by a name for reports."""
+    return dict(_rows(connection, _UNRESTORABLE))
 
 
 def caveat(connection: Any) -> str:

@@ -53,6 +53,9 @@ class Engine(Protocol):
     def attached(self, connection: Any) -> set[str]:
         """Return the names of the databases that the connection can use."""
 
+    def unrestorable(self, connection: Any) -> dict[str, object]:
+        """Return the state that can be compared but not put back, by a name for reports."""
+
     def caveat(self, connection: Any) -> str:
         """Say what a step could do to the database that cannot be undone, or return ""."""
 

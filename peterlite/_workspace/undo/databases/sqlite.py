@@ -83,6 +83,11 @@ def attached(connection: Any) -> set[str]:
     return {"temp", *_schemas(connection)}
 
 
+def unrestorable(connection: Any) -> dict[str, object]:
+    """Return nothing: SQLite keeps comments and counters in tables, which are restored."""
+    return {}
+
+
 def caveat(connection: Any) -> str:
     """Say what a step could do to the database that cannot be undone, or return ""."""
     return "a transaction is open, and a commit is final" if connection.in_transaction else ""

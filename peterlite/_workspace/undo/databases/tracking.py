@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from ...changes import some
 from ...libraries import database_of
 from ..report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, RESTORED, UNCHANGED, Move, unchecked
 from .engine import CannotRestore, Engine, Key, Saved, content_of
@@ -154,6 +155,7 @@ class DatabaseWatch:
         self._saved: dict[Key, Saved] = {}
         self._counters: tuple[tuple[int, ...], int] | None = None
         self._attached: set[str] = set()
+        self._unrestorable: dict[str, object] = {}
         self._mark: object = None  # of the transaction that was open at the start
         self._was_idle = True
         self._has_written = False
@@ -256,6 +258,7 @@ class DatabaseWatch:
                 return
             self._catalog = self._engine.catalog(connection)
             self._attached = self._engine.attached(connection)
+            self._unrestorable = self._engine.unrestorable(connection)
             if database_of(connection) == "duckdb":
                 self._mark = self._engine.mark_transaction(connection)
         if sql is not None:
@@ -272,6 +275,9 @@ class DatabaseWatch:
 
     def _compare(self, connection: Any, before: dict[Key, str]) -> None:
         change, after = self.change, self._engine.catalog(connection)
+        now = self._engine.unrestorable(connection)
+        if differing := [name for name, old in self._unrestorable.items() if now.get(name) != old]:
+            change.remains = f"undo does not cover {some(differing)}"
         # The tables of a database that was attached or detached were neither made nor dropped.
         moved = self._attached ^ self._engine.attached(connection)
         if moved:
