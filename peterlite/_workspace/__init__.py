@@ -1,1 +1,1 @@
-"""Running code on live objects; describing and fingerprinting them."""
+"""Run agent code on live objects, and describe, fingerprint, isolate and restore them."""

@@ -15,12 +15,12 @@ _OF_A_FUNCTION = 1  # inspect.CO_OPTIMIZED
 
 
 def default_workspace(caller: FrameType) -> dict[str, Any] | None:
-    """The caller's globals at top level. Inside a function there is none to share."""
+    """Return the caller's globals if it is at top level, and None inside a function."""
     return caller.f_globals if _locals_of(caller) is caller.f_globals else None
 
 
 def _locals_of(caller: FrameType) -> Mapping[str, Any]:
-    """Before Python 3.13, looking leaves a copy in the frame, which outlives a `del`."""
+    """Return a frame's locals. Before Python 3.13, clear the copy that would outlive a `del`."""
     found, code = caller.f_locals, caller.f_code
     is_copy = code.co_flags & _OF_A_FUNCTION and type(found) is dict
     if not is_copy or sys.getrefcount(found) > 3:  # the function itself holds its `locals()`
@@ -32,7 +32,7 @@ def _locals_of(caller: FrameType) -> Mapping[str, Any]:
 def name_objects(
     objects: Sequence[object], caller: FrameType, workspace: Mapping[str, Any], *, private: bool
 ) -> dict[str, Any]:
-    """A name for each object. Only in a `private` workspace may it replace another binding."""
+    """Choose a name for each object. Only in a `private` workspace may it replace a binding."""
     named: dict[str, Any] = {}
     wanted = [
         (obj, _callers_names(obj, objects[:place], objects, caller))
@@ -54,7 +54,7 @@ def name_objects(
 def _callers_names(
     obj: object, earlier: Sequence[object], objects: Sequence[object], caller: FrameType
 ) -> list[str]:
-    """The caller's names for `obj`, the one written in the call first."""
+    """List the caller's names for `obj`, the one written in the call first."""
     local = _locals_of(caller)
     names = _aliases(obj, local) + [n for n in _aliases(obj, caller.f_globals) if n not in local]
     if len(names) < 2:
@@ -70,7 +70,7 @@ def _aliases(obj: object, scope: Mapping[str, Any]) -> list[str]:
 
 
 def _loaded(aliases: list[str], caller: FrameType) -> list[str]:
-    """Each use of these names up to the call, in order. Reading bytecode needs no source."""
+    """List each use of these names up to the call, in order, from the caller's bytecode."""
     import dis
 
     loaded: list[str] = []

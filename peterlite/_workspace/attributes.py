@@ -17,7 +17,7 @@ _NATIVE_FIELDS = {
 
 
 def attributes(obj: object) -> dict[str, Any]:
-    """What is in its `__dict__` and slots."""
+    """Return what is in an instance's `__dict__` and slots, without running its code."""
     try:
         state = dict(object.__getattribute__(obj, "__dict__"))
     except (AttributeError, TypeError):
@@ -29,11 +29,12 @@ def attributes(obj: object) -> dict[str, Any]:
 
 
 def slots_of(kind: type) -> list[tuple[str, Any]]:
-    """The name and descriptor of each slot, also the inherited ones."""
+    """List the name and descriptor of each slot, the inherited ones too."""
     members = (m for base in kind.__mro__ if "__slots__" in vars(base) for m in vars(base).items())
     return [(name, slot) for name, slot in members if isinstance(slot, MemberDescriptorType)]
 
 
 def native_fields(obj: Any) -> list[Any]:
+    """List what an exception, a partial or an XML element holds outside its `__dict__`."""
     found = (names for (module, kind), names in _NATIVE_FIELDS.items() if is_a(obj, module, kind))
     return [getattr(obj, name) for name in next(found, ())]

@@ -18,11 +18,12 @@ _DEPTH = 4
 
 
 def cut(text: str, room: int) -> str:
+    """Shorten text to `room` characters, ending it with "..." if any is left out."""
     return text if len(text) <= room else text[: max(room - 3, 0)] + "..."
 
 
 def listed(parts: Iterable[str], total: int, room: int, *, count: bool = True) -> str:
-    """As many of `parts` as fit, and how many did not. Later ones are never computed."""
+    """Join as many `parts` as fit, and say how many did not. Later ones are never computed."""
     shown: list[str] = []
     for part in parts:
         room -= len(part) + 2
@@ -35,6 +36,7 @@ def listed(parts: Iterable[str], total: int, room: int, *, count: bool = True) -
 
 
 def brief(obj: Any, room: int, depth: int = 0) -> str:
+    """Return a repr of about `room` characters, reading no more of the object than it shows."""
     try:
         return _brief(obj, max(room, 20), depth)
     except (Exception, SystemExit) as error:
@@ -42,7 +44,7 @@ def brief(obj: Any, room: int, depth: int = 0) -> str:
 
 
 def is_small(obj: object) -> bool:
-    """Whether little lies within reach of `obj`, so that its own repr cannot take long."""
+    """Tell whether little lies within reach of `obj`, so that its repr cannot take long."""
     pending, left = [obj], _SMALL
     while pending and left > 0:
         item, left = pending.pop(), left - 1
@@ -94,9 +96,10 @@ def _brief(obj: Any, room: int, depth: int) -> str:
         )
     else:
         parts = (brief(item, each, depth + 1) for item in obj)
-    marks = (
-        "()" if isinstance(obj, tuple) else "{}" if isinstance(obj, abc.Set | abc.Mapping) else "[]"
-    )
     # Numbers and punctuation take more tokens than their length suggests.
     shown = listed(islice(parts, max(room // 50, 8)), len(obj), room - 2)
-    return marks[0] + shown + "," * (marks == "()" and len(obj) == 1) + marks[1]
+    if isinstance(obj, tuple):
+        return f"({shown},)" if len(obj) == 1 else f"({shown})"
+    if isinstance(obj, abc.Set | abc.Mapping):
+        return f"{{{shown}}}"
+    return f"[{shown}]"

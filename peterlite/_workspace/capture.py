@@ -21,6 +21,8 @@ _KEPT_PROXIES = 48
 
 
 class Capture:
+    """Holds what one piece of agent code has printed and warned."""
+
     def __init__(self) -> None:
         self.printed = Collector()
         self.warnings: dict[str, None] = {}
@@ -36,7 +38,7 @@ def _capture() -> Capture | None:
 
 
 class _Proxy:
-    """Stands in for a standard stream. Agent code gets our side; all others get the real one."""
+    """Replaces a standard stream. Agent code is captured, and all others reach the real stream."""
 
     def __init__(self, real: Any) -> None:
         self._real = real
@@ -62,7 +64,7 @@ class _Proxy:
 
 
 class _AgentStream:
-    """The rest of a stream's interface, as agent code sees it."""
+    """Provides the rest of a stream's interface to agent code."""
 
     encoding, errors, name, closed = "utf-8", "replace", "<agent>", False
 
@@ -94,7 +96,7 @@ class _AgentStream:
         raise EOFError(NO_INPUT)
 
     def flush(self, **options: object) -> None:
-        """Nothing to do; above all, the host's streams are not closed or changed."""
+        """Do nothing, so that the host's streams are not closed or changed."""
 
     readable = seekable = isatty
     readline = readlines = read
@@ -102,7 +104,7 @@ class _AgentStream:
 
 
 class _Routing:
-    """The process-wide switches, on while any capture is."""
+    """Replaces the standard streams and the display of warnings while any capture is open."""
 
     def __init__(self) -> None:
         self._lock = process_lock()
@@ -112,6 +114,7 @@ class _Routing:
         self._host_showwarning = warnings.showwarning
 
     def enter(self) -> None:
+        """Begin a capture, and put the replacements in place."""
         with self._lock:
             self._users += 1
             for name in ("stdin", "stdout", "stderr"):
@@ -124,6 +127,7 @@ class _Routing:
             _capture_displays()
 
     def leave(self) -> None:
+        """End a capture. The last one puts the host's own back."""
         with self._lock:
             self._users -= 1
             if self._users:
@@ -155,7 +159,7 @@ class _Routing:
 
 
 def _capture_displays() -> None:
-    """In IPython, `display` goes past the streams. The wrapper stays, and hides nothing."""
+    """Capture IPython's `display`, which bypasses the streams. The user still sees it all."""
     get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
     publisher = getattr(get_shell(), "display_pub", None) if get_shell else None
     if publisher is None or "publish" in vars(publisher):
@@ -178,6 +182,7 @@ _routing = _Routing()
 
 @contextlib.contextmanager
 def capturing() -> Iterator[Capture]:
+    """Capture what is printed and warned in this context, and nothing from other threads."""
     capture = Capture()
     _routing.enter()
     token = _current.set(capture)

@@ -9,14 +9,16 @@ from typing import Any
 from .libraries import library_of
 
 _SHOWN_ROWS = 40
+_SHOWN_NAMES = 5
 
 
 def is_hidden(name: object) -> bool:
+    """Tell whether a key of a workspace is Python's or ours, and not a variable."""
     return not isinstance(name, str) or (name.startswith("__") and name.endswith("__"))
 
 
 class Changes:
-    """Names of variables, paths of files, and the calls that were refused. False if empty."""
+    """Lists the variables and files that a turn changed, and the calls refused. False if empty."""
 
     VERBS = ("created", "rebound", "mutated", "deleted")
 
@@ -27,14 +29,13 @@ class Changes:
         self.deleted: list[str] = []
         self.files: list[str] = []
         self.unchecked: list[str] = []  # these may have changed
-        self.others: list[
-            str
-        ] = []  # these changed meanwhile, with nothing to tie them to the agent
-        self.denied, self._note = list(denied), note
+        self.others: list[str] = []  # these changed meanwhile, perhaps not by the agent
+        self.denied = list(denied)
+        self._note = note
         self._details: dict[str, str] = {}  # by variable
         self._reasons: dict[str, str] = {}  # why each is unchecked
         self._verbs: dict[str, str] = {}  # by file
-        self._state: list[str] = []  # the working directory, environment variables
+        self._state: list[str] = []  # parts of the process, such as the working directory
 
     def _rows(self) -> list[tuple[str, str, str]]:
         verbs: dict[str, list[str]] = {}
@@ -49,7 +50,7 @@ class Changes:
         ]
 
     def _file_rows(self) -> list[tuple[str, str, str]]:
-        """A new folder is one row, which names what is in it."""
+        """Return a row for each file. A new folder is one row, which names what is in it."""
         inside = {path: list[str]() for path, verb in self._verbs.items() if verb == "folder made"}
         for folder, name in map(os.path.split, self.files):
             inside.get(folder, []).append(name)
@@ -64,29 +65,36 @@ class Changes:
 
     def __repr__(self) -> str:
         lines = aligned(self._rows())
-        lines += [self._note] if lines and self._note else []
+        if lines and self._note:
+            lines.append(self._note)
         return "\n".join(lines + [f"denied: {call}" for call in self.denied]) or "No changes."
 
 
 def some(names: list[str]) -> str:
-    """The first few, and how many more there are."""
-    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
+    """Join the first few names, and say how many more there are."""
+    shown, more = ", ".join(names[:_SHOWN_NAMES]), len(names) - _SHOWN_NAMES
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 def aligned(rows: Sequence[tuple[str, str, str]]) -> list[str]:
+    """Lay out the first rows in three columns, and say how many more there are."""
     shown, more = rows[:_SHOWN_ROWS], len(rows) - _SHOWN_ROWS
     first = min(max((len(name) for name, _, _ in shown), default=0), 40)
     second = max((len(verb) for _, verb, detail in shown if detail), default=0)
     lines = [f"{a:{first}}  {b:{second}}  {c}".rstrip() for a, b, c in shown]
-    return lines + [f"... and {more:,} more"] * (more > 0)
+    if more > 0:
+        lines.append(f"... and {more:,} more")
+    return lines
 
 
 def shape(obj: Any) -> str:
-    """An object's size in a word or two, such as 1000x5. Never its values."""
+    """Return an object's size in a word or two, such as 1000x5, and never its values."""
     library = library_of(obj)
     if type(obj) in (list, tuple, dict, set, frozenset) or library == "collections":
-        return f"{len(obj)} item{'s' * (len(obj) != 1)}" if hasattr(obj, "__len__") else ""
+        if not hasattr(obj, "__len__"):
+            return ""
+        return "1 item" if len(obj) == 1 else f"{len(obj)} items"
     if library in ("numpy", "pandas", "polars", "scipy") and hasattr(type(obj), "shape"):
         size = obj.shape if isinstance(obj.shape, tuple) else ()
-        return "x".join(map(str, size)) + " values" * (len(size) == 1)
+        return f"{size[0]} values" if len(size) == 1 else "x".join(map(str, size))
     return ""

@@ -21,7 +21,7 @@ _SMALL_BASE = 2**20  # bytes of an array that is copied whole for the sake of an
 
 
 def parts_of(obj: Any, kind: Checkpointer) -> list[Any]:
-    """What a copy of `obj` could hold copies of."""
+    """List the objects inside `obj` that a copy of it could need copies of."""
     if isinstance(obj, type | ModuleType):
         return []
     if is_frame(obj):
@@ -30,12 +30,15 @@ def parts_of(obj: Any, kind: Checkpointer) -> list[Any]:
 
 
 class Copier:
+    """Makes deep copies for one overlay, and remembers which object each replaces."""
+
     def __init__(self, namespace: dict[str, Any], is_inherited: Callable[[Any], bool]) -> None:
         self._namespace, self._is_inherited = namespace, is_inherited
         self.copied: dict[int, tuple[Any, Any]] = {}  # by the original's id: it, and its copy
         self.deep: set[int] = set()  # frames for which a shallow copy will not do
 
     def current(self, obj: Any) -> Any:
+        """Return the latest copy of `obj`, or `obj` itself if it has none."""
         while id(obj) in self.copied:
             obj = self.copied[id(obj)][1]
         return obj
@@ -81,7 +84,7 @@ class Copier:
         return None
 
     def _view(self, array: Any, in_use: list[Any]) -> Any:
-        """The same view of a copy of its base. One row of a large base is copied alone."""
+        """Return the same view of a copy of the base, or None to have the view copied alone."""
         base = owner(array)
         if array.dtype.hasobject or not (base.flags.c_contiguous or base.flags.f_contiguous):
             return None
@@ -100,7 +103,7 @@ class Copier:
 
 
 def _deep(obj: Any, memo: dict[int, Any]) -> Any:
-    """A copy, or else the object itself."""
+    """Return a deep copy, or the object itself if it cannot be copied."""
     known = len(memo)
     try:
         return copy.deepcopy(obj, memo)

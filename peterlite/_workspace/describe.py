@@ -24,7 +24,7 @@ _FOLDER_ENTRIES = 30
 
 
 class Describer(extensions.Spec):
-    """`function(obj)` describes an instance of `type` to the model, or passes with None."""
+    """Describes instances of `type` to the model with `function(obj)`, which may return None."""
 
     def __init__(self, type: type, function: Callable[[Any], str | None]) -> None:
         expect("A Describer's type", type, isinstance(type, builtins.type), "a class")
@@ -32,7 +32,7 @@ class Describer(extensions.Spec):
 
 
 def custom_description(obj: object) -> str | None:
-    """From the describer of the nearest class, and among equals the newest."""
+    """Return the text of the describer for the nearest class; among equals, the newest."""
     bases = type(obj).__mro__
     newest_first = reversed(extensions.active(Describer))
     fitting = [one for one in newest_first if issubclass(type(obj), one.type)]
@@ -58,6 +58,7 @@ class _Describe:
             return cut(f"{type(obj).__name__} (describing it raised {type(error).__name__})", room)
 
     def register(self, kind: type) -> Callable[[Function], Function]:
+        """Return a decorator that makes a function the describer for `kind`."""
         expect("What register is given", kind, isinstance(kind, type), "a class")
 
         def add(function: Function) -> Function:
@@ -71,7 +72,7 @@ describe = _Describe()
 
 
 def outline(obj: Any, room: int = 200) -> str:
-    """Type, size and column names: no values."""
+    """Return an object's type, size and column names, with no values."""
     try:
         if isinstance(obj, types.ModuleType):
             return f"module {obj.__name__}"

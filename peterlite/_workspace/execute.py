@@ -37,7 +37,7 @@ _sources: deque[str] = deque()
 
 
 class Execution:
-    """What one piece of code was seen to do."""
+    """Holds what one piece of code was seen to do."""
 
     def __init__(self) -> None:
         self.ran = ""  # the statements that finished
@@ -60,8 +60,10 @@ def execute(
     cancel: Cancel,
     show: Callable[[Any], str],
 ) -> Execution:
-    """Whatever the code raises, Ctrl-C included, comes back as `error`."""
-    execution, before, began = Execution(), None, time.monotonic()
+    """Run code in the workspace. Whatever it raises, Ctrl-C included, comes back as `error`."""
+    execution = Execution()
+    before = None
+    began = time.monotonic()
     host = os.getpid()
     with capturing() as capture:
         streams = sys.stdin, sys.stdout, sys.stderr
@@ -96,15 +98,17 @@ def execute(
 
 
 def is_agent_code(code: CodeType) -> bool:
+    """Tell whether a code object was compiled from what the agent wrote."""
     return code.co_filename.startswith(_FILE_PREFIX)
 
 
 def error_line(error: BaseException) -> str:
+    """Return an error's type and message, as the end of a traceback shows them."""
     return "".join(traceback.format_exception_only(error)).strip()
 
 
 def format_error(error: BaseException, line_of: Callable[[BaseException], str]) -> str:
-    """A traceback of the agent's own lines only: library frames cost tokens and tell little."""
+    """Return a traceback of the agent's own lines. Library frames cost tokens and tell little."""
     frames = _agent_frames(error)
     lines = ["Traceback (your code only):"] if frames else []
     for code, number in frames[:1] + frames[1:][-_SHOWN_FRAMES:]:
@@ -125,7 +129,7 @@ def format_error(error: BaseException, line_of: Callable[[BaseException], str]) 
 
 
 def show(value: object) -> str:
-    """`repr`, bounded, and safe from a broken `__repr__`."""
+    """Return a value's repr in bounded memory, even if its `__repr__` raises."""
     collector = Collector()
     try:
         for piece in _repr_pieces(value):
@@ -136,7 +140,7 @@ def show(value: object) -> str:
 
 
 def _repr_pieces(value: Any) -> Iterator[str]:
-    """The repr of a long list or dict can be far larger than the object."""
+    """Yield a repr in pieces, since that of a long list or dict can be very large."""
     marks = _MARKS.get(type(value))
     if marks is None or len(value) < _LONG:
         yield repr(value)
@@ -191,7 +195,7 @@ def _register(code: str) -> str:
 
 
 def _compile(tree: ast.Module, filename: str) -> tuple[Any, Any]:
-    """The statements, and the closing expression apart from them, so that it has a value."""
+    """Compile the statements, and apart from them the closing expression, to get its value."""
     last = None
     if tree.body and isinstance(closing := tree.body[-1], ast.Expr):
         tree.body.pop()

@@ -77,6 +77,7 @@ class _OpenObject:
         self._to_sort: list[bytes] | None = [] if type(obj) is AnyOrder else None
 
     def add(self, mark: bytes, data: Any) -> None:
+        """Add one part, whose kind `mark` gives."""
         if self._to_sort is not None:
             self._to_sort.append(hashlib.sha256(mark + data).digest())
         else:
@@ -84,6 +85,7 @@ class _OpenObject:
             self._hash.update(data)
 
     def finish(self) -> bytes:
+        """Return the hash of all the parts."""
         if self._to_sort:
             self._hash.update(b"".join(sorted(self._to_sort)))
         return self._hash.digest()
@@ -104,6 +106,7 @@ class _ContentWalk:
         self._cycles: dict[int, int] = {}  # by id, a number for each object that contains itself
 
     def digest(self, obj: object) -> bytes:
+        """Return the hash of `obj` and all that it holds."""
         self._open(_END, iter([obj]))
         while True:
             current = self._stack[-1]

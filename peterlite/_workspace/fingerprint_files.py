@@ -34,7 +34,7 @@ def content_digest(path: str) -> bytes:
 
 
 def _companions(path: str) -> list[str]:
-    """A shapefile keeps its table beside it, and a database its newest rows."""
+    """List the files that belong to this one: a shapefile's table, or a database's log."""
     stem, suffix = os.path.splitext(path)
     if suffix.lower() == ".shp":
         return [stem + (other.upper() if suffix.isupper() else other) for other in (".dbf", ".prj")]
@@ -66,7 +66,7 @@ def _archive_digest(path: str) -> bytes:
 
 
 def _stream_digest(file: IO[bytes], before: bytes) -> bytes:
-    """In text, line endings do not count, because version control changes them."""
+    """Hash a stream. In text, line endings do not count, as version control changes them."""
     found, block = hashlib.sha256(before), file.read(_BLOCK)
     is_text = b"\0" not in block
     while block:

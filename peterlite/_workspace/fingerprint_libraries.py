@@ -138,7 +138,7 @@ def _pandas_column(column: Any) -> Parts:
 
 
 def _object_cells(cells: Any) -> Parts:
-    """Text is object or str, and a gap is None, NaN or NA, depending on pandas' version."""
+    """Encode cells alike in every version of pandas, whether a gap is None, NaN or NA."""
     numpy = sys.modules["numpy"]
     try:
         return text_parts(numpy.zeros(len(cells), bool), *joined_text(cells.tolist()))

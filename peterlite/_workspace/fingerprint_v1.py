@@ -57,13 +57,13 @@ def hash_content(obj: object) -> tuple[str, Exception | None]:
 
 
 def glance(obj: object) -> tuple[str, bool]:
-    """A hash in bounded time, and whether it saw only a sample of the content."""
+    """Return a hash in bounded time, and whether it saw only a sample of the content."""
     hasher = _Hasher(glancing=True)
     return hasher.digest(obj), hasher.sampled
 
 
 class _Hasher:
-    """Each method hashes what it can directly and yields the objects inside. No recursion."""
+    """Hashes without recursion: each method hashes what it can and yields the objects inside."""
 
     def __init__(self, *, glancing: bool) -> None:
         self._hash = hashlib.sha256()
@@ -72,6 +72,7 @@ class _Hasher:
         self._visited: dict[int, tuple[int, object]] = {}  # holding each object keeps its id
 
     def digest(self, obj: object) -> str:
+        """Return the hash of `obj` and all that it holds."""
         stack, done, count = [iter([obj])], object(), 0
         while stack:
             try:
@@ -97,7 +98,7 @@ class _Hasher:
         self._hash.update(f"{' '.join(map(str, tokens))};".encode("utf-8", "backslashreplace"))
 
     def _thin(self, size: int, most: int = _SAMPLE) -> slice:
-        """Everything, or for a glance at something large, evenly spaced items."""
+        """Return a slice of everything or, for a glance at something large, of spaced items."""
         if not self._glancing or size <= most:
             return slice(None)
         self.sampled = True
@@ -251,7 +252,7 @@ class _Hasher:
         return None
 
     def _path(self, path: Any) -> None:
-        """A file's content. Where it is, and what a folder holds, differ between machines."""
+        """Hash a file's name and content. Its place differs between machines."""
         is_file = hasattr(path, "is_file") and path.is_file()
         self._add("path", path.name if is_file or path.suffix else "")
         if is_file and not self._glancing:
@@ -273,7 +274,7 @@ class _Hasher:
                 self.unread = error
 
     def _instance(self, obj: Any) -> Iterator[object]:
-        """Its attributes, and any content beyond them. Iterators are never advanced."""
+        """Yield an object's attributes and other content. Iterators are never advanced."""
         kind, library = type(obj), library_of(obj)
         self._add("object", kind.__name__)
         if library in MACHINERY or is_peterlites(obj):
@@ -296,7 +297,7 @@ class _Hasher:
 
 
 def _constants(kind: type) -> dict[str, Any]:
-    """A class's public numbers and texts. A library's are details of its version."""
+    """Return a class's public numbers and texts. A library's vary with its version."""
     return {
         name: value
         for base in reversed(kind.__mro__)
@@ -307,7 +308,7 @@ def _constants(kind: type) -> dict[str, Any]:
 
 
 def _native_content(obj: Any, *, has_state: bool) -> object:
-    """What a tensor, an image or a database row holds outside its attributes."""
+    """Return what a tensor, an image or a database row holds outside its attributes."""
     kind = type(obj)
     if hasattr(kind, "__array__") or hasattr(kind, "__array_interface__"):
         return importlib.import_module("numpy").asarray(obj)
@@ -320,7 +321,7 @@ def _unboxed(scalar: Any) -> object:
 
 
 def _as_text(obj: Any) -> str | None:
-    """Small values that are fully told by their text."""
+    """Return the text of a small value that its text fully describes, or else None."""
     if isinstance(obj, type):
         return f"class {obj.__name__} {_order(_constants(obj))}"
     if is_a(obj, "numpy", "dtype") or is_a(obj, "pandas.api.extensions", "ExtensionDtype"):

@@ -23,7 +23,7 @@ _MOST_SHAPES = 50
 
 
 class Inputs:
-    """Each object is fingerprinted once per prompt, before any code has used it.
+    """Fingerprints each object that a prompt depends on, once, before any code has used it.
 
     Nothing is hashed unless a cassette has asked for `names`, or `always_watch` is set.
     """
@@ -126,7 +126,7 @@ class Inputs:
         self.reads.settle()
 
     def disown(self) -> None:
-        """The agent's results will come from a block in a script, so they are data like any."""
+        """Treat the agent's results as ordinary data, since a script's block will make them."""
         self._left.clear()
 
     def _fresh(self, names: Iterable[str]) -> list[str]:

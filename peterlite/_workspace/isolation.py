@@ -26,7 +26,7 @@ _DEFINITIONS = (*_OWNERS, FunctionType)
 
 
 class Isolation:
-    """The child can come by a shared object only through a name, so only those are followed."""
+    """Copies shared objects into an overlay, following only the names that its code mentions."""
 
     def __init__(self, namespace: dict[str, Any], ancestors: tuple[dict[str, Any], ...]) -> None:
         self._namespace = namespace
@@ -38,6 +38,7 @@ class Isolation:
         self._marks = Snapshot(namespace, math.inf, "marks")
 
     def prepare(self, code: str, risk: Risk) -> list[str]:
+        """Copy what the code may change, and return a message for each name left shared."""
         if reads_only(risk) and not self._copier.copied:
             # The usual case needs no look inside any object.
             near = [self._namespace.get(name) for name in words(code)]
@@ -58,7 +59,7 @@ class Isolation:
         return self._problems(exposing, shared, code) if exposing else []
 
     def _shared(self) -> dict[int, Any]:
-        """The parent's objects within reach of the names so far, and the memory under them."""
+        """Return the parent's objects that the names so far reach, and their base arrays."""
         roots = [self.lent[name] for name in self._mentioned if name in self.lent]
         found = {id(obj): obj for obj, _ in walk(roots, Kinds(self._namespace), parts_of)}
         for obj in list(found.values()):
@@ -67,7 +68,7 @@ class Isolation:
         return found
 
     def _borrowed(self, objects: dict[int, Any], shared: dict[int, Any], code: str) -> set[int]:
-        """Which of these objects are the parent's, or would write through to the parent's."""
+        """Return the ids of those objects that are the parent's, or write through to them."""
         kinds = Kinds(self._namespace)
         found = {key for key, obj in objects.items() if key in shared and _is_data(obj, kinds)}
         found |= {key for key, obj in objects.items() if is_array(obj) and id(owner(obj)) in shared}
@@ -80,7 +81,7 @@ class Isolation:
         return found
 
     def _is_outdated(self, obj: Any) -> bool:
-        """It has a private copy that should take its place, or it looks at the parent's names."""
+        """Tell whether `obj` has a private copy, or uses the parent's globals."""
         key = id(owner(obj)) if is_array(obj) else id(obj)
         return (
             key in self._copier.copied or id(obj) in self._copier.copied or self._is_inherited(obj)
@@ -100,9 +101,9 @@ class Isolation:
                     self._marks.add(private)
 
     def _problems(self, names: list[str], shared: dict[int, Any], code: str) -> list[str]:
-        """Judged by what is still within reach, whatever the reason that it was not copied.
+        """Return a message for each name that still reaches a shared object.
 
-        The steps that this one is part of take pre-images of that, so that their undo covers it.
+        The enclosing steps save those objects, so that their undo covers them.
         """
         found, kinds = [], Kinds(self._namespace)
         for name in names:
@@ -137,7 +138,7 @@ class Isolation:
         return list(dict.fromkeys([*data, *globals_of(code, assigned=True)]))
 
     def unchanged(self) -> dict[str, Any]:
-        """The private copies that are still as they were made."""
+        """Return the private copies that are still as they were made."""
         marks = self._marks
         changed = [key for key, mark in marks.images.items() if mark.differs(visibly=True)]
         touched = marks.holders(changed)
@@ -160,13 +161,13 @@ def _within_definition(obj: Any, kind: Any) -> list[Any]:
 
 
 def _is_data(obj: Any, kinds: Kinds) -> bool:
-    """Whether it has a state of its own that can change."""
+    """Tell whether an object has a state of its own that can change."""
     kind = None if isinstance(obj, _DEFINITIONS) else kinds.of(obj)
     return kind is not None and (kind is OPAQUE or kind.save is not no_parts)
 
 
 class _Graph:
-    """The objects within reach of some names, up to classes and modules."""
+    """Holds the objects within reach of some names, stopping at classes and modules."""
 
     def __init__(self, namespace: dict[str, Any], is_inherited: Any) -> None:
         self._namespace, self._is_inherited = namespace, is_inherited
@@ -175,7 +176,7 @@ class _Graph:
         self._parts: dict[int, list[int]] = {}
 
     def add_names(self, names: Iterable[str]) -> list[str]:
-        """Returns those that exist, and those that the functions within reach mention."""
+        """Add these names and those that their functions mention. Return all that exist."""
         found: dict[str, None] = {}
         pending, kinds = list(names), Kinds(self._namespace)
 
@@ -196,7 +197,9 @@ class _Graph:
         return list(found)
 
     def below(self, keys: Iterable[int]) -> set[int]:
+        """Return the ids of these objects and of all that they hold."""
         return closure(keys, lambda key: self._parts.get(key, ())) & self.objects.keys()
 
     def above(self, keys: Iterable[int]) -> set[int]:
+        """Return the ids of these objects and of all that hold them."""
         return containing(keys, self._parts.items())

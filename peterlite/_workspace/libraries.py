@@ -26,14 +26,14 @@ PUBLIC_ONLY = frozenset({"pandas", "polars", "scipy", "sklearn", "statsmodels"})
 
 
 def loaded(module: str, *classes: str) -> tuple[type, ...]:
-    """Those of these classes that exist so far."""
+    """Return those of these classes that have been imported so far."""
     found = sys.modules.get(module)
     kinds = [getattr(found, name, None) for name in classes] if found else []
     return tuple(kind for kind in kinds if isinstance(kind, type))
 
 
 def is_a(obj: object, module: str, *classes: str) -> bool:
-    """Whether `obj` is one of these classes. If the module is not loaded, it cannot be."""
+    """Tell whether `obj` is an instance of one of these classes, without importing the module."""
     found = sys.modules.get(module)
     for name in classes if found else ():
         if isinstance(kind := getattr(found, name, None), type) and issubclass(type(obj), kind):
@@ -42,15 +42,17 @@ def is_a(obj: object, module: str, *classes: str) -> bool:
 
 
 def is_array(obj: object) -> bool:
+    """Tell whether `obj` is a NumPy array."""
     return is_a(obj, "numpy", "ndarray")
 
 
 def is_frame(obj: object) -> bool:
+    """Tell whether `obj` is a pandas frame or series."""
     return is_a(obj, "pandas", "DataFrame", "Series")
 
 
 def is_library(module: object) -> bool:
-    """Whether the module of this name is Python's or an installed one, rather than the user's."""
+    """Tell whether the module of this name is Python's or installed, and not the user's."""
     name = str(module)
     if name.partition(".")[0] in sys.stdlib_module_names or f"{name}.".startswith(_OUR_PACKAGE):
         return True
@@ -59,27 +61,29 @@ def is_library(module: object) -> bool:
 
 
 def library_of(obj: object) -> str:
+    """Return the top-level package that defines an object's class."""
     return module_of(type(obj)).partition(".")[0]
 
 
 def module_of(owner: object) -> str:
+    """Return the name of the module that defines a class or function."""
     return str(getattr(owner, "__module__", ""))
 
 
 def is_peterlites(obj: object) -> bool:
-    """Whether `obj` is one of this package's objects, classes or functions."""
+    """Tell whether `obj` is one of this package's objects, classes or functions."""
     owner = obj if isinstance(obj, type | FunctionType) else type(obj)
     return module_of(owner).startswith(_OUR_PACKAGE)
 
 
 def family(dtype: object) -> str:
-    """A dtype's broad kind, which stays the same across library versions and platforms."""
+    """Return a dtype's broad kind, which is the same across library versions and platforms."""
     name = str(dtype).lower()
     return next((kind for kind, starts in _FAMILIES.items() if name.startswith(starts)), "other")
 
 
 def structure(obj: Any) -> str | dict[str, Any]:
-    """What a cassette matches an attached object on: its kind and columns, never its values."""
+    """Return what a cassette matches an attached object on: its kind and columns, no values."""
     if is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame"):
         pairs = zip(obj.columns, obj.dtypes, strict=True)
         return {"table": [f"{column}: {family(dtype)}" for column, dtype in pairs]}
@@ -95,12 +99,12 @@ def structure(obj: Any) -> str | dict[str, Any]:
 
 
 def database_of(obj: object) -> str | None:
-    """The library of a connection whose tables can be listed; otherwise None."""
+    """Return "sqlite3" or "duckdb" for a connection of that library, and otherwise None."""
     return next((name for name, kind in _CONNECTIONS.items() if is_a(obj, name, kind)), None)
 
 
 def database_tables(connection: Any) -> list[tuple[str, tuple[str, ...]]]:
-    """Each table and view: its short name, and the parts of its full one."""
+    """List each table and view: its short name, and the parts of its full one."""
     places: list[tuple[str, ...]]
     if database_of(connection) == "sqlite3":
         listing = "SELECT name FROM {}.sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
@@ -122,11 +126,12 @@ def _texts(connection: Any, sql: str) -> list[tuple[str, ...]]:
 
 
 def quoted(*names: str) -> str:
+    """Return the parts of a name as one quoted SQL identifier."""
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
 
 def query(connection: Any, sql: str) -> Any:
-    """On a cursor of our own, which leaves the user's results and row factory alone."""
+    """Run SQL on a new cursor, which leaves the user's results and row factory alone."""
     cursor = connection.cursor()
     if hasattr(cursor, "row_factory"):
         cursor.row_factory = None

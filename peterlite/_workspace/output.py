@@ -40,12 +40,14 @@ class Collector:
         self._pieces_size = 0
 
     def write(self, text: str) -> None:
+        """Add text."""
         self._pieces.append(text)
         self._pieces_size += len(text)
         if len(self._pieces) >= _BATCH or self._pieces_size >= KEPT_AT_EACH_END:
             self._settle()
 
     def text(self) -> str:
+        """Return what was kept, with a note of how much was left out."""
         self._settle()
         tail = "".join(self._tail)
         dropped = self._dropped + max(len(tail) - KEPT_AT_EACH_END, 0)
@@ -68,7 +70,7 @@ class Collector:
 
 
 class Outputs:
-    """A session's long outputs, by id. The oldest make room for the newest."""
+    """Keeps a session's long outputs by id. The oldest make room for the newest."""
 
     _latest: Outputs | None = None
 
@@ -78,9 +80,11 @@ class Outputs:
 
     @classmethod
     def latest(cls) -> Outputs:
+        """Return the store that last shortened an output, or an empty one."""
         return cls._latest or cls()
 
     def shorten(self, text: str) -> str:
+        """Return text as it is or, if it is long, keep it and return its head and tail."""
         if len(text) <= SHOWN:
             return text
         Outputs._latest = self
@@ -90,13 +94,15 @@ class Outputs:
             del self._kept[next(iter(self._kept))]
         head, tail = text[: SHOWN * 38 // 100], text[-SHOWN * 60 // 100 :]
         # End on whole lines, unless that would cost much.
-        head = head[: max(head.rfind("\n", -500), 0) or None]
+        if (end := head.rfind("\n", -500)) > 0:
+            head = head[:end]
         tail = tail[tail.find("\n", 0, 500) + 1 :]
         omitted = len(text) - len(head) - len(tail)
         pointer = f"peter.out({self._count}) returns the output as a string"
         return f"{head}\n[... {omitted:,} characters left out; {pointer} ...]\n{tail}"
 
     def get(self, id: int | str) -> str:
+        """Return the output with this id."""
         for number, text in self._kept.items():
             if str(number) == str(id):
                 return text

@@ -1,4 +1,4 @@
-"""A child's view of its parent's workspace: shared to read, private to change."""
+"""Give a child a view of its parent's workspace: shared to read, private to change."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ ANCESTORS = "__peterlite_ancestors__"  # the workspaces that this one is an over
 
 
 class Overlay:
-    """Code runs in `namespace`, after `prepare` has been told of it.
+    """Holds a child's `namespace`. Call `prepare` before each piece of code runs in it.
 
     What is put in `namespace` before the first step, such as `item`, counts as shared too.
     """
@@ -43,7 +43,7 @@ class Overlay:
         return problems
 
     def own(self) -> dict[str, Any]:
-        """What the child assigned or changed."""
+        """Return the variables that the child assigned or changed."""
         same = {**self._given, **(self._isolation.unchanged() if self._isolation else {})}
         return {
             name: obj

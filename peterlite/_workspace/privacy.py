@@ -1,4 +1,4 @@
-"""`context="schema"`: say what objects are like, and never what is in them.
+"""Describe objects without their values, for `context="schema"`.
 
 A label may be told only if the user's own objects had it or the model's code spelled it, because
 a pivot's columns and a dict's keys are data.
@@ -36,15 +36,17 @@ _PLAIN_MESSAGES: dict[type, str] = {
 _made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _made_as: dict[str, int] = {}  # the same by name, for objects that take no weak reference
 _computed_names: set[str] = set()  # variables whose very names were made from data
-# Set while veiled code runs. Whatever it hands to a nested call, it may have just made from data.
+# Set while filtered code runs. What it hands to a nested call may have just been made from data.
 in_code: ContextVar[bool] = ContextVar("in_code", default=False)
 
 
 def running(schema_filter: SchemaFilter | None) -> Scope:
+    """Return a scope that marks code as running under `schema_filter`, if there is one."""
     return Scope(in_code, bool(schema_filter))
 
 
 def note_made(name: str, obj: object) -> None:
+    """Record that agent code gave this variable its value."""
     try:
         _made[id(obj)] = obj
     except TypeError:
@@ -57,7 +59,7 @@ def is_made(name: str, obj: object) -> bool:
 
 
 class SchemaFilter:
-    """One session's record of the labels that may be told."""
+    """Records which labels one session may tell the model, and withholds the rest."""
 
     def __init__(self, disclose: Iterable[str]) -> None:
         self._disclose = set(disclose)
@@ -65,6 +67,7 @@ class SchemaFilter:
         self._changed: set[str] = set()
 
     def learn_code(self, code: str) -> None:
+        """Allow the words and strings that the model's code contains."""
         self._known.update(re.findall(r"\w+", code))
         with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
             constants = (
@@ -73,35 +76,40 @@ class SchemaFilter:
             self._known.update(value for value in constants if isinstance(value, str))
 
     def spelled(self, text: str) -> bool:
+        """Tell whether a label may be told."""
         return text in self._known
 
     def note_changed(self, names: Iterable[str]) -> None:
+        """Record that the agent changed these variables, whose labels may now be data."""
         self._changed.update(names)
         _computed_names.update(self._changed - self._known)
 
     def is_users(self, name: str, obj: object) -> bool:
+        """Tell whether a variable is still as the user gave it."""
         return not (name in self._changed or is_made(name, obj) or in_code.get())
 
     def introduce(self, name: str, obj: object) -> str:
-        """A line for a variable that may be the user's own."""
+        """Return a line that describes a variable, which may be the user's own."""
         own = self.is_users(name, obj)
         if re.fullmatch(r"item\d*", name) or not (name in _computed_names or in_code.get()):
             self._known.add(name)
         return f"{self.label(name)}: {self.outline(obj, original=own)}"
 
     def label(self, label: object) -> str:
+        """Return a label as text, or `<withheld>` if it may not be told."""
         if isinstance(label, tuple):
             return f"({', '.join(map(self.label, label))})"
         return str(label) if str(label) in self._known else "<withheld>"
 
     def outline(self, obj: Any, *, original: bool = False, depth: int = 0) -> str:
+        """Describe an object's structure. An `original` one's labels become known."""
         try:
             return self._outline(obj, original, depth)
         except Exception:
             return type(obj).__name__
 
     def error(self, error: BaseException) -> str:
-        """Its type, and its message only if that cannot hold a value."""
+        """Return an error's type, and its message only if that cannot hold a value."""
         pattern = _PLAIN_MESSAGES.get(type(error))
         found = re.fullmatch(pattern, str(error)) if pattern else None
         if found and (found[1] is None or self.spelled(found[1])):
@@ -177,5 +185,5 @@ class SchemaFilter:
 
 
 def _dtype(dtype: object) -> str:
-    """Without its parameters, which can list categories or fields."""
+    """Name a dtype without its parameters, which can list categories or fields."""
     return re.split(r"[(\[<{]", str(dtype).lstrip("<>|"))[0] or "record"

@@ -20,7 +20,7 @@ _PANDAS_DISPLAY = {"display.max_columns": 40, "display.width": 160}
 
 
 class _Settings(NamedTuple):
-    """How to read and write one library's. `defaults` are for when a step first imports it."""
+    """Reads and writes one library's options. `defaults` apply if a step first imports it."""
 
     ready: str  # an attribute that the module has once it is imported
     read: Callable[[Any], Values]
@@ -63,7 +63,7 @@ def _set_rc_param(matplotlib: Any, name: str, value: Any) -> None:
 
 
 def _rc_defaults(matplotlib: Any) -> Values:
-    """A notebook's backend switches interactive mode on as it loads, which must stay."""
+    """Return matplotlib's defaults, except interactive mode, which a notebook switches on."""
     values = _rc_params(matplotlib.rcParamsOrig)
     return {name: value for name, value in values.items() if name != "interactive"}
 
@@ -77,7 +77,7 @@ def _set_numpy_options(numpy: Any, name: str, value: Any) -> None:
 
 
 def _numpy_defaults(numpy: Any) -> Values:
-    """NumPy keeps these for each thread or context, so a new one has the defaults."""
+    """Return NumPy's default options, as a new context has them."""
     import contextvars
 
     return contextvars.Context().run(_numpy_options, numpy)
@@ -117,7 +117,7 @@ _users_filters: tuple[list[Any], list[Any]] = ([], [])  # the list in use, and w
 
 
 class ProcessState:
-    """One session's own settings, which are in force during its steps."""
+    """Holds one session's own settings, which are in force during its steps."""
 
     def __init__(self) -> None:
         self._options: dict[str, Values] = {"pandas": dict(_PANDAS_DISPLAY)}
@@ -143,7 +143,7 @@ class ProcessState:
             yield
 
     def before_seed(self, module: str) -> None:
-        """From here on the session draws from a stream of its own."""
+        """Save the user's generator state, since the code is about to seed it."""
         if module not in self._users_seeds:
             self._users_seeds[module] = getattr(sys.modules[module], _GENERATORS[module][0])()
 
@@ -216,15 +216,15 @@ class ProcessState:
             managers = _managers()
             theirs = [m for m in theirs if m in hidden or m in managers.values()]
             ours = [m for m in managers.values() if m not in theirs]
-            for manager in () if keeps_figures else ours:
-                sys.modules["matplotlib.pyplot"].close(manager.canvas.figure)
-            ours = ours if keeps_figures else []
+            if not keeps_figures:
+                for manager in ours:
+                    sys.modules["matplotlib.pyplot"].close(manager.canvas.figure)
+                ours = []
             self._figures = {id(manager.canvas.figure) for manager in ours}
             _renumber(ours, taken={manager.num for manager in theirs})
             managers.clear()
-            managers.update(
-                (manager.num, manager) for manager in (*ours, *theirs)
-            )  # last is current
+            for manager in (*ours, *theirs):  # the last is the current one
+                managers[manager.num] = manager
 
 
 def _read() -> dict[str, Values]:
@@ -262,7 +262,7 @@ def _managers() -> Any:
 
 
 def _renumber(managers: list[Any], taken: set[int]) -> None:
-    """A figure that was opened while the user's were hidden may have the number of one of them."""
+    """Give new numbers to figures that took those of the user's while these were hidden."""
     for manager in managers:
         if manager.num in taken:
             manager.num = max(taken | {other.num for other in managers}) + 1

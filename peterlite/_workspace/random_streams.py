@@ -35,7 +35,7 @@ _uses: dict[int, tuple[Any, str, int]] = {}
 
 
 class Origin:
-    """What one team's seeds are made from."""
+    """Holds the state of the parent's generators, from which one team's seeds are made."""
 
     def __init__(self) -> None:
         with _switch.lock:
@@ -66,7 +66,7 @@ class Origin:
 
 
 class Streams:
-    """One child's seeds, and its global generators between steps. It can go to a worker."""
+    """Holds one child's seeds, and its global generators between steps. It can be pickled."""
 
     def __init__(self, origin: Origin, name: str) -> None:
         self._name = name
@@ -143,6 +143,7 @@ class _Switch:
 
     @contextlib.contextmanager
     def opened(self, states: States) -> Iterator[None]:
+        """Use `states` for the global generators within the block."""
         entry = states, threading.current_thread() is not threading.main_thread()
         try:
             with self.lock:
@@ -159,6 +160,7 @@ class _Switch:
                     self._restore_functions()
 
     def load_current(self) -> None:
+        """Load the caller's state into the global generators."""
         states = self._current.get()
         is_open = any(states is other for other, _ in self._open)
         self._load(states if states is not None and is_open else self._host)
@@ -197,7 +199,7 @@ class _Switch:
 
 
 class _Switched:
-    """A function of a global generator that first loads its caller's state."""
+    """Wraps a function of a global generator, to load its caller's state first."""
 
     def __init__(self, function: Callable[..., Any], module: str, name: str) -> None:
         self.__wrapped__, self._module, self.__name__ = function, module, name

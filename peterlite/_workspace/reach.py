@@ -18,7 +18,7 @@ _CALLED = (FunctionType, classmethod, staticmethod, property)
 def reached(
     names: Iterable[str], workspace: dict[str, Any], *, assigned: bool = False
 ) -> list[str]:
-    """These names, then the globals that the functions and methods behind them read (or assign)."""
+    """List these names, then the globals that their functions and methods read (or assign)."""
     found = dict.fromkeys(names)
     pending = [name for name in found if name in workspace]
     while pending:
@@ -35,7 +35,7 @@ def reached(
 
 
 def used_by(tool: Any, workspace: dict[str, Any]) -> list[str]:
-    """The variables that a callable has as globals, in its closure, or as bound arguments."""
+    """List the variables that a callable has as globals, in its closure, or as bound arguments."""
     held: list[Any] = []
     while isinstance(tool, functools.partial):
         held += [*tool.args, *tool.keywords.values()]
@@ -80,7 +80,7 @@ def _functions(obj: Any, module: object, seen: set[int]) -> Iterator[FunctionTyp
 
 @functools.lru_cache(maxsize=4096)
 def globals_of(code: CodeType, *, assigned: bool = False) -> tuple[str, ...]:
-    """The globals that the code reads; or else those that it assigns or deletes."""
+    """Return the globals that code reads or, with `assigned`, those it assigns or deletes."""
     import dis
 
     wanted = ("STORE_GLOBAL", "DELETE_GLOBAL") if assigned else ("LOAD_GLOBAL",)

@@ -197,7 +197,7 @@ class Reads:
         return {name: hashes[name] for name in sorted(hashes.keys() - self._reported)}
 
     def _note_picture(self, kind: str, found: str, is_sent: bool) -> None:
-        """Only a picture that the model is sent is recorded."""
+        """Hash a picture. It is recorded only if the model is sent it."""
         self._pictures += 1
         hashes = self._hashes if is_sent and not self._draws_at_random else self._own_hashes
         hashes[f"{kind} {self._pictures}"] = found
@@ -239,7 +239,7 @@ class Reads:
             self._written[path] = size, _tail(path, size)
 
     def _is_own(self, path: str) -> bool:
-        """Whether all that a file holds was put there by the agent."""
+        """Tell whether all that a file holds was put there by the agent."""
         if path in self._written:
             size, tail = self._written[path]
             return not size or _tail(path, size) != tail
@@ -300,7 +300,7 @@ def _is_data(relative_path: str) -> bool:
 
 
 def _is_globbing() -> bool:
-    """Whether a folder is listed only to match a pattern, which is reported by itself."""
+    """Tell whether a folder is listed only to match a pattern, which is reported by itself."""
     frame: Any = sys._getframe()
     while frame:
         module = str(frame.f_globals.get("__name__"))

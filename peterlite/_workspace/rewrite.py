@@ -27,7 +27,7 @@ Node = TypeVar("Node", bound=ast.AST)
 
 
 class Hidden:
-    """What rewritten code finds under HIDDEN_NAME."""
+    """Holds what rewritten code finds under HIDDEN_NAME."""
 
     stops = (Timeout, KeyboardInterrupt, Cancelled, Halted)
     passed = staticmethod(trace.passed)
@@ -37,15 +37,17 @@ class Hidden:
 
     @staticmethod
     def exit(code: object = None) -> NoReturn:
+        """Raise SystemExit, in place of a call that would end the host."""
         raise SystemExit(code)
 
     @staticmethod
     def input(*args: object, **kwargs: object) -> NoReturn:
+        """Raise EOFError, in place of a call that would wait for the keyboard."""
         raise EOFError(NO_INPUT)
 
 
 def rewritten(tree: ast.Module, code: str, workspace: Mapping[str, Any], peter: object) -> Any:
-    """`tree` is `code` parsed, and is edited in place."""
+    """Edit `tree`, which is `code` parsed, in place, and return it."""
     # Python reads some other characters as ASCII letters.
     is_plain = code.isascii() and not any(word in code for word in _EDITED_WORDS)
     rewriter = None if is_plain else _Rewriter(Names(tree), workspace, peter)
@@ -54,18 +56,20 @@ def rewritten(tree: ast.Module, code: str, workspace: Mapping[str, Any], peter: 
 
 
 class _Rewriter(ast.NodeTransformer):
+    """Points `peter` and calls that would exit or wait for input at the hidden object."""
+
     def __init__(self, names: Names, workspace: Mapping[str, Any], peter: object) -> None:
         self._names, self._workspace, self._peter = names, workspace, peter
         self._imported = {"os": "os", "getpass": "getpass"}
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        """`peter` is in reach whether or not the user imported it."""
+        """Make `peter` available, whether or not the user imported it."""
         is_free = "peter" not in self._workspace and "peter" not in self._names.bound
         wanted = node.id == "peter" and isinstance(node.ctx, ast.Load)
         return _hidden("peter", node) if wanted and is_free else node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        """Its helpers are in reach even if the user has a variable of that name."""
+        """Make `peter`'s helpers available, even if a variable has that name."""
         on_peter = isinstance(node.value, ast.Name) and node.value.id == "peter"
         if on_peter and not node.attr.startswith("_") and node.attr in dir(self._peter):
             node.value = _hidden("peter", node.value)
@@ -73,6 +77,7 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.AST:
+        """Record what each imported name stands for."""
         prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
         self._imported.update({a.asname or a.name: prefix + a.name for a in node.names})
         return node
@@ -80,13 +85,14 @@ class _Rewriter(ast.NodeTransformer):
     visit_ImportFrom = visit_Import
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        """Replace a call that would exit or wait for input."""
         self.generic_visit(node)
         if stand_in := self._stand_in(node.func):
             node.func = _hidden(stand_in, node.func)
         return node
 
     def visit_Try(self, node: ast.Try) -> ast.AST:
-        """A bare `except` must not swallow a timeout or Ctrl-C."""
+        """Keep a bare `except` from swallowing a timeout or Ctrl-C."""
         self.generic_visit(node)
         if node.handlers:
             first = node.handlers[0]

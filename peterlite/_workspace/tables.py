@@ -17,7 +17,7 @@ _COUNTED_ROWS, _WRITTEN_CELLS = 100_000, 100_000
 
 
 def describe_data(obj: Any, room: int) -> str | None:
-    """None if `obj` is not of a kind known here."""
+    """Describe an array, table or database by its shape and first rows; None for others."""
     if library := database_of(obj):
         names = database_tables(obj)
         tables = (f"{name}({_table_columns(obj, place)})" for name, place in names)
@@ -60,7 +60,7 @@ def describe_data(obj: Any, room: int) -> str | None:
 
 
 def outline_data(obj: Any, room: int) -> str | None:
-    """Shape, columns and types, with no values."""
+    """Return the shape, columns and types of an array or table; None for others."""
     for library in ("pandas", "polars"):
         if is_a(obj, library, "DataFrame"):
             text = f"{library} DataFrame, {obj.shape[0]:,} rows x {obj.shape[1]:,} columns"
@@ -143,7 +143,7 @@ def _polars_cells(column: Any) -> list[Any]:
 def _with_rows(
     text: str, columns: Sequence[Any], rows: Sequence[Sequence[Any]], room: int, heading: str
 ) -> str:
-    """Column names matter most; rows are added while there is room."""
+    """Add rows to a description while there is room."""
     heading = f"\n{heading}:"
     for row in rows:
         line = f"{heading}\n  {', '.join(map(redact_cell, columns, map(_cell, row)))}"

@@ -21,11 +21,11 @@ _handler, _handle = _plain.getsignal, _plain.signal
 
 
 class Timeout(BaseException):
-    """Not an Exception, so that `except Exception` lets it through."""
+    """Stops code whose time is up. `except Exception` does not catch it."""
 
 
 def run_with_timeout(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
-    """Python cannot interrupt a native call: there the Timeout comes when the call returns."""
+    """Run `work`, and raise Timeout after `seconds`, or once a native call then returns."""
     # getsignal() is None if the handler was set outside Python, and could not be put back.
     has_alarm = _on_main() and hasattr(signal, "setitimer")
     has_alarm = has_alarm and _handler(signal.SIGALRM) is not None
@@ -47,7 +47,7 @@ def run_with_timeout(work: Callable[[], T], seconds: float, cancel: Cancel) -> T
 
 
 def interruptible() -> contextlib.AbstractContextManager[None]:
-    """Under asyncio.run, Ctrl-C only cancels the task, which would wait for us to finish."""
+    """Let Ctrl-C interrupt the block. Under `asyncio.run` it would only cancel the task."""
     handler = signal.getsignal(signal.SIGINT) if "asyncio" in sys.modules and _on_main() else None
     is_asyncios = getattr(getattr(handler, "func", None), "__module__", None) == "asyncio.runners"
     return _in_place_of(handler) if is_asyncios else contextlib.nullcontext()
@@ -63,7 +63,7 @@ def _in_place_of(handler: Any) -> Iterator[None]:
 
 
 class _HeldInterrupts:
-    """A handler that keeps Ctrl-C for later, unless it `is_open`. A second one passes at once."""
+    """Keeps Ctrl-C for later, unless it `is_open`. A second one passes at once."""
 
     def __init__(self, handler: Callable[..., Any]) -> None:
         self.handler, self.is_open = handler, False
@@ -80,7 +80,7 @@ class _HeldInterrupts:
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """For work that must not be left half done: Ctrl-C comes at its end, a second one at once."""
+    """Delay Ctrl-C until the block ends. A second one passes at once."""
     handler = _handler(signal.SIGINT) if _on_main() else None
     if not callable(handler):
         yield
@@ -114,7 +114,7 @@ def _on_main() -> bool:
 
 
 def _with_alarm(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
-    """A signal also breaks sleeps, waits and regular expressions."""
+    """Time `work` with SIGALRM, which also breaks sleeps, waits and regular expressions."""
     started = time.monotonic()
     outer_left, outer_interval = signal.setitimer(signal.ITIMER_REAL, 0)
     outer_handler = _handler(signal.SIGALRM)
@@ -150,6 +150,7 @@ def _with_alarm(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
 
 
 def _with_watchdog(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
+    """Time `work` with a second thread, which raises Timeout in this one."""
     target, finished, firing = threading.get_ident(), threading.Event(), threading.Lock()
     armed, due = True, threading.Event()
 
@@ -182,6 +183,7 @@ def _with_watchdog(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
 
 
 def raise_in(thread: int) -> None:
+    """Raise Timeout in another thread."""
     import ctypes
 
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Timeout))

@@ -18,8 +18,10 @@ _kept: weakref.WeakValueDictionary[int, Trace] = weakref.WeakValueDictionary()
 
 
 class Tracer(extensions.Spec):
+    """Receives a trace of each piece of agent code. Without one, nothing is traced."""
+
     def keep(self, trace: Trace) -> None:
-        """Given each piece of code before it runs. A trace fills for as long as it is kept."""
+        """Take the trace of code that is about to run. It fills for as long as it is kept."""
         raise NotImplementedError
 
 
@@ -34,25 +36,30 @@ def follow(tree: ast.Module, code: str) -> None:
 
 
 def passed(number: int, place: int, value: Any = None) -> Any:
+    """Record that traced code got past a place, and return `value`."""
     if trace := _kept.get(number):
         trace.places.add(place)
     return value
 
 
 class Trace:
+    """Records which statements and calls of one piece of code really ran."""
+
     def __init__(self, code: str) -> None:
         self._code = code
         self.number = int.from_bytes(os.urandom(8), "big")  # functions travel between processes
         self.places: set[int] = set()
 
     def ran(self) -> str:
-        """The code, less comments, unfinished statements and calls that did not return."""
+        """Return the code without comments, unfinished statements and calls that did not return."""
         tree = parse_python(self._code)
         done = {node for place, node in enumerate(ast.walk(tree)) if place in self.places}
         return ast.unparse(_Pruner(done).visit(tree))
 
 
 class _Marker(ast.NodeTransformer):
+    """Adds a call of `passed` to each statement and call."""
+
     def __init__(self, tree: ast.Module, number: int) -> None:
         self._number = number
         self._places = {node: place for place, node in enumerate(ast.walk(tree))}
@@ -82,6 +89,8 @@ class _Marker(ast.NodeTransformer):
 
 
 class _Pruner(ast.NodeTransformer):
+    """Removes the statements and calls that did not finish."""
+
     def __init__(self, done: set[ast.AST]) -> None:
         self._done = done
 

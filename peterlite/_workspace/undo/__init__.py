@@ -1,4 +1,4 @@
-"""What a turn did to objects, files and the process, and how to take it back."""
+"""Record what a turn did to objects, files and the process, and take it back."""
 
 from ..changes import Changes
 from .checkpoint import Checkpoint, foreseen, restore, tell_other_sessions

@@ -16,7 +16,7 @@ _WRITEABLE = 0x400
 
 
 class Cells:
-    """An array's layout, with its content or only a checksum of it."""
+    """Holds an array's layout, with its content or only a checksum of it."""
 
     def __init__(self, array: Any, data: Any) -> None:
         # Asking a broadcast array for `flags.writeable` gives a warning.
@@ -25,13 +25,18 @@ class Cells:
 
     @functools.cached_property
     def checksum(self) -> int:
+        """The CRC-32 of the content."""
         data = self.data.T if self.data.flags.f_contiguous else self.data
         if data.flags.c_contiguous and data.size and data.dtype.kind != "T":
             return zlib.crc32(data.reshape(-1).view("u1"))
-        return functools.reduce(lambda sum, part: zlib.crc32(part, sum), _bytes(data), 0)
+        checksum = 0
+        for part in _bytes(data):
+            checksum = zlib.crc32(part, checksum)
+        return checksum
 
 
 def plain(array: Any) -> Any:
+    """Return a view of an array as a plain `ndarray`, without its subclass's behaviour."""
     return sys.modules["numpy"].ndarray.view(array, sys.modules["numpy"].ndarray)
 
 
@@ -43,7 +48,7 @@ def _bytes(array: Any) -> Iterator[bytes]:
 
 
 def same_cells(old: Any, new: Any) -> bool:
-    """Bit for bit, so that NaN equals itself."""
+    """Tell whether two arrays are equal bit for bit, so that NaN equals itself."""
     if old.shape != new.shape or old.dtype != new.dtype:
         return False
     if old.dtype.names:  # the padding between fields is not copied
@@ -61,11 +66,13 @@ def _save_array(array: Any) -> Cells:
 
 
 def mark_array(array: Any) -> Cells:
+    """Return a state that can detect a change: a checksum where one will do, or else a copy."""
     if array.dtype.hasobject or array.dtype.names:
         return _save_array(array)
     getattr(array, "fill_value", None)
     mark = Cells(array, plain(array))
-    mark.checksum, mark.data = mark.checksum, None
+    mark.checksum = mark.checksum  # computed now, while the data is still held
+    mark.data = None
     return mark
 
 
@@ -93,12 +100,14 @@ def _restore_array(array: Any, state: Cells) -> None:
 
 
 def cells(array: Any) -> Any:
+    """Return the Python objects that an array holds."""
     if not array.dtype.hasobject:
         return ()
     return plain(array).ravel().tolist()
 
 
 def array_kind(kind: type) -> Checkpointer:
+    """Return the checkpointer for an array class."""
     made = Checkpointer(
         kind, _save_array, _restore_array, same=_same_array, parts=cells, size=_nbytes
     )
@@ -111,11 +120,12 @@ def _nbytes(array: Any) -> int:
 
 
 def address(array: Any) -> int:
+    """Return where an array's data begins in memory."""
     return int(array.__array_interface__["data"][0])
 
 
 def shows_change(view: Any, array: Any, state: Any) -> bool:
-    """Whether `view` looks at cells of `array` that differ from those saved in `state`."""
+    """Tell whether `view` shows cells of `array` that differ from those saved in `state`."""
     numpy = sys.modules["numpy"]
     if not numpy.may_share_memory(view, array):
         return False
@@ -131,7 +141,7 @@ def shows_change(view: Any, array: Any, state: Any) -> bool:
 
 
 def owner(array: Any) -> Any:
-    """The array whose memory this one views."""
+    """Return the array whose memory this one views."""
     while isinstance(array.base, sys.modules["numpy"].ndarray):
         array = array.base
     return array

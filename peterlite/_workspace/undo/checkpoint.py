@@ -1,4 +1,4 @@
-"""All that one turn did, and going back and forth over turns."""
+"""Record all that one turn did, and undo or redo turns."""
 
 from __future__ import annotations
 
@@ -108,8 +108,9 @@ class Checkpoint:
             number = next(self._steps)
             self._open.append(step)
             _stepping[self] = None
-        for ancestor in () if step.is_reading else ancestors:
-            ancestor._watch_connections(step)
+        if not step.is_reading:
+            for ancestor in ancestors:
+                ancestor._watch_connections(step)
         token = current.set(step.watch)
         try:
             yield step
@@ -124,18 +125,20 @@ class Checkpoint:
                     _stepping.pop(self, None)
                     if self._file_part:
                         self._file_part.settle(after_step=True)
-                for ancestor in ancestors if self._file_part else ():
-                    ancestor._adopt_scanned(step, self._files)
+                if self._file_part:
+                    for ancestor in ancestors:
+                        ancestor._adopt_scanned(step, self._files)
 
-    def _watch_connections(self, childs: ObservedStep) -> None:
+    def _watch_connections(self, child_step: ObservedStep) -> None:
         with self._lock:
-            for connection, names in childs.watch.connections.values() if self._open else ():
-                self._open[0].watch_connection(connection, names)
+            if self._open:
+                for connection, names in child_step.watch.connections.values():
+                    self._open[0].watch_connection(connection, names)
 
-    def _adopt_scanned(self, childs: ObservedStep, theirs: Files) -> None:
+    def _adopt_scanned(self, child_step: ObservedStep, theirs: Files) -> None:
         """Take over what a child's scan found. Announced changes reach every ancestor at once."""
         with self._lock:
-            for path in theirs.entries.keys() & set(childs.native_writes):
+            for path in theirs.entries.keys() & set(child_step.native_writes):
                 self._files.note(path, theirs.entries[path][0])
             for path in theirs.apart - self._files.entries.keys():
                 self._files.note_apart(path, theirs.entries[path][0])
@@ -174,7 +177,7 @@ class Checkpoint:
             step.notes[text] = None
 
     def observe(self, kind: str, target: Any) -> None:
-        """Take an action that the turn's code is about to make, as `_system/audit.py` lists it."""
+        """Record an action that the code is about to take, as `_system/audit.py` lists it."""
         with self._lock:
             if kind == "read":
                 for step in self._open:
@@ -219,12 +222,12 @@ class Checkpoint:
     def changed_files(self) -> list[tuple[str, State, State, bytes | None]]:
         """List, for a worker's parent, each path with its two states and its old content."""
         self.finish()
-        return [
-            (path, old, new, copy.read_bytes() if copy else None)
-            for path, (old, new) in self._files.changed().items()
-            if path not in self._files.apart
-            for copy in [old.type == "file" and self._files.store.find(old.content)]
-        ]
+        found = []
+        for path, (old, new) in self._files.changed().items():
+            if path not in self._files.apart:
+                copy = self._files.store.find(old.content) if old.type == "file" else None
+                found.append((path, old, new, copy.read_bytes() if copy else None))
+        return found
 
     def adopt_file(self, path: str, old: State, new: State, content: bytes | None) -> None:
         """Add one of a worker's `changed_files`, which can be undone if this machine sees it."""
@@ -245,6 +248,7 @@ class Checkpoint:
             listed += [name for name in names if name not in listed]
 
     def finish(self) -> None:
+        """Record the final states, by which a later change is known as a conflict."""
         with uninterrupted(), self._lock:
             self._variables.finish()
             self._connections = {}
@@ -253,6 +257,7 @@ class Checkpoint:
 
     @property
     def changes(self) -> Changes:
+        """The receipt of the turn so far."""
         changes = Changes(denied=self.denied, note=self.note)
         with self._lock:
             for verb, names in self._elsewhere.items():
@@ -300,6 +305,7 @@ class Checkpoint:
         return left
 
     def stored(self) -> dict[str, Any]:
+        """Return the checkpoint as JSON data, for a stored session."""
         changes = self.changes
         with self._lock:
             databases = self._variables.databases.values()
@@ -369,8 +375,9 @@ class Checkpoint:
                 c for c in self._variables.databases.values() if c.is_undone == move.forward
             ]
             new = list(filter(self._is_new, databases))
-            for change in () if move.forward else new:
-                self._close_new_database(change, move)
+            if not move.forward:
+                for change in new:
+                    self._close_new_database(change, move)
             if self._file_part:
                 from .putback import PutBack
 

@@ -20,7 +20,7 @@ class Checkpointer(Spec):
 
     `save(obj)` returns a state that later changes to `obj` leave alone, and `restore(obj, state)`
     puts it back in place. `same(a, b)` compares two states; by default they are compared by
-    content. `parts(obj)` gives the objects inside that need pre-images of their own, and
+    content. `parts(obj)` gives the objects inside that need copies of their own, and
     `size(obj)` the bytes that a state takes.
     """
 
@@ -51,26 +51,29 @@ class Checkpointer(Spec):
 
 
 def no_parts(obj: object) -> tuple[()]:
+    """Return nothing, for an object that holds no others or has no state to save."""
     return ()
 
 
 def holder(kind: type, parts: Callable[[Any], Iterable[Any]]) -> Checkpointer:
-    """For what cannot change itself, but holds things that can."""
+    """Return a checkpointer for a type that cannot change itself, but holds things that can."""
     return Checkpointer(kind, no_parts, lambda obj, state: None, same=same_items, parts=parts)
 
 
 def same_items(old: Collection[Any], new: Collection[Any]) -> bool:
-    """The very same objects in the same order, or equal numbers and texts."""
+    """Tell whether two collections hold the same items in the same order, by `same_item`."""
     return len(old) == len(new) and (all(map(is_, old, new)) or all(map(same_item, old, new)))
 
 
 def same_item(old: Any, new: Any) -> bool:
+    """Tell whether two values are one object, or equal numbers or texts of one type."""
     if old is new or type(old) is not type(new) or type(old) not in SCALARS:
         return old is new
     return repr(old) == repr(new) if type(old) in (float, complex) else bool(old == new)
 
 
 def same_mapping(old: Any, new: Any) -> bool:
+    """Tell whether two mappings have the same keys and values in the same order."""
     return same_items(old, new) and same_items(old.values(), new.values())
 
 
@@ -82,6 +85,7 @@ def _same_content(old: Any, new: Any) -> bool:
 
 
 def same_pickle(old: Any, new: Any) -> bool:
+    """Tell whether two objects pickle to the same bytes."""
     import pickle
 
     try:

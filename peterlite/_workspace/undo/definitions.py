@@ -21,13 +21,14 @@ _UNWATCHED_IN_SYS = ("stdin", "stdout", "stderr", "last_")
 
 
 def is_users(kind: type) -> bool:
+    """Tell whether a class is the user's own, and can be changed."""
     if module_of(kind) == "builtins":  # also a class defined where there is no __name__
         return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
     return not (is_library(module_of(kind)) or is_peterlites(kind) or issubclass(kind, enum.Enum))
 
 
 def _members(owner: Any) -> dict[str, Any]:
-    """Of a class or a module, without what Python and imports add by themselves."""
+    """Return a class's or module's attributes, without what Python and imports add."""
     return {
         name: value
         for name, value in list(vars(owner).items())

@@ -24,11 +24,12 @@ _ANY_NAME = frozenset({"globals", "locals", "exec", "__main__", "f_globals", "ge
 
 
 def reads_only(risk: Risk | None) -> bool:
+    """Tell whether the code is predicted only to read."""
     return risk is not None and risk.level <= 1 and "unlisted" not in risk.categories
 
 
 def words(code: str) -> list[str]:
-    """Every name that the code could mention, found far faster than by parsing it."""
+    """List every name that the code could mention, far faster than by parsing it."""
     if not code.isascii():
         import unicodedata
 
@@ -38,6 +39,7 @@ def words(code: str) -> list[str]:
 
 @functools.lru_cache(maxsize=8)
 def parsed(code: str) -> Names:
+    """Return the names that the code reads and binds. Code that does not parse has none."""
     try:
         return Names(parse_python(code))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -45,7 +47,7 @@ def parsed(code: str) -> Names:
 
 
 def is_variable(name: Any) -> bool:
-    """Not Python's own, nor IPython's history."""
+    """Tell whether a name is the user's, and not Python's own or IPython's history."""
     if is_hidden(name) or name in ("In", "Out"):
         return False
     return name[:1] != "_" or not re.fullmatch(r"_+\d*|_i+\d*|_[iod]h", name)
@@ -62,7 +64,10 @@ def _changes_when_read(obj: object) -> bool:
 
 
 def exposed_by_reading(workspace: dict[str, Any], code: str, near: list[str]) -> list[str]:
-    """For read-only code. `near` has at least the names that it reaches, and spares parsing it."""
+    """List the variables that change by being read, such as iterators.
+
+    `near` has at least the names that the code reaches, and usually spares parsing it.
+    """
     touchy = {name for name in near if _changes_when_read(workspace.get(name))}
     return [n for n in reached(parsed(code).read, workspace) if n in touchy] if touchy else []
 
@@ -130,12 +135,12 @@ def assigned_in_libraries(workspace: dict[str, Any], code: str) -> dict[str, Any
             owner: Any = module
             for name in rest:  # without running a property or a lazy import
                 owner = vars(owner).get(name) if isinstance(owner, ModuleType | type) else None
-            if isinstance(owner, ModuleType):
-                if is_library(owner.__name__):
-                    found[f"module {owner.__name__}"] = owner
-            elif is_library(module.__name__) and module is not sys:  # sys.path is the process's
-                if isinstance(owner, type) or type(owner) in (dict, list, set):
-                    found[".".join([module.__name__, *rest])] = owner
+            can_save = isinstance(owner, type) or type(owner) in (dict, list, set)
+            if isinstance(owner, ModuleType) and is_library(owner.__name__):
+                found[f"module {owner.__name__}"] = owner
+            # sys.path is restored with the process, and imports keep changing sys.modules.
+            elif can_save and is_library(module.__name__) and module is not sys:
+                found[".".join([module.__name__, *rest])] = owner
     return found
 
 

@@ -20,6 +20,8 @@ _OPEN = "it is a database that was open, whose file must not be copied"
 
 
 class State(NamedTuple):
+    """Describes what is at a path at one moment."""
+
     type: str = "absent"  # or file, folder, link, other, unknown
     content: str = ""  # a file's SHA-256, or where a link leads
     mode: int = 0
@@ -27,6 +29,7 @@ class State(NamedTuple):
     lost: str = ""  # why the content was not saved
 
     def matches(self, other: State) -> bool:
+        """Tell whether two states are the same: by content if both were read, or else by stamp."""
         unread = self.type == "file" and not (self.content and other.content)
         if unread:
             return (self.type, self.mode, self.stamp) == (other.type, other.mode, other.stamp)
@@ -38,7 +41,7 @@ UNKNOWN = State("unknown")  # as a call left it whose process died
 
 
 def glimpse(path: str) -> State:
-    """A path's state, without reading a file."""
+    """Return a path's state, without reading a file."""
     try:
         info = os.lstat(path)
         if stat.S_ISLNK(info.st_mode):
@@ -54,14 +57,17 @@ def glimpse(path: str) -> State:
 
 
 def size_of(state: State) -> int:
+    """Return a file's size in bytes, or 0 for anything else."""
     return int(state.stamp.split()[1]) if state.type == "file" else 0
 
 
 def modified(state: State) -> int:
+    """Return when a file was last changed, in nanoseconds, or 0 for anything else."""
     return int(state.stamp.split()[2]) if state.type == "file" else 0
 
 
 def below(folder: str) -> Iterator[str]:
+    """Yield every path inside a folder, at any depth."""
     for parent, folders, names in os.walk(folder):
         yield from (os.path.join(parent, name) for name in (*folders, *names))
 
@@ -85,6 +91,7 @@ class Files:
         self.on_note: Callable[[dict[str, Any]], object] | None = None
 
     def read(self, path: str, *, save: bool = False) -> State:
+        """Return a path's state with its content's hash, and with `save` keep a copy."""
         state = glimpse(path)
         if state.type != "file":
             return state
@@ -101,6 +108,7 @@ class Files:
         return state._replace(content=content)
 
     def before(self, path: str, *, tree: bool = False) -> None:
+        """Save `path`, which is about to change, and with `tree` all that is in it."""
         self.follow_moves()
         parent, name = os.path.split(os.path.abspath(path))
         path = os.path.join(os.path.realpath(parent), name)
@@ -109,7 +117,7 @@ class Files:
         self._recent.append((path, glimpse(path)))
 
     def note(self, path: str, before: State | None = None) -> None:
-        """`path` is about to change; or it has, and `before` is how it was."""
+        """Record that `path` is about to change, or that it has and was as `before` says."""
         if path in self.touched or self._is_ignored(path):
             return
         if path in self.apart:  # the turn's own change begins here
@@ -126,7 +134,7 @@ class Files:
             self.on_note({"path": self.shown(path), "before": _stored(self.entries[path][0])})
 
     def note_apart(self, path: str, before: State) -> None:
-        """`path` has changed, and that may be the work of another program."""
+        """Record that `path` has changed, perhaps by another program."""
         if path in self.entries and path not in self.apart:
             if path not in self._held_open:
                 self.disturbed.add(path)
@@ -167,7 +175,7 @@ class Files:
         return self.read(path, save=True)
 
     def resume(self) -> None:
-        """Before another step: what has changed since the last one is not the turn's doing."""
+        """Prepare for another step: what has changed since the last is not the turn's doing."""
         for path, (_, after) in self.entries.items():
             if path in self.touched or path in self.apart or glimpse(path).matches(after):
                 continue
@@ -203,13 +211,16 @@ class Files:
         self.touched.clear()
 
     def changed(self) -> dict[str, list[State]]:
+        """Return the states before and after, for each path where they differ."""
         return {path: e for path, e in sorted(self.entries.items()) if not e[0].matches(e[1])}
 
     def shown(self, path: str) -> str:
+        """Return a path as receipts show it: relative to the project, if inside it."""
         inside = path.startswith(os.path.join(self.project, ""))
         return os.path.relpath(path, self.project).replace(os.sep, "/") if inside else path
 
     def verbs(self) -> dict[str, str]:
+        """Return a word for what the turn did to each path, such as "written"."""
         changed = self.changed().items()
         return {
             self.shown(path): _verb(*entry) for path, entry in changed if path not in self.apart
@@ -220,6 +231,7 @@ class Files:
         return [self.shown(path) for path in self.changed() if path in self.apart]
 
     def stored(self) -> list[dict[str, Any]]:
+        """Return the changed paths and their states as JSON data."""
         return [
             {"path": self.shown(path), "before": _stored(old), "after": _stored(new)}
             | ({"disturbed": True} if path in self.disturbed else {})
@@ -228,6 +240,7 @@ class Files:
         ]
 
     def load(self, stored: list[dict[str, Any]]) -> None:
+        """Add the entries that `stored` returned, or that `on_note` was given."""
         for entry in stored:
             path = os.path.normpath(os.path.join(self.project, entry["path"]))
             before = State(**entry["before"])

@@ -22,7 +22,7 @@ _TO_EXTENSIONS = re.compile(r"\.(values|to_numpy|asarray)\b")
 
 
 class Table:
-    """A frame or series as a shallow copy. While one lives, pandas 3 copies before it writes."""
+    """Holds a shallow copy of a frame or series. While it lives, pandas 3 copies on write."""
 
     def __init__(self, table: Any) -> None:
         self.shallow = table._mgr.copy(deep=False)
@@ -35,7 +35,7 @@ class Table:
 
 
 def _stores(values: Any) -> list[Any]:
-    """Where a block's values really are: NumPy arrays, or an Arrow array."""
+    """Return the NumPy or Arrow arrays in which a block keeps its values."""
     if is_array(values):
         return [values]
     names = ("_ndarray", "_pa_array", "_data", "_mask", "_left", "_right", "_sparse_values")
@@ -67,7 +67,7 @@ def _columns(manager: Any) -> Iterator[Any]:
 
 
 def _alike_table(old: Table, new: Table) -> bool:
-    """Equal, though pandas may have moved the data."""
+    """Tell whether two states are equal, though pandas may have moved the data."""
     axes = zip(old.axes, new.axes, strict=True)
     if not (_same_labels(old, new) and all(a is b or a.identical(b) for a, b in axes)):
         return False
@@ -98,6 +98,7 @@ def _restore_table(table: Any, state: Table) -> None:
 
 
 def copies_on_write() -> bool:
+    """Tell whether pandas copies shared data before it writes to it."""
     pandas = sys.modules["pandas"]
     return (
         int(pandas.__version__.partition(".")[0]) >= 3 or pandas.options.mode.copy_on_write is True
@@ -105,7 +106,7 @@ def copies_on_write() -> bool:
 
 
 def buffers(table: Any, *, extensions_only: bool = False) -> list[Any]:
-    """The arrays that hold a frame's cells."""
+    """Return the arrays that hold a frame's cells."""
     found = []
     for values in (block.values for block in table._mgr.blocks):
         if not (extensions_only and is_array(values)):
@@ -116,7 +117,7 @@ def buffers(table: Any, *, extensions_only: bool = False) -> list[Any]:
 
 
 def inner_objects(table: Any) -> Iterator[Any]:
-    """What is in cells and `attrs` can change behind pandas' back."""
+    """Yield the objects in a frame's cells and `attrs`, whose changes pandas cannot see."""
     yield from table.attrs.values()
     for block in table._mgr.blocks:
         if is_array(block.values) and block.values.dtype.hasobject:
@@ -126,6 +127,8 @@ def inner_objects(table: Any) -> Iterator[Any]:
 
 
 def frame_kind(kind: type) -> Checkpointer:
+    """Return the checkpointer for a frame or series class."""
+
     def parts(table: Any) -> Iterable[Any]:
         if table.size < _SMALL or not copies_on_write():
             return [*table._mgr.axes, *table.attrs.values(), *buffers(table)]
@@ -139,7 +142,7 @@ def frame_kind(kind: type) -> Checkpointer:
 
 
 def unguarded(tables: list[Any], code: str, used: Iterable[Any]) -> list[list[Any]]:
-    """For each frame, the buffers that this code, using these objects, could write to unseen."""
+    """List, for each frame, the buffers that this code and these objects could write unseen."""
     texts = [re.sub(r"\b(np|numpy|pd|pandas)\.array\b", "", code)]
     for obj in used:
         if type(obj) is FunctionType and not is_library(obj.__globals__.get("__name__")):
@@ -154,7 +157,7 @@ def unguarded(tables: list[Any], code: str, used: Iterable[Any]) -> list[list[An
 
 
 def _hints(code: CodeType) -> Iterator[str]:
-    """Without its source, any attribute or keyword of a function might be used in any way."""
+    """Yield each attribute and keyword that a function might use, as it would be written."""
     yield from (f".{name}" for name in code.co_names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -164,5 +167,5 @@ def _hints(code: CodeType) -> Iterator[str]:
 
 
 def spans(manager: Any) -> dict[Any, int]:
-    """The bytes of each column, by where they lie, so that shared ones can be told."""
+    """Return the bytes of each column by its place in memory, so that shared ones count once."""
     return {str(_place(column)[1:]): int(column.nbytes) for column in _columns(manager)}

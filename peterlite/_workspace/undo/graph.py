@@ -27,7 +27,7 @@ Mode = Literal["images", "marks", "dry"]
 
 
 class ObjectSnapshot:
-    """One object's own state. What it holds has images of its own."""
+    """Holds one object's own state. The objects inside it have snapshots of their own."""
 
     __slots__ = ("kind", "obj", "parts", "size", "state", "step", "undone")
 
@@ -50,7 +50,7 @@ class ObjectSnapshot:
 
 
 class Unrestorable:
-    """An object of which no image could be taken, and whatever can tell that it changed.
+    """Holds an object that could not be saved, and a probe that may show it has changed.
 
     With `is_proof`, a probe that reads the same twice shows that nothing has changed.
     """
@@ -73,14 +73,14 @@ class Unrestorable:
             return None
 
     def changed(self) -> bool | None:
-        """None if there is no telling."""
+        """Tell whether the object has changed, or return None if that cannot be known."""
         if self._before is not None and self._read() != self._before:
             return True
         return False if self.can_tell else None
 
 
 def _whole(obj: Any) -> object:
-    """A value that differs after any change to `obj`; None if that would take too long."""
+    """Return a value that differs after any change to `obj`, or None if that is too slow."""
     import hashlib
     import pickle
 
@@ -94,7 +94,7 @@ def _whole(obj: Any) -> object:
 
 
 def _content(obj: Any) -> object:
-    """The fingerprint of an object that shows all of its content, though not of its parts'."""
+    """Return an object's fingerprint, or None if a part of it cannot be read."""
     from ..fingerprint import try_fingerprint
 
     digest, problem = try_fingerprint(obj)
@@ -116,13 +116,14 @@ def _sample(obj: Any) -> object:
 
 
 def inner(obj: Any, kind: Checkpointer) -> list[Any]:
+    """List the objects directly inside `obj`, leaving out numbers and texts."""
     return [part for part in kind.parts(obj) if type(part) not in SCALARS]
 
 
 def walk(
     roots: Iterable[Any], kinds: Kinds, parts: Callable[[Any, Checkpointer], list[Any]] = inner
 ) -> Iterator[tuple[Any, Checkpointer]]:
-    """Each object within reach, once."""
+    """Yield each object within reach once, with its checkpointer."""
     pending, seen = list(roots), {}
     while pending:
         obj = pending.pop()
@@ -138,6 +139,7 @@ def walk(
 
 
 def closure(start: Iterable[int], following: Callable[[int], Iterable[int]]) -> set[int]:
+    """Return these keys and all that `following` leads to from them."""
     found = set(start)
     pending = list(found)
     while pending:
@@ -148,7 +150,7 @@ def closure(start: Iterable[int], following: Callable[[int], Iterable[int]]) -> 
 
 
 def containing(keys: Iterable[int], parts: Iterable[tuple[int, Iterable[int]]]) -> set[int]:
-    """These objects and all that hold them, given the ids of each object's parts."""
+    """Return these ids and those of all their holders, given the ids of each object's parts."""
     parents: dict[int, list[int]] = {}
     for key, held in parts:
         for part in held:
@@ -325,7 +327,7 @@ class Snapshot:
         )
 
     def holders(self, keys: Iterable[int]) -> dict[str, list[int]]:
-        """For each root name that leads to some of these objects, which ones."""
+        """Return, for each root name that leads to some of these objects, which ones."""
         wanted = set(keys)
         if not wanted:
             return {}

@@ -17,7 +17,7 @@ _POINTER = struct.calcsize("P")
 
 
 class Instance(NamedTuple):
-    """The saved state of one."""
+    """Holds the saved state of an instance."""
 
     base: Any  # as the checkpointer of its base class saves it
     attributes: dict[str, Any]
@@ -26,7 +26,7 @@ class Instance(NamedTuple):
 
 
 def is_plain(kind: type) -> bool:
-    """Whether an instance is no larger than its `__dict__` and slots explain."""
+    """Tell whether an instance keeps all of its state in its `__dict__` and slots."""
     pointers = len(slots_of(kind)) + (kind.__dictoffset__ > 0) + (kind.__weakrefoffset__ > 0)
     return kind.__basicsize__ <= object.__basicsize__ + pointers * _POINTER
 
@@ -39,7 +39,7 @@ def _slot_value(slot: Any, obj: object) -> Any:
 
 
 def with_attributes(kind: type, base: Checkpointer) -> Checkpointer:
-    """`base`, and also what an instance keeps in its `__dict__` and slots."""
+    """Extend the checkpointer `base` to an instance's `__dict__` and slots."""
     slots, has_dict = [slot for _, slot in slots_of(kind)], bool(kind.__dictoffset__)
     if not (slots or has_dict):
         return base

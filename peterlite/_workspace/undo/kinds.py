@@ -32,12 +32,8 @@ _INERT_TYPES = (
     types.TracebackType,
 )
 _NOT_INERT = ("Event", "_local", "Dictionary", "Writer", "Reader", "File", "Stream", "Buffer")
-_INERT_NAMES = (
-    "_Environ",
-    "_tuplegetter",
-    "SystemRandom",
-    "DuckDBPyRelation",
-)  # the environment is in process.py
+# The environment is restored as part of the process.
+_INERT_NAMES = ("_Environ", "_tuplegetter", "SystemRandom", "DuckDBPyRelation")
 
 
 def _fields(*names: str) -> Callable[[Any], list[Any]]:
@@ -45,7 +41,7 @@ def _fields(*names: str) -> Callable[[Any], list[Any]]:
 
 
 def _refill(kind: Any, fill: str, save: Any, same: Any, parts: Any) -> Checkpointer:
-    """Through the base class's methods, since a subclass may refuse or react."""
+    """Return a container's checkpointer. It uses `kind`'s methods, as a subclass may override."""
 
     def restore(obj: Any, state: Any) -> None:
         kind.clear(obj)
@@ -151,6 +147,7 @@ class Kinds:
         return kind in self._handles
 
     def of(self, obj: Any) -> Checkpointer | None:
+        """Return the checkpointer for `obj`."""
         kind = type(obj)
         if kind in self._found:
             is_apart = obj is self._workspace or obj is self._random or obj is self._numpy_random

@@ -58,7 +58,7 @@ def _polars_objects(table: Any) -> list[Any]:
 
 
 def library_kind(kind: type) -> Checkpointer | None:
-    """OPAQUE for a type that is not known here, and None for one that cannot change."""
+    """Return a type's checkpointer: OPAQUE if it is unknown here, None if it cannot change."""
 
     def among(module: str, *names: str) -> bool:
         return issubclass(kind, loaded(module, *names))

@@ -17,7 +17,7 @@ _SAMPLED = 200  # parts of a large container, which stand for the rest
 
 
 class MemoryHolder(Protocol):
-    """A turn's share of the budget."""
+    """Keeps memory alive for one turn, and can give it up."""
 
     def weights(self) -> Weights:
         """Return what it keeps alive, or would if the user deleted their variables."""

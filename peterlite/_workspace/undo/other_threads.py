@@ -13,7 +13,7 @@ from ..libraries import is_library
 
 
 class OtherThreads:
-    """Made when a step begins. Frames are only looked at if there is a change to explain."""
+    """Notes what other threads are running when a step begins, to explain a change later."""
 
     def __init__(self) -> None:
         self._frames = _current_frames()

@@ -18,7 +18,7 @@ _MODULES = "modules"  # the names of those that are loaded, which is no part of 
 
 
 def read() -> dict[str, Any]:
-    """Each part by its name in reports; the environment as a whole, under "$"."""
+    """Return each part of the process by its name in reports, and the environment under "$"."""
     state: dict[str, Any] = {"$": environment.variables(), _PATH: list(sys.path)}
     state |= {_UMASK: _umask(), _MODULES: list(sys.modules), **_loggers()}
     try:
@@ -37,9 +37,12 @@ def read() -> dict[str, Any]:
 
 def _umask() -> int:
     """Return the umask. Except on Linux, the only way to read it is to set it for an instant."""
-    with audit.watching(None), contextlib.suppress(OSError, IndexError):
-        with open("/proc/self/status", "rb") as status:
-            return int(status.read().split(b"Umask:")[1].split()[0], 8)
+    with (
+        audit.watching(None),
+        contextlib.suppress(OSError, IndexError),
+        open("/proc/self/status", "rb") as status,
+    ):
+        return int(status.read().split(b"Umask:")[1].split()[0], 8)
     mask = os.umask(0o077)
     os.umask(mask)
     return mask
@@ -139,15 +142,17 @@ class Process:
                 entry[1] = new.get(name)
 
     def changed(self) -> list[str]:
-        """For the receipt. That numbers were drawn is not worth a line."""
+        """List the parts that changed, for the receipt. Drawing random numbers is left out."""
         names = (name for name, (old, new) in self._entries.items() if old != new)
         return [name for name in names if name not in (_RANDOM, _NUMPY)]
 
     def forget_draws(self) -> None:
+        """Leave the random generators out of the turn, so that undo does not rewind them."""
         for name in (_RANDOM, _NUMPY):
             self._entries.pop(name, None)
 
     def restore(self, move: Move) -> Iterator[Item]:
+        """Undo or redo each part, and yield its outcome."""
         present = _flat(read()) if self._entries else {}
         for name, entry in self._entries.items():
             if entry[0] != entry[1] and (name in self._undone) == move.forward:

@@ -32,7 +32,7 @@ _BLOCK = 2**20
 
 
 class _Kept(Exception):
-    """The path stays as it is: the outcome, and why."""
+    """Ends the work on one path early. Its arguments are the outcome and the reason."""
 
 
 class PutBack:
@@ -43,8 +43,7 @@ class PutBack:
         self._entries = {
             path: entry
             for path, entry in files.changed().items()
-            if files.moved.get(path, path in files.apart or None) is not move.forward
-            if only is None or path in only
+            if _is_due(files, path, move) and (only is None or path in only)
         }
         self._left_alone = (
             [] if move.force or move.forward else sorted(files.apart & {*self._entries})
@@ -58,6 +57,7 @@ class PutBack:
         self._made: set[str] = set()  # folders, for the sake of a file that was moved back
 
     def run(self) -> list[Item]:
+        """Restore the paths, and return the outcome for each."""
         targets, store = self._targets, self._files.store
         store.pinned = {state.content for state in targets.values()}
         self._move_back()
@@ -104,7 +104,7 @@ class PutBack:
             self._files.moved[path] = self._move.forward
 
     def _move_back(self) -> None:
-        """A file that was only renamed needs no copy, however large it is."""
+        """Rename back the files that were only renamed, which need no copy."""
         leaving = {
             entry[not self._move.forward].stamp: path
             for path, entry in self._entries.items()
@@ -150,7 +150,7 @@ class PutBack:
             self._done(path, target)
 
     def _check(self, path: str, now: State, target: State) -> None:
-        """Raises if the path is to stay as it is, or needs nothing more."""
+        """Raise if the path is to stay as it is, or needs nothing more."""
         force, is_held = self._move.force, self._move.holds(self._files.shown(path), "file")
         is_log = path.endswith("-wal") and any(map(size_of, self._entries[path]))
         if is_log and os.path.isfile(path[:-4]) and path[:-4] not in self._files.changed():
@@ -170,7 +170,8 @@ class PutBack:
         if path in self._unsaved:
             raise _Kept(NOT_RESTORED, self._unsaved[path])
         if self._orphan and now.type == "file" and target == ABSENT and not force:
-            self._move.can_force, gone = True, self._files.shown(self._orphan)
+            self._move.can_force = True
+            gone = self._files.shown(self._orphan)
             raise _Kept(
                 NOT_RESTORED, f"it is kept, as it may be all that is left of {gone}{_OVERRIDE}"
             )
@@ -194,9 +195,9 @@ class PutBack:
         self._done(path, target)
 
     def _replace(self, path: str, target: State) -> None:
-        """Make it beside its place and rename it, so that it is there whole or not at all."""
+        """Write a draft beside the path and rename it, so that the change is atomic."""
         folder, name = os.path.split(path)
-        draft = os.path.join(folder, f".{name[:100]}.peterlite-undo")  # a retry finds a kill's
+        draft = os.path.join(folder, f".{name[:100]}.peterlite-undo")  # the same on a retry
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)
         try:
@@ -217,10 +218,8 @@ class PutBack:
         """Write in place, once the room for it is secured."""
         if not os.access(path, os.W_OK):
             os.chmod(path, 0o600)
-        size, needed = (
-            os.path.getsize(path),
-            os.path.getsize(self._files.store.folder / target.content),
-        )
+        size = os.path.getsize(path)
+        needed = os.path.getsize(self._files.store.folder / target.content)
         with open(path, "ab", buffering=0) as file:
             try:
                 while (missing := needed - file.tell()) > 0:
@@ -242,6 +241,13 @@ class PutBack:
     def _set_mode(self, path: str, target: State) -> None:
         if not self._move.preview and glimpse(path).mode != target.mode:
             os.chmod(path, target.mode)
+
+
+def _is_due(files: Files, path: str, move: Move) -> bool:
+    """Tell whether a path has yet to go this way. Another's change is redone only if undone."""
+    if path in files.moved:
+        return files.moved[path] != move.forward
+    return not (move.forward and path in files.apart)
 
 
 def _listed(folder: str) -> list[str]:

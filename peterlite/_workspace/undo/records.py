@@ -13,7 +13,7 @@ _POINTER = 8  # bytes
 
 
 class _Batch:
-    """Containers of one type, and all that they held, laid end to end."""
+    """Holds the items of many containers of one type, in flat lists."""
 
     def __init__(self, kind: type, containers: list[Any]) -> None:
         self.kind, self.containers = kind, containers
@@ -24,6 +24,7 @@ class _Batch:
         )
 
     def changed(self) -> Iterator[tuple[Any, Any]]:
+        """Yield each container that has changed, with a copy of it as it was."""
         now = _Batch(self.kind, self.containers)
         is_same = same_items(self.items, now.items) and same_items(self.values, now.values)
         if is_same and self.lengths == now.lengths:
@@ -39,7 +40,7 @@ class _Batch:
 
 
 class Records:
-    """The dicts and lists among `parts`, at any depth. `others` are the other objects in them.
+    """Saves the dicts and lists among `parts`, at any depth. `others` are the rest in them.
 
     `can_change` says of an object whether it needs saving at all. Adding stops at `room` bytes.
     """

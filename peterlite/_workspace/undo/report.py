@@ -18,12 +18,12 @@ _UNCHECKED = ", so it is unchecked"
 
 
 def unchecked(reason: str) -> str:
-    """Word why there is no telling whether something has changed."""
+    """Return the reason for an item whose change could not be checked."""
     return reason + _UNCHECKED
 
 
 class Item(NamedTuple):
-    """`kind` is object, file or state."""
+    """Gives the outcome for one thing. `kind` is object, file, state or turn."""
 
     name: str
     kind: str
@@ -32,7 +32,7 @@ class Item(NamedTuple):
 
 
 class Move:
-    """One undo or redo, as it passes over the turns."""
+    """Holds the options and results of one undo or redo, across all of its turns."""
 
     def __init__(self, *, forward: bool, force: bool, preview: bool) -> None:
         self.forward, self.force, self.preview = forward, force, preview
@@ -44,6 +44,7 @@ class Move:
         self._held: set[tuple[str, str]] = set()
 
     def add(self, items: Iterable[Item]) -> None:
+        """Record these outcomes."""
         for item in items:
             self.items.append(item)
             self.can_force |= item.outcome in (CONFLICT, LEFT_ALONE)
@@ -51,14 +52,15 @@ class Move:
                 self._held.add((item.name, item.kind))
 
     def holds(self, name: str, kind: str) -> bool:
-        """What a conflict keeps in one turn stays out of the next ones too."""
+        """Tell whether this was a conflict in an earlier turn, and so must stay in this one."""
         return (name, kind) in self._held
 
 
 class Report:
-    """`notes` tell of what lies beyond any undo, such as a request that was sent.
+    """Lists what an undo or a redo did, item by item.
 
-    `unchecked` names what may have changed and could not be checked.
+    `notes` tell of what no undo can take back, such as a request that was sent. `unchecked` names
+    what may have changed and could not be checked.
     """
 
     def __init__(
@@ -74,17 +76,20 @@ class Report:
             earlier = merged.get((item.name, item.kind))
             if not earlier or not (failed(earlier) or item.outcome == UNCHANGED):
                 merged[item.name, item.kind] = item
-        self.items, self.preview, self.notes = list(merged.values()), preview, list(notes)
+        self.items = list(merged.values())
+        self.preview = preview
+        self.notes = list(notes)
         self.unchecked = list(dict.fromkeys(unchecked))
 
     @property
     def complete(self) -> bool:
+        """Whether everything was put back."""
         return not any(map(failed, self.items))
 
     def __repr__(self) -> str:
         failures = sum(map(failed, self.items))
         ordered = sorted(self.items, key=lambda item: not failed(item))
-        lines = ["Preview: nothing has been changed."] * self.preview
+        lines = ["Preview: nothing has been changed."] if self.preview else []
         lines += aligned([(item.name, item.outcome, item.reason) for item in ordered])
         if failures:
             lines.append(f"Incomplete: {failures} of {len(self.items)} not restored.")
@@ -94,4 +99,5 @@ class Report:
 
 
 def failed(item: Item) -> bool:
+    """Tell whether an item was not put back."""
     return item.outcome in (CONFLICT, NOT_RESTORED, LEFT_ALONE)

@@ -198,7 +198,7 @@ class Scan:
         return ABSENT if was and was.type != "folder" else None
 
     def _rewritten(self, path: str, old: State) -> bool:
-        """Within one tick of the clock, a write leaves the time as it was."""
+        """Tell whether a small file's bytes differ. A quick write can leave its time as it was."""
         copy = self._copies.get(path)
         if not isinstance(copy, bytes) or size_of(old) > 2**16 or is_database_open_here(path):
             return False

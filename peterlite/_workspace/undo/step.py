@@ -29,7 +29,7 @@ _UNKNOWN_CODE = frozenset({"process", "unlisted", "dynamic"})
 
 @dataclass
 class Conditions:
-    """What the caller knows about a step, beyond its code and its risk."""
+    """Holds what the caller knows about a step, beyond its code and its risk."""
 
     may_lock: bool = False  # it can be run again if it turns out to write
     is_rated_by_user: bool = False  # a RiskRule may be why it looks harmless
@@ -41,7 +41,7 @@ class Conditions:
 
 
 class ObservedStep:
-    """Made just before the call. `compare` finds what it did, and `take_back` undoes that."""
+    """Observes one call from just before it. `compare` finds what it did; `take_back` undoes it."""
 
     def __init__(
         self,

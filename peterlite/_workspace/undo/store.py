@@ -18,6 +18,7 @@ _used: dict[Path, int] = {}
 
 
 def digest(path: str | Path) -> str:
+    """Return the SHA-256 of a file's content."""
     hasher = hashlib.sha256()
     with open(path, "rb") as file:
         while block := file.read(_BLOCK):
@@ -26,6 +27,7 @@ def digest(path: str | Path) -> str:
 
 
 def folder_until_exit(purpose: str) -> Path:
+    """Make a private temporary folder that is removed when the process exits."""
     folder, owner = tempfile.mkdtemp(prefix=f"peterlite-{purpose}-"), os.getpid()
 
     @atexit.register
@@ -40,20 +42,25 @@ _private_folder = functools.cache(lambda: folder_until_exit("undo"))
 
 
 class Store:
+    """Keeps file contents by their SHA-256, within a size limit. The longest unused go first."""
+
     def __init__(self, folder: Path | None, limit: float) -> None:
-        self._given, self.limit = folder and Path(os.path.realpath(folder)), limit
+        self._given = Path(os.path.realpath(folder)) if folder else None
+        self.limit = limit
         self.pinned: set[str] = set()  # about to be needed
 
     @property
     def folder(self) -> Path:
+        """The folder that holds the copies."""
         return (self._given or _private_folder()) / "v1"
 
     def owns(self, path: str) -> bool:
+        """Tell whether a path is inside the store."""
         exists = self._given or _private_folder.cache_info().currsize
         return bool(exists) and (path + os.sep).startswith(f"{self.folder.parent}{os.sep}")
 
     def draft(self, path: str) -> Path:
-        """A copy that counts for nothing until it is kept."""
+        """Copy a file to a draft, which is not part of the store until it is kept."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor, name = tempfile.mkstemp(dir=self.folder, prefix="draft-")
         os.close(descriptor)
@@ -64,6 +71,7 @@ class Store:
             raise
 
     def keep(self, draft: Path) -> str:
+        """Move a draft into the store, and return its hash."""
         name, size = digest(draft), draft.stat().st_size
         os.replace(draft, self.folder / name)
         # Other processes add to it too, so the count is only a cue to look.
@@ -73,6 +81,7 @@ class Store:
         return name
 
     def keep_bytes(self, content: bytes) -> str:
+        """Store this content, and return its hash."""
         draft = self.draft(os.devnull)
         try:
             draft.write_bytes(content)
@@ -97,7 +106,7 @@ class Store:
         return total
 
     def find(self, name: str) -> Path | None:
-        """The content, if it is still there and undamaged."""
+        """Return the file with this hash, if it is still there and undamaged."""
         path = self.folder / name
         try:
             return path if name.isalnum() and digest(path) == name else None

@@ -57,11 +57,12 @@ class _Unheld:
 
 
 class Variable:
-    """One name's changes. Undo and redo swap `present`, its expected value now, with `other`."""
+    """Holds one name's changes. Undo and redo swap `present`, its expected value, with `other`."""
 
     def __init__(self, other: Any, old_shape: str, step: int) -> None:
         self.other, self.present, self.step = other, other, step
-        self.verb, self.is_mutated = "", False
+        self.verb = ""  # created, rebound or deleted
+        self.is_mutated = False
         self.shapes = [old_shape, ""]
         self.images: dict[int, ObjectSnapshot] = {}
         self.marks: Snapshot | None = None  # of all that a swap would overwrite or discard
@@ -69,12 +70,16 @@ class Variable:
         self.kept: Weights = {}  # what only this entry keeps alive
         self.made: Weights = {}  # and what it would, if the user deleted the variable
         self.was_bound = True  # when it was weighed
-        self.lost, self.is_dropped, self.is_disturbed, self.undone = "", False, False, False
+        self.lost = ""  # why the change cannot be undone
+        self.is_dropped = self.is_disturbed = self.undone = False
 
     def drop(self) -> None:
+        """Let go of all that is saved, after which the change cannot be undone."""
         self.other = self.present = None
-        self.images, self.marks, self.lost, self.is_dropped = {}, None, _DROPPED, True
-        self.kept, self.made = {}, {}
+        self.images, self.kept, self.made = {}, {}, {}
+        self.marks = None
+        self.lost = _DROPPED
+        self.is_dropped = True
 
     @property
     def rebinds(self) -> bool:
@@ -100,16 +105,19 @@ class Variables:
         self.entries: dict[str, Variable] = {}
         self._images: dict[int, ObjectSnapshot] = {}
         self.databases: dict[object, DatabaseChange] = {}  # their tables share the budget
-        self._age, self._is_marked = next(_ages), False
+        self._age = next(_ages)
+        self._is_marked = False
 
     def resume(self) -> None:
         """Prepare for more steps, noting what someone else has changed since the last one."""
         if self._is_marked:
             self._is_marked = False
             for name, entry in self.entries.items():
-                entry.is_disturbed, entry.marks = self._conflicts(name, entry, {}), None
+                entry.is_disturbed = self._conflicts(name, entry, {})
+                entry.marks = None
 
     def add(self, watch: Watch, step: int) -> None:
+        """Add what one step did. `step` numbers the steps in the order that they began."""
         imports = imported_names(watch.code)
         for name in dict.fromkeys([*watch.bindings, *watch.mutated, *watch.lost]):
             if name in watch.apart and name in self.entries and not self.entries[name].is_apart:
@@ -132,8 +140,10 @@ class Variables:
                 entry.other, entry.step = old, step
             elif not any(entry.present is one for one in (old, new)) and not _is_unheld(entry, old):
                 entry.is_disturbed = True
-            entry.present, entry.verb, entry.shapes[1] = new, verb(entry.other, new), shape(new)
-            # What befalls a later object goes when the name is put back.
+            entry.present = new
+            entry.verb = verb(entry.other, new)
+            entry.shapes[1] = shape(new)
+            # Changes to an object that the turn bound later vanish when the name is put back.
             if old is entry.other or entry.is_import:
                 entry.lost = entry.lost or watch.lost.get(name, "")
                 entry.is_mutated |= name in watch.mutated
@@ -147,6 +157,7 @@ class Variables:
             self.settle()
 
     def finish(self) -> None:
+        """Forget what ended as it began, and mark the rest so that later changes are seen."""
         if self._is_marked or not self.entries:
             return
         for name, entry in list(self.entries.items()):
@@ -159,7 +170,8 @@ class Variables:
 
     def _mark(self, entries: Iterable[Variable]) -> None:
         for entry in entries:
-            roots, entry.marks = [image.obj for image in entry.images.values()], None
+            roots = [image.obj for image in entry.images.values()]
+            entry.marks = None
             if self._has_made(entry):
                 roots.append(entry.present)
             if roots:
@@ -256,6 +268,7 @@ class Variables:
         self._drop_tables()
 
     def describe(self, changes: Changes) -> None:
+        """Add the changed names to a receipt."""
         for name, entry in self.entries.items():
             if entry.is_apart:
                 changes.others.append(name)
@@ -290,6 +303,7 @@ class Variables:
         return any(m.differs(visibly=True, other=assumed.get(id(m.obj))) for m in marks)
 
     def restore(self, move: Move) -> Iterator[Item]:
+        """Undo or redo each name, and yield its outcome."""
         # An import stays: the user's later code may rest on it, and repeating it leaves no trace.
         due = {
             name: entry
@@ -321,7 +335,8 @@ class Variables:
         if move.preview:
             for name, entry in going.items():
                 move.assumed.update({key: image.state for key, image in entry.images.items()})
-                move.assumed.update({("name", name): entry.other} if entry.rebinds else {})
+                if entry.rebinds:
+                    move.assumed["name", name] = entry.other
         else:
             reasons.update(self._swap(going, move.forward))
         for name, reason in reasons.items():

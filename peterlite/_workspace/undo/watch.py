@@ -31,7 +31,7 @@ from .other_threads import OtherThreads, held_by
 if TYPE_CHECKING:
     from .graph import ObjectSnapshot, Snapshot, Unrestorable
 
-_UNGUARDED_ROOM = 2**24  # bytes of pre-images, where they only serve to tell what changed
+_UNGUARDED_ROOM = 2**24  # bytes of copies, where they only serve to tell what changed
 _SEARCHED, _SEARCHED_EACH = 50_000, 2_000  # objects looked through for other names of a change
 
 current: ContextVar[Watch | None] = ContextVar("watch", default=None)
@@ -70,8 +70,13 @@ class Watch:
         locks_after: int | None = None,
         outside: dict[str, Any] | None = None,
     ) -> None:
-        """`outside` are objects within reach that no variable holds, by a name for the receipt."""
-        self.workspace, self.code, self.closed = workspace, code or "", False
+        """Save the state.
+
+        `outside` are objects that no variable holds, by a name for the receipt.
+        """
+        self.workspace = workspace
+        self.code = code or ""
+        self.closed = False
         self.bindings: dict[str, tuple[Any, Any]] = {}  # name: before, after
         self.mutated: dict[str, list[ObjectSnapshot]] = {}
         self.lost: dict[str, str] = {}  # name: why a change to it cannot be undone
@@ -81,7 +86,8 @@ class Watch:
         self.is_background = self.has_siblings = self.has_locks = False
         self.shapes: dict[int, str] = {}  # as they were, by the object's id
         self.notes: dict[str, None] = {}  # what children did that lies beyond any undo
-        self.outer, self.covers_children = current.get(), True
+        self.outer = current.get()
+        self.covers_children = True
         self._budget, self._locks_after = budget, locks_after
         self._snapshot: Snapshot | None = None
         self._probes: dict[str, Unrestorable] = {}
@@ -121,7 +127,8 @@ class Watch:
                 taken.add_attributes(owner)
             else:
                 taken.add(owner)
-        self._probes, self.has_locks = taken.probe_holders(), bool(taken.locks)
+        self._probes = taken.probe_holders()
+        self.has_locks = bool(taken.locks)
         self.connections = {key: (one, []) for key, one in taken.connections.items()}
         for name, keys in taken.holders(taken.connections).items():
             for key in keys:
@@ -135,7 +142,7 @@ class Watch:
         return self._snapshot
 
     def unsaved(self) -> list[Any]:
-        """List the objects within the code's reach that have no pre-image."""
+        """List the objects within the code's reach that could not be saved."""
         return [blind.obj for blind in self._snapshot.blind.values()] if self._snapshot else []
 
     def has_unchecked(self) -> bool:
@@ -165,7 +172,7 @@ class Watch:
                     taken.add_attributes(obj)
 
     def compare(self, *, finished: bool = True) -> None:
-        """Fills `bindings`, `mutated` and `lost`. Only the first call does anything."""
+        """Fill `bindings`, `mutated` and `lost`. Only the first call does anything."""
         if not self.closed:
             self._compare_bindings()
             for name in assigned_in_libraries(self.workspace, self.code):
@@ -179,8 +186,9 @@ class Watch:
                         self._snapshot.locks.release(self._new_arrays(self._snapshot))
             self._set_apart()
             # Last, so that what Ctrl-C cuts short is compared again.
-            self._snapshot, self._before, self._probes, self._threads = None, {}, {}, None
-            self.closed, self.handed_back = True, []
+            self._snapshot = self._threads = None
+            self._before, self._probes, self.handed_back = {}, {}, []
+            self.closed = True
 
     def close(self, *, finished: bool = True) -> dict[str, list[str]]:
         """Return the names that were created, rebound, mutated and deleted."""
@@ -337,9 +345,12 @@ class Watch:
 
 
 def verb(old: Any, new: Any) -> str:
+    """Return the receipt's word for a name that went from `old` to `new`, or ""."""
     if old is new:
         return ""
-    return "created" if old is UNSET else "deleted" if new is UNSET else "rebound"
+    if old is UNSET:
+        return "created"
+    return "deleted" if new is UNSET else "rebound"
 
 
 def _all_parts(obj: Any, kind: Checkpointer) -> list[Any]:

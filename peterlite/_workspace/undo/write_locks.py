@@ -16,6 +16,8 @@ from ..libraries import is_array
 
 @dataclass
 class _Locked:
+    """Counts the steps that hold one array read-only."""
+
     array: Any
     users: int = 0
     views: list[Any] = field(default_factory=list)  # made meanwhile, and so born read-only
@@ -26,7 +28,7 @@ _locked: dict[int, _Locked] = {}  # by id; steps on several threads can share an
 
 
 class WriteLocks:
-    """The arrays that one step has locked."""
+    """Holds the arrays that one step has made read-only."""
 
     def __init__(self) -> None:
         self._held: dict[int, _Locked] = {}

@@ -11,7 +11,7 @@ TOO_LARGE = "the database does not fit the undo budget"
 
 
 class Saved(NamedTuple):
-    """A table, index, view or the like. `rows` is None if there is no copy of its rows."""
+    """Holds the state of a table, index, view or the like. `rows` is None if there is no copy."""
 
     definition: str
     digest: object = None  # of its rows
@@ -25,7 +25,7 @@ class Saved(NamedTuple):
 
 
 class CannotRestore(Exception):
-    """The database stays as it is. With `may_pass`, a later try can succeed."""
+    """Says why a database was left as it is. With `may_pass`, a later try can succeed."""
 
     def __init__(self, reason: str, *, may_pass: bool = False) -> None:
         super().__init__(reason)
@@ -33,7 +33,7 @@ class CannotRestore(Exception):
 
 
 class Engine(Protocol):
-    """A module that reads and restores one engine's databases."""
+    """Reads and restores one engine's databases. A module implements it."""
 
     def connected(self, connection: Any, path: str) -> AbstractContextManager[Any]:
         """Use `connection` if it still works, and otherwise open `path` for the block."""
@@ -77,4 +77,4 @@ class Engine(Protocol):
 
 def content_of(saved: Saved | None) -> object:
     """Return what to compare of a thing that may not exist."""
-    return saved and saved.content
+    return saved.content if saved else None

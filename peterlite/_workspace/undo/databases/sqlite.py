@@ -196,7 +196,9 @@ def _rewrite(connection: Any, wanted: Mapping[Key, Saved | None]) -> None:
         if key not in wanted and (has_keys or key[0] != "table" or key[2] == _COUNTERS)
     }
     target |= {key: saved for key, saved in wanted.items() if saved}
-    outdated = [k for k in wanted if k in now and (k not in target or target[k][0] != now[k])]
+    outdated = [
+        k for k in wanted if k in now and (k not in target or target[k].definition != now[k])
+    ]
     # A trigger would fire for the rows that are put back.
     for key in dict.fromkeys([*(key for key in now if key[0] == "trigger"), *outdated]):
         _drop(connection, key)
@@ -230,7 +232,7 @@ def _drop(connection: Any, key: Key) -> None:
 def _create(connection: Any, things: Mapping[Key, Saved]) -> None:
     """Make those that do not exist. A virtual table goes first, since it makes its own tables."""
     existing = catalog(connection)
-    order = sorted(things, key=lambda k: (not _is_virtual(things[k][0]), k[0] == "trigger"))
+    order = sorted(things, key=lambda k: (not _is_virtual(things[k].definition), k[0] == "trigger"))
     for key in order:
         (kind, schema, name), sql = key, things[key].definition
         if key in existing or name == _COUNTERS:

@@ -38,7 +38,7 @@ def obstacle(connection: Any, limits: dict[str, float]) -> str:
 
 
 class DatabaseChange:
-    """What was done to one database. `other` is the state to go to, `expected` the present one."""
+    """Holds one database's changes. `other` is the state to go to, `expected` the present one."""
 
     def __init__(self, engine: Engine, connection: Any, path: str) -> None:
         self.engine, self.connection, self.path = engine, connection, path
@@ -193,7 +193,7 @@ class DatabaseWatch:
                 self._save(connection, sql)
 
     def close(self, has_own_transaction: bool) -> DatabaseChange | None:
-        """Compare, and return what has changed. The flag is from the turn's earlier steps."""
+        """Return what has changed. `has_own_transaction` says an earlier step left one open."""
         change = self.change
         if self._counters is None and not self._has_written:
             return change if change.lost else None
