@@ -18,8 +18,8 @@ from ..._system.audit import CHANGES
 from ..changes import Changes
 from ..libraries import PUBLIC_ONLY, library_of
 from ..timeouts import uninterrupted
-from . import process
 from .exposure import exposed, reads_only
+from .process import Process
 from .report import CONFLICT, NOT_RESTORED, Item, Move, Report, unchecked
 from .step import Conditions, ObservedStep
 from .variables import Variables
@@ -51,7 +51,7 @@ class Checkpoint:
         self.on_file: Callable[[dict[str, Any]], object] | None = None  # before each is changed
         self._limits = settings.current()["undo"]
         self._variables = Variables(workspace, self._limits["memory_mb"] * _MB)
-        self.process = process.Process()
+        self.process = Process()
         self._file_part: Files | None = None
         self._elsewhere: dict[str, list[str]] = {}  # by verb, names changed in another process
         self._databases_elsewhere: list[str] = []
