@@ -1,1 +1,1 @@
-"""The command line. It holds no agent logic."""
+"""The front ends: command line, console, IPython, and servers. They hold no agent logic."""

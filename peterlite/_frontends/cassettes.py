@@ -25,6 +25,7 @@ _PYTHON = re.compile(r"python|peterlite|\.py\b")
 
 
 def add_cassette(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite cassette`."""
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     for name, handler, purpose in (
         ("show", show_files, "print the recorded conversations"),
@@ -43,6 +44,7 @@ def add_cassette(parser: argparse.ArgumentParser) -> None:
 
 
 def show_files(arguments: argparse.Namespace) -> int:
+    """Print the conversations in the given cassettes."""
     files = {path: _read(path) for path in _files(arguments.paths)}
     if arguments.json:
         print(json.dumps([entry.fields for held in files.values() for entry in held.entries]))
@@ -55,6 +57,7 @@ def show_files(arguments: argparse.Namespace) -> int:
 
 
 def check_files(arguments: argparse.Namespace) -> int:
+    """Report damage and secrets in the given cassettes. Return 1 if there are any."""
     secrets.remember_environment()
     reports = [_check(path) for path in _files(arguments.paths)]
     if arguments.json:
@@ -66,16 +69,19 @@ def check_files(arguments: argparse.Namespace) -> int:
 
 
 def prune(arguments: argparse.Namespace) -> int:
+    """Remove the entries of a cassette that are no longer used."""
     given = Path(arguments.words[0])
     if given.suffix == ".jsonl":
         if arguments.words[1:]:
             raise UsageError("prune takes one cassette, with any options before it.")
-        path, contents = given, _read(given)
+        path = given
+        contents = _read(given)
         unused = list(Index(contents.entries).orphans())
     else:
         found = script.cassette_for(script.find(str(given)), arguments.cassette, wanted=True)
         assert found
-        path, contents = found.absolute(), _read(found)
+        path = found.absolute()
+        contents = _read(found)
         unused = _unused_by(arguments.words, path, contents.entries, arguments.mode)
     if (unused or contents.torn) and not arguments.dry_run:
         format.rewrite(path, unused)
@@ -89,7 +95,7 @@ def prune(arguments: argparse.Namespace) -> int:
 
 
 def _unused_by(argv: list[str], path: Path, held: list[Entry], mode: str | None) -> list[Entry]:
-    """Replay the script. Where what it uses cannot be seen whole, nothing goes."""
+    """Replay a script and return the entries it left unused. Raise if that is uncertain."""
     script.set_defaults(mode=mode, replay="replay")
     children: list[str] = []
 
@@ -157,7 +163,7 @@ def _summary(contents: Contents) -> str:
 
 
 def _by_conversation(entries: list[Entry]) -> Iterator[Entry]:
-    """Threads interleave their lines. Put each step after the one it follows."""
+    """Order the entries by conversation, since threads interleave their lines."""
     waiting: dict[str | None, list[Entry]] = {}  # by id, the entries that nothing follows yet
     chains: dict[Entry, list[Entry]] = {}
     ordered: list[list[Entry]] = []

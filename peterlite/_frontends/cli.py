@@ -8,33 +8,31 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from typing import Any
 
 from .. import __version__
 from .._core.errors import PeterError, PeterWarning, UsageError, unknown
 from .terminal import say
 
-# command: (its module, what it does). The module's `add_<command>(parser)` sets a `handler`.
 _COMMANDS = {
-    "console": ("console.opening", "talk to the agent; also with no command"),
-    "run": ("running", "run a script as __main__, under its cassette"),
-    "ask": ("running", "send one prompt and print the answer"),
-    "cassette": ("cassettes", "show, check or prune cassettes"),
-    "blocks": ("documents", "list the recorded blocks of a script or notebook"),
-    "export": ("documents", "write a script or notebook that needs no peterlite"),
-    "sessions": ("sessions", "list the project's stored sessions"),
-    "models": ("models", "list providers and models"),
-    "login": ("login", "sign in to a provider or an MCP server, or out again"),
-    "init": ("project", "make .peterlite/ in a project, or trust one"),
-    "doctor": ("doctor", "print the settings and rules in force, and where each comes from"),
-    "mcp": ("mcp_commands", "add, list or remove MCP servers, or serve a workspace"),
-    "serve": ("serve", "serve a folder of standing agents on loopback"),
+    "console": "talk to the agent; also with no command",
+    "run": "run a script as __main__, under its cassette",
+    "ask": "send one prompt and print the answer",
+    "cassette": "show, check or prune cassettes",
+    "blocks": "list the recorded blocks of a script or notebook",
+    "export": "write a script or notebook that needs no peterlite",
+    "sessions": "list the project's stored sessions",
+    "models": "list providers and models",
+    "login": "sign in to a provider or an MCP server, or out again",
+    "init": "make .peterlite/ in a project, or trust one",
+    "doctor": "print the settings and rules in force, and where each comes from",
+    "mcp": "add, list or remove MCP servers, or serve a workspace",
+    "serve": "serve a folder of standing agents on loopback",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """0 for success, 1 if the run failed, 2 for wrong usage."""
+    """Run a command. Return 0 for success, 1 if the run failed, and 2 for wrong usage."""
     words = list(sys.argv[1:] if argv is None else argv)
     if _is_only_options(words):
         words.insert(0, "console")
@@ -55,8 +53,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _is_only_options(words: list[str]) -> bool:
-    """As in `peterlite --mode auto`, where there is no script to run."""
-    parts = [x for word in words for x in (word.split("=", 1) if word[:2] == "--" else [word])]
+    """Tell whether there are only console options, as in `peterlite --mode auto`."""
+    parts: list[str] = []
+    for word in words:
+        parts += word.split("=", 1) if word.startswith("--") else [word]
     return len(parts) % 2 == 0 and all(part in ("--model", "--mode") for part in parts[::2])
 
 
@@ -69,11 +69,42 @@ def _parser(wanted: str) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"peterlite {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, (module, purpose) in _COMMANDS.items():
+    for name, purpose in _COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose)
-        if name == wanted:  # the others' modules stay unloaded
-            getattr(import_module(f".{module}", __package__), f"add_{name}")(command)
+        if name == wanted:
+            _add_arguments(name, command)
     return parser
+
+
+def _add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
+    """Add a command's arguments and its `handler`, importing only that command's module."""
+    if name == "console":
+        from .console.opening import add_console as add
+    elif name == "run":
+        from .running import add_run as add
+    elif name == "ask":
+        from .running import add_ask as add
+    elif name == "cassette":
+        from .cassettes import add_cassette as add
+    elif name == "blocks":
+        from .documents import add_blocks as add
+    elif name == "export":
+        from .documents import add_export as add
+    elif name == "sessions":
+        from .sessions import add_sessions as add
+    elif name == "models":
+        from .models import add_models as add
+    elif name == "login":
+        from .login import add_login as add
+    elif name == "init":
+        from .project import add_init as add
+    elif name == "doctor":
+        from .doctor import add_doctor as add
+    elif name == "mcp":
+        from .mcp_commands import add_mcp as add
+    else:
+        from .serve import add_serve as add
+    add(parser)
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ _VARIABLE_ENDS = ("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR", "_BAS
 
 
 def add_doctor(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite doctor`, which contacts nothing and writes nothing."""
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.set_defaults(handler=_doctor)
 
@@ -57,7 +58,8 @@ def _in_force(now: settings.Settings) -> dict[str, Any]:
     def source(origin: settings.Origin) -> dict[str, Any]:
         return {"origin": str(origin), "layer": origin.layer}
 
-    policy, environment = now.policy, sorted(os.environ.items())
+    policy = now.policy
+    environment = sorted(os.environ.items())
     return {
         "files": [
             {"role": role, "path": str(path), "exists": os.path.exists(path)}
@@ -84,7 +86,7 @@ def _in_force(now: settings.Settings) -> dict[str, Any]:
 
 
 def _shown(key: str, value: Any) -> Any:
-    """People paste this report into tickets, and any header or command may hold a key."""
+    """Hide a setting that may hold a key, since people paste this report into tickets."""
     if not key.startswith("providers."):
         return value
     if ".headers." in key or ".query." in key or key.endswith(".api_key_command"):
@@ -101,8 +103,9 @@ def _print(report: dict[str, Any]) -> None:
     if report["problems"]:
         return
     show(f"The project {report['project']} is {report['trust']}.")
-    files, values = report["files"], report["settings"].items()
-    _table("Files", ((f["role"], f["path"] + " (absent)" * (not f["exists"])) for f in files))
+    files = report["files"]
+    values = report["settings"].items()
+    _table("Files", ((f["role"], _path_text(f)) for f in files))
     _table("Settings", ((key, _text(one["value"]), one["origin"]) for key, one in values))
     _table("Rules", ((one["effect"], one["rule"], one["origin"]) for one in report["rules"]))
     _table("Policy", ((k, _text(v)) for k, v in report["policy"].items() if v is not None))
@@ -115,9 +118,15 @@ def _print(report: dict[str, Any]) -> None:
     _table("Variables kept secret", ((name,) for name in report["secrets"]))
 
 
+def _path_text(file: dict[str, Any]) -> str:
+    return str(file["path"]) if file["exists"] else f"{file['path']} (absent)"
+
+
 def _text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return "not set" if value is None else value
+    if value is None:
+        return "not set"
+    if isinstance(value, str):
+        return value
     return json.dumps(value, ensure_ascii=False)
 
 

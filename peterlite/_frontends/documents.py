@@ -5,15 +5,18 @@ from __future__ import annotations
 import argparse
 import json
 from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
-from .._features.scripts import blocks, export
-from .._features.scripts.listing import BlockInfo
 from .terminal import say, show
+
+if TYPE_CHECKING:
+    from .._features.scripts.listing import BlockInfo
 
 _BEHIND = ("stale", "conflict", "duplicate", "failed", "outdated")
 
 
 def add_blocks(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite blocks`."""
     parser.add_argument("--json", action="store_true", help="print them as JSON")
     parser.add_argument("--check", action="store_true", help="exit with 1 if one is out of date")
     parser.add_argument("paths", nargs="+", metavar="FILE", help="a script, page or notebook")
@@ -21,12 +24,15 @@ def add_blocks(parser: argparse.ArgumentParser) -> None:
 
 
 def add_export(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite export`."""
     parser.add_argument("path", metavar="FILE", help="a recorded script, page or notebook")
     parser.add_argument("to", metavar="NEW", help="a new .py, .ipynb, .qmd or .md file")
     parser.set_defaults(handler=_export)
 
 
 def _blocks(arguments: argparse.Namespace) -> int:
+    from .._features.scripts import blocks
+
     found = [(path, block) for path in arguments.paths for block in blocks(path)]
     if arguments.check:
         found = [(path, _with_its_data(block)) for path, block in found]
@@ -46,7 +52,7 @@ def _blocks(arguments: argparse.Namespace) -> int:
 
 
 def _with_its_data(block: BlockInfo) -> BlockInfo:
-    """A check calls a block fresh only if it has seen all that the answer rests on."""
+    """Mark a block as outdated if its data changed, or as unchecked if that is unknown."""
     if block.changed and block.status in ("fresh", "edited"):
         return replace(block, status="outdated")
     if block.unchecked and block.status == "fresh":
@@ -68,5 +74,7 @@ def _row(path: str, block: BlockInfo) -> str:
 
 
 def _export(arguments: argparse.Namespace) -> int:
+    from .._features.scripts import export
+
     say(f"wrote {export(arguments.path, arguments.to)}")
     return 0

@@ -37,14 +37,18 @@ _ABOUT = {"capabilities": {"tools": {}}, "instructions": _INSTRUCTIONS}
 
 
 class Call:
-    """A tool call that has been accepted. `run` gives its reply, or None if it was cancelled."""
+    """A tool call that has been accepted, and can be run or cancelled."""
 
     def __init__(self, answers: Answers, message: Json, client: str) -> None:
-        self._answers, self._message, self._key = answers, message, (client, message["id"])
+        self._answers = answers
+        self._message = message
+        self._key = (client, message["id"])
         self.cancel = answers.running[self._key] = Cancel(answers.closing)
 
     def run(self) -> Json | None:
-        params, answers = self._message["params"], self._answers
+        """Run the call and return its reply, or None if it was cancelled."""
+        params = self._message["params"]
+        answers = self._answers
         call = ToolCall(f"mcp_{next(answers.numbers)}", params["name"], part(params, "arguments"))
         try:
             self.cancel.check()
@@ -67,12 +71,16 @@ class Call:
 
 
 class Answers:
+    """Answers MCP messages of every supported version, independently of the transport."""
+
     def __init__(self, desk: Desk) -> None:
-        self.desk, self.closing, self.numbers = desk, Cancel(), itertools.count(1)
+        self.desk = desk
+        self.closing = Cancel()
+        self.numbers = itertools.count(1)
         self.running: dict[tuple[str, Any], Cancel] = {}
 
     def to(self, message: Any, client: str = "") -> Json | Call | None:
-        """The reply, or a Call that will make one; None for a message that needs none."""
+        """Return the reply, a call to run for it, or None if the message needs no reply."""
         id = part(message).get("id")
         id = id if type(id) in (int, str) else None
         try:
@@ -91,7 +99,8 @@ class Answers:
         return None
 
     def _to_request(self, message: Json, client: str) -> Json | Call:
-        method, params = message["method"], part(message, "params")
+        method = message["method"]
+        params = part(message, "params")
         version = stated_version(message)
         if version not in (None, STATELESS):
             raise unsupported(version)
@@ -120,6 +129,7 @@ class Answers:
 
 
 def unsupported(version: Any) -> RpcError:
+    """Return the error for a protocol version that this server does not speak."""
     data = {"supported": list(VERSIONS), "requested": version}
     return RpcError(BAD_VERSION, f"This server does not speak MCP {version}.", data)
 

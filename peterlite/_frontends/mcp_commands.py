@@ -23,6 +23,7 @@ from .terminal import say, show
 
 
 def add_mcp(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite mcp`."""
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
     def action(name: str, handler: Any, purpose: str) -> argparse.ArgumentParser:
@@ -55,7 +56,9 @@ def add_mcp(parser: argparse.ArgumentParser) -> None:
 
 
 def _add(arguments: argparse.Namespace) -> int:
-    name, path, root = arguments.name, _file(arguments.user), places.project_root()
+    name = arguments.name
+    path = _file(arguments.user)
+    root = places.project_root()
     entry = _entry(arguments)
     address = address_of(config.make(name, entry, path, root))
     if "${" not in address.url:
@@ -113,7 +116,8 @@ def _ask_secret(name: str) -> str:
 
 
 def _remove(arguments: argparse.Namespace) -> int:
-    name, own = arguments.name, [_file(arguments.user), config.user_file()]
+    name = arguments.name
+    own = [_file(arguments.user), config.user_file()]
     path = next((p for p in own if _key(config.table(config.read(p)), name)), None)
     if path is None:
         known = {s.name: s.file for s in config.servers(even_untrusted=True)}
@@ -134,11 +138,13 @@ def _file(for_user: bool) -> Path:
 
 
 def _key(entries: dict[str, Any], name: str) -> str:
+    """Return the key under which a server is configured, or an empty string."""
     return next((key for key in entries if of_server(key) == of_server(name)), "")
 
 
 @contextlib.contextmanager
 def _editing(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield a file's servers under a lock, then save them and keep the project's trust."""
     in_project = path != config.user_file()
     try:
         if in_project and not path.parent.is_dir():
@@ -164,8 +170,9 @@ def _list(arguments: argparse.Namespace) -> int:
     usable = config.servers(even_untrusted=False)
     named = config.servers(even_untrusted=True)
     servers = [*usable, *(server for server in named if server not in usable)]
-    for server in usable if arguments.check else ():
-        server.connect(wait=False)
+    if arguments.check:
+        for server in usable:
+            server.connect(wait=False)
     rows = []
     for server in servers:
         address_of(server).remember()
@@ -180,11 +187,12 @@ def _list(arguments: argparse.Namespace) -> int:
         rows.append(row)
     if arguments.json:
         print(json.dumps(secrets.redact_json(rows)))
-    for row in () if arguments.json else rows:
-        count = f", {len(row['tools'])} tools" if "tools" in row else ""
-        show(f"{row['name']}: {row['where']}\n  {row['status']}{count} ({row['file']})")
-        if "error" in row:
-            show("  " + row["error"].replace("\n", "\n    "))
+    else:
+        for row in rows:
+            count = f", {len(row['tools'])} tools" if "tools" in row else ""
+            show(f"{row['name']}: {row['where']}\n  {row['status']}{count} ({row['file']})")
+            if "error" in row:
+                show("  " + row["error"].replace("\n", "\n    "))
     if not rows:
         say("no MCP server is configured; add one with `peterlite mcp add`")
     elif len(usable) < len(servers):
@@ -196,7 +204,7 @@ def _serve(arguments: argparse.Namespace) -> int:
     from .._agent.desk import Desk
     from . import mcp_server, script
 
-    path = arguments.script and script.find(arguments.script)
+    path = script.find(arguments.script) if arguments.script else None
     streams = mcp_server.take_standard_streams() if arguments.port is None else None
     workspace: dict[str, Any] = {}
     if path:

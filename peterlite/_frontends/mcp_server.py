@@ -45,21 +45,23 @@ def serve_mcp(
 
 
 class Serving:
-    """A running server. `session` has what its clients did, and undoes it."""
+    """A running MCP server."""
 
     def __init__(self, desk: Desk, port: int, token: str | None) -> None:
         self._answers = Answers(desk)
         self._server = loopback.Server(self._handle, port=port, token=token)
-        self.url, self.token = f"{self._server.url}/mcp", self._server.token
+        self.url = f"{self._server.url}/mcp"
+        self.token = self._server.token
         secrets.remember("MCP token", self.token)
 
     @property
     def session(self) -> Session:
+        """The session that records what clients did, and can undo it."""
         return self._answers.desk.session
 
     @property
     def config(self) -> dict[str, Any]:
-        """What `.mcp.json` and `claude --mcp-config` take. It holds the token."""
+        """The configuration for `.mcp.json` or `claude --mcp-config`. It holds the token."""
         headers = {"Authorization": f"Bearer {self.token}"}
         return {"mcpServers": {"peterlite": {"type": "http", "url": self.url, "headers": headers}}}
 
@@ -75,7 +77,8 @@ class Serving:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<MCP server at {self.url}{', closed' * self._answers.closing.is_set()}>"
+        state = ", closed" if self._answers.closing.is_set() else ""
+        return f"<MCP server at {self.url}{state}>"
 
     def _handle(self, request: loopback.Request) -> loopback.Response:
         if request.path.rstrip("/") != "/mcp":
@@ -144,7 +147,7 @@ def _events(call: Call, hanging_up_cancels: bool) -> Iterator[bytes]:
 
 
 def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
-    """For the protocol alone: from now on, what any code or child prints goes to stderr."""
+    """Reserve stdin and stdout for the protocol, and send all printing to stderr."""
     sys.stdout.flush()
     streams = os.fdopen(os.dup(0), "rb", buffering=0), os.fdopen(os.dup(1), "wb")
     with open(os.devnull, "rb") as nothing:
@@ -154,8 +157,9 @@ def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
 
 
 def serve_streams(desk: Desk, source: IO[bytes], sink: IO[bytes]) -> None:
-    """Until the input ends. Calls run on this thread, where a timeout can interrupt them."""
-    answers, writing = Answers(desk), threading.Lock()
+    """Serve until the input ends. Calls run on this thread, so that timeouts work."""
+    answers = Answers(desk)
+    writing = threading.Lock()
     calls: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
 
     def write(reply: Json | None) -> None:

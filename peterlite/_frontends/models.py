@@ -12,6 +12,7 @@ from .terminal import columns, say, show
 
 
 def add_models(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite models`."""
     parser.add_argument("words", nargs="*", help="list the models whose name holds all of these")
     parser.add_argument("--all", action="store_true", help="list every model of the catalog")
     parser.add_argument("--refresh", action="store_true", help="read models.dev first")
@@ -20,6 +21,7 @@ def add_models(parser: argparse.ArgumentParser) -> None:
 
 
 def list_models(arguments: argparse.Namespace) -> int:
+    """Print the providers and their status, or the models that match some words."""
     query = " ".join(arguments.words)
     found = models(query, refresh=arguments.refresh)
     routes = [] if query else providers()

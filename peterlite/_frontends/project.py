@@ -9,6 +9,7 @@ from .terminal import say, show
 
 
 def add_init(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite init`."""
     parser.add_argument("path", nargs="?", help="the project's folder (default: this one)")
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument(

@@ -19,6 +19,7 @@ from .terminal import say, show
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite run`."""
     _add_run_options(parser)
     parser.add_argument(
         "--write", action="store_true", help="put the agent's code into the script, under each call"
@@ -36,6 +37,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
 
 
 def add_ask(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite ask`."""
     _add_run_options(parser)
     parser.add_argument("--json", action="store_true", help="print the whole result as JSON")
     parser.add_argument("prompt", help="the prompt, or - to read it from standard input")

@@ -25,11 +25,13 @@ DOCUMENTS = (".ipynb", ".md", ".qmd", ".markdown")  # these run too, through a R
 
 
 def add_argument(parser: argparse.ArgumentParser, name: str, purpose: str) -> None:
+    """Add one positional argument for a script and the script's own arguments."""
     # One positional for both, or argparse would swallow a `--` meant for the script.
     parser.add_argument("words", nargs=argparse.PARSER, metavar=name.upper(), help=purpose)
 
 
 def find(name: str) -> Path:
+    """Return the path of a script, or raise UsageError if there is no such file."""
     path = Path(name)
     if not path.is_file():
         raise UsageError(f"There is no script at {name}. Give the path of a script or notebook.")
@@ -37,11 +39,12 @@ def find(name: str) -> Path:
 
 
 def beside(script: Path) -> Path:
+    """Return the path of a script's default cassette."""
     return Path(cassette_beside(str(script)))
 
 
 def cassette_for(script: Path | None, given: Path | None, *, wanted: bool = False) -> Path | None:
-    """Nothing is written beside a script unless the user asked, by a flag or an earlier run."""
+    """Choose the cassette, if any. One is made beside a script only if the user asks."""
     if named := given or os.environ.get("PETERLITE_CASSETTE"):
         return Path(named)
     wanted = wanted or os.environ.get("PETERLITE_REPLAY") in ("replay", "record")
@@ -49,7 +52,7 @@ def cassette_for(script: Path | None, given: Path | None, *, wanted: bool = Fals
 
 
 def set_defaults(**given: str | Path | None) -> None:
-    """For the script's calls that give none of their own. Its child processes inherit them."""
+    """Set default options in the environment, for the script and its child processes."""
     if model := given.get("model"):
         DefaultModel.named = name_if_chosen(resolve_any(str(model)))  # a wrong name fails now
     if mode_from_environment() == "replay":
@@ -76,7 +79,8 @@ def recording(path: Path | None, replay: str | None) -> Iterator[Cassette | None
             dates = sorted({entry.fields.get("recorded", "an unknown date") for entry in asks})
             when = " to ".join(dict.fromkeys(dates[:1] + dates[-1:]))
             models = ", ".join(sorted({entry.model for entry in asks}))
-            say(f"replayed {replies(opened.replayed)} from {path}, recorded {when} ({models})")
+            count = replies(opened.replayed)
+            say(f"replayed {count} from {path}, recorded {when} ({models})")
         if opened.recorded:
             say(f"recorded {replies(opened.recorded)} in {path}")
 
@@ -89,13 +93,14 @@ def run(
     again: bool = False,
     refresh: bool = False,
 ) -> None:
-    """A script that fails has its traceback printed, and leaves through SystemExit.
+    """Run a script as `__main__`. If it fails, print the traceback and raise SystemExit.
 
-    The options are for its blocks: write them, replace edited ones too, replace fresh ones, and
-    have outdated answers written anew.
+    The options concern its blocks: `write` saves them, `overwrite` also replaces edited ones,
+    `again` also replaces fresh ones, and `refresh` has outdated answers rewritten.
     """
     path = os.path.abspath(argv[0])
-    source, runner = Path(path).read_bytes(), None
+    source = Path(path).read_bytes()
+    runner = None
     is_script = not path.lower().endswith(DOCUMENTS)
     if write or not is_script or b"# >>> peter:" in source:
         from .._features.scripts.runner import Runner
@@ -104,10 +109,12 @@ def run(
     main = types.ModuleType("__main__")
     main.__dict__.update(__file__=path, __builtins__=builtins, __cached__=None)
     main.__loader__ = SourceFileLoader("__main__", path)
-    sys.modules["__main__"], sys.argv = main, list(argv)
+    sys.modules["__main__"] = main
+    sys.argv = list(argv)
     # Python put the working folder first for `-m`; a script expects its own folder there.
-    replaces = bool(sys.path) and sys.path[0] in ("", os.getcwd())
-    sys.path[:replaces] = [os.path.dirname(os.path.realpath(path))]
+    if sys.path and sys.path[0] in ("", os.getcwd()):
+        del sys.path[0]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     earlier = set(threading.enumerate())
     try:
         code = compile(source if is_script else "", path, "exec", dont_inherit=True)
@@ -121,12 +128,13 @@ def run(
     finally:
         if not isinstance(sys.exc_info()[1], KeyboardInterrupt):
             _finish_threads(earlier)
-        for remark in runner.remarks() if runner else ():
-            say(remark)
+        if runner:
+            for remark in runner.remarks():
+                say(remark)
 
 
 def _finish_threads(earlier: set[threading.Thread]) -> None:
-    """Python would wait for them and for background sessions, and they need the cassette open."""
+    """Wait for the script's threads and background sessions, which need the cassette."""
     pools = sys.modules.get("concurrent.futures.thread")
     if pools:  # idle workers of a pool that was never shut down end only when told
         pools._python_exit()
@@ -136,7 +144,7 @@ def _finish_threads(earlier: set[threading.Thread]) -> None:
 
 
 def _report(error: Exception) -> None:
-    """Show the script's own frames: without ours before them, nor after for our own errors."""
+    """Print a traceback without our leading frames, or our trailing ones for a PeterError."""
     trace = error.__traceback__
     while trace and is_ours(trace.tb_frame.f_code.co_filename):
         trace = trace.tb_next
@@ -151,4 +159,5 @@ def _report(error: Exception) -> None:
 
 
 def replies(count: int) -> str:
+    """Format a number of model replies."""
     return f"{count} model {'reply' if count == 1 else 'replies'}"

@@ -50,7 +50,10 @@ _STATUSES = {
 
 
 class OrgServer(loopback.Server):
-    """`token` is the person's credential, which is new each time. `page` is the address to open."""
+    """Serves an Org's API and web page on loopback.
+
+    `token` is the user's credential, which is new each time. `page` is the address to open.
+    """
 
     def __init__(self, org: Org, port: int) -> None:
         self._hub = org.hub
@@ -67,7 +70,8 @@ class OrgServer(loopback.Server):
             return None
 
     def _answer(self, request: Request) -> Response:
-        parts, actor = [unquote(part) for part in request.path.split("/")[1:]], request.caller
+        parts = [unquote(part) for part in request.path.split("/")[1:]]
+        actor = request.caller
         try:
             match request.method, parts:
                 case "GET" | "HEAD", _ if request.path in _FILES:
@@ -91,9 +95,10 @@ class OrgServer(loopback.Server):
 
         def hear(event: SlotEvent) -> None:
             if waiting.qsize() < MAX_BEHIND:
-                return waiting.put(event)
-            stop()
-            return waiting.put(None)
+                waiting.put(event)
+            else:
+                stop()
+                waiting.put(None)
 
         stop = actor.listen(hear)
         try:
@@ -124,6 +129,7 @@ def _arguments(request: Request) -> dict[str, Any]:
 
 
 def add_serve(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite serve`."""
     parser.add_argument("directory", metavar="DIR", help="the Org's folder; made if it is missing")
     parser.add_argument("--port", type=int, default=0, help="on 127.0.0.1; by default any free one")
     parser.add_argument("--json", action="store_true", help="print url, token and page as JSON")

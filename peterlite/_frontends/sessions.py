@@ -5,16 +5,18 @@ from __future__ import annotations
 import argparse
 import json
 
-from .._agent.store import sessions
 from .terminal import say, show
 
 
 def add_sessions(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite sessions`."""
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(handler=_list)
 
 
 def _list(arguments: argparse.Namespace) -> int:
+    from .._agent.store import sessions
+
     found = sessions()
     if arguments.json:
         rows = [{**entry._asdict(), "time": entry.time.isoformat()} for entry in found]

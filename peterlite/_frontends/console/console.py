@@ -21,6 +21,7 @@ from ..._core.events import Event
 from ..._replay.active import open_paths
 from ..._workspace.execute import error_line
 from ..._workspace.timeouts import interruptible
+from ..._workspace.undo.report import CONFLICT, LEFT_ALONE
 from ..rendering.screen import Screen
 from ..rendering.text import table, wrapped
 from ..rendering.transcript import Transcript
@@ -35,14 +36,16 @@ _COMMAND = re.compile(r"/([\w:-]*)(?:\s+(.*))?", re.S)
 
 
 class Console:
-    """`to_attach` names the variables that go with the first prompt."""
+    """The console's state and loop. `to_attach` names variables for the first prompt."""
 
     def __init__(self, session: Session, caller: FrameType, to_attach: list[str]) -> None:
-        self.session, self._caller, self.to_attach = session, caller, to_attach
+        self.session = session
+        self._caller = caller
+        self.to_attach = to_attach
         self.has_failed = self.is_over = False
         self.script: Script | None = None
         self._own: dict[Session, OwnCode] = {}  # which also keeps sessions alive for /resume
-        self._notes: dict[object, list[str]] = {}  # that each turn was sent with, for /retry
+        self._notes: dict[object, list[str]] = {}  # the notes of each turn, for /retry
         self._last_notice = ""  # a warning with the same words is not shown again
         self.model_name = ""
         self.mode_before_plan = "manual"
@@ -50,18 +53,21 @@ class Console:
 
     @property
     def conversation(self) -> Conversation:
+        """The current session's conversation."""
         return Internals(self.session).conversation
 
     @property
     def own_code(self) -> OwnCode:
+        """The `!code` that the user has run in the current session."""
         return self._own.setdefault(self.session, {})
 
     @property
     def lacks_model(self) -> bool:
-        """Whether a person is there who has to choose one. A cassette may do without."""
+        """Whether the user must choose a model. With a cassette, none may be needed."""
         return self.front.can_ask and not (self.model_name or open_paths())
 
     def run(self, greet: Callable[[Console], None]) -> None:
+        """Greet the user, then handle messages until they leave."""
         with self.front.opened(), self._warnings_shown(), interruptible():
             self._attempt(partial(greet, self))
             while not self.is_over:
@@ -79,23 +85,28 @@ class Console:
                 self.say(f"/resume {self.session.id} opens this session again.", "dim")
 
     def say(self, text: str, style: str = "") -> None:
+        """Show text, wrapped to the screen."""
         self.front.show(wrapped(text, self.front.screen.width(), style))
 
     def tabulate(self, rows: Iterable[tuple[str, str]]) -> None:
+        """Show a table of two columns."""
         self.front.show(table(rows, self.front.screen.width()))
 
     def switch_to(self, session: Session) -> None:
+        """Make a session the current one, and keep the previous one for /resume."""
         self._own.setdefault(self.session, {})
         self.session = session
         self.conversation.has_person = self.front.can_ask
         self.set_options()
 
     def set_options(self, **given: Any) -> None:
+        """Change the session's options, and look up the name of its model again."""
         self.conversation.options = self.conversation.options.updated(given)
         model = setup.actual(self, self.conversation.options.model)
         self.model_name = model.name if model else ""
 
     def sign_in(self, name: str) -> None:
+        """Sign in to a provider or an MCP server."""
         from ..._features.login import login
 
         with self.front.released():
@@ -103,6 +114,7 @@ class Console:
         self.say(done, "dim")
 
     def send(self, text: str) -> None:
+        """Send a prompt, with the variables and files that it mentions."""
         if not (self.model_name or open_paths()):
             self.set_options()  # it may have been set up since
         if self.lacks_model:
@@ -115,12 +127,16 @@ class Console:
         self._open(text, named | objects, [*self.conversation.notes, *files])
 
     def send_again(self, *, force: bool) -> None:
-        """Undo the last turn, and send what it was sent."""
+        """Undo the last turn, and send its prompt and attachments again."""
         record, workspace = self.conversation.history.head, self.session.workspace
         if record is None:
             raise UsageError("There is no turn to retry.")
-        if not force and "force=True" in (held := repr(self.session.rewind(preview=True))):
-            raise UsageError(held.replace("force=True", "/retry force"))  # or it would run twice
+        if not force:
+            preview = self.session.rewind(preview=True)
+            # If undo keeps one of the turn's changes, a retry would make that change twice.
+            if any(item.outcome in (CONFLICT, LEFT_ALONE) for item in preview.items):
+                kept = repr(preview).replace("force=True", "/retry force")
+                raise UsageError(f"{kept}\n/retry force sends the prompt again all the same.")
         report = self.session.rewind(force=force)
         if report.items:
             self.say(repr(report), "dim")
@@ -129,7 +145,8 @@ class Console:
 
     def work(self, run: Callable[[], object]) -> None:
         """Run the agent on this thread, showing what it does."""
-        session, screen, ends = self.session, self.front.screen, list[Event]()
+        session, screen = self.session, self.front.screen
+        ends: list[Event] = []
         transcript = Transcript(session, self.front.show, screen.width, styled=screen.styled)
 
         def hear(event: Event) -> None:
@@ -156,6 +173,7 @@ class Console:
         self.show_pending()
 
     def show_pending(self) -> None:
+        """Tell the user about any code that awaits approval."""
         if not (pending := self.session.pending):
             return
         if self.session.status != "blocked":
@@ -168,6 +186,7 @@ class Console:
         self.say(f"Not run: it needs approval. {ways} Or use /mode{rules}, then /retry.", "warn")
 
     def _front(self) -> Lines:
+        """Choose the front that suits the standard streams."""
         if sys.stdin is None or sys.stdout is None:
             raise UsageError("There is no terminal for the console, so peter needs a prompt.")
         screen = Screen(sys.stdout)
@@ -196,6 +215,7 @@ class Console:
             self.send(text)
 
     def _attempt(self, act: Callable[[], object]) -> None:
+        """Run an action, and show its error without leaving the console."""
         try:
             act()
         except (KeyboardInterrupt, Cancelled):
@@ -210,7 +230,8 @@ class Console:
 
     def _open(self, text: str, named: dict[str, Any], notes: Sequence[str]) -> None:
         call = Call(self.conversation.peter, self.session, text, (), {}, self._caller)
-        self._notes[call.open(opening=mentions.opening(call, named, notes)).record] = [*notes]
+        turn = call.open(opening=mentions.opening(call, named, notes))
+        self._notes[turn.record] = list(notes)
         self.to_attach.clear()
         self.work(self.session.wait)
 

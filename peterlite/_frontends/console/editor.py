@@ -8,6 +8,7 @@ import warnings
 
 from ..rendering.text import Line, columns
 
+PASTE = "\x1b[200~"  # begins a key that is a whole paste
 _SHOWN_AROUND = 2000  # characters either side of the cursor; more never fit the screen
 _KEYS = {
     "left": "\x02 \x1b[D \x1bOD",
@@ -31,7 +32,7 @@ ACTIONS = {key: action for action, keys in _KEYS.items() for key in keys.split("
 
 
 def goes_on(text: str) -> bool:
-    """Whether Enter after this text begins another line of it."""
+    """Tell whether the text is unfinished, so that Enter starts a new line."""
     if not text.startswith("!"):
         fences = len(re.findall(r"^ *```[^`]*$", text, re.M))
         return text.endswith("\\") or bool(fences % 2 or text.count('"""') % 2)
@@ -46,49 +47,64 @@ def goes_on(text: str) -> bool:
 
 
 def continued(text: str) -> str:
+    """Return the text with a new line started, and without a continuation backslash."""
     return (text if text.startswith("!") else text.removesuffix("\\")) + "\n"
 
 
 class Editor:
+    """The text being typed, with a cursor, editing keys and history."""
+
     def __init__(self, history: list[str] | None = None) -> None:
         self._history = [] if history is None else history
         self.text = self._cut = ""
         self.take()
 
     def take(self) -> str:
-        """Empty it, and return what it held."""
-        text, self.was_pasted = self.text, False
+        """Clear the text, and return what it was."""
+        text = self.text
+        self.was_pasted = False
         self._back, self._unsent = 0, ""  # how far into the history, and the text before that
         self.put("")
         return text
 
     def put(self, text: str) -> None:
-        self.text, self.cursor = text, len(text)
+        """Replace the text, and put the cursor at its end."""
+        self.text = text
+        self.cursor = len(text)
 
     def insert(self, text: str, replacing: int = 0) -> None:
+        """Insert text at the cursor, in place of the `replacing` characters before it."""
         start = self.cursor - replacing
         self.text = self.text[:start] + text + self.text[self.cursor :]
         self.cursor = start + len(text)
 
     def press(self, key: str) -> None:
+        """Apply one key."""
         action = ACTIONS.get(key)
         if action is None:
-            self.insert(key if len(key) == 1 and key >= " " and not "\x7f" < key < "\xa0" else "")
-        elif action in ("yank", "new line"):
-            self.insert(self._cut if action == "yank" else "\n")
+            if len(key) == 1 and key >= " " and not "\x7f" < key < "\xa0":
+                self.insert(key)
+        elif action == "yank":
+            self.insert(self._cut)
+        elif action == "new line":
+            self.insert("\n")
         elif action in ("up", "down"):
-            self._climb(action == "up")
+            self._move_vertically(action == "up")
         elif action.startswith("cut "):
             start, self.cursor = sorted((self.cursor, self._place(action[4:])))
-            self._cut = self.text[start : self.cursor] if self.cursor - start > 1 else self._cut
+            if self.cursor - start > 1:
+                self._cut = self.text[start : self.cursor]
             self.insert("", self.cursor - start)
         else:
             self.cursor = self._place(action)
 
     def rows(self, prompt: str, width: int, most: int) -> tuple[list[Line], tuple[int, int]]:
-        """At most `most` rows around the cursor, and the cursor's row and column in them."""
-        start, margin = max(self.cursor - _SHOWN_AROUND, 0), columns(prompt)
-        rows, used, cursor = [""], margin, (0, margin)
+        """Return at most `most` rows around the cursor, and the cursor's row and column."""
+        start = max(self.cursor - _SHOWN_AROUND, 0)
+        margin = columns(prompt)
+        rows = [""]
+        used = margin
+        cursor = (0, margin)
         for place, character in enumerate(self.text[start : self.cursor + _SHOWN_AROUND] + "\n"):
             shown = {"\t": "    ", "\n": ""}.get(character, character)
             if used + columns(shown) > width:
@@ -106,25 +122,31 @@ class Editor:
         return lines[:-1][top : top + most], (cursor[0] - top, cursor[1])
 
     def _place(self, where: str) -> int:
-        before, after = self.text[: self.cursor], self.text[self.cursor :]
+        """Return the position that a cursor movement leads to."""
+        before = self.text[: self.cursor]
+        after = self.text[self.cursor :]
         if where == "word left":
             return self.cursor - re.match(r"\s*\S*", before[::-1]).end()  # type: ignore[union-attr]
         if where == "word right":
             return self.cursor + re.match(r"\s*\S*", after).end()  # type: ignore[union-attr]
         return {
             "left": max(self.cursor - 1, 0),
-            "right": self.cursor + bool(after),
+            "right": min(self.cursor + 1, len(self.text)),
             "home": before.rfind("\n") + 1,
             "end": self.cursor + len(after.partition("\n")[0]),
         }[where]
 
-    def _climb(self, up: bool) -> None:
-        """To the next line of the text, or beyond its ends, to the next message."""
-        home, end = self._place("home"), self._place("end")
-        if home > 0 if up else end < len(self.text):
-            column, self.cursor = self.cursor - home, home - 1 if up else end + 1
+    def _move_vertically(self, up: bool) -> None:
+        """Move a line up or down, or through the history at the ends of the text."""
+        home = self._place("home")
+        end = self._place("end")
+        has_line = home > 0 if up else end < len(self.text)
+        if has_line:
+            column = self.cursor - home
+            self.cursor = home - 1 if up else end + 1
             self.cursor = min(self._place("home") + column, self._place("end"))
         elif 0 <= (back := self._back + (1 if up else -1)) <= len(self._history):
-            self._unsent = self._unsent if self._back else self.text
+            if not self._back:
+                self._unsent = self.text
             self._back, self.was_pasted = back, True  # it was whole when it was sent
             self.put(self._history[-back] if back else self._unsent)

@@ -10,8 +10,7 @@ from ..._agent.session import Internals
 from ..._system.terminal import printable
 from ..rendering.text import Line, fitting, plain, shortened, wrapped
 from ..rendering.transcript import Transcript
-from .device import PASTE
-from .editor import ACTIONS, Editor, continued, goes_on
+from .editor import ACTIONS, PASTE, Editor, continued, goes_on
 from .lines import MENU, PROMPT
 from .waiting import FOLLOW_UP, NEXT, STEER, Waiting
 
@@ -19,33 +18,40 @@ if TYPE_CHECKING:
     from ..._agent.session import Session
     from .typed import Typed
 
-_CTRL_C, _CTRL_D, _ESCAPE, _ENTER = "\x03", "\x04", "\x1b", ("\r", "\n")
+_CTRL_C = "\x03"
+_CTRL_D = "\x04"
+_ESCAPE = "\x1b"
+_ENTER = ("\r", "\n")
 
 
 class Question:
-    """It has an editor of its own, so that no key typed before it appeared can answer it."""
+    """A question to the user. It has its own editor, so earlier keys cannot answer it."""
 
     def __init__(self, text: str) -> None:
-        self.text, self.editor = text, Editor()
+        self.text = text
+        self.editor = Editor()
         self.prompt = ""  # set when it appears
         self.is_answered = False
         self.answer: str | None = None
 
 
 class Work:
-    """A run of the agent. It is paused at the menu and while a steer is typed there."""
+    """A run of the agent. It is paused in the states "menu" and "steering"."""
 
     def __init__(self, session: Session, transcript: Transcript) -> None:
-        self.session, self.transcript, self.began = session, transcript, time.monotonic()
+        self.session = session
+        self.transcript = transcript
+        self.began = time.monotonic()
         self.state: Literal["running", "menu", "steering", "stopping"] = "running"
 
 
 class Keyboard:
-    """Keys go to the pause menu, else to a question that has appeared, else to the draft."""
+    """Routes each key to the pause menu, else to an open question, else to the draft."""
 
     def __init__(self, typed: Typed, interrupt: Callable[[], None]) -> None:
         self._typed, self._interrupt = typed, interrupt
-        self.draft, self.waiting = Editor(typed.history), Waiting()
+        self.draft = Editor(typed.history)
+        self.waiting = Waiting()
         self.question: Question | None = None
         self.work: Work | None = None
         self.footer: str | None = None  # set while the console waits for a message
@@ -53,11 +59,14 @@ class Keyboard:
 
     @property
     def state(self) -> str:
-        """That of the work, or "idle"."""
+        """The state of the agent's run, or "idle" if there is none."""
         return self.work.state if self.work else "idle"
 
     def press(self, key: str) -> None:
-        work, asked, self._hint = self.work, self._open_question(), ""
+        """Handle one key."""
+        work = self.work
+        asked = self._open_question()
+        self._hint = ""
         if key == _CTRL_C:
             self._ctrl_c(work, asked)
         elif work and work.state == "menu":
@@ -65,13 +74,15 @@ class Keyboard:
         elif not asked or self.state == "steering":
             self._compose(key)
         elif key in _ENTER:
-            asked.is_answered, asked.answer = True, asked.editor.text.strip()
+            asked.is_answered = True
+            asked.answer = asked.editor.text.strip()
         elif key == _CTRL_D and not asked.editor.text:
             asked.is_answered = True
         else:
             _edit(asked.editor, key)
 
     def abort(self, work: Work) -> None:
+        """Stop the agent's run."""
         self.waiting.detach()
         work.state = "stopping"
         if work.session.status == "running":
@@ -80,8 +91,9 @@ class Keyboard:
             self._interrupt()
 
     def layout(self, width: int) -> tuple[list[Line], Editor | None, str, list[Line]]:
-        """The rows above the editor, the editor and its prompt, and the rows below."""
-        work, asked = self.work, self._open_question()
+        """Return the rows above the editor, the editor, its prompt, and the rows below."""
+        work = self.work
+        asked = self._open_question()
         if self.state == "menu":
             return wrapped(MENU, width, "warn"), None, "", []
         if asked and self.state in ("idle", "running"):
@@ -149,7 +161,7 @@ class Keyboard:
             self.work.state = "running"
 
     def _progress(self, work: Work, width: int) -> list[Line]:
-        """What the agent is doing, and the messages that wait for it."""
+        """Return rows for what the agent is doing and for the queued messages."""
         rows: list[Line] = []
         if partial := work.transcript.partial:
             rows.append([("", fitting(partial, width))])

@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
+from ..._agent.session import Internals
 from ..._core.errors import UsageError
 from ..._system import terminal
 from ..._workspace.capture import as_host
 from ..rendering.screen import Screen
-from ..rendering.text import Line, counted, wrapped
+from ..rendering.text import Line, counted, fitting, shortened, wrapped
 from ..rendering.transcript import Transcript
 from .editor import continued, goes_on
 
@@ -28,7 +29,10 @@ _ECHOED_ROWS = 12
 
 
 class Lines:
-    """Also the base of the other fronts. Piped lines predate every question, and answer none."""
+    """The front that reads whole lines, and the base class of the other fronts.
+
+    Piped input was written before any question was asked, so it never answers one.
+    """
 
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
@@ -39,24 +43,28 @@ class Lines:
                 sys.stdin.reconfigure(encoding="utf-8-sig", errors=sys.stdin.errors)
 
     def opened(self) -> AbstractContextManager[object]:
+        """Return a context in which this front handles questions and notices."""
         return terminal.attending(self)
 
     def released(self) -> AbstractContextManager[object]:
-        """While the user's own code runs."""
+        """Return a context in which the user's own code has the terminal."""
         return terminal.attending(None)
 
     def watch(self, session: Session) -> AbstractContextManager[object]:
+        """Show nothing for a nested call, since the console shows its own progress."""
         return contextlib.nullcontext()
 
     def show(self, rows: list[Line]) -> None:
+        """Write finished rows."""
         self.screen.write(rows)
 
     def tell(self, text: str, *, verbatim: bool = False) -> None:
+        """Show a notice. With `verbatim`, it is not wrapped."""
         rows = wrapped(text, self.screen.width(), "dim", ("", "  "))
         self.show([[("", f"  {text}")]] if verbatim else rows)
 
     def read(self, footer: str) -> str | None:
-        """The next message, or None once the input has ended."""
+        """Return the next message, or None once the input has ended."""
         self.show([[]])
         text = self._input(PROMPT)
         while text and goes_on(text) and (more := self._input("  ")) is not None:
@@ -66,6 +74,7 @@ class Lines:
         return text
 
     def echo(self, text: str) -> None:
+        """Show a message as the user sent it, cut short if it is long."""
         rows = wrapped(text, self.screen.width(), "bold", ("accent", PROMPT))
         if len(rows) > _ECHOED_ROWS + 1:
             more = counted(len(rows) - _ECHOED_ROWS, "more row")
@@ -73,6 +82,7 @@ class Lines:
         self.show(rows)
 
     def ask(self, question: str) -> str | None:
+        """Ask a question and return the answer, or None if the input has ended."""
         *rows, last = wrapped(question, self.screen.width())
         self.show(rows)
         terminal.discard_typeahead()
@@ -81,11 +91,11 @@ class Lines:
             answer = self._input(self.screen.painted(last) + " ")
         finally:
             self._is_asking = False
-        return answer and answer.strip()
+        return None if answer is None else answer.strip()
 
     @contextlib.contextmanager
     def working(self, session: Session, transcript: Transcript) -> Iterator[None]:
-        """While the agent runs. Ctrl-C opens the pause menu."""
+        """Make Ctrl-C open the pause menu while the agent runs."""
 
         def pause(*_: object) -> None:
             if self._is_asking:
@@ -109,14 +119,61 @@ class Lines:
                 signal.signal(signal.SIGINT, earlier)
 
     def _input(self, prompt: str) -> str | None:
-        self.screen.is_after_gap &= not self.can_ask  # the terminal shows what is typed
+        if self.can_ask:  # the terminal shows what is typed
+            self.screen.is_after_gap = False
         try:
             return input(prompt if self.can_ask else "").rstrip("\r")
         except EOFError:
-            self.screen.send("\n" * self.can_ask)
+            if self.can_ask:
+                self.screen.send("\n")
             return None
         except (OSError, ValueError, RuntimeError) as error:
             raise UsageError(
                 f"The console cannot read its input ({error}). Here peter needs a prompt, such "
                 "as peter('Summarise this.', df)."
             ) from None
+
+
+class ProgressFront(Lines):
+    """Shows on stderr what a plain `peter("...")` is doing."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(Screen(sys.stderr))
+        self._session = session
+        self._transcript = Transcript(
+            session, self.show, self.screen.width, styled=self.screen.styled, troubles=False
+        )
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        """Show the session's events, and handle its questions."""
+        with self._transcript, terminal.attending(self):
+            remove = self._session.on("notice", lambda _: self.screen.write([]))  # room to warn
+            try:
+                yield
+            finally:
+                remove()
+
+    def ask(self, question: str) -> str | None:
+        """Ask a question at the terminal, and return the answer."""
+        *rows, last = wrapped(question, self.screen.width())
+        with self.screen.lock:
+            self._is_asking = True
+            self.screen.write(rows)
+        try:
+            return terminal.ask_terminal(self.screen.painted(last) + " ")
+        finally:
+            self._is_asking = False
+
+    def show(self, rows: list[Line]) -> None:
+        """Write rows, and at most one live row, since the program may print at any time."""
+        transcript = self._transcript
+        width = self.screen.width()
+        live = [("", fitting(transcript.partial, width))]
+        if not transcript.partial:
+            live = [("dim", "  … " + shortened(transcript.activity, width - 4))]
+        call, approve = transcript.running, Internals(self._session).conversation.options.approve
+        may_print = call and (approve or call.name != "python")  # the user's own function runs
+        with self.screen.lock:
+            is_shown = transcript.activity and not (self._is_asking or may_print)
+            self.screen.write(rows, [live] if is_shown else [])

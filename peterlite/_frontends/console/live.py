@@ -30,7 +30,7 @@ _MOST_DRAFT_ROWS = 12
 
 
 class _Stdin(io.TextIOBase):
-    """An `input()` in the user's tool or `approve=` function is a question like any other."""
+    """Turns an `input()` in the user's tool or `approve=` function into a console question."""
 
     def readline(self, size: int | None = -1) -> str:  # type: ignore[override]
         answer = terminal.ask("")
@@ -38,7 +38,10 @@ class _Stdin(io.TextIOBase):
 
 
 class Live(Lines):
-    """All state, the keyboard's too, is under the screen's lock."""
+    """The front for a real terminal. The screen's lock guards its state and the keyboard's.
+
+    A helper thread reads the keys, so that the agent can run on the caller's thread.
+    """
 
     def __init__(self, typed: Typed) -> None:
         self._device = Device()
@@ -50,6 +53,7 @@ class Live(Lines):
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
+        """Take over the terminal, and restore it afterwards."""
         with contextlib.closing(self._device), terminal.attending(self):
             try:
                 self._take()
@@ -59,6 +63,7 @@ class Live(Lines):
 
     @contextlib.contextmanager
     def released(self) -> Iterator[None]:
+        """Restore the terminal while the user's own code runs."""
         try:
             self._give_back()
             with terminal.attending(None):
@@ -67,10 +72,12 @@ class Live(Lines):
             self._take()
 
     def show(self, rows: list[Line]) -> None:
+        """Write finished rows."""
         if rows:  # the next tick draws the rest, however fast the pieces come
             self._draw(rows)
 
     def read(self, footer: str) -> str | None:
+        """Wait for the next message. Return None if the terminal has hung up."""
         keyboard = self._keyboard
         with self._changed:
             keyboard.footer = footer
@@ -84,6 +91,7 @@ class Live(Lines):
             return text
 
     def ask(self, question: str) -> str | None:
+        """Wait for the answer to a question. Raise Cancelled if the user aborts the run."""
         keyboard, work = self._keyboard, self._keyboard.work
 
         def is_aborted() -> bool:
@@ -105,10 +113,12 @@ class Live(Lines):
 
     @contextlib.contextmanager
     def working(self, session: Session, transcript: Transcript) -> Iterator[None]:
+        """Let the user steer, queue messages and pause while the agent runs."""
         keyboard = self._keyboard
         keyboard.work = work = Work(session, transcript)
         keyboard.waiting.session = session
-        remove, went_well = session.on("*", self._hold), False
+        remove = session.on("*", self._hold)
+        went_well = False
         try:
             yield
             went_well = session.status == "idle" and work.state != "stopping"
@@ -117,11 +127,13 @@ class Live(Lines):
             with self._changed:
                 keyboard.work = None
                 keyboard.waiting.detach()
-                for text in () if went_well else keyboard.waiting.drop_prompts():
-                    self.tell(f"Not sent (Up recalls it): {shortened(text, 40)}")
+                if not went_well:
+                    for text in keyboard.waiting.drop_prompts():
+                        self.tell(f"Not sent (Up recalls it): {shortened(text, 40)}")
 
     def _take(self) -> None:
-        self._stdin, self._is_held = sys.stdin, True
+        self._stdin = sys.stdin
+        self._is_held = True
         self._reader = threading.Thread(target=self._listen, name="peterlite-keys", daemon=True)
         self._device.take()
         sys.stdin = _Stdin()
@@ -129,7 +141,8 @@ class Live(Lines):
             self._reader.start()
 
     def _give_back(self) -> None:
-        sys.stdin, self._is_held = self._stdin, False
+        sys.stdin = self._stdin
+        self._is_held = False
         try:
             if self._reader.ident:
                 self._reader.join()
@@ -143,7 +156,7 @@ class Live(Lines):
             self._changed.wait(0.25)  # a signal's handler runs only once this returns
 
     def _hold(self, event: Event) -> None:
-        """A pause holds the agent at its next event."""
+        """Block the agent at this event for as long as it is paused."""
         work = self._keyboard.work
         if work and work.state != "running" and event.type != "turn_end":
             turn = Internals(work.session).turn
@@ -177,9 +190,10 @@ class Live(Lines):
         self._draw()
 
     def _put_question(self) -> None:
-        """Once typing has paused, so that a key meant for the draft does not land in it."""
+        """Show a waiting question once typing pauses, so no stray key answers it."""
         keyboard = self._keyboard
-        asked, quiet = keyboard.question, _QUIET_WITH_DRAFT if keyboard.draft.text else _QUIET
+        asked = keyboard.question
+        quiet = _QUIET_WITH_DRAFT if keyboard.draft.text else _QUIET
         if not asked or asked.prompt or keyboard.state not in ("idle", "running"):
             return
         if time.monotonic() - self._last_key < quiet:
@@ -188,7 +202,8 @@ class Live(Lines):
         width = self.screen.width()
         is_short = 0 < columns(last) <= width // 2
         rows = wrapped(above, width) if above else []
-        rows += wrapped(last, width, "bold") if last and not is_short else []
+        if last and not is_short:
+            rows += wrapped(last, width, "bold")
         self._draw(rows, everything=True)
         asked.prompt = last if is_short else "? "
 
@@ -200,7 +215,8 @@ class Live(Lines):
             if not self._is_held:
                 return self.screen.write(rows)
             above, editor, prompt, below = self._keyboard.layout(width)
-            above, below = above[-max(height // 3, 1) :], below[: height // 3]
+            above = above[-max(height // 3, 1) :]
+            below = below[: height // 3]
             if not editor:
                 return self.screen.write(rows, above)
             room = max(min(height - len(above) - len(below) - 1, _MOST_DRAFT_ROWS), 1)

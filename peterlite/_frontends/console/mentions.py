@@ -24,7 +24,7 @@ _FILE_LINES = 40
 
 
 def found(text: str, workspace: Mapping[str, Any]) -> dict[str, bool]:
-    """Each variable or file that is mentioned, and whether it is a file."""
+    """Map each variable or file that the text mentions to whether it is a file."""
     words = {}
     for quoted, bare in _MENTION.findall(text):
         word = quoted or bare.rstrip(_AFTER)
@@ -37,17 +37,18 @@ def found(text: str, workspace: Mapping[str, Any]) -> dict[str, bool]:
 
 
 def unknown(text: str, workspace: Mapping[str, Any]) -> str:
-    """A remark on what is mentioned and is not there, if any."""
+    """Return a warning about mentions that name nothing, or an empty string."""
     written = (match[0].rstrip(_AFTER) for match in _MENTION.finditer(_DECORATOR.sub("", text)))
     missing = [x for x in written if not (x == "@" or found(x, workspace) or os.path.isdir(x[1:]))]
-    return f"No variable or file is named {', '.join(missing[:3])}." * bool(missing)
+    return f"No variable or file is named {', '.join(missing[:3])}." if missing else ""
 
 
 def attached(
     text: str, workspace: Mapping[str, Any], options: Options
 ) -> tuple[dict[str, Any], list[str]]:
-    """The objects by name, and a note with the start of each text file."""
-    objects, notes = {}, []
+    """Return the mentioned objects by name, and a note with the start of each text file."""
+    objects = {}
+    notes = []
     for word, is_file in found(text, workspace).items():
         if not is_file:
             objects[word] = workspace[word]
@@ -68,6 +69,7 @@ class _WithMentions(Opening):
     """Opens a turn whose recording holds only while the mentioned files stay as they are."""
 
     def commit(self, within: list[str]) -> None:
+        """Start the turn, and record the mentioned files as its inputs."""
         super().commit(within)
         conversation = self._conversation
         for word, is_file in found(self._prompt, conversation.workspace).items():
@@ -76,9 +78,10 @@ class _WithMentions(Opening):
 
 
 def opening(call: Call, named: dict[str, Any], notes: Sequence[str]) -> Opening:
-    """Objects keep the names that were typed, whatever else they are also called."""
+    """Prepare a call's prompt, with its objects under the names that the user typed."""
     conversation = Internals(call.session).conversation
-    earlier, conversation.notes = conversation.notes, [*notes]
+    earlier = conversation.notes
+    conversation.notes = [*notes]
     try:
         return _WithMentions(conversation, call.prompt, call.options, named=named)
     finally:
@@ -86,7 +89,7 @@ def opening(call: Call, named: dict[str, Any], notes: Sequence[str]) -> Opening:
 
 
 def _read(path: str, ours: Options) -> str:
-    """Through the gate, so that deny rules and context="schema" hold. The mention approves it."""
+    """Read the start of a file through the gate, so deny rules and context="schema" apply."""
     desk = Desk(agent="The user", tools=["readonly"], mode="manual", approve=lambda _: True)
     theirs = Internals(desk.session).conversation.options
     theirs.context, theirs.extensions = ours.context, ours.extensions

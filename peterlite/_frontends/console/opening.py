@@ -34,6 +34,7 @@ def open_console(
     given: Mapping[str, Any],
     caller: FrameType,
 ) -> Session:
+    """Run the console on the caller's objects, and return the session it ends on."""
     if current_turn():
         raise UsageError("Inside a run peter needs a prompt: it cannot open the console.")
     if session and Internals(session).is_running:
@@ -54,6 +55,7 @@ def open_console(
 
 
 def add_console(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite console`."""
     parser.add_argument("--model", metavar="PROVIDER/ID", help="the model")
     parser.add_argument("--mode", choices=MODES, help="the permission mode")
     parser.set_defaults(handler=_command)
@@ -61,7 +63,8 @@ def add_console(parser: argparse.ArgumentParser) -> None:
 
 def _command(arguments: argparse.Namespace) -> int:
     sys.path.insert(0, "")  # as at Python's own prompt
-    workspace, caller = {"__name__": "__main__", "peter": peter}, sys._getframe()
+    workspace = {"__name__": "__main__", "peter": peter}
+    caller = sys._getframe()
     given = {"model": arguments.model, "mode": arguments.mode, "workspace": workspace}
     console = Console(_with_options(peter, None, given, caller), caller, [])
     console.run(_greet)
@@ -72,7 +75,7 @@ def _command(arguments: argparse.Namespace) -> int:
 def _with_options(
     harness: Any, session: Session | None, given: Mapping[str, Any], caller: FrameType
 ) -> Session:
-    """That session or a new one. A call that is never made checks the options for it."""
+    """Return that session or a new one, with the options checked as for a call."""
     unmade = harness._call(session or "-", ("-",) if session else (), given, caller)
     unmade.opening()
     opened: Session = unmade.session

@@ -23,18 +23,26 @@ _numbers = itertools.count(1)
 
 
 class Ran(NamedTuple):
-    finished: str  # the statements that did
+    """The outcome of the user's own code."""
+
+    finished: str  # the statements that ran to their end
     output: str
     error: BaseException | None
 
 
 class _Tee:
+    """Writes to a stream and keeps a copy."""
+
     def __init__(self, stream: Any, copy: Collector) -> None:
-        self._stream, self._copy, self.is_mid_line = stream, copy, False
+        self._stream = stream
+        self._copy = copy
+        self.is_mid_line = False
 
     def write(self, text: str) -> Any:
+        """Write text to the stream and to the copy."""
         self._copy.write(text)
-        self.is_mid_line = not text.endswith("\n") if text else self.is_mid_line
+        if text:
+            self.is_mid_line = not text.endswith("\n")
         return self._stream.write(text)
 
     def __getattr__(self, name: str) -> Any:
@@ -42,15 +50,19 @@ class _Tee:
 
 
 def source(typed: str) -> str:
+    """Return the Python in a message that starts with `!`."""
     code = typed.lstrip("!")
     return (textwrap.dedent(code) if code.startswith("\n") else code).strip()
 
 
 def run(code: str, workspace: dict[str, Any]) -> Ran:
-    """As Python's own prompt would, printing the last value or the traceback."""
-    filename, lines = f"<console {next(_numbers)}>", re.split(r"\r\n?|\n", code)
+    """Run code outside the gate, and print its last value or traceback as Python's prompt does."""
+    filename = f"<console {next(_numbers)}>"
+    lines = re.split(r"\r\n?|\n", code)
     linecache.cache[filename] = (len(code), None, [f"{line}\n" for line in lines], filename)
-    output, failure, finished = Collector(), None, ""
+    output = Collector()
+    failure = None
+    finished = ""
     tee: Any = _Tee(sys.stdout, output)
     try:
         with contextlib.redirect_stdout(tee):
@@ -66,9 +78,12 @@ def run(code: str, workspace: dict[str, Any]) -> Ran:
         failure, trace = error, error.__traceback__
         while trace and trace.tb_frame.f_code.co_filename != filename:
             trace = trace.tb_next
-        tee.write("\n" * tee.is_mid_line)
+        if tee.is_mid_line:
+            tee.write("\n")
         print(printable("".join(traceback.format_exception(type(error), error, trace))), end="")
-    print("\n" * tee.is_mid_line, end="", flush=True)
+    if tee.is_mid_line:
+        print()
+    sys.stdout.flush()
     return Ran(finished, output.text().rstrip("\n"), failure)
 
 
@@ -79,10 +94,10 @@ def _compiled(node: ast.stmt, filename: str) -> Any:
 
 
 def note(code: str, ran: Ran, *, withhold: bool) -> str:
-    """What the agent is told with the next prompt."""
+    """Return the note that tells the agent of this code. `withhold` leaves out its output."""
     said = [] if withhold else [ran.output]
     if ran.error:
         said.append(type(ran.error).__name__ if withhold else error_line(ran.error))
     parts = [code, *(["Its output:", *said] if any(said) else [])]
     texts = map(redact, filter(None, parts))  # before cutting, which could split a secret
-    return tagged("user_ran", [x[:_NOTED] + "\n[cut]" * (len(x) > _NOTED) for x in texts])
+    return tagged("user_ran", [f"{x[:_NOTED]}\n[cut]" if len(x) > _NOTED else x for x in texts])

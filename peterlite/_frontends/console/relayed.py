@@ -15,12 +15,16 @@ _TICK = 0.25
 
 
 class Relayed(Lines):
+    """The front for piped input and terminal output. It cleans what others print."""
+
     def __init__(self) -> None:
-        self._spool, self._is_over = Spool(), threading.Event()
+        self._spool = Spool()
+        self._is_over = threading.Event()
         super().__init__(self._spool.screen)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
+        """Spool other output, and relay it to the terminal from a thread."""
         relay = threading.Thread(target=self._relay, name="peterlite-relay", daemon=True)
         with contextlib.closing(self._spool), terminal.attending(self):
             relay.start()
@@ -34,6 +38,7 @@ class Relayed(Lines):
 
     @contextlib.contextmanager
     def released(self) -> Iterator[None]:
+        """Stop spooling while the user's own code runs."""
         try:
             self._spool.give_back()
             self.show([])
@@ -43,6 +48,7 @@ class Relayed(Lines):
             self._spool.take()
 
     def show(self, rows: list[Line]) -> None:
+        """Write any spooled output, and then the rows."""
         with self.screen.lock:
             self.screen.write(self._spool.overheard(everything=True) + rows)
 
@@ -53,5 +59,6 @@ class Relayed(Lines):
             self.show([])
 
     def _input(self, prompt: str) -> str | None:
-        self.screen.send(prompt * self.can_ask)
+        if self.can_ask:
+            self.screen.send(prompt)
         return super()._input("")

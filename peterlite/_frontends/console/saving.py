@@ -24,7 +24,7 @@ OwnCode = dict[int, list[str]]  # by the number of turns that came before it
 
 
 class Script:
-    """A new file that follows one session, until somebody else edits it."""
+    """A new script that is kept up to date with a session, until somebody edits it."""
 
     def __init__(self, name: str, session: Session, own: OwnCode) -> None:
         self.session, self._own = session, own
@@ -34,7 +34,7 @@ class Script:
         self._live = 0  # calls that the user has been told of
 
     def update(self) -> str:
-        """Returns a warning if more calls than before need a model."""
+        """Rewrite the file. Return a warning if more calls than before need a model."""
         if self._state == self._now():
             return ""
         if not self.path.is_file() or self.path.read_bytes() != self._written:
@@ -42,9 +42,11 @@ class Script:
         with tempfile.TemporaryDirectory() as folder:
             data = _saved(Path(folder, self.path.name), self.session, self._own).read_bytes()
         write_atomically(self.path, data)
-        self._written, self._state = data, self._now()
+        self._written = data
+        self._state = self._now()
         live = [x for x in Layout(formats.read(self.path)).blocks if x.block.kind == "shown"]
-        is_news, self._live = len(live) > self._live, len(live)
+        is_news = len(live) > self._live
+        self._live = len(live)
         if not is_news:
             return ""
         return (
@@ -58,6 +60,7 @@ class Script:
 
 
 def export(name: str, session: Session, own: OwnCode) -> Path:
+    """Write the session and the user's own code as a file that needs no peterlite."""
     with tempfile.TemporaryDirectory() as folder:
         try:  # this names the turn at fault, where the next would name a line of a temporary file
             session.export(Path(folder, "turns.py"))
@@ -71,7 +74,7 @@ def _saved(path: Path, session: Session, own: OwnCode) -> Path:
 
 
 def _in_force(session: Session, own: OwnCode) -> OwnCode:
-    """Code that needs what an undone turn made would stop the script, so it is turned off too."""
+    """Return the user's code, with whatever depends on an undone turn commented out."""
     gone: set[str] = set()
     found = {0: own.get(0, [])}
     for number, record in enumerate(Internals(session).conversation.history.records, 1):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..._core.errors import PeterError
 from ..._core.model import Model, Request
-from ..._models import choose, provider
+from ..._models import provider
+from ..._models.choose import DefaultModel, OnlyModel, resolve
 from ..._models.listing import providers
 from ..._system import settings, terminal
 
@@ -27,8 +28,8 @@ _LISTED = 20
 
 
 def actual(console: Console, model: Model) -> Model | None:
-    """What `model` stands for, without sending anything. None if no model is set up."""
-    if not isinstance(model, choose.DefaultModel):
+    """Return the model that `model` resolves to, or None if none is set up. Send nothing."""
+    if not isinstance(model, DefaultModel):
         return model
     try:
         return _finished(console, model.choose(Request(())))
@@ -37,6 +38,7 @@ def actual(console: Console, model: Model) -> Model | None:
 
 
 def walk_through(console: Console) -> None:
+    """Help the user choose a model, and offer to save it as their default."""
     while (route := _pick(console, _ROUTES, "Number or provider/id (Enter skips): ")) is not None:
         try:
             chosen = _prepared(console, route)
@@ -55,18 +57,20 @@ def walk_through(console: Console) -> None:
 
 
 def _prepared(console: Console, route: str) -> dict[str, Any] | None:
-    """The settings that choose it, once it has what it needs."""
+    """Ask for what a provider needs, and return the settings that select its model."""
     chosen: dict[str, Any] = {}
     if route == "address":
         console.say("Such as http://localhost:8080/v1. /login local stores a key for it.", "dim")
         if not (address := terminal.ask("Address: ")):
             return None
-        route, chosen["providers"] = "local", {"local": {"api": "openai-chat", "base_url": address}}
+        route = "local"
+        chosen["providers"] = {"local": {"api": "openai-chat", "base_url": address}}
         settings.configure(**chosen)
-    model, name = choose.resolve(route), route.partition("/")[0]
+    model = resolve(route)
+    name = route.partition("/")[0]
     if any(entry.name == name and not entry.ready for entry in providers()):
         console.sign_in(name)
-    if isinstance(model, choose.OnlyModel):
+    if isinstance(model, OnlyModel):
         from ..._models.remote import served
 
         ids = _finished(console, served(provider.named(name), Request(())))
@@ -88,7 +92,7 @@ def _pick(console: Console, choices: dict[str, str], question: str) -> str | Non
 
 
 def _finished(console: Console, steps: Generator[Any, None, T]) -> T:
-    """Its events say where data will go."""
+    """Run a generator to its result, showing its notices of where data will go."""
     while True:
         try:
             console.say(next(steps).text, "dim")

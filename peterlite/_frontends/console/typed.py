@@ -24,17 +24,22 @@ if TYPE_CHECKING:
     from .console import Console
 
 _HEADER = json.dumps({"format": "peterlite-console-history", "version": 1})
-_KEPT, _LONGEST_KEPT, _OFFERED = 500, 10_000, 30
+_KEPT = 500
+_LONGEST_KEPT = 10_000
+_OFFERED = 30
 
 
 class Typed:
+    """Tab completion, and the history of messages."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
         folder = places.project_folder() if settings.current()["store"] else None
-        self._file = folder and folder / "sessions" / "console.history"
+        self._file = folder / "sessions" / "console.history" if folder else None
         self.history = self._stored() or []
 
     def remember(self, text: str) -> None:
+        """Add a message to the history, and store it without its secrets."""
         if self.history[-1:] == [text]:
             return
         self.history.append(text)
@@ -46,10 +51,11 @@ class Typed:
                 write_atomically(self._file, "\n".join(lines).encode())
 
     def has_mentions(self, text: str) -> bool:
+        """Tell whether the text mentions a variable or a file."""
         return bool(mentions.found(text, self._console.session.workspace))
 
     def complete(self, editor: Editor, *, finish: bool) -> str:
-        """Complete what is before the cursor. Returns the choices, if there are several."""
+        """Complete the word before the cursor. Return the choices if there are several."""
         before = editor.text[: editor.cursor]
         if before.startswith("!") and not before.rpartition("\n")[2].strip():
             editor.insert("    ")
@@ -59,21 +65,27 @@ class Typed:
         except Exception:  # a __dir__ that fails, or a folder that cannot be read
             return ""
         private = ("_", ".") if not stem else ()
-        fitting = sorted(
+        matches = sorted(
             {w for w in words if w.startswith(stem) and w.isprintable()}
             - {w for w in words if w.startswith(private)}
         )
-        if not fitting or (not finish and stem in fitting):
+        if not matches or (not finish and stem in matches):
             return ""
-        common = os.path.commonprefix(fitting)  # noqa: RUF071
-        is_whole = len(fitting) == 1 and not (before.startswith("!") or common.endswith("/"))
+        common = os.path.commonprefix(matches)  # noqa: RUF071
+        is_whole = len(matches) == 1 and not (before.startswith("!") or common.endswith("/"))
         editor.insert(common, len(stem))
         mention = re.search(r'(?<!\S)@("?)([^"@]*)\Z', editor.text[: editor.cursor])
         if mention and (mention[1] or " " in common):
-            editor.insert(f'"{mention[2]}' + '"' * is_whole, len(mention[0]) - 1)
-        editor.insert(" " * is_whole)
-        more = f"  and {len(fitting) - _OFFERED} more" * (len(fitting) > _OFFERED)
-        return "  ".join(fitting[:_OFFERED]) + more if len(fitting) > 1 else ""
+            quoted = f'"{mention[2]}"' if is_whole else f'"{mention[2]}'
+            editor.insert(quoted, len(mention[0]) - 1)
+        if is_whole:
+            editor.insert(" ")
+        if len(matches) == 1:
+            return ""
+        offered = matches[:_OFFERED]
+        if len(matches) > _OFFERED:
+            offered.append(f"and {len(matches) - _OFFERED} more")
+        return "  ".join(offered)
 
     def _choices(self, before: str) -> tuple[str, list[str]]:
         console = self._console
@@ -81,7 +93,9 @@ class Typed:
         if before.startswith("!"):
             *path, stem = re.search(r"[\w.]*\Z", before[-200:])[0].split(".")  # type: ignore[index]
             if not path:
-                return stem, names + [*dir(builtins), *keyword.kwlist] * bool(stem)
+                if stem:
+                    names += [*dir(builtins), *keyword.kwlist]
+                return stem, names
             found: Any = console.session.workspace[path[0]]
             for name in path[1:]:  # no property runs
                 found = inspect.getattr_static(found, name)
@@ -96,7 +110,7 @@ class Typed:
         return "", []
 
     def _stored(self) -> list[str] | None:
-        """None for a file that is not ours to replace."""
+        """Return the stored history, or None if there is no file that we may replace."""
         try:
             header, *lines = self._file.read_text("utf-8").splitlines() if self._file else [""]
             return [str(read_json(line)) for line in lines] if header == _HEADER else None
@@ -108,4 +122,4 @@ class Typed:
 
 def _entries(folder: str) -> Iterable[str]:
     with os.scandir(os.path.expanduser(folder) or ".") as found:
-        return [entry.name + "/" * entry.is_dir() for entry in found]
+        return [f"{entry.name}/" if entry.is_dir() else entry.name for entry in found]

@@ -31,6 +31,7 @@ _LIVE_ROWS = 200
 
 
 def current() -> Notebook | None:
+    """Return the front of the running Jupyter kernel, or None outside one."""
     shell = kernel_shell()
     return _front_of(shell) if hasattr(shell, "kernel") else None
 
@@ -41,6 +42,8 @@ def _front_of(shell: Any) -> Notebook:
 
 
 class Notebook:
+    """The front for a Jupyter kernel. It asks through `input`, and shows a live view."""
+
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._live: _View | None = None
@@ -50,11 +53,12 @@ class Notebook:
 
     @property
     def can_ask(self) -> bool:
-        """The kernel lends out `input` only while a cell runs. nbclient allows none."""
+        """Whether `input` works. It does only while a cell runs, and never in nbclient."""
         is_lent = builtins.input != getattr(self._shell.kernel, "_sys_raw_input", builtins.input)
         return is_lent and bool(getattr(self._shell.kernel, "_allow_stdin", False))
 
     def ask(self, question: str) -> str | None:
+        """Ask a question and return the answer, or None if there is none."""
         # Some front ends have only one line for the prompt.
         above, _, prompt = question.lstrip("\n").rpartition("\n")
         if self._live:
@@ -74,6 +78,7 @@ class Notebook:
             self._asker = None
 
     def tell(self, text: str, *, verbatim: bool = False) -> None:
+        """Show a notice. With `verbatim`, it gets an output of its own."""
         if not self.can_ask:
             return
         if verbatim:
@@ -87,7 +92,10 @@ class Notebook:
 
     @contextlib.contextmanager
     def watch(self, session: Session) -> Iterator[None]:
-        view, outer, figures = _View(self._shell, session), self._live, _figures()
+        """Show a live view of a session while it runs, and then its new figures."""
+        view = _View(self._shell, session)
+        outer = self._live
+        figures = _figures()
         self._live = view
         try:
             with view.transcript, terminal.attending(self):
@@ -98,7 +106,7 @@ class Notebook:
         self._show([figure for figure in _figures() if figure not in figures])
 
     def _show(self, figures: list[Any]) -> None:
-        """A notebook's own backends show figures, but models like to switch to Agg."""
+        """Show figures if the backend is Agg, which models like to switch to."""
         if not figures or sys.modules["matplotlib.pyplot"].get_backend().lower() != "agg":
             return
         for figure in figures:
@@ -108,11 +116,13 @@ class Notebook:
                 self._shell.display_pub.publish({"image/png": png, "text/plain": repr(figure)})
 
     def _after_cell(self, outcome: Any) -> None:
-        view, self._finished = self._finished, None
+        view = self._finished
+        self._finished = None
         if view and getattr(outcome, "result", None) is view.session:  # it is shown twice
             view.withdraw()
         # An interrupt reaches only the main thread. Another would wait for its answer for ever.
-        asker, self._asker = self._asker, None
+        asker = self._asker
+        self._asker = None
         if asker:
             raise_in(asker)
 
@@ -129,6 +139,7 @@ class _View:
         self._timer: threading.Timer | None = None
 
     def write(self, rows: list[Line]) -> None:
+        """Add rows, and schedule a redraw."""
         with self._lock:
             self._rows += rows
             if self._timer is None:
@@ -137,6 +148,7 @@ class _View:
                 self._timer.start()
 
     def finish(self) -> None:
+        """Replace the live view with the session's result."""
         with self._lock:
             self._cancel_redraw()
             # What went wrong reaches the cell anyway, as a warning or an exception.
@@ -144,7 +156,7 @@ class _View:
             self._publish(markup, "\n".join(map(plain, self._rows)))
 
     def withdraw(self) -> None:
-        """If there is more to show, it appears below what the cell has put out meanwhile."""
+        """Clear this output. Any later rows appear in a new output at the cell's end."""
         with self._lock:
             self._cancel_redraw()
             if self._id:
@@ -159,14 +171,15 @@ class _View:
     def _redraw(self) -> None:
         with self._lock:
             if self._timer is threading.current_thread():
-                self._timer, transcript = None, self.transcript
-                doing = ("dim", f"  … {shortened(transcript.activity, 100)}")
-                last = ("", clean(transcript.partial)) if transcript.partial else doing
+                self._timer = None
+                doing = ("dim", f"  … {shortened(self.transcript.activity, 100)}")
+                last = ("", clean(self.transcript.partial)) if self.transcript.partial else doing
                 rows = [*self._rows, [last]]
                 self._publish(html.rows(rows), "\n".join(map(plain, rows)))
 
     def _publish(self, markup: str, text: str) -> None:
-        is_update, self._id = bool(self._id), self._id or os.urandom(8).hex()
+        is_update = bool(self._id)
+        self._id = self._id or os.urandom(8).hex()
         self._shell.display_pub.publish(
             {"text/html": markup, "text/plain": text},
             transient={"display_id": self._id},
@@ -175,7 +188,7 @@ class _View:
 
 
 def _figures() -> list[Any]:
-    """Those that pyplot has open, found without making any of them the current one."""
+    """Return pyplot's open figures, without making any of them the current one."""
     if "matplotlib.pyplot" not in sys.modules:
         return []
     managers = sys.modules["matplotlib._pylab_helpers"].Gcf.get_all_fig_managers()

@@ -25,6 +25,7 @@ _VALUE = re.compile(r"(?:=|\s+)(?!--)(\S+)")
 
 
 def load(shell: Any) -> None:
+    """Add the `%peter` magic and the name `peter` to an IPython shell."""
     if not isinstance(getattr(shell.find_line_magic("peter"), "__self__", None), _Magic):
         shell.register_magic_function(_Magic(shell).run, "line_cell", "peter")
         shell.input_transformers_cleanup.append(_keep_questions)
@@ -33,7 +34,7 @@ def load(shell: Any) -> None:
 
 
 def _keep_questions(lines: list[str]) -> list[str]:
-    """IPython takes a line that ends in ? for a request for help."""
+    """Rewrite `%peter` lines that end in `?`, which IPython would take for help."""
     if "".join(lines).lstrip().startswith("%%"):
         return lines
     kept: list[str] = []
@@ -45,6 +46,8 @@ def _keep_questions(lines: list[str]) -> list[str]:
 
 
 class _Magic:
+    """The `%peter` magic, whose conversation continues from cell to cell."""
+
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._session: Session | None = None
@@ -74,7 +77,8 @@ class _Magic:
 
     def _ask(self, line: str, cell: str | None) -> Session | None:
         given, words = _options(line)
-        prompt, names = f"{words}\n{cell or ''}".strip(), self._shell.user_ns
+        prompt = f"{words}\n{cell or ''}".strip()
+        names = self._shell.user_ns
         session = None if given.pop("new", False) else self._session
         if name := given.pop("session", None):
             session = names.get(name)
@@ -87,11 +91,11 @@ class _Magic:
             return session
         found = mentions.found(prompt, names)
         objects = [names[x] for x, is_file in found.items() if not is_file]
-        own = (
-            Internals(session).conversation.peter if session else names.get("peter")
-        )  # perhaps tailored
+        # The user may have tailored `peter`.
+        own = Internals(session).conversation.peter if session else names.get("peter")
         first, *rest = [session, prompt, *objects] if session else [prompt, *objects]
-        given |= {} if session else {"workspace": names}
+        if not session:
+            given["workspace"] = names
         harness = own if isinstance(own, Harness) else peter
         call = harness._call(first, tuple(rest), given, self._caller())
         hook.mentioned[call] = [x for x, is_file in found.items() if is_file]
@@ -109,7 +113,7 @@ class _Magic:
             self._session = call.session if has_begun else session
 
     def _caller(self) -> FrameType:
-        """The cell's own frame, by which a document finds the statement."""
+        """Return the cell's frame, which is used to find the statement in the notebook."""
         frame = sys._getframe()
         while frame.f_back and frame.f_globals is not self._shell.user_global_ns:
             frame = frame.f_back
@@ -117,21 +121,23 @@ class _Magic:
 
 
 def _options(line: str) -> tuple[dict[str, Any], str]:
-    """Those that the line starts with, and the rest of it as it was typed."""
+    """Split a line into its leading options and the rest, which stays as it was typed."""
     given: dict[str, Any] = {}
     while option := _OPTION.match(line):
-        name, line = choose("option", option[1], _OPTIONS)[2:], line[option.end() :]
+        name = choose("option", option[1], _OPTIONS)[2:]
+        line = line[option.end() :]
         if name == "new":
             given[name] = True
         elif value := _VALUE.match(line):
-            given[name], line = value[1].strip("'\""), line[value.end() :]
+            given[name] = value[1].strip("'\"")
+            line = line[value.end() :]
         else:
             raise UsageError(f"--{name} needs a value. See %peter?")
     return given, line
 
 
 def _shown(session: Session) -> contextlib.AbstractContextManager[object]:
-    """A plain call is silent when nobody watches, but a magic is there to be read."""
+    """Show a magic's transcript even where a plain call would be silent."""
     if front := terminal.front():
         return front.watch(session)
     screen = Screen(sys.stdout)

@@ -34,7 +34,7 @@ _SHOWN_MEMBERS = 20
 
 
 def session(shown: Session, *, troubles: bool = True) -> str:
-    """The last turn: its answer, its code folded away, its receipt, and the session's cost."""
+    """Render the last turn as HTML: its answer, folded code, receipt and cost."""
     record = Internals(shown).conversation.history.head
     markdown = Markdown(lambda: UNLIMITED)
     answer = markdown.feed(record.reply.text if record and record.reply else "") + markdown.finish()
@@ -49,13 +49,18 @@ def session(shown: Session, *, troubles: bool = True) -> str:
     if more := members[_SHOWN_MEMBERS:]:
         answer.append([("dim", f"and {len(more):,} more")])
     trouble = str(shown.pending or "") if shown.status == "waiting" else shown.reason
-    caveats = [
-        [("warn", text)] for text in (troubles and trouble, record and record.caveat) if text
-    ]
-    facts = [shown.status] * (shown.status != "idle") + ["replayed"] * shown.replayed
+    caveats: list[Line] = []
+    if troubles and trouble:
+        caveats.append([("warn", trouble)])
+    if record and record.caveat:
+        caveats.append([("warn", record.caveat)])
+    facts: list[str] = [] if shown.status == "idle" else [shown.status]
+    if shown.replayed:
+        facts.append("replayed")
     facts += [shown.model, counted(shown.turns, "turn"), spending(shown.usage)]
     receipt = [[("", repr(shown.changes))], [("dim", " · ".join(facts))]]
-    return f"<div>{rows(answer + caveats)}{_code(record) if record else ''}{rows(receipt)}</div>"
+    code = _code(record) if record else ""
+    return f"<div>{rows(answer + caveats)}{code}{rows(receipt)}</div>"
 
 
 def marked(line: Line, numbers: list[str]) -> Line:
@@ -71,19 +76,21 @@ def marked(line: Line, numbers: list[str]) -> Line:
 
 
 def rows(lines: Iterable[Line]) -> str:
+    """Render rows as HTML. All text is escaped, so none of it can be markup."""
     text = "\n".join("".join(_span(*span) for span in line) for line in lines)
     return f'<pre style="{_BLOCK}">{text}</pre>' if text else ""
 
 
 def link(url: str) -> str:
-    """For an address of our own, whose token the person needs."""
+    """Render a link to one of our servers. It is not redacted, as the user needs its token."""
     return f'<a href="{escape(url)}" target="_blank" rel="noopener noreferrer">{escape(url)}</a>'
 
 
 def _code(record: Record) -> str:
-    steps, lines = [step for step in record.steps if isinstance(step, Step)], []
+    steps = [step for step in record.steps if isinstance(step, Step)]
+    lines = []
     for step in steps:
-        note = step.note and f"# {step.note}"
+        note = f"# {step.note}" if step.note else ""
         parts = ("dim", note), ("code", step.code), ("bad", step.rest), ("dim", step.output)
         lines += [[part] for part in (*parts, ("bad", step.error)) if part[1]] + [[]]
     summary = f'<summary style="cursor:pointer">Code, {counted(len(steps), "step")}</summary>'

@@ -22,7 +22,10 @@ _MOST_HELD = 400  # characters that wait for a closing mark
 
 
 class Markdown:
-    """The rows are the same however the text is cut. Unless `styled`, code keeps its backticks."""
+    """Renders streamed Markdown as rows, which are the same however the text is split.
+
+    Unless `styled` is true, inline code keeps its backticks.
+    """
 
     def __init__(self, width: Callable[[], int], *, styled: bool = True) -> None:
         self._width, self._styled = width, styled
@@ -34,13 +37,13 @@ class Markdown:
 
     @property
     def partial(self) -> str:
-        """What has arrived of the row that is not finished."""
+        """The text of the unfinished row."""
         return plain(self._wrapper.row if self._wrapper else []) + self._held
 
     def feed(self, piece: str) -> list[Line]:
-        """The rows that this piece finishes."""
+        """Add a piece of text, and return the rows that it finishes."""
         piece = self._return + piece
-        self._return = "\r" * piece.endswith("\r")  # the next piece may bring its \n
+        self._return = "\r" if piece.endswith("\r") else ""  # the next piece may bring its \n
         *ended, rest = clean(piece.removesuffix("\r")).split("\n")
         rows: list[Line] = []
         for line in ended:
@@ -50,9 +53,12 @@ class Markdown:
         return rows + self._whole_words()
 
     def finish(self) -> list[Line]:
+        """End the text, and return the remaining rows."""
         rows = self._end_line() if self._held or self._wrapper else []
         rows += self._end_table()
-        self._fence, self._return, self._is_blank = "", "", True
+        self._fence = ""
+        self._return = ""
+        self._is_blank = True
         return rows
 
     def _whole_words(self) -> list[Line]:
@@ -76,11 +82,18 @@ class Markdown:
         block = _BLOCK.match(self._held)
         assert block
         indent, heading, bullet, number, quote = block.groups()
-        mark = "• " if bullet else f"{number} " if number else "│ " if quote else ""
+        mark = ""
+        if bullet:
+            mark = "• "
+        elif number:
+            mark = f"{number} "
+        elif quote:
+            mark = "│ "
         first = ("dim", indent + mark)
         margin = first if quote else ("", " " * columns(first[1]))
         self._wrapper = Wrapper(self._width(), [first], [margin])
-        self._held, self._style = self._held[block.end() :], "bold" if heading else ""
+        self._held = self._held[block.end() :]
+        self._style = "bold" if heading else ""
         self._is_blank = False
         return self._end_table()
 
@@ -94,11 +107,13 @@ class Markdown:
         rows = self._begin_line() + self._add(self._held)
         assert self._wrapper
         rows.append(self._wrapper.row)
-        self._held, self._wrapper = "", None
+        self._held = ""
+        self._wrapper = None
         return rows
 
     def _whole_line(self, line: str, fence: str) -> list[Line]:
-        was_blank, self._is_blank = self._is_blank, not line.strip()
+        was_blank = self._is_blank
+        self._is_blank = not line.strip()
         if self._fence and fence.startswith(self._fence) and line.strip() == fence:
             self._fence = ""
             return []
@@ -111,8 +126,9 @@ class Markdown:
         return self._end_table() + ([] if fence or was_blank else [[]])
 
     def _end_table(self) -> list[Line]:
-        """Aligned if it fits, or else as it was written."""
-        lines, self._table = self._table, []
+        """Return the held table: aligned if it fits, or else as it was written."""
+        lines = self._table
+        self._table = []
         cells = [[cell.strip() for cell in re.split(r"(?<!\\)\|", x.strip("|"))] for x in lines]
         rule = cells.pop(1) if cells[1:] and all(map(_RULE_CELL.fullmatch, cells[1])) else []
         if any(len(row) != len(rule) for row in cells):
@@ -123,11 +139,10 @@ class Markdown:
             return [[("", line)] for line in lines]
         rows: list[Line] = []
         for row in texts:
-            padded = (
-                " " * gap + text if mark.endswith(":") else text + " " * gap
-                for text, width, mark in zip(row, widths, rule, strict=True)
-                for gap in [width - columns(text)]
-            )
+            padded = []
+            for text, width, mark in zip(row, widths, rule, strict=True):
+                gap = " " * (width - columns(text))
+                padded.append(gap + text if mark.endswith(":") else text + gap)
             rows.append([("" if rows else "bold", "  ".join(padded).rstrip())])
         return rows
 
@@ -136,10 +151,12 @@ class Markdown:
         return self._wrapper.add(self._spans(text, self._style))
 
     def _spans(self, text: str, style: str = "") -> Line:
-        spans, place = [], 0
+        spans = []
+        place = 0
         for found in _INLINE.finditer(text):
             spans.append((style, text[place : found.start()]))
-            kind, place = str(found.lastgroup), found.end()
+            kind = str(found.lastgroup)
+            place = found.end()
             if kind == "code":
                 spans.append((kind, found[kind if self._styled else 0]))
             else:

@@ -17,10 +17,14 @@ _IN_ASCII = str.maketrans("✓✗→·•│…", "+x>-*|~")
 
 
 class Screen:
-    """All terminal control in output is made here. A pipe or a dumb terminal gets none."""
+    """Writes finished rows to a stream, above a few live rows that are redrawn.
+
+    A pipe or a dumb terminal gets no control sequences.
+    """
 
     def __init__(self, stream: TextIO) -> None:
-        self.stream, self.lock = stream, threading.RLock()
+        self.stream = stream
+        self.lock = threading.RLock()
         self._is_terminal = stream.isatty()
         kind = os.environ.get("TERM", "dumb" if os.name == "nt" else "")
         self.can_redraw = self._is_terminal and kind not in ("dumb", "unknown")
@@ -30,25 +34,29 @@ class Screen:
         self.is_after_gap = False
 
     def size(self) -> tuple[int, int]:
-        """The columns that can be filled without the terminal wrapping, and the rows."""
+        """Return the number of columns that can be filled without wrapping, and of rows."""
         with contextlib.suppress(OSError, ValueError):
             width, height = os.get_terminal_size(self.stream.fileno())
             return max((width or 80) - 1, 10), height or 24
         return 79 if self._is_terminal else UNLIMITED, 24
 
     def width(self) -> int:
+        """Return the number of columns that can be filled without wrapping."""
         return self.size()[0]
 
     def write(
         self, rows: Sequence[Line], live: Sequence[Line] = (), cursor: tuple[int, int] | None = None
     ) -> None:
-        """Add `rows` for good, and replace the live ones. `cursor` is a row and column in those."""
+        """Append `rows`, and replace the live rows. `cursor` is a row and column in those."""
         live = live if self.can_redraw else ()
-        cursor = cursor or ((len(live) - 1, columns(plain(live[-1]))) if live else (0, 0))
+        if cursor is None:
+            cursor = (len(live) - 1, columns(plain(live[-1]))) if live else (0, 0)
         with self.lock:
             if rows:  # an empty row is a gap, and two are no better than one
                 is_double = self.is_after_gap and not rows[0]
-                rows, self.is_after_gap = rows[is_double:], not rows[-1]
+                self.is_after_gap = not rows[-1]
+                if is_double:
+                    rows = rows[1:]
             if not rows and (list(live), cursor) == (list(self._live), self._cursor):
                 return
             text = self._erasure() + "".join(f"{self.painted(row)}\n" for row in rows)
@@ -59,6 +67,7 @@ class Screen:
             self.send(text)
 
     def send(self, text: str) -> None:
+        """Write text at once, replacing what the stream cannot encode."""
         encoding = getattr(self.stream, "encoding", None) or "utf-8"
         if not encoding.lower().startswith("utf"):
             text = text.translate(_IN_ASCII).encode(encoding, "replace").decode(encoding)
@@ -66,6 +75,7 @@ class Screen:
         self.stream.flush()
 
     def painted(self, row: Line) -> str:
+        """Return a row's text, with colour codes if the screen has styles."""
         if not self.styled:
             return plain(row)
         runs = itertools.groupby((span for span in row if span[1]), lambda span: span[0])
@@ -75,10 +85,11 @@ class Screen:
         )
 
     def _erasure(self) -> str:
-        """A terminal that was narrowed has wrapped the live rows, so there are more to go up."""
+        """Return the codes that erase the live rows, which a resize may have wrapped."""
         if not self._live:
             return ""
-        (row, column), width = self._cursor, self.width() + 1
+        (row, column) = self._cursor
+        width = self.width() + 1
         above = sum(max(columns(plain(x)) - 1, 0) // width + 1 for x in self._live[:row])
         # The first row is cleared apart: tmux copies a screen cleared from its top into history.
         up = _moved(above + column // width, "A")

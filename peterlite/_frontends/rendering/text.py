@@ -18,11 +18,12 @@ _MARGIN = re.compile(r" *(\| )?")
 
 
 def clean(text: str) -> str:
-    """With no secret, and nothing that a terminal would obey."""
+    """Return the text without secrets, control characters or tabs."""
     return printable(redact_known(text)).replace("\t", "    ")
 
 
 def columns(text: str) -> int:
+    """Return the width of the text in terminal columns."""
     return len(text) if text.isascii() else sum(map(_columns, text))
 
 
@@ -35,11 +36,12 @@ def _columns(character: str) -> int:
 
 
 def plain(line: Iterable[Span]) -> str:
+    """Return a row's text without its styles."""
     return "".join(text for _, text in line)
 
 
 def fitting(text: str, room: int) -> str:
-    """As much of the start of `text` as has room."""
+    """Return the longest start of `text` that fits in `room` columns."""
     for place, character in enumerate(text):
         if (room := room - columns(character)) < 0:
             return text[:place]
@@ -47,32 +49,36 @@ def fitting(text: str, room: int) -> str:
 
 
 def shortened(text: str, room: int) -> str:
-    """On one line of at most `room` columns."""
+    """Return the text on one line of at most `room` columns."""
     text = " ".join(clean(text).split())
     return text if fitting(text, room) == text else fitting(text, room - 1).rstrip() + "…"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Format a number with its noun, in the singular or plural."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 class Wrapper:
     """Fills rows word by word. A row that `add` has returned never changes."""
 
     def __init__(self, width: int, first: Line, margin: Line) -> None:
-        self.row, self._width = list(first), width
+        self.row = list(first)
+        self._width = width
         self._margin = margin if columns(plain(margin)) <= width // 2 else []
         self._used = self._start = columns(plain(first))
         self._gap = ""
 
     def add(self, spans: Iterable[Span]) -> list[Line]:
+        """Add styled text, and return the rows that it fills."""
         full: list[Line] = []
         word: Line = []
         for style, text in spans:
             for piece in re.findall(r" +|[^ ]+", text):
                 if piece.startswith(" "):
                     self._place(word, full)
-                    word, self._gap = [], self._gap + piece
+                    word = []
+                    self._gap = self._gap + piece
                 else:
                     word.append((style, piece))
         self._place(word, full)
@@ -86,7 +92,8 @@ class Wrapper:
         is_long = needed > self._width - columns(plain(self._margin))
         if self._used > self._start and self._used + (0 if is_long else needed) > self._width:
             self._break(full)
-        word, self._gap = [("", self._gap), *word], ""
+        word = [("", self._gap), *word]
+        self._gap = ""
         for style, text in word:
             while text:
                 part = fitting(text, self._width - self._used)
@@ -96,16 +103,18 @@ class Wrapper:
                     continue
                 part = part or text[0]
                 self.row.append((style, part))
-                self._used, text = self._used + columns(part), text[len(part) :]
+                self._used = self._used + columns(part)
+                text = text[len(part) :]
 
     def _break(self, full: list[Line]) -> None:
         full.append(self.row)
-        self.row, self._gap = list(self._margin), ""
+        self.row = list(self._margin)
+        self._gap = ""
         self._used = self._start = columns(plain(self._margin))
 
 
 def wrapped(text: str, width: int, style: str = "", first: Span = ("", "")) -> list[Line]:
-    """Any text as rows. A line that is too long goes on under its own margin."""
+    """Wrap text into rows. A long line continues under its own indentation."""
     rows: list[Line] = []
     under: Span = ("", " " * columns(first[1]))
     for line in clean(text).split("\n"):
@@ -121,7 +130,7 @@ def wrapped(text: str, width: int, style: str = "", first: Span = ("", "")) -> l
 
 
 def table(rows: Iterable[tuple[str, str]], width: int) -> list[Line]:
-    """Names beside their meanings; on a narrow screen, above them."""
+    """Lay out names beside their meanings, or above them on a narrow screen."""
     rows = [(clean(name), meaning) for name, meaning in rows]
     widest = max((columns(name) for name, _ in rows), default=0) + 2
     found: list[Line] = []

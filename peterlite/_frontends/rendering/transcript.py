@@ -17,12 +17,13 @@ if TYPE_CHECKING:
     from ..._agent.session import Session
 
 _CHANGE = re.compile(r"\[((?:created|rebound|mutated|deleted): .*)\]")
-_NARROW, _WIDEST_ROW = 50, 120
+_NARROW = 50
+_WIDEST_ROW = 120
 _INDENT = ("", "  ")
 
 
 class Transcript:
-    """Listens to the session inside `with Transcript(session, write):`.
+    """Turns a session's events into rows, while it is used as a context manager.
 
     After each event `write` is given the rows that it finished, if any. `partial`, `activity` and
     `running` then say what is under way, for a front that can redraw. With `troubles=False` it
@@ -39,7 +40,10 @@ class Transcript:
         troubles: bool = True,
     ) -> None:
         self.activity = ""
-        self._session, self._write, self._width, self._troubles = session, write, width, troubles
+        self._session = session
+        self._write = write
+        self._width = width
+        self._troubles = troubles
         self._markdown = Markdown(width, styled=styled)
         self._has_streamed = False
         self.running: ToolCall | None = None
@@ -50,6 +54,7 @@ class Transcript:
 
     @property
     def partial(self) -> str:
+        """The text of the answer's unfinished row."""
         return self._markdown.partial
 
     def __call__(self, event: Event) -> None:
@@ -64,23 +69,27 @@ class Transcript:
         self._write(self._end_text())
 
     def _rows(self, event: Event) -> list[Line]:
-        kind, width = event.type, self._width()
+        kind = event.type
+        width = self._width()
         if kind == "thinking":
             self.activity = "Thinking"
             return []
         if kind == "text":
-            self.activity, self._has_streamed = "Writing", True
+            self.activity = "Writing"
+            self._has_streamed = True
             return self._apart("text", self._markdown.feed(event.text))
         unstreamed = event.text if kind == "reply" and not self._has_streamed else ""
         rows = self._apart("text", self._markdown.feed(unstreamed)) + self._end_text()
-        self._has_streamed &= kind == "notice"  # any other event ends the reply
+        if kind != "notice":  # any other event ends the reply
+            self._has_streamed = False
         if kind == "turn_start":
             self._steps_seen = 0
         elif kind == "request":
             self.activity = "Waiting for the model"
             rows += self._apart("user", self._delivered(width))
         elif kind == "tool_start" and event.call:
-            self.activity, self.running = f"{event.call.name}  {subject(event.call)}", event.call
+            self.activity = f"{event.call.name}  {subject(event.call)}"
+            self.running = event.call
         elif kind == "tool_end" and event.call:
             self.running = None
             rows += self._apart("calls", [call_row(event.call, event.text, event.is_error, width)])
@@ -89,7 +98,9 @@ class Transcript:
         elif kind == "notice" and (self._troubles or not event.is_error):
             rows += wrapped(event.text, width, "warn" if event.is_error else "dim", _INDENT)
         elif kind == "turn_end":
-            self.activity, cut_off, self.running = "", self.running, None
+            self.activity = ""
+            cut_off = self.running
+            self.running = None
             if cut_off:
                 rows += self._apart("calls", [call_row(cut_off, "stopped", True, width)])
             rows += self._apart("receipt", self._receipt(event, width))
@@ -99,6 +110,7 @@ class Transcript:
         return self._apart("text", self._markdown.finish())
 
     def _apart(self, kind: str, rows: list[Line]) -> list[Line]:
+        """Put an empty row before rows of a different kind than the last ones."""
         if not rows or kind == self._last:
             return rows
         gap: list[Line] = [[]] if self._last else []
@@ -106,7 +118,7 @@ class Transcript:
         return gap + rows
 
     def _delivered(self, width: int) -> list[Line]:
-        """Steers and follow-ups, at the place where the model gets them."""
+        """Return rows for the steers and follow-ups that the model is about to get."""
         head = Internals(self._session).conversation.history.head
         steps = head.steps[self._steps_seen :] if head else []
         self._steps_seen += len(steps)
@@ -114,7 +126,8 @@ class Transcript:
         return [row for text in said for row in wrapped(text, width, "bold", ("accent", "> "))]
 
     def _receipt(self, event: Event, width: int) -> list[Line]:
-        session, rows = self._session, []
+        session = self._session
+        rows = []
         if event.is_error and self._troubles:
             is_wanted = session.status == "aborted"
             why = "Stopped. What it did so far is kept." if is_wanted else event.text
@@ -126,15 +139,18 @@ class Transcript:
             rows += wrapped(unverified, width, "warn", _INDENT)
         if changes := session.changes:
             rows += wrapped(repr(changes), width, first=_INDENT)
-        spent, self._before = _since(self._before, session.usage), session.usage
-        facts = ["no changes"] * (not changes) + ["replayed"] * session.replayed
+        spent = _since(self._before, session.usage)
+        self._before = session.usage
+        facts = [] if changes else ["no changes"]
+        if session.replayed:
+            facts.append("replayed")
         glued = " · ".join([*facts, spending(spent)]).replace(" ", "\xa0").replace("·\xa0", "· ")
         parts = wrapped(glued, width, "dim", _INDENT)  # so a row breaks only between facts
         return rows + [[(style, text.replace("\xa0", " ")) for style, text in row] for row in parts]
 
 
 def subject(call: ToolCall) -> str:
-    """What a call is about, in a line: for code, without imports and comments."""
+    """Summarise a call in one line. Code is shown without its imports and comments."""
     first = call.arguments.get("code") or next(iter(call.arguments.values()), "")
     lines = [line.strip() for line in str(first)[:1000].splitlines() if line.strip()]
     telling = [x for x in lines if not x.startswith(("import ", "from ", "#"))] or lines
@@ -142,10 +158,12 @@ def subject(call: ToolCall) -> str:
 
 
 def call_row(call: ToolCall, result: str, is_error: bool, width: int) -> Line:
+    """Return the row that shows a finished tool call and its outcome."""
     is_understood = call.name == "python" and width < _NARROW
     name = "" if is_understood else shortened(call.name, max(width // 3, 6)) + "  "
     room = max(min(width, _WIDEST_ROW) - columns(name) - 7, 8)
-    about, came = shortened(subject(call), room), shortened(_outcome(result, is_error), room)
+    about = shortened(subject(call), room)
+    came = shortened(_outcome(result, is_error), room)
     about = shortened(about, max(room - columns(came), room * (2 if is_error else 3) // 5))
     return [
         ("bad", "  ✗ ") if is_error else ("good", "  ✓ "),
@@ -168,10 +186,17 @@ def _outcome(result: str, is_error: bool) -> str:
 
 
 def spending(usage: Usage) -> str:
-    cost, tokens = usage.cost, usage.input_tokens + usage.output_tokens
+    """Format the requests, tokens and cost of some usage."""
+    cost = usage.cost
+    tokens = usage.input_tokens + usage.output_tokens
     if not usage.requests:
         return "no requests"
-    price = "cost unknown" if cost is None else f"${cost:.{4 if 0 < cost < 0.1 else 2}f}"
+    if cost is None:
+        price = "cost unknown"
+    elif 0 < cost < 0.1:
+        price = f"${cost:.4f}"
+    else:
+        price = f"${cost:.2f}"
     return f"{counted(usage.requests, 'request')} · {counted(tokens, 'token')} · {price}"
 
 

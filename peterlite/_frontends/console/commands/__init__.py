@@ -26,18 +26,18 @@ _KEYS = {
 
 
 def known(console: Console) -> dict[str, tuple[str, Handler, str]]:
-    """By name, as in `_OURS`. No template or registered command replaces one of those."""
+    """Return every command by name. No template or extension replaces a built-in one."""
     found: dict[str, tuple[str, Handler, str]] = {
         name: ("", partial(_expand, template), template.help)
         for name, template in templates().items()
     }
     for command in showing.active(console, Command):
         found[command.name] = "", partial(_call, command), command.help
-    return _OURS | found | _OURS
+    return _OURS | {name: entry for name, entry in found.items() if name not in _OURS}
 
 
 def arguments(console: Console, name: str) -> Iterable[str]:
-    """For completion."""
+    """Return the words that can follow a command, for completion."""
     if name == "skills":
         return adjusting.available_skills(console)
     words = {"mode": adjusting.MODES, "permissions": adjusting.EFFECTS, "retry": ["force"]}
@@ -45,6 +45,7 @@ def arguments(console: Console, name: str) -> Iterable[str]:
 
 
 def run(console: Console, name: str, text: str) -> None:
+    """Run the named command with the text that follows it."""
     name = _ALIASES.get(name, name)
     commands = _OURS if name in _OURS else known(console)  # /exit outlasts a broken template
     if name not in commands:

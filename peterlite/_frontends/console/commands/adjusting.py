@@ -29,6 +29,7 @@ EFFECTS = ("allow", "ask", "deny", "remove")
 
 
 def model(console: Console, name: str) -> None:
+    """Show or change the model."""
     console.set_options(model=name or None)
     console.say(f"Model: {console.model_name or 'none is set up'}")
     route = console.model_name.partition("/")[0]
@@ -40,6 +41,7 @@ def model(console: Console, name: str) -> None:
 
 
 def login(console: Console, name: str) -> None:
+    """Sign in to a provider, or help the user choose a model."""
     if not (name or console.front.can_ask):
         raise UsageError("Choosing a model needs a terminal. Use /model NAME.")
     if name:
@@ -50,6 +52,7 @@ def login(console: Console, name: str) -> None:
 
 
 def mode(console: Console, name: str) -> None:
+    """Show or change the permission mode."""
     before = console.session.mode
     console.set_options(mode=name or None)
     now = console.session.mode
@@ -64,6 +67,7 @@ def mode(console: Console, name: str) -> None:
 
 
 def plan(console: Console, prompt: str) -> None:
+    """Enter or leave plan mode, and send the prompt if there is one."""
     is_leaving = console.session.mode == "plan" and not prompt
     mode(console, console.mode_before_plan if is_leaving else "plan")
     if prompt:
@@ -71,6 +75,7 @@ def plan(console: Console, prompt: str) -> None:
 
 
 def approve(console: Console, text: str) -> None:
+    """Ask the user about the pending call, and go on with their answer."""
     session = console.session
     if session.pending is None:
         raise UsageError("Nothing awaits approval.")
@@ -85,27 +90,32 @@ def approve(console: Console, text: str) -> None:
 
 
 def permissions(console: Console, text: str) -> None:
+    """Show or change the permission rules."""
     granted = console.conversation.granted
     if text:
         effect, _, rule = text.partition(" ")
-        change: dict[str, Any] = {choose("change", effect, EFFECTS): (rule := rule.strip())}
+        rule = rule.strip()
+        change: dict[str, Any] = {choose("change", effect, EFFECTS): rule}
         if effect == "remove" and any(r.text == rule for r in granted):  # by answering "always"
             granted[:] = [r for r in granted if r.text != rule]
         else:
             change_rules(**change)
     rules = [*settings.current().rules, *((r.effect, r.text, r.origin) for r in granted)]
-    console.say(f"Mode: {console.session.mode}." + " There are no rules." * (not rules))
+    remark = "" if rules else " There are no rules."
+    console.say(f"Mode: {console.session.mode}.{remark}")
     console.tabulate((f"{effect} {rule}", str(origin)) for effect, rule, origin in rules)
     if not text:
         console.say("/permissions allow|ask|deny|remove RULE changes them.", "dim")
 
 
 def available_skills(console: Console) -> dict[str, Any]:
+    """Return the skills that this session can use, by name."""
     with extensions.using(console.conversation.options.extensions):
         return available()
 
 
 def skills(console: Console, name: str) -> None:
+    """List the skills, or open one for the next prompt."""
     found = available_skills(console)
     if name:
         with extensions.using(console.conversation.options.extensions):

@@ -22,18 +22,22 @@ _LISTED_SESSIONS = 15
 
 
 def compact(console: Console, text: str) -> None:
+    """Summarise the history."""
     console.work(console.session.compact)
 
 
 def undo(console: Console, text: str) -> None:
+    """Undo the last turn."""
     _move(console, "undo", console.session.undo, text.split(), _PARTS)
 
 
 def redo(console: Console, text: str) -> None:
+    """Redo the last turn that was undone."""
     _move(console, "redo", console.session.redo, text.split(), ())
 
 
 def rewind(console: Console, text: str) -> None:
+    """Keep the first N turns, or list the turns if no number is given."""
     turn, *words = text.split() or [""]
     if not turn.removeprefix("-").isdecimal():
         checkpoints(console, "")
@@ -43,10 +47,14 @@ def rewind(console: Console, text: str) -> None:
 
 
 def retry(console: Console, text: str) -> None:
-    console.send_again(force=bool(text and choose("word", text.lstrip("-"), ("force",))))
+    """Undo the last turn, and send its prompt again."""
+    if text:
+        choose("word", text.lstrip("-"), ("force",))
+    console.send_again(force=bool(text))
 
 
 def fork(console: Console, text: str) -> None:
+    """Switch to a fork of the session."""
     original = console.session
     own, notes = console.own_code, console.conversation.notes
     _leave_for(console, original.fork(), "Forked: what the agent changes now stays in the fork.")
@@ -57,6 +65,7 @@ def fork(console: Console, text: str) -> None:
 
 
 def clear(console: Console, text: str) -> None:
+    """Start a new conversation on the same variables."""
     old = console.conversation
     new = Conversation(old.options, old.overlay or old.workspace, old.peter)
     new.schema_filter = old.schema_filter
@@ -64,6 +73,7 @@ def clear(console: Console, text: str) -> None:
 
 
 def resume(console: Console, id: str) -> None:
+    """List the sessions, or switch to one."""
     if not id:
         found = store.sessions()[:_LISTED_SESSIONS]
         console.tabulate((x.id, f"{x.time:%d %b %H:%M}  {shortened(x.prompt, 45)}") for x in found)
@@ -78,12 +88,14 @@ def resume(console: Console, id: str) -> None:
         theirs = Internals(session).conversation.options
         theirs.tools, theirs.budget = ours.tools, ours.budget
         theirs.context = min(ours.context, theirs.context, key=CONTEXTS.index)
-        theirs.model = theirs.model if theirs.model.name != "default" else ours.model
+        if theirs.model.name == "default":
+            theirs.model = ours.model
     _leave_for(console, session, f"Resumed {session.id}.")
     recap(console)
 
 
 def doc(console: Console, name: str) -> None:
+    """Start or stop keeping the session in a script."""
     from ..saving import Script
 
     script = console.script
@@ -99,6 +111,7 @@ def doc(console: Console, name: str) -> None:
 
 
 def export(console: Console, name: str) -> None:
+    """Write the session's code as plain Python."""
     from .. import saving
 
     if not name:
@@ -108,12 +121,19 @@ def export(console: Console, name: str) -> None:
 
 
 def leave(console: Console, text: str) -> None:
+    """Leave the console."""
     console.is_over = True
 
 
 def _move(console: Console, name: str, move: Any, words: list[str], parts: tuple[str, ...]) -> None:
-    words = [choose("word", word.lstrip("-"), (*MOVES, *parts)) for word in words]
-    report = move(**dict(("restore", word) if word in parts else (word, True) for word in words))
+    options: dict[str, Any] = {}
+    for typed in words:
+        word = choose("word", typed.lstrip("-"), (*MOVES, *parts))
+        if word in parts:
+            options["restore"] = word
+        else:
+            options[word] = True
+    report = move(**options)
     told = repr(report).replace("force=True", f"/{name} force")
     console.say(told, "" if report.complete else "warn")
     if not report.preview:

@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 
 
 def recap(console: Console) -> None:
+    """Show the number of turns and the last prompt, if there is one."""
     if head := Internals(console.session).conversation.history.head:
         turns = counted(console.session.turns, "turn")
         console.say(f"Going on after {turns}. The last: {shortened(head.prompt, 60)}", "dim")
 
 
 def tools(console: Console, text: str) -> None:
+    """List the model's tools."""
     tools = _next_request(console).tools
     console.tabulate((tool.name, tool.description.partition(". ")[0][:120]) for tool in tools)
     if not tools:
@@ -31,6 +33,7 @@ def tools(console: Console, text: str) -> None:
 
 
 def mcp(console: Console, name: str) -> None:
+    """List the MCP servers, or the tools of one."""
     offered = console.conversation.options.tools.offered(active(console, ToolSource))
     servers: dict[str, Any] = {s.name: s for s in offered if hasattr(s, "list_tools")}
     if name:
@@ -43,6 +46,7 @@ def mcp(console: Console, name: str) -> None:
 
 
 def calls(console: Console, number: str) -> None:
+    """List the tool calls, or show one in full."""
     messages, front = console.session.messages, console.front
     calls = [call for message in messages for call in message.tool_calls]
     made = list(zip(calls, (m for m in messages if m.role == "tool"), strict=False))
@@ -64,6 +68,7 @@ def calls(console: Console, number: str) -> None:
 
 
 def cost(console: Console, text: str) -> None:
+    """Show what the session has spent."""
     rows = []
     for what in ("agent", "model"):
         spent = console.session.usage_by(what)
@@ -76,12 +81,14 @@ def cost(console: Console, text: str) -> None:
 
 
 def context(console: Console, text: str) -> None:
+    """Show the estimated size of the next request."""
     rows = [(part, f"{size:,}") for part, size in _next_request(console).tokens.items()]
     console.say("Tokens in the next request, estimated:")
     console.tabulate([*rows, ("compacts at", f"{console.conversation.threshold():,}")])
 
 
 def status(console: Console, text: str) -> None:
+    """Show the session's model, mode, cost and files."""
     session = console.session
     journal = console.conversation.history.journal
     rows = {
@@ -98,9 +105,12 @@ def status(console: Console, text: str) -> None:
 
 
 def checkpoints(console: Console, text: str) -> None:
+    """List the turns and what each changed."""
     entries, front = console.session.checkpoints, console.front
     for entry in entries:
-        label = f"{entry.turn or '-'}  {entry.time:%H:%M}  " + "(undone) " * entry.undone
+        label = f"{entry.turn or '-'}  {entry.time:%H:%M}  "
+        if entry.undone:
+            label += "(undone) "
         width = front.screen.width()
         front.show([[("accent", label), ("", shortened(entry.prompt, width - len(label)))]])
         if entry.changes and not entry.undone:
@@ -110,6 +120,7 @@ def checkpoints(console: Console, text: str) -> None:
 
 
 def active(console: Console, kind: Any) -> list[Any]:
+    """Return the session's active extensions of one kind."""
     with extensions.using(console.conversation.options.extensions):
         return list(extensions.active(kind))
 
