@@ -184,13 +184,13 @@ def test_no_control_sequence_gets_through_and_no_color_holds(start):
 def test_other_threads_write_above_the_draft(start):
     before = """
 import logging, threading
-from peterlite._system import person
+from peterlite._system.terminal import tell
 logging.basicConfig()
 def team() -> str:
     "Ask the others."
     wait_for(1)
     threading.Thread(target=logging.warning, args=["from a thread"]).start()
-    return person.tell("ann started")
+    return tell("ann started")
 """
     terminal = start([call("team"), "Done."], "tools=[team],", before).prompt().type("Go\r")
     reach(terminal, 1)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..._core.errors import PeterError
 from ..._core.model import Model, Request
 from ..._models import provider
-from ..._models.choose import DefaultModel, OnlyModel, resolve
+from ..._models.choose import DefaultModel, NoModelError, OnlyModel, resolve
 from ..._models.listing import providers
 from ..._system import settings, terminal
 
@@ -33,7 +33,7 @@ def actual(console: Console, model: Model) -> Model | None:
         return model
     try:
         return _finished(console, model.choose(Request(())))
-    except choose.NoModelError:
+    except NoModelError:
         return None
 
 
