@@ -18,6 +18,7 @@ from .._system import settings
 from .._workspace.overlay import Overlay
 from .._workspace.undo import Changes, Checkpoint, Report
 from .conversation import Conversation
+from .listeners import Listeners
 from .running import RunControl
 
 if TYPE_CHECKING:
@@ -277,9 +278,18 @@ class Internals:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self.conversation, self.listeners = session._conversation, session._listeners
+        self.conversation = session._conversation
         self.open, self.finish = session._open, session._finish
         self.rest, self.mark = session._rest, session._mark
+
+    @property
+    def listeners(self) -> Listeners:
+        """What hands the session's events to those who listen."""
+        return self._session._listeners
+
+    @listeners.setter
+    def listeners(self, listeners: Listeners) -> None:
+        self._session._listeners = listeners
 
     @property
     def turn(self) -> Turn | None:
