@@ -478,3 +478,12 @@ def test_a_sub_agent_of_a_run_works_in_its_folder_and_cannot_leave(tmp_path):
         harness.record
     )
     assert not (tmp_path / "out").exists()
+
+
+def test_a_run_can_import_a_module_that_has_no_cached_bytecode(tmp_path, monkeypatch):
+    (tmp_path / "uncached.py").write_text("ANSWER = 7\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    seen = []
+    coached(scripted("import uncached; peter.result(uncached.ANSWER)", []), check=seen.append)
+    assert seen[0].value == 7

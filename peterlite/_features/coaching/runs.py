@@ -62,6 +62,8 @@ class Run:
         folder, temporary = self._folder, self._folder.with_suffix(".tmp")
         folder.mkdir()
         temporary.mkdir()
+        env = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary))
+        env["PYTHONDONTWRITEBYTECODE"] = "1"  # an import's cache would be a write outside `folder`
         session = open_apart(
             self.case.prompt,
             self.case.objects,
@@ -69,7 +71,7 @@ class Run:
             agent=self.name,
             parent=current_turn(),  # if agent code is coaching, its own limits hold
             within=f"coach {self.name}",
-            env=dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary)),
+            env=env,
             **self.tailoring.applied(given, is_new=True),
         )
         turn: Any = Internals(session).turn
