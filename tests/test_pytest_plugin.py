@@ -1,9 +1,12 @@
 """The plugin, as a user's own suite meets it."""
 
 import os
+import shutil
 from pathlib import Path
 
 from support import entries, python
+
+import peterlite
 
 SUITE = """
 import os, pytest
@@ -90,3 +93,24 @@ def test_it(shared):
     for say, outcome, kept in (("a", "passed", "a"), ("bad", "failed", "a"), ("b", "passed", "b")):
         assert f"1 {outcome}" in pytest("--peter-replay=record", source=source, SAY=say)
         assert [entry["reply"]["text"] for entry in entries("c.jsonl")] == [kept]
+
+
+def test_a_vendored_copy_works_beside_the_installed_one():
+    shutil.copytree(Path(peterlite.__file__).parent, "vendored")
+    source = """
+import os, pytest, peterlite, vendored
+def say(package):
+    replies = [os.environ["SAY"]] if "SAY" in os.environ else []
+    return package.complete(package.__name__, model=package.FakeModel(replies)).text
+@pytest.mark.peter_cassette
+def test_both():
+    assert say(vendored) == say(peterlite) == os.environ["WANT"]
+def test_fixture(peter_cassette):
+    assert say(vendored) == os.environ["WANT"]
+    assert peter_cassette.recorded + peter_cassette.replayed == 1
+"""
+    both = {"source": source, "plugins": ["vendored.pytest_plugin"]}
+    assert "2 passed" in pytest(**both, SAY="a", WANT="a")
+    assert "2 passed" in pytest("--peter-replay=record", **both, SAY="b", WANT="b")
+    assert "2 passed" in pytest("--peter-replay=replay", **both, WANT="b")
+    assert len(entries("cassettes/test_mine/test_both.jsonl")) == 2

@@ -187,3 +187,44 @@ def test_an_inspection_stays_if_the_answer_quotes_it():
     steps = ["print(df.dtypes)", "print(len(df))", "df = df.dropna()"]
     run(*map(py, steps), "There were 3 rows.", df=sales(1, 2, 4))
     assert ("dtypes" in text(), "print(len(df))" in text()) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("steps", "value"),
+    [
+        (["peter.result(int(df[df.shop == 'north'].amount.sum()))"], "'north'"),
+        (["print(df.dtypes)", "peter.result(len(df.query(\"shop == 'north'\")))"], "'north'"),
+        (["peter.result(len(df[df.amount >= 947]))"], "947"),
+        ([TOTALS, "peter.result(df.iloc[1]['shop'])"], "1"),
+        ([TOTALS, "peter.result(df.iloc[0, 0])"], "0"),
+        (["print(df)", "peter.result(df.shop.iat[1])"], "1"),
+        (["peter.result(df.iloc[[1]].shop.tolist())"], "1"),
+    ],
+)
+def test_a_label_from_the_preview_or_a_typed_position_refuses_other_data(steps, value):
+    recorded = record(*steps, prompt="Which sold most?")["s"].value
+    assert plain(df=sales(947, -3, 25))["s"].value == recorded
+    with pytest.raises(DriftError, match=f"holds {value},"):
+        plain(df=sales(-8, 600, 30))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["peter.result(int(df[df.shop == 'south'].amount.sum()))"],
+        ["gone = ['note']\ndf = df.drop(gone, axis=1)\npeter.result(int(df.amount.max()))"],
+        [TOTALS, "top = df.nlargest(2, 'amount')\npeter.result(int(top.iloc[0]['amount']))"],
+        [TOTALS, "peter.result(int(df.iloc[1]['amount']))"],
+    ],
+)
+def test_columns_named_values_and_derived_positions_run_on_other_data(steps):
+    record(*steps, prompt="South is the second shop.")
+    assert plain(df=sales(-8, 600, 30))["s"].value == 600
+
+
+def test_an_unverified_number_with_a_space_stays_one_entry():
+    write("s = peter('Count.', df, ASK)")
+    answer = "It is 1 234, or 5,678, or 41.7%."
+    recorded = run(py("print(len(df))"), answer, df=sales(1, 2, 4))["s"].unverified
+    assert "1 234" in recorded
+    assert plain(df=sales(1, 2, 4))["s"].unverified == recorded

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from urllib.parse import quote
 
 from ..._agent.harness import Harness
 from ..._agent.history import Record
@@ -87,7 +88,7 @@ class Draft:
             "code": digest(parse("\n".join(body)).body),
             "outside": "1" if any(turn.reads_outside for turn in self._turns) else "",
             "unprinted": "1" if any(map(_saw_more_than_text, self._records)) else "",
-            "unverified": " ".join(last.unverified),
+            "unverified": " ".join(quote(number, safe=",") for number in last.unverified),
             **fields,
         }
         return Block.sealed(id, fields, body + footer * (not self.obstacle))

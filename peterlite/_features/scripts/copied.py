@@ -1,6 +1,6 @@
-"""Find the values in a model's code that it copied from an earlier output.
+"""Find the values in a model's code that it copied from an output or from the data's preview.
 
-This is a judgement from the text. A literal counts if an output held it, nobody had typed it
+This is a judgement from the text. A literal counts if one of those held it, nobody had typed it
 before, and it stands where data stands rather than a column's name or an option.
 """
 
@@ -16,6 +16,8 @@ from .layout import last_name
 from .shapes import shape
 from .syntax import is_result, parse
 
+PREVIEW = "preview"  # as a source: the description of the data that came with a prompt
+
 # Where a literal stands. A label picks a row or is a value; a name is a column's or an option's.
 LABEL, OPERAND, ARGUMENT, NAME = "label", "operand", "argument", "name"
 
@@ -29,7 +31,14 @@ _CONVENTIONAL |= {0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.99, 1.5,
 # What libraries print around the data.
 _FURNITURE = """name dtype length index count mean std min max sum unique top freq rows columns
 column object str string int64 float64 bool category datetime64 nan none null true false shape
-array created rebound mutated deleted"""
+array created rebound mutated deleted pandas polars numpy dataframe series list dict module first
+last more of x"""
+# After one of these, a row's position follows from the data.
+_ARRANGES = re.compile(
+    r"\w*sort\w*|nlargest|nsmallest|value_counts|mode|query|filter|tail|describe|quantile|agg"
+)
+_ORDINALS = {0: "first", 1: "second", 2: "third", -2: "previous"}
+_PREVIEWED_COLUMN = re.compile(r"'([^'\n]+)' [A-Za-z]")  # a quoted name, and then its type
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![^\W_]*\d)")
 _GROUPED_NUMBER = re.compile(r"(?<![\w.])\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 _CELL_BORDER = re.compile(r"\s{2,}|[\n\t,:;=|│┆'\"()\[\]{}]|(?<!\S)-?[\d.]+(?!\S)")
@@ -63,9 +72,12 @@ class Output:
 class CopyFinder:
     """Reads a turn in order: each piece of code, and then its output."""
 
-    def __init__(self, asked: Iterable[str], workspace: dict[str, Any]) -> None:
+    def __init__(self, asked: Iterable[str], workspace: dict[str, Any], preview: str = "") -> None:
         tables = (shape(obj) for obj in list(workspace.values()))
         columns = [name for table in tables if isinstance(table, dict) for name in table]
+        columns += _PREVIEWED_COLUMN.findall(preview)  # the code may have dropped some since
+        self._preview = Output(preview)
+        self._arranged: set[str] = set()  # variables that the code has sorted or filtered
         self._asked = Output("\n".join(asked))
         self._names = Output("\n".join([_FURNITURE, *map(str, workspace), *columns]))
         self._workspace = workspace
@@ -85,6 +97,11 @@ class CopyFinder:
             copies += found
             if not found:
                 self._typed.append(str(value))
+        for position in self._typed_positions(statement):
+            if all(copy.value != position for copy in copies):
+                showing = [name for name, text in self._outputs.items() if text.holds(position)]
+                copies.append(Copy(position, frozenset(showing or [PREVIEW])))
+        self._note_arranged(statement)
         result = _typed_result(statement, step)
         if copies or result is None:
             return copies
@@ -98,6 +115,48 @@ class CopyFinder:
         labels = (value for value, role in self._literals(statement, OPERAND) if role == LABEL)
         return [n for n in labels if not (isinstance(n, str) or self._asked.holds(n))]
 
+    def _typed_positions(self, statement: ast.stmt) -> Iterator[int]:
+        """Yield the positions by which a statement picks rows that no code has put there."""
+        has_output = any(output.text for output in self._outputs.values())
+        for node in ast.walk(statement):
+            if not isinstance(node, ast.Subscript) or self._is_arranged(node.value):
+                continue
+            if getattr(node.value, "attr", "") not in ("iloc", "iat", "index"):
+                continue
+            rows = node.slice.elts[0] if isinstance(node.slice, ast.Tuple) else node.slice
+            for row in rows.elts if isinstance(rows, ast.List) else [rows]:
+                if not re.fullmatch(r"-?\d+", ast.unparse(row)):
+                    continue
+                position = int(ast.unparse(row))
+                # The last row is the latest, and before any output the first is only a sample.
+                is_usual = position == -1 or (position == 0 and not has_output)
+                spellings = (position, _ORDINALS.get(position, position))
+                if not (is_usual or any(map(self._asked.holds, spellings))):
+                    yield position
+
+    def _is_arranged(self, expression: ast.AST) -> bool:
+        """Tell whether code has sorted or filtered the rows of this expression."""
+        for node in ast.walk(expression):
+            if isinstance(node, ast.Compare) or getattr(node, "id", None) in self._arranged:
+                return True
+            if isinstance(node, ast.Call) and _ARRANGES.fullmatch(last_name(node.func)):
+                return True
+        return False
+
+    def _note_arranged(self, statement: ast.stmt) -> None:
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Assign):
+                names = {target.id for target in node.targets if isinstance(target, ast.Name)}
+                if self._is_arranged(node.value):
+                    self._arranged |= names
+                else:
+                    self._arranged -= names
+            elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+                owner = getattr(node.value.func, "value", None)  # as in a sort in place
+                is_in_place = _has_keyword(node.value, "inplace")
+                if isinstance(owner, ast.Name) and is_in_place and self._is_arranged(node.value):
+                    self._arranged.add(owner.id)
+
     def _copies(self, value: str | float, role: str, typed: Output) -> Iterator[Copy]:
         if self._asked.holds(value) or (isinstance(value, str) and role == NAME):
             return
@@ -105,6 +164,8 @@ class CopyFinder:
         for source, output in self._outputs.items():
             for piece in _shared(value, role, output):
                 sources.setdefault(piece, set()).add(source)
+        for piece in _shared(value, role, self._preview):
+            sources.setdefault(piece, {PREVIEW})
         for piece, found in sources.items():
             is_name = isinstance(piece, str) and self._names.holds(piece)
             is_own = role != LABEL and typed.holds(piece)
@@ -124,9 +185,11 @@ class CopyFinder:
     def _parts(self, node: ast.AST, role: str) -> list[tuple[ast.AST, str]]:
         if isinstance(node, ast.Call):
             name = last_name(node.func)
-            given = LABEL if name in _TAKES_LABELS else NAME if name in _TAKES_NAMES else ARGUMENT
-            if name == "pop" and ast.unparse(node).endswith(("(0)", "(-1)")):
+            pops_an_end = name == "pop" and ast.unparse(node).endswith(("(0)", "(-1)"))
+            if name in _TAKES_NAMES or pops_an_end:
                 given = NAME
+            else:
+                given = LABEL if name in _TAKES_LABELS else ARGUMENT
             keywords = [(k.value, _keyword_role(k.arg)) for k in node.keywords]
             return [(node.func, OPERAND), *((arg, given) for arg in node.args), *keywords]
         if isinstance(node, ast.Subscript):
@@ -137,8 +200,9 @@ class CopyFinder:
         if isinstance(node, ast.FormattedValue):
             return [(node.value, OPERAND)]
         holds_items = isinstance(node, ast.List | ast.Tuple | ast.Set | ast.Dict | ast.JoinedStr)
-        inner = role if holds_items else ARGUMENT if isinstance(node, ast.Slice) else OPERAND
-        return [(child, inner) for child in ast.iter_child_nodes(node)]
+        if not holds_items:
+            role = ARGUMENT if isinstance(node, ast.Slice) else OPERAND
+        return [(child, role) for child in ast.iter_child_nodes(node)]
 
     def _index_role(self, node: ast.Subscript) -> str:
         """`totals["north"]` and `df.loc[3]` pick by the data; `row["amount"]` does not."""
@@ -225,6 +289,10 @@ def _is_telling(number: float, role: str, output: Output) -> bool:
 
 def _digits(number: float) -> int:
     return len(f"{abs(number):.12e}".partition("e")[0].replace(".", "").rstrip("0"))
+
+
+def _has_keyword(call: ast.Call, name: str) -> bool:
+    return any(keyword.arg == name for keyword in call.keywords)
 
 
 def _keyword_role(keyword: str | None) -> str:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any
+from urllib.parse import unquote
 
 from ..._agent import nesting
 from ..._agent.call import Call
@@ -215,7 +216,8 @@ class Replay:
         if words and self._last is not None:
             self._records[self._last].unverified = words.unverified
         elif not self._why_outdated():
-            self._records[-1].unverified = self._block.fields.get("unverified", "").split()
+            numbers = self._block.fields.get("unverified", "").split()
+            self._records[-1].unverified = [unquote(number) for number in numbers]
         self._rest_on(words.data if words else self._present | self._outputs)
 
     def note_other_output(self, recorded: str, now: str) -> None:

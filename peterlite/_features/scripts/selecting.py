@@ -104,7 +104,8 @@ class Outline:
         record = self._record
         earlier = list(_ancestors(record))
         asked = [text for turn in (record, *earlier) for text in _users_words(turn)]
-        finder = CopyFinder(asked, self._workspace)
+        previews = [turn.messages[0].text for turn in (record, *earlier) if turn.messages]
+        finder = CopyFinder(asked, self._workspace, "\n".join(previews))
         if said := [m.text for turn in earlier for m in turn.messages if m.role != "user"]:
             finder.add_output(_EARLIER_TURNS, "\n".join(said))
         results = {message.call_id: message.text for message in record.messages}
