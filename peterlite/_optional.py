@@ -46,7 +46,7 @@ def run_call(call: Call) -> Session:
     """Run a call, unless a block in the calling script stands in for it."""
     if not are_included():
         return call.run()
-    from ._features.scripts.hook import intercept
+    from ._features.scripts.intercept import intercept
 
     return intercept(call)
 

@@ -1,1 +1,1 @@
-"""Cassettes: format, matching and drift. Knows no provider."""
+"""Send requests to models, and record and replay their replies in cassettes."""

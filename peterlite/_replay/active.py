@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from .._core.errors import ConfigError, NotRecordedError, ReplayError, unknown
+from .._core.errors import ConfigError, ReplayError, unknown
 from .._core.events import Event
 from .._core.locks import process_lock
 from .._core.messages import Reply
-from .._core.model import Model
-from .._core.replay import ReplayContext
-from .._system import audit, environment
-from .beside import script_cassette
+from .._system import environment
 
 if TYPE_CHECKING:
     from .cassette import Cassette
@@ -26,52 +22,19 @@ MODES = ("auto", "replay", "record", "off")
 _own: ContextVar[tuple[Cassette, ...]] = ContextVar("cassettes", default=())
 _lock = process_lock()
 _open: dict[Cassette, tuple[Cassette, ...]] = {}  # each with those it was opened inside
-_for_process: dict[tuple[str, str | None], Cassette] = {}
+for_process: dict[tuple[str, str | None], Cassette] = {}  # by path and mode; open until exit
 _watchers: list[list[Cassette]] = []
 before_closing: list[Callable[[], None]] = []  # run at exit, while the cassette is still open
 
 
-def intercept(model: Model, trail: ReplayContext, live: Live) -> Iterator[Event | Reply]:
-    if audit.is_watching():  # agent code is asking; our connection and cassette are not its doing
-        with audit.watching(None):
-            return iter(list(intercept(model, trail, live)))
-    cassette = current() or trail.store
-    if cassette is not None and cassette.replay != "off":
-        return cassette.exchange(trail, live)
-    trail.bookmark = None
-    if mode_from_environment() == "replay" and not getattr(model, "offline", False):
-        raise NotRecordedError(
-            "PETERLITE_REPLAY=replay forbids asking a model, and no cassette is open. Put the call "
-            "inside `with cassette(path):` or set PETERLITE_CASSETTE, and record it once."
-        )
-    return live()
-
-
-def fallback(path: Callable[[], str | None]) -> Cassette | None:
-    """A private store of answers, if no cassette is open and the environment says nothing else."""
-    if current() or mode_from_environment() not in (None, "auto") or not (named := path()):
-        return None
-    if not os.access(os.path.dirname(os.path.dirname(named)), os.W_OK):
-        return None
-    from .cassette import cassette
-
-    store = cassette(named)
-    store.open()  # it only ever appends, so there is nothing to close
-    return store
-
-
-def stored_answer(ask: dict[str, Any], model: str | None, store: Cassette | None) -> Reply | None:
-    """For a request that stands alone, whose answer serves as often as it is wanted."""
-    cassette = store or current()
-    return cassette.reuse(ask, model) if cassette and cassette.replay != "off" else None
-
-
 def open_paths() -> list[str]:
+    """Return the paths of the open cassettes, and the one that the environment names."""
     named = environment.variables().get("PETERLITE_CASSETTE")
     return [*(str(cassette.path) for cassette in list(_open)), *([named] if named else [])]
 
 
 def mode_from_environment() -> str | None:
+    """Return the checked value of PETERLITE_REPLAY, or None."""
     mode = environment.variables().get("PETERLITE_REPLAY", "").strip()
     if mode and mode not in MODES:
         raise ConfigError(unknown("PETERLITE_REPLAY value", mode, MODES))
@@ -79,6 +42,7 @@ def mode_from_environment() -> str | None:
 
 
 def enter(cassette: Cassette) -> None:
+    """Make this the innermost cassette of the current context."""
     with _lock:
         _open[cassette] = tuple(outer for outer in _own.get() if outer in _open)
         _own.set((*_open[cassette], cassette))
@@ -87,6 +51,7 @@ def enter(cassette: Cassette) -> None:
 
 
 def leave(cassette: Cassette) -> None:
+    """Take back `enter`."""
     # A fixture or a notebook can leave a block in another context than it entered it.
     with _lock:
         del _open[cassette]
@@ -95,7 +60,7 @@ def leave(cassette: Cassette) -> None:
 
 @contextmanager
 def watching() -> Iterator[list[Cassette]]:
-    """The cassettes that are opened meanwhile."""
+    """Yield a list that collects the cassettes which are opened meanwhile."""
     _watchers.append([])
     try:
         yield _watchers[-1]
@@ -103,14 +68,14 @@ def watching() -> Iterator[list[Cassette]]:
         _watchers.pop()
 
 
-def current() -> Cassette | None:
-    """Return the cassette that covers this thread's requests."""
+def innermost() -> Cassette | None:
+    """Return the cassette of the `with` block that covers this thread, if there is one."""
     with _lock:
         for cassette in reversed(_own.get()):
             if cassette in _open:
                 return cassette
         if not _open:
-            return _from_environment()
+            return None
         newest = next(reversed(_open))
         if _open.keys() <= {newest, *_open[newest]}:  # the others only enclose it
             return newest
@@ -119,36 +84,3 @@ def current() -> Cassette | None:
             f"{', '.join(str(cassette.path) for cassette in _open)}. Open one in this thread, or "
             "start the thread with target=contextvars.copy_context().run, args=(function,)."
         )
-
-
-def _wait_for_jobs() -> None:
-    for finish in before_closing:
-        finish()
-
-
-def _from_environment() -> Cassette | None:
-    path, may_write = environment.variables().get("PETERLITE_CASSETTE"), True
-    if not path:
-        path, may_write = script_cassette()
-    if not path:
-        return None
-    mode = mode_from_environment()
-    key = (path, mode)
-    if key not in _for_process:
-        import atexit
-        import sys
-
-        from .cassette import cassette
-
-        opened = cassette(path)
-        opened.open()
-        _for_process[key] = opened
-        workers = sys.modules.get("multiprocessing.process")
-        if workers and workers.parent_process():
-            opened.recorder.owner = None  # a pool kills its workers, so this one never finishes
-        # Python sets last_value when the program dies of an exception.
-        atexit.register(lambda: opened.close(failed=hasattr(sys, "last_value")))
-        atexit.register(_wait_for_jobs)  # the last one registered runs first
-    # A cassette that was only found may be made from samples, and this run's data may be real.
-    _for_process[key].read_only = not (may_write or mode)
-    return _for_process[key]

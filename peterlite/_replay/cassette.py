@@ -56,7 +56,10 @@ def cassette(
 
 
 class Cassette:
-    """`path`, `replay`, and the counts `replayed` and `recorded` are public."""
+    """Answers requests from a file, and records those that it cannot.
+
+    `path`, `replay`, and the counts `replayed` and `recorded` are public.
+    """
 
     def __init__(
         self, path: Path, replay: str, drift: str, approvals: bool, ignore: list[re.Pattern[str]]
@@ -68,10 +71,12 @@ class Cassette:
 
     @property
     def replayed(self) -> int:
+        """Return how many replies came from the file."""
         return len(self.played)
 
     @property
     def recorded(self) -> int:
+        """Return how many replies were added to the file."""
         return self.recorder.exchanges
 
     def __repr__(self) -> str:
@@ -92,6 +97,7 @@ class Cassette:
         )
 
     def open(self) -> None:
+        """Read the file."""
         if self.is_open:
             raise UsageError(
                 f"This cassette is already open. Call cassette({str(self.path)!r}) again."
@@ -101,10 +107,12 @@ class Cassette:
         self.is_open = True
 
     def close(self, *, failed: bool) -> None:
+        """Finish recording. After a run that `failed`, outdated entries stay."""
         self.is_open = False
         self.recorder.finish(failed=failed)
 
     def exchange(self, trail: ReplayContext, live: active.Live) -> Iterator[Event | Reply]:
+        """Yield one request's events and reply, from the file or else from `live`."""
         earlier = trail.bookmark
         if not (isinstance(earlier, Bookmark) and earlier.cassette.path == self.path):
             earlier = None
@@ -131,6 +139,7 @@ class Cassette:
         yield reply
 
     def reuse(self, ask: dict[str, Any], model: str | None) -> Reply | None:
+        """Return the recorded reply to a standalone request, without using it up."""
         key = key_of(ask, None)
         for entry in self._fresh.get(key, ()):
             if model in (None, entry.model):
@@ -149,7 +158,7 @@ class Cassette:
         self._fresh: dict[Key, list[Entry]] = {}  # decisions recorded since it was opened
 
     def _without_match(self, lookup: Lookup) -> Generator[Event, None, Entry | None]:
-        """The entry to use all the same, or None to ask the model."""
+        """Return a drifted entry to use all the same, or None to ask the model."""
         from . import explain
 
         drifted = self.index.borrow(lookup.key, lookup.same_data)
@@ -208,7 +217,7 @@ class Cassette:
 
 
 class Bookmark:
-    """A conversation's last entry. Notes about that reply's tool calls hang from it."""
+    """Points at a conversation's last entry, and keeps notes about that reply's tool calls."""
 
     def __init__(self, cassette: Cassette, entry: Entry, model: str, *, replayed: bool) -> None:
         self.cassette, self.id = cassette, entry.id or ""
@@ -217,9 +226,11 @@ class Bookmark:
 
     @property
     def forbids_live(self) -> bool:
+        """Tell whether asking a model is forbidden."""
         return self.cassette.is_open and self.cassette.replay == "replay"
 
     def recall(self, kind: str, call: ToolCall) -> dict[str, Any] | None:
+        """Return the recorded note of this kind about a tool call, if it counts."""
         if not (self.replayed and self.cassette.is_open and self.id in self.cassette.index.noted):
             return None
         entry = self.cassette.index.claim(note_key(self.id, kind, _identity(call)))
@@ -228,6 +239,7 @@ class Bookmark:
         return None if note and note.get("approved") and not self.cassette.approvals else note
 
     def remember(self, kind: str, call: ToolCall, note: dict[str, Any]) -> None:
+        """Record a note about a tool call, unless the same one is there."""
         if not self.cassette.is_open or self.forbids_live or self.cassette.read_only:
             return
         fields = {"after": self.id, "kind": kind, "call": _identity(call)}
@@ -237,6 +249,7 @@ class Bookmark:
             self.cassette.recorder.add(entry, instead_of=earlier)
 
     def holds_steer(self, text: str) -> bool:
+        """Tell whether the recording has this steer still to come."""
         index = self.cassette.index
         notes = (
             e for e in index.entries if e.fields.get("kind") == "steer" and e not in index.used

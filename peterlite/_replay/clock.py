@@ -10,25 +10,25 @@ from collections.abc import Iterable
 from .._core.messages import Reply
 
 _DAY = 24 * 3600
-_CALL = re.compile(
+_CLOCK_CALL = re.compile(
     r"""\b(?:utc)?(?:now|today)\(|\(['"](?:now|today)['"]|\bcurrent_time(?:stamp)?\b"""
     r"|\b(?:ctime|asctime|localtime|gmtime|time\.time|time\.strftime)\(",
     re.IGNORECASE,
 )
-_TIME = re.compile(
+_PRINTED_TIME = re.compile(
     r"(?:(\d{4}-\d\d-\d\d)[T ]|(?<![\d:]))(\d?\d):(\d\d):(\d\d)"
     r"|datetime\(\d+, \d+, \d+, (\d+), (\d+), (\d+)"
 )
 _TIMESTAMP = re.compile(r"(?<![\d.])\d{10}\.\d+")
 
 
-def is_called_in(reply: Reply) -> bool:
-    """Whether the code in this reply asks for the time."""
-    return any(_CALL.search(str(call.arguments.get("code", ""))) for call in reply.tool_calls)
+def reads_clock(reply: Reply) -> bool:
+    """Tell whether the code in this reply asks for the time."""
+    return any(_CLOCK_CALL.search(str(call.arguments.get("code", ""))) for call in reply.tool_calls)
 
 
-def is_shown_in(texts: Iterable[str], since: float) -> bool:
-    """Whether these results name a moment between `since` and now, in local time or UTC.
+def shows_present_time(texts: Iterable[str], since: float) -> bool:
+    """Tell whether these results name a moment from `since` to now, local or UTC.
 
     This finds a clock that was read inside a library, a tool or another process.
     """
@@ -38,7 +38,7 @@ def is_shown_in(texts: Iterable[str], since: float) -> bool:
     starts = [
         datetime.datetime.fromtimestamp(start, zone) for zone in (None, datetime.timezone.utc)
     ]
-    for date, *fields in set(_TIME.findall(text)):
+    for date, *fields in set(_PRINTED_TIME.findall(text)):
         hour, minute, second = map(int, filter(None, fields))
         for first in starts:
             later = (

@@ -82,21 +82,24 @@ class Noise(NamedTuple):
     times: bool
 
 
-def stored(evidence: dict[str, Any], noise: Noise) -> dict[str, Any]:
-    """One result as the file keeps it: as it was printed, less this machine's folders."""
+def stored_result(evidence: dict[str, Any], noise: Noise) -> dict[str, Any]:
+    """Return a result as the file keeps it: as printed, less this machine's folders."""
     result = present(evidence)
     for name in _TEXTS:
         if name in result:
             result[name] = _without_folders(result[name])
     long = [name for name in _TEXTS if len(result.get(name, "")) > STORED]
     if long:
-        result["digest"] = digest([_rounded(_settled(result[name], noise), noise) for name in long])
+        result["digest"] = digest(
+            [_rounded(_normalized(result[name], noise), noise) for name in long]
+        )
         for name in long:
             result[name] = f"{result[name][:_ENDS]}\n[...]\n{result[name][-_ENDS:]}"
     return result
 
 
-def same(recorded: list[dict[str, Any]], now: list[dict[str, Any]], noise: Noise) -> bool:
+def results_match(recorded: list[dict[str, Any]], now: list[dict[str, Any]], noise: Noise) -> bool:
+    """Tell whether two steps' results say the same, once noise is set aside."""
     if recorded == now:
         return True
     return len(recorded) == len(now) and all(
@@ -109,7 +112,9 @@ def _same_result(old: dict[str, Any], new: dict[str, Any], noise: Noise) -> bool
         return False
     return all(
         ("digest" in old and _is_excerpt(old.get(name, "")))
-        or same_text(_settled(old.get(name, ""), noise), _settled(new.get(name, ""), noise), noise)
+        or same_text(
+            _normalized(old.get(name, ""), noise), _normalized(new.get(name, ""), noise), noise
+        )
         for name in _TEXTS
     )
 
@@ -139,7 +144,7 @@ def _without_folders(text: str) -> str:
     return text
 
 
-def _settled(text: str, noise: Noise) -> str:
+def _normalized(text: str, noise: Noise) -> str:
     return " ".join(_without_noise(text, noise).split())  # columns are padded to what was there
 
 
@@ -157,7 +162,7 @@ def _without_noise(text: str, noise: Noise) -> str:
 
 
 def same_text(old: str, new: str, noise: Noise) -> bool:
-    """Whether two texts without noise agree, but for the last digits of floats and the clock."""
+    """Tell whether two normalized texts agree, but for floats' last digits and the clock."""
     ours, theirs = _READING.split(old), _READING.split(new)
     readings = zip(ours[1::2], theirs[1::2], strict=False)
     return ours[::2] == theirs[::2] and all(_same_reading(*pair, noise) for pair in readings)
@@ -175,12 +180,12 @@ def _same_reading(old: str, new: str, noise: Noise) -> bool:
 
 
 def _is_now(reading: str) -> bool:
-    """A time far from the present came from the data, not from the clock."""
+    """Tell whether a time is near enough to the present to have come from the clock."""
     return abs((_seconds(reading) or 0) - time.time()) < _NOW
 
 
 def _seconds(reading: str) -> float | None:
-    """The time that a reading stands for, if it is shaped like one."""
+    """Return the time that a reading stands for, if it is shaped like one."""
     if "T" not in reading:
         return float(reading) if re.fullmatch(r"\d{10}\.\d{3,7}", reading) else None
     try:
@@ -195,7 +200,7 @@ def _digits(number: str) -> int:
 
 
 def _rounded(text: str, noise: Noise) -> str:
-    """A digest cannot be compared with a tolerance, so noisy digits go before it is taken."""
+    """Drop noisy digits before hashing, since a digest cannot be compared with a tolerance."""
 
     def shorten(found: re.Match[str]) -> str:
         if noise.times and ("T" in found[0] or _is_now(found[0])):

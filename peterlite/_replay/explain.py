@@ -26,7 +26,7 @@ _PLACES, _LINES, _WIDTH = 5, 3, 160  # of a difference: places, lines at each, a
 _NAMED, _COMPARED = 5, 2000
 
 
-class _Line(NamedTuple):
+class _DiffLine(NamedTuple):
     """Holds a line as it is compared, and as it is shown."""
 
     key: str
@@ -34,6 +34,7 @@ class _Line(NamedTuple):
 
 
 def miss(path: Path, contents: Contents, index: Index, lookup: Lookup) -> str:
+    """Explain why the cassette has no entry for a request."""
     prompt = _quoted(lookup.trail.ask["prompt"])
     if not contents.exists:
         return (
@@ -48,7 +49,7 @@ def miss(path: Path, contents: Contents, index: Index, lookup: Lookup) -> str:
         lines.append(f"The nearest recorded conversation is at line {nearest.line}:")
         now = _ask_lines(lookup.ask, lookup.trail.named_model or nearest.model)
         then = _ask_lines(nearest.ask or {}, nearest.model)
-        lines += _diff([_Line(one, one) for one in then], [_Line(one, one) for one in now])
+        lines += _diff([_DiffLine(one, one) for one in then], [_DiffLine(one, one) for one in now])
     else:
         lines.append("It holds no conversations.")
     if contents.torn:
@@ -57,6 +58,7 @@ def miss(path: Path, contents: Contents, index: Index, lookup: Lookup) -> str:
 
 
 def drift(path: Path, entry: Entry, lookup: Lookup) -> str:
+    """Explain how a request differs from its recorded entry."""
     prompt = _quoted(lookup.trail.ask["prompt"])
     lines = [f"The recording of {prompt} ({path}, line {entry.line}) has drifted."]
     if changed := lookup.changed_data(entry):
@@ -90,7 +92,7 @@ def _ask_lines(ask: dict[str, Any], model: str) -> list[str]:
     return _flattened({**ask, "model": model}, "")
 
 
-def _result_lines(results: list[dict[str, Any]], noise: Noise) -> list[_Line]:
+def _result_lines(results: list[dict[str, Any]], noise: Noise) -> list[_DiffLine]:
     lines = []
     for name, text in (field for result in results for field in result.items()):
         printed, compared = str(text).split("\n"), compared_lines(str(text), noise)
@@ -99,7 +101,7 @@ def _result_lines(results: list[dict[str, Any]], noise: Noise) -> list[_Line]:
         for shown, key in zip(printed, compared, strict=True):
             if key:  # in a long line, noise would draw the eye away from what counted
                 lines.append(
-                    _Line(f"{name}: {key}", f"{name}: {key if len(shown) > _WIDTH else shown}")
+                    _DiffLine(f"{name}: {key}", f"{name}: {key if len(shown) > _WIDTH else shown}")
                 )
     return lines
 
@@ -114,7 +116,9 @@ def _flattened(value: Any, where: str) -> list[str]:
 
 
 def _diff(
-    recorded: list[_Line], now: list[_Line], is_same: Callable[[str, str], bool] = operator.eq
+    recorded: list[_DiffLine],
+    now: list[_DiffLine],
+    is_same: Callable[[str, str], bool] = operator.eq,
 ) -> list[str]:
     """Show the start of each place where they differ, so that a long one hides no other."""
     matcher = difflib.SequenceMatcher(None, [one.key for one in recorded], [one.key for one in now])

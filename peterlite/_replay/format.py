@@ -1,4 +1,4 @@
-"""The cassette file: a header line, then one JSON object a line. See docs/cassettes.md."""
+"""Read and write cassette files: a header line, then one JSON object a line."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=rep
 
 
 class Entry:
-    """One line: an exchange with a model, or a note about one of its tool calls."""
+    """Holds one line: an exchange with a model, or a note about one of its tool calls."""
 
     def __init__(self, fields: dict[str, Any], line: int = 0) -> None:
         self.fields, self.line = fields, line
@@ -62,12 +62,14 @@ class Entry:
         self.model: str = fields.get("model", "")
 
     def encode(self) -> bytes:
+        """Return the line as it is stored."""
         text = json.dumps(self.fields, ensure_ascii=False, default=repr)
         for separator in "\x85\u2028\u2029":  # some tools would break the line there
             text = text.replace(separator, f"\\u{ord(separator):04x}")
         return text.encode("utf-8", "backslashreplace") + b"\n"
 
     def reply(self, model: str = "") -> Reply:
+        """Return the recorded reply."""
         stored, usage = self.fields["reply"], self.fields.get("usage", {})
         calls = tuple(
             ToolCall(c["id"], c["name"], copied(c["arguments"]), error=c.get("error"))
@@ -85,13 +87,14 @@ class Entry:
 
 
 class Contents:
-    """A file as read. `torn` is the number of a last line that a crash cut short."""
+    """Holds a file as read. `torn` is the number of a last line that a crash cut short."""
 
     def __init__(self, entries: list[Entry], *, exists: bool, torn: int | None = None) -> None:
         self.entries, self.exists, self.torn = entries, exists, torn
 
 
 def reply_fields(reply: Reply) -> dict[str, Any]:
+    """Return a reply as a cassette stores it."""
     calls = [
         {"id": call.id, "name": call.name, "arguments": call.arguments}
         | present({"error": call.error})
@@ -103,6 +106,7 @@ def reply_fields(reply: Reply) -> dict[str, Any]:
 
 
 def usage_fields(usage: Usage) -> dict[str, Any]:
+    """Return token counts and cost as a cassette stores them."""
     counts = present({name: getattr(usage, name) for name in _USAGE})
     return counts if usage.cost is None else {**counts, "cost": usage.cost}
 
@@ -113,14 +117,17 @@ def method_of(fingerprint: str) -> str:
 
 
 def present(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields that are not empty."""
     return {name: value for name, value in fields.items() if value}
 
 
 def digest(value: Any) -> str:
+    """Return a short hash of a JSON value."""
     return hashlib.sha256(_canonical(value).encode()).hexdigest()[:16]
 
 
 def read(path: Path) -> Contents:
+    """Read and check a cassette. A missing file has no entries."""
     try:
         raw = path.read_bytes()
     except FileNotFoundError:
@@ -242,22 +249,26 @@ def _check_header(path: Path, number: int, fields: dict[str, Any]) -> None:
 
 def _problem(fields: dict[str, Any]) -> str | None:
     if "kind" in fields:
-        return _misfit(fields, _NOTE, "") or _lacking(fields, *_NOTE)
-    if problem := _misfit(fields, _EXCHANGE, "") or _lacking(fields, "id", "reply"):
+        return _type_problem(fields, _NOTE, "") or _missing_field(fields, *_NOTE)
+    if problem := _type_problem(fields, _EXCHANGE, "") or _missing_field(fields, "id", "reply"):
         return problem
     if fields["reply"].get("stop", "end") not in STOPS:
         return "reply.stop is not one of " + ", ".join(STOPS)
     for name in ("data", "read"):
         if not all(isinstance(value, str) for value in fields.get(name, {}).values()):
             return f"{name} has the wrong type"
-    lacking = [_lacking(c, "id", "name", "arguments") for c in fields["reply"].get("calls", ())]
+    lacking = [
+        _missing_field(c, "id", "name", "arguments") for c in fields["reply"].get("calls", ())
+    ]
     lacking.append(
-        _lacking(fields["ask"], "prompt") if "ask" in fields else _lacking(fields, "after")
+        _missing_field(fields["ask"], "prompt")
+        if "ask" in fields
+        else _missing_field(fields, "after")
     )
     return next(filter(None, lacking), None)
 
 
-def _misfit(value: Any, shape: Any, where: str) -> str | None:
+def _type_problem(value: Any, shape: Any, where: str) -> str | None:
     nested = type(shape)
     if not isinstance(value, nested if nested is dict or nested is list else shape):
         return f"{where[1:]} has the wrong type"
@@ -267,15 +278,15 @@ def _misfit(value: Any, shape: Any, where: str) -> str | None:
             if (
                 inner
                 and type(item) is not inner
-                and (found := _misfit(item, inner, f"{where}.{name}"))
+                and (found := _type_problem(item, inner, f"{where}.{name}"))
             ):
                 return found
     elif nested is list:
-        return next(filter(None, (_misfit(item, shape[0], where) for item in value)), None)
+        return next(filter(None, (_type_problem(item, shape[0], where) for item in value)), None)
     return None
 
 
-def _lacking(fields: dict[str, Any], *names: str) -> str | None:
+def _missing_field(fields: dict[str, Any], *names: str) -> str | None:
     for name in names:
         if name not in fields:
             return f"{name} is missing"

@@ -13,15 +13,18 @@ Key = tuple[str, ...]
 
 
 def key_of(ask: dict[str, Any] | None, after: str | None) -> Key:
-    """A prompt is found by what was asked, and a later step by the step before it."""
+    """Return a request's key: what was asked for a prompt, or else the step before it."""
     return ("ask", digest(ask)) if ask else ("step", after or "")
 
 
 def note_key(after: str, kind: str, call: str) -> Key:
+    """Return the key of a note about a tool call."""
     return ("note", after, kind, call)
 
 
 class Index:
+    """Finds the recorded entry that answers a request. Each one answers only once."""
+
     def __init__(self, entries: list[Entry]) -> None:
         self.entries = entries
         self.noted = {entry.after for entry in entries if "kind" in entry.fields}
@@ -38,13 +41,14 @@ class Index:
             if "kind" in fields:
                 key = note_key(fields["after"], fields["kind"], fields["call"])
             else:
-                key = key_of(entry.ask and redact_record(entry.ask), entry.after)
+                key = key_of(redact_record(entry.ask) if entry.ask else None, entry.after)
             self._by_key.setdefault(key, []).append(entry)
             names = tuple((name, method_of(found)) for name, found in entry.data.items())
             by_data = self._unused.setdefault(key, {}).setdefault(names, {})
             by_data.setdefault(tuple(entry.data.values()), []).append(entry)
 
     def under(self, key: Key) -> list[Entry]:
+        """Return all the entries that have this key."""
         return self._by_key.get(key, [])
 
     def written_from(self, entry: Entry) -> list[str]:
@@ -58,7 +62,7 @@ class Index:
         fingerprint: Callable[[str, str], str] = lambda name, method: "",
         fits: Callable[[Entry], bool] = bool,
     ) -> Entry | None:
-        """The earliest unused entry that fits and whose data is as it is now."""
+        """Take the earliest unused entry that fits and whose data is as it is now."""
         queues = [  # fingerprints can be slow, so they are taken outside the lock
             by_data.get(tuple(fingerprint(name, method) for name, method in names), [])
             for names, by_data in self._unused.get(key, {}).items()
@@ -73,7 +77,7 @@ class Index:
             return entry
 
     def borrow(self, key: Key, fits: Callable[[Entry], bool]) -> Entry | None:
-        """An entry that has drifted. A caller that it matches exactly can still claim it."""
+        """Take an entry that has drifted. A caller that it matches exactly can still claim it."""
         with self._lock:
             for entry in self.under(key):
                 if entry not in self.used and entry not in self._borrowed and fits(entry):
@@ -82,20 +86,22 @@ class Index:
         return None
 
     def give_back(self, entry: Entry) -> None:
+        """Let a borrowed entry be borrowed again."""
         self._borrowed.discard(entry)
 
     def taken(self) -> set[Entry]:
+        """Return the entries that were claimed or borrowed."""
         return self.used | self._borrowed
 
-    def with_dependents(self, doomed: Iterable[Entry]) -> set[Entry]:
-        """These entries, and those that could no longer be reached without them."""
+    def with_dependents(self, removed: Iterable[Entry]) -> set[Entry]:
+        """Return these entries, and those that could not be reached without them."""
         holders: dict[str | None, int] = {}  # identical conversations share ids
         followers: dict[str | None, list[Entry]] = {}
         for entry in self.entries:
             holders[entry.id] = holders.get(entry.id, 0) + 1
             followers.setdefault(entry.after, []).append(entry)
         gone: set[Entry] = set()
-        pending = list(doomed)
+        pending = list(removed)
         while pending:
             entry = pending.pop()
             if entry not in gone:
@@ -106,6 +112,6 @@ class Index:
         return gone
 
     def orphans(self) -> set[Entry]:
-        """Steps whose conversation does not begin in this file."""
+        """Return the steps whose conversation does not begin in this file."""
         ids = {entry.id for entry in self.entries}
         return self.with_dependents(e for e in self.entries if not e.ask and e.after not in ids)

@@ -17,7 +17,10 @@ from .index import Index, key_of
 
 
 class Lookup:
-    """`after` is the id of the conversation's last entry in this file, if it has one."""
+    """Compares one request with a cassette's entries, and makes its own entry.
+
+    `after` is the id of the conversation's last entry in this file, if it has one.
+    """
 
     def __init__(
         self,
@@ -39,6 +42,7 @@ class Lookup:
             trail.data.reads.hashes()  # now, and not while the model answers or under a lock
 
     def fingerprint(self, name: str, method: str) -> str:
+        """Return an object's present fingerprint by this method."""
         if (name, method) not in self._fingerprints and self.trail.data:
             self._fingerprints[name, method] = self.trail.data.fingerprint(name, method)
         return self._fingerprints.get((name, method), "")
@@ -52,24 +56,27 @@ class Lookup:
         """Return the last step's results as a cassette keeps them."""
         if noise.times not in self._results:
             results = map(redact_record, self.trail.results)
-            self._results[noise.times] = [drift.stored(result, noise) for result in results]
+            self._results[noise.times] = [drift.stored_result(result, noise) for result in results]
         return self._results[noise.times]
 
     def same_model(self, entry: Entry) -> bool:
+        """Tell whether the entry is of the model that the request names, if it names one."""
         return not self.ask or self.trail.named_model in (None, entry.model)
 
     def same_history(self, entry: Entry) -> bool:
+        """Tell whether the entry follows the same earlier answer."""
         return None in (self.after, entry.after) or self.after == entry.after
 
     def same_results(self, entry: Entry) -> bool:
+        """Tell whether the last step's results match the entry's."""
         noise = self.noise(entry)
         now = self.results(noise)
         # Results that are all empty are left out of the file.
         recorded = entry.fields.get("results") or [{}] * len(now)
-        if drift.same(recorded, now, noise):
+        if drift.results_match(recorded, now, noise):
             return True
         # A recording may hold a secret that was not recognised when it was made.
-        return drift.same([*map(redact_record, recorded)], now, noise)
+        return drift.results_match([*map(redact_record, recorded)], now, noise)
 
     def changed_data(self, entry: Entry) -> list[str]:
         """Name the objects that differ from the recorded ones."""
@@ -84,18 +91,19 @@ class Lookup:
         return {name: how for name, how in changes.items() if not self._is_ignored(name)}
 
     def same_data(self, entry: Entry) -> bool:
+        """Tell whether the model, objects and files are the entry's."""
         return self.same_model(entry) and not (
             self.changed_data(entry) or self.changed_reads(entry)
         )
 
     def fits(self, entry: Entry) -> bool:
-        """Whether an entry whose objects are the same answers this request."""
+        """Tell whether an entry whose objects are the same answers this request."""
         is_its_place = self.same_model(entry) and self.same_history(entry)
         return is_its_place and self.same_results(entry) and not self.changed_reads(entry)
 
     def advance(self, reply: Reply) -> tuple[list[str], dict[str, str], list[str]]:
         """Move on to `reply`. Return the objects that it needs, and what was read and written."""
-        self.trail.has_read_clock |= clock.is_called_in(reply)
+        self.trail.has_read_clock |= clock.reads_clock(reply)
         if not (data := self.trail.data):
             return [], {}, []
         read, wrote = data.reads.report()
@@ -106,7 +114,7 @@ class Lookup:
         model = (self.trail.named_model or reply.model) if self.ask else None
         texts = (str(text) for result in self.trail.results for text in result.values())
         read_clock = bool(self.trail.results) and (
-            self.trail.has_read_clock or clock.is_shown_in(texts, self.trail.step_began)
+            self.trail.has_read_clock or clock.shows_present_time(texts, self.trail.step_began)
         )
         names, read, wrote = self.advance(reply)
         data = {name: self.fingerprint(name, "") for name in names}
@@ -119,12 +127,15 @@ class Lookup:
         identity = [self.after, ask, results, data, read, model, reply.text, calls]
         fields = {
             "id": digest(identity)[:12],
-            **present({"after": self.after, "ask": ask, "results": any(results) and results}),
+            **present(
+                {"after": self.after, "ask": ask, "results": results if any(results) else None}
+            ),
             "reply": said,
             **present({"data": data, "wrote": wrote, "clock": read_clock, "model": model}),
             **present({"usage": usage_fields(reply.usage)}),
-            **present({"recorded": self.ask and datetime.date.today().isoformat()}),
         }
+        if self.ask:
+            fields["recorded"] = datetime.date.today().isoformat()
         if read or results:  # even when empty, to tell it from an entry that never looked
             fields["read"] = read
         return Entry(fields)

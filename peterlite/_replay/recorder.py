@@ -16,7 +16,7 @@ from .index import Index, key_of
 
 
 class Recorder:
-    """Entries are appended as they come, or with `holding`, all at the end.
+    """Appends new entries as they come or, with `holding`, all at the end.
 
     Outdated entries go only at the end of a run that succeeded, in one atomic step.
     """
@@ -34,25 +34,29 @@ class Recorder:
 
     @contextmanager
     def asking(self) -> Iterator[None]:
-        """Around a live request. One that fails makes the run a failure, even if it is caught."""
+        """Wrap a live request. One that fails makes the run a failure, even if it is caught."""
         with self._lock:
             self._unanswered += 1
         try:
             yield
         except ProviderError as error:
             with self._lock:
-                self._unanswered -= error.overflow  # which compaction answers
+                if error.overflow:  # compaction deals with this one
+                    self._unanswered -= 1
             raise
         with self._lock:
             self._unanswered -= 1
 
     def outdate(self, entries: Iterable[Entry]) -> None:
+        """Mark entries for removal at the end of the run."""
         with self._lock:
             self._outdated.update(entries)
 
     def add(self, entry: Entry, instead_of: Entry | None = None) -> None:
+        """Record an entry, perhaps in place of an earlier note."""
         with self._lock:
-            self.exchanges += entry.id is not None
+            if entry.id is not None:
+                self.exchanges += 1
             if instead_of:
                 self._overruled.add(instead_of)
             if self._holding and os.getpid() == self.owner:
@@ -61,6 +65,7 @@ class Recorder:
         format.append(self._path, [entry])
 
     def finish(self, *, failed: bool) -> None:
+        """Write the held entries and remove the outdated ones, unless the run failed."""
         with self._lock:
             held, was_holding = self._held, self._holding
             self._held, self._holding = [], False
@@ -81,7 +86,7 @@ class Recorder:
             format.append(self._path, held)
 
     def _recorded_again_elsewhere(self) -> Iterator[Entry]:
-        """Old conversations of which a worker process has added a new recording meanwhile."""
+        """Yield old conversations that a worker process has recorded anew."""
         old = Counter(entry.encode() for entry in self._index.entries)
         for entry in format.read(self._path).entries if old else ():
             old[line := entry.encode()] -= 1
@@ -91,7 +96,7 @@ class Recorder:
 
 
 def _broken_off(entries: Collection[Entry]) -> int:
-    """How many of an agent's replies have calls, and no reply after them."""
+    """Count an agent's replies that have calls, and no reply after them."""
     followed = {entry.after for entry in entries if entry.id}
     return sum(
         "calls" in entry.fields["reply"] and "purpose" not in (entry.ask or ())

@@ -17,7 +17,7 @@ from .format import digest, read
 
 
 def relink(path: Path, before: list[Any], after: list[Any]) -> None:
-    """`after` is the lines of `before`, redacted. Its digests are renewed in place."""
+    """Renew in place the digests in `after`, which is the lines of `before`, redacted."""
     try:
         read(path)
     except ReplayError:  # it could not replay before either
@@ -104,7 +104,7 @@ def _stored() -> Iterator[Path]:
 
 
 def _files_in(top: Path) -> Iterator[Path]:
-    """Links are not followed: they may lead out of what was asked for."""
+    """Yield the files under `top`. Links are not followed, since they may lead out of it."""
     if top.is_file():
         yield top
     for folder, folders, names in os.walk(top):
@@ -168,12 +168,12 @@ def _clean_lines(text: str, path: Path) -> tuple[str, list[str]]:
         if after != before:
             line = json.dumps(after, ensure_ascii=False)
             line = re.sub("[\x85\u2028\u2029\ud800-\udfff]", lambda c: json.dumps(c[0])[1:-1], line)
-            lines[number] = line + "\r" * lines[number].endswith("\r")
+            lines[number] = f"{line}\r" if lines[number].endswith("\r") else line
     return "\n".join(lines), list(dict.fromkeys(names))
 
 
 def _marked(value: Any) -> Counter[str]:
-    """How often each secret's name stands in a mark."""
+    """Count how often each secret's name stands in a mark."""
     marks = (mark for text in _strings(value) for mark in secrets.MARK.findall(text))
     return Counter(mark.removeprefix("[secret:").removesuffix("]") for mark in marks)
 

@@ -5,19 +5,28 @@ Every request passes here: an agent's, a summary's, a decision's, a coach's or a
 
 from __future__ import annotations
 
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._core.depth import MAX_DEPTH, is_too_deep
-from .._core.errors import ProviderError
+from .._core.errors import NotRecordedError, ProviderError
 from .._core.events import Event
+from .._core.locks import process_lock
 from .._core.messages import Message, Reply, ToolCall, carried, carry
 from .._core.model import Model, Request
 from .._core.replay import ReplayContext
-from .._system import secrets
-from .active import intercept
+from .._system import audit, environment, secrets
+from . import active
+from .active import Live, mode_from_environment
+from .beside import script_cassette
+
+if TYPE_CHECKING:
+    from .cassette import Cassette
+
+_opening = process_lock()  # so that threads share one cassette for the process
 
 
 def send(model: Model, request: Request, trail: ReplayContext) -> Iterator[Event | Reply]:
@@ -66,6 +75,7 @@ def _usable(call: ToolCall) -> ToolCall:
 
 
 def stream_without_secrets(model: Model, request: Request) -> Iterator[Any]:
+    """Stream a model's reply, with secrets removed from the request and the reply."""
     secrets.remember_environment()
     held, kind = secrets.Stream(), "text"
     item: Any
@@ -83,7 +93,7 @@ def stream_without_secrets(model: Model, request: Request) -> Iterator[Any]:
 
 
 def _cleaned(request: Request) -> Request:
-    """A long history is searched once, and again only when another secret becomes known."""
+    """Redact a request. History is searched once, and again only after a new secret."""
     if not request.messages:
         return request
     done, (known, changed, system) = carried(request.messages, "shield", _nothing_cleaned)
@@ -103,10 +113,10 @@ def _cleaned(request: Request) -> Request:
 
 
 def _redacted(message: Message) -> Message:
-    """The message itself, if it holds no secret."""
+    """Return the message without secrets: the same object, if it holds none."""
     redact = secrets.redact_known if message.role == "assistant" else secrets.redact
     text, given = redact(message.text), [call.arguments for call in message.tool_calls]
-    arguments = given and secrets.redact_json(given)
+    arguments = secrets.redact_json(given) if given else []
     if text is message.text and arguments == given:
         return message
     pairs = zip(message.tool_calls, arguments, strict=True)
@@ -115,3 +125,80 @@ def _redacted(message: Message) -> Message:
 
 def _nothing_cleaned() -> tuple[int, dict[int, Message], dict[str, str]]:
     return secrets.known(), {}, {}
+
+
+def intercept(model: Model, trail: ReplayContext, live: Live) -> Iterator[Event | Reply]:
+    """Return the cassette's answer to a request, or call `live` where that is allowed."""
+    if audit.is_watching():  # agent code is asking; our connection and cassette are not its doing
+        with audit.watching(None):
+            return iter(list(intercept(model, trail, live)))
+    cassette = current_cassette() or trail.store
+    if cassette is not None and cassette.replay != "off":
+        return cassette.exchange(trail, live)
+    trail.bookmark = None
+    if mode_from_environment() == "replay" and not getattr(model, "offline", False):
+        raise NotRecordedError(
+            "PETERLITE_REPLAY=replay forbids asking a model, and no cassette is open. Put the call "
+            "inside `with cassette(path):` or set PETERLITE_CASSETTE, and record it once."
+        )
+    return live()
+
+
+def fallback_cassette(path: Callable[[], str | None]) -> Cassette | None:
+    """Open a private cassette, unless another is open or the environment forbids it."""
+    if current_cassette() or mode_from_environment() not in (None, "auto") or not (named := path()):
+        return None
+    if not os.access(os.path.dirname(os.path.dirname(named)), os.W_OK):
+        return None
+    from .cassette import cassette
+
+    store = cassette(named)
+    store.open()  # it only ever appends, so there is nothing to close
+    return store
+
+
+def stored_answer(ask: dict[str, Any], model: str | None, store: Cassette | None) -> Reply | None:
+    """Return the recorded reply to a standalone request, which may be used many times."""
+    cassette = store or current_cassette()
+    return cassette.reuse(ask, model) if cassette and cassette.replay != "off" else None
+
+
+def current_cassette() -> Cassette | None:
+    """Return the cassette that covers this thread's requests."""
+    if cassette := active.innermost():
+        return cassette
+    with _opening:
+        return _from_environment()
+
+
+def _wait_for_jobs() -> None:
+    for finish in active.before_closing:
+        finish()
+
+
+def _from_environment() -> Cassette | None:
+    path, may_write = environment.variables().get("PETERLITE_CASSETTE"), True
+    if not path:
+        path, may_write = script_cassette()
+    if not path:
+        return None
+    mode = mode_from_environment()
+    key = (path, mode)
+    if key not in active.for_process:
+        import atexit
+        import sys
+
+        from .cassette import cassette
+
+        opened = cassette(path)
+        opened.open()
+        active.for_process[key] = opened
+        workers = sys.modules.get("multiprocessing.process")
+        if workers and workers.parent_process():
+            opened.recorder.owner = None  # a pool kills its workers, so this one never finishes
+        # Python sets last_value when the program dies of an exception.
+        atexit.register(lambda: opened.close(failed=hasattr(sys, "last_value")))
+        atexit.register(_wait_for_jobs)  # the last one registered runs first
+    # A cassette that was only found may be made from samples, and this run's data may be real.
+    active.for_process[key].read_only = not (may_write or mode)
+    return active.for_process[key]

@@ -47,8 +47,8 @@ def as_a_process():
         beside.consents.clear()
         hook.known.clear()
         hook.refreshing.clear()
-        while active._for_process:
-            active._for_process.popitem()[1].close(failed=False)
+        while active.for_process:
+            active.for_process.popitem()[1].close(failed=False)
 
 
 def run(*replies, path=SCRIPT, write=True, overwrite=False, again=False, refresh=False, **names):

@@ -21,8 +21,7 @@ from ..._core.replay import ReplayContext
 from ..._core.usage import Usage
 from ..._models.choose import Named, name_if_chosen
 from ..._models.routing import Router
-from ..._replay import active
-from ..._replay.send import send
+from ..._replay.send import fallback_cassette, send, stored_answer
 from ..._system import places, secrets, settings, terminal
 from .engines import Decider, Unusable
 from .question import Question
@@ -72,7 +71,7 @@ class Batch:
         waiting = []
         for state in states:
             who = self._respondents[state] = self._respondent(state)
-            if reply := active.stored_answer(self._ask(state), who.named, who.store):
+            if reply := stored_answer(self._ask(state), who.named, who.store):
                 self.results[state] = self._read(reply)
             else:
                 waiting.append(state)
@@ -192,7 +191,7 @@ class Batch:
     def _store_for(self, model: Model) -> Cassette | None:
         path = self._store_path(model)
         if path not in self._stores:
-            self._stores[path] = active.fallback(lambda: path)
+            self._stores[path] = fallback_cassette(lambda: path)
         return self._stores[path]
 
     def _store_path(self, given: Model) -> str | None:

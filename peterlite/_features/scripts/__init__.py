@@ -1,12 +1,10 @@
-"""The agent's code, kept in scripts and notebooks. Each call loads what it needs when made.
+"""Keep the agent's code in scripts and notebooks. Each function loads what it needs when called.
 
-`formats` reads a file into chunks of Python, and `layout` finds their statements and blocks. A
-call passes `hook`, and `calls` decides between `replaying` and `recording`. A recorded turn becomes
-lines in `selecting` and `retelling`, and a block in `composing`. A `Document` in `writing` puts it
-into the file; `runner` and `kernel` are its kinds for `peterlite run` and for IPython.
-
-`basis` tells whether a block's data has changed. If so, `rerunning` gathers the block's new output,
-and `refreshing` asks for new words. `copied` finds values that the model typed in from an output.
+`formats` reads a file into chunks of Python, and `layout` finds their statements and writes their
+blocks. A call passes `intercept`, and `calls` records it or hands it to `replaying`. `selecting`
+chooses the code that a block keeps, `copied` finds the values typed into it, and `rendering` makes
+the block. `hashes` tells whether a block's data has changed. `runners` holds the documents of
+`peterlite run` and IPython, and `exporting` lists and exports blocks.
 """
 
 from __future__ import annotations
@@ -34,7 +32,7 @@ def document(path: str | os.PathLike[str] | None = None, *, refresh: bool = Fals
 
 
 def blocks(path: str | os.PathLike[str]) -> list[BlockInfo]:
-    """The blocks of a script or notebook, each with its status. Nothing is run."""
+    """Return the blocks of a script or notebook, each with its status. Nothing is run."""
     from .listing import list_blocks
 
     return list_blocks(path)

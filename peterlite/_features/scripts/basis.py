@@ -40,7 +40,7 @@ _turn_data: weakref.WeakKeyDictionary[Record, str] = weakref.WeakKeyDictionary()
 
 
 class Seen:
-    """What a call depends on, each part taken just before code first reads it."""
+    """Collects the hashes of what a call depends on, each just before code first reads it."""
 
     def __init__(self, workspace: dict[str, Any], earlier: Record | None) -> None:
         self.shapes: dict[str, Shape] = {}
@@ -53,7 +53,7 @@ class Seen:
 
     @property
     def hashes(self) -> dict[str, str]:
-        """Each name's hash, which begins with its method."""
+        """Return each name's hash, which begins with its method."""
         return _file_hashes(self._named_files) | self._hashes
 
     def attach(self, objects: Mapping[str, Any], touched: set[str], specs: Sequence[Spec]) -> None:
@@ -123,7 +123,7 @@ class DataNow:
         self._files = Reads()
 
     def changed(self, stored: Mapping[str, str]) -> list[str]:
-        """The names whose stored hashes no longer hold."""
+        """Return the names whose stored hashes no longer hold."""
         for name in stored:
             if name.startswith(_WROTE):
                 self._files.disregard(os.path.expanduser(name.removeprefix(_WROTE)))
@@ -131,7 +131,7 @@ class DataNow:
         return [name for name in known if self.hash(name, stored[name]) != stored[name]]
 
     def hash(self, name: str, like: str) -> str:
-        """The hash that `name` has now, by the same method as the hash `like`."""
+        """Return the hash that `name` has now, by the same method as the hash `like`."""
         method = "" if _UNNAMED_METHOD.fullmatch(like) else like.partition("-")[0]
         if (name, method) not in self._hashes:
             self._hashes[name, method] = self._compute(name, method)
@@ -163,7 +163,7 @@ def note_turns(records: list[Record], block: Block, data: Mapping[str, str]) -> 
 
 
 def is_unknown(block: Block, workspace: dict[str, Any]) -> bool:
-    """Whether the block's code reads data of which its header has no hash."""
+    """Tell whether the block's code reads data of which its header has no hash."""
     if "code" in block.fields:
         return block.fields.get("data") == UNKNOWN
     # The first release hashed only the files whose whole names it could tell from the code.
@@ -174,22 +174,22 @@ def is_unknown(block: Block, workspace: dict[str, Any]) -> bool:
 
 
 def is_file(name: str) -> bool:
-    """Whether the name is a file's or a listing's, and not a variable's."""
+    """Tell whether the name is a file's or a listing's, and not a variable's."""
     return not (name.startswith("^") or name.isidentifier())
 
 
 def is_on_disk(name: str) -> bool:
-    """Whether its hash can be checked without running the script."""
+    """Tell whether this name's hash can be checked without running the script."""
     return is_file(name) or name.startswith(_WROTE)
 
 
 def outputs_in(hashes: Mapping[str, str]) -> dict[str, str]:
-    """Those of the hashes that are of a step's output."""
+    """Return the hashes that are of a step's output."""
     return {name: value for name, value in hashes.items() if name.startswith(OUTPUT)}
 
 
 def described(names: Iterable[str]) -> str:
-    """These names for a message."""
+    """Join these names for a message."""
     shown = [
         "the data of an earlier turn" if name == EARLIER else name.lstrip("^") for name in names
     ]
@@ -198,12 +198,12 @@ def described(names: Iterable[str]) -> str:
 
 
 def to_field(hashes: Mapping[str, str]) -> str:
-    """The hashes as the `data` of a block's header."""
+    """Format the hashes as the `data` field of a block's header."""
     return ",".join(f"{name.replace(',', '%2C')}:{value}" for name, value in hashes.items())
 
 
 def from_field(field: str) -> dict[str, str]:
-    """The hashes in the `data` of a block's header."""
+    """Parse the `data` field of a block's header."""
     pairs = (pair.rpartition(":") for pair in field.split(",") if ":" in pair)
     return {name.replace("%2C", ","): value for name, _, value in pairs}
 
@@ -217,12 +217,12 @@ def _file_hashes(reads: Reads) -> dict[str, str]:
 
 
 def _spelled(hash: str) -> str:
-    """In a header, the colon is what ends a name."""
+    """Replace a hash's colons, since a colon ends a name in a header."""
     return hash.replace(":", "-")
 
 
 def _earlier_hash(record: Record | None) -> str:
-    """A turn with no block is known by its place in the cassette, which follows from its data."""
+    """Hash the data of earlier turns. One with no block counts by its cassette entry."""
     turns = []
     while record:
         place = getattr(record.bookmark, "id", "")
@@ -238,14 +238,14 @@ def _is_machinery(obj: object) -> bool:
 
 
 def _is_rewritten(obj: object) -> bool:
-    """Whether a run has edited its code, which will be another once a block defines it."""
+    """Tell whether a run has instrumented its code, so that a block would define it differently."""
     members = vars(obj).values() if isinstance(obj, type) else [obj]
     codes = (member.__code__ for member in members if isinstance(member, FunctionType))
     return any(HIDDEN_NAME in globals_of(code) for code in codes)
 
 
 def _first_file_hash(path: str) -> str:
-    """A file's hash as the first release took it: without carriage returns."""
+    """Hash a file as the first release did: without carriage returns."""
     found = hashlib.sha256()
     try:
         with open(path, "rb") as file:

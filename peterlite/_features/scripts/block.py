@@ -27,13 +27,14 @@ _WIDTH, _OUTPUT_LINES = 76, 12
 
 
 class Block:
-    """`fields` are the header's pairs, and `body` the lines between the markers."""
+    """Holds a block: `fields` are the header's pairs, and `body` the lines between the markers."""
 
     def __init__(self, id: str, fields: dict[str, str], body: list[str]) -> None:
         self.id, self.fields, self.body = id, fields, body
 
     @classmethod
     def read(cls, lines: list[str]) -> Block:
+        """Parse a block from its lines, markers included."""
         header = OPENING.fullmatch(lines[0])
         assert header
         pairs = (pair.partition("=") for pair in header[2].split())
@@ -41,42 +42,45 @@ class Block:
 
     @classmethod
     def sealed(cls, id: str, fields: dict[str, str], body: list[str]) -> Block:
-        """With the hash by which a later edit shows."""
+        """Make a block whose header has the hash by which a later edit is detected."""
         today = datetime.date.today().isoformat()
         return cls(id, {"v": VERSION, "date": today, **fields, "body": code_digest(body)}, body)
 
     @property
     def is_edited(self) -> bool:
+        """Tell whether the code or the comments have changed since the block was written."""
         return self.fields.get("body") != code_digest(self.body)
 
     @property
     def is_code_edited(self) -> bool:
-        """Whether the code differs. The first release's blocks cannot tell that from a comment."""
+        """Tell whether the code has changed. In the first release's blocks, any edit counts."""
         if "code" not in self.fields:
             return self.is_edited
         return self.fields["code"] != digest(parse("\n".join(self.body)).body)
 
     @property
     def identity(self) -> str:
-        """A hash of what was asked and of the code, on which an answer depends besides its data."""
+        """Return a hash of the request and the code."""
         asked = [self.fields.get("call"), self.fields.get("given")]
         return digest([asked, parse("\n".join(self.body)).body])
 
     @property
     def kind(self) -> str:
-        """`code` stands in for its call, `shown` is only to be read, and `data` is a value."""
+        """Return `code` (it replaces its call), `shown` (only comments) or `data` (a value)."""
         return self.fields.get("kind", "code")
 
     def listed(self, key: str) -> list[str]:
+        """Return the items of a comma-separated header field."""
         return self.fields[key].split(",") if self.fields.get(key) else []
 
     def lines(self) -> list[str]:
+        """Return the block as it is written, markers included."""
         given = ((key, redact_known(value)) for key, value in self.fields.items() if value)
         pairs = "".join(f" {key}={quote(value, safe='/:,@+')}" for key, value in given)
         return [f"# >>> peter:{self.id}{pairs}", *self.body, f"# <<< peter:{self.id}"]
 
     def turns(self) -> list[list[str]]:
-        """The body, split where each later call of a chain begins."""
+        """Return the body, split where each later call of a chain begins."""
         turns: list[list[str]] = [[]]
         for line in self.body:
             if line.startswith(TURN):
@@ -86,7 +90,7 @@ class Block:
 
 
 def labelled(label: str, text: str, encoding: str) -> list[str]:
-    """Comments from which `read_label` gives `text` back, whatever a formatter does."""
+    """Return comments from which `read_label` gives `text` back, whatever a formatter does."""
     lines = []
     for line in redact_known(text).split("\n") if text else ():
         first, *rest = _wrapped(escaped(line, encoding))
@@ -95,6 +99,7 @@ def labelled(label: str, text: str, encoding: str) -> list[str]:
 
 
 def read_label(label: str, lines: Iterable[str]) -> str:
+    """Return the text of the comments that have this label."""
     found: list[str] = []
     inside = False
     for line in lines:
@@ -102,26 +107,29 @@ def read_label(label: str, lines: Iterable[str]) -> str:
             found[-1] += " " + line.removeprefix(_CONTINUED)
             continue
         match = _LABELLED.fullmatch(line)
-        if inside := bool(match and match[1] == label):
-            found.append(match[2] if match else "")
+        inside = match is not None and match[1] == label
+        if match and inside:
+            found.append(match[2])
     return _ESCAPE.sub(lambda escape: chr(int(escape[1][1:], 16)), "\n".join(found))
 
 
 def uncluttered(lines: Iterable[str]) -> list[str]:
-    """Without what only a replay needs."""
+    """Remove the lines that only a replay needs."""
     return [line for line in lines if not line.startswith("## Columns:")]
 
 
 def output(text: str, encoding: str) -> list[str]:
+    """Return the start of a step's output as comments."""
     lines = redact(text).rstrip().splitlines()
     if len(lines) > _OUTPUT_LINES:
         lines[_OUTPUT_LINES - 1 :] = [f"... {len(lines) - _OUTPUT_LINES + 1} more lines"]
-    cut = (line[:_WIDTH] + "..." * (len(line) > _WIDTH) for line in map(str.rstrip, lines))
+    lines = [line.rstrip() for line in lines]
+    cut = (f"{line[:_WIDTH]}..." if len(line) > _WIDTH else line for line in lines)
     return [f"#> {escaped(line, encoding)}".rstrip() for line in cut]
 
 
 def turned_off(lines: Iterable[str], encoding: str) -> list[str]:
-    """Code as comments. Our own comments stay as they are, so they can still be read."""
+    """Comment code out. Our own comments stay as they are, so they can still be read."""
     return [
         line if _is_ours(line, encoding) else f"#~ {escaped(line.rstrip(), encoding)}".rstrip()
         for line in lines
@@ -134,12 +142,13 @@ def _is_ours(line: str, encoding: str) -> bool:
 
 
 def is_writable(text: str, encoding: str) -> bool:
-    """Whether the file can hold it, and every editor shows it as Python reads it."""
+    """Tell whether the file can hold the text, and editors show it as Python reads it."""
     fits = text.encode(encoding, "replace").decode(encoding) == text
     return fits and text.replace("\t", " ").isprintable()
 
 
 def escaped(line: str, encoding: str) -> str:
+    """Escape whatever a comment in this encoding could not keep."""
     line = _ESCAPE.sub(r"\\x5c\1", line)
     if not is_writable(line, encoding):
         line = "".join(c if is_writable(c, encoding) else escape(c) for c in line)
@@ -147,10 +156,11 @@ def escaped(line: str, encoding: str) -> str:
 
 
 def escape(character: str) -> str:
+    """Return a character's backslash escape."""
     code = ord(character)
-    return (
-        f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}" if code < 65536 else f"\\U{code:08x}"
-    )
+    if code < 256:
+        return f"\\x{code:02x}"
+    return f"\\u{code:04x}" if code < 65536 else f"\\U{code:08x}"
 
 
 def _wrapped(line: str) -> list[str]:

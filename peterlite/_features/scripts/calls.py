@@ -25,6 +25,7 @@ from .writing import Document
 
 
 def make(call: Call, document: Document, frame: FrameType) -> Session:
+    """Make a call in a document: replay its block, record one, or just run it."""
     statement = document.statement(frame)
     if statement and document.runs_in_order:
         _require_order(document, statement)
@@ -34,9 +35,8 @@ def make(call: Call, document: Document, frame: FrameType) -> Session:
     if not isinstance(chain, Replay):
         document.asking(statement)
     if chain is None:
-        with steering(
-            call.session._conversation, is_recording=False
-        ):  # its cassette may hold a steer
+        # Its cassette may hold a request to derive copied values.
+        with steering(call.session._conversation, is_recording=False):
             return call.run()
     document.chain = None
     session: Session = chain.take(call)
@@ -88,13 +88,14 @@ def _require_order(document: Document, statement: Statement) -> None:
 
 
 def drop(document: Document, found: Found) -> None:
+    """Keep a block from running, and delete it if the file may be written."""
     _set_aside(document, found, "its statement can no longer have one")
     if document.may_write and found.owner:
         document.put(found.owner, None)
 
 
 def _set_aside(document: Document, found: Found, why: str) -> None:
-    """Keep a stale block from running, or else keep the call from it."""
+    """Skip a stale block, or raise if its call may not be made again."""
     if found.block.is_edited and not document.overwrites:
         raise ReplayError(
             f"{found.where()}: this block is stale, since {why}. You have edited it, so it is "
@@ -116,7 +117,7 @@ def require_renewable(document: Document, found: Found, why: str, *, can_skip: b
 
 
 def _wants_another(document: Document, found: Found) -> bool:
-    """Whether a block that is not stale is to be recorded again all the same."""
+    """Tell whether a block that is not stale is to be recorded again all the same."""
     if found.block.is_edited:
         if document.asks_again and not document.overwrites:
             warn(f"{found.where()}: you edited this block, so it runs. --overwrite replaces it.")
@@ -129,7 +130,7 @@ def _wants_another(document: Document, found: Found) -> bool:
 
 
 def _require_no_stray(document: Document, statement: Statement) -> None:
-    """A block with no call may be this one's: moved away, or the next one and since reworded."""
+    """Refuse a call with no block while a block with no call may belong to it."""
     blocks = document.layout.blocks
     following = next((found for found in blocks if statement.is_above(found)), None)
     for found in blocks:
@@ -143,7 +144,7 @@ def _require_no_stray(document: Document, statement: Statement) -> None:
 
 
 def _is_recordable(call: Call, statement: Statement) -> bool:
-    """Whether the statement is just this call, and code below it could take its place."""
+    """Tell whether the statement is just this call, so that a block could replace it."""
     links, scope = statement.links, call.caller.f_globals
     if not links or statement.within or call.session.workspace is not scope:
         return False
@@ -156,7 +157,7 @@ def _is_recordable(call: Call, statement: Statement) -> bool:
 
 
 def _literal_prompt(statement: Statement) -> object:
-    """It tells the statement's own call from one that an argument makes."""
+    """Return the literal prompt, which tells the statement's call from an argument's."""
     node = prompt_of(statement.links[0]) if statement.links else None
     return node.value if isinstance(node, ast.Constant) else None
 
@@ -168,7 +169,7 @@ def _calls_an_agent(node: ast.Call, scope: dict[str, Any]) -> bool:
 
 
 def resolved(node: ast.expr, scope: dict[str, Any]) -> object:
-    """What a dotted name stands for, found without running the user's code."""
+    """Return what a dotted name stands for, without running the user's code."""
     if isinstance(node, ast.Attribute):
         owner = resolved(node.value, scope)
         lookup = getattr if isinstance(owner, ModuleType) else inspect.getattr_static
@@ -177,7 +178,7 @@ def resolved(node: ast.expr, scope: dict[str, Any]) -> object:
 
 
 def _foreseen(link: ast.Call, frame: FrameType) -> object:
-    """The prompt of a call further along a chain, or None if only running would tell."""
+    """Return the prompt of a later call in a chain, or None if only running would tell."""
     node = prompt_of(link)
     if node is None or any(isinstance(n, ast.Call | ast.NamedExpr) for n in ast.walk(node)):
         return None

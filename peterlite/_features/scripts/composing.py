@@ -21,14 +21,17 @@ from .syntax import digest, parse
 
 
 def given_digest(prompts: Sequence[object], harness: str, system: str, names: Sequence[str]) -> str:
-    """What freshness depends on that only a run can know. `harness` is its identity."""
+    """Hash the parts of a call that only a run can know. `harness` is its identity."""
     return digest(
         [[redact_known(str(prompt)) for prompt in prompts], harness, redact_known(system), names]
     )
 
 
 class Draft:
-    """`obstacle`, which a caller may also set, makes the block one that only shows its code."""
+    """Builds the block for a statement's turns.
+
+    `obstacle`, which a caller may also set, says why the block can only show its code.
+    """
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class Draft:
 
     @property
     def has_code(self) -> bool:
+        """Tell whether any turn left code that runs."""
         return any(parse("\n".join(turn.lines)).body for turn in self._turns)
 
     def _obstacle(self) -> str | None:
@@ -65,6 +69,7 @@ class Draft:
         return None
 
     def block(self, id: str, fields: dict[str, str], footer: list[str]) -> Block:
+        """Return the finished block, with these extra header fields and closing lines."""
         body, last = self._body(), self._records[-1]
         if fields.get("data") not in ("", UNKNOWN) and not self.obstacle:
             copied = [value for turn in self._applied for value in turn.copied]
@@ -77,13 +82,13 @@ class Draft:
             not isinstance(prompt_of(link), ast.Constant) for link in self._statement.links
         )
         fields = {
-            "kind": "shown" * bool(self.obstacle),
-            "status": last.status * (last.status != "idle"),
+            "kind": "shown" if self.obstacle else "",
+            "status": "" if last.status == "idle" else last.status,
             "undone": ",".join(undone),
-            "gap": "stopped" * any(turn.gap for turn in self._turns),
+            "gap": "stopped" if any(turn.gap for turn in self._turns) else "",
             "model": last.reply.model if last.reply else "",
             "objects": ",".join(n for r in self._records for n in r.facts.get("objects", ())),
-            "computed": "1" * is_computed,
+            "computed": "1" if is_computed else "",
             "call": self._statement.signature,
             "code": digest(parse("\n".join(body)).body),
             "outside": "1" if any(turn.reads_outside for turn in self._turns) else "",
@@ -91,7 +96,7 @@ class Draft:
             "unverified": " ".join(quote(number, safe=",") for number in last.unverified),
             **fields,
         }
-        return Block.sealed(id, fields, body + footer * (not self.obstacle))
+        return Block.sealed(id, fields, body if self.obstacle else body + footer)
 
     def _body(self) -> list[str]:
         body: list[str] = []
@@ -99,10 +104,11 @@ class Draft:
             lines = list(turn.lines)
             if any(t.has_result for t in self._turns[:number]) and not turn.has_result:
                 lines.append("peter.result(None)")  # a value belongs to one turn
-            body += [f"{TURN} {number + 1}"] * bool(number)
+            if number:
+                body.append(f"{TURN} {number + 1}")
             body += lines if record.applied else turned_off(lines, self._encoding)
-            answer = record.reply.text if record.reply and not record.children else ""
-            body += labelled("Answer", answer, self._encoding)  # a fan-out's has no bound
+            if record.reply and not record.children:  # a fan-out's answer can be of any length
+                body += labelled("Answer", record.reply.text, self._encoding)
         if self.obstacle:
             return body
         # In the real call, the assignment came after the code; here it comes before.
@@ -115,7 +121,7 @@ class Draft:
 
 
 def _saw_more_than_text(record: Record) -> bool:
-    """Whether the model saw what the block does not print: a figure, or a file that it read."""
+    """Tell whether the model saw a figure or a file, which the block does not print."""
     results = [message for message in record.messages if message.role == "tool"]
     calls = [call for message in record.messages for call in message.tool_calls]
     return any(result.images for result in results) or any(call.name == "read" for call in calls)

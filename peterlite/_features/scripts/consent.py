@@ -13,7 +13,7 @@ from .layout import Layout
 
 
 class Consent:
-    """What `document()` returns."""
+    """Permits writing blocks into one file until it is closed. `document()` returns it."""
 
     def __init__(self, path: Path, *, refresh: bool = False) -> None:
         self.path, self._real = path, os.path.realpath(path)

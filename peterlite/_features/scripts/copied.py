@@ -45,21 +45,21 @@ _CELL_BORDER = re.compile(r"\s{2,}|[\n\t,:;=|│┆'\"()\[\]{}]|(?<!\S)-?[\d.]+(
 
 
 class Copy(NamedTuple):
-    """A value and the outputs that it came from. With none, it came from the data's preview."""
+    """Holds a typed value and the ids of what it was copied from, if those are known."""
 
     value: object
     sources: frozenset[str]
 
 
 class Output:
-    """A text that the model has read, split into its numbers and the cells of its tables."""
+    """Holds a text that the model has read, split into its numbers and table cells."""
 
     def __init__(self, text: str) -> None:
         self.text, self.numbers = text.lower(), numbers_in(text)
         self.cells = {cell.strip() for cell in _CELL_BORDER.split(self.text)}
 
     def holds(self, value: str | float) -> bool:
-        """Whether the value stands in it as a whole, or a number does that rounds to it."""
+        """Tell whether the text has the value as a whole, or a number that rounds to it."""
         if isinstance(value, str):
             return bool(re.search(rf"(?<!\w){re.escape(value.lower())}(?!\w)", self.text))
         if abs(value) in self.numbers:
@@ -89,7 +89,7 @@ class CopyFinder:
         self._outputs[source] = Output(text)
 
     def find(self, statement: ast.stmt, step: list[ast.stmt]) -> list[Copy]:
-        """The copies in one statement of a step."""
+        """Return the copies in one statement of a step."""
         typed = Output("\n".join(self._typed))
         copies = []
         for value, role in self._literals(statement, OPERAND):
@@ -111,7 +111,7 @@ class CopyFinder:
         return [Copy(result, frozenset(self._outputs))]
 
     def row_numbers(self, statement: ast.stmt) -> list[float]:
-        """The numbers by which a statement picks rows, unless the user gave them."""
+        """Return the numbers by which a statement picks rows, unless the user gave them."""
         labels = (value for value, role in self._literals(statement, OPERAND) if role == LABEL)
         return [n for n in labels if not (isinstance(n, str) or self._asked.holds(n))]
 
@@ -205,7 +205,7 @@ class CopyFinder:
         return [(child, role) for child in ast.iter_child_nodes(node)]
 
     def _index_role(self, node: ast.Subscript) -> str:
-        """`totals["north"]` and `df.loc[3]` pick by the data; `row["amount"]` does not."""
+        """Return an index's role: `df.loc[3]` picks by the data, `row["amount"]` by a name."""
         accessor = getattr(node.value, "attr", "")
         owner = self._workspace.get(getattr(node.value, "id", ""))
         if accessor in ("loc", "at") or is_a(owner, "pandas", "Series") or _is_tally(owner):
@@ -236,7 +236,7 @@ def copies_in_block(lines: list[str], asked: list[str], workspace: dict[str, Any
 
 
 def _typed_result(statement: ast.stmt, step: list[ast.stmt]) -> object:
-    """The literal that this statement hands back, at once or through a variable; or None."""
+    """Return the literal that this statement gives to `peter.result`, or None."""
     given = getattr(statement, "value", None)
     if isinstance(statement, ast.Assign):
         name = getattr(statement.targets[0], "id", None)
@@ -255,13 +255,13 @@ def _typed_result(statement: ast.stmt, step: list[ast.stmt]) -> object:
 
 
 def numbers_in(text: str) -> set[float]:
-    """The numbers in a text, without their signs."""
+    """Return the numbers in a text, without their signs."""
     written = [*_NUMBER.findall(text), *_GROUPED_NUMBER.findall(text)]
     return {float(number.replace(",", "")) for number in written}
 
 
 def _shared(value: str | float, role: str, output: Output) -> list[str | float]:
-    """The literal, or the parts of a text, that may have come from this output."""
+    """Return the literal, or the parts of a text, that may have come from this output."""
     if not isinstance(value, str):
         return [value] if output.holds(value) and _is_telling(value, role, output) else []
     is_word = any(map(str.isalnum, value)) and (len(value) > 1 or role in (LABEL, OPERAND))
@@ -277,7 +277,7 @@ def _shared(value: str | float, role: str, output: Output) -> list[str | float]:
 
 
 def _is_telling(number: float, role: str, output: Output) -> bool:
-    """Whether it is more than chance that the code and the output have this number in common."""
+    """Tell whether it is more than chance that the code and the output share this number."""
     if role == LABEL or (_digits(number) >= 3 and number not in _CONVENTIONAL):
         return True
     if role == NAME:
@@ -302,5 +302,5 @@ def _keyword_role(keyword: str | None) -> str:
 
 
 def _is_tally(obj: object) -> bool:
-    """Whether it maps labels to numbers, as a Counter does."""
+    """Tell whether it maps labels to numbers, as a Counter does."""
     return isinstance(obj, dict) and all(type(value) in (int, float) for value in obj.values())

@@ -1,4 +1,4 @@
-"""The block under a `coach(...)` statement: JSON, which is read and never run."""
+"""Read and write the block under a `coach(...)` statement. It holds JSON, and is never run."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from typing import Any
 
 from ..._core.depth import read_json
 from ..._core.errors import UsageError, warn
-from . import hook
 from .block import Block, labelled, read_label
 from .calls import require_renewable, resolved
+from .intercept import document_of
 from .layout import Statement
 from .syntax import digest
 from .writing import Document
 
 
 def read_data(caller: FrameType, key: object) -> Any:
-    """What `write_data` left under the caller's statement, or None if it must be made anew.
+    """Return what `write_data` left under the caller's statement, or None if it is stale.
 
     `key` is JSON: whatever the value depends on besides the text of the statement.
     """
-    document = hook.document_of(caller)
-    statement = _statement(document, caller)
+    document = document_of(caller)
+    statement = _coach_statement(document, caller)
     found = statement.found if statement else None
     if not (document and found and found.block.kind == "data"):
         return None
@@ -31,7 +31,8 @@ def read_data(caller: FrameType, key: object) -> Any:
         can_skip = document.is_driven or document.may_write
         require_renewable(document, found, "its call or harness changed", can_skip=can_skip)
         return None
-    if document.overwrites if found.block.is_edited else document.asks_again:
+    is_replaced = document.overwrites if found.block.is_edited else document.asks_again
+    if is_replaced:
         return None
     try:
         return read_json(read_label("Data", found.block.body))
@@ -43,8 +44,8 @@ def read_data(caller: FrameType, key: object) -> Any:
 
 def write_data(caller: FrameType, key: object, value: object) -> bool:
     """Keep `value` under the caller's statement. False if there is no place, or no consent."""
-    document = hook.document_of(caller)
-    statement = _statement(document, caller)
+    document = document_of(caller)
+    statement = _coach_statement(document, caller)
     if not (document and document.may_write and statement):
         return False
     if (old := statement.found) and old.block.is_edited and not document.overwrites:
@@ -57,8 +58,8 @@ def write_data(caller: FrameType, key: object, value: object) -> bool:
     return True
 
 
-def _statement(document: Document | None, caller: FrameType) -> Statement | None:
-    """The caller's, if it is one call of `coach`. Two could not share a block."""
+def _coach_statement(document: Document | None, caller: FrameType) -> Statement | None:
+    """Return the caller's statement if it is one call of `coach`. Two cannot share a block."""
     statement = document.statement(caller) if document else None
     if statement is None or statement.within:
         return None

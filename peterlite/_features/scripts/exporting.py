@@ -33,7 +33,8 @@ _CELL = re.compile(r"# ?%%.*")
 
 
 def export_file(path: str | os.PathLike[str], to: str | os.PathLike[str]) -> Path:
-    file, target = formats.read(as_path("path", path)), _new(to)
+    """Write a recorded file to the new file `to`, without any use of peterlite."""
+    file, target = formats.read(as_path("path", path)), _new_path(to)
     layout = Layout(file).require_python()
     layout.require_no_duplicate()
     data = file.edited(Plain(layout, file.encoding).edits)
@@ -41,12 +42,12 @@ def export_file(path: str | os.PathLike[str], to: str | os.PathLike[str]) -> Pat
         if formats.kind_of(target) is formats.Script:
             require_plain_python(layout)
         data = formats.new_file(target, _cells(type(file)(file.path, data), target))
-    return _write(target, data)
+    return _write_new(target, data)
 
 
 def export_session(session: Session, to: str | os.PathLike[str]) -> Path:
-    """The turns that were not undone, one cell each. `peter.result(x)` sets `peter_result`."""
-    target, cells = _new(to), []
+    """Write each turn that was not undone as a cell. `peter.result(x)` sets `peter_result`."""
+    target, cells = _new_path(to), []
     for number, record in enumerate(session._conversation.history.records, 1):
         if not record.applied:
             continue
@@ -58,7 +59,7 @@ def export_session(session: Session, to: str | os.PathLike[str]) -> Path:
         code = without_peter(turn.lines, "peter_result", partial(_line_of_turn, number))
         answer = labelled("Answer", record.reply.text if record.reply else "", "utf-8")
         cells.append([*labelled("Prompt", record.prompt, "utf-8"), *code, *answer])
-    return _write(target, formats.new_file(target, [_preamble(session, cells), *cells]))
+    return _write_new(target, formats.new_file(target, [_preamble(session, cells), *cells]))
 
 
 def _line_of_turn(number: int, index: int) -> str:
@@ -72,9 +73,9 @@ def save_session(
 
     `typed[n]` is the user's own code that ran after the first n turns, undone ones included.
     """
-    target, typed = _new(path), typed or {}
+    target, typed = _new_path(path), typed or {}
     name = next(n for n in ("s", "session", "chat") if n == "chat" or n not in session.workspace)
-    cells, callee = [[line for code in typed.get(0, ()) for line in _own(code)]], "peter"
+    cells, callee = [[line for code in typed.get(0, ()) for line in _redacted_lines(code)]], "peter"
     in_force = {"mode": "", "context": "summary"}  # for a call that has to ask a model after all
     for number, record in enumerate(session._conversation.history.records, 1):
         changed = {k: v for k in in_force if (v := record.facts.get(k)) and v != in_force[k]}
@@ -85,12 +86,12 @@ def save_session(
         else:
             said = takewhile(lambda line: not line.startswith("## Run: This call"), lines[2:-1])
             cells.append(turned_off([lines[0], *said], "utf-8"))
-        cells.append([line for code in typed.get(number, ()) for line in _own(code)])
+        cells.append([line for code in typed.get(number, ()) for line in _redacted_lines(code)])
     cells = [[f"from {PACKAGE} import peter"], *filter(None, cells)]
-    return _write(target, formats.new_file(target, [_preamble(session, cells), *cells]))
+    return _write_new(target, formats.new_file(target, [_preamble(session, cells), *cells]))
 
 
-def _own(code: str) -> list[str]:
+def _redacted_lines(code: str) -> list[str]:
     return formats.split(redact_known(code))
 
 
@@ -98,7 +99,9 @@ def _as_call(session: Session, record: Record, start: str, options: dict[str, st
     workspace, system = session.workspace, record.facts.get("system") or ""
     # No code made the picture that `@file` attached, so the script would lack its name.
     names = [n for n in record.facts.get("objects", ()) if type(workspace.get(n)) is not Image]
-    arguments = [repr(record.prompt), *names, *[f"system={redact_known(system)!r}"] * bool(system)]
+    arguments = [repr(record.prompt), *names]
+    if system:
+        arguments.append(f"system={redact_known(system)!r}")
     arguments += [f"{option}={value!r}" for option, value in options.items()]
     text = f"{start}({', '.join(arguments)})"
     statement = Layout(formats.Script(Path("call"), f"\n\n{text}".encode())).statements[0]
@@ -109,22 +112,20 @@ def _as_call(session: Session, record: Record, start: str, options: dict[str, st
 
 
 def _preamble(session: Session, cells: list[list[str]]) -> list[str]:
-    """What the code found in its workspace: modules are imported, and the rest is named."""
+    """Return lines that import the modules which the code needs, and name its other inputs."""
     imports, needed = [], []
     for name in names_read("\n".join(cell) for cell in cells):
         if isinstance(module := session.workspace.get(name), ModuleType):
-            imports.append(f"import {module.__name__}" + f" as {name}" * (name != module.__name__))
+            alias = "" if name == module.__name__ else f" as {name}"
+            imports.append(f"import {module.__name__}{alias}")
         elif name in session.workspace or not hasattr(builtins, name):
             needed.append(name)
-    return [
-        *HEADING,
-        *[f"# It needs these defined first: {', '.join(needed)}"] * bool(needed),
-        *imports,
-    ]
+    note = [f"# It needs these defined first: {', '.join(needed)}"] if needed else []
+    return [*HEADING, *note, *imports]
 
 
 def _cells(file: formats.Script, target: Path) -> list[list[str]]:
-    """Only the code goes from one format to another."""
+    """Return the file's code, divided into cells for the target's format."""
     cells = [list(chunk.lines) for chunk in file.chunks]
     layout = Layout(file)
     if formats.kind_of(target) is formats.Script:
@@ -142,7 +143,7 @@ def _cells(file: formats.Script, target: Path) -> list[list[str]]:
     return [text.split("\n") for text in texts if text]
 
 
-def _new(to: str | os.PathLike[str]) -> Path:
+def _new_path(to: str | os.PathLike[str]) -> Path:
     target = as_path("The path to export to", to)
     if target.suffix.lower() not in _SUFFIXES:
         raise UsageError(f"Cannot export to {target}. End its name with {', '.join(_SUFFIXES)}.")
@@ -151,7 +152,7 @@ def _new(to: str | os.PathLike[str]) -> Path:
     return target
 
 
-def _write(target: Path, data: bytes) -> Path:
+def _write_new(target: Path, data: bytes) -> Path:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(target, data)

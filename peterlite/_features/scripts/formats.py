@@ -27,22 +27,25 @@ _GAP = re.compile(r"[\s,:]*")
 
 
 def split(text: str) -> list[str]:
+    """Split text into lines where Python would."""
     return [line.rstrip("\r\n") for line in _LINE.findall(text)]
 
 
 class Chunk:
-    """A stretch of Python. `offset` lines of the file come before it, unless it is a `cell`."""
+    """Holds consecutive lines of Python: a `cell`, or those after `offset` lines of a file."""
 
     def __init__(self, lines: list[str], offset: int = 0, indent: str = "", cell: int = 0) -> None:
         self.lines, self.offset, self.indent, self.cell = lines, offset, indent, cell
         self.id: str | None = None
 
     def where(self, index: int) -> str:
-        return f"cell {self.cell}, " * bool(self.cell) + f"line {self.offset + index + 1}"
+        """Name the place of a line for a message."""
+        line = f"line {self.offset + index + 1}"
+        return f"cell {self.cell}, {line}" if self.cell else line
 
 
 class Script:
-    """A file as it was read. `encoding` is what new lines must fit."""
+    """Holds a Python file as it was read. `encoding` is what new lines must fit."""
 
     has_magics = False
 
@@ -60,6 +63,7 @@ class Script:
         self.chunks = list(self._chunks())
 
     def edited(self, edits: Edits) -> bytes:
+        """Return the file's bytes with these edits, and nothing else changed."""
         before = self._encode(self._text)
         if not self.data.endswith(before):
             raise UsageError(f"{self.path} would not keep its bytes as {self._codec}. Use UTF-8.")
@@ -89,7 +93,7 @@ class Script:
 
 
 class Page(Script):
-    """Markdown. Quarto runs only chunks whose language is in braces."""
+    """Holds a Markdown file. Quarto runs only chunks whose language is in braces."""
 
     has_magics = True
 
@@ -120,7 +124,7 @@ def _closes(fence: re.Match[str], opening: re.Match[str]) -> bool:
 
 
 class Notebook(Script):
-    """Only the `source` of an edited cell is written anew; the rest is never re-serialised."""
+    """Holds a Jupyter notebook. An edit rewrites only the `source` of its cell."""
 
     has_magics = True
 
@@ -152,7 +156,7 @@ class Notebook(Script):
 
 
 def _items(text: str, start: int) -> list[tuple[int, int]]:
-    """Where each item of the JSON array at `start` lies. An object's keys count as items."""
+    """Return the span of each item of the JSON array at `start`, or key and value of an object."""
     spans, at = [], start + 1
     while (gap := _GAP.match(text, at)) and text[gap.end()] not in "]}":
         at = json.JSONDecoder().raw_decode(text, gap.end())[1]
@@ -167,7 +171,7 @@ def _member(text: str, start: int, name: str) -> tuple[int, int]:
 
 
 def _like(old: str, lines: list[str]) -> str:
-    """`lines` as JSON, laid out and spelled like `old`."""
+    """Return `lines` as JSON, laid out and spelled like `old`."""
     if old.startswith('"'):
         return json.dumps("".join(lines), ensure_ascii=old.isascii())
     spans = _items(old, 0)
@@ -187,7 +191,7 @@ def _like(old: str, lines: list[str]) -> str:
 
 
 def _replace(lines: list[str], start: int, stop: int, new: list[str]) -> None:
-    """New lines end like the one above them, and a missing final newline stays missing."""
+    """Replace lines, keeping the line ending above them and a missing final newline."""
     endings = (line[len(line.rstrip("\r\n")) :] for line in [*reversed(lines[:start]), *lines])
     ending = next(filter(None, endings), "\n")
     is_open = bool(lines) and not lines[-1].endswith(("\r", "\n"))
@@ -199,16 +203,19 @@ def _replace(lines: list[str], start: int, stop: int, new: list[str]) -> None:
 
 
 def as_path(what: str, given: str | os.PathLike[str]) -> Path:
+    """Check that an argument is a path, and return it with `~` expanded."""
     expect(what, given, isinstance(given, str | os.PathLike), "a path")
     return Path(given).expanduser()
 
 
 def kind_of(path: Path) -> type[Script]:
+    """Return the class that reads a file of this name."""
     kinds = {".ipynb": Notebook, ".md": Page, ".qmd": Page, ".markdown": Page}
     return kinds.get(path.suffix.lower(), Script)
 
 
 def read(path: Path) -> Script:
+    """Read a script, page or notebook."""
     try:
         return kind_of(path)(path, path.read_bytes())
     except OSError as error:
@@ -218,7 +225,7 @@ def read(path: Path) -> Script:
 
 
 def new_file(path: Path, cells: list[list[str]]) -> bytes:
-    """A script, page or notebook of these cells, as the name of `path` asks."""
+    """Return a script, page or notebook of these cells, as the name of `path` asks."""
     texts = ["\n".join(cell) for cell in cells]
     if kind_of(path) is Script:
         return ("\n\n".join(texts) + "\n").encode()

@@ -11,11 +11,11 @@ from .syntax import comments, digest, parse, span
 
 
 class Unwritable(Exception):
-    """This code cannot be put into this file."""
+    """Raised for code that cannot be put into this file."""
 
 
 def inert(code: str, encoding: str) -> list[str]:
-    """No line of the result reads as a marker, a cell, a fence or one of our comments."""
+    """Return the code's lines, respelled so that none reads as a marker, cell, fence or label."""
     lines = split(code)
     tree = parse("\n".join(lines))
     for node in sorted(_strings(tree), key=lambda n: (n.lineno, n.col_offset), reverse=True):
@@ -27,7 +27,9 @@ def inert(code: str, encoding: str) -> list[str]:
             substitute(lines, node, spelled)
     for number, (column, text) in comments("\n".join([*lines, ""])).items():
         text = escaped(text.rstrip(), encoding)
-        lines[number - 1] = lines[number - 1][:column] + "# " * bool(RESERVED.match(text)) + text
+        if RESERVED.match(text):
+            text = f"# {text}"
+        lines[number - 1] = lines[number - 1][:column] + text
     lines = [line.replace("\f", "") for line in lines]
     try:
         after = parse("\n".join(lines))
@@ -45,7 +47,7 @@ def inert(code: str, encoding: str) -> list[str]:
 
 
 def indented(code: str) -> str:
-    """The code one level deeper, without changing the text of a string that spans lines."""
+    """Indent the code one level, without changing the text of a string that spans lines."""
     spans = (range(node.lineno, node.end_lineno or 0) for node in _strings(parse(code)))
     inside = {index for lines in spans for index in lines}
     lines = enumerate(split(code))

@@ -25,12 +25,14 @@ _kernels: dict[Any, Kernel] = {}
 
 
 def attach(shell: Any) -> Kernel:
+    """Return the shell's `Kernel`, registering its hooks the first time."""
     if shell not in _kernels:
         _kernels[shell] = Kernel(shell)
     return _kernels[shell]
 
 
 def running_cell(shell: Any, code: CodeType) -> Cell | None:
+    """Return the cell that this code belongs to, or None if it is from a file."""
     kernel, name = attach(shell), code.co_filename
     entry: Any = linecache.cache.get(name, ())
     if name in hook.known or len(entry) != 4 or entry[1] is not None:  # a cell has no time on disk
@@ -41,7 +43,7 @@ def running_cell(shell: Any, code: CodeType) -> Cell | None:
 
 
 class Kernel:
-    """A block's cell runs only after its call was replayed. A real call has done its work."""
+    """Hooks into IPython so that a block's cell runs only after its call was replayed."""
 
     def __init__(self, shell: Any) -> None:
         self.shell = shell
@@ -60,7 +62,7 @@ class Kernel:
         shell.events.register("post_run_cell", self._after)
 
     def locate(self, text: str) -> tuple[Layout, int]:
-        """The saved notebook, with this text in its cell; or else the text alone."""
+        """Return the saved notebook with this text in its cell, or else the text alone."""
         lines, turn = formats.split(text), self._runs[text]
         self._runs[text] += 1
         wanted = getattr(self.shell, "parent_header", {}).get("metadata", {}).get("cellId")
@@ -71,7 +73,8 @@ class Kernel:
             if same:
                 chunk = same[turn % len(same)]
                 chunk.lines = lines
-                layout, beside.notebook = Layout(file), str(file.path.absolute())
+                layout = Layout(file)
+                beside.notebook = str(file.path.absolute())
                 self._loose = {found.lines[0] for found in layout.blocks if not found.owner}
                 return layout, file.chunks.index(chunk)
         return _alone(lines), 0
@@ -80,7 +83,7 @@ class Kernel:
         return str(self.shell.transform_cell("\n".join(chunk.lines))).strip()
 
     def _notebooks(self) -> list[Script]:
-        """A kernel is not always told its notebook. Then it is one of those in this folder."""
+        """Return the notebooks that the kernel was told of, or else those in this folder."""
         told = [self.shell.user_ns.get(name) for name in ("__vsc_ipynb_file__", "__session__")]
         named = [p for p in [*beside.consents.values(), *told] if p and os.path.isfile(p)]
         files: list[Script] = []
@@ -93,6 +96,7 @@ class Kernel:
         return sorted(files, key=lambda file: -file.data.count(b"# >>> peter:"))
 
     def _guard(self, lines: list[str]) -> list[str]:
+        """Replace each block whose call has already done the work with a message."""
         if not any(line.startswith("# >>> peter:") for line in lines):
             return lines
         try:
@@ -117,7 +121,7 @@ class Kernel:
         return found.lines[0] in self._loose or not self.has_asked
 
     def visit(self, tree: ast.Module) -> ast.Module:
-        """As IPython's transformer of syntax trees: check the cell's blocks, and watch them."""
+        """Add the checks of a cell's blocks to its syntax tree. IPython calls this."""
         layout, self._to_watch = self._to_watch, None
         if layout is None or len(layout.statements) != len(tree.body):
             return tree
@@ -159,6 +163,8 @@ def _alone(lines: list[str]) -> Layout:
 
 
 class Cell(Document):
+    """Represents a running cell. The editor owns the file, so a block becomes the next cell."""
+
     runs_in_order = False
 
     def __init__(self, kernel: Kernel, name: str, layout: Layout, chunk: int) -> None:
@@ -188,7 +194,15 @@ class Cell(Document):
         return self.may_write and found.chunk != self._chunk
 
     def statement(self, frame: FrameType) -> Statement | None:
+        if self._kernel.cell is not self or frame.f_code.co_filename != self.name:
+            return None
         return self.layout.at(self._chunk, frame.f_lineno)
+
+    def running_statement(self, frame: FrameType) -> Statement | None:
+        shell = self._kernel.shell
+        is_in_kernel = frame.f_globals is shell.user_global_ns
+        cell = running_cell(shell, frame.f_code) if is_in_kernel else None
+        return cell.statement(frame) if cell else None
 
     def obstacle(self, statement: Statement, touched: set[str]) -> str | None:
         later = [s for s in self.layout.statements if s.chunk == self._chunk]

@@ -23,44 +23,49 @@ MAGIC = re.compile(r"(\s*)(?:[\w, ]+=\s*)?[%!](?!=)|(\s*)[\w.]+\?\??\s*$")
 
 
 class Place:
-    """Some lines of a chunk."""
+    """Marks a range of lines in a chunk."""
 
     def __init__(self, layout: Layout, chunk: int, start: int, stop: int) -> None:
         self.file, self.chunk, self.start, self.stop = layout.file, chunk, start, stop
 
     @property
     def lines(self) -> list[str]:
+        """Return the text of these lines."""
         return self.file.chunks[self.chunk].lines[self.start : self.stop]
 
     def is_above(self, other: Place) -> bool:
+        """Tell whether this ends before the other begins."""
         return _end(self) <= (other.chunk, other.start)
 
     def where(self, offset: int = 0) -> str:
+        """Name the file and line for a message."""
         return f"{self.file.path}, {self.file.chunks[self.chunk].where(self.start + offset)}"
 
 
 class Found(Place):
-    """A block where it stands. `owner` is None if its call has gone."""
+    """Marks a block in a file. `owner` is its statement, or None if its call has gone."""
 
     owner: Statement | None = None
     is_duplicate = False  # a second block for the call of the block above it
 
     @cached_property
     def block(self) -> Block:
+        """Return the parsed block."""
         return Block.read(self.lines)
 
     @property
     def is_stale(self) -> bool:
-        """As far as the text shows. The values in an f-string are known only in a run."""
+        """Tell whether the call's text has changed. An f-string's values show only in a run."""
         return self.owner is not None and self.owner.signature != self.block.fields.get("call")
 
     @property
     def is_outgrown(self) -> bool:
-        """Its code is stale, under a statement that still holds a call, perhaps in a function."""
+        """Tell whether its code is stale while its statement still holds a call to an agent."""
         return self.is_stale and self.block.kind == "code" and bool(self.owner and self.owner.asks)
 
     @property
     def status(self) -> str:
+        """Return the status that `blocks()` reports."""
         if self.owner is None:
             return "duplicate" if self.is_duplicate else "detached"
         if self.block.is_edited:
@@ -68,11 +73,13 @@ class Found(Place):
         if self.is_stale:
             return "stale"
         fields = self.block.fields
-        return "undone" if "undone" in fields else "failed" if "status" in fields else "fresh"
+        if "undone" in fields:
+            return "undone"
+        return "failed" if "status" in fields else "fresh"
 
 
 class Statement(Place):
-    """`found` is the block under it, and `within` the block that it is part of."""
+    """Marks a top-level statement, with the block under it (`found`) or around it (`within`)."""
 
     node: ast.stmt
     found: Found | None = None
@@ -82,7 +89,7 @@ class Statement(Place):
 
     @cached_property
     def links(self) -> list[ast.Call]:
-        """The calls of `x = f(...).ask(...)`, in order. Empty for any other shape of statement."""
+        """Return the calls of `x = f(...).ask(...)` in order, or none for another shape."""
         shaped = isinstance(self.node, ast.Expr) or (
             isinstance(self.node, ast.Assign | ast.AnnAssign)
             and len(self.targets) == len(getattr(self.node, "targets", [None]))
@@ -96,12 +103,13 @@ class Statement(Place):
 
     @property
     def targets(self) -> list[str]:
-        """The plain names that it assigns to."""
+        """Return the plain names that it assigns to."""
         targets = getattr(self.node, "targets", None) or [getattr(self.node, "target", None)]
         return [target.id for target in targets if isinstance(target, ast.Name)]
 
     @cached_property
     def signature(self) -> str:
+        """Return a hash of what its calls ask for."""
         asked = [
             magic_text(link) or [last_name(link.func), link.args, _asked_for(link.keywords)]
             for link in self.links
@@ -110,18 +118,19 @@ class Statement(Place):
 
     @property
     def asks(self) -> bool:
+        """Tell whether it calls `peter`, `ask`, the magic or a tailored harness."""
         calls = (node for node in ast.walk(self.node) if isinstance(node, ast.Call))
         is_named = any(last_name(c.func) in ("peter", "ask") or magic_text(c) for c in calls)
         return is_named or bool(self.makers)
 
     @property
     def may_call(self) -> bool:
-        """Whether it looks like a call to an agent. A harness can have any name."""
+        """Tell whether it looks like a call to an agent. A harness can have any name."""
         first = self.links[0].func if self.links else None
         return (isinstance(first, ast.Name) and not hasattr(builtins, first.id)) or self.asks
 
     def may_use(self, names: set[str]) -> bool:
-        """Whether it matters that code which touches these names, and sets a value, runs first."""
+        """Tell whether it may depend on code that touches these names and sets a value."""
         own = Names(self.node)
         used = {*own.read, *own.bound} - {*vars(builtins), "peter"}
         reads_value = any(getattr(node, "attr", "") == "value" for node in ast.walk(self.node))
@@ -133,7 +142,7 @@ def _asked_for(keywords: list[ast.keyword]) -> list[ast.keyword]:
 
 
 def prompt_of(link: ast.Call) -> ast.expr | None:
-    """In `peter(s, "...")` it is the second argument."""
+    """Return a call's prompt argument. In `peter(s, "...")` it is the second."""
     if magic_text(link):  # it is somewhere among the magic's options
         return None
     written = [*link.args, *(k.value for k in link.keywords if k.arg == "prompt")]
@@ -146,15 +155,20 @@ def _is_text(node: ast.expr) -> bool:
 
 
 def is_ask(function: ast.expr) -> bool:
+    """Tell whether the called expression ends in `.ask`."""
     return isinstance(function, ast.Attribute) and function.attr == "ask"
 
 
 def last_name(function: ast.expr) -> str:
+    """Return the last part of a dotted name, or an empty string."""
     return str(getattr(function, "id", None) or getattr(function, "attr", ""))
 
 
 class Layout:
-    """`foreign` lists the lines that only IPython can run, and `broken` those that nothing can."""
+    """Finds a file's statements and blocks, and which block belongs to which statement.
+
+    `foreign` lists the lines that only IPython can run, and `broken` those that nothing can.
+    """
 
     def __init__(self, file: Script) -> None:
         self.file = file
@@ -174,16 +188,18 @@ class Layout:
             other.is_duplicate = is_same and is_loose and one.owner is not None
 
     def at(self, chunk: int, line: int) -> Statement | None:
+        """Return the statement that covers this line."""
         inside = (s for s in self.statements if s.chunk == chunk and s.start < line <= s.stop)
         return next(inside, None)
 
     def between(self, first: Place, last: Place) -> list[Statement]:
-        """The user's own statements."""
+        """Return the user's own statements between two places."""
         return [
             s for s in self.statements if first.is_above(s) and s.is_above(last) and not s.within
         ]
 
     def require_no_duplicate(self) -> None:
+        """Raise if a call has two blocks."""
         for found in self.blocks:
             if found.is_duplicate:
                 raise UsageError(
@@ -192,6 +208,7 @@ class Layout:
                 )
 
     def require_python(self) -> Layout:
+        """Raise if a chunk is not valid Python, and otherwise return this layout."""
         for place, problem in self.broken:
             raise UsageError(f"{place.where()} is not valid Python: {problem}.")
         return self
@@ -276,16 +293,17 @@ class Layout:
                 made |= dict.fromkeys(statement.targets, statement)
 
     def _find_owner(self, found: Found) -> None:
-        """The statement above it, or an earlier one if lines were put in between."""
+        """Give a block to the statement above it, or to an earlier one with its signature."""
         here = (found.chunk, found.start)
         since = max((b for b in map(_end, self.blocks) if b <= here), default=(0, 0))
         above = [s for s in reversed(self.statements) if since < _end(s) <= here]
         # The blocks of one cell's calls follow it together.
         earlier = [s for s in reversed(self.statements) if _end(s) <= here and not s.found]
-        candidates = above or earlier * (found.block.kind == "shown")
+        candidates = earlier if found.block.kind == "shown" and not above else above
         same = [s for s in candidates if s.signature == found.block.fields.get("call")]
         if owners := same or [s for s in above[:1] if s.may_call]:
-            found.owner, owners[0].found = owners[0], found
+            found.owner = owners[0]
+            owners[0].found = found
 
 
 def _end(place: Place) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from .refreshing import answers_to
 
 @dataclass(frozen=True)
 class BlockInfo:
-    """`line` counts from the top of the file, or of `cell` in a notebook.
+    """Describes a block. `line` counts from the top of the file, or of `cell` in a notebook.
 
     `status` is of the call's text and the block's. Of what else the answer rests on, `changed`
     names the files that differ, and `unchecked` what only a run could check.
@@ -34,6 +34,7 @@ class BlockInfo:
 
 
 def list_blocks(path: str | os.PathLike[str]) -> list[BlockInfo]:
+    """Describe each block of a file, without running it."""
     layout = Layout(formats.read(formats.as_path("path", path)))
     for place, _ in layout.broken:  # a page or notebook may well hold a broken chunk of its own
         text = "".join(layout.file.chunks[place.chunk].lines)
@@ -58,7 +59,7 @@ def _info(found: Found) -> BlockInfo:
 
 
 def _check_data(found: Found) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """What has changed, and what cannot be checked. Words from a refresh count as the block's."""
+    """Return what has changed and what cannot be checked. Refreshed answers count too."""
     block = found.block
     if block.kind != "code":
         return (), ("its cassette" if block.kind == "shown" else "its harness",)

@@ -29,7 +29,7 @@ _PREPARATIONS = (
 )
 # Two lines, since Python would obey "encoding=x" in a comment on either of its first two.
 HEADING = ["# The code that an agent ran, as plain Python.", ""]
-# It serves only `s.text`. A line takes its place, so that the lines under it stay as they are.
+# This check serves only `s.text`. An `if` replaces it, so that its body keeps its indentation.
 _WATCH = re.compile(r"^with peter\.same_output\(.\w+., copied=\[\]\):")
 _FIXES = {
     "stale": "its call has changed. Record it again with `run --write`",
@@ -38,11 +38,12 @@ _FIXES = {
 
 
 def refusal(where: str, why: str) -> UsageError:
+    """Return the error for something that cannot be exported."""
     return UsageError(f"Cannot export {where}: {why}.")
 
 
 class Plain:
-    """Works out `edits`, statement by statement, or refuses."""
+    """Works out the `edits` that remove peterlite from a file, or raises if there are none."""
 
     def __init__(self, layout: Layout, encoding: str) -> None:
         self.edits: dict[tuple[int, int, int], list[str]] = {}
@@ -72,7 +73,8 @@ class Plain:
             raise refusal(where, _FIXES[found.status])
         if block.kind != "code":
             why = read_label("Run", block.body).rpartition("\n")[2].rstrip(".")
-            raise refusal(where, f"its block does not run by itself{f' ({why})' * bool(why)}")
+            reason = f" ({why})" if why else ""
+            raise refusal(where, f"its block does not run by itself{reason}")
         if "gap" in block.fields:
             raise refusal(where, "its block lacks the work of a statement that was stopped")
         if copied := read_label("Copied", block.body):
@@ -83,8 +85,10 @@ class Plain:
         self._put(statement, lines + self._stand_in(statement, found))
 
     def _attachments(self, statement: Statement, found: Found) -> Iterator[str]:
-        """An object that had no name was given one."""
-        given = [arg for link in statement.links for arg in link.args[1 + self._continues(link) :]]
+        """Yield an assignment for each attached object that had no name of its own."""
+        given: list[ast.expr] = []
+        for link in statement.links:
+            given += link.args[2:] if self._continues(link) else link.args[1:]
         names = found.block.listed("objects")
         if len(names) != len(given) or any(isinstance(arg, ast.Starred) for arg in given):
             raise refusal(statement.where(), "its objects cannot be told apart. Name each one")
@@ -98,7 +102,7 @@ class Plain:
         return first in self._sessions and not is_ask(link.func)
 
     def _stand_in(self, statement: Statement, found: Found) -> list[str]:
-        """Where the script reads `s.value`, a plain object stands in for it."""
+        """Return lines that make a plain object for a session whose `value` the script reads."""
         link = statement.links[0]
         base = link.args[0] if self._continues(link) else getattr(link.func, "value", None)
         earlier = getattr(base, "id", None) if self._continues(link) or is_ask(link.func) else None
@@ -155,7 +159,7 @@ class Plain:
                 self._sessions.pop(name, None)
 
     def _only_prepares(self, statement: Statement) -> bool:
-        """`document(...)`, or a model or harness for the calls: nothing without them."""
+        """Tell whether it only sets up the calls, as `document(...)` or a model does."""
         value = getattr(statement.node, "value", None) if statement.is_alone else None
         while isinstance(value, ast.Call) and last_name(value.func) == "model":
             value = getattr(value.func, "value", None)
@@ -189,12 +193,13 @@ class Plain:
         body = found.block.body
         if f"{KEPT_SESSION} = {holder}" in body:
             holder = KEPT_SESSION
-        lines = without_peter(body, holder and f"{holder}.value", lambda n: found.where(n + 1))
+        target = f"{holder}.value" if holder else None
+        lines = without_peter(body, target, lambda n: found.where(n + 1))
         self._put(found, uncluttered(lines))
 
 
 def without_peter(body: list[str], target: str | None, where: Callable[[int], str]) -> list[str]:
-    """The code, with `peter.result(x)` as an assignment to `target`. `where` names a line."""
+    """Return the code with `peter.result(x)` assigning to `target`. `where` names a line."""
     body = [_WATCH.sub("if True:", line) for line in body]
     lines, nodes = list(body), list(ast.walk(parse("\n".join(body))))
     statements = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
@@ -221,7 +226,7 @@ def without_peter(body: list[str], target: str | None, where: Callable[[int], st
 
 
 def _imported(node: ast.AST) -> list[str]:
-    """The names that this node takes from peterlite."""
+    """Return the names that this node imports from peterlite."""
     if not isinstance(node, ast.Import | ast.ImportFrom):
         return []
     source = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""

@@ -22,6 +22,8 @@ from .writing import Document
 
 
 class Recording:
+    """Makes a statement's calls for real, and writes their block under it."""
+
     def __init__(
         self,
         document: Document,
@@ -41,6 +43,7 @@ class Recording:
 
     @property
     def is_complete(self) -> bool:
+        """Tell whether every call of the statement has been made."""
         return len(self._records) == len(self.statement.links)
 
     @property
@@ -50,6 +53,7 @@ class Recording:
         return {name for kinds in changes for names in kinds.values() for name in names}
 
     def take(self, call: Call) -> Session:
+        """Make one call, noting what it reads. After the last one, write the block."""
         history, inputs = self.session._conversation.history, self.session._conversation.inputs
         inputs.always_watch = True
         known = len(history.records)
@@ -70,10 +74,12 @@ class Recording:
             elif name == "write" and isinstance(given.get("path"), str):
                 self._seen.replace_file(given["path"])
 
-        stop_listening, has_failed = self.session.on("tool_start", note_reads), True
+        stop_listening = self.session.on("tool_start", note_reads)
+        has_failed = True
         try:
             with steering(self.session._conversation, is_recording=True):
-                session, has_failed = call.run(), False
+                session = call.run()
+            has_failed = False
             return session
         finally:
             stop_listening()
@@ -84,11 +90,11 @@ class Recording:
                     self._seen.read_words(f"{record.prompt} {record.reply.text}", self._touched)
             if self._records and (has_failed or self.is_complete):
                 self._write()
-                history.on_move.append(self._moved)
-                self.session.on("turn_end", self._went_on)
+                history.on_move.append(self._after_undo)
+                self.session.on("turn_end", self._after_turn)
 
-    def _moved(self) -> None:
-        """A block runs or does not. Only a real call can be there for some lines and then not."""
+    def _after_undo(self) -> None:
+        """Rewrite the block. If the script used its results meanwhile, it is only shown."""
         is_undone = not all(record.applied for record in self._records)
         if (is_undone or self._was_undone) and self._document.used_since(
             self.statement, self._touched
@@ -97,8 +103,8 @@ class Recording:
         self._was_undone = is_undone
         self._write()
 
-    def _went_on(self, _: Event) -> None:
-        """After an approval, a turn that stood blocked may finish."""
+    def _after_turn(self, _: Event) -> None:
+        """Rewrite the block when a turn that waited for approval has finished."""
         if self.session._conversation.history.head is self._records[-1]:
             self._seen.opened(self.session._conversation.inputs.reads)
             self._write()
@@ -117,7 +123,7 @@ class Recording:
         if not (document.may_write and (self._written or self._is_worth_writing(draft))):
             return
         shapes = json.dumps(redact_json(self._seen.shapes), ensure_ascii=False)
-        footer = [f"## Columns: {escaped(shapes, encoding)}"] * bool(self._seen.shapes)
+        footer = [f"## Columns: {escaped(shapes, encoding)}"] if self._seen.shapes else []
         data = basis.to_field(self._seen.hashes)
         block = draft.block(self._id, {"given": self._given, "data": data}, footer)
         if not draft.obstacle:
@@ -137,7 +143,7 @@ class Recording:
         return self._is_stale or not (is_same and draft.obstacle and self.session.replayed)
 
     def _chain_obstacle(self, touched: set[str]) -> str | None:
-        """In a replay, every argument of a chain is evaluated before any of its code runs."""
+        """Say why a chain cannot be a block: a replay evaluates all its arguments first."""
         later = self.statement.links[1:]
         arguments = [a for link in later for a in [*link.args, *(k.value for k in link.keywords)]]
         needed = {

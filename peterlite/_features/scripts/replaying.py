@@ -33,16 +33,16 @@ from .copied import copies_in_block
 from .layout import Found
 from .rerunning import Rerun, captured, reruns
 from .selecting import listed
-from .shapes import attached_to, compare
+from .shapes import attached_to, compare_shapes
 from .syntax import comments, digest, is_result, parse
 from .writing import Document
 
 _latest: dict[str, Replay] = {}  # by the block's id
-_on_other_data: weakref.WeakSet[Record] = weakref.WeakSet()  # than their blocks were recorded on
+_on_other_data: weakref.WeakSet[Record] = weakref.WeakSet()  # turns whose data has changed
 
 
 class Replay:
-    """One statement's calls, answered from its block."""
+    """Answers one statement's calls from its block. Python itself runs the block next."""
 
     def __init__(self, document: Document, found: Found, session: Session) -> None:
         assert found.owner
@@ -55,7 +55,8 @@ class Replay:
         self._tree = parse("\n".join(found.block.body))
         results = filter(is_result, ast.walk(self._tree))
         self._results_left = Counter(self._turn_at(call.lineno - 1) for call in results)
-        self._names = {*(names := Names(self._tree)).read, *names.bound}
+        names = Names(self._tree)
+        self._names = {*names.read, *names.bound}
         self._specs: list[Spec] = []  # the calls' own extensions
         self._attached: dict[str, Any] = {}
         self._earlier = session._conversation.history.head
@@ -73,22 +74,22 @@ class Replay:
 
     @property
     def is_complete(self) -> bool:
-        """Whether every call of the statement has been answered."""
+        """Tell whether every call of the statement has been answered."""
         return len(self._records) == len(self.statement.links)
 
     @property
     def is_outdated(self) -> bool:
-        """Whether its answer is withheld."""
+        """Tell whether its answer is withheld."""
         return self._last is not None and bool(self._records[self._last].caveat)
 
     @property
     def is_on_its_own_data(self) -> bool:
-        """Whether the code and the data are known to be those of the recording."""
+        """Tell whether the code and the data are known to be those of the recording."""
         return not (self._why_outdated() or "outside" in self._block.fields)
 
     @property
     def _words(self) -> refreshing.Words | None:
-        """The newest words from a refresh that fit the outputs so far, if any are needed."""
+        """Return the newest refreshed answer that fits the outputs so far, if one is needed."""
         fitting = [words for words in self._kept if basis.outputs_in(words.data) == self._outputs]
         return fitting[-1] if fitting and self._why_outdated() else None
 
@@ -105,11 +106,11 @@ class Replay:
             self._begin(now)
             self._document.replaying(self._found)
             if "undone" not in self._block.fields:
-                self.session._conversation.history.on_move.append(self._moved)
+                self.session._conversation.history.on_move.append(self._after_undo)
         return self.session
 
     def check_again(self) -> None:
-        """The block's cell is about to run, perhaps on other data than its call has seen."""
+        """Compare the data again, since it may have changed between the call and the block."""
         self._outputs = {}
         self._begin(self._compare(self.session.workspace, is_last=True))
 
@@ -132,7 +133,7 @@ class Replay:
             shapes = dict(read_json(read_label("Columns", block.body) or "{}"))
         except (ValueError, TypeError):  # the user's edit, which may as well have deleted it
             shapes = {}
-        lost, changed = compare(shapes, objects, "\n".join(block.body))
+        lost, changed = compare_shapes(shapes, objects, "\n".join(block.body))
         if lost:
             raise DriftError(
                 f"{where}: {'; '.join(lost)}, which this block uses. Edit the block, or "
@@ -177,13 +178,13 @@ class Replay:
         lines = turns[number] if number < len(turns) else []
         status = fields.get("status", "idle") if number + 1 >= len(turns) else "idle"
         reason = "" if status == "idle" else read_label("Run", lines).rpartition(f"{status}: ")[2]
-        record = recall(call, _code(lines), self._reply(number), status, reason)
+        record = recall(call, _without_labels(lines), self._reply(number), status, reason)
         if steers := read_label("Steer", lines):
             record.steps.append(steers)
         self._records.append(record)
 
     def _reply(self, number: int) -> Reply:
-        """A turn's answer if it is true of the present data, and otherwise an empty one."""
+        """Return a turn's answer if it is true of the present data, and otherwise an empty one."""
         if (words := self._words) and number == self._last:
             return words.reply
         text = "" if self._why_outdated() else self._recorded_answer(number)
@@ -194,7 +195,7 @@ class Replay:
         return read_label("Answer", turns[number]) if number < len(turns) else ""
 
     def _begin(self, now: DataNow) -> None:
-        """The last call has been answered, and the block is about to run."""
+        """Prepare for the block to run, once the last call has been answered."""
         block = self._block
         self._present = {name: now.hash(name, then) for name, then in self._data.items()}
         self._settle_answers()
@@ -218,10 +219,10 @@ class Replay:
         elif not self._why_outdated():
             numbers = self._block.fields.get("unverified", "").split()
             self._records[-1].unverified = [unquote(number) for number in numbers]
-        self._rest_on(words.data if words else self._present | self._outputs)
+        self._note_data(words.data if words else self._present | self._outputs)
 
     def note_other_output(self, recorded: str, now: str) -> None:
-        """A step that reads more than files and variables has printed something new."""
+        """Outdate the answer, because a checked step has printed something new."""
         self._outputs[f"{basis.OUTPUT}{len(self._outputs)}-{recorded}"] = now
         self._settle_answers()
 
@@ -229,7 +230,7 @@ class Replay:
         date, why = self._block.fields.get("date"), self._why_outdated()
         return f"This answer was written on {date}, and {why}. {remedy}\n({self._found.where()})"
 
-    def _rest_on(self, data: Mapping[str, str]) -> None:
+    def _note_data(self, data: Mapping[str, str]) -> None:
         """Let later turns of the conversation know on what data this one ran."""
         mark = basis.note_turns(self._records, self._block, data)
         if self._changed or self._outputs or self._block.is_code_edited:
@@ -240,7 +241,7 @@ class Replay:
                 conversation.trail.ask["prompt"] = f"{record.prompt} [{mark}]"
 
     def _seen(self) -> Seen:
-        """The data that the block is about to run on."""
+        """Hash the data that the block is about to run on."""
         workspace = self.session.workspace
         seen = Seen(workspace, self._earlier)
         known = {name: workspace[name] for name in self._present if name in workspace}
@@ -286,19 +287,19 @@ class Replay:
             return
         give_answer(conversation, record, words.reply, output)
         record.unverified = words.unverified
-        self._rest_on(words.data)
+        self._note_data(words.data)
         self._document.refreshed += 1
         if words.unverified:
             numbers = ", ".join(words.unverified)
             warn(f"{self._found.where()}: nothing that ran supports {numbers} in the new answer.")
 
     def _turn_at(self, index: int) -> int:
-        """Which call of a chain this line of the body belongs to."""
+        """Return which call of a chain this line of the body belongs to."""
         begun = sum(line.startswith(TURN) for line in self._block.body[:index])
         return min(begun, len(self.statement.links) - 1)
 
     def take_result(self, value: Any, index: int) -> None:
-        """`index` is the line of the body at which the running statement begins."""
+        """Set the value of the turn whose statement begins at line `index` of the body."""
         turn = self._turn_at(index)
         record, returns = self._records[turn], self._returns[turn]
         self._results_left[turn] -= 1
@@ -312,8 +313,8 @@ class Replay:
                     f"{where}: this block's value no longer fits: {problem}."
                 ) from None
 
-    def _moved(self) -> None:
-        """An undo that was added to the script after the block was recorded, or its redo."""
+    def _after_undo(self) -> None:
+        """Comment the block out after an undo that was added since it was recorded."""
         block, document = self._block, self._document
         undone = [n for n, record in enumerate(self._records, 1) if not record.applied]
         is_needed = KEPT_SESSION in self._names or document.used_since(self.statement, self._names)
@@ -332,8 +333,8 @@ class Replay:
         self._is_changed = bool(undone)
 
 
-def _code(lines: list[str]) -> str:
-    """Without what we added."""
+def _without_labels(lines: list[str]) -> str:
+    """Return a turn's code without the comments and lines that we added."""
     text = "\n".join([*lines, ""])
     ours = {
         n for n, (column, said) in comments(text).items() if not column and RESERVED.match(said)
@@ -348,20 +349,22 @@ def check_again(id: str) -> None:
         replay.check_again()
 
 
-def _running(caller: FrameType) -> tuple[Replay, int] | None:
-    """The replayed block that is running, and the line of its body that it has reached."""
+def _running_replay(caller: FrameType) -> tuple[Replay, int] | None:
+    """Return the replayed block that is running, and the line that it has reached."""
     frame = hook.top_frame(caller)
-    with audit.watching(None):  # finding a cell reads the notebook, which is not the block's data
-        document = hook.document_of(frame) if frame else None
-    statement = document.statement(frame) if document and frame else None
-    if statement and statement.within and (replay := _latest.get(statement.within.block.id)):
-        return replay, statement.start - statement.within.start - 1
+    if frame is None:
+        return None
+    for document in dict.fromkeys(replay._document for replay in reversed(_latest.values())):
+        with audit.watching(None):  # finding a cell reads the notebook, which is not its data
+            statement = document.running_statement(frame)
+        if statement and statement.within and (replay := _latest.get(statement.within.block.id)):
+            return replay, statement.start - statement.within.start - 1
     return None
 
 
 def _take_result(value: Any, caller: FrameType) -> None:
-    """`peter.result` outside a run counts only while a block is running."""
-    if running := _running(caller):
+    """Pass a `peter.result` value to the running block, if there is one."""
+    if running := _running_replay(caller):
         running[0].take_result(value, running[1])
 
 
@@ -373,7 +376,7 @@ def same_output(recorded: str, copied: list[Any], caller: FrameType) -> Iterator
     """
     with captured() as printed:
         yield
-    running, now = _running(caller), output_digest("".join(printed))
+    running, now = _running_replay(caller), output_digest("".join(printed))
     if now == recorded:
         return
     if not copied:

@@ -29,7 +29,7 @@ reruns: dict[str, Rerun] = {}  # by the block's id, from its call until it has r
 
 
 class Rerun:
-    """One run of a block. `on_finish` is given it once the whole block has run."""
+    """Collects what one run of a block shows and reads, and calls `on_finish` at its end."""
 
     def __init__(self, on_finish: Callable[[Rerun], None]) -> None:
         self.on_finish, self.reads = on_finish, Reads()
@@ -42,7 +42,7 @@ class Rerun:
             self.reads.observe(kind, target)
 
     def output(self, value: object) -> str:
-        """All that the block has shown, with its `value`."""
+        """Return all that the block has shown, with its `value`."""
         text = as_on_screen("".join(self.pieces)).strip("\n")
         result = "" if value is None else show(value)
         return text if result in text else f"{text}\n{result}".strip("\n")
@@ -66,13 +66,13 @@ def instrument(statement: Statement, node: ast.stmt) -> ast.stmt:
 
 
 def calling(function: Callable[[str], None], found: Found, line: int) -> ast.stmt:
-    """A statement at this line, which calls one of our functions with the block's id."""
+    """Return a statement at this line that calls one of our functions with the block's id."""
     place = parse("\n" * line + "pass").body[0]
     return _placed(f"{_reference(function)}({found.block.id!r})", place)
 
 
 def _reference(function: Callable[..., object]) -> str:
-    """Code that finds the function, and leaves no name in the user's namespace."""
+    """Return code that finds the function, and leaves no name in the user's namespace."""
     return f"__import__('sys').modules[{function.__module__!r}].{function.__name__}"
 
 
@@ -112,7 +112,7 @@ def note_value(id: str, value: object) -> None:
 
 
 def finish(id: str) -> None:
-    """The block has run to its end."""
+    """Report that the block has run to its end."""
     if rerun := reruns.pop(id, None):
         rerun.on_finish(rerun)
 

@@ -22,13 +22,14 @@ from .syntax import is_result, parse
 
 # Running the statement again would not stop it at the same place.
 _NOT_REPEATABLE = re.compile(r"Timeout|Halted|Cancelled|KeyboardInterrupt|SystemExit|EOF|Memory")
-_OF_A_RUN = ("mcp", "out", "tools")  # helpers that mean something else outside one
+_RUN_HELPERS = ("mcp", "out", "tools")  # helpers that mean something else outside a run
 _SHOWN_MEMBERS = 8
 
 
 class Retold:
-    """With an `obstacle`, the lines cannot stand in for the turn. With a `gap`, they nearly do.
+    """Renders one turn as lines of Python: the code that mattered, with its notes and output.
 
+    With an `obstacle`, the lines cannot replace the turn; with a `gap`, they lack part of its work.
     Each is the index of the line concerned, and a clause that says why. With `checks`, the lines
     refuse data that does not fit the values which the model has copied. With `has_unreadable`, some
     object cannot be hashed, so they check every output.
@@ -56,7 +57,7 @@ class Retold:
         self.reads_outside = any(part.is_watched for part in parts)
         for index, part in enumerate(parts, 1):
             if isinstance(part.item, str):
-                self._say("Steer", part.item)
+                self._add_label("Steer", part.item)
             elif isinstance(part.item, Step):
                 self._step(part, part.item)
             elif not part.replaced:
@@ -64,42 +65,43 @@ class Retold:
                 self._tool(part.item, later)
         self._members(record)
         if record.facts.get("mode") == "plan":
-            self._hinder("it only made a plan")
+            self._note_obstacle("it only made a plan")
         is_in_header = record.unverified and record.reply and record.reply.stop == "end"
         if record.status != "idle" or record.unmet or (record.reason and not is_in_header):
-            self._say("Run", f"{record.status}: {record.reason}".removeprefix("idle: "))
+            self._add_label("Run", f"{record.status}: {record.reason}".removeprefix("idle: "))
 
     @property
     def has_result(self) -> bool:
+        """Tell whether the lines call `peter.result`."""
         return any(map(is_result, ast.walk(parse("\n".join(self.lines)))))
 
-    def _say(self, label: str, text: str) -> None:
+    def _add_label(self, label: str, text: str) -> None:
         self.lines += labelled(label, text, self._encoding)
 
-    def _hinder(self, why: str) -> None:
-        self.obstacle = self.obstacle or (len(self.lines), why)
+    def _note_obstacle(self, why: str) -> None:
+        if self.obstacle is None:
+            self.obstacle = (len(self.lines), why)
 
     def _code(self, code: str) -> None:
         try:
             if redact_known(code) != code or "[secret:" in code:
-                self._hinder("its code holds a secret")
+                self._note_obstacle("its code holds a secret")
                 raise Unwritable
             self.lines += inert(code, self._encoding)
         except RecursionError:
-            self._hinder("its code is nested too deeply")
-            self._off(code)
+            self._note_obstacle("its code is nested too deeply")
+            self._add_commented(code)
         except Unwritable:
-            self._hinder("its code has characters that this file cannot hold")
-            self._off(code)
+            self._note_obstacle("its code has characters that this file cannot hold")
+            self._add_commented(code)
 
-    def _off(self, code: str) -> None:
-        lines = (
-            " " * line.startswith("#") + line for line in split(redact_known(code))
-        )  # not ours
+    def _add_commented(self, code: str) -> None:
+        # The space keeps the model's comments from being read as ours.
+        lines = (f" {line}" if line.startswith("#") else line for line in split(redact_known(code)))
         self.lines += turned_off(lines, self._encoding)
 
     def _step(self, part: Part, step: Step) -> None:
-        self._say("Note", step.note)
+        self._add_label("Note", step.note)
         self.touched.update(*step.changes.values())
         failed, tree = self._half_done(step), parse(step.code)
         gives_result = any(map(is_result, ast.walk(tree)))
@@ -107,23 +109,27 @@ class Retold:
         if not failed and not (part.is_kept and code.strip()):
             return
         if step.denied:
-            self._hinder("the gate refused part of its code, which a block would let run")
+            self._note_obstacle("the gate refused part of its code, which a block would let run")
         helpers = [getattr(n, "attr", "") for n in ast.walk(tree) if _is_on_peter(n)]
-        if step.nested or any(helper in _OF_A_RUN for helper in helpers):
-            self._hinder("its code calls on peter in a way that works only during a run")
+        if step.nested or any(helper in _RUN_HELPERS for helper in helpers):
+            self._note_obstacle("its code calls on peter in a way that works only during a run")
         self._code(code)
         kind = step.error.partition(":")[0]
         if failed and (step.denied or _NOT_REPEATABLE.search(kind)):
             self.gap = self.gap or (len(self.lines), "a statement was stopped partway")
-            self._say("Run", f"This was stopped partway ({kind}); what it had done is missing.")
-            self._off(ast.unparse(ast.Module(failed, [])))
+            self._add_label(
+                "Run", f"This was stopped partway ({kind}); what it had done is missing."
+            )
+            self._add_commented(ast.unparse(ast.Module(failed, [])))
         elif failed:
             caught = ast.Name(kind if hasattr(builtins, kind) else "Exception")
             attempt = ast.Try(failed, [ast.ExceptHandler(caught, None, [ast.Pass()])], [], [])
-            self._say("Run", f"This failed with {kind}, but may have changed something first.")
+            self._add_label(
+                "Run", f"This failed with {kind}, but may have changed something first."
+            )
             self._code(ast.unparse(attempt))
         elif step.error:
-            self._say("Run", f"The statement after this failed with {kind}, and is left out.")
+            self._add_label("Run", f"The statement after this failed with {kind}, and is left out.")
         half = step.output[: len(step.output) // 2]  # a result that was printed shows twice
         is_twice = step.output == f"{half}\n{half}" and gives_result
         self.lines += output(half if is_twice else step.output, self._encoding)
@@ -137,7 +143,7 @@ class Retold:
         return f"with {check}:\n{indented(code)}"
 
     def _half_done(self, step: Step) -> list[ast.stmt]:
-        """The statement that failed, with any on its line, if it may have left a trace."""
+        """Return the statement that failed, with any on its line, if it may have had effects."""
         try:
             failed, *later = parse(step.rest).body
         except (SyntaxError, ValueError):
@@ -162,29 +168,29 @@ class Retold:
     def _tool(self, call: ToolCall, later: list[ToolCall]) -> None:
         path, given = str(call.arguments.get("path")), call.arguments
         if call.name == "write":
-            self._code(filing.writing(path, given["content"]))
+            self._code(filing.write_as_code(path, given["content"]))
             self._written.add(path)
         elif call.name == "edit":
             edits = [c.arguments for c in later if c.name == "edit" and c.arguments["path"] == path]
-            self._code(filing.editing(given, edits, is_new=path in self._written))
+            self._code(filing.edit_as_code(given, edits, is_new=path in self._written))
         elif call.name not in ("read", "ask", "skill"):
-            self._hinder(f"the model called the tool {call.name}")
-            self._say("Tool", redact_known(f"{call.name} {given}")[:200])
+            self._note_obstacle(f"the model called the tool {call.name}")
+            self._add_label("Tool", redact_known(f"{call.name} {given}")[:200])
 
     def _members(self, record: Record) -> None:
         if record.children:
-            self._hinder("it is the work of several agents")
+            self._note_obstacle("it is the work of several agents")
         for key, member in list(record.children.items())[:_SHOWN_MEMBERS]:
-            self._say("Agent", str(key))
+            self._add_label("Agent", str(key))
             for turn in member._conversation.history.branch():
                 theirs = Retold(turn, member.workspace, self._encoding)
                 self.lines += turned_off(theirs.lines, self._encoding)
         if len(record.children) > _SHOWN_MEMBERS:
-            self._say("Agent", f"and {len(record.children) - _SHOWN_MEMBERS} more")
+            self._add_label("Agent", f"and {len(record.children) - _SHOWN_MEMBERS} more")
 
 
 def _is_plain(statement: ast.stmt) -> bool:
-    """An expression, or an assignment that cannot fail between one target and the next."""
+    """Tell whether it is an expression, or an assignment that cannot fail between targets."""
     if isinstance(statement, ast.Assign):
         first, *more = statement.targets
         return not (more or isinstance(first, ast.Tuple | ast.List))

@@ -22,6 +22,8 @@ _DISPLAY_ONLY = re.compile(r"\s*%(?:matplotlib|config|load_ext|reload_ext|autore
 
 
 class Runner(Document):
+    """Runs a document statement by statement, so that a block can be skipped or written."""
+
     is_driven = True
 
     def __init__(
@@ -47,7 +49,7 @@ class Runner(Document):
         self._replayed.append(found)
 
     def remarks(self) -> Iterator[str]:
-        """What the run did with the file's blocks."""
+        """Yield what the run did with the file's blocks, for the user."""
         if self._replayed:
             dates = sorted({f.block.fields.get("date", "an unknown date") for f in self._replayed})
             when = " to ".join(dict.fromkeys([dates[0], dates[-1]]))
@@ -65,6 +67,7 @@ class Runner(Document):
             yield f"skipped {_blocks(len(self.skipped))}; add --write to keep the new code instead"
 
     def run(self, namespace: dict[str, Any]) -> None:
+        """Execute the file in this namespace."""
         require_plain_python(self.layout)
         for number, statement in enumerate(self.layout.statements):
             self._finish_blocks(statement)
@@ -82,7 +85,7 @@ class Runner(Document):
                 rerunning.finish(found.block.id)
 
     def _compile(self, statement: Statement, number: int) -> CodeType:
-        """With the line numbers that the statement has in the file now."""
+        """Compile a statement with the line numbers that it has in the file now."""
         chunk, name = self.layout.file.chunks[statement.chunk], str(self.path)
         shift = chunk.offset + self.shift(statement.chunk, statement.start)
         node = ast.increment_lineno(statement.node, shift)
@@ -107,6 +110,7 @@ def _blocks(count: int) -> str:
 
 
 def require_plain_python(layout: Layout) -> None:
+    """Raise if the file has a line that needs IPython and does more than display."""
     for place in layout.require_python().foreign:
         if not _DISPLAY_ONLY.match(place.lines[0]):
             raise UsageError(

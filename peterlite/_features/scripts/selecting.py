@@ -35,7 +35,7 @@ _EARLIER_TURNS = "earlier turns"
 
 
 class Part:
-    """One item of a turn, with its top-level statements and the values that each has copied."""
+    """Holds one item of a turn, with its statements and the values that each has copied."""
 
     def __init__(self, item: Item) -> None:
         self.item = _at_a_statement(item) if isinstance(item, Step) else item
@@ -50,7 +50,7 @@ class Part:
 
     @property
     def only_looks(self) -> bool:
-        """Whether nothing but its output would be missed."""
+        """Tell whether the step has no effect but its output."""
         if not self.step or self.step.level or self.step.changes:
             return False
         nodes = [node for statement in self.statements for node in ast.walk(statement)]
@@ -59,13 +59,13 @@ class Part:
 
     @property
     def remaining_copies(self) -> list[Copy]:
-        """Those in the statements that stay."""
+        """Return the copies in the statements that are kept."""
         kept = (statement for statement in self.statements if statement not in self.replaced)
         return [copy for statement in kept for copy in self.copies.get(statement, ())]
 
 
 class Outline:
-    """A turn's `parts` in order. `loose` are copied values that no step can be checked for."""
+    """Chooses which of a turn's `parts` to keep. `loose` are copies with no output to check."""
 
     def __init__(self, record: Record, workspace: dict[str, Any]) -> None:
         self.parts = [Part(item) for item in _in_order(record)]
@@ -79,7 +79,7 @@ class Outline:
         self._choose()
 
     def code(self, part: Part, *, is_checked: bool) -> str:
-        """A step's code without what was replaced, and printing the value that the model saw."""
+        """Return a step's code without what was replaced, printing the value that the model saw."""
         assert part.step
         lines = split(part.step.code)
         last = part.statements[-1] if part.statements else None
@@ -93,7 +93,7 @@ class Outline:
         return "\n".join(lines)
 
     def _shows(self, part: Part, last: ast.Expr) -> bool:
-        """Whether the closing expression is there to be read, as `plt.plot(x)` is not."""
+        """Tell whether the closing expression is there to be read, as `plt.plot(x)` is not."""
         assert part.step
         if is_result(last.value) or " at 0x" in part.step.output or "<Axes" in part.step.output:
             return False
@@ -144,7 +144,7 @@ class Outline:
                 later.add(statement)
 
     def _after_a_correction(self) -> list[Part]:
-        """The parts since the model was last told something in the middle of its turn."""
+        """Return the parts since the model was last told something during its turn."""
         messages = self._record.messages
         told = [n for n, message in enumerate(messages) if n and message.role == "user"]
         since = {message.call_id for message in messages[told[-1] :]} if told else set()
@@ -182,7 +182,7 @@ class Outline:
                 part.is_watched = has_read and is_whole and bool(part.step.output)
 
     def _is_worth_seeing(self, part: Part, is_last: bool, is_last_output: bool) -> bool:
-        """Whether a step that only looked may show what was asked for, or back the answer."""
+        """Tell whether a step with no effect shows what was asked for, or backs the answer."""
         if not (part.step and part.step.output):
             return False
         if is_last or (is_last_output and self._wants_to_see) or self._supported_by(part):
@@ -202,7 +202,7 @@ class Outline:
 
 
 class _LaterCode:
-    """What the statements after some point overwrite before they read it."""
+    """Tracks what the statements after some point overwrite before they read it."""
 
     def __init__(self, workspace: dict[str, Any]) -> None:
         self._workspace = workspace
@@ -221,7 +221,7 @@ class _LaterCode:
         self._files -= self._paths(statement, "read")
 
     def replaces(self, statement: ast.stmt) -> bool:
-        """Whether nothing that the statement does is left in the end."""
+        """Tell whether later code overwrites all that the statement does."""
         if written := self._paths(statement, "file_write"):
             is_simple = isinstance(statement, ast.Expr | ast.With)
             return is_simple and written <= self._files and len(Names(statement).bound) < 2
@@ -238,12 +238,12 @@ class _LaterCode:
 
 
 def listed(values: list[object]) -> str:
-    """The first few values, for a message."""
+    """Join the first few values for a message."""
     return ", ".join(map(repr, first_few(values)))
 
 
 def first_few(values: list[object]) -> list[str | float]:
-    """Enough of the values to find them by, each in a form that a block can hold."""
+    """Return up to five of the values, each in a form that a block can hold."""
     shown = (v if isinstance(v, int | float) else str(v)[:60] for v in values)
     return list(dict.fromkeys(shown))[:5]
 
@@ -252,7 +252,7 @@ def _code_of(item: Item) -> str:
     if isinstance(item, Step):
         return item.code
     if isinstance(item, ToolCall) and item.name == "write":
-        written = filing.writing(item.arguments["path"], item.arguments["content"])
+        written = filing.write_as_code(item.arguments["path"], item.arguments["content"])
         return written.rpartition("\n")[2]
     if isinstance(item, ToolCall) and item.name == "edit":
         return f"edit({item.arguments['new']!r})"
@@ -265,7 +265,7 @@ def _prints(part: Part) -> bool:
 
 
 def _inspects(statement: ast.stmt, made: set[str]) -> bool:
-    """Whether it only asks what the data is like, as `print(df.head())` does."""
+    """Tell whether it only asks what the data is like, as `print(df.head())` does."""
     nodes = list(ast.walk(statement))
     called = {last_name(node.func) for node in nodes if isinstance(node, ast.Call)}
     if called & {"isna", "isnull"}:
@@ -295,7 +295,7 @@ def _users_words(record: Record) -> list[str]:
 
 
 def _at_a_statement(step: Step) -> Step:
-    """A step is cut between lines, and after a semicolon that can be inside a statement."""
+    """Move a failed step's cut back to a statement's start; a semicolon can misplace it."""
     while True:
         try:
             parse(step.code)
@@ -307,7 +307,7 @@ def _at_a_statement(step: Step) -> Step:
 
 
 def _may_draw(node: ast.AST) -> bool:
-    """A draw from a shared generator changes every later one, and no variable shows it."""
+    """Tell whether it may draw from a shared generator, which changes every later draw."""
     if not isinstance(node, ast.Call) or any(k.arg in _SEEDS for k in node.keywords):
         return False
     function = node.func
@@ -316,7 +316,7 @@ def _may_draw(node: ast.AST) -> bool:
 
 
 def _in_order(record: Record) -> Iterator[Item]:
-    """Steps and steers, with the calls to other tools that succeeded in between."""
+    """Yield steps and steers in order, with the successful calls to other tools in between."""
     steps, calls = list(record.steps), {}
     for message in record.messages[1:]:  # after the prompt
         calls.update({call.id: call for call in message.tool_calls})

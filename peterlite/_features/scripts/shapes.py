@@ -18,11 +18,12 @@ _TAKES_EXPRESSIONS = re.compile(r"query|eval|sql|execute")
 
 
 def attached_to(call: Call) -> dict[str, Any]:
-    """The call's objects, under the names that its code will know them by."""
+    """Return the call's objects, under the names that its code will know them by."""
     return name_objects(call.objects, call.caller, call.session.workspace, private=False)
 
 
 def shape(obj: Any) -> Shape:
+    """Return a table's columns and their types, or the kind of any other object."""
     if is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame"):
         return {str(name): _kind(kind) for name, kind in zip(obj.columns, obj.dtypes, strict=True)}
     if type(obj) is list and obj and all(type(row) is dict for row in obj[:_SAMPLE]):
@@ -36,12 +37,13 @@ def shape(obj: Any) -> Shape:
 
 
 def _kind(dtype: object) -> str:
-    """Coarse enough to be the same under every version of a library."""
+    """Name a type coarsely enough to be the same under every version of a library."""
     name = str(dtype).lower()
     if (kind := family(name)) == "number":
         return "integer" if name.startswith(("int", "uint")) else "number"
-    is_text = name.startswith(("str", "obj", "utf8", "large_str"))
-    return "text" if is_text else "category" if name.startswith(("cat", "enum")) else kind
+    if name.startswith(("str", "obj", "utf8", "large_str")):
+        return "text"
+    return "category" if name.startswith(("cat", "enum")) else kind
 
 
 def _kind_of(values: list[Any]) -> str:
@@ -49,10 +51,10 @@ def _kind_of(values: list[Any]) -> str:
     return "/".join(sorted(kinds - {"integer"} if "number" in kinds else kinds)) or "empty"
 
 
-def compare(
+def compare_shapes(
     recorded: Mapping[str, Shape], objects: Mapping[str, Any], code: str
 ) -> tuple[list[str], list[str]]:
-    """What the code needs and is gone, and what else has changed."""
+    """Return what the code needs and is gone, and what else has changed."""
     lost: list[str] = []
     changed: list[str] = []
     for name, then in recorded.items():
@@ -65,7 +67,7 @@ def compare(
         for column in then | now:
             if column not in now:
                 gone = f"{name} has lost the column {column!r}"
-                (lost if _uses(code, column) else changed).append(gone)
+                (lost if _uses_column(code, column) else changed).append(gone)
             elif column not in then:
                 changed.append(f"{name} has a new column {column!r}")
             elif then[column] != now[column]:
@@ -73,18 +75,18 @@ def compare(
     return lost, changed
 
 
-def _uses(code: str, column: str) -> bool:
-    """Whether the code names the column before a plain assignment has made it."""
+def _uses_column(code: str, column: str) -> bool:
+    """Tell whether the code names the column before a plain assignment has made it."""
     for statement in parse(code).body:
         made = [t.slice for t in getattr(statement, "targets", ()) if isinstance(t, ast.Subscript)]
         made = made if isinstance(statement, ast.Assign) else []
-        naming = [node for node in ast.walk(statement) if _names(node, column)]
+        naming = [node for node in ast.walk(statement) if _names_column(node, column)]
         if naming:
             return any(node not in made for node in naming)
     return False
 
 
-def _names(node: ast.AST, column: str) -> bool:
+def _names_column(node: ast.AST, column: str) -> bool:
     if isinstance(node, ast.Constant):
         return str(node.value) == column
     if isinstance(node, ast.Call):  # in a query, some SQL or a model's formula

@@ -26,7 +26,7 @@ class CopyObjector(Objector):
         self._conversation, self._is_recording = conversation, is_recording
 
     def objection(self, turn: Turn) -> str | None:
-        """What to tell the model. In a replay it objects exactly where the recording did."""
+        """Return what to tell the model. In a replay it objects exactly where the recording did."""
         if turn.conversation is not self._conversation or self in turn.state:
             return None
         is_replayed = bool(turn.trail.bookmark and turn.trail.bookmark.replayed)
@@ -41,7 +41,7 @@ class CopyObjector(Objector):
 
 @contextmanager
 def steering(conversation: Conversation, *, is_recording: bool) -> Iterator[None]:
-    """Cover the turns that the conversation begins meanwhile."""
+    """Meanwhile, ask the model once a turn to derive the values that it has copied."""
     remove = extensions.add([CopyObjector(conversation, is_recording)])
     try:
         yield

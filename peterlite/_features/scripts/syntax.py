@@ -14,6 +14,7 @@ _SPELLING = ("ctx", "kind", "type_comment", "type_ignores")
 
 
 def parse(text: str) -> ast.Module:
+    """Parse source without warnings. Nesting that is too deep raises SyntaxError."""
     with warnings.catch_warnings():  # Python gives its own when the code runs
         warnings.simplefilter("ignore")
         try:
@@ -23,30 +24,31 @@ def parse(text: str) -> ast.Module:
 
 
 def comments(text: str) -> dict[int, tuple[int, str]]:
-    """Each comment's column and text, by line. A `#` inside a string is none."""
+    """Return each comment's column and text, by line. A `#` inside a string is none."""
     tokens = tokenize.generate_tokens(io.StringIO(text).readline)
     return {t.start[0]: (t.start[1], t.string) for t in tokens if t.type == tokenize.COMMENT}
 
 
 def span(node: ast.stmt) -> tuple[int, int]:
-    """A statement's lines, as a slice."""
+    """Return the start and stop of a statement's lines, as for a slice."""
     first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
     return first - 1, node.end_lineno or first
 
 
 def is_result(node: ast.AST) -> TypeGuard[ast.Call]:
+    """Tell whether the node is a call of `peter.result` with one argument."""
     if not isinstance(node, ast.Call) or len(node.args) + len(node.keywords) != 1:
         return False
     return ast.unparse(node.func) == "peter.result"
 
 
 def digest(value: object) -> str:
-    """Of JSON values and syntax trees. Blocks store it, so it is the same on every Python."""
+    """Hash JSON values and syntax trees. Blocks store this, so it is the same on every Python."""
     return hashlib.sha256(json.dumps(_plain(value)).encode()).hexdigest()[:8]
 
 
 def code_digest(lines: list[str]) -> str:
-    """Changes with the code or a comment's words, but not with their layout."""
+    """Hash the code and its comments' words, but not their layout."""
     text = "\n".join([*lines, ""])
     words = " ".join(comment for _, comment in comments(text).values()).replace("#", " ").split()
     return digest([parse(text).body, sorted(words)])

@@ -32,7 +32,10 @@ _WRAPPED = {"polars", "pyarrow", "duckdb", "h5py", "netCDF4", "sqlite3"}
 
 
 def reads_unseen(code: str, workspace: dict[str, Any]) -> bool:
-    """Whether the code, which has run in this workspace, seems to have such an input."""
+    """Tell whether code seems to read something other than variables and opened files.
+
+    No hash can cover such an input, so a block checks the output of that code instead.
+    """
     nodes = list(ast.walk(parse(code)))
     calls = [node.func for node in nodes if isinstance(node, ast.Call)]
     texts = {str(node.value) for node in nodes if isinstance(node, ast.Constant)}
@@ -67,7 +70,7 @@ def _is_native_reader(function: ast.expr, workspace: dict[str, Any]) -> bool:
 
 
 def _has_own_inputs(obj: object, workspace: dict[str, Any]) -> bool:
-    """Whether it is a module of the user's, comes from one, or is a function that probes."""
+    """Tell whether it is or comes from a user's module, or reads the clock or system."""
     if isinstance(obj, ModuleType):
         return not is_library(obj.__name__)
     if not isinstance(obj, FunctionType):

@@ -24,7 +24,10 @@ from .layout import Found, Layout, Statement, is_ask
 
 
 class Document:
-    """`layout` stays as the file was when the run began; `edits` say how it differs now."""
+    """Represents one run of one file, and writes blocks into it.
+
+    `layout` stays as the file was when the run began; `edits` say how it differs now.
+    """
 
     is_driven = False  # by `run`, which executes it statement by statement
     runs_in_order = True  # from top to bottom, as a notebook's cells need not
@@ -43,61 +46,69 @@ class Document:
 
     @property
     def may_write(self) -> bool:
+        """Tell whether the user has allowed writing into the file."""
         return self._real in beside.consents
 
     @property
     def refreshes(self) -> bool:
-        """Whether outdated answers are to be written anew."""
+        """Tell whether outdated answers are to be written anew."""
         return False
 
     def command(self, options: str) -> str:
-        """The command that runs this file with these options."""
+        """Return the command that runs this file with these options."""
         return f"python -m peterlite run {options} {shlex.quote(os.path.relpath(self.path))}"
 
     def how_to_refresh(self) -> str:
-        """A sentence for whoever reads an outdated answer."""
+        """Return the advice for whoever reads an outdated answer."""
         if self.refreshes:
             return "The new one is written once the block has run."
         return f"To have it written anew: {self.command('--refresh')}"
 
     def how_to_record(self) -> str:
-        """The end of a sentence for a block that does not fit the data."""
+        """Return the end of a message about a block that does not fit the data."""
         return f"delete the block and ask again: {self.command('--write')}"
 
     def statement(self, frame: FrameType) -> Statement | None:
-        """The top-level statement that `frame` is executing."""
+        """Return the top-level statement that `frame` is executing."""
         return self.layout.at(0, frame.f_lineno) if frame.f_code is self.code else None
 
+    def running_statement(self, frame: FrameType) -> Statement | None:
+        """Return the statement that `frame` is executing, here or in another cell of the kernel."""
+        return self.statement(frame)
+
     def can_skip(self, found: Found) -> bool:
-        """Whether this block can be kept from running."""
+        """Tell whether this block can be kept from running."""
         return self.is_driven
 
     def obstacle(self, statement: Statement, touched: set[str]) -> str | None:
-        """Why code that touches these names could not stand in for this statement here."""
+        """Say why code that touches these names could not replace this statement here."""
         return None
 
     def used_since(self, call: Statement, names: set[str]) -> bool:
-        """Whether the lines from this call to the one now running may have used its results."""
+        """Tell whether the lines from this call to the running one may have used its results."""
         frame = hook.top_frame(sys._getframe())
-        now = self.statement(frame) if frame and hook.document_of(frame) is self else None
+        now = self.statement(frame) if frame else None
         lines = self.layout.between(call, now or call)
         # A later `ask` is undone before this one is.
         return any(s.may_use(names) for s in lines if not (s.links and is_ask(s.links[0].func)))
 
     def asking(self, statement: Statement | None) -> None:
-        """A call is about to be made for real."""
+        """Note that a call is about to be made for real."""
 
     def replaying(self, found: Found) -> None:
-        """The call has been answered from this block, which is about to run."""
+        """Note that a call has been answered from this block, which is about to run."""
 
     def id_for(self, statement: Statement) -> str:
+        """Return the id of the statement's block, or a new one."""
         return statement.found.block.id if statement.found else os.urandom(3).hex()
 
     def put(self, statement: Statement, block: Block | None) -> None:
         """Make `block` the statement's. A file that cannot be written does not stop the run."""
         old = statement.found
-        place = (old.chunk, old.start, old.stop) if old else None
-        place = place or (statement.chunk, statement.stop, statement.stop)
+        if old:
+            place = (old.chunk, old.start, old.stop)
+        else:
+            place = (statement.chunk, statement.stop, statement.stop)
         with self._lock:
             edits = {**self.edits, place: block.lines() if block else []}
             try:
@@ -109,7 +120,7 @@ class Document:
             warn(notice)
 
     def shift(self, chunk: int, index: int) -> int:
-        """How far down a line has moved in the file since the run began."""
+        """Return how far down a line has moved in the file since the run began."""
         is_cell = bool(self.layout.file.chunks[chunk].cell)
         return sum(
             len(lines) - (stop - start)
@@ -129,7 +140,7 @@ class Document:
         return data
 
     def _save(self, data: bytes) -> str | None:
-        """Returns what the user must be told."""
+        """Write the file, or a copy beside it. Return what the user must be told."""
         with locked(self.target):
             meant, problem = self.target, self._problem()
             if problem:
@@ -139,7 +150,7 @@ class Document:
             write_atomically(self.target, data)
             self._expected = data
         kept = f"so it is left as it is. This run's version, with its blocks, is {self.target}."
-        return problem and f"{meant} {problem}, {kept}"
+        return f"{meant} {problem}, {kept}" if problem else None
 
     def _problem(self) -> str | None:
         if not self.target.exists() or self.target.read_bytes() != self._expected:
@@ -156,7 +167,7 @@ class Document:
 
 
 def open_running(code: CodeType, data: bytes) -> Document | None:
-    """The document of a file that plain Python is running."""
+    """Return the document of a file that plain Python is running, if it is one."""
     name = code.co_filename
     if kind_of(Path(name)) is not Script:
         return None
@@ -180,7 +191,7 @@ def _lines(code: CodeType) -> set[int]:
 
 
 def _keep_lines_right(document: Document) -> None:
-    """Python compiled the file before its lines moved.
+    """Keep tracebacks right, although Python compiled the file before its lines moved.
 
     While it runs, it is shown the old text. The traceback that ends it gets the new numbers.
     """

@@ -1,0 +1,57 @@
+"""Find the document that a call is made in. Nothing more is loaded unless there is one."""
+
+from __future__ import annotations
+
+import os
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from ..._replay.beside import consents
+from .hook import kernel_shell, known, top_frame
+
+if TYPE_CHECKING:
+    from ..._agent.call import Call
+    from ..._agent.session import Session
+    from .writing import Document
+
+
+def intercept(call: Call) -> Session:
+    """Run a call, through its document if it is made in one."""
+    frame = top_frame(call.caller)
+    document = document_of(frame) if frame else None
+    if frame is None or document is None:
+        return call.run()
+    from .calls import make
+
+    return make(call, document, frame)
+
+
+def document_of(frame: FrameType) -> Document | None:
+    """Return the document that this frame runs, opening it the first time."""
+    code, name = frame.f_code, frame.f_code.co_filename
+    if (shell := kernel_shell()) and frame.f_globals is shell.user_global_ns:
+        from .kernel import running_cell
+
+        if cell := running_cell(shell, code):
+            return cell
+    earlier, document = known.get(name, (None, None))
+    is_wanted = bool(consents) and os.path.realpath(name) in consents
+    # Other code under the same name is another run of the file.
+    if earlier is not code or (is_wanted and document is None):
+        data, document = _source(name, frame.f_globals), None
+        if b"# >>> peter:" in data or (data and is_wanted):
+            from .writing import open_running
+
+            document = open_running(code, data)
+        known[name] = code, document
+    return document
+
+
+def _source(name: str, namespace: dict[str, Any]) -> bytes:
+    try:
+        if not os.path.isfile(name):  # perhaps in a zip file; never a pipe, which we would drain
+            return b"" if os.path.exists(name) else bytes(namespace["__loader__"].get_data(name))
+        with open(name, "rb") as file:
+            return file.read()
+    except (OSError, LookupError, AttributeError, ValueError):
+        return b""
