@@ -11,6 +11,7 @@ from ..._system.secrets import redact, redact_known
 from .syntax import code_digest, digest, parse
 
 VERSION = "1"
+PACKAGE = __name__.rsplit(".", 3)[0]  # what a script imports peterlite as
 KEPT_SESSION = "_peter_session"  # holds the session while a block uses its name for something else
 TURN = "## Turn:"  # begins each later call of a chain
 OPENING = re.compile(r"# >>> peter:(\w+)((?: +\w+=\S*)*)\s*")

@@ -12,9 +12,8 @@ from ..._agent.session import Session
 from ..._analysis.names import Names
 from ..._system.secrets import redact_known
 from .basis import UNKNOWN
-from .block import KEPT_SESSION, TURN, Block, labelled, turned_off
+from .block import KEPT_SESSION, PACKAGE, TURN, Block, labelled, turned_off
 from .layout import Statement, prompt_of
-from .plain import PACKAGE
 from .retelling import Retold
 from .selecting import listed
 from .syntax import digest, parse

@@ -20,11 +20,11 @@ from ..._system.files import write_atomically
 from ..._system.secrets import redact_known
 from . import formats
 from .basis import UNKNOWN
-from .block import labelled, turned_off
+from .block import PACKAGE, labelled, turned_off
 from .composing import Draft, given_digest
 from .formats import as_path
 from .layout import Layout
-from .plain import HEADING, PACKAGE, Plain, refusal, without_peter
+from .plain import HEADING, Plain, refusal, without_peter
 from .retelling import Retold
 from .runner import require_plain_python
 

@@ -12,12 +12,11 @@ from typing import Any, TypeGuard
 
 from ..._analysis.names import Names
 from ..._core.errors import UsageError
-from .block import KEPT_SESSION, escaped, read_label, uncluttered
+from .block import KEPT_SESSION, PACKAGE, escaped, read_label, uncluttered
 from .inert import inert, substitute
 from .layout import Found, Layout, Place, Statement, is_ask, last_name
 from .syntax import is_result, parse
 
-PACKAGE = __name__.rsplit(".", 3)[0]
 _PREPARATIONS = (
     "Budget",
     "FakeModel",
