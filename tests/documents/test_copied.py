@@ -197,6 +197,7 @@ def test_an_inspection_stays_if_the_answer_quotes_it():
         (["peter.result(len(df[df.amount >= 947]))"], "947"),
         ([TOTALS, "peter.result(df.iloc[1]['shop'])"], "1"),
         ([TOTALS, "peter.result(df.iloc[0, 0])"], "0"),
+        ([TOTALS, "peter.result(df.loc[1, 'shop'])"], "1"),
         (["print(df)", "peter.result(df.shop.iat[1])"], "1"),
         (["peter.result(df.iloc[[1]].shop.tolist())"], "1"),
     ],

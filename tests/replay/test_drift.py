@@ -151,7 +151,9 @@ def test_another_folder_and_another_moment(tmp_path, monkeypatch):
 
 def same(old, new):
     noise = drift.Noise([], times=True)
-    return drift.same(*([drift.stored({"printed": text}, noise)] for text in (old, new)), noise)
+    return drift.results_match(
+        *([drift.stored_result({"printed": text}, noise)] for text in (old, new)), noise
+    )
 
 
 LONG = "".join(f"row {n}\n" for n in range(5000))

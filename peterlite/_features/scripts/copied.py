@@ -121,7 +121,7 @@ class CopyFinder:
         for node in ast.walk(statement):
             if not isinstance(node, ast.Subscript) or self._is_arranged(node.value):
                 continue
-            if getattr(node.value, "attr", "") not in ("iloc", "iat", "index"):
+            if getattr(node.value, "attr", "") not in ("iloc", "iat", "loc", "at", "index"):
                 continue
             rows = node.slice.elts[0] if isinstance(node.slice, ast.Tuple) else node.slice
             for row in rows.elts if isinstance(rows, ast.List) else [rows]:
@@ -164,7 +164,9 @@ class CopyFinder:
         for source, output in self._outputs.items():
             for piece in _shared(value, role, output):
                 sources.setdefault(piece, set()).add(source)
-        for piece in _shared(value, role, self._preview):
+        # A preview is full of small numbers, so matching one is no sign of a copy.
+        preview_role = OPERAND if role == LABEL and not isinstance(value, str) else role
+        for piece in _shared(value, preview_role, self._preview):
             sources.setdefault(piece, {PREVIEW})
         for piece, found in sources.items():
             is_name = isinstance(piece, str) and self._names.holds(piece)

@@ -31,6 +31,7 @@ _INSPECTIONS = {"print", "repr", "list", "tolist", "to_string", "len", "type", "
 _INSPECTIONS |= {"head", "tail", "sample", "info", "describe", "glimpse", "unique", "nunique"}
 _INSPECTIONS |= {"isna", "isnull", "null_count", "keys", "help", "search", "ls", "listdir"}
 _APPENDS = re.compile(r"'(?:a[bt+]*|rb?\+b?)'")  # a mode that keeps what a file held
+_DESCRIPTIONS = re.compile(r"^<(\w*variables)>$(.*?)^</\1>$", re.MULTILINE | re.DOTALL)
 _EARLIER_TURNS = "earlier turns"
 
 
@@ -104,7 +105,8 @@ class Outline:
         record = self._record
         earlier = list(_ancestors(record))
         asked = [text for turn in (record, *earlier) for text in _users_words(turn)]
-        previews = [turn.messages[0].text for turn in (record, *earlier) if turn.messages]
+        prompts = [turn.messages[0].text for turn in (record, *earlier) if turn.messages]
+        previews = [found[2] for prompt in prompts for found in _DESCRIPTIONS.finditer(prompt)]
         finder = CopyFinder(asked, self._workspace, "\n".join(previews))
         if said := [m.text for turn in earlier for m in turn.messages if m.role != "user"]:
             finder.add_output(_EARLIER_TURNS, "\n".join(said))
