@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 from .._core.risk import Effect, Risk, effects_of
 from .paths import (
-    COMPUTED_DELETE,
-    COMPUTED_WRITE,
     Action,
     PathContext,
     named_effect,
@@ -148,9 +146,9 @@ class Shell:
         for effect in effects_of(self._classify_python(code.replace(COMPUTED, "_"), {}, scene)):
             if effect.level > 1 and effect.category not in ("object_write", "unlisted"):
                 self.note(effect._replace(native=True))
-            if effect.text == COMPUTED_DELETE or (is_vague and effect.category == "file_delete"):
+            if effect.category == "file_delete" and (effect.is_computed or is_vague):
                 self.touch("delete", [COMPUTED])
-            elif effect.text == COMPUTED_WRITE:
+            elif effect.category == "file_write" and effect.is_computed:
                 self.touch("write", [COMPUTED])
 
     def spend(self, amount: int) -> None:

@@ -10,8 +10,6 @@ from typing import Literal, NamedTuple
 from .._core.risk import Effect
 
 Action = Literal["read", "write", "delete"]
-COMPUTED_WRITE = "writes a file at a computed path"
-COMPUTED_DELETE = "deletes a file at a computed path"
 ANY_FILE = Effect(  # not even the guard will see which, so every rule against a write covers it
     3,
     "file_write",
@@ -128,8 +126,8 @@ def named_effect(action: Action, path: str | None, scene: PathContext) -> Effect
     if action == "read":
         return Effect(0, "read", "reads a file at a computed path", path="?")
     if action == "write":
-        return Effect(2, "file_write", COMPUTED_WRITE)
-    return Effect(3, "file_delete", COMPUTED_DELETE)
+        return Effect(2, "file_write", "writes a file at a computed path", is_computed=True)
+    return Effect(3, "file_delete", "deletes a file at a computed path", is_computed=True)
 
 
 def variable_effect(name: str | None) -> Effect:

@@ -36,10 +36,12 @@ class Budget:
 
 def exhausted(name: str, limit: float) -> BudgetError:
     """Return the error for a limit that has been reached."""
-    return BudgetError(
+    error = BudgetError(
         f"The budget's limit of {name}={limit} is reached. The work so far is kept in e.session; "
         f"to go on, call e.session.ask('Go on.', budget={{'{name}': ...}})."
     )
+    error.limit = f"{name}={limit}"
+    return error
 
 
 def unpriced(model: str, limit: float | None) -> str:

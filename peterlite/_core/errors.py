@@ -53,7 +53,9 @@ class BlockedError(PeterError):
 
 
 class BudgetError(PeterError):
-    """A limit of the call's budget was reached."""
+    """A limit of the call's budget was reached. `limit` names it, as in "cost=5.0"."""
+
+    limit = ""
 
 
 class ReplayError(PeterError):

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._analysis.paths import COMPUTED_WRITE
 from .._core.risk import Effect
 from . import globs, modes
 from .rules import Attempt, Rule
@@ -66,7 +65,8 @@ class PermissionPolicy:
 
     def _may_be_allowed(self, effect: Effect, attempt: Attempt) -> bool:
         """Tell whether a write at a computed path may turn out to be one that a rule allows."""
-        if effect.text != COMPUTED_WRITE or effect.native or effect.command:
+        is_computed_write = effect.category == "file_write" and effect.is_computed
+        if not is_computed_write or effect.native or effect.command:
             return False
         allowed = (r.pattern for r in (*self.rules, *self.granted) if r.effect == "allow")
         return attempt.tool == "python" and any(

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from ..._analysis.paths import COMPUTED_DELETE, PathContext, file_effect
+from ..._analysis.paths import PathContext, file_effect
 from ..._analysis.targets import ANY_TARGET
 from ..._core.depth import is_too_deep
 from ..._core.errors import UsageError, expect
@@ -78,7 +78,7 @@ def _foreseen(
         yield Effect(3, "process", "runs app.py in a process of its own")
     for source in code.values():
         for effect in effects_of(classify(source, dict(objects), scene)):
-            if effect.text == COMPUTED_DELETE:
+            if effect.category == "file_delete" and effect.is_computed:
                 yield ANY_TARGET["delete"]
             elif effect.category != "object_write":  # the child has copies
                 is_minor = effect.category in ("unlisted", "session") and not effect.alarm

@@ -166,9 +166,9 @@ def _report(answers: Decisions, batch: Batch, on_error: str, *, stop: bool) -> N
     """Raise or warn about whatever went wrong. Every error carries the answers so far."""
     errors = [item.error for item in answers if item.error]
     error = batch.stopped
-    if isinstance(error, BudgetError):
-        limit = str(error).partition(". ")[0]  # the rest is advice about a session
-        error = BudgetError(f"{limit}. e.answers has what is done; raise budget=.")
+    if isinstance(error, BudgetError):  # whose own advice is about a session
+        reached = f"The budget's limit of {error.limit} is reached."
+        error = BudgetError(f"{reached} e.answers has what is done; raise budget=.")
     results = batch.results.values()
     if error is None and results and all(isinstance(result, Exception) for result in results):
         error = errors[0]
