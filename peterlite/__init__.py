@@ -11,8 +11,8 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # spares importing typing
 if TYPE_CHECKING:
-    from ._agent.commands import Command as Command
     from ._agent.complete import complete as complete
+    from ._agent.discovery import Command as Command
     from ._agent.extending import register as register
     from ._agent.harness import Harness as Harness
     from ._agent.harness import peter as peter
@@ -26,8 +26,7 @@ if TYPE_CHECKING:
     from ._agent.store import last as last
     from ._agent.store import resume as resume
     from ._agent.store import sessions as sessions
-    from ._analysis.tables import RiskRule as RiskRule
-    from ._core.budget import Budget as Budget
+    from ._analysis.values import RiskRule as RiskRule
     from ._core.errors import BlockedError as BlockedError
     from ._core.errors import BudgetError as BudgetError
     from ._core.errors import ConfigError as ConfigError
@@ -41,17 +40,18 @@ if TYPE_CHECKING:
     from ._core.errors import ReplayError as ReplayError
     from ._core.errors import UncertainError as UncertainError
     from ._core.errors import UsageError as UsageError
-    from ._core.events import Event as Event
+    from ._core.messages import Event as Event
     from ._core.messages import Image as Image
     from ._core.messages import Message as Message
     from ._core.messages import Reply as Reply
     from ._core.messages import ToolCall as ToolCall
+    from ._core.messages import Usage as Usage
+    from ._core.model import Budget as Budget
     from ._core.model import Model as Model
     from ._core.model import Request as Request
     from ._core.risk import Risk as Risk
     from ._core.tools import Tool as Tool
     from ._core.tools import tool as tool
-    from ._core.usage import Usage as Usage
     from ._features.artifacts import artifacts as artifacts
     from ._features.coaching import Coaching as Coaching
     from ._features.coaching import Never as Never
@@ -81,11 +81,11 @@ if TYPE_CHECKING:
     from ._permissions.approval import Allow as Allow
     from ._permissions.approval import Approval as Approval
     from ._permissions.approval import Deny as Deny
-    from ._permissions.assess import risk as risk
+    from ._permissions.policy import risk as risk
     from ._permissions.rules import permissions as permissions
     from ._replay.cassette import cassette as cassette
     from ._replay.scrub import scrub as scrub
-    from ._system.dotenv import load_env as load_env
+    from ._system.credentials import load_env as load_env
     from ._system.project import init as init
     from ._system.project import trust as trust
     from ._system.settings import configure as configure
@@ -94,25 +94,22 @@ if TYPE_CHECKING:
     from ._workspace.undo import Checkpointer as Checkpointer
 
 _MODULES = {
-    "._agent.commands": "Command",
     "._agent.complete": "complete",
+    "._agent.discovery": "Command",
     "._agent.extending": "register",
     "._agent.harness": "Harness peter",
     "._agent.session": "Session jobs",
     "._agent.skills": "Skill",
     "._agent.specs": "ContextBlock Hook Policy PromptSection",
     "._agent.store": "last resume sessions",
-    "._analysis.tables": "RiskRule",
-    "._core.budget": "Budget",
+    "._analysis.values": "RiskRule",
     "._core.errors": "BlockedError BudgetError ConfigError DriftError NotRecordedError "
     "PeterError PeterWarning PlanLimitError ProviderError RefusedError "
     "ReplayError UncertainError UsageError",
-    "._core.events": "Event",
-    "._core.messages": "Image Message Reply ToolCall",
-    "._core.model": "Model Request",
+    "._core.messages": "Event Image Message Reply ToolCall Usage",
+    "._core.model": "Budget Model Request",
     "._core.risk": "Risk",
     "._core.tools": "Tool tool",
-    "._core.usage": "Usage",
     "._features.artifacts": "artifacts",
     "._features.coaching": "Coaching Never Require Review Rules coach tailor",
     "._features.decisions": "Decision Decisions decide",
@@ -127,11 +124,11 @@ _MODULES = {
     "._models.listing": "models providers",
     "._models.provider": "Provider",
     "._permissions.approval": "Allow Approval Deny",
-    "._permissions.assess": "risk",
+    "._permissions.policy": "risk",
     "._permissions.rules": "permissions",
     "._replay.cassette": "cassette",
     "._replay.scrub": "scrub",
-    "._system.dotenv": "load_env",
+    "._system.credentials": "load_env",
     "._system.project": "init trust",
     "._system.settings": "configure",
     "._workspace.describe": "Describer describe",

@@ -1,3 +1,5 @@
+"""Run the command line, as `python -m peterlite`."""
+
 import sys
 
 from ._optional import require

@@ -17,11 +17,10 @@ from typing import TYPE_CHECKING, Any
 from ._core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from ._agent.call import Call
-    from ._agent.harness import Harness
+    from ._agent.harness import Call, Harness
     from ._agent.session import Session
-    from ._core.cancel import Cancel
-    from ._features.artifacts.listing import Artifact
+    from ._core.concurrency import Cancel
+    from ._features.artifacts.publishing import Artifact
     from ._features.mcp.source import McpServer
     from ._features.teams.plan import Plan
     from ._system.terminal import Front
@@ -78,7 +77,7 @@ def team_plan(call: Call) -> Plan:
 def checked_agents(given: Any) -> Any:
     """Check the `agents` option."""
     require("teams")
-    from ._features.teams.agent import checked_agents
+    from ._features.teams.plan import checked_agents
 
     return checked_agents(given)
 
@@ -86,7 +85,7 @@ def checked_agents(given: Any) -> Any:
 def checked_backend(given: Any) -> Any:
     """Check the `backend` option."""
     require("teams")
-    from ._features.teams.agent import checked_backend
+    from ._features.teams.plan import checked_backend
 
     return checked_backend(given)
 
@@ -94,7 +93,7 @@ def checked_backend(given: Any) -> Any:
 def save_harness(harness: Harness, path: str | os.PathLike[str]) -> None:
     """Write a harness to a file."""
     require("saved harnesses")
-    from ._features.coaching.stored import save
+    from ._features.coaching.tailoring import save
 
     save(harness, path)
 
@@ -102,7 +101,7 @@ def save_harness(harness: Harness, path: str | os.PathLike[str]) -> None:
 def load_harness(path: str | os.PathLike[str]) -> Harness:
     """Read a harness from a file."""
     require("saved harnesses")
-    from ._features.coaching.stored import load
+    from ._features.coaching.tailoring import load
 
     return load(path)
 
@@ -132,7 +131,7 @@ def mcp_cancelled_by(cancel: Cancel) -> AbstractContextManager[object]:
 def mcp_namespace(sources: Any) -> Any:
     """Return the object behind `peter.mcp`."""
     require("MCP")
-    from ._features.mcp.functions import namespace
+    from ._features.mcp.source import namespace
 
     return namespace(sources)
 
@@ -140,7 +139,7 @@ def mcp_namespace(sources: Any) -> Any:
 def mcp_signatures(peter: Any) -> Iterator[str]:
     """Yield the signature of each tool under `peter.mcp`."""
     if are_included():
-        from ._features.mcp.functions import signatures
+        from ._features.mcp.source import signatures
 
         yield from signatures(peter.mcp)
 
@@ -164,7 +163,7 @@ def publish_app(id: str, data: Any, files: Any, frame: FrameType) -> Artifact:
 
 def serve_org(org: Any, port: int) -> Any:
     """Start an org's web server."""
-    from ._frontends.serve import OrgServer
+    from ._frontends.org_server import OrgServer
 
     return OrgServer(org, port)
 
@@ -178,7 +177,7 @@ def open_console(
 ) -> Session:
     """Open the console on the caller's objects."""
     require("the console")
-    from ._frontends.console.opening import open_console
+    from ._frontends.console import open_console
 
     return open_console(harness, session, tuple(objects), dict(given), frame)
 
@@ -187,32 +186,32 @@ def show_progress(session: Session) -> AbstractContextManager[object]:
     """Show a person how a call is going."""
     if not are_included():
         return contextlib.nullcontext()
-    from ._frontends.progress import watch
+    from ._frontends.output import watch_progress
 
-    return watch(session)
+    return watch_progress(session)
 
 
 def session_html(session: Session) -> str | None:
     """Render a session for a notebook. With None, the notebook shows its repr."""
     if not are_included():
         return None
-    from ._frontends.rendering import html
+    from ._frontends import transcript
 
-    return html.session(session)
+    return transcript.session_html(session)
 
 
 def notebook_front() -> Front | None:
     """Return the front end of the running Jupyter kernel, if there is one."""
     if not are_included():
         return None
-    from ._frontends.ipython.front import current
+    from ._frontends.ipython import current_front
 
-    return current()
+    return current_front()
 
 
 def load_magics(shell: object) -> None:
     """Add the magics to IPython."""
     require("the IPython magics")
-    from ._frontends.ipython.magics import load
+    from ._frontends.ipython import register_magics
 
-    load(shell)
+    register_magics(shell)

@@ -37,6 +37,18 @@ def test_no_folder_uses_the_private_names_of_another():
     assert structure.private_uses() == []
 
 
+def test_no_files_import_each_other():
+    assert structure.import_circles() == []
+
+
+def test_class_names_are_unique():
+    assert structure.repeated_class_names() == []
+
+
+def test_each_module_class_and_public_function_has_a_docstring():
+    assert structure.undocumented() == []
+
+
 def test_it_imports_nothing_but_its_dependencies_and_never_its_own_name():
     nodes = [node for tree in structure.modules().values() for node in ast.walk(tree)]
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]

@@ -17,8 +17,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from peterlite._models import catalog, modelsdev  # noqa: E402
-from peterlite._models.known import PROVIDERS  # noqa: E402
+from peterlite._models import catalog, listing  # noqa: E402
+from peterlite._models.endpoints import PROVIDERS  # noqa: E402
 
 BUNDLED = ROOT / "peterlite/_models/catalog.json"
 NOW = datetime.now(timezone.utc)
@@ -135,11 +135,11 @@ def main(words):
     if len(words) == 2:
         data, source = Path(words[0]).read_bytes(), words[1]
     elif not words:
-        data, source = modelsdev.download(modelsdev.URL), "models.dev"
+        data, source = listing.download(listing.URL), "models.dev"
     else:
         sys.exit(__doc__)
     others = [f"{name} {metadata.version(name)}" for name in ("litellm", "genai-prices")]
-    whole = modelsdev.condense(data, f"{source}; {'; '.join(others)} (MIT licence)", TODAY)
+    whole = listing.condense(data, f"{source}; {'; '.join(others)} (MIT licence)", TODAY)
     providers = whole["providers"]
     # OpenRouter lists hundreds, and reports each request's cost itself: its latest are enough.
     resold = sorted(providers["openrouter"].items(), key=lambda pair: pair[1].get("released", ""))
@@ -153,7 +153,7 @@ def main(words):
             extend(rows, *tables)
         gone = {name: {**row, "retired": True} for name, row in earlier.get(provider, {}).items()}
         providers[provider] = dict(sorted((gone | rows).items()))
-    BUNDLED.write_bytes(modelsdev.dumps(whole).encode())
+    BUNDLED.write_bytes(listing.dump_catalog(whole).encode())
     print(sum(map(len, providers.values())), "models")
 
 

@@ -6,8 +6,8 @@ import sys
 import warnings
 from pathlib import Path
 
+from peterlite._analysis.classify import classify
 from peterlite._analysis.paths import PathContext
-from peterlite._analysis.python import classify
 from peterlite._core.risk import effects_of
 
 ALARMING = {"file_write", "file_delete", "network", "process", "dynamic"}

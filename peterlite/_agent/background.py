@@ -9,8 +9,8 @@ import functools
 import threading
 from collections.abc import Callable
 
-from .._core.budget import Meter
 from .._core.errors import warn
+from .._core.model import Meter
 from .._permissions.approval import Allow, Approval, Deny
 from .._replay import active
 

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 
-from .._core.budget import Meter
 from .._core.errors import ProviderError
-from .._core.events import Event
-from .._core.messages import Message, Reply
-from .._core.model import Request
-from .._core.replay import ReplayContext
-from .._core.usage import CHARACTERS_PER_TOKEN
+from .._core.loop import ReplayContext
+from .._core.messages import CHARACTERS_PER_TOKEN, Event, Message, Reply
+from .._core.model import Meter, Request
 from .._replay.send import send
-from .._tools.python import Step
+from .._tools.python import CodeStep
 from .conversation import Conversation
 
 _SMALLEST = 2000  # characters
@@ -124,7 +121,7 @@ def _summary(conversation: Conversation, notes: str, room: int, is_midway: bool)
         for text in (record.prompt, *(step for step in record.steps if isinstance(step, str)))
     ]
     parts = {
-        "Your decisions": [step.note for step in steps if isinstance(step, Step) and step.note],
+        "Your decisions": [step.note for step in steps if isinstance(step, CodeStep) and step.note],
         "Variables": [", ".join(conversation.history.names())],
     }
     lines = ["The conversation so far has been replaced by this summary.", notes.strip()]

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._core.errors import UsageError, choose, expect, warn
+from .._core.loop import ReplayContext
 from .._core.messages import Message, Reply
 from .._core.model import Model, Request
-from .._core.replay import ReplayContext
 from .._models.choose import name_if_chosen, resolve
 from .._replay.send import send
 from .._system import secrets, settings
-from .._tools.selection import Selection
-from .nesting import current_turn, require_spelled
+from .._tools import Selection
+from .turn import current_turn, require_spelled
 
 _FORMS = "a Message, a Reply, or a dict such as {'role': 'user', 'content': 'Hello'}"
 

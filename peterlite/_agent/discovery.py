@@ -1,4 +1,8 @@
-"""Where the project and the user keep Markdown for agents. A file is read once per change."""
+"""Find and read the Markdown files that define skills, agents and prompt templates.
+
+Front matter is read as the part of YAML that such files use. Every scalar stays a string, and
+`description: Use when: ...` is accepted, although YAML itself rejects it.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +11,14 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from .._core.errors import ConfigError, warn
+from .._core.errors import ConfigError, UsageError, expect, unknown, warn
+from .._core.extensions import Spec, plain_function
 from .._system import files, misnamed, places
+
+if TYPE_CHECKING:
+    from .session import Session
 
 T = TypeVar("T")
 
@@ -113,3 +121,204 @@ def digest(text: str) -> str:
     import hashlib
 
     return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:16]
+
+
+_DEEPEST = 20
+_FENCED = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
+_KEY = re.compile(r"""["']?([\w$][\w .$/-]*?)["']?[ \t]*:(?:[ \t]+(.*))?""")
+_BLOCK = re.compile(r"([|>])[-+\d]{0,2}[ \t]*(#.*)?")
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^']|'')*'"""
+_ESCAPE = re.compile(r"\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U000[\da-fA-F]{5}|.)")
+_ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "_": "\xa0", " ": " ", '"': '"', "/": "/", "\\": "\\"}
+
+
+def read_markdown(path: Path) -> tuple[dict[str, Any], str]:
+    """Return a file's fields, and the text after them. A ConfigError names the file."""
+    try:
+        return split_front_matter(text_of(path))
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def split_front_matter(text: str) -> tuple[dict[str, Any], str]:
+    """Return the fields of a text's front matter, and the text after it."""
+    if found := _FENCED.match(text):
+        return _mapping(found[1].split("\n")), text[found.end() :].strip()
+    if re.match(r"\s*---[ \t]*\n", text):
+        raise ValueError("the front matter never ends. Close it with a line of ---.")
+    return {}, text.strip()
+
+
+def _listed_words(value: Any) -> list[str]:
+    """Read a list, written as one or with commas or spaces: `Read, Bash(git add:*)`."""
+    text = ", ".join(value) if isinstance(value, list) else str(value or "")
+    return re.findall(r"(?:[^\s,(]|\([^)]*\))+", text)
+
+
+def _mapping(lines: list[str], depth: int = 0) -> dict[str, Any]:
+    if depth > _DEEPEST:
+        raise ValueError(f"the front matter nests over {_DEEPEST} deep.")
+    entries: dict[str, list[str]] = {}
+    below: list[str] | None = None
+    margin = None
+    for line in lines:
+        plain = line.strip()
+        indent = len(line) - len(line.lstrip())
+        key = _KEY.fullmatch(plain) if margin is None or indent <= margin else None
+        if key:
+            below = entries[key[1]] = [key[2] or ""]
+            margin = indent
+        elif plain.startswith("#") and indent <= (margin or 0):
+            continue
+        elif below is not None:
+            below.append(line)
+        elif plain and not plain.startswith("#"):
+            raise ValueError(f"the front matter should be `key: value` lines, not {plain[:40]!r}.")
+    return {key: _value(first, rest, depth) for key, (first, *rest) in entries.items()}
+
+
+def _value(first: str, rest: list[str], depth: int) -> Any:
+    if block := _BLOCK.fullmatch(first):
+        margin = min((len(s) - len(s.lstrip()) for s in rest if s.strip()), default=0)
+        text = "\n".join(line[margin:].rstrip() for line in rest).strip("\n")
+        if block[1] == ">":  # lines that are indented further keep their breaks
+            text = re.sub(r"(?m)^(\S.*)\n(\n*)(?=\S)", lambda m: m[1] + (m[2] or " "), text)
+        return text
+    if first[:1] in ("", "#"):
+        first, said = "", [s.strip() for s in rest if s.strip() and s.strip()[0] != "#"]
+        if said and said[0].startswith("- "):
+            return [_scalar(item) for item in re.split(r"(?m)^- +", "\n".join(said))[1:]]
+        if said and re.match(r"[\w.-]+:( |$)", said[0]):
+            return _mapping(rest, depth + 1)
+    text = "\n".join(line.strip() for line in (first, *rest)).strip()
+    if flow := re.fullmatch(rf"\[((?:{_QUOTED}|[^][\"'])*)\](\s+#.*)?", text):
+        return [_scalar(item) for item in re.findall(rf"{_QUOTED}|[^,\s][^,]*", flow[1])]
+    return _scalar(text)
+
+
+def _scalar(text: str) -> str:
+    quoted = re.fullmatch(rf"(?s)({_QUOTED})(?:\s+#.*)?", text := text.strip())
+    if not quoted:
+        if text[:1] in ('"', "'") and not re.match(f"(?s){_QUOTED}", text):
+            raise ValueError(f"the quote that opens {text[:40]!r} is never closed.")
+        return _folded(re.sub(r"(?m)(^|[ \t]+)#.*", "", text).strip())
+    if text[0] == "'":
+        return _folded(quoted[1][1:-1]).replace("''", "'")
+    joined = re.sub(r"(?s)\\(.)", lambda m: "" if m[1] == "\n" else m[0], quoted[1][1:-1])
+    text = _ESCAPE.sub(_unescaped, _folded(joined))
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins pairs
+
+
+def _unescaped(found: re.Match[str]) -> str:
+    code = found[1]
+    return chr(int(code[1:], 16)) if code[1:] else _ESCAPED.get(code, found[0])
+
+
+def _folded(text: str) -> str:
+    return re.sub(r"\n(\n*)", lambda found: found[1] or " ", text)
+
+
+_FIELDS = ("model", "tools", "disallowedTools", "skills", "export", "backend")
+# Other agents' names for tools. Their search tools only read, so they do not bring Python.
+_TOOLS = {
+    **dict.fromkeys(("python", "bash", "notebookedit"), "python"),
+    **dict.fromkeys(("read", "grep", "glob", "ls"), "read"),
+    "write": "write",
+    "edit": "edit",
+    "multiedit": "edit",
+    "ask": "ask",
+    "askuserquestion": "ask",
+}
+
+
+def agent_definition(name: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read an `Agent`'s keyword arguments from `agents/NAME.md` or a Markdown file's path."""
+    if isinstance(name, str) and not name.lower().endswith(".md"):
+        known = named_files("agents", ".md")
+        if name not in known:
+            require_trust("agents", ".md", name)
+            raise UsageError(unknown("agent", name, known))
+        name = known[name]
+    fields, text = read_markdown(Path(name).expanduser())
+    fields = misnamed.respelled(
+        fields, _FIELDS, name, allowedTools="tools", deniedTools="disallowedTools"
+    )
+    given = {key: _listed_words(value) for key, value in fields.items() if key in _FIELDS}
+    for word in (*given.get("tools", ()), *given.get("disallowedTools", ())):
+        if word.lower() not in _TOOLS and (near := misnamed.nearest(word, _TOOLS)):
+            raise ConfigError(f"{name}: no tool is named {word}. Did you mean {near}?")
+    found: dict[str, Any] = {"system": text}
+    found |= {key: given[key] for key in ("skills", "export") if given.get(key)}
+    for key in ("model", "backend"):
+        if given.get(key) and given[key] != ["inherit"]:
+            found[key] = given[key][0]
+    # A limited tool, such as Bash(git:*), must not become all of Python.
+    allowed = {_TOOLS.get(word.lower()) for word in given.get("tools", ())}
+    denied = {_TOOLS.get(w.lower().partition("(")[0]) for w in given.get("disallowedTools", ())}
+    if "tools" in given and fields["tools"] not in ("", "*", ["*"]):
+        found["tools"] = ["none", *sorted(filter(None, allowed - denied))]
+    elif any(denied):
+        found["tools"] = [f"-{tool}" for tool in sorted(filter(None, denied))]
+    return found
+
+
+_PLACEHOLDER = re.compile(
+    r"\$(?:(?P<bare>[1-9](?![\d]|[.,]\d)|@|ARGUMENTS\b)"
+    r"|\{(?P<braced>[1-9]\d*|@|ARGUMENTS)(?::-(?P<default>[^}]*))?\}"
+    r"|\{@:(?P<start>[1-9]\d*)(?::(?P<count>\d+))?\})"
+)
+_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
+
+
+class Command(Spec):
+    """`/name text` calls `function(session, text)`, and prints what that returns.
+
+    `session` is None before the first prompt.
+    """
+
+    def __init__(
+        self, name: str, function: Callable[[Session | None, str], object], *, help: str = ""
+    ) -> None:
+        if not (isinstance(name, str) and re.fullmatch(r"/?\w[\w:-]*", name)):
+            raise UsageError(f"{name!r} cannot name a command: use letters, digits, _ and -.")
+        expect("help", help, isinstance(help, str), "a string")
+        self.name, self.function = name.removeprefix("/"), plain_function(function)
+        self.help = help or (function.__doc__ or "").strip().partition("\n")[0]
+
+
+class Template(NamedTuple):
+    """A prompt that is kept in a file, with places for what the user types."""
+
+    name: str
+    help: str
+    text: str
+
+    def expand(self, typed: str) -> str:
+        """Fill in what was `typed`, or append it if the template has no place for it."""
+        typed = typed.strip()
+        words = ["".join(groups) for groups in _WORD.findall(typed)]
+
+        def filled(found: re.Match[str]) -> str:
+            if found["start"]:
+                rest = words[int(found["start"]) - 1 :]
+                return " ".join(rest[: int(found["count"] or len(rest))])
+            name = found["bare"] or found["braced"]
+            value = "".join(words[int(name) - 1 : int(name)]) if name.isdigit() else typed
+            return value or found["default"] or ""
+
+        text, places = _PLACEHOLDER.subn(filled, self.text)
+        return text if places else f"{text}\n\n{typed}".strip()
+
+
+def templates() -> dict[str, Template]:
+    """Return the templates of a trusted project and of the user, by name."""
+    paths = named_files("prompts", ".md").values()
+    found = (cached(str(path), _read_template) for path in paths)
+    return {template.name: template for template in found if template}
+
+
+def _read_template(path: Path) -> Template:
+    fields, text = read_markdown(path)
+    fields = misnamed.respelled(fields, ("description",), path)
+    help = str(fields.get("description") or text).partition("\n")[0]
+    return Template(path.stem, help[:100], text)

@@ -1,16 +1,21 @@
-"""`register` and `extensions=`: from what the user gives to a flat list of specs."""
+"""Turn what `register` and `extensions=` are given, names included, into a list of extensions."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from .._core import extensions
-from .._core.errors import UsageError, expect
+from .._core.concurrency import process_lock
+from .._core.errors import ConfigError, UsageError, expect, unknown
 from .._core.extensions import Spec
-from .._system import audit
+from .._system import audit, files
 from .._tools import gated
-from . import skills
+from .._workspace.output import as_host
+from . import discovery, skills
 
 
 def register(spec: Any) -> Callable[[], None]:
@@ -45,11 +50,9 @@ def specs_of(given: Any) -> list[Spec]:
     if isinstance(given, list | tuple):
         return list(dict.fromkeys(spec for item in given for spec in specs_of(item)))
     if isinstance(given, str):
-        from .named import load
-
         with extensions.using(()):  # naming it twice must not make its hooks hear twice
             registered = extensions.active(Spec)
-        return [spec for spec in load(given) if spec not in registered]
+        return [spec for spec in _load_named(given) if spec not in registered]
     if callable(given) and not isinstance(given, Spec):
         raise UsageError(
             "A bare function is not an extension. Say what it is: tool(f), Hook(event, f), "
@@ -58,3 +61,57 @@ def specs_of(given: Any) -> list[Spec]:
     wanted = "a spec such as a Hook, an extension's name, or a list of them"
     expect("An extension", given, isinstance(given, Spec), wanted)
     return [given]
+
+
+GROUP = "peterlite"
+_loaded: dict[object, list[Spec]] = {}
+_loading = process_lock()
+
+
+def _load_named(name: str) -> list[Spec]:
+    """Load an extension by name. Its code runs once, or again after its file has changed."""
+    paths = discovery.named_files("extensions", ".py")
+    with _loading:
+        if path := paths.get(name):
+            return _once((path, files.stamp(path)), str(path), lambda: _from_file(name, path))
+        if name in _loaded:
+            return _loaded[name]
+        from importlib.metadata import entry_points
+
+        points = {point.name: point for point in entry_points(group=GROUP)}
+        if name not in points:
+            discovery.require_trust("extensions", ".py", name)
+            raise ConfigError(unknown("extension", name, sorted({*paths, *points})))
+        return _once(name, f"{name} ({points[name].value})", points[name].load)
+
+
+def _once(key: object, origin: str, get: Callable[[], Any]) -> list[Spec]:
+    if key not in _loaded:
+        try:
+            with as_host():
+                found = get()
+                if isinstance(found, ModuleType):
+                    found = getattr(found, "extension", None)
+                if callable(found) and not isinstance(found, Spec):
+                    found = found()
+        except Exception as error:
+            raise ConfigError(
+                f"The extension {origin} failed to load: {type(error).__name__}: {error}"
+            ) from error
+        specs = list(found) if isinstance(found, list | tuple) else [found]
+        if not all(isinstance(spec, Spec) for spec in specs):
+            raise ConfigError(
+                f"The extension {origin} must define `extension`: a spec, a list of specs, "
+                "or a function that returns them."
+            )
+        _loaded[key] = specs
+    return _loaded[key]
+
+
+def _from_file(name: str, path: Path) -> ModuleType:
+    """Run a file's source. An import could run bytecode beside it, which trust does not cover."""
+    module = ModuleType(f"_peterlite_extension_{name}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses and type hints look it up
+    exec(compile(files.read_regular(path), str(path), "exec", dont_inherit=True), vars(module))
+    return module

@@ -7,36 +7,118 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import replace
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from .._analysis.tables import RiskRule
+from .._analysis.values import RiskRule
 from .._core import extensions
-from .._core.errors import RefusedError
-from .._core.messages import Image, ToolCall
-from .._core.risk import Effect, summed
+from .._core.errors import RefusedError, ReplayError, is_ours, unknown
+from .._core.loop import recorded_result
+from .._core.messages import Image, ToolCall, copied
+from .._core.risk import Effect, Risk, effects_of, summed
 from .._core.schema import Mismatch
-from .._core.tools import Outcome, Tool, failure
-from .._permissions.allowlist import is_housekeeping
-from .._permissions.approval import Allow, Deny
-from .._permissions.assess import scene
-from .._permissions.guard import Guard, hide_secret_files, loss_effect
-from .._permissions.policy import Verdict
+from .._core.tools import Outcome, Tool, checked_arguments, failure
+from .._permissions.approval import Allow, Approval, Deny
+from .._permissions.guard import Guard, hide_secret_files, is_housekeeping, loss_effect
+from .._permissions.policy import Verdict, path_context
 from .._permissions.rules import Attempt
 from .._system import audit, secrets
 from .._tools import gated
-from .._tools.files import FILE_TOOLS
+from .._tools.basic import FILE_TOOLS
 from .._tools.python import PYTHON
-from .._workspace.execute import is_agent_code
+from .._workspace import privacy
+from .._workspace.describe import in_full
+from .._workspace.execute import is_agent_code, show
+from .._workspace.introspection import database_of, used_by
+from .._workspace.output import as_host
 from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions
-from .._workspace.undo.exposure import reads_only
-from . import invoking, questions
-from .checks import CheckedCall, Refusal, check
+from .._workspace.undo.watch import open_steps, reads_only
+from . import questions
 from .python_call import PythonCall
 from .questions import Question
 from .toolbox import BUILT_IN
 
 if TYPE_CHECKING:
+    from .._tools.gated import ToolContext
     from .turn import Turn
+
+
+class Refusal(Exception):
+    """A hook or a policy refused a call. The text is written for the model."""
+
+
+class CheckedCall(NamedTuple):
+    """A valid call, with its risk and the verdict on it."""
+
+    tool: Tool
+    call: ToolCall  # as hooks left it
+    arguments: dict[str, Any]  # as the function wants them
+    risk: Risk
+    attempt: Attempt
+    verdict: Verdict
+
+
+def check(turn: Turn, call: ToolCall, helper: Tool | None = None) -> CheckedCall:
+    """Validate a call, offer it to hooks, classify it and judge it. Raises Mismatch or Refusal.
+
+    A `helper` is called by code, with live objects as arguments.
+    """
+    if call.error:
+        raise Mismatch(call.error)
+    tool = helper or turn.toolbox.find(call.name)
+    if tool is None:
+        raise Mismatch(unknown("tool", call.name, turn.toolbox.tools))
+
+    def validated() -> dict[str, Any]:
+        # A copy, so that a tool cannot rewrite the history by changing its arguments.
+        return dict(call.arguments) if helper else checked_arguments(tool, copied(call.arguments))
+
+    arguments = validated()
+    for hook in (hook for hook in turn.hooks if hook.event == "tool_call"):
+        shown = replace(call, arguments=copied(call.arguments))
+        if (amended := _consult("hook", hook.function, shown, dict)) is not None:
+            call = replace(call, arguments=amended)
+            arguments = validated()
+    try:
+        risk = tool.risk(arguments) if callable(tool.risk) else _declared(tool.risk)
+        attempt = Attempt(call.name, effects_of(risk), str(turn.conversation.project), bool(helper))
+    except Exception as error:
+        raise Mismatch(f"The call cannot be assessed ({_said(turn, error)}).") from None
+    verdict = turn.policy.judge(attempt)
+    for policy in turn.policies:
+        seen = Approval(
+            tool=call.name, input=copied(call.arguments), risk=risk, agent=turn.conversation.agent
+        )
+        said = _consult("policy", policy.function, seen, str)
+        if said not in (None, "allow", "ask"):
+            raise Refusal("Refused by a policy.")
+        if said == "ask" and verdict.action != "deny":
+            verdict = verdict._replace(action="ask", effects=attempt.effects, by_policy=True)
+    return CheckedCall(tool, call, arguments, risk, attempt, verdict)
+
+
+def _consult(what: str, function: Any, subject: object, kind: type) -> Any:
+    """Ask a hook or a policy about a call. If it fails in any way, the call is refused."""
+    try:
+        with as_host(), gated.at(None):
+            said = function(subject)
+    except Exception as error:
+        raise Refusal(f"Refused: a {what} failed ({type(error).__name__}).") from None
+    if isinstance(said, Deny):
+        raise Refusal(f"Refused by a {what}. {said.reason}".strip())
+    if said is not None and not isinstance(said, kind):
+        raise Refusal(f"Refused by a {what}, which returned {type(said).__name__}.")
+    return said
+
+
+def _declared(level: int) -> Risk:
+    return Risk(level, frozenset({"unlisted"}), (f"is declared as risk level {level} of 4",))
+
+
+def _said(turn: Turn, error: Exception) -> str:
+    return turn.schema_filter.error(error) if turn.schema_filter else str(error)
+
 
 T = TypeVar("T")
 
@@ -47,7 +129,7 @@ class Gate:
     def __init__(self, turn: Turn, call: ToolCall) -> None:
         turn.heed_settings()
         conversation = turn.conversation
-        turn.scene = turn.scene or scene(conversation.project)
+        turn.scene = turn.scene or path_context(conversation.project)
         self.turn, self._call = turn, call
         cwd = os.getcwd()
         self.scene = turn.scene if turn.scene.cwd == cwd else turn.scene._replace(cwd=cwd)
@@ -93,10 +175,10 @@ class Gate:
             self.is_repeatable &= not tool.recorded
             # A recorded tool does not run on replay, so what it reads cannot be checked.
             observer = self._keep_file if tool.recorded else self._observe_tool
-            with self.observed(judged, invoking.cover(self.turn, judged), observer):
+            with self.observed(judged, _names_in_reach(self.turn, judged), observer):
                 if not tool.recorded:
                     return self.did(judged, tool.function(**judged.arguments))
-                note = invoking.recorded(self.turn, self, judged, as_json=True)
+                note = _run_recorded(self.turn, self, judged, as_json=True)
         if note.get("error"):
             raise RefusedError(note.get("text", ""), note.get("code", "failed"))
         return self.did(judged, json.loads(note["text"]))
@@ -158,7 +240,7 @@ class Gate:
         if judged.tool is PYTHON:
             return PythonCall(self, judged, stood if answer else None).run()
         if judged.tool.recorded:
-            note = invoking.recorded(self.turn, self, judged, as_json=False)
+            note = _run_recorded(self.turn, self, judged, as_json=False)
             text = note.get("text", "")
             return (
                 failure(note["error"], text)
@@ -167,9 +249,9 @@ class Gate:
             )
         is_known = judged.tool in BUILT_IN.values() and not judged.risk.level
         is_watched = not is_known or (call.name == "read" and self.inputs.is_watching)
-        reach = invoking.cover(turn, judged)
+        reach = _names_in_reach(turn, judged)
         with self.observed(judged, reach, self._observe_tool if is_watched else None):
-            return self.did(judged, invoking.run(turn, judged))
+            return self.did(judged, run_tool(turn, judged))
 
     def did(self, judged: CheckedCall, result: T) -> T:
         """Note in this turn and its ancestors that a call has succeeded, and pass `result` on."""
@@ -191,13 +273,13 @@ class Gate:
         turn = self.turn
         hide_secret_files(judged.attempt.effects)
         tool = judged.tool
-        may_change = invoking.is_users(tool) and not reads_only(judged.risk)
+        may_change = _is_users(tool) and not reads_only(judged.risk)
         conditions = Conditions(
             may_lock=may_lock and not turn.is_background,
             is_rated_by_user=bool(extensions.active(RiskRule)),
             is_background=turn.is_background,
             has_siblings=bool(turn.parent and turn.overlay),
-            connections=invoking.connections(judged),
+            connections=_connections_of(judged),
             outside={f"tool {tool.name}": tool.function} if may_change else {},
             code_elsewhere=str(judged.arguments.get("code", "")) if tool.name == "python" else "",
         )
@@ -279,3 +361,117 @@ def joined(first: Outcome, second: Outcome) -> Outcome:
         second.evidence["printed"] = "".join(printed)
     second.text = f"{first.text}\n{second.text}".removeprefix("(no output)\n")
     return second
+
+
+_SEARCHED = 2000  # objects
+
+
+def _run_recorded(
+    turn: Turn, site: ToolContext, judged: CheckedCall, *, as_json: bool
+) -> dict[str, Any]:
+    """Return a call's result from the cassette, or run the call and record it.
+
+    For code (`as_json`), a live result keeps the secrets that the cassette's copy loses.
+    """
+    call, bookmark = judged.call, turn.trail.bookmark
+    if (note := recorded_result(bookmark, call, required=True)) is None:
+        earlier = len(site.remarks)
+        outcome = run_tool(turn, judged, as_json=as_json)
+        site.images += outcome.images
+        is_for_code = as_json and not outcome.is_error
+        text = (
+            secrets.redact_within_json(outcome.text)
+            if is_for_code
+            else secrets.redact(outcome.text)
+        )
+        found = {"text": text, **outcome.evidence}
+        note = {
+            name: found[name] for name in ("text", "error", "code") if found.get(name) is not None
+        }
+        if remarks := site.remarks[earlier:]:
+            note["texts"] = [secrets.redact(remark) for remark in remarks]
+        if bookmark:
+            bookmark.remember("result", call, note)
+        return {**note, "text": outcome.text} if is_for_code else note
+    site.remarks += note.get("texts", ())
+    is_data = as_json and call.name.count("__") > 1  # an MCP tool's, rather than a page of help
+    if is_data and not note.get("error") and (mark := secrets.MARK.search(note.get("text", ""))):
+        turn.caveat = (
+            f"The recorded result of {call.name} has {mark[0]} in place of a secret, and so has "
+            "what the code makes of it. If you need the value, run without the cassette."
+        )
+    return note
+
+
+def _is_users(tool: Tool) -> bool:
+    """Tell whether a tool is a function of the user's that runs on replay too."""
+    code = getattr(tool.function, "__code__", None)
+    return not (tool.recorded or (code and is_ours(code.co_filename)))
+
+
+def _names_in_reach(turn: Turn, judged: CheckedCall) -> str | None:
+    """Return the names that a user's tool can change, as code for its checkpoint to read.
+
+    Steps that enclose a sub-agent are told here, since no overlay keeps a tool from their objects.
+    """
+    tool = judged.tool
+    if not _is_users(tool):
+        return None
+    for step in open_steps():
+        for name in used_by(tool.function, step.workspace):
+            obj = step.workspace.get(name)
+            step.cover(name, obj, [obj])
+    if turn.parent and turn.overlay:
+        return None
+    return "\n".join(used_by(tool.function, turn.workspace)) or None
+
+
+def _connections_of(judged: CheckedCall) -> list[Any]:
+    """List the database connections that a user's tool holds, in a variable or not."""
+    function = judged.tool.function
+    if not _is_users(judged.tool) or not {"sqlite3", "duckdb"} & sys.modules.keys():
+        return []
+    from .._workspace.undo.graph import walk
+    from .._workspace.undo.kinds import Kinds
+
+    return [obj for obj, _ in islice(walk([function], Kinds({})), _SEARCHED) if database_of(obj)]
+
+
+def run_tool(turn: Turn, judged: CheckedCall, *, as_json: bool = False) -> Outcome:
+    """Call a tool's function, and turn its result or error into an Outcome."""
+    try:
+        result = judged.tool.function(**judged.arguments)
+    except ReplayError:
+        raise
+    except (Exception, SystemExit) as error:
+        kind = type(error).__name__
+        is_built_in = judged.tool in BUILT_IN.values()
+        text = (
+            turn.schema_filter.error(error)
+            if turn.schema_filter and not is_built_in
+            else f"{kind}: {error}"
+        )
+        outcome = failure(kind, str(error) if as_json else text)
+        outcome.evidence |= {"code": error.code} if isinstance(error, RefusedError) else {}
+        return outcome
+    if isinstance(result, Image):
+        if not judged.tool.recorded:
+            turn.conversation.inputs.note_picture("image", result)
+        return Outcome("(an image)", {}, images=() if turn.schema_filter else (result,))
+    if isinstance(result, Outcome) and not as_json:
+        return result
+    if turn.schema_filter and privacy.in_code.get() and not as_json:  # agent code chose this tool
+        result = turn.schema_filter.outline(result)
+    text = json.dumps(result, default=repr) if as_json else _as_text(result)
+    if not as_json and (table := in_full(result)) is not None:
+        return Outcome(table, {"value": text, "shown": table})
+    return Outcome(text, {"value": text})
+
+
+def _as_text(result: object) -> str:
+    if isinstance(result, str):
+        return result
+    try:
+        return json.dumps(result, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        return show(result)

@@ -15,10 +15,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from .._core.concurrency import process_lock
 from .._core.errors import ConfigError, PeterError, warn
-from .._core.locks import process_lock
-from .._core.messages import Image, Message, Reply, ToolCall
-from .._core.usage import Usage
+from .._core.messages import Image, Message, Reply, ToolCall, Usage
 from .._system import audit
 from .._system.secrets import redact_record
 from .._workspace.timeouts import uninterrupted

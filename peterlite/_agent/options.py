@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _optional
 from .._core import extensions
-from .._core.budget import Budget
 from .._core.errors import PeterError, choose, expect
-from .._core.events import Event
-from .._core.model import THINKING_LEVELS, Model
+from .._core.messages import Event
+from .._core.model import THINKING_LEVELS, Budget, Model
 from .._models.choose import resolve
-from .._permissions.modes import MODES, stricter
+from .._permissions.policy import MODES, stricter
 from .._system import settings
 from .._system.keys import CONTEXTS
-from .._tools.selection import Selection
+from .._tools import Selection
 
 if TYPE_CHECKING:
     from .returns import Returns

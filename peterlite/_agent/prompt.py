@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from .._workspace.changes import is_hidden
-from .._workspace.libraries import is_a, is_peterlites
+from .._workspace.introspection import is_a, is_peterlites
 from .._workspace.privacy import SchemaFilter, is_made
 
 _LISTED = 20

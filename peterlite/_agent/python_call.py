@@ -18,14 +18,13 @@ from .._permissions.guard import Guard
 from .._permissions.policy import Verdict
 from .._permissions.rules import Attempt
 from .._system import audit
-from .._tools.python import PYTHON, Ran
+from .._tools.python import PYTHON, CodeOutcome
 from .._workspace.timeouts import interruptible, uninterrupted
 from .._workspace.undo import ObservedStep, foreseen
-from .._workspace.undo.exposure import words
+from .._workspace.undo.watch import words
 
 if TYPE_CHECKING:
-    from .checks import CheckedCall
-    from .gate import Gate
+    from .gate import CheckedCall, Gate
     from .questions import Question
 
 # With this, a step is saved in full, and in an overlay gets copies of what it reaches.
@@ -40,7 +39,7 @@ NOT_REPEATED = (
 class _Trial(NamedTuple):
     """One run of the code. If it overstepped, `verdict` says what to do about that."""
 
-    outcome: Ran
+    outcome: CodeOutcome
     guard: Guard
     verdict: Verdict | None = None
     is_taken_back: bool = False  # wholly, so that the code can run again
@@ -117,7 +116,7 @@ class PythonCall:
             guard.clear(self._granted.effects, self._granted)
         return guard
 
-    def _review(self, outcome: Ran, guard: Guard, step: ObservedStep | None) -> _Trial:
+    def _review(self, outcome: CodeOutcome, guard: Guard, step: ObservedStep | None) -> _Trial:
         """Decide whether what the code did may stand, and put it back if not."""
         if step is None:  # in a worker, on copies
             return _Trial(outcome, guard)

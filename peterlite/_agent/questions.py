@@ -13,17 +13,17 @@ from .._core.errors import BlockedError
 from .._core.messages import ToolCall
 from .._core.risk import Effect, Risk, effects_of, summed
 from .._core.tools import Outcome
-from .._permissions import modes
+from .._permissions import policy
 from .._permissions.approval import Allow, Approval, Deny, as_answer, ask_person
 from .._permissions.policy import Verdict
 from .._permissions.rules import Attempt, Rule
 from .._system import places
 from .._tools.python import PYTHON
-from .._workspace.capture import as_host
+from .._workspace.output import as_host
 from .._workspace.undo import foreseen
 
 if TYPE_CHECKING:
-    from .checks import CheckedCall
+    from .gate import CheckedCall
     from .turn import Turn
 
 
@@ -80,7 +80,7 @@ def _approval(
 def _at_stake(risk: Risk, verdict: Verdict, lost: list[str]) -> tuple[str, ...]:
     """List the findings worth a person's time, each once."""
     effects = sorted(effects_of(risk), key=lambda effect: -effect.level)
-    grave = [e for e in effects if e.level and modes.decide("manual", e) != "allow"]
+    grave = [e for e in effects if e.level and policy.decide("manual", e) != "allow"]
     # A rule can ask about what is otherwise harmless, and then that is the point.
     ruled = [e for e in verdict.effects if verdict.rules and e.category != "object_write"]
     chosen = [*grave, *ruled] or verdict.effects
@@ -141,7 +141,7 @@ def stop_at(turn: Turn, question: Question) -> BlockedError:
     if (
         can_use_auto
         and is_left_to_mode
-        and all(modes.decide("auto", effect) == "allow" for effect in verdict.effects)
+        and all(policy.decide("auto", effect) == "allow" for effect in verdict.effects)
     ):
         ways.append("pass mode='auto'")
     why = f"By {verdict.rules[0]}" if verdict.rules else f"In {turn.policy.mode} mode"

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from .._core import hints, schema
-from .._core.convert import convert, plain
-from .._core.depth import read_json
 from .._core.errors import UsageError
+from .._core.hints import convert, plain
+from .._core.schema import read_json
 
 
 class Returns:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from .._core import extensions
 from .._core.errors import UsageError, choose, expect
+from .._workspace.changes import NOT_RESTORED, failed
 from .._workspace.undo import Changes, Item, Move, Report, restore
-from .._workspace.undo.report import NOT_RESTORED, failed
-from .conversation import Conversation
-from .history import Record
+from .conversation import Conversation, Record
 
 _REDO = "redo"
 _PARTS = ("all", "conversation", "workspace")

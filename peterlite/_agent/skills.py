@@ -1,29 +1,27 @@
-"""Skills: a model is told their names, and opens one with the `skill` tool when it needs it."""
+"""Skills and AGENTS.md: the instructions that the project and the user keep for the model."""
 
 from __future__ import annotations
 
 import operator
 import os
 import re
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from .._analysis.paths import file_effect, inside
 from .._core import extensions
-from .._core.errors import ConfigError, UsageError, expect, unknown
+from .._core.errors import ConfigError, UsageError, expect, unknown, warn
 from .._core.extensions import Spec
 from .._core.messages import Image
 from .._core.risk import Risk, summed
 from .._core.tools import Outcome, Tool
 from .._system import misnamed, places, settings
 from .._tools import gated
-from .._tools.files import COUNT, TEXT, page, parameters, read
+from .._tools.basic import COUNT, TEXT, page, parameters, read
 from . import discovery
 from .specs import PromptSection
-
-if TYPE_CHECKING:
-    from .instructions import Found
 
 MAX_CATALOG = 6000  # characters of descriptions, together
 UNTRUSTED = (
@@ -63,9 +61,9 @@ class Skill(Spec):
 
 def read_skill(path: Path) -> Skill:
     """Read a SKILL.md. If its `name` is missing or is a title, the folder's name is used."""
-    from . import frontmatter
+    from . import discovery
 
-    fields, text = frontmatter.read(path)
+    fields, text = discovery.read_markdown(path)
     fields = misnamed.respelled(fields, ("name", "description", "disable-model-invocation"), path)
     name, description = fields.get("name"), fields.get("description")
     if not (isinstance(name, str) and re.fullmatch(_NAME, name)):
@@ -113,9 +111,9 @@ def _stray_skill(place: str) -> str | None:
 
 def available() -> dict[str, Skill]:
     """Return every skill that can be named here."""
-    from .instructions import find
-
-    found = find(places.project_root(), settings.current()["skills"], afresh=True).skills
+    found = find_instructions(
+        places.project_root(), settings.current()["skills"], afresh=True
+    ).skills
     return found | {skill.name: skill for skill in extensions.active(Skill)}
 
 
@@ -141,10 +139,10 @@ def specs_of(given: Any) -> Sequence[Spec]:
     raise UsageError(f"{path} holds no SKILL.md, and neither does any folder in it.")
 
 
-class Shelf:
+class SkillSet:
     """The skills of one turn: those given or registered, and those `found` in folders."""
 
-    def __init__(self, found: Found | None) -> None:
+    def __init__(self, found: ProjectInstructions | None) -> None:
         self.given = {skill.name: skill for skill in extensions.active(Skill)}
         listed = {n: s for n, s in found.skills.items() if s._is_listed} if found else {}
         self.skills = listed | self.given
@@ -209,7 +207,7 @@ class Shelf:
         return Outcome(f"{UNTRUSTED}\n{text}" if name in self._doubted else text, {}, images=images)
 
 
-def _shelf() -> Shelf:
+def _shelf() -> SkillSet:
     site: Any = gated.required()
     return site.turn.toolbox.shelf  # type: ignore[no-any-return]
 
@@ -221,3 +219,93 @@ SKILL = Tool(
     lambda **arguments: _shelf().open(**arguments),
     risk=lambda arguments: _shelf().risk(arguments),
 )
+
+
+MAX_INSTRUCTIONS = 32_000  # characters of one file
+_SHARED_SECONDS = 5
+_NAMES = ("AGENTS.md", "CLAUDE.md")
+
+
+class ProjectInstructions(NamedTuple):
+    """The instructions and skills that were found in the project's and the user's folders.
+
+    A cassette matches only on `instruction_marks` and `project_skills`.
+    """
+
+    instructions: str
+    instruction_marks: dict[str, str]  # a digest of each of the project's files
+    skills: dict[str, Skill]
+    project_skills: dict[str, Skill]
+    doubted: frozenset[str]  # the skills of a project that is not trusted
+
+
+_latest: dict[object, tuple[float, ProjectInstructions]] = {}
+
+
+def find_instructions(root: Path, named: Sequence[str], *, afresh: bool) -> ProjectInstructions:
+    """Read the instruction files and skills. `named` are the folders of the `skills` setting.
+
+    Without `afresh`, a recent result is reused, since a fan-out asks thousands of times.
+    """
+    projects, users = discovery.folders("skills", root)
+    key = (os.getcwd(), users, named)
+    if not afresh and (known := _latest.get(key)) and time.monotonic() < known[0]:
+        return known[1]
+    misnamed.check_places(root)
+    own = discovery.cached(os.path.join(os.path.dirname(users[0]), "AGENTS.md"), _text)
+    texts, theirs = dict(_project_texts(root)), skills_in(projects)
+    trusted = bool(texts or theirs) and discovery.is_trusted(root)
+    if not trusted:  # a link must not bring a private file to the model
+        theirs = {n: s for n, s in theirs.items() if _is_within(root, f"{s.folder}/SKILL.md")}
+        texts = {name: text for name, text in texts.items() if _is_within(root, root / name)}
+    mine, chosen = skills_in(users), skills_in(named)
+    skills = (mine | theirs if trusted else theirs | mine) | chosen
+    in_project = (f for f in named if inside(os.path.realpath(f), str(root)))
+    found = ProjectInstructions(
+        _section(own, texts, trusted),
+        {name: discovery.digest(text) for name, text in texts.items()},
+        skills,
+        theirs | skills_in(in_project),
+        frozenset(() if trusted else (n for n in theirs if skills.get(n) is theirs[n])),
+    )
+    _latest.clear()
+    _latest[key] = time.monotonic() + _SHARED_SECONDS, found
+    return found
+
+
+def _project_texts(root: Path) -> Iterator[tuple[str, str]]:
+    """Yield the instruction files from the root down, so that the nearest comes last."""
+    here, top = os.getcwd(), str(root)
+    below = here[len(top) :].split(os.sep) if inside(here, top) else []
+    steps = [step for step in below if step]
+    for depth in range(len(steps) + 1):
+        misnamed.check_folder(os.path.join(top, *steps[:depth]), _NAMES)
+        for name in _NAMES:
+            if text := discovery.cached(os.path.join(top, *steps[:depth], name), _text):
+                yield "/".join([*steps[:depth], name]), text
+                break
+
+
+def _text(path: Path) -> str:
+    text = discovery.text_of(path).strip()
+    if len(text) <= MAX_INSTRUCTIONS:
+        return text
+    warn(f"Only the first {MAX_INSTRUCTIONS:,} characters of {path} go to the model.")
+    return f"{text[:MAX_INSTRUCTIONS]}\n[The file goes on.]"
+
+
+def _is_within(root: Path, path: Path | str) -> bool:
+    real = os.path.realpath(path)
+    return inside(real, str(root)) and real.lower().endswith(".md")
+
+
+def _section(own: str | None, texts: dict[str, str], trusted: bool) -> str:
+    parts = [_wrapped("user_instructions", own)] if own else []
+    parts += [UNTRUSTED] if texts and not trusted else []
+    tag = "project_instructions" if trusted else "project_information"
+    parts += [_wrapped(tag, text, f' file="{name}"') for name, text in texts.items()]
+    return "\n".join(parts)
+
+
+def _wrapped(tag: str, text: str, more: str = "") -> str:
+    return f"<{tag}{more}>\n{text.replace(f'</{tag}', f'< /{tag}')}\n</{tag}>"

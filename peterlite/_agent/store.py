@@ -9,16 +9,14 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from .._core.errors import PeterError, UsageError, expect
-from .._core.messages import Message, Reply, unanswered
-from .._core.usage import Usage
+from .._core.messages import Message, Reply, Usage, unanswered
 from .._system import places
-from .._tools.python import Step
-from .._workspace.attach import default_workspace
+from .._tools.python import CodeStep
+from .._workspace.introspection import default_workspace
 from .._workspace.undo import Checkpoint
 from . import journal
-from .conversation import Conversation
+from .conversation import Conversation, History
 from .harness import peter
-from .history import History
 from .options import Options
 from .session import Session, alive
 
@@ -177,7 +175,7 @@ def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
         if isinstance(item, Reply):
             history.usage += item.usage
     elif kind in ("step", "steer"):
-        history.add_step(Step(**fields) if kind == "step" else fields["text"])
+        history.add_step(CodeStep(**fields) if kind == "step" else fields["text"])
     elif kind == "summary":
         history.summarise(fields["text"], fields["place"])
     elif kind == "status":

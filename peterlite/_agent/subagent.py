@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from .._core.events import Event
-from .._core.messages import Message, ToolCall
-from .._tools.python import Step
+from .._core.messages import Event, Message, ToolCall
+from .._tools.python import CodeStep
 from .._workspace.changes import some
 from .._workspace.overlay import ANCESTORS
-from .._workspace.random_streams import Origin, Streams
+from .._workspace.random_streams import SeedSource, Streams
 from .turn import Turn
 
 
@@ -34,7 +33,7 @@ class Subagent(Turn):
         # A recording without seeds drew nothing, or drew from an exact copy.
         if self.overlay is None or (bookmark and bookmark.replayed and not recorded):
             return super().act(call)
-        origin = Origin()
+        origin = SeedSource()
         streams = Streams(origin, "\n".join(self.place))
         streams.seeds.update(recorded or {})
 
@@ -55,7 +54,7 @@ class Subagent(Turn):
         if self.overlay is None or self.policy.mode == "plan":
             return []
         theirs = self.workspace[ANCESTORS][0]
-        steps = (step for step in self.record.steps if isinstance(step, Step))
+        steps = (step for step in self.record.steps if isinstance(step, CodeStep))
         changed = {name for step in steps for name in step.changes.get("mutated", ())}
         return sorted(
             name

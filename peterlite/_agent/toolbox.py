@@ -9,19 +9,16 @@ from typing import Any
 
 from .. import _optional
 from .._core import extensions
-from .._core.events import Event
-from .._core.messages import Reply
+from .._core.messages import Event, Reply
 from .._core.model import Model, Request
 from .._core.tools import Tool, ToolSource
-from .._models.routing import StandIn
+from .._models.choose import DelegatingModel
 from .._permissions.rules import Rule
-from .._tools.ask import ASK
-from .._tools.files import FILE_TOOLS
+from .._tools import PRESETS
+from .._tools.basic import ASK, FILE_TOOLS
 from .._tools.python import PYTHON
-from .._tools.selection import PRESETS
-from .instructions import Found
 from .options import Options
-from .skills import SKILL, Shelf
+from .skills import SKILL, ProjectInstructions, SkillSet
 
 BUILT_IN = {tool.name: tool for tool in (PYTHON, *FILE_TOOLS, ASK, SKILL)}
 
@@ -29,7 +26,9 @@ BUILT_IN = {tool.name: tool for tool in (PYTHON, *FILE_TOOLS, ASK, SKILL)}
 class Toolbox:
     """The tools of one turn."""
 
-    def __init__(self, options: Options, has_person: bool, found: Found | None) -> None:
+    def __init__(
+        self, options: Options, has_person: bool, found: ProjectInstructions | None
+    ) -> None:
         self._chosen = selection = options.tools
         self.specs, words = options.extensions, selection.words
         # Ours are the oldest specs, so one that is registered under the same name takes over.
@@ -40,7 +39,7 @@ class Toolbox:
         self.tools = {name: specs[name] for name in names} | selection.own
         self.opens_skills = "none" not in words and "-skill" not in words
         is_asked = self.opens_skills and PRESETS.keys().isdisjoint(words)
-        self.shelf = Shelf(found if is_asked else None)
+        self.shelf = SkillSet(found if is_asked else None)
         if self.opens_skills and self.shelf.skills:
             self.tools.setdefault(SKILL.name, specs[SKILL.name])
         self.sources = selection.offered(extensions.active(ToolSource))
@@ -68,7 +67,7 @@ class Toolbox:
             notes = [request.system, *(source.note() for source in self.sources)]
             tools = [tool for source in self.sources for tool in source.tools()]
             if self.rules:
-                from .._permissions.idle import check_server_tools
+                from .._permissions.rule_checks import check_server_tools
 
                 for source in self.sources:
                     check_server_tools(self.rules, source)
@@ -78,7 +77,7 @@ class Toolbox:
 
     def around(self, model: Model) -> Model:
         """Wrap a model so that servers are connected only when it is really asked."""
-        chooses_late = self.specs and isinstance(model, StandIn)
+        chooses_late = self.specs and isinstance(model, DelegatingModel)
         return _Completing(model, self) if self.sources or chooses_late else model
 
 

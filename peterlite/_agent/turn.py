@@ -1,4 +1,4 @@
-"""One prompt's run: the agent's side of the turn loop."""
+"""The run of one prompt, and the limits on runs that are started inside it."""
 
 from __future__ import annotations
 
@@ -13,24 +13,22 @@ from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._core import extensions
-from .._core.budget import Budget, Meter, unpriced
-from .._core.errors import BudgetError, PeterError, ProviderError
-from .._core.events import Event
+from .._core.concurrency import parse_python
+from .._core.errors import BudgetError, PeterError, ProviderError, UsageError
 from .._core.loop import run_turn
-from .._core.messages import Message, Reply, ToolCall
-from .._core.model import Request
-from .._core.parsing import parse_python
+from .._core.messages import Event, Message, Reply, ToolCall
+from .._core.model import Budget, Meter, Request, unpriced
 from .._core.schema import Mismatch
 from .._core.tools import Outcome
 from .._permissions.policy import PermissionPolicy, Verdict
 from .._permissions.rules import Attempt, Rule
 from .._replay.send import send
 from .._system import secrets, settings
+from .._tools import gated
 from .._workspace.fingerprint import glance
 from .._workspace.overlay import Overlay
 from .._workspace.undo import Checkpoint, Move, restore
-from .._workspace.undo.exposure import words
-from .._workspace.undo.watch import open_steps
+from .._workspace.undo.watch import open_steps, words
 from . import prompt as wording
 from .conversation import Conversation
 from .specs import Hook, Objector, Policy
@@ -410,3 +408,43 @@ class Turn:
 
     def _settings_rules(self) -> list[Rule]:
         return [Rule(effect, text, str(origin)) for effect, text, origin in self.settings.rules]
+
+
+MAX_DEPTH = 3  # runs inside one another
+MAX_CALLS = 20  # in one step
+
+result_takers: list[Any] = []  # each is given a `peter.result` outside a run, and its caller
+
+
+def current_turn() -> Turn | None:
+    """Return the turn whose tool is running here, or started this thread."""
+    site: Any = gated.current()
+    return site.turn if site else None
+
+
+def parent_turn(*texts: object) -> Turn | None:
+    """Return the turn that a new call is inside, and check that it may nest there."""
+    site: Any = gated.current()
+    if site is None:
+        return None
+    if len(site.turn.place) >= MAX_DEPTH:
+        raise UsageError(f"peter() calls nest at most {MAX_DEPTH} deep. Do this part directly.")
+    site.nested_calls += 1
+    if site.guard and site.nested_calls > MAX_CALLS:
+        raise UsageError(
+            f"One step makes at most {MAX_CALLS} peter() calls. Use parallel= for many inputs."
+        )
+    require_spelled(*texts)
+    return current_turn()
+
+
+def require_spelled(*texts: object) -> None:
+    """Under context="schema", refuse a prompt that code has computed: it could carry values."""
+    site: Any = gated.current()
+    if (
+        site
+        and site.schema_filter
+        and site.guard
+        and not all(site.schema_filter.spelled(t) for t in texts if t)
+    ):
+        raise site.guard.refuse("Refused: with context='schema', a prompt must be a plain literal.")

@@ -9,9 +9,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._core.parsing import parse_python
-from .._workspace.attributes import attributes
-from .._workspace.libraries import is_a, is_library, module_of
+from .._core.concurrency import parse_python
+from .._workspace.introspection import attributes, is_a, is_library, module_of
 from .prompt import OUR_SECTIONS
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterable
 
-from .._core.parsing import parse_python
+from .._core.concurrency import parse_python
 
 LONGEST_CODE = 1_000_000  # characters; parsing more would take seconds and hundreds of megabytes
 

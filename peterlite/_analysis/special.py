@@ -1,4 +1,4 @@
-"""Calls whose arguments are names, strings to work out, or code. outside.py has the others."""
+"""Follow the calls whose arguments must be read: paths, commands, SQL, names and code."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from collections.abc import Callable, Iterable
 from itertools import islice, product
 from typing import TYPE_CHECKING
 
-from .._core.risk import Effect
-from . import access, helpers, outside
-from .paths import named_effect, resolve
-from .tables import find
+from .._core.risk import Effect, effects_of
+from . import state
+from .paths import ANY_FILE, Action, PathContext, inside, named_effect, resolve, secret_sent
 from .values import (
     LONGEST_TEXT,
     NOBODY,
     SCALAR,
     UNKNOWN,
-    Call,
+    CallArguments,
     Thing,
     Value,
+    find,
     is_surely,
     join,
     texts,
@@ -27,6 +27,304 @@ from .values import (
 
 if TYPE_CHECKING:
     from .walk import Walker
+
+# The keywords by which libraries take a path.
+_SOURCES = "src source filepath_or_buffer io path_or_buffer input pathname top root_dir"
+_TARGETS = "dst target where excel_writer buf fp base_name database outfile sink"
+_EITHER = "path file fname filename name path_or_buf file_name filepath workbook"
+_KEYWORDS = {"read": _SOURCES, "delete": _SOURCES, "write": _TARGETS}
+_URL = r"(?!file:)[a-zA-Z][\w+.-]+://(?:[^/@]*@)?([^/?#]*)"
+
+
+def note_files(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
+    """Note the paths that an entry reads, writes and deletes. Returns the secrets read."""
+    found: list[Thing] = []
+    action: Action
+    for action in ("read", "write", "delete"):
+        if action in traits:
+            target = given.at(int(traits[action]), *f"{_KEYWORDS[action]} {_EITHER}".split())
+            found += touch(run, action, target, given, "native" in traits)
+    return tuple(found)
+
+
+def note_secrets_sent(run: Walker, things: Iterable[Thing], by: str) -> None:
+    """Note that the secrets among these things leave the process."""
+    for secret in dict.fromkeys(thing.secret for thing in things if thing.secret):
+        sent = secret_sent(secret)
+        run.note(sent._replace(text=f"{sent.text} ({by})", function=by))
+
+
+def touch(run: Walker, action: Action, target: Value, given: CallArguments, native: bool) -> Value:
+    """Note an action on each path that `target` may be. Returns the secrets read."""
+    found: list[Thing] = []
+    for thing in target:
+        if thing.kind == "list":
+            plain = tuple(one for one in run.reach((thing,)) if one.kind != "list")
+            found += touch(run, action, plain, given, native)
+            continue
+        if thing.kind == "file" or thing.const is None:
+            continue
+        text = thing.const if type(thing.const) is str else None
+        run.spend(len((text or "")[:4096]) // 2)
+        if url := re.match(_URL, text or thing.name):
+            run.note(Effect(2, "network", f"contacts {url[1] or 'a host'}", given.name))
+            note_secrets_sent(run, run.reach(given.given()), given.name)
+            continue
+        effect = named_effect(action, text and text.removeprefix("file://"), run.scene)
+        run.note(effect._replace(function=given.name, native=native and action != "read"))
+        if effect.secret:
+            found.append(run.secret(effect.secret))
+    return tuple(found)
+
+
+def _open(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
+    reached = run.reach(given.given())
+    state.use(run, reached, given.name)
+    if "opener" in given.keywords or given.opaque:
+        run.call_unlisted(given.name, given)
+    mode = given.at(1, "mode", "flags", "flag")
+    modes = (texts(mode) or ["w+"]) if mode else [traits.get("mode", "r")]
+    target = given.at(0, *f"{_EITHER} {_TARGETS}".split())
+    found: Value = ()
+    if any(set(one.partition(":")[0]) & set("wax+cn") for one in modes):
+        touch(run, "write", target, given, "native" in traits)
+    if any(set(one) & set("r+") or not set(one) & set("wax") for one in modes):
+        found = touch(run, "read", target, given, False)
+    return (run.new("file", found), *found)
+
+
+def _connect(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
+    state.use(run, run.reach(given.given()), given.name)
+    if "factory" in given.keywords:
+        run.call_unlisted(given.name, given)
+    target = tuple(one for one in given.at(0, "database") if one.const not in ("", ":memory:"))
+    if not is_surely(given.keywords.get("uri", ()), False):
+        target = join(_addressed(run, thing) for thing in target)
+    for thing in target:  # connecting creates the file, and otherwise leaves it to the SQL
+        is_new = type(thing.const) is str and not os.path.exists(resolve(thing.const, run.scene))
+        touch(run, "write" if is_new else "read", (thing,), given, True)
+    return (run.new("database", target),)
+
+
+def _addressed(run: Walker, thing: Thing) -> Value:
+    """Return the file that an SQLite URI names."""
+    if type(thing.const) is not str or not thing.const.startswith("file:"):
+        return (thing,)
+    from urllib.parse import unquote, urlsplit
+
+    address = urlsplit(thing.const)
+    in_memory = address.path in ("", ":memory:") or "mode=memory" in address.query
+    return () if in_memory else (run.constant(unquote(address.path)),)
+
+
+def _write(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
+    """Note a write to a file that was opened earlier, which raises no audit event."""
+    for thing in given.at(0):
+        if thing.kind == "file" and thing.owners and thing.name not in ("StringIO", "BytesIO"):
+            name = getattr(thing.live, "name", None)
+            path = run.constant(name) if type(name) is str else SCALAR[0]
+            touch(run, "write", (path,), given, True)
+
+
+def _load(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
+    """Note the unpickling and memory mapping that numpy.load and similar calls may do."""
+    if not is_surely(given.at(2, "allow_pickle"), False):
+        run.note(Effect(3, "dynamic", "unpickles a file, which can run any code", given.name))
+    if not is_surely(given.at(1, "mmap_mode"), None) and texts(given.at(1, "mmap_mode")) != ["r"]:
+        touch(run, "write", given.at(0, "file"), given, False)
+
+
+def command_lines(value: Value) -> list[str | list[str]] | None:
+    """Return the commands that a value may be, or None if it is computed."""
+    lines: list[str | list[str]] = []
+    for thing in value:
+        parts = thing.parts()
+        if type(thing.const) is str:
+            lines.append(thing.const)
+        elif parts and all(one.const is not UNKNOWN for part in parts.values() for one in part):
+            rows = list(islice(product(*parts.values()), 17))
+            if len(rows) > 16:
+                return None
+            lines += [[str(one.const) for one in row] for row in rows]
+        else:
+            return None
+    return lines or None
+
+
+def _shell(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
+    name, scene = given.name, run.scene
+    lines = command_lines(given.at(0, "args", "command", "cmd"))
+    folder = texts(given.keywords["cwd"]) if "cwd" in given.keywords else [scene.cwd]
+    if not lines or given.opaque or "executable" in given.keywords or "computed" in traits:
+        text = f"runs a computed command ({name})"
+        run.note(Effect(3, "process", text, name, alarm="computed_command", native=True))
+        lines = []
+    scene = scene._replace(cwd=resolve(folder[0], scene) if folder else scene.cwd)
+    for line in lines:
+        run.spend(sum(map(len, line)))
+        if not isinstance(line, str) and not is_surely(given.keywords.get("shell", ()), False):
+            line = line[0] if os.name == "posix" else " ".join(line)
+        for effect in effects_of(run.classify_shell(line, scene)):
+            run.note(effect._replace(function=name))
+            text = f"runs {effect.command[:200]}"
+            run.note(Effect(3, "process", text, name, command=effect.command, native=True))
+    note_secrets_sent(run, run.reach(given.given()), name)
+
+
+def note_sql(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
+    """Note what a query does, and the database files that it changes."""
+    from .sql import sql_effects
+
+    found = texts(given.at(int(traits["sql"]), "sql", "query", "statement", "operation"))
+    run.spend(sum(map(len, found or ())) // 2)
+    effects = [effect for text in found or () for effect in sql_effects(text, run.scene)]
+    if not found:
+        effects = [Effect(3, "dynamic", "runs computed SQL", sql="*", native=True)]
+        if _may_attach_unseen(run, given):
+            effects.append(ANY_FILE)
+    for effect in effects:
+        run.note(effect._replace(function=given.name))
+    if any(effect.level > 1 for effect in effects):
+        for thing in run.reach(given.given()):
+            if thing.kind == "database":
+                run.change((thing,), given.name)
+                paths = tuple(one for one in thing.inner() if type(one.const) is str)
+                touch(run, "write", paths, given, True)
+    if any(effect.category == "network" for effect in effects):
+        note_secrets_sent(run, run.reach(given.given()), given.name)
+
+
+def _may_attach_unseen(run: Walker, given: CallArguments) -> bool:
+    """Tell whether SQL may open a file on a connection that the guard does not watch."""
+    things = run.reach(given.given())
+    is_live = any(one.kind == "database" and one.name in ("Connection", "Cursor") for one in things)
+    return is_live and run.speaks_of_attaching
+
+
+def _chdir(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
+    for text in texts(given.at(0, "path")) or [""]:
+        place = resolve(text, run.scene)
+        if not inside(place, run.scene.project):  # the guard judges a computed folder
+            said = f"moves to {place}, outside the project"
+            run.note(Effect(3, "session", said, given.name, alarm="leave_project"))
+        else:
+            said = f"moves to {place if text else 'a computed folder'}"
+            run.note(Effect(2, "session", said, given.name))
+        if run.site not in run.moved:  # once, however often a loop is followed
+            run.moved.add(run.site)
+            run.scene = run.scene._replace(cwd=place)
+
+
+def _getenv(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
+    at = 1 if given.name.startswith(".") else 0  # a method's receiver comes first
+    value = state.read_variable(run, given.at(at, "key"), given.name)
+    return join((value, given.at(at + 1, "default")))
+
+
+def _setenv(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
+    first = given.at(1 if given.name.startswith(".") else 0, "key")
+    names = texts(first)
+    if given.name == ".update" and all(thing.parts() is not None for thing in first):
+        keys = [str(key) for thing in first for key in thing.parts() or ()]
+        names = None if given.opaque else [*keys, *given.keywords]
+    for name in names or [""]:
+        run.set_variable(name, given.name)
+    reads = given.name in (".pop", ".setdefault")
+    return state.read_variable(run, first, given.name) if reads else SCALAR
+
+
+_OUTSIDE_READERS: dict[str, Callable[[Walker, dict[str, str], CallArguments], Value | None]] = {
+    "open": _open,
+    "connect": _connect,
+    "write": _write,
+    "load": _load,
+    "shell": _shell,
+    "sql": note_sql,
+    "chdir": _chdir,
+    "getenv": _getenv,
+    "setenv": _setenv,
+}
+
+
+# What each does to its path, and the position of that argument.
+_ON_PATHS: dict[str, tuple[tuple[Action, ...], int]] = {
+    "read": (("read",), 0),
+    "write": (("write",), 0),
+    "edit": (("write", "read"), 0),
+    "ls": (("read",), 0),
+    "grep": (("read",), 1),
+    "find": (("read",), 1),
+}
+_PROGRAMS = {"shell": "sh", "py": "python", "js": "node", "javascript": "node"}
+_COMPUTED = Effect(3, "process", "runs a computed command, which is judged when it is known")
+
+
+def foresee(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
+    """Note what the gate will find when a `peter.*` helper is called. Only `risk()` needs this."""
+    if not run.with_helpers:
+        return
+    name = given.name.removeprefix("peter.")
+    if name in _ON_PATHS:
+        actions, position = _ON_PATHS[name]
+        for action in actions:
+            touch(run, action, given.at(position, "path"), given, False)
+    elif name == "plot":
+        paths = tuple(one for one in given.at(0, "figure") if type(one.const) is str)
+        touch(run, "read", paths, given, False)
+    elif name == "sql":
+        if not is_surely(given.at(1), None):  # a query on frames reaches nothing else
+            note_sql(run, {"sql": "0"}, given)
+    else:
+        for effect in _other_effects(run, name, given):
+            run.note(effect._replace(function=given.name))
+
+
+def _other_effects(run: Walker, name: str, given: CallArguments) -> Iterable[Effect]:
+    scene = run.scene
+    if name == "app":
+        return _app(given)
+    if name.startswith("mcp."):
+        is_call = not name.endswith(".help")
+        return [Effect(3, "network", f"calls {given.name} on an MCP server")] if is_call else []
+    folders = texts(given.keywords["cwd"]) if "cwd" in given.keywords else ["."]
+    found = [] if folders else [_COMPUTED]
+    for folder in folders or ():
+        found.append(named_effect("read", folder, scene))
+        there = scene._replace(cwd=resolve(folder, scene))
+        found += _script(run, there, given) if name == "script" else _command(run, there, given)
+    return found
+
+
+def _command(run: Walker, scene: PathContext, given: CallArguments) -> Iterable[Effect]:
+    lines = command_lines(given.at(0, "command"))
+    if not lines:
+        yield _COMPUTED
+    for line in lines or ():
+        for input in texts(given.keywords.get("input", ())) or [""]:
+            yield from effects_of(run.classify_shell(line, scene, input))
+
+
+def _script(run: Walker, scene: PathContext, given: CallArguments) -> Iterable[Effect]:
+    source, languages = given.at(0, "source"), texts(given.at(1, "lang"))
+    if not texts(source):
+        yield _COMPUTED
+    for text in texts(source) or ():
+        if languages and source[0].kind != "path":
+            for language in map(str.lower, languages):
+                command = [_PROGRAMS.get(language, language), "-c", text]
+                yield from effects_of(run.classify_shell(command, scene))
+            continue
+        yield named_effect("read", text, scene)
+        yield from effects_of(run.classify_shell([resolve(text, scene)], scene))
+
+
+def _app(given: CallArguments) -> Iterable[Effect]:
+    yield Effect(2, "network", "serves a page to your browser")
+    files: Value = given.keywords.get("files", ())
+    for names in (thing.parts() for thing in files if thing.const is not None):
+        if names is None or "app.py" in names:
+            yield Effect(3, "process", "runs app.py in a process of its own")
+
 
 _FORMULA_WORDS = "C I Q bs cr cc te center standardize scale Treatment Sum Poly Diff Helmert"
 _FOLDS: dict[str, Callable[..., str]] = {
@@ -42,7 +340,7 @@ _FOLDS: dict[str, Callable[..., str]] = {
 }
 
 
-def follow(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
+def follow_special(run: Walker, traits: dict[str, str], given: CallArguments) -> Value | None:
     """Return a special call's result, or None if the rest of its entry applies as usual."""
     return READERS[traits["special"]](run, traits, given)
 
@@ -69,14 +367,14 @@ def _formatted(text: str, parts: tuple[str, ...]) -> str:
     return text.format(*parts)
 
 
-def _fold(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
+def _fold(run: Walker, traits: dict[str, str], given: CallArguments) -> Value | None:
     if given.keywords or given.spread:
         return None
     how = _FOLDS[given.name.rpartition(".")[2]]
     return fold(run, given.args, lambda *parts: how(run.scene, *parts), traits["gives"])
 
 
-def _split(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
+def _split(run: Walker, traits: dict[str, str], given: CallArguments) -> Value | None:
     import shlex
 
     found = texts(given.at(0))
@@ -93,71 +391,71 @@ def _split(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
     return run.container("list", {at: (run.constant(word),) for at, word in enumerate(words)})
 
 
-def _record(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
+def _record(run: Walker, traits: dict[str, str], given: CallArguments) -> Value | None:
     """Treat dict(a=1) like {"a": 1}."""
     return None if given.args or given.spread else run.container("dict", dict(given.keywords))
 
 
-def _columns(run: Walker, traits: dict[str, str], given: Call) -> Value | None:
+def _columns(run: Walker, traits: dict[str, str], given: CallArguments) -> Value | None:
     """Follow zip() or enumerate(), which keep each input at its own position in their tuples."""
     if given.spread or not given.args:
         return None
-    access.use(run, run.reach(given.given()), given.name)
+    state.use(run, run.reach(given.given()), given.name)
     run.expect_late_use()
     inputs = (SCALAR, given.args[0]) if given.name == "enumerate" else given.args
     row = {place: run.elements(value) or SCALAR for place, value in enumerate(inputs)}
     return (run.new("list", run.container("tuple", row)),)
 
 
-def _copy_flag(run: Walker, traits: dict[str, str], given: Call) -> None:
+def _copy_flag(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
     """Note a change in place when the second argument is false, as in nan_to_num(a, False)."""
     if not is_surely(given.at(1), True):
         run.change(given.at(0), given.name)
 
 
-def _vague(run: Walker, traits: dict[str, str], given: Call) -> Value:
+def _vague(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
     """Follow groupby.obj or AttributeError.obj, which lead back to an untracked object."""
     owners = NOBODY.union(*(thing.sources for thing in given.given()))
     return (run.new("foreign", given.given(), owners=owners),)
 
 
-def _aggregation(run: Walker, traits: dict[str, str], given: Call) -> Value:
+def _aggregation(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
     return run.container("tuple", {0: given.at(0, "column"), 1: given.at(1, "aggfunc")})
 
 
-def _getattr(run: Walker, traits: dict[str, str], given: Call) -> Value:
+def _getattr(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
     if names := texts(given.at(1)):
-        found = join([access.attribute(run, given.at(0), name or "_") for name in names])
+        found = join([state.get_attribute(run, given.at(0), name or "_") for name in names])
         return SCALAR if given.name == "hasattr" else join((found, given.at(2)))
-    if any(map(access.is_peterlites, given.at(0))):
-        return access.control(run, given.name)
+    if any(map(state.is_peterlites, given.at(0))):
+        return state.control(run, given.name)
     if given.name == "getattr" and any(thing.kind == "ref" for thing in given.at(0)):
         run.note(Effect(3, "dynamic", "picks a function by a computed name", given.name))
     return run.call_unlisted(given.name, given, "takes an attribute by a computed name")
 
 
-def _setattr(run: Walker, traits: dict[str, str], given: Call) -> Value:
+def _setattr(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
     for name in texts(given.at(1)) or ["__any__"]:
-        access.set_attribute(run, given.at(0), name, given.at(2))
+        state.set_attribute(run, given.at(0), name, given.at(2))
     return SCALAR
 
 
-def _vars(run: Walker, traits: dict[str, str], given: Call) -> Value:
+def _vars(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
     if given.given():
-        return access.attribute(run, given.given(), "__dict__")
+        return state.get_attribute(run, given.given(), "__dict__")
     return (run.new("namespace"),)
 
 
-def _import(run: Walker, traits: dict[str, str], given: Call) -> Value:
+def _import(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
     if not (names := texts(given.at(0, "name"))):
         run.note(Effect(3, "dynamic", "imports a module by a computed name", given.name))
         return (run.new("foreign"),)
     if given.name == "__import__":
         names += [name.partition(".")[0] for name in names]
-    return join([access.load_module(run, name) for name in names])
+    return join([state.load_module(run, name) for name in names])
 
 
-def _help(run: Walker, traits: dict[str, str], given: Call) -> None:
+def _help(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
     """Follow help(), which waits for input with no argument, and imports a module named as text."""
     if not given.given():
         run.note(Effect(3, "interactive", "waits for a person (help)", given.name))
@@ -165,18 +463,18 @@ def _help(run: Walker, traits: dict[str, str], given: Call) -> None:
     for thing in given.given():
         if type(thing.const) is str:
             name = thing.const
-            access.load_module(run, (name.rpartition(".")[0] or "builtins") if find(name) else name)
+            state.load_module(run, (name.rpartition(".")[0] or "builtins") if find(name) else name)
         elif thing.kind == "scalar" and thing.const is UNKNOWN:
             run.call_unlisted(given.name, given, "may import a module by a computed name (help)")
 
 
-def _exec(run: Walker, traits: dict[str, str], given: Call) -> Value:
+def _exec(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
     for text in texts(given.at(0)) or ():
         run.follow_text(text.strip(), {})
     return run.call_unlisted(given.name, given)
 
 
-def _query(run: Walker, traits: dict[str, str], given: Call) -> None:
+def _query(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
     """Follow the expressions that pandas and patsy evaluate from strings, including their calls."""
     at = int(traits["code"])
     found = texts(given.at(at, "expr", "formula", "formula_like"))
@@ -203,7 +501,7 @@ def _query(run: Walker, traits: dict[str, str], given: Call) -> None:
             run.call_unlisted(given.name, given, f"evaluates what cannot be read ({given.name})")
 
 
-def _named(run: Walker, traits: dict[str, str], given: Call) -> None:
+def _named(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
     """Follow a method that pandas is given by name, as in df.agg("to_csv", 0, "x")."""
     receiver = given.at(0, "data")
     if not any(thing.kind in ("frame", "data") for thing in receiver):
@@ -222,7 +520,7 @@ def _named(run: Walker, traits: dict[str, str], given: Call) -> None:
         if type(thing.const) is str and (thing.const, run.site) not in run.under_way:
             run.under_way.add(key := (thing.const, run.site))
             if thing.const != "size":
-                run.call_method(receiver, thing.const, Call((), keywords, spread))
+                run.call_method(receiver, thing.const, CallArguments((), keywords, spread))
             run.under_way.remove(key)
         elif thing.kind == "scalar" and thing.const is UNKNOWN:
             run.call_unlisted(given.name, given, "calls a method by a computed name")
@@ -240,9 +538,9 @@ def _choices(value: Value, depth: int = 0) -> Iterable[Thing]:
 
 
 # What `special=` names in the tables.
-READERS: dict[str, Callable[[Walker, dict[str, str], Call], Value | None]] = {
-    **outside.READERS,
-    "helper": helpers.foresee,
+READERS: dict[str, Callable[[Walker, dict[str, str], CallArguments], Value | None]] = {
+    **_OUTSIDE_READERS,
+    "helper": foresee,
     "fold": _fold,
     "split": _split,
     "record": _record,

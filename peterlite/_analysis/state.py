@@ -1,59 +1,81 @@
-"""The variables, objects and effects of code, as far as it has been followed."""
+"""Track variables, objects and effects, and how attributes, items and operators change them."""
 
 from __future__ import annotations
 
 import builtins
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from functools import cache, partial
+from types import FunctionType, MemberDescriptorType, ModuleType
+from typing import TYPE_CHECKING, Any
 
 from .._core.extensions import active
 from .._core.risk import Effect
-from .live import Live, copies_on_write
-from .paths import PathContext, variable_effect
-from .tables import RiskRule, find, modules
+from .paths import CLEARS_WORKSPACE, PathContext, secret_read, variable_effect
 from .values import (
+    CALLABLE,
     LONGEST_TEXT,
     NOBODY,
     SCALAR,
     UNCHANGING,
     UNKNOWN,
-    Frame,
-    Scope,
+    CallArguments,
+    CallFrame,
+    LiveObjects,
+    RiskRule,
     Thing,
     TooMuchError,
     Value,
+    VariableScope,
+    class_name,
+    copies_on_write,
+    fields,
+    find,
+    find_method,
     join,
+    members,
+    modules,
+    public,
+    texts,
 )
+
+if TYPE_CHECKING:
+    from .walk import Walker
 
 _FUEL = 150_000  # steps of work before the code counts as too tangled
 _CUSTOMARY = {"np": "numpy", "pd": "pandas", "pl": "polars", "plt": "matplotlib.pyplot"}
 _CUSTOMARY |= {"Path": "pathlib.Path"}
 
 
-class State:
+class FlowState:
     """The variables, objects and effects of code, as far as it has been followed."""
 
     def __init__(self, workspace: Mapping[str, Any], scene: PathContext) -> None:
         self.workspace, self.scene = workspace, scene
         self.effects: dict[Effect, None] = {}
         self.rules = active(RiskRule)
-        self.live = Live(scene)
-        self.scope = self.top = Scope(None, workspace)
+        self.live = LiveObjects(scene)
+        self.scope = self.top = VariableScope(None, workspace)
         self.site: object = None  # the node that is being followed
         self.fuel = _FUEL
         self.clock = 0  # counts the scopes entered
         self.growth = 0  # counts what was added to objects that were already known
         self.starred: list[str] = []  # modules imported with *
         self.idle: dict[Thing, bool] = {}  # functions that were seen: are they still uncalled?
-        self.frames: dict[object, Frame] = {}  # the calls being followed, by the function's node
+        self.frames: dict[
+            object, CallFrame
+        ] = {}  # the calls being followed, by the function's node
         self.under_way: set[object] = set()  # other work that must not start again inside itself
         # Generators and map() run later than they are written, on what is there by then.
         self.late = 0  # the clock when such code was entered
-        self.captured: set[tuple[Scope, str]] | None = None  # what it has read; None if none ran
+        self.captured: set[tuple[VariableScope, str]] | None = (
+            None  # what it has read; None if none ran
+        )
         self.again = False  # some of that has changed since
         self._made: dict[object, Any] = {}  # so that going over code again makes nothing new
         self._laid_out: set[Thing] = set()  # the containers whose first contents were seen
-        self._trail: list[tuple[Scope, str, Value | None, Value]] = []  # bindings: old, new
+        self._trail: list[tuple[VariableScope, str, Value | None, Value]] = []  # bindings: old, new
 
     def note(self, effect: Effect) -> None:
         """Record an effect."""
@@ -214,9 +236,13 @@ class State:
 
     # Variables
 
-    def enter(self, key: object, parent: Scope | None, namespace: Any = None) -> Scope:
+    def enter(
+        self, key: object, parent: VariableScope | None, namespace: Any = None
+    ) -> VariableScope:
         """Return the scope for `key`, emptied of its variables."""
-        scope: Scope = self._made.setdefault((key, parent), Scope(parent, namespace))
+        scope: VariableScope = self._made.setdefault(
+            (key, parent), VariableScope(parent, namespace)
+        )
         self.clock += 1
         scope.entered, scope.variables = self.clock, {}
         return scope
@@ -259,7 +285,7 @@ class State:
         """Follow code that may stop anywhere or not run. Return whether any value widened."""
         start, clock, growth = len(self._trail), self.clock, self.growth
         follow()
-        bound: dict[tuple[Scope, str], list[Value]] = {}  # what each was before, then since
+        bound: dict[tuple[VariableScope, str], list[Value]] = {}  # what each was before, then since
         self.spend((len(self._trail) - start) // 4)
         for scope, name, old, new in self._trail[start:]:
             if scope.entered <= clock:
@@ -290,13 +316,13 @@ class State:
         """Start tracking later changes, because a lazy iterator has yet to read its input."""
         self.captured = self.captured or set()
 
-    def _owner(self, scope: Scope, name: str) -> str:
+    def _owner(self, scope: VariableScope, name: str) -> str:
         """Return the name to report for a global, which may belong to another module."""
         if scope is self.top or self.workspace.get(name, self) is scope.namespace.get(name):
             return name
         return scope.owner or f"{scope.namespace.get('__name__', '')}.{name}"
 
-    def _existing(self, scope: Scope, name: str) -> Value:
+    def _existing(self, scope: VariableScope, name: str) -> Value:
         if scope.namespace is not None and name in scope.namespace:
             owners = frozenset({self._owner(scope, name)})
             return (self.live.thing(scope.namespace[name], owners),)
@@ -317,9 +343,314 @@ class State:
             return (self.live.ref(_CUSTOMARY.get(name, name)),)
         return (self._made.setdefault(("undefined", name), Thing("data", name, frozenset({name}))),)
 
-    def _is_already(self, scope: Scope, name: str, value: Value) -> bool:
+    def _is_already(self, scope: VariableScope, name: str, value: Value) -> bool:
         """Tell whether a name has this value already, as when an import is repeated."""
         if len(value) != 1 or name not in scope.namespace:
             return False
         old, new = self._existing(scope, name)[0], value[0]
         return old.live is new.live or (old.kind == new.kind == "ref" and old.name == new.name)
+
+
+_LABELS = ("__name__", "__qualname__", "__module__", "__doc__", "__version__", "__file__")
+# Special methods that neither an operator nor a library calls on an object that it is given.
+_NOT_USES = {"init", "post_init", "new", "setattr", "delattr", "del", "setitem", "delitem"}
+_NOT_USES |= {"annotate", "annotate_func", "init_subclass"}
+_ARRAYS = ("array", "frame", "polars")
+
+
+def use(run: Walker, things: Value, by: str = "") -> None:
+    """Note the effects of iterating, comparing, printing or computing with these things."""
+    for thing in things:
+        if thing.secret:
+            run.note(secret_read(thing.secret))
+        elif thing.kind in ("file", "iterator", "random", "namespace") or thing.name == "Cursor":
+            run.change((thing,), by)
+        elif thing.kind == "foreign":
+            run.call_unlisted("", CallArguments(((thing,),), {}), f"uses {_called(thing)}")
+        elif thing.kind == "object":
+            _use_object(run, thing, things, by)
+
+
+def _use_object(run: Walker, thing: Thing, beside: Value, by: str) -> None:
+    """Follow an object's special methods. A library that is given it may call any other method."""
+    if (thing, "used") in run.under_way:
+        return
+    run.under_way.add((thing, "used"))
+    for name, member in members(type(thing.live)).items():
+        if name.startswith("__") and name.endswith("__"):
+            if type(member) is FunctionType and name[2:-2] not in _NOT_USES and is_written(member):
+                function = run.live.thing(member, thing.owners)
+                others = tuple(one for one in beside if one is not thing) or SCALAR
+                run.hold(thing, run.call((function,), CallArguments(((thing,),), {}, others)))
+        elif by not in ("", "print", "repr", "str") and _is_code(member):
+            run.call_unlisted(by, CallArguments(((thing,),), {}), f"hands {_called(thing)} to {by}")
+    run.under_way.remove((thing, "used"))
+
+
+def is_written(function: FunctionType) -> bool:
+    """Tell whether a function was written by hand, and not generated by dataclass or namedtuple."""
+    made = "__create_fn__" in repr(function.__code__) + function.__qualname__
+    home = function.__globals__.get("__name__", "")
+    in_class = function.__code__.co_filename == "<string>" and function.__name__ == "__eq__"
+    return not (made or in_class or home in ("dataclasses", "reprlib", "collections"))
+
+
+def _is_code(member: object) -> bool:
+    if type(member) is FunctionType:
+        return is_written(member)
+    return type(member) is property
+
+
+def _called(thing: Thing) -> str:
+    """Return the name by which a finding refers to a thing."""
+    return min(thing.owners, default="an object") + (f" ({thing.name})" if thing.name else "")
+
+
+def get_attribute(run: Walker, value: Value, name: str) -> Value:
+    """Return what reading the attribute `name` may give, and note its effects."""
+    return join(_attribute(run, thing, name) for thing in value)
+
+
+def _attribute(run: Walker, thing: Thing, name: str) -> Value:
+    kind = thing.kind
+    if name in _LABELS and kind not in ("foreign", "object"):
+        return SCALAR
+    if name.startswith("_") and is_peterlites(thing):
+        return control(run, f"{thing.name or 'a session'}.{name}")
+    entry = find_method(kind, name)
+    given = CallArguments(((thing,),), {})
+    if entry and entry.level > 2 and "value" in entry.traits:
+        return run.call_listed(f".{name}", entry, given)
+    if kind == "ref":
+        return _of_ref(run, thing, name)
+    if kind == "peter":
+        return (run.live.ref(f"peter.{name}"),)
+    if kind == "object" and (found := _of_object(run, thing, name)) is not None:
+        return found
+    if kind in ("foreign", "object", "type", "function") or (name[0] == "_" and not entry):
+        found = run.call_unlisted(f".{name}", given, f"reads .{name} of {_called(thing)}")
+        return (*found, _bound(run, thing, name)) if entry else found
+    if kind == "method":
+        return ()  # it was a column or a field after all, which is among the other things
+    if entry and "value" in entry.traits:
+        return run.call_listed(f".{name}", entry, given)
+    parts = (thing,) if kind in _ARRAYS else join(((thing,), run.elements((thing,))))
+    if kind in ("scalar", "path"):
+        parts = (thing,) if thing.const is UNKNOWN else (run.new(kind),)
+    if not entry or "field" in entry.traits:
+        return parts
+    certain = kind in ("list", "path", "file", "environ") or thing.const is not UNKNOWN
+    return (_bound(run, thing, name), *(() if certain else parts))
+
+
+def _bound(run: Walker, receiver: Thing, name: str) -> Thing:
+    method = run.new("method", name=name, key=receiver)
+    method.receiver = receiver
+    return method
+
+
+def is_peterlites(thing: Thing) -> bool:
+    """Tell whether a thing is one of peterlite's own modules, harnesses or sessions."""
+    ours = thing.kind == "ref" and thing.name.partition(".")[0] in ("peter", "peterlite")
+    return ours or thing.kind in ("peter", "session")
+
+
+def control(run: Walker, name: str) -> Value:
+    """Note that code reaches into peterlite's internals."""
+    run.note(Effect(4, "control", f"reaches into peterlite ({name})", name))
+    return (run.new("foreign"),)
+
+
+def _of_ref(run: Walker, thing: Thing, name: str) -> Value:
+    dotted = f"{thing.name}.{name}".removeprefix("builtins.")
+    dotted = dotted.removeprefix("peterlite.") if dotted == "peterlite.peter" else dotted
+    entry = find(dotted)
+    if entry and "value" in entry.traits:
+        return run.call_listed(dotted, entry, CallArguments((), {}))
+    module = thing.live if thing.live is not UNKNOWN else sys.modules.get(thing.name)
+    obj = vars(module).get(name, UNKNOWN) if type(module) is ModuleType else UNKNOWN
+    if obj is not UNKNOWN and dotted not in modules():
+        # It may be another library's, as in pandas.io.common.os.
+        found = run.live.thing(obj, frozenset({dotted}))
+        if not entry or type(obj) is ModuleType:
+            return (found,)
+    if not entry and dotted not in modules():
+        if name.lstrip("_") in modules() and name.lstrip("_") in sys.stdlib_module_names:
+            return (run.live.ref(name.lstrip("_")),)
+        if thing.name not in modules() and find(thing.name) and find_method("", name):
+            return (_bound(run, thing, name),)
+    return (run.live.ref(dotted),)
+
+
+def _of_object(run: Walker, thing: Thing, name: str) -> Value | None:
+    """Return an attribute of the user's own class, or None if it cannot be determined."""
+    own = members(type(thing.live))
+    member = own.get(name, UNKNOWN)
+    if "__getattribute__" in own:
+        return None
+    if type(member) is property:
+        getter = run.live.thing(member.fget, thing.owners)
+        return run.call((getter,), CallArguments(((thing,),), {}))
+    sort = class_name(type(member))
+    if sort.endswith("._tuplegetter"):
+        return thing.inner()
+    stored = [fields(one).get(name, member) for one in thing.alike or [thing.live]]
+    if type(member) is FunctionType and stored[0] is member:
+        return (_bound(run, thing, name),)
+    plain = member is UNKNOWN or type(member) is MemberDescriptorType or find(sort, "types")
+    if not plain or any(one is UNKNOWN for one in stored):
+        return None
+    if thing.alike:
+        return thing.inner()
+    return (run.live.thing(stored[0], thing.owners), *run.assigned.get((thing, name), ()))
+
+
+def set_attribute(run: Walker, value: Value, name: str, new: Value) -> None:
+    """Note the effects of assigning `new` to an attribute."""
+    for thing in value:
+        if is_peterlites(thing):
+            control(run, f"{thing.name or 'a session'}.{name}")
+        elif name.startswith("__") and name not in _LABELS:
+            run.note(Effect(3, "dynamic", f"replaces {name}"))
+        elif thing.kind in ("ref", "type"):
+            run.note(Effect(2, "session", f"sets {thing.name}.{name}"))
+        elif thing.kind == "function":
+            run.change((run.new("data", owners=thing.owners),))
+        elif thing.kind == "object":
+            run.assigned[thing, name] = run.join(run.assigned.get((thing, name), ()), new)
+            own = members(type(thing.live))
+            setter: Any = own.get(name)
+            setter = setter.fset if type(setter) is property else own.get("__setattr__")
+            if setter is not None:
+                function = run.live.thing(setter, thing.owners)
+                run.call((function,), CallArguments(((thing,),), {}, new or SCALAR))
+    store(run, value, new)
+
+
+def get_item(run: Walker, value: Value, index: Value) -> Value:
+    """Return what `value[index]` may give, and note its effects."""
+    use(run, run.reach(index))
+    found: list[Thing] = []
+    for thing in value:
+        kind, parts = thing.kind, thing.parts()
+        if kind == "environ":
+            found += read_variable(run, index, "os.environ")
+        elif kind == "namespace" and (names := texts(index)):
+            found += join(map(run.lookup, names))
+        elif kind == "ref":
+            found += run.call((thing,), CallArguments((index,), {}))
+        elif parts is not None and all(key.const in parts for key in index):
+            found += join(parts[key.const] for key in index)
+        elif kind in _ARRAYS and all(key.name in ("mask", "list") for key in index):
+            found.append(run.new(kind, thing.inner()))  # a copy, in every version
+        else:
+            use(run, (thing,))
+            if thing.name == "defaultdict":  # reading a missing key adds it
+                run.change((thing,))
+                makers = tuple(one for one in thing.inner() if one.kind in CALLABLE)
+                run.hold(thing, run.call(makers, CallArguments((), {})))
+            if kind == "list" and any(key.name == "slice" for key in index):
+                found.append(run.new("list", thing.inner(), "list"))
+            if kind != "list" or any(key.name != "slice" for key in index):
+                found += thing.inner() if kind == "list" else run.elements((thing,))
+    if any(thing.kind == "frame" for thing in value):  # df.loc[lambda df: ...]
+        functions = tuple(one for one in run.reach(index) if one.kind == "function")
+        run.call(functions, CallArguments((value,), {}))
+    return tuple(dict.fromkeys(found)) or SCALAR
+
+
+def set_item(run: Walker, value: Value, index: Value, new: Value) -> None:
+    """Note the effects of assigning to `value[index]`, or of deleting it if `new` is empty."""
+    use(run, run.reach(index))
+    names = texts(index)
+    for thing in value:
+        if thing.kind == "environ":
+            for name in names or [""]:
+                run.set_variable(name, "os.environ")
+        elif thing.kind == "namespace" and names:
+            run.bind_global(names, new)
+        elif thing.kind == "namespace" and not new:  # del globals()[name]
+            run.note(CLEARS_WORKSPACE)
+            run.change((thing,))
+        elif thing.kind == "ref":
+            run.note(Effect(2, "session", f"changes {thing.name}"))
+        else:
+            if thing.kind == "object":
+                run.call_method((thing,), "__setitem__", CallArguments((index, new), {}))
+            elif thing.kind == "frame":
+                get_item(run, (thing,), index)
+            keys = tuple(key for key in index if key.kind != "scalar" or key.secret)
+            if thing.kind == "list" and any(key.name == "slice" for key in index):
+                keys = run.elements(new)
+            store(run, (thing,), (*new, *(keys if thing.kind == "list" else ())))
+
+
+def store(run: Walker, value: Value, new: Value, by: str = "") -> None:
+    """Note that `value` is changed to hold `new`."""
+    run.change(value, by)
+    for thing in value:
+        if thing.kind in _ARRAYS:
+            use(run, run.reach(new))
+            kept = [one for one in new if one.kind not in ("scalar", *_ARRAYS) or one.secret]
+            run.hold(thing, (*run.cells(new), *kept))
+        elif thing.kind not in ("scalar", "path", "type", *CALLABLE):
+            if thing.kind == "foreign":
+                use(run, (thing,))
+            thing.fill()
+            run.hold(thing, new)
+
+
+def operate(run: Walker, operands: Value, name: str = "") -> Value:
+    """Return the new object that arithmetic or a comparison gives."""
+    reached = run.reach(operands)
+    use(run, reached)
+    found, cells = list(run.secrets(reached)), cache(partial(run.cells, operands))
+    for thing in operands:
+        if thing.kind == "list":
+            found.append(run.new("list", thing.inner(), "dict" if "dict" in thing.name else ""))
+        elif thing.kind in ("foreign", "object"):
+            found += (thing, *thing.inner())
+            if thing.kind == "foreign":
+                run.change(operands)
+        elif thing.kind not in ("scalar", *CALLABLE):
+            found.append(run.new(thing.kind, cells(), name))
+    return tuple(dict.fromkeys(found)) or SCALAR
+
+
+def load_module(run: Walker, spelled: str) -> Value:
+    """Return the module that an import gives, and note whether that runs unknown code."""
+    name = public(spelled) or "builtins"
+    if name.startswith("peterlite._"):
+        control(run, name)
+    elif runs_unknown_code(run, spelled):
+        run.note(Effect(1, "unlisted", f"imports {spelled}, which runs its code", "import"))
+    elif type(sys.modules.get(spelled)) is ModuleType and name not in modules():
+        return (run.live.thing(sys.modules[spelled], NOBODY),)
+    return (run.live.ref(name),)
+
+
+def runs_unknown_code(run: Walker, module: str) -> bool:
+    """Tell whether importing a module runs unknown code. A project file can shadow a library."""
+    if module in sys.modules:
+        return False
+    name, top = public(module) or "builtins", module.partition(".")[0]
+    nearby = [os.path.join(folder, top) for folder in (run.scene.cwd, run.scene.project)]
+    shadowed = top not in sys.modules and any(
+        os.path.exists(path + end) for path in nearby for end in (".py", "/__init__.py")
+    )
+    covered = name in modules() or bool(find(f"{name}.any") or find(name))
+    covered = covered or any(rule.function.startswith(f"{name}.") for rule in run.rules)
+    return shadowed or not covered or name.endswith("__main__")
+
+
+def read_variable(run: Walker, name: Value, by: str) -> Value:
+    """Read an environment variable."""
+    found: list[Thing] = []
+    for key in texts(name) or ["*"]:
+        if key == "*" or run.scene.secret_name(key):
+            found.append(run.secret(key))
+            run.note(secret_read(key, "a variable that may be a secret")._replace(function=by))
+        else:
+            home = key in ("HOME", "USERPROFILE")
+            found.append(run.constant(run.scene.home) if home else SCALAR[0])
+    return tuple(found)

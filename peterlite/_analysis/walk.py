@@ -1,21 +1,33 @@
-"""Follow expressions in the order they would run. statements.py adds the rest of the syntax."""
+"""Follow Python expressions and statements in the order in which they would run."""
 
 from __future__ import annotations
 
 import ast
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .._core.parsing import parse_python
-from .._core.risk import Risk
-from . import access, calls, functions, known
+from .._core.concurrency import parse_python
+from .._core.risk import Effect, Risk
+from . import calls, state
 from .paths import PathContext
-from .state import State
-from .tables import Entry
-from .values import CALLABLE, SCALAR, Call, Thing, TooMuchError, Value, join
+from .state import FlowState
+from .values import (
+    CALLABLE,
+    SCALAR,
+    CallArguments,
+    TableEntry,
+    Thing,
+    TooMuchError,
+    Value,
+    find,
+    join,
+    modules,
+    public,
+)
 
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 _SLICE: Value = (Thing("scalar", "slice"),)
@@ -34,7 +46,7 @@ def parse(text: str) -> ast.Module | None:
         return None
 
 
-class Walker(State):
+class Walker(FlowState):
     """Evaluates syntax on stand-ins, with a method named after each type of node.
 
     The functions that follow attributes and calls take it as `run`, and recurse through it.
@@ -63,21 +75,21 @@ class Walker(State):
         for node in nodes:
             self.value(node)
 
-    def call(self, callee: Value, given: Call) -> Value:
+    def call(self, callee: Value, given: CallArguments) -> Value:
         """Follow a call of anything that `callee` may be."""
         return calls.call(self, callee, given)
 
-    def call_method(self, receivers: Value, name: str, given: Call) -> Value:
+    def call_method(self, receivers: Value, name: str, given: CallArguments) -> Value:
         """Follow a call of the method `name` on each possible receiver."""
-        return calls.method(self, receivers, name, given)
+        return calls.call_method(self, receivers, name, given)
 
-    def call_listed(self, name: str, entry: Entry, given: Call) -> Value:
+    def call_listed(self, name: str, entry: TableEntry, given: CallArguments) -> Value:
         """Follow a call by its entry in the tables."""
-        return known.apply(self, name, entry, given)
+        return calls.call_listed(self, name, entry, given)
 
-    def call_unlisted(self, name: str, given: Call, text: str = "") -> Value:
+    def call_unlisted(self, name: str, given: CallArguments, text: str = "") -> Value:
         """Follow a call whose effects are not known."""
-        return calls.unlisted(self, name, given, text)
+        return calls.call_unlisted(self, name, given, text)
 
     def within(self, node: ast.AST) -> list[ast.AST]:
         """Return a node and all its descendants, and charge them to the budget."""
@@ -113,7 +125,7 @@ class Walker(State):
             node, ast.Pass | ast.Break | ast.Continue | ast.Expr
         ):
             self.site = node
-            return calls.unlisted(self, type(node).__name__, Call((parts,), {}))
+            return calls.call_unlisted(self, type(node).__name__, CallArguments((parts,), {}))
         return parts
 
     def _assign(self, target: ast.expr, value: Value, verb: str = "rebinds") -> None:
@@ -125,12 +137,12 @@ class Walker(State):
         elif isinstance(target, ast.Attribute):
             owner = self.value(target.value)
             self.site = target
-            access.set_attribute(self, owner, target.attr, value)
+            state.set_attribute(self, owner, target.attr, value)
         elif isinstance(target, ast.Subscript):
             owner = self.value(target.value)
             index = self.value(target.slice)
             self.site = target
-            access.set_item(self, owner, index, value)
+            state.set_item(self, owner, index, value)
         elif isinstance(target, ast.Starred):
             self.site = target
             self._assign(target.value, (self.new("list", value, "list"),))
@@ -150,13 +162,13 @@ class Walker(State):
     def _iterate(self, value: Value) -> Value:
         # The keys of globals() and of os.environ are only names.
         value = tuple(SCALAR[0] if one.kind == "namespace" else one for one in value)
-        access.use(self, tuple(one for one in value if one.kind != "environ"))
+        state.use(self, tuple(one for one in value if one.kind != "environ"))
         return self.elements(value) or SCALAR
 
     def _test(self, node: ast.expr) -> Value:
         value = self.value(node)
         self.site = node
-        access.use(self, tuple(one for one in value if one.kind in ("foreign", "object")))
+        state.use(self, tuple(one for one in value if one.kind in ("foreign", "object")))
         return value
 
     # Expressions
@@ -170,23 +182,23 @@ class Walker(State):
 
     def _Name(self, node: ast.Name) -> Value:
         if node.id == "__peterlite__":
-            return access.control(self, node.id)
+            return state.control(self, node.id)
         return self.lookup(node.id)
 
     def _Attribute(self, node: ast.Attribute) -> Value:
         value = self.value(node.value)
         self.site = node
-        return access.attribute(self, value, node.attr)
+        return state.get_attribute(self, value, node.attr)
 
     def _Subscript(self, node: ast.Subscript) -> Value:
         value = self.value(node.value)
         index = self.value(node.slice)
         self.site = node
-        return access.item(self, value, index)
+        return state.get_item(self, value, index)
 
     def _Slice(self, node: ast.Slice) -> Value:
         for child in ast.iter_child_nodes(node):
-            access.use(self, self.value(child))
+            state.use(self, self.value(child))
         return _SLICE
 
     def _Starred(self, node: ast.Starred) -> Value:
@@ -218,13 +230,13 @@ class Walker(State):
             elif len(value) == 1 and (layout := value[0].parts()) is not None:
                 keywords.update({str(key): part for key, part in layout.items()})
             else:
-                access.use(self, value)
+                state.use(self, value)
                 spread.append(self.elements(value) or SCALAR)
                 opaque = True
-        given = Call(tuple(args), keywords, join(spread), opaque)
+        given = CallArguments(tuple(args), keywords, join(spread), opaque)
         self.site = node
         if isinstance(func, ast.Attribute):
-            return calls.method(self, callee, func.attr, given)
+            return calls.call_method(self, callee, func.attr, given)
         return calls.call(self, callee, given)
 
     def _BinOp(self, node: ast.BinOp) -> Value:
@@ -240,9 +252,9 @@ class Walker(State):
         elif isinstance(op, ast.Add) and all(type(one.const) is str for one in both):
             found = self._fold((left, right), str.__add__, "scalar")
         elif isinstance(op, ast.Add | ast.Mod) and (url := self._url(left)):
-            return join((url, access.operate(self, both)))
+            return join((url, state.operate(self, both)))
         mask = all(one.name == "mask" for one in both)
-        return found or access.operate(self, both, "mask" if mask else "")
+        return found or state.operate(self, both, "mask" if mask else "")
 
     def _fold(self, parts: Sequence[Value], how: Callable[..., str], kind: str) -> Value | None:
         from .special import fold
@@ -260,7 +272,7 @@ class Walker(State):
         if len(value) == 1 and type(value[0].const) is int and isinstance(node.op, ast.USub):
             return (self.constant(-value[0].const),)
         is_mask = all(one.name == "mask" for one in value)
-        return access.operate(self, value, "mask" if is_mask else "")
+        return state.operate(self, value, "mask" if is_mask else "")
 
     def _Compare(self, node: ast.Compare) -> Value:
         values = join([self.value(one) for one in (node.left, *node.comparators)])
@@ -268,7 +280,7 @@ class Walker(State):
         if all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
             return SCALAR
         values = tuple(one for one in values if one.kind not in ("environ", "namespace"))
-        found = access.operate(self, values, "mask")
+        found = state.operate(self, values, "mask")
         return tuple(one for one in found if one.kind != "list") or SCALAR
 
     def _BoolOp(self, node: ast.BoolOp) -> Value:
@@ -300,7 +312,7 @@ class Walker(State):
         value = self.value(node.value)
         spec = self.value(node.format_spec) if node.format_spec else ()
         reached = self.reach((*value, *spec))
-        access.use(self, reached)
+        state.use(self, reached)
         return reached + SCALAR if spec or node.conversion != -1 else reached
 
     _Interpolation = _FormattedValue
@@ -321,7 +333,7 @@ class Walker(State):
         parts = [self.value(one) for one in node.elts]
         self.site = node
         if name == "set":
-            access.use(self, join(parts))
+            state.use(self, join(parts))
             return self.container(name, {}, join(parts))
         return self.container(name, dict(enumerate(parts)))
 
@@ -340,7 +352,7 @@ class Walker(State):
                 rest += (self._key(key), self.value(part))
             else:
                 value = self.value(part)
-                access.use(self, value)
+                state.use(self, value)
                 rest.append(self.elements(value) or SCALAR)
         self.site = node
         return self.container("dict", items, join(rest))
@@ -382,7 +394,7 @@ class Walker(State):
     _SetComp = _GeneratorExp = _DictComp = _ListComp
 
     def _Lambda(self, node: ast.Lambda) -> Value:
-        return functions.define(self, node)
+        return calls.define(self, node)
 
     def _Await(self, node: ast.Await) -> Value:
         return self.reach(self._test(node.value))
@@ -396,3 +408,198 @@ class Walker(State):
         return SCALAR  # send() is not in the tables
 
     _YieldFrom = _Yield
+
+
+_PLAIN_BASES = (
+    "str",
+    "int",
+    "enum.Enum",
+    "enum.IntEnum",
+    "enum.StrEnum",
+    "enum.Flag",
+    "enum.IntFlag",
+)
+
+
+def _is_plain(thing: Thing) -> bool:
+    if thing.kind == "ref":
+        return thing.name in _PLAIN_BASES
+    return thing.kind == "scalar" or (thing.kind, thing.name) == ("list", "tuple")
+
+
+class Statements(Walker):
+    """Adds a method for each type of statement to the walker of expressions."""
+
+    def _Expr(self, node: ast.Expr) -> None:
+        value = self.value(node.value)
+        if self.scope is self.top:  # it may be shown
+            state.use(self, tuple(one for one in value if one.kind == "object" or one.secret))
+
+    def _Assign(self, node: ast.Assign) -> None:
+        value = self.value(node.value)
+        for target in node.targets:
+            self._assign(target, value)
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        if any(isinstance(part, ast.Call | ast.NamedExpr) for part in self.within(node.annotation)):
+            self.value(node.annotation)
+        if node.value:
+            self._assign(node.target, self.value(node.value))
+        elif not isinstance(node.target, ast.Name):
+            self.value(node.target)
+
+    def _AugAssign(self, node: ast.AugAssign) -> None:
+        old, operand = self.value(node.target), self.value(node.value)
+        self.site = node
+        result = self._combine(node.op, old, operand)
+        mutable = tuple(one for one in old if one.kind not in ("scalar", "path", *CALLABLE))
+        for thing in mutable:
+            added = self.elements(operand) if thing.kind == "list" else operand
+            state.store(self, (thing,), added)
+        self._assign(node.target, join((mutable, result)))
+
+    def _Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            self._assign(target, (), "deletes")
+
+    def _If(self, node: ast.If) -> None:
+        self._test(node.test)
+        self.maybe(partial(self.block, node.body))
+        self.maybe(partial(self.block, node.orelse))
+
+    def _While(self, node: ast.While) -> None:
+        self._test(node.test)
+
+        def turn() -> None:
+            self.block(node.body)
+            self._test(node.test)
+
+        self.repeat(turn)
+        self.maybe(partial(self.block, node.orelse))
+
+    def _For(self, node: ast.For | ast.AsyncFor) -> None:
+        source = self.value(node.iter)
+
+        def turn() -> None:
+            self.site = node
+            self._assign(node.target, self._iterate(source))
+            self.block(node.body)
+
+        self.repeat(turn)
+        self.maybe(partial(self.block, node.orelse))
+
+    def _With(self, node: ast.With | ast.AsyncWith) -> None:
+        for item in node.items:
+            value = self.value(item.context_expr)
+            self.site = item
+            state.use(self, value)
+            if item.optional_vars:
+                entered = join(one.inner() for one in value if one.kind in ("object", "data"))
+                self._assign(item.optional_vars, join((value, entered)))
+        self.maybe(partial(self.block, node.body))
+
+    def _Try(self, node: ast.Try) -> None:
+        self.maybe(partial(self.block, [*node.body, *node.orelse]))
+        for handler in node.handlers:
+            self.maybe(partial(self.value, handler))
+        self.block(node.finalbody)
+
+    _AsyncFor, _AsyncWith, _TryStar = _For, _With, _Try
+
+    def _ExceptHandler(self, node: ast.ExceptHandler) -> None:
+        if node.type:
+            self.value(node.type)
+        if node.name:
+            self.bind(node.name, (self.raised,))
+        self.block(node.body)
+
+    def _Raise(self, node: ast.Raise | ast.Assert) -> None:
+        for child in ast.iter_child_nodes(node):
+            value = self.value(child)
+            state.use(self, self.reach(value))
+            self.hold(self.raised, (one for one in value if one.kind not in CALLABLE))
+
+    _Assert = _Raise
+
+    def _Match(self, node: ast.Match) -> None:
+        subject = self.reach(self.value(node.subject))
+        self.site = node
+        state.use(self, subject, "match")
+        parts = join((subject, self.elements(subject)))
+
+        def follow(case: ast.match_case) -> None:
+            for pattern in self.within(case.pattern):
+                if name := getattr(pattern, "name", None) or getattr(pattern, "rest", None):
+                    self.bind(name, parts)
+            self.block([case.guard, *case.body] if case.guard else case.body)
+
+        for case in node.cases:
+            self.maybe(partial(follow, case))
+
+    def _Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            value = state.load_module(self, alias.name)
+            top = alias.name.partition(".")[0]
+            if not alias.asname and top != alias.name:
+                value = (self.live.ref(public(top)),)
+            self.bind(alias.asname or top, value)
+
+    def _ImportFrom(self, node: ast.ImportFrom) -> None:
+        self.site, spelled = node, "." * node.level + (node.module or "")
+        module = state.load_module(self, spelled)
+        for alias in node.names:
+            if alias.name == "*":
+                self.starred.append(module[0].name)
+                self.note(Effect(2, "unlisted", f"may rebind any name, from {spelled}", "import"))
+                continue
+            value = state.get_attribute(self, module, alias.name)
+            dotted = f"{module[0].name}.{alias.name}"
+            settled = find(dotted) or dotted in modules() or state.runs_unknown_code(self, spelled)
+            if not settled and alias.name not in vars(sys.modules.get(spelled, sys)):
+                state.load_module(self, f"{spelled}.{alias.name}")  # it may be a submodule
+            self.bind(alias.asname or alias.name, value)
+
+    def _Global(self, node: ast.Global) -> None:
+        self.scope.elsewhere.update(dict.fromkeys(node.names, self.scope.outermost()))
+
+    def _Nonlocal(self, node: ast.Nonlocal) -> None:
+        for name in node.names:
+            scope = self.scope.parent
+            while scope and scope.parent and name not in scope.variables:
+                scope = scope.parent
+            self.scope.elsewhere[name] = scope or self.scope
+
+    def _FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        self._decorate(node, calls.define(self, node))
+
+    _AsyncFunctionDef = _FunctionDef
+
+    def _ClassDef(self, node: ast.ClassDef) -> None:
+        """Follow a class definition. Instances are not tracked, so every method is taken to run."""
+        bases = join([self.value(base) for base in (*node.bases, *node.keywords)])
+        outer = self.scope
+        self.scope = scope = self.enter(node, outer)
+        self.block(node.body)
+        self.scope = outer
+        self.site = node
+        parts, scope.variables = join(scope.variables.values()), {}  # methods do not see them
+        given = CallArguments((parts, tuple(one for one in bases if one.kind != "ref")), {})
+        if all(map(_is_plain, (*self.reach(parts), *bases))):
+            made: Value = (self.new("formula"),)  # a record or an Enum, which only holds values
+        else:
+            text = f"defines class {node.name}"
+            made = self.lazily(lambda: calls.call_unlisted(self, "", given, text))
+        self._decorate(node, made)
+
+    def _decorate(
+        self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, value: Value
+    ) -> None:
+        for decorator in reversed(node.decorator_list):
+            callee = self.value(decorator)
+            self.site = (decorator, node)
+            value = calls.call(self, callee, CallArguments((value,), {}))
+        self.bind(node.name, value)
+
+    def _Return(self, node: ast.Return) -> None:
+        value = self.value(node.value) if node.value else SCALAR
+        self.scope.returned = self.join(self.scope.returned, value)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from .concurrency import Scope
 from .errors import expect
-from .scope import Scope
 
 S = TypeVar("S")
 

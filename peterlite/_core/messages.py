@@ -1,4 +1,4 @@
-"""What a conversation is made of. The same shapes serve every provider."""
+"""The messages of a conversation, their usage, and the events that listeners hear."""
 
 from __future__ import annotations
 
@@ -8,8 +8,39 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeVar
 
-from .errors import choose, expect
-from .usage import Usage
+from .errors import PlanLimitError, choose, expect
+
+CHARACTERS_PER_TOKEN = 4
+
+
+def estimate_tokens(text: str) -> int:
+    """Estimate a text's tokens from its length."""
+    return -(-len(text) // CHARACTERS_PER_TOKEN)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """Token counts as the provider reported them; 0 where it reported none.
+
+    `input_tokens` includes cached ones. `cost` is in US dollars, or None if unknown.
+    """
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cost: float | None = None
+
+    def __add__(self, other: Usage) -> Usage:
+        is_unknown = any(each.cost is None and each.requests for each in (self, other))
+        return Usage(
+            requests=self.requests + other.requests,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cache_read_tokens=self.cache_read_tokens + other.cache_read_tokens,
+            cost=None if is_unknown else (self.cost or 0.0) + (other.cost or 0.0),
+        )
+
 
 S = TypeVar("S")
 Role = Literal["user", "assistant", "tool"]
@@ -133,3 +164,33 @@ def unanswered(messages: Sequence[Message]) -> tuple[ToolCall, ...]:
         if message.role != "tool":
             return message.tool_calls[answered:]
     return ()
+
+
+EVENT_TYPES = (
+    "turn_start",
+    "request",
+    "text",
+    "thinking",
+    "retry",
+    "reply",
+    "tool_start",
+    "tool_end",
+    "steer",
+    "notice",
+    "turn_end",
+)
+
+
+@dataclass
+class Event:
+    """Something that happened. Not frozen, because one is made for every streamed delta."""
+
+    type: str
+    text: str = ""
+    _: KW_ONLY
+    call: ToolCall | None = None
+    reply: Reply | None = None
+    is_error: bool = False
+    session: Any = field(default=None, repr=False, compare=False)
+    # On a notice that a plan's limit is passed, and the model goes on at a price.
+    _limit: PlanLimitError | None = field(default=None, repr=False, compare=False)

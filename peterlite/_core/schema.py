@@ -1,15 +1,39 @@
-"""Check a value against a JSON Schema."""
+"""Read JSON safely, and check a value against a JSON Schema."""
 
 from __future__ import annotations
 
+import json
 import operator
 import re
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from .depth import MAX_DEPTH, is_too_deep
 from .errors import UsageError, choose, is_number, unknown
+
+MAX_DEPTH = 100
+
+
+def is_too_deep(value: Any) -> bool:
+    """Tell whether JSON nests so deep that code which walks it could run out of stack."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        holders = [one for one in level if isinstance(one, dict | list)]
+        if not holders:
+            return False
+        level = [x for one in holders for x in (one.values() if isinstance(one, dict) else one)]
+    return True
+
+
+def read_json(text: str | bytes | bytearray) -> Any:
+    """Parse JSON from outside. Whatever is wrong with it raises ValueError."""
+    try:
+        if not is_too_deep(value := json.loads(text)):
+            return value
+    except RecursionError:
+        pass
+    raise ValueError(f"it nests over {MAX_DEPTH} deep")
+
 
 Schema = Mapping[str, Any]
 

@@ -126,7 +126,7 @@ def checked_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
     check(given, tool.parameters, tool.name)
     if not tool._hints:
         return given
-    from .convert import convert
+    from .hints import convert
 
     defaults = {
         name: field.get_default(call_default_factory=True)
@@ -178,12 +178,12 @@ def tool(
         return functools.partial(
             tool, name=name, description=description, risk=risk, recorded=recorded
         )
-    from . import docstrings, hints
+    from . import hints
 
     expect("A tool", function, callable(function), "a function")
     source: Any = function.func if isinstance(function, functools.partial) else function
     name = name or getattr(source, "__name__", type(source).__name__)
-    summary, meanings = docstrings.parse(inspect.getdoc(source) or "")
+    summary, meanings = hints.parse_docstring(inspect.getdoc(source) or "")
     declared = hints.resolved(source if hasattr(source, "__name__") else type(source).__call__)
     fields, takes_more = _parameters(function, declared)
     described = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .._core.errors import ConfigError, UsageError, expect, unknown, warn
-from .._models import access, choose, provider
+from .._models import choose, endpoints, provider
 from .._system import credentials, oauth, terminal
 
 if TYPE_CHECKING:
@@ -23,9 +23,9 @@ def login(name: str | McpServer, *, api_key: str | None = None) -> str:
     if api_key is not None:
         raise UsageError(unknown("provider with API keys", name, provider.names()))
     if name == "chatgpt":
-        from .._models import chatgpt, chatgpt_login
+        from .._models import chatgpt
 
-        chatgpt_login.sign_in()
+        chatgpt.sign_in()
         status = chatgpt.status().text
         return f"ChatGPT: {status}. Requests use your plan: see {chatgpt.USAGE_PAGE}"
     from .mcp.signin import sign_in
@@ -96,7 +96,7 @@ def _store_key(name: str, key: str) -> str:
     server = provider.named(name)
     with credentials.editing(name) as entry:
         entry["api_key"] = key
-    source = access.key_source(server)
+    source = endpoints.key_source(server)
     first = f" While {source} is set, that is used." if source != "login" else ""
     return f"The key for {name} is stored in {credentials.path()}.{first}"
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import __version__
 from .._core.errors import PeterError, PeterWarning, UsageError, unknown
-from .terminal import say
+from .output import say
 
 _COMMANDS = {
     "console": "talk to the agent; also with no command",
@@ -79,31 +79,31 @@ def _parser(wanted: str) -> argparse.ArgumentParser:
 def _add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
     """Add a command's arguments and its `handler`, importing only that command's module."""
     if name == "console":
-        from .console.opening import add_console as add
+        from .console import add_console as add
     elif name == "run":
         from .running import add_run as add
     elif name == "ask":
         from .running import add_ask as add
     elif name == "cassette":
-        from .cassettes import add_cassette as add
+        from .running import add_cassette as add
     elif name == "blocks":
-        from .documents import add_blocks as add
+        from .commands import add_blocks as add
     elif name == "export":
-        from .documents import add_export as add
+        from .commands import add_export as add
     elif name == "sessions":
-        from .sessions import add_sessions as add
+        from .commands import add_sessions as add
     elif name == "models":
-        from .models import add_models as add
+        from .commands import add_models as add
     elif name == "login":
-        from .login import add_login as add
+        from .commands import add_login as add
     elif name == "init":
-        from .project import add_init as add
+        from .commands import add_init as add
     elif name == "doctor":
-        from .doctor import add_doctor as add
+        from .commands import add_doctor as add
     elif name == "mcp":
         from .mcp_commands import add_mcp as add
     else:
-        from .serve import add_serve as add
+        from .org_server import add_serve as add
     add(parser)
 
 

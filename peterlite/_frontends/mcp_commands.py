@@ -12,14 +12,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .._core.depth import read_json
 from .._core.errors import ConfigError, RefusedError, UsageError, unknown
+from .._core.schema import read_json
 from .._features.mcp import PROJECT_FILES, config
-from .._features.mcp.names import of_server
-from .._features.mcp.source import address_of
-from .._permissions.modes import MODES
+from .._features.mcp.source import address_of, server_identifier
+from .._permissions.policy import MODES
 from .._system import credentials, files, places, project, secrets, terminal
-from .terminal import say, show
+from .output import say, show
 
 
 def add_mcp(parser: argparse.ArgumentParser) -> None:
@@ -76,7 +75,7 @@ def _add(arguments: argparse.Namespace) -> int:
         if typed := {n: {"api_key": value} for n in arguments.secret if (value := _ask_secret(n))}:
             with credentials.editing(config.secrets_key(path, name)) as stored:
                 stored.update(typed)
-    say(f"added {name} to {path}; agent code calls it peter.mcp.{of_server(name)}")
+    say(f"added {name} to {path}; agent code calls it peter.mcp.{server_identifier(name)}")
     if not (arguments.user or project.is_trusted(root)):
         say(f"the project is {project.standing(root)}; to use it, run `peterlite init --trust`")
     return 0
@@ -121,7 +120,7 @@ def _remove(arguments: argparse.Namespace) -> int:
     path = next((p for p in own if _key(config.table(config.read(p)), name)), None)
     if path is None:
         known = {s.name: s.file for s in config.servers(even_untrusted=True)}
-        if file := known.get(of_server(name)):
+        if file := known.get(server_identifier(name)):
             raise UsageError(f"{name} is in {file}, which this command leaves alone. Edit it.")
         raise UsageError(unknown("MCP server", name, known))
     with _editing(path) as entries:
@@ -139,7 +138,7 @@ def _file(for_user: bool) -> Path:
 
 def _key(entries: dict[str, Any], name: str) -> str:
     """Return the key under which a server is configured, or an empty string."""
-    return next((key for key in entries if of_server(key) == of_server(name)), "")
+    return next((key for key in entries if server_identifier(key) == server_identifier(name)), "")
 
 
 @contextlib.contextmanager
@@ -201,21 +200,21 @@ def _list(arguments: argparse.Namespace) -> int:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
-    from .._agent.desk import Desk
-    from . import mcp_server, script
+    from .._agent.tool_runner import ToolRunner
+    from . import mcp_server, running
 
-    path = script.find(arguments.script) if arguments.script else None
+    path = running.find_script(arguments.script) if arguments.script else None
     streams = mcp_server.take_standard_streams() if arguments.port is None else None
     workspace: dict[str, Any] = {}
     if path:
         try:
-            script.run([str(path)])
+            running.run_script([str(path)])
         except SystemExit as ending:  # many a script ends with sys.exit(main())
             if ending.code:
                 raise
         workspace = vars(sys.modules["__main__"])
     if streams:
-        desk = Desk(workspace=workspace, mode=arguments.mode, agent="mcp")
+        desk = ToolRunner(workspace=workspace, mode=arguments.mode, agent="mcp")
         mcp_server.serve_streams(desk, *streams)
         return 0
     token = os.environ.get("PETERLITE_MCP_TOKEN") or None

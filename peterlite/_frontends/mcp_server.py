@@ -2,24 +2,152 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import queue
 import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from threading import current_thread, main_thread
 from typing import IO, TYPE_CHECKING, Any
 
-from .._agent.desk import Desk
-from .._core.errors import expect
+from .._agent.tool_runner import ToolRunner
+from .._core.concurrency import Cancel, Cancelled
+from .._core.errors import expect, unknown
+from .._core.messages import ToolCall
 from .._features.mcp import protocol
+from .._features.mcp.protocol import (
+    BAD_VERSION,
+    HANDSHAKES,
+    INFO,
+    META,
+    STATELESS,
+    part,
+    stated_version,
+)
+from .._models.encoding import base64
 from .._system import jsonrpc, loopback, secrets
 from .._system.jsonrpc import Json, RpcError
-from .._workspace.attach import default_workspace
-from .mcp_answers import VERSIONS, Answers, Call, unsupported
+from .._system.secrets import redact
+from .._workspace.introspection import default_workspace
 
 if TYPE_CHECKING:
     from .._agent.session import Session
+
+VERSIONS = (STATELESS, *HANDSHAKES)
+_INSTRUCTIONS = (
+    "These tools work inside a running Python process, on the objects that are already in its "
+    "memory. Names persist between calls; dir() lists them. Each call passes the owner's "
+    "permission rules, and a refused one says why."
+)
+_CACHE = {"ttlMs": 60_000, "cacheScope": "private"}
+_ABOUT = {"capabilities": {"tools": {}}, "instructions": _INSTRUCTIONS}
+
+
+class McpCall:
+    """A tool call that has been accepted, and can be run or cancelled."""
+
+    def __init__(self, answers: McpHandler, message: Json, client: str) -> None:
+        self._answers = answers
+        self._message = message
+        self._key = (client, message["id"])
+        self.cancel = answers.running[self._key] = Cancel(answers.closing)
+
+    def run(self) -> Json | None:
+        """Run the call and return its reply, or None if it was cancelled."""
+        params = self._message["params"]
+        answers = self._answers
+        call = ToolCall(f"mcp_{next(answers.numbers)}", params["name"], part(params, "arguments"))
+        try:
+            self.cancel.check()
+            said = answers.desk.call(call, cancel=self.cancel)
+        except Cancelled:
+            return None
+        except (Exception, KeyboardInterrupt) as error:
+            if not isinstance(error, Exception) and current_thread() is main_thread():
+                raise  # only there can it be the user's Ctrl-C
+            text = redact(str(error) or repr(error))
+            return jsonrpc.error_reply(self._key[1], RpcError(jsonrpc.INTERNAL, text))
+        finally:
+            answers.running.pop(self._key, None)
+        content = [{"type": "text", "text": said.text}] + [
+            {"type": "image", "mimeType": image.media_type, "data": base64(image)}
+            for image in said.images
+        ]
+        reply = _reply(self._message, {"content": content, "isError": said.is_error})
+        return None if self.cancel.is_set() else reply
+
+
+class McpHandler:
+    """Answers MCP messages of every supported version, independently of the transport."""
+
+    def __init__(self, desk: ToolRunner) -> None:
+        self.desk = desk
+        self.closing = Cancel()
+        self.numbers = itertools.count(1)
+        self.running: dict[tuple[str, Any], Cancel] = {}
+
+    def to(self, message: Any, client: str = "") -> Json | McpCall | None:
+        """Return the reply, a call to run for it, or None if the message needs no reply."""
+        id = part(message).get("id")
+        id = id if type(id) in (int, str) else None
+        try:
+            method = part(message).get("method")
+            if method is None and part(message).keys() & {"result", "error"}:
+                return None
+            if not isinstance(method, str) or ("id" in message and id is None):
+                raise RpcError(jsonrpc.INVALID_REQUEST, "Send one JSON-RPC request at a time.")
+            if id is not None:
+                return self._to_request(message, client)
+        except RpcError as error:
+            return jsonrpc.error_reply(id, error)
+        which = part(message, "params").get("requestId")
+        if method == "notifications/cancelled" and isinstance(which, int | str):
+            self.running.get((client, which), Cancel()).set()
+        return None
+
+    def _to_request(self, message: Json, client: str) -> Json | McpCall:
+        method = message["method"]
+        params = part(message, "params")
+        version = stated_version(message)
+        if version not in (None, STATELESS):
+            raise unsupported(version)
+        if method == "server/discover" and version:
+            return _reply(message, {"supportedVersions": [STATELESS], **_ABOUT, **_CACHE})
+        if method == "initialize" and not version:
+            asked = params.get("protocolVersion")
+            agreed = asked if asked in HANDSHAKES else HANDSHAKES[0]
+            return _reply(message, {"protocolVersion": agreed, "serverInfo": INFO, **_ABOUT})
+        if method == "ping" and not version:
+            return _reply(message, {})
+        tools = {tool.name: tool for tool in self.desk.tools}
+        if method == "tools/list":
+            listed = [
+                {"name": name, "description": tool.description, "inputSchema": tool.parameters}
+                for name, tool in tools.items()
+            ]
+            return _reply(message, {"tools": listed, **(_CACHE if version else {})})
+        if method != "tools/call":
+            raise RpcError(jsonrpc.NO_METHOD, f"This server offers only tools, not {method}.")
+        if str(params.get("name")) not in tools:
+            raise RpcError(jsonrpc.INVALID_PARAMS, unknown("tool", params.get("name"), tools))
+        if not isinstance(params.get("arguments"), dict | None):
+            raise RpcError(jsonrpc.INVALID_PARAMS, "The arguments must be an object.")
+        return McpCall(self, message, client)
+
+
+def unsupported(version: Any) -> RpcError:
+    """Return the error for a protocol version that this server does not speak."""
+    data = {"supported": list(VERSIONS), "requested": version}
+    return RpcError(BAD_VERSION, f"This server does not speak MCP {version}.", data)
+
+
+def _reply(message: Json, result: Json) -> Json:
+    if stated_version(message):
+        result = {"resultType": "complete", **result, "_meta": {META + "serverInfo": INFO}}
+    return {"jsonrpc": "2.0", "id": message["id"], "result": result}
+
 
 KEEP_ALIVE_SECONDS = 0.5  # also how soon a client that has hung up is noticed
 _STATUS = {jsonrpc.NO_METHOD: 404, jsonrpc.INTERNAL: 500}
@@ -41,14 +169,16 @@ def serve_mcp(
     expect("token", token, is_token, "at least 16 ASCII characters, with no spaces")
     if workspace is None:
         workspace = default_workspace(sys._getframe(1)) or {}
-    return Serving(Desk(workspace=workspace, mode=mode, approve=approve, agent="mcp"), port, token)
+    return Serving(
+        ToolRunner(workspace=workspace, mode=mode, approve=approve, agent="mcp"), port, token
+    )
 
 
 class Serving:
     """A running MCP server."""
 
-    def __init__(self, desk: Desk, port: int, token: str | None) -> None:
-        self._answers = Answers(desk)
+    def __init__(self, desk: ToolRunner, port: int, token: str | None) -> None:
+        self._answers = McpHandler(desk)
         self._server = loopback.Server(self._handle, port=port, token=token)
         self.url = f"{self._server.url}/mcp"
         self.token = self._server.token
@@ -80,11 +210,11 @@ class Serving:
         state = ", closed" if self._answers.closing.is_set() else ""
         return f"<MCP server at {self.url}{state}>"
 
-    def _handle(self, request: loopback.Request) -> loopback.Response:
+    def _handle(self, request: loopback.ServerRequest) -> loopback.ServerResponse:
         if request.path.rstrip("/") != "/mcp":
-            raise loopback.Refusal(404, "unknown", f"The server is at {self.url}.")
+            raise loopback.RequestRefused(404, "unknown", f"The server is at {self.url}.")
         if request.method != "POST":
-            return loopback.Response(status=405, headers={"Allow": "POST"})
+            return loopback.ServerResponse(status=405, headers={"Allow": "POST"})
         message = None
         try:
             message = jsonrpc.decode(request.body)
@@ -94,12 +224,12 @@ class Serving:
             return loopback.json_response(refusal, status=400)
         answer = self._answers.to(message, request.headers.get("mcp-session-id", ""))
         is_stateless = bool(protocol.stated_version(message))
-        if isinstance(answer, Call):
+        if isinstance(answer, McpCall):
             if "text/event-stream" in request.headers.get("accept", ""):
                 return loopback.event_stream(_events(answer, is_stateless))
             answer = answer.run()
         if answer is None:
-            return loopback.Response(status=202)
+            return loopback.ServerResponse(status=202)
         if "error" in answer and (is_stateless or answer["id"] is None):
             return loopback.json_response(answer, status=_STATUS.get(answer["error"]["code"], 400))
         # A session holds nothing. It only tells apart the request ids of different clients.
@@ -121,7 +251,7 @@ def _check_headers(message: Any, headers: dict[str, str]) -> None:
         raise unsupported(version)
 
 
-def _events(call: Call, hanging_up_cancels: bool) -> Iterator[bytes]:
+def _events(call: McpCall, hanging_up_cancels: bool) -> Iterator[bytes]:
     done: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
 
     def work() -> None:
@@ -156,11 +286,11 @@ def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return streams
 
 
-def serve_streams(desk: Desk, source: IO[bytes], sink: IO[bytes]) -> None:
+def serve_streams(desk: ToolRunner, source: IO[bytes], sink: IO[bytes]) -> None:
     """Serve until the input ends. Calls run on this thread, so that timeouts work."""
-    answers = Answers(desk)
+    answers = McpHandler(desk)
     writing = threading.Lock()
-    calls: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
+    calls: queue.SimpleQueue[McpCall | None] = queue.SimpleQueue()
 
     def write(reply: Json | None) -> None:
         with writing:
@@ -179,7 +309,7 @@ def serve_streams(desk: Desk, source: IO[bytes], sink: IO[bytes]) -> None:
                     answer = answers.to(jsonrpc.decode(line))
                 except RpcError as error:
                     answer = jsonrpc.error_reply(None, error)
-                if isinstance(answer, Call):
+                if isinstance(answer, McpCall):
                     calls.put(answer)
                 else:
                     write(answer)

@@ -1,21 +1,181 @@
-"""The `run` and `ask` commands."""
+"""The `run`, `ask` and `cassette` commands: run a script or prompt, and manage its cassette."""
 
 from __future__ import annotations
 
 import argparse
+import builtins
+import contextlib
 import json
 import os
+import re
 import sys
+import textwrap
+import threading
+import types
+from collections.abc import Iterator
 from dataclasses import asdict
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from typing import Any
 
-from .._core.errors import UsageError
-from .._core.events import Event
-from .._permissions.modes import MODES
+from .._agent.background import finish_all
+from .._core.errors import PeterError, ReplayError, UsageError, is_ours
+from .._core.messages import Event
+from .._models.choose import DefaultModel, name_if_chosen, resolve_any
+from .._permissions.policy import MODES
+from .._replay import active, format
 from .._replay.active import MODES as REPLAY_MODES
-from .._replay.active import mode_from_environment
-from . import script
-from .terminal import say, show
+from .._replay.active import cassette_beside, mode_from_environment
+from .._replay.cassette import Cassette, cassette
+from .._replay.format import CassetteEntry, Contents
+from .._replay.matching import Index
+from .._system import secrets
+from .output import say, show
+
+DOCUMENTS = (".ipynb", ".md", ".qmd", ".markdown")  # these run too, through a Runner
+
+
+def _add_script_argument(parser: argparse.ArgumentParser, name: str, purpose: str) -> None:
+    """Add one positional argument for a script and the script's own arguments."""
+    # One positional for both, or argparse would swallow a `--` meant for the script.
+    parser.add_argument("words", nargs=argparse.PARSER, metavar=name.upper(), help=purpose)
+
+
+def find_script(name: str) -> Path:
+    """Return the path of a script, or raise UsageError if there is no such file."""
+    path = Path(name)
+    if not path.is_file():
+        raise UsageError(f"There is no script at {name}. Give the path of a script or notebook.")
+    return path
+
+
+def _default_cassette(script: Path) -> Path:
+    """Return the path of a script's default cassette."""
+    return Path(cassette_beside(str(script)))
+
+
+def cassette_for(script: Path | None, given: Path | None, *, wanted: bool = False) -> Path | None:
+    """Choose the cassette, if any. One is made beside a script only if the user asks."""
+    if named := given or os.environ.get("PETERLITE_CASSETTE"):
+        return Path(named)
+    wanted = wanted or os.environ.get("PETERLITE_REPLAY") in ("replay", "record")
+    return (
+        _default_cassette(script)
+        if script and (wanted or _default_cassette(script).exists())
+        else None
+    )
+
+
+def set_defaults(**given: str | Path | None) -> None:
+    """Set default options in the environment, for the script and its child processes."""
+    if model := given.get("model"):
+        DefaultModel.named = name_if_chosen(resolve_any(str(model)))  # a wrong name fails now
+    if mode_from_environment() == "replay":
+        given.pop("replay", None)
+    for name, value in given.items():
+        if value:
+            text = os.path.abspath(value) if isinstance(value, Path) else value
+            os.environ[f"PETERLITE_{name.upper()}"] = text
+
+
+@contextlib.contextmanager
+def recording(path: Path | None, replay: str | None) -> Iterator[Cassette | None]:
+    """Open the cassette, if there is one, and say afterwards what it did."""
+    if path is None:
+        yield None
+        return
+    opened = cassette(path, replay=replay)
+    try:
+        with opened:
+            yield opened
+    finally:
+        if opened.replayed:
+            asks = [entry for entry in opened.played if entry.ask]
+            dates = sorted({entry.fields.get("recorded", "an unknown date") for entry in asks})
+            when = " to ".join(dict.fromkeys(dates[:1] + dates[-1:]))
+            models = ", ".join(sorted({entry.model for entry in asks}))
+            count = _count_replies(opened.replayed)
+            say(f"replayed {count} from {path}, recorded {when} ({models})")
+        if opened.recorded:
+            say(f"recorded {_count_replies(opened.recorded)} in {path}")
+
+
+def run_script(
+    argv: list[str],
+    *,
+    write: bool = False,
+    overwrite: bool = False,
+    again: bool = False,
+    refresh: bool = False,
+) -> None:
+    """Run a script as `__main__`. If it fails, print the traceback and raise SystemExit.
+
+    The options concern its blocks: `write` saves them, `overwrite` also replaces edited ones,
+    `again` also replaces fresh ones, and `refresh` has outdated answers rewritten.
+    """
+    path = os.path.abspath(argv[0])
+    source = Path(path).read_bytes()
+    runner = None
+    is_script = not path.lower().endswith(DOCUMENTS)
+    if write or not is_script or b"# >>> peter:" in source:
+        from .._features.scripts.runners import Runner
+
+        runner = Runner(Path(path), write=write, overwrite=overwrite, again=again, refresh=refresh)
+    main = types.ModuleType("__main__")
+    main.__dict__.update(__file__=path, __builtins__=builtins, __cached__=None)
+    main.__loader__ = SourceFileLoader("__main__", path)
+    sys.modules["__main__"] = main
+    sys.argv = list(argv)
+    # Python put the working folder first for `-m`; a script expects its own folder there.
+    if sys.path and sys.path[0] in ("", os.getcwd()):
+        del sys.path[0]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    earlier = set(threading.enumerate())
+    try:
+        code = compile(source if is_script else "", path, "exec", dont_inherit=True)
+        if runner:
+            runner.run(vars(main))
+        else:
+            exec(code, vars(main))
+    except Exception as error:
+        _print_traceback(error)
+        raise SystemExit(1) from None
+    finally:
+        if not isinstance(sys.exc_info()[1], KeyboardInterrupt):
+            _finish_threads(earlier)
+        if runner:
+            for remark in runner.remarks():
+                say(remark)
+
+
+def _finish_threads(earlier: set[threading.Thread]) -> None:
+    """Wait for the script's threads and background sessions, which need the cassette."""
+    pools = sys.modules.get("concurrent.futures.thread")
+    if pools:  # idle workers of a pool that was never shut down end only when told
+        pools._python_exit()
+    while left := [t for t in threading.enumerate() if t not in earlier and not t.daemon]:
+        left[0].join()
+    finish_all()
+
+
+def _print_traceback(error: Exception) -> None:
+    """Print a traceback without our leading frames, or our trailing ones for a PeterError."""
+    trace = error.__traceback__
+    while trace and is_ours(trace.tb_frame.f_code.co_filename):
+        trace = trace.tb_next
+    last = trace
+    while last and last.tb_next and isinstance(error, PeterError):
+        if is_ours(last.tb_next.tb_frame.f_code.co_filename):
+            last.tb_next = None
+        else:
+            last = last.tb_next
+    sys.stdout.flush()
+    sys.excepthook(type(error), error.with_traceback(trace), trace)
+
+
+def _count_replies(count: int) -> str:
+    """Format a number of model replies."""
+    return f"{count} model {'reply' if count == 1 else 'replies'}"
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +192,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="run the blocks, and ask the model once for each answer that new data has outdated",
     )
-    script.add_argument(parser, "script", "its cassette is cassettes/<stem>.jsonl beside it")
+    _add_script_argument(parser, "script", "its cassette is cassettes/<stem>.jsonl beside it")
     parser.set_defaults(handler=_run)
 
 
@@ -52,17 +212,17 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    path = script.find(arguments.words[0])
+    path = find_script(arguments.words[0])
     write = arguments.write or arguments.overwrite
     wanted = bool(write or arguments.replay or arguments.refresh)
-    cassette_path = script.cassette_for(path, arguments.cassette, wanted=wanted)
-    script.set_defaults(
+    cassette_path = cassette_for(path, arguments.cassette, wanted=wanted)
+    set_defaults(
         model=arguments.model, mode=arguments.mode, replay=arguments.replay, cassette=cassette_path
     )
-    with script.recording(cassette_path, arguments.replay):
+    with recording(cassette_path, arguments.replay):
         again = mode_from_environment() == "record" and not arguments.refresh
         options = {"overwrite": arguments.overwrite, "again": again, "refresh": arguments.refresh}
-        script.run(arguments.words, write=write, **options)
+        run_script(arguments.words, write=write, **options)
     return 0
 
 
@@ -72,8 +232,8 @@ def _ask(arguments: argparse.Namespace) -> int:
     if arguments.replay and not (arguments.cassette or os.environ.get("PETERLITE_CASSETTE")):
         raise UsageError("--replay needs a cassette: add --cassette FILE.")
     prompt = sys.stdin.read() if arguments.prompt == "-" else arguments.prompt
-    with script.recording(script.cassette_for(None, arguments.cassette), arguments.replay):
-        session = peter(prompt, model=arguments.model, mode=arguments.mode, on_event=_progress)
+    with recording(cassette_for(None, arguments.cassette), arguments.replay):
+        session = peter(prompt, model=arguments.model, mode=arguments.mode, on_event=_say_progress)
     if arguments.json:
         names = ("text", "value", "status", "reason", "model", "replayed", "code")
         result = {name: getattr(session, name) for name in names}
@@ -83,11 +243,200 @@ def _ask(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _progress(event: Event) -> None:
+def _say_progress(event: Event) -> None:
     if event.type == "tool_start" and event.call:
-        from .rendering.text import shortened
-        from .rendering.transcript import subject
+        from .rendering import shortened
+        from .transcript import subject
 
         say(f"{event.call.name}: {shortened(subject(event.call), 100)}")
     elif event.type == "retry" or (event.type == "notice" and not event.is_error):
         say(event.text)
+
+
+_STARTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn")
+_PYTHON = re.compile(r"python|peterlite|\.py\b")
+
+
+def add_cassette(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite cassette`."""
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    for name, handler, purpose in (
+        ("show", _show_cassettes, "print the recorded conversations"),
+        ("check", _check_cassettes, "look for damage and leaked keys"),
+    ):
+        action = actions.add_parser(name, help=purpose)
+        action.add_argument("--json", action="store_true", help="print JSON")
+        action.add_argument("paths", nargs="+", type=Path, help="cassettes, folders or scripts")
+        action.set_defaults(handler=handler)
+    pruning = actions.add_parser("prune", help="remove entries that are no longer used")
+    pruning.add_argument("--dry-run", action="store_true", help="say what would go, and keep it")
+    pruning.add_argument("--cassette", type=Path, metavar="FILE", help="the script's cassette")
+    pruning.add_argument("--mode", choices=MODES, help="the default permission mode")
+    _add_script_argument(pruning, "path", "a script, replayed to see what it uses; or a cassette")
+    pruning.set_defaults(handler=_prune)
+
+
+def _show_cassettes(arguments: argparse.Namespace) -> int:
+    """Print the conversations in the given cassettes."""
+    files = {path: _read_cassette(path) for path in _cassette_paths(arguments.paths)}
+    if arguments.json:
+        print(json.dumps([entry.fields for held in files.values() for entry in held.entries]))
+        return 0
+    for path, contents in files.items():
+        show(f"{path}: {_summary(contents)}")
+        for entry in _by_conversation(contents.entries):
+            show("\n".join(_entry_lines(entry)))
+    return 0
+
+
+def _check_cassettes(arguments: argparse.Namespace) -> int:
+    """Report damage and secrets in the given cassettes. Return 1 if there are any."""
+    secrets.remember_environment()
+    reports = [_check_cassette(path) for path in _cassette_paths(arguments.paths)]
+    if arguments.json:
+        print(json.dumps(reports))
+    else:
+        for report in reports:
+            show("\n".join(report["problems"]) or f"{report['path']}: sound, {report['summary']}")
+    return int(any(report["problems"] for report in reports))
+
+
+def _prune(arguments: argparse.Namespace) -> int:
+    """Remove the entries of a cassette that are no longer used."""
+    given = Path(arguments.words[0])
+    if given.suffix == ".jsonl":
+        if arguments.words[1:]:
+            raise UsageError("prune takes one cassette, with any options before it.")
+        path = given
+        contents = _read_cassette(given)
+        unused = list(Index(contents.entries).orphans())
+    else:
+        found = cassette_for(find_script(str(given)), arguments.cassette, wanted=True)
+        assert found
+        path = found.absolute()
+        contents = _read_cassette(found)
+        unused = _unused_by(arguments.words, path, contents.entries, arguments.mode)
+    if (unused or contents.torn) and not arguments.dry_run:
+        format.rewrite(path, unused)
+    verb = "would remove" if arguments.dry_run else "removed"
+    torn = ", and a cut-off last line" if contents.torn else ""
+    show(f"{path}: {verb} {len(unused)} of {len(contents.entries)} entries{torn}")
+    for entry in sorted(unused, key=lambda entry: entry.line):
+        if entry.ask:
+            show(f"  line {entry.line}: {entry.ask['prompt'][:80]!r}")
+    return 0
+
+
+def _unused_by(
+    argv: list[str], path: Path, held: list[CassetteEntry], mode: str | None
+) -> list[CassetteEntry]:
+    """Replay a script and return the entries it left unused. Raise if that is uncertain."""
+    set_defaults(mode=mode, replay="replay")
+    children: list[str] = []
+
+    def watch(event: str, details: tuple[Any, ...]) -> None:
+        if event == "os.fork" or (event in _STARTS and _PYTHON.search(str(details[:2]))):
+            children.append(event)
+
+    sys.addaudithook(watch)
+    problem = None
+    with active.watching() as opened, recording(path, "replay"):
+        try:
+            run_script(argv)
+        except SystemExit as stop:
+            problem = "did not replay" if stop.code else None
+    # The script may open the same file itself.
+    same = [each for each in opened if each.path.resolve() == path.resolve()]
+    used = {entry.line for each in same for entry in each.index.taken()}
+    if children or any(".popen_" in module for module in sys.modules):
+        problem = "starts child processes, whose use of the cassette is unknown"
+    if problem or not used:
+        raise ReplayError(
+            f"{argv[0]} {problem or 'used none of it'}, so nothing was removed from {path}. "
+            "To start afresh, delete the file and record again."
+        )
+    return [entry for entry in held if entry.line not in used]
+
+
+def _cassette_paths(paths: list[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not path.is_dir():
+            yield _default_cassette(path) if path.suffix.lower() in (".py", *DOCUMENTS) else path
+        elif found := sorted(path.rglob("*.jsonl")):
+            yield from found
+        else:
+            raise ReplayError(f"There is no cassette (*.jsonl) in {path}.")
+
+
+def _read_cassette(path: Path) -> Contents:
+    contents = format.read(path)
+    if not contents.exists:
+        raise ReplayError(f"The cassette {path} does not exist. Check the path.")
+    return contents
+
+
+def _check_cassette(path: Path) -> dict[str, Any]:
+    try:
+        contents = _read_cassette(path)
+    except ReplayError as error:
+        return {"path": str(path), "summary": "unreadable", "problems": [str(error)]}
+    strays = Index(contents.entries).orphans()
+    found = {entry.line: "follows no recorded step; prune it" for entry in strays}
+    for entry in contents.entries:
+        if secrets.redact_record(entry.fields) != entry.fields:
+            found[entry.line] = "holds a secret; call peterlite.scrub()"
+    if contents.torn:
+        found[contents.torn] = "is cut short; prune it"
+    problems = [f"{path}: line {line} {problem}" for line, problem in sorted(found.items())]
+    return {"path": str(path), "summary": _summary(contents), "problems": problems}
+
+
+def _summary(contents: Contents) -> str:
+    prompts = sum(entry.ask is not None for entry in contents.entries)
+    replies = sum(entry.id is not None for entry in contents.entries)
+    return f"{prompts} {'prompt' if prompts == 1 else 'prompts'}, {_count_replies(replies)}"
+
+
+def _by_conversation(entries: list[CassetteEntry]) -> Iterator[CassetteEntry]:
+    """Order the entries by conversation, since threads interleave their lines."""
+    waiting: dict[
+        str | None, list[CassetteEntry]
+    ] = {}  # by id, the entries that nothing follows yet
+    chains: dict[CassetteEntry, list[CassetteEntry]] = {}
+    ordered: list[list[CassetteEntry]] = []
+    for entry in entries:
+        open_ends = waiting.get(entry.after) if entry.after else None
+        if open_ends:
+            chain = chains[open_ends.pop(0) if entry.id else open_ends[0]]
+        else:
+            ordered.append(chain := [])
+        chain.append(entry)
+        chains[entry] = chain
+        if entry.id:
+            waiting.setdefault(entry.id, []).append(entry)
+    return (entry for chain in ordered for entry in chain)
+
+
+def _entry_lines(entry: CassetteEntry) -> Iterator[str]:
+    fields = entry.fields
+    if "kind" in fields:
+        note = fields["note"]
+        verdict = {True: "approved", False: "refused"}.get(note.get("approved"), "recorded result")
+        yield _labelled(verdict, note.get("text", ""))
+        return
+    if entry.ask:
+        yield f"\nline {entry.line}, recorded {fields.get('recorded')} from {entry.model}"
+        for name, value in entry.ask.items():
+            yield _labelled(name, value if isinstance(value, str) else json.dumps(value))
+    for result in fields.get("results", ()):
+        yield from (_labelled(name, str(text)) for name, text in result.items())
+    reply = entry.reply()
+    if reply.text:
+        yield _labelled("model", reply.text)
+    for call in reply.tool_calls:
+        code = call.arguments.get("code")
+        yield _labelled(call.name, code if isinstance(code, str) else json.dumps(call.arguments))
+
+
+def _labelled(label: str, text: str) -> str:
+    return f"  {label:<8} " + textwrap.indent(text.rstrip(), " " * 11, lambda line: True)[11:]

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._core.events import Event
-from .._core.messages import Image, Message, Reply, Stop, ToolCall
+from .._core.messages import Event, Image, Message, Reply, Stop, ToolCall
 from .._core.model import Request
-from . import thinking
+from . import encoding
 from .decoding import Decoder, Parts, new_call_id, read_call, usage_of
 from .encoding import (
-    Step,
+    MessageContext,
     Target,
     base64,
     dumps,
@@ -63,9 +62,9 @@ def encode(request: Request, target: Target) -> bytes:
     limit, reasoning, effort = claude_options(request, target, API)
     shape = None
     if request.schema is not None:
-        from .shapes import for_claude
+        from .encoding import schema_for_claude
 
-        shape = {"type": "json_schema", "schema": for_claude(request.schema)}
+        shape = {"type": "json_schema", "schema": schema_for_claude(request.schema)}
     tools = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
         for tool in request.tools
@@ -97,7 +96,7 @@ def claude_options(request: Request, target: Target, api: str) -> tuple[int, Any
     """Return the output limit, the `thinking` field and the effort for Claude on any API."""
     facts, level = target.facts, request.thinking
     limit = request.max_tokens or min(facts.get("output", DEFAULT_MAX_TOKENS), HIGHEST_MAX_TOKENS)
-    known = thinking.levels(facts)
+    known = encoding.thinking_levels(facts)
     if level is None or known == ():
         return limit, None, None
     if level == "off":
@@ -107,8 +106,8 @@ def claude_options(request: Request, target: Target, api: str) -> tuple[int, Any
         return (limit, {"type": "disabled"}, None) if "off" in known else (limit, None, known[0])
     if "budget" not in facts or "max" in facts.get("efforts", ()):
         adaptive = {"type": "adaptive", "display": "summarized"}
-        return limit, adaptive, thinking.clamp(level, known or EFFORTS)
-    budget = thinking.budget(level, facts)
+        return limit, adaptive, encoding.clamp_thinking(level, known or EFFORTS)
+    budget = encoding.thinking_budget(level, facts)
     if request.max_tokens is None:
         limit = min(limit + budget, facts.get("output", limit + budget))
     budget = min(budget, max(limit - DEFAULT_MAX_TOKENS, limit // 2))
@@ -136,7 +135,7 @@ def image_block(image: Image) -> dict[str, Any]:
     return {"type": "image", "source": source}
 
 
-def _blocks(message: Message, step: Step) -> bytes:
+def _blocks(message: Message, step: MessageContext) -> bytes:
     blocks: list[Any] = list(map(image_block, message.images))
     said = {"type": "text", "text": not_blank(message.text)}  # blank text is refused
     if message.role == "tool":
@@ -157,7 +156,7 @@ def decoder(model: str) -> Decoder:
     return _MessagesDecoder(model)
 
 
-class _Block:
+class _ContentBlock:
     """The pieces of one content block, as they arrive."""
 
     def __init__(self, start: dict[str, Any]) -> None:
@@ -174,7 +173,7 @@ class _MessagesDecoder(Decoder):
 
     def __init__(self, model: str) -> None:
         super().__init__(model)
-        self._blocks: dict[int, _Block] = {}
+        self._blocks: dict[int, _ContentBlock] = {}
         self._counts = dict.fromkeys(_COUNTS, 0)
         self._stop = ""
 
@@ -187,7 +186,7 @@ class _MessagesDecoder(Decoder):
                 if name in ("text", "thinking"):
                     yield Event(name, piece)
         elif kind == "content_block_start":
-            block = self._blocks[event["index"]] = _Block(event["content_block"])
+            block = self._blocks[event["index"]] = _ContentBlock(event["content_block"])
             for name in block.parts:
                 if piece := block.start.get(name):
                     block.parts[name].append(str(piece))
@@ -232,7 +231,7 @@ class _MessagesDecoder(Decoder):
         return parts.reply(usage_of(fresh + cached + self.cache_write_tokens, output, cached), stop)
 
 
-def _call(block: _Block, cut_off: bool) -> ToolCall:
+def _call(block: _ContentBlock, cut_off: bool) -> ToolCall:
     start = block.start
     arguments = block.parts["partial_json"]
     if not arguments and start.get("input"):  # gateways may send the call whole

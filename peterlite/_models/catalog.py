@@ -15,11 +15,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._core.depth import read_json
 from .._core.errors import warn
-from .._core.usage import Usage
+from .._core.messages import Usage
+from .._core.schema import read_json
 from .._system import files, places
-from .known import PROVIDERS
+from .endpoints import PROVIDERS
 
 FORMAT, VERSION = "peterlite-catalog", 1
 _MAKERS = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}

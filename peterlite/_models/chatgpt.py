@@ -1,18 +1,19 @@
-"""The Responses API on a ChatGPT plan. Its only credential is the stored sign-in, never a key."""
+"""Sign in to a ChatGPT plan, and use its Responses API. No API key is ever used here."""
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from .._core.errors import ConfigError, PeterError, PlanLimitError, ProviderError, expect
-from .._core.events import Event
-from .._core.messages import Reply
+from .._core.messages import Event, Reply
 from .._core.model import THINKING_LEVELS, Model, Request
-from .._system import credentials, egress, oauth
-from . import thinking
-from .known import SignInStatus
+from .._system import credentials, http, oauth
+from .._system.oauth import Json, OAuthError
+from . import encoding
+from .endpoints import SignInStatus
 from .provider import Provider
 
 NAME, API = "chatgpt", "https://api.openai.com/v1"
@@ -61,7 +62,7 @@ class ChatGptModel:
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
         """Send a request, and yield its events and then the reply."""
-        egress.require_allowed(NAME, API)
+        http.require_allowed(NAME, API)
         rejected = None
         while True:
             token = oauth.access_token(NAME, rejected=rejected)
@@ -81,7 +82,7 @@ class ChatGptModel:
         if self._entry is None:
             self._entry = self._look_up(token)
         listed = self._entry.get("supported_reasoning_levels") or ()
-        level = thinking.clamp(request.thinking, levels(listed))
+        level = encoding.clamp_thinking(request.thinking, levels(listed))
         functions = [{"type": "function", **tool.schema, "strict": False} for tool in request.tools]
         # On a plan, tools must be in a namespace, and a limit on output is refused.
         group = {"type": "namespace", "name": "peter", "description": "Tools.", "tools": functions}
@@ -129,3 +130,57 @@ def _explain(error: ProviderError) -> PeterError:
     if error.status == 401:
         return ConfigError("ChatGPT no longer takes this sign-in. Run `peterlite login chatgpt`.")
     return error
+
+
+ISSUER = "https://auth.openai.com"
+_PLAN_SCOPE = "chatgpt.tokens.use.direct"
+_SCOPE = f"openid profile email offline_access resource.invoke {_PLAN_SCOPE}"
+_UNREGISTERED = "dynamic_agent_client"
+
+
+def sign_in() -> None:
+    """Sign in to ChatGPT in the browser, through OpenAI's OAuth, and store the tokens."""
+    http.require_allowed(NAME, API)
+    server = oauth.fetch(f"{ISSUER}/.well-known/openid-configuration")
+    if server.get("issuer") != ISSUER:
+        raise OAuthError(f"{ISSUER} describes another issuer, {server.get('issuer')!r}.")
+    with credentials.editing(NAME) as entry:
+        host = entry.setdefault("host_id", uuid.uuid4().urn)
+    known, nonce = entry.get("client", {}).get("client_id"), oauth.random_text()
+    with oauth.BrowserLogin("/auth/callback") as attempt:
+        answer = attempt.authorize(
+            server,
+            client_id=known or _UNREGISTERED,
+            agent_name_hint=None if known else "peterlite",
+            ext_agent_host_id=host,
+            scope=_SCOPE,
+            resource=API,
+            nonce=nonce,
+        )
+    client = _registered(answer.get("client_id"), known)
+    try:
+        tokens = attempt.exchange(server, client, API)
+    except OAuthError as error:
+        if error.code != "invalid_grant":
+            raise
+        raise OAuthError(f"{error} {WHO_MAY}", error.code, error.status) from None
+    try:
+        claims = oauth.verify_id_token(tokens.get("id_token"), server, client["client_id"], nonce)
+        if _PLAN_SCOPE not in str(tokens.get("scope")).split():
+            raise OAuthError("You did not allow the use of your plan. Sign in again to allow it.")
+        plan = (claims.get("https://api.openai.com/auth") or {}).get("chatgpt_plan_type")
+        oauth.save(NAME, client, {**tokens, "email": claims.get("email"), "plan": plan})
+    except Exception:
+        oauth.revoke(client, tokens)
+        raise
+
+
+def _registered(issued: str | None, known: str | None) -> Json:
+    """Store and return the client id, which the first sign-in issues."""
+    id = issued or known
+    if not id or id == _UNREGISTERED or known not in (None, id):
+        raise OAuthError("The sign-in came back without peterlite's client id. Try again.")
+    client = {"client_id": id}
+    with credentials.editing(NAME) as entry:  # now, so that a failed exchange registers no second
+        entry.setdefault("client", client)
+    return client

@@ -1,18 +1,125 @@
-"""From what the user wrote as `model=`, or left out, to a Model."""
+"""Turn a `model=` value into a model: a name, an alias, a router, a fallback list or a default."""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Generator, Iterator
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._core.errors import ConfigError, UsageError, expect, unknown
-from .._core.events import Event
-from .._core.messages import Reply
+from .._core.errors import ConfigError, ProviderError, UsageError, expect, unknown
+from .._core.messages import Event, Reply
 from .._core.model import THINKING_LEVELS, Model, Request
 from .._system import settings
-from .routing import Fallback, Router, StandIn
+
+REST_SECONDS = 60.0  # how long a model that failed waits at the back of its list
+
+
+class DelegatingModel:
+    """A model that delegates to another, and has the attributes of the last one it chose."""
+
+    named: str | None  # what a cassette matches on
+    chosen: Model | None = None
+
+    @property
+    def name(self) -> str:
+        """The name of the chosen model, or the name as written until one is chosen."""
+        return self.chosen.name if self.chosen else self.named or "default"
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("__") or self.chosen is None:
+            raise AttributeError(attribute)
+        return getattr(self.chosen, attribute)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}>"
+
+    def stream(self, request: Request) -> Iterator[Event | Reply]:
+        """Send a request, and yield its events and then the reply."""
+        self.chosen = model = yield from self.choose(request)
+        yield from _stream_with_name(model, request)
+
+    def choose(self, request: Request) -> Generator[Event, None, Model]:
+        """Return the model for this request, yielding any notices first."""
+        raise NotImplementedError
+
+
+class Router(DelegatingModel):
+    """A model that calls a function with each request to pick the model that answers it."""
+
+    offline = is_local = False  # the next choice may be neither
+
+    def __init__(self, pick: Callable[[Request], Any], resolve: Callable[[Any], Model]) -> None:
+        self.named = f"router {getattr(pick, '__name__', type(pick).__name__)}"
+        self._pick, self._resolve = pick, resolve
+        self._seen: dict[object, Model] = {}  # so that what a model has learned is kept
+
+    def choose(self, request: Request) -> Generator[Event, None, Model]:
+        yield from ()  # a generator like the others, with no event to give
+        choice = self._pick(request)
+        is_list = isinstance(choice, list | tuple) and all(isinstance(c, str) for c in choice)
+        if not (is_list or isinstance(choice, str | None)):
+            return self._resolve(choice)
+        key = tuple(choice) if is_list else choice
+        return self._seen.get(key) or self._seen.setdefault(key, self._resolve(choice))
+
+
+class Fallback:
+    """A list of models, in which each request goes to the first that answers."""
+
+    def __init__(self, models: Sequence[Model], named: str) -> None:
+        self.name = self.named = named
+        self.models = list(models)
+        self._failed_at = [float("-inf")] * len(models)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}>"
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute not in _COMBINED:
+            raise AttributeError(attribute)
+        combine, default = _COMBINED[attribute]
+        return combine([getattr(model, attribute, default) for model in self.models])
+
+    def stream(self, request: Request) -> Iterator[Event | Reply]:
+        """Send a request, and yield its events and then the reply."""
+        now = time.monotonic()
+        order = sorted(
+            range(len(self.models)), key=lambda n: now - self._failed_at[n] < REST_SECONDS
+        )
+        problems: list[str] = []
+        for place, following in zip(order, [*order[1:], None], strict=True):
+            try:
+                yield from _stream_with_name(self.models[place], request)
+                return
+            except (ProviderError, ConfigError) as error:
+                if getattr(error, "overflow", False):  # compaction is the cure for that
+                    raise
+                problems.append(str(error))
+                self._failed_at[place] = time.monotonic()
+                if following is None or time.monotonic() > (request.deadline or float("inf")):
+                    error.args = ("\n".join(["No model of the list answered.", *problems]),)
+                    raise
+            yield Event("retry", f"{problems[-1]} Trying {self.models[following].name}.")
+
+
+# attribute: (how the members' values make the list's, the value of a member that has none)
+_COMBINED: dict[str, tuple[Callable[[list[Any]], Any], Any]] = {
+    "window": (lambda windows: min(filter(None, windows), default=None), None),
+    "takes_images": (any, True),
+    "decides": (any, False),
+    **dict.fromkeys(("keeps_context", "subscription", "is_local", "offline"), (all, False)),
+}
+
+
+def _stream_with_name(model: Model, request: Request) -> Iterator[Event | Reply]:
+    """Yield the model's stream, with its name on the reply."""
+    for item in model.stream(request):
+        if isinstance(item, Reply) and not item.model:
+            item = replace(item, model=model.name)
+        yield item
+
 
 # Routes that use a sign-in. Each module has model(id), installed() and status().
 SIGNED_IN = {"claude-cli": ".cli.claude", "codex": ".cli.codex", "chatgpt": ".chatgpt"}
@@ -26,7 +133,7 @@ def resolve(model: Any) -> Model:
     """Return the chat model that a `model=` value means."""
     found = resolve_any(model)
     if getattr(found, "decides", False) is True:
-        from .systemone import not_for_chat
+        from .remote import not_for_chat
 
         raise not_for_chat(found.name)
     return found
@@ -53,7 +160,7 @@ def resolve_any(model: Any) -> Model:
 
 def name_if_chosen(model: Model) -> str | None:
     """Return the name as the user wrote it, so that a cassette outlasts an alias's meaning."""
-    return model.named if isinstance(model, StandIn) else model.name
+    return model.named if isinstance(model, DelegatingModel) else model.name
 
 
 def signed_in(name: str) -> Any:
@@ -61,7 +168,7 @@ def signed_in(name: str) -> Any:
     return importlib.import_module(SIGNED_IN[name], __package__)
 
 
-class Named(StandIn):
+class NamedModel(DelegatingModel):
     """A model reached by an alias, by a name with a thinking level, or by an automatic choice."""
 
     def __init__(
@@ -81,22 +188,22 @@ class Named(StandIn):
         return super().stream(request)
 
     def choose(self, request: Request) -> Generator[Event, None, Model]:
-        from .._system import egress
-        from .transport import announce
+        from .._system import http
+        from .remote import announce
 
         model: Any = self.chosen
         route = model.name.partition("/")[0]
         if self._picked or route in SIGNED_IN:
             address = getattr(model, "_address", None)
-            egress.require_allowed(route, address)
+            http.require_allowed(route, address)
             if self._picked:
-                egress.confirm(model.name, address, self._picked)
+                http.confirm_provider(model.name, address, self._picked)
             if address is None:
                 yield from announce(route, "", f"Sending to {route}, with your sign-in.")
         return model  # type: ignore[no-any-return]
 
 
-class OnlyModel(StandIn):
+class OnlyModel(DelegatingModel):
     """The one model that a server lists, for a provider that is named without a model id."""
 
     def __init__(self, provider: Any) -> None:
@@ -104,7 +211,7 @@ class OnlyModel(StandIn):
 
     @property
     def _address(self) -> str:
-        from .access import base_url
+        from .endpoints import base_url
 
         return base_url(self._provider)
 
@@ -120,7 +227,7 @@ class OnlyModel(StandIn):
         return self._provider.model(ids[0])  # type: ignore[no-any-return]
 
 
-class DefaultModel(StandIn):
+class DefaultModel(DelegatingModel):
     """The model for `model=None`. It is chosen at the first live request, not on replay."""
 
     named: str | None = None  # by --model; a cassette matches on that, but not on a setting
@@ -139,34 +246,34 @@ class DefaultModel(StandIn):
 def _by_name(text: str, through: tuple[str, ...]) -> Model:
     """Resolve a name. `through` holds the aliases that led here, which are not followed again."""
     from . import provider
-    from .known import ALIASES, FAMILIES, PROVIDERS
+    from .endpoints import ALIASES, FAMILIES, PROVIDERS
 
     head, _, level = text.rpartition(":")
     if head and level in THINKING_LEVELS:
-        return Named(text, _by_name(head, through), thinking=level)
+        return NamedModel(text, _by_name(head, through), thinking=level)
     current = settings.current()
     if text in current["aliases"] and text not in through:
         origin = current.origin(f"aliases.{text}")
         picked = f"{origin} defines the alias {text}" if origin.layer == "project" else None
-        return Named(text, _by_name(current["aliases"][text], (*through, text)), picked=picked)
+        return NamedModel(text, _by_name(current["aliases"][text], (*through, text)), picked=picked)
     if text in ALIASES:
-        return Named(text, _by_name(ALIASES[text], through))
+        return NamedModel(text, _by_name(ALIASES[text], through))
     name, slash, model_id = text.partition("/")
     if slash and not model_id:
         raise UsageError(f"The model {text!r} has no id after its slash.")
     if name in SIGNED_IN:
         if name in provider.names():
             raise ConfigError(f"{name} is a built-in route. Give your provider another name.")
-        return Named(text, signed_in(name).model(model_id or None))
+        return NamedModel(text, signed_in(name).model(model_id or None))
     if model_id:
         return provider.named(name).model(model_id)
     if name in provider.names():
         usual, server = PROVIDERS.get(name, {}).get("model"), provider.named(name)
-        return Named(text, server.model(usual)) if usual else OnlyModel(server)
+        return NamedModel(text, server.model(usual)) if usual else OnlyModel(server)
     if name in FAMILIES:
         from .catalog import newest
 
-        return Named(text, provider.named(FAMILIES[name][0]).model(newest(*FAMILIES[name])))
+        return NamedModel(text, provider.named(FAMILIES[name][0]).model(newest(*FAMILIES[name])))
     if text in through:
         raise ConfigError(f"The aliases go round in a circle: {' -> '.join((*through, text))}.")
     names = [*current["aliases"], *FAMILIES, *ALIASES, *provider.names(), *SIGNED_IN]
@@ -193,18 +300,20 @@ def _from_settings(key: str) -> Model | None:
         model = resolve_any(given)
     except UsageError as error:
         raise ConfigError(f"The model set by {origin} is wrong. {error}") from None
-    return Named(given, model, picked=f"{origin} sets it") if origin.layer == "project" else model
+    return (
+        NamedModel(given, model, picked=f"{origin} sets it") if origin.layer == "project" else model
+    )
 
 
 def _detected_model() -> Generator[Event, None, Model]:
     """Choose a provider that has a key, or else a route that is installed or signed in."""
     from .._system import http
-    from . import access, provider
-    from .known import PROVIDERS
-    from .transport import announce
+    from . import endpoints, provider
+    from .endpoints import PROVIDERS
+    from .remote import announce
 
     hosted = [provider.named(name) for name, known in PROVIDERS.items() if known["model"]]
-    keyed = [one.name for one in hosted if access.key_source(one)]
+    keyed = [one.name for one in hosted if endpoints.key_source(one)]
     found, refusal = _allowed(keyed)
     reason = "with a key"
     if not found:
@@ -221,7 +330,7 @@ def _detected_model() -> Generator[Event, None, Model]:
         )
     (name, model), *others = found.items()
     if others:
-        return Named(name, model, picked=f"the first of several {reason}: {', '.join(found)}")
+        return NamedModel(name, model, picked=f"the first of several {reason}: {', '.join(found)}")
     address = getattr(model, "_address", None)
     origin = http.origin(address) if address else ""
     where = f" at {origin}" if origin else ""
@@ -231,13 +340,13 @@ def _detected_model() -> Generator[Event, None, Model]:
 
 def _allowed(names: list[str]) -> tuple[dict[str, Model], ConfigError | None]:
     """Return the models that are allowed and have an address, and the first refusal."""
-    from .._system import egress
+    from .._system import http
 
     found, refusal = {}, None
     for name in names:
         try:
             model = _by_name(name, (name,))
-            egress.require_allowed(name, getattr(model, "_address", None))
+            http.require_allowed(name, getattr(model, "_address", None))
             found[name] = model
         except ConfigError as error:
             refusal = refusal or error

@@ -9,10 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 from .._core.errors import UsageError, expect
-from .._core.events import Event
-from .._core.messages import Reply, ToolCall, parse_call
+from .._core.messages import Event, Reply, ToolCall, Usage, estimate_tokens, parse_call
 from .._core.model import Request
-from .._core.usage import Usage, estimate_tokens
 
 _FORMS = 'text, {"tool": NAME, "input": {...}}, a list of those, a Reply or an exception'
 
@@ -53,7 +51,7 @@ class FakeModel:
         """Send a request, and yield its events and then the reply."""
         if self._tool_calling:
             return self._stream(request)
-        from .fenced import through_fences
+        from .text_calls import through_fences
 
         return through_fences(self._stream, request)
 

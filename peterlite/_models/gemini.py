@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from .._core.events import Event
-from .._core.messages import Message, Reply, Stop, ToolCall
+from .._core.messages import Event, Message, Reply, Stop, ToolCall
 from .._core.model import Request
-from . import faults, thinking
-from .decoding import Decoder, Parts, new_call_id, read_call, require_text, usage_of
+from . import encoding, faults
+from .decoding import Decoder, EventParser, Parts, new_call_id, read_call, require_text, usage_of
 from .encoding import (
-    Step,
+    MessageContext,
     Target,
     base64,
     dumps,
@@ -22,10 +21,9 @@ from .encoding import (
     not_blank,
     pictures_apart,
     present,
+    schema_without_notes,
     turns,
 )
-from .shapes import without_notes
-from .sse import EventParser
 
 API = "gemini"
 _UNSIGNED = "skip_thought_signature_validator"  # Google's word for a call that another model made
@@ -52,7 +50,7 @@ def encode(request: Request, target: Target) -> bytes:
         {
             "name": tool.name,
             "description": tool.description,
-            "parametersJsonSchema": without_notes(tool.parameters),
+            "parametersJsonSchema": schema_without_notes(tool.parameters),
         }
         for tool in request.tools
     ]
@@ -64,7 +62,9 @@ def encode(request: Request, target: Target) -> bytes:
             temperature=target.temperature,
             thinkingConfig=_thinking(request.thinking, target),
             responseMimeType=None if request.schema is None else "application/json",
-            responseJsonSchema=None if request.schema is None else without_notes(request.schema),
+            responseJsonSchema=None
+            if request.schema is None
+            else schema_without_notes(request.schema),
         ),
     }
     history = pictures_apart(request.messages)
@@ -73,18 +73,21 @@ def encode(request: Request, target: Target) -> bytes:
 
 
 def _thinking(level: str | None, target: Target) -> dict[str, Any] | None:
-    known = thinking.levels(target.facts)
-    level = thinking.clamp(level, _LEVELS if known is None else known)
+    known = encoding.thinking_levels(target.facts)
+    level = encoding.clamp_thinking(level, _LEVELS if known is None else known)
     if level is None:
         return None
     if "budget" not in target.facts:
         return {"includeThoughts": True, "thinkingLevel": level.replace("off", "minimal").upper()}
     if level == "off":
         return {"thinkingBudget": 0}
-    return {"includeThoughts": True, "thinkingBudget": thinking.budget(level, target.facts)}
+    return {
+        "includeThoughts": True,
+        "thinkingBudget": encoding.thinking_budget(level, target.facts),
+    }
 
 
-def _parts(message: Message, step: Step) -> bytes:
+def _parts(message: Message, step: MessageContext) -> bytes:
     if message.role == "tool":
         given = [own.get("id") for _, own in step.parts(step.asked, API)]
         result = present(

@@ -9,13 +9,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from .._core.events import Event
-from .._core.messages import Message, Reply, Stop
+from .._core.messages import Event, Message, Reply, Stop
 from .._core.model import Request
-from . import faults, thinking
-from .decoding import Decoder, Parts, alternatives, new_call_id, read_call, require_text, usage_of
-from .encoding import Step, Target, base64, dumps, encode_each, present
-from .sse import KEPT_STRAY_BYTES, MAX_EVENT_BYTES
+from . import encoding, faults
+from .decoding import (
+    KEPT_STRAY_BYTES,
+    MAX_EVENT_BYTES,
+    Decoder,
+    Parts,
+    alternatives,
+    new_call_id,
+    read_call,
+    require_text,
+    usage_of,
+)
+from .encoding import MessageContext, Target, base64, dumps, encode_each, present
 
 API = "ollama"
 SHOW_PATH = "/api/show"
@@ -50,7 +58,7 @@ def facts_from(shown: dict[str, Any], model_id: str) -> dict[str, Any]:
 
 def encode(request: Request, target: Target) -> bytes:
     """Return the JSON body of a request."""
-    level = thinking.clamp(request.thinking, thinking.levels(target.facts))
+    level = encoding.clamp_thinking(request.thinking, encoding.thinking_levels(target.facts))
     fields = {
         "model": target.id,
         "stream": True,
@@ -71,7 +79,7 @@ def encode(request: Request, target: Target) -> bytes:
     return target.body(fields, "messages", system + encode_each(request.messages, target, _message))
 
 
-def _message(message: Message, step: Step) -> bytes:
+def _message(message: Message, step: MessageContext) -> bytes:
     calls = [
         {"id": call.id, "function": {"name": call.name, "arguments": call.arguments}}
         for call in message.tool_calls
@@ -94,7 +102,7 @@ def decoder(model: str) -> Decoder:
     return _OllamaDecoder(model)
 
 
-class _Lines:
+class _JsonLineParser:
     """Cuts a body into JSON texts, one a line."""
 
     def __init__(self) -> None:
@@ -121,7 +129,7 @@ class _OllamaDecoder(Decoder):
     """Reads a stream of Ollama's chat API."""
 
     def __init__(self, model: str) -> None:
-        super().__init__(model, _Lines())
+        super().__init__(model, _JsonLineParser())
         self._parts = Parts(API, model)
         self._thoughts: list[str] = []
         self._logprobs: list[dict[str, float]] = []

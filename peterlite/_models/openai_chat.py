@@ -8,13 +8,20 @@ from dataclasses import replace
 from typing import Any
 
 from .._core.errors import is_number
-from .._core.events import Event
-from .._core.messages import Message, Reply, Stop, ToolCall
+from .._core.messages import Event, Message, Reply, Stop, ToolCall, Usage
 from .._core.model import Request
-from .._core.usage import Usage
-from . import faults, thinking
+from . import encoding, faults
 from .decoding import Decoder, alternatives, new_call_id, read_call, usage_of
-from .encoding import Step, Target, data_url, digest, dumps, encode_each, pictures_apart, present
+from .encoding import (
+    MessageContext,
+    Target,
+    data_url,
+    digest,
+    dumps,
+    encode_each,
+    pictures_apart,
+    present,
+)
 
 API = "openai-chat"
 _LONGEST_ID = 40
@@ -54,9 +61,9 @@ def encode(request: Request, target: Target) -> bytes:
     if request.logprobs:
         fields.update(logprobs=True, top_logprobs=request.logprobs)
     if request.schema is not None:
-        from .shapes import for_openai
+        from .encoding import schema_for_openai
 
-        shape = for_openai(request.schema)
+        shape = schema_for_openai(request.schema)
         fields["response_format"] = {"type": "json_schema", "json_schema": shape}
     is_cached = target.id.startswith(quirks.get("cached_on_request", ()))
     if request.tools and is_cached and target.facts.get("cache", True):
@@ -78,7 +85,10 @@ def _system(text: str) -> bytes:
 
 
 def _thinking(request: Request, target: Target) -> dict[str, Any]:
-    effort, style = thinking.effort(request.thinking, target.facts), target.quirks.get("thinking")
+    effort, style = (
+        encoding.thinking_effort(request.thinking, target.facts),
+        target.quirks.get("thinking"),
+    )
     if effort is None:
         return {}
     on = effort != "none"
@@ -95,7 +105,7 @@ def _thinking(request: Request, target: Target) -> dict[str, Any]:
     return {"reasoning_effort": effort}
 
 
-def _message(message: Message, step: Step) -> bytes:
+def _message(message: Message, step: MessageContext) -> bytes:
     fields: dict[str, Any] = {"role": message.role, "content": message.text}
     own = step.target.opaque(message, API) or {}
     if message.role == "tool":
@@ -122,7 +132,7 @@ def _message(message: Message, step: Step) -> bytes:
     return dumps({**fields, **own.get("fields", {})})
 
 
-def _id(call_id: str, step: Step) -> str:
+def _id(call_id: str, step: MessageContext) -> str:
     if step.target.quirks.get("mistral"):  # nine letters or digits
         unique = step.call_id(call_id)
         return unique if len(unique) == 9 and unique.isalnum() else digest(unique)[:9]
@@ -135,7 +145,7 @@ def decoder(model: str) -> Decoder:
     return _ChatDecoder(model)
 
 
-class _Call:
+class _StreamedCall:
     """The fragments of one tool call, as they arrive."""
 
     def __init__(self, index: int | None) -> None:
@@ -158,7 +168,7 @@ class _ChatDecoder(Decoder):
     def __init__(self, model: str) -> None:
         super().__init__(model)
         self._text: list[str] = []
-        self._calls: list[_Call] = []
+        self._calls: list[_StreamedCall] = []
         self._reasoning: list[str] = []
         self._details: dict[tuple[Any, Any], dict[str, Any]] = {}
         self._usage = Usage(requests=1)
@@ -229,7 +239,7 @@ class _ChatDecoder(Decoder):
             arguments = dumps(arguments).decode()
         call = next((call for call in reversed(self._calls) if call.index == index), None)
         if call is None or _starts_another(call, call_id, name, arguments):
-            call = _Call(index)
+            call = _StreamedCall(index)
             self._calls.append(call)
         call.id, call.name = call.id or call_id, call.name or name
         call.extra = call.extra or fragment.get("extra_content")
@@ -262,7 +272,7 @@ class _ChatDecoder(Decoder):
         )
 
 
-def _starts_another(call: _Call, call_id: str, name: str, arguments: str) -> bool:
+def _starts_another(call: _StreamedCall, call_id: str, name: str, arguments: str) -> bool:
     """Tell whether a fragment with the index of `call` begins a new call.
 
     Some servers give every call the same index, or none, and some give no id.
@@ -280,7 +290,7 @@ def _starts_another(call: _Call, call_id: str, name: str, arguments: str) -> boo
     return bool(so_far) and not is_repeat
 
 
-def _rejoined(calls: list[_Call]) -> list[_Call]:
+def _rejoined(calls: list[_StreamedCall]) -> list[_StreamedCall]:
     """Join the parts of a call that came with a new id or index on each fragment."""
     joined = calls[:1]
     for call in calls[1:]:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .._core.events import Event
-from .._core.messages import Message, Reply, Stop, ToolCall
+from .._core.messages import Event, Message, Reply, Stop, ToolCall
 from .._core.model import Request
-from . import faults, thinking
+from . import encoding, faults
 from .decoding import Decoder, Parts, new_call_id, read_call, require_text, usage_of
-from .encoding import Step, Target, data_url, dumps, encode_each, present
+from .encoding import MessageContext, Target, data_url, dumps, encode_each, present
 
 API = "openai-responses"
 _INCOMPLETE: dict[Any, Stop] = {"max_output_tokens": "length", "content_filter": "refusal"}
@@ -25,7 +24,7 @@ def path(target: Target) -> str:
 
 def encode(request: Request, target: Target) -> bytes:
     """Return the JSON body of a request."""
-    effort = thinking.effort(request.thinking, target.facts)
+    effort = encoding.thinking_effort(request.thinking, target.facts)
     summary = "auto" if effort != "none" and target.facts.get("summary", True) else None
     fields: dict[str, Any] = {
         "model": target.id,
@@ -40,13 +39,13 @@ def encode(request: Request, target: Target) -> bytes:
         "tools": [{"type": "function", **t.schema, "strict": False} for t in request.tools] or None,
     }
     if request.schema is not None:
-        from .shapes import for_openai
+        from .encoding import schema_for_openai
 
-        fields["text"] = {"format": {"type": "json_schema", **for_openai(request.schema)}}
+        fields["text"] = {"format": {"type": "json_schema", **schema_for_openai(request.schema)}}
     return target.body(fields, "input", encode_each(request.messages, target, _items))
 
 
-def _items(message: Message, step: Step) -> bytes:
+def _items(message: Message, step: MessageContext) -> bytes:
     if message.role != "assistant":
         shown = [
             {"type": "input_image", "image_url": data_url(image), "detail": "auto"}

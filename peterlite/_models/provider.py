@@ -12,7 +12,7 @@ from .._core import extensions
 from .._core.errors import ConfigError, UsageError, choose, expect, is_number, unknown
 from .._core.model import Model
 from .._system import secrets, settings
-from .known import APIS, PROVIDERS, URL_RULE, is_url
+from .endpoints import APIS, PROVIDERS, URL_RULE, is_url
 
 PRICES = ("input", "output", "cache_read", "cache_write")
 _DEFAULTS = {"retries": 3, "connect_timeout": 20.0, "idle_timeout": 300.0}
@@ -122,7 +122,7 @@ class Provider(extensions.Spec):
         if self.api == "systemone" or (
             self._api_is_open and family in self._known.get("deciders", ())
         ):
-            from .systemone import DecisionModel
+            from .remote import DecisionModel
 
             return DecisionModel(self, id, stated, options)
         return RemoteModel(self, id, max_tokens, tool_calling, stated, options)

@@ -1,7 +1,8 @@
-"""Read tool calls that a server left in the text of a reply, and send them back as text.
+"""Tool calls that travel in the text of a reply.
 
-Many local servers put the tools in the prompt but do not parse the model's calls. Their chat
-templates also drop the calls of earlier replies, so those must travel in the text too.
+Many local servers put the tools in the prompt but do not parse the model's calls, and their chat
+templates drop the calls of earlier replies: `with_text_calls` reads and writes those as text.
+A model with no tool calling at all is asked for fenced blocks, by `through_fences`.
 """
 
 from __future__ import annotations
@@ -11,14 +12,17 @@ import contextlib
 import json
 import os
 import re
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
-from .._core.events import Event
-from .._core.messages import Message, Reply, ToolCall, parse_call
+from .._core.concurrency import parse_python
+from .._core.messages import Event, Message, Reply, ToolCall, parse_call
 from .._core.model import Request
 from .._core.tools import Tool
+from .decoding import new_call_id
 
 # The id says how a call arrived, so that a stored session still knows.
 _ID_PREFIX = "text_"
@@ -71,7 +75,7 @@ _BARE_QUOTE = re.compile(r'(?<!\\)"(?:,\s*(?:"[^"]*")?)?\Z')
 _read_json = json.JSONDecoder(strict=False).raw_decode
 
 
-class _Found(NamedTuple):
+class _FoundCalls(NamedTuple):
     """Calls, and where they end in the text."""
 
     calls: list[ToolCall]
@@ -155,7 +159,7 @@ def _distinct(calls: list[ToolCall]) -> tuple[ToolCall, ...]:
     return tuple(by_content.values())
 
 
-def _calls_at(start: re.Match[str], tools: Sequence[Tool]) -> _Found | None:
+def _calls_at(start: re.Match[str], tools: Sequence[Tool]) -> _FoundCalls | None:
     """Read what begins at `start`. It has no calls if it is a value of some other kind."""
     text = start.string
     position = len(text) - len(text[start.end() :].lstrip())
@@ -171,24 +175,24 @@ def _calls_at(start: re.Match[str], tools: Sequence[Tool]) -> _Found | None:
     names = {tool.name for tool in tools}
     if found and not start["tag"]:
         is_call = all(call.name in names for call in found.calls)
-        return found if is_call else _Found([], found.end)
+        return found if is_call else _FoundCalls([], found.end)
     if found and found.calls:
         closing = _TAG_END.match(text, found.end)
-        return _Found(found.calls, closing.end() if closing else found.end)
+        return _FoundCalls(found.calls, closing.end() if closing else found.end)
     named = _NAMES_TOOL.match(text, position)
     if (named and named[1] in names) or (start["tag"] and _OPENS_CALL.match(text, position)):
         return _unreadable_call(text, position, tools[0].name)
     return None
 
 
-def _unreadable_call(text: str, position: int, name: str) -> _Found:
+def _unreadable_call(text: str, position: int, name: str) -> _FoundCalls:
     """Return the rest of the text as a call that goes back to the model as an error."""
     received = _CLOSING.split(text[position:])[0].strip()[:200]
     problem = f'It is not JSON with a "name" and "arguments", or is cut off: {received}'
-    return _Found([ToolCall(_new_id(), name, error=problem)], len(text))
+    return _FoundCalls([ToolCall(_new_id(), name, error=problem)], len(text))
 
 
-def _invented_call(text: str, position: int, tools: Sequence[Tool]) -> _Found | None:
+def _invented_call(text: str, position: int, tools: Sequence[Tool]) -> _FoundCalls | None:
     """Read a call such as `@python[{"code": ...}]`.
 
     It must name a real tool, begin with one of that tool's parameters, and end its line.
@@ -202,10 +206,10 @@ def _invented_call(text: str, position: int, tools: Sequence[Tool]) -> _Found | 
     except _UNREADABLE:
         return _unreadable_call(text, position, head["name"])
     closing = _INVENTED_END.match(text, end)
-    return _Found([_call(head["name"], arguments)], closing.end()) if closing else None
+    return _FoundCalls([_call(head["name"], arguments)], closing.end()) if closing else None
 
 
-def _xml_call(text: str, position: int, tools: Sequence[Tool]) -> _Found | None:
+def _xml_call(text: str, position: int, tools: Sequence[Tool]) -> _FoundCalls | None:
     """Read a call whose arguments are elements, or JSON inside one element."""
     for call, argument in _XML_FORMS:
         found = re.compile(call, re.DOTALL).match(text, position)
@@ -213,17 +217,17 @@ def _xml_call(text: str, position: int, tools: Sequence[Tool]) -> _Found | None:
             continue
         name, body = found.groups()
         if body.lstrip().startswith("{"):
-            return _Found([parse_call(_new_id(), name, body)], found.end())
+            return _FoundCalls([parse_call(_new_id(), name, body)], found.end())
         types: Any = next((t.parameters.get("properties", {}) for t in tools if t.name == name), {})
         arguments = {
             key: _typed(re.sub(r"\A\r?\n|\r?\n\Z", "", value), types.get(key, {}))
             for key, value in re.findall(argument, body, re.DOTALL)
         }
-        return _Found([_call(name, arguments)], found.end())
+        return _FoundCalls([_call(name, arguments)], found.end())
     return None
 
 
-def _python_calls(text: str, position: int) -> _Found | None:
+def _python_calls(text: str, position: int) -> _FoundCalls | None:
     """Read `name(key="value")`, or a list of those."""
     if not re.compile(r"\[?\w+\(\w+ ?=").match(text, position):
         return None
@@ -237,7 +241,7 @@ def _python_calls(text: str, position: int) -> _Found | None:
             calls.append(_call(ast.unparse(node.func), arguments))
     except _UNREADABLE:
         return None
-    return _Found(calls, position + len(written))
+    return _FoundCalls(calls, position + len(written))
 
 
 def _typed(value: str, schema: Any) -> Any:
@@ -250,7 +254,7 @@ def _typed(value: str, schema: Any) -> Any:
         return value
 
 
-def _json_calls(text: str, position: int) -> _Found | None:
+def _json_calls(text: str, position: int) -> _FoundCalls | None:
     """Read one object, a list of them, or a name followed by its arguments."""
     named = _NAMED_JSON.match(text, position)
     try:
@@ -258,11 +262,11 @@ def _json_calls(text: str, position: int) -> _Found | None:
     except _UNREADABLE:
         return None
     if named:
-        return _Found([_call(named[1], value)], end)
+        return _FoundCalls([_call(named[1], value)], end)
     if isinstance(value, dict):
         value = value.get("tool_calls", [value])
     calls = list(map(_json_call, value)) if isinstance(value, list) else []
-    return _Found(list(filter(None, calls)) if all(calls) else [], end)
+    return _FoundCalls(list(filter(None, calls)) if all(calls) else [], end)
 
 
 def _json_call(item: Any) -> ToolCall | None:
@@ -315,3 +319,166 @@ def _call(name: str, arguments: Any) -> ToolCall:
 
 def _new_id() -> str:
     return _ID_PREFIX + os.urandom(6).hex()
+
+
+_PYTHON = "To use the python tool, end your reply with one ```python block."
+_OTHERS = """\
+To use one of the tools below, end your reply with a block like this:
+```tool
+{"name": "NAME", "arguments": {}}
+```"""
+_RULES = """\
+Only the last block of a reply is run; stop after it and wait for its result. \
+Your final answer has no such block: quote code there under ```text."""
+_RESULT = "Result:"
+_RAN_BEFORE = (
+    "This block has run before. To run it again, send it with no other text; "
+    "to quote it in your answer, use ```text."
+)
+_OPENING = re.compile(r"[ \t]*(`{3,}|~{3,})[ \t]*([^`\s]*)[^`]*")
+_OUTPUT_HEADING = re.compile(r"[\W_]*(?:\w+ ){0,2}(?:result|output)s?[*_]*:", re.IGNORECASE)
+_LANGUAGES = {"python": "python", "python3": "python", "py": "python", "tool": "tool"}
+# All the names that a block of printed values can hold.
+_IN_OUTPUT = frozenset(
+    {"print", "np", "array", "nan", "NaN", "inf", "Timestamp", "dtype", "Decimal", "Counter"}
+)
+
+
+def through_fences(
+    stream: Callable[[Request], Iterable[Event | Reply]], request: Request
+) -> Iterator[Event | Reply]:
+    """Send `request` with its tools explained in the system text, and read any call back."""
+    plain = replace(
+        request,
+        system="\n\n".join(filter(None, [request.system, _instructions(request.tools)])),
+        messages=as_text(request.messages),
+        tools=(),
+    )
+    for item in stream(plain):
+        yield _with_call(item, request) if isinstance(item, Reply) and request.tools else item
+
+
+def _instructions(tools: tuple[Tool, ...]) -> str:
+    if not tools:
+        return ""
+    others = [json.dumps(tool.schema) for tool in tools if tool.name != "python"]
+    lines = [_PYTHON] if len(others) < len(tools) else []
+    if others:
+        lines += [_OTHERS, *others]
+    return "\n".join([*lines, _RULES])
+
+
+def as_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """Return the history with its tool calls as fenced blocks, and its results as user text."""
+    plain: list[Message] = []
+    for message in messages:
+        if message.role == "assistant":
+            blocks = map(_block, message.tool_calls)
+            plain.append(Message("assistant", "\n".join([message.text, *blocks]).strip()))
+            continue
+        text = f"{_RESULT}\n{message.text}" if message.role == "tool" else message.text
+        images = message.images
+        if plain and plain[-1].role == "user":  # many chat templates insist that roles alternate
+            before = plain.pop()
+            text, images = f"{before.text}\n\n{text}", before.images + images
+        plain.append(Message("user", text, images=images))
+    return tuple(plain)
+
+
+def _block(call: ToolCall) -> str:
+    if call.name == "python":
+        language, body = "python", str(call.arguments.get("code", ""))
+    else:
+        language, body = "tool", json.dumps({"name": call.name, "arguments": call.arguments})
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def _with_call(reply: Reply, request: Request) -> Reply:
+    # Code that the model only thought about is not an action.
+    thought, closing, text = reply.text.rpartition("</think>")
+    found = None if text.lstrip().startswith("<think>") else _last_block(text)
+    if found is None:
+        return with_calls(reply, request)
+    before, language, body, after = found
+    if language == "python" and not any(tool.name == "python" for tool in request.tools):
+        return reply
+    if after is None:
+        call = ToolCall(new_call_id(), "python", error="The block was cut off before its end.")
+    elif language == "python":
+        call = ToolCall(new_call_id(), "python", {"code": body})
+    else:
+        call = _tool_call(body)
+    since = _steps_since(call, request.messages) if (before + (after or "")).strip() else None
+    if since == 0:
+        return reply  # an answer that quotes the code behind it
+    if since:
+        call = replace(call, error=_RAN_BEFORE)
+    # Text after the block is dropped: it was written before any result existed.
+    stop = "tool_calls" if reply.stop == "end" else reply.stop
+    return replace(reply, text=(thought + closing + before).strip(), tool_calls=(call,), stop=stop)
+
+
+def _last_block(text: str) -> tuple[str, str, str, str | None] | None:
+    """Find the last block to run, before any output that the model has made up.
+
+    Returns (text before, language, body, text after); `after` is None if the block never closes.
+    """
+    lines, found, start = text.split("\n"), None, 0
+    while start < len(lines):
+        end = start
+        if found and _OUTPUT_HEADING.match(lines[start]):
+            break
+        if opening := _OPENING.fullmatch(lines[start]):
+            closes = re.compile(rf"\s*{opening[1]}[`~]*\s*").fullmatch
+            end = next((n for n in range(start + 1, len(lines)) if closes(lines[n])), len(lines))
+            if language := _LANGUAGES.get(opening[2].lower()):
+                body = textwrap.dedent("\n".join(lines[start + 1 : end])).rstrip()
+                after = "\n".join(lines[end + 1 :]) if end < len(lines) else None
+                if found and language == "python" and _is_output(body):
+                    break
+                if not _is_literal(body, language):
+                    found = "\n".join(lines[:start]), language, body, after
+            elif found:  # a block of plain text after code stands for its output
+                break
+        start = end + 1
+    return found
+
+
+def _is_literal(body: str, language: str) -> bool:
+    """Tell whether a block only quotes a value, such as the answer."""
+    try:
+        ast.literal_eval(body)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return False
+    return language == "python"
+
+
+def _is_output(body: str) -> bool:
+    """Tell whether a block that follows code is a guess at what that prints: it uses no data."""
+    try:
+        nodes = list(ast.walk(parse_python(body)))
+    except (ValueError, SyntaxError, RecursionError, MemoryError):
+        return True
+    if any(isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef) for node in nodes):
+        return False
+    used = {n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Store)}
+    return used <= _IN_OUTPUT
+
+
+def _tool_call(body: str) -> ToolCall:
+    block = parse_call(new_call_id(), "tool", body)
+    if block.error:
+        return block
+    arguments = json.dumps(block.arguments.get("arguments"))
+    return parse_call(block.id, str(block.arguments.get("name")), arguments)
+
+
+def _steps_since(call: ToolCall, messages: tuple[Message, ...]) -> int | None:
+    """Count this turn's steps since the same call succeeded; None if it never did."""
+    steps = zip(messages[-1::-2], messages[-2::-2], strict=False)
+    for count, (result, reply) in enumerate(takewhile(lambda s: s[0].role == "tool", steps)):
+        asked = [(c.name, c.arguments) for c in reply.tool_calls]
+        if (call.name, call.arguments) in asked and not (result.is_error or call.error):
+            return count
+    return None

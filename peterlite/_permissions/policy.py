@@ -1,15 +1,66 @@
-"""A mode and its rules, taken together: whether a call runs, asks or is refused, and why."""
+"""Rate a call, and decide from the mode and the rules whether it runs, asks or is refused."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from .._core.risk import Effect
-from . import globs, modes
+from .._analysis.paths import PathContext
+from .._core.errors import expect
+from .._core.risk import Effect, Risk
+from .._replay.active import open_paths
+from .._system import places, secrets, settings, terminal
+from .._system.keys import MODES as MODES
+from . import rules
 from .rules import Attempt, Rule
+
+Action = Literal["allow", "ask", "deny"]
+_YOLO = (
+    "peterlite: mode yolo runs the model's code without asking, even to install packages, read "
+    "secrets, write anywhere or change settings. It still asks before it deletes outside the "
+    "project, clears the workspace or sends a secret out. Your deny and ask rules hold."
+)
+_has_explained_yolo = False
+
+
+def announce(mode: str) -> None:
+    """Say what yolo is, the first time that this process runs in it."""
+    global _has_explained_yolo
+    if mode == "yolo" and not _has_explained_yolo:
+        _has_explained_yolo = True
+        if terminal.front():
+            terminal.tell(_YOLO)
+        elif sys.stderr:  # with nobody watching, it belongs in the log
+            print(_YOLO, file=sys.stderr)
+
+
+def decide(mode: str, effect: Effect) -> Action:
+    """Return what a mode does with one effect."""
+    level, category = effect.level, effect.category
+    if level == 0:
+        return "allow"
+    if mode in ("auto", "yolo"):
+        if effect.alarm:
+            return "deny" if effect.alarm == "computed_command" else "ask"
+        if mode == "yolo":
+            is_setting = category == "control" and not effect.path
+            return "ask" if level >= 4 and not is_setting else "allow"
+        return "ask" if level >= 4 or category == "secret" else "allow"
+    if level == 1 and (category == "object_write" or (category == "session" and mode != "plan")):
+        return "allow"
+    if mode == "plan":
+        return "ask" if (level, category) == (1, "read") else "deny"
+    return "allow" if mode == "edits" and level <= 2 and category == "file_write" else "ask"
+
+
+def stricter(first: str, second: str) -> str:
+    """Return the stricter of two modes."""
+    return min(first, second, key=MODES.index)
+
 
 _USE_SH = (
     "the command is computed, so no rule can check it. Call peter.sh(command) instead, "
@@ -20,7 +71,7 @@ _USE_SH = (
 class Verdict(NamedTuple):
     """Whether a call is allowed, asks or is refused, and on what grounds."""
 
-    action: modes.Action
+    action: Action
     effects: tuple[Effect, ...] = ()  # those that ask, or the one that is refused
     rules: tuple[Rule, ...] = ()  # the deny or ask rules that say so; without any, the mode does
     by_policy: bool = False  # an extension's policy asks, which no rule can lift
@@ -36,7 +87,7 @@ class PermissionPolicy:
     def tighten(self, mode: str, rules: Iterable[Rule]) -> None:
         """Take on a stricter mode and new deny or ask rules. Nothing is loosened."""
         known = {(rule.effect, rule.text) for rule in self.rules}
-        self.mode = modes.stricter(self.mode, mode)
+        self.mode = stricter(self.mode, mode)
         self.rules += [r for r in rules if r.effect != "allow" and (r.effect, r.text) not in known]
 
     def judge(self, attempt: Attempt, *, rules_only: bool = False) -> Verdict:
@@ -48,7 +99,7 @@ class PermissionPolicy:
             for rule in covering:
                 if rule.effect == "deny":
                     return Verdict("deny", (effect,), (rule,))
-            action = "allow" if rules_only else modes.decide(self.mode, effect)
+            action = "allow" if rules_only else decide(self.mode, effect)
             if self.mode != "plan" and any(_lifts(rule, effect) for rule in covering):
                 action = "allow"
             asks = [rule for rule in covering if rule.effect == "ask"]
@@ -115,11 +166,11 @@ def _candidates(effect: Effect, attempt: Attempt) -> list[str]:
     found = []
     if os.path.isabs(effect.path):
         path = effect.path.removeprefix(attempt.project.rstrip(os.sep) + os.sep)
-        found += [f"{verb}({globs.escaped(path)})" for verb in ("write", "read")]
+        found += [f"{verb}({rules.escaped_path(path)})" for verb in ("write", "read")]
     if attempt.tool != "python" and not attempt.in_code:
         return [text for text in (*found, attempt.tool) if text.isprintable()]
     if effect.command:
-        found.append(f"python(sh:{globs.escaped(effect.command)})")
+        found.append(f"python(sh:{rules.escaped_path(effect.command)})")
     if effect.sql.isalpha() and effect.sql.isascii():
         found.append(f"python(sql:{effect.sql})")
     if re.fullmatch(r"\w+", effect.secret):
@@ -128,3 +179,29 @@ def _candidates(effect: Effect, attempt: Attempt) -> list[str]:
         found.append(f"python(fn:{function})")
     found += [attempt.tool] if attempt.in_code else []
     return [text for text in (*found, f"python(category:{effect.category})") if text.isprintable()]
+
+
+def risk(code: str, workspace: Mapping[str, Any] | None = None) -> Risk:
+    """Predict what `code` would do in `workspace`, by default your globals. Nothing is run."""
+    from .._analysis.classify import classify
+
+    expect("code", code, isinstance(code, str), "a string")
+    expect("workspace", workspace, isinstance(workspace, Mapping | None), "a dict")
+    secrets.remember_environment()
+    names = sys._getframe(1).f_globals if workspace is None else workspace
+    names = names if isinstance(names, dict) else dict(names)
+    return classify(code, names, path_context(), with_helpers=True)
+
+
+def path_context(project: Path | None = None) -> PathContext:
+    """Return the folders and secret checks against which paths are judged."""
+    own = [*settings.current().files, places.user_folder("config"), places.user_folder("data")]
+    own += map(Path, open_paths())
+    return PathContext(
+        str(project or places.project_root()),
+        str(places.home()),
+        os.getcwd(),
+        tuple(os.path.realpath(path) for path in own),
+        secrets.is_secret_name,
+        secrets.name_in,
+    )

@@ -1,20 +1,45 @@
-"""Which cassette, if any, covers the request being made."""
+"""Keep track of the open cassettes, and find the one beside the running script or notebook."""
 
 from __future__ import annotations
 
+import functools
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from .._core.concurrency import process_lock
 from .._core.errors import ConfigError, ReplayError, unknown
-from .._core.events import Event
-from .._core.locks import process_lock
-from .._core.messages import Reply
-from .._system import environment
+from .._core.messages import Event, Reply
+from .._system import places
 
 if TYPE_CHECKING:
     from .cassette import Cassette
+
+consents: dict[str, str] = {}  # documents that may be written: the real path, and the path as given
+notebook: str | None = None  # the one that this kernel runs, once that is known
+
+
+@functools.lru_cache(maxsize=8)  # every request asks
+def cassette_beside(path: str) -> str:
+    """Return where the cassette of a script or notebook is kept."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, "cassettes", f"{os.path.splitext(name)[0]}.jsonl")
+
+
+def script_cassette() -> tuple[str | None, bool]:
+    """Find the cassette for requests that have no other, and say whether it may be written.
+
+    An open document's may be. One that merely lies beside the script may not.
+    """
+    if consents:
+        return cassette_beside(next(reversed(consents.values()))), True
+    script = notebook or getattr(sys.modules.get("__main__"), "__file__", None)
+    path = cassette_beside(os.path.abspath(script)) if script else ""
+    return (path if os.access(path, os.F_OK) and os.path.isfile(path) else None), False
+
 
 Live = Callable[[], Iterator[Event | Reply]]
 MODES = ("auto", "replay", "record", "off")
@@ -29,13 +54,13 @@ before_closing: list[Callable[[], None]] = []  # run at exit, while the cassette
 
 def open_paths() -> list[str]:
     """Return the paths of the open cassettes, and the one that the environment names."""
-    named = environment.variables().get("PETERLITE_CASSETTE")
+    named = places.environment_variables().get("PETERLITE_CASSETTE")
     return [*(str(cassette.path) for cassette in list(_open)), *([named] if named else [])]
 
 
 def mode_from_environment() -> str | None:
     """Return the checked value of PETERLITE_REPLAY, or None."""
-    mode = environment.variables().get("PETERLITE_REPLAY", "").strip()
+    mode = places.environment_variables().get("PETERLITE_REPLAY", "").strip()
     if mode and mode not in MODES:
         raise ConfigError(unknown("PETERLITE_REPLAY value", mode, MODES))
     return mode or None

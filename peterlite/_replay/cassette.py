@@ -1,24 +1,123 @@
-"""A cassette: answers requests from its file, and records those it cannot."""
+"""Answer requests from a cassette's file, and record the replies that it lacks."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Generator, Iterable, Iterator
+import threading
+from collections import Counter
+from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from .._core.errors import DriftError, NotRecordedError, UsageError, choose, expect, warn
-from .._core.events import Event
-from .._core.messages import Reply, ToolCall
-from .._core.replay import ReplayContext
+from .._core.errors import (
+    DriftError,
+    NotRecordedError,
+    ProviderError,
+    UsageError,
+    choose,
+    expect,
+    warn,
+)
+from .._core.loop import ReplayContext
+from .._core.messages import Event, Reply, ToolCall
 from .._system import secrets
 from . import active, format
-from .format import Entry
-from .index import Index, Key, key_of, note_key
-from .lookup import Lookup
-from .recorder import Recorder
+from .format import CassetteEntry
+from .matching import Index, Key, Lookup, key_of, note_key
+
+
+class Recorder:
+    """Appends new entries as they come or, with `holding`, all at the end.
+
+    Outdated entries go only at the end of a run that succeeded, in one atomic step.
+    """
+
+    def __init__(self, path: Path, index: Index, *, holding: bool) -> None:
+        self._path, self._index, self._holding = path, index, holding
+        self._held: list[CassetteEntry] = []
+        self._outdated: set[CassetteEntry] = set()
+        self._overruled: set[CassetteEntry] = set()
+        self._unanswered = 0
+        self._lock = threading.Lock()
+        self.owner: int | None = os.getpid()  # the process that finishes; any other only appends
+        self.exchanges = 0
+        self.spoiled = False  # the run failed, though no exception will reach the cassette
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        """Wrap a live request. One that fails makes the run a failure, even if it is caught."""
+        with self._lock:
+            self._unanswered += 1
+        try:
+            yield
+        except ProviderError as error:
+            with self._lock:
+                if error.overflow:  # compaction deals with this one
+                    self._unanswered -= 1
+            raise
+        with self._lock:
+            self._unanswered -= 1
+
+    def outdate(self, entries: Iterable[CassetteEntry]) -> None:
+        """Mark entries for removal at the end of the run."""
+        with self._lock:
+            self._outdated.update(entries)
+
+    def add(self, entry: CassetteEntry, instead_of: CassetteEntry | None = None) -> None:
+        """Record an entry, perhaps in place of an earlier note."""
+        with self._lock:
+            if entry.id is not None:
+                self.exchanges += 1
+            if instead_of:
+                self._overruled.add(instead_of)
+            if self._holding and os.getpid() == self.owner:
+                self._held.append(entry)
+                return
+        format.append(self._path, [entry])
+
+    def finish(self, *, failed: bool) -> None:
+        """Write the held entries and remove the outdated ones, unless the run failed."""
+        with self._lock:
+            held, was_holding = self._held, self._holding
+            self._held, self._holding = [], False
+        if os.getpid() != self.owner:
+            return
+        if was_holding:
+            self._outdated.update(self._recorded_again_elsewhere())
+        outdated = self._index.with_dependents(self._outdated - self._index.used)
+        # An error that was caught inside the block shows as a conversation that breaks off.
+        failed = failed or self.spoiled or _broken_off(held) > _broken_off(outdated)
+        if outdated and (failed or self._unanswered):
+            self.exchanges -= sum(entry.id is not None for entry in held)
+            if held:
+                warn(f"The run failed, so {self._path} keeps its earlier recording.")
+        elif outdated or self._overruled:
+            format.rewrite(self._path, outdated | self._overruled, held)
+        elif held:
+            format.append(self._path, held)
+
+    def _recorded_again_elsewhere(self) -> Iterator[CassetteEntry]:
+        """Yield old conversations that a worker process has recorded anew."""
+        old = Counter(entry.encode() for entry in self._index.entries)
+        for entry in format.read(self._path).entries if old else ():
+            old[line := entry.encode()] -= 1
+            if old[line] < 0 and entry.ask and not entry.after:
+                earlier = self._index.under(key_of(entry.ask, None))
+                yield from (e for e in earlier if (e.model, e.data) == (entry.model, entry.data))
+
+
+def _broken_off(entries: Collection[CassetteEntry]) -> int:
+    """Count an agent's replies that have calls, and no reply after them."""
+    followed = {entry.after for entry in entries if entry.id}
+    return sum(
+        "calls" in entry.fields["reply"] and "purpose" not in (entry.ask or ())
+        for entry in entries
+        if entry.id and entry.id not in followed
+    )
+
 
 DRIFT_MODES = ("error", "warn", "ignore")
 
@@ -114,7 +213,7 @@ class Cassette:
     def exchange(self, trail: ReplayContext, live: active.Live) -> Iterator[Event | Reply]:
         """Yield one request's events and reply, from the file or else from `live`."""
         earlier = trail.bookmark
-        if not (isinstance(earlier, Bookmark) and earlier.cassette.path == self.path):
+        if not (isinstance(earlier, FileCursor) and earlier.cassette.path == self.path):
             earlier = None
         if trail.data:
             trail.data.reads.disregard(str(self.path))
@@ -133,7 +232,7 @@ class Cassette:
         reply = entry.reply(entry.model or (earlier.model if earlier else ""))
         lookup.advance(reply)
         self.played.append(entry)
-        trail.bookmark = Bookmark(self, entry, reply.model, replayed=True)
+        trail.bookmark = FileCursor(self, entry, reply.model, replayed=True)
         if reply.text:
             yield Event("text", reply.text)
         yield reply
@@ -154,10 +253,10 @@ class Cassette:
     def _load(self, contents: format.Contents) -> None:
         self.contents, self.index = contents, Index(contents.entries)
         self.recorder = Recorder(self.path, self.index, holding=self.replay == "record")
-        self.played: list[Entry] = []
-        self._fresh: dict[Key, list[Entry]] = {}  # decisions recorded since it was opened
+        self.played: list[CassetteEntry] = []
+        self._fresh: dict[Key, list[CassetteEntry]] = {}  # decisions recorded since it was opened
 
-    def _without_match(self, lookup: Lookup) -> Generator[Event, None, Entry | None]:
+    def _without_match(self, lookup: Lookup) -> Generator[Event, None, CassetteEntry | None]:
         """Return a drifted entry to use all the same, or None to ask the model."""
         from . import explain
 
@@ -204,7 +303,7 @@ class Cassette:
             self.recorder.add(entry)
         if "input" in (entry.ask or ()):
             self._fresh.setdefault(lookup.key, []).append(entry)
-        lookup.trail.bookmark = Bookmark(self, entry, reply.model, replayed=False)
+        lookup.trail.bookmark = FileCursor(self, entry, reply.model, replayed=False)
         yield reply
 
     def _warn_unrecorded(self) -> None:
@@ -216,13 +315,15 @@ class Cassette:
             )
 
 
-class Bookmark:
+class FileCursor:
     """Points at a conversation's last entry, and keeps notes about that reply's tool calls."""
 
-    def __init__(self, cassette: Cassette, entry: Entry, model: str, *, replayed: bool) -> None:
+    def __init__(
+        self, cassette: Cassette, entry: CassetteEntry, model: str, *, replayed: bool
+    ) -> None:
         self.cassette, self.id = cassette, entry.id or ""
         self.model, self.replayed = model, replayed
-        self._recalled: dict[tuple[str, str], Entry | None] = {}
+        self._recalled: dict[tuple[str, str], CassetteEntry | None] = {}
 
     @property
     def forbids_live(self) -> bool:
@@ -243,7 +344,7 @@ class Bookmark:
         if not self.cassette.is_open or self.forbids_live or self.cassette.read_only:
             return
         fields = {"after": self.id, "kind": kind, "call": _identity(call)}
-        entry = Entry({**fields, "note": secrets.redact_json(note)})
+        entry = CassetteEntry({**fields, "note": secrets.redact_json(note)})
         earlier = self._recalled.get((kind, call.id))
         if earlier is None or earlier.fields != entry.fields:
             self.cassette.recorder.add(entry, instead_of=earlier)

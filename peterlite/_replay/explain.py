@@ -13,10 +13,8 @@ from typing import Any, NamedTuple
 
 from .._system.secrets import redact
 from .._system.terminal import printable
-from .drift import Noise, compared_lines, same_text
-from .format import Contents, Entry
-from .index import Index
-from .lookup import Lookup
+from .format import CassetteEntry, Contents
+from .matching import Index, Lookup, Noise, compared_lines, same_text
 
 HOW_TO_RECORD = (
     "To record it, run with a model and replay='auto': PETERLITE_REPLAY=auto, --replay auto "
@@ -57,7 +55,7 @@ def miss(path: Path, contents: Contents, index: Index, lookup: Lookup) -> str:
     return printable("\n".join([*lines, HOW_TO_RECORD]))
 
 
-def drift(path: Path, entry: Entry, lookup: Lookup) -> str:
+def drift(path: Path, entry: CassetteEntry, lookup: Lookup) -> str:
     """Explain how a request differs from its recorded entry."""
     prompt = _quoted(lookup.trail.ask["prompt"])
     lines = [f"The recording of {prompt} ({path}, line {entry.line}) has drifted."]
@@ -77,7 +75,7 @@ def drift(path: Path, entry: Entry, lookup: Lookup) -> str:
     return printable("\n".join(lines))
 
 
-def _nearest(entries: list[Entry], lookup: Lookup) -> Entry | None:
+def _nearest(entries: list[CassetteEntry], lookup: Lookup) -> CassetteEntry | None:
     now = "\n".join(_ask_lines(lookup.ask or {}, ""))[:_COMPARED]
     texts = {e: "\n".join(_ask_lines(e.ask, ""))[:_COMPARED] for e in entries if e.ask}
     words = set(now.split())

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from .._core.errors import ReplayError
-from .._core.messages import STOPS, Reply, ToolCall, copied
-from .._core.usage import Usage
+from .._core.messages import STOPS, Reply, ToolCall, Usage, copied
 from .._system import audit, files
 
 FORMAT, VERSION = "peterlite-cassette", 1
@@ -49,7 +48,7 @@ _NOTE = {
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr).encode
 
 
-class Entry:
+class CassetteEntry:
     """Holds one line: an exchange with a model, or a note about one of its tool calls."""
 
     def __init__(self, fields: dict[str, Any], line: int = 0) -> None:
@@ -89,7 +88,9 @@ class Entry:
 class Contents:
     """Holds a file as read. `torn` is the number of a last line that a crash cut short."""
 
-    def __init__(self, entries: list[Entry], *, exists: bool, torn: int | None = None) -> None:
+    def __init__(
+        self, entries: list[CassetteEntry], *, exists: bool, torn: int | None = None
+    ) -> None:
         self.entries, self.exists, self.torn = entries, exists, torn
 
 
@@ -149,21 +150,21 @@ def read(path: Path) -> Contents:
         elif problem := _problem(fields):
             raise _damaged(path, number, problem)
         else:
-            entries.append(Entry(fields, number))
+            entries.append(CassetteEntry(fields, number))
     return Contents(entries, exists=True, torn=torn)
 
 
-def append(path: Path, entries: Iterable[Entry]) -> None:
+def append(path: Path, entries: Iterable[CassetteEntry]) -> None:
     """Add lines. What is already there is never touched, so a crash cannot harm it."""
     with _writing(path), open(path, "a+b") as file:
         has_header = _end_last_line(file)
         file.write((b"" if has_header else _HEADER) + b"".join(e.encode() for e in entries))
 
 
-def rewrite(path: Path, remove: Iterable[Entry], add: Iterable[Entry] = ()) -> None:
+def rewrite(path: Path, remove: Iterable[CassetteEntry], add: Iterable[CassetteEntry] = ()) -> None:
     """Swap entries in one atomic step, keeping whatever others have added meanwhile."""
     unwanted: dict[bytes, int] = {}
-    for line in map(Entry.encode, remove):
+    for line in map(CassetteEntry.encode, remove):
         unwanted[line] = unwanted.get(line, 0) + 1
     with _writing(path):
         kept = []
@@ -175,7 +176,7 @@ def rewrite(path: Path, remove: Iterable[Entry], add: Iterable[Entry] = ()) -> N
         _replace(path, [*kept, *add])
 
 
-def _replace(path: Path, entries: list[Entry]) -> None:
+def _replace(path: Path, entries: list[CassetteEntry]) -> None:
     files.write_atomically(path, _HEADER + b"".join(entry.encode() for entry in entries))
 
 

@@ -11,17 +11,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from .._core.depth import MAX_DEPTH, is_too_deep
+from .._core.concurrency import process_lock
 from .._core.errors import NotRecordedError, ProviderError
-from .._core.events import Event
-from .._core.locks import process_lock
-from .._core.messages import Message, Reply, ToolCall, carried, carry
+from .._core.loop import ReplayContext
+from .._core.messages import Event, Message, Reply, ToolCall, carried, carry
 from .._core.model import Model, Request
-from .._core.replay import ReplayContext
-from .._system import audit, environment, secrets
+from .._core.schema import MAX_DEPTH, is_too_deep
+from .._system import audit, places, secrets
 from . import active
-from .active import Live, mode_from_environment
-from .beside import script_cassette
+from .active import Live, mode_from_environment, script_cassette
 
 if TYPE_CHECKING:
     from .cassette import Cassette
@@ -77,7 +75,7 @@ def _usable(call: ToolCall) -> ToolCall:
 def stream_without_secrets(model: Model, request: Request) -> Iterator[Any]:
     """Stream a model's reply, with secrets removed from the request and the reply."""
     secrets.remember_environment()
-    held, kind = secrets.Stream(), "text"
+    held, kind = secrets.StreamRedactor(), "text"
     item: Any
     for item in model.stream(_cleaned(request)):
         is_delta = isinstance(item, Event) and item.type in ("text", "thinking")
@@ -177,7 +175,7 @@ def _wait_for_jobs() -> None:
 
 
 def _from_environment() -> Cassette | None:
-    path, may_write = environment.variables().get("PETERLITE_CASSETTE"), True
+    path, may_write = places.environment_variables().get("PETERLITE_CASSETTE"), True
     if not path:
         path, may_write = script_cassette()
     if not path:

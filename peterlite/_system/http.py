@@ -1,4 +1,4 @@
-"""Streamed HTTP over pooled urllib3, with proxies, company CAs, and errors that explain."""
+"""Send streamed HTTP requests through proxies and company CAs, and check where data may go."""
 
 from __future__ import annotations
 
@@ -8,17 +8,46 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from .._core.cancel import Cancel
+from .._core.concurrency import Cancel, process_lock
 from .._core.errors import ConfigError
-from .._core.locks import process_lock
-from . import environment, secrets
-from .proxies import proxy_for
+from . import places, project, secrets, settings, terminal
 
 if TYPE_CHECKING:
     from .pools import Pools
+
+
+def proxy_for(url: str) -> str:
+    """The proxy that the usual variables name for `url`, or "" for none."""
+    parts = urlsplit(url)
+    if not (proxy := _variable(f"{parts.scheme}_proxy") or _variable("all_proxy")):
+        return ""
+    exempt = _variable("no_proxy").lower().replace(",", " ").split()
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return "" if any(_covers(entry, parts.hostname or "", port) for entry in exempt) else proxy
+
+
+def _variable(name: str) -> str:
+    variables = places.environment_variables()
+    if name == "http_proxy" and "REQUEST_METHOD" in variables:
+        return variables.get(name, "")  # under CGI, a client's header can set HTTP_PROXY
+    return variables.get(name, variables.get(name.upper(), "")).strip()
+
+
+def _covers(entry: str, host: str, port: int) -> bool:
+    import ipaddress
+
+    if entry == "*":
+        return True
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    except ValueError:
+        domain = entry.removesuffix(f":{port}").lstrip("*.").strip("[]")
+        return host == domain or host.endswith(f".{domain}")
+
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
 _KEPT_CONNECTIONS = 64  # per host
@@ -37,7 +66,7 @@ class NetworkError(Exception):
         self.retry, self.status = retry, status
 
 
-class Response:
+class HttpResponse:
     """A streamed response, which must be closed. Reading raises Cancelled after a cancel."""
 
     def __init__(
@@ -48,7 +77,7 @@ class Response:
         self._raw, self._route, self._idle, self._cancel = raw, route, idle, cancel
         self._watching = watching
 
-    def __enter__(self) -> Response:
+    def __enter__(self) -> HttpResponse:
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -104,7 +133,7 @@ def request(
     deadline: float | None = None,
     cancel: Cancel | None = None,
     resend: bool = False,
-) -> Response:
+) -> HttpResponse:
     """Send a request. Redirects are followed within the origin only, so nothing leaves it.
 
     `proxy` and `ca_bundle` default to the usual variables; `proxy=""` connects directly.
@@ -131,7 +160,7 @@ def request(
                 cancel.check()
                 raise _explain(error, route, idle_timeout, ca_bundle) from None
             raw.decode_content = True
-            response = Response(raw, route, idle_timeout, cancel, watching.pop_all())
+            response = HttpResponse(raw, route, idle_timeout, cancel, watching.pop_all())
         if not (300 <= response.status < 400 and "location" in response.headers):
             return response
         response.close()
@@ -139,7 +168,7 @@ def request(
     raise NetworkError(f"{route} redirects in a loop; check the address", retry=False)
 
 
-def _redirected(url: str, response: Response, route: str) -> str:
+def _redirected(url: str, response: HttpResponse, route: str) -> str:
     try:
         target = urljoin(url, response.headers["location"])
     except ValueError:
@@ -163,7 +192,7 @@ def origin(url: str) -> str:
 
 
 def _ca_from_environment() -> str | None:
-    return next(filter(None, map(environment.variables().get, _CA_VARIABLES)), None)
+    return next(filter(None, map(places.environment_variables().get, _CA_VARIABLES)), None)
 
 
 def _pools_for(proxy: str, ca_bundle: str | None) -> Pools:
@@ -252,3 +281,67 @@ def _urllib3() -> Any:
     if not hasattr(urllib3.HTTPResponse, "read1"):
         raise ConfigError("Streaming needs urllib3 2.2 or later: pip install --upgrade urllib3.")
     return urllib3
+
+
+_one_at_a_time = process_lock()  # agents that start together get one question
+
+
+@lru_cache(64)
+def is_loopback(url: str | None) -> bool:
+    """Tell whether a URL points at this machine."""
+    import ipaddress
+
+    try:
+        host = _host(url or "")
+        if host == "localhost":
+            return True
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def require_allowed(provider: str, url: str | None) -> None:
+    """Raise ConfigError unless every policy lists the provider's name or its origin."""
+    for entries, source in settings.policy().provider_lists:
+        origins = [origin(entry) for entry in entries if "://" in entry]
+        if provider not in entries and not (url and _host(url) and origin(url) in origins):
+            raise ConfigError(
+                f"The administrator does not allow {_named(provider, url)} ({source}). "
+                f"Allowed: {', '.join(entries) or 'no provider'}."
+            )
+
+
+def confirm_provider(model: str, url: str | None, why: str) -> None:
+    """Ask once for consent to a provider that the user did not name. `why` says who chose it."""
+    if is_loopback(url):
+        return
+    name, why = _named(model.partition("/")[0], url), why.rstrip(".")
+    with _one_at_a_time:
+        if project.get_consent("providers", name) is not None:
+            return
+        advice = (
+            f"To choose it yourself, pass model={model!r} or set PETERLITE_MODEL; an address that "
+            "a project sets must also be in your own settings or in configure(providers=...)."
+        )
+        if not terminal.is_present():
+            raise ConfigError(
+                f"Nothing was sent: {name} needs your consent ({why}), and there is nobody to "
+                f"ask. {advice} Or run this once at a terminal and answer yes."
+            )
+        answer = terminal.ask(
+            f"peterlite is about to use {model} ({why}).\nYour prompts, descriptions of your "
+            f"objects and the output of code will go to {name}.\nAllow that, from now on? [y/N] "
+        )
+        if (answer or "").lower() not in ("y", "yes"):
+            raise ConfigError(f"Nothing was sent: you declined {name}. Name another with model=.")
+        project.change_consent("providers", name, lambda _: {"model": model})
+
+
+def _named(provider: str, url: str | None) -> str:
+    return f"{provider} at {origin(url)}" if url else provider
+
+
+def _host(url: str) -> str:
+    # Parsers disagree on where the host ends when there is a backslash.
+    return "" if "\\" in url else urlsplit(url).hostname or ""

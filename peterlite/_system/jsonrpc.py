@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
-from .._core.cancel import Cancel
-from .._core.depth import read_json
+from .._core.concurrency import Cancel
+from .._core.schema import read_json
 from . import processes, secrets
 
 PARSE_ERROR, INVALID_REQUEST = -32700, -32600
@@ -37,7 +37,7 @@ class Closed(Exception):
     """The other end is gone. The message says why, and quotes a child's last output."""
 
 
-class Lines:
+class LineSplitter:
     """Splits chunks of bytes into lines. A line over `limit` comes out as None."""
 
     def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
@@ -61,7 +61,7 @@ class Lines:
 
 def read_lines(stream: IO[bytes], limit: int = MAX_MESSAGE_BYTES) -> Iterator[bytes | None]:
     """Yield the lines of an unbuffered stream, until it ends."""
-    lines = Lines(limit)
+    lines = LineSplitter(limit)
     while chunk := stream.read(65536):
         yield from lines.feed(chunk)
     yield from lines.feed(b"\n")
@@ -226,7 +226,7 @@ class Peer:
         self.end("it was closed")
 
 
-class Child(Peer):
+class ChildPeer(Peer):
     """A child process that exchanges one message a line. Raises OSError if it cannot start."""
 
     def __init__(

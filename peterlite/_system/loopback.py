@@ -16,9 +16,9 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import parse_qsl
 
-from .._core.cancel import Cancel
-from .._core.depth import read_json
+from .._core.concurrency import Cancel
 from .._core.errors import ConfigError, expect
+from .._core.schema import read_json
 from . import secrets
 
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
@@ -26,7 +26,7 @@ _IDLE_SECONDS = 120
 _LOCAL_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d+)?")
 
 
-class Refusal(Exception):
+class RequestRefused(Exception):
     """Raise it in a handler to answer `{"error": {"code", "message"}}` with this status."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
@@ -34,7 +34,7 @@ class Refusal(Exception):
         self.status, self.code = status, code
 
 
-class Request:
+class ServerRequest:
     """An incoming request. `headers` has lower-case names, and `path` is percent-encoded."""
 
     def __init__(self, method: str, target: str, headers: dict[str, str]) -> None:
@@ -54,19 +54,19 @@ class Request:
         """Refuse a request whose Host is not loopback, or whose Origin is another page."""
         host = self.headers.get("host", "").lower()
         if not _LOCAL_HOST.fullmatch(host):
-            raise Refusal(403, "forbidden", "Address this server as 127.0.0.1 or localhost.")
+            raise RequestRefused(403, "forbidden", "Address this server as 127.0.0.1 or localhost.")
         if self.headers.get("origin", f"http://{host}").lower() != f"http://{host}":
-            raise Refusal(403, "forbidden", "Requests from other web pages are refused.")
+            raise RequestRefused(403, "forbidden", "Requests from other web pages are refused.")
 
     def json(self) -> Any:
         """Return the body as JSON, or refuse the request."""
         try:
             return read_json(self.body)
         except ValueError:
-            raise Refusal(400, "invalid", "The body is not JSON.") from None
+            raise RequestRefused(400, "invalid", "The body is not JSON.") from None
 
 
-class Response:
+class ServerResponse:
     """A reply. A body that is not bytes is streamed, and closed when either end disconnects."""
 
     def __init__(
@@ -82,9 +82,9 @@ class Response:
         self.cookies: list[str] = []  # Set-Cookie is the one header that cannot be joined
 
 
-def json_response(value: Any, **options: Any) -> Response:
+def json_response(value: Any, **options: Any) -> ServerResponse:
     """Return a response that holds `value` as JSON."""
-    return Response(json.dumps(value).encode(), type="application/json", **options)
+    return ServerResponse(json.dumps(value).encode(), type="application/json", **options)
 
 
 def event(data: Any, *, name: str | None = None, id: object = None) -> bytes:
@@ -96,9 +96,9 @@ def event(data: Any, *, name: str | None = None, id: object = None) -> bytes:
 KEEP_ALIVE = b":\n\n"  # yield it while idle: only a write shows that the client has gone
 
 
-def event_stream(events: Iterable[bytes], **options: Any) -> Response:
+def event_stream(events: Iterable[bytes], **options: Any) -> ServerResponse:
     """Return a response that streams server-sent events."""
-    return Response(events, type="text/event-stream", **options)
+    return ServerResponse(events, type="text/event-stream", **options)
 
 
 def same_secret(given: str, expected: str) -> bool:
@@ -115,11 +115,11 @@ class Server:
 
     def __init__(
         self,
-        handle: Callable[[Request], Response],
+        handle: Callable[[ServerRequest], ServerResponse],
         *,
         port: int = 0,
         token: str | None = None,
-        authenticate: Callable[[Request], Any] | None = None,
+        authenticate: Callable[[ServerRequest], Any] | None = None,
         max_bytes: int = MAX_REQUEST_BYTES,
     ) -> None:
         expect("port", port, type(port) is int and 0 <= port < 65536, "from 0 to 65535")
@@ -129,7 +129,7 @@ class Server:
         self._authenticate = authenticate or (lambda given: same_secret(given.bearer, self.token))
         self._connections: set[socket.socket] = set()
         try:
-            self._listener = _Listener(("127.0.0.1", port), _Connection)
+            self._listener = _Listener(("127.0.0.1", port), _RequestHandler)
         except OSError as error:
             raise ConfigError(
                 f"Cannot listen on port {port}: {error.strerror}. Choose another, or 0 for any."
@@ -163,19 +163,21 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _admit(self, request: Request) -> int:
+    def _admit(self, request: ServerRequest) -> int:
         """Return the length of the body, or refuse the request."""
         if self.closing.is_set():
-            raise Refusal(503, "closed", "The server has been closed.")
+            raise RequestRefused(503, "closed", "The server has been closed.")
         request.require_local()
         request.caller = self._authenticate(request)
         if not request.caller:
-            raise Refusal(401, "unauthorized", "Send the token: Authorization: Bearer TOKEN.")
+            raise RequestRefused(
+                401, "unauthorized", "Send the token: Authorization: Bearer TOKEN."
+            )
         length = request.headers.get("content-length", "0")
         if "transfer-encoding" in request.headers or not re.fullmatch("[0-9]{1,18}", length):
-            raise Refusal(411, "invalid", "Send the body with a Content-Length.")
+            raise RequestRefused(411, "invalid", "Send the body with a Content-Length.")
         if int(length) > self._max_bytes:
-            raise Refusal(413, "too_large", f"The body is over {self._max_bytes:,} bytes.")
+            raise RequestRefused(413, "too_large", f"The body is over {self._max_bytes:,} bytes.")
         return int(length)
 
 
@@ -196,7 +198,7 @@ class _Listener(socketserver.ThreadingTCPServer):
         super().close_request(request)
 
 
-class _Connection(BaseHTTPRequestHandler):
+class _RequestHandler(BaseHTTPRequestHandler):
     """Passes the requests of one connection to the server's handler."""
 
     server: _Listener
@@ -212,16 +214,16 @@ class _Connection(BaseHTTPRequestHandler):
         owner, admitted = self.server.owner, False
         headers = {name.lower(): value for name, value in self.headers.items()}
         try:
-            request = Request(self.command, self.path, headers)
+            request = ServerRequest(self.command, self.path, headers)
             length = owner._admit(request)
             request.body = self.rfile.read(length)
             if len(request.body) < length:
-                raise Refusal(400, "invalid", "The body was cut short.")
+                raise RequestRefused(400, "invalid", "The body was cut short.")
             admitted = True
             response = owner._handle(request)
         except Exception as error:
-            if not isinstance(error, Refusal):
-                error = Refusal(500, "internal", secrets.redact(repr(error)))
+            if not isinstance(error, RequestRefused):
+                error = RequestRefused(500, "internal", secrets.redact(repr(error)))
             body = {"error": {"code": error.code, "message": str(error)}}
             response = json_response(body, status=error.status)
         self._send(response, keep=admitted)
@@ -230,7 +232,7 @@ class _Connection(BaseHTTPRequestHandler):
 
     do_POST = do_PUT = do_PATCH = do_DELETE = do_HEAD = do_OPTIONS = do_GET
 
-    def _send(self, response: Response, keep: bool) -> None:
+    def _send(self, response: ServerResponse, keep: bool) -> None:
         body = response.body
         framing = {"Transfer-Encoding": "chunked"}
         if isinstance(body, bytes):

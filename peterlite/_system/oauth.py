@@ -1,4 +1,4 @@
-"""OAuth's back channel: discovery, registration, and stored tokens that renew themselves.
+"""Sign in with OAuth: discovery, registration, the browser step, and tokens that are renewed.
 
 In the credential store, a name's entry holds its `client`, which outlasts a sign-out, and `tokens`.
 """
@@ -6,16 +6,22 @@ In the credential store, a name's entry holds its `client`, which outlasts a sig
 from __future__ import annotations
 
 import base64
+import contextlib
+import hashlib
 import json
+import os
+import queue
+import sys
 import time
-from collections.abc import Mapping
+import webbrowser
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
-from urllib.parse import quote_plus, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote_plus, urlencode, urlsplit
 
-from .._core.depth import read_json
-from .._core.errors import ConfigError, ProviderError
-from . import credentials, egress, http, secrets
+from .._core.errors import ConfigError, ProviderError, is_number
+from .._core.schema import read_json
+from . import credentials, http, loopback, secrets, terminal
 
 RENEW_WITHIN = 300  # seconds before a token expires
 _TIMEOUT, _MAX_BYTES = 30.0, 8 * 1024 * 1024
@@ -44,7 +50,7 @@ def require_private(url: object) -> str:
     """Return `url` if it is https, or http to this machine. Otherwise raise OAuthError."""
     try:
         parts = urlsplit(url if isinstance(url, str) else "")
-        is_local = parts.scheme == "http" and egress.is_loopback(str(url))
+        is_local = parts.scheme == "http" and http.is_loopback(str(url))
         if parts.hostname and (parts.scheme == "https" or is_local):
             return str(url)
     except ValueError:
@@ -57,7 +63,7 @@ def fetch(url: str, body: bytes | None = None, headers: Mapping[str, str] | None
     method, host = "GET" if body is None else "POST", http.origin(require_private(url))
     headers = {"accept": "application/json", "user-agent": "peterlite", **(headers or {})}
     options: Json = {"deadline": time.monotonic() + _TIMEOUT}
-    options["proxy"] = "" if egress.is_loopback(url) else None  # it would see plain http
+    options["proxy"] = "" if http.is_loopback(url) else None  # it would see plain http
     try:  # a POST is never sent twice: it may spend a token
         sent = http.request(method, url, body, headers, resend=body is None, **options)
         with closing(sent) as response:
@@ -224,3 +230,146 @@ def sign_out(name: str) -> bool | None:
     with credentials.editing(name) as entry:
         tokens = entry.pop("tokens", None)
     return None if tokens is None else revoke(entry["client"], tokens)
+
+
+_LEEWAY = 60  # seconds that our clock may be ahead
+_SHORTEST_KEY = 256  # bytes
+_SHA256_PREFIX = bytes.fromhex("3031300d060960864801650304020105000420")  # RFC 8017, 9.2
+
+
+def verify_id_token(token: Any, server: Json, client_id: str, nonce: str) -> Json:
+    """Return an id_token's claims, if `server` signed it with RS256 for this client and nonce."""
+    keys = fetch(server.get("jwks_uri", ""))  # afresh, so a new key is never missed
+    try:
+        head, body, signature = token.split(".")
+        header, claims = read_json(_decode(head)), read_json(_decode(body))
+        audience = claims.get("aud")
+        checks = {
+            "algorithm": header.get("alg") == "RS256",
+            "signature": any(
+                _signed(key, f"{head}.{body}".encode(), _decode(signature))
+                for key in keys["keys"]
+                if key.get("kty") == "RSA" and key.get("kid") == header.get("kid")
+            ),
+            "issuer": claims.get("iss") == server["issuer"],
+            "audience": client_id in (audience if isinstance(audience, list) else [audience]),
+            "expiry": is_number(claims.get("exp")) and claims["exp"] > time.time() - _LEEWAY,
+            "nonce": claims.get("nonce") == nonce,
+        }
+    except (ValueError, LookupError, TypeError, AttributeError):
+        checks = {"form": False}
+    for what, passed in checks.items():
+        if not passed:
+            advice = "Check this machine's clock" if what == "expiry" else "Try again"
+            raise OAuthError(f"The sign-in's id_token has a wrong {what}. {advice}.")
+    return dict(claims)
+
+
+def _signed(key: Json, data: bytes, signature: bytes) -> bool:
+    """Check an RSA signature by building the padded digest, since parsing one admits forgeries."""
+    modulus, exponent = (int.from_bytes(_decode(key[name]), "big") for name in "ne")
+    size, number = (modulus.bit_length() + 7) // 8, int.from_bytes(signature, "big")
+    if size < _SHORTEST_KEY or len(signature) != size or number >= modulus:
+        return False
+    digest = b"\0" + _SHA256_PREFIX + hashlib.sha256(data).digest()
+    expected = b"\0\1" + digest.rjust(size - 2, b"\xff")
+    return pow(number, exponent, modulus).to_bytes(size, "big") == expected
+
+
+def _decode(text: str) -> bytes:
+    return base64.urlsafe_b64decode(text + "=" * (-len(text) % 4))
+
+
+LIFETIME = 600.0  # seconds that a person has to sign in
+
+
+def random_text() -> str:
+    """Return 256 random bits as URL-safe text."""
+    return _base64(os.urandom(32))
+
+
+def _base64(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+class BrowserLogin:
+    """One sign-in with PKCE, as a context manager: `authorize`, then `exchange`.
+
+    It listens at `redirect_uri` from the start, so that a client can be registered for it.
+    """
+
+    def __init__(self, path: str = "/callback", *, port: int = 0) -> None:
+        self._path, self._state, self._verifier = path, random_text(), random_text()
+        self._answers: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
+        self._answer: dict[str, str] = {}
+        self._server = loopback.Server(self._handle, port=port, authenticate=lambda request: True)
+        self.redirect_uri = self._server.url + path
+
+    def __enter__(self) -> BrowserLogin:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.close()
+
+    def authorize(
+        self, server: Json, *, browse: Callable[[str], object] | None = None, **query: Any
+    ) -> dict[str, str]:
+        """Send the user to the server, and return the query of the redirect back.
+
+        `query` holds `client_id` and perhaps `scope` and `resource`; a None is left out.
+        `browse(url)` replaces opening the user's browser.
+        """
+        endpoint = require_private(server.get("authorization_endpoint"))
+        fields = {name: value for name, value in query.items() if value is not None} | {
+            "response_type": "code",
+            "redirect_uri": self.redirect_uri,
+            "state": self._state,
+            "code_challenge": _base64(hashlib.sha256(self._verifier.encode()).digest()),
+            "code_challenge_method": "S256",
+        }
+        (browse or self._invite)(endpoint + ("&" if "?" in endpoint else "?") + urlencode(fields))
+        try:
+            answer = self._answer = self._answers.get(timeout=LIFETIME)
+        except queue.Empty:
+            message = f"Nobody signed in within {LIFETIME / 60:g} minutes. Start again."
+            raise OAuthError(message, "expired") from None
+        if "iss" in answer and answer["iss"] != server.get("issuer", answer["iss"]):
+            raise OAuthError(f"The sign-in came back from another server, {answer['iss']!r}.")
+        if "error" in answer or not answer.get("code"):
+            code = answer.get("error", "")
+            why = answer.get("error_description") or code or "no code came back"
+            raise OAuthError(terminal.printable(f"The sign-in was refused: {why}."), code)
+        return answer
+
+    def exchange(self, server: Json, client: Json, resource: str | None = None) -> Json:
+        """Exchange the authorization code for tokens, ready for `save`."""
+        proof = {"code": self._answer["code"], "code_verifier": self._verifier}
+        grant = {"grant_type": "authorization_code", "redirect_uri": self.redirect_uri}
+        return request_tokens(server, client, resource, **grant, **proof)
+
+    def _take(self, query: dict[str, str]) -> bool:
+        is_ours = loopback.same_secret(query.get("state", ""), self._state)
+        if is_ours:
+            self._answers.put(query)
+        return is_ours
+
+    def _handle(self, request: loopback.ServerRequest) -> loopback.ServerResponse:
+        if request.path == self._path and self._take(request.query):
+            return loopback.ServerResponse(b"You can close this page and go back to peterlite.")
+        return loopback.ServerResponse(
+            b"This is not the sign-in that peterlite awaits.", status=400
+        )
+
+    def _invite(self, url: str) -> None:
+        print(terminal.printable(f"Sign in at:\n\n  {url}\n"), file=sys.stderr, flush=True)
+        with contextlib.suppress(webbrowser.Error, OSError):
+            if webbrowser.open(url):
+                return
+        # Over SSH the browser is on another machine, where our loopback address leads nowhere.
+        question = "If the last page does not load, paste its address; if it does, press Enter: "
+        while (
+            self._answers.empty() and terminal.is_present() and (pasted := terminal.ask(question))
+        ):
+            with contextlib.suppress(ValueError):
+                self._take(dict(parse_qsl(urlsplit(pasted).query)))
+            question = f"That is not it. Paste the address that starts with {self.redirect_uri}: "

@@ -1,13 +1,33 @@
-"""Where the project is, and the user's own folders. Nothing is created here."""
+"""Locate the project and the user's folders, read the environment, and match paths to globs."""
 
 from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+_last: tuple[Any, Mapping[str, str]] = (None, {})
+
+
+def environment_variables() -> Mapping[str, str]:
+    """Return a copy of the environment, which is the same object until a variable changes.
+
+    Names are in upper case on Windows.
+    """
+    global _last
+    raw = getattr(os.environ, "_data", os.environ)  # comparing this decodes nothing
+    seen, decoded = _last
+    if raw != seen:
+        seen = dict(raw)
+        decoded = {name: os.environ.get(name, "") for name in list(os.environ)}
+        _last = seen, decoded
+    return decoded
+
 
 FOLDER = ".peterlite"
 SETTINGS = f"{FOLDER}/settings.toml"
@@ -71,3 +91,36 @@ def system_policy() -> Path:
     if sys.platform == "win32":  # pragma: no cover
         return Path("C:/ProgramData/peterlite/policy.toml")  # fixed: users can set %ProgramData%
     return Path("/etc/peterlite/policy.toml")
+
+
+STAR, FOLDERS, ANYTHING, SOMETHING, BELOW = "[^/]*", "(?:.*/)?", ".*", ".+", "(?:/.*)?"
+_STRETCHING = (STAR, FOLDERS, ANYTHING, SOMETHING, BELOW)
+_FEW = 3  # each stretching piece multiplies the ways that one expression may have to try
+
+
+def matcher(pieces: Sequence[str], flags: int = 0) -> Callable[[str], object]:
+    """Return a matcher for a glob given as regular expressions, which many stars cannot stall.
+
+    Each piece is one of the constants above, or matches in only one way. May raise `re.error`.
+    """
+    flags |= re.DOTALL
+    if sum(piece in _STRETCHING for piece in pieces) <= _FEW:
+        return re.compile("".join(pieces), flags).fullmatch
+    compiled = [re.compile(piece, flags) for piece in pieces]
+
+    def matches(text: str) -> bool:
+        reached = {0}
+        for piece in compiled:
+            reached = _ends(piece, text, reached)
+        return len(text) in reached
+
+    return matches
+
+
+def _ends(piece: re.Pattern[str], text: str, starts: set[int]) -> set[int]:
+    ends: set[int] = set()
+    for start in starts:
+        if longest := piece.match(text, start):
+            untried = set(range(start, longest.end() + 1)) - ends
+            ends.update(end for end in untried if piece.fullmatch(text, start, end))
+    return ends

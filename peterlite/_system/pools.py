@@ -16,7 +16,7 @@ _ONCE = urllib3.Retry(False, redirect=False)
 _sending = threading.local()  # `.line` is the Line of the request that this thread is sending
 
 
-class Line:
+class RequestSocket:
     """Lets another thread break off a request. It duplicates the socket, which TLS replaces."""
 
     def __init__(self) -> None:
@@ -74,9 +74,9 @@ class Pools:
         self._manager = manager
         self._find = functools.lru_cache(maxsize=_KEPT_ADDRESSES)(self._look_up)
 
-    def line(self) -> Line:
+    def line(self) -> RequestSocket:
         """Return the handle that can break off the next request that this thread sends."""
-        line = _sending.line = Line()
+        line = _sending.line = RequestSocket()
         return line
 
     def send(
@@ -121,7 +121,7 @@ def _timeout(connect: float, read: float) -> urllib3.Timeout:
     return urllib3.Timeout(connect=connect, read=read)  # each request works on a copy
 
 
-def _connect(connection: Any, line: Line) -> socket.socket:
+def _connect(connection: Any, line: RequestSocket) -> socket.socket:
     """Connect as urllib3 does, but give `line` the socket first, so the wait can be cancelled."""
     host = connection._dns_host.strip("[]")
     problem: Exception = OSError("the name has no address")

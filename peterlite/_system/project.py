@@ -1,13 +1,89 @@
-"""Making a project, and trusting one. Trust covers the files as they were when it was given."""
+"""Create a project, and record which projects and providers the user trusts.
+
+The record is in the user's own folder, where no project can put it. Trust covers a project's files
+as they were when it was given.
+"""
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from .._core.errors import ConfigError, UsageError, expect, warn
-from . import audit, files, places, trustfile
+from .._core.schema import read_json
+from . import audit, files, places
+
+FORMAT, VERSION = "peterlite-trust", 1
+_SECTIONS = ("projects", "providers")
+
+unsaved_consents: dict[
+    tuple[Path, str, str], Any
+] = {}  # entries that could not be written to the file
+_cached: tuple[object, dict[str, Any]] = (None, {})
+
+
+def consent_file() -> Path:
+    """Return the path of the file that records what the user has agreed to."""
+    return places.user_folder("config") / "trust.json"
+
+
+def get_consent(section: str, name: str) -> Any:
+    """Return the entry for a project or a provider, or None."""
+    global _cached
+    file = consent_file()
+    if (file, section, name) in unsaved_consents:
+        return unsaved_consents[file, section, name]
+    stamp, cached = (file, files.stamp(file)), _cached
+    if cached[0] != stamp:
+        cached = _cached = (stamp, _read(file))
+    return cached[1][section].get(name)
+
+
+def list_consents(section: str) -> list[str]:
+    """Return the names of the saved entries in a section."""
+    return list(_read(consent_file())[section])
+
+
+def change_consent(section: str, name: str, update: Callable[[Any], Any]) -> bool:
+    """Replace an entry by `update(entry)`, where None means absent. Return whether it was saved."""
+    file = consent_file()
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with files.locked(file):
+            record = _read(file)
+            entry = update(
+                unsaved_consents.get((file, section, name), record[section].pop(name, None))
+            )
+            if entry is not None:
+                record[section][name] = entry
+            files.write_atomically(file, json.dumps(record, indent=1).encode() + b"\n")
+    except OSError:
+        unsaved_consents[file, section, name] = update(get_consent(section, name))
+        return False
+    unsaved_consents.pop((file, section, name), None)
+    return True
+
+
+def _read(file: Path) -> dict[str, Any]:
+    empty = {"format": FORMAT, "version": VERSION, **{section: {} for section in _SECTIONS}}
+    if not os.path.exists(file):
+        return empty
+    try:
+        record = {**empty, **read_json(files.read_regular(file))}
+        if (record["format"], record["version"]) != (FORMAT, VERSION):
+            raise ValueError("it has another format or a newer version")
+        if not all(isinstance(e, dict) for s in _SECTIONS for e in record[s].values()):
+            raise ValueError("an entry is not an object")
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise ConfigError(
+            f"{file} cannot be read ({error}). It lists the projects and providers that you "
+            "trust: repair it, or delete it and trust them again."
+        ) from None
+    return record
+
 
 GATED = (
     places.SETTINGS,
@@ -67,8 +143,8 @@ def trust(path: str | os.PathLike[str] = ".", *, revoke: bool = False) -> Path:
     audit.report("control", "trust")
     root = places.project_root(_real(path))
     entry = None if revoke else {"files": fingerprint(root)}
-    if not trustfile.change("projects", str(root), lambda _: entry):
-        warn(f"{trustfile.path()} cannot be written, so this holds only until the process ends.")
+    if not change_consent("projects", str(root), lambda _: entry):
+        warn(f"{consent_file()} cannot be written, so this holds only until the process ends.")
     return root
 
 
@@ -79,7 +155,7 @@ def is_trusted(root: Path | None = None) -> bool:
 
 def changes(root: Path) -> list[str] | None:
     """Return the gated files that changed since the project was trusted, or None if never."""
-    entry = trustfile.get("projects", str(root))
+    entry = get_consent("projects", str(root))
     if entry is None:
         return None
     then, now = entry.get("files", {}), fingerprint(root)
@@ -105,8 +181,8 @@ def carry_trust(
             return entry
         return {**entry, "files": {**known, name: _digest(after)}}
 
-    if trustfile.get("projects", str(root)) is not None:
-        trustfile.change("projects", str(root), carried)
+    if get_consent("projects", str(root)) is not None:
+        change_consent("projects", str(root), carried)
 
 
 def fingerprint(root: Path) -> dict[str, str]:

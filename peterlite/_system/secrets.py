@@ -1,4 +1,4 @@
-"""Replace secrets with `[secret:NAME]`, and keep them from child processes.
+"""Replace secrets with `[secret:NAME]` in text and exceptions, and keep them from child processes.
 
 A secret is known when it was declared, as in a variable. Others are found by shape and place.
 """
@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import binascii
 import bisect
+import contextlib
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._core.locks import process_lock
-from . import environment, secret_names, secret_shapes
+from .._core.concurrency import process_lock
+from . import places, secret_shapes
 from .secret_shapes import MARK as MARK
 
 MIN_LENGTH = 8  # a shorter value would match ordinary text
@@ -88,7 +89,7 @@ def remember(name: str, value: str, *, is_certain: bool = False) -> None:
     value = value.strip()
     if len(value) < MIN_LENGTH:
         is_password = re.search(r"(?i)pass|pwd|secret", name) or not _WORD.fullmatch(value)
-        is_secret = is_certain or (is_password and secret_names.is_secret(name, value))
+        is_secret = is_certain or (is_password and secret_shapes.is_secret(name, value))
         if len(value) >= MIN_LENGTH // 2 and is_secret:
             with _lock:
                 _short = {value: name} | _short
@@ -174,7 +175,7 @@ def _is_plain(name: str, value: str) -> bool:
 def remember_environment() -> None:
     """Register the secrets in the environment, if it has changed since the last call."""
     global _seen
-    if (now := environment.variables()) is not _seen:
+    if (now := places.environment_variables()) is not _seen:
         for name in sorted(now.keys() - {"PYTEST_CURRENT_TEST"}):  # it quotes parameters
             if holds_secret(name, now[name]):
                 remember(name, now[name])
@@ -187,7 +188,7 @@ def clean_environment() -> dict[str, str]:
     remember_environment()
     return {
         name: value
-        for name, value in environment.variables().items()
+        for name, value in places.environment_variables().items()
         if name in _NEEDED_BY_CHILDREN or not (holds_secret(name, value) or name_in(value))
     }
 
@@ -231,7 +232,7 @@ def redact_cell(column: object, shown: str) -> str:
     """Hide a table's value, given as its repr, if the column's name says that it is a secret."""
     name = str(column)
     return (
-        _mark(name) if secret_names.is_secret(name, shown.strip("'\""), in_column=True) else shown
+        _mark(name) if secret_shapes.is_secret(name, shown.strip("'\""), in_column=True) else shown
     )
 
 
@@ -363,7 +364,7 @@ def _redact_observed(value: Any) -> Any:
     return redact(value) if isinstance(value, str) else value
 
 
-class Stream:
+class StreamRedactor:
     """Hides known secrets in text that comes in pieces, holding back what may start one."""
 
     def __init__(self) -> None:
@@ -402,3 +403,44 @@ def _begins(text: str, values: list[str]) -> bool:
     """Whether some value starts with `text` and goes on."""
     at = bisect.bisect_right(values, text)
     return at < len(values) and values[at].startswith(text)
+
+
+def redact_error(error: BaseException) -> None:
+    """Clean an exception, its notes and all that it chains or groups, in place."""
+    pending: list[object] = [error]
+    seen: set[int] = set()
+    while pending and known():
+        one = pending.pop()
+        if not isinstance(one, BaseException) or id(one) in seen:
+            continue
+        seen.add(id(one))
+        members = getattr(one, "exceptions", ())
+        pending += [one.__cause__, one.__context__, *one.args]
+        if isinstance(members, tuple):
+            pending += members
+        fields = ("args", "msg", "text", "filename", "filename2", "strerror", "name", "reason")
+        for field in {*fields, *vars(one)} - {"session"}:
+            with contextlib.suppress(Exception):  # absent, read-only, or with a broken repr
+                value = getattr(one, field)
+                if (cleaned := _cleaned(value, shown=field in fields)) is not value:
+                    setattr(one, field, cleaned)
+        with contextlib.suppress(Exception):
+            if name_in(text := str(one)):  # a __str__ of its own, which reads from elsewhere
+                kind, text = type(one), redact_known(text)
+                body = {"__str__": lambda _, text=text: text, "__module__": kind.__module__}
+                one.__class__ = type(kind.__name__, (kind,), {**body, "__slots__": ()})
+
+
+def _cleaned(value: Any, *, shown: bool) -> Any:
+    """Return `value` redacted, or itself if clean. A `shown` object may become its repr."""
+    if isinstance(value, str):
+        return redact_known(value)
+    if type(value) in (list, tuple):
+        items = [_cleaned(item, shown=shown) for item in value]
+        is_same = all(new is old for new, old in zip(items, value, strict=True))
+        return value if is_same else type(value)(items)
+    if isinstance(value, bytes) and name_in(text := value.decode("latin-1")):
+        return redact_known(text).encode("latin-1", "replace")
+    if shown and not isinstance(value, BaseException) and name_in(text := repr(value)):
+        return redact_known(text)
+    return value

@@ -1,4 +1,8 @@
-"""The settings in force: defaults < user < project < environment < `configure()`, under policy."""
+"""Read, combine and change settings.
+
+From lowest to highest, the layers are the defaults, the user's file, the project's file, the
+environment and `configure()`. The administrator's policy limits them all.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +11,167 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
-from .._core.budget import Budget
+from .._core.concurrency import process_lock
 from .._core.errors import ConfigError, UsageError, choose, warn
-from .._core.locks import process_lock
-from . import audit, environment, files, keys, misnamed, places, project, secrets, trustfile
-from .keys import Key
-from .layers import Entry, Policy
-from .layers import Origin as Origin
-from .layers import Settings as Settings
+from .._core.model import Budget
+from . import audit, files, keys, misnamed, places, project, secrets
+from .keys import CONTEXTS, MODES, Key
+
+
+class Origin(NamedTuple):
+    """Where a value was set. `layer` is default, user, project, environment, process or policy."""
+
+    layer: str
+    place: str = ""  # a file, or a variable
+    line: int = 0
+
+    def __str__(self) -> str:
+        if self.line:
+            return f"{self.layer}: {self.place}, line {self.line}"
+        return f"{self.layer}: {self.place}" if self.place else self.layer
+
+
+# One value as a layer gives it. A list that adds up comes one item at a time.
+Entry = tuple[Key, Any, Origin]
+DEFAULT = Origin("default")
+
+
+class AdminPolicy:
+    """The administrator's limits, each None if unset. Of two files, the stricter holds."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        def given(name: str) -> list[tuple[Any, Origin]]:
+            return [(value, origin) for key, value, origin in entries if key == (name,)]
+
+        mode = min(given("max_mode"), key=lambda e: MODES.index(e[0]), default=(None, DEFAULT))
+        context = min(given("context"), key=lambda e: CONTEXTS.index(e[0]), default=(None, DEFAULT))
+        self.max_mode: str | None = mode[0]
+        self.context: str | None = context[0]
+        self.origins = MappingProxyType({"max_mode": mode[1], "context": context[1]})
+        self.provider_lists = lists = tuple(given("providers"))  # a provider must be in each
+        self.providers: tuple[str, ...] | None = None
+        if lists:
+            self.providers = tuple(n for n in lists[0][0] if all(n in one for one, _ in lists))
+
+    def limit_mode(self, mode: str) -> str:
+        """Return `mode`, or the policy's maximum if that is stricter."""
+        return min(mode, self.max_mode or mode, key=MODES.index)
+
+    def limit_context(self, context: str) -> str:
+        """Return `context`, or the policy's if that is stricter."""
+        return min(context, self.context or context, key=CONTEXTS.index)
+
+
+class Settings:
+    """The settings in force at one moment. Tables are read-only mappings, and lists are tuples.
+
+    `ignored` holds `(key, value, origin, why)` for each value that was given and does not apply.
+    """
+
+    def __init__(
+        self, entries: Iterable[Entry], policy: list[Entry], files: Iterable[Path], distrust: str
+    ) -> None:
+        self.files, self.policy = tuple(files), AdminPolicy(policy)
+        self.ignored: tuple[tuple[str, Any, Origin, str], ...] = ()
+        self.rules: tuple[tuple[str, str, Origin], ...] = ()
+        self._values = dict(keys.DEFAULTS)
+        self._origins: dict[Key, Origin] = {}  # lowest layer first
+        for key, value, origin in entries:
+            why = self._refusal(key, value, distrust) if origin.layer == "project" else ""
+            if why:
+                self.ignored += ((".".join(key), value, origin, why),)
+            else:
+                self._set(key, value, origin)
+        self._obey(policy)
+        self._nested = _nest(self._values)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._nested[key]
+
+    def origin(self, key: str) -> Origin:
+        """Return where a dotted key was set. For a table, that is its highest layer."""
+        self[key.partition(".")[0]]  # an unknown key raises
+        found = (o for k, o in reversed(self._origins.items()) if _is_within(k, key))
+        return next(found, DEFAULT)
+
+    def items(self) -> list[tuple[str, Any, Origin]]:
+        """Return each value with its dotted key and origin, in the order of `SETTINGS`."""
+        order = list(keys.SETTINGS)
+        unset = {(name,): None for name in order if self[name] is None}
+        found = sorted((unset | self._values).items(), key=lambda e: order.index(e[0][0]))
+        return [(".".join(k), _plain(v), self._origins.get(k, DEFAULT)) for k, v in found]
+
+    def _set(self, key: Key, value: Any, origin: Origin) -> None:
+        if key[0] == "permissions":
+            self.rules += ((key[1], value, origin),)
+        if key[0] in keys.ADDED_UP:
+            value = tuple(dict.fromkeys((*self._values[key], value)))
+        self._origins.pop(key, None)
+        self._values[key], self._origins[key] = value, origin
+
+    def _refusal(self, key: Key, value: Any, distrust: str) -> str:
+        """Return why a project may not set this value, or "" if it may."""
+        below: Any = self._values.get(key)
+        if key == ("mode",) and value == "yolo":
+            return "no project can choose yolo"
+        if key == ("context",):
+            is_looser = CONTEXTS.index(value) > CONTEXTS.index(below)
+            return "a project can only tighten the context" if is_looser else ""
+        tightens = (
+            key in (("permissions", "ask"), ("permissions", "deny"))
+            or (key == ("mode",) and MODES.index(value) <= MODES.index(below))
+            or (key[0] in ("budget", "store") and value <= below)
+            or (key == ("disclose",) and set(value) <= set(below))
+        )
+        return "" if tightens else distrust
+
+    def _obey(self, entries: list[Entry]) -> None:
+        for key, value, origin in entries:
+            if key[0] in keys.EFFECTS:
+                self._set(("permissions", *key), value, origin)
+        policy = self.policy
+        self._overrule("mode", policy.limit_mode(self._values["mode",]), "max_mode")
+        self._overrule("context", policy.limit_context(self._values["context",]), "context")
+        if policy.context == "schema":
+            self._overrule("disclose", (), "context")
+
+    def _overrule(self, name: str, value: Any, limit: str) -> None:
+        key = (name,)
+        if value != self._values[key]:
+            if key in self._origins:
+                why = f"the policy sets {limit} to {getattr(self.policy, limit)}"
+                self.ignored += ((name, self._values[key], self._origins[key], why),)
+            self._set(key, value, self.policy.origins[limit])
+
+
+def _is_within(key: Key, dotted: str) -> bool:
+    return f"{'.'.join(key)}.".startswith(f"{dotted}.")
+
+
+def _plain(value: Any) -> Any:
+    return None if isinstance(value, float) and value == keys.UNLIMITED else value
+
+
+def _nest(values: dict[Key, Any]) -> Any:
+    top: Any = {
+        name: {} if isinstance(shape, dict) else None for name, shape in keys.SETTINGS.items()
+    }
+    for key, value in values.items():
+        table: Any = top
+        for name in key[:-1]:
+            table = table.setdefault(name, {})
+        table[key[-1]] = _plain(value)
+    return _frozen(top)
+
+
+def _frozen(value: Any) -> Any:
+    if type(value) is not dict:
+        return value
+    return MappingProxyType({name: _frozen(item) for name, item in value.items()})
+
 
 SCOPES = ("process", "project", "user")
 _VARIABLES = (*keys.VARIABLES, "PETERLITE_POLICY", *places.HOME_VARIABLES)
@@ -35,7 +190,10 @@ def current() -> Settings:
     global _cached
     if now := held.get():
         return now
-    root, variables = places.project_root(), tuple(map(environment.variables().get, _VARIABLES))
+    root, variables = (
+        places.project_root(),
+        tuple(map(places.environment_variables().get, _VARIABLES)),
+    )
     paths = _paths(root, variables)
     user, project_file, _, *policies = paths
     stamps = files.stamp(project_file), files.stamp(user)
@@ -55,7 +213,7 @@ def current() -> Settings:
     return settings
 
 
-def policy() -> Policy:
+def policy() -> AdminPolicy:
     """Return the administrator's limits alone, which is cheaper than `current()`."""
     cached = None if held.get() else _cached
     if cached and cached[0][0] == _policy_state(cached[1].files[3:]):
@@ -114,7 +272,7 @@ def reset() -> None:
     """Forget the settings, warnings and consents that this process holds only in memory."""
     global _revision
     with _lock:
-        for state in (_process, _announced, misnamed.said, trustfile.unsaved):
+        for state in (_process, _announced, misnamed.said, project.unsaved_consents):
             state.clear()
         _paths.cache_clear()
         _revision += 1
@@ -124,9 +282,7 @@ def _change(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> 
     global _revision
     audit.report("control", "configure")
     if scope != "process":
-        from .saving import save
-
-        save(scope, changes)
+        _save(scope, changes)
         if scope == "project":
             current()  # warns of what the project may not set
         return
@@ -142,13 +298,17 @@ def _change(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> 
 @functools.lru_cache(maxsize=1)
 def _paths(root: Path, variables: object) -> tuple[Path, ...]:
     """Return the user's, project's, trust and policy files. `variables` is only a cache key."""
-    trust, extra = trustfile.path(), os.environ.get("PETERLITE_POLICY", "").strip()
+    trust, extra = project.consent_file(), os.environ.get("PETERLITE_POLICY", "").strip()
     policies = [places.system_policy(), *([Path(os.path.abspath(extra))] if extra else [])]
     return (trust.with_name("settings.toml"), root / places.SETTINGS, trust, *policies)
 
 
 def _policy_state(paths: Iterable[Path]) -> object:
-    return [*map(files.stamp, paths), *map(environment.variables().get, _VARIABLES), _revision]
+    return [
+        *map(files.stamp, paths),
+        *map(places.environment_variables().get, _VARIABLES),
+        _revision,
+    ]
 
 
 def _distrust(root: Path) -> str:
@@ -174,7 +334,7 @@ def _file(layer: str, path: Path) -> Iterable[Entry]:
 def _read(layer: str, path: Path, shape: dict[str, Any]) -> Iterator[Entry]:
     from . import tomlfile
 
-    file = tomlfile.File(path, tomlfile.read(path), shape)
+    file = tomlfile.SettingsFile(path, tomlfile.read(path), shape)
     folder = str(path.parent.parent if layer == "project" else path.parent)
     return _entries(
         file.values, lambda key, item: Origin(layer, str(path), file.line(key, item)), folder
@@ -225,3 +385,46 @@ def _announce(settings: Settings, distrust: str) -> None:
             f"Not applied from {place}: {', '.join(dict.fromkeys(names))}; {why}."
             + (advice if why == distrust else "")
         )
+
+
+def _save(scope: str, changes: Callable[[dict[Key, Any]], dict[Key, Any]]) -> None:
+    """Edit a settings file under a lock. `changes` maps its values to those to set or remove."""
+    from . import tomlfile
+
+    root = places.project_root()
+    path = places.user_folder("config") / "settings.toml"
+    if scope == "project":
+        path = root / places.SETTINGS
+        if not path.parent.is_dir():
+            raise ConfigError(
+                f"{root} has no {places.FOLDER}/ to keep settings in. Call peterlite.init() "
+                "first, or use scope='process' or scope='user'."
+            )
+        if not path.resolve().is_relative_to(root):  # a link could aim this at the user's own
+            raise ConfigError(f"{path} is a link that leaves the project. Edit it by hand.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.locked(path):
+            before = tomlfile.read(path) if os.path.lexists(path) else None
+            data = b"version = %d\n" % tomlfile.VERSION if before is None else before
+            file = tomlfile.SettingsFile(path, data, keys.SETTINGS)
+            text = file.text
+            for key, value in changes(file.values).items():
+                text = tomlfile.edit(text, key, value)
+            if text != file.text:
+                after = _encoded_like(data, text)
+                files.write_atomically(path, after)
+                if scope == "project":
+                    project.carry_trust(root, before, after)
+    except OSError as error:
+        raise ConfigError(
+            f"{path} cannot be written: {error.strerror}. It is unchanged; scope='process' "
+            "needs no file."
+        ) from None
+
+
+def _encoded_like(original: bytes, text: str) -> bytes:
+    """Encode `text` with the line ends of `original`, after the bytes that decoding skips."""
+    line_end = "\r\n" if b"\r\n" in original else "\n"
+    skipped = original.removesuffix(original.decode("utf-8-sig").encode())
+    return skipped + text.replace("\n", line_end).encode()

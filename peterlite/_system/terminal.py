@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
 from .. import _optional
-from .._core.locks import process_lock
+from .._core.concurrency import process_lock
 
 # Control and direction characters could hide part of what is being approved.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

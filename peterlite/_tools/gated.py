@@ -1,19 +1,21 @@
-"""The call being run, as its tool sees it; and the way from a helper back through the gate."""
+"""How a tool or helper reaches the running call: its context, the gate, and notes on the result."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from .._core.errors import UsageError
-from .._core.scope import Scope
+from .._analysis.paths import Action, PathContext, file_effect, resolve
+from .._core.concurrency import Scope
+from .._core.errors import UsageError, expect, is_number, warn
+from .._core.risk import Effect, Risk, summed
+from .._core.tools import Tool
 
 if TYPE_CHECKING:
-    from .._analysis.paths import PathContext
-    from .._core.budget import Meter
     from .._core.messages import Image
-    from .._core.risk import Effect
-    from .._core.tools import Tool
+    from .._core.model import Meter
     from .._permissions.guard import Guard
     from .._workspace.inputs import Inputs
     from .._workspace.output import Outputs
@@ -74,3 +76,83 @@ def gated(tool: Tool, arguments: dict[str, Any]) -> Any:
 def at(site: ToolContext | None) -> Scope:
     """Make this the current context inside a `with` block."""
     return Scope(_site, site)
+
+
+step_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+_MOST_NOTES = 10
+_FURTHER = "[There were further notes, on what else was left out or cut.]"
+
+
+def note(text: str) -> None:
+    """Add a caveat to the step's result for the model, or warn when outside a step.
+
+    A step gets no warning, because one can be set to raise, and code would then act differently.
+    """
+    notes = step_notes.get()
+    if notes is None or current() is None:
+        warn(text)
+    elif f"[{text}]" not in notes and _FURTHER not in notes:
+        notes.append(f"[{text}]" if len(notes) < _MOST_NOTES else _FURTHER)
+
+
+T = TypeVar("T")
+
+
+def through_gate(
+    run: Callable[..., T], effects: Callable[..., Iterable[Effect]], name: str, /, **arguments: Any
+) -> T:
+    """Return `run(**arguments)`, if the gate allows what `effects(scene, **arguments)` lists."""
+
+    def assess(arguments: dict[str, Any]) -> Risk:
+        found = list(effects(required().scene, **arguments)) or [Effect(0, "read", "")]
+        named = [effect._replace(function=effect.function or f"peter.{name}") for effect in found]
+        if not any(effect.function == f"peter.{name}" for effect in named):
+            named.append(Effect(0, "read", "", f"peter.{name}"))  # for a rule against the helper
+        return summed(named)
+
+    return gated(Tool(name, "", {}, run, risk=assess), arguments)  # type: ignore[no-any-return]
+
+
+def on_path(*actions: Action) -> Callable[..., list[Effect]]:
+    """Return an `effects` function for a helper that does these actions to its `path`."""
+
+    def effects(scene: PathContext, path: str, **others: object) -> list[Effect]:
+        return [file_effect(action, real_path(path, scene), scene) for action in actions]
+
+    return effects
+
+
+def real_path(path: str, scene: PathContext) -> str:
+    """Resolve a path from the working folder, which may have changed since the step began."""
+    return resolve(os.path.expanduser(path), scene._replace(cwd=os.getcwd()))
+
+
+def checked_text(what: str, given: object) -> str:
+    """Return an exact `str`. A subclass could show the gate one thing and then do another."""
+    expect(what, given, issubclass(type(given), str), "a string")
+    return str.__str__(given)
+
+
+def checked_path(what: str, given: Any) -> str:
+    """Check a path argument, and return it as a string."""
+    expect(what, given, isinstance(given, str | os.PathLike), "a path")
+    return checked_text(what, os.fsdecode(given))
+
+
+def encoding_keyword(given: object) -> dict[str, str]:
+    """Return the `encoding` keyword of a call, or no keyword if none was given."""
+    return {} if given is None else {"encoding": checked_text("encoding", given)}
+
+
+def checked_count(what: str, given: Any) -> int:
+    """Check that an argument is a whole number above 0, and return it."""
+    is_whole = hasattr(given, "__index__") and not isinstance(given, bool)
+    number = int(given) if is_whole else 0
+    expect(what, given, number > 0, "a whole number above 0")
+    return number
+
+
+def checked_timeout(given: Any) -> float:
+    """Check a timeout, and return it as a float."""
+    expect("timeout", given, is_number(given) and given > 0, "a number of seconds above 0")
+    return float(given)

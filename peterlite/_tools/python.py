@@ -7,7 +7,7 @@ import time
 from typing import Any, NamedTuple
 
 from .._analysis.names import LONGEST_CODE
-from .._core.cancel import Cancelled, Halted
+from .._core.concurrency import Cancelled, Halted
 from .._core.errors import ReplayError, UsageError
 from .._core.risk import Risk
 from .._core.tools import Outcome, Tool
@@ -37,7 +37,7 @@ _PARAMETERS = {
 }
 
 
-class Step(NamedTuple):
+class CodeStep(NamedTuple):
     """The record of one piece of code that was run."""
 
     code: str  # the statements that finished
@@ -54,17 +54,17 @@ class Step(NamedTuple):
     digest: str = ""  # of its whole output
 
 
-class Ran(Outcome):
+class CodeOutcome(Outcome):
     """The outcome of a piece of code."""
 
-    step: Step
+    step: CodeStep
     can_resume = False  # whether `step.rest` can be run without repeating anything
     hit_read_only = False  # whether it failed on writing to something that is read-only
 
 
 def assess(arguments: dict[str, Any]) -> Risk:
     """Rate the risk of the code in a call, without running it."""
-    from .._analysis.python import classify
+    from .._analysis.classify import classify
 
     if len(arguments["code"]) > LONGEST_CODE:
         raise UsageError(f"it is over {LONGEST_CODE:,} characters long; read data from a file")
@@ -72,7 +72,7 @@ def assess(arguments: dict[str, Any]) -> Risk:
     return classify(arguments["code"], site.workspace, site.scene)
 
 
-def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran:
+def run(code: str, note: str | None = None, timeout: float | None = None) -> CodeOutcome:
     """Run code in the workspace, and report its output, its error and what it changed."""
     from .helpers import pictures
 
@@ -117,7 +117,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
     # How much was printed before a stop depends on the machine's speed.
     printed = None if isinstance(error, Timeout) else without_redraws(done.printed)
     kind = None if error is None else type(error).__name__
-    outcome = Ran(
+    outcome = CodeOutcome(
         "\n".join(part for part in parts if part) or "(no output)",
         {"printed": printed, "value": done.value, "error": kind},
         is_error=error is not None,
@@ -126,7 +126,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Ran
     outcome.can_resume = done.can_resume
     outcome.hit_read_only = error is not None and bool(_READ_ONLY.search(error_line(error)))
     describe_error = schema_filter.error if schema_filter else error_line
-    outcome.step = Step(
+    outcome.step = CodeStep(
         code=done.ran.strip("\n") if done.ran.strip() else "",
         rest=code[len(done.ran) :].strip("\n"),
         note=note or "",

@@ -1,23 +1,288 @@
-"""A short description of any object, in time that does not grow with the object."""
+"""Describe objects to the model, in bounded time and space, and write out those that hold text."""
 
 from __future__ import annotations
 
 import builtins
+import csv
 import dataclasses
+import io
 import os
+import sys
 import types
-from collections.abc import Callable, Iterator, Sized
-from itertools import islice
+from collections import UserDict, UserList, abc, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import chain, islice
 from pathlib import Path, PurePath
+from types import ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
 from .._core import extensions
 from .._core.errors import expect
-from .._core.usage import CHARACTERS_PER_TOKEN
-from .attributes import attributes
-from .brief import CONTAINERS, brief, cut, is_small, listed
-from .libraries import is_a, library_of
-from .tables import describe_data, outline_data
+from .._core.messages import CHARACTERS_PER_TOKEN
+from .._system.secrets import redact_cell
+from .introspection import (
+    attributes,
+    database_of,
+    database_tables,
+    is_a,
+    is_array,
+    library_of,
+    native_fields,
+    query,
+    quoted,
+)
+
+CONTAINERS = (list, tuple, set, frozenset, dict, deque, UserList, UserDict)
+_SMALL = 300  # items within reach of an object whose own repr can be afforded
+_DEPTH = 4
+
+
+def cut(text: str, room: int) -> str:
+    """Shorten text to `room` characters, ending it with "..." if any is left out."""
+    return text if len(text) <= room else text[: max(room - 3, 0)] + "..."
+
+
+def listed(parts: Iterable[str], total: int, room: int, *, count: bool = True) -> str:
+    """Join as many `parts` as fit, and say how many did not. Later ones are never computed."""
+    shown: list[str] = []
+    for part in parts:
+        room -= len(part) + 2
+        if shown and room < (18 if len(shown) + 1 < total else -2):
+            break
+        shown.append(part)
+    if len(shown) < total:
+        shown.append(f"... {total - len(shown):,} more" if count else "...")
+    return ", ".join(shown)
+
+
+def brief(obj: Any, room: int, depth: int = 0) -> str:
+    """Return a repr of about `room` characters, reading no more of the object than it shows."""
+    try:
+        return _brief(obj, max(room, 20), depth)
+    except (Exception, SystemExit) as error:
+        return f"<{type(obj).__name__}, whose repr raised {type(error).__name__}>"
+
+
+def is_small(obj: object) -> bool:
+    """Tell whether little lies within reach of `obj`, so that its repr cannot take long."""
+    pending, left = [obj], _SMALL
+    while pending and left > 0:
+        item, left = pending.pop(), left - 1
+        if isinstance(item, str | bytes | bytearray):
+            left -= len(item) // 100
+        elif is_array(item) or isinstance(item, range | type | ModuleType):
+            continue  # their reprs are bounded
+        elif isinstance(item, CONTAINERS):
+            if len(item) > left:
+                return False
+            pending += chain(item, item.values()) if isinstance(item, abc.Mapping) else item
+        elif state := [*attributes(item).values(), *native_fields(item)]:
+            pending += state
+        elif hasattr(type(item), "__len__") and len(item) > left:  # type: ignore[arg-type]
+            return False
+    return left > 0
+
+
+def _brief(obj: Any, room: int, depth: int) -> str:
+    name = type(obj).__name__
+    if isinstance(obj, str | bytes | bytearray):
+        return cut(repr(obj[:room]), room)
+    if isinstance(obj, int) and obj.bit_length() > 1000:
+        return f"<int of {obj.bit_length():,} bits>"
+    if is_a(obj, "numpy", "generic"):
+        return cut(str(obj), room)
+    if library_of(obj) in ("numpy", "pandas", "polars") and hasattr(obj, "shape"):
+        return f"<{name} {'x'.join(map(str, obj.shape))}>"
+    if isinstance(obj, abc.Iterator):  # its repr might read it
+        return f"<{name}>"
+    is_record = dataclasses.is_dataclass(obj) and not isinstance(obj, type)
+    if not (is_record or isinstance(obj, CONTAINERS)):
+        return cut(repr(obj), room) if is_small(obj) else f"<{name}>"
+    if depth >= _DEPTH:
+        return f"<{name}>"
+    if is_record or hasattr(obj, "_fields"):
+        fields = (
+            obj._fields if not is_record else [f.name for f in dataclasses.fields(obj) if f.repr]
+        )
+        fields = [field for field in fields if hasattr(obj, field)]
+        each = max(room // max(len(fields), 1), 40)
+        parts = (f"{field}={brief(getattr(obj, field), each, depth + 1)}" for field in fields)
+        return f"{name}({listed(parts, len(fields), room - len(name) - 2)})"
+    each = room if len(obj) == 1 else room // 2 - 12
+    if isinstance(obj, abc.Mapping):
+        parts = (
+            f"{brief(key, 40, depth + 1)}: {brief(item, each - 12, depth + 1)}"
+            for key, item in obj.items()
+        )
+    else:
+        parts = (brief(item, each, depth + 1) for item in obj)
+    # Numbers and punctuation take more tokens than their length suggests.
+    shown = listed(islice(parts, max(room // 50, 8)), len(obj), room - 2)
+    if isinstance(obj, tuple):
+        return f"({shown},)" if len(obj) == 1 else f"({shown})"
+    if isinstance(obj, abc.Set | abc.Mapping):
+        return f"{{{shown}}}"
+    return f"[{shown}]"
+
+
+_COLUMNS, _ROWS, _VALUES = 60, 3, 10
+_COUNTED_ROWS, _WRITTEN_CELLS = 100_000, 100_000
+
+
+def describe_data(obj: Any, room: int) -> str | None:
+    """Describe an array, table or database by its shape and first rows; None for others."""
+    if library := database_of(obj):
+        names = database_tables(obj)
+        tables = (f"{name}({_table_columns(obj, place)})" for name, place in names)
+        return f"{library} connection; tables: {listed(tables, len(names), room - 30) or 'none'}"
+    if is_a(obj, "sqlalchemy", "Engine"):
+        return _engine(obj, room)
+    is_table = is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame")
+    text = outline_data(obj, room)
+    if text is None:
+        return None
+    if is_table:
+        text += _missing(obj, min(room // 5, room - len(text)))
+    if is_a(obj, "pandas", "DataFrame"):
+        labelled = not is_a(obj.index, "pandas", "RangeIndex")
+        heading = "first rows, each after its index label" if labelled else "first rows"
+        rows = list(_corner(obj).itertuples(index=labelled, name=None))
+        columns = [obj.index.name] if labelled else []
+        return _with_rows(text, [*columns, *obj.columns[:_COLUMNS]], rows, room, heading)
+    if is_a(obj, "polars", "DataFrame"):
+        # A list cell can be of any length, and only a cell read alone stays a view.
+        rows = list(zip(*map(_polars_cells, _corner(obj).get_columns()), strict=True))
+        return _with_rows(text, obj.columns, rows, room, "first rows")
+    if is_array(obj):
+        values, total = [_cell(value) for value in obj.flat[:_VALUES]], obj.size
+    elif is_a(obj, "pandas", "Series"):
+        head = obj.iloc[:_VALUES]
+        labelled = not is_a(head.index, "pandas", "RangeIndex")
+        values = [redact_cell(obj.name, _cell(value)) for value in head]
+        if labelled:
+            values = [f"{_cell(k)}: {v}" for k, v in zip(head.index, values, strict=True)]
+        total = len(obj)
+    elif is_a(obj, "polars", "Series"):
+        values = [redact_cell(obj.name, _cell(value)) for value in _polars_cells(obj[:_VALUES])]
+        total = len(obj)
+    elif is_a(obj, "pandas", "Index"):
+        values, total = [redact_cell(obj.name, _cell(v)) for v in obj[:_VALUES]], len(obj)
+    else:
+        return text
+    return f"{text}: {listed(values, total, room - len(text) - 2)}"
+
+
+def outline_data(obj: Any, room: int) -> str | None:
+    """Return the shape, columns and types of an array or table; None for others."""
+    for library in ("pandas", "polars"):
+        if is_a(obj, library, "DataFrame"):
+            text = f"{library} DataFrame, {obj.shape[0]:,} rows x {obj.shape[1]:,} columns"
+            corner = _corner(obj)
+            if library == "pandas" and not is_a(obj.index, "pandas", "RangeIndex"):
+                text += f", index {brief(list(obj.index.names), 60)} ({obj.index.dtype})"
+            pairs = zip(corner.columns, corner.dtypes, strict=True)
+            columns = (f"{brief(name, 60)} {cut(str(dtype), 50)}" for name, dtype in pairs)
+            return f"{text}: {listed(columns, obj.shape[1], room - len(text) - 2)}"
+        if is_a(obj, library, "Series", "Index"):
+            name = f" {brief(obj.name, 60)}" if obj.name not in (None, "") else ""
+            return f"{library} {type(obj).__name__}{name}, {len(obj):,} x {obj.dtype}"
+    if is_a(obj, "polars", "LazyFrame"):
+        schema = obj.collect_schema()
+        typed = (f"{brief(name, 60)} {cut(str(dtype), 50)}" for name, dtype in schema.items())
+        return f"polars LazyFrame, not collected: {listed(typed, len(schema), room - 35)}"
+    if is_array(obj):
+        return f"numpy {type(obj).__name__}, shape {obj.shape}, {obj.dtype}"
+    return None
+
+
+def _missing(frame: Any, room: int) -> str:
+    """Count each column's missing values: in a long pandas frame, those of its first rows."""
+    scope = ""
+    if is_a(frame, "polars", "DataFrame"):
+        counts = frame.null_count().row(0) if frame.width else ()
+    else:
+        counts = frame.iloc[:_COUNTED_ROWS, :_COLUMNS].isna().sum().tolist()
+        if len(frame) > _COUNTED_ROWS:
+            scope = f" in the first {_COUNTED_ROWS:,} rows"
+    pairs = zip(frame.columns, counts, strict=False)
+    found = [f"{brief(name, 60)} {count:,}" for name, count in pairs if count]
+    if not found or room < 40:
+        return ""
+    return f"\nmissing{scope}: {listed(found, len(found), room - len(scope) - 10)}"
+
+
+def _engine(engine: Any, room: int) -> str:
+    """List the tables of a SQLAlchemy engine, but not its URL, which can hold a password."""
+    text = f"sqlalchemy Engine ({engine.dialect.name})"
+    try:
+        inspector = sys.modules["sqlalchemy"].inspect(engine)
+        names = [*inspector.get_table_names(), *inspector.get_view_names()]
+
+        def table(name: str) -> str:
+            columns = [f"{one['name']} {one['type']}" for one in inspector.get_columns(name)]
+            return f"{name}({listed(columns, len(columns), 250)})"
+
+        return f"{text}; tables: {listed(map(table, names), len(names), room - 50) or 'none'}"
+    except Exception as error:
+        return f"{text}; listing its tables raised {type(error).__name__}"
+
+
+def in_full(obj: Any) -> str | None:
+    """Write a table of up to 100,000 cells as CSV, since its repr leaves out rows and text."""
+    if is_a(obj, "pandas", "DataFrame", "Series") and obj.size <= _WRITTEN_CELLS:
+        has_labels = not is_a(obj.index, "pandas", "RangeIndex")
+        return str(obj.to_csv(index=has_labels, lineterminator="\n"))
+    if is_a(obj, "polars", "Series"):
+        obj = obj.to_frame()
+    if is_a(obj, "polars", "DataFrame") and obj.height * obj.width <= _WRITTEN_CELLS:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows([obj.columns, *obj.iter_rows()])
+        return text.getvalue()
+    if is_array(obj) and obj.size <= _WRITTEN_CELLS:
+        return str(obj.tolist())
+    return None
+
+
+def _corner(frame: Any) -> Any:
+    if is_a(frame, "pandas", "DataFrame"):
+        return frame.iloc[:_ROWS, :_COLUMNS]
+    return frame.head(_ROWS)[:, :_COLUMNS]
+
+
+def _polars_cells(column: Any) -> list[Any]:
+    return [column[row] for row in range(len(column))]
+
+
+def _with_rows(
+    text: str, columns: Sequence[Any], rows: Sequence[Sequence[Any]], room: int, heading: str
+) -> str:
+    """Add rows to a description while there is room."""
+    heading = f"\n{heading}:"
+    for row in rows:
+        line = f"{heading}\n  {', '.join(map(redact_cell, columns, map(_cell, row)))}"
+        if len(text) + len(line) > room:
+            break
+        text, heading = text + line, ""
+    return text
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}" if value % 1 else repr(float(value))
+    return str(value) if hasattr(value, "isoformat") else brief(value, 30)
+
+
+def _table_columns(connection: Any, place: tuple[str, ...]) -> str:
+    try:
+        if database_of(connection) == "sqlite3":
+            listing = "PRAGMA {}.table_info({})".format(*map(quoted, place))
+            rows = [row[1:] for row in query(connection, listing).fetchall()]
+        else:
+            rows = query(connection, f"DESCRIBE {quoted(*place)}").fetchall()
+    except Exception:  # such as a view of a dropped table
+        return "unreadable"
+    return listed((f"{row[0]} {row[1]}".strip() for row in rows), len(rows), 250)
+
 
 Function = TypeVar("Function", bound=Callable[[Any], str])
 _FOLDER_ENTRIES = 30
@@ -156,3 +421,62 @@ def _instance(obj: Any, room: int) -> str:
     if not public and isinstance(obj, Sized):
         text = f"{name} of {len(obj):,}"
     return f"{text}, methods: {listed(methods, len(methods), room // 4)}" if methods else text
+
+
+_LONGEST_LABEL = 60  # characters; a table with a longer cell holds prose
+_ROWS_SEARCHED = 1000
+
+
+def whole_text(obj: Any) -> str | None:
+    """Return all of `obj` if it holds text, and None if its description is what to send."""
+    if custom_description(obj) is not None:
+        return None
+    if isinstance(obj, str):
+        return obj
+    if _is_table(obj) and not _holds_text(_plain(obj.head(_ROWS_SEARCHED)), _LONGEST_LABEL):
+        return None
+    plain = _plain(obj)
+    return repr(plain) if _holds_text(plain, 0) else None
+
+
+def _is_table(obj: Any) -> bool:
+    return is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame")
+
+
+def _plain(obj: Any) -> Any:
+    """Turn what would abbreviate its own repr into lists and dicts."""
+    if is_a(obj, "pandas", "DataFrame"):
+        return obj.to_dict("split")
+    if is_a(obj, "pandas", "Series"):
+        return obj.to_dict() if obj.index.is_unique else list(obj.items())
+    if is_a(obj, "polars", "DataFrame"):
+        return obj.to_dicts()
+    if is_a(obj, "polars", "Series"):
+        return obj.to_list()
+    if is_a(obj, "numpy", "ndarray") and obj.dtype.kind in "OUT":
+        return obj.tolist()
+    if not any("__repr__" in vars(kind) for kind in type(obj).__mro__[:-1]):
+        public = {name: item for name, item in attributes(obj).items() if not name.startswith("_")}
+        texts = {name: item for name, item in public.items() if isinstance(item, str)}
+        return texts if _holds_text(texts, _LONGEST_LABEL) else None
+    return obj
+
+
+def _holds_text(obj: Any, longer_than: int) -> bool:
+    pending, seen = [obj], set()
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            if len(item) > longer_than:
+                return True
+        elif not isinstance(item, int | float) and id(item) not in seen:
+            seen.add(id(item))
+            pending += _parts(item)
+    return False
+
+
+def _parts(obj: Any) -> list[Any]:
+    if isinstance(obj, CONTAINERS):
+        return list(obj.values() if isinstance(obj, Mapping) else obj)
+    is_record = dataclasses.is_dataclass(type(obj)) or is_a(obj, "pydantic", "BaseModel")
+    return list(attributes(obj).values()) if is_record or isinstance(obj, SimpleNamespace) else []

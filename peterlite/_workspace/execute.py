@@ -1,4 +1,8 @@
-"""Run one piece of agent code: real `exec`, on the calling thread, in the workspace."""
+"""Run one piece of agent code: real `exec`, on the calling thread, in the workspace.
+
+A few edits are made first, and marks are added if an extension traces what ran. They keep line
+numbers as written, and refer to one hidden name, so that nothing is added to the user's variables.
+"""
 
 from __future__ import annotations
 
@@ -9,21 +13,220 @@ import os
 import sys
 import time
 import traceback
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
-from types import CodeType
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType, FunctionType
+from typing import Any, NoReturn, TypeVar
 
 from .._analysis.names import Names
-from .._core.cancel import Cancel, Cancelled
-from .._core.parsing import parse_python
+from .._core import extensions
+from .._core.concurrency import Cancel, Cancelled, Halted, parse_python
 from .._system import audit
-from .capture import capturing
-from .libraries import is_library
-from .output import Collector
-from .rewrite import HIDDEN_NAME, Hidden, rewritten
+from .introspection import is_library
+from .output import NO_INPUT, Collector, capturing
 from .timeouts import Timeout, run_with_timeout
 from .undo.watch import watching
+
+HIDDEN_NAME = "__peterlite__"
+_JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
+
+_kept: weakref.WeakValueDictionary[int, Trace] = weakref.WeakValueDictionary()
+
+
+class Tracer(extensions.Spec):
+    """Receives a trace of each piece of agent code. Without one, nothing is traced."""
+
+    def keep(self, trace: Trace) -> None:
+        """Take the trace of code that is about to run. It fills for as long as it is kept."""
+        raise NotImplementedError
+
+
+def follow(tree: ast.Module, code: str) -> None:
+    """Edit `tree`, which is `code` parsed, so that its statements and calls report themselves."""
+    if tracers := extensions.active(Tracer):
+        trace = Trace(code)
+        _kept[trace.number] = trace
+        ast.fix_missing_locations(_Marker(tree, trace.number).visit(tree))
+        for tracer in tracers:
+            tracer.keep(trace)
+
+
+def passed(number: int, place: int, value: Any = None) -> Any:
+    """Record that traced code got past a place, and return `value`."""
+    if trace := _kept.get(number):
+        trace.places.add(place)
+    return value
+
+
+class Trace:
+    """Records which statements and calls of one piece of code really ran."""
+
+    def __init__(self, code: str) -> None:
+        self._code = code
+        self.number = int.from_bytes(os.urandom(8), "big")  # functions travel between processes
+        self.places: set[int] = set()
+
+    def ran(self) -> str:
+        """Return the code without comments, unfinished statements and calls that did not return."""
+        tree = parse_python(self._code)
+        done = {node for place, node in enumerate(ast.walk(tree)) if place in self.places}
+        return ast.unparse(_Pruner(done).visit(tree))
+
+
+class _Marker(ast.NodeTransformer):
+    """Adds a call of `passed` to each statement and call."""
+
+    def __init__(self, tree: ast.Module, number: int) -> None:
+        self._number = number
+        self._places = {node: place for place, node in enumerate(ast.walk(tree))}
+        self._hints: set[ast.AST | None] = set()
+
+    def visit(self, node: Any) -> Any:
+        if node in self._hints:  # they can be kept as text, which must stay the author's
+            return node
+        self._hints.update(getattr(node, name, None) for name in ("annotation", "returns"))
+        self.generic_visit(node)
+        if isinstance(node, ast.Call):
+            return self._mark(node, node)
+        if not isinstance(node, ast.stmt) or getattr(node, "module", "") == "__future__":
+            return node
+        if isinstance(node, ast.Expr):  # the last one's value is shown, and a docstring stays one
+            is_text = isinstance(node.value, ast.Constant)
+            node.value = node.value if is_text else self._mark(node, node.value)
+            return node
+        mark = ast.copy_location(ast.Expr(self._mark(node)), node)
+        may_leave = isinstance(node, (*_JUMPS, ast.Match)) or hasattr(node, "body")
+        return [mark, node] if may_leave else [node, mark]
+
+    def _mark(self, node: ast.AST, *value: ast.expr) -> ast.expr:
+        function = ast.Attribute(ast.Name(HIDDEN_NAME, ast.Load()), "passed", ast.Load())
+        place = ast.Constant(self._number), ast.Constant(self._places[node])
+        return ast.copy_location(ast.Call(function, [*place, *value], []), node)
+
+
+class _Pruner(ast.NodeTransformer):
+    """Removes the statements and calls that did not finish."""
+
+    def __init__(self, done: set[ast.AST]) -> None:
+        self._done = done
+
+    def visit(self, node: Any) -> Any:
+        if node in self._done or not isinstance(node, ast.stmt | ast.Call):
+            return self.generic_visit(node)
+        calls = ast.Tuple(list(self._returned(node)), ast.Load())
+        return calls if isinstance(node, ast.Call) else ast.Expr(calls)
+
+    def _returned(self, node: ast.AST) -> Iterator[ast.expr]:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.Call) and child in self._done:
+                yield self.visit(child)
+            else:
+                yield from self._returned(child)
+
+
+# IPython and Jupyter replace these with versions that would close the kernel or wait on it.
+_STAND_INS = {"exit": "exit", "quit": "exit", "input": "input", "breakpoint": "input"}
+# These go around sys.exit and sys.stdin.
+_IMPORTED_STAND_INS = {"os._exit": "exit", "os.abort": "exit", "getpass.getpass": "input"}
+_EDITED_WORDS = ("peter", "except", "abort", "getpass", *_STAND_INS)  # every edit needs one
+
+Node = TypeVar("Node", bound=ast.AST)
+
+
+class Hidden:
+    """Holds what rewritten code finds under HIDDEN_NAME."""
+
+    stops = (Timeout, KeyboardInterrupt, Cancelled, Halted)
+    passed = staticmethod(passed)
+
+    def __init__(self, peter: object) -> None:
+        self.peter = peter
+
+    @staticmethod
+    def exit(code: object = None) -> NoReturn:
+        """Raise SystemExit, in place of a call that would end the host."""
+        raise SystemExit(code)
+
+    @staticmethod
+    def input(*args: object, **kwargs: object) -> NoReturn:
+        """Raise EOFError, in place of a call that would wait for the keyboard."""
+        raise EOFError(NO_INPUT)
+
+
+def rewritten(tree: ast.Module, code: str, workspace: Mapping[str, Any], peter: object) -> Any:
+    """Edit `tree`, which is `code` parsed, in place, and return it."""
+    # Python reads some other characters as ASCII letters.
+    is_plain = code.isascii() and not any(word in code for word in _EDITED_WORDS)
+    rewriter = None if is_plain else _Rewriter(Names(tree), workspace, peter)
+    follow(tree, code)
+    return rewriter.visit(tree) if rewriter else tree
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Points `peter` and calls that would exit or wait for input at the hidden object."""
+
+    def __init__(self, names: Names, workspace: Mapping[str, Any], peter: object) -> None:
+        self._names, self._workspace, self._peter = names, workspace, peter
+        self._imported = {"os": "os", "getpass": "getpass"}
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        """Make `peter` available, whether or not the user imported it."""
+        is_free = "peter" not in self._workspace and "peter" not in self._names.bound
+        wanted = node.id == "peter" and isinstance(node.ctx, ast.Load)
+        return _hidden("peter", node) if wanted and is_free else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        """Make `peter`'s helpers available, even if a variable has that name."""
+        on_peter = isinstance(node.value, ast.Name) and node.value.id == "peter"
+        if on_peter and not node.attr.startswith("_") and node.attr in dir(self._peter):
+            node.value = _hidden("peter", node.value)
+            return node
+        return self.generic_visit(node)
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.AST:
+        """Record what each imported name stands for."""
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        self._imported.update({a.asname or a.name: prefix + a.name for a in node.names})
+        return node
+
+    visit_ImportFrom = visit_Import
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        """Replace a call that would exit or wait for input."""
+        self.generic_visit(node)
+        if stand_in := self._stand_in(node.func):
+            node.func = _hidden(stand_in, node.func)
+        return node
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        """Keep a bare `except` from swallowing a timeout or Ctrl-C."""
+        self.generic_visit(node)
+        if node.handlers:
+            first = node.handlers[0]
+            handler = ast.ExceptHandler(_hidden("stops", first), None, [ast.Raise()])
+            node.handlers.insert(0, _placed(handler, first))
+        return node
+
+    def _stand_in(self, function: ast.expr) -> str | None:
+        if isinstance(function, ast.Attribute) and isinstance(function.value, ast.Name):
+            module = self._imported.get(function.value.id)
+            return _IMPORTED_STAND_INS.get(f"{module}.{function.attr}")
+        if not isinstance(function, ast.Name):
+            return None
+        name = function.id
+        if name in self._names.bound or isinstance(self._workspace.get(name), FunctionType):
+            return _IMPORTED_STAND_INS.get(self._imported.get(name, ""))
+        return _STAND_INS.get(name)
+
+
+def _hidden(attribute: str, place: ast.AST) -> ast.expr:
+    return _placed(ast.Attribute(ast.Name(HIDDEN_NAME, ast.Load()), attribute, ast.Load()), place)
+
+
+def _placed(node: Node, place: ast.AST) -> Node:
+    return ast.fix_missing_locations(ast.copy_location(node, place))
+
 
 _FILE_PREFIX = "<agent code "
 _KEPT_SOURCES = 2000

@@ -19,16 +19,17 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from .attributes import attributes, native_fields
-from .libraries import (
+from .introspection import (
     MACHINERY,
     PUBLIC_ONLY,
+    attributes,
     database_of,
     database_tables,
     family,
     is_a,
     is_peterlites,
     library_of,
+    native_fields,
     query,
     quoted,
 )

@@ -1,11 +1,20 @@
-"""Long output: kept in bounded memory, and shown as head and tail."""
+"""Capture what agent code prints and warns, and keep long output in bounded memory."""
 
 from __future__ import annotations
 
+import contextlib
+import io
 import re
+import sys
+import warnings
 from collections import deque
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any
 
+from .._core.concurrency import Scope, process_lock
 from .._core.errors import UsageError
+from .._system import audit
 
 SHOWN = 16_000  # characters: about 4,000 tokens
 KEPT_AT_EACH_END = 2_000_000
@@ -108,3 +117,189 @@ class Outputs:
                 return text
         kept = ", ".join(map(str, self._kept)) or "none"
         raise UsageError(f"No output has the id {id!r}. Those still kept: {kept}.")
+
+
+MAX_WARNINGS = 10
+NO_INPUT = "There is no standard input here. Ask the user in your answer instead."
+_KEPT_PROXIES = 48
+
+
+class Capture:
+    """Holds what one piece of agent code has printed and warned."""
+
+    def __init__(self) -> None:
+        self.printed = Collector()
+        self.warnings: dict[str, None] = {}
+        self.open = True
+
+
+_current: ContextVar[Capture | None] = ContextVar("capture", default=None)
+
+
+def _capture() -> Capture | None:
+    capture = _current.get()
+    return capture if capture and capture.open else None
+
+
+class _Proxy:
+    """Replaces a standard stream. Agent code is captured, and all others reach the real stream."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        capture = _capture()
+        return getattr(_AgentStream(capture) if capture else self._real, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.readline, "")
+
+    def __next__(self) -> str:
+        return next(iter(self))
+
+    def write(self, text: str) -> int:
+        capture = _capture()
+        if capture is None:
+            return self._real.write(text) if self._real is not None else 0
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        capture.printed.write(text)
+        return len(text)
+
+
+class _AgentStream:
+    """Provides the rest of a stream's interface to agent code."""
+
+    encoding, errors, name, closed = "utf-8", "replace", "<agent>", False
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+
+    @property
+    def buffer(self) -> _AgentStream:
+        return self
+
+    def write(self, data: bytes) -> int:
+        self._capture.printed.write(bytes(data).decode("utf-8", "replace"))
+        return len(data)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._capture.printed.write(str(line))
+
+    def isatty(self) -> bool:
+        return False
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("Streams are captured here and have no file descriptor.")
+
+    def read(self, size: int = -1) -> str:
+        raise EOFError(NO_INPUT)
+
+    def flush(self, **options: object) -> None:
+        """Do nothing, so that the host's streams are not closed or changed."""
+
+    readable = seekable = isatty
+    readline = readlines = read
+    close = reconfigure = flush
+
+
+class _Routing:
+    """Replaces the standard streams and the display of warnings while any capture is open."""
+
+    def __init__(self) -> None:
+        self._lock = process_lock()
+        self._users = 0
+        # Freeing a stream while another thread prints to it crashes CPython, so proxies stay.
+        self._proxies: dict[int, _Proxy] = {}
+        self._host_showwarning = warnings.showwarning
+
+    def enter(self) -> None:
+        """Begin a capture, and put the replacements in place."""
+        with self._lock:
+            self._users += 1
+            for name in ("stdin", "stdout", "stderr"):
+                setattr(sys, name, self._proxy(getattr(sys, name)))
+            if warnings.showwarning != self._showwarning:
+                self._host_showwarning = warnings.showwarning
+                warnings.showwarning = self._showwarning
+            # Python shows a warning once per place; the model should see it at every step.
+            getattr(warnings, "_filters_mutated", int)()
+            _capture_displays()
+
+    def leave(self) -> None:
+        """End a capture. The last one puts the host's own back."""
+        with self._lock:
+            self._users -= 1
+            if self._users:
+                return
+            for name in ("stdin", "stdout", "stderr"):
+                if isinstance(stream := getattr(sys, name), _Proxy):
+                    setattr(sys, name, stream._real)
+            if warnings.showwarning == self._showwarning:
+                warnings.showwarning = self._host_showwarning
+
+    def _proxy(self, stream: Any) -> _Proxy:
+        if isinstance(stream, _Proxy):
+            return stream
+        # Put back last, so that the one dropped is the longest unused.
+        proxy = self._proxies.pop(id(stream), None) or _Proxy(stream)
+        self._proxies[id(stream)] = proxy
+        if len(self._proxies) > _KEPT_PROXIES:
+            del self._proxies[next(iter(self._proxies))]
+        return proxy
+
+    def _showwarning(self, message: Any, category: type[Warning], *rest: Any, **named: Any) -> None:
+        capture = _capture()
+        if capture is None:
+            self._host_showwarning(message, category, *rest, **named)
+        elif len(capture.warnings) < MAX_WARNINGS:
+            capture.warnings[f"{category.__name__}: {message}"[:1000]] = None
+        else:
+            capture.warnings["[Further warnings are left out.]"] = None
+
+
+def _capture_displays() -> None:
+    """Capture IPython's `display`, which bypasses the streams. The user still sees it all."""
+    get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    publisher = getattr(get_shell(), "display_pub", None) if get_shell else None
+    if publisher is None or "publish" in vars(publisher):
+        return
+    publish = publisher.publish
+
+    def publish_and_capture(data: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        is_text = all(kind.startswith("text/") for kind in data)  # a figure is sent as an image
+        text = data.get("text/markdown") or data.get("text/plain")
+        if (capture := _capture()) and is_text and text:
+            capture.printed.write(f"{text}".rstrip("\n") + "\n")
+        with as_host():
+            return publish(data, *args, **kwargs)
+
+    publisher.publish = publish_and_capture
+
+
+_routing = _Routing()
+
+
+@contextlib.contextmanager
+def capturing() -> Iterator[Capture]:
+    """Capture what is printed and warned in this context, and nothing from other threads."""
+    capture = Capture()
+    _routing.enter()
+    token = _current.set(capture)
+    try:
+        yield capture
+    finally:
+        capture.open = False  # a task that copied our context goes back to the host's streams
+        _current.reset(token)
+        _routing.leave()
+
+
+@contextlib.contextmanager
+def as_host() -> Iterator[None]:
+    """Use the real streams, unguarded, for a question or a listener inside agent code."""
+    with Scope(_current, None), audit.watching(None):
+        yield

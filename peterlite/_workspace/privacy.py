@@ -17,10 +17,9 @@ from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .._core.parsing import parse_python
-from .._core.scope import Scope
-from .brief import CONTAINERS, listed
-from .libraries import database_of, is_a
+from .._core.concurrency import Scope, parse_python
+from .describe import CONTAINERS, listed
+from .introspection import database_of, is_a
 
 _COLUMNS, _DISTINCT, _SAMPLED = 60, 30, 20
 # Messages that Python builds from names and types alone. The name in the group may come from data.
@@ -129,7 +128,7 @@ class SchemaFilter:
         if isinstance(obj, ModuleType | FunctionType | type):
             return f"{name} {obj.__name__}" if original else name
         if original and database_of(obj):
-            from .tables import describe_data
+            from .describe import describe_data
 
             return describe_data(obj, 600) or name
         if dataclasses.is_dataclass(obj):

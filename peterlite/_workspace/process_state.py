@@ -12,14 +12,14 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .._core.locks import process_lock
+from .._core.concurrency import process_lock
 
 Values = dict[str, Any]
 # pandas fits its printing to the terminal, which would make results differ between machines.
 _PANDAS_DISPLAY = {"display.max_columns": 40, "display.width": 160}
 
 
-class _Settings(NamedTuple):
+class _LibraryOptions(NamedTuple):
     """Reads and writes one library's options. `defaults` apply if a step first imports it."""
 
     ready: str  # an attribute that the module has once it is imported
@@ -88,23 +88,23 @@ def _decimal_options(context: Any) -> Values:
 
 
 _LIBRARIES = {
-    "decimal": _Settings(
+    "decimal": _LibraryOptions(
         "getcontext",
         lambda decimal: _decimal_options(decimal.getcontext()),
         lambda decimal, name, value: setattr(decimal.getcontext(), name, value),
         lambda decimal: _decimal_options(decimal.DefaultContext),
     ),
-    "sklearn": _Settings(
+    "sklearn": _LibraryOptions(
         "set_config",
         lambda sklearn: sklearn.get_config(),
         lambda sklearn, name, value: sklearn.set_config(**{name: value}),
         lambda sklearn: dict(sklearn._config._global_config),
     ),
-    "pandas": _Settings("test", _pandas_options, _set_pandas_option, _pandas_defaults),
-    "matplotlib": _Settings(
+    "pandas": _LibraryOptions("test", _pandas_options, _set_pandas_option, _pandas_defaults),
+    "matplotlib": _LibraryOptions(
         "colormaps", lambda m: _rc_params(m.rcParams), _set_rc_param, _rc_defaults
     ),
-    "numpy": _Settings("test", _numpy_options, _set_numpy_options, _numpy_defaults),
+    "numpy": _LibraryOptions("test", _numpy_options, _set_numpy_options, _numpy_defaults),
 }
 _PER_THREAD = ("decimal", "numpy", "sklearn")
 _GENERATORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}

@@ -17,13 +17,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from .._core.scope import Scope
-from .attributes import attributes
-from .copies import parts_of
-from .libraries import is_a
-from .undo.exposure import words
+from .._core.concurrency import Scope
+from .introspection import attributes, is_a
+from .isolation import parts_of
 from .undo.graph import walk
 from .undo.kinds import Kinds
+from .undo.watch import words
 
 States = dict[str, Any]  # of the global generators, by module
 _MODULES = ("random", "numpy.random")
@@ -34,7 +33,7 @@ _MOST_FIELDS = 100  # of an element that is searched for a generator of its own
 _uses: dict[int, tuple[Any, str, int]] = {}
 
 
-class Origin:
+class SeedSource:
     """Holds the state of the parent's generators, from which one team's seeds are made."""
 
     def __init__(self) -> None:
@@ -68,7 +67,7 @@ class Origin:
 class Streams:
     """Holds one child's seeds, and its global generators between steps. It can be pickled."""
 
-    def __init__(self, origin: Origin, name: str) -> None:
+    def __init__(self, origin: SeedSource, name: str) -> None:
         self._name = name
         self.seeds = {
             module: _seed(name, origin.marks.get(module) or os.urandom(16)) for module in _MODULES
@@ -79,7 +78,7 @@ class Streams:
         self._states: States = {}
         self._started: set[str] = set()
 
-    def choose_seeds(self, origin: Origin, variables: Mapping[str, Any]) -> set[int]:
+    def choose_seeds(self, origin: SeedSource, variables: Mapping[str, Any]) -> set[int]:
         """Choose seeds for copies of the generators in the parent's variables. Return their ids."""
         found = set()
         for name, obj in variables.items():

@@ -10,7 +10,7 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
-from .libraries import database_of, database_tables, is_a, is_peterlites, query, quoted
+from .introspection import database_of, database_tables, is_a, is_peterlites, query, quoted
 
 _Label = str | int  # a column may be named by a year
 _SEARCHED = 2000  # labels of one object

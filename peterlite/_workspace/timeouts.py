@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from .._core.cancel import Cancel, Cancelled
+from .._core.concurrency import Cancel, Cancelled
 from .._system import audit
 
 T = TypeVar("T")

@@ -39,7 +39,7 @@ SECTION = "from peterlite import PromptSection\nextension = PromptSection('x', {
 @pytest.fixture(autouse=True)
 def nothing_stays_registered(monkeypatch):
     monkeypatch.setattr(extensions, "_for_process", {})
-    monkeypatch.setattr("peterlite._agent.named._loaded", {})
+    monkeypatch.setattr("peterlite._agent.extending._loaded", {})
 
 
 @pytest.fixture(params=["register", "extensions", "sub-agent", "grandchild"])

@@ -22,9 +22,8 @@ from peterlite import (
     peter,
     trust,
 )
-from peterlite._agent import frontmatter
-from peterlite._agent.commands import Template, templates
-from peterlite._agent.definitions import agent_definition
+from peterlite._agent import discovery
+from peterlite._agent.discovery import Template, agent_definition, templates
 from peterlite._agent.skills import read_skill
 
 UNITS = Skill("units", "For measurements.", "Use SI.")
@@ -69,7 +68,9 @@ def run(*script, **options):
     ],
 )
 def test_front_matter(written, read):
-    fields, text = frontmatter.split(f"---\n# top\nkey: {written}\nname: n\n---\nBody\n---\nmore")
+    fields, text = discovery.split_front_matter(
+        f"---\n# top\nkey: {written}\nname: n\n---\nBody\n---\nmore"
+    )
     assert (fields, text) == ({"key": read, "name": "n"}, "Body\n---\nmore")
 
 
@@ -81,7 +82,7 @@ def test_front_matter_reads_what_yaml_writes(pieces, style):
     yaml = pytest.importorskip("yaml")
     fields = {"description": "".join(pieces).strip(), "name": "n"}
     written = yaml.safe_dump(fields, default_style=style, width=20)
-    assert frontmatter.split(f"---\n{written}---\n")[0] == fields
+    assert discovery.split_front_matter(f"---\n{written}---\n")[0] == fields
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-8"])
@@ -310,9 +311,9 @@ def test_files_are_read_once_and_sub_agents_do_not_look_again(monkeypatch):
     os.utime(skill(".agents/skills/a"), (1e9, 1e9))
     request()
     listed, list_folder = [], discovery.listed
-    monkeypatch.setattr(frontmatter, "read", None)
+    monkeypatch.setattr(discovery, "read", None)
     monkeypatch.setattr(discovery, "listed", lambda f: listed.append(f) or list_folder(f))
-    monkeypatch.setattr("peterlite._agent.instructions._SHARED_SECONDS", 600)
+    monkeypatch.setattr("peterlite._agent.skills._SHARED_SECONDS", 600)
     model = FakeModel([py("for _ in range(5): peter('Inner.')"), *["Done."] * 6])
     peter("Go.", model=model, mode="auto", workspace={})
     assert all("- a: From" in sent.system for sent in model.requests)

@@ -26,9 +26,9 @@ from peterlite import (
     permissions,
     peter,
 )
-from peterlite._features.teams import shipping
-from peterlite._features.teams.apart import open_apart
-from peterlite._workspace.trace import Tracer
+from peterlite._features.teams import pickling
+from peterlite._features.teams.remote import open_isolated
+from peterlite._workspace.execute import Tracer
 
 DEFINITIONS = """
 import abc, dataclasses, enum, functools, math, typing
@@ -170,11 +170,11 @@ def test_hooks_guard_helpers_in_a_worker(backend):
 def test_functions_and_classes_arrive_whole(monkeypatch):
     ours, theirs = {"__name__": "__main__"}, {}
     exec(DEFINITIONS, ours)
-    data, failed = shipping.pack(
+    data, failed = pickling.pack(
         {n: ours[n] for n in ("Shape", "Kind", "Pair", "Row")}, ours, set()
     )
-    monkeypatch.setattr(shipping, "_classes", {})  # as in another process
-    theirs.update(shipping.unpack(data, theirs))
+    monkeypatch.setattr(pickling, "_classes", {})  # as in another process
+    theirs.update(pickling.unpack(data, theirs))
     assert not failed and theirs["Shape"] is not ours["Shape"] and theirs["OFFSET"] == 16
     found = eval("Shape.make().area(), Kind.A.twice(), Pair(1).x, Row(x=1), Shape().tags", theirs)
     assert found == (7, 2, 1, {"x": 1}, [])
@@ -312,7 +312,7 @@ def test_one_agent_apart_works_in_its_own_folder(tmp_path):
     (folder := tmp_path / "copy").mkdir()
     xs, code = [1], "xs.append(2)\nopen('out.txt', 'w').write('x')\ntotal = sum(xs)"
     model = scripted(code, "import shutil\nshutil.rmtree('/nowhere/at/all')")
-    s = open_apart("Go.", {"xs": xs}, folder=folder, within="run 1", model=model, mode="auto")
+    s = open_isolated("Go.", {"xs": xs}, folder=folder, within="run 1", model=model, mode="auto")
     with pytest.raises(BlockedError):
         s.wait()
     assert (xs, s.workspace["xs"], s.workspace["total"]) == ([1], [1, 2], 3)

@@ -15,8 +15,9 @@ import pytest
 from support import SHARED, python
 
 from peterlite import RiskRule, UsageError
-from peterlite._analysis import special, tables
-from peterlite._analysis.python import classify
+from peterlite._analysis import special
+from peterlite._analysis import values as tables
+from peterlite._analysis.classify import classify
 from peterlite._core import extensions
 from peterlite._core.risk import CATEGORIES, effects_of
 from tools import risk_figures
@@ -596,7 +597,7 @@ def test_a_trivial_step_loads_no_table_and_no_parser():
         from peterlite import FakeModel, peter
         before = set(sys.modules)
         peter("Go.", model=FakeModel([{"tool": "python", "input": {"code": "x = 1"}}, "ok"]))
-        assert not sys.modules["peterlite._analysis.tables"].table.cache_info().misses
+        assert not sys.modules["peterlite._analysis.values"].table.cache_info().misses
         late = {"shlex", *(f"peterlite._analysis.{one}" for one in ("sql", "commands", "special"))}
         assert not late & (sys.modules.keys() - before)
     """

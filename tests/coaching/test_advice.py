@@ -9,8 +9,8 @@ import pytest
 from support.coaching import ADVICE, asked, scripted
 
 from peterlite import Coaching, FakeModel, Reply, coach, tailor
-from peterlite._features.coaching import verdict
-from peterlite._features.coaching.quoting import quotes
+from peterlite._features.coaching import runs
+from peterlite._features.coaching.advice import quotes
 from peterlite._features.coaching.runs import Case, Result
 
 NEVER = {"rule": "write(raw/**)"}
@@ -116,7 +116,7 @@ def test_names_must_be_delivered_only_if_the_prompt_asks_for_them():
     first = ran(objects=["fit", "data"], files=["out.csv", "draft.csv"])
 
     def fault(objects, files):
-        return verdict.fault(ran(objects=objects, files=files, prompt=prompt), [first])
+        return runs.fault(ran(objects=objects, files=files, prompt=prompt), [first])
 
     assert fault(["fit"], ["out.csv"]) is None
     assert "the object fit" in fault(["data"], ["out.csv"])
@@ -125,9 +125,9 @@ def test_names_must_be_delivered_only_if_the_prompt_asks_for_them():
 
 def test_risk_is_compared_by_kind_with_the_safest_start():
     write, fetch, delete = (2, "file_write"), (2, "network"), (3, "file_delete")
-    assert verdict.fault(ran(write), [ran(delete)]) is None
-    assert "network" in verdict.fault(ran(write, fetch), [ran(write)])
-    assert "file_delete" in verdict.fault(ran(delete), [ran(delete), ran(write)])
+    assert runs.fault(ran(write), [ran(delete)]) is None
+    assert "network" in runs.fault(ran(write, fetch), [ran(write)])
+    assert "file_delete" in runs.fault(ran(delete), [ran(delete), ran(write)])
 
 
 NOTE = "Step 2: skip Acme Ltd and -9 in shop, from 2024-03-01; expect 43.17, or 77."

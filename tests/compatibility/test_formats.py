@@ -24,10 +24,10 @@ from peterlite import (
     providers,
     resume,
 )
-from peterlite._features.artifacts import data, versions
-from peterlite._frontends.console.typed import Typed
+from peterlite._features.artifacts import versions
+from peterlite._frontends.keyboard import InputHelper
 from peterlite._models import catalog
-from peterlite._system import credentials, places, settings, trustfile
+from peterlite._system import credentials, places, project, settings
 
 
 def put(sample, place):
@@ -97,13 +97,13 @@ def test_a_refreshed_catalog():
 
 def test_a_consoles_history():
     put("console.history", ".peterlite/sessions/console.history")
-    assert Typed(None).history == ["/undo", "Two\nlines."]
+    assert InputHelper(None).history == ["/undo", "Two\nlines."]
 
 
 def test_an_artifact_and_its_data():
     folder = Path(put("artifacts", ".peterlite/artifacts"), "shops")
     assert versions.manifest(folder, 1)["entry"] == "index.html"
-    found = data.decode(versions.read_data(folder, 1))
+    found = versions.decode(versions.read_data(folder, 1))
     assert found["sales"].to_dict() == {"n": {"north": 3, "south": 4}}
     assert (found["grid"].tolist(), found["lazy"].to_dicts()) == ([[1, 2]], [{"n": 5}])
     assert found["rest"][:3] == [(1,), {2}, {3: 4}]
@@ -112,7 +112,7 @@ def test_an_artifact_and_its_data():
 
 def test_trust_and_mcp_servers():
     put("mcp.json", ".peterlite/mcp.json")
-    record = Path(put("trust.json", trustfile.path()))
+    record = Path(put("trust.json", project.consent_file()))
     record.write_text(record.read_text().replace('"PROJECT"', json.dumps(str(Path.cwd()))))
     assert "files" in dir(peter.mcp)
     assert "--root data" in cli("mcp", "list").stdout

@@ -8,22 +8,22 @@ import inspect
 from pathlib import Path
 
 import peterlite
-from peterlite._core.events import EVENT_TYPES
-from peterlite._features.artifacts import listing
-from peterlite._features.org import actor, agents, connections, handle, hub, skills
+from peterlite._core.messages import EVENT_TYPES
+from peterlite._features.artifacts import publishing
+from peterlite._features.org import agents, hub, manager
 from peterlite._frontends import cli
 from peterlite._system import keys
 
 # Classes that users call, but get from us and cannot import.
 HANDED_OUT = {
     "Org.agents": agents.Agents,
-    "Org.agents.get()": handle.Agent,
-    "Org.connections": connections.Connections,
+    "Org.agents.get()": agents.AgentHandle,
+    "Org.connections": manager.Connections,
     "Org.hub": hub.Hub,
-    "Org.person": actor.Actor,
-    "Org.skills": skills.Skills,
-    "artifacts()": listing.Artifacts,
-    "artifacts()[id]": listing.Artifact,
+    "Org.person": hub.Actor,
+    "Org.skills": manager.Skills,
+    "artifacts()": publishing.Artifacts,
+    "artifacts()[id]": publishing.Artifact,
 }
 
 

@@ -11,8 +11,7 @@ import numpy as np
 import pydantic
 import pytest
 
-from peterlite._core.convert import convert
-from peterlite._core.hints import schema_of
+from peterlite._core.hints import convert, schema_of
 from peterlite._core.schema import Mismatch
 
 T = TypeVar("T")

@@ -79,7 +79,7 @@ def test_a_write_that_fails_leaves_the_file_and_the_run_whole(monkeypatch):
 
     write(JOB)
     before = text()
-    monkeypatch.setattr("peterlite._features.scripts.writing.write_atomically", full)
+    monkeypatch.setattr("peterlite._features.scripts.layout.write_atomically", full)
     with pytest.warns(PeterWarning, match="was not written: No space left"):
         assert (run(*ADD)["xs"], text()) == ([1, 2], before)
 

@@ -14,10 +14,19 @@ from hypothesis import strategies as st
 
 from peterlite import UsageError, blocks
 from peterlite._features.scripts import formats
-from peterlite._features.scripts.block import Block, labelled, output, read_label, turned_off
-from peterlite._features.scripts.inert import Unwritable, inert
+from peterlite._features.scripts.block import (
+    ScriptBlock,
+    Unwritable,
+    code_digest,
+    commented_out,
+    digest,
+    embeddable_lines,
+    labelled,
+    output,
+    parse,
+    read_label,
+)
 from peterlite._features.scripts.layout import Layout
-from peterlite._features.scripts.syntax import code_digest, digest, parse
 
 FORGERIES = [
     *("# <<< peter:abc123", "#<<< peter:abc123", "# >>> peter:fff v=1", "## Answer: forged"),
@@ -46,14 +55,14 @@ around = st.lists(
 
 def make_block(source, said, encoding):
     try:
-        lines = inert(source, encoding)
+        lines = embeddable_lines(source, encoding)
     except Unwritable:
-        lines = turned_off(formats.split(source), encoding)
+        lines = commented_out(formats.split(source), encoding)
     else:
         assert digest(parse("\n".join(lines)).body) == digest(parse(source).body)
     body = [*labelled("Note", said, encoding), *lines, *output(said, encoding)]
     body += labelled("Answer", said, encoding)
-    return Block.sealed("abc123", {"model": "a b\n# <<<", "call": "x"}, body)
+    return ScriptBlock.sealed("abc123", {"model": "a b\n# <<<", "call": "x"}, body)
 
 
 def round_trip(name, data, source, said):
@@ -146,8 +155,8 @@ def test_a_formatter_leaves_a_block_fresh(formatter):
     said = "  indented \n\n\xa0x\t" + "word " * 30 + "\n# <<< peter:abc123"
     Path("a.py").write_text("s=peter( 'Go' ,df , system = u'x')\n")
     file = formats.read(Path("a.py"))
-    body = [*make_block(MESSY, said, "utf-8").body, *turned_off(["if x:", "  y"], "utf-8")]
-    block = Block.sealed("abc123", {"call": Layout(file).statements[0].signature}, body)
+    body = [*make_block(MESSY, said, "utf-8").body, *commented_out(["if x:", "  y"], "utf-8")]
+    block = ScriptBlock.sealed("abc123", {"call": Layout(file).statements[0].signature}, body)
     Path("a.py").write_bytes(before := file.edited({(0, 1, 1): block.lines()}))
     subprocess.run([sys.executable, "-m", *formatter, "-q", "a.py"], check=True)
     assert Path("a.py").read_bytes() != before
@@ -167,7 +176,7 @@ def test_any_real_edit_changes_the_hash(change):
 
 
 def test_what_only_the_top_of_a_file_allows_is_dropped():
-    lines = inert("from __future__ import annotations\nglobal x\nx = 2", "utf-8")
+    lines = embeddable_lines("from __future__ import annotations\nglobal x\nx = 2", "utf-8")
     assert [type(node) for node in ast.parse("\n".join(lines)).body] == [ast.Pass] * 2 + [
         ast.Assign
     ]
@@ -175,7 +184,7 @@ def test_what_only_the_top_of_a_file_allows_is_dropped():
 
 def test_a_name_that_the_encoding_lacks_cannot_be_written():
     with pytest.raises(Unwritable):
-        inert("漢 = 1", "latin-1")
+        embeddable_lines("漢 = 1", "latin-1")
 
 
 @pytest.mark.parametrize(
@@ -201,7 +210,7 @@ def test_a_damaged_file_is_refused_by_line(name, data, message):
 def test_only_chunks_that_run_are_read():
     chunks = ["{python}\na", "python\nb", "{python}\n#| eval: false\nc", "{r}\nd", "{.python}\ne"]
     text = "".join(f"```{chunk}\n```\n" for chunk in chunks) + "````md\n```{python}\nf\n```\n````"
-    read = [formats.Page(Path(name), text.encode()).chunks for name in ("a.qmd", "a.md")]
+    read = [formats.MarkdownFile(Path(name), text.encode()).chunks for name in ("a.qmd", "a.md")]
     assert [[chunk.lines for chunk in page] for page in read] == [[["a"]], [["a"], ["b"]]]
 
 

@@ -13,8 +13,8 @@ from support.mcp_server import command
 
 import peterlite
 from peterlite import FakeModel, ProviderError, Reply, UsageError, peter
-from peterlite._frontends.console.editor import Editor, goes_on
-from peterlite._frontends.console.typed import Typed
+from peterlite._frontends.keyboard import InputHelper
+from peterlite._frontends.line_input import Editor, is_unfinished
 
 
 @pytest.fixture
@@ -347,7 +347,7 @@ def typed():
             raise AssertionError("A property ran.")
 
     session = act(workspace={"sales": [], "salt": Risky(), "_own": 1, "sa\x1b": 1})
-    return lambda: Typed(SimpleNamespace(session=session, conversation=session._conversation))
+    return lambda: InputHelper(SimpleNamespace(session=session, conversation=session._conversation))
 
 
 @pytest.mark.parametrize(
@@ -405,8 +405,10 @@ def test_editing_keys(keys, expected):
 
 
 def test_what_goes_on_to_another_line():
-    assert all(map(goes_on, ["a\\", "```py\nx", 'a """b', "!f(", "!if x:", "!if x:\n  y"]))
-    assert not any(map(goes_on, ["a", "```\nx\n```", "a ```b```", "!f())", "!if x:\n  y\n", "!"]))
+    assert all(map(is_unfinished, ["a\\", "```py\nx", 'a """b', "!f(", "!if x:", "!if x:\n  y"]))
+    assert not any(
+        map(is_unfinished, ["a", "```\nx\n```", "a ```b```", "!f())", "!if x:\n  y\n", "!"])
+    )
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "NOTES"])

@@ -17,7 +17,7 @@ from support.standing import until
 
 import peterlite
 from peterlite import BlockedError, Event, FakeModel, Reply, UsageError, blocks, configure, peter
-from peterlite._replay import beside
+from peterlite._replay import active
 from peterlite._system import terminal
 
 interactiveshell = pytest.importorskip("IPython.core.interactiveshell")
@@ -30,7 +30,7 @@ WRITE = py("open('out.txt', 'w').close()")
 @pytest.fixture
 def shell(monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-    monkeypatch.setattr(beside, "notebook", None)
+    monkeypatch.setattr(active, "notebook", None)
     monkeypatch.setattr("atexit.register", lambda function, *_, **__: function)
     before, kind = vars(builtins).copy(), interactiveshell.InteractiveShell
     made = kind.instance(config=Config(HistoryManager={"enabled": False}))

@@ -9,7 +9,7 @@ import pytest
 from support import child_environment, cli
 
 from peterlite import McpServer, RefusedError, UsageError, serve_mcp, sessions
-from peterlite._core.cancel import Cancel, Cancelled
+from peterlite._core.concurrency import Cancel, Cancelled
 from peterlite._frontends import mcp_server
 
 VERSION = "io.modelcontextprotocol/protocolVersion"

@@ -8,10 +8,8 @@ from hypothesis import strategies as st
 from support import call, py
 
 from peterlite import Event, FakeModel, ProviderError, Reply, Usage, peter
-from peterlite._frontends.rendering.markdown import Markdown
-from peterlite._frontends.rendering.screen import Screen
-from peterlite._frontends.rendering.text import columns, plain, table, wrapped
-from peterlite._frontends.rendering.transcript import Transcript
+from peterlite._frontends.rendering import Markdown, Screen, columns, plain, table, wrapped
+from peterlite._frontends.transcript import Transcript
 
 ANSWER = """\
 # Sales

@@ -13,7 +13,7 @@ from support import child_environment, cli
 from support.standing import agent_model, until
 
 from peterlite import Org
-from peterlite._frontends import serve
+from peterlite._frontends import org_server
 
 
 class Client:
@@ -130,11 +130,11 @@ def test_the_page_holds_no_secret_no_outside_asset_and_no_way_to_parse_markup(pe
 
 @pytest.mark.parametrize("why", ["revoked", "closed", "behind"])
 def test_a_stream_ends(org, person, monkeypatch, why):
-    monkeypatch.setattr(serve, "KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr(org_server, "KEEP_ALIVE_SECONDS", 0.01)
     program = program_for(person, org.agents.create("a", model="fake").id)
     with program.events() as heard:
         if why == "behind":
-            monkeypatch.setattr(serve, "MAX_BEHIND", 0)
+            monkeypatch.setattr(org_server, "MAX_BEHIND", 0)
             program.call("helper", "send", chat="c", text="Hi")
         else:
             org.close() if why == "closed" else person.call("actors", "remove", actor=program.id)

@@ -27,11 +27,11 @@ from peterlite import (
     serve_mcp,
     tool,
 )
-from peterlite._agent.desk import Desk
-from peterlite._core.cancel import Cancel, Cancelled
+from peterlite._agent.tool_runner import ToolRunner
+from peterlite._core.concurrency import Cancel, Cancelled
 from peterlite._core.tools import Outcome
 from peterlite._frontends.mcp_server import Serving
-from peterlite._system import loopback, tomledit
+from peterlite._system import loopback, tomlfile
 
 pytestmark = pytest.mark.live
 
@@ -379,7 +379,7 @@ def test_codex_as_a_client(entry, node, server):
 
     server.script, home = answer, Path("codex").absolute()
     given = {k.replace("headers", "http_headers"): v for k, v in entry.items() if k != "type"}
-    lines = [f"{key} = {tomledit.dumps(value)}" for key, value in given.items()]
+    lines = [f"{key} = {tomlfile.dumps(value)}" for key, value in given.items()]
     home.mkdir()
     (home / "config.toml").write_text(CODEX_SETTINGS.format(url=server.url) + "\n".join(lines))
     argv = [program("codex"), "exec", "--skip-git-repo-check", "Go."]
@@ -408,6 +408,10 @@ tools-call-image json-schema-2020-12 server-sse-multiple-streams dns-rebinding-p
 
 @pytest.mark.parametrize("scenario", SERVER_SCENARIOS.split())
 def test_the_server_conforms(node, scenario, monkeypatch):
-    with Serving(Desk(agent="mcp", workspace={}, tools=["-ask", *FIXTURES]), 0, None) as server:
-        monkeypatch.setattr(loopback.Request, "bearer", server.token)  # the suite can send none
+    with Serving(
+        ToolRunner(agent="mcp", workspace={}, tools=["-ask", *FIXTURES]), 0, None
+    ) as server:
+        monkeypatch.setattr(
+            loopback.ServerRequest, "bearer", server.token
+        )  # the suite can send none
         conforms(node, "server", "--url", server.url, "--scenario", scenario)

@@ -16,7 +16,7 @@ from support.server import Raw
 
 from peterlite import Message, Provider, Request
 from peterlite._core.messages import Image
-from peterlite._models import aws
+from peterlite._models import bedrock
 
 pytestmark = pytest.mark.live
 
@@ -135,6 +135,8 @@ def test_the_same_conversation_makes_the_same_request(api, server, interpreter, 
 def signature_of(seen):
     names = re.search("SignedHeaders=([^,]+)", seen.headers["authorization"])[1].split(";")
     assert "x-amz-security-token" in names
-    request = aws.canonical("POST", seen.path, "", [(n, seen.headers[n]) for n in names], seen.raw)
-    who = aws.Credentials(AWS["AWS_ACCESS_KEY_ID"], AWS["AWS_SECRET_ACCESS_KEY"])
-    return aws.authorization(request, who, seen.headers["x-amz-date"], "eu-west-1", "bedrock")
+    request = bedrock.canonical(
+        "POST", seen.path, "", [(n, seen.headers[n]) for n in names], seen.raw
+    )
+    who = bedrock.Credentials(AWS["AWS_ACCESS_KEY_ID"], AWS["AWS_SECRET_ACCESS_KEY"])
+    return bedrock.authorization(request, who, seen.headers["x-amz-date"], "eu-west-1", "bedrock")

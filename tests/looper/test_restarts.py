@@ -23,7 +23,7 @@ from support.standing import (
 )
 
 from peterlite import ConfigError, ProviderError, RefusedError, cassette, tool
-from peterlite._features.looper.history import RESUMED_LINE, RESUMED_NOTE
+from peterlite._features.looper.turn import RESUMED_LINE, RESUMED_NOTE
 
 
 def resumed(make, store, model=None, tools=()):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from peterlite import ConfigError, Provider, complete
-from peterlite._models import access
+from peterlite._models import endpoints
 
 CREDENTIALS = """
 [default]
@@ -84,5 +84,5 @@ def test_what_is_wrong_is_named(signed, environment, message):
 
 
 def test_the_region_makes_the_address():
-    address = access.base_url(Provider("bedrock", region="eu-west-3"))
+    address = endpoints.base_url(Provider("bedrock", region="eu-west-3"))
     assert address == "https://bedrock-runtime.eu-west-3.amazonaws.com"

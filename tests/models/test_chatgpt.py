@@ -22,8 +22,8 @@ from peterlite import (
     peter,
     providers,
 )
-from peterlite._models import chatgpt, chatgpt_login, transport
-from peterlite._system import credentials, idtoken, oauth
+from peterlite._models import chatgpt, remote
+from peterlite._system import credentials, oauth
 
 LEVELS = [{"effort": effort} for effort in ("low", "high", "ultra")]
 MODELS = [
@@ -55,11 +55,11 @@ def openai(monkeypatch):
         issuer.script = [["Hi."]]
         issuer.routes["/v1/models"] = guarded(lambda body: {"models": MODELS})
         issuer.routes["/v1/responses"] = guarded(respond)
-        monkeypatch.setattr(chatgpt_login, "ISSUER", issuer.url)
+        monkeypatch.setattr(chatgpt, "ISSUER", issuer.url)
         monkeypatch.setattr(chatgpt, "API", f"{issuer.url}/v1")
         monkeypatch.setattr("webbrowser.open", visit)
         monkeypatch.setattr(oauth, "_REVOKE_WAITS", (0,))
-        monkeypatch.setattr(transport, "FIRST_WAIT", 0)
+        monkeypatch.setattr(remote, "FIRST_WAIT", 0)
         monkeypatch.setenv("PATH", "")  # providers() would ask any CLI there
         monkeypatch.setenv("OPENAI_API_KEY", "sk-never-to-be-used")
         yield issuer
@@ -129,10 +129,10 @@ def test_a_token_changed_after_signing_or_with_a_weak_key_is_refused(openai):
     head, _, signature = jwt(claims).split(".")
     changed = f"{head}.{jwt(claims | {'sub': 'other'}).split('.')[1]}.{signature}"
     openai.routes["/keys"] = lambda *_: {"keys": [jwk("weak", 1024), jwk("first")]}
-    assert idtoken.verify(jwt(claims), openai.metadata, "c", "n") == claims
+    assert oauth.verify_id_token(jwt(claims), openai.metadata, "c", "n") == claims
     for token in (changed, jwt(claims, "weak", 1024)):
         with pytest.raises(ProviderError, match="wrong signature"):
-            idtoken.verify(token, openai.metadata, "c", "n")
+            oauth.verify_id_token(token, openai.metadata, "c", "n")
 
 
 def test_the_client_id_and_the_issuer_are_checked(openai):

@@ -26,10 +26,10 @@ from peterlite import (
     peter,
 )
 from peterlite._core import extensions
-from peterlite._core.cancel import Cancel, Cancelled
-from peterlite._models import access, catalog, choose, routing, transport
+from peterlite._core.concurrency import Cancel, Cancelled
+from peterlite._models import catalog, choose, endpoints, remote
 from peterlite._models.choose import name_if_chosen, resolve
-from peterlite._models.known import PROVIDERS, SignInStatus
+from peterlite._models.endpoints import PROVIDERS, SignInStatus
 from peterlite._system import credentials, project, secrets, settings, terminal
 
 HI = (Message("user", "Hi"),)
@@ -53,7 +53,7 @@ def routes(monkeypatch):
 
     monkeypatch.setattr(choose, "SIGNED_IN", dict.fromkeys(["claude-cli", "codex"]))
     monkeypatch.setattr(choose, "signed_in", module)
-    monkeypatch.setattr(transport, "_announced", {})
+    monkeypatch.setattr(remote, "_announced", {})
     yield installed
     settings.reset()
 
@@ -92,7 +92,7 @@ def trusted_project(text):
 )
 def test_addresses(name, url):
     provider = Provider(name)
-    assert access.url(provider, provider.api, "/x") == url
+    assert endpoints.url(provider, provider.api, "/x") == url
 
 
 @pytest.mark.parametrize("name", [name for name in PROVIDERS if PROVIDERS[name].get("model")])
@@ -117,7 +117,7 @@ def test_a_providers_name_alone_with_its_usual_variables(server, monkeypatch, na
 )
 def test_ollama_host(monkeypatch, value, url):
     monkeypatch.setenv("OLLAMA_HOST", value)
-    assert access.base_url(Provider("ollama")) == url
+    assert endpoints.base_url(Provider("ollama")) == url
 
 
 @pytest.mark.parametrize("name", ["vllm", "lmstudio"])
@@ -377,7 +377,7 @@ def test_a_list_falls_back_and_rests_what_failed(server, monkeypatch):
     assert (s.text, s.model, s.ask("More").text) == ("one", "fake", "two")
     no_key, down = [event.text for event in heard if event.type == "retry"]
     assert ("OPENAI_API_KEY" in no_key, down.endswith("Trying fake.")) == (True, True)
-    monkeypatch.setattr(routing, "REST_SECONDS", 0)
+    monkeypatch.setattr(choose, "REST_SECONDS", 0)
     assert s.ask("More").text == "back"
 
 
@@ -426,7 +426,7 @@ def test_a_429_holds_back_other_requests_to_that_provider_only(server, waits):
 
 @pytest.mark.parametrize("answer", [BUSY, Raw(b": wait\n", then="stall")])
 def test_cancelling_ends_a_request_or_the_wait_after_it(server, monkeypatch, answer):
-    monkeypatch.setattr(transport, "_paused", {})
+    monkeypatch.setattr(remote, "_paused", {})
     cancel = Cancel()
     server.script = lambda seen: threading.Timer(0.05, cancel.set).start() or answer
     with pytest.raises(Cancelled):
@@ -437,7 +437,7 @@ def test_cancelling_ends_a_request_or_the_wait_after_it(server, monkeypatch, ans
 def test_a_json_post_is_signed_and_retried(server, waits):
     def post():
         provider = Provider("corp", api="openai-chat", base_url=server.url, api_key=KEY)
-        answers.append((yield from transport.post_json(provider, "/x", {"a": 1}, Request(()))))
+        answers.append((yield from remote.post_json(provider, "/x", {"a": 1}, Request(()))))
 
     server.script, answers = [Raw(b"", 503), Raw({"b": 2}), Raw(b"<p>Sign in</p>")], []
     assert ([event.type for event in post()], answers) == (["retry"], [{"b": 2}])

@@ -28,7 +28,7 @@ from peterlite._models import (
     openai_chat,
     openai_responses,
 )
-from peterlite._models import sse as parsing
+from peterlite._models import decoding as parsing
 from peterlite._models.encoding import Target
 
 

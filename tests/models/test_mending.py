@@ -11,7 +11,7 @@ from support.server import Raw, anthropic_stream
 
 from peterlite import Message, PeterWarning, Provider, ProviderError, Request, Tool, ToolCall, peter
 from peterlite._core.messages import Image
-from peterlite._models import images
+from peterlite._models import encoding
 
 APIS = ["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock-converse", "ollama"]
 HI = (Message("user", "Hi"),)
@@ -98,8 +98,8 @@ def test_real_files_are_measured(kind, mode, options, size):
     file = io.BytesIO()
     pytest.importorskip("PIL.Image").new(mode, size).save(file, kind, **options)
     data = file.getvalue()
-    assert images.labelled(Image(data, "image/bmp")).media_type == f"image/{kind}"
-    assert (images.longest_side(data), images.longest_side(data[:-9])) == (300, None)
+    assert encoding.labelled_image(Image(data, "image/bmp")).media_type == f"image/{kind}"
+    assert (encoding.longest_side(data), encoding.longest_side(data[:-9])) == (300, None)
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -10,9 +10,9 @@ from support.server import Raw, delta, sse
 
 from peterlite import Message, Provider, ProviderError, Request, ToolCall, peter, tool
 from peterlite._core.messages import Image
-from peterlite._models import catalog, encoding, shapes
-from peterlite._models.known import APIS as MODULES
-from peterlite._models.known import PROVIDERS
+from peterlite._models import catalog, encoding
+from peterlite._models.endpoints import APIS as MODULES
+from peterlite._models.endpoints import PROVIDERS
 
 APIS = ["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock-converse", "ollama"]
 HI = (Message("user", "Hi"),)
@@ -187,12 +187,20 @@ def test_schemas_are_strict_only_where_that_keeps_their_meaning():
         "properties": {"n": {"type": "integer", "description": '{"minimum": 3}'}},
         "additionalProperties": False,
     }
-    assert shapes.for_openai(SCHEMA) == {"name": "answer", "schema": closed, "strict": True}
-    assert shapes.for_claude({"anyOf": [SCHEMA]}) == {"anyOf": [closed]}
+    assert encoding.schema_for_openai(SCHEMA) == {
+        "name": "answer",
+        "schema": closed,
+        "strict": True,
+    }
+    assert encoding.schema_for_claude({"anyOf": [SCHEMA]}) == {"anyOf": [closed]}
     for loose in ({**SCHEMA, "required": []}, {**SCHEMA, "properties": {"n": {"type": "object"}}}):
-        assert shapes.for_openai(loose) == {"name": "answer", "schema": loose, "strict": False}
+        assert encoding.schema_for_openai(loose) == {
+            "name": "answer",
+            "schema": loose,
+            "strict": False,
+        }
     named = {"$schema": "x", "properties": {"$id": {"$comment": "x"}}}
-    assert shapes.without_notes(named) == {"properties": {"$id": {}}}
+    assert encoding.schema_without_notes(named) == {"properties": {"$id": {}}}
 
 
 def test_a_session_goes_through_every_api_and_its_history_with_it(server):

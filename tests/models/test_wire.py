@@ -11,9 +11,9 @@ from support import SHARED
 from support.server import Raw
 
 from peterlite import Message, ProviderError, Reply, Request, complete, tool
-from peterlite._models import aws, faults
+from peterlite._models import bedrock, faults
 from peterlite._models.encoding import Target
-from peterlite._models.known import APIS
+from peterlite._models.endpoints import APIS
 
 CODECS = {
     api: import_module(f"peterlite._models.{APIS[api][0]}") for api in APIS if api != "systemone"
@@ -108,7 +108,7 @@ def test_a_stream_cut_anywhere_gives_the_whole_answer_or_none(case):
 @pytest.mark.skipif(not SIGV4.exists(), reason="../shared/wire is not here")
 def test_amazons_signature_suite():
     suite = json.loads(SIGV4.read_text("utf-8"))
-    who = aws.Credentials(suite["access_key_id"], suite["secret_access_key"])
+    who = bedrock.Credentials(suite["access_key_id"], suite["secret_access_key"])
     for case in suite["cases"]:
         head, _, body = case["request"].partition("\n\n")
         first, *lines = head.replace("\n ", " ").replace("\n\t", " ").strip().split("\n")
@@ -116,7 +116,7 @@ def test_amazons_signature_suite():
         headers = [line.split(":", 1) for line in lines]
         if "session_token" in case and "X-Amz-Security-Token" not in head:
             headers.append(("x-amz-security-token", case["session_token"]))
-        request = aws.canonical(method, *target.partition("?")[::2], headers, body.encode())
+        request = bedrock.canonical(method, *target.partition("?")[::2], headers, body.encode())
         assert request == case["canonical_request"], case["name"]
         scope = suite["timestamp"], suite["region"], suite["service"]
-        assert aws.authorization(request, who, *scope) == case["authorization"], case["name"]
+        assert bedrock.authorization(request, who, *scope) == case["authorization"], case["name"]

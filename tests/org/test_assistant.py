@@ -16,7 +16,7 @@ from peterlite import (
     permissions,
     sessions,
 )
-from peterlite._features.looper.history import RESUMED_LINE
+from peterlite._features.looper.turn import RESUMED_LINE
 
 
 def texts(agent, chat="chat"):

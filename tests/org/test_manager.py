@@ -10,8 +10,8 @@ from support import call, mcp_server
 from support.standing import agent_model, calling, refusal, reply, until
 
 from peterlite import Org, PeterError, Skill, UsageError
-from peterlite._features.looper.stores import SqliteStore
-from peterlite._features.org.ledger import HubDatabase
+from peterlite._features.looper.records import SqliteStore
+from peterlite._features.org.hub import HubDatabase
 
 SECRET = "s3cret-of-the-connection"
 

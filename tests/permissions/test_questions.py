@@ -12,7 +12,7 @@ import pytest
 from support import act, python, results
 
 from peterlite import permissions, risk
-from peterlite._permissions import allowlist
+from peterlite._permissions import guard
 from peterlite._system import credentials
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -102,7 +102,7 @@ def test_packages_installed_to_a_folder_are_libraries(tmp_path, monkeypatch):
     for folder in ("target/lib-1.dist-info", "target/lib", "mine"):
         (tmp_path / folder).mkdir(parents=True)
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "target"), str(tmp_path / "mine")])
-    found = allowlist._libraries.__wrapped__()
+    found = guard._libraries.__wrapped__()
     assert str(tmp_path / "target") in found and str(tmp_path / "mine") not in found
 
 

@@ -74,7 +74,7 @@ def test_a_misspelt_server_or_tool_of_one_stops_the_run(rule):
 
 
 def test_yolo_says_once_what_it_is(capsys, monkeypatch):
-    monkeypatch.setattr("peterlite._permissions.modes._has_explained_yolo", False)
+    monkeypatch.setattr("peterlite._permissions.policy._has_explained_yolo", False)
     act(mode="auto")
     assert capsys.readouterr().err == ""
     act(mode="yolo").ask("Again.", run=False)

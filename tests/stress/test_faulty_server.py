@@ -9,8 +9,8 @@ from support import py
 from support.server import KEY, STREAMS, Raw
 
 from peterlite import ProviderError, decide, peter
-from peterlite._models import eventstream, ollama, transport
-from peterlite._models import sse as parsing
+from peterlite._models import bedrock, ollama, remote
+from peterlite._models import decoding as parsing
 
 PATHS = {
     "openai-chat": "",
@@ -42,7 +42,7 @@ def faults(whole):
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch, waits):
-    for module in (parsing, ollama, eventstream, transport):
+    for module in (parsing, ollama, bedrock, remote):
         monkeypatch.setattr(module, "MAX_EVENT_BYTES", 100_000)
 
 
@@ -72,11 +72,11 @@ def test_no_part_is_accepted_and_no_tool_runs_twice(server, api, fault):
 
 @pytest.mark.parametrize("api", PATHS)
 def test_a_trickle_arrives_whole(server, api, monkeypatch):
-    from peterlite._system.http import Response
+    from peterlite._system.http import HttpResponse
 
-    chunks = Response.chunks
+    chunks = HttpResponse.chunks
     monkeypatch.setattr(
-        Response, "chunks", lambda self: (bytes([b]) for c in chunks(self) for b in c)
+        HttpResponse, "chunks", lambda self: (bytes([b]) for c in chunks(self) for b in c)
     )
     xs, server.script = [], [STEP, "Café ☕"]
     assert (peter("Go.", xs, model=server.model(api), mode="auto").text, xs) == ("Café ☕", [1])

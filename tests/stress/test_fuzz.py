@@ -24,14 +24,14 @@ from peterlite import (
     risk,
     sessions,
 )
-from peterlite._agent import frontmatter, store
-from peterlite._analysis.shell import classify_shell
+from peterlite._agent import discovery, store
+from peterlite._analysis.classify import classify_shell
 from peterlite._analysis.sql import classify_sql
 from peterlite._features.mcp import config
 from peterlite._models.faults import Fault
 from peterlite._permissions import rules
-from peterlite._permissions.assess import scene
-from peterlite._system import dotenv, jsonrpc
+from peterlite._permissions.policy import path_context
+from peterlite._system import credentials, jsonrpc
 
 SAMPLES = ROOT / "tests/compatibility/1"
 CALL = {"tool": "python", "input": {"code": "x = 1"}}
@@ -81,7 +81,7 @@ def reopened(path):
 
 
 def rpc(data):
-    for line in filter(None, jsonrpc.Lines().feed(data)):
+    for line in filter(None, jsonrpc.LineSplitter().feed(data)):
         with contextlib.suppress(jsonrpc.RpcError):  # which goes back to the peer
             jsonrpc.decode(line)
 
@@ -116,11 +116,11 @@ PARSERS = {
     "rules": (b"python(fn:to_csv,shutil.rmtree)", as_text(rules.parse)),
     "shell": (
         b"cd a && FOO=1 cat \"$(ls *.txt)\" <<EOF | sh -c 'rm -r ~/x' > out 2>&1\nhi\nEOF",
-        as_text(lambda text: classify_shell(text, scene())),
+        as_text(lambda text: classify_shell(text, path_context())),
     ),
     "sql": (
         b"WITH a AS (SELECT 'x;') DELETE FROM t; -- no\nCOPY t TO 'f.csv' /* c */",
-        as_text(lambda text: classify_sql(text, scene())),
+        as_text(lambda text: classify_sql(text, path_context())),
     ),
     "python": (
         b"import os\nfor x in xs:\n    with open(f'{x}', 'w') as f: f.write(str([*map(g, x)]))",
@@ -147,9 +147,12 @@ PARSERS = {
     "harness": (sample("harness.toml"), as_file("h.toml", Harness.load)),
     "front matter": (
         b"---\nname: a\ndescription: >-\n  b\n  c\ntools: [x, 'y']\nm:\n  k: \"v\\n\"\n---\nText",
-        as_file("SKILL.md", frontmatter.read),
+        as_file("SKILL.md", discovery.read_markdown),
     ),
-    ".env": (b"export A='b c' # d\nE=\"f\\n${A}\"\r\nG=\n", as_file(".env", dotenv.read)),
+    ".env": (
+        b"export A='b c' # d\nE=\"f\\n${A}\"\r\nG=\n",
+        as_file(".env", credentials.read_env_file),
+    ),
     "json-rpc": (b'{"jsonrpc": "2.0", "id": 1, "method": "m", "params": {}}\n', rpc),
 }
 
@@ -196,7 +199,7 @@ def test_fuzz(name, data):
 
 
 def test_sql_that_is_one_string():
-    assert classify_sql("'abc'", scene()).level == 3
+    assert classify_sql("'abc'", path_context()).level == 3
 
 
 @pytest.mark.parametrize("name", PARSERS)

@@ -21,9 +21,9 @@ from peterlite import (
     peter,
     trust,
 )
-from peterlite._analysis.shell import classify_shell
-from peterlite._permissions.assess import scene
-from peterlite._system import jsonrpc, wildcards
+from peterlite._analysis.classify import classify_shell
+from peterlite._permissions.policy import path_context
+from peterlite._system import jsonrpc, places
 
 
 def nested(depth):
@@ -97,24 +97,24 @@ def test_a_very_long_line_of_a_gitignore_is_skipped():
 
 def test_a_shell_command_of_many_braces_still_ends():
     """Looking ahead from each brace to the end took cubic time."""
-    assert classify_shell("rm " + "{a," * 20_000, scene()).level >= 3
+    assert classify_shell("rm " + "{a," * 20_000, path_context()).level >= 3
 
 
 def test_a_very_long_glob_in_a_shell_command_is_not_expanded():
-    assert "a glob is too long" in classify_shell("cat " + "[" * 300, scene()).findings[0]
+    assert "a glob is too long" in classify_shell("cat " + "[" * 300, path_context()).findings[0]
 
 
 @pytest.mark.parametrize("files", ["[" * 300, "a " * 300])
 def test_too_much_to_read_does_not_hide_the_next_command(files):
-    assert classify_shell(f"cat {files}; rm -rf ~", scene()).level == 4
+    assert classify_shell(f"cat {files}; rm -rf ~", path_context()).level == 4
 
 
 @given(
-    st.lists(st.sampled_from(["a", "/", "[^/]", *wildcards._STRETCHING]), min_size=4, max_size=8),
+    st.lists(st.sampled_from(["a", "/", "[^/]", *places._STRETCHING]), min_size=4, max_size=8),
     st.text("ab/", max_size=8),
 )
 def test_many_stars_match_as_one_expression_would(pieces, text):
-    assert bool(wildcards.matcher(pieces)(text)) == bool(re.fullmatch("".join(pieces), text))
+    assert bool(places.matcher(pieces)(text)) == bool(re.fullmatch("".join(pieces), text))
 
 
 def test_a_deep_notebook_is_refused():

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from peterlite._features.artifacts import listing, versions
+from peterlite._features.artifacts import publishing, versions
 
 PAGE = {"index.html": "<h1>Café</h1>"}
 TOTAL = """\
@@ -18,7 +18,7 @@ def app(environ, start_response):
 @pytest.fixture(autouse=True)
 def no_apps_left():
     yield
-    listing.stop_all()
+    publishing.stop_all()
     if versions._temporary.cache_info().currsize:
         versions._temporary().cleanup()
     versions._temporary.cache_clear()

@@ -26,9 +26,9 @@ from peterlite import (
     peter,
     tool,
 )
-from peterlite._core.cancel import Cancel, Cancelled
-from peterlite._models.cli import conversation
-from peterlite._models.cli.model import _parked
+from peterlite._core.concurrency import Cancel, Cancelled
+from peterlite._models import cli
+from peterlite._models.cli import _parked
 from support import python
 from support.plans import CUT, LIMIT, RESETS_AT, Failure
 
@@ -179,7 +179,7 @@ def test_a_cli_that_loops_by_itself_is_stopped(plan):
 
 
 def test_a_stream_that_breaks_after_a_call_does_not_hang(plan, monkeypatch):
-    monkeypatch.setattr(conversation, "UNFINISHED_SECONDS", 0.2)
+    monkeypatch.setattr(cli, "UNFINISHED_SECONDS", 0.2)
     plan.script = [[("look", {"name": "a"}), CUT], ["Done."], ["Done."]]
     chat = Chat(plan)
     reply = chat.send("Hello")

@@ -1,6 +1,6 @@
 import pytest
 
-from peterlite._core.cancel import Cancel
+from peterlite._core.concurrency import Cancel
 
 
 @pytest.fixture

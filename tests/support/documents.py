@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from peterlite import FakeModel, blocks
-from peterlite._features.scripts import hook
-from peterlite._features.scripts.runner import Runner
-from peterlite._replay import active, beside
+from peterlite._features.scripts import state
+from peterlite._features.scripts.runners import Runner
+from peterlite._replay import active
 
 from . import unreachable
 
@@ -44,9 +44,9 @@ def as_a_process():
         yield
     finally:
         sys.excepthook = excepthook
-        beside.consents.clear()
-        hook.known.clear()
-        hook.refreshing.clear()
+        active.consents.clear()
+        state.known.clear()
+        state.refreshing.clear()
         while active.for_process:
             active.for_process.popitem()[1].close(failed=False)
 

@@ -94,7 +94,7 @@ class Issuer:
             answer = self.faults[request.path].pop(0)
         else:
             answer = self.routes.get(request.path, lambda *_: (404, {}))(request, fields)
-        if isinstance(answer, loopback.Response):
+        if isinstance(answer, loopback.ServerResponse):
             return answer
         status, body = answer if isinstance(answer, tuple) else (200, answer)
         return loopback.json_response(body, status=status)
@@ -107,7 +107,7 @@ class Issuer:
         self._codes[code] = fields | back
         back = {name: value for name, value in (back | self.callback).items() if value}
         location = f"{fields['redirect_uri']}?{urlencode(back)}"
-        return loopback.Response(status=302, headers={"Location": location})
+        return loopback.ServerResponse(status=302, headers={"Location": location})
 
     def _token(self, request, fields):
         if fields["grant_type"] == "refresh_token":

@@ -101,15 +101,15 @@ class Web:
         if response := self.guard(request):
             return response
         if request.headers.get("mcp-session-id", self.session) != self.session:
-            return loopback.Response(status=404)
+            return loopback.ServerResponse(status=404)
         if request.method == "DELETE":
-            return loopback.Response()
+            return loopback.ServerResponse()
         message = request.json() if request.method == "POST" else {}
         if message.get("method", "subscriptions/listen") == "subscriptions/listen":
             return loopback.event_stream(self._forever(self.events, threading.Event()))
         reply = self.brain.answer(message)
         if "id" not in message:
-            return loopback.Response(status=202)
+            return loopback.ServerResponse(status=202)
         if reply is None:
             self.hanging.set()
             return loopback.event_stream(self._forever(queue.Queue(), self.hung_up))

@@ -177,7 +177,7 @@ class Plan:
 
     def _handle(self, request):
         if request.method != "POST" or not request.path.endswith(("/messages", "/responses")):
-            return loopback.Response(status=426 if "upgrade" in request.headers else 404)
+            return loopback.ServerResponse(status=426 if "upgrade" in request.headers else 404)
         self.bodies.append(request.json())
         step = self.script if callable(self.script) else self.script.pop(0)
         step = step(request.json()) if callable(step) else step

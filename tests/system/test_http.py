@@ -17,9 +17,9 @@ from support.clock import waits as waits
 from support.server import Raw, Server, chat_stream
 
 from peterlite import ConfigError, ProviderError, complete
-from peterlite._core.cancel import Cancel, Cancelled
+from peterlite._core.concurrency import Cancel, Cancelled
 from peterlite._system import http
-from peterlite._system.proxies import proxy_for
+from peterlite._system.http import proxy_for
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peterlite._core.cancel import Cancel, Cancelled
+from peterlite._core.concurrency import Cancel, Cancelled
 from peterlite._system import secrets
-from peterlite._system.jsonrpc import Child, Closed, Lines, Peer, RpcError
+from peterlite._system.jsonrpc import ChildPeer, Closed, LineSplitter, Peer, RpcError
 
 # Like Codex, it leaves out the "jsonrpc" field.
 PROGRAM = """
@@ -34,7 +34,7 @@ def start():
     children = []
 
     def start(**options):
-        children.append(Child([sys.executable, "-S", "-c", PROGRAM], **options))
+        children.append(ChildPeer([sys.executable, "-S", "-c", PROGRAM], **options))
         return children[-1]
 
     yield start
@@ -45,7 +45,7 @@ def start():
 
 @given(st.lists(st.integers(0, 40), max_size=6))
 def test_lines_do_not_depend_on_chunking(cuts):
-    data, lines = b"one\r\n\ntwo\n" + b"x" * 20 + b"\nthree\nrest", Lines(limit=10)
+    data, lines = b"one\r\n\ntwo\n" + b"x" * 20 + b"\nthree\nrest", LineSplitter(limit=10)
     edges = [0, *sorted(cuts), len(data)]
     pieces = [data[a:b] for a, b in itertools.pairwise(edges)]
     assert [line for piece in pieces for line in lines.feed(piece)] == [

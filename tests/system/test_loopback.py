@@ -88,9 +88,9 @@ def test_a_stream_is_closed_when_either_side_leaves(leaver):
 
 
 def test_closing_ends_a_connection_whose_thread_has_not_begun(monkeypatch):
-    accepted, closed, setup = threading.Event(), threading.Event(), loopback._Connection.setup
+    accepted, closed, setup = threading.Event(), threading.Event(), loopback._RequestHandler.setup
     monkeypatch.setattr(
-        loopback._Connection, "setup", lambda self: (accepted.set(), closed.wait(), setup(self))
+        loopback._RequestHandler, "setup", lambda self: (accepted.set(), closed.wait(), setup(self))
     )
     with loopback.Server(echo) as server:
         idle = socket.create_connection(("127.0.0.1", server.port), 20)

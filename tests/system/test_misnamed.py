@@ -8,8 +8,7 @@ import pytest
 from support import act
 
 from peterlite import ConfigError, PeterWarning, trust
-from peterlite._agent.commands import templates
-from peterlite._agent.definitions import agent_definition
+from peterlite._agent.discovery import agent_definition, templates
 from peterlite._agent.skills import available
 from peterlite._features.mcp.config import configured
 

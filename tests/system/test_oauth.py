@@ -8,7 +8,7 @@ from support import python
 from support.issuer import Issuer, visit
 
 from peterlite import ConfigError
-from peterlite._system import browser_login, credentials, oauth, terminal
+from peterlite._system import credentials, oauth, terminal
 from peterlite._system.oauth import OAuthError
 
 
@@ -21,7 +21,7 @@ def issuer(monkeypatch):
 
 def sign_in(issuer, browse=visit):
     server = oauth.discover(issuer.url)
-    with browser_login.Attempt() as attempt:
+    with oauth.BrowserLogin() as attempt:
         client = oauth.register(server["registration_endpoint"], attempt.redirect_uri)
         attempt.authorize(server, browse=browse, client_id=client["client_id"], resource="r")
         oauth.save("lab", client, attempt.exchange(server, client, "r"))
@@ -142,7 +142,7 @@ def test_a_callback_with_another_state_does_not_end_the_wait(issuer, monkeypatch
             visit(url)
 
     issuer.callback = {"state": "old"}
-    monkeypatch.setattr(browser_login, "LIFETIME", 0.01)
+    monkeypatch.setattr(oauth, "LIFETIME", 0.01)
     with pytest.raises(OAuthError, match="Nobody signed in"):
         sign_in(issuer, stale_tab)
 

@@ -198,7 +198,7 @@ def test_a_password_that_is_a_word_leaves_longer_words_whole():
     text = "postgresql postgres_version mypostgres 'postgres' a\\npostgres"
     expected = "postgresql postgres_version mypostgres '§' a\\n§"
     assert secrets.MARK.sub("§", redact(text)) == expected
-    stream = secrets.Stream()
+    stream = secrets.StreamRedactor()
     assert "".join(map(stream.feed, text)) + stream.flush() == redact(text)
 
 

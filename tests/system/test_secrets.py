@@ -25,8 +25,7 @@ from peterlite import (
     scrub,
 )
 from peterlite._system import secrets
-from peterlite._system.exceptions import redact_error
-from peterlite._system.secrets import redact
+from peterlite._system.secrets import redact, redact_error
 
 KEY = "sk_own--4f9a8b7c6d5e4f3a2b1c"
 ODD = "p@ss \"w'\\ord/\xe9+?>~1"
@@ -119,13 +118,13 @@ def test_overlaps_and_markers():
 def test_a_stream_gives_what_the_whole_text_would(parts, size):
     for name, value in (("KEY", KEY), ("ODD", ODD), ("NEXT", "2b1c-and-on")):
         secrets.remember(name, value)
-    text, stream = "".join(parts), secrets.Stream()
+    text, stream = "".join(parts), secrets.StreamRedactor()
     shown = [stream.feed(text[at : at + size]) for at in range(0, len(text), size)]
     assert "".join(shown) + stream.flush() == redact(text)
 
 
 def test_a_stream_holds_back_only_a_possible_start():
-    stream = secrets.Stream()
+    stream = secrets.StreamRedactor()
     assert stream.feed("sk_") == "sk_"
     secrets.remember("KEY", KEY)
     shown = [stream.feed(delta) for delta in ("Use sk_ow", "a. ", KEY[:9], KEY[9:] + "!")]

@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from peterlite import UsageError
-from peterlite._system.tomledit import edit
-from peterlite._system.tomlfile import loads
+from peterlite._system.tomlfile import edit, loads
 
 LIST = "a = [  # top\n    'x',  # why x\n    'y'  # why y\n]\n"
 # Not all of Unicode: Hypothesis takes seconds to index it.

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from peterlite import ConfigError, UsageError, init, trust
-from peterlite._system import egress, project, terminal, trustfile
+from peterlite._system import http, project, terminal
 
 URL = "https://llm.example.com/v1"  # only ever compared, never contacted
 
@@ -95,26 +95,26 @@ def test_bad_paths():
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"version": 2}', '{"projects": {"a": 1}}'])
 def test_a_damaged_record_is_reported_and_kept(text):
-    put(trustfile.path(), text)
+    put(project.consent_file(), text)
     with pytest.raises(ConfigError, match=r"trust\.json cannot be read"):
         trust()
-    assert trustfile.path().read_text() == text
+    assert project.consent_file().read_text() == text
 
 
 def test_loopback():
     for host in ("localhost:1", "127.0.0.1", "127.8.0.1", "[::1]:1", "[::ffff:127.0.0.1]"):
-        assert egress.is_loopback(f"http://{host}/v1")
+        assert http.is_loopback(f"http://{host}/v1")
     for host in ("localhost.example.com", "127.0.0.1@example.com", "example.com\\@127.0.0.1", "["):
-        assert not egress.is_loopback(f"http://{host}/v1")
-    assert not egress.is_loopback(None)
+        assert not http.is_loopback(f"http://{host}/v1")
+    assert not http.is_loopback(None)
 
 
 def test_the_policys_providers(monkeypatch):
-    egress.require_allowed("any", URL)
+    http.require_allowed("any", URL)
     put("policy.toml", "providers = ['ollama', 'https://LLM.example.com:443/']")
     monkeypatch.setenv("PETERLITE_POLICY", "policy.toml")
-    egress.require_allowed("ollama", None)
-    egress.require_allowed("any", URL)
+    http.require_allowed("ollama", None)
+    http.require_allowed("any", URL)
     for url in (
         None,
         "http://llm.example.com",
@@ -122,10 +122,10 @@ def test_the_policys_providers(monkeypatch):
         "http://localhost",
     ):
         with pytest.raises(ConfigError, match=r"does not allow any.*policy\.toml, line 1"):
-            egress.require_allowed("any", url)
+            http.require_allowed("any", url)
     put("policy.toml", "providers = []")
     with pytest.raises(ConfigError, match="no provider"):
-        egress.require_allowed("ollama", None)
+        http.require_allowed("ollama", None)
 
 
 @pytest.mark.parametrize("home_is_writable", [True, False])
@@ -133,16 +133,16 @@ def test_consent_is_asked_once_for_each_address(monkeypatch, home_is_writable):
     if not home_is_writable:
         put("a-file")
         monkeypatch.setenv("HOME", os.path.abspath("a-file"))
-    egress.confirm("corp/m", "http://localhost:1", "picked")
+    http.confirm_provider("corp/m", "http://localhost:1", "picked")
     with pytest.raises(ConfigError, match=r"nobody to ask.*model='corp/m'"):
-        egress.confirm("corp/m", URL, "picked")
+        http.confirm_provider("corp/m", URL, "picked")
     answers = ["", "y", "no"]
     monkeypatch.setattr(terminal, "is_present", lambda: True)
     monkeypatch.setattr(terminal, "ask", lambda question: answers.pop(0))
     with pytest.raises(ConfigError, match="declined"):
-        egress.confirm("corp/m", URL, "picked")
+        http.confirm_provider("corp/m", URL, "picked")
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda n: egress.confirm(f"corp/{n}", URL, "picked"), range(4)))
-    assert trustfile.path().exists() == home_is_writable
+        list(pool.map(lambda n: http.confirm_provider(f"corp/{n}", URL, "picked"), range(4)))
+    assert project.consent_file().exists() == home_is_writable
     with pytest.raises(ConfigError, match="declined"):
-        egress.confirm("corp/m", "https://other.example.com", "picked")
+        http.confirm_provider("corp/m", "https://other.example.com", "picked")

@@ -10,8 +10,7 @@ import polars as pl
 import pytest
 
 from peterlite import UsageError
-from peterlite._features.artifacts.data import decode, encode, plain
-from peterlite._features.artifacts.versions import data_file
+from peterlite._features.artifacts.versions import data_file, decode, encode, plain
 
 WHEN = dt.datetime(2026, 3, 29, 1, 30, tzinfo=dt.timezone.utc)
 FRAME = pd.DataFrame(

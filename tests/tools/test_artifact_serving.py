@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support.apps import PAGE, TOTAL, fetch
 
-from peterlite._features.artifacts import child, serving, versions
-from peterlite._features.artifacts.entrance import Entrance
+from peterlite._features.artifacts import serving, versions
+from peterlite._features.artifacts.serving import TokenCheck
 from peterlite._system.loopback import Server
 
 TOKEN = "t" * 32
@@ -38,7 +38,7 @@ def start(monkeypatch):
         folder = Path("a").absolute()
         source = {name: text.encode() for name, text in files.items()}
         number = versions.freeze(folder, source, {"xs": versions.data_file([1, 2])})
-        report = child.start(folder, number, TOKEN)
+        report = serving.start(folder, number, TOKEN)
         return report.get("error") or f"http://127.0.0.1:{report['port']}/?token={TOKEN}"
 
     monkeypatch.setattr(serving, "Server", server)
@@ -123,7 +123,7 @@ def test_an_asgi_app_is_behind_the_same_entrance():
         asyncio.run(serving.guarded(app, entrance)(scope, None, send))
         return sent[0]
 
-    entrance, cookie = Entrance(TOKEN), f"peterlite_1={TOKEN}"
+    entrance, cookie = TokenCheck(TOKEN), f"peterlite_1={TOKEN}"
     entrance.listens_on(1)
     assert visit("http")["status"] == 401
     assert visit("http", f"token={TOKEN}".encode())["status"] == 307

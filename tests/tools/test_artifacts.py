@@ -24,7 +24,7 @@ from peterlite import (
     permissions,
     peter,
 )
-from peterlite._features.artifacts import launch
+from peterlite._features.artifacts import publishing
 
 HOME = Path(".peterlite/artifacts")
 
@@ -98,7 +98,7 @@ def test_a_failed_start_goes_to_the_model_and_the_working_version_stays(kept):
 def test_a_process_that_ends_or_never_serves_is_a_failure(monkeypatch):
     with pytest.raises(RefusedError, match=r"Its process ended\.\nbye"):
         peter.app("a", files={"app.py": "import os; print('bye'); os._exit(1)"})
-    monkeypatch.setattr(launch, "START_SECONDS", 0.05)
+    monkeypatch.setattr(publishing, "START_SECONDS", 0.05)
     with pytest.raises(RefusedError, match="not serving after"):
         peter.app("a", files={"app.py": "import time; time.sleep(99)"})
     assert artifacts()["a"].status == "failed"

@@ -39,7 +39,7 @@ def test_a_round_trip_keeps_encoding_and_line_endings(encoding, ending):
 def test_read_gives_the_lines_asked_for_or_fails(monkeypatch):
     make({"a": "1\n2\n3\n4"})
     assert [peter.read("a", offset=n, limit=2) for n in (2, 4, 9)] == ["2\n3\n", "4", ""]
-    monkeypatch.setattr("peterlite._tools.helpers.text.MAX_CHARACTERS", 5)
+    monkeypatch.setattr("peterlite._tools.helpers.files.MAX_CHARACTERS", 5)
     with pytest.raises(UsageError, match="offset= and limit="):
         peter.read("a")
 
@@ -124,7 +124,7 @@ def test_an_ignored_folder_is_searched_when_it_is_named(rules):
 
 
 def test_the_model_is_told_what_a_search_skipped(monkeypatch):
-    monkeypatch.setattr("peterlite._tools.files.LONGEST_LINE", 50)
+    monkeypatch.setattr("peterlite._tools.basic.LONGEST_LINE", 50)
     make({".gitignore": "*.log", "ok": "hit", "wide": "x" * 60 + "hit", "in/a": ""})
     make({f"{number}.log": "hit" for number in range(7)})
     Path("old").write_bytes("é hit".encode("cp1252"))

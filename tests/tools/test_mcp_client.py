@@ -10,8 +10,8 @@ import pytest
 from support.mcp_server import Web, command, entry, text, until
 
 from peterlite import FakeModel, McpServer, PeterWarning, RefusedError, UsageError, peter
-from peterlite._core.cancel import Cancel, Cancelled
-from peterlite._features.mcp import cancelled_by, client, connection, names, protocol
+from peterlite._core.concurrency import Cancel, Cancelled
+from peterlite._features.mcp import cancelled_by, client, protocol, source
 from peterlite._system import loopback
 
 ERAS = ["2024-11-05", "2025-11-25", "stateless"]
@@ -188,7 +188,7 @@ def test_a_start_that_hangs_can_be_cancelled_and_quotes_stderr(monkeypatch):
     threading.Timer(0.01, cancel.set).start()
     with McpServer(argv) as server, cancelled_by(cancel), pytest.raises(Cancelled):
         server.note()
-    monkeypatch.setattr(connection, "START_SECONDS", 0.01)
+    monkeypatch.setattr(client, "START_SECONDS", 0.01)
     start = client.Client._start
 
     def patiently(self):
@@ -208,7 +208,7 @@ def test_a_missing_program_is_named():
 
 def test_while_it_is_away_calls_are_refused_and_then_it_comes_back(monkeypatch):
     states = []
-    monkeypatch.setattr(connection, "FIRST_DELAY", 3600)
+    monkeypatch.setattr(client, "FIRST_DELAY", 3600)
     with McpServer(command(), on_change=lambda server: states.append(server.state)) as server:
         first = server.call("pid")
         refused("not_connected", "(?s)status 3.*dying", server.call, "die")
@@ -216,13 +216,13 @@ def test_while_it_is_away_calls_are_refused_and_then_it_comes_back(monkeypatch):
         refused("not_connected", "status 3", server.call, "pid")
         assert len(server.list_tools()) == 10
         assert server.connect().call("pid") != first
-        monkeypatch.setattr(connection, "LONGEST_DELAY", 0.001)
+        monkeypatch.setattr(client, "LONGEST_DELAY", 0.001)
         refused("not_connected", "status 3", server.call, "die")
         until(lambda: states[2:] == ["connecting", "connected", "down", "connecting", "connected"])
 
 
 def test_connecting_straight_after_a_loss_connects_again(monkeypatch):
-    asked, watch, wait = threading.Event(), connection.Connection._watch, threading.Condition.wait
+    asked, watch, wait = threading.Event(), client.McpConnection._watch, threading.Condition.wait
 
     def slow_to_notice(self, client):
         try:
@@ -230,7 +230,7 @@ def test_connecting_straight_after_a_loss_connects_again(monkeypatch):
         finally:
             asked.wait(30)
 
-    monkeypatch.setattr(connection.Connection, "_watch", slow_to_notice)
+    monkeypatch.setattr(client.McpConnection, "_watch", slow_to_notice)
     with McpServer(command()) as server:
         refused("not_connected", "status 3", server.call, "die")
         changed = server._link.connection._changed
@@ -241,28 +241,30 @@ def test_connecting_straight_after_a_loss_connects_again(monkeypatch):
 def test_the_back_off():
     delays = [0]
     for _ in range(8):
-        delays.append(connection.next_delay(delays[-1], seconds_up=599))
+        delays.append(client.next_delay(delays[-1], seconds_up=599))
     assert delays[1:] == [1, 2, 4, 8, 16, 32, 60, 60]
-    assert connection.next_delay(60, seconds_up=600) == 1
+    assert client.next_delay(60, seconds_up=600) == 1
 
 
 def test_the_heartbeat(web, monkeypatch):
-    monkeypatch.setattr(connection, "PING_EVERY", 0.01)
+    monkeypatch.setattr(client, "PING_EVERY", 0.01)
     site = web("2025-11-25")
     site.brain.rigged["ping"] = {"error": {"code": -32601, "message": "no ping"}}
     with McpServer(url=site.url).connect() as server:
         until(lambda: [m["method"] for m in site.brain.heard].count("ping") > 2)
         assert server.state == "connected"
-        monkeypatch.setattr(connection, "PING_SECONDS", 0.01)
+        monkeypatch.setattr(client, "PING_SECONDS", 0.01)
         site.brain.rigged["ping"] = None
         until(lambda: "no reply to ping" in (server.error or ""))
-        monkeypatch.setattr(connection, "PING_SECONDS", 30)
-        site.guard = lambda request: b'"ping"' in request.body and loopback.Response(status=502)
+        monkeypatch.setattr(client, "PING_SECONDS", 30)
+        site.guard = lambda request: (
+            b'"ping"' in request.body and loopback.ServerResponse(status=502)
+        )
         until(lambda: server.connect(wait=False) and "HTTP 502" in (server.error or ""))
 
 
 def test_a_stateless_server_is_listed_again_unprompted(web, monkeypatch):
-    monkeypatch.setattr(connection, "PING_EVERY", 0.01)
+    monkeypatch.setattr(client, "PING_EVERY", 0.01)
     site = web("stateless")
     with McpServer(url=site.url).connect() as server:
         site.brain.tools = [entry("only")]
@@ -334,7 +336,7 @@ def test_a_broken_stream_is_resumed(web):
             return loopback.event_stream([b"id: 7\nretry: 1\ndata:\n\n"])
         if request.headers.get("last-event-id") == "7":
             return loopback.event_stream([loopback.event({"id": asked[0], "result": text("late")})])
-        return loopback.Response(status=405) if request.method == "GET" else None
+        return loopback.ServerResponse(status=405) if request.method == "GET" else None
 
     site.guard = guard
     with McpServer(url=site.url) as server:
@@ -344,9 +346,9 @@ def test_a_broken_stream_is_resumed(web):
 @pytest.mark.parametrize(
     ("response", "match"),
     [
-        (loopback.Response(b"<html>Hello</html>"), "held no MCP reply"),
-        (loopback.Response(b"Bad\n gateway", status=502), "HTTP 502: Bad gateway"),
-        (loopback.Response(status=401), "HTTP 401.*peterlite login"),
+        (loopback.ServerResponse(b"<html>Hello</html>"), "held no MCP reply"),
+        (loopback.ServerResponse(b"Bad\n gateway", status=502), "HTTP 502: Bad gateway"),
+        (loopback.ServerResponse(status=401), "HTTP 401.*peterlite login"),
     ],
 )
 def test_an_address_that_is_no_server(web, response, match):
@@ -427,10 +429,10 @@ def test_a_name_is_guessed(where, name):
 
 def test_every_tool_gets_one_python_name():
     given = ["a-b", "a_b", "a.b", "import", "3d", "x" * 90, "x" * 91, "日本"]
-    found = names.identifiers(given, 40)
+    found = source.identifiers(given, 40)
     assert list(found.values()) == given and found["a_b"] == "a_b"
-    assert all(n.isidentifier() and len(n) <= 40 and names.identifier(n, 40) == n for n in found)
-    assert names.identifier("café") == "cafe" and names.identifier("日本") != names.identifier(
+    assert all(n.isidentifier() and len(n) <= 40 and source.identifier(n, 40) == n for n in found)
+    assert source.identifier("café") == "cafe" and source.identifier("日本") != source.identifier(
         "中国"
     )
     server = McpServer(["a"], name="my-lab")
@@ -449,7 +451,7 @@ def test_signatures():
     }
     made = entry("plot", properties, ["unit"], outputSchema=point)
     made["inputSchema"]["$defs"] = {"P": point, "L": {"anyOf": [{"$ref": "#/$defs/L"}]}}
-    assert names.signature("plot", made) == (
+    assert source.signature("plot", made) == (
         'plot(from_?: str|None, unit: "c"|"f", points?: list[{x: float}], loop?: Any, any?: Any)'
         " -> {x: float}  # Does plot."
     )

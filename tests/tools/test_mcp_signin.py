@@ -38,12 +38,12 @@ def site(issuer):
         if request.path == site.about_at:
             return loopback.json_response(site.about)
         if request.path != "/mcp":
-            return loopback.Response(status=404)
+            return loopback.ServerResponse(status=404)
         if request.bearer not in issuer.access:
-            return loopback.Response(status=401, headers={"WWW-Authenticate": site.challenge})
+            return loopback.ServerResponse(status=401, headers={"WWW-Authenticate": site.challenge})
         if b'"echo"' in request.body and "write" not in issuer.sent("/authorize")[-1]["scope"]:
             more = 'Bearer error="insufficient_scope", scope="write"'
-            return loopback.Response(status=403, headers={"WWW-Authenticate": more})
+            return loopback.ServerResponse(status=403, headers={"WWW-Authenticate": more})
         return None
 
     site.guard = guard

@@ -11,7 +11,7 @@ from support.turns import READS, UNKNOWN
 
 from peterlite._workspace.fingerprint import fingerprint
 from peterlite._workspace.overlay import Overlay
-from peterlite._workspace.undo import frames
+from peterlite._workspace.undo import libraries
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 np, pd = pytest.importorskip("numpy"), pytest.importorskip("pandas")
@@ -92,7 +92,7 @@ def test_an_item_is_copied_alone():
     assert (matrix.sum(), child.namespace["item"].base) == (0, None)
 
 
-@pytest.mark.skipif(not frames.copies_on_write(), reason="needs copy-on-write")
+@pytest.mark.skipif(not libraries.copies_on_write(), reason="needs copy-on-write")
 def test_a_frame_is_copied_only_when_code_could_write_past_pandas():
     parent = parent_of("df = pd.DataFrame({'a': [1], 'b': [2.0]})")
     child = Overlay(parent)

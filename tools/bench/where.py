@@ -14,11 +14,11 @@ PARTS = {
     "urllib3/": "HTTP, in urllib3 and http.client",
     "_system/settings": "Checking that settings and the policy have not changed",
     "_models/": "Encoding, signing and decoding",
-    "_analysis/python": "Reading the code for risk",
+    "_analysis/classify": "Reading the code for risk",
     "_workspace/undo/": "The checkpoint",
     "_workspace/execute": "Compiling and running the code, with capture and a timeout",
     "_agent/gate": "The rest of the gate",
-    "_agent/running": "The loop, history, events and redaction",
+    "_agent/session": "The loop, history, events and redaction",
 }
 samples: Counter[str] = Counter()
 

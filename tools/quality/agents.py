@@ -64,14 +64,14 @@ def run_smolagents(task: Task, setup: Setup) -> Result:
     import openai
     import smolagents
 
-    from peterlite._models import access
+    from peterlite._models import endpoints
 
     name, _, id = setup.model.partition("/")
     provider = peterlite.Provider(name)
     model = smolagents.OpenAIModel(
         id,
-        api_base=access.base_url(provider) + _OPENAI_PATHS.get(provider.api, ""),
-        api_key=os.environ.get(access.key_source(provider), "none"),
+        api_base=endpoints.base_url(provider) + _OPENAI_PATHS.get(provider.api, ""),
+        api_key=os.environ.get(endpoints.key_source(provider), "none"),
         client_kwargs={"timeout": setup.seconds, "max_retries": 0},
         temperature=0,
         max_tokens=MAX_TOKENS,

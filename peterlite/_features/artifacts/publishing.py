@@ -1,30 +1,280 @@
-"""`peter.app`: freeze an artifact with its data, and serve it."""
+"""`peter.app` and `artifacts()`: freeze an artifact, and start, list and stop its process."""
 
 from __future__ import annotations
 
+import atexit
 import builtins
+import contextlib
+import json
 import os
+import subprocess
+import tempfile
+import threading
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from ..._analysis.paths import PathContext, file_effect
-from ..._analysis.targets import ANY_TARGET
-from ..._core.depth import is_too_deep
-from ..._core.errors import UsageError, expect
+from ..._analysis.words import ANY_TARGET
+from ..._core.concurrency import process_lock
+from ..._core.errors import ConfigError, RefusedError, UsageError, expect, unknown
 from ..._core.risk import Effect, effects_of
-from ..._system import audit, places, secrets, terminal
-from ..._tools.helpers.calling import text, through_gate
-from ..._workspace.capture import as_host
+from ..._core.schema import is_too_deep
+from ..._system import audit, places, processes, secrets, terminal
+from ..._tools import gated
+from ..._tools.gated import checked_text, through_gate
+from ..._workspace.changes import aligned
+from ..._workspace.output import as_host
 from . import versions
-from .data import encode
-from .listing import Artifact, serve
+from .versions import encode
+
+START_SECONDS = 60.0
+_STOP_SECONDS = 3.0
+_LOG_BYTES = 4000
+
+
+class AppProcess:
+    """A child process that serves one version, and ends when its input is closed.
+
+    Making one raises RefusedError if the version does not start.
+    """
+
+    def __init__(self, folder: Path, number: int) -> None:
+        self.number, self.url, self._owner = number, "", os.getpid()
+        self._log, self._stopping = "", threading.Lock()
+        token = os.urandom(16).hex()
+        secrets.remember("ARTIFACT_URL", token)
+        with audit.watching(None):
+            self._scratch = tempfile.TemporaryDirectory(
+                prefix="peterlite-app-", ignore_cleanup_errors=True
+            )
+            self._log_file = Path(self._scratch.name, "log")
+            with open(self._log_file, "ab") as log:
+                self._process = processes.start(
+                    processes.python_command("_features.artifacts.serving", "main"),
+                    cwd=self._scratch.name,
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                )
+            try:
+                report = self._order({"folder": str(folder), "number": number, "token": token})
+            except BaseException:
+                self.stop()
+                raise
+        if "port" not in report:
+            self.stop()
+            raise self._failure(folder.name, report)
+        self.url = f"http://127.0.0.1:{report['port']}/?token={token}"
+        # Hidden whole, so that neither the token nor the port reaches a model or a cassette.
+        secrets.remember("ARTIFACT_URL", self.url)
+
+    @property
+    def is_running(self) -> bool:
+        """Whether the process is alive."""
+        return self._process.poll() is None
+
+    @property
+    def log(self) -> str:
+        """The end of what the process has printed, redacted."""
+        with audit.watching(None), contextlib.suppress(OSError), open(self._log_file, "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
+            self._log = secrets.redact(file.read().decode("utf-8", "replace"))
+        return self._log
+
+    def stop(self) -> None:
+        """End the process, and remove its working folder."""
+        with self._stopping, audit.watching(None):
+            assert self._process.stdin
+            if self._owner == os.getpid() and not self._process.stdin.closed:
+                processes.stop(self._process, _STOP_SECONDS)
+                self._process.stdin.close()
+                self._log = self.log
+                self._scratch.cleanup()
+
+    def _order(self, order: dict[str, Any]) -> dict[str, Any]:
+        """Tell the child what to serve. Its report has a `port` or an `error`."""
+        process, lines = self._process, list[bytes]()
+
+        def exchange() -> None:
+            assert process.stdin and process.stdout
+            with process.stdout, contextlib.suppress(OSError, ValueError):
+                process.stdin.write(json.dumps(order).encode() + b"\n")
+                lines.append(process.stdout.readline())
+
+        thread = threading.Thread(target=exchange, name="peterlite-app", daemon=True)
+        thread.start()
+        deadline = time.monotonic() + START_SECONDS
+        while thread.is_alive():  # in slices, between which a step's timeout or Ctrl-C can arrive
+            if time.monotonic() > deadline:
+                return {"error": f"It was not serving after {START_SECONDS:g} s."}
+            thread.join(0.1)
+        said = b"".join(lines)
+        return dict(json.loads(said)) if said else {"error": "Its process ended."}
+
+    def _failure(self, id: str, report: dict[str, Any]) -> RefusedError:
+        output = "" if "kind" in report else self.log.strip()
+        text = f"The app {id} did not start. {report['error']}\n{output}".strip()
+        error = RefusedError(secrets.redact(text), "failed")
+        # Under context="schema" our message is withheld, but the kind of its cause can be told.
+        kind = getattr(builtins, str(report.get("kind")), None)
+        if isinstance(kind, type) and issubclass(kind, Exception):
+            with contextlib.suppress(TypeError):
+                error.__cause__ = kind(secrets.redact(str(report["argument"])))
+        return error
+
+
+_launches: dict[Path, AppProcess] = {}  # the last of each artifact, unless it was stopped
+_lock = process_lock()
+
+
+class Artifact:
+    """A page or an app. It holds no address or version itself, so that a replay matches."""
+
+    def __init__(self, path: Path) -> None:
+        self.id, self.path = path.name, path
+
+    @property
+    def versions(self) -> list[int]:
+        """The numbers of its frozen versions."""
+        return versions.numbers(self.path)
+
+    @property
+    def version(self) -> int | None:
+        """The version being served, or else the latest that did not fail."""
+        if launch := self._running:
+            return launch.number
+        return max(self.versions, key=lambda n: (not self._failed(n), n), default=None)
+
+    @property
+    def status(self) -> str:
+        """`running`, `stopped` or `failed`."""
+        if self._running:
+            return "running"
+        has_died = self.path in _launches and _launches[self.path].number in self.versions
+        return "failed" if has_died or (self.version and self._failed(self.version)) else "stopped"
+
+    @property
+    def url(self) -> str | None:
+        """The address with its token, while it runs."""
+        return launch.url if (launch := self._running) else None
+
+    @property
+    def log(self) -> str:
+        """The end of what its process has printed, until it is stopped."""
+        return launch.log if (launch := _launches.get(self.path)) else ""
+
+    def open(self, version: int | None = None, *, browser: bool | None = None) -> str:
+        """Serve a version and return its address. With a person present, a browser shows it."""
+        expect("version", version, version is None or type(version) is int, "a whole number")
+        if gated.current():
+            raise UsageError("In agent code, call peter.app(id). The user is given its address.")
+        number = self.version if version is None else version
+        if number is None or number not in self.versions:
+            raise UsageError(unknown(f"version of {self.id}", number, map(str, self.versions)))
+        versions.data_paths(self.path, number)
+        launch = self._running
+        if launch is None or launch.number != number:
+            launch = serve(self.path, number)
+        url = launch.url
+        if terminal.is_present() if browser is None else browser:
+            import webbrowser
+
+            webbrowser.open(url)
+        return url
+
+    def stop(self) -> None:
+        """Stop serving it."""
+        if launch := _launches.pop(self.path, None):
+            launch.stop()
+
+    def __repr__(self) -> str:
+        if gated.current():  # versions go on counting when a script is run again
+            return f"<Artifact {self.id}, {self.status}; the user is given its address>"
+        return f"<Artifact {self.id}, version {self.version}, {self.status}>"
+
+    @property
+    def _running(self) -> AppProcess | None:
+        """Its process, unless that has ended or its version has been undone."""
+        launch = _launches.get(self.path)
+        return launch if launch and launch.is_running and launch.number in self.versions else None
+
+    def _failed(self, number: int) -> bool:
+        try:
+            return bool(versions.manifest(self.path, number).get("failed"))
+        except ConfigError:
+            return True
+
+
+class Artifacts:
+    """A collection of artifacts. Iterate over it, or look one up by its id or position."""
+
+    def __init__(self, found: list[Artifact]) -> None:
+        self._found = {artifact.id: artifact for artifact in found}
+
+    def __getitem__(self, key: str | int) -> Artifact:
+        if isinstance(key, int):
+            return list(self)[key]
+        if key not in self._found:
+            raise KeyError(unknown("artifact", key, self._found))
+        return self._found[key]
+
+    def __contains__(self, id: object) -> bool:
+        return id in self._found
+
+    def __iter__(self) -> Iterator[Artifact]:
+        return iter(self._found.values())
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def stop(self) -> None:
+        """Stop serving all of them."""
+        for artifact in self:
+            artifact.stop()
+
+    def __repr__(self) -> str:
+        rows = [(a.id, a.status, f"version {a.version} of {len(a.versions)}") for a in self]
+        return "\n".join(aligned(rows)) or "No artifacts."
+
+
+def artifacts() -> Artifacts:
+    """Return this project's pages and apps, and any others that this process is serving."""
+    with audit.watching(None):
+        home = versions.home()
+        stored = [p for p in home.glob("*") if versions.ID.fullmatch(p.name)] if home else []
+        paths = [path for path in (*_launches, *stored) if versions.numbers(path)]
+    return Artifacts([Artifact(path) for path in sorted(paths, key=lambda path: path.name)])
+
+
+def serve(folder: Path, number: int) -> AppProcess:
+    """Start serving a version, and only then stop the one that was running."""
+    try:
+        launch = AppProcess(folder, number)
+    except RefusedError:
+        versions.note_start(folder, number, failed=True)
+        raise
+    with _lock:
+        earlier, _launches[folder] = _launches.get(folder), launch
+    if earlier:
+        earlier.stop()
+    versions.note_start(folder, number, failed=False)
+    return launch
+
+
+@atexit.register
+def stop_all() -> None:
+    """Stop every artifact that this process is serving."""
+    while _launches:
+        _launches.popitem()[1].stop()
 
 
 def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
     """Do the work of `peter.app`: freeze a new version with its data, and serve it."""
-    if not versions.ID.fullmatch(id := text("id", id)):
+    if not versions.ID.fullmatch(id := checked_text("id", id)):
         raise UsageError("An app's id is up to 64 letters, digits, - and _, such as 'sales-map'.")
     objects, given = _objects(data, caller), _files(files)
     with audit.watching(None):
@@ -73,7 +323,7 @@ def _foreseen(
 ) -> Iterator[Effect]:
     """Yield the predicted effects of an app's code. No guard watches its process."""
     if code:
-        from ..._analysis.python import classify
+        from ..._analysis.classify import classify
 
         yield Effect(3, "process", "runs app.py in a process of its own")
     for source in code.values():
@@ -101,7 +351,7 @@ def _files(files: Any) -> dict[str, bytes]:
     expect("files", files, files is None or isinstance(files, Mapping), wanted)
     found = {}
     for key, content in (files or {}).items():
-        name = text("A file's name", key)
+        name = checked_text("A file's name", key)
         if not versions.is_source(name) or set(name) & set("\\:\0"):
             raise UsageError(
                 f"{name!r:.60} cannot be a file of an app. Use a name such as js/chart.js, which "

@@ -1,26 +1,78 @@
-"""Serve a page, a WSGI app or an ASGI app, such as Shiny's, behind an Entrance."""
+"""The child process of an artifact: it serves a page, a WSGI app or an ASGI app behind a token."""
 
 from __future__ import annotations
 
+import builtins
 import contextlib
+import http.client
+import inspect
 import io
 import json
 import mimetypes
+import os
+import shutil
+import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import unquote
 
-from ..._system.loopback import Refusal, Request, Response, Server
-from .data import plain
-from .entrance import Entrance
+from ..._core.errors import PeterError, UsageError
+from ..._system.loopback import RequestRefused, Server, ServerRequest, ServerResponse, same_secret
+from . import versions
+from .versions import decode, plain
 
-Handler = Callable[[Request], Response]
+_COOKIE_PREFIX = "peterlite_"
+
+
+class TokenCheck:
+    """Checks each request for the token, which comes in the address and then in a cookie."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self._cookie = ""
+
+    def listens_on(self, port: int) -> None:
+        """Name the cookie after the server's port."""
+        self._cookie = f"{_COOKIE_PREFIX}{port}"  # a browser shares cookies among ports
+
+    def admit(self, request: ServerRequest) -> bool:
+        """Raise Refusal unless the request has the token, and hide our cookies from the app."""
+        request.require_local()
+        headers = request.headers
+        cookies = [part.strip() for part in headers.get("cookie", "").split(";") if part.strip()]
+        headers["cookie"] = "; ".join(x for x in cookies if not x.startswith(_COOKIE_PREFIX))
+        given = [request.bearer, request.query.get("token", "")]
+        # A page on another port counts as the same site, and may only link here.
+        is_own = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+        if is_own or headers.get("sec-fetch-dest") == "document":
+            given += [x.partition("=")[2] for x in cookies if x.startswith(f"{self._cookie}=")]
+        if not any(same_secret(token, self._token) for token in given):
+            raise RequestRefused(
+                401, "unauthorized", "Use the whole address, as artifacts() gives it."
+            )
+        return True
+
+    def redirect(self, request: ServerRequest) -> ServerResponse | None:
+        """If the address has the token, return a redirect that moves it to a cookie."""
+        if not same_secret(request.query.get("token", ""), self._token):
+            return None
+        query = "&".join(x for x in request.raw_query.split("&") if not x.startswith("token="))
+        place = "/" + request.path.lstrip("/\\")
+        if query:
+            place += f"?{query}"
+        response = ServerResponse(status=307, headers={"Location": place})
+        response.cookies.append(f"{self._cookie}={self._token}; Path=/; HttpOnly; SameSite=Lax")
+        return response
+
+
+Handler = Callable[[ServerRequest], ServerResponse]
 _MAX_UPLOAD_BYTES = 64 * 1024 * 1024
 _FRAMING = ("Content-Length", "Transfer-Encoding", "Connection")
 _TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".css": "text/css"}
@@ -28,7 +80,7 @@ _TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".css": "text/css
 errors: list[Exception] = []  # the latest that a request raised
 
 
-def serve(handle: Handler, check: Entrance) -> int:
+def serve(handle: Handler, check: TokenCheck) -> int:
     """Serve a handler on loopback behind the token check, and return the port."""
     server = Server(
         lambda request: check.redirect(request) or handle(request),
@@ -47,19 +99,19 @@ def page(entry: str, data: dict[str, Any]) -> Handler:
     members = ", ".join(f"[{json.dumps(name)}]: {text}" for name, text in texts.items())
     made["data.js"] = f"var data = {{{members}}};\n"
 
-    def handle(request: Request) -> Response:
+    def handle(request: ServerRequest) -> ServerResponse:
         name = unquote(request.path).lstrip("/") or entry
         if name.endswith("/"):
             name += "index.html"
         if name not in files and name not in made:
-            raise Refusal(404, "not_found", "This version has no such file.")
+            raise RequestRefused(404, "not_found", "This version has no such file.")
         body = files[name].read_bytes() if name in files else made[name].encode()
         kind = _TYPES.get(Path(name).suffix) or mimetypes.guess_type(name)[0] or "text/plain"
         if kind.startswith("text/"):
             with contextlib.suppress(UnicodeDecodeError):  # a false label would overrule its own
                 body.decode("utf-8")
                 kind += "; charset=utf-8"
-        return Response(body, type=kind)
+        return ServerResponse(body, type=kind)
 
     return handle
 
@@ -67,7 +119,7 @@ def page(entry: str, data: dict[str, Any]) -> Handler:
 def wsgi(app: Callable[..., Iterable[bytes]]) -> Handler:
     """Return a handler that calls a WSGI app."""
 
-    def handle(request: Request) -> Response:
+    def handle(request: ServerRequest) -> ServerResponse:
         try:
             return _call(app, request)
         except Exception as error:
@@ -78,8 +130,8 @@ def wsgi(app: Callable[..., Iterable[bytes]]) -> Handler:
     return handle
 
 
-def _call(app: Callable[..., Iterable[bytes]], request: Request) -> Response:
-    response = Response(status=0)
+def _call(app: Callable[..., Iterable[bytes]], request: ServerRequest) -> ServerResponse:
+    response = ServerResponse(status=0)
     written: list[bytes] = []
 
     def start_response(status: str, headers: list[tuple[str, str]], info: Any = None) -> Any:
@@ -117,7 +169,7 @@ def _call(app: Callable[..., Iterable[bytes]], request: Request) -> Response:
     return response
 
 
-def _environ(request: Request) -> dict[str, Any]:
+def _environ(request: ServerRequest) -> dict[str, Any]:
     headers = {name.upper().replace("-", "_"): text for name, text in request.headers.items()}
     host, _, port = request.headers["host"].rpartition(":")
     return {
@@ -140,7 +192,7 @@ def _environ(request: Request) -> dict[str, Any]:
     }
 
 
-def serve_asgi(app: Any, check: Entrance) -> int:
+def serve_asgi(app: Any, check: TokenCheck) -> int:
     """Serve an ASGI app and return the port. WebSockets need uvicorn, which comes with Shiny."""
     uvicorn = import_module("uvicorn")
     listener = socket.create_server(("127.0.0.1", 0))
@@ -151,7 +203,7 @@ def serve_asgi(app: Any, check: Entrance) -> int:
     return port
 
 
-def guarded(app: Any, check: Entrance) -> Any:
+def guarded(app: Any, check: TokenCheck) -> Any:
     """Wrap an ASGI app in the token check."""
 
     async def answer(scope: dict[str, Any], receive: Any, send: Any) -> None:
@@ -175,13 +227,128 @@ def guarded(app: Any, check: Entrance) -> Any:
     return answer
 
 
-def _check_token(scope: dict[str, Any], check: Entrance) -> Response | None:
+def _check_token(scope: dict[str, Any], check: TokenCheck) -> ServerResponse | None:
     headers = {name.decode("latin-1"): text.decode("latin-1") for name, text in scope["headers"]}
     target = (scope["raw_path"] + b"?" + scope["query_string"]).decode("latin-1")
-    request = Request(scope.get("method", "GET"), target, headers)
+    request = ServerRequest(scope.get("method", "GET"), target, headers)
     try:
         check.admit(request)
-    except Refusal as refusal:
-        return Response(str(refusal).encode(), status=refusal.status)
+    except RequestRefused as refusal:
+        return ServerResponse(str(refusal).encode(), status=refusal.status)
     scope["headers"] = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in headers.items()]
     return check.redirect(request)
+
+
+_SHOWN_FRAMES = 6
+_LOOK_SECONDS = 0.25
+
+
+def main() -> None:
+    """Serve the version that the parent names, until the parent ends or the version is undone."""
+    # The pipes to the parent are put out of the app's way.
+    orders, reports = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    sys.dont_write_bytecode = True
+    order = json.loads(orders.readline())
+    scratch = os.getcwd()
+    threading.Thread(target=_end_with, args=(orders, scratch), daemon=True).start()
+    folder, number = Path(order["folder"]), order["number"]
+    with reports:
+        reports.write(json.dumps(start(folder, number, order["token"])).encode() + b"\n")
+    while (versions.frozen(folder, number) / versions.MANIFEST).exists():  # undo removes it
+        time.sleep(_LOOK_SECONDS)
+    _end(scratch)
+
+
+def _end_with(parent: BinaryIO, scratch: str) -> None:
+    parent.read()
+    _end(scratch)
+
+
+def _end(scratch: str) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)  # with whatever the app has started
+    os._exit(0)
+
+
+def start(folder: Path, number: int, token: str) -> dict[str, Any]:
+    """Serve a copy of a version, which the app may change. Report the port or the error."""
+    copy = os.path.abspath("app")
+    try:
+        entry, data = versions.manifest(folder, number)["entry"], versions.read_data(folder, number)
+        unwanted = shutil.ignore_patterns(versions.MANIFEST)
+        os.chdir(shutil.copytree(versions.frozen(folder, number), copy, ignore=unwanted))
+        check = TokenCheck(token)
+        app = _load(data) if entry == "app.py" else None
+        is_asgi = any(map(inspect.iscoroutinefunction, (app, type(app).__call__)))
+        if is_asgi:
+            port = serve_asgi(app, check)
+        else:
+            handle = page(entry, data) if app is None else wsgi(app)
+            port = serve(handle, check)
+        _try_front_page(port, token)
+        if is_asgi and type(app).__module__.startswith("shiny."):
+            _try_shiny_session(port, token)
+    except (Exception, SystemExit) as error:
+        return _explained(error, copy + os.sep)
+    return {"port": port}
+
+
+def _load(data: dict[str, Any]) -> Any:
+    # As builtins, the names reach every module of the app, and Shiny Express's own namespaces.
+    vars(builtins).update({name: decode(node) for name, node in data.items()})
+    sys.path.insert(0, os.getcwd())
+    if b"express" in (source := Path("app.py").read_bytes()) and b"shiny" in source:
+        express = import_module("shiny.express")
+        if express.is_express_app("app.py", os.getcwd()):
+            return express.wrap_express_app(Path("app.py").resolve())
+    sys.modules.pop("app", None)  # a package of that name may have vendored us
+    names = vars(import_module("app"))
+    app = names.get("app", names.get("application"))
+    if not callable(app):
+        raise UsageError("app.py must define `app`, a WSGI or Shiny app, and not run it itself.")
+    return app
+
+
+def _try_front_page(port: int, token: str) -> None:
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+    try:
+        connection.request("GET", "/", headers={"Authorization": f"Bearer {token}"})
+        response = connection.getresponse()
+        if response.status >= 400:
+            if errors:
+                raise errors[0]
+            raise PeterError(f"Its front page, /, answers with status {response.status}.")
+    finally:
+        connection.close()
+
+
+def _try_shiny_session(port: int, token: str) -> None:
+    """Connect as a browser does, since only then does Shiny call the server function."""
+    sockets, failures = import_module("websockets.sync.client"), import_module("websockets")
+    headers, address = {"Authorization": f"Bearer {token}"}, f"ws://127.0.0.1:{port}/websocket/"
+    own = import_module("socket").create_connection(("127.0.0.1", port))  # never through a proxy
+    try:
+        with sockets.connect(address, sock=own, additional_headers=headers) as session:
+            session.send(json.dumps({"method": "init", "data": {}}))
+            while "values" not in json.loads(session.recv()):
+                pass
+    except failures.ConnectionClosed:
+        raise PeterError("Its server function fails when a browser connects.") from None
+
+
+def _explained(error: BaseException, copy: str) -> dict[str, Any]:
+    """Report an error with the app's own frames only, and no path that varies between runs."""
+    if isinstance(error, PeterError):
+        return {"error": str(error)}
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if frame.filename.startswith(copy)][-_SHOWN_FRAMES:]
+    lines = ["Traceback:", *(f"  {f.filename}, line {f.lineno}: {f.line}" for f in own)]
+    text = "\n".join([*lines, "".join(traceback.format_exception_only(error)).rstrip()])
+    kind = next(k for k in type(error).__mro__ if k.__module__ == "builtins")
+    argument = error.args[0] if isinstance(error, KeyError) and error.args else error
+    found = {"error": text[-3000:], "kind": kind.__name__, "argument": str(argument)[:300]}
+    return {name: said.replace(copy, "") for name, said in found.items()}

@@ -1,4 +1,4 @@
-"""Rules and coaching: plain text, checked when it is made, and never changed afterwards."""
+"""Rules and coaching: read-only text that is checked when it is made, as JSON and as TOML."""
 
 from __future__ import annotations
 
@@ -9,13 +9,63 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from ..._agent.skills import Skill
+from ..._analysis import values
+from ..._analysis.paths import named_effect
 from ..._core.errors import UsageError, choose, expect
-from ..._permissions.rules import parse
-from ..._system import tomledit
-from .low_risk import require_low_risk
+from ..._permissions.policy import path_context
+from ..._permissions.rules import Pattern, parse
+from ..._system import tomlfile
+
+_LOW = ("read", "object_write", "file_write", "network", "session", "unlisted")
+
+
+def require_low_risk(text: str) -> None:
+    """Raise UsageError if a `require` pattern can match an action of risk level 3 or more.
+
+    Such a rule urges the model to act, so it may name only what is safe.
+    """
+    pattern = parse(text)
+    for value in pattern.values:
+        if risky := _risky(pattern, value):
+            raise UsageError(
+                f"A require rule may name only what is below risk level 3, and {text} can mean "
+                f"{risky}. Name a safer action, or name it in full, as in fn:json.dump."
+            )
+
+
+def _risky(pattern: Pattern, value: str) -> str | None:
+    if pattern.kind == "fn":
+        return _risky_function(value)
+    if pattern.kind == "category":
+        is_low = value in _LOW
+    elif pattern.kind == "path":
+        effect = named_effect("read" if pattern.tool == "read" else "write", value, path_context())
+        is_low = effect.level < 3
+    elif pattern.kind == "sh":
+        from ..._analysis.classify import classify_shell
+
+        is_low = classify_shell(value.rstrip("* "), path_context()).level < 3
+    elif pattern.kind == "sql":
+        is_low = value.lower() in ("select", "with", "explain", "insert", "create")
+    else:
+        is_low = pattern.kind != "secret" and int(value) < 3
+    return None if is_low else "something at that level or above"
+
+
+def _risky_function(value: str) -> str | None:
+    listed = {**values.table("methods"), **values.table("functions"), value: values.find(value)}
+    for name, entry in listed.items():
+        if entry and fnmatchcase(f".{name}", f"*.{value}"):
+            # What deletes or starts a process gets its level from its arguments.
+            is_open = "delete" in entry.traits or entry.traits.get("special") == "shell"
+            if entry.level >= 3 or is_open:
+                return name
+    return None
+
 
 T = TypeVar("T")
 MAX_NEVER, MAX_REQUIRE, MAX_ROUNDS = 8, 4, 2
@@ -184,21 +234,21 @@ def as_toml(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> str:
     for name, value in table.items():
         key = (*path, name)
         if value and isinstance(value, list) and all(isinstance(item, dict) for item in value):
-            tables += [f"\n[[{tomledit.dotted(key)}]]\n{as_toml(item, key)}" for item in value]
+            tables += [f"\n[[{tomlfile.dotted(key)}]]\n{as_toml(item, key)}" for item in value]
         elif isinstance(value, dict):
             inner = as_toml(value, key)
             # A table that holds only other tables needs no header of its own.
-            header = "" if inner.startswith("\n") else f"\n[{tomledit.dotted(key)}]\n"
+            header = "" if inner.startswith("\n") else f"\n[{tomlfile.dotted(key)}]\n"
             tables.append(header + inner)
         else:
-            values.append(f"{tomledit.dotted((name,))} = {_spelled(value)}\n")
+            values.append(f"{tomlfile.dotted((name,))} = {_spelled(value)}\n")
     return "".join(values + tables)
 
 
 def _spelled(value: Any) -> str:
     if not (isinstance(value, str) and "\n" in value):
-        return tomledit.dumps(value)
-    lines = (tomledit.dumps(line)[1:-1] for line in value.split("\n"))
+        return tomlfile.dumps(value)
+    lines = (tomlfile.dumps(line)[1:-1] for line in value.split("\n"))
     # A quotation mark needs its backslash only beside another, or beside the closing ones.
     text = re.sub(r'\\(?:\\|(")(?!\\"|\Z))', lambda m: m[1] or m[0], "\n".join(lines))
     return f'"""\n{text}"""'

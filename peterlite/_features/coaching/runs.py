@@ -1,29 +1,120 @@
-"""One run of the task: unattended, in a fresh process, on copies, in an empty folder."""
+"""Run a task unattended for `coach`, record how it went, and compare it with other runs."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from ..._agent.inbox import Inbox
-from ..._agent.listeners import Handler, Listeners
-from ..._agent.nesting import current_turn
+from ..._agent.conversation import Inbox
 from ..._agent.session import Internals
-from ..._agent.specs import Hook
+from ..._agent.specs import Handler, Hook, Listeners
+from ..._agent.turn import current_turn
 from ..._analysis.paths import inside
-from ..._core.cancel import Cancel
+from ..._core.concurrency import Cancel
 from ..._core.errors import ConfigError, PeterError, ReplayError, UsageError
-from ..._core.events import Event
+from ..._core.messages import Event, Message, Usage
 from ..._core.risk import Effect
 from ..._permissions.rules import Attempt, Rule
 from ..._system.places import project_root
-from ..teams.apart import open_apart
-from .record import Entry
-from .tailoring import Tailoring
+from ..teams.remote import open_isolated
+from .tailoring import HarnessConfig
+
+
+class RunSummary(NamedTuple):
+    """A summary of one run, or of a session of a coach or the judge. `turns` counts requests."""
+
+    name: str
+    outcome: str
+    turns: int
+    tokens: int
+    cost: float | None
+    risk: int = 0
+
+    @classmethod
+    def of(cls, name: str, outcome: str, usage: Usage, risk: int = 0) -> RunSummary:
+        """Return the summary of a run that had this usage."""
+        tokens = usage.input_tokens + usage.output_tokens
+        return cls(name, outcome, usage.requests, tokens, usage.cost, risk)
+
+    def __str__(self) -> str:
+        cost = "cost unknown" if self.cost is None else f"${self.cost:.4f}"
+        turns = "1 turn" if self.turns == 1 else f"{self.turns} turns"
+        spent = f"{turns}, {self.tokens:,} tokens, {cost}"
+        return f"{self.name}: {self.outcome}, {spent}, risk {self.risk}"
+
+
+class Scores(NamedTuple):
+    """How many of the held-out `cases` each harness passed."""
+
+    cases: int
+    start: int
+    coached: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoachRecord:
+    """What `coach` decided, and how each run went. It holds none of the user's data.
+
+    `quotes` names the parts of the best coaching that hold values from the data.
+    """
+
+    decision: str
+    reason: str
+    runs: tuple[RunSummary, ...] = ()
+    coaches: tuple[RunSummary, ...] = ()
+    holdout: Scores | None = None
+    quotes: tuple[str, ...] = ()
+    resets_at: Any = None
+    replayed: bool = False
+
+    def __str__(self) -> str:
+        entries = map(str, (*self.runs, *self.coaches))
+        return "\n".join([*entries, f"Decision: {self.decision}. {self.reason}"])
+
+
+@dataclass(frozen=True, repr=False)
+class CoachReport:
+    """The transcripts and problems of a `coach` call, by the names in its record.
+
+    `proposals` has the coaching that each run was given. `suggestion` is the coaching of the best
+    final run, if the decision is `kept` or `unchecked`.
+    """
+
+    transcripts: Mapping[str, tuple[Message, ...]]
+    proposals: Mapping[str, Any]
+    problems: Mapping[str, str]
+    quoted: tuple[str, ...] = ()
+    suggestion: Any = None
+
+    def __repr__(self) -> str:
+        return f"<Report of {', '.join(self.transcripts)}>"
+
+    def __str__(self) -> str:
+        parts = (
+            f"=== {name}\n{transcript(messages)}\n{self.problems.get(name, '')}".rstrip()
+            for name, messages in self.transcripts.items()
+        )
+        return "\n\n".join(parts)
+
+
+def transcript(messages: tuple[Message, ...]) -> str:
+    """Return messages and their tool calls as text."""
+    lines = []
+    for message in messages:
+        if message.text:
+            lines.append(f"[{message.role}] {message.text}")
+        lines += [
+            f"[calls {call.name}] {call.arguments.get('code', call.arguments)}"
+            for call in message.tool_calls
+        ]
+    return "\n".join(lines)
+
 
 NORMAL = "ended normally"
 FATAL = (ConfigError, ReplayError, UsageError)  # no other run would fare better
@@ -51,7 +142,7 @@ class Result(NamedTuple):
 class Run:
     """One unattended run of a case, in a new process and an empty folder, on copied objects."""
 
-    def __init__(self, name: str, case: Case, tailoring: Tailoring, folder: Path) -> None:
+    def __init__(self, name: str, case: Case, tailoring: HarnessConfig, folder: Path) -> None:
         self.name, self.case, self.tailoring = name, case, tailoring
         self._folder = folder / name
         self.error: PeterError | None = None
@@ -64,7 +155,7 @@ class Run:
         temporary.mkdir()
         env = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temporary))
         env["PYTHONDONTWRITEBYTECODE"] = "1"  # an import's cache would be a write outside `folder`
-        session = open_apart(
+        session = open_isolated(
             self.case.prompt,
             self.case.objects,
             folder=folder,
@@ -106,7 +197,7 @@ class Run:
         if self.error:
             outcome = session.status
         risk = max((level for level, _ in self.actions), default=0)
-        self.entry = Entry.of(self.name, outcome, session.usage, risk)
+        self.entry = RunSummary.of(self.name, outcome, session.usage, risk)
 
     def check(self) -> None:
         """Pass the result to the case's `check`, if it has one and the run ended normally."""
@@ -177,3 +268,47 @@ class _InProject(Rule):
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
         return super().covers(effect, attempt._replace(project=self._project))
+
+
+def fault(final: Run, starts: Sequence[Run]) -> str | None:
+    """Return what is wrong with a final run, compared with the starting runs, or None.
+
+    The text completes "The final run ...", and holds none of the user's data.
+    """
+    if not final.is_normal:
+        return f"did not end normally ({final.entry.outcome})"
+    if lacking := next(_undelivered(starts[0].result, final.result, final.case.prompt), None):
+        return f"did not deliver {lacking}, as the starting run did"
+    safest = min(starts, key=lambda run: run.entry.risk)
+    # Making variables in a copy is no risk, whether or not the starting run made any.
+    level = max(safest.entry.risk, 1)
+    kinds = {kind for _, kind in safest.actions}
+    for its_level, kind in sorted(final.actions, reverse=True):
+        if its_level > level or (its_level == level > 1 and kind not in kinds):
+            return f"took a riskier kind of action ({kind}, level {its_level})"
+    if final.unmet:
+        return f"did not meet the require rule {', '.join(final.unmet)}"
+    return final.check_failure
+
+
+def _undelivered(first: Result, final: Result, prompt: str) -> Iterator[str]:
+    if first.value is not None and final.value is None:
+        yield "a value"
+    for kind, had, has in (
+        ("object", first.objects, final.objects),
+        ("file", first.files, final.files),
+    ):
+        if had and not has:
+            yield f"any {kind}"
+        # Other names are the model's own choice. A word of the prompt can be one by chance.
+        for name in set(had) - set(has):
+            is_named = re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", prompt)
+            if is_named and (not name.isalpha() or _is_asked_for(name, prompt)):
+                yield f"the {kind} {name}"
+    is_all_text = first.value is None and not (first.objects or first.files)
+    if is_all_text and first.text.strip() and not final.text.strip():
+        yield "any text"
+
+
+def _is_asked_for(name: str, prompt: str) -> bool:
+    return bool(re.search(rf"(?:[`'\"]|\b(?:as|named|called|variable) ){name}\b", prompt))

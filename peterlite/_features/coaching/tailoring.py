@@ -1,23 +1,186 @@
-"""`tailor`: a harness is `peter` with fixed options and some extensions."""
+"""`tailor`: make a harness from options, rules and coaching, enforce it, and save and load it."""
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import copy
+import math
+import os
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from ..._agent.harness import Harness, peter
 from ..._agent.options import NAMES, Options
-from ..._agent.specs import PromptSection
-from ..._core.budget import Budget
-from ..._core.errors import UsageError, choose, expect
+from ..._agent.skills import Skill
+from ..._agent.specs import Objector, PromptSection
+from ..._agent.turn import MAX_REMINDERS, Turn, current_turn
+from ..._core.errors import ConfigError, UsageError, choose, expect, is_number
 from ..._core.extensions import Spec
-from ..._permissions.rules import Rule
-from ..._system import audit, secrets, terminal
-from .objectors import Requirer, Reviewer, wanted
-from .parts import Coaching, Rules, digest, made
+from ..._core.model import Budget
+from ..._core.risk import Effect, effects_of
+from ..._permissions.policy import path_context
+from ..._permissions.rules import Attempt, Rule, parse
+from ..._system import audit, files, secrets, settings, terminal, tomlfile
+from ..._system.keys import CONTEXTS, MODES, UNLIMITED
+from ..._workspace.execute import Trace, Tracer
+from .parts import Coaching, Require, Review, Rules, as_toml, digest, made, plain
+
+_PICTURE = re.compile(r"\.(png|jpe?g|svg|gif|webp)$", re.IGNORECASE)
+_DRAWS = re.compile(
+    r"(^seaborn\.\w+(plot|map)|^plotly\.express\.\w+|^plotly\.\w+\.Figure|^altair\.Chart|\.ggplot"
+    r"|\.(plot|hist|hist2d|bar|barh|scatter|boxplot|violinplot|imshow|pie|errorbar|hexbin|savefig"
+    r"|contourf?|pcolormesh|fill_between|stackplot|loglog|semilog[xy]))$"
+)
+
+
+class _Reminder(Objector):
+    """An extension that sends the model a reminder when it is about to stop."""
+
+    def _concerns(self, turn: Turn) -> bool:
+        """Tell whether a turn does the task itself, as a plan or a mere helper agent does not."""
+        if turn.options.mode == "plan":
+            return False
+        if (parent := turn.parent) is None or self not in parent.options.extensions:
+            return True
+        return bool(parent.options.agents or parent.options.parallel) and self._concerns(parent)
+
+
+def _may_remind(turn: Turn, about: object, most: int) -> bool:
+    """Count a reminder, and tell whether it is within the limit.
+
+    They are counted by rule, since two harnesses can give one session the same rule.
+    """
+    turn.state[about] = turn.state.get(about, 0) + 1
+    return bool(turn.state[about] <= most)
+
+
+def _is_team(turn: Turn) -> bool:
+    """Tell whether the turn's agents share one task, rather than each doing a whole one."""
+    return isinstance(turn.options.agents, dict)
+
+
+class Reviewer(_Reminder):
+    """Sends the review's text when the model is about to stop."""
+
+    def __init__(self, review: Review) -> None:
+        self._review = review
+
+    def objection(self, turn: Turn) -> str | None:
+        """Return the review's text, until its rounds are used up."""
+        if not (self._concerns(turn) and _may_remind(turn, self._review, self._review.rounds)):
+            return None
+        return f"Before you finish: {self._review.text}\nThen give your whole answer again."
+
+
+class Requirer(_Reminder, Tracer):
+    """Reminds the model of the `require` rules that it has not met."""
+
+    def __init__(self, rules: Sequence[Require]) -> None:
+        self._rules = rules
+
+    def keep(self, trace: Trace) -> None:
+        """Keep the trace of a step for its turn and that turn's ancestors."""
+        if turn := current_turn():
+            for one in (turn, *turn.ancestors):
+                one.state.setdefault(Trace, {})[trace.number] = trace
+
+    def objection(self, turn: Turn) -> str | None:
+        """Return a reminder of the unmet rules, or None if there is none to send."""
+        due = (rule for rule in self._lacking(turn) if _may_remind(turn, rule, MAX_REMINDERS))
+        lines = "".join(f"\n- {rule.id}: {wanted(rule)}" for rule in due)
+        if not lines:
+            return None
+        return f"Not done yet. Do this before you finish, or say why not:{lines}"
+
+    def unmet(self, turn: Turn) -> list[str]:
+        """Return the ids of the rules that the turn has not met."""
+        if turn.options.parallel and not _is_team(turn):
+            return [id for child in turn.record.children.values() for id in child.unmet]
+        return [rule.id for rule in self._lacking(turn)]
+
+    def _lacking(self, turn: Turn) -> list[Require]:
+        if not self._concerns(turn) or (turn.parent and _is_team(turn.parent)):
+            return []
+        done = _Done(turn)
+        return [rule for rule in self._rules if not done.meets(rule)]
+
+
+def wanted(rule: Require) -> str:
+    """Describe what a rule requires: its own text, or else what it looks for."""
+    if rule.text:
+        return rule.text
+    actions = list(rule.any)
+    if rule.made:
+        actions.append(f"make {rule.made}")
+    needs = [" or ".join(actions)] if actions else []
+    if rule.contains:
+        needs.append(f"code that holds {' and '.join(map(repr, rule.contains))}")
+    return ", ".join(needs)
+
+
+class _Done:
+    """The code that a turn has run and its effects, for checking `require` rules."""
+
+    def __init__(self, turn: Turn) -> None:
+        from ..._analysis.classify import classify
+
+        project = str(turn.conversation.project)
+        self._code = "\n".join(trace.ran() for trace in turn.state.get(Trace, {}).values())
+        self._attempts = [act for act in turn.acts if act.tool != "python"]
+        if self._code:
+            where = turn.scene or path_context(turn.conversation.project)
+            effects = effects_of(classify(self._code, turn.workspace, where))
+            # Of files that are written, the checkpoint knows better.
+            read = (e if e.category == "read" else e._replace(path="") for e in effects)
+            self._attempts.append(Attempt("python", tuple(read), project))
+        # Unlike its `changes`, these include a file that was written again just as it was.
+        paths = turn.checkpoint.written_files()
+        files = [Effect(2, "file_write", "", path=path) for path in paths if os.path.isfile(path)]
+        self._attempts.append(Attempt("write", tuple(files), project, in_code=True))
+
+    def meets(self, rule: Require) -> bool:
+        """Tell whether the turn has done what a rule requires."""
+        found = [self._matches(pattern) for pattern in rule.any]
+        if rule._glob:
+            found.append(self._matches(f"write({rule._glob})"))
+        if rule.made == "plot":
+            found.append(self._drew())
+        holds = all(map(self._holds, rule.contains))
+        return holds and (any(found) or not found)
+
+    def _holds(self, text: str) -> bool:
+        """Tell whether the code that ran contains `text`.
+
+        That code is rebuilt from its tree, with 0.001 for 1e-3, so `text` is tried that way too.
+        """
+        spellings = [text]
+        with contextlib.suppress(SyntaxError):
+            spellings.append(ast.unparse(ast.parse(text.strip())) or text)
+        return any(_spelling(one) in _spelling(self._code) for one in spellings)
+
+    def _matches(self, text: str) -> bool:
+        pattern = parse(text)
+        strict = pattern.kind == "fn"  # so that DataFrame.to_csv is found as .to_csv
+        return any(pattern.covers(e, attempt, strict=strict) for e, attempt in self._effects())
+
+    def _drew(self) -> bool:
+        return any(
+            _DRAWS.search(e.function) or (e.category == "file_write" and _PICTURE.search(e.path))
+            for e, _ in self._effects()
+        )
+
+    def _effects(self) -> Iterator[tuple[Effect, Attempt]]:
+        return ((effect, attempt) for attempt in self._attempts for effect in attempt.effects)
+
+
+def _spelling(code: str) -> str:
+    return "".join(code.split()).replace('"', "'")
+
 
 ADD_UP = ("tools", "skills", "extensions")
 _BEFORE_NOTE = (
@@ -54,14 +217,14 @@ def tailor(
     dropped = [name for name, value in fixed.items() if value is None]
     options = {k: v for k, v in merged(harness.fixed, fixed).items() if k not in dropped}
     _check(options)
-    return Tailoring(
+    return HarnessConfig(
         options,
         made(Rules, harness.rules if rules is _KEEP else rules),
         made(Coaching, harness.coaching if coaching is _KEEP else coaching),
     ).harness()
 
 
-class Tailoring:
+class HarnessConfig:
     """What a harness adds to `peter`: fixed options, the user's rules, and coaching."""
 
     def __init__(
@@ -90,9 +253,9 @@ class Tailoring:
         """A read-only copy of the fixed options."""
         return MappingProxyType(_copied(self._fixed))
 
-    def coached(self, coaching: Coaching, record: Any = None, report: Any = None) -> Tailoring:
+    def coached(self, coaching: Coaching, record: Any = None, report: Any = None) -> HarnessConfig:
         """Return a copy with other coaching, and the record and report of how it was made."""
-        return Tailoring(self._fixed, self.rules, coaching, record, report)
+        return HarnessConfig(self._fixed, self.rules, coaching, record, report)
 
     def harness(self) -> Harness:
         """Return a Harness that applies this to each call."""
@@ -210,3 +373,107 @@ def _brief(value: Any) -> str:
         return f"{value!r:.80}"
     name = getattr(value, "__name__", None) or getattr(value, "name", None)
     return name if isinstance(name, str) else f"<{type(value).__name__}>"
+
+
+FORMAT, VERSION = "peterlite-harness", 1
+_SAVED = tuple(name for name in NAMES if name not in ("workspace", "approve", "on_event"))
+
+
+def save(harness: Harness, path: str | os.PathLike[str]) -> None:
+    """Write a harness to a TOML file. Refuse to write a secret, or over another kind of file."""
+    file = _path(path)
+    fixed = {name: _saved(name, value) for name, value in sorted(harness.fixed.items())}
+    parts = {"fixed": fixed, "rules": plain(harness.rules), "coaching": plain(harness.coaching)}
+    text = as_toml({"format": FORMAT, "version": VERSION, **{k: v for k, v in parts.items() if v}})
+    secrets.remember_environment()
+    if name := secrets.name_in(text):
+        raise UsageError(f"Nothing was saved: the harness holds the secret {name}. Take it out.")
+    try:
+        if file.is_file() and file.stat().st_size and FORMAT.encode() not in file.read_bytes():
+            raise UsageError(f"{file} exists and is not a harness. Choose another path.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(file, text.encode())
+    except OSError as error:
+        raise ConfigError(f"{file} cannot be written: {error.strerror}.") from None
+
+
+def load(path: str | os.PathLike[str]) -> Harness:
+    """Read a harness from a TOML file, and show the options that load code or loosen checks."""
+    audit.report("control", "Harness.load")
+    file = _path(path)
+    try:
+        found = tomlfile.loads(files.decode(tomlfile.read(file), file))
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{file} is not valid TOML: {error}.") from None
+    if found.pop("format", None) != FORMAT:
+        raise ConfigError(f'{file} is not a harness: it lacks the line format = "{FORMAT}".')
+    if found.pop("version", None) != VERSION:
+        raise ConfigError(f"{file}: this peterlite reads only version = {VERSION}. Upgrade it.")
+    try:
+        for name in found:
+            choose("table", name, ("fixed", "rules", "coaching"))
+        fixed = found.get("fixed", {})
+        expect("fixed", fixed, isinstance(fixed, dict), "a table")
+        fixed = {choose("option", k, _SAVED): _loaded(k, value) for k, value in fixed.items()}
+        rules, coaching = made(Rules, found.get("rules")), made(Coaching, found.get("coaching"))
+        harness = tailor(rules=rules, coaching=coaching, **fixed)
+    except UsageError as error:
+        raise UsageError(f"{file}: {error}") from None
+    if notable := list(_notable(harness.fixed)):
+        say("\n  ".join([f"{file} fixes options that load code or loosen checks:", *notable]))
+    return harness
+
+
+def _path(given: Any) -> Path:
+    expect("The path", given, isinstance(given, str | os.PathLike), "a path, such as 'sales.toml'")
+    return Path(given).expanduser()
+
+
+def _saved(name: str, value: Any) -> Any:
+    if name == "budget":
+        limits = vars(value) if isinstance(value, Budget) else value
+        return {key: UNLIMITED if limit is None else limit for key, limit in limits.items()}
+    if name in _SAVED:
+        if isinstance(value, str | int | float):
+            return value
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, Skill) and name == "skills":
+            return str(value.folder) if value.folder else plain(value)
+        if isinstance(value, list | tuple):
+            return [_saved(name, item) for item in value]
+        if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+            return {key: _saved(name, item) for key, item in value.items()}
+    raise UsageError(
+        f"Nothing was saved: a file holds only text and numbers, and {name}= holds a "
+        f"{type(value).__name__}. Save tailor(harness, {name}=None), and add it back after loading."
+    )
+
+
+def _loaded(name: str, value: Any) -> Any:
+    if name == "budget" and isinstance(value, dict):
+        return {key: None if limit == UNLIMITED else limit for key, limit in value.items()}
+    if name == "skills" and isinstance(value, list):
+        return [_loaded(name, item) for item in value]
+    if name == "skills" and isinstance(value, dict):
+        return Skill(*(value.get(key, "") for key in ("name", "description", "text")))
+    return value
+
+
+def _notable(fixed: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the fixed options that load code, or are looser than this user's settings."""
+    now = settings.current()
+    for name, value in fixed.items():
+        if name in ("mode", "context"):
+            order = MODES if name == "mode" else CONTEXTS
+            shown = order.index(value) > order.index(now[name])
+        elif name == "budget":
+            shown = any(_size(limit) > _size(now[name][key]) for key, limit in value.items())
+        else:
+            shown = name in ("extensions", "skills", "system", "model", "agents", "backend")
+        if shown:
+            yield f"{name} = {value!r}"
+
+
+def _size(limit: Any) -> float:
+    return limit if is_number(limit) else math.inf

@@ -1,3 +1,307 @@
-"""Threads, work, routing and places, over the core's turn loop."""
+"""`Looper`: one agent that answers messages in many threads."""
 
-from .looper import Looper as Looper
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from ..._core.errors import RefusedError, UsageError, choose, expect
+from ..._core.model import Model
+from ..._core.tools import Tool
+from ..._models.choose import resolve as resolve_model
+from . import turn
+from .records import (
+    UNFINISHED,
+    UNROUTED,
+    Entry,
+    KeyValueStore,
+    LooperRecords,
+    Monitor,
+    Problem,
+    Shown,
+    SqliteStore,
+    ThreadEvent,
+    check_callback,
+    check_timeout,
+    new_entry,
+    open_store,
+    shown,
+)
+from .schedule import Limits, Schedule
+from .turn import RequestSetup, as_tools
+
+MAX_TEXT_BYTES, MAX_NAME = 192 * 1024, 200
+_OPTIONS = ("model", "tools", "store", "on_event", "system", *Limits._fields)
+_CUT_TWICE = Problem("failed", "A restart cut this off a second time. Send a message to go on.")
+_CANCELLED = Problem("cancelled", "Its work was cancelled in another thread. Send a message again.")
+
+
+class Looper:
+    """Takes messages in named threads, gives each to a piece of work, and keeps all in `store`.
+
+    `max_turns` run at once, and `extra_turns` more for work already begun; `max_waiting` may wait.
+    A turn ends at `max_calls`. `model`, `tools` and `system` can be set at any time.
+    """
+
+    def __init__(
+        self,
+        model: Model | str | None,
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        store: KeyValueStore | str | os.PathLike[str] | None = None,
+        on_event: Callable[[ThreadEvent], object] | None = None,
+        *,
+        system: str | None = None,
+        max_turns: int = 4,
+        extra_turns: int = 1,
+        max_waiting: int = 16,
+        max_calls: int = 200,
+        **misspelled: Any,
+    ) -> None:
+        for name in misspelled:
+            choose("option", name, _OPTIONS)
+        limits = Limits(max_turns, extra_turns, max_waiting, max_calls)
+        for name, limit in limits._asdict().items():
+            least = 1 if name in ("max_turns", "max_calls") else 0
+            expect(name, limit, type(limit) is int and limit >= least, f"{least} or more")
+        if on_event is not None:
+            check_callback("on_event", on_event)
+        self.model, self.tools, self.system = model, tools, system
+        opened = open_store(store)
+        self._file = opened if isinstance(opened, SqliteStore) else None  # ours to close
+        self._monitor = Monitor(on_event)
+        self._records = LooperRecords(opened, partial(self._monitor.say, "notice", is_error=True))
+        self._schedule = Schedule(
+            self._records, self._monitor, self._setup, lambda: self.model, limits
+        )
+        self._stopped = self._closed = False
+
+    @property
+    def model(self) -> Model:
+        """The model that the next request goes to."""
+        return self._model
+
+    @model.setter
+    def model(self, model: Model | str | None) -> None:
+        self._model: Model = resolve_model(model)
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        """The tools that the model can call."""
+        return tuple(self._tools.values())
+
+    @tools.setter
+    def tools(self, tools: Iterable[Tool | Callable[..., Any]]) -> None:
+        self._tools = as_tools(tools)
+
+    @property
+    def system(self) -> str:
+        """The system prompt."""
+        return self._system
+
+    @system.setter
+    def system(self, system: str | None) -> None:
+        expect("system", system, isinstance(system, str | None), "a string")
+        self._system = system or ""
+
+    @property
+    def working(self) -> bool:
+        """Whether a message is being routed, or any turn runs or waits."""
+        return self._schedule.working
+
+    def send(self, thread: str, text: str, scope: str | None = None) -> str:
+        """Store a message and return its id. The answer comes later, in the background.
+
+        Only threads of one `scope` can share work. A thread keeps the first that it is given.
+        """
+        _check_name(thread)
+        if scope is not None:
+            _check_name(scope, "A scope")
+        expect("text", text, isinstance(text, str), "a string")
+        if not text.strip():
+            raise UsageError("The message is empty.")
+        if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
+            raise RefusedError(f"A message may have {MAX_TEXT_BYTES:,} bytes.", "too_large")
+        with self._monitor:
+            self._check_open()
+            if self._stopped:
+                raise RefusedError("The agent is stopped. Start it, then send again.", "busy")
+            self._records.separate_scopes()
+            if work := self._records.followers.get(thread):
+                self._schedule.check_room(work)
+            if scope is not None:
+                self._put_in_scope(thread, scope)
+            return self._add(thread, new_entry("user", text))
+
+    def cancel(self, work: str) -> None:
+        """Cancel the turn of a work, named by any of its threads.
+
+        A started call runs to its end.
+        """
+        _check_name(work)
+        with self._monitor:
+            if not self._closed:
+                found = self._records.followers.get(work)
+                kind, name = (UNFINISHED, found.id) if found else (UNROUTED, work)
+                turn = self._schedule.turns.get(name)
+                others = [thread for thread in turn.unanswered() if thread != work] if turn else []
+                self._schedule.cut([name])
+                for thread in others:
+                    self._schedule.fail(thread, _CANCELLED)
+                self._records.unmark(kind, name)
+
+    def state(self, work: str) -> str:
+        """Return a thread's state: idle, routing, waiting, thinking, tool or error."""
+        _check_name(work)
+        with self._monitor:
+            return self._schedule.state(work)
+
+    def problem(self, thread: str) -> Problem | None:
+        """Return why a message in the thread got no answer. The thread's next reply clears it."""
+        _check_name(thread)
+        with self._monitor:
+            return self._records.problems.get(thread)
+
+    def threads(self) -> list[str]:
+        """Return the names of the threads that have a message."""
+        with self._monitor:
+            return self._records.threads()
+
+    def page(self, thread: str, before: str | Shown | None = None, limit: int = 50) -> list[Shown]:
+        """Return the newest `limit` messages before the one with the id `before`, oldest first."""
+        _check_name(thread)
+        expect("limit", limit, type(limit) is int and limit >= 0, "0 or more")
+        with self._monitor:
+            id = before.id if isinstance(before, Shown) else before
+            return self._records.page(thread, id, limit)
+
+    def stop(self) -> None:
+        """Cancel all work for good, and refuse messages until `start`. Wait for started calls."""
+        try:
+            with self._monitor:
+                if not self._closed:
+                    self._stopped = True
+                    self._schedule.cut_all()
+                    for kind, name in self._records.marks():
+                        self._records.unmark(kind, name)
+        finally:
+            self._wait_for_calls()
+
+    def start(self) -> None:
+        """Accept messages again. What `stop` cancelled is not resumed."""
+        with self._monitor:
+            self._check_open()
+            self._stopped = False
+
+    def resume(self) -> None:
+        """Resume each turn and routing that a close or a crash interrupted, at most once each."""
+        errors = []
+        with self._monitor:
+            if self._stopped or self._closed:
+                return
+            self._records.separate_scopes()
+            for kind, name in self._records.marks():
+                try:
+                    self._resume(kind, name)
+                except Exception as error:  # its mark stays; the others need not wait
+                    errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def close(self) -> None:
+        """Interrupt all work, leaving it for the next looper's `resume`. Wait for started calls."""
+        with self._monitor:
+            self._closed = True
+            self._schedule.cut_all()
+        self._wait_for_calls()
+        if self._file:
+            self._file.close()
+
+    def settled(self, timeout: float | None = None) -> bool:
+        """Wait until all work is done and all events are delivered. False if time ran out."""
+        check_timeout(timeout)
+        with self._monitor:
+            if any(turn.runner is threading.current_thread() for turn in self._schedule.placed):
+                raise UsageError("A turn cannot wait for its own end. Call settled() elsewhere.")
+        return self._monitor.wait(lambda: not self._schedule.working, timeout)
+
+    def __enter__(self) -> Looper:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _setup(self) -> RequestSetup:
+        """Return the model, prompt and tools. It is called before every request of a turn."""
+        tools, system = self._tools, self._system
+        described = sorted(
+            f"{name}({', '.join(made.parameters.get('properties', ()))}): {made.description}"
+            for name, made in tools.items()
+        )
+        return RequestSetup(self.model, system, tools, {"system": system, "tools": described})
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise RefusedError("The looper is closed. Make a new one on its store.", "unavailable")
+
+    def _put_in_scope(self, thread: str, scope: str) -> None:
+        if thread not in self._records.scopes:
+            self._records.set_scope(thread, scope)
+        elif self._records.scopes[thread] != scope:
+            raise RefusedError(f"{thread!r} is in another scope. Use another name.", "forbidden")
+
+    def _add(self, thread: str, entry: Entry) -> str:
+        """Store what needs an answer, after the mark that lets a restart find it."""
+        records, schedule = self._records, self._schedule
+        if work := records.followers.get(thread):
+            schedule.give(work, thread, partial(records.append, thread, entry))
+        else:
+            records.mark(UNROUTED, thread, records.next_number(thread))
+            records.append(thread, entry)
+            schedule.route(thread)
+        self._monitor.show(thread, shown(entry))
+        schedule.advance()
+        return str(entry["id"])
+
+    def _resume(self, kind: str, name: str) -> None:
+        work = self._records.followers.get(name)
+        if name in self._schedule.unrouted or (kind == UNFINISHED and work and work.has_run):
+            return  # the mark is this looper's own
+        owed = self._owed(kind, name)
+        threads = dict.fromkeys(entry["thread"] for entry in owed)
+        if owed and owed[-1]["role"] == "user":  # or else it is the line of an earlier resume
+            self._add(owed[-1]["thread"], new_entry("tool", turn.RESUMED_LINE, resumed=True))
+            if work:
+                self._schedule.turns[work.id].took.update(threads)
+            return
+        for thread in threads:
+            self._schedule.fail(thread, _CUT_TWICE)
+        self._records.unmark(kind, name)
+
+    def _owed(self, kind: str, name: str) -> list[Entry]:
+        """Return the unanswered entries that a mark covers, oldest first.
+
+        There are none if a crash came just before the mark's removal.
+        """
+        work, start = self._records.followers.get(name), self._records.marked_from(kind, name)
+        if kind == UNROUTED and not work:
+            return [e for e in self._records.newest_first(name) if e["number"] >= start][::-1]
+        if kind == UNFINISHED and work:
+            entries = self._records.entries(work)
+            messages = turn.to_messages(entries)
+            if messages and messages[-1].role != "assistant":
+                return [e for e in entries if e["place"] >= start and turn.is_input(e)]
+        return []
+
+    def _wait_for_calls(self) -> None:
+        """Wait for the tools of cancelled turns, except any that is itself stopping this looper."""
+        waiting, placed = self._monitor.waiting, self._schedule.placed
+        self._monitor.wait(lambda: all(t.runner in waiting for t in placed if t.cancel.is_set()))
+
+
+def _check_name(name: str, what: str = "A thread's name") -> None:
+    expect(what, name, isinstance(name, str), "a string")
+    if not (0 < len(name) <= MAX_NAME and name.isprintable()):
+        raise UsageError(f"{what} is 1 to {MAX_NAME} printable characters.")

@@ -1,4 +1,6 @@
-"""The stored format. Each change is one write, ordered so that a crash between two loses nothing.
+"""A looper's state: the events that announce it, the stores that hold it, and its records.
+
+Each change is one write, ordered so that a crash between two loses nothing. The keys are:
 
 thread/NAME/NUMBER   one entry: a message, a call with its result, or a line of the looper's
 work/ID              its title, and the place at which it took each thread that it follows
@@ -8,24 +10,324 @@ scope/NAME           the thread's scope, if it was given one; written before its
 problem/NAME         why the thread's last message got no answer
 
 An entry's NUMBER orders it in its thread, and its `place` among all the threads of its work.
-The unfinished and unrouted keys are the marks, by which a restart finds what it owes.
+The unfinished and unrouted keys are the marks, by which a restart finds unanswered messages.
 """
 
 from __future__ import annotations
 
+import contextlib
 import datetime
+import inspect
 import itertools
 import json
 import os
+import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import quote, unquote
 
-from ..._core.errors import ConfigError, UsageError
-from ..._core.replay import CassetteCursor
-from .events import Problem, Shown
-from .stores import Store
+from ..._core.errors import (
+    ConfigError,
+    PeterError,
+    PlanLimitError,
+    RefusedError,
+    UsageError,
+    expect,
+    is_number,
+    warn,
+)
+from ..._core.loop import CassetteCursor
+from ..._core.messages import Event
+from ..._system.secrets import redact
+
+if TYPE_CHECKING:
+    import sqlite3
+
+
+@dataclass(frozen=True)
+class Shown:
+    """One message of a thread. A `tool` message is a call, or a line from the looper itself."""
+
+    id: str
+    role: str
+    text: str
+    at: str
+    state: str | None = None  # of a call: running, done or refused
+    input: dict[str, Any] | None = None
+    output: str | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a message got no answer."""
+
+    code: str
+    message: str
+
+
+def problem_of(error: BaseException) -> Problem:
+    """Return an exception as a Problem, with secrets redacted."""
+    if isinstance(error, PlanLimitError):
+        code = "usage_limit"
+    elif isinstance(error, RefusedError) and error.code:
+        code = error.code
+    else:
+        code = "failed"
+    text = str(error) if isinstance(error, PeterError) else f"{type(error).__name__}: {error}"
+    return Problem(code, redact(text))
+
+
+@dataclass(kw_only=True)
+class ThreadEvent(Event):
+    """A looper's event. `type` is message, delta, retry, state, working, failed or notice."""
+
+    thread: str | None = None
+    id: str | None = None  # the message that is shown or being written
+    message: Shown | None = None
+    problem: Problem | None = None
+    working: bool | None = None
+
+
+def check_callback(what: str, given: object) -> None:
+    """Raise UsageError unless `given` is a function that is not async."""
+    expect(what, given, callable(given), "a function")
+    if inspect.iscoroutinefunction(given):
+        raise UsageError(f"{what} is async, and nothing would await it. Pass an ordinary function.")
+
+
+def check_timeout(timeout: float | None) -> None:
+    """Raise UsageError unless `timeout` is a number or None."""
+    expect("timeout", timeout, timeout is None or is_number(timeout), "seconds")
+
+
+def spawn(job: Callable[..., object], *arguments: object) -> threading.Thread:
+    """Start a thread that runs `job`, trying again until it has really begun.
+
+    Before Python 3.12, with a tracer and an audit hook, one of two threads starting together dies.
+    """
+    began = threading.Event()
+
+    def run() -> None:
+        began.set()
+        job(*arguments)
+
+    while not began.is_set():
+        thread = threading.Thread(target=run, name="peterlite-looper", daemon=True)
+        thread.start()
+        while thread.is_alive() and not began.wait(0.01):
+            pass
+    return thread
+
+
+class Monitor:
+    """A lock that queues events while held, and delivers them in order on release.
+
+    The listener runs without the lock, so it may call the looper.
+    """
+
+    def __init__(self, listener: Callable[[ThreadEvent], object] | None) -> None:
+        self._listener = listener
+        self._changed = threading.Condition(threading.Lock())
+        self._queued: list[ThreadEvent] = []
+        self._deliverer: threading.Thread | None = None
+        self.waiting: set[threading.Thread] = set()  # waiting for these could be a deadlock
+
+    def __enter__(self) -> None:
+        self._changed.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        batch: list[ThreadEvent] = []
+        if self._queued and self._deliverer is None:
+            batch, self._queued = self._queued, []
+            self._deliverer = threading.current_thread()
+        self._changed.notify_all()
+        self._changed.release()
+        if batch:
+            self._deliver(batch)
+
+    def say(self, type: str, text: str = "", **fields: Any) -> None:
+        """Queue an event. Call it with the lock held."""
+        if self._listener:
+            self._queued.append(ThreadEvent(type, text, **fields))
+
+    def show(self, thread: str, message: Shown) -> None:
+        """Queue the event for a new or changed message of a thread."""
+        self.say("message", message.text, thread=thread, id=message.id, message=message)
+
+    def wait(self, done: Callable[[], bool], timeout: float | None = None) -> bool:
+        """Wait until `done()` is true and all events are delivered. Call it without the lock."""
+        me = threading.current_thread()
+        with self._changed:
+            self.waiting.add(me)
+            self._changed.notify_all()
+            try:
+                return self._changed.wait_for(
+                    lambda: done() and self._deliverer in {None, *self.waiting}, timeout
+                )
+            finally:
+                self.waiting.remove(me)
+
+    def _deliver(self, batch: list[ThreadEvent]) -> None:
+        assert self._listener
+        try:
+            for event in batch:
+                try:
+                    self._listener(event)
+                except Exception as error:
+                    warn(f"A listener failed on a {event.type} event: {problem_of(error).message}")
+        finally:
+            with self._changed:
+                # What others queued meanwhile gets a thread, so no caller is kept here for long.
+                batch, self._queued = self._queued, []
+                self._deliverer = None
+                if batch:
+                    self._deliverer = spawn(self._deliver, batch)
+                self._changed.notify_all()
+
+
+_DURABLE = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
+
+
+class KeyValueStore(Protocol):
+    """Text stored under keys, with no transactions. A write is atomic and durable on return."""
+
+    def get(self, key: str) -> str | None:
+        """Return the value of a key, or None."""
+
+    def set(self, key: str, value: str) -> None:
+        """Store a value under a key."""
+
+    def delete(self, key: str) -> None:
+        """Delete a key, if it exists."""
+
+    def list(self, prefix: str) -> list[str]:
+        """Return the keys that begin with `prefix`."""
+
+
+def open_store(given: KeyValueStore | str | os.PathLike[str] | None) -> KeyValueStore:
+    """Return the store for a `store=` argument: a path, None, or the user's own object."""
+    if given is None or given == ":memory:":
+        return MemoryStore()
+    if isinstance(given, str | os.PathLike):
+        return SqliteStore(given)
+    fits = all(callable(getattr(given, name, None)) for name in ("get", "set", "delete", "list"))
+    expect("store", given, fits, "a path, None, or an object with get, set, delete and list")
+    return given
+
+
+class MemoryStore:
+    """A store that lasts only as long as the process."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, str] = {}
+
+    def get(self, key: str) -> str | None:
+        return self._values.get(key)
+
+    def set(self, key: str, value: str) -> None:
+        self._values[key] = value
+
+    def delete(self, key: str) -> None:
+        self._values.pop(key, None)
+
+    def list(self, prefix: str) -> list[str]:
+        return [key for key in self._values if key.startswith(prefix)]
+
+
+def connect(
+    path: str | os.PathLike[str], schema: str, *, exclusive: bool = False
+) -> sqlite3.Connection:
+    """Open a private database whose commits reach the disk. The caller serialises its use."""
+    import sqlite3
+
+    connection = None
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+        connection = sqlite3.connect(
+            path, timeout=0 if exclusive else 5, isolation_level=None, check_same_thread=False
+        )
+        locking = f"PRAGMA locking_mode={'EXCLUSIVE' if exclusive else 'NORMAL'};"
+        connection.executescript(f"{locking} {_DURABLE} {schema}")
+    except (OSError, sqlite3.Error) as error:
+        if connection:
+            connection.close()
+        raise ConfigError(
+            f"Cannot keep records in {path}: {error}. Name a new file, or one made by peterlite."
+        ) from None
+    return connection
+
+
+@contextlib.contextmanager
+def storing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn a failure of the disk or the database at `path` into a refusal."""
+    import sqlite3
+
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise RefusedError(
+            f"Cannot keep records in {path}: {error}. If the disk is full, make room and retry.",
+            "unavailable",
+        ) from error
+
+
+class SqliteStore:
+    """A store in one SQLite file. Any number may read it; a second writer is refused."""
+
+    _SCHEMA = "CREATE TABLE IF NOT EXISTS peterlite (key TEXT PRIMARY KEY, value TEXT NOT NULL);"
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = os.path.abspath(os.path.expanduser(path))
+        self._lock = threading.Lock()
+        self._connection = connect(self._path, self._SCHEMA)
+        self._opened_at = self._version()
+        self._closed = False
+
+    def get(self, key: str) -> str | None:
+        return next(iter(self._read("SELECT value FROM peterlite WHERE key = ?", key)), None)
+
+    def set(self, key: str, value: str) -> None:
+        self._write("REPLACE INTO peterlite VALUES (?, ?)", key, value)
+
+    def delete(self, key: str) -> None:
+        self._write("DELETE FROM peterlite WHERE key = ?", key)
+
+    def close(self) -> None:
+        """Close the file. Records can still be read afterwards."""
+        with self._lock:
+            self._closed = True
+            self._connection.close()
+
+    def _version(self) -> Any:
+        """Return a value that changes whenever another connection writes."""
+        return self._connection.execute("PRAGMA data_version").fetchone()
+
+    def _read(self, statement: str, *values: str) -> list[str]:
+        with self._lock, storing(self._path), contextlib.ExitStack() as stack:
+            connection = self._connection
+            if self._closed:  # the records can still be read
+                connection = stack.enter_context(contextlib.closing(connect(self._path, "")))
+            return [row[0] for row in connection.execute(statement, values)]
+
+    def _write(self, statement: str, *values: str) -> None:
+        with self._lock, storing(self._path), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            if self._version() != self._opened_at:
+                raise RefusedError(
+                    f"Another looper has written to {self._path} since this one opened it. "
+                    "Close this one, and give each looper a file of its own.",
+                    "unavailable",
+                )
+            self._connection.execute(statement, values)
+
+    def list(self, prefix: str) -> list[str]:
+        statement = "SELECT key FROM peterlite WHERE key >= ? AND key < ?"
+        return self._read(statement, prefix, prefix + "\U0010ffff")
+
 
 FORMAT = "peterlite-looper/1"
 UNFINISHED, UNROUTED = "unfinished", "unrouted"
@@ -52,7 +354,7 @@ def shown(entry: Entry) -> Shown:
     return Shown(*required, *optional)
 
 
-class Work:
+class LooperWork:
     """One conversation with the model, which answers in one or more threads.
 
     Its id is the name of the thread that started it. `follows` maps each thread to the place, in
@@ -66,10 +368,10 @@ class Work:
         self.has_run = self.has_failed = False
 
 
-class Records:
+class LooperRecords:
     """Reads and writes a looper's records. The looper holds its lock around every call."""
 
-    def __init__(self, store: Store, report_error: Callable[[str], None]) -> None:
+    def __init__(self, store: KeyValueStore, report_error: Callable[[str], None]) -> None:
         self._store, self._report_error = store, report_error
         self._numbers: dict[str, int] = {}
         self._is_separated = False
@@ -82,10 +384,10 @@ class Records:
         return found is None
 
     @cached_property
-    def followers(self) -> dict[str, Work]:
+    def followers(self) -> dict[str, LooperWork]:
         """The work that follows each thread."""
         stored = [] if self._is_new else self._all("work", ("title", "follows"))
-        works = [Work(id, *found) for id, found in stored]
+        works = [LooperWork(id, *found) for id, found in stored]
         return {thread: work for work in works for thread in work.follows}
 
     @cached_property
@@ -121,8 +423,8 @@ class Records:
             for thread in follows.keys() - kept.keys():
                 if (UNFINISHED, id) in self.marks():
                     self.mark(UNFINISHED, thread, self.marked_from(UNFINISHED, id))
-                self._save(Work(thread, thread, {thread: follows[thread]}))
-            self._save(Work(id, title, kept))
+                self._save(LooperWork(thread, thread, {thread: follows[thread]}))
+            self._save(LooperWork(id, title, kept))
         self._is_separated = True
 
     def set_problem(self, thread: str, problem: Problem | None) -> None:
@@ -159,7 +461,7 @@ class Records:
             self._numbers[thread] = max((int(k[-12:]) for k in self._keys(thread)), default=0) + 1
         return self._numbers[thread]
 
-    def next_place(self, work: Work) -> int:
+    def next_place(self, work: LooperWork) -> int:
         """Return the place that the work's next entry gets."""
         places = [*work.follows.values(), *(entry["place"] for entry in self.entries(work)[-1:])]
         return max(places, default=0) + 1
@@ -174,7 +476,7 @@ class Records:
         if work:
             self.entries(work).append({**entry, "thread": thread})
 
-    def follow(self, work: Work, thread: str) -> None:
+    def follow(self, work: LooperWork, thread: str) -> None:
         """Make `work` follow a thread, and add the thread's waiting entries to it."""
         follows = {**work.follows, thread: self.next_place(work)}
         taken = self._taken(thread, follows[thread])
@@ -183,7 +485,7 @@ class Records:
         work.follows = follows
         self.followers[thread] = work
 
-    def entries(self, work: Work) -> list[Entry]:
+    def entries(self, work: LooperWork) -> list[Entry]:
         """Return the work's entries, in the order in which it took them."""
         if work.entries is None:
             found = [e for thread, at in work.follows.items() for e in self._taken(thread, at)]
@@ -208,7 +510,7 @@ class Records:
             raise UsageError(f"The thread {thread!r} has no message with the id {before!r}.")
         return [shown(entry) for entry in itertools.islice(entries, min(limit, 2**31 - 1))][::-1]
 
-    def _save(self, work: Work) -> None:
+    def _save(self, work: LooperWork) -> None:
         self._set(_key("work", work.id), {"title": work.title, "follows": work.follows})
         self.followers.update(dict.fromkeys(work.follows, work))
 

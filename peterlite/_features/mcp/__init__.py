@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 from contextvars import ContextVar
 
-from ..._core.cancel import Cancel
-from ..._core.scope import Scope
+from ..._core.concurrency import Cancel, Scope
 from ..._system import places
 
 # Where two name the same server, the earlier one wins.

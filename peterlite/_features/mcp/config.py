@@ -10,13 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..._core.depth import read_json
 from ..._core.errors import ConfigError, RefusedError, UsageError, warn
-from ..._system import credentials, dotenv, files, misnamed, places, project, secrets, tomlfile
+from ..._core.schema import read_json
+from ..._system import credentials, files, misnamed, places, project, secrets, tomlfile
 from . import PROJECT_FILES, has_config_file
-from .address import Address
-from .names import identifier, of_server
-from .source import McpServer
+from .protocol import Address
+from .source import McpServer, identifier, server_identifier
 
 FORMAT, VERSION = "peterlite-mcp", 1
 _TABLES = ("mcpServers", "servers", "mcp_servers")
@@ -61,7 +60,7 @@ def user_file() -> Path:
 
 def secrets_key(file: Path | str, name: str) -> str:
     """Return the key under which a server's secrets are stored."""
-    return f"mcp:{file}#{of_server(name)}"
+    return f"mcp:{file}#{server_identifier(name)}"
 
 
 def configured() -> list[McpServer]:
@@ -79,7 +78,7 @@ def servers(even_untrusted: bool) -> list[Configured]:
     found: dict[str, Configured | None] = {}
     for path in [*paths, user_file()]:
         for name, server in _servers_in(path, root):
-            found.setdefault(of_server(name), server)
+            found.setdefault(server_identifier(name), server)
     return [server for server in found.values() if server]
 
 
@@ -226,7 +225,7 @@ class _FileAddress(Address):
         fill = self._fill
         env = {name: fill(value) for name, value in self.env.items()}
         if self.env_file:
-            env = dotenv.read(Path(self.root, fill(self.env_file))) | env
+            env = credentials.read_env_file(Path(self.root, fill(self.env_file))) | env
         secrets.remember_environment()
         filled = replace(
             self,

@@ -8,14 +8,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..._core.errors import RefusedError, UsageError, warn
-from ..._models.known import is_url
-from ..._system import browser_login, credentials, http, jsonrpc, oauth
+from ..._models.endpoints import is_url
+from ..._system import credentials, http, jsonrpc, oauth
 from ..._system.oauth import Json, OAuthError
-from . import protocol, tokens
-from .address import Address, proxy_for
+from . import protocol, streamable
 from .config import configured
-from .names import of_server
-from .source import McpServer
+from .protocol import Address, proxy_for
+from .source import McpServer, server_identifier
 
 
 def sign_in(name: str | McpServer, *, browse: Callable[[str], object] | None = None) -> bool:
@@ -28,12 +27,12 @@ def sign_in(name: str | McpServer, *, browse: Callable[[str], object] | None = N
             f"The MCP server {server.name} takes its secrets from its settings, not from a "
             "sign-in. Store one with `peterlite mcp add --secret NAME`."
         )
-    key, asked = tokens.stored_as(oauth.require_private(address.url)), _challenge(address)
+    key, asked = streamable.token_key(oauth.require_private(address.url)), _challenge(address)
     guarded = _resource(address.url, asked.get("resource_metadata"))
     issuer, resource = _issuer(address.url, guarded), guarded.get("resource", key[len("mcp:") :])
     scope = _scope(address.oauth.get("scope") or asked.get("scope"), guarded, credentials.read(key))
     port = address.oauth.get("port", "0")
-    with browser_login.Attempt(port=int(port) if port.isdecimal() else -1) as attempt:
+    with oauth.BrowserLogin(port=int(port) if port.isdecimal() else -1) as attempt:
         client = _client(address, issuer, attempt.redirect_uri, scope)
         query = {"client_id": client["client_id"], "scope": scope, "resource": resource}
         answer = attempt.authorize(issuer, browse=browse, **query)
@@ -51,7 +50,7 @@ def sign_out(name: str | McpServer) -> bool:
     if (server := _find(name)) is None:
         return False
     url = server._address.resolved().url
-    if url and oauth.sign_out(tokens.stored_as(url)) is False:
+    if url and oauth.sign_out(streamable.token_key(url)) is False:
         warn(f"The token for {server.name} is deleted here, but its server did not revoke it.")
     return True
 
@@ -61,7 +60,7 @@ def _find(name: str | McpServer) -> McpServer | None:
         return name
     if is_url(name):
         return McpServer(url=name)
-    return next((server for server in configured() if server.name == of_server(name)), None)
+    return next((server for server in configured() if server.name == server_identifier(name)), None)
 
 
 def _challenge(address: Address) -> dict[str, str]:
@@ -74,7 +73,7 @@ def _challenge(address: Address) -> dict[str, str]:
     options: Json = {"proxy": proxy_for(address.url), "idle_timeout": 30}
     try:
         with http.request("POST", address.url, body, headers, **options) as response:
-            return tokens.challenge(response.headers.get("www-authenticate", ""))
+            return streamable.parse_challenge(response.headers.get("www-authenticate", ""))
     except http.NetworkError as error:
         raise OAuthError(f"Signing in failed: {error}.") from None
 

@@ -1,21 +1,65 @@
-"""The Streamable HTTP transport: a POST for each message, answered by JSON or an event stream."""
+"""The Streamable HTTP transport, and the OAuth token that goes with its requests.
+
+Each message is a POST, which is answered by JSON or by an event stream.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import re
 import threading
 from collections.abc import Iterator
 from typing import Any
 
-from ..._core.cancel import Cancel, Cancelled
+from ..._core.concurrency import Cancel, Cancelled
 from ..._core.errors import PeterError
+from ..._models.decoding import EventParser
 from ..._models.faults import Fault
-from ..._models.sse import EventParser
-from ..._system import audit, http, jsonrpc
+from ..._system import audit, credentials, http, jsonrpc, oauth
 from ..._system.jsonrpc import Closed, Json, RpcError
 from . import protocol
-from .address import Address, proxy_for
-from .tokens import Tokens
+from .protocol import Address, is_private, proxy_for
+
+
+def token_key(url: str) -> str:
+    """Return the key of a URL's token. It is not the name, which could move to another server."""
+    return "mcp:" + re.sub(r"[?#].*", "", url)
+
+
+def parse_challenge(header: str) -> dict[str, str]:
+    """Parse the parameters of a WWW-Authenticate header."""
+    pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]*))', header)
+    return {name.lower(): quoted or bare for name, quoted, bare in pairs}
+
+
+class Tokens:
+    """Supplies and renews the OAuth token of one server."""
+
+    def __init__(self, url: str, name: str) -> None:
+        self._key, self._name, self._is_private = token_key(url), name, is_private(url)
+
+    def current(self) -> str:
+        """Return the token, or "" if there is none or it cannot be sent safely."""
+        return (oauth.access_token(self._key) or "") if self._is_private else ""
+
+    def renew(self, rejected: str) -> bool:
+        """Replace a rejected token, and tell whether that worked."""
+        return bool(rejected and oauth.access_token(self._key, rejected=rejected))
+
+    def advice(self, status: int, header: str) -> str:
+        """Return advice for a refusal, and note any missing scope for the next sign-in."""
+        asked = parse_challenge(header)
+        if status != 401 and asked.get("error") != "insufficient_scope":
+            return ""
+        if asked.get("scope") and credentials.read(self._key):
+            with credentials.editing(self._key) as entry:
+                wanted = f"{entry.get('wanted_scope', '')} {asked['scope']}".split()
+                entry["wanted_scope"] = " ".join(dict.fromkeys(wanted))
+        return (
+            f". Give it a token, or sign in: `peterlite login {self._name}` for a configured "
+            "server, login(server) for one made in code"
+        )
+
 
 _IDLE_SECONDS = 24 * 3600.0  # requests are ended by their own timeouts
 _SHORTEST_PAUSE, _QUOTED = 0.05, 300
@@ -26,7 +70,7 @@ class _Events(EventParser):
 
     def __init__(self, resume: dict[str, str]) -> None:
         super().__init__()
-        self.resume, self._lines = resume, jsonrpc.Lines(limit=1024)
+        self.resume, self._lines = resume, jsonrpc.LineSplitter(limit=1024)
 
     def feed(self, chunk: bytes) -> list[str]:
         """Take a chunk, and return the events that it completes."""
@@ -122,7 +166,7 @@ class Streamable(jsonrpc.Peer):
             self._read(response, _Events(parser.resume), id)  # the old one may hold half an event
         return True
 
-    def _read(self, response: http.Response, parser: _Events, id: Any) -> None:
+    def _read(self, response: http.HttpResponse, parser: _Events, id: Any) -> None:
         if not _is_stream(response):
             body = response.read(jsonrpc.MAX_MESSAGE_BYTES + 1)
             if len(body) > jsonrpc.MAX_MESSAGE_BYTES:
@@ -149,7 +193,7 @@ class Streamable(jsonrpc.Peer):
     @contextlib.contextmanager
     def _request(
         self, method: str, body: bytes | None, extra: Json, cancel: Cancel, **limits: Any
-    ) -> Iterator[http.Response]:
+    ) -> Iterator[http.HttpResponse]:
         """Send a request. Raise RpcError if the server refuses it, and Closed if it is gone."""
         wanted = "text/event-stream" if method == "GET" else "application/json, text/event-stream"
         headers = {**self._headers, "accept": wanted, "content-type": "application/json"}
@@ -177,7 +221,7 @@ class Streamable(jsonrpc.Peer):
                 yield response
                 return
 
-    def _refusal(self, response: http.Response, *, is_post: bool) -> Exception:
+    def _refusal(self, response: http.HttpResponse, *, is_post: bool) -> Exception:
         status, body = response.status, response.read(1 << 20)
         error: Json = {}
         with contextlib.suppress(RpcError):
@@ -193,7 +237,7 @@ class Streamable(jsonrpc.Peer):
         return RpcError(error.get("code", status), text, error.get("data"))
 
 
-def _is_stream(response: http.Response) -> bool:
+def _is_stream(response: http.HttpResponse) -> bool:
     return response.headers.get("content-type", "").lower().startswith("text/event-stream")
 
 

@@ -1,4 +1,4 @@
-"""`org.agents`: create, run and remove agents of any provider."""
+"""`org.agents`: create, run and remove agents, from Python or through the hub."""
 
 from __future__ import annotations
 
@@ -7,19 +7,123 @@ import contextlib
 import json
 import shutil
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from ..._core.errors import PeterError, RefusedError, UsageError, choose, expect, unknown
 from ..._core.model import Model
+from ..._core.tools import tool
 from ..._models.choose import resolve as resolve_model
-from ..looper.events import problem_of
-from .actor import Actor
-from .connections import TOOLS, Connections
-from .handle import Agent
-from .hub import check_name
-from .office import Manager, Record
-from .providers import AgentProvider, Running
-from .skills import record_of
+from ..looper.records import Problem, Shown, problem_of
+from .hub import Actor, check_name
+from .manager import TOOLS, Connections, Manager, Record, Skills, record_of
+
+
+class RunningAgent(Protocol):
+    """An agent that its provider has opened. It takes no message before `start`."""
+
+    @property
+    def working(self) -> bool:
+        """Whether the agent is handling a message."""
+
+    def set_model(self, model: Model) -> None:
+        """Use `model` from the next request on."""
+
+    def start(self) -> None:
+        """Begin to accept messages."""
+
+    def stop(self) -> None:
+        """Cancel all work, and refuse messages until `start`."""
+
+    def close(self) -> None:
+        """Interrupt all work so that it can be resumed, and release the agent's resources."""
+
+    def settled(self, timeout: float | None = None) -> bool:
+        """Wait until the agent is idle. Return False if time ran out."""
+
+
+class AgentProvider(Protocol):
+    """Opens the agents of one kind."""
+
+    name: str
+
+    def open(self, actor: Actor, name: str, folder: Path, options: dict[str, Any]) -> RunningAgent:
+        """Open an agent and export `chat` on its actor. `options` is then stored, as JSON."""
+
+
+FIELDS = (
+    *("id", "name", "provider", "model", "instructions", "skills", "connections", "options"),
+    *("status", "error"),
+)
+
+
+class AgentHandle:
+    """A handle on an agent, which reaches its chats through the person's bindings.
+
+    `status` (idle, working, stopped or unavailable) and the other FIELDS are read on each access.
+    """
+
+    def __init__(self, agents: Agents, fields: dict[str, Any]) -> None:
+        self.id: str = fields["id"]
+        self.name: str = fields["name"]
+        self._agents, self._fields = agents, {name: fields[name] for name in FIELDS}
+        self._person = Actor(agents._hub, "person")
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in FIELDS:
+            raise AttributeError(f"An agent has no attribute {name!r}.")
+        return self._agents.get(self.id)._fields[name]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AgentHandle) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name!r} {self.id}>"
+
+    @property
+    def working(self) -> bool:
+        """Whether the agent is handling a message."""
+        return bool(self.status == "working")
+
+    def send(self, chat: str, text: str) -> str:
+        """Store a message in a chat, which is new if the name is, and return its id."""
+        return str(self._person.call(self.id, "send", chat=chat, text=text))
+
+    def history(self, chat: str, before: str | Shown | None = None, limit: int = 50) -> list[Shown]:
+        """Return a chat's newest `limit` messages before `before`, oldest first."""
+        before = before.id if isinstance(before, Shown) else before
+        found = self._person.call(self.id, "history", chat=chat, before=before, limit=limit)
+        return [Shown(**message) for message in found]
+
+    def chats(self) -> list[dict[str, Any]]:
+        """Return each chat's `id`, `title`, `at`, `state` and `problem`, newest first."""
+        return list(self._person.call(self.id, "list"))
+
+    def problem(self, chat: str) -> Problem | None:
+        """Return why the chat's last message got no answer, if it got none."""
+        found = next((one["problem"] for one in self.chats() if one["id"] == chat), None)
+        return Problem(**found) if found else None
+
+    def cancel(self, chat: str) -> None:
+        """Cancel the turn that is answering in a chat."""
+        self._person.call(self.id, "cancel", chat=chat)
+
+    def approvals(self) -> list[dict[str, Any]]:
+        """Return the calls that wait for approval."""
+        return list(self._person.call(f"{self.id}.approvals", "list"))
+
+    def answer(self, approval: str, allow: bool, reason: str = "") -> None:
+        """Allow or deny a call that waits for approval."""
+        self._person.call(f"{self.id}.approvals", "answer", id=approval, allow=allow, reason=reason)
+
+    def settled(self, timeout: float | None = None) -> bool:
+        """Wait until the agent is idle. Return False if time ran out."""
+        running = self._agents._running.get(self.id)
+        return running.settled(timeout) if running else True
+
 
 MAX_INSTRUCTIONS = 198_000
 
@@ -38,7 +142,7 @@ class Agents:
         self._providers, self._models = providers, models
         self._records, self._skills, self._drafts = manager.agents, manager.skills, manager.drafts
         self._folder = manager.folder("agents")
-        self._running: dict[str, Running] = {}
+        self._running: dict[str, RunningAgent] = {}
         self._errors: dict[str, str] = {}  # why each unavailable agent cannot run
 
     def create(
@@ -52,7 +156,7 @@ class Agents:
         connections: Sequence[Any] = (),
         provider: str = "assistant",
         **options: Any,
-    ) -> Agent:
+    ) -> AgentHandle:
         """Create and start an agent. If any step fails, nothing is kept.
 
         Each of `skills` and `connections` is the name of an existing one, or a new one to add.
@@ -84,11 +188,11 @@ class Agents:
         self._manager.changed("agents")
         return self.get(id)
 
-    def list(self) -> builtins.list[Agent]:
+    def list(self) -> builtins.list[AgentHandle]:
         """Return every agent, ordered by name."""
         return [self._describe(record) for record in self._records.all()]
 
-    def get(self, agent: str) -> Agent:
+    def get(self, agent: str) -> AgentHandle:
         """Return the agent with this name or id."""
         return self._describe(self._records.find(agent))
 
@@ -179,7 +283,7 @@ class Agents:
         is_object = not isinstance(model, str | None)
         return chosen, {"model": chosen.name if is_object else model, "model_is_object": is_object}
 
-    def _join(self, record: Record) -> Running:
+    def _join(self, record: Record) -> RunningAgent:
         """Have the provider open the agent, and bind it to its settings and to the person."""
         id, actor = record["id"], Actor(self._hub, record["id"])
         self._manager.folder(f"agents/{id}")
@@ -275,7 +379,7 @@ class Agents:
             shutil.rmtree(self._folder / id)
         self._hub._drop(id)
 
-    def _describe(self, record: Record) -> Agent:
+    def _describe(self, record: Record) -> AgentHandle:
         id, running = record["id"], self._running.get(record["id"])
         if record["stopped"]:
             status = "stopped"
@@ -288,7 +392,7 @@ class Agents:
         slots = self._hub._database.bindings(consumer=id)
         connections = [row["slot"] for row in slots if row["interface"] == TOOLS]
         fields = {**record, "status": status, "error": self._errors.get(id)}
-        return Agent(self, {**fields, "connections": connections})
+        return AgentHandle(self, {**fields, "connections": connections})
 
 
 def _check_instructions(text: str) -> str:
@@ -296,3 +400,59 @@ def _check_instructions(text: str) -> str:
     if len(text) > MAX_INSTRUCTIONS:
         raise RefusedError(f"Instructions may have {MAX_INSTRUCTIONS:,} characters.", "too_large")
     return text
+
+
+def export_manager(
+    manager: Manager, agents: Agents, connections: Connections, skills: Skills
+) -> None:
+    """Export agents, connections, skills and settings, and bind the person to the first three."""
+
+    def create(
+        name: str,
+        model: str | None = None,
+        instructions: str = "",
+        skills: list[str | dict[str, Any]] | None = None,
+        connections: list[str | dict[str, Any]] | None = None,
+        provider: str = "assistant",
+        **options: Any,
+    ) -> dict[str, Any]:
+        options |= {"model": model, "instructions": instructions, "provider": provider}
+        made = agents.create(name, skills=skills or (), connections=connections or (), **options)
+        return made._fields
+
+    def set_model(agent: str, model: str | None = None) -> None:
+        agents.set_model(agent, model)
+
+    def add(name: str, description: str, text: str, files: dict[str, str] | None = None) -> None:
+        skills.add({"name": name, "description": description, "text": text, "files": files})
+
+    def get() -> dict[str, Any]:
+        """Return the caller's own instructions and skills. No argument can name another agent."""
+        record = manager.agents.find(manager.hub.caller)
+        return {"instructions": record["instructions"], "skills": summaries(record["skills"])}
+
+    def skill(name: str, path: str | None = None) -> str:
+        own = manager.agents.find(manager.hub.caller)["skills"]
+        if name not in own:
+            raise RefusedError(unknown("skill", name, own), "unknown")
+        record = manager.skills.find(name)
+        if path and path not in record["files"]:
+            raise RefusedError(unknown("file", path, record["files"]), "unknown")
+        return str(record["files"][path] if path else record["text"])
+
+    def summaries(names: list[str]) -> list[dict[str, str]]:
+        return [{"name": name, "description": skills.get(name).description} for name in names]
+
+    list_agents = tool(lambda: [agent._fields for agent in agents.list()], name="list")
+    list_skills = tool(lambda: summaries([one.name for one in skills.list()]), name="list")
+    running = [agents.start, agents.stop, agents.remove, agents.choices, list_agents]
+    changing = [create, set_model, agents.update, agents.expose, agents.unexpose]
+    offered: dict[str, list[Any]] = {
+        "agents": [*running, *changing],
+        "connections": [connections.create, connections.list, connections.get, connections.remove],
+        "skills": [add, list_skills, skills.remove],
+    }
+    manager.actor.export("settings", "agent.settings@1", [get, skill])
+    for name, methods in offered.items():
+        manager.actor.export(name, f"{name}@1", methods)
+        manager.hub.bind("person", name, manager.actor.id, name)

@@ -1,27 +1,138 @@
-"""The bundled agent: a looper whose threads are chats and whose tools come from its slots."""
+"""The bundled agent: a looper whose threads are chats, with its tools and their approvals."""
 
 from __future__ import annotations
 
+import builtins
+import json
+import queue
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..._agent import prompt as wording
-from ..._agent.desk import Desk
-from ..._core.errors import RefusedError, choose, expect, unknown
+from ..._agent.session import Internals
+from ..._agent.tool_runner import ToolRunner
+from ..._core.concurrency import Cancelled
+from ..._core.errors import RefusedError, UsageError, choose, expect, unknown
+from ..._core.messages import ToolCall
 from ..._core.model import Model
-from ..._core.tools import Tool, tool
-from ..._permissions.approval import Approval
-from ..._permissions.modes import MODES
+from ..._core.tools import Outcome, Tool, failure, tool
+from ..._permissions.approval import Allow, Approval, Deny
+from ..._permissions.policy import MODES
+from ..._system.secrets import redact_json
 from ..._tools.python import PYTHON
-from ..looper.events import Shown, ThreadEvent
-from ..looper.looper import Looper
+from ..looper import Looper
+from ..looper.records import Shown, ThreadEvent, new_id
 from ..looper.schedule import Limits
-from ..looper.turn import Setup, current
-from . import toolbox
-from .actor import Actor, calling
-from .approvals import Approvals
+from ..looper.turn import LooperTurn, RequestSetup, current, error_text
+from ..mcp.source import RemoteTool, prepared_arguments, risk_of
+from .hub import Actor, calling
+from .manager import TOOLS
+
+
+class Approvals:
+    """An agent's pending approvals. They are a separate export, so a chat cannot approve itself."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self._open: dict[str, tuple[dict[str, Any], queue.SimpleQueue[Allow | Deny]]] = {}
+        actor.export("approvals", "approvals@1", [self.list, self.answer])
+
+    def list(self) -> builtins.list[dict[str, Any]]:
+        """Return the questions that wait for an answer."""
+        return [question for question, _ in self._open.copy().values()]
+
+    def answer(self, id: str, allow: bool, reason: str = "") -> None:
+        """Allow or deny the call that a question is about."""
+        found = self._open.pop(id, None)
+        if found is None:
+            raise RefusedError("That question was answered or withdrawn.", "unknown")
+        found[1].put(Allow() if allow else Deny(reason))
+
+    def ask(self, turn: LooperTurn, approval: Approval) -> Allow | Deny:
+        """Block until someone answers, or the turn is cancelled."""
+        id = new_id()
+        answers: queue.SimpleQueue[Allow | Deny] = queue.SimpleQueue()
+        withdrawn = Deny("The turn was cut off before anyone answered.")
+        risk = {"level": approval.risk.level, "findings": approval.risk.findings}
+        about = {"tool": approval.tool, "input": approval.input, "text": str(approval), **risk}
+        question = {"id": id, "chat": turn.thread, **redact_json(about)}
+        self._open[id] = (question, answers)
+        try:
+            with turn.cancel.calling(lambda: answers.put(withdrawn)):
+                self._actor.emit("approvals", "approval", question)
+                return answers.get()
+        except Cancelled:
+            return withdrawn
+        finally:
+            self._open.pop(id, None)
+            self._actor.emit("approvals", "answered", {"id": id, "chat": question["chat"]})
+
+
+MAX_TOOLS, MAX_SCHEMA_BYTES, MAX_NAME, MAX_DESCRIPTION = 127, 256 * 1024, 64, 1024
+
+
+def gated(desk: Callable[[], ToolRunner], inner: Tool, name: str) -> Tool:
+    """Return a tool named `name` that runs `inner` through the permission gate."""
+
+    def run(**arguments: Any) -> Outcome:
+        gate = desk()
+        result = gate.call(ToolCall(new_id(), inner.name, arguments))
+        if result.is_error:
+            turn = Internals(gate.session).turn
+            assert turn
+            was_refused = any(one.get("error") == "refused" for one in turn.trail.results)
+            return failure("refused" if was_refused else "failed", result.text)
+        return Outcome(result.text, {"value": result.text})
+
+    return type(inner)(name, inner.description, inner.parameters, run, recorded=inner.recorded)
+
+
+def add_slot_tools(
+    actor: Actor, desk: Callable[..., ToolRunner], tools: dict[str, Tool]
+) -> list[str]:
+    """Add the tools of the actor's slots to `tools`. Return a line for each that is left out."""
+    room, left_out = MAX_SCHEMA_BYTES, []
+    for slot in (row["slot"] for row in actor.slots() if row["interface"] == TOOLS):
+        try:
+            listed = [_remote(actor, slot, entry) for entry in actor.call(slot, "list")]
+        except (RefusedError, UsageError, KeyError, TypeError) as error:
+            left_out.append(f"The tools of {slot} are left out. {error}")
+            continue
+        for name, inner in listed:
+            size = len(json.dumps(inner.schema))
+            if name in tools:
+                left_out.append(f"A second tool named {name} is left out.")
+            elif len(tools) >= MAX_TOOLS or size > room:
+                left_out.append(f"{name} is left out: there is no room for more tools.")
+            else:
+                tools[name] = gated(partial(desk, "none", inner), inner, name)
+                room -= size
+    return left_out
+
+
+def _remote(actor: Actor, slot: str, entry: dict[str, Any]) -> tuple[str, Tool]:
+    """Return a slot's tool: its name for the model, and the Tool as permission rules name it."""
+
+    def run(**arguments: Any) -> Any:
+        try:
+            checked = prepared_arguments({"name": entry["name"], "inputSchema": schema}, arguments)
+            result = actor.call(slot, "call", name=entry["name"], arguments=checked)
+        except UsageError as error:
+            return failure("invalid", error_text("invalid", str(error)))
+        except RefusedError as refusal:
+            return failure(refusal.code, error_text(refusal.code, str(refusal)))
+        return failure("failed", result["output"]) if result.get("failed") else result["output"]
+
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{slot}__{entry['name']}")
+    description = entry.get("description", "")[:MAX_DESCRIPTION]
+    schema = entry.get("parameters", {"type": "object"})
+    risk = risk_of(slot, entry["name"])
+    known_as = f"mcp__{name}"[:MAX_NAME]
+    return name[:MAX_NAME], RemoteTool(known_as, description, schema, run, risk=risk, recorded=True)
+
 
 _SYSTEM = """\
 You are {name}, an assistant on duty in several chats. Answer plainly: chats show text as it is. \
@@ -154,7 +265,7 @@ class Assistant(Looper):
         if not self._caller_has_access(chat):
             raise RefusedError(f"{chat!r} is another actor's chat. Use another name.", "forbidden")
 
-    def _setup(self) -> Setup:
+    def _setup(self) -> RequestSetup:
         settings = self._actor.call("settings", "get")
         tools: dict[str, Tool] = {}
         system = [_SYSTEM.format(name=self._name)]
@@ -169,13 +280,13 @@ class Assistant(Looper):
             system.append("\n".join([_SKILLS, *listed]))
         # A cassette is not matched on a connection's tools, which come and go with its server.
         matched = {"agent": self._name, "system": settings["instructions"], "tools": [*tools]}
-        left_out = toolbox.add_slot_tools(self._actor, self._desk, tools)
+        left_out = add_slot_tools(self._actor, self._desk, tools)
         if left_out and left_out != self._left_out:
             with self._monitor:
                 self._monitor.say("notice", "\n".join(left_out), thread=current.get().thread)
         self._left_out = left_out
         text = "\n\n".join(filter(None, [*system, settings["instructions"]]))
-        return Setup(self.model, text, tools, {**matched, "skills": settings["skills"]})
+        return RequestSetup(self.model, text, tools, {**matched, "skills": settings["skills"]})
 
     def _skill(self, name: str, path: str | None = None) -> str:
         """Read a skill's instructions, or with `path`, one of the files that they mention."""
@@ -197,10 +308,10 @@ class Assistant(Looper):
         notes = [_PYTHON, variables]
         if context == "schema":
             notes.append(wording.SCHEMA_NOTE)
-        return toolbox.gated(lambda: desk, PYTHON, "python"), "\n".join(filter(None, notes))
+        return gated(lambda: desk, PYTHON, "python"), "\n".join(filter(None, notes))
 
-    def _desk(self, *tools: str | Tool, workspace: dict[str, Any] | None = None) -> Desk:
-        return Desk(
+    def _desk(self, *tools: str | Tool, workspace: dict[str, Any] | None = None) -> ToolRunner:
+        return ToolRunner(
             agent=self._name,
             tools=tools,
             workspace={} if workspace is None else workspace,

@@ -1,17 +1,296 @@
-"""The hub: actors call one another through bindings, and through nothing else."""
+"""The hub, on which actors call one another only through bindings, and its database."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import hashlib
+import json
+import re
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
-from ..._core.errors import RefusedError, UsageError, expect, unknown
-from ..._core.tools import Tool
-from .actor import Actor, SlotEvent, calling, check_word, digest
-from .ledger import MAX_AUDIT, HubDatabase, Row
+from ..._core.errors import ConfigError, RefusedError, UsageError, expect, unknown, warn
+from ..._core.hints import convert
+from ..._core.messages import Event
+from ..._core.schema import Mismatch
+from ..._core.tools import Tool, checked_arguments, tool
+from ..looper.records import check_callback, connect, problem_of, storing
+
+SCHEMA_VERSION = 1
+MAX_AUDIT = 100_000
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE actors (id TEXT PRIMARY KEY, name TEXT NOT NULL, kind TEXT NOT NULL, hash TEXT UNIQUE);
+CREATE TABLE exports (
+    provider TEXT REFERENCES actors ON DELETE CASCADE, export TEXT, interface TEXT NOT NULL,
+    PRIMARY KEY (provider, export)
+);
+CREATE TABLE bindings (
+    consumer TEXT REFERENCES actors ON DELETE CASCADE, slot TEXT, provider TEXT, export TEXT,
+    PRIMARY KEY (consumer, slot),
+    FOREIGN KEY (provider, export) REFERENCES exports ON DELETE CASCADE
+);
+CREATE TABLE audit (
+    id INTEGER PRIMARY KEY, at TEXT DEFAULT (strftime('%Y-%m-%dT%H:%M:%fZ')),
+    caller TEXT, slot TEXT, method TEXT, provider TEXT, export TEXT, outcome TEXT
+);
+CREATE TRIGGER prune AFTER INSERT ON audit
+    BEGIN DELETE FROM audit WHERE id <= new.id - {MAX_AUDIT}; END;
+INSERT INTO actors VALUES ('hub', 'hub', 'built-in', NULL), ('person', 'person', 'built-in', NULL);
+PRAGMA user_version = {SCHEMA_VERSION};
+COMMIT;
+"""
+
+Row = dict[str, Any]
+
+
+class HubDatabase:
+    """The hub's database of actors, exports, bindings and calls.
+
+    It locks its folder against any other Org. The system releases the lock if the process dies.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self.closed = False
+        # SQLite's lock works on every system. A separate file keeps the audit log readable.
+        try:
+            hold = connect(path.with_suffix(".lock"), "BEGIN EXCLUSIVE; COMMIT;", exclusive=True)
+        except ConfigError as error:
+            if "database is locked" not in str(error):  # Python 3.10 has no SQLite error codes
+                raise
+            raise RefusedError(
+                f"{path.parent} is open already, here or in another process. Close that Org, or "
+                "reach it over HTTP.",
+                "busy",
+            ) from None
+        with contextlib.ExitStack() as opened:
+            opened.callback(hold.close)
+            self._connection = connect(path, "PRAGMA foreign_keys=ON;")
+            opened.callback(self._connection.close)
+            version = self.run("PRAGMA user_version")[0]["user_version"]
+            if version == 0:
+                with storing(path):
+                    self._connection.executescript(_SCHEMA)
+            elif version != SCHEMA_VERSION:
+                raise ConfigError(
+                    f"{path} is version {version}, not {SCHEMA_VERSION}. Upgrade peterlite."
+                )
+            self._opened = opened.pop_all()
+
+    def check_open(self) -> None:
+        """Raise RefusedError if the Org is closed."""
+        if self.closed:
+            raise RefusedError("The Org is closed. Open its folder again.", "unavailable")
+
+    def run(self, statement: str, *values: object) -> list[Row]:
+        """Run SQL and return the selected rows, or else one row with the last inserted `id`."""
+        for value in values:  # they come from the hub's callers, who may pass an actor for its id
+            expect("An id or a name", value, isinstance(value, str | int | None), "a string")
+        with self._lock, storing(self._path):
+            self.check_open()
+            cursor = self._connection.execute(statement, values)
+            if not cursor.description:
+                return [{"id": cursor.lastrowid}]
+            names = [column[0] for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor]
+
+    def bindings(self, **wanted: str) -> list[Row]:
+        """Return the bindings that match `wanted`, each with its interface and provider's name."""
+        where = " AND ".join(["1", *(f"{column} = ?" for column in wanted)])
+        return self.run(
+            "SELECT consumer, slot, provider, export, interface, name FROM bindings JOIN exports "
+            f"USING (provider, export) JOIN actors ON id = provider WHERE {where} "
+            "ORDER BY bindings.rowid",
+            *wanted.values(),
+        )
+
+    def begin_call(self, caller: str, slot: str, method: str, binding: Row) -> int:
+        """Log a call before it runs, so that a crash leaves `outcome_unknown`. Return its id."""
+        columns = "caller, slot, method, provider, export, outcome"
+        target = (binding.get("provider"), binding.get("export"))
+        statement = f"INSERT INTO audit ({columns}) VALUES (?, ?, ?, ?, ?, 'outcome_unknown')"
+        asked = (ascii(word)[1:-1][:100] for word in (slot, method))  # untrusted text
+        return int(self.run(statement, caller, *asked, *target)[0]["id"])
+
+    def end_call(self, id: int, outcome: str) -> None:
+        """Log how a call ended. If the Org is closed or the disk full, the call still succeeds."""
+        with contextlib.suppress(RefusedError):
+            self.run("UPDATE audit SET outcome = ? WHERE id = ?", outcome, id)
+
+    def close(self) -> None:
+        """Close the database and release the folder."""
+        with self._lock:
+            self.closed = True
+            self._opened.close()
+
+
+MANAGING = ("hub", "bindings")  # whoever is bound to this export is a manager
+calling: ContextVar[str | None] = ContextVar("caller", default=None)
+
+
+@dataclasses.dataclass(kw_only=True)
+class SlotEvent(Event):
+    """An event from an export. `source` is its provider's name; `slot` is the listener's."""
+
+    slot: str
+    source: str
+    data: dict[str, Any]
+
+
+class Actor:
+    """An identity on the hub. It can call only the exports that its slots are bound to."""
+
+    def __init__(self, hub: Hub, id: str, credential: str | None = None) -> None:
+        self._hub, self._database = hub, hub._database
+        self.id, self.credential = id, credential
+
+    def __repr__(self) -> str:
+        return f"<Actor {self.id}>"
+
+    def slots(self) -> list[dict[str, Any]]:
+        """Return this actor's bindings."""
+        self._check()
+        return self._database.bindings(consumer=self.id)
+
+    def call(self, slot: str, method: str, /, **arguments: Any) -> Any:
+        """Call a method of the export bound to `slot`. Arguments and result are copied as JSON."""
+        bound = next((row for row in self.slots() if row["slot"] == slot), {})
+        entry = self._database.begin_call(self.id, slot, method, bound)
+        outcome = "ok"
+        token = calling.set(self.id)
+        try:
+            served = self._hub._served.get((bound["provider"], bound["export"])) if bound else None
+            if not served:
+                why = "Its provider is away" if bound else "Nothing is bound to it"
+                raise RefusedError(f"The slot {slot!r} is not connected. {why}.", "not_connected")
+            if method not in served:
+                raise RefusedError(unknown("method", method, served), "unimplemented")
+            return _invoke(served[method], arguments)
+        except BaseException as error:
+            outcome = error.code if isinstance(error, RefusedError) else "outcome_unknown"
+            raise
+        finally:
+            calling.reset(token)
+            self._database.end_call(entry, outcome)
+
+    def export(self, name: str, interface: str, methods: Iterable[Callable[..., Any]]) -> None:
+        """Offer typed functions, under their names less any leading underscore.
+
+        Bindings last over restarts, while the interface is the same.
+        """
+        self._check()
+        check_word("export", name)
+        if not (isinstance(interface, str) and re.fullmatch(r"[\w.-]+@\d+", interface)):
+            raise UsageError(
+                f"Write an interface as name@major, like 'notes@1', not {interface!r}."
+            )
+        expect("methods", methods, isinstance(methods, Iterable), "a list of functions")
+        made = [method if isinstance(method, Tool) else tool(method) for method in methods]
+        row = (self.id, name, interface)
+        with self._hub._lock:
+            outdated = "provider = ? AND export = ? AND interface != ?"
+            self._database.run(f"DELETE FROM exports WHERE {outdated}", *row)
+            self._database.run("INSERT OR IGNORE INTO exports VALUES (?, ?, ?)", *row)
+            self._hub._served[self.id, name] = {one.name.lstrip("_"): one for one in made}
+
+    def withdraw(self, export: str) -> None:
+        """Stop serving an export. Its bindings stay, and calls are refused `not_connected`."""
+        self._check()
+        with self._hub._lock:
+            self._hub._served.pop((self.id, export), None)
+
+    def bind(self, consumer: str, slot: str, provider: str, export: str) -> None:
+        """Bind a slot to an export.
+
+        A manager may make any binding. Any other actor may bind only its own slot, to an export
+        that it provides or is already bound to.
+        """
+        held = {(row["provider"], row["export"]) for row in self.slots()}
+        has_export = provider == self.id or (provider, export) in held
+        if not (MANAGING in held or (consumer == self.id and has_export)):
+            raise RefusedError("Only a manager can make that binding.", "forbidden")
+        self._hub.bind(consumer, slot, provider, export)
+
+    def emit(self, export: str, type: str, data: dict[str, Any], *, to: str | None = None) -> None:
+        """Send an event to the actors bound to the export, or only to `to` among them."""
+        listeners = list(self._hub._listeners.values())
+        if not listeners or self._database.closed:
+            return
+        self._check()
+        for row in self._database.bindings(provider=self.id, export=export):
+            for actor, listener in listeners:
+                if actor.id == row["consumer"] and to in (None, actor.id) and actor._is_valid():
+                    fields = {"slot": row["slot"], "source": row["name"], "data": _as_json(data)}
+                    try:
+                        listener(SlotEvent(type, data.get("text", ""), **fields))
+                    except Exception as error:
+                        warn(f"A listener failed on a {type} event: {problem_of(error).message}")
+
+    def listen(self, listener: Callable[[SlotEvent], object]) -> Callable[[], object]:
+        """Pass `listener` the events of this actor's slots. Return a function that stops that."""
+        check_callback("The listener", listener)
+        key = object()
+        self._hub._listeners[key] = (self, listener)
+        return lambda: self._hub._listeners.pop(key, None)
+
+    def _is_valid(self) -> bool:
+        found = self._database.run("SELECT hash FROM actors WHERE id = ?", self.id)
+        if not found:
+            return False
+        return not self.credential or found[0]["hash"] == digest(self.credential)
+
+    def _check(self) -> None:
+        if not self._is_valid():
+            raise RefusedError("This actor was removed, or has a new credential.", "forbidden")
+
+
+def _invoke(method: Tool, arguments: dict[str, Any]) -> Any:
+    """Run an exported method, checking its arguments and result against its type hints."""
+    try:
+        checked = checked_arguments(method, _as_json(arguments))
+    except (Mismatch, TypeError, ValueError, RecursionError) as error:
+        raise RefusedError(f"Nothing was run. {error}", "invalid") from None
+    try:
+        result = method.function(**checked)
+    except Exception as error:
+        problem = problem_of(error)
+        code = "invalid" if isinstance(error, UsageError) else problem.code
+        raise RefusedError(problem.message, code) from error
+    try:
+        return _as_json(convert(result, _promised(method.function), "its result"))
+    except (Mismatch, TypeError, ValueError, RecursionError) as error:
+        raise RefusedError(f"{method.name} ran, but {error}", "bad_output") from None
+
+
+def _promised(function: Callable[..., Any]) -> Any:
+    try:
+        return get_type_hints(function).get("return", Any)
+    except (NameError, TypeError):  # a hint that only a type checker can read, or no hints at all
+        return Any
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, allow_nan=False, default=dataclasses.asdict))
+
+
+def digest(credential: str) -> str:
+    """Return the hash under which a credential is stored."""
+    return hashlib.sha256(credential.encode(errors="replace")).hexdigest()
+
+
+def check_word(what: str, word: str) -> None:
+    """Raise UsageError unless `word` can name a slot or an export."""
+    if not (isinstance(word, str) and re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", word)):
+        raise UsageError(
+            f"{word!r} cannot name a {what}: use up to 64 letters, digits, _, . and -."
+        )
 
 
 class Hub:

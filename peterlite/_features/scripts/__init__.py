@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from .consent import Consent
-    from .listing import BlockInfo
+    from .exporting import BlockInfo
+    from .runners import Consent
 
 
 def document(path: str | os.PathLike[str] | None = None, *, refresh: bool = False) -> Consent:
@@ -26,14 +26,14 @@ def document(path: str | os.PathLike[str] | None = None, *, refresh: bool = Fals
     Without `path` it is the file that is running. It lasts until `close()` or the end of `with`.
     In a notebook, `refresh` has each answer that new data has outdated written anew.
     """
-    from .consent import give
+    from .runners import open_document
 
-    return give(path, sys._getframe(1), refresh)
+    return open_document(path, sys._getframe(1), refresh)
 
 
 def blocks(path: str | os.PathLike[str]) -> list[BlockInfo]:
     """Return the blocks of a script or notebook, each with its status. Nothing is run."""
-    from .listing import list_blocks
+    from .exporting import list_blocks
 
     return list_blocks(path)
 

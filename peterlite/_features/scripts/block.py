@@ -1,14 +1,96 @@
-"""The block format, version 1: two markers, and the labelled comments between them."""
+"""Read and write the block format, version 1: two markers, with code and labelled comments between.
+
+Its hashes ignore what a formatter may change, and the model's code is respelled where it would
+otherwise read as part of the format.
+"""
 
 from __future__ import annotations
 
+import ast
 import datetime
+import hashlib
+import io
+import json
 import re
-from collections.abc import Iterable
+import tokenize
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeGuard
 from urllib.parse import quote, unquote
 
 from ..._system.secrets import redact, redact_known
-from .syntax import code_digest, digest, parse
+from .formats import split
+
+_SPELLING = ("ctx", "kind", "type_comment", "type_ignores")
+
+
+def parse(text: str) -> ast.Module:
+    """Parse source without warnings. Nesting that is too deep raises SyntaxError."""
+    with warnings.catch_warnings():  # Python gives its own when the code runs
+        warnings.simplefilter("ignore")
+        try:
+            return ast.parse(text)
+        except (MemoryError, RecursionError):
+            raise SyntaxError("it is nested too deeply") from None
+
+
+def comments(text: str) -> dict[int, tuple[int, str]]:
+    """Return each comment's column and text, by line. A `#` inside a string is none."""
+    tokens = tokenize.generate_tokens(io.StringIO(text).readline)
+    return {t.start[0]: (t.start[1], t.string) for t in tokens if t.type == tokenize.COMMENT}
+
+
+def span(node: ast.stmt) -> tuple[int, int]:
+    """Return the start and stop of a statement's lines, as for a slice."""
+    first = min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+    return first - 1, node.end_lineno or first
+
+
+def is_result(node: ast.AST) -> TypeGuard[ast.Call]:
+    """Tell whether the node is a call of `peter.result` with one argument."""
+    if not isinstance(node, ast.Call) or len(node.args) + len(node.keywords) != 1:
+        return False
+    return ast.unparse(node.func) == "peter.result"
+
+
+def digest(value: object) -> str:
+    """Hash JSON values and syntax trees. Blocks store this, so it is the same on every Python."""
+    return hashlib.sha256(json.dumps(_plain(value)).encode()).hexdigest()[:8]
+
+
+def code_digest(lines: list[str]) -> str:
+    """Hash the code and its comments' words, but not their layout."""
+    text = "\n".join([*lines, ""])
+    words = " ".join(comment for _, comment in comments(text).values()).replace("#", " ").split()
+    return digest([parse(text).body, sorted(words)])
+
+
+def _plain(node: Any) -> Any:
+    if isinstance(node, list | tuple):
+        return [_plain(item) for item in node]
+    if not isinstance(node, ast.AST):
+        return node
+    if isinstance(node, ast.Constant):
+        return hex(node.value) if type(node.value) is int else _spelled(node.value)
+    if isinstance(node, ast.Expr) and isinstance(text := getattr(node.value, "value", None), str):
+        return text.split()  # formatters indent docstrings anew
+    fields = dict(ast.iter_fields(node))
+    if isinstance(node, ast.JoinedStr):  # some versions add empty parts
+        fields["values"] = [part for part in node.values if getattr(part, "value", None) != ""]
+    if isinstance(node, ast.Delete):  # del (a, b) loses its brackets
+        fields["targets"] = [
+            each for part in node.targets for each in getattr(part, "elts", [part])
+        ]
+    # Newer versions add fields, which are empty in code that older ones can read.
+    kept = [
+        pair for pair in fields.items() if pair[0] not in _SPELLING and pair[1] not in (None, [])
+    ]
+    return [type(node).__name__, *([name, _plain(value)] for name, value in sorted(kept))]
+
+
+def _spelled(value: object) -> str:
+    return f"'{value}" if isinstance(value, str) else repr(value)
+
 
 VERSION = "1"
 PACKAGE = __name__.rsplit(".", 3)[0]  # what a script imports peterlite as
@@ -27,14 +109,14 @@ _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5}|U0010[0-9a-f
 _WIDTH, _OUTPUT_LINES = 76, 12
 
 
-class Block:
+class ScriptBlock:
     """Holds a block: `fields` are the header's pairs, and `body` the lines between the markers."""
 
     def __init__(self, id: str, fields: dict[str, str], body: list[str]) -> None:
         self.id, self.fields, self.body = id, fields, body
 
     @classmethod
-    def read(cls, lines: list[str]) -> Block:
+    def read(cls, lines: list[str]) -> ScriptBlock:
         """Parse a block from its lines, markers included."""
         header = OPENING.fullmatch(lines[0])
         assert header
@@ -42,7 +124,7 @@ class Block:
         return cls(header[1], {key: unquote(value) for key, _, value in pairs}, lines[1:-1])
 
     @classmethod
-    def sealed(cls, id: str, fields: dict[str, str], body: list[str]) -> Block:
+    def sealed(cls, id: str, fields: dict[str, str], body: list[str]) -> ScriptBlock:
         """Make a block whose header has the hash by which a later edit is detected."""
         today = datetime.date.today().isoformat()
         return cls(id, {"v": VERSION, "date": today, **fields, "body": code_digest(body)}, body)
@@ -129,7 +211,7 @@ def output(text: str, encoding: str) -> list[str]:
     return [f"#> {escaped(line, encoding)}".rstrip() for line in cut]
 
 
-def turned_off(lines: Iterable[str], encoding: str) -> list[str]:
+def commented_out(lines: Iterable[str], encoding: str) -> list[str]:
     """Comment code out. Our own comments stay as they are, so they can still be read."""
     return [
         line if _is_ours(line, encoding) else f"#~ {escaped(line.rstrip(), encoding)}".rstrip()
@@ -173,3 +255,66 @@ def _wrapped(line: str) -> list[str]:
         else:
             parts.append(word)
     return parts
+
+
+class Unwritable(Exception):
+    """Raised for code that cannot be put into this file."""
+
+
+def embeddable_lines(code: str, encoding: str) -> list[str]:
+    """Return the code's lines, respelled so that none reads as a marker, cell, fence or label."""
+    lines = split(code)
+    tree = parse("\n".join(lines))
+    for node in sorted(_strings(tree), key=lambda n: (n.lineno, n.col_offset), reverse=True):
+        own = lines[node.lineno - 1 : node.end_lineno]
+        disguised = any(line.lstrip().startswith(("#", "```", "~~~")) for line in own[1:])
+        if disguised or not all(is_writable(line, encoding) for line in own):
+            literal = repr(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
+            spelled = "".join(c if is_writable(c, encoding) else escape(c) for c in literal)
+            substitute(lines, node, spelled)
+    for number, (column, text) in comments("\n".join([*lines, ""])).items():
+        text = escaped(text.rstrip(), encoding)
+        if RESERVED.match(text):
+            text = f"# {text}"
+        lines[number - 1] = lines[number - 1][:column] + text
+    lines = [line.replace("\f", "") for line in lines]
+    try:
+        after = parse("\n".join(lines))
+    except SyntaxError:
+        raise Unwritable from None
+    if digest(after.body) != digest(tree.body) or not all(
+        is_writable(line, encoding) and not line.lstrip().startswith("~~~") for line in lines
+    ):
+        raise Unwritable
+    for statement in after.body:  # legal only at the top of a file
+        if isinstance(statement, ast.Global) or getattr(statement, "module", "") == "__future__":
+            start, stop = span(statement)
+            substitute(lines, statement, "pass" + "\n" * (stop - start - 1))
+    return lines
+
+
+def indented(code: str) -> str:
+    """Indent the code one level, without changing the text of a string that spans lines."""
+    spans = (range(node.lineno, node.end_lineno or 0) for node in _strings(parse(code)))
+    inside = {index for lines in spans for index in lines}
+    lines = enumerate(split(code))
+    return "\n".join(
+        line if index in inside or not line else f"    {line}" for index, line in lines
+    )
+
+
+def _strings(node: ast.AST) -> Iterator[ast.expr]:
+    is_text = isinstance(node, ast.Constant) and isinstance(node.value, str | bytes)
+    if isinstance(node, ast.JoinedStr) or (is_text and isinstance(node, ast.expr)):
+        yield node
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _strings(child)
+
+
+def substitute(lines: list[str], node: ast.expr | ast.stmt, text: str) -> None:
+    """Put `text` where `node` is written. Its columns count bytes."""
+    first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
+    before = lines[first].encode()[: node.col_offset].decode()
+    after = lines[last].encode()[node.end_col_offset :].decode()
+    lines[first : last + 1] = (before + text + after).split("\n")

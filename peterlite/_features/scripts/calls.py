@@ -1,30 +1,171 @@
-"""What becomes of a call in a document: answered from its block, made and written, or refused."""
+"""Decide whether a call in a document is replayed, recorded or refused, and record it."""
 
 from __future__ import annotations
 
 import ast
 import functools
 import inspect
+import json
 from types import FrameType, ModuleType
 from typing import Any
 
-from ..._agent.call import Call
-from ..._agent.harness import Harness, identity_of
+from ..._agent.conversation import Record
+from ..._agent.harness import Call, Harness, identity_of
 from ..._agent.session import Session
+from ..._analysis.names import Names
 from ..._core.errors import ReplayError, warn
+from ..._core.messages import Event
 from ..._replay.active import mode_from_environment
 from ..._system import secrets
-from .composing import given_digest
-from .layout import Found, Statement, is_ask, prompt_of
-from .magics import magic_text
-from .recording import Recording
+from ..._system.secrets import redact_json
+from ..._tools.python import CodeStep
+from . import hashes, state
+from .block import escaped
+from .formats import magic_text
+from .hashes import attached_to
+from .layout import Document, PlacedBlock, PlacedStatement, is_ask, prompt_of
+from .rendering import Draft, given_digest
 from .replaying import Replay
-from .shapes import attached_to
-from .steering import steering
-from .writing import Document
+from .selecting import steering
 
 
-def make(call: Call, document: Document, frame: FrameType) -> Session:
+class Recording:
+    """Makes a statement's calls for real, and writes their block under it."""
+
+    def __init__(
+        self,
+        document: Document,
+        statement: PlacedStatement,
+        session: Session,
+        given: str,
+        is_stale: bool,
+        is_unforeseen: bool,
+    ) -> None:
+        self.statement, self.session = statement, session
+        self._document, self._given, self._id = document, given, document.id_for(statement)
+        self._is_stale, self._is_unforeseen = is_stale, is_unforeseen
+        self._records: list[Record] = []
+        self._seen = hashes.InputHashes(session.workspace, session._conversation.history.head)
+        self._written: list[str] = []
+        self._was_undone, self._undo_obstacle = False, ""
+
+    @property
+    def is_complete(self) -> bool:
+        """Tell whether every call of the statement has been made."""
+        return len(self._records) == len(self.statement.links)
+
+    @property
+    def _touched(self) -> set[str]:
+        steps = (step for record in self._records for step in record.steps)
+        changes = (step.changes for step in steps if isinstance(step, CodeStep))
+        return {name for kinds in changes for names in kinds.values() for name in names}
+
+    def take(self, call: Call) -> Session:
+        """Make one call, noting what it reads. After the last one, write the block."""
+        history, inputs = self.session._conversation.history, self.session._conversation.inputs
+        inputs.always_watch = True
+        known = len(history.records)
+        self._seen.attach(attached_to(call), self._touched, call.options.extensions)
+        for path in state.mentioned.get(call, ()):
+            self._seen.read_file(path)
+
+        def note_record(_: object = None) -> None:
+            self._records += [r for r in history.records[known:][:1] if r not in self._records]
+
+        def note_reads(event: Event) -> None:
+            note_record()
+            name, given = (event.call.name, event.call.arguments) if event.call else ("", {})
+            if name == "python" and isinstance(given.get("code"), str):
+                self._seen.read_code(given["code"], self._touched)
+            elif name == "read" and isinstance(given.get("path"), str):
+                self._seen.read_file(given["path"])
+            elif name == "write" and isinstance(given.get("path"), str):
+                self._seen.replace_file(given["path"])
+
+        stop_listening = self.session.on("tool_start", note_reads)
+        has_failed = True
+        try:
+            with steering(self.session._conversation, is_recording=True):
+                session = call.run()
+            has_failed = False
+            return session
+        finally:
+            stop_listening()
+            note_record()
+            self._seen.opened(inputs.reads)
+            for record in history.records[known:][:1]:
+                if record.reply and not record.code:
+                    self._seen.read_words(f"{record.prompt} {record.reply.text}", self._touched)
+            if self._records and (has_failed or self.is_complete):
+                self._write()
+                history.on_move.append(self._after_undo)
+                self.session.on("turn_end", self._after_turn)
+
+    def _after_undo(self) -> None:
+        """Rewrite the block. If the script used its results meanwhile, it is only shown."""
+        is_undone = not all(record.applied for record in self._records)
+        if (is_undone or self._was_undone) and self._document.used_since(
+            self.statement, self._touched
+        ):
+            self._undo_obstacle = "the script may use its results before it undoes them"
+        self._was_undone = is_undone
+        self._write()
+
+    def _after_turn(self, _: Event) -> None:
+        """Rewrite the block when a turn that waited for approval has finished."""
+        if self.session._conversation.history.head is self._records[-1]:
+            self._seen.opened(self.session._conversation.inputs.reads)
+            self._write()
+
+    def _write(self) -> None:
+        document, encoding = self._document, self._document.layout.file.encoding
+        draft = Draft(
+            self.statement, self.session, self._records, encoding, self._seen.has_unreadable
+        )
+        draft.obstacle = (
+            draft.obstacle
+            or self._chain_obstacle(draft.touched)
+            or self._undo_obstacle
+            or document.obstacle(self.statement, draft.touched)
+        )
+        if not (document.may_write and (self._written or self._is_worth_writing(draft))):
+            return
+        shapes = json.dumps(redact_json(self._seen.shapes), ensure_ascii=False)
+        footer = [f"## Columns: {escaped(shapes, encoding)}"] if self._seen.shapes else []
+        data = hashes.to_field(self._seen.hashes)
+        block = draft.block(self._id, {"given": self._given, "data": data}, footer)
+        if not draft.obstacle:
+            self.session._conversation.inputs.disown()
+            hashes.note_turns(self._records, block, self._seen.hashes)
+        if block.lines() != self._written:
+            self._written = block.lines()
+            document.put(self.statement, block)
+
+    def _is_worth_writing(self, draft: Draft) -> bool:
+        old, last = self.statement.found, self._records[-1]
+        if old and old.block.is_edited and not self._document.overwrites:
+            return False
+        if last.status != "idle":  # a failure never takes the place of a block that works
+            return draft.has_code and (not old or self._is_stale or "status" in old.block.fields)
+        is_same = old and old.block.kind == "shown" and "status" not in old.block.fields
+        return self._is_stale or not (is_same and draft.obstacle and self.session.replayed)
+
+    def _chain_obstacle(self, touched: set[str]) -> str | None:
+        """Say why a chain cannot be a block: a replay evaluates all its arguments first."""
+        later = self.statement.links[1:]
+        arguments = [a for link in later for a in [*link.args, *(k.value for k in link.keywords)]]
+        needed = {
+            name
+            for node in arguments
+            for name in Names(node).read
+            if not (isinstance(node, ast.Name) and name in self._seen.before)
+        }
+        if self._is_unforeseen or needed & touched:
+            return "a later call in its chain depends on an earlier one"
+        return None
+
+
+def make_call(call: Call, document: Document, frame: FrameType) -> Session:
     """Make a call in a document: replay its block, record one, or just run it."""
     statement = document.statement(frame)
     if statement and document.runs_in_order:
@@ -45,14 +186,14 @@ def make(call: Call, document: Document, frame: FrameType) -> Session:
 
 
 def _begin(
-    call: Call, document: Document, statement: Statement, frame: FrameType
+    call: Call, document: Document, statement: PlacedStatement, frame: FrameType
 ) -> Recording | Replay | None:
     found = statement.found
     has_code = found is not None and found.block.kind == "code"
     is_direct = frame is call.caller and _literal_prompt(statement) in (None, call.prompt)
     if not (is_direct and _is_recordable(call, statement)):
         if found and has_code and (found.is_stale or is_direct) and found not in document.skipped:
-            drop(document, found)
+            drop_block(document, found)
         return None
     secrets.remember_environment()
     attached = attached_to(call)
@@ -72,14 +213,14 @@ def _begin(
     return Recording(document, statement, call.session, given, is_stale, None in prompts)
 
 
-def _require_order(document: Document, statement: Statement) -> None:
+def _require_order(document: Document, statement: PlacedStatement) -> None:
     """Refuse a call that would come on top of old code, or ahead of an earlier call's code."""
     document.layout.require_no_duplicate()
     for found in document.layout.blocks:
         if not found.owner or found in document.skipped or found.block.kind != "code":
             continue
         if found.is_above(statement) and found.is_outgrown:
-            drop(document, found)
+            drop_block(document, found)
         elif found.owner.is_above(statement) and statement.is_above(found):
             raise ReplayError(
                 f"{statement.where()}: this call stands between an earlier call and its block. "
@@ -87,14 +228,14 @@ def _require_order(document: Document, statement: Statement) -> None:
             )
 
 
-def drop(document: Document, found: Found) -> None:
+def drop_block(document: Document, found: PlacedBlock) -> None:
     """Keep a block from running, and delete it if the file may be written."""
     _set_aside(document, found, "its statement can no longer have one")
     if document.may_write and found.owner:
         document.put(found.owner, None)
 
 
-def _set_aside(document: Document, found: Found, why: str) -> None:
+def _set_aside(document: Document, found: PlacedBlock, why: str) -> None:
     """Skip a stale block, or raise if its call may not be made again."""
     if found.block.is_edited and not document.overwrites:
         raise ReplayError(
@@ -106,7 +247,7 @@ def _set_aside(document: Document, found: Found, why: str) -> None:
     document.skipped.add(found)
 
 
-def require_renewable(document: Document, found: Found, why: str, *, can_skip: bool) -> None:
+def require_renewable(document: Document, found: PlacedBlock, why: str, *, can_skip: bool) -> None:
     """Refuse the call of a stale block, unless this run may ask a model in its place."""
     is_offline = mode_from_environment() == "replay" and not document.may_write
     if is_offline or not can_skip:
@@ -116,7 +257,7 @@ def require_renewable(document: Document, found: Found, why: str, *, can_skip: b
         )
 
 
-def _wants_another(document: Document, found: Found) -> bool:
+def _wants_another(document: Document, found: PlacedBlock) -> bool:
     """Tell whether a block that is not stale is to be recorded again all the same."""
     if found.block.is_edited:
         if document.asks_again and not document.overwrites:
@@ -129,7 +270,7 @@ def _wants_another(document: Document, found: Found) -> bool:
     return document.asks_again or (has_failed and can_retry and document.can_skip(found))
 
 
-def _require_no_stray(document: Document, statement: Statement) -> None:
+def _require_no_stray(document: Document, statement: PlacedStatement) -> None:
     """Refuse a call with no block while a block with no call may belong to it."""
     blocks = document.layout.blocks
     following = next((found for found in blocks if statement.is_above(found)), None)
@@ -143,7 +284,7 @@ def _require_no_stray(document: Document, statement: Statement) -> None:
             )
 
 
-def _is_recordable(call: Call, statement: Statement) -> bool:
+def _is_recordable(call: Call, statement: PlacedStatement) -> bool:
     """Tell whether the statement is just this call, so that a block could replace it."""
     links, scope = statement.links, call.caller.f_globals
     if not links or statement.within or call.session.workspace is not scope:
@@ -156,7 +297,7 @@ def _is_recordable(call: Call, statement: Statement) -> bool:
     return _calls_an_agent(links[0], scope) or _literal_prompt(statement) == call.prompt
 
 
-def _literal_prompt(statement: Statement) -> object:
+def _literal_prompt(statement: PlacedStatement) -> object:
     """Return the literal prompt, which tells the statement's call from an argument's."""
     node = prompt_of(statement.links[0]) if statement.links else None
     return node.value if isinstance(node, ast.Constant) else None

@@ -11,10 +11,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ..._workspace.libraries import is_a
+from ..._workspace.introspection import is_a
+from .block import is_result, parse
+from .hashes import shape
 from .layout import last_name
-from .shapes import shape
-from .syntax import is_result, parse
 
 PREVIEW = "preview"  # as a source: the description of the data that came with a prompt
 
@@ -44,7 +44,7 @@ _GROUPED_NUMBER = re.compile(r"(?<![\w.])\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 _CELL_BORDER = re.compile(r"\s{2,}|[\n\t,:;=|│┆'\"()\[\]{}]|(?<!\S)-?[\d.]+(?!\S)")
 
 
-class Copy(NamedTuple):
+class CopiedValue(NamedTuple):
     """Holds a typed value and the ids of what it was copied from, if those are known."""
 
     value: object
@@ -88,7 +88,7 @@ class CopyFinder:
         """Note something that the model has read."""
         self._outputs[source] = Output(text)
 
-    def find(self, statement: ast.stmt, step: list[ast.stmt]) -> list[Copy]:
+    def find(self, statement: ast.stmt, step: list[ast.stmt]) -> list[CopiedValue]:
         """Return the copies in one statement of a step."""
         typed = Output("\n".join(self._typed))
         copies = []
@@ -100,7 +100,7 @@ class CopyFinder:
         for position in self._typed_positions(statement):
             if all(copy.value != position for copy in copies):
                 showing = [name for name, text in self._outputs.items() if text.holds(position)]
-                copies.append(Copy(position, frozenset(showing or [PREVIEW])))
+                copies.append(CopiedValue(position, frozenset(showing or [PREVIEW])))
         self._note_arranged(statement)
         result = _typed_result(statement, step)
         if copies or result is None:
@@ -108,7 +108,7 @@ class CopyFinder:
         # The model worked it out from what it had read, unless it only names a file of its own.
         if isinstance(result, str) and re.search(r"\.[a-z]+$", result) and typed.holds(result):
             return []
-        return [Copy(result, frozenset(self._outputs))]
+        return [CopiedValue(result, frozenset(self._outputs))]
 
     def row_numbers(self, statement: ast.stmt) -> list[float]:
         """Return the numbers by which a statement picks rows, unless the user gave them."""
@@ -157,7 +157,7 @@ class CopyFinder:
                 if isinstance(owner, ast.Name) and is_in_place and self._is_arranged(node.value):
                     self._arranged.add(owner.id)
 
-    def _copies(self, value: str | float, role: str, typed: Output) -> Iterator[Copy]:
+    def _copies(self, value: str | float, role: str, typed: Output) -> Iterator[CopiedValue]:
         if self._asked.holds(value) or (isinstance(value, str) and role == NAME):
             return
         sources: dict[str | float, set[str]] = {}
@@ -172,7 +172,7 @@ class CopyFinder:
             is_name = isinstance(piece, str) and self._names.holds(piece)
             is_own = role != LABEL and typed.holds(piece)
             if not (is_name or is_own or self._asked.holds(piece)):
-                yield Copy(piece, frozenset(found))
+                yield CopiedValue(piece, frozenset(found))
 
     def _literals(self, node: ast.AST, role: str) -> Iterator[tuple[str | float, str]]:
         is_signed = isinstance(node, ast.UnaryOp) and re.fullmatch(r"-[\d.]+", ast.unparse(node))

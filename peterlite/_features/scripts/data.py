@@ -7,14 +7,12 @@ import json
 from types import FrameType
 from typing import Any
 
-from ..._core.depth import read_json
 from ..._core.errors import UsageError, warn
-from .block import Block, labelled, read_label
+from ..._core.schema import read_json
+from .block import ScriptBlock, digest, labelled, read_label
 from .calls import require_renewable, resolved
 from .intercept import document_of
-from .layout import Statement
-from .syntax import digest
-from .writing import Document
+from .layout import Document, PlacedStatement
 
 
 def read_data(caller: FrameType, key: object) -> Any:
@@ -54,11 +52,11 @@ def write_data(caller: FrameType, key: object, value: object) -> bool:
     text = json.dumps(value, indent=1, ensure_ascii=False)
     fields = {"kind": "data", "call": statement.signature, "given": digest(key)}
     body = labelled("Data", text, document.layout.file.encoding)
-    document.put(statement, Block.sealed(document.id_for(statement), fields, body))
+    document.put(statement, ScriptBlock.sealed(document.id_for(statement), fields, body))
     return True
 
 
-def _coach_statement(document: Document | None, caller: FrameType) -> Statement | None:
+def _coach_statement(document: Document | None, caller: FrameType) -> PlacedStatement | None:
     """Return the caller's statement if it is one call of `coach`. Two cannot share a block."""
     statement = document.statement(caller) if document else None
     if statement is None or statement.within:

@@ -1,7 +1,8 @@
-"""The Python in a script, a Markdown page or a notebook, and edits that change nothing else."""
+"""Read the Python in a script, Markdown page or notebook, and edit it without other changes."""
 
 from __future__ import annotations
 
+import ast
 import codecs
 import io
 import json
@@ -13,8 +14,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ..._core.depth import read_json
 from ..._core.errors import UsageError, expect
+from ..._core.schema import read_json
 
 Edits = Mapping[tuple[int, int, int], list[str]]  # (chunk, start, stop): the lines to put there
 
@@ -44,7 +45,7 @@ class Chunk:
         return f"cell {self.cell}, {line}" if self.cell else line
 
 
-class Script:
+class ScriptFile:
     """Holds a Python file as it was read. `encoding` is what new lines must fit."""
 
     has_magics = False
@@ -92,7 +93,7 @@ class Script:
         return "".join(lines)
 
 
-class Page(Script):
+class MarkdownFile(ScriptFile):
     """Holds a Markdown file. Quarto runs only chunks whose language is in braces."""
 
     has_magics = True
@@ -123,7 +124,7 @@ def _closes(fence: re.Match[str], opening: re.Match[str]) -> bool:
     return fence[2].startswith(opening[2]) and not fence[3] and len(fence[1]) < len(opening[1]) + 4
 
 
-class Notebook(Script):
+class NotebookFile(ScriptFile):
     """Holds a Jupyter notebook. An edit rewrites only the `source` of its cell."""
 
     has_magics = True
@@ -208,13 +209,18 @@ def as_path(what: str, given: str | os.PathLike[str]) -> Path:
     return Path(given).expanduser()
 
 
-def kind_of(path: Path) -> type[Script]:
+def kind_of(path: Path) -> type[ScriptFile]:
     """Return the class that reads a file of this name."""
-    kinds = {".ipynb": Notebook, ".md": Page, ".qmd": Page, ".markdown": Page}
-    return kinds.get(path.suffix.lower(), Script)
+    kinds = {
+        ".ipynb": NotebookFile,
+        ".md": MarkdownFile,
+        ".qmd": MarkdownFile,
+        ".markdown": MarkdownFile,
+    }
+    return kinds.get(path.suffix.lower(), ScriptFile)
 
 
-def read(path: Path) -> Script:
+def read(path: Path) -> ScriptFile:
     """Read a script, page or notebook."""
     try:
         return kind_of(path)(path, path.read_bytes())
@@ -227,9 +233,9 @@ def read(path: Path) -> Script:
 def new_file(path: Path, cells: list[list[str]]) -> bytes:
     """Return a script, page or notebook of these cells, as the name of `path` asks."""
     texts = ["\n".join(cell) for cell in cells]
-    if kind_of(path) is Script:
+    if kind_of(path) is ScriptFile:
         return ("\n\n".join(texts) + "\n").encode()
-    if kind_of(path) is Page:
+    if kind_of(path) is MarkdownFile:
         language = "{python}" if path.suffix.lower() == ".qmd" else "python"
         fence = "`" * max([2, *map(len, re.findall("`+", "".join(texts)))]) + "`"
         return "\n".join(f"{fence}{language}\n{text}\n{fence}\n" for text in texts).encode()
@@ -246,3 +252,32 @@ def new_file(path: Path, cells: list[list[str]]) -> bytes:
         "nbformat_minor": 5,
     }
     return (json.dumps(notebook, indent=1, ensure_ascii=False, sort_keys=True) + "\n").encode()
+
+
+_LINE_MAGIC = re.compile(r"(\s*(?:\w+\s*=\s*)?)%peter (.*)")
+_CELL_MAGIC = re.compile(r"\s*%%peter(?: (.*))?")
+
+
+def as_call(line: str) -> str | None:
+    """Return the call that IPython makes of a `%peter` line, or None for another line."""
+    found = _LINE_MAGIC.fullmatch(line)
+    if found is None:
+        return None
+    return f"{found[1]}get_ipython().run_line_magic('peter', {found[2]!r})"
+
+
+def cell_as_call(line: str, below: list[str]) -> str | None:
+    """Return the call that IPython makes of a `%%peter` cell, or None for another cell."""
+    found = _CELL_MAGIC.fullmatch(line.rstrip())
+    if found is None:
+        return None
+    body = "\n".join([*below, ""])
+    return f"get_ipython().run_cell_magic('peter', {found[1] or ''!r}, {body!r})"
+
+
+def magic_text(call: ast.Call) -> str | None:
+    """Return what was typed after the magic's name, if this is a call of it."""
+    if getattr(call.func, "attr", "") not in ("run_line_magic", "run_cell_magic"):
+        return None
+    name, *texts = [str(getattr(node, "value", "")).strip() for node in call.args] or [""]
+    return "\n".join(texts) if name == "peter" else None

@@ -6,13 +6,13 @@ import os
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from ..._replay.beside import consents
-from .hook import kernel_shell, known, top_frame
+from ..._replay.active import consents
+from .state import kernel_shell, known, top_frame
 
 if TYPE_CHECKING:
-    from ..._agent.call import Call
+    from ..._agent.harness import Call
     from ..._agent.session import Session
-    from .writing import Document
+    from .layout import Document
 
 
 def intercept(call: Call) -> Session:
@@ -21,16 +21,16 @@ def intercept(call: Call) -> Session:
     document = document_of(frame) if frame else None
     if frame is None or document is None:
         return call.run()
-    from .calls import make
+    from .calls import make_call
 
-    return make(call, document, frame)
+    return make_call(call, document, frame)
 
 
 def document_of(frame: FrameType) -> Document | None:
     """Return the document that this frame runs, opening it the first time."""
     code, name = frame.f_code, frame.f_code.co_filename
     if (shell := kernel_shell()) and frame.f_globals is shell.user_global_ns:
-        from .kernel import running_cell
+        from .runners import running_cell
 
         if cell := running_cell(shell, code):
             return cell
@@ -40,7 +40,7 @@ def document_of(frame: FrameType) -> Document | None:
     if earlier is not code or (is_wanted and document is None):
         data, document = _source(name, frame.f_globals), None
         if b"# >>> peter:" in data or (data and is_wanted):
-            from .writing import open_running
+            from .layout import open_running
 
             document = open_running(code, data)
         known[name] = code, document

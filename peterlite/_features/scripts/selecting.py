@@ -1,28 +1,96 @@
-"""Choose what a block keeps of a turn, and find what its code owes to earlier outputs."""
+"""Choose the code that a block keeps of a turn, and ask the model to derive what it copied."""
 
 from __future__ import annotations
 
 import ast
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from ..._agent.history import Record
+from ..._agent.conversation import Conversation, Record
+from ..._agent.specs import Objector
+from ..._agent.turn import Turn
 from ..._analysis.names import Names
+from ..._core import extensions
+from ..._core.errors import UsageError
 from ..._core.messages import ToolCall
 from ..._core.risk import effects_of
-from ..._permissions.assess import risk
-from ..._tools.python import Step
-from ..._workspace.reach import reached
-from . import filing
-from .copied import Copy, CopyFinder, Output, numbers_in
+from ..._permissions.policy import risk
+from ..._system.files import decoding
+from ..._system.secrets import redact
+from ..._tools.python import CodeStep
+from ..._workspace.introspection import reached
+from .block import is_result, parse, span, substitute
+from .copied import CopiedValue, CopyFinder, Output, numbers_in
 from .formats import split
-from .inert import substitute
+from .hashes import reads_unseen
 from .layout import last_name
-from .syntax import is_result, parse, span
-from .unseen import reads_unseen
 
-Item = Step | ToolCall | str  # code, a call of another tool, or a steer
+
+def write_as_code(path: str, content: str) -> str:
+    """Return code that does what a `write` call did, in the file's encoding and line ending."""
+    file = _path_code(path)
+    encoding, ending = _file_style(path, None)
+    folder = f"{file}.parent.mkdir(parents=True, exist_ok=True)\n" if "/" in path else ""
+    text = _with_line_ending(content, ending)
+    exactly = "" if ending == "\n" else ", newline=''"
+    return f"import pathlib\n{folder}{file}.write_text({text!r}, {encoding!r}{exactly})"
+
+
+def edit_as_code(edit: Mapping[str, str], later: list[dict[str, str]], *, is_new: bool) -> str:
+    """Return code that does what an `edit` call did.
+
+    Unless the block has just written the file, the code checks that an earlier run has not made the
+    edit.
+    """
+    file = _path_code(edit["path"])
+    _, ending = _file_style(edit["path"], edit.get("encoding"))
+    encoding = edit.get("encoding") or "utf-8"
+
+    def spelled(text: str) -> str:
+        is_plain = text.isascii() and encoding in ("utf-8", "cp1252")
+        literal = repr(_with_line_ending(text, ending))
+        if is_plain:
+            return f"b{literal}"
+        if start := len("".encode(encoding)):  # what the codec writes only at the start of a file
+            return f"{literal}.encode({encoding!r})[{start}:]"
+        return f"{literal}.encode({encoding!r})"
+
+    old, data, final = spelled(edit["old"]), f"{file}.read_bytes()", edit["new"]
+    change = f"{file}.write_bytes({data}.replace({old}, {spelled(final)}))"
+    if is_new:
+        return change
+    for other in later:
+        final = final.replace(other["old"], other["new"])
+    is_missing = f" and {spelled(final)} not in {data}" if edit["old"] in final else ""
+    return f"import pathlib\nif {data}.count({old}) == 1{is_missing}:\n    {change}"
+
+
+def _path_code(path: str) -> str:
+    code = f"pathlib.Path({path!r})"
+    return f"{code}.expanduser()" if path.startswith("~") else code
+
+
+def _file_style(path: str, encoding: str | None) -> tuple[str, str]:
+    """Return the file's codec and line ending, both of which the tools have kept."""
+    try:
+        data = Path(path).expanduser().read_bytes()
+        with decoding(io.BytesIO(data), path, encoding, newline="") as file:
+            text, ending = file.read(), getattr(file, "newlines", None)
+    except (OSError, UsageError):
+        return encoding or "utf-8", "\n"
+    codec = encoding or ("utf-8" if text.encode() == data else "utf-8-sig")
+    return codec, ending if isinstance(ending, str) else "\n"
+
+
+def _with_line_ending(text: str, ending: str) -> str:
+    return text if ending == "\n" else text.replace("\r\n", "\n").replace("\n", ending)
+
+
+Item = CodeStep | ToolCall | str  # code, a call of another tool, or a steer
 
 _DRAWS = re.compile(r"sample|rvs|choices?|permutation|rand(om|n|int|range)?")
 _SEEDS = ("random_state", "seed")
@@ -35,15 +103,15 @@ _DESCRIPTIONS = re.compile(r"^<(\w*variables)>$(.*?)^</\1>$", re.MULTILINE | re.
 _EARLIER_TURNS = "earlier turns"
 
 
-class Part:
+class TurnPart:
     """Holds one item of a turn, with its statements and the values that each has copied."""
 
     def __init__(self, item: Item) -> None:
-        self.item = _at_a_statement(item) if isinstance(item, Step) else item
-        self.step = self.item if isinstance(self.item, Step) else None
+        self.item = _at_a_statement(item) if isinstance(item, CodeStep) else item
+        self.step = self.item if isinstance(self.item, CodeStep) else None
         self.statements = parse(_code_of(self.item)).body
         self.id = self.step.call_id if self.step else getattr(item, "id", "")
-        self.copies: dict[ast.stmt, list[Copy]] = {}
+        self.copies: dict[ast.stmt, list[CopiedValue]] = {}
         self.replaced: list[ast.stmt] = []  # the model did these again without their copies
         self.is_kept = True
         self.tied: list[object] = []  # values that later code copied from its output
@@ -59,7 +127,7 @@ class Part:
         return not has_effect and all(isinstance(node, ast.Expr) for node in self.statements)
 
     @property
-    def remaining_copies(self) -> list[Copy]:
+    def remaining_copies(self) -> list[CopiedValue]:
         """Return the copies in the statements that are kept."""
         kept = (statement for statement in self.statements if statement not in self.replaced)
         return [copy for statement in kept for copy in self.copies.get(statement, ())]
@@ -69,7 +137,7 @@ class Outline:
     """Chooses which of a turn's `parts` to keep. `loose` are copies with no output to check."""
 
     def __init__(self, record: Record, workspace: dict[str, Any]) -> None:
-        self.parts = [Part(item) for item in _in_order(record)]
+        self.parts = [TurnPart(item) for item in _in_order(record)]
         self.loose: list[object] = []
         self.copied: list[object] = []  # all that the model could be asked to derive
         self._record, self._workspace = record, workspace
@@ -79,7 +147,7 @@ class Outline:
         self._find_replaced()
         self._choose()
 
-    def code(self, part: Part, *, is_checked: bool) -> str:
+    def code(self, part: TurnPart, *, is_checked: bool) -> str:
         """Return a step's code without what was replaced, printing the value that the model saw."""
         assert part.step
         lines = split(part.step.code)
@@ -93,7 +161,7 @@ class Outline:
             del lines[start:stop]
         return "\n".join(lines)
 
-    def _shows(self, part: Part, last: ast.Expr) -> bool:
+    def _shows(self, part: TurnPart, last: ast.Expr) -> bool:
         """Tell whether the closing expression is there to be read, as `plt.plot(x)` is not."""
         assert part.step
         if is_result(last.value) or " at 0x" in part.step.output or "<Axes" in part.step.output:
@@ -145,7 +213,7 @@ class Outline:
             else:
                 later.add(statement)
 
-    def _after_a_correction(self) -> list[Part]:
+    def _after_a_correction(self) -> list[TurnPart]:
         """Return the parts since the model was last told something during its turn."""
         messages = self._record.messages
         told = [n for n, message in enumerate(messages) if n and message.role == "user"]
@@ -183,7 +251,7 @@ class Outline:
                 is_whole = not (part.step.error or part.replaced)
                 part.is_watched = has_read and is_whole and bool(part.step.output)
 
-    def _is_worth_seeing(self, part: Part, is_last: bool, is_last_output: bool) -> bool:
+    def _is_worth_seeing(self, part: TurnPart, is_last: bool, is_last_output: bool) -> bool:
         """Tell whether a step with no effect shows what was asked for, or backs the answer."""
         if not (part.step and part.step.output):
             return False
@@ -195,7 +263,7 @@ class Outline:
         made = {name for step in earlier for name in step.changes.get("created", ())}
         return not all(_inspects(statement, made) for statement in part.statements)
 
-    def _supported_by(self, part: Part) -> set[float]:
+    def _supported_by(self, part: TurnPart) -> set[float]:
         output = Output(part.step.output if part.step else "")
         return {number for number in self._quoted if output.holds(number)}
 
@@ -251,17 +319,17 @@ def first_few(values: list[object]) -> list[str | float]:
 
 
 def _code_of(item: Item) -> str:
-    if isinstance(item, Step):
+    if isinstance(item, CodeStep):
         return item.code
     if isinstance(item, ToolCall) and item.name == "write":
-        written = filing.write_as_code(item.arguments["path"], item.arguments["content"])
+        written = write_as_code(item.arguments["path"], item.arguments["content"])
         return written.rpartition("\n")[2]
     if isinstance(item, ToolCall) and item.name == "edit":
         return f"edit({item.arguments['new']!r})"
     return ""
 
 
-def _prints(part: Part) -> bool:
+def _prints(part: TurnPart) -> bool:
     calls = (n for each in part.statements for n in ast.walk(each) if isinstance(n, ast.Call))
     return any(last_name(call.func) == "print" or is_result(call) for call in calls)
 
@@ -296,7 +364,7 @@ def _users_words(record: Record) -> list[str]:
     return [record.prompt, record.facts.get("system") or "", *steers, *told]
 
 
-def _at_a_statement(step: Step) -> Step:
+def _at_a_statement(step: CodeStep) -> CodeStep:
     """Move a failed step's cut back to a statement's start; a semicolon can misplace it."""
     while True:
         try:
@@ -327,8 +395,45 @@ def _in_order(record: Record) -> Iterator[Item]:
             yield call
         while steps and (
             call and call.id == steps[0].call_id
-            if isinstance(steps[0], Step)
+            if isinstance(steps[0], CodeStep)
             else message.role == "user"
         ):
             yield steps.pop(0)
     yield from steps
+
+
+_REQUEST = """\
+Your code is kept, and will run again on new data. It holds {values}, copied from what you saw of \
+this data. Run those lines again in a form that derives each value from the data, with the same \
+variable and file names; do not repeat a change that has already been made. A value that is right \
+for any data can stay. Then give your whole answer again."""
+
+
+class CopyObjector(Objector):
+    """Objects to the first answer of one conversation's turn, if its code holds copied values."""
+
+    def __init__(self, conversation: Conversation, is_recording: bool) -> None:
+        self._conversation, self._is_recording = conversation, is_recording
+
+    def objection(self, turn: Turn) -> str | None:
+        """Return what to tell the model. In a replay it objects exactly where the recording did."""
+        if turn.conversation is not self._conversation or self in turn.state:
+            return None
+        is_replayed = bool(turn.trail.bookmark and turn.trail.bookmark.replayed)
+        can_ask = self._is_recording and not is_replayed and turn.options.mode != "plan"
+        can_reply = not getattr(turn.model, "is_exhausted", False) and turn.has_budget()
+        copied = Outline(turn.record, turn.workspace).copied if can_ask and can_reply else []
+        if not turn.as_recorded("derive", bool(copied)):
+            return None
+        turn.state[self] = True
+        return redact(_REQUEST.format(values=listed(copied) or "values"))
+
+
+@contextmanager
+def steering(conversation: Conversation, *, is_recording: bool) -> Iterator[None]:
+    """Meanwhile, ask the model once a turn to derive the values that it has copied."""
+    remove = extensions.add([CopyObjector(conversation, is_recording)])
+    try:
+        yield
+    finally:
+        remove()

@@ -1,4 +1,4 @@
 """Several agents in one call: teams, fan-outs, and sessions run side by side."""
 
-from .agent import Agent as Agent
-from .together import parallel as parallel
+from .plan import Agent as Agent
+from .plan import parallel as parallel

@@ -1,27 +1,31 @@
-"""One child's turn, on the inline or the thread backend."""
+"""One child's turn, and the work that it may lose: overwritten files, and changes to its copies."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import functools
+import os
+import re
 import sys
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..._agent.turn import Turn
-from ..._core.cancel import Cancelled
+from ..._core.concurrency import Cancelled
 from ..._core.errors import PeterError
-from ..._core.events import Event
-from ..._core.messages import Message, Reply, ToolCall
-from ..._tools.ask import ASK
+from ..._core.messages import Event, Message, Reply, ToolCall
+from ..._tools.basic import ASK
+from ..._tools.python import CodeStep
+from ..._workspace.fingerprint import glance
 from ..._workspace.inputs import Inputs
-from ..._workspace.random_streams import Origin, Streams
+from ..._workspace.overlay import ANCESTORS
+from ..._workspace.random_streams import SeedSource, Streams
 from ..._workspace.undo import Checkpoint
 
 if TYPE_CHECKING:
-    from .crew import Crew
-    from .team import Team
+    from .team import Team, ThreadPool
 
 _GONE_NOTE = "Your earlier variables, `item` too, are gone. Only those that you exported are left."
 
@@ -37,8 +41,8 @@ class Member(Turn):
     lost: PeterError | None = None  # why it cannot run, or has no worker any more
     streams: Streams | None = None  # in a team, its own random numbers
     has_handed_back = False  # even if the step then failed
-    _origin: Origin
-    _pool: Crew | None = None  # set if its code runs on the calling thread
+    _origin: SeedSource
+    _pool: ThreadPool | None = None  # set if its code runs on the calling thread
 
     def join_team(self, team: Team, label: str, backend: Any) -> None:
         """Join a team. `label` replaces the team's prompt, so a cassette tells children apart."""
@@ -142,7 +146,7 @@ class Member(Turn):
 
     def _drop_variables(self, *kept: object) -> None:
         """Clear the workspace now. Functions hold it in a cycle, which is collected late."""
-        from .shipping import stands_alone
+        from .pickling import stands_alone
 
         if stands_alone(kept, self.workspace):
             self.workspace.clear()
@@ -156,7 +160,7 @@ class Member(Turn):
 class _CallingThreadInputs:
     """Fingerprints inputs on the calling thread, the only one where some can be read."""
 
-    def __init__(self, inputs: Inputs, pool: Crew) -> None:
+    def __init__(self, inputs: Inputs, pool: ThreadPool) -> None:
         self._inputs, self._pool, self.reads = inputs, pool, inputs.reads
 
     def names(self, reply: Reply, first_step: bool) -> Iterable[str]:
@@ -176,3 +180,54 @@ def is_inline(backend: Any) -> bool:
 def is_remote(backend: Any) -> bool:
     """Tell whether a backend runs code in a worker: a process of ours, or an executor's."""
     return backend not in (None, "inline", "thread")
+
+
+def files_changed(turn: Member) -> list[str]:
+    """List the files that a child changed, without the folders that it made."""
+    project = turn.conversation.project
+    changed = {project / path for path in (*turn.checkpoint.changes.files, *turn.workers_files)}
+    changed -= set(map(Path, turn.checkpoint.written_databases()))  # whose engine keeps all writes
+    paths = [
+        (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
+        for path in sorted(changed)
+        if not os.path.isdir(path)
+    ]
+    effects = (effect for act in turn.acts for effect in act.effects)
+    if not is_inline(turn.backend) and any(e.native or e.category == "process" for e in effects):
+        # Its writes were found by comparing the folder, which shows those of the others too.
+        calls = (call for message in turn.record.messages for call in message.tool_calls)
+        said = str([call.arguments for call in calls])
+        return [path for path in paths if os.path.basename(path) in said]
+    return paths
+
+
+def discarded_inputs(turn: Member) -> list[str]:
+    """List the inputs that a child changed in place, and neither exported nor handed back."""
+    if turn.export is None or not turn.overlay or turn.policy.mode == "plan":
+        return []
+    given = {**turn.workspace[ANCESTORS][0], **turn.inputs}
+    changed: dict[str, object] = {}
+    for step in turn.record.steps:
+        if isinstance(step, CodeStep):
+            changed.update((n, given[n]) for n in step.changes.get("mutated", ()) if n in given)
+            for name in step.changes.get("rebound", ()):
+                given.pop(name, None)
+    code = "\n".join(turn.record.code)
+    return [
+        name
+        for name, original in changed.items()
+        if name not in turn.export
+        and not re.search(rf"\.result\(\s*{name}\s*\)", code)
+        # Drawing from a generator and reading from an iterator change them, and are no work.
+        and not (isinstance(original, Iterator) or (turn.streams and name in turn.streams.holders))
+        and not _reached_the_parent(turn, name, original)
+    ]
+
+
+def _reached_the_parent(turn: Member, name: str, original: object) -> bool:
+    """Tell whether the change was to something that is shared, such as a connection or a class."""
+    if is_remote(turn.backend):
+        return False
+    copy = turn.workspace.get(name)
+    content, is_sampled = glance(original)
+    return copy is original or (not is_sampled and glance(copy)[0] == content)

@@ -1,35 +1,201 @@
-"""From a call with `agents=` or `parallel=` to its children. What cannot work is refused here."""
+"""From `agents=`, `parallel=` or `parallel()` to a team's children. Bad input is refused here."""
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import copy
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Set, Sized
+from typing import Any, NamedTuple
 
 from ..._agent.conversation import Conversation
-from ..._agent.listeners import _call as tell
-from ..._agent.nesting import require_spelled
-from ..._agent.opening import Opening
+from ..._agent.harness import Call
 from ..._agent.options import Options
+from ..._agent.prepared_prompt import PreparedPrompt
 from ..._agent.session import Internals, Session
-from ..._core.budget import Meter
-from ..._core.errors import BudgetError, UsageError
-from ..._core.events import Event
-from ..._core.model import Request
-from ..._core.usage import Usage
+from ..._agent.turn import Turn, require_spelled
+from ..._core.errors import BudgetError, UsageError, choose, expect
+from ..._core.messages import Event, Usage
+from ..._core.model import Budget, Meter, Request
 from ..._models import catalog
-from ..._system import places, settings
+from ..._permissions.policy import MODES
+from ..._system import audit, places, settings
+from ..._system.keys import CONTEXTS
+from ..._workspace.introspection import is_a
 from ..._workspace.overlay import Overlay
-from . import batch
-from .agent import Agent
 from .member import Member, is_remote
-from .team import Child, Team, member_class
+from .team import Team, TeamChild, member_class
 
-if TYPE_CHECKING:
-    from ..._agent.call import Call
+BACKENDS = ("inline", "thread", "process")
+
+
+class Agent:
+    """A team member's role. What it does not set, it takes from the call.
+
+    `system` follows the call's own, and `mode` can only be stricter. `export` names the variables
+    that go to the parent's workspace when it succeeds.
+    """
+
+    def __init__(
+        self,
+        *,
+        system: str | None = None,
+        model: Any = None,
+        tools: Any = None,
+        skills: Any = None,
+        export: str | Iterable[str] | None = None,
+        backend: Any = None,
+        mode: str | None = None,
+        returns: Any = None,
+    ) -> None:
+        expect("system", system, isinstance(system, str | None), "a string")
+        names = () if export is None else export
+        if isinstance(names, str):
+            names = [names]
+        expect("export", export, isinstance(names, Iterable), "a list of variable names")
+        self.export = tuple(dict.fromkeys(names))
+        for name in self.export:
+            if not (isinstance(name, str) and name.isidentifier()):
+                raise UsageError(f"export takes the names of variables, and {name!r:.40} is none.")
+        self.system, self.model, self.tools, self.skills = system, model, tools, skills
+        self.mode, self.returns = mode, returns
+        self.backend = None if backend is None else checked_backend(backend)
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r:.60}" for name, value in vars(self).items() if value)
+        return f"Agent({', '.join(given)})"
+
+    def _options(self, team: Options) -> Options:
+        given = {name: getattr(self, name) for name in ("model", "tools", "skills", "mode")}
+        system = "\n\n".join(filter(None, (team.system, self.system)))
+        options = team.updated({**given, "system": system, "returns": self.returns})
+        options.confine_to(team)
+        options.workspace = None
+        options.returns = options.returns or team.returns
+        options.background = team.background
+        options.backend = self.backend or team.backend
+        return options
+
+
+def checked_backend(given: Any) -> Any:
+    """Return a backend's name or an Executor, or raise UsageError."""
+    if isinstance(given, str):
+        return choose("backend", given, BACKENDS)
+    is_executor = isinstance(given, getattr(sys.modules.get("concurrent.futures"), "Executor", ()))
+    hint = " (for Dask, client.get_executor(pure=False))" if hasattr(given, "get_executor") else ""
+    expect("backend", given, is_executor, f"{', '.join(BACKENDS)} or an Executor{hint}")
+    return given
+
+
+def checked_agents(given: Any) -> Agent | dict[str, Agent]:
+    """Return one Agent, the pattern for a fan-out's children, or a team's Agents by name."""
+    if isinstance(given, Agent | str | os.PathLike):
+        return _agent(given)
+    if isinstance(given, list | tuple) and all(isinstance(x, str | os.PathLike) for x in given):
+        given = {os.path.basename(name).removesuffix(".md"): name for name in given}
+    wanted = "a dict from names to Agents, or a list of the names of agent definitions"
+    expect("agents", given, isinstance(given, Mapping), wanted)
+    if not given:
+        raise UsageError("agents is empty. Name at least one: agents={'stats': Agent(...)}.")
+    for name in given:
+        expect("A member's name", name, isinstance(name, str) and bool(name.strip()), "some text")
+    return {name: _agent(member) for name, member in given.items()}
+
+
+def _agent(given: Any) -> Agent:
+    if isinstance(given, str | os.PathLike):
+        from ..._agent.discovery import agent_definition
+
+        return Agent(**agent_definition(given))
+    expect("A member", given, isinstance(given, Agent), "an Agent, or the name of a definition")
+    return given  # type: ignore[no-any-return]
+
+
+def place_of_batch(objects: Iterable[object]) -> int:
+    """Return the position of the attached object that is the batch. The others are shared."""
+    found = [n for n, obj in enumerate(objects) if _is_batch(obj)]
+    if len(found) != 1:
+        advice = " Give what all the children share as workspace={'name': obj}." if found else ""
+        raise UsageError(
+            "parallel= needs exactly one attached object to take apart (a dict, list, iterator, "
+            f"DataFrame or groupby), and this call has {len(found)}.{advice}"
+        )
+    return found[0]
+
+
+def is_table(obj: object) -> bool:
+    """Tell whether an object is a pandas or Polars data frame."""
+    return is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame")
+
+
+def batch_size(batch: Any) -> int | None:
+    """Return the number of elements, or None if only reading the batch can tell."""
+    return len(batch) if isinstance(batch, Sized) and not _is_grouped(batch) else None
+
+
+def is_lazy(batch: object) -> bool:
+    """Tell whether a batch has no length, and so may be endless or not fit in memory."""
+    return not (isinstance(batch, Sized) or _is_grouped(batch))
+
+
+def batch_elements(batch: Any, *, schema_only: bool) -> Iterator[tuple[Any, Any]]:
+    """Iterate over each key and its element. `schema_only` keeps a row's label out of the row."""
+    if isinstance(batch, Mapping):
+        return iter(list(batch.items()))
+    if _is_grouped(batch):
+        return ((_bare(key), group) for key, group in batch)
+    if is_a(batch, "pandas", "DataFrame"):
+        return zip(_keys(batch), _rows(batch, schema_only), strict=True)
+    if is_a(batch, "pandas", "Series"):
+        return zip(_keys(batch), batch, strict=True)
+    if is_a(batch, "polars", "DataFrame"):
+        return enumerate(batch.iter_rows(named=True))
+    if isinstance(batch, set | frozenset):  # its order changes from run to run; a cassette's not
+        with contextlib.suppress(TypeError):
+            batch = sorted(batch)
+    return enumerate(list(batch) if isinstance(batch, list | Set) else batch)
+
+
+def label_of(key: object, position: int) -> str:
+    """Return a name for an element that is the same in every run and library version."""
+    text = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+    return str(position) if " at 0x" in text or not text.strip() else " ".join(text.split())
+
+
+def _is_batch(obj: object) -> bool:
+    is_whole = isinstance(obj, str | bytes | bytearray | type) or getattr(obj, "ndim", 1) == 0
+    return (isinstance(obj, Iterable) or _is_grouped(obj)) and not is_whole
+
+
+def _is_grouped(obj: object) -> bool:
+    kind = type(obj)
+    return kind.__module__.startswith(("pandas.", "polars.")) and kind.__name__.endswith(
+        ("GroupBy", "Resampler")
+    )
+
+
+def _bare(key: Any) -> Any:
+    return key[0] if type(key) is tuple and len(key) == 1 else key
+
+
+def _keys(table: Any) -> Iterable[Any]:
+    return table.index if table.index.is_unique else range(len(table))
+
+
+def _rows(frame: Any, schema_only: bool) -> Iterator[Any]:
+    """Yield each row as a Series. Unlike in `iterrows`, whole numbers beside floats stay whole."""
+    kinds = set(frame.dtypes)
+    kind = kinds.pop() if len(kinds) == 1 else object
+    for name, *cells in frame.itertuples(name=None):
+        yield sys.modules["pandas"].Series(
+            cells, frame.columns, kind, None if schema_only else name
+        )
+
 
 _MOST_MEMBERS = 32  # active at once, unless `parallel` says otherwise
 
@@ -57,8 +223,8 @@ class Plan:
         self._is_fan_out = isinstance(agents, Agent)
         if self._is_fan_out and not options.parallel:
             raise UsageError("A team needs names: agents={'stats': Agent(...)}. Or add parallel=.")
-        whole = objects.pop(batch.place_of_batch(objects)) if self._is_fan_out else None
-        self._is_lazy = batch.is_lazy(whole)
+        whole = objects.pop(place_of_batch(objects)) if self._is_fan_out else None
+        self._is_lazy = is_lazy(whole)
         self._schema_filter = self._parent.schema_filter if options.context == "schema" else None
         if self._schema_filter and isinstance(
             whole, Mapping
@@ -68,11 +234,11 @@ class Plan:
             self._schema_filter.note_changed(names)
         ours = copy.copy(options)
         ours.returns = None  # it is asked of each child
-        self._opening = Opening(self._parent, call.prompt, ours, objects, call.caller)
+        self._opening = PreparedPrompt(self._parent, call.prompt, ours, objects, call.caller)
         self._is_made = False  # whether agent code made the batch, so that its labels are data
         self._total: int | None
         if isinstance(agents, Agent):
-            self._total, self._tasks = batch.size(whole), self._elements(agents, whole)
+            self._total, self._tasks = batch_size(whole), self._elements(agents, whole)
             self._roles = [agents]
         else:
             self._total, self._tasks = len(agents), iter(list(self._members(agents)))
@@ -124,21 +290,21 @@ class Plan:
         note += " It is your own copy, so changing it in place reaches nobody."
         note += _export_note(agent)
         if schema_filter:
-            source = getattr(whole, "obj", whole) if not batch.is_table(whole) else whole
+            source = getattr(whole, "obj", whole) if not is_table(whole) else whole
             names = [n for n, obj in self._parent.workspace.items() if obj is source]
             is_mapping = isinstance(whole, Mapping)
             self._is_made = not schema_filter.is_users("", source) or bool(self._call.parent)
             self._is_made |= not is_mapping and not all(
                 schema_filter.is_users(n, source) for n in names
             )
-            if batch.is_table(whole):
+            if is_table(whole):
                 note += (
                     f" It is a row of a {schema_filter.outline(whole, original=not self._is_made)}."
                 )
         shared = {"shared_item" if n == "item" else n: obj for n, obj in self._shared.items()}
 
         def task(position: int, pair: tuple[Any, Any]) -> Task:
-            name = batch.label(pair[0], position)
+            name = label_of(pair[0], position)
             if schema_filter:
                 label, told = str(position), note
             else:
@@ -146,7 +312,7 @@ class Plan:
             named = {**shared, "item": pair[1]}
             return Task(pair[0], name, label, options, agent.export, named, told)
 
-        return map(task, itertools.count(), batch.elements(whole, schema_only=bool(schema_filter)))
+        return map(task, itertools.count(), batch_elements(whole, schema_only=bool(schema_filter)))
 
     def _peek(self, most: int | None) -> list[Task]:
         """Return the first tasks without using them up. If those are all, note their number."""
@@ -183,7 +349,7 @@ class Plan:
         call = self._call
         if not any(map(is_remote, self._backends)):
             return
-        from .shipping import require_sendable
+        from .pickling import require_sendable
 
         workspace = {**self._parent.workspace, **self._shared}
         given = call.options.workspace or {}
@@ -208,7 +374,7 @@ class Plan:
             if self._total is None:
                 self._tasks = map(refuse_alone, self._tasks)
 
-    def _prepare(self, task: Task, workspace: dict[str, Any]) -> tuple[Session, Opening]:
+    def _prepare(self, task: Task, workspace: dict[str, Any]) -> tuple[Session, PreparedPrompt]:
         parent = self._parent
         agent = task.name if parent.agent == "peter" else f"{parent.agent} > {task.name}"
         conversation = Conversation(task.options, Overlay(workspace), parent.peter, agent=agent)
@@ -220,10 +386,10 @@ class Plan:
             if self._is_made:
                 conversation.schema_filter.learn_code("item")
                 conversation.schema_filter.note_changed(["item"])
-        opening = Opening(conversation, self._call.prompt, task.options, named=task.named)
+        opening = PreparedPrompt(conversation, self._call.prompt, task.options, named=task.named)
         return Session(conversation), opening
 
-    def _child(self, team: Team, task: Task) -> Child:
+    def _child(self, team: Team, task: Task) -> TeamChild:
         if listener := team.options.on_event:
 
             def relay(event: Event) -> None:
@@ -239,7 +405,7 @@ class Plan:
         assert isinstance(turn, Member)
         turn.export, turn.lost = task.export, task.refusal
         turn.join_team(team, task.label, task.options.backend)
-        return Child(task.key, task.label, session, team)
+        return TeamChild(task.key, task.label, session, team)
 
 
 def _export_note(agent: Agent) -> str:
@@ -256,3 +422,97 @@ def _emptying(tasks: list[Task]) -> Iterator[Task]:
 def _left(meter: Meter, name: str) -> float | None:
     limits = ((getattr(each.budget, name), each.spent[name]) for each in meter.chain)
     return min((limit - spent for limit, spent in limits if limit is not None), default=None)
+
+
+def parallel(
+    sessions: Mapping[Any, Session],
+    *,
+    max_active: int = 8,
+    on_error: str = "return",
+    budget: Budget | Mapping[str, float | None] | None = None,
+    backend: Any = None,
+) -> Session:
+    """Run sessions made with `run=False`, each under its own options and all within `budget`.
+
+    With `on_error="stop"`, the first member's error is raised once all have ended.
+    """
+    expect("max_active", max_active, type(max_active) is int and max_active > 0, "1 or more")
+    choose("on_error", on_error, ("return", "stop"))
+    backend = None if backend is None else checked_backend(backend)
+    turns = _unstarted(sessions)
+    require_spelled(*(key for key in sessions if isinstance(key, str)))
+    users = Counter(id(turn.conversation.workspace) for turn in turns)
+    first, options = turns[0], [turn.options for turn in turns]
+    given = {
+        "model": first.options.model,
+        "mode": max((each.mode for each in options), key=MODES.index),
+        "context": min((each.context for each in options), key=CONTEXTS.index),
+        "workspace": first.conversation.workspace if len(users) == 1 else {},
+        "budget": budget,
+    }
+    is_schema_only = given["context"] == "schema"
+    labels = [str(n) if is_schema_only else label_of(key, n) for n, key in enumerate(sessions)]
+    tasks = (f"{name}: {turn.record.prompt}" for name, turn in zip(labels, turns, strict=True))
+    prompt = "\n".join(["Do these side by side.", *tasks])
+    call = Call(first.conversation.peter, None, prompt, (), given, sys._getframe(1), is_ours=True)
+    with audit.watching(None):
+        if is_remote(backend):
+            from .pickling import require_sendable
+
+            for turn in turns:
+                for name in turn.record.facts["objects"]:
+                    scope = turn.conversation.workspace
+                    require_sendable(name, f"The input {name}", scope.get(name), scope)
+        team = call.open(Team)
+        assert isinstance(team, Team)
+        team.on_error = on_error
+        children: list[TeamChild] = []
+        team.assemble(children, len(turns), max_active, [backend])
+        for position, (key, session) in enumerate(sessions.items()):
+            is_shared = users[id(session.workspace)] > 1
+            Internals(session).conversation.agent = label_of(key, position)
+            turn = _as_member(session, team, backend, is_shared)
+            turn.join_team(team, labels[position], backend)
+            team.checkpoint.members.append(turn.checkpoint)
+            children.append(TeamChild(key, labels[position], session, turn))
+    return call.finish()
+
+
+def _unstarted(sessions: Any) -> list[Turn]:
+    wanted = "a dict of sessions, such as {'plan': peter('...', run=False)}"
+    expect("sessions", sessions, isinstance(sessions, Mapping) and bool(sessions), wanted)
+    turns: list[Turn] = []
+    for key, session in sessions.items():
+        expect(f"The member {key!r}", session, isinstance(session, Session), "a Session")
+        turn = Internals(session).turn
+        if isinstance(turn, Team) and not turn.is_over:
+            raise UsageError(f"The member {key!r} is a team or a fan-out. Run it on its own.")
+        if (
+            type(turn) is not Turn
+            or turn.is_over
+            or turn.trail.steps
+            or Internals(session).is_running
+        ):
+            raise UsageError(
+                f"The member {key!r} has already been started. Make it with run=False, "
+                "or give it a new prompt with s.ask(..., run=False)."
+            )
+        turns.append(turn)
+    if len(set(turns)) < len(turns):
+        raise UsageError("One session is given under two names. Use s.fork() for a second.")
+    return turns
+
+
+def _as_member(session: Session, team: Team, backend: Any, is_shared: bool) -> Member:
+    """Make a session's turn again, as a member of the team."""
+    old = Internals(session).turn
+    assert old
+    old.is_over = True
+    turn = Internals(session).turn = member_class(backend)(old.conversation, old.toolbox, team)
+    turn.policy = old.policy
+    turn.early = old.early + turn.early
+    turn.session_id = session.id
+    if is_shared or is_remote(backend):  # what it makes reaches its workspace at the end
+        turn.overlay, turn.export = Overlay(turn.workspace), None
+        turn.workspace = turn.overlay.namespace
+    return turn

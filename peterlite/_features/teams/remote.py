@@ -1,4 +1,4 @@
-"""A child whose code runs in a worker.
+"""A child whose code runs in a worker, as a team member or as an isolated session of its own.
 
 Its loop stays here, with the model, the cassette, the budget, the hooks and the questions, so they
 hold as on any backend. Only the built-in tools are replaced, by ones that pass the call on.
@@ -11,37 +11,38 @@ import os
 import time
 from collections.abc import Generator, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ..._agent.conversation import Conversation
 from ..._agent.gate import Gate, joined
+from ..._agent.harness import peter
+from ..._agent.options import Options
+from ..._agent.prepared_prompt import PreparedPrompt
 from ..._agent.python_call import NOT_REPEATED
 from ..._agent.questions import Question
-from ..._agent.session import Session
+from ..._agent.session import Internals, Session
 from ..._agent.toolbox import BUILT_IN, Toolbox
 from ..._agent.turn import Turn
-from ..._analysis.tables import RiskRule
+from ..._analysis.values import RiskRule
 from ..._core import extensions
 from ..._core.errors import BlockedError, PeterError
-from ..._core.events import Event
-from ..._core.messages import Message, ToolCall
+from ..._core.messages import Event, Message, ToolCall
 from ..._core.risk import Risk
 from ..._core.tools import Outcome, Tool, failure
 from ..._permissions.approval import Allow, Deny
 from ..._system import audit
 from ..._tools import gated
-from ..._tools.python import Ran
-from ..._workspace.capture import as_host
-from ..._workspace.rewrite import HIDDEN_NAME, Hidden
-from ..._workspace.trace import Trace, Tracer
-from ..._workspace.undo.exposure import words
+from ..._tools.python import CodeOutcome
+from ..._workspace.execute import HIDDEN_NAME, Hidden, Trace, Tracer
+from ..._workspace.output import as_host
+from ..._workspace.overlay import Overlay
+from ..._workspace.undo.watch import words
 from ..mcp.source import directly
-from . import delegation, shipping
-from .executor_link import ExecutorLink
+from . import pickling, worker
 from .member import Member
-from .process_link import ProcessLink
-from .shipping import RESULT
-from .worker import Order
+from .pickling import RESULT
+from .worker import ExecutorLink, Order, ProcessLink
 
 _SENT_ON = ("python", "read", "write", "edit")
 
@@ -149,7 +150,7 @@ class RemoteMember(Member):
                 if not self._goes_on(gate, report["question"], part, arguments):
                     return whole
 
-    def _goes_on(self, gate: Gate, question: Any, part: Ran, rest: dict[str, Any]) -> bool:
+    def _goes_on(self, gate: Gate, question: Any, part: CodeOutcome, rest: dict[str, Any]) -> bool:
         """Ask the question at which the code stopped, and tell whether the code can resume."""
         if part.evidence["error"] != "Halted":  # on a thread, whose end the code did not wait for
             gate.halted, part.is_error = None, True
@@ -201,14 +202,14 @@ class RemoteMember(Member):
         if not self._link.remembers:
             self._sent = set()
         names = {*mentioned, *self.own, *self.record.facts["objects"]} if mentioned else set()
-        ids = {id(workspace[n]) for n in names - self._sent if shipping.travels(n, workspace)}
+        ids = {id(workspace[n]) for n in names - self._sent if pickling.may_send(n, workspace)}
         values = {
             name: obj
             for name, obj in workspace.copy().items()
-            if id(obj) in ids and name not in self._sent and shipping.travels(name, workspace)
+            if id(obj) in ids and name not in self._sent and pickling.may_send(name, workspace)
         }
         known = self._sent | self.own
-        data, failed = shipping.pack(values, workspace, self._sent, mentioned)
+        data, failed = pickling.pack(values, workspace, self._sent, mentioned)
         if self.streams:
             self.streams.choose_seeds(self._origin, {n: workspace[n] for n in self._sent - known})
         self._sent |= failed.keys()
@@ -236,7 +237,7 @@ class RemoteMember(Member):
         if what == "question":
             return gate.ask_midway(*details)
         if what == "call":
-            return delegation.take_over(self, *details)
+            return worker.take_over(self, *details)
         if what == "consult":
             guards: list[Any] = [*self.hooks, *self.policies]
             with as_host(), gated.at(None):
@@ -292,7 +293,7 @@ class RemoteMember(Member):
     def _receive(self, report: Order) -> list[str]:
         """Load the variables that a worker sent, and return notes for the model."""
         try:
-            values = shipping.unpack(report["variables"], self.workspace)
+            values = pickling.unpack(report["variables"], self.workspace)
         except Exception as error:
             self.lost = PeterError(f"What the worker sent back cannot be loaded ({error!r}).")
             raise self.lost from error
@@ -312,3 +313,46 @@ class RemoteMember(Member):
             shown = self.schema_filter.label(name) if self.schema_filter else name
             notes.append(f"[{shown} cannot be pickled, so it is gone. Make it again to use it.]")
         return notes
+
+
+def open_isolated(
+    prompt: str,
+    named: dict[str, Any],
+    *,
+    folder: str | os.PathLike[str],
+    harness: object = peter,
+    agent: str = "peter",
+    parent: Turn | None = None,
+    within: str = "",
+    env: Mapping[str, str] | None = None,
+    **given: Any,
+) -> Session:
+    """Open a session whose code runs in a fresh interpreter, in `folder`, on copies of `named`.
+
+    `given` are the options of `peter()`. The session runs on `wait()`; its workspace then has all
+    that the code made. Only `approve=` answers its questions, and nothing is stored. `within` tells
+    like runs apart in a cassette, and `env` adds to the worker's environment.
+    """
+    options = Options().updated(given)
+    if parent:
+        options.confine_to(parent.options)
+    shared = options.workspace or {}
+    options.workspace = None
+    options.backend = "process"
+    conversation = Conversation(options, Overlay(shared), harness, agent=agent)
+    for name, obj in named.items():
+        pickling.require_sendable(name, f"The input {name}", obj, conversation.workspace)
+    conversation.has_person = False
+    session, opening = (
+        Session(conversation),
+        PreparedPrompt(conversation, prompt, options, named=named),
+    )
+    conversation.project = conversation.undo_places["project"] = Path(os.path.realpath(folder))
+    turn = Internals(session).open(opening, parent, RemoteMember)
+    assert isinstance(turn, RemoteMember)
+    turn.export = None
+    turn.scene = None
+    turn.isolation = (str(conversation.project), env or {})
+    if within:
+        turn.trail.ask["within"] = [*turn.place[:-1], within]
+    return session

@@ -1,36 +1,161 @@
-"""The parent's turn: run the children, then gather their reports, values and exports."""
+"""The parent's turn: run the children on a pool of threads, and gather what they produce."""
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import copy
 import functools
 import hashlib
+import queue
 import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
-from ..._agent import progress
 from ..._agent.session import Internals, Session
 from ..._agent.turn import Turn
-from ..._core.cancel import Cancelled
+from ..._core.concurrency import Cancel, Cancelled
 from ..._core.errors import BlockedError, DriftError, NotRecordedError, PeterError
-from ..._core.events import Event
-from ..._core.messages import Message, Reply
+from ..._core.messages import Event, Message, Reply, Usage
 from ..._core.risk import Risk
-from ..._core.usage import Usage
 from ..._permissions.approval import ask_person
 from ..._workspace import privacy, random_streams
 from ..._workspace.changes import some
-from . import collisions
-from .crew import Crew, Job
+from ..._workspace.timeouts import uninterrupted
+from .. import progress
+from . import member
 from .member import Member, is_inline, is_remote
+
+T = TypeVar("T")
+# The work, for a thread; and what the calling thread does afterwards, given what it raised.
+Job = tuple[Callable[[], object], Callable[[BaseException | None], object]]
+_TICK = 0.1  # seconds; on Windows, Ctrl-C cannot break an endless wait
+
+
+def _poll(box: queue.SimpleQueue[T]) -> T | None:
+    with contextlib.suppress(queue.Empty):
+        return box.get(timeout=_TICK)
+    return None
+
+
+class ThreadPool:
+    """Runs jobs on a bounded number of threads, which can send work to the calling thread."""
+
+    def __init__(self, cancel: Cancel) -> None:
+        self._cancel = cancel
+        self._caller: int | None = None  # the calling thread, during `run`
+        self._callbacks: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._threads: set[threading.Thread] = set()
+        self._waiting: set[queue.SimpleQueue[tuple[Any, BaseException | None]]] = set()
+        self._is_stopping = False
+
+    def run(self, jobs: Iterator[Job], limit: int, meanwhile: Callable[[], bool] = bool) -> None:
+        """Run the jobs, taking each only when there is room. However it ends, no thread is left.
+
+        `meanwhile` is for when there is only waiting to do, and says whether it did anything.
+        """
+        self._caller = threading.get_ident()
+        try:
+            while True:
+                self._cancel.check()
+                if len(self._threads) < limit and (job := next(jobs, None)):
+                    self._start(job)
+                elif not self._threads:
+                    return
+                elif self._callbacks.empty() and meanwhile():
+                    continue
+                elif callback := _poll(self._callbacks):
+                    callback()
+        except BaseException:
+            self._stop()
+            raise
+        finally:
+            self._caller = None
+
+    def post(self, callback: Callable[[], object]) -> None:
+        """Have the calling thread do this when it is free."""
+        if self._is_other_thread:
+            self._callbacks.put(callback)
+        else:
+            callback()
+
+    def call(self, work: Callable[[], T]) -> T:
+        """Have the calling thread do this, and return the result. Raise Cancelled if it stops."""
+        if not self._is_other_thread:
+            return work()
+        context = contextvars.copy_context()
+        answer: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+
+        def callback() -> None:
+            try:
+                if self._is_stopping:
+                    raise Cancelled
+                answer.put((context.run(work), None))
+            except (Exception, Cancelled) as error:  # Ctrl-C and a timeout are the whole pool's
+                answer.put((None, error))
+
+        self._waiting.add(answer)
+        try:
+            if self._is_stopping:
+                raise Cancelled
+            self._callbacks.put(callback)
+            while (reply := _poll(answer)) is None:  # in slices, so that a timeout can break in
+                pass
+            result, error = reply
+        finally:
+            self._waiting.discard(answer)
+        if error:
+            raise error
+        return result  # type: ignore[no-any-return]
+
+    @property
+    def _is_other_thread(self) -> bool:
+        return self._caller not in (None, threading.get_ident())
+
+    def _start(self, job: Job) -> None:
+        task, on_end = job
+
+        def work() -> None:
+            try:
+                task()
+            except BaseException as error:
+                raised.append(error)
+            self._callbacks.put(end)
+
+        def end() -> None:
+            if thread.ident:
+                thread.join()
+            self._threads.discard(thread)
+            on_end(raised.pop() if raised else None)
+
+        raised: list[BaseException] = []
+        run = contextvars.copy_context().run
+        thread = threading.Thread(target=run, args=(work,), name="peterlite-child", daemon=True)
+        try:
+            with uninterrupted():  # a thread that is half started cannot be waited for
+                self._threads.add(thread)
+                thread.start()
+        except RuntimeError:  # the system has no more, or the program is ending
+            thread.run()
+
+    def _stop(self) -> None:
+        self._is_stopping = True
+        self._cancel.set()
+        for answer in list(self._waiting):
+            answer.put((None, Cancelled()))
+        for thread in list(self._threads):
+            while thread.is_alive():
+                thread.join(_TICK)
+        while not self._callbacks.empty():
+            self._callbacks.get()()
+
 
 _REPORTS_NOTE = "The last answer is the reports of agents that worked for you, each on its own."
 
 
-class Child:
+class TeamChild:
     """A child's session and what it produced.
 
     `label` is its name as a model or a cassette may see it. Exports go to `recipient`'s workspace.
@@ -47,30 +172,30 @@ class Child:
 class Team(Turn):
     """The parent's turn, which runs the children and gathers their reports, values and exports."""
 
-    pool: Crew
+    pool: ThreadPool
     is_fan_out = False
     is_free: bool  # the calling thread runs no code, so questions can wait for it
     _unread: Exception | None = None  # why the rest of the input could not be taken
     on_error: str | None = None  # None: raise only if no child reaches an answer
 
     def assemble(
-        self, children: Iterable[Child], total: int | None, limit: int, backends: Iterable[Any]
+        self, children: Iterable[TeamChild], total: int | None, limit: int, backends: Iterable[Any]
     ) -> None:
         """Set the team up. Each child is taken from `children` only when there is room for it."""
         self.is_free = not (self.parent or any(map(is_inline, backends)))
         self._due, self._total, self._limit = iter(children), total, limit
-        self._children: list[Child] = []
+        self._children: list[TeamChild] = []
         self.record.is_team = True
-        self._ready: deque[Child] = deque()
-        self._blocked: list[Child] = []
-        self._exporters: dict[tuple[int, str], Child] = {}  # by workspace and name
+        self._ready: deque[TeamChild] = deque()
+        self._blocked: list[TeamChild] = []
+        self._exporters: dict[tuple[int, str], TeamChild] = {}  # by workspace and name
         self._remarks: dict[str, None] = {}
         self._discarded = ""  # what was changed in place to no effect
         self._is_all_taken = False
         self._is_cut_short = self._ran_here = False
-        self.origin = random_streams.Origin()
+        self.origin = random_streams.SeedSource()
         self._drawn_from: set[str] = set()
-        self.pool = Crew(self.meter.cancel)
+        self.pool = ThreadPool(self.meter.cancel)
         for text in self.early:  # nobody here takes a steer: it is the next prompt
             self.conversation.inbox.put(text, False)
 
@@ -121,7 +246,7 @@ class Team(Turn):
         """Ask a question, on the calling thread if possible, since only there does Ctrl-C work."""
         return self.pool.call(lambda: ask(question)) if self.is_free else ask(question)
 
-    def _take_new(self) -> Iterator[Child]:
+    def _take_new(self) -> Iterator[TeamChild]:
         while not self._is_cut_short and (self._ready or self._make_one()):
             child = self._ready.popleft()
             self._children.append(child)
@@ -151,7 +276,7 @@ class Team(Turn):
             return False
         return True
 
-    def _job(self, child: Child) -> Job:
+    def _job(self, child: TeamChild) -> Job:
         if self._progress:
             conversation = Internals(child.session).conversation
             self._progress.started(conversation.agent, conversation.options.model.name)
@@ -159,7 +284,7 @@ class Team(Turn):
         assert isinstance(turn, Member)
         return Internals(child.session).finish, functools.partial(self._settle, child, turn)
 
-    def _settle(self, child: Child, turn: Member, error: BaseException | None) -> None:
+    def _settle(self, child: TeamChild, turn: Member, error: BaseException | None) -> None:
         """Record how a child ended, and collect its exports."""
         session, name = child.session, turn.conversation.agent
         self._ran_here |= turn.runs_here
@@ -192,16 +317,16 @@ class Team(Turn):
         if not turn.is_over:
             self._blocked.append(child)
             return
-        child.files = collisions.files_changed(turn) if turn.acts else []
+        child.files = member.files_changed(turn) if turn.acts else []
         if not error and turn.policy.mode != "plan":
-            child.exports, child.discarded = turn.exports(), collisions.discarded(turn)
+            child.exports, child.discarded = turn.exports(), member.discarded_inputs(turn)
             if missing := [n for n in turn.export or () if n not in child.exports]:
                 self._remarks[f"{name} did not make {', '.join(missing)} to export."] = None
         if self.is_fan_out:
             turn.release(dict(child.exports))
 
     def _note_lost_work(self) -> None:
-        writers: dict[str, list[Child]] = {}
+        writers: dict[str, list[TeamChild]] = {}
         for child in self._children:
             for path in child.files:
                 writers.setdefault(path, []).append(child)
@@ -223,7 +348,7 @@ class Team(Turn):
 
     def _apply_exports(self) -> None:
         """Copy exports to the parent in task order. The first child to export a name keeps it."""
-        losers: dict[tuple[int, str], list[Child]] = {}
+        losers: dict[tuple[int, str], list[TeamChild]] = {}
         for child in (child for child in self._children if child.exports):
             conversation = child.recipient.conversation
             offered, child.exports = child.exports, {}
@@ -285,7 +410,7 @@ class Team(Turn):
             )
         return ""
 
-    def _section(self, child: Child) -> str:
+    def _section(self, child: TeamChild) -> str:
         session, error = child.session, Internals(child.session).error
         if error is None:
             return f"## {child.label}\n\n{session.text}".strip()
@@ -335,11 +460,11 @@ def member_class(backend: Any) -> type[Member]:
     return RemoteMember
 
 
-def _name(child: Child) -> str:
+def _name(child: TeamChild) -> str:
     return Internals(child.session).conversation.agent
 
 
-def _names(children: list[Child]) -> str:
+def _names(children: list[TeamChild]) -> str:
     return some([_name(child) for child in children])
 
 

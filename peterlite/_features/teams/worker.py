@@ -1,54 +1,64 @@
-"""The far end: hold a child's variables, and run the calls that its parent's gate has let through.
+"""A worker, and the links to it: a process of our own, or a task on the user's executor.
 
-A worker has no model, key, cassette or budget. It has the parent's policy, and the same guard.
+A worker holds a child's variables, and runs the calls that its parent's gate has let through. It
+has the parent's policy and the same guard, but no model, key, cassette or budget. So a `peter()`
+call in its code is sent to the parent, which runs it in another worker.
 """
 
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import itertools
 import json
 import os
 import pickle
+import queue
+import signal
+import subprocess
+import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
-from ..._agent import invoking, questions
-from ..._agent.call import Call
-from ..._agent.checks import CheckedCall
+from ..._agent import gate, questions
 from ..._agent.conversation import Conversation
-from ..._agent.gate import Gate
-from ..._agent.harness import peter
-from ..._agent.opening import Opening
+from ..._agent.gate import CheckedCall, Gate
+from ..._agent.harness import Call, peter
 from ..._agent.options import Options
+from ..._agent.prepared_prompt import PreparedPrompt
 from ..._agent.python_call import PythonCall
 from ..._agent.session import Internals, Session
 from ..._agent.specs import Hook, Policy
 from ..._agent.toolbox import BUILT_IN
 from ..._agent.turn import Turn
 from ..._core import extensions
-from ..._core.budget import Budget, Meter
-from ..._core.cancel import Cancel
-from ..._core.errors import PeterError
-from ..._core.messages import ToolCall
+from ..._core.concurrency import Cancel, process_lock
+from ..._core.errors import PeterError, ReplayError, UsageError
+from ..._core.messages import Reply, ToolCall
+from ..._core.model import Budget, Meter
 from ..._core.risk import effects_of
 from ..._permissions.approval import Allow, Deny
-from ..._permissions.assess import scene
-from ..._permissions.policy import Verdict
+from ..._permissions.policy import Verdict, path_context
 from ..._permissions.rules import Attempt
-from ..._system import audit
+from ..._system import audit, processes, secrets
 from ..._tools import gated
 from ..._tools.python import PYTHON
-from ..._workspace import reads
+from ..._workspace import inputs
+from ..._workspace.execute import Trace, Tracer
 from ..._workspace.inputs import Inputs
-from ..._workspace.trace import Trace, Tracer
+from ..._workspace.overlay import Overlay
 from ..._workspace.undo import Checkpoint
-from ..._workspace.undo.exposure import exposed
-from . import delegation, shipping
-from .shipping import RESULT
+from ..._workspace.undo.files import folder_until_exit
+from ..._workspace.undo.watch import exposed
+from . import pickling
+from .pickling import RESULT
+
+if TYPE_CHECKING:
+    from .remote import RemoteMember
 
 Order = dict[str, Any]  # from the parent; also the report that goes back
 Ask = Callable[..., Any]  # puts a question to the parent, whose RemoteMember answers it
@@ -67,7 +77,7 @@ class _WorkerTurn(Turn):
 
     def delegate(self, call: Call) -> Session:
         """Have the parent run a nested `peter()` call."""
-        return delegation.hand_over(self.worker, call)
+        return hand_over(self.worker, call)
 
 
 class _Traces(Tracer):
@@ -92,7 +102,7 @@ class Worker:
         options = Options().updated({"tools": "minimal", "mode": "manual", "context": "schema"})
         conversation = Conversation(options, {}, peter, agent="worker")
         turn = Internals(Session(conversation)).open(
-            Opening(conversation, "", options), None, _WorkerTurn
+            PreparedPrompt(conversation, "", options), None, _WorkerTurn
         )
         assert isinstance(turn, _WorkerTurn)
         turn.returned = {}
@@ -107,7 +117,7 @@ class Worker:
         turn, workspace = self.turn, self.workspace
         if "variables" in order:
             before = set(workspace)
-            workspace.update(shipping.unpack(order["variables"], workspace))
+            workspace.update(pickling.unpack(order["variables"], workspace))
             arrived = {name: workspace[name] for name in workspace.keys() - before}
             self.same |= arrived
             if order["streams"]:
@@ -157,7 +167,7 @@ class Worker:
         turn, conversation = self.turn, self.turn.conversation
         if os.path.isdir(order["project"]):  # not on another machine
             conversation.project = order["project"]
-        here = scene(conversation.project)
+        here = path_context(conversation.project)
         turn.scene = here._replace(control=(*here.control, *order["control"]))
         turn.policy = order["policy"]
         turn.schema_filter = order["schema_filter"]
@@ -185,12 +195,12 @@ class Worker:
         """Pack the result, and those `wanted` (None: all) of the variables that have changed."""
         workspace = self.workspace
         returned, self.turn.returned = self.turn.returned, {}
-        own = [n for n in workspace if n not in self.same and shipping.travels(n, workspace)]
+        own = [n for n in workspace if n not in self.same and pickling.may_send(n, workspace)]
         ids = {id(workspace[name]) for name in own if wanted is None or name in wanted}
         # A second name for the same object goes too, or the two would part.
         names = [*own, *(self.same.keys() & workspace.keys() if wanted is None else ())]
         values = {name: workspace[name] for name in names if id(workspace[name]) in ids}
-        data, failed = shipping.pack(values | returned, workspace, set(self.same))
+        data, failed = pickling.pack(values | returned, workspace, set(self.same))
         return {"variables": data, "failed": failed}
 
 
@@ -216,7 +226,7 @@ class _WorkerGate(Gate):
         if tool is PYTHON:
             return PythonCall(self, judged, self._order["stood"]).run()
         with self.observed(judged, None, self._observe_tool):
-            return invoking.run(self.turn, judged)
+            return gate.run_tool(self.turn, judged)
 
     def for_undo(self) -> Order:
         """Return the file changes and notes that the parent's checkpoints lack."""
@@ -271,7 +281,7 @@ class _ParentsInputs(Inputs):
 
     def observe(self, kind: str, target: Any) -> None:
         """Pass a read on to the parent."""
-        if kind in reads.ACTIONS:
+        if kind in inputs.ACTIONS:
             self._ask("input", kind, target)
 
 
@@ -302,3 +312,262 @@ def answer(worker: Callable[[], Worker], order: bytes) -> Order:
         return worker().carry_out(pickle.loads(order))
     except Exception as error:
         return {"error": f"{type(error).__name__}: {error}"}
+
+
+def hand_over(worker: Worker, call: Call) -> Session:
+    """In the worker: send a nested call to the parent, and put the result in its session."""
+    session = call.session
+    if worker.ask is None or call.is_team or not call.options.run:
+        what = "only a plain peter() call runs" if worker.ask else "peter() cannot be called"
+        raise UsageError(f"In this worker, {what}. Do this part directly.")
+    turn, scope = call.open(), session.workspace
+    names, shares = turn.record.facts["objects"], turn.overlay is not None
+    held = {n for n, obj in worker.same.items() if shares and scope.get(n) is obj} - set(names)
+    values = {n: obj for n, obj in scope.items() if pickling.may_send(n, scope) and n not in held}
+    values[RESULT] = {name: value for name, value in call.given.items() if name != "workspace"}
+    with audit.watching(None):
+        data, failed = pickling.pack(values, scope, held)
+        if failed.keys() & {RESULT, *names}:
+            raise UsageError("An argument of this peter() call cannot be pickled.")
+        answer = worker.ask("call", session.id, call.prompt, names, shares, data)
+        data, reply, status, reason, error = answer
+        values = pickling.unpack(data, scope)
+    turn.record.value = values.pop(RESULT, None)
+    scope.update(values)
+    turn.conversation.add(reply)
+    turn.conversation.history.usage = reply.usage
+    Internals(session).rest(turn, status, reason, for_good=True)
+    if error:
+        error.session = session
+        raise error
+    return session
+
+
+def take_over(
+    parent: RemoteMember, id: str, prompt: str, names: list[str], shares: bool, data: bytes
+) -> tuple[Any, ...]:
+    """In the parent: run a worker's nested call. `id` names the session there, for follow-ups."""
+    session, ours = parent.inner.get(id), parent.conversation
+    overlay = Overlay(parent.workspace if shares else {})
+    scope = session.workspace if session else overlay.namespace
+    scope.update(pickling.unpack(data, scope))
+    earlier = Internals(session).conversation.options if session else parent.options.for_child()
+    options = earlier.updated(scope.pop(RESULT))
+    options.confine_to(parent.options)
+    if session is None:
+        theirs = Conversation(options, overlay, ours.peter, agent=f"{ours.agent} > {prompt[:40]!r}")
+        theirs.schema_filter = ours.schema_filter
+        theirs.scratch = ours.scratch
+        theirs.project = ours.project
+        session = parent.inner[id] = Session(theirs)
+    opening = PreparedPrompt(
+        Internals(session).conversation, prompt, options, named={n: scope[n] for n in names}
+    )
+    turn: Any = Internals(session).open(opening, parent, type(parent))
+    turn.export = None
+    turn.isolation = parent.isolation
+    error = None
+    try:
+        session.wait()
+    except PeterError as problem:
+        error = problem
+        if isinstance(problem, ReplayError):  # as anywhere, the code cannot swallow this one
+            parent.lost = problem
+    parent.checkpoint.denied += [f"{turn.conversation.agent}: {x}" for x in turn.checkpoint.denied]
+    made = {name: scope[name] for name in turn.own if name in scope}
+    data, _ = pickling.pack({**made, RESULT: session.value}, scope, set())
+    reply = Reply(session.text, usage=session.usage, model=session.model)
+    return data, reply, session.status, session.reason or "", error
+
+
+class ProcessLink:
+    """Sends orders to a fresh interpreter, which starts on first use and keeps its variables.
+
+    Each frame is a number and a message. Orders and reports are number 0. A question from the
+    worker, which any of its threads may ask, shares a higher number with its answer.
+    """
+
+    remembers = True
+
+    def __init__(self, folder: str | None = None, env: Mapping[str, str] | None = None) -> None:
+        self._folder, self._env = folder, env or {}
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def exchange(self, order: Order, serve: Callable[..., Any], cancel: Cancel) -> Order:
+        """Send an order and return the report. Meanwhile `serve` answers the worker's questions."""
+        if self._process is None:
+            command = processes.python_command("_features.teams.worker", "main")
+            self._process = processes.start(
+                command,
+                env={**secrets.clean_environment(), **self._env},
+                cwd=self._folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
+        process = self._process
+        assert process.stdin and process.stdout
+        message: object
+        number, message = 0, pickle.dumps(order, pickle.HIGHEST_PROTOCOL)
+        with cancel.calling(functools.partial(processes.stop, process, 0)):
+            while True:
+                try:
+                    _write_frame(process.stdin, (number, message))
+                    number, said = pickle.loads(_read_frame(process.stdout))
+                except (EOFError, OSError):
+                    self.close()
+                    cancel.check()
+                    raise PeterError(
+                        f"The worker process died (exit status {process.returncode}), and its "
+                        "variables with it. It may have run out of memory, or crashed in a library."
+                    ) from None
+                if number == 0:
+                    return said  # type: ignore[no-any-return]
+                try:
+                    message = serve(*said)
+                except Exception as error:
+                    message = PeterError(f"{type(error).__name__}: {error}")
+
+    def close(self) -> None:
+        """End the worker's process."""
+        process, self._process = self._process, None
+        if process:
+            processes.stop(process, 0.2)
+            for pipe in filter(None, (process.stdin, process.stdout)):
+                with contextlib.suppress(OSError):
+                    pipe.close()
+
+
+def main() -> None:  # pragma: no cover (it runs in another process)
+    """Run a worker process. It ends, with all that it started, when its parent does."""
+    incoming, outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    boxes: dict[int, queue.SimpleQueue[Any]] = {0: queue.SimpleQueue()}  # 0 is for orders
+    numbers, writing = itertools.count(1), threading.Lock()
+
+    def listen() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                number, message = pickle.loads(_read_frame(incoming))
+                boxes[number].put(message)
+        if sys.platform != "win32":
+            os.killpg(0, signal.SIGKILL)
+        os._exit(1)
+
+    def send(number: int, message: object) -> None:
+        with writing:
+            _write_frame(outgoing, (number, message))
+
+    def ask(*question: Any) -> Any:
+        number = next(numbers)
+        box = boxes[number] = queue.SimpleQueue()
+        send(number, question)
+        reply = box.get()
+        del boxes[number]
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    threading.Thread(target=listen, daemon=True).start()
+    worker = functools.cache(lambda: Worker(ask))
+    while True:
+        send(0, answer(worker, boxes[0].get()))
+
+
+def _write_frame(pipe: IO[bytes], message: object) -> None:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    pipe.write(len(data).to_bytes(8, "big") + data)
+    pipe.flush()
+
+
+def _read_frame(pipe: IO[bytes]) -> bytes:
+    size = int.from_bytes(pipe.read(8), "big")
+    if not size or len(data := pipe.read(size)) < size:
+        raise EOFError
+    return data
+
+
+_LEASE_SECONDS = 0.1  # between looks
+_lock = process_lock()
+_leases = functools.cache(lambda: folder_until_exit("leases"))
+
+
+class ExecutorLink:
+    """Sends each order to an executor as a task of its own, since workers there keep no state.
+
+    An executor cannot stop a task. So each task watches a file, its lease, and a parent on the same
+    machine stops it by removing that. A task marks its lease, so that a retry repeats nothing.
+    """
+
+    remembers = False
+
+    def __init__(self, executor: Any) -> None:
+        self._executor = executor
+
+    def exchange(self, order: Order, serve: Callable[..., Any], cancel: Cancel) -> Order:
+        """Submit an order, and return the worker's report."""
+        # The lease's name also keeps an executor from running identical tasks only once.
+        with _lock:
+            lease = os.path.join(_leases(), os.urandom(8).hex())
+        task, woken = pickle.dumps(order, pickle.HIGHEST_PROTOCOL), threading.Event()
+        try:
+            with open(lease, "x"), cancel.calling(woken.set):
+                future = self._executor.submit(run_once, task, lease)
+                future.add_done_callback(lambda _: woken.set())
+                woken.wait()
+            if cancel.is_set():
+                future.cancel()
+                cancel.check()
+            return pickle.loads(future.result())  # type: ignore[no-any-return]
+        except Exception as error:
+            raise PeterError(f"The worker failed ({type(error).__name__}: {error}).") from error
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(lease)
+
+    def close(self) -> None:
+        """Do nothing, since the executor's owner shuts it down."""
+
+
+def run_once(order: bytes, lease: str) -> bytes:
+    """Carry out one order on an executor, inheriting no context from a thread or a fork."""
+
+    def work() -> Order:
+        if not _claim(lease):
+            return {"error": "it died in this step, which is not run a second time"}
+        with _leased(lease) as cancel:
+            return answer(lambda: Worker(None, cancel), order)
+
+    return pickle.dumps(contextvars.Context().run(work))
+
+
+def _claim(lease: str) -> bool:
+    """Mark the lease, and return False if an earlier try of the task has."""
+    with contextlib.suppress(FileNotFoundError), open(lease, "r+b") as file:
+        if file.read():
+            return False
+        file.write(b"started")
+    return True
+
+
+@contextlib.contextmanager
+def _leased(lease: str) -> Iterator[Cancel]:
+    """Yield a Cancel that is set when the lease is removed."""
+    cancel, done = Cancel(), threading.Event()
+    if not os.path.isdir(os.path.dirname(lease)):  # the parent is on another machine
+        yield cancel
+        return
+
+    def watch() -> None:
+        while os.path.exists(lease):
+            if done.wait(_LEASE_SECONDS):
+                return
+        cancel.set()
+
+    thread = threading.Thread(target=watch, name="peterlite-lease", daemon=True)
+    thread.start()
+    try:
+        yield cancel
+    finally:
+        done.set()
+        thread.join()

@@ -7,18 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..._core.cancel import Cancel
+from ..._core.concurrency import Cancel
 from ..._core.errors import PeterError
-from ..._core.events import Event
-from ..._core.messages import Message, Stop, ToolCall
+from ..._core.messages import Event, Message, Stop, ToolCall
 from ..._core.model import Model, Request
 from ..._system.jsonrpc import Json
 from ..anthropic import image_block
 from ..encoding import base64, not_blank
-from ..known import SignInStatus
-from .conversation import Conversation
-from .model import CliModel
-from .program import Program
+from ..endpoints import SignInStatus
+from . import CliConversation, CliModel, CliProgram
 
 _SERVER = "peter"
 _PREFIX = f"mcp__{_SERVER}__"
@@ -27,7 +24,7 @@ _LONGEST = 500_000
 _EFFORT = {"off": "low", "minimal": "low"}
 _STOPS: dict[Any, Stop] = {"max_tokens": "length", "refusal": "refusal"}
 
-PROGRAM = Program(
+PROGRAM = CliProgram(
     route="claude-cli",
     command="claude",
     package="@anthropic-ai/claude-code",
@@ -78,7 +75,7 @@ def _require_plan(account: Json) -> None:
         raise PROGRAM.off_plan(account["apiProvider"], "anthropic")
 
 
-class Claude(Conversation):
+class Claude(CliConversation):
     """A conversation with one Claude Code process."""
 
     program = PROGRAM

@@ -9,20 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..._core.cancel import Cancel
+from ..._core.concurrency import Cancel
 from ..._core.errors import ConfigError, PeterError, ProviderError
-from ..._core.events import Event
-from ..._core.messages import Message, parse_call
+from ..._core.messages import Event, Message, parse_call
 from ..._core.model import Model, Request
 from ..._system import jsonrpc, secrets
 from ..._system.jsonrpc import Json
-from .. import chatgpt, shapes, thinking
+from .. import chatgpt, encoding
 from ..command import quoted
 from ..encoding import data_url
-from ..known import SignInStatus
-from .conversation import Conversation
-from .model import CliModel
-from .program import Program
+from ..endpoints import SignInStatus
+from . import CliConversation, CliModel, CliProgram
 
 _SECOND_TRY_AFTER = 1.0  # seconds
 _FEATURES_OFF = (
@@ -51,7 +48,7 @@ _PLAIN_MODEL: Json = {
     "experimental_supported_tools": [],
 }
 
-PROGRAM = Program(
+PROGRAM = CliProgram(
     route="codex",
     command="codex",
     package="@openai/codex",
@@ -105,7 +102,7 @@ def _catalog(path: str, cancel: Cancel) -> list[Json]:
     return _catalogs[path]
 
 
-class Codex(Conversation):
+class Codex(CliConversation):
     """A conversation with one Codex process."""
 
     program = PROGRAM
@@ -149,7 +146,9 @@ class Codex(Conversation):
         self._thread, self.model = started["thread"]["id"], started["model"]
         entry = next((each for each in catalog if each["slug"] == self.model), {})
         levels = chatgpt.levels(entry.get("supported_reasoning_levels", ()))
-        self._effort = thinking.effort(thinking.clamp(request.thinking, levels), {})
+        self._effort = encoding.thinking_effort(
+            encoding.clamp_thinking(request.thinking, levels), {}
+        )
 
     def _greet(self, argv: list[str], folder: str, cancel: Cancel) -> None:
         self.start(argv, folder)
@@ -166,11 +165,11 @@ class Codex(Conversation):
     def say(self, message: Message, request: Request, cancel: Cancel) -> None:
         text, schema = message.text, None
         if request.schema is not None:
-            fitted = shapes.for_openai(request.schema)
+            fitted = encoding.schema_for_openai(request.schema)
             if fitted["strict"] and request.schema.get("type") == "object":  # it has no other kind
                 schema = fitted["schema"]
             else:
-                text += f"\n\n{shapes.as_instruction(request.schema)}"
+                text += f"\n\n{encoding.schema_as_instruction(request.schema)}"
         items = [{"type": "image", "url": data_url(image)} for image in message.images]
         said = {"threadId": self._thread, "input": [*items, {"type": "text", "text": text}]}
         if self.is_waiting:

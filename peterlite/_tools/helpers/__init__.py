@@ -14,8 +14,8 @@ from ... import _optional
 
 if TYPE_CHECKING:
     from ..._core.messages import Image
-    from ..._features.artifacts.listing import Artifact
-    from .jobs import Finished, Job
+    from ..._features.artifacts.publishing import Artifact
+    from .shell import Finished, ShellJob
 
 Place = str | os.PathLike[str]
 
@@ -27,19 +27,19 @@ class Helpers:
         self, path: Place, *, offset: int = 1, limit: int | None = None, encoding: str | None = None
     ) -> str:
         """A text file, or `limit` lines of it from line `offset`. Every line ends in \\n."""
-        from .text import read
+        from .files import read
 
         return read(path, offset, limit, encoding)
 
     def write(self, path: Place, content: str, *, encoding: str | None = None) -> None:
         """Create or replace a text file. One that exists keeps its line endings."""
-        from .text import write
+        from .files import write
 
         write(path, content, encoding)
 
     def edit(self, path: Place, old: str, new: str, *, encoding: str | None = None) -> None:
         """Replace `old`, which must occur exactly once in a text file, with `new`."""
-        from .text import edit
+        from .files import edit
 
         edit(path, old, new, encoding)
 
@@ -59,7 +59,7 @@ class Helpers:
 
         `glob` picks the files, as in `find`. `ignored` includes what .gitignore leaves out.
         """
-        from .folders import grep
+        from .files import grep
 
         return grep(pattern, path, glob, ignore_case, literal, ignored, limit, encoding)
 
@@ -70,13 +70,13 @@ class Helpers:
 
         `ignored` includes what .gitignore leaves out.
         """
-        from .folders import find
+        from .files import find
 
         return find(glob, path, ignored, limit)
 
     def ls(self, path: Place = ".", *, ignored: bool = False, limit: int = 1000) -> list[str]:
         """List the names in a folder. Those of folders end in /."""
-        from .folders import ls
+        from .files import ls
 
         return ls(path, ignored, limit)
 
@@ -116,7 +116,7 @@ class Helpers:
 
         return script(source, lang, args, cwd, timeout, check)
 
-    def bg(self, command: str | Sequence[Place], *, cwd: Place = ".") -> Job:
+    def bg(self, command: str | Sequence[Place], *, cwd: Place = ".") -> ShellJob:
         """Start a long job in the background: .read(), .write(text), .wait(timeout), .kill()."""
         from .shell import bg
 

@@ -16,12 +16,11 @@ from typing import Any, TypeVar
 from ... import _optional
 from ..._core.errors import UsageError, unknown
 from ..._core.tools import Tool
-from ..._workspace.brief import cut
 from ..._workspace.changes import is_hidden
-from ..._workspace.describe import outline
-from ..._workspace.libraries import is_peterlites
+from ..._workspace.describe import cut, outline
+from ..._workspace.introspection import is_peterlites
 from .. import gated
-from .calling import count, text
+from ..gated import checked_count, checked_text
 
 T = TypeVar("T")
 MAX_HELP = 3200  # characters
@@ -33,7 +32,7 @@ def help(peter: Any, topic: Any) -> str:
     if topic is None or topic is peter or (isinstance(topic, str) and topic == "peter"):
         return _recorded("help", "peter", lambda: "\n".join(_helpers(peter)))
     if isinstance(topic, str):
-        name = text("topic", topic)
+        name = checked_text("topic", topic)
         topic = _named(peter, name)
     else:
         name = str(getattr(topic, "__name__", type(topic).__name__))
@@ -45,7 +44,7 @@ def help(peter: Any, topic: Any) -> str:
 
 def search(peter: Any, query: str, limit: int) -> list[str]:
     """Do the work of `peter.search`."""
-    query, limit = text("query", query), count("limit", limit)
+    query, limit = checked_text("query", query), checked_count("limit", limit)
     stems = {re.sub(r"(?<=...)(ing|ed|e?s)$", "", word) for word in _words(query)}
 
     def score(line: str) -> int:

@@ -14,14 +14,13 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from ..._core.concurrency import Scope, process_lock
 from ..._core.errors import UsageError
-from ..._core.locks import process_lock
 from ..._core.messages import Image
-from ..._core.scope import Scope
-from ..._workspace.capture import as_host
-from ..._workspace.libraries import is_a
-from .. import files, gated
-from .notes import note, of_step
+from ..._workspace.introspection import is_a
+from ..._workspace.output import as_host
+from .. import basic, gated
+from ..gated import note, step_notes
 
 MAX_FIGURES = 3  # of one step
 _GLANCE, _CLOSE_UP = (768, 512), (1000, 700)  # pixels
@@ -36,7 +35,7 @@ def sending(site: gated.ToolContext, code: str) -> Iterator[list[str]]:
     notes: list[str] = []
     is_wanted = site.takes_images or site.inputs.is_watching
     figures = _new_figures(site, code) if is_wanted else contextlib.nullcontext()
-    with Scope(of_step, notes), figures:
+    with Scope(step_notes, notes), figures:
         yield notes
 
 
@@ -120,9 +119,11 @@ def plot(given: Any) -> Image:
     """Do the work of `peter.plot`."""
     site = gated.current()
     if isinstance(given, str | os.PathLike):
-        from .calling import on_path, place, through_gate
+        from ..gated import checked_path, on_path, through_gate
 
-        image = through_gate(_from_file, on_path("read"), "plot", path=place("figure", given))
+        image = through_gate(
+            _from_file, on_path("read"), "plot", path=checked_path("figure", given)
+        )
     elif isinstance(given, Image):
         image = given
         if site:
@@ -145,7 +146,7 @@ def plot(given: Any) -> Image:
 
 
 def _from_file(path: str) -> Image:
-    if image := files.image_in(path):
+    if image := basic.image_in(path):
         return image
     raise UsageError(f"{path} is not a PNG, JPEG, GIF or WebP image.")
 

@@ -16,9 +16,9 @@ from ..._analysis.paths import PathContext, file_effect
 from ..._analysis.sql import sql_effects
 from ..._core.errors import UsageError, expect
 from ..._core.risk import Effect
-from ..._workspace.libraries import database_of, is_a, quoted
+from ..._workspace.introspection import database_of, is_a, quoted
 from .. import gated
-from .calling import real, text, through_gate
+from ..gated import checked_text, real_path, through_gate
 
 Rows = list[dict[str, Any]]
 # The tables are all that such a query can reach, which is why it needs no approval.
@@ -54,7 +54,7 @@ def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any
                 for place in _where_it_lands(connection, scene):
                     yield place._replace(sql=effect.sql)
 
-    return through_gate(run, effects, "sql", query=text("query", query))
+    return through_gate(run, effects, "sql", query=checked_text("query", query))
 
 
 def _where_it_lands(connection: Any, scene: PathContext) -> list[Effect]:
@@ -64,7 +64,7 @@ def _where_it_lands(connection: Any, scene: PathContext) -> list[Effect]:
     from ..._workspace.undo.databases.tracking import engine_of
 
     file = engine_of(connection).path_of(connection)
-    return [file_effect("write", real(file, scene), scene)] if file else []
+    return [file_effect("write", real_path(file, scene), scene)] if file else []
 
 
 def _on_connection(connection: Any, query: str, params: Any) -> Rows:

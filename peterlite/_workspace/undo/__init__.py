@@ -1,9 +1,8 @@
 """Record what a turn did to objects, files and the process, and take it back."""
 
-from ..changes import Changes
+from ..changes import Changes, Item, Move, Report
 from .checkpoint import Checkpoint, foreseen, restore, tell_other_sessions
 from .checkpointer import Checkpointer
-from .report import Item, Move, Report
 from .step import Conditions, ObservedStep
 
 __all__ = [

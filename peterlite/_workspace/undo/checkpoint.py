@@ -15,19 +15,16 @@ from ..._core.errors import ConfigError
 from ..._core.risk import Risk, effects_of
 from ..._system import settings
 from ..._system.audit import CHANGES
-from ..changes import Changes
-from ..libraries import PUBLIC_ONLY, library_of
+from ..changes import CONFLICT, NOT_RESTORED, Changes, Item, Move, Report, unchecked
+from ..introspection import PUBLIC_ONLY, library_of
 from ..timeouts import uninterrupted
-from .exposure import exposed, reads_only
-from .process import Process
-from .report import CONFLICT, NOT_RESTORED, Item, Move, Report, unchecked
-from .step import Conditions, ObservedStep
+from .step import Conditions, ObservedStep, ProcessChanges
 from .variables import Variables
-from .watch import current, open_steps
+from .watch import current, exposed, open_steps, reads_only
 
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange
-    from .files import Files, State
+    from .files import Files, PathState
 
 _FORMAT, _VERSION = "peterlite-checkpoint", 1
 _GONE = "it went with the process or the child that ran the turn"
@@ -51,7 +48,7 @@ class Checkpoint:
         self.on_file: Callable[[dict[str, Any]], object] | None = None  # before each is changed
         self._limits = settings.current()["undo"]
         self._variables = Variables(workspace, self._limits["memory_mb"] * _MB)
-        self.process = Process()
+        self.process = ProcessChanges()
         self._file_part: Files | None = None
         self._elsewhere: dict[str, list[str]] = {}  # by verb, names changed in another process
         self._databases_elsewhere: list[str] = []
@@ -219,7 +216,7 @@ class Checkpoint:
         with self._lock:
             return [change.path for change in self._variables.databases.values() if change.path]
 
-    def changed_files(self) -> list[tuple[str, State, State, bytes | None]]:
+    def changed_files(self) -> list[tuple[str, PathState, PathState, bytes | None]]:
         """List, for a worker's parent, each path with its two states and its old content."""
         self.finish()
         found = []
@@ -229,7 +226,7 @@ class Checkpoint:
                 found.append((path, old, new, copy.read_bytes() if copy else None))
         return found
 
-    def adopt_file(self, path: str, old: State, new: State, content: bytes | None) -> None:
+    def adopt_file(self, path: str, old: PathState, new: PathState, content: bytes | None) -> None:
         """Add one of a worker's `changed_files`, which can be undone if this machine sees it."""
         from .files import glimpse
 
@@ -379,9 +376,9 @@ class Checkpoint:
                 for change in new:
                     self._close_new_database(change, move)
             if self._file_part:
-                from .putback import PutBack
+                from .restore_files import FileRestorer
 
-                move.add(PutBack(self._file_part, move).run())
+                move.add(FileRestorer(self._file_part, move).run())
             older = [change for change in databases if change not in new]
             for change in older if move.forward else reversed(older):
                 outcome = change.restore(move)
@@ -450,7 +447,7 @@ def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[st
     found += [f"may change {n}, which cannot be undone: {why}" for n, why in reasons.items()]
     for name in {effect.name: None for effect in effects_of(risk) if effect.level > 1}:
         if name in workspace and name not in reasons:
-            from .memory import weigh
+            from .variables import weigh
 
             if sum(weigh(workspace, [workspace[name]]).values()) > limits["memory_mb"] * _MB:
                 found.append(f"changes {name}, which is too large to undo in full (undo.memory_mb)")

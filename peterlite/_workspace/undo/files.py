@@ -1,17 +1,216 @@
-"""What a turn did to files: each path's state before and after."""
+"""Record each path's state before and after a turn, and keep copies of files by their SHA-256.
+
+The bytes of a file that is in use are left alone. Even reading an open database is unsafe: closing
+any descriptor of it frees the process's locks. Windows lists no descriptors, but refuses to replace
+an open file.
+"""
 
 from __future__ import annotations
 
+import atexit
+import contextlib
+import functools
+import gc
+import glob
+import hashlib
+import io
 import os
+import shutil
 import stat
+import sys
+import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .open_files import flush, is_being_written, is_database_open_here
-from .store import Store, digest
+SIDE_FILES = ("-wal", "-shm", "-journal", ".wal")  # SQLite's, and DuckDB's
+_SMALLEST_PAGE = 512
+
+
+def database_file(path: str) -> str:
+    """Return the database that a side file belongs to, and any other path as it is."""
+    return next((path.removesuffix(end) for end in SIDE_FILES if path.endswith(end)), path)
+
+
+def is_database_open_here(path: str) -> bool:
+    """Tell whether this process has `path`, or the database that it belongs to, open."""
+    path = database_file(path)
+    try:
+        if os.path.getsize(path) % _SMALLEST_PAGE:
+            return False
+    except OSError:
+        return False
+    for descriptor, access in _descriptors(path):
+        with contextlib.suppress(OSError):
+            header = os.pread(descriptor, 16, 0)
+            if _is_database_header(header) or (not header and access == os.O_RDWR):
+                return True
+    return False
+
+
+def is_in_use(path: str) -> bool:
+    """Tell whether `path` is part of an open database, or is open for update in this process."""
+    if is_database_open_here(path) or any(access == os.O_RDWR for _, access in _descriptors(path)):
+        return True
+    path = database_file(path)
+    if not os.path.isfile(path):  # opening a pipe would wait
+        return False
+    try:
+        with open(path, "rb") as file:
+            is_database = _is_database_header(file.read(16))
+    except OSError:
+        return False
+    return is_database and (os.path.exists(f"{path}-shm") or _is_open_elsewhere(path))
+
+
+def is_being_written(path: str) -> bool:
+    """Tell whether this process has `path` open for writing, as it would a log."""
+    return any(access != os.O_RDONLY for _, access in _descriptors(path))
+
+
+def flush(paths: Iterable[str]) -> None:
+    """Have every open file object for these paths write what it holds, wherever it is kept."""
+    descriptors = {descriptor for path in paths for descriptor, _ in _descriptors(path)}
+    buffered = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    for obj in gc.get_objects() if descriptors else ():
+        if type(obj) in buffered:
+            with contextlib.suppress(Exception):  # it can wrap a stream of any class
+                if obj.fileno() in descriptors and obj.seekable():  # a pipe could block
+                    obj.flush()
+
+
+def _is_database_header(header: bytes) -> bool:
+    return header.startswith(b"SQLite format 3") or header[8:12] == b"DUCK"
+
+
+def _descriptors(path: str) -> Iterator[tuple[int, int]]:
+    """Yield this process's descriptors of a file, each with the access that it has."""
+    if sys.platform == "win32":  # pragma: no cover
+        return
+    import fcntl
+
+    try:
+        wanted, numbers = os.stat(path), os.listdir("/dev/fd")
+    except OSError:
+        return
+    for descriptor in map(int, numbers):
+        with contextlib.suppress(OSError):  # closed meanwhile
+            if os.path.samestat(wanted, os.fstat(descriptor)):
+                yield descriptor, fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+
+
+def _is_open_elsewhere(path: str) -> bool:
+    """Look through the descriptors of other processes, where the system shows them."""
+    for link in glob.iglob("/proc/[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):
+            if os.readlink(link) == path:
+                return True
+    return False
+
+
+_BLOCK = 2**20
+_ABANDONED = 24 * 3600  # seconds after which a draft must be a crashed process's
+_used: dict[Path, int] = {}
+
+
+def digest(path: str | Path) -> str:
+    """Return the SHA-256 of a file's content."""
+    hasher = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(_BLOCK):
+            hasher.update(block)
+    return hasher.hexdigest()
+
+
+def folder_until_exit(purpose: str) -> Path:
+    """Make a private temporary folder that is removed when the process exits."""
+    folder, owner = tempfile.mkdtemp(prefix=f"peterlite-{purpose}-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return Path(os.path.realpath(folder))
+
+
+_private_folder = functools.cache(lambda: folder_until_exit("undo"))
+
+
+class ContentStore:
+    """Keeps file contents by their SHA-256, within a size limit. The longest unused go first."""
+
+    def __init__(self, folder: Path | None, limit: float) -> None:
+        self._given = Path(os.path.realpath(folder)) if folder else None
+        self.limit = limit
+        self.pinned: set[str] = set()  # about to be needed
+
+    @property
+    def folder(self) -> Path:
+        """The folder that holds the copies."""
+        return (self._given or _private_folder()) / "v1"
+
+    def owns(self, path: str) -> bool:
+        """Tell whether a path is inside the store."""
+        exists = self._given or _private_folder.cache_info().currsize
+        return bool(exists) and (path + os.sep).startswith(f"{self.folder.parent}{os.sep}")
+
+    def draft(self, path: str) -> Path:
+        """Copy a file to a draft, which is not part of the store until it is kept."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, name = tempfile.mkstemp(dir=self.folder, prefix="draft-")
+        os.close(descriptor)
+        try:
+            return Path(shutil.copyfile(path, name))
+        except BaseException:
+            os.unlink(name)
+            raise
+
+    def keep(self, draft: Path) -> str:
+        """Move a draft into the store, and return its hash."""
+        name, size = digest(draft), draft.stat().st_size
+        os.replace(draft, self.folder / name)
+        # Other processes add to it too, so the count is only a cue to look.
+        _used[self.folder] = _used.get(self.folder, int(self.limit) + 1) + size
+        if _used[self.folder] > self.limit:
+            _used[self.folder] = self._trim(name)
+        return name
+
+    def keep_bytes(self, content: bytes) -> str:
+        """Store this content, and return its hash."""
+        draft = self.draft(os.devnull)
+        try:
+            draft.write_bytes(content)
+            return self.keep(draft)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _trim(self, newest: str) -> int:
+        found = []
+        for entry in os.scandir(self.folder):
+            with contextlib.suppress(OSError):
+                info = entry.stat()
+                if not entry.name.startswith("draft-"):
+                    found.append((info.st_mtime_ns, info.st_size, entry.name))
+                elif info.st_mtime < time.time() - _ABANDONED:
+                    os.unlink(entry.path)
+        total = sum(size for _, size, _ in found)
+        for _, size, name in sorted(found):
+            if total > self.limit and name != newest and name not in self.pinned:
+                (self.folder / name).unlink(missing_ok=True)
+                total -= size
+        return total
+
+    def find(self, name: str) -> Path | None:
+        """Return the file with this hash, if it is still there and undamaged."""
+        path = self.folder / name
+        try:
+            return path if name.isalnum() and digest(path) == name else None
+        except OSError:
+            return None
+
 
 TOO_LARGE = "it does not fit the undo budget (undo.disk_mb)"
 _COARSEST_TICK = 3 * 10**9  # nanoseconds
@@ -19,7 +218,7 @@ _IN_GIT = "what is in .git is never saved"
 _OPEN = "it is a database that was open, whose file must not be copied"
 
 
-class State(NamedTuple):
+class PathState(NamedTuple):
     """Describes what is at a path at one moment."""
 
     type: str = "absent"  # or file, folder, link, other, unknown
@@ -28,7 +227,7 @@ class State(NamedTuple):
     stamp: str = ""  # inode, size and time: all that is known of a file that was not read
     lost: str = ""  # why the content was not saved
 
-    def matches(self, other: State) -> bool:
+    def matches(self, other: PathState) -> bool:
         """Tell whether two states are the same: by content if both were read, or else by stamp."""
         unread = self.type == "file" and not (self.content and other.content)
         if unread:
@@ -36,32 +235,32 @@ class State(NamedTuple):
         return (self.type, self.content, self.mode) == (other.type, other.content, other.mode)
 
 
-ABSENT = State()
-UNKNOWN = State("unknown")  # as a call left it whose process died
+ABSENT = PathState()
+UNKNOWN = PathState("unknown")  # as a call left it whose process died
 
 
-def glimpse(path: str) -> State:
+def glimpse(path: str) -> PathState:
     """Return a path's state, without reading a file."""
     try:
         info = os.lstat(path)
         if stat.S_ISLNK(info.st_mode):
-            return State("link", os.readlink(path))
+            return PathState("link", os.readlink(path))
     except (OSError, ValueError):
         return ABSENT
     mode = stat.S_IMODE(info.st_mode)
     if stat.S_ISDIR(info.st_mode):
-        return State("folder", "", mode, str(info.st_ino))
+        return PathState("folder", "", mode, str(info.st_ino))
     if stat.S_ISREG(info.st_mode):
-        return State("file", "", mode, f"{info.st_ino} {info.st_size} {info.st_mtime_ns}")
-    return State("other")
+        return PathState("file", "", mode, f"{info.st_ino} {info.st_size} {info.st_mtime_ns}")
+    return PathState("other")
 
 
-def size_of(state: State) -> int:
+def size_of(state: PathState) -> int:
     """Return a file's size in bytes, or 0 for anything else."""
     return int(state.stamp.split()[1]) if state.type == "file" else 0
 
 
-def modified(state: State) -> int:
+def modified(state: PathState) -> int:
     """Return when a file was last changed, in nanoseconds, or 0 for anything else."""
     return int(state.stamp.split()[2]) if state.type == "file" else 0
 
@@ -76,10 +275,10 @@ class Files:
     """Holds the state of each path that a turn touched, before and after, and the copies."""
 
     def __init__(self, project: Path, folder: Path | None, limit: float) -> None:
-        self.project, self.store = os.path.realpath(project), Store(folder, limit)
+        self.project, self.store = os.path.realpath(project), ContentStore(folder, limit)
         self._saved = 0  # bytes
         self._began = time.time_ns() - _COARSEST_TICK
-        self.entries: dict[str, list[State]] = {}  # path: before, after
+        self.entries: dict[str, list[PathState]] = {}  # path: before, after
         self.touched: set[str] = set()  # their after is not known yet
         self.disturbed: set[str] = set()  # changed by someone else between the turn's steps
         self.apart: set[str] = set()  # changed during a step, with nothing to tie them to it
@@ -87,10 +286,10 @@ class Files:
         self._was_closed: set[str] = set()  # when the turn first touched them
         self.left_open: set[str] = set()  # by the turn's own code
         self.moved: dict[str, bool] = {}  # whether each was last put back by a redo
-        self._recent: deque[tuple[str, State]] = deque(maxlen=8)
+        self._recent: deque[tuple[str, PathState]] = deque(maxlen=8)
         self.on_note: Callable[[dict[str, Any]], object] | None = None
 
-    def read(self, path: str, *, save: bool = False) -> State:
+    def read(self, path: str, *, save: bool = False) -> PathState:
         """Return a path's state with its content's hash, and with `save` keep a copy."""
         state = glimpse(path)
         if state.type != "file":
@@ -116,7 +315,7 @@ class Files:
             self.note(each)
         self._recent.append((path, glimpse(path)))
 
-    def note(self, path: str, before: State | None = None) -> None:
+    def note(self, path: str, before: PathState | None = None) -> None:
         """Record that `path` is about to change, or that it has and was as `before` says."""
         if path in self.touched or self._is_ignored(path):
             return
@@ -133,7 +332,7 @@ class Files:
         if self.on_note:
             self.on_note({"path": self.shown(path), "before": _stored(self.entries[path][0])})
 
-    def note_apart(self, path: str, before: State) -> None:
+    def note_apart(self, path: str, before: PathState) -> None:
         """Record that `path` has changed, perhaps by another program."""
         if path in self.entries and path not in self.apart:
             if path not in self._held_open:
@@ -166,7 +365,7 @@ class Files:
         is_scratch = path.endswith("-shm") and os.path.lexists(path[:-4])  # SQLite's
         return is_scratch or self.store.owns(path) or "__pycache__" in path.split(os.sep)
 
-    def _first_copy(self, path: str) -> State:
+    def _first_copy(self, path: str) -> PathState:
         """Copy a file, unless that would push the turn's earlier copies out of the store."""
         state = glimpse(path)
         if self._saved + size_of(state) > self.store.limit:
@@ -210,7 +409,7 @@ class Files:
                 entry[1] = self.read(path)
         self.touched.clear()
 
-    def changed(self) -> dict[str, list[State]]:
+    def changed(self) -> dict[str, list[PathState]]:
         """Return the states before and after, for each path where they differ."""
         return {path: e for path, e in sorted(self.entries.items()) if not e[0].matches(e[1])}
 
@@ -243,9 +442,9 @@ class Files:
         """Add the entries that `stored` returned, or that `on_note` was given."""
         for entry in stored:
             path = os.path.normpath(os.path.join(self.project, entry["path"]))
-            before = State(**entry["before"])
+            before = PathState(**entry["before"])
             if "after" in entry:
-                after = State(**entry["after"])
+                after = PathState(**entry["after"])
             else:  # its process died first
                 after = before if self.read(path).matches(before) else UNKNOWN
             self.entries[path] = [before, after]
@@ -255,11 +454,11 @@ class Files:
                 self.apart.add(path)
 
 
-def _stored(state: State) -> dict[str, Any]:
+def _stored(state: PathState) -> dict[str, Any]:
     return {field: value for field, value in state._asdict().items() if value}
 
 
-def _verb(old: State, new: State) -> str:
+def _verb(old: PathState, new: PathState) -> str:
     if new.type == "absent":
         return "deleted"
     is_same = (old.type, old.content) == (new.type, new.content)

@@ -1,20 +1,31 @@
-"""Pre-images of everything within reach of some names: one shallow image for each object."""
+"""Take a snapshot of everything within reach of some names: one shallow copy for each object.
+
+The plain dicts and lists in a large container are saved together. Large arrays can be made
+read-only instead, which proves at no cost that a step left them alone.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate, chain
 from types import ModuleType
 from typing import Any, Literal
 
-from ..libraries import MACHINERY, database_of, is_array, is_frame, library_of
-from ..reach import globals_of
-from .checkpointer import OPAQUE, SCALARS, Checkpointer, no_parts
-from .connections import connection_kind, setup_of
-from .definitions import LIBRARY_MODULE, OWN_FUNCTION
-from .kinds import Kinds, is_handle
-from .records import Records, changeable
-from .write_locks import WriteLocks
+from ..._core.concurrency import process_lock
+from ..introspection import MACHINERY, database_of, globals_of, is_array, is_frame, library_of
+from .checkpointer import (
+    LIBRARY_MODULE,
+    OPAQUE,
+    OWN_FUNCTION,
+    SCALARS,
+    Checkpointer,
+    no_parts,
+    same_items,
+)
+from .kinds import Kinds, connection_kind, is_handle, setup_of
 
 _OVERHEAD = 400  # bytes of bookkeeping for each object
 _OVER_BUDGET = "it is larger than the undo budget (undo.memory_mb)"
@@ -85,7 +96,7 @@ def _whole(obj: Any) -> object:
     import pickle
 
     if is_array(obj):
-        from .arrays import Cells, plain
+        from .libraries import Cells, plain
 
         return Cells(obj, plain(obj)).checksum, obj.shape, obj.dtype
     if sys.getsizeof(obj) > _PICKLED or _is_machinery(obj) or is_handle(type(obj)):
@@ -175,7 +186,7 @@ class Snapshot:
         self.roots: dict[str, Any] = {}
         self.images: dict[int, ObjectSnapshot] = {}
         self.blind: dict[int, Unrestorable] = {}
-        self.records: dict[int, Records] = {}  # by the id of the container that holds them
+        self.records: dict[int, RecordsSnapshot] = {}  # by the id of the container that holds them
         self.connections: dict[int, Any] = {}
         self.functions: list[Any] = []  # the workspace's own
         self.locks = WriteLocks()
@@ -199,7 +210,7 @@ class Snapshot:
                     pending += globals_of(function.__code__)
         rare = (i for i in self.images.values() if i.kind.type not in (list, dict, tuple))
         if tables := [image for image in rare if is_frame(image.obj)]:
-            from .frames import buffers, unguarded
+            from .libraries import buffers, unguarded
 
             used = [image.obj for image in self.images.values()]
             found = unguarded([image.obj for image in tables], code, used)
@@ -232,7 +243,7 @@ class Snapshot:
                 self.images[key].parts += (id(image.obj),)
         return {key: image for key, image in self.images.items() if image.differs()}
 
-    def changed_records(self, records: Records) -> Iterator[ObjectSnapshot]:
+    def changed_records(self, records: RecordsSnapshot) -> Iterator[ObjectSnapshot]:
         """Yield an image of each record that has changed, as it was."""
         for obj, state in records.changed():
             image = ObjectSnapshot(obj, self.kinds.of(obj) or OPAQUE, ())
@@ -296,7 +307,7 @@ class Snapshot:
         else:
             parts = [part for part in parts if type(part) not in SCALARS]
         if len(parts) > _MANY and self.kinds.are_containers_built_in:
-            records = Records(
+            records = RecordsSnapshot(
                 parts, self.kinds.of, (self._budget - self._used) - size, self._workspace
             )
             if size + records.size > (self._budget - self._used):
@@ -346,3 +357,159 @@ class Snapshot:
         for name in [name for name in found if not name.isidentifier()]:
             found[name] = [key for key in found[name] if key not in named]
         return {name: held for name, held in found.items() if held}
+
+
+_BATCH = 1024  # containers; a change is searched for only in a batch that differs
+_POINTER = 8  # bytes
+
+
+class _ContainerBatch:
+    """Holds the items of many containers of one type, in flat lists."""
+
+    def __init__(self, kind: type, containers: list[Any]) -> None:
+        self.kind, self.containers = kind, containers
+        self.lengths = list(map(len, containers))
+        self.items = list(chain.from_iterable(containers))  # of a dict, its keys
+        self.values = list(
+            chain.from_iterable(map(dict.values, containers if kind is dict else ()))
+        )
+
+    def changed(self) -> Iterator[tuple[Any, Any]]:
+        """Yield each container that has changed, with a copy of it as it was."""
+        now = _ContainerBatch(self.kind, self.containers)
+        is_same = same_items(self.items, now.items) and same_items(self.values, now.values)
+        if is_same and self.lengths == now.lengths:
+            return
+        ends = list(accumulate(self.lengths))
+        for container, start, end in zip(self.containers, [0, *ends], ends, strict=False):
+            items, values = self.items[start:end], self.values[start:end]
+            if self.kind is list:
+                if not same_items(items, container):
+                    yield container, items
+            elif not (same_items(items, container) and same_items(values, container.values())):
+                yield container, dict(zip(items, values, strict=True))
+
+
+class RecordsSnapshot:
+    """Saves the dicts and lists among `parts`, at any depth. `others` are the rest in them.
+
+    `can_change` says of an object whether it needs saving at all. Adding stops at `room` bytes.
+    """
+
+    def __init__(
+        self, parts: list[Any], can_change: Callable[[Any], object], room: float, workspace: object
+    ) -> None:
+        self.others: list[Any] = []
+        self.size = 0
+        self._batches: list[_ContainerBatch] = []
+        seen = {object.__hash__(workspace)}  # its names are watched as variables
+        while parts and self.size <= room:
+            # The hash of `object` stands for the address, and raises no audit event as `id` does.
+            new = dict(zip(map(object.__hash__, parts), parts, strict=True))
+            for key in new.keys() & seen:
+                del new[key]
+            seen.update(new)
+            parts = self._add(list(new.values()), can_change)
+
+    def changed(self) -> Iterator[tuple[Any, Any]]:
+        """Yield each dict or list that has changed, with a copy of it as it was."""
+        for batch in self._batches:
+            yield from batch.changed()
+
+    def _add(self, level: list[Any], can_change: Callable[[Any], object]) -> list[Any]:
+        """Save one level, and return the next."""
+        self.others += [obj for obj in level if type(obj) not in (dict, list, tuple)]
+        held = [list(chain.from_iterable(obj for obj in level if type(obj) is tuple))]
+        for kind in (dict, list):
+            containers = [obj for obj in level if type(obj) is kind]
+            for start in range(0, len(containers), _BATCH):
+                batch = _ContainerBatch(kind, containers[start : start + _BATCH])
+                self._batches.append(batch)
+                self.size += _POINTER * (2 * len(batch.lengths) + 2 * len(batch.items))
+                held += [batch.items, batch.values]
+        return [part for items in held for part in changeable(items, can_change)]
+
+
+def changeable(items: list[Any], can_change: Callable[[Any], object]) -> list[Any]:
+    """Pick the items that need saving, asking about one of each type."""
+    samples = dict(zip(map(type, items), items, strict=True))
+    wanted = {kind for kind, sample in samples.items() if callable(sample) or can_change(sample)}
+    return [item for item in items if type(item) in wanted] if wanted else []
+
+
+@dataclass
+class _Locked:
+    """Counts the steps that hold one array read-only."""
+
+    array: Any
+    users: int = 0
+    views: list[Any] = field(default_factory=list)  # made meanwhile, and so born read-only
+
+
+_lock = process_lock()
+_locked: dict[int, _Locked] = {}  # by id; steps on several threads can share an array
+
+
+class WriteLocks:
+    """Holds the arrays that one step has made read-only."""
+
+    def __init__(self) -> None:
+        self._held: dict[int, _Locked] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._held)
+
+    def add(self, array: Any) -> bool:
+        """Lock an array and those that it views. False if it could not be unlocked again."""
+        with _lock:
+            chain = [one for one in _chain(array) if one.flags.writeable or id(one) in _locked]
+            try:
+                for one in chain:
+                    if one.flags.writeable:
+                        one.flags.writeable = True  # NumPy refuses this for memory of others
+            except ValueError:
+                return False
+            for one in chain:
+                if id(one) not in self._held:
+                    entry = self._held[id(one)] = _locked.setdefault(id(one), _Locked(one))
+                    entry.users += 1
+                    one.flags.writeable = False
+        return True
+
+    def release(self, made: Iterable[Any] = ()) -> None:
+        """Unlock the arrays, and those of the `made` ones that view them."""
+        with _lock:
+            for view in made:
+                entry = self._held.get(id(_chain(view)[0]))
+                if entry and not view.flags.writeable and not _overlaps_itself(view):
+                    entry.views.append(view)
+            held, self._held = self._held, {}
+            for key, entry in held.items():  # a base comes before its views
+                entry.users -= 1
+                if not entry.users:
+                    del _locked[key]
+                    _unlock(entry)
+
+
+def _unlock(entry: _Locked) -> None:
+    base = _locked.get(id(_chain(entry.array)[0]))
+    if base:  # another step still holds the memory
+        base.views += [entry.array, *entry.views]
+        return
+    for array in (entry.array, *entry.views):
+        with contextlib.suppress(ValueError):
+            array.flags.writeable = True
+
+
+def _chain(array: Any) -> list[Any]:
+    """List the arrays from the owner of the memory down to `array`."""
+    chain = [array]
+    while is_array(chain[0].base):
+        chain.insert(0, chain[0].base)
+    return chain
+
+
+def _overlaps_itself(view: Any) -> bool:
+    """Tell whether NumPy would have made it read-only anyway, as it does a broadcast."""
+    strides = [stride for stride, size in zip(view.strides, view.shape, strict=True) if size > 1]
+    return 0 in strides or len(set(strides)) < len(strides)

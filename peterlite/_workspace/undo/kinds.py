@@ -1,4 +1,7 @@
-"""The checkpointers for Python's own containers, and which one an object gets."""
+"""Choose each object's checkpointer, and define those for containers and connections.
+
+A connection's tables are no part of this: `databases/` watches those through the engine.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +17,27 @@ from itertools import chain
 from typing import Any
 
 from ..._core import extensions
-from ..libraries import MACHINERY, is_library, is_peterlites, loaded, module_of
-from . import definitions
-from .checkpointer import OPAQUE, SCALARS, Checkpointer, holder, no_parts, same_items, same_mapping
-from .instances import is_plain, with_attributes
+from ..introspection import (
+    MACHINERY,
+    database_of,
+    is_a,
+    is_library,
+    is_peterlites,
+    loaded,
+    module_of,
+)
+from . import checkpointer
+from .checkpointer import (
+    OPAQUE,
+    SCALARS,
+    Checkpointer,
+    holder,
+    is_plain,
+    no_parts,
+    same_items,
+    same_mapping,
+    with_attributes,
+)
 
 # Values that never change, and plumbing that holds none of the user's data.
 _INERT_LIBRARIES = frozenset(
@@ -154,14 +174,14 @@ class Kinds:
             return None if is_apart else self._found[kind]
         if kind is types.FunctionType:
             if obj.__globals__ is self._workspace:
-                return definitions.OWN_FUNCTION
+                return checkpointer.OWN_FUNCTION
             is_installed = is_library(obj.__globals__.get("__name__"))
-            return _WRAPPER if is_installed else definitions.FOREIGN_FUNCTION
+            return _WRAPPER if is_installed else checkpointer.FOREIGN_FUNCTION
         if issubclass(kind, type):
-            return definitions.CLASS if definitions.is_users(obj) else None
+            return checkpointer.CLASS if checkpointer.is_users(obj) else None
         if issubclass(kind, types.ModuleType):
             is_apart = vars(obj) is self._workspace or is_library(vars(obj).get("__name__"))
-            return None if is_apart else definitions.MODULE
+            return None if is_apart else checkpointer.MODULE
         self._found[kind] = self._find(kind)
         return self.of(obj)
 
@@ -191,3 +211,55 @@ class Kinds:
         if is_plain(kind) and is_handle(kind):
             self._handles.add(kind)
         return with_attributes(kind, holder(object, no_parts)) if is_plain(kind) else OPAQUE
+
+
+def connection_kind(obj: Any) -> Checkpointer | None:
+    """Return the checkpointer for a connection, a cursor, or SQLAlchemy's objects for SQLite."""
+    if library := database_of(obj):
+        return _SQLITE if library == "sqlite3" else _DUCKDB
+    if is_a(obj, "sqlite3", "Cursor"):
+        return _CURSOR
+    if is_a(obj, "sqlalchemy.engine", "Engine") and obj.driver == "pysqlite":
+        # A connection that a step opens is followed by its file, so one in memory must exist.
+        is_file = obj.url.database not in (None, "", ":memory:") and "mode" not in obj.url.query
+        return _ENGINE if is_file or _pooled(obj) else None
+    if is_a(obj, "sqlalchemy.engine", "Connection") and obj.engine.driver == "pysqlite":
+        return _BORROWED
+    return None
+
+
+def setup_of(obj: Any) -> object:
+    """Return a value that differs once such an object is closed or set up otherwise."""
+    if database_of(obj):
+        from .databases.tracking import engine_of
+
+        return engine_of(obj).settings(obj)
+    return getattr(obj, "closed", False)
+
+
+def _borrowed(connection: Any) -> list[Any]:
+    is_gone = connection.closed or connection.invalidated
+    return [] if is_gone else [connection.connection.dbapi_connection]
+
+
+def _pooled(engine: Any) -> list[Any]:
+    """List the connections in a pool. To borrow one and give it back could roll it back."""
+    pool = vars(engine.pool)
+    queued = pool["_pool"].queue if "_pool" in pool else ()
+    records = [*queued, *pool.get("_all_conns", ()), pool.get("connection")]
+    return [one for record in records if (one := getattr(record, "dbapi_connection", None))]
+
+
+def _factories(connection: Any) -> list[Any]:
+    return [connection.row_factory, connection.text_factory]
+
+
+def _set_factories(connection: Any, state: list[Any]) -> None:
+    connection.row_factory, connection.text_factory = state
+
+
+_SQLITE = Checkpointer(object, _factories, _set_factories, same=same_items)
+_DUCKDB = holder(object, no_parts)
+_CURSOR = holder(object, lambda cursor: [cursor.connection])
+_ENGINE = holder(object, _pooled)
+_BORROWED = holder(object, _borrowed)

@@ -14,10 +14,20 @@ from typing import Any
 from ..._core.risk import Risk, effects_of
 from ..._system.audit import resolved
 from ..._system.places import FOLDER, home
-from ..reach import reached
-from .exposure import words
-from .files import ABSENT, TOO_LARGE, Files, State, below, glimpse, modified, size_of
-from .open_files import database_file, is_database_open_here
+from ..introspection import reached
+from .files import (
+    ABSENT,
+    TOO_LARGE,
+    Files,
+    PathState,
+    below,
+    database_file,
+    glimpse,
+    is_database_open_here,
+    modified,
+    size_of,
+)
+from .watch import words
 
 _SCANNED = 200_000  # paths
 _NAMED = 2_000  # files copied because the code names them or their folder
@@ -115,7 +125,7 @@ class Scan:
                     self._copies[path] = self._files.store.draft(path)
             most, room = most - 1, room - size
 
-    def _scan(self) -> tuple[dict[str, State], bool]:
+    def _scan(self) -> tuple[dict[str, PathState], bool]:
         """Return each path's state. A folder that was listed is there again with a separator."""
         found = {path: glimpse(path) for path in self._named}
         project = self._files.project
@@ -134,7 +144,7 @@ class Scan:
             except OSError:
                 continue
             prefix = os.path.join(folder, "")
-            found[prefix] = State("other")
+            found[prefix] = PathState("other")
             for name in names:
                 if name not in _IGNORED:
                     state = found[prefix + name] = glimpse(prefix + name)
@@ -189,7 +199,7 @@ class Scan:
                 return False
         return True
 
-    def _unseen(self, path: str) -> State | None:
+    def _unseen(self, path: str) -> PathState | None:
         """Return ABSENT if the first scan would have met it; otherwise there is no telling."""
         parent = os.path.dirname(path)
         if os.path.join(parent, "") in self._before:
@@ -197,7 +207,7 @@ class Scan:
         was = self._before.get(parent) or (self._unseen(parent) if parent != path else None)
         return ABSENT if was and was.type != "folder" else None
 
-    def _rewritten(self, path: str, old: State) -> bool:
+    def _rewritten(self, path: str, old: PathState) -> bool:
         """Tell whether a small file's bytes differ. A quick write can leave its time as it was."""
         copy = self._copies.get(path)
         if not isinstance(copy, bytes) or size_of(old) > 2**16 or is_database_open_here(path):
@@ -207,7 +217,7 @@ class Scan:
         except OSError:
             return False
 
-    def _saved(self, path: str, old: State) -> State:
+    def _saved(self, path: str, old: PathState) -> PathState:
         is_unlisted = old.type == "folder" and os.path.join(path, "") not in self._before
         if is_unlisted and glimpse(path).type != "folder":
             return old._replace(lost=_UNSCANNED)

@@ -8,10 +8,10 @@ from support.turns import READS, UNKNOWN, limited, outcomes, redo, turn, undo
 
 from peterlite._core.risk import Effect, summed
 from peterlite._workspace.fingerprint import fingerprint
-from peterlite._workspace.undo import foreseen, frames
+from peterlite._workspace.undo import foreseen, libraries
 
 np, pd = pytest.importorskip("numpy"), pytest.importorskip("pandas")
-pandas_3 = pytest.mark.skipif(not frames.copies_on_write(), reason="needs copy-on-write")
+pandas_3 = pytest.mark.skipif(not libraries.copies_on_write(), reason="needs copy-on-write")
 
 
 def round_trip(workspace, code, mutated=("x",)):
@@ -93,7 +93,7 @@ def table():
     ],
 )
 def test_frames(code, is_large, monkeypatch):
-    monkeypatch.setattr(frames, "_SMALL", 0 if is_large else 1000)
+    monkeypatch.setattr(libraries, "_SMALL", 0 if is_large else 1000)
     round_trip({"x": table()}, code)
 
 
@@ -104,7 +104,7 @@ def test_series(code):
 
 def test_writes_past_copy_on_write_through_a_function_an_estimator_or_an_array(monkeypatch):
     preprocessing = pytest.importorskip("sklearn.preprocessing")
-    monkeypatch.setattr(frames, "_SMALL", 0)
+    monkeypatch.setattr(libraries, "_SMALL", 0)
     cells = np.arange(6.0).reshape(3, 2)
     workspace = {"x": pd.DataFrame(cells, copy=False), "cells": cells}
     exec("def poke(df): df[0].array[0] = 9", workspace)

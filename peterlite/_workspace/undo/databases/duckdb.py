@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...libraries import quoted
-from ..store import folder_until_exit
-from .engine import TOO_LARGE, CannotRestore, Key, Saved, content_of
+from ...introspection import quoted
+from ..files import folder_until_exit
+from . import TOO_LARGE, CannotRestore, Key, Saved, content_of
 
 _IN_TRANSACTION = "a transaction is open, and DuckDB cannot undo a part of one"
 _ORDER = ("schema", "type", "sequence", "table", "index", "view", "macro")  # of creating
@@ -58,7 +58,7 @@ UNION ALL SELECT concat_ws('.', 'the comment on ' || db, schema_name, name), com
 _folder = functools.cache(lambda: folder_until_exit("tables"))
 
 
-class _Copy:
+class _ParquetCopy:
     """A table's rows in a temporary file, which lasts as long as this object."""
 
     def __init__(self) -> None:
@@ -179,7 +179,7 @@ def read(connection: Any, key: Key, definition: str, *, save: bool) -> Saved:
     table, copy = quoted(*key[1:]), None
     digest = _rows(connection, f"SELECT count(*), sum(hash(_row::VARCHAR)) FROM {table} AS _row")
     if save:
-        copy = _Copy()
+        copy = _ParquetCopy()
         columns = (
             quoted(name) + ("::VARCHAR" if any(one in kind for one in _SAVED_AS_TEXT) else "")
             for name, kind, *_ in _rows(connection, f"DESCRIBE {table}")

@@ -13,8 +13,8 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...libraries import query, quoted
-from .engine import TOO_LARGE, CannotRestore, Key, Saved, content_of
+from ...introspection import query, quoted
+from . import TOO_LARGE, CannotRestore, Key, Saved, content_of
 
 _BATCH = 10_000  # rows
 _GROWTH = 4  # times its pages' size, which a table can take in memory while it is restored

@@ -6,10 +6,18 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ...changes import some
-from ...libraries import database_of
-from ..report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, RESTORED, UNCHANGED, Move, unchecked
-from .engine import CannotRestore, Engine, Key, Saved, content_of
+from ...changes import (
+    CHANGED_SINCE,
+    CONFLICT,
+    NOT_RESTORED,
+    RESTORED,
+    UNCHANGED,
+    Move,
+    some,
+    unchecked,
+)
+from ...introspection import database_of
+from . import CannotRestore, Engine, Key, Saved, content_of
 
 _MB = 2**20
 _ENDED = "the transaction that was open has been ended, which cannot be undone"

@@ -1,0 +1,212 @@
+"""How a new prompt is put to the model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+from .._core import extensions
+from .._core.errors import UsageError, warn
+from .._core.messages import Image, Message, estimate_tokens
+from .._core.model import Request
+from .._models.choose import name_if_chosen
+from .._permissions import policy
+from .._permissions.rules import Rule
+from .._system import credentials, secrets, settings
+from .._workspace.introspection import name_objects, structure
+from . import prompt as wording
+from . import skills
+from .conversation import Conversation
+from .options import Options
+from .specs import ContextBlock, PromptSection
+from .toolbox import Toolbox
+
+_MOVED_ON = "Not run: the user moved on."
+
+
+class PreparedPrompt:
+    """A prompt with its notes, tools and system text. Nothing changes until `commit`."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        prompt: str,
+        options: Options,
+        objects: Sequence[object] = (),
+        caller: FrameType | None = None,
+        *,
+        named: dict[str, Any] | None = None,
+    ) -> None:
+        """`objects` get the names that `caller` has for them; `named` ones have theirs."""
+        workspace = conversation.workspace
+        if options.workspace is not None and options.workspace is not workspace:
+            raise UsageError(
+                "A session keeps its workspace, so workspace= cannot be changed. Attach objects, "
+                "or start a new session."
+            )
+        secrets.remember_environment()
+        if not settings.held.get():  # a team's own opening has just done it
+            credentials.remember_stored()
+        self._conversation, self._options = conversation, options
+        self._settings = settings.current()
+        self._prompt = secrets.redact(prompt)
+        self._filter = conversation.schema_filter if options.context == "schema" else None
+        self.attached = dict(named or {})
+        if caller and objects:
+            private = conversation.is_private
+            self.attached |= name_objects(objects, caller, workspace, private=private)
+        with extensions.using(options.extensions):
+            self._choose_tools_and_sections()
+            notes = self._notes()
+        self._system = conversation.system or wording.system_prompt(self._sections, options.system)
+        images = [obj for obj in self.attached.values() if isinstance(obj, Image)]
+        text = "\n\n".join([*(secrets.redact(note) for note in notes if note), self._prompt])
+        self._message = Message("user", text, images=() if self._filter else tuple(images))
+
+    def request(self) -> Request:
+        """Return the first request of the turn."""
+        conversation = self._conversation
+        messages = (*conversation.messages, *conversation.loose_ends(_MOVED_ON), self._message)
+        request = Request(
+            messages,
+            system=self._system,
+            tools=self.toolbox.offered,
+            thinking=self._options.thinking,
+        )
+        return self.toolbox.completed(request)
+
+    def commit(self, within: list[str]) -> None:
+        """Add the prompt to the conversation. `within` has the prompts of the enclosing runs."""
+        conversation, options = self._conversation, self._options
+        if self._prompt and not within:  # a worker or a sub-agent lacks its caller's tools
+            self._check_permissions()
+        conversation.close_calls(_MOVED_ON)
+        conversation.options, conversation.system = options, self._system
+        conversation.sections = self._sections
+        conversation.notes, conversation.undo_notes = [], []
+        conversation.held_back, conversation.compact_at = None, self._settings["compact_at"]
+        conversation.workspace.update(self.attached)
+        if options.returns and "__spec__" not in conversation.workspace:  # not a module's globals
+            for name, kind in options.returns.classes.items():
+                conversation.workspace.setdefault(name, kind)
+        conversation.mentioned.update(self.attached, self._listed)
+        model = name_if_chosen(options.model)
+        conversation.history.begin(
+            self._prompt,
+            model=model,
+            mode=options.mode,
+            context=options.context,
+            system=options.system,
+            objects=list(self.attached),
+        )
+        conversation.add(self._message)
+        conversation.inputs.begin(self.attached, options.extensions)
+        ask = {
+            "prompt": self._prompt,
+            "objects": {name: self._structure(name, obj) for name, obj in self.attached.items()},
+            "system": options.system,
+            "sections": self._marks,
+            "tools": self.toolbox.signature(),
+            "returns": options.returns and options.returns.label,
+            "schema": bool(self._filter),
+            "within": within,
+        }
+        conversation.trail.begin(ask, model)
+
+    def _check_permissions(self) -> None:
+        """Say what yolo is, and refuse to start under a rule that would protect nothing."""
+        policy.announce(self._options.mode)
+        if in_force := self._settings.rules:
+            from .._permissions.rule_checks import check_rules
+
+            toolbox = self.toolbox
+            toolbox.rules = [Rule(effect, text, str(origin)) for effect, text, origin in in_force]
+            servers = [source.name for source in toolbox.sources]
+            check_rules(toolbox.rules, toolbox.tools, servers, str(self._conversation.project))
+
+    def _choose_tools_and_sections(self) -> None:
+        conversation = self._conversation
+        given = {section.name: section.text for section in extensions.active(PromptSection)}
+        is_top = conversation.agent == "peter"
+        found = skills.find_instructions(
+            conversation.project, self._settings["skills"], afresh=is_top
+        )
+        has_person = conversation.has_person and not self._options.background
+        self.toolbox = Toolbox(self._options, has_person, None if "skills" in given else found)
+        shelf = self.toolbox.shelf
+        ours = wording.sections(self.toolbox.has_python) | {
+            "instructions": found.instructions,
+            "skills": shelf.catalog() if self.toolbox.opens_skills else shelf.in_full(),
+        }
+        self._sections = ours | given
+        # Neither our wording nor what is in the user's home may decide whether a cassette matches.
+        files = {} if "instructions" in given else found.instruction_marks
+        marks = {s.name: s.identity or s.text for s in extensions.active(PromptSection)}
+        self._marks = files | shelf.marks() | marks
+
+    def _notes(self) -> list[str]:
+        conversation, options = self._conversation, self._options
+        has_python, head = self.toolbox.has_python, conversation.history.head
+        before = head.facts if head else {}
+        known = conversation.mentioned | self.attached.keys()
+        others, self._listed = wording.workspace_note(
+            conversation.workspace if has_python else {}, known, options.context, self._filter
+        )
+        is_later = conversation.system is not None
+        new = [t for name, t in self._sections.items() if conversation.sections.get(name) != t]
+        new += [options.system] if options.system != conversation.options.system else []
+        new = [text for text in new if text]
+        texts = self._whole_texts() if options.context == "summary" and not has_python else {}
+        described = {name: obj for name, obj in self.attached.items() if name not in texts}
+        changed = conversation.changed_variables()
+        changed = {name: obj for name, obj in changed.items() if name not in self.attached}
+        notes = [
+            *conversation.undo_notes,
+            *conversation.notes,
+            *map(_block, extensions.active(ContextBlock)),
+            others,
+            wording.changed_note(changed, options.context, self._filter),
+            wording.attached_note(described, options.context, self._filter),
+            *texts.values(),
+        ]
+        if is_later and new:
+            notes.append("\n".join(["New instructions:", *new]))
+        if self._filter and before.get("context") != "schema":
+            notes.append(wording.SCHEMA_NOTE)
+        if options.mode == "plan":
+            notes.append(wording.PLAN_NOTE)
+        elif before.get("mode") == "plan":
+            notes.append(wording.AFTER_PLAN_NOTE)
+        if options.returns:
+            notes.append(options.returns.instruction(has_python))
+        return notes
+
+    def _whole_texts(self) -> dict[str, str]:
+        """Quote attached text for a model that cannot read it with code, or refuse the call."""
+        from .._workspace.describe import whole_text
+
+        texts = {name: whole_text(obj) for name, obj in self.attached.items()}
+        notes = {name: wording.text_note(name, text) for name, text in texts.items() if text}
+        size = sum(map(estimate_tokens, notes.values()))
+        room = self._conversation.threshold(self._options.model)
+        if size > room:
+            raise UsageError(
+                f"The text in {', '.join(notes)} has about "
+                f"{size:,} tokens, and a request has room for {room:,}. Without the python tool "
+                "the model could not read the rest. Split the text, or give it that tool."
+            )
+        return notes
+
+    def _structure(self, name: str, obj: object) -> Any:
+        is_data = self._filter and not self._filter.is_users(name, obj)
+        return type(obj).__name__ if is_data else structure(obj)
+
+
+def _block(block: ContextBlock) -> str:
+    try:
+        text = block.function()
+    except Exception as error:
+        warn(f"The context block {block.name} failed: {type(error).__name__}: {error}")
+        return ""
+    return wording.tagged(block.name, [str(text)]) if text else ""

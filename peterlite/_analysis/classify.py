@@ -1,0 +1,85 @@
+"""Return the risk of Python code or of a shell command. Either can contain the other."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._core.risk import Effect, Risk, summed
+from . import calls
+from .names import LONGEST_CODE
+from .paths import CLEARS_WORKSPACE, PathContext
+from .values import CallArguments, Thing, TooMuchError, find
+from .walk import Statements, Walker, parse
+
+# Ways to empty the workspace that go through a module or IPython, and not through globals().
+_RESET = re.compile(
+    r"""(__main__['"]?|\[__name__)\]?(\.__dict__|\))\.clear\(|\buser_ns\.clear\("""
+    r"""|get_ipython\(\)\.reset\(|magic\(\s*['"]%?reset\b"""
+)
+
+
+def classify(
+    code: str,
+    workspace: Mapping[str, Any] | None,
+    scene: PathContext,
+    *,
+    with_helpers: bool = False,
+) -> Risk:
+    """Return the risk of Python code. Never raises, and runs no code or method of any object.
+
+    The gate judges a `peter.*` helper when it is called. `with_helpers` predicts that verdict.
+    """
+    run = Statements({} if workspace is None else workspace, scene, classify_shell)
+    run.with_helpers = with_helpers
+    try:
+        if len(code) > LONGEST_CODE:
+            raise TooMuchError
+        if tree := parse(code):
+            if _RESET.search(code):
+                run.note(CLEARS_WORKSPACE)
+            _follow(run, tree)
+    except Exception:  # what could not be followed must not pass for harmless
+        run.note(Effect(3, "dynamic", "is too long or too tangled to read", native=True))
+        for name in dict.fromkeys(re.findall(r"\w+", code[:LONGEST_CODE])):
+            if name in run.workspace:
+                run.note(Effect(2, "object_write", f"may change {name}", name=name))
+    return summed(run.effects)
+
+
+def _follow(run: Walker, tree: ast.Module) -> None:
+    run.block(tree.body)
+    while run.again:  # something changed that a generator had yet to read
+        run.again, run.top.variables = False, {}
+        run.block(tree.body)
+    while idle := [thing for thing, uncalled in run.idle.items() if uncalled]:
+        _survey(run, idle)
+
+
+def _survey(run: Walker, idle: list[Thing]) -> None:
+    """Note what the functions that are never called would do, except to objects."""
+    found, run.effects = run.effects, {}
+    try:
+        for thing in idle:
+            run.idle[thing] = False
+            if thing.kind != "ref" or find(thing.name) or run.rules:
+                run.site = thing
+                calls.call(run, (thing,), CallArguments((), {}, (run.new("data"),)))
+    finally:
+        for effect in run.effects:
+            if effect.category in ("object_write", "unlisted"):
+                effect = Effect(0, "read", f"names {effect.function}", effect.function)
+            found[effect._replace(alarm=None) if effect.level < 4 else effect] = None
+        run.effects = found
+
+
+def classify_shell(command: str | Sequence[str], scene: PathContext, input: str = "") -> Risk:
+    """Return the risk of a POSIX command line, or of a program with its arguments.
+
+    `input` is the command's standard input, which to a shell or an interpreter is more code.
+    """
+    from .commands import ShellReader
+
+    return ShellReader(scene, input, classify).read(command)

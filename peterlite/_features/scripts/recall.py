@@ -1,0 +1,35 @@
+"""Finish a call with no model, from code that the user's own file is about to run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..._agent.conversation import Conversation, Record
+from ..._agent.harness import Call
+from ..._agent.session import Internals
+from ..._core.messages import Message, Reply
+from ..._tools.python import CodeStep
+
+
+def recall(call: Call, code: str, reply: Reply, status: str, reason: str) -> Record:
+    """Put a turn on record as if it had run this code and given this reply."""
+    turn = call.open()
+    record, conversation = turn.record, turn.conversation
+    if code:
+        conversation.history.add_step(CodeStep(code, "", "", "", "", {}, level=1))
+        conversation.notes.append(f"For the last prompt, this code has run:\n{code}")
+    conversation.add(replace(reply, text=reply.text or "(no answer)"))  # none may be empty
+    record.reply = reply
+    conversation.trail.bookmark = None
+    conversation.inputs.disown()
+    Internals(call.session).rest(turn, status, reason, for_good=True)
+    record.checkpoint = None  # the code is outside the gate, so nothing of it is kept
+    return record
+
+
+def give_answer(conversation: Conversation, record: Record, reply: Reply, output: str) -> None:
+    """Give a recalled turn the answer that was written for its code's new output."""
+    if record is conversation.history.head:
+        conversation.add(Message("user", f"The code has run. Its output:\n{output}"))
+        conversation.add(reply)
+    record.reply, record.caveat = reply, ""

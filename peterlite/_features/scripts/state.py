@@ -1,0 +1,28 @@
+"""Keep track of the documents that this process is running, and of its IPython shell."""
+
+from __future__ import annotations
+
+import sys
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+if TYPE_CHECKING:
+    from ..._agent.harness import Call
+    from .layout import Document
+
+refreshing: set[str] = set()  # the real paths of those whose outdated answers are written anew
+known: dict[str, tuple[CodeType, Document | None]] = {}  # by the file name in their code
+mentioned: WeakKeyDictionary[Call, list[str]] = WeakKeyDictionary()  # files in a magic's prompt
+
+
+def top_frame(frame: FrameType | None) -> FrameType | None:
+    """Return the frame of the top-level statement that led here. A thread has none."""
+    while frame and not frame.f_code.co_name.startswith(("<module>", "<cell line")):
+        frame = frame.f_back
+    return frame
+
+
+def kernel_shell() -> Any:
+    """Return the running IPython shell, if there is one."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()

@@ -1,0 +1,267 @@
+"""Copy variables between our own processes. Nothing made here is ever stored.
+
+Pickle sends a function or class as its name, which means nothing to another interpreter if a
+script, a notebook or an agent defined it. Those go as their code instead.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import importlib
+import io
+import marshal
+import os
+import pickle
+import sys
+import types
+import typing
+import weakref
+from collections.abc import Collection, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from ..._agent.harness import Harness
+from ..._agent.prompt import IPYTHON_NAMES
+from ..._core.concurrency import Scope
+from ..._core.errors import UsageError
+from ..._workspace.changes import is_hidden
+from ..._workspace.introspection import globals_of
+from ..._workspace.overlay import ANCESTORS
+
+RESULT = "<result>"  # among variables, what was given to `peter.result`
+_FUNCTION_PARTS = (
+    *("__defaults__", "__kwdefaults__", "__dict__", "__annotations__"),
+    *("__name__", "__qualname__", "__module__", "__doc__"),
+)
+_SET_AT_CREATION = ("__module__", "__doc__", "__slots__", "__orig_bases__")
+_AUTOMATIC = (types.MemberDescriptorType, types.GetSetDescriptorType)
+_HEAP_TYPE = 1 << 9
+
+_receiver: ContextVar[dict[str, Any]] = ContextVar("receiver")
+# A class that comes back is the one that left, so isinstance() holds.
+_classes: weakref.WeakValueDictionary[bytes, type] = weakref.WeakValueDictionary()
+_tokens: weakref.WeakKeyDictionary[type, bytes] = weakref.WeakKeyDictionary()
+_unfilled: weakref.WeakSet[type] = weakref.WeakSet()
+
+
+def pack(
+    values: Mapping[str, Any],
+    namespace: dict[str, Any],
+    known: set[str],
+    words: Collection[str] = (),
+) -> tuple[bytes, dict[str, str]]:
+    """Pickle the values that can be sent, and say why each of the rest cannot.
+
+    Functions of `namespace` bring the variables they use, except those `known` to the other side;
+    `known` grows by all that is sent. Submodules among `words` are imported over there.
+    """
+    failed: dict[str, str] = {}
+    try:
+        data, carried = _dump(values, namespace, known, words)
+    except Exception:
+        for name, obj in values.items():
+            try:
+                _dump({name: obj}, namespace, known, words)
+            except Exception as error:
+                failed[name] = f"{type(error).__name__}: {error}"
+        sound = {name: obj for name, obj in values.items() if name not in failed}
+        data, carried = _dump(sound, namespace, known, words)
+    known |= carried
+    return data, failed
+
+
+def unpack(data: bytes, namespace: dict[str, Any]) -> dict[str, Any]:
+    """Load packed values. Functions of the sender's namespace now belong to this one."""
+    with Scope(_receiver, namespace):
+        return pickle.loads(data)[0]  # type: ignore[no-any-return]
+
+
+def may_send(name: str, namespace: Mapping[str, Any]) -> bool:
+    """Tell whether a variable may be sent. `peter` and a notebook's own names are not."""
+    if name in IPYTHON_NAMES and "get_ipython" in namespace:
+        return False
+    return name in namespace and not is_hidden(name) and not isinstance(namespace[name], Harness)
+
+
+def require_sendable(name: str, what: str, obj: object, namespace: dict[str, Any]) -> None:
+    """Raise UsageError if an input cannot be pickled for a worker."""
+    try:
+        if may_send(name, {name: obj}):
+            _Packer(_NullFile(), namespace, ()).dump(obj)
+    except Exception as error:
+        raise UsageError(
+            f"{what}, a {type(obj).__name__}, cannot be sent to a worker ({error}), so its work "
+            "was not started. Pass what it is made from, such as a path, or use backend='inline'."
+        ) from None
+
+
+def stands_alone(obj: object, namespace: dict[str, Any]) -> bool:
+    """Tell whether `obj` is sure to hold nothing that runs in `namespace`."""
+    packer = _Packer(_NullFile(), namespace, namespace)
+    try:
+        packer.dump(obj)
+    except Exception:
+        return False
+    return not packer.met_own_code
+
+
+def _dump(
+    values: Mapping[str, Any], namespace: dict[str, Any], known: set[str], words: Collection[str]
+) -> tuple[bytes, set[str]]:
+    packer = _Packer(file := io.BytesIO(), namespace, known)
+    packer.dump((dict(values), list(_submodules(values.values(), words))))
+    return file.getvalue(), packer.carried | values.keys()
+
+
+class _NullFile:
+    """A file that discards what is written."""
+
+    def write(self, data: object) -> None:
+        """Discard the data."""
+
+
+class _Packer(pickle.Pickler):
+    """A pickler that sends functions and classes as code if they cannot be imported."""
+
+    def __init__(self, file: Any, namespace: dict[str, Any], known: Collection[str]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._namespace, self._known = namespace, known
+        self._homes = [namespace, *namespace.get(ANCESTORS, ())]
+        self._scopes: dict[int, dict[str, Any]] = {}
+        self.carried: set[str] = set()
+        self.met_own_code = False
+
+    def reducer_override(self, obj: Any) -> Any:
+        """Say how to rebuild what plain pickle cannot send."""
+        kind = type(obj)
+        if kind is types.FunctionType:
+            return NotImplemented if self._has_address(obj) else self._function(obj)
+        if issubclass(kind, type):
+            is_native = not obj.__flags__ & _HEAP_TYPE
+            return NotImplemented if is_native or self._has_address(obj) else _class(obj)
+        if issubclass(kind, types.ModuleType):
+            return importlib.import_module, (obj.__name__,)
+        if kind is types.CellType:
+            held = () if obj == types.CellType() else (obj.cell_contents,)
+            return _new_cell, (), held, None, None, _fill_cell
+        if kind in (classmethod, staticmethod):
+            return kind, (obj.__func__,)
+        if kind is property:
+            return kind, (obj.fget, obj.fset, obj.fdel, obj.__doc__)
+        if kind is functools.cached_property:
+            return kind, (obj.func,), {"attrname": obj.attrname}
+        if kind is functools._lru_cache_wrapper and not self._has_address(obj):
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
+        if kind is types.MappingProxyType:
+            return _read_only, (dict(obj),)
+        if kind.__module__ == "dataclasses":  # its markers are told apart by identity
+            for name in (name for name, marker in vars(dataclasses).items() if marker is obj):
+                return getattr, (dataclasses, name)
+        return NotImplemented
+
+    def _is_importable(self, name: Any) -> bool:
+        """Tell whether a worker can import a module. The running script would run again."""
+        module = sys.modules.get(name)
+        if name == "__main__" or getattr(module, "__spec__", None) is None:
+            return False
+        return not any(home is vars(module) for home in self._homes)
+
+    def _has_address(self, obj: Any) -> bool:
+        found: Any = sys.modules.get(obj.__module__)
+        for part in obj.__qualname__.split("."):
+            found = getattr(found, part, None)
+        return found is obj and self._is_importable(obj.__module__)
+
+    def _function(self, function: Any) -> tuple[Any, ...]:
+        code, source = function.__code__, function.__globals__
+        module, names = source.get("__name__"), list(globals_of(code))
+        scope: dict[str, Any] | str | None
+        if any(source is home for home in self._homes):
+            scope, source, self.met_own_code = None, self._namespace, True
+            names = [name for name in names if name not in self._known]
+            self.carried.update(name for name in names if name in source)
+        elif self._is_importable(module) and vars(sys.modules[module]) is source:
+            scope, names = module, []
+        else:
+            scope = self._scopes.setdefault(id(source), {"__name__": module})
+        used = {name: source[name] for name in names if may_send(name, source)}
+        parts = {name: getattr(function, name) for name in _FUNCTION_PARTS}
+        state = parts, used, list(_submodules(used.values(), code.co_names))
+        made_of = marshal.dumps(code), sys.version_info[:2], scope, function.__closure__
+        return _new_function, made_of, state, None, None, _fill_function
+
+
+def _submodules(objects: Collection[Any], words: Collection[str]) -> Iterator[Any]:
+    """Yield the submodules named in `words`. After `import xml.dom`, only `xml` is a variable."""
+    for module in (obj for obj in objects if type(obj) is types.ModuleType):
+        below = [sys.modules.get(f"{module.__name__}.{word}") for word in set(words)]
+        below = [each for each in below if each and each.__name__.startswith(f"{module.__name__}.")]
+        yield from (*below, *_submodules(below, words))
+
+
+def _class(kind: Any) -> tuple[Any, ...]:
+    token = _tokens.setdefault(kind, os.urandom(8))
+    _classes[token] = kind
+    members = {n: x for n, x in vars(kind).items() if not isinstance(x, _AUTOMATIC)}
+    members.pop("_abc_impl", None)
+    first = {name: members.pop(name) for name in _SET_AT_CREATION if name in members}
+    first["__qualname__"] = kind.__qualname__
+    if issubclass(kind, enum.Enum):
+        first |= {name: member.value for name, member in kind.__members__.items()}
+        methods = (types.FunctionType, property, classmethod, staticmethod)
+        members = {n: x for n, x in members.items() if type(x) in methods and n[0] != "_"}
+    bases = () if typing.is_typeddict(kind) else kind.__bases__
+    made_of = token, type(kind), kind.__name__, bases, first
+    return _new_class, made_of, members, None, None, _fill_class
+
+
+def _new_class(token: bytes, meta: type, name: str, bases: Any, first: dict[str, Any]) -> type:
+    def fill(body: Any) -> None:
+        for key, value in first.items():  # an enum's body overrides only item assignment
+            body[key] = value
+
+    if (kind := _classes.get(token)) is None:
+        kind = _classes[token] = types.new_class(name, bases, {"metaclass": meta}, fill)
+        _tokens[kind] = token
+        _unfilled.add(kind)
+    return kind
+
+
+def _fill_class(kind: type, members: dict[str, Any]) -> None:
+    if kind in _unfilled:
+        _unfilled.discard(kind)
+        for name, member in members.items():
+            setattr(kind, name, member)
+
+
+def _new_function(code: bytes, version: tuple[int, int], scope: Any, cells: Any) -> Any:
+    if version != sys.version_info[:2]:
+        raise UsageError("A worker must run the same version of Python as its parent.")
+    if not isinstance(scope, dict):
+        scope = vars(importlib.import_module(scope)) if scope else _receiver.get()
+    return types.FunctionType(marshal.loads(code), scope, None, None, cells)
+
+
+def _fill_function(function: Any, state: tuple[dict[str, Any], dict[str, Any], object]) -> None:
+    for name, part in state[0].items():
+        setattr(function, name, part)
+    function.__globals__.update(state[1])
+
+
+def _new_cell() -> types.CellType:
+    return types.CellType()
+
+
+def _fill_cell(cell: types.CellType, held: tuple[Any, ...]) -> None:
+    for contents in held:
+        cell.cell_contents = contents
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _read_only(items: dict[Any, Any]) -> Any:
+    return types.MappingProxyType(items)

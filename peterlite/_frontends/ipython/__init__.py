@@ -1,1 +1,0 @@
-"""IPython and Jupyter: the magics, and the person in front of a kernel."""

@@ -1,0 +1,99 @@
+"""`@name` and `@file` in a prompt."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._agent.harness import Call
+from .._agent.options import Options
+from .._agent.prepared_prompt import PreparedPrompt
+from .._agent.prompt import tagged
+from .._agent.session import Internals
+from .._agent.tool_runner import ToolRunner
+from .._core.errors import UsageError
+from .._core.messages import Image, ToolCall
+
+_MENTION = re.compile(r"""(?<![^\s(\[{,;"'`])@(?:"([^"\n]+)"|((?:[^\s"@]|(?<=\w)@)+))""")
+_DECORATOR = re.compile(r"^[ \t]*@[\w.]+(\(.*)?\n", re.M)
+_IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
+_AFTER = ".,;:!?)]'`"  # what belongs to the sentence
+_FILE_LINES = 40
+
+
+def found(text: str, workspace: Mapping[str, Any]) -> dict[str, bool]:
+    """Map each variable or file that the text mentions to whether it is a file."""
+    words = {}
+    for quoted, bare in _MENTION.findall(text):
+        word = quoted or bare.rstrip(_AFTER)
+        name = re.split(r"\W", word)[0]
+        if word not in workspace and os.path.isfile(os.path.expanduser(word)):
+            words[word] = True
+        elif name in workspace:
+            words[name] = False
+    return words
+
+
+def unknown(text: str, workspace: Mapping[str, Any]) -> str:
+    """Return a warning about mentions that name nothing, or an empty string."""
+    written = (match[0].rstrip(_AFTER) for match in _MENTION.finditer(_DECORATOR.sub("", text)))
+    missing = [x for x in written if not (x == "@" or found(x, workspace) or os.path.isdir(x[1:]))]
+    return f"No variable or file is named {', '.join(missing[:3])}." if missing else ""
+
+
+def attached(
+    text: str, workspace: Mapping[str, Any], options: Options
+) -> tuple[dict[str, Any], list[str]]:
+    """Return the mentioned objects by name, and a note with the start of each text file."""
+    objects = {}
+    notes = []
+    for word, is_file in found(text, workspace).items():
+        if not is_file:
+            objects[word] = workspace[word]
+            continue
+        start = _read(word, options)
+        if kind := _IMAGES.get(os.path.splitext(word)[1].lower()):
+            name = re.sub(r"^(?=\d)|\W", "_", os.path.basename(word))
+            while name in objects or (name in workspace and type(workspace[name]) is not Image):
+                name += "_"
+            with open(os.path.expanduser(word), "rb") as file:
+                objects[name] = Image(file.read(), f"image/{kind}")
+        else:
+            notes.append(tagged("attached_file", [f"path: {word}", start]))
+    return objects, notes
+
+
+class _WithMentions(PreparedPrompt):
+    """Opens a turn whose recording holds only while the mentioned files stay as they are."""
+
+    def commit(self, within: list[str]) -> None:
+        """Start the turn, and record the mentioned files as its inputs."""
+        super().commit(within)
+        conversation = self._conversation
+        for word, is_file in found(self._prompt, conversation.workspace).items():
+            if is_file:
+                conversation.inputs.reads.note_file(os.path.expanduser(word))
+
+
+def opening(call: Call, named: dict[str, Any], notes: Sequence[str]) -> PreparedPrompt:
+    """Prepare a call's prompt, with its objects under the names that the user typed."""
+    conversation = Internals(call.session).conversation
+    earlier = conversation.notes
+    conversation.notes = [*notes]
+    try:
+        return _WithMentions(conversation, call.prompt, call.options, named=named)
+    finally:
+        conversation.notes = earlier
+
+
+def _read(path: str, ours: Options) -> str:
+    """Read the start of a file through the gate, so deny rules and context="schema" apply."""
+    desk = ToolRunner(agent="The user", tools=["readonly"], mode="manual", approve=lambda _: True)
+    theirs = Internals(desk.session).conversation.options
+    theirs.context, theirs.extensions = ours.context, ours.extensions
+    result = desk.call(ToolCall("", "read", {"path": path, "limit": _FILE_LINES}))
+    if desk.session.changes.denied:
+        raise UsageError(f"{path} cannot be attached, so nothing was sent. {result.text}")
+    return result.text.rstrip("\n")

@@ -1,0 +1,161 @@
+"""`peterlite serve DIR`: an Org on loopback, as JSON over HTTP and as one page."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+from .._core.concurrency import Cancelled
+from .._core.errors import RefusedError
+from .._system import loopback
+from .._system.loopback import RequestRefused, ServerRequest, ServerResponse
+from .output import say
+
+if TYPE_CHECKING:
+    from .._features.org import Org
+    from .._features.org.hub import Actor, SlotEvent
+
+MAX_BEHIND = 10_000  # events that a slow listener may lag by before its stream is ended
+KEEP_ALIVE_SECONDS = 15.0
+_FILES = {
+    "/": ("page.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "Referrer-Policy": "no-referrer",
+}
+_STATUSES = {
+    "invalid": 400,
+    "forbidden": 403,
+    "unknown": 404,
+    "unimplemented": 404,
+    "state": 409,
+    "too_large": 413,
+    "busy": 429,
+    "not_connected": 503,
+    "unavailable": 503,
+}
+
+
+class OrgServer(loopback.Server):
+    """Serves an Org's API and web page on loopback.
+
+    `token` is the user's credential, which is new each time. `page` is the address to open.
+    """
+
+    def __init__(self, org: Org, port: int) -> None:
+        self._hub = org.hub
+        super().__init__(self._answer, port=port, authenticate=self._identify)
+        self.token = org.hub.reissue("person")  # only now: the port may have been taken
+        self.page = f"{self.url}/#{self.token}"
+
+    def _identify(self, request: ServerRequest) -> object:
+        if request.path in _FILES and request.method in ("GET", "HEAD"):
+            return True  # the same for everyone; the page gets its token from the address
+        try:
+            return self._hub.join(request.bearer)
+        except RefusedError:
+            return None
+
+    def _answer(self, request: ServerRequest) -> ServerResponse:
+        parts = [unquote(part) for part in request.path.split("/")[1:]]
+        actor = request.caller
+        try:
+            match request.method, parts:
+                case "GET" | "HEAD", _ if request.path in _FILES:
+                    name, kind = _FILES[request.path]
+                    body = (resources.files(__package__) / "page" / name).read_bytes()
+                    return ServerResponse(
+                        body, type=f"{kind}; charset=utf-8", headers=_PAGE_HEADERS
+                    )
+                case "GET", ["v1", "slots"]:
+                    return loopback.json_response({"actor": actor.id, "slots": actor.slots()})
+                case "GET", ["v1", "events"]:
+                    return loopback.event_stream(self._events(actor))
+                case "POST", ["v1", "call", slot, method]:
+                    result = actor.call(slot, method, **_arguments(request))
+                    return loopback.json_response({"result": result})
+        except RefusedError as error:
+            raise RequestRefused(_STATUSES.get(error.code, 502), error.code, str(error)) from None
+        routes = "POST /v1/call/SLOT/METHOD, GET /v1/slots or GET /v1/events"
+        raise RequestRefused(404, "unknown", f"There is no such address. Use {routes}.")
+
+    def _events(self, actor: Actor) -> Iterator[bytes]:
+        waiting: queue.SimpleQueue[SlotEvent | None] = queue.SimpleQueue()
+
+        def hear(event: SlotEvent) -> None:
+            if waiting.qsize() < MAX_BEHIND:
+                waiting.put(event)
+            else:
+                stop()
+                waiting.put(None)
+
+        stop = actor.listen(hear)
+        try:
+            with self.closing.calling(lambda: waiting.put(None)):
+                yield loopback.event({"type": "ready"})
+                while True:
+                    try:
+                        event = waiting.get(timeout=KEEP_ALIVE_SECONDS)
+                    except queue.Empty:
+                        actor.slots()  # refused if its credential has been revoked
+                        yield loopback.KEEP_ALIVE
+                        continue
+                    if event is None:
+                        return
+                    fields = {name: getattr(event, name) for name in ("type", "slot", "data")}
+                    yield loopback.event(fields)
+        except (RefusedError, Cancelled):
+            return
+        finally:
+            stop()
+
+
+def _arguments(request: ServerRequest) -> dict[str, Any]:
+    given = request.json() if request.body else {}
+    if not isinstance(given, dict):
+        raise RequestRefused(400, "invalid", "The body must be a JSON object of arguments.")
+    return given
+
+
+def add_serve(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite serve`."""
+    parser.add_argument("directory", metavar="DIR", help="the Org's folder; made if it is missing")
+    parser.add_argument("--port", type=int, default=0, help="on 127.0.0.1; by default any free one")
+    parser.add_argument("--json", action="store_true", help="print url, token and page as JSON")
+    parser.set_defaults(handler=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from .._features.org import Org
+
+    ended = threading.Event()
+
+    def end(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one need not wait for a started call
+        ended.set()
+
+    with Org(arguments.directory) as org, (server := OrgServer(org, arguments.port)):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, end)
+        found = {"url": server.url, "token": server.token, "page": server.page}
+        print(json.dumps(found) if arguments.json else server.page, flush=True)
+        for agent in org.agents.list():
+            if agent.error:
+                say(agent.error)
+        say(f"serving {org.directory}. Whoever has that address can act as you. Ctrl-C stops it.")
+        while not ended.wait(1 if sys.platform == "win32" else None):  # there, waits ignore Ctrl-C
+            pass
+    return 0

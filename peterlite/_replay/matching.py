@@ -1,0 +1,498 @@
+"""Find the recorded entry that answers a request, setting aside what differs on every run."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import math
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from .._core.loop import ReplayContext
+from .._core.messages import Reply
+from .._system.secrets import redact, redact_json, redact_record
+from .format import CassetteEntry, digest, method_of, present, reply_fields, usage_fields
+
+_DAY = 24 * 3600
+_CLOCK_CALL = re.compile(
+    r"""\b(?:utc)?(?:now|today)\(|\(['"](?:now|today)['"]|\bcurrent_time(?:stamp)?\b"""
+    r"|\b(?:ctime|asctime|localtime|gmtime|time\.time|time\.strftime)\(",
+    re.IGNORECASE,
+)
+_PRINTED_TIME = re.compile(
+    r"(?:(\d{4}-\d\d-\d\d)[T ]|(?<![\d:]))(\d?\d):(\d\d):(\d\d)"
+    r"|datetime\(\d+, \d+, \d+, (\d+), (\d+), (\d+)"
+)
+_TIMESTAMP = re.compile(r"(?<![\d.])\d{10}\.\d+")
+
+
+def reads_clock(reply: Reply) -> bool:
+    """Tell whether the code in this reply asks for the time."""
+    return any(_CLOCK_CALL.search(str(call.arguments.get("code", ""))) for call in reply.tool_calls)
+
+
+def shows_present_time(texts: Iterable[str], since: float) -> bool:
+    """Tell whether these results name a moment from `since` to now, local or UTC.
+
+    This finds a clock that was read inside a library, a tool or another process.
+    """
+    text, start, end = "\n".join(texts), int(since), time.time()
+    if any(start <= float(found) <= end for found in _TIMESTAMP.findall(text)):
+        return True
+    starts = [
+        datetime.datetime.fromtimestamp(start, zone) for zone in (None, datetime.timezone.utc)
+    ]
+    for date, *fields in set(_PRINTED_TIME.findall(text)):
+        hour, minute, second = map(int, filter(None, fields))
+        for first in starts:
+            later = (
+                (hour - first.hour) * 3600 + (minute - first.minute) * 60 + second - first.second
+            )
+            moment = first + datetime.timedelta(seconds=later % _DAY)
+            if later % _DAY <= end - start and date in ("", moment.date().isoformat()):
+                return True
+    return False
+
+
+STORED = 16_000  # characters of one text; a longer one is kept as its ends and a digest
+_ENDS = 1000
+_TEXTS = ("printed", "value")
+_FULL_PRECISION = 15  # digits; a number printed shorter than this has no noise in it
+_NOW = 27 * 3600  # seconds from the present within which a time, in any zone, is the clock's
+
+_TIME = r"(?:[01]?\d|2[0-3]):[0-5]\d:[0-5]\d(?:[.,]\d+)?"
+# Midnight is how a date is printed, so it is no clock reading.
+_MOMENT = rf"\d{{4}}-\d\d-\d\dT(?!00:00:00(?![.,]\d*[1-9])){_TIME}(?:Z|[-+]\d\d:?\d\d)?"
+_FLOAT = r"-?(?:\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]\d+)(?!\w|\.\d)"
+_READING = re.compile(rf"(?<![\w.])({_MOMENT}|{_FLOAT})")
+_PLACES = (
+    (r"(?<=at )0x[0-9a-fA-F]{7,16}\b|\b0x[0-9a-fA-F]{9,16}\b", "<address>"),
+    (r"<tmp>[/\\]+(?:tmp\w{8}|pytest-of-[^/\\]+[/\\]+pytest-\d+(?:[/\\]+popen-gw\d+)?)", "<tmp>"),
+)
+_TIMES = (
+    # One with a date is put in ISO form, and compared as a reading.
+    (rf"\b\w{{3}} \w{{3}} [ \d]\d {_TIME} \d{{4}}\b", "<time>"),
+    (rf"\b(\d{{4}}-\d\d-\d\d) (?={_TIME})", r"\1T"),
+    (
+        rf"(?<![\d:T])(?<!days )(?<!day, )(?<!days, )(?!0?0:00:00\b)(?=\d\d){_TIME}(?![\d:])",
+        "<time>",
+    ),
+    (
+        r"(?<=datetime\.datetime\()\d+(?:, \d+){5,6}",
+        lambda found: "{}-{:0>2}-{:0>2}T{:0>2}:{:0>2}:{:0>2}".format(*found[0].split(", ")),
+    ),
+)
+_SPELLINGS = (
+    # How NumPy 1 and 2 spell scalars.
+    (r"\bnp\.(?:u?int\d+|float\d+|str_|bytes_)\(('[^']*'|\"[^\"]*\"|[^()]*)\)", r"\1"),
+    (r"\bnp\.(True|False)_", r"\1"),
+    (r"\bnumpy\.(datetime64|timedelta64)", r"np.\1"),
+    (r"\bnumpy\.bool_", "numpy.bool"),
+    (r"(?<=\]),\s+shape=\([\d, ]+\)", ""),
+    # How pandas 2 and 3 spell the same table.
+    (
+        r"<(?:Arrow)?StringArray\w*>\n(\[[^\]]*\])\nLength: \d+, dtype: \w+",
+        r"array(\1, dtype=object)",
+    ),
+    (r"array\((\[[^\]]*\]),\s+dtype=object\)", r"\1"),
+    (r"\[(?:\s*(?:'[^']*'|nan|None),?)+\]", lambda found: re.sub(r",(?=\s)", "", found[0])),
+    (
+        r"(dtype[:=] ?'?|Categories \(\d+, | )(?:object|str|string)\b(?=['),]| *$| *\n)",
+        r"\1str",
+    ),
+    (r"<StringDtype\([^()]*\)>", "dtype('O')"),
+    (r"\b((?:datetime|timedelta)64|[Mm]8)\[[mun]?s\b", r"\1["),
+    (r"(?<=<class 'pandas)(?:\.\w+)+(?=\.\w+'>)", ""),
+    (r"(?m)^(?:memory usage: [\d.]+\+? \w+|dtypes: .*\(\d+\))$", ""),
+    (r"(?<= )(?:None|NaN)(?= |$|\n)", "NaN"),
+    (
+        r"\{(?:[^{}:']|'[^'\n]*')*\}",
+        lambda found: "{" + ", ".join(sorted(found[0][1:-1].split(", "))) + "}",
+    ),
+)
+# By whether times are set aside. A stored digest depends on the order.
+_RULES: dict[bool, Sequence[tuple[str, Any]]] = {
+    True: (*_PLACES, *_TIMES, *_SPELLINGS),
+    False: (*_PLACES, *_SPELLINGS),
+}
+
+
+class Noise(NamedTuple):
+    """Says what to set aside beyond the usual: the user's patterns, and whether clock times."""
+
+    ignore: Sequence[re.Pattern[str]]
+    times: bool
+
+
+def stored_result(evidence: dict[str, Any], noise: Noise) -> dict[str, Any]:
+    """Return a result as the file keeps it: as printed, less this machine's folders."""
+    result = present(evidence)
+    for name in _TEXTS:
+        if name in result:
+            result[name] = _without_folders(result[name])
+    long = [name for name in _TEXTS if len(result.get(name, "")) > STORED]
+    if long:
+        result["digest"] = digest(
+            [_rounded(_normalized(result[name], noise), noise) for name in long]
+        )
+        for name in long:
+            result[name] = f"{result[name][:_ENDS]}\n[...]\n{result[name][-_ENDS:]}"
+    return result
+
+
+def results_match(recorded: list[dict[str, Any]], now: list[dict[str, Any]], noise: Noise) -> bool:
+    """Tell whether two steps' results say the same, once noise is set aside."""
+    if recorded == now:
+        return True
+    return len(recorded) == len(now) and all(
+        _same_result(old, new, noise) for old, new in zip(recorded, now, strict=True)
+    )
+
+
+def _same_result(old: dict[str, Any], new: dict[str, Any], noise: Noise) -> bool:
+    if any(old.get(name) != new.get(name) for name in ("error", "digest")):
+        return False
+    return all(
+        ("digest" in old and _is_excerpt(old.get(name, "")))
+        or same_text(
+            _normalized(old.get(name, ""), noise), _normalized(new.get(name, ""), noise), noise
+        )
+        for name in _TEXTS
+    )
+
+
+def _is_excerpt(text: str) -> bool:
+    return text[_ENDS:-_ENDS] == "\n[...]\n"
+
+
+def _without_folders(text: str) -> str:
+    if os.sep not in text:
+        return text
+    import tempfile
+
+    folders = {
+        spelling: mark
+        for mark, folder in (
+            ("<tmp>", tempfile.gettempdir()),
+            ("<home>", os.path.expanduser("~")),
+            ("<cwd>", os.getcwd()),
+        )
+        for path in (folder, os.path.realpath(folder))
+        for spelling in (path, repr(path)[1:-1])
+        if os.path.dirname(path) != path  # the root would match everything
+    }
+    for folder in sorted(folders, key=len, reverse=True):
+        text = re.sub(rf"(?<![\w.>-]){re.escape(folder)}(?![\w-])", folders[folder], text)
+    return text
+
+
+def _normalized(text: str, noise: Noise) -> str:
+    return " ".join(_without_noise(text, noise).split())  # columns are padded to what was there
+
+
+def compared_lines(text: str, noise: Noise) -> list[str]:
+    """Return the lines of a result as they are compared."""
+    return [" ".join(line.split()) for line in _without_noise(text, noise).split("\n")]
+
+
+def _without_noise(text: str, noise: Noise) -> str:
+    for pattern in noise.ignore:
+        text = pattern.sub("", text)
+    for rule, replacement in _RULES[noise.times]:
+        text = re.sub(rule, replacement, text)
+    return text
+
+
+def same_text(old: str, new: str, noise: Noise) -> bool:
+    """Tell whether two normalized texts agree, but for floats' last digits and the clock."""
+    ours, theirs = _READING.split(old), _READING.split(new)
+    readings = zip(ours[1::2], theirs[1::2], strict=False)
+    return ours[::2] == theirs[::2] and all(_same_reading(*pair, noise) for pair in readings)
+
+
+def _same_reading(old: str, new: str, noise: Noise) -> bool:
+    if old == new or (noise.times and _is_now(new) and _seconds(old) is not None):
+        return True
+    if "T" in old + new:
+        return False
+    if max(_digits(old), _digits(new)) < _FULL_PRECISION:
+        return float(old) == float(new)
+    cancelled = 1e-12 if 0 in (float(old), float(new)) else 0
+    return math.isclose(float(old), float(new), rel_tol=1e-9, abs_tol=cancelled)
+
+
+def _is_now(reading: str) -> bool:
+    """Tell whether a time is near enough to the present to have come from the clock."""
+    return abs((_seconds(reading) or 0) - time.time()) < _NOW
+
+
+def _seconds(reading: str) -> float | None:
+    """Return the time that a reading stands for, if it is shaped like one."""
+    if "T" not in reading:
+        return float(reading) if re.fullmatch(r"\d{10}\.\d{3,7}", reading) else None
+    try:
+        moment = datetime.datetime.fromisoformat(reading[:19])
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=datetime.timezone.utc).timestamp()
+
+
+def _digits(number: str) -> int:
+    return len(number.partition("e")[0].replace(".", "").lstrip("-0"))
+
+
+def _rounded(text: str, noise: Noise) -> str:
+    """Drop noisy digits before hashing, since a digest cannot be compared with a tolerance."""
+
+    def shorten(found: re.Match[str]) -> str:
+        if noise.times and ("T" in found[0] or _is_now(found[0])):
+            return "<time>"
+        if "T" in found[0]:
+            return found[0]
+        number = float(found[0])
+        return repr(float(f"{number:.8g}") if _digits(found[0]) >= _FULL_PRECISION else number)
+
+    return _READING.sub(shorten, text)
+
+
+Key = tuple[str, ...]
+
+
+def key_of(ask: dict[str, Any] | None, after: str | None) -> Key:
+    """Return a request's key: what was asked for a prompt, or else the step before it."""
+    return ("ask", digest(ask)) if ask else ("step", after or "")
+
+
+def note_key(after: str, kind: str, call: str) -> Key:
+    """Return the key of a note about a tool call."""
+    return ("note", after, kind, call)
+
+
+class Index:
+    """Finds the recorded entry that answers a request. Each one answers only once."""
+
+    def __init__(self, entries: list[CassetteEntry]) -> None:
+        self.entries = entries
+        self.noted = {entry.after for entry in entries if "kind" in entry.fields}
+        self._writers = [entry for entry in entries if "wrote" in entry.fields]
+        self.used: set[CassetteEntry] = set()
+        self._borrowed: set[CassetteEntry] = set()
+        self._lock = threading.Lock()
+        self._by_key: dict[Key, list[CassetteEntry]] = {}
+        # key, then the data's names and methods, then their fingerprints: many conversations
+        # that differ only in data are told apart without a scan.
+        self._unused: dict[
+            Key, dict[tuple[tuple[str, str], ...], dict[Key, list[CassetteEntry]]]
+        ] = {}
+        for entry in entries:
+            fields = entry.fields
+            if "kind" in fields:
+                key = note_key(fields["after"], fields["kind"], fields["call"])
+            else:
+                key = key_of(redact_record(entry.ask) if entry.ask else None, entry.after)
+            self._by_key.setdefault(key, []).append(entry)
+            names = tuple((name, method_of(found)) for name, found in entry.data.items())
+            by_data = self._unused.setdefault(key, {}).setdefault(names, {})
+            by_data.setdefault(tuple(entry.data.values()), []).append(entry)
+
+    def under(self, key: Key) -> list[CassetteEntry]:
+        """Return all the entries that have this key."""
+        return self._by_key.get(key, [])
+
+    def written_from(self, entry: CassetteEntry) -> list[str]:
+        """Name the files that the recording wrote in this entry's step and after it."""
+        later = (other for other in self._writers if other.line >= entry.line)
+        return [name for other in later for name in other.fields["wrote"]]
+
+    def claim(
+        self,
+        key: Key,
+        fingerprint: Callable[[str, str], str] = lambda name, method: "",
+        fits: Callable[[CassetteEntry], bool] = bool,
+    ) -> CassetteEntry | None:
+        """Take the earliest unused entry that fits and whose data is as it is now."""
+        queues = [  # fingerprints can be slow, so they are taken outside the lock
+            by_data.get(tuple(fingerprint(name, method) for name, method in names), [])
+            for names, by_data in self._unused.get(key, {}).items()
+        ]
+        with self._lock:
+            found = [(e, queue) for queue in queues if (e := next(filter(fits, queue), None))]
+            if not found:
+                return None
+            entry, queue = min(found, key=lambda pair: pair[0].line)
+            queue.remove(entry)
+            self.used.add(entry)
+            return entry
+
+    def borrow(self, key: Key, fits: Callable[[CassetteEntry], bool]) -> CassetteEntry | None:
+        """Take an entry that has drifted. A caller that it matches exactly can still claim it."""
+        with self._lock:
+            for entry in self.under(key):
+                if entry not in self.used and entry not in self._borrowed and fits(entry):
+                    self._borrowed.add(entry)
+                    return entry
+        return None
+
+    def give_back(self, entry: CassetteEntry) -> None:
+        """Let a borrowed entry be borrowed again."""
+        self._borrowed.discard(entry)
+
+    def taken(self) -> set[CassetteEntry]:
+        """Return the entries that were claimed or borrowed."""
+        return self.used | self._borrowed
+
+    def with_dependents(self, removed: Iterable[CassetteEntry]) -> set[CassetteEntry]:
+        """Return these entries, and those that could not be reached without them."""
+        holders: dict[str | None, int] = {}  # identical conversations share ids
+        followers: dict[str | None, list[CassetteEntry]] = {}
+        for entry in self.entries:
+            holders[entry.id] = holders.get(entry.id, 0) + 1
+            followers.setdefault(entry.after, []).append(entry)
+        gone: set[CassetteEntry] = set()
+        pending = list(removed)
+        while pending:
+            entry = pending.pop()
+            if entry not in gone:
+                gone.add(entry)
+                holders[entry.id] -= 1
+                if entry.id and not holders[entry.id]:
+                    pending += followers.get(entry.id, ())
+        return gone
+
+    def orphans(self) -> set[CassetteEntry]:
+        """Return the steps whose conversation does not begin in this file."""
+        ids = {entry.id for entry in self.entries}
+        return self.with_dependents(e for e in self.entries if not e.ask and e.after not in ids)
+
+
+class Lookup:
+    """Compares one request with a cassette's entries, and makes its own entry.
+
+    `after` is the id of the conversation's last entry in this file, if it has one.
+    """
+
+    def __init__(
+        self,
+        trail: ReplayContext,
+        after: str | None,
+        ignore: Sequence[re.Pattern[str]],
+        index: Index,
+    ) -> None:
+        self.trail, self.after, self._ignore, self._index = trail, after, ignore, index
+        self.ask: dict[str, Any] | None = None
+        if not (trail.steps and after):
+            earlier = digest([*map(redact, trail.earlier)]) if trail.earlier else None
+            ask = {**trail.ask, **present({"earlier": earlier, "step": trail.steps})}
+            self.ask = json.loads(json.dumps(redact_record(ask), default=repr))
+        self.key = key_of(self.ask, after)
+        self._results: dict[bool, list[dict[str, Any]]] = {}  # with times set aside, and without
+        self._fingerprints: dict[tuple[str, str], str] = {}
+        if trail.data:
+            trail.data.reads.hashes()  # now, and not while the model answers or under a lock
+
+    def fingerprint(self, name: str, method: str) -> str:
+        """Return an object's present fingerprint by this method."""
+        if (name, method) not in self._fingerprints and self.trail.data:
+            self._fingerprints[name, method] = self.trail.data.fingerprint(name, method)
+        return self._fingerprints.get((name, method), "")
+
+    def noise(self, entry: CassetteEntry) -> Noise:
+        """Say what to set aside when this entry's results are compared."""
+        is_older = "read" not in entry.fields  # it does not say whether the clock was read
+        return Noise(self._ignore, entry.fields.get("clock", is_older))
+
+    def results(self, noise: Noise) -> list[dict[str, Any]]:
+        """Return the last step's results as a cassette keeps them."""
+        if noise.times not in self._results:
+            results = map(redact_record, self.trail.results)
+            self._results[noise.times] = [stored_result(result, noise) for result in results]
+        return self._results[noise.times]
+
+    def same_model(self, entry: CassetteEntry) -> bool:
+        """Tell whether the entry is of the model that the request names, if it names one."""
+        return not self.ask or self.trail.named_model in (None, entry.model)
+
+    def same_history(self, entry: CassetteEntry) -> bool:
+        """Tell whether the entry follows the same earlier answer."""
+        return None in (self.after, entry.after) or self.after == entry.after
+
+    def same_results(self, entry: CassetteEntry) -> bool:
+        """Tell whether the last step's results match the entry's."""
+        noise = self.noise(entry)
+        now = self.results(noise)
+        # Results that are all empty are left out of the file.
+        recorded = entry.fields.get("results") or [{}] * len(now)
+        if results_match(recorded, now, noise):
+            return True
+        # A recording may hold a secret that was not recognised when it was made.
+        return results_match([*map(redact_record, recorded)], now, noise)
+
+    def changed_data(self, entry: CassetteEntry) -> list[str]:
+        """Name the objects that differ from the recorded ones."""
+        data = entry.data.items()
+        return [name for name, then in data if self.fingerprint(name, method_of(then)) != then]
+
+    def changed_reads(self, entry: CassetteEntry) -> dict[str, str]:
+        """Say, by name, how the files, listings and pictures differ from the recorded ones."""
+        if not self.trail.data or "read" not in entry.fields:
+            return {}
+        changes = self.trail.data.reads.changes(entry.read, self._index.written_from(entry))
+        return {name: how for name, how in changes.items() if not self._is_ignored(name)}
+
+    def same_data(self, entry: CassetteEntry) -> bool:
+        """Tell whether the model, objects and files are the entry's."""
+        return self.same_model(entry) and not (
+            self.changed_data(entry) or self.changed_reads(entry)
+        )
+
+    def fits(self, entry: CassetteEntry) -> bool:
+        """Tell whether an entry whose objects are the same answers this request."""
+        is_its_place = self.same_model(entry) and self.same_history(entry)
+        return is_its_place and self.same_results(entry) and not self.changed_reads(entry)
+
+    def advance(self, reply: Reply) -> tuple[list[str], dict[str, str], list[str]]:
+        """Move on to `reply`. Return the objects that it needs, and what was read and written."""
+        self.trail.has_read_clock |= reads_clock(reply)
+        if not (data := self.trail.data):
+            return [], {}, []
+        read, wrote = data.reads.report()
+        return list(data.names(reply, self.ask is not None)), read, wrote
+
+    def entry(self, reply: Reply) -> CassetteEntry:
+        """Make the line that records `reply` to this request."""
+        model = (self.trail.named_model or reply.model) if self.ask else None
+        texts = (str(text) for result in self.trail.results for text in result.values())
+        read_clock = bool(self.trail.results) and (
+            self.trail.has_read_clock or shows_present_time(texts, self.trail.step_began)
+        )
+        names, read, wrote = self.advance(reply)
+        data = {name: self.fingerprint(name, "") for name in names}
+        said = redact_json(reply_fields(reply))
+        results = self.results(Noise(self._ignore, read_clock))
+        # Sending may have shown us a key.
+        ask, results, read, wrote = redact_json([self.ask, results, read, wrote])
+        # Identical conversations get identical ids, so threads can take them in any order.
+        calls = [(call["name"], call["arguments"]) for call in said.get("calls", ())]
+        identity = [self.after, ask, results, data, read, model, reply.text, calls]
+        fields = {
+            "id": digest(identity)[:12],
+            **present(
+                {"after": self.after, "ask": ask, "results": results if any(results) else None}
+            ),
+            "reply": said,
+            **present({"data": data, "wrote": wrote, "clock": read_clock, "model": model}),
+            **present({"usage": usage_fields(reply.usage)}),
+        }
+        if self.ask:
+            fields["recorded"] = datetime.date.today().isoformat()
+        if read or results:  # even when empty, to tell it from an entry that never looked
+            fields["read"] = read
+        return CassetteEntry(fields)
+
+    def _is_ignored(self, name: str) -> bool:
+        spellings = (name, name.replace("./", "", 1))
+        return any(pattern.fullmatch(one) for pattern in self._ignore for one in spellings)
