@@ -44,8 +44,13 @@ def sh(server, tmp_path_factory):
     lines = {"python": f'{ours} "$@"', "peterlite": f'{ours} -m peterlite "$@"'}
     for name, line in {**lines, "npx": MCP_STAND_IN}.items():
         write(programs / name, f"#!/bin/sh\nexec {line}\n").chmod(0o755)
-    total = py("peter.result(sum(globals().get('sales', [])))")
-    server.script = lambda seen: "Done." if b'"role":"tool"' in seen.raw else total
+
+    def answer(seen):
+        if b'"role":"tool"' in seen.raw:
+            return "Done."
+        return py("peter.result(sum(sales))" if b"sales:" in seen.raw else "peter.result(7)")
+
+    server.script = answer
     path = os.pathsep.join([str(programs), os.environ["PATH"]])
     model = {"PETERLITE_MODEL": "ollama/m", "OLLAMA_HOST": server.url}
 

@@ -270,7 +270,7 @@ class Turn:
     def _note_repeat(self, call: ToolCall, outcome: Outcome, seconds: float) -> None:
         """Tell a model that repeats itself, and note when it will not stop."""
         arguments = {name: value for name, value in call.arguments.items() if name != "note"}
-        if call.name == "python":  # other comments or spacing do not make it another step
+        if hasattr(outcome, "step"):  # code that ran; other comments do not make it another step
             with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
                 arguments["code"] = ast.dump(parse_python(str(arguments.get("code"))))
         shown = _ADDRESS.sub("", repr([value for value in outcome.evidence.values() if value]))

@@ -311,7 +311,7 @@ def test_files_are_read_once_and_sub_agents_do_not_look_again(monkeypatch):
     os.utime(skill(".agents/skills/a"), (1e9, 1e9))
     request()
     listed, list_folder = [], discovery.listed
-    monkeypatch.setattr(discovery, "read", None)
+    monkeypatch.setattr(discovery, "text_of", None)
     monkeypatch.setattr(discovery, "listed", lambda f: listed.append(f) or list_folder(f))
     monkeypatch.setattr("peterlite._agent.skills._SHARED_SECONDS", 600)
     model = FakeModel([py("for _ in range(5): peter('Inner.')"), *["Done."] * 6])

@@ -18,6 +18,7 @@ from ..._agent.harness import Call
 from ..._agent.options import Options
 from ..._agent.prepared_prompt import PreparedPrompt
 from ..._agent.session import Internals, Session
+from ..._agent.specs import call_handler
 from ..._agent.turn import Turn, require_spelled
 from ..._core.errors import BudgetError, UsageError, choose, expect
 from ..._core.messages import Event, Usage
@@ -393,7 +394,7 @@ class Plan:
         if listener := team.options.on_event:
 
             def relay(event: Event) -> None:
-                team.pool.post(functools.partial(tell, listener, event))
+                team.pool.post(functools.partial(call_handler, listener, event))
 
             task.options.on_event = relay
         try:
