@@ -12,6 +12,7 @@ from peterlite import peter
 with open(Path(__file__).with_name("seedlings.csv"), newline="", encoding="utf-8") as file:
     pots = list(csv.DictReader(file))
 
-s = peter("What is the mean height in each soil?", pots, returns=dict[str, float], mode="auto")
+prompt = "Loop over pots in plain Python to find the mean height_cm in each soil. Skip empty ones."
+s = peter(prompt, pots, returns=dict[str, float], mode="auto")
 
 print(f"{s.text}\n\nThe code that ran:\n\n{s.code}\n\ns.value is {s.value}")

@@ -127,6 +127,7 @@ def _brief(obj: Any, room: int, depth: int) -> str:
 
 _COLUMNS, _ROWS, _VALUES = 60, 3, 10
 _COUNTED_ROWS, _WRITTEN_CELLS = 100_000, 100_000
+_SAMPLED_RECORDS = 1000
 
 
 def describe_data(obj: Any, room: int) -> str | None:
@@ -353,6 +354,8 @@ def _describe(obj: Any, room: int) -> str:
     if isinstance(obj, str | bytes | bytearray):
         unit = "characters" if isinstance(obj, str) else "bytes"
         return f"{name}, {len(obj):,} {unit}: {brief(obj, room - 40)}"
+    if _is_records(obj):
+        return _records(obj, room)
     if isinstance(obj, CONTAINERS) and not hasattr(obj, "_fields"):
         return f"{name} of {len(obj):,}: {brief(obj, room - 40)}"
     if isinstance(obj, PurePath):
@@ -369,6 +372,29 @@ def _describe(obj: Any, room: int) -> str:
         # Its repr can hold a password, and a query would begin a transaction.
         return f"{library_of(obj)} {name}: a database connection; query it for its tables"
     return _instance(obj, room)
+
+
+def _is_records(obj: Any) -> bool:
+    """Tell whether `obj` is a long list of dicts with the same keys, as `csv.DictReader` gives."""
+    if type(obj) is not list or len(obj) <= _VALUES or type(obj[0]) is not dict:
+        return False
+    keys = obj[0].keys()
+    if not (0 < len(keys) <= _COLUMNS and all(type(key) is str for key in keys)):
+        return False
+    return all(type(row) is dict and row.keys() == keys for row in obj[:_SAMPLED_RECORDS])
+
+
+def _records(rows: list[dict[str, Any]], room: int) -> str:
+    """Describe records as a table, since a small model retypes a literal and invents its rest."""
+    keys, sample, columns = list(rows[0]), rows[:_SAMPLED_RECORDS], []
+    for key in keys:
+        values = [row[key] for row in sample]
+        kinds = dict.fromkeys(type(value).__name__ for value in values)
+        has_blanks = any(type(value) is str and not value for value in values)
+        columns.append(f"{key!r} ({' or '.join(kinds)}{', some empty' if has_blanks else ''})")
+    text = f"list of {len(rows):,} dicts with the keys {listed(columns, len(keys), room - 60)}"
+    first = [[row[key] for key in keys] for row in rows[:_ROWS]]
+    return _with_rows(text, keys, first, room, "first rows")
 
 
 def _is_connection(obj: Any) -> bool:

@@ -170,3 +170,12 @@ def test_awkward_objects():
     connection = sqlite3.connect(":memory:")
     connection.executescript("CREATE VIEW a AS SELECT * FROM gone; CREATE TABLE b (c INT)")
     assert describe(connection).endswith("a(unreadable), b(c INT)")
+
+
+def test_a_long_list_of_records_is_described_as_a_table():
+    rows = [
+        {"soil": "sand", "cm": "" if n == 20 else str(n), "password": "hunter22"} for n in range(36)
+    ]
+    heading, _, first, *_ = describe(rows).splitlines()
+    assert heading.startswith("list of 36 dicts with the keys 'soil' (str), 'cm' (str, some empty)")
+    assert first.startswith("  'sand', '0', ") and "hunter22" not in first
