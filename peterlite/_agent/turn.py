@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._core import extensions
@@ -44,6 +45,7 @@ _NOTHING = object()
 _COMPACTION = ToolCall("", "compact")
 _MOST_REPEATS = 4  # of one call with one result
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in a repr, where it differs each time
+_DEFINITIONS = (type, FunctionType, ModuleType)
 _WAITING_SECONDS = 1.0  # a call that takes this long and succeeds may be polling
 _CAVEATS = {
     "length": "The answer was cut off at the output limit. Raise max_tokens, or ask for the rest.",
@@ -206,7 +208,8 @@ class Turn:
             return ""
         last = self.messages[-1]
         if last.role != "tool":
-            return "" if self.trail.steps else wording.code_reminder(names)
+            has_called = any(message.tool_calls for message in self.record.messages)
+            return "" if has_called else wording.code_reminder(names)
         if last.is_error:
             return wording.FIX_IT
         if self.options.returns or self._is_steered:
@@ -218,7 +221,8 @@ class Turn:
         records = self.conversation.history.branch()
         attached = (name for record in records for name in record.facts.get("objects", ()))
         named = dict.fromkeys([*attached, *words(self.record.prompt)])
-        return [n for n in named if n in self.workspace and not callable(self.workspace[n])]
+        present = (name for name in named if name in self.workspace)
+        return [name for name in present if not isinstance(self.workspace[name], _DEFINITIONS)]
 
     def recover(self, error: ProviderError) -> bool:
         """Tell whether to compact and ask again after this failure."""

@@ -1,6 +1,8 @@
 """A call that a server leaves in the reply's text is run, and goes back as text."""
 
+import contextlib
 import json
+import sqlite3
 
 import pytest
 from support import results
@@ -192,3 +194,11 @@ def test_a_broken_call_in_an_invented_syntax_is_told_so(server):
 def test_what_only_resembles_an_invented_call_is_prose(server, reply):
     s, xs = run(server, reply)
     assert (xs, s.text, results(s)) == ([], reply, [])
+
+
+def test_the_reminder_names_a_connection_and_lasts_until_a_call_is_made(server):
+    server.script = ["It is 7.", "I cannot tell."]
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        peter("Count the rows.", db, model=server.model())
+    endings = [seen.body["messages"][-1]["content"] for seen in server.requests]
+    assert ["Use db, already in memory" in text for text in endings] == [True, True]
