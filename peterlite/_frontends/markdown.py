@@ -1,0 +1,195 @@
+"""Markdown as HTML that is safe to show in a notebook or a web page."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterable, Sequence
+from html import escape
+
+_DEEPEST = 8  # lists and quotes within one another; deeper ones stay text
+
+_FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
+_HEADING = re.compile(r" {0,3}(#{1,6}) +(?=\S)")
+_RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *$")
+_QUOTE = re.compile(r" {0,3}> ?")
+_ITEM = re.compile(r" *(?:[-*+]|([0-9]{1,9})[.)]) +(?=\S)")
+_CELL_BORDER = re.compile(r"(?<!\\)\|")
+_RULE_CELL = re.compile(r":?-+:?")
+
+# No part reads past the next mark of its own kind, which keeps the time linear.
+_INLINE = re.compile(
+    r"""
+    \\(?P<escaped>[\\`*_\[\]()#|$<>~.!+-])
+    | (?<!`)``(?P<long_code>(?:[^`]|`(?!`))+)``
+    | (?<!`)`(?P<code>[^`]+)`
+    | !?\[(?P<label>[^\[\]]+)\]\((?P<target>(?:https?://|mailto:)(?:[^\s()]|\([^\s()]*\))+)\)
+    | (?P<address>\bhttps?://[^\s<>"`*()\[\]]*[\w/=])
+    | (?<![\w*])\*\*\*(?=\S)(?P<strong_em>[^*]+)(?<=\S)\*\*\*
+    | (?<![A-Za-z0-9*])\*\*(?=[^\s*])(?P<strong>(?:[^*]|\*(?!\*))+)(?<=\S)\*\*(?![A-Za-z0-9])
+    | (?<![\w*])\*(?=\S)(?P<em>[^*]+)(?<=\S)\*(?![\w*])
+    | (?<!\w)_(?=\S)(?P<underscored>[^_]+)(?<=\S)_(?!\w)
+    | ~~(?=\S)(?P<del>[^~]+)~~
+    """,
+    re.VERBOSE,
+)
+
+
+def markdown_html(text: str) -> str:
+    """Render Markdown. Raw HTML stays text, and an image becomes a link, so nothing loads."""
+    blocks = _blocks(text.expandtabs(4).splitlines(), depth=0)
+    # Without these classes, MathJax takes what lies between two dollar signs for a formula.
+    return f'<div class="markdown tex2jax_ignore mathjax_ignore">{blocks}</div>'
+
+
+def table_html(header: Sequence[str], rows: Iterable[Sequence[str]], sides: Sequence[str]) -> str:
+    """Lay out cells of HTML as a table. Each column keeps to its side, such as "left"."""
+
+    def row_html(cells: Sequence[str], tag: str) -> str:
+        # A page's policy may forbid `style`, and a notebook's style sheet overrides `align`.
+        aligned = [
+            f'<{tag}><div align="{side}">{cell}</div></{tag}>'
+            for cell, side in zip(cells, sides, strict=False)
+        ]
+        return f"<tr>{''.join(aligned)}</tr>"
+
+    body = "".join(row_html(row, "td") for row in rows)
+    return f"<table><thead>{row_html(header, 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+def _blocks(source: Iterable[str], depth: int) -> str:
+    lines = deque(source)
+    blocks = []
+    while lines:
+        if lines[0].strip():
+            blocks.append(_block(lines, depth))
+        else:
+            lines.popleft()
+    return "".join(blocks)
+
+
+def _block(lines: deque[str], depth: int) -> str:
+    """Take one block from the start of `lines`, and render it."""
+    if fence := _FENCE.match(lines[0]):
+        return _code(lines, fence[1])
+    if heading := _HEADING.match(lines[0]):
+        level = len(heading[1])
+        return f"<h{level}>{_inline(lines.popleft()[heading.end() :])}</h{level}>"
+    if _RULE.match(lines[0]):
+        lines.popleft()
+        return "<hr>"
+    if _QUOTE.match(lines[0]) and depth < _DEEPEST:
+        quoted = []
+        while lines and (mark := _QUOTE.match(lines[0])):
+            quoted.append(lines.popleft()[mark.end() :])
+        return f"<blockquote>{_blocks(quoted, depth + 1)}</blockquote>"
+    if (item := _ITEM.match(lines[0])) and depth < _DEEPEST:
+        return _list(lines, item[1], depth)
+    if _begins_table(lines):
+        return _table(lines)
+    paragraph = [lines.popleft()]
+    while lines and not _ends_paragraph(lines):
+        paragraph.append(lines.popleft())
+    return f"<p>{'<br>'.join(_inline(line.strip()) for line in paragraph)}</p>"
+
+
+def _ends_paragraph(lines: deque[str]) -> bool:
+    begins_block = any(mark.match(lines[0]) for mark in (_FENCE, _HEADING, _RULE, _QUOTE, _ITEM))
+    return begins_block or not lines[0].strip() or _begins_table(lines)
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" "))
+
+
+def _dedented(line: str, most: int) -> str:
+    return line[min(most, _indent(line)) :]
+
+
+def _code(lines: deque[str], fence: str) -> str:
+    indent = _indent(lines.popleft())
+    code = []
+    while lines:
+        line = lines.popleft()
+        if line.strip().startswith(fence) and not line.strip().strip(fence[0]):
+            break
+        code.append(_dedented(line, indent))
+    text = escape("\n".join(code))
+    return f"<pre><code>{text}</code></pre>"
+
+
+def _list(lines: deque[str], first_number: str | None, depth: int) -> str:
+    items = []
+    expected = int(first_number or 0)
+    while lines and (mark := _ITEM.match(lines[0])) and bool(mark[1]) == bool(first_number):
+        indent = _indent(lines[0])
+        content = [lines.popleft()[mark.end() :]]
+        while lines and (not lines[0].strip() or _indent(lines[0]) > indent + 1):
+            content.append(_dedented(lines.popleft(), mark.end()))
+        # A number is shown as written, since it may be a year or a rank. Only "1." counts on.
+        number = f' value="{mark[1]}"' if mark[1] and int(mark[1]) not in (1, expected) else ""
+        expected = int(mark[1]) + 1 if number else expected + 1
+        items.append(f"<li{number}>{_blocks(content, depth + 1)}</li>")
+    if first_number:
+        return f'<ol start="{first_number}">{"".join(items)}</ol>'
+    return f"<ul>{''.join(items)}</ul>"
+
+
+def _cells(line: str) -> list[str]:
+    cells = _CELL_BORDER.split(line.strip().removeprefix("|"))
+    if not cells[-1]:
+        cells.pop()
+    return [cell.strip().replace("\\|", "|") for cell in cells]
+
+
+def _begins_table(lines: deque[str]) -> bool:
+    if len(lines) < 2 or "|" not in lines[0] or "|" not in lines[1]:
+        return False
+    rule = _cells(lines[1])
+    return 0 < len(rule) == len(_cells(lines[0])) and all(map(_RULE_CELL.fullmatch, rule))
+
+
+def _table(lines: deque[str]) -> str:
+    header = _cells(lines.popleft())
+    sides = [_side(cell) for cell in _cells(lines.popleft())]
+    rows = []
+    while lines and "|" in lines[0]:
+        cells = _cells(lines.popleft())
+        if len(cells) > len(header):  # a bar in the text: nothing may be dropped
+            last = len(header) - 1
+            cells[last:] = [" | ".join(cells[last:])]
+        rows.append([_inline(cell) for cell in cells])
+    return table_html([_inline(cell) for cell in header], rows, sides)
+
+
+def _side(rule: str) -> str:
+    if not rule.endswith(":"):
+        return "left"
+    return "center" if rule.startswith(":") else "right"
+
+
+def _inline(text: str) -> str:
+    parts = []
+    place = 0
+    for found in _INLINE.finditer(text):
+        parts += [escape(text[place : found.start()]), _span(found)]
+        place = found.end()
+    return "".join(parts) + escape(text[place:])
+
+
+def _span(found: re.Match[str]) -> str:
+    kind = str(found.lastgroup)
+    text = found[kind]
+    if kind == "escaped":
+        return escape(text)
+    if kind in ("code", "long_code"):
+        return f"<code>{escape(text)}</code>"
+    if kind in ("target", "address"):
+        label = escape(found["label"] or text)
+        address = escape(text)
+        attributes = f'href="{address}" title="{address}" target="_blank" rel="noopener noreferrer"'
+        return f"<a {attributes}>{label}</a>"
+    if kind == "strong_em":
+        return f"<strong><em>{_inline(text)}</em></strong>"
+    tag = "em" if kind == "underscored" else kind
+    return f"<{tag}>{_inline(text)}</{tag}>"
