@@ -42,7 +42,7 @@ from ..mcp.source import directly
 from . import pickling, worker
 from .member import Member
 from .pickling import RESULT
-from .worker import ExecutorLink, Order, ProcessLink
+from .links import ExecutorLink, Order, ProcessLink
 
 _SENT_ON = ("python", "read", "write", "edit")
 
@@ -79,7 +79,7 @@ class RemoteMember(Member):
         if self.lost:
             raise self.lost
         is_ours = self.backend in (None, "process")
-        self._link = ProcessLink(*self.isolation or ()) if is_ours else ExecutorLink(self.backend)
+        self._link = ProcessLink(*self.isolation or ()) if is_ours else ExecutorLink(self.backend, worker.run_once)
         if self.isolation:  # a question that `approve=` leaves open is never put to a person
             self.park = lambda *_: None  # type: ignore[assignment]
         self._sent = set()
