@@ -10,7 +10,7 @@ import sys
 import time
 
 NAME, TASK, URL = sys.argv[1:4]
-KEY, AT_ONCE, MOST_STEPS = "sk-bench-0123456789", 50, 2000
+KEY, AT_ONCE, MOST_STEPS = "sk-bench-0123456789", 50, 5000
 workspace = {}
 
 
@@ -101,7 +101,8 @@ class Peterlite:
         return [child.text for child in team.children.values()]
 
     def stream(self):
-        events = self.peter("Go.", run=False, **self.options).events()
+        events = []
+        self.peter("Go.", on_event=events.append, **self.options)
         return sum(event.text.count(" ") for event in events if event.type == "text")
 
 

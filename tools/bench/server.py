@@ -53,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
             text, pieces = "word ", int(amount)
         message = {"role": "assistant", "content": text}
         if task == "steps" and number <= int(amount):
-            message = calling(number, "python", code="x = 1")
+            message = calling(number, "python", code=f"x = {number}")  # a repeat would end the run
         elif b'"final_answer"' in body:
             message = calling(number, "final_answer", answer=text)
         finish = "tool_calls" if "tool_calls" in message else "stop"
