@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import sys
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -17,6 +18,22 @@ def process_lock() -> threading.RLock:
         os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
     return lock
 
+
+def _forget_unfinished_imports() -> None:
+    """In a forked child, let it import again what another thread was importing at the fork.
+
+    Python leaves those modules locked for good, and peterlite imports most things on first use.
+    """
+    locks = sys.modules["_frozen_importlib"]._module_locks
+    for name, reference in list(locks.items()):
+        if getattr(reference(), "owner", None) != threading.get_ident():
+            del locks[name]
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                del sys.modules[name]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_unfinished_imports)
 
 T = TypeVar("T")
 

@@ -5,6 +5,7 @@ import pickle
 import random
 import warnings
 
+from pathlib import Path
 import pytest
 from support import act, python, results
 
@@ -85,23 +86,28 @@ def test_the_hosts_functions_are_its_own_again_and_pickle():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_the_host_can_fork_beside_a_running_session():
+def test_the_host_can_fork_beside_a_step_that_is_importing():
+    Path("late.py").write_text("from __main__ import pause\npause()\nvalue = 7")
     script = """
 import os, signal, threading
 from peterlite import FakeModel, init, peter
 init()
+host, importing = os.getpid(), threading.Event()
+def pause():
+    if os.getpid() == host:
+        importing.set()
+        threading.Event().wait()
 def ask():
-    peter("Go.", model=FakeModel([{"tool": "python", "input": {"code": "1"}}, "Ok."]), workspace={})
-ask()
-threading.Thread(target=lambda: [ask() for _ in iter(int, 1)], daemon=True).start()
-for _ in range(12):
-    if not (child := os.fork()):
-        signal.alarm(20)
-        ask()
-        os._exit(0)
-    print(os.waitpid(child, 0)[1], end="", flush=True)
+    step = {"tool": "python", "input": {"code": "import late\\npeter.result(late.value)"}}
+    return peter("Go.", model=FakeModel([step, "Ok."]), workspace={}, mode="auto").value
+threading.Thread(target=ask, daemon=True).start()
+importing.wait()
+if not (child := os.fork()):
+    signal.alarm(60)
+    os._exit(ask())
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 os._exit(0)"""
-    assert python("-c", script).stdout == "0" * 12
+    assert python("-c", script).stdout == "7\n"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
