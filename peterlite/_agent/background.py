@@ -1,4 +1,4 @@
-"""A session's run on a thread of its own."""
+"""A session's run on a thread of its own, and the queue in which its questions wait."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ import atexit
 import contextlib
 import contextvars
 import functools
+import queue
 import threading
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
+from .._core.concurrency import Cancel, Cancelled
 from .._core.errors import warn
 from .._core.model import Meter
 from .._permissions.approval import Allow, Approval, Deny
@@ -19,14 +22,49 @@ _unseen: dict[threading.Thread, str] = {}  # errors that nobody has asked for
 _TICK = 0.1  # seconds; on Windows, Ctrl-C cannot break an endless wait
 
 
+Q = TypeVar("Q")
+
+
+class ApprovalQueue(Generic[Q]):
+    """Holds questions, each of which blocks its thread until another thread answers it."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, tuple[Q, queue.SimpleQueue[Allow | Deny | None]]] = {}
+
+    @property
+    def waiting(self) -> list[Q]:
+        """The questions that have no answer yet, oldest first."""
+        return [question for question, _ in self._open.copy().values()]
+
+    def ask(self, question: Q, cancel: Cancel, announce: Callable[[], object]) -> Allow | Deny:
+        """Queue a question, call `announce`, and wait for the answer or raise Cancelled."""
+        answers: queue.SimpleQueue[Allow | Deny | None] = queue.SimpleQueue()
+        self._open[id(question)] = (question, answers)
+        try:
+            with cancel.calling(lambda: self.answer(question, None)):
+                announce()
+                answer = answers.get()
+        finally:
+            self._open.pop(id(question), None)
+        if answer is None:
+            raise Cancelled
+        return answer
+
+    def answer(self, question: Q, answer: Allow | Deny | None) -> bool:
+        """Answer a question, or withdraw it with None. Tell whether it was still waiting."""
+        found = self._open.pop(id(question), None)
+        if found:
+            found[1].put(answer)
+        return found is not None
+
+
 class Job:
     """A run on its own thread. `question` is set while it waits for an answer."""
 
     def __init__(self, work: Callable[[], object], cancel: Callable[[], object]) -> None:
         self.error: BaseException | None = None
-        self.question: Approval | None = None
         self.is_done = False
-        self._answer: Allow | Deny | None = None
+        self._approvals: ApprovalQueue[Approval] = ApprovalQueue()
         self._cancel: Callable[[], object] | None = cancel
         self._changed = threading.Condition()
         self.thread = threading.Thread(
@@ -35,6 +73,11 @@ class Job:
             name="peterlite-job",
             daemon=True,
         )
+
+    @property
+    def question(self) -> Approval | None:
+        """The question that the run waits at, if any."""
+        return next(iter(self._approvals.waiting), None)
 
     def start(self) -> None:
         """Start the thread."""
@@ -58,29 +101,18 @@ class Job:
 
     def park(self, question: Approval, meter: Meter) -> Allow | Deny:
         """Block the run's thread until its question is answered."""
-        with meter.cancel.calling(self._wake), self._changed:
-            self.question, self._answer = question, None
-            self._changed.notify_all()
-            try:
-                while (answer := self._answer) is None:
-                    meter.cancel.check()
-                    self._changed.wait()
-            finally:
-                self.question = None
-        return answer
+        return self._approvals.ask(question, meter.cancel, self._wake)
 
     def answer(self, answer: Allow | Deny) -> None:
         """Answer the question, and let the run go on."""
-        with self._changed:
-            self.question, self._answer = None, answer
-            self._changed.notify_all()
+        if question := self.question:
+            self._approvals.answer(question, answer)
 
     def _rests(self) -> bool:
         return self.is_done or self.question is not None
 
     def _wake(self) -> None:
         with self._changed:
-            self.question = None
             self._changed.notify_all()
 
     def _run(self, work: Callable[[], object]) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, overload
 
-from .errors import UsageError, expect
+from .errors import ReplayError, UsageError, expect
 from .extensions import Spec
 from .messages import Image
 from .risk import Risk
@@ -112,6 +113,32 @@ class Outcome:
 def failure(kind: str, text: str) -> Outcome:
     """Return the outcome of a call that failed."""
     return Outcome(text, {"error": kind}, is_error=True)
+
+
+def invoke(
+    tool: Tool,
+    arguments: Mapping[str, Any],
+    on_result: Callable[[Any], Outcome],
+    on_error: Callable[[BaseException], Outcome],
+) -> Outcome:
+    """Call a tool's function, and turn its result or its error into an Outcome."""
+    try:
+        result = tool.function(**arguments)
+    except ReplayError:
+        raise
+    except (Exception, SystemExit) as error:
+        return on_error(error)
+    return on_result(result)
+
+
+def result_text(result: object, show: Callable[[object], str] = str) -> str:
+    """Return a tool's result for the model: text as it is, data as JSON, the rest by `show`."""
+    if isinstance(result, str):
+        return result
+    try:
+        return json.dumps(result, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        return show(result)
 
 
 def checked_arguments(tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:

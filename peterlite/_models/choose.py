@@ -305,6 +305,34 @@ def _from_settings(key: str) -> Model | None:
     )
 
 
+def missing_key(model: Any) -> str:
+    """Say which key or sign-in a model is known to lack, or return "". Nothing is contacted."""
+    from . import endpoints, provider
+
+    if isinstance(model, DefaultModel):
+        if chosen := model.chosen or _from_settings(model.setting):
+            return missing_key(chosen)
+        hosted = [name for name, known in endpoints.PROVIDERS.items() if known["model"]]
+        has_key = any(endpoints.key_source(provider.named(name)) for name in hosted)
+        if has_key or any(signed_in(name).installed() for name in SIGNED_IN):
+            return ""
+        return "No default model is set up. Name a model, or run `peterlite login PROVIDER`."
+    if isinstance(model, NamedModel):
+        return missing_key(model.chosen)
+    route = model.name.partition("/")[0]
+    if route in SIGNED_IN:
+        return "" if signed_in(route).installed() else f"{route} is not installed or signed in."
+    server = getattr(model, "_provider", None)
+    if not isinstance(server, provider.Provider) or server.api == "bedrock-converse":
+        return ""  # AWS has many places for credentials, which its first request searches
+    if endpoints.key_source(server) or not endpoints.needs_key(server):
+        return ""
+    return (
+        f"There is no key for {server.name}. Set {server._key_name}, "
+        f"or run `peterlite login {server.name}`."
+    )
+
+
 def _detected_model() -> Generator[Event, None, Model]:
     """Choose a provider that has a key, or else a route that is installed or signed in."""
     from .._system import http

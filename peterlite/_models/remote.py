@@ -65,7 +65,7 @@ def exchange(
         yield from announce(*place, f"Sending to {provider.name} at {place[1]}.")
     command = provider._key_command
     for attempt in itertools.count():
-        _wait_for_others(place, request)
+        yield from _wait_for_others(place, request)
         try:
             with _send(provider, api, url, body, request) as response:
                 if response.status != 200:
@@ -169,11 +169,13 @@ def _back_off(
         _paused.pop(place, None)
 
 
-def _wait_for_others(place: tuple[str, str], request: Request) -> None:
+def _wait_for_others(place: tuple[str, str], request: Request) -> Iterator[Event]:
     waited_for = 0.0
     while (until := _paused.get(place, 0.0)) > max(time.monotonic(), waited_for):
         if until > (request.deadline or until):
             raise faults.Fault("time would run out during the wait it asked for", status=429)
+        wait = until - time.monotonic()
+        yield Event("retry", f"{place[0]} is limiting requests; trying in {wait:.1f} s")
         # Spread out, or all who waited would arrive at once.
         request.cancel.sleep((until - time.monotonic()) * _jitter.uniform(1, 1.1))
         waited_for = until
