@@ -31,6 +31,12 @@ from .turn import Turn, current_turn, parent_turn, result_takers
 _last: list[Session] = []  # keeps `last()` working after a bare call at top level
 
 
+def keep_alive(session: Session, caller: FrameType) -> None:
+    """Hold on to the session of a call made at top level, in place of the one before."""
+    if default_workspace(caller) is not None:
+        _last[:] = [session] if session.workspace is caller.f_globals else []
+
+
 class Call:
     """One call of `peter`. Its arguments are checked at once, and nothing changes until `make`."""
 
@@ -53,6 +59,8 @@ class Call:
             )
         self.harness, self.prompt, self.objects = harness, str(prompt), objects
         self.given, self.caller = given, caller
+        self.named: dict[str, Any] = {}  # objects that the prompt mentions, as `@name`
+        self.files: dict[str, str] = {}  # the start of each file that it mentions, by path
         self.parent = parent = parent_turn(not is_ours and prompt, given.get("system"))
         with audit.watching(None):
             earlier = session._conversation.options if session else None
@@ -90,8 +98,7 @@ class Call:
             return self.session.steer(self.prompt)
         if self.parent:  # in a worker, which has no model, the run is its parent's to make
             return getattr(self.parent, "delegate", Call.run)(self)
-        if default_workspace(self.caller) is not None:
-            _last[:] = [self.session] if self.session.workspace is self.caller.f_globals else []
+        keep_alive(self.session, self.caller)
         return _optional.run_call(self)
 
     def run(self) -> Session:
@@ -138,8 +145,15 @@ class Call:
 
     def opening(self) -> PreparedPrompt:
         """Prepare the prompt."""
-        conversation = self.session._conversation
-        return PreparedPrompt(conversation, self.prompt, self.options, self.objects, self.caller)
+        return PreparedPrompt(
+            self.session._conversation,
+            self.prompt,
+            self.options,
+            self.objects,
+            self.caller,
+            named=self.named,
+            files=self.files,
+        )
 
     def _conversation(self) -> Conversation:
         parent = self.parent
@@ -293,6 +307,20 @@ class Harness(Helpers):
         if self._tailoring:
             given = self._tailoring.applied(given, is_new=session is None)
         return Call(self, session, prompt, rest, given, caller)
+
+
+def unmade_call(
+    harness: Harness,
+    session: Session | None,
+    prompt: str,
+    objects: Sequence[object],
+    given: Mapping[str, Any],
+    caller: FrameType,
+) -> Call:
+    """Return a call with the harness's own options, for a front end to add to and make."""
+    if session:
+        return harness._call(session, (prompt, *objects), given, caller)
+    return harness._call(prompt, tuple(objects), given, caller)
 
 
 def identity_of(harness: Harness) -> str:

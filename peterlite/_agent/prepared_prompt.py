@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any
@@ -37,8 +38,12 @@ class PreparedPrompt:
         caller: FrameType | None = None,
         *,
         named: dict[str, Any] | None = None,
+        files: dict[str, str] | None = None,
     ) -> None:
-        """`objects` get the names that `caller` has for them; `named` ones have theirs."""
+        """`objects` get the names that `caller` has for them; `named` ones have theirs.
+
+        `files` has the text to show of each file that the prompt mentions, or "" for an image.
+        """
         workspace = conversation.workspace
         if options.workspace is not None and options.workspace is not workspace:
             raise UsageError(
@@ -53,6 +58,7 @@ class PreparedPrompt:
         self._prompt = secrets.redact(prompt)
         self._filter = conversation.schema_filter if options.context == "schema" else None
         self.attached = dict(named or {})
+        self._files = files or {}
         if caller and objects:
             private = conversation.is_private
             self.attached |= name_objects(objects, caller, workspace, private=private)
@@ -92,6 +98,7 @@ class PreparedPrompt:
                 conversation.workspace.setdefault(name, kind)
         conversation.mentioned.update(self.attached, self._listed)
         model = name_if_chosen(options.model)
+        files = {"files": secrets.redact_json(self._files)} if self._files else {}
         conversation.history.begin(
             self._prompt,
             model=model,
@@ -99,9 +106,12 @@ class PreparedPrompt:
             context=options.context,
             system=options.system,
             objects=list(self.attached),
+            **files,
         )
         conversation.add(self._message)
         conversation.inputs.begin(self.attached, options.extensions)
+        for path in self._files:
+            conversation.inputs.reads.note_file(os.path.expanduser(path))
         ask = {
             "prompt": self._prompt,
             "objects": {name: self._structure(name, obj) for name, obj in self.attached.items()},
@@ -161,9 +171,11 @@ class PreparedPrompt:
         described = {name: obj for name, obj in self.attached.items() if name not in texts}
         changed = conversation.changed_variables()
         changed = {name: obj for name, obj in changed.items() if name not in self.attached}
+        files = [[f"path: {path}", text] for path, text in self._files.items() if text]
         notes = [
             *conversation.undo_notes,
             *conversation.notes,
+            *(wording.tagged("attached_file", lines) for lines in files),
             *map(_block, extensions.active(ContextBlock)),
             others,
             wording.changed_note(changed, options.context, self._filter),
