@@ -74,6 +74,7 @@ if TYPE_CHECKING:
     from ._features.teams import Agent as Agent
     from ._features.teams import parallel as parallel
     from ._frontends.mcp_server import serve_mcp as serve_mcp
+    from ._models.choose import configure as configure
     from ._models.fake import FakeModel as FakeModel
     from ._models.listing import models as models
     from ._models.listing import providers as providers
@@ -88,7 +89,6 @@ if TYPE_CHECKING:
     from ._system.credentials import load_env as load_env
     from ._system.project import init as init
     from ._system.project import trust as trust
-    from ._system.settings import configure as configure
     from ._workspace.describe import Describer as Describer
     from ._workspace.describe import describe as describe
     from ._workspace.undo import Checkpointer as Checkpointer
@@ -120,6 +120,7 @@ _MODULES = {
     "._features.scripts": "blocks document export",
     "._features.teams": "Agent parallel",
     "._frontends.mcp_server": "serve_mcp",
+    "._models.choose": "configure",
     "._models.fake": "FakeModel",
     "._models.listing": "models providers",
     "._models.provider": "Provider",
@@ -130,7 +131,6 @@ _MODULES = {
     "._replay.scrub": "scrub",
     "._system.credentials": "load_env",
     "._system.project": "init trust",
-    "._system.settings": "configure",
     "._workspace.describe": "Describer describe",
     "._workspace.undo": "Checkpointer",
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._core.errors import UsageError, choose, expect, warn
@@ -13,6 +14,7 @@ from .._models.choose import name_if_chosen, resolve
 from .._replay.send import send
 from .._system import secrets, settings
 from .._tools import Selection
+from .returns import StructuredOutput
 from .turn import current_turn, require_spelled
 
 _FORMS = "a Message, a Reply, or a dict such as {'role': 'user', 'content': 'Hello'}"
@@ -24,11 +26,15 @@ def complete(
     model: Model | str | None = None,
     system: str | None = None,
     tools: Any = None,
+    returns: Any = None,
     **misspelled: Any,
 ) -> Reply:
-    """Send one request, through any open cassette. Tool calls are returned, not run."""
+    """Send one request, through any open cassette. Tool calls are returned, not run.
+
+    With `returns`, a type or a JSON Schema, the reply's `value` is the answer in that shape.
+    """
     for name in misspelled:
-        choose("option", name, ("model", "system", "tools"))
+        choose("option", name, ("model", "system", "tools", "returns"))
     expect("system", system, isinstance(system, str | None), "a string")
     messages, selection = _messages(prompt_or_messages), Selection(() if tools is None else tools)
     if selection.words or selection.sources:
@@ -36,6 +42,7 @@ def complete(
             "complete() has no built-in tools, presets or servers. Pass functions or Tools; "
             "for an MCP server, pass server.list_tools()."
         )
+    output = None if returns is None else StructuredOutput(returns)
     settings.current()  # if the policy cannot be read, nothing runs, whatever the model
     turn = current_turn()  # agent code pays for its own requests
     chosen = turn.options.model if turn and model is None else resolve(model)
@@ -49,9 +56,13 @@ def complete(
         "images": _pictures(messages[-1]),
         "system": system,
         "tools": selection.signature(),
+        "returns": output.schema if output else None,
     }
     trail.begin(ask, name_if_chosen(chosen))
     request = Request(messages, system=system or "", tools=tuple(selection.own.values()))
+    if output:
+        system = f"{request.system}\n\n{output.instruction}".lstrip()
+        request = replace(request, system=system, schema=output.schema)
     if turn:
         turn.meter.admit()
     for item in send(chosen, request, trail):
@@ -62,6 +73,8 @@ def complete(
     if turn:
         turn.meter.charge(request, reply)
         turn.conversation.count(reply)
+    if output and not reply.tool_calls:
+        return replace(reply, value=output.read(reply))
     return reply
 
 

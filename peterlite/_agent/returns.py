@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from .._core import hints, schema
-from .._core.errors import UsageError
+from .._core.errors import ProviderError, UsageError
 from .._core.hints import convert, plain
+from .._core.messages import Reply
 from .._core.schema import read_json
 
 
@@ -55,11 +56,10 @@ class Returns:
 
     def accept_text(self, text: str, has_python: bool) -> Any:
         """Read the value from an answer that is only JSON or a bare string."""
-        fenced = re.fullmatch(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", text, re.DOTALL)
         # With python at hand, prose such as "Done." is a report, not the string asked for.
         may_be_bare = not has_python or hints.split(self._wanted)[0] is Literal
         try:
-            return self.accept(read_json(fenced[1] if fenced else text))
+            return self.accept(read_json(_unfenced(text)))
         except ValueError:
             if not may_be_bare:
                 raise schema.Mismatch("peter.result was not called") from None
@@ -67,6 +67,71 @@ class Returns:
             if not may_be_bare or text.lstrip().startswith(("{", "[", "`")):
                 raise
         return self.accept(text.strip())
+
+
+class UnusableReply(ProviderError):
+    """Raised when the server works, but the model's reply is no answer."""
+
+
+class StructuredOutput:
+    """Asks for a typed value through an API's structured output, and checks the reply.
+
+    `schema` is always an object's, since most APIs take no other: a list, a number or the like
+    travels as its `value`.
+    """
+
+    def __init__(self, wanted: Any) -> None:
+        self._returns = Returns(wanted)
+        inner = self._inner = _schema_of(wanted)
+        self._is_wrapped = inner.get("type") != "object"
+        self.schema = _wrapped(inner) if self._is_wrapped else inner
+        # Some servers enforce the schema without showing it to the model.
+        self.instruction = f"Answer with JSON alone, in this JSON Schema: {json.dumps(self.schema)}"
+
+    def read(self, reply: Reply) -> Any:
+        """Return the value in a reply, or raise UnusableReply."""
+        if reply.stop not in ("end", "other"):  # the start of a number is a number too
+            raise UnusableReply(f"{reply.model} did not finish its answer (stop: {reply.stop}).")
+        try:
+            return self._returns.accept(self._unwrapped(reply.text))
+        except schema.Mismatch as problem:
+            raise UnusableReply(f"The answer of {reply.model} does not fit: {problem}.") from None
+
+    def _unwrapped(self, text: str) -> Any:
+        try:
+            value = read_json(_unfenced(text))
+        except ValueError as error:
+            if text.strip() in self._inner.get("enum", ()):
+                return text.strip()
+            raise schema.Mismatch(f"it is not JSON ({error})") from None
+        if self._is_wrapped and isinstance(value, dict) and value.keys() == {"value"}:
+            return value["value"]
+        return value
+
+
+def _schema_of(wanted: Any) -> dict[str, Any]:
+    if isinstance(wanted, Mapping):
+        return dict(wanted)
+    if hints.is_pydantic(wanted):  # it knows more types, such as Decimal
+        return dict(wanted.model_json_schema())
+    try:
+        return hints.schema_of(wanted)
+    except UsageError:
+        raise UsageError(
+            f"The answer comes as JSON, which cannot hold {hints.label(wanted)}. For returns=, use "
+            "str, numbers, dates, enums, lists, dicts, dataclasses or a pydantic model."
+        ) from None
+
+
+def _wrapped(inner: dict[str, Any]) -> dict[str, Any]:
+    definitions: dict[str, Any] = {name: inner[name] for name in ("$defs", "definitions") if name in inner}
+    value = {name: part for name, part in inner.items() if name not in definitions}
+    return {"type": "object", "properties": {"value": value}, "required": ["value"], "additionalProperties": False, **definitions}
+
+
+def _unfenced(text: str) -> str:
+    fenced = re.fullmatch(r"\s*```(?:json)?\s*\n(.*)\n\s*```\s*", text, re.DOTALL)
+    return fenced[1] if fenced else text
 
 
 def _classes(hint: Any, seen: set[type]) -> Iterator[type]:

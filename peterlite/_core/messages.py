@@ -95,6 +95,7 @@ class Reply:
 
     `opaque` is JSON that the same model needs back with this message, such as signed reasoning.
     `logprobs` has, for each token written, the likeliest tokens and their log-probabilities.
+    `value` is what `complete(returns=...)` asked for.
     """
 
     text: str = ""
@@ -106,6 +107,7 @@ class Reply:
     replayed: bool = False
     logprobs: tuple[Mapping[str, float], ...] = field(default=(), repr=False)
     opaque: Mapping[str, Any] | None = field(default=None, repr=False)
+    value: Any = field(default=None, repr=False, compare=False)
 
     @property
     def message(self) -> Message:

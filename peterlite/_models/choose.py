@@ -12,6 +12,7 @@ from .._core.errors import ConfigError, ProviderError, UsageError, expect, unkno
 from .._core.messages import Event, Reply
 from .._core.model import THINKING_LEVELS, Model, Request
 from .._system import settings
+from .._system.settings import configure as change_settings
 
 REST_SECONDS = 60.0  # how long a model that failed waits at the back of its list
 
@@ -158,6 +159,29 @@ def resolve_any(model: Any) -> Model:
     return Router(model, resolve_any)
 
 
+def configure(scope: str = "process", **settings: Any) -> None:
+    """Change settings for this process, or in the project's or the user's file. None removes."""
+    for key in ("model", "decision_model"):
+        _check_spelling(settings.get(key), settings)
+    change_settings(scope, **settings)
+
+
+def _check_spelling(model: Any, changes: dict[str, Any]) -> None:
+    """Refuse a model name that means nothing now, and that these changes do not define."""
+    if not isinstance(model, str) or "/" in model or not model.strip():
+        return
+    if changes.get("extensions") or settings.current()["extensions"]:
+        return  # one of them may register a provider of that name
+    names = _names()
+    for table in (changes.get("aliases"), changes.get("providers")):
+        names += list(table) if isinstance(table, dict) else []
+    name, _, level = model.strip().rpartition(":")
+    if level not in THINKING_LEVELS:
+        name = model.strip()
+    if name not in names:
+        raise _unknown_model(name, names)
+
+
 def name_if_chosen(model: Model) -> str | None:
     """Return the name as the user wrote it, so that a cassette outlasts an alias's meaning."""
     return model.named if isinstance(model, DelegatingModel) else model.name
@@ -276,19 +300,28 @@ def _by_name(text: str, through: tuple[str, ...]) -> Model:
         return NamedModel(text, provider.named(FAMILIES[name][0]).model(newest(*FAMILIES[name])))
     if text in through:
         raise ConfigError(f"The aliases go round in a circle: {' -> '.join((*through, text))}.")
-    names = [*current["aliases"], *FAMILIES, *ALIASES, *provider.names(), *SIGNED_IN]
-    if head in names:
-        raise UsageError(unknown("thinking level", level, THINKING_LEVELS))
-    raise UsageError(_unknown_model(text, names))
+    raise _unknown_model(text, _names())
 
 
-def _unknown_model(text: str, names: list[str]) -> str:
+def _names() -> list[str]:
+    """List what a model can be called without a slash."""
+    from . import provider
+    from .endpoints import ALIASES, FAMILIES
+
+    return [*settings.current()["aliases"], *FAMILIES, *ALIASES, *provider.names(), *SIGNED_IN]
+
+
+def _unknown_model(text: str, names: list[str]) -> UsageError:
     from . import catalog
 
+    head, _, level = text.rpartition(":")
+    if head in names:
+        return UsageError(unknown("thinking level", level, THINKING_LEVELS))
     serving = [name for name, rows in catalog.current()["providers"].items() if text in rows]
     if serving:
-        return f"Write the model as provider/id, such as '{serving[0]}/{text}'."
-    return f"{unknown('model', text, names)} Or write provider/id, such as 'ollama/qwen3'."
+        return UsageError(f"Write the model as provider/id, such as '{serving[0]}/{text}'.")
+    other = "Or write provider/id, such as 'ollama/qwen3'."
+    return UsageError(f"{unknown('model', text, names)} {other}")
 
 
 def _from_settings(key: str) -> Model | None:

@@ -136,7 +136,7 @@ PROVIDERS: dict[str, dict[str, Any]] = {
     ),
 }
 
-ALIASES = {"jev": "typesafe/jev-latest"}
+ALIASES = {"jev": "typesafe/jev-latest", "claude_code": "claude-cli", "codex-cli": "codex"}
 
 # alias: (provider, family). It means the newest of that family in the catalog.
 FAMILIES = {

@@ -159,7 +159,10 @@ def read_env_file(path: Path) -> dict[str, str]:
         has_part = secrets.remember_within(name, value)
         if secrets.holds_secret(name, value) or not (has_part or _is_ordinary(name, value)):
             secrets.remember(name, value)
-    return dict(pairs)
+    values = dict(pairs)
+    if "jev-key" in values:  # gptr's name for it
+        values.setdefault("TYPESAFE_API_KEY", values["jev-key"])
+    return values
 
 
 def remember_env_file(path: str) -> None:
