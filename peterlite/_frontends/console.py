@@ -15,16 +15,15 @@ from typing import TYPE_CHECKING, Any
 
 from .. import __version__
 from .._agent.conversation import Conversation
-from .._agent.harness import Call, _last, peter
-from .._agent.prompt import IPYTHON_NAMES
+from .._agent.harness import Call, keep_alive, peter, unmade_call
+from .._agent.prompt import IPYTHON_NAMES, tagged
 from .._agent.session import Internals, Session
 from .._agent.turn import current_turn
 from .._core.concurrency import Cancelled
-from .._core.errors import BlockedError, PeterError, PeterWarning, UsageError
+from .._core.errors import BlockedError, BudgetError, PeterError, PeterWarning, UsageError
 from .._core.messages import Event
 from .._permissions.policy import MODES
 from .._replay.active import open_paths
-from .._workspace.changes import CONFLICT, LEFT_ALONE
 from .._workspace.execute import error_line
 from .._workspace.introspection import default_workspace, is_peterlites, name_objects
 from .._workspace.timeouts import interruptible
@@ -53,6 +52,7 @@ class Console:
         self.script: SessionScript | None = None
         self._own: dict[Session, OwnCode] = {}  # which also keeps sessions alive for /resume
         self._notes: dict[object, list[str]] = {}  # the notes of each turn, for /retry
+        self._told: dict[str, str] = {}  # what each note about `!code` says, without our wording
         self._last_notice = ""  # a warning with the same words is not shown again
         self.model_name = ""
         self.mode_before_plan = "manual"
@@ -131,7 +131,7 @@ class Console:
         objects, files = mentions.attached(text, workspace, self.conversation.options)
         if missing := mentions.unknown(text, workspace):
             self.say(missing, "warn")
-        self._open(text, named | objects, [*self.conversation.notes, *files])
+        self._open(text, named | objects, files)
 
     def send_again(self, *, force: bool) -> None:
         """Undo the last turn, and send its prompt and attachments again."""
@@ -141,20 +141,20 @@ class Console:
         if not force:
             preview = self.session.rewind(preview=True)
             # If undo keeps one of the turn's changes, a retry would make that change twice.
-            if any(item.outcome in (CONFLICT, LEFT_ALONE) for item in preview.items):
-                kept = repr(preview).replace("force=True", "/retry force")
-                raise UsageError(f"{kept}\n/retry force sends the prompt again all the same.")
+            if slash_commands.needs_force(preview):
+                raise UsageError(f"{preview!r}\n/retry force overrides that, and sends it again.")
         report = self.session.rewind(force=force)
         if report.items:
             self.say(repr(report), "dim")
         named = {n: workspace[n] for n in record.facts.get("objects", ()) if n in workspace}
-        self._open(record.prompt, named, [*self._notes.get(record, ()), *self.conversation.notes])
+        self.conversation.notes[:0] = self._notes.get(record, ())
+        self._open(record.prompt, named, record.facts.get("files", {}))
 
     def work(self, run: Callable[[], object]) -> None:
         """Run the agent on this thread, showing what it does."""
         session, screen = self.session, self.front.screen
         ends: list[Event] = []
-        transcript = Transcript(session, self.front.show, screen.width, styled=screen.styled)
+        transcript = Transcript(session, self.front.show, screen.width, styled=screen.styled, warns=True)
 
         def hear(event: Event) -> None:
             if event.type == "notice":
@@ -170,13 +170,19 @@ class Console:
         except BlockedError:
             self.has_failed = True
         except (Exception, KeyboardInterrupt) as error:
-            if not (ends and ends[-1].is_error):  # or else the receipt has said it
+            if not (ends and ends[-1].is_error):  # it is not the turn that failed
                 raise
             if isinstance(error, KeyboardInterrupt) and not self.front.can_ask:
                 raise
             self.has_failed = True
+            if isinstance(error, BudgetError) and error.limit:
+                self.say(f"  It has reached {error.limit}. Its work is kept; tell it to go on.", "bad")
+            elif session.status != "aborted":
+                self.say(f"  {ends[-1].text}", "bad")
         finally:
             remove()
+        if ends and session.status == "aborted":
+            self.say("  Stopped. What it did so far is kept.", "warn")
         self.show_pending()
 
     def show_pending(self) -> None:
@@ -235,10 +241,14 @@ class Console:
             self.has_failed = True
             self.say(str(error) if isinstance(error, PeterError) else error_line(error), "bad")
 
-    def _open(self, text: str, named: dict[str, Any], notes: Sequence[str]) -> None:
-        call = Call(self.conversation.peter, self.session, text, (), {}, self._caller)
-        turn = call.open(opening=mentions.opening(call, named, notes))
-        self._notes[turn.record] = list(notes)
+    def _open(self, text: str, named: dict[str, Any], files: dict[str, str]) -> None:
+        conversation = self.conversation
+        notes = list(conversation.notes)
+        call = Call(conversation.peter, self.session, text, (), {}, self._caller)
+        call.named, call.files = named, files
+        self._notes[call.open().record] = notes
+        # The answer may rest on the user's code, so a cassette compares it as it does a result.
+        conversation.trail.results += [{"printed": self._told[x]} for x in notes if x in self._told]
         self.to_attach.clear()
         self.work(self.session.wait)
 
@@ -257,7 +267,10 @@ class Console:
             self.own_code.setdefault(turns_before, []).append(ran.finished)
         if tell:
             is_private = self.conversation.options.context == "schema"
-            self.conversation.notes.append(own_code.note_for_agent(code, ran, withhold=is_private))
+            told = own_code.told_to_agent(code, ran, withhold=is_private)
+            note = tagged("user_ran", ["\nIts output:\n".join(told)])
+            self.conversation.notes.append(note)
+            self._told[note] = "\n".join(told)
 
     def _save(self) -> None:
         if script := self.script:
@@ -310,8 +323,7 @@ def open_console(
     workspace.update(attached)
     console = Console(opened, caller, list(attached))
     console.run(_greet)
-    if console.session.workspace is caller.f_globals:
-        _last[:] = [console.session]
+    keep_alive(console.session, caller)
     return console.session
 
 
@@ -337,9 +349,9 @@ def _with_options(
     harness: Any, session: Session | None, given: Mapping[str, Any], caller: FrameType
 ) -> Session:
     """Return that session or a new one, with the options checked as for a call."""
-    unmade = harness._call(session or "-", ("-",) if session else (), given, caller)
+    unmade = unmade_call(harness, session, "-", (), given, caller)
     unmade.opening()
-    opened: Session = unmade.session
+    opened = unmade.session
     conversation = Internals(opened).conversation
     if conversation.system and unmade.options.system != conversation.options.system:
         conversation.notes.append(f"New instructions:\n{unmade.options.system}")

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from .._agent.harness import Harness, peter
+from .._agent.harness import Harness, peter, unmade_call
 from .._agent.session import Internals, Session
 from .._core.errors import PeterError, UsageError, choose
 from .._features.scripts import state
@@ -137,7 +137,7 @@ class _View:
 
     def __init__(self, shell: Any, session: Session) -> None:
         self.session, self._shell = session, shell
-        self.transcript = Transcript(session, self.write, troubles=False)
+        self.transcript = Transcript(session, self.write)
         self._rows: deque[Line] = deque(maxlen=_LIVE_ROWS)
         self._id = ""
         self._lock = threading.RLock()
@@ -270,19 +270,16 @@ class _Magic:
                 raise UsageError("Say what you want done: %peter Summarise @df. See %peter?")
             self._session = session
             return session
-        found = mentions.found(prompt, names)
-        objects = [names[x] for x, is_file in found.items() if not is_file]
         # The user may have tailored `peter`.
         own = Internals(session).conversation.peter if session else names.get("peter")
-        first, *rest = [session, prompt, *objects] if session else [prompt, *objects]
+        harness = own if isinstance(own, Harness) else peter
         if not session:
             given["workspace"] = names
-        harness = own if isinstance(own, Harness) else peter
-        call = harness._call(first, tuple(rest), given, self._caller())
-        state.mentioned[call] = [x for x, is_file in found.items() if is_file]
-        named, files = mentions.attached(prompt, names, call.options)
-        notes = [*Internals(call.session).conversation.notes, *files]
-        call.opening = lambda: mentions.opening(call, named, notes)  # type: ignore[method-assign]
+        found = mentions.found(prompt, names)
+        objects = [names[x] for x, is_file in found.items() if not is_file]
+        call = unmade_call(harness, session, prompt, objects, given, self._caller())
+        call.named, call.files = mentions.attached(prompt, names, call.options)
+        state.mentioned[call] = list(call.files)
         if missing := mentions.unknown(prompt, names):
             terminal.tell(missing)
         try:
@@ -322,4 +319,4 @@ def _shown(session: Session) -> contextlib.AbstractContextManager[object]:
     if front := terminal.front():
         return front.watch(session)
     screen = Screen(sys.stdout)
-    return Transcript(session, screen.write, screen.width, styled=False, troubles=False)
+    return Transcript(session, screen.write, screen.width, styled=False)

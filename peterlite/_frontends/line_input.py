@@ -286,7 +286,7 @@ class ProgressFront(LineFront):
         super().__init__(Screen(sys.stderr))
         self._session = session
         self._transcript = Transcript(
-            session, self.show, self.screen.width, styled=self.screen.styled, troubles=False
+            session, self.show, self.screen.width, styled=self.screen.styled
         )
 
     @contextlib.contextmanager

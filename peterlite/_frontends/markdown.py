@@ -5,17 +5,17 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterable, Sequence
-from html import escape
+from html import escape, unescape
 
 _DEEPEST = 8  # lists and quotes within one another; deeper ones stay text
 
-_FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
+FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
 _HEADING = re.compile(r" {0,3}(#{1,6}) +(?=\S)")
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *$")
 _QUOTE = re.compile(r" {0,3}> ?")
 _ITEM = re.compile(r" *(?:[-*+]|([0-9]{1,9})[.)]) +(?=\S)")
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
-_RULE_CELL = re.compile(r":?-+:?")
+RULE_CELL = re.compile(r":?-+:?")
 
 # No part reads past the next mark of its own kind, which keeps the time linear.
 _INLINE = re.compile(
@@ -35,15 +35,37 @@ _INLINE = re.compile(
 )
 
 
-def markdown_html(text: str) -> str:
-    """Render Markdown. Raw HTML stays text, and an image becomes a link, so nothing loads."""
+def markdown_html(text: str, *, marked: Sequence[str] = ()) -> str:
+    """Render Markdown. Raw HTML stays text, and an image becomes a link, so nothing loads.
+
+    The numbers in `marked` are highlighted as unverified.
+    """
     blocks = _blocks(text.expandtabs(4).splitlines(), depth=0)
-    # Without these classes, MathJax takes what lies between two dollar signs for a formula.
-    return f'<div class="markdown tex2jax_ignore mathjax_ignore">{blocks}</div>'
+    return without_maths(_with_marks(blocks, marked) if marked else blocks)
 
 
-def table_html(header: Sequence[str], rows: Iterable[Sequence[str]], sides: Sequence[str]) -> str:
-    """Lay out cells of HTML as a table. Each column keeps to its side, such as "left"."""
+def without_maths(markup: str) -> str:
+    """Keep a notebook from taking what lies between two dollar signs for a formula."""
+    return f'<div class="markdown tex2jax_ignore mathjax_ignore">{markup}</div>'
+
+
+def _with_marks(markup: str, numbers: Sequence[str]) -> str:
+    written = "|".join(map(re.escape, sorted(numbers, key=len, reverse=True)))
+    number = re.compile(rf"(?<![A-Za-z\d])(?<!\d[.,])({written})(?!\d|[.,]\d)")
+
+    def mark(text: re.Match[str]) -> str:
+        parts = [escape(part) for part in number.split(unescape(text[0]))]
+        parts[1::2] = [f'<mark title="Unverified">{part}</mark>' for part in parts[1::2]]
+        return "".join(parts)
+
+    return re.sub(r"(?<=>)[^<]+", mark, markup)
+
+
+def table_html(
+    header: Sequence[str], rows: Iterable[Sequence[str]], sides: Sequence[str] = ()
+) -> str:
+    """Lay out cells of HTML as a table. A column keeps to its side, by default the left."""
+    sides = sides or ["left"] * len(header)
 
     def row_html(cells: Sequence[str], tag: str) -> str:
         # A page's policy may forbid `style`, and a notebook's style sheet overrides `align`.
@@ -70,7 +92,7 @@ def _blocks(source: Iterable[str], depth: int) -> str:
 
 def _block(lines: deque[str], depth: int) -> str:
     """Take one block from the start of `lines`, and render it."""
-    if fence := _FENCE.match(lines[0]):
+    if fence := FENCE.match(lines[0]):
         return _code(lines, fence[1])
     if heading := _HEADING.match(lines[0]):
         level = len(heading[1])
@@ -94,7 +116,7 @@ def _block(lines: deque[str], depth: int) -> str:
 
 
 def _ends_paragraph(lines: deque[str]) -> bool:
-    begins_block = any(mark.match(lines[0]) for mark in (_FENCE, _HEADING, _RULE, _QUOTE, _ITEM))
+    begins_block = any(mark.match(lines[0]) for mark in (FENCE, _HEADING, _RULE, _QUOTE, _ITEM))
     return begins_block or not lines[0].strip() or _begins_table(lines)
 
 
@@ -135,7 +157,8 @@ def _list(lines: deque[str], first_number: str | None, depth: int) -> str:
     return f"<ul>{''.join(items)}</ul>"
 
 
-def _cells(line: str) -> list[str]:
+def cells_of(line: str) -> list[str]:
+    """Split a table's row into its cells."""
     cells = _CELL_BORDER.split(line.strip().removeprefix("|"))
     if not cells[-1]:
         cells.pop()
@@ -145,16 +168,16 @@ def _cells(line: str) -> list[str]:
 def _begins_table(lines: deque[str]) -> bool:
     if len(lines) < 2 or "|" not in lines[0] or "|" not in lines[1]:
         return False
-    rule = _cells(lines[1])
-    return 0 < len(rule) == len(_cells(lines[0])) and all(map(_RULE_CELL.fullmatch, rule))
+    rule = cells_of(lines[1])
+    return 0 < len(rule) == len(cells_of(lines[0])) and all(map(RULE_CELL.fullmatch, rule))
 
 
 def _table(lines: deque[str]) -> str:
-    header = _cells(lines.popleft())
-    sides = [_side(cell) for cell in _cells(lines.popleft())]
+    header = cells_of(lines.popleft())
+    sides = [_side(cell) for cell in cells_of(lines.popleft())]
     rows = []
     while lines and "|" in lines[0]:
-        cells = _cells(lines.popleft())
+        cells = cells_of(lines.popleft())
         if len(cells) > len(header):  # a bar in the text: nothing may be dropped
             last = len(header) - 1
             cells[last:] = [" | ".join(cells[last:])]

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from .._agent.harness import Call
 from .._agent.options import Options
-from .._agent.prepared_prompt import PreparedPrompt
-from .._agent.prompt import tagged
 from .._agent.session import Internals
 from .._agent.tool_runner import ToolRunner
 from .._core.errors import UsageError
@@ -45,47 +42,23 @@ def unknown(text: str, workspace: Mapping[str, Any]) -> str:
 
 def attached(
     text: str, workspace: Mapping[str, Any], options: Options
-) -> tuple[dict[str, Any], list[str]]:
-    """Return the mentioned objects by name, and a note with the start of each text file."""
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the mentioned objects by name, and the start of each file by path."""
     objects = {}
-    notes = []
+    files = {}
     for word, is_file in found(text, workspace).items():
         if not is_file:
             objects[word] = workspace[word]
             continue
-        start = _read(word, options)
+        files[word] = _read(word, options)
         if kind := _IMAGES.get(os.path.splitext(word)[1].lower()):
             name = re.sub(r"^(?=\d)|\W", "_", os.path.basename(word))
             while name in objects or (name in workspace and type(workspace[name]) is not Image):
                 name += "_"
             with open(os.path.expanduser(word), "rb") as file:
                 objects[name] = Image(file.read(), f"image/{kind}")
-        else:
-            notes.append(tagged("attached_file", [f"path: {word}", start]))
-    return objects, notes
-
-
-class _WithMentions(PreparedPrompt):
-    """Opens a turn whose recording holds only while the mentioned files stay as they are."""
-
-    def commit(self, within: list[str]) -> None:
-        """Start the turn, and record the mentioned files as its inputs."""
-        super().commit(within)
-        conversation = self._conversation
-        for word, is_file in found(self._prompt, conversation.workspace).items():
-            if is_file:
-                conversation.inputs.reads.note_file(os.path.expanduser(word))
-
-
-def opening(call: Call, named: dict[str, Any], notes: Sequence[str]) -> PreparedPrompt:
-    """Prepare a call's prompt, with its objects under the names that the user typed."""
-    conversation = Internals(call.session).conversation
-    earlier = conversation.notes
-    conversation.notes = [*notes]
-    try:
-        return _WithMentions(conversation, call.prompt, call.options, named=named)
-    finally:
-        conversation.notes = earlier
+            files[word] = ""  # it is attached as an object
+    return objects, files
 
 
 def _read(path: str, ours: Options) -> str:

@@ -14,12 +14,11 @@ import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._agent.prompt import tagged
 from .._agent.session import Internals
 from .._analysis.names import names_read
 from .._core.errors import UsageError
 from .._features.scripts import formats
-from .._features.scripts.block import commented_out
+from .._features.scripts.block import commented_out, escaped
 from .._features.scripts.exporting import export_file, save_session
 from .._features.scripts.layout import Layout
 from .._system.files import write_atomically
@@ -107,14 +106,18 @@ def _compiled(node: ast.stmt, filename: str) -> Any:
     return compile(ast.Module([node], []), filename, "exec", dont_inherit=True)
 
 
-def note_for_agent(code: str, ran: OwnCodeResult, *, withhold: bool) -> str:
-    """Return the note that tells the agent of this code. `withhold` leaves out its output."""
-    said = [] if withhold else [ran.output]
+def told_to_agent(code: str, ran: OwnCodeResult, *, withhold: bool) -> list[str]:
+    """Return the code and any output, cut for the agent. `withhold` leaves out the values."""
+    said = [] if withhold else [_cut(ran.output)]
     if ran.error:
-        said.append(type(ran.error).__name__ if withhold else error_line(ran.error))
-    parts = [code, *(["Its output:", *said] if any(said) else [])]
-    texts = map(redact, filter(None, parts))  # before cutting, which could split a secret
-    return tagged("user_ran", [f"{x[:_NOTED]}\n[cut]" if len(x) > _NOTED else x for x in texts])
+        said.append(type(ran.error).__name__ if withhold else _cut(error_line(ran.error)))
+    output = "\n".join(filter(None, said))
+    return [_cut(code), output] if output else [_cut(code)]
+
+
+def _cut(text: str) -> str:
+    text = redact(text)  # first, since cutting could split a secret
+    return f"{text[:_NOTED]}\n[cut]" if len(text) > _NOTED else text
 
 
 OwnCode = dict[int, list[str]]  # by the number of turns that came before it
@@ -171,10 +174,16 @@ def _saved(path: Path, session: Session, own: OwnCode) -> Path:
 
 
 def _in_force(session: Session, own: OwnCode) -> OwnCode:
-    """Return the user's code, with whatever depends on an undone turn commented out."""
+    """Return what goes between the turns: the user's code, and the files that they attached.
+
+    Code that depends on an undone turn is commented out.
+    """
     gone: set[str] = set()
-    found = {0: own.get(0, [])}
+    found = {0: list(own.get(0, ()))}
     for number, record in enumerate(Internals(session).conversation.history.records, 1):
+        for path, text in record.facts.get("files", {}).items():
+            if text:
+                found[number - 1].append(_quoted(path, text))
         steps = (step for step in record.steps if isinstance(step, CodeStep))
         made = {name for step in steps for name in step.changes.get("created", ())}
         gone = gone - made if record.applied else gone | made
@@ -188,3 +197,9 @@ def _in_force(session: Session, own: OwnCode) -> OwnCode:
                 "\n".join(commented_out(code.split("\n"), "utf-8")) if is_off else code
             )
     return found
+
+
+def _quoted(path: str, text: str) -> str:
+    """Return a comment that holds what the model was shown of a file."""
+    lines = [f"The next prompt had this from {path}:", *(f"| {x}" for x in text.splitlines())]
+    return "\n".join(f"# {escaped(line.rstrip(), 'utf-8')}" for line in lines)

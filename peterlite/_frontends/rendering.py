@@ -13,6 +13,7 @@ from typing import TextIO
 
 from .._system.secrets import redact_known
 from .._system.terminal import printable
+from .markdown import FENCE, RULE_CELL, cells_of
 
 # A style is "", bold, italic, code, dim, accent, good, bad or warn.
 Span = tuple[str, str]  # the style, and the text
@@ -156,9 +157,7 @@ _INLINE = re.compile(
 )
 _OPENER = re.compile(r"`|(?<![\w*])\*+[^\s*]")
 _BLOCK = re.compile(r"( *)(?:(#{1,6}) +|([-*+]) +|(\d{1,3}[.)]) +|(>) ?)?")
-_FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
 _WHOLE_LINE = re.compile(r" *(\||```|~~~)")
-_RULE_CELL = re.compile(r":?-+:?")
 _LONGEST_MARK = 6  # of those that begin a line, such as ######
 _MOST_HELD = 400  # characters that wait for a closing mark
 
@@ -242,7 +241,7 @@ class Markdown:
     def _end_line(self) -> list[Line]:
         line = self._held
         if self._wrapper is None:
-            fence = _FENCE.match(line)
+            fence = FENCE.match(line)
             if self._fence or fence or not line.strip() or line.lstrip().startswith("|"):
                 self._held = ""
                 return self._whole_line(line, fence[1] if fence else "")
@@ -271,8 +270,8 @@ class Markdown:
         """Return the held table: aligned if it fits, or else as it was written."""
         lines = self._table
         self._table = []
-        cells = [[cell.strip() for cell in re.split(r"(?<!\\)\|", x.strip("|"))] for x in lines]
-        rule = cells.pop(1) if cells[1:] and all(map(_RULE_CELL.fullmatch, cells[1])) else []
+        cells = [cells_of(line) for line in lines]
+        rule = cells.pop(1) if cells[1:] and all(map(RULE_CELL.fullmatch, cells[1])) else []
         if any(len(row) != len(rule) for row in cells):
             return [[("", line)] for line in lines]
         texts = [[plain(self._spans(cell)) for cell in row] for row in cells]

@@ -49,21 +49,15 @@ def find_script(name: str) -> Path:
     return path
 
 
-def _default_cassette(script: Path) -> Path:
-    """Return the path of a script's default cassette."""
-    return Path(cassette_beside(str(script)))
-
-
 def cassette_for(script: Path | None, given: Path | None, *, wanted: bool = False) -> Path | None:
     """Choose the cassette, if any. One is made beside a script only if the user asks."""
     if named := given or os.environ.get("PETERLITE_CASSETTE"):
         return Path(named)
     wanted = wanted or os.environ.get("PETERLITE_REPLAY") in ("replay", "record")
-    return (
-        _default_cassette(script)
-        if script and (wanted or _default_cassette(script).exists())
-        else None
-    )
+    if script is None:
+        return None
+    beside = Path(cassette_beside(str(script)))
+    return beside if wanted or beside.exists() else None
 
 
 def set_defaults(**given: str | Path | None) -> None:
@@ -361,7 +355,8 @@ def _unused_by(
 def _cassette_paths(paths: list[Path]) -> Iterator[Path]:
     for path in paths:
         if not path.is_dir():
-            yield _default_cassette(path) if path.suffix.lower() in (".py", *DOCUMENTS) else path
+            is_script = path.suffix.lower() in (".py", *DOCUMENTS)
+            yield Path(cassette_beside(str(path))) if is_script else path
         elif found := sorted(path.rglob("*.jsonl")):
             yield from found
         else:
@@ -399,9 +394,7 @@ def _summary(contents: Contents) -> str:
 
 def _by_conversation(entries: list[CassetteEntry]) -> Iterator[CassetteEntry]:
     """Order the entries by conversation, since threads interleave their lines."""
-    waiting: dict[
-        str | None, list[CassetteEntry]
-    ] = {}  # by id, the entries that nothing follows yet
+    waiting: dict[str, list[CassetteEntry]] = {}  # by id, those that nothing follows yet
     chains: dict[CassetteEntry, list[CassetteEntry]] = {}
     ordered: list[list[CassetteEntry]] = []
     for entry in entries:

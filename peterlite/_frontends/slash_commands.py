@@ -13,7 +13,7 @@ from .._agent.prepared_prompt import PreparedPrompt
 from .._agent.session import Internals, Session, alive
 from .._agent.skills import available
 from .._core import extensions
-from .._core.errors import PeterError, UsageError, choose, unknown
+from .._core.errors import PeterError, UsageError, choose
 from .._core.model import Model, Request
 from .._core.tools import ToolSource
 from .._models import provider
@@ -23,8 +23,9 @@ from .._permissions.approval import Allow, ask_person
 from .._permissions.rules import permissions as change_rules
 from .._system import settings, terminal
 from .._system.keys import CONTEXTS
+from .._workspace.changes import CONFLICT, LEFT_ALONE, Report
 from .rendering import counted, shortened, wrapped
-from .transcript import call_row, spending
+from .transcript import call_row, code_step, spending
 
 if TYPE_CHECKING:
     from .console import Console
@@ -144,19 +145,26 @@ def _do_mcp(console: Console, name: str) -> None:
 
 def _do_calls(console: Console, number: str) -> None:
     """List the tool calls, or show one in full."""
-    messages, front = console.session.messages, console.front
-    calls = [call for message in messages for call in message.tool_calls]
-    made = list(zip(calls, (m for m in messages if m.role == "tool"), strict=False))
+    front = console.front
+    made = [
+        (call, result, code_step(record, call))
+        for record in console.conversation.history.branch()
+        for call, result in zip(
+            (call for message in record.messages for call in message.tool_calls),
+            (message for message in record.messages if message.role == "tool"),
+            strict=False,
+        )
+    ]
     width = front.screen.width()
     if not number:
-        for n, (call, result) in enumerate(made, 1):
-            row = call_row(call, result.text, result.is_error, width - len(str(n)))
+        for n, (call, result, step) in enumerate(made, 1):
+            row = call_row(call, result.text, result.is_error, width - len(str(n)), step)
             front.show([[("dim", str(n)), *row]])
         console.say("/calls N shows one in full." if made else "No calls yet.", "dim")
         return
     if not (number.isdecimal() and 0 < int(number) <= len(made)):
         raise UsageError(f"There is no call {number}. /calls lists them.")
-    call, result = made[int(number) - 1]
+    call, result, _ = made[int(number) - 1]
     for name, value in call.arguments.items():
         console.say(f"{call.name} {name}:", "bold")
         console.say("\n".join(f"  | {line}" for line in str(value).split("\n")))
@@ -456,10 +464,16 @@ def _move(console: Console, name: str, move: Any, words: list[str], parts: tuple
         else:
             options[word] = True
     report = move(**options)
-    told = repr(report).replace("force=True", f"/{name} force")
-    console.say(told, "" if report.complete else "warn")
+    console.say(repr(report), "" if report.complete else "warn")
+    if needs_force(report):
+        console.say(f"/{name} force overrides that.", "warn")
     if not report.preview:
         console.say(f"The conversation has {counted(console.session.turns, 'turn')}.", "dim")
+
+
+def needs_force(report: Report) -> bool:
+    """Tell whether an undo or a redo kept something that `force` would put back."""
+    return any(item.outcome in (CONFLICT, LEFT_ALONE) for item in report.items)
 
 
 def _leave_for(console: Console, session: Session, news: str) -> None:
@@ -506,12 +520,9 @@ def command_arguments(console: Console, name: str) -> Iterable[str]:
 def run_command(console: Console, name: str, text: str) -> None:
     """Run the named command with the text that follows it."""
     name = _ALIASES.get(name, name)
-    commands = (
-        _BUILT_IN if name in _BUILT_IN else known_commands(console)
-    )  # /exit outlasts a broken template
-    if name not in commands:
-        problem = unknown("command", f"/{name}", (f"/{other}" for other in commands))
-        raise UsageError(f"{problem.partition(' Choose from')[0]} /help lists them.")
+    # A broken template must not take /exit with it.
+    commands = _BUILT_IN if name in _BUILT_IN else known_commands(console)
+    choose("command", f"/{name}", [f"/{other}" for other in commands])
     takes, handler, _ = commands[name]
     if text and not takes and name in _BUILT_IN:
         raise UsageError(f"/{name} takes nothing after it.")

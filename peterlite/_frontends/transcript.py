@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._agent.session import Internals
 from .._core.messages import Event, ToolCall, Usage
 from .._tools.python import CodeStep
+from .._workspace.introspection import is_a
+from .markdown import markdown_html, table_html, without_maths
 from .rendering import UNLIMITED, Line, Markdown, clean, columns, counted, shortened, wrapped
 
 if TYPE_CHECKING:
     from .._agent.conversation import Record
     from .._agent.session import Session
 
-_CHANGE = re.compile(r"\[((?:created|rebound|mutated|deleted): .*)\]")
 _NARROW = 50
 _WIDEST_ROW = 120
 _INDENT = ("", "  ")
@@ -26,8 +26,8 @@ class Transcript:
     """Turns a session's events into rows, while it is used as a context manager.
 
     After each event `write` is given the rows that it finished, if any. `partial`, `activity` and
-    `running` then say what is under way, for a front that can redraw. With `troubles=False` it
-    leaves out what reaches the caller anyway, as a warning or an exception.
+    `running` then say what is under way, for a front that can redraw. Only with `warns` does it show
+    the notices that also reach the caller as warnings.
     """
 
     def __init__(
@@ -37,13 +37,13 @@ class Transcript:
         width: Callable[[], int] = lambda: UNLIMITED,
         *,
         styled: bool = True,
-        troubles: bool = True,
+        warns: bool = False,
     ) -> None:
         self.activity = ""
         self._session = session
         self._write = write
         self._width = width
-        self._troubles = troubles
+        self._warns = warns
         self._markdown = Markdown(width, styled=styled)
         self._has_streamed = False
         self.running: ToolCall | None = None
@@ -92,10 +92,12 @@ class Transcript:
             self.running = event.call
         elif kind == "tool_end" and event.call:
             self.running = None
-            rows += self._apart("calls", [call_row(event.call, event.text, event.is_error, width)])
+            step = code_step(Internals(self._session).conversation.history.head, event.call)
+            row = call_row(event.call, event.text, event.is_error, width, step)
+            rows += self._apart("calls", [row])
         elif kind == "retry":
             rows += wrapped(f"Starting the reply again: {event.text}", width, "warn", _INDENT)
-        elif kind == "notice" and (self._troubles or not event.is_error):
+        elif kind == "notice" and (self._warns or not event.is_error):
             rows += wrapped(event.text, width, "warn" if event.is_error else "dim", _INDENT)
         elif kind == "turn_end":
             self.activity = ""
@@ -103,7 +105,8 @@ class Transcript:
             self.running = None
             if cut_off:
                 rows += self._apart("calls", [call_row(cut_off, "stopped", True, width)])
-            rows += self._apart("receipt", self._receipt(event, width))
+            rows += self._apart("value", self._value())
+            rows += self._apart("receipt", self._receipt(width))
         return rows
 
     def _end_text(self) -> list[Line]:
@@ -125,18 +128,16 @@ class Transcript:
         said = (step for step in steps if isinstance(step, str))
         return [row for text in said for row in wrapped(text, width, "bold", ("accent", "> "))]
 
-    def _receipt(self, event: Event, width: int) -> list[Line]:
+    def _value(self) -> list[Line]:
+        """Return rows for the turn's value if it is a table. They are never wrapped."""
+        frame = _frame_of(Internals(self._session).conversation.history.head)
+        return [] if frame is None else [[("", x)] for x in clean(repr(frame)).split("\n")]
+
+    def _receipt(self, width: int) -> list[Line]:
         session = self._session
         rows = []
-        if event.is_error and self._troubles:
-            is_wanted = session.status == "aborted"
-            why = "Stopped. What it did so far is kept." if is_wanted else event.text
-            if session.status == "budget":
-                why = f"{why.partition(' The work')[0]} Its work is kept; tell it to go on."
-            rows += wrapped(why, width, "warn" if is_wanted else "bad", _INDENT)
         if session.unverified:
-            unverified = f"Unverified: nothing that ran supports {', '.join(session.unverified)}."
-            rows += wrapped(unverified, width, "warn", _INDENT)
+            rows += wrapped(_unverified(session), width, "warn", _INDENT)
         if changes := session.changes:
             rows += wrapped(repr(changes), width, first=_INDENT)
         spent = _since(self._before, session.usage)
@@ -157,13 +158,21 @@ def subject(call: ToolCall) -> str:
     return " ".join(x if x.endswith(tuple(":,([{")) else f"{x};" for x in telling).rstrip(";")
 
 
-def call_row(call: ToolCall, result: str, is_error: bool, width: int) -> Line:
+def code_step(record: Record | None, call: ToolCall) -> CodeStep | None:
+    """Return a turn's record of the code that a call ran, if it has one."""
+    steps = reversed(record.steps) if record else ()
+    return next((x for x in steps if isinstance(x, CodeStep) and x.call_id == call.id), None)
+
+
+def call_row(
+    call: ToolCall, result: str, is_error: bool, width: int, step: CodeStep | None = None
+) -> Line:
     """Return the row that shows a finished tool call and its outcome."""
     is_understood = call.name == "python" and width < _NARROW
     name = "" if is_understood else shortened(call.name, max(width // 3, 6)) + "  "
     room = max(min(width, _WIDEST_ROW) - columns(name) - 7, 8)
     about = shortened(subject(call), room)
-    came = shortened(_outcome(result, is_error), room)
+    came = shortened(_outcome(result, is_error, step), room)
     about = shortened(about, max(room - columns(came), room * (2 if is_error else 3) // 5))
     return [
         ("bad", "  ✗ ") if is_error else ("good", "  ✓ "),
@@ -173,16 +182,32 @@ def call_row(call: ToolCall, result: str, is_error: bool, width: int) -> Line:
     ]
 
 
-def _outcome(result: str, is_error: bool) -> str:
-    lines = [line for line in result.splitlines() if line.strip()]
-    changes = [found[1].replace(":", "", 1) for x in lines if (found := _CHANGE.fullmatch(x))]
-    said = [line for line in lines if not _CHANGE.fullmatch(line)]
+def _outcome(result: str, is_error: bool, step: CodeStep | None) -> str:
+    """Summarise a call's result: its error, or else its output and what it changed."""
+    lines = result.strip().splitlines()
     if is_error:
-        errors = (line for line in reversed(said) if re.match(r"[\w.]*(Error|Timeout)\b", line))
-        return next(errors, said[-1] if said else "failed")
+        return (step and step.error) or (lines[-1] if lines else "failed")
+    said = step.output.strip().splitlines() if step else lines
     if len(said) > 1:
-        said = [counted(len(said), "line")]
-    return "; ".join(said + changes).replace("(no output)", "done") or "done"
+        said = [counted(len(lines), "line")]
+    if step:
+        said += [f"{verb} {', '.join(names)}" for verb, names in step.changes.items()]
+    return "; ".join(said) or "done"
+
+
+def _unverified(session: Session) -> str:
+    return f"Unverified: nothing that ran supports {', '.join(session.unverified)}."
+
+
+def _frame_of(record: Record | None) -> Any:
+    """Return a turn's value as a pandas or polars frame, or None if it is no table."""
+    value = record.value if record else None
+    for library in ("pandas", "polars"):
+        if is_a(value, library, "Series"):
+            return value.to_frame()  # type: ignore[union-attr]
+        if is_a(value, library, "DataFrame"):
+            return value
+    return None
 
 
 def spending(usage: Usage) -> str:
@@ -220,28 +245,22 @@ _STYLES = {
     "bad": "color:#e04b4b",
     "warn": "color:#b8860b",
 }
-# In a <pre>, a notebook does not typeset what stands between two dollar signs.
 _BLOCK = "white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere;margin:.4em 0"
 _SHOWN_MEMBERS = 20
 
 
 def session_html(shown: Session, *, troubles: bool = True) -> str:
-    """Render the last turn as HTML: its answer, folded code, receipt and cost."""
+    """Render the last turn as HTML: its answer, table, folded code, receipt and cost."""
     record = Internals(shown).conversation.history.head
-    markdown = Markdown(lambda: UNLIMITED)
-    answer = markdown.feed(record.reply.text if record and record.reply else "") + markdown.finish()
-    answer = [marked(line, shown.unverified) for line in answer]
-    members = list(shown.children.items()) if record and record.children else []
-    for key, member in members[:_SHOWN_MEMBERS]:
-        answered = member._reply.text if member._reply else ""
-        said = answered if member.status == "idle" and answered else member.reason or ""
-        answer.append(
-            [("bold", f"{key}  "), ("dim", f"{member.status}  "), ("", shortened(said, 90))]
-        )
-    if more := members[_SHOWN_MEMBERS:]:
-        answer.append([("dim", f"and {len(more):,} more")])
+    parts = []
+    if record and record.reply:
+        parts.append(markdown_html(clean(record.reply.text), marked=shown.unverified))
+    if record and record.children:
+        parts.append(_members_html(shown.children))
+    if (frame := _frame_of(record)) is not None:
+        parts.append(clean(frame._repr_html_() or rows_html([[("", repr(frame))]])))
     trouble = str(shown.pending or "") if shown.status == "waiting" else shown.reason
-    caveats: list[Line] = []
+    caveats: list[Line] = [[("warn", _unverified(shown))]] if shown.unverified else []
     if troubles and trouble:
         caveats.append([("warn", trouble)])
     if record and record.caveat:
@@ -250,21 +269,21 @@ def session_html(shown: Session, *, troubles: bool = True) -> str:
     if shown.replayed:
         facts.append("replayed")
     facts += [shown.model, counted(shown.turns, "turn"), spending(shown.usage)]
-    receipt = [[("", repr(shown.changes))], [("dim", " · ".join(facts))]]
-    code = _code_html(record) if record else ""
-    return f"<div>{rows_html(answer + caveats)}{code}{rows_html(receipt)}</div>"
+    parts += [rows_html(caveats), _code_html(record) if record else ""]
+    parts += [rows_html([[("", repr(shown.changes))], [("dim", " · ".join(facts))]])]
+    return without_maths("".join(parts))
 
 
-def marked(line: Line, numbers: list[str]) -> Line:
-    """Give each of these numbers in a line the style of a warning."""
-    if not numbers:
-        return line
-    pattern = rf"(?<![A-Za-z\d.,])({'|'.join(map(re.escape, numbers))})(?!\d|[.,]\d)"
-    return [
-        ("warn" if place % 2 else style, part)
-        for style, text in line
-        for place, part in enumerate(re.split(pattern, text))
-    ]
+def _members_html(members: dict[Any, Session]) -> str:
+    rows = []
+    for key, member in list(members.items())[:_SHOWN_MEMBERS]:
+        record = Internals(member).conversation.history.head
+        answer = record.reply.text if record and record.reply else ""
+        said = answer if member.status == "idle" and answer else member.reason or ""
+        rows.append([_escaped(str(key)), member.status, escape(shortened(said, 90))])
+    if len(members) > _SHOWN_MEMBERS:
+        rows.append([f"and {len(members) - _SHOWN_MEMBERS:,} more"])
+    return table_html(["Member", "Status", "Answer"], rows)
 
 
 def rows_html(lines: Iterable[Line]) -> str:

@@ -418,3 +418,33 @@ def test_a_recorded_answer_about_a_mentioned_file_holds_only_while_it_is_unchang
         with warnings.catch_warnings(), peterlite.cassette("talk.jsonl"):
             warnings.simplefilter("ignore", peterlite.PeterWarning)
             assert talk(f"Read @{name}", script).session.text == answer
+
+
+def test_a_recorded_answer_about_own_code_holds_only_while_its_output_is_the_same(talk):
+    def answer(lines, *script):
+        with warnings.catch_warnings(), peterlite.cassette("talk.jsonl"):
+            warnings.simplefilter("ignore", peterlite.PeterWarning)
+            return talk(f"{lines}\nIs it large?", script).session.text
+
+    code = "!print(open('n.txt').read(), object())"
+    Path("n.txt").write_text("3")
+    assert answer(code, "No.") == answer(code) == answer(f"!!1\n{code}") == "No."
+    Path("n.txt").write_text("9000")
+    assert answer(code, "Yes.") == "Yes."
+    assert answer("", "What?") == "What?"
+    assert answer("!7", "Hardly.") == "Hardly."
+
+
+def test_a_saved_session_and_a_retry_keep_the_text_of_a_file(talk):
+    Path("notes.txt").write_bytes("# >>> peter:a\r\n\r\nété \x0c raise".encode())
+    lines = "Read @notes.txt\n!!import os; os.remove('notes.txt')\n/retry\n/doc talk.py"
+    done = talk(lines, ["Read.", "Again."])
+    assert all("<attached_file>" in sent and "été" in sent for sent in done.sent)
+    assert "# | # >>> peter:a\n# |\n# | été" in Path("talk.py").read_text("utf-8")
+    assert [block.status for block in peterlite.blocks("talk.py")] == ["fresh"]
+
+
+def test_a_frame_in_the_value_is_shown(talk):
+    frame = pytest.importorskip("pandas").DataFrame({"shop": ["north"], "sold": [412]})
+    done = talk("Go.", [py("kept = peter.result(frame)"), "Here."], workspace={"frame": frame})
+    assert f"Here.\n\n{frame}\n\n" in done.shown

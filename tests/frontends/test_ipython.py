@@ -2,6 +2,7 @@
 
 import builtins
 import json
+import re
 import sys
 import threading
 from html.parser import HTMLParser
@@ -198,7 +199,7 @@ def test_the_html_view_escapes_everything_and_hides_secrets(monkeypatch):
     model = FakeModel([py(code, note=MARKUP), f"**Done** {MARKUP}\x1b[2J"])
     s = peter("Go.", model=model, mode="yolo", workspace={"key": key})
     view = Parsed(s._repr_html_())
-    assert view.tags == {"div", "pre", "span", "details", "summary"}
+    assert view.tags == {"div", "p", "strong", "pre", "span", "details", "summary"}
     for part in (
         f"Done {MARKUP}\\x1b",
         "Code, 1 step",
@@ -207,6 +208,23 @@ def test_the_html_view_escapes_everything_and_hides_secrets(monkeypatch):
     ):
         assert part in view.text
     assert f"{MARKUP}  created" in view.text and key not in view.text
+
+
+def test_the_answer_is_markdown_with_its_unverified_numbers_marked():
+    answer = "| shop | sold |\n|--|--|\n| it's north | **412** |\n\nUp 39 from 377, of 1,390."
+    s = peter("South sold 377 of 1,390.", model=FakeModel([answer]), workspace={})
+    markup = s._repr_html_()
+    assert re.findall("<mark[^>]*>(.*?)</mark>", markup) == s.unverified == ["412", "39"]
+    assert "table" in Parsed(markup).tags and "it's north" in Parsed(markup).text
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("value", ["frame", "frame['shop']"])
+def test_a_frame_in_the_value_is_a_table(library, value):
+    frame = pytest.importorskip(library).DataFrame({"shop": ["<img>"] * 500, "<b>": range(500)})
+    markup = act(f"peter.result({value})", workspace={"frame": frame})._repr_html_()
+    assert 2 < markup.count("&lt;img&gt;") < 100
+    assert "table" in Parsed(markup).tags and Parsed(markup).tags.isdisjoint(["img", "b"])
 
 
 def test_the_html_view_of_sessions_in_other_states():
@@ -218,7 +236,7 @@ def test_the_html_view_of_sessions_in_other_states():
     undone.undo()
     assert "0 turns" in undone._repr_html_() and "<details" not in undone._repr_html_()
     many = peter("Say 1.", list(range(21)), model=FakeModel(lambda _: MARKUP), parallel=2)
-    assert f"19  idle  {MARKUP}\nand 1 more" in Parsed(many._repr_html_()).text
+    assert f"19idle{MARKUP}and 1 more" in Parsed(many._repr_html_()).text
 
 
 def test_a_plain_call_in_a_kernel_streams_asks_and_shows_its_answer_once(shell, kernel, capsys):
@@ -248,7 +266,7 @@ def test_a_kernel_without_input_or_between_cells_is_nobody(shell, kernel, monkey
     with pytest.raises(BlockedError):
         run(shell, "peter('Write.')")
     terminal.tell("unheard")
-    assert kernel.outputs == {} and "unheard" not in capsys.readouterr().out
+    assert "unheard" not in kernel.shown() + capsys.readouterr().out
     run(shell, "s = %peter --mode auto Write.")
     assert "Written." in kernel.shown()
     kernel._allow_stdin = True

@@ -154,7 +154,7 @@ def test_a_row_fits_a_narrow_screen_and_carries_no_control():
     assert "→ \\x1b]0;漢" in lines()[0]
 
 
-def test_retries_unstreamed_replies_and_failures_are_shown():
+def test_retries_unstreamed_replies_and_the_cost_of_a_failure_are_shown():
     class Flaky:
         name, offline, asked = "flaky", True, False
 
@@ -171,7 +171,7 @@ def test_retries_unstreamed_replies_and_failures_are_shown():
         session.wait().ask("More.")
     lines = list(map(plain, rows))
     assert lines[:3] == ["Half", "  Starting the reply again: cut off", "Whole."]
-    assert lines[-2:] == ["  The server is down.", "  no changes · no requests"]
+    assert lines[-1] == "  no changes · no requests"
 
 
 def test_a_stream_that_is_not_unicode_gets_plain_marks():
