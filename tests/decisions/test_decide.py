@@ -1,13 +1,16 @@
 """`decide` on each engine, and its answers in ordinary code."""
 
+import enum
 import json
 import math
 import pickle
+import shutil
 import signal
 import sys
 import threading
 from collections import namedtuple
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -332,8 +335,9 @@ def test_a_batch_resumes_and_asks_only_what_is_new(where):
     assert len(raised.value.answers.unresolved) == 2
     assert run(["0.99", *inputs[::-1]], threshold=0.3).values == [True] * 4 + [False] * 3
     assert len(model.requests) == 7
-    (stored,) = Path().rglob("*.jsonl")
-    assert "0.112345" not in stored.read_text().replace("[0.112345,", "")
+    stored = "".join(path.read_text() for path in Path().rglob("*.jsonl"))
+    assert stored.count('"input"') == 7
+    assert "0.112345" not in stored.replace("[0.112345,", "")
 
 
 def test_replay_serves_an_answer_as_often_as_it_is_wanted():
@@ -548,3 +552,37 @@ def test_a_project_asks_again_where_a_router_picks_another_model():
     answers = decide(QUESTION, ["a", "b"], model=pick)
     assert (answers.values, answers.usage.requests > 0) == ([False, True], True)
     assert decide(QUESTION, ["a", "b"], model=pick).usage.requests == 0
+
+
+class Design(enum.Enum):
+    TRIAL = "trial"
+    CASE_REPORT = 2
+
+
+def test_choices_from_an_enum_or_a_literal():
+    model = FakeModel(lambda request: '{"trial": 0.2, "CASE_REPORT": 0.8}')
+    d = ask("text", choices=Design, model=model)
+    assert d.value is Design.CASE_REPORT
+    assert (d == Design.CASE_REPORT, d == "CASE_REPORT", d == "trial") == (True, True, False)
+    assert d.probabilities == {Design.TRIAL: 0.2, Design.CASE_REPORT: 0.8}
+    ds = ask(pd.Series(["a"]), choices=Design, model=model, min_confidence=1, uncertain=Design.TRIAL)
+    assert list(ds == Design.TRIAL) == [True]
+    stars = ask("text", choices=Literal[1, 5], model=FakeModel(lambda request: '{"5": 1}'))
+    assert stars.value == 5
+
+
+def test_one_decision_reads_only_its_share_of_the_store():
+    init()
+    ask([f"0.{n}" for n in range(1, 40)], model=judge())
+    for path in Path(".peterlite/decisions").rglob("*.jsonl"):
+        if "[0.25," not in path.read_text():
+            path.write_text("Reading this would fail.")
+    assert ask("0.25", model=FakeModel([], name=judge().name)).probability == 0.25
+
+
+def test_the_first_releases_store_is_taken_over():
+    init()
+    shutil.copytree(Path(__file__).with_name("release-1"), ".peterlite/decisions")
+    for _ in range(2):
+        assert ask(["0.9", "0.2"], model=FakeModel([])).values == [True, False]
+    assert not list(Path(".peterlite/decisions").glob("*.jsonl"))

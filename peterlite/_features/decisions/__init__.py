@@ -1,4 +1,4 @@
-"""`decide`: ask one typed question about one input or many, and get probabilities."""
+"""Ask one question about many inputs: `decide` gives probabilities, and `extract` typed values."""
 
 from __future__ import annotations
 
@@ -28,11 +28,15 @@ from ..._core.errors import (
 )
 from ..._core.hints import unboxed
 from ..._core.model import Budget
+from ..._core.schema import same_constant
 from ..._models.choose import DefaultModel, resolve_any
 from ..._system import audit, secrets, settings
 from ..._workspace.introspection import is_a
 from .answers import Decision, DecisionQuestion, Decisions, fraction, gathered
-from .batch import DecisionBatch
+from .batch import Batch
+from .extraction import Extractions, extract
+from .inputs import input_state, split_inputs
+from .probabilities import Decider, read_decision
 
 _WANTED = {"yes/no": "True or False", "choices": "a label", "levels": "a number"}
 _ENDS_THE_BATCH = (KeyboardInterrupt, BudgetError, ConfigError, PlanLimitError, ReplayError)
@@ -43,7 +47,7 @@ def decide(
     inputs: Any,
     *,
     model: Any = None,
-    choices: Sequence[str] | Mapping[str, str | None] | None = None,
+    choices: Any = None,
     levels: Sequence[str] | Mapping[str, str | None] | None = None,
     threshold: float | None = 0.5,
     min_confidence: float | None = None,
@@ -55,6 +59,7 @@ def decide(
 ) -> Any:
     """Ask a question, and return a Decision, or Decisions for a list, Series or frame's rows.
 
+    `choices` is a list of labels, a dict from label to description, an Enum or a Literal.
     An answer below `min_confidence` goes to `uncertain`: a value, "stop", or a function.
     If an input fails, the call raises once the rest are done, unless `on_error` is "return".
     """
@@ -64,18 +69,11 @@ def decide(
     stop = isinstance(uncertain, str) and uncertain == "stop"
     uncertain = None if stop else uncertain
     least = _least_confidence(asked, min_confidence, uncertain)
-    on_error = choose("on_error", "stop" if on_error is None else on_error, ("stop", "return"))
-    parallel = 8 if parallel is None else parallel
-    expect("parallel", parallel, type(parallel) is int and parallel > 0, "a whole number above 0")
-    secrets.remember_environment()
+    batch = Batch(asked, Decider, _model(model), budget=budget, parallel=parallel, on_error=on_error)
     many = split_inputs(inputs)
     items, index = many or ([inputs], None)
     states = list(map(input_state, items))
-    with audit.watching(None):
-        batch = DecisionBatch(
-            asked, _model(model), Options().updated({"budget": budget}).budget, parallel
-        )
-        batch.run([state for state in dict.fromkeys(states) if state])
+    batch.run(states)
     made: dict[str | None, Decision] = {}
     for item, state in zip(items, states, strict=True):
         if state not in made:
@@ -86,7 +84,10 @@ def decide(
                 except _ENDS_THE_BATCH as error:
                     batch.stopped = error
     answers = gathered(asked, [made[state] for state in states], batch.usage, index)
-    _report(answers, batch, on_error, stop=stop)
+    batch.raise_if_stopped(answers)
+    if stop:
+        answers._require_resolved(("uncertain", "failed"))
+    batch.report_failures(answers, [item.error for item in answers if item.error], "decisions")
     return answers if many else made[states[0]]
 
 
@@ -118,16 +119,18 @@ def _least_confidence(
 def _fits(question: DecisionQuestion, value: Any) -> bool:
     if question.kind == "levels":
         return is_number(value)
-    return isinstance(value, bool if question.kind == "yes/no" else str)
+    if question.kind == "yes/no":
+        return isinstance(value, bool)
+    return isinstance(value, str) or any(same_constant(value, one) for one in question.options)
 
 
-def _decision(question: DecisionQuestion, state: str | None, batch: DecisionBatch) -> Decision:
+def _decision(question: DecisionQuestion, state: str | None, batch: Batch) -> Decision:
     if state is None:
         return Decision(question)
-    result = batch.results.get(state) or PeterError("It was not asked: the batch stopped first.")
+    result = batch.result(state)
     if isinstance(result, Exception):
         return Decision(question, error=result)
-    return Decision(question, *result)
+    return read_decision(question, result)
 
 
 def _settle(decision: Decision, item: Any, uncertain: Any) -> None:
@@ -144,7 +147,7 @@ def _settle(decision: Decision, item: Any, uncertain: Any) -> None:
         for name in Decision.__slots__:
             setattr(decision, name, getattr(value, name))
     elif value is not None:
-        decision.value, decision.status = value, "ok"
+        decision.value, decision.status = decision._question.option(value), "ok"
 
 
 def _escalated(decision: Decision, item: Any, function: Any) -> Any:
@@ -169,110 +172,4 @@ def _takes_two(function: Any) -> bool:
     return False
 
 
-def _report(answers: Decisions, batch: DecisionBatch, on_error: str, *, stop: bool) -> None:
-    """Raise or warn about whatever went wrong. Every error carries the answers so far."""
-    errors = [item.error for item in answers if item.error]
-    error = batch.stopped
-    if isinstance(error, BudgetError):  # whose own advice is about a session
-        reached = f"The budget's limit of {error.limit} is reached."
-        error = BudgetError(f"{reached} e.answers has what is done; raise budget=.")
-    results = batch.results.values()
-    if error is None and results and all(isinstance(result, Exception) for result in results):
-        error = errors[0]
-    if error:
-        vars(error)["answers"] = answers
-        raise error
-    if stop:
-        answers._require_resolved(("uncertain", "failed"))
-    if not errors:
-        return
-    failed = f"{len(errors):,} of {len(answers):,} decisions failed"
-    if on_error == "stop":
-        incomplete = UncertainError(
-            f"{failed}. e.answers has the rest; pass on_error='return' to go on with those. "
-            f"The first: {errors[0]}"
-        )
-        incomplete.answers = answers
-        raise incomplete from errors[0]
-    warn(f"{failed}; see .unresolved. The first: {errors[0]}")
-
-
-_encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
-
-
-def split_inputs(inputs: Any) -> tuple[list[Any], Any] | None:
-    """Return the items and their pandas index, if any; or None for a single input."""
-    if is_a(inputs, "pandas", "DataFrame"):
-        if not inputs.columns.is_unique:
-            raise UsageError("inputs has two columns of one name. Rename or drop one.")
-        return inputs.to_dict("records"), inputs.index
-    if is_a(inputs, "pandas", "Series"):
-        return inputs.tolist(), inputs.index
-    if is_a(inputs, "polars", "DataFrame"):
-        return inputs.to_dicts(), None
-    if hasattr(inputs, "to_pylist"):  # Arrow
-        return inputs.to_pylist(), None
-    if isinstance(inputs, set | frozenset):
-        raise UsageError("inputs must have an order, so that answers line up. Pass a list.")
-    is_one = isinstance(inputs, str | bytes | Mapping | Session) or not isinstance(inputs, Iterable)
-    return None if is_one or getattr(inputs, "ndim", 1) == 0 else (list(inputs), None)
-
-
-def input_state(item: Any) -> str | None:
-    """Return an input as JSON text, or None if it is missing."""
-    if type(item) is str:
-        return _encode(item) if item.strip() else None
-    try:
-        value = _plain(item)
-    except RecursionError:
-        raise UsageError("An input holds itself, or is nested too deeply.") from None
-    if isinstance(value, dict):
-        parts = list(value.values())
-    else:
-        parts = value if isinstance(value, list) else [value]
-    if all(part is None or not str(part).strip() for part in parts):
-        return None
-    return _encode(value if isinstance(value, dict | list) else str(value))
-
-
-def _plain(value: Any) -> Any:
-    value = value.text if isinstance(value, Session) else unboxed(value)
-    if is_a(value, "numpy", "ndarray") and not value.ndim:  # such as a masked cell
-        value = value.tolist()
-    if isinstance(value, set | frozenset):  # its own order differs in each process
-        value = sorted(value, key=str)
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        value = value._asdict()
-    if is_a(value, "pandas", "Series"):  # a row; its text would be cut short
-        value = value.to_dict()
-    if is_a(value, "pandas", "DataFrame") or is_a(value, "polars", "DataFrame"):
-        value = (split_inputs(value) or [None])[0]
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if (
-        isinstance(value, list | tuple)
-        or is_a(value, "numpy", "ndarray")
-        or is_a(value, "polars", "Series")
-    ):
-        return [_plain(item) for item in value]
-    pandas = sys.modules.get("pandas")
-    if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
-        return None
-    if isinstance(value, float) and math.isfinite(value):
-        # One missing cell turns a whole column of integers into floats.
-        return int(value) if value.is_integer() else value
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    if isinstance(value, str | int):
-        return value
-    is_table = hasattr(type(value), "columns")  # a lazy one, which prints as its plan
-    if is_table or isinstance(value, bytes) or " at 0x" in str(value):
-        raise UsageError(
-            f"inputs holds a {type(value).__name__}, which has no text. Pass text, dicts or rows."
-        )
-    return str(value)
-
-
-__all__ = ["Decision", "Decisions", "decide"]
+__all__ = ["Decision", "Decisions", "Extractions", "decide", "extract"]

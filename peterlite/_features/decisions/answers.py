@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
+from ..._core import hints
 from ..._core.errors import ConfigError, UncertainError, UsageError, expect, is_number
 from ..._core.messages import Usage
 
@@ -18,7 +20,7 @@ _MOST = {"choices": 255, "levels": 10}
 class DecisionQuestion:
     """A question and its possible answers. Probabilities come in the order of `labels`.
 
-    `kind` is "yes/no", "choices" or "levels".
+    `kind` is "yes/no", "choices" or "levels". `options` has the value that each label stands for.
     """
 
     def __init__(self, text: str, choices: Any, levels: Any, threshold: float | None) -> None:
@@ -39,8 +41,17 @@ class DecisionQuestion:
             raise UsageError(
                 f"threshold= is for yes/no questions. With {self.kind}=, use min_confidence=."
             )
+        members = _members(choices)
+        if members:
+            given = [_label_of(member) for member in members]
         self.meanings = {True: None, False: None} if given is None else _labels(self.kind, given)
         self.labels: list[Any] = list(self.meanings)
+        self.options = members or self.labels
+
+    def option(self, value: Any) -> Any:
+        """Return the member that a label stands for. Any other value is returned as it is."""
+        is_label = self.kind == "choices" and isinstance(value, str) and value in self.labels
+        return self.options[self.labels.index(value)] if is_label else value
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -60,7 +71,7 @@ class DecisionQuestion:
         count, top = len(chances), max(chances)
         best = chances.index(top)
         if self.kind == "choices":
-            return self.labels[best], top, round(max((count * top - 1) / (count - 1), 0.0), 9)
+            return self.options[best], top, round(max((count * top - 1) / (count - 1), 0.0), 9)
         spread = sum(chance * abs(level - best) for level, chance in enumerate(chances))
         widest = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
         expected = sum(level * chance for level, chance in enumerate(chances))
@@ -71,6 +82,21 @@ def fraction(name: str, given: Any) -> float:
     """Check that an option is a number from 0 to 1, and return it."""
     expect(name, given, is_number(given) and 0 <= given <= 1, "a number from 0 to 1")
     return float(given)
+
+
+def _members(choices: Any) -> list[Any]:
+    """Return the members of an Enum or the values of a Literal; none for other choices."""
+    if isinstance(choices, enum.EnumMeta):
+        return list(choices)
+    kind, values = hints.split(choices)
+    return list(values) if kind is Literal else []
+
+
+def _label_of(member: Any) -> str:
+    """Return what the model is shown. An Enum's number would tell it nothing, so that is a name."""
+    if isinstance(member, enum.Enum):
+        return member.value if isinstance(member.value, str) else member.name
+    return str(member)
 
 
 def _labels(kind: str, given: Any) -> dict[Any, str | None]:
@@ -125,7 +151,7 @@ class Decision:
     @property
     def probabilities(self) -> dict[Any, float]:
         """The probability of each label."""
-        return dict(zip(self._question.labels, self._chances, strict=False))
+        return dict(zip(self._question.options, self._chances, strict=False))
 
     def __bool__(self) -> bool:
         value = self._settled()
@@ -212,7 +238,7 @@ def _comparable(question: DecisionQuestion, other: Any) -> Any:
         if other not in question.labels:
             raise UsageError(f"{other!r} is not one of the levels {question.labels}.")
         return question.labels.index(other)
-    return other
+    return question.option(other)
 
 
 _UNRESOLVED = ("uncertain", "missing", "failed")
@@ -256,18 +282,12 @@ class Decisions:
 
     def to_frame(self) -> Any:
         """Return a pandas frame of each answer's fields, and `p_<label>` for each label."""
-        try:
-            pandas = __import__("pandas")
-        except ImportError:
-            raise ConfigError(
-                "to_frame() needs pandas. Without it, use .values or iterate."
-            ) from None
         fields = ("value", "probability", "confidence", "calibrated", "status")
         columns = {name: [getattr(item, name) for item in self._items] for name in fields}
         labels = self._question.labels if self._question.kind != "yes/no" else []
         for place, label in enumerate(labels):
             columns[f"p_{label}"] = [d._chances[place] if d._chances else None for d in self._items]
-        return pandas.DataFrame(columns, index=self._keys())
+        return import_pandas().DataFrame(columns, index=self._keys())
 
     def __len__(self) -> int:
         return len(self._items)
@@ -373,6 +393,14 @@ class Decisions:
             )
             error.answers = self
             raise error
+
+
+def import_pandas() -> Any:
+    """Import pandas for `to_frame()`."""
+    try:
+        return __import__("pandas")
+    except ImportError:
+        raise ConfigError("to_frame() needs pandas. Without it, use .values or iterate.") from None
 
 
 def _unwrapped(value: Any) -> Any:

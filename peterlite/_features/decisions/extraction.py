@@ -1,0 +1,153 @@
+"""`extract`: get a value of one type from each of many inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..._agent.returns import StructuredOutput, UnusableReply
+from ..._agent.turn import current_turn
+from ..._core import hints
+from ..._core.errors import ReplayError, UncertainError, choose, expect
+from ..._core.messages import Event, Reply, Usage
+from ..._core.model import Budget, Request
+from ..._models.choose import resolve
+from ..._replay.format import digest
+from .answers import import_pandas
+from .batch import Answerer, Batch
+from .inputs import input_state, split_inputs
+
+
+def extract(
+    prompt: str,
+    inputs: Any,
+    *,
+    returns: Any,
+    model: Any = None,
+    system: str | None = None,
+    on_error: str | None = "stop",
+    parallel: int | None = 8,
+    budget: Budget | Mapping[str, float | None] | None = None,
+    **misspelled: Any,
+) -> Extractions:
+    """Get a value of the type `returns` from each item of a list or Series, or row of a frame.
+
+    If an input fails, the call raises once the rest are done, unless `on_error` is "return".
+    """
+    for name in misspelled:
+        choose("option of extract()", name, extract.__kwdefaults__ or ())
+    asked, turn = ExtractionQuestion(prompt, returns, system), current_turn()
+    chosen = turn.options.model if turn and model is None else resolve(model)
+    batch = Batch(asked, Extractor, chosen, budget=budget, parallel=parallel, on_error=on_error)
+    items, index = split_inputs(inputs) or ([inputs], None)
+    states = list(map(input_state, items))
+    batch.run(states)
+    results = [batch.result(state) if state else None for state in states]
+    answers = Extractions(asked, results, index, batch.usage)
+    batch.raise_if_stopped(answers)
+    errors = [result for result in results if isinstance(result, Exception)]
+    batch.report_failures(answers, errors, "extractions")
+    return answers
+
+
+class ExtractionQuestion:
+    """What to take from each input, and in what shape."""
+
+    def __init__(self, prompt: str, returns: Any, system: str | None) -> None:
+        expect("The prompt", prompt, isinstance(prompt, str) and bool(prompt.strip()), "some text")
+        expect("returns", returns, returns is not None, "a type or a JSON Schema")
+        expect("system", system, isinstance(system, str | None), "a string")
+        self.text, self.system, self.returns = prompt, system or "", returns
+        self.output = StructuredOutput(returns)
+        self.identity = {"prompt": prompt, "purpose": "extract", "returns": digest(self.output.schema)}
+        if system:
+            self.identity["system"] = system
+
+    def read(self, reply: Reply) -> Any:
+        """Return the value in a reply that was accepted once."""
+        try:
+            return self.output.read(reply)
+        except UnusableReply as error:
+            raise ReplayError(
+                f"A stored answer to {self.text!r} no longer fits returns=. {error} Record it "
+                "again, or reword the prompt to ask afresh."
+            ) from None
+
+
+class Extractor(Answerer):
+    """Answers with the model's JSON, once that has passed the check."""
+
+    _question: ExtractionQuestion
+
+    def _answer(self, request: Request, replies: list[Reply]) -> Generator[Event, None, str]:
+        output = self._question.output
+        asked = self._worded(request, output.instruction)
+        system = f"{asked.system}\n\n{self._question.system}".rstrip()
+        reply = yield from self._ask(replace(asked, system=system, schema=output.schema), replies)
+        output.read(reply)
+        return reply.text
+
+
+class Extractions:
+    """One value for each input, in order.
+
+    `values` has None for each input that is missing or has failed. `unresolved` lists their index
+    labels or positions, and `errors` has the error of each that failed, by the same keys.
+    """
+
+    def __init__(
+        self,
+        question: ExtractionQuestion,
+        results: list[Reply | Exception | None],
+        index: Any,
+        usage: Usage,
+    ) -> None:
+        self.usage = usage  # of the requests that this call made
+        self._returns, self._index = question.returns, index
+        # Each is read anew, so that equal inputs do not share one mutable object.
+        self.values = [question.read(one) if isinstance(one, Reply) else None for one in results]
+        keyed = list(zip(range(len(results)) if index is None else index, results, strict=True))
+        self.unresolved = [key for key, result in keyed if not isinstance(result, Reply)]
+        self.errors = {key: result for key, result in keyed if isinstance(result, Exception)}
+
+    def to_frame(self) -> Any:
+        """Return a pandas frame on the inputs' index: a column for each field, or one `value`."""
+        pandas = import_pandas()
+        names = self._field_names()
+        columns = {name: [_field(value, name) for value in self.values] for name in names}
+        columns = columns or {"value": self.values}
+        for name, cells in columns.items():
+            if {type(cell) for cell in cells} == {int, type(None)}:
+                columns[name] = pandas.array(cells)  # as floats, long numbers would lose digits
+        return pandas.DataFrame(columns, index=self._index)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.unresolved:
+            error = UncertainError(
+                f"{len(self.unresolved):,} of {len(self):,} inputs are missing or failed, first "
+                f"{self.unresolved[0]!r}. Read .values or .to_frame(), where they are None."
+            )
+            error.answers = self
+            raise error
+        return iter(self.values)
+
+    def __repr__(self) -> str:
+        return f"<Extractions from {len(self):,} inputs, {len(self.unresolved):,} unresolved>"
+
+    def _field_names(self) -> list[str]:
+        if isinstance(self._returns, Mapping):
+            return list(self._returns.get("properties", ()))
+        kind, arguments = hints.split(self._returns)
+        if kind in hints.UNIONS and len(arguments) == 2 and type(None) in arguments:
+            kind = next(one for one in arguments if one is not type(None))
+        if hints.is_pydantic(kind):
+            return [] if hints.is_pydantic_root(kind) else list(kind.model_fields)
+        return list(hints.record_fields(kind) or ())
+
+
+def _field(record: Any, name: str) -> Any:
+    return record.get(name) if isinstance(record, Mapping) else getattr(record, name, None)

@@ -1,0 +1,108 @@
+"""`extract`: typed values from a column."""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+
+import pandas as pd
+import pytest
+
+from peterlite import (
+    BudgetError,
+    ConfigError,
+    FakeModel,
+    PeterWarning,
+    ProviderError,
+    Reply,
+    UncertainError,
+    UsageError,
+    cassette,
+    configure,
+    init,
+)
+from peterlite._features.decisions import extract
+
+LONG = 2**60 + 1
+
+
+@dataclass
+class Order:
+    count: int
+    password: str
+
+
+def clerk():
+    """An input is a count and a word; the count "cut" gets a reply that is cut off."""
+
+    def answer(request):
+        count, word = json.loads(request.messages[0].text.split("\n")[1]).split()
+        if count == "cut":
+            return Reply('{"count": 1, "password": "a"}', stop="length")
+        return f'{{"count": {count}, "password": "{word}"}}'
+
+    return FakeModel(answer)
+
+
+def orders(inputs, **options):
+    return extract("What is ordered?", inputs, **{"returns": Order, "model": clerk(), **options})
+
+
+def test_a_column_gives_values_and_a_frame_on_its_index():
+    found = orders(pd.Series([f"{LONG} tea", None, "2 jam", "2 jam"], index=list("wxyz")))
+    assert found.values == [Order(LONG, "tea"), None, Order(2, "jam"), Order(2, "jam")]
+    assert found.values[2] is not found.values[3]
+    assert (found.unresolved, found.errors, found.usage.requests) == (["x"], {}, 2)
+    assert found.to_frame().dropna()["count"].to_dict() == {"w": LONG, "y": 2, "z": 2}
+    with pytest.raises(UncertainError, match="first 'x'"):
+        list(found)
+
+
+def test_a_server_gets_the_schema_and_the_system_text(server):
+    server.script = lambda seen: '{"value": ["a"]}'
+    found = orders(["x", "y"], returns=list[str], model=server.model(), system="Be exact.")
+    assert list(found) == found.to_frame()["value"].tolist() == [["a"], ["a"]]
+    sent = server.requests[-1].body
+    assert sent["response_format"]["json_schema"]["strict"]
+    assert sent["messages"][0]["content"].endswith("Be exact.")
+
+
+def test_a_pydantic_model():
+    pydantic = pytest.importorskip("pydantic")
+    priced = pydantic.create_model("Priced", count=(Decimal, ...), password=(str, ...))
+    assert orders(["1.5 tea"], returns=priced).to_frame()["count"].tolist() == [Decimal("1.5")]
+
+
+@pytest.mark.parametrize("bad", ["cut tea", "1.5 tea", "many tea"])
+def test_a_failure_raises_once_the_rest_is_done_and_is_not_stored(bad):
+    init()
+    with pytest.raises(UncertainError, match="1 of 3 extractions failed") as raised:
+        orders([bad, "1 tea", "2 jam"])
+    assert raised.value.answers.values == [None, Order(1, "tea"), Order(2, "jam")]
+    with pytest.warns(PeterWarning, match="1 of 3"):
+        found = orders([bad, "1 tea", "2 jam"], on_error="return")
+    assert (list(found.errors), found.usage.requests) == ([0], 1)
+    with pytest.raises(ProviderError):
+        orders([bad])
+
+
+@pytest.mark.parametrize("in_cassette", [True, False])
+def test_a_batch_resumes_and_another_type_or_system_text_asks_again(in_cassette):
+    def run(**options):
+        with cassette("c.jsonl") if in_cassette else contextlib.nullcontext():
+            return orders(["1 a", "2 b", "3 c"], **options).usage.requests
+
+    init()
+    with pytest.raises(BudgetError):
+        run(budget={"requests": 2})
+    assert [run(), run(), run(returns=dict), run(system="Be exact.")] == [1, 0, 3, 3]
+
+
+def test_what_is_refused_before_any_request():
+    with pytest.raises(UsageError, match="Did you mean 'parallel'"):
+        orders(["1 a"], paralel=2)
+    with pytest.raises(UsageError, match="returns must be"):
+        orders(["1 a"], returns=None)
+    configure(context="schema")
+    with pytest.raises(ConfigError, match="no value may leave"):
+        orders(["1 a"], model="anthropic/any")
