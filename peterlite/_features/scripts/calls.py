@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import inspect
 import json
@@ -16,7 +17,7 @@ from ..._analysis.names import Names
 from ..._core.errors import ReplayError, warn
 from ..._core.messages import Event
 from ..._replay.active import mode_from_environment
-from ..._system import secrets
+from ..._system import secrets, terminal
 from ..._system.secrets import redact_json
 from ..._tools.python import CodeStep
 from . import hashes, state
@@ -180,9 +181,16 @@ def make_call(call: Call, document: Document, frame: FrameType) -> Session:
         with steering(call.session._conversation, is_recording=False):
             return call.run()
     document.chain = None
-    session: Session = chain.take(call)
+    with _shown(call) if isinstance(chain, Replay) else contextlib.nullcontext():
+        session: Session = chain.take(call)
     document.chain = None if chain.is_complete else chain
     return session
+
+
+def _shown(call: Call) -> contextlib.AbstractContextManager[object]:
+    """Let a notebook show an answer that comes from a block, as it does any other."""
+    front = None if call.options.on_event else terminal.front()
+    return front.watch(call.session) if front else contextlib.nullcontext()
 
 
 def _begin(
