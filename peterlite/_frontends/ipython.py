@@ -51,6 +51,7 @@ class NotebookFront:
         self._shell = shell
         self._live: _View | None = None
         self._finished: _View | None = None  # the last of this cell
+        self._replayed: _View | None = None  # that of the cell before, if it was replayed
         self._asker: int | None = None  # the thread that waits for an answer
         shell.events.register("post_run_cell", self._after_cell)
 
@@ -121,10 +122,14 @@ class NotebookFront:
                 self._shell.display_pub.publish({"image/png": png, "text/plain": repr(figure)})
 
     def _after_cell(self, outcome: Any) -> None:
-        view = self._finished
-        self._finished = None
+        view, earlier = self._finished, self._replayed
+        self._finished = self._replayed = None
+        if earlier and earlier.is_of_last_turn:  # its block may just have set the value or answer
+            earlier.finish()
         if view and getattr(outcome, "result", None) is view.session:  # it is shown twice
             view.withdraw()
+        elif view and view.session.replayed:
+            self._replayed = view
         # An interrupt reaches only the main thread. Another would wait for its answer for ever.
         asker = self._asker
         self._asker = None
@@ -142,6 +147,12 @@ class _View:
         self._id = ""
         self._lock = threading.RLock()
         self._timer: threading.Timer | None = None
+        self._turn: object = None
+
+    @property
+    def is_of_last_turn(self) -> bool:
+        """Whether the session still stands at the turn that this view has shown."""
+        return self._turn is Internals(self.session).conversation.history.head
 
     def write(self, rows: list[Line]) -> None:
         """Add rows, and schedule a redraw."""
@@ -156,9 +167,10 @@ class _View:
         """Replace the live view with the session's result."""
         with self._lock:
             self._cancel_redraw()
+            self._turn = Internals(self.session).conversation.history.head
             # What went wrong reaches the cell anyway, as a warning or an exception.
             markup = transcript.session_html(self.session, troubles=False)
-            self._publish(markup, "\n".join(map(plain, self._rows)))
+            self._publish(markup, "\n".join(map(plain, self._rows)) or clean(repr(self.session)))
 
     def withdraw(self) -> None:
         """Clear this output. Any later rows appear in a new output at the cell's end."""

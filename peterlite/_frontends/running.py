@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import builtins
 import contextlib
+import datetime
 import json
+import math
 import os
 import re
 import sys
@@ -19,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from .._agent.background import finish_all
+from .._core import hints
 from .._core.errors import PeterError, ReplayError, UsageError, is_ours
 from .._core.messages import Event
 from .._models.choose import DefaultModel, name_if_chosen, resolve_any
@@ -30,6 +33,8 @@ from .._replay.cassette import Cassette, cassette
 from .._replay.format import CassetteEntry, Contents
 from .._replay.matching import Index
 from .._system import secrets
+from .._system.files import decode
+from .._workspace.introspection import is_a
 from .output import say, show
 
 DOCUMENTS = (".ipynb", ".md", ".qmd", ".markdown")  # these run too, through a Runner
@@ -225,16 +230,42 @@ def _ask(arguments: argparse.Namespace) -> int:
 
     if arguments.replay and not (arguments.cassette or os.environ.get("PETERLITE_CASSETTE")):
         raise UsageError("--replay needs a cassette: add --cassette FILE.")
-    prompt = sys.stdin.read() if arguments.prompt == "-" else arguments.prompt
+    prompt = arguments.prompt
+    if prompt == "-":
+        prompt = decode(sys.stdin.buffer.read(), "Standard input")
     with recording(cassette_for(None, arguments.cassette), arguments.replay):
         session = peter(prompt, model=arguments.model, mode=arguments.mode, on_event=_say_progress)
     if arguments.json:
-        names = ("text", "value", "status", "reason", "model", "replayed", "code")
+        names = ("text", "value", "status", "reason", "unverified", "model", "replayed", "code")
         result = {name: getattr(session, name) for name in names}
-        print(json.dumps({**result, "usage": asdict(session.usage)}, default=repr, skipkeys=True))
+        print(json.dumps(_json_value({**result, "usage": asdict(session.usage)})))
     else:
         show(session.text)
+        if session.unverified:
+            say(f"nothing that ran supports {', '.join(session.unverified)}")
     return 0
+
+
+def _json_value(value: Any) -> Any:
+    """Convert a value for JSON. A table or an array stays whole, which its repr would not."""
+    if is_a(value, "pandas", "DataFrame"):
+        value = value.to_dict("split")
+    elif is_a(value, "pandas", "Series"):
+        value = {"index": list(value.index), "data": list(value)}
+    elif is_a(value, "polars", "DataFrame"):
+        value = {"columns": value.columns, "data": value.rows()}
+    elif is_a(value, "polars", "Series"):
+        value = {"data": list(value)}
+    value = hints.plain(value)
+    if isinstance(value, dict):
+        return {str(key): _json_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_json_value(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else repr(value)
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return value if isinstance(value, str | int | float | None) else repr(value)
 
 
 def _say_progress(event: Event) -> None:

@@ -260,9 +260,11 @@ def session_html(shown: Session, *, troubles: bool = True) -> str:
     if (frame := _frame_of(record)) is not None:
         parts.append(clean(frame._repr_html_() or rows_html([[("", repr(frame))]])))
     trouble = str(shown.pending or "") if shown.status == "waiting" else shown.reason
-    caveats: list[Line] = [[("warn", _unverified(shown))]] if shown.unverified else []
-    if troubles and trouble:
+    caveats: list[Line] = []
+    if troubles and trouble:  # which names any unverified numbers
         caveats.append([("warn", trouble)])
+    elif shown.unverified:
+        caveats.append([("warn", _unverified(shown))])
     if record and record.caveat:
         caveats.append([("warn", record.caveat)])
     facts: list[str] = [] if shown.status == "idle" else [shown.status]

@@ -55,6 +55,25 @@ def test_ask_as_json_records_and_replays(live, run):
     assert again == {**first, "replayed": True}
 
 
+def test_ask_names_unverified_numbers(live, run):
+    live.script = ["It is 412."] * 2
+    assert run("ask", "How many?")[2].endswith("nothing that ran supports 412\n")
+
+
+def test_ask_as_json_keeps_tables_and_arrays_whole(live, run):
+    pytest.importorskip("pandas")
+    pytest.importorskip("polars")
+    code = """import numpy as np, pandas as pd, polars as pl
+frame = pd.DataFrame({"x": [np.nan, *range(99)], "day": pd.Timestamp("2025-01-02")})
+peter.result({np.int64(1): frame, (2, 3): np.arange(2000), "s": frame.x, "p": pl.DataFrame([[1]])})"""
+    live.script = [py(code), "Done."]
+    value = json.loads(run("ask", "--json", "--mode", "auto", "Tabulate.")[1])["value"]
+    assert value["1"]["columns"] == ["x", "day"] and len(value["1"]["data"]) == 100
+    assert value["1"]["data"][0] == [None, "2025-01-02T00:00:00"]
+    assert value["(2, 3)"] == list(range(2000)) and value["s"]["data"] == [None, *range(99)]
+    assert value["p"]["data"] == [[1]]
+
+
 def test_ask_reads_a_piped_prompt(live):
     live.script = ["Hello."]
     assert cli("ask", "-", input="From a pipe.").stdout == "Hello.\n"

@@ -78,6 +78,11 @@ def run(shell, cell):
     return outcome.result
 
 
+def save(*sources):
+    cells = [{"cell_type": "code", "metadata": {}, "source": text} for text in sources]
+    Path("nb.ipynb").write_text(json.dumps({"nbformat": 4, "metadata": {}, "cells": cells}))
+
+
 def test_a_magic_attaches_files_and_the_name_that_was_typed(shell):
     model = replies("Seen.")
     Path("shops.csv").write_text("north,412")
@@ -160,10 +165,6 @@ def test_after_an_interrupt_the_conversation_goes_on(shell):
     "cell", ["%peter --mode auto Double @xs?", "%%peter --mode auto\nDouble @xs."]
 )
 def test_a_magic_is_handed_its_block_and_then_needs_no_model(shell, cell):
-    def save(*sources):
-        cells = [{"cell_type": "code", "metadata": {}, "source": text} for text in sources]
-        Path("nb.ipynb").write_text(json.dumps({"nbformat": 4, "metadata": {}, "cells": cells}))
-
     save(cell)
     replies(py("xs[:] = [2 * x for x in xs]"), "Doubled.")
     run(shell, "from peterlite import document; document('nb.ipynb')")
@@ -178,6 +179,22 @@ def test_a_magic_is_handed_its_block_and_then_needs_no_model(shell, cell):
     assert shell.user_ns["xs"] == [2, 4]
     save(cell.replace("Double", "Treble"), handed)
     assert [b.status for b in blocks("nb.ipynb")] == ["stale"]
+
+
+def test_a_call_that_its_block_answers_shows_the_answer_and_then_the_value(shell, kernel):
+    pytest.importorskip("pandas")
+    save(cell := "s = peter('Tabulate.', xs, mode='auto')")
+    replies(py("import pandas\npeter.result(pandas.DataFrame({'x': xs}))"), "**Here.**")
+    run(shell, "from peterlite import document; document('nb.ipynb')")
+    run(shell, cell)
+    save(cell, handed := shell.rl_next_input)
+    run(shell, handed)
+    kernel.outputs.clear()
+    replies()
+    run(shell, cell)
+    assert "<strong>Here.</strong>" in kernel.shown("text/html")
+    run(shell, handed)
+    assert len(kernel.outputs) == 1 and "<th>x</th>" in kernel.shown("text/html")
 
 
 class Parsed(HTMLParser):
