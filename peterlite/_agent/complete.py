@@ -15,7 +15,7 @@ from .._replay.send import send
 from .._system import secrets, settings
 from .._tools import Selection
 from .returns import StructuredOutput
-from .turn import current_turn, require_spelled
+from .gate import current_gate, require_spelled
 
 _FORMS = "a Message, a Reply, or a dict such as {'role': 'user', 'content': 'Hello'}"
 
@@ -44,8 +44,8 @@ def complete(
         )
     output = None if returns is None else StructuredOutput(returns)
     settings.current()  # if the policy cannot be read, nothing runs, whatever the model
-    turn = current_turn()  # agent code pays for its own requests
-    chosen = turn.options.model if turn and model is None else resolve(model)
+    gate = current_gate()  # agent code pays for its own requests
+    chosen = gate.options.model if gate and model is None else resolve(model)
     require_spelled(system, *(message.text for message in messages))
     secrets.remember_environment()
     trail = ReplayContext()
@@ -63,16 +63,16 @@ def complete(
     if output:
         system = f"{request.system}\n\n{output.instruction}".lstrip()
         request = replace(request, system=system, schema=output.schema)
-    if turn:
-        turn.meter.admit()
+    if gate:
+        gate.meter.admit()
     for item in send(chosen, request, trail):
         if isinstance(item, Reply):
             reply = item
         elif item.type == "notice" and item.is_error:
             warn(item.text)
-    if turn:
-        turn.meter.charge(request, reply)
-        turn.conversation.count(reply)
+    if gate:
+        gate.meter.charge(request, reply)
+        gate.environment.count(reply)
     if output and not reply.tool_calls:
         return replace(reply, value=output.read(reply))
     return reply

@@ -22,6 +22,7 @@ from .._workspace.privacy import SchemaFilter
 from .._workspace.process_state import ProcessState
 from .._workspace.timeouts import uninterrupted
 from .._workspace.undo.watch import words
+from .gate import Environment
 from .options import Options
 from .prompt import system_prompt
 
@@ -273,14 +274,10 @@ class Inbox:
 _MOST_TOKENS = 200_000  # beyond this, a request costs much and is understood less well
 _IMAGE_TOKENS = 1000
 _FOLLOWED = 20  # variables
-_counting = process_lock()
 
 
-class Conversation:
-    """A session's state that lasts from prompt to prompt.
-
-    Code runs in `options.workspace`, or else in `shared`, or else in a new dict.
-    """
+class Conversation(Environment):
+    """A session's state that lasts from prompt to prompt: its environment, and its history."""
 
     def __init__(
         self,
@@ -291,40 +288,19 @@ class Conversation:
         history: History | None = None,
         agent: str = "peter",
     ) -> None:
-        shared = shared if options.workspace is None else options.workspace
-        self.is_private = shared is None
-        self.overlay = None if isinstance(shared, dict) else shared
-        names = self.overlay.namespace if self.overlay else shared
-        self.workspace: dict[str, Any] = names if isinstance(names, dict) else {}
-        self.options, self.peter, self.agent = options, peter, agent
-        self.project, self.folder = places.project_root(), places.project_folder()
-        self.undo_places: dict[str, Any] = {
-            "project": self.project,
-            "folder": self.folder and self.folder / "undo",
-        }
+        super().__init__(options, shared, peter, agent)
         self.history = history or History()
-        self.inputs = Inputs(self.workspace)
-        self.trail = ReplayContext(self.inputs)
-        self.outputs, self.inbox = Outputs(), Inbox()
-        self.process_state = ProcessState()
-        self.schema_filter = SchemaFilter(settings.current()["disclose"])
+        self.inbox = Inbox()
         self.system: str | None = None  # fixed at the first prompt, so that providers' caches hit
         self.sections: dict[str, str] = {}  # those that the model has been given
         self.mentioned: set[str] = set()  # variables that the model has been told of
         self._left: dict[str, object] = {}  # a sample of each variable as the last turn left it
         self.notes: list[str] = []  # for the model, with the next prompt
         self.undo_notes: list[str] = []  # likewise, unless a redo makes them untrue
-        self.granted: list[Rule] = []  # "always" answers
-        self.scratch: set[str] = set()  # paths outside the project that the session itself made
         self.held_back: tuple[object, list[Record]] | None = None  # a move that force can finish
         self.can_retry = False  # that move failed in part, so repeating it tries that part again
         self.size = 0  # of the context, in tokens
         self.compact_at: int | None = None
-        self.unpriced: set[str] = set()  # models of which that has been said
-        self.spent: dict[tuple[str, str], Usage] = {}  # by agent and model
-        self.payers: list[Conversation] = []  # those whose runs this one's is inside
-        with as_host():
-            self.has_person = terminal.is_present()
 
     @property
     def messages(self) -> list[Message]:
@@ -340,13 +316,18 @@ class Conversation:
             self.size += _tokens(item.message if isinstance(item, Reply) else item)
         self.history.add(item)
 
-    def count(self, reply: Reply) -> None:
-        """Add a reply's usage to this conversation and those that it is inside."""
-        key = (self.agent, reply.model)
-        with _counting:
-            for conversation in (self, *self.payers):
-                conversation.history.usage += reply.usage
-                conversation.spent[key] = conversation.spent.get(key, Usage()) + reply.usage
+    def add_usage(self, key: tuple[str, str], usage: Usage) -> None:
+        """Add to what has been spent, in the history too."""
+        super().add_usage(key, usage)
+        self.history.usage += usage
+
+    def record_step(self, step: CodeStep) -> None:
+        """Add code that has run to the current turn."""
+        self.history.add_step(step)
+
+    def record_checkpoint(self) -> None:
+        """Store the current turn's checkpoint in the session's file."""
+        self.history.keep_checkpoint(self.history._record)
 
     def measure(self) -> None:
         """Estimate the size of the context afresh."""

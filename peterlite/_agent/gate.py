@@ -1,477 +1,223 @@
-"""The only way to run a tool: check it, decide, checkpoint, run it under guard, and redact."""
+"""The gate, through which every tool call runs, and the environment that it guards.
+
+It needs no model and no session. A turn puts a model's calls through one, and so do the MCP
+server, the org and workers with theirs. `gated_call.py` takes one call through it.
+"""
 
 from __future__ import annotations
 
-import json
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
-from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from .._analysis.values import RiskRule
 from .._core import extensions
-from .._core.errors import RefusedError, ReplayError, is_ours, unknown
-from .._core.loop import recorded_result
-from .._core.messages import Image, ToolCall, copied
-from .._core.risk import Effect, Risk, effects_of, summed
-from .._core.schema import Mismatch
-from .._core.tools import Outcome, Tool, checked_arguments, failure
-from .._permissions.approval import Allow, Approval, Deny
-from .._permissions.guard import Guard, hide_secret_files, is_housekeeping, loss_effect
-from .._permissions.policy import Verdict, path_context
-from .._permissions.rules import Attempt
-from .._system import audit, secrets
+from .._core.concurrency import process_lock
+from .._core.errors import UsageError
+from .._core.loop import ReplayContext
+from .._core.messages import Reply, ToolCall, Usage
+from .._core.model import Meter
+from .._core.tools import Outcome
+from .._permissions.policy import PermissionPolicy, Verdict
+from .._permissions.rules import Attempt, Rule
+from .._system import places, settings, terminal
 from .._tools import gated
-from .._tools.basic import FILE_TOOLS
-from .._tools.python import PYTHON
-from .._workspace import privacy
-from .._workspace.describe import in_full
-from .._workspace.execute import is_agent_code, show
-from .._workspace.introspection import database_of, used_by
-from .._workspace.output import as_host
-from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions
-from .._workspace.undo.watch import open_steps, reads_only
-from . import questions
-from .python_call import PythonCall
-from .questions import Question
-from .toolbox import BUILT_IN
+from .._workspace.inputs import Inputs
+from .._workspace.output import Outputs, as_host
+from .._workspace.overlay import Overlay
+from .._workspace.privacy import SchemaFilter
+from .._workspace.process_state import ProcessState
+from .._workspace.undo import Checkpoint, Move, restore
+from .._workspace.undo.watch import open_steps
+from .specs import Hook, Policy
 
 if TYPE_CHECKING:
-    from .._tools.gated import ToolContext
-    from .turn import Turn
+    from .._analysis.paths import PathContext
+    from .._permissions.approval import Allow, Approval, Deny
+    from .._tools.python import CodeStep
+    from .options import Options
+    from .questions import Question
+    from .toolbox import Toolbox
+
+MAX_DEPTH = 3  # runs inside one another
+MAX_CALLS = 20  # in one step
+
+_counting = process_lock()
 
 
-class Refusal(Exception):
-    """A hook or a policy refused a call. The text is written for the model."""
+class Environment:
+    """Where an agent's calls run, and what lasts from one call to the next.
 
-
-class CheckedCall(NamedTuple):
-    """A valid call, with its risk and the verdict on it."""
-
-    tool: Tool
-    call: ToolCall  # as hooks left it
-    arguments: dict[str, Any]  # as the function wants them
-    risk: Risk
-    attempt: Attempt
-    verdict: Verdict
-
-
-def check(turn: Turn, call: ToolCall, helper: Tool | None = None) -> CheckedCall:
-    """Validate a call, offer it to hooks, classify it and judge it. Raises Mismatch or Refusal.
-
-    A `helper` is called by code, with live objects as arguments.
+    Code runs in `options.workspace`, or else in `shared`, or else in a new dict.
     """
-    if call.error:
-        raise Mismatch(call.error)
-    tool = helper or turn.toolbox.find(call.name)
-    if tool is None:
-        raise Mismatch(unknown("tool", call.name, turn.toolbox.tools))
 
-    def validated() -> dict[str, Any]:
-        # A copy, so that a tool cannot rewrite the history by changing its arguments.
-        return dict(call.arguments) if helper else checked_arguments(tool, copied(call.arguments))
+    def __init__(
+        self, options: Options, shared: dict[str, Any] | Overlay | None, peter: Any, agent: str
+    ) -> None:
+        shared = shared if options.workspace is None else options.workspace
+        self.is_private = shared is None
+        self.overlay = None if isinstance(shared, dict) else shared
+        names = self.overlay.namespace if self.overlay else shared
+        self.workspace: dict[str, Any] = names if isinstance(names, dict) else {}
+        self.options, self.peter, self.agent = options, peter, agent
+        self.project, self.folder = places.project_root(), places.project_folder()
+        self.undo_places: dict[str, Any] = {
+            "project": self.project,
+            "folder": self.folder and self.folder / "undo",
+        }
+        self.inputs = Inputs(self.workspace)
+        self.trail = ReplayContext(self.inputs)
+        self.outputs = Outputs()
+        self.process_state = ProcessState()
+        self.schema_filter = SchemaFilter(settings.current()["disclose"])
+        self.granted: list[Rule] = []  # "always" answers
+        self.scratch: set[str] = set()  # paths outside the project that its own code made
+        self.unpriced: set[str] = set()  # models of which that has been said
+        self.spent: dict[tuple[str, str], Usage] = {}  # by agent and model
+        self.payers: list[Environment] = []  # those whose runs this one's is inside
+        with as_host():
+            self.has_person = terminal.is_present()
 
-    arguments = validated()
-    for hook in (hook for hook in turn.hooks if hook.event == "tool_call"):
-        shown = replace(call, arguments=copied(call.arguments))
-        if (amended := _consult("hook", hook.function, shown, dict)) is not None:
-            call = replace(call, arguments=amended)
-            arguments = validated()
-    try:
-        risk = tool.risk(arguments) if callable(tool.risk) else _declared(tool.risk)
-        attempt = Attempt(call.name, effects_of(risk), str(turn.conversation.project), bool(helper))
-    except Exception as error:
-        raise Mismatch(f"The call cannot be assessed ({_said(turn, error)}).") from None
-    verdict = turn.policy.judge(attempt)
-    for policy in turn.policies:
-        seen = Approval(
-            tool=call.name, input=copied(call.arguments), risk=risk, agent=turn.conversation.agent
-        )
-        said = _consult("policy", policy.function, seen, str)
-        if said not in (None, "allow", "ask"):
-            raise Refusal("Refused by a policy.")
-        if said == "ask" and verdict.action != "deny":
-            verdict = verdict._replace(action="ask", effects=attempt.effects, by_policy=True)
-    return CheckedCall(tool, call, arguments, risk, attempt, verdict)
+    def count(self, reply: Reply) -> None:
+        """Add a reply's usage to this environment and those that it is inside."""
+        with _counting:
+            for environment in (self, *self.payers):
+                environment.add_usage((self.agent, reply.model), reply.usage)
 
+    def add_usage(self, key: tuple[str, str], usage: Usage) -> None:
+        """Add to what one agent has spent on one model."""
+        self.spent[key] = self.spent.get(key, Usage()) + usage
 
-def _consult(what: str, function: Any, subject: object, kind: type) -> Any:
-    """Ask a hook or a policy about a call. If it fails in any way, the call is refused."""
-    try:
-        with as_host(), gated.at(None):
-            said = function(subject)
-    except Exception as error:
-        raise Refusal(f"Refused: a {what} failed ({type(error).__name__}).") from None
-    if isinstance(said, Deny):
-        raise Refusal(f"Refused by a {what}. {said.reason}".strip())
-    if said is not None and not isinstance(said, kind):
-        raise Refusal(f"Refused by a {what}, which returned {type(said).__name__}.")
-    return said
+    def record_step(self, step: CodeStep) -> None:
+        """Take note of code that has run. Only a conversation keeps it."""
 
-
-def _declared(level: int) -> Risk:
-    return Risk(level, frozenset({"unlisted"}), (f"is declared as risk level {level} of 4",))
-
-
-def _said(turn: Turn, error: Exception) -> str:
-    return turn.schema_filter.error(error) if turn.schema_filter else str(error)
-
-
-T = TypeVar("T")
+    def record_checkpoint(self) -> None:
+        """Take note that the open checkpoint has grown. Only a conversation stores it."""
 
 
 class Gate:
-    """Handles one tool call. It is also the `ToolContext` by which tools reach the session."""
+    """Runs tool calls under one policy, and records them in one checkpoint.
 
-    def __init__(self, turn: Turn, call: ToolCall) -> None:
-        turn.heed_settings()
-        conversation = turn.conversation
-        turn.scene = turn.scene or path_context(conversation.project)
-        self.turn, self._call = turn, call
-        cwd = os.getcwd()
-        self.scene = turn.scene if turn.scene.cwd == cwd else turn.scene._replace(cwd=cwd)
-        self.workspace, self.meter = turn.workspace, turn.meter
-        self.schema_filter = turn.schema_filter
-        self.outputs, self.peter = conversation.outputs, conversation.peter._plain
-        self.takes_images = not self.schema_filter and bool(
-            getattr(turn.model, "takes_images", False)
-        )
-        self.inputs = conversation.inputs
-        self.images: list[Image] = []
-        self.remarks: list[str] = []
-        self.guard: Guard | None = None  # while agent code runs
-        self.nested_calls = 0
-        self.is_repeatable = True  # so far, running the code again would do nothing twice
-        self._process_id = os.getpid()
-        self._touched_files = False
-        self.helpers_level = 0  # the highest risk among the helpers that the code has called
-        self.halted: Question | None = None
-
-    def handle(self) -> Outcome:
-        """Check and run the call, and return what the model is to be told."""
-        with gated.at(self), extensions.using(self.turn.options.extensions), audit.watching(None):
-            outcome = self._handle()
-        secrets.remember_environment()  # the code may have loaded a key
-        if self.remarks and not self.schema_filter:
-            outcome.text = "\n".join([outcome.text, *self.remarks]).lstrip()
-        outcome.text = self.outputs.shorten(secrets.redact(outcome.text))
-        outcome.images += tuple(self.images)
-        return outcome
-
-    def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any:
-        """Check and run a helper or a user's tool that agent code calls, and return its result."""
-        guard = self.guard
-        with audit.watching(None):
-            try:
-                judged = check(self.turn, ToolCall(self._call.id, tool.name, arguments), tool)
-            except (Mismatch, Refusal) as problem:
-                raise guard.refuse(str(problem)) if guard else PermissionError(problem) from None
-            if guard:
-                guard.admit(judged.attempt, judged.verdict, judged.call.arguments)
-            self.helpers_level = max(self.helpers_level, judged.risk.level)
-            self.is_repeatable &= not tool.recorded
-            # A recorded tool does not run on replay, so what it reads cannot be checked.
-            observer = self._keep_file if tool.recorded else self._observe_tool
-            with self.observed(judged, _names_in_reach(self.turn, judged), observer):
-                if not tool.recorded:
-                    return self.did(judged, tool.function(**judged.arguments))
-                note = _run_recorded(self.turn, self, judged, as_json=True)
-        if note.get("error"):
-            raise RefusedError(note.get("text", ""), note.get("code", "failed"))
-        return self.did(judged, json.loads(note["text"]))
-
-    def lets(self, effect: Effect) -> bool:
-        """Tell whether the rules allow a read without a question."""
-        attempt = Attempt("read", (effect,), self.scene.project)
-        return self.turn.policy.judge(attempt, rules_only=True).action == "allow"
-
-    def is_live(self) -> bool:
-        """Tell whether the turn is still running, or the caller is code that the agent wrote."""
-        frame: Any = sys._getframe() if self.turn.is_over else None
-        while frame and not is_agent_code(frame.f_code):
-            frame = frame.f_back
-        return frame is not None or not self.turn.is_over
-
-    def _handle(self) -> Outcome:
-        turn, call = self.turn, self._call
-        stood, answer, turn.question, turn.answer = turn.question, turn.answer, None, None
-        if stood and answer:
-            answer = questions.settle(turn, stood, answer)
-        if stood and stood.so_far:
-            if answer is None:
-                raise questions.stop_at(turn, stood)
-            call = ToolCall(call.id, call.name, stood.approval.input)
-        outcome = self._pass(call, stood, answer)
-        if stood and stood.so_far:
-            outcome = joined(stood.so_far, outcome)
-        if self.halted:
-            raise questions.stop_at(turn, self.halted._replace(so_far=outcome))
-        return outcome
-
-    def _pass(self, call: ToolCall, stood: Question | None, answer: Allow | Deny | None) -> Outcome:
-        turn = self.turn
-        try:
-            judged = check(turn, call)
-        except Mismatch as problem:
-            return failure("invalid call", f"Nothing was run. {problem}")
-        except Refusal as problem:
-            return self.refused(call, str(problem))
-        verdict = judged.verdict
-        if verdict.action == "deny":
-            if turn.policy.mode == "plan" and not verdict.rules and judged.tool is PYTHON:
-                turn.planned = questions.before(turn, judged)
-            return self.refused(
-                call, turn.policy.refusal(verdict, schema_only=bool(self.schema_filter))
-            )
-        if stood and isinstance(answer, Allow) and stood.approval.input != judged.call.arguments:
-            answer = None  # a hook has changed it since
-        answer = answer or questions.recalled(turn, judged.call)
-        if answer is None and judged.tool in FILE_TOOLS:
-            judged = self._with_any_loss(judged)
-        if answer is None and judged.verdict.action == "ask":
-            question = questions.before(turn, judged)
-            if (answer := questions.put(turn, question)) is None:
-                raise questions.stop_at(turn, question)
-        if isinstance(answer, Deny):
-            return self.refused(call, f"Refused by the user. {answer.reason}".strip())
-        if judged.tool is PYTHON:
-            return PythonCall(self, judged, stood if answer else None).run()
-        if judged.tool.recorded:
-            note = _run_recorded(self.turn, self, judged, as_json=False)
-            text = note.get("text", "")
-            return (
-                failure(note["error"], text)
-                if note.get("error")
-                else self.did(judged, Outcome(text, {"value": text}))
-            )
-        is_known = judged.tool in BUILT_IN.values() and not judged.risk.level
-        is_watched = not is_known or (call.name == "read" and self.inputs.is_watching)
-        reach = _names_in_reach(turn, judged)
-        with self.observed(judged, reach, self._observe_tool if is_watched else None):
-            return self.did(judged, run_tool(turn, judged))
-
-    def did(self, judged: CheckedCall, result: T) -> T:
-        """Note in this turn and its ancestors that a call has succeeded, and pass `result` on."""
-        if not (isinstance(result, Outcome) and result.is_error):
-            for turn in (self.turn, *self.turn.ancestors):
-                turn.acts.append(judged.attempt)
-        return result
-
-    @contextmanager
-    def observed(
-        self,
-        judged: CheckedCall,
-        code: str | None,
-        observer: audit.Observer | None,
-        *,
-        may_lock: bool = False,
-    ) -> Iterator[ObservedStep | None]:
-        """Run a block inside a checkpoint. What a sub-agent does is its ancestors' to undo too."""
-        turn = self.turn
-        hide_secret_files(judged.attempt.effects)
-        tool = judged.tool
-        may_change = _is_users(tool) and not reads_only(judged.risk)
-        conditions = Conditions(
-            may_lock=may_lock and not turn.is_background,
-            is_rated_by_user=bool(extensions.active(RiskRule)),
-            is_background=turn.is_background,
-            has_siblings=bool(turn.parent and turn.overlay),
-            connections=_connections_of(judged),
-            outside={f"tool {tool.name}": tool.function} if may_change else {},
-            code_elsewhere=str(judged.arguments.get("code", "")) if tool.name == "python" else "",
-        )
-        ancestors = [ancestor.checkpoint for ancestor in turn.ancestors]
-        with (
-            audit.installed() if observer else nullcontext(),
-            turn.checkpoint.step(code, judged.risk, (), conditions, ancestors) as step,
-            audit.watching(observer),
-        ):
-            yield step
-        if self._touched_files or judged.risk.level > 1 or step.native_writes:
-            turn.conversation.history.keep_checkpoint(turn.record)
-
-    def observe(self, kind: str, target: Any) -> None:
-        """Take an action of running agent code, and raise if it may not happen."""
-        if self.guard and self.is_live():
-            if kind not in audit.HARMLESS:
-                self.guard.observe(kind, target)
-            if kind == "seed" and not self.turn.has_own_streams:
-                self.turn.conversation.process_state.before_seed(target)
-            self._observe_tool(kind, target)
-
-    def _observe_tool(self, kind: str, target: Any) -> None:
-        self.is_repeatable &= kind not in ("process", "connect")
-        self._note_input(kind, target)
-        self._keep_file(kind, target)
-
-    def _note_input(self, kind: str, target: Any) -> None:
-        if self.inputs.is_watching and not is_housekeeping(kind, target, self.scene.home):
-            self.inputs.observe(kind, target)
-
-    def _keep_file(self, kind: str, target: Any) -> None:
-        """Have the checkpoints save what is about to change. If they cannot, ask first."""
-        turn = self.turn
-        if turn.is_over or os.getpid() != self._process_id:  # a forked child's notes would be lost
-            return
-        checkpoints = [each.checkpoint for each in (turn, *turn.ancestors)]
-        for checkpoint in checkpoints:
-            checkpoint.observe(kind, target)
-        if kind in audit.CHANGES:
-            self._touched_files = True
-            tell_other_sessions(target, checkpoints)
-        if kind in ("write", "delete") and self.guard and turn.policy.mode != "yolo":
-            unsaved = turn.checkpoint.unsaved_file(target, tree=kind == "delete")
-            if unsaved:
-                self.guard.confirm_loss(loss_effect(*unsaved, self.scene.project))
-
-    def _with_any_loss(self, judged: CheckedCall) -> CheckedCall:
-        """Turn a file tool's call into a question if undo can keep no copy of the file."""
-        for effect in judged.attempt.effects if self.turn.policy.mode != "yolo" else ():
-            why = self.turn.checkpoint.try_copy(effect.path) if effect.level > 1 else ""
-            if why:
-                loss = loss_effect(effect.path, why, self.scene.project)
-                verdict = judged.verdict._replace(action="ask", effects=(loss,), by_policy=True)
-                return judged._replace(risk=summed([effect, loss]), verdict=verdict)
-        return judged
-
-    def ask_midway(
-        self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
-    ) -> Allow | Deny | None:
-        """Ask about what code is doing or has done. None if nobody is there: see `halted`."""
-        turn = self.turn
-        question = questions.midway(turn, self._call, attempt, verdict, arguments)
-        answer = questions.recalled(turn, question.about) or questions.put(turn, question)
-        self.halted = self.halted if answer else question
-        return answer
-
-    def refused(self, call: ToolCall, why: str) -> Outcome:
-        """List a refused call in the receipt, and return the failure for the model."""
-        subject = str(next(iter(call.arguments.values()), "")).strip().partition("\n")[0]
-        self.turn.checkpoint.denied.append(secrets.redact(f"{call.name}: {subject[:80]}"))
-        return failure("refused", why)
-
-
-def joined(first: Outcome, second: Outcome) -> Outcome:
-    """Join the outcomes from before and after a question, as if the code had never stopped."""
-    if "printed" in second.evidence:
-        printed = [outcome.evidence.get("printed") or "" for outcome in (first, second)]
-        second.evidence["printed"] = "".join(printed)
-    second.text = f"{first.text}\n{second.text}".removeprefix("(no output)\n")
-    return second
-
-
-_SEARCHED = 2000  # objects
-
-
-def _run_recorded(
-    turn: Turn, site: ToolContext, judged: CheckedCall, *, as_json: bool
-) -> dict[str, Any]:
-    """Return a call's result from the cassette, or run the call and record it.
-
-    For code (`as_json`), a live result keeps the secrets that the cassette's copy loses.
+    A gate inside a `parent` is never looser than it, and what it does is the parent's to undo too.
     """
-    call, bookmark = judged.call, turn.trail.bookmark
-    if (note := recorded_result(bookmark, call, required=True)) is None:
-        earlier = len(site.remarks)
-        outcome = run_tool(turn, judged, as_json=as_json)
-        site.images += outcome.images
-        is_for_code = as_json and not outcome.is_error
-        text = (
-            secrets.redact_within_json(outcome.text)
-            if is_for_code
-            else secrets.redact(outcome.text)
-        )
-        found = {"text": text, **outcome.evidence}
-        note = {
-            name: found[name] for name in ("text", "error", "code") if found.get(name) is not None
-        }
-        if remarks := site.remarks[earlier:]:
-            note["texts"] = [secrets.redact(remark) for remark in remarks]
-        if bookmark:
-            bookmark.remember("result", call, note)
-        return {**note, "text": outcome.text} if is_for_code else note
-    site.remarks += note.get("texts", ())
-    is_data = as_json and call.name.count("__") > 1  # an MCP tool's, rather than a page of help
-    if is_data and not note.get("error") and (mark := secrets.MARK.search(note.get("text", ""))):
-        turn.caveat = (
-            f"The recorded result of {call.name} has {mark[0]} in place of a secret, and so has "
-            "what the code makes of it. If you need the value, run without the cassette."
-        )
-    return note
+
+    has_own_streams = False  # of random numbers, as each child of a team has
+
+    def __init__(
+        self, environment: Environment, toolbox: Toolbox, parent: Gate | None, label: str
+    ) -> None:
+        """`label` says what the calls are for, such as the prompt."""
+        self.environment, self.options = environment, environment.options
+        self.toolbox, self.parent, self.trail = toolbox, parent, environment.trail
+        self.meter: Meter = Meter(self.options.budget, parent.meter if parent else None)
+        self.place: list[str] = [*(parent.place if parent else ()), label]
+        self.ancestors: list[Gate] = [parent, *parent.ancestors] if parent else []
+        environment.payers = [gate.environment for gate in self.ancestors]
+        self.session_id = ""
+        self.is_over = self.runs_detached = False
+        self.value: Any = None  # what the code gave to `peter.result`
+        self.caveat = ""  # on the result, from one of the calls
+        self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
+        self.state: dict[object, Any] = {}  # for extensions
+
+        self.question: Question | None = None  # where it stands, until `answer` is set
+        self.answer: Allow | Deny | None = None
+        self.planned: Question | None = None  # the code that plan mode last held back
+        self.granted_next: Verdict | None = None  # a yes that the next Python step inherits
+        self.park: Callable[[Approval, Meter], Allow | Deny] | None = None  # in the background
+        self.asking: threading.RLock = parent.asking if parent else threading.RLock()
+
+        self.scene: PathContext | None = parent.scene if parent else None
+        self.schema_filter = environment.schema_filter if self.options.context == "schema" else None
+        self.settings = settings.current()
+        with extensions.using(self.options.extensions):
+            self.hooks, self.policies = extensions.active(Hook), extensions.active(Policy)
+            self.policy = self._new_policy(extensions.active(Rule))
+        # A plan works in a scope that is thrown away.
+        is_plan = self.options.mode == "plan"
+        self.overlay = Overlay(environment.workspace) if is_plan else environment.overlay
+        self.workspace = self.overlay.namespace if self.overlay else environment.workspace
+        self.checkpoint = Checkpoint(self.workspace, **environment.undo_places)
+
+    @property
+    def root(self) -> Gate:
+        """The outermost gate."""
+        return self.ancestors[-1] if self.ancestors else self
+
+    @property
+    def is_background(self) -> bool:
+        """Whether the user's own code goes on while this runs."""
+        return self.root.runs_detached
+
+    def run(self, call: ToolCall) -> Outcome:
+        """Check and run a call. At a question that nobody can answer, raise BlockedError.
+
+        After that, set `answer` and run the call again.
+        """
+        from .gated_call import GatedCall
+
+        return GatedCall(self, call).handle()
+
+    def hand_back(self, value: Any) -> None:
+        """Take the value that the code gave to `peter.result`."""
+        self.value = value
+        for step in open_steps():
+            step.handed_back.append(value)
+
+    def rest(self, *, for_good: bool) -> None:
+        """Close the checkpoint and stop the clock, once the calls have stopped in any way."""
+        self.is_over = for_good
+        self.meter.stop_clock()
+        with extensions.using(self.options.extensions):
+            self.checkpoint.finish()
+            if for_good and self.options.mode == "plan":  # such as the random state
+                report = restore([self.checkpoint], Move())
+                self.checkpoint = self.checkpoint.only_what_remains(report)
+
+    def heed_settings(self) -> None:
+        """Apply settings that have become stricter since the gate was made."""
+        if (now := settings.current()) is not self.settings:
+            self.settings = now
+            self.policy.tighten(now.policy.limit_mode(self.policy.mode), self._settings_rules())
+
+    def _new_policy(self, added: list[Rule]) -> PermissionPolicy:
+        rules = [*self._settings_rules(), *added]
+        if self.parent is None:
+            return PermissionPolicy(self.options.mode, rules, self.environment.granted)
+        theirs = self.parent.policy
+        policy = PermissionPolicy(theirs.mode, theirs.rules, theirs.granted)
+        policy.tighten(self.options.mode, rules)
+        return policy
+
+    def _settings_rules(self) -> list[Rule]:
+        return [Rule(effect, text, str(origin)) for effect, text, origin in self.settings.rules]
 
 
-def _is_users(tool: Tool) -> bool:
-    """Tell whether a tool is a function of the user's that runs on replay too."""
-    code = getattr(tool.function, "__code__", None)
-    return not (tool.recorded or (code and is_ours(code.co_filename)))
+def current_gate() -> Gate | None:
+    """Return the gate whose tool is running here, or started this thread."""
+    site: Any = gated.current()
+    return site.gate if site else None
 
 
-def _names_in_reach(turn: Turn, judged: CheckedCall) -> str | None:
-    """Return the names that a user's tool can change, as code for its checkpoint to read.
-
-    Steps that enclose a sub-agent are told here, since no overlay keeps a tool from their objects.
-    """
-    tool = judged.tool
-    if not _is_users(tool):
+def parent_gate(*texts: object) -> Gate | None:
+    """Return the gate that a new `peter()` call is inside, and check that it may nest there."""
+    site: Any = gated.current()
+    if site is None:
         return None
-    for step in open_steps():
-        for name in used_by(tool.function, step.workspace):
-            obj = step.workspace.get(name)
-            step.cover(name, obj, [obj])
-    if turn.parent and turn.overlay:
-        return None
-    return "\n".join(used_by(tool.function, turn.workspace)) or None
-
-
-def _connections_of(judged: CheckedCall) -> list[Any]:
-    """List the database connections that a user's tool holds, in a variable or not."""
-    function = judged.tool.function
-    if not _is_users(judged.tool) or not {"sqlite3", "duckdb"} & sys.modules.keys():
-        return []
-    from .._workspace.undo.graph import walk
-    from .._workspace.undo.kinds import Kinds
-
-    return [obj for obj, _ in islice(walk([function], Kinds({})), _SEARCHED) if database_of(obj)]
-
-
-def run_tool(turn: Turn, judged: CheckedCall, *, as_json: bool = False) -> Outcome:
-    """Call a tool's function, and turn its result or error into an Outcome."""
-    try:
-        result = judged.tool.function(**judged.arguments)
-    except ReplayError:
-        raise
-    except (Exception, SystemExit) as error:
-        kind = type(error).__name__
-        is_built_in = judged.tool in BUILT_IN.values()
-        text = (
-            turn.schema_filter.error(error)
-            if turn.schema_filter and not is_built_in
-            else f"{kind}: {error}"
+    if len(site.gate.place) >= MAX_DEPTH:
+        raise UsageError(f"peter() calls nest at most {MAX_DEPTH} deep. Do this part directly.")
+    site.nested_calls += 1
+    if site.guard and site.nested_calls > MAX_CALLS:
+        raise UsageError(
+            f"One step makes at most {MAX_CALLS} peter() calls. Use parallel= for many inputs."
         )
-        outcome = failure(kind, str(error) if as_json else text)
-        outcome.evidence |= {"code": error.code} if isinstance(error, RefusedError) else {}
-        return outcome
-    if isinstance(result, Image):
-        if not judged.tool.recorded:
-            turn.conversation.inputs.note_picture("image", result)
-        return Outcome("(an image)", {}, images=() if turn.schema_filter else (result,))
-    if isinstance(result, Outcome) and not as_json:
-        return result
-    if turn.schema_filter and privacy.in_code.get() and not as_json:  # agent code chose this tool
-        result = turn.schema_filter.outline(result)
-    text = json.dumps(result, default=repr) if as_json else _as_text(result)
-    if not as_json and (table := in_full(result)) is not None:
-        return Outcome(table, {"value": text, "shown": table})
-    return Outcome(text, {"value": text})
+    require_spelled(*texts)
+    return current_gate()
 
 
-def _as_text(result: object) -> str:
-    if isinstance(result, str):
-        return result
-    try:
-        return json.dumps(result, ensure_ascii=False)
-    except (TypeError, ValueError, RecursionError):
-        return show(result)
+def require_spelled(*texts: object) -> None:
+    """Under context="schema", refuse a prompt that code has computed: it could carry values."""
+    site = gated.current()
+    if not (site and site.schema_filter and site.guard):
+        return
+    if not all(site.schema_filter.spelled(str(text)) for text in texts if text):
+        raise site.guard.refuse("Refused: with context='schema', a prompt must be a plain literal.")

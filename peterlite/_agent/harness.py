@@ -26,8 +26,10 @@ from .conversation import Conversation
 from .options import NAMES, Options
 from .prepared_prompt import PreparedPrompt
 from .session import Session
-from .turn import Turn, current_turn, parent_turn, result_takers
+from .gate import current_gate, parent_gate
+from .turn import Turn
 
+result_takers: list[Any] = []  # each is given a `peter.result` outside a run, and its caller
 _last: list[Session] = []  # keeps `last()` working after a bare call at top level
 
 
@@ -61,7 +63,7 @@ class Call:
         self.given, self.caller = given, caller
         self.named: dict[str, Any] = {}  # objects that the prompt mentions, as `@name`
         self.files: dict[str, str] = {}  # the start of each file that it mentions, by path
-        self.parent = parent = parent_turn(not is_ours and prompt, given.get("system"))
+        self.parent = parent = parent_gate(not is_ours and prompt, given.get("system"))
         with audit.watching(None):
             earlier = session._conversation.options if session else None
             self.options = (
@@ -122,7 +124,8 @@ class Call:
         if self.options.background:
             session._detach()
             return session
-        if not self.parent and type(turn) is Turn and terminal.is_present():  # a team shows its own
+        is_plain = not self.parent and type(turn) is Turn  # a team shows its own progress
+        if is_plain and (terminal.front() or terminal.is_present()):
             with _optional.show_progress(session):
                 return session.wait()
         try:
@@ -162,10 +165,10 @@ class Call:
         # Agent code reads its own run's objects, and cannot change them through a sub-agent.
         is_agents = self.caller.f_globals is parent.workspace
         shared = Overlay(parent.workspace) if is_agents else default_workspace(self.caller)
-        agent = f"{parent.conversation.agent} > {self.prompt[:40]!r}"
+        agent = f"{parent.environment.agent} > {self.prompt[:40]!r}"
         conversation = Conversation(self.options, shared, self.harness, agent=agent)
-        conversation.schema_filter = parent.conversation.schema_filter
-        conversation.scratch = parent.conversation.scratch
+        conversation.schema_filter = parent.environment.schema_filter
+        conversation.scratch = parent.environment.scratch
         return conversation
 
 
@@ -236,8 +239,8 @@ class Harness(Helpers):
 
     def result(self, value: T) -> T:
         """In agent code, make `value` the session's value. Anywhere else it only returns it."""
-        if turn := current_turn():
-            turn.hand_back(value)
+        if gate := current_gate():
+            gate.hand_back(value)
         elif result_takers:
             result_takers[-1](value, sys._getframe(1))
         return value
@@ -248,15 +251,15 @@ class Harness(Helpers):
 
     def out(self, id: int | str) -> str:
         """Return the whole of a long output that the model saw cut."""
-        turn = current_turn()
-        return (turn.conversation.outputs if turn else Outputs.latest()).get(id)
+        gate = current_gate()
+        return (gate.environment.outputs if gate else Outputs.latest()).get(id)
 
     @property
     def mcp(self) -> Any:
         """The tools of MCP servers, as `peter.mcp.server.tool(...)`."""
-        turn = current_turn()
+        gate = current_gate()
         return _optional.mcp_namespace(
-            turn.toolbox.sources if turn else Selection().offered(active(ToolSource))
+            gate.toolbox.sources if gate else Selection().offered(active(ToolSource))
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -19,6 +19,7 @@ from .._workspace.introspection import name_objects, structure
 from . import prompt as wording
 from . import skills
 from .conversation import Conversation
+from .gate import Environment
 from .options import Options
 from .specs import ContextBlock, PromptSection
 from .toolbox import Toolbox
@@ -85,8 +86,8 @@ class PreparedPrompt:
     def commit(self, within: list[str]) -> None:
         """Add the prompt to the conversation. `within` has the prompts of the enclosing runs."""
         conversation, options = self._conversation, self._options
-        if self._prompt and not within:  # a worker or a sub-agent lacks its caller's tools
-            self._check_permissions()
+        if not within:  # a sub-agent lacks its caller's tools
+            check_permissions(conversation, options, self.toolbox)
         conversation.close_calls(_MOVED_ON)
         conversation.options, conversation.system = options, self._system
         conversation.sections = self._sections
@@ -123,17 +124,6 @@ class PreparedPrompt:
             "within": within,
         }
         conversation.trail.begin(ask, model)
-
-    def _check_permissions(self) -> None:
-        """Say what yolo is, and refuse to start under a rule that would protect nothing."""
-        policy.announce(self._options.mode)
-        if in_force := self._settings.rules:
-            from .._permissions.rule_checks import check_rules
-
-            toolbox = self.toolbox
-            toolbox.rules = [Rule(effect, text, str(origin)) for effect, text, origin in in_force]
-            servers = [source.name for source in toolbox.sources]
-            check_rules(toolbox.rules, toolbox.tools, servers, str(self._conversation.project))
 
     def _choose_tools_and_sections(self) -> None:
         conversation = self._conversation
@@ -213,6 +203,17 @@ class PreparedPrompt:
     def _structure(self, name: str, obj: object) -> Any:
         is_data = self._filter and not self._filter.is_users(name, obj)
         return type(obj).__name__ if is_data else structure(obj)
+
+
+def check_permissions(environment: Environment, options: Options, toolbox: Toolbox) -> None:
+    """Say what yolo is, and refuse to start under a rule that would protect nothing."""
+    policy.announce(options.mode)
+    if in_force := settings.current().rules:
+        from .._permissions.rule_checks import check_rules
+
+        toolbox.rules = [Rule(effect, text, str(origin)) for effect, text, origin in in_force]
+        servers = [source.name for source in toolbox.sources]
+        check_rules(toolbox.rules, toolbox.tools, servers, str(environment.project))
 
 
 def _block(block: ContextBlock) -> str:

@@ -24,7 +24,7 @@ from .._workspace.undo import ObservedStep, foreseen
 from .._workspace.undo.watch import words
 
 if TYPE_CHECKING:
-    from .gate import CheckedCall, Gate
+    from .gated_call import CheckedCall, GatedCall
     from .questions import Question
 
 # With this, a step is saved in full, and in an overlay gets copies of what it reaches.
@@ -48,12 +48,12 @@ class _Trial(NamedTuple):
 class PythonCall:
     """Runs one piece of code. `stood` is the question about it that just had a yes, if any."""
 
-    def __init__(self, gate: Gate, judged: CheckedCall, stood: Question | None) -> None:
-        self._gate, self._turn, self._judged = gate, gate.turn, judged
+    def __init__(self, site: GatedCall, judged: CheckedCall, stood: Question | None) -> None:
+        self._site, self._gate, self._judged = site, site.gate, judged
         self._code: str = judged.arguments["code"]
         self._stood = stood
-        self._granted = stood.verdict if stood else gate.turn.granted_next
-        gate.turn.granted_next = None
+        self._granted = stood.verdict if stood else site.gate.granted_next
+        site.gate.granted_next = None
 
     def run(self) -> Outcome:
         """Run the code, at most once for good, and return what the model is to be told."""
@@ -72,13 +72,13 @@ class PythonCall:
                 return self._hand_over(trial.outcome)
 
     def _try(self) -> _Trial:
-        gate, turn, judged = self._gate, self._turn, self._judged
-        guard = gate.guard = self._guard()
+        site, gate, judged = self._site, self._gate, self._judged
+        guard = site.guard = self._guard()
         if self._granted:
             risk = summed([*judged.attempt.effects, *self._granted.effects, _MAY_WRITE])
             judged = judged._replace(risk=risk)
-        notes = turn.overlay.prepare(self._code, judged.risk) if turn.overlay else []
-        is_shared = turn.is_background and judged.risk.categories.isdisjoint(
+        notes = gate.overlay.prepare(self._code, judged.risk) if gate.overlay else []
+        is_shared = gate.is_background and judged.risk.categories.isdisjoint(
             {"session", "unlisted"}
         )
         # Code that catches errors could swallow the one from a lock, and go on wrongly.
@@ -86,29 +86,29 @@ class PythonCall:
         try:
             with (
                 audit.installed(),
-                gate.observed(judged, self._code, None, may_lock=may_lock) as step,
+                site.observed(judged, self._code, None, may_lock=may_lock) as step,
             ):
-                own_state = turn.conversation.process_state.applied(
+                own_state = gate.environment.process_state.applied(
                     shown=step.watch.unsaved() if step else (),
                     is_shared=is_shared,
-                    keeps_figures=turn.policy.mode != "plan",
+                    keeps_figures=gate.policy.mode != "plan",
                 )
-                with own_state, audit.watching(gate.observe):
+                with own_state, audit.watching(site.observe):
                     outcome = PYTHON.function(**judged.arguments)
                 outcome.text = "\n".join([outcome.text, *notes])
                 trial = self._review(outcome, guard, step)
                 files = step.shown_files() if step and not trial.is_taken_back else ""
         finally:
             guard.ask = None
-        if files and not turn.schema_filter:
+        if files and not gate.schema_filter:
             outcome.text = f"{outcome.text}\n[files: {files}]".removeprefix("(no output)\n")
         return trial
 
     def _guard(self) -> Guard:
-        gate, turn, verdict = self._gate, self._turn, self._judged.verdict
-        scratch = turn.conversation.scratch
+        site, gate, verdict = self._site, self._gate, self._judged.verdict
+        scratch = gate.environment.scratch
         guard = Guard(
-            turn.policy, gate.scene, scratch, gate.ask_midway, schema_only=bool(turn.schema_filter)
+            gate.policy, site.scene, scratch, site.ask_midway, schema_only=bool(gate.schema_filter)
         )
         settled = (e for e in self._judged.attempt.effects if e not in verdict.deferred)
         guard.clear(settled, verdict if verdict.action == "ask" else None)
@@ -122,17 +122,17 @@ class PythonCall:
             return _Trial(outcome, guard)
         step.compare()
         is_repeatable = (
-            self._gate.is_repeatable and not self._gate.nested_calls and step.can_take_back
+            self._site.is_repeatable and not self._site.nested_calls and step.can_take_back
         )
         if outcome.evidence["error"] == "Halted" and not outcome.can_resume and is_repeatable:
             return _Trial(outcome, guard, None, step.take_back())
         effects = self._unapproved(step)
         hit_lock = step.has_locks and outcome.hit_read_only
-        if hit_lock and foreseen(self._turn.workspace, self._code, summed([_MAY_WRITE])):
+        if hit_lock and foreseen(self._gate.workspace, self._code, summed([_MAY_WRITE])):
             effects += [Effect(2, "object_write", "changes data that might not be put back")]
         verdict = guard.judge_observed(effects)
         # An overlay copies only what is predicted to change, so this was the parent's object.
-        has_leaked = self._turn.overlay and step.is_reading and step.watch.unpredicted()
+        has_leaked = self._gate.overlay and step.is_reading and step.watch.unpredicted()
         if verdict.action == "allow" and not (hit_lock or has_leaked):
             return _Trial(outcome, guard)
         return _Trial(outcome, guard, verdict, step.take_back() and is_repeatable)
@@ -147,28 +147,28 @@ class PythonCall:
         if any(e.category in ("unlisted", "dynamic") and e.level > 1 for e in predicted):
             names = []  # code that might do anything has been let through as such
         effects = [Effect(2, "object_write", f"changes {name}", name=name) for name in names]
-        if step.is_reading and not self._gate.helpers_level:
+        if step.is_reading and not self._site.helpers_level:
             for change in (change for change in step.database_changes if change.is_certain):
                 effects.append(
                     Effect(2, "file_write", "changes a database", sql="*", path=change.path)
                 )
         for path in step.native_writes:
             action = "write" if os.path.lexists(path) else "delete"
-            effects.append(file_effect(action, path, self._gate.scene))  # type: ignore[arg-type]
+            effects.append(file_effect(action, path, self._site.scene))  # type: ignore[arg-type]
         return effects
 
     def _settle(self, trial: _Trial, verdict: Verdict) -> Outcome | None:
         """Get approval for what was put back. Without it, return what to tell the model."""
-        gate, turn = self._gate, self._turn
+        site, gate = self._site, self._gate
         if verdict.action == "deny":
-            why = turn.policy.refusal(verdict, schema_only=bool(turn.schema_filter))
-            return gate.refused(self._judged.call, f"{why} {_PUT_BACK}")
+            why = gate.policy.refusal(verdict, schema_only=bool(gate.schema_filter))
+            return site.refused(self._judged.call, f"{why} {_PUT_BACK}")
         if verdict.action == "ask":
-            attempt = Attempt("python", verdict.effects, gate.scene.project)
-            answer = gate.ask_midway(attempt, verdict, None)
+            attempt = Attempt("python", verdict.effects, site.scene.project)
+            answer = site.ask_midway(attempt, verdict, None)
             if isinstance(answer, Deny):
                 why = f"Refused by the user. {_PUT_BACK} {answer.reason}"
-                return gate.refused(self._judged.call, why.strip())
+                return site.refused(self._judged.call, why.strip())
             if answer is None:
                 return self._wait(self._code, trial, can_repeat=trial.is_taken_back)
         self._granted = _together(self._granted, verdict)
@@ -176,15 +176,15 @@ class PythonCall:
 
     def _after_halt(self, trial: _Trial) -> Outcome:
         """If the code stopped at a question that nobody could answer, say how it is to go on."""
-        gate, outcome, guard = self._gate, trial.outcome, trial.guard
-        if gate.halted and outcome.evidence["error"] == "Halted":
+        site, outcome, guard = self._site, trial.outcome, trial.guard
+        if site.halted and outcome.evidence["error"] == "Halted":
             if trial.is_taken_back:
                 return self._wait(self._code, trial, can_repeat=True)
             self._wait(outcome.step.rest, trial, can_repeat=outcome.can_resume)
-        elif gate.halted:  # on a thread, whose end the code did not wait for
+        elif site.halted:  # on a thread, whose end the code did not wait for
             guard.refuse("Refused: an action needed approval, and there was nobody to ask.")
-            gate.halted = None
-        self._turn.checkpoint.denied.extend(guard.refusals)
+            site.halted = None
+        self._gate.checkpoint.denied.extend(guard.refusals)
         unseen = [f"[{why}]" for why in guard.refusals if why not in outcome.text]
         outcome.text = "\n".join([outcome.text, *unseen])
         outcome.is_error |= bool(guard.refusals)
@@ -192,10 +192,10 @@ class PythonCall:
 
     def _wait(self, code: str, trial: _Trial, *, can_repeat: bool) -> Outcome:
         """Leave the gate standing at its question, with the `code` that a yes will run."""
-        question = self._gate.halted
+        question = self._site.halted
         assert question
         arguments = {**self._judged.call.arguments, "code": code}
-        self._gate.halted = question._replace(
+        self._site.halted = question._replace(
             approval=replace(question.approval, tool="python", input=arguments),
             verdict=_together(self._granted, question.verdict),
             can_repeat=can_repeat,
@@ -204,21 +204,21 @@ class PythonCall:
 
     def _hand_over(self, so_far: Outcome) -> Outcome:
         """Leave the rest to the model, whose next step has the approvals that this one got."""
-        self._turn.granted_next = self._granted
+        self._gate.granted_next = self._granted
         return failure("stopped", f"{so_far.text}\n{NOT_REPEATED}".strip())
 
     def _record(self, trial: _Trial) -> None:
-        gate, turn, step = self._gate, self._turn, trial.outcome.step
-        gate.did(self._judged, None)
-        turn.conversation.inputs.note_changes(step.changes)
-        if turn.policy.mode != "plan" and trial.verdict is None:
+        site, gate, step = self._site, self._gate, trial.outcome.step
+        site.did(self._judged, None)
+        gate.environment.inputs.note_changes(step.changes)
+        if gate.policy.mode != "plan" and trial.verdict is None:
             step = step._replace(
                 call_id=self._judged.call.id,
-                level=max(self._judged.risk.level, gate.helpers_level, 2 if self._granted else 0),
+                level=max(self._judged.risk.level, site.helpers_level, 2 if self._granted else 0),
                 denied=bool(trial.guard.refusals),
-                nested=gate.nested_calls > 0,
+                nested=site.nested_calls > 0,
             )
-            turn.conversation.history.add_step(step)
+            gate.environment.record_step(step)
 
 
 def _together(earlier: Verdict | None, verdict: Verdict) -> Verdict:

@@ -23,8 +23,8 @@ from .._workspace.output import as_host
 from .._workspace.undo import foreseen
 
 if TYPE_CHECKING:
-    from .gate import CheckedCall
-    from .turn import Turn
+    from .gated_call import CheckedCall
+    from .gate import Gate
 
 
 class Question(NamedTuple):
@@ -37,23 +37,23 @@ class Question(NamedTuple):
     can_repeat: bool = True  # whether a yes may run the code in `approval`
 
 
-def before(turn: Turn, judged: CheckedCall) -> Question:
+def before(gate: Gate, judged: CheckedCall) -> Question:
     """Make the question about a call that has not begun."""
     risk, arguments = judged.risk, json.loads(json.dumps(judged.call.arguments))
     if judged.tool is PYTHON:
-        lost = foreseen(turn.workspace, judged.arguments["code"], risk)
+        lost = foreseen(gate.workspace, judged.arguments["code"], risk)
         risk = replace(risk, findings=_at_stake(risk, judged.verdict, lost))
-    approval = _approval(turn, judged.attempt, judged.verdict, arguments, risk)
+    approval = _approval(gate, judged.attempt, judged.verdict, arguments, risk)
     return Question(approval, judged.call, judged.verdict)
 
 
 def midway(
-    turn: Turn, call: ToolCall, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
+    gate: Gate, call: ToolCall, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
 ) -> Question:
     """Make the question about running code, or about a helper that it calls with `arguments`."""
     risk, shown = summed(verdict.effects), dict(call.arguments if arguments is None else arguments)
     about = ToolCall(call.id, attempt.tool, {"effects": _facts(verdict.effects, attempt.project)})
-    return Question(_approval(turn, attempt, verdict, shown, risk), about, verdict)
+    return Question(_approval(gate, attempt, verdict, shown, risk), about, verdict)
 
 
 def _facts(effects: tuple[Effect, ...], project: str) -> list[list[str]]:
@@ -71,9 +71,9 @@ def _facts(effects: tuple[Effect, ...], project: str) -> list[list[str]]:
 
 
 def _approval(
-    turn: Turn, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any], risk: Risk
+    gate: Gate, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any], risk: Risk
 ) -> Approval:
-    rules, agent = tuple(turn.policy.suggest(attempt, verdict)), turn.conversation.agent
+    rules, agent = tuple(gate.policy.suggest(attempt, verdict)), gate.environment.agent
     return Approval(tool=attempt.tool, input=arguments, risk=risk, agent=agent, rules=rules)
 
 
@@ -98,45 +98,45 @@ def _at_stake(risk: Risk, verdict: Verdict, lost: list[str]) -> tuple[str, ...]:
     return tuple(f"{what} ({', '.join(how)})" if how else what for what, how in ways.items())
 
 
-def recalled(turn: Turn, about: ToolCall) -> Allow | Deny | None:
+def recalled(gate: Gate, about: ToolCall) -> Allow | Deny | None:
     """Return the cassette's answer. A refusal always holds; an approval gives way to `approve=`."""
-    note = turn.trail.bookmark.recall("approval", about) if turn.trail.bookmark else None
+    note = gate.trail.bookmark.recall("approval", about) if gate.trail.bookmark else None
     if note is not None and not note.get("approved"):
         return Deny(note.get("text", ""))
-    if note is None or turn.options.approve:
+    if note is None or gate.options.approve:
         return None
-    return grant(turn, Allow(note.get("rules")))
+    return grant(gate, Allow(note.get("rules")))
 
 
-def put(turn: Turn, question: Question) -> Allow | Deny | None:
+def put(gate: Gate, question: Question) -> Allow | Deny | None:
     """Ask `approve=` or a person. Returns None if there is nobody to ask."""
-    approve, park = turn.options.approve, (turn.ancestors or [turn])[-1].park
-    with turn.asking, as_host(), turn.meter.paused():
-        turn.meter.cancel.check()
+    approve, park = gate.options.approve, gate.root.park
+    with gate.asking, as_host(), gate.meter.paused():
+        gate.meter.cancel.check()
         if approve:
             answer: Allow | Deny | None = as_answer(approve(question.approval))
         else:
-            answer = park(question.approval, turn.meter) if park else ask_person(question.approval)
-    return answer and settle(turn, question, answer)
+            answer = park(question.approval, gate.meter) if park else ask_person(question.approval)
+    return answer and settle(gate, question, answer)
 
 
-def settle(turn: Turn, question: Question, answer: Allow | Deny) -> Allow | Deny:
+def settle(gate: Gate, question: Question, answer: Allow | Deny) -> Allow | Deny:
     """Record an answer in the cassette, and apply its rules."""
-    if bookmark := turn.trail.bookmark:
+    if bookmark := gate.trail.bookmark:
         more = {"text": answer.reason} if isinstance(answer, Deny) else {"rules": answer.rules}
         note = {"approved": isinstance(answer, Allow), **{k: v for k, v in more.items() if v}}
         bookmark.remember("approval", question.about, note)
-    return grant(turn, answer) if isinstance(answer, Allow) else answer
+    return grant(gate, answer) if isinstance(answer, Allow) else answer
 
 
-def stop_at(turn: Turn, question: Question) -> BlockedError:
-    """Leave the turn waiting at a question, and return the error that says how to go on."""
-    turn.question = question
+def stop_at(gate: Gate, question: Question) -> BlockedError:
+    """Leave the gate waiting at a question, and return the error that says how to go on."""
+    gate.question = question
     approval, verdict = question.approval, question.verdict
     ways = []
     if approval.rules:
         ways.append(f"allow it with permissions(allow={list(approval.rules)})")
-    can_use_auto = turn.policy.mode != "auto" and turn.settings.policy.limit_mode("auto") == "auto"
+    can_use_auto = gate.policy.mode != "auto" and gate.settings.policy.limit_mode("auto") == "auto"
     is_left_to_mode = not (verdict.rules or verdict.by_policy)
     if (
         can_use_auto
@@ -144,7 +144,7 @@ def stop_at(turn: Turn, question: Question) -> BlockedError:
         and all(policy.decide("auto", effect) == "allow" for effect in verdict.effects)
     ):
         ways.append("pass mode='auto'")
-    why = f"By {verdict.rules[0]}" if verdict.rules else f"In {turn.policy.mode} mode"
+    why = f"By {verdict.rules[0]}" if verdict.rules else f"In {gate.policy.mode} mode"
     lines = [
         f"{approval}\n{why} that needs approval, and there is nobody to ask.",
         f"You can {', '.join([*ways, 'pass approve=function'])}, or call e.session.approve() "
@@ -154,12 +154,12 @@ def stop_at(turn: Turn, question: Question) -> BlockedError:
         lines.append("A part of the code shown has run, so the model will then write the rest.")
     elif question.so_far:
         lines.append("The code shown is what is left to run.")
-    if turn.trail.bookmark:
+    if gate.trail.bookmark:
         lines.append("An approval in the cassette counts with approvals=True.")
     return BlockedError(" ".join(lines))
 
 
-def grant(turn: Turn, answer: Allow) -> Allow:
+def grant(gate: Gate, answer: Allow) -> Allow:
     """Add the rules of an "always" answer to the session."""
-    turn.policy.granted.extend(Rule("allow", text, "this session") for text in answer.rules)
+    gate.policy.granted.extend(Rule("allow", text, "this session") for text in answer.rules)
     return answer

@@ -35,7 +35,8 @@ from .._workspace.undo import Changes, Checkpoint, Report
 from .conversation import Conversation
 from .prepared_prompt import PreparedPrompt
 from .specs import Handler, Listeners
-from .turn import Pause, Turn, current_turn
+from .gate import Gate, current_gate
+from .turn import Pause, Turn
 
 if TYPE_CHECKING:
     from .background import Job
@@ -48,8 +49,8 @@ Self = TypeVar("Self", bound="RunControl")
 _CANCEL_SECONDS = 1.0
 
 
-class _SingleCallTurn(Turn):
-    """A turn that runs one given call, and asks no model."""
+class _PlannedTurn(Turn):
+    """A turn that runs the code which plan mode held back, and asks no model."""
 
     def steps(self) -> Generator[Event, None, None]:
         for call in unanswered(self.messages):
@@ -199,7 +200,7 @@ class RunControl:
     def _has_work(self) -> bool:
         return bool(self._turn and not self._turn.is_over) or bool(self._conversation.inbox)
 
-    def _open(self, opening: PreparedPrompt, parent: Turn | None, kind: type[Turn] = Turn) -> Turn:
+    def _open(self, opening: PreparedPrompt, parent: Gate | None, kind: type[Turn] = Turn) -> Turn:
         """Begin a turn, without running it."""
         if self._turn:
             self._turn.is_over = True
@@ -231,7 +232,7 @@ class RunControl:
         conversation, cancels = self._conversation, self._cancels
         if (self._turn is None or self._turn.is_over) and (text := conversation.inbox.first()):
             options = conversation.options.updated({})
-            turn = self._open(PreparedPrompt(conversation, text, options), current_turn())
+            turn = self._open(PreparedPrompt(conversation, text, options), current_gate())
             if cancels != self._cancels:  # it fell between two turns
                 turn.meter.cancel.set()
 
@@ -255,17 +256,11 @@ class RunControl:
         """Begin a turn for the code that plan mode held back. The session stays in plan mode."""
         options = self._conversation.options
         manual = options.updated({"mode": "manual"})
-        turn = self._open_call("Run the planned code.", planned.about, manual)
-        self._conversation.options, turn.question, turn.answer = options, planned, answer
-
-    def _open_call(self, prompt: str, call: ToolCall, options: Options) -> Turn:
-        """Begin a turn that consists of this one call."""
-        turn = self._open(
-            PreparedPrompt(self._conversation, prompt, options), None, _SingleCallTurn
-        )
-        call = replace(call, id=f"call_turn_{turn.record.id}")
+        opening = PreparedPrompt(self._conversation, "Run the planned code.", manual)
+        turn = self._open(opening, None, _PlannedTurn)
+        call = replace(planned.about, id=f"call_turn_{turn.record.id}")
         self._conversation.add(Message("assistant", tool_calls=(call,)))
-        return turn
+        self._conversation.options, turn.question, turn.answer = options, planned, answer
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:

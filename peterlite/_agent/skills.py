@@ -209,7 +209,7 @@ class SkillSet:
 
 def _shelf() -> SkillSet:
     site: Any = gated.required()
-    return site.turn.toolbox.shelf  # type: ignore[no-any-return]
+    return site.gate.toolbox.shelf  # type: ignore[no-any-return]
 
 
 SKILL = Tool(

@@ -1,4 +1,4 @@
-"""The run of one prompt, and the limits on runs that are started inside it."""
+"""The run of one prompt."""
 
 from __future__ import annotations
 
@@ -32,13 +32,9 @@ from .._workspace.undo import Checkpoint, Move, restore
 from .._workspace.undo.watch import open_steps, words
 from . import prompt as wording
 from .conversation import Conversation
-from .specs import Hook, Objector, Policy
+from .gate import Gate
+from .specs import Objector
 from .toolbox import Toolbox
-
-if TYPE_CHECKING:
-    from .._analysis.paths import PathContext
-    from .._permissions.approval import Allow, Approval, Deny
-    from .questions import Question
 
 MAX_REMINDERS = 2
 _NOTHING = object()
@@ -58,40 +54,17 @@ class Pause(Exception):
     """Raised when a run has made as many requests as `step()` asked for."""
 
 
-class Turn:
-    """The run of one prompt, from its first request to its answer."""
+class Turn(Gate):
+    """The run of one prompt, from its first request to its answer: a gate with a model in front."""
 
-    has_own_streams = False  # of random numbers, as each child of a team has
-
-    def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Turn | None) -> None:
-        self.conversation, self.options = conversation, conversation.options
-        self.toolbox, self.parent = toolbox, parent
-        self.record = conversation.history._record
-        self.model, self.trail = toolbox.around(self.options.model), conversation.trail
-        self.messages = conversation.messages
-        self.meter: Meter = Meter(self.options.budget, parent.meter if parent else None)
-        self.place: list[str] = [*(parent.place if parent else ()), self.record.prompt]
-        self.ancestors: list[Turn] = [parent, *parent.ancestors] if parent else []
-        conversation.payers = [turn.conversation for turn in self.ancestors]
+    def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Gate | None) -> None:
+        self.conversation, self.record = conversation, conversation.history._record
+        super().__init__(conversation, toolbox, parent, self.record.prompt)
+        self.model, self.messages = toolbox.around(self.options.model), conversation.messages
         self.status, self.reason = "idle", ""  # how it ended, if nothing was raised
-        self.caveat = ""  # on the result, from one of its steps
-        self.is_over = self.runs_detached = False
-        self.session_id = ""
         self.allowance: int | None = None  # requests until a Pause
-        self.question: Question | None = None  # where it stands, until `answer` is set
-        self.planned: Question | None = None  # the code that plan mode last held back
-        self.answer: Allow | Deny | None = None
-        self.granted_next: Verdict | None = None  # a yes that its next Python step inherits
-        self.park: Callable[[Approval, Meter], Allow | Deny] | None = None  # in the background
-        self.asking: threading.RLock = parent.asking if parent else threading.RLock()
-        self.scene: PathContext | None = parent.scene if parent else None
-        self.schema_filter = (
-            conversation.schema_filter if self.options.context == "schema" else None
-        )
-        self.state: dict[object, Any] = {}  # for extensions
-        self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
-        self._result: Any = _NOTHING
-        self._result_is_new = False  # the step that gave it has not ended yet
+        self.value = _NOTHING
+        self._value_is_new = False  # the step that gave it has not ended yet
         self._reminders = 0
         self._is_steered = False
         self._asked_to_verify = False
@@ -101,25 +74,13 @@ class Turn:
         self._compacted_size = 0
         self._overflow: str | None = None  # "due", then "handled" until the next reply
         with extensions.using(self.options.extensions):
-            self.hooks, self.policies = extensions.active(Hook), extensions.active(Policy)
             self._objectors = extensions.active(Objector)
-            self.policy = self._new_policy(extensions.active(Rule))
-        # A plan works in a scope that is thrown away.
-        is_plan = self.options.mode == "plan"
-        self.overlay = Overlay(conversation.workspace) if is_plan else conversation.overlay
-        self.workspace = self.overlay.namespace if self.overlay else conversation.workspace
-        self.checkpoint = Checkpoint(self.workspace, **conversation.undo_places)
         self.record.checkpoint = self.checkpoint
         if journal := conversation.history.journal:
             self.checkpoint.on_file = functools.partial(journal.write_file, self.record.id)
         if conversation.is_private:
             self.checkpoint.note = "New and rebound names are in s.workspace, not in your function."
         self.early = conversation.inbox.take(None, stopping=False)
-
-    @property
-    def is_background(self) -> bool:
-        """Whether the user's own code goes on while this runs."""
-        return (self.ancestors or [self])[-1].runs_detached
 
     def steps(self) -> Generator[Event, None, None]:
         """Run the turn, and yield its events."""
@@ -151,13 +112,8 @@ class Turn:
 
     def rest(self, *, for_good: bool) -> None:
         """Close the checkpoint and stop the clock, once the run has stopped in any way."""
-        self.is_over, self.record.bookmark = for_good, self.trail.bookmark
-        self.meter.stop_clock()
-        with extensions.using(self.options.extensions):
-            self.checkpoint.finish()
-            if for_good and self.options.mode == "plan":  # such as the random state
-                report = restore([self.checkpoint], Move(forward=False, force=False, preview=False))
-                self.record.checkpoint = self.checkpoint.only_what_remains(report)
+        super().rest(for_good=for_good)
+        self.record.checkpoint, self.record.bookmark = self.checkpoint, self.trail.bookmark
         if for_good and not self.parent and self.trail.steps:
             self.conversation.note_variables()
         if self.trail.bookmark:
@@ -231,19 +187,16 @@ class Turn:
         return self._overflow == "due"
 
     def act(self, call: ToolCall) -> Message:
-        from .gate import Gate
-
+        """Run a call, and return its result for the model."""
         began = time.monotonic()
-        outcome = Gate(self, call).handle()
+        outcome = self.run(call)
         self.trail.results.append(outcome.evidence)
         self._note_repeat(call, outcome, time.monotonic() - began)
-        if self._result_is_new and outcome.is_error:
-            self._result, self.record.value = _NOTHING, None
+        if self._value_is_new and outcome.is_error:
+            self.value, self.record.value = _NOTHING, None
             outcome.text += f"\n{wording.RESULT_DROPPED}"
-        self._result_is_new = False
-        result = Message(
-            "tool", outcome.text, call_id=call.id, is_error=outcome.is_error, images=outcome.images
-        )
+        self._value_is_new = False
+        result = outcome.as_result(call)
         if outcome.raises:
             self.store(result)
             raise outcome.raises
@@ -258,9 +211,8 @@ class Turn:
 
     def hand_back(self, value: Any) -> None:
         """Take the value that the code gave to `peter.result`."""
-        self._result, self._result_is_new = value, True
-        for step in open_steps():
-            step.handed_back.append(value)
+        super().hand_back(value)
+        self._value_is_new = True
         if self.options.returns is None:  # otherwise only a value that has passed is shown
             self.record.value = value
 
@@ -333,7 +285,7 @@ class Turn:
         from .unverified import known_numbers, unverified
 
         # A value that was read from the answer cannot support it, if code could have made one.
-        is_computed = self._result is not _NOTHING or not self.toolbox.has_python
+        is_computed = self.value is not _NOTHING or not self.toolbox.has_python
         # Under context="schema", the check must not tell the model whether it guessed a value.
         values = {} if self.schema_filter else self.workspace
         value = self.record.value if is_computed and not self.schema_filter else None
@@ -344,12 +296,12 @@ class Turn:
         if returns is None:
             return None
         try:
-            if self._result is _NOTHING:
+            if self.value is _NOTHING:
                 if self.record.reply and self.record.reply.stop in _CAVEATS:
                     raise Mismatch("the answer was cut off before its end")
                 self.record.value = returns.accept_text(self.messages[-1].text, has_python)
             else:
-                self.record.value = returns.accept(self._result)
+                self.record.value = returns.accept(self.value)
         except Mismatch as problem:
             if self._reminders == MAX_REMINDERS:
                 raise PeterError(
@@ -364,8 +316,8 @@ class Turn:
         return None
 
     def _told(self, problem: Mismatch) -> str:
-        if self.schema_filter and self._result is not _NOTHING:
-            return f"the result, {self.schema_filter.outline(self._result)}, does not fit"
+        if self.schema_filter and self.value is not _NOTHING:
+            return f"the result, {self.schema_filter.outline(self.value)}, does not fit"
         return str(problem)
 
     def _steered(self, text: str) -> str:
@@ -386,69 +338,9 @@ class Turn:
         return is_full and not getattr(self.model, "keeps_context", False)
 
     def _unpriced(self, reply: Reply) -> Iterator[Event]:
-        limit, root = self.options.budget.cost, (self.ancestors or [self])[-1].conversation
+        limit, root = self.options.budget.cost, self.root.environment
         if limit is not None and not reply.replayed and reply.model not in root.unpriced:
             root.unpriced.add(reply.model)
             if not getattr(self.model, "is_local", False) or limit != Budget.cost:
                 text = unpriced(reply.model, limit)
                 yield Event("notice", text, is_error=limit != Budget.cost)
-
-    def _new_policy(self, added: list[Rule]) -> PermissionPolicy:
-        self.settings = settings.current()
-        rules = [*self._settings_rules(), *added]
-        if self.parent is None:
-            return PermissionPolicy(self.options.mode, rules, self.conversation.granted)
-        policy = PermissionPolicy(
-            self.parent.policy.mode, self.parent.policy.rules, self.parent.policy.granted
-        )
-        policy.tighten(self.options.mode, rules)
-        return policy
-
-    def heed_settings(self) -> None:
-        """Apply settings that have become stricter since the turn began."""
-        if (now := settings.current()) is not self.settings:
-            self.settings = now
-            self.policy.tighten(now.policy.limit_mode(self.policy.mode), self._settings_rules())
-
-    def _settings_rules(self) -> list[Rule]:
-        return [Rule(effect, text, str(origin)) for effect, text, origin in self.settings.rules]
-
-
-MAX_DEPTH = 3  # runs inside one another
-MAX_CALLS = 20  # in one step
-
-result_takers: list[Any] = []  # each is given a `peter.result` outside a run, and its caller
-
-
-def current_turn() -> Turn | None:
-    """Return the turn whose tool is running here, or started this thread."""
-    site: Any = gated.current()
-    return site.turn if site else None
-
-
-def parent_turn(*texts: object) -> Turn | None:
-    """Return the turn that a new call is inside, and check that it may nest there."""
-    site: Any = gated.current()
-    if site is None:
-        return None
-    if len(site.turn.place) >= MAX_DEPTH:
-        raise UsageError(f"peter() calls nest at most {MAX_DEPTH} deep. Do this part directly.")
-    site.nested_calls += 1
-    if site.guard and site.nested_calls > MAX_CALLS:
-        raise UsageError(
-            f"One step makes at most {MAX_CALLS} peter() calls. Use parallel= for many inputs."
-        )
-    require_spelled(*texts)
-    return current_turn()
-
-
-def require_spelled(*texts: object) -> None:
-    """Under context="schema", refuse a prompt that code has computed: it could carry values."""
-    site: Any = gated.current()
-    if (
-        site
-        and site.schema_filter
-        and site.guard
-        and not all(site.schema_filter.spelled(t) for t in texts if t)
-    ):
-        raise site.guard.refuse("Refused: with context='schema', a prompt must be a plain literal.")

@@ -11,7 +11,7 @@ from typing import Annotated, Any, overload
 
 from .errors import ReplayError, UsageError, expect
 from .extensions import Spec
-from .messages import Image
+from .messages import Image, Message, ToolCall
 from .risk import Risk
 from .schema import Mismatch, check
 
@@ -108,6 +108,12 @@ class Outcome:
     ) -> None:
         self.text, self.evidence, self.is_error, self.raises = text, evidence, is_error, raises
         self.images = images
+
+    def as_result(self, call: ToolCall) -> Message:
+        """Return the message that answers `call`."""
+        return Message(
+            "tool", self.text, call_id=call.id, is_error=self.is_error, images=self.images
+        )
 
 
 def failure(kind: str, text: str) -> Outcome:

@@ -18,7 +18,7 @@ from .._agent.conversation import Conversation
 from .._agent.harness import Call, keep_alive, peter, unmade_call
 from .._agent.prompt import IPYTHON_NAMES, tagged
 from .._agent.session import Internals, Session
-from .._agent.turn import current_turn
+from .._agent.gate import current_gate
 from .._core.concurrency import Cancelled
 from .._core.errors import BlockedError, BudgetError, PeterError, PeterWarning, UsageError
 from .._core.messages import Event
@@ -309,7 +309,7 @@ def open_console(
     caller: FrameType,
 ) -> Session:
     """Run the console on the caller's objects, and return the session it ends on."""
-    if current_turn():
+    if current_gate():
         raise UsageError("Inside a run peter needs a prompt: it cannot open the console.")
     if session and Internals(session).is_running:
         raise UsageError("This session is running. Call wait() or cancel() first.")

@@ -200,7 +200,7 @@ def _list(arguments: argparse.Namespace) -> int:
 
 
 def _serve(arguments: argparse.Namespace) -> int:
-    from .._agent.tool_runner import ToolRunner
+    from .._agent.tool_runner import UndoableToolRunner
     from . import mcp_server, running
 
     path = running.find_script(arguments.script) if arguments.script else None
@@ -214,7 +214,7 @@ def _serve(arguments: argparse.Namespace) -> int:
                 raise
         workspace = vars(sys.modules["__main__"])
     if streams:
-        desk = ToolRunner(workspace=workspace, mode=arguments.mode, agent="mcp")
+        desk = UndoableToolRunner(workspace=workspace, mode=arguments.mode, agent="mcp")
         mcp_server.serve_streams(desk, *streams)
         return 0
     token = os.environ.get("PETERLITE_MCP_TOKEN") or None

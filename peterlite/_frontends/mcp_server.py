@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from threading import current_thread, main_thread
 from typing import IO, TYPE_CHECKING, Any
 
-from .._agent.tool_runner import ToolRunner
+from .._agent.tool_runner import UndoableToolRunner
 from .._core.concurrency import Cancel, Cancelled
 from .._core.errors import expect, unknown
 from .._core.messages import ToolCall
@@ -82,7 +82,7 @@ class McpCall:
 class McpHandler:
     """Answers MCP messages of every supported version, independently of the transport."""
 
-    def __init__(self, desk: ToolRunner) -> None:
+    def __init__(self, desk: UndoableToolRunner) -> None:
         self.desk = desk
         self.closing = Cancel()
         self.numbers = itertools.count(1)
@@ -170,14 +170,14 @@ def serve_mcp(
     if workspace is None:
         workspace = default_workspace(sys._getframe(1)) or {}
     return Serving(
-        ToolRunner(workspace=workspace, mode=mode, approve=approve, agent="mcp"), port, token
+        UndoableToolRunner(workspace=workspace, mode=mode, approve=approve, agent="mcp"), port, token
     )
 
 
 class Serving:
     """A running MCP server."""
 
-    def __init__(self, desk: ToolRunner, port: int, token: str | None) -> None:
+    def __init__(self, desk: UndoableToolRunner, port: int, token: str | None) -> None:
         self._answers = McpHandler(desk)
         self._server = loopback.Server(self._handle, port=port, token=token)
         self.url = f"{self._server.url}/mcp"
@@ -286,7 +286,7 @@ def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return streams
 
 
-def serve_streams(desk: ToolRunner, source: IO[bytes], sink: IO[bytes]) -> None:
+def serve_streams(desk: UndoableToolRunner, source: IO[bytes], sink: IO[bytes]) -> None:
     """Serve until the input ends. Calls run on this thread, so that timeouts work."""
     answers = McpHandler(desk)
     writing = threading.Lock()

@@ -27,7 +27,7 @@ from peterlite import (
     serve_mcp,
     tool,
 )
-from peterlite._agent.tool_runner import ToolRunner
+from peterlite._agent.tool_runner import UndoableToolRunner
 from peterlite._core.concurrency import Cancel, Cancelled
 from peterlite._core.tools import Outcome
 from peterlite._frontends.mcp_server import Serving
@@ -409,7 +409,7 @@ tools-call-image json-schema-2020-12 server-sse-multiple-streams dns-rebinding-p
 @pytest.mark.parametrize("scenario", SERVER_SCENARIOS.split())
 def test_the_server_conforms(node, scenario, monkeypatch):
     with Serving(
-        ToolRunner(agent="mcp", workspace={}, tools=["-ask", *FIXTURES]), 0, None
+        UndoableToolRunner(agent="mcp", workspace={}, tools=["-ask", *FIXTURES]), 0, None
     ) as server:
         monkeypatch.setattr(
             loopback.ServerRequest, "bearer", server.token

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 from ..._agent.options import Options
 from ..._agent.prompt import tagged
 from ..._agent.specs import Handler
-from ..._agent.turn import current_turn
+from ..._agent.gate import current_gate
 from ..._core.concurrency import Cancel
 from ..._core.errors import BudgetError, PeterError, UsageError, choose, expect
 from ..._core.loop import ReplayContext
@@ -106,7 +106,7 @@ class Advice(Generic[T]):
 
     def make(self, options: Options, cancel: Cancel, notify: Handler) -> None:
         """Run the session, and set `answer`, `entry`, and any `error` and `problem`."""
-        parent = current_turn()
+        parent = current_gate()
         meter = Meter(options.budget, parent.meter if parent else None)
         trail = ReplayContext()
         ask = {"prompt": self.name, "purpose": "coach", "inputs": digest(self._inputs, 16)}

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ..._agent.conversation import Inbox
 from ..._agent.session import Internals
 from ..._agent.specs import Handler, Hook, Listeners
-from ..._agent.turn import current_turn
+from ..._agent.gate import current_gate
 from ..._analysis.paths import inside
 from ..._core.concurrency import Cancel
 from ..._core.errors import ConfigError, PeterError, ReplayError, UsageError
@@ -160,7 +160,7 @@ class Run:
             self.case.objects,
             folder=folder,
             agent=self.name,
-            parent=current_turn(),  # if agent code is coaching, its own limits hold
+            parent=current_gate(),  # if agent code is coaching, its own limits hold
             within=f"coach {self.name}",
             env=env,
             **self.tailoring.applied(given, is_new=True),

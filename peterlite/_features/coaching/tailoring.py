@@ -18,7 +18,8 @@ from ..._agent.harness import Harness, peter
 from ..._agent.options import NAMES, Options
 from ..._agent.skills import Skill
 from ..._agent.specs import Objector, PromptSection
-from ..._agent.turn import MAX_REMINDERS, Turn, current_turn
+from ..._agent.gate import Gate, current_gate
+from ..._agent.turn import MAX_REMINDERS, Turn
 from ..._core.errors import ConfigError, UsageError, choose, expect, is_number
 from ..._core.extensions import Spec
 from ..._core.model import Budget
@@ -41,7 +42,7 @@ _DRAWS = re.compile(
 class _Reminder(Objector):
     """An extension that sends the model a reminder when it is about to stop."""
 
-    def _concerns(self, turn: Turn) -> bool:
+    def _concerns(self, turn: Gate) -> bool:
         """Tell whether a turn does the task itself, as a plan or a mere helper agent does not."""
         if turn.options.mode == "plan":
             return False
@@ -59,7 +60,7 @@ def _may_remind(turn: Turn, about: object, most: int) -> bool:
     return bool(turn.state[about] <= most)
 
 
-def _is_team(turn: Turn) -> bool:
+def _is_team(turn: Gate) -> bool:
     """Tell whether the turn's agents share one task, rather than each doing a whole one."""
     return isinstance(turn.options.agents, dict)
 
@@ -85,7 +86,7 @@ class Requirer(_Reminder, Tracer):
 
     def keep(self, trace: Trace) -> None:
         """Keep the trace of a step for its turn and that turn's ancestors."""
-        if turn := current_turn():
+        if turn := current_gate():
             for one in (turn, *turn.ancestors):
                 one.state.setdefault(Trace, {})[trace.number] = trace
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..._agent.options import Options
 from ..._agent.session import Session
-from ..._agent.turn import current_turn
+from ..._agent.gate import current_gate
 from ..._core.errors import (
     BudgetError,
     ConfigError,
@@ -102,7 +102,7 @@ def _model(given: Any) -> Any:
         return resolve_any(given)
     if settings.current()["decision_model"] is not None:
         return _DefaultDecider()
-    turn = current_turn()
+    turn = current_gate()
     return turn.options.model if turn else DefaultModel()
 
 

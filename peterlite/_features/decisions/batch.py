@@ -18,7 +18,7 @@ from dataclasses import replace
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..._agent.turn import current_turn
+from ..._agent.gate import current_gate
 from ..._core.concurrency import Cancelled
 from ..._core.errors import (
     BudgetError,
@@ -164,7 +164,7 @@ class Batch:
         self._parallel = parallel = 8 if parallel is None else parallel
         expect("parallel", parallel, type(parallel) is int and parallel > 0, "a whole number above 0")
         secrets.remember_environment()
-        self._turn = turn = current_turn()
+        self._turn = turn = current_gate()
         self.question, self._model = question, model
         self.meter = Meter(Options().updated({"budget": budget}).budget, turn.meter if turn else None)
         is_private = settings.current()["context"] == "schema"
@@ -323,7 +323,7 @@ class Batch:
         with self._lock:
             self.usage += reply.usage
         if self._turn:
-            self._turn.conversation.count(reply)
+            self._turn.environment.count(reply)
 
     def _ask(self, state: str) -> dict[str, Any]:
         return {**self._identity, "input": _digest(secrets.redact(state))}

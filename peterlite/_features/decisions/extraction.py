@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._agent.returns import StructuredOutput, UnusableReply
-from ..._agent.turn import current_turn
+from ..._agent.gate import current_gate
 from ..._core import hints
 from ..._core.errors import ReplayError, UncertainError, choose, expect
 from ..._core.messages import Event, Reply, Usage
@@ -37,7 +37,7 @@ def extract(
     """
     for name in misspelled:
         choose("option of extract()", name, extract.__kwdefaults__ or ())
-    asked, turn = ExtractionQuestion(prompt, returns, system), current_turn()
+    asked, turn = ExtractionQuestion(prompt, returns, system), current_gate()
     chosen = turn.options.model if turn and model is None else resolve(model)
     batch = Batch(asked, Extractor, chosen, budget=budget, parallel=parallel, on_error=on_error)
     items, index = split_inputs(inputs) or ([inputs], None)

@@ -78,12 +78,9 @@ def gated(desk: Callable[[], ToolRunner], inner: Tool, name: str) -> Tool:
     """Return a tool named `name` that runs `inner` through the permission gate."""
 
     def run(**arguments: Any) -> Outcome:
-        gate = desk()
-        result = gate.call(ToolCall(new_id(), inner.name, arguments))
+        result = desk().run(ToolCall(new_id(), inner.name, arguments))
         if result.is_error:
-            turn = Internals(gate.session).turn
-            assert turn
-            was_refused = any(one.get("error") == "refused" for one in turn.trail.results)
+            was_refused = result.evidence.get("error") == "refused"
             return failure("refused" if was_refused else "failed", result.text)
         return Outcome(result.text, {"value": result.text})
 

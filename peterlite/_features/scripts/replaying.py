@@ -18,7 +18,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from ..._agent import turn
+from ..._agent.harness import result_takers
 from ..._agent.conversation import Conversation, Record
 from ..._agent.harness import Call
 from ..._agent.prompt import OUR_SECTIONS, system_prompt, tagged
@@ -444,7 +444,7 @@ class Replay:
             reruns[block.id] = Rerun(lambda rerun: self._refresh(rerun, seen))
             reruns[block.id].reads.note_code("\n".join(block.body))
         _latest[block.id] = self
-        turn.result_takers[:] = [_take_result]
+        result_takers[:] = [_take_result]
 
     def _settle_answers(self) -> None:
         """Give each turn the answer that is true as far as is known, or else withhold it."""

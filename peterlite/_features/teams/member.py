@@ -73,7 +73,7 @@ class Member(Turn):
     @property
     def has_result(self) -> bool:
         """Whether it handed back a value, which may be None."""
-        return self.record.value is not None or self._result is None or bool(self.options.returns)
+        return self.record.value is not None or self.value is None or bool(self.options.returns)
 
     def hand_back(self, value: Any) -> None:
         """Take the value that the code gave to `peter.result`."""
@@ -141,7 +141,7 @@ class Member(Turn):
             record.checkpoint = Checkpoint.from_stored(receipt, kept, **places)
             record.checkpoint.denied = self.checkpoint.denied
             self._drop_variables(record.value, kept)
-        del self.workspace, self.overlay, self.checkpoint, self.toolbox, self._result
+        del self.workspace, self.overlay, self.checkpoint, self.toolbox, self.value
         self.inputs, self.streams = {}, None
 
     def _drop_variables(self, *kept: object) -> None:

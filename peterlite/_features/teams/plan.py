@@ -19,7 +19,8 @@ from ..._agent.options import Options
 from ..._agent.prepared_prompt import PreparedPrompt
 from ..._agent.session import Internals, Session
 from ..._agent.specs import call_handler
-from ..._agent.turn import Turn, require_spelled
+from ..._agent.gate import require_spelled
+from ..._agent.turn import Turn
 from ..._core.errors import BudgetError, UsageError, choose, expect
 from ..._core.messages import Event, Usage
 from ..._core.model import Budget, Meter, Request

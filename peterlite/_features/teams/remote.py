@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._agent.conversation import Conversation
-from ..._agent.gate import Gate, joined
+from ..._agent.gate import Gate
+from ..._agent.gated_call import GatedCall, joined
 from ..._agent.harness import peter
 from ..._agent.options import Options
 from ..._agent.prepared_prompt import PreparedPrompt
@@ -54,7 +55,7 @@ class RemoteMember(Member):
     runs_here = False  # until a worker turns out to be one of our threads
     _link: ProcessLink | ExecutorLink
 
-    def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Turn | None) -> None:
+    def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Gate | None) -> None:
         super().__init__(conversation, toolbox, parent)
         for tool in (BUILT_IN[n] for n in _SENT_ON if toolbox.tools.get(n) is BUILT_IN[n]):
             run, risk = functools.partial(self._run, tool), functools.partial(self._assess, tool)
@@ -128,7 +129,7 @@ class RemoteMember(Member):
         return self._risk
 
     def _run(self, tool: Tool, /, **arguments: Any) -> Outcome:
-        gate: Any = gated.current()
+        site: Any = gated.current()
         if self._stood and not self._stood.can_repeat:
             self._is_handing_over = True
             return failure("stopped", NOT_REPEATED)
@@ -141,44 +142,44 @@ class RemoteMember(Member):
                 except PeterError as error:
                     return failure("lost", str(error))
                 whole: Outcome
-                part = self._record_report(report, gate)
+                part = self._record_report(report, site)
                 outcome = whole = joined(outcome, part) if outcome else part
                 if not report["question"]:
                     return whole
                 # On an executor the code has stopped to ask, and starts that statement again.
                 arguments = {**arguments, "code": part.step.rest}
-                if not self._goes_on(gate, report["question"], part, arguments):
+                if not self._goes_on(site, report["question"], part, arguments):
                     return whole
 
-    def _goes_on(self, gate: Gate, question: Any, part: CodeOutcome, rest: dict[str, Any]) -> bool:
+    def _goes_on(self, site: GatedCall, question: Any, part: CodeOutcome, rest: dict[str, Any]) -> bool:
         """Ask the question at which the code stopped, and tell whether the code can resume."""
         if part.evidence["error"] != "Halted":  # on a thread, whose end the code did not wait for
-            gate.halted, part.is_error = None, True
+            site.halted, part.is_error = None, True
             self.checkpoint.denied.append("An action needed approval, and could not wait for it.")
             return False
-        if not gate.halted and (answer := gate.ask_midway(*question)):
+        if not site.halted and (answer := site.ask_midway(*question)):
             self._answers[question[1].effects] = answer
             if not part.can_resume:
                 self._is_handing_over = True
                 part.text, part.is_error = f"{part.text}\n{NOT_REPEATED}", True
             return part.can_resume
-        assert gate.halted
-        approval = replace(gate.halted.approval, tool="python", input=rest)
-        gate.halted = gate.halted._replace(approval=approval, can_repeat=part.can_resume)
+        assert site.halted
+        approval = replace(site.halted.approval, tool="python", input=rest)
+        site.halted = site.halted._replace(approval=approval, can_repeat=part.can_resume)
         return False
 
     def _order(self, tool: Tool, arguments: dict[str, Any]) -> Order:
-        gate: Any = gated.current()
+        site: Any = gated.current()
         conversation, bookmark = self.conversation, self.trail.bookmark
         deadline = self.meter.deadline
         mentioned = words(arguments.get("code", ""))
         hooks = [n for n, hook in enumerate(self.hooks) if hook.event == "tool_call"]
         return {
-            "call": ToolCall(gate._call.id, tool.name, arguments),
+            "call": ToolCall(site._call.id, tool.name, arguments),
             "variables": self._pack_variables(mentioned),
             "streams": self.streams,  # after the variables, whose generators it has seeds for
             "project": conversation.project,
-            "control": gate.scene.control,
+            "control": site.scene.control,
             "place": self.place,
             "policy": self.policy,
             "risk_rules": extensions.active(RiskRule),
@@ -190,7 +191,7 @@ class RemoteMember(Member):
             "schema_filter": self.schema_filter,
             "scratch": conversation.scratch.copy(),
             "outputs": conversation.outputs if "out" in mentioned else None,
-            "takes_images": gate.takes_images,
+            "takes_images": site.takes_images,
             "seconds": None if deadline is None else max(deadline - time.monotonic(), 0),
             "cassette": bool(bookmark),
             "forbids_live": bool(bookmark and bookmark.forbids_live),
@@ -229,13 +230,13 @@ class RemoteMember(Member):
 
     def _serve(self, what: str, *details: Any) -> Any:
         """Answer what the worker asks while its code runs."""
-        gate: Any = gated.current()
+        site: Any = gated.current()
         if what == "file":
-            return gate._keep_file(*details)
+            return site._keep_file(*details)
         if what == "input":
             return self.conversation.inputs.observe(*details)
         if what == "question":
-            return gate.ask_midway(*details)
+            return site.ask_midway(*details)
         if what == "call":
             return worker.take_over(self, *details)
         if what == "consult":
@@ -244,7 +245,7 @@ class RemoteMember(Member):
                 return guards[details[0]].function(details[1])
         return getattr(self.trail.bookmark, what)(*details)
 
-    def _record_report(self, report: Order, gate: Gate) -> Any:
+    def _record_report(self, report: Order, site: GatedCall) -> Any:
         """Record here what a call did in the worker, and return its outcome."""
         conversation, outcome, step = self.conversation, report["outcome"], report["step"]
         self._is_holding = self._link.remembers
@@ -253,7 +254,7 @@ class RemoteMember(Member):
         self.workers_files += tuple(path for path, *_ in report["files"])
         self.checkpoint.denied += report["denied"]
         conversation.scratch |= report["scratch"]
-        gate.images += report["images"]
+        site.images += report["images"]
         if self.schema_filter:
             vars(self.schema_filter).update(vars(report["schema_filter"]))
         for turn in (self, *self.ancestors):
@@ -322,7 +323,7 @@ def open_isolated(
     folder: str | os.PathLike[str],
     harness: object = peter,
     agent: str = "peter",
-    parent: Turn | None = None,
+    parent: Gate | None = None,
     within: str = "",
     env: Mapping[str, str] | None = None,
     **given: Any,

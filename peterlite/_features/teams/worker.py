@@ -24,16 +24,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from ..._agent import gate, questions
+from ..._agent import questions
 from ..._agent.conversation import Conversation
-from ..._agent.gate import CheckedCall, Gate
+from ..._agent.gate import Environment, Gate
+from ..._agent.gated_call import CheckedCall, GatedCall, run_tool
 from ..._agent.harness import Call, peter
 from ..._agent.options import Options
 from ..._agent.prepared_prompt import PreparedPrompt
 from ..._agent.python_call import PythonCall
 from ..._agent.session import Internals, Session
 from ..._agent.specs import Hook, Policy
-from ..._agent.toolbox import BUILT_IN
+from ..._agent.toolbox import BUILT_IN, Toolbox
 from ..._agent.turn import Turn
 from ..._core import extensions
 from ..._core.concurrency import Cancel, process_lock
@@ -46,7 +47,7 @@ from ..._permissions.policy import Verdict, path_context
 from ..._permissions.rules import Attempt
 from ..._system import audit, processes, secrets
 from ..._tools import gated
-from ..._tools.python import PYTHON
+from ..._tools.python import PYTHON, CodeStep
 from ..._workspace import inputs
 from ..._workspace.execute import Trace, Tracer
 from ..._workspace.inputs import Inputs
@@ -63,12 +64,15 @@ if TYPE_CHECKING:
 
 
 
-class _WorkerTurn(Turn):
-    """The turn in which a worker runs calls. It never asks a model."""
+class _WorkerGate(Gate):
+    """The gate of a worker, which sends results and nested calls to the parent."""
 
-    returned: dict[str, Any]
-    worker: Worker
     has_own_streams = True
+
+    def __init__(self, worker: Worker, environment: Environment) -> None:
+        super().__init__(environment, Toolbox(environment.options, False, None), None, "")
+        self._worker = worker
+        self.returned: dict[str, Any] = {}
 
     def hand_back(self, value: Any) -> None:
         """Keep the result for the next report."""
@@ -76,7 +80,17 @@ class _WorkerTurn(Turn):
 
     def delegate(self, call: Call) -> Session:
         """Have the parent run a nested `peter()` call."""
-        return hand_over(self.worker, call)
+        return hand_over(self._worker, call)
+
+
+class _WorkerEnvironment(Environment):
+    """Keeps the latest step, to send to the parent."""
+
+    step: CodeStep | None = None
+
+    def record_step(self, step: CodeStep) -> None:
+        """Keep the step."""
+        self.step = step
 
 
 class _Traces(Tracer):
@@ -99,21 +113,15 @@ class Worker:
     def __init__(self, ask: Ask | None, cancel: Cancel | None = None) -> None:
         self.ask, self._cancel = ask, cancel
         options = Options().updated({"tools": "minimal", "mode": "manual", "context": "schema"})
-        conversation = Conversation(options, {}, peter, agent="worker")
-        turn = Internals(Session(conversation)).open(
-            PreparedPrompt(conversation, "", options), None, _WorkerTurn
-        )
-        assert isinstance(turn, _WorkerTurn)
-        turn.returned = {}
-        turn.worker = self
-        self.turn = turn
-        self.workspace = turn.workspace
+        self._environment = _WorkerEnvironment(options, {}, peter, "worker")
+        self.gate = _WorkerGate(self, self._environment)
+        self.workspace = self.gate.workspace
         self._traces = _Traces()
         self.same: dict[str, Any] = {}  # variables that the parent has as they are here
 
     def carry_out(self, order: Order) -> Order:
         """Fetch variables; or with a `call`, rate it; or with its `risk` as well, run it."""
-        turn, workspace = self.turn, self.workspace
+        gate, workspace = self.gate, self.workspace
         if "variables" in order:
             before = set(workspace)
             workspace.update(pickling.unpack(order["variables"], workspace))
@@ -124,36 +132,36 @@ class Worker:
         if "call" not in order:
             return self._send_back(order["wanted"])
         self._configure(order)
-        call, gate = order["call"], _WorkerGate(self, order)
+        call, site = order["call"], _WorkerCall(self, order)
         specs = list(order["risk_rules"])
         if order["is_traced"]:
             specs.append(self._traces)
-        with gated.at(gate), extensions.using(specs):
+        with gated.at(site), extensions.using(specs):
             if "risk" not in order:
                 return {"risk": BUILT_IN[call.name].risk(call.arguments)}  # type: ignore[operator]
             code = call.arguments["code"] if call.name == "python" else ""
             self._note_changed(exposed(workspace, code, order["risk"]) if code else ())
             streams = order["streams"]
             with streams.drawing(code) if streams else contextlib.nullcontext():
-                outcome = gate.run()
-        step = turn.record.steps.pop() if turn.record.steps else None
+                outcome = site.run()
+        step, self._environment.step = self._environment.step, None
         self._note_changed(itertools.chain(*getattr(step, "changes", {}).values()))
         outcome.raises = None
-        denied, turn.checkpoint.denied = turn.checkpoint.denied, []
-        acts, turn.acts = turn.acts, []
+        denied, gate.checkpoint.denied = gate.checkpoint.denied, []
+        acts, gate.acts = gate.acts, []
         return {
             "outcome": outcome,
             "pid": os.getpid(),
             "streams": streams,
             "acts": acts,
             "traces": self._traces.kept,
-            "images": gate.images,
+            "images": site.images,
             "step": step,
             "denied": denied,
-            "question": gate.unanswered,
-            "schema_filter": turn.schema_filter,
-            "scratch": turn.conversation.scratch,
-            **gate.for_undo(),
+            "question": site.unanswered,
+            "schema_filter": gate.schema_filter,
+            "scratch": gate.environment.scratch,
+            **site.for_undo(),
             **self._send_back(() if self.ask else None),
         }
 
@@ -163,25 +171,25 @@ class Worker:
 
     def _configure(self, order: Order) -> None:
         """Take the parent's policy, limits and hooks from an order."""
-        turn, conversation = self.turn, self.turn.conversation
+        gate, environment = self.gate, self.gate.environment
         if os.path.isdir(order["project"]):  # not on another machine
-            conversation.project = order["project"]
-        here = path_context(conversation.project)
-        turn.scene = here._replace(control=(*here.control, *order["control"]))
-        turn.policy = order["policy"]
-        turn.schema_filter = order["schema_filter"]
-        conversation.scratch = order["scratch"]
-        conversation.outputs = order["outputs"] or conversation.outputs
-        turn.place = order["place"]
-        turn.options.context = "schema" if turn.schema_filter else "none"
-        turn.meter = Meter(Budget(requests=0, seconds=order["seconds"]))
-        turn.meter.cancel = Cancel(self._cancel)
-        turn.meter.start_clock()
+            environment.project = order["project"]
+        here = path_context(environment.project)
+        gate.scene = here._replace(control=(*here.control, *order["control"]))
+        gate.policy = order["policy"]
+        gate.schema_filter = order["schema_filter"]
+        environment.scratch = order["scratch"]
+        environment.outputs = order["outputs"] or environment.outputs
+        gate.place = order["place"]
+        gate.options.context = "schema" if gate.schema_filter else "none"
+        gate.meter = Meter(Budget(requests=0, seconds=order["seconds"]))
+        gate.meter.cancel = Cancel(self._cancel)
+        gate.meter.start_clock()
         # These are for the helpers that the code calls. On an executor, those are refused.
         consult = functools.partial(self._ask_parent, "consult")
-        turn.hooks = [Hook("tool_call", functools.partial(consult, n)) for n in order["hooks"]]
-        turn.policies = [Policy(functools.partial(consult, n)) for n in order["policies"]]
-        turn.trail.bookmark = (
+        gate.hooks = [Hook("tool_call", functools.partial(consult, n)) for n in order["hooks"]]
+        gate.policies = [Policy(functools.partial(consult, n)) for n in order["policies"]]
+        gate.trail.bookmark = (
             _ParentsCassette(self._ask_parent, order) if order["cassette"] else None
         )
 
@@ -193,7 +201,7 @@ class Worker:
     def _send_back(self, wanted: Any) -> Order:
         """Pack the result, and those `wanted` (None: all) of the variables that have changed."""
         workspace = self.workspace
-        returned, self.turn.returned = self.turn.returned, {}
+        returned, self.gate.returned = self.gate.returned, {}
         own = [n for n in workspace if n not in self.same and pickling.may_send(n, workspace)]
         ids = {id(workspace[name]) for name in own if wanted is None or name in wanted}
         # A second name for the same object goes too, or the two would part.
@@ -203,11 +211,11 @@ class Worker:
         return {"variables": data, "failed": failed}
 
 
-class _WorkerGate(Gate):
+class _WorkerCall(GatedCall):
     """Runs a call under the guard. The parent has judged the call, and keeps the checkpoints."""
 
     def __init__(self, worker: Worker, order: Order) -> None:
-        super().__init__(worker.turn, order["call"])
+        super().__init__(worker.gate, order["call"])
         self._ask, self._order, self.takes_images = worker.ask, order, order["takes_images"]
         if worker.ask and order["cassette"]:
             self.inputs = _ParentsInputs(worker.ask)
@@ -218,14 +226,14 @@ class _WorkerGate(Gate):
     def run(self) -> Any:
         """Run the order's call, and return its outcome."""
         call, risk, tool = self._call, self._order["risk"], BUILT_IN[self._call.name]
-        attempt = Attempt(call.name, effects_of(risk), str(self.turn.conversation.project))
+        attempt = Attempt(call.name, effects_of(risk), str(self.gate.environment.project))
         judged = CheckedCall(
-            tool, call, call.arguments, risk, attempt, self.turn.policy.judge(attempt)
+            tool, call, call.arguments, risk, attempt, self.gate.policy.judge(attempt)
         )
         if tool is PYTHON:
             return PythonCall(self, judged, self._order["stood"]).run()
         with self.observed(judged, None, self._observe_tool):
-            return gate.run_tool(self.turn, judged)
+            return run_tool(self.gate, judged)
 
     def for_undo(self) -> Order:
         """Return the file changes and notes that the parent's checkpoints lack."""
@@ -268,7 +276,7 @@ class _WorkerGate(Gate):
             given = self._ask("question", attempt, verdict, plain)
         if given is None:
             self.unanswered = attempt, verdict, plain
-        return questions.grant(self.turn, given) if isinstance(given, Allow) else given
+        return questions.grant(self.gate, given) if isinstance(given, Allow) else given
 
 
 class _ParentsInputs(Inputs):

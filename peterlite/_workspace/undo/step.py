@@ -370,7 +370,7 @@ class ObservedStep:
             change.connection = next((c for c in kept if watched.is_same_file(c)), None)
         if watched.close(id(change.connection) in self.open_transactions):
             # pandas rolls back when a query fails. Code that only reads must not lose the rows.
-            if change.was_rolled_back and self.is_reading and not change.restore(_back())[1]:
+            if change.was_rolled_back and self.is_reading and not change.restore(Move())[1]:
                 return
             direct = [name for name, obj in self._workspace.items() if obj is change.connection]
             if names is not None or not change.path:
@@ -411,7 +411,7 @@ class ObservedStep:
     def take_back(self) -> bool:
         """Undo the call, as far as it can be. Returns whether nothing of it remains."""
         is_whole = self.can_take_back
-        move = _back()
+        move = Move()
         self.watch.put_back()
         for change in list(self.database_changes):
             if not change.lost and change.restore(move)[1] == "":
@@ -430,7 +430,3 @@ class ObservedStep:
         move.add(state.restore(move))
         remains = self.watch.lost or self.database_changes or any(map(failed, move.items))
         return is_whole and not remains
-
-
-def _back() -> Move:
-    return Move(forward=False, force=False, preview=False)

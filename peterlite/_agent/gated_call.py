@@ -1,0 +1,479 @@
+"""Take one call through the gate: check it, decide, checkpoint, run it under guard, and redact."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from .._analysis.values import RiskRule
+from .._core import extensions
+from .._core.errors import RefusedError, ReplayError, is_ours, unknown
+from .._core.loop import recorded_result
+from .._core.messages import Image, ToolCall, copied
+from .._core.risk import Effect, Risk, effects_of, summed
+from .._core.schema import Mismatch
+from .._core.tools import Outcome, Tool, checked_arguments, failure, invoke, result_text
+from .._permissions.approval import Allow, Approval, Deny
+from .._permissions.guard import Guard, hide_secret_files, is_housekeeping, loss_effect
+from .._permissions.policy import Verdict, path_context
+from .._permissions.rules import Attempt
+from .._system import audit, secrets
+from .._tools import gated
+from .._tools.basic import FILE_TOOLS
+from .._tools.python import PYTHON
+from .._workspace import privacy
+from .._workspace.describe import in_full
+from .._workspace.execute import is_agent_code, show
+from .._workspace.introspection import database_of, used_by
+from .._workspace.output import as_host
+from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions
+from .._workspace.undo.watch import open_steps, reads_only
+from . import questions
+from .python_call import PythonCall
+from .questions import Question
+from .toolbox import BUILT_IN
+
+if TYPE_CHECKING:
+    from .._tools.gated import ToolContext
+    from .gate import Gate
+
+
+class Refusal(Exception):
+    """A hook or a policy refused a call. The text is written for the model."""
+
+
+class CheckedCall(NamedTuple):
+    """A valid call, with its risk and the verdict on it."""
+
+    tool: Tool
+    call: ToolCall  # as hooks left it
+    arguments: dict[str, Any]  # as the function wants them
+    risk: Risk
+    attempt: Attempt
+    verdict: Verdict
+
+
+def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall:
+    """Validate a call, offer it to hooks, classify it and judge it. Raises Mismatch or Refusal.
+
+    A `helper` is called by code, with live objects as arguments.
+    """
+    if call.error:
+        raise Mismatch(call.error)
+    tool = helper or gate.toolbox.find(call.name)
+    if tool is None:
+        raise Mismatch(unknown("tool", call.name, gate.toolbox.tools))
+
+    def validated() -> dict[str, Any]:
+        # A copy, so that a tool cannot rewrite the history by changing its arguments.
+        return dict(call.arguments) if helper else checked_arguments(tool, copied(call.arguments))
+
+    arguments = validated()
+    for hook in (hook for hook in gate.hooks if hook.event == "tool_call"):
+        shown = replace(call, arguments=copied(call.arguments))
+        if (amended := _consult("hook", hook.function, shown, dict)) is not None:
+            call = replace(call, arguments=amended)
+            arguments = validated()
+    try:
+        risk = tool.risk(arguments) if callable(tool.risk) else _declared(tool.risk)
+        attempt = Attempt(call.name, effects_of(risk), str(gate.environment.project), bool(helper))
+    except Exception as error:
+        raise Mismatch(f"The call cannot be assessed ({_said(gate, error)}).") from None
+    verdict = gate.policy.judge(attempt)
+    for policy in gate.policies:
+        seen = Approval(
+            tool=call.name, input=copied(call.arguments), risk=risk, agent=gate.environment.agent
+        )
+        said = _consult("policy", policy.function, seen, str)
+        if said not in (None, "allow", "ask"):
+            raise Refusal("Refused by a policy.")
+        if said == "ask" and verdict.action != "deny":
+            verdict = verdict._replace(action="ask", effects=attempt.effects, by_policy=True)
+    return CheckedCall(tool, call, arguments, risk, attempt, verdict)
+
+
+def _consult(what: str, function: Any, subject: object, kind: type) -> Any:
+    """Ask a hook or a policy about a call. If it fails in any way, the call is refused."""
+    try:
+        with as_host(), gated.at(None):
+            said = function(subject)
+    except Exception as error:
+        raise Refusal(f"Refused: a {what} failed ({type(error).__name__}).") from None
+    if isinstance(said, Deny):
+        raise Refusal(f"Refused by a {what}. {said.reason}".strip())
+    if said is not None and not isinstance(said, kind):
+        raise Refusal(f"Refused by a {what}, which returned {type(said).__name__}.")
+    return said
+
+
+def _declared(level: int) -> Risk:
+    return Risk(level, frozenset({"unlisted"}), (f"is declared as risk level {level} of 4",))
+
+
+def _said(gate: Gate, error: Exception) -> str:
+    return gate.schema_filter.error(error) if gate.schema_filter else str(error)
+
+
+T = TypeVar("T")
+
+
+class GatedCall:
+    """Handles one tool call. It is also the `ToolContext` by which tools reach the session."""
+
+    def __init__(self, gate: Gate, call: ToolCall) -> None:
+        gate.heed_settings()
+        environment = gate.environment
+        gate.scene = gate.scene or path_context(environment.project)
+        self.gate, self._call = gate, call
+        cwd = os.getcwd()
+        self.scene = gate.scene if gate.scene.cwd == cwd else gate.scene._replace(cwd=cwd)
+        self.workspace, self.meter = gate.workspace, gate.meter
+        self.schema_filter = gate.schema_filter
+        self.outputs, self.peter = environment.outputs, environment.peter._plain
+        self.takes_images = not self.schema_filter and bool(
+            getattr(gate.options.model, "takes_images", False)
+        )
+        self.inputs = environment.inputs
+        self.images: list[Image] = []
+        self.remarks: list[str] = []
+        self.guard: Guard | None = None  # while agent code runs
+        self.nested_calls = 0
+        self.is_repeatable = True  # so far, running the code again would do nothing twice
+        self._process_id = os.getpid()
+        self._touched_files = False
+        self.helpers_level = 0  # the highest risk among the helpers that the code has called
+        self.halted: Question | None = None
+
+    def handle(self) -> Outcome:
+        """Check and run the call, and return what the model is to be told."""
+        with gated.at(self), extensions.using(self.gate.options.extensions), audit.watching(None):
+            outcome = self._handle()
+        secrets.remember_environment()  # the code may have loaded a key
+        if self.remarks and not self.schema_filter:
+            outcome.text = "\n".join([outcome.text, *self.remarks]).lstrip()
+        outcome.text = self.outputs.shorten(secrets.redact(outcome.text))
+        outcome.images += tuple(self.images)
+        return outcome
+
+    def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any:
+        """Check and run a helper or a user's tool that agent code calls, and return its result."""
+        guard = self.guard
+        with audit.watching(None):
+            try:
+                judged = check(self.gate, ToolCall(self._call.id, tool.name, arguments), tool)
+            except (Mismatch, Refusal) as problem:
+                raise guard.refuse(str(problem)) if guard else PermissionError(problem) from None
+            if guard:
+                guard.admit(judged.attempt, judged.verdict, judged.call.arguments)
+            self.helpers_level = max(self.helpers_level, judged.risk.level)
+            self.is_repeatable &= not tool.recorded
+            # A recorded tool does not run on replay, so what it reads cannot be checked.
+            observer = self._keep_file if tool.recorded else self._observe_tool
+            with self.observed(judged, _names_in_reach(self.gate, judged), observer):
+                if not tool.recorded:
+                    return self.did(judged, tool.function(**judged.arguments))
+                note = _run_recorded(self.gate, self, judged, as_json=True)
+        if note.get("error"):
+            raise RefusedError(note.get("text", ""), note.get("code", "failed"))
+        return self.did(judged, json.loads(note["text"]))
+
+    def lets(self, effect: Effect) -> bool:
+        """Tell whether the rules allow a read without a question."""
+        attempt = Attempt("read", (effect,), self.scene.project)
+        return self.gate.policy.judge(attempt, rules_only=True).action == "allow"
+
+    def is_live(self) -> bool:
+        """Tell whether the gate is still open, or the caller is code that the agent wrote."""
+        frame: Any = sys._getframe() if self.gate.is_over else None
+        while frame and not is_agent_code(frame.f_code):
+            frame = frame.f_back
+        return frame is not None or not self.gate.is_over
+
+    def _handle(self) -> Outcome:
+        gate, call = self.gate, self._call
+        stood, answer, gate.question, gate.answer = gate.question, gate.answer, None, None
+        if stood and answer:
+            answer = questions.settle(gate, stood, answer)
+        if stood and stood.so_far:
+            if answer is None:
+                raise questions.stop_at(gate, stood)
+            call = ToolCall(call.id, call.name, stood.approval.input)
+        outcome = self._pass(call, stood, answer)
+        if stood and stood.so_far:
+            outcome = joined(stood.so_far, outcome)
+        if self.halted:
+            raise questions.stop_at(gate, self.halted._replace(so_far=outcome))
+        return outcome
+
+    def _pass(self, call: ToolCall, stood: Question | None, answer: Allow | Deny | None) -> Outcome:
+        gate = self.gate
+        try:
+            judged = check(gate, call)
+        except Mismatch as problem:
+            return failure("invalid call", f"Nothing was run. {problem}")
+        except Refusal as problem:
+            return self.refused(call, str(problem))
+        verdict = judged.verdict
+        if verdict.action == "deny":
+            if gate.policy.mode == "plan" and not verdict.rules and judged.tool is PYTHON:
+                gate.planned = questions.before(gate, judged)
+            return self.refused(
+                call, gate.policy.refusal(verdict, schema_only=bool(self.schema_filter))
+            )
+        if stood and isinstance(answer, Allow) and stood.approval.input != judged.call.arguments:
+            answer = None  # a hook has changed it since
+        answer = answer or questions.recalled(gate, judged.call)
+        if answer is None and judged.tool in FILE_TOOLS:
+            judged = self._with_any_loss(judged)
+        if answer is None and judged.verdict.action == "ask":
+            question = questions.before(gate, judged)
+            if (answer := questions.put(gate, question)) is None:
+                raise questions.stop_at(gate, question)
+        if isinstance(answer, Deny):
+            return self.refused(call, f"Refused by the user. {answer.reason}".strip())
+        if judged.tool is PYTHON:
+            return PythonCall(self, judged, stood if answer else None).run()
+        if judged.tool.recorded:
+            note = _run_recorded(self.gate, self, judged, as_json=False)
+            text = note.get("text", "")
+            return (
+                failure(note["error"], text)
+                if note.get("error")
+                else self.did(judged, Outcome(text, {"value": text}))
+            )
+        is_known = judged.tool in BUILT_IN.values() and not judged.risk.level
+        is_watched = not is_known or (call.name == "read" and self.inputs.is_watching)
+        reach = _names_in_reach(gate, judged)
+        with self.observed(judged, reach, self._observe_tool if is_watched else None):
+            return self.did(judged, run_tool(gate, judged))
+
+    def did(self, judged: CheckedCall, result: T) -> T:
+        """Note in this gate and its ancestors that a call has succeeded, and pass `result` on."""
+        if not (isinstance(result, Outcome) and result.is_error):
+            for gate in (self.gate, *self.gate.ancestors):
+                gate.acts.append(judged.attempt)
+        return result
+
+    @contextmanager
+    def observed(
+        self,
+        judged: CheckedCall,
+        code: str | None,
+        observer: audit.Observer | None,
+        *,
+        may_lock: bool = False,
+    ) -> Iterator[ObservedStep | None]:
+        """Run a block inside a checkpoint. What a sub-agent does is its ancestors' to undo too."""
+        gate = self.gate
+        hide_secret_files(judged.attempt.effects)
+        tool = judged.tool
+        may_change = _is_users(tool) and not reads_only(judged.risk)
+        conditions = Conditions(
+            may_lock=may_lock and not gate.is_background,
+            is_rated_by_user=bool(extensions.active(RiskRule)),
+            is_background=gate.is_background,
+            has_siblings=bool(gate.parent and gate.overlay),
+            connections=_connections_of(judged),
+            outside={f"tool {tool.name}": tool.function} if may_change else {},
+            code_elsewhere=str(judged.arguments.get("code", "")) if tool.name == "python" else "",
+        )
+        ancestors = [ancestor.checkpoint for ancestor in gate.ancestors]
+        with (
+            audit.installed() if observer else nullcontext(),
+            gate.checkpoint.step(code, judged.risk, (), conditions, ancestors) as step,
+            audit.watching(observer),
+        ):
+            yield step
+        if self._touched_files or judged.risk.level > 1 or step.native_writes:
+            gate.environment.record_checkpoint()
+
+    def observe(self, kind: str, target: Any) -> None:
+        """Take an action of running agent code, and raise if it may not happen."""
+        if self.guard and self.is_live():
+            if kind not in audit.HARMLESS:
+                self.guard.observe(kind, target)
+            if kind == "seed" and not self.gate.has_own_streams:
+                self.gate.environment.process_state.before_seed(target)
+            self._observe_tool(kind, target)
+
+    def _observe_tool(self, kind: str, target: Any) -> None:
+        self.is_repeatable &= kind not in ("process", "connect")
+        self._note_input(kind, target)
+        self._keep_file(kind, target)
+
+    def _note_input(self, kind: str, target: Any) -> None:
+        if self.inputs.is_watching and not is_housekeeping(kind, target, self.scene.home):
+            self.inputs.observe(kind, target)
+
+    def _keep_file(self, kind: str, target: Any) -> None:
+        """Have the checkpoints save what is about to change. If they cannot, ask first."""
+        gate = self.gate
+        if gate.is_over or os.getpid() != self._process_id:  # a forked child's notes would be lost
+            return
+        checkpoints = [each.checkpoint for each in (gate, *gate.ancestors)]
+        for checkpoint in checkpoints:
+            checkpoint.observe(kind, target)
+        if kind in audit.CHANGES:
+            self._touched_files = True
+            tell_other_sessions(target, checkpoints)
+        if kind in ("write", "delete") and self.guard and gate.policy.mode != "yolo":
+            unsaved = gate.checkpoint.unsaved_file(target, tree=kind == "delete")
+            if unsaved:
+                self.guard.confirm_loss(loss_effect(*unsaved, self.scene.project))
+
+    def _with_any_loss(self, judged: CheckedCall) -> CheckedCall:
+        """Turn a file tool's call into a question if undo can keep no copy of the file."""
+        for effect in judged.attempt.effects if self.gate.policy.mode != "yolo" else ():
+            why = self.gate.checkpoint.try_copy(effect.path) if effect.level > 1 else ""
+            if why:
+                loss = loss_effect(effect.path, why, self.scene.project)
+                verdict = judged.verdict._replace(action="ask", effects=(loss,), by_policy=True)
+                return judged._replace(risk=summed([effect, loss]), verdict=verdict)
+        return judged
+
+    def ask_midway(
+        self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
+    ) -> Allow | Deny | None:
+        """Ask about what code is doing or has done. None if nobody is there: see `halted`."""
+        gate = self.gate
+        question = questions.midway(gate, self._call, attempt, verdict, arguments)
+        answer = questions.recalled(gate, question.about) or questions.put(gate, question)
+        self.halted = self.halted if answer else question
+        return answer
+
+    def refused(self, call: ToolCall, why: str) -> Outcome:
+        """List a refused call in the receipt, and return the failure for the model."""
+        subject = str(next(iter(call.arguments.values()), "")).strip().partition("\n")[0]
+        self.gate.checkpoint.denied.append(secrets.redact(f"{call.name}: {subject[:80]}"))
+        return failure("refused", why)
+
+
+def joined(first: Outcome, second: Outcome) -> Outcome:
+    """Join the outcomes from before and after a question, as if the code had never stopped."""
+    if "printed" in second.evidence:
+        printed = [outcome.evidence.get("printed") or "" for outcome in (first, second)]
+        second.evidence["printed"] = "".join(printed)
+    second.text = f"{first.text}\n{second.text}".removeprefix("(no output)\n")
+    return second
+
+
+_SEARCHED = 2000  # objects
+
+
+def _run_recorded(
+    gate: Gate, site: ToolContext, judged: CheckedCall, *, as_json: bool
+) -> dict[str, Any]:
+    """Return a call's result from the cassette, or run the call and record it.
+
+    For code (`as_json`), a live result keeps the secrets that the cassette's copy loses.
+    """
+    call, bookmark = judged.call, gate.trail.bookmark
+    if (note := recorded_result(bookmark, call, required=True)) is None:
+        earlier = len(site.remarks)
+        outcome = run_tool(gate, judged, as_json=as_json)
+        site.images += outcome.images
+        is_for_code = as_json and not outcome.is_error
+        text = (
+            secrets.redact_within_json(outcome.text)
+            if is_for_code
+            else secrets.redact(outcome.text)
+        )
+        found = {"text": text, **outcome.evidence}
+        note = {
+            name: found[name] for name in ("text", "error", "code") if found.get(name) is not None
+        }
+        if remarks := site.remarks[earlier:]:
+            note["texts"] = [secrets.redact(remark) for remark in remarks]
+        if bookmark:
+            bookmark.remember("result", call, note)
+        return {**note, "text": outcome.text} if is_for_code else note
+    site.remarks += note.get("texts", ())
+    is_data = as_json and call.name.count("__") > 1  # an MCP tool's, rather than a page of help
+    if is_data and not note.get("error") and (mark := secrets.MARK.search(note.get("text", ""))):
+        gate.caveat = (
+            f"The recorded result of {call.name} has {mark[0]} in place of a secret, and so has "
+            "what the code makes of it. If you need the value, run without the cassette."
+        )
+    return note
+
+
+def _is_users(tool: Tool) -> bool:
+    """Tell whether a tool is a function of the user's that runs on replay too."""
+    code = getattr(tool.function, "__code__", None)
+    return not (tool.recorded or (code and is_ours(code.co_filename)))
+
+
+def _names_in_reach(gate: Gate, judged: CheckedCall) -> str | None:
+    """Return the names that a user's tool can change, as code for its checkpoint to read.
+
+    Steps that enclose a sub-agent are told here, since no overlay keeps a tool from their objects.
+    """
+    tool = judged.tool
+    if not _is_users(tool):
+        return None
+    for step in open_steps():
+        for name in used_by(tool.function, step.workspace):
+            obj = step.workspace.get(name)
+            step.cover(name, obj, [obj])
+    if gate.parent and gate.overlay:
+        return None
+    return "\n".join(used_by(tool.function, gate.workspace)) or None
+
+
+def _connections_of(judged: CheckedCall) -> list[Any]:
+    """List the database connections that a user's tool holds, in a variable or not."""
+    function = judged.tool.function
+    if not _is_users(judged.tool) or not {"sqlite3", "duckdb"} & sys.modules.keys():
+        return []
+    from .._workspace.undo.graph import walk
+    from .._workspace.undo.kinds import Kinds
+
+    return [obj for obj, _ in islice(walk([function], Kinds({})), _SEARCHED) if database_of(obj)]
+
+
+def run_tool(gate: Gate, judged: CheckedCall, *, as_json: bool = False) -> Outcome:
+    """Call a tool's function, and turn its result or error into an Outcome."""
+    on_result = functools.partial(_succeeded, gate, judged.tool, as_json)
+    on_error = functools.partial(_failed, gate, judged.tool, as_json)
+    return invoke(judged.tool, judged.arguments, on_result, on_error)
+
+
+def _failed(gate: Gate, tool: Tool, as_json: bool, error: BaseException) -> Outcome:
+    kind = type(error).__name__
+    if as_json:
+        text = str(error)
+    elif gate.schema_filter and tool not in BUILT_IN.values():
+        text = gate.schema_filter.error(error)
+    else:
+        text = f"{kind}: {error}"
+    outcome = failure(kind, text)
+    if isinstance(error, RefusedError):
+        outcome.evidence["code"] = error.code
+    return outcome
+
+
+def _succeeded(gate: Gate, tool: Tool, as_json: bool, result: Any) -> Outcome:
+    if isinstance(result, Image):
+        if not tool.recorded:
+            gate.environment.inputs.note_picture("image", result)
+        return Outcome("(an image)", {}, images=() if gate.schema_filter else (result,))
+    if as_json:
+        text = json.dumps(result, default=repr)
+        return Outcome(text, {"value": text})
+    if isinstance(result, Outcome):
+        return result
+    if gate.schema_filter and privacy.in_code.get():  # agent code chose this tool
+        result = gate.schema_filter.outline(result)
+    text = result_text(result, show)
+    if (table := in_full(result)) is not None:
+        return Outcome(table, {"value": text, "shown": table})
+    return Outcome(text, {"value": text})
+
+
