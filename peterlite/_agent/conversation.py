@@ -28,6 +28,7 @@ from .prompt import system_prompt
 
 if TYPE_CHECKING:
     from .._permissions.rules import Rule
+    from .._workspace.figures import Figure
     from .._workspace.overlay import Overlay
     from .._workspace.undo import Checkpoint
     from .journal import Journal
@@ -53,6 +54,7 @@ class Record:
         self.incomplete = ""  # why a team's value is not whole, and so cannot be read
         self.caveat = ""  # why a block's answer is withheld; reading `text` raises with it
         self.children: dict[Any, Any] = {}
+        self.figures: list[Figure] = []
         self.is_team = False  # even if its batch was empty
         self.checkpoint: Checkpoint | None = None
         self.bookmark: CassetteCursor | None = None

@@ -7,7 +7,7 @@ server, the org and workers with theirs. `gated_call.py` takes one call through 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._core import extensions
@@ -21,6 +21,8 @@ from .._permissions.policy import PermissionPolicy, Verdict
 from .._permissions.rules import Attempt, Rule
 from .._system import places, settings, terminal
 from .._tools import gated
+from .._workspace import ownership
+from .._workspace.figures import MOST_KEPT, Figure
 from .._workspace.inputs import Inputs
 from .._workspace.output import Outputs, as_host
 from .._workspace.overlay import Overlay
@@ -115,6 +117,7 @@ class Gate:
         self.session_id = ""
         self.is_over = self.runs_detached = False
         self.value: Any = None  # what the code gave to `peter.result`
+        self.figures: list[Figure] = []
         self.caveat = ""  # on the result, from one of the calls
         self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
         self.state: dict[object, Any] = {}  # for extensions
@@ -157,6 +160,17 @@ class Gate:
 
         return GatedCall(self, call).handle()
 
+    def own_variables(self, changing: Collection[str]) -> Mapping[str, ownership.OwnVariable]:
+        """Return the variables that are the agent's. A step is about to change some."""
+        return ownership.own_variables(self.workspace, changing)
+
+    def keep_figures(self, sources: Iterable[Any]) -> None:
+        """Add figures that a call drew, each once."""
+        for source in sources:
+            if not any(figure.source is source for figure in self.figures):
+                self.figures.append(Figure(source))
+        del self.figures[:-MOST_KEPT]
+
     def hand_back(self, value: Any) -> None:
         """Take the value that the code gave to `peter.result`."""
         self.value = value
@@ -169,6 +183,8 @@ class Gate:
         self.meter.stop_clock()
         with extensions.using(self.options.extensions):
             self.checkpoint.finish()
+            if self.acts and not self.overlay:
+                ownership.seal(self.workspace, self.value)
             if for_good and self.options.mode == "plan":  # such as the random state
                 report = restore([self.checkpoint], Move())
                 self.checkpoint = self.checkpoint.only_what_remains(report)
@@ -205,6 +221,7 @@ def parent_gate(*texts: object) -> Gate | None:
         return None
     if len(site.gate.place) >= MAX_DEPTH:
         raise UsageError(f"peter() calls nest at most {MAX_DEPTH} deep. Do this part directly.")
+    site.end_trial()
     site.nested_calls += 1
     if site.guard and site.nested_calls > MAX_CALLS:
         raise UsageError(

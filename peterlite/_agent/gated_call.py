@@ -6,7 +6,8 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import islice
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._analysis.values import RiskRule
 from .._core import extensions
+from .._core.concurrency import Halted
 from .._core.errors import RefusedError, ReplayError, is_ours, unknown
 from .._core.loop import recorded_result
 from .._core.messages import Image, ToolCall, copied
@@ -32,11 +34,12 @@ from .._workspace import privacy
 from .._workspace.describe import in_full
 from .._workspace.execute import is_agent_code, show
 from .._workspace.introspection import database_of, used_by
+from .._workspace.ownership import OwnVariable
 from .._workspace.output import as_host
 from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions
 from .._workspace.undo.watch import open_steps, reads_only
 from . import questions
-from .python_call import PythonCall
+from .python_call import PythonCall, can_be_tried, changed_names
 from .questions import Question
 from .toolbox import BUILT_IN
 
@@ -58,6 +61,7 @@ class CheckedCall(NamedTuple):
     risk: Risk
     attempt: Attempt
     verdict: Verdict
+    own: Mapping[str, OwnVariable] = MappingProxyType({})  # the agent's variables, for Python code
 
 
 def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall:
@@ -83,7 +87,9 @@ def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall
             arguments = validated()
     try:
         risk = tool.risk(arguments) if callable(tool.risk) else _declared(tool.risk)
-        attempt = Attempt(call.name, effects_of(risk), str(gate.environment.project), bool(helper))
+        own = gate.own_variables(changed_names(risk)) if tool.name == PYTHON.name else {}
+        effects = tuple(_for_owner(effect, own) for effect in effects_of(risk))
+        attempt = Attempt(call.name, effects, str(gate.environment.project), bool(helper))
     except Exception as error:
         raise Mismatch(f"The call cannot be assessed ({_said(gate, error)}).") from None
     verdict = gate.policy.judge(attempt)
@@ -96,7 +102,15 @@ def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall
             raise Refusal("Refused by a policy.")
         if said == "ask" and verdict.action != "deny":
             verdict = verdict._replace(action="ask", effects=attempt.effects, by_policy=True)
-    return CheckedCall(tool, call, arguments, risk, attempt, verdict)
+    return CheckedCall(tool, call, arguments, risk, attempt, verdict, own)
+
+
+def _for_owner(effect: Effect, own: Mapping[str, OwnVariable]) -> Effect:
+    """Rate a change to one of the agent's own variables like making a new one."""
+    entry = own.get(effect.name) if (effect.category, effect.level) == ("object_write", 2) else None
+    if entry is None or (effect.in_place and (entry.may_alias or entry.is_handed_back)):
+        return effect
+    return effect._replace(level=1)
 
 
 def _consult(what: str, function: Any, subject: object, kind: type) -> Any:
@@ -142,14 +156,18 @@ class GatedCall:
         )
         self.inputs = environment.inputs
         self.images: list[Image] = []
+        self.figures: list[Any] = []
         self.remarks: list[str] = []
         self.guard: Guard | None = None  # while agent code runs
+        self.attempt: Attempt | None = None  # the call as the policy has judged it
         self.nested_calls = 0
         self.is_repeatable = True  # so far, running the code again would do nothing twice
         self._process_id = os.getpid()
         self._touched_files = False
         self.helpers_level = 0  # the highest risk among the helpers that the code has called
         self.halted: Question | None = None
+        self.is_trial = False  # the code runs before anyone has approved it
+        self.needs_approval_first = False  # so the trial was stopped
 
     def handle(self) -> Outcome:
         """Check and run the call, and return what the model is to be told."""
@@ -160,6 +178,7 @@ class GatedCall:
             outcome.text = "\n".join([outcome.text, *self.remarks]).lstrip()
         outcome.text = self.outputs.shorten(secrets.redact(outcome.text))
         outcome.images += tuple(self.images)
+        self.gate.keep_figures(self.figures)
         return outcome
 
     def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any:
@@ -170,6 +189,8 @@ class GatedCall:
                 judged = check(self.gate, ToolCall(self._call.id, tool.name, arguments), tool)
             except (Mismatch, Refusal) as problem:
                 raise guard.refuse(str(problem)) if guard else PermissionError(problem) from None
+            if judged.risk.level or tool.recorded or _is_users(tool):
+                self.end_trial()
             if guard:
                 guard.admit(judged.attempt, judged.verdict, judged.call.arguments)
             self.helpers_level = max(self.helpers_level, judged.risk.level)
@@ -183,6 +204,19 @@ class GatedCall:
         if note.get("error"):
             raise RefusedError(note.get("text", ""), note.get("code", "failed"))
         return self.did(judged, json.loads(note["text"]))
+
+    def end_trial(self) -> None:
+        """Stop code that is only being tried, since it is about to do what cannot be put back."""
+        if self.is_trial:
+            self.needs_approval_first = True
+            raise Halted
+
+    def run_edit(self, call: ToolCall, code: str) -> Outcome:
+        """Run the user's edit in place of a call's code. Deny rules still hold."""
+        outcome = self._pass(replace(call, arguments={**call.arguments, "code": code}), None, Allow())
+        shown = "(withheld)" if self.schema_filter else code
+        outcome.text = f"[The user edited your code. This ran instead:\n{shown}\n]\n{outcome.text}"
+        return outcome
 
     def lets(self, effect: Effect) -> bool:
         """Tell whether the rules allow a read without a question."""
@@ -220,7 +254,7 @@ class GatedCall:
             return failure("invalid call", f"Nothing was run. {problem}")
         except Refusal as problem:
             return self.refused(call, str(problem))
-        verdict = judged.verdict
+        verdict, self.attempt = judged.verdict, judged.attempt
         if verdict.action == "deny":
             if gate.policy.mode == "plan" and not verdict.rules and judged.tool is PYTHON:
                 gate.planned = questions.before(gate, judged)
@@ -232,12 +266,19 @@ class GatedCall:
         answer = answer or questions.recalled(gate, judged.call)
         if answer is None and judged.tool in FILE_TOOLS:
             judged = self._with_any_loss(judged)
+        if answer is None and can_be_tried(gate, judged):
+            outcome = PythonCall(self, judged, None, is_trial=True).run()
+            if not self.needs_approval_first:
+                return outcome
+            self.needs_approval_first = False
         if answer is None and judged.verdict.action == "ask":
             question = questions.before(gate, judged)
             if (answer := questions.put(gate, question)) is None:
                 raise questions.stop_at(gate, question)
         if isinstance(answer, Deny):
             return self.refused(call, f"Refused by the user. {answer.reason}".strip())
+        if answer and answer.code not in (None, judged.arguments.get("code")):
+            return self.run_edit(judged.call, answer.code)
         if judged.tool is PYTHON:
             return PythonCall(self, judged, stood if answer else None).run()
         if judged.tool.recorded:
@@ -274,14 +315,17 @@ class GatedCall:
         gate = self.gate
         hide_secret_files(judged.attempt.effects)
         tool = judged.tool
-        may_change = _is_users(tool) and not reads_only(judged.risk)
+        outside = _shared_with_own(gate, judged)
+        if _is_users(tool) and not reads_only(judged.risk):
+            outside[f"tool {tool.name}"] = tool.function
         conditions = Conditions(
             may_lock=may_lock and not gate.is_background,
             is_rated_by_user=bool(extensions.active(RiskRule)),
             is_background=gate.is_background,
             has_siblings=bool(gate.parent and gate.overlay),
             connections=_connections_of(judged),
-            outside={f"tool {tool.name}": tool.function} if may_change else {},
+            own=judged.own,
+            outside=outside,
             code_elsewhere=str(judged.arguments.get("code", "")) if tool.name == "python" else "",
         )
         ancestors = [ancestor.checkpoint for ancestor in gate.ancestors]
@@ -297,6 +341,11 @@ class GatedCall:
     def observe(self, kind: str, target: Any) -> None:
         """Take an action of running agent code, and raise if it may not happen."""
         if self.guard and self.is_live():
+            is_beyond_objects = kind in (*audit.CHANGES, "process", "connect", "send")
+            if is_beyond_objects and self.is_trial and not self._is_housekeeping(kind, target):
+                self.end_trial()
+            if kind == "setenv" and self._is_housekeeping(kind, target):
+                self._keep_file("setenv_in_import", target)
             if kind not in audit.HARMLESS:
                 self.guard.observe(kind, target)
             if kind == "seed" and not self.gate.has_own_streams:
@@ -308,8 +357,11 @@ class GatedCall:
         self._note_input(kind, target)
         self._keep_file(kind, target)
 
+    def _is_housekeeping(self, kind: str, target: Any) -> bool:
+        return is_housekeeping(kind, target, self.scene.home)
+
     def _note_input(self, kind: str, target: Any) -> None:
-        if self.inputs.is_watching and not is_housekeeping(kind, target, self.scene.home):
+        if self.inputs.is_watching and not self._is_housekeeping(kind, target):
             self.inputs.observe(kind, target)
 
     def _keep_file(self, kind: str, target: Any) -> None:
@@ -341,10 +393,13 @@ class GatedCall:
     def ask_midway(
         self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
     ) -> Allow | Deny | None:
-        """Ask about what code is doing or has done. None if nobody is there: see `halted`."""
-        gate = self.gate
-        question = questions.midway(gate, self._call, attempt, verdict, arguments)
-        answer = questions.recalled(gate, question.about) or questions.put(gate, question)
+        """Ask about what running code is doing. None if nobody is there: see `halted`."""
+        self.end_trial()
+        return self.ask(questions.midway(self.gate, self._call, attempt, verdict, arguments))
+
+    def ask(self, question: Question) -> Allow | Deny | None:
+        """Get the answer from the cassette or a person. Without one, halt at the question."""
+        answer = questions.recalled(self.gate, question.about) or questions.put(self.gate, question)
         self.halted = self.halted if answer else question
         return answer
 
@@ -425,6 +480,13 @@ def _names_in_reach(gate: Gate, judged: CheckedCall) -> str | None:
     if gate.parent and gate.overlay:
         return None
     return "\n".join(used_by(tool.function, gate.workspace)) or None
+
+
+def _shared_with_own(gate: Gate, judged: CheckedCall) -> dict[str, Any]:
+    """Return the variables that may share parts with those of its own that the code changes."""
+    changed = (e.name for e in effects_of(judged.risk) if e.in_place and e.name in judged.own)
+    sources = {source for name in changed for source in judged.own[name].sources}
+    return {name: gate.workspace[name] for name in sorted(sources) if name in gate.workspace}
 
 
 def _connections_of(judged: CheckedCall) -> list[Any]:

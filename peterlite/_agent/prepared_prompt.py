@@ -15,6 +15,7 @@ from .._models.choose import name_if_chosen
 from .._permissions import policy
 from .._permissions.rules import Rule
 from .._system import credentials, secrets, settings
+from .._workspace import ownership
 from .._workspace.introspection import name_objects, structure
 from . import prompt as wording
 from . import skills
@@ -94,6 +95,8 @@ class PreparedPrompt:
         conversation.notes, conversation.undo_notes = [], []
         conversation.held_back, conversation.compact_at = None, self._settings["compact_at"]
         conversation.workspace.update(self.attached)
+        if not within:
+            ownership.take_up(conversation.workspace, self.attached)
         if options.returns and "__spec__" not in conversation.workspace:  # not a module's globals
             for name, kind in options.returns.classes.items():
                 conversation.workspace.setdefault(name, kind)

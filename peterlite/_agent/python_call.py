@@ -1,34 +1,40 @@
 """Run one call of the `python` tool: under the guard, observed, and put back if it oversteps.
 
-The classifier only decides what to ask first. A change that it did not foresee is found
-afterwards, put back, and then judged like any other; if it is allowed, the code runs again.
+Code whose only stake is objects is tried before anyone is asked. If it, or any code, turns out to
+change the user's objects without approval, that is put back and the question shows the effect.
 """
 
 from __future__ import annotations
 
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._analysis.paths import file_effect
-from .._core.risk import Effect, summed
+from .._core.messages import Image
+from .._core.risk import Effect, Risk, effects_of, summed
 from .._core.tools import Outcome, failure
 from .._permissions.approval import Deny
 from .._permissions.guard import Guard
-from .._permissions.policy import Verdict
+from .._permissions.policy import Verdict, decide
 from .._permissions.rules import Attempt
 from .._system import audit
 from .._tools.python import PYTHON, CodeOutcome
+from .._workspace import ownership
 from .._workspace.timeouts import interruptible, uninterrupted
 from .._workspace.undo import ObservedStep, foreseen
+from .._workspace.undo.step import HeldChanges
 from .._workspace.undo.watch import words
+from . import questions
+from .questions import Question
 
 if TYPE_CHECKING:
+    from .gate import Gate
     from .gated_call import CheckedCall, GatedCall
-    from .questions import Question
 
 # With this, a step is saved in full, and in an overlay gets copies of what it reaches.
 _MAY_WRITE = Effect(2, "object_write", "")
+_MOST_DIFFS = 5  # that the model is told of
 _PUT_BACK = "What it had changed was put back."
 NOT_REPEATED = (
     "[The code was stopped, and may now go on. It cannot be run again as it is, since some of its "
@@ -36,96 +42,193 @@ NOT_REPEATED = (
 )
 
 
-class _Trial(NamedTuple):
+class HeldResult(NamedTuple):
+    """All that a step made, kept aside until its question is answered."""
+
+    changes: HeldChanges
+    outcome: CodeOutcome
+    process_state: tuple[Any, ...]
+    images: list[Image]
+    figures: list[Any]
+    granted: Verdict | None  # the approvals that it ran with
+    is_trial: bool
+
+
+class _Run(NamedTuple):
     """One run of the code. If it overstepped, `verdict` says what to do about that."""
 
     outcome: CodeOutcome
     guard: Guard
     verdict: Verdict | None = None
     is_taken_back: bool = False  # wholly, so that the code can run again
+    changes: HeldChanges | None = None  # if a yes can apply them without that
+    held: HeldResult | None = None
+
+
+def changed_names(risk: Risk) -> set[str]:
+    """Return the variables that code is predicted to rebind, delete or change."""
+    return {e.name for e in effects_of(risk) if e.category == "object_write" and e.level > 1}
+
+
+def can_be_tried(gate: Gate, judged: CheckedCall) -> bool:
+    """Tell whether a call would ask only because it may change objects that can be put back."""
+    verdict = judged.verdict
+    if judged.tool is not PYTHON or verdict.action != "ask" or verdict.rules or verdict.by_policy:
+        return False
+    if gate.is_background:  # putting objects back could wipe what the user's code does meanwhile
+        return False
+    return all(map(_stakes_only_objects, judged.attempt.effects)) and not foreseen(
+        gate.workspace, judged.arguments["code"], judged.risk
+    )
+
+
+def _stakes_only_objects(effect: Effect) -> bool:
+    if effect.category == "object_write":
+        return effect.level <= 2
+    return decide("manual", effect) == "allow"
 
 
 class PythonCall:
     """Runs one piece of code. `stood` is the question about it that just had a yes, if any."""
 
-    def __init__(self, site: GatedCall, judged: CheckedCall, stood: Question | None) -> None:
+    def __init__(
+        self, site: GatedCall, judged: CheckedCall, stood: Question | None, *, is_trial: bool = False
+    ) -> None:
         self._site, self._gate, self._judged = site, site.gate, judged
         self._code: str = judged.arguments["code"]
-        self._stood = stood
+        self._stood, self._is_trial = stood, is_trial
         self._granted = stood.verdict if stood else site.gate.granted_next
         site.gate.granted_next = None
 
     def run(self) -> Outcome:
         """Run the code, at most once for good, and return what the model is to be told."""
-        if self._stood and not self._stood.can_repeat:
+        stood, held = self._stood, None
+        if stood and stood.held:
+            held = self._still_valid(stood.held)
+        if stood and not (held or stood.can_repeat):
             return self._hand_over(Outcome("", {}))
         while True:
             with interruptible(), uninterrupted():
-                trial = self._try()
-                if not trial.is_taken_back:
-                    self._record(trial)
-            if trial.verdict is None or trial.outcome.raises:
-                return self._after_halt(trial)
-            if refused := self._settle(trial, trial.verdict):
-                return refused
-            if not trial.is_taken_back:
-                return self._hand_over(trial.outcome)
+                run = self._run_once(held)
+                if not run.is_taken_back:
+                    self._record(run)
+            if self._site.needs_approval_first:
+                return self._after_trial(run)
+            if run.verdict is None or run.outcome.raises:
+                return self._after_halt(run)
+            if told := self._settle(run, run.verdict):
+                return told
+            held = self._still_valid(run.held) if run.held else None
+            if not (held or run.is_taken_back):
+                return self._hand_over(run.outcome)
 
-    def _try(self) -> _Trial:
+    def _still_valid(self, held: HeldResult) -> HeldResult | None:
+        """Return a result that has had its yes, unless the data has changed since it was shown."""
+        if not held.changes.is_outdated:
+            return held
+        self._granted, self._is_trial = held.granted, held.is_trial
+        return None
+
+    def _run_once(self, held: HeldResult | None) -> _Run:
+        """Run the code, or apply its `held` result, and put that back if it may not stand."""
         site, gate, judged = self._site, self._gate, self._judged
         guard = site.guard = self._guard()
         if self._granted:
-            risk = summed([*judged.attempt.effects, *self._granted.effects, _MAY_WRITE])
+            risk = summed([*effects_of(judged.risk), *self._granted.effects, _MAY_WRITE])
             judged = judged._replace(risk=risk)
-        notes = gate.overlay.prepare(self._code, judged.risk) if gate.overlay else []
-        is_shared = gate.is_background and judged.risk.categories.isdisjoint(
-            {"session", "unlisted"}
-        )
+        notes = gate.overlay.prepare(self._code, judged.risk) if gate.overlay and not held else []
         # Code that catches errors could swallow the one from a lock, and go on wrongly.
         may_lock = not {"except", "suppress"}.intersection(words(self._code))
+        process_state = gate.environment.process_state
+        before = process_state.saved()
         try:
             with (
                 audit.installed(),
                 site.observed(judged, self._code, None, may_lock=may_lock) as step,
             ):
-                own_state = gate.environment.process_state.applied(
-                    shown=step.watch.unsaved() if step else (),
-                    is_shared=is_shared,
-                    keeps_figures=gate.policy.mode != "plan",
-                )
-                with own_state, audit.watching(site.observe):
-                    outcome = PYTHON.function(**judged.arguments)
-                outcome.text = "\n".join([outcome.text, *notes])
-                trial = self._review(outcome, guard, step)
-                files = step.shown_files() if step and not trial.is_taken_back else ""
+                if held:
+                    run = _Run(self._apply(held), guard)
+                else:
+                    outcome = self._execute(judged, step)
+                    outcome.text = "\n".join([outcome.text, *notes])
+                    run = self._review(outcome, guard, step)
+                if step and not (run.is_taken_back or run.changes):
+                    self._report(run.outcome, step)
         finally:
-            guard.ask = None
-        if files and not gate.schema_filter:
-            outcome.text = f"{outcome.text}\n[files: {files}]".removeprefix("(no output)\n")
-        return trial
+            guard.ask, site.is_trial = None, False
+        if run.changes:
+            made = process_state.saved(), site.images, site.figures
+            run = run._replace(
+                held=HeldResult(run.changes, run.outcome, *made, self._granted, self._is_trial)
+            )
+        if run.is_taken_back or run.changes:
+            process_state.restore(before)
+            site.images, site.figures = [], []
+        return run
+
+    def _execute(self, judged: CheckedCall, step: ObservedStep | None) -> CodeOutcome:
+        gate = self._gate
+        may_set_options = not judged.risk.categories.isdisjoint({"session", "unlisted"})
+        own_state = gate.environment.process_state.applied(
+            shown=step.watch.unsaved() if step else (),
+            is_shared=gate.is_background and not may_set_options,
+            keeps_figures=gate.policy.mode != "plan",
+        )
+        self._site.is_trial = self._is_trial
+        with own_state, audit.watching(self._site.observe):
+            outcome: CodeOutcome = PYTHON.function(**judged.arguments)
+        return outcome
+
+    def _apply(self, held: HeldResult) -> CodeOutcome:
+        held.changes.apply()
+        self._gate.environment.process_state.restore(held.process_state)
+        self._site.images, self._site.figures = held.images, held.figures
+        return held.outcome
+
+    def _report(self, outcome: CodeOutcome, step: ObservedStep) -> None:
+        """Note whose the variables now are, and tell the model what changed in data and files."""
+        watch, context = step.watch, self._gate.options.context
+        step.compare()
+        ownership.note_step(watch, self._judged.own)
+        changed = watch.changed_besides(()) if context == "summary" else []
+        users = [name for name in changed if name not in watch.own][:_MOST_DIFFS]
+        lines = [f"[{name}: {diff}]" for name in users if (diff := watch.diff(name))]
+        if context != "schema" and (files := step.shown_files()):
+            lines.append(f"[files: {files}]")
+        if lines:
+            outcome.text = "\n".join([outcome.text, *lines]).removeprefix("(no output)\n")
 
     def _guard(self) -> Guard:
         site, gate, verdict = self._site, self._gate, self._judged.verdict
-        scratch = gate.environment.scratch
         guard = Guard(
-            gate.policy, site.scene, scratch, site.ask_midway, schema_only=bool(gate.schema_filter)
+            gate.policy,
+            site.scene,
+            gate.environment.scratch,
+            site.ask_midway,
+            schema_only=bool(gate.schema_filter),
         )
-        settled = (e for e in self._judged.attempt.effects if e not in verdict.deferred)
-        guard.clear(settled, verdict if verdict.action == "ask" else None)
+        settled = (effect for effect in self._let_through() if effect not in verdict.deferred)
+        guard.clear(settled, verdict if verdict.action == "ask" and not self._is_trial else None)
         if self._granted and self._granted.action == "ask":
             guard.clear(self._granted.effects, self._granted)
         return guard
 
-    def _review(self, outcome: CodeOutcome, guard: Guard, step: ObservedStep | None) -> _Trial:
+    def _let_through(self) -> list[Effect]:
+        """List the predicted effects that the policy or a person has allowed."""
+        unasked = self._judged.verdict.effects if self._is_trial else ()
+        return [effect for effect in self._judged.attempt.effects if effect not in unasked]
+
+    def _review(self, outcome: CodeOutcome, guard: Guard, step: ObservedStep | None) -> _Run:
         """Decide whether what the code did may stand, and put it back if not."""
         if step is None:  # in a worker, on copies
-            return _Trial(outcome, guard)
+            return _Run(outcome, guard)
         step.compare()
         is_repeatable = (
             self._site.is_repeatable and not self._site.nested_calls and step.can_take_back
         )
-        if outcome.evidence["error"] == "Halted" and not outcome.can_resume and is_repeatable:
-            return _Trial(outcome, guard, None, step.take_back())
+        is_halted = outcome.evidence["error"] == "Halted"
+        if self._site.needs_approval_first or (is_halted and not outcome.can_resume and is_repeatable):
+            return _Run(outcome, guard, None, step.take_back())
         effects = self._unapproved(step)
         hit_lock = step.has_locks and outcome.hit_read_only
         if hit_lock and foreseen(self._gate.workspace, self._code, summed([_MAY_WRITE])):
@@ -134,19 +237,24 @@ class PythonCall:
         # An overlay copies only what is predicted to change, so this was the parent's object.
         has_leaked = self._gate.overlay and step.is_reading and step.watch.unpredicted()
         if verdict.action == "allow" and not (hit_lock or has_leaked):
-            return _Trial(outcome, guard)
-        return _Trial(outcome, guard, verdict, step.take_back() and is_repeatable)
+            return _Run(outcome, guard)
+        is_whole = not (is_halted or hit_lock or has_leaked or outcome.raises or guard.refusals)
+        if verdict.action == "ask" and is_whole and step.has_changed_only_objects:
+            changes = step.hold()
+            return _Run(outcome, guard, verdict, bool(changes) and is_repeatable, changes)
+        return _Run(outcome, guard, verdict, step.take_back() and is_repeatable)
 
     def _unapproved(self, step: ObservedStep) -> list[Effect]:
         """List what the step was seen to do that the gate was not told of beforehand."""
-        predicted = [
-            *self._judged.attempt.effects,
-            *(self._granted.effects if self._granted else ()),
-        ]
-        names = step.watch.unpredicted()
-        if any(e.category in ("unlisted", "dynamic") and e.level > 1 for e in predicted):
+        allowed = [*self._let_through(), *(self._granted.effects if self._granted else ())]
+        names = step.watch.changed_besides(changed_names(summed(allowed)))
+        if any(e.category in ("unlisted", "dynamic") and e.level > 1 for e in allowed):
             names = []  # code that might do anything has been let through as such
-        effects = [Effect(2, "object_write", f"changes {name}", name=name) for name in names]
+        effects = [
+            Effect(2, "object_write", f"changes {name}", name=name)
+            for name in names
+            if not self._is_own(name, step)
+        ]
         if step.is_reading and not self._site.helpers_level:
             for change in (change for change in step.database_changes if change.is_certain):
                 effects.append(
@@ -157,40 +265,66 @@ class PythonCall:
             effects.append(file_effect(action, path, self._site.scene))  # type: ignore[arg-type]
         return effects
 
-    def _settle(self, trial: _Trial, verdict: Verdict) -> Outcome | None:
+    def _is_own(self, name: str, step: ObservedStep) -> bool:
+        """Tell whether what the step did to a variable is the agent's own affair."""
+        entry = self._judged.own.get(name)
+        return entry is not None and not (entry.is_handed_back and name in step.watch.mutated)
+
+    def _settle(self, run: _Run, verdict: Verdict) -> Outcome | None:
         """Get approval for what was put back. Without it, return what to tell the model."""
-        site, gate = self._site, self._gate
+        site, gate, call = self._site, self._gate, self._judged.call
         if verdict.action == "deny":
             why = gate.policy.refusal(verdict, schema_only=bool(gate.schema_filter))
-            return site.refused(self._judged.call, f"{why} {_PUT_BACK}")
+            return site.refused(call, f"{why} {_PUT_BACK}")
         if verdict.action == "ask":
-            attempt = Attempt("python", verdict.effects, site.scene.project)
-            answer = site.ask_midway(attempt, verdict, None)
-            if isinstance(answer, Deny):
-                why = f"Refused by the user. {_PUT_BACK} {answer.reason}"
-                return site.refused(self._judged.call, why.strip())
+            question = self._question(run, verdict)
+            answer = site.ask(question)
+            if answer is None and self._is_trial and run.is_taken_back:
+                raise questions.stop_at(gate, question)
             if answer is None:
-                return self._wait(self._code, trial, can_repeat=trial.is_taken_back)
+                return self._wait(self._code, run, can_repeat=run.is_taken_back)
+            if isinstance(answer, Deny):
+                return site.refused(call, f"Refused by the user. {_PUT_BACK} {answer.reason}".strip())
+            if answer.code is not None and answer.code != self._code:
+                return site.run_edit(call, answer.code)
+            self._is_trial = False
         self._granted = _together(self._granted, verdict)
         return None
 
-    def _after_halt(self, trial: _Trial) -> Outcome:
+    def _question(self, run: _Run, verdict: Verdict) -> Question:
+        attempt = Attempt("python", verdict.effects, self._site.scene.project)
+        question = questions.midway(self._gate, self._judged.call, attempt, verdict, None)
+        changes = run.changes.receipt if run.changes else None
+        approval = replace(question.approval, changes=changes, is_editable=run.is_taken_back)
+        return question._replace(approval=approval, held=run.held)
+
+    def _after_trial(self, run: _Run) -> Outcome:
+        """Deal with a trial that was stopped. If it was put back, the gate asks before it runs."""
+        if run.is_taken_back:
+            self._gate.granted_next = self._granted
+            return run.outcome
+        self._site.needs_approval_first = False
+        return self._hand_over(run.outcome)
+
+    def _after_halt(self, run: _Run) -> Outcome:
         """If the code stopped at a question that nobody could answer, say how it is to go on."""
-        site, outcome, guard = self._site, trial.outcome, trial.guard
+        site, outcome, guard = self._site, run.outcome, run.guard
         if site.halted and outcome.evidence["error"] == "Halted":
-            if trial.is_taken_back:
-                return self._wait(self._code, trial, can_repeat=True)
-            self._wait(outcome.step.rest, trial, can_repeat=outcome.can_resume)
+            if run.is_taken_back:
+                return self._wait(self._code, run, can_repeat=True)
+            self._wait(outcome.step.rest, run, can_repeat=outcome.can_resume)
         elif site.halted:  # on a thread, whose end the code did not wait for
             guard.refuse("Refused: an action needed approval, and there was nobody to ask.")
             site.halted = None
         self._gate.checkpoint.denied.extend(guard.refusals)
         unseen = [f"[{why}]" for why in guard.refusals if why not in outcome.text]
+        if outcome.raises and run.is_taken_back:
+            unseen.append(_PUT_BACK)
         outcome.text = "\n".join([outcome.text, *unseen])
         outcome.is_error |= bool(guard.refusals)
         return outcome
 
-    def _wait(self, code: str, trial: _Trial, *, can_repeat: bool) -> Outcome:
+    def _wait(self, code: str, run: _Run, *, can_repeat: bool) -> Outcome:
         """Leave the gate standing at its question, with the `code` that a yes will run."""
         question = self._site.halted
         assert question
@@ -200,22 +334,24 @@ class PythonCall:
             verdict=_together(self._granted, question.verdict),
             can_repeat=can_repeat,
         )
-        return Outcome("(no output)", {"printed": ""}) if trial.is_taken_back else trial.outcome
+        if run.is_taken_back or run.held:
+            return Outcome("(no output)", {"printed": ""})
+        return run.outcome
 
     def _hand_over(self, so_far: Outcome) -> Outcome:
         """Leave the rest to the model, whose next step has the approvals that this one got."""
         self._gate.granted_next = self._granted
         return failure("stopped", f"{so_far.text}\n{NOT_REPEATED}".strip())
 
-    def _record(self, trial: _Trial) -> None:
-        site, gate, step = self._site, self._gate, trial.outcome.step
+    def _record(self, run: _Run) -> None:
+        site, gate, step = self._site, self._gate, run.outcome.step
         site.did(self._judged, None)
         gate.environment.inputs.note_changes(step.changes)
-        if gate.policy.mode != "plan" and trial.verdict is None:
+        if gate.policy.mode != "plan" and run.verdict is None:
             step = step._replace(
                 call_id=self._judged.call.id,
                 level=max(self._judged.risk.level, site.helpers_level, 2 if self._granted else 0),
-                denied=bool(trial.guard.refusals),
+                denied=bool(run.guard.refusals),
                 nested=site.nested_calls > 0,
             )
             gate.environment.record_step(step)

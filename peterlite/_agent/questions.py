@@ -14,7 +14,7 @@ from .._core.messages import ToolCall
 from .._core.risk import Effect, Risk, effects_of, summed
 from .._core.tools import Outcome
 from .._permissions import policy
-from .._permissions.approval import Allow, Approval, Deny, as_answer, ask_person
+from .._permissions.approval import Allow, Approval, Deny, as_answer, ask_person, check_edit
 from .._permissions.policy import Verdict
 from .._permissions.rules import Attempt, Rule
 from .._system import places
@@ -25,6 +25,7 @@ from .._workspace.undo import foreseen
 if TYPE_CHECKING:
     from .gated_call import CheckedCall
     from .gate import Gate
+    from .python_call import HeldResult
 
 
 class Question(NamedTuple):
@@ -35,6 +36,7 @@ class Question(NamedTuple):
     verdict: Verdict
     so_far: Outcome | None = None  # if it came up while the code ran
     can_repeat: bool = True  # whether a yes may run the code in `approval`
+    held: HeldResult | None = None  # what a yes applies instead
 
 
 def before(gate: Gate, judged: CheckedCall) -> Question:
@@ -42,8 +44,9 @@ def before(gate: Gate, judged: CheckedCall) -> Question:
     risk, arguments = judged.risk, json.loads(json.dumps(judged.call.arguments))
     if judged.tool is PYTHON:
         lost = foreseen(gate.workspace, judged.arguments["code"], risk)
-        risk = replace(risk, findings=_at_stake(risk, judged.verdict, lost))
+        risk = replace(risk, findings=_at_stake(judged, lost))
     approval = _approval(gate, judged.attempt, judged.verdict, arguments, risk)
+    approval = replace(approval, is_editable=judged.tool.name == PYTHON.name and "code" in arguments)
     return Question(approval, judged.call, judged.verdict)
 
 
@@ -77,25 +80,30 @@ def _approval(
     return Approval(tool=attempt.tool, input=arguments, risk=risk, agent=agent, rules=rules)
 
 
-def _at_stake(risk: Risk, verdict: Verdict, lost: list[str]) -> tuple[str, ...]:
-    """List the findings worth a person's time, each once."""
-    effects = sorted(effects_of(risk), key=lambda effect: -effect.level)
+def _at_stake(judged: CheckedCall, lost: dict[str, str]) -> tuple[str, ...]:
+    """List the findings worth a person's time, each once. `lost` is what undo cannot take back."""
+    verdict = judged.verdict
+    effects = sorted(judged.attempt.effects, key=lambda effect: -effect.level)
     grave = [e for e in effects if e.level and policy.decide("manual", e) != "allow"]
     # A rule can ask about what is otherwise harmless, and then that is the point.
     ruled = [e for e in verdict.effects if verdict.rules and e.category != "object_write"]
     chosen = [*grave, *ruled] or verdict.effects
     unknown = [effect for effect in chosen if effect.category == "unlisted"]
-    # What follows from an unknown call is unknown too.
-    implied = [effect for effect in unknown[1:] if effect.level < 2 and "an object" in effect.text]
+    # The methods and attributes of what an unknown call returns are unknown too.
+    implied = [e for e in unknown[1:] if e.level < 2 and e.function[:1] in ("", ".")]
     if any(effect.secret and effect.path for effect in chosen):
-        implied += [effect for effect in chosen if effect.text == "reads secrets"]
-    texts = [effect.text for effect in chosen if effect.text and effect not in implied]
-    longer = {text.partition(", which cannot")[0]: text for text in lost}
+        implied += [effect for effect in chosen if effect.secret == "*" and not effect.path]
+    losses = {name: text for text, name in lost.items() if name}
     ways: dict[str, dict[str, None]] = {}  # "uses the network (a)" and "(b)" are one finding
-    for text in (*(longer.get(text, text) for text in texts), *lost):
-        found = re.fullmatch(r"(.*) \(([\w.]+)\)", text)
-        ways.setdefault(found[1] if found else text, {}).update({found[2]: None} if found else {})
-    return tuple(f"{what} ({', '.join(how)})" if how else what for what, how in ways.items())
+    for effect in (effect for effect in chosen if effect.text and effect not in implied):
+        how = effect.function.lstrip(".")
+        what = effect.text.removesuffix(f" ({how})")
+        if effect.in_place and effect.name in losses:
+            ways.setdefault(losses[effect.name], {})
+        else:
+            ways.setdefault(what, {}).update({how: None} if what != effect.text else {})
+    texts = (f"{what} ({', '.join(how)})" if how else what for what, how in ways.items())
+    return tuple(dict.fromkeys([*texts, *lost]))
 
 
 def recalled(gate: Gate, about: ToolCall) -> Allow | Deny | None:
@@ -105,7 +113,7 @@ def recalled(gate: Gate, about: ToolCall) -> Allow | Deny | None:
         return Deny(note.get("text", ""))
     if note is None or gate.options.approve:
         return None
-    return grant(gate, Allow(note.get("rules")))
+    return grant(gate, Allow(note.get("rules"), code=note.get("text")))
 
 
 def put(gate: Gate, question: Question) -> Allow | Deny | None:
@@ -117,14 +125,18 @@ def put(gate: Gate, question: Question) -> Allow | Deny | None:
             answer: Allow | Deny | None = as_answer(approve(question.approval))
         else:
             answer = park(question.approval, gate.meter) if park else ask_person(question.approval)
+    check_edit(answer, question.approval)
     return answer and settle(gate, question, answer)
 
 
 def settle(gate: Gate, question: Question, answer: Allow | Deny) -> Allow | Deny:
     """Record an answer in the cassette, and apply its rules."""
     if bookmark := gate.trail.bookmark:
-        more = {"text": answer.reason} if isinstance(answer, Deny) else {"rules": answer.rules}
-        note = {"approved": isinstance(answer, Allow), **{k: v for k, v in more.items() if v}}
+        note: dict[str, Any] = {"approved": isinstance(answer, Allow)}
+        if isinstance(answer, Allow) and answer.rules:
+            note["rules"] = answer.rules
+        if text := (answer.reason if isinstance(answer, Deny) else answer.code):
+            note["text"] = text
         bookmark.remember("approval", question.about, note)
     return grant(gate, answer) if isinstance(answer, Allow) else answer
 
@@ -150,7 +162,9 @@ def stop_at(gate: Gate, question: Question) -> BlockedError:
         f"You can {', '.join([*ways, 'pass approve=function'])}, or call e.session.approve() "
         "and then e.session.wait().",
     ]
-    if not question.can_repeat:
+    if question.held:
+        lines.append("A yes applies the changes shown.")
+    elif not question.can_repeat:
         lines.append("A part of the code shown has run, so the model will then write the rest.")
     elif question.so_far:
         lines.append("The code shown is what is left to run.")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .._core import extensions
 from .._core.errors import UsageError, choose, expect
+from .._workspace import ownership
 from .._workspace.changes import NOT_RESTORED, failed
 from .._workspace.undo import Changes, Item, Move, Report, restore
 from .conversation import Conversation, Record
@@ -112,6 +113,8 @@ def _restore(
     if not preview:
         conversation.held_back = (asked, turns) if move.can_force or move.can_retry else None
         conversation.can_retry = move.can_retry
+        restored = (item.name for item in report.items if not failed(item))
+        ownership.seal(conversation.workspace, None, restored)
         for record in turns:
             conversation.history.keep_checkpoint(record)
         if left := ", ".join(item.name for item in report.items if failed(item)):

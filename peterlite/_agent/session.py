@@ -27,7 +27,7 @@ from .._core.errors import (
 from .._core.loop import run_call
 from .._core.messages import Event, Message, Reply, ToolCall, Usage, unanswered
 from .._core.model import Meter
-from .._permissions.approval import Allow, Approval, Deny
+from .._permissions.approval import Allow, Approval, Deny, check_edit
 from .._system import audit, secrets, settings
 from .._workspace.overlay import Overlay
 from .._workspace.timeouts import interruptible
@@ -39,6 +39,7 @@ from .gate import Gate, current_gate
 from .turn import Pause, Turn
 
 if TYPE_CHECKING:
+    from .._workspace.figures import Figure
     from .background import Job
     from .harness import Harness
     from .options import Options
@@ -102,9 +103,9 @@ class RunControl:
         question = turn and (turn.planned if turn.is_over else turn.question)
         return question.approval if turn and question and turn.answer is None else None
 
-    def approve(self: Self, rule: str | list[str] | None = None) -> Self:
-        """Allow the pending action; `wait()` then runs exactly that."""
-        return self._answer(Allow(rule))
+    def approve(self: Self, rule: str | list[str] | None = None, *, code: str | None = None) -> Self:
+        """Allow the pending action; `wait()` then runs exactly that, or your edited `code`."""
+        return self._answer(Allow(rule, code=code))
 
     def deny(self: Self, reason: str = "") -> Self:
         """Refuse the pending action; `wait()` then tells the model."""
@@ -240,6 +241,7 @@ class RunControl:
         turn = self._turn
         if turn is None or self.pending is None:
             raise UsageError(f"No action awaits approval: the session is {self.status}.")
+        check_edit(answer, self.pending)
         if audit.is_watching():
             raise UsageError("Agent code cannot answer a question that is put to the user.")
         if self._job and not self._job.is_done:
@@ -462,6 +464,12 @@ class Session(RunControl):
         head = self._conversation.history.head
         kept = head.checkpoint if head else None
         return (kept or Checkpoint({}, **self._conversation.undo_places)).changes
+
+    @property
+    def figures(self) -> list[Figure]:
+        """The figures that the last turn drew. Each shows in a notebook, and has `save(path)`."""
+        head = self._conversation.history.head
+        return list(head.figures) if head else []
 
     @property
     def children(self) -> dict[Any, Session]:

@@ -115,5 +115,6 @@ class UndoableToolRunner(ToolRunner):
                 conversation.add(outcome.as_result(call))
             finally:
                 record.checkpoint, record.value = gate.checkpoint, gate.value
+                record.figures = gate.figures
                 conversation.close_calls("No result: the call stopped. Check what took effect.")
         return outcome

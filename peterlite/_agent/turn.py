@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core import extensions
 from .._core.concurrency import parse_python
-from .._core.errors import BudgetError, PeterError, ProviderError, UsageError
+from .._core.errors import BlockedError, BudgetError, PeterError, ProviderError, UsageError
 from .._core.loop import run_turn
 from .._core.messages import Event, Message, Reply, ToolCall
 from .._core.model import Budget, Meter, Request, unpriced
@@ -75,7 +75,9 @@ class Turn(Gate):
         self._overflow: str | None = None  # "due", then "handled" until the next reply
         with extensions.using(self.options.extensions):
             self._objectors = extensions.active(Objector)
-        self.record.checkpoint = self.checkpoint
+        self.record.checkpoint, self.record.figures = self.checkpoint, self.figures
+        if self.record.parent:
+            self.record.parent.figures = []  # they can be large
         if journal := conversation.history.journal:
             self.checkpoint.on_file = functools.partial(journal.write_file, self.record.id)
         if conversation.is_private:
@@ -189,7 +191,14 @@ class Turn(Gate):
     def act(self, call: ToolCall) -> Message:
         """Run a call, and return its result for the model."""
         began = time.monotonic()
-        outcome = self.run(call)
+        try:
+            outcome = self.run(call)
+        except BlockedError:
+            if self.question and self.question.held and self._value_is_new:
+                self.record.value = None  # until the result is applied
+            raise
+        if self._value_is_new and self.options.returns is None:
+            self.record.value = self.value
         self.trail.results.append(outcome.evidence)
         self._note_repeat(call, outcome, time.monotonic() - began)
         if self._value_is_new and outcome.is_error:

@@ -45,7 +45,7 @@ def classify(
         run.note(Effect(3, "dynamic", "is too long or too tangled to read", native=True))
         for name in dict.fromkeys(re.findall(r"\w+", code[:LONGEST_CODE])):
             if name in run.workspace:
-                run.note(Effect(2, "object_write", f"may change {name}", name=name))
+                run.note(Effect(2, "object_write", f"may change {name}", name=name, in_place=True))
     return summed(run.effects)
 
 

@@ -213,10 +213,10 @@ class FlowState:
                 self.growth += 1
                 self.again |= self.captured is not None
             for owner in sorted(thing.owners):
-                self._write(owner, "may change", by)
+                self._write(owner, "may change", by, in_place=True)
                 if thing.live is not UNKNOWN and self.workspace.get(owner) is not thing.live:
                     for name in self._names_of(thing):
-                        self._write(name, "may change", by)
+                        self._write(name, "may change", by, in_place=True)
 
     def _names_of(self, thing: Thing) -> list[str]:
         """Return the workspace's own names for an object that was reached inside another."""
@@ -230,9 +230,9 @@ class FlowState:
         """Note that an environment variable is set or removed."""
         self.note(variable_effect(name)._replace(function=by))
 
-    def _write(self, owner: str, verb: str, by: str = "") -> None:
+    def _write(self, owner: str, verb: str, by: str = "", *, in_place: bool = False) -> None:
         name = "" if "." in owner else owner  # a dotted one belongs to another module
-        self.note(Effect(2, "object_write", f"{verb} {owner}", by, name))
+        self.note(Effect(2, "object_write", f"{verb} {owner}", by, name, in_place=in_place))
 
     # Variables
 

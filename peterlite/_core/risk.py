@@ -28,6 +28,7 @@ class Effect(NamedTuple):
     secret: str = ""  # the name of a secret that is read; "*" if it could be any
     alarm: Alarm | None = None
     native: bool = False  # it may write files where no audit event shows
+    in_place: bool = False  # it changes the object that `name` holds, and not only the name
     is_computed: bool = False  # it writes or deletes at a path that only running the code gives
 
 

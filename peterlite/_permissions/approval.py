@@ -6,13 +6,16 @@ import json
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._core.errors import UsageError
+from .._core.errors import UsageError, expect
 from .._core.risk import Risk
 from .._system import terminal
 from .._system.secrets import redact_known
 from .rules import parse
+
+if TYPE_CHECKING:
+    from .._workspace.changes import Changes
 
 _TRIES = 5
 _SHOWN_FINDINGS = 5
@@ -23,6 +26,7 @@ class Approval:
     """`agent` wants to call `tool` with `input`. Printing it shows all of that.
 
     `rules` are allow rules under which it would not have asked; empty if none can do that.
+    `changes` is what the code did when it was tried and put back, or None if it has yet to run.
     """
 
     tool: str
@@ -30,6 +34,8 @@ class Approval:
     risk: Risk
     agent: str
     rules: tuple[str, ...] = ()
+    changes: Changes | None = None
+    is_editable: bool = False  # whether `Allow(code=...)` can answer it
 
     def __str__(self) -> str:
         lines = [f"{self.agent} wants to use {self.tool}:"]
@@ -38,6 +44,10 @@ class Approval:
             is_block = "\n" in text or name == "code"
             lines.append(f"  {name}:" + (f"\n{_indented(text)}" if is_block else f" {text}"))
         findings = self.risk.findings
+        if self.changes is not None:
+            findings = ()
+            lines += ["It was tried and put back. It makes these changes:"]
+            lines += [textwrap.indent(str(self.changes), "  ")]
         lines += [f"It {finding}." for finding in findings[:_SHOWN_FINDINGS]]
         if more := findings[_SHOWN_FINDINGS:]:
             lines.append(f"It also {'; '.join(more)}.")
@@ -45,10 +55,14 @@ class Approval:
 
 
 class Allow:
-    """Let the action run. `rule`, one or several, then allows the like for the whole session."""
+    """Let the action run. `rule`, one or several, then allows the like for the whole session.
 
-    def __init__(self, rule: str | Sequence[str] | None = None) -> None:
-        self.rule = rule
+    `code` is your edit, which runs in place of the code shown.
+    """
+
+    def __init__(self, rule: str | Sequence[str] | None = None, *, code: str | None = None) -> None:
+        expect("code", code, isinstance(code, str | None), "a string")
+        self.rule, self.code = rule, code
         self.rules: list[Any] = []
         if rule is not None:
             self.rules = list(rule) if isinstance(rule, list | tuple) else [rule]
@@ -78,6 +92,15 @@ def as_answer(given: object) -> Allow | Deny:
     raise UsageError(
         f"approve must return True, False, Allow() or Deny(reason), not {given!r:.60}. Nothing ran."
     )
+
+
+def check_edit(answer: Allow | Deny | None, approval: Approval) -> None:
+    """Raise UsageError if the answer brings code that cannot take the place of what was asked."""
+    if isinstance(answer, Allow) and answer.code is not None and not approval.is_editable:
+        raise UsageError(
+            "code= answers only a question about Python code that has not begun, or was put back. "
+            "Allow or refuse this one as it is."
+        )
 
 
 def ask_person(approval: Approval) -> Allow | Deny | None:

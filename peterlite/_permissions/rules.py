@@ -82,6 +82,8 @@ class Pattern(NamedTuple):
         if self.kind == "category":
             is_delete = strict and effect.alarm == "delete_outside"  # which may be critical
             return effect.category == value or (is_delete and value == "file_delete")
+        if self.kind == "var":
+            return effect.category == "object_write" and fnmatchcase(effect.name or ".", value)
         if self.kind == "sql":
             return effect.sql == value or (strict and effect.sql == "*")  # computed
         if self.kind == "secret":

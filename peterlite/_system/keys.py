@@ -14,7 +14,7 @@ from .misnamed import nearest
 
 FILE_TOOLS = ("read", "write", "edit")
 SHELL_TOOLS = ("bash", "shell", "powershell")  # as other agents call them
-CODE_KINDS = ("fn", "category", "sh", "sql", "secret")
+CODE_KINDS = ("fn", "var", "category", "sh", "sql", "secret")
 # Names that are no tool here, and the rule that says what they mean.
 _MEANT = {
     **dict.fromkeys(("webfetch", "websearch", "fetch", "web"), "python(category:network)"),
@@ -26,6 +26,7 @@ _MEANT = {
 _FORM = re.compile(r"([\w*?-]+)\s*(?:\((.*)\))?", re.DOTALL | re.ASCII)
 _ITEMS = {
     "fn": r"[\w.*]+",
+    "var": r"[\w*]+",
     "sql": "[a-z]+",
     "secret": r"[\w*]+",
     "category": r"\w+",

@@ -34,6 +34,7 @@ class ToolContext(Protocol):
     takes_images: bool
     remarks: list[str]  # what a tool said beside its value; the model reads it after the result
     images: list[Image]  # what is added here goes to the model with the result
+    figures: list[Any]  # what is added here joins `s.figures`: figures, or Images in PNG
     peter: object
     guard: Guard | None  # while agent code runs
 

@@ -14,6 +14,7 @@ from .._core.tools import Outcome, Tool
 from .._system.secrets import redact
 from .._workspace import privacy
 from .._workspace.execute import Execution, error_line, execute, format_error, show
+from .._workspace.figures import figures_in
 from .._workspace.output import as_on_screen, without_redraws
 from .._workspace.timeouts import Timeout
 from . import gated
@@ -95,6 +96,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
     ]
     for name in made:
         privacy.note_made(name, site.workspace.get(name))
+    site.figures += figures_in(map(site.workspace.get, made))
     if schema_filter:
         _withhold(done, schema_filter, made, site.workspace)
     explained = "" if error is None else _explain(error, done, limit, schema_filter)

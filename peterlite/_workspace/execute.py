@@ -23,12 +23,11 @@ from .._analysis.names import Names
 from .._core import extensions
 from .._core.concurrency import Cancel, Cancelled, Halted, parse_python
 from .._system import audit
-from .introspection import is_library
+from .introspection import HIDDEN_NAME, is_library
 from .output import NO_INPUT, Collector, capturing
 from .timeouts import Timeout, run_with_timeout
 from .undo.watch import watching
 
-HIDDEN_NAME = "__peterlite__"
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 
 _kept: weakref.WeakValueDictionary[int, Trace] = weakref.WeakValueDictionary()
@@ -135,13 +134,14 @@ Node = TypeVar("Node", bound=ast.AST)
 
 
 class Hidden:
-    """Holds what rewritten code finds under HIDDEN_NAME."""
+    """Holds what rewritten code finds under HIDDEN_NAME, and which variables the agent owns."""
 
     stops = (Timeout, KeyboardInterrupt, Cancelled, Halted)
     passed = staticmethod(passed)
 
-    def __init__(self, peter: object) -> None:
+    def __init__(self, peter: object, earlier: object = None) -> None:
         self.peter = peter
+        self.own: dict[str, Any] = dict(getattr(earlier, "own", {}))
 
     @staticmethod
     def exit(code: object = None) -> NoReturn:
@@ -275,7 +275,7 @@ def execute(
             tree = parse_python(code, filename)
             sets_streams = "sys" in code and "sys" in Names(tree).written_into
             body, last = _compile(rewritten(tree, code, workspace, peter), filename)
-            workspace[HIDDEN_NAME] = Hidden(peter)
+            workspace[HIDDEN_NAME] = Hidden(peter, workspace.get(HIDDEN_NAME))
             workspace.setdefault("__name__", "__main__")
             with audit.watching(None):
                 before = watching(workspace, code)

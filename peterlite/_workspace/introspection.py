@@ -21,6 +21,7 @@ _FAMILIES = {
     "duration": ("timedelta", "duration"),
 }
 # Their state is machinery, not data, and differs from run to run.
+HIDDEN_NAME = "__peterlite__"  # in a workspace, what agent code needs of ours
 MACHINERY = frozenset(
     {"asyncio", "concurrent", "logging", "multiprocessing", "socket", "ssl", "subprocess"}
     | {"tempfile", "threading", "unittest", "weakref"}

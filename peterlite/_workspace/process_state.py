@@ -142,6 +142,28 @@ class ProcessState:
         ):
             yield
 
+    def saved(self) -> tuple[Any, ...]:
+        """Return the session's settings and open figures, for `restore`."""
+        options = {name: dict(values) for name, values in self._options.items()}
+        figures = [m for m in _managers().values() if id(m.canvas.figure) in self._figures]
+        return options, self._filters, dict(self._seeded), figures
+
+    def restore(self, saved: tuple[Any, ...]) -> None:
+        """Go back, or forward, to what `saved` returned."""
+        self._options, self._filters, self._seeded, figures = saved
+        managers = _managers()
+        theirs = [m for m in managers.values() if id(m.canvas.figure) not in self._figures]
+        self._show(figures, theirs)
+
+    def _show(self, ours: list[Any], theirs: list[Any]) -> None:
+        """Make these pyplot's open figures. The user's last one is the current one."""
+        self._figures = {id(manager.canvas.figure) for manager in ours}
+        _renumber(ours, taken={manager.num for manager in theirs})
+        managers = _managers()
+        managers.clear()
+        for manager in (*ours, *theirs):
+            managers[manager.num] = manager
+
     def before_seed(self, module: str) -> None:
         """Save the user's generator state, since the code is about to seed it."""
         if module not in self._users_seeds:
@@ -220,11 +242,7 @@ class ProcessState:
                 for manager in ours:
                     sys.modules["matplotlib.pyplot"].close(manager.canvas.figure)
                 ours = []
-            self._figures = {id(manager.canvas.figure) for manager in ours}
-            _renumber(ours, taken={manager.num for manager in theirs})
-            managers.clear()
-            for manager in (*ours, *theirs):  # the last is the current one
-                managers[manager.num] = manager
+            self._show(ours, theirs)
 
 
 def _read() -> dict[str, Values]:

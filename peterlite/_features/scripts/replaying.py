@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from ..._agent.harness import result_takers
+from ..._workspace.figures import collecting
 from ..._agent.conversation import Conversation, Record
 from ..._agent.harness import Call
 from ..._agent.prompt import OUR_SECTIONS, system_prompt, tagged
@@ -133,7 +134,7 @@ def watching(id: str) -> Iterator[None]:
     try:
         with (
             captured() as printed,
-            pictures.collecting(rerun.figures),
+            collecting(rerun.figures),
             audit.installed(),
             audit.watching(rerun.observe),
         ):

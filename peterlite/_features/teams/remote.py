@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import os
 import time
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Collection, Generator, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -34,10 +34,12 @@ from ..._core.tools import Outcome, Tool, failure
 from ..._permissions.approval import Allow, Deny
 from ..._system import audit
 from ..._tools import gated
-from ..._tools.python import CodeOutcome
-from ..._workspace.execute import HIDDEN_NAME, Hidden, Trace, Tracer
+from ..._tools.python import CodeOutcome, CodeStep
+from ..._workspace.introspection import HIDDEN_NAME
+from ..._workspace.execute import Hidden, Trace, Tracer
 from ..._workspace.output import as_host
 from ..._workspace.overlay import Overlay
+from ..._workspace.ownership import OwnVariable
 from ..._workspace.undo.watch import words
 from ..mcp.source import directly
 from . import pickling, worker
@@ -121,6 +123,11 @@ class RemoteMember(Member):
             self._fetch(None)
         return super().objection()
 
+    def own_variables(self, changing: Collection[str]) -> Mapping[str, OwnVariable]:
+        """Return the variables that its code has created. The worker has only copies of others."""
+        steps = (step for step in self.record.steps if isinstance(step, CodeStep))
+        return {name: OwnVariable(0) for step in steps for name in step.changes.get("created", ())}
+
     def _assess(self, tool: Tool, arguments: dict[str, Any]) -> Risk:
         if self._link.remembers:
             self._risk = self._exchange(self._order(tool, arguments))["risk"]
@@ -136,7 +143,7 @@ class RemoteMember(Member):
         with audit.watching(None):
             outcome: Outcome | None = None
             while True:
-                order = self._order(tool, arguments) | {"risk": self._risk}
+                order = self._order(tool, arguments) | {"risk": self._risk, "attempt": site.attempt}
                 try:
                     report = self._exchange(order)
                 except PeterError as error:

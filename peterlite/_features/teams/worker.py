@@ -226,7 +226,7 @@ class _WorkerCall(GatedCall):
     def run(self) -> Any:
         """Run the order's call, and return its outcome."""
         call, risk, tool = self._call, self._order["risk"], BUILT_IN[self._call.name]
-        attempt = Attempt(call.name, effects_of(risk), str(self.gate.environment.project))
+        attempt = self._order["attempt"]._replace(project=str(self.gate.environment.project))
         judged = CheckedCall(
             tool, call, call.arguments, risk, attempt, self.gate.policy.judge(attempt)
         )

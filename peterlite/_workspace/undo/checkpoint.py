@@ -179,6 +179,9 @@ class Checkpoint:
             if kind == "read":
                 for step in self._open:
                     step.read.add(target)
+            elif kind == "setenv_in_import":
+                for step in self._open:
+                    step.set_by_imports.add(target)
             elif kind == "database" and self._open:
                 self._open[0].before_database(*target)
             elif kind == "may_write" and any(step.is_database(target) for step in self._open):
@@ -263,6 +266,7 @@ class Checkpoint:
                 each._variables.describe(changes)
             changes._state = self.process.changed()
             changes._verbs = self._file_part.verbs() if self._file_part else {}
+            changes._details |= self._file_part.line_counts() if self._file_part else {}
             changes.others += self._file_part.others() if self._file_part else []
             changes._verbs |= dict.fromkeys(self._databases_elsewhere, "written")
             changes._reasons |= self._unchecked
@@ -279,6 +283,7 @@ class Checkpoint:
                 changes._reasons[name] = change.why_unchecked
             elif kind == "file":
                 changes._verbs.setdefault(name, "written")
+                changes._details[name] = change.summary
             elif change.is_certain and name not in (*changes.created, *changes.mutated):
                 changes.mutated.append(name)
                 changes._details[name] = change.summary or change.remains
@@ -423,9 +428,12 @@ def restore(checkpoints: Sequence[Checkpoint], move: Move) -> Report:
     return Report(move.items, preview=move.preview, notes=list(notes), unchecked=move.unchecked)
 
 
-def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[str]:
-    """List what the code may do that undo cannot take back. Each phrase completes "It ..."."""
-    found: list[str] = []
+def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> dict[str, str]:
+    """List what the code may do that undo cannot take back.
+
+    Each key is a phrase that completes "It ...". Its value is the variable that it is about, if any.
+    """
+    found: dict[str, str] = {}
     reasons: dict[str, str] = {}
     limits = settings.current()["undo"]
     if code and (names := exposed(workspace, code, risk)):
@@ -443,24 +451,24 @@ def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> list[st
             if why := obstacle(connection, limits):
                 reasons[name] = why
             elif why := engine_of(connection).caveat(connection):
-                found.append(f"may change {name}, where {why}")
-    found += [f"may change {n}, which cannot be undone: {why}" for n, why in reasons.items()]
+                found[f"may change {name}, where {why}"] = name
+    found |= {f"may change {n}, which cannot be undone: {why}": n for n, why in reasons.items()}
     for name in {effect.name: None for effect in effects_of(risk) if effect.level > 1}:
         if name in workspace and name not in reasons:
             from .variables import weigh
 
             if sum(weigh(workspace, [workspace[name]]).values()) > limits["memory_mb"] * _MB:
-                found.append(f"changes {name}, which is too large to undo in full (undo.memory_mb)")
+                found[f"changes {name}, which is too large to undo in full (undo.memory_mb)"] = name
     for effect in effects_of(risk):
         if effect.category in ("file_write", "file_delete") and effect.path:
             if ".git" in effect.path.split(os.sep):
-                found.append("changes .git, which cannot be undone")
+                found["changes .git, which cannot be undone"] = ""
             elif (
                 os.path.isfile(effect.path)
                 and os.path.getsize(effect.path) > limits["disk_mb"] * _MB
             ):
                 name = os.path.basename(effect.path)
-                found.append(f"changes {name}, which is too large to undo (undo.disk_mb)")
+                found[f"changes {name}, which is too large to undo (undo.disk_mb)"] = ""
         elif effect.category == "process":
-            found.append("starts a process, whose effects can be undone only in part")
-    return list(dict.fromkeys(found))
+            found["starts a process, whose effects can be undone only in part"] = ""
+    return found

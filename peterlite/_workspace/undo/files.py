@@ -212,6 +212,7 @@ class ContentStore:
             return None
 
 
+_LONGEST_COMPARED = 2**24  # bytes
 TOO_LARGE = "it does not fit the undo budget (undo.disk_mb)"
 _COARSEST_TICK = 3 * 10**9  # nanoseconds
 _IN_GIT = "what is in .git is never saved"
@@ -287,6 +288,7 @@ class Files:
         self.left_open: set[str] = set()  # by the turn's own code
         self.moved: dict[str, bool] = {}  # whether each was last put back by a redo
         self._recent: deque[tuple[str, PathState]] = deque(maxlen=8)
+        self._lines: dict[str, str] = {}
         self.on_note: Callable[[dict[str, Any]], object] | None = None
 
     def read(self, path: str, *, save: bool = False) -> PathState:
@@ -407,7 +409,25 @@ class Files:
             is_fresh = path in self.touched and modified(now) > self._began
             if is_fresh or not now.matches(entry[1]):
                 entry[1] = self.read(path)
+                self._lines[path] = self._count_lines(path, *entry)
         self.touched.clear()
+
+    def _count_lines(self, path: str, old: PathState, new: PathState) -> str:
+        """Say how many lines a text file has gained and lost, if both sides can be read."""
+        copy = self.store.find(old.content) if old.type == "file" and not old.lost else None
+        is_small = new.type == "file" and max(size_of(old), size_of(new)) <= _LONGEST_COMPARED
+        if new.lost or not (is_small and (copy or old.type == "absent")):
+            return ""
+        from .diff import text_line
+
+        try:
+            return text_line(copy.read_bytes() if copy else b"", Path(path).read_bytes())
+        except OSError:
+            return ""
+
+    def line_counts(self) -> dict[str, str]:
+        """Return, for each text file, how many lines the turn has added and removed."""
+        return {self.shown(path): text for path, text in self._lines.items() if text}
 
     def changed(self) -> dict[str, list[PathState]]:
         """Return the states before and after, for each path where they differ."""

@@ -11,11 +11,11 @@ import functools
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..introspection import is_array, is_library, library_of, loaded, module_of
+from ..introspection import is_array, is_frame, is_library, library_of, loaded, module_of
 from .checkpointer import (
     OPAQUE,
     Checkpointer,
@@ -25,6 +25,9 @@ from .checkpointer import (
     same_pickle,
     with_attributes,
 )
+
+if TYPE_CHECKING:
+    from .graph import ObjectSnapshot
 
 _CHUNK = 2**17  # items compared at a time, to bound memory
 _WRITEABLE = 0x400
@@ -177,7 +180,7 @@ class Table:
     def __init__(self, table: Any) -> None:
         self.shallow = table._mgr.copy(deep=False)
         self.axes = list(table._mgr.axes)
-        self.blocks = [(b.mgr_locs.as_array.tobytes(), _place(b.values)) for b in table._mgr.blocks]
+        self.blocks = [(b.mgr_locs.as_array.tobytes(), place_of(b.values)) for b in table._mgr.blocks]
         self.labels = [vars(table).get("_name"), table.flags.allows_duplicate_labels]
         self.attrs = dict(table.attrs)
         self.own = {name: value for name, value in vars(table).items() if name[0] != "_"}
@@ -193,7 +196,8 @@ def _stores(values: Any) -> list[Any]:
     return [x for store in found for x in _stores(store)] if found else [values]
 
 
-def _place(values: Any) -> list[Any]:
+def place_of(values: Any) -> list[Any]:
+    """Return where a column's values lie in memory, and their type."""
     return [values.dtype] + [
         (address(x), x.shape, x.strides) if is_array(x) else id(x) for x in _stores(values)
     ]
@@ -210,7 +214,8 @@ def _same_table(old: Table, new: Table) -> bool:
     return old.blocks == new.blocks and same_items(old.axes, new.axes) and _same_labels(old, new)
 
 
-def _columns(manager: Any) -> Iterator[Any]:
+def columns_of(manager: Any) -> Iterator[Any]:
+    """Yield the values of each column that a block manager holds."""
     if manager.ndim == 1:
         return iter([manager.blocks[0].values])
     return (manager.iget_values(number) for number in range(manager.shape[0]))
@@ -221,11 +226,11 @@ def _alike_table(old: Table, new: Table) -> bool:
     axes = zip(old.axes, new.axes, strict=True)
     if not (_same_labels(old, new) and all(a is b or a.identical(b) for a, b in axes)):
         return False
-    return all(map(_same_column, _columns(old.shallow), _columns(new.shallow)))
+    return all(map(_same_column, columns_of(old.shallow), columns_of(new.shallow)))
 
 
 def _same_column(old: Any, new: Any) -> bool:
-    if old.dtype != new.dtype or _place(old) == _place(new):
+    if old.dtype != new.dtype or place_of(old) == place_of(new):
         return bool(old.dtype == new.dtype)
     if is_array(old):
         return same_cells(old, new)
@@ -245,6 +250,36 @@ def _restore_table(table: Any, state: Table) -> None:
     for name, value in state.own.items():
         object.__setattr__(table, name, value)
     table.attrs, table.flags.allows_duplicate_labels = state.attrs, state.labels[1]
+
+
+def array_as_saved(array: Any, state: Any) -> Any:
+    """Return an array's content as `state` saved it, or with None, as it is."""
+    return plain(array) if state is None else getattr(state, "base", state).data
+
+
+def frame_as_saved(table: Any, images: Mapping[int, ObjectSnapshot]) -> Any:
+    """Return a block manager with a frame's content as it was. `images` are of what has changed."""
+    if id(table) not in images:
+        return table._mgr
+    state = images[id(table)].state
+    # Where pandas wrote without a copy, the saved manager shares the changed buffers.
+    stores = (i for i in images.values() if hasattr(i.obj, "dtype") and not is_frame(i.obj))
+    written = {str(place_of(image.obj)): image for image in stores}
+
+    def earlier(values: Any) -> Any:
+        image = images.get(id(values)) or written.get(str(place_of(values)))
+        if is_array(values):
+            return array_as_saved(values, image and image.state)
+        if hasattr(values, "_ndarray"):
+            return values._from_backing_data(earlier(values._ndarray))
+        clone = object.__new__(type(values))
+        for name, part in (image.state.attributes if image else vars(values)).items():
+            vars(clone)[name] = earlier(part) if is_array(part) else part
+        return clone
+
+    manager = state.shallow.apply(earlier) if written else state.shallow.copy(deep=False)
+    manager.axes = list(state.axes)
+    return manager
 
 
 def copies_on_write() -> bool:
@@ -318,7 +353,7 @@ def _hints(code: CodeType) -> Iterator[str]:
 
 def spans(manager: Any) -> dict[Any, int]:
     """Return the bytes of each column by its place in memory, so that shared ones count once."""
-    return {str(_place(column)[1:]): int(column.nbytes) for column in _columns(manager)}
+    return {str(place_of(column)[1:]): int(column.nbytes) for column in columns_of(manager)}
 
 
 _VALUES = (

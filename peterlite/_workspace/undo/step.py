@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -25,11 +25,13 @@ from ..changes import (
     some,
 )
 from ..introspection import database_of
-from .watch import OtherThreads, Watch, reads_only
+from .watch import OtherThreads, Watch, reads_only, within_reach, words
+from .checkpointer import UNSET, same_item
 
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange, DatabaseWatch
     from .files import Files
+    from .graph import Snapshot
     from .scan import Scan
 
 _FOLDER, _RANDOM, _NUMPY = "working directory", "random state", "numpy.random state"
@@ -172,6 +174,11 @@ class ProcessChanges:
         for name in (_RANDOM, _NUMPY):
             self._entries.pop(name, None)
 
+    def repeat(self) -> None:
+        """Set each part as the step left it."""
+        for name, (_, after) in self._entries.items():
+            _write_process_part(name, after)
+
     def restore(self, move: Move) -> Iterator[Item]:
         """Undo or redo each part, and yield its outcome."""
         present = _flat(read_process()) if self._entries else {}
@@ -213,9 +220,57 @@ class Conditions:
     is_rated_by_user: bool = False  # a RiskRule may be why it looks harmless
     is_background: bool = False  # the user's own code runs meanwhile
     has_siblings: bool = False  # other children may be using the same objects
+    own: Collection[str] = ()  # the agent's variables
     code_elsewhere: str = ""  # what it has a worker run
     connections: Iterable[Any] = ()  # databases that it can reach without a variable
     outside: dict[str, Any] = field(default_factory=dict)  # and other objects, by a name to show
+
+
+class HeldChanges:
+    """Keeps what a step did to objects and the process, while that is taken back."""
+
+    def __init__(self, watch: Watch, process_before: dict[str, Any]) -> None:
+        self._workspace, self._code = watch.workspace, watch.code
+        self.receipt = watch.receipt()
+        images = (i for name, held in watch.mutated.items() if name not in watch.apart for i in held)
+        self._states = [(image, image.kind.save(image.obj)) for image in dict.fromkeys(images)]
+        self._bindings = {n: new for n, (_, new) in watch.bindings.items() if n not in watch.apart}
+        self._process = ProcessChanges()
+        self._process.add(process_before, 0, watch.code)
+        self._seen: dict[str, Any] = {}
+        self._marks: Snapshot | None = None
+
+    def mark(self, budget: float) -> None:
+        """Note the state to which the changes apply, now that the step is taken back."""
+        from .graph import Snapshot
+
+        workspace = self._workspace
+        self._marks = Snapshot(workspace, budget, "marks")
+        self._marks.add_reach(self._code, within_reach(workspace, self._code, None))
+        for image, _ in self._states:
+            self._marks.add(image.obj)
+        names = [*words(self._code), *self._marks.roots, *self._bindings]
+        self._seen = {name: workspace.get(name, UNSET) for name in names}
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether something that the step used has changed since it ran."""
+        assert self._marks
+        now = self._workspace
+        if not all(same_item(obj, now.get(name, UNSET)) for name, obj in self._seen.items()):
+            return True
+        return any(image.differs(visibly=True) for image in self._marks.changed().values())
+
+    def apply(self) -> None:
+        """Make the changes again, without running any code."""
+        for image, state in self._states:
+            image.kind.restore(image.obj, state)
+        for name, obj in self._bindings.items():
+            if obj is UNSET:
+                self._workspace.pop(name, None)
+            else:
+                self._workspace[name] = obj
+        self._process.repeat()
 
 
 class ObservedStep:
@@ -237,6 +292,7 @@ class ObservedStep:
         self.database_changes: list[DatabaseChange] = []
         self.native_writes: list[str] = []  # the step's own, which only the scan found
         self.is_scan_whole = True
+        self.set_by_imports: set[str] = set()  # environment variables, which stay as imports do
         self.read: set[str] = set()  # files that it was seen to read
         self.written: set[str] = set()  # or to change
         self.others_wrote: set[str] = set()  # files that another session changed meanwhile
@@ -263,7 +319,7 @@ class ObservedStep:
             outside=conditions.outside,
         )
         self.watch.is_background = conditions.is_background
-        self.watch.has_siblings = conditions.has_siblings
+        self.watch.has_siblings, self.watch.own = conditions.has_siblings, conditions.own
         for connection, holders in list(self.watch.connections.values()):
             self.watch_connection(connection, holders, locks=locks)
         for connection in conditions.connections:
@@ -353,6 +409,8 @@ class ObservedStep:
             return
         self._is_compared = True
         self.watch.compare()
+        for name in self.set_by_imports & os.environ.keys() if self.set_by_imports else ():
+            self.process_before["$"] = {**self.process_before["$"], name: os.environ[name]}
         for each in self._databases.values():
             self._compare_database(each)
         if self._scan:
@@ -407,6 +465,20 @@ class ObservedStep:
             return False
         is_lost = any(change.lost or change.remains for change in self.database_changes)
         return not (self.watch.lost or is_lost)
+
+    @property
+    def has_changed_only_objects(self) -> bool:
+        """Whether `hold` can keep all that the call did."""
+        self.compare()
+        return not (self.watch.lost or self.database_changes or self._differing_files())
+
+    def hold(self) -> HeldChanges | None:
+        """Take the call back, and keep what it did. Returns None if something of it remains."""
+        held = HeldChanges(self.watch, self.process_before)
+        if not self.take_back():
+            return None
+        held.mark(self._limits["memory_mb"] * _MB)
+        return held
 
     def take_back(self) -> bool:
         """Undo the call, as far as it can be. Returns whether nothing of it remains."""

@@ -22,12 +22,13 @@ from ..changes import (
     Changes,
     Item,
     Move,
+    TableDiff,
     shape,
     unchecked,
 )
 from ..introspection import is_array, is_frame, library_of
 from .checkpointer import SCALARS, UNSET, same_item
-from .watch import Watch, imported_names, verb
+from .watch import Watch, data_diff, imported_names, verb
 
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange
@@ -158,7 +159,8 @@ class Variable:
         self.shapes = [old_shape, ""]
         self.images: dict[int, ObjectSnapshot] = {}
         self.marks: Snapshot | None = None  # of all that a swap would overwrite or discard
-        self.is_apart = self.is_import = False
+        self.diff: TableDiff | str = ""
+        self.is_apart = self.is_import = self.is_own = False
         self.kept: Weights = {}  # what only this entry keeps alive
         self.made: Weights = {}  # and what it would, if the user deleted the variable
         self.was_bound = True  # when it was weighed
@@ -220,8 +222,10 @@ class Variables:
                     self._images.pop(key, None)
             now = self._workspace.get(name, UNSET)
             old, new = watch.bindings.get(name, (now, now))
-            if name not in self.entries:
+            is_first = name not in self.entries
+            if is_first:
                 self.entries[name] = Variable(old, watch.shapes.get(id(old)) or shape(old), step)
+                self.entries[name].is_own = name in watch.own
             entry = self.entries[name]
             entry.is_apart = name in watch.apart
             if name in watch.bindings:
@@ -244,6 +248,10 @@ class Variables:
                 first = entry.images[key] = self._images.setdefault(key, image)
                 if step < first.step:
                     first.state, first.step = image.state, step
+            if is_first or entry.lost:
+                entry.diff = "" if entry.lost else watch.diff(name)
+            else:
+                entry.diff = data_diff(entry.other, new, entry.images.values())
         displaced = (old for old, _ in watch.bindings.values())
         if watch.mutated or not all(map(_is_slight, displaced)):
             self.settle()
@@ -361,14 +369,15 @@ class Variables:
             if entry.is_apart:
                 changes.others.append(name)
                 continue
-            if entry.is_mutated:
-                changes.mutated.append(name)
-            if entry.verb:
-                getattr(changes, entry.verb).append(name)
+            verbs = ["mutated" if entry.is_mutated else "", entry.verb]
+            changes._add_variable(name, verbs, entry.shapes, entry.diff)
+            if entry.is_own:
+                changes._own.append(name)
+            if entry.is_import:
+                changes._imports.append(name)
             if entry.is_unchecked:
                 changes.unchecked.append(name)
                 changes._reasons[name] = entry.lost
-            changes._details[name] = " -> ".join(dict.fromkeys(filter(None, entry.shapes)))
 
     def _conflicts(self, name: str, entry: Variable, assumed: dict[Any, Any]) -> bool:
         if entry.is_dropped or entry.is_disturbed:

@@ -12,7 +12,7 @@ import sys
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
 from itertools import islice
 from types import FrameType, ModuleType
@@ -22,7 +22,7 @@ from ..._analysis.names import Names
 from ..._core.concurrency import parse_python, process_lock
 from ..._core.errors import is_ours
 from ..._core.risk import Risk, effects_of
-from ..changes import is_hidden, shape
+from ..changes import Changes, TableDiff, is_hidden, shape
 from ..introspection import database_of, globals_of, is_a, is_array, is_frame, is_library, reached
 from .checkpointer import OPAQUE, SCALARS, UNSET, Checkpointer
 
@@ -298,6 +298,10 @@ class Watch:
         self.is_background = self.has_siblings = self.has_locks = False
         self.shapes: dict[int, str] = {}  # as they were, by the object's id
         self.notes: dict[str, None] = {}  # what children did that lies beyond any undo
+        self.own: Collection[str] = ()  # the agent's variables, when the step began
+        self.saved_names: list[str] = []  # the variables within its reach that were saved whole
+        self.has_unsaved = False  # an object within its reach, other than an array, was not
+        self._diffs: dict[str, TableDiff | str] = {}
         self.outer = current.get()
         self.covers_children = True
         self._budget, self._locks_after = budget, locks_after
@@ -341,6 +345,9 @@ class Watch:
                 taken.add(owner)
         self._probes = taken.probe_holders()
         self.has_locks = bool(taken.locks)
+        partly_saved = taken.holders(taken.blind)
+        self.saved_names = [name for name in taken.roots if name not in partly_saved]
+        self.has_unsaved = not all(is_array(blind.obj) for blind in taken.blind.values())
         self.connections = {key: (one, []) for key, one in taken.connections.items()}
         for name, keys in taken.holders(taken.connections).items():
             for key in keys:
@@ -413,17 +420,16 @@ class Watch:
         return {kind: names for kind, names in own.items() if names}
 
     def unpredicted(self) -> list[str]:
-        """List the user's variables that changed though the classifier did not say so."""
-        foreseen = {
-            id(image.obj)
-            for name, images in self.mutated.items()
-            if self._predicted.get(name, 0) > 1
-            for image in images
-        }
+        """List the variables that changed though the classifier did not say so."""
+        return self.changed_besides({n for n, level in self._predicted.items() if level > 1})
+
+    def changed_besides(self, names: Collection[str]) -> list[str]:
+        """List the earlier variables that changed, apart from these and their aliases."""
+        foreseen = {id(image.obj) for name in names for image in self.mutated.get(name, ())}
         rebound = [
             name
             for name, (old, _) in self.bindings.items()
-            if old is not UNSET and name not in self._predicted and is_variable(name)
+            if old is not UNSET and name not in names and is_variable(name)
         ]
         mutated = [
             name
@@ -431,6 +437,28 @@ class Watch:
             if any(id(image.obj) not in foreseen for image in images) and name not in self.lost
         ]
         return [name for name in dict.fromkeys([*mutated, *rebound]) if name not in self.apart]
+
+    def diff(self, name: str) -> TableDiff | str:
+        """Say how a variable's data has changed, after `compare`."""
+        if name not in self._diffs:
+            now = self.workspace.get(name, UNSET)
+            old, new = self.bindings.get(name, (now, now))
+            is_known = name not in self.lost
+            self._diffs[name] = data_diff(old, new, self.mutated.get(name, ())) if is_known else ""
+        return self._diffs[name]
+
+    def receipt(self) -> Changes:
+        """Return what the step alone did to variables, after `compare`."""
+        changes = Changes()
+        changes._own, changes._imports = list(self.own), list(imported_names(self.code))
+        for name in {**self.mutated, **self.bindings}:
+            if name not in self.apart:
+                now = self.workspace.get(name, UNSET)
+                old, new = self.bindings.get(name, (now, now))
+                verbs = ["mutated" if name in self.mutated else "", verb(old, new)]
+                shapes = [self.shapes.get(id(old)) or shape(old), shape(new)]
+                changes._add_variable(name, verbs, shapes, self.diff(name))
+        return changes
 
     def put_back(self) -> None:
         """Undo the step, after `compare`. What cannot be put back stays in `lost`."""
@@ -563,6 +591,15 @@ def verb(old: Any, new: Any) -> str:
     if old is UNSET:
         return "created"
     return "deleted" if new is UNSET else "rebound"
+
+
+def data_diff(old: Any, new: Any, images: Iterable[ObjectSnapshot]) -> TableDiff | str:
+    """Say how `new` differs from `old`, whose changed parts the `images` hold as they were."""
+    if not (shape(old) and shape(new)):
+        return ""
+    from .diff import compare
+
+    return compare(old, new, images)
 
 
 def _all_parts(obj: Any, kind: Checkpointer) -> list[Any]:

@@ -203,7 +203,7 @@ def test_a_file_over_budget_is_moved_back_but_never_lost(is_native):
     before = tree()
     with limited(disk_mb=1):
         effect = Effect(3, "file_delete", "deletes it", path=os.path.abspath("data/big"))
-        assert "too large" in foreseen({}, None, summed([effect]))[0]
+        assert "too large" in list(foreseen({}, None, summed([effect])))[0]
         for code in ("move('data', 'moved')", "chmod('data/big', 0o600)"):
             assert undo(did(code, is_native=is_native)).complete
             assert tree() == before

@@ -155,7 +155,7 @@ def test_a_fitted_forest_predicts_as_before():
     rows, y = np.arange(8.0).reshape(-1, 1), np.arange(8.0)
     fit = ensemble.RandomForestRegressor(2, random_state=0).fit(rows, y)
     workspace, before = {"fit": fit, "rows": rows, "y": y}, fit.predict(rows).tolist()
-    assert foreseen(workspace, "fit.fit(rows, -y)", UNKNOWN) == []
+    assert list(foreseen(workspace, "fit.fit(rows, -y)", UNKNOWN)) == []
     assert not turn(workspace, "fit.predict(rows)").changes
     assert outcomes(undo(turn(workspace, "fit.fit(rows, -y)"))) == {"fit": "restored"}
     assert fit.predict(rows).tolist() == before
@@ -203,7 +203,7 @@ def test_a_large_frame_costs_only_the_column_that_changed():
 def test_replacing_a_frame_that_is_over_budget_is_foreseen():
     workspace = {"df": pd.DataFrame(np.ones((100_000, 6)))}
     risk = summed([Effect(2, "object_write", "rebinds df", name="df")])
-    assert foreseen(workspace, "df = None", risk) == []
+    assert list(foreseen(workspace, "df = None", risk)) == []
     with limited(memory_mb=1):
-        assert "too large to undo" in foreseen(workspace, "df = None", risk)[0]
+        assert "too large to undo" in list(foreseen(workspace, "df = None", risk))[0]
         assert outcomes(undo(turn(workspace, "df = None"))) == {"df": "not restored"}

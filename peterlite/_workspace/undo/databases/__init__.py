@@ -17,6 +17,7 @@ class Saved(NamedTuple):
     digest: object = None  # of its rows
     rows: Any = None
     size: int = 0  # bytes of memory
+    length: int = 0  # rows
 
     @property
     def content(self) -> tuple[str, object]:
@@ -55,6 +56,9 @@ class Engine(Protocol):
 
     def unrestorable(self, connection: Any) -> dict[str, object]:
         """Return the state that can be compared but not put back, by a name for reports."""
+
+    def rows_gone(self, connection: Any, key: Key, saved: Saved) -> int:
+        """Count the saved rows that a table, with the same columns, no longer has as they were."""
 
     def caveat(self, connection: Any) -> str:
         """Say what a step could do to the database that cannot be undone, or return ""."""

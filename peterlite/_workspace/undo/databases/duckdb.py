@@ -180,12 +180,23 @@ def read(connection: Any, key: Key, definition: str, *, save: bool) -> Saved:
     digest = _rows(connection, f"SELECT count(*), sum(hash(_row::VARCHAR)) FROM {table} AS _row")
     if save:
         copy = _ParquetCopy()
-        columns = (
-            quoted(name) + ("::VARCHAR" if any(one in kind for one in _SAVED_AS_TEXT) else "")
-            for name, kind, *_ in _rows(connection, f"DESCRIBE {table}")
-        )
-        connection.execute(f"COPY (SELECT {', '.join(columns)} FROM {table}) TO {copy}")
-    return Saved(definition, digest[0], copy)
+        connection.execute(f"COPY ({_as_saved(connection, table)}) TO {copy}")
+    return Saved(definition, digest[0], copy, length=digest[0][0])
+
+
+def _as_saved(connection: Any, table: str) -> str:
+    """Return a query for a table's rows in the types that Parquet keeps exactly."""
+    columns = (
+        quoted(name) + ("::VARCHAR" if any(one in kind for one in _SAVED_AS_TEXT) else "")
+        for name, kind, *_ in _rows(connection, f"DESCRIBE {table}")
+    )
+    return f"SELECT {', '.join(columns)} FROM {table}"
+
+
+def rows_gone(connection: Any, key: Key, saved: Saved) -> int:
+    """Count the saved rows that a table no longer has as they were."""
+    now = _as_saved(connection, quoted(*key[1:]))
+    return int(_rows(connection, f"SELECT count(*) FROM (FROM {saved.rows} EXCEPT ALL {now})")[0][0])
 
 
 def restore(connection: Any, wanted: Mapping[Key, Saved | None]) -> None:

@@ -157,13 +157,20 @@ def read(connection: Any, key: Key, definition: str, *, save: bool) -> Saved:
     # A virtual table keeps its rows in ordinary ones.
     if key[0] != "table" or _is_virtual(definition):
         return Saved(definition, rows=[])
-    hasher, batches = hashlib.sha256(), []
+    hasher, batches, length = hashlib.sha256(), [], 0
     cursor = _select(connection, key)
     while rows := cursor.fetchmany(_BATCH):
         hasher.update(batch := marshal.dumps(rows, 2))  # later versions tell shared values apart
+        length += len(rows)
         if save:
             batches.append(batch)
-    return Saved(definition, hasher.digest(), batches if save else None, sum(map(len, batches)))
+    return Saved(definition, hasher.digest(), batches if save else None, sum(map(len, batches)), length)
+
+
+def rows_gone(connection: Any, key: Key, saved: Saved) -> int:
+    """Count the saved rows that a table no longer has as they were."""
+    now = {hash(repr(row)) for row in _select(connection, key)}  # hash(-1) equals hash(-2)
+    return sum(hash(repr(row)) not in now for batch in saved.rows for row in marshal.loads(batch))
 
 
 def restore(connection: Any, wanted: Mapping[Key, Saved | None]) -> None:

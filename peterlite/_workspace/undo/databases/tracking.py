@@ -13,6 +13,7 @@ from ...changes import (
     RESTORED,
     UNCHANGED,
     Move,
+    counted,
     some,
     unchecked,
 )
@@ -53,6 +54,7 @@ class DatabaseChange:
         self.names: dict[str, None] = {}  # the variables that lead to it
         self.other: dict[Key, Saved | None] = {}
         self.expected: dict[Key, object] = {}
+        self.happened: dict[str, list[str]] = {}  # to each table and the like, step by step
         self.lost = ""  # why it cannot be undone
         self.remains = ""  # what stays even when the tables are back
         self.was_rolled_back = False  # the user's transaction, which undo then opens again
@@ -68,10 +70,9 @@ class DatabaseChange:
 
     @property
     def summary(self) -> str:
-        """The names of the tables and the like that changed."""
-        return ", ".join(
-            dict.fromkeys(k[-1] for k in self.other if not k[-1].startswith("sqlite_"))
-        )
+        """What happened to each table and the like that changed."""
+        told = (f"{name}: {', '.join(said)}" for name, said in self.happened.items())
+        return "; ".join(told)
 
     @property
     def why_unchecked(self) -> str:
@@ -85,6 +86,8 @@ class DatabaseChange:
             self.other.setdefault(key, saved)
         self.expected |= later.expected
         self.names |= later.names
+        for name, said in later.happened.items():
+            self.happened.setdefault(name, []).extend(said)
         self.connection, self.lost = later.connection, self.lost or later.lost
         self.remains = self.remains or later.remains
         self.was_rolled_back |= later.was_rolled_back
@@ -301,9 +304,31 @@ class DatabaseWatch:
             )
             if content_of(old) != content_of(new):
                 change.other[key], change.expected[key] = old, content_of(new)
+                if not key[-1].startswith("sqlite_"):
+                    change.happened[key[-1]] = [self._what_happened(connection, key, old, new)]
         change.is_certain = bool(change.other)
         if not change.other:
             change.lost = ""
+
+    def _what_happened(
+        self, connection: Any, key: Key, old: Saved | None, new: Saved | None
+    ) -> str:
+        """Say in a few words how a table, an index or the like has changed."""
+        if old is None or new is None:
+            length = max(each.length for each in (old, new) if each)
+            verb = "created" if old is None else "dropped"
+            return f"{verb} with {counted(length, 'row')}" if length else verb
+        if old.definition != new.definition or key[0] != "table":
+            return "redefined"
+        if old.rows is None:
+            return f"changed, {old.length:,} -> {counted(new.length, 'row')}"
+        gone = self._engine.rows_gone(connection, key, old)
+        came = new.length - old.length + gone
+        if gone == came:
+            return f"{counted(gone, 'row')} changed"
+        if gone and came:
+            return f"{counted(gone, 'row')} replaced by {came:,}"
+        return f"{counted(gone or came, 'row')} {'removed' if gone else 'added'}"
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[Any]:

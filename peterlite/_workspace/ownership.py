@@ -1,0 +1,94 @@
+"""Tell the agent's own variables from the user's.
+
+A variable is the agent's from the step that creates it until the user rebinds, changes or attaches
+it. The record stays with the workspace, so it holds across sessions, and keeps no object alive.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .introspection import HIDDEN_NAME, is_array, is_frame, library_of
+from .undo.checkpointer import SCALARS, UNSET
+
+if TYPE_CHECKING:
+    from .undo.watch import Watch
+
+
+class OwnVariable(NamedTuple):
+    """Knows one of the agent's variables again, and what of the user's it may lead to."""
+
+    address: int
+    digest: str | None = None  # as its turn left it; None while that turn runs
+    sources: frozenset[str] = frozenset()  # variables that it may share parts with
+    may_alias: bool = False  # it was made from something whose changes cannot be seen
+    is_handed_back: bool = False  # so the object is the user's, though the name is not
+
+
+def _table(workspace: dict[str, Any]) -> dict[str, OwnVariable]:
+    return getattr(workspace.get(HIDDEN_NAME), "own", {})
+
+
+def own_variables(workspace: dict[str, Any], changing: Collection[str]) -> dict[str, OwnVariable]:
+    """Return the agent's variables. The content of those that are `changing` is checked too."""
+    found = {}
+    for name, entry in _table(workspace).copy().items():
+        obj = workspace.get(name, UNSET)
+        is_checked = name in changing and entry.digest is not None
+        if id(obj) == entry.address and not (is_checked and _digest(obj) != entry.digest):
+            found[name] = entry
+    return found
+
+
+def note_step(watch: Watch, own: Mapping[str, OwnVariable]) -> None:
+    """Update the record after a step, which began with these `own` variables."""
+    workspace, table = watch.workspace, _table(watch.workspace)
+    created = [name for name, (old, _) in watch.bindings.items() if old is UNSET]
+    read = [own[name] for name in watch.saved_names if name in own]
+    sources = frozenset(watch.saved_names).union(*(entry.sources for entry in read))
+    may_alias = watch.has_unsaved or any(entry.may_alias for entry in read)
+    table.clear()
+    for name in (*own, *created):
+        if name in watch.apart or name not in workspace:
+            continue
+        obj = workspace[name]
+        entry = own.get(name) or OwnVariable(0)
+        if name in watch.bindings:
+            entry = OwnVariable(0)
+        if (name in watch.bindings or name in watch.mutated) and type(obj) not in SCALARS:
+            is_table = is_frame(obj) or is_array(obj) or library_of(obj) == "polars"
+            entry = entry._replace(
+                digest=None,
+                sources=entry.sources | sources,
+                may_alias=entry.may_alias or (may_alias and not is_table),
+            )
+        table[name] = entry._replace(address=id(obj))
+
+
+def seal(workspace: dict[str, Any], value: object, restored: Iterable[str] = ()) -> None:
+    """Note how the agent leaves its variables, at the end of a turn or after an undo."""
+    table, again = _table(workspace), set(restored)
+    for name, entry in list(table.items()):
+        obj = workspace.get(name, UNSET)
+        if name in again or (entry.digest is None and id(obj) == entry.address):
+            entry = entry._replace(address=id(obj), digest=_digest(obj))
+        table[name] = entry._replace(is_handed_back=entry.is_handed_back or obj is value)
+
+
+def take_up(workspace: dict[str, Any], names: Iterable[str]) -> None:
+    """Make these variables the user's."""
+    for name in names:
+        _table(workspace).pop(name, None)
+
+
+def _digest(obj: object) -> str:
+    """Hash data. Anything else, such as a figure, is known by its address and type alone."""
+    is_data = type(obj) in (*SCALARS, list, dict, set) or is_frame(obj) or is_array(obj)
+    if not (is_data or library_of(obj) == "polars"):
+        return type(obj).__name__
+    if type(obj) in SCALARS:
+        return str(hash(obj))
+    from .fingerprint import try_fingerprint
+
+    return try_fingerprint(obj)[0]

@@ -1,0 +1,301 @@
+"""Say how data has changed: a `TableDiff` for frames and series, and a line for the rest."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import compress, count
+from operator import is_not, ne
+from typing import Any
+
+from ..changes import CellChange, TableDiff, counted
+from ..introspection import is_a, is_array, is_frame
+from .checkpointer import SCALARS, same_item
+from .graph import ObjectSnapshot
+from .libraries import array_as_saved, columns_of, frame_as_saved, place_of, plain
+
+_EXAMPLES = 3
+_SHOWN_CELL = 40  # characters
+_CHUNK = 2**20  # values of an array that are compared at a time
+
+
+def compare(old: Any, new: Any, images: Iterable[ObjectSnapshot]) -> TableDiff | str:
+    """Compare `new` with `old` as the `images` saved it. Returns "" if there is nothing to say."""
+    saved = {id(image.obj): image for image in images}
+    state = saved[id(old)].state if id(old) in saved else None
+    try:
+        if _is_table(old) and _is_table(new):
+            return _table_diff(_table(old, saved), _table(new, {}))
+        if is_array(old) and is_array(new):
+            return _array_line(array_as_saved(old, state), plain(new))
+        if type(old) is type(new) and type(old) in (list, dict, set):
+            return _container_line(old if state is None else state, new, len(saved.keys() - {id(old)}))
+    except Exception as error:  # cells can hold objects of any kind
+        why = f"comparing them raised {type(error).__name__}"
+        return TableDiff(unmatched=why) if _is_table(old) else ""
+    return ""
+
+
+def _is_table(obj: Any) -> bool:
+    return is_frame(obj) or is_a(obj, "polars", "DataFrame", "Series")
+
+
+def _table(obj: Any, saved: Mapping[int, ObjectSnapshot]) -> Table:
+    if is_frame(obj):
+        name = saved[id(obj)].state.labels[0] if id(obj) in saved else vars(obj).get("_name")
+        return _PandasTable(frame_as_saved(obj, saved), name)
+    return _PolarsTable(saved[id(obj)].state if id(obj) in saved else obj)
+
+
+class _PandasTable:
+    """Reads the columns of a frame or series from its block manager."""
+
+    def __init__(self, manager: Any, series_name: Any) -> None:
+        self.index, self.height = manager.axes[-1], len(manager.axes[-1])
+        self.names = list(manager.axes[0]) if manager.ndim == 2 else [series_name]
+        self.columns = list(columns_of(manager))
+
+    def rows_by_label(self, new: _PandasTable) -> tuple[Any, Any] | str | None:
+        """Return the places of the common rows on each side, or why there is no telling.
+
+        None means that the index holds no labels, only positions.
+        """
+        before, after = self.index, new.index
+        if before.is_(after):
+            return slice(None), slice(None)
+        is_numbered = is_a(after, "pandas", "RangeIndex") and (after.start, after.step) == (0, 1)
+        if is_numbered or before.names != after.names:
+            return None
+        if before.equals(after):
+            return slice(None), slice(None)
+        if not (before.is_unique and after.is_unique):
+            return "their labels repeat"
+        places = before.get_indexer(after)
+        kept = (places >= 0).nonzero()[0]
+        if len(before) == len(after) and not len(kept):  # every row has a new label
+            return None
+        return places[kept], kept
+
+    def label(self, row: int) -> object:
+        return self.index[row]
+
+    @staticmethod
+    def is_shared(old: Any, new: Any) -> bool:
+        return place_of(old) == place_of(new)
+
+    @staticmethod
+    def masks(old: Any, new: Any) -> tuple[Any, Any, Any]:
+        """Return where two columns differ, where the old one is null, and where the new one is."""
+        pandas, numpy = sys.modules["pandas"], sys.modules["numpy"]
+        was_null, is_null = (numpy.asarray(pandas.isna(column)) for column in (old, new))
+        try:
+            unequal = pandas.Series(old, copy=False) != pandas.Series(new, copy=False)
+            unequal = unequal.to_numpy(dtype=bool, na_value=True)
+        except (TypeError, ValueError):  # such as other categories, or arrays in cells
+            unequal = numpy.fromiter(map(_differ, old, new), bool, len(old))
+        return (unequal | (was_null != is_null)) & ~(was_null & is_null), was_null, is_null
+
+    @staticmethod
+    def places(mask: Any) -> Any:
+        return mask.nonzero()[0]
+
+    @staticmethod
+    def hashes(column: Any) -> Any:
+        pandas = sys.modules["pandas"]
+        return pandas.util.hash_pandas_object(pandas.Series(column, copy=False), index=False)
+
+
+class _PolarsTable:
+    """Reads the columns of a polars frame or series, whose rows have no labels."""
+
+    def __init__(self, table: Any) -> None:
+        self.columns = table.get_columns() if hasattr(table, "get_columns") else [table]
+        self.names, self.height = [column.name for column in self.columns], len(table)
+
+    def rows_by_label(self, new: _PolarsTable) -> None:
+        return None
+
+    def label(self, row: int) -> object:
+        return row
+
+    @staticmethod
+    def is_shared(old: Any, new: Any) -> bool:
+        return old.dtype == new.dtype and str(old.dtype) != "Object" and bool(old.equals(new))
+
+    @staticmethod
+    def masks(old: Any, new: Any) -> tuple[Any, Any, Any]:
+        """Return where two columns differ, where the old one is null, and where the new one is."""
+        are_numbers = old.dtype.is_numeric() and new.dtype.is_numeric()
+        if are_numbers or (old.dtype == new.dtype and str(old.dtype) != "Object"):
+            unequal = old.ne_missing(new)
+        else:
+            unequal = sys.modules["polars"].Series(list(map(_differ, old, new)), dtype=bool)
+        return unequal, old.is_null(), new.is_null()
+
+    @staticmethod
+    def places(mask: Any) -> Any:
+        return mask.arg_true()
+
+    @staticmethod
+    def hashes(column: Any) -> Any:
+        return column.hash()
+
+
+Table = Any  # one of the two classes above
+
+
+def _differ(old: Any, new: Any) -> bool:
+    try:
+        is_same: Any = old is new or old == new
+        return not (is_same.all() if hasattr(is_same, "all") else is_same)
+    except (TypeError, ValueError):
+        return True
+
+
+def _numbered(table: Table) -> dict[tuple[Any, int], Any]:
+    """Return the columns by name and occurrence, since a name can repeat."""
+    seen: Counter[Any] = Counter()
+    found = {}
+    for name, column in zip(table.names, table.columns, strict=True):
+        found[name, seen[name]] = column
+        seen[name] += 1
+    return found
+
+
+def _table_diff(old: Table, new: Table) -> TableDiff:
+    before, after = _numbered(old), _numbered(new)
+    pairs = [(key[0], before[key], column) for key, column in after.items() if key in before]
+    removed = [(key[0], column) for key, column in before.items() if key not in after]
+    added = [(key[0], column) for key, column in after.items() if key not in before]
+    diff = TableDiff(
+        rows_added=max(new.height - old.height, 0),
+        rows_removed=max(old.height - new.height, 0),
+        columns_added=[name for name, _ in added],
+        columns_removed=[name for name, _ in removed],
+    )
+    if type(old) is not type(new):
+        diff.unmatched = "the table is now another library's"
+        return diff
+    diff.columns_retyped = [name for name, was, now in pairs if was.dtype != now.dtype]
+    rows = old.rows_by_label(new) or _rows_by_position(old, new, pairs)
+    if isinstance(rows, str):
+        diff.unmatched = rows
+        return diff
+    old_rows, new_rows = rows
+    common = len(range(new.height)[new_rows] if isinstance(new_rows, slice) else new_rows)
+    diff.rows_added, diff.rows_removed = new.height - common, old.height - common
+    if not isinstance(old_rows, slice):
+        diff.is_reordered = bool((old_rows[1:] < old_rows[:-1]).any())
+    for name, was, now in pairs:
+        if not (isinstance(new_rows, slice) and old.is_shared(was, now)):
+            _count_cells(diff, name, was[old_rows], now[new_rows], new, new_rows)
+    for name, was in removed if common else ():
+        for place, (other, now) in enumerate(added):
+            if was.dtype == now.dtype and _are_equal(old, was[old_rows], now[new_rows]):
+                diff.columns_renamed[name] = other
+                diff.columns_removed.remove(name)
+                diff.columns_added.remove(other)
+                del added[place]
+                break
+    return diff
+
+
+def _are_equal(table: Table, old: Any, new: Any) -> bool:
+    """Tell whether two columns of one length are equal. Most that are not differ at the start."""
+    parts = ((old[:100], new[:100]), (old, new))
+    return table.is_shared(old, new) or not any(table.masks(*part)[0].any() for part in parts)
+
+
+def _rows_by_position(old: Table, new: Table, pairs: list[Any]) -> tuple[slice, slice] | str:
+    """Match rows that have no labels, if the columns show that they have kept their places."""
+    common = min(old.height, new.height)
+    rows = slice(common)
+    differing = []
+    for _, was, now in pairs if common else ():
+        was, now = was[rows], now[rows]
+        if not _are_equal(old, was, now):
+            differing.append((was, now))
+        elif old.masks(was[1:], was[:-1])[0].any():  # a constant would be equal in any order
+            return rows, rows
+    if differing and old.height != new.height:
+        return "they have no labels, and have moved"
+    if differing and all(old.hashes(a).sum() == old.hashes(b).sum() for a, b in differing):
+        return "they have no labels, and are in another order"
+    return rows, rows
+
+
+def _count_cells(diff: TableDiff, name: Any, old: Any, new: Any, table: Table, rows: Any) -> None:
+    changed, was_null, is_null = table.masks(old, new)
+    counts = (
+        (diff.cells_changed, changed),
+        (diff.nulls_filled, was_null & ~is_null),
+        (diff.nulls_made, is_null & ~was_null),
+    )
+    for by_column, mask in counts:
+        if number := int(mask.sum()):
+            by_column[name] = by_column.get(name, 0) + number
+    for place in map(int, table.places(changed)[:_EXAMPLES]):
+        row = table.label(place if isinstance(rows, slice) else rows[place])
+        diff.add_example(CellChange(*map(_shown, (row, name, old[place], new[place]))), _EXAMPLES)
+
+
+def _shown(cell: object) -> str:
+    text = " ".join(str(cell).split()) or repr(str(cell))
+    if isinstance(cell, str) and text != cell:  # only spaces may have changed
+        text = repr(str(cell))
+    return text if len(text) <= _SHOWN_CELL else f"{text[: _SHOWN_CELL - 3]}..."
+
+
+def _array_line(old: Any, new: Any) -> str:
+    if old.dtype != new.dtype:
+        return f"retyped from {old.dtype} to {new.dtype}"
+    if old.shape != new.shape or old.dtype.hasobject:
+        return ""
+    old, new, changed = old.reshape(-1), new.reshape(-1), 0
+    for start in range(0, old.size, _CHUNK):
+        was, now = old[start : start + _CHUNK], new[start : start + _CHUNK]
+        changed += int(((was != now) & ((was == was) | (now == now))).sum())  # NaN stays NaN
+    return f"{changed:,} changed"
+
+
+def _container_line(old: Any, new: Any, edited: int) -> str:
+    """Describe a list, dict or set. `edited` objects inside it were changed in place."""
+    counts = {"added": 0, "removed": 0, "replaced": 0}
+    parts = []
+    if type(old) is list:
+        gone, came = _differing_items(old, new)
+        if (gone or came) and Counter(gone) == Counter(came):
+            parts.append("reordered")
+        elif len(old) == len(new):
+            counts["replaced"] = sum(map(ne, gone, came))
+        else:
+            counts["added"] = (Counter(came) - Counter(gone)).total()
+            counts["removed"] = (Counter(gone) - Counter(came)).total()
+    else:
+        counts["added"], counts["removed"] = len(set(new) - set(old)), len(set(old) - set(new))
+    if type(old) is dict:
+        counts["replaced"] = sum(not same_item(old[key], new[key]) for key in old.keys() & new)
+    parts += [f"{number:,} {verb}" for verb, number in counts.items() if number]
+    if edited:
+        parts.append(f"{counted(edited, 'object')} in it changed")
+    return ", ".join(parts)
+
+
+def _differing_items(old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Return a key for each item of both lists, from the first place where they differ."""
+    start = next(compress(count(), map(is_not, old, new)), min(len(old), len(new)))
+    gone, came = (
+        [(repr(item),) if type(item) in SCALARS else (object.__hash__(item),) for item in side]
+        for side in (old[start:], new[start:])
+    )
+    return ([], []) if gone == came else (gone, came)
+
+
+def text_line(old: bytes, new: bytes) -> str:
+    """Count the lines that a text file has gained and lost. Returns "" for a binary file."""
+    if b"\0" in old or b"\0" in new:
+        return ""
+    before, after = Counter(old.splitlines()), Counter(new.splitlines())
+    counts = {"added": (after - before).total(), "removed": (before - after).total()}
+    return ", ".join(f"{counted(n, 'line')} {verb}" for verb, n in counts.items() if n)
