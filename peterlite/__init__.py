@@ -68,11 +68,12 @@ if TYPE_CHECKING:
     from ._features.looper import Looper as Looper
     from ._features.mcp.source import McpServer as McpServer
     from ._features.org import Org as Org
+    from ._features.sandbox import Sandbox as Sandbox
     from ._features.scripts import blocks as blocks
     from ._features.scripts import document as document
     from ._features.scripts import export as export
-    from ._features.teams import Agent as Agent
-    from ._features.teams import parallel as parallel
+    from ._features.teams.plan import Agent as Agent
+    from ._features.teams.plan import parallel as parallel
     from ._frontends.mcp_server import serve_mcp as serve_mcp
     from ._models.choose import configure as configure
     from ._models.fake import FakeModel as FakeModel
@@ -117,8 +118,9 @@ _MODULES = {
     "._features.looper": "Looper",
     "._features.mcp.source": "McpServer",
     "._features.org": "Org",
+    "._features.sandbox": "Sandbox",
     "._features.scripts": "blocks document export",
-    "._features.teams": "Agent parallel",
+    "._features.teams.plan": "Agent parallel",
     "._frontends.mcp_server": "serve_mcp",
     "._models.choose": "configure",
     "._models.fake": "FakeModel",

@@ -18,10 +18,13 @@ from ._core.errors import ConfigError
 
 if TYPE_CHECKING:
     from ._agent.harness import Call, Harness
+    from ._agent.options import Options
     from ._agent.session import Session
+    from ._agent.toolbox import Toolbox
     from ._core.concurrency import Cancel
     from ._features.artifacts.publishing import Artifact
     from ._features.mcp.source import McpServer
+    from ._features.sandbox import Sandbox
     from ._features.teams.plan import Plan
     from ._system.terminal import Front
     from ._workspace.changes import Changes
@@ -44,7 +47,7 @@ def require(feature: str) -> None:
 
 def run_call(call: Call) -> Session:
     """Run a call, unless a block in the calling script stands in for it."""
-    if not are_included():
+    if call.options.sandbox or not are_included():  # a block would run outside the sandbox
         return call.run()
     from ._features.scripts.intercept import intercept
 
@@ -89,6 +92,23 @@ def checked_backend(given: Any) -> Any:
     from ._features.teams.plan import checked_backend
 
     return checked_backend(given)
+
+
+def checked_sandbox(given: Any) -> Sandbox | None:
+    """Check the `sandbox` option."""
+    if given is False:
+        return None
+    require("the sandbox")
+    from ._features.sandbox import checked_sandbox
+
+    return checked_sandbox(given)
+
+
+def equip_sandbox(options: Options, toolbox: Toolbox, given: dict[str, Any]) -> dict[str, str]:
+    """Give a toolbox the sandbox's tools, and return the sections of its system prompt."""
+    from ._features.sandbox.tool import equip
+
+    return equip(options, toolbox, given)
 
 
 def save_harness(harness: Harness, path: str | os.PathLike[str]) -> None:
@@ -199,15 +219,6 @@ def session_html(session: Session) -> str | None:
     from ._frontends import transcript
 
     return transcript.session_html(session)
-
-
-def changes_html(changes: Changes) -> str | None:
-    """Render a receipt for a notebook. With None, the notebook shows its repr."""
-    if not are_included():
-        return None
-    from ._frontends import markdown
-
-    return markdown.changes_html(changes)
 
 
 def notebook_front() -> Front | None:

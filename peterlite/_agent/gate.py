@@ -56,7 +56,10 @@ class Environment:
         self, options: Options, shared: dict[str, Any] | Overlay | None, peter: Any, agent: str
     ) -> None:
         shared = shared if options.workspace is None else options.workspace
-        self.is_private = shared is None
+        self.sandbox, self.is_private = options.sandbox, shared is None
+        if self.sandbox and isinstance(shared, dict):
+            # It neither sees the caller's globals, nor writes to a dict of the caller's.
+            shared, options.workspace = dict(options.workspace or {}), None
         self.overlay = None if isinstance(shared, dict) else shared
         names = self.overlay.namespace if self.overlay else shared
         self.workspace: dict[str, Any] = names if isinstance(names, dict) else {}

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import FrameType, MappingProxyType
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from .. import _optional
 from .._core.errors import UsageError, expect
@@ -28,6 +28,9 @@ from .prepared_prompt import PreparedPrompt
 from .session import Session
 from .gate import current_gate, parent_gate
 from .turn import Turn
+
+if TYPE_CHECKING:
+    from .._features.sandbox import Sandbox
 
 result_takers: list[Any] = []  # each is given a `peter.result` outside a run, and its caller
 _last: list[Session] = []  # keeps `last()` working after a bare call at top level
@@ -163,7 +166,7 @@ class Call:
         if parent is None:
             return Conversation(self.options, default_workspace(self.caller), self.harness)
         # Agent code reads its own run's objects, and cannot change them through a sub-agent.
-        is_agents = self.caller.f_globals is parent.workspace
+        is_agents = self.caller.f_globals is parent.workspace and not self.options.sandbox
         shared = Overlay(parent.workspace) if is_agents else default_workspace(self.caller)
         agent = f"{parent.environment.agent} > {self.prompt[:40]!r}"
         conversation = Conversation(self.options, shared, self.harness, agent=agent)
@@ -213,6 +216,7 @@ class Harness(Helpers):
         budget: Budget | Mapping[str, float | None] | None = None,
         thinking: str | None = None,
         context: str | None = None,
+        sandbox: bool | Sandbox | None = None,
         approve: Callable[[Approval], bool | Allow | Deny] | None = None,
         on_event: Callable[[Event], object] | None = None,
         agents: Any = None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _optional
 from .._core import extensions
-from .._core.errors import PeterError, choose, expect
+from .._core.errors import PeterError, UsageError, choose, expect
 from .._core.messages import Event
 from .._core.model import THINKING_LEVELS, Budget, Model
 from .._models.choose import resolve
@@ -20,6 +20,7 @@ from .._system.keys import CONTEXTS
 from .._tools import Selection
 
 if TYPE_CHECKING:
+    from .._features.sandbox import Sandbox
     from .returns import Returns
 
 _FOR_ONE_PROMPT = ("returns", "run", "background", "agents", "parallel", "backend")
@@ -61,6 +62,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "budget": _budget,
     "thinking": lambda given: choose("thinking level", given, THINKING_LEVELS),
     "context": lambda given: choose("context", given, CONTEXTS),
+    "sandbox": _optional.checked_sandbox,
     "approve": _typed("approve", callable, "a function that takes an Approval"),
     "on_event": _typed("on_event", callable, "a function that takes an Event"),
     "agents": _optional.checked_agents,
@@ -100,6 +102,7 @@ class Options:
         self.budget = Budget(**now["budget"])
         self.thinking: str | None = now["thinking"]
         self.context: str = now["context"]
+        self.sandbox: Sandbox | None = None
         self.approve: Callable[[Any], object] | None = None
         self.on_event: Callable[[Event], object] | None = None
 
@@ -120,6 +123,8 @@ class Options:
                 choose("option", name, NAMES)
                 if value is not None and name in checks:
                     setattr(options, name, checks[name](value))
+        if self.sandbox and not options.sandbox:
+            raise UsageError("A session cannot leave its sandbox. Start a new one.")
         if given.get("thinking") is None and given.get("model") is not None:  # as in "opus:high"
             options.thinking = getattr(options.model, "thinking", None) or options.thinking
         policy = settings.policy()
@@ -130,6 +135,8 @@ class Options:
     def resumed(self, facts: Mapping[str, Any]) -> Options:
         """Apply the options of a stored turn. They can only tighten, whoever wrote the file."""
         self.system = str(facts.get("system", ""))
+        if facts.get("sandbox"):  # its paths are for the caller to grant again
+            self.sandbox = _optional.checked_sandbox(True)
         with contextlib.suppress(ValueError):
             self.mode = stricter(self.mode, facts.get("mode", self.mode))
             self.context = min(self.context, facts.get("context", self.context), key=CONTEXTS.index)
@@ -147,5 +154,6 @@ class Options:
     def confine_to(self, parent: Options) -> None:
         """Limit these options to the parent's, so that agent code cannot give itself more."""
         self.mode, self.approve = stricter(self.mode, parent.mode), parent.approve
+        self.sandbox = parent.sandbox or self.sandbox
         self.context = min(self.context, parent.context, key=CONTEXTS.index)
         self.extensions = tuple(dict.fromkeys((*parent.extensions, *self.extensions)))

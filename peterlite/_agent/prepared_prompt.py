@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
+from .. import _optional
 from .._core import extensions
 from .._core.errors import UsageError, warn
 from .._core.messages import Image, Message, estimate_tokens
@@ -52,6 +53,8 @@ class PreparedPrompt:
                 "A session keeps its workspace, so workspace= cannot be changed. Attach objects, "
                 "or start a new session."
             )
+        if options.sandbox != conversation.sandbox:
+            raise UsageError("sandbox= lasts for a session, and cannot change. Start a new one.")
         secrets.remember_environment()
         if not settings.held.get():  # a team's own opening has just done it
             credentials.remember_stored()
@@ -111,6 +114,7 @@ class PreparedPrompt:
             system=options.system,
             objects=list(self.attached),
             **files,
+            **({"sandbox": True} if options.sandbox else {}),
         )
         conversation.add(self._message)
         conversation.inputs.begin(self.attached, options.extensions)
@@ -142,6 +146,8 @@ class PreparedPrompt:
             "instructions": found.instructions,
             "skills": shelf.catalog() if self.toolbox.opens_skills else shelf.in_full(),
         }
+        if self._options.sandbox:
+            ours |= _optional.equip_sandbox(self._options, self.toolbox, self.attached)
         self._sections = ours | given
         # Neither our wording nor what is in the user's home may decide whether a cassette matches.
         files = {} if "instructions" in given else found.instruction_marks

@@ -38,7 +38,7 @@ class Toolbox:
         self._added = [name for name in names if specs[name] is not BUILT_IN.get(name)]
         self.tools = {name: specs[name] for name in names} | selection.own
         self.opens_skills = "none" not in words and "-skill" not in words
-        is_asked = self.opens_skills and PRESETS.keys().isdisjoint(words)
+        is_asked = self.opens_skills and PRESETS.keys().isdisjoint(words) and not options.sandbox
         self.shelf = SkillSet(found if is_asked else None)
         if self.opens_skills and self.shelf.skills:
             self.tools.setdefault(SKILL.name, specs[SKILL.name])

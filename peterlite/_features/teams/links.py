@@ -33,6 +33,8 @@ class ProcessLink:
     """
 
     remembers = True
+    largest_frame = sys.maxsize  # bytes, from the worker
+    load: Callable[[bytes], Any] = staticmethod(pickle.loads)
 
     def __init__(self, folder: str | None = None, env: Mapping[str, str] | None = None) -> None:
         self._folder, self._env = folder, env or {}
@@ -52,25 +54,35 @@ class ProcessLink:
         process = self._process
         assert process.stdin and process.stdout
         message: object
-        number, message = 0, pickle.dumps(order, pickle.HIGHEST_PROTOCOL)
-        with cancel.calling(functools.partial(processes.stop, process, 0)):
+        number, message = 0, _pickled(order)
+        with cancel.calling(self.interrupt):
             while True:
                 try:
-                    _write_frame(process.stdin, (number, message))
-                    number, said = pickle.loads(_read_frame(process.stdout))
+                    _write_frame(process.stdin, _pickled((number, message)))
+                    frame = _read_frame(process.stdout, self.largest_frame)
                 except (EOFError, OSError):
                     self.close()
                     cancel.check()
-                    raise PeterError(
-                        f"The worker process died (exit status {process.returncode}), and its "
-                        "variables with it. It may have run out of memory, or crashed in a library."
-                    ) from None
+                    raise self.death(process.returncode) from None
+                number, said = self.load(frame)
                 if number == 0:
                     return said  # type: ignore[no-any-return]
                 try:
                     message = serve(*said)
                 except Exception as error:
                     message = PeterError(f"{type(error).__name__}: {error}")
+
+    def interrupt(self) -> None:
+        """Kill the worker, from any thread."""
+        if process := self._process:
+            processes.stop(process, 0)
+
+    def death(self, status: int) -> PeterError:
+        """Return the error for a worker that has gone."""
+        return PeterError(
+            f"The worker process died (exit status {status}), and its variables with it. "
+            "It may have run out of memory, or crashed in a library."
+        )
 
     def close(self) -> None:
         """End the worker's process."""
@@ -82,7 +94,13 @@ class ProcessLink:
                     pipe.close()
 
 
-def serve_parent(answer: Callable[[Ask, bytes], Order]) -> None:  # pragma: no cover (in a worker)
+def _pickled(message: object) -> bytes:
+    return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+
+
+def serve_parent(
+    answer: Callable[[Ask, bytes], Order], dump: Callable[[object], bytes] = _pickled
+) -> None:  # pragma: no cover (it runs in another process)
     """Answer the parent's pickled orders. End, with all that was started, when the parent does."""
     incoming, outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -101,7 +119,7 @@ def serve_parent(answer: Callable[[Ask, bytes], Order]) -> None:  # pragma: no c
 
     def send(number: int, message: object) -> None:
         with writing:
-            _write_frame(outgoing, (number, message))
+            _write_frame(outgoing, dump((number, message)))
 
     def ask(*question: Any) -> Any:
         number = next(numbers)
@@ -118,15 +136,14 @@ def serve_parent(answer: Callable[[Ask, bytes], Order]) -> None:  # pragma: no c
         send(0, answer(ask, boxes[0].get()))
 
 
-def _write_frame(pipe: IO[bytes], message: object) -> None:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+def _write_frame(pipe: IO[bytes], data: bytes) -> None:
     pipe.write(len(data).to_bytes(8, "big") + data)
     pipe.flush()
 
 
-def _read_frame(pipe: IO[bytes]) -> bytes:
+def _read_frame(pipe: IO[bytes], largest: int = sys.maxsize) -> bytes:
     size = int.from_bytes(pipe.read(8), "big")
-    if not size or len(data := pipe.read(size)) < size:
+    if not 0 < size <= largest or len(data := pipe.read(size)) < size:
         raise EOFError
     return data
 
@@ -153,7 +170,7 @@ class ExecutorLink:
         # The lease's name also keeps an executor from running identical tasks only once.
         with _lock:
             lease = os.path.join(_leases(), os.urandom(8).hex())
-        data, woken = pickle.dumps(order, pickle.HIGHEST_PROTOCOL), threading.Event()
+        data, woken = _pickled(order), threading.Event()
         try:
             with open(lease, "x"), cancel.calling(woken.set):
                 future = self._executor.submit(self._task, data, lease)

@@ -18,12 +18,10 @@ import sys
 import types
 import typing
 import weakref
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import IO, Any
 
-from ..._agent.harness import Harness
-from ..._agent.prompt import IPYTHON_NAMES
 from ..._core.concurrency import Scope
 from ..._core.errors import UsageError
 from ..._workspace.changes import is_hidden
@@ -31,6 +29,7 @@ from ..._workspace.introspection import globals_of
 from ..._workspace.overlay import ANCESTORS
 
 RESULT = "<result>"  # among variables, what was given to `peter.result`
+CanImport = Callable[[types.ModuleType], bool]
 _FUNCTION_PARTS = (
     *("__defaults__", "__kwdefaults__", "__dict__", "__annotations__"),
     *("__name__", "__qualname__", "__module__", "__doc__"),
@@ -72,7 +71,23 @@ def pack(
     return data, failed
 
 
-def unpack(data: bytes, namespace: dict[str, Any]) -> dict[str, Any]:
+def pack_into(file: IO[bytes], values: dict[str, Any], can_import: CanImport) -> dict[str, str]:
+    """Pack values into a file, for a worker that lacks some modules. Say why any is left out."""
+
+    def dump(sound: dict[str, Any]) -> None:
+        file.seek(0)
+        _Packer(file, {}, (), can_import).dump((sound, []))
+
+    try:
+        dump(values)
+    except Exception:
+        failed = {n: why for n, obj in values.items() if (why := obstacle(obj, {}, can_import))}
+        dump({name: obj for name, obj in values.items() if name not in failed})
+        return failed
+    return {}
+
+
+def unpack(data: Any, namespace: dict[str, Any]) -> dict[str, Any]:
     """Load packed values. Functions of the sender's namespace now belong to this one."""
     with Scope(_receiver, namespace):
         return pickle.loads(data)[0]  # type: ignore[no-any-return]
@@ -80,21 +95,30 @@ def unpack(data: bytes, namespace: dict[str, Any]) -> dict[str, Any]:
 
 def may_send(name: str, namespace: Mapping[str, Any]) -> bool:
     """Tell whether a variable may be sent. `peter` and a notebook's own names are not."""
+    from ..._agent.harness import Harness  # a sandbox's worker only unpacks, and loads no agent
+    from ..._agent.prompt import IPYTHON_NAMES
+
     if name in IPYTHON_NAMES and "get_ipython" in namespace:
         return False
     return name in namespace and not is_hidden(name) and not isinstance(namespace[name], Harness)
 
 
+def obstacle(obj: object, namespace: dict[str, Any], can_import: CanImport = bool) -> str:
+    """Say why an object cannot be packed, or return "" if it can."""
+    try:
+        _Packer(_NullFile(), namespace, (), can_import).dump(obj)
+    except Exception as error:
+        return str(error) or type(error).__name__
+    return ""
+
+
 def require_sendable(name: str, what: str, obj: object, namespace: dict[str, Any]) -> None:
     """Raise UsageError if an input cannot be pickled for a worker."""
-    try:
-        if may_send(name, {name: obj}):
-            _Packer(_NullFile(), namespace, ()).dump(obj)
-    except Exception as error:
+    if may_send(name, {name: obj}) and (why := obstacle(obj, namespace)):
         raise UsageError(
-            f"{what}, a {type(obj).__name__}, cannot be sent to a worker ({error}), so its work "
+            f"{what}, a {type(obj).__name__}, cannot be sent to a worker ({why}), so its work "
             "was not started. Pass what it is made from, such as a path, or use backend='inline'."
-        ) from None
+        )
 
 
 def stands_alone(obj: object, namespace: dict[str, Any]) -> bool:
@@ -125,9 +149,10 @@ class _NullFile:
 class _Packer(pickle.Pickler):
     """A pickler that sends functions and classes as code if they cannot be imported."""
 
-    def __init__(self, file: Any, namespace: dict[str, Any], known: Collection[str]) -> None:
+    def __init__(self, file: Any, namespace: dict[str, Any], known: Collection[str], can_import: CanImport = bool) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._namespace, self._known = namespace, known
+        self._can_import = functools.cache(can_import)
         self._homes = [namespace, *namespace.get(ANCESTORS, ())]
         self._scopes: dict[int, dict[str, Any]] = {}
         self.carried: set[str] = set()
@@ -142,6 +167,8 @@ class _Packer(pickle.Pickler):
             is_native = not obj.__flags__ & _HEAP_TYPE
             return NotImplemented if is_native or self._has_address(obj) else _class(obj)
         if issubclass(kind, types.ModuleType):
+            if not self._can_import(obj):
+                raise pickle.PicklingError(f"the module {obj.__name__} cannot be imported there")
             return importlib.import_module, (obj.__name__,)
         if kind is types.CellType:
             held = () if obj == types.CellType() else (obj.cell_contents,)
@@ -166,7 +193,7 @@ class _Packer(pickle.Pickler):
         module = sys.modules.get(name)
         if name == "__main__" or getattr(module, "__spec__", None) is None:
             return False
-        return not any(home is vars(module) for home in self._homes)
+        return self._can_import(module) and not any(home is vars(module) for home in self._homes)
 
     def _has_address(self, obj: Any) -> bool:
         found: Any = sys.modules.get(obj.__module__)

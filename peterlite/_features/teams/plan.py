@@ -80,8 +80,17 @@ class Agent:
         options.workspace = None
         options.returns = options.returns or team.returns
         options.background = team.background
-        options.backend = self.backend or team.backend
+        options.backend = _backend_for(self.backend or team.backend, options)
         return options
+
+
+def _backend_for(given: Any, options: Options) -> Any:
+    """Return a child's backend. A sandboxed child has a worker already, and only waits for it."""
+    if not options.sandbox or given == "inline":
+        return given
+    if not isinstance(given, str | None):
+        raise UsageError("A sandbox cannot run on an executor. Leave backend= out.")
+    return "thread"
 
 
 def checked_backend(given: Any) -> Any:
@@ -245,7 +254,7 @@ class Plan:
         else:
             self._total, self._tasks = len(agents), iter(list(self._members(agents)))
             self._roles = list(agents.values())
-        self._backends = [agent.backend or options.backend for agent in self._roles]
+        self._backends = [_backend_for(a.backend or options.backend, options) for a in self._roles]
         for agent in self._roles:
             require_spelled(agent.system, *agent.export)
 
@@ -451,17 +460,19 @@ def parallel(
         "context": min((each.context for each in options), key=CONTEXTS.index),
         "workspace": first.conversation.workspace if len(users) == 1 else {},
         "budget": budget,
+        "sandbox": any(each.sandbox for each in options),  # for a prompt that follows the reports
     }
     is_schema_only = given["context"] == "schema"
     labels = [str(n) if is_schema_only else label_of(key, n) for n, key in enumerate(sessions)]
     tasks = (f"{name}: {turn.record.prompt}" for name, turn in zip(labels, turns, strict=True))
     prompt = "\n".join(["Do these side by side.", *tasks])
     call = Call(first.conversation.peter, None, prompt, (), given, sys._getframe(1), is_ours=True)
+    backends = [_backend_for(backend, each) for each in options]
     with audit.watching(None):
-        if is_remote(backend):
-            from .pickling import require_sendable
+        for turn, its_backend in zip(turns, backends, strict=True):
+            if is_remote(its_backend):
+                from .pickling import require_sendable
 
-            for turn in turns:
                 for name in turn.record.facts["objects"]:
                     scope = turn.conversation.workspace
                     require_sendable(name, f"The input {name}", scope.get(name), scope)
@@ -469,12 +480,12 @@ def parallel(
         assert isinstance(team, Team)
         team.on_error = on_error
         children: list[TeamChild] = []
-        team.assemble(children, len(turns), max_active, [backend])
+        team.assemble(children, len(turns), max_active, backends)
         for position, (key, session) in enumerate(sessions.items()):
             is_shared = users[id(session.workspace)] > 1
             Internals(session).conversation.agent = label_of(key, position)
-            turn = _as_member(session, team, backend, is_shared)
-            turn.join_team(team, labels[position], backend)
+            turn = _as_member(session, team, backends[position], is_shared)
+            turn.join_team(team, labels[position], backends[position])
             team.checkpoint.members.append(turn.checkpoint)
             children.append(TeamChild(key, labels[position], session, turn))
     return call.finish()

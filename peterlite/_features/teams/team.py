@@ -322,6 +322,10 @@ class Team(Turn):
             child.exports, child.discarded = turn.exports(), member.discarded_inputs(turn)
             if missing := [n for n in turn.export or () if n not in child.exports]:
                 self._remarks[f"{name} did not make {', '.join(missing)} to export."] = None
+        if self.is_fan_out and turn.options.sandbox:
+            from ..sandbox.tool import end_worker
+
+            end_worker(turn.conversation)
         if self.is_fan_out:
             turn.release(dict(child.exports))
 

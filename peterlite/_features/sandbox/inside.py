@@ -1,0 +1,213 @@
+"""The worker inside the sandbox. Agent code can change all of this, so the host trusts none of it."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import importlib
+import mmap
+import pickle
+import sys
+import time
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..._analysis.paths import PathContext
+from ..._core import hints
+from ..._core.errors import UsageError, choose
+from ..._core.messages import Image
+from ..._core.model import Budget, Meter
+from ..._core.tools import Tool
+from ..._tools import gated, python
+from ..._tools.helpers import Helpers, pictures
+from ..._workspace.inputs import Inputs
+from ..teams import links, pickling
+from . import plain_data
+from .plain_data import MOST_MESSAGE, NotPlain
+
+if TYPE_CHECKING:
+    from ..teams.links import Ask, Order
+
+T = TypeVar("T")
+_COPIED_BYTES = 8 << 20  # of the variables that one step changes, which go back to the host
+
+
+def serve(setup: dict[str, Any]) -> None:
+    """Answer the host's orders for as long as the sandbox lives."""
+    worker = _SandboxWorker(setup)
+    links.serve_parent(worker.carry_out, functools.partial(plain_data.dumps, room=MOST_MESSAGE))
+
+
+class _Fields(dict[str, Any]):
+    """Stands in for a record class of `returns=`, whose code stays in the host."""
+
+    _names: tuple[str, ...] = ()
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        super().__init__(zip(self._names[: len(values)], values, strict=True), **named)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    __setattr__ = dict.__setitem__
+
+
+class _SandboxPeter(Helpers):
+    """What sandboxed code knows as `peter`. Its helpers run in the sandbox too."""
+
+    def __init__(self, worker: _SandboxWorker) -> None:
+        self._worker = worker
+
+    def __call__(self, prompt: str, *objects: object, returns: Any = None, **options: Any) -> Any:
+        """Have another agent, in another sandbox, do a part. Gives .text and .value."""
+        for name in options:
+            choose("option in a sandbox", name, ("system", "parallel", "returns"))
+        if returns is not None:
+            with contextlib.suppress(UsageError):  # a frame has no JSON Schema
+                returns = returns if isinstance(returns, dict) else hints.schema_of(returns)
+            options["returns"] = returns if isinstance(returns, dict) else None
+        names = {id(obj): name for name, obj in self._worker.workspace.items()}
+        named = {names.get(id(obj), f"item{n or ''}"): obj for n, obj in enumerate(objects)}
+        text, value = self._worker.ask("peter", prompt, named, options)
+        return SimpleNamespace(text=text, value=value)
+
+    def result(self, value: T) -> T:
+        """Make `value`, which must be plain data, a frame or a figure, the session's value."""
+        self._worker.results[:] = [value]
+        return value
+
+    def out(self, id: int | str) -> str:
+        """Return the whole of a long output that the model saw cut."""
+        return str(self._worker.ask("out", id))
+
+    def _absent(self, *arguments: Any, **options: Any) -> Any:
+        """Not available in the sandbox."""
+        raise PermissionError("A sandbox lacks this helper. To run a program, use subprocess.")
+
+    app = sh = script = bg = _absent
+
+
+class _SandboxWorker:
+    """Holds the variables and runs the steps. It is the `ToolContext` of its code."""
+
+    guard = None
+
+    def __init__(self, setup: dict[str, Any]) -> None:
+        self._inbox = setup["inbox"]
+        self.workspace: dict[str, Any] = {}
+        self.results: list[Any] = []
+        self.figures: list[Any] = []
+        self.peter = _SandboxPeter(self)
+        self.scene = PathContext(setup["folder"], setup["scratch"], setup["folder"])
+        self.inputs = Inputs({})
+        self._streams: Any = None
+        vars(sys.modules[__name__.rsplit(".", 3)[0]])["peter"] = self.peter
+        for name in setup["libraries"]:  # while the host packs the variables
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
+
+    def is_live(self) -> bool:
+        """Return True, since the sandbox is stopped whenever no step runs."""
+        return True
+
+    def lets(self, effect: object) -> bool:
+        """Return True, since the kernel decides."""
+        return True
+
+    def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any:
+        """Run a helper."""
+        return tool.function(**arguments)
+
+    def ask(self, *question: Any) -> Any:
+        """Put a question to the host, and return its answer."""
+        return plain_data.loads(self._ask(plain_data.dumps(question)))
+
+    def carry_out(self, ask: Ask, pickled: bytes) -> Order:
+        """Take the host's variables, or run a step, and return the report."""
+        self._ask, order = ask, pickle.loads(pickled)
+        try:
+            return self._run(order) if "code" in order else self._receive(order)
+        except Exception as error:
+            return {"failure": f"{type(error).__name__}: {error}"}
+
+    def _receive(self, order: Order) -> Order:
+        import builtins
+
+        for name in order["dropped"]:
+            self.workspace.pop(name, None)
+        with mmap.mmap(self._inbox, 0, access=mmap.ACCESS_READ) as data:
+            arrived = pickling.unpack(data, self.workspace)
+        self.workspace.update(arrived)
+        for name, members in order["enums"].items():
+            self.workspace[name] = enum.Enum(name, members)
+        for name, fields in order["records"].items():
+            self.workspace[name] = type(name, (_Fields,), {"_names": fields})
+        for name, parameters in order["tools"].items():
+            vars(builtins).setdefault(name, self._stub(name, parameters))
+        if streams := order["streams"]:
+            streams.reseed(arrived.values())
+            self._streams = self._streams or streams
+        return {}
+
+    def _stub(self, name: str, parameters: list[str]) -> Callable[..., Any]:
+        def call(*values: Any, **named: Any) -> Any:
+            if len(values) > len(parameters):
+                raise TypeError(f"{name} takes only {', '.join(parameters) or 'no arguments'}")
+            return self.ask("tool", name, dict(zip(parameters, values, strict=False), **named))
+
+        return call
+
+    def _run(self, order: Order) -> Order:
+        code = order["code"]
+        self.schema_filter, self.takes_images = order["schema_filter"], order["takes_images"]
+        self.meter = Meter(Budget())
+        self.images: list[Image] = []
+        self.remarks: list[str] = []
+        self.results.clear()
+        drawing = self._streams.drawing(code) if self._streams else contextlib.nullcontext()
+        with gated.at(self), drawing:  # type: ignore[arg-type]
+            outcome = python.run(code, None, order["seconds"])
+        step, notes, result = outcome.step, self.remarks[: 0 if self.schema_filter else None], None
+        try:
+            result = plain_data.dumps(self.results.pop()) if self.results else None
+        except NotPlain as error:
+            why = "" if self.schema_filter else f": {error}"
+            notes.append(f"[The result cannot leave the sandbox{why}. Give plain data or a frame.]")
+            outcome.is_error = True
+        return {
+            "text": "\n".join([outcome.text, *notes]),
+            "evidence": outcome.evidence,
+            "is_error": outcome.is_error,
+            "finished": len(step.code),
+            "output": step.output,
+            "error": step.error,
+            "changes": step.changes,
+            "variables": self._copies(step.changes, order),
+            "result": result,
+            "images": self.images,
+            "drawn_from": sorted(self._streams.used) if self._streams else [],
+        }
+
+    def _copies(self, changes: dict[str, list[str]], order: Order) -> dict[str, bytes | str]:
+        """Encode each changed variable, or else give its type's name."""
+        copies: dict[str, bytes | str] = {}
+        room = _COPIED_BYTES
+        for name in (name for names in changes.values() for name in names):
+            if name not in self.workspace:
+                continue
+            value = self.workspace[name]
+            try:
+                if name in order["exports"]:
+                    copies[name] = plain_data.dumps(value)
+                else:
+                    # A variable that nobody asked for must not make the host import a library.
+                    copies[name] = plain_data.dumps(value, exact=True, room=room, without=order["unloaded"])
+                    room -= len(copies[name])
+            except NotPlain:
+                copies[name] = type(value).__name__
+        return copies

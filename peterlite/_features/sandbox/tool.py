@@ -1,0 +1,460 @@
+"""The sandbox's `python` tool, which runs in the host and has a confined worker run the code.
+
+The session's workspace is a private dict. The worker gets copies of what is in it. What a step
+changes comes back as plain data, so undo, exports and a worker that has to be replaced all work.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import os
+import sys
+import time
+import weakref
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ... import _optional
+from ..._agent import prompt as wording
+from ..._agent.harness import Call
+from ..._agent.session import Internals
+from ..._agent.turn import Turn
+from ..._agent.gate import MAX_CALLS, current_gate
+from ..._core import hints
+from ..._core.concurrency import Halted, process_lock
+from ..._core.errors import PeterError, ReplayError, UsageError
+from ..._core.messages import Image
+from ..._core.risk import Effect, Risk, effects_of, summed
+from ..._core.schema import Mismatch
+from ..._core.tools import Outcome, Tool, checked_arguments, failure
+from ..._permissions.guard import Guard
+from ..._system import audit
+from ..._system.secrets import redact
+from ..._tools import gated, python
+from ..._tools.basic import ASK, FILE_TOOLS
+from ..._tools.python import PYTHON, CodeOutcome, CodeStep
+from ..._workspace import privacy
+from ..._workspace.changes import Changes, some
+from ..._workspace.fingerprint import glance
+from ..._workspace.undo.watch import words
+from ..teams import pickling
+from . import Sandbox, plain_data
+from .link import SandboxLink, can_import
+
+if TYPE_CHECKING:
+    from ..._agent.conversation import Conversation
+    from ..._agent.options import Options
+    from ..._agent.toolbox import Toolbox
+
+_GRACE_SECONDS = 2.0  # after a step's timeout, before its worker is killed
+_LOADING_SECONDS = 300.0
+_MOST_IDLE = 16  # workers that wait for a session's next prompt
+_MOST_PARALLEL = 4  # children at once, of a fan-out that sandboxed code starts
+_MOST_TEXT, _MOST_IMAGES, _MOST_NAMES = 2_000_000, 10, 10_000
+_LIBRARIES = ("numpy", "pandas", "polars")
+
+_NOTE = """\
+Your code runs in a sandbox, on copies of the user's objects, with no network. It can write in its \
+temporary folder{grants}. peter.result takes plain data, arrays, frames and figures. \
+Helpers for your code: peter.sql, grep, find, ls, read, write, edit, describe, plot; \
+peter.help(name) explains each."""
+
+
+def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[str, str]:
+    """Take from a toolbox what reaches into the host unasked, and add the sandbox's `python`."""
+    sandbox, asked = options.sandbox, options.tools.sources
+    assert sandbox
+    toolbox.tools = {name: tool for name, tool in toolbox.tools.items() if tool not in FILE_TOOLS}
+    configured = {server.name for server in _optional.mcp_servers()} if toolbox.sources else set()
+    unasked = configured - asked.keys()
+    toolbox.sources = [_optional.mcp_as_tools(s) for s in toolbox.sources if s.name not in unasked]
+    if "python" in toolbox.tools:
+        toolbox.tools["python"], toolbox.has_python = SANDBOXED, True
+    offered = (toolbox.tools.get(tool.name) for tool in toolbox.offered)
+    toolbox.offered = tuple(filter(None, offered))
+    if not toolbox.has_python:
+        return {}
+    for name, obj in attached.items():
+        if not isinstance(obj, StaysInSandbox) and (why := pickling.obstacle(obj, {}, can_import)):
+            raise UsageError(
+                f"{name}, a {type(obj).__name__}, cannot be copied into the sandbox ({why}). "
+                "Attach its data instead, or offer a function that uses it with tools=."
+            )
+    grants = "".join(
+        f", and {verb} {', '.join(paths)}"
+        for verb, paths in (("write", sandbox.write), ("read", sandbox.read))
+        if paths
+    )
+    return wording.sections(True) | {"helpers": _NOTE.format(grants=grants)}
+
+
+class StaysInSandbox:
+    """Stands in a workspace for a variable that is too large to copy out, or is not plain data."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+
+    def __repr__(self) -> str:
+        return f"<{self._kind}, which stays in the sandbox; ask for data with returns=>"
+
+
+class _StepReport(NamedTuple):
+    """What the worker says of a step. It is checked against these types."""
+
+    text: str
+    evidence: dict[str, str | None]
+    is_error: bool
+    finished: int  # characters of the code
+    output: str
+    error: str
+    changes: dict[str, list[str]]
+    variables: dict[str, bytes | str]
+    result: bytes | None
+    images: list[Image]
+    drawn_from: list[str]
+
+
+class _Confined:
+    """One conversation's worker, and which of the workspace's objects it has."""
+
+    def __init__(self, conversation: Conversation, sandbox: Sandbox) -> None:
+        modules = {type(obj).__module__.partition(".")[0] for obj in conversation.workspace.values()}
+        self.link = SandboxLink(sandbox, (name for name in _LIBRARIES if name in modules))
+        self.close = weakref.finalize(conversation, self.link.close)
+        self.process_id = os.getpid()
+        self.held: dict[str, tuple[Any, object]] = {}  # each object, with a sample of its content
+        self.turn: weakref.ref[Turn] | None = None  # that used it last
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the last turn that used it is over."""
+        turn = self.turn() if self.turn else None
+        return turn is None or turn.is_over
+
+
+_lock = process_lock()
+_workers: weakref.WeakKeyDictionary[Conversation, _Confined] = weakref.WeakKeyDictionary()
+
+
+def end_worker(conversation: Conversation) -> None:
+    """End a conversation's worker, if it has one. A later step starts another."""
+    with _lock:
+        worker = _workers.pop(conversation, None)
+    if worker:
+        worker.close()
+
+
+def _worker_for(turn: Turn) -> tuple[_Confined, bool]:
+    """Return the turn's worker, and whether this is its first step there."""
+    conversation = turn.conversation
+    assert conversation.sandbox
+    with _lock:
+        worker = _workers.pop(conversation, None)
+        idle = [other for other, theirs in _workers.items() if theirs.is_idle]
+        surplus = [_workers.pop(other) for other in idle[:-_MOST_IDLE]]
+    for other in surplus:
+        other.close()
+    if worker is None or worker.process_id != os.getpid():
+        worker = _Confined(conversation, conversation.sandbox)
+    is_first, worker.turn = worker.turn != weakref.ref(turn), weakref.ref(turn)
+    with _lock:
+        _workers[conversation] = worker
+    return worker, is_first
+
+
+class _SandboxStep:
+    """One call of the tool."""
+
+    def __init__(self, turn: Turn, code: str) -> None:
+        self._site: Any = gated.required()
+        self._turn, self._code, self._workspace = turn, code, turn.workspace
+        self._worker, self._is_first = _worker_for(turn)
+        self._streams = getattr(turn, "streams", None)  # of a team's child
+        self._notes: list[str] = []
+        self._nested_calls = 0
+        self._fatal: ReplayError | None = None
+
+    def run(self, note: str, timeout: float | None) -> Outcome:
+        """Run the code, and record what it did."""
+        turn, site = self._turn, self._site
+        if site.schema_filter:
+            site.schema_filter.learn_code(self._code)
+        try:
+            self._send_variables()
+            seconds = self._time_left(min(timeout or python.DEFAULT_TIMEOUT, python.DEFAULT_TIMEOUT))
+            order = {
+                "code": self._code,
+                "seconds": seconds,
+                "schema_filter": site.schema_filter,
+                "takes_images": site.takes_images,
+                "unloaded": [name for name in _LIBRARIES if name not in sys.modules],
+                "exports": getattr(turn, "export", None) or (),
+            }
+            with self._watching_files():
+                report = hints.convert(self._exchange(order, seconds), _StepReport, "the report")
+            outcome: Outcome = self._record(report, note)
+        except (Mismatch, plain_data.NotPlain):
+            outcome = self._lost("The sandbox has ended: it sent a malformed message.")
+        except PeterError as error:
+            outcome = self._lost(str(error))
+        except BaseException:
+            end_worker(turn.conversation)
+            raise
+        outcome.text = "\n".join([*self._notes, outcome.text])
+        outcome.raises = self._fatal
+        return outcome
+
+    def _lost(self, why: str) -> Outcome:
+        end_worker(self._turn.conversation)
+        return failure("lost", f"{why} The next step gets a new one, with an empty temporary folder.")
+
+    def _time_left(self, most: float) -> float:
+        deadline = self._turn.meter.deadline
+        return most if deadline is None else min(most, max(deadline - time.monotonic(), 0.001))
+
+    def _exchange(self, order: dict[str, Any], seconds: float) -> Any:
+        cancel = self._turn.meter.cancel
+        report = self._worker.link.run(order, self._serve, cancel, seconds + _GRACE_SECONDS)
+        if type(report) is dict and type(report.get("failure")) is str:
+            why = "" if self._site.schema_filter else f" ({report['failure'][:1000]})"
+            raise PeterError(f"The sandbox has failed{why}.")
+        return report
+
+    def _watching_files(self) -> contextlib.AbstractContextManager[object]:
+        """Have the checkpoint look for what the code changes under `write=`."""
+        turn = self._turn
+        assert turn.conversation.sandbox
+        if not (paths := turn.conversation.sandbox.write):
+            return contextlib.nullcontext()
+        for path in paths:
+            if not os.path.realpath(path).startswith(os.path.join(turn.conversation.project, "")):
+                turn.checkpoint.notes[f"Undo may not cover what the sandbox wrote in {path}."] = None
+        risk = summed(Effect(2, "file_write", "", path=path, native=True) for path in paths)
+        return turn.checkpoint.step(None, risk)
+
+    def _send_variables(self) -> None:
+        """Bring the worker's variables in line with the workspace, as after an undo."""
+        held, workspace = self._worker.held, self._workspace
+        attached = self._turn.record.facts["objects"]
+        values = {
+            name: obj
+            for name, obj in workspace.copy().items()
+            if pickling.may_send(name, workspace) and self._is_outdated(name, obj, attached)
+        }
+        dropped = [name for name in held if name in values or name not in workspace]
+        if not (values or dropped or self._is_first):
+            return
+        for name in dropped:
+            del held[name]
+        held.update((name, (obj, glance(obj))) for name, obj in values.items())
+        if gone := [name for name, obj in values.items() if isinstance(obj, StaysInSandbox)]:
+            labels = map(self._site.schema_filter.label if self._site.schema_filter else str, gone)
+            self._notes.append(f"[These variables are gone: {some(list(labels))}.]")
+        classes = {n: x for n, x in values.items() if n not in attached and _is_applications(x)}
+        enums = {n: x for n, x in classes.items() if issubclass(x, enum.Enum)}
+        records = {n: tuple(f) for n, x in classes.items() if (f := hints.record_fields(x))}
+        values = {n: x for n, x in values.items() if n not in {*gone, *enums, *records}}
+        if self._streams:
+            self._streams.choose_seeds(self._turn.parent.origin, values)  # type: ignore[union-attr]
+        self._fill_inbox(values)
+        order = {
+            "dropped": dropped,
+            "enums": {name: {m.name: m.value for m in kind} for name, kind in enums.items()},
+            "records": records,
+            "tools": {n: list(t.parameters.get("properties", ())) for n, t in self._tools().items()},
+            "streams": self._streams,
+        }
+        self._exchange(order, self._time_left(_LOADING_SECONDS))
+        self._worker.link.inbox.truncate(0)
+
+    def _is_outdated(self, name: str, obj: object, attached: list[str]) -> bool:
+        if name not in self._worker.held:
+            return True
+        theirs, sample = self._worker.held[name]
+        return theirs is not obj or (self._is_first and (name in attached or glance(obj) != sample))
+
+    def _fill_inbox(self, values: dict[str, Any]) -> None:
+        inbox = self._worker.link.inbox
+        for name, why in pickling.pack_into(inbox, values, can_import).items():
+            if name in words(self._code):
+                reason = "" if self._site.schema_filter else f": {why}"
+                self._notes.append(f"[{name} cannot be copied into the sandbox{reason}]")
+        inbox.flush()
+
+    def _record(self, report: _StepReport, note: str) -> CodeOutcome:
+        """Apply a report to the session. Only the host's own copy of the code is kept."""
+        turn, site = self._turn, self._site
+        changes = {verb: report.changes[verb] for verb in Changes.VERBS if verb in report.changes}
+        self._take_variables(changes, report.variables)
+        if report.result is not None:
+            turn.hand_back(plain_data.loads(report.result))
+        if site.takes_images:
+            site.images += report.images[:_MOST_IMAGES]
+        if self._streams:
+            self._streams.used.update(self._streams.seeds.keys() & report.drawn_from)
+        evidence = {
+            name: text and text[:_MOST_TEXT]
+            for name in ("printed", "value", "error")
+            for text in [report.evidence.get(name)]
+        }
+        outcome = CodeOutcome(report.text[:_MOST_TEXT], evidence, is_error=report.is_error)
+        code = self._code.strip("\n")
+        outcome.step = CodeStep(
+            code=code[: report.finished],
+            rest=code[report.finished :].strip("\n"),
+            note=note,
+            output=redact(report.output[:2000]),
+            error=redact(report.error[:2000]),
+            changes=changes,
+            nested=self._nested_calls > 0,
+            has_value=evidence["value"] is not None,
+        )
+        if turn.policy.mode != "plan":
+            turn.conversation.history.add_step(outcome.step)
+        return outcome
+
+    def _take_variables(self, changes: dict[str, list[str]], sent: dict[str, bytes | str]) -> None:
+        turn, workspace, held = self._turn, self._workspace, self._worker.held
+        for verb, listed in changes.items():
+            changes[verb] = list(dict.fromkeys(filter(_is_variable, listed[:_MOST_NAMES])))
+        names = list(dict.fromkeys(name for listed in changes.values() for name in listed))
+        if not names:
+            return
+        values = {name: _variable(sent[name]) for name in names if name in sent}
+        with turn.checkpoint.step(None, Risk(1), names=names):
+            for name in names:
+                held.pop(name, None)
+                workspace.pop(name, None)
+            workspace.update(values)
+        for name, obj in values.items():
+            held[name] = obj, glance(obj)
+            privacy.note_made(name, obj)
+        turn.conversation.schema_filter.note_changed(values)
+        turn.conversation.inputs.note_changes(changes)
+
+    def _tools(self) -> dict[str, Tool]:
+        tools = self._turn.toolbox.tools
+        return {name: tool for name, tool in tools.items() if tool not in (SANDBOXED, ASK)}
+
+    def _serve(self, question: bytes) -> bytes:
+        """Answer what the code asks of the host. An error here is raised in the code."""
+        what, *details = plain_data.loads(question)
+        answer: Any = {"tool": self._call_tool, "peter": self._call_peter, "out": self._out}[what]
+        try:
+            return plain_data.dumps(answer(*details))
+        except ReplayError as error:  # as anywhere, the code cannot swallow this one
+            self._fatal = error
+            raise
+
+    def _out(self, id: int | str) -> str:
+        return self._turn.conversation.outputs.get(id)
+
+    def _call_tool(self, name: str, arguments: dict[str, Any]) -> Any:
+        turn, gate, tool = self._turn, self._site, self._tools()[name]
+        arguments = checked_arguments(tool, hints.plain(arguments))
+        guard = gate.guard = Guard(
+            turn.policy, gate.scene, set(), gate.ask_midway, schema_only=bool(gate.schema_filter)
+        )
+        try:
+            return gate.admit(tool, arguments)
+        except Halted:
+            gate.halted = None
+            raise PermissionError(f"{name} needs approval. Call it as a tool, not in code.") from None
+        finally:
+            gate.guard = None
+            turn.checkpoint.denied.extend(guard.refusals)
+
+    def _call_peter(self, prompt: str, named: dict[str, Any], given: dict[str, Any]) -> Any:
+        turn = self._turn
+        self._nested_calls += 1
+        if self._nested_calls > MAX_CALLS:
+            raise UsageError(f"One step makes at most {MAX_CALLS} peter() calls.")
+        options = {name: given.get(name) for name in ("system", "returns", "parallel")}
+        if turn.schema_filter:
+            texts = filter(None, (prompt, options["system"]))
+            if options["returns"] or not all(map(turn.schema_filter.spelled, texts)):
+                raise UsageError("With context='schema', give a literal prompt, and no returns=.")
+        if options["returns"]:
+            options["returns"] = _without_patterns(options["returns"])
+        if options["parallel"]:
+            options["parallel"] = min(options["parallel"], _MOST_PARALLEL)
+        if not all(map(_is_variable, named)):
+            raise UsageError("An object for peter() has a name that no variable can have.")
+        options["workspace"] = {**self._workspace, **named}
+        with privacy.running(turn.schema_filter):
+            call = Call(self._site.peter, None, prompt, list(named.values()), options, _no_frame())
+            try:
+                session = call.make()
+            finally:
+                end_worker(Internals(call.session).conversation)
+        return session.text, session.value
+
+
+def _no_frame() -> Any:
+    """Return a frame with no variables of its own, by which a call could name its objects."""
+    return sys._getframe()
+
+
+def _without_patterns(schema: Any) -> Any:
+    """Refuse a schema with a regular expression, which could keep the host busy for ever."""
+    pending = [schema]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, dict):
+            if isinstance(part.get("pattern"), str) or "patternProperties" in part:
+                raise UsageError("In a sandbox, returns= cannot have a pattern.")
+            pending += part.values()
+        elif isinstance(part, list | tuple):
+            pending += part
+    return schema
+
+
+def _is_variable(name: object) -> bool:
+    return isinstance(name, str) and name.isidentifier() and not name.startswith("__")
+
+
+def _variable(sent: bytes | str) -> object:
+    if isinstance(sent, str):
+        return StaysInSandbox(sent[:80])
+    try:
+        return plain_data.loads(sent)
+    except plain_data.NotPlain:
+        return StaysInSandbox("object")
+
+
+def _is_applications(obj: object) -> bool:
+    """Tell whether an object is a class of the application's own."""
+    if not isinstance(obj, type):
+        return False
+    module = sys.modules.get(obj.__module__)
+    return module is None or obj.__module__ == "__main__" or not can_import(module)
+
+
+def _assess(arguments: dict[str, Any]) -> Risk:
+    """Rate a step. Nothing in the sandbox needs a question, but the user's rules still see it."""
+    turn = current_gate()
+    assert turn and turn.environment.sandbox
+    effects = [Effect(0, "read", "")]
+    if any(rule.effect != "allow" for rule in turn.policy.rules):
+        found = effects_of(python.assess(arguments))
+        effects += (effect._replace(level=0, alarm=None, native=False) for effect in found)
+    if turn.policy.mode == "plan" and turn.environment.sandbox.write:
+        effects.append(Effect(2, "file_write", "could write to the sandbox's write= paths"))
+    return summed(effects)
+
+
+def _run(code: str, note: str | None = None, timeout: float | None = None) -> Outcome:
+    turn = current_gate()
+    assert isinstance(turn, Turn)
+    with audit.watching(None):
+        return _SandboxStep(turn, code).run(note or "", timeout)
+
+
+SANDBOXED = Tool(
+    "python",
+    "Run Python in a sandbox. Variables persist between calls.",
+    PYTHON.parameters,
+    _run,
+    risk=_assess,
+)
