@@ -62,7 +62,9 @@ if TYPE_CHECKING:
     from ._features.coaching import tailor as tailor
     from ._features.decisions import Decision as Decision
     from ._features.decisions import Decisions as Decisions
+    from ._features.decisions import Extractions as Extractions
     from ._features.decisions import decide as decide
+    from ._features.decisions import extract as extract
     from ._features.login import login as login
     from ._features.login import logout as logout
     from ._features.looper import Looper as Looper
@@ -113,7 +115,7 @@ _MODULES = {
     "._core.tools": "Tool tool",
     "._features.artifacts": "artifacts",
     "._features.coaching": "Coaching Never Require Review Rules coach tailor",
-    "._features.decisions": "Decision Decisions decide",
+    "._features.decisions": "Decision Decisions Extractions decide extract",
     "._features.login": "login logout",
     "._features.looper": "Looper",
     "._features.mcp.source": "McpServer",

@@ -330,6 +330,13 @@ def unmade_call(
     return harness._call(prompt, tuple(objects), given, caller)
 
 
+def tailored(tailoring: Tailoring) -> Harness:
+    """Return a harness that applies `tailoring` to each call."""
+    harness = Harness()
+    vars(harness)["_tailoring"] = tailoring
+    return harness
+
+
 def identity_of(harness: Harness) -> str:
     """Return a text that changes whenever a harness's options, rules or coaching do."""
     return harness._tailoring.identity if harness._tailoring else ""

@@ -18,6 +18,7 @@ from typing import Any
 from .._core.concurrency import process_lock
 from .._core.errors import ConfigError, PeterError, warn
 from .._core.messages import Image, Message, Reply, ToolCall, Usage
+from .._system import files
 from .._system import audit
 from .._system.secrets import redact_record
 from .._workspace.timeouts import uninterrupted
@@ -160,11 +161,7 @@ def read(path: Path) -> tuple[Iterator[tuple[int, dict[str, Any]]], int]:
     header = next(entries, (1, {}))[1]
     if header.get("format") != FORMAT or type(header.get("version")) is not int:
         raise damaged(path, 1, "it is not a session's header")
-    if header["version"] > VERSION:
-        raise ConfigError(
-            f"The session {path} has a newer format (version {header['version']}) than this "
-            f"peterlite reads (version {VERSION}). Upgrade peterlite."
-        )
+    files.require_version(path, header, VERSION)
     return entries, size
 
 

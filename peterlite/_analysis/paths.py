@@ -34,7 +34,7 @@ _SECRET = (
 )
 _CONTROL = (
     r"/(\.peterlite(?!/artifacts(/|$))(/.*)?|cassettes/[^/]*\.jsonl|\.git/(hooks(/.*)?|config)"
-    r"|\.mcp\.json|\.(cursor|vscode)/mcp\.json|\.codex/config\.toml|\.claude\.json"
+    r"|\.mcp\.json|\.(cursor|vscode|pi)/mcp\.json|\.codex/config\.toml|\.claude\.json"
     r"|claude_desktop_config\.json)$"
 )
 _INSTRUCTIONS = (

@@ -196,3 +196,8 @@ class Event:
     session: Any = field(default=None, repr=False, compare=False)
     # On a notice that a plan's limit is passed, and the model goes on at a price.
     _limit: PlanLimitError | None = field(default=None, repr=False, compare=False)
+
+
+def passed_limit(event: Event) -> PlanLimitError | None:
+    """Return the plan's limit that a notice says was passed, if it says so."""
+    return event._limit

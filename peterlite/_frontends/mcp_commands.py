@@ -14,7 +14,7 @@ from typing import Any
 
 from .._core.errors import ConfigError, RefusedError, UsageError, unknown
 from .._core.schema import read_json
-from .._features.mcp import PROJECT_FILES, config
+from .._features.mcp import config
 from .._features.mcp.source import address_of, server_identifier
 from .._permissions.policy import MODES
 from .._system import credentials, files, places, project, secrets, terminal
@@ -133,7 +133,7 @@ def _remove(arguments: argparse.Namespace) -> int:
 
 
 def _file(for_user: bool) -> Path:
-    return config.user_file() if for_user else places.project_root() / PROJECT_FILES[0]
+    return config.user_file() if for_user else places.project_root() / project.MCP_FILES[0]
 
 
 def _key(entries: dict[str, Any], name: str) -> str:
@@ -162,7 +162,7 @@ def _editing(path: Path) -> Iterator[dict[str, Any]]:
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from None
     if in_project:
-        project.carry_trust(path.parent.parent, before, after, PROJECT_FILES[0])
+        project.carry_trust(path.parent.parent, before, after, project.MCP_FILES[0])
 
 
 def _list(arguments: argparse.Namespace) -> int:

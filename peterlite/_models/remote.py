@@ -431,6 +431,12 @@ def _deployment(mapping: str, model_id: str) -> str:
 QUESTION = "x-question"  # the key of `Request.schema` under which a question travels
 
 
+def may_have_logprobs(model: object) -> bool:
+    """Tell whether a model's API can give log-probabilities. One of the user's own may."""
+    api = getattr(model, "_api", None)
+    return api in ("openai-chat", "ollama", None) and not getattr(model, "subscription", False)
+
+
 def not_for_chat(name: str) -> UsageError:
     """Return the error for a decision model that is used as a chat model."""
     return UsageError(

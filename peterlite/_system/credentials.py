@@ -41,8 +41,8 @@ def load() -> dict[str, Entry]:
     if stored is None:  # made, and not yet written
         return {}
     ours = isinstance(stored, dict) and stored.get("format") == FORMAT
-    if ours and stored.get("version") != VERSION:
-        raise ConfigError(f"{file} was written by another version of peterlite. Upgrade this one.")
+    if ours:
+        files.require_version(file, stored, VERSION)
     entries = stored.get("entries") if ours else None
     if not (isinstance(entries, dict) and all(isinstance(e, dict) for e in entries.values())):
         raise ConfigError(f"{file} is damaged. Mend or delete it, then sign in again.")

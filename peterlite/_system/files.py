@@ -66,6 +66,15 @@ def decode(data: bytes, path: Path | str) -> str:
         raise ConfigError(f"{error} Save the file as UTF-8.") from None
 
 
+def require_version(path: Path, header: dict[str, object], version: int) -> None:
+    """Refuse a file whose header names another version of its format."""
+    if header.get("version") != version:
+        raise ConfigError(
+            f"{path} was written by another version of peterlite; this one reads only "
+            f"version = {version}. Upgrade peterlite."
+        )
+
+
 def read_regular(path: Path | str) -> bytes:
     """Return a regular file's bytes. A pipe or a device, which could hang, raises OSError."""
     if not stat.S_ISREG(os.stat(path).st_mode):

@@ -29,6 +29,7 @@ _EXPECTED = {
     ".agents": ("skills",),
     ".cursor": ("mcp.json",),
     ".vscode": ("mcp.json",),
+    ".pi": ("mcp.json",),
     ".codex": ("config.toml",),
 }
 # In the project: files that are not read where they are, and their right places.

@@ -85,16 +85,16 @@ def _read(file: Path) -> dict[str, Any]:
     return record
 
 
-GATED = (
-    places.SETTINGS,
-    f"{places.FOLDER}/extensions",
-    f"{places.FOLDER}/agents",
+# Where two name the same server, the earlier one wins.
+MCP_FILES = (
     f"{places.FOLDER}/mcp.json",
     ".mcp.json",
+    ".codex/config.toml",
     ".cursor/mcp.json",
     ".vscode/mcp.json",
-    ".codex/config.toml",
+    ".pi/mcp.json",
 )
+GATED = (places.SETTINGS, f"{places.FOLDER}/extensions", f"{places.FOLDER}/agents", *MCP_FILES)
 _STARTERS = {
     ".gitignore": """\
 # These hold your data and conversations. The rest of this folder is meant to be shared.

@@ -17,6 +17,7 @@ from .._workspace.execute import Execution, error_line, execute, format_error, s
 from .._workspace.figures import figures_in
 from .._workspace.output import as_on_screen, without_redraws
 from .._workspace.timeouts import Timeout
+from .._workspace.undo.step import random_states
 from . import gated
 
 DEFAULT_TIMEOUT = 3600.0
@@ -53,6 +54,7 @@ class CodeStep(NamedTuple):
     nested: bool = False  # it called peter()
     has_value: bool = False  # its last expression gave something other than None
     digest: str = ""  # of its whole output
+    drew: bool = False  # it moved a shared random generator
 
 
 class CodeOutcome(Outcome):
@@ -85,6 +87,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
     if schema_filter:
         schema_filter.learn_code(code)
     shown = schema_filter.outline if schema_filter else show
+    generators = random_states()
     with pictures.sending(site, code) as about_figures, privacy.running(schema_filter):
         done = execute(
             code, site.workspace, peter=site.peter, timeout=limit, cancel=meter.cancel, show=shown
@@ -135,6 +138,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         output=redact("\n".join(part for part in (parts[0], done.value) if part))[:_KEPT_OUTPUT],
         error="" if error is None else describe_error(error),
         changes=done.changes,
+        drew=not generators.items() <= random_states().items(),
         has_value=done.value is not None,
         digest=output_digest(f"{done.printed}\n{done.value or ''}"),
     )

@@ -57,6 +57,7 @@ def interface():
             "Harness",
             "Decision",
             "Decisions",
+            "Extractions",
             "Model",
             *HANDED_OUT,
         )

@@ -19,9 +19,9 @@ from peterlite import (
     UsageError,
     cassette,
     configure,
+    extract,
     init,
 )
-from peterlite._features.decisions import extract
 
 LONG = 2**60 + 1
 

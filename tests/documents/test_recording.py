@@ -189,12 +189,14 @@ def test_the_state_after_a_step_that_failed_is_reproduced(failing, is_kept):
     [
         ("print(random.gauss(0, 1))", True),
         ("np.random.rand(2)", True),
+        ("print(noise(0, 1))", True),
         ("df.sample(2)", True),
         ("df.sample(2, random_state=0)", False),
     ],
 )
 def test_a_look_that_draws_random_numbers_stays_so_that_later_draws_are_the_same(look, is_kept):
     source = "import random, numpy as np, pandas as pd\nrandom.seed(1); np.random.seed(1)\n"
+    source += "from random import gauss as noise\n"
     source += "df = pd.DataFrame({'a': range(9)})\npeter('Draw.', df, ASK)"
     left = record(py(look), py("drawn = random.random(), np.random.rand()"), "Ok.", source=source)
     assert (plain()["drawn"], look in text()) == (left["drawn"], is_kept)

@@ -28,6 +28,7 @@ def put(name, text="1"):
             for n in ("settings.toml", "extensions/a/b.py", "agents/a.md", "mcp.json")
         ),
         *(".mcp.json", ".cursor/mcp.json", ".vscode/mcp.json", ".codex/config.toml"),
+        ".pi/mcp.json",
     ],
 )
 def test_trust_lapses_when_a_gated_file_comes_changes_or_goes(name):

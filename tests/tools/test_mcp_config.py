@@ -189,3 +189,20 @@ def test_wrong_commands_change_nothing(mcp, words, match):
     status, said = mcp(*words)
     assert status and match in said
     assert not Path(".peterlite").exists() and config.user_file().read_text() == "// mine\n{}"
+
+
+def test_pis_project_file(monkeypatch):
+    monkeypatch.setenv("COLOUR", "green")
+    exposed = {"exposure": "hidden", "toolExposure": {"*i*": "direct", "die": "hidden"}}
+    lab = {**LAB, **exposed, "env": {"A": "$COLOUR $$5"}, "cwd": "~/"}
+    write(".pi/mcp.json", {"lab": lab, "keyed": {**LAB, "env": {"KEY": "!pass show key"}}})
+    assert configured() == []
+    trust()
+    with pytest.warns(PeterWarning, match="KEY comes from a command"):
+        (server,) = configured()
+    with server:
+        names = [tool.name.removeprefix("mcp__lab__") for tool in server.list_tools()]
+        assert "die" not in names and all("i" in name for name in names)
+        assert "green $5" in str(server.call("environment"))
+    write(".pi/mcp.json", {"lab": LAB})
+    assert configured() == []

@@ -16,7 +16,7 @@ from ..._agent.options import Options
 from ..._core import extensions
 from ..._core.concurrency import Cancel
 from ..._core.errors import PlanLimitError, UsageError, choose, expect
-from ..._core.messages import Event
+from ..._core.messages import Event, passed_limit
 from ..._models.choose import DefaultModel, DelegatingModel, Router, resolve
 from ..._system import audit, secrets, settings
 from ..._workspace.introspection import default_workspace, name_objects
@@ -238,7 +238,7 @@ class Stages:
         return jobs
 
     def _notice(self, name: str, event: Event) -> None:
-        self._limit = self._limit or event._limit
+        self._limit = self._limit or passed_limit(event)
         if event.text not in self._notices:
             self._notices.add(event.text)
             say(f"  {name}: {event.text}")

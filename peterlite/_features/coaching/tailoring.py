@@ -14,7 +14,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from ..._agent.harness import Harness, peter
+from ..._agent.harness import Harness, peter, tailored
 from ..._agent.options import NAMES, Options
 from ..._agent.skills import Skill
 from ..._agent.specs import Objector, PromptSection
@@ -260,9 +260,7 @@ class HarnessConfig:
 
     def harness(self) -> Harness:
         """Return a Harness that applies this to each call."""
-        harness = Harness()
-        vars(harness)["_tailoring"] = self
-        return harness
+        return tailored(self)
 
     def applied(self, given: Mapping[str, Any], *, is_new: bool) -> dict[str, Any]:
         """Return a call's options together with these. Only a new session gets the coaching."""
@@ -408,8 +406,8 @@ def load(path: str | os.PathLike[str]) -> Harness:
         raise ConfigError(f"{file} is not valid TOML: {error}.") from None
     if found.pop("format", None) != FORMAT:
         raise ConfigError(f'{file} is not a harness: it lacks the line format = "{FORMAT}".')
-    if found.pop("version", None) != VERSION:
-        raise ConfigError(f"{file}: this peterlite reads only version = {VERSION}. Upgrade it.")
+    files.require_version(file, found, VERSION)
+    del found["version"]
     try:
         for name in found:
             choose("table", name, ("fixed", "rules", "coaching"))

@@ -16,13 +16,12 @@ from ..._agent.returns import UnusableReply
 from ..._core.errors import PlanLimitError, ProviderError, ReplayError, is_number
 from ..._core.messages import Event, Reply
 from ..._core.model import Request
-from ..._models.remote import QUESTION
+from ..._models.remote import QUESTION, may_have_logprobs
 from .answers import Decision, DecisionQuestion
 from .batch import Answerer
 
 _ALTERNATIVES = 20  # the most that servers report
 _LEAST_MASS = 0.5  # of the first token's probability, on our labels; or the model did not follow
-_APIS_WITH_LOGPROBS = ("openai-chat", "ollama", None)  # None: a model of the user's own
 _MAY_BE_REFUSAL = (400, 403, 422, 501)  # statuses with which servers turn down log-probabilities
 _FLAT_OBJECT = r'\{(?:"(?:\\.|[^"\\])*"|[^{}"])*\}'
 Asking = Generator[Event, None, "list[float] | None"]  # None if the reply was no answer
@@ -59,8 +58,7 @@ class Decider(Answerer):
 
     def _may_have_logprobs(self) -> bool:
         return (
-            getattr(self._model, "_api", None) in _APIS_WITH_LOGPROBS
-            and not getattr(self._model, "subscription", False)
+            may_have_logprobs(self._model)
             and self._has_logprobs is not False
             and len(self._question.labels) <= _ALTERNATIVES
         )

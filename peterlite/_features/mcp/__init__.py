@@ -6,17 +6,7 @@ import os
 from contextvars import ContextVar
 
 from ..._core.concurrency import Cancel, Scope
-from ..._system import places
-
-# Where two name the same server, the earlier one wins.
-PROJECT_FILES = (
-    ".peterlite/mcp.json",
-    ".mcp.json",
-    ".codex/config.toml",
-    ".cursor/mcp.json",
-    ".vscode/mcp.json",
-)
-
+from ..._system import places, project
 
 _cancel: ContextVar[Cancel | None] = ContextVar("cancel", default=None)
 
@@ -34,5 +24,5 @@ def caller_cancel() -> Cancel | None:
 def has_config_file() -> bool:
     """Tell whether the project or the user has a file that can name servers."""
     root, own = places.project_root(), places.user_folder("config")
-    paths = [*(f"{root}/{name}" for name in PROJECT_FILES), f"{own}/mcp.json"]
+    paths = [*(f"{root}/{name}" for name in project.MCP_FILES), f"{own}/mcp.json"]
     return any(os.access(path, os.F_OK) for path in paths)  # a failed stat costs far more

@@ -1,19 +1,20 @@
-"""Servers named in files: our own, and those of Claude Code, Codex, Cursor and VS Code."""
+"""Servers named in files: our own, and those of Claude Code, Codex, Cursor, VS Code and Pi."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from ..._core.errors import ConfigError, RefusedError, UsageError, warn
 from ..._core.schema import read_json
 from ..._system import credentials, files, misnamed, places, project, secrets, tomlfile
-from . import PROJECT_FILES, has_config_file
+from . import has_config_file
 from .protocol import Address
 from .source import McpServer, identifier, server_identifier
 
@@ -72,7 +73,7 @@ def servers(even_untrusted: bool) -> list[Configured]:
     """List the servers in the project's files and the user's. The first to name one wins."""
     root = places.project_root()
     misnamed.check_places(root)
-    paths = [root / name for name in PROJECT_FILES if (root / name).is_file()]
+    paths = [root / name for name in project.MCP_FILES if (root / name).is_file()]
     if paths and not (even_untrusted or project.is_trusted()):
         paths = []
     found: dict[str, Configured | None] = {}
@@ -93,6 +94,8 @@ def _servers_in(path: Path, root: Path) -> Iterator[tuple[str, Configured | None
         try:
             if not isinstance(entry, dict):
                 raise UsageError("It must be an object, with a command or a url.")
+            if path.parent.name == ".pi":
+                entry = _from_pi(entry)
             entry = misnamed.respelled(entry, _KEYS, f"{path}, server {name}", **_SYNONYMS)
             if not all(isinstance(entry.get(key), bool | None) for key in ("enabled", "disabled")):
                 raise UsageError("Its enabled or disabled must be true or false, with no quotes.")
@@ -104,6 +107,31 @@ def _servers_in(path: Path, root: Path) -> Iterator[tuple[str, Configured | None
             yield name, _made[path, name][1]
         except UsageError as error:
             warn(f"The MCP server {name} in {path} is left out. {error}")
+
+
+def _from_pi(given: Json) -> Json:
+    """Translate what Pi spells in its own way: `$NAME`, `~/`, the timeout and a direct server."""
+    entry = {"tool_timeout_sec": given.get("timeout", 60), **given}
+    entry.setdefault("direct", given.get("exposure") == "direct")
+    for key in ("env", "headers"):
+        if isinstance(given.get(key), dict):
+            entry[key] = {name: _pi_value(name, value) for name, value in given[key].items()}
+    entry |= {key: _at_home(given[key]) for key in ("command", "args", "cwd") if key in given}
+    return entry
+
+
+def _pi_value(name: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.startswith("!"):
+        raise UsageError(f"Its {name} comes from a command. Use a variable, as in ${{{name}}}.")
+    return re.sub(r"\$(?:([$!])|([A-Za-z_]\w*))", lambda m: m[1] or f"${{{m[2]}}}", value)
+
+
+def _at_home(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_at_home(word) for word in value]
+    return re.sub("^~/", "${userHome}/", value) if isinstance(value, str) else value
 
 
 def read(path: Path) -> Json:
@@ -119,8 +147,8 @@ def read(path: Path) -> Json:
         document = _with_table(document, path)
     if not (isinstance(document, dict) and isinstance(table(document), dict)):
         raise ConfigError(f'{path} must look like {{"mcpServers": {{"name": {{...}}}}}}.')
-    if document.get("format") == FORMAT and document.get("version") != VERSION:
-        raise ConfigError(f"{path} was written by another version of peterlite. Upgrade this one.")
+    if document.get("format") == FORMAT:
+        files.require_version(path, document, VERSION)
     return document
 
 
@@ -197,6 +225,8 @@ def make(name: str, entry: Json, path: Path, root: Path) -> Configured:
         env_file=get(str, "envFile"),
         only=get(list, "enabled_tools") if "enabled_tools" in entry else None,
         without=get(list, "disabled_tools"),
+        exposure=get(str, "exposure"),
+        tool_exposure=get(dict, "toolExposure"),
     )
     timeout, direct = entry.get("tool_timeout_sec", 60), entry.get("direct", False)
     return Configured(address, name, timeout, direct, str(path))
@@ -219,6 +249,8 @@ class _FileAddress(Address):
     env_file: str = ""
     only: Sequence[str] | None = None
     without: Sequence[str] = ()
+    exposure: str = ""  # Pi's way to hide tools, and its exceptions by name or pattern
+    tool_exposure: Mapping[str, str] = field(default_factory=dict)
 
     def resolved(self) -> Address:
         """Return a copy with its variables and secrets filled in."""
@@ -240,6 +272,9 @@ class _FileAddress(Address):
 
     def allows(self, tool: str) -> bool:
         """Tell whether the file's lists of enabled and disabled tools allow this one."""
+        matches = (how for glob, how in self.tool_exposure.items() if fnmatchcase(tool, glob))
+        if self.tool_exposure.get(tool, next(matches, self.exposure)) == "hidden":
+            return False
         return tool not in self.without and (self.only is None or tool in self.only)
 
     def _secret(self, name: str) -> str:

@@ -92,8 +92,6 @@ def _with_line_ending(text: str, ending: str) -> str:
 
 Item = CodeStep | ToolCall | str  # code, a call of another tool, or a steer
 
-_DRAWS = re.compile(r"sample|rvs|choices?|permutation|rand(om|n|int|range)?")
-_SEEDS = ("random_state", "seed")
 _ASKS_TO_SEE = re.compile(r"\b(?:show|print|display|list|see|view|table|tabulate)\b", re.IGNORECASE)
 _INSPECTIONS = {"print", "repr", "list", "tolist", "to_string", "len", "type", "dir", "vars"}
 _INSPECTIONS |= {"head", "tail", "sample", "info", "describe", "glimpse", "unique", "nunique"}
@@ -120,10 +118,10 @@ class TurnPart:
     @property
     def only_looks(self) -> bool:
         """Tell whether the step has no effect but its output."""
-        if not self.step or self.step.level or self.step.changes:
+        if not self.step or self.step.level or self.step.changes or self.step.drew:
             return False
         nodes = [node for statement in self.statements for node in ast.walk(statement)]
-        has_effect = any(is_result(node) or _may_draw(node) for node in nodes)
+        has_effect = any(map(is_result, nodes))
         return not has_effect and all(isinstance(node, ast.Expr) for node in self.statements)
 
     @property
@@ -374,15 +372,6 @@ def _at_a_statement(step: CodeStep) -> CodeStep:
             step = step._replace(code=code, rest=f"{line}\n{step.rest}")
         else:
             return step
-
-
-def _may_draw(node: ast.AST) -> bool:
-    """Tell whether it may draw from a shared generator, which changes every later draw."""
-    if not isinstance(node, ast.Call) or any(k.arg in _SEEDS for k in node.keywords):
-        return False
-    function = node.func
-    module = last_name(function.value) if isinstance(function, ast.Attribute) else ""
-    return module == "random" or bool(_DRAWS.fullmatch(last_name(function)))
 
 
 def _in_order(record: Record) -> Iterator[Item]:

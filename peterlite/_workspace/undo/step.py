@@ -48,6 +48,12 @@ def read_process() -> dict[str, Any]:
         state[_FOLDER] = os.getcwd()
     except OSError:
         state[_FOLDER] = None
+    return state | random_states()
+
+
+def random_states() -> dict[str, Any]:
+    """Return the state of each shared random generator that is loaded."""
+    state = {}
     if hasattr(random := sys.modules.get("random"), "getstate"):
         state[_RANDOM] = random.getstate()  # type: ignore[union-attr]
     numpy: Any = sys.modules.get("numpy.random")
