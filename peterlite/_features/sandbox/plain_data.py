@@ -242,6 +242,10 @@ def _simplified(value: Any) -> Any:
         return value.model_dump(by_alias=True)
     if is_a(figure := getattr(value, "figure", None), "matplotlib.figure", "Figure"):
         return drawn(figure)
+    if is_a(value, "numpy", "dtype") or is_a(value, "pandas.api.extensions", "ExtensionDtype"):
+        return str(value)
+    if isinstance(value, range) and value[MOST_JSON // 8 :]:
+        raise NotPlain("it is too large")
     for kinds, plain in _NEAREST:
         if isinstance(value, kinds):
             return plain(value)

@@ -1,0 +1,252 @@
+"""A sandboxed session as its user sees it."""
+
+import dataclasses
+import enum
+import os
+import pickle
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from support import py
+from support.teams import scripted
+
+import peterlite
+from peterlite import (
+    Agent,
+    BudgetError,
+    DriftError,
+    FakeModel,
+    Image,
+    Sandbox,
+    UsageError,
+    cassette,
+    peter,
+    tool,
+)
+from peterlite._agent import session
+from peterlite._features.sandbox import tool as sandbox_tool
+
+pytestmark = pytest.mark.usefixtures("enforced")
+IS_CONFINED = "'Seccomp_filters' in (s := open('/proc/self/status').read()) and 'NoNewPrivs:\\t1' in s"
+SIGNING_KEY = "only the host has this"
+
+
+class Size(enum.Enum):
+    SMALL = "s"
+
+
+@dataclasses.dataclass
+class Order:
+    item: str
+    size: Size
+    count: int = 1
+
+    def sign(self):
+        return SIGNING_KEY
+
+
+def test_it_works_on_copies_and_keeps_its_variables(run):
+    prices = [3, 1]
+    steps = [py("prices.sort(); twice = lambda x: 2 * x"), py("low = twice(prices[0])"), "Done."]
+    s = peter("Go.", prices, model=FakeModel(steps), sandbox=True, mode="manual")
+    assert (prices, s.workspace["prices"], s.workspace["low"]) == ([3, 1], [1, 3], 2)
+    assert "stays in the sandbox" in repr(s.workspace["twice"])
+    assert s.code == "prices.sort(); twice = lambda x: 2 * x\n\nlow = twice(prices[0])"
+    run("low = twice(low); extra = 1", session=s)
+    assert (s.changes.rebound, s.changes.created) == (["low"], ["extra"])
+    s.undo()
+    s.workspace["prices"].append(9)
+    assert run("low, 'extra' in dir(), prices, twice(4)", session=s).said == ["(2, False, [1, 3, 9], 8)"]
+
+
+def test_the_callers_other_variables_and_files_are_out_of_reach(project):
+    model = FakeModel([py("print(dir()); is_admin = True"), {"tool": "read", "input": {"path": "data/raw/a.csv"}}, "No."])
+    scope = {"peter": peter, "model": model, "rows": [1], "payroll": [2], "is_admin": False}
+    exec("s = peter('Go.', rows, model=model, sandbox=True, mode='yolo')", scope)
+    assert scope["is_admin"] is False
+    assert "payroll" not in str(model.requests[-1])
+    assert [offered.name for offered in model.requests[0].tools] == ["python"]
+    assert model.requests[-1].messages[-1].is_error
+
+
+def test_returns_builds_the_class_in_the_host_and_sends_none_of_its_code(run):
+    steps = ["hasattr(Order, 'sign')", "peter.result(open)", "peter.result([Order('tea', Size.SMALL)])"]
+    s = run(*steps, returns=list[Order])
+    assert s.said[0] == "False"
+    assert "cannot leave the sandbox: a builtin_function_or_method is not plain data" in s.said[1]
+    assert s.value == [Order("tea", Size.SMALL)]
+
+
+def test_an_object_of_the_applications_own_class_is_copied_in():
+    order = Order("tea", Size.SMALL)
+    assert peter("Go.", order, model=scripted("order.size.name"), sandbox=True).text == "'SMALL'"
+
+
+def test_an_object_that_cannot_be_copied_is_refused_before_any_request():
+    lock = threading.Lock()
+    with pytest.raises(UsageError, match=r"lock, a lock, cannot be copied.*tools="):
+        peter("Go.", lock, model=FakeModel([]), sandbox=True)
+
+
+def test_what_the_worker_sends_is_never_unpickled(run):
+    class Marks:
+        def __reduce__(self):
+            return os.mkdir, (os.path.abspath("marked"),)
+
+    data = pickle.dumps((0, Marks()))
+    frame = len(data).to_bytes(8, "big") + data
+    code = f"import os, stat\nfor n in range(3, 20):\n  try: os.write(n, {frame!r})\n  except OSError: pass"
+    s = run(code, "1 + 1")
+    assert "it sent a malformed message" in s.said[0]
+    assert s.said[1] == "2"
+    assert not os.path.exists("marked")
+
+
+def test_own_tools_run_in_the_host_through_the_gate(run):
+    done = []
+
+    def price(item: str) -> dict:
+        return {"pid": os.getpid(), "item": item}
+
+    @tool(risk=3)
+    def refund(amount: int) -> None:
+        done.append(amount)
+
+    steps = ["peter.result(price('tea'))", "price(5)", "refund(1)"]
+    s = run(*steps, tools=[price, refund], mode="manual")
+    assert s.value == {"pid": os.getpid(), "item": "tea"}
+    assert "price.item" in s.said[1]
+    assert "refund needs approval" in s.said[2]
+    assert "Refused by the user" in run("refund(2)", session=s, approve=lambda _: False).said[0]
+    run("refund(3)", session=s, approve=lambda _: True)
+    assert done == [3]
+
+
+def test_the_users_rules_still_see_the_code(run):
+    peterlite.permissions(deny="python(fn:shutil.rmtree)")
+    assert "Refused by" in run("import shutil; shutil.rmtree('x')").said[0]
+
+
+def test_what_it_writes_in_the_project_is_in_the_receipt_and_can_be_undone(run, project):
+    s = run("open('data/new.txt', 'w').write('x')", sandbox=Sandbox(write="data"))
+    assert list(s.changes.files) == ["data/new.txt"]
+    s.undo()
+    assert not Path("data/new.txt").exists()
+    assert "plan mode" in run("open('data/new.txt', 'w')", session=s, mode="plan").said[0]
+
+
+def test_a_session_cannot_leave_or_change_its_sandbox(run):
+    peterlite.init()
+    s = run(sandbox=Sandbox(read="."))
+    for other in (False, True):
+        with pytest.raises(UsageError, match="Start a new one"):
+            s.ask("Go.", sandbox=other)
+    with pytest.raises(UsageError, match="Start a new one"):
+        run(session=run(sandbox=False), sandbox=True)
+    assert run(IS_CONFINED, session=s.fork()).said[0].startswith("True")
+    session.alive.clear()
+    with pytest.raises(UsageError, match="cannot leave its sandbox"):
+        peterlite.resume(s.id, sandbox=False)
+    resumed = run(f"import os; os.listdir({os.getcwd()!r})", session=peterlite.resume(s.id))
+    assert "PermissionError" in resumed.said[0]
+
+
+def test_a_nested_call_gets_a_sandbox_of_its_own():
+    outer = "import os; n = [2]; s = peter('Inner.', n, returns=list); peter.result([os.getpid(), *s.value])"
+    inner = f"import os; peter.result([os.getpid(), n, {IS_CONFINED}])"
+    replies = [py("peter('Inner.', sandbox=False)"), py(outer), py(inner), "Done.", "Done."]
+    s = peter("Go.", model=FakeModel(replies), sandbox=True)
+    assert "sandbox" in s.messages[2].text and s.messages[2].is_error
+    assert s.value[0] != s.value[1]
+    assert s.value[2:] == [[2], True]
+    assert s.usage.requests == 5
+
+
+@pytest.mark.parametrize("backend", [None, "process"])
+def test_each_child_of_a_fan_out_is_sandboxed(backend):
+    model = scripted(f"peter.result([item * 2, {IS_CONFINED}, rng.random()])")
+    given = {"workspace": {"rng": random.Random(1)}, "backend": backend}
+    s = peter("Go.", {"a": 1, "b": 2}, parallel=2, model=model, sandbox=True, **given)
+    assert [value[:2] for value in s.value.values()] == [[2, True], [4, True]]
+    assert s.value["a"][2] != s.value["b"][2]
+    assert not sandbox_tool._workers
+
+
+def test_a_teams_exports_come_back_as_data():
+    agents = {"one": Agent(export="total")}
+    s = peter("Go.", agents=agents, model=scripted("total = {'n': 3}"), sandbox=True)
+    assert s.workspace["total"] == {"n": 3}
+    with ThreadPoolExecutor(1) as pool, pytest.raises(UsageError, match="executor"):
+        peter("Go.", agents=agents, model=scripted(), sandbox=True, backend=pool)
+
+
+def test_sessions_side_by_side_keep_their_sandbox():
+    member = peter("Go.", model=scripted(f"peter.result({IS_CONFINED})"), sandbox=True, run=False)
+    assert peterlite.parallel({"a": member}, backend="process").value == {"a": True}
+
+
+def test_a_cassette_replays_in_the_sandbox_and_notices_other_data():
+    def ask(model, rows):
+        with cassette("sum.jsonl"):
+            return peter("Add.", rows, model=model, sandbox=True)
+
+    ask(scripted("peter.result(sum(rows))"), [1, 2])
+    again = ask(FakeModel([]), [1, 2])
+    assert (again.replayed, again.value) == (True, 3)
+    with pytest.raises(DriftError), cassette("sum.jsonl", mode="replay"):
+        rows = [1, 5]
+        peter("Add.", rows, model=FakeModel([]), sandbox=True)
+
+
+def test_a_budget_and_a_cancel_stop_running_code(run):
+    with pytest.raises(BudgetError):
+        run("while True: pass", budget={"seconds": 0.3})
+
+    def stop() -> None:
+        s.cancel()
+
+    model = scripted("stop()\nwhile True: pass")
+    s = peter("Go.", model=model, sandbox=True, tools=[stop], run=False)
+    assert s.wait().status == "aborted"
+    assert run("1 + 1", session=s).said == ["2"]
+
+
+def test_only_some_idle_workers_are_kept(run, monkeypatch):
+    monkeypatch.setattr(sandbox_tool, "_MOST_IDLE", 1)
+    first, *others = [run("import os; pid = os.getpid()") for _ in range(3)]
+    assert not os.path.exists(f"/proc/{first.workspace['pid']}")
+    assert os.path.exists(f"/proc/{others[0].workspace['pid']}")
+
+
+def test_schema_only_holds_in_the_sandbox(run):
+    s = run("print(rows); rows[0]", workspace={"rows": ["hidden"]}, context="schema")
+    assert "withheld" in s.said[0]
+    assert "hidden" not in str(s.messages)
+
+
+def test_the_data_libraries_work(run):
+    pandas, polars, *_ = map(pytest.importorskip, ("pandas", "polars", "duckdb", "matplotlib"))
+    if not find_spec("sklearn"):
+        pytest.skip("scikit-learn is not installed")
+    df = pandas.DataFrame({"x": [1.0, 2.0, 3.0], "y": [2.0, 4.0, 6.0]})
+    code = """
+import duckdb, polars, matplotlib.pyplot as plt
+from sklearn.linear_model import LinearRegression
+peter.result([
+    df.describe(),
+    polars.DataFrame({"x": df.x.tolist()}).sum(),
+    duckdb.sql("select sum(y) from df").fetchone(),
+    round(LinearRegression().fit(df[["x"]], df.y).coef_[0], 6),
+    plt.plot(df.x, df.y)[0].figure,
+])
+"""
+    s = run(code, workspace={"df": df})
+    assert s.value, s.said
+    pandas.testing.assert_frame_equal(s.value[0], df.describe())
+    assert s.value[1].equals(polars.DataFrame({"x": [6.0]}))
+    assert s.value[2:4] == [(12.0,), 2.0]
+    assert isinstance(s.value[4], Image)
