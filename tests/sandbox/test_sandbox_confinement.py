@@ -153,7 +153,7 @@ EXCESSES = {
     "memory": (f"for _ in range(3): subprocess.Popen([sys.executable, '-c', {HOLD!r}])", "memory"),
     "files": (f"files = [open(str(n), 'wb') for n in range(3)]\n{FILL}", "files took"),
     "unnamed": (f"import tempfile\nfiles = [tempfile.TemporaryFile() for _ in 'abc']\n{FILL}", "files took"),
-    "many": ("for n in range(3000): os.mkdir(str(n))", "files took"),
+    "many": ("open('a', 'w')\nfor n in range(2100): os.link('a', str(n))", "files took"),
 }
 
 

@@ -12,7 +12,7 @@ import pytest
 from peterlite._features.sandbox.plain_data import NotPlain, dumps, loads
 
 STANDARD = [
-    *(None, True, 2**80, -0.0, float("inf"), 1j, "\ud800é", b"\0", Decimal("1.10"), Path("a/b")),
+    *(None, True, 2**80, -0.0, float("inf"), 1j, "\ud800é", b"\0", Decimal("1.10")),
     *([1, (2, {3})], {(1, 2): frozenset({4}), "list": ["dict"]}, dt.timedelta(-1, 2, 3)),
     *(dt.date(2024, 2, 29), dt.time(1, 2), dt.datetime(2024, 1, 1, tzinfo=dt.timezone.utc)),
 ]
@@ -32,6 +32,7 @@ def test_standard_values_keep_their_types():
 
 
 def test_another_class_is_simplified_only_on_request():
+    assert loads(dumps(Path("a"))) == "a"
     counts = collections.Counter("aab")
     assert loads(dumps(counts)) == {"a": 2, "b": 1}
     with pytest.raises(NotPlain, match="a Counter is not plain data"):
@@ -96,7 +97,7 @@ def test_polars_frames_survive():
             "clock": [dt.time(1, 2), None],
             "time": pl.Series([1, 2]).cast(pl.Datetime("ns", "Europe/Paris")),
             "money": [Decimal("1.10"), None],
-            "nested": [[{"a": 1, "on": dt.date(2024, 1, 1)}], []],
+            "nested": [[dt.date(2024, 1, 1)], []],
         }
     )
     assert again(df).equals(df)

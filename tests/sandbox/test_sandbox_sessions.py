@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import io
 import os
 import pickle
 import random
@@ -29,6 +30,7 @@ from peterlite import (
 )
 from peterlite._agent import session
 from peterlite._features.sandbox import tool as sandbox_tool
+from peterlite._features.teams import pickling
 
 pytestmark = pytest.mark.usefixtures("enforced")
 IS_CONFINED = "'Seccomp_filters' in (s := open('/proc/self/status').read()) and 'NoNewPrivs:\\t1' in s"
@@ -66,6 +68,7 @@ def test_it_works_on_copies_and_keeps_its_variables(run):
 def test_the_callers_other_variables_and_files_are_out_of_reach(project):
     model = FakeModel([py("print(dir()); is_admin = True"), {"tool": "read", "input": {"path": "data/raw/a.csv"}}, "No."])
     scope = {"peter": peter, "model": model, "rows": [1], "payroll": [2], "is_admin": False}
+    Path("AGENTS.md").write_text("The payroll is in data/.")
     exec("s = peter('Go.', rows, model=model, sandbox=True, mode='yolo')", scope)
     assert scope["is_admin"] is False
     assert "payroll" not in str(model.requests[-1])
@@ -84,6 +87,16 @@ def test_returns_builds_the_class_in_the_host_and_sends_none_of_its_code(run):
 def test_an_object_of_the_applications_own_class_is_copied_in():
     order = Order("tea", Size.SMALL)
     assert peter("Go.", order, model=scripted("order.size.name"), sandbox=True).text == "'SMALL'"
+
+
+def test_a_slice_does_not_bring_the_rows_that_were_cut_from_it():
+    pandas, pyarrow = map(pytest.importorskip, ("pandas", "pyarrow"))
+    columns = {"name": ["mine", "theirs"], "n": [1, 2]}
+    frame = pandas.DataFrame(columns).set_index(["name", "n"])
+    slices = {"table": pyarrow.table(columns).slice(0, 1), "frame": frame[:1]}
+    pickling.pack_into(sent := io.BytesIO(), slices, bool)
+    assert b"theirs" not in sent.getvalue()
+    assert pickling.unpack(sent.getvalue(), {})["table"] == slices["table"]
 
 
 def test_an_object_that_cannot_be_copied_is_refused_before_any_request():
@@ -197,7 +210,7 @@ def test_a_cassette_replays_in_the_sandbox_and_notices_other_data():
     ask(scripted("peter.result(sum(rows))"), [1, 2])
     again = ask(FakeModel([]), [1, 2])
     assert (again.replayed, again.value) == (True, 3)
-    with pytest.raises(DriftError), cassette("sum.jsonl", mode="replay"):
+    with pytest.raises(DriftError), cassette("sum.jsonl", replay="replay"):
         rows = [1, 5]
         peter("Add.", rows, model=FakeModel([]), sandbox=True)
 
@@ -239,7 +252,7 @@ from sklearn.linear_model import LinearRegression
 peter.result([
     df.describe(),
     polars.DataFrame({"x": df.x.tolist()}).sum(),
-    duckdb.sql("select sum(y) from df").fetchone(),
+    duckdb.sql("select sum(y) from df").fetchall()[0],
     round(LinearRegression().fit(df[["x"]], df.y).coef_[0], 6),
     plt.plot(df.x, df.y)[0].figure,
 ])

@@ -79,6 +79,7 @@ class SandboxLink(ProcessLink):
         setup = {
             "read": [*_python_files(), *_SYSTEM, *_cgroup_files(), *sandbox.read],
             "write": sandbox.write,
+            "path": [*libraries(), *(p for p in sandbox.read if p in map(os.path.abspath, sys.path))],
             "memory": sandbox.memory_mb << 20,
             "scratch": scratch,
             "folder": _working_folder(sandbox, scratch),
@@ -103,6 +104,10 @@ class SandboxLink(ProcessLink):
             self.close()
             raise
         return report
+
+    def start(self) -> subprocess.Popen[bytes]:
+        """Raise, since a sandbox starts only once, with its link."""
+        raise self.death(0)
 
     def interrupt(self) -> None:
         """Have the supervisor end the sandbox."""
@@ -133,7 +138,7 @@ class SandboxLink(ProcessLink):
 def _start(setup: dict[str, Any]) -> subprocess.Popen[bytes]:
     parts = _PACKAGE.split(".")
     code = _START.format(
-        path=libraries(),
+        path=setup["path"],
         above=[".".join(parts[:n]) for n in range(1, len(parts))],
         home=str(_PACKAGE_FOLDER.parent),
         package=_PACKAGE,

@@ -16,7 +16,7 @@ import re
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Set, ValuesView
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 from ..._core.messages import Image
@@ -31,6 +31,7 @@ _PANDAS_TYPE = re.compile(
     r"object|str|string|boolean|U?Int\d+|Float\d+|period\[[\w-]+\]|interval\[[\w\[\]]+, \w+\]"
     r"|(?:u?int\d+|float|double|bool|string|large_string)\[pyarrow\]"
 )
+_FREQUENCY = re.compile(r"\d{0,3}(?:s|min|h|D|B|[MQY][SE]?|W)(?:-[A-Z]{3})?")
 _POLARS_TYPE = re.compile(r"U?Int\d+|Float\d+|Boolean|String|Binary|Date|Time|Null|Categorical")
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _NEAREST: list[tuple[Any, Any]] = [
@@ -74,7 +75,7 @@ def loads(data: bytes) -> Any:
     if size > MOST_JSON:
         raise NotPlain("it is too large")
     try:
-        return _Reader(memoryview(data)[8 + size :]).value(json.loads(data[8 : 8 + size]))
+        return _Reader(memoryview(data)[8 + size :], len(data)).value(json.loads(data[8 : 8 + size]))
     except Exception as error:
         raise NotPlain(f"it is malformed ({type(error).__name__})") from None
 
@@ -182,7 +183,7 @@ def _of_standard(value: Any) -> tuple[Any, ...] | None:
         return "timedelta", value.days, value.seconds, value.microseconds
     if kind is Image:
         return "image", value.data, value.media_type
-    return ("path", str(value)) if isinstance(value, PurePath) else None
+    return None
 
 
 def _of_numpy(value: Any) -> tuple[Any, ...] | None:
@@ -215,8 +216,6 @@ def _zone(zone: Any) -> str | float | None:
 
 def _polars_type_name(dtype: Any) -> tuple[Any, ...]:
     name = dtype.base_type().__name__
-    if name == "Struct":
-        return name, {field.name: _polars_type_name(field.dtype) for field in dtype.fields}
     if name in ("List", "Array"):
         return "List", _polars_type_name(dtype.inner)
     if name == "Enum":
@@ -234,6 +233,8 @@ def _polars_type_name(dtype: Any) -> tuple[Any, ...]:
 
 def _simplified(value: Any) -> Any:
     """Return the plain value that is nearest to one of another class."""
+    if isinstance(value, PurePath):  # the host would read a path's file to describe it
+        return str(value)
     if isinstance(value, enum.Enum):
         return value.value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -263,9 +264,9 @@ def drawn(figure: Any) -> Image:
 class _Reader:
     """Builds the value that some JSON stands for. Each byte after it is used at most once."""
 
-    def __init__(self, buffers: memoryview) -> None:
+    def __init__(self, buffers: memoryview, size: int) -> None:
         self._rest = buffers
-        self._labels = MOST_BYTES // 8  # that ranges may still stand for
+        self._labels = max(size, 1 << 20)  # that ranges may still stand for
 
     def value(self, node: Any) -> Any:
         """Return the value for some JSON."""
@@ -366,10 +367,9 @@ def _frame(columns: list[Any], index: Any, labels: Any) -> Any:
 def _index(cells: Any, name: object, frequency: str | None) -> Any:
     pandas = _library("pandas")
     index = pandas.Index(cells, cells.dtype, name=name, tupleize_cols=False)
-    if frequency and isinstance(index, pandas.DatetimeIndex | pandas.TimedeltaIndex):
-        # Checking any other frequency can take very long, and leaving it out changes no value.
-        if frequency == index.inferred_freq:
-            index.freq = frequency
+    # Some frequencies take very long to check, and leaving one out changes no value.
+    if isinstance(index, pandas.DatetimeIndex) and _FREQUENCY.fullmatch(frequency or ""):
+        index.freq = frequency
     return index
 
 
@@ -390,8 +390,6 @@ def _timestamp(time: Any, zone: str | float | None) -> Any:
 
 def _polars_type(name: str, *details: Any) -> Any:
     polars = _library("polars")
-    if name == "Struct":
-        return polars.Struct({key: _polars_type(*inner) for key, inner in details[0].items()})
     if name == "List":
         return polars.List(_polars_type(*details[0]))
     if name in ("Enum", "Decimal", "Datetime", "Duration"):
@@ -402,21 +400,12 @@ def _polars_type(name: str, *details: Any) -> Any:
 
 def _polars_series(name: str, cells: list[Any], kind: tuple[Any, ...]) -> Any:
     polars, dtype = _library("polars"), _polars_type(*kind)
-    # A null struct takes a few bytes here, and there a cell for each field.
-    _require(len(cells) * sum(1 for _ in _fields(kind)) <= MOST_BYTES // 8)
     try:
         if dtype.is_temporal():
             return polars.Series(name, cells, polars.Int64).cast(dtype)
         return polars.Series(name, cells, dtype)
     except polars.exceptions.PanicException:  # which is no Exception
         raise ValueError from None
-
-
-def _fields(kind: tuple[Any, ...]) -> Iterator[object]:
-    yield kind
-    if kind[0] in ("Struct", "List"):
-        for inner in kind[1].values() if kind[0] == "Struct" else kind[1:]:
-            yield from _fields(inner)
 
 
 def _of_all(kind: str, parts: list[Any]) -> list[Any]:
@@ -436,7 +425,6 @@ _BUILDERS: dict[str, tuple[tuple[Any, ...], Callable[..., Any]]] = {
     "time": ((str, _ZONE, int), _clock(datetime.time)),
     "date": ((str,), datetime.date.fromisoformat),
     "timedelta": ((int, int, int), datetime.timedelta),
-    "path": ((str,), Path),
     "image": ((bytes, str), _image),
     "array": ((bytes, str, tuple), _array),
     "objects": ((list, tuple), _objects),

@@ -6,6 +6,7 @@ changes comes back as plain data, so undo, exports and a worker that has to be r
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import enum
 import functools
@@ -54,6 +55,7 @@ _MOST_PARALLEL = 4  # children at once, of a fan-out that sandboxed code starts
 _MOST_TEXT, _MOST_IMAGES, _MOST_NAMES = 2_000_000, 10, 10_000
 _LIBRARIES = ("numpy", "pandas", "polars")
 
+_NO_INSTRUCTIONS = {"instructions": ""}  # a stranger could have the model repeat the project's
 _NOTE = """\
 Your code runs in a sandbox, on copies of the user's objects, with no network. It can write in its \
 temporary folder{grants}. peter.result takes plain data, arrays, frames and figures. \
@@ -74,7 +76,7 @@ def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[
     offered = (toolbox.tools.get(tool.name) for tool in toolbox.offered)
     toolbox.offered = tuple(filter(None, offered))
     if not toolbox.has_python:
-        return {}
+        return _NO_INSTRUCTIONS
     for name, obj in attached.items():
         if not isinstance(obj, StaysInSandbox) and (why := pickling.obstacle(obj, {}, can_import)):
             raise UsageError(
@@ -86,7 +88,7 @@ def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[
         for verb, paths in (("write", sandbox.write), ("read", sandbox.read))
         if paths
     )
-    return wording.sections(True) | {"helpers": _NOTE.format(grants=grants)}
+    return wording.sections(True) | _NO_INSTRUCTIONS | {"helpers": _NOTE.format(grants=grants)}
 
 
 class StaysInSandbox:
@@ -121,10 +123,17 @@ class _Confined:
     def __init__(self, conversation: Conversation, sandbox: Sandbox) -> None:
         modules = {type(obj).__module__.partition(".")[0] for obj in conversation.workspace.values()}
         self.link = SandboxLink(sandbox, (name for name in _LIBRARIES if name in modules))
-        self.close = weakref.finalize(conversation, self.link.close)
+        # The garbage collector may run on an event loop's thread, which must not wait.
+        self._finalizer = weakref.finalize(conversation, _thread.start_new_thread, self.link.close, ())
+        self._finalizer.atexit = False  # the supervisor sees to that
         self.process_id = os.getpid()
         self.held: dict[str, tuple[Any, object]] = {}  # each object, with a sample of its content
         self.turn: weakref.ref[Turn] | None = None  # that used it last
+
+    def close(self) -> None:
+        """End the worker, and wait until it is gone."""
+        self._finalizer.detach()
+        self.link.close()
 
     @property
     def is_idle(self) -> bool:

@@ -42,16 +42,7 @@ class ProcessLink:
 
     def exchange(self, order: Order, serve: Callable[..., Any], cancel: Cancel) -> Order:
         """Send an order and return the report. Meanwhile `serve` answers the worker's questions."""
-        if self._process is None:
-            command = processes.python_command("_features.teams.worker", "main")
-            self._process = processes.start(
-                command,
-                env={**secrets.clean_environment(), **self._env},
-                cwd=self._folder,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-            )
-        process = self._process
+        process = self._process = self._process or self.start()
         assert process.stdin and process.stdout
         message: object
         number, message = 0, _pickled(order)
@@ -71,6 +62,16 @@ class ProcessLink:
                     message = serve(*said)
                 except Exception as error:
                     message = PeterError(f"{type(error).__name__}: {error}")
+
+    def start(self) -> subprocess.Popen[bytes]:
+        """Start the worker's process."""
+        return processes.start(
+            processes.python_command("_features.teams.worker", "main"),
+            env={**secrets.clean_environment(), **self._env},
+            cwd=self._folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
 
     def interrupt(self) -> None:
         """Kill the worker, from any thread."""

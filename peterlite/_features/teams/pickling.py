@@ -25,7 +25,7 @@ from typing import IO, Any
 from ..._core.concurrency import Scope
 from ..._core.errors import UsageError
 from ..._workspace.changes import is_hidden
-from ..._workspace.introspection import globals_of
+from ..._workspace.introspection import globals_of, is_a
 from ..._workspace.overlay import ANCESTORS
 
 RESULT = "<result>"  # among variables, what was given to `peter.result`
@@ -183,6 +183,11 @@ class _Packer(pickle.Pickler):
             return _cached, (obj.__wrapped__, obj.cache_parameters())
         if kind is types.MappingProxyType:
             return _read_only, (dict(obj),)
+        # A slice of these two would bring along the rows that were cut from it.
+        if is_a(obj, "pyarrow", "Array") and obj.get_total_buffer_size() > obj.nbytes:
+            return sys.modules["pyarrow"].concat_arrays([obj]).__reduce__()
+        if is_a(obj, "pandas", "MultiIndex"):
+            return obj.remove_unused_levels().__reduce__()
         if kind.__module__ == "dataclasses":  # its markers are told apart by identity
             for name in (name for name, marker in vars(dataclasses).items() if marker is obj):
                 return getattr, (dataclasses, name)
