@@ -257,9 +257,11 @@ peter.result([
     plt.plot(df.x, df.y)[0].figure,
 ])
 """
-    s = run(code, workspace={"df": df})
+    s = run(code, "_ = plt.title('Later')", workspace={"df": df})
     assert s.value, s.said
     pandas.testing.assert_frame_equal(s.value[0], df.describe())
     assert s.value[1].equals(polars.DataFrame({"x": [6.0]}))
     assert s.value[2:4] == [(12.0,), 2.0]
     assert isinstance(s.value[4], Image)
+    (figure,) = s.figures
+    assert figure.save("plot").read_bytes() != s.value[4].data  # it has the title

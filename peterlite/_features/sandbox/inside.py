@@ -22,6 +22,7 @@ from ..._core.model import Budget, Meter
 from ..._core.tools import Tool
 from ..._tools import gated, python
 from ..._tools.helpers import Helpers, pictures
+from ..._workspace.figures import MOST_KEPT, draw, is_matplotlib
 from ..._workspace.inputs import Inputs
 from ..teams import links, pickling
 from . import plain_data
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from ..teams.links import Ask, Order
 
 T = TypeVar("T")
-_COPIED_BYTES = 8 << 20  # of the variables that one step changes, which go back to the host
 
 
 def serve(setup: dict[str, Any]) -> None:
@@ -169,6 +169,9 @@ class _SandboxWorker:
         self.images: list[Image] = []
         self.remarks: list[str] = []
         self.results.clear()
+        if order["is_first"]:
+            self.figures.clear()
+        known = len(self.figures)
         drawing = self._streams.drawing(code) if self._streams else contextlib.nullcontext()
         with gated.at(self), drawing:  # type: ignore[arg-type]
             outcome = python.run(code, None, order["seconds"])
@@ -190,13 +193,27 @@ class _SandboxWorker:
             "variables": self._copies(step.changes, order),
             "result": result,
             "images": self.images,
+            "figures": self._drawn(self.figures[known:]),
             "drawn_from": sorted(self._streams.used) if self._streams else [],
         }
+
+    def _drawn(self, new: list[Any]) -> dict[int, Image]:
+        """Draw the step's figures, and the turn's earlier ones that it has changed."""
+        self.figures = list({id(one): one for one in self.figures}.values())
+        drawn = {}
+        for number, figure in list(enumerate(self.figures))[-MOST_KEPT:]:
+            if isinstance(figure, Image) and figure in new:
+                drawn[number] = figure
+            elif is_matplotlib(figure) and (figure.stale or figure in new):
+                with contextlib.suppress(Exception):
+                    drawn[number] = draw(figure)
+                figure.stale = False
+        return drawn
 
     def _copies(self, changes: dict[str, list[str]], order: Order) -> dict[str, bytes | str]:
         """Encode each changed variable, or else give its type's name."""
         copies: dict[str, bytes | str] = {}
-        room = _COPIED_BYTES
+        room = plain_data.MOST_OF_VARIABLES
         for name in (name for names in changes.values() for name in names):
             if name not in self.workspace:
                 continue

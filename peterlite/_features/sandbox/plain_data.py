@@ -20,10 +20,12 @@ from pathlib import PurePath
 from typing import Any
 
 from ..._core.messages import Image
+from ..._workspace.figures import draw
 from ..._workspace.introspection import is_a
 
 MOST_JSON, MOST_BYTES = 32 << 20, 256 << 20
 MOST_MESSAGE = MOST_BYTES + MOST_JSON
+MOST_OF_VARIABLES = 8 << 20  # bytes, for copies of those that one step changes
 _MOST_COLLISIONS = 64  # of keys with one hash, which take quadratic time to insert
 _MOST_DIGITS = 4000
 _NUMPY_TYPE = re.compile(r"[<>|](?:[biufcSU][1-9]\d*|[mM]8(?:\[\d*[a-zA-Z]+\])?)")
@@ -242,7 +244,7 @@ def _simplified(value: Any) -> Any:
     if is_a(value, "pydantic", "BaseModel"):
         return value.model_dump(by_alias=True)
     if is_a(figure := getattr(value, "figure", None), "matplotlib.figure", "Figure"):
-        return drawn(figure)
+        return draw(figure)
     if is_a(value, "numpy", "dtype") or is_a(value, "pandas.api.extensions", "ExtensionDtype"):
         return str(value)
     if isinstance(value, range) and value[MOST_JSON // 8 :]:
@@ -251,14 +253,6 @@ def _simplified(value: Any) -> Any:
         if isinstance(value, kinds):
             return plain(value)
     raise NotPlain(f"a {type(value).__name__} is not plain data")
-
-
-def drawn(figure: Any) -> Image:
-    """Draw a matplotlib figure at its full size."""
-    import io
-
-    figure.savefig(file := io.BytesIO(), format="png")
-    return Image(file.getvalue())
 
 
 class _Reader:

@@ -21,7 +21,7 @@ from ..._agent import prompt as wording
 from ..._agent.harness import Call
 from ..._agent.session import Internals
 from ..._agent.turn import Turn
-from ..._agent.gate import MAX_CALLS, current_gate
+from ..._agent.gate import MAX_CALLS, Environment, Gate, current_gate
 from ..._core import hints
 from ..._core.concurrency import Halted, process_lock
 from ..._core.errors import PeterError, ReplayError, UsageError
@@ -37,6 +37,7 @@ from ..._tools.basic import ASK, FILE_TOOLS
 from ..._tools.python import PYTHON, CodeOutcome, CodeStep
 from ..._workspace import privacy
 from ..._workspace.changes import Changes, some
+from ..._workspace.figures import MOST_KEPT
 from ..._workspace.fingerprint import glance
 from ..._workspace.undo.watch import words
 from ..teams import pickling
@@ -44,7 +45,6 @@ from . import Sandbox, plain_data
 from .link import SandboxLink, can_import
 
 if TYPE_CHECKING:
-    from ..._agent.conversation import Conversation
     from ..._agent.options import Options
     from ..._agent.toolbox import Toolbox
 
@@ -53,6 +53,7 @@ _LOADING_SECONDS = 300.0
 _MOST_IDLE = 16  # workers that wait for a session's next prompt
 _MOST_PARALLEL = 4  # children at once, of a fan-out that sandboxed code starts
 _MOST_TEXT, _MOST_IMAGES, _MOST_NAMES = 2_000_000, 10, 10_000
+_LARGEST_IMAGE = 8 << 20  # bytes
 _LIBRARIES = ("numpy", "pandas", "polars")
 
 _NO_INSTRUCTIONS = {"instructions": ""}  # a stranger could have the model repeat the project's
@@ -63,18 +64,23 @@ Helpers for your code: peter.sql, grep, find, ls, read, write, edit, describe, p
 peter.help(name) explains each."""
 
 
-def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[str, str]:
+def confine(options: Options, toolbox: Toolbox) -> None:
     """Take from a toolbox what reaches into the host unasked, and add the sandbox's `python`."""
-    sandbox, asked = options.sandbox, options.tools.sources
-    assert sandbox
     toolbox.tools = {name: tool for name, tool in toolbox.tools.items() if tool not in FILE_TOOLS}
     configured = {server.name for server in _optional.mcp_servers()} if toolbox.sources else set()
-    unasked = configured - asked.keys()
+    unasked = configured - options.tools.sources.keys()
     toolbox.sources = [_optional.mcp_as_tools(s) for s in toolbox.sources if s.name not in unasked]
     if "python" in toolbox.tools:
         toolbox.tools["python"], toolbox.has_python = SANDBOXED, True
     offered = (toolbox.tools.get(tool.name) for tool in toolbox.offered)
     toolbox.offered = tuple(filter(None, offered))
+
+
+def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[str, str]:
+    """Check that a prompt's objects can be copied, and return its sections of the system prompt."""
+    sandbox = options.sandbox
+    assert sandbox
+    confine(options, toolbox)
     if not toolbox.has_python:
         return _NO_INSTRUCTIONS
     for name, obj in attached.items():
@@ -114,21 +120,22 @@ class _StepReport(NamedTuple):
     variables: dict[str, bytes | str]
     result: bytes | None
     images: list[Image]
+    figures: dict[int, Image]  # new or redrawn, by a number that lasts for the turn
     drawn_from: list[str]
 
 
 class _Confined:
-    """One conversation's worker, and which of the workspace's objects it has."""
+    """One environment's worker, and which of the workspace's objects it has."""
 
-    def __init__(self, conversation: Conversation, sandbox: Sandbox) -> None:
-        modules = {type(obj).__module__.partition(".")[0] for obj in conversation.workspace.values()}
+    def __init__(self, environment: Environment, sandbox: Sandbox) -> None:
+        modules = {type(obj).__module__.partition(".")[0] for obj in environment.workspace.values()}
         self.link = SandboxLink(sandbox, (name for name in _LIBRARIES if name in modules))
         # The garbage collector may run on an event loop's thread, which must not wait.
-        self._finalizer = weakref.finalize(conversation, _thread.start_new_thread, self.link.close, ())
+        self._finalizer = weakref.finalize(environment, _thread.start_new_thread, self.link.close, ())
         self._finalizer.atexit = False  # the supervisor sees to that
         self.process_id = os.getpid()
         self.held: dict[str, tuple[Any, object]] = {}  # each object, with a sample of its content
-        self.turn: weakref.ref[Turn] | None = None  # that used it last
+        self.gate: weakref.ref[Gate] | None = None  # that used it last
 
     def close(self) -> None:
         """End the worker, and wait until it is gone."""
@@ -137,56 +144,56 @@ class _Confined:
 
     @property
     def is_idle(self) -> bool:
-        """Whether the last turn that used it is over."""
-        turn = self.turn() if self.turn else None
-        return turn is None or turn.is_over
+        """Whether the last gate that used it is over."""
+        gate = self.gate() if self.gate else None
+        return gate is None or gate.is_over
 
 
 _lock = process_lock()
-_workers: weakref.WeakKeyDictionary[Conversation, _Confined] = weakref.WeakKeyDictionary()
+_workers: weakref.WeakKeyDictionary[Environment, _Confined] = weakref.WeakKeyDictionary()
 
 
-def end_worker(conversation: Conversation) -> None:
-    """End a conversation's worker, if it has one. A later step starts another."""
+def end_worker(environment: Environment) -> None:
+    """End an environment's worker, if it has one. A later step starts another."""
     with _lock:
-        worker = _workers.pop(conversation, None)
+        worker = _workers.pop(environment, None)
     if worker:
         worker.close()
 
 
-def _worker_for(turn: Turn) -> tuple[_Confined, bool]:
-    """Return the turn's worker, and whether this is its first step there."""
-    conversation = turn.conversation
-    assert conversation.sandbox
+def _worker_for(gate: Gate) -> tuple[_Confined, bool]:
+    """Return the gate's worker, and whether this is its first step there."""
+    environment = gate.environment
+    assert environment.sandbox
     with _lock:
-        worker = _workers.pop(conversation, None)
+        worker = _workers.pop(environment, None)
         idle = [other for other, theirs in _workers.items() if theirs.is_idle]
         surplus = [_workers.pop(other) for other in idle[:-_MOST_IDLE]]
     for other in surplus:
         other.close()
     if worker is None or worker.process_id != os.getpid():
-        worker = _Confined(conversation, conversation.sandbox)
-    is_first, worker.turn = worker.turn != weakref.ref(turn), weakref.ref(turn)
+        worker = _Confined(environment, environment.sandbox)
+    is_first, worker.gate = worker.gate != weakref.ref(gate), weakref.ref(gate)
     with _lock:
-        _workers[conversation] = worker
+        _workers[environment] = worker
     return worker, is_first
 
 
 class _SandboxStep:
     """One call of the tool."""
 
-    def __init__(self, turn: Turn, code: str) -> None:
+    def __init__(self, gate: Gate, code: str) -> None:
         self._site: Any = gated.required()
-        self._turn, self._code, self._workspace = turn, code, turn.workspace
-        self._worker, self._is_first = _worker_for(turn)
-        self._streams = getattr(turn, "streams", None)  # of a team's child
+        self._gate, self._code, self._workspace = gate, code, gate.workspace
+        self._worker, self._is_first = _worker_for(gate)
+        self._streams = getattr(gate, "streams", None)  # of a team's child
         self._notes: list[str] = []
         self._nested_calls = 0
         self._fatal: ReplayError | None = None
 
     def run(self, note: str, timeout: float | None) -> Outcome:
         """Run the code, and record what it did."""
-        turn, site = self._turn, self._site
+        gate, site = self._gate, self._site
         if site.schema_filter:
             site.schema_filter.learn_code(self._code)
         try:
@@ -197,8 +204,9 @@ class _SandboxStep:
                 "seconds": seconds,
                 "schema_filter": site.schema_filter,
                 "takes_images": site.takes_images,
+                "is_first": self._is_first,
                 "unloaded": [name for name in _LIBRARIES if name not in sys.modules],
-                "exports": getattr(turn, "export", None) or (),
+                "exports": getattr(gate, "export", None) or (),
             }
             with self._watching_files():
                 report = hints.convert(self._exchange(order, seconds), _StepReport, "the report")
@@ -208,22 +216,22 @@ class _SandboxStep:
         except PeterError as error:
             outcome = self._lost(str(error))
         except BaseException:
-            end_worker(turn.conversation)
+            end_worker(gate.environment)
             raise
         outcome.text = "\n".join([*self._notes, outcome.text])
         outcome.raises = self._fatal
         return outcome
 
     def _lost(self, why: str) -> Outcome:
-        end_worker(self._turn.conversation)
+        end_worker(self._gate.environment)
         return failure("lost", f"{why} The next step gets a new one, with an empty temporary folder.")
 
     def _time_left(self, most: float) -> float:
-        deadline = self._turn.meter.deadline
+        deadline = self._gate.meter.deadline
         return most if deadline is None else min(most, max(deadline - time.monotonic(), 0.001))
 
     def _exchange(self, order: dict[str, Any], seconds: float) -> Any:
-        cancel = self._turn.meter.cancel
+        cancel = self._gate.meter.cancel
         report = self._worker.link.run(order, self._serve, cancel, seconds + _GRACE_SECONDS)
         if type(report) is dict and type(report.get("failure")) is str:
             why = "" if self._site.schema_filter else f" ({report['failure'][:1000]})"
@@ -232,20 +240,20 @@ class _SandboxStep:
 
     def _watching_files(self) -> contextlib.AbstractContextManager[object]:
         """Have the checkpoint look for what the code changes under `write=`."""
-        turn = self._turn
-        assert turn.conversation.sandbox
-        if not (paths := turn.conversation.sandbox.write):
+        gate = self._gate
+        assert gate.environment.sandbox
+        if not (paths := gate.environment.sandbox.write):
             return contextlib.nullcontext()
         for path in paths:
-            if not os.path.realpath(path).startswith(os.path.join(turn.conversation.project, "")):
-                turn.checkpoint.notes[f"Undo may not cover what the sandbox wrote in {path}."] = None
+            if not os.path.realpath(path).startswith(os.path.join(gate.environment.project, "")):
+                gate.checkpoint.notes[f"Undo may not cover what the sandbox wrote in {path}."] = None
         risk = summed(Effect(2, "file_write", "", path=path, native=True) for path in paths)
-        return turn.checkpoint.step(None, risk)
+        return gate.checkpoint.step(None, risk)
 
     def _send_variables(self) -> None:
         """Bring the worker's variables in line with the workspace, as after an undo."""
         held, workspace = self._worker.held, self._workspace
-        attached = self._turn.record.facts["objects"]
+        attached = self._gate.record.facts["objects"] if isinstance(self._gate, Turn) else []
         values = {
             name: obj
             for name, obj in workspace.copy().items()
@@ -265,7 +273,7 @@ class _SandboxStep:
         records = {n: tuple(f) for n, x in classes.items() if (f := hints.record_fields(x))}
         values = {n: x for n, x in values.items() if n not in {*gone, *enums, *records}}
         if self._streams:
-            self._streams.choose_seeds(self._turn.parent.origin, values)  # type: ignore[union-attr]
+            self._streams.choose_seeds(self._gate.parent.origin, values)  # type: ignore[union-attr]
         self._fill_inbox(values)
         order = {
             "dropped": dropped,
@@ -293,13 +301,14 @@ class _SandboxStep:
 
     def _record(self, report: _StepReport, note: str) -> CodeOutcome:
         """Apply a report to the session. Only the host's own copy of the code is kept."""
-        turn, site = self._turn, self._site
+        gate, site = self._gate, self._site
         changes = {verb: report.changes[verb] for verb in Changes.VERBS if verb in report.changes}
         self._take_variables(changes, report.variables)
         if report.result is not None:
-            turn.hand_back(plain_data.loads(report.result))
+            gate.hand_back(plain_data.loads(report.result))
         if site.takes_images:
-            site.images += report.images[:_MOST_IMAGES]
+            site.images += [x for x in report.images[:_MOST_IMAGES] if len(x.data) <= _LARGEST_IMAGE]
+        self._take_figures(report.figures)
         if self._streams:
             self._streams.used.update(self._streams.seeds.keys() & report.drawn_from)
         evidence = {
@@ -319,19 +328,23 @@ class _SandboxStep:
             nested=self._nested_calls > 0,
             has_value=evidence["value"] is not None,
         )
-        if turn.policy.mode != "plan":
-            turn.conversation.history.add_step(outcome.step)
+        if gate.policy.mode != "plan":
+            gate.environment.record_step(outcome.step)
         return outcome
 
     def _take_variables(self, changes: dict[str, list[str]], sent: dict[str, bytes | str]) -> None:
-        turn, workspace, held = self._turn, self._workspace, self._worker.held
+        gate, workspace, held = self._gate, self._workspace, self._worker.held
         for verb, listed in changes.items():
             changes[verb] = list(dict.fromkeys(filter(_is_variable, listed[:_MOST_NAMES])))
         names = list(dict.fromkeys(name for listed in changes.values() for name in listed))
         if not names:
             return
+        exports = getattr(gate, "export", None) or ()
+        sizes = (len(x) for name, x in sent.items() if type(x) is bytes and name not in exports)
+        if sum(sizes) > plain_data.MOST_OF_VARIABLES:
+            raise plain_data.NotPlain
         values = {name: _variable(sent[name]) for name in names if name in sent}
-        with turn.checkpoint.step(None, Risk(1), names=names):
+        with gate.checkpoint.step(None, Risk(1), names=names):
             for name in names:
                 held.pop(name, None)
                 workspace.pop(name, None)
@@ -339,11 +352,23 @@ class _SandboxStep:
         for name, obj in values.items():
             held[name] = obj, glance(obj)
             privacy.note_made(name, obj)
-        turn.conversation.schema_filter.note_changed(values)
-        turn.conversation.inputs.note_changes(changes)
+        gate.environment.schema_filter.note_changed(values)
+        gate.environment.inputs.note_changes(changes)
+
+    def _take_figures(self, drawn: dict[int, Image]) -> None:
+        gate = self._gate
+        known = gate.state.setdefault(SANDBOXED, weakref.WeakValueDictionary())
+        for number, image in list(drawn.items())[-MOST_KEPT:]:
+            if image.media_type != "image/png" or len(image.data) > _LARGEST_IMAGE:
+                continue
+            if number in known:
+                known[number].source = image
+            else:
+                gate.keep_figures([image])
+                known[number] = gate.figures[-1]
 
     def _tools(self) -> dict[str, Tool]:
-        tools = self._turn.toolbox.tools
+        tools = self._gate.toolbox.tools
         return {name: tool for name, tool in tools.items() if tool not in (SANDBOXED, ASK)}
 
     def _serve(self, question: bytes) -> bytes:
@@ -357,32 +382,32 @@ class _SandboxStep:
             raise
 
     def _out(self, id: int | str) -> str:
-        return self._turn.conversation.outputs.get(id)
+        return self._gate.environment.outputs.get(id)
 
     def _call_tool(self, name: str, arguments: dict[str, Any]) -> Any:
-        turn, gate, tool = self._turn, self._site, self._tools()[name]
+        gate, site, tool = self._gate, self._site, self._tools()[name]
         arguments = checked_arguments(tool, hints.plain(arguments))
-        guard = gate.guard = Guard(
-            turn.policy, gate.scene, set(), gate.ask_midway, schema_only=bool(gate.schema_filter)
+        guard = site.guard = Guard(
+            gate.policy, site.scene, set(), site.ask_midway, schema_only=bool(site.schema_filter)
         )
         try:
-            return gate.admit(tool, arguments)
+            return site.admit(tool, arguments)
         except Halted:
-            gate.halted = None
+            site.halted = None
             raise PermissionError(f"{name} needs approval. Call it as a tool, not in code.") from None
         finally:
-            gate.guard = None
-            turn.checkpoint.denied.extend(guard.refusals)
+            site.guard = None
+            gate.checkpoint.denied.extend(guard.refusals)
 
     def _call_peter(self, prompt: str, named: dict[str, Any], given: dict[str, Any]) -> Any:
-        turn = self._turn
+        gate = self._gate
         self._nested_calls += 1
         if self._nested_calls > MAX_CALLS:
             raise UsageError(f"One step makes at most {MAX_CALLS} peter() calls.")
         options = {name: given.get(name) for name in ("system", "returns", "parallel")}
-        if turn.schema_filter:
+        if gate.schema_filter:
             texts = filter(None, (prompt, options["system"]))
-            if options["returns"] or not all(map(turn.schema_filter.spelled, texts)):
+            if options["returns"] or not all(map(gate.schema_filter.spelled, texts)):
                 raise UsageError("With context='schema', give a literal prompt, and no returns=.")
         if options["returns"]:
             options["returns"] = _without_patterns(options["returns"])
@@ -391,7 +416,7 @@ class _SandboxStep:
         if not all(map(_is_variable, named)):
             raise UsageError("An object for peter() has a name that no variable can have.")
         options["workspace"] = {**self._workspace, **named}
-        with privacy.running(turn.schema_filter):
+        with privacy.running(gate.schema_filter):
             call = Call(self._site.peter, None, prompt, list(named.values()), options, _no_frame())
             try:
                 session = call.make()
@@ -442,22 +467,22 @@ def _is_applications(obj: object) -> bool:
 
 def _assess(arguments: dict[str, Any]) -> Risk:
     """Rate a step. Nothing in the sandbox needs a question, but the user's rules still see it."""
-    turn = current_gate()
-    assert turn and turn.environment.sandbox
+    gate = current_gate()
+    assert gate and gate.environment.sandbox
     effects = [Effect(0, "read", "")]
-    if any(rule.effect != "allow" for rule in turn.policy.rules):
+    if any(rule.effect != "allow" for rule in gate.policy.rules):
         found = effects_of(python.assess(arguments))
         effects += (effect._replace(level=0, alarm=None, native=False) for effect in found)
-    if turn.policy.mode == "plan" and turn.environment.sandbox.write:
+    if gate.policy.mode == "plan" and gate.environment.sandbox.write:
         effects.append(Effect(2, "file_write", "could write to the sandbox's write= paths"))
     return summed(effects)
 
 
 def _run(code: str, note: str | None = None, timeout: float | None = None) -> Outcome:
-    turn = current_gate()
-    assert isinstance(turn, Turn)
+    gate = current_gate()
+    assert gate
     with audit.watching(None):
-        return _SandboxStep(turn, code).run(note or "", timeout)
+        return _SandboxStep(gate, code).run(note or "", timeout)
 
 
 SANDBOXED = Tool(
