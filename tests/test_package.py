@@ -54,11 +54,12 @@ def test_it_imports_nothing_but_its_dependencies_and_never_its_own_name():
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
     absolute = {name.partition(".")[0] for name in names}
-    assert absolute - sys.stdlib_module_names == {"urllib3", "pytest"}
+    standard = {*sys.stdlib_module_names, "annotationlib", "tomllib"}  # in later versions
+    assert absolute - standard == {"urllib3", "pytest"}
 
 
 def test_type_checkers_see_the_names_that_load():
-    source = ast.parse((PACKAGE / "__init__.py").read_text())
+    source = ast.parse((PACKAGE / "__init__.py").read_text("utf-8"))
     block = next(node for node in source.body if isinstance(node, ast.If))
     assert sorted(line.names[0].name for line in block.body) == peterlite.__all__
     assert all(getattr(peterlite, name) for name in dir(peterlite))

@@ -75,6 +75,7 @@ def private_uses():
         f"{'/'.join(module)}:{line} {name}"
         for module, line, name in uses
         if name[0] == "_" and name[:2] != "__" and name not in of_tuples
+        if not name.endswith("_")  # a protocol, such as IPython's _repr_html_
         if owners[name] and folder_of(module) not in owners[name]
     ]
 
