@@ -67,14 +67,18 @@ def add_doctor(parser: argparse.ArgumentParser) -> None:
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
+    from .._features.sandbox.kernel import obstacle
+
     secrets.remember_environment()
     root = places.project_root()
+    why_no_sandbox = obstacle()
     report: dict[str, Any] = {
         "format": "peterlite-doctor",
         "version": 1,
         "peterlite": __version__,
         "python": sys.version.split()[0],
         "project": str(root),
+        "sandbox": {"available": not why_no_sandbox, "reason": why_no_sandbox},
         "problems": [],
     }
     try:
@@ -144,6 +148,10 @@ def _print_report(report: dict[str, Any]) -> None:
     if report["problems"]:
         return
     show(f"The project {report['project']} is {report['trust']}.")
+    if report["sandbox"]["available"]:
+        show("Sandbox: available (Landlock and seccomp)")
+    else:
+        show(f"Sandbox: not available: {report['sandbox']['reason']}")
     files = report["files"]
     values = report["settings"].items()
     _print_table("Files", ((f["role"], _path_text(f)) for f in files))

@@ -7,9 +7,11 @@ import contextlib
 import os
 import re
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -183,6 +185,8 @@ class Console:
             remove()
         if ends and session.status == "aborted":
             self.say("  Stopped. What it did so far is kept.", "warn")
+        if ends:
+            self._save_figures()
         self.show_pending()
 
     def show_pending(self) -> None:
@@ -271,6 +275,19 @@ class Console:
             note = tagged("user_ran", ["\nIts output:\n".join(told)])
             self.conversation.notes.append(note)
             self._told[note] = "\n".join(told)
+
+    def _save_figures(self) -> None:
+        """Save the last turn's figures, which a terminal cannot show, and say where."""
+        if not (figures := self.session.figures):
+            return
+        folder = Path(tempfile.mkdtemp(prefix="peterlite-"))
+        for number, figure in enumerate(figures, 1):
+            try:
+                path = figure.save(folder / f"figure-{number}{figure.suffix}")
+            except Exception as error:
+                self.say(f"  Figure {number} cannot be saved. {error_line(error)}", "warn")
+            else:
+                self.front.tell(f"Figure saved: {path}", verbatim=True)
 
     def _save(self) -> None:
         if script := self.script:

@@ -6,12 +6,10 @@ import builtins
 import contextlib
 import contextvars
 import functools
-import io
 import os
 import re
 import sys
 import threading
-from base64 import b64encode
 from collections import deque
 from collections.abc import Iterator
 from types import FrameType
@@ -23,7 +21,10 @@ from .._core.errors import PeterError, UsageError, choose
 from .._features.scripts import state
 from .._features.scripts.formats import as_call
 from .._features.scripts.state import kernel_shell
+from .._permissions.approval import Approval
 from .._system import terminal
+from .._workspace.execute import error_line
+from .._workspace.figures import Figure
 from .._workspace.timeouts import Timeout, raise_in
 from . import mentions, transcript
 from .rendering import UNLIMITED, Line, Screen, clean, plain, shortened, wrapped
@@ -31,6 +32,7 @@ from .transcript import Transcript
 
 _REDRAW_SECONDS = 0.1  # a notebook server drops the output of a kernel that sends too much
 _LIVE_ROWS = 200
+_PLOTLY = "a plotly figure"
 
 
 def current_front() -> NotebookFront | None:
@@ -47,11 +49,15 @@ def _front_of(shell: Any) -> NotebookFront:
 class NotebookFront:
     """The front for a Jupyter kernel. It asks through `input`, and shows a live view."""
 
+    can_edit = False
+
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._live: _View | None = None
         self._finished: _View | None = None  # the last of this cell
         self._replayed: _View | None = None  # that of the cell before, if it was replayed
+        self._figures: list[Figure] = []  # those drawn in this cell
+        self._displayed: list[str] = []  # a label for each thing that this cell has displayed
         self._asker: int | None = None  # the thread that waits for an answer
         shell.events.register("post_run_cell", self._after_cell)
 
@@ -81,6 +87,17 @@ class NotebookFront:
         finally:
             self._asker = None
 
+    def display(self, approval: Approval) -> bool:
+        """Show what a question is about, with its data diff as a table."""
+        if self._live:
+            self._live.withdraw()
+        markup = transcript.approval_html(approval)
+        self._shell.display_pub.publish({"text/html": markup, "text/plain": str(approval)})
+        return True
+
+    def edit(self, code: str) -> None:
+        """Edit nothing: the input box has only one line."""
+
     def tell(self, text: str, *, verbatim: bool = False) -> None:
         """Show a notice. With `verbatim`, it gets an output of its own."""
         if not self.can_ask:
@@ -98,28 +115,41 @@ class NotebookFront:
 
     @contextlib.contextmanager
     def watch(self, session: Session) -> Iterator[None]:
-        """Show a live view of a session while it runs, and then its new figures."""
+        """Show a live view of a session while it runs, and note its figures."""
         view = _View(self._shell, session)
         outer = self._live
-        figures = _figures()
         self._live = view
+        self._shell.display_pub.unregister_hook(self._note_display)
+        self._shell.display_pub.register_hook(self._note_display)
         try:
             with view.transcript, terminal.attending(self):
                 yield
         finally:
             self._live, self._finished = outer, view
             view.finish()
-        self._show([figure for figure in _figures() if figure not in figures])
+            self._figures += session.figures
 
-    def _show(self, figures: list[Any]) -> None:
-        """Show figures if the backend is Agg, which models like to switch to."""
-        if not figures or sys.modules["matplotlib.pyplot"].get_backend().lower() != "agg":
-            return
+    def _note_display(self, message: dict[str, Any]) -> dict[str, Any]:
+        data = message["content"].get("data", {})
+        is_plotly = "application/vnd.plotly.v1+json" in data
+        is_plotly |= "Plotly.newPlot" in data.get("text/html", "")
+        self._displayed.append(_PLOTLY if is_plotly else data.get("text/plain", ""))
+        return message
+
+    def _show_figures(self) -> None:
+        """Show the figures that neither the agent's code nor the inline backend has shown."""
+        self._shell.display_pub.unregister_hook(self._note_display)
+        figures, displayed = self._figures, self._displayed
+        self._figures, self._displayed = [], []
         for figure in figures:
-            with contextlib.suppress(Exception):  # a failure to draw must not lose the session
-                figure.savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
-                png = b64encode(picture.getvalue()).decode()
-                self._shell.display_pub.publish({"image/png": png, "text/plain": repr(figure)})
+            label = _PLOTLY if figure.suffix == ".html" else repr(figure.source)
+            if label in displayed:
+                displayed.remove(label)
+                continue
+            try:
+                self._shell.display_pub.publish(figure._repr_mimebundle_())
+            except Exception as error:
+                print(f"A figure cannot be drawn. {clean(error_line(error))}")
 
     def _after_cell(self, outcome: Any) -> None:
         view, earlier = self._finished, self._replayed
@@ -130,6 +160,7 @@ class NotebookFront:
             view.withdraw()
         elif view and view.session.replayed:
             self._replayed = view
+        self._show_figures()
         # An interrupt reaches only the main thread. Another would wait for its answer for ever.
         asker = self._asker
         self._asker = None
@@ -202,14 +233,6 @@ class _View:
             transient={"display_id": self._id},
             update=is_update,
         )
-
-
-def _figures() -> list[Any]:
-    """Return pyplot's open figures, without making any of them the current one."""
-    if "matplotlib.pyplot" not in sys.modules:
-        return []
-    managers = sys.modules["matplotlib._pylab_helpers"].Gcf.get_all_fig_managers()
-    return [manager.canvas.figure for manager in managers]
 
 
 _OPTIONS = ("--new", "--session", "--model", "--mode", "--context", "--thinking")

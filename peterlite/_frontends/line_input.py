@@ -5,20 +5,27 @@ from __future__ import annotations
 import codeop
 import contextlib
 import io
+import os
 import re
+import shlex
+import shutil
 import signal
+import subprocess
 import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._agent.session import Internals
-from .._core.errors import UsageError
-from .._system import terminal
+from .._core.errors import PeterError, UsageError
+from .._system import audit, files, terminal
+from .._workspace.changes import counted
 from .._workspace.output import as_host
-from .rendering import Line, Screen, columns, counted, fitting, shortened, wrapped
+from .rendering import Line, Screen, columns, fitting, shortened, wrapped
 from .transcript import Transcript
 
 if TYPE_CHECKING:
@@ -182,6 +189,7 @@ class LineFront:
     def __init__(self, screen: Screen) -> None:
         self.screen = screen
         self.can_ask = "ipykernel" in type(sys.stdout).__module__ or sys.stdin.isatty()
+        self.can_edit = terminal.is_at_terminal()
         self._is_asking = False
         if not self.can_ask and isinstance(sys.stdin, io.TextIOWrapper):
             with contextlib.suppress(io.UnsupportedOperation):  # its start has been read already
@@ -238,6 +246,24 @@ class LineFront:
             self._is_asking = False
         return None if answer is None else answer.strip()
 
+    def display(self, approval: object) -> bool:
+        """Leave an approval to be shown as the text of its question."""
+        return False
+
+    def edit(self, code: str) -> str | None:
+        """Open code in the user's editor. Return what they saved, or None if that failed."""
+        with audit.watching(None), tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "step.py")
+            file.write_text(f"{code}\n", "utf-8")
+            try:
+                with self.released():
+                    # Standard output may be a file, which an editor cannot draw on.
+                    subprocess.run([*_editor(), str(file)], stdout=2, check=True)
+                return files.decode(file.read_bytes(), "The edited code").rstrip()
+            except (OSError, ValueError, subprocess.CalledProcessError, PeterError) as error:
+                self.tell(f"The editor failed: {error} The variable EDITOR chooses another.")
+                return None
+
     @contextlib.contextmanager
     def working(self, session: Session, transcript: Transcript) -> Iterator[None]:
         """Make Ctrl-C open the pause menu while the agent runs."""
@@ -277,6 +303,14 @@ class LineFront:
                 f"The console cannot read its input ({error}). Here peter needs a prompt, such "
                 "as peter('Summarise this.', df)."
             ) from None
+
+
+def _editor() -> list[str]:
+    """Return the command of the user's editor."""
+    if not (command := os.environ.get("VISUAL") or os.environ.get("EDITOR")):
+        return ["notepad"] if os.name == "nt" else [shutil.which("nano") or "vi"]
+    program, *arguments = (x.strip('"') for x in shlex.split(command, posix=os.name != "nt"))
+    return [shutil.which(program) or program, *arguments]  # which also finds Windows' code.cmd
 
 
 class ProgressFront(LineFront):

@@ -1,4 +1,4 @@
-"""Markdown as HTML that is safe to show in a notebook or a web page."""
+"""Markdown and data diffs as HTML that is safe to show in a notebook or a web page."""
 
 from __future__ import annotations
 
@@ -7,7 +7,13 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from html import escape, unescape
 
+from .._system.secrets import redact_known
+from .._system.terminal import printable
+from .._workspace.changes import Changes, TableDiff, counted
+
 _DEEPEST = 8  # lists and quotes within one another; deeper ones stay text
+_SHOWN_ROWS = 40  # of a receipt
+_NAMED_COLUMNS = 5  # a table's one-line diff names at least so many
 
 FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
 _HEADING = re.compile(r" {0,3}(#{1,6}) +(?=\S)")
@@ -42,6 +48,51 @@ def markdown_html(text: str, *, marked: Sequence[str] = ()) -> str:
     """
     blocks = _blocks(text.expandtabs(4).splitlines(), depth=0)
     return without_maths(_with_marks(blocks, marked) if marked else blocks)
+
+
+def changes_html(changes: Changes) -> str:
+    """Render a receipt as tables: what happened to each name, and examples of changed cells."""
+    rows = changes.rows()
+    tables = {name: changes.tables[name] for name, _, _ in rows if name in changes.tables}
+    examples = [(name, *example) for name, diff in tables.items() for example in diff.examples]
+    parts = [_text_table(("Name", "Change", "Detail"), rows[:_SHOWN_ROWS])]
+    if more := rows[_SHOWN_ROWS:]:
+        parts.append(_folded(f"{len(more):,} more", ("Name", "Change", "Detail"), more))
+    parts.append(_text_table(("Example", "Row", "Column", "Before", "After"), examples))
+    for name, diff in tables.items():
+        if len(columns := column_changes(diff)) > _NAMED_COLUMNS:
+            parts.append(_folded(f"Each column of {name}", ("Column", "Change"), columns))
+    remarks = [changes.note] if rows and changes.note else []
+    remarks += [f"Denied: {call}" for call in changes.denied]
+    parts += [f"<p>{_text(remark)}</p>" for remark in remarks]
+    return without_maths("".join(parts) or "<p>No changes.</p>")
+
+
+def column_changes(diff: TableDiff) -> list[tuple[str, str]]:
+    """List every column that changed, with what happened to it."""
+    events = [(name, "added") for name in diff.columns_added]
+    events += [(name, "removed") for name in diff.columns_removed]
+    events += [(new, f"renamed from {old}") for old, new in diff.columns_renamed.items()]
+    events += [(name, "retyped") for name in diff.columns_retyped]
+    events += [(name, f"{counted(n, 'cell')} changed") for name, n in diff.cells_changed.items()]
+    events += [(name, f"{counted(n, 'null')} filled") for name, n in diff.nulls_filled.items()]
+    events += [(name, f"{counted(n, 'null')} made") for name, n in diff.nulls_made.items()]
+    by_column: dict[str, list[str]] = {}
+    for name, event in events:
+        by_column.setdefault(str(name), []).append(event)
+    return [(name, ", ".join(events)) for name, events in by_column.items()]
+
+
+def _folded(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return f"<details><summary>{_text(title)}</summary>{_text_table(header, rows)}</details>"
+
+
+def _text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return table_html(header, [list(map(_text, row)) for row in rows]) if rows else ""
+
+
+def _text(text: str) -> str:
+    return escape(printable(redact_known(text)))
 
 
 def without_maths(markup: str) -> str:

@@ -60,11 +60,6 @@ def shortened(text: str, room: int) -> str:
     return text if fitting(text, room) == text else fitting(text, room - 1).rstrip() + "…"
 
 
-def counted(number: int, noun: str) -> str:
-    """Format a number with its noun, in the singular or plural."""
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
-
-
 class WordWrapper:
     """Fills rows word by word. A row that `add` has returned never changes."""
 

@@ -23,8 +23,9 @@ from .._permissions.approval import Allow, ask_person
 from .._permissions.rules import permissions as change_rules
 from .._system import settings, terminal
 from .._system.keys import CONTEXTS
-from .._workspace.changes import CONFLICT, LEFT_ALONE, Report
-from .rendering import counted, shortened, wrapped
+from .._workspace.changes import CONFLICT, LEFT_ALONE, Report, counted
+from .markdown import column_changes
+from .rendering import shortened, wrapped
 from .transcript import call_row, code_step, spending
 
 if TYPE_CHECKING:
@@ -224,6 +225,19 @@ def _do_checkpoints(console: Console, text: str) -> None:
         console.say("No turns yet.")
 
 
+def _do_diff(console: Console, number: str) -> None:
+    """Show what the last turn, or turn N, did to the data."""
+    turns = {str(entry.turn): entry for entry in console.session.checkpoints if entry.turn}
+    if number and number not in turns:
+        raise UsageError(f"There is no turn {number}. /checkpoints lists them.")
+    changes = turns[number].changes if number else console.session.changes
+    console.say(repr(changes) if changes else "No changes.")
+    for name, diff in changes.tables.items() if changes else ():
+        if columns := column_changes(diff):
+            console.say(f"\nThe columns of {name}", "bold")
+            console.tabulate(columns)
+
+
 def _active_extensions(console: Console, kind: Any) -> list[Any]:
     """Return the session's active extensions of one kind."""
     with extensions.using(console.conversation.options.extensions):
@@ -299,7 +313,7 @@ def _do_approve(console: Console, text: str) -> None:
     if (answer := ask_person(session.pending)) is None:
         raise UsageError("There was no answer, so nothing ran.")
     if isinstance(answer, Allow):
-        session.approve(answer.rules)
+        session.approve(answer.rules, code=answer.code)
     else:
         session.deny(answer.reason)
     if Internals(session).has_work:
@@ -564,6 +578,7 @@ _BUILT_IN: dict[str, tuple[str, Handler, str]] = {
     "context": ("", _do_context, "Size the next request"),
     "compact": ("", _do_compact, "Summarise the history"),
     "status": ("", _do_status, "Show the session"),
+    "diff": ("[N]", _do_diff, "Show what a turn did to the data"),
     "undo": ("[force]", _do_undo, "Take back the last turn"),
     "redo": ("[force]", _do_redo, "Take back the last undo"),
     "rewind": ("N", _do_rewind, "Keep the first N turns"),

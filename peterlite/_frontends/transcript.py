@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 from .._agent.session import Internals
 from .._core.messages import Event, ToolCall, Usage
 from .._tools.python import CodeStep
+from .._workspace.changes import counted
 from .._workspace.introspection import is_a
-from .markdown import markdown_html, table_html, without_maths
-from .rendering import UNLIMITED, Line, Markdown, clean, columns, counted, shortened, wrapped
+from .markdown import changes_html, markdown_html, table_html, without_maths
+from .rendering import UNLIMITED, Line, Markdown, clean, columns, shortened, wrapped
 
 if TYPE_CHECKING:
     from .._agent.conversation import Record
     from .._agent.session import Session
+    from .._permissions.approval import Approval
 
 _NARROW = 50
 _WIDEST_ROW = 120
@@ -168,6 +171,8 @@ def call_row(
     call: ToolCall, result: str, is_error: bool, width: int, step: CodeStep | None = None
 ) -> Line:
     """Return the row that shows a finished tool call and its outcome."""
+    if step:  # the user may have edited the code
+        call = ToolCall(call.id, call.name, {"code": f"{step.code}\n{step.rest}"})
     is_understood = call.name == "python" and width < _NARROW
     name = "" if is_understood else shortened(call.name, max(width // 3, 6)) + "  "
     room = max(min(width, _WIDEST_ROW) - columns(name) - 7, 8)
@@ -272,8 +277,21 @@ def session_html(shown: Session, *, troubles: bool = True) -> str:
         facts.append("replayed")
     facts += [shown.model, counted(shown.turns, "turn"), spending(shown.usage)]
     parts += [rows_html(caveats), _code_html(record) if record else ""]
-    parts += [rows_html([[("", repr(shown.changes))], [("dim", " · ".join(facts))]])]
+    if changes := shown.changes:
+        parts.append(changes_html(changes))
+    else:
+        facts.insert(0, "no changes")
+    parts.append(rows_html([[("dim", " · ".join(facts))]]))
     return without_maths("".join(parts))
+
+
+def approval_html(approval: Approval) -> str:
+    """Render what a question is about, with the changes of a tried step as tables."""
+    markup = rows_html([[("", str(replace(approval, changes=None)))]])
+    if approval.changes is not None:
+        markup += rows_html([[("bold", "It was tried and put back. A yes makes these changes:")]])
+        markup += changes_html(approval.changes)
+    return markup
 
 
 def _members_html(members: dict[Any, Session]) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -151,7 +152,7 @@ def test_piped_lines_answer_no_question(talk):
 
 def test_a_plan_holds_code_back_until_it_is_approved(talk, monkeypatch):
     monkeypatch.setattr("peterlite._system.terminal.is_present", lambda: True)
-    monkeypatch.setattr("peterlite._system.terminal.ask", lambda question: "y")
+    monkeypatch.setattr("peterlite._system.terminal.ask", lambda *question: "y")
     xs = [1]
     lines = "/approve\n/plan Clear.\n!xs\n/approve\n/plan"
     done = talk(lines, [py("xs.clear()"), "I would."], workspace={"xs": xs})
@@ -448,3 +449,22 @@ def test_a_frame_in_the_value_is_shown(talk):
     frame = pytest.importorskip("pandas").DataFrame({"shop": ["north"], "sold": [412]})
     done = talk("Go.", [py("kept = peter.result(frame)"), "Here."], workspace={"frame": frame})
     assert f"Here.\n\n{frame}\n\n" in done.shown
+
+
+def test_diff_shows_each_column_of_any_turn(talk):
+    frame = pytest.importorskip("pandas").DataFrame({"a": [1.0, None], "b": [3, 4]})
+    script = [py("frame['a'] = frame.a.fillna(0); del frame['b']"), "Done.", "Hello."]
+    done = talk("Fill.\nHi.\n/diff\n/diff 1\n/diff 3", script, workspace={"frame": frame})
+    last, first, missing = done.shown.split("> /diff")[1:]
+    assert "No changes." in last and "no turn 3" in missing
+    assert "a, row 1: nan -> 0.0" in first
+    assert "b  removed\na  1 cell changed, 1 null filled" in first
+
+
+def test_it_says_where_figures_were_saved(talk, monkeypatch, tmp_path):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    code = "from matplotlib.figure import Figure\nFigure().gca().plot([1, 2])"
+    done = talk("Plot.\nHi.", [py(code), "Plotted.", "Hello."])
+    (path,) = re.findall("Figure saved: (.*)", done.shown)
+    assert Path(path).read_bytes().startswith(b"\x89PNG")

@@ -25,6 +25,7 @@ interactiveshell = pytest.importorskip("IPython.core.interactiveshell")
 Config = pytest.importorskip("traitlets.config").Config
 
 MARKUP = "<img src=x onerror=alert(1)></pre>"
+TABLE = ("table", "thead", "tbody", "tr", "th", "td")
 WRITE = py("open('out.txt', 'w').close()")
 
 
@@ -62,6 +63,7 @@ def kernel(shell, monkeypatch):
         x.get(kind, "") for x in [*made.outputs.values()]
     )
     shell.kernel, shell.display_pub.publish = made, publish
+    shell.display_pub.register_hook = shell.display_pub.unregister_hook = lambda hook: None
     monkeypatch.setitem(sys.modules, "ipykernel", SimpleNamespace())
     monkeypatch.setattr(builtins, "input", raw_input)
     return made
@@ -216,7 +218,7 @@ def test_the_html_view_escapes_everything_and_hides_secrets(monkeypatch):
     model = FakeModel([py(code, note=MARKUP), f"**Done** {MARKUP}\x1b[2J"])
     s = peter("Go.", model=model, mode="yolo", workspace={"key": key})
     view = Parsed(s._repr_html_())
-    assert view.tags == {"div", "p", "strong", "pre", "span", "details", "summary"}
+    assert view.tags == {"div", "p", "strong", "pre", "span", "details", "summary", *TABLE}
     for part in (
         f"Done {MARKUP}\\x1b",
         "Code, 1 step",
@@ -224,7 +226,7 @@ def test_the_html_view_escapes_everything_and_hides_secrets(monkeypatch):
         "1 turn · 2 requests",
     ):
         assert part in view.text
-    assert f"{MARKUP}  created" in view.text and key not in view.text
+    assert f"{MARKUP}created" in view.text and key not in view.text
 
 
 def test_the_answer_is_markdown_with_its_unverified_numbers_marked():
@@ -242,6 +244,14 @@ def test_a_frame_in_the_value_is_a_table(library, value):
     markup = act(f"peter.result({value})", workspace={"frame": frame})._repr_html_()
     assert 2 < markup.count("&lt;img&gt;") < 100
     assert "table" in Parsed(markup).tags and Parsed(markup).tags.isdisjoint(["img", "b"])
+
+
+def test_the_receipt_is_a_table_that_leaves_out_no_column():
+    frame = pytest.importorskip("pandas").DataFrame({f"<c{n}>": [None, 1.0] for n in range(7)})
+    s = act("frame.fillna(2, inplace=True)", workspace={"frame": frame})
+    rows = [Parsed(row).text for row in re.findall("<tr>.*?</tr>", s._repr_html_())]
+    assert rows[1].startswith("framemutated2x7: changed <c0> (1 cell")
+    assert {"frame0<c0>nan2.0", "<c6>1 cell changed, 1 null filled"} <= set(rows)
 
 
 def test_the_html_view_of_sessions_in_other_states():
@@ -272,8 +282,9 @@ def test_a_plain_call_in_a_kernel_streams_asks_and_shows_its_answer_once(shell, 
     assert "a member is done" in kernel.shown()
     kernel.outputs.clear()
     replies(WRITE, "Written.")
-    assert run(shell, "%peter Write.").text == "Written." and kernel.shown() == ""
-    assert Path("out.txt").exists() and "It writes out.txt." in capsys.readouterr().out
+    assert run(shell, "%peter Write.").text == "Written." and "Written." not in kernel.shown()
+    assert Path("out.txt").exists()
+    assert "It writes out.txt." in kernel.shown() + capsys.readouterr().out
     assert len(kernel.prompts) == 1 and kernel.prompts[0].startswith("Allow it? [y]es")
 
 

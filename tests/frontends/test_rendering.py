@@ -119,7 +119,7 @@ def test_a_turn_is_rows_for_calls_then_the_answer_then_the_receipt():
     ]
     assert lines()[7].startswith("  ✗ read  gone.txt → ")
     assert lines()[8:11] == ["", "All done.", ""]
-    assert "  xs  created  2 items" in lines()
+    assert "  xs  created  2 items; imported os" in lines()
     tokens = session.usage.input_tokens + session.usage.output_tokens
     assert lines()[-1] == f"  6 requests · {tokens:,} tokens · $0.00"
 
@@ -140,7 +140,7 @@ def test_a_new_folder_is_one_row_of_the_receipt():
     code = "import os\nos.makedirs('out/deep')\nfor n in ['out/deep/z', *'abcdef']:\n"
     code += "    open(n if '/' in n else f'out/{n}', 'w').close()\nopen('top', 'w').close()"
     s = peter("Write.", model=FakeModel([py(code), "Done."]), mode="auto")
-    assert repr(s.changes).splitlines()[2:4] == [
+    assert repr(s.changes).splitlines()[:2] == [
         "out  folder made  a, b, c, d, deep and 2 more",
         "top  written",
     ]

@@ -73,7 +73,7 @@ def test_a_turn_with_an_approval_on_the_callers_thread(start):
     lines = terminal.lines
     assert lines[1] == "Variables: db, sales"
     assert {"> Sort @sales", "    | sales.sort()", "It is sorted."} <= set(lines)
-    assert "It may change sales." in terminal.text
+    assert "changes:\n  sales  mutated  3 items: reordered" in terminal.text
     assert next(line for line in lines if "✓" in line).endswith("→ [(1,)]; mutated sales")
     assert b"\x1b[1msorted" in terminal.raw
     assert left(terminal)["sales"] == [1, 2, 3]
@@ -104,7 +104,7 @@ def test_what_came_before_a_question_never_answers_it(start):
     terminal.see("> y\n  y\n\n  fake · manual")
     end = left(terminal, CTRL_C + CTRL_D)
     assert end["sales"] == [3, 1, 2]
-    assert "Refused by the user. keep them" in end["whole"]
+    assert any(x.startswith("Refused") and x.endswith("keep them") for x in end["whole"])
 
 
 def test_ctrl_c_pauses_to_continue_steer_or_abort(start):
@@ -271,7 +271,7 @@ def test_a_plain_call_streams_to_stderr_for_a_person(start):
     assert left(terminal, "")["sales"] == [1, 2, 3]
     assert terminal.lines[-6:-1] == [
         *("  ✓ python  sales.sort() → mutated sales", "", "It is done.", ""),
-        "  sales  mutated  3 items",
+        "  sales  mutated  3 items: reordered",
     ]
     assert Path("out.txt").read_text() == ""
 
