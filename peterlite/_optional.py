@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ._features.teams.plan import Plan
     from ._system.terminal import Front
     from ._workspace.changes import Changes
+    from ._workspace.changes import Changes
 
 
 @functools.cache
@@ -219,6 +220,15 @@ def session_html(session: Session) -> str | None:
     from ._frontends import transcript
 
     return transcript.session_html(session)
+
+
+def changes_html(changes: Changes) -> str | None:
+    """Render a receipt for a notebook. With None, the notebook shows its repr."""
+    if not are_included():
+        return None
+    from ._frontends import markdown
+
+    return markdown.changes_html(changes)
 
 
 def notebook_front() -> Front | None:

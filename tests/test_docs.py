@@ -37,7 +37,7 @@ def test_the_readmes_live_example_records_and_replays(server, monkeypatch, capsy
         patch.setenv("ANTHROPIC_BASE_URL", server.url)
         patch.setenv("ANTHROPIC_API_KEY", "sk-test-0123456789")
         patch.setattr("peterlite._system.terminal.is_present", lambda: True)
-        patch.setattr("peterlite._system.terminal.ask", lambda question: "y")
+        patch.setattr("peterlite._system.terminal.ask", lambda *question: "y")
         runpy.run_path("example.py")
     printed = capsys.readouterr().out
     assert printed.startswith("north\nNorth did.\n")

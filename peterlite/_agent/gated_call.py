@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._analysis.values import RiskRule
 from .._core import extensions
+from .._core.awaiting import awaited
 from .._core.concurrency import Halted
 from .._core.errors import RefusedError, ReplayError, is_ours, unknown
 from .._core.loop import recorded_result
@@ -199,7 +200,8 @@ class GatedCall:
             observer = self._keep_file if tool.recorded else self._observe_tool
             with self.observed(judged, _names_in_reach(self.gate, judged), observer):
                 if not tool.recorded:
-                    return self.did(judged, tool.function(**judged.arguments))
+                    result = awaited(tool.function(**judged.arguments), self.meter.cancel)
+                    return self.did(judged, result)
                 note = _run_recorded(self.gate, self, judged, as_json=True)
         if note.get("error"):
             raise RefusedError(note.get("text", ""), note.get("code", "failed"))
@@ -315,6 +317,8 @@ class GatedCall:
         gate = self.gate
         hide_secret_files(judged.attempt.effects)
         tool = judged.tool
+        # What a sandbox's code names is no business of the host's.
+        is_scanned = tool.name == "python" and not gate.options.sandbox
         outside = _shared_with_own(gate, judged)
         if _is_users(tool) and not reads_only(judged.risk):
             outside[f"tool {tool.name}"] = tool.function
@@ -326,7 +330,7 @@ class GatedCall:
             connections=_connections_of(judged),
             own=judged.own,
             outside=outside,
-            code_elsewhere=str(judged.arguments.get("code", "")) if tool.name == "python" else "",
+            code_elsewhere=str(judged.arguments.get("code", "")) if is_scanned else "",
         )
         ancestors = [ancestor.checkpoint for ancestor in gate.ancestors]
         with (
@@ -504,7 +508,7 @@ def run_tool(gate: Gate, judged: CheckedCall, *, as_json: bool = False) -> Outco
     """Call a tool's function, and turn its result or error into an Outcome."""
     on_result = functools.partial(_succeeded, gate, judged.tool, as_json)
     on_error = functools.partial(_failed, gate, judged.tool, as_json)
-    return invoke(judged.tool, judged.arguments, on_result, on_error)
+    return invoke(judged.tool, judged.arguments, on_result, on_error, gate.meter.cancel)
 
 
 def _failed(gate: Gate, tool: Tool, as_json: bool, error: BaseException) -> Outcome:

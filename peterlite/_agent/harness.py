@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager
-from types import FrameType, MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+from types import FrameType, MappingProxyType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, cast
 
 from .. import _optional
 from .._core.errors import UsageError, expect
@@ -19,7 +19,7 @@ from .._permissions.approval import Allow, Approval, Deny
 from .._system import audit, terminal
 from .._tools import Selection
 from .._tools.helpers import Helpers
-from .._workspace.introspection import default_workspace
+from .._workspace.introspection import default_workspace, locals_of
 from .._workspace.output import Outputs
 from .._workspace.overlay import Overlay
 from .conversation import Conversation
@@ -40,6 +40,14 @@ def keep_alive(session: Session, caller: FrameType) -> None:
     """Hold on to the session of a call made at top level, in place of the one before."""
     if default_workspace(caller) is not None:
         _last[:] = [session] if session.workspace is caller.f_globals else []
+
+
+def _as_it_is(frame: FrameType) -> FrameType:
+    """Copy what a call reads of its caller, which goes on before the call is carried out."""
+    variables = locals_of(frame)
+    variables = variables if variables is frame.f_globals else dict(variables)
+    parts = {name: getattr(frame, name) for name in ("f_code", "f_lasti", "f_globals", "f_back")}
+    return cast(FrameType, SimpleNamespace(f_locals=variables, **parts))
 
 
 class Call:
@@ -92,7 +100,11 @@ class Call:
         with audit.watching(None):
             return _optional.team_plan(self).preview() if self.is_team else self.opening().request()
 
-    def make(self) -> Session:
+    async def make_async(self) -> Session:
+        """Carry the call out on a thread. No block in a script stands in for it."""
+        return await self.session._awaiting(lambda: self.make(Call.run))
+
+    def make(self, run: Callable[[Call], Session] = _optional.run_call) -> Session:
         """Carry the call out, as a steer, a block in a script, or a new turn."""
         if self.session._is_running:
             if self.objects or any(value is not None for value in self.given.values()):
@@ -104,7 +116,7 @@ class Call:
         if self.parent:  # in a worker, which has no model, the run is its parent's to make
             return getattr(self.parent, "delegate", Call.run)(self)
         keep_alive(self.session, self.caller)
-        return _optional.run_call(self)
+        return run(self)
 
     def run(self) -> Session:
         """Open a new turn, and run it."""
@@ -237,6 +249,15 @@ class Harness(Helpers):
             return _optional.open_console(self, prompt, attached, given, sys._getframe(1))
         return self._call(prompt, objects, given, sys._getframe(1)).make()
 
+    def call_async(
+        self, prompt: str | Session, *objects: object, **options: Any
+    ) -> Coroutine[Any, Any, Session]:
+        """Like calling `peter`, but awaited, so that the event loop goes on meanwhile.
+
+        The run has a thread of its own. Cancelling the task cancels the run.
+        """
+        return self._call(prompt, objects, options, _as_it_is(sys._getframe(1))).make_async()
+
     def preview(self, prompt: str | Session, *objects: object, **options: Any) -> Request:
         """Return the first request that this call would send. Nothing is sent or changed."""
         return self._call(prompt, objects, options, sys._getframe(1)).preview()
@@ -303,6 +324,17 @@ class Harness(Helpers):
     ) -> Session:
         """Do the work of `Session.ask`. The session has this harness's options already."""
         return Call(self, session, prompt, objects, given, caller).make()
+
+    def _follow_up_async(
+        self,
+        session: Session,
+        prompt: str,
+        objects: tuple[Any, ...],
+        given: Mapping[str, Any],
+        caller: FrameType,
+    ) -> Coroutine[Any, Any, Session]:
+        """Do the work of `Session.ask_async`."""
+        return Call(self, session, prompt, objects, given, _as_it_is(caller)).make_async()
 
     def _call(
         self, first: Any, objects: tuple[Any, ...], given: Mapping[str, Any], caller: FrameType

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._analysis.paths import file_effect
+from .._core.awaiting import callers_loop
 from .._core.messages import Image
 from .._core.risk import Effect, Risk, effects_of, summed
 from .._core.tools import Outcome, failure
@@ -75,7 +76,8 @@ def can_be_tried(gate: Gate, judged: CheckedCall) -> bool:
     verdict = judged.verdict
     if judged.tool is not PYTHON or verdict.action != "ask" or verdict.rules or verdict.by_policy:
         return False
-    if gate.is_background:  # putting objects back could wipe what the user's code does meanwhile
+    # Putting objects back could wipe what the user's code does to them meanwhile.
+    if gate.is_background and not callers_loop.get():
         return False
     return all(map(_stakes_only_objects, judged.attempt.effects)) and not foreseen(
         gate.workspace, judged.arguments["code"], judged.risk

@@ -9,6 +9,7 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._core.awaiting import awaited
 from .._core.errors import BlockedError
 from .._core.messages import ToolCall
 from .._core.risk import Effect, Risk, effects_of, summed
@@ -122,7 +123,7 @@ def put(gate: Gate, question: Question) -> Allow | Deny | None:
     with gate.asking, as_host(), gate.meter.paused():
         gate.meter.cancel.check()
         if approve:
-            answer: Allow | Deny | None = as_answer(approve(question.approval))
+            answer: Allow | Deny | None = as_answer(awaited(approve(question.approval), gate.meter.cancel))
         else:
             answer = park(question.approval, gate.meter) if park else ask_person(question.approval)
     check_edit(answer, question.approval)

@@ -7,12 +7,13 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _optional
-from .._core.concurrency import Cancelled
+from .._core.awaiting import callers_loop, on_thread, running_loop
+from .._core.concurrency import Cancel, Cancelled
 from .._core.errors import (
     BlockedError,
     BudgetError,
@@ -23,6 +24,7 @@ from .._core.errors import (
     expect,
     is_number,
     unknown,
+    warn,
 )
 from .._core.loop import run_call
 from .._core.messages import Event, Message, Reply, ToolCall, Usage, unanswered
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from .questions import Question
     from .rewind import TurnEntry
 
+T = TypeVar("T")
 Self = TypeVar("Self", bound="RunControl")
 _CANCEL_SECONDS = 1.0
 
@@ -57,6 +60,37 @@ class _PlannedTurn(Turn):
         for call in unanswered(self.messages):
             yield from run_call(self, call)
         self.conversation.add(Reply("That has run.", usage=Usage()))
+
+
+class EventStream:
+    """A run's events, as both an iterator and an async iterator."""
+
+    def __init__(self, session: RunControl, events: Generator[Event, None, None]) -> None:
+        self._session, self._events = session, events
+        self.close = events.close
+
+    def __iter__(self) -> Iterator[Event]:
+        return self._events
+
+    def __next__(self) -> Event:
+        return next(self._events)
+
+    def __aiter__(self) -> EventStream:
+        return self
+
+    async def __anext__(self) -> Event:
+        event = await self._session._awaiting(self._next_or_none)
+        if event is None:
+            raise StopAsyncIteration
+        return event
+
+    def _next_or_none(self) -> Event | None:
+        with audit.watching(None):
+            event = next(self._events, None)
+            stop = self._session._awaiters_cancel
+            while event and stop and stop.is_set():  # nobody else will run it to its end
+                event = next(self._events, None)
+        return event
 
 
 class RunControl:
@@ -72,6 +106,8 @@ class RunControl:
         self._job: Job | None = None
         self._announced = False
         self._cancels = 0
+        self._awaiters_cancel: Cancel | None = None
+        self._has_blocked_loop = False
         self._listeners = Listeners()
         self._busy = threading.Lock()
 
@@ -120,7 +156,7 @@ class RunControl:
             raise UsageError("A session cannot wait for itself. Call wait() outside its run.")
         if not self._in_background and self._has_work:
             if timeout is None:
-                self._job = None
+                self._job, self._has_blocked_loop = None, running_loop() is not None
                 self._finish()
             else:
                 self._detach()
@@ -164,30 +200,36 @@ class RunControl:
             job.thread.join(_CANCEL_SECONDS)
         return self
 
-    def events(self) -> Iterator[Event]:
-        """Yield the unfinished turn's events. Stop early, and `wait()` can go on."""
-        return self._overhear() if self._in_background else self._advance()
+    def events(self) -> EventStream:
+        """Yield the unfinished turn's events, to `for` or `async for`. `wait()` can go on after."""
+        return EventStream(self, self._overhear() if self._in_background else self._advance())
 
     def on(self, event: str, handler: Handler) -> Callable[[], None]:
         """Listen to one type of event, or to all with "*". Returns a function that stops it."""
         return self._listeners.add(event, handler)
 
     def __await__(self: Self) -> Generator[Any, None, Self]:
-        import asyncio
-        import contextvars
-        from concurrent.futures import ThreadPoolExecutor
+        if self._has_blocked_loop and not (self._in_background or self._has_work):
+            self._has_blocked_loop = False
+            warn(
+                "This session ran to its end before it was awaited, and blocked the event loop "
+                "meanwhile. Use `await peter.call_async(...)` or `await s.ask_async(...)`."
+            )
+        return self._awaiting(self.wait).__await__()
 
-        if not self._in_background and self._has_work:
-            self._detach()
-        waiter = ThreadPoolExecutor(1)  # the loop's own few threads are for the host's work
-        try:
-            waiting = waiter.submit(contextvars.copy_context().run, self.wait)
-            return (yield from asyncio.wrap_future(waiting).__await__())
-        except asyncio.CancelledError:
-            self.cancel()
-            raise
-        finally:
-            waiter.shutdown(wait=False)
+    async def _awaiting(self, work: Callable[[], T]) -> T:
+        """Do `work` on a thread, and cancel the run if the awaiting task is cancelled."""
+        stop = Cancel()
+
+        def cancellable() -> T:
+            self._awaiters_cancel = stop  # which also stops a turn that has yet to begin
+            try:
+                with stop.calling(self.cancel):
+                    return work()
+            finally:
+                self._awaiters_cancel = None
+
+        return await on_thread(cancellable, stop.set)
 
     @property
     def _in_background(self) -> bool:
@@ -276,7 +318,7 @@ class RunControl:
         finally:
             self._busy.release()
 
-    def _advance(self, requests: int | None = None) -> Iterator[Event]:
+    def _advance(self, requests: int | None = None) -> Generator[Event, None, None]:
         """Run the turn, and yield its events. Any thread may take the next one."""
         with self._alone():
             self._take_queued()
@@ -285,7 +327,9 @@ class RunControl:
                 return
             turn.allowance = requests
             turn.park = self._job.park if self._job and not self._job.is_done else None
-            turn.runs_detached = self._in_background
+            turn.runs_detached = self._in_background or callers_loop.get() is not None
+            if self._awaiters_cancel and self._awaiters_cancel.is_set():
+                turn.meter.cancel.set()
             turn.meter.start_clock()
             try:
                 self._mark("running")
@@ -346,7 +390,7 @@ class RunControl:
         self._status, self._reason = status, reason
         self._conversation.history.mark(status, reason)
 
-    def _overhear(self) -> Iterator[Event]:
+    def _overhear(self) -> Generator[Event, None, None]:
         import queue
 
         heard: queue.SimpleQueue[Event] = queue.SimpleQueue()
@@ -503,6 +547,27 @@ class Session(RunControl):
         """Go on with another prompt. Takes the options of `peter()`, and returns this session."""
         harness: Harness = self._conversation.peter
         return harness._follow_up(self, prompt, objects, options, sys._getframe(1))
+
+    def ask_async(
+        self, prompt: str, *objects: object, **options: Any
+    ) -> Coroutine[Any, Any, Session]:
+        """Like `ask`, but awaited, so that the event loop goes on meanwhile."""
+        harness: Harness = self._conversation.peter
+        return harness._follow_up_async(self, prompt, objects, options, sys._getframe(1))
+
+    def dumps(self) -> str:
+        """Return the conversation as text, for `Session.loads`. It holds no objects or files."""
+        from .store import dumps
+
+        with self._alone():
+            return dumps(self)
+
+    @staticmethod
+    def loads(text: str, workspace: dict[str, Any] | None = None, **options: Any) -> Session:
+        """Go on with a conversation from `dumps`. Takes the options of `peter()`; nothing runs."""
+        from .store import loads
+
+        return loads(text, workspace, options, sys._getframe(1))
 
     @property
     def checkpoints(self) -> list[TurnEntry]:

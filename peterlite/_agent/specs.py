@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
+from .._core.awaiting import awaited
 from .._core.errors import choose, expect, warn
 from .._core.extensions import Spec, plain_function
 from .._core.messages import EVENT_TYPES, Event
@@ -128,8 +129,6 @@ def call_handler(handler: Handler, event: Event) -> None:
     """Call a listener as the host's own code. If it fails, only warn."""
     with as_host():
         try:
-            if isinstance(result := handler(event), CoroutineType):
-                result.close()
-                raise TypeError("it is async, and nothing awaits it. Use a plain function.")
+            awaited(handler(event))
         except Exception as error:
             warn(f"A listener failed on a {event.type} event: {type(error).__name__}: {error}")

@@ -115,6 +115,13 @@ class _Calling:
             del link._callbacks[self]
 
 
+def raise_in(thread: int, error: type[BaseException]) -> None:
+    """Raise an error in another thread, once that next runs Python code."""
+    import ctypes
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(error))
+
+
 _lock = process_lock()
 
 

@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, overload
 
+from .awaiting import awaited
+from .concurrency import Cancel
 from .errors import ReplayError, UsageError, expect
 from .extensions import Spec
 from .messages import Image, Message, ToolCall
@@ -46,8 +48,6 @@ class Tool(Spec):
         expect("parameters", parameters, isinstance(parameters, Mapping), "a JSON Schema")
         expect("function", function, callable(function), "callable")
         expect("risk", risk, callable(risk) or risk in range(5), "0 to 4, or a function")
-        if any(map(inspect.iscoroutinefunction, (function, type(function).__call__))):
-            raise UsageError(f"The tool {name} is async. Wrap it in an ordinary function.")
         self.name, self.description, self.parameters = name, description, parameters
         self.function, self.risk, self.recorded = function, risk, recorded
         self._hints: dict[str, Any] = {}
@@ -126,10 +126,11 @@ def invoke(
     arguments: Mapping[str, Any],
     on_result: Callable[[Any], Outcome],
     on_error: Callable[[BaseException], Outcome],
+    cancel: Cancel | None = None,
 ) -> Outcome:
     """Call a tool's function, and turn its result or its error into an Outcome."""
     try:
-        result = tool.function(**arguments)
+        result = awaited(tool.function(**arguments), cancel)
     except ReplayError:
         raise
     except (Exception, SystemExit) as error:

@@ -25,7 +25,8 @@ from .._permissions.approval import Approval
 from .._system import terminal
 from .._workspace.execute import error_line
 from .._workspace.figures import Figure
-from .._workspace.timeouts import Timeout, raise_in
+from .._core.concurrency import raise_in
+from .._workspace.timeouts import Timeout
 from . import mentions, transcript
 from .rendering import UNLIMITED, Line, Screen, clean, plain, shortened, wrapped
 from .transcript import Transcript
@@ -165,7 +166,7 @@ class NotebookFront:
         asker = self._asker
         self._asker = None
         if asker:
-            raise_in(asker)
+            raise_in(asker, Timeout)
 
 
 class _View:

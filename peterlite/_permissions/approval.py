@@ -107,12 +107,13 @@ def ask_person(approval: Approval) -> Allow | Deny | None:
     """Ask at the terminal or in the notebook. Returns None if nobody is there."""
     always = "[a]lways, " if approval.rules else ""
     meaning = f" 'Always' allows {', '.join(approval.rules)}." if always else ""
-    question = (
-        f"\n{approval}\nIts risk is {approval.risk.level} of 4.{meaning}\n"
-        f"Allow it? [y]es, {always}[n]o, or n and a reason: "
-    )
-    for _ in range(_TRIES):
-        line = terminal.ask(question) if terminal.is_present() else None
+    front = terminal.front()
+    edit = "[e]dit, " if approval.is_editable and front and front.can_edit else ""
+    choices = f"[y]es, {always}{edit}[n]o, or n and a reason: "
+    question = f"Its risk is {approval.risk.level} of 4.{meaning}\nAllow it? {choices}"
+    for attempt in range(_TRIES):
+        about = None if attempt else approval
+        line = terminal.ask(question, about) if terminal.is_present() else None
         if line is None:
             return None
         word, _space, reason = line.partition(" ")
@@ -122,7 +123,11 @@ def ask_person(approval: Approval) -> Allow | Deny | None:
             return Allow(approval.rules)
         if word.lower().rstrip(",:.") in ("n", "no"):
             return Deny(reason.strip())
-        question = f"Please answer y{', a' if always else ''} or n: "
+        question = f"Please answer {choices}"
+        if edit and line.lower() in ("e", "edit"):
+            if code := terminal.edit(approval.input["code"]):
+                return Allow(code=code)
+            question = f"The code is unchanged. Allow it? {choices}"
     return Deny()
 
 

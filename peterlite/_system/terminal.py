@@ -23,6 +23,16 @@ class Front(Protocol):
     def can_ask(self) -> bool:
         """Whether a user is there to answer."""
 
+    @property
+    def can_edit(self) -> bool:
+        """Whether `edit` works."""
+
+    def display(self, approval: Any) -> bool:
+        """Show what a question is about, or return False to have that shown as text."""
+
+    def edit(self, code: str) -> str | None:
+        """Let the user edit code, and return it, or None if that failed."""
+
     def ask(self, question: str) -> str | None:
         """Return the answer to a question, or None if the input has ended."""
 
@@ -83,12 +93,23 @@ def tell(text: str, *, verbatim: bool = False) -> None:
         sys.stderr.write(f"{printable(text)}\n")
 
 
-def ask(question: str) -> str | None:
+def ask(question: str, approval: object = None) -> str | None:
     """Ask the user a question, and return the answer, or None if the input has ended."""
     with _one_at_a_time:
-        if current := front():
+        current = front()
+        if approval and not (current and current.display(approval)):
+            question = f"\n{approval}\n{question}"
+        if current:
             return current.ask(printable(question))
         return ask_terminal(printable(question))
+
+
+def edit(code: str) -> str | None:
+    """Let the user edit code. Return it if they changed it, and otherwise None."""
+    with _one_at_a_time:
+        current = front()
+        edited = current.edit(code) if current else None
+    return edited if edited and edited != code.rstrip() else None
 
 
 def ask_terminal(question: str) -> str | None:

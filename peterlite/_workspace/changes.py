@@ -172,6 +172,9 @@ class Changes:
             lines.append(self.note)
         return "\n".join(lines + [f"denied: {call}" for call in self.denied]) or "No changes."
 
+    def _repr_html_(self) -> str | None:
+        return _optional.changes_html(self)
+
 
 def counted(number: int, noun: str) -> str:
     """Return a number with its noun, such as "1 row" or "2,000 rows"."""

@@ -7,6 +7,7 @@ numbers as written, and refer to one hidden name, so that nothing is added to th
 from __future__ import annotations
 
 import ast
+import inspect
 import itertools
 import linecache
 import os
@@ -21,8 +22,10 @@ from typing import Any, NoReturn, TypeVar
 
 from .._analysis.names import Names
 from .._core import extensions
+from .._core.awaiting import on_own_loop
 from .._core.concurrency import Cancel, Cancelled, Halted, parse_python
 from .._system import audit
+from .definitions import findable
 from .introspection import HIDDEN_NAME, is_library
 from .output import NO_INPUT, Collector, capturing
 from .timeouts import Timeout, run_with_timeout
@@ -128,7 +131,8 @@ class _Pruner(ast.NodeTransformer):
 _STAND_INS = {"exit": "exit", "quit": "exit", "input": "input", "breakpoint": "input"}
 # These go around sys.exit and sys.stdin.
 _IMPORTED_STAND_INS = {"os._exit": "exit", "os.abort": "exit", "getpass.getpass": "input"}
-_EDITED_WORDS = ("peter", "except", "abort", "getpass", *_STAND_INS)  # every edit needs one
+_IMPORTED_STAND_INS["asyncio.run"] = "run"  # which refuses to start inside a notebook's loop
+_EDITED_WORDS = ("peter", "except", "abort", "getpass", "asyncio", *_STAND_INS)  # every edit needs one
 
 Node = TypeVar("Node", bound=ast.AST)
 
@@ -147,6 +151,11 @@ class Hidden:
     def exit(code: object = None) -> NoReturn:
         """Raise SystemExit, in place of a call that would end the host."""
         raise SystemExit(code)
+
+    @staticmethod
+    def run(main: Any, **options: object) -> Any:
+        """Run a coroutine, in place of `asyncio.run`."""
+        return on_own_loop(main)
 
     @staticmethod
     def input(*args: object, **kwargs: object) -> NoReturn:
@@ -168,7 +177,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def __init__(self, names: Names, workspace: Mapping[str, Any], peter: object) -> None:
         self._names, self._workspace, self._peter = names, workspace, peter
-        self._imported = {"os": "os", "getpass": "getpass"}
+        self._imported = {name: name for name in ("os", "getpass", "asyncio")}
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         """Make `peter` available, whether or not the user imported it."""
@@ -229,6 +238,7 @@ def _placed(node: Node, place: ast.AST) -> Node:
 
 
 _FILE_PREFIX = "<agent code "
+_FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 _KEPT_SOURCES = 2000
 _SHOWN_FRAMES = 8
 _LONG = 100  # items
@@ -280,9 +290,10 @@ def execute(
             with audit.watching(None):
                 before = watching(workspace, code)
             began = time.monotonic()
-            execution.value = run_with_timeout(
-                lambda: _run(body, last, workspace, show), timeout, cancel
-            )
+            with findable(workspace, _defined(body)):
+                execution.value = run_with_timeout(
+                    lambda: _run(body, last, workspace, show), timeout, cancel
+                )
         except BaseException as error:
             execution.error = error
         if os.getpid() != host:  # the code forked, and the child must not go on as the host
@@ -402,10 +413,10 @@ def _compile(tree: ast.Module, filename: str) -> tuple[Any, Any]:
     last = None
     if tree.body and isinstance(closing := tree.body[-1], ast.Expr):
         tree.body.pop()
-        last = compile(ast.Expression(closing.value), filename, "eval", dont_inherit=True)
+        last = compile(ast.Expression(closing.value), filename, "eval", _FLAGS, dont_inherit=True)
     # Without the `pass`, a leading string would replace the user's module docstring.
     tree.body.insert(_futures(tree), ast.Pass(lineno=1, col_offset=0))
-    return compile(tree, filename, "exec", dont_inherit=True), last
+    return compile(tree, filename, "exec", _FLAGS, dont_inherit=True), last
 
 
 def _futures(tree: ast.Module) -> int:
@@ -413,7 +424,30 @@ def _futures(tree: ast.Module) -> int:
     return max((n for n, node in places if getattr(node, "module", "") == "__future__"), default=0)
 
 
+def _defined(body: CodeType) -> list[str]:
+    """List the functions and classes that compiled code defines at its top level."""
+    return [
+        constant.co_name
+        for constant in body.co_consts
+        if isinstance(constant, CodeType) and constant.co_name.isidentifier()
+    ]
+
+
 def _run(body: Any, last: Any, workspace: dict[str, Any], show: Callable[[Any], str]) -> str | None:
-    exec(body, workspace)
-    value = eval(last, workspace) if last else None
+    if _awaits(body) or (last and _awaits(last)):
+        value = on_own_loop(_run_awaiting(body, last, workspace))
+    else:
+        exec(body, workspace)
+        value = eval(last, workspace) if last else None
     return None if value is None else show(value)
+
+
+def _awaits(code: CodeType) -> bool:
+    return bool(code.co_flags & inspect.CO_COROUTINE)
+
+
+async def _run_awaiting(body: Any, last: Any, workspace: dict[str, Any]) -> Any:
+    value = None
+    for code in filter(None, (body, last)):
+        value = await eval(code, workspace) if _awaits(code) else eval(code, workspace)
+    return value

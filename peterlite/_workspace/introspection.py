@@ -264,13 +264,13 @@ _OF_A_FUNCTION = 1  # inspect.CO_OPTIMIZED
 
 def default_workspace(caller: FrameType) -> dict[str, Any] | None:
     """Return the caller's globals if it is at top level, and None inside a function."""
-    return caller.f_globals if _locals_of(caller) is caller.f_globals else None
+    return caller.f_globals if locals_of(caller) is caller.f_globals else None
 
 
-def _locals_of(caller: FrameType) -> Mapping[str, Any]:
+def locals_of(caller: FrameType) -> Mapping[str, Any]:
     """Return a frame's locals. Before Python 3.13, clear the copy that would outlive a `del`."""
     found, code = caller.f_locals, caller.f_code
-    is_copy = code.co_flags & _OF_A_FUNCTION and type(found) is dict
+    is_copy = code.co_flags & _OF_A_FUNCTION and type(found) is dict and type(caller) is FrameType
     if not is_copy or sys.getrefcount(found) > 3:  # the function itself holds its `locals()`
         return found
     names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
@@ -303,7 +303,7 @@ def _callers_names(
     obj: object, earlier: Sequence[object], objects: Sequence[object], caller: FrameType
 ) -> list[str]:
     """List the caller's names for `obj`, the one written in the call first."""
-    local = _locals_of(caller)
+    local = locals_of(caller)
     names = _aliases(obj, local) + [n for n in _aliases(obj, caller.f_globals) if n not in local]
     if len(names) < 2:
         return names

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from .._core.concurrency import Cancel, Cancelled
+from .._core.concurrency import Cancel, Cancelled, raise_in
 from .._system import audit
 
 T = TypeVar("T")
@@ -160,7 +160,7 @@ def _with_watchdog(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
         while not finished.is_set():
             with firing:
                 if armed:
-                    raise_in(target)
+                    raise_in(target, Timeout)
             finished.wait(_REPEAT_SECONDS)
 
     watchdog = threading.Thread(target=watch, name="peterlite-timeout", daemon=True)
@@ -180,10 +180,3 @@ def _with_watchdog(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
             due.set()
             if watchdog.ident:
                 watchdog.join()
-
-
-def raise_in(thread: int) -> None:
-    """Raise Timeout in another thread."""
-    import ctypes
-
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Timeout))

@@ -288,6 +288,16 @@ def test_a_plain_call_in_a_kernel_streams_asks_and_shows_its_answer_once(shell, 
     assert len(kernel.prompts) == 1 and kernel.prompts[0].startswith("Allow it? [y]es")
 
 
+def test_a_question_and_a_receipt_alone_show_the_diff_as_a_table(shell, kernel):
+    shell.user_ns["frame"] = pytest.importorskip("pandas").DataFrame({"a": [1, 2]})
+    replies(py("frame.loc[0, 'a'] = 7"), "Set.")
+    at_the_question = []
+    kernel.answer = lambda: at_the_question.append(kernel.shown("text/html")) or "y"
+    table = run(shell, "%peter Set.").changes._repr_html_()
+    assert "changed a (1 cell)" in table and table in at_the_question[0]
+    assert "[e]dit" not in kernel.prompts[0]
+
+
 def test_a_kernel_without_input_or_between_cells_is_nobody(shell, kernel, monkeypatch, capsys):
     kernel._allow_stdin = False
     replies(WRITE, WRITE, "Written.")

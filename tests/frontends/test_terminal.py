@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import shlex
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -77,6 +79,18 @@ def test_a_turn_with_an_approval_on_the_callers_thread(start):
     assert next(line for line in lines if "✓" in line).endswith("→ [(1,)]; mutated sales")
     assert b"\x1b[1msorted" in terminal.raw
     assert left(terminal)["sales"] == [1, 2, 3]
+
+
+def test_the_code_at_a_question_can_be_edited(start):
+    Path("my editor.py").write_text(
+        "import sys\nif text := input('Edit: '): open(sys.argv[1], 'w').write(text + '\\r\\n')"
+    )
+    editor = shlex.join([sys.executable, "my editor.py"])
+    terminal = start([py("sales.clear()"), "Done."], EDITOR=editor).prompt().type("Go\r")
+    terminal.see("[e]dit").see("reason:\n?").type("e\r").see("Edit:").type("\r")
+    terminal.see("is unchanged").see("\n?", 2).type("e\r").see("Edit:", 2).type("sales.pop()\r")
+    terminal.see("✓ python  sales.pop()").see("2 requests").prompt()
+    assert left(terminal)["sales"] == [3, 1]
 
 
 def test_a_draft_steers_queues_and_is_taken_back(start):
