@@ -264,7 +264,9 @@ def is_housekeeping(kind: str, target: object, home: str) -> bool:
             return True
         if kind in ("read", "list", "glob") and not target.endswith("/environ"):
             data = [*_SYSTEM.split(), *(f"/etc/{name}" for name in _ETC.split()), *_libraries()]
-            if target.endswith(_METADATA) or any(inside(target, folder) for folder in data):
+            public = target.removeprefix("/private")  # where /etc and /var lead on macOS
+            is_data = any(inside(path, folder) for folder in data for path in {target, public})
+            if is_data or target.replace(os.sep, "/").endswith(_METADATA):
                 return not inside(target, "/usr/src")  # where containers keep the user's project
             if target.endswith(".py") and _is_done_by(("updatecache",)):
                 return True  # linecache, for a warning, a traceback or inspect

@@ -193,6 +193,8 @@ _EVENTS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("os.remove", "os.rmdir", "shutil.rmtree"), _remove),
     "os.rename": _rename,
     "os.link": _link,
+    # On Windows, shutil.copy2 raises no other event.
+    "_winapi.CopyFile2": lambda old, new, _: [("read", resolved(old)), ("write", resolved(new))],
     "os.symlink": lambda _, path, folder: [("write", resolved(path, folder, follow=False))],
     "os.truncate": lambda path, _: [("write", resolved(path))],
     **dict.fromkeys(
@@ -270,6 +272,16 @@ def spawn_interpreter(spawn: Any, program: Any, words: list[Any], descriptors: A
     report("process", ([os.fsdecode(program)], os.getcwd()))
     unset = [word for name in _secret_variables() for word in ("-u", name)]
     return spawn(b"/usr/bin/env", ["env", *unset, program, *words[1:]], descriptors)
+
+
+def create_process(create: Any, program: Any, command: str, *rest: Any) -> Any:
+    """Start a multiprocessing worker on Windows without secret variables."""
+    if "--multiprocessing-fork" not in command:  # subprocess has been seen to
+        return create(program, command, *rest)
+    report("process", ([program], os.getcwd()))
+    hidden = _secret_variables()
+    kept = {name: value for name, value in (rest[4] or os.environ).items() if name not in hidden}
+    return create(program, command, *rest[:4], kept, *rest[5:])
 
 
 def worker_environment(prepare: Any, *args: Any, **kwargs: Any) -> dict[str, str]:
@@ -629,6 +641,8 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
         *((_duckdb_sql, f"DuckDBPyConnection.{name}") for name in _SQL_METHODS.split()),
     ],
 }
-if sys.platform != "win32":
+if sys.platform == "win32":  # pragma: no cover
+    _OTHERS["_winapi"] = [(create_process, "CreateProcess")]
+else:
     _OTHERS["multiprocessing.util"] = [(spawn_interpreter, "spawnv_passfds")]
 _LIBRARIES = _NATIVE.keys() | _OTHERS.keys()

@@ -375,3 +375,19 @@ def test_a_named_pipe_is_a_write():
     permissions(deny="write(data/raw/**)")
     s = act(RAW + "import os; os.mkfifo('ff'); os.mkfifo(p + 'x')")
     assert untouched() and s.undo().complete != os.path.exists("ff")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such paths")
+def test_the_systems_data_asks_nothing_where_macos_keeps_it():
+    def is_exempt(path):
+        return guard.is_housekeeping("read", path, "/Users/a")
+
+    assert is_exempt("/private/var/db/timezone/tz/2026b.1.0/zoneinfo/Europe/Paris")
+    assert is_exempt("/private/etc/ssl/cert.pem")
+    assert not is_exempt("/private/etc/master.passwd") and not is_exempt("/private/tmp/a.csv")
+
+
+def test_a_copy_is_seen_where_only_windows_reports_it():
+    permissions(deny=["write(data/raw/**)"])
+    code = RAW + "import sys; sys.audit('_winapi.CopyFile2', 'a.txt', p, 0)"
+    assert "PermissionError" in results(act(code, mode="yolo"))[0]
