@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import enum
+import inspect
 import re
 import sys
 import textwrap
@@ -51,6 +52,24 @@ def split(hint: Any) -> tuple[Any, tuple[Any, ...]]:
     return origin or (type(None) if hint is None else hint), get_args(hint)
 
 
+def annotations_of(owner: Any) -> dict[str, Any]:
+    """Return a function's or class's annotations. From Python 3.14 a name may be undefined."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
+    return getattr(owner, "__annotations__", {})
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """Return a signature, even if an annotation names something that is undefined."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def resolved(owner: Any) -> dict[str, Any]:
     """Return the hints of a function or class, with string annotations evaluated."""
     try:
@@ -66,7 +85,7 @@ def resolved(owner: Any) -> dict[str, Any]:
 
 def _without_return(function: Any) -> Any:
     """Drop the return hint, which is never checked and so need not be readable."""
-    hints = {k: v for k, v in getattr(function, "__annotations__", {}).items() if k != "return"}
+    hints = {k: v for k, v in annotations_of(function).items() if k != "return"}
     return types.SimpleNamespace(__annotations__=hints, __wrapped__=function)
 
 

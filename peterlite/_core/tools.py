@@ -222,7 +222,7 @@ def tool(
     fields, takes_more = _parameters(function, declared)
     described = {
         p.name: p.default
-        for p in inspect.signature(function).parameters.values()
+        for p in hints.signature_of(function).parameters.values()
         if p.name in fields and hasattr(p.default, "is_required")
     }
     for parameter, field in described.items():
@@ -241,8 +241,10 @@ def _parameters(
     function: Callable[..., Any], declared: dict[str, Any]
 ) -> tuple[dict[str, tuple[Any, bool]], bool]:
     """Map each parameter to (hint, required), and tell whether other names are taken too."""
+    from .hints import signature_of
+
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(signature_of(function).parameters.values())
         by_name = not any(p.kind is p.POSITIONAL_ONLY for p in parameters)
     except ValueError:  # some built-in functions have no signature
         by_name = False

@@ -417,11 +417,11 @@ def _path(path: Path, room: int) -> str:
 
 
 def _callable(obj: Any) -> str:
-    import inspect
+    from .._core.hints import signature_of
 
     try:
         # Default values are left out: they can be of any size.
-        signature = inspect.signature(obj)
+        signature = signature_of(obj)
         parameters = [
             p.replace(default=p.default if is_small(p.default) else ...)
             for p in signature.parameters.values()

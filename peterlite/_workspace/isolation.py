@@ -8,12 +8,14 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import importlib.util
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinMethodType, CellType, FunctionType, ModuleType
 from typing import Any
 
+from .._core.hints import annotations_of
 from .._core.risk import Risk
 from .introspection import MACHINERY, globals_of, is_array, is_frame, library_of, reached
 from .undo.checkpointer import (
@@ -114,11 +116,27 @@ class Copier:
         return view
 
 
+@functools.cache
+def _copy_module() -> Any:
+    """Return a `copy` module whose deepcopy takes functions from the memo.
+
+    From Python 3.14 the real one does not, so a copy would keep calling the parent's functions.
+    """
+    if sys.version_info < (3, 14):
+        return copy
+    module: Any = importlib.util.module_from_spec(copy.__spec__)
+    copy.__spec__.loader.exec_module(module)
+    for kind in (FunctionType, BuiltinMethodType):
+        module._atomic_types -= {kind}
+        module._deepcopy_dispatch[kind] = lambda function, memo: function
+    return module
+
+
 def _deep(obj: Any, memo: dict[int, Any]) -> Any:
     """Return a deep copy, or the object itself if it cannot be copied."""
     known = len(memo)
     try:
-        return copy.deepcopy(obj, memo)
+        return _copy_module().deepcopy(obj, memo)
     except Exception:
         while len(memo) > known:  # half-made copies
             memo.popitem()
@@ -130,7 +148,8 @@ def _fill(obj: Any, made: Any, memo: dict[int, Any]) -> None:
         with contextlib.suppress(ValueError):  # it is empty
             made.cell_contents = _deep(obj.cell_contents, memo)
     elif type(obj) is FunctionType:
-        for name in ("__qualname__", "__doc__", "__module__", "__annotations__"):
+        made.__annotations__ = annotations_of(obj)
+        for name in ("__qualname__", "__doc__", "__module__"):
             setattr(made, name, getattr(obj, name))
         for name in ("__defaults__", "__kwdefaults__", "__dict__"):
             setattr(made, name, _deep(getattr(obj, name), memo))

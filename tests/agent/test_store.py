@@ -187,11 +187,15 @@ def test_a_file_that_a_killed_call_changed_can_be_put_back():
 
 
 def test_ctrl_c_while_a_step_is_stored_or_undone_tears_nothing():
+    storing = ("conversation.py", "journal.py", "rewind.py")
+
     def run(fuse):
         def burn(frame, event, arg):
             nonlocal fuse
             name = os.path.basename(frame.f_code.co_filename)
-            if event in ("call", "c_return") and name in ("history.py", "journal.py", "putback.py"):
+            if getattr(arg, "__name__", "") == "__enter__":
+                return  # Python 3.14 itself leaves any lock held if it is interrupted here
+            if event in ("call", "c_return") and name in storing:
                 fuse -= 1
                 if not fuse:
                     signal.raise_signal(signal.SIGINT)

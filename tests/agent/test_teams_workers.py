@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -356,3 +357,23 @@ def test_a_step_that_an_executor_tries_again_is_not_repeated():
     with Retrying(1) as executor, pytest.raises(PeterError, match="not run a second time"):
         one("with open('log', 'a') as log: log.write('x')", backend=executor)
     assert Path("log").read_text() == "x"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_an_annotation_may_name_what_is_undefined(backend):
+    workspace = {"__name__": "__main__"}
+    definitions = """
+import dataclasses
+@dataclasses.dataclass
+class Node:
+    below: Node | Missing
+def depth(node: Node, unused: Missing = None) -> Missing:
+    return 1 + depth(node.below) if node else 0
+def twice(n: int) -> Missing:
+    return 2 * n
+"""
+    exec(definitions, workspace)
+    options = {"backend": backend, "workspace": workspace, "tools": [workspace["twice"]]}
+    s = one("peter.result(depth(Node(Node(None))))", **options)
+    assert s.value == {"a": 2}
+    assert "node" in peter.help(workspace["depth"])

@@ -24,6 +24,7 @@ from typing import IO, Any
 
 from ..._core.concurrency import Scope
 from ..._core.errors import UsageError
+from ..._core.hints import annotations_of
 from ..._workspace.changes import is_hidden
 from ..._workspace.introspection import globals_of, is_a
 from ..._workspace.overlay import ANCESTORS
@@ -31,7 +32,7 @@ from ..._workspace.overlay import ANCESTORS
 RESULT = "<result>"  # among variables, what was given to `peter.result`
 CanImport = Callable[[types.ModuleType], bool]
 _FUNCTION_PARTS = (
-    *("__defaults__", "__kwdefaults__", "__dict__", "__annotations__"),
+    *("__defaults__", "__kwdefaults__", "__dict__"),
     *("__name__", "__qualname__", "__module__", "__doc__"),
 )
 _SET_AT_CREATION = ("__module__", "__doc__", "__slots__", "__orig_bases__")
@@ -188,6 +189,8 @@ class _Packer(pickle.Pickler):
             return sys.modules["pyarrow"].concat_arrays([obj]).__reduce__()
         if is_a(obj, "pandas", "MultiIndex"):
             return obj.remove_unused_levels().__reduce__()
+        if kind is typing.ForwardRef:  # it can hold the scope that it was written in
+            return kind, (obj.__forward_arg__,)
         if kind.__module__ == "dataclasses":  # its markers are told apart by identity
             for name in (name for name, marker in vars(dataclasses).items() if marker is obj):
                 return getattr, (dataclasses, name)
@@ -220,6 +223,7 @@ class _Packer(pickle.Pickler):
             scope = self._scopes.setdefault(id(source), {"__name__": module})
         used = {name: source[name] for name in names if may_send(name, source)}
         parts = {name: getattr(function, name) for name in _FUNCTION_PARTS}
+        parts["__annotations__"] = annotations_of(function)
         state = parts, used, list(_submodules(used.values(), code.co_names))
         made_of = marshal.dumps(code), sys.version_info[:2], scope, function.__closure__
         return _new_function, made_of, state, None, None, _fill_function
@@ -237,7 +241,10 @@ def _class(kind: Any) -> tuple[Any, ...]:
     token = _tokens.setdefault(kind, os.urandom(8))
     _classes[token] = kind
     members = {n: x for n, x in vars(kind).items() if not isinstance(x, _AUTOMATIC)}
-    members.pop("_abc_impl", None)
+    for name in ("_abc_impl", "__annotate_func__", "__annotations_cache__"):
+        members.pop(name, None)
+    if "__annotate_func__" in vars(kind):  # from Python 3.14; it holds the class's own namespace
+        members["__annotations__"] = annotations_of(kind)
     first = {name: members.pop(name) for name in _SET_AT_CREATION if name in members}
     first["__qualname__"] = kind.__qualname__
     if issubclass(kind, enum.Enum):

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from ... import _optional
 from ..._core.errors import UsageError, unknown
+from ..._core.hints import signature_of
 from ..._core.tools import Tool
 from ..._workspace.changes import is_hidden
 from ..._workspace.describe import cut, outline
@@ -125,7 +126,7 @@ def _page(name: str, topic: Any) -> str:
 
 def _signature(function: Any) -> str:
     try:
-        found = inspect.signature(function)
+        found = signature_of(function)
     except (TypeError, ValueError):
         return "(...)"
     bare = [p.replace(annotation=p.empty) for p in found.parameters.values()]
