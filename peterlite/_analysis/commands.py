@@ -33,10 +33,12 @@ _LOOPS = frozenset(("for", "while", "until", "select"))
 _LONGEST = 200_000  # characters of one script
 # For text that is not parsed: the deleting commands of POSIX, cmd.exe and PowerShell.
 _DELETING_COMMAND = re.compile(
-    r"(?i)(?<![\w.$-])(rm|rmdir|unlink|shred|mv|del|erase|rd|ri|move|mi|rimraf|format [a-z]:"
-    r"|(remove|move)-item|clear-content|-delete|/mir|/purge|/move?)(\.exe)?(?![\w.=-])"
-    r"|(::|\.)delete\w*\("
+    r"(?i)((?<![\w.$-])|(?<=/[ck]))(rm|rmdir|unlink|shred|mv|del|erase|rd|ri|move|mi|rimraf"
+    r"|deltree|sdelete|format(\.com)? [a-z]:|(remove|move|clear)-item|clear-(content|disk)|clc"
+    r"|clear-recyclebin|format-volume|-delete|/mir|/purge|/move?)(\.exe)?(?![\w-]|\.\w| *= )"
+    r"|(::|\.)delete\w*\(|(%|foreach(-object)?) +delete\b"
 )
+_ESCAPES = re.compile(r"""[\^`]|['"] *\+ *['"]""")  # d^el, R`emove-Item and 'Remove' + '-Item'
 _SAYS = {"network": "uses the network: ", "install": "installs packages: "}
 
 
@@ -269,7 +271,8 @@ class Shell:
 
     def skim(self, texts: Sequence[str]) -> None:
         """Look for a delete in commands that are not parsed. Its target cannot be known."""
-        if any(map(_DELETING_COMMAND.search, texts)):
+        unescaped = [_ESCAPES.sub("", text) for text in texts]
+        if any(map(_DELETING_COMMAND.search, [*texts, *unescaped])):
             self.touch("delete", [COMPUTED])
 
     def unreadable(self, why: object) -> None:
@@ -371,15 +374,16 @@ class ShellReader(Shell):
         """Return the risk of a command line, or of a program with its arguments."""
         words = [command] if isinstance(command, str) else [str(word) for word in command]
         try:
-            if isinstance(command, str):
+            if isinstance(command, str) and sys.platform == "win32":  # it goes to cmd.exe
+                self.skim([command])
+                self.script(re.sub(r'\\(?!")', "/", command))
+            elif isinstance(command, str):
                 self.script(command)
             else:
                 self.run(SimpleCommand(words, [], []))
         except (ValueError, RecursionError) as error:
             self.command = " ".join(words)
             self.unreadable(error if isinstance(error, ValueError) else "it is nested too deeply")
-        if isinstance(command, str) and sys.platform == "win32":  # it goes to cmd.exe
-            self.skim([command])
         self.find_secrets(self._script_input)
         # A pipe or a file can carry a secret from any part to any other.
         if outlet := next((one for one in self.effects if one.category == "network"), None):

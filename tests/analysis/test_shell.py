@@ -194,6 +194,11 @@ Remove-Item -Recurse $env:USERPROFILE
 powershell -Command "gci .. | ri"
 pwsh -c "[IO.File]::Delete('a')"
 robocopy empty other /MIR
+cmd /cdel a
+powershell -c "& ('Remove' + '-Item') a"
+powershell -c "gci | % Delete"
+powershell -c "Clear-RecycleBin -Force"
+powershell -c "Format-Volume -DriveLetter D"
 """
 
 
@@ -203,9 +208,20 @@ def test_a_delete_whose_target_is_unknown_counts_as_the_worst(scene, command):
     assert (4, "file_delete", "*") in found
 
 
-def test_on_windows_a_delete_is_found_in_the_syntax_of_cmd(scene, monkeypatch):
+@pytest.mark.parametrize(
+    "command",
+    [
+        r"if exist ..\a @del ..\a",
+        "echo ' & d^el a & echo '",
+        r"rd..\other /s",
+        "del=a",
+        "format.com D:",
+        r"C:\Windows\System32\WindowsPowerShell\v1.0\powershell.exe -enc AAAA",
+    ],
+)
+def test_on_windows_a_delete_is_found_in_the_syntax_of_cmd(scene, monkeypatch, command):
     monkeypatch.setattr("sys.platform", "win32")
-    assert classify_shell(r"if exist ..\a @del ..\a", scene).level == 4
+    assert classify_shell(command, scene).level == 4
     assert classify_shell("dir /b model", scene).level == 3
 
 
