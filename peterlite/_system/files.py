@@ -101,6 +101,15 @@ def stamp(path: Path | str) -> object:
         return error.strerror
 
 
+def replace(source: Path | str, target: Path | str) -> None:
+    """Rename a file over another. Windows refuses while a reader or a scanner has one open."""
+    for pause in (0.01, 0.05, 0.2, 0.7) if sys.platform == "win32" else ():
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    return os.replace(source, target)
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Replace the file whole or not at all, keeping its permissions and any link to it."""
     path = Path(os.path.realpath(path))
@@ -112,7 +121,7 @@ def write_atomically(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -27,3 +27,17 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(monkeypatch):
     with pytest.raises(OSError, match="No space"):
         files.write_atomically(Path("target"), b"new")
     assert (os.listdir(), Path("target").read_text()) == (["target"], "old")
+
+
+def test_on_windows_a_write_waits_for_a_reader_to_close_the_file(monkeypatch):
+    refusals, replace = [PermissionError(13, "in use")] * 2, os.replace
+
+    def refusing(source, target):
+        if refusals:
+            raise refusals.pop()
+        replace(source, target)
+
+    monkeypatch.setattr("sys.platform", "win32")
+    monkeypatch.setattr(os, "replace", refusing)
+    files.write_atomically(Path("target"), b"new")
+    assert (os.listdir(), Path("target").read_text()) == (["target"], "new")

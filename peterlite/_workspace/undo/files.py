@@ -25,6 +25,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._system.files import replace
+
 SIDE_FILES = ("-wal", "-shm", "-journal", ".wal")  # SQLite's, and DuckDB's
 _SMALLEST_PAGE = 512
 
@@ -171,7 +173,7 @@ class ContentStore:
     def keep(self, draft: Path) -> str:
         """Move a draft into the store, and return its hash."""
         name, size = digest(draft), draft.stat().st_size
-        os.replace(draft, self.folder / name)
+        replace(draft, self.folder / name)
         # Other processes add to it too, so the count is only a cue to look.
         _used[self.folder] = _used.get(self.folder, int(self.limit) + 1) + size
         if _used[self.folder] > self.limit:

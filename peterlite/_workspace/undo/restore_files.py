@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Callable, Collection
 
+from ..._system.files import replace
 from ..changes import (
     CHANGED_SINCE,
     CONFLICT,
@@ -210,7 +211,7 @@ class FileRestorer:
                     owner = os.lstat(path)
                     os.chown(draft, owner.st_uid, owner.st_gid)
                 os.chmod(draft, target.mode)
-            os.replace(draft, path)
+            replace(draft, path)
         finally:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(draft)
