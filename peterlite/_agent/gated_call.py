@@ -317,11 +317,11 @@ class GatedCall:
         gate = self.gate
         hide_secret_files(judged.attempt.effects)
         tool = judged.tool
-        # What a sandbox's code names is no business of the host's.
-        is_scanned = tool.name == "python" and not gate.options.sandbox
         outside = _shared_with_own(gate, judged)
         if _is_users(tool) and not reads_only(judged.risk):
             outside[f"tool {tool.name}"] = tool.function
+        # The host must not look at the paths that a stranger's code names.
+        is_in_worker = tool.name == "python" and not gate.options.sandbox
         conditions = Conditions(
             may_lock=may_lock and not gate.is_background,
             is_rated_by_user=bool(extensions.active(RiskRule)),
@@ -330,7 +330,7 @@ class GatedCall:
             connections=_connections_of(judged),
             own=judged.own,
             outside=outside,
-            code_elsewhere=str(judged.arguments.get("code", "")) if is_scanned else "",
+            code_elsewhere=str(judged.arguments.get("code", "")) if is_in_worker else "",
         )
         ancestors = [ancestor.checkpoint for ancestor in gate.ancestors]
         with (

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import datetime
 import errno
 import json
 import os
+import re
 import sys
 import weakref
 from collections import OrderedDict
@@ -16,16 +18,34 @@ from pathlib import Path
 from typing import Any
 
 from .._core.concurrency import process_lock
-from .._core.errors import ConfigError, PeterError, warn
-from .._core.messages import Image, Message, Reply, ToolCall, Usage
+from .._core.errors import ConfigError, PeterError, expect, warn
+from .._core.messages import Image, Message, Reply, ToolCall, Usage, unanswered
 from .._system import files
 from .._system import audit
 from .._system.secrets import redact_record
 from .._workspace.timeouts import uninterrupted
+from .._tools.python import CodeStep
+from .conversation import Conversation, History
 
 FORMAT, VERSION = "peterlite-session", 1
 _KEPT_OPEN = 64  # beyond that, the longest idle gives up its lock until it next writes
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
+
+_CUT_OFF = (
+    "The process ended during this call, so its outcome is unknown. It has not been run again: "
+    "check what took effect."
+)
+_TYPES = {"objects": list, "place": int} | dict.fromkeys(("status", "reason", "text", "code"), str)
+# What a line of the wrong shape can raise on its way into a history.
+_MISFITS = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    AssertionError,
+    OverflowError,
+    OSError,
+)
 
 _lock = process_lock()
 _open: OrderedDict[Path, tuple[int, int]] = OrderedDict()  # path: descriptor, owner's id
@@ -46,14 +66,10 @@ class Journal:
         """Append an entry. What cannot be written now is kept, and goes out with the next."""
         if self._given_up or os.getpid() != self._process_id:  # a forked child keeps out
             return
-        if "message" in fields:
-            fields = encode(fields["message"])
-        elif "usage" in fields:
-            fields["usage"] = asdict(fields["usage"])
-        line = _line({"type": kind, **redact_record(fields)})
+        line = _entry(kind, fields)
         with _lock:
             self._unsaved += line
-        if kind in ("turn", "step", "steer") or fields.get("role") == "user":
+        if kind in ("turn", "step", "steer") or getattr(fields.get("message"), "role", "") == "user":
             return  # the line that must follow takes it along
         if not self.is_deferring:
             self.save(sync=kind == "status" and fields["status"] != "running")
@@ -149,26 +165,144 @@ class Journal:
         self._size, self._unsaved = self._size + written, b""
 
 
-def read(path: Path) -> tuple[Iterator[tuple[int, dict[str, Any]]], int]:
-    """Return the numbered entries after the header, and the size of all whole lines."""
+class _Text(Journal):
+    """Gathers the lines of a session's file in memory."""
+
+    def __init__(self, id: str) -> None:
+        self.lines = bytearray(_line({"format": FORMAT, "version": VERSION, "id": id}))
+
+    def write(self, kind: str, fields: dict[str, Any]) -> None:
+        """Append an entry."""
+        self.lines += _entry(kind, fields)
+
+
+def load(path: Path) -> tuple[History, dict[int, Any], int]:
+    """Read a file's history, each turn's checkpoint, and the size of its whole lines."""
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"The session {path} cannot be read: {error.strerror}.") from None
     size = raw.rfind(b"\n") + 1  # a last line without its end was being written in a crash
-    lines = enumerate(raw[:size].split(b"\n"), 1)
-    entries = ((number, _parse(path, number, line)) for number, line in lines if line.strip())
+    _, history, checkpoints = _history_in(raw[:size], path)
+    return history, checkpoints, size
+
+
+def dumps(id: str, history: History) -> str:
+    """Return a history's current branch in the format of a session's file, without checkpoints."""
+    copy, text = History(), _Text(id)
+    copy.usage, copy.journal = history.usage, text
+    copy.copy_branch(history)
+    return text.lines.decode()
+
+
+def loads(text: str) -> tuple[str | None, History]:
+    """Return the id and the history in a text. Checkpoints are left out: they can write files."""
+    expect("The stored session", text, isinstance(text, str), "the text that dumps() returned")
+    header, history, _ = _history_in(text.encode("utf-8", "backslashreplace"), "text")
+    for record in history.records:
+        record.facts["inherited"] = True
+    id = str(header.get("id"))
+    return id if re.fullmatch("[0-9a-f]{12}", id) else None, history
+
+
+def take_up(conversation: Conversation) -> None:
+    """Prepare a conversation whose history was loaded for its next prompt. No call is run."""
+    _close_cut_turn(conversation.history)
+    conversation.notes.append(_missing_note(conversation.history, conversation.workspace))
+    conversation.follow_head()
+
+
+def when(seconds: float) -> datetime.datetime:
+    """Return a stored time in the local time zone."""
+    return datetime.datetime.fromtimestamp(seconds).astimezone()
+
+
+def _history_in(raw: bytes, source: Path | str) -> tuple[dict[str, Any], History, dict[int, Any]]:
+    """Return the header, the history and each turn's checkpoint."""
+    history, checkpoints = History(), {}
+    lines = enumerate(raw.split(b"\n"), 1)
+    entries = ((number, _parse(source, number, line)) for number, line in lines if line.strip())
     header = next(entries, (1, {}))[1]
     if header.get("format") != FORMAT or type(header.get("version")) is not int:
-        raise damaged(path, 1, "it is not a session's header")
-    files.require_version(path, header, VERSION)
-    return entries, size
+        raise _damaged(source, 1, "it is not a session's header")
+    files.require_version(source, header, VERSION)
+    for number, fields in entries:
+        try:
+            kind = fields.pop("type")
+            if kind == "checkpoint":
+                checkpoints[fields["turn"]] = [fields["stored"]]
+            elif kind == "file":
+                checkpoints.setdefault(fields["turn"], [None]).append(fields)
+            else:
+                _apply(history, kind, fields)
+        except _MISFITS as error:
+            problem = f"{error} is missing" if isinstance(error, KeyError) else "it does not fit"
+            raise _damaged(source, number, problem) from None
+    return header, history, checkpoints
 
 
-def damaged(path: Path, number: int, problem: str) -> PeterError:
+def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
+    if not all(isinstance(value, _TYPES.get(name, object)) for name, value in fields.items()):
+        raise TypeError
+    listed = (fields.get("objects", ()), *fields.get("changes", {}).values())
+    if not all(type(name) is str for names in listed for name in names):
+        raise TypeError
+    if kind in ("summary", "status") and "usage" in fields:  # with sub-agents and compactions
+        history.usage = Usage(**fields["usage"])
+    if kind == "turn":
+        history.begin(
+            str(fields.pop("prompt")), **fields | {"time": when(fields["time"]).timestamp()}
+        )
+    elif kind == "message":
+        item = decode(fields)
+        waiting = unanswered(history.context)
+        if getattr(item, "call_id", None) != (waiting[0].id if waiting else None):
+            raise ValueError  # a line is missing, and no provider would accept the history
+        history.add(item)
+        if isinstance(item, Reply):
+            history.usage += item.usage
+    elif kind in ("step", "steer"):
+        history.add_step(CodeStep(**fields) if kind == "step" else fields["text"])
+    elif kind == "summary":
+        history.summarise(fields["text"], fields["place"])
+    elif kind == "status":
+        history._record.unmet = list(fields.get("unmet", ()))
+        history._record.unverified = list(fields.get("unverified", ()))
+        history.mark(fields["status"], fields["reason"])
+        history._record.cut_off |= fields["reason"] == _CUT_OFF
+    elif kind == "move":
+        head, *turns = (n and history.records[n - 1] for n in (fields["head"], *fields["turns"]))
+        history.move(head, turns, forward=fields["forward"])
+    else:
+        raise ValueError
+
+
+def _close_cut_turn(history: History) -> None:
+    record, calls = history.head, unanswered(history.context)
+    if record is None or not (calls or record.status in ("running", "blocked")):
+        return
+    was_running = record.status == "running"
+    record.cut_off |= was_running and bool(calls)
+    if record.cut_off:  # marked first, so that a second crash cannot lose it
+        history.mark("aborted", _CUT_OFF)
+    for place, call in enumerate(calls):
+        why = _CUT_OFF if record.cut_off and not place else "Not run: the process ended first."
+        history.add(Message("tool", why, call_id=call.id, is_error=True))
+    if not record.cut_off:
+        history.mark("aborted", "The process ended before the turn did.")
+
+
+def _missing_note(history: History, workspace: dict[str, Any]) -> str:
+    gone = [name for name in history.names() if name not in workspace]
+    return "This session was resumed in a new process, so variables may have changed." + (
+        f" These no longer exist: {', '.join(gone)}." if gone else ""
+    )
+
+
+def _damaged(source: Path | str, number: int, problem: str) -> PeterError:
     """Return the error for a damaged line."""
     return ConfigError(
-        f"The session {path} is damaged at line {number}: {problem}. Fix that line, or delete it "
+        f"The session {source} is damaged at line {number}: {problem}. Fix that line, or delete it "
         "and those after it to keep what came before."
     )
 
@@ -211,18 +345,26 @@ def decode(fields: dict[str, Any]) -> Message | Reply:
     return Reply(message.text, usage=Usage(**fields["usage"]), **shared, **fields["reply"])
 
 
+def _entry(kind: str, fields: dict[str, Any]) -> bytes:
+    if "message" in fields:
+        fields = encode(fields["message"])
+    elif "usage" in fields:
+        fields = {**fields, "usage": asdict(fields["usage"])}
+    return _line({"type": kind, **redact_record(fields)})
+
+
 def _line(fields: dict[str, Any]) -> bytes:
     text = json.dumps(fields, ensure_ascii=False, default=repr)
     return text.encode("utf-8", "backslashreplace") + b"\n"
 
 
-def _parse(path: Path, number: int, line: bytes) -> dict[str, Any]:
+def _parse(source: Path | str, number: int, line: bytes) -> dict[str, Any]:
     try:
         fields = json.loads(line)
     except (ValueError, RecursionError):
-        raise damaged(path, number, "it is not JSON") from None
+        raise _damaged(source, number, "it is not JSON") from None
     if not isinstance(fields, dict):
-        raise damaged(path, number, "it is not a JSON object")
+        raise _damaged(source, number, "it is not a JSON object")
     return fields
 
 

@@ -102,7 +102,7 @@ def _restore(
         if record.cut_off:
             why = "its process ended inside a call, whose changes are unknown"
         elif record.code and record.facts.get("inherited"):
-            why = "it ran in the session that this one was forked from"
+            why = "it ran in the session that this one was forked or loaded from"
         elif record.code and not record.checkpoint:
             is_killed = record.status == "aborted"
             why = "its process ended first" if is_killed else "its code ran outside the gate"

@@ -31,10 +31,12 @@ from .._core.messages import Event, Message, Reply, ToolCall, Usage, unanswered
 from .._core.model import Meter
 from .._permissions.approval import Allow, Approval, Deny, check_edit
 from .._system import audit, secrets, settings
+from .._workspace.introspection import default_workspace
 from .._workspace.overlay import Overlay
 from .._workspace.timeouts import interruptible
 from .._workspace.undo import Changes, Checkpoint, Report
 from .conversation import Conversation
+from .options import Options
 from .prepared_prompt import PreparedPrompt
 from .specs import Handler, Listeners
 from .gate import Gate, current_gate
@@ -44,7 +46,6 @@ if TYPE_CHECKING:
     from .._workspace.figures import Figure
     from .background import Job
     from .harness import Harness
-    from .options import Options
     from .questions import Question
     from .rewind import TurnEntry
 
@@ -557,17 +558,25 @@ class Session(RunControl):
 
     def dumps(self) -> str:
         """Return the conversation as text, for `Session.loads`. It holds no objects or files."""
-        from .store import dumps
+        from .journal import dumps
 
         with self._alone():
-            return dumps(self)
+            return dumps(self.id, self._conversation.history)
 
     @staticmethod
     def loads(text: str, workspace: dict[str, Any] | None = None, **options: Any) -> Session:
         """Go on with a conversation from `dumps`. Takes the options of `peter()`; nothing runs."""
-        from .store import loads
+        from .. import peter
+        from . import journal
 
-        return loads(text, workspace, options, sys._getframe(1))
+        id, history = journal.loads(text)
+        facts = history.records[-1].facts if history.records else {}
+        chosen = Options().resumed(facts).updated({**options, "workspace": workspace})
+        shared = default_workspace(sys._getframe(1))
+        conversation = Conversation(chosen, shared, peter, history=history)
+        conversation.folder = None  # the host stores it, not the project
+        journal.take_up(conversation)
+        return Session(conversation, id)
 
     @property
     def checkpoints(self) -> list[TurnEntry]:

@@ -106,6 +106,19 @@ def _connect(run: Walker, traits: dict[str, str], given: CallArguments) -> Value
     return (run.new("database", target),)
 
 
+def _engine(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
+    """Follow SQLAlchemy's create_engine, which opens a file or reaches a server."""
+    urls = texts(given.at(0, "url")) or [""]
+    files = [re.fullmatch(r"(?:sqlite|duckdb)://(?:/([^?]*))?", url) for url in urls]
+    if all(files) and len(given.given()) == len(urls):
+        paths = tuple(run.constant(found[1] or "") for found in files if found)
+        return _connect(run, traits, given._replace(args=(paths,), keywords={}))
+    run.note(Effect(2, "network", "connects to a database server", given.name))
+    note_secrets_sent(run, run.reach(given.given()), given.name)
+    run.call_unlisted(given.name, given)  # it imports the driver that the URL names
+    return (run.new("database"),)
+
+
 def _addressed(run: Walker, thing: Thing) -> Value:
     """Return the file that an SQLite URI names."""
     if type(thing.const) is not str or not thing.const.startswith("file:"):
@@ -175,7 +188,12 @@ def note_sql(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
     """Note what a query does, and the database files that it changes."""
     from .sql import sql_effects
 
-    found = texts(given.at(int(traits["sql"]), "sql", "query", "statement", "operation"))
+    query = given.at(int(traits["sql"]), "sql", "query", "statement", "operation")
+    if "optional" in traits and not query:  # a result's scalar(), not a connection's
+        return
+    found = texts(query)
+    if found and given.name == "pandas.read_sql":  # which also takes a table's name
+        found = [f"select * from {text}" if text.isidentifier() else text for text in found]
     run.spend(sum(map(len, found or ())) // 2)
     effects = [effect for text in found or () for effect in sql_effects(text, run.scene)]
     if not found:
@@ -236,6 +254,7 @@ def _setenv(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
 _OUTSIDE_READERS: dict[str, Callable[[Walker, dict[str, str], CallArguments], Value | None]] = {
     "open": _open,
     "connect": _connect,
+    "engine": _engine,
     "write": _write,
     "load": _load,
     "shell": _shell,

@@ -31,11 +31,6 @@ _HARMFUL = re.compile(
 )
 
 
-def classify_sql(text: str, scene: PathContext) -> Risk:
-    """Return the risk of running some SQL."""
-    return summed(sql_effects(text, scene))
-
-
 def sql_effects(text: str, scene: PathContext) -> Iterator[Effect]:
     """Yield the effects of each statement in some SQL."""
     for dialect in (_STANDARD, _ESCAPING) if "\\" in text or "$$" in text else (_STANDARD,):

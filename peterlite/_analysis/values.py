@@ -381,6 +381,8 @@ class LiveObjects:
             thing = Thing(kind, name.rpartition(".")[2], owners, owners)
             if name in ("str", "int", "float", "bool", "NoneType") or kind == "path":
                 thing.const = os.fspath(obj) if kind == "path" else obj
+            elif name == "sqlalchemy.sql.elements.TextClause":
+                thing.const = fields(obj).get("text", UNKNOWN)
             if name in ("str", "bytes"):
                 thing.secret = self.scene.secret_in(str(obj[:100_000]))
             elif kind == "environ":

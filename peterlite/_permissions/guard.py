@@ -253,6 +253,7 @@ _SYSTEM = "/usr /lib /proc /sys /System /Library/Fonts /var/db/timezone /var/cac
 _ETC = "localtime timezone mime.types ssl pki fonts os-release hosts resolv.conf matplotlibrc"
 _METADATA = (".dist-info/METADATA", "-info/entry_points.txt", ".egg-info/PKG-INFO")
 _PROBES = ("_get_default_tempdir", "_count_physical_cores")  # tempfile's and joblib's
+_POOL = "__connect"  # SQLAlchemy's
 _CACHES = ".cache/matplotlib .cache/fontconfig .config/matplotlib .matplotlib"
 
 
@@ -270,7 +271,8 @@ def is_housekeeping(kind: str, target: object, home: str) -> bool:
                 return not inside(target, "/usr/src")  # where containers keep the user's project
             if target.endswith(".py") and _is_done_by(("updatecache",)):
                 return True  # linecache, for a warning, a traceback or inspect
-    return _is_done_by(_PROBES)
+    # An engine that was let through opens its connections as it needs them.
+    return _is_done_by((*_PROBES, _POOL) if kind == "connect" else _PROBES)
 
 
 def _is_done_by(functions: tuple[str, ...]) -> bool:

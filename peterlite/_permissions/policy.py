@@ -180,7 +180,9 @@ def _candidates(effect: Effect, attempt: Attempt) -> list[str]:
     if re.fullmatch(r"[\w.]+", function := effect.function.lstrip(".")):
         found.append(f"python(fn:{function})")
     found += [attempt.tool] if attempt.in_code else []
-    return [text for text in (*found, f"python(category:{effect.category})") if text.isprintable()]
+    if effect.category not in ("unlisted", "dynamic"):  # such a rule would allow any code at all
+        found.append(f"python(category:{effect.category})")
+    return [text for text in found if text.isprintable()]
 
 
 def risk(code: str, workspace: Mapping[str, Any] | None = None) -> Risk:

@@ -56,7 +56,7 @@ def test_what_it_does_not(printed, text, unverified):
     s = answer(text, "print(shown)", workspace={"shown": eval(printed)})
     assert s.unverified == unverified
     assert all(number in s.reason for number in unverified)
-    assert f'#b8860b">{unverified[0]}<' in s._repr_html_()
+    assert f">{unverified[0]}</mark>" in s._repr_html_()
 
 
 def test_the_prompt_a_description_the_value_and_variables_support_a_number():

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from peterlite._analysis.classify import classify_shell
-from peterlite._analysis.sql import classify_sql
+from peterlite._analysis.sql import sql_effects
+from peterlite._core.risk import summed
 from peterlite._core.risk import effects_of
 
 CASES = r"""
@@ -255,7 +256,7 @@ def test_any_text_gets_an_answer(scene):
     for _ in range(500):
         pieces = choose.choices([*PIECES.split(), " ", " ", "\n", "\0"], k=choose.randrange(14))
         for text in ("".join(pieces), " ".join(pieces)):
-            assert 0 <= classify_sql(text, scene).level <= 4
+            assert 0 <= summed(sql_effects(text, scene)).level <= 4
             assert classify_shell(f"rm a\n{text}", scene).level >= 3, text
 
 

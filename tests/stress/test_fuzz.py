@@ -26,7 +26,8 @@ from peterlite import (
 )
 from peterlite._agent import discovery, store
 from peterlite._analysis.classify import classify_shell
-from peterlite._analysis.sql import classify_sql
+from peterlite._analysis.sql import sql_effects
+from peterlite._core.risk import summed
 from peterlite._features.mcp import config
 from peterlite._models.faults import Fault
 from peterlite._permissions import rules
@@ -120,7 +121,7 @@ PARSERS = {
     ),
     "sql": (
         b"WITH a AS (SELECT 'x;') DELETE FROM t; -- no\nCOPY t TO 'f.csv' /* c */",
-        as_text(lambda text: classify_sql(text, path_context())),
+        as_text(lambda text: summed(sql_effects(text, path_context()))),
     ),
     "python": (
         b"import os\nfor x in xs:\n    with open(f'{x}', 'w') as f: f.write(str([*map(g, x)]))",
@@ -199,7 +200,7 @@ def test_fuzz(name, data):
 
 
 def test_sql_that_is_one_string():
-    assert classify_sql("'abc'", path_context()).level == 3
+    assert summed(sql_effects("'abc'", path_context())).level == 3
 
 
 @pytest.mark.parametrize("name", PARSERS)

@@ -29,11 +29,12 @@ _SET_UP = "SET threads = 1; SET python_enable_replacements = false; SET lock_con
 
 def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any:
     """Do the work of `peter.sql`."""
-    is_valid = connection is None if tables else hasattr(connection, "cursor")
+    is_sqlalchemy = is_a(connection, "sqlalchemy.engine", "Engine", "Connection")
+    is_valid = connection is None if tables else is_sqlalchemy or hasattr(connection, "cursor")
     if not is_valid:
         raise UsageError(
-            "Give either a DB-API connection, as in peter.sql(query, connection), or tables by "
-            "name, as in peter.sql('select * from t', t=df)."
+            "Give either a connection or an Engine, as in peter.sql(query, connection), or tables "
+            "by name, as in peter.sql('select * from t', t=df)."
         )
     expect("params", params, isinstance(params, list | tuple | Mapping), "a list or a dict")
     # A connection, a cell or a parameter can be of a class that agent code wrote: keep its guard.
@@ -42,7 +43,7 @@ def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any
     def run(query: str) -> Any:
         if tables:
             return outside.run(_on_tables, query, params, tables)
-        return outside.run(_on_connection, connection, query, params)
+        return outside.run(_on_sqlalchemy if is_sqlalchemy else _on_connection, connection, query, params)
 
     def effects(scene: PathContext, query: str) -> Iterator[Effect]:
         for effect in sql_effects(query, scene):
@@ -59,6 +60,11 @@ def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any
 
 def _where_it_lands(connection: Any, scene: PathContext) -> list[Effect]:
     """Describe a change by its place, so that a database file meets the rules for that file."""
+    if is_a(connection, "sqlalchemy.engine", "Engine", "Connection"):
+        url = connection.engine.url
+        if url.get_backend_name() == "sqlite":
+            is_file = url.database not in (None, "", ":memory:")
+            return [file_effect("write", real_path(url.database, scene), scene)] if is_file else []
     if not database_of(connection):
         return [Effect(2, "network", "changes a database through peter.sql")]
     from ..._workspace.undo.databases.tracking import engine_of
@@ -67,9 +73,43 @@ def _where_it_lands(connection: Any, scene: PathContext) -> list[Effect]:
     return [file_effect("write", real_path(file, scene), scene)] if file else []
 
 
+def _on_sqlalchemy(source: Any, query: str, params: Any) -> Rows:
+    """Run a query on an Engine or a Connection. Named parameters are written `:name`."""
+    is_engine = hasattr(source, "connect")
+    if is_engine and (shared := _shared_connection(source)):
+        return _on_connection(shared, query, params)
+    with contextlib.ExitStack() as stack:
+        connection = stack.enter_context(source.connect()) if is_engine else source
+        if not connection.in_transaction():
+            stack.enter_context(connection.begin())
+        if isinstance(params, Mapping):
+            result = connection.execute(sys.modules["sqlalchemy"].text(query), params)
+        else:
+            options = {"no_parameters": not params}  # or some drivers would read % as a marker
+            result = connection.exec_driver_sql(query, tuple(params), execution_options=options)
+        return _records(list(result.keys()), result.fetchall()) if result.returns_rows else []
+
+
+def _shared_connection(engine: Any) -> Any:
+    """Return the one connection of a SQLite engine in memory, if the user's transaction is open."""
+    if engine.driver != "pysqlite" or type(engine.pool).__name__ == "QueuePool":
+        return None
+    from ..._workspace.undo.kinds import pooled
+
+    return next((one for one in pooled(engine) if one.in_transaction), None)
+
+
+def _is_idle(connection: Any) -> bool | None:
+    """Tell whether a connection has no transaction open, or return None if it does not say."""
+    if isinstance(is_open := getattr(connection, "in_transaction", None), bool):
+        return not is_open
+    status = getattr(getattr(connection, "info", None), "transaction_status", None)  # PostgreSQL's
+    return None if status is None else not status
+
+
 def _on_connection(connection: Any, query: str, params: Any) -> Rows:
     """Run a query, and commit only a transaction that the query is known to have begun."""
-    was_idle = getattr(connection, "in_transaction", None) is False
+    was_idle = _is_idle(connection)
     is_duckdb = database_of(connection) == "duckdb"  # whose cursors lack its temporary tables
     cursor = connection if is_duckdb else connection.cursor()
     is_ours = was_idle and not query.lstrip().lower().startswith(("begin", "savepoint", "start"))
@@ -80,10 +120,12 @@ def _on_connection(connection: Any, query: str, params: Any) -> Rows:
             else:
                 cursor.execute(query)
             names, rows = _fetched(cursor)
-        if is_ours and connection.in_transaction:
+        if is_ours and not _is_idle(connection):
             connection.commit()
+        elif was_idle is None and not (is_duckdb or names):
+            gated.note("That is not committed: this driver does not say if a transaction was open.")
     except BaseException:
-        if is_ours and connection.in_transaction:
+        if is_ours and not _is_idle(connection):
             connection.rollback()
         raise
     finally:

@@ -222,7 +222,7 @@ def connection_kind(obj: Any) -> Checkpointer | None:
     if is_a(obj, "sqlalchemy.engine", "Engine") and obj.driver == "pysqlite":
         # A connection that a step opens is followed by its file, so one in memory must exist.
         is_file = obj.url.database not in (None, "", ":memory:") and "mode" not in obj.url.query
-        return _ENGINE if is_file or _pooled(obj) else None
+        return _ENGINE if is_file or pooled(obj) else None
     if is_a(obj, "sqlalchemy.engine", "Connection") and obj.engine.driver == "pysqlite":
         return _BORROWED
     return None
@@ -242,7 +242,7 @@ def _borrowed(connection: Any) -> list[Any]:
     return [] if is_gone else [connection.connection.dbapi_connection]
 
 
-def _pooled(engine: Any) -> list[Any]:
+def pooled(engine: Any) -> list[Any]:
     """List the connections in a pool. To borrow one and give it back could roll it back."""
     pool = vars(engine.pool)
     queued = pool["_pool"].queue if "_pool" in pool else ()
@@ -261,5 +261,5 @@ def _set_factories(connection: Any, state: list[Any]) -> None:
 _SQLITE = Checkpointer(object, _factories, _set_factories, same=same_items)
 _DUCKDB = holder(object, no_parts)
 _CURSOR = holder(object, lambda cursor: [cursor.connection])
-_ENGINE = holder(object, _pooled)
+_ENGINE = holder(object, pooled)
 _BORROWED = holder(object, _borrowed)
