@@ -105,8 +105,15 @@ def checked_sandbox(given: Any) -> Sandbox | None:
     return checked_sandbox(given)
 
 
+def confine_tools(options: Options, toolbox: Toolbox) -> None:
+    """Put the sandbox's tools in the place of those that would act in the host."""
+    from ._features.sandbox.tool import confine
+
+    confine(options, toolbox)
+
+
 def equip_sandbox(options: Options, toolbox: Toolbox, given: dict[str, Any]) -> dict[str, str]:
-    """Give a toolbox the sandbox's tools, and return the sections of its system prompt."""
+    """Check a sandboxed prompt's objects, and return its sections of the system prompt."""
     from ._features.sandbox.tool import equip
 
     return equip(options, toolbox, given)

@@ -47,6 +47,8 @@ class Toolbox:
         self.has_python = self.tools.get("python") is PYTHON
         # `ask` can be replayed with nobody present, but is offered only if someone is.
         self.offered = tuple(t for t in self.tools.values() if t is not ASK or has_person)
+        if options.sandbox:
+            _optional.confine_tools(options, self)
 
     def find(self, name: str) -> Tool | None:
         """Return the tool of that name, or None."""
