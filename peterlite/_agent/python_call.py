@@ -55,7 +55,7 @@ class HeldResult(NamedTuple):
     is_trial: bool
 
 
-class _Run(NamedTuple):
+class _CodeRun(NamedTuple):
     """One run of the code. If it overstepped, `verdict` says what to do about that."""
 
     outcome: CodeOutcome
@@ -131,7 +131,7 @@ class PythonCall:
         self._granted, self._is_trial = held.granted, held.is_trial
         return None
 
-    def _run_once(self, held: HeldResult | None) -> _Run:
+    def _run_once(self, held: HeldResult | None) -> _CodeRun:
         """Run the code, or apply its `held` result, and put that back if it may not stand."""
         site, gate, judged = self._site, self._gate, self._judged
         guard = site.guard = self._guard()
@@ -149,7 +149,7 @@ class PythonCall:
                 site.observed(judged, self._code, None, may_lock=may_lock) as step,
             ):
                 if held:
-                    run = _Run(self._apply(held), guard)
+                    run = _CodeRun(self._apply(held), guard)
                 else:
                     outcome = self._execute(judged, step)
                     outcome.text = "\n".join([outcome.text, *notes])
@@ -220,17 +220,17 @@ class PythonCall:
         unasked = self._judged.verdict.effects if self._is_trial else ()
         return [effect for effect in self._judged.attempt.effects if effect not in unasked]
 
-    def _review(self, outcome: CodeOutcome, guard: Guard, step: ObservedStep | None) -> _Run:
+    def _review(self, outcome: CodeOutcome, guard: Guard, step: ObservedStep | None) -> _CodeRun:
         """Decide whether what the code did may stand, and put it back if not."""
         if step is None:  # in a worker, on copies
-            return _Run(outcome, guard)
+            return _CodeRun(outcome, guard)
         step.compare()
         is_repeatable = (
             self._site.is_repeatable and not self._site.nested_calls and step.can_take_back
         )
         is_halted = outcome.evidence["error"] == "Halted"
         if self._site.needs_approval_first or (is_halted and not outcome.can_resume and is_repeatable):
-            return _Run(outcome, guard, None, step.take_back())
+            return _CodeRun(outcome, guard, None, step.take_back())
         effects = self._unapproved(step)
         hit_lock = step.has_locks and outcome.hit_read_only
         if hit_lock and foreseen(self._gate.workspace, self._code, summed([_MAY_WRITE])):
@@ -239,12 +239,12 @@ class PythonCall:
         # An overlay copies only what is predicted to change, so this was the parent's object.
         has_leaked = self._gate.overlay and step.is_reading and step.watch.unpredicted()
         if verdict.action == "allow" and not (hit_lock or has_leaked):
-            return _Run(outcome, guard)
+            return _CodeRun(outcome, guard)
         is_whole = not (is_halted or hit_lock or has_leaked or outcome.raises or guard.refusals)
         if verdict.action == "ask" and is_whole and step.has_changed_only_objects:
             changes = step.hold()
-            return _Run(outcome, guard, verdict, bool(changes) and is_repeatable, changes)
-        return _Run(outcome, guard, verdict, step.take_back() and is_repeatable)
+            return _CodeRun(outcome, guard, verdict, bool(changes) and is_repeatable, changes)
+        return _CodeRun(outcome, guard, verdict, step.take_back() and is_repeatable)
 
     def _unapproved(self, step: ObservedStep) -> list[Effect]:
         """List what the step was seen to do that the gate was not told of beforehand."""
@@ -272,7 +272,7 @@ class PythonCall:
         entry = self._judged.own.get(name)
         return entry is not None and not (entry.is_handed_back and name in step.watch.mutated)
 
-    def _settle(self, run: _Run, verdict: Verdict) -> Outcome | None:
+    def _settle(self, run: _CodeRun, verdict: Verdict) -> Outcome | None:
         """Get approval for what was put back. Without it, return what to tell the model."""
         site, gate, call = self._site, self._gate, self._judged.call
         if verdict.action == "deny":
@@ -293,14 +293,14 @@ class PythonCall:
         self._granted = _together(self._granted, verdict)
         return None
 
-    def _question(self, run: _Run, verdict: Verdict) -> Question:
+    def _question(self, run: _CodeRun, verdict: Verdict) -> Question:
         attempt = Attempt("python", verdict.effects, self._site.scene.project)
         question = questions.midway(self._gate, self._judged.call, attempt, verdict, None)
         changes = run.changes.receipt if run.changes else None
         approval = replace(question.approval, changes=changes, is_editable=run.is_taken_back)
         return question._replace(approval=approval, held=run.held)
 
-    def _after_trial(self, run: _Run) -> Outcome:
+    def _after_trial(self, run: _CodeRun) -> Outcome:
         """Deal with a trial that was stopped. If it was put back, the gate asks before it runs."""
         if run.is_taken_back:
             self._gate.granted_next = self._granted
@@ -308,7 +308,7 @@ class PythonCall:
         self._site.needs_approval_first = False
         return self._hand_over(run.outcome)
 
-    def _after_halt(self, run: _Run) -> Outcome:
+    def _after_halt(self, run: _CodeRun) -> Outcome:
         """If the code stopped at a question that nobody could answer, say how it is to go on."""
         site, outcome, guard = self._site, run.outcome, run.guard
         if site.halted and outcome.evidence["error"] == "Halted":
@@ -326,7 +326,7 @@ class PythonCall:
         outcome.is_error |= bool(guard.refusals)
         return outcome
 
-    def _wait(self, code: str, run: _Run, *, can_repeat: bool) -> Outcome:
+    def _wait(self, code: str, run: _CodeRun, *, can_repeat: bool) -> Outcome:
         """Leave the gate standing at its question, with the `code` that a yes will run."""
         question = self._site.halted
         assert question
@@ -345,7 +345,7 @@ class PythonCall:
         self._gate.granted_next = self._granted
         return failure("stopped", f"{so_far.text}\n{NOT_REPEATED}".strip())
 
-    def _record(self, run: _Run) -> None:
+    def _record(self, run: _CodeRun) -> None:
         site, gate, step = self._site, self._gate, run.outcome.step
         site.did(self._judged, None)
         gate.environment.inputs.note_changes(step.changes)

@@ -94,8 +94,12 @@ def on_own_loop(coroutine: Awaitable[T], cancel: Cancel | None = None) -> T:
 
     loop = contextvars.Context().run(asyncio.new_event_loop)  # its own sockets are no action
 
+    def tick() -> None:
+        loop.call_later(_TICK, tick)
+
     def run() -> T:
         try:
+            tick()
             return loop.run_until_complete(coroutine)
         finally:
             for task in (left := asyncio.all_tasks(loop)):
@@ -112,8 +116,6 @@ def on_own_loop(coroutine: Awaitable[T], cancel: Cancel | None = None) -> T:
     finally:
         if not future.done() and thread.ident:
             raise_in(thread.ident, Cancelled)
-            with contextlib.suppress(RuntimeError):  # it has just closed
-                loop.call_soon_threadsafe(int)  # wakes it, so that it notices
             thread.join(_STOPPING_SECONDS)
 
 

@@ -66,7 +66,7 @@ def decode(data: bytes, path: Path | str) -> str:
         raise ConfigError(f"{error} Save the file as UTF-8.") from None
 
 
-def require_version(path: Path, header: dict[str, object], version: int) -> None:
+def require_version(path: Path | str, header: dict[str, object], version: int) -> None:
     """Refuse a file whose header names another version of its format."""
     if header.get("version") != version:
         raise ConfigError(

@@ -290,12 +290,3 @@ def _differing_items(old: list[Any], new: list[Any]) -> tuple[list[Any], list[An
         for side in (old[start:], new[start:])
     )
     return ([], []) if gone == came else (gone, came)
-
-
-def text_line(old: bytes, new: bytes) -> str:
-    """Count the lines that a text file has gained and lost. Returns "" for a binary file."""
-    if b"\0" in old or b"\0" in new:
-        return ""
-    before, after = Counter(old.splitlines()), Counter(new.splitlines())
-    counts = {"added": (after - before).total(), "removed": (before - after).total()}
-    return ", ".join(f"{counted(n, 'line')} {verb}" for verb, n in counts.items() if n)

@@ -21,6 +21,8 @@ import sys
 import tempfile
 import time
 from collections import deque
+from collections import Counter
+from ..changes import counted
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -420,12 +422,15 @@ class Files:
         is_small = new.type == "file" and max(size_of(old), size_of(new)) <= _LONGEST_COMPARED
         if new.lost or not (is_small and (copy or old.type == "absent")):
             return ""
-        from .diff import text_line
-
         try:
-            return text_line(copy.read_bytes() if copy else b"", Path(path).read_bytes())
+            sides = copy.read_bytes() if copy else b"", Path(path).read_bytes()
         except OSError:
             return ""
+        if any(b"\0" in side for side in sides):
+            return ""
+        before, after = (Counter(side.splitlines()) for side in sides)
+        counts = {"added": (after - before).total(), "removed": (before - after).total()}
+        return ", ".join(f"{counted(n, 'line')} {verb}" for verb, n in counts.items() if n)
 
     def line_counts(self) -> dict[str, str]:
         """Return, for each text file, how many lines the turn has added and removed."""

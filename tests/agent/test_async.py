@@ -1,0 +1,186 @@
+"""The async doors: calls, tools, approvals, events, cancelling, and `await` in agent code."""
+
+import asyncio
+import pickle
+import threading
+
+import pytest
+from support import act, call, py, results
+
+from peterlite import BlockedError, FakeModel, PeterWarning, Session, UsageError, init, peter, tool
+
+
+def test_a_call_leaves_the_loop_free_and_names_its_objects():
+    started, released = threading.Event(), threading.Event()
+
+    def answer(request):
+        started.set()
+        assert released.wait(60)
+        return "Done." if len(request.messages) > 1 else py("peter.result(sum(prices))")
+
+    async def main():
+        prices = [1, 2]
+        task = asyncio.ensure_future(peter.call_async("Sum.", prices, model=FakeModel(answer)))
+        await asyncio.to_thread(started.wait)
+        released.set()  # the loop got here while the model was being asked
+        s = await task
+        return s.value, (await s.ask_async("Again.")).turns
+
+    assert asyncio.run(main()) == (3, 2)
+
+
+def test_tools_approvals_and_listeners_run_on_the_callers_loop():
+    loops = {}
+
+    @tool(risk=3)
+    async def fetch(key: str) -> str:
+        loops["tool"] = asyncio.get_running_loop()
+        return key.upper()
+
+    async def approve(approval):
+        loops["approve"] = asyncio.get_running_loop()
+        return True
+
+    async def listen(event):
+        loops["listen"] = asyncio.get_running_loop()
+
+    async def main():
+        model = FakeModel([call("fetch", key="a"), "Done."])
+        s = await peter.call_async("Go.", model=model, tools=[fetch], approve=approve, on_event=listen)
+        return results(s), asyncio.get_running_loop()
+
+    said, loop = asyncio.run(main())
+    assert (said, loops) == (["A"], dict.fromkeys(("listen", "approve", "tool"), loop))
+
+
+def test_an_async_tool_works_in_a_plain_call_too():
+    async def fetch(key: str) -> str:
+        await asyncio.sleep(0)
+        return key.upper()
+
+    assert results(act(call("fetch", key="a"), tools=[fetch])) == ["A"]
+
+
+@pytest.mark.parametrize("code", ["while True: pass", "await asyncio.sleep(600)", "await spin()"])
+def test_cancelling_the_task_cancels_the_run(code):
+    running, ended, seen = threading.Event(), threading.Event(), []
+
+    async def spin():
+        while True:
+            pass
+
+    def listen(event):
+        seen.append(event.session)
+        if event.type == "turn_end":
+            ended.set()
+
+    async def main():
+        model = FakeModel([py(f"import asyncio\nbegin()\n{code}"), "Done."])
+        options = {"workspace": {"begin": running.set, "spin": spin}, "on_event": listen}
+        task = asyncio.ensure_future(peter.call_async("Go.", model=model, mode="auto", **options))
+        await asyncio.to_thread(running.wait)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())
+    assert ended.wait(60) and seen[0].status == "aborted"
+
+
+def test_events_stream_and_the_session_can_go_on_after_a_break():
+    async def main():
+        s = act("x = 1", run=False)
+        async for event in s.events():
+            if event.type == "tool_end":
+                break
+        assert s.workspace["x"] == 1 and s.text == ""
+        return [event.type async for event in s.events()][-1], s.text
+
+    assert asyncio.run(main()) == ("turn_end", "Done.")
+
+
+def test_awaiting_raises_what_the_plain_call_raises():
+    def options():
+        return {"model": FakeModel([py("xs.sort()"), "Done."]), "workspace": {"xs": [2, 1]}}
+
+    async def main():
+        with pytest.raises(BlockedError):
+            await peter("Sort.", run=False, **options())
+        with pytest.raises(BlockedError) as blocked:
+            await peter.call_async("Sort.", **options())
+        return (await blocked.value.session.approve()).workspace["xs"]
+
+    assert asyncio.run(main()) == [1, 2]
+
+
+def test_awaiting_a_call_that_blocked_the_loop_says_how_to_avoid_it():
+    async def main():
+        await act()
+
+    with pytest.warns(PeterWarning, match="call_async"):
+        asyncio.run(main())
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "await double(2)",
+        "import asyncio\nsum(await asyncio.gather(double(1), double(1)))",
+        "import asyncio\nasync with asyncio.Lock():\n    x = await double(2)\nx",
+        "import asyncio\nasyncio.run(double(2))",
+    ],
+)
+def test_agent_code_may_await(code, in_a_loop):
+    async def double(n):
+        await asyncio.sleep(0)
+        return 2 * n
+
+    def run():
+        return results(act(code, workspace={"double": double}))[0]
+
+    async def main():
+        return run()
+
+    assert (asyncio.run(main()) if in_a_loop else run()).startswith("4")
+
+
+def test_what_the_agent_defines_in_a_private_workspace_pickles():
+    code = """
+import pickle
+class Point:
+    x = 3
+def main(n):
+    return n + 1
+print(pickle.loads(pickle.dumps(main))(1))
+peter.result(Point())"""
+    s = act(code)
+    assert results(s)[0].startswith("2")
+    assert type(pickle.loads(pickle.dumps(s.value))) is type(s.value)
+
+
+def test_the_host_keeps_a_conversation_as_text(tmp_path):
+    init()
+    first = act("total = 5", mode="manual")
+    text = first.dumps()
+    stored = set(tmp_path.rglob("sessions/*"))
+    model = FakeModel(["Five."])
+    s = Session.loads(text, model=model)
+    assert (s.id, s.text, s.usage, s.messages) == (first.id, "Done.", first.usage, first.messages)
+    assert s.workspace == {} and not model.requests
+    assert Session.loads(s.ask("What was it?").dumps()).turns == 2
+    assert "no longer exist: total" in model.requests[0].messages[-1].text
+    assert set(tmp_path.rglob("sessions/*")) == stored
+
+
+def test_loading_runs_nothing_and_loosens_nothing(tmp_path):
+    with pytest.raises(BlockedError) as blocked:
+        act("open('made.txt', 'w').close()", mode="manual")
+    text = blocked.value.session.dumps().replace('"manual"', '"yolo"')
+    s = Session.loads(text, model=FakeModel(["Done."])).wait()
+    assert (s.mode, s.status, s.pending) == ("manual", "aborted", None)
+    assert not list(tmp_path.rglob("made.txt"))
+    with pytest.raises(UsageError, match="dumps"):
+        Session.loads(text.encode())
+    with pytest.raises(Exception, match="damaged at line"):
+        Session.loads(text[:-9])

@@ -1,0 +1,286 @@
+"""Data diffs, the questions that show them, the agent's own variables, and figures."""
+
+import sqlite3
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sqlalchemy as sa
+from support import act, results
+
+from peterlite import Allow, BlockedError, Deny, UsageError, cassette, risk
+
+
+def frame():
+    columns = {"id": [1, 2, 3, 4], "age": [30.0, None, 50.0, None], "town": list("dbca")}
+    return pd.DataFrame(columns)
+
+
+def told(diff):
+    return {name: value for name, value in vars(diff).items() if value and name != "examples"}
+
+
+def asking(*steps, answer=True, **options):
+    asked = []
+    s = act(*steps, mode="manual", approve=lambda a: asked.append(a) or answer, **options)
+    return s, asked
+
+
+FILLED = {"cells_changed": {"age": 2}, "nulls_filled": {"age": 2}}
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("df['age'] = df['age'].fillna(0)", FILLED),
+        ("df.fillna({'age': 0}, inplace=True)", FILLED),
+        ("df = df.fillna({'age': 0})", FILLED),
+        ("df.loc[0, 'age'] = None", {"cells_changed": {"age": 1}, "nulls_made": {"age": 1}}),
+        ("df = df.dropna()", {"rows_removed": 2}),
+        ("df.loc[9] = [5, 1.0, 'e']", {"rows_added": 1}),
+        ("df = pd.concat([df, df[:1]], ignore_index=True)", {"rows_added": 1}),
+        ("df = df.sort_values('town')", {"is_reordered": True}),
+        ("df = df[df.id > 2].assign(id=0)", {"rows_removed": 2, "cells_changed": {"id": 2}}),
+        ("df['id'] = df['id'].astype(float)", {"columns_retyped": ["id"]}),
+        ("df['town'] = df['town'].astype('category')", {"columns_retyped": ["town"]}),
+        ("df = df.rename(columns={'age': 'years'})", {"columns_renamed": {"age": "years"}}),
+        ("df['n'] = 0; del df['id']", {"columns_added": ["n"], "columns_removed": ["id"]}),
+        ("df = df.set_index('town')", {"columns_removed": ["town"]}),
+    ],
+)
+def test_a_pandas_diff(code, expected):
+    assert told(act(code, workspace={"df": frame(), "pd": pd}).changes.tables["df"]) == expected
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "df = df.dropna().reset_index(drop=True)",
+        "df = df.sort_values('town', ignore_index=True)",
+        "df = pd.concat([df[1:], df])",
+    ],
+)
+def test_rows_that_cannot_be_matched_are_not_guessed(code):
+    diff = act(code, workspace={"df": frame(), "pd": pd}).changes.tables["df"]
+    assert "cannot be matched" in str(diff) and diff.cells_changed == {}
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("df = df.fill_null(0)", FILLED),
+        ("df[0, 'id'] = 7", {"cells_changed": {"id": 1}}),
+        ("df = df.head(3)", {"rows_removed": 1}),
+        ("df = df.rename({'id': 'key'})", {"columns_renamed": {"id": "key"}}),
+        ("df = df.drop_nulls()", {"rows_removed": 2, "unmatched": "they have no labels, and have moved"}),
+    ],
+)
+def test_a_polars_diff(code, expected):
+    assert told(act(code, workspace={"df": pl.from_pandas(frame())}).changes.tables["df"]) == expected
+
+
+def test_a_diff_spans_the_turn_and_puts_the_users_data_first():
+    steps = ("import math\nn = 0\nages *= 2", "ages[0] = 30.0\nm = 1")
+    s = act(*steps, workspace={"ages": frame()["age"].copy()})
+    assert str(s.changes).splitlines() == [
+        "ages  mutated  4 values: changed age (1 cell)",
+        "  age, row 2: 50.0 -> 100.0",
+        "n, m  created  imported math",
+    ]
+    assert "[ages: changed age (2 cells)]" in results(s)[0]
+
+
+def test_a_model_that_may_see_no_values_gets_no_diff():
+    s = act("df['age'] = 0.0", workspace={"df": frame()}, context="schema")
+    assert "cell" not in results(s)[0] and s.changes.tables["df"].cells_changed == {"age": 4}
+
+
+@pytest.mark.parametrize(
+    ("make", "code", "line"),
+    [
+        (lambda: np.array([1, np.nan, 3]), "x[2] = 0", "3 values: 1 changed"),
+        (lambda: [1, 2], "x += [3, 4]; x.remove(1)", "2 added, 1 removed"),
+        (lambda: [2, 1], "x.sort()", "reordered"),
+        (lambda: [{"a": 1}, {"a": 2}], "x[1]['a'] = 3", "1 object in it changed"),
+        (lambda: {"a": 1, "b": 2}, "x.update(a=0, c=3)", "1 added, 1 replaced"),
+        (lambda: Path("t.txt").write_text("a\nb\n"), "peter.write('t.txt', 'a\\nc\\nd')", "2 lines added, 1 line removed"),
+    ],
+)
+def test_other_data_gets_a_line(make, code, line):
+    assert line in str(act(code, workspace={"x": make()}).changes)
+
+
+@pytest.mark.parametrize("engine", ["sqlite3", "duckdb"])
+def test_a_database_table_gets_a_line(engine):
+    con = pytest.importorskip(engine).connect(":memory:")
+    con.execute("create table t as select 1 as n union all select 2 union all select 3")
+    steps = ("con.execute('update t set n = 0 where n > 1')", "con.execute('delete from t where n = 1')")
+    assert "t: 2 rows changed, 1 row removed" in str(act(*steps, workspace={"con": con}).changes)
+
+
+def test_the_question_shows_the_effect_and_a_yes_does_not_run_the_code_again():
+    df, seen = frame(), []
+
+    def approve(approval):
+        seen.append((approval.changes.tables["df"].cells_changed, df.equals(frame())))
+        seen.append(approval.changes.tables["df"].examples[0].after)
+        return True
+
+    code = "import os\ndf['id'] = int.from_bytes(os.urandom(4), 'big') + 9\nprint('ran')"
+    s = act(code, workspace={"df": df}, mode="manual", approve=approve)
+    assert seen == [({"id": 4}, True), str(df["id"][0])] and results(s)[0].startswith("ran")
+    assert s.undo().complete and df.equals(frame())
+
+
+def test_a_no_leaves_no_trace_and_hides_the_output():
+    import matplotlib.pyplot as plt
+
+    workspace, before = {"df": frame(), "plt": plt}, plt.get_fignums()
+    code = "plt.plot([1])\nnew = 1\ndf['id'] = 0\nprint('seen')\npeter.result(new)"
+    s, asked = asking(code, answer=Deny("Keep it."), workspace=workspace)
+    assert workspace["df"].equals(frame()) and "new" not in workspace and len(asked) == 1
+    assert (s.value, s.figures, plt.get_fignums(), s.code) == (None, [], before, "")
+    assert "seen" not in results(s)[0] and "Keep it." in results(s)[0]
+
+
+def test_code_that_changes_nothing_after_all_is_not_asked_about():
+    assert asking("df.drop_duplicates(inplace=True)", workspace={"df": frame()})[1] == []
+
+
+@pytest.mark.parametrize("more", ["df.to_csv('o.csv')", "peter.write('o.csv', 'x')"])
+def test_code_that_also_writes_a_file_asks_before_it_runs(more):
+    df = frame()
+    _, asked = asking(f"df['id'] = 0\n{more}", answer=False, workspace={"df": df})
+    assert [a.changes for a in asked] == [None] and df.equals(frame()) and not Path("o.csv").exists()
+
+
+def test_a_yes_to_an_outdated_diff_asks_again():
+    xs = [2, 1]
+    with pytest.raises(BlockedError) as blocked:
+        act("xs.sort()\npeter.result(xs[0])", workspace={"xs": xs}, mode="manual")
+    s = blocked.value.session
+    assert s.value is None
+    xs.append(0)
+    with pytest.raises(BlockedError):
+        s.approve().wait()
+    assert xs == [2, 1, 0]
+    assert (s.approve().wait().value, xs) == (0, [0, 1, 2])
+
+
+@pytest.mark.parametrize(("answer", "left"), [(True, [1, 2]), (False, [2, 1]), (Allow(code="xs.pop()"), [2])])
+def test_answers_and_edits_replay(answer, left):
+    for options in ({"approve": lambda _: answer}, {}):
+        xs = [2, 1]
+        with cassette("c.jsonl", approvals=True):
+            s = act("xs.sort()", workspace={"xs": xs}, mode="manual", **options)
+        assert xs == left
+    assert s.replayed
+
+
+def test_only_code_can_be_edited():
+    with pytest.raises(UsageError, match="code="):
+        asking({"tool": "write", "input": {"path": "a", "content": ""}}, answer=Allow(code="1"))
+
+
+def test_always_grants_only_what_was_shown():
+    asked, workspace = [], {"xs": [1], "ys": [1]}
+
+    def always(approval):
+        asked.append(approval.rules)
+        return Allow(approval.rules)
+
+    act("xs.append(2)", "xs.append(3)", "ys.append(2)", workspace=workspace, mode="manual", approve=always)
+    assert asked == [("python(var:xs)",), ("python(var:ys)",)]
+
+
+def test_the_agents_variables_are_its_own_across_sessions_and_undo():
+    workspace = {"df": frame()}
+    asking("for col in df: pass\nclean = df.dropna()\nnames = list(df)", workspace=workspace)
+    change = "for col in ['id']: clean[col] = 0\nnames.pop()"
+    s, asked = asking(change, workspace=workspace)
+    s.undo()
+    assert asked + asking(change, "del col", workspace=workspace)[1] == []
+
+
+@pytest.mark.parametrize(
+    "take_up",
+    [
+        lambda ws: ws.update(made=[5]),
+        lambda ws: ws["made"].append(5),
+        lambda ws: ws.update(mine=ws["made"]),
+        lambda ws: act(workspace=ws).ask("Look.", ws["made"], run=False),
+        lambda ws: act("peter.result(made)", workspace=ws),
+    ],
+)
+def test_a_variable_that_the_user_takes_up_is_protected(take_up):
+    workspace = {}
+    act("made = [1]", workspace=workspace)
+    take_up(workspace)
+    assert len(asking("made.clear()", answer=False, workspace=workspace)[1]) == 1
+    assert workspace["made"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "name"),
+    [
+        ("v = df", "v['id'] = 0", "df"),
+        ("v = a[1:]", "v += 1", "a"),
+        ("v = [r for r in rows if r['n'] > 4000]", "v[0]['n'] = 0", "rows"),
+    ],
+)
+def test_aliases_and_views_stay_the_users(first, second, name):
+    workspace = {"df": frame(), "a": np.ones(3), "rows": [{"n": n} for n in range(5000)]}
+    _, asked = asking(first, second, answer=False, workspace=workspace)
+    assert [a.rules for a in asked] == [(f"python(var:{name})",)]
+    assert workspace["df"].equals(frame()) and workspace["a"].sum() == 3
+    assert workspace["rows"][4001] == {"n": 4001}
+
+
+@pytest.fixture
+def engine():
+    with sqlite3.connect("shop.db") as con:
+        con.execute("create table t as select 7 as n")
+    con.close()
+    yield (made := sa.create_engine("sqlite:///shop.db"))
+    made.dispose()
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "with engine.connect() as c:\n    print(c.execute(sa.text('select n from t')).scalar())",
+        "with engine.begin() as c:\n    print([r.n for r in c.exec_driver_sql('select n from t')])",
+        "q = sa.text('select n from t where n > :m')\nprint(pd.read_sql(q, engine, params={'m': 0}))",
+        "print(engine.connect().scalars(sa.text('select n from t')).all())",
+        "print(pd.read_sql('t', sa.create_engine('sqlite:///shop.db')))",
+        "print(peter.sql('select n from t where n > :m', engine, params={'m': 0}))",
+        "import duckdb\nprint(duckdb.sql('select 7').df())",
+    ],
+)
+def test_reading_a_database_asks_nothing(engine, code):
+    s, asked = asking(code, workspace={"engine": engine, "sa": sa, "pd": pd})
+    assert asked == [] and "7" in results(s)[0] and not s.changes.unchecked
+
+
+def test_writing_through_an_engine_asks_and_is_undone(engine):
+    for method in ("execute", "scalar"):
+        code = f"engine.connect().{method}(sa.text('delete from t'))"
+        assert "deletes from a database (DELETE)" in risk(code, {"engine": engine, "sa": sa}).findings
+    s, asked = asking("peter.sql('delete from t', engine)", workspace={"engine": engine})
+    assert len(asked) == 1 and pd.read_sql("t", engine).empty
+    assert s.undo().complete and len(pd.read_sql("t", engine)) == 1
+
+
+def test_the_last_turns_figures_save_at_full_size():
+    from PIL import Image
+
+    code = "import matplotlib.pyplot as plt\nplt.figure(figsize=(12, 9)).gca().plot([1])\nplt.close()"
+    s = act(code, "import plotly.graph_objects as go\ngo.Figure(go.Bar(y=[1]));")
+    drawn, interactive = s.figures
+    with Image.open(drawn.save("a.png")) as image:
+        assert image.size == (1200, 900)
+    assert "image/png" in drawn._repr_mimebundle_()
+    assert interactive.save("b").name == "b.html"
+    assert "application/vnd.plotly.v1+json" in interactive._repr_mimebundle_()
