@@ -1,5 +1,10 @@
 """`python tools/check.py` runs the default sessions; add `-s NAME` for another."""
 
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import nox
 
 nox.options.sessions = ["lint", "types", "tests"]
@@ -7,10 +12,26 @@ nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
+PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14"]
+FETCHING = "micromamba|uv"  # the first that is there; both fetch an interpreter that is missing
+PYTEST = ["-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"]
+CACHING = {"PYTHONDONTWRITEBYTECODE": ""}  # or each child process compiles the package anew
+# What depends most on the version of Python: syntax, bytecode, annotations, copying and pickling.
+CORE_TESTS = [
+    "tests/core",
+    "tests/compatibility",
+    "tests/agent/test_call.py",
+    "tests/agent/test_teams_workers.py",
+    "tests/analysis/test_names.py",
+    "tests/replay/test_keys.py",
+    "tests/workspace/test_execute.py",
+    "tests/workspace/test_overlay.py",
+    "tests/workspace/undo/test_through_the_agent.py",
+]
 
 
 def install(session: nox.Session, group: str, *more: str) -> None:
-    session.install(*nox.project.dependency_groups(PROJECT, group), *more)
+    session.install("--no-compile", *nox.project.dependency_groups(PROJECT, group), *more)
 
 
 @nox.session
@@ -30,32 +51,89 @@ def types(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The offline suite, with branch coverage."""
+    """The offline suite."""
     install(session, "test", "-e", ".")
-    session.env["PYTHONDONTWRITEBYTECODE"] = ""  # or each child process compiles the package anew
+    session.run("python", *PYTEST, *session.posargs, env=CACHING)
+
+
+@nox.session
+def coverage(session: nox.Session) -> None:
+    """The offline suite with branch coverage, child processes included."""
+    install(session, "test", "-e", ".")
     session.run("coverage", "erase")
-    session.run("coverage", "run", "-m", "pytest", "-q", "-n", "auto", *session.posargs)
+    session.run("coverage", "run", *PYTEST, *session.posargs, env=CACHING)
+    for path in filter(is_torn, Path().glob(".coverage.*")):
+        path.unlink()
     session.run("coverage", "combine", "-q")
     session.run("coverage", "report", *(["--fail-under=0"] if session.posargs else []))
 
 
-@nox.session(python=["3.10", "3.11", "3.12", "3.13"])
+def is_torn(path: Path) -> bool:
+    """Tell whether a child wrote only part of its data, since a test killed it or cut its disk."""
+    try:
+        with closing(sqlite3.connect(path)) as data:
+            return not data.execute("select count(*) from coverage_schema, arc").fetchone()[0]
+    except sqlite3.Error:
+        return True
+
+
+@nox.session(python=PYTHONS, venv_backend=FETCHING)
 def versions(session: nox.Session) -> None:
-    """The offline suite on each supported Python that is on the PATH."""
+    """The offline suite on each supported Python."""
     tests(session)
+
+
+@nox.session(python=[PYTHONS[0], PYTHONS[-1]], venv_backend=FETCHING)
+def core(session: nox.Session) -> None:
+    """The quick core tests, on the oldest and the newest Python."""
+    libraries = ["hypothesis", "pandas", "pydantic", "pytest", "pytest-xdist"]
+    session.install("--no-compile", *libraries, "-e", ".")
+    session.run("python", *PYTEST, *CORE_TESTS, *session.posargs, env=CACHING)
+
+
+@nox.session
+def windows(session: nox.Session) -> None:
+    """The offline suite on Windows CPython under Wine. Needs wine, micromamba and GNU ld."""
+    if missing := [name for name in ("wine", "micromamba", "ld") if not shutil.which(name)]:
+        session.error(f"Install {' and '.join(missing)} first; see docs/development.md.")
+    folder = Path(session.virtualenv.location).absolute()
+    home, version = folder / "windows", "3.12"
+    packages = home / "Lib/site-packages"
+    session.env |= CACHING | {
+        "WINEPREFIX": str(folder / "wine"),
+        "WINEDEBUG": "-all",
+        # No installers or debugger windows. NumPy needs Microsoft's own C runtime.
+        "WINEDLLOVERRIDES": "mscoree,mshtml=;winedbg.exe=d;ucrtbase=n,b",
+    }
+    if not (library := home / "bcryptprimitives.dll").exists():
+        create = ["create", "-qy", "-p", home, "-c", "conda-forge", "--platform", "win-64"]
+        session.run("micromamba", *create, f"python={version}", external=True)
+        session.run("wine", "winecfg", "-v", "win10", external=True)
+        # Wine 8 crashes in the query that `platform` makes, which has a fallback.
+        (packages / "wine.pth").write_text("import sys; sys.modules['_wmi'] = None\n")
+        # It also lacks the source of random bytes that Rust uses, so forward that to an older one.
+        exports = folder / "bcryptprimitives.def"
+        exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+        session.run("ld", "-m", "i386pep", "--shared", "-e0", "-o", library, exports, external=True)
+    wheels = ["--platform=win_amd64", "--only-binary=:all:", f"--python-version={version}"]
+    only_there = ["colorama", "tzdata"]  # pip reads markers for this system
+    install(session, "test", "--upgrade", f"--target={packages}", *wheels, "urllib3", *only_there)
+    session.run("wine", home / "python.exe", *PYTEST, *session.posargs, external=True)
 
 
 @nox.session
 def fuzz(session: nox.Session) -> None:
-    """The property tests of parsers and undo, unseeded and far longer."""
+    """Far longer runs of the property tests, unseeded, and of the trials of kills and leaks."""
     install(session, "test", "-e", ".")
     long = [
         "tests/stress/test_fuzz.py",
         "tests/stress/test_undo_programs.py",
+        "tests/stress/test_leaks.py",
+        "tests/agent/test_store.py",
         "--hypothesis-profile",
         "long",
     ]
-    session.run("pytest", "-q", "-n", "auto", *long, *session.posargs)
+    session.run("python", *PYTEST, *long, *session.posargs, env=CACHING)
 
 
 @nox.session

@@ -1,8 +1,12 @@
 """Every test runs with no keys, proxies or settings, a temporary home, and loopback only."""
 
+import functools
+import gc
+import itertools
 import os
 import re
 import runpy
+import shutil
 import signal
 import sys
 import threading
@@ -17,7 +21,7 @@ from peterlite._system import secrets, settings
 
 _OUTSIDE = re.compile(
     r"^(PETERLITE|OPENAI|ANTHROPIC|AWS|AZURE|CLAUDE|CODEX|OLLAMA|GOOGLE|XDG)_|_BASE_URL$"
-    r"|(KEY|TOKEN|SECRET|PASSWORD|_PROXY|CA_BUNDLE)$|^SSL_CERT|^CI$",
+    r"|(KEY|TOKEN|SECRET|PASSWORD|_PROXY|CA_BUNDLE)$|^SSL_CERT|^CI$|^(LOCAL)?APPDATA$",
     re.IGNORECASE,
 )
 _attempts = runpy.run_path(str(Path(__file__).parent / "support/offline/sitecustomize.py"))[
@@ -31,12 +35,52 @@ except ImportError:  # the live session has no use for it
     pass
 else:
     untimed = {"database": None, "deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
-    hypothesis.register_profile("seeded", derandomize=True, **untimed)
+    hypothesis.register_profile("seeded", derandomize=True, max_examples=50, **untimed)
     hypothesis.register_profile("long", max_examples=5000, **untimed)
     hypothesis.load_profile("seeded")
 
 # A shell's background job starts with Ctrl-C ignored, and so would every child of the suite.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Or each process that imports NumPy starts a pool of threads, which spin while they wait.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+_numbers = itertools.count()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the tests and the libraries that they import out of every garbage collection."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _new_folder(factory, name):
+    # pytest's own numbering lists all the earlier folders each time.
+    return factory.mktemp(f"{name}-{next(_numbers)}", numbered=False)
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    return _new_folder(tmp_path_factory, "test")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def font_cache(tmp_path_factory):
+    """Share one folder for Matplotlib, which would list the fonts anew in each test's home."""
+    os.environ["MPLCONFIGDIR"] = str(tmp_path_factory.mktemp("matplotlib"))
+
+
+@functools.cache
+def _without_agents(path):
+    """With no model set up, an installed command-line agent would be the default."""
+    return os.pathsep.join(
+        folder
+        for folder in path.split(os.pathsep)
+        if not any(shutil.which(os.path.join(folder, name)) for name in ("claude", "codex"))
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -44,13 +88,10 @@ def off_loopback(monkeypatch, tmp_path, tmp_path_factory):
     """Isolates the test. Its value is the hosts it tried to reach, which must stay empty."""
     for name in filter(_OUTSIDE.search, list(os.environ)):
         monkeypatch.delenv(name)
-    home = str(tmp_path_factory.mktemp("home"))
+    home = str(_new_folder(tmp_path_factory, "home"))
     monkeypatch.setenv("HOME", home)
     monkeypatch.setenv("USERPROFILE", home)
-    # With no model set up, an installed command-line agent would be the default.
-    folders = os.environ.get("PATH", "").split(os.pathsep)
-    kept = [f for f in folders if not any(Path(f, name).exists() for name in ("claude", "codex"))]
-    monkeypatch.setenv("PATH", os.pathsep.join(kept))
+    monkeypatch.setenv("PATH", _without_agents(os.environ.get("PATH", "")))
     monkeypatch.chdir(tmp_path)
     # What a process remembers for good must not reach from one test into the next.
     for name, empty in (

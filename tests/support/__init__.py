@@ -46,6 +46,13 @@ def unreachable():
     return FakeModel(refuse)
 
 
+def rounds(usual, long):
+    """How often to repeat a trial: `long` times in the fuzz session."""
+    from hypothesis import settings
+
+    return usual if settings().derandomize else long
+
+
 def entries(path):
     return [json.loads(line) for line in Path(path).read_text("utf-8").splitlines()[1:]]
 
