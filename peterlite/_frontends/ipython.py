@@ -315,7 +315,6 @@ class _Magic:
         objects = [names[x] for x, is_file in found.items() if not is_file]
         call = unmade_call(harness, session, prompt, objects, given, self._caller())
         call.named, call.files = mentions.attached(prompt, names, call.options)
-        state.mentioned[call] = list(call.files)
         if missing := mentions.unknown(prompt, names):
             terminal.tell(missing)
         try:

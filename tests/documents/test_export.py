@@ -25,7 +25,7 @@ def alone(path, **names):
     return names
 
 
-@pytest.mark.parametrize("to", ["out.py", "out.ipynb", "out.qmd", "out.md"])
+@pytest.mark.parametrize("to", ["out.py", "out.ipynb", "out.qmd", "out.Rmd", "out.md"])
 def test_a_script_exports_to_every_format(to):
     write(f"""
 import peterlite as pl
@@ -51,7 +51,9 @@ print(s)
     assert ">>> peter" not in text(to)
     if to == "out.ipynb":
         nbformat.validate(notebook := nbformat.read(to, 4))
-        assert len(notebook.cells) == 3
+        prose = [cell.source.split()[-1] for cell in notebook.cells if cell.cell_type == "markdown"]
+        assert prose == ["Add.", "6.", "Count.", "Two.", "Again.", "3.", "Add.", "6."]
+        assert "6\n" in [out.text for cell in notebook.cells for out in cell.get("outputs", ())]
 
 
 def test_a_notebook_keeps_its_prose_or_becomes_a_script():
@@ -161,3 +163,15 @@ def test_a_block_keeps_a_helper_that_an_export_refuses():
     assert "42" in plain()["said"]
     with pytest.raises(UsageError, match=r"line 5: `said = str\(peter\.sh.* needs peterlite"):
         export(SCRIPT, "out.py")
+
+
+def test_a_sessions_notebook_has_its_prompts_outputs_figures_and_answers():
+    pytest.importorskip("matplotlib")
+    code = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nprint(*range(700), sep='\\n')"
+    s = session(py(code), "It **rises**. <img src=x> ![a](b) `{python} 1`")
+    nbformat.validate(notebook := nbformat.read(s.export("out.ipynb"), 4))
+    sys.modules["matplotlib.pyplot"].close("all")
+    _, prompt, cell, answer = notebook.cells
+    assert (prompt.source, cell.source) == ("**Prompt**\n\nGo.", code)
+    assert "\n699" in cell.outputs[0].text and "image/png" in cell.outputs[1].data
+    assert answer.source.endswith(r"It **rises**. &lt;img src=x> !\[a](b) ` {python} 1`")

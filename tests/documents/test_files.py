@@ -114,7 +114,7 @@ def test_a_traceback_under_python_has_the_lines_of_the_new_file():
         assert f"line {lines.index(line) + 1}, in <module>\n{line}" in error
 
 
-@pytest.mark.parametrize("name", ["a.ipynb", "a.qmd", "a.md"])
+@pytest.mark.parametrize("name", ["a.ipynb", "a.qmd", "a.Rmd", "a.md"])
 def test_notebooks_and_pages_are_recorded_and_run_again(name):
     if name == "a.ipynb":
         cells = [nbformat.v4.new_code_cell(cell) for cell in CELLS]

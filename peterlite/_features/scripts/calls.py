@@ -12,7 +12,7 @@ from typing import Any
 
 from ..._agent.conversation import Record
 from ..._agent.harness import Call, Harness, identity_of
-from ..._agent.session import Session
+from ..._agent.session import Internals, Session
 from ..._analysis.names import Names
 from ..._core.errors import ReplayError, warn
 from ..._core.messages import Event
@@ -46,7 +46,8 @@ class Recording:
         self._document, self._given, self._id = document, given, document.id_for(statement)
         self._is_stale, self._is_unforeseen = is_stale, is_unforeseen
         self._records: list[Record] = []
-        self._seen = hashes.InputHashes(session.workspace, session._conversation.history.head)
+        self._conversation = Internals(session).conversation
+        self._seen = hashes.InputHashes(session.workspace, self._conversation.history.head)
         self._written: list[str] = []
         self._was_undone, self._undo_obstacle = False, ""
 
@@ -63,11 +64,11 @@ class Recording:
 
     def take(self, call: Call) -> Session:
         """Make one call, noting what it reads. After the last one, write the block."""
-        history, inputs = self.session._conversation.history, self.session._conversation.inputs
+        history, inputs = self._conversation.history, self._conversation.inputs
         inputs.always_watch = True
         known = len(history.records)
         self._seen.attach(attached_to(call), self._touched, call.options.extensions)
-        for path in state.mentioned.get(call, ()):
+        for path in call.files:
             self._seen.read_file(path)
 
         def note_record(_: object = None) -> None:
@@ -86,7 +87,7 @@ class Recording:
         stop_listening = self.session.on("tool_start", note_reads)
         has_failed = True
         try:
-            with steering(self.session._conversation, is_recording=True):
+            with steering(self._conversation, is_recording=True):
                 session = call.run()
             has_failed = False
             return session
@@ -114,8 +115,8 @@ class Recording:
 
     def _after_turn(self, _: Event) -> None:
         """Rewrite the block when a turn that waited for approval has finished."""
-        if self.session._conversation.history.head is self._records[-1]:
-            self._seen.opened(self.session._conversation.inputs.reads)
+        if self._conversation.history.head is self._records[-1]:
+            self._seen.opened(self._conversation.inputs.reads)
             self._write()
 
     def _write(self) -> None:
@@ -136,7 +137,7 @@ class Recording:
         data = hashes.to_field(self._seen.hashes)
         block = draft.block(self._id, {"given": self._given, "data": data}, footer)
         if not draft.obstacle:
-            self.session._conversation.inputs.disown()
+            self._conversation.inputs.disown()
             hashes.note_turns(self._records, block, self._seen.hashes)
         if block.lines() != self._written:
             self._written = block.lines()
@@ -178,7 +179,7 @@ def make_call(call: Call, document: Document, frame: FrameType) -> Session:
         document.asking(statement)
     if chain is None:
         # Its cassette may hold a request to derive copied values.
-        with steering(call.session._conversation, is_recording=False):
+        with steering(Internals(call.session).conversation, is_recording=False):
             return call.run()
     document.chain = None
     with _shown(call) if isinstance(chain, Replay) else contextlib.nullcontext():
@@ -224,16 +225,24 @@ def _begin(
 def _require_order(document: Document, statement: PlacedStatement) -> None:
     """Refuse a call that would come on top of old code, or ahead of an earlier call's code."""
     document.layout.require_no_duplicate()
+    drop_outgrown(document, statement)
     for found in document.layout.blocks:
         if not found.owner or found in document.skipped or found.block.kind != "code":
             continue
-        if found.is_above(statement) and found.is_outgrown:
-            drop_block(document, found)
-        elif found.owner.is_above(statement) and statement.is_above(found):
+        if found.owner.is_above(statement) and statement.is_above(found):
             raise ReplayError(
                 f"{statement.where()}: this call stands between an earlier call and its block. "
                 "Move it below the block."
             )
+
+
+def drop_outgrown(document: Document, running: PlacedStatement | None) -> None:
+    """Drop the blocks above this statement whose calls have moved into a function or a loop."""
+    if running is None or not document.runs_in_order:
+        return
+    for found in document.layout.blocks:
+        if found.is_above(running) and found.is_outgrown and found not in document.skipped:
+            drop_block(document, found)
 
 
 def drop_block(document: Document, found: PlacedBlock) -> None:

@@ -7,6 +7,7 @@ before, and it stands where data stands rather than a column's name or an option
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -83,6 +84,11 @@ class CopyFinder:
         self._workspace = workspace
         self._typed: list[str] = []  # literals of the model's own
         self._outputs: dict[str, Output] = {}
+
+    def add_typed(self, code: str) -> None:
+        """Note the code of an earlier turn, whose labels are the model's own when they return."""
+        with contextlib.suppress(SyntaxError):
+            self._typed += [str(value) for value, _ in self._literals(parse(code), OPERAND)]
 
     def add_output(self, source: str, text: str) -> None:
         """Note something that the model has read."""

@@ -16,17 +16,19 @@ from types import ModuleType
 from typing import Any, TypeGuard
 
 from ..._agent.conversation import Record
-from ..._agent.session import Session
+from ..._agent.session import Internals, Session
 from ..._analysis.names import Names, names_read
 from ..._core.errors import UsageError
 from ..._core.messages import Image
 from ..._replay import active, format
 from ..._system.files import write_atomically
 from ..._system.secrets import redact_known
+from ..._workspace.figures import Figure
 from . import formats, hashes
 from .block import (
     KEPT_SESSION,
     PACKAGE,
+    TURN,
     commented_out,
     embeddable_lines,
     escaped,
@@ -42,7 +44,7 @@ from .hashes import UNKNOWN
 from .layout import Layout, Place, PlacedBlock, PlacedStatement, is_ask, last_name, prompt_of
 from .rendering import Draft, RenderedTurn, given_digest
 from .replaying import answers_to
-from .runners import require_plain_python
+from .runners import layout_of, require_plain_python
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def _prompt(link: ast.Call) -> str | None:
     node = prompt_of(link)
     if isinstance(node, ast.Constant):
         return str(node.value)
-    return ast.unparse(node) if node else None
+    return ast.unparse(node) if node else (formats.magic_text(link) or "").strip() or None
 
 
 _PREPARATIONS = (
@@ -148,7 +150,8 @@ def refusal(where: str, why: str) -> UsageError:
 class ExportEdits:
     """Works out the `edits` that remove peterlite from a file, or raises if there are none."""
 
-    def __init__(self, layout: Layout, encoding: str) -> None:
+    def __init__(self, layout: Layout, encoding: str, *, with_prompts: bool) -> None:
+        self._with_prompts = with_prompts
         self.edits: dict[tuple[int, int, int], list[str]] = {}
         self._layout, self._encoding = layout, encoding
         self._ours = {"peter"}  # names whose values come from peterlite
@@ -163,6 +166,9 @@ class ExportEdits:
                 self._other(statement)
         for found in layout.blocks:
             self._block(found, self._holders.get(found))
+        for place in layout.foreign:
+            if re.match(rf"\s*%(re)?load_ext +{PACKAGE}\b", place.lines[0]):
+                self._put(place, [])
 
     def _put(self, place: Place, lines: list[str]) -> None:
         self.edits[place.chunk, place.start, place.stop] = lines
@@ -189,6 +195,8 @@ class ExportEdits:
 
     def _attachments(self, statement: PlacedStatement, found: PlacedBlock) -> Iterator[str]:
         """Yield an assignment for each attached object that had no name of its own."""
+        if formats.is_magic(statement.links[0]):  # it attaches variables by their own names
+            return
         given: list[ast.expr] = []
         for link in statement.links:
             given += link.args[2:] if self._continues(link) else link.args[1:]
@@ -281,6 +289,8 @@ class ExportEdits:
             where = statement.where(getattr(part, "lineno", 1) - 1 - statement.start)
             if _imported(part):
                 raise refusal(where, "it imports peterlite")
+            if formats.is_magic(part):
+                raise refusal(where, "this `%peter` has no block; `run --write` adds one")
             if not (isinstance(part, ast.Name) and part.id in read):
                 continue
             if part.id in self._ours:
@@ -298,7 +308,15 @@ class ExportEdits:
             holder = KEPT_SESSION
         target = f"{holder}.value" if holder else None
         lines = without_peter(body, target, lambda n: found.where(n + 1))
+        if self._with_prompts and found.owner and found.status == "fresh":
+            lines = list(self._under_prompts(lines, found.owner.links))
         self._put(found, uncluttered(lines))
+
+    def _under_prompts(self, body: list[str], links: list[ast.Call]) -> Iterator[str]:
+        prompts = (labelled("Prompt", _prompt(link) or "", self._encoding) for link in links)
+        yield from next(prompts, ())
+        for line in body:
+            yield from next(prompts, ()) if line.startswith(TURN) else [line]
 
 
 def without_peter(body: list[str], target: str | None, where: Callable[[int], str]) -> list[str]:
@@ -348,8 +366,14 @@ def _reads_value(node: ast.AST) -> TypeGuard[ast.Attribute]:
     return isinstance(node, ast.Attribute) and node.attr == "value"
 
 
-_SUFFIXES = (".py", ".ipynb", ".qmd", ".md")
+_SUFFIXES = (".py", ".ipynb", ".qmd", ".rmd", ".md")
 _CELL = re.compile(r"# ?%%.*")
+_TURN_LINES = re.compile(
+    r"^(?:## Prompt:.*\n(?:##   .*\n)*)+"
+    r"(?P<code>(?:(?!## (?:Prompt|Answer):).*\n)*)"
+    r"(?:## Answer:.*\n(?:##   .*\n)*)*",
+    re.MULTILINE,
+)
 
 
 def export_file(path: str | os.PathLike[str], to: str | os.PathLike[str]) -> Path:
@@ -357,18 +381,53 @@ def export_file(path: str | os.PathLike[str], to: str | os.PathLike[str]) -> Pat
     file, target = formats.read(as_path("path", path)), _new_path(to)
     layout = Layout(file).require_python()
     layout.require_no_duplicate()
-    data = file.edited(ExportEdits(layout, file.encoding).edits)
-    if target.suffix.lower() != file.path.suffix.lower():
-        if formats.kind_of(target) is formats.ScriptFile:
-            require_plain_python(layout)
-        data = formats.new_file(target, _cells(type(file)(file.path, data), target))
-    return _write_new(target, data)
+    is_converted = target.suffix.lower() != file.path.suffix.lower()
+    is_new_notebook = is_converted and formats.kind_of(target) is formats.NotebookFile
+    data = file.edited(ExportEdits(layout, file.encoding, with_prompts=is_new_notebook).edits)
+    if not is_converted:
+        return _write_new(target, data)
+    if formats.kind_of(target) is formats.ScriptFile:
+        require_plain_python(layout, with_magic=True)
+    cells = _cells(type(file)(file.path, data), target)
+    if is_new_notebook:
+        return _write_new(target, formats.new_notebook([c for one in cells for c in _by_turn(one)]))
+    return _write_new(target, formats.new_file(target, cells))
+
+
+def _by_turn(lines: list[str]) -> Iterator[formats.Json]:
+    """Divide a cell's lines into the user's own code, and the cells of each turn."""
+    text, start = "\n".join([*lines, ""]), 0
+    layout = layout_of(lines)
+    for turn in _TURN_LINES.finditer(text):
+        if layout.at(0, text.count("\n", 0, turn.start()) + 1):  # it is inside a string
+            continue
+        yield from _code_cells(text[start : turn.start()].split("\n"))
+        body = turn[0].split("\n")
+        printed = "\n".join(line[3:] for line in body if line.startswith("#>"))
+        prompt, answer = read_label("Prompt", body), read_label("Answer", body)
+        yield from _turn_cells(prompt, turn["code"].split("\n"), [printed], answer)
+        start = turn.end()
+    yield from _code_cells(text[start:].split("\n"))
+
+
+def _turn_cells(
+    prompt: str, code: list[str], shown: Sequence[str | Figure], answer: str
+) -> Iterator[formats.Json]:
+    yield formats.text_cell("Prompt", redact_known(prompt))
+    yield from _code_cells([line for line in code if not line.startswith("#>")], shown)
+    if answer:
+        yield formats.text_cell("Answer", redact_known(answer))
+
+
+def _code_cells(lines: list[str], shown: Sequence[str | Figure] = ()) -> list[formats.Json]:
+    text = "\n".join(lines).strip("\n")
+    return [formats.code_cell(text.split("\n"), shown)] if text else []
 
 
 def export_session(session: Session, to: str | os.PathLike[str]) -> Path:
     """Write each turn that was not undone as a cell. `peter.result(x)` sets `peter_result`."""
-    target, cells = _new_path(to), []
-    for number, record in enumerate(session._conversation.history.records, 1):
+    target, cells, notebook = _new_path(to), [], list[formats.Json]()
+    for number, record in enumerate(Internals(session).conversation.history.records, 1):
         if not record.applied:
             continue
         turn = RenderedTurn(record, session.workspace, "utf-8")
@@ -377,9 +436,20 @@ def export_session(session: Session, to: str | os.PathLike[str]) -> Path:
                 line = f" (`{turn.lines[index].strip()}`)" if turn.lines[index:] else ""
                 raise refusal(_line_of_turn(number, index) + line, why)
         code = without_peter(turn.lines, "peter_result", partial(_line_of_turn, number))
-        answer = labelled("Answer", record.reply.text if record.reply else "", "utf-8")
-        cells.append([*labelled("Prompt", record.prompt, "utf-8"), *code, *answer])
-    return _write_new(target, formats.new_file(target, [_preamble(session, cells), *cells]))
+        prompt, answer = record.prompt, record.reply.text if record.reply else ""
+        cells.append([*labelled("Prompt", prompt, "utf-8"), *code, *labelled("Answer", answer, "utf-8")])
+        notebook += _turn_cells(prompt, code, [*turn.outputs, *_figures(record)], answer)
+    preamble = _preamble(session, cells)
+    if formats.kind_of(target) is formats.NotebookFile:
+        return _write_new(target, formats.new_notebook([*_code_cells(preamble), *notebook]))
+    return _write_new(target, formats.new_file(target, [preamble, *cells]))
+
+
+def _figures(record: Record) -> list[Figure]:
+    """Return a turn's figures. Only the last turn keeps its own; others have what the model saw."""
+    results = (message for message in record.messages if message.role == "tool")
+    seen = (image for result in results for image in result.images)
+    return record.figures or [Figure(image) for image in seen if image.media_type == "image/png"]
 
 
 def _line_of_turn(number: int, index: int) -> str:
@@ -397,18 +467,18 @@ def save_session(
     name = next(n for n in ("s", "session", "chat") if n == "chat" or n not in session.workspace)
     cells, callee = [[line for code in typed.get(0, ()) for line in _redacted_lines(code)]], "peter"
     in_force = {"mode": "", "context": "summary"}  # for a call that has to ask a model after all
-    for number, record in enumerate(session._conversation.history.records, 1):
+    for number, record in enumerate(Internals(session).conversation.history.records, 1):
         changed = {k: v for k in in_force if (v := record.facts.get(k)) and v != in_force[k]}
-        lines = _as_call(session, record, f"{name} = {callee}", changed)
-        if record.applied and record.facts.get("mode") != "plan":  # a plan changed nothing
-            cells.append(lines)
+        cells.append(_as_call(session, record, f"{name} = {callee}", changed))
+        if _is_in_force(record):
             callee, in_force = f"{name}.ask", in_force | changed
-        else:
-            said = takewhile(lambda line: not line.startswith("## Run: This call"), lines[2:-1])
-            cells.append(commented_out([lines[0], *said], "utf-8"))
         cells.append([line for code in typed.get(number, ()) for line in _redacted_lines(code)])
     cells = [[f"from {PACKAGE} import peter"], *filter(None, cells)]
     return _write_new(target, formats.new_file(target, [_preamble(session, cells), *cells]))
+
+
+def _is_in_force(record: Record) -> bool:
+    return record.applied and record.facts.get("mode") != "plan"  # a plan changed nothing
 
 
 def _redacted_lines(code: str) -> list[str]:
@@ -425,9 +495,12 @@ def _as_call(session: Session, record: Record, start: str, options: dict[str, st
     arguments += [f"{option}={value!r}" for option, value in options.items()]
     text = f"{start}({', '.join(arguments)})"
     statement = Layout(formats.ScriptFile(Path("call"), f"\n\n{text}".encode())).statements[0]
+    draft = Draft(statement, session, [record], "utf-8")
+    if not _is_in_force(record):
+        return [*commented_out([text], "utf-8"), *draft.commented()]
     fields = {"given": given_digest([record.prompt], "", system, names), "data": UNKNOWN}
     fields["objects"] = ",".join(names)
-    block = Draft(statement, session, [record], "utf-8").block(os.urandom(3).hex(), fields, [])
+    block = draft.block(os.urandom(3).hex(), fields, [])
     return [text, *block.lines()]
 
 

@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import ast
+import base64
 import codecs
 import io
 import json
 import os
 import re
 import tokenize
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from ..._core.errors import UsageError, expect
+from ..._workspace.figures import Figure
 from ..._core.schema import read_json
 
+Json = dict[str, Any]
 Edits = Mapping[tuple[int, int, int], list[str]]  # (chunk, start, stop): the lines to put there
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")  # Python's idea of one, not splitlines'
 _FENCE = re.compile(r"([ \t]*)(`{3,}(?!.*`)|~{3,})\s*(.*?)\s*")
-_EXECUTABLE = re.compile(r"\{python\b[^}]*\}")
+_EXECUTABLE = re.compile(r"\{\s*python\b.*\}")
 _PYTHON = re.compile(r"(?:python3?|py|\{code-cell\} i?python3?)(?:\s.*)?", re.IGNORECASE)
-_NOT_RUN = re.compile(r"#\s?\|\s*eval:\s*false\b")
+_NOT_RUN = re.compile(r"#\s?\|\s*eval\s*(?::\s*false|=\s*F(?:ALSE)?)\b", re.IGNORECASE)
+_NOT_RUN_BY_HEADER = re.compile(r"\beval\s*=\s*F(?:ALSE)?\b", re.IGNORECASE)
+_WITH_BRACES = (".qmd", ".rmd")  # these run only the chunks whose language is in braces
 _GAP = re.compile(r"[\s,:]*")
 
 
@@ -38,6 +44,17 @@ class Chunk:
     def __init__(self, lines: list[str], offset: int = 0, indent: str = "", cell: int = 0) -> None:
         self.lines, self.offset, self.indent, self.cell = lines, offset, indent, cell
         self.id: str | None = None
+
+    @property
+    def first(self) -> int:
+        """Return the index of the first line that is neither blank nor an option for Quarto."""
+        found = (n for n, line in enumerate(self.lines) if not re.fullmatch(r"\s*|# ?\|.*", line))
+        return next(found, len(self.lines))
+
+    @property
+    def is_cell_magic(self) -> bool:
+        """Tell whether all of it is the text of an IPython cell magic, so that no code can join."""
+        return "".join(self.lines[self.first :]).lstrip().startswith("%%")
 
     def where(self, index: int) -> str:
         """Name the place of a line for a message."""
@@ -54,18 +71,18 @@ class ScriptFile:
         self.path, self.data = path, data
         self._codec = "utf-8"
         try:
-            self._text = self._decode(data)
+            self.text = self._decode(data)
         except (SyntaxError, UnicodeError) as error:
             raise UsageError(f"{path} cannot be read: {error}. Save it as UTF-8.") from None
-        if "\0" in self._text:
+        if "\0" in self.text:
             raise UsageError(f"{path} holds NUL bytes, as UTF-16 does. Save it as UTF-8.")
         # Stray bytes mean some other encoding, with which only ASCII is sure to agree.
-        self.encoding = "ascii" if re.search("[\udc80-\udcff]", self._text) else self._codec
+        self.encoding = "ascii" if re.search("[\udc80-\udcff]", self.text) else self._codec
         self.chunks = list(self._chunks())
 
     def edited(self, edits: Edits) -> bytes:
         """Return the file's bytes with these edits, and nothing else changed."""
-        before = self._encode(self._text)
+        before = self._encode(self.text)
         if not self.data.endswith(before):
             raise UsageError(f"{self.path} would not keep its bytes as {self._codec}. Use UTF-8.")
         start = self.data.removesuffix(before)  # what the decoder passed over
@@ -82,19 +99,23 @@ class ScriptFile:
         return text.encode(self._codec, "surrogateescape")
 
     def _chunks(self) -> Iterator[Chunk]:
-        yield Chunk(split(self._text))
+        yield Chunk(split(self.text))
 
     def _apply(self, edits: list[tuple[tuple[int, int, int], list[str]]]) -> str:
-        lines = _LINE.findall(self._text)
+        lines = _LINE.findall(self.text)
         for (number, start, stop), new in edits:
             chunk = self.chunks[number]
             new = [chunk.indent + line if line else "" for line in new]
+            if self.has_magics and chunk.is_cell_magic and start == len(chunk.lines):
+                closing, opening = lines[chunk.offset + start], lines[chunk.offset - 1]
+                header = re.sub(r"\{\s*python\b.*\}", "{python}", opening)  # labels are unique
+                new = [closing.rstrip(), "", header.rstrip(), *new]
             _replace(lines, chunk.offset + start, chunk.offset + stop, new)
         return "".join(lines)
 
 
 class MarkdownFile(ScriptFile):
-    """Holds a Markdown file. Quarto runs only chunks whose language is in braces."""
+    """Holds a Markdown, Quarto or R Markdown file."""
 
     has_magics = True
 
@@ -102,21 +123,27 @@ class MarkdownFile(ScriptFile):
         return data.decode("utf-8-sig", "surrogateescape")
 
     def _chunks(self) -> Iterator[Chunk]:
-        lines, opening, start = split(self._text), None, 0
+        for opening, start, code in self.fenced():
+            is_off = _NOT_RUN_BY_HEADER.search(opening[3]) or any(map(_NOT_RUN.match, code))
+            if self.is_python(opening[3]) and not is_off:
+                yield Chunk(code, start, opening[1])
+
+    def fenced(self) -> Iterator[tuple[re.Match[str], int, list[str]]]:
+        """Yield each fenced part: its indent, fence and header, where it starts, and its lines."""
+        lines, opening, start = split(self.text), None, 0
         for index, line in enumerate(lines):
             fence = _FENCE.fullmatch(line)
             if fence and not opening:
                 opening, start = fence, index + 1
             elif fence and opening and _closes(fence, opening):
-                code = [each.removeprefix(opening[1]) for each in lines[start:index]]
-                if self._runs(opening[3]) and not any(map(_NOT_RUN.match, code)):
-                    yield Chunk(code, start, opening[1])
+                yield opening, start, [each.removeprefix(opening[1]) for each in lines[start:index]]
                 opening = None
-        if opening and self._runs(opening[3]):
+        if opening and self.is_python(opening[3]):
             raise UsageError(f"{self.path}, line {start}: this chunk needs a closing {opening[2]}.")
 
-    def _runs(self, language: str) -> bool:
-        plain = self.path.suffix.lower() != ".qmd" and _PYTHON.fullmatch(language)
+    def is_python(self, language: str) -> bool:
+        """Tell whether a fence's header opens a chunk of Python that is there to be run."""
+        plain = self.path.suffix.lower() not in _WITH_BRACES and _PYTHON.fullmatch(language)
         return bool(plain or _EXECUTABLE.fullmatch(language))
 
 
@@ -134,7 +161,7 @@ class NotebookFile(ScriptFile):
 
     def _chunks(self) -> Iterator[Chunk]:
         try:
-            for number, cell in enumerate(read_json(self._text)["cells"], 1):
+            for number, cell in enumerate(read_json(self.text)["cells"], 1):
                 if cell["cell_type"] == "code":
                     chunk = Chunk(split("".join(cell["source"])), cell=number)
                     chunk.id = cell.get("id")
@@ -146,14 +173,26 @@ class NotebookFile(ScriptFile):
             ) from None
 
     def _apply(self, edits: list[tuple[tuple[int, int, int], list[str]]]) -> str:
-        text = self._text
+        text = self.text
         cells = _items(text, _member(text, text.index("{"), "cells")[0])
         for (number, start, stop), new in edits:  # the last first, so that positions hold
-            begin, end = _member(text, cells[self.chunks[number].cell - 1][0], "source")
+            chunk = self.chunks[number]
+            if chunk.is_cell_magic and start == len(chunk.lines):
+                text = _with_cell(text, cells[chunk.cell - 1], new, has_id=bool(chunk.id))
+                continue
+            begin, end = _member(text, cells[chunk.cell - 1][0], "source")
             lines = _LINE.findall("".join(json.loads(text[begin:end])))
             _replace(lines, start, stop, new)
             text = text[:begin] + _like(text[begin:end], lines) + text[end:]
         return text
+
+
+def _with_cell(text: str, after: tuple[int, int], lines: list[str], *, has_id: bool) -> str:
+    """Return a notebook's text with a code cell added, indented like the one before it."""
+    cell = code_cell(lines) | ({"id": f"{zlib.crc32(lines[0].encode()):08x}"} if has_id else {})
+    margin = text[len(text[: after[0]].rstrip()) : after[0]] or "\n"
+    spelled = json.dumps(cell, indent=1, ensure_ascii=False, sort_keys=True).replace("\n", margin)
+    return f"{text[: after[1]]},{margin}{spelled}{text[after[1] :]}"
 
 
 def _items(text: str, start: int) -> list[tuple[int, int]]:
@@ -211,13 +250,9 @@ def as_path(what: str, given: str | os.PathLike[str]) -> Path:
 
 def kind_of(path: Path) -> type[ScriptFile]:
     """Return the class that reads a file of this name."""
-    kinds = {
-        ".ipynb": NotebookFile,
-        ".md": MarkdownFile,
-        ".qmd": MarkdownFile,
-        ".markdown": MarkdownFile,
-    }
-    return kinds.get(path.suffix.lower(), ScriptFile)
+    if path.suffix.lower() in (".md", ".markdown", *_WITH_BRACES):
+        return MarkdownFile
+    return NotebookFile if path.suffix.lower() == ".ipynb" else ScriptFile
 
 
 def read(path: Path) -> ScriptFile:
@@ -232,26 +267,53 @@ def read(path: Path) -> ScriptFile:
 
 def new_file(path: Path, cells: list[list[str]]) -> bytes:
     """Return a script, page or notebook of these cells, as the name of `path` asks."""
+    if kind_of(path) is NotebookFile:
+        return new_notebook([code_cell(cell) for cell in cells])
     texts = ["\n".join(cell) for cell in cells]
     if kind_of(path) is ScriptFile:
         return ("\n\n".join(texts) + "\n").encode()
-    if kind_of(path) is MarkdownFile:
-        language = "{python}" if path.suffix.lower() == ".qmd" else "python"
-        fence = "`" * max([2, *map(len, re.findall("`+", "".join(texts)))]) + "`"
-        return "\n".join(f"{fence}{language}\n{text}\n{fence}\n" for text in texts).encode()
-    empty: dict[str, Any] = {"cell_type": "code", "execution_count": None, "metadata": {}}
+    language = "{python}" if path.suffix.lower() in _WITH_BRACES else "python"
+    fence = "`" * max([2, *map(len, re.findall("`+", "".join(texts)))]) + "`"
+    return "\n".join(f"{fence}{language}\n{text}\n{fence}\n" for text in texts).encode()
+
+
+def new_notebook(cells: list[Json]) -> bytes:
+    """Return a notebook of these cells."""
+    kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
     notebook = {
-        "cells": [
-            {**empty, "id": os.urandom(4).hex(), "outputs": [], "source": _LINE.findall(text)}
-            for text in texts
-        ],
-        "metadata": {
-            "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"}
-        },
+        "cells": [{**cell, "id": os.urandom(4).hex()} for cell in cells],
+        "metadata": {"kernelspec": kernel},
         "nbformat": 4,
         "nbformat_minor": 5,
     }
-    return (json.dumps(notebook, indent=1, ensure_ascii=False, sort_keys=True) + "\n").encode()
+    text = json.dumps(notebook, indent=1, ensure_ascii=False, sort_keys=True)
+    return f"{text}\n".encode(errors="backslashreplace")
+
+
+def code_cell(lines: list[str], shown: Sequence[str | Figure] = ()) -> Json:
+    """Return a notebook's cell of code, with what it has printed and drawn."""
+    outputs: list[Json] = []
+    for item in filter(None, shown):
+        if isinstance(item, str):
+            outputs.append({"output_type": "stream", "name": "stdout", "text": f"{item}\n"})
+        else:
+            data = item._repr_mimebundle_()
+            outputs.append({"output_type": "display_data", "data": data, "metadata": {}})
+    cell = {"cell_type": "code", "metadata": {}, "source": _LINE.findall("\n".join(lines))}
+    return {**cell, "execution_count": None, "outputs": outputs}
+
+
+# In Markdown these would be a tag, a fetched image, Quarto's inline code or shortcode, and maths.
+_ACTIVE = {r"<(?=[A-Za-z/!?])": "&lt;", r"!\[": r"!\\[", r"`\{": "` {", r"\{\{<": "{{&lt;"}
+_ACTIVE[r"(?<!\\)\$(?=\d)"] = r"\\$"
+
+
+def text_cell(label: str, text: str) -> Json:
+    """Return a notebook's cell that shows a prompt or an answer as Markdown, and runs nothing."""
+    for pattern, harmless in _ACTIVE.items():
+        text = re.sub(pattern, harmless, text)
+    source = _LINE.findall(f"**{label}**\n\n{text}")
+    return {"cell_type": "markdown", "metadata": {}, "source": source}
 
 
 _LINE_MAGIC = re.compile(r"(\s*(?:\w+\s*=\s*)?)%peter (.*)")
@@ -281,3 +343,8 @@ def magic_text(call: ast.Call) -> str | None:
         return None
     name, *texts = [str(getattr(node, "value", "")).strip() for node in call.args] or [""]
     return "\n".join(texts) if name == "peter" else None
+
+
+def is_magic(node: ast.AST) -> TypeGuard[ast.Call]:
+    """Tell whether the node is a call of the magic."""
+    return isinstance(node, ast.Call) and magic_text(node) is not None

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
+import threading
+from sys import _current_frames
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +20,16 @@ if TYPE_CHECKING:
 
 def intercept(call: Call) -> Session:
     """Run a call, through its document if it is made in one."""
-    frame = top_frame(call.caller)
+    own = top_frame(call.caller)
+    frame = own or top_frame(_current_frames().get(threading.main_thread().ident or 0))
     document = document_of(frame) if frame else None
     if frame is None or document is None:
         return call.run()
-    from .calls import make_call
+    from .calls import drop_outgrown, make_call
 
+    if own is None:  # a thread's call has no block, but may have left one behind
+        drop_outgrown(document, document.statement(frame))
+        return call.run()
     return make_call(call, document, frame)
 
 
@@ -39,11 +46,16 @@ def document_of(frame: FrameType) -> Document | None:
     # Other code under the same name is another run of the file.
     if earlier is not code or (is_wanted and document is None):
         data, document = _source(name, frame.f_globals), None
+        if name in ("<string>", "<stdin>"):
+            from .layout import file_of, refuse_knitr
+
+            refuse_knitr(frame.f_globals)
+            name, data = file_of(code)
         if b"# >>> peter:" in data or (data and is_wanted):
             from .layout import open_running
 
-            document = open_running(code, data)
-        known[name] = code, document
+            document = open_running(code, name, data)
+        known[code.co_filename] = code, document
     return document
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 import dis
 import itertools
 import linecache
@@ -22,12 +23,12 @@ from types import CodeType, FrameType, TracebackType
 from typing import Any
 
 from ..._analysis.names import Names
-from ..._core.errors import PeterError, UsageError, warn
+from ..._core.errors import PeterError, ReplayError, UsageError, warn
 from ..._replay import active
-from ..._system.files import locked, write_atomically
+from ..._system.files import locked, read_regular, write_atomically
 from . import state
 from .block import CLOSING, MARKER, OPENING, VERSION, ScriptBlock, comments, digest, parse, span
-from .formats import Chunk, ScriptFile, as_call, cell_as_call, kind_of, magic_text
+from .formats import Chunk, ScriptFile, as_call, cell_as_call, kind_of, magic_text, read
 
 # These say how a call is made, not what it asks for, so changing them leaves a block fresh.
 _INCIDENTAL = ("approve", "budget", "context", "mode", "model", "on_event", "thinking")
@@ -237,6 +238,8 @@ class Layout:
         statements = [PlacedStatement(self, number, *span(node)) for node in tree.body]
         for statement, node in zip(statements, tree.body, strict=True):
             statement.node = node
+            if self.file.has_magics and chunk.is_cell_magic:
+                statement.stop = len(chunk.lines)
         for one, following in pairwise(statements):
             if following.start < one.stop:
                 one.is_alone = following.is_alone = False
@@ -245,8 +248,8 @@ class Layout:
 
     def _parse(self, number: int, chunk: Chunk) -> tuple[str, ast.Module]:
         lines = list(chunk.lines)
-        if self.file.has_magics and "".join(lines).lstrip().startswith("%%"):
-            first = next(index for index, line in enumerate(lines) if line.strip())
+        if self.file.has_magics and chunk.is_cell_magic:
+            first = chunk.first
             self.foreign.append(Place(self, number, first, first + 1))
             lines = [""] * first + [cell_as_call(lines[first], lines[first + 1 :]) or ""]
         while True:
@@ -465,9 +468,8 @@ class Document:
         return spare
 
 
-def open_running(code: CodeType, data: bytes) -> Document | None:
+def open_running(code: CodeType, name: str, data: bytes) -> Document | None:
     """Return the document of a file that plain Python is running, if it is one."""
-    name = code.co_filename
     if kind_of(Path(name)) is not ScriptFile:
         return None
     linecache.cache.pop(name, None)
@@ -477,6 +479,29 @@ def open_running(code: CodeType, data: bytes) -> Document | None:
     if layout.broken or not _lines(code) >= _lines(_compiled(data, name)):
         raise PeterError(f"{name} has changed since Python read it. Run it again.")
     return Document(layout, code)
+
+
+def refuse_knitr(namespace: dict[str, Any]) -> None:
+    """Raise if knitr is running a page with blocks. It hides which statement is running."""
+    if "rpytools" not in sys.modules or type(namespace.get("r")).__name__ != "R":
+        return
+    page = namespace["r"]["if (isNamespaceLoaded('knitr')) knitr::current_input(dir = TRUE)"]
+    for found in Layout(read(Path(page))).blocks if page else ():
+        if found.block.kind == "code":
+            raise ReplayError(
+                f"{found.where()}: under knitr, both this block and its call would run. "
+                "Use `peterlite render`, or knit a copy that `peterlite export` has written."
+            )
+
+
+def file_of(code: CodeType) -> tuple[str, bytes]:
+    """Find the file in this folder whose text was run from a string, if it has blocks."""
+    for path in sorted(Path.cwd().glob("*.py")):
+        with contextlib.suppress(OSError, SyntaxError, ValueError):
+            data = read_regular(path)
+            if b"# >>> peter:" in data and _compiled(data, code.co_filename) == code:
+                return str(path), data
+    return code.co_filename, b""
 
 
 def _compiled(data: bytes, name: str) -> CodeType:

@@ -11,11 +11,11 @@ from urllib.parse import quote
 
 from ..._agent.conversation import Record
 from ..._agent.harness import Harness
-from ..._agent.session import Session
+from ..._agent.session import Internals, Session
 from ..._analysis.names import Names
-from ..._core.messages import ToolCall
+from ..._core.messages import Image, ToolCall
 from ..._permissions.policy import risk
-from ..._system.secrets import redact_known
+from ..._system.secrets import redact, redact_known
 from ..._tools.python import CodeStep
 from . import selecting
 from .block import (
@@ -33,7 +33,7 @@ from .block import (
     output,
     parse,
 )
-from .formats import split
+from .formats import is_magic, split
 from .hashes import UNKNOWN
 from .layout import PlacedStatement, prompt_of
 from .selecting import Outline, TurnPart, first_few, listed
@@ -42,6 +42,7 @@ from .selecting import Outline, TurnPart, first_few, listed
 _NOT_REPEATABLE = re.compile(r"Timeout|Halted|Cancelled|KeyboardInterrupt|SystemExit|EOF|Memory")
 _RUN_HELPERS = ("mcp", "out", "tools")  # helpers that mean something else outside a run
 _SHOWN_MEMBERS = 8
+_STEP_OUTPUT = 2000  # characters that a step keeps; the model's message has more
 
 
 class RenderedTurn:
@@ -66,6 +67,8 @@ class RenderedTurn:
         self.obstacle: tuple[int, str] | None = None
         self.gap: tuple[int, str] | None = None
         self.touched: set[str] = set()
+        self.outputs: list[str] = []  # of the steps that are kept
+        self._results = {message.call_id: message for message in record.messages}
         self._workspace, self._encoding = workspace, encoding
         self._written: set[str] = set()
         self._outline, self._checks = Outline(record, workspace), checks
@@ -82,6 +85,8 @@ class RenderedTurn:
                 later = [p.item for p in parts[index:] if isinstance(p.item, ToolCall)]
                 self._tool(part.item, later)
         self._members(record)
+        if checks and self._outline.has_read_unseen and _saw_a_figure(record):
+            self._note_obstacle("the model saw a figure of data that no hash covers")
         if record.facts.get("mode") == "plan":
             self._note_obstacle("it only made a plan")
         is_in_header = record.unverified and record.reply and record.reply.stop == "end"
@@ -150,7 +155,12 @@ class RenderedTurn:
             self._add_label("Run", f"The statement after this failed with {kind}, and is left out.")
         half = step.output[: len(step.output) // 2]  # a result that was printed shows twice
         is_twice = step.output == f"{half}\n{half}" and gives_result
-        self.lines += output(half if is_twice else step.output, self._encoding)
+        text = half if is_twice else step.output
+        self.lines += output(text, self._encoding)
+        result = self._results.get(step.call_id)
+        if result and len(text) >= _STEP_OUTPUT:
+            text = redact(result.text)
+        self.outputs.append(text)
 
     def _kept_code(self, part: TurnPart, step: CodeStep) -> str:
         is_checked = self._checks and bool(step.digest and (part.tied or part.is_watched))
@@ -200,7 +210,7 @@ class RenderedTurn:
             self._note_obstacle("it is the work of several agents")
         for key, member in list(record.children.items())[:_SHOWN_MEMBERS]:
             self._add_label("Agent", str(key))
-            for turn in member._conversation.history.branch():
+            for turn in Internals(member).conversation.history.branch():
                 theirs = RenderedTurn(turn, member.workspace, self._encoding)
                 self.lines += commented_out(theirs.lines, self._encoding)
         if len(record.children) > _SHOWN_MEMBERS:
@@ -262,10 +272,14 @@ class Draft:
             return "its value came from the model's words, not from code"
         if shared := set(self._statement.targets) & set(self._names.read):
             return f"its code reads `{min(shared)}`, which this statement assigns first"
-        mine = self._session.workspace.get("peter", self._session._conversation.peter)
+        mine = self._session.workspace.get("peter", Internals(self._session).conversation.peter)
         if "peter" in self._names.read and not isinstance(mine, Harness):
             return "its code needs the name `peter`, which is one of your variables"
         return None
+
+    def commented(self) -> list[str]:
+        """Return the turns as comments, for a call that is not to be made again."""
+        return commented_out(self._body(), self._encoding)
 
     def block(self, id: str, fields: dict[str, str], footer: list[str]) -> ScriptBlock:
         """Return the finished block, with these extra header fields and closing lines."""
@@ -278,7 +292,7 @@ class Draft:
             body = commented_out(body, self._encoding) + labelled("Run", why, self._encoding)
         undone = [str(number) for number, r in enumerate(self._records, 1) if not r.applied]
         is_computed = any(
-            not isinstance(prompt_of(link), ast.Constant) for link in self._statement.links
+            not (is_magic(link) or isinstance(prompt_of(link), ast.Constant)) for link in self._statement.links
         )
         fields = {
             "kind": "shown" if self.obstacle else "",
@@ -321,6 +335,9 @@ class Draft:
 
 def _saw_more_than_text(record: Record) -> bool:
     """Tell whether the model saw a figure or a file, which the block does not print."""
-    results = [message for message in record.messages if message.role == "tool"]
     calls = [call for message in record.messages for call in message.tool_calls]
-    return any(result.images for result in results) or any(call.name == "read" for call in calls)
+    return _saw_a_figure(record) or any(call.name == "read" for call in calls)
+
+
+def _saw_a_figure(record: Record) -> bool:
+    return any(message.images for message in record.messages if message.role == "tool")

@@ -23,7 +23,7 @@ from ..._workspace.figures import collecting
 from ..._agent.conversation import Conversation, Record
 from ..._agent.harness import Call
 from ..._agent.prompt import OUR_SECTIONS, system_prompt, tagged
-from ..._agent.session import Session
+from ..._agent.session import Internals, Session
 from ..._agent.unverified import known_numbers, numbers_in_text, unverified
 from ..._analysis.names import Names
 from ..._core.errors import DriftError, warn
@@ -94,8 +94,8 @@ def instrument(statement: PlacedStatement, node: ast.stmt) -> ast.stmt:
     if found is None:
         return node
     id = found.block.id
-    code = f"with {_reference(watching)}({id!r}): {_reference(note_value)}({id!r})"
-    wrapper = _placed(code, node)
+    code = f"with {reference(watching)}({id!r}): {reference(note_value)}({id!r})"
+    wrapper = placed(code, node)
     assert isinstance(wrapper, ast.With)
     # The model was shown the value of a step's closing expression, also where nothing prints it.
     if isinstance(node, ast.Expr) and _OUTPUT.match(found.lines[statement.stop - found.start]):
@@ -108,15 +108,16 @@ def instrument(statement: PlacedStatement, node: ast.stmt) -> ast.stmt:
 def call_statement(function: Callable[[str], None], found: PlacedBlock, line: int) -> ast.stmt:
     """Return a statement at this line that calls one of our functions with the block's id."""
     place = parse("\n" * line + "pass").body[0]
-    return _placed(f"{_reference(function)}({found.block.id!r})", place)
+    return placed(f"{reference(function)}({found.block.id!r})", place)
 
 
-def _reference(function: Callable[..., object]) -> str:
+def reference(function: Callable[..., object]) -> str:
     """Return code that finds the function, and leaves no name in the user's namespace."""
     return f"__import__('sys').modules[{function.__module__!r}].{function.__name__}"
 
 
-def _placed(code: str, place: ast.stmt) -> ast.stmt:
+def placed(code: str, place: ast.AST) -> ast.stmt:
+    """Parse one statement, and give all of it the position of another node."""
     statement = parse(code).body[0]
     for node in ast.walk(statement):
         ast.copy_location(node, place)
@@ -299,7 +300,8 @@ class Replay:
         self._names = {*names.read, *names.bound}
         self._specs: list[Spec] = []  # the calls' own extensions
         self._attached: dict[str, Any] = {}
-        self._earlier = session._conversation.history.head
+        self._conversation = Internals(session).conversation
+        self._earlier = self._conversation.history.head
         self._is_changed = False
         self._data = hashes.from_field(found.block.fields.get("data", ""))
         self._is_data_unknown = hashes.is_unknown(found.block, session.workspace)
@@ -346,7 +348,7 @@ class Replay:
             self._begin(now)
             self._document.replaying(self._found)
             if "undone" not in self._block.fields:
-                self.session._conversation.history.on_move.append(self._after_undo)
+                self._conversation.history.on_move.append(self._after_undo)
         return self.session
 
     def check_again(self) -> None:
@@ -476,7 +478,7 @@ class Replay:
         if self._changed or self._outputs or self._block.is_code_edited:
             _on_other_data.update(self._records)
             # The cassette must not answer a later prompt as it did after the old data.
-            record, conversation = self._records[-1], self.session._conversation
+            record, conversation = self._records[-1], self._conversation
             if record is conversation.history.head:
                 conversation.trail.ask["prompt"] = f"{record.prompt} [{mark}]"
 
@@ -498,7 +500,7 @@ class Replay:
         """Note the block's output, and if it has run on `seen` with no words, ask for them."""
         if self._last is None:
             return
-        record, conversation = self._records[self._last], self.session._conversation
+        record, conversation = self._records[self._last], self._conversation
         output = conversation.outputs.shorten(redact(rerun.output(record.value)))
         if conversation.options.context == "schema":
             output = f"(withheld) The result is {conversation.schema_filter.outline(record.value)}."

@@ -5,12 +5,13 @@ import __future__
 
 import ast
 import contextlib
+import copy
 import linecache
 import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -24,6 +25,7 @@ from .formats import Chunk, NotebookFile, ScriptFile
 from .layout import Document, Layout, PlacedBlock, PlacedStatement
 from .replaying import check_again
 
+_CHUNK_OPTION = re.compile(r"^# ?\|.*\n", re.MULTILINE)  # Quarto takes these out of a cell
 _kernels: dict[Any, Kernel] = {}
 
 
@@ -71,7 +73,7 @@ class Kernel:
         wanted = getattr(self.shell, "parent_header", {}).get("metadata", {}).get("cellId")
         for file in self._notebooks():
             same = [c for c in file.chunks if wanted and c.id == wanted] or [
-                c for c in file.chunks if self._as_run(c) == text.strip()
+                c for c in file.chunks if self._as_run(c) == _CHUNK_OPTION.sub("", text).strip()
             ]
             if same:
                 chunk = same[turn % len(same)]
@@ -80,22 +82,25 @@ class Kernel:
                 active.notebook = str(file.path.absolute())
                 self._loose = {found.lines[0] for found in layout.blocks if not found.owner}
                 return layout, file.chunks.index(chunk)
-        return _alone(lines), 0
+        return layout_of(lines), 0
 
     def _as_run(self, chunk: Chunk) -> str:
-        return str(self.shell.transform_cell("\n".join(chunk.lines))).strip()
+        text = _CHUNK_OPTION.sub("", "\n".join([*chunk.lines, ""]))
+        return str(self.shell.transform_cell(text)).strip()
 
     def _notebooks(self) -> list[ScriptFile]:
         """Return the notebooks that the kernel was told of, or else those in this folder."""
         told = [self.shell.user_ns.get(name) for name in ("__vsc_ipynb_file__", "__session__")]
+        if page := os.environ.get("QUARTO_DOCUMENT_FILE"):
+            told.append(os.path.join(os.environ.get("QUARTO_DOCUMENT_PATH", ""), page))
         named = [p for p in [*active.consents.values(), *told] if p and os.path.isfile(p)]
         files: list[ScriptFile] = []
         nearby = sorted(Path.cwd().glob("*.ipynb")) if hasattr(self.shell, "kernel") else []
         for path in map(Path, named) if named else nearby:
             with contextlib.suppress(OSError, UsageError):
-                data = path.read_bytes() if formats.kind_of(path) is NotebookFile else b""
-                if named or b"# >>> peter:" in data:
-                    files.append(NotebookFile(path, data))
+                kind, data = formats.kind_of(path), path.read_bytes()
+                if kind is not ScriptFile and (named or b"# >>> peter:" in data):
+                    files.append(kind(path, data))
         return sorted(files, key=lambda file: -file.data.count(b"# >>> peter:"))
 
     def _guard(self, lines: list[str]) -> list[str]:
@@ -103,7 +108,7 @@ class Kernel:
         if not any(line.startswith("# >>> peter:") for line in lines):
             return lines
         try:
-            blocks = _alone(formats.split("".join(lines))).blocks
+            blocks = layout_of(formats.split("".join(lines))).blocks
         except UsageError:
             return lines
         lines = list(lines)
@@ -147,7 +152,7 @@ class Kernel:
         self._to_watch = None
         if "# >>> peter:" in info.raw_cell:
             with contextlib.suppress(UsageError, SyntaxError):  # running it will say so
-                self._to_watch = _alone(formats.split(self.shell.transform_cell(info.raw_cell)))
+                self._to_watch = layout_of(formats.split(self.shell.transform_cell(info.raw_cell)))
         found, self.awaited = self.awaited, None
         self._just_checked = found.block.id if found else ""
         if found and f"peter:{found.block.id}" not in info.raw_cell:
@@ -161,7 +166,8 @@ class Kernel:
         self.cell, self.handed = None, {}
 
 
-def _alone(lines: list[str]) -> Layout:
+def layout_of(lines: list[str]) -> Layout:
+    """Return the layout of one cell that belongs to no known file."""
     file = ScriptFile(Path("this cell"), b"")
     file.chunks, file.has_magics = [Chunk(lines)], True
     return Layout(file)
@@ -286,6 +292,8 @@ def open_document(
 
 
 _DISPLAY_ONLY = re.compile(r"\s*%(?:matplotlib|config|load_ext|reload_ext|autoreload)\b")
+_OURS = re.compile(r".*%(?:peter|(?:re)?load_ext +peterlite)\b")
+_shells: list[Any] = []
 
 
 class Runner(Document):
@@ -333,9 +341,11 @@ class Runner(Document):
         if self.skipped and not self.may_write:
             yield f"skipped {_blocks(len(self.skipped))}; add --write to keep the new code instead"
 
-    def run(self, namespace: dict[str, Any]) -> None:
-        """Execute the file in this namespace."""
-        require_plain_python(self.layout)
+    def run(self, namespace: dict[str, Any], magics: Callable[[dict[str, Any]], Any] | None = None) -> None:
+        """Execute the file in this namespace. `magics` makes what stands in for IPython's shell."""
+        require_plain_python(self.layout, with_magic=magics is not None)
+        if magics and any(_OURS.match(place.lines[0]) for place in self.layout.foreign):
+            _shells[:] = [magics(namespace)]
         for number, statement in enumerate(self.layout.statements):
             self._finish_blocks(statement)
             if (found := statement.within) and found not in self.skipped and found.is_outgrown:
@@ -355,7 +365,7 @@ class Runner(Document):
         """Compile a statement with the line numbers that it has in the file now."""
         chunk, name = self.layout.file.chunks[statement.chunk], str(self.path)
         shift = chunk.offset + self.shift(statement.chunk, statement.start)
-        node = ast.increment_lineno(statement.node, shift)
+        node = ast.increment_lineno(_without_ipython(statement.node), shift)
         linecache.cache.pop(name, None)
         if chunk.cell:
             name, lines = f"{name}, cell {chunk.cell}", list(chunk.lines)
@@ -372,15 +382,36 @@ class Runner(Document):
         return code
 
 
+def _without_ipython(node: ast.stmt) -> ast.stmt:
+    """Send a statement's `%peter` calls to our shell. A `get_ipython` would mislead other code."""
+    if not any(map(formats.is_magic, ast.walk(node))):
+        return node
+    node = copy.deepcopy(node)
+    for call in filter(formats.is_magic, ast.walk(node)):
+        shell = replaying.placed(f"{replaying.reference(script_shell)}()", call)
+        vars(call.func)["value"] = vars(shell)["value"]
+    return node
+
+
+def script_shell() -> Any:
+    """Return what runs the `%peter` lines of the file that `peterlite run` is running."""
+    return _shells[0]
+
+
 def _blocks(count: int) -> str:
     return f"{count} block{'' if count == 1 else 's'}"
 
 
-def require_plain_python(layout: Layout) -> None:
-    """Raise if the file has a line that needs IPython and does more than display."""
+def require_plain_python(layout: Layout, *, with_magic: bool) -> None:
+    """Raise if the file has a line that needs IPython and does more than display.
+
+    `with_magic` lets `%peter` and `%%peter` pass.
+    """
     for place in layout.require_python().foreign:
-        if not _DISPLAY_ONLY.match(place.lines[0]):
+        line = place.lines[0]
+        is_magic = formats.as_call(line) or formats.cell_as_call(line, [])
+        if not (_DISPLAY_ONLY.match(line) or (with_magic and is_magic)):
             raise UsageError(
-                f"{place.where()} needs IPython: {place.lines[0].strip()}. "
+                f"{place.where()} needs IPython: {line.strip()}. "
                 "Write it as plain Python, or run the file in Jupyter."
             )

@@ -137,6 +137,7 @@ class Outline:
     def __init__(self, record: Record, workspace: dict[str, Any]) -> None:
         self.parts = [TurnPart(item) for item in _in_order(record)]
         self.loose: list[object] = []
+        self.has_read_unseen = False  # a step that is kept reads what no hash covers
         self.copied: list[object] = []  # all that the model could be asked to derive
         self._record, self._workspace = record, workspace
         self._wants_to_see = bool(_ASKS_TO_SEE.search(record.prompt))
@@ -174,6 +175,8 @@ class Outline:
         prompts = [turn.messages[0].text for turn in (record, *earlier) if turn.messages]
         previews = [found[2] for prompt in prompts for found in _DESCRIPTIONS.finditer(prompt)]
         finder = CopyFinder(asked, self._workspace, "\n".join(previews))
+        for code in (code for turn in earlier for code in turn.code):
+            finder.add_typed(code)
         if said := [m.text for turn in earlier for m in turn.messages if m.role != "user"]:
             finder.add_output(_EARLIER_TURNS, "\n".join(said))
         results = {message.call_id: message.text for message in record.messages}
@@ -246,6 +249,7 @@ class Outline:
         for part in self.parts:
             if part.step and part.is_kept:
                 has_read = has_read or reads_unseen(part.step.code, self._workspace)
+                self.has_read_unseen = has_read
                 is_whole = not (part.step.error or part.replaced)
                 part.is_watched = has_read and is_whole and bool(part.step.output)
 

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 refreshing: set[str] = set()  # the real paths of those whose outdated answers are written anew
 known: dict[str, tuple[CodeType, Document | None]] = {}  # by the file name in their code
-mentioned: WeakKeyDictionary[Call, list[str]] = WeakKeyDictionary()  # files in a magic's prompt
 
 
 def top_frame(frame: FrameType | None) -> FrameType | None:
