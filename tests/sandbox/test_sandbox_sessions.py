@@ -23,12 +23,14 @@ from peterlite import (
     FakeModel,
     Image,
     Sandbox,
+    ToolCall,
     UsageError,
     cassette,
     peter,
     tool,
 )
 from peterlite._agent import session
+from peterlite._agent.tool_runner import ToolRunner
 from peterlite._features.sandbox import tool as sandbox_tool
 from peterlite._features.teams import pickling
 
@@ -63,6 +65,21 @@ def test_it_works_on_copies_and_keeps_its_variables(run):
     s.undo()
     s.workspace["prices"].append(9)
     assert run("low, 'extra' in dir(), prices, twice(4)", session=s).said == ["(2, False, [1, 3, 9], 8)"]
+
+
+def test_a_change_to_a_large_array_is_noticed_and_undone(run):
+    numpy = pytest.importorskip("numpy")
+    s = run("float(big.sum())", "big[5] = 1", workspace={"big": numpy.zeros(2_000_000)})
+    assert s.said == ["0.0", "[mutated: big]"]
+    assert "stays in the sandbox" in repr(s.workspace["big"])
+    s.undo()
+    assert run("float(big.sum())", session=s).said == ["0.0"]
+
+
+def test_an_outside_callers_tools_are_sandboxed_too():
+    runner = ToolRunner(agent="client", sandbox=True)
+    assert [offered.name for offered in runner.tools] == ["python"]
+    assert runner.call(ToolCall("1", "python", {"code": IS_CONFINED})).text.startswith("True")
 
 
 def test_the_callers_other_variables_and_files_are_out_of_reach(project):

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..._analysis.paths import PathContext
 from ..._core import hints
+from ..._core.concurrency import Scope
 from ..._core.errors import UsageError, choose
 from ..._core.messages import Image
 from ..._core.model import Budget, Meter
@@ -24,6 +25,7 @@ from ..._tools import gated, python
 from ..._tools.helpers import Helpers, pictures
 from ..._workspace.figures import MOST_KEPT, draw, is_matplotlib
 from ..._workspace.inputs import Inputs
+from ..._workspace.undo import watch
 from ..teams import links, pickling
 from . import plain_data
 from .plain_data import MOST_MESSAGE, NotPlain
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from ..teams.links import Ask, Order
 
 T = TypeVar("T")
+_UNLOCKED_BYTES = 1 << 20  # of arrays, which are copied to tell what a step changed
 
 
 def serve(setup: dict[str, Any]) -> None:
@@ -174,7 +177,7 @@ class _SandboxWorker:
         known = len(self.figures)
         drawing = self._streams.drawing(code) if self._streams else contextlib.nullcontext()
         with gated.at(self), drawing:  # type: ignore[arg-type]
-            outcome = python.run(code, None, order["seconds"])
+            outcome = self._observed(code, order["seconds"])
         step, notes, result = outcome.step, self.remarks[: 0 if self.schema_filter else None], None
         try:
             result = plain_data.dumps(self.results.pop()) if self.results else None
@@ -196,6 +199,22 @@ class _SandboxWorker:
             "figures": self._drawn(self.figures[known:]),
             "drawn_from": sorted(self._streams.used) if self._streams else [],
         }
+
+    def _observed(self, code: str, seconds: float) -> python.CodeOutcome:
+        """Run code. If it seems only to read, lock large arrays, which is cheaper than hashing."""
+        # Code that catches errors could swallow the one from a lock, and go on wrongly.
+        may_lock = {"except", "suppress"}.isdisjoint(watch.words(code))
+        if may_lock and watch.within_reach(self.workspace, code, None):
+            risk = python.assess({"code": code})
+            if watch.reads_only(risk):
+                locking = watch.Watch(self.workspace, code, risk, locks_after=_UNLOCKED_BYTES)
+                with Scope(watch.current, locking):
+                    outcome = python.run(code, None, seconds)
+                locking.compare()
+                if not (locking.has_locks and outcome.hit_read_only):
+                    return outcome
+                locking.put_back()
+        return python.run(code, None, seconds)
 
     def _drawn(self, new: list[Any]) -> dict[int, Image]:
         """Draw the step's figures, and the turn's earlier ones that it has changed."""

@@ -144,7 +144,7 @@ class _Confined:
 
     @property
     def is_idle(self) -> bool:
-        """Whether the last gate that used it is over."""
+        """Whether the turn that used it last is over."""
         gate = self.gate() if self.gate else None
         return gate is None or gate.is_over
 
