@@ -7,12 +7,13 @@ import os
 import pickle
 import random
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support import py
+from support import ROOT, cli, py, python
 from support.teams import scripted
 
 import peterlite
@@ -122,6 +123,11 @@ def test_an_object_that_cannot_be_copied_is_refused_before_any_request():
         peter("Go.", lock, model=FakeModel([]), sandbox=True)
 
 
+def test_objects_that_do_not_fit_end_the_call(run):
+    with pytest.raises(peterlite.PeterError, match="could not start.*MemoryError"):
+        run("len(big)", workspace={"big": bytes(70 << 20)}, sandbox=Sandbox(memory_mb=64))
+
+
 def test_what_the_worker_sends_is_never_unpickled(run):
     class Marks:
         def __reduce__(self):
@@ -183,6 +189,39 @@ def test_a_session_cannot_leave_or_change_its_sandbox(run):
         peterlite.resume(s.id, sandbox=False)
     resumed = run(f"import os; os.listdir({os.getcwd()!r})", session=peterlite.resume(s.id))
     assert "PermissionError" in resumed.said[0]
+
+
+def test_a_loaded_session_keeps_its_sandbox(run):
+    text = run().dumps()
+    with pytest.raises(UsageError, match="cannot leave its sandbox"):
+        peterlite.Session.loads(text, sandbox=False)
+    code = f"import asyncio; await asyncio.sleep(0); {IS_CONFINED}"
+    assert run(code, session=peterlite.Session.loads(text)).said[0].startswith("True")
+
+
+def test_no_block_is_written_for_code_that_ran_in_the_sandbox():
+    script = f"""from peterlite import FakeModel, peter
+model = FakeModel([{py("x = 1")}, "Done."])
+s = peter("Go.", model=model, sandbox=True)
+print(s.workspace["x"])
+"""
+    Path("script.py").write_text(script)
+    assert cli("run", "script.py").stdout == "1\n"
+    assert Path("script.py").read_text() == script
+
+
+def test_a_vendored_copy_runs_none_of_its_applications_code_inside():
+    with zipfile.ZipFile("app.zip", "w") as archive:
+        archive.writestr("app/__init__.py", "KEY = 1")
+        for file in (ROOT / "peterlite").rglob("*.*"):
+            if file.suffix != ".pyc":
+                archive.write(file, "app" / file.relative_to(ROOT))
+    step = py("import sys; hasattr(sys.modules['app'], 'KEY')")
+    code = f"""import sys; sys.path.insert(0, "app.zip")
+from app.peterlite import FakeModel, peter
+print(peter("Go.", model=FakeModel([{step}, "Done."]), sandbox=True).messages[2].text)
+"""
+    assert python("-c", code).stdout.startswith("False")
 
 
 def test_a_nested_call_gets_a_sandbox_of_its_own():

@@ -20,7 +20,7 @@ from ..teams.links import Order, ProcessLink
 from . import Sandbox, plain_data
 
 _PACKAGE = __name__.rsplit(".", 3)[0]
-_PACKAGE_FOLDER = Path(__file__).parents[2]
+_PACKAGE_FOLDER = Path(os.path.abspath(__file__)).parents[2]
 _SYSTEM = (
     *("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache"),
     *("/usr/share/fonts", "/usr/share/zoneinfo", "/etc/localtime", "/etc/mime.types"),

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from ..._agent.toolbox import Toolbox
 
 _GRACE_SECONDS = 2.0  # after a step's timeout, before its worker is killed
+_NO_TIME = 0.001  # seconds, which a step gets once the budget has run out
 _LOADING_SECONDS = 300.0
 _MOST_IDLE = 16  # workers that wait for a session's next prompt
 _MOST_PARALLEL = 4  # children at once, of a fan-out that sandboxed code starts
@@ -80,7 +81,6 @@ def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[
     """Check that a prompt's objects can be copied, and return its sections of the system prompt."""
     sandbox = options.sandbox
     assert sandbox
-    confine(options, toolbox)
     if not toolbox.has_python:
         return _NO_INSTRUCTIONS
     for name, obj in attached.items():
@@ -189,15 +189,17 @@ class _SandboxStep:
         self._streams = getattr(gate, "streams", None)  # of a team's child
         self._notes: list[str] = []
         self._nested_calls = 0
-        self._fatal: ReplayError | None = None
+        self._fatal: PeterError | None = None
 
     def run(self, note: str, timeout: float | None) -> Outcome:
         """Run the code, and record what it did."""
         gate, site = self._gate, self._site
         if site.schema_filter:
             site.schema_filter.learn_code(self._code)
+        is_ready = False
         try:
             self._send_variables()
+            is_ready = True
             seconds = self._time_left(min(timeout or python.DEFAULT_TIMEOUT, python.DEFAULT_TIMEOUT))
             order = {
                 "code": self._code,
@@ -215,6 +217,8 @@ class _SandboxStep:
             outcome = self._lost("The sandbox has ended: it sent a malformed message.")
         except PeterError as error:
             outcome = self._lost(str(error))
+            if not is_ready and self._time_left(1) > _NO_TIME:  # no other code would fare better
+                self._fatal = PeterError(f"The step could not start. {error}")
         except BaseException:
             end_worker(gate.environment)
             raise
@@ -228,7 +232,7 @@ class _SandboxStep:
 
     def _time_left(self, most: float) -> float:
         deadline = self._gate.meter.deadline
-        return most if deadline is None else min(most, max(deadline - time.monotonic(), 0.001))
+        return most if deadline is None else min(most, max(deadline - time.monotonic(), _NO_TIME))
 
     def _exchange(self, order: dict[str, Any], seconds: float) -> Any:
         cancel = self._gate.meter.cancel
