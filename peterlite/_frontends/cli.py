@@ -17,6 +17,7 @@ from .output import say
 _COMMANDS = {
     "console": "talk to the agent; also with no command",
     "run": "run a script as __main__, under its cassette",
+    "render": "run a notebook or page, and write it as a report with Quarto or nbconvert",
     "ask": "send one prompt and print the answer",
     "cassette": "show, check or prune cassettes",
     "blocks": "list the recorded blocks of a script or notebook",
@@ -82,6 +83,8 @@ def _add_arguments(name: str, parser: argparse.ArgumentParser) -> None:
         from .console import add_console as add
     elif name == "run":
         from .running import add_run as add
+    elif name == "render":
+        from .running import add_render as add
     elif name == "ask":
         from .running import add_ask as add
     elif name == "cassette":

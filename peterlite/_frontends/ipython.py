@@ -333,6 +333,21 @@ class _Magic:
         return frame
 
 
+class ScriptShell:
+    """Stands in for IPython where `peterlite run` runs a notebook's `%peter` cells."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self.user_ns = self.user_global_ns = namespace
+        self._magic = _Magic(self)
+        namespace.setdefault("peter", peter)
+
+    def run_cell_magic(self, name: str, line: str, cell: str | None = None) -> Session | None:
+        """Run the magic on a line, and the rest of its cell."""
+        return self._magic.run(line, cell)
+
+    run_line_magic = run_cell_magic
+
+
 def _options(line: str) -> tuple[dict[str, Any], str]:
     """Split a line into its leading options and the rest, which stays as it was typed."""
     given: dict[str, Any] = {}

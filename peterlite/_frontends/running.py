@@ -37,7 +37,7 @@ from .._system.files import decode
 from .._workspace.introspection import is_a
 from .output import say, show
 
-DOCUMENTS = (".ipynb", ".md", ".qmd", ".markdown")  # these run too, through a Runner
+DOCUMENTS = (".ipynb", ".md", ".qmd", ".rmd", ".markdown")  # these run too, through a Runner
 
 
 def _add_script_argument(parser: argparse.ArgumentParser, name: str, purpose: str) -> None:
@@ -133,7 +133,9 @@ def run_script(
     try:
         code = compile(source if is_script else "", path, "exec", dont_inherit=True)
         if runner:
-            runner.run(vars(main))
+            from .ipython import ScriptShell
+
+            runner.run(vars(main), ScriptShell)
         else:
             exec(code, vars(main))
     except Exception as error:
@@ -195,6 +197,14 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(handler=_run)
 
 
+def add_render(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `peterlite render`."""
+    _add_run_options(parser)
+    parser.add_argument("--to", default="html", metavar="FORMAT", help="html by default")
+    parser.add_argument("path", help="an .ipynb, .qmd, .Rmd or .md file")
+    parser.set_defaults(handler=_render)
+
+
 def add_ask(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `peterlite ask`."""
     _add_run_options(parser)
@@ -223,6 +233,17 @@ def _run(arguments: argparse.Namespace) -> int:
         options = {"overwrite": arguments.overwrite, "again": again, "refresh": arguments.refresh}
         run_script(arguments.words, write=write, **options)
     return 0
+
+
+def _render(arguments: argparse.Namespace) -> int:
+    from .._features.scripts.converters import render
+
+    path = find_script(arguments.path)
+    cassette_path = cassette_for(path, arguments.cassette, wanted=bool(arguments.replay))
+    set_defaults(
+        model=arguments.model, mode=arguments.mode, replay=arguments.replay, cassette=cassette_path
+    )
+    return 1 if render(path, arguments.to) else 0
 
 
 def _ask(arguments: argparse.Namespace) -> int:

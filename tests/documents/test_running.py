@@ -5,15 +5,41 @@ import sys
 import types
 from pathlib import Path
 
+import nbformat
 import pytest
-from support import py, unreachable
+from support import py, python, unreachable
 from support.documents import SCRIPT, as_a_process, change, plain, run, statuses, text, write
 
-from peterlite import ReplayError, UsageError, blocks
+from peterlite import ReplayError, UsageError, blocks, export
 from peterlite._features.scripts.converters import render
 
 ADD = [py("xs.append(1)\nprint('count', len(xs))"), "Added."]
 JOB = "xs = []\npeter('Add.', xs, ASK)"
+
+
+@pytest.mark.parametrize("name", ["a.ipynb", "a.Rmd"])
+def test_run_records_and_replays_the_magic(name):
+    Path("scripted.py").write_text(
+        "from peterlite import FakeModel, configure\n"
+        f"configure(model=FakeModel({ADD * 2}), mode='auto')"
+    )
+    cells = ["%load_ext peterlite\nimport scripted\nxs = []", "s = %peter Add to @xs?"]
+    cells += ["%%peter\nAdd more\nto @xs", "print('all', xs, 'get_ipython' in dir())"]
+    if name == "a.ipynb":
+        notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+        nbformat.write(notebook, name)
+    else:
+        chunks = [f"```{{python c{n}}}\n{cell}\n```\n" for n, cell in enumerate(cells)]
+        Path(name).write_text("".join(chunks) + "```{python, eval = FALSE}\n1 / 0\n```\n")
+    assert "all [1, 1] False" in python("-m", "peterlite", "run", "--write", name).stdout
+    assert [block.prompt for block in blocks(name)] == ["Add to @xs?", "Add more\nto @xs"]
+    if name == "a.ipynb":
+        nbformat.validate(nbformat.read(name, 4))
+    Path("scripted.py").write_text("")
+    Path("cassettes/a.jsonl").unlink()
+    printed = "count 1\ncount 2\nall [1, 1] False\n"
+    assert python("-m", "peterlite", "run", name).stdout.endswith(printed)
+    assert python(export(name, "plain.py")).stdout == printed
 
 
 def from_a_string(source, **names):
