@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from peterlite import Budget, ConfigError, FakeModel, Harness, Skill, UsageError, peter, tailor
+from peterlite import Budget, ConfigError, FakeModel, Harness, PeterWarning, Skill, UsageError, peter, tailor
 from peterlite._features.coaching.parts import as_toml
 from peterlite._system import tomlfile
 
@@ -120,3 +120,33 @@ def test_a_bad_file_is_named(text, message):
         FILE.write_text(text)
     with pytest.raises((ConfigError, UsageError), match=f"h.toml.*{message}"):
         Harness.load(FILE)
+
+
+ODD = '\n---\n```toml\n "Größe": \\n # x  \n```\n\n'
+SKILLS = [{"name": name, "description": ODD, "text": ODD} for name in ("z", "a")]
+
+
+@pytest.mark.parametrize("encoding, ending", [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_a_folder_of_markdown_files_loads_again(encoding, ending):
+    coaching = {"note": ODD, "skills": SKILLS, "review": {"text": ODD, "rounds": 2}}
+    rules = {"never": [{"rule": "write(raw/**)", "why": ODD}]}
+    written = tailor(mode="plan", rules=rules, coaching=coaching, dir="h")
+    for file in Path("h").rglob("*.md"):
+        file.write_text(file.read_text("utf-8"), encoding, newline=ending)
+    again = Harness.load("h")
+    assert (again.fixed, again.rules) == (written.fixed, written.rules)
+    assert again.coaching == written.coaching
+
+
+def test_a_folder_loses_only_the_files_of_its_harness():
+    tailor(coaching={"skills": SKILLS}, dir="h")
+    Path("h/note.md").write_text("Mine.")
+    with pytest.raises(UsageError, match=r"note\.md exists"):
+        tailor(coaching={"note": "New."}, dir="h")
+    tailor(dir="h")
+    assert {file.name for file in Path("h").rglob("*.md")} == {"harness.md", "note.md"}
+    with pytest.warns(PeterWarning, match=r"note\.md is not read"):
+        assert not Harness.load("h").coaching
+    Path("h/harness.md").write_text(f'```toml\n{HEAD}files = ["../note.md"]\n```')
+    with pytest.raises(ConfigError, match="`files` is a list of"):
+        tailor(dir="h")

@@ -29,6 +29,7 @@ from ..._permissions.rules import Attempt, Rule, parse
 from ..._system import audit, files, secrets, settings, terminal, tomlfile
 from ..._system.keys import CONTEXTS, MODES, UNLIMITED
 from ..._workspace.execute import Trace, Tracer
+from . import storage
 from .parts import Coaching, Require, Review, Rules, as_toml, digest, made, plain
 
 _PICTURE = re.compile(r"\.(png|jpe?g|svg|gif|webp)$", re.IGNORECASE)
@@ -205,24 +206,29 @@ def tailor(
     *,
     rules: Rules | Mapping[str, Any] | None = _KEEP,
     coaching: Coaching | Mapping[str, Any] | None = _KEEP,
+    dir: str | os.PathLike[str] | None = None,
     **fixed: Any,
 ) -> Harness:
     """A harness like `harness`, with these options of `peter()` fixed. No model is asked.
 
     `tools`, `skills` and `extensions` add up; `rules` and `coaching` replace. None drops one.
+    With `dir`, it is also written there as Markdown files, which `Harness.load` reads.
     """
     audit.report("control", "tailor")
     expect("harness", harness, isinstance(harness, Harness), "peter, or another harness")
     for name in fixed:
-        choose("option", name, (*NAMES, "rules", "coaching"))
+        choose("option", name, (*NAMES, "rules", "coaching", "dir"))
     dropped = [name for name, value in fixed.items() if value is None]
     options = {k: v for k, v in merged(harness.fixed, fixed).items() if k not in dropped}
     _check(options)
-    return HarnessConfig(
+    result = HarnessConfig(
         options,
         made(Rules, harness.rules if rules is _KEEP else rules),
         made(Coaching, harness.coaching if coaching is _KEEP else coaching),
     ).harness()
+    if dir is not None:
+        storage.write_folder(_path(dir), _tables(result))
+    return result
 
 
 class HarnessConfig:
@@ -374,40 +380,27 @@ def _brief(value: Any) -> str:
     return name if isinstance(name, str) else f"<{type(value).__name__}>"
 
 
-FORMAT, VERSION = "peterlite-harness", 1
 _SAVED = tuple(name for name in NAMES if name not in ("workspace", "approve", "on_event"))
 
 
 def save(harness: Harness, path: str | os.PathLike[str]) -> None:
     """Write a harness to a TOML file. Refuse to write a secret, or over another kind of file."""
-    file = _path(path)
-    fixed = {name: _saved(name, value) for name, value in sorted(harness.fixed.items())}
-    parts = {"fixed": fixed, "rules": plain(harness.rules), "coaching": plain(harness.coaching)}
-    text = as_toml({"format": FORMAT, "version": VERSION, **{k: v for k, v in parts.items() if v}})
-    secrets.remember_environment()
-    if name := secrets.name_in(text):
-        raise UsageError(f"Nothing was saved: the harness holds the secret {name}. Take it out.")
-    try:
-        if file.is_file() and file.stat().st_size and FORMAT.encode() not in file.read_bytes():
-            raise UsageError(f"{file} exists and is not a harness. Choose another path.")
-        file.parent.mkdir(parents=True, exist_ok=True)
-        files.write_atomically(file, text.encode())
-    except OSError as error:
-        raise ConfigError(f"{file} cannot be written: {error.strerror}.") from None
+    storage.write_file(_path(path), _tables(harness))
+
+
+def _tables(harness: Harness) -> storage.Tables:
+    return {
+        "fixed": {name: _saved(name, value) for name, value in sorted(harness.fixed.items())},
+        "rules": plain(made(Rules, harness.rules)),
+        "coaching": plain(made(Coaching, harness.coaching)),
+    }
 
 
 def load(path: str | os.PathLike[str]) -> Harness:
-    """Read a harness from a TOML file, and show the options that load code or loosen checks."""
+    """Read a harness's file or folder, and show the options that load code or loosen checks."""
     audit.report("control", "Harness.load")
     file = _path(path)
-    try:
-        found = tomlfile.loads(files.decode(tomlfile.read(file), file))
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{file} is not valid TOML: {error}.") from None
-    if found.pop("format", None) != FORMAT:
-        raise ConfigError(f'{file} is not a harness: it lacks the line format = "{FORMAT}".')
-    files.require_version(file, found, VERSION)
-    del found["version"]
+    found = storage.read(file)
     try:
         for name in found:
             choose("table", name, ("fixed", "rules", "coaching"))
