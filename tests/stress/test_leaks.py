@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from support import python
+from support import python, rounds
 
 SCRIPT = """
 import gc, json, os, sys, threading
@@ -29,14 +29,15 @@ first = run(150)
 os.mkdir("project"), os.chdir("project"), init()
 run(150)  # stored, each with a file and a lock
 os.chdir("..")
-print(json.dumps([first, run(1), run(1700)]))
+print(json.dumps([first, run(1), run(int(sys.argv[1]))]))
 """
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts descriptors in /proc")
-def test_two_thousand_sessions():
+def test_many_sessions():
+    count = rounds(300, 1700)
     untraced = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
-    done = python("-S", "-c", SCRIPT, env=untraced)
+    done = python("-S", "-c", SCRIPT, count, env=untraced)
     first, before, after = json.loads(done.stdout)
     assert after[:2] == before[:2] == first[:2]
-    assert after[2] - before[2] < 1700  # blocks of memory: not one for each session
+    assert after[2] - before[2] < count  # blocks of memory: not one for each session

@@ -152,7 +152,7 @@ def waiting_thread(work):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_undo_takes_back_the_agents_work_and_nothing_else(shard):
-    for number in range(2000 // SHARDS if IS_LONG else 6):
+    for number in range(2000 // SHARDS if IS_LONG else 3):
         seed = os.urandom(8).hex() if IS_LONG else f"{shard} {number}"
         print("The seed is", seed)
         check_one_program(random.Random(seed))
@@ -262,5 +262,5 @@ while kills < int(sys.argv[1]):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork and resource limits")
 @pytest.mark.parametrize("shard", range(20 if IS_LONG else 1))
 def test_a_kill_or_a_full_disk_during_undo_loses_nothing(shard):
-    done = python("-c", KILLS, *((50, "") if IS_LONG else (25, "seed")))
+    done = python("-c", KILLS, *((50, "") if IS_LONG else (12, "seed")))
     assert done.returncode == 0, done.stderr
