@@ -328,8 +328,10 @@ class Conversation(Environment):
         self.history.add_step(step)
 
     def record_checkpoint(self) -> None:
-        """Store the current turn's checkpoint in the session's file."""
-        self.history.keep_checkpoint(self.history._record)
+        """Add what the current turn's checkpoint has gained to the session's file."""
+        record = self.history._record
+        if self.history.journal and record.checkpoint:
+            self.history._write("progress", turn=record.id, added=record.checkpoint.newly_stored())
 
     def measure(self) -> None:
         """Estimate the size of the context afresh."""

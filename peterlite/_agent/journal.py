@@ -25,6 +25,7 @@ from .._system import audit
 from .._system.secrets import redact_record
 from .._workspace.timeouts import uninterrupted
 from .._tools.python import CodeStep
+from .._workspace.undo.checkpoint import with_additions
 from .conversation import Conversation, History
 
 FORMAT, VERSION = "peterlite-session", 1
@@ -231,6 +232,9 @@ def _history_in(raw: bytes, source: Path | str) -> tuple[dict[str, Any], History
             kind = fields.pop("type")
             if kind == "checkpoint":
                 checkpoints[fields["turn"]] = [fields["stored"]]
+            elif kind == "progress":
+                data, *later = checkpoints.get(fields["turn"], [None])
+                checkpoints[fields["turn"]] = [with_additions(data, later, fields["added"])]
             elif kind == "file":
                 checkpoints.setdefault(fields["turn"], [None]).append(fields)
             else:

@@ -378,6 +378,8 @@ def _held(
     kind: str,
 ) -> Value:
     """Return the objects that can be reached through the result."""
+    if "paths" in traits:
+        return (run.new("path"),)
     if "holds" in traits:
         return (*given.given(), *returned, *([NO_COPY] if _spares_copy(given) else ()))
     if "fresh" in traits:

@@ -56,6 +56,7 @@ class Checkpoint:
         self.is_unfinished = False  # its last undo failed in part, and can be tried again
         self._open: list[ObservedStep] = []
         self._connections: dict[int, tuple[Any, list[str]]] = {}  # that its steps have reached
+        self._last_stored: dict[str, set[str]] = {}
         self._lock, self._steps = threading.RLock(), count()
 
     @property
@@ -306,10 +307,12 @@ class Checkpoint:
         left._unchecked |= {name: self.changes._reasons[name] for name in self.changes.unchecked}
         return left
 
-    def stored(self) -> dict[str, Any]:
-        """Return the checkpoint as JSON data, for a stored session."""
+    def stored(self, files: list[dict[str, Any]] | None = None) -> dict[str, Any]:
+        """Return the checkpoint as JSON data, for a stored session: with all `files`, or these."""
         changes = self.changes
         with self._lock:
+            if files is None:
+                files = self._file_part.stored() if self._file_part else []
             databases = self._variables.databases.values()
             optional = {
                 "unchecked": changes._reasons,
@@ -324,11 +327,23 @@ class Checkpoint:
             return {
                 "format": _FORMAT,
                 "version": _VERSION,
-                "files": self._file_part.stored() if self._file_part else [],
+                "files": files,
                 "objects": {verb: getattr(changes, verb) for verb in Changes.VERBS},
                 "notes": list(self.notes),
                 **{key: value for key, value in optional.items() if value},
             }
+
+    def newly_stored(self) -> dict[str, Any]:
+        """Return what `stored` has gained since this was last called. `with_additions` joins it."""
+        with self._lock:
+            data = self.stored(files=self._file_part.newly_stored() if self._file_part else [])
+            told = self._last_stored
+            self._last_stored = {"notes": set(data["notes"])}
+            self._last_stored |= {verb: set(names) for verb, names in data["objects"].items()}
+        data["notes"] = [note for note in data["notes"] if note not in told.get("notes", ())]
+        for verb, names in data["objects"].items():
+            data["objects"][verb] = [name for name in names if name not in told.get(verb, ())]
+        return data
 
     @classmethod
     def from_stored(
@@ -410,6 +425,15 @@ class Checkpoint:
         elif outcome != NOT_RESTORED and not move.preview:
             files.entries[change.path][1] = files.read(change.path)
             files.disturbed.discard(change.path)
+
+
+def with_additions(data: Any, later: Sequence[Any], added: Any) -> dict[str, Any]:
+    """Join a stored checkpoint, the files noted `later`, and what `newly_stored` then gave."""
+    data = data or {"files": [], "notes": [], "objects": {}}
+    files = data["files"]
+    files += [*later, *added["files"]]
+    objects = {v: [*data["objects"].get(v, ()), *names] for v, names in added["objects"].items()}
+    return {**added, "files": files, "notes": data["notes"] + added["notes"], "objects": objects}
 
 
 def tell_other_sessions(path: str, owners: Sequence[Checkpoint]) -> None:

@@ -292,6 +292,7 @@ class Files:
         self.left_open: set[str] = set()  # by the turn's own code
         self.moved: dict[str, bool] = {}  # whether each was last put back by a redo
         self._recent: deque[tuple[str, PathState]] = deque(maxlen=8)
+        self._last_stored: dict[str, Any] = {}
         self._lines: dict[str, str] = {}
         self.on_note: Callable[[dict[str, Any]], object] | None = None
 
@@ -336,6 +337,7 @@ class Files:
             self.entries[path] = [before, before]
         self.touched.add(path)
         if self.on_note:
+            self._last_stored.pop(path, None)
             self.on_note({"path": self.shown(path), "before": _stored(self.entries[path][0])})
 
     def note_apart(self, path: str, before: PathState) -> None:
@@ -458,12 +460,23 @@ class Files:
 
     def stored(self) -> list[dict[str, Any]]:
         """Return the changed paths and their states as JSON data."""
-        return [
-            {"path": self.shown(path), "before": _stored(old), "after": _stored(new)}
-            | ({"disturbed": True} if path in self.disturbed else {})
-            | ({"apart": True} if path in self.apart else {})
-            for path, (old, new) in self.changed().items()
-        ]
+        return list(map(self._stored_entry, self.changed()))
+
+    def newly_stored(self) -> list[dict[str, Any]]:
+        """Return as JSON data only the paths that have changed since this was last called."""
+        now = {
+            path: (*entry, path in self.disturbed, path in self.apart)
+            for path, entry in self.entries.items()
+        }
+        new = [path for path, state in now.items() if self._last_stored.get(path) != state]
+        self._last_stored = now
+        return list(map(self._stored_entry, new))
+
+    def _stored_entry(self, path: str) -> dict[str, Any]:
+        old, new = self.entries[path]
+        flags = {"disturbed": path in self.disturbed, "apart": path in self.apart}
+        entry = {"path": self.shown(path), "before": _stored(old), "after": _stored(new)}
+        return entry | {name: True for name, is_set in flags.items() if is_set}
 
     def load(self, stored: list[dict[str, Any]]) -> None:
         """Add the entries that `stored` returned, or that `on_note` was given."""
@@ -479,6 +492,8 @@ class Files:
                 self.disturbed.add(path)
             if entry.get("apart"):
                 self.apart.add(path)
+            else:
+                self.apart.discard(path)
 
 
 def _stored(state: PathState) -> dict[str, Any]:

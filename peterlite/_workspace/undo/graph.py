@@ -7,10 +7,12 @@ read-only instead, which proves at no cost that a step left them alone.
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, chain
+from operator import iadd
 from types import ModuleType
 from typing import Any, Literal
 
@@ -181,12 +183,13 @@ class Snapshot:
         locks_after: int | None = None,
     ) -> None:
         """Once `locks_after` bytes of arrays are copied, the rest are made read-only instead."""
-        self._workspace, self.kinds, self._mode = workspace, Kinds(workspace), mode
+        self.workspace, self.kinds, self._mode = workspace, Kinds(workspace), mode
         self._budget, self._used = budget, 0
         self.roots: dict[str, Any] = {}
         self.images: dict[int, ObjectSnapshot] = {}
         self.blind: dict[int, Unrestorable] = {}
         self.records: dict[int, RecordsSnapshot] = {}  # by the id of the container that holds them
+        self.reusable: dict[int, ContainerBatch] = {}  # saved earlier, and known to be current
         self.connections: dict[int, Any] = {}
         self.functions: list[Any] = []  # the workspace's own
         self.locks = WriteLocks()
@@ -204,8 +207,8 @@ class Snapshot:
         """
         pending = list(names)
         for name in pending:
-            if name in self._workspace and name not in self.roots:
-                self.roots[name] = obj = self._workspace[name]
+            if name in self.workspace and name not in self.roots:
+                self.roots[name] = obj = self.workspace[name]
                 for function in self.add(obj):
                     pending += globals_of(function.__code__)
         rare = (i for i in self.images.values() if i.kind.type not in (list, dict, tuple))
@@ -242,6 +245,11 @@ class Snapshot:
                 self.images.setdefault(id(image.obj), image)
                 self.images[key].parts += (id(image.obj),)
         return {key: image for key, image in self.images.items() if image.differs()}
+
+    def current_batches(self) -> dict[int, ContainerBatch]:
+        """Return, after `changed`, the batches of records that another snapshot can reuse."""
+        batches = (batch for records in self.records.values() for batch in records.batches)
+        return {id(batch.containers[0]): batch for batch in batches if batch.is_current}
 
     def changed_records(self, records: RecordsSnapshot) -> Iterator[ObjectSnapshot]:
         """Yield an image of each record that has changed, as it was."""
@@ -307,9 +315,7 @@ class Snapshot:
         else:
             parts = [part for part in parts if type(part) not in SCALARS]
         if len(parts) > _MANY and self.kinds.are_containers_built_in:
-            records = RecordsSnapshot(
-                parts, self.kinds.of, (self._budget - self._used) - size, self._workspace
-            )
+            records = RecordsSnapshot(parts, self._budget - self._used - size, self)
             if size + records.size > (self._budget - self._used):
                 self._give_up(obj, _OVER_BUDGET, _sample)
                 return []
@@ -363,23 +369,24 @@ _BATCH = 1024  # containers; a change is searched for only in a batch that diffe
 _POINTER = 8  # bytes
 
 
-class _ContainerBatch:
+class ContainerBatch:
     """Holds the items of many containers of one type, in flat lists."""
 
     def __init__(self, kind: type, containers: list[Any]) -> None:
         self.kind, self.containers = kind, containers
         self.lengths = list(map(len, containers))
-        self.items = list(chain.from_iterable(containers))  # of a dict, its keys
-        self.values = list(
-            chain.from_iterable(map(dict.values, containers if kind is dict else ()))
-        )
+        self.items = _joined(containers)  # of a dict, its keys
+        self.values = _joined(map(dict.values, containers)) if kind is dict else []
+        self.is_current = True  # as far as `changed` has seen
+        self.inner: list[Any] | None = None  # the items and values that can change
 
     def changed(self) -> Iterator[tuple[Any, Any]]:
         """Yield each container that has changed, with a copy of it as it was."""
-        now = _ContainerBatch(self.kind, self.containers)
+        now = ContainerBatch(self.kind, self.containers)
         is_same = same_items(self.items, now.items) and same_items(self.values, now.values)
         if is_same and self.lengths == now.lengths:
             return
+        self.is_current = False
         ends = list(accumulate(self.lengths))
         for container, start, end in zip(self.containers, [0, *ends], ends, strict=False):
             items, values = self.items[start:end], self.values[start:end]
@@ -390,51 +397,72 @@ class _ContainerBatch:
                 yield container, dict(zip(items, values, strict=True))
 
 
+def _joined(containers: Iterable[Any]) -> list[Any]:
+    return functools.reduce(iadd, containers, [])  # twice as fast as itertools.chain
+
+
 class RecordsSnapshot:
-    """Saves the dicts and lists among `parts`, at any depth. `others` are the rest in them.
+    """Saves the dicts and lists among `parts`, at any depth. `others` are the rest in them."""
 
-    `can_change` says of an object whether it needs saving at all. Adding stops at `room` bytes.
-    """
-
-    def __init__(
-        self, parts: list[Any], can_change: Callable[[Any], object], room: float, workspace: object
-    ) -> None:
+    def __init__(self, parts: list[Any], room: float, whole: Snapshot) -> None:
+        """Adding stops at `room` bytes. `whole` is the snapshot that this is a part of."""
         self.others: list[Any] = []
         self.size = 0
-        self._batches: list[_ContainerBatch] = []
-        seen = {object.__hash__(workspace)}  # its names are watched as variables
+        self.batches: list[ContainerBatch] = []
+        seen = {object.__hash__(whole.workspace)}  # its names are watched as variables
         while parts and self.size <= room:
             # The hash of `object` stands for the address, and raises no audit event as `id` does.
-            new = dict(zip(map(object.__hash__, parts), parts, strict=True))
-            for key in new.keys() & seen:
-                del new[key]
-            seen.update(new)
-            parts = self._add(list(new.values()), can_change)
+            keys = list(map(object.__hash__, parts))
+            new = set(keys)
+            new -= seen
+            if len(new) < len(parts):
+                by_key = dict(zip(keys, parts, strict=True))
+                parts = [part for key, part in by_key.items() if key in new]
+            parts = self._add(parts, whole)
+            if parts:
+                seen |= new
 
     def changed(self) -> Iterator[tuple[Any, Any]]:
         """Yield each dict or list that has changed, with a copy of it as it was."""
-        for batch in self._batches:
+        for batch in self.batches:
             yield from batch.changed()
 
-    def _add(self, level: list[Any], can_change: Callable[[Any], object]) -> list[Any]:
+    def _add(self, level: list[Any], whole: Snapshot) -> list[Any]:
         """Save one level, and return the next."""
-        self.others += [obj for obj in level if type(obj) not in (dict, list, tuple)]
-        held = [list(chain.from_iterable(obj for obj in level if type(obj) is tuple))]
+        types = set(map(type, level))
+
+        def of_type(wanted: set[type]) -> list[Any]:
+            if types <= wanted:
+                return level
+            return [obj for obj in level if type(obj) in wanted] if types & wanted else []
+
+        self.others += of_type(types - {dict, list, tuple})
+        following = changeable(_joined(of_type({tuple})), whole.kinds.of)
         for kind in (dict, list):
-            containers = [obj for obj in level if type(obj) is kind]
+            containers = of_type({kind})
             for start in range(0, len(containers), _BATCH):
-                batch = _ContainerBatch(kind, containers[start : start + _BATCH])
-                self._batches.append(batch)
+                some = containers[start : start + _BATCH]
+                batch = whole.reusable.get(id(some[0]))
+                if not (batch and same_items(batch.containers, some)):
+                    batch = ContainerBatch(kind, some)
+                if batch.inner is None:
+                    batch.inner = changeable(batch.items + batch.values, whole.kinds.of)
+                self.batches.append(batch)
                 self.size += _POINTER * (2 * len(batch.lengths) + 2 * len(batch.items))
-                held += [batch.items, batch.values]
-        return [part for items in held for part in changeable(items, can_change)]
+                following += batch.inner
+        return following
 
 
 def changeable(items: list[Any], can_change: Callable[[Any], object]) -> list[Any]:
     """Pick the items that need saving, asking about one of each type."""
-    samples = dict(zip(map(type, items), items, strict=True))
+    types = set(map(type, items))
+    if types.issubset(SCALARS):
+        return []
+    samples = dict(zip(map(type, items), items, strict=True)) if len(types) > 1 else {types.pop(): items[0]}
     wanted = {kind for kind, sample in samples.items() if callable(sample) or can_change(sample)}
-    return [item for item in items if type(item) in wanted] if wanted else []
+    if len(wanted) == len(samples):
+        return items
+    return [item for item in items if type(item) in wanted]
 
 
 @dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -65,13 +66,14 @@ def random_states() -> dict[str, Any]:
 
 
 def _umask() -> int:
-    """Return the umask. Except on Linux, the only way to read it is to set it for an instant."""
-    with (
-        audit.watching(None),
-        contextlib.suppress(OSError, IndexError),
-        open("/proc/self/status", "rb") as status,
-    ):
-        return int(status.read().split(b"Umask:")[1].split()[0], 8)
+    """Return the umask. Setting it for an instant is quicker, but other threads could notice."""
+    if threading.active_count() > 1:
+        with (
+            audit.watching(None),
+            contextlib.suppress(OSError, IndexError),
+            open("/proc/self/status", "rb") as status,
+        ):
+            return int(status.read().split(b"Umask:")[1].split()[0], 8)
     mask = os.umask(0o077)
     os.umask(mask)
     return mask

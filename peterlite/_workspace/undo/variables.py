@@ -32,7 +32,7 @@ from .watch import Watch, data_diff, imported_names, verb
 
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange
-    from .graph import ObjectSnapshot, Snapshot
+    from .graph import ContainerBatch, ObjectSnapshot, Snapshot
 
 Weights = dict[Any, int]  # bytes, by what they belong to, so that shared ones count once
 _WEIGHED = 20_000  # objects
@@ -85,6 +85,8 @@ def displaced(old: Any, new: Any) -> list[Any]:
     if not {type(old), type(new)} <= {list, dict}:
         return [old]
     before, after = (x.values() if type(x) is dict else x for x in (old, new))
+    if len(before) <= len(after) and all(map(is_, before, after)):  # it was only added to
+        return []
     kept = set(map(object.__hash__, after))
     gone = [item for item in before if object.__hash__(item) not in kept]
     return [gone] if gone else []
@@ -201,6 +203,7 @@ class Variables:
         self.databases: dict[object, DatabaseChange] = {}  # their tables share the budget
         self._age = next(_ages)
         self._is_marked = False
+        self._batches: dict[int, ContainerBatch] = {}  # as the last step left them, for the marks
 
     def resume(self) -> None:
         """Prepare for more steps, noting what someone else has changed since the last one."""
@@ -213,6 +216,7 @@ class Variables:
     def add(self, watch: Watch, step: int) -> None:
         """Add what one step did. `step` numbers the steps in the order that they began."""
         imports = imported_names(watch.code)
+        self._batches, watch.current_batches = watch.current_batches, {}
         for name in dict.fromkeys([*watch.bindings, *watch.mutated, *watch.lost]):
             if name in watch.apart and name in self.entries and not self.entries[name].is_apart:
                 self.entries[name].is_disturbed = True
@@ -269,6 +273,7 @@ class Variables:
         self._mark(self.entries.values())
 
     def _mark(self, entries: Iterable[Variable]) -> None:
+        batches, self._batches = self._batches, {}
         for entry in entries:
             roots = [image.obj for image in entry.images.values()]
             entry.marks = None
@@ -278,8 +283,10 @@ class Variables:
                 from .graph import Snapshot
 
                 entry.marks = Snapshot(self._workspace, self._budget / 2, "marks")
+                entry.marks.reusable = batches
                 for root in roots:
                     entry.marks.add(root)
+                entry.marks.reusable = {}
         if any(e.marks or not _is_slight(e.other) for e in self.entries.values()):
             self.settle()
 

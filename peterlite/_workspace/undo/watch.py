@@ -27,7 +27,7 @@ from ..introspection import database_of, globals_of, is_a, is_array, is_frame, i
 from .checkpointer import OPAQUE, SCALARS, UNSET, Checkpointer
 
 if TYPE_CHECKING:
-    from .graph import ObjectSnapshot, Snapshot, Unrestorable
+    from .graph import ContainerBatch, ObjectSnapshot, Snapshot, Unrestorable
 
 # As Python's tokenizer does, take in all that is not ASCII: \w leaves out combining marks.
 _WORD = re.compile(r"[^\0-@\[-^`{-\x7f][^\0-/:-@\[-^`{-\x7f]*")
@@ -301,6 +301,7 @@ class Watch:
         self.own: Collection[str] = ()  # the agent's variables, when the step began
         self.saved_names: list[str] = []  # the variables within its reach that were saved whole
         self.has_unsaved = False  # an object within its reach, other than an array, was not
+        self.current_batches: dict[int, ContainerBatch] = {}  # records that it left alone
         self._diffs: dict[str, TableDiff | str] = {}
         self.outer = current.get()
         self.covers_children = True
@@ -538,6 +539,7 @@ class Watch:
 
     def _compare_objects(self, taken: Snapshot, finished: bool) -> None:
         changed = taken.changed()
+        self.current_batches = taken.current_batches()
         visible = {key: image for key, image in changed.items() if image.differs(visibly=True)}
         if visible:
             changed.update(_cells_of_frames(taken, changed))
