@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -284,7 +284,8 @@ class GatedCall:
         if judged.tool is PYTHON:
             return PythonCall(self, judged, stood if answer else None).run()
         if judged.tool.recorded:
-            note = _run_recorded(self.gate, self, judged, as_json=False)
+            with self._observed_if_users(judged):
+                note = _run_recorded(self.gate, self, judged, as_json=False)
             text = note.get("text", "")
             return (
                 failure(note["error"], text)
@@ -296,6 +297,12 @@ class GatedCall:
         reach = _names_in_reach(gate, judged)
         with self.observed(judged, reach, self._observe_tool if is_watched else None):
             return self.did(judged, run_tool(gate, judged))
+
+    def _observed_if_users(self, judged: CheckedCall) -> AbstractContextManager[object]:
+        """Watch what a recorded tool changes, unless it only passes the call to a server."""
+        if not _is_users(judged.tool):
+            return nullcontext()
+        return self.observed(judged, _names_in_reach(self.gate, judged), self._keep_file)
 
     def did(self, judged: CheckedCall, result: T) -> T:
         """Note in this gate and its ancestors that a call has succeeded, and pass `result` on."""
@@ -464,9 +471,9 @@ def _run_recorded(
 
 
 def _is_users(tool: Tool) -> bool:
-    """Tell whether a tool is a function of the user's that runs on replay too."""
+    """Tell whether a tool is a function of the user's, and not one of ours."""
     code = getattr(tool.function, "__code__", None)
-    return not (tool.recorded or (code and is_ours(code.co_filename)))
+    return not (code and is_ours(code.co_filename))
 
 
 def _names_in_reach(gate: Gate, judged: CheckedCall) -> str | None:
@@ -481,6 +488,7 @@ def _names_in_reach(gate: Gate, judged: CheckedCall) -> str | None:
         for name in used_by(tool.function, step.workspace):
             obj = step.workspace.get(name)
             step.cover(name, obj, [obj])
+            step.watch_name(name)
     if gate.parent and gate.overlay:
         return None
     return "\n".join(used_by(tool.function, gate.workspace)) or None

@@ -45,6 +45,7 @@ def before(gate: Gate, judged: CheckedCall) -> Question:
     risk, arguments = judged.risk, json.loads(json.dumps(judged.call.arguments))
     if judged.tool is PYTHON:
         lost = foreseen(gate.workspace, judged.arguments["code"], risk)
+        lost = {text: name for text, name in lost.items() if name not in judged.own}
         risk = replace(risk, findings=_at_stake(judged, lost))
     approval = _approval(gate, judged.attempt, judged.verdict, arguments, risk)
     approval = replace(approval, is_editable=judged.tool.name == PYTHON.name and "code" in arguments)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator, Iterator
 from typing import Any
 
 from .._core.messages import Event, Message, ToolCall
+from .._tools import gated
 from .._tools.python import CodeStep
 from .._workspace.changes import some
 from .._workspace.overlay import ANCESTORS
@@ -25,6 +27,19 @@ class Subagent(Turn):
                 f"{self.reason} Changes in place to {some(names)} are discarded: the sub-agent "
                 "changed only private copies. Ask for the result as a value."
             ).strip()
+        self._report_overwritten_files()
+
+    def _report_overwritten_files(self) -> None:
+        """Say so if it has written a file that another sub-agent of the same turn wrote."""
+        assert self.parent
+        writers = self.parent.state.setdefault(Subagent, {})
+        files = [path for path in self.checkpoint.changes.files if os.path.isfile(self.environment.project / path)]
+        shared = [path for path in files if writers.get(path, self.session_id) != self.session_id]
+        writers |= dict.fromkeys(files, self.session_id)
+        if shared:
+            text = f"Two sub-agents wrote {some(shared)}, so the first one's work may be lost."
+            self.reason = f"{self.reason} {text}".strip()
+            gated.note(text)
 
     def act(self, call: ToolCall) -> Message:
         """Act on the call. A cassette keeps the seeds that it used, and a replay takes those."""

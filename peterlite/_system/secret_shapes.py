@@ -321,6 +321,10 @@ _OTHER_LOGINS = [
         r"mysql(?:dump|admin)? (?:[^\n|;&]{0,200}? )?-p[\"']?([^\s\"']+)",
         r"sshpass -p ?[\"']?([^\s\"']+)",
         r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",
+        r":([^\s:/\"']{1,200})@(?:tcp[46]?|unix)\(",  # Go's, for MySQL
+        # A line of .pgpass: host:port:database:user:password
+        r":(?:[56]4\d\d|\*):(?:\*|[A-Za-z_][\w-]{0,63}):"
+        r"[A-Za-z_*][\w@.-]{0,63}:([^\s:\"'\\]+)(?![^\s\"'\\])",
         r"jdbc:oracle:\w{1,10}:\w{1,100}/([^\s@]{1,200})@",
     )
 ]

@@ -142,7 +142,7 @@ class Changes:
         names = [name for name in verbs if name not in imports]
         if not names:
             return [(some(imports), "imported", "")] if imports else []
-        details = [self._details.get(names[0], "")] if len(names) == 1 else []
+        details = [self._details.get(names[0], "") if len(names) == 1 else "the agent's own"]
         details += [f"imported {some(imports)}"] if imports else []
         did = dict.fromkeys(verb for name in names for verb in verbs[name])
         return [(some(names), ", ".join(did), "; ".join(filter(None, details)))]

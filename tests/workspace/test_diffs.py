@@ -74,7 +74,7 @@ def test_rows_that_cannot_be_matched_are_not_guessed(code):
         ("df[0, 'id'] = 7", {"cells_changed": {"id": 1}}),
         ("df = df.head(3)", {"rows_removed": 1}),
         ("df = df.rename({'id': 'key'})", {"columns_renamed": {"id": "key"}}),
-        ("df = df.drop_nulls()", {"rows_removed": 2, "unmatched": "they have no labels, and have moved"}),
+        ("df = df.drop_nulls()", {"rows_removed": 2, "unmatched": "they share no labels, and have moved"}),
     ],
 )
 def test_a_polars_diff(code, expected):
@@ -87,7 +87,7 @@ def test_a_diff_spans_the_turn_and_puts_the_users_data_first():
     assert str(s.changes).splitlines() == [
         "ages  mutated  4 values: changed age (1 cell)",
         "  age, row 2: 50.0 -> 100.0",
-        "n, m  created  imported math",
+        "n, m  created  the agent's own; imported math",
     ]
     assert "[ages: changed age (2 cells)]" in results(s)[0]
 

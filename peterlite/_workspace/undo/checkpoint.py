@@ -185,6 +185,7 @@ class Checkpoint:
                     step.set_by_imports.add(target)
             elif kind == "database" and self._open:
                 self._open[0].before_database(*target)
+                self._open[0].wrote_through_relation |= all(part is None for part in target)
             elif kind == "may_write" and any(step.is_database(target) for step in self._open):
                 return
             elif kind in CHANGES:

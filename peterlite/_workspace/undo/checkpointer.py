@@ -18,6 +18,7 @@ from ..._core.extensions import Spec
 from ..introspection import PUBLIC_ONLY, globals_of, is_library, is_peterlites, module_of, slots_of
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+CACHED_FUNCTION = type(functools.cache(len))
 UNSET: Any = object()  # in place of a variable, slot or attribute that is not there
 
 
@@ -64,6 +65,12 @@ def no_parts(obj: object) -> tuple[()]:
 def holder(kind: type, parts: Callable[[Any], Iterable[Any]]) -> Checkpointer:
     """Return a checkpointer for a type that cannot change itself, but holds things that can."""
     return Checkpointer(kind, no_parts, lambda obj, state: None, same=same_items, parts=parts)
+
+
+def cannot_save(obj: object) -> str:
+    """Return the reason for which an object of this type cannot be restored."""
+    name = type(obj).__name__
+    return f"{'an' if name[:1].lower() in 'aeiou' else 'a'} {name} cannot be saved"
 
 
 def same_items(old: Collection[Any], new: Collection[Any]) -> bool:

@@ -219,9 +219,9 @@ def _rows_by_position(old: Table, new: Table, pairs: list[Any]) -> tuple[slice, 
         elif old.masks(was[1:], was[:-1])[0].any():  # a constant would be equal in any order
             return rows, rows
     if differing and old.height != new.height:
-        return "they have no labels, and have moved"
+        return "they share no labels, and have moved"
     if differing and all(old.hashes(a).sum() == old.hashes(b).sum() for a, b in differing):
-        return "they have no labels, and are in another order"
+        return "they share no labels, and are in another order"
     return rows, rows
 
 

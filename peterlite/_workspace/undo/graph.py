@@ -22,6 +22,7 @@ from .checkpointer import (
     LIBRARY_MODULE,
     OPAQUE,
     OWN_FUNCTION,
+    cannot_save,
     SCALARS,
     Checkpointer,
     no_parts,
@@ -273,7 +274,7 @@ class Snapshot:
                 kind = found
                 self._add_connection(obj)
             elif kind is OPAQUE or self.kinds.is_handle(type(obj)):
-                self._give_up(obj, f"a {type(obj).__name__} cannot be saved", _whole)
+                self._give_up(obj, cannot_save(obj), _whole)
                 if kind is OPAQUE:
                     continue
             try:

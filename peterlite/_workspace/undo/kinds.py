@@ -8,6 +8,7 @@ from __future__ import annotations
 import array
 import enum
 import functools
+import gc
 import io
 import sys
 import types
@@ -53,7 +54,7 @@ _INERT_TYPES = (
 )
 _NOT_INERT = ("Event", "_local", "Dictionary", "Writer", "Reader", "File", "Stream", "Buffer")
 # The environment is restored as part of the process.
-_INERT_NAMES = ("_Environ", "_tuplegetter", "SystemRandom", "DuckDBPyRelation")
+_INERT_NAMES = ("_Environ", "_tuplegetter", "SystemRandom", "DuckDBPyRelation", "nb_func")
 
 
 def _fields(*names: str) -> Callable[[Any], list[Any]]:
@@ -104,6 +105,15 @@ def _set_stream(stream: Any, state: Any) -> None:
     stream.seek(state[1])
 
 
+def _cached_parts(function: Any) -> list[Any]:
+    """List the function behind a cache, and the results that the cache holds."""
+    held = [obj for obj in gc.get_referents(function) if obj is not vars(function)]
+    # Its table comes last. With a bound, that holds only links, and the results come before it.
+    table = next((obj for obj in reversed(held) if type(obj) is dict), {})
+    is_unbounded = function.cache_info().maxsize is None
+    return [*(obj for obj in held if obj is not table), *(table.values() if is_unbounded else ())]
+
+
 def _set_args(error: Any, state: list[Any]) -> None:
     error.args = state[0]
 
@@ -129,7 +139,7 @@ _CONTAINERS = (
     holder(types.BuiltinMethodType, _fields("__self__")),
     holder(types.MethodWrapperType, _fields("__self__")),
     holder(functools.partial, _fields("func", "args", "keywords")),
-    holder(type(functools.cache(len)), _fields("__wrapped__")),
+    holder(checkpointer.CACHED_FUNCTION, _cached_parts),
     holder(property, _fields("fget", "fset", "fdel")),
     holder(classmethod, _fields("__func__")),
     holder(staticmethod, _fields("__func__")),

@@ -234,6 +234,11 @@ class Conditions:
     outside: dict[str, Any] = field(default_factory=dict)  # and other objects, by a name to show
 
 
+def _is_duckdb_function(obj: Any) -> bool:
+    is_native = type(obj).__name__ in ("builtin_function_or_method", "nb_func")
+    return is_native and "duckdb" in str(obj.__module__)
+
+
 class HeldChanges:
     """Keeps what a step did to objects and the process, while that is taken back."""
 
@@ -310,6 +315,7 @@ class ObservedStep:
         self._databases: dict[object, DatabaseWatch] = {}
         self._database_paths: set[str] = set()
         self._is_compared = False
+        self.wrote_through_relation = False  # of DuckDB's, which does not tell its connection
         self._scan = self._begin_scan(code or conditions.code_elsewhere, risk, conditions)
         # A lock would make the writes of the user's own threads fail.
         is_alone = conditions.has_siblings or not any(OtherThreads().user_frames())
@@ -332,6 +338,10 @@ class ObservedStep:
             self.watch_connection(connection, holders, locks=locks)
         for connection in conditions.connections:
             self.watch_connection(connection, [])
+        # A function that was imported by name goes around the wrappers that announce a write.
+        named = map(workspace.get, self.watch.saved_names) if not self.is_reading else ()
+        if any(map(_is_duckdb_function, named)):
+            self.before_database(None, None)
 
     def watch_connection(self, connection: Any, names: list[str], *, locks: bool = False) -> None:
         """Begin to watch a database, unless the step does already."""
@@ -421,6 +431,8 @@ class ObservedStep:
             self.process_before["$"] = {**self.process_before["$"], name: os.environ[name]}
         for each in self._databases.values():
             self._compare_database(each)
+        if self.wrote_through_relation and not self.database_changes:
+            self.watch.lost["a DuckDB database"] = "no variable leads to its connection"
         if self._scan:
             self.native_writes = self._scan.close(self.read, self._is_accounted_for)
 

@@ -21,13 +21,14 @@ from typing import TYPE_CHECKING, Any
 from ..._analysis.names import Names
 from ..._core.concurrency import parse_python, process_lock
 from ..._core.errors import is_ours
-from ..._core.risk import Risk, effects_of
+from ..._core.risk import Effect, Risk, effects_of
 from ..changes import Changes, TableDiff, is_hidden, shape
 from ..introspection import database_of, globals_of, is_a, is_array, is_frame, is_library, reached
-from .checkpointer import OPAQUE, SCALARS, UNSET, Checkpointer
+from .checkpointer import CACHED_FUNCTION, OPAQUE, SCALARS, UNSET, Checkpointer, cannot_save
 
 if TYPE_CHECKING:
     from .graph import ContainerBatch, ObjectSnapshot, Snapshot, Unrestorable
+    from .library_state import LibraryState
 
 # As Python's tokenizer does, take in all that is not ASCII: \w leaves out combining marks.
 _WORD = re.compile(r"[^\0-@\[-^`{-\x7f][^\0-/:-@\[-^`{-\x7f]*")
@@ -316,6 +317,8 @@ class Watch:
             for name, obj in outside.items():
                 enclosing.cover(name, obj, [obj])
         self._in_libraries = assigned_in_libraries(workspace, self.code)
+        self._library_state = self._note_libraries(effects)
+        self._caches: dict[str, tuple[Any, int]] = {}  # cached functions, and their misses so far
         if (roots := within_reach(workspace, self.code, risk)) or outside or self._in_libraries:
             is_unknown = risk is None or "unlisted" in risk.categories
             with _covering:
@@ -331,6 +334,26 @@ class Watch:
             near = reached(words(self.code), workspace, assigned=True)
             self._before = {name: workspace.get(name, UNSET) for name in (*names, *near)}
 
+    def _note_libraries(self, effects: tuple[Effect, ...]) -> LibraryState | None:
+        """Note the state of the unfamiliar libraries that the code calls or assigns into."""
+        names = [e.function for e in effects if e.category == "unlisted"]
+        if any(e.category in ("session", "object_write") and not e.name for e in effects):
+            paths = _assignment_owners(self.code)
+            starts = (_modules_behind(path, self.workspace, self.code) for path in paths)
+            names += [module.__name__ for found in starts for module, _ in found]
+        if not names:
+            return None
+        from ..._analysis.values import modules
+        from .library_state import LibraryState
+
+        packages = {name.partition(".")[0] for name in names}
+        return LibraryState(packages & sys.modules.keys() - modules())
+
+    def watch_name(self, name: str) -> None:
+        """Note what a variable holds, which code other than the step's own may rebind."""
+        if not (self._is_whole or self.closed):
+            self._before.setdefault(name, self.workspace.get(name, UNSET))
+
     def _take(self, roots: list[str], outside: dict[str, Any], *, is_unknown: bool) -> None:
         taken = self._taken()
         for name, obj in outside.items():
@@ -345,6 +368,9 @@ class Watch:
             else:
                 taken.add(owner)
         self._probes = taken.probe_holders()
+        for name, obj in taken.roots.items():
+            if type(obj) is CACHED_FUNCTION:
+                self._caches[name] = obj, obj.cache_info().misses
         self.has_locks = bool(taken.locks)
         partly_saved = taken.holders(taken.blind)
         self.saved_names = [name for name in taken.roots if name not in partly_saved]
@@ -383,7 +409,7 @@ class Watch:
                     continue
                 if taken.kinds.of(obj) is OPAQUE and self.workspace.get(name, UNSET) is not lent:
                     # Such as a fan-out's `item`: to watch them all would keep them all alive.
-                    self.lost[name] = f"a {type(obj).__name__} cannot be saved"
+                    self.lost[name] = cannot_save(obj)
                     continue
                 taken.roots[name] = (taken.roots[name], obj) if name in taken.roots else obj
                 for function in taken.add(taken.roots[name]):
@@ -404,6 +430,7 @@ class Watch:
                 finally:
                     if self._snapshot.locks:
                         self._snapshot.locks.release(self._new_arrays(self._snapshot))
+            self._compare_unsaved_state()
             self._set_apart()
             # Last, so that what Ctrl-C cuts short is compared again.
             self._snapshot = self._threads = None
@@ -523,6 +550,17 @@ class Watch:
             for name in doubtful & self.mutated.keys():
                 if any(id(image.obj) in keys for image in self.mutated[name]):
                     self.apart.add(name)
+
+    def _compare_unsaved_state(self) -> None:
+        """Report what has changed inside libraries and caches, which undo leaves alone."""
+        for name in self._library_state.changed() if self._library_state else ():
+            is_saved = name in self.mutated or f"module {name.rpartition('.')[0]}" in self.mutated
+            if not is_saved:
+                self.mutated[name], self.lost[name] = [], "it is a library's own state"
+        for name, (function, misses) in self._caches.items():
+            if function.cache_info().misses != misses:
+                self.notes[f"Undo leaves what {name} has cached; {name}.cache_clear() drops it."] = None
+        self._library_state, self._caches = None, {}
 
     def _compare_bindings(self) -> None:
         before, now = self._before, self.workspace

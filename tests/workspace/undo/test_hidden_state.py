@@ -1,88 +1,99 @@
-"""State that no variable shows is listed in the receipt, and undone where it can be."""
+"""Changes that no variable shows: in libraries, caches, tools and DuckDB's default connection."""
 
-import json
-import logging
-import os
+import functools
 import sys
+import types
+from pathlib import Path
 
 import pytest
-from support import act
+from support import act, call, py, results
+
+from peterlite import FakeModel, tool
+
+LIBRARY = """
+registry, level, _cache = {}, 0, {}
+class Settings: pass
+settings = Settings()
+settings.size = 1
+def register(name): registry[name] = 1
+def raise_level():
+    global level
+    level += 1
+def double(n): return _cache.setdefault(n, 2 * n)
+"""
 
 
-def umask():
-    mask = os.umask(0)
-    os.umask(mask)
-    return mask
+@pytest.fixture
+def unheard(monkeypatch):
+    module = types.ModuleType("unheard")
+    module.__file__ = "/usr/lib/site-packages/unheard.py"
+    exec(LIBRARY, vars(module))
+    monkeypatch.setitem(sys.modules, "unheard", module)
+    return module
 
 
 @pytest.mark.parametrize(
-    ("code", "look"),
+    ("code", "name"),
     [
-        ("log.setLevel(5)", lambda: logging.getLogger("shop").level),
-        ("logging.getLogger('new.one').setLevel(5)", lambda: logging.getLogger("new.one").level),
-        ("log.addHandler(logging.StreamHandler())", lambda: logging.getLogger("shop").handlers[:]),
-        ("logging.getLogger().setLevel(5)", lambda: logging.root.level),
-        ("logging.disable()", lambda: logging.root.manager.disable),
-        ("import os; os.umask(0o27)", umask),
-        ("import json; json.extra = 1", lambda: hasattr(json, "extra")),
-        ("import json as j; m = j; setattr(m, 'extra', 1)", lambda: hasattr(json, "extra")),
-        ("from json import decoder; decoder.NaN = 0", lambda: repr(json.decoder.NaN)),
-        ("import json; json.decoder.BACKSLASH['q'] = ''", lambda: dict(json.decoder.BACKSLASH)),
-        ("import json; json.JSONDecoder.extra = 1", lambda: hasattr(json.JSONDecoder, "extra")),
-        ("import sys; sys.extra = 1", lambda: hasattr(sys, "extra")),
+        ("unheard.register('a')", "unheard.registry"),
+        ("from unheard import raise_level\nraise_level()", "unheard.level"),
+        ("unheard.settings.size = 2", "unheard.settings"),
     ],
 )
-def test_a_change_to_the_process_or_a_library_is_listed_and_undone(code, look):
-    before = look()
-    s = act(code, workspace={"logging": logging, "log": logging.getLogger("shop")}, mode="yolo")
-    assert s.changes and look() != before
-    assert s.undo().complete and look() == before
+def test_state_inside_a_library_is_named_and_not_complete(unheard, code, name):
+    s = act(code, workspace={"unheard": unheard})
+    assert name in s.changes.mutated and not s.undo().complete
 
 
-def test_a_module_that_is_loaded_and_changed_in_one_step_is_unchecked(monkeypatch):
-    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
-    s = act("import colorsys; colorsys.ONE_THIRD = 0", workspace={}, mode="yolo")
-    del sys.modules["colorsys"]
-    assert s.changes.unchecked == ["module colorsys"] and not s.undo().complete
+def test_a_library_call_that_keeps_nothing_is_not_reported(unheard):
+    assert not act("unheard.double(2)", workspace={"unheard": unheard}).changes
 
 
-def test_the_logger_that_a_package_sets_up_as_it_loads_is_its_own(tmp_path, monkeypatch):
-    (tmp_path / "chatty.py").write_text("import logging\nlogging.getLogger(__name__).setLevel(5)")
-    monkeypatch.syspath_prepend(tmp_path)
-    s = act("import chatty", workspace={}, mode="yolo")
-    del sys.modules["chatty"]
-    assert s.undo().complete and logging.getLogger("chatty").level == 5
+@pytest.mark.parametrize("maxsize", [None, 8])
+def test_a_cached_result_is_restored_and_new_ones_are_told(maxsize):
+    load = functools.lru_cache(maxsize)(lambda n: {"n": n})
+    load(1)
+    s = act("load(1)['n'] = 5\nload(2)", workspace={"load": load})
+    assert s.changes.mutated == ["load"]
+    assert "load.cache_clear()" in str(s.undo()) and load(1) == {"n": 1}
 
 
-@pytest.mark.parametrize("is_own", [True, False])
-@pytest.mark.parametrize(
-    "code", ["f.__defaults__ = (9,)", "f.__doc__ = 'New.'", "f.__kwdefaults__['b'] = 9"]
-)
-def test_a_functions_defaults_and_docstring_are_undone(code, is_own):
-    scope = {"__name__": "shop"}
-    exec("def f(a=1, *, b=2):\n    'Old.'\n    return a, b", scope)
-    f = scope["f"]
-    s = act(code, workspace=scope if is_own else {"f": f}, mode="yolo")
-    assert s.changes.mutated == ["f"] and s.undo().complete
-    assert (f(), f.__doc__) == ((1, 2), "Old.")
+def test_a_recorded_tools_objects_are_undone():
+    log = []
+
+    @tool(recorded=True, risk=2)
+    def note() -> str:
+        log.append(1)
+        return "ok"
+
+    assert act(call("note"), tools=[note], workspace={"log": log}).undo().complete and log == []
 
 
-@pytest.mark.parametrize(
-    ("sql", "named"),
-    [
-        ("comment on table t is 'new'", "comment on memory.main.t"),
-        ("comment on column t.a is 'new'", "comment on memory.main.t.a"),
-        ("set default_order = 'desc'", "setting default_order"),
-        ("set variable x = 1", "SQL variables"),
-        ("select nextval('ids')", "next number of memory.main.ids"),
-        ("insert into t values (nextval('ids'))", "next number of memory.main.ids"),
-    ],
-)
-def test_what_duckdb_cannot_put_back_is_reported(sql, named):
-    with pytest.importorskip("duckdb").connect() as con:
-        con.execute("create table t (a int); create sequence ids")
-        s = act(f"con.execute({sql!r}).fetchall()", workspace={"con": con}, mode="yolo")
-        assert "con" in s.changes.mutated + s.changes.unchecked
-        report = s.undo()
-        assert not report.complete and named in str(report)
-        assert con.execute("from t").fetchall() == []
+def test_a_variable_that_a_sub_agents_tool_rebinds_is_undone():
+    workspace = {"total": 0, "inner": FakeModel([call("count"), "Done."])}
+    exec("def count() -> str:\n    global total\n    total += 1\n    return 'ok'", workspace)
+    workspace["options"] = {"tools": [workspace.pop("count")]}
+    s = act("peter('Count.', model=inner, **options)", workspace=workspace)
+    assert workspace["total"] == 1 and s.undo().complete and workspace["total"] == 0
+
+
+def test_a_duckdb_function_that_was_imported_by_name():
+    duckdb = pytest.importorskip("duckdb")
+    duckdb.execute("create or replace table by_name as select 1 as n")
+    s = act("execute('delete from by_name')", workspace={"execute": duckdb.execute})
+    assert s.changes and s.undo().complete
+    assert duckdb.execute("select n from by_name").fetchall() == [(1,)]
+    duckdb.execute("drop table by_name")
+
+
+def test_two_sub_agents_that_write_one_file_are_reported():
+    models = [FakeModel([py(f"peter.write('o.txt', '{n}')"), "Done."]) for n in range(2)]
+    s = act("for m in models: peter('Write.', model=m)", workspace={"models": models})
+    assert "Two sub-agents wrote o.txt" in results(s)[0] and Path("o.txt").read_text() == "1"
+
+
+def test_a_write_through_a_relation_is_never_silent():
+    duckdb = pytest.importorskip("duckdb")
+    holder = functools.partial(duckdb.connect().execute("create table t (n int)").table, "t")
+    s = act("rows.insert([1])", workspace={"rows": holder()})
+    assert s.changes.unchecked == ["a DuckDB database"] and not s.undo().complete
