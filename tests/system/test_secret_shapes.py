@@ -353,6 +353,8 @@ def shown_to_the_model(text):
         "CREATE USER ana WITH PASSWORD '§';",
         "CREATE USER ana IDENTIFIED BY '§';",
         "jdbc:oracle:thin:ana/§@db:1521:sales",
+        "ana:§@tcp(db:3306)/sales",
+        "db.example:5432:sales:ana:§",
         "os.getenv('DB_PASSWORD', '§')",
         'os.environ.get("API_KEY", "§")',
         "[('user','ana'),('password','§')]",
