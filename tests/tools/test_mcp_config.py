@@ -193,7 +193,7 @@ def test_wrong_commands_change_nothing(mcp, words, match):
 
 def test_pis_project_file(monkeypatch):
     monkeypatch.setenv("COLOUR", "green")
-    exposed = {"exposure": "hidden", "toolExposure": {"*i*": "direct", "die": "hidden"}}
+    exposed = {"exposure": "hidden", "toolExposure": {"*i*": "direct", "die": "Hidden"}}
     lab = {**LAB, **exposed, "env": {"A": "$COLOUR $$5"}, "cwd": "~/"}
     write(".pi/mcp.json", {"lab": lab, "keyed": {**LAB, "env": {"KEY": "!pass show key"}}})
     assert configured() == []
@@ -204,5 +204,8 @@ def test_pis_project_file(monkeypatch):
         names = [tool.name.removeprefix("mcp__lab__") for tool in server.list_tools()]
         assert "die" not in names and all("i" in name for name in names)
         assert "green $5" in str(server.call("environment"))
-    write(".pi/mcp.json", {"lab": LAB})
+    write(".pi/mcp.json", {"lab": {**LAB, "exposure": "hiden"}})
     assert configured() == []
+    trust()
+    with pytest.warns(PeterWarning, match="Did you mean 'hidden'"):
+        assert configured() == []

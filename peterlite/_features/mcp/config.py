@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ..._core.errors import ConfigError, RefusedError, UsageError, warn
+from ..._core.errors import ConfigError, RefusedError, UsageError, choose, warn
 from ..._core.schema import read_json
 from ..._system import credentials, files, misnamed, places, project, secrets, tomlfile
 from . import has_config_file
@@ -225,11 +225,17 @@ def make(name: str, entry: Json, path: Path, root: Path) -> Configured:
         env_file=get(str, "envFile"),
         only=get(list, "enabled_tools") if "enabled_tools" in entry else None,
         without=get(list, "disabled_tools"),
-        exposure=get(str, "exposure"),
-        tool_exposure=get(dict, "toolExposure"),
+        exposure=_exposure(get(str, "exposure") or "codemode"),
+        tool_exposure={tool: _exposure(how) for tool, how in get(dict, "toolExposure").items()},
     )
     timeout, direct = entry.get("tool_timeout_sec", 60), entry.get("direct", False)
     return Configured(address, name, timeout, direct, str(path))
+
+
+def _exposure(given: str) -> str:
+    """Check one of Pi's exposures, since a misspelt "hidden" would offer the tool."""
+    known = ("codemode", "codemode-deferred", "deferred", "direct", "hidden")
+    return choose("exposure", given.strip().lower(), known)
 
 
 def _spelled(value: Any) -> str:
