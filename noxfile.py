@@ -109,8 +109,9 @@ def windows(session: nox.Session) -> None:
         create = ["create", "-qy", "-p", home, "-c", "conda-forge", "--platform", "win-64"]
         session.run("micromamba", *create, f"python={version}", external=True)
         session.run("wine", "winecfg", "-v", "win10", external=True)
-        # Wine 8 crashes in the query that `platform` makes, which has a fallback.
-        (packages / "wine.pth").write_text("import sys; sys.modules['_wmi'] = None\n")
+        # Wine 8 crashes in two calls of `platform` and `shutil`, which both have a fallback.
+        hiding = "import sys, _winapi; sys.modules['_wmi'] = None; del _winapi.CopyFile2\n"
+        (packages / "wine.pth").write_text(hiding)
         # It also lacks the source of random bytes that Rust uses, so forward that to an older one.
         exports = folder / "bcryptprimitives.def"
         exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")

@@ -1,5 +1,6 @@
 """Every test runs with no keys, proxies or settings, a temporary home, and loopback only."""
 
+import contextlib
 import functools
 import gc
 import itertools
@@ -46,6 +47,15 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 _numbers = itertools.count()
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "posix_only(reason): Windows cannot run this test")
+
+
+def pytest_itemcollected(item):
+    if sys.platform == "win32" and (mark := item.get_closest_marker("posix_only")):
+        item.add_marker(pytest.mark.skip(reason=mark.args[0]))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """Keep the tests and the libraries that they import out of every garbage collection."""
@@ -71,6 +81,18 @@ def tmp_path(tmp_path_factory):
 def font_cache(tmp_path_factory):
     """Share one folder for Matplotlib, which would list the fonts anew in each test's home."""
     os.environ["MPLCONFIGDIR"] = str(tmp_path_factory.mktemp("matplotlib"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def links(tmp_path_factory):
+    """Skip a test when it makes a link, if that cannot be done: Wine only pretends to."""
+    link = tmp_path_factory.mktemp("links") / "link"
+    with contextlib.suppress(OSError):  # Windows wants a privilege for it
+        link.symlink_to(link.parent)
+    with pytest.MonkeyPatch.context() as patch:
+        if not link.is_symlink():
+            patch.setattr(os, "symlink", lambda *_, **__: pytest.skip("needs symbolic links"))
+        yield
 
 
 @functools.cache

@@ -9,6 +9,7 @@ import pytest
 from support import ROOT, cli, py, python
 
 import peterlite
+from peterlite._features.sandbox.kernel import obstacle
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -26,6 +27,8 @@ def examples(page):
     ],
 )
 def test_examples_run(code):
+    if "sandbox=" in code and (reason := obstacle()):
+        pytest.skip(f"The sandbox cannot be enforced: {reason}")
     Path("example.py").write_text(code, "utf-8")
     runpy.run_path("example.py")
 

@@ -170,6 +170,31 @@ def scale_row(name: str, size: int, most_seconds: float | None, passes: int) -> 
     return all(targets.values())
 
 
+def sandbox() -> list[bool]:
+    from peterlite._features.sandbox.kernel import obstacle
+
+    if reason := obstacle():
+        print(f"\nThe sandbox was not measured: {reason}.")
+        return []
+    heading("Measure, in wall time", "In the sandbox", "Reference", "Target")
+    first, importing = child("sandbox_cost.py", "start")[0]
+    later, unconfined = child("sandbox_cost.py", "step")[0]
+    met = [first <= 1.5 * importing, later - unconfined <= 0.005]
+    row(
+        "The first step, with a 100 MB frame",
+        f"{first:.2f} s",
+        f"Starting Python with pandas: {importing:.2f} s",
+        judged("at most 1.5 times", met[0]),
+    )
+    row(
+        "A later step",
+        f"{later * 1000:.1f} ms",
+        f"In the process: {unconfined * 1000:.1f} ms",
+        judged("at most 5 ms more", met[1]),
+    )
+    return met
+
+
 def processor() -> str:
     if sys.platform == "darwin":
         return subprocess.getoutput("sysctl -n machdep.cpu.brand_string")
@@ -192,7 +217,7 @@ def judged(target: str, is_met: bool) -> str:
 
 
 def main() -> bool:
-    known = [*RACES, "replay", *ROWS]
+    known = [*RACES, "replay", *ROWS, "sandbox"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"all by default: {', '.join(known)}")
     parser.add_argument("--passes", type=int, default=7, help="long rows make 3 at most, peers 1")
@@ -216,6 +241,8 @@ def main() -> bool:
             server.kill()
     if names := [name for name in chosen if name in ROWS]:
         met += scale(names, min(given.passes, 3), sizes)
+    if "sandbox" in chosen:
+        met += sandbox()
     return all(met)
 
 
