@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from ._features.teams.plan import Plan
     from ._system.terminal import Front
     from ._workspace.changes import Changes
-    from ._workspace.changes import Changes
 
 
 @functools.cache

@@ -14,8 +14,8 @@ from .._models.choose import name_if_chosen, resolve
 from .._replay.send import send
 from .._system import secrets, settings
 from .._tools import Selection
-from .returns import StructuredOutput
 from .gate import current_gate, require_spelled
+from .returns import StructuredOutput
 
 _FORMS = "a Message, a Reply, or a dict such as {'role': 'user', 'content': 'Hello'}"
 

@@ -9,17 +9,11 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from .._core.concurrency import process_lock
-from .._core.loop import CassetteCursor, ReplayContext
+from .._core.loop import CassetteCursor
 from .._core.messages import Message, Reply, ToolCall, Usage, estimate_tokens, unanswered
-from .._system import places, settings, terminal
 from .._tools.python import CodeStep
 from .._workspace.fingerprint import glance
-from .._workspace.inputs import Inputs
 from .._workspace.introspection import is_peterlites
-from .._workspace.output import Outputs, as_host
-from .._workspace.privacy import SchemaFilter
-from .._workspace.process_state import ProcessState
 from .._workspace.timeouts import uninterrupted
 from .._workspace.undo.watch import words
 from .gate import Environment
@@ -27,7 +21,6 @@ from .options import Options
 from .prompt import system_prompt
 
 if TYPE_CHECKING:
-    from .._permissions.rules import Rule
     from .._workspace.figures import Figure
     from .._workspace.overlay import Overlay
     from .._workspace.undo import Checkpoint

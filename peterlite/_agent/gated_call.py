@@ -7,17 +7,17 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from types import MappingProxyType
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import islice
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .._analysis.values import RiskRule
 from .._core import extensions
 from .._core.awaiting import awaited
 from .._core.concurrency import Halted
-from .._core.errors import RefusedError, ReplayError, is_ours, unknown
+from .._core.errors import RefusedError, is_ours, unknown
 from .._core.loop import recorded_result
 from .._core.messages import Image, ToolCall, copied
 from .._core.risk import Effect, Risk, effects_of, summed
@@ -35,8 +35,8 @@ from .._workspace import privacy
 from .._workspace.describe import in_full
 from .._workspace.execute import is_agent_code, show
 from .._workspace.introspection import database_of, used_by
-from .._workspace.ownership import OwnVariable
 from .._workspace.output import as_host
+from .._workspace.ownership import OwnVariable
 from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions
 from .._workspace.undo.watch import open_steps, reads_only
 from . import questions
@@ -215,7 +215,9 @@ class GatedCall:
 
     def run_edit(self, call: ToolCall, code: str) -> Outcome:
         """Run the user's edit in place of a call's code. Deny rules still hold."""
-        outcome = self._pass(replace(call, arguments={**call.arguments, "code": code}), None, Allow())
+        outcome = self._pass(
+            replace(call, arguments={**call.arguments, "code": code}), None, Allow()
+        )
         shown = "(withheld)" if self.schema_filter else code
         outcome.text = f"[The user edited your code. This ran instead:\n{shown}\n]\n{outcome.text}"
         return outcome
@@ -549,5 +551,3 @@ def _succeeded(gate: Gate, tool: Tool, as_json: bool, result: Any) -> Outcome:
     if (table := in_full(result)) is not None:
         return Outcome(table, {"value": text, "shown": table})
     return Outcome(text, {"value": text})
-
-

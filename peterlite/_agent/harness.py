@@ -23,10 +23,10 @@ from .._workspace.introspection import default_workspace, locals_of
 from .._workspace.output import Outputs
 from .._workspace.overlay import Overlay
 from .conversation import Conversation
+from .gate import current_gate, parent_gate
 from .options import NAMES, Options
 from .prepared_prompt import PreparedPrompt
 from .session import Session
-from .gate import current_gate, parent_gate
 from .turn import Turn
 
 if TYPE_CHECKING:

@@ -12,7 +12,6 @@ import re
 import sys
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,10 @@ from typing import Any
 from .._core.concurrency import process_lock
 from .._core.errors import ConfigError, PeterError, expect, warn
 from .._core.messages import Image, Message, Reply, ToolCall, Usage, unanswered
-from .._system import files
-from .._system import audit
+from .._system import audit, files
 from .._system.secrets import redact_record
-from .._workspace.timeouts import uninterrupted
 from .._tools.python import CodeStep
+from .._workspace.timeouts import uninterrupted
 from .._workspace.undo.checkpoint import with_additions
 from .conversation import Conversation, History
 
@@ -70,7 +68,10 @@ class Journal:
         line = _entry(kind, fields)
         with _lock:
             self._unsaved += line
-        if kind in ("turn", "step", "steer") or getattr(fields.get("message"), "role", "") == "user":
+        if (
+            kind in ("turn", "step", "steer")
+            or getattr(fields.get("message"), "role", "") == "user"
+        ):
             return  # the line that must follow takes it along
         if not self.is_deferring:
             self.save(sync=kind == "status" and fields["status"] != "running")

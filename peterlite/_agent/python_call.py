@@ -94,7 +94,12 @@ class PythonCall:
     """Runs one piece of code. `stood` is the question about it that just had a yes, if any."""
 
     def __init__(
-        self, site: GatedCall, judged: CheckedCall, stood: Question | None, *, is_trial: bool = False
+        self,
+        site: GatedCall,
+        judged: CheckedCall,
+        stood: Question | None,
+        *,
+        is_trial: bool = False,
     ) -> None:
         self._site, self._gate, self._judged = site, site.gate, judged
         self._code: str = judged.arguments["code"]
@@ -229,7 +234,9 @@ class PythonCall:
             self._site.is_repeatable and not self._site.nested_calls and step.can_take_back
         )
         is_halted = outcome.evidence["error"] == "Halted"
-        if self._site.needs_approval_first or (is_halted and not outcome.can_resume and is_repeatable):
+        if self._site.needs_approval_first or (
+            is_halted and not outcome.can_resume and is_repeatable
+        ):
             return _CodeRun(outcome, guard, None, step.take_back())
         effects = self._unapproved(step)
         hit_lock = step.has_locks and outcome.hit_read_only
@@ -286,7 +293,9 @@ class PythonCall:
             if answer is None:
                 return self._wait(self._code, run, can_repeat=run.is_taken_back)
             if isinstance(answer, Deny):
-                return site.refused(call, f"Refused by the user. {_PUT_BACK} {answer.reason}".strip())
+                return site.refused(
+                    call, f"Refused by the user. {_PUT_BACK} {answer.reason}".strip()
+                )
             if answer.code is not None and answer.code != self._code:
                 return site.run_edit(call, answer.code)
             self._is_trial = False

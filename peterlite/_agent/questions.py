@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._core.awaiting import awaited
 from .._core.errors import BlockedError
 from .._core.messages import ToolCall
-from .._core.risk import Effect, Risk, effects_of, summed
+from .._core.risk import Effect, Risk, summed
 from .._core.tools import Outcome
 from .._permissions import policy
 from .._permissions.approval import Allow, Approval, Deny, as_answer, ask_person, check_edit
@@ -24,8 +24,8 @@ from .._workspace.output import as_host
 from .._workspace.undo import foreseen
 
 if TYPE_CHECKING:
-    from .gated_call import CheckedCall
     from .gate import Gate
+    from .gated_call import CheckedCall
     from .python_call import HeldResult
 
 
@@ -48,7 +48,9 @@ def before(gate: Gate, judged: CheckedCall) -> Question:
         lost = {text: name for text, name in lost.items() if name not in judged.own}
         risk = replace(risk, findings=_at_stake(judged, lost))
     approval = _approval(gate, judged.attempt, judged.verdict, arguments, risk)
-    approval = replace(approval, is_editable=judged.tool.name == PYTHON.name and "code" in arguments)
+    approval = replace(
+        approval, is_editable=judged.tool.name == PYTHON.name and "code" in arguments
+    )
     return Question(approval, judged.call, judged.verdict)
 
 
@@ -124,7 +126,9 @@ def put(gate: Gate, question: Question) -> Allow | Deny | None:
     with gate.asking, as_host(), gate.meter.paused():
         gate.meter.cancel.check()
         if approve:
-            answer: Allow | Deny | None = as_answer(awaited(approve(question.approval), gate.meter.cancel))
+            answer: Allow | Deny | None = as_answer(
+                awaited(approve(question.approval), gate.meter.cancel)
+            )
         else:
             answer = park(question.approval, gate.meter) if park else ask_person(question.approval)
     check_edit(answer, question.approval)

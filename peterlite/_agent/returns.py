@@ -124,9 +124,17 @@ def _schema_of(wanted: Any) -> dict[str, Any]:
 
 
 def _wrapped(inner: dict[str, Any]) -> dict[str, Any]:
-    definitions: dict[str, Any] = {name: inner[name] for name in ("$defs", "definitions") if name in inner}
+    definitions: dict[str, Any] = {
+        name: inner[name] for name in ("$defs", "definitions") if name in inner
+    }
     value = {name: part for name, part in inner.items() if name not in definitions}
-    return {"type": "object", "properties": {"value": value}, "required": ["value"], "additionalProperties": False, **definitions}
+    return {
+        "type": "object",
+        "properties": {"value": value},
+        "required": ["value"],
+        "additionalProperties": False,
+        **definitions,
+    }
 
 
 def _unfenced(text: str) -> str:

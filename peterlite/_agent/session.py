@@ -27,7 +27,7 @@ from .._core.errors import (
     warn,
 )
 from .._core.loop import run_call
-from .._core.messages import Event, Message, Reply, ToolCall, Usage, unanswered
+from .._core.messages import Event, Message, Reply, Usage, unanswered
 from .._core.model import Meter
 from .._permissions.approval import Allow, Approval, Deny, check_edit
 from .._system import audit, secrets, settings
@@ -36,10 +36,10 @@ from .._workspace.overlay import Overlay
 from .._workspace.timeouts import interruptible
 from .._workspace.undo import Changes, Checkpoint, Report
 from .conversation import Conversation
+from .gate import Gate, current_gate
 from .options import Options
 from .prepared_prompt import PreparedPrompt
 from .specs import Handler, Listeners
-from .gate import Gate, current_gate
 from .turn import Pause, Turn
 
 if TYPE_CHECKING:
@@ -140,7 +140,9 @@ class RunControl:
         question = turn and (turn.planned if turn.is_over else turn.question)
         return question.approval if turn and question and turn.answer is None else None
 
-    def approve(self: Self, rule: str | list[str] | None = None, *, code: str | None = None) -> Self:
+    def approve(
+        self: Self, rule: str | list[str] | None = None, *, code: str | None = None
+    ) -> Self:
         """Allow the pending action; `wait()` then runs exactly that, or your edited `code`."""
         return self._answer(Allow(rule, code=code))
 

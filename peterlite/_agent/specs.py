@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from .._core.awaiting import awaited

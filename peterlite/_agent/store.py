@@ -9,9 +9,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from .._core.errors import PeterError, UsageError, expect
-from .._core.messages import Message, Reply, Usage, unanswered
 from .._system import places
-from .._tools.python import CodeStep
 from .._workspace.introspection import default_workspace
 from .._workspace.undo import Checkpoint
 from . import journal
@@ -19,6 +17,7 @@ from .conversation import Conversation, History
 from .harness import peter
 from .options import Options
 from .session import Session, alive
+
 
 class Listing(NamedTuple):
     """One row of `sessions()`. If `status` is `damaged`, `prompt` says why."""

@@ -33,7 +33,11 @@ class Subagent(Turn):
         """Say so if it has written a file that another sub-agent of the same turn wrote."""
         assert self.parent
         writers = self.parent.state.setdefault(Subagent, {})
-        files = [path for path in self.checkpoint.changes.files if os.path.isfile(self.environment.project / path)]
+        files = [
+            path
+            for path in self.checkpoint.changes.files
+            if os.path.isfile(self.environment.project / path)
+        ]
         shared = [path for path in files if writers.get(path, self.session_id) != self.session_id]
         writers |= dict.fromkeys(files, self.session_id)
         if shared:

@@ -6,30 +6,24 @@ import ast
 import contextlib
 import functools
 import re
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._core import extensions
 from .._core.concurrency import parse_python
-from .._core.errors import BlockedError, BudgetError, PeterError, ProviderError, UsageError
+from .._core.errors import BlockedError, BudgetError, PeterError, ProviderError
 from .._core.loop import run_turn
 from .._core.messages import Event, Message, Reply, ToolCall
-from .._core.model import Budget, Meter, Request, unpriced
+from .._core.model import Budget, Request, unpriced
 from .._core.schema import Mismatch
 from .._core.tools import Outcome
-from .._permissions.policy import PermissionPolicy, Verdict
-from .._permissions.rules import Attempt, Rule
 from .._replay.send import send
-from .._system import secrets, settings
-from .._tools import gated
+from .._system import secrets
 from .._workspace.fingerprint import glance
-from .._workspace.overlay import Overlay
-from .._workspace.undo import Checkpoint, Move, restore
-from .._workspace.undo.watch import open_steps, words
+from .._workspace.undo.watch import words
 from . import prompt as wording
 from .conversation import Conversation
 from .gate import Gate

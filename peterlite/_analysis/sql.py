@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from .._core.risk import Effect, Risk, summed
+from .._core.risk import Effect
 from .paths import ANY_FILE, Action, PathContext, named_effect
 
 _TOKEN = r"""--[^\n]*|/\*(?!!).*?(?:\*/|\Z)|{}|"[^"]*"|`[^`]*`|\w+|\S"""

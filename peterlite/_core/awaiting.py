@@ -37,7 +37,9 @@ def running_loop() -> AbstractEventLoop | None:
     return None
 
 
-def _start(work: Callable[[], T], context: contextvars.Context) -> tuple[Future[T], threading.Thread]:
+def _start(
+    work: Callable[[], T], context: contextvars.Context
+) -> tuple[Future[T], threading.Thread]:
     """Run `work` on a thread of its own. The loop's few threads are for the host's work."""
     from concurrent.futures import Future
 

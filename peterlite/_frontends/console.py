@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Any
 
 from .. import __version__
 from .._agent.conversation import Conversation
+from .._agent.gate import current_gate
 from .._agent.harness import Call, keep_alive, peter, unmade_call
 from .._agent.prompt import IPYTHON_NAMES, tagged
 from .._agent.session import Internals, Session
-from .._agent.gate import current_gate
 from .._core.concurrency import Cancelled
 from .._core.errors import BlockedError, BudgetError, PeterError, PeterWarning, UsageError
 from .._core.messages import Event
@@ -156,7 +156,9 @@ class Console:
         """Run the agent on this thread, showing what it does."""
         session, screen = self.session, self.front.screen
         ends: list[Event] = []
-        transcript = Transcript(session, self.front.show, screen.width, styled=screen.styled, warns=True)
+        transcript = Transcript(
+            session, self.front.show, screen.width, styled=screen.styled, warns=True
+        )
 
         def hear(event: Event) -> None:
             if event.type == "notice":
@@ -178,7 +180,9 @@ class Console:
                 raise
             self.has_failed = True
             if isinstance(error, BudgetError) and error.limit:
-                self.say(f"  It has reached {error.limit}. Its work is kept; tell it to go on.", "bad")
+                self.say(
+                    f"  It has reached {error.limit}. Its work is kept; tell it to go on.", "bad"
+                )
             elif session.status != "aborted":
                 self.say(f"  {ends[-1].text}", "bad")
         finally:

@@ -17,15 +17,14 @@ from typing import Any
 
 from .._agent.harness import Harness, peter, unmade_call
 from .._agent.session import Internals, Session
+from .._core.concurrency import raise_in
 from .._core.errors import PeterError, UsageError, choose
-from .._features.scripts import state
 from .._features.scripts.formats import as_call
 from .._features.scripts.state import kernel_shell
 from .._permissions.approval import Approval
 from .._system import terminal
 from .._workspace.execute import error_line
 from .._workspace.figures import Figure
-from .._core.concurrency import raise_in
 from .._workspace.timeouts import Timeout
 from . import mentions, transcript
 from .rendering import UNLIMITED, Line, Screen, clean, plain, shortened, wrapped

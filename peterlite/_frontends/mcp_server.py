@@ -170,7 +170,9 @@ def serve_mcp(
     if workspace is None:
         workspace = default_workspace(sys._getframe(1)) or {}
     return Serving(
-        UndoableToolRunner(workspace=workspace, mode=mode, approve=approve, agent="mcp"), port, token
+        UndoableToolRunner(workspace=workspace, mode=mode, approve=approve, agent="mcp"),
+        port,
+        token,
     )
 
 

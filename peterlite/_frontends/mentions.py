@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._agent.options import Options
-from .._agent.session import Internals
 from .._agent.tool_runner import ToolRunner
 from .._core.errors import UsageError
 from .._core.messages import Image, ToolCall

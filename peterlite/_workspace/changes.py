@@ -239,7 +239,9 @@ class Item(NamedTuple):
 class Move:
     """Holds the options and results of one undo or redo, across all of its turns."""
 
-    def __init__(self, *, forward: bool = False, force: bool = False, preview: bool = False) -> None:
+    def __init__(
+        self, *, forward: bool = False, force: bool = False, preview: bool = False
+    ) -> None:
         self.forward, self.force, self.preview = forward, force, preview
         self.assumed: dict[Any, Any] = {}  # in a preview, what the turns so far would put back
         self.items: list[Item] = []

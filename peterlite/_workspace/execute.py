@@ -132,7 +132,14 @@ _STAND_INS = {"exit": "exit", "quit": "exit", "input": "input", "breakpoint": "i
 # These go around sys.exit and sys.stdin.
 _IMPORTED_STAND_INS = {"os._exit": "exit", "os.abort": "exit", "getpass.getpass": "input"}
 _IMPORTED_STAND_INS["asyncio.run"] = "run"  # which refuses to start inside a notebook's loop
-_EDITED_WORDS = ("peter", "except", "abort", "getpass", "asyncio", *_STAND_INS)  # every edit needs one
+_EDITED_WORDS = (
+    "peter",
+    "except",
+    "abort",
+    "getpass",
+    "asyncio",
+    *_STAND_INS,
+)  # every edit needs one
 
 Node = TypeVar("Node", bound=ast.AST)
 

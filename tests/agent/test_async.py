@@ -46,7 +46,9 @@ def test_tools_approvals_and_listeners_run_on_the_callers_loop():
 
     async def main():
         model = FakeModel([call("fetch", key="a"), "Done."])
-        s = await peter.call_async("Go.", model=model, tools=[fetch], approve=approve, on_event=listen)
+        s = await peter.call_async(
+            "Go.", model=model, tools=[fetch], approve=approve, on_event=listen
+        )
         return results(s), asyncio.get_running_loop()
 
     said, loop = asyncio.run(main())

@@ -8,8 +8,7 @@ import pytest
 
 from peterlite._analysis.classify import classify_shell
 from peterlite._analysis.sql import sql_effects
-from peterlite._core.risk import summed
-from peterlite._core.risk import effects_of
+from peterlite._core.risk import effects_of, summed
 
 CASES = r"""
 0 read :: ls -la data && pwd; echo "rm -rf /" 'a; b' # rm x

@@ -6,7 +6,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from peterlite import Budget, ConfigError, FakeModel, Harness, PeterWarning, Skill, UsageError, peter, tailor
+from peterlite import (
+    Budget,
+    ConfigError,
+    FakeModel,
+    Harness,
+    PeterWarning,
+    Skill,
+    UsageError,
+    peter,
+    tailor,
+)
 from peterlite._features.coaching.parts import as_toml
 from peterlite._system import tomlfile
 

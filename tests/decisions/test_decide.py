@@ -565,7 +565,9 @@ def test_choices_from_an_enum_or_a_literal():
     assert d.value is Design.CASE_REPORT
     assert (d == Design.CASE_REPORT, d == "CASE_REPORT", d == "trial") == (True, True, False)
     assert d.probabilities == {Design.TRIAL: 0.2, Design.CASE_REPORT: 0.8}
-    ds = ask(pd.Series(["a"]), choices=Design, model=model, min_confidence=1, uncertain=Design.TRIAL)
+    ds = ask(
+        pd.Series(["a"]), choices=Design, model=model, min_confidence=1, uncertain=Design.TRIAL
+    )
     assert list(ds == Design.TRIAL) == [True]
     stars = ask("text", choices=Literal[1, 5], model=FakeModel(lambda request: '{"5": 1}'))
     assert stars.value == 5

@@ -51,7 +51,16 @@ def test_any_text_gives_only_harmless_and_balanced_elements():
                 tag,
             )
             for name, value in attributes:
-                assert name in {"class", "align", "start", "value", "href", "title", "target", "rel"}
+                assert name in {
+                    "class",
+                    "align",
+                    "start",
+                    "value",
+                    "href",
+                    "title",
+                    "target",
+                    "rel",
+                }
                 assert name != "href" or value.startswith("http://")
             if tag not in ("br", "hr"):
                 opened.append(tag)

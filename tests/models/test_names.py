@@ -9,7 +9,9 @@ from peterlite import UsageError, configure, load_env
 from peterlite._models.choose import resolve
 
 
-@pytest.mark.parametrize(("alias", "route"), [("claude_code", "claude-cli"), ("codex-cli", "codex")])
+@pytest.mark.parametrize(
+    ("alias", "route"), [("claude_code", "claude-cli"), ("codex-cli", "codex")]
+)
 def test_gptrs_names_for_the_programs(alias, route):
     assert resolve(alias).name == resolve(route).name
 

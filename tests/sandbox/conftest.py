@@ -24,7 +24,11 @@ def run(enforced):
         replies = [py(step) if isinstance(step, str) else step for step in steps]
         options["model"] = FakeModel([*replies, "Done."])
         known = len(session.messages) if session else 0
-        s = session.ask("Go.", **options) if session else peter("Go.", **{"sandbox": True} | options)
+        s = (
+            session.ask("Go.", **options)
+            if session
+            else peter("Go.", **{"sandbox": True} | options)
+        )
         s.said = [message.text for message in s.messages[known:] if message.role == "tool"]
         return s
 

@@ -152,7 +152,10 @@ FILL = "for file in files: file.write(bytes(50 << 20))"
 EXCESSES = {
     "memory": (f"for _ in range(3): subprocess.Popen([sys.executable, '-c', {HOLD!r}])", "memory"),
     "files": (f"files = [open(str(n), 'wb') for n in range(3)]\n{FILL}", "files took"),
-    "unnamed": (f"import tempfile\nfiles = [tempfile.TemporaryFile() for _ in 'abc']\n{FILL}", "files took"),
+    "unnamed": (
+        f"import tempfile\nfiles = [tempfile.TemporaryFile() for _ in 'abc']\n{FILL}",
+        "files took",
+    ),
     "many": ("open('a', 'w')\nfor n in range(2100): os.link('a', str(n))", "files took"),
 }
 
@@ -165,7 +168,9 @@ def test_a_total_over_the_limit_ends_the_worker(run, code, why):
 
 
 def test_code_that_ignores_its_timeout_is_killed_with_all_it_started(run):
-    start = "kept = [1]; pid = os.posix_spawn('/bin/sleep', ['sleep', '99'], {}); home = os.getcwd()"
+    start = (
+        "kept = [1]; pid = os.posix_spawn('/bin/sleep', ['sleep', '99'], {}); home = os.getcwd()"
+    )
     spin = "signal.signal(signal.SIGALRM, signal.SIG_IGN)\nwhile True: time.sleep(1)"
     timed = {"tool": "python", "input": {"code": spin, "timeout": 0.2}}
     s = run(TOOLS, start, timed, "kept")
@@ -221,7 +226,8 @@ def test_it_is_refused_on_other_systems(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "given", [{"read": "missing"}, {"write": ""}, {"read": [1]}, {"memory_mb": 1}, {"memory_mb": "2G"}]
+    "given",
+    [{"read": "missing"}, {"write": ""}, {"read": [1]}, {"memory_mb": 1}, {"memory_mb": "2G"}],
 )
 def test_a_wrong_grant_is_refused(given):
     with pytest.raises(UsageError, match=next(iter(given))):

@@ -93,6 +93,8 @@ def test_a_conversation_goes_on_in_the_sandbox_after_a_restart():
         send(SHOPS[0], "'remember this'")
         assert send(SHOPS[0], " ")[0] == 422
     with serving(model) as (send, _):
-        answer = send(SHOPS[0], "import socket; print(len(sales)); socket.socket()")[1][-1]["answer"]
+        answer = send(SHOPS[0], "import socket; print(len(sales)); socket.socket()")[1][-1][
+            "answer"
+        ]
     assert answer.startswith("2\n") and "PermissionError" in answer
     assert "remember this" in model.requests[-1].messages[0].text

@@ -36,7 +36,9 @@ from peterlite._features.sandbox import tool as sandbox_tool
 from peterlite._features.teams import pickling
 
 pytestmark = pytest.mark.usefixtures("enforced")
-IS_CONFINED = "'Seccomp_filters' in (s := open('/proc/self/status').read()) and 'NoNewPrivs:\\t1' in s"
+IS_CONFINED = (
+    "'Seccomp_filters' in (s := open('/proc/self/status').read()) and 'NoNewPrivs:\\t1' in s"
+)
 SIGNING_KEY = "only the host has this"
 
 
@@ -65,7 +67,9 @@ def test_it_works_on_copies_and_keeps_its_variables(run):
     assert (s.changes.rebound, s.changes.created) == (["low"], ["extra"])
     s.undo()
     s.workspace["prices"].append(9)
-    assert run("low, 'extra' in dir(), prices, twice(4)", session=s).said == ["(2, False, [1, 3, 9], 8)"]
+    assert run("low, 'extra' in dir(), prices, twice(4)", session=s).said == [
+        "(2, False, [1, 3, 9], 8)"
+    ]
 
 
 def test_a_change_to_a_large_array_is_noticed_and_undone(run):
@@ -84,7 +88,13 @@ def test_an_outside_callers_tools_are_sandboxed_too():
 
 
 def test_the_callers_other_variables_and_files_are_out_of_reach(project):
-    model = FakeModel([py("print(dir()); is_admin = True"), {"tool": "read", "input": {"path": "data/raw/a.csv"}}, "No."])
+    model = FakeModel(
+        [
+            py("print(dir()); is_admin = True"),
+            {"tool": "read", "input": {"path": "data/raw/a.csv"}},
+            "No.",
+        ]
+    )
     scope = {"peter": peter, "model": model, "rows": [1], "payroll": [2], "is_admin": False}
     Path("AGENTS.md").write_text("The payroll is in data/.")
     exec("s = peter('Go.', rows, model=model, sandbox=True, mode='yolo')", scope)
@@ -95,7 +105,11 @@ def test_the_callers_other_variables_and_files_are_out_of_reach(project):
 
 
 def test_returns_builds_the_class_in_the_host_and_sends_none_of_its_code(run):
-    steps = ["hasattr(Order, 'sign')", "peter.result(open)", "peter.result([Order('tea', Size.SMALL)])"]
+    steps = [
+        "hasattr(Order, 'sign')",
+        "peter.result(open)",
+        "peter.result([Order('tea', Size.SMALL)])",
+    ]
     s = run(*steps, returns=list[Order])
     assert s.said[0] == "False"
     assert "cannot leave the sandbox: a builtin_function_or_method is not plain data" in s.said[1]

@@ -74,11 +74,16 @@ def test_rows_that_cannot_be_matched_are_not_guessed(code):
         ("df[0, 'id'] = 7", {"cells_changed": {"id": 1}}),
         ("df = df.head(3)", {"rows_removed": 1}),
         ("df = df.rename({'id': 'key'})", {"columns_renamed": {"id": "key"}}),
-        ("df = df.drop_nulls()", {"rows_removed": 2, "unmatched": "they share no labels, and have moved"}),
+        (
+            "df = df.drop_nulls()",
+            {"rows_removed": 2, "unmatched": "they share no labels, and have moved"},
+        ),
     ],
 )
 def test_a_polars_diff(code, expected):
-    assert told(act(code, workspace={"df": pl.from_pandas(frame())}).changes.tables["df"]) == expected
+    assert (
+        told(act(code, workspace={"df": pl.from_pandas(frame())}).changes.tables["df"]) == expected
+    )
 
 
 def test_a_diff_spans_the_turn_and_puts_the_users_data_first():
@@ -105,7 +110,11 @@ def test_a_model_that_may_see_no_values_gets_no_diff():
         (lambda: [2, 1], "x.sort()", "reordered"),
         (lambda: [{"a": 1}, {"a": 2}], "x[1]['a'] = 3", "1 object in it changed"),
         (lambda: {"a": 1, "b": 2}, "x.update(a=0, c=3)", "1 added, 1 replaced"),
-        (lambda: Path("t.txt").write_text("a\nb\n"), "peter.write('t.txt', 'a\\nc\\nd')", "2 lines added, 1 line removed"),
+        (
+            lambda: Path("t.txt").write_text("a\nb\n"),
+            "peter.write('t.txt', 'a\\nc\\nd')",
+            "2 lines added, 1 line removed",
+        ),
     ],
 )
 def test_other_data_gets_a_line(make, code, line):
@@ -116,7 +125,10 @@ def test_other_data_gets_a_line(make, code, line):
 def test_a_database_table_gets_a_line(engine):
     con = pytest.importorskip(engine).connect(":memory:")
     con.execute("create table t as select 1 as n union all select 2 union all select 3")
-    steps = ("con.execute('update t set n = 0 where n > 1')", "con.execute('delete from t where n = 1')")
+    steps = (
+        "con.execute('update t set n = 0 where n > 1')",
+        "con.execute('delete from t where n = 1')",
+    )
     assert "t: 2 rows changed, 1 row removed" in str(act(*steps, workspace={"con": con}).changes)
 
 
@@ -153,7 +165,9 @@ def test_code_that_changes_nothing_after_all_is_not_asked_about():
 def test_code_that_also_writes_a_file_asks_before_it_runs(more):
     df = frame()
     _, asked = asking(f"df['id'] = 0\n{more}", answer=False, workspace={"df": df})
-    assert [a.changes for a in asked] == [None] and df.equals(frame()) and not Path("o.csv").exists()
+    assert (
+        [a.changes for a in asked] == [None] and df.equals(frame()) and not Path("o.csv").exists()
+    )
 
 
 def test_a_yes_to_an_outdated_diff_asks_again():
@@ -169,7 +183,9 @@ def test_a_yes_to_an_outdated_diff_asks_again():
     assert (s.approve().wait().value, xs) == (0, [0, 1, 2])
 
 
-@pytest.mark.parametrize(("answer", "left"), [(True, [1, 2]), (False, [2, 1]), (Allow(code="xs.pop()"), [2])])
+@pytest.mark.parametrize(
+    ("answer", "left"), [(True, [1, 2]), (False, [2, 1]), (Allow(code="xs.pop()"), [2])]
+)
 def test_answers_and_edits_replay(answer, left):
     for options in ({"approve": lambda _: answer}, {}):
         xs = [2, 1]
@@ -191,7 +207,14 @@ def test_always_grants_only_what_was_shown():
         asked.append(approval.rules)
         return Allow(approval.rules)
 
-    act("xs.append(2)", "xs.append(3)", "ys.append(2)", workspace=workspace, mode="manual", approve=always)
+    act(
+        "xs.append(2)",
+        "xs.append(3)",
+        "ys.append(2)",
+        workspace=workspace,
+        mode="manual",
+        approve=always,
+    )
     assert asked == [("python(var:xs)",), ("python(var:ys)",)]
 
 
@@ -267,7 +290,9 @@ def test_reading_a_database_asks_nothing(engine, code):
 def test_writing_through_an_engine_asks_and_is_undone(engine):
     for method in ("execute", "scalar"):
         code = f"engine.connect().{method}(sa.text('delete from t'))"
-        assert "deletes from a database (DELETE)" in risk(code, {"engine": engine, "sa": sa}).findings
+        assert (
+            "deletes from a database (DELETE)" in risk(code, {"engine": engine, "sa": sa}).findings
+        )
     s, asked = asking("peter.sql('delete from t', engine)", workspace={"engine": engine})
     assert len(asked) == 1 and pd.read_sql("t", engine).empty
     assert s.undo().complete and len(pd.read_sql("t", engine)) == 1
@@ -276,7 +301,9 @@ def test_writing_through_an_engine_asks_and_is_undone(engine):
 def test_the_last_turns_figures_save_at_full_size():
     from PIL import Image
 
-    code = "import matplotlib.pyplot as plt\nplt.figure(figsize=(12, 9)).gca().plot([1])\nplt.close()"
+    code = (
+        "import matplotlib.pyplot as plt\nplt.figure(figsize=(12, 9)).gca().plot([1])\nplt.close()"
+    )
     s = act(code, "import plotly.graph_objects as go\ngo.Figure(go.Bar(y=[1]));")
     drawn, interactive = s.figures
     with Image.open(drawn.save("a.png")) as image:

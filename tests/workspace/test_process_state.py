@@ -4,8 +4,8 @@ import os
 import pickle
 import random
 import warnings
-
 from pathlib import Path
+
 import pytest
 from support import act, python, results
 

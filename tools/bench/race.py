@@ -49,7 +49,11 @@ def attempt(url: str, name: str, task: str, plan: str, result: object, requests:
     seen, began = child("contenders.py", name, task, f"{run}/{plan}")
     counted = int(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(run).read())
     has_steps = plan.startswith("steps") and requests > 1
-    if (seen["result"], counted, seen["x"]) != (result, requests, requests - 1 if has_steps else None):
+    if (seen["result"], counted, seen["x"]) != (
+        result,
+        requests,
+        requests - 1 if has_steps else None,
+    ):
         raise SystemExit(f"{name} went wrong at {task} {plan}: {seen}, {counted} requests")
     return {**seen, "start": seen["ended"] - began}
 

@@ -12,10 +12,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
+from ..._agent.gate import current_gate
 from ..._agent.options import Options
 from ..._agent.prompt import tagged
 from ..._agent.specs import Handler
-from ..._agent.gate import current_gate
 from ..._core.concurrency import Cancel
 from ..._core.errors import BudgetError, PeterError, UsageError, choose, expect
 from ..._core.loop import ReplayContext

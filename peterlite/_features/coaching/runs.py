@@ -12,9 +12,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from ..._agent.conversation import Inbox
+from ..._agent.gate import current_gate
 from ..._agent.session import Internals
 from ..._agent.specs import Handler, Hook, Listeners
-from ..._agent.gate import current_gate
 from ..._analysis.paths import inside
 from ..._core.concurrency import Cancel
 from ..._core.errors import ConfigError, PeterError, ReplayError, UsageError

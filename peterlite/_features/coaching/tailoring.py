@@ -14,23 +14,23 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from ..._agent.gate import Gate, current_gate
 from ..._agent.harness import Harness, peter, tailored
 from ..._agent.options import NAMES, Options
 from ..._agent.skills import Skill
 from ..._agent.specs import Objector, PromptSection
-from ..._agent.gate import Gate, current_gate
 from ..._agent.turn import MAX_REMINDERS, Turn
-from ..._core.errors import ConfigError, UsageError, choose, expect, is_number
+from ..._core.errors import UsageError, choose, expect, is_number
 from ..._core.extensions import Spec
 from ..._core.model import Budget
 from ..._core.risk import Effect, effects_of
 from ..._permissions.policy import path_context
 from ..._permissions.rules import Attempt, Rule, parse
-from ..._system import audit, files, secrets, settings, terminal, tomlfile
+from ..._system import audit, secrets, settings, terminal
 from ..._system.keys import CONTEXTS, MODES, UNLIMITED
 from ..._workspace.execute import Trace, Tracer
 from . import storage
-from .parts import Coaching, Require, Review, Rules, as_toml, digest, made, plain
+from .parts import Coaching, Require, Review, Rules, digest, made, plain
 
 _PICTURE = re.compile(r"\.(png|jpe?g|svg|gif|webp)$", re.IGNORECASE)
 _DRAWS = re.compile(

@@ -10,9 +10,9 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ..._agent.gate import current_gate
 from ..._agent.options import Options
 from ..._agent.session import Session
-from ..._agent.gate import current_gate
 from ..._core.errors import (
     BudgetError,
     ConfigError,
@@ -69,7 +69,9 @@ def decide(
     stop = isinstance(uncertain, str) and uncertain == "stop"
     uncertain = None if stop else uncertain
     least = _least_confidence(asked, min_confidence, uncertain)
-    batch = Batch(asked, Decider, _model(model), budget=budget, parallel=parallel, on_error=on_error)
+    batch = Batch(
+        asked, Decider, _model(model), budget=budget, parallel=parallel, on_error=on_error
+    )
     many = split_inputs(inputs)
     items, index = many or ([inputs], None)
     states = list(map(input_state, items))

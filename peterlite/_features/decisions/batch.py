@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import functools
 import hashlib
 import itertools
 import json
-import math
 import os
-import re
-from pathlib import Path
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from dataclasses import replace
-from string import ascii_uppercase
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._agent.gate import current_gate
+from ..._agent.options import Options
+from ..._agent.returns import UnusableReply
 from ..._core.concurrency import Cancelled
 from ..._core.errors import (
     BudgetError,
     ConfigError,
+    PeterError,
     PlanLimitError,
     ProviderError,
-    ReplayError,
-    PeterError,
     UncertainError,
     choose,
     expect,
@@ -36,13 +32,10 @@ from ..._core.loop import ReplayContext
 from ..._core.messages import Event, Message, Reply, Usage
 from ..._core.model import Budget, Meter, Model, Request, unpriced
 from ..._models.choose import DefaultModel, Fallback, NamedModel, OnlyModel, Router, name_if_chosen
-from ..._models.remote import QUESTION
+from ..._replay import format
 from ..._replay.send import fallback_cassette, send, stored_answer, stream_without_secrets
 from ..._system import audit, places, secrets, settings, terminal
 from .. import progress
-from ..._replay import format
-from ..._agent.options import Options
-from ..._agent.returns import UnusableReply
 
 if TYPE_CHECKING:
     from ..._replay.cassette import Cassette
@@ -160,13 +153,19 @@ class Batch:
         parallel: int | None,
         on_error: str | None,
     ) -> None:
-        self._on_error = choose("on_error", "stop" if on_error is None else on_error, ("stop", "return"))
+        self._on_error = choose(
+            "on_error", "stop" if on_error is None else on_error, ("stop", "return")
+        )
         self._parallel = parallel = 8 if parallel is None else parallel
-        expect("parallel", parallel, type(parallel) is int and parallel > 0, "a whole number above 0")
+        expect(
+            "parallel", parallel, type(parallel) is int and parallel > 0, "a whole number above 0"
+        )
         secrets.remember_environment()
         self._turn = turn = current_gate()
         self.question, self._model = question, model
-        self.meter = Meter(Options().updated({"budget": budget}).budget, turn.meter if turn else None)
+        self.meter = Meter(
+            Options().updated({"budget": budget}).budget, turn.meter if turn else None
+        )
         is_private = settings.current()["context"] == "schema"
         self.is_local_only = is_private or bool(turn and turn.schema_filter)
         self._answerer = answerer(model, self)

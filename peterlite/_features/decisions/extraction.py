@@ -6,8 +6,8 @@ from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..._agent.returns import StructuredOutput, UnusableReply
 from ..._agent.gate import current_gate
+from ..._agent.returns import StructuredOutput, UnusableReply
 from ..._core import hints
 from ..._core.errors import ReplayError, UncertainError, choose, expect
 from ..._core.messages import Event, Reply, Usage
@@ -60,7 +60,11 @@ class ExtractionQuestion:
         expect("system", system, isinstance(system, str | None), "a string")
         self.text, self.system, self.returns = prompt, system or "", returns
         self.output = StructuredOutput(returns)
-        self.identity = {"prompt": prompt, "purpose": "extract", "returns": digest(self.output.schema)}
+        self.identity = {
+            "prompt": prompt,
+            "purpose": "extract",
+            "returns": digest(self.output.schema),
+        }
         if system:
             self.identity["system"] = system
 

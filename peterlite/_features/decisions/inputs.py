@@ -90,5 +90,3 @@ def _plain(value: Any) -> Any:
             f"inputs holds a {type(value).__name__}, which has no text. Pass text, dicts or rows."
         )
     return str(value)
-
-

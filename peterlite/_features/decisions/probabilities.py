@@ -137,6 +137,7 @@ class Decider(Answerer):
         )
         return next(filter(None, found), None)
 
+
 def _parsed(text: str) -> Any:
     """Read JSON, or a Python literal with single quotes or a trailing comma."""
     for read in (json.loads, ast.literal_eval):
@@ -165,5 +166,3 @@ def _stated_chances(stated: Any, keys: Sequence[str]) -> list[float] | None:
 def _checked(chances: list[Any]) -> list[float] | None:
     is_sound = all(is_number(chance) and 0 <= chance < math.inf for chance in chances)
     return chances if is_sound and sum(chances) > 0 else None
-
-

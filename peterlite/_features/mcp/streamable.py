@@ -230,7 +230,9 @@ class Streamable(jsonrpc.Peer):
         text = f"it answered HTTP {status}: {said}".removesuffix(": ")
         if self._tokens and status in (401, 403):
             text += self._tokens.advice(status, response.headers.get("www-authenticate", ""))
-        lost = self._session and (status == 404 or (status == 400 and "session" in str(said).lower()))
+        lost = self._session and (
+            status == 404 or (status == 400 and "session" in str(said).lower())
+        )
         if is_post and (lost or status == 401):
             self.end(text)
             return Closed(text)

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from ..._agent import prompt as wording
-from ..._agent.session import Internals
 from ..._agent.tool_runner import ToolRunner
 from ..._core.concurrency import Cancelled
 from ..._core.errors import RefusedError, UsageError, choose, expect, unknown

@@ -58,5 +58,7 @@ def _paths(what: str, given: Any) -> tuple[str, ...]:
         expect(what, path, isinstance(path, str | os.PathLike) and path != "", "a path")
         paths.append(os.path.abspath(os.path.expanduser(path)))
         if not (os.path.isfile(paths[-1]) or os.path.isdir(paths[-1])):
-            raise UsageError(f"{what}= names {paths[-1]}, which is no file or folder. Make it first.")
+            raise UsageError(
+                f"{what}= names {paths[-1]}, which is no file or folder. Make it first."
+            )
     return tuple(paths)

@@ -9,7 +9,6 @@ import importlib
 import mmap
 import pickle
 import sys
-import time
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,7 +21,7 @@ from ..._core.messages import Image
 from ..._core.model import Budget, Meter
 from ..._core.tools import Tool
 from ..._tools import gated, python
-from ..._tools.helpers import Helpers, pictures
+from ..._tools.helpers import Helpers
 from ..._workspace.figures import MOST_KEPT, draw, is_matplotlib
 from ..._workspace.inputs import Inputs
 from ..._workspace.undo import watch
@@ -242,7 +241,9 @@ class _SandboxWorker:
                     copies[name] = plain_data.dumps(value)
                 else:
                     # A variable that nobody asked for must not make the host import a library.
-                    copies[name] = plain_data.dumps(value, exact=True, room=room, without=order["unloaded"])
+                    copies[name] = plain_data.dumps(
+                        value, exact=True, room=room, without=order["unloaded"]
+                    )
                     room -= len(copies[name])
             except NotPlain:
                 copies[name] = type(value).__name__

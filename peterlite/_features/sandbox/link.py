@@ -79,7 +79,10 @@ class SandboxLink(ProcessLink):
         setup = {
             "read": [*_python_files(), *_SYSTEM, *_cgroup_files(), *sandbox.read],
             "write": sandbox.write,
-            "path": [*libraries(), *(p for p in sandbox.read if p in map(os.path.abspath, sys.path))],
+            "path": [
+                *libraries(),
+                *(p for p in sandbox.read if p in map(os.path.abspath, sys.path)),
+            ],
             "memory": sandbox.memory_mb << 20,
             "scratch": scratch,
             "folder": _working_folder(sandbox, scratch),

@@ -15,7 +15,7 @@ import math
 import re
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Set, ValuesView
+from collections.abc import Callable, Collection, Mapping, Set, ValuesView
 from pathlib import PurePath
 from typing import Any
 
@@ -55,7 +55,9 @@ class NotPlain(ValueError):
     """A value cannot be written as plain data, or some bytes cannot be read as it."""
 
 
-def dumps(value: object, *, exact: bool = False, room: int = MOST_BYTES, without: Collection[str] = ()) -> bytes:
+def dumps(
+    value: object, *, exact: bool = False, room: int = MOST_BYTES, without: Collection[str] = ()
+) -> bytes:
     """Encode a value in at most `room` bytes, and `without` the objects of some libraries.
 
     Unless it must be `exact`, a record becomes a dict, an enum its value, and a figure an image.
@@ -77,7 +79,9 @@ def loads(data: bytes) -> Any:
     if size > MOST_JSON:
         raise NotPlain("it is too large")
     try:
-        return _Reader(memoryview(data)[8 + size :], len(data)).value(json.loads(data[8 : 8 + size]))
+        return _Reader(memoryview(data)[8 + size :], len(data)).value(
+            json.loads(data[8 : 8 + size])
+        )
     except Exception as error:
         raise NotPlain(f"it is malformed ({type(error).__name__})") from None
 
@@ -443,5 +447,8 @@ _BUILDERS: dict[str, tuple[tuple[Any, ...], Callable[..., Any]]] = {
     "period": ((int, str), lambda n, unit: _library("pandas").Period(ordinal=n, freq=unit)),
     "interval": ((object, object, str), lambda *parts: _library("pandas").Interval(*parts)),
     "polars_series": ((str, list, tuple), _polars_series),
-    "polars_frame": ((list,), lambda xs: _library("polars").DataFrame(_of_all("polars.Series", xs))),
+    "polars_frame": (
+        (list,),
+        lambda xs: _library("polars").DataFrame(_of_all("polars.Series", xs)),
+    ),
 }

@@ -9,7 +9,6 @@ from __future__ import annotations
 import _thread
 import contextlib
 import enum
-import functools
 import os
 import sys
 import time
@@ -18,10 +17,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ... import _optional
 from ..._agent import prompt as wording
+from ..._agent.gate import MAX_CALLS, Environment, Gate, current_gate
 from ..._agent.harness import Call
 from ..._agent.session import Internals
 from ..._agent.turn import Turn
-from ..._agent.gate import MAX_CALLS, Environment, Gate, current_gate
 from ..._core import hints
 from ..._core.concurrency import Halted, process_lock
 from ..._core.errors import PeterError, ReplayError, UsageError
@@ -131,7 +130,9 @@ class _Confined:
         modules = {type(obj).__module__.partition(".")[0] for obj in environment.workspace.values()}
         self.link = SandboxLink(sandbox, (name for name in _LIBRARIES if name in modules))
         # The garbage collector may run on an event loop's thread, which must not wait.
-        self._finalizer = weakref.finalize(environment, _thread.start_new_thread, self.link.close, ())
+        self._finalizer = weakref.finalize(
+            environment, _thread.start_new_thread, self.link.close, ()
+        )
         self._finalizer.atexit = False  # the supervisor sees to that
         self.process_id = os.getpid()
         self.held: dict[str, tuple[Any, object]] = {}  # each object, with a sample of its content
@@ -200,7 +201,9 @@ class _SandboxStep:
         try:
             self._send_variables()
             is_ready = True
-            seconds = self._time_left(min(timeout or python.DEFAULT_TIMEOUT, python.DEFAULT_TIMEOUT))
+            seconds = self._time_left(
+                min(timeout or python.DEFAULT_TIMEOUT, python.DEFAULT_TIMEOUT)
+            )
             order = {
                 "code": self._code,
                 "seconds": seconds,
@@ -228,7 +231,9 @@ class _SandboxStep:
 
     def _lost(self, why: str) -> Outcome:
         end_worker(self._gate.environment)
-        return failure("lost", f"{why} The next step gets a new one, with an empty temporary folder.")
+        return failure(
+            "lost", f"{why} The next step gets a new one, with an empty temporary folder."
+        )
 
     def _time_left(self, most: float) -> float:
         deadline = self._gate.meter.deadline
@@ -250,7 +255,9 @@ class _SandboxStep:
             return contextlib.nullcontext()
         for path in paths:
             if not os.path.realpath(path).startswith(os.path.join(gate.environment.project, "")):
-                gate.checkpoint.notes[f"Undo may not cover what the sandbox wrote in {path}."] = None
+                gate.checkpoint.notes[f"Undo may not cover what the sandbox wrote in {path}."] = (
+                    None
+                )
         risk = summed(Effect(2, "file_write", "", path=path, native=True) for path in paths)
         return gate.checkpoint.step(None, risk)
 
@@ -283,7 +290,9 @@ class _SandboxStep:
             "dropped": dropped,
             "enums": {name: {m.name: m.value for m in kind} for name, kind in enums.items()},
             "records": records,
-            "tools": {n: list(t.parameters.get("properties", ())) for n, t in self._tools().items()},
+            "tools": {
+                n: list(t.parameters.get("properties", ())) for n, t in self._tools().items()
+            },
             "streams": self._streams,
         }
         self._exchange(order, self._time_left(_LOADING_SECONDS))
@@ -311,7 +320,9 @@ class _SandboxStep:
         if report.result is not None:
             gate.hand_back(plain_data.loads(report.result))
         if site.takes_images:
-            site.images += [x for x in report.images[:_MOST_IMAGES] if len(x.data) <= _LARGEST_IMAGE]
+            site.images += [
+                x for x in report.images[:_MOST_IMAGES] if len(x.data) <= _LARGEST_IMAGE
+            ]
         self._take_figures(report.figures)
         if self._streams:
             self._streams.used.update(self._streams.seeds.keys() & report.drawn_from)
@@ -398,7 +409,9 @@ class _SandboxStep:
             return site.admit(tool, arguments)
         except Halted:
             site.halted = None
-            raise PermissionError(f"{name} needs approval. Call it as a tool, not in code.") from None
+            raise PermissionError(
+                f"{name} needs approval. Call it as a tool, not in code."
+            ) from None
         finally:
             site.guard = None
             gate.checkpoint.denied.extend(guard.refusals)

@@ -20,7 +20,7 @@ from ..._replay.active import mode_from_environment
 from ..._system import secrets, terminal
 from ..._system.secrets import redact_json
 from ..._tools.python import CodeStep
-from . import hashes, state
+from . import hashes
 from .block import escaped
 from .formats import magic_text
 from .hashes import attached_to

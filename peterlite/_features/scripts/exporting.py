@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
-from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeGuard
@@ -437,7 +436,9 @@ def export_session(session: Session, to: str | os.PathLike[str]) -> Path:
                 raise refusal(_line_of_turn(number, index) + line, why)
         code = without_peter(turn.lines, "peter_result", partial(_line_of_turn, number))
         prompt, answer = record.prompt, record.reply.text if record.reply else ""
-        cells.append([*labelled("Prompt", prompt, "utf-8"), *code, *labelled("Answer", answer, "utf-8")])
+        cells.append(
+            [*labelled("Prompt", prompt, "utf-8"), *code, *labelled("Answer", answer, "utf-8")]
+        )
         notebook += _turn_cells(prompt, code, [*turn.outputs, *_figures(record)], answer)
     preamble = _preamble(session, cells)
     if formats.kind_of(target) is formats.NotebookFile:

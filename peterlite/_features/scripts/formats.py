@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import base64
 import codecs
 import io
 import json
@@ -17,8 +16,8 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from ..._core.errors import UsageError, expect
-from ..._workspace.figures import Figure
 from ..._core.schema import read_json
+from ..._workspace.figures import Figure
 
 Json = dict[str, Any]
 Edits = Mapping[tuple[int, int, int], list[str]]  # (chunk, start, stop): the lines to put there

@@ -20,10 +20,10 @@ from ..._core.risk import effects_of
 from ..._permissions.policy import risk
 from ..._system import audit
 from ..._workspace.changes import is_hidden
-from ..._workspace.introspection import HIDDEN_NAME
 from ..._workspace.fingerprint import METHOD, fingerprint, try_fingerprint
 from ..._workspace.inputs import Reads, description
 from ..._workspace.introspection import (
+    HIDDEN_NAME,
     family,
     globals_of,
     is_a,

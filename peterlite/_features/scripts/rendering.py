@@ -13,7 +13,7 @@ from ..._agent.conversation import Record
 from ..._agent.harness import Harness
 from ..._agent.session import Internals, Session
 from ..._analysis.names import Names
-from ..._core.messages import Image, ToolCall
+from ..._core.messages import ToolCall
 from ..._permissions.policy import risk
 from ..._system.secrets import redact, redact_known
 from ..._tools.python import CodeStep
@@ -292,7 +292,8 @@ class Draft:
             body = commented_out(body, self._encoding) + labelled("Run", why, self._encoding)
         undone = [str(number) for number, r in enumerate(self._records, 1) if not r.applied]
         is_computed = any(
-            not (is_magic(link) or isinstance(prompt_of(link), ast.Constant)) for link in self._statement.links
+            not (is_magic(link) or isinstance(prompt_of(link), ast.Constant))
+            for link in self._statement.links
         )
         fields = {
             "kind": "shown" if self.obstacle else "",

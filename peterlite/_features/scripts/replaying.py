@@ -18,10 +18,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from ..._agent.harness import result_takers
-from ..._workspace.figures import collecting
 from ..._agent.conversation import Conversation, Record
-from ..._agent.harness import Call
+from ..._agent.harness import Call, result_takers
 from ..._agent.prompt import OUR_SECTIONS, system_prompt, tagged
 from ..._agent.session import Internals, Session
 from ..._agent.unverified import known_numbers, numbers_in_text, unverified
@@ -42,6 +40,7 @@ from ..._system.secrets import redact
 from ..._tools.helpers import pictures
 from ..._tools.python import CodeStep, output_digest
 from ..._workspace.execute import show
+from ..._workspace.figures import collecting
 from ..._workspace.inputs import Reads
 from ..._workspace.output import as_on_screen, capturing
 from . import hashes, state

@@ -21,7 +21,7 @@ from ..._replay import active
 from . import formats, replaying, state
 from .block import ScriptBlock
 from .calls import drop_block
-from .formats import Chunk, NotebookFile, ScriptFile
+from .formats import Chunk, ScriptFile
 from .layout import Document, Layout, PlacedBlock, PlacedStatement
 from .replaying import check_again
 
@@ -341,7 +341,9 @@ class Runner(Document):
         if self.skipped and not self.may_write:
             yield f"skipped {_blocks(len(self.skipped))}; add --write to keep the new code instead"
 
-    def run(self, namespace: dict[str, Any], magics: Callable[[dict[str, Any]], Any] | None = None) -> None:
+    def run(
+        self, namespace: dict[str, Any], magics: Callable[[dict[str, Any]], Any] | None = None
+    ) -> None:
         """Execute the file in this namespace. `magics` makes what stands in for IPython's shell."""
         require_plain_python(self.layout, with_magic=magics is not None)
         if magics and any(_OURS.match(place.lines[0]) for place in self.layout.foreign):

@@ -5,10 +5,8 @@ from __future__ import annotations
 import sys
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
-    from ..._agent.harness import Call
     from .layout import Document
 
 refreshing: set[str] = set()  # the real paths of those whose outdated answers are written anew

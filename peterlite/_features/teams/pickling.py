@@ -150,7 +150,13 @@ class _NullFile:
 class _Packer(pickle.Pickler):
     """A pickler that sends functions and classes as code if they cannot be imported."""
 
-    def __init__(self, file: Any, namespace: dict[str, Any], known: Collection[str], can_import: CanImport = bool) -> None:
+    def __init__(
+        self,
+        file: Any,
+        namespace: dict[str, Any],
+        known: Collection[str],
+        can_import: CanImport = bool,
+    ) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._namespace, self._known = namespace, known
         self._can_import = functools.cache(can_import)

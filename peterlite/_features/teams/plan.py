@@ -14,12 +14,12 @@ from collections.abc import Iterable, Iterator, Mapping, Set, Sized
 from typing import Any, NamedTuple
 
 from ..._agent.conversation import Conversation
+from ..._agent.gate import require_spelled
 from ..._agent.harness import Call
 from ..._agent.options import Options
 from ..._agent.prepared_prompt import PreparedPrompt
 from ..._agent.session import Internals, Session
 from ..._agent.specs import call_handler
-from ..._agent.gate import require_spelled
 from ..._agent.turn import Turn
 from ..._core.errors import BudgetError, UsageError, choose, expect
 from ..._core.messages import Event, Usage

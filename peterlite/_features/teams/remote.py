@@ -24,7 +24,6 @@ from ..._agent.python_call import NOT_REPEATED
 from ..._agent.questions import Question
 from ..._agent.session import Internals, Session
 from ..._agent.toolbox import BUILT_IN, Toolbox
-from ..._agent.turn import Turn
 from ..._analysis.values import RiskRule
 from ..._core import extensions
 from ..._core.errors import BlockedError, PeterError
@@ -35,17 +34,17 @@ from ..._permissions.approval import Allow, Deny
 from ..._system import audit
 from ..._tools import gated
 from ..._tools.python import CodeOutcome, CodeStep
-from ..._workspace.introspection import HIDDEN_NAME
 from ..._workspace.execute import Hidden, Trace, Tracer
+from ..._workspace.introspection import HIDDEN_NAME
 from ..._workspace.output import as_host
 from ..._workspace.overlay import Overlay
 from ..._workspace.ownership import OwnVariable
 from ..._workspace.undo.watch import words
 from ..mcp.source import directly
 from . import pickling, worker
+from .links import ExecutorLink, Order, ProcessLink
 from .member import Member
 from .pickling import RESULT
-from .links import ExecutorLink, Order, ProcessLink
 
 _SENT_ON = ("python", "read", "write", "edit")
 
@@ -82,7 +81,11 @@ class RemoteMember(Member):
         if self.lost:
             raise self.lost
         is_ours = self.backend in (None, "process")
-        self._link = ProcessLink(*self.isolation or ()) if is_ours else ExecutorLink(self.backend, worker.run_once)
+        self._link = (
+            ProcessLink(*self.isolation or ())
+            if is_ours
+            else ExecutorLink(self.backend, worker.run_once)
+        )
         if self.isolation:  # a question that `approve=` leaves open is never put to a person
             self.park = lambda *_: None  # type: ignore[assignment]
         self._sent = set()
@@ -158,7 +161,9 @@ class RemoteMember(Member):
                 if not self._goes_on(site, report["question"], part, arguments):
                     return whole
 
-    def _goes_on(self, site: GatedCall, question: Any, part: CodeOutcome, rest: dict[str, Any]) -> bool:
+    def _goes_on(
+        self, site: GatedCall, question: Any, part: CodeOutcome, rest: dict[str, Any]
+    ) -> bool:
         """Ask the question at which the code stopped, and tell whether the code can resume."""
         if part.evidence["error"] != "Halted":  # on a thread, whose end the code did not wait for
             site.halted, part.is_error = None, True

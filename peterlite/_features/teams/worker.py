@@ -8,21 +8,15 @@ call in its code is sent to the parent, which runs it in another worker.
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import functools
 import itertools
 import json
 import os
 import pickle
-import queue
-import signal
-import subprocess
-import sys
 import tempfile
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 from ..._agent import questions
 from ..._agent.conversation import Conversation
@@ -35,17 +29,15 @@ from ..._agent.python_call import PythonCall
 from ..._agent.session import Internals, Session
 from ..._agent.specs import Hook, Policy
 from ..._agent.toolbox import BUILT_IN, Toolbox
-from ..._agent.turn import Turn
 from ..._core import extensions
-from ..._core.concurrency import Cancel, process_lock
+from ..._core.concurrency import Cancel
 from ..._core.errors import PeterError, ReplayError, UsageError
 from ..._core.messages import Reply, ToolCall
 from ..._core.model import Budget, Meter
-from ..._core.risk import effects_of
 from ..._permissions.approval import Allow, Deny
 from ..._permissions.policy import Verdict, path_context
 from ..._permissions.rules import Attempt
-from ..._system import audit, processes, secrets
+from ..._system import audit
 from ..._tools import gated
 from ..._tools.python import PYTHON, CodeStep
 from ..._workspace import inputs
@@ -53,7 +45,6 @@ from ..._workspace.execute import Trace, Tracer
 from ..._workspace.inputs import Inputs
 from ..._workspace.overlay import Overlay
 from ..._workspace.undo import Checkpoint
-from ..._workspace.undo.files import folder_until_exit
 from ..._workspace.undo.watch import exposed
 from . import links, pickling
 from .links import Ask, Order
@@ -61,7 +52,6 @@ from .pickling import RESULT
 
 if TYPE_CHECKING:
     from .remote import RemoteMember
-
 
 
 class _WorkerGate(Gate):

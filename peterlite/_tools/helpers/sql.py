@@ -43,7 +43,9 @@ def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any
     def run(query: str) -> Any:
         if tables:
             return outside.run(_on_tables, query, params, tables)
-        return outside.run(_on_sqlalchemy if is_sqlalchemy else _on_connection, connection, query, params)
+        return outside.run(
+            _on_sqlalchemy if is_sqlalchemy else _on_connection, connection, query, params
+        )
 
     def effects(scene: PathContext, query: str) -> Iterator[Effect]:
         for effect in sql_effects(query, scene):

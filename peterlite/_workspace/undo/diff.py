@@ -30,7 +30,9 @@ def compare(old: Any, new: Any, images: Iterable[ObjectSnapshot]) -> TableDiff |
         if is_array(old) and is_array(new):
             return _array_line(array_as_saved(old, state), plain(new))
         if type(old) is type(new) and type(old) in (list, dict, set):
-            return _container_line(old if state is None else state, new, len(saved.keys() - {id(old)}))
+            return _container_line(
+                old if state is None else state, new, len(saved.keys() - {id(old)})
+            )
     except Exception as error:  # cells can hold objects of any kind
         why = f"comparing them raised {type(error).__name__}"
         return TableDiff(unmatched=why) if _is_table(old) else ""

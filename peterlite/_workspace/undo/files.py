@@ -20,14 +20,13 @@ import stat
 import sys
 import tempfile
 import time
-from collections import deque
-from collections import Counter
-from ..changes import counted
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._system.files import replace
+from ..changes import counted
 
 SIDE_FILES = ("-wal", "-shm", "-journal", ".wal")  # SQLite's, and DuckDB's
 _SMALLEST_PAGE = 512

@@ -11,7 +11,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import accumulate, chain
+from itertools import accumulate
 from operator import iadd
 from types import ModuleType
 from typing import Any, Literal
@@ -22,9 +22,9 @@ from .checkpointer import (
     LIBRARY_MODULE,
     OPAQUE,
     OWN_FUNCTION,
-    cannot_save,
     SCALARS,
     Checkpointer,
+    cannot_save,
     no_parts,
     same_items,
 )
@@ -459,7 +459,11 @@ def changeable(items: list[Any], can_change: Callable[[Any], object]) -> list[An
     types = set(map(type, items))
     if types.issubset(SCALARS):
         return []
-    samples = dict(zip(map(type, items), items, strict=True)) if len(types) > 1 else {types.pop(): items[0]}
+    samples = (
+        dict(zip(map(type, items), items, strict=True))
+        if len(types) > 1
+        else {types.pop(): items[0]}
+    )
     wanted = {kind for kind, sample in samples.items() if callable(sample) or can_change(sample)}
     if len(wanted) == len(samples):
         return items

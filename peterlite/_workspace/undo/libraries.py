@@ -180,7 +180,9 @@ class Table:
     def __init__(self, table: Any) -> None:
         self.shallow = table._mgr.copy(deep=False)
         self.axes = list(table._mgr.axes)
-        self.blocks = [(b.mgr_locs.as_array.tobytes(), place_of(b.values)) for b in table._mgr.blocks]
+        self.blocks = [
+            (b.mgr_locs.as_array.tobytes(), place_of(b.values)) for b in table._mgr.blocks
+        ]
         self.labels = [vars(table).get("_name"), table.flags.allows_duplicate_labels]
         self.attrs = dict(table.attrs)
         self.own = {name: value for name, value in vars(table).items() if name[0] != "_"}

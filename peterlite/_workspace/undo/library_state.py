@@ -17,7 +17,16 @@ from .checkpointer import SCALARS
 _DEPTH = 2  # a global, what it holds, and what that holds
 _MOST_ITEMS = 1000  # of a larger container, only the length is compared
 # These are restored as part of the process, or change by merely being used.
-_IGNORED = MACHINERY | {"builtins", "importlib", "os", "random", "re", "sys", "threading", "warnings"}
+_IGNORED = MACHINERY | {
+    "builtins",
+    "importlib",
+    "os",
+    "random",
+    "re",
+    "sys",
+    "threading",
+    "warnings",
+}
 
 
 class LibraryState:
@@ -41,7 +50,9 @@ class LibraryState:
 def _globals(module: object) -> dict[str, object]:
     names = getattr(module, "__dict__", {}).copy().items()
     # A cache changes by being read, and holds nothing of its own.
-    return {n: _outline(obj, _DEPTH) for n, obj in names if n[:2] != "__" and "cache" not in n.lower()}
+    return {
+        n: _outline(obj, _DEPTH) for n, obj in names if n[:2] != "__" and "cache" not in n.lower()
+    }
 
 
 def _outline(obj: Any, depth: int) -> object:

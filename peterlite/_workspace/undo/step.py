@@ -26,8 +26,8 @@ from ..changes import (
     some,
 )
 from ..introspection import database_of
-from .watch import OtherThreads, Watch, reads_only, within_reach, words
 from .checkpointer import UNSET, same_item
+from .watch import OtherThreads, Watch, reads_only, within_reach, words
 
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange, DatabaseWatch
@@ -245,7 +245,9 @@ class HeldChanges:
     def __init__(self, watch: Watch, process_before: dict[str, Any]) -> None:
         self._workspace, self._code = watch.workspace, watch.code
         self.receipt = watch.receipt()
-        images = (i for name, held in watch.mutated.items() if name not in watch.apart for i in held)
+        images = (
+            i for name, held in watch.mutated.items() if name not in watch.apart for i in held
+        )
         self._states = [(image, image.kind.save(image.obj)) for image in dict.fromkeys(images)]
         self._bindings = {n: new for n, (_, new) in watch.bindings.items() if n not in watch.apart}
         self._process = ProcessChanges()

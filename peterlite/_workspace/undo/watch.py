@@ -559,7 +559,9 @@ class Watch:
                 self.mutated[name], self.lost[name] = [], "it is a library's own state"
         for name, (function, misses) in self._caches.items():
             if function.cache_info().misses != misses:
-                self.notes[f"Undo leaves what {name} has cached; {name}.cache_clear() drops it."] = None
+                self.notes[
+                    f"Undo leaves what {name} has cached; {name}.cache_clear() drops it."
+                ] = None
         self._library_state, self._caches = None, {}
 
     def _compare_bindings(self) -> None:

@@ -196,7 +196,9 @@ def _as_saved(connection: Any, table: str) -> str:
 def rows_gone(connection: Any, key: Key, saved: Saved) -> int:
     """Count the saved rows that a table no longer has as they were."""
     now = _as_saved(connection, quoted(*key[1:]))
-    return int(_rows(connection, f"SELECT count(*) FROM (FROM {saved.rows} EXCEPT ALL {now})")[0][0])
+    return int(
+        _rows(connection, f"SELECT count(*) FROM (FROM {saved.rows} EXCEPT ALL {now})")[0][0]
+    )
 
 
 def restore(connection: Any, wanted: Mapping[Key, Saved | None]) -> None:

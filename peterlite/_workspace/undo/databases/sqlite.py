@@ -164,7 +164,9 @@ def read(connection: Any, key: Key, definition: str, *, save: bool) -> Saved:
         length += len(rows)
         if save:
             batches.append(batch)
-    return Saved(definition, hasher.digest(), batches if save else None, sum(map(len, batches)), length)
+    return Saved(
+        definition, hasher.digest(), batches if save else None, sum(map(len, batches)), length
+    )
 
 
 def rows_gone(connection: Any, key: Key, saved: Saved) -> int:
