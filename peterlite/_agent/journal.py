@@ -34,7 +34,8 @@ _CUT_OFF = (
     "The process ended during this call, so its outcome is unknown. It has not been run again: "
     "check what took effect."
 )
-_TYPES = {"objects": list, "place": int} | dict.fromkeys(("status", "reason", "text", "code"), str)
+_TYPES: dict[str, type] = {"objects": list, "rules": list, "without": list, "place": int}
+_TYPES |= dict.fromkeys(("status", "reason", "text", "code"), str)
 # What a line of the wrong shape can raise on its way into a history.
 _MISFITS = (
     LookupError,
@@ -249,7 +250,8 @@ def _history_in(raw: bytes, source: Path | str) -> tuple[dict[str, Any], History
 def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
     if not all(isinstance(value, _TYPES.get(name, object)) for name, value in fields.items()):
         raise TypeError
-    listed = (fields.get("objects", ()), *fields.get("changes", {}).values())
+    rules = [[effect, text] for effect, text in fields.get("rules", ())]
+    listed = (fields.get("objects", ()), *rules, *fields.get("changes", {}).values())
     if not all(type(name) is str for names in listed for name in names):
         raise TypeError
     if kind in ("summary", "status") and "usage" in fields:  # with sub-agents and compactions

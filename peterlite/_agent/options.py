@@ -15,9 +15,10 @@ from .._core.messages import Event
 from .._core.model import THINKING_LEVELS, Budget, Model
 from .._models.choose import resolve
 from .._permissions.policy import MODES, stricter
+from .._permissions.rules import Rule
 from .._system import settings
 from .._system.keys import CONTEXTS
-from .._tools import Selection
+from .._tools import BUILT_IN, Selection
 
 if TYPE_CHECKING:
     from .._features.sandbox import Sandbox
@@ -132,11 +133,27 @@ class Options:
         options.context = policy.limit_context(options.context)
         return options
 
+    def restrictions(self) -> dict[str, Any]:
+        """Return, for a stored turn, the restrictions that `resumed` puts back in force."""
+        rules = (spec for spec in self.extensions if isinstance(spec, Rule))
+        kept = {*self.tools.built_in, *self.tools.own}
+        found = {
+            "sandbox": bool(self.sandbox),
+            "rules": [[rule.effect, rule.text] for rule in rules if rule.effect != "allow"],
+            "without": [name for name in BUILT_IN if name not in kept],
+        }
+        return {name: value for name, value in found.items() if value}
+
     def resumed(self, facts: Mapping[str, Any]) -> Options:
         """Apply the options of a stored turn. They can only tighten, whoever wrote the file."""
         self.system = str(facts.get("system", ""))
         if facts.get("sandbox"):  # its paths are for the caller to grant again
             self.sandbox = _optional.checked_sandbox(True)
+        for effect, text in facts.get("rules", ()):
+            rule = Rule("ask" if effect == "ask" else "deny", text, "the stored session")
+            self.extensions += (rule,)
+        if without := facts.get("without"):
+            self.tools = Selection([f"-{name}" for name in without])
         with contextlib.suppress(ValueError):
             self.mode = stricter(self.mode, facts.get("mode", self.mode))
             self.context = min(self.context, facts.get("context", self.context), key=CONTEXTS.index)

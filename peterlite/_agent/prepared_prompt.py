@@ -114,7 +114,7 @@ class PreparedPrompt:
             system=options.system,
             objects=list(self.attached),
             **files,
-            **({"sandbox": True} if options.sandbox else {}),
+            **options.restrictions(),
         )
         conversation.add(self._message)
         conversation.inputs.begin(self.attached, options.extensions)

@@ -7,7 +7,18 @@ import threading
 import pytest
 from support import act, call, py, results
 
-from peterlite import BlockedError, FakeModel, PeterWarning, Session, UsageError, init, peter, tool
+from peterlite import (
+    BlockedError,
+    FakeModel,
+    PeterWarning,
+    Rules,
+    Session,
+    UsageError,
+    init,
+    peter,
+    tailor,
+    tool,
+)
 
 
 def test_a_call_leaves_the_loop_free_and_names_its_objects():
@@ -186,3 +197,11 @@ def test_loading_runs_nothing_and_loosens_nothing(tmp_path):
         Session.loads(text.encode())
     with pytest.raises(Exception, match="damaged at line"):
         Session.loads(text[:-9])
+
+
+def test_a_loaded_session_keeps_its_restrictions():
+    careful = tailor(rules=Rules(never=[{"rule": "python(fn:sorted)", "why": "No."}]), tools=["-write"])
+    text = careful("Go.", model=FakeModel(["Done."])).dumps()
+    model = FakeModel([py("sorted([])"), "Done."])
+    assert "Refused" in results(Session.loads(text, model=model, mode="auto").ask("Again."))[0]
+    assert "write" not in [offered.name for offered in model.requests[0].tools]

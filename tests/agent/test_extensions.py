@@ -429,8 +429,3 @@ async def never_awaited(*given):
 def test_a_spec_refuses_an_async_function(kind, first):
     with pytest.raises(UsageError, match="without await"):
         kind(first, never_awaited)
-
-
-def test_an_async_listener_is_reported():
-    with pytest.warns(PeterWarning, match="nothing awaits it"):
-        assert peter("Go.", model=FakeModel(["Done."]), on_event=never_awaited).text == "Done."

@@ -171,7 +171,7 @@ def test_a_person_at_a_terminal_is_asked_and_their_answers_replay():
         screen = b""
         for prompt, typed in (
             (b"reason: ", b"maybe\n"),
-            (b"y, a or n: ", b"y\n"),
+            (b"reason: ", b"y\n"),
             (b"reason: ", b"n not b\n"),
             (b"> ", b"kg\n"),
         ):

@@ -62,7 +62,8 @@ def test_an_existing_enum_asks_only_if_it_has_code_or_would_change():
 
     names = {"Plain": plain, "one": plain.A, "coded": Coded.A}
     assert not asked("print(Plain(1), Plain.A.name, one.value, *Plain.__members__)", **names)[0]
-    assert asked("Plain.B.value.append(3)", **names)[0] == [("may change Plain",)]
+    assert asked("Plain.B.value.append(3)", **names)[0] == [("changes Plain",)]
+    assert plain.B.value == [2]
     assert asked("print(coded)", **names)[0]
 
 

@@ -275,7 +275,7 @@ def engine():
     [
         "with engine.connect() as c:\n    print(c.execute(sa.text('select n from t')).scalar())",
         "with engine.begin() as c:\n    print([r.n for r in c.exec_driver_sql('select n from t')])",
-        "q = sa.text('select n from t where n > :m')\nprint(pd.read_sql(q, engine, params={'m': 0}))",
+        "q = sa.text('select n + :m from t')\nprint(pd.read_sql(q, engine, params={'m': 0}))",
         "print(engine.connect().scalars(sa.text('select n from t')).all())",
         "print(pd.read_sql('t', sa.create_engine('sqlite:///shop.db')))",
         "print(peter.sql('select n from t where n > :m', engine, params={'m': 0}))",

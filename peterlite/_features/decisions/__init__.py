@@ -2,36 +2,26 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
-import json
-import math
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..._agent.gate import current_gate
-from ..._agent.options import Options
-from ..._agent.session import Session
 from ..._core.errors import (
     BudgetError,
     ConfigError,
-    PeterError,
     PlanLimitError,
     ReplayError,
-    UncertainError,
     UsageError,
     choose,
     expect,
     is_number,
-    warn,
 )
 from ..._core.hints import unboxed
 from ..._core.model import Budget
 from ..._core.schema import same_constant
 from ..._models.choose import DefaultModel, resolve_any
-from ..._system import audit, secrets, settings
-from ..._workspace.introspection import is_a
+from ..._system import settings
 from .answers import Decision, DecisionQuestion, Decisions, fraction, gathered
 from .batch import Batch
 from .extraction import Extractions, extract

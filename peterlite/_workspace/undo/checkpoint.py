@@ -456,7 +456,7 @@ def restore(checkpoints: Sequence[Checkpoint], move: Move) -> Report:
 def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> dict[str, str]:
     """List what the code may do that undo cannot take back.
 
-    Each key is a phrase that completes "It ...". Its value is the variable that it is about, if any.
+    Each key is a phrase that completes "It ...". Its value is the variable concerned, if any.
     """
     found: dict[str, str] = {}
     reasons: dict[str, str] = {}

@@ -47,7 +47,7 @@ _INERT_LIBRARIES = frozenset(
     | {"pyarrow", "IPython", "ipykernel", "__future__"}
 )
 _INERT_TYPES = (
-    *(enum.Enum, range, slice, type(...), type(NotImplemented), types.CodeType, types.UnionType),
+    *(range, slice, type(...), type(NotImplemented), types.CodeType, types.UnionType),
     *(types.GenericAlias, types.GetSetDescriptorType, types.MemberDescriptorType),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
     types.TracebackType,
@@ -119,6 +119,8 @@ def _set_args(error: Any, state: list[Any]) -> None:
 
 
 _WRAPPER = holder(types.FunctionType, _fields("__wrapped__"))
+_ENUM = holder(type, lambda kind: kind.__members__.values())
+_ENUM_MEMBER = holder(object, _fields("_value_"))
 _CONTAINERS = (
     _refill(list, "extend", list.copy, same_items, list.__iter__),
     _refill(OrderedDict, "update", lambda o: dict(OrderedDict.items(o)), same_mapping, _pairs),
@@ -187,6 +189,8 @@ class Kinds:
                 return checkpointer.OWN_FUNCTION
             is_installed = is_library(obj.__globals__.get("__name__"))
             return _WRAPPER if is_installed else checkpointer.FOREIGN_FUNCTION
+        if issubclass(kind, enum.EnumMeta):
+            return _ENUM
         if issubclass(kind, type):
             return checkpointer.CLASS if checkpointer.is_users(obj) else None
         if issubclass(kind, types.ModuleType):
@@ -200,6 +204,8 @@ class Kinds:
         for spec in self._registered:
             if issubclass(kind, spec.type):
                 return spec
+        if issubclass(kind, enum.Enum):
+            return _ENUM_MEMBER
         if library in _INERT_LIBRARIES and kind.__name__.endswith(_NOT_INERT):
             return OPAQUE
         is_inert = library in _INERT_LIBRARIES or kind.__name__ in _INERT_NAMES

@@ -108,7 +108,7 @@ def test_the_receipt_leaves_out_attempts_and_passing_files():
     done = did(f"{code}; remove('data/x.csv'); chmod('b.txt', 0o400); write('/dev/null', '')")
     assert done.changes.files == ["b.txt", "data/x.csv", "out.csv"]
     assert str(done.changes) == (
-        "b.txt       permissions changed\ndata/x.csv  deleted\nout.csv     written"
+        "b.txt       permissions changed\ndata/x.csv  deleted\nout.csv     written  1 line added"
     )
 
 
@@ -203,7 +203,7 @@ def test_a_file_over_budget_is_moved_back_but_never_lost(is_native):
     before = tree()
     with limited(disk_mb=1):
         effect = Effect(3, "file_delete", "deletes it", path=os.path.abspath("data/big"))
-        assert "too large" in list(foreseen({}, None, summed([effect])))[0]
+        assert "too large" in next(iter(foreseen({}, None, summed([effect]))))
         for code in ("move('data', 'moved')", "chmod('data/big', 0o600)"):
             assert undo(did(code, is_native=is_native)).complete
             assert tree() == before

@@ -141,7 +141,7 @@ def test_a_column_that_the_user_added_is_not_lost_but_reading_is_no_conflict(cod
 def test_the_receipt_shows_sizes():
     workspace = {"df": pd.DataFrame(np.zeros((1000, 5)))}
     done = turn(workspace, "df['k'] = df.loc[1000] = 1.0")
-    assert str(done.changes) == "df  mutated  1000x5 -> 1001x6"
+    assert str(done.changes) == "df  mutated  1000x5 -> 1001x6: 1 row added; added k"
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "lil", "dok"])
@@ -205,5 +205,5 @@ def test_replacing_a_frame_that_is_over_budget_is_foreseen():
     risk = summed([Effect(2, "object_write", "rebinds df", name="df")])
     assert list(foreseen(workspace, "df = None", risk)) == []
     with limited(memory_mb=1):
-        assert "too large to undo" in list(foreseen(workspace, "df = None", risk))[0]
+        assert "too large to undo" in next(iter(foreseen(workspace, "df = None", risk)))
         assert outcomes(undo(turn(workspace, "df = None"))) == {"df": "not restored"}

@@ -150,12 +150,12 @@ def test_names_and_the_receipt():
     done = turn(workspace, "xs.append(3)\nold = [0, 0]\nnew = tmp = 1", "del gone, tmp")
     done.denied.append("deletes data.csv")
     assert str(done.changes).splitlines() == [
-        "xs     mutated  2 items -> 3 items",
-        "alias  mutated  2 items -> 3 items",
-        "box    mutated  1 item",
-        "old    rebound  1 item -> 2 items",
-        "new    created",
+        "xs     mutated  2 items -> 3 items: 1 added",
+        "alias  mutated  2 items -> 3 items: 1 added",
+        "box    mutated  1 item: 1 object in it changed",
+        "old    rebound  1 item -> 2 items: 2 added, 1 removed",
         "gone   deleted",
+        "new    created",
         "denied: deletes data.csv",
     ]
     assert outcomes(undo(done))["new"] == "removed"
@@ -314,7 +314,7 @@ def test_the_process_is_restored_only_where_the_turn_changed_it(monkeypatch, tmp
 def test_the_oldest_pre_images_go_first_and_say_so():
     workspace = {name: bytearray(600_000) for name in "ab"} | {"huge": bytearray(2_000_000)}
     with limited(memory_mb=1):
-        assert "undo.memory_mb" in list(foreseen(workspace, "huge[5] = 1", UNKNOWN))[0]
+        assert "undo.memory_mb" in next(iter(foreseen(workspace, "huge[5] = 1", UNKNOWN)))
         turns = [turn(workspace, f"{name}[5] = 1; n{name} = 1") for name in ("a", "b", "huge")]
         dropped = turn(workspace, "del huge")
     assert turns[2].changes.mutated == ["huge"]

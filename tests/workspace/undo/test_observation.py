@@ -75,7 +75,7 @@ class TestAnUnforeseenChange:
         assert (a.max(), "b" in s.workspace, s.code, s.changes.mutated) == (1, False, "", [])
 
     def test_waits_with_the_data_as_it_was(self, size):
-        with pytest.raises(BlockedError, match="changes a") as caught:
+        with pytest.raises(BlockedError, match="a  mutated") as caught:
             sneaky(size, mode="manual")
         s = caught.value.session
         assert s.workspace["a"].max() == 1

@@ -31,7 +31,7 @@ def test_a_surprise_reindexing_is_reported_and_undone_through_aliases():
     df = pd.DataFrame({"day": [1, 2], "n": [3, 4]})
     holder = [df]
     s = ask({"df": df}, "df.set_index('day', inplace=True)", "df.to_csv('out' + '.csv')")
-    assert results(s)[0].endswith("[mutated: df]")
+    assert "[mutated: df]\n[df: removed " in results(s)[0]
     assert str(s.changes) == "df       mutated  2x2 -> 2x1\nout.csv  written"
     assert s.undo().complete
     assert (list(holder[0]), os.listdir()) == (["day", "n"], [])
