@@ -86,7 +86,9 @@ def can_be_tried(gate: Gate, judged: CheckedCall) -> bool:
 
 def _stakes_only_objects(effect: Effect) -> bool:
     if effect.category == "object_write":
-        return effect.level < 2 or (effect.level == 2 and bool(effect.name))  # a variable is watched
+        return effect.level < 2 or (
+            effect.level == 2 and bool(effect.name)
+        )  # a variable is watched
     return decide("manual", effect) == "allow"
 
 

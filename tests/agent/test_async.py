@@ -200,7 +200,9 @@ def test_loading_runs_nothing_and_loosens_nothing(tmp_path):
 
 
 def test_a_loaded_session_keeps_its_restrictions():
-    careful = tailor(rules=Rules(never=[{"rule": "python(fn:sorted)", "why": "No."}]), tools=["-write"])
+    careful = tailor(
+        rules=Rules(never=[{"rule": "python(fn:sorted)", "why": "No."}]), tools=["-write"]
+    )
     text = careful("Go.", model=FakeModel(["Done."])).dumps()
     model = FakeModel([py("sorted([])"), "Done."])
     assert "Refused" in results(Session.loads(text, model=model, mode="auto").ask("Again."))[0]

@@ -62,12 +62,22 @@ def test_which_names_changed():
     workspace = {"same": [0], "xs": [[1]], "df": pd.DataFrame({"a": [1]}), "n": 1, "gone": 0}
     code = "new = len(same)\nn = 2\nxs[0].append(2)\ndf.replace(1, 5, inplace=True)\ndel gone\n"
     told = run_code(code, workspace)
-    assert told.splitlines() == ["[created: new]", "[rebound: n]", "[mutated: xs, df]", "[deleted: gone]", "[xs: 1 object in it changed]", "[df: changed a (1 cell)]"]
+    assert told.splitlines() == [
+        "[created: new]",
+        "[rebound: n]",
+        "[mutated: xs, df]",
+        "[deleted: gone]",
+        "[xs: 1 object in it changed]",
+        "[df: changed a (1 cell)]",
+    ]
 
 
 def test_one_cell_assigned_in_a_large_object_is_reported():
     workspace = {"big": np.zeros(1_000_000), "xs": list(range(100_000))}
-    assert run_code("big[7] = 1\nxs[7] = 1", workspace) == "[mutated: big, xs]\n[big: 1 changed]\n[xs: 1 replaced]"
+    assert (
+        run_code("big[7] = 1\nxs[7] = 1", workspace)
+        == "[mutated: big, xs]\n[big: 1 changed]\n[xs: 1 replaced]"
+    )
     assert run_code("len(big) + len(xs)", workspace) == "1100000"
 
 
@@ -108,7 +118,9 @@ def test_sessions_on_threads_each_get_their_own_output():
     threads = [threading.Thread(target=work, args=(n,)) for n in range(8)]
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
-    assert {n: text.partition("]")[0] for n, text in told.items()} == {n: str(n) * 3 + "\n[mutated: ticks" for n in range(8)}
+    assert {n: text.partition("]")[0] for n, text in told.items()} == {
+        n: str(n) * 3 + "\n[mutated: ticks" for n in range(8)
+    }
 
 
 def test_long_output_keeps_head_and_tail_and_the_rest_is_within_reach():
