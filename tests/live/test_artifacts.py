@@ -78,6 +78,16 @@ def served(name, source):
     return artifacts()["sales"].url
 
 
+def test_a_page_gets_long_integers_and_infinity_unchanged(page):
+    frame = pandas.DataFrame({"id": [9007199254740993], "ratio": [float("-inf")]})
+    page.goto(
+        peter.app("a", {"t": frame}, files={"index.html": '<script src="data.js"></script>'}).url
+    )
+    for rows in ("data.t", "await (await fetch('data/t.json')).json()"):
+        shown = page.evaluate(f"async () => Object.values(({rows})[0]).map(String)")
+        assert shown == ["9007199254740993", "-Infinity"]
+
+
 def test_a_page_draws_its_data_also_when_reached_by_a_link(page, browser):
     url = served("index.html", PAGE)
     page.set_content(f'<a href="{url}">Open</a>')

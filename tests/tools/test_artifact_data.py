@@ -113,7 +113,7 @@ def test_a_page_gets_rows_and_no_tags():
         "local": "2026-03-28T00:00:00+01:00",
         "price": 1.1,
     }
-    assert [row["x"] for row in rows[1:]] == [None, None]
+    assert [row["x"] for row in rows[1:]] == [None, float("inf")]
     assert plain(stored(pd.Series({"a": 1}))) == [{"value": 1, "index": "a"}]
     totals = FRAME.iloc[:1].groupby("n").agg({"x": ["min"], "n": ["size"]})
     assert plain(stored(totals)) == [{"x min": 0.1, "n size": 1, "n": 1}]

@@ -2,7 +2,10 @@
 
 import asyncio
 import builtins
+import json
+import math
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -34,10 +37,10 @@ def start(monkeypatch):
         servers.append(Server(*arguments, **options))
         return servers[-1]
 
-    def start(files):
+    def start(files, xs=(1, 2)):
         folder = Path("a").absolute()
         source = {name: text.encode() for name, text in files.items()}
-        number = versions.freeze(folder, source, {"xs": versions.data_file([1, 2])})
+        number = versions.freeze(folder, source, {"xs": versions.data_file(versions.encode([*xs]))})
         report = serving.start(folder, number, TOKEN)
         return report.get("error") or f"http://127.0.0.1:{report['port']}/?token={TOKEN}"
 
@@ -62,6 +65,17 @@ def test_a_page_serves_its_own_files_only(start):
     assert (fetch(url, "/more/").text, fetch(url, "/data/xs.json").text) == ("More", "[1, 2]")
     for path in ("/artifact.json", "/../a/v001/index.html", "/js"):
         assert fetch(url, path).status == 404
+
+
+def test_a_page_gets_long_integers_and_infinity_unchanged(start):
+    texts = ['"Infinity" 9007199254740993', 0.12345678901234568, 1e22, 2**53 - 1]
+    url = start(PAGE, [2**53 + 1, Decimal(-(10**20)), -math.inf, math.nan, *texts])
+    rest = json.dumps(texts)[1:]
+    numbers = f"[9007199254740993n, -100000000000000000000n, -1e999, null, {rest}"
+    assert fetch(url, "/data.js").text == f'var data = {{["xs"]: {numbers}}};\n'
+    assert fetch(url, "/data/xs.json").text == (
+        f'["9007199254740993", "-100000000000000000000", -1e999, null, {rest}'
+    )
 
 
 def test_the_token_becomes_a_cookie_that_other_pages_cannot_use(start):

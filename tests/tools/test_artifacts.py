@@ -147,7 +147,7 @@ def test_the_child_has_no_secrets_and_cannot_change_its_version(kept, monkeypatc
         "import os; print('up'); open('app.py', 'w'); xs = [len(os.getenv('SHOP_API_KEY', ''))]\n"
     )
     app = peter.app("a", files={"app.py": source + TOTAL})
-    assert (fetch(app.url).text, app.log) == ("0", "up\n")
+    assert fetch(app.url).text == "0" and until(lambda: app.log) == "up"
     assert (app.path / "v001/app.py").read_text() == source + TOTAL
     for leak in ({"data": {"key": key}}, {"files": {"x.js": key}}):
         with pytest.raises(UsageError, match="holds the secret SHOP_API_KEY"):
@@ -162,6 +162,31 @@ def test_no_process_outlives_ours(kept, ending):
     url = python("-u", "-c", f"{start}; {ending}").stdout.strip()
     assert token(url)
     until(lambda: not is_served(url))
+
+
+NOTES = """\
+from pathlib import Path
+def app(environ, start_response):
+    start_response("200 OK", [("Connection", "keep-alive")])
+    if note := environ["QUERY_STRING"]:
+        for name in ("notes.txt", "seed.txt", "renewed.txt", "extra.py"):
+            Path(__file__).with_name(name).write_text(note)
+    return [" ".join(f"{p}={p.read_text()}" for p in sorted(Path().glob("*.txt"))).encode()]
+"""
+
+
+def test_what_an_app_writes_lasts_over_launches_and_versions(kept):
+    files = {"app.py": NOTES, "seed.txt": "0", "renewed.txt": "0", "gone.txt": "0"}
+    app = peter.app("a", files=files)
+    written = fetch(app.url, "/?1").text
+    assert written == "gone.txt=0 notes.txt=1 renewed.txt=1 seed.txt=1"
+    app.stop()
+    assert fetch(app.open()).text == written
+    (app.path / "gone.txt").unlink()
+    peter.app("a", files={"renewed.txt": "2"})
+    assert fetch(app.url).text == "notes.txt=1 renewed.txt=2 seed.txt=1"
+    assert not (app.path / ".working/v002/extra.py").exists()  # nobody was shown that code
+    assert (app.path / "v001/seed.txt").read_text() == "0"
 
 
 def test_an_app_that_dies_has_failed():

@@ -5,12 +5,7 @@ from __future__ import annotations
 import atexit
 import builtins
 import contextlib
-import json
 import os
-import subprocess
-import tempfile
-import threading
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import FrameType
@@ -19,10 +14,11 @@ from typing import Any
 from ..._analysis.paths import PathContext, file_effect
 from ..._analysis.words import ANY_TARGET
 from ..._core.concurrency import process_lock
-from ..._core.errors import ConfigError, RefusedError, UsageError, expect, unknown
+from ..._core.errors import RefusedError, UsageError, expect, unknown
 from ..._core.risk import Effect, effects_of
 from ..._core.schema import is_too_deep
 from ..._system import audit, places, processes, secrets, terminal
+from ..._system.jsonrpc import ChildPeer, Closed
 from ..._tools import gated
 from ..._tools.gated import checked_text, through_gate
 from ..._workspace.changes import aligned
@@ -32,7 +28,6 @@ from .versions import encode
 
 START_SECONDS = 60.0
 _STOP_SECONDS = 3.0
-_LOG_BYTES = 4000
 
 
 class AppProcess:
@@ -43,25 +38,17 @@ class AppProcess:
 
     def __init__(self, folder: Path, number: int) -> None:
         self.number, self.url, self._owner = number, "", os.getpid()
-        self._log, self._stopping = "", threading.Lock()
         token = os.urandom(16).hex()
         secrets.remember("ARTIFACT_URL", token)
+        order = {"folder": str(folder), "number": number, "token": token}
         with audit.watching(None):
-            self._scratch = tempfile.TemporaryDirectory(
-                prefix="peterlite-app-", ignore_cleanup_errors=True
-            )
-            self._log_file = Path(self._scratch.name, "log")
-            with open(self._log_file, "ab") as log:
-                self._process = processes.start(
-                    processes.python_command("_features.artifacts.serving", "main"),
-                    cwd=self._scratch.name,
-                    bufsize=0,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                )
+            self._child = ChildPeer(processes.python_command("_features.artifacts.serving", "main"))
             try:
-                report = self._order({"folder": str(folder), "number": number, "token": token})
+                report = self._child.request("serve", order, timeout=START_SECONDS)
+            except TimeoutError:
+                report = {"error": f"It was not serving after {START_SECONDS:g} s."}
+            except Closed:
+                report = {"error": "Its process ended."}
             except BaseException:
                 self.stop()
                 raise
@@ -75,45 +62,20 @@ class AppProcess:
     @property
     def is_running(self) -> bool:
         """Whether the process is alive."""
-        return self._process.poll() is None
+        return self._child.process.poll() is None
 
     @property
     def log(self) -> str:
         """The end of what the process has printed, redacted."""
-        with audit.watching(None), contextlib.suppress(OSError), open(self._log_file, "rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
-            self._log = secrets.redact(file.read().decode("utf-8", "replace"))
-        return self._log
+        return self._child.stderr
 
     def stop(self) -> None:
-        """End the process, and remove its working folder."""
-        with self._stopping, audit.watching(None):
-            assert self._process.stdin
-            if self._owner == os.getpid() and not self._process.stdin.closed:
-                processes.stop(self._process, _STOP_SECONDS)
-                self._process.stdin.close()
-                self._log = self.log
-                self._scratch.cleanup()
-
-    def _order(self, order: dict[str, Any]) -> dict[str, Any]:
-        """Tell the child what to serve. Its report has a `port` or an `error`."""
-        process, lines = self._process, list[bytes]()
-
-        def exchange() -> None:
-            assert process.stdin and process.stdout
-            with process.stdout, contextlib.suppress(OSError, ValueError):
-                process.stdin.write(json.dumps(order).encode() + b"\n")
-                lines.append(process.stdout.readline())
-
-        thread = threading.Thread(target=exchange, name="peterlite-app", daemon=True)
-        thread.start()
-        deadline = time.monotonic() + START_SECONDS
-        while thread.is_alive():  # in slices, between which a step's timeout or Ctrl-C can arrive
-            if time.monotonic() > deadline:
-                return {"error": f"It was not serving after {START_SECONDS:g} s."}
-            thread.join(0.1)
-        said = b"".join(lines)
-        return dict(json.loads(said)) if said else {"error": "Its process ended."}
+        """End the process, and those that it started."""
+        if self._owner == os.getpid():
+            with audit.watching(None):
+                if self.is_running:
+                    processes.stop(self._child.process, _STOP_SECONDS)
+                self._child.close()
 
     def _failure(self, id: str, report: dict[str, Any]) -> RefusedError:
         output = "" if "kind" in report else self.log.strip()
@@ -147,7 +109,8 @@ class Artifact:
         """The version being served, or else the latest that did not fail."""
         if launch := self._running:
             return launch.number
-        return max(self.versions, key=lambda n: (not self._failed(n), n), default=None)
+        working = [n for n in self.versions if not versions.has_failed(self.path, n)]
+        return max(working or self.versions, default=None)
 
     @property
     def status(self) -> str:
@@ -155,7 +118,8 @@ class Artifact:
         if self._running:
             return "running"
         has_died = self.path in _launches and _launches[self.path].number in self.versions
-        return "failed" if has_died or (self.version and self._failed(self.version)) else "stopped"
+        has_failed = self.version and versions.has_failed(self.path, self.version)
+        return "failed" if has_died or has_failed else "stopped"
 
     @property
     def url(self) -> str | None:
@@ -202,12 +166,6 @@ class Artifact:
         launch = _launches.get(self.path)
         return launch if launch and launch.is_running and launch.number in self.versions else None
 
-    def _failed(self, number: int) -> bool:
-        try:
-            return bool(versions.manifest(self.path, number).get("failed"))
-        except ConfigError:
-            return True
-
 
 class Artifacts:
     """A collection of artifacts. Iterate over it, or look one up by its id or position."""
@@ -252,6 +210,8 @@ def artifacts() -> Artifacts:
 
 def serve(folder: Path, number: int) -> AppProcess:
     """Start serving a version, and only then stop the one that was running."""
+    if versions.manifest(folder, number)["entry"] == "app.py":
+        versions.prepare_working_folder(folder, number)
     try:
         launch = AppProcess(folder, number)
     except RefusedError:

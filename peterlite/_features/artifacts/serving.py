@@ -7,23 +7,28 @@ import contextlib
 import http.client
 import inspect
 import io
+import itertools
 import json
 import mimetypes
 import os
-import shutil
+import re
 import signal
 import socket
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
+from wsgiref.handlers import SimpleHandler
+from wsgiref.headers import Headers
+from wsgiref.util import is_hop_by_hop
 
 from ..._core.errors import PeterError, UsageError
+from ..._system import jsonrpc
 from ..._system.loopback import RequestRefused, Server, ServerRequest, ServerResponse, same_secret
 from . import versions
 from .versions import decode, plain
@@ -74,7 +79,6 @@ class TokenCheck:
 
 Handler = Callable[[ServerRequest], ServerResponse]
 _MAX_UPLOAD_BYTES = 64 * 1024 * 1024
-_FRAMING = ("Content-Length", "Transfer-Encoding", "Connection")
 _TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".css": "text/css"}
 
 errors: list[Exception] = []  # the latest that a request raised
@@ -91,12 +95,13 @@ def serve(handle: Handler, check: TokenCheck) -> int:
     return server.port
 
 
-def page(entry: str, data: dict[str, Any]) -> Handler:
+def page(root: Path, entry: str, data: dict[str, Any]) -> Handler:
     """Return a handler for a static page. It serves only the files that exist now, and the data."""
-    files = {path.as_posix(): path for path in Path().rglob("*") if path.is_file()}
+    files = versions.files_in(root)
+    del files[versions.MANIFEST]
     texts = {name: json.dumps(plain(node)) for name, node in data.items()}
-    made = {f"data/{name}.json": text for name, text in texts.items()}
-    members = ", ".join(f"[{json.dumps(name)}]: {text}" for name, text in texts.items())
+    made = {f"data/{name}.json": _exact(text, '"{}"') for name, text in texts.items()}
+    members = ", ".join(f"[{json.dumps(n)}]: {_exact(text, '{}n')}" for n, text in texts.items())
     made["data.js"] = f"var data = {{{members}}};\n"
 
     def handle(request: ServerRequest) -> ServerResponse:
@@ -116,12 +121,30 @@ def page(entry: str, data: dict[str, Any]) -> Handler:
     return handle
 
 
+_STRING_OR_HUGE = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|Infinity|(?<![\d.])-?\d{16,}(?![\d.e])')
+_LARGEST_EXACT = 2**53 - 1
+
+
+def _exact(text: str, long_integer: str) -> str:
+    """Respell the numbers in JSON that a browser would change. `long_integer` is a format."""
+
+    def respelled(found: re.Match[str]) -> str:
+        token = found[0]
+        if token == "Infinity":
+            return "1e999"  # valid JSON, which is read as infinity
+        if token.startswith('"') or abs(int(token)) <= _LARGEST_EXACT:
+            return token
+        return long_integer.format(token)
+
+    return _STRING_OR_HUGE.sub(respelled, text)
+
+
 def wsgi(app: Callable[..., Iterable[bytes]]) -> Handler:
     """Return a handler that calls a WSGI app."""
 
     def handle(request: ServerRequest) -> ServerResponse:
         try:
-            return _call(app, request)
+            return _WsgiCall(request).respond(app)
         except Exception as error:
             errors[:] = [error]
             traceback.print_exc()
@@ -130,46 +153,65 @@ def wsgi(app: Callable[..., Iterable[bytes]]) -> Handler:
     return handle
 
 
-def _call(app: Callable[..., Iterable[bytes]], request: ServerRequest) -> ServerResponse:
-    response = ServerResponse(status=0)
-    written: list[bytes] = []
+class _WsgiCall(SimpleHandler):
+    """One request to a WSGI app. The server does the framing, and pulls the body from this."""
 
-    def start_response(status: str, headers: list[tuple[str, str]], info: Any = None) -> Any:
-        response.status = int(status.split()[0])
-        given: dict[str, list[str]] = {}
-        for name, value in headers:
-            given.setdefault(name.title(), []).append(value)
+    os_environ: dict[str, str] = {}  # noqa: RUF012
+    environ: dict[str, Any]
+    status: str | None
+    headers: Headers
+
+    def __init__(self, request: ServerRequest) -> None:
+        self._written = io.BytesIO()
+        super().__init__(
+            io.BytesIO(request.body), self._written, sys.stderr, _cgi_variables(request)
+        )
+
+    def respond(self, app: Callable[..., Iterable[bytes]]) -> ServerResponse:
+        """Call the app, and return its response as soon as it has begun."""
+        self.setup_environ()
+        body = self._body(app(self.environ, self._start))
+        next(body)
+        assert self.status
+        response = ServerResponse(status=int(self.status[:3]))
+        given = {name.title(): self.headers.get_all(name) for name, _ in self.headers.items()}
         response.cookies = given.pop("Set-Cookie", [])
-        response.headers |= {k: ", ".join(v) for k, v in given.items() if k not in _FRAMING}
-        return written.append
+        response.headers |= {name: ", ".join(values) for name, values in given.items()}
+        if response.status in (204, 304):  # these have no body, not even an empty chunk
+            body.close()
+        else:
+            response.body = body
+        return response
 
-    result = app(_environ(request), start_response)
+    def send_headers(self) -> None:
+        self.headers_sent = True
 
-    def pieces() -> Generator[bytes, None, None]:
+    def _start(self, status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
+        kept = [pair for pair in headers if not is_hop_by_hop(pair[0])]
+        write = self.start_response(status, kept, exc_info)
+        del self.headers["Content-Length"]
+        return write
+
+    def _body(self, result: Iterable[bytes]) -> Generator[bytes, None, None]:
+        """Yield nothing once the headers are known, and then the pieces of the body."""
         try:
-            for piece in result:
+            # A generator calls start_response only when its first piece is taken.
+            for number, piece in enumerate(itertools.chain(result, [b""])):
+                if not self.status:
+                    raise TypeError("The app did not call start_response(status, headers).")
                 if not isinstance(piece, bytes):
                     raise TypeError("A WSGI app returns a list of bytes, such as [text.encode()].")
-                yield piece
+                self.write(piece)
+                if number == 0:
+                    yield b""
+                yield self._written.getvalue()
+                self._written.seek(0)
+                self._written.truncate()
         finally:
             getattr(result, "close", lambda: None)()
 
-    def body() -> Iterator[bytes]:
-        yield b"".join([*written, first])
-        yield from rest
 
-    rest = pieces()
-    first = next(rest, b"")  # a generator calls start_response only now
-    if not response.status:
-        raise TypeError("The app did not call start_response(status, headers).")
-    if response.status in (204, 304):  # these have no body, not even an empty chunk
-        rest.close()
-    else:
-        response.body = body()
-    return response
-
-
-def _environ(request: ServerRequest) -> dict[str, Any]:
+def _cgi_variables(request: ServerRequest) -> dict[str, str]:
     headers = {name.upper().replace("-", "_"): text for name, text in request.headers.items()}
     host, _, port = request.headers["host"].rpartition(":")
     return {
@@ -182,13 +224,6 @@ def _environ(request: ServerRequest) -> dict[str, Any]:
         "SERVER_PORT": port,
         "SERVER_PROTOCOL": "HTTP/1.1",
         "REMOTE_ADDR": "127.0.0.1",
-        "wsgi.version": (1, 0),
-        "wsgi.url_scheme": "http",
-        "wsgi.input": io.BytesIO(request.body),
-        "wsgi.errors": sys.stderr,
-        "wsgi.multithread": True,
-        "wsgi.multiprocess": False,
-        "wsgi.run_once": False,
     }
 
 
@@ -251,49 +286,49 @@ def main() -> None:
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     sys.dont_write_bytecode = True
-    order = json.loads(orders.readline())
-    scratch = os.getcwd()
-    threading.Thread(target=_end_with, args=(orders, scratch), daemon=True).start()
+    request = jsonrpc.decode(orders.readline())
+    threading.Thread(target=_end_with, args=(orders,), daemon=True).start()
+    order = request["params"]
     folder, number = Path(order["folder"]), order["number"]
-    with reports:
-        reports.write(json.dumps(start(folder, number, order["token"])).encode() + b"\n")
+    report = start(folder, number, order["token"])
+    reports.write(jsonrpc.encode({"id": request["id"], "result": report}))
+    reports.flush()
     while (versions.frozen(folder, number) / versions.MANIFEST).exists():  # undo removes it
         time.sleep(_LOOK_SECONDS)
-    _end(scratch)
+    _end()
 
 
-def _end_with(parent: BinaryIO, scratch: str) -> None:
+def _end_with(parent: BinaryIO) -> None:
     parent.read()
-    _end(scratch)
+    _end()
 
 
-def _end(scratch: str) -> None:
-    shutil.rmtree(scratch, ignore_errors=True)
+def _end() -> None:
     if sys.platform != "win32":
         os.killpg(0, signal.SIGKILL)  # with whatever the app has started
     os._exit(0)
 
 
 def start(folder: Path, number: int, token: str) -> dict[str, Any]:
-    """Serve a copy of a version, which the app may change. Report the port or the error."""
-    copy = os.path.abspath("app")
+    """Serve a version, and report the port or the error."""
     try:
         entry, data = versions.manifest(folder, number)["entry"], versions.read_data(folder, number)
-        unwanted = shutil.ignore_patterns(versions.MANIFEST)
-        os.chdir(shutil.copytree(versions.frozen(folder, number), copy, ignore=unwanted))
-        check = TokenCheck(token)
-        app = _load(data) if entry == "app.py" else None
+        check, app = TokenCheck(token), None
+        if entry == "app.py":
+            os.chdir(versions.working(folder, number))
+            app = _load(data)
         is_asgi = any(map(inspect.iscoroutinefunction, (app, type(app).__call__)))
         if is_asgi:
             port = serve_asgi(app, check)
         else:
-            handle = page(entry, data) if app is None else wsgi(app)
+            root = versions.frozen(folder, number)
+            handle = page(root, entry, data) if app is None else wsgi(app)
             port = serve(handle, check)
         _try_front_page(port, token)
         if is_asgi and type(app).__module__.startswith("shiny."):
             _try_shiny_session(port, token)
     except (Exception, SystemExit) as error:
-        return _explained(error, copy + os.sep)
+        return _explained(error, os.path.realpath(versions.working(folder, number)) + os.sep)
     return {"port": port}
 
 

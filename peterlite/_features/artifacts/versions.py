@@ -6,12 +6,14 @@ Data is stored as JSON. A value of a type that JSON lacks is an object whose "$"
 from __future__ import annotations
 
 import datetime as dt
+import filecmp
 import functools
 import hashlib
 import json
 import math
 import os
 import re
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -33,6 +35,8 @@ ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 MAX_SOURCE_BYTES = 64 * 1024 * 1024
 _FORMAT, _DATA_FORMAT, _VERSION = "peterlite-artifact", "peterlite-artifact-data", 1
 _FROZEN = re.compile(r"v([0-9]{3,})")
+_WORKING = ".working"
+_CODE = (".py", ".pyc", ".pyd", ".so")  # what an import would run
 _DATA_FILE = re.compile(r"[0-9a-f]{32}\.json")
 
 
@@ -95,7 +99,8 @@ def freeze(folder: Path, source: Mapping[str, bytes], data: Mapping[str, bytes])
         path = folder / "data" / stored[name]
         if not path.is_file() or path.stat().st_size != len(content):
             write(path, content)
-    number = max(_numbered(folder), default=0) + 1
+    # What an undone version's app wrote is kept, and so its number stays taken.
+    number = max([0, *_numbered(folder), *_numbered(folder / _WORKING)]) + 1
     while True:
         try:
             frozen(folder, number).mkdir(parents=True)
@@ -120,6 +125,56 @@ def note_start(folder: Path, number: int, *, failed: bool) -> None:
 def frozen(folder: Path, number: int) -> Path:
     """Return the folder of a version."""
     return folder / f"v{number:03}"
+
+
+def working(folder: Path, number: int) -> Path:
+    """Return the folder in which a version's app runs, and which keeps what it writes."""
+    return frozen(folder / _WORKING, number)
+
+
+def prepare_working_folder(folder: Path, number: int) -> None:
+    """Fill a version's working folder. A new one gets what the last app to run had written."""
+    target, source = working(folder, number), files_in(frozen(folder, number))
+    del source[MANIFEST]
+    written = {} if target.exists() else _written_before(folder, source)
+    for name, path in (source | written).items():
+        # The code that runs is always the version's.
+        if name.endswith(_CODE) or not (target / name).exists():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target / name)
+    write(target.parent / ".gitignore", b"*\n")
+    os.utime(target)
+
+
+def _written_before(folder: Path, source: Mapping[str, Path]) -> dict[str, Path]:
+    """Return the files that the last app to run wrote, except code and those `source` renews."""
+    ran = [n for n in numbers(folder) if working(folder, n).is_dir() and not has_failed(folder, n)]
+    if not ran:
+        return {}
+    last = max(ran, key=lambda number: (working(folder, number).stat().st_mtime_ns, number))
+    given, written = files_in(frozen(folder, last)), {}
+
+    def is_as_given(name: str, path: Path) -> bool:
+        return name in given and filecmp.cmp(given[name], path, shallow=False)
+
+    for name, path in files_in(working(folder, last)).items():
+        is_renewed = name in source and not is_as_given(name, source[name])
+        if not (name.endswith(_CODE) or is_renewed or is_as_given(name, path)):
+            written[name] = path
+    return written
+
+
+def files_in(root: Path) -> dict[str, Path]:
+    """Return the files below a folder, by relative name."""
+    return {path.relative_to(root).as_posix(): path for path in root.rglob("*") if path.is_file()}
+
+
+def has_failed(folder: Path, number: int) -> bool:
+    """Tell whether a version did not start, or is damaged."""
+    try:
+        return bool(manifest(folder, number).get("failed"))
+    except ConfigError:
+        return True
 
 
 def numbers(folder: Path) -> list[int]:
@@ -256,7 +311,7 @@ def decode(node: Any) -> Any:
 
 
 def plain(node: Any) -> Any:
-    """Convert encoded data to ordinary JSON, for a page. A table becomes a list of rows."""
+    """Convert encoded data to JSON's types, for a page. A table becomes a list of rows."""
     if isinstance(node, list):
         return [plain(item) for item in node]
     if not isinstance(node, dict):
@@ -275,9 +330,16 @@ def plain(node: Any) -> Any:
             labels.append(label)
         rows = zip(*(column["values"] for column in [*value, *index]), strict=True)
         return [dict(zip(labels, row, strict=True)) for row in rows]
-    if kind == "decimal":
-        return float(value) if Decimal(value).is_finite() else None
-    return None if kind == "float" else node.get("text", value)
+    if kind in ("decimal", "float"):
+        return _as_number(Decimal(value))
+    return node.get("text", value)
+
+
+def _as_number(exact: Decimal) -> int | float | None:
+    if exact.is_nan():
+        return None
+    is_whole = exact.is_finite() and exact == exact.to_integral_value()
+    return int(exact) if is_whole else float(exact)
 
 
 def _tagged(kind: str, value: Any, **more: Any) -> dict[str, Any]:
