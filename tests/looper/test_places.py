@@ -8,6 +8,7 @@ from support import call
 from support.standing import Store, agent_model, refusal, said, texts, until
 
 from peterlite import Looper, tool
+from peterlite._features.looper.history import CANCELLED_LINE, CANCELLED_NOTE
 
 
 def fill(looper, names):
@@ -61,7 +62,7 @@ def test_sixteen_wait_and_the_next_is_refused(make, hold):
     assert looper.settled(30)
     assert texts(looper, "y")[2:] == ["room now", "re: room now"]
     assert texts(looper, "new19", "assistant") == ["re: joins a waiting turn"]
-    assert texts(looper, "new10") == ["new10"]
+    assert texts(looper, "new10") == ["new10", CANCELLED_LINE]
     looper.send("late", "again")
     assert looper.settled(30) and said(model.turns[-1]) == ["late", "again"]
 
@@ -85,7 +86,7 @@ def test_a_cancel_during_a_request_frees_the_place_though_the_model_ignores_it(m
     assert model.turns[0].cancel.is_set()
     hold.release()
     lingering.join(30)
-    assert looper.settled(30) and texts(looper, "a") == ["a"]
+    assert looper.settled(30) and texts(looper, "a") == ["a", CANCELLED_LINE]
     assert not any(event.text == "re: a" or event.problem for event in looper.events)
 
 
@@ -95,21 +96,30 @@ def test_a_cancel_inside_a_tool_keeps_the_place_and_the_result(make, hold):
     fill(looper, "a")
     hold.reached()
     looper.cancel("a")
+    assert looper.state("a") == "cancelling"
+    assert texts(looper, "a") == ["a", "slow: cancelled, but still running", CANCELLED_LINE]
     fill(looper, "b")
     looper.send("a", "next")
     assert (looper.state("a"), looper.state("b")) == ("waiting", "waiting")
     hold.release()
     assert looper.settled(30)
-    assert texts(looper, "a") == ["a", "next", "slow: done", "slow: cancelled", "Ok."]
+    assert texts(looper, "a")[1:] == [
+        "slow: done",
+        CANCELLED_LINE,
+        "next",
+        "slow: cancelled",
+        "Ok.",
+    ]
     last = next(request for request in model.turns if "next" in said(request))
     assert [(m.text, len(m.tool_calls)) for m in last.messages[1:]] == [
         ("", 1),
         ("paid", 0),
+        (CANCELLED_NOTE, 0),
         ("next", 0),
     ]
 
 
-def test_a_cancel_during_routing_leaves_the_message_for_the_next(make, hold):
+def test_a_cancel_during_routing_has_the_model_drop_the_message(make, hold):
     model = agent_model(route=lambda request: hold() or "")
     looper = make(model)
     looper.send("a", "one")
@@ -120,7 +130,8 @@ def test_a_cancel_during_routing_leaves_the_message_for_the_next(make, hold):
     assert looper.settled(30) and model.routings[0].cancel.is_set()
     hold.release()
     looper.send("a", "two")
-    assert looper.settled(30) and [said(request) for request in model.turns] == [["one", "two"]]
+    assert looper.settled(30) and "one" not in said(model.routings[-1])[0].splitlines()
+    assert [said(request) for request in model.turns] == [["one", CANCELLED_NOTE, "two"]]
 
 
 def test_stop_waits_for_a_started_call_and_refuses_until_start(make, hold):
@@ -135,12 +146,13 @@ def test_stop_waits_for_a_started_call_and_refuses_until_start(make, hold):
     assert stopping.is_alive() and refusal(looper.send, "a", "no") == "busy"
     hold.release()
     stopping.join(30)
-    assert (texts(looper, "a"), store.marks(), looper.working) == (["a", "slow: done"], [], False)
+    assert texts(looper, "a") == ["a", "slow: done", CANCELLED_LINE]
+    assert (store.marks(), looper.working) == ([], False)
     looper.start()
     looper.resume()
     assert not looper.working
     looper.send("b", "more")
-    assert looper.settled(30) and said(model.turns[-1]) == ["b", "more"]
+    assert looper.settled(30) and said(model.turns[-1]) == ["b", CANCELLED_NOTE, "more"]
 
 
 def test_a_thread_that_dies_as_it_starts_leaks_no_place(make, monkeypatch):
@@ -176,7 +188,7 @@ def test_a_tool_or_a_listener_may_stop_its_own_looper(by):
     with Looper(agent_model(lambda request: call("halt")), [halt], on_event=listen) as looper:
         looper.send("a", "Go.")
         assert looper.settled(30)
-    assert texts(looper, "a")[1:] == ["halt: done" if ran else "halt: cancelled"]
+    assert texts(looper, "a")[1:] == ["halt: done" if ran else "halt: cancelled", CANCELLED_LINE]
     assert ran or by == "listener"
 
 
@@ -196,4 +208,6 @@ def test_two_tools_and_the_listener_may_all_stop_it_at_once():
         until(lambda: together.n_waiting == 2)
         looper.send("a", "now")
         assert looper.settled(30)
-    assert texts(looper, "a", "tool") == texts(looper, "b", "tool") == ["halt: done"]
+    assert (
+        texts(looper, "a", "tool") == texts(looper, "b", "tool") == ["halt: done", CANCELLED_LINE]
+    )

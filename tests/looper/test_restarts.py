@@ -23,7 +23,7 @@ from support.standing import (
 )
 
 from peterlite import ConfigError, ProviderError, RefusedError, cassette, tool
-from peterlite._features.looper.turn import RESUMED_LINE, RESUMED_NOTE
+from peterlite._features.looper.history import CANCELLED_LINE, RESUMED_LINE, RESUMED_NOTE
 
 
 def resumed(make, store, model=None, tools=()):
@@ -86,7 +86,8 @@ def test_what_was_stopped_cancelled_or_failed_does_not_go_on(make, hold, how, ro
             looper = make(unreachable(), store=store)
         looper.stop() if how.endswith("stop") else looper.cancel("a")
     looper.close()
-    assert texts(resumed(make, store), "a") == ["one"]
+    marks = [] if how == "fail" else [CANCELLED_LINE]
+    assert texts(resumed(make, store), "a") == ["one", *marks]
 
 
 @pytest.mark.parametrize("routing", [False, True])
@@ -218,7 +219,7 @@ def at_write(number, action):
     )
 
 
-WRITES = 33
+WRITES = 39
 
 
 def test_the_run_makes_that_many_writes(make):

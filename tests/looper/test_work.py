@@ -171,7 +171,7 @@ def test_a_message_sent_mid_turn_is_taken_at_the_next_request(make, hold):
     looper.send("a", "one")
     hold.reached()
     looper.send("a", "two")
-    assert (looper.state("a"), texts(looper, "a")) == ("tool", ["one", "two"])
+    assert (looper.state("a"), texts(looper, "a")) == ("tool", ["one", "wait: running", "two"])
     hold.release()
     assert looper.settled(30)
     assert [m.text for m in model.turns[1].messages] == ["one", "", "null", "1", "two"]
@@ -317,7 +317,7 @@ def test_a_model_that_finds_the_history_too_long_gets_less(make):
 
 
 def test_only_the_newest_entries_are_read_and_none_is_deleted(make, monkeypatch):
-    monkeypatch.setattr("peterlite._features.looper.records.MAX_READ", 3)
+    monkeypatch.setattr("peterlite._features.looper.history.MAX_READ", 3)
     model = agent_model()
     looper = make(model)
     for text in "1234":

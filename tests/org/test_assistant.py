@@ -16,7 +16,7 @@ from peterlite import (
     permissions,
     sessions,
 )
-from peterlite._features.looper.turn import RESUMED_LINE
+from peterlite._features.looper.history import RESUMED_LINE
 
 
 def texts(agent, chat="chat"):
@@ -37,7 +37,7 @@ def test_it_works_in_several_chats_and_says_so(org, hold):
     agent.cancel("b")
     hold.release()
     assert org.settled(30) and agent.status == "idle"
-    assert (texts(agent, "a"), texts(agent, "b")) == (["In a", "re: In a"], ["In b"])
+    assert (texts(agent, "a"), texts(agent, "b")) == (["In a", "re: In a"], ["In b", "Cancelled."])
     heard = [(e.type, e.text) for e in org.events if e.data.get("chat") == "a" and "id" in e.data]
     assert heard == [("message", "In a"), ("delta", "re: In a"), ("message", "re: In a")]
 
@@ -50,12 +50,12 @@ def test_stopped_it_can_be_read_and_refuses_busy_also_after_a_restart(org, reope
     org.agents.stop("a")
     org = reopen(models=[model])
     agent = org.agents.get("a")
-    assert (agent.status, texts(agent)) == ("stopped", ["one"])
+    assert (agent.status, texts(agent)) == ("stopped", ["one", "Cancelled."])
     assert refusal(agent.send, "chat", "two") == "busy"
     org.agents.start(agent)
     assert agent.status == "idle"
     hold.release()
-    assert reply(agent, "three") == "re: three" and len(texts(agent)) == 3
+    assert reply(agent, "three") == "re: three" and len(texts(agent)) == 4
 
 
 def test_an_unanswered_message_leaves_a_problem_until_the_next_reply(org, reopen):
@@ -204,6 +204,8 @@ def test_a_risky_call_waits_for_the_person_while_other_chats_go_on(org, allow):
     agent, question = waiting_writer(org)
     assert (question["chat"], question["tool"]) == ("chat", "python")
     assert "out.txt" in question["text"] and not Path("out.txt").exists()
+    waiting = agent.history("chat")[-1]
+    assert (waiting.text, waiting.state) == ("python: waiting for approval", "waiting")
     agent.send("other", "Hello")
     until(lambda: len(agent.history("other")) == 2)
     agent.answer(question["id"], allow, "Not today.")
@@ -219,7 +221,9 @@ def test_cutting_a_turn_withdraws_its_question(org, how):
     cut = {"cancel": lambda: agent.cancel("chat"), "close": org.close}
     cut.get(how, lambda: getattr(org.agents, how)("a"))()
     assert org.settled(30) and not Path("out.txt").exists()
-    assert how in ("remove", "close") or agent.approvals() == []
+    if how in ("cancel", "stop"):
+        assert (agent.approvals(), texts(agent)[1:]) == ([], ["python: cancelled", "Cancelled."])
+        assert "Refused" not in agent.history("chat")[1].output
 
 
 def test_a_grant_to_chat_is_no_grant_to_approve(org):

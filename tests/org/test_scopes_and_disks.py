@@ -32,19 +32,23 @@ def test_each_calling_actor_is_a_scope(hold):
         assert "re: Hello" in [event.text for event in heard]
         assert [chat["id"] for chat in bob.call("desk", "list")] == ["bob"]
         assert refusal(bob.call, "desk", "send", chat="ann", text="Me too") == "forbidden"
-        for method in ("history", "cancel"):
+        for method in ("history", "draft", "cancel", "retry", "delete"):
             assert refusal(bob.call, "desk", method, chat="ann") == "forbidden"
+        assert refusal(bob.call, "desk", "rename", chat="ann", title="Mine") == "forbidden"
         agent.send("ann", "From the person")
         org.hub.bind(bob.id, "questions", agent.id, "approvals")
         assert bob.call("desk", "history", chat="ann")[2]["text"] == "From the person"
 
 
-def test_a_chat_from_before_scopes_stays_open_to_its_program():
+def test_a_chat_from_before_scopes_is_the_persons():
     shutil.copytree(Path(__file__).parents[1] / "compatibility/1/org", "org")
     with Org("org", models=[agent_model()]) as org:
         agent = org.agents.get("Analyst")
         before = agent.history("monday")
-        program(org, agent, "nightly").call("desk", "send", chat="monday", text="More?")
+        nightly = program(org, agent, "nightly")
+        assert refusal(nightly.call, "desk", "history", chat="monday") == "forbidden"
+        assert nightly.call("desk", "list") == []
+        agent.send("monday", "More?")
         assert org.settled(30) and agent.history("monday")[: len(before)] == before
 
 

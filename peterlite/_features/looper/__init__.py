@@ -12,11 +12,11 @@ from ..._core.errors import RefusedError, UsageError, choose, expect
 from ..._core.model import Model
 from ..._core.tools import Tool
 from ..._models.choose import resolve as resolve_model
-from . import turn
+from . import history
+from .history import Entry
 from .records import (
     UNFINISHED,
     UNROUTED,
-    Entry,
     KeyValueStore,
     LooperRecords,
     Monitor,
@@ -30,7 +30,7 @@ from .records import (
     open_store,
     shown,
 )
-from .schedule import Limits, Schedule
+from .schedule import MAX_TITLE, Limits, Schedule
 from .turn import RequestSetup, as_tools
 
 MAX_TEXT_BYTES, MAX_NAME = 192 * 1024, 200
@@ -125,18 +125,23 @@ class Looper:
         if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
             raise RefusedError(f"A message may have {MAX_TEXT_BYTES:,} bytes.", "too_large")
         with self._monitor:
-            self._check_open()
-            if self._stopped:
-                raise RefusedError("The agent is stopped. Start it, then send again.", "busy")
-            self._records.separate_scopes()
-            if work := self._records.followers.get(thread):
-                self._schedule.check_room(work)
+            self._admit(thread)
             if scope is not None:
                 self._put_in_scope(thread, scope)
             return self._add(thread, new_entry("user", text))
 
+    def retry(self, thread: str) -> None:
+        """Try again to answer a thread that has a problem, without repeating its message."""
+        _check_name(thread)
+        with self._monitor:
+            self._admit(thread)
+            if thread not in self._records.problems:
+                raise RefusedError(f"{thread!r} has no failed message to try again.", "state")
+            self._add(thread, new_entry("tool", history.RETRIED_LINE, retried=True))
+            self._records.set_problem(thread, None)
+
     def cancel(self, work: str) -> None:
-        """Cancel the turn of a work, named by any of its threads.
+        """Cancel the turn of a work, named by any of its threads, and have the model drop it.
 
         A started call runs to its end.
         """
@@ -144,16 +149,43 @@ class Looper:
         with self._monitor:
             if not self._closed:
                 found = self._records.followers.get(work)
-                kind, name = (UNFINISHED, found.id) if found else (UNROUTED, work)
-                turn = self._schedule.turns.get(name)
-                others = [thread for thread in turn.unanswered() if thread != work] if turn else []
-                self._schedule.cut([name])
-                for thread in others:
-                    self._schedule.fail(thread, _CANCELLED)
-                self._records.unmark(kind, name)
+                for thread in self._drop([found.id if found else work]):
+                    if thread != work:
+                        self._schedule.fail(thread, _CANCELLED)
+
+    def title(self, thread: str) -> str:
+        """Return a thread's title: the one it was given, or its work's, or else its name."""
+        _check_name(thread)
+        with self._monitor:
+            work = self._records.followers.get(thread)
+            return self._records.titles.get(thread, work.title if work else thread)
+
+    def rename(self, thread: str, title: str) -> None:
+        """Give a thread a title. Its name stays."""
+        _check_name(thread)
+        expect("title", title, isinstance(title, str), "a string")
+        title = " ".join(title.split())
+        if not 0 < len(title) <= MAX_TITLE:
+            raise UsageError(f"A title is 1 to {MAX_TITLE} characters.")
+        with self._monitor:
+            self._check_exists(thread)
+            self._records.set_title(thread, title)
+            self._monitor.say("renamed", title, thread=thread)
+
+    def delete(self, thread: str) -> None:
+        """Delete a thread and its messages. One that is being answered is refused."""
+        _check_name(thread)
+        with self._monitor:
+            self._check_exists(thread)
+            if self._schedule.state(thread) not in ("idle", "error"):
+                raise RefusedError("It is being answered. Cancel that, and let it end.", "state")
+            work = self._records.followers.get(thread)
+            self._drop([work.id if work else thread])  # what a restart left unfinished
+            self._records.delete(thread)
+            self._monitor.say("deleted", thread=thread)
 
     def state(self, work: str) -> str:
-        """Return a thread's state: idle, routing, waiting, thinking, tool or error."""
+        """Return a thread's state: idle, routing, waiting, thinking, tool, cancelling or error."""
         _check_name(work)
         with self._monitor:
             return self._schedule.state(work)
@@ -175,7 +207,8 @@ class Looper:
         expect("limit", limit, type(limit) is int and limit >= 0, "0 or more")
         with self._monitor:
             id = before.id if isinstance(before, Shown) else before
-            return self._records.page(thread, id, limit)
+            begun = {t.shown_call.id: t.shown_call for t in self._schedule.placed if t.shown_call}
+            return [begun.get(one.id, one) for one in self._records.page(thread, id, limit)]
 
     def stop(self) -> None:
         """Cancel all work for good, and refuse messages until `start`. Wait for started calls."""
@@ -183,9 +216,7 @@ class Looper:
             with self._monitor:
                 if not self._closed:
                     self._stopped = True
-                    self._schedule.cut_all()
-                    for kind, name in self._records.marks():
-                        self._records.unmark(kind, name)
+                    self._drop(None)
         finally:
             self._wait_for_calls()
 
@@ -246,6 +277,44 @@ class Looper:
         if self._closed:
             raise RefusedError("The looper is closed. Make a new one on its store.", "unavailable")
 
+    def _check_exists(self, thread: str) -> None:
+        self._check_open()
+        self._records.separate_scopes()
+        if self._records.next_number(thread) == 1:
+            raise RefusedError(f"Nothing has been sent to {thread!r}.", "unknown")
+
+    def _admit(self, thread: str) -> None:
+        """Raise RefusedError unless the thread can be given something to answer."""
+        self._check_open()
+        if self._stopped:
+            raise RefusedError("The agent is stopped. Start it, then send again.", "busy")
+        self._records.separate_scopes()
+        if work := self._records.followers.get(thread):
+            self._schedule.check_room(work)
+
+    def _drop(self, names: list[str] | None) -> list[str]:
+        """Cancel the named works and routings, or all. Return the threads that were waiting."""
+        turns = self._schedule.turns.copy()
+        if names is None:
+            self._schedule.cut_all()
+        else:
+            self._schedule.cut(names)
+        dropped = []
+        for kind, name in self._records.marks():
+            if names is None or name in names:
+                if kind == UNFINISHED and name in turns:
+                    threads = turns[name].unanswered()
+                else:
+                    threads = list(dict.fromkeys(e["thread"] for e in self._owed(kind, name)))
+                self._records.unmark(kind, name)  # first: a full disk may still allow this
+                for thread in threads:
+                    line = new_entry("tool", history.CANCELLED_LINE, cancelled=True)
+                    self._records.append(thread, line)
+                    self._records.set_problem(thread, None)
+                    self._monitor.show(thread, shown(line))
+                dropped += threads
+        return dropped
+
     def _put_in_scope(self, thread: str, scope: str) -> None:
         if thread not in self._records.scopes:
             self._records.set_scope(thread, scope)
@@ -271,8 +340,8 @@ class Looper:
             return  # the mark is this looper's own
         owed = self._owed(kind, name)
         threads = dict.fromkeys(entry["thread"] for entry in owed)
-        if owed and owed[-1]["role"] == "user":  # or else it is the line of an earlier resume
-            self._add(owed[-1]["thread"], new_entry("tool", turn.RESUMED_LINE, resumed=True))
+        if owed and "resumed" not in owed[-1]:
+            self._add(owed[-1]["thread"], new_entry("tool", history.RESUMED_LINE, resumed=True))
             if work:
                 self._schedule.turns[work.id].took.update(threads)
             return
@@ -290,9 +359,9 @@ class Looper:
             return [e for e in self._records.newest_first(name) if e["number"] >= start][::-1]
         if kind == UNFINISHED and work:
             entries = self._records.entries(work)
-            messages = turn.to_messages(entries)
+            messages = history.to_messages(entries)
             if messages and messages[-1].role != "assistant":
-                return [e for e in entries if e["place"] >= start and turn.is_input(e)]
+                return [e for e in entries if e["place"] >= start and history.is_input(e)]
         return []
 
     def _wait_for_calls(self) -> None:

@@ -7,6 +7,7 @@ work/ID              its title, and the place at which it took each thread that 
 unfinished/ID        written before a turn's first message; holds that message's place
 unrouted/NAME        written before a message that awaits routing; holds its number
 scope/NAME           the thread's scope, if it was given one; written before its message
+title/NAME           the thread's title, if it was renamed
 problem/NAME         why the thread's last message got no answer
 
 An entry's NUMBER orders it in its thread, and its `place` among all the threads of its work.
@@ -41,6 +42,8 @@ from ..._core.errors import (
 from ..._core.loop import CassetteCursor
 from ..._core.messages import Event
 from ..._system.secrets import redact
+from . import history
+from .history import AnsweredMessages, Entry
 
 if TYPE_CHECKING:
     import sqlite3
@@ -54,9 +57,11 @@ class Shown:
     role: str
     text: str
     at: str
-    state: str | None = None  # of a call: running, done or refused
+    state: str | None = None  # of a call: running, waiting, done, refused or unknown
     input: dict[str, Any] | None = None
     output: str | None = None
+    changes: dict[str, Any] | None = None  # the receipt of an assistant's Python call
+    figures: list[str] | None = None  # what that call drew, as data URLs
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ def problem_of(error: BaseException) -> Problem:
 
 @dataclass(kw_only=True)
 class ThreadEvent(Event):
-    """A looper's event. `type` is message, delta, retry, state, working, failed or notice."""
+    """A looper's event. The manual lists each `type`."""
 
     thread: str | None = None
     id: str | None = None  # the message that is shown or being written
@@ -331,9 +336,6 @@ class SqliteStore:
 
 FORMAT = "peterlite-looper/1"
 UNFINISHED, UNROUTED = "unfinished", "unrouted"
-MAX_READ = 2_000  # the newest entries of a thread that a turn looks at
-
-Entry = dict[str, Any]
 
 
 def new_id() -> str:
@@ -350,7 +352,7 @@ def new_entry(role: str, text: str, *, id: str | None = None, **fields: Any) -> 
 def shown(entry: Entry) -> Shown:
     """Return an entry as the message that users see."""
     required = [entry[name] for name in ("id", "role", "text", "at")]
-    optional = [entry.get(name) for name in ("state", "input", "output")]
+    optional = [entry.get(name) for name in ("state", "input", "output", "changes", "figures")]
     return Shown(*required, *optional)
 
 
@@ -363,9 +365,14 @@ class LooperWork:
 
     def __init__(self, id: str, title: str, follows: dict[str, int]) -> None:
         self.id, self.title, self.follows = id, title, follows
-        self.entries: list[Entry] | None = None  # held only while a turn needs them
         self.bookmark: CassetteCursor | None = None
         self.has_run = self.has_failed = False
+        self.unload()
+
+    def unload(self) -> None:
+        """Free the memory of its history, which the next turn then reads from the store."""
+        self.answered = AnsweredMessages()
+        self.entries: list[Entry] | None = None  # those that follow the answered ones
 
 
 class LooperRecords:
@@ -373,7 +380,10 @@ class LooperRecords:
 
     def __init__(self, store: KeyValueStore, report_error: Callable[[str], None]) -> None:
         self._store, self._report_error = store, report_error
+        # These two are kept from the first write on. Until then, another looper may be the writer.
         self._numbers: dict[str, int] = {}
+        self._threads: set[str] | None = None
+        self._is_writer = False
         self._is_separated = False
 
     @cached_property
@@ -398,6 +408,16 @@ class LooperRecords:
     def scopes(self) -> dict[str, str]:
         """The scope of each thread that has one."""
         return {name: scope for name, (scope,) in self._all("scope", ("scope",))}
+
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        """The title of each thread that was renamed."""
+        return {name: title for name, (title,) in self._all("title", ("title",))}
+
+    def set_title(self, thread: str, title: str) -> None:
+        """Store a thread's title."""
+        self._set(_key("title", thread), {"title": title})
+        self.titles[thread] = title
 
     def set_scope(self, thread: str, scope: str) -> None:
         """Store a thread's scope."""
@@ -452,29 +472,60 @@ class LooperRecords:
 
     def unmark(self, kind: str, name: str) -> None:
         """Delete a mark, if it exists."""
-        if self._store.get(_key(kind, name)) is not None:
-            self._store.delete(_key(kind, name))
+        self._delete(_key(kind, name))
 
     def next_number(self, thread: str) -> int:
         """Return the number that the thread's next entry gets."""
-        if thread not in self._numbers:
-            self._numbers[thread] = max((int(k[-12:]) for k in self._keys(thread)), default=0) + 1
-        return self._numbers[thread]
+        if thread in self._numbers:
+            return self._numbers[thread]
+        keys = self._store.list(f"{_key('thread', thread)}/")
+        number = max((int(key[-12:]) for key in keys), default=0) + 1
+        if self._is_writer:
+            self._numbers[thread] = number
+        return number
 
     def next_place(self, work: LooperWork) -> int:
         """Return the place that the work's next entry gets."""
-        places = [*work.follows.values(), *(entry["place"] for entry in self.entries(work)[-1:])]
-        return max(places, default=0) + 1
+        newest = [entry["place"] for entry in self.entries(work)[-1:]]
+        return max([work.answered.place, *work.follows.values(), *newest]) + 1
 
-    def append(self, thread: str, entry: Entry) -> None:
-        """Store an entry at the end of a thread, and of the work that follows the thread."""
+    def append(self, thread: str, entry: Entry) -> Entry:
+        """Store an entry at the end of a thread and of its work, and return it as it is held."""
         work, number = self.followers.get(thread), self.next_number(thread)
         if work:
             entry["place"] = self.next_place(work)
-        self._set(f"{_key('thread', thread)}/{number:012}", entry)
-        self._numbers[thread] += 1
+        self._set(_entry_key(thread, number), entry)
+        self._numbers[thread] = number + 1
+        if self._threads is not None:
+            self._threads.add(thread)
+        held = {**entry, "thread": thread, "number": number}
         if work:
-            self.entries(work).append({**entry, "thread": thread})
+            self.entries(work).append(held)
+        return held
+
+    def rewrite(self, held: Entry, entry: Entry) -> None:
+        """Put `entry` in the place of one that is held. It is known even if the write fails."""
+        held.update(entry)
+        self._set(_entry_key(held["thread"], held["number"]), {**entry, "place": held["place"]})
+
+    def set_answered(self, work: LooperWork) -> None:
+        """Note that all of a work's entries have their answer."""
+        work.answered.add(self.entries(work))
+        work.entries = []
+
+    def delete(self, thread: str) -> None:
+        """Delete a thread. Its scope goes last, so that what a crash leaves stays private."""
+        if work := self.followers.get(thread):
+            self._unfollow(work, thread)
+        self.set_problem(thread, None)
+        self._delete(_key("title", thread))
+        self.titles.pop(thread, None)
+        self._numbers.pop(thread, None)
+        self._threads = None
+        for key in sorted(self._store.list(f"{_key('thread', thread)}/"), reverse=True):
+            self._store.delete(key)
+        self._delete(_key("scope", thread))
+        self.scopes.pop(thread, None)
 
     def follow(self, work: LooperWork, thread: str) -> None:
         """Make `work` follow a thread, and add the thread's waiting entries to it."""
@@ -486,7 +537,7 @@ class LooperRecords:
         self.followers[thread] = work
 
     def entries(self, work: LooperWork) -> list[Entry]:
-        """Return the work's entries, in the order in which it took them."""
+        """Return the work's entries since `set_answered`, in the order in which it took them."""
         if work.entries is None:
             found = [e for thread, at in work.follows.items() for e in self._taken(thread, at)]
             work.entries = sorted(found, key=lambda entry: entry["place"])
@@ -494,13 +545,16 @@ class LooperRecords:
 
     def threads(self) -> list[str]:
         """Return the names of the threads that have an entry."""
-        return sorted({unquote(key.split("/")[1]) for key in self._store.list("thread/")})
+        threads = self._threads or {unquote(k.split("/")[1]) for k in self._store.list("thread/")}
+        if self._is_writer:
+            self._threads = threads
+        return sorted(threads)
 
     def newest_first(self, thread: str) -> Iterator[Entry]:
         """Yield a thread's entries, newest first, each with its `thread` and `number`."""
-        for key in reversed(self._keys(thread)):
-            if entry := self._get(key, ("id", "role", "text", "at")):
-                yield {**entry, "thread": thread, "number": int(key[-12:])}
+        for number in range(self.next_number(thread) - 1, 0, -1):
+            if entry := self._get(_entry_key(thread, number), ("id", "role", "text", "at")):
+                yield {**entry, "thread": thread, "number": number}
 
     def page(self, thread: str, before: str | None, limit: int) -> list[Shown]:
         """Return the newest `limit` messages before the one with the id `before`, oldest first."""
@@ -514,15 +568,30 @@ class LooperRecords:
         self._set(_key("work", work.id), {"title": work.title, "follows": work.follows})
         self.followers.update(dict.fromkeys(work.follows, work))
 
+    def _unfollow(self, work: LooperWork, thread: str) -> None:
+        """Take a thread from its work. The other threads' copies of its answers become replies."""
+        follows = {other: at for other, at in work.follows.items() if other != thread}
+        if follows:
+            reads = {
+                entry["read"] for entry in self.newest_first(thread) if history.is_reply(entry)
+            }
+            for held in itertools.chain.from_iterable(map(self.newest_first, follows)):
+                if "copy" in held and held["read"] in reads:
+                    reads.remove(held["read"])
+                    reply = {k: v for k, v in held.items() if k not in ("copy", "thread", "number")}
+                    self.rewrite(held, reply)
+            id = work.id if work.id in follows else next(iter(follows))
+            self._save(LooperWork(id, work.title if id == work.id else id, follows))
+        if work.id not in follows:
+            self._delete(_key("work", work.id))
+        del self.followers[thread]
+
     def _taken(self, thread: str, place: int) -> list[Entry]:
         """Return a thread's entries, giving `place` to those that waited for routing."""
-        entries = list(itertools.islice(self.newest_first(thread), MAX_READ))[::-1]
+        entries = list(itertools.islice(self.newest_first(thread), history.MAX_READ))[::-1]
         # A note about a restart goes before the waiting messages, so that those are answered.
-        waited = sorted((e for e in entries if "place" not in e), key=lambda e: e["role"] == "user")
+        waited = sorted((e for e in entries if "place" not in e), key=lambda e: "resumed" not in e)
         return [{**e, "place": place} for e in waited] + [e for e in entries if "place" in e]
-
-    def _keys(self, thread: str) -> list[str]:
-        return sorted(self._store.list(f"{_key('thread', thread)}/"))
 
     def _names(self, kind: str) -> list[str]:
         return [unquote(key.partition("/")[2]) for key in sorted(self._store.list(f"{kind}/"))]
@@ -533,8 +602,10 @@ class LooperRecords:
 
     def _get(self, key: str, fields: tuple[str, ...]) -> dict[str, Any] | None:
         text = self._store.get(key)
+        if text is None:
+            return None
         try:
-            value = json.loads(text or "")
+            value = json.loads(text)
         except ValueError:
             value = None
         if isinstance(value, dict) and value.keys() >= set(fields):
@@ -547,7 +618,16 @@ class LooperRecords:
             self._store.set("format", FORMAT)
             self._is_new = False
         self._store.set(key, json.dumps(value))
+        self._is_writer = True
+
+    def _delete(self, key: str) -> None:
+        if self._store.get(key) is not None:
+            self._store.delete(key)
 
 
 def _key(kind: str, name: str) -> str:
     return f"{kind}/{quote(name, safe='')}"
+
+
+def _entry_key(thread: str, number: int) -> str:
+    return f"{_key('thread', thread)}/{number:012}"

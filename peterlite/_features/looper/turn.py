@@ -1,138 +1,30 @@
-"""One turn of a looper: build the model's history, run its tool calls, and store its replies."""
+"""One turn of a looper: ask the model, run its tool calls, and store each step."""
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import copy
-import json
 import math
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..._core.errors import ProviderError, RefusedError, ReplayError, UsageError, expect, unknown
+from ..._core.errors import ProviderError, RefusedError, UsageError, expect, unknown
 from ..._core.loop import CassetteCursor, ReplayContext, recorded_result, run_turn
 from ..._core.messages import Event, Message, Reply, ToolCall, unanswered
 from ..._core.model import Budget, Meter, Model, Request
 from ..._core.schema import Mismatch
-from ..._core.tools import Outcome, Tool, checked_arguments, failure, tool
+from ..._core.tools import Outcome, Tool, checked_arguments, failure, invoke, result_text, tool
 from ..._replay.send import send
 from ..._system.secrets import redact
-from .records import (
-    MAX_READ,
-    Entry,
-    LooperRecords,
-    LooperWork,
-    Monitor,
-    new_entry,
-    new_id,
-    problem_of,
-    shown,
-)
-
-MAX_CHARACTERS = 400_000
-RESUMED_LINE = "A restart cut this off. Going on with it."
-RESUMED_NOTE = (
-    "The program restarted while this was being handled, and some steps may have taken effect. "
-    "Check what is already done before you repeat anything, then go on."
-)
-SHORTENED_NOTE = (
-    "The oldest messages of this conversation are left out for lack of room. If an answer depends "
-    "on them, say so and ask, and do not guess."
-)
-_UNKNOWN = "The result of this call was not recorded. It may or may not have taken effect."
-_LEFT_OUT = "[left out to save space]"
-
-
-def error_text(code: str, message: str) -> str:
-    """Return an error as the JSON text that the model reads."""
-    return json.dumps({"error": {"code": code, "message": message}}, ensure_ascii=False)
-
-
-def is_input(entry: Entry) -> bool:
-    """Tell whether an entry needs an answer: a user's message, or the line that a resume adds."""
-    return entry["role"] == "user" or "resumed" in entry
-
-
-def is_reply(entry: Entry) -> bool:
-    """Tell whether an entry is a reply of the model, other than a copy for another thread."""
-    return entry["role"] == "assistant" and "copy" not in entry
-
-
-def to_messages(entries: list[Entry]) -> list[Message]:
-    """Turn a work's entries into the messages that the model reads.
-
-    A reply is put after the last message that its request read, so that a message which arrived
-    meanwhile still looks unanswered.
-    """
-    inputs = deque(filter(is_input, entries))
-    results: dict[str, list[Entry]] = {}
-    for entry in entries:
-        results.setdefault(entry.get("reply", ""), []).append(entry)
-    messages: list[Message] = []
-    for entry in entries:
-        if is_reply(entry):
-            while inputs and inputs[0]["place"] <= entry["read"]:
-                messages.append(_input(inputs.popleft()))
-            if messages:  # the message it answered may be too old to have been read
-                messages += _step(entry, results.get(entry["id"], []))
-    return messages + [_input(entry) for entry in inputs]
-
-
-def _input(entry: Entry) -> Message:
-    return Message("user", RESUMED_NOTE if "resumed" in entry else entry["text"])
-
-
-def _step(reply: Entry, entries: list[Entry]) -> list[Message]:
-    """Return a reply and a result for each of its calls. Calls that never ran are left out."""
-    calls = [ToolCall(**call) for call in reply.get("calls", ())]
-    results = [
-        (entry["output"], entry["state"] != "done") for entry in entries if "output" in entry
-    ]
-    # With no line about skipped calls, the one after the last result may have been running.
-    began = next((len(calls) - e["skipped"] for e in entries if "skipped" in e), len(results) + 1)
-    ran = tuple(calls[:began])
-    results += [(error_text("outcome_unknown", _UNKNOWN), True)] * len(ran)
-    if not (ran or reply["text"]):
-        return []
-    opaque = reply.get("opaque") if len(ran) == len(calls) else None
-    return [Message("assistant", reply["text"], tool_calls=ran, opaque=opaque)] + [
-        Message("tool", text, call_id=call.id, is_error=is_error)
-        for call, (text, is_error) in zip(ran, results, strict=False)
-    ]
-
-
-def size(messages: list[Message]) -> int:
-    """Count the characters of the messages' text and arguments."""
-    return sum(len(m.text) + sum(len(str(c.arguments)) for c in m.tool_calls) for m in messages)
-
-
-def fitted(messages: list[Message], limit: int) -> list[Message]:
-    """Shorten the messages to `limit` characters.
-
-    The oldest exchanges go first, except the last two; then the oldest arguments and results.
-    """
-    over = size(messages) - limit
-    first = 0
-    is_user = [message.role == "user" for message in messages]
-    starts = [at for at in range(len(messages)) if is_user[at] and not (at and is_user[at - 1])]
-    for start in starts[1:-1]:
-        if over > 0:
-            over -= size(messages[first:start])
-            first = start
-    kept = messages[first:]
-    for at, message in enumerate(kept):
-        if over > 0 and (message.tool_calls or message.role == "tool"):
-            calls = tuple(replace(call, arguments={}) for call in message.tool_calls)
-            text = message.text if calls else min(message.text, _LEFT_OUT, key=len)
-            kept[at] = replace(message, text=text, tool_calls=calls)
-            over -= size([message]) - size([kept[at]])
-    return kept
-
+from . import history
+from .history import Entry, error_text, fitted, is_input, is_reply, size, to_messages
+from .records import LooperRecords, LooperWork, Monitor, Shown, new_entry, new_id, problem_of, shown
 
 MAX_OUTPUT = 30_000
+STILL_RUNNING = "cancelled, but still running"
 
 
 def as_tools(given: Any) -> dict[str, Tool]:
@@ -185,34 +77,31 @@ def code_of(outcome: Outcome) -> str:
 def _run_tool(
     call: ToolCall, tools: Mapping[str, Tool], report_error: Callable[[BaseException], None]
 ) -> Outcome:
-    try:
-        if call.name not in tools:
-            raise RefusedError(unknown("tool", call.name, tools), "unknown_tool")
-        if call.error:
-            raise Mismatch(call.error)
-        found = tools[call.name]
-        result = found.function(**checked_arguments(found, copy.deepcopy(call.arguments)))
+    def succeeded(result: object) -> Outcome:
         if isinstance(result, Outcome):
             return result
-        text = result if isinstance(result, str) else _as_text(result)
+        text = result_text(result)
         return Outcome(text, {"value": text})
-    except ReplayError:
-        raise
-    except Mismatch as problem:
-        code, message = "invalid", f"Nothing was run. {problem}"
-    except RefusedError as refusal:
-        code, message = refusal.code or "failed", str(refusal)
-    except (Exception, SystemExit) as error:
-        report_error(error)  # only the host gets the details: the chat may hold strangers
-        code, message = "failed", "The tool failed."
-    return failure(code, error_text(code, message))
 
+    def failed(error: BaseException) -> Outcome:
+        if isinstance(error, Mismatch):
+            code, message = "invalid", f"Nothing was run. {error}"
+        elif isinstance(error, RefusedError):
+            code, message = error.code or "failed", str(error)
+        else:
+            report_error(error)  # only the host gets the details: the chat may hold strangers
+            code, message = "failed", "The tool failed."
+        return failure(code, error_text(code, message))
 
-def _as_text(result: object) -> str:
+    if call.name not in tools:
+        return failed(RefusedError(unknown("tool", call.name, tools), "unknown_tool"))
+    if call.error:
+        return failed(Mismatch(call.error))
     try:
-        return json.dumps(result, ensure_ascii=False)
-    except (TypeError, ValueError, RecursionError):
-        return str(result)
+        arguments = checked_arguments(tools[call.name], copy.deepcopy(call.arguments))
+    except Exception as error:  # converting them may run the host's own classes
+        return failed(error)
+    return invoke(tools[call.name], arguments, succeeded, failed)
 
 
 def _capped(text: str) -> str:
@@ -220,7 +109,15 @@ def _capped(text: str) -> str:
     return f"{text[:half]}\n[{over:,} characters left out]\n{text[-half:]}" if over > 0 else text
 
 
-_UNLIMITED = Budget(tokens=None, cost=None, steps=None)  # `max_calls` is the only limit
+class _NoMeter(Meter):
+    """Counts nothing: `max_calls` is the only limit, and an estimate would read every message."""
+
+    def __init__(self) -> None:
+        super().__init__(Budget(tokens=None, cost=None, steps=None))
+
+    def charge(self, request: Request, reply: Reply) -> None:
+        return
+
 
 # The turn whose tool runs here, for a host whose tools ask in the chat or wait.
 current: contextvars.ContextVar[LooperTurn] = contextvars.ContextVar("looper turn")
@@ -258,7 +155,8 @@ class LooperTurn:
     ) -> None:
         self.work, self._records, self._monitor = work, records, monitor
         self._read_setup, self._max_calls = setup, max_calls
-        self.meter, self.trail = Meter(_UNLIMITED), ReplayContext()
+        self.meter: Meter = _NoMeter()
+        self.trail = ReplayContext()
         self.cancel, self.context = self.meter.cancel, contextvars.copy_context()
         self.messages: list[Message] = []
         self.state = "waiting"
@@ -269,8 +167,11 @@ class LooperTurn:
         self.took: dict[str, None] = {}  # the threads to tell if it fails
         self._read = 0  # the place of the last entry that a request has read
         self._matched = 0  # the same, when the cassette was last given a prompt
+        self.shown_call: Shown | None = None  # the call that has begun, as it now stands
+        self.attached: dict[str, Any] = {}  # what the host adds to that call's message
+        self._stored_call: Entry | None = None
         self._calls = 0
-        self._room = MAX_CHARACTERS
+        self._room = history.MAX_CHARACTERS
         self._reply_id = self._call_id = ""
 
     def run(self, end: Callable[[], None]) -> None:
@@ -283,6 +184,7 @@ class LooperTurn:
                 self._take()
                 if self.messages[-1].role == "assistant":
                     self.work.bookmark = self.trail.bookmark
+                    self._records.set_answered(self.work)
                     return end()
             for event in run_turn(self, send):
                 self._pass_on(event)
@@ -293,9 +195,14 @@ class LooperTurn:
         self._inputs = list(filter(is_input, entries))
         self.thread = self._inputs[-1]["thread"]
         self.took[self.thread] = None
-        whole = to_messages(entries)
-        self.messages = fitted(whole, self._room)
-        self._is_shortened = len(self.messages) < len(whole) or len(entries) >= MAX_READ
+        answered, newest = self.work.answered, to_messages(entries)
+        most = history.MAX_READ * len(self.work.follows)
+        answered.trim(most - len(newest), history.MAX_CHARACTERS - size(newest))
+        self.messages = whole = answered.messages + newest
+        if answered.size + size(newest) > self._room:
+            self.messages = fitted(whole, self._room)
+        is_cut = len(self.messages) < len(whole) or len(entries) >= history.MAX_READ
+        self._is_shortened = is_cut or answered.is_shortened
 
     def _pass_on(self, event: Event) -> None:
         if event.type in ("text", "retry", "notice"):
@@ -326,14 +233,15 @@ class LooperTurn:
         results = self.trail.results
         self.trail.begin(ask, cassette_name(self.model))
         self.trail.results = results
-        self.trail.earlier = [entry["text"] for entry in said if entry["place"] < newest]
+        earlier = [entry["text"] for entry in said if entry["place"] < newest]
+        self.trail.earlier = self.work.answered.prompts + earlier
         self._matched = self._read
 
     def request(self) -> Request:
         """Return the next request to the model."""
         system, tools = self._setup.system, tuple(self._setup.tools.values())
         if self._is_shortened:
-            system = f"{system}\n\n{SHORTENED_NOTE}".strip()
+            system = f"{system}\n\n{history.SHORTENED_NOTE}".strip()
         return Request(
             tuple(self.messages), system=system, tools=tools, cancel=self.cancel, owner=self
         )
@@ -383,7 +291,7 @@ class LooperTurn:
         for entry in entries:
             if is_input(entry) and answered < entry["place"] <= up_to:
                 asking.add(entry["thread"])
-            elif "copy" in entry and entry["read"] > answered:  # a crash came before the original
+            elif "cancelled" in entry or ("copy" in entry and entry["read"] > answered):
                 asking.discard(entry["thread"])
         return [thread for thread in self.took if thread in asking]
 
@@ -398,28 +306,42 @@ class LooperTurn:
         with self._monitor:
             self.cancel.check()
             self._call_id = new_id()
-            self._monitor.show(self.thread, shown(self._call_entry(call, "running", "running")))
+            running = shown(self._call_entry(call, "running", "running"))
+            self._monitor.show(self.thread, running)
         with self._monitor:  # taken anew, because the listener may cancel the turn on that event
             self.cancel.check()
-            self.state = "tool"
+            # This is what the chat keeps if the process dies during the call.
+            unknown = self._call_entry(call, "outcome_unknown", "unknown")
+            self._stored_call = self._records.append(self.thread, unknown)
+            self.state, self.shown_call, self.attached = "tool", running, {}
             self._calls += 1
         outcome = perform(call, self._setup.tools, self.trail.bookmark, self._report_error)
         self.trail.results.append(outcome.evidence)
         result = Message("tool", outcome.text, call_id=call.id, is_error=outcome.is_error)
         state = "refused" if result.is_error else "done"
         entry = self._call_entry(call, code_of(outcome), state)
-        entry.update(output=outcome.text, reply=self._reply_id)
+        entry.update(self.attached, output=outcome.text, reply=self._reply_id)
         with self._monitor:  # kept even if the turn is cut: the call may have taken effect
             self.state, self._call_id = "thinking", ""
             self.messages.append(result)
-            self._monitor.show(self.thread, shown(entry))
-            try:
-                self._records.append(self.thread, entry)
-            except Exception:  # the work's next turn must still know what the call did
-                place = self._records.next_place(self.work)
-                self._records.entries(self.work).append({**entry, "place": place})
-                raise
+            self._end_call(entry)
         return result
+
+    @contextlib.contextmanager
+    def waiting(self, for_what: str) -> Iterator[None]:
+        """Show the call that has begun as waiting, until the block succeeds."""
+        with self._monitor:
+            self.describe_call(f"waiting {for_what}", "waiting")
+        yield
+        with self._monitor:
+            self.describe_call(STILL_RUNNING if self.cancel.is_set() else "running", "running")
+
+    def describe_call(self, words: str, state: str) -> None:
+        """Say how the call that has begun now stands. Call it with the monitor held."""
+        if self.shown_call:
+            name = unanswered(self.messages)[0].name
+            self.shown_call = replace(self.shown_call, text=f"{name}: {words}", state=state)
+            self._monitor.show(self.thread, self.shown_call)
 
     def skip_rest(self, code: str) -> None:
         """Store one line for the calls that will not run. Call it with the monitor held."""
@@ -428,11 +350,21 @@ class LooperTurn:
             what = rest[0].name if len(rest) == 1 else f"{len(rest)} calls"
             never_began = len(rest) - 1 if self.state == "tool" else len(rest)
             fields = {"state": "refused", "reply": self._reply_id, "skipped": never_began}
-            self._keep(new_entry("tool", f"{what}: {code}", id=self._call_id, **fields))
+            line = new_entry("tool", f"{what}: {code}", id=self._call_id, **fields)
+            if self._stored_call:
+                self._end_call(line)
+            else:
+                self._keep(line)
 
     def _call_entry(self, call: ToolCall, word: str, state: str) -> Entry:
         fields = {"state": state, "input": call.arguments}
         return new_entry("tool", f"{call.name}: {word}", id=self._call_id, **fields)
+
+    def _end_call(self, entry: Entry) -> None:
+        assert self._stored_call
+        stored, self._stored_call, self.shown_call = self._stored_call, None, None
+        self._monitor.show(self.thread, shown(entry))
+        self._records.rewrite(stored, entry)
 
     def _keep(self, entry: Entry, thread: str | None = None) -> None:
         thread = thread or self.thread

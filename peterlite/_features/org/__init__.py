@@ -59,7 +59,7 @@ class Org:
             if on_event is not None:
                 self.person.listen(on_event)
             self.skills, self.connections = Skills(manager), Connections(manager)
-            self.agents = Agents(manager, self.connections, offered, named)
+            self.agents = Agents(manager, self.connections, offered, named, spaces)
             export_manager(manager, self.agents, self.connections, self.skills)
             opened.callback(self.connections._close)
             opened.callback(self.agents._close)
@@ -88,7 +88,7 @@ class Org:
     def close(self) -> None:
         """Interrupt all work, which resumes at the next opening.
 
-        Wait for calls that have started.
+        Wait for calls that have started and cannot be interrupted.
         """
         self._opened.close()
 

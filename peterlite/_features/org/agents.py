@@ -5,6 +5,8 @@ from __future__ import annotations
 import builtins
 import contextlib
 import json
+import os
+import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,10 +15,12 @@ from typing import Any, Protocol
 from ..._core.errors import PeterError, RefusedError, UsageError, choose, expect, unknown
 from ..._core.model import Model
 from ..._core.tools import tool
+from ..._models.choose import missing_key
 from ..._models.choose import resolve as resolve_model
+from ..._models.listing import models as catalog_models
 from ..looper.records import Problem, Shown, problem_of
 from .hub import Actor, check_name
-from .manager import TOOLS, Connections, Manager, Record, Skills, record_of
+from .manager import TOOLS, ConnectionInfo, Connections, Manager, Record, Skills, record_of
 
 
 class RunningAgent(Protocol):
@@ -60,7 +64,8 @@ FIELDS = (
 class AgentHandle:
     """A handle on an agent, which reaches its chats through the person's bindings.
 
-    `status` (idle, working, stopped or unavailable) and the other FIELDS are read on each access.
+    `status` (idle, working, stopping, stopped or unavailable) and the other FIELDS are read anew
+    on each access.
     """
 
     def __init__(self, agents: Agents, fields: dict[str, Any]) -> None:
@@ -86,7 +91,7 @@ class AgentHandle:
     @property
     def working(self) -> bool:
         """Whether the agent is handling a message."""
-        return bool(self.status == "working")
+        return self.status in ("working", "stopping")
 
     def send(self, chat: str, text: str) -> str:
         """Store a message in a chat, which is new if the name is, and return its id."""
@@ -99,7 +104,7 @@ class AgentHandle:
         return [Shown(**message) for message in found]
 
     def chats(self) -> list[dict[str, Any]]:
-        """Return each chat's `id`, `title`, `at`, `state` and `problem`, newest first."""
+        """Return each chat's `id`, `title`, `at`, `state`, `problem` and `retry`, newest first."""
         return list(self._person.call(self.id, "list"))
 
     def problem(self, chat: str) -> Problem | None:
@@ -110,6 +115,18 @@ class AgentHandle:
     def cancel(self, chat: str) -> None:
         """Cancel the turn that is answering in a chat."""
         self._person.call(self.id, "cancel", chat=chat)
+
+    def retry(self, chat: str) -> None:
+        """Try again to answer a chat that has a problem."""
+        self._person.call(self.id, "retry", chat=chat)
+
+    def rename(self, chat: str, title: str) -> None:
+        """Give a chat a title. Its name stays."""
+        self._person.call(self.id, "rename", chat=chat, title=title)
+
+    def delete(self, chat: str) -> None:
+        """Delete a chat and its messages, unless it is being answered."""
+        self._person.call(self.id, "delete", chat=chat)
 
     def approvals(self) -> list[dict[str, Any]]:
         """Return the calls that wait for approval."""
@@ -137,9 +154,10 @@ class Agents:
         connections: Connections,
         providers: dict[str, AgentProvider],
         models: dict[str, Model],
+        workspaces: Mapping[str, object],
     ) -> None:
         self._manager, self._hub, self._connections = manager, manager.hub, connections
-        self._providers, self._models = providers, models
+        self._providers, self._models, self._workspaces = providers, models, workspaces
         self._records, self._skills, self._drafts = manager.agents, manager.skills, manager.drafts
         self._folder = manager.folder("agents")
         self._running: dict[str, RunningAgent] = {}
@@ -209,6 +227,7 @@ class Agents:
         """Cancel the agent's work. Its chats can be read, and a message is refused `busy`."""
         id = self._change(agent, stopped=True)["id"]
         if running := self._running.get(id):
+            self._manager.changed("agents")  # it is stopping
             running.stop()  # without the lock: it waits for calls, which may take long
         with self._manager.lock:
             if id in self._running and not self._records.find(id)["stopped"]:  # started meanwhile
@@ -263,8 +282,17 @@ class Agents:
         self._manager.changed("agents")
 
     def choices(self) -> dict[str, builtins.list[str]]:
-        """Return the names of the providers, and of the models that the Org was given."""
-        return {"providers": [*self._providers], "models": [*self._models]}
+        """Return the names of the providers, the Org's models and workspaces, and other models."""
+        return {
+            "providers": [*self._providers],
+            "models": [*self._models],
+            "workspaces": [*self._workspaces],
+            "catalog": [model.name for model in catalog_models()],
+        }
+
+    def check_model(self, model: str | None = None) -> str:
+        """Say which key or sign-in a model is known to lack, or return "". Nothing is contacted."""
+        return missing_key(self._choose(model)[0])
 
     def _choose(self, model: Model | str | None) -> tuple[Model, Record]:
         """Return the model and the fields to store for it.
@@ -382,7 +410,7 @@ class Agents:
     def _describe(self, record: Record) -> AgentHandle:
         id, running = record["id"], self._running.get(record["id"])
         if record["stopped"]:
-            status = "stopped"
+            status = "stopping" if running and running.working else "stopped"
         elif id in self._errors:
             status = "unavailable"
         elif running and running.working:
@@ -400,6 +428,14 @@ def _check_instructions(text: str) -> str:
     if len(text) > MAX_INSTRUCTIONS:
         raise RefusedError(f"Instructions may have {MAX_INSTRUCTIONS:,} characters.", "too_large")
     return text
+
+
+def _split(command: str) -> list[str]:
+    """Split a command as it is typed in a shell. On Windows a backslash is no escape."""
+    try:
+        return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+    except ValueError as error:
+        raise UsageError(f"The command cannot be read: {error}.") from None
 
 
 def export_manager(
@@ -426,6 +462,19 @@ def export_manager(
     def add(name: str, description: str, text: str, files: dict[str, str] | None = None) -> None:
         skills.add({"name": name, "description": description, "text": text, "files": files})
 
+    def read_skill(name: str) -> dict[str, Any]:
+        return manager.skills.find(name)
+
+    def connect(
+        name: str,
+        url: str | None = None,
+        command: list[str] | str | None = None,
+        secrets: dict[str, str] | None = None,
+        wait: bool = True,
+    ) -> ConnectionInfo:
+        words = _split(command) if isinstance(command, str) else command
+        return connections.create(name, url=url, command=words, secrets=secrets, wait=wait)
+
     def get() -> dict[str, Any]:
         """Return the caller's own instructions and skills. No argument can name another agent."""
         record = manager.agents.find(manager.hub.caller)
@@ -445,12 +494,17 @@ def export_manager(
 
     list_agents = tool(lambda: [agent._fields for agent in agents.list()], name="list")
     list_skills = tool(lambda: summaries([one.name for one in skills.list()]), name="list")
-    running = [agents.start, agents.stop, agents.remove, agents.choices, list_agents]
+    running = [agents.start, agents.stop, agents.remove, agents.choices, agents.check_model]
     changing = [create, set_model, agents.update, agents.expose, agents.unexpose]
     offered: dict[str, list[Any]] = {
-        "agents": [*running, *changing],
-        "connections": [connections.create, connections.list, connections.get, connections.remove],
-        "skills": [add, list_skills, skills.remove],
+        "agents": [list_agents, *running, *changing],
+        "connections": [
+            tool(connect, name="create"),
+            connections.list,
+            connections.get,
+            connections.remove,
+        ],
+        "skills": [add, list_skills, tool(read_skill, name="get"), skills.remove],
     }
     manager.actor.export("settings", "agent.settings@1", [get, skill])
     for name, methods in offered.items():

@@ -63,7 +63,8 @@ class HubDatabase:
         try:
             hold = connect(path.with_suffix(".lock"), "BEGIN EXCLUSIVE; COMMIT;", exclusive=True)
         except ConfigError as error:
-            if "database is locked" not in str(error):  # Python 3.10 has no SQLite error codes
+            # These are SQLite's words: Python 3.10 does not give its error codes.
+            if "database is locked" not in str(error.__context__):
                 raise
             raise RefusedError(
                 f"{path.parent} is open already, here or in another process. Close that Org, or "

@@ -1,0 +1,169 @@
+"""Turn a work's stored entries into the messages that its model reads, within the limits."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+from ..._core.messages import Message, ToolCall
+
+Entry = dict[str, Any]
+
+MAX_READ = 2_000  # the newest entries of a thread that a turn looks at
+MAX_CHARACTERS = 400_000
+
+# An entry with one of these keys is a line of the looper's: what the chat shows, and the model.
+RESUMED_LINE = "A restart cut this off. Going on with it."
+RESUMED_NOTE = (
+    "The program restarted while this was being handled, and some steps may have taken effect. "
+    "Check what is already done before you repeat anything, then go on."
+)
+RETRIED_LINE = "Trying again."
+RETRIED_NOTE = "That got no answer. Answer it now, without repeating steps that are done."
+CANCELLED_LINE = "Cancelled."
+CANCELLED_NOTE = (
+    "The user cancelled the request above. Drop it: do not answer it or go on with it, unless "
+    "they ask again."
+)
+_NOTES = {"resumed": RESUMED_NOTE, "retried": RETRIED_NOTE, "cancelled": CANCELLED_NOTE}
+
+SHORTENED_NOTE = (
+    "The oldest messages of this conversation are left out for lack of room. If an answer depends "
+    "on them, say so and ask, and do not guess."
+)
+_UNKNOWN = "The result of this call was not recorded. It may or may not have taken effect."
+_LEFT_OUT = "[left out to save space]"
+
+
+def error_text(code: str, message: str) -> str:
+    """Return an error as the JSON text that the model reads."""
+    return json.dumps({"error": {"code": code, "message": message}}, ensure_ascii=False)
+
+
+def is_input(entry: Entry) -> bool:
+    """Tell whether an entry needs an answer: a user's message, or the line of a resume or retry."""
+    return entry["role"] == "user" or "resumed" in entry or "retried" in entry
+
+
+def is_reply(entry: Entry) -> bool:
+    """Tell whether an entry is a reply of the model, other than a copy for another thread."""
+    return entry["role"] == "assistant" and "copy" not in entry
+
+
+def since_cancel(entries: list[Entry]) -> list[Entry]:
+    """Return the entries that follow the last cancellation."""
+    start = max((at + 1 for at, entry in enumerate(entries) if "cancelled" in entry), default=0)
+    return entries[start:]
+
+
+def to_messages(entries: list[Entry]) -> list[Message]:
+    """Turn a work's entries into the messages that the model reads.
+
+    A reply is put after the last message that its request read, so that a message which arrived
+    meanwhile still looks unanswered.
+    """
+    inputs = deque(entry for entry in entries if is_input(entry) or "cancelled" in entry)
+    results: dict[str, list[Entry]] = {}
+    for entry in entries:
+        results.setdefault(entry.get("reply", ""), []).append(entry)
+    messages: list[Message] = []
+    for entry in entries:
+        if is_reply(entry):
+            while inputs and inputs[0]["place"] <= entry["read"]:
+                messages.append(_input(inputs.popleft()))
+            if messages:  # the message it answered may be too old to have been read
+                messages += _step(entry, results.get(entry["id"], []))
+    return messages + [_input(entry) for entry in inputs]
+
+
+def _input(entry: Entry) -> Message:
+    notes = (note for key, note in _NOTES.items() if key in entry)
+    return Message("user", next(notes, entry["text"]))
+
+
+def _step(reply: Entry, entries: list[Entry]) -> list[Message]:
+    """Return a reply and a result for each of its calls. Calls that never ran are left out."""
+    calls = [ToolCall(**call) for call in reply.get("calls", ())]
+    results = [
+        (entry["output"], entry["state"] != "done") for entry in entries if "output" in entry
+    ]
+    # With no line about skipped calls, the one after the last result may have been running.
+    began = next((len(calls) - e["skipped"] for e in entries if "skipped" in e), len(results) + 1)
+    ran = tuple(calls[:began])
+    results += [(error_text("outcome_unknown", _UNKNOWN), True)] * len(ran)
+    if not (ran or reply["text"]):
+        return []
+    opaque = reply.get("opaque") if len(ran) == len(calls) else None
+    return [Message("assistant", reply["text"], tool_calls=ran, opaque=opaque)] + [
+        Message("tool", text, call_id=call.id, is_error=is_error)
+        for call, (text, is_error) in zip(ran, results, strict=False)
+    ]
+
+
+def size(messages: list[Message]) -> int:
+    """Count the characters of the messages' text and arguments."""
+    return sum(len(m.text) + sum(len(str(c.arguments)) for c in m.tool_calls) for m in messages)
+
+
+def fitted(messages: list[Message], limit: int) -> list[Message]:
+    """Shorten the messages to `limit` characters.
+
+    The oldest exchanges go first, except the last two; then the oldest arguments and results.
+    """
+    over = size(messages) - limit
+    first = 0
+    for start in _exchange_starts(messages)[1:-1]:
+        if over > 0:
+            over -= size(messages[first:start])
+            first = start
+    kept = messages[first:]
+    for at, message in enumerate(kept):
+        if over > 0 and (message.tool_calls or message.role == "tool"):
+            calls = tuple(replace(call, arguments={}) for call in message.tool_calls)
+            text = message.text if calls else min(message.text, _LEFT_OUT, key=len)
+            kept[at] = replace(message, text=text, tool_calls=calls)
+            over -= size([message]) - size([kept[at]])
+    return kept
+
+
+def _exchange_starts(messages: list[Message]) -> list[int]:
+    is_user = [message.role == "user" for message in messages]
+    return [at for at in range(len(messages)) if is_user[at] and not (at and is_user[at - 1])]
+
+
+class AnsweredMessages:
+    """The finished exchanges of a work, kept as messages so that no later turn reads them again."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.prompts: list[str] = []  # what the user said, for a cassette to match on
+        self.size = 0
+        self.place = 0  # of the last entry that was added
+        self.is_shortened = False
+
+    def add(self, entries: list[Entry]) -> None:
+        """Add entries that end in an answer."""
+        messages = to_messages(entries)
+        self.messages += messages
+        self.size += size(messages)
+        self.prompts += [entry["text"] for entry in entries if entry["role"] == "user"]
+        del self.prompts[:-MAX_READ]
+        self.place = entries[-1]["place"]
+        self.is_shortened |= len(entries) >= MAX_READ
+
+    def trim(self, count: int, characters: int) -> None:
+        """Drop the oldest exchanges, except the last, to fit so many messages and characters.
+
+        A tenth more goes, so that the next requests begin alike and caches keep serving them.
+        """
+        if len(self.messages) <= count and self.size <= characters:
+            return
+        count, characters = count - count // 10, characters - characters // 10
+        first = 0
+        for start in _exchange_starts(self.messages)[1:]:
+            if len(self.messages) - first > count or self.size > characters:
+                self.size -= size(self.messages[first:start])
+                self.is_shortened, first = True, start
+        del self.messages[:first]

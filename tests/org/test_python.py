@@ -1,0 +1,133 @@
+"""An assistant's Python: cancelling it, sharing its workspace, and what a chat keeps of it."""
+
+import socket
+import threading
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import py, unreachable
+from support.standing import agent_model, reply, until
+
+from peterlite import cassette
+
+FOREVER = "import time\nprint('begun')\nbegun.set()\nwhile True:\n    time.sleep(0.01)"
+
+
+def running_what_is_said():
+    def answer(request):
+        last = request.messages[-1]
+        return last.text if last.role == "tool" else py(last.text)
+
+    return agent_model(answer)
+
+
+def make(org, workspace, mode="auto", model=None):
+    return org.agents.create(
+        "a", model=model or running_what_is_said(), workspace=workspace, mode=mode
+    )
+
+
+def lines(agent, chat="chat"):
+    return [message.text for message in agent.history(chat)[1:]]
+
+
+@pytest.mark.parametrize("how", ["cancel", "stop", "close"])
+def test_code_that_never_ends_is_interrupted_and_recorded(org, reopen, how):
+    begun = threading.Event()
+    agent = make(org, {"begun": begun})
+    agent.send("chat", FOREVER)
+    assert begun.wait(30)
+    if how == "cancel":
+        agent.cancel("chat")
+    elif how == "stop":
+        org.agents.stop("a")
+    assert how == "close" or org.settled(30)
+    call = reopen().agents.get("a").history("chat")[1]
+    assert call.text == "python: cancelled" and call.output.startswith("begun")
+
+
+def test_a_native_call_shows_as_running_until_it_returns_and_nothing_runs_after_it(org):
+    ours, theirs = socket.socketpair()
+    space = {"send": theirs.sendall, "xs": [1]}
+    agent = make(org, space)
+    with ours, theirs:
+        agent.send("chat", "send(bytes(50_000_000))\nwhile True:\n    pass\nxs.clear()")
+        ours.recv(1)  # it is now inside the call, which cannot end until we read the rest
+        agent.cancel("chat")
+        assert lines(agent) == ["python: cancelled, but still running", "Cancelled."]
+        assert (agent.chats()[0]["state"], agent.status) == ("cancelling", "working")
+        stopping = threading.Thread(target=org.agents.stop, args=["a"])
+        stopping.start()
+        until(lambda: agent.status == "stopping")
+        ours.close()
+        stopping.join(30)
+    assert (agent.status, space["xs"]) == ("stopped", [1])
+    assert agent.history("chat")[1].state == "refused"
+
+
+def test_a_question_in_mid_run_is_withdrawn_by_a_cancel(org):
+    agent = make(org, {"names": ["out", ".txt"]}, mode="edits")
+    agent.send("chat", "import os\nprint('begun')\nopen(os.path.join('..', ''.join(names)), 'w')")
+    until(agent.approvals)
+    agent.cancel("chat")
+    assert org.settled(30) and agent.approvals() == [] and not Path("../out.txt").exists()
+    assert lines(agent) == ["python: cancelled", "Cancelled."]
+    assert "7" in reply(agent, "3 + 4")
+
+
+def test_one_chats_code_runs_at_a_time_on_a_workspace(org, hold):
+    agent = make(org, {"hold": lambda: hold(), "xs": []})
+    agent.send("first", "hold(); xs.append(1)")
+    hold.reached()
+    for chat in ("second", "third"):
+        agent.send(chat, f"xs.append({chat!r}); xs")
+        until(lambda chat=chat: lines(agent, chat) == ["python: waiting for another chat's code"])
+    agent.cancel("third")
+    until(lambda: lines(agent, "third") == ["python: cancelled", "Cancelled."])
+    hold.release()
+    assert org.settled(30) and "[1, 'second']" in lines(agent, "second")[-1]
+
+
+def test_a_call_that_waits_for_approval_leaves_the_workspace_to_others(org):
+    agent = make(org, {"xs": [1]}, mode="manual")
+    agent.send("writer", "open('out.txt', 'w').write(str(xs))")
+    (question,) = until(agent.approvals)
+    agent.send("reader", "len(xs)")
+    until(lambda: lines(agent, "reader") == ["python: done", "1"])
+    agent.answer(question["id"], True)
+    assert org.settled(30) and Path("out.txt").read_text() == "[1]"
+
+
+@pytest.mark.parametrize("changed", [None, "variable", "file"])
+def test_a_replay_drifts_when_the_data_changes_though_the_output_does_not(org, changed):
+    def run(model, xs, text):
+        Path("in.txt").write_text(text)
+        agent = make(org, {"xs": xs}, model=model)
+        agent.send("chat", "n = len(xs) + len(open('in.txt').read()); xs.append(0)")
+        assert org.settled(30)
+        problem = agent.problem("chat")
+        org.agents.remove("a")
+        return problem
+
+    with cassette("c.jsonl"):
+        assert run(running_what_is_said(), [1], "a") is None
+    with cassette("c.jsonl", replay="replay"):
+        xs, text = [2] if changed == "variable" else [1], "b" if changed == "file" else "a"
+        problem = run(unreachable(), xs, text)
+    if changed:
+        assert ("xs" if changed == "variable" else "in.txt") in problem.message
+    else:
+        assert problem is None
+
+
+def test_an_approval_and_its_call_carry_the_diff_whatever_names_the_columns_have(org, reopen):
+    agent = make(org, {"df": pd.DataFrame({("a", 1): [1, 2]})}, mode="manual")
+    agent.send("chat", "df.iloc[0, 0] = 5")
+    (question,) = until(agent.approvals)
+    agent.answer(question["id"], True)
+    assert org.settled(30)
+    for changes in (question["changes"], reopen().agents.get("a").history("chat")[1].changes):
+        assert changes["rows"][0][:2] == ["df", "mutated"]
+        assert changes["tables"]["df"]["cells_changed"] == {"('a', 1)": 1}
+        assert changes["tables"]["df"]["examples"][0]["after"] == "5"
