@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import queue
 import signal
@@ -15,8 +16,12 @@ from urllib.parse import unquote
 
 from .._core.concurrency import Cancelled
 from .._core.errors import RefusedError
+from .._core.hints import convert
+from .._core.schema import Mismatch
 from .._system import loopback
 from .._system.loopback import RequestRefused, ServerRequest, ServerResponse
+from .._workspace.changes import Changes, TableDiff
+from .markdown import changes_html, markdown_html
 from .output import say
 
 if TYPE_CHECKING:
@@ -25,15 +30,17 @@ if TYPE_CHECKING:
 
 MAX_BEHIND = 10_000  # events that a slow listener may lag by before its stream is ended
 KEEP_ALIVE_SECONDS = 15.0
+_CLOSING_SECONDS = 5.0  # for which `serve` waits for a call that cannot be interrupted
+_SCRIPTS = ("page.js", "chat.js", "dialogs.js", "elements.js", "server.js")
 _FILES = {
     "/": ("page.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    **{f"/{name}": (name, "text/javascript") for name in _SCRIPTS},
 }
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types renderer",
     "Referrer-Policy": "no-referrer",
 }
 _STATUSES = {
@@ -87,6 +94,8 @@ class OrgServer(loopback.Server):
                 case "POST", ["v1", "call", slot, method]:
                     result = actor.call(slot, method, **_arguments(request))
                     return loopback.json_response({"result": result})
+                case "POST", ["v1", "render"]:
+                    return loopback.json_response({"result": _rendered(_arguments(request))})
         except RefusedError as error:
             raise RequestRefused(_STATUSES.get(error.code, 502), error.code, str(error)) from None
         routes = "POST /v1/call/SLOT/METHOD, GET /v1/slots or GET /v1/events"
@@ -130,6 +139,29 @@ def _arguments(request: ServerRequest) -> dict[str, Any]:
     return given
 
 
+class _StoredChanges(Changes):
+    """A receipt as a chat stores it. Making one raises Mismatch if it has another shape."""
+
+    def __init__(self, rows: object, tables: object) -> None:
+        super().__init__()
+        self._stored: list[tuple[str, str, str]] = convert(rows, list[tuple[str, str, str]], "rows")
+        self.tables = convert(tables, dict[str, TableDiff], "tables")
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        return self._stored
+
+
+def _rendered(source: dict[str, Any]) -> str:
+    """Return a reply or a receipt as HTML for the page."""
+    match source:
+        case {"markdown": str(text)}:
+            return markdown_html(text)
+        case {"changes": {"rows": rows, "tables": tables}}:
+            with contextlib.suppress(Mismatch):
+                return changes_html(_StoredChanges(rows, tables))
+    raise RequestRefused(400, "invalid", "Send a reply's `markdown`, or a call's `changes`.")
+
+
 def add_serve(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `peterlite serve`."""
     parser.add_argument("directory", metavar="DIR", help="the Org's folder; made if it is missing")
@@ -147,7 +179,11 @@ def _run(arguments: argparse.Namespace) -> int:
         signal.signal(number, signal.SIG_DFL)  # a second one need not wait for a started call
         ended.set()
 
-    with Org(arguments.directory) as org, (server := OrgServer(org, arguments.port)):
+    with contextlib.ExitStack() as opened:
+        org = Org(arguments.directory)
+        opened.callback(_close, org)
+        server = OrgServer(org, arguments.port)
+        opened.callback(server.close)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, end)
         found = {"url": server.url, "token": server.token, "page": server.page}
@@ -159,3 +195,12 @@ def _run(arguments: argparse.Namespace) -> int:
         while not ended.wait(1 if sys.platform == "win32" else None):  # there, waits ignore Ctrl-C
             pass
     return 0
+
+
+def _close(org: Org) -> None:
+    """Close the Org, but do not wait for long. Its records are whole at any moment."""
+    closing = threading.Thread(target=org.close, name="peterlite-closing", daemon=True)
+    closing.start()
+    closing.join(_CLOSING_SECONDS)
+    if closing.is_alive():
+        say("a call could not be interrupted. Its chat will show that its outcome is unknown.")

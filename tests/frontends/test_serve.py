@@ -7,6 +7,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import child_environment, cli
@@ -119,13 +120,27 @@ def test_the_token_the_origin_the_host_and_the_size_are_checked(person):
     assert person.ask("POST", path, **{"Content-Length": "5000000"}) == (413, "too_large")
 
 
-def test_the_page_holds_no_secret_no_outside_asset_and_no_way_to_parse_markup(person):
-    for path in ("/", "/page.css", "/page.js"):
+def test_the_page_holds_no_secret_and_no_outside_asset(person):
+    for path in org_server._FILES:
         with Client(person.address, "").request("GET", path) as response:
             text = response.read().decode()
         assert "default-src 'none'" in response.headers["Content-Security-Policy"]
         assert len(text) > 1000 and person.token not in text
-        assert not re.search(r"https?:|@import|innerHTML|outerHTML|insertAdjacentHTML", text)
+        assert not re.search(r"https?://|@import|outerHTML|insertAdjacentHTML", text)
+        assert re.findall(r"innerHTML.*", text) in ([], ["innerHTML = await rendered(source);"])
+
+
+def test_replies_and_receipts_are_rendered_with_their_text_kept_as_text(person):
+    def render(**source):
+        return person.ask("POST", "/v1/render", json.dumps(source))
+
+    assert "<strong>&lt;b&gt;</strong>" in render(markdown="**<b>**")["result"]
+    example = {"row": "0", "column": "n", "before": "<i>", "after": "2"}
+    receipt = {"rows": [["df", "mutated", "<b>"]], "tables": {"df": {"examples": [example]}}}
+    html = render(changes=receipt)["result"]
+    assert "&lt;b&gt;" in html and "&lt;i&gt;" in html and "<b>" not in html
+    for wrong in ({}, {"markdown": 1}, {"changes": {"rows": [[1]], "tables": {}}}):
+        assert render(**wrong) == (400, "invalid")
 
 
 @pytest.mark.parametrize("why", ["revoked", "closed", "behind"])
@@ -160,17 +175,26 @@ def test_the_command_serves_and_loses_nothing_when_it_is_killed(server):
         made = first.call("agents", "create", name="a", model="anthropic/m", python=True)
         program = program_for(first, made["id"])
         program.call("helper", "send", chat="c", text="Write x.")
-        until(lambda: first.call(f"{made['id']}.approvals", "list"))
+        approvals = f"{made['id']}.approvals"
+        until(lambda: first.call(approvals, "list"))
         done = cli("serve", "org")
         assert done.returncode == 1 and "open already" in done.stderr
     with command(server) as (child, second):
         program.address = first.address = second.address
         assert first.call("agents", "list") == (401, "unauthorized")
         until(lambda: program.call("helper", "history", chat="c")[-1]["text"] == "Checked.")
-        assert [m["role"] for m in program.call("helper", "history", chat="c")] == [
+        history = program.call("helper", "history", chat="c")
+        assert [m["state"] or m["role"] for m in history] == [
             "user",
+            "unknown",
             "tool",
             "assistant",
         ]
+        loop = "open('begun', 'w').close()\nimport time\nwhile True:\n    time.sleep(0.2)"
+        server.script = [{"tool": "python", "input": {"code": loop}}]
+        program.call("helper", "send", chat="c", text="Loop.")
+        (question,) = until(lambda: second.call(approvals, "list"))
+        second.call(approvals, "answer", id=question["id"], allow=True)
+        until(Path("begun").exists)
         child.terminate()
         assert child.wait(30) == 0 or sys.platform == "win32"

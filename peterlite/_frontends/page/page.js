@@ -1,248 +1,202 @@
-// Text reaches the page only as text nodes; the server's policy refuses to parse any as markup.
+// The page: the list of agents and chats, and what stands around the open chat.
 
-const PAGE = 50;
-const DOING = { routing: "Reading…", waiting: "Waiting for a free place…", thinking: "Thinking…", tool: "Working…" };
-const $ = (id) => document.getElementById(id);
+import { drawQuestions, hearChat, scrollToEnd, showChat } from "./chat.js";
+import { drawConnections, drawSkills, editAgent, isDown, renameChat } from "./dialogs.js";
+import { $, el, reconcile, reporting, say } from "./elements.js";
+import { call, listen, pause } from "./server.js";
 
-// The token comes in the fragment, which no server sees, and leaves the address bar at once.
-if (location.hash) sessionStorage.token = location.hash.slice(1);
-history.replaceState(null, "", "/");
-addEventListener("hashchange", () => location.reload());
-const headers = { Authorization: `Bearer ${sessionStorage.token ?? ""}` };
-
-let agents = null; // each with its `chats` and `approvals`
-let open = JSON.parse(sessionStorage.open ?? "{}"); // { agent, chat }; a new chat has no name yet
-let shown = new Map(); // message id: element
-let editing = null;
-let offline = "";
-const drafts = new Map();
-
-function el(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children.filter(Boolean));
-  return node;
-}
-
-function say(id, text) {
-  if ($(id).textContent !== (text ?? "")) $(id).textContent = text ?? "";
-  $(id).hidden = !text;
-}
-
-async function call(slot, method, input = {}) {
-  const response = await fetch(`/v1/call/${slot}/${method}`, { method: "POST", headers, body: JSON.stringify(input) });
-  const body = await response.json();
-  if (body.error) throw new Error(body.error.message);
-  return body.result;
-}
-
-const reporting = (action, where = "banner") => async (event) => {
-  event?.preventDefault();
-  try {
-    say(where, where === "banner" ? offline : "");
-    await action(event);
-  } catch (error) {
-    say(where, error.message);
-  }
+const DOING = {
+  routing: "Reading…",
+  waiting: "Waiting for a free place…",
+  thinking: "Thinking…",
+  tool: "Working…",
+  cancelling: "Cancelled, but a call is still running. It may yet take effect.",
 };
 
-function keepingTheEnd(change) {
-  const box = $("scroll");
-  const atEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 60;
-  change();
-  if (atEnd) box.scrollTop = box.scrollHeight;
-}
+let agents = null; // each with its `chats` and `approvals`
+let connections = [];
+let open = JSON.parse(sessionStorage.open ?? "{}"); // { agent, chat }; a new chat has no name yet
+const unsent = new Map(); // what was typed in each chat
+
+const currentAgent = () => agents?.find((agent) => agent.id === open.agent);
+const currentChat = () => currentAgent()?.chats.find((chat) => chat.id === open.chat);
+const isOff = (agent) => ["stopping", "stopped", "unavailable"].includes(agent.status);
 
 // Agents, chats and questions are read again whenever an event says that one has changed.
 
-const stale = new Set();
+const stale = new Set(); // of slots, or "all"
 let refreshing = null;
 
-function refresh(id = "all") {
-  stale.add(id);
+function refresh(slot = "all") {
+  stale.add(slot);
   return (refreshing ??= (async () => {
     try {
       while (stale.size) {
-        await new Promise((done) => setTimeout(done, 40));
+        await pause(40);
         const wanted = new Set(stale);
+        const isStale = (one) => wanted.has("all") || wanted.has(one);
         stale.clear();
-        agents = await Promise.all((await call("agents", "list")).map((agent) => detailed(agent, wanted)));
+        if (isStale("connections") || isStale("agents")) connections = await call("connections", "list");
+        if (isStale("skills") && $("skills-dialog").open) await drawSkills();
+        agents = await Promise.all((await call("agents", "list")).map((agent) => detailed(agent, isStale(agent.id))));
         if (!currentAgent() && agents.length) choose(agents[0].id, agents[0].chats[0]?.id);
-        keepingTheEnd(draw);
+        draw();
       }
     } catch (error) {
-      say("banner", offline || error.message);
+      say($("banner"), error.message);
     } finally {
       refreshing = null;
     }
   })());
 }
 
-async function detailed(agent, wanted) {
+async function detailed(agent, isStale) {
   const old = agents?.find((one) => one.id === agent.id);
-  if (old && !wanted.has("all") && !wanted.has(agent.id)) return { ...old, ...agent };
+  if (old && !isStale) return { ...old, ...agent };
   const list = (slot) => call(slot, "list").catch(() => []); // its provider may offer none
   const [chats, approvals] = await Promise.all([list(agent.id), list(`${agent.id}.approvals`)]);
   return { ...agent, chats, approvals };
 }
 
-const currentAgent = () => agents?.find((agent) => agent.id === open.agent);
+function hear(event) {
+  if (event.type === "offline") return say($("banner"), event.reason);
+  if (event.type === "ready") {
+    say($("banner"), "");
+    return refresh().then(() => currentAgent() && showChat(open.agent, open.chat));
+  }
+  if (event.type !== "delta" || event.data.piece === 0) refresh(event.slot.split(".")[0]);
+  if (event.type === "deleted" && event.slot === open.agent && event.data.chat === open.chat) choose(open.agent);
+  hearChat(event);
+}
+
+// Drawing.
 
 function draw() {
+  const focused = document.activeElement;
   const agent = currentAgent();
-  const chat = agent?.chats.find((one) => one.id === open.chat);
-  const questions = agent?.approvals.filter((one) => one.chat === open.chat) ?? [];
+  const isAsked = agents.some((one) => one.approvals.length);
+  document.title = isAsked ? "Approval needed · peterlite" : "peterlite";
+  $("unfold").classList.toggle("approval", isAsked);
+  $("settings").hidden = $("composer").hidden = $("messages").hidden = !agent;
   drawList();
-  drawQuestions(agent, questions);
-  $("head").hidden = $("composer").hidden = !agent;
-  $("messages").hidden = !agent;
-  const invitation = agent ? `Start a chat with ${agent.name}.` : "No agents yet. Create one to begin.";
-  say("empty", agents && !(agent && open.chat) ? invitation : "");
-  say("problem", agent?.error ?? (chat?.problem && !DOING[chat.state] ? `No answer. ${chat.problem.message}` : ""));
-  say("doing", questions.length ? "Waiting for your answer" : DOING[chat?.state]);
-  $("activity").hidden = $("doing").hidden;
-  document.title = agents?.some((one) => one.approvals.length) ? "Approval needed · peterlite" : "peterlite";
-  if (!agent) return;
-  const off = agent.status === "stopped" || agent.status === "unavailable";
-  const python = (agent.options.python || agent.options.workspace) && `Python (${agent.options.mode})`;
-  say("name", agent.name);
-  say("about", [agent.model ?? "default model", python, ...agent.connections].filter(Boolean).join(" · "));
-  say("toggle", off ? "Start" : "Stop");
-  $("text").disabled = $("send").disabled = off;
-  $("text").placeholder = off ? `${agent.name} is ${agent.status}` : `Message ${agent.name}`;
+  drawHead(agent);
+  drawStatus(agent, currentChat());
+  drawConnections(connections, agents);
+  if (!focused.isConnected || focused.closest("[hidden]")) focusChat();
 }
 
-let listed = "";
+function drawHead(agent) {
+  const own = connections.filter((one) => agent?.connections.includes(one.name));
+  const python = agent && (agent.options.workspace ? `Python on ${agent.options.workspace}` : agent.options.python && "Python");
+  const tools = (agent?.connections ?? []).map((name) => (own.some((one) => one.name === name && isDown(one)) ? `${name} (down)` : name));
+  say($("name"), agent?.name ?? "peterlite");
+  say($("about"), agent && [agent.model ?? "default model", python && `${python} (${agent.options.mode})`, ...tools].filter(Boolean).join(" · "));
+  say($("toggle"), agent && (isOff(agent) ? "Start" : "Stop"));
+  say($("outage"), own.filter(isDown).map(({ name, error }) => `${name} is down, so its tools cannot be used: ${error.split("\n")[0]}`).join("\n"));
+  if (agent) $("text").placeholder = isOff(agent) ? `${agent.name} is ${agent.status}` : `Message ${agent.name}`;
+}
+
+function drawStatus(agent, chat) {
+  const questions = agent?.approvals.filter((one) => one.chat === open.chat) ?? [];
+  const doing = DOING[chat?.state];
+  drawQuestions(agent, questions);
+  $("chat-head").hidden = !chat;
+  say($("title"), chat?.title);
+  if (agent) say($("empty"), !open.chat && `Start a chat with ${agent.name}.`);
+  else say($("empty"), "No agents yet. Create one to begin.");
+  say($("problem"), agent?.error ?? (chat?.problem && !doing && `No answer. ${chat.problem.message}`));
+  $("failure").hidden = $("problem").hidden;
+  $("retry").hidden = !agent || isOff(agent);
+  if (questions.length) say($("doing"), "Waiting for your answer");
+  else say($("doing"), doing && chat.retry ? `No reply yet: ${chat.retry}` : doing);
+  $("activity").hidden = $("doing").hidden;
+  $("activity").classList.toggle("delayed", Boolean(chat?.retry) || chat?.state === "cancelling");
+  $("cancel").hidden = chat?.state === "cancelling";
+}
+
+function chatTag(agent, chat) {
+  if (agent.approvals.some((one) => one.chat === chat.id)) return "approval";
+  if (chat.state === "cancelling") return "cancelling";
+  if (DOING[chat.state]) return "working";
+  return chat.problem ? "failed" : "";
+}
+
+function rowsOf(agent) {
+  const row = (kind, label, tag, chat) => ({ id: `${agent.id} ${kind} ${kind === "chat" ? chat : ""}`, agent: agent.id, kind, label, tag, chat });
+  const status = agent.status === "idle" ? "" : agent.status;
+  const head = row("agent", agent.name, agent.approvals.length ? "approval" : status, agent.approvals[0]?.chat ?? agent.chats[0]?.id);
+  if (agent.id !== open.agent) return [head];
+  return [head, row("fresh", "+ New chat", ""), ...agent.chats.map((chat) => row("chat", chat.title, chatTag(agent, chat), chat.id))];
+}
 
 function drawList() {
-  const row = (label, tag, agent, chat, more) => ({ label, tag, agent: agent.id, chat, ...more });
-  const rows = (agents ?? []).map((agent) => {
-    const asks = (chat) => agent.approvals.some((one) => one.chat === chat.id);
-    const tag = (chat) => (asks(chat) ? "approval" : DOING[chat.state] ? "working" : chat.problem ? "failed" : "");
-    const chats = agent.id !== open.agent ? [] : [
-      row("+ New chat", "", agent, undefined, { className: "fresh", current: !open.chat }),
-      ...agent.chats.map((chat) => row(chat.title, tag(chat), agent, chat.id, { current: chat.id === open.chat })),
-    ];
-    const status = agent.approvals.length ? "approval" : agent.status === "idle" ? "" : agent.status;
-    return [row(agent.name, status, agent, agent.approvals[0]?.chat ?? agent.chats[0]?.id), ...chats];
-  });
-  if (listed === (listed = JSON.stringify(rows))) return; // drawing again would lose a click or the focus
-  const button = ({ label, tag, agent, chat, className = "", current }) =>
-    el("button", { className, title: label, ariaCurrent: current ? "true" : null, onclick: () => choose(agent, chat) },
-      el("span", { className: "label" }, label), tag && el("span", { className: `tag ${tag}` }, tag));
-  $("agents").replaceChildren(...rows.map(([head, ...chats]) =>
-    el("li", {}, button(head), chats.length && el("ul", {}, ...chats.map((chat) => el("li", {}, button(chat)))))));
+  reconcile($("agents"), agents.flatMap(rowsOf),
+    ({ kind }) => el("li", { className: kind, role: "none" }, el("button", {}, el("span", { className: "label" }), el("span"))),
+    ({ firstChild: button }, { kind, label, tag, agent, chat }) => {
+      button.title = label;
+      button.ariaCurrent = kind !== "agent" && chat === open.chat ? "true" : null;
+      button.onclick = () => {
+        choose(agent, chat);
+        if (kind === "agent") return; // its chats are now listed, to choose from
+        document.body.classList.remove("unfolded");
+        focusChat();
+      };
+      say(button.firstChild, label);
+      say(Object.assign(button.lastChild, { className: `tag ${tag}` }), tag);
+    });
+  placeTabStop();
 }
 
-function drawQuestions(agent, questions) {
-  for (const card of [...$("approvals").children]) if (!questions.some((one) => one.id === card.id)) card.remove();
-  for (const { id, text } of questions.filter((one) => !$(one.id))) {
-    const reason = el("input", { placeholder: "Reason, if you deny", ariaLabel: "Reason" });
-    const answer = (allow) => reporting(() => call(`${agent.id}.approvals`, "answer", { id, allow, reason: reason.value }));
-    $("approvals").append(el("section", { id, className: "question" },
-      el("h2", {}, "Approval needed"), el("pre", {}, text),
-      el("footer", {}, reason, el("button", { onclick: answer(false) }, "Deny"),
-        el("button", { className: "primary", onclick: answer(true) }, "Allow"))));
-  }
+// The list is one tab stop, within which the arrow keys move.
+
+const listed = () => [...$("agents").querySelectorAll("button")];
+
+function placeTabStop() {
+  const buttons = listed();
+  const stop = buttons.find((one) => one === document.activeElement) ?? buttons.find((one) => one.ariaCurrent) ?? buttons[0];
+  for (const button of buttons) button.tabIndex = button === stop ? 0 : -1;
 }
 
-// The open chat.
+$("agents").addEventListener("focusin", placeTabStop);
+$("agents").onkeydown = (event) => {
+  const buttons = listed();
+  const at = buttons.indexOf(event.target);
+  const to = { ArrowUp: at - 1, ArrowDown: at + 1, Home: 0, End: buttons.length - 1 }[event.key];
+  if (to === undefined) return;
+  event.preventDefault();
+  buttons[to]?.focus();
+};
+
+// On a touch screen, focusing the text field would cover the chat with the keyboard.
+function focusChat() {
+  $(matchMedia("(pointer: coarse)").matches || $("composer").hidden ? "scroll" : "text").focus();
+}
+
+// What the user does.
 
 function choose(agent, chat) {
-  drafts.set(JSON.stringify(open), $("text").value);
+  unsent.set(JSON.stringify(open), $("text").value);
   open = { agent, chat };
   sessionStorage.open = JSON.stringify(open);
-  $("text").value = drafts.get(sessionStorage.open) ?? "";
-  reload();
+  $("text").value = unsent.get(sessionStorage.open) ?? "";
+  showChat(agent, chat);
   draw();
-  $("text").focus();
+  if (document.activeElement === document.body) focusChat();
 }
 
-function reload() {
-  shown = new Map();
-  $("messages").replaceChildren();
-  $("earlier").hidden = true;
-  if (open.chat) reporting(() => load())();
-}
-
-async function load(before) {
-  const mine = shown;
-  const messages = await call(open.agent, "history", { chat: open.chat, before, limit: PAGE + 1 });
-  if (mine !== shown) return;
-  $("earlier").hidden = messages.length <= PAGE;
-  const page = messages.slice(-PAGE);
-  const fromEnd = $("scroll").scrollHeight - $("scroll").scrollTop;
-  $("messages").prepend(...page.map(render));
-  $("scroll").scrollTop = $("scroll").scrollHeight - (before ? fromEnd : 0);
-  $("earlier").onclick = reporting(() => load(page[0].id));
-}
-
-function render({ id, role, text, input, output, at }) {
-  const old = shown.get(id);
-  const plain = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  const given = Object.entries(input ?? {}).map(([name, value]) => (name === "code" ? value : `${name}: ${plain(value)}`));
-  const parts = [given.join("\n"), output].filter(Boolean).map((part) => el("pre", {}, part));
-  const node = parts.length ? el("details", { open: old?.open }, el("summary", {}, text), ...parts) : el("p", {}, text);
-  Object.assign(node, { className: role, title: at ? new Date(at).toLocaleString() : "" });
-  old?.replaceWith(node);
-  shown.set(id, node);
-  return node;
-}
-
-function hear({ type, slot, data }) {
-  if (type === "ready") {
-    say("banner", (offline = ""));
-    return refresh().then(() => currentAgent() && reload());
-  }
-  if (type !== "delta") refresh(slot.split(".")[0]);
-  if (slot !== open.agent || data.chat !== open.chat) return;
-  keepingTheEnd(() => {
-    const add = (node) => node.isConnected || $("messages").append(node);
-    if (type === "message") add(render(data.message));
-    if (type === "notice") add(el("p", { className: "tool" }, data.text));
-    if (type === "delta") {
-      if (!shown.has(data.id)) add(Object.assign(render({ id: data.id, role: "assistant" }), { ariaBusy: "true" }));
-      if (shown.get(data.id).ariaBusy) shown.get(data.id).append(data.text);
-    }
-    if (type === "retry" || (type === "state" && data.text === "idle")) dropUnfinished();
-  });
-}
-
-// Pieces of a reply that was cancelled, failed or is being asked for again were never stored.
-function dropUnfinished() {
-  for (const [id, node] of shown) if (node.ariaBusy && shown.delete(id)) node.remove();
-}
-
-async function listen() {
-  for (;;) {
-    try {
-      const response = await fetch("/v1/events", { headers });
-      if (response.status === 401) break;
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      for (let rest = "", piece; !(piece = await reader.read()).done; ) {
-        const lines = (rest + piece.value).split("\n");
-        rest = lines.pop();
-        for (const line of lines) if (line.startsWith("data: ")) hear(JSON.parse(line.slice(6)));
-      }
-    } catch (error) {
-      if (!(error instanceof TypeError)) console.error(error); // a TypeError is the network's
-    }
-    say("banner", (offline = "The server is not answering. Trying again…"));
-    await new Promise((done) => setTimeout(done, 1500));
-  }
-  say("banner", (offline = "This page has no valid token. Open the address that peterlite serve printed."));
-  $("new-agent").disabled = true;
+function unusedName() {
+  const names = new Set(currentAgent().chats.map((chat) => chat.id));
+  let number = names.size + 1;
+  while (names.has(`Chat ${number}`)) number++;
+  return `Chat ${number}`;
 }
 
 $("composer").onsubmit = reporting(async () => {
   const text = $("text").value;
   if (!text.trim()) return;
   $("text").value = "";
-  if (!open.chat) {
-    const names = new Set(currentAgent().chats.map((chat) => chat.id));
-    let number = names.size + 1;
-    while (names.has(`Chat ${number}`)) number++;
-    choose(open.agent, `Chat ${number}`);
-  }
+  if (!open.chat) choose(open.agent, unusedName());
+  scrollToEnd();
   try {
     await call(open.agent, "send", { chat: open.chat, text });
   } catch (error) {
@@ -253,61 +207,24 @@ $("composer").onsubmit = reporting(async () => {
 $("text").onkeydown = (event) => {
   if (event.key === "Enter" && !event.shiftKey && !event.isComposing) $("composer").onsubmit(event);
 };
-$("cancel").onclick = reporting(() => call(open.agent, "cancel", { chat: open.chat }));
-$("toggle").onclick = reporting(() => call("agents", $("toggle").textContent.toLowerCase(), { agent: open.agent }));
-
-// Creating and changing an agent.
-
-async function edit(agent) {
-  const form = $("form");
-  const [choices, connections, skills] = await Promise.all([call("agents", "choices"), call("connections", "list"), call("skills", "list")]);
-  editing = agent;
-  form.reset();
-  $("models").replaceChildren(...choices.models.map((value) => el("option", { value })));
-  for (const [kind, title, all] of [["connections", "Connections", connections], ["skills", "Skills", skills]]) {
-    $(kind).hidden = !all.length;
-    $(kind).replaceChildren(el("legend", {}, title), ...all.map(({ name }) => el("label", { className: "check" },
-      el("input", { type: "checkbox", value: name, checked: agent?.[kind].includes(name) }), name)));
-  }
-  for (const label of form.querySelectorAll(".new")) label.hidden = Boolean(agent);
-  form.model.value = (agent ? agent.model : choices.models[0]) ?? "";
-  form.instructions.value = agent?.instructions ?? "";
-  $("remove").hidden = !agent;
-  say("dialog-title", agent ? agent.name : "New agent");
-  say("save", agent ? "Save" : "Create");
-  say("refusal", "");
-  $("dialog").showModal();
+for (const method of ["cancel", "retry"]) $(method).onclick = reporting(() => call(open.agent, method, { chat: open.chat }));
+$("rename").onclick = () => renameChat(currentAgent(), currentChat());
+$("delete").onclick = reporting(async () => {
+  if (confirm(`Delete the chat “${currentChat().title}”? This cannot be undone.`)) await call(open.agent, "delete", { chat: open.chat });
+});
+$("toggle").onclick = reporting(() => call("agents", isOff(currentAgent()) ? "start" : "stop", { agent: open.agent }));
+$("settings").onclick = reporting(() => editAgent(currentAgent()));
+$("new-agent").onclick = reporting(() => editAgent(null, async (id) => {
+  await refresh();
+  document.body.classList.remove("unfolded");
+  if (open.agent !== id) choose(id);
+  focusChat();
+}));
+for (const [from, to] of [["unfold", "fold"], ["fold", "unfold"]]) {
+  $(from).onclick = () => {
+    document.body.classList.toggle("unfolded");
+    $(to).focus();
+  };
 }
 
-$("form").onsubmit = reporting(async () => {
-  const form = $("form");
-  const ticked = (kind) => [...$(kind).querySelectorAll(":checked")].map((box) => box.value);
-  const model = form.model.value.trim() || null;
-  const own = { instructions: form.instructions.value, skills: ticked("skills") };
-  const connections = ticked("connections");
-  let agent = editing?.id;
-  if (editing) {
-    if (model !== editing.model) await call("agents", "set_model", { agent, model });
-    await call("agents", "update", { agent, ...own });
-    for (const box of $("connections").querySelectorAll("input")) {
-      if (box.checked === editing.connections.includes(box.value)) continue;
-      await call("agents", box.checked ? "expose" : "unexpose", { agent, connection: box.value });
-    }
-  } else {
-    const python = form.python.checked;
-    agent = (await call("agents", "create", { name: form.agent.value.trim(), model, connections, python, ...own })).id;
-  }
-  await refresh();
-  $("dialog").close();
-  if (!editing) choose(agent);
-}, "refusal");
-$("remove").onclick = reporting(async () => {
-  if (!confirm(`Remove ${editing.name} and all its chats? This cannot be undone.`)) return;
-  await call("agents", "remove", { agent: editing.id });
-  $("dialog").close();
-}, "refusal");
-$("new-agent").onclick = reporting(() => edit(null));
-$("settings").onclick = reporting(() => edit(currentAgent()));
-$("dismiss").onclick = () => $("dialog").close();
-
-listen();
+listen(hear);
