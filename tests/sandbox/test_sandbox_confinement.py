@@ -139,7 +139,7 @@ threading.stack_size(1 << 16)
     expected = {
         "attempt(bytearray, 300 << 20)": "ENOMEM",
         "attempt(mmap.mmap, -1, 300 << 20)": "EPERM",
-        "attempt(os.memfd_create, 'x')": "ENOSYS",
+        "native('memfd_create', b'x', 0)": "ENOSYS",
         "attempt(open('big', 'wb').truncate, 300 << 20)": "EFBIG",
         "most(lambda: os.posix_spawn('/bin/sleep', ['sleep', '99'], {}))": 15,
         "200 < most(lambda: threading.Thread(target=time.sleep, args=[99]).start()) < 256": True,
@@ -191,7 +191,7 @@ input()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", code], **pipes) as host:
         pid, scratch = host.stdout.readline().split()
-        ended = os.pidfd_open(int(pid))
+        ended = kernel.process_descriptor(int(pid))
         host.kill()
     assert select.select([ended], [], [], 40)[0]
     os.close(ended)

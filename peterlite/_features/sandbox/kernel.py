@@ -47,7 +47,7 @@ _ALLOWED = """
 """
 _CHECKED = """
     mmap:9:222 socketpair:53:199 ioctl:16:29 fcntl:72:25 prctl:157:167 prlimit64:302:261 kill:62:129
-    tgkill:234:131
+    tgkill:234:131 close_range:436:436
 """
 # Any other call fails as unknown, on which libraries fall back. These get a plainer error.
 _FORBIDDEN = """
@@ -55,7 +55,7 @@ _FORBIDDEN = """
     fchown:93:55 fchownat:260:54 utimensat:280:88 ptrace:101:117
 """
 _FOR_SETUP = """
-    seccomp:317:277 capset:126:91
+    seccomp:317:277 capset:126:91 memfd_create:319:279 pidfd_open:434:434
     landlock_create_ruleset:444:444 landlock_add_rule:445:445 landlock_restrict_self:446:446
 """
 
@@ -107,6 +107,17 @@ def landlock_abi() -> int:
 def set_option(option: int, value: int) -> None:
     """Set an option of this process with prctl."""
     _call("prctl", option, value, 0, 0, 0)
+
+
+# Pythons that were built for old systems, as conda's are, lack these two in `os`.
+def memory_file() -> int:
+    """Return the descriptor of a new file in memory, which no child inherits."""
+    return _call("memfd_create", b"peterlite", 1)
+
+
+def process_descriptor(pid: int) -> int:
+    """Return a descriptor that becomes readable when a process ends."""
+    return _call("pidfd_open", pid, 0)
 
 
 def limit_resources(memory: int) -> None:
@@ -178,6 +189,7 @@ def limit_calls() -> None:
         "ioctl": _argument(1, requests, _ALLOW, _FAIL | errno.ENOTTY),
         "fcntl": _argument(1, commands, _ALLOW, _FAIL | errno.EINVAL),
         "prctl": _argument(0, [15, 16], _ALLOW, _FAIL | errno.EINVAL),  # a thread's name
+        "close_range": _argument(2, [0, 4], _ALLOW, _REFUSE),  # but no table of its own for a thread
         "prlimit64": _argument(0, [0], _ALLOW, _REFUSE),  # of this process
         # Between steps the sandbox is stopped, and must not wake itself.
         "kill": _argument(1, [_SIGCONT], _REFUSE, _ALLOW),

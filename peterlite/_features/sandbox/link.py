@@ -17,7 +17,7 @@ from ..._core.concurrency import Cancel
 from ..._core.errors import PeterError
 from ..._system import processes
 from ..teams.links import Order, ProcessLink
-from . import Sandbox, plain_data
+from . import Sandbox, kernel, plain_data
 
 _PACKAGE = __name__.rsplit(".", 3)[0]
 _PACKAGE_FOLDER = Path(os.path.abspath(__file__)).parents[2]
@@ -70,7 +70,7 @@ class SandboxLink(ProcessLink):
     def __init__(self, sandbox: Sandbox, preloaded: Iterable[str]) -> None:
         super().__init__()
         self._owner, self._why = os.getpid(), ""
-        self.inbox: IO[bytes] = open(os.memfd_create("variables"), "wb")  # noqa: SIM115
+        self.inbox: IO[bytes] = open(kernel.memory_file(), "wb")  # noqa: SIM115
         readable = os.open(f"/proc/self/fd/{self.inbox.fileno()}", os.O_RDONLY)
         os.fchmod(readable, 0)  # or the worker could open it anew, to write
         control, writable = os.pipe()
@@ -170,7 +170,8 @@ def _python_files() -> list[str]:
     package = next(path for path in (_PACKAGE_FOLDER, *_PACKAGE_FOLDER.parents) if path.exists())
     shared = Path(sys.base_prefix, "lib")  # where conda and pyenv keep native libraries
     settings = os.path.join(sys.prefix, "pyvenv.cfg")
-    return [*libraries(), str(package), sys.executable, settings, str(shared)]
+    zones = (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep)
+    return [*libraries(), str(package), sys.executable, settings, str(shared), *zones]
 
 
 def _cgroup_files() -> list[str]:

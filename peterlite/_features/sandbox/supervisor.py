@@ -94,7 +94,7 @@ class _Supervisor:
     def watch(self) -> str:
         """Serve until the sandbox must end, and return why."""
         events = select.poll()
-        for descriptor in (self._control, self._listener, os.pidfd_open(self._worker)):
+        for descriptor in (self._control, self._listener, kernel.process_descriptor(self._worker)):
             events.register(descriptor, select.POLLIN)
         while os.getppid() == self._host:
             ready = dict(events.poll(1000 * (_MEMORY_SECONDS if self._deadline else _IDLE_SECONDS)))
