@@ -108,7 +108,7 @@ def test_it_inherits_nothing_and_reaches_no_other_process(run, monkeypatch):
         os.set_inheritable(log.fileno(), True)
         expected = {
             "'PLAIN_SETTING' in os.environ": False,
-            "[n for n in range(256) if attempt(os.fstat, n) == 'ok' and os.fstat(n)[1:3] == log]": [],
+            "any(attempt(os.fstat, n) == 'ok' and os.fstat(n)[1:3] == log for n in range(256))": 0,
             "native('kill', other, signal.SIGKILL)": "EPERM",
             "native('kill', host, 0)": "EPERM",
             "native('kill', os.getppid(), 0)": "EPERM",

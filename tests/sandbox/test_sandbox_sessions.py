@@ -138,7 +138,7 @@ def test_an_object_that_cannot_be_copied_is_refused_before_any_request():
 
 
 def test_objects_that_do_not_fit_end_the_call(run):
-    with pytest.raises(peterlite.PeterError, match="could not start.*MemoryError"):
+    with pytest.raises(peterlite.PeterError, match=r"could not start.*MemoryError"):
         run("len(big)", workspace={"big": bytes(70 << 20)}, sandbox=Sandbox(memory_mb=64))
 
 
@@ -149,7 +149,11 @@ def test_what_the_worker_sends_is_never_unpickled(run):
 
     data = pickle.dumps((0, Marks()))
     frame = len(data).to_bytes(8, "big") + data
-    code = f"import os, stat\nfor n in range(3, 20):\n  try: os.write(n, {frame!r})\n  except OSError: pass"
+    code = f"""import contextlib, os
+for n in range(3, 20):
+    with contextlib.suppress(OSError):
+        os.write(n, {frame!r})
+"""
     s = run(code, "1 + 1")
     assert "it sent a malformed message" in s.said[0]
     assert s.said[1] == "2"
@@ -239,7 +243,7 @@ print(peter("Go.", model=FakeModel([{step}, "Done."]), sandbox=True).messages[2]
 
 
 def test_a_nested_call_gets_a_sandbox_of_its_own():
-    outer = "import os; n = [2]; s = peter('Inner.', n, returns=list); peter.result([os.getpid(), *s.value])"
+    outer = "import os; n = [2]; peter.result([os.getpid(), *peter('In.', n, returns=list).value])"
     inner = f"import os; peter.result([os.getpid(), n, {IS_CONFINED}])"
     replies = [py("peter('Inner.', sandbox=False)"), py(outer), py(inner), "Done.", "Done."]
     s = peter("Go.", model=FakeModel(replies), sandbox=True)

@@ -1,4 +1,4 @@
-"""The worker inside the sandbox. Agent code can change all of this, so the host trusts none of it."""
+"""The worker inside the sandbox. Agent code can change it, so the host trusts none of it."""
 
 from __future__ import annotations
 
