@@ -317,7 +317,7 @@ class _Magic:
         if missing := mentions.unknown(prompt, names):
             terminal.tell(missing)
         try:
-            with contextlib.nullcontext() if terminal.is_present() else _shown(call.session):
+            with _shown(call.session):
                 return call.make()
         finally:
             # One that never had a reply would hold on to a model that does not work.
@@ -365,7 +365,7 @@ def _options(line: str) -> tuple[dict[str, Any], str]:
 
 def _shown(session: Session) -> contextlib.AbstractContextManager[object]:
     """Show a magic's transcript even where a plain call would be silent."""
-    if front := terminal.front():
-        return front.watch(session)
+    if terminal.front() or terminal.is_present():
+        return contextlib.nullcontext()
     screen = Screen(sys.stdout)
     return Transcript(session, screen.write, screen.width, styled=False)

@@ -20,6 +20,7 @@ _HEADING = re.compile(r" {0,3}(#{1,6}) +(?=\S)")
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *$")
 _QUOTE = re.compile(r" {0,3}> ?")
 _ITEM = re.compile(r" *(?:[-*+]|([0-9]{1,9})[.)]) +(?=\S)")
+_TRACEBACK = re.compile(r"Traceback \(most recent call last\):")
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
 RULE_CELL = re.compile(r":?-+:?")
 
@@ -145,6 +146,9 @@ def _block(lines: deque[str], depth: int) -> str:
     """Take one block from the start of `lines`, and render it."""
     if fence := FENCE.match(lines[0]):
         return _code(lines, fence[1])
+    if _TRACEBACK.match(lines[0]):  # pasted without a fence
+        traceback = [lines.popleft(), *_indented(lines, 1)]
+        return _preformatted([*traceback, lines.popleft()] if lines else traceback)
     if heading := _HEADING.match(lines[0]):
         level = len(heading[1])
         return f"<h{level}>{_inline(lines.popleft()[heading.end() :])}</h{level}>"
@@ -160,6 +164,8 @@ def _block(lines: deque[str], depth: int) -> str:
         return _list(lines, item[1], depth)
     if _begins_table(lines):
         return _table(lines)
+    if code := _indented(lines, 4):
+        return _preformatted(line[4:] for line in code)
     paragraph = [lines.popleft()]
     while lines and not _ends_paragraph(lines):
         paragraph.append(lines.popleft())
@@ -167,7 +173,7 @@ def _block(lines: deque[str], depth: int) -> str:
 
 
 def _ends_paragraph(lines: deque[str]) -> bool:
-    begins_block = any(mark.match(lines[0]) for mark in (FENCE, _HEADING, _RULE, _QUOTE, _ITEM))
+    begins_block = any(mark.match(lines[0]) for mark in (FENCE, _HEADING, _RULE, _QUOTE, _ITEM, _TRACEBACK))
     return begins_block or not lines[0].strip() or _begins_table(lines)
 
 
@@ -187,7 +193,19 @@ def _code(lines: deque[str], fence: str) -> str:
         if line.strip().startswith(fence) and not line.strip().strip(fence[0]):
             break
         code.append(_dedented(line, indent))
-    text = escape("\n".join(code))
+    return _preformatted(code)
+
+
+def _indented(lines: deque[str], least: int) -> list[str]:
+    """Take the lines at the start that are indented by at least so many spaces."""
+    taken = []
+    while lines and _indent(lines[0]) >= least:
+        taken.append(lines.popleft())
+    return taken
+
+
+def _preformatted(lines: Iterable[str]) -> str:
+    text = escape("\n".join(lines))
     return f"<pre><code>{text}</code></pre>"
 
 
@@ -202,7 +220,9 @@ def _list(lines: deque[str], first_number: str | None, depth: int) -> str:
         # A number is shown as written, since it may be a year or a rank. Only "1." counts on.
         number = f' value="{mark[1]}"' if mark[1] and int(mark[1]) not in (1, expected) else ""
         expected = int(mark[1]) + 1 if number else expected + 1
-        items.append(f"<li{number}>{_blocks(content, depth + 1)}</li>")
+        # A first paragraph would bring its margins, and spread the list out.
+        item = re.sub(r"\A<p>(.*?)</p>", r"\1", _blocks(content, depth + 1))
+        items.append(f"<li{number}>{item}</li>")
     if first_number:
         return f'<ol start="{first_number}">{"".join(items)}</ol>'
     return f"<ul>{''.join(items)}</ul>"

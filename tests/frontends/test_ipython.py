@@ -306,7 +306,7 @@ def test_a_kernel_without_input_or_between_cells_is_nobody(shell, kernel, monkey
     terminal.tell("unheard")
     assert "unheard" not in kernel.shown() + capsys.readouterr().out
     run(shell, "s = %peter --mode auto Write.")
-    assert "Written." in kernel.shown()
+    assert kernel.shown().count("Written.") == 1
     kernel._allow_stdin = True
     monkeypatch.setattr(builtins, "input", kernel._sys_raw_input)
     assert not terminal.is_present()

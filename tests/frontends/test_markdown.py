@@ -8,6 +8,8 @@ import pytest
 
 from peterlite._frontends.markdown import markdown_html
 
+TRACEBACK = "Traceback (most recent call last):\n    1 / 0\n    ~~^~~\nZeroDivisionError: a"
+
 
 def inner(text):
     """Render without the outer element, the cells' alignment and the links' extra attributes."""
@@ -22,10 +24,12 @@ def inner(text):
         ("**a *b* c** _d_", "<p><strong>a <em>b</em> c</strong> <em>d</em></p>"),
         ("`a*b*<` ``x`y``", "<p><code>a*b*&lt;</code> <code>x`y</code></p>"),
         ("2*3*4, 2**3**4, a_b_c, __init__", "<p>2*3*4, 2**3**4, a_b_c, __init__</p>"),
-        ("> a\n> - b", "<blockquote><p>a</p><ul><li><p>b</p></li></ul></blockquote>"),
-        ("- a\n  - b\n\nc", "<ul><li><p>a</p><ul><li><p>b</p></li></ul></li></ul><p>c</p>"),
-        ("3. a\n\n7. b", '<ol start="3"><li><p>a</p></li><li value="7"><p>b</p></li></ol>'),
+        ("> a\n> - b", "<blockquote><p>a</p><ul><li>b</li></ul></blockquote>"),
+        ("- a\n  - b\n\nc", "<ul><li>a<ul><li>b</li></ul></li></ul><p>c</p>"),
+        ("3. a\n\n7. b", '<ol start="3"><li>a</li><li value="7">b</li></ol>'),
         ("```py\n# <a>\n\n  x\n```\nb", "<pre><code># &lt;a&gt;\n\n  x</code></pre><p>b</p>"),
+        ("a\n\n    if b:\n      c", "<p>a</p><pre><code>if b:\n  c</code></pre>"),
+        (f"a\n{TRACEBACK}\nb", f"<p>a</p><pre><code>{TRACEBACK}</code></pre><p>b</p>"),
         ("<b>a</b>", "<p>&lt;b&gt;a&lt;/b&gt;</p>"),
         ("[a](javascript:b)", "<p>[a](javascript:b)</p>"),
         ("![a](https://a.test/b_(c))", '<p><a href="https://a.test/b_(c)">a</a></p>'),
