@@ -4,17 +4,17 @@ from pathlib import Path
 
 import pytest
 from support import call, child_environment, py
+from support.kernel import kernel as kernel
 
 from peterlite import blocks
 
 pytestmark = pytest.mark.live
 nbformat = pytest.importorskip("nbformat")
 nbclient = pytest.importorskip("nbclient")
-jupyter_client = pytest.importorskip("jupyter_client")
-pytest.importorskip("ipykernel")
 
 WRITE = py("open('out.txt', 'w').close()")
 PLOT = "import matplotlib.pyplot as plt\nsummary = sum(xs)\nplt.plot(xs)"
+PLOTLY = "application/vnd.plotly.v1+json"
 SLOW = """
 import time
 from peterlite import Event, Reply
@@ -38,40 +38,6 @@ def executed(*cells, **options):
     nbclient.NotebookClient(notebook, timeout=60, **options).execute(env=child_environment())
     nbformat.validate(notebook)
     return [cell.outputs for cell in notebook.cells]
-
-
-class Cell:
-    """Runs as a front end would. It interrupts when it sees `stop_at`, or with no answer left."""
-
-    def __init__(self, manager, client, code, answers=(), stop_at=None):
-        self.outputs, self.prompts, answers = {}, [], list(answers)
-
-        def asked(message):
-            self.prompts.append(message["content"]["prompt"])
-            client.input(answers.pop(0)) if answers else manager.interrupt_kernel()
-
-        def heard(message):
-            nonlocal stop_at
-            content = message["content"]
-            data = content.get("data") or {"text/plain": content.get("text", "")}
-            self.outputs[content.get("transient", {}).get("display_id", len(self.outputs))] = data
-            if stop_at and stop_at in self.shown():
-                stop_at = manager.interrupt_kernel()
-
-        hooks = {"output_hook": heard, "stdin_hook": asked}
-        self.reply = client.execute_interactive(code, timeout=40, **hooks)["content"]
-        self.error = self.reply.get("ename")
-
-    def shown(self, kind="text/plain"):
-        return "".join(data.get(kind, "") for data in self.outputs.values())
-
-
-@pytest.fixture
-def kernel():
-    manager, client = jupyter_client.manager.start_new_kernel(env=child_environment())
-    yield lambda *arguments, **options: Cell(manager, client, *arguments, **options)
-    client.stop_channels()
-    manager.shutdown_kernel(now=True)
 
 
 def test_questions_come_through_the_kernels_input(kernel):
@@ -102,8 +68,14 @@ def test_a_members_question_that_is_interrupted_does_not_block_the_next(kernel):
 
 @pytest.mark.parametrize(
     "code",
-    [PLOT, f"{PLOT}\nplt.show()", f"import matplotlib\nmatplotlib.use('Agg')\n{PLOT}\nplt.show()"],
-    ids=["drawn", "shown", "agg"],
+    [
+        PLOT,
+        f"{PLOT}\nplt.show()",
+        f"{PLOT}\nplt.close()",
+        f"import matplotlib\nmatplotlib.use('Agg')\n{PLOT}\nplt.show()",
+        "from matplotlib.figure import Figure\nsummary = sum(xs)\nFigure().gca().plot(xs)",
+    ],
+    ids=["drawn", "shown", "closed", "agg", "without pyplot"],
 )
 def test_a_figure_shows_inline_once_and_the_next_cell_has_the_variable(kernel, code):
     pytest.importorskip("matplotlib")
@@ -113,10 +85,19 @@ def test_a_figure_shows_inline_once_and_the_next_cell_has_the_variable(kernel, c
     assert kernel("print(summary)").shown() == "3\n"
 
 
+def test_each_plotly_figure_shows_once(kernel):
+    pytest.importorskip("plotly")
+    code = "import plotly.express as px\npx.line(y=xs).show()\nfig = px.bar(y=xs)"
+    kernel(start(py(code), "Plotted."))
+    outputs = kernel("%peter Plot.").outputs.values()
+    figures = [data[PLOTLY] for data in outputs if PLOTLY in data]
+    assert [figure["data"][0]["type"] for figure in figures] == ["scatter", "bar"]
+
+
 def test_under_nbclient_nobody_is_asked():
     cells = start(WRITE, "Hello.", "Hi."), "peter('Write.')", "s = peter('Hi.')", "%peter Hi?"
-    _, blocked, silent, shown = executed(*cells, allow_errors=True)
-    assert blocked[0].ename == "BlockedError" and silent == []
+    _, blocked, plain, shown = executed(*cells, allow_errors=True)
+    assert blocked[-1].ename == "BlockedError" and "Hello." in plain[0].data["text/html"]
     assert [x.data["text/html"].count("Hi.") for x in shown] == [0, 1]
 
 
