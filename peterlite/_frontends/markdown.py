@@ -173,7 +173,9 @@ def _block(lines: deque[str], depth: int) -> str:
 
 
 def _ends_paragraph(lines: deque[str]) -> bool:
-    begins_block = any(mark.match(lines[0]) for mark in (FENCE, _HEADING, _RULE, _QUOTE, _ITEM, _TRACEBACK))
+    begins_block = any(
+        mark.match(lines[0]) for mark in (FENCE, _HEADING, _RULE, _QUOTE, _ITEM, _TRACEBACK)
+    )
     return begins_block or not lines[0].strip() or _begins_table(lines)
 
 

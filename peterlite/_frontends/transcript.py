@@ -29,8 +29,8 @@ class Transcript:
     """Turns a session's events into rows, while it is used as a context manager.
 
     After each event `write` is given the rows that it finished, if any. `partial`, `activity` and
-    `running` then say what is under way, for a front that can redraw. Only with `warns` does it show
-    the notices that also reach the caller as warnings.
+    `running` then say what is under way, for a front that can redraw. Only with `warns` does it
+    show the notices that also reach the caller as warnings.
     """
 
     def __init__(

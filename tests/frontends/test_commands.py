@@ -65,7 +65,8 @@ def test_ask_as_json_keeps_tables_and_arrays_whole(live, run):
     pytest.importorskip("polars")
     code = """import numpy as np, pandas as pd, polars as pl
 frame = pd.DataFrame({"x": [np.nan, *range(99)], "day": pd.Timestamp("2025-01-02")})
-peter.result({np.int64(1): frame, (2, 3): np.arange(2000), "s": frame.x, "p": pl.DataFrame([[1]])})"""
+series = {"s": frame.x, "p": pl.DataFrame([[1]])}
+peter.result({np.int64(1): frame, (2, 3): np.arange(2000), **series})"""
     live.script = [py(code), "Done."]
     value = json.loads(run("ask", "--json", "--mode", "auto", "Tabulate.")[1])["value"]
     assert value["1"]["columns"] == ["x", "day"] and len(value["1"]["data"]) == 100

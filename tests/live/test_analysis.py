@@ -170,7 +170,10 @@ orders.rename(columns={"units": "quantity"}, inplace=True)""",
 ]
 # By turn: the user's answer, and the whole diff that the question must show.
 QUESTIONS = {
-    2: ("y", "300000x8: changed region (4,500 cells), discount (12,000 cells, 12,000 nulls filled)"),
+    2: (
+        "y",
+        "300000x8: changed region (4,500 cells), discount (12,000 cells, 12,000 nulls filled)",
+    ),
     3: ("y", "300000x8 -> 299750x8: 250 rows removed"),
     4: ("y", "299750x8 -> 299750x9: added revenue; retyped day; changed day (299,750 cells)"),
     5: ("n keep them", "299750x9: changed price (40 cells)"),
