@@ -3,8 +3,8 @@ import os
 import pytest
 
 from peterlite._analysis.paths import named_effect
-from peterlite._analysis.sql import classify_sql
-from peterlite._core.risk import effects_of
+from peterlite._analysis.sql import sql_effects
+from peterlite._core.risk import effects_of, summed
 
 PATHS = """
 read data/a.csv 0 read
@@ -39,6 +39,10 @@ delete . 4 critical delete_outside
 delete ~ 4 critical delete_outside
 delete / 4 critical delete_outside
 """
+
+
+def classify_sql(text, scene):
+    return summed(sql_effects(text, scene))
 
 
 @pytest.mark.parametrize("line", PATHS.strip().splitlines())

@@ -211,3 +211,8 @@ def test_secret_files_are_known_through_links(tmp_path, monkeypatch):
     assert "secret" in risk(f"open({os.path.realpath(credentials.path())!r})", {}).categories
     os.symlink("data/raw/a.csv", ".env")
     assert "secret" in risk("open('.env')", {}).categories
+
+
+def test_a_path_from_a_listing_is_still_a_path():
+    code = "from pathlib import Path\nfor p in Path('.').glob('*.csv'):\n    p.replace('z')"
+    assert risk(code, {}).level == 3
