@@ -146,7 +146,7 @@ class GatedCall:
         gate.heed_settings()
         environment = gate.environment
         gate.scene = gate.scene or path_context(environment.project)
-        self.gate, self._call = gate, call
+        self.gate, self.call = gate, call
         cwd = os.getcwd()
         self.scene = gate.scene if gate.scene.cwd == cwd else gate.scene._replace(cwd=cwd)
         self.workspace, self.meter = gate.workspace, gate.meter
@@ -187,7 +187,7 @@ class GatedCall:
         guard = self.guard
         with audit.watching(None):
             try:
-                judged = check(self.gate, ToolCall(self._call.id, tool.name, arguments), tool)
+                judged = check(self.gate, ToolCall(self.call.id, tool.name, arguments), tool)
             except (Mismatch, Refusal) as problem:
                 raise guard.refuse(str(problem)) if guard else PermissionError(problem) from None
             if judged.risk.level or tool.recorded or _is_users(tool):
@@ -197,7 +197,7 @@ class GatedCall:
             self.helpers_level = max(self.helpers_level, judged.risk.level)
             self.is_repeatable &= not tool.recorded
             # A recorded tool does not run on replay, so what it reads cannot be checked.
-            observer = self._keep_file if tool.recorded else self._observe_tool
+            observer = self.keep_file if tool.recorded else self.observe_tool
             with self.observed(judged, _names_in_reach(self.gate, judged), observer):
                 if not tool.recorded:
                     result = awaited(tool.function(**judged.arguments), self.meter.cancel)
@@ -235,7 +235,7 @@ class GatedCall:
         return frame is not None or not self.gate.is_over
 
     def _handle(self) -> Outcome:
-        gate, call = self.gate, self._call
+        gate, call = self.gate, self.call
         stood, answer, gate.question, gate.answer = gate.question, gate.answer, None, None
         if stood and answer:
             answer = questions.settle(gate, stood, answer)
@@ -297,14 +297,14 @@ class GatedCall:
         is_known = judged.tool in BUILT_IN.values() and not judged.risk.level
         is_watched = not is_known or (call.name == "read" and self.inputs.is_watching)
         reach = _names_in_reach(gate, judged)
-        with self.observed(judged, reach, self._observe_tool if is_watched else None):
+        with self.observed(judged, reach, self.observe_tool if is_watched else None):
             return self.did(judged, run_tool(gate, judged))
 
     def _observed_if_users(self, judged: CheckedCall) -> AbstractContextManager[object]:
         """Watch what a recorded tool changes, unless it only passes the call to a server."""
         if not _is_users(judged.tool):
             return nullcontext()
-        return self.observed(judged, _names_in_reach(self.gate, judged), self._keep_file)
+        return self.observed(judged, _names_in_reach(self.gate, judged), self.keep_file)
 
     def did(self, judged: CheckedCall, result: T) -> T:
         """Note in this gate and its ancestors that a call has succeeded, and pass `result` on."""
@@ -358,17 +358,18 @@ class GatedCall:
             if is_beyond_objects and self.is_trial and not self._is_housekeeping(kind, target):
                 self.end_trial()
             if kind == "setenv" and self._is_housekeeping(kind, target):
-                self._keep_file("setenv_in_import", target)
+                self.keep_file("setenv_in_import", target)
             if kind not in audit.HARMLESS:
                 self.guard.observe(kind, target)
             if kind == "seed" and not self.gate.has_own_streams:
                 self.gate.environment.process_state.before_seed(target)
-            self._observe_tool(kind, target)
+            self.observe_tool(kind, target)
 
-    def _observe_tool(self, kind: str, target: Any) -> None:
+    def observe_tool(self, kind: str, target: Any) -> None:
+        """Take an action of a running tool: note what it reads, and save what it changes."""
         self.is_repeatable &= kind not in ("process", "connect")
         self._note_input(kind, target)
-        self._keep_file(kind, target)
+        self.keep_file(kind, target)
 
     def _is_housekeeping(self, kind: str, target: Any) -> bool:
         return is_housekeeping(kind, target, self.scene.home)
@@ -377,7 +378,7 @@ class GatedCall:
         if self.inputs.is_watching and not self._is_housekeeping(kind, target):
             self.inputs.observe(kind, target)
 
-    def _keep_file(self, kind: str, target: Any) -> None:
+    def keep_file(self, kind: str, target: Any) -> None:
         """Have the checkpoints save what is about to change. If they cannot, ask first."""
         gate = self.gate
         if gate.is_over or os.getpid() != self._process_id:  # a forked child's notes would be lost
@@ -408,7 +409,7 @@ class GatedCall:
     ) -> Allow | Deny | None:
         """Ask about what running code is doing. None if nobody is there: see `halted`."""
         self.end_trial()
-        return self.ask(questions.midway(self.gate, self._call, attempt, verdict, arguments))
+        return self.ask(questions.midway(self.gate, self.call, attempt, verdict, arguments))
 
     def ask(self, question: Question) -> Allow | Deny | None:
         """Get the answer from the cassette or a person. Without one, halt at the question."""

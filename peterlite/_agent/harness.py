@@ -100,9 +100,10 @@ class Call:
         with audit.watching(None):
             return _optional.team_plan(self).preview() if self.is_team else self.opening().request()
 
-    async def make_async(self) -> Session:
+    def make_async(self) -> Coroutine[Any, Any, Session]:
         """Carry the call out on a thread. No block in a script stands in for it."""
-        return await self.session._awaiting(lambda: self.make(Call.run))
+        self.caller = _as_it_is(self.caller)
+        return self.session._awaiting(lambda: self.make(Call.run))
 
     def make(self, run: Callable[[Call], Session] = _optional.run_call) -> Session:
         """Carry the call out, as a steer, a block in a script, or a new turn."""
@@ -256,7 +257,7 @@ class Harness(Helpers):
 
         The run has a thread of its own. Cancelling the task cancels the run.
         """
-        return self._call(prompt, objects, options, _as_it_is(sys._getframe(1))).make_async()
+        return self._call(prompt, objects, options, sys._getframe(1)).make_async()
 
     def preview(self, prompt: str | Session, *objects: object, **options: Any) -> Request:
         """Return the first request that this call would send. Nothing is sent or changed."""
@@ -321,20 +322,9 @@ class Harness(Helpers):
         objects: tuple[Any, ...],
         given: Mapping[str, Any],
         caller: FrameType,
-    ) -> Session:
-        """Do the work of `Session.ask`. The session has this harness's options already."""
-        return Call(self, session, prompt, objects, given, caller).make()
-
-    def _follow_up_async(
-        self,
-        session: Session,
-        prompt: str,
-        objects: tuple[Any, ...],
-        given: Mapping[str, Any],
-        caller: FrameType,
-    ) -> Coroutine[Any, Any, Session]:
-        """Do the work of `Session.ask_async`."""
-        return Call(self, session, prompt, objects, given, _as_it_is(caller)).make_async()
+    ) -> Call:
+        """Prepare a call of `Session.ask`. The session has this harness's options already."""
+        return Call(self, session, prompt, objects, given, caller)
 
     def _call(
         self, first: Any, objects: tuple[Any, ...], given: Mapping[str, Any], caller: FrameType

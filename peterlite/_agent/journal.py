@@ -6,10 +6,10 @@ import base64
 import contextlib
 import datetime
 import errno
+import functools
 import json
 import os
 import re
-import sys
 import weakref
 from collections import OrderedDict
 from dataclasses import asdict
@@ -19,7 +19,7 @@ from typing import Any
 from .._core.concurrency import process_lock
 from .._core.errors import ConfigError, PeterError, expect, warn
 from .._core.messages import Image, Message, Reply, ToolCall, Usage, unanswered
-from .._system import audit, files
+from .._system import audit, files, jsonlines
 from .._system.secrets import redact_record
 from .._tools.python import CodeStep
 from .._workspace.timeouts import uninterrupted
@@ -134,7 +134,7 @@ class Journal:
     def _take(self) -> None:
         self.path.parent.mkdir(exist_ok=True)
         descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
-        if not _try_lock(descriptor):
+        if not files.try_lock(descriptor):
             os.close(descriptor)
             raise PeterError(
                 f"The session {self.path.stem} is open in another process. Let that one end, or "
@@ -223,8 +223,7 @@ def when(seconds: float) -> datetime.datetime:
 def _history_in(raw: bytes, source: Path | str) -> tuple[dict[str, Any], History, dict[int, Any]]:
     """Return the header, the history and each turn's checkpoint."""
     history, checkpoints = History(), {}
-    lines = enumerate(raw.split(b"\n"), 1)
-    entries = ((number, _parse(source, number, line)) for number, line in lines if line.strip())
+    entries = jsonlines.objects(raw, functools.partial(_damaged, source))
     header = next(entries, (1, {}))[1]
     if header.get("format") != FORMAT or type(header.get("version")) is not int:
         raise _damaged(source, 1, "it is not a session's header")
@@ -363,32 +362,6 @@ def _entry(kind: str, fields: dict[str, Any]) -> bytes:
 def _line(fields: dict[str, Any]) -> bytes:
     text = json.dumps(fields, ensure_ascii=False, default=repr)
     return text.encode("utf-8", "backslashreplace") + b"\n"
-
-
-def _parse(source: Path | str, number: int, line: bytes) -> dict[str, Any]:
-    try:
-        fields = json.loads(line)
-    except (ValueError, RecursionError):
-        raise _damaged(source, number, "it is not JSON") from None
-    if not isinstance(fields, dict):
-        raise _damaged(source, number, "it is not a JSON object")
-    return fields
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        if sys.platform == "win32":  # pragma: no cover
-            import msvcrt
-
-            os.lseek(descriptor, 1 << 30, os.SEEK_SET)  # a locked byte cannot be read there
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
 
 
 def _close_inherited() -> None:

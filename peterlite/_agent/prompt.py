@@ -10,6 +10,7 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
+from .._system.terminal import ipython_shell
 from .._workspace.changes import is_hidden
 from .._workspace.introspection import is_a, is_peterlites
 from .._workspace.privacy import SchemaFilter, is_made
@@ -79,7 +80,7 @@ def sections(has_python: bool) -> dict[str, str]:
     version = "{}.{}".format(*sys.version_info)
     if not has_python:
         return {"peter": WITHOUT_PYTHON, "helpers": ""}
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    shell = ipython_shell()
     if hasattr(shell, "kernel"):
         audience = "The user sees your answer and your figures, but not your prints."
     else:

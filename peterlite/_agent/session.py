@@ -549,14 +549,14 @@ class Session(RunControl):
     def ask(self, prompt: str, *objects: object, **options: Any) -> Session:
         """Go on with another prompt. Takes the options of `peter()`, and returns this session."""
         harness: Harness = self._conversation.peter
-        return harness._follow_up(self, prompt, objects, options, sys._getframe(1))
+        return harness._follow_up(self, prompt, objects, options, sys._getframe(1)).make()
 
     def ask_async(
         self, prompt: str, *objects: object, **options: Any
     ) -> Coroutine[Any, Any, Session]:
         """Like `ask`, but awaited, so that the event loop goes on meanwhile."""
         harness: Harness = self._conversation.peter
-        return harness._follow_up_async(self, prompt, objects, options, sys._getframe(1))
+        return harness._follow_up(self, prompt, objects, options, sys._getframe(1)).make_async()
 
     def dumps(self) -> str:
         """Return the conversation as text, for `Session.loads`. It holds no objects or files."""

@@ -68,7 +68,7 @@ class Turn(Gate):
         self._compacted_size = 0
         self._overflow: str | None = None  # "due", then "handled" until the next reply
         with extensions.using(self.options.extensions):
-            self._objectors = extensions.active(Objector)
+            self.objectors = extensions.active(Objector)
         self.record.checkpoint, self.record.figures = self.checkpoint, self.figures
         if self.record.parent:
             self.record.parent.figures = []  # they can be large
@@ -102,7 +102,7 @@ class Turn(Gate):
 
     def note_unmet(self) -> str:
         """Record the `require` rules that were not met, and return a sentence about them."""
-        ids = list(dict.fromkeys(id for one in self._objectors for id in one.unmet(self)))
+        ids = list(dict.fromkeys(id for one in self.objectors for id in one.unmet(self)))
         self.record.unmet = ids
         return f"Required, but not done: {', '.join(ids)}." if ids else ""
 
@@ -223,7 +223,7 @@ class Turn(Gate):
         """Return what to tell a model that wants to stop, or None to let it."""
         if texts := self.conversation.inbox.take(self.trail.bookmark, stopping=True):
             return "\n\n".join(map(self._steered, texts))
-        found = (objector.objection(self) for objector in self._objectors)
+        found = (objector.objection(self) for objector in self.objectors)
         return next(filter(None, found), None) or self._check_value() or self._check_numbers()
 
     def _note_repeat(self, call: ToolCall, outcome: Outcome, seconds: float) -> None:

@@ -20,9 +20,9 @@ from .._agent.session import Internals, Session
 from .._core.concurrency import raise_in
 from .._core.errors import PeterError, UsageError, choose
 from .._features.scripts.formats import as_call
-from .._features.scripts.state import kernel_shell
 from .._permissions.approval import Approval
 from .._system import terminal
+from .._system.terminal import ipython_shell
 from .._workspace.execute import error_line
 from .._workspace.figures import Figure
 from .._workspace.timeouts import Timeout
@@ -37,7 +37,7 @@ _PLOTLY = "a plotly figure"
 
 def current_front() -> NotebookFront | None:
     """Return the front of the running Jupyter kernel, or None outside one."""
-    shell = kernel_shell()
+    shell = ipython_shell()
     return _front_of(shell) if hasattr(shell, "kernel") else None
 
 

@@ -20,7 +20,7 @@ from .._analysis.paths import (
 )
 from .._core.concurrency import Halted
 from .._core.errors import is_ours
-from .._core.risk import Effect
+from .._core.risk import Effect, effects_of
 from .approval import Allow, Deny
 from .policy import PermissionPolicy, Verdict
 from .rules import Attempt, Rule
@@ -217,7 +217,9 @@ def _process_effects(command: Any, scene: PathContext) -> list[Effect]:
 
     risk = classify_shell(command, scene)
     # A script inside it may compute a command, but peter.sh would be no help with that.
-    return [e._replace(alarm=None) if e.alarm == "computed_command" else e for e in risk._effects]
+    return [
+        e._replace(alarm=None) if e.alarm == "computed_command" else e for e in effects_of(risk)
+    ]
 
 
 def _other_effect(kind: str, target: str, scene: PathContext) -> Effect | None:

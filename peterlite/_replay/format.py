@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -12,7 +13,7 @@ from typing import Any, BinaryIO
 
 from .._core.errors import ReplayError
 from .._core.messages import STOPS, Reply, ToolCall, Usage, copied
-from .._system import audit, files
+from .._system import audit, files, jsonlines
 
 FORMAT, VERSION = "peterlite-cassette", 1
 _HEADER = b'{"format": "%s", "version": %d}\n' % (FORMAT.encode(), VERSION)
@@ -135,15 +136,11 @@ def read(path: Path) -> Contents:
         return Contents([], exists=False)
     except OSError as error:
         raise ReplayError(f"The cassette {path} cannot be read: {error.strerror}.") from None
-    lines = raw.split(b"\n")
+    whole, _, last = raw.rpartition(b"\n")
     entries, torn, has_header = [], None, False
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        if number == len(lines) and _is_torn(line) and (has_header or _HEADER.startswith(line)):
-            torn = number
-            break
-        fields = _parse(path, number, line)
+    if jsonlines.is_torn(last) and (whole.strip() or _HEADER.startswith(last)):
+        torn, raw = raw.count(b"\n") + 1, whole
+    for number, fields in jsonlines.objects(raw, functools.partial(_damaged, path)):
         if "format" in fields or not has_header:  # joined files repeat the header
             _check_header(path, number, fields)
             has_header = True
@@ -202,36 +199,11 @@ def _end_last_line(file: BinaryIO) -> bool:
         return True
     file.seek(0)
     lines = file.read().split(b"\n")
-    if _is_torn(lines[-1]):
+    if jsonlines.is_torn(lines[-1]):
         file.truncate(size - len(lines.pop()))
     elif lines[-1]:
         file.write(b"\n")
     return any(line.strip() for line in lines)
-
-
-def _is_torn(line: bytes) -> bool:
-    try:
-        json.loads(line)
-    except (ValueError, RecursionError):
-        return line.startswith(b"{")
-    return False
-
-
-def _parse(path: Path, number: int, line: bytes) -> dict[str, Any]:
-    try:
-        fields = json.loads(line.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise _damaged(path, number, "it is not UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        problem = f"it is not JSON ({getattr(error, 'msg', error)})"
-        if line.startswith((b"<<<<<<<", b"=======", b">>>>>>>")):
-            problem = "it is a merge conflict marker; keeping the lines of both sides is safe"
-        elif line.startswith(b"version https://git-lfs"):
-            problem = "it is a Git LFS pointer; run `git lfs pull`"
-        raise _damaged(path, number, problem) from None
-    if not isinstance(fields, dict):
-        raise _damaged(path, number, "it is not a JSON object")
-    return fields
 
 
 def _check_header(path: Path, number: int, fields: dict[str, Any]) -> None:
@@ -297,5 +269,6 @@ def _missing_field(fields: dict[str, Any], *names: str) -> str | None:
 def _damaged(path: Path, number: int, problem: str) -> ReplayError:
     return ReplayError(
         f"The cassette {path} is damaged at line {number}: {problem}. "
-        "Fix that line, restore the file, or delete it and record again."
+        "Fix that line, restore the file, or delete it and record again. After a merge, keeping "
+        "the lines of both sides is safe."
     )

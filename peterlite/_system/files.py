@@ -138,6 +138,19 @@ def locked(path: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def try_lock(descriptor: int) -> bool:
+    """Lock an open file until it is closed. Returns False if another process holds it."""
+    try:
+        if sys.platform == "win32":  # pragma: no cover
+            os.lseek(descriptor, 1 << 30, os.SEEK_SET)  # a locked byte cannot be read there
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
 def _lock_file(path: Path) -> int:
     return os.open(path.with_name(f".{path.name}.lock"), os.O_RDWR | os.O_CREAT)
 

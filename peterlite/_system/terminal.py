@@ -63,6 +63,11 @@ def attending(front: Front | None) -> Iterator[None]:
         _fronts.pop()
 
 
+def ipython_shell() -> Any:
+    """Return the running IPython shell, if there is one."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
 def is_present() -> bool:
     """Tell whether a user is there to answer a question."""
     current = front()

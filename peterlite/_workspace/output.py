@@ -14,7 +14,7 @@ from typing import Any
 
 from .._core.concurrency import Scope, process_lock
 from .._core.errors import UsageError
-from .._system import audit
+from .._system import audit, terminal
 
 SHOWN = 16_000  # characters: about 4,000 tokens
 KEPT_AT_EACH_END = 2_000_000
@@ -264,8 +264,7 @@ class _Routing:
 
 def _capture_displays() -> None:
     """Capture IPython's `display`, which bypasses the streams. The user still sees it all."""
-    get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
-    publisher = getattr(get_shell(), "display_pub", None) if get_shell else None
+    publisher = getattr(terminal.ipython_shell(), "display_pub", None)
     if publisher is None or "publish" in vars(publisher):
         return
     publish = publisher.publish

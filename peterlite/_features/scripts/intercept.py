@@ -9,7 +9,8 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ..._replay.active import consents
-from .state import kernel_shell, known, top_frame
+from ..._system.terminal import ipython_shell
+from .state import known, top_frame
 
 if TYPE_CHECKING:
     from ..._agent.harness import Call
@@ -35,7 +36,7 @@ def intercept(call: Call) -> Session:
 def document_of(frame: FrameType) -> Document | None:
     """Return the document that this frame runs, opening it the first time."""
     code, name = frame.f_code, frame.f_code.co_filename
-    if (shell := kernel_shell()) and frame.f_globals is shell.user_global_ns:
+    if (shell := ipython_shell()) and frame.f_globals is shell.user_global_ns:
         from .runners import running_cell
 
         if cell := running_cell(shell, code):

@@ -18,6 +18,7 @@ from typing import Any
 
 from ..._core.errors import UsageError, expect
 from ..._replay import active
+from ..._system.terminal import ipython_shell
 from . import formats, replaying, state
 from .block import ScriptBlock
 from .calls import drop_block
@@ -272,7 +273,7 @@ def open_document(
 ) -> Consent:
     """Check the arguments of `document()`, and give its consent."""
     expect("refresh", refresh, isinstance(refresh, bool), "True or False")
-    shell = state.kernel_shell()
+    shell = ipython_shell()
     if given is None:
         names = ("__file__", "__vsc_ipynb_file__", "__session__")  # Python's, VS Code's, Jupyter's
         places = (caller.f_globals.get(name) for name in names)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .layout import Document
@@ -18,8 +17,3 @@ def top_frame(frame: FrameType | None) -> FrameType | None:
     while frame and not frame.f_code.co_name.startswith(("<module>", "<cell line")):
         frame = frame.f_back
     return frame
-
-
-def kernel_shell() -> Any:
-    """Return the running IPython shell, if there is one."""
-    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()

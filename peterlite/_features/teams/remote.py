@@ -122,7 +122,7 @@ class RemoteMember(Member):
 
     def objection(self) -> str | None:
         """Return any objection to the answer, after fetching the variables."""
-        if self._objectors:  # they may look at the variables
+        if self.objectors:  # they may look at the variables
             self._fetch(None)
         return super().objection()
 
@@ -187,7 +187,7 @@ class RemoteMember(Member):
         mentioned = words(arguments.get("code", ""))
         hooks = [n for n, hook in enumerate(self.hooks) if hook.event == "tool_call"]
         return {
-            "call": ToolCall(site._call.id, tool.name, arguments),
+            "call": ToolCall(site.call.id, tool.name, arguments),
             "variables": self._pack_variables(mentioned),
             "streams": self.streams,  # after the variables, whose generators it has seeds for
             "project": conversation.project,
@@ -244,7 +244,7 @@ class RemoteMember(Member):
         """Answer what the worker asks while its code runs."""
         site: Any = gated.current()
         if what == "file":
-            return site._keep_file(*details)
+            return site.keep_file(*details)
         if what == "input":
             return self.conversation.inputs.observe(*details)
         if what == "question":

@@ -215,14 +215,14 @@ class _WorkerCall(GatedCall):
 
     def run(self) -> Any:
         """Run the order's call, and return its outcome."""
-        call, risk, tool = self._call, self._order["risk"], BUILT_IN[self._call.name]
+        call, risk, tool = self.call, self._order["risk"], BUILT_IN[self.call.name]
         attempt = self._order["attempt"]._replace(project=str(self.gate.environment.project))
         judged = CheckedCall(
             tool, call, call.arguments, risk, attempt, self.gate.policy.judge(attempt)
         )
         if tool is PYTHON:
             return PythonCall(self, judged, self._order["stood"]).run()
-        with self.observed(judged, None, self._observe_tool):
+        with self.observed(judged, None, self.observe_tool):
             return run_tool(self.gate, judged)
 
     def for_undo(self) -> Order:
@@ -250,7 +250,7 @@ class _WorkerCall(GatedCall):
             with audit.watching(observer):
                 yield
 
-    def _keep_file(self, kind: str, target: Any) -> None:
+    def keep_file(self, kind: str, target: Any) -> None:
         if kind in audit.CHANGES and self._ask and not self._saved:
             self._ask("file", kind, target)
         elif kind in audit.CHANGES:
