@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from importlib import import_module as _import_module
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False  # spares importing typing
 if TYPE_CHECKING:

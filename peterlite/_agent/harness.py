@@ -242,7 +242,7 @@ class Harness(Helpers):
         """Have a model do what `prompt` asks, by running Python on the attached `objects`.
 
         `peter(session, prompt, ...)` continues a session, and no prompt opens the console.
-        docs/agent.md explains each option.
+        docs/reference/agent.md explains each option.
         """
         given = {name: value for name, value in locals().items() if name in NAMES} | misspelled
         if (next(iter(objects), None) if isinstance(prompt, Session) else prompt) is None:

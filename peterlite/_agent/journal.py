@@ -1,4 +1,4 @@
-"""A session's file: a header, then one JSON object a line. See docs/sessions.md."""
+"""A session's file: a header, then one JSON object a line. See docs/reference/sessions.md."""
 
 from __future__ import annotations
 

@@ -1,0 +1,188 @@
+"""Write docs/reference/api.md from the signatures and docstrings: python -m tools.reference
+
+It takes them from the source as text, so the page is the same under every version of Python.
+"""
+
+import ast
+import functools
+import importlib
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+import peterlite
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "api.md"
+WIDTH = 96
+INTRODUCTION = """\
+# API
+
+The public interface is the names below, which you import from `peterlite`, and
+`peterlite.pytest_plugin`. Every folder that begins with `_` is private. The
+[other reference pages](README.md) have the tables of options and the details of behaviour.
+
+`python -m tools.reference` writes this page from the signatures and docstrings."""
+# Types that calls return, and that you never import.
+RETURNED = {
+    "Changes": "_workspace.changes",
+    "TableDiff": "_workspace.changes",
+    "CellChange": "_workspace.changes",
+    "Report": "_workspace.changes",
+    "Figure": "_workspace.figures",
+}
+# Classes whose constructors only peterlite itself calls.
+NOT_MADE_BY_USERS = {"Session", "Decision", "Decisions", "Extractions", *RETURNED}
+# Methods that only peterlite itself calls.
+INTERNAL = {"TableDiff.add_example", "McpServer.tools", "McpServer.note", "McpServer.find"}
+
+
+@functools.cache
+def definitions(module):
+    """Return a module's top-level functions and classes by name. Of overloads, the last stays."""
+    tree = ast.parse(inspect.getsource(importlib.import_module(module)))
+    kinds = (ast.FunctionDef, ast.ClassDef)
+    return {node.name: node for node in tree.body if isinstance(node, kinds)}
+
+
+def definition(obj):
+    return definitions(obj.__module__)[obj.__name__]
+
+
+def parameters(function):
+    """List a function's parameters as they are written, without `self`."""
+    arguments = function.args
+    positional = [*arguments.posonlyargs, *arguments.args]
+    defaults = [None] * (len(positional) - len(arguments.defaults)) + arguments.defaults
+    listed = [parameter(*pair) for pair in zip(positional, defaults, strict=True)]
+    if arguments.vararg:
+        listed.append("*" + parameter(arguments.vararg))
+    elif arguments.kwonlyargs:
+        listed.append("*")
+    listed += map(parameter, arguments.kwonlyargs, arguments.kw_defaults)
+    if arguments.kwarg and arguments.kwarg.arg != "misspelled":  # that one only makes an error
+        listed.append("**" + parameter(arguments.kwarg))
+    return [text for text in listed if text.partition(":")[0] not in ("self", "cls")]
+
+
+def parameter(argument, default=None):
+    return annotated(argument.arg, argument.annotation, default)
+
+
+def annotated(name, annotation, default):
+    text = f"{name}: {ast.unparse(annotation)}" if annotation else name
+    if default is None:
+        return text
+    shown = ast.unparse(default)
+    return f"{text} = {'...' if shown.startswith('_') else shown}"  # a private name tells nothing
+
+
+def signature(name, listed, returns=None):
+    """Lay out a call on one line, or with a line for each parameter."""
+    end = f") -> {ast.unparse(returns)}" if returns else ")"
+    line = f"{name}({', '.join(listed)}{end}"
+    if len(line) > WIDTH:
+        line = "\n".join([f"{name}(", *(f"    {text}," for text in listed), end])
+    return f"```text\n{line}\n```"
+
+
+def prose(docstring):
+    """Turn a docstring into Markdown, in which the pages that it names are links."""
+    return re.sub(r"docs/(\S+\.md)", r"[\1](../\1)", docstring or "")
+
+
+def function_section(name, node):
+    return [signature(name, parameters(node), node.returns), prose(ast.get_docstring(node))]
+
+
+def fields(kind, bases):
+    """List the fields that a dataclass or a named tuple takes, as parameters."""
+    declared = {
+        node.target.id: node
+        for base in reversed(bases)
+        for node in definition(base).body
+        if isinstance(node, ast.AnnAssign)
+    }
+    listed = []
+    for name, taken in inspect.signature(kind).parameters.items():
+        if name.startswith("_"):
+            continue
+        if taken.kind is taken.KEYWORD_ONLY and "*" not in listed:
+            listed.append("*")
+        default = declared[name].value
+        if isinstance(default, ast.Call) and ast.unparse(default.func).endswith("field"):
+            given = {keyword.arg: keyword.value for keyword in default.keywords}
+            default = ast.Constant(...) if "default_factory" in given else given.get("default")
+        listed.append(annotated(name, declared[name].annotation, default))
+    return listed
+
+
+def member(name, kind, node):
+    """Describe one method or property, as an item of a list."""
+    head = name
+    if callable(getattr(kind, name)):
+        head = f"{name}({', '.join(parameters(node))})"
+        if node.returns:
+            head += f" -> {ast.unparse(node.returns)}"
+    text = " ".join(prose(inspect.getdoc(getattr(kind, name))).split())
+    wrapped = textwrap.fill(text, WIDTH, break_on_hyphens=False, break_long_words=False)
+    return f"- `{head}`\\\n{textwrap.indent(wrapped, '  ')}" if text else f"- `{head}`"
+
+
+def class_section(kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("peterlite")]
+    parts = []
+    if issubclass(kind, BaseException):
+        parts.append(f"A kind of {' and '.join(f'`{base.__name__}`' for base in kind.__bases__)}.")
+    else:
+        body = definition(kind).body
+        made_by = [node for node in body if getattr(node, "name", "") == "__init__"]
+        if hasattr(kind, "__dataclass_fields__") or hasattr(kind, "_fields"):
+            parts.append(signature(kind.__name__, fields(kind, ours)))
+        elif made_by and kind.__name__ not in NOT_MADE_BY_USERS:
+            parts.append(signature(kind.__name__, parameters(made_by[0])))
+    parts.append(prose(ast.get_docstring(definition(kind))))
+    members = {}
+    for base in () if issubclass(kind, BaseException) else ours:
+        nodes = {getattr(node, "name", ""): node for node in definition(base).body}
+        for name, value in vars(base).items():
+            is_public = not name.startswith("_") and f"{kind.__name__}.{name}" not in INTERNAL
+            if is_public and (name in nodes or isinstance(value, property)):
+                members.setdefault(name, member(name, base, nodes.get(name)))
+    return [*parts, "\n".join(members[name] for name in sorted(members))]
+
+
+def section(name, obj):
+    if not inspect.isclass(obj) and not inspect.isfunction(obj):  # called like a function
+        (call,) = [n for n in definition(type(obj)).body if getattr(n, "name", "") == "__call__"]
+        described = ast.get_docstring(call) or ast.get_docstring(definition(type(obj)))
+        parts = [signature(name, parameters(call), call.returns), prose(described)]
+    elif inspect.isclass(obj):
+        parts = class_section(obj)
+    else:
+        parts = function_section(name, definition(obj))
+    return "\n\n".join(filter(None, [f"### `{name}`", *parts]))
+
+
+def group_of(obj):
+    if not inspect.isclass(obj):
+        return "Functions"
+    return "Errors and warnings" if issubclass(obj, BaseException) else "Classes"
+
+
+def page():
+    """Return the text of the page."""
+    groups = {"Functions": [], "Classes": [], "Errors and warnings": []}
+    for name in peterlite.__all__:
+        obj = getattr(peterlite, name)
+        groups[group_of(obj)].append(section(name, obj))
+    groups["Types that calls return"] = [
+        section(name, getattr(importlib.import_module(f"peterlite.{module}"), name))
+        for name, module in RETURNED.items()
+    ]
+    parts = [part for title, sections in groups.items() for part in (f"## {title}", *sections)]
+    return "\n\n".join([INTRODUCTION, *parts]) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8", newline="\n")
