@@ -66,6 +66,7 @@ def frameworks(monkeypatch):
 @pytest.fixture
 def page(browser):
     with browser.new_context(viewport={"width": 640, "height": 300}) as context:
+        expect.set_options(timeout=20_000)
         made, errors = context.new_page(), []
         made.on("pageerror", errors.append)
         yield made

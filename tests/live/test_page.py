@@ -495,6 +495,7 @@ def test_the_list_is_one_tab_stop_and_keeps_the_focus(org, page):
 def test_on_a_phone_the_list_folds_and_the_buttons_are_large_and_apart(org, page):
     page.emulate_media(color_scheme="dark")
     page.set_viewport_size({"width": 375, "height": 740})
+    expect(page.get_by_role("button", name="New agent")).to_be_visible()
     org.agents.create("Analyst", model="demo", workspace="shops")
     send(page, "Report.")
     expect(page.locator(".assistant table")).to_be_visible()

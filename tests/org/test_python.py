@@ -47,6 +47,15 @@ def test_code_that_never_ends_is_interrupted_and_recorded(org, reopen, how):
     assert call.text == "python: cancelled" and call.output.startswith("begun")
 
 
+def test_a_change_that_was_only_being_tried_is_put_back_by_a_cancel(org):
+    space = {"xs": [1]}
+    agent = make(org, space, mode="manual")
+    agent.send("chat", "xs.append(2)\nwhile True:\n    pass")
+    until(lambda: space["xs"] == [1, 2])
+    agent.cancel("chat")
+    assert org.settled(30) and space["xs"] == [1]
+
+
 def test_a_native_call_shows_as_running_until_it_returns_and_nothing_runs_after_it(org):
     ours, theirs = socket.socketpair()
     space = {"send": theirs.sendall, "xs": [1]}

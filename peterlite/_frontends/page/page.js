@@ -76,6 +76,7 @@ function draw() {
   const agent = currentAgent();
   const isAsked = agents.some((one) => one.approvals.length);
   document.title = isAsked ? "Approval needed · peterlite" : "peterlite";
+  document.body.classList.toggle("no-agents", !agents.length);
   $("unfold").classList.toggle("approval", isAsked);
   $("settings").hidden = $("composer").hidden = $("messages").hidden = !agent;
   drawList();
@@ -92,7 +93,7 @@ function drawHead(agent) {
   say($("name"), agent?.name ?? "peterlite");
   say($("about"), agent && [agent.model ?? "default model", python && `${python} (${agent.options.mode})`, ...tools].filter(Boolean).join(" · "));
   say($("toggle"), agent && (isOff(agent) ? "Start" : "Stop"));
-  say($("outage"), own.filter(isDown).map(({ name, error }) => `${name} is down, so its tools cannot be used: ${error.split("\n")[0]}`).join("\n"));
+  say($("outage"), own.filter(isDown).map(({ name, error }) => `${name} is down, so its tools cannot be used: ${error.replace(/\s+/g, " ").slice(0, 200)}`).join("\n"));
   if (agent) $("text").placeholder = isOff(agent) ? `${agent.name} is ${agent.status}` : `Message ${agent.name}`;
 }
 
