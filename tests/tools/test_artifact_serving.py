@@ -41,6 +41,7 @@ def start(monkeypatch):
         folder = Path("a").absolute()
         source = {name: text.encode() for name, text in files.items()}
         number = versions.freeze(folder, source, {"xs": versions.data_file(versions.encode([*xs]))})
+        versions.prepare_working_folder(folder, number)
         report = serving.start(folder, number, TOKEN)
         return report.get("error") or f"http://127.0.0.1:{report['port']}/?token={TOKEN}"
 
