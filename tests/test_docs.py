@@ -11,7 +11,7 @@ from support import ROOT, cli, py, python
 import peterlite
 from peterlite._features.sandbox.kernel import obstacle
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def examples(page):
@@ -63,7 +63,7 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         text = (page.parent / path if path else page).read_text("utf-8")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
-        assert not anchor or anchor in [re.sub(r"\W+", "-", h.lower()) for h in headings]
+        assert not anchor or anchor in [re.sub(r"\W+", "-", h.lower()).strip("-") for h in headings]
 
 
 def test_every_public_name_is_documented():

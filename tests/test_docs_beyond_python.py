@@ -78,14 +78,14 @@ def test_the_console_on_a_pipe(sh, server):
 
 def test_keeping_the_code_in_a_script(sh):
     script = write("analysis.py", ANALYSIS)
-    first, again = examples("scripts", "sh")
+    first, again = examples("reference/scripts", "sh")
     assert sh(first).count("total 7") == 3 and "peterlite" not in Path("plain.py").read_text()
     sh(again.replace("OTHER", "ollama/other"))
     assert "model=ollama/other" in script.read_text()
 
 
 def test_adding_mcp_servers(sh):
-    (lines,) = examples("mcp", "sh")
+    (lines,) = examples("reference/mcp", "sh")
     with serve_mcp(workspace={}) as tracker:
         here = lines.replace("https://tracker.example/mcp", tracker.url)
         assert here != lines
@@ -96,7 +96,7 @@ def test_adding_mcp_servers(sh):
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_calling_an_org(sh):
-    function, create, bind, send = examples("org", "sh")[0].splitlines()
+    function, create, bind, send = examples("reference/org", "sh")[0].splitlines()
     with Org("org", models=[agent_model()]) as org, org.serve() as served:
         agent, env = org.agents.create("Analyst"), {"URL": served.url, "TOKEN": served.token}
         made = json.loads(sh(f"{function}\n{create}", **env))["result"]
@@ -105,7 +105,7 @@ def test_calling_an_org(sh):
         assert agent.history("nightly")[0].text == "Any news?"
 
 
-@pytest.mark.parametrize("page", ["models", "settings"])
+@pytest.mark.parametrize("page", ["howto/gateway", "reference/settings"])
 def test_a_settings_file(page):
     write(places.user_folder("config") / "settings.toml", examples(page, "toml")[0])
     assert settings.current()["model"].startswith("corp/")
@@ -113,18 +113,20 @@ def test_a_settings_file(page):
 
 
 def test_a_policy(monkeypatch):
-    monkeypatch.setenv("PETERLITE_POLICY", str(write("p.toml", examples("settings", "toml")[1])))
+    monkeypatch.setenv(
+        "PETERLITE_POLICY", str(write("p.toml", examples("reference/settings", "toml")[1]))
+    )
     assert settings.policy().max_mode == "edits"
     assert permissions()["deny"] == ["python(category:install)"]
 
 
 def test_a_harness_file():
-    harness = Harness.load(write("h.toml", examples("harnesses", "toml")[0]))
+    harness = Harness.load(write("h.toml", examples("reference/harnesses", "toml")[0]))
     assert [never.rule for never in harness.rules.never] == ["write(data/raw/**)"]
 
 
 def test_an_entry_point(monkeypatch):
-    group, entry = examples("extensions", "toml")[0].replace('"', "").splitlines()
+    group, entry = examples("reference/extensions", "toml")[0].replace('"', "").splitlines()
     write("site/kit-1.dist-info/METADATA", "Name: kit\nVersion: 1\n")
     points = f"{group.replace('project.entry-points.', '')}\n{entry}\n"
     write("site/kit-1.dist-info/entry_points.txt", points)
@@ -135,7 +137,7 @@ def test_an_entry_point(monkeypatch):
 
 
 def test_a_skill_and_an_agent_that_has_it():
-    skill, agent = examples("skills", "markdown")
+    skill, agent = examples("reference/skills", "markdown")
     write(places.user_folder("config") / "skills/growth-rates/SKILL.md", skill)
     write(places.user_folder("config") / "agents/checker.md", agent)
     configure(aliases={"sonnet": "ollama/m"})

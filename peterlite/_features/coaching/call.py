@@ -333,7 +333,7 @@ def coach(
     """Try a task, have coaches propose coaching, try that, and keep it only if it does better.
 
     Returns `harness` with the new coaching or with its own, and a `record` that says which.
-    `options` are those of `peter()`, for these runs only. See docs/reference/coaching.md.
+    `options` are those of `peter()`, for these runs only. See docs/coaching.md.
     """
     audit.report("control", "coach")
     caller = sys._getframe(1)
