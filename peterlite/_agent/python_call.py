@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._analysis.paths import file_effect
-from .._core.awaiting import callers_loop
 from .._core.messages import Image
 from .._core.risk import Effect, Risk, effects_of, summed
 from .._core.tools import Outcome, failure
@@ -77,7 +76,7 @@ def can_be_tried(gate: Gate, judged: CheckedCall) -> bool:
     if judged.tool is not PYTHON or verdict.action != "ask" or verdict.rules or verdict.by_policy:
         return False
     # Putting objects back could wipe what the user's code does to them meanwhile.
-    if gate.is_background and not callers_loop.get():
+    if gate.is_background:
         return False
     return all(map(_stakes_only_objects, judged.attempt.effects)) and not foreseen(
         gate.workspace, judged.arguments["code"], judged.risk
@@ -86,9 +85,8 @@ def can_be_tried(gate: Gate, judged: CheckedCall) -> bool:
 
 def _stakes_only_objects(effect: Effect) -> bool:
     if effect.category == "object_write":
-        return effect.level < 2 or (
-            effect.level == 2 and bool(effect.name)
-        )  # a variable is watched
+        is_watched = bool(effect.name)  # as a variable is
+        return effect.level < 2 or (effect.level == 2 and is_watched)
     return decide("manual", effect) == "allow"
 
 

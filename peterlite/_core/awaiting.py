@@ -46,9 +46,13 @@ def _start(
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
+    waiting = [work]
+
     def run() -> None:
         try:
-            future.set_result(context.run(work))
+            # Let go of it first: an event stream closes as soon as its caller drops it.
+            result = context.run(waiting.pop())
+            future.set_result(result)
         except BaseException as error:
             future.set_exception(error)
 

@@ -43,6 +43,8 @@ class TableDiff:
     rows_added: int = 0
     rows_removed: int = 0
     is_reordered: bool = False
+    is_relabelled: bool = False  # the same rows have another index
+    are_columns_reordered: bool = False
     columns_added: list[Any] = field(default_factory=list)
     columns_removed: list[Any] = field(default_factory=list)
     columns_retyped: list[Any] = field(default_factory=list)
@@ -67,6 +69,10 @@ class TableDiff:
         parts = [f"{counted(number, 'row')} {verb}" for verb, number in rows.items() if number]
         if self.is_reordered:
             parts.append("rows reordered")
+        if self.is_relabelled:
+            parts.append("row labels replaced")
+        if self.are_columns_reordered:
+            parts.append("columns reordered")
         columns = {
             "added": self.columns_added,
             "removed": self.columns_removed,
@@ -80,14 +86,14 @@ class TableDiff:
             parts.append(f"changed {some(list(map(self._cells, self.cells_changed)))}")
         if self.unmatched:
             parts.append(f"the rows cannot be matched: {self.unmatched}")
-        return "; ".join(parts) or "no cell was replaced"
+        return "; ".join(parts) or "the same rows, columns and cells"
 
     def _cells(self, column: Any) -> str:
         parts = [counted(self.cells_changed[column], "cell")]
         for verb, nulls in (("filled", self.nulls_filled), ("made", self.nulls_made)):
             if column in nulls:
                 parts.append(f"{counted(nulls[column], 'null')} {verb}")
-        return f"{column} ({', '.join(parts)})"
+        return f"{'values' if column is None else column} ({', '.join(parts)})"
 
 
 class Changes:

@@ -6,10 +6,12 @@ it. The record stays with the workspace, so it holds across sessions, and keeps 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Iterable, Mapping
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .introspection import HIDDEN_NAME, is_array, is_frame, library_of
+from .introspection import HIDDEN_NAME, is_array, is_frame, is_library, library_of
 from .undo.checkpointer import SCALARS, UNSET
 
 if TYPE_CHECKING:
@@ -83,12 +85,14 @@ def take_up(workspace: dict[str, Any], names: Iterable[str]) -> None:
 
 
 def _digest(obj: object) -> str:
-    """Hash data. Anything else, such as a figure, is known by its address and type alone."""
-    is_data = type(obj) in (*SCALARS, list, dict, set) or is_frame(obj) or is_array(obj)
-    if not (is_data or library_of(obj) == "polars"):
-        return type(obj).__name__
+    """Hash data. A library's other objects, such as figures, are known by address and type."""
     if type(obj) in SCALARS:
         return str(hash(obj))
+    library = library_of(obj)
+    is_table = is_frame(obj) or is_array(obj) or library == "polars"
+    is_foreign = is_library(library) and library not in sys.stdlib_module_names
+    if (is_foreign and not is_table) or isinstance(obj, ModuleType | FunctionType | type):
+        return type(obj).__name__
     from .fingerprint import try_fingerprint
 
     return try_fingerprint(obj)[0]

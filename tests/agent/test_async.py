@@ -4,6 +4,8 @@ import asyncio
 import pickle
 import threading
 
+import numpy as np
+import pandas as pd
 import pytest
 from support import act, call, py, results
 
@@ -64,6 +66,55 @@ def test_tools_approvals_and_listeners_run_on_the_callers_loop():
 
     said, loop = asyncio.run(main())
     assert (said, loops) == (["A"], dict.fromkeys(("listen", "approve", "tool"), loop))
+
+
+def test_a_no_does_not_wipe_what_another_task_wrote():
+    rows, asked = [], []
+
+    async def approve(approval):
+        asked.append(list(rows))
+        rows.append("host")
+        return False
+
+    model = FakeModel([py("rows.append('agent')"), "Done."])
+    options = {"model": model, "workspace": {"rows": rows}, "approve": approve}
+    asyncio.run(peter.call_async("Go.", **options))
+    assert (asked, rows) == ([[]], ["host"])
+
+
+def test_a_change_that_another_task_makes_during_a_step_stays():
+    rows = []
+
+    async def main():
+        loop = asyncio.get_running_loop()
+
+        async def write():
+            rows.append("host")
+
+        def meanwhile():
+            asyncio.run_coroutine_threadsafe(write(), loop).result()
+
+        model = FakeModel([py("for _ in waits: len(rows)"), "Done."])
+        workspace = {"rows": rows, "waits": (meanwhile() for _ in range(1))}
+        return await peter.call_async(
+            "Go.", model=model, workspace=workspace, approve=lambda a: True
+        )
+
+    s = asyncio.run(main())
+    s.undo()
+    assert rows == ["host"] and s.status == "idle"
+
+
+def test_an_awaited_plan_changes_nothing():
+    a = np.array([3.0, 1.0])
+
+    def answer(request):
+        threading.Event().wait(0.2)  # as with a real model, the loop has gone to sleep
+        return "Done." if len(request.messages) > 1 else py("b = pd.to_numeric(a); b += 1")
+
+    options = {"model": FakeModel(answer), "workspace": {"a": a, "pd": pd}, "mode": "plan"}
+    asyncio.run(peter.call_async("Go.", **options))
+    assert list(a) == [3.0, 1.0]
 
 
 def test_an_async_tool_works_in_a_plain_call_too():

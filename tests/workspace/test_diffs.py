@@ -47,7 +47,17 @@ FILLED = {"cells_changed": {"age": 2}, "nulls_filled": {"age": 2}}
         ("df['town'] = df['town'].astype('category')", {"columns_retyped": ["town"]}),
         ("df = df.rename(columns={'age': 'years'})", {"columns_renamed": {"age": "years"}}),
         ("df['n'] = 0; del df['id']", {"columns_added": ["n"], "columns_removed": ["id"]}),
-        ("df = df.set_index('town')", {"columns_removed": ["town"]}),
+        ("df = df.set_index('town')", {"columns_removed": ["town"], "is_relabelled": True}),
+        ("df.index = list('wxyz')", {"is_relabelled": True}),
+        ("df = df[['town', 'id', 'age']]", {"are_columns_reordered": True}),
+        (
+            "df = df.assign(town=list('abcd')).reset_index(drop=True)",
+            {"cells_changed": {"town": 2}},
+        ),
+        (
+            "df.loc[0, 'town'] = 'z'; df.loc[4] = [5, 1.0, 'e']",
+            {"rows_added": 1, "cells_changed": {"town": 1}},
+        ),
     ],
 )
 def test_a_pandas_diff(code, expected):
@@ -65,6 +75,55 @@ def test_a_pandas_diff(code, expected):
 def test_rows_that_cannot_be_matched_are_not_guessed(code):
     diff = act(code, workspace={"df": frame(), "pd": pd}).changes.tables["df"]
     assert "cannot be matched" in str(diff) and diff.cells_changed == {}
+
+
+@pytest.mark.parametrize(
+    ("make", "code"),
+    [
+        (pd.DataFrame, "df = df.sort_values(['year', 'x'], ignore_index=True)"),
+        (pd.DataFrame, "df = df.sort_values(['year', 'x'], ignore_index=True).eval('y = y * 2')"),
+        (lambda d: pd.DataFrame(d).set_index("year"), "df = df.sort_values(['year', 'x'])"),
+        (pd.DataFrame, "df = df[df.x != 4].reset_index(drop=True)"),
+        (pl.DataFrame, "df = df.sort('year', 'x')"),
+    ],
+)
+def test_a_column_that_was_already_sorted_does_not_match_the_rows(make, code):
+    df = make({"year": [1, 1, 2, 2], "x": [2, 1, 4, 3], "y": [5, 6, 7, 8]})
+    diff = act(code, workspace={"df": df}).changes.tables["df"]
+    assert diff.unmatched and diff.cells_changed == {}
+
+
+@pytest.mark.parametrize(
+    ("make", "code", "line"),
+    [
+        (lambda: pd.Series([1, 2**53 + 1]), "x = x.astype(float)", "changed values (1 cell)"),
+        (lambda: pl.Series("n", [1, 2**53 + 1]), "x = x.cast(float)", "changed n (1 cell)"),
+        (lambda: pd.Series([1, 2], name="a"), "x = (x * 3).rename('b')", "a to b; changed b (2"),
+        (lambda: pd.DataFrame({"c": [[[1]], [[2]]]}), "x.c[0][0].append(1)", "changed c (1 cell)"),
+        (lambda: np.array([0, 2, 2**53 + 1]), "x = x.astype(float)", "float64, 1 changed"),
+        (lambda: np.array([0, 2]), "x = x / 2", "float64, 1 changed"),
+        (lambda: [{"n": 1}, {"n": 2}], "x = [dict(r) for r in x if r['n'] > 1]", ": 1 removed"),
+    ],
+)
+def test_a_change_that_is_easy_to_miss_is_counted(make, code, line):
+    assert line in repr(act(code, workspace={"x": make()}).changes)
+
+
+@pytest.mark.parametrize(
+    ("made", "edit"),
+    [
+        ("import collections; x = collections.Counter('aab')", lambda x: x.update("z")),
+        ("import types; x = types.SimpleNamespace(n=1)", lambda x: setattr(x, "n", 2)),
+        ("class Box: pass\nx = Box()", lambda x: setattr(x, "n", 2)),
+    ],
+)
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_any_kind_of_data_that_the_user_edits_becomes_theirs(made, edit, is_edited):
+    workspace = {}
+    act(made, workspace=workspace)
+    if is_edited:
+        edit(workspace["x"])
+    assert len(asking("x = None", workspace=workspace)[1]) == is_edited
 
 
 @pytest.mark.parametrize(

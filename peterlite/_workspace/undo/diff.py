@@ -12,7 +12,8 @@ from typing import Any
 from ..changes import CellChange, TableDiff, counted
 from ..introspection import is_a, is_array, is_frame
 from .checkpointer import SCALARS, same_item
-from .graph import ObjectSnapshot
+from .graph import ObjectSnapshot, walk
+from .kinds import Kinds
 from .libraries import array_as_saved, columns_of, frame_as_saved, place_of, plain
 
 _EXAMPLES = 3
@@ -26,17 +27,28 @@ def compare(old: Any, new: Any, images: Iterable[ObjectSnapshot]) -> TableDiff |
     state = saved[id(old)].state if id(old) in saved else None
     try:
         if _is_table(old) and _is_table(new):
-            return _table_diff(_table(old, saved), _table(new, {}))
+            return _table_diff(_table(old, saved), _table(new, {}), _edited(old, saved))
         if is_array(old) and is_array(new):
             return _array_line(array_as_saved(old, state), plain(new))
         if type(old) is type(new) and type(old) in (list, dict, set):
-            return _container_line(
-                old if state is None else state, new, len(saved.keys() - {id(old)})
-            )
+            return _container_line(old if state is None else state, new, len(_edited(old, saved)))
     except Exception as error:  # cells can hold objects of any kind
         why = f"comparing them raised {type(error).__name__}"
         return TableDiff(unmatched=why) if _is_table(old) else ""
     return ""
+
+
+def _edited(outer: Any, saved: Mapping[int, ObjectSnapshot]) -> set[int]:
+    """Return the ids of the objects inside `outer` that were changed in place."""
+    inner = (image for key, image in saved.items() if key != id(outer))
+    return {id(image.obj) for image in inner if image.differs(visibly=True)}
+
+
+def _holding(cells: Iterable[Any], edited: set[int]) -> int:
+    """Count the cells that are, or hold, one of the `edited` objects."""
+    kinds = Kinds({})
+    objects = (cell for cell in cells if type(cell) not in SCALARS)
+    return sum(any(id(obj) in edited for obj, _ in walk([cell], kinds)) for cell in objects)
 
 
 def _is_table(obj: Any) -> bool:
@@ -56,12 +68,12 @@ class _PandasTable:
     def __init__(self, manager: Any, series_name: Any) -> None:
         self.index, self.height = manager.axes[-1], len(manager.axes[-1])
         self.names = list(manager.axes[0]) if manager.ndim == 2 else [series_name]
-        self.columns = list(columns_of(manager))
+        self.columns, self.is_series = list(columns_of(manager)), manager.ndim == 1
 
     def rows_by_label(self, new: _PandasTable) -> tuple[Any, Any] | str | None:
         """Return the places of the common rows on each side, or why there is no telling.
 
-        None means that the index holds no labels, only positions.
+        None means that the index does not identify the rows.
         """
         before, after = self.index, new.index
         if before.is_(after):
@@ -69,9 +81,10 @@ class _PandasTable:
         is_numbered = is_a(after, "pandas", "RangeIndex") and (after.start, after.step) == (0, 1)
         if is_numbered or before.names != after.names:
             return None
+        is_unique = before.is_unique and after.is_unique
         if before.equals(after):
-            return slice(None), slice(None)
-        if not (before.is_unique and after.is_unique):
+            return (slice(None), slice(None)) if is_unique else None
+        if not is_unique:
             return "their labels repeat"
         places = before.get_indexer(after)
         kept = (places >= 0).nonzero()[0]
@@ -81,6 +94,9 @@ class _PandasTable:
 
     def label(self, row: int) -> object:
         return self.index[row]
+
+    def has_labels_of(self, other: _PandasTable) -> bool:
+        return bool(self.index.equals(other.index) and self.index.names == other.index.names)
 
     @staticmethod
     def is_shared(old: Any, new: Any) -> bool:
@@ -94,6 +110,8 @@ class _PandasTable:
         try:
             unequal = pandas.Series(old, copy=False) != pandas.Series(new, copy=False)
             unequal = unequal.to_numpy(dtype=bool, na_value=True)
+            if {old.dtype.kind, new.dtype.kind} in ({"i", "f"}, {"u", "f"}):
+                unequal = unequal | _rounded(old, new, ~(was_null | is_null))
         except (TypeError, ValueError):  # such as other categories, or arrays in cells
             unequal = numpy.fromiter(map(_differ, old, new), bool, len(old))
         return (unequal | (was_null != is_null)) & ~(was_null & is_null), was_null, is_null
@@ -103,16 +121,22 @@ class _PandasTable:
         return mask.nonzero()[0]
 
     @staticmethod
-    def hashes(column: Any) -> Any:
+    def hashes(columns: list[Any]) -> Any:
+        """Return a hash of each row of these columns."""
         pandas = sys.modules["pandas"]
-        return pandas.util.hash_pandas_object(pandas.Series(column, copy=False), index=False)
+        table = pandas.DataFrame(dict(enumerate(columns)), copy=False)
+        try:
+            return pandas.util.hash_pandas_object(table, index=False)
+        except TypeError:  # such as lists in cells
+            return pandas.util.hash_pandas_object(table.astype(str), index=False)
 
 
 class _PolarsTable:
     """Reads the columns of a polars frame or series, whose rows have no labels."""
 
     def __init__(self, table: Any) -> None:
-        self.columns = table.get_columns() if hasattr(table, "get_columns") else [table]
+        self.is_series = not hasattr(table, "get_columns")
+        self.columns = [table] if self.is_series else table.get_columns()
         self.names, self.height = [column.name for column in self.columns], len(table)
 
     def rows_by_label(self, new: _PolarsTable) -> None:
@@ -120,6 +144,9 @@ class _PolarsTable:
 
     def label(self, row: int) -> object:
         return row
+
+    def has_labels_of(self, other: _PolarsTable) -> bool:
+        return True
 
     @staticmethod
     def is_shared(old: Any, new: Any) -> bool:
@@ -131,6 +158,8 @@ class _PolarsTable:
         are_numbers = old.dtype.is_numeric() and new.dtype.is_numeric()
         if are_numbers or (old.dtype == new.dtype and str(old.dtype) != "Object"):
             unequal = old.ne_missing(new)
+            if old.dtype.is_integer() and new.dtype.is_float():  # large ones are rounded
+                unequal |= old.ne_missing(new.cast(old.dtype, strict=False))
         else:
             unequal = sys.modules["polars"].Series(list(map(_differ, old, new)), dtype=bool)
         return unequal, old.is_null(), new.is_null()
@@ -140,8 +169,10 @@ class _PolarsTable:
         return mask.arg_true()
 
     @staticmethod
-    def hashes(column: Any) -> Any:
-        return column.hash()
+    def hashes(columns: list[Any]) -> Any:
+        """Return a hash of each row of these columns."""
+        named = {str(place): column for place, column in enumerate(columns)}
+        return sys.modules["polars"].DataFrame(named).hash_rows()
 
 
 Table = Any  # one of the two classes above
@@ -155,6 +186,16 @@ def _differ(old: Any, new: Any) -> bool:
         return True
 
 
+def _rounded(old: Any, new: Any, is_filled: Any) -> Any:
+    """Return where an integer is too large for the float that NumPy takes as equal to it."""
+    numpy = sys.modules["numpy"]
+    found = numpy.zeros(len(old), bool)
+    rows = is_filled.nonzero()[0]
+    for row in rows[numpy.asarray(abs(old[rows]) >= 2**53, bool)]:
+        found[row] = numpy.asarray(old[row]).item() != numpy.asarray(new[row]).item()
+    return found
+
+
 def _numbered(table: Table) -> dict[tuple[Any, int], Any]:
     """Return the columns by name and occurrence, since a name can repeat."""
     seen: Counter[Any] = Counter()
@@ -165,7 +206,10 @@ def _numbered(table: Table) -> dict[tuple[Any, int], Any]:
     return found
 
 
-def _table_diff(old: Table, new: Table) -> TableDiff:
+def _table_diff(old: Table, new: Table, edited: set[int]) -> TableDiff:
+    renamed = {}
+    if old.is_series and new.is_series and old.names != new.names:
+        renamed, old.names = {old.names[0]: new.names[0]}, new.names
     before, after = _numbered(old), _numbered(new)
     pairs = [(key[0], before[key], column) for key, column in after.items() if key in before]
     removed = [(key[0], column) for key, column in before.items() if key not in after]
@@ -175,6 +219,9 @@ def _table_diff(old: Table, new: Table) -> TableDiff:
         rows_removed=max(old.height - new.height, 0),
         columns_added=[name for name, _ in added],
         columns_removed=[name for name, _ in removed],
+        columns_renamed=renamed,
+        are_columns_reordered=[k for k in before if k in after]
+        != [k for k in after if k in before],
     )
     if type(old) is not type(new):
         diff.unmatched = "the table is now another library's"
@@ -189,7 +236,11 @@ def _table_diff(old: Table, new: Table) -> TableDiff:
     diff.rows_added, diff.rows_removed = new.height - common, old.height - common
     if not isinstance(old_rows, slice):
         diff.is_reordered = bool((old_rows[1:] < old_rows[:-1]).any())
+    elif old.height == new.height:
+        diff.is_relabelled = not new.has_labels_of(old)
     for name, was, now in pairs:
+        if edited and str(now.dtype) == "object" and (number := _holding(now[new_rows], edited)):
+            diff.cells_changed[name] = number
         if not (isinstance(new_rows, slice) and old.is_shared(was, now)):
             _count_cells(diff, name, was[old_rows], now[new_rows], new, new_rows)
     for name, was in removed if common else ():
@@ -213,17 +264,22 @@ def _rows_by_position(old: Table, new: Table, pairs: list[Any]) -> tuple[slice, 
     """Match rows that have no labels, if the columns show that they have kept their places."""
     common = min(old.height, new.height)
     rows = slice(common)
-    differing = []
+    kept, differing = [], []
     for _, was, now in pairs if common else ():
         was, now = was[rows], now[rows]
-        if not _are_equal(old, was, now):
+        if _are_equal(old, was, now):
+            kept.append(was)
+        else:
             differing.append((was, now))
-        elif old.masks(was[1:], was[:-1])[0].any():  # a constant would be equal in any order
-            return rows, rows
-    if differing and old.height != new.height:
-        return "they share no labels, and have moved"
-    if differing and all(old.hashes(a).sum() == old.hashes(b).sum() for a, b in differing):
-        return "they share no labels, and are in another order"
+    if old.height != new.height:
+        doubt = "they share no labels, and have moved" if differing else ""
+    elif any(old.hashes([was]).sum() == old.hashes([now]).sum() for was, now in differing):
+        doubt = "they share no labels, and are in another order"
+    else:
+        doubt = ""
+    # The columns that stayed as they were settle a doubt only if they tell all the rows apart.
+    if doubt and not (kept and len(old.hashes(kept).unique()) == common):
+        return doubt
     return rows, rows
 
 
@@ -250,15 +306,16 @@ def _shown(cell: object) -> str:
 
 
 def _array_line(old: Any, new: Any) -> str:
-    if old.dtype != new.dtype:
-        return f"retyped from {old.dtype} to {new.dtype}"
-    if old.shape != new.shape or old.dtype.hasobject:
-        return ""
+    parts = [f"retyped from {old.dtype} to {new.dtype}"] if old.dtype != new.dtype else []
+    are_numbers = old.dtype.kind in "biuf" and new.dtype.kind in "biuf"
+    if old.shape != new.shape or old.dtype.hasobject or (parts and not are_numbers):
+        return ", ".join(parts)
     old, new, changed = old.reshape(-1), new.reshape(-1), 0
     for start in range(0, old.size, _CHUNK):
         was, now = old[start : start + _CHUNK], new[start : start + _CHUNK]
-        changed += int(((was != now) & ((was == was) | (now == now))).sum())  # NaN stays NaN
-    return f"{changed:,} changed"
+        unequal = (was != now) & ((was == was) | (now == now))  # NaN stays NaN
+        changed += int((unequal | _rounded(was, now, was == now) if parts else unequal).sum())
+    return ", ".join([*parts, f"{changed:,} changed"])
 
 
 def _container_line(old: Any, new: Any, edited: int) -> str:
@@ -287,8 +344,12 @@ def _container_line(old: Any, new: Any, edited: int) -> str:
 def _differing_items(old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any]]:
     """Return a key for each item of both lists, from the first place where they differ."""
     start = next(compress(count(), map(is_not, old, new)), min(len(old), len(new)))
-    gone, came = (
-        [(repr(item),) if type(item) in SCALARS else (object.__hash__(item),) for item in side]
-        for side in (old[start:], new[start:])
-    )
+    gone, came = old[start:], new[start:]
+    in_both = set(map(id, gone)) & set(map(id, came))
+
+    def key(item: Any) -> object:
+        is_by_value = type(item) in (dict, list, tuple, set) and id(item) not in in_both
+        return repr(item) if is_by_value or type(item) in SCALARS else id(item)
+
+    gone, came = list(map(key, gone)), list(map(key, came))
     return ([], []) if gone == came else (gone, came)

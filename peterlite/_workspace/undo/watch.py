@@ -19,6 +19,7 @@ from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..._analysis.names import Names
+from ..._core.awaiting import callers_loop
 from ..._core.concurrency import parse_python, process_lock
 from ..._core.errors import is_ours
 from ..._core.risk import Effect, Risk, effects_of
@@ -214,13 +215,19 @@ class OtherThreads:
 
     def __init__(self) -> None:
         self._frames = _current_frames()
+        self._loop_wait = _loop_wait(self._frames)
+
+    def has_loop_slept(self) -> bool:
+        """Tell whether the event loop that awaits this call has run nothing since the start."""
+        return self._loop_wait is not None and self._loop_wait == _loop_wait(_current_frames())
 
     def user_frames(self) -> Iterator[FrameType]:
         """Yield the frames of the user's own code on the threads that ran beside the step."""
         latest = _current_frames()
-        innermost = [*self._frames.values(), *(latest[key] for key in self._frames.keys() & latest)]
-        for frame in innermost:
-            yield from _user_frames(frame)
+        asleep = self._loop_wait[0] if self._loop_wait and self.has_loop_slept() else None
+        for thread in self._frames.keys() - {asleep}:
+            yield from _user_frames(self._frames[thread])
+            yield from _user_frames(latest.get(thread))
 
 
 def held_by(frame: FrameType) -> list[Any]:
@@ -234,6 +241,17 @@ def _current_frames() -> dict[int, FrameType]:
     frames = sys._current_frames() if threading.active_count() > 1 else {}
     frames.pop(threading.get_ident(), None)
     return frames
+
+
+def _loop_wait(frames: dict[int, FrameType]) -> tuple[int, FrameType] | None:
+    """Return the thread and frame in which the awaiting event loop sleeps, if it does."""
+    loop = callers_loop.get()
+    for thread, frame in frames.items() if loop else ():
+        while frame.f_back:
+            if frame.f_code.co_name == "select" and frame.f_back.f_locals.get("self") is loop:
+                return thread, frame
+            frame = frame.f_back
+    return None
 
 
 def _user_frames(frame: FrameType | None) -> Iterator[FrameType]:
@@ -536,7 +554,7 @@ class Watch:
         if not (doubtful and self._threads) or self.has_siblings:
             return
         doubtful -= {name for name in named if self._predicted.get(name, 0) > 1}
-        if self.is_background:
+        if self.is_background and not self._threads.has_loop_slept():
             self.apart = doubtful
             return
         from .graph import walk
