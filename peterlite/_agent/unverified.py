@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import datetime
+import math
 import numbers
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core.concurrency import parse_python
-from .._workspace.introspection import attributes, is_a, is_library, module_of
+from .._workspace import tables
+from .._workspace.introspection import attributes, is_a, is_array, is_library, module_of, reachable
 from .prompt import OUR_SECTIONS
 
 if TYPE_CHECKING:
@@ -148,40 +152,26 @@ def numbers_in_code(code: str) -> Iterator[float]:
 
 def numbers_in_value(value: object) -> Iterator[float]:
     """Yield the numbers in a small value, and the sizes of a large one."""
-    pending, room = [value], _MOST_VALUES
-    while pending and room > 0:
-        item, room = pending.pop(), room - 1
-        try:
-            if isinstance(item, str):
-                yield from numbers_in_text(item[:2000])
-            elif isinstance(item, datetime.date):
-                yield from numbers_in_text(str(item))
-            elif isinstance(item, numbers.Number) and not isinstance(item, bool | complex):
+    for item in islice(reachable([value], _parts), _MOST_VALUES):
+        if isinstance(item, str | datetime.date):
+            yield from numbers_in_text(str(item)[:2000])
+        elif isinstance(item, numbers.Number) and not isinstance(item, bool | complex):
+            with contextlib.suppress(TypeError, ValueError, OverflowError):
                 yield float(item)  # type: ignore[arg-type]
-            else:
-                pending += _parts(item, room)
-        except (TypeError, ValueError, OverflowError):
-            continue
 
 
-def _parts(item: Any, room: int) -> list[Any]:
-    tables = ("DataFrame", "Series")
-    if is_a(item, "numpy", "ndarray") or any(is_a(item, m, *tables) for m in ("pandas", "polars")):
-        cells = 1
-        for length in item.shape:
-            cells *= length
-        if cells > room:
+def _parts(item: Any) -> list[Any]:
+    if is_array(item) or tables.library(item):
+        if math.prod(item.shape) > _MOST_VALUES:
             return list(item.shape)
-        if is_a(item, "polars", *tables):
-            return [*item.shape, *(item.rows() if len(item.shape) > 1 else item.to_list())]
-        if is_a(item, "numpy", "ndarray"):
-            return [*item.shape, *item.ravel().tolist()]
         # The last are read first. Row numbers would support any small count.
-        named = [axis for axis in item.axes if not is_a(axis, "pandas", "RangeIndex")]
-        labels = [label for axis in named for label in axis[:room]]
-        return [*labels, *item.shape, *item.to_numpy().ravel().tolist()]
+        named = [
+            axis for axis in getattr(item, "axes", ()) if not is_a(axis, "pandas", "RangeIndex")
+        ]
+        cells = item.ravel().tolist() if is_array(item) else tables.cells(item)
+        return [*(label for axis in named for label in axis), *item.shape, *cells]
     if isinstance(item, dict | list | tuple | set | frozenset):
-        if len(item) > room:
+        if len(item) > _MOST_VALUES:
             return [len(item)]
         return [len(item), *item, *(item.values() if isinstance(item, Mapping) else ())]
     if callable(item) or is_library(module_of(type(item))):

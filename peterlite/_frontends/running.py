@@ -34,7 +34,7 @@ from .._replay.format import CassetteEntry, Contents
 from .._replay.matching import Index
 from .._system import secrets
 from .._system.files import decode
-from .._workspace.introspection import is_a
+from .._workspace import tables
 from .output import say, show
 
 DOCUMENTS = (".ipynb", ".md", ".qmd", ".rmd", ".markdown")  # these run too, through a Runner
@@ -269,14 +269,12 @@ def _ask(arguments: argparse.Namespace) -> int:
 
 def _json_value(value: Any) -> Any:
     """Convert a value for JSON. A table or an array stays whole, which its repr would not."""
-    if is_a(value, "pandas", "DataFrame"):
-        value = value.to_dict("split")
-    elif is_a(value, "pandas", "Series"):
-        value = {"index": list(value.index), "data": list(value)}
-    elif is_a(value, "polars", "DataFrame"):
-        value = {"columns": value.columns, "data": value.rows()}
-    elif is_a(value, "polars", "Series"):
-        value = {"data": list(value)}
+    if library := tables.library(value):
+        parts = {"index": list(value.index)} if library == "pandas" else {}
+        if tables.is_frame(value):
+            value = {**parts, "columns": list(value.columns), "data": list(tables.rows(value))}
+        else:
+            value = {**parts, "data": list(value)}
     value = hints.plain(value)
     if isinstance(value, dict):
         return {str(key): _json_value(item) for key, item in value.items()}

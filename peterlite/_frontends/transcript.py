@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from .._agent.session import Internals
 from .._core.messages import Event, ToolCall, Usage
 from .._tools.python import CodeStep
+from .._workspace import tables
 from .._workspace.changes import counted
-from .._workspace.introspection import is_a
 from .markdown import changes_html, markdown_html, table_html, without_maths
 from .rendering import UNLIMITED, Line, Markdown, clean, columns, shortened, wrapped
 
@@ -206,13 +206,10 @@ def _unverified(session: Session) -> str:
 
 def _frame_of(record: Record | None) -> Any:
     """Return a turn's value as a pandas or polars frame, or None if it is no table."""
-    value = record.value if record else None
-    for library in ("pandas", "polars"):
-        if is_a(value, library, "Series"):
-            return value.to_frame()  # type: ignore[union-attr]
-        if is_a(value, library, "DataFrame"):
-            return value
-    return None
+    value: Any = record.value if record else None
+    if tables.is_series(value):
+        return value.to_frame()
+    return value if tables.is_frame(value) else None
 
 
 def spending(usage: Usage) -> str:

@@ -20,6 +20,7 @@ _HEADER = b'{"format": "%s", "version": %d}\n' % (FORMAT.encode(), VERSION)
 _USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "cost")
 
 # The type of each field; a nested dict gives an object's fields, and a list its items.
+# The JSON Schema checker is too slow for a cassette of 10,000 lines.
 _REPLY = {
     "text": str,
     "calls": [{"id": str, "name": str, "arguments": dict, "error": str}],

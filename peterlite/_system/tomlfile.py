@@ -1,11 +1,11 @@
-"""Read a TOML file of settings with its line numbers, and edit it without losing comments."""
+"""Read and write TOML: settings with their line numbers, and edits that keep the comments."""
 
 from __future__ import annotations
 
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -223,6 +223,32 @@ def dumps(value: Any) -> str:
     if isinstance(value, float):
         return repr(float(value))
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def document(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> str:
+    """Lay out a table as TOML for people to read, with multi-line strings and table arrays."""
+    values, tables = [], []
+    for name, value in table.items():
+        key = (*path, name)
+        if value and isinstance(value, list) and all(isinstance(item, dict) for item in value):
+            tables += [f"\n[[{dotted(key)}]]\n{document(item, key)}" for item in value]
+        elif isinstance(value, dict):
+            inner = document(value, key)
+            # A table that holds only other tables needs no header of its own.
+            header = "" if inner.startswith("\n") else f"\n[{dotted(key)}]\n"
+            tables.append(header + inner)
+        else:
+            values.append(f"{dotted((name,))} = {_spelled(value)}\n")
+    return "".join(values + tables)
+
+
+def _spelled(value: Any) -> str:
+    if not (isinstance(value, str) and "\n" in value):
+        return dumps(value)
+    lines = (dumps(line)[1:-1] for line in value.split("\n"))
+    # A quotation mark needs its backslash only beside another, or beside the closing ones.
+    text = re.sub(r'\\(?:\\|(")(?!\\"|\Z))', lambda m: m[1] or m[0], "\n".join(lines))
+    return f'"""\n{text}"""'
 
 
 def dotted(key: Key) -> str:

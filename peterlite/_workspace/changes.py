@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .. import _optional
-from .introspection import is_frame, library_of
+from .introspection import is_pandas, library_of
 
 _SHOWN_ROWS = 40
 _SHOWN_NAMES = 5
@@ -211,7 +211,7 @@ def shape(obj: Any) -> str:
         if not hasattr(obj, "__len__"):
             return ""
         return "1 item" if len(obj) == 1 else f"{len(obj)} items"
-    is_shaped = library in ("numpy", "pandas", "polars", "scipy") or is_frame(obj)
+    is_shaped = library in ("numpy", "pandas", "polars", "scipy") or is_pandas(obj)
     if is_shaped and hasattr(type(obj), "shape"):
         size = obj.shape if isinstance(obj.shape, tuple) else ()
         return f"{size[0]} values" if len(size) == 1 else "x".join(map(str, size))

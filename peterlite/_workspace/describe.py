@@ -20,6 +20,7 @@ from .._core import extensions
 from .._core.errors import expect
 from .._core.messages import CHARACTERS_PER_TOKEN
 from .._system.secrets import redact_cell
+from . import tables
 from .introspection import (
     attributes,
     database_of,
@@ -30,6 +31,7 @@ from .introspection import (
     native_fields,
     query,
     quoted,
+    reachable,
 )
 
 CONTAINERS = (list, tuple, set, frozenset, dict, deque, UserList, UserDict)
@@ -134,38 +136,29 @@ def describe_data(obj: Any, room: int) -> str | None:
     """Describe an array, table or database by its shape and first rows; None for others."""
     if library := database_of(obj):
         names = database_tables(obj)
-        tables = (f"{name}({_table_columns(obj, place)})" for name, place in names)
-        return f"{library} connection; tables: {listed(tables, len(names), room - 30) or 'none'}"
+        each = (f"{name}({_table_columns(obj, place)})" for name, place in names)
+        return f"{library} connection; tables: {listed(each, len(names), room - 30) or 'none'}"
     if is_a(obj, "sqlalchemy", "Engine"):
         return _engine(obj, room)
-    is_table = is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame")
     text = outline_data(obj, room)
     if text is None:
         return None
-    if is_table:
+    if tables.is_frame(obj):
         text += _missing(obj, min(room // 5, room - len(text)))
-    if is_a(obj, "pandas", "DataFrame"):
-        labelled = not is_a(obj.index, "pandas", "RangeIndex")
-        heading = "first rows, each after its index label" if labelled else "first rows"
-        rows = list(_corner(obj).itertuples(index=labelled, name=None))
-        columns = [obj.index.name] if labelled else []
-        return _with_rows(text, [*columns, *obj.columns[:_COLUMNS]], rows, room, heading)
-    if is_a(obj, "polars", "DataFrame"):
-        # A list cell can be of any length, and only a cell read alone stays a view.
-        rows = list(zip(*map(_polars_cells, _corner(obj).get_columns()), strict=True))
-        return _with_rows(text, obj.columns, rows, room, "first rows")
+        corner = tables.corner(obj, _ROWS, _COLUMNS)
+        names, columns = list(corner.columns), list(map(_first_cells, tables.columns(corner)))
+        heading = "first rows"
+        if tables.has_labels(obj):
+            names, columns = [obj.index.name, *names], [list(corner.index), *columns]
+            heading += ", each after its index label"
+        return _with_rows(text, names, list(zip(*columns, strict=True)), room, heading)
     if is_array(obj):
         values, total = [_cell(value) for value in obj.flat[:_VALUES]], obj.size
-    elif is_a(obj, "pandas", "Series"):
-        head = obj.iloc[:_VALUES]
-        labelled = not is_a(head.index, "pandas", "RangeIndex")
-        values = [redact_cell(obj.name, _cell(value)) for value in head]
-        if labelled:
+    elif tables.is_series(obj):
+        head, total = obj.head(_VALUES), len(obj)
+        values = [redact_cell(obj.name, _cell(value)) for value in _first_cells(head)]
+        if tables.has_labels(head):
             values = [f"{_cell(k)}: {v}" for k, v in zip(head.index, values, strict=True)]
-        total = len(obj)
-    elif is_a(obj, "polars", "Series"):
-        values = [redact_cell(obj.name, _cell(value)) for value in _polars_cells(obj[:_VALUES])]
-        total = len(obj)
     elif is_a(obj, "pandas", "Index"):
         values, total = [redact_cell(obj.name, _cell(v)) for v in obj[:_VALUES]], len(obj)
     else:
@@ -175,18 +168,17 @@ def describe_data(obj: Any, room: int) -> str | None:
 
 def outline_data(obj: Any, room: int) -> str | None:
     """Return the shape, columns and types of an array or table; None for others."""
-    for library in ("pandas", "polars"):
-        if is_a(obj, library, "DataFrame"):
-            text = f"{library} DataFrame, {obj.shape[0]:,} rows x {obj.shape[1]:,} columns"
-            corner = _corner(obj)
-            if library == "pandas" and not is_a(obj.index, "pandas", "RangeIndex"):
-                text += f", index {brief(list(obj.index.names), 60)} ({obj.index.dtype})"
-            pairs = zip(corner.columns, corner.dtypes, strict=True)
-            columns = (f"{brief(name, 60)} {cut(str(dtype), 50)}" for name, dtype in pairs)
-            return f"{text}: {listed(columns, obj.shape[1], room - len(text) - 2)}"
-        if is_a(obj, library, "Series", "Index"):
-            name = f" {brief(obj.name, 60)}" if obj.name not in (None, "") else ""
-            return f"{library} {type(obj).__name__}{name}, {len(obj):,} x {obj.dtype}"
+    library = "pandas" if is_a(obj, "pandas", "Index") else tables.library(obj)
+    if tables.is_frame(obj):
+        text = f"{library} DataFrame, {obj.shape[0]:,} rows x {obj.shape[1]:,} columns"
+        if tables.has_labels(obj):
+            text += f", index {brief(list(obj.index.names), 60)} ({obj.index.dtype})"
+        pairs = tables.column_types(tables.corner(obj, 0, _COLUMNS))
+        columns = (f"{brief(name, 60)} {cut(str(dtype), 50)}" for name, dtype in pairs)
+        return f"{text}: {listed(columns, obj.shape[1], room - len(text) - 2)}"
+    if library:
+        name = f" {brief(obj.name, 60)}" if obj.name not in (None, "") else ""
+        return f"{library} {type(obj).__name__}{name}, {len(obj):,} x {obj.dtype}"
     if is_a(obj, "polars", "LazyFrame"):
         schema = obj.collect_schema()
         typed = (f"{brief(name, 60)} {cut(str(dtype), 50)}" for name, dtype in schema.items())
@@ -231,8 +223,7 @@ def _engine(engine: Any, room: int) -> str:
 def in_full(obj: Any) -> str | None:
     """Write a table of up to 100,000 cells as CSV, since its repr leaves out rows and text."""
     if is_a(obj, "pandas", "DataFrame", "Series") and obj.size <= _WRITTEN_CELLS:
-        has_labels = not is_a(obj.index, "pandas", "RangeIndex")
-        return str(obj.to_csv(index=has_labels, lineterminator="\n"))
+        return str(obj.to_csv(index=tables.has_labels(obj), lineterminator="\n"))
     if is_a(obj, "polars", "Series"):
         obj = obj.to_frame()
     if is_a(obj, "polars", "DataFrame") and obj.height * obj.width <= _WRITTEN_CELLS:
@@ -244,13 +235,10 @@ def in_full(obj: Any) -> str | None:
     return None
 
 
-def _corner(frame: Any) -> Any:
-    if is_a(frame, "pandas", "DataFrame"):
-        return frame.iloc[:_ROWS, :_COLUMNS]
-    return frame.head(_ROWS)[:, :_COLUMNS]
-
-
-def _polars_cells(column: Any) -> list[Any]:
+def _first_cells(column: Any) -> list[Any]:
+    if tables.library(column) == "pandas":
+        return list(column)
+    # A list cell can be of any length, and only a cell read alone stays a view.
     return [column[row] for row in range(len(column))]
 
 
@@ -459,14 +447,10 @@ def whole_text(obj: Any) -> str | None:
         return None
     if isinstance(obj, str):
         return obj
-    if _is_table(obj) and not _holds_text(_plain(obj.head(_ROWS_SEARCHED)), _LONGEST_LABEL):
+    if tables.is_frame(obj) and not _holds_text(_plain(obj.head(_ROWS_SEARCHED)), _LONGEST_LABEL):
         return None
     plain = _plain(obj)
     return repr(plain) if _holds_text(plain, 0) else None
-
-
-def _is_table(obj: Any) -> bool:
-    return is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame")
 
 
 def _plain(obj: Any) -> Any:
@@ -489,19 +473,12 @@ def _plain(obj: Any) -> Any:
 
 
 def _holds_text(obj: Any, longer_than: int) -> bool:
-    pending, seen = [obj], set()
-    while pending:
-        item = pending.pop()
-        if isinstance(item, str):
-            if len(item) > longer_than:
-                return True
-        elif not isinstance(item, int | float) and id(item) not in seen:
-            seen.add(id(item))
-            pending += _parts(item)
-    return False
+    return any(isinstance(x, str) and len(x) > longer_than for x in reachable([obj], _parts))
 
 
 def _parts(obj: Any) -> list[Any]:
+    if isinstance(obj, str | int | float):
+        return []
     if isinstance(obj, CONTAINERS):
         return list(obj.values() if isinstance(obj, Mapping) else obj)
     is_record = dataclasses.is_dataclass(type(obj)) or is_a(obj, "pydantic", "BaseModel")

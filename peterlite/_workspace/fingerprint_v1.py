@@ -25,7 +25,6 @@ from .introspection import (
     attributes,
     database_of,
     database_tables,
-    family,
     is_a,
     is_peterlites,
     library_of,
@@ -33,6 +32,7 @@ from .introspection import (
     query,
     quoted,
 )
+from .tables import family
 
 _CHUNK = 65536  # items hashed at a time, to bound memory
 _SAMPLE = 1000  # items of one container that a glance looks at

@@ -22,7 +22,8 @@ from .._analysis.paths import PathContext, file_effect, inside
 from .._core import extensions
 from .._core.messages import Reply
 from .changes import is_hidden
-from .introspection import is_peterlites, reached, structure
+from .introspection import is_peterlites, reached
+from .tables import structure
 from .undo.watch import words
 
 MISSING = "missing"

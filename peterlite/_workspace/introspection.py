@@ -6,22 +6,15 @@ import contextlib
 import functools
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 _OUR_PACKAGE = __name__.rsplit(".", 2)[0] + "."
 _CONNECTIONS = {"sqlite3": "Connection", "duckdb": "DuckDBPyConnection"}
-_FAMILIES = {
-    "boolean": ("bool",),
-    "interval": ("interval",),
-    "number": ("int", "uint", "float", "double", "complex", "decimal"),
-    "datetime": ("datetime", "date", "timestamp", "period"),
-    "duration": ("timedelta", "duration"),
-}
-# Their state is machinery, not data, and differs from run to run.
 HIDDEN_NAME = "__peterlite__"  # in a workspace, what agent code needs of ours
+# Their state is machinery, not data, and differs from run to run.
 MACHINERY = frozenset(
     {"asyncio", "concurrent", "logging", "multiprocessing", "socket", "ssl", "subprocess"}
     | {"tempfile", "threading", "unittest", "weakref"}
@@ -52,7 +45,7 @@ def is_array(obj: object) -> bool:
     return is_a(obj, "numpy", "ndarray")
 
 
-def is_frame(obj: object) -> bool:
+def is_pandas(obj: object) -> bool:
     """Tell whether `obj` is a pandas frame or series."""
     return is_a(obj, "pandas", "DataFrame", "Series")
 
@@ -82,26 +75,18 @@ def is_peterlites(obj: object) -> bool:
     return module_of(owner).startswith(_OUR_PACKAGE)
 
 
-def family(dtype: object) -> str:
-    """Return a dtype's broad kind, which is the same across library versions and platforms."""
-    name = str(dtype).lower()
-    return next((kind for kind, starts in _FAMILIES.items() if name.startswith(starts)), "other")
-
-
-def structure(obj: Any) -> str | dict[str, Any]:
-    """Return what a cassette matches an attached object on: its kind and columns, no values."""
-    if is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame"):
-        pairs = zip(obj.columns, obj.dtypes, strict=True)
-        return {"table": [f"{column}: {family(dtype)}" for column, dtype in pairs]}
-    if is_a(obj, "pandas", "Series") or is_a(obj, "polars", "Series"):
-        return {"column": f"{obj.name}: {family(obj.dtype)}"}
-    if is_array(obj) or is_a(obj, "pandas.api.extensions", "ExtensionArray"):
-        return f"{obj.ndim}-d array: {family(obj.dtype)}"
-    if is_a(obj, "pathlib", "PurePath"):
-        return "path"
-    if type(obj) in (int, float) or is_a(obj, "numpy", "number"):
-        return "number"
-    return type(obj).__name__
+def reachable(roots: Iterable[Any], parts: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+    """Yield each object once that `parts` leads to from the roots, the last one first."""
+    pending, seen = list(roots), {}
+    while pending:
+        obj = pending.pop()
+        if (key := id(obj)) not in seen:
+            seen[key] = obj  # held, so that its id is not used again
+            yield obj
+            try:
+                pending += parts(obj)
+            except Exception:  # an object of any class can fail to be read
+                continue
 
 
 def database_of(obj: object) -> str | None:

@@ -17,7 +17,7 @@ from typing import Any
 
 from .._core.hints import annotations_of
 from .._core.risk import Risk
-from .introspection import MACHINERY, globals_of, is_array, is_frame, library_of, reached
+from .introspection import MACHINERY, globals_of, is_array, is_pandas, library_of, reached
 from .undo.checkpointer import (
     FOREIGN_FUNCTION,
     OPAQUE,
@@ -38,7 +38,7 @@ def parts_of(obj: Any, kind: Checkpointer) -> list[Any]:
     """List the objects inside `obj` that a copy of it could need copies of."""
     if isinstance(obj, type | ModuleType):
         return []
-    if is_frame(obj):
+    if is_pandas(obj):
         return [part for part in inner_objects(obj) if type(part) not in SCALARS]
     return inner(obj, OWN_FUNCTION if kind is FOREIGN_FUNCTION else kind)
 
@@ -88,7 +88,7 @@ class Copier:
             scope = self._namespace if self._is_inherited(obj) else obj.__globals__
             cells = tuple(memo.get(id(cell), cell) for cell in obj.__closure__ or ())
             return FunctionType(obj.__code__, scope, obj.__name__, None, cells)
-        if is_frame(obj):
+        if is_pandas(obj):
             has_objects = any(type(part) not in SCALARS for part in inner_objects(obj))
             return obj.copy(deep=has_objects or id(obj) in self.deep)
         if type(obj) is getattr(sys.modules.get("numpy"), "ndarray", None):
@@ -153,7 +153,7 @@ def _fill(obj: Any, made: Any, memo: dict[int, Any]) -> None:
             setattr(made, name, getattr(obj, name))
         for name in ("__defaults__", "__kwdefaults__", "__dict__"):
             setattr(made, name, _deep(getattr(obj, name), memo))
-    elif is_frame(obj):
+    elif is_pandas(obj):
         made.attrs = _deep(obj.attrs, memo)
         for values in (block.values for block in made._mgr.blocks):
             if is_array(values) and values.dtype.kind == "O":
@@ -205,7 +205,7 @@ class Isolation:
         roots = [self.lent[name] for name in self._mentioned if name in self.lent]
         found = {id(obj): obj for obj, _ in walk(roots, Kinds(self._namespace), parts_of)}
         for obj in list(found.values()):
-            arrays = filter(is_array, buffers(obj) if is_frame(obj) else [obj])
+            arrays = filter(is_array, buffers(obj) if is_pandas(obj) else [obj])
             found.update({id(base): base for base in map(owner, arrays)})
         return found
 
@@ -214,7 +214,7 @@ class Isolation:
         kinds = Kinds(self._namespace)
         found = {key for key, obj in objects.items() if key in shared and _is_data(obj, kinds)}
         found |= {key for key, obj in objects.items() if is_array(obj) and id(owner(obj)) in shared}
-        tables = [obj for obj in objects.values() if is_frame(obj)]
+        tables = [obj for obj in objects.values() if is_pandas(obj)]
         for table, open_ in zip(tables, unguarded(tables, code, objects.values()), strict=True):
             open_ = open_ if copies_on_write() else buffers(table)
             if any(not is_array(each) or id(owner(each)) in shared for each in open_):
@@ -270,7 +270,7 @@ class Isolation:
             for obj, kind in walk([definition], kinds, _within_definition):
                 if kind is FOREIGN_FUNCTION and (used := self._used_globals(obj, kinds)):
                     yield f"{obj.__qualname__} uses the shared {', '.join(used)}"
-                elif type(obj) in (list, dict, set) or is_array(obj) or is_frame(obj):
+                elif type(obj) in (list, dict, set) or is_array(obj) or is_pandas(obj):
                     yield f"{definition.__name__} holds a {type(obj).__name__}"
 
     def _used_globals(self, function: Any, kinds: Kinds) -> list[str]:

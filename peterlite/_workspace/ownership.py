@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterable, Mapping
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .introspection import HIDDEN_NAME, is_array, is_frame, is_library, library_of
+from . import tables
+from .introspection import HIDDEN_NAME, is_array, is_library, library_of
 from .undo.checkpointer import SCALARS, UNSET
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def note_step(watch: Watch, own: Mapping[str, OwnVariable]) -> None:
         if name in watch.bindings:
             entry = OwnVariable(0)
         if (name in watch.bindings or name in watch.mutated) and type(obj) not in SCALARS:
-            is_table = is_frame(obj) or is_array(obj) or library_of(obj) == "polars"
+            is_table = is_array(obj) or tables.library(obj)
             entry = entry._replace(
                 digest=None,
                 sources=entry.sources | sources,
@@ -89,7 +90,7 @@ def _digest(obj: object) -> str:
     if type(obj) in SCALARS:
         return str(hash(obj))
     library = library_of(obj)
-    is_table = is_frame(obj) or is_array(obj) or library == "polars"
+    is_table = is_array(obj) or tables.library(obj)
     is_foreign = is_library(library) and library not in sys.stdlib_module_names
     if (is_foreign and not is_table) or isinstance(obj, ModuleType | FunctionType | type):
         return type(obj).__name__

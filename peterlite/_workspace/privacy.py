@@ -18,6 +18,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from .._core.concurrency import Scope, parse_python
+from . import tables
 from .describe import CONTAINERS, listed
 from .introspection import database_of, is_a
 
@@ -117,12 +118,11 @@ class SchemaFilter:
 
     def _outline(self, obj: Any, original: bool, depth: int) -> str:
         name = type(obj).__name__
-        for library in ("pandas", "polars"):
-            if is_a(obj, library, "DataFrame"):
-                return f"{library} DataFrame, {self._table(obj, original)}"
-            if is_a(obj, library, "Series"):
-                named = f" {self._labels([obj.name], original)[0]}" if obj.name else ""
-                return f"{library} Series{named}, {len(obj):,} x {_dtype(obj.dtype)}"
+        if tables.is_frame(obj):
+            return f"{tables.library(obj)} DataFrame, {self._table(obj, original)}"
+        if tables.is_series(obj):
+            named = f" {self._labels([obj.name], original)[0]}" if obj.name else ""
+            return f"{tables.library(obj)} Series{named}, {len(obj):,} x {_dtype(obj.dtype)}"
         if is_a(obj, "numpy", "ndarray"):
             return f"numpy array, shape {obj.shape}, {_dtype(obj.dtype)}"
         if isinstance(obj, ModuleType | FunctionType | type):

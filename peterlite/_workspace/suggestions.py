@@ -10,6 +10,7 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
+from . import tables
 from .introspection import database_of, database_tables, is_a, is_peterlites, query, quoted
 
 _Label = str | int  # a column may be named by a year
@@ -136,7 +137,7 @@ def _nearest(wrong: str, names: Iterable[_Label]) -> list[_Label]:
 
 
 def _columns(obj: Any) -> list[_Label]:
-    if is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame"):
+    if tables.is_frame(obj):
         return [one for one in islice(obj.columns, _SEARCHED) if isinstance(one, _Label)]
     if type(obj) is list and obj and isinstance(obj[0], dict):
         return _texts(obj[0])

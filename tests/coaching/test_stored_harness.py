@@ -17,7 +17,6 @@ from peterlite import (
     peter,
     tailor,
 )
-from peterlite._features.coaching.parts import as_toml
 from peterlite._system import tomlfile
 
 FILE = Path("h.toml")
@@ -65,7 +64,7 @@ def test_the_readable_form_is_the_loadable_one(encoding, ending, capsys):
 @settings(max_examples=150)
 @given(st.text(alphabet="\"\\\n\r\t' a\x7f\0é#"))
 def test_any_text_comes_back(text):
-    assert tomlfile.loads(as_toml({"text": text})) == {"text": text}
+    assert tomlfile.loads(tomlfile.document({"text": text})) == {"text": text}
 
 
 def test_options_come_back_and_those_that_loosen_are_shown(capsys):

@@ -24,8 +24,9 @@ from ..._core.model import Meter, Request
 from ..._models.choose import name_if_chosen
 from ..._replay.send import send
 from ..._system import secrets
+from ..._workspace import tables
 from ..._workspace.describe import describe
-from ..._workspace.introspection import is_a, library_of
+from ..._workspace.introspection import library_of, reachable
 from . import parts
 from .parts import Coaching, Rules, digest, made, plain
 from .runs import FATAL, Run, RunSummary, transcript
@@ -355,29 +356,23 @@ def _values(root: object) -> Iterator[Any]:
 
     Iterators are skipped, since reading would use them up.
     """
-    waiting: deque[Iterable[Any]] = deque([[root]])
-    seen: dict[int, object] = {}
-    while waiting:
-        for obj in waiting.popleft():
-            if isinstance(obj, str | numbers.Real):
-                yield obj
-            elif library_of(obj) == "datetime" or type(obj).__name__ == "Timestamp":
-                yield str(obj)[:10]
-            elif id(obj) not in seen and len(seen) < _MOST_VALUES:
-                seen[id(obj)] = obj
-                waiting.append(_inner(obj))
+    for obj in itertools.islice(reachable([root], _inner), 2 * _MOST_VALUES):
+        if isinstance(obj, str | numbers.Real):
+            yield obj
+        elif library_of(obj) == "datetime" or type(obj).__name__ == "Timestamp":
+            yield str(obj)[:10]
 
 
 def _inner(obj: Any) -> Iterable[Any]:
+    if isinstance(obj, str | numbers.Real) or callable(obj):
+        return ()
     if isinstance(obj, Mapping):
         return obj.values()
     if isinstance(obj, list | tuple | set | frozenset | deque):
         return obj
-    if is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame"):
-        head = obj.head(_MOST_VALUES // max(len(obj.columns), 1))
-        return [column for _, column in head.items()] if hasattr(head, "items") else list(head)
+    if tables.library(obj):
+        width = obj.shape[1] if tables.is_frame(obj) else 1
+        return tables.cells(obj.head(_MOST_VALUES // max(width, 1)))
     if library_of(obj) == "numpy" and hasattr(obj, "flat"):
-        return [obj.flat[:_MOST_VALUES].tolist()]
-    if is_a(obj, "pandas", "Series") or is_a(obj, "polars", "Series"):
-        return [obj.head(_MOST_VALUES).to_list()]
-    return () if callable(obj) else list(getattr(obj, "__dict__", {}).values())
+        return list(obj.flat[:_MOST_VALUES].tolist())
+    return list(getattr(obj, "__dict__", {}).values())

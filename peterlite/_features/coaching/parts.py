@@ -189,7 +189,7 @@ class Coaching:
         return bool(self.note or self.skills or self.review or self.rules)
 
     def __str__(self) -> str:
-        return as_toml(plain(self)).strip() or "(no coaching)"
+        return tomlfile.document(plain(self)).strip() or "(no coaching)"
 
 
 class _Sealed(Skill):
@@ -226,32 +226,6 @@ def plain(part: Any) -> Any:
     if not dataclasses.is_dataclass(part):
         return part
     return {k: plain(v) for k, v in vars(part).items() if v or isinstance(part, Review)}
-
-
-def as_toml(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> str:
-    """Lay out a table as TOML for people to read, with multi-line strings and table arrays."""
-    values, tables = [], []
-    for name, value in table.items():
-        key = (*path, name)
-        if value and isinstance(value, list) and all(isinstance(item, dict) for item in value):
-            tables += [f"\n[[{tomlfile.dotted(key)}]]\n{as_toml(item, key)}" for item in value]
-        elif isinstance(value, dict):
-            inner = as_toml(value, key)
-            # A table that holds only other tables needs no header of its own.
-            header = "" if inner.startswith("\n") else f"\n[{tomlfile.dotted(key)}]\n"
-            tables.append(header + inner)
-        else:
-            values.append(f"{tomlfile.dotted((name,))} = {_spelled(value)}\n")
-    return "".join(values + tables)
-
-
-def _spelled(value: Any) -> str:
-    if not (isinstance(value, str) and "\n" in value):
-        return tomlfile.dumps(value)
-    lines = (tomlfile.dumps(line)[1:-1] for line in value.split("\n"))
-    # A quotation mark needs its backslash only beside another, or beside the closing ones.
-    text = re.sub(r'\\(?:\\|(")(?!\\"|\Z))', lambda m: m[1] or m[0], "\n".join(lines))
-    return f'"""\n{text}"""'
 
 
 def digest(value: Any, length: int = 12) -> str:

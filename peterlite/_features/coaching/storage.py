@@ -13,7 +13,6 @@ from typing import Any
 from ..._agent.discovery import split_front_matter
 from ..._core.errors import ConfigError, UsageError, warn
 from ..._system import files, secrets, tomlfile
-from .parts import as_toml
 
 FORMAT, VERSION = "peterlite-harness", 1
 _INDEX = "harness.md"
@@ -98,7 +97,7 @@ def _listed(tables: Tables, folder: Path) -> list[str]:
 
 def _toml(tables: Tables) -> str:
     filled = {name: table for name, table in tables.items() if table}
-    return as_toml({"format": FORMAT, "version": VERSION, **filled})
+    return tomlfile.document({"format": FORMAT, "version": VERSION, **filled})
 
 
 def _tables_of(file: Path) -> Tables:

@@ -12,21 +12,20 @@ from typing import Any
 from ..._agent.session import Session
 from ..._core.errors import UsageError
 from ..._core.hints import unboxed
-from ..._workspace.introspection import is_a
+from ..._workspace import tables
+from ..._workspace.introspection import is_a, is_array
 
 _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 
 
 def split_inputs(inputs: Any) -> tuple[list[Any], Any] | None:
     """Return the items and their pandas index, if any; or None for a single input."""
-    if is_a(inputs, "pandas", "DataFrame"):
-        if not inputs.columns.is_unique:
+    if tables.is_frame(inputs):
+        if len(set(inputs.columns)) < len(inputs.columns):
             raise UsageError("inputs has two columns of one name. Rename or drop one.")
-        return inputs.to_dict("records"), inputs.index
+        return tables.records(inputs), getattr(inputs, "index", None)
     if is_a(inputs, "pandas", "Series"):
         return inputs.tolist(), inputs.index
-    if is_a(inputs, "polars", "DataFrame"):
-        return inputs.to_dicts(), None
     if hasattr(inputs, "to_pylist"):  # Arrow
         return inputs.to_pylist(), None
     if isinstance(inputs, set | frozenset):
@@ -54,7 +53,7 @@ def input_state(item: Any) -> str | None:
 
 def _plain(value: Any) -> Any:
     value = value.text if isinstance(value, Session) else unboxed(value)
-    if is_a(value, "numpy", "ndarray") and not value.ndim:  # such as a masked cell
+    if is_array(value) and not value.ndim:  # such as a masked cell
         value = value.tolist()
     if isinstance(value, set | frozenset):  # its own order differs in each process
         value = sorted(value, key=str)
@@ -64,15 +63,11 @@ def _plain(value: Any) -> Any:
         value = value._asdict()
     if is_a(value, "pandas", "Series"):  # a row; its text would be cut short
         value = value.to_dict()
-    if is_a(value, "pandas", "DataFrame") or is_a(value, "polars", "DataFrame"):
+    if tables.is_frame(value):
         value = (split_inputs(value) or [None])[0]
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
-    if (
-        isinstance(value, list | tuple)
-        or is_a(value, "numpy", "ndarray")
-        or is_a(value, "polars", "Series")
-    ):
+    if isinstance(value, list | tuple) or is_array(value) or tables.is_series(value):
         return [_plain(item) for item in value]
     pandas = sys.modules.get("pandas")
     if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):

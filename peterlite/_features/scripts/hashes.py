@@ -19,20 +19,18 @@ from ..._core.extensions import Spec
 from ..._core.risk import effects_of
 from ..._permissions.policy import risk
 from ..._system import audit
+from ..._workspace import tables
 from ..._workspace.changes import is_hidden
 from ..._workspace.fingerprint import METHOD, fingerprint, try_fingerprint
 from ..._workspace.inputs import Reads, description
 from ..._workspace.introspection import (
     HIDDEN_NAME,
-    family,
     globals_of,
-    is_a,
     is_library,
     is_peterlites,
     module_of,
     name_objects,
     reached,
-    structure,
 )
 from .block import ScriptBlock, digest, parse
 from .layout import last_name
@@ -49,22 +47,22 @@ def attached_to(call: Call) -> dict[str, Any]:
 
 def shape(obj: Any) -> Shape:
     """Return a table's columns and their types, or the kind of any other object."""
-    if is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame"):
-        return {str(name): _kind(kind) for name, kind in zip(obj.columns, obj.dtypes, strict=True)}
+    if tables.is_frame(obj):
+        return {str(name): _kind(kind) for name, kind in tables.column_types(obj)}
     if type(obj) is list and obj and all(type(row) is dict for row in obj[:_SAMPLE]):
         rows = obj[:_SAMPLE]
         names = dict.fromkeys(name for row in rows for name in row)
         return {str(name): _kind_of([row.get(name) for row in rows]) for name in names}
     if type(obj) is dict and obj and all(type(column) is list for column in obj.values()):
         return {str(name): _kind_of(column[:_SAMPLE]) for name, column in obj.items()}
-    found = structure(obj)
+    found = tables.structure(obj)
     return found if isinstance(found, str) else f"column {found['column']}"
 
 
 def _kind(dtype: object) -> str:
     """Name a type coarsely enough to be the same under every version of a library."""
     name = str(dtype).lower()
-    if (kind := family(name)) == "number":
+    if (kind := tables.family(name)) == "number":
         return "integer" if name.startswith(("int", "uint")) else "number"
     if name.startswith(("str", "obj", "utf8", "large_str")):
         return "text"

@@ -30,6 +30,7 @@ from ..._system import audit, places, settings
 from ..._system.keys import CONTEXTS
 from ..._workspace.introspection import is_a
 from ..._workspace.overlay import Overlay
+from ..._workspace.tables import is_frame
 from .member import Member, is_remote
 from .team import Team, TeamChild, member_class
 
@@ -137,11 +138,6 @@ def place_of_batch(objects: Iterable[object]) -> int:
             f"DataFrame or groupby), and this call has {len(found)}.{advice}"
         )
     return found[0]
-
-
-def is_table(obj: object) -> bool:
-    """Tell whether an object is a pandas or Polars data frame."""
-    return is_a(obj, "pandas", "DataFrame") or is_a(obj, "polars", "DataFrame")
 
 
 def batch_size(batch: Any) -> int | None:
@@ -301,14 +297,14 @@ class Plan:
         note += " It is your own copy, so changing it in place reaches nobody."
         note += _export_note(agent)
         if schema_filter:
-            source = getattr(whole, "obj", whole) if not is_table(whole) else whole
+            source = whole if is_frame(whole) else getattr(whole, "obj", whole)
             names = [n for n, obj in self._parent.workspace.items() if obj is source]
             is_mapping = isinstance(whole, Mapping)
             self._is_made = not schema_filter.is_users("", source) or bool(self._call.parent)
             self._is_made |= not is_mapping and not all(
                 schema_filter.is_users(n, source) for n in names
             )
-            if is_table(whole):
+            if is_frame(whole):
                 note += (
                     f" It is a row of a {schema_filter.outline(whole, original=not self._is_made)}."
                 )

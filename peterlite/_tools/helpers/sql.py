@@ -9,7 +9,7 @@ import decimal
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ..._analysis.paths import PathContext, file_effect
@@ -17,6 +17,8 @@ from ..._analysis.sql import sql_effects
 from ..._core.errors import UsageError, expect
 from ..._core.risk import Effect
 from ..._workspace.introspection import database_of, is_a, quoted
+from ..._workspace.tables import is_frame, library
+from ..._workspace.tables import rows as rows_of
 from .. import gated
 from ..gated import checked_text, real_path, through_gate
 
@@ -197,7 +199,7 @@ def _ticks(stops: list[BaseException]) -> Iterator[int]:
 
 
 def _library(name: str, table: Any) -> str | None:
-    found = next((one for one in ("pandas", "polars") if is_a(table, one, "DataFrame")), None)
+    found = library(table) if is_frame(table) else None
     is_rows = isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table)
     expect(f"The table {name}", table, bool(found) or is_rows, "a data frame or a list of dicts")
     return found
@@ -212,10 +214,9 @@ def _with_index(table: Any) -> Any:
 
 
 def _cells(name: str, table: Any) -> tuple[list[str], Any]:
-    if is_a(table, "pandas", "DataFrame"):
-        columns, rows = list(table.columns), table.itertuples(index=False, name=None)
-    elif is_a(table, "polars", "DataFrame"):
-        columns, rows = table.columns, table.iter_rows()
+    rows: Iterable[Any]
+    if is_frame(table):
+        columns, rows = list(table.columns), rows_of(table)
     else:
         columns = list({key: None for row in table for key in row})
         rows = ([row.get(key) for key in columns] for row in table)

@@ -9,8 +9,9 @@ from itertools import compress, count
 from operator import is_not, ne
 from typing import Any
 
+from .. import tables
 from ..changes import CellChange, TableDiff, counted
-from ..introspection import is_a, is_array, is_frame
+from ..introspection import is_a, is_array, is_pandas
 from .checkpointer import SCALARS, same_item
 from .graph import ObjectSnapshot, walk
 from .kinds import Kinds
@@ -26,7 +27,7 @@ def compare(old: Any, new: Any, images: Iterable[ObjectSnapshot]) -> TableDiff |
     saved = {id(image.obj): image for image in images}
     state = saved[id(old)].state if id(old) in saved else None
     try:
-        if _is_table(old) and _is_table(new):
+        if tables.library(old) and tables.library(new):
             return _table_diff(_table(old, saved), _table(new, {}), _edited(old, saved))
         if is_array(old) and is_array(new):
             return _array_line(array_as_saved(old, state), plain(new))
@@ -34,7 +35,7 @@ def compare(old: Any, new: Any, images: Iterable[ObjectSnapshot]) -> TableDiff |
             return _container_line(old if state is None else state, new, len(_edited(old, saved)))
     except Exception as error:  # cells can hold objects of any kind
         why = f"comparing them raised {type(error).__name__}"
-        return TableDiff(unmatched=why) if _is_table(old) else ""
+        return TableDiff(unmatched=why) if tables.library(old) else ""
     return ""
 
 
@@ -51,12 +52,8 @@ def _holding(cells: Iterable[Any], edited: set[int]) -> int:
     return sum(any(id(obj) in edited for obj, _ in walk([cell], kinds)) for cell in objects)
 
 
-def _is_table(obj: Any) -> bool:
-    return is_frame(obj) or is_a(obj, "polars", "DataFrame", "Series")
-
-
 def _table(obj: Any, saved: Mapping[int, ObjectSnapshot]) -> Table:
-    if is_frame(obj):
+    if is_pandas(obj):
         name = saved[id(obj)].state.labels[0] if id(obj) in saved else vars(obj).get("_name")
         return _PandasTable(frame_as_saved(obj, saved), name)
     return _PolarsTable(saved[id(obj)].state if id(obj) in saved else obj)

@@ -17,7 +17,15 @@ from types import ModuleType
 from typing import Any, Literal
 
 from ..._core.concurrency import process_lock
-from ..introspection import MACHINERY, database_of, globals_of, is_array, is_frame, library_of
+from ..introspection import (
+    MACHINERY,
+    database_of,
+    globals_of,
+    is_array,
+    is_pandas,
+    library_of,
+    reachable,
+)
 from .checkpointer import (
     LIBRARY_MODULE,
     OPAQUE,
@@ -138,18 +146,15 @@ def walk(
     roots: Iterable[Any], kinds: Kinds, parts: Callable[[Any, Checkpointer], list[Any]] = inner
 ) -> Iterator[tuple[Any, Checkpointer]]:
     """Yield each object within reach once, with its checkpointer."""
-    pending, seen = list(roots), {}
-    while pending:
-        obj = pending.pop()
-        if (key := id(obj)) not in seen and (kind := kinds.of(obj)):
-            seen[key] = obj  # held, so that its id is not used again
-            if kind is OPAQUE:
-                kind = connection_kind(obj) or kind
-            yield obj, kind
-            try:
-                pending += parts(obj, kind)
-            except Exception:
-                continue
+
+    def kind_of(obj: Any) -> Checkpointer | None:
+        kind = kinds.of(obj)
+        return (connection_kind(obj) or kind) if kind is OPAQUE else kind
+
+    def held(obj: Any) -> list[Any]:
+        return parts(obj, kind) if (kind := kind_of(obj)) else []
+
+    return ((obj, kind) for obj in reachable(roots, held) if (kind := kind_of(obj)))
 
 
 def closure(start: Iterable[int], following: Callable[[int], Iterable[int]]) -> set[int]:
@@ -213,7 +218,7 @@ class Snapshot:
                 for function in self.add(obj):
                     pending += globals_of(function.__code__)
         rare = (i for i in self.images.values() if i.kind.type not in (list, dict, tuple))
-        if tables := [image for image in rare if is_frame(image.obj)]:
+        if tables := [image for image in rare if is_pandas(image.obj)]:
             from .libraries import buffers, unguarded
 
             used = [image.obj for image in self.images.values()]

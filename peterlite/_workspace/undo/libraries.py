@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from ..introspection import is_array, is_frame, is_library, library_of, loaded, module_of
+from ..introspection import is_array, is_library, is_pandas, library_of, loaded, module_of
 from .checkpointer import (
     OPAQUE,
     Checkpointer,
@@ -265,7 +265,7 @@ def frame_as_saved(table: Any, images: Mapping[int, ObjectSnapshot]) -> Any:
         return table._mgr
     state = images[id(table)].state
     # Where pandas wrote without a copy, the saved manager shares the changed buffers.
-    stores = (i for i in images.values() if hasattr(i.obj, "dtype") and not is_frame(i.obj))
+    stores = (i for i in images.values() if hasattr(i.obj, "dtype") and not is_pandas(i.obj))
     written = {str(place_of(image.obj)): image for image in stores}
 
     def earlier(values: Any) -> Any:

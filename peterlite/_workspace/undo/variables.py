@@ -26,7 +26,7 @@ from ..changes import (
     shape,
     unchecked,
 )
-from ..introspection import is_array, is_frame, library_of
+from ..introspection import is_array, is_pandas, library_of
 from .checkpointer import SCALARS, UNSET, same_item
 from .watch import Watch, data_diff, imported_names, verb
 
@@ -113,7 +113,7 @@ def weigh(workspace: dict[str, Any], roots: list[Any]) -> Weights:
             continue
         seen[id(obj)] = obj
         with contextlib.suppress(Exception):  # from a user's checkpointer
-            if isinstance(obj, Table) or is_frame(obj):
+            if isinstance(obj, Table) or is_pandas(obj):
                 columns = spans(obj.shallow if isinstance(obj, Table) else obj._mgr)
                 found |= {place: int(size * scale) for place, size in columns.items()}
             elif type(obj) in SCALARS:

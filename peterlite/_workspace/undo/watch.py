@@ -24,7 +24,7 @@ from ..._core.concurrency import parse_python, process_lock
 from ..._core.errors import is_ours
 from ..._core.risk import Effect, Risk, effects_of
 from ..changes import Changes, TableDiff, is_hidden, shape
-from ..introspection import database_of, globals_of, is_a, is_array, is_frame, is_library, reached
+from ..introspection import database_of, globals_of, is_a, is_array, is_library, is_pandas, reached
 from .checkpointer import CACHED_FUNCTION, OPAQUE, SCALARS, UNSET, Checkpointer, cannot_save
 
 if TYPE_CHECKING:
@@ -666,11 +666,11 @@ def _all_parts(obj: Any, kind: Checkpointer) -> list[Any]:
     from .graph import inner
     from .libraries import buffers
 
-    return buffers(obj) if is_frame(obj) else inner(obj, kind)
+    return buffers(obj) if is_pandas(obj) else inner(obj, kind)
 
 
 def _searched(obj: Any, kind: Checkpointer) -> list[Any]:
-    if is_frame(obj):
+    if is_pandas(obj):
         from .libraries import buffers
 
         return buffers(obj)
@@ -686,7 +686,7 @@ def _cells_of_frames(
     frames = [
         image
         for key, image in taken.images.items()
-        if is_frame(image.obj) and not changed.keys().isdisjoint([key, *image.parts])
+        if is_pandas(image.obj) and not changed.keys().isdisjoint([key, *image.parts])
     ]
     parts = (taken.images.get(part) for frame in frames for part in frame.parts)
     return {id(image.obj): image for image in (*frames, *parts) if image}
