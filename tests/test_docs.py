@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, its links lead somewhere, and it is short and current."""
 
 import re
 import runpy
@@ -10,8 +10,10 @@ from support import ROOT, cli, py, python
 
 import peterlite
 from peterlite._features.sandbox.kernel import obstacle
+from peterlite._system import audit
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+CHANGELOG, REFERENCE, PACKAGE = ROOT / "CHANGELOG.md", ROOT / "docs/reference", ROOT / "peterlite"
 
 
 def examples(page):
@@ -58,14 +60,56 @@ def test_the_readmes_first_command_really_runs_the_code():
     assert "DriftError" in cli("docs/examples/seedlings.py", env=env).stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*PAGES, CHANGELOG], ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        text = (page.parent / path if path else page).read_text("utf-8")
-        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
-        assert not anchor or anchor in [re.sub(r"\W+", "-", h.lower()).strip("-") for h in headings]
+        target = page.parent / path if path else page
+        assert target.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_links_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page for page in PAGES[1:] if page.relative_to(ROOT).as_posix() not in readme] == []
+
+
+def test_the_files_that_the_manual_names_exist():
+    for page in PAGES:
+        for name in re.findall(r"`(_[\w/]+\.py)`", page.read_text("utf-8")):
+            assert (PACKAGE / name).is_file(), page
+
+
+def test_the_reference_is_current_and_wholly_generated(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from tools import reference
+
+    written = {page: page.read_text("utf-8") for page in REFERENCE.iterdir()}
+    assert written == reference.pages(), "Run: python -m tools.reference"
+
+
+def test_the_manual_has_at_most_24000_words_besides_the_reference():
+    pages = [page for page in [*PAGES, CHANGELOG] if page.parent != REFERENCE]
+    assert sum(len(page.read_text("utf-8").split()) for page in pages) <= 24_000
 
 
 def test_every_public_name_is_documented():
-    words = set(re.findall(r"\w+", "".join(page.read_text("utf-8") for page in PAGES)))
-    assert set(peterlite.__all__) - words == set()
+    headings = re.findall(r"^### `(\w+)`", (REFERENCE / "api.md").read_text("utf-8"), re.MULTILINE)
+    assert set(peterlite.__all__) <= set(headings)
+
+
+def test_the_security_page_names_each_wrapped_library_and_each_file_that_patches():
+    page = (ROOT / "docs/security.md").read_text("utf-8")
+    libraries = {name.partition(".")[0] for name in audit._LIBRARIES}
+    assert libraries <= set(re.findall(r"\w+", page))
+    patching = re.compile(
+        r"signal\.signal\(|atexit\.register|register_at_fork\(|addaudithook\(|\.__class__ = "
+        r"|linecache\.cache\[|warnings\.\w+ = |sys\.excepthook = |os\.umask\("
+    )
+    files = {
+        source.relative_to(PACKAGE).as_posix()
+        for source in PACKAGE.rglob("*.py")
+        if patching.search(source.read_text("utf-8"))
+    }
+    assert {name for name in files if f"`{name}`" not in page} == set()

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 from support import ROOT, child_environment, py, python
+from support.server import Raw
 from support.standing import agent_model
 
-from peterlite import FakeModel, Harness, Org, configure, permissions, peter, providers, serve_mcp
+from peterlite import FakeModel, Org, permissions, peter, serve_mcp
 from peterlite._system import places, settings
 
 ANALYSIS = """\
@@ -64,11 +65,77 @@ def sh(server, tmp_path_factory):
     return run
 
 
-def test_the_command_line(sh):
-    write("report.py", ANALYSIS)
-    scripts, ask = examples("command-line", "sh")
-    assert (sh(scripts), sh(ask)) == ("total 7\ntotal 7\n", "Done.\n")
-    assert Path("cassettes/report.jsonl").exists()
+def test_the_monthly_report(sh, server):
+    pytest.importorskip("pandas")
+    write("report.py", examples("howto/monthly-report", "py")[0])
+    record, run, refresh = examples("howto/monthly-report", "sh")
+    total = py("peter.result(sales.groupby('shop')['units'].sum().to_dict())")
+
+    write("sales.csv", "shop,units\nnorth,3\nsouth,4\n")
+    server.script = [total, "South did."]
+    assert sh(record) == sh(run) == "{'north': 3, 'south': 4}\nSouth did.\n"
+
+    write("sales.csv", "shop,units\nnorth,9\nsouth,4\n")
+    assert "DriftError" in python("report.py").stderr
+    server.script = ["North did."]
+    assert sh(refresh) == sh(run) == "{'north': 9, 'south': 4}\nNorth did.\n"
+    assert len(server.requests) == 3
+
+
+def test_recording_a_test_and_replaying_it_in_ci(sh, server):
+    write("test_total.py", examples("howto/tests", "py")[0])
+    record, replay, record_again = examples("howto/tests", "sh")
+    plugin = {"PYTEST_PLUGINS": "peterlite.pytest_plugin"}  # as installing it would
+    for lines, requests in [(record, 2), (replay, 2), (record_again, 4)]:
+        assert "1 passed" in sh(lines, **plugin)
+        assert len(server.requests) == requests
+    assert Path("cassettes/test_total/test_total.jsonl").exists()
+
+
+def test_a_gateway(sh, server):
+    (table,) = examples("howto/gateway", "toml")
+    here = table.replace("https://llm.example.com", server.url)
+    write(places.user_folder("config") / "settings.toml", here)
+    server.script = ["Hello."]
+    (lines,) = examples("howto/gateway", "sh")
+    printed = sh(f"unset PETERLITE_MODEL\n{lines}", CORP_LLM_KEY="corp-0123456789")
+    assert "corp/large" in printed and printed.endswith("Hello.\n")
+    headers = server.requests[0].headers
+    assert (headers["x-team"], headers["authorization"]) == ("research", "Bearer corp-0123456789")
+
+
+def test_an_sdk_client(sh, server):
+    pytest.importorskip("openai")
+    shutil.copy(ROOT / "docs/examples/sdk_client.py", ".")
+    script = write("main.py", examples("howto/gateway", "py")[0])
+    code = {"name": "python", "arguments": json.dumps({"code": "print(sum(sales))"})}
+    messages = [{"tool_calls": [{"id": "1", "function": code}]}, {"content": "Done."}]
+    headers = {"content-type": "application/json"}
+    server.script = [Raw({"choices": [{"message": m}]}, headers=headers) for m in messages]
+    env = {"OPENAI_BASE_URL": f"{server.url}/v1", "OPENAI_API_KEY": "sk-test-0123456789"}
+    assert sh(f"python {script}", **env) == "Done.\n"
+    assert server.requests[1].body["messages"][-1]["content"].startswith("7")
+
+
+def test_a_local_model(sh, server):
+    (line,) = examples("howto/local-model", "sh")
+    assert sh(line) == "Done.\n" and b"qwen3" in server.requests[0].raw
+
+
+def test_a_project_that_keeps_its_data_private():
+    write(".peterlite/settings.toml", examples("howto/private-data", "toml")[0])
+    request = peter.preview("Total it.", [61_250], model=FakeModel([]))
+    assert "61250" not in str(request)
+    assert permissions()["deny"] == ["python(category:network)"]
+
+
+def test_vendoring(sh):
+    shutil.copytree(ROOT / "peterlite", "clone/peterlite")
+    shutil.copytree(ROOT / "tools", "clone/tools")
+    shutil.copy(ROOT / "LICENSE", "clone")
+    (copy,) = examples("howto/vendoring", "sh")
+    script = write("yourapp/main.py", examples("howto/vendoring", "py")[0])
+    assert sh(f"cd clone\n{copy}cd ..\npython -S {script}").endswith("Hello.\n")
 
 
 def test_the_console_on_a_pipe(sh, server):
@@ -76,27 +143,26 @@ def test_the_console_on_a_pipe(sh, server):
     assert "Done." in sh(line) and b"[3, 1, 2]" in server.requests[0].raw
 
 
-def test_keeping_the_code_in_a_script(sh):
-    script = write("analysis.py", ANALYSIS)
-    first, again = examples("reference/scripts", "sh")
-    assert sh(first).count("total 7") == 3 and "peterlite" not in Path("plain.py").read_text()
-    sh(again.replace("OTHER", "ollama/other"))
-    assert "model=ollama/other" in script.read_text()
+def test_keeping_the_code_in_a_script(sh, server):
+    write("analysis.py", ANALYSIS)
+    (lines,) = examples("blocks", "sh")
+    assert sh(lines).count("total 7") == 2 and len(server.requests) == 2
+    assert python("-I", "-S", "plain.py").stdout == "total 7\n"
 
 
 def test_adding_mcp_servers(sh):
-    (lines,) = examples("reference/mcp", "sh")
+    (lines,) = examples("mcp", "sh")
     with serve_mcp(workspace={}) as tracker:
         here = lines.replace("https://tracker.example/mcp", tracker.url)
         assert here != lines
         listed = sh(here, TRACKER_TOKEN=tracker.token)
     assert "files" in listed and "tracker" in listed
-    assert "tracker" not in Path(".peterlite/mcp.json").read_text()
+    assert tracker.token not in Path(".peterlite/mcp.json").read_text()
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_calling_an_org(sh):
-    function, create, bind, send = examples("reference/org", "sh")[0].splitlines()
+    function, create, bind, send = examples("standing-agents", "sh")[0].splitlines()
     with Org("org", models=[agent_model()]) as org, org.serve() as served:
         agent, env = org.agents.create("Analyst"), {"URL": served.url, "TOKEN": served.token}
         made = json.loads(sh(f"{function}\n{create}", **env))["result"]
@@ -105,44 +171,21 @@ def test_calling_an_org(sh):
         assert agent.history("nightly")[0].text == "Any news?"
 
 
-@pytest.mark.parametrize("page", ["howto/gateway", "reference/settings"])
-def test_a_settings_file(page):
-    write(places.user_folder("config") / "settings.toml", examples(page, "toml")[0])
-    assert settings.current()["model"].startswith("corp/")
-    assert "corp" in [provider.name for provider in providers()]
+def test_a_settings_file():
+    write(places.user_folder("config") / "settings.toml", examples("settings", "toml")[0])
+    assert settings.current()["mode"] == "edits"
+    assert permissions()["deny"] == ["write(data/raw/**)"]
 
 
 def test_a_policy(monkeypatch):
-    monkeypatch.setenv(
-        "PETERLITE_POLICY", str(write("p.toml", examples("reference/settings", "toml")[1]))
-    )
+    monkeypatch.setenv("PETERLITE_POLICY", str(write("p.toml", examples("settings", "toml")[1])))
     assert settings.policy().max_mode == "edits"
     assert permissions()["deny"] == ["python(category:install)"]
 
 
-def test_a_harness_file():
-    harness = Harness.load(write("h.toml", examples("reference/harnesses", "toml")[0]))
-    assert [never.rule for never in harness.rules.never] == ["write(data/raw/**)"]
-
-
-def test_an_entry_point(monkeypatch):
-    group, entry = examples("reference/extensions", "toml")[0].replace('"', "").splitlines()
-    write("site/kit-1.dist-info/METADATA", "Name: kit\nVersion: 1\n")
-    points = f"{group.replace('project.entry-points.', '')}\n{entry}\n"
-    write("site/kit-1.dist-info/entry_points.txt", points)
-    spec = "import peterlite\nextension = peterlite.PromptSection('audit', 'Be exact.')"
-    write("site/mycompany/audit.py", spec)
-    monkeypatch.syspath_prepend(Path("site").resolve())
-    assert "Be exact." in peter.preview("Go.", model=FakeModel([]), extensions="audit").system
-
-
-def test_a_skill_and_an_agent_that_has_it():
-    skill, agent = examples("reference/skills", "markdown")
-    write(places.user_folder("config") / "skills/growth-rates/SKILL.md", skill)
-    write(places.user_folder("config") / "agents/checker.md", agent)
-    configure(aliases={"sonnet": "ollama/m"})
-    request = peter.preview("Go.", model=FakeModel([]), agents=["checker"])
-    assert "Check the figures" in request.system and "How we compute growth." in request.system
+def test_a_skill():
+    write(".peterlite/skills/growth-rates/SKILL.md", examples("customising", "markdown")[0])
+    assert "How we compute growth." in peter.preview("Go.", model=FakeModel([])).system
 
 
 def test_the_magics(sh):
@@ -153,10 +196,3 @@ def test_the_magics(sh):
         f"for cell in {cells!r}: shell.run_cell(cell).raise_error()"
     )
     assert sh(f"python {write('cells.py', code)}").count("Done.") >= 2
-
-
-def test_vendoring():
-    command = examples("development", "sh")[0].split()
-    Path("here").mkdir()
-    assert python(ROOT / command[1], *command[2:], cwd="here").returncode == 0
-    assert Path("yourapp/yourapp/_vendor/peterlite/py.typed").exists()

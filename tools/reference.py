@@ -1,6 +1,7 @@
-"""Write docs/reference/api.md from the signatures and docstrings: python -m tools.reference
+"""Write docs/reference/ from the source: python -m tools.reference
 
-It takes them from the source as text, so the page is the same under every version of Python.
+This file writes the API from the signatures and docstrings, and `reference_tables.py` the other
+pages. It reads the source as text, so the pages are the same under every version of Python.
 """
 
 import ast
@@ -12,29 +13,55 @@ import textwrap
 from pathlib import Path
 
 import peterlite
+from tools import reference_tables
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "api.md"
+FOLDER = Path(__file__).resolve().parents[1] / "docs" / "reference"
 WIDTH = 96
+NOTICE = "`python -m tools.reference` writes this page from the source."
 INTRODUCTION = """\
-# API
-
-The public interface is the names below, which you import from `peterlite`, and
-`peterlite.pytest_plugin`. Every folder that begins with `_` is private. The
-[other reference pages](README.md) have the tables of options and the details of behaviour.
-
-`python -m tools.reference` writes this page from the signatures and docstrings."""
-# Types that calls return, and that you never import.
+The public interface is `peterlite.pytest_plugin` and the functions, classes and errors below,
+which you import from `peterlite`. Every folder that begins with `_` is private."""
+# Types that you get from a call or implement, and never import, by their module.
 RETURNED = {
-    "Changes": "_workspace.changes",
-    "TableDiff": "_workspace.changes",
-    "CellChange": "_workspace.changes",
-    "Report": "_workspace.changes",
-    "Figure": "_workspace.figures",
+    "_workspace.changes": "Changes TableDiff CellChange Report",
+    "_workspace.figures": "Figure",
+    "_agent.rewind": "TurnEntry",
+    "_agent.store": "Listing",
+    "_models.listing": "ModelInfo ProviderInfo",
+    "_tools.helpers.shell": "Finished ShellJob",
+    "_features.scripts.exporting": "BlockInfo",
+    "_features.coaching.runs": "Result CoachRecord CoachReport RunSummary Scores",
+    "_features.artifacts.publishing": "Artifact Artifacts",
+    "_frontends.mcp_server": "Serving",
+    "_features.looper.records": "Shown Problem ThreadEvent KeyValueStore",
+    "_features.org.agents": "Agents AgentHandle AgentProvider RunningAgent",
+    "_features.org.manager": "Skills Connections ConnectionInfo",
+    "_features.org.hub": "Hub Actor SlotEvent",
+    "_frontends.org_server": "OrgServer",
 }
 # Classes whose constructors only peterlite itself calls.
-NOT_MADE_BY_USERS = {"Session", "Decision", "Decisions", "Extractions", *RETURNED}
+NOT_MADE_BY_USERS = {"Session", "Decision", "Decisions", "Extractions"}
+NOT_MADE_BY_USERS.update(*map(str.split, RETURNED.values()))
 # Methods that only peterlite itself calls.
-INTERNAL = {"TableDiff.add_example", "McpServer.tools", "McpServer.note", "McpServer.find"}
+INTERNAL = {"TableDiff.add_example", "RunSummary.of"}
+INTERNAL |= {"McpServer.tools", "McpServer.note", "McpServer.find"}
+# What is stored, and the module whose docstring gives its format.
+FORMATS = {
+    "Cassettes": "_replay.format",
+    "Blocks": "_features.scripts.block",
+    "Sessions": "_agent.journal",
+    "Undo's copies of files": "_workspace.undo.files",
+    "Decisions": "_features.decisions.batch",
+    "Harnesses": "_features.coaching.storage",
+    "Trust": "_system.project",
+    "Keys and sign-ins": "_system.credentials",
+    "MCP servers": "_features.mcp.config",
+    "The catalog of models": "_models.catalog",
+    "The console's history": "_frontends.keyboard",
+    "Artifacts": "_features.artifacts.versions",
+    "A looper's store": "_features.looper.records",
+    "An Org's folder": "_features.org",
+}
 
 
 @functools.cache
@@ -87,8 +114,18 @@ def signature(name, listed, returns=None):
 
 
 def prose(docstring):
-    """Turn a docstring into Markdown, in which the pages that it names are links."""
-    return re.sub(r"docs/(\S+\.md)", r"[\1](../\1)", docstring or "")
+    """Turn a docstring into Markdown. Aligned columns stay as they are, and pages become links."""
+    return "\n\n".join(
+        f"```text\n{part}\n```"
+        if re.search(r"\S  +\S", part)
+        else re.sub(r"docs/([\w-]+\.md)", r"[\1](../\1)", escaped(part))
+        for part in (docstring or "").split("\n\n")
+    )
+
+
+def escaped(text):
+    """Keep Markdown from reading `<` and `*` outside backticks as markup."""
+    return re.sub(r"(`[^`]*`)|[<*]", lambda found: found[1] or f"\\{found[0]}", text)
 
 
 def function_section(name, node):
@@ -170,19 +207,42 @@ def group_of(obj):
     return "Errors and warnings" if issubclass(obj, BaseException) else "Classes"
 
 
-def page():
-    """Return the text of the page."""
+def api():
     groups = {"Functions": [], "Classes": [], "Errors and warnings": []}
     for name in peterlite.__all__:
         obj = getattr(peterlite, name)
         groups[group_of(obj)].append(section(name, obj))
     groups["Types that calls return"] = [
         section(name, getattr(importlib.import_module(f"peterlite.{module}"), name))
-        for name, module in RETURNED.items()
+        for module, names in RETURNED.items()
+        for name in names.split()
     ]
     parts = [part for title, sections in groups.items() for part in (f"## {title}", *sections)]
-    return "\n\n".join([INTRODUCTION, *parts]) + "\n"
+    return [INTRODUCTION, *parts]
+
+
+def formats():
+    for title, name in FORMATS.items():
+        module = importlib.import_module(f"peterlite.{name}")
+        yield f"## {title}"
+        yield prose(ast.get_docstring(ast.parse(inspect.getsource(module))))
+
+
+def pages():
+    """Return the text of each page, by its path."""
+    writers = {
+        "api": ("API", api),
+        "commands": ("Commands", reference_tables.commands),
+        "configuration": ("Settings and providers", reference_tables.configuration),
+        "formats": ("Stored formats", formats),
+        "limits": ("Limits", reference_tables.limits),
+    }
+    return {
+        FOLDER / f"{name}.md": "\n\n".join([f"# {title}", NOTICE, *write()]) + "\n"
+        for name, (title, write) in writers.items()
+    }
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8", newline="\n")
+    for path, text in pages().items():
+        path.write_text(text, "utf-8", newline="\n")

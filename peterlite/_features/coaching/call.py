@@ -334,6 +334,14 @@ def coach(
 
     Returns `harness` with the new coaching or with its own, and a `record` that says which.
     `options` are those of `peter()`, for these runs only. See docs/coaching.md.
+
+    check     your test of each run's Result. Coaches learn only whether it passed
+    coach     the model of the coaches and the judge; by default that of the runs
+    k         how many times to do it all, 1 to 5
+    strategy  "parallel" lets a judge pick among k results; "sequential" builds each on the last
+    focus     a coach for each: "procedure" and "domain" by default, or your own words
+    surface   what may change: "note", "skills", "review" and "rules" by default
+    holdout   cases that no coach sees, each (prompt, objects, check)
     """
     audit.report("control", "coach")
     caller = sys._getframe(1)

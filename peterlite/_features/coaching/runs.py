@@ -61,7 +61,8 @@ class Scores(NamedTuple):
 class CoachRecord:
     """What `coach` decided, and how each run went. It holds none of the user's data.
 
-    `quotes` names the parts of the best coaching that hold values from the data.
+    `decision` is kept, rejected, unchecked (nothing could judge it) or stopped (no run could
+    start). `quotes` names the parts of the best coaching that hold values from the data.
     """
 
     decision: str

@@ -1,6 +1,8 @@
 """Write and read a harness's tables, as one TOML file or as a folder of Markdown files.
 
-In a folder, each text has a file of its own. `harness.md` lists those files, and holds the rest.
+The file has `format = "peterlite-harness"`, `version = 1`, and the tables `fixed`, `rules` and
+`coaching`. In a folder, the texts are in `note.md`, `review.md` and `skills/NAME/SKILL.md`.
+`harness.md` lists those files, and holds the rest.
 """
 
 from __future__ import annotations

@@ -49,9 +49,13 @@ def decide(
 ) -> Any:
     """Ask a question, and return a Decision, or Decisions for a list, Series or frame's rows.
 
-    `choices` is a list of labels, a dict from label to description, an Enum or a Literal.
-    An answer below `min_confidence` goes to `uncertain`: a value, "stop", or a function.
-    If an input fails, the call raises once the rest are done, unless `on_error` is "return".
+    The value is a yes if its probability is at least `threshold`. With `choices` (a list of labels,
+    a dict from label to description, an Enum or a Literal) it is the likeliest label. With
+    `levels`, lowest first, it is the expected level, counted from 0.
+
+    An answer below `min_confidence` goes to `uncertain`: a value, "stop", or a function of the
+    input. If an input fails, the call raises once the rest are done, with those in the error's
+    `answers`, unless `on_error` is "return". One `budget` covers all the inputs.
     """
     for name in misspelled:
         choose("option of decide()", name, decide.__kwdefaults__ or ())

@@ -118,6 +118,8 @@ class Decision:
     """The answer for one input, usable as its value in ordinary code.
 
     `status` is `ok`, `uncertain`, `missing` or `failed`. Only an `ok` one has a `value`.
+    `probability` is that of yes or of the likeliest label, and `confidence` runs from 0 for a
+    toss-up to 1. `calibrated` repeats the claim of a decision model's maker.
     """
 
     __slots__ = (

@@ -1,4 +1,9 @@
-"""Ask a model about each distinct input, several at a time, unless the answer is stored."""
+"""Ask a model about each distinct input, several at a time, unless the answer is stored.
+
+Outside a cassette, answers go to `.peterlite/decisions/`, which has a folder of cassette files for
+each question. They are filed by model and a hash of the input, from which a short input can be
+guessed. Delete the folder to ask afresh.
+"""
 
 from __future__ import annotations
 

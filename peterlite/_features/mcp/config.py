@@ -1,4 +1,14 @@
-"""Servers named in files: our own, and those of Claude Code, Codex, Cursor, VS Code and Pi."""
+"""Servers named in files: our own, and those of Claude Code, Codex, Cursor, VS Code and Pi.
+
+Our `mcp.json` has the format `peterlite-mcp`, version 1, and a table `mcpServers`. In an entry,
+`${VAR}`, `${VAR:-default}`, `${workspaceFolder}` and `${userHome}` are filled in on connecting.
+
+command, args, env, cwd, envFile  a program, which runs in the project's root by default
+url, headers, oauth               an endpoint
+secrets, bearer_token_env_var     the names of secrets
+enabled_tools, disabled_tools     which tools to offer; `disabled` leaves the server out
+tool_timeout_sec, direct          as `timeout` and `direct` of McpServer
+"""
 
 from __future__ import annotations
 

@@ -300,6 +300,11 @@ class McpServer(ToolSource):
     `secrets` is a dict, or names of environment variables. A command gets them as variables; for a
     url the one secret is its bearer token. `direct` offers tools to the model itself, all or those
     named, where otherwise agent code calls `peter.mcp.server.tool(...)`.
+
+    `risk` is as for a Tool, and 3 by default. Where a server cannot register clients itself,
+    `oauth` gives `client_id`, `client_secret`, `scope` and the `port` of
+    `http://127.0.0.1:PORT/callback`. A failed call raises RefusedError with the code failed,
+    unknown, timeout or not_connected.
     """
 
     def __init__(

@@ -1,7 +1,17 @@
 """Read and write the block format, version 1: two markers, with code and labelled comments between.
 
-Its hashes ignore what a formatter may change, and the model's code is respelled where it would
-otherwise read as part of the format.
+The first marker has `v=1` and hashes: `call` and `given` of what was asked, `data` of what the code
+read, `code` of its syntax tree, and `body` of that and the comments' words. They ignore what a
+formatter may change. The model's code is respelled where it would read as part of the format.
+
+#>                    what the code printed
+#~                    code that does not run, because it was undone or is only shown
+## Note:, ## Answer:  the model's note and its answer
+## Steer:, ## Run:    your message during the run; how a step ended, if not well
+## Turn:, ## Agent:   the next call of a chain; a member of a team
+## Tool:              in a shown block, a call of one of your tools
+## Columns:           the columns and types that it was recorded on
+## Copied:            values that hold only for the data that it was recorded on
 """
 
 from __future__ import annotations

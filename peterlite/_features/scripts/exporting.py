@@ -50,7 +50,8 @@ from .runners import layout_of, require_plain_python
 class BlockInfo:
     """Describes a block. `line` counts from the top of the file, or of `cell` in a notebook.
 
-    `status` is of the call's text and the block's. Of what else the answer rests on, `changed`
+    `status` is fresh, stale (the call changed), edited (the block did), conflict (both), failed,
+    undone, duplicate or detached (its call is gone). Of what else the answer rests on, `changed`
     names the files that differ, and `unchecked` what only a run could check.
     """
 

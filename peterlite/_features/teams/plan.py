@@ -42,6 +42,10 @@ class Agent:
 
     `system` follows the call's own, and `mode` can only be stricter. `export` names the variables
     that go to the parent's workspace when it succeeds.
+
+    `agents=` also takes the name of a file in `.peterlite/agents/`, whose text is the `system` and
+    whose front matter may have `model`, `tools`, `disallowedTools`, `skills`, `export` and
+    `backend`.
     """
 
     def __init__(
