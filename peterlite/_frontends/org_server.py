@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import os
 import queue
 import signal
 import sys
@@ -194,6 +195,10 @@ def _run(arguments: argparse.Namespace) -> int:
         say(f"serving {org.directory}. Whoever has that address can act as you. Ctrl-C stops it.")
         while not ended.wait(1 if sys.platform == "win32" else None):  # there, waits ignore Ctrl-C
             pass
+        # Python would wait without end for a thread or a pool that an agent's code has left busy.
+        deadline = threading.Timer(2 * _CLOSING_SECONDS, os._exit, [0])
+        deadline.daemon = True
+        deadline.start()
     return 0
 
 

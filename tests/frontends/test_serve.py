@@ -198,3 +198,17 @@ def test_the_command_serves_and_loses_nothing_when_it_is_killed(server):
         until(Path("begun").exists)
         child.terminate()
         assert child.wait(30) == 0 or sys.platform == "win32"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no SIGTERM to handle.")
+def test_sigterm_ends_the_command_though_code_has_left_a_pool_busy(server):
+    code = "import concurrent.futures as f, time\nf.ThreadPoolExecutor().submit(time.sleep, 999)"
+    server.script = ["Routed.", {"tool": "python", "input": {"code": code}}, "Begun."]
+    with command(server) as (child, person):
+        options = {"model": "anthropic/m", "python": True, "mode": "auto"}
+        agent = person.call("agents", "create", name="a", **options)["id"]
+        person.call(agent, "send", chat="c", text="Begin.")
+        until(lambda: person.call(agent, "history", chat="c")[-1]["text"] == "Begun.")
+        assert person.call(agent, "history", chat="c")[1]["state"] == "done"
+        child.terminate()
+        assert child.wait(60) == 0

@@ -47,6 +47,51 @@ def test_code_that_never_ends_is_interrupted_and_recorded(org, reopen, how):
     assert call.text == "python: cancelled" and call.output.startswith("begun")
 
 
+@pytest.mark.parametrize(
+    "then",
+    [
+        "Thread(target=work).start()\nwhile True:\n    time.sleep(0.01)",
+        "thread = Thread(target=work)\nthread.start()\nthread.join()\nxs.clear()",
+        "with ThreadPoolExecutor() as pool:\n    pool.submit(work).result()\nxs.clear()",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_cancel_ends_the_threads_that_run_the_code_and_no_others(org, hold, then):
+    own = threading.Thread(target=hold)
+    space = {"begun": threading.Event(), "ended": threading.Event(), "xs": [1]}
+    agent = make(org, space)
+    code = f"""\
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
+def work():
+    try:
+        begun.set()
+        while True:
+            time.sleep(0.01)
+    finally:
+        ended.set()
+{then}"""
+    agent.send("chat", code)
+    assert space["begun"].wait(30)
+    own.start()
+    agent.cancel("chat")
+    assert org.settled(30) and lines(agent) == ["python: cancelled", "Cancelled."]
+    assert space["ended"].is_set() and space["xs"] == [1] and own.is_alive()
+
+
+def test_a_receipt_leaves_out_the_orgs_own_databases(org, hold):
+    agent = make(org, {"hold": lambda: hold()})
+    agent.send("chat", "import subprocess\nsubprocess.run('echo', shell=True)\nhold()")
+    hold.reached()
+    agent.rename("chat", "A write to the Org's databases")
+    Path("theirs.db").write_text("Changed meanwhile")
+    hold.release()
+    assert org.settled(30)
+    rows = agent.history("chat")[1].changes["rows"]
+    assert [name for name, _, _ in rows if ".db" in name] == ["theirs.db"]
+
+
 def test_a_change_that_was_only_being_tried_is_put_back_by_a_cancel(org):
     space = {"xs": [1]}
     agent = make(org, space, mode="manual")

@@ -6,8 +6,11 @@ import builtins
 import json
 import queue
 import re
+import sys
 import threading
-from collections.abc import Callable, Mapping
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,16 +19,18 @@ from typing import Any
 from ..._agent import prompt as wording
 from ..._agent.background import ApprovalQueue
 from ..._agent.tool_runner import ToolRunner
-from ..._core.concurrency import Cancel, Cancelled
+from ..._core.concurrency import Cancel, Cancelled, raise_in
 from ..._core.errors import RefusedError, UsageError, choose, expect, unknown
 from ..._core.messages import ToolCall
 from ..._core.model import Model
 from ..._core.tools import Outcome, Tool, failure, tool
 from ..._permissions.approval import Allow, Approval, Deny
 from ..._permissions.policy import MODES
+from ..._system.places import project_root
 from ..._system.secrets import redact_json
 from ..._tools.python import PYTHON
 from ..._workspace.changes import Changes, TableDiff
+from ..._workspace.execute import is_agent_code
 from ..._workspace.figures import Figure
 from ..looper import Looper
 from ..looper.history import error_text
@@ -91,14 +96,16 @@ class Approvals:
 
 
 _POLL_SECONDS = 0.05
+_JOIN_SECONDS = 0.5  # after a cancel, so that code which waits for a thread is interrupted first
 
 
 class WorkspaceLock:
     """Lets one call at a time run code on a workspace, so that each sees only its own changes."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, workspace: dict[str, Any]) -> None:
+        self._workspace, self._lock = workspace, threading.Lock()
         self._holder: LooperTurn | None = None
+        self._older_threads: set[threading.Thread] = set()
 
     def acquire(self, turn: LooperTurn) -> None:
         """Wait until the workspace is free. Raise Cancelled if the turn is cancelled first."""
@@ -106,21 +113,41 @@ class WorkspaceLock:
             with turn.waiting("for another chat's code"):
                 while not self._lock.acquire(timeout=_POLL_SECONDS):
                     turn.cancel.check()
-        self._holder = turn
+        self._holder, self._older_threads = turn, set(threading.enumerate())
 
     def release(self, turn: LooperTurn) -> None:
-        """Free the workspace, if this turn has it."""
+        """Free the workspace, if this turn has it. If it was cancelled, end its threads first."""
         if self._holder is turn:
+            if turn.cancel.is_set():
+                self.end_threads(turn)
             self._holder = None
             self._lock.release()
+
+    def end_threads(self, turn: LooperTurn, delay: float = 0) -> None:
+        """Interrupt the new threads that run the agent's code, until none does.
+
+        A library's own threads are left alone, since the host may need them.
+        """
+        time.sleep(delay)
+        while (found := list(self._threads_in_code())) and self._holder is turn:
+            for thread in found:
+                raise_in(thread, SystemExit)
+            time.sleep(_POLL_SECONDS)
+
+    def _threads_in_code(self) -> Iterator[int]:
+        older = {thread.ident for thread in self._older_threads if thread.is_alive()}
+        for thread, top in sys._current_frames().items():
+            frames = () if thread in older else (frame for frame, _ in traceback.walk_stack(top))
+            if any(f.f_globals is self._workspace and is_agent_code(f.f_code) for f in frames):
+                yield thread
 
 
 MAX_TOOLS, MAX_SCHEMA_BYTES, MAX_NAME, MAX_DESCRIPTION = 127, 256 * 1024, 64, 1024
 
 
-def through_gate(runner: ToolRunner, call: ToolCall, cancel: Cancel | None = None) -> Outcome:
-    """Run a call, and return its outcome with one of the codes that a chat shows."""
-    outcome = runner.run(call, cancel)
+def _run(runner: ToolRunner, name: str, arguments: Any, cancel: Cancel | None = None) -> Outcome:
+    """Run a call through the gate. Return its outcome, with one of the codes that a chat shows."""
+    outcome = runner.run(ToolCall(new_id(), name, arguments), cancel)
     if not outcome.is_error:
         return Outcome(outcome.text, {"value": outcome.text})
     codes = {"refused": "refused", "Cancelled": "cancelled"}
@@ -139,9 +166,7 @@ def _gated(make_runner: Callable[..., ToolRunner], inner: Tool, name: str) -> To
 
     def run(**arguments: Any) -> Outcome:
         try:
-            return through_gate(
-                make_runner("none", inner), ToolCall(new_id(), inner.name, arguments)
-            )
+            return _run(make_runner("none", inner), inner.name, arguments)
         except Cancelled:
             return _never_ran()
 
@@ -242,6 +267,7 @@ class Assistant(Looper):
         usual = "auto" if self._workspace is None else "manual"
         self._mode = options["mode"] = choose("mode", options.get("mode") or usual, MODES)
         self._provider, self._actor, self._name = provider, actor, name
+        self._org_folder = folder.resolve().parents[1]
         self._has_started = False
         self._left_out: list[str] = []
         self._drafts: dict[str, dict[str, Any]] = {}  # by chat, the reply that is being written
@@ -396,7 +422,7 @@ class Assistant(Looper):
         workspace = self._workspace
         if self._by_scope is not None:
             workspace = self._by_scope.setdefault(self._owner(turn.work.id), {})
-        lock = self._provider.locks.setdefault(id(workspace), WorkspaceLock())
+        lock = self._provider.locks.setdefault(id(workspace), WorkspaceLock(workspace))
 
         def ask(approval: Approval) -> Any:
             if not approval.is_editable:  # the code stands in mid-run, so it keeps the workspace
@@ -409,10 +435,13 @@ class Assistant(Looper):
         def run(**arguments: Any) -> Outcome:
             try:
                 lock.acquire(turn)
-                outcome = through_gate(runner, ToolCall(new_id(), "python", arguments), turn.cancel)
+                with turn.cancel.calling(partial(spawn, lock.end_threads, turn, _JOIN_SECONDS)):
+                    outcome = _run(runner, "python", arguments, turn.cancel)
                 assert runner.gate
+                changes = runner.gate.checkpoint.changes
+                changes.others = [name for name in changes.others if not self._is_database(name)]
                 turn.attached = {
-                    "changes": redact_json(_receipt(runner.gate.checkpoint.changes)),
+                    "changes": redact_json(_receipt(changes)),
                     "figures": [_data_url(figure) for figure in runner.gate.figures],
                 }
                 return outcome
@@ -430,6 +459,10 @@ class Assistant(Looper):
             notes.append(wording.SCHEMA_NOTE)
         python = Tool("python", PYTHON.description, PYTHON.parameters, run)
         return python, "\n".join(filter(None, notes))
+
+    def _is_database(self, name: str) -> bool:
+        """Tell whether a receipt's path is one of the Org's own databases."""
+        return ".db" in name and (project_root() / name).is_relative_to(self._org_folder)
 
     def _runner(
         self,
