@@ -347,7 +347,9 @@ def _result(
     found: list[Thing] = []
     if "relays" in traits:
         found += returned
-        if any(one.kind in CALLABLE for one in given.given(1)) and "forwards" in traits:
+        is_piped = bool(first) and all(one.kind in ("frame", "polars") for one in first)
+        has_function = any(one.kind in CALLABLE for one in given.given(1))
+        if has_function and "forwards" in traits and not is_piped:
             found.append(run.new("formula", everything))  # it was a decorator
     if "picks" in traits:
         several = len(given.args) > 1 and not given.name.startswith(".")

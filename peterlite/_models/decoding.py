@@ -45,10 +45,10 @@ class EventParser:
         self._partial.append(chunk)
         if b"\n" not in chunk:
             return []
-        *lines, rest = b"".join(self._partial).split(b"\n")
+        whole, _, rest = b"".join(self._partial).rpartition(b"\n")
         self._partial = [rest]
         payloads = []
-        for line in (raw.decode("utf-8-sig", "replace") for raw in lines):
+        for line in whole.decode("utf-8-sig", "replace").split("\n"):
             if line.startswith("data:"):
                 self._data.append(line[5:].removeprefix(" "))
             elif not line:

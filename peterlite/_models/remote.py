@@ -292,8 +292,9 @@ class RemoteModel:
     def _lacking(self, request: Request) -> set[faults.RequestPart]:
         """Return the abilities that the request calls for and the model is known to lack."""
         facts = self._facts()
-        used = (self._sent(request) | faults.features(request)) & {"tools", "images"}
-        return {faults.RequestPart(kind) for kind in used if not facts.get(kind, True)}
+        if lacking := {kind for kind in ("tools", "images") if not facts.get(kind, True)}:
+            lacking &= self._sent(request) | faults.features(request)
+        return set(map(faults.RequestPart, lacking))
 
     def _sent(self, request: Request) -> set[str]:
         """Name the kinds of part that this model adds to a request, or may send another way."""

@@ -216,6 +216,11 @@ def test_a_no_leaves_no_trace_and_hides_the_output():
     assert "seen" not in results(s)[0] and "Keep it." in results(s)[0]
 
 
+def test_reading_through_pipe_asks_nothing():
+    assert not asking("df.pipe(lambda d: d[d.age > 2]).id.sum()", workspace={"df": frame()})[1]
+    assert asking("df.pipe(lambda d: d.pop('age'))", workspace={"df": frame()})[1]
+
+
 def test_code_that_changes_nothing_after_all_is_not_asked_about():
     assert asking("df.drop_duplicates(inplace=True)", workspace={"df": frame()})[1] == []
 
