@@ -72,7 +72,7 @@ def test_the_wheel_is_whole_and_runs_the_example_on_a_bare_interpreter(tmp_path)
     shutil.copytree(ROOT / "docs/examples", "examples")
     env = {"PYTHONPATH": str(wheel), "HOME": str(Path(sys.executable, "not a folder"))}
     done = python("-S", "-m", "peterlite", "examples/seedlings.py", env=env)
-    assert "replayed 3 model replies" in done.stderr
+    assert done.returncode == 0 and "peterlite: replayed" in done.stderr
 
 
 CORE_JOB = """

@@ -241,8 +241,30 @@ class Harness(Helpers):
     ) -> Session:
         """Have a model do what `prompt` asks, by running Python on the attached `objects`.
 
-        `peter(session, prompt, ...)` continues a session, and no prompt opens the console.
-        docs/reference/agent.md explains each option.
+        `peter(session, prompt, ...)` continues a session, and no prompt opens the console. None
+        means not given. Options last for the session, except `returns` and the last five.
+
+        model       a name, a Model, a list of fallbacks, or a function from a Request to one
+        mode        what runs without a question: plan, manual, edits, auto or yolo
+        workspace   the dict in which code runs
+        system      your instructions
+        tools       functions and McpServers to add. "-write" drops a tool. "minimal" starts from
+                    python alone, "readonly" from read and ask, and "none" from nothing
+        skills      Skills or their folders. A name puts that skill's whole text in the prompt
+        extensions  what `register` takes, for this session and its sub-agents
+        returns     the type or JSON Schema that `value` must satisfy
+        budget      a Budget, or a dict of its fields
+        thinking    off, minimal, low, medium, high, xhigh or max; the model's nearest is used
+        context     what the model is told of your objects: summary, names, none or schema.
+                    Only schema also withholds what code prints
+        sandbox     True or a Sandbox, to run the code in a confined worker
+        approve     answers each Approval in your place
+        on_event    hears each Event
+        agents      the members of a team, by name
+        parallel    how many children of a fan-out or a team are active at once
+        backend     where their code runs: "inline", "thread", "process" or an Executor
+        background  True returns at once, and runs on a thread
+        run         False sends nothing until `step`, `wait` or `events`
         """
         given = {name: value for name, value in locals().items() if name in NAMES} | misspelled
         if (next(iter(objects), None) if isinstance(prompt, Session) else prompt) is None:

@@ -1,4 +1,18 @@
-"""A session's file: a header, then one JSON object a line. See docs/reference/sessions.md."""
+"""A session's file, `.peterlite/sessions/ID.jsonl`: a header, then one JSON object a line.
+
+The header is `{"format": "peterlite-session", "version": 1, "id": ...}`. A torn last line is
+dropped, and other damage is an error. Each line belongs to the turn at the head, and has a `type`:
+
+turn         begins a turn under the head: prompt, time, model, mode, context, system, objects
+message      role, text, calls, call_id, is_error, images, opaque; for a reply, reply and usage
+step, steer  code that ran, with its output and changes; a steer's text
+status       status, reason, unmet and usage, whenever the run starts or stops
+checkpoint   what undo has stored of a turn, in the format peterlite-checkpoint, version 1
+progress     what one step has added to that
+file         a path that is about to change, and its state before
+summary      text that replaces all before `place` in the turn's messages
+move         an undo or redo: the new head, the turns restored, and forward
+"""
 
 from __future__ import annotations
 

@@ -185,7 +185,16 @@ EVENT_TYPES = (
 
 @dataclass
 class Event:
-    """Something that happened. Not frozen, because one is made for every streamed delta."""
+    """Something that happened in a run. More types may be added, so skip those you do not know.
+
+    turn_start, steer     a prompt begins, or a steer joins it, as `text`
+    request, reply        the model is about to be asked; its whole `reply` has come
+    text, thinking        a piece of the reply, as `text`
+    retry                 an attempt failed, so discard its pieces
+    tool_start, tool_end  around each `call`; the end has the result as `text`, and `is_error`
+    notice                something to know; with `is_error` it is also a PeterWarning
+    turn_end              the answer, or with `is_error` the reason that there is none
+    """
 
     type: str
     text: str = ""

@@ -1,4 +1,8 @@
-"""What keys do in the console: completion, history, queued messages and the pause menu."""
+"""What keys do in the console: completion, history, queued messages and the pause menu.
+
+A project keeps the history, without secrets, in `.peterlite/sessions/console.history`: the line
+`{"format": "peterlite-console-history", "version": 1}`, then a JSON string for each message.
+"""
 
 from __future__ import annotations
 

@@ -61,6 +61,11 @@ class OrgServer(loopback.Server):
     """Serves an Org's API and web page on loopback.
 
     `token` is the user's credential, which is new each time. `page` is the address to open.
+
+    POST /v1/call/SLOT/METHOD  takes the arguments as JSON; gives `result`, or `error` and its code
+    POST /v1/render            gives the page's HTML for `markdown` or `changes`
+    GET /v1/slots              the caller's id and slots
+    GET /v1/events             server-sent events. None is kept, so reread the history at `ready`
     """
 
     def __init__(self, org: Org, port: int) -> None:

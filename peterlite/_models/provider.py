@@ -25,6 +25,9 @@ class Provider(extensions.Spec):
     Without `base_url`, the settings' table of that name supplies what is not given. `api_key` may
     be a function, called before each request. Variables are read at the first live request, so a
     replay needs none. Once registered, a provider is found by its name in `"name/id"`.
+
+    `base_url` is as in the vendor's SDK: with `/v1` only for OpenAI's APIs. `proxy=""` means none.
+    By default there are 3 `retries`, 20 seconds to connect, and 300 of silence.
     """
 
     def __init__(

@@ -1,4 +1,18 @@
-"""Read and write cassette files: a header line, then one JSON object a line."""
+"""Read and write cassette files: a header line, then one JSON object a line, in UTF-8.
+
+The header is `{"format": "peterlite-cassette", "version": 1}`. Each reply is one line that holds
+only what is new. A torn last line is skipped. In a merge conflict, keep the lines of both sides.
+
+id, after    a hash of this entry, and the id of the one that it follows
+ask          on a prompt's first entry, what it is matched on; beside `model` and `recorded`
+results      what the previous reply's calls gave: printed, value, error, digest
+reply        text, calls, an unusual stop, and opaque data that the model needs back
+data         method:hash for each object, by name
+read, wrote  method:hash for each file, listing and picture that was read; the files written
+clock        true if times are set aside in the results
+usage        tokens and cost
+kind         marks a note on the entry `after`: an approval, result, steer or compaction
+"""
 
 from __future__ import annotations
 

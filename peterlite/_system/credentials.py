@@ -1,4 +1,9 @@
-"""Read and store credentials: the private file that `login` writes, and `.env` files."""
+"""Read and store credentials: the private file that `login` writes, and `.env` files.
+
+The file is `~/.local/share/peterlite/auth/credentials.json`, with mode 0600 and no encryption. Its
+format is `peterlite-credentials`, version 1. `entries.NAME` holds an `api_key`, or an OAuth
+`client` and its `tokens`.
+"""
 
 from __future__ import annotations
 
@@ -140,7 +145,12 @@ _ORDINARY_VALUE = re.compile(
 
 
 def load_env(path: str | os.PathLike[str] = ".env") -> list[str]:
-    """Set a `.env` file's variables, except those already set, and return the names set."""
+    """Set a `.env` file's variables, except those already set, and return the names set.
+
+    It takes `export`, comments, quotes that span lines, `${B}` and `${B:-default}`. Each value that
+    is not plainly ordinary becomes a known secret. The file can set endpoints and the mode, so load
+    only one that you trust. A `jev-key` entry sets TYPESAFE_API_KEY.
+    """
     expect("path", path, isinstance(path, str | os.PathLike), "a file's path")
     values = read_env_file(Path(os.path.abspath(os.path.expanduser(path))))
     new = {name: value for name, value in values.items() if not os.environ.get(name)}

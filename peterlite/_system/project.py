@@ -2,6 +2,9 @@
 
 The record is in the user's own folder, where no project can put it. Trust covers a project's files
 as they were when it was given.
+
+It is `trust.json`, in the format `peterlite-trust`, version 1, and has a SHA-256 of each file.
+Delete an entry of its `providers` to be asked again before data goes there.
 """
 
 from __future__ import annotations

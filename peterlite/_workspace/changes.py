@@ -97,7 +97,12 @@ class TableDiff:
 
 
 class Changes:
-    """Lists the variables and files that a turn changed, and the calls refused. False if empty."""
+    """Lists the variables and files that a turn changed, and the calls refused. False if empty.
+
+    `created`, `rebound`, `mutated` and `deleted` list variables, and `files` paths. `tables` has a
+    TableDiff for each changed frame or series. `unchecked` could not be compared, `others` changed
+    with nothing to tie it to the agent, and `denied` was refused.
+    """
 
     VERBS = ("created", "rebound", "mutated", "deleted")
 
@@ -274,6 +279,9 @@ class Report:
 
     `notes` tell of what no undo can take back, such as a request that was sent. `unchecked` names
     what may have changed and could not be checked.
+
+    Each of `items` has a `name`, a `kind`, a `reason` and an `outcome`: restored, removed or
+    unchanged, or else conflict, left alone or not restored, which make it incomplete.
     """
 
     def __init__(

@@ -117,7 +117,7 @@ def test_values_rules_cassettes_undo_cancel_and_a_dying_worker(interpreter):
 
 
 def test_the_manuals_example(interpreter, server):
-    page = (ROOT / "docs/reference/teams.md").read_text("utf-8")
+    page = (ROOT / "docs/many-inputs.md").read_text("utf-8")
     (example,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
     data = "import pandas\nprompt, sales = 'Add.', pandas.DataFrame({'shop': list('aab')})\n"
     Path("script.py").write_text(f"{data}{example}        print(s.value)\n")

@@ -1,6 +1,11 @@
 """Store an artifact: its source, its frozen versions, and their data.
 
-Data is stored as JSON. A value of a type that JSON lacks is an object whose "$" names the type.
+Its folder is `.peterlite/artifacts/ID/`. Both JSON formats are at version 1.
+
+v001/               a copy of the files, without hidden ones
+v001/artifact.json  format peterlite-artifact: time, entry, data (names and their files), failed
+data/HASH.json      format peterlite-artifact-data: value. An object's "$" names a type JSON lacks
+.working/v001/      where that version's app runs, and what it has written
 """
 
 from __future__ import annotations

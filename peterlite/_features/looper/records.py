@@ -51,7 +51,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Shown:
-    """One message of a thread. A `tool` message is a call, or a line from the looper itself."""
+    """One message of a thread. A `tool` message is a call, or a line from the looper itself.
+
+    A call's `state` is running, waiting, done, refused, or unknown if the process died during it.
+    """
 
     id: str
     role: str
@@ -66,7 +69,7 @@ class Shown:
 
 @dataclass(frozen=True)
 class Problem:
-    """Why a message got no answer."""
+    """Why a message got no answer. `code` is busy, limit, usage_limit, failed or cancelled."""
 
     code: str
     message: str
@@ -86,7 +89,14 @@ def problem_of(error: BaseException) -> Problem:
 
 @dataclass(kw_only=True)
 class ThreadEvent(Event):
-    """A looper's event. The manual lists each `type`."""
+    """A looper's event, by its `type`:
+
+    message           a `message` of `thread`; a call comes again under one id when it changes
+    delta, retry      a piece of the reply `id`; why to discard its pieces
+    state, renamed    the thread's new state or title, as `text`
+    deleted, failed   the thread is gone; it has a `problem`
+    working, notice   `working` has changed; `text` tells of a tool or a store that failed
+    """
 
     thread: str | None = None
     id: str | None = None  # the message that is shown or being written

@@ -1,4 +1,12 @@
-"""`Org`: standing agents, with their hub and manager, kept in one folder."""
+"""`Org`: standing agents, with their hub and manager, kept in one folder.
+
+Only its owner can read the files, and nothing is encrypted.
+
+hub.db, hub.lock    SQLite, user_version 1: actors, exports, bindings and the audit; its lock
+manager.db          SQLite, peterlite-manager/1: agents, connections and skills
+agents/ID/chats.db  an assistant's looper store
+connections/ID      JSON, peterlite-connection/1: a connection's address and secrets
+"""
 
 from __future__ import annotations
 

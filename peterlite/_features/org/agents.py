@@ -47,7 +47,11 @@ class RunningAgent(Protocol):
 
 
 class AgentProvider(Protocol):
-    """Opens the agents of one kind."""
+    """Opens the agents of one kind, when one is created and at each opening of the Org.
+
+    It has a `name`, exports `chat` on the actor, and keeps its files in `folder`. The actor's
+    `settings` slot gives the agent's instructions with `get`, and a skill with `skill`.
+    """
 
     name: str
 
@@ -178,6 +182,9 @@ class Agents:
         """Create and start an agent. If any step fails, nothing is kept.
 
         Each of `skills` and `connections` is the name of an existing one, or a new one to add.
+
+        An assistant's `options` are the looper's limits, `mode`, and either `workspace` (a name or
+        a dict) or `python=True`, which gives each calling actor an empty one.
         """
         check_name(name)
         _check_instructions(instructions)

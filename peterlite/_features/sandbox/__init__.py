@@ -1,4 +1,4 @@
-"""Run agent code in a worker that the Linux kernel confines. See docs/security.md."""
+"""Run agent code in a worker that the Linux kernel confines. See docs/sandbox.md."""
 
 from __future__ import annotations
 

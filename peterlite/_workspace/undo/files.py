@@ -3,6 +3,9 @@
 The bytes of a file that is in use are left alone. Even reading an open database is unsafe: closing
 any descriptor of it frees the process's locks. Windows lists no descriptors, but refuses to replace
 an open file.
+
+The copies are in `.peterlite/undo/v1/`, readable only by their owner, or without `.peterlite/` in a
+temporary folder.
 """
 
 from __future__ import annotations
