@@ -26,6 +26,8 @@ MAPPINGS = (dict, OrderedDict, defaultdict, abc.Mapping, abc.MutableMapping)
 UNIONS = (typing.Union, types.UnionType)
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _FORMATS = {datetime.datetime: "date-time", datetime.date: "date", datetime.time: "time"}
+_DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
+_FLOAT_DIGITS = 15  # that a float is sure to keep
 # The attributes of annotated-types' and pydantic's markers, and their JSON Schema keywords.
 _CONSTRAINTS = {
     "gt": ("exclusiveMinimum",),
@@ -173,6 +175,10 @@ def _schema(kind: Any, args: tuple[Any, ...], within: tuple[type, ...]) -> dict[
         return {"type": _SCALARS[kind]}
     if kind in _FORMATS:
         return {"type": "string", "format": _FORMATS[kind]}
+    if _is_class(kind, "decimal", "Decimal"):  # as a JSON number, it could lose digits
+        return {"type": "string", "description": "A decimal number, such as 1234.50"}
+    if _is_class(kind, "uuid", "UUID"):
+        return {"type": "string", "format": "uuid"}
     if kind in UNIONS:
         return {"anyOf": [schema_of(arg, within) for arg in args]}
     if kind is Literal or isinstance(kind, enum.EnumMeta):
@@ -200,6 +206,11 @@ def _schema(kind: Any, args: tuple[Any, ...], within: tuple[type, ...]) -> dict[
     if is_pydantic_root(kind):
         return schema_of(fields["root"][0], (*within, kind))
     return object_schema(fields, (*within, kind))
+
+
+def _is_class(kind: Any, module: str, name: str) -> bool:
+    """Tell whether `kind` is a certain class, without importing its module."""
+    return module in sys.modules and kind is getattr(sys.modules[module], name, None)
 
 
 def _members(kind: Any) -> list[Any]:
@@ -257,7 +268,8 @@ def convert(value: Any, hint: Any, where: str) -> Any:
     """Convert `value` to the type `hint`. One that already fits is returned itself."""
     value = _convert(value, hint, where)
     if limits := constraints(hint):
-        check(value, limits, where)
+        is_decimal = _is_class(type(value), "decimal", "Decimal")
+        check(float(value) if is_decimal else value, limits, where)
     return value
 
 
@@ -289,9 +301,14 @@ def _convert(value: Any, hint: Any, where: str) -> Any:
         return _record(value, kind, fields, where)
     elif isinstance(value, kind):
         return value
+    elif _is_class(kind, "decimal", "Decimal"):
+        is_exact = type(value) is not float or float(f"{value:.{_FLOAT_DIGITS}g}") == value
+        if isinstance(value, str | int | float) and is_exact and _DECIMAL.fullmatch(str(value)):
+            return kind(str(value))
     else:
         try:
-            if issubclass(kind, enum.Enum) or (issubclass(kind, PurePath) and type(value) is str):
+            is_text = issubclass(kind, PurePath) or _is_class(kind, "uuid", "UUID")
+            if issubclass(kind, enum.Enum) or (is_text and type(value) is str):
                 return kind(value)
             if issubclass(kind, datetime.date | datetime.time) and isinstance(value, str):
                 return kind.fromisoformat(value.replace("Z", "+00:00"))

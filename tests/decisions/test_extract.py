@@ -4,6 +4,7 @@ import contextlib
 import json
 from dataclasses import dataclass
 from decimal import Decimal
+from uuid import UUID
 
 import pandas as pd
 import pytest
@@ -18,6 +19,7 @@ from peterlite import (
     UncertainError,
     UsageError,
     cassette,
+    complete,
     configure,
     extract,
     init,
@@ -65,6 +67,26 @@ def test_a_server_gets_the_schema_and_the_system_text(server):
     sent = server.requests[-1].body
     assert sent["response_format"]["json_schema"]["strict"]
     assert sent["messages"][0]["content"].endswith("Be exact.")
+
+
+@dataclass
+class Invoice:
+    id: UUID
+    total: Decimal
+
+
+@pytest.mark.parametrize("total", ['"12345678901234567.890"', "19.99", "7"])
+def test_a_decimal_keeps_its_digits(total):
+    model = FakeModel(lambda _: f'{{"id": "{UUID(int=1)}", "total": {total}}}')
+    (found,) = extract("Read it.", ["a"], returns=Invoice, model=model)
+    assert (found.id, str(found.total)) == (UUID(int=1), total.strip('"'))
+    assert complete("Read it.", returns=Invoice, model=model).value == found
+
+
+@pytest.mark.parametrize("total", ['"1,5"', '"NaN"', "true", "12345678901234567.89"])
+def test_what_is_no_exact_decimal_is_refused(total):
+    with pytest.raises(ProviderError, match="must be Decimal"):
+        complete("Read it.", returns=Decimal, model=FakeModel([f'{{"value": {total}}}']))
 
 
 def test_a_pydantic_model():
