@@ -138,7 +138,7 @@ class Options:
         rules = (spec for spec in self.extensions if isinstance(spec, Rule))
         kept = {*self.tools.built_in, *self.tools.own}
         found = {
-            "sandbox": bool(self.sandbox),
+            "sandbox": self.sandbox and self.sandbox.memory_mb,
             "rules": [[rule.effect, rule.text] for rule in rules if rule.effect != "allow"],
             "without": [name for name in BUILT_IN if name not in kept],
         }
@@ -147,8 +147,10 @@ class Options:
     def resumed(self, facts: Mapping[str, Any]) -> Options:
         """Apply the options of a stored turn. They can only tighten, whoever wrote the file."""
         self.system = str(facts.get("system", ""))
-        if facts.get("sandbox"):  # its paths are for the caller to grant again
+        if stored := facts.get("sandbox"):  # its paths are for the caller to grant again
             self.sandbox = _optional.checked_sandbox(True)
+            if self.sandbox and type(stored) is int and stored > 0:
+                self.sandbox.memory_mb = min(self.sandbox.memory_mb, stored)
         for effect, text in facts.get("rules", ()):
             rule = Rule("ask" if effect == "ask" else "deny", text, "the stored session")
             self.extensions += (rule,)

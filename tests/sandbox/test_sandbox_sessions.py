@@ -217,6 +217,24 @@ def test_a_loaded_session_keeps_its_sandbox(run):
     assert run(code, session=peterlite.Session.loads(text)).said[0].startswith("True")
 
 
+@pytest.mark.parametrize(("stored", "loaded"), [(256, 256), (4096, 2048)])
+def test_loading_gives_a_sandbox_no_more_memory(run, stored, loaded):
+    s = peterlite.Session.loads(run(sandbox=Sandbox(memory_mb=stored)).dumps())
+    code = "import resource; peter.result(resource.getrlimit(resource.RLIMIT_DATA)[1] >> 20)"
+    assert run(code, session=s).value == loaded
+
+
+def test_a_harness_saves_its_sandbox_and_loading_shows_the_grants(project, capsys):
+    sandbox = Sandbox(read="data", memory_mb=256)
+    peterlite.tailor(sandbox=sandbox, dir="saved").save(file := Path("saved.toml"))
+    for path in (file, "saved"):
+        assert peterlite.Harness.load(path).fixed["sandbox"] == sandbox
+        assert repr(sandbox) in capsys.readouterr().err
+    file.write_text(file.read_text().replace("memory_mb", "memory"))
+    with pytest.raises(UsageError, match="memory_mb"):
+        peterlite.Harness.load(file)
+
+
 def test_no_block_is_written_for_code_that_ran_in_the_sandbox():
     script = f"""from peterlite import FakeModel, peter
 model = FakeModel([{py("x = 1")}, "Done."])

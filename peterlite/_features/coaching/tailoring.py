@@ -29,6 +29,7 @@ from ..._permissions.rules import Attempt, Rule, parse
 from ..._system import audit, secrets, settings, terminal
 from ..._system.keys import CONTEXTS, MODES, UNLIMITED
 from ..._workspace.execute import Trace, Tracer
+from ..sandbox import Sandbox
 from . import storage
 from .parts import Coaching, Require, Review, Rules, digest, made, plain
 
@@ -374,7 +375,7 @@ def _counted(rules: Rules) -> str:
 def _brief(value: Any) -> str:
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(_brief, value))}]"
-    if isinstance(value, str | int | Budget):
+    if isinstance(value, str | int | Budget | Sandbox):
         return f"{value!r:.80}"
     name = getattr(value, "__name__", None) or getattr(value, "name", None)
     return name if isinstance(name, str) else f"<{type(value).__name__}>"
@@ -425,6 +426,8 @@ def _saved(name: str, value: Any) -> Any:
     if name == "budget":
         limits = vars(value) if isinstance(value, Budget) else value
         return {key: UNLIMITED if limit is None else limit for key, limit in limits.items()}
+    if isinstance(value, Sandbox):
+        return _saved(name, vars(value))
     if name in _SAVED:
         if isinstance(value, str | int | float):
             return value
@@ -445,6 +448,8 @@ def _saved(name: str, value: Any) -> Any:
 def _loaded(name: str, value: Any) -> Any:
     if name == "budget" and isinstance(value, dict):
         return {key: None if limit == UNLIMITED else limit for key, limit in value.items()}
+    if name == "sandbox" and isinstance(value, dict):
+        return Sandbox(**{choose("part of a sandbox", k, vars(Sandbox())): value[k] for k in value})
     if name == "skills" and isinstance(value, list):
         return [_loaded(name, item) for item in value]
     if name == "skills" and isinstance(value, dict):
@@ -461,6 +466,8 @@ def _notable(fixed: Mapping[str, Any]) -> Iterator[str]:
             shown = order.index(value) > order.index(now[name])
         elif name == "budget":
             shown = any(_size(limit) > _size(now[name][key]) for key, limit in value.items())
+        elif isinstance(value, Sandbox):
+            shown = bool(value.read or value.write) or value.memory_mb > Sandbox().memory_mb
         else:
             shown = name in ("extensions", "skills", "system", "model", "agents", "backend")
         if shown:
