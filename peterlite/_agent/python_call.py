@@ -24,7 +24,7 @@ from .._workspace import ownership
 from .._workspace.timeouts import interruptible, uninterrupted
 from .._workspace.undo import ObservedStep, foreseen
 from .._workspace.undo.step import HeldChanges
-from .._workspace.undo.watch import words
+from .._workspace.undo.watch import used_by_workers, words
 from . import questions
 from .questions import Question
 
@@ -76,7 +76,7 @@ def can_be_tried(gate: Gate, judged: CheckedCall) -> bool:
     if judged.tool is not PYTHON or verdict.action != "ask" or verdict.rules or verdict.by_policy:
         return False
     # Putting objects back could wipe what the user's code does to them meanwhile.
-    if gate.is_background:
+    if gate.is_background or used_by_workers(gate.workspace, changed_names(judged.risk)):
         return False
     return all(map(_stakes_only_objects, judged.attempt.effects)) and not foreseen(
         gate.workspace, judged.arguments["code"], judged.risk

@@ -1,6 +1,7 @@
 """Data diffs, the questions that show them, the agent's own variables, and figures."""
 
 import sqlite3
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -216,9 +217,28 @@ def test_a_no_leaves_no_trace_and_hides_the_output():
     assert "seen" not in results(s)[0] and "Keep it." in results(s)[0]
 
 
+def test_code_is_not_tried_on_what_another_thread_is_using():
+    rows, started, done = [], threading.Event(), threading.Event()
+
+    def work():
+        rows.append("host")
+        started.set()
+        done.wait()
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    started.wait()
+    try:
+        _, asked = asking("rows.clear()", answer=False, workspace={"rows": rows})
+    finally:
+        done.set()
+        thread.join()
+    assert [approval.changes for approval in asked] == [None] and rows == ["host"]
+
+
 def test_reading_through_pipe_asks_nothing():
     assert not asking("df.pipe(lambda d: d[d.age > 2]).id.sum()", workspace={"df": frame()})[1]
-    assert asking("df.pipe(lambda d: d.pop('age'))", workspace={"df": frame()})[1]
+    assert risk("df.pipe(lambda d: d.pop('age'))", workspace={"df": frame()}).level == 2
 
 
 def test_code_that_changes_nothing_after_all_is_not_asked_about():

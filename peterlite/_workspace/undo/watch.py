@@ -230,11 +230,24 @@ class OtherThreads:
             yield from _user_frames(latest.get(thread))
 
 
-def held_by(frame: FrameType) -> list[Any]:
-    """List the objects that a frame holds or names."""
+def _within_frame(frame: FrameType, workspace: dict[str, Any]) -> set[int]:
+    """Return the ids of the objects that a frame can reach, as far as they are searched."""
+    from .graph import walk
+    from .kinds import Kinds
+
     named = map(frame.f_globals.get, frame.f_code.co_names)
     held = frame.f_locals.values() if frame.f_locals is not frame.f_globals else ()
-    return [*named, *held]
+    found = walk([*named, *held], Kinds(workspace), _searched)
+    return {id(obj) for obj, _ in islice(found, _SEARCHED)}
+
+
+def used_by_workers(workspace: dict[str, Any], names: Iterable[str]) -> bool:
+    """Tell whether a thread that the user started is running code that holds these variables."""
+    keys = {id(workspace[name]) for name in names if type(workspace.get(name)) not in SCALARS}
+    threads = _current_frames()
+    threads.pop(threading.main_thread().ident or 0, None)  # which usually only waits for the call
+    frames = (frame for innermost in threads.values() for frame in _user_frames(innermost))
+    return any(keys & _within_frame(frame, workspace) for frame in frames)
 
 
 def _current_frames() -> dict[int, FrameType]:
@@ -557,14 +570,10 @@ class Watch:
         if self.is_background and not self._threads.has_loop_slept():
             self.apart = doubtful
             return
-        from .graph import walk
-        from .kinds import Kinds
-
         for frame in self._threads.user_frames():
             if frame.f_globals is self.workspace:
                 self.apart |= doubtful.intersection(self.bindings, frame.f_code.co_names)
-            found = walk(held_by(frame), Kinds(self.workspace), _searched)
-            keys = {id(obj) for obj, _ in islice(found, _SEARCHED)}
+            keys = _within_frame(frame, self.workspace)
             for name in doubtful & self.mutated.keys():
                 if any(id(image.obj) in keys for image in self.mutated[name]):
                     self.apart.add(name)
