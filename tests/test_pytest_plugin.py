@@ -14,7 +14,7 @@ from peterlite import FakeModel, peter
 
 def total(prompt="Add up."):
     ages = [3, int(os.environ.get("AGE", 5))]
-    code = "ages.sort(); peter.result(sum(ages))"
+    code = "ages.reverse(); peter.result(sum(ages))"
     replies = [{"tool": "python", "input": {"code": code}}, "Done."]
     live = os.environ.get("LIVE")
     approve = (lambda _: True) if live else None

@@ -293,9 +293,8 @@ class PythonCall:
             if answer is None:
                 return self._wait(self._code, run, can_repeat=run.is_taken_back)
             if isinstance(answer, Deny):
-                return site.refused(
-                    call, f"Refused by the user. {_PUT_BACK} {answer.reason}".strip()
-                )
+                refusal = f"Refused by the user. {answer.reason}".strip()
+                return site.refused(call, refusal if self._is_trial else f"{refusal}\n{_PUT_BACK}")
             if answer.code is not None and answer.code != self._code:
                 return site.run_edit(call, answer.code)
             self._is_trial = False

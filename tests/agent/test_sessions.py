@@ -84,7 +84,7 @@ def test_a_conflict_is_kept_until_forced():
 
 def test_undo_of_a_blocked_turn_takes_back_what_ran():
     with pytest.raises(BlockedError) as raised:
-        peter("Go.", model=FakeModel([py("x = 1"), py("x = 2")]), workspace={})
+        peter("Go.", model=FakeModel([py("x = 1"), py("y = 2")]), workspace={"y": 0})
     s = raised.value.session
     assert s.undo().complete
     assert ("x" in s.workspace, s.status, s.pending) == (False, "idle", None)

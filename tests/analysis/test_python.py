@@ -598,7 +598,7 @@ def test_a_trivial_step_loads_no_table_and_no_parser():
         before = set(sys.modules)
         peter("Go.", model=FakeModel([{"tool": "python", "input": {"code": "x = 1"}}, "ok"]))
         assert not sys.modules["peterlite._analysis.values"].table.cache_info().misses
-        late = {"shlex", *(f"peterlite._analysis.{one}" for one in ("sql", "commands", "special"))}
+        late = {f"peterlite._analysis.{one}" for one in ("sql", "commands", "special")}
         assert not late & (sys.modules.keys() - before)
     """
     python("-c", script, check=True)

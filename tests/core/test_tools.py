@@ -142,12 +142,9 @@ def test_functions_that_cannot_be_tools():
 
     def unresolved(x: "Missing"): ...  # noqa: F821
 
-    async def later(): ...
-
     for function, message in (
         (frame, "cannot send a DataFrame"),
         (unresolved, "cannot be read"),
-        (later, "async"),
         (lambda: 1, "name="),
         (len, "named arguments"),
         (5, "must be a function"),

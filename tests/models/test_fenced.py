@@ -32,7 +32,7 @@ def test_only_the_last_python_block_runs(reply):
     assert "```python block" in request.system
     assert [m.role for m in request.messages] == ["user", "assistant", "user"]
     assert request.messages[1].text.endswith("```")
-    assert request.messages[2].text == "Result:\n[mutated: xs]"
+    assert request.messages[2].text == "Result:\n[mutated: xs]\n[xs: 1 added]"
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_a_call_that_was_cut_off_is_not_repaired(server):
 def test_without_tool_calling_the_call_runs_and_made_up_output_does_not(reply):
     xs = []
     s = peter("Add.", xs, model=FakeModel([reply, "Done."], tool_calling=False), mode="auto")
-    assert (xs, s.value, results(s)) == ([1], None, ["[mutated: xs]"])
+    assert (xs, s.value, results(s)) == ([1], None, ["[mutated: xs]\n[xs: 1 added]"])
 
 
 def test_the_history_holds_the_call_and_its_result_as_text(server):

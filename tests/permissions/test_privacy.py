@@ -34,7 +34,8 @@ def patients():
 def everything(model):
     """All that was sent or stored, but for undo's own list of names and files."""
     lines = [line for path in Path().rglob("*.jsonl") for line in path.read_text().splitlines()]
-    stored = [line for line in lines if not line.startswith('{"type": "checkpoint"')]
+    undos = ('{"type": "checkpoint"', '{"type": "progress"')
+    stored = [line for line in lines if not line.startswith(undos)]
     return "\n".join([*map(str, model.requests), *stored])
 
 

@@ -32,7 +32,10 @@ def test_a_surprise_reindexing_is_reported_and_undone_through_aliases():
     holder = [df]
     s = ask({"df": df}, "df.set_index('day', inplace=True)", "df.to_csv('out' + '.csv')")
     assert "[mutated: df]\n[df: removed " in results(s)[0]
-    assert str(s.changes) == "df       mutated  2x2 -> 2x1\nout.csv  written"
+    assert str(s.changes).splitlines() == [
+        "df       mutated  2x2 -> 2x1: removed day",
+        "out.csv  written  3 lines added",
+    ]
     assert s.undo().complete
     assert (list(holder[0]), os.listdir()) == (["day", "n"], [])
 
