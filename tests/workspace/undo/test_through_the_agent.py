@@ -31,9 +31,9 @@ def test_a_surprise_reindexing_is_reported_and_undone_through_aliases():
     df = pd.DataFrame({"day": [1, 2], "n": [3, 4]})
     holder = [df]
     s = ask({"df": df}, "df.set_index('day', inplace=True)", "df.to_csv('out' + '.csv')")
-    assert "[mutated: df]\n[df: removed " in results(s)[0]
+    assert "[mutated: df]\n[df: row labels replaced; removed day]" in results(s)[0]
     assert str(s.changes).splitlines() == [
-        "df       mutated  2x2 -> 2x1: removed day",
+        "df       mutated  2x2 -> 2x1: row labels replaced; removed day",
         "out.csv  written  3 lines added",
     ]
     assert s.undo().complete
