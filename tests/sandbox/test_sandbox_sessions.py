@@ -357,3 +357,18 @@ peter.result([
     assert isinstance(s.value[4], Image)
     (figure,) = s.figures
     assert figure.save("plot").read_bytes() != s.value[4].data  # it has the title
+
+
+def test_plotly_figures_come_back_unless_they_name_an_address(run):
+    plotly = pytest.importorskip("plotly.graph_objects")
+    steps = [
+        "import plotly.graph_objects as go; fig = go.Figure(go.Bar(x=['http://a/'], y=[2]))",
+        "peter.result(fig.update_layout(title='Later'))",
+        "go.Figure(fig).add_layout_image(source='http://127.0.0.1/a.png') and None",
+    ]
+    s = run(*steps)
+    (figure,) = s.figures
+    assert isinstance(s.value, plotly.Figure) and s.value == figure.source
+    assert (figure.source.layout.title.text, figure.source.data[0].y) == ("Later", (2,))
+    assert "Later" in figure.save("bars").read_text()
+    assert "A figure cannot leave the sandbox: it would load" in s.said[2]

@@ -6,9 +6,11 @@ import contextlib
 import enum
 import functools
 import importlib
+import itertools
 import mmap
 import pickle
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,12 +24,15 @@ from ..._core.model import Budget, Meter
 from ..._core.tools import Tool
 from ..._tools import gated, python
 from ..._tools.helpers import Helpers
-from ..._workspace.figures import MOST_KEPT, draw, is_matplotlib
+from ..._workspace.changes import CONFLICT, Item, Move, TableDiff
+from ..._workspace.figures import MOST_KEPT, is_matplotlib
 from ..._workspace.inputs import Inputs
 from ..._workspace.undo import watch
+from ..._workspace.undo.checkpointer import SCALARS
+from ..._workspace.undo.variables import Variable, Variables
 from ..teams import links, pickling
 from . import plain_data
-from .plain_data import MOST_MESSAGE, NotPlain
+from .plain_data import LARGEST_PICTURE, MOST_MESSAGE, NotPlain
 
 if TYPE_CHECKING:
     from ..teams.links import Ask, Order
@@ -108,6 +113,10 @@ class _SandboxWorker:
         self.scene = PathContext(setup["folder"], setup["scratch"], setup["folder"])
         self.inputs = Inputs({})
         self._streams: Any = None
+        self._undo_memory, self._steps = setup["undo_memory"], itertools.count()
+        self._turns = defaultdict[int, Variables](
+            lambda: Variables(self.workspace, self._undo_memory)
+        )
         vars(sys.modules[__name__.rsplit(".", 3)[0]])["peter"] = self.peter
         for name in setup["libraries"]:  # while the host packs the variables
             with contextlib.suppress(Exception):
@@ -130,12 +139,24 @@ class _SandboxWorker:
         return plain_data.loads(self._ask(plain_data.dumps(question)))
 
     def carry_out(self, ask: Ask, pickled: bytes) -> Order:
-        """Take the host's variables, or run a step, and return the report."""
+        """Take the host's variables, run a step, or undo a turn, and return the report."""
         self._ask, order = ask, pickle.loads(pickled)
         try:
-            return self._run(order) if "code" in order else self._receive(order)
+            if "code" in order:
+                return self._run(order)
+            for turn in self._turns.values():
+                turn.finish()
+            return self._restore(order) if "kept" in order else self._receive(order)
         except Exception as error:
             return {"failure": f"{type(error).__name__}: {error}"}
+
+    def _restore(self, order: Order) -> Order:
+        if order["is_first"]:
+            self._assumed: dict[Any, Any] = {}
+        move = Move(forward=order["forward"], preview=order["preview"])
+        move.assumed = self._assumed
+        move.add(Item(name, "object", CONFLICT) for name in order["kept"])
+        return {item.name: item.outcome for item in self._turns[order["turn"]].restore(move)}
 
     def _receive(self, order: Order) -> Order:
         import builtins
@@ -175,15 +196,19 @@ class _SandboxWorker:
             self.figures.clear()
         known = len(self.figures)
         drawing = self._streams.drawing(code) if self._streams else contextlib.nullcontext()
+        turn = self._turns[order["turn"]]
+        turn.resume()
         with gated.at(self), drawing:  # type: ignore[arg-type]
-            outcome = self._observed(code, order["seconds"])
+            outcome, watched = self._observed(code, order["seconds"])
+        turn.add(watched, next(self._steps))
+        changed = [*(watched.bindings | watched.mutated)]
         step, notes, result = outcome.step, self.remarks[: 0 if self.schema_filter else None], None
         try:
             result = plain_data.dumps(self.results.pop()) if self.results else None
         except NotPlain as error:
-            why = "" if self.schema_filter else f": {error}"
-            notes.append(f"[The result cannot leave the sandbox{why}. Give plain data or a frame.]")
+            notes.append(f"[The result {self._cannot_leave(error)}. Give plain data or a frame.]")
             outcome.is_error = True
+        figures = self._drawn(self.figures[known:], notes)
         return {
             "text": "\n".join([outcome.text, *notes]),
             "evidence": outcome.evidence,
@@ -192,53 +217,68 @@ class _SandboxWorker:
             "output": step.output,
             "error": step.error,
             "changes": step.changes,
-            "variables": self._copies(step.changes, order),
+            "seen": {name: _seen(turn.entries[name], order["unloaded"]) for name in changed},
+            **self._copies(changed, order),
+            "unchecked": {
+                n: turn.entries[n].lost for n in watched.lost if turn.entries[n].is_unchecked
+            },
             "result": result,
             "images": self.images,
-            "figures": self._drawn(self.figures[known:]),
+            "figures": figures,
             "drawn_from": sorted(self._streams.used) if self._streams else [],
         }
 
-    def _observed(self, code: str, seconds: float) -> python.CodeOutcome:
-        """Run code. If it seems only to read, lock large arrays, which is cheaper than hashing."""
-        # Code that catches errors could swallow the one from a lock, and go on wrongly.
-        may_lock = {"except", "suppress"}.isdisjoint(watch.words(code))
-        if may_lock and watch.within_reach(self.workspace, code, None):
-            risk = python.assess({"code": code})
-            if watch.reads_only(risk):
-                locking = watch.Watch(self.workspace, code, risk, locks_after=_UNLOCKED_BYTES)
-                with Scope(watch.current, locking):
-                    outcome = python.run(code, None, seconds)
-                locking.compare()
-                if not (locking.has_locks and outcome.hit_read_only):
-                    return outcome
-                locking.put_back()
-        return python.run(code, None, seconds)
+    def _cannot_leave(self, error: Exception) -> str:
+        return "cannot leave the sandbox" + ("" if self.schema_filter else f": {error}")
 
-    def _drawn(self, new: list[Any]) -> dict[int, Image]:
-        """Draw the step's figures, and the turn's earlier ones that it has changed."""
+    def _observed(self, code: str, seconds: float) -> tuple[python.CodeOutcome, watch.Watch]:
+        """Run code. If it seems only to read, lock large arrays, which is cheaper than copying."""
+        reaches_objects = watch.within_reach(self.workspace, code, None)
+        risk = python.assess({"code": code}) if reaches_objects else None
+        # Code that catches errors could swallow the one from a lock, and go on wrongly.
+        locks = watch.reads_only(risk) and {"except", "suppress"}.isdisjoint(watch.words(code))
+        for assumed, after in [(risk, _UNLOCKED_BYTES), (None, None)][0 if locks else 1 :]:
+            watched = watch.Watch(
+                self.workspace, code, assumed, (), self._undo_memory, locks_after=after
+            )
+            with Scope(watch.current, watched):
+                outcome = python.run(code, None, seconds)
+            watched.compare()
+            if not (watched.has_locks and outcome.hit_read_only):
+                break
+            watched.put_back()
+        for _, names in () if watch.reads_only(risk) else watched.connections.values():
+            watched.lost |= dict.fromkeys(names, "a database in the sandbox is not watched")
+        return outcome, watched
+
+    def _drawn(self, new: list[Any], notes: list[str]) -> dict[int, bytes]:
+        """Encode the step's figures, and the turn's earlier ones that it has changed."""
         self.figures = list({id(one): one for one in self.figures}.values())
         drawn = {}
         for number, figure in list(enumerate(self.figures))[-MOST_KEPT:]:
-            if isinstance(figure, Image) and figure in new:
-                drawn[number] = figure
-            elif is_matplotlib(figure) and (figure.stale or figure in new):
-                with contextlib.suppress(Exception):
-                    drawn[number] = draw(figure)
-                figure.stale = False
+            if id(figure) in map(id, new) or (is_matplotlib(figure) and figure.stale):
+                try:
+                    plain_data.loads_figure(data := plain_data.dumps(figure, room=LARGEST_PICTURE))
+                    drawn[number] = data
+                except Exception as error:
+                    notes.append(f"[A figure {self._cannot_leave(error)}.]")
+                if is_matplotlib(figure):
+                    figure.stale = False
         return drawn
 
-    def _copies(self, changes: dict[str, list[str]], order: Order) -> dict[str, bytes | str]:
-        """Encode each changed variable, or else give its type's name."""
+    def _copies(self, changed: list[str], order: Order) -> Order:
+        """Encode each changed variable, or else give its type's name or its other name."""
         copies: dict[str, bytes | str] = {}
-        room = plain_data.MOST_OF_VARIABLES
-        for name in (name for names in changes.values() for name in names):
-            if name not in self.workspace:
-                continue
+        aliases, room = {}, plain_data.MOST_OF_VARIABLES
+        others = self.workspace.keys() - changed if changed else ()
+        names = {id(self.workspace[name]): name for name in others if not name.startswith("__")}
+        for name in filter(self.workspace.__contains__, changed):
             value = self.workspace[name]
             try:
                 if name in order["exports"]:
                     copies[name] = plain_data.dumps(value)
+                elif type(value) not in SCALARS and names.setdefault(id(value), name) != name:
+                    aliases[name] = names[id(value)]
                 else:
                     # A variable that nobody asked for must not make the host import a library.
                     copies[name] = plain_data.dumps(
@@ -247,4 +287,17 @@ class _SandboxWorker:
                     room -= len(copies[name])
             except NotPlain:
                 copies[name] = type(value).__name__
-        return copies
+        return {"copies": copies, "aliases": aliases}
+
+
+def _seen(entry: Variable, unloaded: list[str]) -> Order:
+    """Say what the turn has done to a variable so far."""
+    diff: Any = entry.diff
+    if isinstance(diff, TableDiff):
+        diff = vars(diff) | {"examples": [example._asdict() for example in diff.examples]}
+        try:
+            plain_data.dumps(diff, without=unloaded)
+        except NotPlain:  # a column's name can be any object
+            diff = str(entry.diff)
+    verbs = ["mutated" if entry.is_mutated else "", entry.verb]
+    return {"verbs": verbs, "shapes": entry.shapes, "diff": diff, "is_import": entry.is_import}

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from ..._core.concurrency import Cancel
 from ..._core.errors import PeterError
-from ..._system import processes
+from ..._system import processes, settings
 from ..teams.links import Order, ProcessLink
 from . import Sandbox, kernel, plain_data
 
@@ -84,6 +84,8 @@ class SandboxLink(ProcessLink):
                 *(p for p in sandbox.read if p in map(os.path.abspath, sys.path)),
             ],
             "memory": sandbox.memory_mb << 20,
+            "undo_memory": min(sandbox.memory_mb / 8, settings.current()["undo"]["memory_mb"])
+            * 2**20,
             "scratch": scratch,
             "folder": _working_folder(sandbox, scratch),
             "libraries": list(preloaded),
@@ -107,6 +109,11 @@ class SandboxLink(ProcessLink):
             self.close()
             raise
         return report
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has not been closed, and belongs to this process rather than its parent."""
+        return self._process is not None and os.getpid() == self._owner
 
     def start(self) -> subprocess.Popen[bytes]:
         """Raise, since a sandbox starts only once, with its link."""

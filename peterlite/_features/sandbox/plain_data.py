@@ -10,12 +10,13 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import importlib
 import json
 import math
 import re
 import sys
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Mapping, Set, ValuesView
+from collections.abc import Callable, Collection, Iterator, Mapping, Set, ValuesView
 from pathlib import PurePath
 from typing import Any
 
@@ -26,6 +27,7 @@ from ..._workspace.introspection import is_a
 MOST_JSON, MOST_BYTES = 32 << 20, 256 << 20
 MOST_MESSAGE = MOST_BYTES + MOST_JSON
 MOST_OF_VARIABLES = 8 << 20  # bytes, for copies of those that one step changes
+LARGEST_PICTURE = 8 << 20  # bytes, of an image or a figure
 _MOST_COLLISIONS = 64  # of keys with one hash, which take quadratic time to insert
 _MOST_DIGITS = 4000
 _NUMPY_TYPE = re.compile(r"[<>|](?:[biufcSU][1-9]\d*|[mM]8(?:\[\d*[a-zA-Z]+\])?)")
@@ -35,6 +37,8 @@ _PANDAS_TYPE = re.compile(
 )
 _FREQUENCY = re.compile(r"\d{0,3}(?:s|min|h|D|B|[MQY][SE]?|W)(?:-[A-Z]{3})?")
 _POLARS_TYPE = re.compile(r"U?Int\d+|Float\d+|Boolean|String|Binary|Date|Time|Null|Categorical")
+_PLOTLY = "plotly.basedatatypes.BaseFigure"
+_NO_ADDRESS = re.compile(r"[\w-]*|data:image/.*", re.DOTALL)
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _NEAREST: list[tuple[Any, Any]] = [
     (Mapping, dict),
@@ -86,6 +90,25 @@ def loads(data: bytes) -> Any:
         raise NotPlain(f"it is malformed ({type(error).__name__})") from None
 
 
+def loads_figure(data: bytes) -> Any:
+    """Decode a PNG image or a plotly figure, or raise NotPlain."""
+    figure = loads(data) if len(data) <= LARGEST_PICTURE else None
+    if not (_fits(figure, _PLOTLY) or (type(figure) is Image and figure.media_type == "image/png")):
+        raise NotPlain("it is no figure")
+    return figure
+
+
+def dicts_in(value: Any) -> Iterator[dict[Any, Any]]:
+    """Yield the dicts in a value, at any depth."""
+    pending = [value]
+    while pending:
+        if isinstance(part := pending.pop(), dict):
+            yield part
+            pending += part.values()
+        elif isinstance(part, list | tuple):
+            pending += part
+
+
 class _Writer:
     """Turns a value into JSON's types, and collects its buffers."""
 
@@ -117,6 +140,9 @@ class _Writer:
             return [parts[0], *map(self.node, parts[1:])]
         if self._exact:
             raise NotPlain(f"a {kind.__name__} is not plain data")
+        if _fits(value, _PLOTLY):
+            _plotly(text := value.to_json())  # so that the model hears why the host would refuse it
+            return ["plotly", self.node(text)]
         return self.node(_simplified(value))
 
     def _take(self, size: int) -> None:
@@ -302,7 +328,7 @@ def _keys(keys: list[Any]) -> list[Any]:
 
 
 def _library(name: str) -> Any:
-    return __import__(name)
+    return importlib.import_module(name)
 
 
 def _decimal(text: str) -> decimal.Decimal:
@@ -329,6 +355,21 @@ def _clock(kind: Any) -> Callable[..., Any]:
 def _image(data: bytes, media_type: str) -> Image:
     _require(data.startswith(_IMAGE_STARTS[media_type]))
     return Image(data, media_type)
+
+
+def _plotly(text: str) -> Any:
+    """Build a figure through plotly's own checks. Whatever shows it must have nothing to fetch."""
+    if len(text) > LARGEST_PICTURE:
+        raise NotPlain("it is too large")
+    given, kind = json.loads(text), _library("plotly.graph_objects").Figure
+    _require(not any(key.startswith("_") for part in dicts_in(given) for key in part))
+    figure = kind(given["data"], given["layout"], given.get("frames"))
+    for part in dicts_in(figure.to_dict()):
+        named = [part.get(key) for key in ("source", "geojson", "style")]
+        is_remote = any(isinstance(x, str) and not _NO_ADDRESS.fullmatch(x) for x in named)
+        if is_remote or "layers" in part or isinstance(part.get("style"), dict):
+            raise NotPlain("it would load an image or a map from an address of its own")
+    return figure
 
 
 def _shaped(cells: Any, shape: tuple[int, ...]) -> Any:
@@ -424,6 +465,7 @@ _BUILDERS: dict[str, tuple[tuple[Any, ...], Callable[..., Any]]] = {
     "date": ((str,), datetime.date.fromisoformat),
     "timedelta": ((int, int, int), datetime.timedelta),
     "image": ((bytes, str), _image),
+    "plotly": ((str,), _plotly),
     "array": ((bytes, str, tuple), _array),
     "objects": ((list, tuple), _objects),
     "scalar": ((_ARRAY,), lambda array: array[()]),

@@ -13,6 +13,7 @@ import os
 import sys
 import time
 import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ... import _optional
@@ -42,6 +43,8 @@ from ..._workspace.undo.watch import words
 from ..teams import pickling
 from . import Sandbox, plain_data
 from .link import SandboxLink, can_import
+from .plain_data import LARGEST_PICTURE
+from .undo import Held, SandboxVariables, Seen, StaysInSandbox, Version
 
 if TYPE_CHECKING:
     from ..._agent.options import Options
@@ -53,7 +56,6 @@ _LOADING_SECONDS = 300.0
 _MOST_IDLE = 16  # workers that wait for a session's next prompt
 _MOST_PARALLEL = 4  # children at once, of a fan-out that sandboxed code starts
 _MOST_TEXT, _MOST_IMAGES, _MOST_NAMES = 2_000_000, 10, 10_000
-_LARGEST_IMAGE = 8 << 20  # bytes
 _LIBRARIES = ("numpy", "pandas", "polars")
 
 _NO_INSTRUCTIONS = {"instructions": ""}  # a stranger could have the model repeat the project's
@@ -96,16 +98,6 @@ def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[
     return wording.sections(True) | _NO_INSTRUCTIONS | {"helpers": _NOTE.format(grants=grants)}
 
 
-class StaysInSandbox:
-    """Stands in a workspace for a variable that is too large to copy out, or is not plain data."""
-
-    def __init__(self, kind: str) -> None:
-        self._kind = kind
-
-    def __repr__(self) -> str:
-        return f"<{self._kind}, which stays in the sandbox; ask for data with returns=>"
-
-
 class _StepReport(NamedTuple):
     """What the worker says of a step. It is checked against these types."""
 
@@ -116,10 +108,13 @@ class _StepReport(NamedTuple):
     output: str
     error: str
     changes: dict[str, list[str]]
-    variables: dict[str, bytes | str]
+    seen: dict[str, Seen]  # each variable that the step changed
+    copies: dict[str, bytes | str]  # of those, or else their types' names
+    aliases: dict[str, str]  # those that are the same object as another variable
+    unchecked: dict[str, str]  # and why
     result: bytes | None
     images: list[Image]
-    figures: dict[int, Image]  # new or redrawn, by a number that lasts for the turn
+    figures: dict[int, bytes]  # new or redrawn, by a number that lasts for the turn
     drawn_from: list[str]
 
 
@@ -134,13 +129,13 @@ class _Confined:
             environment, _thread.start_new_thread, self.link.close, ()
         )
         self._finalizer.atexit = False  # the supervisor sees to that
-        self.process_id = os.getpid()
-        self.held: dict[str, tuple[Any, object]] = {}  # each object, with a sample of its content
+        self.held: Held = {}
         self.gate: weakref.ref[Gate] | None = None  # that used it last
 
     def close(self) -> None:
         """End the worker, and wait until it is gone."""
         self._finalizer.detach()
+        self.held.clear()
         self.link.close()
 
     @property
@@ -172,7 +167,7 @@ def _worker_for(gate: Gate) -> tuple[_Confined, bool]:
         surplus = [_workers.pop(other) for other in idle[:-_MOST_IDLE]]
     for other in surplus:
         other.close()
-    if worker is None or worker.process_id != os.getpid():
+    if worker is None or not worker.link.is_open:
         worker = _Confined(environment, environment.sandbox)
     is_first, worker.gate = worker.gate != weakref.ref(gate), weakref.ref(gate)
     with _lock:
@@ -187,7 +182,12 @@ class _SandboxStep:
         self._site: Any = gated.required()
         self._gate, self._code, self._workspace = gate, code, gate.workspace
         self._worker, self._is_first = _worker_for(gate)
+        variables, link = gate.checkpoint._variables, self._worker.link
+        if not (isinstance(variables, SandboxVariables) and variables.link is link):
+            variables = SandboxVariables(variables, link, self._worker.held)
+        self._variables = gate.checkpoint._variables = variables
         self._streams = getattr(gate, "streams", None)  # of a team's child
+        self._exports = getattr(gate, "export", None) or ()
         self._notes: list[str] = []
         self._nested_calls = 0
         self._fatal: PeterError | None = None
@@ -211,7 +211,8 @@ class _SandboxStep:
                 "takes_images": site.takes_images,
                 "is_first": self._is_first,
                 "unloaded": [name for name in _LIBRARIES if name not in sys.modules],
-                "exports": getattr(gate, "export", None) or (),
+                "exports": self._exports,
+                "turn": self._variables.turn,
             }
             with self._watching_files():
                 report = hints.convert(self._exchange(order, seconds), _StepReport, "the report")
@@ -275,7 +276,7 @@ class _SandboxStep:
             return
         for name in dropped:
             del held[name]
-        held.update((name, (obj, glance(obj))) for name, obj in values.items())
+        held.update((name, (obj, Version(obj))) for name, obj in values.items())
         if gone := [name for name, obj in values.items() if isinstance(obj, StaysInSandbox)]:
             labels = map(self._site.schema_filter.label if self._site.schema_filter else str, gone)
             self._notes.append(f"[These variables are gone: {some(list(labels))}.]")
@@ -301,8 +302,9 @@ class _SandboxStep:
     def _is_outdated(self, name: str, obj: object, attached: list[str]) -> bool:
         if name not in self._worker.held:
             return True
-        theirs, sample = self._worker.held[name]
-        return theirs is not obj or (self._is_first and (name in attached or glance(obj) != sample))
+        theirs, version = self._worker.held[name]
+        may_differ = self._is_first and (name in attached or glance(obj) != version.sample)
+        return theirs is not obj or may_differ
 
     def _fill_inbox(self, values: dict[str, Any]) -> None:
         inbox = self._worker.link.inbox
@@ -315,13 +317,14 @@ class _SandboxStep:
     def _record(self, report: _StepReport, note: str) -> CodeOutcome:
         """Apply a report to the session. Only the host's own copy of the code is kept."""
         gate, site = self._gate, self._site
-        changes = {verb: report.changes[verb] for verb in Changes.VERBS if verb in report.changes}
-        self._take_variables(changes, report.variables)
+        changes = {v: _names(names) for v, names in report.changes.items() if v in Changes.VERBS}
+        self._take_variables(report)
+        gate.environment.inputs.note_changes(changes)
         if report.result is not None:
             gate.hand_back(plain_data.loads(report.result))
         if site.takes_images:
             site.images += [
-                x for x in report.images[:_MOST_IMAGES] if len(x.data) <= _LARGEST_IMAGE
+                x for x in report.images[:_MOST_IMAGES] if len(x.data) <= LARGEST_PICTURE
             ]
         self._take_figures(report.figures)
         if self._streams:
@@ -347,39 +350,37 @@ class _SandboxStep:
             gate.environment.record_step(outcome.step)
         return outcome
 
-    def _take_variables(self, changes: dict[str, list[str]], sent: dict[str, bytes | str]) -> None:
+    def _take_variables(self, report: _StepReport) -> None:
         gate, workspace, held = self._gate, self._workspace, self._worker.held
-        for verb, listed in changes.items():
-            changes[verb] = list(dict.fromkeys(filter(_is_variable, listed[:_MOST_NAMES])))
-        names = list(dict.fromkeys(name for listed in changes.values() for name in listed))
-        if not names:
-            return
-        exports = getattr(gate, "export", None) or ()
-        sizes = (len(x) for name, x in sent.items() if type(x) is bytes and name not in exports)
+        seen = {name: report.seen[name] for name in _names(report.seen)}
+        copies = {name: report.copies[name] for name in seen if name in report.copies}
+        sizes = (len(x) for n, x in copies.items() if type(x) is bytes and n not in self._exports)
         if sum(sizes) > plain_data.MOST_OF_VARIABLES:
             raise plain_data.NotPlain
-        values = {name: _variable(sent[name]) for name in names if name in sent}
-        with gate.checkpoint.step(None, Risk(1), names=names):
-            for name in names:
-                held.pop(name, None)
-                workspace.pop(name, None)
-            workspace.update(values)
+        values = {name: _variable(copy) for name, copy in copies.items()}
+        for name, other in report.aliases.items():
+            if name in seen and (other in values or other in held):
+                values[name] = values[other] if other in values else held[other][0]
+        if seen:
+            with self._variables.following(seen), gate.checkpoint.step(None, Risk(1), names=seen):
+                for name in seen:
+                    workspace.pop(name, None)
+                workspace.update(values)
+        for name in workspace.keys() & _names(report.unchecked):
+            self._variables.note_unchecked(name, report.unchecked[name][:200])
         for name, obj in values.items():
-            held[name] = obj, glance(obj)
             privacy.note_made(name, obj)
         gate.environment.schema_filter.note_changed(values)
-        gate.environment.inputs.note_changes(changes)
 
-    def _take_figures(self, drawn: dict[int, Image]) -> None:
+    def _take_figures(self, drawn: dict[int, bytes]) -> None:
         gate = self._gate
         known = gate.state.setdefault(SANDBOXED, weakref.WeakValueDictionary())
-        for number, image in list(drawn.items())[-MOST_KEPT:]:
-            if image.media_type != "image/png" or len(image.data) > _LARGEST_IMAGE:
-                continue
+        for number, data in list(drawn.items())[-MOST_KEPT:]:
+            source = plain_data.loads_figure(data)
             if number in known:
-                known[number].source = image
+                known[number].source = source
             else:
-                gate.keep_figures([image])
+                gate.keep_figures([source])
                 known[number] = gate.figures[-1]
 
     def _tools(self) -> dict[str, Tool]:
@@ -426,8 +427,9 @@ class _SandboxStep:
             texts = filter(None, (prompt, options["system"]))
             if options["returns"] or not all(map(gate.schema_filter.spelled, texts)):
                 raise UsageError("With context='schema', give a literal prompt, and no returns=.")
-        if options["returns"]:
-            options["returns"] = _without_patterns(options["returns"])
+        # A regular expression could keep the host busy for ever.
+        if any(map(_has_pattern, plain_data.dicts_in(options["returns"]))):
+            raise UsageError("In a sandbox, returns= cannot have a pattern.")
         if options["parallel"]:
             options["parallel"] = min(options["parallel"], _MOST_PARALLEL)
         if not all(map(_is_variable, named)):
@@ -447,18 +449,12 @@ def _no_frame() -> Any:
     return sys._getframe()
 
 
-def _without_patterns(schema: Any) -> Any:
-    """Refuse a schema with a regular expression, which could keep the host busy for ever."""
-    pending = [schema]
-    while pending:
-        part = pending.pop()
-        if isinstance(part, dict):
-            if isinstance(part.get("pattern"), str) or "patternProperties" in part:
-                raise UsageError("In a sandbox, returns= cannot have a pattern.")
-            pending += part.values()
-        elif isinstance(part, list | tuple):
-            pending += part
-    return schema
+def _has_pattern(schema: dict[Any, Any]) -> bool:
+    return isinstance(schema.get("pattern"), str) or "patternProperties" in schema
+
+
+def _names(listed: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(filter(_is_variable, listed)))[:_MOST_NAMES]
 
 
 def _is_variable(name: object) -> bool:

@@ -1,0 +1,143 @@
+"""Make a sandboxed turn's receipt, undo and redo from the host's copies and the worker's record.
+
+Only the worker knows what changed in place, which objects are shared, and what a placeholder stands
+for. Where it has no record, as after it was replaced, the host's copies do what they can.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from ..._core import hints
+from ..._core.concurrency import Cancel
+from ..._core.errors import PeterError
+from ..._core.schema import Mismatch
+from ..._workspace.changes import NOT_RESTORED, Changes, Item, Move, TableDiff, failed
+from ..._workspace.fingerprint import glance
+from ..._workspace.undo.variables import Variable, Variables
+from .link import SandboxLink
+
+_UNDO_SECONDS = 60.0
+_NO_COPY = "it was only in the sandbox, which has no copy of it as it was"
+_numbers = itertools.count()
+
+
+class StaysInSandbox:
+    """Stands in a workspace for a variable that is too large to copy out, or is not plain data."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+
+    def __repr__(self) -> str:
+        return f"<{self._kind}, which stays in the sandbox; ask for data with returns=>"
+
+
+class Version:
+    """One state of a variable that both sides had, with a sample of the host's copy."""
+
+    def __init__(self, obj: object) -> None:
+        self.sample = glance(obj)
+
+
+Held = dict[str, tuple[Any, Version]]  # the host's object for each of a worker's variables
+
+
+class Seen(NamedTuple):
+    """What the worker says that the turn has done to a variable so far."""
+
+    verbs: list[Literal["", "created", "rebound", "mutated", "deleted"]]
+    shapes: list[str]
+    diff: TableDiff | str
+    is_import: bool
+
+
+class _Record(NamedTuple):
+    """A change that the worker can swap for `other`, while it still has the `present` version."""
+
+    other: Version | None
+    present: Version | None
+    seen: Seen
+
+
+class SandboxVariables(Variables):
+    """Takes the place of a checkpoint's `Variables`, from a worker's first step in the turn."""
+
+    def __init__(self, earlier: Variables, link: SandboxLink, held: Held) -> None:
+        vars(self).update(vars(earlier))
+        self.turn = next(_numbers)
+        self.link, self._held = link, held
+        self._records: dict[str, _Record] = {}
+
+    @contextlib.contextmanager
+    def following(self, seen: dict[str, Seen]) -> Iterator[None]:
+        """Follow the variables whose copies are replaced meanwhile."""
+        starts = {name: _version(self._held, name) for name in seen if name not in self.entries}
+        starts |= {n: self._records[n].other for n in seen if self._has_record(self._held, n)}
+        yield
+        for name in seen:
+            self._held.pop(name, None)
+            self._records.pop(name, None)
+            if name in self._workspace:
+                self._held[name] = self._workspace[name], Version(self._workspace[name])
+            if name in starts and name in self.entries:
+                self._records[name] = _Record(starts[name], _version(self._held, name), seen[name])
+                self.entries[name].is_import = seen[name].is_import
+
+    def note_unchecked(self, name: str, why: str) -> None:
+        """Note that the worker cannot tell whether a variable has changed."""
+        self.entries.setdefault(name, Variable(self._workspace[name], "", 0)).lost = why
+
+    def describe(self, changes: Changes) -> None:
+        """Add the changed names to a receipt, as the worker saw them."""
+        super().describe(changes)
+        for name, (_, _, seen) in list(self._records.items()):
+            if (entry := self.entries.get(name)) and entry.verb:
+                getattr(changes, entry.verb).remove(name)
+                changes.tables.pop(name, None)
+                changes._add_variable(name, seen.verbs, seen.shapes, seen.diff)
+
+    def restore(self, move: Move) -> Iterator[Item]:
+        """Undo or redo each name on both sides, and yield its outcome."""
+        items, is_first = list(super().restore(move)), self.link not in move.assumed
+        held = move.assumed.setdefault(self.link, dict(self._held) if move.preview else self._held)
+        kept = [
+            item.name for item in items if failed(item) or not self._has_record(held, item.name)
+        ]
+        outcomes = self._restore_in_worker(move, kept, is_first) if items else {}
+        for item in items:
+            name = item.name
+            obj = move.assumed.get(("name", name), self._workspace.get(name))
+            if name not in kept and outcomes.get(name) == item.outcome:
+                other, present, seen = self._records[name]
+                held.pop(name, None)
+                held |= {name: (obj, other)} if other else {}
+                if not move.preview:
+                    self._records[name] = _Record(present, other, seen)
+            elif isinstance(obj, StaysInSandbox):
+                if name in held and held[name][0] is not obj:  # the worker keeps what it has
+                    held[name] = obj, Version(obj)
+                item = item if failed(item) else Item(name, "object", NOT_RESTORED, _NO_COPY)
+            yield item
+
+    def _has_record(self, held: Held, name: str) -> bool:
+        return name in self._records and self._records[name].present is _version(held, name)
+
+    def _restore_in_worker(self, move: Move, kept: list[str], is_first: bool) -> dict[str, str]:
+        order = {"turn": self.turn, "kept": kept, "is_first": is_first}
+        order |= {"forward": move.forward, "preview": move.preview}
+        with contextlib.suppress(PeterError, Mismatch, ValueError):  # the worker has gone
+            if self.link.is_open:
+                said = self.link.run(order, _refuse, Cancel(), _UNDO_SECONDS)
+                return dict(hints.convert(said, dict[str, str], "the report"))
+        return {}
+
+
+def _version(held: Held, name: str) -> Version | None:
+    return held[name][1] if name in held else None
+
+
+def _refuse(*question: object) -> None:
+    raise PermissionError("No step is running.")
