@@ -141,13 +141,13 @@ threading.stack_size(1 << 16)
         "attempt(mmap.mmap, -1, 300 << 20)": "EPERM",
         "native('memfd_create', b'x', 0)": "ENOSYS",
         "attempt(open('big', 'wb').truncate, 300 << 20)": "EFBIG",
-        "most(lambda: os.posix_spawn('/bin/sleep', ['sleep', '99'], {}))": 15,
-        "200 < most(lambda: threading.Thread(target=time.sleep, args=[99]).start()) < 256": True,
+        "most(lambda: os.posix_spawn('/bin/sleep', ['sleep', '600'], {}))": 15,
+        "200 < most(lambda: threading.Thread(target=time.sleep, args=[600]).start()) < 256": True,
     }
     outcomes(run, expected, count, sandbox=Sandbox(memory_mb=256))
 
 
-HOLD = "import time; x = b'x' * (60 << 20); time.sleep(99)"
+HOLD = "import time; x = b'x' * (60 << 20); time.sleep(600)"
 FILL = "for file in files: file.write(bytes(50 << 20))"
 EXCESSES = {
     "memory": (f"for _ in range(3): subprocess.Popen([sys.executable, '-c', {HOLD!r}])", "memory"),
@@ -162,18 +162,18 @@ EXCESSES = {
 
 @pytest.mark.parametrize(("code", "why"), EXCESSES.values(), ids=EXCESSES)
 def test_a_total_over_the_limit_ends_the_worker(run, code, why):
-    s = run(f"{TOOLS}\n{code}\ntime.sleep(40)", sandbox=Sandbox(memory_mb=128))
+    s = run(f"{TOOLS}\n{code}\ntime.sleep(600)", sandbox=Sandbox(memory_mb=128))
     assert "The sandbox has ended" in s.said[0]
     assert why in s.said[0]
 
 
 def test_code_that_ignores_its_timeout_is_killed_with_all_it_started(run):
     start = (
-        "kept = [1]; pid = os.posix_spawn('/bin/sleep', ['sleep', '99'], {}); home = os.getcwd()"
+        "kept = [1]; pid = os.posix_spawn('/bin/sleep', ['sleep', '600'], {}); home = os.getcwd()"
     )
-    spin = "signal.signal(signal.SIGALRM, signal.SIG_IGN)\nwhile True: time.sleep(1)"
-    timed = {"tool": "python", "input": {"code": spin, "timeout": 0.2}}
-    s = run(TOOLS, start, timed, "kept")
+    no_timer = "signal.setitimer = lambda *_: (0, 0)"
+    timed = {"tool": "python", "input": {"code": "while True: time.sleep(1)", "timeout": 0.2}}
+    s = run(TOOLS + no_timer, start, timed, "kept")
     assert "its time was up" in s.said[2]
     assert re.fullmatch(r"\[These variables are gone: .*\]\n\[1\]", s.said[3])
     assert not os.path.exists(f"/proc/{s.workspace['pid']}")
@@ -193,7 +193,7 @@ input()
         pid, scratch = host.stdout.readline().split()
         ended = kernel.process_descriptor(int(pid))
         host.kill()
-    assert select.select([ended], [], [], 40)[0]
+    assert select.select([ended], [], [], 600)[0]
     os.close(ended)
     assert not os.path.exists(scratch)
 

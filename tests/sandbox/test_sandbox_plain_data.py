@@ -6,6 +6,7 @@ import json
 import random
 from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -15,6 +16,7 @@ STANDARD = [
     *(None, True, 2**80, -0.0, float("inf"), 1j, "\ud800é", b"\0", Decimal("1.10")),
     *([1, (2, {3})], {(1, 2): frozenset({4}), "list": ["dict"]}, dt.timedelta(-1, 2, 3)),
     *(dt.date(2024, 2, 29), dt.time(1, 2), dt.datetime(2024, 1, 1, tzinfo=dt.timezone.utc)),
+    UUID(int=1),
 ]
 
 
@@ -137,3 +139,23 @@ def test_damaged_bytes_give_a_value_or_one_kind_of_error():
         except NotPlain:
             refused += 1
     assert 0 < refused < 500
+
+
+@pytest.mark.parametrize(
+    "figure",
+    [
+        {"layout": {"images": [{"source": "//127.0.0.1/a.png"}]}},
+        {"layout": {"map_style": "http://127.0.0.1/style.json"}},
+        {"layout": {"map": {"layers": [{"source": ["http://127.0.0.1/{z}"]}]}}},
+        {"layout": {"template": {"layout": {"images": [{"source": "file:///a.png"}]}}}},
+        {"data": [{"type": "choropleth", "geojson": "http://127.0.0.1/a.json"}]},
+        {"layout": {"width": "<script>"}},
+        {"layout": {"width": "<script>", "_validate": False}},
+    ],
+)
+def test_a_plotly_figure_is_checked_in_the_host(figure):
+    pytest.importorskip("plotly")
+    empty = {"data": [], "layout": {}}
+    assert loads(framed(["plotly", json.dumps(empty)])).data == ()
+    with pytest.raises(NotPlain):
+        loads(framed(["plotly", json.dumps(empty | figure)]))

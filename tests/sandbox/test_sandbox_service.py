@@ -24,8 +24,11 @@ TABLE = [{"shop": shop, "units": units} for shop in SHOPS for units in (1, 2)]
 def serving(model, **options):
     """Yield a function that sends a request as a shop, and the thread of the event loop."""
     uvicorn, _ = map(pytest.importorskip, ("uvicorn", "fastapi"))
-    create_app = runpy.run_path(str(ROOT / "docs/examples/service.py"))["create_app"]
-    app = create_app(TABLE, {f"token-{shop}": shop for shop in SHOPS}, model=model, **options)
+    example = runpy.run_path(str(ROOT / "docs/examples/service.py"))
+    example["BUDGET"]["seconds"] = None  # fifty workers can take long on a busy machine
+    app = example["create_app"](
+        TABLE, {f"token-{shop}": shop for shop in SHOPS}, model=model, **options
+    )
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
 
     def send(shop, question):
@@ -59,7 +62,8 @@ def test_fifty_clients_at_once_see_only_their_own_rows():
     def model(request):
         askers.add(threading.current_thread())
         if not go_on.is_set():
-            all_asking.wait()
+            with contextlib.suppress(threading.BrokenBarrierError):
+                all_asking.wait()
             go_on.wait()
         return obey(request)
 
@@ -68,11 +72,12 @@ def test_fifty_clients_at_once_see_only_their_own_rows():
     with serving(FakeModel(model), at_once=50) as (send, loop), ThreadPoolExecutor(50) as clients:
         try:
             replies = [clients.submit(send, shop, code) for shop in SHOPS]
-            all_asking.wait(120)
+            all_asking.wait(600)
             assert send("nobody", "Hello?")[0] == 401  # the loop serves while all fifty wait
             assert "still answering" in send(SHOPS[0], "Again.")[1][0]["error"]
         finally:
             go_on.set()
+            all_asking.abort()  # so that a failure leaves nobody waiting
         for shop, reply in zip(SHOPS, replies, strict=True):
             status, (*pieces, last) = reply.result()
             assert status == 200

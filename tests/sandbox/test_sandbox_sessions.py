@@ -116,6 +116,13 @@ def test_returns_builds_the_class_in_the_host_and_sends_none_of_its_code(run):
     assert s.value == [Order("tea", Size.SMALL)]
 
 
+def test_returns_that_can_never_leave_is_refused_before_any_request():
+    class Fitted: ...
+
+    with pytest.raises(UsageError, match="A Fitted cannot leave the sandbox"):
+        peter("Go.", returns=list[Fitted], model=FakeModel([]), sandbox=True)
+
+
 def test_an_object_of_the_applications_own_class_is_copied_in():
     order = Order("tea", Size.SMALL)
     assert peter("Go.", order, model=scripted("order.size.name"), sandbox=True).text == "'SMALL'"

@@ -189,9 +189,7 @@ def limit_calls() -> None:
         "ioctl": _argument(1, requests, _ALLOW, _FAIL | errno.ENOTTY),
         "fcntl": _argument(1, commands, _ALLOW, _FAIL | errno.EINVAL),
         "prctl": _argument(0, [15, 16], _ALLOW, _FAIL | errno.EINVAL),  # a thread's name
-        "close_range": _argument(
-            2, [0, 4], _ALLOW, _REFUSE
-        ),  # but no table of its own for a thread
+        "close_range": _argument(2, [0, 4], _ALLOW, _REFUSE),  # no thread gets a table of its own
         "prlimit64": _argument(0, [0], _ALLOW, _REFUSE),  # of this process
         # Between steps the sandbox is stopped, and must not wake itself.
         "kill": _argument(1, [_SIGCONT], _REFUSE, _ALLOW),

@@ -10,13 +10,13 @@ import dataclasses
 import datetime
 import decimal
 import enum
-import importlib
 import json
 import math
 import re
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Set, ValuesView
+from importlib import import_module as _library
 from pathlib import PurePath
 from typing import Any
 
@@ -28,6 +28,7 @@ MOST_JSON, MOST_BYTES = 32 << 20, 256 << 20
 MOST_MESSAGE = MOST_BYTES + MOST_JSON
 MOST_OF_VARIABLES = 8 << 20  # bytes, for copies of those that one step changes
 LARGEST_PICTURE = 8 << 20  # bytes, of an image or a figure
+LIBRARIES = ("numpy", "pandas", "polars")  # whose data it holds
 _MOST_COLLISIONS = 64  # of keys with one hash, which take quadratic time to insert
 _MOST_DIGITS = 4000
 _NUMPY_TYPE = re.compile(r"[<>|](?:[biufcSU][1-9]\d*|[mM]8(?:\[\d*[a-zA-Z]+\])?)")
@@ -96,6 +97,11 @@ def loads_figure(data: bytes) -> Any:
     if not (_fits(figure, _PLOTLY) or (type(figure) is Image and figure.media_type == "image/png")):
         raise NotPlain("it is no figure")
     return figure
+
+
+def can_build(kind: type) -> bool:
+    """Tell whether a class from outside the standard library is one that `loads` may build."""
+    return kind is Image or kind.__module__.partition(".")[0] in (*LIBRARIES, "plotly")
 
 
 def dicts_in(value: Any) -> Iterator[dict[Any, Any]]:
@@ -206,6 +212,8 @@ def _of_standard(value: Any) -> tuple[Any, ...] | None:
         return "complex", value.real, value.imag
     if kind is decimal.Decimal:
         return "decimal", str(value)
+    if is_a(value, "uuid", "UUID"):
+        return "uuid", str(value)
     if kind in (datetime.datetime, datetime.time):
         clock = value.replace(tzinfo=None).isoformat()
         return kind.__name__, clock, _zone(value.tzinfo), value.fold
@@ -325,10 +333,6 @@ def _require(condition: object) -> None:
 def _keys(keys: list[Any]) -> list[Any]:
     _require(max(Counter(map(hash, keys)).values(), default=0) <= _MOST_COLLISIONS)
     return keys
-
-
-def _library(name: str) -> Any:
-    return importlib.import_module(name)
 
 
 def _decimal(text: str) -> decimal.Decimal:
@@ -460,6 +464,7 @@ _BUILDERS: dict[str, tuple[tuple[Any, ...], Callable[..., Any]]] = {
     "dict": ((list, list), lambda keys, values: dict(zip(_keys(keys), values, strict=True))),
     "complex": ((float, float), complex),
     "decimal": ((str,), _decimal),
+    "uuid": ((str,), lambda text: _library("uuid").UUID(text)),
     "datetime": ((str, _ZONE, int), _clock(datetime.datetime)),
     "time": ((str, _ZONE, int), _clock(datetime.time)),
     "date": ((str,), datetime.date.fromisoformat),

@@ -43,7 +43,7 @@ from ..._workspace.undo.watch import words
 from ..teams import pickling
 from . import Sandbox, plain_data
 from .link import SandboxLink, can_import
-from .plain_data import LARGEST_PICTURE
+from .plain_data import LARGEST_PICTURE, LIBRARIES
 from .undo import Held, SandboxVariables, Seen, StaysInSandbox, Version
 
 if TYPE_CHECKING:
@@ -56,9 +56,9 @@ _LOADING_SECONDS = 300.0
 _MOST_IDLE = 16  # workers that wait for a session's next prompt
 _MOST_PARALLEL = 4  # children at once, of a fan-out that sandboxed code starts
 _MOST_TEXT, _MOST_IMAGES, _MOST_NAMES = 2_000_000, 10, 10_000
-_LIBRARIES = ("numpy", "pandas", "polars")
 
 _NO_INSTRUCTIONS = {"instructions": ""}  # a stranger could have the model repeat the project's
+_BEYOND_UNDO = "Undo does not cover the sandbox's temporary folder, or the state of its libraries."
 _NOTE = """\
 Your code runs in a sandbox, on copies of the user's objects, with no network. It can write in its \
 temporary folder{grants}. peter.result takes plain data, arrays, frames and figures. \
@@ -89,6 +89,13 @@ def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[
             raise UsageError(
                 f"{name}, a {type(obj).__name__}, cannot be copied into the sandbox ({why}). "
                 "Attach its data instead, or offer a function that uses it with tools=."
+            )
+    for kind in options.returns.classes.values() if options.returns else ():
+        is_rebuilt = issubclass(kind, enum.Enum) or hints.record_fields(kind) is not None
+        if not (is_rebuilt or plain_data.can_build(kind)):
+            raise UsageError(
+                f"A {kind.__name__} cannot leave the sandbox. For returns=, name plain data, a "
+                "record or a frame. A matplotlib figure comes as a peterlite.Image."
             )
     grants = "".join(
         f", and {verb} {', '.join(paths)}"
@@ -123,7 +130,7 @@ class _Confined:
 
     def __init__(self, environment: Environment, sandbox: Sandbox) -> None:
         modules = {type(obj).__module__.partition(".")[0] for obj in environment.workspace.values()}
-        self.link = SandboxLink(sandbox, (name for name in _LIBRARIES if name in modules))
+        self.link = SandboxLink(sandbox, (name for name in LIBRARIES if name in modules))
         # The garbage collector may run on an event loop's thread, which must not wait.
         self._finalizer = weakref.finalize(
             environment, _thread.start_new_thread, self.link.close, ()
@@ -186,6 +193,7 @@ class _SandboxStep:
         if not (isinstance(variables, SandboxVariables) and variables.link is link):
             variables = SandboxVariables(variables, link, self._worker.held)
         self._variables = gate.checkpoint._variables = variables
+        gate.checkpoint.notes[_BEYOND_UNDO] = None
         self._streams = getattr(gate, "streams", None)  # of a team's child
         self._exports = getattr(gate, "export", None) or ()
         self._notes: list[str] = []
@@ -210,7 +218,7 @@ class _SandboxStep:
                 "schema_filter": site.schema_filter,
                 "takes_images": site.takes_images,
                 "is_first": self._is_first,
-                "unloaded": [name for name in _LIBRARIES if name not in sys.modules],
+                "unloaded": [name for name in LIBRARIES if name not in sys.modules],
                 "exports": self._exports,
                 "turn": self._variables.turn,
             }
@@ -250,17 +258,15 @@ class _SandboxStep:
 
     def _watching_files(self) -> contextlib.AbstractContextManager[object]:
         """Have the checkpoint look for what the code changes under `write=`."""
-        gate = self._gate
-        assert gate.environment.sandbox
-        if not (paths := gate.environment.sandbox.write):
+        environment, checkpoint = self._gate.environment, self._gate.checkpoint
+        assert environment.sandbox
+        if not (paths := environment.sandbox.write):
             return contextlib.nullcontext()
         for path in paths:
-            if not os.path.realpath(path).startswith(os.path.join(gate.environment.project, "")):
-                gate.checkpoint.notes[f"Undo may not cover what the sandbox wrote in {path}."] = (
-                    None
-                )
+            if not os.path.realpath(path).startswith(os.path.join(environment.project, "")):
+                checkpoint.notes[f"Undo may not cover what the sandbox wrote in {path}."] = None
         risk = summed(Effect(2, "file_write", "", path=path, native=True) for path in paths)
-        return gate.checkpoint.step(None, risk)
+        return checkpoint.step(None, risk)
 
     def _send_variables(self) -> None:
         """Bring the worker's variables in line with the workspace, as after an undo."""
