@@ -45,6 +45,12 @@ def test_what_went_with_its_worker_is_not_said_to_be_restored(run, make, change,
     assert run("n", session=s).said[0].endswith("x.]\n1")
 
 
+def test_a_variable_that_ended_as_it_began_is_kept(run):
+    s = run("f, g = g, f", "f, g = g, f", session=run("f, g = len, abs"))
+    assert not s.changes and s.undo().complete
+    assert run("f([1]), g(-2)", session=s).said == ["(1, 2)"]
+
+
 def test_a_worker_that_began_midway_does_not_restore_the_turn(run):
     s = run("rows = [1]")
     run("rows.append(2)", "import os; os.kill(os.getpid(), 9)", "rows.append(3)", session=s)

@@ -24,7 +24,7 @@ from ..._core.model import Budget, Meter
 from ..._core.tools import Tool
 from ..._tools import gated, python
 from ..._tools.helpers import Helpers
-from ..._workspace.changes import CONFLICT, Item, Move, TableDiff
+from ..._workspace.changes import CONFLICT, RESTORED, Item, Move, TableDiff
 from ..._workspace.figures import MOST_KEPT, is_matplotlib
 from ..._workspace.inputs import Inputs
 from ..._workspace.undo import watch
@@ -156,7 +156,9 @@ class _SandboxWorker:
         move = Move(forward=order["forward"], preview=order["preview"])
         move.assumed = self._assumed
         move.add(Item(name, "object", CONFLICT) for name in order["kept"])
-        return {item.name: item.outcome for item in self._turns[order["turn"]].restore(move)}
+        turn = self._turns[order["turn"]]
+        as_they_began = {name: RESTORED for name in order["names"] if name not in turn.entries}
+        return as_they_began | {item.name: item.outcome for item in turn.restore(move)}
 
     def _receive(self, order: Order) -> Order:
         import builtins

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..._core import hints
@@ -48,18 +48,18 @@ Held = dict[str, tuple[Any, Version]]  # the host's object for each of a worker'
 class Seen(NamedTuple):
     """What the worker says that the turn has done to a variable so far."""
 
-    verbs: list[Literal["", "created", "rebound", "mutated", "deleted"]]
-    shapes: list[str]
+    verbs: tuple[Literal["", "mutated"], Literal["", "created", "rebound", "deleted"]]
+    shapes: tuple[str, str]  # before and after
     diff: TableDiff | str
     is_import: bool
 
 
-class _Record(NamedTuple):
+class _Swap(NamedTuple):
     """A change that the worker can swap for `other`, while it still has the `present` version."""
 
     other: Version | None
     present: Version | None
-    seen: Seen
+    verbs: Sequence[str]
 
 
 class SandboxVariables(Variables):
@@ -69,22 +69,23 @@ class SandboxVariables(Variables):
         vars(self).update(vars(earlier))
         self.turn = next(_numbers)
         self.link, self._held = link, held
-        self._records: dict[str, _Record] = {}
+        self._swaps: dict[str, _Swap] = {}
 
     @contextlib.contextmanager
     def following(self, seen: dict[str, Seen]) -> Iterator[None]:
         """Follow the variables whose copies are replaced meanwhile."""
         starts = {name: _version(self._held, name) for name in seen if name not in self.entries}
-        starts |= {n: self._records[n].other for n in seen if self._has_record(self._held, n)}
+        starts |= {n: self._swaps[n].other for n in seen if self._can_swap(self._held, n)}
         yield
         for name in seen:
             self._held.pop(name, None)
-            self._records.pop(name, None)
+            self._swaps.pop(name, None)
             if name in self._workspace:
                 self._held[name] = self._workspace[name], Version(self._workspace[name])
-            if name in starts and name in self.entries:
-                self._records[name] = _Record(starts[name], _version(self._held, name), seen[name])
-                self.entries[name].is_import = seen[name].is_import
+            if name in starts and (entry := self.entries.get(name)):
+                verbs, shapes, entry.diff, entry.is_import = seen[name]
+                entry.shapes = list(shapes)
+                self._swaps[name] = _Swap(starts[name], _version(self._held, name), verbs)
 
     def note_unchecked(self, name: str, why: str) -> None:
         """Note that the worker cannot tell whether a variable has changed."""
@@ -93,40 +94,38 @@ class SandboxVariables(Variables):
     def describe(self, changes: Changes) -> None:
         """Add the changed names to a receipt, as the worker saw them."""
         super().describe(changes)
-        for name, (_, _, seen) in list(self._records.items()):
+        for name, (_, _, verbs) in list(self._swaps.items()):
             if (entry := self.entries.get(name)) and entry.verb:
                 getattr(changes, entry.verb).remove(name)
-                changes.tables.pop(name, None)
-                changes._add_variable(name, seen.verbs, seen.shapes, seen.diff)
+                for verb in filter(None, verbs):
+                    getattr(changes, verb).append(name)
 
     def restore(self, move: Move) -> Iterator[Item]:
         """Undo or redo each name on both sides, and yield its outcome."""
         items, is_first = list(super().restore(move)), self.link not in move.assumed
         held = move.assumed.setdefault(self.link, dict(self._held) if move.preview else self._held)
-        kept = [
-            item.name for item in items if failed(item) or not self._has_record(held, item.name)
-        ]
+        kept = [item.name for item in items if failed(item) or not self._can_swap(held, item.name)]
         outcomes = self._restore_in_worker(move, kept, is_first) if items else {}
         for item in items:
             name = item.name
             obj = move.assumed.get(("name", name), self._workspace.get(name))
             if name not in kept and outcomes.get(name) == item.outcome:
-                other, present, seen = self._records[name]
+                other, present, verbs = self._swaps[name]
                 held.pop(name, None)
                 held |= {name: (obj, other)} if other else {}
                 if not move.preview:
-                    self._records[name] = _Record(present, other, seen)
+                    self._swaps[name] = _Swap(present, other, verbs)
             elif isinstance(obj, StaysInSandbox):
                 if name in held and held[name][0] is not obj:  # the worker keeps what it has
                     held[name] = obj, Version(obj)
                 item = item if failed(item) else Item(name, "object", NOT_RESTORED, _NO_COPY)
             yield item
 
-    def _has_record(self, held: Held, name: str) -> bool:
-        return name in self._records and self._records[name].present is _version(held, name)
+    def _can_swap(self, held: Held, name: str) -> bool:
+        return name in self._swaps and self._swaps[name].present is _version(held, name)
 
     def _restore_in_worker(self, move: Move, kept: list[str], is_first: bool) -> dict[str, str]:
-        order = {"turn": self.turn, "kept": kept, "is_first": is_first}
+        order = {"turn": self.turn, "names": list(self._swaps), "kept": kept, "is_first": is_first}
         order |= {"forward": move.forward, "preview": move.preview}
         with contextlib.suppress(PeterError, Mismatch, ValueError):  # the worker has gone
             if self.link.is_open:
