@@ -86,7 +86,7 @@ def versions(session: nox.Session) -> None:
 @nox.session(python=[PYTHONS[0], PYTHONS[-1]], venv_backend=FETCHING)
 def core(session: nox.Session) -> None:
     """The quick core tests, on the oldest and the newest Python."""
-    libraries = ["hypothesis", "pandas", "pydantic", "pytest", "pytest-xdist"]
+    libraries = ["hypothesis", "pandas", "polars", "pydantic", "pytest", "pytest-xdist"]
     session.install("--no-compile", *libraries, "-e", ".")
     session.run("python", *PYTEST, *CORE_TESTS, *session.posargs, env=CACHING)
 
