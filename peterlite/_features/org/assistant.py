@@ -6,7 +6,6 @@ import builtins
 import json
 import queue
 import re
-import sys
 import threading
 import time
 import traceback
@@ -14,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from sys import _current_frames
 from typing import Any
 
 from ..._agent import prompt as wording
@@ -136,7 +136,7 @@ class WorkspaceLock:
 
     def _threads_in_code(self) -> Iterator[int]:
         older = {thread.ident for thread in self._older_threads if thread.is_alive()}
-        for thread, top in sys._current_frames().items():
+        for thread, top in _current_frames().items():
             frames = () if thread in older else (frame for frame, _ in traceback.walk_stack(top))
             if any(f.f_globals is self._workspace and is_agent_code(f.f_code) for f in frames):
                 yield thread
