@@ -119,6 +119,7 @@ def test_a_page_gets_rows_and_no_tags():
     assert plain(stored(totals)) == [{"x min": 0.1, "n size": 1, "n": 1}]
     assert plain(stored(pd.DataFrame([[1, 2]], columns=["a", "a"]))) == [{"a": 1, "a_": 2}]
     assert plain(stored(pl.DataFrame({"a": [1]}))) == [{"a": 1}]
+    assert plain(stored({1: "number", "1": "text"})) == {"1": "number", "1_": "text"}
     odd = {1: np.int8(2), "d": np.datetime64("2026-01-01", "ns"), "m": pd.NA, "t": (np.ones(1),)}
     assert plain(stored(odd)) == {"1": 2, "d": "2026-01-01T00:00:00", "m": None, "t": [[1.0]]}
 

@@ -139,7 +139,6 @@ def test_an_asgi_app_is_behind_the_same_entrance():
         return sent[0]
 
     entrance, cookie = TokenCheck(TOKEN), f"peterlite_1={TOKEN}"
-    entrance.listens_on(1)
     assert visit("http")["status"] == 401
     assert visit("http", f"token={TOKEN}".encode())["status"] == 307
     assert (visit("lifespan"), visit("websocket", cookie=cookie)) == ("lifespan", "websocket")

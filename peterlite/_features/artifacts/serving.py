@@ -41,14 +41,9 @@ class TokenCheck:
 
     def __init__(self, token: str) -> None:
         self._token = token
-        self._cookie = ""
-
-    def listens_on(self, port: int) -> None:
-        """Name the cookie after the server's port."""
-        self._cookie = f"{_COOKIE_PREFIX}{port}"  # a browser shares cookies among ports
 
     def admit(self, request: ServerRequest) -> bool:
-        """Raise Refusal unless the request has the token, and hide our cookies from the app."""
+        """Raise RequestRefused unless the request has the token. Hide our cookies from the app."""
         request.require_local()
         headers = request.headers
         cookies = [part.strip() for part in headers.get("cookie", "").split(";") if part.strip()]
@@ -57,7 +52,7 @@ class TokenCheck:
         # A page on another port counts as the same site, and may only link here.
         is_own = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
         if is_own or headers.get("sec-fetch-dest") == "document":
-            given += [x.partition("=")[2] for x in cookies if x.startswith(f"{self._cookie}=")]
+            given += [x.partition("=")[2] for x in cookies if x.startswith(_cookie(request))]
         if not any(same_secret(token, self._token) for token in given):
             raise RequestRefused(
                 401, "unauthorized", "Use the whole address, as artifacts() gives it."
@@ -73,8 +68,13 @@ class TokenCheck:
         if query:
             place += f"?{query}"
         response = ServerResponse(status=307, headers={"Location": place})
-        response.cookies.append(f"{self._cookie}={self._token}; Path=/; HttpOnly; SameSite=Lax")
+        response.cookies.append(f"{_cookie(request)}{self._token}; Path=/; HttpOnly; SameSite=Lax")
         return response
+
+
+def _cookie(request: ServerRequest) -> str:
+    """Return how our cookie begins. It names the port, since a browser shares it among ports."""
+    return f"{_COOKIE_PREFIX}{request.headers['host'].rpartition(':')[2]}="
 
 
 Handler = Callable[[ServerRequest], ServerResponse]
@@ -82,17 +82,6 @@ _MAX_UPLOAD_BYTES = 64 * 1024 * 1024
 _TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".css": "text/css"}
 
 errors: list[Exception] = []  # the latest that a request raised
-
-
-def serve(handle: Handler, check: TokenCheck) -> int:
-    """Serve a handler on loopback behind the token check, and return the port."""
-    server = Server(
-        lambda request: check.redirect(request) or handle(request),
-        authenticate=check.admit,
-        max_bytes=_MAX_UPLOAD_BYTES,
-    )
-    check.listens_on(server.port)
-    return server.port
 
 
 def page(root: Path, entry: str, data: dict[str, Any]) -> Handler:
@@ -231,11 +220,9 @@ def serve_asgi(app: Any, check: TokenCheck) -> int:
     """Serve an ASGI app and return the port. WebSockets need uvicorn, which comes with Shiny."""
     uvicorn = import_module("uvicorn")
     listener = socket.create_server(("127.0.0.1", 0))
-    port: int = listener.getsockname()[1]
-    check.listens_on(port)
     server = uvicorn.Server(uvicorn.Config(guarded(app, check), log_level="warning"))
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()
-    return port
+    return int(listener.getsockname()[1])
 
 
 def guarded(app: Any, check: TokenCheck) -> Any:
@@ -323,7 +310,11 @@ def start(folder: Path, number: int, token: str) -> dict[str, Any]:
         else:
             root = versions.frozen(folder, number)
             handle = page(root, entry, data) if app is None else wsgi(app)
-            port = serve(handle, check)
+            port = Server(
+                lambda request: check.redirect(request) or handle(request),
+                authenticate=check.admit,
+                max_bytes=_MAX_UPLOAD_BYTES,
+            ).port
         _try_front_page(port, token)
         if is_asgi and type(app).__module__.startswith("shiny."):
             _try_shiny_session(port, token)
@@ -349,23 +340,20 @@ def _load(data: dict[str, Any]) -> Any:
 
 
 def _try_front_page(port: int, token: str) -> None:
-    connection = http.client.HTTPConnection("127.0.0.1", port)
-    try:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         connection.request("GET", "/", headers={"Authorization": f"Bearer {token}"})
         response = connection.getresponse()
         if response.status >= 400:
             if errors:
                 raise errors[0]
             raise PeterError(f"Its front page, /, answers with status {response.status}.")
-    finally:
-        connection.close()
 
 
 def _try_shiny_session(port: int, token: str) -> None:
     """Connect as a browser does, since only then does Shiny call the server function."""
     sockets, failures = import_module("websockets.sync.client"), import_module("websockets")
     headers, address = {"Authorization": f"Bearer {token}"}, f"ws://127.0.0.1:{port}/websocket/"
-    own = import_module("socket").create_connection(("127.0.0.1", port))  # never through a proxy
+    own = socket.create_connection(("127.0.0.1", port))  # never through a proxy
     try:
         with sockets.connect(address, sock=own, additional_headers=headers) as session:
             session.send(json.dumps({"method": "init", "data": {}}))

@@ -21,7 +21,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from importlib import import_module
 from operator import methodcaller
@@ -325,14 +325,12 @@ def plain(node: Any) -> Any:
         return {key: plain(item) for key, item in node.items()}
     kind, value = node["$"], plain(node["value"])
     if kind == "dict":
-        return {_label(key, ""): item for key, item in value}
+        labels = _distinct(_label(key, "") for key, _ in value)
+        return dict(zip(labels, (item for _, item in value), strict=True))
     if kind.startswith(("pandas.", "polars.")):
-        index, labels = plain(node.get("index", [])), list[str]()
-        for number, column in enumerate([*value, *index]):
-            label = _label(column["name"], "value" if number < len(value) else "index")
-            while label in labels:
-                label += "_"
-            labels.append(label)
+        index = plain(node.get("index", []))
+        parts = [(value, "value"), (index, "index")]
+        labels = _distinct(_label(one["name"], unnamed) for part, unnamed in parts for one in part)
         rows = zip(*(column["values"] for column in [*value, *index]), strict=True)
         return [dict(zip(labels, row, strict=True)) for row in rows]
     if kind in ("decimal", "float"):
@@ -355,6 +353,16 @@ def _label(name: Any, default: str) -> str:
     if isinstance(name, list):
         return " ".join(map(str, name)).strip()
     return default if name is None else str(name)
+
+
+def _distinct(labels: Iterable[str]) -> list[str]:
+    """Add underscores to each label that an earlier one has taken."""
+    taken: dict[str, None] = {}
+    for label in labels:
+        while label in taken:
+            label += "_"
+        taken[label] = None
+    return list(taken)
 
 
 def _encode_numpy(obj: Any) -> Any:
