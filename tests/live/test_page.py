@@ -55,6 +55,8 @@ def answer(request):
         return MARKDOWN
     if text.startswith("Crash"):
         return calling(call("calc__die"))(request)
+    if text.startswith("Add"):
+        return calling(call("calc__get_sum", a=2**53 + 1))(request)
     if text.startswith("Fail"):
         return ProviderError(f"The model's server answered 503. {text}")
     if text.startswith("Which"):
@@ -97,9 +99,14 @@ def org():
         slow.hold.release()
 
 
+DESKTOP = {"viewport": {"width": 1180, "height": 760}}
+PHONE = {"viewport": {"width": 375, "height": 740}, "has_touch": True, "color_scheme": "dark"}
+on_a_phone = pytest.mark.parametrize("page", [PHONE], ids=["phone"], indirect=True)
+
+
 @pytest.fixture
-def page(browser, org):
-    with browser.new_context(viewport={"width": 1180, "height": 760}) as context:
+def page(browser, org, request):
+    with browser.new_context(**getattr(request, "param", DESKTOP)) as context:
         expect.set_options(timeout=20_000)
         made, errors, fetched = context.new_page(), [], []
         context.on("weberror", lambda found: errors.append(found.error))
@@ -127,7 +134,7 @@ def field(page, label):
 def send(page, text):
     expect(page.locator("dialog[open]")).to_have_count(0)
     page.get_by_label("Message", exact=True).fill(text)
-    page.keyboard.press("Enter")
+    click(page, "Send")
 
 
 def test_creating_changing_stopping_and_removing_an_agent(org, page):
@@ -149,7 +156,8 @@ def test_creating_changing_stopping_and_removing_an_agent(org, page):
     page.get_by_label("Model").fill("demo")
     click(page, "Create")
     expect(page.locator("#about")).to_have_text("demo · Python on shops (manual) · calc")
-    send(page, "Hello")
+    expect(page.locator("#text")).to_be_focused()
+    page.keyboard.type("Hello\n")
     expect(page.locator("#messages > *")).to_have_text(["Hello", "re: Hello"])
     agent = org.agents.get("Analyst")
     assert (agent.instructions, agent.skills) == ("Answer from the data.", ["tone"])
@@ -492,10 +500,10 @@ def test_the_list_is_one_tab_stop_and_keeps_the_focus(org, page):
     expect(page.locator("#text")).to_be_focused()
 
 
+@on_a_phone
 def test_on_a_phone_the_list_folds_and_the_buttons_are_large_and_apart(org, page):
-    page.emulate_media(color_scheme="dark")
-    page.set_viewport_size({"width": 375, "height": 740})
     expect(page.get_by_role("button", name="New agent")).to_be_visible()
+    shot(page, "phone-empty")
     org.agents.create("Analyst", model="demo", workspace="shops")
     send(page, "Report.")
     expect(page.locator(".assistant table")).to_be_visible()
@@ -523,6 +531,44 @@ def test_on_a_phone_the_list_folds_and_the_buttons_are_large_and_apart(org, page
     click(page, "Settings")
     expect(page.locator("#agent-dialog")).to_be_visible()
     check_buttons("phone-settings")
+    click(page, "Cancel")
+    page.set_viewport_size({"width": 812, "height": 375})
+    expect(page.locator("nav")).to_be_hidden()
+    check_buttons("phone-landscape")
+
+
+@on_a_phone
+def test_on_a_phone_enter_begins_a_line_and_the_list_tells_of_a_lost_server(org, page):
+    org.agents.create("Storyteller", model="slow")
+    expect(page.locator("#text")).to_be_visible()
+    page.locator("#text").press_sequentially("One\ntwo")
+    click(page, "Send")
+    org.hold.reached()
+    assert said(org.slow.turns[0]) == ["One\ntwo"]
+    click(page, "Agents")
+    expect(page.locator(".chat .tag")).to_have_text("working")
+    org.server.close()
+    expect(page.get_by_text("not answering")).to_be_visible()
+    expect(page.locator(".chat .tag")).to_be_hidden()
+    shot(page, "phone-offline")
+
+
+def test_a_question_lists_its_code_whole_and_a_call_keeps_its_digits(org, page):
+    org.connections.create("calc", command=mcp_server.command())
+    org.agents.create("Analyst", model="demo", workspace="shops", connections=["calc"])
+    send(page, "Add it.")
+    expect(page.locator(".question")).to_be_visible()
+    other = page.context.new_page()
+    other.goto(org.server.url)
+    click(other, "Allow")
+    for window in (page, other):
+        expect(window.locator("#messages summary")).to_have_text("calc__get_sum: done")
+        expect(window.locator("#messages details pre").first).to_have_text(f"a: {2**53 + 1}")
+    code = ["if sales:", "", "    open('out', 'w').write('''", "    | x", "  code:''')"]
+    send(page, "Run " + "\n".join(code))
+    expect(page.locator(".question p").last).to_have_text("It writes out.")
+    assert page.locator(".question li").all_text_contents() == code
+    shot(page, "listing")
 
 
 def test_text_stays_text(org, page):

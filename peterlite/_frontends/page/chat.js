@@ -135,7 +135,7 @@ function drawCall(node, { text, state, input, output, changes, figures }) {
 
 const dropped = new Set(); // ids of replies that were cancelled, or failed
 
-// Pieces of a reply that was cancelled, failed or is being asked for again were never stored.
+// Removes a reply that was cancelled, failed or is being asked for again, since it is never stored.
 function dropUnfinished(isForGood) {
   for (const [id, node] of shown) {
     if (!node.ariaBusy) continue;
@@ -155,6 +155,13 @@ export function hearChat({ type, slot, data }) {
 
 // Questions.
 
+// In the text of a question, a bar begins each line of code. Those become a numbered listing.
+function wording(text) {
+  return text.split(/(?:\n {2}code:)?((?:\n {4}\| [^\n]*)+)/).map((part, index) => (index % 2
+    ? el("ol", { className: "listing" }, ...part.split("\n    | ").slice(1).map((line) => el("li", {}, line)))
+    : el("p", { hidden: !part }, part.replace(/^\n/, ""))));
+}
+
 export function drawQuestions(agent, questions) {
   reconcile($("approvals"), questions, ({ id, text, changes }) => {
     const reason = el("input", { placeholder: "Reason, if you deny", ariaLabel: "Reason" });
@@ -169,6 +176,6 @@ export function drawQuestions(agent, questions) {
       .then(() => pause(READING_MS))
       .then(() => buttons.forEach((one) => (one.disabled = false)));
     return el("section", { className: "question", role: "alert" },
-      el("h2", {}, "Approval needed"), el("pre", {}, text), changes && el("p", {}, TRIED), receipt, el("footer", {}, reason, ...buttons));
+      el("h2", {}, "Approval needed"), ...wording(text), changes && el("p", {}, TRIED), receipt, el("footer", {}, reason, ...buttons));
   });
 }

@@ -31,6 +31,7 @@ export async function editAgent(agent, onCreated) {
       el("input", { type: "checkbox", value: name, defaultChecked: agent?.[kind].includes(name) }), name)));
   }
   for (const label of $("agent-form").querySelectorAll(".new")) label.hidden = Boolean(agent);
+  fields.agent.required = !agent;
   fields.model.value = (agent ? agent.model : choices.models[0]) ?? "";
   fields.instructions.value = agent?.instructions ?? "";
   const before = { model: typedModel(), instructions: fields.instructions.value }; // as the fields spell them

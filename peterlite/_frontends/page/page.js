@@ -20,6 +20,7 @@ const unsent = new Map(); // what was typed in each chat
 
 const currentAgent = () => agents?.find((agent) => agent.id === open.agent);
 const currentChat = () => currentAgent()?.chats.find((chat) => chat.id === open.chat);
+const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
 const isOff = (agent) => ["stopping", "stopped", "unavailable"].includes(agent.status);
 
 // Agents, chats and questions are read again whenever an event says that one has changed.
@@ -59,6 +60,7 @@ async function detailed(agent, isStale) {
 }
 
 function hear(event) {
+  document.body.classList.toggle("offline", event.type === "offline");
   if (event.type === "offline") return say($("banner"), event.reason);
   if (event.type === "ready") {
     say($("banner"), "");
@@ -87,13 +89,13 @@ function draw() {
 }
 
 function drawHead(agent) {
-  const own = connections.filter((one) => agent?.connections.includes(one.name));
+  const down = connections.filter((one) => isDown(one) && agent?.connections.includes(one.name));
   const python = agent && (agent.options.workspace ? `Python on ${agent.options.workspace}` : agent.options.python && "Python");
-  const tools = (agent?.connections ?? []).map((name) => (own.some((one) => one.name === name && isDown(one)) ? `${name} (down)` : name));
+  const tools = (agent?.connections ?? []).map((name) => (down.some((one) => one.name === name) ? `${name} (down)` : name));
   say($("name"), agent?.name ?? "peterlite");
   say($("about"), agent && [agent.model ?? "default model", python && `${python} (${agent.options.mode})`, ...tools].filter(Boolean).join(" · "));
   say($("toggle"), agent && (isOff(agent) ? "Start" : "Stop"));
-  say($("outage"), own.filter(isDown).map(({ name, error }) => `${name} is down, so its tools cannot be used: ${error.replace(/\s+/g, " ").slice(0, 200)}`).join("\n"));
+  say($("outage"), down.map(({ name, error }) => `${name} is down, so its tools cannot be used: ${error.replace(/\s+/g, " ").slice(0, 200)}`).join("\n"));
   if (agent) $("text").placeholder = isOff(agent) ? `${agent.name} is ${agent.status}` : `Message ${agent.name}`;
 }
 
@@ -170,7 +172,7 @@ $("agents").onkeydown = (event) => {
 
 // On a touch screen, focusing the text field would cover the chat with the keyboard.
 function focusChat() {
-  $(matchMedia("(pointer: coarse)").matches || $("composer").hidden ? "scroll" : "text").focus();
+  $(isTouchScreen() || $("composer").hidden ? "scroll" : "text").focus();
 }
 
 // What the user does.
@@ -185,18 +187,11 @@ function choose(agent, chat) {
   if (document.activeElement === document.body) focusChat();
 }
 
-function unusedName() {
-  const names = new Set(currentAgent().chats.map((chat) => chat.id));
-  let number = names.size + 1;
-  while (names.has(`Chat ${number}`)) number++;
-  return `Chat ${number}`;
-}
-
 $("composer").onsubmit = reporting(async () => {
   const text = $("text").value;
   if (!text.trim()) return;
   $("text").value = "";
-  if (!open.chat) choose(open.agent, unusedName());
+  if (!open.chat) choose(open.agent, `chat-${crypto.randomUUID().slice(0, 8)}`);
   scrollToEnd();
   try {
     await call(open.agent, "send", { chat: open.chat, text });
@@ -206,7 +201,8 @@ $("composer").onsubmit = reporting(async () => {
   }
 });
 $("text").onkeydown = (event) => {
-  if (event.key === "Enter" && !event.shiftKey && !event.isComposing) $("composer").onsubmit(event);
+  const isNewLine = event.shiftKey || isTouchScreen(); // whose keyboard has no Shift+Enter
+  if (event.key === "Enter" && !isNewLine && !event.isComposing) $("composer").onsubmit(event);
 };
 for (const method of ["cancel", "retry"]) $(method).onclick = reporting(() => call(open.agent, method, { chat: open.chat }));
 $("rename").onclick = () => renameChat(currentAgent(), currentChat());

@@ -13,11 +13,15 @@ history.replaceState(null, "", "/");
 addEventListener("hashchange", () => location.reload());
 if (given && (await fetch("/v1/slots", { headers: signed(given) })).ok) localStorage.token = given;
 
+// A whole number that JavaScript would round, such as an id in a call, keeps its digits.
+const isRounded = (value) => Number.isInteger(value) && !Number.isSafeInteger(value);
+const parsed = (json) => JSON.parse(json, (_, value, found) => (found && isRounded(value) ? JSON.rawJSON(found.source) : value));
+
 async function post(path, input) {
   const response = await fetch(path, { method: "POST", headers: signed(), body: JSON.stringify(input) })
     .catch(() => Promise.reject(new Error(NO_SERVER)));
   if (response.status === 401) throw new Error(NO_TOKEN);
-  const body = await response.json();
+  const body = parsed(await response.text());
   if (body.error) throw new Error(body.error.message);
   return body.result;
 }
@@ -35,15 +39,15 @@ export async function rendered(source) {
 // A browser opens at most six connections to a server, so one tab listens and tells the others.
 export function listen(hear) {
   const tabs = new BroadcastChannel("events");
-  tabs.onmessage = ({ data }) => hear(data);
+  tabs.onmessage = ({ data }) => hear(parsed(data));
   hear({ type: "ready" });
   navigator.locks.request("events", async () => {
-    const tell = (event) => {
-      tabs.postMessage(event);
-      hear(event);
+    const tell = (json) => {
+      tabs.postMessage(json);
+      hear(parsed(json));
     };
     for (;;) {
-      tell({ type: "offline", reason: await readEvents(tell) });
+      tell(JSON.stringify({ type: "offline", reason: await readEvents(tell) }));
       await pause(1000);
     }
   });
@@ -58,7 +62,7 @@ async function readEvents(tell) {
     for (let rest = "", piece; !(piece = await reader.read()).done; ) {
       const lines = (rest + piece.value).split("\n");
       rest = lines.pop();
-      for (const line of lines) if (line.startsWith("data: ")) tell(JSON.parse(line.slice(6)));
+      for (const line of lines) if (line.startsWith("data: ")) tell(line.slice(6));
     }
   } catch (error) {
     if (!(error instanceof TypeError)) console.error(error); // a TypeError is the network's
