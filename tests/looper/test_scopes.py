@@ -83,4 +83,5 @@ def test_threads_that_an_older_store_joined_go_on_apart_even_after_a_crash(make,
     assert looper.settled(30) and not store.marks()
     assert texts(looper, "ann", "assistant") == ["account 4417"]
     assert texts(looper, "bob", "assistant") == ["balance?"]
+    assert (looper.title("ann"), looper.title("bob")) == ("Account 4417", "balance?")
     assert not any("4417" in str(r) and "balance?" in str(r) for r in looper.model.turns)

@@ -34,6 +34,13 @@ def test_a_failed_message_is_tried_again_without_being_repeated(make, failing):
     assert said(model.turns[0]) == ["one", history.RETRIED_NOTE]
 
 
+def test_a_thread_that_could_not_be_routed_has_its_first_words_as_title(make):
+    looper = make(agent_model(route=lambda request: ProviderError("No key.")))
+    looper.send("4f2a", "Sales by shop\nfor March")
+    assert looper.settled(30) and looper.problem("4f2a")
+    assert (looper.title("4f2a"), looper.title("unused")) == ("Sales by shop", "unused")
+
+
 def test_a_title_lasts(make):
     store = Store()
     looper = make(agent_model(), store=store)

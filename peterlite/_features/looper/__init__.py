@@ -13,7 +13,7 @@ from ..._core.model import Model
 from ..._core.tools import Tool
 from ..._models.choose import resolve as resolve_model
 from . import history
-from .history import Entry
+from .history import MAX_TITLE, Entry
 from .records import (
     UNFINISHED,
     UNROUTED,
@@ -30,7 +30,7 @@ from .records import (
     open_store,
     shown,
 )
-from .schedule import MAX_TITLE, Limits, Schedule
+from .schedule import Limits, Schedule
 from .turn import RequestSetup, as_tools
 
 MAX_TEXT_BYTES, MAX_NAME = 192 * 1024, 200
@@ -40,7 +40,7 @@ _CANCELLED = Problem("cancelled", "Its work was cancelled in another thread. Sen
 
 
 class Looper:
-    """Takes messages in named threads, gives each to a piece of work, and keeps all in `store`.
+    """Answers messages in named threads, in the background, and keeps them in `store`.
 
     `max_turns` run at once, and `extra_turns` more for work already begun; `max_waiting` may wait.
     A turn ends at `max_calls`. `model`, `tools` and `system` can be set at any time.
@@ -154,11 +154,12 @@ class Looper:
                         self._schedule.fail(thread, _CANCELLED)
 
     def title(self, thread: str) -> str:
-        """Return a thread's title: the one it was given, or its work's, or else its name."""
+        """Return a thread's title: the one it was given, or its work's, or its first words."""
         _check_name(thread)
         with self._monitor:
             work = self._records.followers.get(thread)
-            return self._records.titles.get(thread, work.title if work else thread)
+            given = self._records.titles.get(thread) or (work.title if work else "")
+            return given or self._records.first_words(thread)
 
     def rename(self, thread: str, title: str) -> None:
         """Give a thread a title. Its name stays."""
@@ -245,7 +246,7 @@ class Looper:
         """Interrupt all work, leaving it for the next looper's `resume`. Wait for started calls."""
         with self._monitor:
             self._closed = True
-            self._schedule.cut_all()
+            self._schedule.cancel()
         self._wait_for_calls()
         if self._file:
             self._file.close()
@@ -295,10 +296,7 @@ class Looper:
     def _drop(self, names: list[str] | None) -> list[str]:
         """Cancel the named works and routings, or all. Return the threads that were waiting."""
         turns = self._schedule.turns.copy()
-        if names is None:
-            self._schedule.cut_all()
-        else:
-            self._schedule.cut(names)
+        self._schedule.cancel(names)
         dropped = []
         for kind, name in self._records.marks():
             if names is None or name in names:
@@ -322,7 +320,7 @@ class Looper:
             raise RefusedError(f"{thread!r} is in another scope. Use another name.", "forbidden")
 
     def _add(self, thread: str, entry: Entry) -> str:
-        """Store what needs an answer, after the mark that lets a restart find it."""
+        """Store an entry that needs an answer. Its mark goes first, so that a restart finds it."""
         records, schedule = self._records, self._schedule
         if work := records.followers.get(thread):
             schedule.give(work, thread, partial(records.append, thread, entry))

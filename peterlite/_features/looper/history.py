@@ -13,8 +13,9 @@ Entry = dict[str, Any]
 
 MAX_READ = 2_000  # the newest entries of a thread that a turn looks at
 MAX_CHARACTERS = 400_000
+MAX_TITLE = 80
 
-# An entry with one of these keys is a line of the looper's: what the chat shows, and the model.
+# The looper's own entries. The chat shows the LINE, and the model reads the NOTE.
 RESUMED_LINE = "A restart cut this off. Going on with it."
 RESUMED_NOTE = (
     "The program restarted while this was being handled, and some steps may have taken effect. "
@@ -40,6 +41,12 @@ _LEFT_OUT = "[left out to save space]"
 def error_text(code: str, message: str) -> str:
     """Return an error as the JSON text that the model reads."""
     return json.dumps({"error": {"code": code, "message": message}}, ensure_ascii=False)
+
+
+def title_of(text: str) -> str:
+    """Return the first line of `text`, shortened to a title."""
+    first, *_ = text.strip().splitlines() or [""]
+    return " ".join(first.split())[:MAX_TITLE]
 
 
 def is_input(entry: Entry) -> bool:

@@ -232,23 +232,17 @@ def open_store(given: KeyValueStore | str | os.PathLike[str] | None) -> KeyValue
     return given
 
 
-class MemoryStore:
+class MemoryStore(dict[str, str]):
     """A store that lasts only as long as the process."""
 
-    def __init__(self) -> None:
-        self._values: dict[str, str] = {}
-
-    def get(self, key: str) -> str | None:
-        return self._values.get(key)
-
     def set(self, key: str, value: str) -> None:
-        self._values[key] = value
+        self[key] = value
 
     def delete(self, key: str) -> None:
-        self._values.pop(key, None)
+        self.pop(key, None)
 
     def list(self, prefix: str) -> list[str]:
-        return [key for key in self._values if key.startswith(prefix)]
+        return [key for key in self if key.startswith(prefix)]
 
 
 def connect(
@@ -271,7 +265,8 @@ def connect(
         if connection:
             connection.close()
         raise ConfigError(
-            f"Cannot keep records in {path}: {error}. Name a new file, or one made by peterlite."
+            f"Cannot keep records in {path}: {error}. If the disk is full, make room. "
+            "Otherwise name a new file, or one made by peterlite."
         ) from None
     return connection
 
@@ -429,6 +424,11 @@ class LooperRecords:
         self._set(_key("title", thread), {"title": title})
         self.titles[thread] = title
 
+    def first_words(self, thread: str) -> str:
+        """Return a title made of a thread's first message, or else of its name."""
+        first = self._get(_entry_key(thread, 1), ("text",))
+        return history.title_of(first["text"] if first else thread)
+
     def set_scope(self, thread: str, scope: str) -> None:
         """Store a thread's scope."""
         self._set(_key("scope", thread), {"scope": scope})
@@ -453,7 +453,7 @@ class LooperRecords:
             for thread in follows.keys() - kept.keys():
                 if (UNFINISHED, id) in self.marks():
                     self.mark(UNFINISHED, thread, self.marked_from(UNFINISHED, id))
-                self._save(LooperWork(thread, thread, {thread: follows[thread]}))
+                self._save(LooperWork(thread, self.first_words(thread), {thread: follows[thread]}))
             self._save(LooperWork(id, title, kept))
         self._is_separated = True
 
@@ -591,7 +591,8 @@ class LooperRecords:
                     reply = {k: v for k, v in held.items() if k not in ("copy", "thread", "number")}
                     self.rewrite(held, reply)
             id = work.id if work.id in follows else next(iter(follows))
-            self._save(LooperWork(id, work.title if id == work.id else id, follows))
+            title = work.title if id == work.id else self.first_words(id)
+            self._save(LooperWork(id, title, follows))
         if work.id not in follows:
             self._delete(_key("work", work.id))
         del self.followers[thread]

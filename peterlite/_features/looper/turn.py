@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..._core.errors import ProviderError, RefusedError, UsageError, expect, unknown
-from ..._core.loop import CassetteCursor, ReplayContext, recorded_result, run_turn
+from ..._core.loop import ReplayContext, recorded_result, run_turn
 from ..._core.messages import Event, Message, Reply, ToolCall, unanswered
 from ..._core.model import Budget, Meter, Model, Request
 from ..._core.schema import Mismatch
@@ -47,61 +47,9 @@ def as_tools(given: Any) -> dict[str, Tool]:
     return tools
 
 
-def perform(
-    call: ToolCall,
-    tools: Mapping[str, Tool],
-    bookmark: CassetteCursor | None,
-    report_error: Callable[[BaseException], None],
-) -> Outcome:
-    """Run a call and return its outcome, or take the outcome from the cassette if it is there."""
-    is_recorded = call.name in tools and tools[call.name].recorded
-    # A recorded result serves even if its tool has gone.
-    if (note := recorded_result(bookmark, call, required=is_recorded)) is None:
-        outcome = _run_tool(call, tools, report_error)
-        outcome.text = _capped(redact(outcome.text))
-        if not (bookmark and is_recorded):
-            return outcome
-        note = {"text": outcome.text}
-        if outcome.is_error:
-            note["error"] = code_of(outcome)
-        bookmark.remember("result", call, note)
-    text = note["text"]
-    return failure(note["error"], text) if "error" in note else Outcome(text, {"value": text})
-
-
 def code_of(outcome: Outcome) -> str:
     """Return an outcome's error code, or "done" if it succeeded."""
     return str(outcome.evidence.get("error", "failed")) if outcome.is_error else "done"
-
-
-def _run_tool(
-    call: ToolCall, tools: Mapping[str, Tool], report_error: Callable[[BaseException], None]
-) -> Outcome:
-    def succeeded(result: object) -> Outcome:
-        if isinstance(result, Outcome):
-            return result
-        text = result_text(result)
-        return Outcome(text, {"value": text})
-
-    def failed(error: BaseException) -> Outcome:
-        if isinstance(error, Mismatch):
-            code, message = "invalid", f"Nothing was run. {error}"
-        elif isinstance(error, RefusedError):
-            code, message = error.code or "failed", str(error)
-        else:
-            report_error(error)  # only the host gets the details: the chat may hold strangers
-            code, message = "failed", "The tool failed."
-        return failure(code, error_text(code, message))
-
-    if call.name not in tools:
-        return failed(RefusedError(unknown("tool", call.name, tools), "unknown_tool"))
-    if call.error:
-        return failed(Mismatch(call.error))
-    try:
-        arguments = checked_arguments(tools[call.name], copy.deepcopy(call.arguments))
-    except Exception as error:  # converting them may run the host's own classes
-        return failed(error)
-    return invoke(tools[call.name], arguments, succeeded, failed)
 
 
 def _capped(text: str) -> str:
@@ -167,7 +115,7 @@ class LooperTurn:
         self.took: dict[str, None] = {}  # the threads to tell if it fails
         self._read = 0  # the place of the last entry that a request has read
         self._matched = 0  # the same, when the cassette was last given a prompt
-        self.shown_call: Shown | None = None  # the call that has begun, as it now stands
+        self.shown_call: Shown | None = None  # the current call, in its latest state
         self.attached: dict[str, Any] = {}  # what the host adds to that call's message
         self._stored_call: Entry | None = None
         self._calls = 0
@@ -175,7 +123,7 @@ class LooperTurn:
         self._reply_id = self._call_id = ""
 
     def run(self, end: Callable[[], None]) -> None:
-        """Answer every message, then call `end` under the same lock, so that none slips between."""
+        """Answer every message. Call `end` while holding the lock, so that no message is missed."""
         current.set(self)
         self.trail.bookmark = self.work.bookmark
         while True:
@@ -254,7 +202,7 @@ class LooperTurn:
         return fitted(self.messages, self._room) != self.messages
 
     def objection(self) -> None:
-        """Return None: nothing keeps a looper's model from stopping."""
+        """Return None, which lets the model end its turn whenever it likes."""
         return
 
     def store(self, step: Message | Reply) -> None:
@@ -315,7 +263,7 @@ class LooperTurn:
             self._stored_call = self._records.append(self.thread, unknown)
             self.state, self.shown_call, self.attached = "tool", running, {}
             self._calls += 1
-        outcome = perform(call, self._setup.tools, self.trail.bookmark, self._report_error)
+        outcome = self._perform(call)
         self.trail.results.append(outcome.evidence)
         result = Message("tool", outcome.text, call_id=call.id, is_error=outcome.is_error)
         state = "refused" if result.is_error else "done"
@@ -329,7 +277,7 @@ class LooperTurn:
 
     @contextlib.contextmanager
     def waiting(self, for_what: str) -> Iterator[None]:
-        """Show the call that has begun as waiting, until the block succeeds."""
+        """Show the current call as waiting, until the block succeeds."""
         with self._monitor:
             self.describe_call(f"waiting {for_what}", "waiting")
         yield
@@ -337,7 +285,7 @@ class LooperTurn:
             self.describe_call(STILL_RUNNING if self.cancel.is_set() else "running", "running")
 
     def describe_call(self, words: str, state: str) -> None:
-        """Say how the call that has begun now stands. Call it with the monitor held."""
+        """Show the current call with a new state. Call it with the monitor held."""
         if self.shown_call:
             name = unanswered(self.messages)[0].name
             self.shown_call = replace(self.shown_call, text=f"{name}: {words}", state=state)
@@ -372,10 +320,51 @@ class LooperTurn:
         if entry["text"]:
             self._monitor.show(thread, shown(entry))
 
-    def _report_error(self, error: BaseException) -> None:
-        with self._monitor:
-            text = f"A tool failed. {problem_of(error).message}"
-            self._monitor.say("notice", text, is_error=True, thread=self.thread)
+    def _perform(self, call: ToolCall) -> Outcome:
+        """Run a call and return its outcome, or the one that the cassette has."""
+        tools, bookmark = self._setup.tools, self.trail.bookmark
+        is_recorded = call.name in tools and tools[call.name].recorded
+        # A recorded result serves even if its tool has gone.
+        if (note := recorded_result(bookmark, call, required=is_recorded)) is None:
+            outcome = self._run_tool(call, tools)
+            outcome.text = _capped(redact(outcome.text))
+            if not (bookmark and is_recorded):
+                return outcome
+            note = {"text": outcome.text}
+            if outcome.is_error:
+                note["error"] = code_of(outcome)
+            bookmark.remember("result", call, note)
+        text = note["text"]
+        return failure(note["error"], text) if "error" in note else Outcome(text, {"value": text})
+
+    def _run_tool(self, call: ToolCall, tools: Mapping[str, Tool]) -> Outcome:
+        def succeeded(result: object) -> Outcome:
+            if isinstance(result, Outcome):
+                return result
+            text = result_text(result)
+            return Outcome(text, {"value": text})
+
+        def failed(error: BaseException) -> Outcome:
+            if isinstance(error, Mismatch):
+                code, message = "invalid", f"Nothing was run. {error}"
+            elif isinstance(error, RefusedError):
+                code, message = error.code or "failed", str(error)
+            else:
+                with self._monitor:  # only the host gets the details: the chat may hold strangers
+                    text = f"A tool failed. {problem_of(error).message}"
+                    self._monitor.say("notice", text, is_error=True, thread=self.thread)
+                code, message = "failed", "The tool failed."
+            return failure(code, error_text(code, message))
+
+        if call.name not in tools:
+            return failed(RefusedError(unknown("tool", call.name, tools), "unknown_tool"))
+        if call.error:
+            return failed(Mismatch(call.error))
+        try:
+            arguments = checked_arguments(tools[call.name], copy.deepcopy(call.arguments))
+        except Exception as error:  # converting them may run the host's own classes
+            return failed(error)
+        return invoke(tools[call.name], arguments, succeeded, failed)
 
     def _check_limit(self) -> None:
         if self._calls >= self._max_calls:

@@ -243,9 +243,7 @@ class Actor:
 
     def _is_valid(self) -> bool:
         found = self._database.run("SELECT hash FROM actors WHERE id = ?", self.id)
-        if not found:
-            return False
-        return not self.credential or found[0]["hash"] == digest(self.credential)
+        return any(not self.credential or row["hash"] == digest(self.credential) for row in found)
 
     def _check(self) -> None:
         if not self._is_valid():

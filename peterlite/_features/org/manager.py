@@ -260,8 +260,8 @@ class Connections:
                 content = json.dumps(
                     {"format": _CONNECTION_FORMAT, "server": given}, default=_plain
                 )
-                (self._folder / id).touch(0o600)
                 with storing(self._folder):
+                    (self._folder / id).touch(0o600)
                     write_atomically(self._folder / id, content.encode())
                 record = {"id": id, "name": name, "owner": owner, "target": str(address_of(server))}
                 record["kind"] = "url" if "url" in given else "command"
