@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -443,6 +444,20 @@ def test_a_connection_is_added_shown_to_be_down_and_removed(org, page):
     click(page, "Remove calc")
     expect(page.locator("#connections li")).to_have_count(0)
     expect(page.locator("#outage")).to_be_hidden()
+
+
+def test_a_server_that_dies_while_nobody_uses_it_shows_as_down(org, page):
+    Path("once.py").write_text(
+        "import os, sys\n"
+        "if os.path.exists('pid'):\n    sys.exit('No licence.')\n"
+        "open('pid', 'w').write(str(os.getpid()))\n"
+        f"os.execv(sys.executable, {mcp_server.command()})"
+    )
+    org.connections.create("calc", command=[sys.executable, "once.py"])
+    org.agents.create("Clerk", model="demo", connections=["calc"])
+    expect(page.locator("#about")).to_have_text("demo · calc")
+    os.kill(int(Path("pid").read_text()), signal.SIGTERM)
+    expect(page.locator("#outage")).to_contain_text("No licence.")
 
 
 def test_a_chat_is_renamed_and_deleted(org, page):
