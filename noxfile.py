@@ -91,24 +91,25 @@ def core(session: nox.Session) -> None:
     session.run("python", *PYTEST, *CORE_TESTS, *session.posargs, env=CACHING)
 
 
-@nox.session
+@nox.session(venv_backend="uv")
 def windows(session: nox.Session) -> None:
     """The offline suite on Windows CPython under Wine. Needs wine, micromamba and GNU ld."""
     if missing := [name for name in ("wine", "micromamba", "ld") if not shutil.which(name)]:
         session.error(f"Install {' and '.join(missing)} first; see docs/development.md.")
     folder = Path(session.virtualenv.location).absolute()
-    home, version = folder / "windows", "3.12"
+    home, version = folder / "wine/drive_c/python", "3.12"
     packages = home / "Lib/site-packages"
-    session.env |= CACHING | {
-        "WINEPREFIX": str(folder / "wine"),
-        "WINEDEBUG": "-all",
+    session.env.update(
+        CACHING,
+        WINEPREFIX=str(folder / "wine"),
+        WINEDEBUG="-all",
         # No installers or debugger windows. NumPy needs Microsoft's own C runtime.
-        "WINEDLLOVERRIDES": "mscoree,mshtml=;winedbg.exe=d;ucrtbase=n,b",
-    }
+        WINEDLLOVERRIDES="mscoree,mshtml=;winedbg.exe=d;ucrtbase=n,b",
+    )
     if not (library := home / "bcryptprimitives.dll").exists():
+        session.run("wine", "winecfg", "-v", "win10", external=True)
         create = ["create", "-qy", "-p", home, "-c", "conda-forge", "--platform", "win-64"]
         session.run("micromamba", *create, f"python={version}", external=True)
-        session.run("wine", "winecfg", "-v", "win10", external=True)
         # Wine 8 crashes in two calls of `platform` and `shutil`, which both have a fallback.
         hiding = "import sys, _winapi; sys.modules['_wmi'] = None; del _winapi.CopyFile2\n"
         (packages / "wine.pth").write_text(hiding)
@@ -116,10 +117,11 @@ def windows(session: nox.Session) -> None:
         exports = folder / "bcryptprimitives.def"
         exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
         session.run("ld", "-m", "i386pep", "--shared", "-e0", "-o", library, exports, external=True)
-    wheels = ["--platform=win_amd64", "--only-binary=:all:", f"--python-version={version}"]
-    only_there = ["colorama", "tzdata"]  # pip reads markers for this system
-    install(session, "test", "--upgrade", f"--target={packages}", *wheels, "urllib3", *only_there)
-    session.run("wine", home / "python.exe", *PYTEST, *session.posargs, external=True)
+    wheels = ["--python-platform=windows", f"--python-version={version}", "--only-binary=:all:"]
+    install(session, "test", f"--target={packages}", *wheels, "urllib3")
+    # A test that hangs ends its worker, and a new one goes on with the rest.
+    limit = ["-o", "faulthandler_timeout=300", "-o", "faulthandler_exit_on_timeout=true"]
+    session.run("wine", home / "python.exe", *PYTEST, *limit, *session.posargs, external=True)
 
 
 @nox.session
