@@ -19,6 +19,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL_FILES = [
+    *("config.json", "generation_config.json", "special_tokens_map.json"),
+    *("tokenizer.json", "tokenizer_config.json", "model.safetensors"),
+]
 WINDOW = 4096
 # One environment each: in a shared one, Ollama loads llama.cpp's libraries and crashes.
 PACKAGES = {"ollama": "ollama", "llama.cpp": "llama-server"}
@@ -64,7 +68,7 @@ class Servers:
         }
 
     def install(self) -> None:
-        from huggingface_hub import snapshot_download
+        from huggingface_hub import hf_hub_download
 
         (self.folder / "home").mkdir(parents=True, exist_ok=True)
         for package, program in PACKAGES.items():
@@ -73,8 +77,8 @@ class Servers:
                 create = [micromamba, "create", "-y", "-q", "-p", str(self.folder / package)]
                 subprocess.run([*create, "-c", "conda-forge", f"{package}=*=cpu*"], check=True)
         if not (self.folder / "weights" / "model.safetensors").exists():
-            wanted = ["model.safetensors", "config.json", "*_config.json", "token*.json", "spec*"]
-            snapshot_download(MODEL, local_dir=self.folder / "weights", allow_patterns=wanted)
+            for name in MODEL_FILES:
+                hf_hub_download(MODEL, name, local_dir=self.folder / "weights")
 
     @contextlib.contextmanager
     def running(self) -> Iterator[dict[str, str]]:
