@@ -189,10 +189,10 @@ class _SandboxStep:
         self._site: Any = gated.required()
         self._gate, self._code, self._workspace = gate, code, gate.workspace
         self._worker, self._is_first = _worker_for(gate)
-        variables, link = gate.checkpoint._variables, self._worker.link
+        variables, link = gate.checkpoint.variables, self._worker.link
         if not (isinstance(variables, SandboxVariables) and variables.link is link):
             variables = SandboxVariables(variables, link, self._worker.held)
-        self._variables = gate.checkpoint._variables = variables
+        self._variables = gate.checkpoint.variables = variables
         gate.checkpoint.notes[_BEYOND_UNDO] = None
         self._streams = getattr(gate, "streams", None)  # of a team's child
         self._exports = getattr(gate, "export", None) or ()

@@ -31,6 +31,7 @@ from ..._system.keys import CONTEXTS
 from ..._workspace.introspection import is_a
 from ..._workspace.overlay import Overlay
 from ..._workspace.tables import is_frame
+from ..sandbox import Sandbox
 from .member import Member, is_remote
 from .team import Team, TeamChild, member_class
 
@@ -454,13 +455,15 @@ def parallel(
     require_spelled(*(key for key in sessions if isinstance(key, str)))
     users = Counter(id(turn.conversation.workspace) for turn in turns)
     first, options = turns[0], [turn.options for turn in turns]
+    limits = [each.sandbox.memory_mb for each in options if each.sandbox]
     given = {
         "model": first.options.model,
         "mode": max((each.mode for each in options), key=MODES.index),
         "context": min((each.context for each in options), key=CONTEXTS.index),
         "workspace": first.conversation.workspace if len(users) == 1 else {},
         "budget": budget,
-        "sandbox": any(each.sandbox for each in options),  # for a prompt that follows the reports
+        # For a prompt that follows the reports. It gets no member's paths.
+        "sandbox": Sandbox(memory_mb=min(limits)) if limits else False,
     }
     is_schema_only = given["context"] == "schema"
     labels = [str(n) if is_schema_only else label_of(key, n) for n, key in enumerate(sessions)]

@@ -47,7 +47,7 @@ class Checkpoint:
         self.members: list[Checkpoint] = []
         self.on_file: Callable[[dict[str, Any]], object] | None = None  # before each is changed
         self._limits = settings.current()["undo"]
-        self._variables = Variables(workspace, self._limits["memory_mb"] * _MB)
+        self.variables = Variables(workspace, self._limits["memory_mb"] * _MB)
         self.process = ProcessChanges()
         self._file_part: Files | None = None
         self._elsewhere: dict[str, list[str]] = {}  # by verb, names changed in another process
@@ -82,7 +82,7 @@ class Checkpoint:
         `ancestors` are the checkpoints of the turns that this one is inside.
         """
         with self._lock:
-            self._variables.resume()
+            self.variables.resume()
             if self._file_part and not self._open and not reads_only(risk):
                 self._file_part.resume()
             for effect in effects_of(risk):
@@ -98,7 +98,7 @@ class Checkpoint:
                 for connection, holders in self._connections.values():
                     step.watch_connection(connection, holders)
             self._connections |= step.watch.connections
-            changes = self._variables.databases.values()
+            changes = self.variables.databases.values()
             step.open_transactions = {
                 id(c.connection) for c in changes if c.is_agents_transaction()
             }
@@ -146,7 +146,7 @@ class Checkpoint:
 
     def _add(self, step: ObservedStep, number: int) -> None:
         """Make what a step did part of the turn."""
-        watch, variables = step.watch, self._variables
+        watch, variables = step.watch, self.variables
         step.compare()
         if watch.bindings or watch.mutated or watch.lost:
             variables.add(watch, number)
@@ -162,11 +162,11 @@ class Checkpoint:
     def _add_database(self, change: DatabaseChange) -> None:
         with self._lock:
             key = change.path or id(change.connection)
-            if earlier := self._variables.databases.get(key):
+            if earlier := self.variables.databases.get(key):
                 earlier.extend(change)
             else:
-                self._variables.databases[key] = change
-            self._variables.settle()
+                self.variables.databases[key] = change
+            self.variables.settle()
 
     def _note(self, text: str) -> None:
         """Note something that undo cannot take back, here and in the steps that enclose this."""
@@ -219,7 +219,7 @@ class Checkpoint:
     def written_databases(self) -> list[str]:
         """List the database files that the turn has changed through their engine."""
         with self._lock:
-            return [change.path for change in self._variables.databases.values() if change.path]
+            return [change.path for change in self.variables.databases.values() if change.path]
 
     def changed_files(self) -> list[tuple[str, PathState, PathState, bytes | None]]:
         """List, for a worker's parent, each path with its two states and its old content."""
@@ -252,7 +252,7 @@ class Checkpoint:
     def finish(self) -> None:
         """Record the final states, by which a later change is known as a conflict."""
         with uninterrupted(), self._lock:
-            self._variables.finish()
+            self.variables.finish()
             self._connections = {}
             if self._file_part and not self._open:
                 self._file_part.settle()
@@ -265,7 +265,7 @@ class Checkpoint:
             for verb, names in self._elsewhere.items():
                 getattr(changes, verb).extend(names)
             for each in (self, *self.members):
-                each._variables.describe(changes)
+                each.variables.describe(changes)
             changes._state = self.process.changed()
             changes._verbs = self._file_part.verbs() if self._file_part else {}
             changes._details |= self._file_part.line_counts() if self._file_part else {}
@@ -273,7 +273,7 @@ class Checkpoint:
             changes._verbs |= dict.fromkeys(self._databases_elsewhere, "written")
             changes._reasons |= self._unchecked
             changes.unchecked += self._unchecked
-            for change in self._variables.databases.values():
+            for change in self.variables.databases.values():
                 self._describe_database(change, changes)
         changes.files = list(changes._verbs)
         return changes
@@ -293,7 +293,7 @@ class Checkpoint:
     def _database_names(self, change: DatabaseChange) -> list[tuple[str, str]]:
         """Name a database by the variables that lead to it, and by its file."""
         # A name that the turn made is dealt with as a variable, if the database has another.
-        made = {name for name, entry in self._variables.entries.items() if entry.verb}
+        made = {name for name, entry in self.variables.entries.items() if entry.verb}
         older = [name for name in change.names if name not in made]
         names = [(name, "object") for name in (older if older or change.path else change.names)]
         if (change.path and change.is_certain) or not names:
@@ -314,7 +314,7 @@ class Checkpoint:
         with self._lock:
             if files is None:
                 files = self._file_part.stored() if self._file_part else []
-            databases = self._variables.databases.values()
+            databases = self.variables.databases.values()
             optional = {
                 "unchecked": changes._reasons,
                 "databases": [
@@ -388,9 +388,9 @@ class Checkpoint:
             )
             move.unchecked += self._unchecked
             for each in (*self.members, self):
-                move.add(each._variables.restore(move))
+                move.add(each.variables.restore(move))
             databases = [
-                c for c in self._variables.databases.values() if c.is_undone == move.forward
+                c for c in self.variables.databases.values() if c.is_undone == move.forward
             ]
             new = list(filter(self._is_new, databases))
             if not move.forward:
