@@ -15,7 +15,7 @@ from .._tools.python import CodeStep
 from .._workspace.fingerprint import glance
 from .._workspace.introspection import is_peterlites
 from .._workspace.timeouts import uninterrupted
-from .._workspace.undo.watch import words
+from .._workspace.undo.reach import words
 from .gate import Environment
 from .options import Options
 from .prompt import system_prompt

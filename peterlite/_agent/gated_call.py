@@ -38,7 +38,8 @@ from .._workspace.introspection import database_of, used_by
 from .._workspace.output import as_host
 from .._workspace.ownership import OwnVariable
 from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions
-from .._workspace.undo.watch import open_steps, reads_only
+from .._workspace.undo.reach import reads_only
+from .._workspace.undo.watch import open_steps
 from . import questions
 from .python_call import PythonCall, can_be_tried, changed_names
 from .questions import Question

@@ -23,8 +23,9 @@ from .._tools.python import PYTHON, CodeOutcome
 from .._workspace import ownership
 from .._workspace.timeouts import interruptible, uninterrupted
 from .._workspace.undo import ObservedStep, foreseen
+from .._workspace.undo.reach import words
 from .._workspace.undo.step import HeldChanges
-from .._workspace.undo.watch import used_by_workers, words
+from .._workspace.undo.watch import used_by_workers
 from . import questions
 from .questions import Question
 

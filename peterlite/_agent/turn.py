@@ -23,7 +23,7 @@ from .._core.tools import Outcome
 from .._replay.send import send
 from .._system import secrets
 from .._workspace.fingerprint import glance
-from .._workspace.undo.watch import words
+from .._workspace.undo.reach import words
 from . import prompt as wording
 from .conversation import Conversation
 from .gate import Gate

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from .._core.errors import ConfigError
-from .._system import keys
+from .._system import rule_syntax
 from .._system.misnamed import listing, nearest, warn_once
 from .rules import Rule
 
@@ -33,7 +33,7 @@ def check_rules(
         if not kind and name.lower().startswith("mcp"):
             _check_server(rule, tools, servers)
         elif not kind:
-            _check_tool(rule, [*_OUR_NAMES.split(), *keys.SHELL_TOOLS, *tools])
+            _check_tool(rule, [*_OUR_NAMES.split(), *rule_syntax.SHELL_TOOLS, *tools])
         for value in values:
             if kind == "path":
                 _check_path(rule, value, project)
@@ -60,7 +60,7 @@ def _check_tool(rule: Rule, tools: Collection[str]) -> None:
     by_last_part = {tool.rpartition("__")[2]: tool for tool in tools}
     near = by_last_part.get(nearest(name.rpartition("__")[2], by_last_part) or "")
     otherwise = f"For a tool that only other sessions have, write tool({name})."
-    if right := keys.rule_meant_by(name) or near:
+    if right := rule_syntax.rule_meant_by(name) or near:
         raise _mistake(rule, f"No tool has that name. Did you mean {right}? {otherwise}")
     _doubt(
         rule,

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .._core.errors import choose, expect
 from .._core.extensions import Spec
 from .._core.risk import Effect
-from .._system import keys
+from .._system import rule_syntax
 from .._system.keys import EFFECTS
 from .._system.places import ANYTHING, BELOW, FOLDERS, STAR, matcher
 
@@ -60,7 +60,7 @@ class Pattern(NamedTuple):
         """Tell whether the effect is what this tool does, though something else does it."""
         if self.tool.lower() == "write" or self.tool == "Edit":  # in Claude Code, every change
             return effect.category in _CHANGES or (bool(effect.path) and _changes_files(effect))
-        return self.tool.lower() in keys.SHELL_TOOLS and bool(effect.command)
+        return self.tool.lower() in rule_syntax.SHELL_TOOLS and bool(effect.command)
 
     def _covers_path(self, effect: Effect, project: str, strict: bool) -> bool:
         if _is_unreadable(effect):
@@ -108,7 +108,7 @@ def _changes_files(effect: Effect) -> bool:
 
 
 def _names_tool(name: str, attempt: Attempt, strict: bool) -> bool:
-    if name.lower() in ("python", *keys.FILE_TOOLS) and attempt.tool == name.lower():
+    if name.lower() in ("python", *rule_syntax.FILE_TOOLS) and attempt.tool == name.lower():
         return True
     on_server = name.lower().startswith("mcp__") and _fits(attempt.tool, f"{name}__*", strict)
     in_python = attempt.in_code and name.lower() == "python"
@@ -156,8 +156,10 @@ class Rule(Spec):
 
 def parse(text: str) -> Pattern:
     """Read a rule, or raise a UsageError that shows how it is spelled."""
-    tool, kind, values = keys.read_rule(text)
-    return Pattern(tool, kind, values, keys.in_project(text, values) if kind == "path" else ())
+    tool, kind, values = rule_syntax.read_rule(text)
+    return Pattern(
+        tool, kind, values, rule_syntax.in_project(text, values) if kind == "path" else ()
+    )
 
 
 def permissions(

@@ -17,7 +17,7 @@ from .._workspace.execute import Execution, error_line, execute, format_error, s
 from .._workspace.figures import figures_in
 from .._workspace.output import as_on_screen, without_redraws
 from .._workspace.timeouts import Timeout
-from .._workspace.undo.step import random_states
+from .._workspace.undo.process import random_states
 from . import gated
 
 DEFAULT_TIMEOUT = 3600.0

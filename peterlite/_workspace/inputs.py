@@ -24,7 +24,7 @@ from .._core.messages import Reply
 from .changes import is_hidden
 from .introspection import is_peterlites, reached
 from .tables import structure
-from .undo.watch import words
+from .undo.reach import words
 
 MISSING = "missing"
 # The actions that it heeds. A "picture" is a kind, a hash, and whether the model is sent it.

@@ -29,7 +29,8 @@ from .undo.checkpointer import (
 from .undo.graph import Snapshot, closure, containing, inner, walk
 from .undo.kinds import Kinds
 from .undo.libraries import address, buffers, copies_on_write, inner_objects, owner, unguarded
-from .undo.watch import exposed, open_steps, parsed, reads_only, words
+from .undo.reach import exposed, parsed, reads_only, words
+from .undo.watch import open_steps
 
 _SMALL_BASE = 2**20  # bytes of an array that is copied whole for the sake of any view of it
 

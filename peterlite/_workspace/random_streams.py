@@ -22,7 +22,7 @@ from .introspection import attributes, is_a
 from .isolation import parts_of
 from .undo.graph import walk
 from .undo.kinds import Kinds
-from .undo.watch import words
+from .undo.reach import words
 
 States = dict[str, Any]  # of the global generators, by module
 _MODULES = ("random", "numpy.random")

@@ -27,7 +27,7 @@ from ..._tools.helpers import Helpers
 from ..._workspace.changes import CONFLICT, RESTORED, Item, Move, TableDiff
 from ..._workspace.figures import MOST_KEPT, is_matplotlib
 from ..._workspace.inputs import Inputs
-from ..._workspace.undo import watch
+from ..._workspace.undo import reach, watch
 from ..._workspace.undo.checkpointer import SCALARS
 from ..._workspace.undo.variables import Variable, Variables
 from ..teams import links, pickling
@@ -235,10 +235,10 @@ class _SandboxWorker:
 
     def _observed(self, code: str, seconds: float) -> tuple[python.CodeOutcome, watch.Watch]:
         """Run code. If it seems only to read, lock large arrays, which is cheaper than copying."""
-        reaches_objects = watch.within_reach(self.workspace, code, None)
+        reaches_objects = reach.within_reach(self.workspace, code, None)
         risk = python.assess({"code": code}) if reaches_objects else None
         # Code that catches errors could swallow the one from a lock, and go on wrongly.
-        locks = watch.reads_only(risk) and {"except", "suppress"}.isdisjoint(watch.words(code))
+        locks = reach.reads_only(risk) and {"except", "suppress"}.isdisjoint(reach.words(code))
         for assumed, after in [(risk, _UNLOCKED_BYTES), (None, None)][0 if locks else 1 :]:
             watched = watch.Watch(
                 self.workspace, code, assumed, (), self._undo_memory, locks_after=after
@@ -249,7 +249,7 @@ class _SandboxWorker:
             if not (watched.has_locks and outcome.hit_read_only):
                 break
             watched.put_back()
-        for _, names in () if watch.reads_only(risk) else watched.connections.values():
+        for _, names in () if reach.reads_only(risk) else watched.connections.values():
             watched.lost |= dict.fromkeys(names, "a database in the sandbox is not watched")
         return outcome, watched
 

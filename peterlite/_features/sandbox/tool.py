@@ -39,7 +39,7 @@ from ..._workspace import privacy
 from ..._workspace.changes import Changes, some
 from ..._workspace.figures import MOST_KEPT
 from ..._workspace.fingerprint import glance
-from ..._workspace.undo.watch import words
+from ..._workspace.undo.reach import words
 from ..teams import pickling
 from . import Sandbox, plain_data
 from .link import SandboxLink, can_import

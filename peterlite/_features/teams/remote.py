@@ -39,7 +39,7 @@ from ..._workspace.introspection import HIDDEN_NAME
 from ..._workspace.output import as_host
 from ..._workspace.overlay import Overlay
 from ..._workspace.ownership import OwnVariable
-from ..._workspace.undo.watch import words
+from ..._workspace.undo.reach import words
 from ..mcp.source import directly
 from . import pickling, worker
 from .links import ExecutorLink, Order, ProcessLink

@@ -45,7 +45,7 @@ from ..._workspace.execute import Trace, Tracer
 from ..._workspace.inputs import Inputs
 from ..._workspace.overlay import Overlay
 from ..._workspace.undo import Checkpoint
-from ..._workspace.undo.watch import exposed
+from ..._workspace.undo.reach import exposed
 from . import links, pickling
 from .links import Ask, Order
 from .pickling import RESULT

@@ -18,9 +18,11 @@ from ..._system.audit import CHANGES
 from ..changes import CONFLICT, NOT_RESTORED, Changes, Item, Move, Report, unchecked
 from ..introspection import PUBLIC_ONLY, library_of
 from ..timeouts import uninterrupted
-from .step import Conditions, ObservedStep, ProcessChanges
+from .process import ProcessChanges
+from .reach import exposed, reads_only
+from .step import Conditions, ObservedStep
 from .variables import Variables
-from .watch import current, exposed, open_steps, reads_only
+from .watch import current, open_steps
 
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange

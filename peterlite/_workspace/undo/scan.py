@@ -27,7 +27,7 @@ from .files import (
     modified,
     size_of,
 )
-from .watch import words
+from .reach import words
 
 _SCANNED = 200_000  # paths
 _NAMED = 2_000  # files copied because the code names them or their folder

@@ -28,7 +28,8 @@ from ..changes import (
 )
 from ..introspection import is_array, is_pandas, library_of
 from .checkpointer import SCALARS, UNSET, same_item
-from .watch import Watch, data_diff, imported_names, verb
+from .reach import imported_names
+from .watch import Watch, data_diff, verb
 
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange

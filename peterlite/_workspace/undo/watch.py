@@ -1,213 +1,43 @@
-"""Find what one step can reach in a workspace, and see what it does to that.
+"""Save the objects that one step can reach, and see what it does to them.
 
 The model's summary and the checkpoint both come from it.
 """
 
 from __future__ import annotations
 
-import ast
-import functools
 import re
 import sys
 import threading
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
 from itertools import islice
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ..._analysis.names import Names
 from ..._core.awaiting import callers_loop
-from ..._core.concurrency import parse_python, process_lock
+from ..._core.concurrency import process_lock
 from ..._core.errors import is_ours
 from ..._core.risk import Effect, Risk, effects_of
 from ..changes import Changes, TableDiff, is_hidden, shape
-from ..introspection import database_of, globals_of, is_a, is_array, is_library, is_pandas, reached
+from ..introspection import database_of, globals_of, is_array, is_library, is_pandas, reached
 from .checkpointer import CACHED_FUNCTION, OPAQUE, SCALARS, UNSET, Checkpointer, cannot_save
+from .reach import (
+    assigned_in_libraries,
+    imported_names,
+    imported_objects,
+    is_variable,
+    modules_assigned_into,
+    parsed,
+    reads_only,
+    uses_any_name,
+    within_reach,
+    words,
+)
 
 if TYPE_CHECKING:
     from .graph import ContainerBatch, ObjectSnapshot, Snapshot, Unrestorable
     from .library_state import LibraryState
-
-# As Python's tokenizer does, take in all that is not ASCII: \w leaves out combining marks.
-_WORD = re.compile(r"[^\0-@\[-^`{-\x7f][^\0-/:-@\[-^`{-\x7f]*")
-_ANY_NAME = frozenset({"globals", "locals", "exec", "__main__", "f_globals", "get_ipython"})
-
-
-def reads_only(risk: Risk | None) -> bool:
-    """Tell whether the code is predicted only to read."""
-    return risk is not None and risk.level <= 1 and "unlisted" not in risk.categories
-
-
-def words(code: str) -> list[str]:
-    """List every name that the code could mention, far faster than by parsing it."""
-    if not code.isascii():
-        import unicodedata
-
-        code = unicodedata.normalize("NFKC", code)  # as Python reads identifiers
-    return _WORD.findall(code)
-
-
-@functools.lru_cache(maxsize=8)
-def parsed(code: str) -> Names:
-    """Return the names that the code reads and binds. Code that does not parse has none."""
-    try:
-        return Names(parse_python(code))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return Names(ast.Pass())
-
-
-def is_variable(name: Any) -> bool:
-    """Tell whether a name is the user's, and not Python's own or IPython's history."""
-    if is_hidden(name) or name in ("In", "Out"):
-        return False
-    return name[:1] != "_" or not re.fullmatch(r"_+\d*|_i+\d*|_[iod]h", name)
-
-
-def _changes_when_read(obj: object) -> bool:
-    kind = type(obj)
-    if kind in SCALARS:
-        return False
-    is_random = is_a(obj, "random", "Random") or is_a(
-        obj, "numpy.random", "Generator", "RandomState"
-    )
-    return is_random or hasattr(kind, "__next__") or issubclass(kind, defaultdict)
-
-
-def exposed_by_reading(workspace: dict[str, Any], code: str, near: list[str]) -> list[str]:
-    """List the variables that change by being read, such as iterators.
-
-    `near` has at least the names that the code reaches, and usually spares parsing it.
-    """
-    touchy = {name for name in near if _changes_when_read(workspace.get(name))}
-    return [n for n in reached(parsed(code).read, workspace) if n in touchy] if touchy else []
-
-
-def exposed(workspace: dict[str, Any], code: str, risk: Risk | None) -> list[str]:
-    """List the variables whose objects the code is predicted to be able to change."""
-    if reads_only(risk):
-        return exposed_by_reading(workspace, code, reached(words(code), workspace))
-    return within_reach(workspace, code, risk)
-
-
-def within_reach(workspace: dict[str, Any], code: str, risk: Risk | None) -> list[str]:
-    """List the variables whose objects the code can get at. Those that it names come first."""
-    is_dynamic = uses_any_name(code, risk)
-    if not is_dynamic and all(type(workspace.get(word)) in SCALARS for word in words(code)):
-        return []
-    names = reached(parsed(code).read, workspace)
-    if is_dynamic:
-        names += filter(is_variable, list(workspace))
-    return [
-        name
-        for name in dict.fromkeys(names)
-        if type(workspace.get(name)) not in SCALARS and not is_hidden(name)
-    ]
-
-
-def uses_any_name(code: str, risk: Risk | None) -> bool:
-    """Tell whether the code can get at variables that it does not name."""
-    return bool(risk and "dynamic" in risk.categories) or not _ANY_NAME.isdisjoint(words(code))
-
-
-def imported_names(code: str) -> set[str]:
-    """Return the names that the code's import statements bind."""
-    return {a.asname or a.name.partition(".")[0] for node in _imports(code) for a in node.names}
-
-
-def imported_objects(code: str) -> dict[str, Any]:
-    """Return what the code imports from the user's loaded modules, by a name for the receipt."""
-    found = {}
-    for node in _imports(code):
-        for alias in node.names:
-            source = alias.name if isinstance(node, ast.Import) else node.module or ""
-            module = sys.modules.get(source)
-            if module is None or is_library(source):
-                continue
-            if isinstance(node, ast.ImportFrom) and alias.name in vars(module):
-                found[f"{source}.{alias.name}"] = vars(module)[alias.name]
-            else:
-                found[f"module {source}"] = module
-    return found
-
-
-def assigned_in_libraries(workspace: dict[str, Any], code: str) -> dict[str, Any]:
-    """Return the loaded libraries' modules, classes and plain containers that code assigns into.
-
-    Each is under a name for the receipt.
-    """
-    has_module = any(isinstance(workspace.get(word), ModuleType) for word in words(code))
-    may_assign = "=" in code or "del" in code or "setattr" in code
-    if not (may_assign and (has_module or "import" in code)):
-        return {}
-    found = {}
-    for path in _assignment_owners(code):
-        for module, rest in _modules_behind(path, workspace, code):
-            owner: Any = module
-            for name in rest:  # without running a property or a lazy import
-                owner = vars(owner).get(name) if isinstance(owner, ModuleType | type) else None
-            can_save = isinstance(owner, type) or type(owner) in (dict, list, set)
-            if isinstance(owner, ModuleType) and is_library(owner.__name__):
-                found[f"module {owner.__name__}"] = owner
-            # sys.path is restored with the process, and imports keep changing sys.modules.
-            elif can_save and is_library(module.__name__) and module is not sys:
-                found[".".join([module.__name__, *rest])] = owner
-    return found
-
-
-@functools.lru_cache(maxsize=8)
-def _assignment_owners(code: str) -> list[list[str]]:
-    """List the dotted names whose attributes or items the code assigns or deletes."""
-    owners, aliases = [], {}
-    for node in _nodes(code):
-        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            owners.append(_dotted(node.value))
-        elif isinstance(node, ast.Call) and _dotted(node.func) in (["setattr"], ["delattr"]):
-            owners += map(_dotted, node.args[:1])
-        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
-            aliases[node.targets[0].id] = _dotted(node.value)
-    return [[*(aliases.get(path[0]) or path[:1]), *path[1:]] for path in owners if path]
-
-
-def _dotted(node: ast.expr) -> list[str]:
-    """Split an expression such as `a.b.c` into its names. Any other kind has none."""
-    names: list[str] = []
-    while isinstance(node, ast.Attribute):
-        names.insert(0, node.attr)
-        node = node.value
-    return [node.id, *names] if isinstance(node, ast.Name) else []
-
-
-def _modules_behind(
-    path: list[str], workspace: dict[str, Any], code: str
-) -> list[tuple[ModuleType, list[str]]]:
-    """List the modules that a dotted name may start from, each with the rest of the name."""
-    starts = [(workspace.get(path[0]), path[1:])]
-    for node in _imports(code):
-        for alias in node.names:
-            package = alias.name.partition(".")[0]
-            if (alias.asname or package) != path[0]:
-                continue
-            if isinstance(node, ast.ImportFrom):
-                starts.append((sys.modules.get(node.module or ""), [alias.name, *path[1:]]))
-            else:
-                starts.append((sys.modules.get(alias.name if alias.asname else package), path[1:]))
-    return [(start, rest) for start, rest in starts if isinstance(start, ModuleType)]
-
-
-def _imports(code: str) -> list[ast.Import | ast.ImportFrom]:
-    nodes = _nodes(code) if "import" in code else []
-    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
-
-
-@functools.lru_cache(maxsize=2)
-def _nodes(code: str) -> list[ast.AST]:
-    try:
-        return list(ast.walk(parse_python(code)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
 
 
 class OtherThreads:
@@ -369,9 +199,7 @@ class Watch:
         """Note the state of the unfamiliar libraries that the code calls or assigns into."""
         names = [e.function for e in effects if e.category == "unlisted"]
         if any(e.category in ("session", "object_write") and not e.name for e in effects):
-            paths = _assignment_owners(self.code)
-            starts = (_modules_behind(path, self.workspace, self.code) for path in paths)
-            names += [module.__name__ for found in starts for module, _ in found]
+            names += modules_assigned_into(self.workspace, self.code)
         if not names:
             return None
         from ..._analysis.values import modules
