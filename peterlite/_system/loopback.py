@@ -23,7 +23,7 @@ from . import secrets
 
 MAX_REQUEST_BYTES = 4 * 1024 * 1024
 _IDLE_SECONDS = 120
-_LOCAL_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d+)?")
+_LOCAL_HOST = re.compile(r"(?:127\.0\.0\.1|(?:[0-9a-f]{32}\.)?localhost|\[::1\])(?::\d+)?")
 
 
 class RequestRefused(Exception):

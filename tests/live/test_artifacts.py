@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 from support import act, results
-from support.apps import fetch
+from support.apps import fetch, token
 from support.apps import no_apps_left as no_apps_left
 from support.browser import browser as browser
 from support.browser import expect
 
 from peterlite import RefusedError, artifacts, peter
+from peterlite._system.loopback import Server, ServerResponse
 
 pytestmark = pytest.mark.live
 pandas = pytest.importorskip("pandas")
@@ -99,6 +100,22 @@ def test_a_page_draws_its_data_also_when_reached_by_a_link(page, browser):
     page.screenshot(path=LIVE / "artifacts/page.png")
     with browser.new_context() as another:
         assert another.new_page().goto(page.url).status == 401
+
+
+def test_another_local_server_is_not_sent_the_token(page):
+    heard = []
+
+    def note(request):
+        heard.append(request.headers)
+        return ServerResponse(b"Another server", type="text/plain")
+
+    url = served("index.html", PAGE)
+    page.goto(url)
+    expect(page).to_have_title("3")
+    with Server(note, authenticate=lambda request: True) as other:
+        for host in ("127.0.0.1", "localhost"):
+            page.goto(f"http://{host}:{other.port}/")
+    assert len(heard) >= 2 and token(url) not in str(heard)
 
 
 def test_a_flask_form(frameworks, page):

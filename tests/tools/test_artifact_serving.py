@@ -4,9 +4,11 @@ import asyncio
 import builtins
 import json
 import math
+import re
 import sys
 from decimal import Decimal
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from support.apps import PAGE, TOTAL, fetch
@@ -96,6 +98,18 @@ def test_the_token_becomes_a_cookie_that_other_pages_cannot_use(start):
     ):
         assert fetch(url, "/data.js", signed=False, **headers).status == status
     assert fetch(url, "/?token=wrong", signed=False).status == 401
+
+
+def test_a_browser_gets_its_cookie_only_under_a_host_name_of_the_artifacts_own(start):
+    url, address, browser = start(PAGE), f"/a?b=1&token={TOKEN}", {"User_Agent": "Firefox/140.0"}
+    sent_on = fetch(url, address, signed=False, **browser).headers
+    host = urlsplit(sent_on["location"]).netloc
+    assert re.fullmatch(rf"[0-9a-f]{{32}}\.localhost:{urlsplit(url).port}", host)
+    assert (sent_on["location"], sent_on["set-cookie"]) == (f"http://{host}{address}", None)
+    welcome = fetch(url, address, signed=False, Host=host, **browser).headers
+    assert welcome["location"] == "/a?b=1"
+    cookie = welcome["set-cookie"].partition(";")[0]
+    assert fetch(url, signed=False, Host=host, Cookie=cookie).status == 200
 
 
 def test_a_wsgi_app_passes_the_standard_librarys_validator(start):

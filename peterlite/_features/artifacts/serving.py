@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import errno
 import http.client
 import inspect
 import io
@@ -34,13 +35,28 @@ from . import versions
 from .versions import decode, plain
 
 _COOKIE_PREFIX = "peterlite_"
+_KNOWS_SUBDOMAINS = re.compile("Chrome/|Firefox/")  # of localhost, without asking a name server
 
 
 class TokenCheck:
-    """Checks each request for the token, which comes in the address and then in a cookie."""
+    """Checks each request for the token, which comes in the address and then in a cookie.
+
+    A browser sends a cookie to every port of its host, so it is first sent to a secret host name.
+    """
 
     def __init__(self, token: str) -> None:
-        self._token = token
+        self._token, self._host = token, ""
+
+    def take_host_name(self, port: int) -> None:
+        """Choose that name. Browsers try it on ::1 first, so the port is reserved there too."""
+        try:
+            with socket.socket(socket.AF_INET6) as reserved:
+                reserved.bind(("::1", port))
+                reserved.detach()  # it stays open until the process ends
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return
+        self._host = f"{os.urandom(16).hex()}.localhost"
 
     def admit(self, request: ServerRequest) -> bool:
         """Raise RequestRefused unless the request has the token. Hide our cookies from the app."""
@@ -63,10 +79,14 @@ class TokenCheck:
         """If the address has the token, return a redirect that moves it to a cookie."""
         if not same_secret(request.query.get("token", ""), self._token):
             return None
+        path = "/" + request.path.lstrip("/\\")
+        host, _, port = request.headers["host"].rpartition(":")
+        can_move = _KNOWS_SUBDOMAINS.search(request.headers.get("user-agent", ""))
+        if can_move and self._host not in ("", host):
+            place = f"http://{self._host}:{port}{path}?{request.raw_query}"
+            return ServerResponse(status=307, headers={"Location": place})
         query = "&".join(x for x in request.raw_query.split("&") if not x.startswith("token="))
-        place = "/" + request.path.lstrip("/\\")
-        if query:
-            place += f"?{query}"
+        place = f"{path}?{query}" if query else path
         response = ServerResponse(status=307, headers={"Location": place})
         response.cookies.append(f"{_cookie(request)}{self._token}; Path=/; HttpOnly; SameSite=Lax")
         return response
@@ -315,6 +335,7 @@ def start(folder: Path, number: int, token: str) -> dict[str, Any]:
                 authenticate=check.admit,
                 max_bytes=_MAX_UPLOAD_BYTES,
             ).port
+        check.take_host_name(port)
         _try_front_page(port, token)
         if is_asgi and type(app).__module__.startswith("shiny."):
             _try_shiny_session(port, token)
