@@ -131,7 +131,8 @@ def coach(tasks: list[Task], setup: Setup) -> list[str]:
 
 def _options(setup: Setup) -> dict:
     name, _, id = setup.model.partition("/")
-    model = peterlite.Provider(name).model(id, temperature=0, max_tokens=MAX_TOKENS)
+    provider = peterlite.Provider(name, idle_timeout=setup.seconds)  # as for smolagents
+    model = provider.model(id, temperature=0, max_tokens=MAX_TOKENS)
     budget = {"steps": setup.steps, "seconds": setup.seconds}
     return {"model": model, "mode": "auto", "budget": budget}
 
