@@ -214,11 +214,16 @@ class GatedCall:
             self.needs_approval_first = True
             raise Halted
 
-    def run_edit(self, call: ToolCall, code: str) -> Outcome:
-        """Run the user's edit in place of a call's code. Deny rules still hold."""
-        outcome = self._pass(
-            replace(call, arguments={**call.arguments, "code": code}), None, Allow()
-        )
+    def run_edit(self, call: ToolCall, code: str, *, is_recorded: bool = False) -> Outcome:
+        """Run the user's edit in place of a call's code. Deny rules still hold.
+
+        A recorded edit needs approval as any recorded code does.
+        """
+        edited = replace(call, arguments={**call.arguments, "code": code})
+        if (bookmark := self.gate.trail.bookmark) and not is_recorded:
+            bookmark.remember("edit", call, {"text": code})
+            bookmark.remember("approval", edited, {"approved": True})
+        outcome = self._pass(edited, None, None if is_recorded else Allow())
         shown = "(withheld)" if self.schema_filter else code
         outcome.text = f"[The user edited your code. This ran instead:\n{shown}\n]\n{outcome.text}"
         return outcome
@@ -259,6 +264,9 @@ class GatedCall:
             return failure("invalid call", f"Nothing was run. {problem}")
         except Refusal as problem:
             return self.refused(call, str(problem))
+        bookmark = gate.trail.bookmark if answer is None and judged.tool.name == "python" else None
+        if bookmark and (edit := bookmark.recall("edit", judged.call)):
+            return self.run_edit(judged.call, edit.get("text", ""), is_recorded=True)
         verdict, self.attempt = judged.verdict, judged.attempt
         if verdict.action == "deny":
             if gate.policy.mode == "plan" and not verdict.rules and judged.tool is PYTHON:

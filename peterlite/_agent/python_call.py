@@ -257,13 +257,18 @@ class PythonCall:
     def _unapproved(self, step: ObservedStep) -> list[Effect]:
         """List what the step was seen to do that the gate was not told of beforehand."""
         allowed = [*self._let_through(), *(self._granted.effects if self._granted else ())]
-        names = step.watch.changed_besides(changed_names(summed(allowed)))
+        foreseen_names = changed_names(summed(allowed))
+        names = step.watch.changed_besides(foreseen_names)
+        if any(rule.pattern.kind == "var" for rule in self._gate.policy.granted):
+            # "Always" for one variable does not extend to another that it has come to share with.
+            sharing = [name for name in step.watch.changed_besides(()) if name not in names]
+            names += [name for name in sharing if name not in foreseen_names]
         if any(e.category in ("unlisted", "dynamic") and e.level > 1 for e in allowed):
             names = []  # code that might do anything has been let through as such
         effects = [
             Effect(2, "object_write", f"changes {name}", name=name)
             for name in names
-            if not self._is_own(name, step)
+            if not (self._is_own(name, step) or step.watch.is_rebound_to_equal(name))
         ]
         if step.is_reading and not self._site.helpers_level:
             for change in (change for change in step.database_changes if change.is_certain):

@@ -117,7 +117,7 @@ def recalled(gate: Gate, about: ToolCall) -> Allow | Deny | None:
         return Deny(note.get("text", ""))
     if note is None or gate.options.approve:
         return None
-    return grant(gate, Allow(note.get("rules"), code=note.get("text")))
+    return grant(gate, Allow(note.get("rules")))
 
 
 def put(gate: Gate, question: Question) -> Allow | Deny | None:
@@ -141,8 +141,8 @@ def settle(gate: Gate, question: Question, answer: Allow | Deny) -> Allow | Deny
         note: dict[str, Any] = {"approved": isinstance(answer, Allow)}
         if isinstance(answer, Allow) and answer.rules:
             note["rules"] = answer.rules
-        if text := (answer.reason if isinstance(answer, Deny) else answer.code):
-            note["text"] = text
+        if isinstance(answer, Deny) and answer.reason:
+            note["text"] = answer.reason
         bookmark.remember("approval", question.about, note)
     return grant(gate, answer) if isinstance(answer, Allow) else answer
 
@@ -163,13 +163,15 @@ def stop_at(gate: Gate, question: Question) -> BlockedError:
     ):
         ways.append("pass mode='auto'")
     why = f"By {verdict.rules[0]}" if verdict.rules else f"In {gate.policy.mode} mode"
+    # The message is stored, and a parent's model may read it. `pending` keeps the cells.
+    shown = replace(approval, changes=None) if gate.schema_filter else approval
     lines = [
-        f"{approval}\n{why} that needs approval, and there is nobody to ask.",
+        f"{shown}\n{why} that needs approval, and there is nobody to ask.",
         f"You can {', '.join([*ways, 'pass approve=function'])}, or call e.session.approve() "
         "and then e.session.wait().",
     ]
     if question.held:
-        lines.append("A yes applies the changes shown.")
+        lines.append("A yes applies the changes in e.session.pending.changes.")
     elif not question.can_repeat:
         lines.append("A part of the code shown has run, so the model will then write the rest.")
     elif question.so_far:

@@ -510,7 +510,10 @@ class Session(RunControl):
         """What the last turn was seen to do."""
         head = self._conversation.history.head
         kept = head.checkpoint if head else None
-        return (kept or Checkpoint({}, **self._conversation.undo_places)).changes
+        changes = (kept or Checkpoint({}, **self._conversation.undo_places)).changes
+        if head and not kept and head.code and head.facts.get("inherited"):
+            changes.add_unchecked("the turn", "its receipt stayed with the session that ran it")
+        return changes
 
     @property
     def figures(self) -> list[Figure]:

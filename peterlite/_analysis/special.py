@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import textwrap
 from collections.abc import Callable, Iterable
 from itertools import islice, product
 from typing import TYPE_CHECKING
@@ -355,6 +356,8 @@ _FOLDS: dict[str, Callable[..., str]] = {
     "home": lambda scene: scene.home,
     "with_name": lambda _, path, name: os.path.join(os.path.dirname(path), name),
     "with_suffix": lambda _, path, suffix: os.path.splitext(path)[0] + suffix,
+    "strip": lambda _, text, *characters: text.strip(*characters),
+    "dedent": lambda _, text: textwrap.dedent(text),
     "format": lambda _, text, *parts: _formatted(text, parts),
 }
 

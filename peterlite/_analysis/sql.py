@@ -25,6 +25,11 @@ _VERBS = {
 _BEFORE_TARGET = {"attach": "attach", "vacuum": "into", "copy": "to", "export": "database"}
 _NESTED = ("insert", "update", "delete", "merge")
 _READ_PRAGMA = re.compile(r"\w+_(x?info|list|check)|show\w*|database_size")
+# With no value after them, these only say how the database is set up.
+_SETTINGS = {
+    *("application_id", "data_version", "encoding", "foreign_keys", "freelist_count"),
+    *("journal_mode", "page_count", "page_size", "schema_version", "user_version", "version"),
+}
 _HARMFUL = re.compile(
     r"load_extension|writefile|lo_(export|import|unlink)|xp_\w+|dblink\w*|setval|nextval|program"
     r"|set_config|sys_(exec|eval)|pg_(terminate|cancel|reload|drop|file|read)_\w+|getenv"
@@ -70,7 +75,8 @@ def _statement(words: list[str], scene: PathContext) -> Iterator[Effect]:
         verbs.append("insert")
     for verb in dict.fromkeys(verbs):
         level, category, text = _VERBS.get(verb, (3, "dynamic", "runs SQL of unknown effect"))
-        if verb == "pragma" and "=" not in words and any(map(_READ_PRAGMA.fullmatch, words)):
+        is_queried = words[-1] in _SETTINGS or any(map(_READ_PRAGMA.fullmatch, words))
+        if verb == "pragma" and "=" not in words and is_queried:
             level, category, text = _VERBS["select"]
         native = category.startswith("file")
         yield Effect(level, category, f"{text} ({verb.upper()[:30]})", sql=verb, native=native)

@@ -163,7 +163,8 @@ def _back_off(
         raise fault
     if fault.status == 429:
         _paused[place] = max(until, _paused.get(place, 0.0))
-    yield Event("retry", secrets.redact(f"{fault}; trying again in {wait:.1f} s"))
+    why = f"rate limit: {fault}" if fault.status == 429 else str(fault)
+    yield Event("retry", secrets.redact(f"{why}; trying again in {wait:.1f} s"))
     request.cancel.sleep(wait)
     if _paused.get(place) == until:
         _paused.pop(place, None)

@@ -165,6 +165,8 @@ def _candidates(effect: Effect, attempt: Attempt) -> list[str]:
     """List rules that might cover an effect, narrowest first."""
     if effect.category == "object_write" and attempt.tool == "python":
         return [f"python(var:{effect.name})"] if re.fullmatch(r"\w+", effect.name) else []
+    if effect.category == "dynamic" and effect.sql == "*":  # the next query could be any
+        return []
     found = []
     if os.path.isabs(effect.path):
         path = effect.path.removeprefix(attempt.project.rstrip(os.sep) + os.sep)

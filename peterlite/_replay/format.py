@@ -11,7 +11,7 @@ data         method:hash for each object, by name
 read, wrote  method:hash for each file, listing and picture that was read; the files written
 clock        true if times are set aside in the results
 usage        tokens and cost
-kind         marks a note on the entry `after`: an approval, result, steer or compaction
+kind         marks a note on the entry `after`: an approval, edit, result, steer or compaction
 """
 
 from __future__ import annotations

@@ -86,7 +86,7 @@ class TableDiff:
             parts.append(f"changed {some(list(map(self._cells, self.cells_changed)))}")
         if self.unmatched:
             parts.append(f"the rows cannot be matched: {self.unmatched}")
-        return "; ".join(parts) or "the same rows, columns and cells"
+        return "; ".join(parts) or "no row, column or cell differs"
 
     def _cells(self, column: Any) -> str:
         parts = [counted(self.cells_changed[column], "cell")]
@@ -133,6 +133,11 @@ class Changes:
             self.tables[name] = diff
         size = " -> ".join(dict.fromkeys(filter(None, shapes)))
         self._details[name] = ": ".join(filter(None, [size, str(diff)]))
+
+    def add_unchecked(self, name: str, reason: str) -> None:
+        """Note something that may have changed, and why that is not known."""
+        self.unchecked.append(name)
+        self._reasons[name] = reason
 
     def rows(self) -> list[tuple[str, str, str]]:
         """List each name with what happened to it, and the detail. The user's data comes first."""

@@ -14,13 +14,14 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from .._core.concurrency import Scope
+from .undo.checkpointer import CACHED_FUNCTION
 
 _running_in: ContextVar[dict[str, Any] | None] = ContextVar("workspace", default=None)
 _latest: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
 def _is_definition(name: str, obj: object) -> bool:
-    is_code = issubclass(type(obj), FunctionType | type)
+    is_code = issubclass(type(obj), FunctionType | type | CACHED_FUNCTION)
     return is_code and (obj.__module__, getattr(obj, "__qualname__", "")) == ("__main__", name)
 
 

@@ -57,7 +57,7 @@ class Figure:
             file.write_bytes(self.source.data)
         elif not _is_plotly(self.source):
             with _lock:
-                self.source.savefig(file)
+                self.source.savefig(file, bbox_inches=_with_labels(self.source))
         elif suffix in (".html", ".htm"):
             self.source.write_html(file)
         elif suffix == ".json":
@@ -79,12 +79,17 @@ class Figure:
 
 def draw(figure: Any, most: tuple[int, int] | None = None) -> Image:
     """Draw a matplotlib figure as a PNG, at full size or to fit `most` pixels."""
-    width, height = figure.get_size_inches()
-    dpi = min(most[0] / width, most[1] / height) if most else figure.dpi
     data = io.BytesIO()
     with _lock:
-        figure.savefig(data, format="png", dpi=dpi, transparent=False)
+        area = _with_labels(figure)
+        dpi = min(most[0] / area.width, most[1] / area.height) if most else figure.dpi
+        figure.savefig(data, format="png", dpi=dpi, transparent=False, bbox_inches=area)
     return Image(data.getvalue())
+
+
+def _with_labels(figure: Any) -> Any:
+    """Return a figure's area in inches, widened to take in the labels that stick out of it."""
+    return figure.bbox_inches.union([figure.bbox_inches, figure.get_tightbbox()])
 
 
 def is_matplotlib(obj: object) -> bool:

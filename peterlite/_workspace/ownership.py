@@ -6,17 +6,20 @@ it. The record stays with the workspace, so it holds across sessions, and keeps 
 
 from __future__ import annotations
 
-import sys
+import dataclasses
 from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import tables
-from .introspection import HIDDEN_NAME, is_array, is_library, library_of
-from .undo.checkpointer import SCALARS, UNSET
+from .introspection import HIDDEN_NAME, attributes, is_array, reachable
+from .undo.checkpointer import OPAQUE, SCALARS, UNSET
 
 if TYPE_CHECKING:
     from .undo.watch import Watch
+
+_SEARCHED = 1000  # objects in a result
 
 
 class OwnVariable(NamedTuple):
@@ -72,11 +75,12 @@ def note_step(watch: Watch, own: Mapping[str, OwnVariable]) -> None:
 def seal(workspace: dict[str, Any], value: object, restored: Iterable[str] = ()) -> None:
     """Note how the agent leaves its variables, at the end of a turn or after an undo."""
     table, again = _table(workspace), set(restored)
+    given = {id(obj) for obj in islice(reachable([value], _items), _SEARCHED)}
     for name, entry in list(table.items()):
         obj = workspace.get(name, UNSET)
         if name in again or (entry.digest is None and id(obj) == entry.address):
             entry = entry._replace(address=id(obj), digest=_digest(obj))
-        table[name] = entry._replace(is_handed_back=entry.is_handed_back or obj is value)
+        table[name] = entry._replace(is_handed_back=entry.is_handed_back or id(obj) in given)
 
 
 def take_up(workspace: dict[str, Any], names: Iterable[str]) -> None:
@@ -85,15 +89,22 @@ def take_up(workspace: dict[str, Any], names: Iterable[str]) -> None:
         _table(workspace).pop(name, None)
 
 
+def _items(obj: Any) -> Iterable[Any]:
+    if isinstance(obj, dict):
+        return islice(obj.values(), _SEARCHED)
+    if isinstance(obj, list | tuple):
+        return islice(obj, _SEARCHED)
+    return attributes(obj).values() if dataclasses.is_dataclass(obj) else ()
+
+
 def _digest(obj: object) -> str:
-    """Hash data. A library's other objects, such as figures, are known by address and type."""
+    """Hash data. What undo cannot save, such as a figure, is known by address and type alone."""
     if type(obj) in SCALARS:
         return str(hash(obj))
-    library = library_of(obj)
-    is_table = is_array(obj) or tables.library(obj)
-    is_foreign = is_library(library) and library not in sys.stdlib_module_names
-    if (is_foreign and not is_table) or isinstance(obj, ModuleType | FunctionType | type):
-        return type(obj).__name__
     from .fingerprint import try_fingerprint
+    from .undo.kinds import Kinds
 
+    is_code = isinstance(obj, ModuleType | FunctionType | type)
+    if is_code or Kinds({}).of(obj) in (None, OPAQUE):
+        return type(obj).__name__
     return try_fingerprint(obj)[0]

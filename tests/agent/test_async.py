@@ -105,6 +105,24 @@ def test_a_change_that_another_task_makes_during_a_step_stays():
     assert rows == ["host"] and s.status == "idle"
 
 
+@pytest.mark.parametrize("mode", ["plan", "manual"])
+def test_what_another_task_does_during_a_tool_is_not_undone(mode):
+    orders = []
+
+    async def order():
+        orders.append("new")
+
+    @tool(risk=0)
+    async def count() -> int:
+        await asyncio.ensure_future(order())
+        return len(orders)
+
+    model = FakeModel([call("count"), "Done."])
+    s = asyncio.run(peter.call_async("Go.", model=model, tools=[count], mode=mode))
+    s.undo()
+    assert orders == ["new"]
+
+
 def test_an_awaited_plan_changes_nothing():
     a = np.array([3.0, 1.0])
 
@@ -211,9 +229,10 @@ def test_agent_code_may_await(code, in_a_loop):
 
 def test_what_the_agent_defines_in_a_private_workspace_pickles():
     code = """
-import pickle
+import functools, pickle
 class Point:
     x = 3
+@functools.cache
 def main(n):
     return n + 1
 print(pickle.loads(pickle.dumps(main))(1))
@@ -231,6 +250,7 @@ def test_the_host_keeps_a_conversation_as_text(tmp_path):
     model = FakeModel(["Five."])
     s = Session.loads(text, model=model)
     assert (s.id, s.text, s.usage, s.messages) == (first.id, "Done.", first.usage, first.messages)
+    assert s.changes.unchecked == ["the turn"]
     assert s.workspace == {} and not model.requests
     assert Session.loads(s.ask("What was it?").dumps()).turns == 2
     assert "no longer exist: total" in model.requests[0].messages[-1].text

@@ -4,6 +4,7 @@ import sqlite3
 import threading
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -49,6 +50,7 @@ FILLED = {"cells_changed": {"age": 2}, "nulls_filled": {"age": 2}}
         ("df = df.rename(columns={'age': 'years'})", {"columns_renamed": {"age": "years"}}),
         ("df['n'] = 0; del df['id']", {"columns_added": ["n"], "columns_removed": ["id"]}),
         ("df = df.set_index('town')", {"columns_removed": ["town"], "is_relabelled": True}),
+        ("df.index += 1", {"is_relabelled": True}),
         ("df.index = list('wxyz')", {"is_relabelled": True}),
         ("df = df[['town', 'id', 'age']]", {"are_columns_reordered": True}),
         (
@@ -71,6 +73,8 @@ def test_a_pandas_diff(code, expected):
         "df = df.dropna().reset_index(drop=True)",
         "df = df.sort_values('town', ignore_index=True)",
         "df = pd.concat([df[1:], df])",
+        "df = pd.concat([df[1:], df[:1].assign(id=9, age=1.0, town='z')], ignore_index=True)",
+        "df = df.melt()",
     ],
 )
 def test_rows_that_cannot_be_matched_are_not_guessed(code):
@@ -86,6 +90,10 @@ def test_rows_that_cannot_be_matched_are_not_guessed(code):
         (lambda d: pd.DataFrame(d).set_index("year"), "df = df.sort_values(['year', 'x'])"),
         (pd.DataFrame, "df = df[df.x != 4].reset_index(drop=True)"),
         (pl.DataFrame, "df = df.sort('year', 'x')"),
+        (
+            lambda d: pd.DataFrame(d).iloc[[0, 2, 1, 3]],
+            "df = df.groupby('year', as_index=False).sum()",
+        ),
     ],
 )
 def test_a_column_that_was_already_sorted_does_not_match_the_rows(make, code):
@@ -136,7 +144,10 @@ def test_any_kind_of_data_that_the_user_edits_becomes_theirs(made, edit, is_edit
         ("df = df.rename({'id': 'key'})", {"columns_renamed": {"id": "key"}}),
         (
             "df = df.drop_nulls()",
-            {"rows_removed": 2, "unmatched": "they share no labels, and have moved"},
+            {
+                "rows_removed": 2,
+                "unmatched": "they have no labels, and seem to have moved",
+            },
         ),
     ],
 )
@@ -395,3 +406,76 @@ def test_the_last_turns_figures_save_at_full_size():
     assert "image/png" in drawn._repr_mimebundle_()
     assert interactive.save("b").name == "b.html"
     assert "application/vnd.plotly.v1+json" in interactive._repr_mimebundle_()
+
+
+@pytest.mark.parametrize("context", ["summary", "schema"])
+def test_a_diffs_examples_hold_no_secret(context):
+    key = "sk-ant-api03-" + "aB3dE5gH7j" * 9
+    df = pd.DataFrame({"password": ["hunter2xyz"], "note": [key], "pay": [98765]})
+    with pytest.raises(BlockedError) as blocked:
+        act("df.loc[0] = ['x', 'y', 1]", workspace={"df": df}, mode="manual", context=context)
+    s = blocked.value.session
+    told = f"{s.pending} {s.reason} {s.dumps()}"
+    assert "98765" in str(s.pending) and "hunter2" not in told and key[:20] not in told
+    assert ("98765" in s.dumps()) == (context == "summary")
+
+
+@pytest.mark.parametrize(
+    "options", [{"mode": "auto"}, {"mode": "manual", "approve": lambda approval: True}]
+)
+def test_a_recorded_edit_replays_whoever_approves(options):
+    edit = Allow(code="df['age'] = df.age.fillna(-1)")
+    for given in ({"mode": "manual", "approve": lambda approval: edit}, options):
+        df = frame()
+        with cassette("c.jsonl"):
+            s = act("df.dropna(inplace=True)", workspace={"df": df}, **given)
+        assert list(df.age) == [30, -1, 50, -1]
+    assert s.replayed
+
+
+@pytest.mark.parametrize("result", ["{'t': w}", "(1, [w])"])
+def test_what_is_handed_back_inside_a_container_is_the_users(result):
+    workspace = {"df": frame()}
+    act(f"w = df.copy(); peter.result({result})", workspace=workspace)
+    assert asking("w.dropna(inplace=True)", workspace=workspace)[1]
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_a_model_that_the_user_fits_becomes_theirs(is_fitted):
+    workspace = {}
+    act("from sklearn.linear_model import Ridge; m = Ridge()", workspace=workspace)
+    if is_fitted:
+        workspace["m"].fit([[1], [2]], [1, 2])
+    assert len(asking("m = Ridge(alpha=3)", workspace=workspace)[1]) == is_fitted
+
+
+def test_always_does_not_extend_to_a_later_alias_or_to_computed_sql():
+    workspace, asked = {"df": frame(), "raw": frame(), "con": sqlite3.connect(":memory:")}, []
+
+    def approve(approval):
+        asked.append(approval.rules)
+        return Allow(approval.rules) if len(asked) == 1 else False
+
+    steps = ["df['z'] = 1", "df = raw", "df.dropna(inplace=True)", "con.execute(repr(df))"]
+    act(*steps, workspace=workspace, mode="manual", approve=approve)
+    assert asked == [("python(var:df)",), ("python(var:raw)",), ()] and len(workspace["raw"]) == 4
+
+
+def test_rebinding_a_table_to_its_equal_asks_nothing():
+    s, asked = asking("df = df[df.id > 0].drop_duplicates()", workspace={"df": frame()})
+    assert not asked and s.changes.rebound == ["df"]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["duck.sql('select 1').show()"],
+        ["rel = duck.sql('select 1')", "rel.df()"],
+        ["con.execute('PRAGMA user_version').fetchone()"],
+        ["con.execute('  select 1 '.strip()).fetchall()"],
+        ["import textwrap; con.execute(textwrap.dedent('  select 1')).fetchall()"],
+    ],
+)
+def test_other_ways_to_read_a_database_ask_nothing(steps):
+    workspace = {"duck": duckdb.connect(), "con": sqlite3.connect(":memory:")}
+    assert asking(*steps, workspace=workspace)[1] == []

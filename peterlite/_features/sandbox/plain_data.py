@@ -422,13 +422,19 @@ def _extension(cells: list[Any], dtype: str) -> Any:
     return objects if dtype == "object" else _library("pandas").array(objects, dtype)
 
 
+def _pandas_zone(zone: str | float) -> Any:
+    """Check a zone. A name stays a name, since pandas 2 and 3 use different classes for it."""
+    checked = _time_zone(zone)
+    return zone if isinstance(zone, str) else checked
+
+
 def _zoned(times: Any, zone: str | float) -> Any:
-    return _library("pandas").DatetimeIndex(times, tz="UTC").tz_convert(_time_zone(zone)).array
+    return _library("pandas").DatetimeIndex(times, tz="UTC").tz_convert(_pandas_zone(zone)).array
 
 
 def _timestamp(time: Any, zone: str | float | None) -> Any:
     stamp = _library("pandas").Timestamp(time)
-    return stamp if zone is None else stamp.tz_localize("UTC").tz_convert(_time_zone(zone))
+    return stamp if zone is None else stamp.tz_localize("UTC").tz_convert(_pandas_zone(zone))
 
 
 def _polars_type(name: str, *details: Any) -> Any:

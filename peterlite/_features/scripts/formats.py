@@ -315,7 +315,7 @@ def text_cell(label: str, text: str) -> Json:
     return {"cell_type": "markdown", "metadata": {}, "source": source}
 
 
-_LINE_MAGIC = re.compile(r"(\s*(?:\w+\s*=\s*)?)%peter (.*)")
+_LINE_MAGIC = re.compile(r"(\s*(?:\w+\s*=\s*)?)%peter(?: (.*))?")
 _CELL_MAGIC = re.compile(r"\s*%%peter(?: (.*))?")
 
 
@@ -324,7 +324,7 @@ def as_call(line: str) -> str | None:
     found = _LINE_MAGIC.fullmatch(line)
     if found is None:
         return None
-    return f"{found[1]}get_ipython().run_line_magic('peter', {found[2]!r})"
+    return f"{found[1]}get_ipython().run_line_magic('peter', {found[2] or ''!r})"
 
 
 def cell_as_call(line: str, below: list[str]) -> str | None:

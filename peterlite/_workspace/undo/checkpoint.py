@@ -283,8 +283,7 @@ class Checkpoint:
     def _describe_database(self, change: DatabaseChange, changes: Changes) -> None:
         for name, kind in self._database_names(change):
             if change.why_unchecked:
-                changes.unchecked.append(name)
-                changes._reasons[name] = change.why_unchecked
+                changes.add_unchecked(name, change.why_unchecked)
             elif kind == "file":
                 changes._verbs.setdefault(name, "written")
                 changes._details[name] = change.summary

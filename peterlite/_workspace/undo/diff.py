@@ -9,6 +9,7 @@ from itertools import compress, count
 from operator import is_not, ne
 from typing import Any
 
+from ..._system.secrets import redact, redact_cell
 from .. import tables
 from ..changes import CellChange, TableDiff, counted
 from ..introspection import is_a, is_array, is_pandas
@@ -66,6 +67,7 @@ class _PandasTable:
         self.index, self.height = manager.axes[-1], len(manager.axes[-1])
         self.names = list(manager.axes[0]) if manager.ndim == 2 else [series_name]
         self.columns, self.is_series = list(columns_of(manager)), manager.ndim == 1
+        self.label_name = self.index.name
 
     def rows_by_label(self, new: _PandasTable) -> tuple[Any, Any] | str | None:
         """Return the places of the common rows on each side, or why there is no telling.
@@ -130,6 +132,8 @@ class _PandasTable:
 
 class _PolarsTable:
     """Reads the columns of a polars frame or series, whose rows have no labels."""
+
+    label_name = None
 
     def __init__(self, table: Any) -> None:
         self.is_series = not hasattr(table, "get_columns")
@@ -225,6 +229,9 @@ def _table_diff(old: Table, new: Table, edited: set[int]) -> TableDiff:
         return diff
     diff.columns_retyped = [name for name, was, now in pairs if was.dtype != now.dtype]
     rows = old.rows_by_label(new) or _rows_by_position(old, new, pairs)
+    is_by_label = isinstance(rows, tuple) and not isinstance(rows[0], slice)
+    if is_by_label and old.height == new.height and _are_all_equal(old, pairs):
+        rows = slice(None), slice(None)  # only the labels have changed
     if isinstance(rows, str):
         diff.unmatched = rows
         return diff
@@ -257,27 +264,41 @@ def _are_equal(table: Table, old: Any, new: Any) -> bool:
     return table.is_shared(old, new) or not any(table.masks(*part)[0].any() for part in parts)
 
 
+def _are_all_equal(table: Table, pairs: list[Any]) -> bool:
+    return bool(pairs) and all(_are_equal(table, was, now) for _, was, now in pairs)
+
+
 def _rows_by_position(old: Table, new: Table, pairs: list[Any]) -> tuple[slice, slice] | str:
     """Match rows that have no labels, if the columns show that they have kept their places."""
-    common = min(old.height, new.height)
-    rows = slice(common)
-    kept, differing = [], []
-    for _, was, now in pairs if common else ():
-        was, now = was[rows], now[rows]
-        if _are_equal(old, was, now):
-            kept.append(was)
-        else:
-            differing.append((was, now))
+    rows = slice(min(old.height, new.height))
+    kept: list[Any] = []
+    differing: list[Any] = []
+    for _, was, now in pairs if rows.stop else ():
+        (kept if _are_equal(old, was[rows], now[rows]) else differing).append((was, now))
     if old.height != new.height:
-        doubt = "they share no labels, and have moved" if differing else ""
-    elif any(old.hashes([was]).sum() == old.hashes([now]).sum() for was, now in differing):
-        doubt = "they share no labels, and are in another order"
+        has_moved = bool(differing or (rows.stop and not kept))
     else:
-        doubt = ""
+        has_moved = _seem_moved(old, kept, differing)
     # The columns that stayed as they were settle a doubt only if they tell all the rows apart.
-    if doubt and not (kept and len(old.hashes(kept).unique()) == common):
-        return doubt
+    sides = zip(*kept, strict=True)
+    if has_moved and not (kept and all(_are_distinct(old, list(side)) for side in sides)):
+        return "they have no labels, and seem to have moved"
     return rows, rows
+
+
+def _are_distinct(table: Table, columns: list[Any]) -> bool:
+    return len(table.hashes(columns).unique()) == len(columns[0])
+
+
+def _seem_moved(table: Table, kept: list[Any], differing: list[Any]) -> bool:
+    """Tell whether a column has its old values in a new order, or most rows are found elsewhere."""
+    if any(table.hashes([was]).sum() == table.hashes([now]).sum() for was, now in differing):
+        return True
+    if len(differing) < 2 or any(table.masks(was[1:], was[:-1])[0].any() for was, _ in kept):
+        return False
+    before, after = (table.hashes(list(side)).to_list() for side in zip(*differing, strict=True))
+    changed = [now for was, now in zip(before, after, strict=True) if was != now]
+    return 2 * sum(map(set(before).__contains__, changed)) > len(changed)
 
 
 def _count_cells(diff: TableDiff, name: Any, old: Any, new: Any, table: Table, rows: Any) -> None:
@@ -292,13 +313,16 @@ def _count_cells(diff: TableDiff, name: Any, old: Any, new: Any, table: Table, r
             by_column[name] = by_column.get(name, 0) + number
     for place in map(int, table.places(changed)[:_EXAMPLES]):
         row = table.label(place if isinstance(rows, slice) else rows[place])
-        diff.add_example(CellChange(*map(_shown, (row, name, old[place], new[place]))), _EXAMPLES)
+        cells = _shown(old[place], name), _shown(new[place], name)
+        diff.add_example(CellChange(_shown(row, table.label_name), _shown(name), *cells), _EXAMPLES)
 
 
-def _shown(cell: object) -> str:
+def _shown(cell: object, column: object = "") -> str:
+    """Write a cell briefly. A secret is hidden before a cut could make it unrecognisable."""
     text = " ".join(str(cell).split()) or repr(str(cell))
     if isinstance(cell, str) and text != cell:  # only spaces may have changed
         text = repr(str(cell))
+    text = redact(redact_cell(column, text))
     return text if len(text) <= _SHOWN_CELL else f"{text[: _SHOWN_CELL - 3]}..."
 
 

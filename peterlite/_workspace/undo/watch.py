@@ -19,6 +19,7 @@ from ..._core.awaiting import callers_loop
 from ..._core.concurrency import process_lock
 from ..._core.errors import is_ours
 from ..._core.risk import Effect, Risk, effects_of
+from .. import tables
 from ..changes import Changes, TableDiff, is_hidden, shape
 from ..introspection import database_of, globals_of, is_array, is_library, is_pandas, reached
 from .checkpointer import CACHED_FUNCTION, OPAQUE, SCALARS, UNSET, Checkpointer, cannot_save
@@ -170,7 +171,7 @@ class Watch:
         self._budget, self._locks_after = budget, locks_after
         self._snapshot: Snapshot | None = None
         self._probes: dict[str, Unrestorable] = {}
-        self._threads: OtherThreads | None = OtherThreads() if code else None
+        self._threads: OtherThreads | None = OtherThreads() if code or outside else None
         effects = effects_of(risk) if risk else ()
         self._predicted = {e.name: e.level for e in sorted(effects) if e.category == "object_write"}
         outside = imported_objects(self.code) | (outside or {})
@@ -333,6 +334,12 @@ class Watch:
             is_known = name not in self.lost
             self._diffs[name] = data_diff(old, new, self.mutated.get(name, ())) if is_known else ""
         return self._diffs[name]
+
+    def is_rebound_to_equal(self, name: str) -> bool:
+        """Tell whether a table was only replaced by one with the same content, after `compare`."""
+        old, new = self.bindings.get(name, (UNSET, UNSET))
+        is_same_kind = type(old) is type(new) and tables.library(old) is not None
+        return is_same_kind and name not in self.mutated and self.diff(name) == TableDiff()
 
     def receipt(self) -> Changes:
         """Return what the step alone did to variables, after `compare`."""
