@@ -395,8 +395,9 @@ def _database_parts(connection: Any) -> Parts:
             yield Unreadable(error)
     # A second cursor sees neither temporary tables nor registered frames. Before DuckDB 2, a query
     # on the connection itself would discard a result that the user has yet to fetch.
-    is_duckdb = database_of(connection) == "duckdb"
-    if is_duckdb and int(sys.modules["duckdb"].__version__.partition(".")[0]) >= 2:
+    if database_of(connection) == "duckdb" and (
+        connection.description is None or int(sys.modules["duckdb"].__version__.split(".")[0]) >= 2
+    ):
         listing = "SELECT table_name FROM information_schema.tables WHERE table_catalog = 'temp'"
         for (name,) in sorted(connection.sql(listing).fetchall()):
             yield name

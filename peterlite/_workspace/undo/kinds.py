@@ -54,7 +54,10 @@ _INERT_TYPES = (
 )
 _NOT_INERT = ("Event", "_local", "Dictionary", "Writer", "Reader", "File", "Stream", "Buffer")
 # The environment is restored as part of the process.
-_INERT_NAMES = ("_Environ", "_tuplegetter", "SystemRandom", "DuckDBPyRelation", "nb_func")
+_INERT_NAMES = (
+    *("_Environ", "_tuplegetter", "SystemRandom", "DuckDBPyRelation", "nb_func"),
+    "pybind11_detail_function_record",  # then the compiler's name; the `__self__` of a function
+)
 
 
 def _fields(*names: str) -> Callable[[Any], list[Any]]:
@@ -208,7 +211,7 @@ class Kinds:
             return _ENUM_MEMBER
         if library in _INERT_LIBRARIES and kind.__name__.endswith(_NOT_INERT):
             return OPAQUE
-        is_inert = library in _INERT_LIBRARIES or kind.__name__ in _INERT_NAMES
+        is_inert = library in _INERT_LIBRARIES or kind.__name__.startswith(_INERT_NAMES)
         if is_inert or issubclass(kind, _INERT_TYPES) or is_peterlites(kind):
             return None
         if "numpy" in sys.modules or "polars" in sys.modules:
