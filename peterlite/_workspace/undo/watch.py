@@ -91,10 +91,10 @@ def _loop_wait(frames: dict[int, FrameType]) -> tuple[int, FrameType] | None:
     """Return the thread and frame in which the awaiting event loop sleeps, if it does."""
     loop = callers_loop.get()
     for thread, frame in frames.items() if loop else ():
-        while frame.f_back:
-            if frame.f_code.co_name == "select" and frame.f_back.f_locals.get("self") is loop:
+        while caller := frame.f_back:  # read once: a generator's becomes None when it yields
+            if frame.f_code.co_name == "select" and caller.f_locals.get("self") is loop:
                 return thread, frame
-            frame = frame.f_back
+            frame = caller
     return None
 
 
