@@ -75,10 +75,13 @@ def test_the_readme_links_every_page():
     assert [page for page in PAGES[1:] if page.relative_to(ROOT).as_posix() not in readme] == []
 
 
-def test_the_files_that_the_manual_names_exist():
+def test_the_files_that_the_manual_and_the_source_name_exist():
     for page in PAGES:
         for name in re.findall(r"`(_[\w/]+\.py)`", page.read_text("utf-8")):
             assert (PACKAGE / name).is_file(), page
+    for source in PACKAGE.rglob("*.py"):
+        for name in re.findall(r"\bdocs/[\w/-]+\.md", source.read_text("utf-8")):
+            assert (ROOT / name).is_file(), source
 
 
 def test_the_reference_is_current_and_wholly_generated(monkeypatch):

@@ -49,7 +49,7 @@ INTERNAL |= {"McpServer.tools", "McpServer.note", "McpServer.find"}
 FORMATS = {
     "Cassettes": "_replay.format",
     "Blocks": "_features.scripts.block",
-    "Sessions": "_agent.journal",
+    "Sessions, in `.peterlite/sessions/`": "_agent.journal",
     "Undo's copies of files": "_workspace.undo.files",
     "Decisions": "_features.decisions.batch",
     "Harnesses": "_features.coaching.storage",
@@ -118,7 +118,7 @@ def prose(docstring):
     return "\n\n".join(
         f"```text\n{part}\n```"
         if re.search(r"\S  +\S", part)
-        else re.sub(r"docs/([\w-]+\.md)", r"[\1](../\1)", escaped(part))
+        else re.sub(r"docs/([\w/-]+\.md)", r"[\1](../\1)", escaped(part))
         for part in (docstring or "").split("\n\n")
     )
 
@@ -225,7 +225,8 @@ def formats():
     for title, name in FORMATS.items():
         module = importlib.import_module(f"peterlite.{name}")
         yield f"## {title}"
-        yield prose(ast.get_docstring(ast.parse(inspect.getsource(module))))
+        docstring = ast.get_docstring(ast.parse(inspect.getsource(module)))
+        yield prose(docstring.partition("\n\n")[2])  # the first line is about the module
 
 
 def pages():
