@@ -99,7 +99,7 @@ class Job:
         _unseen.pop(self.thread, None)
         return self.error
 
-    def park(self, question: Approval, meter: Meter) -> Allow | Deny:
+    def ask_in_background(self, question: Approval, meter: Meter) -> Allow | Deny:
         """Block the run's thread until its question is answered."""
         return self._approvals.ask(question, meter.cancel, self._wake)
 

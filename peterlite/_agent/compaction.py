@@ -55,10 +55,12 @@ def compact(
     earlier = history.context[: len(history.context) - len(record.messages) + place]
     room = min(conversation.size // (2 if overflowed else 1), conversation.threshold())
     room = max(room * CHARACTERS_PER_TOKEN * 3 // 4, _SMALLEST)
-    trail = ReplayContext()
+    replay_context = ReplayContext()
     prompts = [turn.prompt for turn in history.branch()]
     ask = {"prompt": prompts[-1], "purpose": "compact", "before": prompts[:-1], "place": place}
-    trail.begin(ask | {"conversation": getattr(conversation.trail.bookmark, "id", None)}, None)
+    replay_context.begin(
+        ask | {"conversation": getattr(conversation.replay_context.cursor, "id", None)}, None
+    )
     model = conversation.options.model
     has_summary = any(turn.summaries for turn in history.branch())
     for tries_left in reversed(range(_TRIES)):
@@ -72,7 +74,7 @@ def compact(
         )
         meter.admit()
         try:
-            *_, reply = send(model, request, trail)
+            *_, reply = send(model, request, replay_context)
             break
         except ProviderError as error:
             if not (error.overflow and tries_left):

@@ -48,7 +48,7 @@ def complete(
     chosen = gate.options.model if gate and model is None else resolve(model)
     require_spelled(system, *(message.text for message in messages))
     secrets.remember_environment()
-    trail = ReplayContext()
+    replay_context = ReplayContext()
     ask = {
         "prompt": messages[-1].text,
         "purpose": "complete",
@@ -58,14 +58,14 @@ def complete(
         "tools": selection.signature(),
         "returns": output.schema if output else None,
     }
-    trail.begin(ask, name_if_chosen(chosen))
+    replay_context.begin(ask, name_if_chosen(chosen))
     request = Request(messages, system=system or "", tools=tuple(selection.own.values()))
     if output:
         system = f"{request.system}\n\n{output.instruction}".lstrip()
         request = replace(request, system=system, schema=output.schema)
     if gate:
         gate.meter.admit()
-    for item in send(chosen, request, trail):
+    for item in send(chosen, request, replay_context):
         if isinstance(item, Reply):
             reply = item
         elif item.type == "notice" and item.is_error:

@@ -50,7 +50,7 @@ class Record:
         self.figures: list[Figure] = []
         self.is_team = False  # even if its batch was empty
         self.checkpoint: Checkpoint | None = None
-        self.bookmark: CassetteCursor | None = None
+        self.cursor: CassetteCursor | None = None
 
     @property
     def code(self) -> list[str]:
@@ -150,7 +150,7 @@ class History:
             self._record.unmet, self._record.unverified = theirs.unmet, theirs.unverified
             self._record.caveat = theirs.caveat
             self.mark(theirs.status, theirs.reason)
-            self._record.value, self._record.bookmark = theirs.value, theirs.bookmark
+            self._record.value, self._record.cursor = theirs.value, theirs.cursor
             self._record.incomplete = theirs.incomplete
 
     def move(self, head: Record | None, turns: list[Record], *, forward: bool) -> None:
@@ -238,16 +238,16 @@ class Inbox:
         with self._lock:
             self.waiting.clear()
 
-    def take(self, bookmark: CassetteCursor | None, *, stopping: bool) -> list[str]:
+    def take(self, cursor: CassetteCursor | None, *, stopping: bool) -> list[str]:
         """Take every steer or, if there is none and the run would stop, one follow-up.
 
         Timing differs between runs, so on replay a message arrives where it was recorded.
         """
-        if not (bookmark or self.waiting):
+        if not (cursor or self.waiting):
             return []
         place = ToolCall("", "stop" if stopping else "steer")
         with self._lock:
-            if note := bookmark and bookmark.recall("steer", place):
+            if note := cursor and cursor.recall("steer", place):
                 texts: list[str] = list(note.get("texts", ()))
                 for text in texts:
                     sent = next((pair for pair in self.waiting if pair[0] == text), None)
@@ -256,13 +256,13 @@ class Inbox:
                     else:
                         self._replayed.append(text)
                 return texts
-            due = [p for p in self.waiting if not (bookmark and bookmark.holds_steer(p[0]))]
+            due = [p for p in self.waiting if not (cursor and cursor.holds_steer(p[0]))]
             taken = [pair for pair in due if not pair[1]] or (due[:1] if stopping else [])
             for pair in taken:
                 self.waiting.remove(pair)
         texts = [text for text, _ in taken]
-        if texts and bookmark:
-            bookmark.remember("steer", place, {"texts": texts})
+        if texts and cursor:
+            cursor.remember("steer", place, {"texts": texts})
         return texts
 
 
@@ -339,8 +339,11 @@ class Conversation(Environment):
     def follow_head(self) -> None:
         """After an undo or redo, make the next prompt follow on from the new head."""
         prompts, head = [record.prompt for record in self.history.branch()], self.history.head
-        self.trail.earlier, self.trail.ask = prompts[:-1], {"prompt": prompts[-1]} if head else {}
-        self.trail.bookmark = head.bookmark if head else None
+        self.replay_context.earlier, self.replay_context.ask = (
+            prompts[:-1],
+            {"prompt": prompts[-1]} if head else {},
+        )
+        self.replay_context.cursor = head.cursor if head else None
         self._left = {}
         self.restate()
 

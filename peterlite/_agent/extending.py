@@ -33,15 +33,17 @@ def specs_for(given: Any, given_skills: Any) -> list[Spec]:
     if given_skills is not None:
         with extensions.using([*extensions.active(Spec), *found]):  # a name can be one of theirs
             found += skills.specs_of(given_skills)
-    site: Any = gated.current()
+    tool_context: Any = gated.current()
     if (
-        site
-        and site.schema_filter
-        and site.guard
+        tool_context
+        and tool_context.schema_filter
+        and tool_context.guard
         and any(s not in extensions.active(Spec) for s in found)
     ):
         # Nearly every kind of spec can carry a text to the model.
-        raise site.guard.refuse("Refused: with context='schema', code cannot add extensions.")
+        raise tool_context.guard.refuse(
+            "Refused: with context='schema', code cannot add extensions."
+        )
     return found
 
 

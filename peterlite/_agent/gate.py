@@ -70,7 +70,7 @@ class Environment:
             "folder": self.folder and self.folder / "undo",
         }
         self.inputs = Inputs(self.workspace)
-        self.trail = ReplayContext(self.inputs)
+        self.replay_context = ReplayContext(self.inputs)
         self.outputs = Outputs()
         self.process_state = ProcessState()
         self.schema_filter = SchemaFilter(settings.current()["disclose"])
@@ -112,9 +112,9 @@ class Gate:
     ) -> None:
         """`label` says what the calls are for, such as the prompt."""
         self.environment, self.options = environment, environment.options
-        self.toolbox, self.parent, self.trail = toolbox, parent, environment.trail
+        self.toolbox, self.parent, self.replay_context = toolbox, parent, environment.replay_context
         self.meter: Meter = Meter(self.options.budget, parent.meter if parent else None)
-        self.place: list[str] = [*(parent.place if parent else ()), label]
+        self.labels: list[str] = [*(parent.labels if parent else ()), label]
         self.ancestors: list[Gate] = [parent, *parent.ancestors] if parent else []
         environment.payers = [gate.environment for gate in self.ancestors]
         self.session_id = ""
@@ -129,10 +129,10 @@ class Gate:
         self.answer: Allow | Deny | None = None
         self.planned: Question | None = None  # the code that plan mode last held back
         self.granted_next: Verdict | None = None  # a yes that the next Python step inherits
-        self.park: Callable[[Approval, Meter], Allow | Deny] | None = None  # in the background
-        self.asking: threading.RLock = parent.asking if parent else threading.RLock()
+        self.ask_in_background: Callable[[Approval, Meter], Allow | Deny] | None = None
+        self.question_lock: threading.RLock = parent.question_lock if parent else threading.RLock()
 
-        self.scene: PathContext | None = parent.scene if parent else None
+        self.path_context: PathContext | None = parent.path_context if parent else None
         self.schema_filter = environment.schema_filter if self.options.context == "schema" else None
         self.settings = settings.current()
         with extensions.using(self.options.extensions):
@@ -180,15 +180,15 @@ class Gate:
         for step in open_steps():
             step.handed_back.append(value)
 
-    def rest(self, *, for_good: bool) -> None:
+    def close_run(self, *, final: bool) -> None:
         """Close the checkpoint and stop the clock, once the calls have stopped in any way."""
-        self.is_over = for_good
+        self.is_over = final
         self.meter.stop_clock()
         with extensions.using(self.options.extensions):
             self.checkpoint.finish()
             if self.acts and not self.overlay:
-                ownership.seal(self.workspace, self.value)
-            if for_good and self.options.mode == "plan":  # such as the random state
+                ownership.record_digests(self.workspace, self.value)
+            if final and self.options.mode == "plan":  # such as the random state
                 report = restore([self.checkpoint], Move())
                 self.checkpoint = self.checkpoint.only_what_remains(report)
 
@@ -213,20 +213,20 @@ class Gate:
 
 def current_gate() -> Gate | None:
     """Return the gate whose tool is running here, or started this thread."""
-    site: Any = gated.current()
-    return site.gate if site else None
+    tool_context: Any = gated.current()
+    return tool_context.gate if tool_context else None
 
 
 def parent_gate(*texts: object) -> Gate | None:
     """Return the gate that a new `peter()` call is inside, and check that it may nest there."""
-    site: Any = gated.current()
-    if site is None:
+    tool_context: Any = gated.current()
+    if tool_context is None:
         return None
-    if len(site.gate.place) >= MAX_DEPTH:
+    if len(tool_context.gate.labels) >= MAX_DEPTH:
         raise UsageError(f"peter() calls nest at most {MAX_DEPTH} deep. Do this part directly.")
-    site.end_trial()
-    site.nested_calls += 1
-    if site.guard and site.nested_calls > MAX_CALLS:
+    tool_context.end_trial()
+    tool_context.nested_calls += 1
+    if tool_context.guard and tool_context.nested_calls > MAX_CALLS:
         raise UsageError(
             f"One step makes at most {MAX_CALLS} peter() calls. Use parallel= for many inputs."
         )
@@ -236,8 +236,10 @@ def parent_gate(*texts: object) -> Gate | None:
 
 def require_spelled(*texts: object) -> None:
     """Under context="schema", refuse a prompt that code has computed: it could carry values."""
-    site = gated.current()
-    if not (site and site.schema_filter and site.guard):
+    tool_context = gated.current()
+    if not (tool_context and tool_context.schema_filter and tool_context.guard):
         return
-    if not all(site.schema_filter.spelled(str(text)) for text in texts if text):
-        raise site.guard.refuse("Refused: with context='schema', a prompt must be a plain literal.")
+    if not all(tool_context.schema_filter.spelled(str(text)) for text in texts if text):
+        raise tool_context.guard.refuse(
+            "Refused: with context='schema', a prompt must be a plain literal."
+        )

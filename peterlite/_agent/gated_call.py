@@ -25,7 +25,7 @@ from .._core.schema import Mismatch
 from .._core.tools import Outcome, Tool, checked_arguments, failure, invoke, result_text
 from .._permissions.approval import Allow, Approval, Deny
 from .._permissions.guard import Guard, hide_secret_files, is_housekeeping, loss_effect
-from .._permissions.policy import Verdict, path_context
+from .._permissions.policy import Verdict, current_path_context
 from .._permissions.rules import Attempt
 from .._system import audit, secrets
 from .._tools import gated
@@ -93,7 +93,7 @@ def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall
         effects = tuple(_for_owner(effect, own) for effect in effects_of(risk))
         attempt = Attempt(call.name, effects, str(gate.environment.project), bool(helper))
     except Exception as error:
-        raise Mismatch(f"The call cannot be assessed ({_said(gate, error)}).") from None
+        raise Mismatch(f"The call cannot be assessed ({_error_text(gate, error)}).") from None
     verdict = gate.policy.judge(attempt)
     for policy in gate.policies:
         seen = Approval(
@@ -133,7 +133,7 @@ def _declared(level: int) -> Risk:
     return Risk(level, frozenset({"unlisted"}), (f"is declared as risk level {level} of 4",))
 
 
-def _said(gate: Gate, error: Exception) -> str:
+def _error_text(gate: Gate, error: Exception) -> str:
     return gate.schema_filter.error(error) if gate.schema_filter else str(error)
 
 
@@ -146,10 +146,14 @@ class GatedCall:
     def __init__(self, gate: Gate, call: ToolCall) -> None:
         gate.heed_settings()
         environment = gate.environment
-        gate.scene = gate.scene or path_context(environment.project)
+        gate.path_context = gate.path_context or current_path_context(environment.project)
         self.gate, self.call = gate, call
         cwd = os.getcwd()
-        self.scene = gate.scene if gate.scene.cwd == cwd else gate.scene._replace(cwd=cwd)
+        self.path_context = (
+            gate.path_context
+            if gate.path_context.cwd == cwd
+            else gate.path_context._replace(cwd=cwd)
+        )
         self.workspace, self.meter = gate.workspace, gate.meter
         self.schema_filter = gate.schema_filter
         self.outputs, self.peter = environment.outputs, environment.peter._plain
@@ -167,7 +171,7 @@ class GatedCall:
         self._process_id = os.getpid()
         self._touched_files = False
         self.helpers_level = 0  # the highest risk among the helpers that the code has called
-        self.halted: Question | None = None
+        self.unanswered_question: Question | None = None
         self.is_trial = False  # the code runs before anyone has approved it
         self.needs_approval_first = False  # so the trial was stopped
 
@@ -188,25 +192,25 @@ class GatedCall:
         guard = self.guard
         with audit.watching(None):
             try:
-                judged = check(self.gate, ToolCall(self.call.id, tool.name, arguments), tool)
+                checked = check(self.gate, ToolCall(self.call.id, tool.name, arguments), tool)
             except (Mismatch, Refusal) as problem:
                 raise guard.refuse(str(problem)) if guard else PermissionError(problem) from None
-            if judged.risk.level or tool.recorded or _is_users(tool):
+            if checked.risk.level or tool.recorded or _is_users(tool):
                 self.end_trial()
             if guard:
-                guard.admit(judged.attempt, judged.verdict, judged.call.arguments)
-            self.helpers_level = max(self.helpers_level, judged.risk.level)
+                guard.admit(checked.attempt, checked.verdict, checked.call.arguments)
+            self.helpers_level = max(self.helpers_level, checked.risk.level)
             self.is_repeatable &= not tool.recorded
             # A recorded tool does not run on replay, so what it reads cannot be checked.
             observer = self.keep_file if tool.recorded else self.observe_tool
-            with self.observed(judged, _names_in_reach(self.gate, judged), observer):
+            with self.observed(checked, _names_in_reach(self.gate, checked), observer):
                 if not tool.recorded:
-                    result = awaited(tool.function(**judged.arguments), self.meter.cancel)
-                    return self.did(judged, result)
-                note = _run_recorded(self.gate, self, judged, as_json=True)
+                    result = awaited(tool.function(**checked.arguments), self.meter.cancel)
+                    return self.record_success(checked, result)
+                note = _run_recorded(self.gate, self, checked, as_json=True)
         if note.get("error"):
             raise RefusedError(note.get("text", ""), note.get("code", "failed"))
-        return self.did(judged, json.loads(note["text"]))
+        return self.record_success(checked, json.loads(note["text"]))
 
     def end_trial(self) -> None:
         """Stop code that is only being tried, since it is about to do what cannot be put back."""
@@ -220,17 +224,17 @@ class GatedCall:
         A recorded edit needs approval as any recorded code does.
         """
         edited = replace(call, arguments={**call.arguments, "code": code})
-        if (bookmark := self.gate.trail.bookmark) and not is_recorded:
-            bookmark.remember("edit", call, {"text": code})
-            bookmark.remember("approval", edited, {"approved": True})
-        outcome = self._pass(edited, None, None if is_recorded else Allow())
+        if (cursor := self.gate.replay_context.cursor) and not is_recorded:
+            cursor.remember("edit", call, {"text": code})
+            cursor.remember("approval", edited, {"approved": True})
+        outcome = self._check_and_run(edited, None, None if is_recorded else Allow())
         shown = "(withheld)" if self.schema_filter else code
         outcome.text = f"[The user edited your code. This ran instead:\n{shown}\n]\n{outcome.text}"
         return outcome
 
     def lets(self, effect: Effect) -> bool:
         """Tell whether the rules allow a read without a question."""
-        attempt = Attempt("read", (effect,), self.scene.project)
+        attempt = Attempt("read", (effect,), self.path_context.project)
         return self.gate.policy.judge(attempt, rules_only=True).action == "allow"
 
     def is_live(self) -> bool:
@@ -242,90 +246,98 @@ class GatedCall:
 
     def _handle(self) -> Outcome:
         gate, call = self.gate, self.call
-        stood, answer, gate.question, gate.answer = gate.question, gate.answer, None, None
-        if stood and answer:
-            answer = questions.settle(gate, stood, answer)
-        if stood and stood.so_far:
+        pending, answer, gate.question, gate.answer = gate.question, gate.answer, None, None
+        if pending and answer:
+            answer = questions.settle(gate, pending, answer)
+        if pending and pending.so_far:
             if answer is None:
-                raise questions.stop_at(gate, stood)
-            call = ToolCall(call.id, call.name, stood.approval.input)
-        outcome = self._pass(call, stood, answer)
-        if stood and stood.so_far:
-            outcome = joined(stood.so_far, outcome)
-        if self.halted:
-            raise questions.stop_at(gate, self.halted._replace(so_far=outcome))
+                raise questions.stop_at(gate, pending)
+            call = ToolCall(call.id, call.name, pending.approval.input)
+        outcome = self._check_and_run(call, pending, answer)
+        if pending and pending.so_far:
+            outcome = joined(pending.so_far, outcome)
+        if self.unanswered_question:
+            raise questions.stop_at(gate, self.unanswered_question._replace(so_far=outcome))
         return outcome
 
-    def _pass(self, call: ToolCall, stood: Question | None, answer: Allow | Deny | None) -> Outcome:
+    def _check_and_run(
+        self, call: ToolCall, pending: Question | None, answer: Allow | Deny | None
+    ) -> Outcome:
         gate = self.gate
         try:
-            judged = check(gate, call)
+            checked = check(gate, call)
         except Mismatch as problem:
             return failure("invalid call", f"Nothing was run. {problem}")
         except Refusal as problem:
             return self.refused(call, str(problem))
-        bookmark = gate.trail.bookmark if answer is None and judged.tool.name == "python" else None
-        if bookmark and (edit := bookmark.recall("edit", judged.call)):
-            return self.run_edit(judged.call, edit.get("text", ""), is_recorded=True)
-        verdict, self.attempt = judged.verdict, judged.attempt
+        cursor = (
+            gate.replay_context.cursor if answer is None and checked.tool.name == "python" else None
+        )
+        if cursor and (edit := cursor.recall("edit", checked.call)):
+            return self.run_edit(checked.call, edit.get("text", ""), is_recorded=True)
+        verdict, self.attempt = checked.verdict, checked.attempt
         if verdict.action == "deny":
-            if gate.policy.mode == "plan" and not verdict.rules and judged.tool is PYTHON:
-                gate.planned = questions.before(gate, judged)
+            if gate.policy.mode == "plan" and not verdict.rules and checked.tool is PYTHON:
+                gate.planned = questions.before(gate, checked)
             return self.refused(
                 call, gate.policy.refusal(verdict, schema_only=bool(self.schema_filter))
             )
-        if stood and isinstance(answer, Allow) and stood.approval.input != judged.call.arguments:
+        if (
+            pending
+            and isinstance(answer, Allow)
+            and pending.approval.input != checked.call.arguments
+        ):
             answer = None  # a hook has changed it since
-        answer = answer or questions.recalled(gate, judged.call)
-        if answer is None and judged.tool in FILE_TOOLS:
-            judged = self._with_any_loss(judged)
-        if answer is None and can_be_tried(gate, judged):
-            outcome = PythonCall(self, judged, None, is_trial=True).run()
+        answer = answer or questions.recalled(gate, checked.call)
+        if answer is None and checked.tool in FILE_TOOLS:
+            checked = self._with_any_loss(checked)
+        if answer is None and can_be_tried(gate, checked):
+            outcome = PythonCall(self, checked, None, is_trial=True).run()
             if not self.needs_approval_first:
                 return outcome
             self.needs_approval_first = False
-        if answer is None and judged.verdict.action == "ask":
-            question = questions.before(gate, judged)
+        if answer is None and checked.verdict.action == "ask":
+            question = questions.before(gate, checked)
             if (answer := questions.put(gate, question)) is None:
                 raise questions.stop_at(gate, question)
         if isinstance(answer, Deny):
             return self.refused(call, f"Refused by the user. {answer.reason}".strip())
-        if answer and answer.code not in (None, judged.arguments.get("code")):
-            return self.run_edit(judged.call, answer.code)
-        if judged.tool is PYTHON:
-            return PythonCall(self, judged, stood if answer else None).run()
-        if judged.tool.recorded:
-            with self._observed_if_users(judged):
-                note = _run_recorded(self.gate, self, judged, as_json=False)
+        if answer and answer.code not in (None, checked.arguments.get("code")):
+            return self.run_edit(checked.call, answer.code)
+        if checked.tool is PYTHON:
+            return PythonCall(self, checked, pending if answer else None).run()
+        if checked.tool.recorded:
+            with self._observed_if_users(checked):
+                note = _run_recorded(self.gate, self, checked, as_json=False)
             text = note.get("text", "")
             return (
                 failure(note["error"], text)
                 if note.get("error")
-                else self.did(judged, Outcome(text, {"value": text}))
+                else self.record_success(checked, Outcome(text, {"value": text}))
             )
-        is_known = judged.tool in BUILT_IN.values() and not judged.risk.level
+        is_known = checked.tool in BUILT_IN.values() and not checked.risk.level
         is_watched = not is_known or (call.name == "read" and self.inputs.is_watching)
-        reach = _names_in_reach(gate, judged)
-        with self.observed(judged, reach, self.observe_tool if is_watched else None):
-            return self.did(judged, run_tool(gate, judged))
+        reach = _names_in_reach(gate, checked)
+        with self.observed(checked, reach, self.observe_tool if is_watched else None):
+            return self.record_success(checked, run_tool(gate, checked))
 
-    def _observed_if_users(self, judged: CheckedCall) -> AbstractContextManager[object]:
+    def _observed_if_users(self, checked: CheckedCall) -> AbstractContextManager[object]:
         """Watch what a recorded tool changes, unless it only passes the call to a server."""
-        if not _is_users(judged.tool):
+        if not _is_users(checked.tool):
             return nullcontext()
-        return self.observed(judged, _names_in_reach(self.gate, judged), self.keep_file)
+        return self.observed(checked, _names_in_reach(self.gate, checked), self.keep_file)
 
-    def did(self, judged: CheckedCall, result: T) -> T:
+    def record_success(self, checked: CheckedCall, result: T) -> T:
         """Note in this gate and its ancestors that a call has succeeded, and pass `result` on."""
         if not (isinstance(result, Outcome) and result.is_error):
             for gate in (self.gate, *self.gate.ancestors):
-                gate.acts.append(judged.attempt)
+                gate.acts.append(checked.attempt)
         return result
 
     @contextmanager
     def observed(
         self,
-        judged: CheckedCall,
+        checked: CheckedCall,
         code: str | None,
         observer: audit.Observer | None,
         *,
@@ -333,10 +345,10 @@ class GatedCall:
     ) -> Iterator[ObservedStep | None]:
         """Run a block inside a checkpoint. What a sub-agent does is its ancestors' to undo too."""
         gate = self.gate
-        hide_secret_files(judged.attempt.effects)
-        tool = judged.tool
-        outside = _shared_with_own(gate, judged)
-        if _is_users(tool) and not reads_only(judged.risk):
+        hide_secret_files(checked.attempt.effects)
+        tool = checked.tool
+        outside = _shared_with_own(gate, checked)
+        if _is_users(tool) and not reads_only(checked.risk):
             outside[f"tool {tool.name}"] = tool.function
         # The host must not look at the paths that a stranger's code names.
         is_in_worker = tool.name == "python" and not gate.options.sandbox
@@ -345,19 +357,19 @@ class GatedCall:
             is_rated_by_user=bool(extensions.active(RiskRule)),
             is_background=gate.is_background,
             has_siblings=bool(gate.parent and gate.overlay),
-            connections=_connections_of(judged),
-            own=judged.own,
+            connections=_connections_of(checked),
+            own=checked.own,
             outside=outside,
-            code_elsewhere=str(judged.arguments.get("code", "")) if is_in_worker else "",
+            code_elsewhere=str(checked.arguments.get("code", "")) if is_in_worker else "",
         )
         ancestors = [ancestor.checkpoint for ancestor in gate.ancestors]
         with (
             audit.installed() if observer else nullcontext(),
-            gate.checkpoint.step(code, judged.risk, (), conditions, ancestors) as step,
+            gate.checkpoint.step(code, checked.risk, (), conditions, ancestors) as step,
             audit.watching(observer),
         ):
             yield step
-        if self._touched_files or judged.risk.level > 1 or step.native_writes:
+        if self._touched_files or checked.risk.level > 1 or step.native_writes:
             gate.environment.record_checkpoint()
 
     def observe(self, kind: str, target: Any) -> None:
@@ -381,7 +393,7 @@ class GatedCall:
         self.keep_file(kind, target)
 
     def _is_housekeeping(self, kind: str, target: Any) -> bool:
-        return is_housekeeping(kind, target, self.scene.home)
+        return is_housekeeping(kind, target, self.path_context.home)
 
     def _note_input(self, kind: str, target: Any) -> None:
         if self.inputs.is_watching and not self._is_housekeeping(kind, target):
@@ -401,29 +413,31 @@ class GatedCall:
         if kind in ("write", "delete") and self.guard and gate.policy.mode != "yolo":
             unsaved = gate.checkpoint.unsaved_file(target, tree=kind == "delete")
             if unsaved:
-                self.guard.confirm_loss(loss_effect(*unsaved, self.scene.project))
+                self.guard.confirm_loss(loss_effect(*unsaved, self.path_context.project))
 
-    def _with_any_loss(self, judged: CheckedCall) -> CheckedCall:
+    def _with_any_loss(self, checked: CheckedCall) -> CheckedCall:
         """Turn a file tool's call into a question if undo can keep no copy of the file."""
-        for effect in judged.attempt.effects if self.gate.policy.mode != "yolo" else ():
+        if self.gate.policy.mode == "yolo":
+            return checked
+        for effect in checked.attempt.effects:
             why = self.gate.checkpoint.try_copy(effect.path) if effect.level > 1 else ""
             if why:
-                loss = loss_effect(effect.path, why, self.scene.project)
-                verdict = judged.verdict._replace(action="ask", effects=(loss,), by_policy=True)
-                return judged._replace(risk=summed([effect, loss]), verdict=verdict)
-        return judged
+                loss = loss_effect(effect.path, why, self.path_context.project)
+                verdict = checked.verdict._replace(action="ask", effects=(loss,), by_policy=True)
+                return checked._replace(risk=summed([effect, loss]), verdict=verdict)
+        return checked
 
     def ask_midway(
         self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
     ) -> Allow | Deny | None:
-        """Ask about what running code is doing. None if nobody is there: see `halted`."""
+        """Ask about what running code is doing. Returns None if nobody is there."""
         self.end_trial()
         return self.ask(questions.midway(self.gate, self.call, attempt, verdict, arguments))
 
     def ask(self, question: Question) -> Allow | Deny | None:
         """Get the answer from the cassette or a person. Without one, halt at the question."""
         answer = questions.recalled(self.gate, question.about) or questions.put(self.gate, question)
-        self.halted = self.halted if answer else question
+        self.unanswered_question = self.unanswered_question if answer else question
         return answer
 
     def refused(self, call: ToolCall, why: str) -> Outcome:
@@ -446,17 +460,17 @@ _SEARCHED = 2000  # objects
 
 
 def _run_recorded(
-    gate: Gate, site: ToolContext, judged: CheckedCall, *, as_json: bool
+    gate: Gate, context: ToolContext, checked: CheckedCall, *, as_json: bool
 ) -> dict[str, Any]:
     """Return a call's result from the cassette, or run the call and record it.
 
     For code (`as_json`), a live result keeps the secrets that the cassette's copy loses.
     """
-    call, bookmark = judged.call, gate.trail.bookmark
-    if (note := recorded_result(bookmark, call, required=True)) is None:
-        earlier = len(site.remarks)
-        outcome = run_tool(gate, judged, as_json=as_json)
-        site.images += outcome.images
+    call, cursor = checked.call, gate.replay_context.cursor
+    if (note := recorded_result(cursor, call, required=True)) is None:
+        earlier = len(context.remarks)
+        outcome = run_tool(gate, checked, as_json=as_json)
+        context.images += outcome.images
         is_for_code = as_json and not outcome.is_error
         text = (
             secrets.redact_within_json(outcome.text)
@@ -467,12 +481,12 @@ def _run_recorded(
         note = {
             name: found[name] for name in ("text", "error", "code") if found.get(name) is not None
         }
-        if remarks := site.remarks[earlier:]:
+        if remarks := context.remarks[earlier:]:
             note["texts"] = [secrets.redact(remark) for remark in remarks]
-        if bookmark:
-            bookmark.remember("result", call, note)
+        if cursor:
+            cursor.remember("result", call, note)
         return {**note, "text": outcome.text} if is_for_code else note
-    site.remarks += note.get("texts", ())
+    context.remarks += note.get("texts", ())
     is_data = as_json and call.name.count("__") > 1  # an MCP tool's, rather than a page of help
     if is_data and not note.get("error") and (mark := secrets.MARK.search(note.get("text", ""))):
         gate.caveat = (
@@ -488,12 +502,12 @@ def _is_users(tool: Tool) -> bool:
     return not (code and is_ours(code.co_filename))
 
 
-def _names_in_reach(gate: Gate, judged: CheckedCall) -> str | None:
+def _names_in_reach(gate: Gate, checked: CheckedCall) -> str | None:
     """Return the names that a user's tool can change, as code for its checkpoint to read.
 
     Steps that enclose a sub-agent are told here, since no overlay keeps a tool from their objects.
     """
-    tool = judged.tool
+    tool = checked.tool
     if not _is_users(tool):
         return None
     for step in open_steps():
@@ -506,17 +520,17 @@ def _names_in_reach(gate: Gate, judged: CheckedCall) -> str | None:
     return "\n".join(used_by(tool.function, gate.workspace)) or None
 
 
-def _shared_with_own(gate: Gate, judged: CheckedCall) -> dict[str, Any]:
+def _shared_with_own(gate: Gate, checked: CheckedCall) -> dict[str, Any]:
     """Return the variables that may share parts with those of its own that the code changes."""
-    changed = (e.name for e in effects_of(judged.risk) if e.in_place and e.name in judged.own)
-    sources = {source for name in changed for source in judged.own[name].sources}
+    changed = (e.name for e in effects_of(checked.risk) if e.in_place and e.name in checked.own)
+    sources = {source for name in changed for source in checked.own[name].sources}
     return {name: gate.workspace[name] for name in sorted(sources) if name in gate.workspace}
 
 
-def _connections_of(judged: CheckedCall) -> list[Any]:
+def _connections_of(checked: CheckedCall) -> list[Any]:
     """List the database connections that a user's tool holds, in a variable or not."""
-    function = judged.tool.function
-    if not _is_users(judged.tool) or not {"sqlite3", "duckdb"} & sys.modules.keys():
+    function = checked.tool.function
+    if not _is_users(checked.tool) or not {"sqlite3", "duckdb"} & sys.modules.keys():
         return []
     from .._workspace.undo.graph import walk
     from .._workspace.undo.kinds import Kinds
@@ -524,11 +538,11 @@ def _connections_of(judged: CheckedCall) -> list[Any]:
     return [obj for obj, _ in islice(walk([function], Kinds({})), _SEARCHED) if database_of(obj)]
 
 
-def run_tool(gate: Gate, judged: CheckedCall, *, as_json: bool = False) -> Outcome:
+def run_tool(gate: Gate, checked: CheckedCall, *, as_json: bool = False) -> Outcome:
     """Call a tool's function, and turn its result or error into an Outcome."""
-    on_result = functools.partial(_succeeded, gate, judged.tool, as_json)
-    on_error = functools.partial(_failed, gate, judged.tool, as_json)
-    return invoke(judged.tool, judged.arguments, on_result, on_error, gate.meter.cancel)
+    on_result = functools.partial(_succeeded, gate, checked.tool, as_json)
+    on_error = functools.partial(_failed, gate, checked.tool, as_json)
+    return invoke(checked.tool, checked.arguments, on_result, on_error, gate.meter.cancel)
 
 
 def _failed(gate: Gate, tool: Tool, as_json: bool, error: BaseException) -> Outcome:

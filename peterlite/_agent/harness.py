@@ -98,7 +98,11 @@ class Call:
     def preview(self) -> Request:
         """Return the first request that the call would send."""
         with audit.watching(None):
-            return _optional.team_plan(self).preview() if self.is_team else self.opening().request()
+            return (
+                _optional.team_plan(self).preview()
+                if self.is_team
+                else self.prepare_prompt().request()
+            )
 
     def make_async(self) -> Coroutine[Any, Any, Session]:
         """Carry the call out on a thread. No block in a script stands in for it."""
@@ -151,18 +155,18 @@ class Call:
                 agent = turn.conversation.agent
                 self.parent.checkpoint.denied += [f"{agent}: {x}" for x in turn.checkpoint.denied]
 
-    def open(self, kind: type[Turn] = Turn, opening: PreparedPrompt | None = None) -> Turn:
+    def open(self, kind: type[Turn] = Turn, prepared: PreparedPrompt | None = None) -> Turn:
         """Add the prompt to the history, without sending anything."""
         session = self.session
         with session._alone(), audit.watching(None):
-            opening = opening or self.opening()
+            prepared = prepared or self.prepare_prompt()
             if not self.parent:
                 session._keep()
             session._abandon()
             session._job = None
-            return session._open(opening, self.parent, kind)
+            return session._open(prepared, self.parent, kind)
 
-    def opening(self) -> PreparedPrompt:
+    def prepare_prompt(self) -> PreparedPrompt:
         """Prepare the prompt."""
         return PreparedPrompt(
             self.session._conversation,

@@ -222,7 +222,7 @@ def loads(text: str) -> tuple[str | None, History]:
     return id if re.fullmatch("[0-9a-f]{12}", id) else None, history
 
 
-def take_up(conversation: Conversation) -> None:
+def prepare_loaded(conversation: Conversation) -> None:
     """Prepare a conversation whose history was loaded for its next prompt. No call is run."""
     _close_cut_turn(conversation.history)
     conversation.notes.append(_missing_note(conversation.history, conversation.workspace))

@@ -139,7 +139,7 @@ class Options:
         kept = {*self.tools.built_in, *self.tools.own}
         found = {
             "sandbox": self.sandbox and self.sandbox.memory_mb,
-            "rules": [[rule.effect, rule.text] for rule in rules if rule.effect != "allow"],
+            "rules": [[rule.action, rule.text] for rule in rules if rule.action != "allow"],
             "without": [name for name in BUILT_IN if name not in kept],
         }
         return {name: value for name, value in found.items() if value}

@@ -100,7 +100,7 @@ class PreparedPrompt:
         conversation.held_back, conversation.compact_at = None, self._settings["compact_at"]
         conversation.workspace.update(self.attached)
         if not within:
-            ownership.take_up(conversation.workspace, self.attached)
+            ownership.give_to_user(conversation.workspace, self.attached)
         if options.returns and "__spec__" not in conversation.workspace:  # not a module's globals
             for name, kind in options.returns.classes.items():
                 conversation.workspace.setdefault(name, kind)
@@ -131,7 +131,7 @@ class PreparedPrompt:
             "schema": bool(self._filter),
             "within": within,
         }
-        conversation.trail.begin(ask, model)
+        conversation.replay_context.begin(ask, model)
 
     def _choose_tools_and_sections(self) -> None:
         conversation = self._conversation

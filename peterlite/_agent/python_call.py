@@ -22,7 +22,7 @@ from .._system import audit
 from .._tools.python import PYTHON, CodeOutcome
 from .._workspace import ownership
 from .._workspace.timeouts import interruptible, uninterrupted
-from .._workspace.undo import ObservedStep, foreseen
+from .._workspace.undo import ObservedStep, irreversible_effects
 from .._workspace.undo.reach import words
 from .._workspace.undo.step import HeldChanges
 from .._workspace.undo.watch import used_by_workers
@@ -71,16 +71,16 @@ def changed_names(risk: Risk) -> set[str]:
     return {e.name for e in effects_of(risk) if e.category == "object_write" and e.level > 1}
 
 
-def can_be_tried(gate: Gate, judged: CheckedCall) -> bool:
+def can_be_tried(gate: Gate, checked: CheckedCall) -> bool:
     """Tell whether a call would ask only because it may change objects that can be put back."""
-    verdict = judged.verdict
-    if judged.tool is not PYTHON or verdict.action != "ask" or verdict.rules or verdict.by_policy:
+    verdict = checked.verdict
+    if checked.tool is not PYTHON or verdict.action != "ask" or verdict.rules or verdict.by_policy:
         return False
     # Putting objects back could wipe what the user's code does to them meanwhile.
-    if gate.is_background or used_by_workers(gate.workspace, changed_names(judged.risk)):
+    if gate.is_background or used_by_workers(gate.workspace, changed_names(checked.risk)):
         return False
-    return all(map(_stakes_only_objects, judged.attempt.effects)) and not foreseen(
-        gate.workspace, judged.arguments["code"], judged.risk
+    return all(map(_stakes_only_objects, checked.attempt.effects)) and not irreversible_effects(
+        gate.workspace, checked.arguments["code"], checked.risk
     )
 
 
@@ -92,35 +92,35 @@ def _stakes_only_objects(effect: Effect) -> bool:
 
 
 class PythonCall:
-    """Runs one piece of code. `stood` is the question about it that just had a yes, if any."""
+    """Runs one piece of code. `pending` is the question about it that just had a yes, if any."""
 
     def __init__(
         self,
-        site: GatedCall,
-        judged: CheckedCall,
-        stood: Question | None,
+        tool_context: GatedCall,
+        checked: CheckedCall,
+        pending: Question | None,
         *,
         is_trial: bool = False,
     ) -> None:
-        self._site, self._gate, self._judged = site, site.gate, judged
-        self._code: str = judged.arguments["code"]
-        self._stood, self._is_trial = stood, is_trial
-        self._granted = stood.verdict if stood else site.gate.granted_next
-        site.gate.granted_next = None
+        self._tool_context, self._gate, self._checked = tool_context, tool_context.gate, checked
+        self._code: str = checked.arguments["code"]
+        self._pending, self._is_trial = pending, is_trial
+        self._granted = pending.verdict if pending else tool_context.gate.granted_next
+        tool_context.gate.granted_next = None
 
     def run(self) -> Outcome:
         """Run the code, at most once for good, and return what the model is to be told."""
-        stood, held = self._stood, None
-        if stood and stood.held:
-            held = self._still_valid(stood.held)
-        if stood and not (held or stood.can_repeat):
+        pending, held = self._pending, None
+        if pending and pending.held:
+            held = self._still_valid(pending.held)
+        if pending and not (held or pending.can_repeat):
             return self._hand_over(Outcome("", {}))
         while True:
             with interruptible(), uninterrupted():
                 run = self._run_once(held)
                 if not run.is_taken_back:
                     self._record(run)
-            if self._site.needs_approval_first:
+            if self._tool_context.needs_approval_first:
                 return self._after_trial(run)
             if run.verdict is None or run.outcome.raises:
                 return self._after_halt(run)
@@ -139,12 +139,12 @@ class PythonCall:
 
     def _run_once(self, held: HeldResult | None) -> _CodeRun:
         """Run the code, or apply its `held` result, and put that back if it may not stand."""
-        site, gate, judged = self._site, self._gate, self._judged
-        guard = site.guard = self._guard()
+        tool_context, gate, checked = self._tool_context, self._gate, self._checked
+        guard = tool_context.guard = self._guard()
         if self._granted:
-            risk = summed([*effects_of(judged.risk), *self._granted.effects, _MAY_WRITE])
-            judged = judged._replace(risk=risk)
-        notes = gate.overlay.prepare(self._code, judged.risk) if gate.overlay and not held else []
+            risk = summed([*effects_of(checked.risk), *self._granted.effects, _MAY_WRITE])
+            checked = checked._replace(risk=risk)
+        notes = gate.overlay.prepare(self._code, checked.risk) if gate.overlay and not held else []
         # Code that catches errors could swallow the one from a lock, and go on wrongly.
         may_lock = not {"except", "suppress"}.intersection(words(self._code))
         process_state = gate.environment.process_state
@@ -152,52 +152,52 @@ class PythonCall:
         try:
             with (
                 audit.installed(),
-                site.observed(judged, self._code, None, may_lock=may_lock) as step,
+                tool_context.observed(checked, self._code, None, may_lock=may_lock) as step,
             ):
                 if held:
                     run = _CodeRun(self._apply(held), guard)
                 else:
-                    outcome = self._execute(judged, step)
+                    outcome = self._execute(checked, step)
                     outcome.text = "\n".join([outcome.text, *notes])
                     run = self._review(outcome, guard, step)
                 if step and not (run.is_taken_back or run.changes):
                     self._report(run.outcome, step)
         finally:
-            guard.ask, site.is_trial = None, False
+            guard.ask, tool_context.is_trial = None, False
         if run.changes:
-            made = process_state.saved(), site.images, site.figures
+            made = process_state.saved(), tool_context.images, tool_context.figures
             run = run._replace(
                 held=HeldResult(run.changes, run.outcome, *made, self._granted, self._is_trial)
             )
         if run.is_taken_back or run.changes:
             process_state.restore(before)
-            site.images, site.figures = [], []
+            tool_context.images, tool_context.figures = [], []
         return run
 
-    def _execute(self, judged: CheckedCall, step: ObservedStep | None) -> CodeOutcome:
+    def _execute(self, checked: CheckedCall, step: ObservedStep | None) -> CodeOutcome:
         gate = self._gate
-        may_set_options = not judged.risk.categories.isdisjoint({"session", "unlisted"})
+        may_set_options = not checked.risk.categories.isdisjoint({"session", "unlisted"})
         own_state = gate.environment.process_state.applied(
             shown=step.watch.unsaved() if step else (),
             is_shared=gate.is_background and not may_set_options,
             keeps_figures=gate.policy.mode != "plan",
         )
-        self._site.is_trial = self._is_trial
-        with own_state, audit.watching(self._site.observe):
-            outcome: CodeOutcome = PYTHON.function(**judged.arguments)
+        self._tool_context.is_trial = self._is_trial
+        with own_state, audit.watching(self._tool_context.observe):
+            outcome: CodeOutcome = PYTHON.function(**checked.arguments)
         return outcome
 
     def _apply(self, held: HeldResult) -> CodeOutcome:
         held.changes.apply()
         self._gate.environment.process_state.restore(held.process_state)
-        self._site.images, self._site.figures = held.images, held.figures
+        self._tool_context.images, self._tool_context.figures = held.images, held.figures
         return held.outcome
 
     def _report(self, outcome: CodeOutcome, step: ObservedStep) -> None:
         """Note whose the variables now are, and tell the model what changed in data and files."""
         watch, context = step.watch, self._gate.options.context
         step.compare()
-        ownership.note_step(watch, self._judged.own)
+        ownership.note_step(watch, self._checked.own)
         changed = watch.changed_besides(()) if context == "summary" else []
         users = [name for name in changed if name not in watch.own][:_MOST_DIFFS]
         lines = [f"[{name}: {diff}]" for name in users if (diff := watch.diff(name))]
@@ -207,24 +207,26 @@ class PythonCall:
             outcome.text = "\n".join([outcome.text, *lines]).removeprefix("(no output)\n")
 
     def _guard(self) -> Guard:
-        site, gate, verdict = self._site, self._gate, self._judged.verdict
+        tool_context, gate, verdict = self._tool_context, self._gate, self._checked.verdict
         guard = Guard(
             gate.policy,
-            site.scene,
+            tool_context.path_context,
             gate.environment.scratch,
-            site.ask_midway,
+            tool_context.ask_midway,
             schema_only=bool(gate.schema_filter),
         )
         settled = (effect for effect in self._let_through() if effect not in verdict.deferred)
-        guard.clear(settled, verdict if verdict.action == "ask" and not self._is_trial else None)
+        guard.mark_allowed(
+            settled, verdict if verdict.action == "ask" and not self._is_trial else None
+        )
         if self._granted and self._granted.action == "ask":
-            guard.clear(self._granted.effects, self._granted)
+            guard.mark_allowed(self._granted.effects, self._granted)
         return guard
 
     def _let_through(self) -> list[Effect]:
         """List the predicted effects that the policy or a person has allowed."""
-        unasked = self._judged.verdict.effects if self._is_trial else ()
-        return [effect for effect in self._judged.attempt.effects if effect not in unasked]
+        unasked = self._checked.verdict.effects if self._is_trial else ()
+        return [effect for effect in self._checked.attempt.effects if effect not in unasked]
 
     def _review(self, outcome: CodeOutcome, guard: Guard, step: ObservedStep | None) -> _CodeRun:
         """Decide whether what the code did may stand, and put it back if not."""
@@ -232,16 +234,20 @@ class PythonCall:
             return _CodeRun(outcome, guard)
         step.compare()
         is_repeatable = (
-            self._site.is_repeatable and not self._site.nested_calls and step.can_take_back
+            self._tool_context.is_repeatable
+            and not self._tool_context.nested_calls
+            and step.can_take_back
         )
         is_halted = outcome.evidence["error"] == "Halted"
-        if self._site.needs_approval_first or (
+        if self._tool_context.needs_approval_first or (
             is_halted and not outcome.can_resume and is_repeatable
         ):
             return _CodeRun(outcome, guard, None, step.take_back())
         effects = self._unapproved(step)
         hit_lock = step.has_locks and outcome.hit_read_only
-        if hit_lock and foreseen(self._gate.workspace, self._code, summed([_MAY_WRITE])):
+        if hit_lock and irreversible_effects(
+            self._gate.workspace, self._code, summed([_MAY_WRITE])
+        ):
             effects += [Effect(2, "object_write", "changes data that might not be put back")]
         verdict = guard.judge_observed(effects)
         # An overlay copies only what is predicted to change, so this was the parent's object.
@@ -257,12 +263,12 @@ class PythonCall:
     def _unapproved(self, step: ObservedStep) -> list[Effect]:
         """List what the step was seen to do that the gate was not told of beforehand."""
         allowed = [*self._let_through(), *(self._granted.effects if self._granted else ())]
-        foreseen_names = changed_names(summed(allowed))
-        names = step.watch.changed_besides(foreseen_names)
+        predicted = changed_names(summed(allowed))
+        names = step.watch.changed_besides(predicted)
         if any(rule.pattern.kind == "var" for rule in self._gate.policy.granted):
             # "Always" for one variable does not extend to another that it has come to share with.
             sharing = [name for name in step.watch.changed_besides(()) if name not in names]
-            names += [name for name in sharing if name not in foreseen_names]
+            names += [name for name in sharing if name not in predicted]
         if any(e.category in ("unlisted", "dynamic") and e.level > 1 for e in allowed):
             names = []  # code that might do anything has been let through as such
         effects = [
@@ -270,46 +276,48 @@ class PythonCall:
             for name in names
             if not (self._is_own(name, step) or step.watch.is_rebound_to_equal(name))
         ]
-        if step.is_reading and not self._site.helpers_level:
+        if step.is_reading and not self._tool_context.helpers_level:
             for change in (change for change in step.database_changes if change.is_certain):
                 effects.append(
                     Effect(2, "file_write", "changes a database", sql="*", path=change.path)
                 )
         for path in step.native_writes:
             action = "write" if os.path.lexists(path) else "delete"
-            effects.append(file_effect(action, path, self._site.scene))  # type: ignore[arg-type]
+            effects.append(file_effect(action, path, self._tool_context.path_context))  # type: ignore[arg-type]
         return effects
 
     def _is_own(self, name: str, step: ObservedStep) -> bool:
         """Tell whether what the step did to a variable is the agent's own affair."""
-        entry = self._judged.own.get(name)
+        entry = self._checked.own.get(name)
         return entry is not None and not (entry.is_handed_back and name in step.watch.mutated)
 
     def _settle(self, run: _CodeRun, verdict: Verdict) -> Outcome | None:
         """Get approval for what was put back. Without it, return what to tell the model."""
-        site, gate, call = self._site, self._gate, self._judged.call
+        tool_context, gate, call = self._tool_context, self._gate, self._checked.call
         if verdict.action == "deny":
             why = gate.policy.refusal(verdict, schema_only=bool(gate.schema_filter))
-            return site.refused(call, f"{why} {_PUT_BACK}")
+            return tool_context.refused(call, f"{why} {_PUT_BACK}")
         if verdict.action == "ask":
             question = self._question(run, verdict)
-            answer = site.ask(question)
+            answer = tool_context.ask(question)
             if answer is None and self._is_trial and run.is_taken_back:
                 raise questions.stop_at(gate, question)
             if answer is None:
                 return self._wait(self._code, run, can_repeat=run.is_taken_back)
             if isinstance(answer, Deny):
                 refusal = f"Refused by the user. {answer.reason}".strip()
-                return site.refused(call, refusal if self._is_trial else f"{refusal}\n{_PUT_BACK}")
+                return tool_context.refused(
+                    call, refusal if self._is_trial else f"{refusal}\n{_PUT_BACK}"
+                )
             if answer.code is not None and answer.code != self._code:
-                return site.run_edit(call, answer.code)
+                return tool_context.run_edit(call, answer.code)
             self._is_trial = False
         self._granted = _together(self._granted, verdict)
         return None
 
     def _question(self, run: _CodeRun, verdict: Verdict) -> Question:
-        attempt = Attempt("python", verdict.effects, self._site.scene.project)
-        question = questions.midway(self._gate, self._judged.call, attempt, verdict, None)
+        attempt = Attempt("python", verdict.effects, self._tool_context.path_context.project)
+        question = questions.midway(self._gate, self._checked.call, attempt, verdict, None)
         changes = run.changes.receipt if run.changes else None
         approval = replace(question.approval, changes=changes, is_editable=run.is_taken_back)
         return question._replace(approval=approval, held=run.held)
@@ -319,19 +327,19 @@ class PythonCall:
         if run.is_taken_back:
             self._gate.granted_next = self._granted
             return run.outcome
-        self._site.needs_approval_first = False
+        self._tool_context.needs_approval_first = False
         return self._hand_over(run.outcome)
 
     def _after_halt(self, run: _CodeRun) -> Outcome:
         """If the code stopped at a question that nobody could answer, say how it is to go on."""
-        site, outcome, guard = self._site, run.outcome, run.guard
-        if site.halted and outcome.evidence["error"] == "Halted":
+        tool_context, outcome, guard = self._tool_context, run.outcome, run.guard
+        if tool_context.unanswered_question and outcome.evidence["error"] == "Halted":
             if run.is_taken_back:
                 return self._wait(self._code, run, can_repeat=True)
             self._wait(outcome.step.rest, run, can_repeat=outcome.can_resume)
-        elif site.halted:  # on a thread, whose end the code did not wait for
+        elif tool_context.unanswered_question:  # on a thread, whose end the code did not wait for
             guard.refuse("Refused: an action needed approval, and there was nobody to ask.")
-            site.halted = None
+            tool_context.unanswered_question = None
         self._gate.checkpoint.denied.extend(guard.refusals)
         unseen = [f"[{why}]" for why in guard.refusals if why not in outcome.text]
         if outcome.raises and run.is_taken_back:
@@ -342,10 +350,10 @@ class PythonCall:
 
     def _wait(self, code: str, run: _CodeRun, *, can_repeat: bool) -> Outcome:
         """Leave the gate standing at its question, with the `code` that a yes will run."""
-        question = self._site.halted
+        question = self._tool_context.unanswered_question
         assert question
-        arguments = {**self._judged.call.arguments, "code": code}
-        self._site.halted = question._replace(
+        arguments = {**self._checked.call.arguments, "code": code}
+        self._tool_context.unanswered_question = question._replace(
             approval=replace(question.approval, tool="python", input=arguments),
             verdict=_together(self._granted, question.verdict),
             can_repeat=can_repeat,
@@ -360,15 +368,17 @@ class PythonCall:
         return failure("stopped", f"{so_far.text}\n{NOT_REPEATED}".strip())
 
     def _record(self, run: _CodeRun) -> None:
-        site, gate, step = self._site, self._gate, run.outcome.step
-        site.did(self._judged, None)
+        tool_context, gate, step = self._tool_context, self._gate, run.outcome.step
+        tool_context.record_success(self._checked, None)
         gate.environment.inputs.note_changes(step.changes)
         if gate.policy.mode != "plan" and run.verdict is None:
             step = step._replace(
-                call_id=self._judged.call.id,
-                level=max(self._judged.risk.level, site.helpers_level, 2 if self._granted else 0),
+                call_id=self._checked.call.id,
+                level=max(
+                    self._checked.risk.level, tool_context.helpers_level, 2 if self._granted else 0
+                ),
                 denied=bool(run.guard.refusals),
-                nested=site.nested_calls > 0,
+                nested=tool_context.nested_calls > 0,
             )
             gate.environment.record_step(step)
 

@@ -21,7 +21,7 @@ from .._permissions.rules import Attempt, Rule
 from .._system import places
 from .._tools.python import PYTHON
 from .._workspace.output import as_host
-from .._workspace.undo import foreseen
+from .._workspace.undo import irreversible_effects
 
 if TYPE_CHECKING:
     from .gate import Gate
@@ -40,18 +40,18 @@ class Question(NamedTuple):
     held: HeldResult | None = None  # what a yes applies instead
 
 
-def before(gate: Gate, judged: CheckedCall) -> Question:
+def before(gate: Gate, checked: CheckedCall) -> Question:
     """Make the question about a call that has not begun."""
-    risk, arguments = judged.risk, json.loads(json.dumps(judged.call.arguments))
-    if judged.tool is PYTHON:
-        lost = foreseen(gate.workspace, judged.arguments["code"], risk)
-        lost = {text: name for text, name in lost.items() if name not in judged.own}
-        risk = replace(risk, findings=_at_stake(judged, lost))
-    approval = _approval(gate, judged.attempt, judged.verdict, arguments, risk)
+    risk, arguments = checked.risk, json.loads(json.dumps(checked.call.arguments))
+    if checked.tool is PYTHON:
+        lost = irreversible_effects(gate.workspace, checked.arguments["code"], risk)
+        lost = {text: name for text, name in lost.items() if name not in checked.own}
+        risk = replace(risk, findings=_at_stake(checked, lost))
+    approval = _approval(gate, checked.attempt, checked.verdict, arguments, risk)
     approval = replace(
-        approval, is_editable=judged.tool.name == PYTHON.name and "code" in arguments
+        approval, is_editable=checked.tool.name == PYTHON.name and "code" in arguments
     )
-    return Question(approval, judged.call, judged.verdict)
+    return Question(approval, checked.call, checked.verdict)
 
 
 def midway(
@@ -84,10 +84,10 @@ def _approval(
     return Approval(tool=attempt.tool, input=arguments, risk=risk, agent=agent, rules=rules)
 
 
-def _at_stake(judged: CheckedCall, lost: dict[str, str]) -> tuple[str, ...]:
+def _at_stake(checked: CheckedCall, lost: dict[str, str]) -> tuple[str, ...]:
     """List the findings worth a person's time, each once. `lost` is what undo cannot take back."""
-    verdict = judged.verdict
-    effects = sorted(judged.attempt.effects, key=lambda effect: -effect.level)
+    verdict = checked.verdict
+    effects = sorted(checked.attempt.effects, key=lambda effect: -effect.level)
     grave = [e for e in effects if e.level and policy.decide("manual", e) != "allow"]
     # A rule can ask about what is otherwise harmless, and then that is the point.
     ruled = [e for e in verdict.effects if verdict.rules and e.category != "object_write"]
@@ -112,7 +112,9 @@ def _at_stake(judged: CheckedCall, lost: dict[str, str]) -> tuple[str, ...]:
 
 def recalled(gate: Gate, about: ToolCall) -> Allow | Deny | None:
     """Return the cassette's answer. A refusal always holds; an approval gives way to `approve=`."""
-    note = gate.trail.bookmark.recall("approval", about) if gate.trail.bookmark else None
+    note = (
+        gate.replay_context.cursor.recall("approval", about) if gate.replay_context.cursor else None
+    )
     if note is not None and not note.get("approved"):
         return Deny(note.get("text", ""))
     if note is None or gate.options.approve:
@@ -122,28 +124,32 @@ def recalled(gate: Gate, about: ToolCall) -> Allow | Deny | None:
 
 def put(gate: Gate, question: Question) -> Allow | Deny | None:
     """Ask `approve=` or a person. Returns None if there is nobody to ask."""
-    approve, park = gate.options.approve, gate.root.park
-    with gate.asking, as_host(), gate.meter.paused():
+    approve, ask_in_background = gate.options.approve, gate.root.ask_in_background
+    with gate.question_lock, as_host(), gate.meter.paused():
         gate.meter.cancel.check()
         if approve:
             answer: Allow | Deny | None = as_answer(
                 awaited(approve(question.approval), gate.meter.cancel)
             )
         else:
-            answer = park(question.approval, gate.meter) if park else ask_person(question.approval)
+            answer = (
+                ask_in_background(question.approval, gate.meter)
+                if ask_in_background
+                else ask_person(question.approval)
+            )
     check_edit(answer, question.approval)
     return answer and settle(gate, question, answer)
 
 
 def settle(gate: Gate, question: Question, answer: Allow | Deny) -> Allow | Deny:
     """Record an answer in the cassette, and apply its rules."""
-    if bookmark := gate.trail.bookmark:
+    if cursor := gate.replay_context.cursor:
         note: dict[str, Any] = {"approved": isinstance(answer, Allow)}
         if isinstance(answer, Allow) and answer.rules:
             note["rules"] = answer.rules
         if isinstance(answer, Deny) and answer.reason:
             note["text"] = answer.reason
-        bookmark.remember("approval", question.about, note)
+        cursor.remember("approval", question.about, note)
     return grant(gate, answer) if isinstance(answer, Allow) else answer
 
 
@@ -176,7 +182,7 @@ def stop_at(gate: Gate, question: Question) -> BlockedError:
         lines.append("A part of the code shown has run, so the model will then write the rest.")
     elif question.so_far:
         lines.append("The code shown is what is left to run.")
-    if gate.trail.bookmark:
+    if gate.replay_context.cursor:
         lines.append("An approval in the cassette counts with approvals=True.")
     return BlockedError(" ".join(lines))
 

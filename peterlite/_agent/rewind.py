@@ -114,7 +114,7 @@ def _restore(
         conversation.held_back = (asked, turns) if move.can_force or move.can_retry else None
         conversation.can_retry = move.can_retry
         restored = (item.name for item in report.items if not failed(item))
-        ownership.seal(conversation.workspace, None, restored)
+        ownership.record_digests(conversation.workspace, None, restored)
         for record in turns:
             conversation.history.keep_checkpoint(record)
         if left := ", ".join(item.name for item in report.items if failed(item)):

@@ -246,12 +246,12 @@ class RunControl:
     def _has_work(self) -> bool:
         return bool(self._turn and not self._turn.is_over) or bool(self._conversation.inbox)
 
-    def _open(self, opening: PreparedPrompt, parent: Gate | None, kind: type[Turn] = Turn) -> Turn:
+    def _open(self, prepared: PreparedPrompt, parent: Gate | None, kind: type[Turn] = Turn) -> Turn:
         """Begin a turn, without running it."""
         if self._turn:
             self._turn.is_over = True
-        opening.commit(parent.place if parent else [])
-        self._turn = kind(self._conversation, opening.toolbox, parent)
+        prepared.commit(parent.labels if parent else [])
+        self._turn = kind(self._conversation, prepared.toolbox, parent)
         self._turn.session_id = self.id
         self._status, self._reason, self._announced = "idle", "", False
         return self._turn
@@ -303,8 +303,8 @@ class RunControl:
         """Begin a turn for the code that plan mode held back. The session stays in plan mode."""
         options = self._conversation.options
         manual = options.updated({"mode": "manual"})
-        opening = PreparedPrompt(self._conversation, "Run the planned code.", manual)
-        turn = self._open(opening, None, _PlannedTurn)
+        prepared = PreparedPrompt(self._conversation, "Run the planned code.", manual)
+        turn = self._open(prepared, None, _PlannedTurn)
         call = replace(planned.about, id=f"call_turn_{turn.record.id}")
         self._conversation.add(Message("assistant", tool_calls=(call,)))
         self._conversation.options, turn.question, turn.answer = options, planned, answer
@@ -329,7 +329,9 @@ class RunControl:
             if turn is None or turn.is_over:
                 return
             turn.allowance = requests
-            turn.park = self._job.park if self._job and not self._job.is_done else None
+            turn.ask_in_background = (
+                self._job.ask_in_background if self._job and not self._job.is_done else None
+            )
             turn.runs_detached = self._in_background or callers_loop.get() is not None
             if self._awaiters_cancel and self._awaiters_cancel.is_set():
                 turn.meter.cancel.set()
@@ -338,13 +340,13 @@ class RunControl:
                 self._mark("running")
                 if not self._announced:
                     self._announced = True
-                    yield self._emit(Event("turn_start", turn.place[-1]))
+                    yield self._emit(Event("turn_start", turn.labels[-1]))
                 with contextlib.closing(turn.steps()) as steps:
                     for event in steps:
                         yield self._emit(event)
-                self._rest(turn, turn.status, turn.reason, for_good=True)
+                self._close_run(turn, turn.status, turn.reason, final=True)
             except (Pause, GeneratorExit):
-                self._rest(turn, "idle", "", for_good=False)
+                self._close_run(turn, "idle", "", final=False)
                 return
             except BaseException as error:
                 self._stop(turn, error)
@@ -367,7 +369,7 @@ class RunControl:
             else str(error) or type(error).__name__
         )
         if isinstance(error, BlockedError) and turn.question:
-            self._rest(turn, "blocked", reason, for_good=False)
+            self._close_run(turn, "blocked", reason, final=False)
             return
         status = "error" if isinstance(error, Exception) else "aborted"
         turn.meter.cancel.set()  # whatever still runs inside it
@@ -377,13 +379,13 @@ class RunControl:
             with contextlib.suppress(PeterError):  # the session's file may be what failed
                 self._conversation.add(message)
         with contextlib.suppress(PeterError):
-            self._rest(
-                turn, "budget" if isinstance(error, BudgetError) else status, reason, for_good=True
+            self._close_run(
+                turn, "budget" if isinstance(error, BudgetError) else status, reason, final=True
             )
         self._emit(Event("turn_end", reason, is_error=True))
 
-    def _rest(self, turn: Turn, status: str, reason: str, *, for_good: bool) -> None:
-        turn.rest(for_good=for_good)
+    def _close_run(self, turn: Turn, status: str, reason: str, *, final: bool) -> None:
+        turn.close_run(final=final)
         try:
             self._conversation.history.keep_checkpoint(turn.record)
         finally:
@@ -580,7 +582,7 @@ class Session(RunControl):
         shared = default_workspace(sys._getframe(1))
         conversation = Conversation(chosen, shared, peter, history=history)
         conversation.folder = None  # the host stores it, not the project
-        journal.take_up(conversation)
+        journal.prepare_loaded(conversation)
         return Session(conversation, id)
 
     @property
@@ -677,7 +679,7 @@ class Session(RunControl):
         """End a turn that stands blocked or paused."""
         if self._turn and not self._turn.is_over:
             self._conversation.close_calls("Not run: the user moved on.")
-            self._rest(self._turn, "aborted", "The user moved on.", for_good=True)
+            self._close_run(self._turn, "aborted", "The user moved on.", final=True)
 
     @contextlib.contextmanager
     def _on_errors(self) -> Iterator[None]:
@@ -705,8 +707,8 @@ class Internals:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.conversation = session._conversation
-        self.open, self.finish = session._open, session._finish
-        self.rest, self.mark = session._rest, session._mark
+        self.open, self.finish, self.stop = session._open, session._finish, session._stop
+        self.close_run, self.mark = session._close_run, session._mark
 
     @property
     def listeners(self) -> Listeners:

@@ -185,7 +185,7 @@ class SkillSet:
         """Rate a call of the `skill` tool."""
         if (file := self._file(arguments["name"], arguments.get("path"))) is None:
             return Risk(0, frozenset({"read"}))
-        effect = file_effect("read", file, gated.required().scene)
+        effect = file_effect("read", file, gated.required().path_context)
         return summed([effect if effect.secret else effect._replace(level=0)])
 
     def open(self, name: str, path: str | None = None, offset: int = 1) -> Outcome:
@@ -208,8 +208,8 @@ class SkillSet:
 
 
 def _shelf() -> SkillSet:
-    site: Any = gated.required()
-    return site.gate.toolbox.shelf  # type: ignore[no-any-return]
+    context: Any = gated.required()
+    return context.gate.toolbox.shelf  # type: ignore[no-any-return]
 
 
 SKILL = Tool(

@@ -93,7 +93,7 @@ def _resume(
     undone = history.undone[-1][1] if history.undone else []
     if any(record.checkpoint and record.checkpoint.is_unfinished for record in undone):
         conversation.held_back, conversation.can_retry = ((-1, "all"), undone), True
-    journal.take_up(conversation)
+    journal.prepare_loaded(conversation)
     session = Session(conversation, id)
     session._keep()
     return session

@@ -47,13 +47,13 @@ class Subagent(Turn):
 
     def act(self, call: ToolCall) -> Message:
         """Act on the call. A cassette keeps the seeds that it used, and a replay takes those."""
-        bookmark = self.trail.bookmark
-        recorded = bookmark.recall("seeds", call) if bookmark else None
+        cursor = self.replay_context.cursor
+        recorded = cursor.recall("seeds", call) if cursor else None
         # A recording without seeds drew nothing, or drew from an exact copy.
-        if self.overlay is None or (bookmark and bookmark.replayed and not recorded):
+        if self.overlay is None or (cursor and cursor.replayed and not recorded):
             return super().act(call)
         origin = SeedSource()
-        streams = Streams(origin, "\n".join(self.place))
+        streams = Streams(origin, "\n".join(self.labels))
         streams.seeds.update(recorded or {})
 
         def reseed(originals: dict[str, Any], copies: dict[str, Any]) -> None:
@@ -65,9 +65,9 @@ class Subagent(Turn):
         finally:
             self.overlay.on_copy = None
             self._generators |= streams.holders
-            if bookmark and streams.used:
+            if cursor and streams.used:
                 seeds = {mark: streams.seeds[mark] for mark in sorted(streams.used)}
-                bookmark.remember("seeds", call, seeds)
+                cursor.remember("seeds", call, seeds)
 
     def _changed_copies(self) -> list[str]:
         if self.overlay is None or self.policy.mode == "plan":

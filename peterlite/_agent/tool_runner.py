@@ -87,7 +87,7 @@ class ToolRunner:
             gate.answer = Deny(why)
             return gate.run(call)
         finally:
-            gate.rest(for_good=True)
+            gate.close_run(final=True)
 
 
 class UndoableToolRunner(ToolRunner):
@@ -106,7 +106,7 @@ class UndoableToolRunner(ToolRunner):
         with self.session._alone():
             gate.session_id = self.session.id
             record = conversation.history.begin(
-                gate.place[-1], mode=options.mode, context=options.context
+                gate.labels[-1], mode=options.mode, context=options.context
             )
             conversation.add(Message("user", record.prompt))
             conversation.add(Message("assistant", tool_calls=(call,)))

@@ -101,4 +101,5 @@ class _Completing:
             yield from first
             yield from items
         finally:
-            getattr(items, "close", list)()
+            if hasattr(items, "close"):
+                items.close()

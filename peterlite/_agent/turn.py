@@ -49,7 +49,7 @@ class Pause(Exception):
 
 
 class Turn(Gate):
-    """The run of one prompt, from its first request to its answer: a gate with a model in front."""
+    """The run of one prompt: a Gate that also asks the model. Its Environment is a Conversation."""
 
     def __init__(self, conversation: Conversation, toolbox: Toolbox, parent: Gate | None) -> None:
         self.conversation, self.record = conversation, conversation.history._record
@@ -106,13 +106,13 @@ class Turn(Gate):
         self.record.unmet = ids
         return f"Required, but not done: {', '.join(ids)}." if ids else ""
 
-    def rest(self, *, for_good: bool) -> None:
+    def close_run(self, *, final: bool) -> None:
         """Close the checkpoint and stop the clock, once the run has stopped in any way."""
-        super().rest(for_good=for_good)
-        self.record.checkpoint, self.record.bookmark = self.checkpoint, self.trail.bookmark
-        if for_good and not self.parent and self.trail.steps:
+        super().close_run(final=final)
+        self.record.checkpoint, self.record.cursor = self.checkpoint, self.replay_context.cursor
+        if final and not self.parent and self.replay_context.steps:
             self.conversation.note_variables()
-        if self.trail.bookmark:
+        if self.replay_context.cursor:
             self.conversation.inputs.settle()
 
     def prepare(self) -> Iterator[Event]:
@@ -132,11 +132,15 @@ class Turn(Gate):
             if (yield from make_room(self.conversation, self.meter, self._overflow == "due")):
                 self._compacted_size = self.conversation.size
             self._overflow = self._overflow and "handled"
-            if self.trail.bookmark:
-                self.trail.bookmark.remember("compaction", _COMPACTION, {"done": True})
+            if self.replay_context.cursor:
+                self.replay_context.cursor.remember("compaction", _COMPACTION, {"done": True})
         # Only what was queued beforehand joins the first request, or a replay would be a race.
         inbox, early, self.early = self.conversation.inbox, self.early, []
-        for text in inbox.take(self.trail.bookmark, stopping=False) if self.trail.steps else early:
+        for text in (
+            inbox.take(self.replay_context.cursor, stopping=False)
+            if self.replay_context.steps
+            else early
+        ):
             self.store(Message("user", self._steered(text)))
             yield Event("steer", text)
 
@@ -193,7 +197,7 @@ class Turn(Gate):
             raise
         if self._value_is_new and self.options.returns is None:
             self.record.value = self.value
-        self.trail.results.append(outcome.evidence)
+        self.replay_context.results.append(outcome.evidence)
         self._note_repeat(call, outcome, time.monotonic() - began)
         if self._value_is_new and outcome.is_error:
             self.value, self.record.value = _NOTHING, None
@@ -221,7 +225,7 @@ class Turn(Gate):
 
     def objection(self) -> str | None:
         """Return what to tell a model that wants to stop, or None to let it."""
-        if texts := self.conversation.inbox.take(self.trail.bookmark, stopping=True):
+        if texts := self.conversation.inbox.take(self.replay_context.cursor, stopping=True):
             return "\n\n".join(map(self._steered, texts))
         found = (objector.objection(self) for objector in self.objectors)
         return next(filter(None, found), None) or self._check_value() or self._check_numbers()
@@ -257,11 +261,11 @@ class Turn(Gate):
 
     def as_recorded(self, kind: str, is_due: bool) -> bool:
         """Decide as the recording did, if this is a replay. Otherwise record what is due."""
-        bookmark, place = self.trail.bookmark, ToolCall("", kind)
-        if bookmark and bookmark.replayed:
-            return bookmark.recall(kind, place) is not None
-        if bookmark and is_due:
-            bookmark.remember(kind, place, {"done": True})
+        cursor, place = self.replay_context.cursor, ToolCall("", kind)
+        if cursor and cursor.replayed:
+            return cursor.recall(kind, place) is not None
+        if cursor and is_due:
+            cursor.remember(kind, place, {"done": True})
         return is_due
 
     def _check_numbers(self) -> str | None:
@@ -279,7 +283,7 @@ class Turn(Gate):
     def has_budget(self) -> bool:
         """Tell whether one more request fits, since a check must not cost the user an answer."""
         limit = self.options.budget.steps
-        return (limit is None or self.trail.steps + 1 < limit) and self.meter.has_room()
+        return (limit is None or self.replay_context.steps + 1 < limit) and self.meter.has_room()
 
     def _unverified(self) -> list[str]:
         answer = self.record.reply.text if self.record.reply else ""
@@ -326,15 +330,15 @@ class Turn(Gate):
     def _steered(self, text: str) -> str:
         self._is_steered = True
         self.conversation.history.add_step(text)
-        self.trail.results.append({"value": f"The user adds: {text}"})
+        self.replay_context.results.append({"value": f"The user adds: {text}"})
         return text
 
     def _must_compact(self) -> bool:
-        bookmark, conversation = self.trail.bookmark, self.conversation
+        cursor, conversation = self.replay_context.cursor, self.conversation
         if self._overflow:
             return self._overflow == "due"
-        if bookmark and bookmark.replayed:  # sizes follow our wording, which a cassette must not
-            return bookmark.recall("compaction", _COMPACTION) is not None
+        if cursor and cursor.replayed:  # sizes follow our wording, which a cassette must not
+            return cursor.recall("compaction", _COMPACTION) is not None
         # What a summary has not made small enough, another will not either.
         limit = max(conversation.threshold(), self._compacted_size * 3 // 2)
         is_full = conversation.size > limit and len(self.messages) > 2

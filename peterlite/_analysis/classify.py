@@ -24,7 +24,7 @@ _RESET = re.compile(
 def classify(
     code: str,
     workspace: Mapping[str, Any] | None,
-    scene: PathContext,
+    path_context: PathContext,
     *,
     with_helpers: bool = False,
 ) -> Risk:
@@ -32,7 +32,7 @@ def classify(
 
     The gate judges a `peter.*` helper when it is called. `with_helpers` predicts that verdict.
     """
-    run = Statements({} if workspace is None else workspace, scene, classify_shell)
+    run = Statements({} if workspace is None else workspace, path_context, classify_shell)
     run.with_helpers = with_helpers
     try:
         if len(code) > LONGEST_CODE:
@@ -75,11 +75,13 @@ def _survey(run: Walker, idle: list[Thing]) -> None:
         run.effects = found
 
 
-def classify_shell(command: str | Sequence[str], scene: PathContext, input: str = "") -> Risk:
+def classify_shell(
+    command: str | Sequence[str], path_context: PathContext, input: str = ""
+) -> Risk:
     """Return the risk of a POSIX command line, or of a program with its arguments.
 
     `input` is the command's standard input, which to a shell or an interpreter is more code.
     """
     from .commands import ShellReader
 
-    return ShellReader(scene, input, classify).read(command)
+    return ShellReader(path_context, input, classify).read(command)

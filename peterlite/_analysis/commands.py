@@ -70,11 +70,11 @@ class Shell:
     """Collects the effects of a script. `ShellReader` adds the programs that need special code."""
 
     def __init__(
-        self, scene: PathContext, input: str, classify_python: Callable[..., Risk]
+        self, path_context: PathContext, input: str, classify_python: Callable[..., Risk]
     ) -> None:
         self._classify_python = classify_python
-        self.scene = scene
-        self.folders = [scene.cwd]  # a cd may fail, or end with its subshell
+        self.path_context = path_context
+        self.folders = [path_context.cwd]  # a cd may fail, or end with its subshell
         self.is_lost = False  # it may be in a folder that cannot be known
         self.effects: list[Effect] = []
         self.command = ""  # the one being read
@@ -92,7 +92,7 @@ class Shell:
         """Read each command of a script."""
         if len(text) > _LONGEST:
             raise ValueError("it is too long")
-        commands = Splitter(text.replace(COMPUTED, ""), {"HOME": self.scene.home}).split()
+        commands = Splitter(text.replace(COMPUTED, ""), {"HOME": self.path_context.home}).split()
         first_loop = next((n for n, one in enumerate(commands) if _LOOPS & {*one.words[:2]}), None)
         for index, command in enumerate(commands):
             if index == first_loop:  # each round may start in another folder
@@ -118,7 +118,7 @@ class Shell:
     def find_secrets(self, texts: list[str]) -> None:
         """Note each known secret that appears in these texts."""
         for text in texts:
-            if secret := self.scene.secret_in(text):
+            if secret := self.path_context.secret_in(text):
                 self.note(Effect(3, "secret", f"is given the secret {secret}", secret=secret))
 
     def script_file(self, word: str, language: str = "") -> None:
@@ -126,7 +126,7 @@ class Shell:
         shown, is_piped, start = self.command, self.is_piped, len(self.effects)
         written = {effect.path for effect in self.effects if effect.category == "file_write"}
         for folder in self.folders:
-            read = named_effect("read", word, self.scene._replace(cwd=folder))
+            read = named_effect("read", word, self.path_context._replace(cwd=folder))
             if read.path in written:
                 self.unreadable("it runs a script that it has just written")
             elif not read.secret and (text := _start_of(read.path)):
@@ -148,9 +148,11 @@ class Shell:
         """Note what Python code does in a process of its own, where no guard sees real paths."""
         if len(code) > _LONGEST:
             raise ValueError("it is too long")
-        scene = self.scene._replace(cwd=self.folders[0])
+        path_context = self.path_context._replace(cwd=self.folders[0])
         is_vague = COMPUTED in code or "argv" in code or self.is_lost
-        for effect in effects_of(self._classify_python(code.replace(COMPUTED, "_"), {}, scene)):
+        for effect in effects_of(
+            self._classify_python(code.replace(COMPUTED, "_"), {}, path_context)
+        ):
             if effect.level > 1 and effect.category not in ("object_write", "unlisted"):
                 self.note(effect._replace(native=True))
             if effect.category == "file_delete" and (effect.is_computed or is_vague):
@@ -247,7 +249,7 @@ class Shell:
             self.starts(UNKNOWN_PROGRAM)
             self.is_lost = True
             return
-        places = [resolve(folder, self.scene._replace(cwd=one)) for one in self.folders]
+        places = [resolve(folder, self.path_context._replace(cwd=one)) for one in self.folders]
         folders = list(dict.fromkeys([*places, *self.folders]))
         self.is_lost |= len(folders) > 16
         self.folders = folders[:16]
@@ -264,7 +266,7 @@ class Shell:
             if self.is_lost and not os.path.isabs(word) and not word.startswith("~"):
                 found.append(ANY_TARGET[action])
             for folder in self.folders:
-                found += self._targets.effects(action, word, self.scene._replace(cwd=folder))
+                found += self._targets.effects(action, word, self.path_context._replace(cwd=folder))
             self.spend(len(found))
             for effect in found:
                 self.note(effect._replace(native=action != "read"))
@@ -284,12 +286,15 @@ class Shell:
         """Note the secret files among the arguments, since an unknown program may read them."""
         for word in dict.fromkeys(words):
             path = re.split("[=@]", word)[-1]
-            if 0 < len(path) < 300 and (effect := named_effect("read", path, self.scene)).secret:
+            if (
+                0 < len(path) < 300
+                and (effect := named_effect("read", path, self.path_context)).secret
+            ):
                 self.note(effect)
 
     def read_variable(self, name: str) -> None:
         """Note a read of a variable if it is a secret. "*" is the whole environment."""
-        if name == "*" or self.scene.secret_name(name):
+        if name == "*" or self.path_context.secret_name(name):
             self.note(secret_read(name, "the whole environment"))
 
     def set_variable(self, name: str) -> None:
@@ -507,19 +512,21 @@ class ShellReader(Shell):
             self.starts(UNKNOWN_PROGRAM)
             operands = [*operands, given.options.get("--target-directory") or "".join(operands[:1])]
         *sources, target = operands or [""]
-        if os.path.isdir(resolve(target, self.scene._replace(cwd=self.folders[0]))):
+        if os.path.isdir(resolve(target, self.path_context._replace(cwd=self.folders[0]))):
             self.touch("write", [f"{target}/{os.path.basename(one)}" for one in sources])
         else:
             self.touch("write", [target])
         return sources
 
     def _move(self, given: Arguments) -> None:
-        sources, project = self._copy(given), self.scene.project
+        sources, project = self._copy(given), self.path_context.project
         start = len(self.effects)
         self.touch("delete", sources)
         for index, effect in enumerate(self.effects[start:], start):
             is_ours = effect.level == 3 and inside(effect.path, project)
-            if is_ours and file_effect("write", effect.path, self.scene).level == 2:  # none is lost
+            if (
+                is_ours and file_effect("write", effect.path, self.path_context).level == 2
+            ):  # none is lost
                 text = effect.text.replace("deletes", "moves", 1)
                 self.effects[index] = effect._replace(level=2, category="file_write", text=text)
 

@@ -61,11 +61,11 @@ def inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
-def resolve(path: str, scene: PathContext, *, follow: bool = True) -> str:
+def resolve(path: str, path_context: PathContext, *, follow: bool = True) -> str:
     """Return the real, absolute form of a path. Deleting a link does not `follow` it."""
     if path == "~" or path.startswith(("~/", "~" + os.sep)):
-        path = scene.home + path[1:]
-    path = os.path.join(scene.cwd, path.replace("\0", ""))[:4096]
+        path = path_context.home + path[1:]
+    path = os.path.join(path_context.cwd, path.replace("\0", ""))[:4096]
     folder, name = os.path.split(path)
     if re.fullmatch(_DEVICE, path):
         return path
@@ -74,17 +74,17 @@ def resolve(path: str, scene: PathContext, *, follow: bool = True) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
-def file_effect(action: Action, path: str, scene: PathContext) -> Effect:
+def file_effect(action: Action, path: str, path_context: PathContext) -> Effect:
     """Judge an absolute, resolved path by its spelling alone."""
     plain = path.replace(os.sep, "/").lower()
-    ours = inside(path, scene.project)
-    shown = (path[len(scene.project) :].lstrip(os.sep) or path) if ours else path
+    ours = inside(path, path_context.project)
+    shown = (path[len(path_context.project) :].lstrip(os.sep) or path) if ours else path
     if action != "delete" and re.fullmatch(_DEVICE, plain):
         return Effect(0, "read", f"uses {path}")
     # Folders above the project say nothing about the files in it.
-    tail = "/" + plain[len(scene.project) :].lstrip("/") if ours else plain
+    tail = "/" + plain[len(path_context.project) :].lstrip("/") if ours else plain
     if action == "read":
-        stores = (os.path.join(own, "auth") for own in scene.control)  # wherever links lead
+        stores = (os.path.join(own, "auth") for own in path_context.control)  # wherever links lead
         if re.search(_SECRET, tail) or any(inside(path, store) for store in stores):
             return Effect(3, "secret", f"reads the secrets in {shown}", path=path, secret="*")
         where = "" if ours else ", outside the project"
@@ -94,10 +94,13 @@ def file_effect(action: Action, path: str, scene: PathContext) -> Effect:
     effect = Effect(3 if deletes else 2, f"file_{action}", text, path=path)
     if deletes and not ours:
         effect = effect._replace(alarm="delete_outside")
-    for place, what in ((scene.home, "your home folder"), (scene.project, "the whole project")):
+    for place, what in (
+        (path_context.home, "your home folder"),
+        (path_context.project, "the whole project"),
+    ):
         if deletes and inside(place.lower(), path.lower()):
             return Effect(4, "critical", f"{text}, {what}", path=path, alarm="delete_outside")
-    if _controls(path.lower(), tail, deletes, scene):
+    if _controls(path.lower(), tail, deletes, path_context):
         text += ", which controls what may run"
         return effect._replace(level=4, category="control", text=text)
     for pattern, what in (
@@ -115,12 +118,16 @@ def instructs_agents(path: str) -> bool:
     return bool(re.search(_INSTRUCTIONS, path.replace(os.sep, "/").lower()))
 
 
-def named_effect(action: Action, path: str | None, scene: PathContext) -> Effect:
+def named_effect(action: Action, path: str | None, path_context: PathContext) -> Effect:
     """Judge a path as code spells it. None is a computed one, which is left to the guard."""
     if path is not None:
-        effect = file_effect(action, resolve(path, scene, follow=action != "delete"), scene)
+        effect = file_effect(
+            action, resolve(path, path_context, follow=action != "delete"), path_context
+        )
         if action == "read" and not effect.secret:  # .env may be a link to a file of any name
-            spelled = file_effect(action, os.path.normpath(os.path.join(scene.cwd, path)), scene)
+            spelled = file_effect(
+                action, os.path.normpath(os.path.join(path_context.cwd, path)), path_context
+            )
             return spelled._replace(path=effect.path) if spelled.secret else effect
         return effect
     if action == "read":
@@ -156,13 +163,13 @@ def secret_sent(name: str) -> Effect:
     return Effect(4, "critical", f"sends {what} out", secret=name, alarm="send_secret")
 
 
-def _controls(path: str, tail: str, deletes: bool, scene: PathContext) -> bool:
+def _controls(path: str, tail: str, deletes: bool, path_context: PathContext) -> bool:
     """Tell whether changing this path changes what peterlite allows to run."""
     if re.search(_CONTROL, tail) or (deletes and tail.endswith("/cassettes")):
         return True
-    if inside(path, os.path.join(scene.project, ".peterlite", "artifacts").lower()):
+    if inside(path, os.path.join(path_context.project, ".peterlite", "artifacts").lower()):
         return False
     return any(
         inside(path, own) or (deletes and inside(own, path))
-        for own in map(str.lower, scene.control)
+        for own in map(str.lower, path_context.control)
     )

@@ -71,7 +71,7 @@ def touch(run: Walker, action: Action, target: Value, given: CallArguments, nati
             run.note(Effect(2, "network", f"contacts {url[1] or 'a host'}", given.name))
             note_secrets_sent(run, run.reach(given.given()), given.name)
             continue
-        effect = named_effect(action, text and text.removeprefix("file://"), run.scene)
+        effect = named_effect(action, text and text.removeprefix("file://"), run.path_context)
         run.note(effect._replace(function=given.name, native=native and action != "read"))
         if effect.secret:
             found.append(run.secret(effect.secret))
@@ -102,7 +102,9 @@ def _connect(run: Walker, traits: dict[str, str], given: CallArguments) -> Value
     if not is_surely(given.keywords.get("uri", ()), False):
         target = join(_addressed(run, thing) for thing in target)
     for thing in target:  # connecting creates the file, and otherwise leaves it to the SQL
-        is_new = type(thing.const) is str and not os.path.exists(resolve(thing.const, run.scene))
+        is_new = type(thing.const) is str and not os.path.exists(
+            resolve(thing.const, run.path_context)
+        )
         touch(run, "write" if is_new else "read", (thing,), given, True)
     return (run.new("database", target),)
 
@@ -166,19 +168,21 @@ def command_lines(value: Value) -> list[str | list[str]] | None:
 
 
 def _shell(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
-    name, scene = given.name, run.scene
+    name, path_context = given.name, run.path_context
     lines = command_lines(given.at(0, "args", "command", "cmd"))
-    folder = texts(given.keywords["cwd"]) if "cwd" in given.keywords else [scene.cwd]
+    folder = texts(given.keywords["cwd"]) if "cwd" in given.keywords else [path_context.cwd]
     if not lines or given.opaque or "executable" in given.keywords or "computed" in traits:
         text = f"runs a computed command ({name})"
         run.note(Effect(3, "process", text, name, alarm="computed_command", native=True))
         lines = []
-    scene = scene._replace(cwd=resolve(folder[0], scene) if folder else scene.cwd)
+    path_context = path_context._replace(
+        cwd=resolve(folder[0], path_context) if folder else path_context.cwd
+    )
     for line in lines:
         run.spend(sum(map(len, line)))
         if not isinstance(line, str) and not is_surely(given.keywords.get("shell", ()), False):
             line = line[0] if os.name == "posix" else " ".join(line)
-        for effect in effects_of(run.classify_shell(line, scene)):
+        for effect in effects_of(run.classify_shell(line, path_context)):
             run.note(effect._replace(function=name))
             text = f"runs {effect.command[:200]}"
             run.note(Effect(3, "process", text, name, command=effect.command, native=True))
@@ -196,7 +200,7 @@ def note_sql(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
     if found and given.name == "pandas.read_sql":  # which also takes a table's name
         found = [f"select * from {text}" if text.isidentifier() else text for text in found]
     run.spend(sum(map(len, found or ())) // 2)
-    effects = [effect for text in found or () for effect in sql_effects(text, run.scene)]
+    effects = [effect for text in found or () for effect in sql_effects(text, run.path_context)]
     if not found:
         effects = [Effect(3, "dynamic", "runs computed SQL", sql="*", native=True)]
         if _may_attach_unseen(run, given):
@@ -222,8 +226,8 @@ def _may_attach_unseen(run: Walker, given: CallArguments) -> bool:
 
 def _chdir(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
     for text in texts(given.at(0, "path")) or [""]:
-        place = resolve(text, run.scene)
-        if not inside(place, run.scene.project):  # the guard judges a computed folder
+        place = resolve(text, run.path_context)
+        if not inside(place, run.path_context.project):  # the guard judges a computed folder
             said = f"moves to {place}, outside the project"
             run.note(Effect(3, "session", said, given.name, alarm="leave_project"))
         else:
@@ -231,7 +235,7 @@ def _chdir(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
             run.note(Effect(2, "session", said, given.name))
         if run.site not in run.moved:  # once, however often a loop is followed
             run.moved.add(run.site)
-            run.scene = run.scene._replace(cwd=place)
+            run.path_context = run.path_context._replace(cwd=place)
 
 
 def _getenv(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
@@ -300,7 +304,7 @@ def foresee(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
 
 
 def _other_effects(run: Walker, name: str, given: CallArguments) -> Iterable[Effect]:
-    scene = run.scene
+    path_context = run.path_context
     if name == "app":
         return _app(given)
     if name.startswith("mcp."):
@@ -309,22 +313,22 @@ def _other_effects(run: Walker, name: str, given: CallArguments) -> Iterable[Eff
     folders = texts(given.keywords["cwd"]) if "cwd" in given.keywords else ["."]
     found = [] if folders else [_COMPUTED]
     for folder in folders or ():
-        found.append(named_effect("read", folder, scene))
-        there = scene._replace(cwd=resolve(folder, scene))
+        found.append(named_effect("read", folder, path_context))
+        there = path_context._replace(cwd=resolve(folder, path_context))
         found += _script(run, there, given) if name == "script" else _command(run, there, given)
     return found
 
 
-def _command(run: Walker, scene: PathContext, given: CallArguments) -> Iterable[Effect]:
+def _command(run: Walker, path_context: PathContext, given: CallArguments) -> Iterable[Effect]:
     lines = command_lines(given.at(0, "command"))
     if not lines:
         yield _COMPUTED
     for line in lines or ():
         for input in texts(given.keywords.get("input", ())) or [""]:
-            yield from effects_of(run.classify_shell(line, scene, input))
+            yield from effects_of(run.classify_shell(line, path_context, input))
 
 
-def _script(run: Walker, scene: PathContext, given: CallArguments) -> Iterable[Effect]:
+def _script(run: Walker, path_context: PathContext, given: CallArguments) -> Iterable[Effect]:
     source, languages = given.at(0, "source"), texts(given.at(1, "lang"))
     if not texts(source):
         yield _COMPUTED
@@ -332,10 +336,10 @@ def _script(run: Walker, scene: PathContext, given: CallArguments) -> Iterable[E
         if languages and source[0].kind != "path":
             for language in map(str.lower, languages):
                 command = [_PROGRAMS.get(language, language), "-c", text]
-                yield from effects_of(run.classify_shell(command, scene))
+                yield from effects_of(run.classify_shell(command, path_context))
             continue
-        yield named_effect("read", text, scene)
-        yield from effects_of(run.classify_shell([resolve(text, scene)], scene))
+        yield named_effect("read", text, path_context)
+        yield from effects_of(run.classify_shell([resolve(text, path_context)], path_context))
 
 
 def _app(given: CallArguments) -> Iterable[Effect]:
@@ -351,9 +355,9 @@ _FOLDS: dict[str, Callable[..., str]] = {
     **dict.fromkeys(("join", "joinpath", "Path", "PurePath"), lambda _, *p: os.path.join("", *p)),
     **dict.fromkeys(("str", "fspath", "as_posix", "expanduser"), lambda _, path: path),
     **dict.fromkeys(("abspath", "absolute", "realpath", "resolve"), lambda s, p: resolve(p, s)),
-    **dict.fromkeys(("getcwd", "cwd"), lambda scene: scene.cwd),
+    **dict.fromkeys(("getcwd", "cwd"), lambda path_context: path_context.cwd),
     **dict.fromkeys(("dirname", "parent"), lambda s, p: os.path.dirname(resolve(p, s))),
-    "home": lambda scene: scene.home,
+    "home": lambda path_context: path_context.home,
     "with_name": lambda _, path, name: os.path.join(os.path.dirname(path), name),
     "with_suffix": lambda _, path, suffix: os.path.splitext(path)[0] + suffix,
     "strip": lambda _, text, *characters: text.strip(*characters),
@@ -393,7 +397,7 @@ def _fold(run: Walker, traits: dict[str, str], given: CallArguments) -> Value | 
     if given.keywords or given.spread:
         return None
     how = _FOLDS[given.name.rpartition(".")[2]]
-    return fold(run, given.args, lambda *parts: how(run.scene, *parts), traits["gives"])
+    return fold(run, given.args, lambda *parts: how(run.path_context, *parts), traits["gives"])
 
 
 def _split(run: Walker, traits: dict[str, str], given: CallArguments) -> Value | None:
@@ -481,7 +485,7 @@ def _help(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
     """Follow help(), which waits for input with no argument, and imports a module named as text."""
     if not given.given():
         run.note(Effect(3, "interactive", "waits for a person (help)", given.name))
-    run.note(named_effect("read", None, run.scene))  # so that the guard sees a pager start
+    run.note(named_effect("read", None, run.path_context))  # so that the guard sees a pager start
     for thing in given.given():
         if type(thing.const) is str:
             name = thing.const

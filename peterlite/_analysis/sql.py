@@ -36,24 +36,24 @@ _HARMFUL = re.compile(
 )
 
 
-def sql_effects(text: str, scene: PathContext) -> Iterator[Effect]:
+def sql_effects(text: str, path_context: PathContext) -> Iterator[Effect]:
     """Yield the effects of each statement in some SQL."""
     for dialect in (_STANDARD, _ESCAPING) if "\\" in text or "$$" in text else (_STANDARD,):
         statement: list[str] = []
         for token in (*dialect.findall(text), ";"):
             if token == ";":
-                yield from _statement(statement, scene)
+                yield from _statement(statement, path_context)
                 statement = []
             elif not token.startswith(("--", "/*")):
                 statement.append(token if token[0] == "'" else token.lower())
 
 
-def _statement(words: list[str], scene: PathContext) -> Iterator[Effect]:
+def _statement(words: list[str], path_context: PathContext) -> Iterator[Effect]:
     first = next((word for word in words if word != "("), None)
     if first is None:
         return
     if first in ("explain", "prepare") and "copy" in words:
-        yield from _statement(words[words.index("copy") :], scene)
+        yield from _statement(words[words.index("copy") :], path_context)
     triples = list(zip(["", *words], words, [*words[1:], ""], strict=False))
     verbs = ["select" if first in ("with", "from") else first]
     # Changes can hide in a WITH clause, or behind EXPLAIN ANALYZE.
@@ -93,7 +93,7 @@ def _statement(words: list[str], scene: PathContext) -> Iterator[Effect]:
                 path = word[1:-1].replace("''", "'")
                 if first in ("attach", "vacuum"):
                     path = re.sub(r"^(?:file|sqlite|duckdb):([^?]*).*", r"\1", path)
-                effect = named_effect(action, path, scene)
+                effect = named_effect(action, path, path_context)
                 yield effect._replace(sql=verbs[0], native=action == "write")
     if _hides_its_target(words):
         yield ANY_FILE._replace(sql=verbs[0])

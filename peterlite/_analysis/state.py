@@ -51,11 +51,11 @@ _CUSTOMARY |= {"Path": "pathlib.Path"}
 class FlowState:
     """The variables, objects and effects of code, as far as it has been followed."""
 
-    def __init__(self, workspace: Mapping[str, Any], scene: PathContext) -> None:
-        self.workspace, self.scene = workspace, scene
+    def __init__(self, workspace: Mapping[str, Any], path_context: PathContext) -> None:
+        self.workspace, self.path_context = workspace, path_context
         self.effects: dict[Effect, None] = {}
         self.rules = active(RiskRule)
-        self.live = LiveObjects(scene)
+        self.live = LiveObjects(path_context)
         self.scope = self.top = VariableScope(None, workspace)
         self.site: object = None  # the node that is being followed
         self.fuel = _FUEL
@@ -634,7 +634,9 @@ def runs_unknown_code(run: Walker, module: str) -> bool:
     if module in sys.modules:
         return False
     name, top = public(module) or "builtins", module.partition(".")[0]
-    nearby = [os.path.join(folder, top) for folder in (run.scene.cwd, run.scene.project)]
+    nearby = [
+        os.path.join(folder, top) for folder in (run.path_context.cwd, run.path_context.project)
+    ]
     shadowed = top not in sys.modules and any(
         os.path.exists(path + end) for path in nearby for end in (".py", "/__init__.py")
     )
@@ -647,10 +649,10 @@ def read_variable(run: Walker, name: Value, by: str) -> Value:
     """Read an environment variable."""
     found: list[Thing] = []
     for key in texts(name) or ["*"]:
-        if key == "*" or run.scene.secret_name(key):
+        if key == "*" or run.path_context.secret_name(key):
             found.append(run.secret(key))
             run.note(secret_read(key, "a variable that may be a secret")._replace(function=by))
         else:
             home = key in ("HOME", "USERPROFILE")
-            found.append(run.constant(run.scene.home) if home else SCALAR[0])
+            found.append(run.constant(run.path_context.home) if home else SCALAR[0])
     return tuple(found)

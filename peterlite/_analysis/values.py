@@ -353,8 +353,8 @@ def _library_name(obj: object, module: object, name: str) -> str:
 class LiveObjects:
     """Creates and caches the stand-ins for the live objects that one piece of code uses."""
 
-    def __init__(self, scene: PathContext) -> None:
-        self.scene = scene
+    def __init__(self, path_context: PathContext) -> None:
+        self.path_context = path_context
         self._seen: dict[object, Thing] = {}
 
     def ref(self, name: str) -> Thing:
@@ -384,7 +384,7 @@ class LiveObjects:
             elif name == "sqlalchemy.sql.elements.TextClause":
                 thing.const = fields(obj).get("text", UNKNOWN)
             if name in ("str", "bytes"):
-                thing.secret = self.scene.secret_in(str(obj[:100_000]))
+                thing.secret = self.path_context.secret_in(str(obj[:100_000]))
             elif kind == "environ":
                 thing.secret = "*"
             elif kind == "data" and callable(obj):
@@ -474,7 +474,7 @@ class LiveObjects:
                 continue
             alike = [one for kind, one in zip(kinds, objects, strict=True) if kind == address]
             if thing.kind == "scalar":
-                thing.secret = self.scene.secret_in("\n".join(one[:4096] for one in alike))
+                thing.secret = self.path_context.secret_in("\n".join(one[:4096] for one in alike))
             elif thing.kind in ("ref", "function", "method", "object") or len(alike) == 1:
                 alike = list({_address(one): one for one in alike}.values())
                 if len(alike) <= _FEW:

@@ -53,9 +53,12 @@ class Walker(FlowState):
     """
 
     def __init__(
-        self, workspace: Mapping[str, Any], scene: PathContext, classify_shell: Callable[..., Risk]
+        self,
+        workspace: Mapping[str, Any],
+        path_context: PathContext,
+        classify_shell: Callable[..., Risk],
     ) -> None:
-        super().__init__(workspace, scene)
+        super().__init__(workspace, path_context)
         self.classify_shell = classify_shell  # for the commands that the code runs
         self.raised = Thing("data")  # holds whatever the code raises
         self.assigned: dict[tuple[Thing, str], Value] = {}  # attributes set on the user's objects

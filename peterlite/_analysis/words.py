@@ -171,24 +171,26 @@ class Targets:
     def __init__(self) -> None:
         self._listed = 0
 
-    def effects(self, action: Action, word: str, scene: PathContext) -> list[Effect]:
+    def effects(self, action: Action, word: str, path_context: PathContext) -> list[Effect]:
         """Return the effects of doing `action` to the files that `word` names."""
         if COMPUTED in word or _OTHER_HOME.match(word):
             return [ANY_TARGET[action]]
         fixed = _WILDCARD.split(word)[0]
         if fixed == word:
-            return [named_effect(action, word, scene)]
+            return [named_effect(action, word, path_context)]
         folder, start = os.path.split(fixed)
         if action == "delete" and word[len(fixed) :] in ("*", "**/*") and start in ("", "."):
-            return [named_effect(action, os.path.join(folder or ".", ""), scene)]  # all in it
-        written = named_effect(action, word, scene)
+            return [
+                named_effect(action, os.path.join(folder or ".", ""), path_context)
+            ]  # all in it
+        written = named_effect(action, word, path_context)
         if action == "read" and "**" in word:
-            return [written, named_effect(action, os.path.join(folder, "**"), scene)]
+            return [written, named_effect(action, os.path.join(folder, "**"), path_context)]
         try:
-            paths = self._matches(resolve(folder or ".", scene), start + word[len(fixed) :])
+            paths = self._matches(resolve(folder or ".", path_context), start + word[len(fixed) :])
         except TooManyFilesError:
             return [written, _TOO_MANY_READS if action == "read" else ANY_TARGET[action]]
-        found = [named_effect(action, path, scene) for path in paths]
+        found = [named_effect(action, path, path_context) for path in paths]
         for index, effect in enumerate(found[_MOST_NAMED:], _MOST_NAMED):
             if (effect.level, effect.alarm) == (written.level, written.alarm):
                 found[index] = effect._replace(text=written.text)

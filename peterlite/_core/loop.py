@@ -72,8 +72,8 @@ class ReplayContext:
         self.step_began = time.time()
         self.has_read_clock = False
         self.results: list[dict[str, Any]] = []
-        self.bookmark: CassetteCursor | None = None
-        self.store: Any = None  # a cassette to use when none is open
+        self.cursor: CassetteCursor | None = None
+        self.fallback_cassette: Any = None  # to use when none is open
 
     def begin(self, ask: dict[str, Any], named_model: str | None) -> None:
         """Start a new prompt. `ask` is JSON: the prompt and whatever else it is matched on."""
@@ -84,11 +84,11 @@ class ReplayContext:
 
 
 def recorded_result(
-    bookmark: CassetteCursor | None, call: ToolCall, *, required: bool
+    cursor: CassetteCursor | None, call: ToolCall, *, required: bool
 ) -> dict[str, Any] | None:
     """Return a call's recorded result. A missing `required` one raises in a strict replay."""
-    note = bookmark.recall("result", call) if bookmark else None
-    if note is None and required and bookmark and bookmark.forbids_live:
+    note = cursor.recall("result", call) if cursor else None
+    if note is None and required and cursor and cursor.forbids_live:
         raise NotRecordedError(
             f"The cassette holds no result for this call to {call.name}, which is marked "
             "recorded=True. Run once with replay='auto' to add it."
@@ -104,7 +104,7 @@ class LoopHost(Protocol):
 
     model: Model
     meter: Meter
-    trail: ReplayContext
+    replay_context: ReplayContext
     messages: list[Message]
 
     def prepare(self) -> Iterable[Event]:
@@ -127,7 +127,7 @@ class LoopHost(Protocol):
 def run_turn(turn: LoopHost, send: Send) -> Generator[Event, None, None]:
     """Ask the model and run its calls until it answers. Each step is stored, then yielded.
 
-    All state is in the history, so a turn that stopped goes on by calling this again.
+    It resumes from the messages, so a turn that stopped goes on by calling this again.
     """
     while True:
         for call in unanswered(turn.messages):
@@ -159,13 +159,13 @@ def run_call(turn: LoopHost, call: ToolCall) -> Generator[Event, None, None]:
 
 def _ask(turn: LoopHost, send: Send) -> Generator[Event, None, Reply]:
     meter, limit = turn.meter, turn.meter.budget.steps
-    if limit is not None and turn.trail.steps >= limit:
+    if limit is not None and turn.replay_context.steps >= limit:
         raise exhausted("steps", limit)
     meter.admit()
     yield Event("request")
     request = turn.request()
     try:
-        for item in send(turn.model, request, turn.trail):
+        for item in send(turn.model, request, turn.replay_context):
             if isinstance(item, Reply):
                 reply = item
             else:

@@ -256,7 +256,9 @@ class Console:
         call.named, call.files = named, files
         self._notes[call.open().record] = notes
         # The answer may rest on the user's code, so a cassette compares it as it does a result.
-        conversation.trail.results += [{"printed": self._told[x]} for x in notes if x in self._told]
+        conversation.replay_context.results += [
+            {"printed": self._told[x]} for x in notes if x in self._told
+        ]
         self.to_attach.clear()
         self.work(self.session.wait)
 
@@ -371,7 +373,7 @@ def _with_options(
 ) -> Session:
     """Return that session or a new one, with the options checked as for a call."""
     unmade = unmade_call(harness, session, "-", (), given, caller)
-    unmade.opening()
+    unmade.prepare_prompt()
     opened = unmade.session
     conversation = Internals(opened).conversation
     if conversation.system and unmade.options.system != conversation.options.system:

@@ -256,7 +256,7 @@ MODES = {
     "auto": "Asks only about what is critical or secret",
     "yolo": "Asks about almost nothing",
 }
-EFFECTS = ("allow", "ask", "deny", "remove")
+RULE_ACTIONS = ("allow", "ask", "deny", "remove")
 
 
 def _do_model(console: Console, name: str) -> None:
@@ -326,12 +326,12 @@ def _do_permissions(console: Console, text: str) -> None:
     if text:
         effect, _, rule = text.partition(" ")
         rule = rule.strip()
-        change: dict[str, Any] = {choose("change", effect, EFFECTS): rule}
+        change: dict[str, Any] = {choose("change", effect, RULE_ACTIONS): rule}
         if effect == "remove" and any(r.text == rule for r in granted):  # by answering "always"
             granted[:] = [r for r in granted if r.text != rule]
         else:
             change_rules(**change)
-    rules = [*settings.current().rules, *((r.effect, r.text, r.origin) for r in granted)]
+    rules = [*settings.current().rules, *((r.action, r.text, r.origin) for r in granted)]
     remark = "" if rules else " There are no rules."
     console.say(f"Mode: {console.session.mode}.{remark}")
     console.tabulate((f"{effect} {rule}", str(origin)) for effect, rule, origin in rules)
@@ -527,7 +527,7 @@ def command_arguments(console: Console, name: str) -> Iterable[str]:
     """Return the words that can follow a command, for completion."""
     if name == "skills":
         return available_skills(console)
-    words = {"mode": MODES, "permissions": EFFECTS, "retry": ["force"]}
+    words = {"mode": MODES, "permissions": RULE_ACTIONS, "retry": ["force"]}
     return MOVES if name in ("undo", "redo") else words.get(name, ())
 
 

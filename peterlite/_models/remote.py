@@ -22,7 +22,7 @@ from . import catalog, endpoints, faults
 from .decoding import MAX_EVENT_BYTES, Decoder, ReasoningFilter, usage_of
 from .encoding import Target, dumps
 from .endpoints import APIS
-from .text_calls import with_text_calls
+from .text_calls import stream_with_text_calls
 
 if TYPE_CHECKING:
     from .provider import Provider
@@ -351,7 +351,7 @@ class RemoteModel:
 
         native = self._tool_calling
         if native or (native is None and facts.get("tools", True)):
-            return with_text_calls(ask, request)
+            return stream_with_text_calls(ask, request)
         from .text_calls import through_fences
 
         return through_fences(ask, request)

@@ -1,7 +1,7 @@
 """Tool calls that travel in the text of a reply.
 
 Many local servers put the tools in the prompt but do not parse the model's calls, and their chat
-templates drop the calls of earlier replies: `with_text_calls` reads and writes those as text.
+templates drop the calls of earlier replies: `stream_with_text_calls` keeps those as text.
 A model with no tool calling at all is asked for fenced blocks, by `through_fences`.
 """
 
@@ -82,7 +82,7 @@ class _FoundCalls(NamedTuple):
     end: int
 
 
-def with_text_calls(
+def stream_with_text_calls(
     stream: Callable[[Request], Iterable[Event | Reply]], request: Request
 ) -> Iterator[Event | Reply]:
     """Send `request`, and turn calls in the reply's text into tool calls."""
@@ -90,7 +90,7 @@ def with_text_calls(
     if any(call.id.startswith(_ID_PREFIX) for m in request.messages for call in m.tool_calls):
         sent = replace(request, messages=_history_as_text(request.messages))
     for item in stream(sent):
-        yield with_calls(item, request) if isinstance(item, Reply) else item
+        yield parse_text_calls(item, request) if isinstance(item, Reply) else item
 
 
 def _history_as_text(messages: Sequence[Message]) -> tuple[Message, ...]:
@@ -117,7 +117,7 @@ def _call_as_text(call: ToolCall) -> str:
     return f"<tool_call>\n{fields}\n</tool_call>"
 
 
-def with_calls(reply: Reply, request: Request) -> Reply:
+def parse_text_calls(reply: Reply, request: Request) -> Reply:
     """Take the first run of calls. What follows was written before any result, and is dropped."""
     if reply.stop == "refusal" or reply.tool_calls or not request.tools:
         return reply
@@ -355,7 +355,9 @@ def through_fences(
         tools=(),
     )
     for item in stream(plain):
-        yield _with_call(item, request) if isinstance(item, Reply) and request.tools else item
+        yield (
+            _parse_fenced_call(item, request) if isinstance(item, Reply) and request.tools else item
+        )
 
 
 def _instructions(tools: tuple[Tool, ...]) -> str:
@@ -394,12 +396,12 @@ def _block(call: ToolCall) -> str:
     return f"{fence}{language}\n{body}\n{fence}"
 
 
-def _with_call(reply: Reply, request: Request) -> Reply:
+def _parse_fenced_call(reply: Reply, request: Request) -> Reply:
     # Code that the model only thought about is not an action.
     thought, closing, text = reply.text.rpartition("</think>")
     found = None if text.lstrip().startswith("<think>") else _last_block(text)
     if found is None:
-        return with_calls(reply, request)
+        return parse_text_calls(reply, request)
     before, language, body, after = found
     if language == "python" and not any(tool.name == "python" for tool in request.tools):
         return reply

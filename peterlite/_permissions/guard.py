@@ -37,16 +37,16 @@ class Guard:
     def __init__(
         self,
         policy: PermissionPolicy,
-        scene: PathContext,
+        path_context: PathContext,
         scratch: set[str],
         ask: Ask,
         *,
         schema_only: bool,
     ) -> None:
-        self._policy, self._scene, self._schema_only = policy, scene, schema_only
+        self._policy, self._path_context, self._schema_only = policy, path_context, schema_only
         self._scratch = scratch  # what the session itself made outside the project
-        self._mode = PermissionPolicy(
-            policy.mode, [r for r in policy.rules if r.effect == "allow"], policy.granted
+        self._mode_policy = PermissionPolicy(
+            policy.mode, [r for r in policy.rules if r.action == "allow"], policy.granted
         )
         # A rule that names a folder holds even for what libraries do for themselves.
         self._folder_rules = PermissionPolicy(
@@ -59,7 +59,7 @@ class Guard:
         self.refusals: dict[str, None] = {}
         self.unanswered: tuple[Attempt, Verdict] | None = None
 
-    def clear(self, effects: Iterable[Effect], approved: Verdict | None) -> None:
+    def mark_allowed(self, effects: Iterable[Effect], approved: Verdict | None) -> None:
         """Note the effects that the gate has let through, and the question if one was put."""
         self._cleared += [effect for effect in effects if effect.level]
         if approved:
@@ -69,23 +69,25 @@ class Guard:
     def observe(self, kind: str, target: Any) -> None:
         """Take one of the actions that `audit` lists, and raise if it may not happen."""
         if kind == "scratch":
-            if not inside(target, self._scene.project):
+            if not inside(target, self._path_context.project):
                 self._scratch.add(target)
             return
         limited, ruled = self._effects(kind, target)
-        attempt = Attempt("python", (*limited, *ruled), self._scene.project)
+        attempt = Attempt("python", (*limited, *ruled), self._path_context.project)
         self._keep_data_in(limited)
         by_rule = self._policy.judge(attempt, rules_only=True)
         fresh = tuple(effect for effect in limited if not self._is_cleared(effect))
-        by_mode = self._mode.judge(attempt._replace(effects=fresh))
+        by_mode = self._mode_policy.judge(attempt._replace(effects=fresh))
         if by_rule.action != "allow" or by_mode.action != "allow":
-            if is_housekeeping(kind, target, self._scene.home):
+            if is_housekeeping(kind, target, self._path_context.home):
                 verdict = self._folder_rules.judge(attempt, rules_only=True)
             else:
                 verdict = self._worse(by_rule, by_mode)
             self._settle(attempt, verdict, None)
         hide_secret_files(limited)
-        if kind == "write" and not (inside(target, self._scene.project) or os.path.lexists(target)):
+        if kind == "write" and not (
+            inside(target, self._path_context.project) or os.path.lexists(target)
+        ):
             self._scratch.add(target)
 
     def admit(self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any]) -> None:
@@ -95,7 +97,7 @@ class Guard:
 
     def judge_observed(self, effects: Iterable[Effect]) -> Verdict:
         """Judge what code is found to have done, which no audit event announced."""
-        attempt = Attempt("python", tuple(effects), self._scene.project)
+        attempt = Attempt("python", tuple(effects), self._path_context.project)
         # What a process or an unknown call writes was let through with it.
         is_opaque = any(e.native or e.category in _OPAQUE for e in self._cleared)
         fresh = tuple(
@@ -104,12 +106,12 @@ class Guard:
             if effect.category == "object_write" or not (is_opaque or self._is_cleared(effect))
         )
         by_rule = self._policy.judge(attempt, rules_only=True)
-        return self._worse(by_rule, self._mode.judge(attempt._replace(effects=fresh)))
+        return self._worse(by_rule, self._mode_policy.judge(attempt._replace(effects=fresh)))
 
     def confirm_loss(self, loss: Effect) -> None:
         """Ask, once for the step, before a file is changed of which undo has no copy."""
         if not any(effect.function == loss.function for effect in self._cleared):
-            attempt = Attempt("python", (loss,), self._scene.project)
+            attempt = Attempt("python", (loss,), self._path_context.project)
             self._settle(attempt, Verdict("ask", (loss,), by_policy=True), None)
 
     def refuse(self, why: str) -> PermissionError:
@@ -120,8 +122,10 @@ class Guard:
 
     def _keep_data_in(self, effects: Iterable[Effect]) -> None:
         """Refuse to write instruction files, through which data would reach the model."""
-        for effect in effects if self._schema_only else ():
-            path = effect.path.removeprefix(self._scene.project)
+        if not self._schema_only:
+            return
+        for effect in effects:
+            path = effect.path.removeprefix(self._path_context.project)
             if effect.category == "file_write" and instructs_agents(path):
                 raise self.refuse("Refused: with context='schema', code cannot write instructions.")
 
@@ -175,24 +179,30 @@ class Guard:
 
     def _effects(self, kind: str, target: Any) -> tuple[list[Effect], list[Effect]]:
         """Return the effects that the mode limits, and those that only rules see."""
-        scene = self._scene
+        path_context = self._path_context
         if kind in ("read", "write", "delete"):
-            return [file_effect(kind, target, scene)], []  # type: ignore[arg-type]
+            return [file_effect(kind, target, path_context)], []  # type: ignore[arg-type]
         if kind == "may_write":
-            opened = file_effect("write", target, scene)
+            opened = file_effect("write", target, path_context)
             text = opened.text.replace("writes", "could write", 1) + _READ_ONLY
             return [], [opened._replace(text=text)]
         if kind == "move":
-            gone = file_effect("delete", target, scene)
-            limited = gone if gone.alarm or gone.level == 4 else file_effect("write", target, scene)
-            return [limited], [gone, file_effect("read", target, scene)._replace(level=0)]
+            gone = file_effect("delete", target, path_context)
+            limited = (
+                gone
+                if gone.alarm or gone.level == 4
+                else file_effect("write", target, path_context)
+            )
+            return [limited], [gone, file_effect("read", target, path_context)._replace(level=0)]
         if kind == "process":
-            return _process_effects(target[0], scene._replace(cwd=target[1])), []
+            return _process_effects(target[0], path_context._replace(cwd=target[1])), []
         if kind == "sql":
             from .._analysis.sql import sql_effects
 
-            return [e for e in sql_effects(target, scene._replace(cwd=os.getcwd())) if e.path], []
-        effect = _other_effect(kind, target, scene)
+            return [
+                e for e in sql_effects(target, path_context._replace(cwd=os.getcwd())) if e.path
+            ], []
+        effect = _other_effect(kind, target, path_context)
         return [effect] if effect else [], []
 
 
@@ -212,24 +222,24 @@ def hide_secret_files(effects: Iterable[Effect]) -> None:
             credentials.remember_env_file(effect.path)
 
 
-def _process_effects(command: Any, scene: PathContext) -> list[Effect]:
+def _process_effects(command: Any, path_context: PathContext) -> list[Effect]:
     from .._analysis.classify import classify_shell
 
-    risk = classify_shell(command, scene)
+    risk = classify_shell(command, path_context)
     # A script inside it may compute a command, but peter.sh would be no help with that.
     return [
         e._replace(alarm=None) if e.alarm == "computed_command" else e for e in effects_of(risk)
     ]
 
 
-def _other_effect(kind: str, target: str, scene: PathContext) -> Effect | None:
+def _other_effect(kind: str, target: str, path_context: PathContext) -> Effect | None:
     if kind == "connect":
         return Effect(2, "network", f"connects to {target}", name=target)
-    if kind == "send" and (name := scene.secret_in(target)):
+    if kind == "send" and (name := path_context.secret_in(target)):
         return secret_sent(name)
     if kind == "secret":
         return Effect(3, "secret", f"hands the secret {target} to a process", secret=target)
-    if kind == "chdir" and not inside(target, scene.project):
+    if kind == "chdir" and not inside(target, path_context.project):
         text = f"leaves the project for {target}"
         return Effect(3, "session", text, name=target, alarm="leave_project")
     if kind == "setenv" and (effect := variable_effect(target)).alarm:

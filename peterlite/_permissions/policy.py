@@ -86,9 +86,9 @@ class PermissionPolicy:
 
     def tighten(self, mode: str, rules: Iterable[Rule]) -> None:
         """Take on a stricter mode and new deny or ask rules. Nothing is loosened."""
-        known = {(rule.effect, rule.text) for rule in self.rules}
+        known = {(rule.action, rule.text) for rule in self.rules}
         self.mode = stricter(self.mode, mode)
-        self.rules += [r for r in rules if r.effect != "allow" and (r.effect, r.text) not in known]
+        self.rules += [r for r in rules if r.action != "allow" and (r.action, r.text) not in known]
 
     def judge(self, attempt: Attempt, *, rules_only: bool = False) -> Verdict:
         """Decide about a call. Deny beats ask, and ask beats allow."""
@@ -97,12 +97,12 @@ class PermissionPolicy:
         for effect in attempt.effects:
             covering = [r for r in (*self.rules, *self.granted) if r.covers(effect, attempt)]
             for rule in covering:
-                if rule.effect == "deny":
+                if rule.action == "deny":
                     return Verdict("deny", (effect,), (rule,))
             action = "allow" if rules_only else decide(self.mode, effect)
             if self.mode != "plan" and any(_lifts(rule, effect) for rule in covering):
                 action = "allow"
-            asks = [rule for rule in covering if rule.effect == "ask"]
+            asks = [rule for rule in covering if rule.action == "ask"]
             if action == "deny":
                 refused = refused or effect
             elif action == "ask" and not asks and self._may_be_allowed(effect, attempt):
@@ -119,7 +119,7 @@ class PermissionPolicy:
         is_computed_write = effect.category == "file_write" and effect.is_computed
         if not is_computed_write or effect.native or effect.command:
             return False
-        allowed = (r.pattern for r in (*self.rules, *self.granted) if r.effect == "allow")
+        allowed = (r.pattern for r in (*self.rules, *self.granted) if r.action == "allow")
         return attempt.tool == "python" and any(
             pattern.kind == "path" and pattern.tool != "read" for pattern in allowed
         )
@@ -151,8 +151,8 @@ class PermissionPolicy:
 
 
 def _lifts(rule: Rule, effect: Effect) -> bool:
-    """Tell whether a rule allows an effect. None allows level 4; an alarm needs a specific one."""
-    if rule.effect != "allow" or effect.level >= 4:
+    """Tell whether a rule allows an effect. No rule allows level 4, and few allow an alarm."""
+    if rule.action != "allow" or effect.level >= 4:
         return False
     if effect.alarm in ("computed_command", "leave_project"):
         return rule.pattern.kind == "fn"
@@ -196,10 +196,10 @@ def risk(code: str, workspace: Mapping[str, Any] | None = None) -> Risk:
     secrets.remember_environment()
     names = sys._getframe(1).f_globals if workspace is None else workspace
     names = names if isinstance(names, dict) else dict(names)
-    return classify(code, names, path_context(), with_helpers=True)
+    return classify(code, names, current_path_context(), with_helpers=True)
 
 
-def path_context(project: Path | None = None) -> PathContext:
+def current_path_context(project: Path | None = None) -> PathContext:
     """Return the folders and secret checks against which paths are judged."""
     own = [*settings.current().files, places.user_folder("config"), places.user_folder("data")]
     own += map(Path, open_paths())

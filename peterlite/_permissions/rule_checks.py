@@ -27,7 +27,7 @@ def check_rules(
 ) -> None:
     """Raise a ConfigError for a rule that is surely mistaken, and warn of one that may be."""
     for rule in rules:
-        if rule.effect == "allow":
+        if rule.action == "allow":
             continue
         name, kind, values, _ = rule.pattern
         if not kind and name.lower().startswith("mcp"):
@@ -48,7 +48,7 @@ def check_server_tools(rules: Iterable[Rule], source: Any) -> None:
     """Check the rules about an MCP server's tools, if it is connected and so has listed them."""
     for rule in rules:
         is_about = rule.pattern.tool.lower().startswith(f"mcp__{source.name}__".lower())
-        if is_about and rule.effect != "allow" and getattr(source, "state", "") == "connected":
+        if is_about and rule.action != "allow" and getattr(source, "state", "") == "connected":
             _check_tool(rule, [tool.name for tool in source.list_tools()])
 
 

@@ -14,7 +14,7 @@ from .._core.errors import choose, expect
 from .._core.extensions import Spec
 from .._core.risk import Effect
 from .._system import rule_syntax
-from .._system.keys import EFFECTS
+from .._system.keys import RULE_ACTIONS
 from .._system.places import ANYTHING, BELOW, FOLDERS, STAR, matcher
 
 _CHANGES = ("file_write", "file_delete")
@@ -142,16 +142,16 @@ def _names_function(pattern: str, function: str, strict: bool) -> bool:
 class Rule(Spec):
     """A permission rule. `effect` is allow, ask or deny, and `origin` says where it is from."""
 
-    def __init__(self, effect: str, text: str, origin: str, why: str = "") -> None:
-        self.effect, self.text, self.origin, self.why = effect, text, origin, why
+    def __init__(self, action: str, text: str, origin: str, why: str = "") -> None:
+        self.action, self.text, self.origin, self.why = action, text, origin, why
         self.pattern = parse(text)
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:
         """Tell whether the rule covers one effect of a call."""
-        return self.pattern.covers(effect, attempt, strict=self.effect != "allow")
+        return self.pattern.covers(effect, attempt, strict=self.action != "allow")
 
     def __str__(self) -> str:
-        return f"the {self.effect} rule {self.text} ({self.origin})"
+        return f"the {self.action} rule {self.text} ({self.origin})"
 
 
 def parse(text: str) -> Pattern:
@@ -183,7 +183,7 @@ def permissions(
     if any(lists.values()):
         settings.change_rules(scope, **lists)
     in_force = settings.current().rules
-    return {name: [text for effect, text, _ in in_force if effect == name] for name in EFFECTS}
+    return {name: [text for effect, text, _ in in_force if effect == name] for name in RULE_ACTIONS}
 
 
 _WILD = re.compile(r"[*?\[]")

@@ -210,14 +210,14 @@ class Cassette:
         self.is_open = False
         self.recorder.finish(failed=failed)
 
-    def exchange(self, trail: ReplayContext, live: active.Live) -> Iterator[Event | Reply]:
+    def exchange(self, replay_context: ReplayContext, live: active.Live) -> Iterator[Event | Reply]:
         """Yield one request's events and reply, from the file or else from `live`."""
-        earlier = trail.bookmark
+        earlier = replay_context.cursor
         if not (isinstance(earlier, FileCursor) and earlier.cassette.path == self.path):
             earlier = None
-        if trail.data:
-            trail.data.reads.disregard(str(self.path))
-        lookup = Lookup(trail, earlier.id if earlier else None, self.ignore, self.index)
+        if replay_context.data:
+            replay_context.data.reads.disregard(str(self.path))
+        lookup = Lookup(replay_context, earlier.id if earlier else None, self.ignore, self.index)
         # Once a conversation has left its recording, it does not return to it.
         has_left = earlier is not None and earlier.cassette is self and not earlier.replayed
         entry = None
@@ -232,7 +232,7 @@ class Cassette:
         reply = entry.reply(entry.model or (earlier.model if earlier else ""))
         lookup.advance(reply)
         self.played.append(entry)
-        trail.bookmark = FileCursor(self, entry, reply.model, replayed=True)
+        replay_context.cursor = FileCursor(self, entry, reply.model, replayed=True)
         if reply.text:
             yield Event("text", reply.text)
         yield reply
@@ -303,7 +303,7 @@ class Cassette:
             self.recorder.add(entry)
         if "input" in (entry.ask or ()):
             self._fresh.setdefault(lookup.key, []).append(entry)
-        lookup.trail.bookmark = FileCursor(self, entry, reply.model, replayed=False)
+        lookup.replay_context.cursor = FileCursor(self, entry, reply.model, replayed=False)
         yield reply
 
     def _warn_unrecorded(self) -> None:

@@ -33,7 +33,7 @@ class _DiffLine(NamedTuple):
 
 def miss(path: Path, contents: Contents, index: Index, lookup: Lookup) -> str:
     """Explain why the cassette has no entry for a request."""
-    prompt = _quoted(lookup.trail.ask["prompt"])
+    prompt = _quoted(lookup.replay_context.ask["prompt"])
     if not contents.exists:
         return (
             f"The cassette {path} does not exist, so {prompt} cannot be replayed. {HOW_TO_RECORD}"
@@ -42,10 +42,12 @@ def miss(path: Path, contents: Contents, index: Index, lookup: Lookup) -> str:
     if times := sum(map(lookup.same_model, index.under(lookup.key))):
         lines.append(f"It is recorded {times} time(s), and has now been asked once more than that.")
     elif lookup.ask is None:
-        lines.append(f"Its recording ends after {lookup.trail.steps} step(s); this run goes on.")
+        lines.append(
+            f"Its recording ends after {lookup.replay_context.steps} step(s); this run goes on."
+        )
     elif nearest := _nearest(index.entries, lookup):
         lines.append(f"The nearest recorded conversation is at line {nearest.line}:")
-        now = _ask_lines(lookup.ask, lookup.trail.named_model or nearest.model)
+        now = _ask_lines(lookup.ask, lookup.replay_context.named_model or nearest.model)
         then = _ask_lines(nearest.ask or {}, nearest.model)
         lines += _diff([_DiffLine(one, one) for one in then], [_DiffLine(one, one) for one in now])
     else:
@@ -57,7 +59,7 @@ def miss(path: Path, contents: Contents, index: Index, lookup: Lookup) -> str:
 
 def drift(path: Path, entry: CassetteEntry, lookup: Lookup) -> str:
     """Explain how a request differs from its recorded entry."""
-    prompt = _quoted(lookup.trail.ask["prompt"])
+    prompt = _quoted(lookup.replay_context.ask["prompt"])
     lines = [f"The recording of {prompt} ({path}, line {entry.line}) has drifted."]
     if changed := lookup.changed_data(entry):
         lines.append(f"The data differs in: {', '.join(changed)}.")
@@ -65,7 +67,7 @@ def drift(path: Path, entry: CassetteEntry, lookup: Lookup) -> str:
         more = f", and {len(reads) - _NAMED} more" if len(reads) > _NAMED else ""
         lines.append(f"What was read or shown differs: {', '.join(reads[:_NAMED])}{more}.")
     if not lookup.same_results(entry):
-        lines.append(f"The result of step {lookup.trail.steps} differs:")
+        lines.append(f"The result of step {lookup.replay_context.steps} differs:")
         noise = lookup.noise(entry)
         sides = (entry.fields.get("results", []), lookup.results(noise))
         recorded, now = (_result_lines(results, noise) for results in sides)

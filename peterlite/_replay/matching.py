@@ -377,27 +377,38 @@ class Lookup:
 
     def __init__(
         self,
-        trail: ReplayContext,
+        replay_context: ReplayContext,
         after: str | None,
         ignore: Sequence[re.Pattern[str]],
         index: Index,
     ) -> None:
-        self.trail, self.after, self._ignore, self._index = trail, after, ignore, index
+        self.replay_context, self.after, self._ignore, self._index = (
+            replay_context,
+            after,
+            ignore,
+            index,
+        )
         self.ask: dict[str, Any] | None = None
-        if not (trail.steps and after):
-            earlier = digest([*map(redact, trail.earlier)]) if trail.earlier else None
-            ask = {**trail.ask, **present({"earlier": earlier, "step": trail.steps})}
+        if not (replay_context.steps and after):
+            earlier = (
+                digest([*map(redact, replay_context.earlier)]) if replay_context.earlier else None
+            )
+            ask = {
+                **replay_context.ask,
+                **present({"earlier": earlier, "step": replay_context.steps}),
+            }
             self.ask = json.loads(json.dumps(redact_record(ask), default=repr))
         self.key = key_of(self.ask, after)
         self._results: dict[bool, list[dict[str, Any]]] = {}  # with times set aside, and without
         self._fingerprints: dict[tuple[str, str], str] = {}
-        if trail.data:
-            trail.data.reads.hashes()  # now, and not while the model answers or under a lock
+        if replay_context.data:
+            # Now, and not while the model answers or under a lock.
+            replay_context.data.reads.hashes()
 
     def fingerprint(self, name: str, method: str) -> str:
         """Return an object's present fingerprint by this method."""
-        if (name, method) not in self._fingerprints and self.trail.data:
-            self._fingerprints[name, method] = self.trail.data.fingerprint(name, method)
+        if (name, method) not in self._fingerprints and self.replay_context.data:
+            self._fingerprints[name, method] = self.replay_context.data.fingerprint(name, method)
         return self._fingerprints.get((name, method), "")
 
     def noise(self, entry: CassetteEntry) -> Noise:
@@ -408,13 +419,13 @@ class Lookup:
     def results(self, noise: Noise) -> list[dict[str, Any]]:
         """Return the last step's results as a cassette keeps them."""
         if noise.times not in self._results:
-            results = map(redact_record, self.trail.results)
+            results = map(redact_record, self.replay_context.results)
             self._results[noise.times] = [stored_result(result, noise) for result in results]
         return self._results[noise.times]
 
     def same_model(self, entry: CassetteEntry) -> bool:
         """Tell whether the entry is of the model that the request names, if it names one."""
-        return not self.ask or self.trail.named_model in (None, entry.model)
+        return not self.ask or self.replay_context.named_model in (None, entry.model)
 
     def same_history(self, entry: CassetteEntry) -> bool:
         """Tell whether the entry follows the same earlier answer."""
@@ -438,9 +449,11 @@ class Lookup:
 
     def changed_reads(self, entry: CassetteEntry) -> dict[str, str]:
         """Say, by name, how the files, listings and pictures differ from the recorded ones."""
-        if not self.trail.data or "read" not in entry.fields:
+        if not self.replay_context.data or "read" not in entry.fields:
             return {}
-        changes = self.trail.data.reads.changes(entry.read, self._index.written_from(entry))
+        changes = self.replay_context.data.reads.changes(
+            entry.read, self._index.written_from(entry)
+        )
         return {name: how for name, how in changes.items() if not self._is_ignored(name)}
 
     def same_data(self, entry: CassetteEntry) -> bool:
@@ -456,18 +469,19 @@ class Lookup:
 
     def advance(self, reply: Reply) -> tuple[list[str], dict[str, str], list[str]]:
         """Move on to `reply`. Return the objects that it needs, and what was read and written."""
-        self.trail.has_read_clock |= reads_clock(reply)
-        if not (data := self.trail.data):
+        self.replay_context.has_read_clock |= reads_clock(reply)
+        if not (data := self.replay_context.data):
             return [], {}, []
         read, wrote = data.reads.report()
         return list(data.names(reply, self.ask is not None)), read, wrote
 
     def entry(self, reply: Reply) -> CassetteEntry:
         """Make the line that records `reply` to this request."""
-        model = (self.trail.named_model or reply.model) if self.ask else None
-        texts = (str(text) for result in self.trail.results for text in result.values())
-        read_clock = bool(self.trail.results) and (
-            self.trail.has_read_clock or shows_present_time(texts, self.trail.step_began)
+        model = (self.replay_context.named_model or reply.model) if self.ask else None
+        texts = (str(text) for result in self.replay_context.results for text in result.values())
+        read_clock = bool(self.replay_context.results) and (
+            self.replay_context.has_read_clock
+            or shows_present_time(texts, self.replay_context.step_began)
         )
         names, read, wrote = self.advance(reply)
         data = {name: self.fingerprint(name, "") for name in names}

@@ -27,11 +27,11 @@ if TYPE_CHECKING:
 _opening = process_lock()  # so that threads share one cassette for the process
 
 
-def send(model: Model, request: Request, trail: ReplayContext) -> Iterator[Event | Reply]:
+def send(model: Model, request: Request, replay_context: ReplayContext) -> Iterator[Event | Reply]:
     """Yield events, then exactly one Reply, from the cassette or from the model."""
-    yield from intercept(model, trail, lambda: _ask(model, request))
-    trail.steps += 1
-    trail.results, trail.step_began = [], time.time()
+    yield from intercept(model, replay_context, lambda: _ask(model, request))
+    replay_context.steps += 1
+    replay_context.results, replay_context.step_began = [], time.time()
 
 
 def _ask(model: Model, request: Request) -> Iterator[Event | Reply]:
@@ -63,7 +63,8 @@ def _completed(reply: Reply, model: Model) -> Reply:
         "stop": "tool_calls" if reply.tool_calls and reply.stop == "end" else reply.stop,
         "model": reply.model or model.name,
     }
-    return reply if fields.items() <= vars(reply).items() else replace(reply, **fields)
+    is_complete = fields.items() <= vars(reply).items()
+    return reply if is_complete else replace(reply, **fields)
 
 
 def _usable(call: ToolCall) -> ToolCall:
@@ -90,23 +91,32 @@ def stream_without_secrets(model: Model, request: Request) -> Iterator[Any]:
         yield item
 
 
+class _Redactions:
+    """What has been found so far in one history, with the secrets that were known then."""
+
+    def __init__(self) -> None:
+        self.known = secrets.known()
+        self.messages: dict[int, Message] = {}  # by position, those that held a secret, redacted
+        self.system = self.redacted_system = ""
+
+
 def _cleaned(request: Request) -> Request:
     """Redact a request. History is searched once, and again only after a new secret."""
-    if not request.messages:
-        return request
-    done, (known, changed, system) = carried(request.messages, "shield", _nothing_cleaned)
-    if known != secrets.known():
-        done, (known, changed, system) = 0, _nothing_cleaned()
-    for place, message in enumerate(request.messages[done:], done):
-        if (clean := _redacted(message)) is not message:
-            changed[place] = clean
-    if request.system not in system:
-        system = {request.system: secrets.redact(request.system)}
     given = request.messages
-    if changed or system[request.system] != request.system:
-        messages = tuple(changed.get(place, message) for place, message in enumerate(given))
-        request = replace(request, messages=messages, system=system[request.system])
-    carry(given, "shield", (known, changed, system))
+    if not given:
+        return request
+    done, found = carried(given, _Redactions, _Redactions)
+    if found.known != secrets.known():
+        done, found = 0, _Redactions()
+    for place, message in enumerate(given[done:], done):
+        if (clean := _redacted(message)) is not message:
+            found.messages[place] = clean
+    if request.system != found.system:
+        found.system, found.redacted_system = request.system, secrets.redact(request.system)
+    if found.messages or found.redacted_system != request.system:
+        messages = tuple(found.messages.get(place, message) for place, message in enumerate(given))
+        request = replace(request, messages=messages, system=found.redacted_system)
+    carry(given, _Redactions, found)
     return request
 
 
@@ -121,19 +131,15 @@ def _redacted(message: Message) -> Message:
     return replace(message, text=text, tool_calls=tuple(replace(c, arguments=a) for c, a in pairs))
 
 
-def _nothing_cleaned() -> tuple[int, dict[int, Message], dict[str, str]]:
-    return secrets.known(), {}, {}
-
-
-def intercept(model: Model, trail: ReplayContext, live: Live) -> Iterator[Event | Reply]:
+def intercept(model: Model, replay_context: ReplayContext, live: Live) -> Iterator[Event | Reply]:
     """Return the cassette's answer to a request, or call `live` where that is allowed."""
     if audit.is_watching():  # agent code is asking; our connection and cassette are not its doing
         with audit.watching(None):
-            return iter(list(intercept(model, trail, live)))
-    cassette = current_cassette() or trail.store
+            return iter(list(intercept(model, replay_context, live)))
+    cassette = current_cassette() or replay_context.fallback_cassette
     if cassette is not None and cassette.replay != "off":
-        return cassette.exchange(trail, live)
-    trail.bookmark = None
+        return cassette.exchange(replay_context, live)
+    replay_context.cursor = None
     if mode_from_environment() == "replay" and not getattr(model, "offline", False):
         raise NotRecordedError(
             "PETERLITE_REPLAY=replay forbids asking a model, and no cassette is open. Put the call "

@@ -19,7 +19,7 @@ Check = Callable[[str, Any], Any]
 MODES = ("plan", "manual", "edits", "auto", "yolo")  # strictest first
 # Strictest first. Only `schema` also withholds what code prints, so nothing may displace it.
 CONTEXTS = ("schema", "none", "names", "summary")
-EFFECTS = ("allow", "ask", "deny")
+RULE_ACTIONS = ("allow", "ask", "deny")
 VARIABLES = {"PETERLITE_MODEL": "model", "PETERLITE_MODE": "mode", "PETERLITE_CONTEXT": "context"}
 UNLIMITED = float("inf")  # TOML has no None
 
@@ -108,7 +108,7 @@ SETTINGS: dict[str, Any] = {
     "disclose": _list_of(_name),
     "thinking": _one_of(THINKING_LEVELS),
     "budget": dict.fromkeys(vars(Budget()), _amount),
-    "permissions": dict.fromkeys(EFFECTS, _list_of(_rule)),
+    "permissions": dict.fromkeys(RULE_ACTIONS, _list_of(_rule)),
     "providers": {"*": _PROVIDER},
     "aliases": {"*": _name},
     "extensions": _list_of(_name),
@@ -138,7 +138,7 @@ DEFAULTS: dict[Key, Any] = {
     ("undo", "memory_mb"): 1024,
     ("undo", "disk_mb"): 2048,
     ("store",): True,
-    **{("permissions", effect): () for effect in EFFECTS},
+    **{("permissions", effect): () for effect in RULE_ACTIONS},
     **{("budget", name): limit or UNLIMITED for name, limit in vars(Budget()).items()},
 }
 ADDED_UP = ("permissions", "extensions", "skills")  # a higher layer's list joins the lower ones
@@ -169,7 +169,7 @@ def _misplaced(key: Key, table: dict[str, Any]) -> str:
     message = unknown(f"key in [{'.'.join(parents)}]:" if parents else "key", name, table)
     if parents and name in SETTINGS:
         return f"{message} In a file, {name} goes above the first [table]."
-    if table is SETTINGS and name in EFFECTS:
+    if table is SETTINGS and name in RULE_ACTIONS:
         return f"{message} Rules go in the table [permissions]."
     return message
 

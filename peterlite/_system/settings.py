@@ -130,7 +130,7 @@ class Settings:
 
     def _obey(self, entries: list[Entry]) -> None:
         for key, value, origin in entries:
-            if key[0] in keys.EFFECTS:
+            if key[0] in keys.RULE_ACTIONS:
                 self._set(("permissions", *key), value, origin)
         policy = self.policy
         self._overrule("mode", policy.limit_mode(self._values["mode",]), "max_mode")
@@ -346,7 +346,7 @@ def _entries(
 ) -> Iterator[Entry]:
     for key, value in values.items():
         anchored = keys.anchored(key, value, folder)
-        if key[0] in (*keys.ADDED_UP, *keys.EFFECTS):
+        if key[0] in (*keys.ADDED_UP, *keys.RULE_ACTIONS):
             for item, written in zip(anchored, value, strict=True):
                 yield key, item, origin(key, written)
         else:

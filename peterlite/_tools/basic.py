@@ -39,12 +39,12 @@ def read(
     path: str, offset: int = 1, limit: int = MAX_LINES, encoding: str | None = None
 ) -> Outcome:
     """Show the model a page of a text file, or an image."""
-    site = gated.current()
+    context = gated.current()
     if image := image_in(path):
-        if site and site.takes_images:
+        if context and context.takes_images:
             return Outcome("(an image)", {}, images=(image,))
         return Outcome("[This is not a text file but an image, and you are sent none.]", {})
-    if site and site.schema_filter:
+    if context and context.schema_filter:
         size = _path(path).stat().st_size
         return Outcome(f"[{size:,} bytes, withheld. Load it with python to see its shape.]", {})
     with open_text(path, encoding) as file:
@@ -235,8 +235,8 @@ def lines_of(file: IO[str]) -> Iterator[str]:
 
 def _risk(*actions: Action) -> Callable[[dict[str, Any]], Risk]:
     def assess(arguments: dict[str, Any]) -> Risk:
-        target, scene = str(_path(arguments["path"])), gated.required().scene
-        return summed(file_effect(action, target, scene) for action in actions)
+        target, path_context = str(_path(arguments["path"])), gated.required().path_context
+        return summed(file_effect(action, target, path_context) for action in actions)
 
     return assess
 

@@ -26,7 +26,7 @@ class ToolContext(Protocol):
     """What a running tool may use of its call and its session."""
 
     workspace: dict[str, Any]
-    scene: PathContext
+    path_context: PathContext
     meter: Meter  # its `cancel` and `deadline` bound the tool
     inputs: Inputs  # what a recording must check
     outputs: Outputs
@@ -48,21 +48,21 @@ class ToolContext(Protocol):
         """Take a helper's call through the gate, and return its result."""
 
 
-_site: ContextVar[ToolContext | None] = ContextVar("site", default=None)
+_tool_context: ContextVar[ToolContext | None] = ContextVar("site", default=None)
 
 
 def current() -> ToolContext | None:
     """Return the context of the running tool call, or None outside one."""
-    site = _site.get()
-    return site if site and site.is_live() else None
+    context = _tool_context.get()
+    return context if context and context.is_live() else None
 
 
 def required() -> ToolContext:
     """Return the context of the running tool call. Raise UsageError outside one."""
-    site = current()
-    if site is None:
+    context = current()
+    if context is None:
         raise UsageError("This tool runs only inside a session. Call peter(...) instead.")
-    return site
+    return context
 
 
 def gated(tool: Tool, arguments: dict[str, Any]) -> Any:
@@ -70,13 +70,13 @@ def gated(tool: Tool, arguments: dict[str, Any]) -> Any:
 
     Outside a run it is the user who calls, and nothing is asked.
     """
-    site = current()
-    return site.admit(tool, arguments) if site else tool.function(**arguments)
+    context = current()
+    return context.admit(tool, arguments) if context else tool.function(**arguments)
 
 
-def at(site: ToolContext | None) -> Scope:
+def at(context: ToolContext | None) -> Scope:
     """Make this the current context inside a `with` block."""
-    return Scope(_site, site)
+    return Scope(_tool_context, context)
 
 
 step_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
@@ -105,7 +105,7 @@ def through_gate(
     """Return `run(**arguments)`, if the gate allows what `effects(scene, **arguments)` lists."""
 
     def assess(arguments: dict[str, Any]) -> Risk:
-        found = list(effects(required().scene, **arguments)) or [Effect(0, "read", "")]
+        found = list(effects(required().path_context, **arguments)) or [Effect(0, "read", "")]
         named = [effect._replace(function=effect.function or f"peter.{name}") for effect in found]
         if not any(effect.function == f"peter.{name}" for effect in named):
             named.append(Effect(0, "read", "", f"peter.{name}"))  # for a rule against the helper
@@ -117,15 +117,17 @@ def through_gate(
 def on_path(*actions: Action) -> Callable[..., list[Effect]]:
     """Return an `effects` function for a helper that does these actions to its `path`."""
 
-    def effects(scene: PathContext, path: str, **others: object) -> list[Effect]:
-        return [file_effect(action, real_path(path, scene), scene) for action in actions]
+    def effects(path_context: PathContext, path: str, **others: object) -> list[Effect]:
+        return [
+            file_effect(action, real_path(path, path_context), path_context) for action in actions
+        ]
 
     return effects
 
 
-def real_path(path: str, scene: PathContext) -> str:
+def real_path(path: str, path_context: PathContext) -> str:
     """Resolve a path from the working folder, which may have changed since the step began."""
-    return resolve(os.path.expanduser(path), scene._replace(cwd=os.getcwd()))
+    return resolve(os.path.expanduser(path), path_context._replace(cwd=os.getcwd()))
 
 
 def checked_text(what: str, given: object) -> str:

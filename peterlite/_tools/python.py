@@ -71,16 +71,16 @@ def assess(arguments: dict[str, Any]) -> Risk:
 
     if len(arguments["code"]) > LONGEST_CODE:
         raise UsageError(f"it is over {LONGEST_CODE:,} characters long; read data from a file")
-    site = gated.required()
-    return classify(arguments["code"], site.workspace, site.scene)
+    context = gated.required()
+    return classify(arguments["code"], context.workspace, context.path_context)
 
 
 def run(code: str, note: str | None = None, timeout: float | None = None) -> CodeOutcome:
     """Run code in the workspace, and report its output, its error and what it changed."""
     from .helpers import pictures
 
-    site = gated.required()
-    schema_filter, meter = site.schema_filter, site.meter
+    context = gated.required()
+    schema_filter, meter = context.schema_filter, context.meter
     limit = min(timeout or DEFAULT_TIMEOUT, _LONGEST_TIMEOUT)
     if meter.deadline is not None:
         limit = min(limit, max(meter.deadline - time.monotonic(), 0.001))
@@ -88,9 +88,14 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         schema_filter.learn_code(code)
     shown = schema_filter.outline if schema_filter else show
     generators = random_states()
-    with pictures.sending(site, code) as about_figures, privacy.running(schema_filter):
+    with pictures.sending(context, code) as about_figures, privacy.running(schema_filter):
         done = execute(
-            code, site.workspace, peter=site.peter, timeout=limit, cancel=meter.cancel, show=shown
+            code,
+            context.workspace,
+            peter=context.peter,
+            timeout=limit,
+            cancel=meter.cancel,
+            show=shown,
         )
     done.notes += about_figures
     error, done.error = done.error, None  # its traceback holds on to the user's objects
@@ -98,10 +103,10 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         name for kind in ("created", "rebound", "mutated") for name in done.changes.get(kind, ())
     ]
     for name in made:
-        privacy.note_made(name, site.workspace.get(name))
-    site.figures += figures_in(map(site.workspace.get, made))
+        privacy.note_made(name, context.workspace.get(name))
+    context.figures += figures_in(map(context.workspace.get, made))
     if schema_filter:
-        _withhold(done, schema_filter, made, site.workspace)
+        _withhold(done, schema_filter, made, context.workspace)
     explained = "" if error is None else _explain(error, done, limit, schema_filter)
     if isinstance(error, Exception):
         from .._workspace.suggestions import suggestion
@@ -109,7 +114,9 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         may_tell = schema_filter.spelled if schema_filter else bool
         is_withheld = schema_filter and schema_filter.error(error) != error_line(error)
         if not is_withheld:
-            explained = f"{explained}\n{suggestion(error, code, site.workspace, may_tell)}".rstrip()
+            explained = (
+                f"{explained}\n{suggestion(error, code, context.workspace, may_tell)}".rstrip()
+            )
     changed = [f"[{kind}: {_some(names)}]" for kind, names in done.changes.items()]
     parts = [
         as_on_screen(done.printed).rstrip("\n"),

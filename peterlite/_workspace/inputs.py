@@ -230,9 +230,9 @@ class Reads:
             return
         if not _is_data(name) or self._is_scratch(path):
             return
-        scene = PathContext(self._base, os.path.expanduser("~"), self._base)
+        path_context = PathContext(self._base, os.path.expanduser("~"), self._base)
         # Each machine has secrets of its own, and a hash would help to guess them.
-        if file_effect("read", path, scene).category == "secret":
+        if file_effect("read", path, path_context).category == "secret":
             return
         if not self._is_own(path):
             self._hashes[name] = _hash_file(path)

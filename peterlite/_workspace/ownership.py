@@ -2,6 +2,7 @@
 
 A variable is the agent's from the step that creates it until the user rebinds, changes or attaches
 it. The record stays with the workspace, so it holds across sessions, and keeps no object alive.
+`privacy.is_made` asks something else: whether agent code ever gave a variable its value.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ _SEARCHED = 1000  # objects in a result
 
 
 class OwnVariable(NamedTuple):
-    """Knows one of the agent's variables again, and what of the user's it may lead to."""
+    """Identifies one of the agent's variables, and lists those that it may share data with."""
 
     address: int
     digest: str | None = None  # as its turn left it; None while that turn runs
@@ -72,7 +73,7 @@ def note_step(watch: Watch, own: Mapping[str, OwnVariable]) -> None:
         table[name] = entry._replace(address=id(obj))
 
 
-def seal(workspace: dict[str, Any], value: object, restored: Iterable[str] = ()) -> None:
+def record_digests(workspace: dict[str, Any], value: object, restored: Iterable[str] = ()) -> None:
     """Note how the agent leaves its variables, at the end of a turn or after an undo."""
     table, again = _table(workspace), set(restored)
     given = {id(obj) for obj in islice(reachable([value], _items), _SEARCHED)}
@@ -83,7 +84,7 @@ def seal(workspace: dict[str, Any], value: object, restored: Iterable[str] = ())
         table[name] = entry._replace(is_handed_back=entry.is_handed_back or id(obj) in given)
 
 
-def take_up(workspace: dict[str, Any], names: Iterable[str]) -> None:
+def give_to_user(workspace: dict[str, Any], names: Iterable[str]) -> None:
     """Make these variables the user's."""
     for name in names:
         _table(workspace).pop(name, None)

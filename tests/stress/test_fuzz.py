@@ -31,7 +31,7 @@ from peterlite._core.risk import summed
 from peterlite._features.mcp import config
 from peterlite._models.faults import Fault
 from peterlite._permissions import rules
-from peterlite._permissions.policy import path_context
+from peterlite._permissions.policy import current_path_context
 from peterlite._system import credentials, jsonrpc
 
 SAMPLES = ROOT / "tests/compatibility/1"
@@ -117,11 +117,11 @@ PARSERS = {
     "rules": (b"python(fn:to_csv,shutil.rmtree)", as_text(rules.parse)),
     "shell": (
         b"cd a && FOO=1 cat \"$(ls *.txt)\" <<EOF | sh -c 'rm -r ~/x' > out 2>&1\nhi\nEOF",
-        as_text(lambda text: classify_shell(text, path_context())),
+        as_text(lambda text: classify_shell(text, current_path_context())),
     ),
     "sql": (
         b"WITH a AS (SELECT 'x;') DELETE FROM t; -- no\nCOPY t TO 'f.csv' /* c */",
-        as_text(lambda text: summed(sql_effects(text, path_context()))),
+        as_text(lambda text: summed(sql_effects(text, current_path_context()))),
     ),
     "python": (
         b"import os\nfor x in xs:\n    with open(f'{x}', 'w') as f: f.write(str([*map(g, x)]))",
@@ -200,7 +200,7 @@ def test_fuzz(name, data):
 
 
 def test_sql_that_is_one_string():
-    assert summed(sql_effects("'abc'", path_context())).level == 3
+    assert summed(sql_effects("'abc'", current_path_context())).level == 3
 
 
 @pytest.mark.parametrize("name", PARSERS)

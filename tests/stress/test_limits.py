@@ -22,7 +22,7 @@ from peterlite import (
     trust,
 )
 from peterlite._analysis.classify import classify_shell
-from peterlite._permissions.policy import path_context
+from peterlite._permissions.policy import current_path_context
 from peterlite._system import jsonrpc, places
 
 
@@ -97,16 +97,19 @@ def test_a_very_long_line_of_a_gitignore_is_skipped():
 
 def test_a_shell_command_of_many_braces_still_ends():
     """Looking ahead from each brace to the end took cubic time."""
-    assert classify_shell("rm " + "{a," * 20_000, path_context()).level >= 3
+    assert classify_shell("rm " + "{a," * 20_000, current_path_context()).level >= 3
 
 
 def test_a_very_long_glob_in_a_shell_command_is_not_expanded():
-    assert "a glob is too long" in classify_shell("cat " + "[" * 300, path_context()).findings[0]
+    assert (
+        "a glob is too long"
+        in classify_shell("cat " + "[" * 300, current_path_context()).findings[0]
+    )
 
 
 @pytest.mark.parametrize("files", ["[" * 300, "a " * 300])
 def test_too_much_to_read_does_not_hide_the_next_command(files):
-    assert classify_shell(f"cat {files}; rm -rf ~", path_context()).level == 4
+    assert classify_shell(f"cat {files}; rm -rf ~", current_path_context()).level == 4
 
 
 @given(

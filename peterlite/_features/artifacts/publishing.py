@@ -252,14 +252,14 @@ def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
     if code and (taken := objects.keys() & {*vars(builtins), "app"}):
         raise UsageError(f"In app.py the name {min(taken)} is taken. Use data={{'other': obj}}.")
 
-    def effects(scene: PathContext, **_: object) -> Iterator[Effect]:
+    def effects(path_context: PathContext, **_: object) -> Iterator[Effect]:
         if is_kept:
-            yield file_effect("write", os.path.realpath(folder), scene)
-            yield from (file_effect("read", str(folder / name), scene) for name in source)
-            yield from (file_effect("write", str(folder / name), scene) for name in given)
+            yield file_effect("write", os.path.realpath(folder), path_context)
+            yield from (file_effect("read", str(folder / name), path_context) for name in source)
+            yield from (file_effect("write", str(folder / name), path_context) for name in given)
         with_data = f", with a copy of {', '.join(objects)}" if objects else ""
         yield Effect(2, "network", f"serves {id} to your browser{with_data}")
-        yield from _foreseen(code, objects, scene)
+        yield from _foreseen(code, objects, path_context)
 
     def publish(**_: object) -> Artifact:
         stored = {name: _stored(name, obj) for name, obj in objects.items()}
@@ -279,7 +279,7 @@ def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
 
 
 def _foreseen(
-    code: Mapping[str, str], objects: dict[str, Any], scene: PathContext
+    code: Mapping[str, str], objects: dict[str, Any], path_context: PathContext
 ) -> Iterator[Effect]:
     """Yield the predicted effects of an app's code. No guard watches its process."""
     if code:
@@ -287,7 +287,7 @@ def _foreseen(
 
         yield Effect(3, "process", "runs app.py in a process of its own")
     for source in code.values():
-        for effect in effects_of(classify(source, dict(objects), scene)):
+        for effect in effects_of(classify(source, dict(objects), path_context)):
             if effect.category == "file_delete" and effect.is_computed:
                 yield ANY_TARGET["delete"]
             elif effect.category != "object_write":  # the child has copies

@@ -109,13 +109,13 @@ class Advice(Generic[T]):
         """Run the session, and set `answer`, `entry`, and any `error` and `problem`."""
         parent = current_gate()
         meter = Meter(options.budget, parent.meter if parent else None)
-        trail = ReplayContext()
+        replay_context = ReplayContext()
         ask = {"prompt": self.name, "purpose": "coach", "inputs": digest(self._inputs, 16)}
-        trail.begin(ask, name_if_chosen(options.model))
+        replay_context.begin(ask, name_if_chosen(options.model))
         meter.start_clock()
         try:
             with cancel.calling(meter.cancel.set):
-                outcome = self._converse(options, meter, trail, notify)
+                outcome = self._converse(options, meter, replay_context, notify)
         except FATAL:
             raise
         except PeterError as error:
@@ -132,7 +132,7 @@ class Advice(Generic[T]):
         raise NotImplementedError
 
     def _converse(
-        self, options: Options, meter: Meter, trail: ReplayContext, notify: Handler
+        self, options: Options, meter: Meter, replay_context: ReplayContext, notify: Handler
     ) -> str:
         """Ask the model, at most twice, and return the outcome for the record."""
         window = getattr(options.model, "window", None)
@@ -147,7 +147,7 @@ class Advice(Generic[T]):
             if tries:
                 again = f"Not accepted: {self.problem} Reply with the JSON object alone."
                 self.messages += (Message("user", secrets.redact(again)),)
-            reply = self._ask(options, meter, trail, notify)
+            reply = self._ask(options, meter, replay_context, notify)
             self.messages += (Message("assistant", reply.text or "(nothing)"),)
             try:
                 self.answer = self._read(_object_in(reply))
@@ -166,10 +166,12 @@ class Advice(Generic[T]):
             cancel=meter.cancel,
         )
 
-    def _ask(self, options: Options, meter: Meter, trail: ReplayContext, notify: Handler) -> Reply:
+    def _ask(
+        self, options: Options, meter: Meter, replay_context: ReplayContext, notify: Handler
+    ) -> Reply:
         meter.admit()
         request = self._request(options, meter)
-        for item in send(options.model, request, trail):
+        for item in send(options.model, request, replay_context):
             if isinstance(item, Reply):
                 reply = item
             elif item.type == "notice":

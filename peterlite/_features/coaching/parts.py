@@ -16,7 +16,7 @@ from ..._agent.skills import Skill
 from ..._analysis import values
 from ..._analysis.paths import named_effect
 from ..._core.errors import UsageError, choose, expect
-from ..._permissions.policy import path_context
+from ..._permissions.policy import current_path_context
 from ..._permissions.rules import Pattern, parse
 from ..._system import tomlfile
 
@@ -43,12 +43,14 @@ def _risky(pattern: Pattern, value: str) -> str | None:
     if pattern.kind == "category":
         is_low = value in _LOW
     elif pattern.kind == "path":
-        effect = named_effect("read" if pattern.tool == "read" else "write", value, path_context())
+        effect = named_effect(
+            "read" if pattern.tool == "read" else "write", value, current_path_context()
+        )
         is_low = effect.level < 3
     elif pattern.kind == "sh":
         from ..._analysis.classify import classify_shell
 
-        is_low = classify_shell(value.rstrip("* "), path_context()).level < 3
+        is_low = classify_shell(value.rstrip("* "), current_path_context()).level < 3
     elif pattern.kind == "sql":
         is_low = value.lower() in ("select", "with", "explain", "insert", "create")
     else:

@@ -238,7 +238,7 @@ class _Forwarding(Listeners):
 
 def _confinement(rules: list[Rule], folders: list[str]) -> list[Rule]:
     """Return the rules that forbid installing and keep a run's writes in its own folders."""
-    limits = (rule for rule in rules if rule.effect != "allow" and rule.pattern.kind == "path")
+    limits = (rule for rule in rules if rule.action != "allow" and rule.pattern.kind == "path")
     return [
         Rule("deny", "python(category:install)", "coaching run", "Use what is installed."),
         _Outside(folders),
@@ -264,7 +264,7 @@ class _InProject(Rule):
     """A copy of a rule whose relative path means the user's project, not the run's folder."""
 
     def __init__(self, rule: Rule, project: str) -> None:
-        super().__init__(rule.effect, rule.text, rule.origin, rule.why)
+        super().__init__(rule.action, rule.text, rule.origin, rule.why)
         self._project = project
 
     def covers(self, effect: Effect, attempt: Attempt) -> bool:

@@ -24,7 +24,7 @@ from ..._core.errors import UsageError, choose, expect, is_number
 from ..._core.extensions import Spec
 from ..._core.model import Budget
 from ..._core.risk import Effect, effects_of
-from ..._permissions.policy import path_context
+from ..._permissions.policy import current_path_context
 from ..._permissions.rules import Attempt, Rule, parse
 from ..._system import audit, secrets, settings, terminal
 from ..._system.keys import CONTEXTS, MODES, UNLIMITED
@@ -136,7 +136,7 @@ class _Done:
         self._code = "\n".join(trace.ran() for trace in turn.state.get(Trace, {}).values())
         self._attempts = [act for act in turn.acts if act.tool != "python"]
         if self._code:
-            where = turn.scene or path_context(turn.conversation.project)
+            where = turn.path_context or current_path_context(turn.conversation.project)
             effects = effects_of(classify(self._code, turn.workspace, where))
             # Of files that are written, the checkpoint knows better.
             read = (e if e.category == "read" else e._replace(path="") for e in effects)

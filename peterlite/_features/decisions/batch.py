@@ -296,11 +296,11 @@ class Batch:
         return ""
 
     def _request(self, state: str) -> Reply:
-        meter, trail = self.meter, ReplayContext()
-        answerer, named, trail.store = self._respondents[state]
-        trail.begin(self._ask(state), named)
+        meter, replay_context = self.meter, ReplayContext()
+        answerer, named, replay_context.fallback_cassette = self._respondents[state]
+        replay_context.begin(self._ask(state), named)
         request = Request((Message("user", state),), deadline=meter.deadline, cancel=meter.cancel)
-        for item in send(answerer, request, trail):
+        for item in send(answerer, request, replay_context):
             if isinstance(item, Reply):
                 reply = item
             elif item.type == "notice":

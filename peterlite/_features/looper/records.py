@@ -370,7 +370,7 @@ class LooperWork:
 
     def __init__(self, id: str, title: str, follows: dict[str, int]) -> None:
         self.id, self.title, self.follows = id, title, follows
-        self.bookmark: CassetteCursor | None = None
+        self.cursor: CassetteCursor | None = None
         self.has_run = self.has_failed = False
         self.unload()
 

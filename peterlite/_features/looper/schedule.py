@@ -227,9 +227,11 @@ class Schedule:
         prompt = Message("user", f"Work under way:\n{listed}\n\nMessages, oldest first:\n\n{said}")
         request = Request((prompt,), system=_SYSTEM, tools=(_ROUTE,), cancel=cancel)
         # Which work is in a turn depends on timing, so a cassette neither matches nor judges by it.
-        model, trail = self._model(), ReplayContext()
-        trail.begin({"prompt": said, "purpose": "route", "thread": thread}, cassette_name(model))
-        for item in send(model, request, trail):
+        model, replay_context = self._model(), ReplayContext()
+        replay_context.begin(
+            {"prompt": said, "purpose": "route", "thread": thread}, cassette_name(model)
+        )
+        for item in send(model, request, replay_context):
             if isinstance(item, Reply):
                 reply = item
             elif item.type in ("retry", "notice"):

@@ -104,7 +104,7 @@ class LooperTurn:
         self.work, self._records, self._monitor = work, records, monitor
         self._read_setup, self._max_calls = setup, max_calls
         self.meter: Meter = _NoMeter()
-        self.trail = ReplayContext()
+        self.replay_context = ReplayContext()
         self.cancel, self.context = self.meter.cancel, contextvars.copy_context()
         self.messages: list[Message] = []
         self.state = "waiting"
@@ -125,13 +125,13 @@ class LooperTurn:
     def run(self, end: Callable[[], None]) -> None:
         """Answer every message. Call `end` while holding the lock, so that no message is missed."""
         current.set(self)
-        self.trail.bookmark = self.work.bookmark
+        self.replay_context.cursor = self.work.cursor
         while True:
             with self._monitor:
                 self.cancel.check()
                 self._take()
                 if self.messages[-1].role == "assistant":
-                    self.work.bookmark = self.trail.bookmark
+                    self.work.cursor = self.replay_context.cursor
                     self._records.set_answered(self.work)
                     return end()
             for event in run_turn(self, send):
@@ -178,11 +178,11 @@ class LooperTurn:
         newest = self._inputs[-1]["place"]
         fresh = [entry["text"] for entry in said if entry["place"] == newest]
         ask = {"prompt": "\n\n".join(fresh), "work": self.work.id, **self._setup.matched}
-        results = self.trail.results
-        self.trail.begin(ask, cassette_name(self.model))
-        self.trail.results = results
+        results = self.replay_context.results
+        self.replay_context.begin(ask, cassette_name(self.model))
+        self.replay_context.results = results
         earlier = [entry["text"] for entry in said if entry["place"] < newest]
-        self.trail.earlier = self.work.answered.prompts + earlier
+        self.replay_context.earlier = self.work.answered.prompts + earlier
         self._matched = self._read
 
     def request(self) -> Request:
@@ -264,7 +264,7 @@ class LooperTurn:
             self.state, self.shown_call, self.attached = "tool", running, {}
             self._calls += 1
         outcome = self._perform(call)
-        self.trail.results.append(outcome.evidence)
+        self.replay_context.results.append(outcome.evidence)
         result = Message("tool", outcome.text, call_id=call.id, is_error=outcome.is_error)
         state = "refused" if result.is_error else "done"
         entry = self._call_entry(call, code_of(outcome), state)
@@ -322,18 +322,18 @@ class LooperTurn:
 
     def _perform(self, call: ToolCall) -> Outcome:
         """Run a call and return its outcome, or the one that the cassette has."""
-        tools, bookmark = self._setup.tools, self.trail.bookmark
+        tools, cursor = self._setup.tools, self.replay_context.cursor
         is_recorded = call.name in tools and tools[call.name].recorded
         # A recorded result serves even if its tool has gone.
-        if (note := recorded_result(bookmark, call, required=is_recorded)) is None:
+        if (note := recorded_result(cursor, call, required=is_recorded)) is None:
             outcome = self._run_tool(call, tools)
             outcome.text = _capped(redact(outcome.text))
-            if not (bookmark and is_recorded):
+            if not (cursor and is_recorded):
                 return outcome
             note = {"text": outcome.text}
             if outcome.is_error:
                 note["error"] = code_of(outcome)
-            bookmark.remember("result", call, note)
+            cursor.remember("result", call, note)
         text = note["text"]
         return failure(note["error"], text) if "error" in note else Outcome(text, {"value": text})
 

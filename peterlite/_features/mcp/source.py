@@ -182,16 +182,16 @@ def current_cancel() -> Cancel:
     """Return the Cancel that ends a wait for a server."""
     if cancel := caller_cancel():
         return cancel
-    site = gated.current()
-    return site.meter.cancel if site else Cancel()
+    context = gated.current()
+    return context.meter.cancel if context else Cancel()
 
 
 def within_budget(seconds: float) -> float:
     """Shorten a timeout to what is left of the run's time."""
-    site = gated.current()
-    if site is None or site.meter.deadline is None:
+    context = gated.current()
+    if context is None or context.meter.deadline is None:
         return seconds
-    return min(seconds, max(site.meter.deadline - time.monotonic(), 0.001))
+    return min(seconds, max(context.meter.deadline - time.monotonic(), 0.001))
 
 
 def risk_of(server: str, tool: str) -> Callable[[Json], Risk]:
@@ -244,8 +244,8 @@ def result_value(result: Json) -> Any:
     content, structured = result.get("content"), result.get("structuredContent")
     blocks = [part(block) for block in content] if isinstance(content, list) else []
     text = "\n".join(map(_text, blocks))
-    if (site := gated.current()) and site.takes_images:
-        site.images += _images(blocks)
+    if (context := gated.current()) and context.takes_images:
+        context.images += _images(blocks)
     if result.get("isError"):
         if not text and structured is not None:
             text = json.dumps(structured, ensure_ascii=False)
@@ -253,8 +253,8 @@ def result_value(result: Json) -> Any:
     if structured is None:
         return text
     for said in map(_text, blocks):
-        if site and said not in site.remarks and not _repeats(said, structured):
-            site.remarks.append(said)
+        if context and said not in context.remarks and not _repeats(said, structured):
+            context.remarks.append(said)
     return structured
 
 

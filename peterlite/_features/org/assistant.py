@@ -451,7 +451,7 @@ class Assistant(Looper):
                 lock.release(turn)
 
         runner = self._runner("minimal", workspace=workspace, ask=ask)
-        turn.trail.data = runner.environment.inputs
+        turn.replay_context.data = runner.environment.inputs
         listing = "names" if runner.context == "schema" else runner.context  # outlines hold values
         variables, _ = wording.workspace_note(workspace, set(), listing, None)
         notes = [_PYTHON, variables]

@@ -110,7 +110,7 @@ class _SandboxWorker:
         self.results: list[Any] = []
         self.figures: list[Any] = []
         self.peter = _SandboxPeter(self)
-        self.scene = PathContext(setup["folder"], setup["scratch"], setup["folder"])
+        self.path_context = PathContext(setup["folder"], setup["scratch"], setup["folder"])
         self.inputs = Inputs({})
         self._streams: Any = None
         self._undo_memory, self._steps = setup["undo_memory"], itertools.count()

@@ -186,7 +186,7 @@ class _SandboxStep:
     """One call of the tool."""
 
     def __init__(self, gate: Gate, code: str) -> None:
-        self._site: Any = gated.required()
+        self._tool_context: Any = gated.required()
         self._gate, self._code, self._workspace = gate, code, gate.workspace
         self._worker, self._is_first = _worker_for(gate)
         variables, link = gate.checkpoint.variables, self._worker.link
@@ -202,9 +202,9 @@ class _SandboxStep:
 
     def run(self, note: str, timeout: float | None) -> Outcome:
         """Run the code, and record what it did."""
-        gate, site = self._gate, self._site
-        if site.schema_filter:
-            site.schema_filter.learn_code(self._code)
+        gate, tool_context = self._gate, self._tool_context
+        if tool_context.schema_filter:
+            tool_context.schema_filter.learn_code(self._code)
         is_ready = False
         try:
             self._send_variables()
@@ -215,8 +215,8 @@ class _SandboxStep:
             order = {
                 "code": self._code,
                 "seconds": seconds,
-                "schema_filter": site.schema_filter,
-                "takes_images": site.takes_images,
+                "schema_filter": tool_context.schema_filter,
+                "takes_images": tool_context.takes_images,
                 "is_first": self._is_first,
                 "unloaded": [name for name in LIBRARIES if name not in sys.modules],
                 "exports": self._exports,
@@ -252,7 +252,7 @@ class _SandboxStep:
         cancel = self._gate.meter.cancel
         report = self._worker.link.run(order, self._serve, cancel, seconds + _GRACE_SECONDS)
         if type(report) is dict and type(report.get("failure")) is str:
-            why = "" if self._site.schema_filter else f" ({report['failure'][:1000]})"
+            why = "" if self._tool_context.schema_filter else f" ({report['failure'][:1000]})"
             raise PeterError(f"The sandbox has failed{why}.")
         return report
 
@@ -284,7 +284,10 @@ class _SandboxStep:
             del held[name]
         held.update((name, (obj, Version(obj))) for name, obj in values.items())
         if gone := [name for name, obj in values.items() if isinstance(obj, StaysInSandbox)]:
-            labels = map(self._site.schema_filter.label if self._site.schema_filter else str, gone)
+            labels = map(
+                self._tool_context.schema_filter.label if self._tool_context.schema_filter else str,
+                gone,
+            )
             self._notes.append(f"[These variables are gone: {some(list(labels))}.]")
         classes = {n: x for n, x in values.items() if n not in attached and _is_applications(x)}
         enums = {n: x for n, x in classes.items() if issubclass(x, enum.Enum)}
@@ -316,20 +319,20 @@ class _SandboxStep:
         inbox = self._worker.link.inbox
         for name, why in pickling.pack_into(inbox, values, can_import).items():
             if name in words(self._code):
-                reason = "" if self._site.schema_filter else f": {why}"
+                reason = "" if self._tool_context.schema_filter else f": {why}"
                 self._notes.append(f"[{name} cannot be copied into the sandbox{reason}]")
         inbox.flush()
 
     def _record(self, report: _StepReport, note: str) -> CodeOutcome:
         """Apply a report to the session. Only the host's own copy of the code is kept."""
-        gate, site = self._gate, self._site
+        gate, tool_context = self._gate, self._tool_context
         changes = {v: _names(names) for v, names in report.changes.items() if v in Changes.VERBS}
         self._take_variables(report)
         gate.environment.inputs.note_changes(changes)
         if report.result is not None:
             gate.hand_back(plain_data.loads(report.result))
-        if site.takes_images:
-            site.images += [
+        if tool_context.takes_images:
+            tool_context.images += [
                 x for x in report.images[:_MOST_IMAGES] if len(x.data) <= LARGEST_PICTURE
             ]
         self._take_figures(report.figures)
@@ -407,20 +410,24 @@ class _SandboxStep:
         return self._gate.environment.outputs.get(id)
 
     def _call_tool(self, name: str, arguments: dict[str, Any]) -> Any:
-        gate, site, tool = self._gate, self._site, self._tools()[name]
+        gate, tool_context, tool = self._gate, self._tool_context, self._tools()[name]
         arguments = checked_arguments(tool, hints.plain(arguments))
-        guard = site.guard = Guard(
-            gate.policy, site.scene, set(), site.ask_midway, schema_only=bool(site.schema_filter)
+        guard = tool_context.guard = Guard(
+            gate.policy,
+            tool_context.path_context,
+            set(),
+            tool_context.ask_midway,
+            schema_only=bool(tool_context.schema_filter),
         )
         try:
-            return site.admit(tool, arguments)
+            return tool_context.admit(tool, arguments)
         except Halted:
-            site.halted = None
+            tool_context.unanswered_question = None
             raise PermissionError(
                 f"{name} needs approval. Call it as a tool, not in code."
             ) from None
         finally:
-            site.guard = None
+            tool_context.guard = None
             gate.checkpoint.denied.extend(guard.refusals)
 
     def _call_peter(self, prompt: str, named: dict[str, Any], given: dict[str, Any]) -> Any:
@@ -442,7 +449,9 @@ class _SandboxStep:
             raise UsageError("An object for peter() has a name that no variable can have.")
         options["workspace"] = {**self._workspace, **named}
         with privacy.running(gate.schema_filter):
-            call = Call(self._site.peter, None, prompt, list(named.values()), options, _no_frame())
+            call = Call(
+                self._tool_context.peter, None, prompt, list(named.values()), options, _no_frame()
+            )
             try:
                 session = call.make()
             finally:
@@ -489,7 +498,7 @@ def _assess(arguments: dict[str, Any]) -> Risk:
     gate = current_gate()
     assert gate and gate.environment.sandbox
     effects = [Effect(0, "read", "")]
-    if any(rule.effect != "allow" for rule in gate.policy.rules):
+    if any(rule.action != "allow" for rule in gate.policy.rules):
         found = effects_of(python.assess(arguments))
         effects += (effect._replace(level=0, alarm=None, native=False) for effect in found)
     if gate.policy.mode == "plan" and gate.environment.sandbox.write:

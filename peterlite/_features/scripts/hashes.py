@@ -319,7 +319,7 @@ def _earlier_hash(record: Record | None) -> str:
     """Hash the data of earlier turns. One with no block counts by its cassette entry."""
     turns = []
     while record:
-        place = getattr(record.bookmark, "id", "")
+        place = getattr(record.cursor, "id", "")
         turns.append(_turn_data.get(record) or place or (record.reply and record.reply.text))
         record = record.parent
     return f"e-{digest(turns)}"

@@ -20,9 +20,9 @@ def recall(call: Call, code: str, reply: Reply, status: str, reason: str) -> Rec
         conversation.notes.append(f"For the last prompt, this code has run:\n{code}")
     conversation.add(replace(reply, text=reply.text or "(no answer)"))  # none may be empty
     record.reply = reply
-    conversation.trail.bookmark = None
+    conversation.replay_context.cursor = None
     conversation.inputs.disown()
-    Internals(call.session).rest(turn, status, reason, for_good=True)
+    Internals(call.session).close_run(turn, status, reason, final=True)
     record.checkpoint = None  # the code is outside the gate, so nothing of it is kept
     return record
 

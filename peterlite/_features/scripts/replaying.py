@@ -234,7 +234,7 @@ def ask_for_words(
     figures: tuple[Image, ...],
 ) -> RefreshedAnswer:
     """Show the model the turn's code, new output and figures, and ask only for the answer."""
-    options, trail = conversation.options, ReplayContext()
+    options, replay_context = conversation.options, ReplayContext()
     text = "\n\n".join([*_earlier_turns(record), *_turn_text(record, output), "Write the answer."])
     theirs = {name: t for name, t in conversation.sections.items() if name not in OUR_SECTIONS}
     theirs.pop("skills", None)  # it could not open one
@@ -248,15 +248,15 @@ def ask_for_words(
     )
     ask = {"prompt": record.prompt, "purpose": _PURPOSE, "block": block, "data": to_field(data)}
     ask["attempt"] = os.urandom(4).hex()  # or the cassette would repeat a reply that was of no use
-    trail.begin(ask, name_if_chosen(options.model))
+    replay_context.begin(ask, name_if_chosen(options.model))
     meter.admit()
-    *_, reply = send(options.model, request, trail)
+    *_, reply = send(options.model, request, replay_context)
     assert isinstance(reply, Reply)
     conversation.count(reply)
     known = [*numbers_in_text(text), *known_numbers(conversation, {}, None)]
     numbers = unverified(reply.text, known)
-    if numbers and trail.bookmark:
-        trail.bookmark.remember("unverified", ToolCall("", _PURPOSE), {"numbers": numbers})
+    if numbers and replay_context.cursor:
+        replay_context.cursor.remember("unverified", ToolCall("", _PURPOSE), {"numbers": numbers})
     return RefreshedAnswer(reply, data, numbers)
 
 
@@ -479,7 +479,7 @@ class Replay:
             # The cassette must not answer a later prompt as it did after the old data.
             record, conversation = self._records[-1], self._conversation
             if record is conversation.history.head:
-                conversation.trail.ask["prompt"] = f"{record.prompt} [{mark}]"
+                conversation.replay_context.ask["prompt"] = f"{record.prompt} [{mark}]"
 
     def _seen(self) -> InputHashes:
         """Hash the data that the block is about to run on."""

@@ -412,7 +412,7 @@ class CopyObjector(Objector):
         """Return what to tell the model. In a replay it objects exactly where the recording did."""
         if turn.conversation is not self._conversation or self in turn.state:
             return None
-        is_replayed = bool(turn.trail.bookmark and turn.trail.bookmark.replayed)
+        is_replayed = bool(turn.replay_context.cursor and turn.replay_context.cursor.replayed)
         can_ask = self._is_recording and not is_replayed and turn.options.mode != "plan"
         can_reply = not getattr(turn.model, "is_exhausted", False) and turn.has_budget()
         copied = Outline(turn.record, turn.workspace).copied if can_ask and can_reply else []

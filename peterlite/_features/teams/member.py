@@ -46,14 +46,14 @@ class Member(Turn):
 
     def join_team(self, team: Team, label: str, backend: Any) -> None:
         """Join a team. `label` replaces the team's prompt, so a cassette tells children apart."""
-        self.place[-2] = label
-        self.trail.ask["within"] = self.place[:-1]
-        self.trail.data = _CallingThreadInputs(self.conversation.inputs, team.pool)
+        self.labels[-2] = label
+        self.replay_context.ask["within"] = self.labels[:-1]
+        self.replay_context.data = _CallingThreadInputs(self.conversation.inputs, team.pool)
         self.backend = backend
         self._pool = team.pool if is_inline(backend) else None
         self.inputs = {name: self.workspace.get(name) for name in self.record.facts["objects"]}
         self._origin = team.origin
-        self.streams = Streams(team.origin, "\n".join(self.place))
+        self.streams = Streams(team.origin, "\n".join(self.labels))
         self.streams.kept = team.origin.own_generators(self.inputs.get("item"))
         if self.overlay:
             self.overlay.on_copy = self._reseed
@@ -87,14 +87,14 @@ class Member(Turn):
 
     def _act_with_own_seeds(self, call: ToolCall) -> Message:
         """Act on the call. A cassette keeps the seeds that it used, and a replay takes those."""
-        streams, bookmark = self.streams, self.trail.bookmark
+        streams, cursor = self.streams, self.replay_context.cursor
         if streams is None:
             return super().act(call)
         known = set(streams.used)
-        recorded = bookmark.recall("seeds", call) if bookmark else None
+        recorded = cursor.recall("seeds", call) if cursor else None
         streams.seeds.update(recorded or {})
         # A recording without seeds drew nothing, or drew from the parent's own generators.
-        if bookmark and bookmark.replayed and not (recorded or known):
+        if cursor and cursor.replayed and not (recorded or known):
             self.streams = None
         try:
             with contextlib.ExitStack() as stack:
@@ -104,17 +104,17 @@ class Member(Turn):
                 return super().act(call)
         finally:
             self.streams = streams = self.streams or streams  # a worker sends back another
-            if bookmark and streams.used != known:
-                bookmark.remember("seeds", call, dict(sorted(streams.seeds.items())))
+            if cursor and streams.used != known:
+                cursor.remember("seeds", call, dict(sorted(streams.seeds.items())))
 
     def _reseed(self, originals: dict[str, Any], copies: dict[str, Any]) -> None:
         if self.streams:
             shared = self.streams.choose_seeds(self._origin, originals)
             self.streams.reseed(copies.values(), shared)
 
-    def rest(self, *, for_good: bool) -> None:
+    def close_run(self, *, final: bool) -> None:
         """End or pause the turn, on the thread where its code ran."""
-        work = functools.partial(super().rest, for_good=for_good)
+        work = functools.partial(super().close_run, final=final)
         if self._pool and self.record.steps:  # it looks at the objects that the code used
             with contextlib.suppress(Cancelled):
                 return self._pool.call(work)
@@ -129,12 +129,12 @@ class Member(Turn):
         """Free memory, keeping only the transcript, the value and these variables."""
         conversation, record = self.conversation, self.record
         conversation.workspace, conversation.overlay = kept, None
-        conversation.inputs = self.trail.data = Inputs(kept)
+        conversation.inputs = self.replay_context.data = Inputs(kept)
         conversation.system = sys.intern(conversation.system or "")
         conversation.sections = {n: sys.intern(s) for n, s in conversation.sections.items()}
         conversation.mentioned = set()
         conversation.notes = [_GONE_NOTE]
-        self.trail.results = []
+        self.replay_context.results = []
         record.checkpoint = None
         if len(record.messages) > 2:  # the receipt, without the objects
             receipt, places = self.checkpoint.stored(), conversation.undo_places
@@ -152,7 +152,7 @@ class Member(Turn):
             self.workspace.clear()
 
     def _ask(self, team: Team, question: str) -> Any:
-        with self.asking, self.meter.paused():
+        with self.question_lock, self.meter.paused():
             self.meter.cancel.check()
             return team.put(ASK.function, f"{self.conversation.agent} asks: {question}")
 

@@ -398,8 +398,8 @@ class Plan:
             if self._is_made:
                 conversation.schema_filter.learn_code("item")
                 conversation.schema_filter.note_changed(["item"])
-        opening = PreparedPrompt(conversation, self._call.prompt, task.options, named=task.named)
-        return Session(conversation), opening
+        prepared = PreparedPrompt(conversation, self._call.prompt, task.options, named=task.named)
+        return Session(conversation), prepared
 
     def _child(self, team: Team, task: Task) -> TeamChild:
         if listener := team.options.on_event:
@@ -409,11 +409,11 @@ class Plan:
 
             task.options.on_event = relay
         try:
-            session, opening = self._prepare(task, team.workspace)
+            session, prepared = self._prepare(task, team.workspace)
         except UsageError as error:  # such as a text that is too long; it fails this child alone
             task = task._replace(named={}, refusal=error)
-            session, opening = self._prepare(task, team.workspace)
-        turn = Internals(session).open(opening, team, member_class(task.options.backend))
+            session, prepared = self._prepare(task, team.workspace)
+        turn = Internals(session).open(prepared, team, member_class(task.options.backend))
         assert isinstance(turn, Member)
         turn.export, turn.lost = task.export, task.refusal
         turn.join_team(team, task.label, task.options.backend)
@@ -506,7 +506,7 @@ def _unstarted(sessions: Any) -> list[Turn]:
         if (
             type(turn) is not Turn
             or turn.is_over
-            or turn.trail.steps
+            or turn.replay_context.steps
             or Internals(session).is_running
         ):
             raise UsageError(

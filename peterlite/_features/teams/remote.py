@@ -68,7 +68,7 @@ class RemoteMember(Member):
         self.own: set[str] = set()  # those that have come back
         self._unsent: dict[str, str] = {}  # for the model: why a variable is missing
         self._send_error = ""  # why the result could not come back
-        self._stood: Question | None = None
+        self._pending: Question | None = None
         self._answers: dict[object, Allow | Deny] = {}
         self._is_handing_over = False
         self._risk = Risk(0)
@@ -87,7 +87,7 @@ class RemoteMember(Member):
             else ExecutorLink(self.backend, worker.run_once)
         )
         if self.isolation:  # a question that `approve=` leaves open is never put to a person
-            self.park = lambda *_: None  # type: ignore[assignment]
+            self.ask_in_background = lambda *_: None  # type: ignore[assignment]
         self._sent = set()
         self._traces = []
         self._is_holding = False
@@ -108,13 +108,13 @@ class RemoteMember(Member):
 
     def act(self, call: ToolCall) -> Message:
         """Run a tool call, keeping the answers that the worker will need."""
-        stood, answer = self.question, self.answer
-        self._stood = stood if isinstance(answer, Allow) else None
+        pending, answer = self.question, self.answer
+        self._pending = pending if isinstance(answer, Allow) else None
         # They last to the next call if this one cannot go on, and the model must write the rest.
         self._answers = self._answers if self._is_handing_over else {}
         self._is_handing_over = False
-        if stood and answer:
-            self._answers[stood.verdict.effects] = answer
+        if pending and answer:
+            self._answers[pending.verdict.effects] = answer
         result = super().act(call)
         if self.lost:
             raise self.lost
@@ -139,74 +139,79 @@ class RemoteMember(Member):
         return self._risk
 
     def _run(self, tool: Tool, /, **arguments: Any) -> Outcome:
-        site: Any = gated.current()
-        if self._stood and not self._stood.can_repeat:
+        context: Any = gated.current()
+        if self._pending and not self._pending.can_repeat:
             self._is_handing_over = True
             return failure("stopped", NOT_REPEATED)
         with audit.watching(None):
             outcome: Outcome | None = None
             while True:
-                order = self._order(tool, arguments) | {"risk": self._risk, "attempt": site.attempt}
+                order = self._order(tool, arguments) | {
+                    "risk": self._risk,
+                    "attempt": context.attempt,
+                }
                 try:
                     report = self._exchange(order)
                 except PeterError as error:
                     return failure("lost", str(error))
                 whole: Outcome
-                part = self._record_report(report, site)
+                part = self._record_report(report, context)
                 outcome = whole = joined(outcome, part) if outcome else part
                 if not report["question"]:
                     return whole
                 # On an executor the code has stopped to ask, and starts that statement again.
                 arguments = {**arguments, "code": part.step.rest}
-                if not self._goes_on(site, report["question"], part, arguments):
+                if not self._goes_on(context, report["question"], part, arguments):
                     return whole
 
     def _goes_on(
-        self, site: GatedCall, question: Any, part: CodeOutcome, rest: dict[str, Any]
+        self, context: GatedCall, question: Any, part: CodeOutcome, rest: dict[str, Any]
     ) -> bool:
         """Ask the question at which the code stopped, and tell whether the code can resume."""
         if part.evidence["error"] != "Halted":  # on a thread, whose end the code did not wait for
-            site.halted, part.is_error = None, True
+            context.unanswered_question, part.is_error = None, True
             self.checkpoint.denied.append("An action needed approval, and could not wait for it.")
             return False
-        if not site.halted and (answer := site.ask_midway(*question)):
+        if not context.unanswered_question and (answer := context.ask_midway(*question)):
             self._answers[question[1].effects] = answer
             if not part.can_resume:
                 self._is_handing_over = True
                 part.text, part.is_error = f"{part.text}\n{NOT_REPEATED}", True
             return part.can_resume
-        assert site.halted
-        approval = replace(site.halted.approval, tool="python", input=rest)
-        site.halted = site.halted._replace(approval=approval, can_repeat=part.can_resume)
+        assert context.unanswered_question
+        approval = replace(context.unanswered_question.approval, tool="python", input=rest)
+        context.unanswered_question = context.unanswered_question._replace(
+            approval=approval, can_repeat=part.can_resume
+        )
         return False
 
     def _order(self, tool: Tool, arguments: dict[str, Any]) -> Order:
-        site: Any = gated.current()
-        conversation, bookmark = self.conversation, self.trail.bookmark
+        context: Any = gated.current()
+        conversation, cursor = self.conversation, self.replay_context.cursor
         deadline = self.meter.deadline
         mentioned = words(arguments.get("code", ""))
         hooks = [n for n, hook in enumerate(self.hooks) if hook.event == "tool_call"]
         return {
-            "call": ToolCall(site.call.id, tool.name, arguments),
+            "call": ToolCall(context.call.id, tool.name, arguments),
             "variables": self._pack_variables(mentioned),
             "streams": self.streams,  # after the variables, whose generators it has seeds for
             "project": conversation.project,
-            "control": site.scene.control,
-            "place": self.place,
+            "control": context.path_context.control,
+            "place": self.labels,
             "policy": self.policy,
             "risk_rules": extensions.active(RiskRule),
             "is_traced": bool(extensions.active(Tracer)),
             "hooks": hooks,
             "policies": range(len(self.hooks), len(self.hooks) + len(self.policies)),
-            "stood": self._stood._replace(so_far=None) if self._stood else None,
+            "stood": self._pending._replace(so_far=None) if self._pending else None,
             "answers": self._answers,
             "schema_filter": self.schema_filter,
             "scratch": conversation.scratch.copy(),
             "outputs": conversation.outputs if "out" in mentioned else None,
-            "takes_images": site.takes_images,
+            "takes_images": context.takes_images,
             "seconds": None if deadline is None else max(deadline - time.monotonic(), 0),
-            "cassette": bool(bookmark),
-            "forbids_live": bool(bookmark and bookmark.forbids_live),
+            "cassette": bool(cursor),
+            "forbids_live": bool(cursor and cursor.forbids_live),
         }
 
     def _pack_variables(self, mentioned: list[str]) -> bytes:
@@ -242,22 +247,22 @@ class RemoteMember(Member):
 
     def _serve(self, what: str, *details: Any) -> Any:
         """Answer what the worker asks while its code runs."""
-        site: Any = gated.current()
+        context: Any = gated.current()
         if what == "file":
-            return site.keep_file(*details)
+            return context.keep_file(*details)
         if what == "input":
             return self.conversation.inputs.observe(*details)
         if what == "question":
-            return site.ask_midway(*details)
+            return context.ask_midway(*details)
         if what == "call":
             return worker.take_over(self, *details)
         if what == "consult":
             guards: list[Any] = [*self.hooks, *self.policies]
             with as_host(), gated.at(None):
                 return guards[details[0]].function(details[1])
-        return getattr(self.trail.bookmark, what)(*details)
+        return getattr(self.replay_context.cursor, what)(*details)
 
-    def _record_report(self, report: Order, site: GatedCall) -> Any:
+    def _record_report(self, report: Order, context: GatedCall) -> Any:
         """Record here what a call did in the worker, and return its outcome."""
         conversation, outcome, step = self.conversation, report["outcome"], report["step"]
         self._is_holding = self._link.remembers
@@ -266,7 +271,7 @@ class RemoteMember(Member):
         self.workers_files += tuple(path for path, *_ in report["files"])
         self.checkpoint.denied += report["denied"]
         conversation.scratch |= report["scratch"]
-        site.images += report["images"]
+        context.images += report["images"]
         if self.schema_filter:
             vars(self.schema_filter).update(vars(report["schema_filter"]))
         for turn in (self, *self.ancestors):
@@ -356,16 +361,16 @@ def open_isolated(
     for name, obj in named.items():
         pickling.require_sendable(name, f"The input {name}", obj, conversation.workspace)
     conversation.has_person = False
-    session, opening = (
+    session, prepared = (
         Session(conversation),
         PreparedPrompt(conversation, prompt, options, named=named),
     )
     conversation.project = conversation.undo_places["project"] = Path(os.path.realpath(folder))
-    turn = Internals(session).open(opening, parent, RemoteMember)
+    turn = Internals(session).open(prepared, parent, RemoteMember)
     assert isinstance(turn, RemoteMember)
     turn.export = None
-    turn.scene = None
+    turn.path_context = None
     turn.isolation = (str(conversation.project), env or {})
     if within:
-        turn.trail.ask["within"] = [*turn.place[:-1], within]
+        turn.replay_context.ask["within"] = [*turn.labels[:-1], within]
     return session

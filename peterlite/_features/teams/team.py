@@ -211,11 +211,11 @@ class Team(Turn):
             self.store(Message("user", "Go on."))
         said = set(self._remarks)
         root = (self.ancestors or [self])[-1]
-        is_shown = len(self.ancestors) < 2 and not root.park and progress.is_watched()
-        asking = threading.RLock() if self.is_free else self.asking
-        self._progress = progress.Progress(total, asking) if is_shown else None
-        if self.is_free and not self.park:
-            self.park = lambda approval, _: self.put(ask_person, approval)
+        is_shown = len(self.ancestors) < 2 and not root.ask_in_background and progress.is_watched()
+        question_lock = threading.RLock() if self.is_free else self.question_lock
+        self._progress = progress.Progress(total, question_lock) if is_shown else None
+        if self.is_free and not self.ask_in_background:
+            self.ask_in_background = lambda approval, _: self.put(ask_person, approval)
         try:
             # For what children do to the environment and the working folder.
             with self.checkpoint.step(None, Risk(0)):
@@ -238,9 +238,9 @@ class Team(Turn):
         yield from (Event("notice", t, is_error=True) for t in self._remarks if t not in said)
         self._judge()
 
-    def rest(self, *, for_good: bool) -> None:
+    def close_run(self, *, final: bool) -> None:
         """End the turn, or only pause it if a child waits for an answer."""
-        super().rest(for_good=for_good and not self.question)
+        super().close_run(final=final and not self.question)
 
     def put(self, ask: Callable[[Any], Any], question: object) -> Any:
         """Ask a question, on the calling thread if possible, since only there does Ctrl-C work."""
@@ -259,7 +259,7 @@ class Team(Turn):
         for child in self._children[-1:]:
             session, turn = child.session, Internals(child.session).turn
             if isinstance(turn, Member) and not turn.is_over and session.status == "idle":
-                session._stop(turn, Cancelled())
+                Internals(session).stop(turn, Cancelled())
                 self._settle(child, turn, Cancelled())
 
     def _make_ready(self) -> bool:
@@ -309,7 +309,7 @@ class Team(Turn):
             error.session = session
         if isinstance(error, NotRecordedError):
             self._remarks["Some children are not in the cassette, and failed. See s.errors."] = None
-        if self._total is None and session.status == "budget" and not turn.trail.steps:
+        if self._total is None and session.status == "budget" and not turn.replay_context.steps:
             self._is_cut_short = True  # the input may have no end
             self._remarks["The budget ran out, and the rest of the input was not read."] = None
         if self._progress:
@@ -369,7 +369,7 @@ class Team(Turn):
             for name, obj in taken.items():
                 privacy.note_made(name, obj)
             conversation.schema_filter.note_changed(taken)
-            if Internals(child.session).conversation.trail.bookmark:
+            if Internals(child.session).conversation.replay_context.cursor:
                 conversation.inputs.note_changes({"created": list(taken)})
                 conversation.inputs.settle()
             child.recipient.checkpoint.finish()
@@ -396,7 +396,7 @@ class Team(Turn):
         # A recorded synthesis answers these reports only.
         facts = [(child.label, child.session.status, child.session.text) for child in children]
         mark = hashlib.sha256(ascii(facts).encode()).hexdigest()
-        self.trail.ask["prompt"] = f"{record.prompt} {mark}"
+        self.replay_context.ask["prompt"] = f"{record.prompt} {mark}"
 
     def _gap(self) -> str:
         """Say what is missing from the children's values, if anything is."""

@@ -35,7 +35,7 @@ from ..._core.errors import PeterError, ReplayError, UsageError
 from ..._core.messages import Reply, ToolCall
 from ..._core.model import Budget, Meter
 from ..._permissions.approval import Allow, Deny
-from ..._permissions.policy import Verdict, path_context
+from ..._permissions.policy import Verdict, current_path_context
 from ..._permissions.rules import Attempt
 from ..._system import audit
 from ..._tools import gated
@@ -122,18 +122,18 @@ class Worker:
         if "call" not in order:
             return self._send_back(order["wanted"])
         self._configure(order)
-        call, site = order["call"], _WorkerCall(self, order)
+        call, context = order["call"], _WorkerCall(self, order)
         specs = list(order["risk_rules"])
         if order["is_traced"]:
             specs.append(self._traces)
-        with gated.at(site), extensions.using(specs):
+        with gated.at(context), extensions.using(specs):
             if "risk" not in order:
                 return {"risk": BUILT_IN[call.name].risk(call.arguments)}  # type: ignore[operator]
             code = call.arguments["code"] if call.name == "python" else ""
             self._note_changed(exposed(workspace, code, order["risk"]) if code else ())
             streams = order["streams"]
             with streams.drawing(code) if streams else contextlib.nullcontext():
-                outcome = site.run()
+                outcome = context.run()
         step, self._environment.step = self._environment.step, None
         self._note_changed(itertools.chain(*getattr(step, "changes", {}).values()))
         outcome.raises = None
@@ -145,13 +145,13 @@ class Worker:
             "streams": streams,
             "acts": acts,
             "traces": self._traces.kept,
-            "images": site.images,
+            "images": context.images,
             "step": step,
             "denied": denied,
-            "question": site.unanswered,
+            "question": context.unanswered,
             "schema_filter": gate.schema_filter,
             "scratch": gate.environment.scratch,
-            **site.for_undo(),
+            **context.for_undo(),
             **self._send_back(() if self.ask else None),
         }
 
@@ -164,13 +164,13 @@ class Worker:
         gate, environment = self.gate, self.gate.environment
         if os.path.isdir(order["project"]):  # not on another machine
             environment.project = order["project"]
-        here = path_context(environment.project)
-        gate.scene = here._replace(control=(*here.control, *order["control"]))
+        here = current_path_context(environment.project)
+        gate.path_context = here._replace(control=(*here.control, *order["control"]))
         gate.policy = order["policy"]
         gate.schema_filter = order["schema_filter"]
         environment.scratch = order["scratch"]
         environment.outputs = order["outputs"] or environment.outputs
-        gate.place = order["place"]
+        gate.labels = order["place"]
         gate.options.context = "schema" if gate.schema_filter else "none"
         gate.meter = Meter(Budget(requests=0, seconds=order["seconds"]))
         gate.meter.cancel = Cancel(self._cancel)
@@ -179,7 +179,7 @@ class Worker:
         consult = functools.partial(self._ask_parent, "consult")
         gate.hooks = [Hook("tool_call", functools.partial(consult, n)) for n in order["hooks"]]
         gate.policies = [Policy(functools.partial(consult, n)) for n in order["policies"]]
-        gate.trail.bookmark = (
+        gate.replay_context.cursor = (
             _ParentsCassette(self._ask_parent, order) if order["cassette"] else None
         )
 
@@ -217,13 +217,13 @@ class _WorkerCall(GatedCall):
         """Run the order's call, and return its outcome."""
         call, risk, tool = self.call, self._order["risk"], BUILT_IN[self.call.name]
         attempt = self._order["attempt"]._replace(project=str(self.gate.environment.project))
-        judged = CheckedCall(
+        checked = CheckedCall(
             tool, call, call.arguments, risk, attempt, self.gate.policy.judge(attempt)
         )
         if tool is PYTHON:
-            return PythonCall(self, judged, self._order["stood"]).run()
-        with self.observed(judged, None, self.observe_tool):
-            return run_tool(self.gate, judged)
+            return PythonCall(self, checked, self._order["stood"]).run()
+        with self.observed(checked, None, self.observe_tool):
+            return run_tool(self.gate, checked)
 
     def for_undo(self) -> Order:
         """Return the file changes and notes that the parent's checkpoints lack."""
@@ -236,17 +236,17 @@ class _WorkerCall(GatedCall):
         """Return a checkpoint for the file changes that the parent cannot be told of first."""
         if self._saved is None:
             folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
-            self._saved = Checkpoint({}, project=Path(self.scene.project), folder=folder)
+            self._saved = Checkpoint({}, project=Path(self.path_context.project), folder=folder)
         return self._saved
 
     @contextlib.contextmanager
     def observed(
-        self, judged: CheckedCall, code: str | None, observer: Any, *, may_lock: bool = False
+        self, checked: CheckedCall, code: str | None, observer: Any, *, may_lock: bool = False
     ) -> Iterator[None]:
         """Watch what a call does to files."""
         with audit.installed(), contextlib.ExitStack() as stack:
-            if judged.attempt.in_code and judged.risk.level:  # a helper, such as peter.sh
-                stack.enter_context(self._checkpoint().step(None, judged.risk))
+            if checked.attempt.in_code and checked.risk.level:  # a helper, such as peter.sh
+                stack.enter_context(self._checkpoint().step(None, checked.risk))
             with audit.watching(observer):
                 yield
 
@@ -333,7 +333,7 @@ def hand_over(worker: Worker, call: Call) -> Session:
     scope.update(values)
     turn.conversation.add(reply)
     turn.conversation.history.usage = reply.usage
-    Internals(session).rest(turn, status, reason, for_good=True)
+    Internals(session).close_run(turn, status, reason, final=True)
     if error:
         error.session = session
         raise error
@@ -357,10 +357,10 @@ def take_over(
         theirs.scratch = ours.scratch
         theirs.project = ours.project
         session = parent.inner[id] = Session(theirs)
-    opening = PreparedPrompt(
+    prepared = PreparedPrompt(
         Internals(session).conversation, prompt, options, named={n: scope[n] for n in names}
     )
-    turn: Any = Internals(session).open(opening, parent, type(parent))
+    turn: Any = Internals(session).open(prepared, parent, type(parent))
     turn.export = None
     turn.isolation = parent.isolation
     error = None

@@ -348,7 +348,7 @@ class _Walk:
         self._top = os.path.realpath(os.path.expanduser(path))
         os.scandir(os.path.expanduser(path)).close()  # for its error
         self._prefix = "" if path == "." else os.path.join(path, "").replace(os.sep, "/")
-        self._site, self._skipped, self._with_git = gated.current(), skipped, ignored
+        self._tool_context, self._skipped, self._with_git = gated.current(), skipped, ignored
         project = str(places.project_root())
         patterns = inherited_patterns(self._top, project)
         takes_all = ignored or (self._top != project and ignores_all(self._top, patterns))
@@ -396,12 +396,12 @@ class _Walk:
 
         Approval for a folder covers neither its secrets nor what its links lead to outside it.
         """
-        if self._site is None:
+        if self._tool_context is None:
             return True
-        real, scene = os.path.realpath(path), self._site.scene
-        if any(file_effect("read", one, scene).secret for one in {path, real}):
+        real, path_context = os.path.realpath(path), self._tool_context.path_context
+        if any(file_effect("read", one, path_context).secret for one in {path, real}):
             return self._counted(False)
-        return self._counted(inside(real, self._top) or inside(real, scene.project))
+        return self._counted(inside(real, self._top) or inside(real, path_context.project))
 
     def _entries(
         self, folder: str, patterns: _Patterns
@@ -426,11 +426,13 @@ class _Walk:
             self._skipped.add(reason, f"{shown}/" if os.path.isdir(path) else shown)
 
     def _may_name(self, path: str) -> bool:
-        site = self._site
-        if site is None:
+        context = self._tool_context
+        if context is None:
             return True
         both = {path, os.path.realpath(path)} if os.path.islink(path) else {path}
-        return self._counted(all(site.lets(file_effect("read", p, site.scene)) for p in both))
+        return self._counted(
+            all(context.lets(file_effect("read", p, context.path_context)) for p in both)
+        )
 
     def _counted(self, is_allowed: bool) -> bool:
         """Return `is_allowed`, counting the file as protected if it is false."""

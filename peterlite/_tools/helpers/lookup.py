@@ -80,10 +80,10 @@ def _entries(peter: Any) -> Iterator[str]:
     for skill in peter._skills().values():
         yield f"skill {skill.name}: {' '.join(skill.description.split())}"
     yield from _optional.mcp_signatures(peter)
-    site = gated.current()
-    if site is None or site.schema_filter:
+    context = gated.current()
+    if context is None or context.schema_filter:
         return
-    for name, obj in list(site.workspace.items()):
+    for name, obj in list(context.workspace.items()):
         if not (is_hidden(name) or name.startswith("_")):
             yield f"{name}: {outline(obj, 5000)}"
 
@@ -103,9 +103,14 @@ def _helpers(peter: Any) -> Iterator[str]:
 def _named(peter: Any, name: str) -> Any:
     """Find an object by its dotted name. Nothing is imported, since that would run code."""
     first, *rest = name.removeprefix("peter.").split(".")
-    site, helpers = gated.current(), _methods(peter)
+    context, helpers = gated.current(), _methods(peter)
     ours = {**helpers, "mcp": peter.mcp} if name.startswith("peter.mcp") else helpers
-    for names in (ours, site.workspace if site else {}, sys.modules, vars(builtins)):
+    for names in (
+        ours,
+        context.workspace if context else {},
+        sys.modules,
+        vars(builtins),
+    ):
         if first in names:
             try:
                 return functools.reduce(getattr, rest, names[first])

@@ -22,7 +22,7 @@ _plotted: ContextVar[list[Any]] = ContextVar("plotted")  # what the step gave to
 
 
 @contextlib.contextmanager
-def sending(site: gated.ToolContext, code: str) -> Iterator[list[str]]:
+def sending(context: gated.ToolContext, code: str) -> Iterator[list[str]]:
     """Attach the figures that a step makes to its result, and yield its helpers' notes."""
     notes: list[str] = []
     made: list[Any] = []
@@ -30,21 +30,21 @@ def sending(site: gated.ToolContext, code: str) -> Iterator[list[str]]:
     with Scope(step_notes, notes), Scope(_plotted, plotted):
         with collecting(made, code):
             yield notes
-        site.figures += [*made, *plotted]
-        _send(site, [one for one in made if is_matplotlib(one) and one not in plotted])
+        context.figures += [*made, *plotted]
+        _send(context, [one for one in made if is_matplotlib(one) and one not in plotted])
 
 
-def _send(site: gated.ToolContext, figures: list[Any]) -> None:
-    if site.takes_images or site.inputs.is_watching:
+def _send(context: gated.ToolContext, figures: list[Any]) -> None:
+    if context.takes_images or context.inputs.is_watching:
         for figure in figures[-MAX_FIGURES:]:
-            site.inputs.note_picture("figure", figure, is_sent=site.takes_images)
-    if not site.takes_images:
+            context.inputs.note_picture("figure", figure, is_sent=context.takes_images)
+    if not context.takes_images:
         return
     if len(figures) > MAX_FIGURES:
         note(f"Only the last {MAX_FIGURES} figures are shown. peter.plot(fig) shows any.")
     for figure in figures[-MAX_FIGURES:]:
         try:
-            site.images.append(draw(figure, _GLANCE))
+            context.images.append(draw(figure, _GLANCE))
         except Exception as error:
             note(f"A figure cannot be drawn. {type(error).__name__}: {error}")
 
@@ -57,7 +57,7 @@ def as_images(figures: list[Any]) -> tuple[Image, ...]:
 
 def plot(given: Any) -> Image:
     """Do the work of `peter.plot`."""
-    site = gated.current()
+    context = gated.current()
     if isinstance(given, str | os.PathLike):
         from ..gated import checked_path, on_path, through_gate
 
@@ -66,20 +66,20 @@ def plot(given: Any) -> Image:
         )
     elif isinstance(given, Image):
         image = given
-        if site:
-            site.inputs.note_picture("image", image, is_sent=site.takes_images)
+        if context:
+            context.inputs.note_picture("image", image, is_sent=context.takes_images)
     else:
         figure = _figure(given)
-        if site:
-            site.inputs.note_picture("figure", figure, is_sent=site.takes_images)
+        if context:
+            context.inputs.note_picture("figure", figure, is_sent=context.takes_images)
         image = draw(figure, _CLOSE_UP)
         _plotted.get([]).append(figure)
-    if site and site.takes_images:
-        site.images.append(image)
-        if len(site.images) > 2 * MAX_FIGURES:
-            del site.images[0]
+    if context and context.takes_images:
+        context.images.append(image)
+        if len(context.images) > 2 * MAX_FIGURES:
+            del context.images[0]
             note(f"Only the last {2 * MAX_FIGURES} images of a step are shown.")
-    elif site:
+    elif context:
         note("The image is not shown: this session's model is sent none.")
     return image
 

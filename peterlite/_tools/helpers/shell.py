@@ -351,31 +351,31 @@ def _run(command: Command, input: str, cwd: str, timeout: float) -> Finished:
 
 
 def _effects(
-    scene: PathContext, command: Command, cwd: str, input: str = "", **others: object
+    path_context: PathContext, command: Command, cwd: str, input: str = "", **others: object
 ) -> Iterator[Effect]:
-    scene = scene._replace(cwd=real_path(cwd, scene))
+    path_context = path_context._replace(cwd=real_path(cwd, path_context))
     if cwd != ".":
-        yield file_effect("read", scene.cwd, scene)
+        yield file_effect("read", path_context.cwd, path_context)
     commands = [command]
     if isinstance(command, list):
         program, first = [*command, ""][:2]
         commands = [["python", *command[1:]] if program == sys.executable else command]
         if any(program == it.program for it in _LANGUAGES.values()) and os.path.isabs(first):
-            yield file_effect("read", real_path(first, scene), scene)
+            yield file_effect("read", real_path(first, path_context), path_context)
             if program in ("sh", "bash"):
                 commands.append(_start_of(first))
     elif sys.platform == "win32":  # pragma: no cover
         yield Effect(3, "process", "runs a command of cmd.exe, which cannot be read", native=True)
     for each in commands:
-        yield from effects_of(classify_shell(each, scene, input))
+        yield from effects_of(classify_shell(each, path_context, input))
 
 
 def _start_of(path: str) -> str:
     """Return the start of a script for rating, or "" if it is secret or may not be read."""
-    site = gated.current()
-    if site:
-        effect = file_effect("read", real_path(path, site.scene), site.scene)
-        if effect.secret or not site.lets(effect):
+    context = gated.current()
+    if context:
+        effect = file_effect("read", real_path(path, context.path_context), context.path_context)
+        if effect.secret or not context.lets(effect):
             return ""
     if not os.path.isfile(path):
         return ""
@@ -398,7 +398,7 @@ def _words(given: Any) -> list[str]:
 
 
 def _cancel() -> Cancel:
-    return site.meter.cancel if (site := gated.current()) else Cancel()
+    return context.meter.cancel if (context := gated.current()) else Cancel()
 
 
 def _tail(finished: Finished) -> str:

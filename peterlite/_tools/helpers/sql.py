@@ -49,32 +49,36 @@ def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any
             _on_sqlalchemy if is_sqlalchemy else _on_connection, connection, query, params
         )
 
-    def effects(scene: PathContext, query: str) -> Iterator[Effect]:
-        for effect in sql_effects(query, scene):
+    def effects(path_context: PathContext, query: str) -> Iterator[Effect]:
+        for effect in sql_effects(query, path_context):
             if tables:
                 yield Effect(0, "read", "queries data frames", sql=effect.sql)
                 continue
             yield effect
             if effect.category.startswith("file"):
-                for place in _where_it_lands(connection, scene):
+                for place in _where_it_lands(connection, path_context):
                     yield place._replace(sql=effect.sql)
 
     return through_gate(run, effects, "sql", query=checked_text("query", query))
 
 
-def _where_it_lands(connection: Any, scene: PathContext) -> list[Effect]:
+def _where_it_lands(connection: Any, path_context: PathContext) -> list[Effect]:
     """Describe a change by its place, so that a database file meets the rules for that file."""
     if is_a(connection, "sqlalchemy.engine", "Engine", "Connection"):
         url = connection.engine.url
         if url.get_backend_name() == "sqlite":
             is_file = url.database not in (None, "", ":memory:")
-            return [file_effect("write", real_path(url.database, scene), scene)] if is_file else []
+            return (
+                [file_effect("write", real_path(url.database, path_context), path_context)]
+                if is_file
+                else []
+            )
     if not database_of(connection):
         return [Effect(2, "network", "changes a database through peter.sql")]
     from ..._workspace.undo.databases.tracking import engine_of
 
     file = engine_of(connection).path_of(connection)
-    return [file_effect("write", real_path(file, scene), scene)] if file else []
+    return [file_effect("write", real_path(file, path_context), path_context)] if file else []
 
 
 def _on_sqlalchemy(source: Any, query: str, params: Any) -> Rows:
@@ -276,10 +280,10 @@ def _records(names: list[str], rows: list[Any]) -> Rows:
 
 @contextlib.contextmanager
 def _interruptible(connection: Any) -> Iterator[None]:
-    site = gated.current()
+    context = gated.current()
     with contextlib.ExitStack() as stack:
-        if site and database_of(connection):
-            stack.enter_context(site.meter.cancel.calling(connection.interrupt))
+        if context and database_of(connection):
+            stack.enter_context(context.meter.cancel.calling(connection.interrupt))
         yield
 
 

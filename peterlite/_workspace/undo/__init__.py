@@ -1,7 +1,7 @@
 """Record what a turn did to objects, files and the process, and take it back."""
 
 from ..changes import Changes, Item, Move, Report
-from .checkpoint import Checkpoint, foreseen, restore, tell_other_sessions
+from .checkpoint import Checkpoint, irreversible_effects, restore, tell_other_sessions
 from .checkpointer import Checkpointer
 from .step import Conditions, ObservedStep
 
@@ -14,7 +14,7 @@ __all__ = [
     "Move",
     "ObservedStep",
     "Report",
-    "foreseen",
+    "irreversible_effects",
     "restore",
     "tell_other_sessions",
 ]

@@ -454,7 +454,7 @@ def restore(checkpoints: Sequence[Checkpoint], move: Move) -> Report:
     return Report(move.items, preview=move.preview, notes=list(notes), unchecked=move.unchecked)
 
 
-def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> dict[str, str]:
+def irreversible_effects(workspace: dict[str, Any], code: str | None, risk: Risk) -> dict[str, str]:
     """List what the code may do that undo cannot take back.
 
     Each key is a phrase that completes "It ...". Its value is the variable concerned, if any.
@@ -468,8 +468,14 @@ def foreseen(workspace: dict[str, Any], code: str | None, risk: Risk) -> dict[st
         taken = Snapshot(workspace, limits["memory_mb"] * _MB, "dry")
         taken.add_reach(code, names)
         # The native parts of a fitted model are replaced, not changed; they are checked afterwards.
-        feared = [k for k, blind in taken.blind.items() if library_of(blind.obj) not in PUBLIC_ONLY]
-        reasons = {n: taken.blind[keys[0]].reason for n, keys in taken.holders(feared).items()}
+        feared = [
+            k
+            for k, unrestorable in taken.unrestorable.items()
+            if library_of(unrestorable.obj) not in PUBLIC_ONLY
+        ]
+        reasons = {
+            n: taken.unrestorable[keys[0]].reason for n, keys in taken.holders(feared).items()
+        }
         for name, keys in taken.holders(taken.connections).items():
             from .databases.tracking import engine_of, obstacle
 

@@ -45,11 +45,11 @@ _CHECKSUMMED = 4  # times the budget; beyond that, reading an array twice takes 
 _PICKLED = 2**24  # bytes
 _MANY = 500  # parts, from which the plain containers among them are saved together
 
-Mode = Literal["images", "marks", "dry"]
+Mode = Literal["copies", "marks", "dry"]
 
 
 class ObjectSnapshot:
-    """Holds one object's own state. The objects inside it have snapshots of their own."""
+    """Holds one object's own state: its pre-image, or image. Those inside it have their own."""
 
     __slots__ = ("kind", "obj", "parts", "size", "state", "step", "undone")
 
@@ -184,7 +184,7 @@ class Snapshot:
         self,
         workspace: dict[str, Any],
         budget: float,
-        mode: Mode = "images",
+        mode: Mode = "copies",
         *,
         locks_after: int | None = None,
     ) -> None:
@@ -193,7 +193,7 @@ class Snapshot:
         self._budget, self._used = budget, 0
         self.roots: dict[str, Any] = {}
         self.images: dict[int, ObjectSnapshot] = {}
-        self.blind: dict[int, Unrestorable] = {}
+        self.unrestorable: dict[int, Unrestorable] = {}
         self.records: dict[int, RecordsSnapshot] = {}  # by the id of the container that holds them
         self.reusable: dict[int, ContainerBatch] = {}  # saved earlier, and known to be current
         self.connections: dict[int, Any] = {}
@@ -234,10 +234,12 @@ class Snapshot:
 
     def probe_holders(self) -> dict[str, Unrestorable]:
         """Find a way to tell, for each variable with a part that shows nothing, if it changes."""
-        silent = [key for key, blind in self.blind.items() if not blind.can_tell]
+        silent = [
+            key for key, unrestorable in self.unrestorable.items() if not unrestorable.can_tell
+        ]
         found = {}
         for name, keys in self.holders(silent).items():
-            parts, root = [self.blind[key] for key in keys], self.roots[name]
+            parts, root = [self.unrestorable[key] for key in keys], self.roots[name]
             is_large = any(part.reason == _OVER_BUDGET for part in parts)
             is_outside = any(_is_machinery(p.obj) or is_handle(type(p.obj)) for p in parts)
             if name.isidentifier() and not (is_large or is_outside):
@@ -270,7 +272,11 @@ class Snapshot:
         while pending:
             obj = pending.pop()
             key = id(obj)
-            if key in self.images or key in self.blind or not (kind := only or self.kinds.of(obj)):
+            if (
+                key in self.images
+                or key in self.unrestorable
+                or not (kind := only or self.kinds.of(obj))
+            ):
                 continue
             if kind is OWN_FUNCTION:
                 functions.append(obj)
@@ -291,9 +297,9 @@ class Snapshot:
     def _add_connection(self, obj: Any) -> None:
         if database_of(obj):
             self.connections[id(obj)] = obj
-        if self._mode == "images":
+        if self._mode == "copies":
             reason = "it was closed, or set up otherwise"
-            self.blind[id(obj)] = Unrestorable(obj, reason, setup_of, is_proof=True)
+            self.unrestorable[id(obj)] = Unrestorable(obj, reason, setup_of, is_proof=True)
 
     def add_attributes(self, owner: ModuleType | type) -> None:
         """Save which attributes a module or class has, even a library's, but not what they hold."""
@@ -307,7 +313,7 @@ class Snapshot:
         if is_numbers and self._mode == "marks" and not obj.dtype.names:
             size = _OVERHEAD
         if is_numbers and self._lock(obj):
-            self.blind[key] = Unrestorable(
+            self.unrestorable[key] = Unrestorable(
                 obj, "it was unlocked and changed", _layout, is_proof=True
             )
             return []
@@ -344,8 +350,8 @@ class Snapshot:
         return self.locks.add(array)
 
     def _give_up(self, obj: Any, reason: str, probe: Callable[[Any], object]) -> None:
-        is_probed = self._mode == "images" and (probe is _whole or len(self.blind) < _PROBED)
-        self.blind[id(obj)] = Unrestorable(
+        is_probed = self._mode == "copies" and (probe is _whole or len(self.unrestorable) < _PROBED)
+        self.unrestorable[id(obj)] = Unrestorable(
             obj, reason, probe if is_probed else None, is_proof=probe is _whole
         )
 

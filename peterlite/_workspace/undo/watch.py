@@ -232,9 +232,11 @@ class Watch:
             if type(obj) is CACHED_FUNCTION:
                 self._caches[name] = obj, obj.cache_info().misses
         self.has_locks = bool(taken.locks)
-        partly_saved = taken.holders(taken.blind)
+        partly_saved = taken.holders(taken.unrestorable)
         self.saved_names = [name for name in taken.roots if name not in partly_saved]
-        self.has_unsaved = not all(is_array(blind.obj) for blind in taken.blind.values())
+        self.has_unsaved = not all(
+            is_array(unrestorable.obj) for unrestorable in taken.unrestorable.values()
+        )
         self.connections = {key: (one, []) for key, one in taken.connections.items()}
         for name, keys in taken.holders(taken.connections).items():
             for key in keys:
@@ -249,11 +251,17 @@ class Watch:
 
     def unsaved(self) -> list[Any]:
         """List the objects within the code's reach that could not be saved."""
-        return [blind.obj for blind in self._snapshot.blind.values()] if self._snapshot else []
+        return (
+            [unrestorable.obj for unrestorable in self._snapshot.unrestorable.values()]
+            if self._snapshot
+            else []
+        )
 
     def has_unchecked(self) -> bool:
         """Tell whether the code can reach an object whose changes cannot be seen."""
-        return bool(self._snapshot and not all(b.can_tell for b in self._snapshot.blind.values()))
+        return bool(
+            self._snapshot and not all(b.can_tell for b in self._snapshot.unrestorable.values())
+        )
 
     def cover(self, name: str, lent: Any, shared: list[Any]) -> None:
         """Save the `shared` objects, which a child is about to use under `name` without a copy.
@@ -265,7 +273,7 @@ class Watch:
         with _covering:
             taken = self._taken()
             for obj in shared:
-                if id(obj) in taken.images or id(obj) in taken.blind or database_of(obj):
+                if id(obj) in taken.images or id(obj) in taken.unrestorable or database_of(obj):
                     continue
                 if taken.kinds.of(obj) is OPAQUE and self.workspace.get(name, UNSET) is not lent:
                     # Such as a fan-out's `item`: to watch them all would keep them all alive.
@@ -313,7 +321,7 @@ class Watch:
 
     def changed_besides(self, names: Collection[str]) -> list[str]:
         """List the earlier variables that changed, apart from these and their aliases."""
-        foreseen = {id(image.obj) for name in names for image in self.mutated.get(name, ())}
+        predicted = {id(image.obj) for name in names for image in self.mutated.get(name, ())}
         rebound = [
             name
             for name, (old, _) in self.bindings.items()
@@ -322,7 +330,7 @@ class Watch:
         mutated = [
             name
             for name, images in self.mutated.items()
-            if any(id(image.obj) not in foreseen for image in images) and name not in self.lost
+            if any(id(image.obj) not in predicted for image in images) and name not in self.lost
         ]
         return [name for name in dict.fromkeys([*mutated, *rebound]) if name not in self.apart]
 
@@ -384,7 +392,7 @@ class Watch:
         return [obj for obj in islice(self._made(_searched), _SEARCHED) if database_of(obj)]
 
     def _new_arrays(self, taken: Snapshot) -> list[Any]:
-        known = taken.images.keys() | taken.blind.keys()
+        known = taken.images.keys() | taken.unrestorable.keys()
         return [obj for obj in self._made(_all_parts) if is_array(obj) and id(obj) not in known]
 
     def _made(self, parts: Callable[[Any, Checkpointer], list[Any]]) -> Iterator[Any]:
@@ -448,8 +456,10 @@ class Watch:
             for name, keys in taken.holders(changed).items():
                 if not visible.keys().isdisjoint(keys):
                     self.mutated[name] = [changed[key] for key in keys]
-        verdicts = {key: blind.changed() for key, blind in taken.blind.items()}
-        doubtful = {key: taken.blind[key].reason for key in verdicts if verdicts[key] is not False}
+        verdicts = {key: unrestorable.changed() for key, unrestorable in taken.unrestorable.items()}
+        doubtful = {
+            key: taken.unrestorable[key].reason for key in verdicts if verdicts[key] is not False
+        }
         cleared: set[int] = set()
         for name, keys in taken.holders(doubtful).items():
             whole = self._probes[name].changed() if name in self._probes else None

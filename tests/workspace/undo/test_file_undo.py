@@ -13,7 +13,7 @@ from support.turns import NATIVE, READS, UNKNOWN, checkpoint, limited, outcomes,
 
 from peterlite import ConfigError
 from peterlite._core.risk import Effect, summed
-from peterlite._workspace.undo import Checkpoint, foreseen
+from peterlite._workspace.undo import Checkpoint, irreversible_effects
 from peterlite._workspace.undo import scan as native
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses links and modes")
@@ -203,7 +203,7 @@ def test_a_file_over_budget_is_moved_back_but_never_lost(is_native):
     before = tree()
     with limited(disk_mb=1):
         effect = Effect(3, "file_delete", "deletes it", path=os.path.abspath("data/big"))
-        assert "too large" in next(iter(foreseen({}, None, summed([effect]))))
+        assert "too large" in next(iter(irreversible_effects({}, None, summed([effect]))))
         for code in ("move('data', 'moved')", "chmod('data/big', 0o600)"):
             assert undo(did(code, is_native=is_native)).complete
             assert tree() == before

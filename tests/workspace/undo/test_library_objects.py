@@ -8,7 +8,7 @@ from support.turns import READS, UNKNOWN, limited, outcomes, redo, turn, undo
 
 from peterlite._core.risk import Effect, summed
 from peterlite._workspace.fingerprint import fingerprint
-from peterlite._workspace.undo import foreseen, libraries
+from peterlite._workspace.undo import irreversible_effects, libraries
 
 np, pd = pytest.importorskip("numpy"), pytest.importorskip("pandas")
 pandas_3 = pytest.mark.skipif(not libraries.copies_on_write(), reason="needs copy-on-write")
@@ -155,7 +155,7 @@ def test_a_fitted_forest_predicts_as_before():
     rows, y = np.arange(8.0).reshape(-1, 1), np.arange(8.0)
     fit = ensemble.RandomForestRegressor(2, random_state=0).fit(rows, y)
     workspace, before = {"fit": fit, "rows": rows, "y": y}, fit.predict(rows).tolist()
-    assert list(foreseen(workspace, "fit.fit(rows, -y)", UNKNOWN)) == []
+    assert list(irreversible_effects(workspace, "fit.fit(rows, -y)", UNKNOWN)) == []
     assert not turn(workspace, "fit.predict(rows)").changes
     assert outcomes(undo(turn(workspace, "fit.fit(rows, -y)"))) == {"fit": "restored"}
     assert fit.predict(rows).tolist() == before
@@ -203,7 +203,7 @@ def test_a_large_frame_costs_only_the_column_that_changed():
 def test_replacing_a_frame_that_is_over_budget_is_foreseen():
     workspace = {"df": pd.DataFrame(np.ones((100_000, 6)))}
     risk = summed([Effect(2, "object_write", "rebinds df", name="df")])
-    assert list(foreseen(workspace, "df = None", risk)) == []
+    assert list(irreversible_effects(workspace, "df = None", risk)) == []
     with limited(memory_mb=1):
-        assert "too large to undo" in next(iter(foreseen(workspace, "df = None", risk)))
+        assert "too large to undo" in next(iter(irreversible_effects(workspace, "df = None", risk)))
         assert outcomes(undo(turn(workspace, "df = None"))) == {"df": "not restored"}

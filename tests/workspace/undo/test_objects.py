@@ -21,7 +21,7 @@ from support.turns import READS, UNKNOWN, checkpoint, limited, outcomes, redo, t
 from peterlite import UsageError
 from peterlite._core import extensions
 from peterlite._core.risk import Risk
-from peterlite._workspace.undo import Checkpointer, foreseen
+from peterlite._workspace.undo import Checkpointer, irreversible_effects
 
 CLASSES = """
 import array, collections, dataclasses, functools, io, types
@@ -224,10 +224,10 @@ def test_what_cannot_be_saved_is_named_beforehand_and_afterwards():
     with socket.socket() as plug:
         workspace = {"job": types.SimpleNamespace(plug=plug, lock=threading.Lock(), n=0)}
         code = "job.n = 1; job.plug.setblocking(False)"
-        assert list(foreseen(workspace, code, UNKNOWN)) == [
+        assert list(irreversible_effects(workspace, code, UNKNOWN)) == [
             "may change job, which cannot be undone: a socket cannot be saved"
         ]
-        assert list(foreseen(workspace, "job.n", READS)) == []
+        assert list(irreversible_effects(workspace, "job.n", READS)) == []
         done = turn(workspace, code)
     for report in (undo(done), undo(done, force=True)):
         assert not report.complete
@@ -314,7 +314,9 @@ def test_the_process_is_restored_only_where_the_turn_changed_it(monkeypatch, tmp
 def test_the_oldest_pre_images_go_first_and_say_so():
     workspace = {name: bytearray(600_000) for name in "ab"} | {"huge": bytearray(2_000_000)}
     with limited(memory_mb=1):
-        assert "undo.memory_mb" in next(iter(foreseen(workspace, "huge[5] = 1", UNKNOWN)))
+        assert "undo.memory_mb" in next(
+            iter(irreversible_effects(workspace, "huge[5] = 1", UNKNOWN))
+        )
         turns = [turn(workspace, f"{name}[5] = 1; n{name} = 1") for name in ("a", "b", "huge")]
         dropped = turn(workspace, "del huge")
     assert turns[2].changes.mutated == ["huge"]

@@ -1,4 +1,4 @@
-"""Undo SQLite and DuckDB table by table, through the `Engine` interface. No file is touched."""
+"""Undo SQLite and DuckDB table by table, with SQL and never by replacing the database's file."""
 
 from __future__ import annotations
 
