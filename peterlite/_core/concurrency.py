@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import gc
 import os
 import sys
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, TypeVar
 
 
@@ -129,3 +131,18 @@ def parse_python(source: str, filename: str = "<unknown>") -> ast.Module:
     """Call `ast.parse`, which in Python 3.11.7 raises SystemError if two threads overlap in it."""
     with _lock:
         return ast.parse(source, filename)
+
+
+def thread_frames() -> dict[int, FrameType]:
+    """Return each thread's innermost frame.
+
+    Before Python 3.12, a garbage collection inside `sys._current_frames` can deadlock the process.
+    """
+    with _lock:
+        was_collecting = gc.isenabled()
+        try:
+            gc.disable()
+            return sys._current_frames()
+        finally:
+            if was_collecting:
+                gc.enable()

@@ -150,3 +150,30 @@ def test_the_settings_of_decimal_and_scikit_learn():
     workspace = {"decimal": pytest.importorskip("decimal"), "sklearn": sklearn}
     assert results(act(change, read, workspace=workspace))[1] == "(3, 'pandas')"
     assert eval(read, workspace) == (28, "default")
+
+
+def test_a_collection_during_a_step_cannot_deadlock_with_a_thread_that_starts():
+    script = """
+import faulthandler, gc, sys, threading, time
+from peterlite import FakeModel, peter
+faulthandler.dump_traceback_later(120, exit=True)
+def ask():
+    steps = [{"tool": "python", "input": {"code": f"len(xs) + {n}"}} for n in range(3)]
+    peter("Go.", model=FakeModel([*steps, "Ok."]), workspace={"xs": [1]})
+def churn():
+    while True:
+        (thread := threading.Thread(target=time.sleep, args=[0.001])).start()
+        thread.join()
+def let_others_run(phase, info):
+    if "_current_frames" in sys._getframe(1).f_code.co_names:
+        time.sleep(0.005)
+ask()
+for _ in range(4):
+    threading.Thread(target=churn, daemon=True).start()
+gc.callbacks.append(let_others_run)
+gc.set_threshold(1, 10**6)
+ask()
+gc.callbacks.clear()
+print(gc.isenabled())
+"""
+    assert python("-c", script).stdout == "True\n"

@@ -13,13 +13,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from sys import _current_frames
 from typing import Any
 
 from ..._agent import prompt as wording
 from ..._agent.background import ApprovalQueue
 from ..._agent.tool_runner import ToolRunner
-from ..._core.concurrency import Cancel, Cancelled, raise_in
+from ..._core.concurrency import Cancel, Cancelled, raise_in, thread_frames
 from ..._core.errors import RefusedError, UsageError, choose, expect, unknown
 from ..._core.messages import ToolCall
 from ..._core.model import Model
@@ -136,7 +135,7 @@ class WorkspaceLock:
 
     def _threads_in_code(self) -> Iterator[int]:
         older = {thread.ident for thread in self._older_threads if thread.is_alive()}
-        for thread, top in _current_frames().items():
+        for thread, top in thread_frames().items():
             frames = () if thread in older else (frame for frame, _ in traceback.walk_stack(top))
             if any(f.f_globals is self._workspace and is_agent_code(f.f_code) for f in frames):
                 yield thread

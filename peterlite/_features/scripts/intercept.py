@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
-from sys import _current_frames
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from ..._core.concurrency import thread_frames
 from ..._replay.active import consents
 from ..._system.terminal import ipython_shell
 from .state import known, top_frame
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def intercept(call: Call) -> Session:
     """Run a call, through its document if it is made in one."""
     own = top_frame(call.caller)
-    frame = own or top_frame(_current_frames().get(threading.main_thread().ident or 0))
+    frame = own or top_frame(thread_frames().get(threading.main_thread().ident or 0))
     document = document_of(frame) if frame else None
     if frame is None or document is None:
         return call.run()

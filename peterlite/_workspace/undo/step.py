@@ -132,8 +132,9 @@ class ObservedStep:
         self.wrote_through_relation = False  # of DuckDB's, which does not tell its connection
         self._scan = self._begin_scan(code or conditions.code_elsewhere, risk, conditions)
         # A lock would make the writes of the user's own threads fail.
-        is_alone = conditions.has_siblings or not any(OtherThreads().user_frames())
-        locks = conditions.may_lock and self.is_reading and is_alone
+        locks = conditions.may_lock and self.is_reading
+        if locks and not conditions.has_siblings:
+            locks = not any(OtherThreads().user_frames())
         # A copy would not keep a sibling from reading a change before it is put back.
         copied = 0 if conditions.has_siblings else _COPIED_BEFORE_LOCKING
         budget = limits["memory_mb"] * _MB

@@ -16,7 +16,7 @@ from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..._core.awaiting import callers_loop
-from ..._core.concurrency import process_lock
+from ..._core.concurrency import process_lock, thread_frames
 from ..._core.errors import is_ours
 from ..._core.risk import Effect, Risk, effects_of
 from .. import tables
@@ -45,16 +45,16 @@ class OtherThreads:
     """Notes what other threads are running when a step begins, to explain a change later."""
 
     def __init__(self) -> None:
-        self._frames = _current_frames()
+        self._frames = _other_frames()
         self._loop_wait = _loop_wait(self._frames)
 
     def has_loop_slept(self) -> bool:
         """Tell whether the event loop that awaits this call has run nothing since the start."""
-        return self._loop_wait is not None and self._loop_wait == _loop_wait(_current_frames())
+        return self._loop_wait is not None and self._loop_wait == _loop_wait(_other_frames())
 
     def user_frames(self) -> Iterator[FrameType]:
         """Yield the frames of the user's own code on the threads that ran beside the step."""
-        latest = _current_frames()
+        latest = _other_frames()
         asleep = self._loop_wait[0] if self._loop_wait and self.has_loop_slept() else None
         for thread in self._frames.keys() - {asleep}:
             yield from _user_frames(self._frames[thread])
@@ -75,14 +75,14 @@ def _within_frame(frame: FrameType, workspace: dict[str, Any]) -> set[int]:
 def used_by_workers(workspace: dict[str, Any], names: Iterable[str]) -> bool:
     """Tell whether a thread that the user started is running code that holds these variables."""
     keys = {id(workspace[name]) for name in names if type(workspace.get(name)) not in SCALARS}
-    threads = _current_frames()
+    threads = _other_frames()
     threads.pop(threading.main_thread().ident or 0, None)  # which usually only waits for the call
     frames = (frame for innermost in threads.values() for frame in _user_frames(innermost))
     return any(keys & _within_frame(frame, workspace) for frame in frames)
 
 
-def _current_frames() -> dict[int, FrameType]:
-    frames = sys._current_frames() if threading.active_count() > 1 else {}
+def _other_frames() -> dict[int, FrameType]:
+    frames = thread_frames() if threading.active_count() > 1 else {}
     frames.pop(threading.get_ident(), None)
     return frames
 
