@@ -74,11 +74,17 @@ def resolve(path: str, path_context: PathContext, *, follow: bool = True) -> str
     return os.path.join(os.path.realpath(folder), name)
 
 
+def shown_path(path: str, project: str) -> str:
+    """Return a path as reports give it: in the project, relative and with forward slashes."""
+    relative = path[len(project) :].replace(os.sep, "/").lstrip("/")
+    return relative if relative and inside(path, project) else path
+
+
 def file_effect(action: Action, path: str, path_context: PathContext) -> Effect:
     """Judge an absolute, resolved path by its spelling alone."""
     plain = path.replace(os.sep, "/").lower()
     ours = inside(path, path_context.project)
-    shown = (path[len(path_context.project) :].lstrip(os.sep) or path) if ours else path
+    shown = shown_path(path, path_context.project)
     if action != "delete" and re.fullmatch(_DEVICE, plain):
         return Effect(0, "read", f"uses {path}")
     # Folders above the project say nothing about the files in it.

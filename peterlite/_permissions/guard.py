@@ -16,6 +16,7 @@ from .._analysis.paths import (
     inside,
     instructs_agents,
     secret_sent,
+    shown_path,
     variable_effect,
 )
 from .._core.concurrency import Halted
@@ -208,8 +209,7 @@ class Guard:
 
 def loss_effect(path: str, why: str, project: str) -> Effect:
     """Describe a change to a file of which undo can keep no copy."""
-    shown = os.path.relpath(path, project) if inside(path, project) else path
-    text = f"changes {shown}, which cannot be undone: {why}"
+    text = f"changes {shown_path(path, project)}, which cannot be undone: {why}"
     return Effect(2, "file_write", text, function="(no copy)", path=path)
 
 
