@@ -175,7 +175,9 @@ def _rule_paths(what: str) -> tuple[str, ...]:
         path = unquoted(item).replace("\\", "/")
         path = re.sub(r"^(\$HOME|\$\{HOME\}|%USERPROFILE%)(?=/|$)", "~", path)
         path = re.sub(r"(?<=.)/{2,}", "/", path)
-        if os.name != "nt" and path.startswith("//"):  # Claude Code's absolute path
+        if os.name == "nt":  # Claude Code's absolute path is //c/Users there
+            path = re.sub(r"^(?://([A-Za-z]):?|/([A-Za-z]):)/", r"\1\2:/", path)
+        elif path.startswith("//"):  # and //home elsewhere
             path = path[1:]
         paths += _expanded(path) if path else []
     if not paths:
