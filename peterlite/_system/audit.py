@@ -12,6 +12,7 @@ import contextvars
 import functools
 import importlib
 import os
+import re
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -39,6 +40,8 @@ CHANGES = ("write", "delete", "move", "may_write")
 HARMLESS = ("list", "glob", "database", "seed", "names")  # no mode or rule limits these
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+# How Windows runs a shell command. Only one without cmd.exe's own syntax may be read alone.
+_IN_CMD = re.escape(os.environ.get("COMSPEC", "cmd.exe")) + r' /c "([^&|<>^%!\n]*)"'
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 _installing = process_lock()
 _installed = False
@@ -171,6 +174,8 @@ def database(name: Any, options: str = "") -> Iterator[Action]:
 def _process(words: Any, folder: Any = None) -> Iterator[Action]:
     is_line = isinstance(words, str | bytes | os.PathLike)
     command = os.fsdecode(words) if is_line else [os.fsdecode(word) for word in words]
+    if sys.platform == "win32" and (plain := re.fullmatch(_IN_CMD, str(command))):
+        command = plain[1]  # pragma: no cover
     yield "process", (command, resolved(folder or "."))
 
 
