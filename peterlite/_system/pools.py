@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import socket
+import sys
 import threading
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,7 +46,22 @@ class RequestSocket:
         with self._lock, contextlib.suppress(OSError):
             self._is_cut = True
             if self._socket:
+                if sys.platform == "win32":  # pragma: no cover
+                    threading.Thread(target=self._end_waits, daemon=True).start()
                 self._socket.shutdown(socket.SHUT_RDWR)
+
+    if sys.platform == "win32":  # pragma: no cover
+
+        def _end_waits(self) -> None:
+            """Abort each wait until the request ends. On Windows a shutdown wakes nobody."""
+            import ctypes
+
+            while True:
+                with self._lock:
+                    if not self._socket:
+                        return
+                    ctypes.windll.kernel32.CancelIoEx(ctypes.c_void_p(self._socket.fileno()), None)
+                time.sleep(0.05)
 
 
 class _Pool:
