@@ -161,9 +161,10 @@ if sys.platform == "win32":  # pragma: no cover
     def _lock(path: Path) -> int:
         descriptor = _lock_file(path)
         while True:
-            with contextlib.suppress(OSError):  # each try waits ten seconds
-                msvcrt.locking(descriptor, msvcrt.LK_LOCK, 1)
+            with contextlib.suppress(OSError):
+                msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
                 return descriptor
+            time.sleep(0.01)  # LK_LOCK would sleep a second between tries
 
     def _unlock(descriptor: int) -> None:
         msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
