@@ -32,6 +32,7 @@ def stop(process: subprocess.Popen[bytes], grace: float = 0.5) -> None:
     """Terminate a process's whole group, and kill it after `grace` seconds."""
     if sys.platform == "win32":  # pragma: no cover
         subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True)
+        process.kill()  # in case taskkill could not, or the wait would never end
     else:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGTERM)
