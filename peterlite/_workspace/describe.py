@@ -392,7 +392,7 @@ def _is_connection(obj: Any) -> bool:
 
 def _path(path: Path, room: int) -> str:
     here = Path.cwd()
-    shown = f"Path {str(path.relative_to(here) if path.is_relative_to(here) else path)!r}"
+    shown = f"Path {(path.relative_to(here) if path.is_relative_to(here) else path).as_posix()!r}"
     if path.is_dir():
         with os.scandir(path) as entries:
             names = sorted(entry.name for entry in islice(entries, _FOLDER_ENTRIES + 1))
