@@ -212,7 +212,7 @@ class Console:
             raise UsageError("There is no terminal for the console, so peter needs a prompt.")
         screen = Screen(sys.stdout)
         try:  # a kernel's stream is no terminal, but can have the descriptor of Jupyter's
-            if os.name != "posix" or not (sys.stdout.isatty() and os.isatty(sys.stdout.fileno())):
+            if not (sys.stdout.isatty() and os.isatty(sys.stdout.fileno())) or os.name != "posix":
                 return LineFront(screen)
         except (OSError, ValueError):  # such as IDLE's stream, which only claims to be a terminal
             screen.can_redraw = screen.styled = False
