@@ -23,9 +23,12 @@ def start(
         options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
     else:
         options["start_new_session"] = True
-    return subprocess.Popen(
-        argv, env=secrets.clean_environment() if env is None else env, **options
-    )
+    env = secrets.clean_environment() if env is None else env
+    try:
+        return subprocess.Popen(argv, env=env, **options)
+    except FileNotFoundError as error:
+        error.filename = error.filename or argv[0]  # Windows does not say what is missing
+        raise
 
 
 def stop(process: subprocess.Popen[bytes], grace: float = 0.5) -> None:
