@@ -36,8 +36,7 @@ def write_as_code(path: str, content: str) -> str:
     encoding, ending = _file_style(path, None)
     folder = f"{file}.parent.mkdir(parents=True, exist_ok=True)\n" if "/" in path else ""
     text = _with_line_ending(content, ending)
-    exactly = "" if ending == "\n" else ", newline=''"
-    return f"import pathlib\n{folder}{file}.write_text({text!r}, {encoding!r}{exactly})"
+    return f"import pathlib\n{folder}{file}.write_text({text!r}, {encoding!r}, newline='')"
 
 
 def edit_as_code(edit: Mapping[str, str], later: list[dict[str, str]], *, is_new: bool) -> str:
