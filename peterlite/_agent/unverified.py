@@ -65,7 +65,8 @@ _NO_CLAIM = re.compile(
     r"|\b(?:0\.0[15]|[15]%) (?:significance|level)|\b9[059]% (?:CI|confidence)\b",
     re.IGNORECASE | re.MULTILINE | re.DOTALL,
 )
-_QUOTED_CODE = re.compile(r"^  line \d+.*", re.MULTILINE)  # in a traceback
+# A traceback's code, and the count of what a description leaves out, say nothing of the data.
+_NO_SUPPORT = re.compile(r"^  line \d+.*|\.\.\. [\d,]+ more", re.MULTILINE)
 
 
 class _Claim(NamedTuple):
@@ -129,7 +130,7 @@ def known_numbers(
 
 def numbers_in_text(text: str) -> Iterator[float]:
     """Yield each number in a prompt or an output, in every way that it can be read."""
-    text = _QUOTED_CODE.sub("", text)
+    text = _NO_SUPPORT.sub("", text)
     yield from map(float, _PLAIN.findall(text))  # two cells of a CSV file look like one number
     for found in _WRITTEN.finditer(text):
         for claims in _readings(found):

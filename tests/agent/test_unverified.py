@@ -1,5 +1,7 @@
 """Numbers in an answer that nothing supports are asked about once, and then named."""
 
+import re
+
 import pytest
 from support import entries, py, unreachable
 
@@ -108,3 +110,11 @@ def test_under_schema_the_check_does_not_confirm_a_guess():
 def test_it_is_stored_with_the_session():
     init()
     assert resume(answer("It is 99.").id, workspace={}).unverified == ["99"]
+
+
+def test_the_count_that_a_description_leaves_out_supports_nothing():
+    def repeat_it(request):
+        return f"There are {re.search(r'([0-9]+) more', request.messages[0].text)[1]} left."
+
+    s = peter("How many are left?", [0.5] * 33, model=FakeModel(repeat_it))
+    assert s.unverified == [s.text.split()[2]]
