@@ -6,25 +6,27 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ROOT, cli, py, python
+from support import ROOT, cli, python
 
 import peterlite
 from peterlite._features.sandbox.kernel import obstacle
 from peterlite._system import audit
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+README, TUTORIAL = ROOT / "README.md", ROOT / "docs/tutorial.md"
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 CHANGELOG, REFERENCE, PACKAGE = ROOT / "CHANGELOG.md", ROOT / "docs/reference", ROOT / "peterlite"
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+def examples(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 @pytest.mark.parametrize(
     "code",
     [
         pytest.param(code, id=f"{page.stem}-{number}")
-        for page in PAGES[1:]
+        for page in PAGES
+        if page not in (README, TUTORIAL)  # those replay a recording, below
         for number, code in enumerate(examples(page), 1)
     ],
 )
@@ -35,25 +37,61 @@ def test_examples_run(code):
     runpy.run_path("example.py")
 
 
-def test_the_readmes_live_example_records_and_replays(server, monkeypatch, capsys):
-    Path("example.py").write_text(examples(PAGES[0])[0])
-    server.script = [py("peter.result(sales[0]['shop'])"), "North did."]
-    with monkeypatch.context() as patch:
-        patch.setenv("ANTHROPIC_BASE_URL", server.url)
-        patch.setenv("ANTHROPIC_API_KEY", "sk-test-0123456789")
-        patch.setattr("peterlite._system.terminal.is_present", lambda: True)
-        patch.setattr("peterlite._system.terminal.ask", lambda *question: "y")
-        runpy.run_path("example.py")
-    printed = capsys.readouterr().out
-    assert printed.startswith("north\nNorth did.\n")
-    assert python("-S", "example.py").stdout == printed
+@pytest.fixture
+def questions(monkeypatch):
+    """Copy the examples here, forbid live models, and list the questions, saying yes to each."""
+    shutil.copytree(ROOT / "docs/examples", "docs/examples")
+    asked = []
+    monkeypatch.setenv("PETERLITE_REPLAY", "replay")
+    monkeypatch.setattr("peterlite._system.terminal.is_present", lambda: True)
+    monkeypatch.setattr("peterlite._system.terminal.ask", lambda *text: asked.append(text) or "y")
+    return asked
 
 
-def test_the_readmes_first_command_really_runs_the_code():
-    shutil.copytree(ROOT / "docs", "docs")
+def test_the_readmes_example_asks_and_undoes(questions):
+    pytest.importorskip("pandas")
+    Path("example.py").write_text(examples(README)[0], "utf-8")
+    ended = runpy.run_path("example.py")
+    assert len(questions) == 1 and len(ended["plants"]) == 36
+
+
+def test_the_tutorial_prints_what_it_shows(questions, monkeypatch, capsys):
+    pytest.importorskip("pandas")
+    pytest.importorskip("matplotlib")
+    monkeypatch.chdir("docs/examples")
+    assert "\n".join(examples(TUTORIAL)) == Path("tutorial.py").read_text("utf-8")
+    with peterlite.cassette("cassettes/tutorial.jsonl"):
+        runpy.run_path("tutorial.py")
+    *outputs, _ = examples(TUTORIAL, "text")
+    assert capsys.readouterr().out.lstrip() == "".join(outputs)
+    assert len(questions) == 1 and Path("heights.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_tutorials_commands_keep_the_code_and_notice_other_data(questions, monkeypatch):
+    pytest.importorskip("pandas")
+    monkeypatch.chdir("docs/examples")
+    *_, replay, write, run = "".join(examples(TUTORIAL, "sh")).splitlines()
+    Path("means.py").write_text(examples(TUTORIAL)[0], "utf-8")
+    assert "wrote 1 block" in python(*write.split()[1:]).stderr
+    shown = examples(TUTORIAL, "text")[-1].splitlines()[1:-1]
+    assert set(shown) <= set(Path("means.py").read_text("utf-8").splitlines())
+    assert "| compost | 15.95" in python(*run.split()[1:]).stdout
+
+    data = Path("seedlings.csv")
+    data.write_text(data.read_text().replace("8.6", "9.6"))
+    assert re.search("DriftError.*plants", python(*replay.split()[1:]).stderr, re.DOTALL)
+
+
+def test_the_readmes_first_command_replays_a_real_model_on_a_bare_interpreter():
+    shutil.copytree(ROOT / "docs/examples", "docs/examples")
+    recording = Path("docs/examples/cassettes/seedlings.jsonl")
+    before = recording.read_bytes()
     done = python("-S", "-m", "peterlite", "docs/examples/seedlings.py")
-    assert "s.value is {'sand': 8.8, 'loam': 12.9, 'compost': 15.9}" in done.stdout
-    assert "replayed 3 model replies" in done.stderr
+    assert "36 items -> 33 items: 3 removed" in done.stdout and "12.7848" in done.stdout
+    assert done.stdout.endswith("After s.undo() there are 36.\n")
+    assert "replayed 3 model replies" in done.stderr and "SmolLM3-3B" in done.stderr
+    assert recording.read_bytes() == before
+
     data = Path("docs/examples/seedlings.csv")
     data.write_text(data.read_text() + "37,sand,99\n")
     env = {"PETERLITE_REPLAY": "replay"}
@@ -71,7 +109,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_links_every_page():
-    readme = PAGES[0].read_text("utf-8")
+    readme = README.read_text("utf-8")
     assert [page for page in PAGES[1:] if page.relative_to(ROOT).as_posix() not in readme] == []
 
 
@@ -108,7 +146,7 @@ def test_the_security_page_names_each_wrapped_library_and_each_file_that_patches
     assert libraries <= set(re.findall(r"\w+", page))
     patching = re.compile(
         r"signal\.signal\(|atexit\.register|register_at_fork\(|addaudithook\(|\.__class__ = "
-        r"|linecache\.cache\[|warnings\.\w+ = |sys\.excepthook = |os\.umask\("
+        r"|linecache\.cache\[|warnings\.\w+ = |gc\.disable\(|sys\.excepthook = |os\.umask\("
     )
     files = {
         source.relative_to(PACKAGE).as_posix()

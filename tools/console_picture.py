@@ -1,10 +1,12 @@
-"""Draw docs/console.svg: the real console on a pseudo-terminal, with a scripted model.
+"""Draw the manual's pictures from real runs on a pseudo-terminal.
 
-Run `python -m tools.console_picture` with the test dependencies installed.
+docs/console.svg is the console with a scripted model. docs/question.svg and docs/heights.png come
+from the tutorial's recording. Run `python -m tools.console_picture` with the test dependencies.
 """
 
 import itertools
 import os
+import shutil
 import sys
 import tempfile
 from html import escape
@@ -41,10 +43,12 @@ class Dimming(Terminal):
         super().feed(data.replace(b"\x1b[2m", b"\x1b[90m"))
 
 
-def draw(terminal):
+def draw(terminal, title, first=0):
+    """Return the screen as SVG, from row `first` on."""
     parts = []
-    for y, line in enumerate(terminal.lines):
-        cells = [(x, terminal.screen.buffer[y][x]) for x in range(len(line))]
+    lines = terminal.lines[first:]
+    for y, line in enumerate(lines):
+        cells = [(x, terminal.screen.buffer[first + y][x]) for x in range(len(line))]
         for (colour, bold), run in itertools.groupby(cells, lambda c: (c[1].fg, c[1].bold)):
             # Each character is placed, so that columns line up in whatever font is at hand.
             if inked := [(x, cell.data) for x, cell in run if cell.data != " "]:
@@ -54,12 +58,12 @@ def draw(terminal):
                     f'<text x="{places}" y="{MARGIN + 14 + y * LINE}" fill="{COLOURS[colour]}"'
                     f"{weight}>{escape(text)}</text>"
                 )
-    width, height = COLUMNS * CELL + 2 * MARGIN, len(terminal.lines) * LINE + 2 * MARGIN
+    width, height = COLUMNS * CELL + 2 * MARGIN, len(lines) * LINE + 2 * MARGIN
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height}" '
             'font-family="Menlo, Consolas, DejaVu Sans Mono, monospace" font-size="14">',
-            "<title>The peterlite console: a real run, with a scripted model</title>",
+            f"<title>{title}</title>",
             '<rect width="100%" height="100%" rx="8" fill="#161b22"/>',
             *parts,
             "</svg>\n",
@@ -67,17 +71,34 @@ def draw(terminal):
     )
 
 
+def console(environment):
+    with Dimming("-c", PROGRAM, columns=COLUMNS, environment=environment) as terminal:
+        terminal.prompt().type("Which soil suits @plants best? Drop incomplete rows.\r")
+        terminal.see("Allow it?").type("y\r").see("4 requests").prompt()
+        terminal.type("!means.to_dict()\r").see("'sand'").prompt()
+        terminal.type("/undo\r").see("0 turns").prompt()
+        picture = draw(terminal, "The peterlite console: a real run, with a scripted model")
+    (ROOT / "docs/console.svg").write_text(picture, "utf-8")
+
+
+def tutorial(environment):
+    shutil.copytree(ROOT / "docs/examples", ".", dirs_exist_ok=True)
+    command = ("-m", "peterlite", "tutorial.py")
+    with Dimming(*command, columns=COLUMNS, environment=environment) as terminal:
+        terminal.see("Allow it?")
+        first = next(y for y, line in enumerate(terminal.lines) if "wants to" in line)
+        picture = draw(terminal, "A question with its data diff", first)
+        terminal.type("y\r").status()
+    (ROOT / "docs/question.svg").write_text(picture, "utf-8")
+    shutil.copy("heights.png", ROOT / "docs")
+
+
 def main():
     with tempfile.TemporaryDirectory() as home:
         os.chdir(home)
-        environment = {"HOME": home, "PYTHONPATH": str(ROOT)}
-        with Dimming("-c", PROGRAM, columns=COLUMNS, environment=environment) as terminal:
-            terminal.prompt().type("Which soil suits @plants best? Drop incomplete rows.\r")
-            terminal.see("Allow it?").type("y\r").see("4 requests").prompt()
-            terminal.type("!means.to_dict()\r").see("'sand'").prompt()
-            terminal.type("/undo\r").see("0 turns").prompt()
-            (ROOT / "docs/console.svg").write_text(draw(terminal), "utf-8")
-            print(terminal.text)
+        environment = {"HOME": home, "PYTHONPATH": str(ROOT), "MPLBACKEND": "Agg"}
+        console(environment)
+        tutorial(environment)
         os.chdir(ROOT)
 
 

@@ -1,7 +1,7 @@
-"""Which soil grows the tallest seedlings? Run: python -m peterlite docs/examples/seedlings.py
+"""Ask, approve and undo, with no key. Run: python -m peterlite docs/examples/seedlings.py
 
-The data is made up, and the model's replies in cassettes/seedlings.jsonl were scripted, not
-recorded from a model. The code in them really runs, on the CSV as it is now.
+The heights are made up. The replies in cassettes/seedlings.jsonl were recorded from SmolLM3-3B,
+with `tool_calling=False`. The code in them really runs, on the CSV as it is now.
 """
 
 import csv
@@ -10,8 +10,22 @@ from pathlib import Path
 from peterlite import peter
 
 with open(Path(__file__).with_name("seedlings.csv"), newline="", encoding="utf-8") as file:
-    pots = list(csv.DictReader(file))
+    heights = [float(r["height_cm"]) if r["height_cm"] else None for r in csv.DictReader(file)]
 
-s = peter("What is the mean height in each soil?", pots, returns=dict[str, float], mode="auto")
 
-print(f"{s.text}\n\nThe code that ran:\n\n{s.code}\n\ns.value is {s.value}")
+def approve(question):
+    print(f"{question}\nThis script says yes.\n")
+    return True
+
+
+prompt = (
+    "Reassign heights with a list comprehension that drops None. "
+    "Then print sum(heights) / len(heights)."
+)
+print(f"Asking SmolLM3-3B: {prompt}\n")
+s = peter(prompt, heights, approve=approve)
+print(f"It answered:\n{s.text.strip()}\n")
+
+print(f"There are {len(heights)} heights now.")
+s.undo()
+print(f"After s.undo() there are {len(heights)}.")
