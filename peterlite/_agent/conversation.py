@@ -48,6 +48,7 @@ class Record:
         self.caveat = ""  # why a block's answer is withheld; reading `text` raises with it
         self.children: dict[Any, Any] = {}
         self.figures: list[Figure] = []
+        self.find_figures: Callable[[], list[Figure]] | None = None  # if a block draws them
         self.is_team = False  # even if its batch was empty
         self.checkpoint: Checkpoint | None = None
         self.cursor: CassetteCursor | None = None

@@ -521,6 +521,8 @@ class Session(RunControl):
     def figures(self) -> list[Figure]:
         """The figures that the last turn drew. Each shows in a notebook, and has `save(path)`."""
         head = self._conversation.history.head
+        if head and head.find_figures and not head.figures:
+            head.figures = head.find_figures()
         return list(head.figures) if head else []
 
     @property

@@ -112,6 +112,12 @@ def figures_in(objects: Iterable[Any]) -> list[Any]:
     return list(found.values())
 
 
+def open_figures() -> list[Any]:
+    """List the figures that pyplot has open."""
+    helpers = sys.modules.get("matplotlib._pylab_helpers")
+    return [one.canvas.figure for one in helpers.Gcf.get_all_fig_managers()] if helpers else []
+
+
 @contextlib.contextmanager
 def collecting(figures: list[Any], code: str = "") -> Iterator[None]:
     """Add to the list the last figures that are made meanwhile, by this `code` if it is known."""
@@ -124,9 +130,8 @@ def collecting(figures: list[Any], code: str = "") -> Iterator[None]:
     made: deque[Any] = deque(maxlen=MOST_KEPT)
     with _noting(), Scope(_made, made):
         yield
-    helpers = sys.modules.get("matplotlib._pylab_helpers")
-    if helpers and not was_loaded:  # as by df.plot(), so every open figure is new
-        made += (manager.canvas.figure for manager in helpers.Gcf.get_all_fig_managers())
+    if not was_loaded:  # as by df.plot(), so every open figure is new
+        made += open_figures()
     figures += figures_in(made)
     made.clear()
 

@@ -473,3 +473,14 @@ def test_opening_a_skill_does_not_cost_the_block():
     source += JOB.replace("ASK", "skills=[skill], ASK")
     record(call("skill", name="sums"), *DOUBLE, source=source)
     assert plain()["seen"] == 6
+
+
+def test_a_blocks_figures_are_the_sessions():
+    source = """import matplotlib.pyplot as plt
+plt.subplots()[1].set_title('mine')
+s = peter('Plot.', ASK)
+titles = [figure.source.axes[0].get_title() for figure in s.figures]
+plt.close('all')"""
+    plot = py("fig, ax = plt.subplots()\nax.set_title('theirs')")
+    assert record(plot, "Drawn.", source=source)["titles"] == ["theirs"]
+    assert plain()["titles"] == ["theirs"]
