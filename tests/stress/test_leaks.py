@@ -25,7 +25,8 @@ def run(count):
     return threading.active_count(), len(os.listdir("/proc/self/fd")), sys.getallocatedblocks()
 
 os.fsync = lambda descriptor: None  # only the wait for the disk is left out
-first = run(150)
+# Python 3.10 gives a function a cache on its 1024th call.
+first = run(150 if sys.version_info >= (3, 11) else 1100)
 os.mkdir("project"), os.chdir("project"), init()
 run(150)  # stored, each with a file and a lock
 os.chdir("..")

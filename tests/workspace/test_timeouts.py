@@ -35,9 +35,10 @@ def test_a_loop_is_stopped(code):
 
 @pytest.mark.parametrize("code", LOOPS)
 def test_a_loop_is_stopped_on_a_worker_thread(code):
+    earlier = set(threading.enumerate())
     with ThreadPoolExecutor() as pool:
         pool.submit(time_out, code).result()
-    assert not [thread for thread in threading.enumerate() if "peterlite" in thread.name]
+    assert set(threading.enumerate()) <= earlier
 
 
 def test_a_timeout_that_a_library_turns_into_its_own_error_is_still_one():
