@@ -16,7 +16,6 @@ from peterlite._core.risk import Effect, summed
 from peterlite._workspace.undo import Checkpoint, irreversible_effects
 from peterlite._workspace.undo import scan as native
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses links and modes")
 STORE = Path(".peterlite/undo")
 
 
@@ -27,7 +26,8 @@ def project():
         Path(name).write_bytes(f"{name}\r\n\0".encode())
     os.chmod("b.txt", 0o440)
     os.chmod("data/deep", 0o750)
-    os.symlink("a.txt", "link")
+    if sys.platform != "win32":
+        os.symlink("a.txt", "link")
 
 
 def tree():
