@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import act, py, python, results
+from support import act, posix_only, py, python, results
 
 from peterlite import BlockedError, FakeModel, cassette, permissions, peter
 from peterlite._permissions import guard
@@ -72,9 +72,11 @@ def untouched():
         "import os; os.truncate(p, 0)",
         "import os; os.mkdir(p + 'x')",
         "open(p[:4] + '/../' + p, 'w')",
-        "import os; os.symlink(p, 'link'); open('link', 'w')",
+        posix_only("import os; os.symlink(p, 'link'); open('link', 'w')", reason="makes a link"),
         "import os; os.link(p, 'link'); open('link', 'w')",
-        "import os; os.remove(p[-5:], dir_fd=os.open(p[:8], os.O_RDONLY))",
+        posix_only(
+            "import os; os.remove(p[-5:], dir_fd=os.open(p[:8], os.O_RDONLY))", reason="uses dir_fd"
+        ),
         "import sqlite3; sqlite3.connect(p + '.db').execute('create table t(a)')",
         "import os; os.chdir('data'); open(p[5:], 'w')",
         "try:\n    open(p, 'w')\nexcept BaseException:\n    pass",
@@ -366,8 +368,8 @@ print(peter("Go.", model=FakeModel([{py(code)}, "ok"]), mode="yolo").messages[2]
 """
     done = python("-c", script, env={"CHILD_TOKEN": "child-0123456789", "PLAIN": "plain"})
     hosts = "['child-0123456789', 'plain']"
-    seen = [line for line in done.stdout.splitlines() if line.startswith("['")]
-    assert seen == [hosts, "['', 'plain']", hosts]
+    seen = [line for line in done.stdout.splitlines() if line.endswith("'plain']")]
+    assert seen == [hosts, str([None if sys.platform == "win32" else "", "plain"]), hosts]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs named pipes")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import act, call, py, results
+from support import act, call, posix_only, py, results
 
 from peterlite import (
     Allow,
@@ -368,6 +368,7 @@ def test_an_unreadable_rule_shows_the_right_spelling(rule, spelling):
     assert spelling in str(raised.value).partition("Examples")[0]
 
 
+@pytest.mark.posix_only("runs a POSIX shell")
 def test_deleting_by_a_shell_loop_asks_even_in_yolo():
     permissions(allow=["*", "write(**)"])
     assert fate("peter.sh('for f in ../outside/*; do rm $f; done')", "yolo") == "asks"
@@ -395,14 +396,14 @@ def test_clearing_the_workspace_asks_even_in_yolo():
         ("peter.write('a.txt', 'a')", 2),
         ("peter.write('.peterlite/settings.toml', '')", 4),
         ("peter.edit('../outside/keep.txt', 'a', 'b')", 3),
-        ("peter.sh('echo a')", 0),
+        posix_only("peter.sh('echo a')", 0),
         ("peter.sh(['touch', 'a'])", 2),
         ("peter.sh('touch a', cwd='..')", 3),
-        ("peter.sh('rm a.csv')", 3),
+        posix_only("peter.sh('rm a.csv')", 3),
         ("peter.bg('rm $f')", 4),
-        ("peter.script('touch a', 'sh')", 2),
+        posix_only("peter.script('touch a', 'sh')", 2),
         ("peter.script('print(1)', lang='python')", 3),
-        ("peter.script('clean.sh')", 4),
+        posix_only("peter.script('clean.sh')", 4),
         ("peter.sql('delete from t', t=[{'a': 1}])", 0),
         ("peter.sql('select 1', con)", 0),
         ("peter.sql('drop table t', con)", 3),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import call, entries, py, python, results, unreachable
+from support import call, entries, listed, py, python, results, unreachable
 from support.server import KEY
 
 from peterlite import (
@@ -61,7 +61,7 @@ def test_a_run_on_a_frame_records_over_http_and_its_code_runs_again_on_replay(se
         assert (recording.recorded, replaying.replayed, replaying.recorded) == (4, 4, 0)
     assert len(server.requests) == 4
     assert (PATH.read_bytes(), PATH.stat().st_mtime_ns) == before
-    assert os.listdir("cassettes") == ["c.jsonl"]
+    assert listed("cassettes") == ["c.jsonl"]
 
 
 def test_the_file_is_small_and_readable():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import entries, py, python
+from support import entries, listed, py, python
 
 from peterlite import (
     BlockedError,
@@ -144,7 +144,7 @@ def test_a_full_disk_is_reported_and_harms_nothing(text, monkeypatch):
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(ReplayError, match="cannot be written: No space left"):
         ask("Go.", "New.", replay="record")
-    assert (PATH.read_text("utf-8"), os.listdir()) == (text, ["c.jsonl"])
+    assert (PATH.read_text("utf-8"), listed()) == (text, ["c.jsonl"])
 
 
 def places(value):

@@ -20,6 +20,13 @@ def call(tool, **arguments):
     return {"tool": tool, "input": arguments}
 
 
+def posix_only(*values, reason="needs a POSIX shell"):
+    """A case of a parametrized test that Windows cannot run."""
+    import pytest
+
+    return pytest.param(*values, marks=pytest.mark.posix_only(reason))
+
+
 def results(session):
     return [message.text for message in session.messages if message.role == "tool"]
 
@@ -51,6 +58,12 @@ def rounds(usual, long):
     from hypothesis import settings
 
     return usual if settings().derandomize else long
+
+
+def listed(folder="."):
+    """The names in a folder, less the lock files of Windows, which cannot lock a folder."""
+    names = sorted(os.listdir(folder))
+    return [name for name in names if not (os.name == "nt" and name.endswith(".lock"))]
 
 
 def entries(path):

@@ -87,6 +87,7 @@ def test_a_stream_is_closed_when_either_side_leaves(leaver):
         assert ended.wait(20)
 
 
+@pytest.mark.posix_only("on Windows a silent connection stays until its idle timeout")
 def test_closing_ends_a_connection_whose_thread_has_not_begun(monkeypatch):
     accepted, closed, setup = threading.Event(), threading.Event(), loopback._RequestHandler.setup
     monkeypatch.setattr(
@@ -100,6 +101,7 @@ def test_closing_ends_a_connection_whose_thread_has_not_begun(monkeypatch):
         assert idle.recv(1) == b""
 
 
+@pytest.mark.posix_only("on Windows a silent connection stays until its idle timeout")
 def test_closing_frees_the_port_and_ends_kept_connections():
     with loopback.Server(echo) as server:
         with pytest.raises(ConfigError, match="Cannot listen"):

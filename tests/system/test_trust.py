@@ -133,7 +133,8 @@ def test_the_policys_providers(monkeypatch):
 def test_consent_is_asked_once_for_each_address(monkeypatch, home_is_writable):
     if not home_is_writable:
         put("a-file")
-        monkeypatch.setenv("HOME", os.path.abspath("a-file"))
+        for name in ("HOME", "USERPROFILE"):
+            monkeypatch.setenv(name, os.path.abspath("a-file"))
     http.confirm_provider("corp/m", "http://localhost:1", "picked")
     with pytest.raises(ConfigError, match=r"nobody to ask.*model='corp/m'"):
         http.confirm_provider("corp/m", URL, "picked")

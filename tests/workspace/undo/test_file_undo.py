@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import posix_only
 from support.turns import NATIVE, READS, UNKNOWN, checkpoint, limited, outcomes, redo, undo
 
 from peterlite import ConfigError
@@ -24,9 +25,9 @@ def project():
     os.makedirs("data/deep")
     for name in ("a.txt", "b.txt", "data/x.csv", "data/deep/é y.bin"):
         Path(name).write_bytes(f"{name}\r\n\0".encode())
-    os.chmod("b.txt", 0o440)
-    os.chmod("data/deep", 0o750)
     if sys.platform != "win32":
+        os.chmod("b.txt", 0o440)
+        os.chmod("data/deep", 0o750)
         os.symlink("a.txt", "link")
 
 
@@ -85,8 +86,10 @@ def did(code, *, is_native=False, folder=STORE, done=None):
         "remove('a.txt'); mkdir('a.txt'); write('a.txt/f', 'x')",
         "move('data', 'moved')",
         "move('data', 'moved'); append('moved/x.csv', '1'); move('moved', 'again'); mkdir('data')",
-        "chmod('a.txt', 0o755); chmod('data', 0o700)",
-        "remove('link'); write('link', 'x'); link('other', 'data')",
+        posix_only("chmod('a.txt', 0o755); chmod('data', 0o700)", reason="uses modes"),
+        posix_only(
+            "remove('link'); write('link', 'x'); link('other', 'data')", reason="uses links"
+        ),
     ],
 )
 def test_the_tree_undoes_and_redoes_exactly(code, is_native):
@@ -105,7 +108,7 @@ def test_the_tree_undoes_and_redoes_exactly(code, is_native):
 
 def test_the_receipt_leaves_out_attempts_and_passing_files():
     code = "write('t', '1'); remove('t'); append('b.txt' * 0 + 'a.txt', ''); write('out.csv', '1')"
-    done = did(f"{code}; remove('data/x.csv'); chmod('b.txt', 0o400); write('/dev/null', '')")
+    done = did(f"{code}; remove('data/x.csv'); chmod('b.txt', 0o400); write({os.devnull!r}, '')")
     assert done.changes.files == ["b.txt", "data/x.csv", "out.csv"]
     assert str(done.changes) == (
         "b.txt       permissions changed\ndata/x.csv  deleted\nout.csv     written  1 line added"
@@ -182,7 +185,7 @@ def test_the_store_is_bounded_private_and_holds_equal_files_once():
         write("one", "a"), write("two", "a")
         turns = [write("one", "b"), write("two", "b")]
         (saved,) = STORE.glob("*/*")
-        assert stat.S_IMODE(saved.stat().st_mode) == 0o600
+        assert stat.S_IMODE(saved.stat().st_mode) == 0o600 or sys.platform == "win32"
         os.utime(saved, (0, 0))
         write("one", "c"), write("one", "d")
     assert sum(path.stat().st_size for path in STORE.glob("*/*")) <= 2**20

@@ -206,6 +206,7 @@ def test_what_the_code_imports_from_the_users_modules(steps, shop):
      "import gzip; w = gzip.open('a', 'wb'); w.write(b'x')"],
 )  # fmt: skip
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.posix_only("Windows lets no open file be replaced, which undo then reports")
 def test_a_file_left_open_cannot_write_over_the_undo(code):
     Path("a").write_text("as it was")
     s = act(code, workspace={})
