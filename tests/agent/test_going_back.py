@@ -36,6 +36,7 @@ def test_a_database_that_was_closed_since_is_undone_through_its_engine():
         assert db.execute("select * from t").fetchall() == []
 
 
+@pytest.mark.posix_only("Windows lets no open file be replaced, which undo then reports")
 def test_a_file_left_open_does_not_write_over_the_undo():
     Path("a").write_text("old")
     s = act("f = open('a', 'w'); f.write('new'); open('not-shm', 'w').close()")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from support import call, py, python, results, unreachable
+from support.plans import is_alive
 from support.teams import scripted
 
 from peterlite import (
@@ -203,8 +204,7 @@ def test_cancel_stops_running_code_and_leaves_nothing_behind(backend):
     s.cancel().wait()
     assert s.status == s["a"].status == "aborted"
     if backend == "process":
-        with pytest.raises(ProcessLookupError):
-            os.kill(int(Path("pid").read_text()), 0)
+        assert not is_alive(int(Path("pid").read_text()))
     elif not isinstance(backend, str):
         backend.shutdown()
     assert set(threading.enumerate()) <= before

@@ -198,6 +198,16 @@ def _codex_login(how):
 
 
 def is_alive(pid):
+    if os.name == "nt":  # where signal 0 is Ctrl-C
+        import _winapi
+
+        try:
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+        except OSError:
+            return False
+        is_running = _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
+        _winapi.CloseHandle(handle)
+        return is_running
     try:
         os.kill(pid, 0)
     except ProcessLookupError:

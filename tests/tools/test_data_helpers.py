@@ -165,7 +165,7 @@ def test_bad_input_is_explained(use, said):
 def test_help_covers_helpers_objects_and_loaded_modules():
     assert "peter.sh(command, *, input=''" in peter.help()
     assert "ChildProcessError" in peter.help("peter.sh")
-    assert peter.help("os.path.join").startswith("os.path.join(a, *p)")
+    assert peter.help("os.path.join").startswith("os.path.join(")
     assert "Members: " in peter.help([])
     assert peter.help(dict).startswith("dict(...)")
     assert len(peter.help(type("Long", (), {"__doc__": "word " * 9000}))) < 3300

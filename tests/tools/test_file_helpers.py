@@ -168,7 +168,7 @@ def test_the_gate_sees_the_computed_path_and_undo_covers_it():
         "peter.write('out/' + 'a.txt'.upper(), 'x')", approve=lambda a: not asked.append(a)
     )
     assert [(a.tool, a.input["path"], a.risk.findings) for a in asked] == [
-        ("write", "out/A.TXT", (f"writes {os.path.join('out', 'A.TXT')}",))
+        ("write", "out/A.TXT", ("writes out/A.TXT",))
     ]
     assert session.undo().complete
     assert os.listdir() == []

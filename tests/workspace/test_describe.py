@@ -129,7 +129,7 @@ def test_cycles_and_iterators():
 
 def test_paths():
     Path("data").mkdir()
-    Path("data/a.csv").write_text("x\n")
+    Path("data/a.csv").write_text("xy")
     assert describe(Path("data/a.csv").absolute()) == "Path 'data/a.csv': a file of 2 bytes"
     assert describe(Path("data")) == "Path 'data': a folder with a.csv"
     assert describe(Path("nope")) == "Path 'nope': does not exist"

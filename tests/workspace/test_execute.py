@@ -239,7 +239,7 @@ def test_streams_that_the_code_replaced_are_put_back():
     run_code("import io, sys\nsys.stdout = io.StringIO()\n1 / 0")
     assert sys.stdout is before
     rewrap = "sys.stdout = io.TextIOWrapper(sys.stdout.buffer, 'utf-8', line_buffering=True)"
-    assert run_code(f"import io, sys\n{rewrap}\nprint('é')").startswith("é\n")
+    assert run_code(f"import io, sys\n{rewrap}\nprint('é')").splitlines()[0] == "é"
 
 
 def test_a_change_made_through_a_function_is_reported():
