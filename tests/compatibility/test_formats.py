@@ -51,6 +51,7 @@ def test_a_script_with_a_coaching_block():
     assert (harness.record.decision, len(harness.record.runs)) == ("kept", 4)
 
 
+@pytest.mark.posix_only("the sample holds the modes of its files")
 def test_a_session_and_its_files():
     put("session.jsonl", ".peterlite/sessions/sample.jsonl")
     put("undo", ".peterlite/undo")

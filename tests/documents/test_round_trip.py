@@ -11,6 +11,7 @@ import nbformat
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import posix_only
 
 from peterlite import UsageError, blocks
 from peterlite._features.scripts import formats
@@ -149,7 +150,11 @@ if x:
         y = 1"""
 
 
-@pytest.mark.parametrize("formatter", [["ruff", "format"], ["black"]], ids=lambda words: words[0])
+@pytest.mark.parametrize(
+    "formatter",
+    [posix_only(["ruff", "format"], reason="Wine cannot start ruff"), ["black"]],
+    ids=lambda words: words[0],
+)
 def test_a_formatter_leaves_a_block_fresh(formatter):
     pytest.importorskip(formatter[0])
     said = "  indented \n\n\xa0x\t" + "word " * 30 + "\n# <<< peter:abc123"

@@ -177,4 +177,4 @@ def test_retries_unstreamed_replies_and_the_cost_of_a_failure_are_shown():
 def test_a_stream_that_is_not_unicode_gets_plain_marks():
     stream = io.TextIOWrapper(io.BytesIO(), "ascii")
     Screen(stream).write([[("good", "✓ → é")]], live=[[("", "never drawn")]])
-    assert stream.buffer.getvalue() == b"+ > ?\n"
+    assert stream.buffer.getvalue().splitlines() == [b"+ > ?"]

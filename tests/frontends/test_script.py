@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import cli, entries, py, python
+from support import cli, entries, posix_only, py, python
 from support.server import KEY
 
 from peterlite._frontends.cli import main
@@ -100,7 +100,7 @@ def test_threads_that_outlive_the_script_are_recorded():
     assert entries(CASSETTE)[0]["reply"] == {"text": "late"}
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [posix_only("fork", reason="needs fork"), "spawn"])
 def test_worker_processes_share_the_scripts_cassette(method):
     script = write(
         "import multiprocessing, sys\n"

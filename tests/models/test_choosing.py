@@ -223,7 +223,7 @@ def test_a_key_command_is_run_again_when_its_key_is_refused(server):
         complete("Hi", model="corp/m")
     assert "".join(seen.headers["x-api-key"][-1] for seen in server.requests) == "111223"
     for command, message in (
-        ("echo locked >&2; exit 3", r"status 3\). locked"),
+        ("echo locked>&2&& exit 3", r"status 3\). locked"),
         (["./no"], "started"),
     ):
         settings.configure(providers={"corp": {"api_key_command": command}})

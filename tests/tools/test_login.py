@@ -80,4 +80,4 @@ def test_the_command_reads_a_piped_key():
     assert KEY not in done.stdout + done.stderr
     assert cli("login", "openai", "--logout").returncode == 0
     assert credentials.stored_key("openai") is None
-    assert cli("login", "openai").returncode == 2
+    assert cli("login", "openai", input="").returncode == 2

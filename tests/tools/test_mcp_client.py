@@ -358,6 +358,7 @@ def test_an_address_that_is_no_server(web, response, match):
         assert "private" not in refused("not_connected", match, server.connect)
 
 
+@pytest.mark.posix_only("on Windows a silent connection stays until its idle timeout")
 def test_a_web_server_that_stops(web):
     site = web("stateless")
     with McpServer(url=site.url).connect() as server:
