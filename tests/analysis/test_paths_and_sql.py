@@ -48,9 +48,9 @@ def classify_sql(text, scene):
 @pytest.mark.parametrize("line", PATHS.strip().splitlines())
 def test_paths(scene, line):
     action, path, level, category, *alarm = line.split()
-    effect = named_effect(
-        action, os.devnull if os.name == "nt" and "/dev/" in path else path, scene
-    )
+    if os.name == "nt" and path.startswith("/dev/"):
+        pytest.skip("Windows has no such paths")
+    effect = named_effect(action, path, scene)
     assert (effect.level, effect.category) == (int(level), category)
     assert [effect.alarm] == (alarm or [None])
 
