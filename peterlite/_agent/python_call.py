@@ -124,6 +124,8 @@ class PythonCall:
                 return self._after_trial(run)
             if run.verdict is None or run.outcome.raises:
                 return self._after_halt(run)
+            for approval in run.guard.approvals:
+                self._granted = _together(self._granted, approval)
             if told := self._settle(run, run.verdict):
                 return told
             held = self._still_valid(run.held) if run.held else None

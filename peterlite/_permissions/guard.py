@@ -58,6 +58,7 @@ class Guard:
         self._approved = False  # someone has said yes to the code as a whole
         self.ask: Ask | None = ask  # None once the step is over
         self.refusals: dict[str, None] = {}
+        self.approvals: list[Verdict] = []  # given while the code ran
         self.unanswered: tuple[Attempt, Verdict] | None = None
 
     def mark_allowed(self, effects: Iterable[Effect], approved: Verdict | None) -> None:
@@ -154,6 +155,7 @@ class Guard:
         if isinstance(answer, Deny):
             what = "" if self._schema_only else f" It {verdict.effects[0].text}."
             raise self.refuse(f"Refused by the user.{what} {answer.reason}".strip())
+        self.approvals.append(verdict)
         self._answered.update(verdict.rules)
         self._cleared += [*verdict.effects, *map(_with_neighbours, verdict.effects)]
 

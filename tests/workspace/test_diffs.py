@@ -479,3 +479,13 @@ def test_rebinding_a_table_to_its_equal_asks_nothing():
 def test_other_ways_to_read_a_database_ask_nothing(steps):
     workspace = {"duck": duckdb.connect(), "con": sqlite3.connect(":memory:")}
     assert asking(*steps, workspace=workspace)[1] == []
+
+
+def test_a_write_through_the_helper_is_asked_about_once_and_committed():
+    con = sqlite3.connect(":memory:")
+    con.executescript("create table t (n); insert into t values (1)")
+    s, asked = asking("peter.sql('update t set n = n + 1', con)", workspace={"con": con})
+    assert (len(asked), con.execute("select n from t").fetchall()) == (1, [(2,)])
+    assert "not committed" not in str(s.changes)
+    s, _ = asking("con.execute('delete from t')", workspace={"con": con})
+    assert "t: 1 row removed; not committed" in str(s.changes)

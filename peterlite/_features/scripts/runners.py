@@ -338,7 +338,7 @@ class Runner(Document):
                 "a block is your own code from now on, outside the permission gate"
             )
         if self.may_write and not (self.edits or self.layout.blocks):
-            yield "wrote no block: only a top-level call that ran, and stands alone, gets one"
+            yield "wrote no block: only a top-level call that succeeded, and stands alone, gets one"
         if self.skipped and not self.may_write:
             yield f"skipped {_blocks(len(self.skipped))}; add --write to keep the new code instead"
 

@@ -71,7 +71,9 @@ class DatabaseChange:
     @property
     def summary(self) -> str:
         """What happened to each table and the like that changed."""
-        told = (f"{name}: {', '.join(said)}" for name, said in self.happened.items())
+        told = [f"{name}: {', '.join(said)}" for name, said in self.happened.items()]
+        if told and self.is_agents_transaction():
+            told.append("not committed")
         return "; ".join(told)
 
     @property
