@@ -42,7 +42,8 @@ class WithExamples:
             )
         ]
         messages = (*examples, *request.messages)
-        return self._model.stream(dataclasses.replace(request, messages=messages))
+        # The examples take the place of the reminder, after which this model only calls again.
+        return self._model.stream(dataclasses.replace(request, messages=messages, reminder=""))
 
 
 def model(server, url, api, name="smol", max_tokens=60):

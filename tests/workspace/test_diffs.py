@@ -110,6 +110,7 @@ def test_a_column_that_was_already_sorted_does_not_match_the_rows(make, code):
         (lambda: pd.Series([1, 2], name="a"), "x = (x * 3).rename('b')", "a to b; changed b (2"),
         (lambda: pd.DataFrame({"c": [[[1]], [[2]]]}), "x.c[0][0].append(1)", "changed c (1 cell)"),
         (lambda: np.array([0, 2, 2**53 + 1]), "x = x.astype(float)", "float64, 1 changed"),
+        (lambda: pd.Series(["2024-01-05"], dtype=object), "x = x.astype('M8[s]')", "(1 cell)"),
         (lambda: np.array([0, 2]), "x = x / 2", "float64, 1 changed"),
         (lambda: [{"n": 1}, {"n": 2}], "x = [dict(r) for r in x if r['n'] > 1]", ": 1 removed"),
     ],

@@ -107,7 +107,10 @@ class _PandasTable:
         pandas, numpy = sys.modules["pandas"], sys.modules["numpy"]
         was_null, is_null = (numpy.asarray(pandas.isna(column)) for column in (old, new))
         try:
-            unequal = pandas.Series(old, copy=False) != pandas.Series(new, copy=False)
+            was, now = pandas.Series(old, copy=False), pandas.Series(new, copy=False)
+            if (old.dtype.kind in "mM") != (new.dtype.kind in "mM"):  # or pandas parses a text
+                was, now = was.astype(object), now.astype(object)
+            unequal = was != now
             unequal = unequal.to_numpy(dtype=bool, na_value=True)
             if {old.dtype.kind, new.dtype.kind} in ({"i", "f"}, {"u", "f"}):
                 unequal = unequal | _rounded(old, new, ~(was_null | is_null))
