@@ -129,6 +129,8 @@ def off_loopback(monkeypatch, tmp_path, tmp_path_factory):
     _attempts.clear()
     yield _attempts
     settings.reset()
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
     assert not _attempts, "The test tried to connect off loopback."
 
 
