@@ -54,7 +54,7 @@ def timed(work, times=1):
 def turn(workspace, *codes, **options):
     steps = [{"tool": "python", "input": {"code": code}} for code in codes]
     model = FakeModel([*steps, "Done.", "Done."])  # a long history asks for a summary too
-    options |= {"mode": "auto", "budget": {"steps": None}}
+    options |= {"mode": "auto", "budget": {"steps": None, "tokens": None}}
     return peter("Go.", model=model, workspace=workspace, **options)
 
 
