@@ -101,11 +101,14 @@ def _loop_wait(frames: dict[int, FrameType]) -> tuple[int, FrameType] | None:
 def _user_frames(frame: FrameType | None) -> Iterator[FrameType]:
     # Code that has called peterlite is waiting for it.
     while frame and not is_ours(frame.f_code.co_filename):
-        if not is_library(frame.f_globals.get("__name__")):
+        # A library may run its code under another name, as pytest-xdist does.
+        is_installed = any(folder in frame.f_code.co_filename for folder in _INSTALL_FOLDERS)
+        if not (is_installed or is_library(frame.f_globals.get("__name__"))):
             yield frame
         frame = frame.f_back
 
 
+_INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _UNGUARDED_ROOM = 2**24  # bytes of copies, where they only serve to tell what changed
 _SEARCHED, _SEARCHED_EACH = 50_000, 2_000  # objects looked through for other names of a change
 

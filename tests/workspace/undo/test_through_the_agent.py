@@ -220,3 +220,18 @@ def test_sys_path_is_listed_and_undone(monkeypatch):
     monkeypatch.setattr(sys, "path", before := list(sys.path))
     s = act("import sys; sys.path.append('lib')", workspace={})
     assert "sys.path" in str(s.changes) and s.undo().complete and "lib" not in before
+
+
+def test_a_librarys_thread_is_not_taken_for_the_users(shop):
+    started, done = threading.Event(), threading.Event()
+    source = "def serve(held):\n    started.set()\n    done.wait()"
+    names = {"__name__": "__remote__", "started": started, "done": done}
+    exec(compile(source, "lib/site-packages/runner/remote.py", "exec"), names)
+    thread = threading.Thread(target=names["serve"], args=[shop.ITEMS])
+    thread.start()
+    started.wait()
+    try:
+        assert act("from shop import add; add(3)", workspace={}).changes.mutated
+    finally:
+        done.set()
+        thread.join()
