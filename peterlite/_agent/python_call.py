@@ -76,12 +76,12 @@ def can_be_tried(gate: Gate, checked: CheckedCall) -> bool:
     verdict = checked.verdict
     if checked.tool is not PYTHON or verdict.action != "ask" or verdict.rules or verdict.by_policy:
         return False
+    if not all(map(_stakes_only_objects, checked.attempt.effects)):
+        return False
     # Putting objects back could wipe what the user's code does to them meanwhile.
     if gate.is_background or used_by_workers(gate.workspace, changed_names(checked.risk)):
         return False
-    return all(map(_stakes_only_objects, checked.attempt.effects)) and not irreversible_effects(
-        gate.workspace, checked.arguments["code"], checked.risk
-    )
+    return not irreversible_effects(gate.workspace, checked.arguments["code"], checked.risk)
 
 
 def _stakes_only_objects(effect: Effect) -> bool:
@@ -266,11 +266,11 @@ class PythonCall:
         """List what the step was seen to do that the gate was not told of beforehand."""
         allowed = [*self._let_through(), *(self._granted.effects if self._granted else ())]
         predicted = changed_names(summed(allowed))
-        names = step.watch.changed_besides(predicted)
         if any(rule.pattern.kind == "var" for rule in self._gate.policy.granted):
             # "Always" for one variable does not extend to another that it has come to share with.
-            sharing = [name for name in step.watch.changed_besides(()) if name not in names]
-            names += [name for name in sharing if name not in predicted]
+            names = [name for name in step.watch.changed_besides(()) if name not in predicted]
+        else:
+            names = step.watch.changed_besides(predicted)
         if any(e.category in ("unlisted", "dynamic") and e.level > 1 for e in allowed):
             names = []  # code that might do anything has been let through as such
         effects = [

@@ -26,7 +26,7 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-from .._core.errors import choose, expect
+from .._core.errors import choose, expect, is_installed
 from .._core.extensions import Spec
 from .._core.risk import CATEGORIES
 from .paths import PathContext
@@ -317,7 +317,7 @@ def is_users(module: object) -> bool:
         return False
     loaded = sys.modules.get(str(module))
     file = str(vars(loaded).get("__file__")) if type(loaded) is ModuleType else ""
-    installed = "site-packages" in file or "dist-packages" in file
+    installed = is_installed(file)
     return name == "__main__" or not (installed or name.partition(".")[0] in modules())
 
 

@@ -88,6 +88,11 @@ class PeterWarning(UserWarning):
     """A result stands, with a caveat."""
 
 
+def is_installed(filename: str) -> bool:
+    """Tell whether a file belongs to an installed package."""
+    return "site-packages" in filename or "dist-packages" in filename
+
+
 def is_ours(filename: str) -> bool:
     """Tell whether a source file is part of peterlite."""
     return filename.startswith(_PACKAGE)

@@ -112,10 +112,15 @@ def figures_in(objects: Iterable[Any]) -> list[Any]:
     return list(found.values())
 
 
+def figure_managers() -> Any:
+    """Return pyplot's open figures by number, with the current one last."""
+    registry = getattr(sys.modules.get("matplotlib._pylab_helpers"), "Gcf", None)
+    return registry.figs if registry else {}
+
+
 def open_figures() -> list[Any]:
     """List the figures that pyplot has open."""
-    helpers = sys.modules.get("matplotlib._pylab_helpers")
-    return [one.canvas.figure for one in helpers.Gcf.get_all_fig_managers()] if helpers else []
+    return [manager.canvas.figure for manager in list(figure_managers().values())]
 
 
 @contextlib.contextmanager

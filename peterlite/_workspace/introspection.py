@@ -11,6 +11,8 @@ from itertools import count
 from types import CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+from .._core.errors import is_installed
+
 _OUR_PACKAGE = __name__.rsplit(".", 2)[0] + "."
 _CONNECTIONS = {"sqlite3": "Connection", "duckdb": "DuckDBPyConnection"}
 HIDDEN_NAME = "__peterlite__"  # in a workspace, what agent code needs of ours
@@ -56,7 +58,7 @@ def is_library(module: object) -> bool:
     if name.partition(".")[0] in sys.stdlib_module_names or f"{name}.".startswith(_OUR_PACKAGE):
         return True
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-    return name != "__main__" and ("site-packages" in str(file) or "dist-packages" in str(file))
+    return name != "__main__" and is_installed(str(file))
 
 
 def library_of(obj: object) -> str:

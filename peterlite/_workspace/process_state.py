@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .._core.concurrency import process_lock
+from .figures import figure_managers
 
 Values = dict[str, Any]
 # pandas fits its printing to the terminal, which would make results differ between machines.
@@ -145,13 +146,13 @@ class ProcessState:
     def saved(self) -> tuple[Any, ...]:
         """Return the session's settings and open figures, for `restore`."""
         options = {name: dict(values) for name, values in self._options.items()}
-        figures = [m for m in _managers().values() if id(m.canvas.figure) in self._figures]
+        figures = [m for m in figure_managers().values() if id(m.canvas.figure) in self._figures]
         return options, self._filters, dict(self._seeded), figures
 
     def restore(self, saved: tuple[Any, ...]) -> None:
         """Go back, or forward, to what `saved` returned."""
         self._options, self._filters, self._seeded, figures = saved
-        managers = _managers()
+        managers = figure_managers()
         theirs = [m for m in managers.values() if id(m.canvas.figure) not in self._figures]
         self._show(figures, theirs)
 
@@ -159,7 +160,7 @@ class ProcessState:
         """Make these pyplot's open figures. The user's last one is the current one."""
         self._figures = {id(manager.canvas.figure) for manager in ours}
         _renumber(ours, taken={manager.num for manager in theirs})
-        managers = _managers()
+        managers = figure_managers()
         managers.clear()
         for manager in (*ours, *theirs):
             managers[manager.num] = manager
@@ -227,15 +228,15 @@ class ProcessState:
     @contextlib.contextmanager
     def _own_figures(self, shown: Iterable[Any], keeps_figures: bool) -> Iterator[None]:
         """Hide the user's figures from pyplot, so that code cannot draw on or close them."""
-        theirs = [m for m in _managers().values() if id(m.canvas.figure) not in self._figures]
+        theirs = [m for m in figure_managers().values() if id(m.canvas.figure) not in self._figures]
         visible = [getattr(obj, "figure", None) for obj in shown] if theirs else []
         hidden = [m for m in theirs if not any(m.canvas.figure is one for one in visible)]
         for manager in hidden:
-            del _managers()[manager.num]
+            del figure_managers()[manager.num]
         try:
             yield
         finally:
-            managers = _managers()
+            managers = figure_managers()
             theirs = [m for m in theirs if m in hidden or m in managers.values()]
             ours = [m for m in managers.values() if m not in theirs]
             if not keeps_figures:
@@ -271,12 +272,6 @@ def _set_filters(filters: list[Any], wanted: list[Any]) -> None:
     if filters != wanted:
         filters[:] = wanted
         getattr(warnings, "_filters_mutated", int)()
-
-
-def _managers() -> Any:
-    """Return pyplot's open figures by number, with the current one last."""
-    registry = getattr(sys.modules.get("matplotlib._pylab_helpers"), "Gcf", None)
-    return registry.figs if registry else {}
 
 
 def _renumber(managers: list[Any], taken: set[int]) -> None:

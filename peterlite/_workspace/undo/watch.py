@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._core.awaiting import callers_loop
 from ..._core.concurrency import process_lock, thread_frames
-from ..._core.errors import is_ours
+from ..._core.errors import is_installed, is_ours
 from ..._core.risk import Effect, Risk, effects_of
 from .. import tables
 from ..changes import Changes, TableDiff, is_hidden, shape
@@ -102,13 +102,12 @@ def _user_frames(frame: FrameType | None) -> Iterator[FrameType]:
     # Code that has called peterlite is waiting for it.
     while frame and not is_ours(frame.f_code.co_filename):
         # A library may run its code under another name, as pytest-xdist does.
-        is_installed = any(folder in frame.f_code.co_filename for folder in _INSTALL_FOLDERS)
-        if not (is_installed or is_library(frame.f_globals.get("__name__"))):
+        file, module = frame.f_code.co_filename, frame.f_globals.get("__name__")
+        if not (is_installed(file) or is_library(module)):
             yield frame
         frame = frame.f_back
 
 
-_INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _UNGUARDED_ROOM = 2**24  # bytes of copies, where they only serve to tell what changed
 _SEARCHED, _SEARCHED_EACH = 50_000, 2_000  # objects looked through for other names of a change
 
