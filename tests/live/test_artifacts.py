@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urljoin
 
 import pytest
 from support import act, results
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.live
 pandas = pytest.importorskip("pandas")
 
 LIVE = Path(os.environ.get("LIVE_FOLDER", ".")).absolute()
+SAFARI = "Mozilla/5.0 (Macintosh) AppleWebKit/605.1.15 Version/18.0 Safari/605.1.15"
 SALES = pandas.DataFrame({"shop": ["north", "south", "café"], "units": [412, 377, 120]})
 PAGE = """<!doctype html><title>Sales</title><script src="data.js"></script>
 <body style="font-family: sans-serif"><h1>Units by shop</h1><script>
@@ -30,12 +32,13 @@ for (const row of data.sales) {
 fetch("data/sales.json").then(r => r.json()).then(rows => document.title = rows.length);
 </script>"""
 FLASK = """
-from flask import Flask, request
+from flask import Flask, redirect, request
 app = Flask(__name__)
-@app.route("/", methods=["GET", "POST"])
+app.get("/")(lambda: redirect("/sum"))
+@app.route("/sum", methods=["GET", "POST"])
 def index():
     total = sales.units[sales.units >= int(request.form.get("least", 0))].sum()
-    return f"<form method=post><input name=least><button>Sum</button></form><p>{total}</p>"
+    return f"<form method=post action=/sum><input name=least><button>Sum</button></form><p>{total}</p>"
 """
 CORE = """
 from shiny import App, render, ui
@@ -64,9 +67,10 @@ def frameworks(monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, str(folder)])
 
 
-@pytest.fixture
-def page(browser):
-    with browser.new_context(viewport={"width": 640, "height": 300}) as context:
+@pytest.fixture(params=[None, SAFARI], ids=["chromium", "as safari"])
+def page(browser, request):
+    size = {"width": 640, "height": 300}
+    with browser.new_context(viewport=size, user_agent=request.param) as context:
         expect.set_options(timeout=20_000)
         made, errors = context.new_page(), []
         made.on("pageerror", errors.append)
@@ -82,9 +86,9 @@ def served(name, source):
 
 def test_a_page_gets_long_integers_and_infinity_unchanged(page):
     frame = pandas.DataFrame({"id": [9007199254740993], "ratio": [float("-inf")]})
-    page.goto(
-        peter.app("a", {"t": frame}, files={"index.html": '<script src="data.js"></script>'}).url
-    )
+    source = '<title>Rows</title><script src="data.js"></script><p>Loaded'
+    page.goto(peter.app("a", {"t": frame}, files={"index.html": source}).url)
+    expect(page.locator("p")).to_have_text("Loaded")
     for rows in ("data.t", "await (await fetch('data/t.json')).json()"):
         shown = page.evaluate(f"async () => Object.values(({rows})[0]).map(String)")
         assert shown == ["9007199254740993", "-Infinity"]
@@ -99,7 +103,7 @@ def test_a_page_draws_its_data_also_when_reached_by_a_link(page, browser):
     assert "token" not in page.url and page.reload().status == 200
     page.screenshot(path=LIVE / "artifacts/page.png")
     with browser.new_context() as another:
-        assert another.new_page().goto(page.url).status == 401
+        assert another.new_page().goto(urljoin(page.url, "/")).status == 401
 
 
 def test_another_local_server_is_not_sent_the_token(page):

@@ -112,6 +112,19 @@ def test_a_browser_gets_its_cookie_only_under_a_host_name_of_the_artifacts_own(s
     assert fetch(url, signed=False, Host=host, Cookie=cookie).status == 200
 
 
+def test_a_browser_that_cannot_reach_that_host_name_gets_no_cookie(start):
+    url = start({"app.py": ECHO})
+    safari = {"signed": False, "User_Agent": "Mozilla/5.0 (Macintosh) Version/18.0 Safari/605.1"}
+    welcome = fetch(url, f"/a?b=1&token={TOKEN}", **safari).headers
+    assert (welcome["refresh"], welcome["set-cookie"]) == (f"0; url=/{TOKEN}/a?b=1", None)
+    assert fetch(url, f"/{TOKEN}/a?b=1", **safari).text == "/a b=1 "
+    for page in (url, f"http://{urlsplit(url).netloc}/{TOKEN}/a"):
+        astray = fetch(url, "/rows?n=2", Referer=page, **safari)
+        assert (astray.status, astray.headers["location"]) == (307, f"/{TOKEN}/rows?n=2")
+    assert fetch(url, f"/{TOKEN[1:]}/a", **safari).status == 401
+    assert fetch(url, "/a", Referer=url[:-1], **safari).status == 401
+
+
 def test_a_wsgi_app_passes_the_standard_librarys_validator(start):
     url = start({"app.py": ECHO})
     reply = fetch(url, "/a%20b?x=1&x=2", method="POST", body=b"in ", Cookie="k=v; peterlite_1=t")

@@ -36,12 +36,14 @@ from .versions import decode, plain
 
 _COOKIE_PREFIX = "peterlite_"
 _KNOWS_SUBDOMAINS = re.compile("Chrome/|Firefox/")  # of localhost, without asking a name server
+_TOKEN_PLACES = re.compile(r"(?:^(?:http://[^/]+)?/|[?&]token=)(\w+)")
 
 
 class TokenCheck:
     """Checks each request for the token, which comes in the address and then in a cookie.
 
     A browser sends a cookie to every port of its host, so it is first sent to a secret host name.
+    One that cannot go there gets no cookie, and keeps the token as the first folder of its paths.
     """
 
     def __init__(self, token: str) -> None:
@@ -64,7 +66,8 @@ class TokenCheck:
         headers = request.headers
         cookies = [part.strip() for part in headers.get("cookie", "").split(";") if part.strip()]
         headers["cookie"] = "; ".join(x for x in cookies if not x.startswith(_COOKIE_PREFIX))
-        given = [request.bearer, request.query.get("token", "")]
+        given = [request.bearer, *_in_address(f"{request.path}?{request.raw_query}")]
+        given += _in_address(headers.get("referer", ""))
         # A page on another port counts as the same site, and may only link here.
         is_own = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
         if is_own or headers.get("sec-fetch-dest") == "document":
@@ -76,20 +79,36 @@ class TokenCheck:
         return True
 
     def redirect(self, request: ServerRequest) -> ServerResponse | None:
-        """If the address has the token, return a redirect that moves it to a cookie."""
-        if not same_secret(request.query.get("token", ""), self._token):
+        """Move the token to where the client keeps it. If it is there, hide it from the app."""
+        folder, path = f"/{self._token}", "/" + request.path.lstrip("/\\")
+        if path.startswith(f"{folder}/"):
+            request.path = path.removeprefix(folder)
             return None
-        path = "/" + request.path.lstrip("/\\")
-        host, _, port = request.headers["host"].rpartition(":")
-        can_move = _KNOWS_SUBDOMAINS.search(request.headers.get("user-agent", ""))
-        if can_move and self._host not in ("", host):
-            place = f"http://{self._host}:{port}{path}?{request.raw_query}"
-            return ServerResponse(status=307, headers={"Location": place})
         query = "&".join(x for x in request.raw_query.split("&") if not x.startswith("token="))
         place = f"{path}?{query}" if query else path
-        response = ServerResponse(status=307, headers={"Location": place})
+        host, _, port = request.headers["host"].rpartition(":")
+        browser = request.headers.get("user-agent", "")
+        has_folder = host != self._host and browser.startswith("Mozilla/")
+        if request.query.get("token") != self._token:
+            # The page has asked for an absolute path, which left the folder out.
+            is_astray = has_folder and self._token in request.headers.get("referer", "")
+            return _moved_to(folder + place) if is_astray else None
+        if _KNOWS_SUBDOMAINS.search(browser) and self._host not in ("", host):
+            return _moved_to(f"http://{self._host}:{port}{path}?{request.raw_query}")
+        if has_folder:  # unlike a redirect, this gives the next request a Referer
+            return ServerResponse(type="text/html", headers={"Refresh": f"0; url={folder}{place}"})
+        response = _moved_to(place)
         response.cookies.append(f"{_cookie(request)}{self._token}; Path=/; HttpOnly; SameSite=Lax")
         return response
+
+
+def _in_address(address: str) -> list[str]:
+    """List what may be a token in an address: its first folder, and its `token` parameter."""
+    return [found[1] for found in _TOKEN_PLACES.finditer(address)]
+
+
+def _moved_to(place: str) -> ServerResponse:
+    return ServerResponse(status=307, headers={"Location": place})
 
 
 def _cookie(request: ServerRequest) -> str:
@@ -278,7 +297,9 @@ def _check_token(scope: dict[str, Any], check: TokenCheck) -> ServerResponse | N
     except RequestRefused as refusal:
         return ServerResponse(str(refusal).encode(), status=refusal.status)
     scope["headers"] = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in headers.items()]
-    return check.redirect(request)
+    response = check.redirect(request)
+    scope.update(path=unquote(request.path), raw_path=request.path.encode("latin-1"))
+    return response
 
 
 _SHOWN_FRAMES = 6
