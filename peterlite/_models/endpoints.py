@@ -198,6 +198,13 @@ def base_url(provider: Provider) -> str:
     return address
 
 
+def is_ollama(provider: Provider) -> bool:
+    """Tell whether a provider's address is the OpenAI address of an Ollama server."""
+    address = base_url(provider)
+    own = _ollama_host(os.environ.get("OLLAMA_HOST", "").strip() or "127.0.0.1")
+    return address.rstrip("/").endswith((":11434/v1", f"{own.rstrip('/')}/v1"))
+
+
 def url(provider: Provider, api: str, path: str) -> str:
     """Return the full address of a request to `path` of an API."""
     base, _, own_query = base_url(provider).partition("?")

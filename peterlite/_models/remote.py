@@ -248,6 +248,8 @@ class RemoteModel:
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
         """Send a request, and yield its events and then the reply."""
+        if self._api.startswith("openai") and self._prefers_ollamas_api():
+            self._api, self._found = "ollama", None
         if self._api == "ollama" and self._found is None:
             yield from self._ask_ollama(request)
         search = faults.RefusalSearch(
@@ -275,6 +277,11 @@ class RemoteModel:
         if not self._provider._known.get("schema", True):
             facts["schema"] = False
         return facts
+
+    def _prefers_ollamas_api(self) -> bool:
+        """Tell whether to leave Ollama's OpenAI address, where it cuts a long prompt in silence."""
+        is_chosen = self._provider.name == "ollama" or self._options["extra_body"]
+        return not is_chosen and endpoints.is_ollama(self._provider)
 
     def _ask_ollama(self, request: Request) -> Iterator[Event]:
         """Ask Ollama what the model can do. A proxy may not offer this, which is no error."""

@@ -120,6 +120,26 @@ def test_ollama_host(monkeypatch, value, url):
     assert endpoints.base_url(Provider("ollama")) == url
 
 
+@pytest.mark.parametrize(
+    ("name", "api", "extra_body", "path"),
+    [
+        ("openai", None, None, "/api/chat"),
+        ("local", "openai-chat", None, "/api/chat"),
+        ("local", "openai-chat", {"seed": 1}, "/v1/chat/completions"),
+        ("ollama", "openai-chat", None, "/v1/chat/completions"),
+    ],
+)
+def test_ollamas_openai_address_is_left_for_the_api_that_cuts_no_prompt(
+    server, monkeypatch, name, api, extra_body, path
+):
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    server.script = ["ok"]
+    provider = Provider(name, api=api, base_url=f"{server.url}/v1/")
+    assert complete("Hi", model=provider.model("m", extra_body=extra_body)).text == "ok"
+    sent = server.requests[-1]
+    assert (sent.path, sent.body.get("truncate")) == (path, False if "api" in path else None)
+
+
 @pytest.mark.parametrize("name", ["vllm", "lmstudio"])
 def test_a_local_servers_name_alone_means_its_only_model(server, monkeypatch, name):
     monkeypatch.setenv(f"{name.upper()}_BASE_URL", server.url)
