@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import gc
 import importlib
 import itertools
 import mmap
@@ -44,6 +45,8 @@ _UNLOCKED_BYTES = 1 << 20  # of arrays, which are copied to tell what a step cha
 def serve(setup: dict[str, Any]) -> None:
     """Answer the host's orders for as long as the sandbox lives."""
     worker = _SandboxWorker(setup)
+    gc.freeze()
+    gc.enable()
     links.serve_parent(worker.carry_out, functools.partial(plain_data.dumps, room=MOST_MESSAGE))
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import gc
 import os
 import select
 import signal
@@ -38,6 +39,7 @@ def main(setup: dict[str, Any]) -> None:
         ours.close()
         os.close(setup["control"])
         _confine(setup, theirs)
+        gc.disable()  # until `serve` has its imports, which make many objects and little garbage
         from .inside import serve
 
         serve(setup)
