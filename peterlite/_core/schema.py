@@ -66,6 +66,8 @@ _FLAGGED = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 _HOLD_ONE = ("items", "additionalProperties", "not")
 _HOLD_MANY = ("anyOf", "oneOf", "allOf", "prefixItems")
 _HOLD_NAMED = ("properties", "$defs", "definitions")
+# Most schemas have only these, which is quick to check.
+_STRUCTURE = frozenset({"type", "properties", "required", "additionalProperties", "items"})
 _NOTES = "title description default examples format deprecated discriminator $schema $id $comment"
 _KEYWORDS = (
     *("type", "enum", "const", "required", "$ref"),
@@ -117,18 +119,11 @@ def check(value: Any, schema: Schema | bool, where: str, root: Schema | None = N
     root = root or schema
     if "$ref" in schema:
         check(value, _follow(schema["$ref"], root), where, root)
-    types = schema.get("type", [])
-    types = [types] if isinstance(types, str) else types
-    if types and not any(_TYPES.get(name, bool)(value) for name in types):
-        raise mismatch(where, " or ".join(types), value)
-    options = [schema["const"]] if "const" in schema else schema.get("enum")
-    if options is not None and not any(same_constant(value, option) for option in options):
-        raise mismatch(where, f"one of {options}", value)
-    for keyword, bound in _bounds(schema):
-        applies_to, holds = _BOUNDS[keyword]
-        if _TYPES[applies_to](value) and not holds(value, bound):
-            raise mismatch(where, f"within {keyword}={bound!r}", value)
-    _check_combinations(value, schema, where, root)
+    if (wanted := schema.get("type")) and not _has_type(value, wanted):
+        raise mismatch(where, wanted if isinstance(wanted, str) else " or ".join(wanted), value)
+    if not _STRUCTURE.issuperset(schema):
+        _check_constraints(value, schema, where)
+        _check_combinations(value, schema, where, root)
     if isinstance(value, dict):
         _check_object(value, schema, where, root)
     elif isinstance(value, list):
@@ -136,6 +131,22 @@ def check(value: Any, schema: Schema | bool, where: str, root: Schema | None = N
         for index, item in enumerate(value):
             inner = leading[index] if index < len(leading) else schema.get("items", True)
             check(item, inner, f"{where}[{index}]", root)
+
+
+def _has_type(value: Any, wanted: str | list[str]) -> bool:
+    if isinstance(wanted, str):
+        return _TYPES.get(wanted, bool)(value)
+    return any(_has_type(value, name) for name in wanted)
+
+
+def _check_constraints(value: Any, schema: Schema, where: str) -> None:
+    options = [schema["const"]] if "const" in schema else schema.get("enum")
+    if options is not None and not any(same_constant(value, option) for option in options):
+        raise mismatch(where, f"one of {options}", value)
+    for keyword, bound in _bounds(schema):
+        applies_to, holds = _BOUNDS[keyword]
+        if _TYPES[applies_to](value) and not holds(value, bound):
+            raise mismatch(where, f"within {keyword}={bound!r}", value)
 
 
 def same_constant(value: object, option: object) -> bool:

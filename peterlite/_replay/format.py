@@ -27,40 +27,49 @@ from typing import Any, BinaryIO
 
 from .._core.errors import ReplayError
 from .._core.messages import STOPS, Reply, ToolCall, Usage, copied
+from .._core.schema import Mismatch, Schema, check
 from .._system import audit, files, jsonlines
 
 FORMAT, VERSION = "peterlite-cassette", 1
 _HEADER = b'{"format": "%s", "version": %d}\n' % (FORMAT.encode(), VERSION)
 _USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "cost")
 
-# The type of each field; a nested dict gives an object's fields, and a list its items.
-# The JSON Schema checker is too slow for a cassette of 10,000 lines.
-_REPLY = {
-    "text": str,
-    "calls": [{"id": str, "name": str, "arguments": dict, "error": str}],
-    "stop": str,
-    "opaque": dict,
-}
-_EXCHANGE = {
-    "id": str,
-    "after": str,
-    "ask": {"prompt": str},
-    "results": [{"printed": str, "value": str, "error": str, "digest": str}],
-    "reply": _REPLY,
-    "data": dict,
-    "read": dict,
-    "wrote": [str],
-    "clock": bool,
-    "model": str,
-    "usage": dict.fromkeys(_USAGE, (int, float)),
-    "recorded": str,
-}
-_NOTE = {
-    "after": str,
-    "kind": str,
-    "call": str,
-    "note": {"text": str, "approved": bool, "rules": [str], "texts": [str]},
-}
+_TEXT, _FLAG, _OBJECT = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
+
+
+def _object(*required: str, **fields: Schema) -> Schema:
+    return {"type": "object", "properties": fields, "required": required}
+
+
+def _array(items: Schema) -> Schema:
+    return {"type": "array", "items": items}
+
+
+_CALL = _object("id", "name", "arguments", id=_TEXT, name=_TEXT, arguments=_OBJECT, error=_TEXT)
+_HASHES = {"type": "object", "additionalProperties": _TEXT}
+_EXCHANGE = _object(
+    "id",
+    "reply",
+    id=_TEXT,
+    after=_TEXT,
+    ask=_object("prompt", prompt=_TEXT),
+    results=_array(_object(printed=_TEXT, value=_TEXT, error=_TEXT, digest=_TEXT)),
+    reply=_object(text=_TEXT, calls=_array(_CALL), stop={"enum": STOPS}, opaque=_OBJECT),
+    data=_HASHES,
+    read=_HASHES,
+    wrote=_array(_TEXT),
+    clock=_FLAG,
+    model=_TEXT,
+    usage=_object(**{name: {"type": "number"} for name in _USAGE}),
+    recorded=_TEXT,
+)
+_NOTE = _object(
+    *("after", "kind", "call", "note"),
+    after=_TEXT,
+    kind=_TEXT,
+    call=_TEXT,
+    note=_object(text=_TEXT, approved=_FLAG, rules=_array(_TEXT), texts=_array(_TEXT)),
+)
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr).encode
 
 
@@ -236,49 +245,11 @@ def _check_header(path: Path, number: int, fields: dict[str, Any]) -> None:
 
 
 def _problem(fields: dict[str, Any]) -> str | None:
-    if "kind" in fields:
-        return _type_problem(fields, _NOTE, "") or _missing_field(fields, *_NOTE)
-    if problem := _type_problem(fields, _EXCHANGE, "") or _missing_field(fields, "id", "reply"):
-        return problem
-    if fields["reply"].get("stop", "end") not in STOPS:
-        return "reply.stop is not one of " + ", ".join(STOPS)
-    for name in ("data", "read"):
-        if not all(isinstance(value, str) for value in fields.get(name, {}).values()):
-            return f"{name} has the wrong type"
-    lacking = [
-        _missing_field(c, "id", "name", "arguments") for c in fields["reply"].get("calls", ())
-    ]
-    lacking.append(
-        _missing_field(fields["ask"], "prompt")
-        if "ask" in fields
-        else _missing_field(fields, "after")
-    )
-    return next(filter(None, lacking), None)
-
-
-def _type_problem(value: Any, shape: Any, where: str) -> str | None:
-    nested = type(shape)
-    if not isinstance(value, nested if nested is dict or nested is list else shape):
-        return f"{where[1:]} has the wrong type"
-    if nested is dict and isinstance(value, dict):
-        for name, item in value.items():
-            inner = shape.get(name)
-            if (
-                inner
-                and type(item) is not inner
-                and (found := _type_problem(item, inner, f"{where}.{name}"))
-            ):
-                return found
-    elif nested is list:
-        return next(filter(None, (_type_problem(item, shape[0], where) for item in value)), None)
-    return None
-
-
-def _missing_field(fields: dict[str, Any], *names: str) -> str | None:
-    for name in names:
-        if name not in fields:
-            return f"{name} is missing"
-    return None
+    try:
+        check(fields, _NOTE if "kind" in fields else _EXCHANGE, "entry")
+    except Mismatch as problem:
+        return str(problem)
+    return None if "ask" in fields or "after" in fields else "entry lacks 'after'"
 
 
 def _damaged(path: Path, number: int, problem: str) -> ReplayError:

@@ -48,8 +48,8 @@ def test_a_missing_file_is_named():
     ("old", "new", "message"),
     [
         ('"reply"', "reply", "damaged at line 2: it is not JSON"),
-        ('"text": "Café."', '"text": 5', "damaged at line 3: reply.text has the wrong type"),
-        ('"name": "python", ', "", "damaged at line 2: name is missing"),
+        ('"text": "Café."', '"text": 5', "damaged at line 3: entry.reply.text must be string"),
+        ('"name": "python", ', "", r"line 2: entry.reply.calls\[0\] lacks 'name'"),
         ("}\n", "}\n<<<<<<< HEAD\n", "damaged at line 2: it is a merge conflict"),
         ("}\n", "}\n[]\n", "damaged at line 2: it is not a JSON object"),
         ("{", "version https://git-lfs", "Git LFS pointer"),
