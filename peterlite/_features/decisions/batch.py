@@ -178,6 +178,7 @@ class Batch:
         self._folders: dict[str | None, Path | None] = {}  # by the model's name
         self._stores: dict[tuple[str | None, str], Cassette | None] = {}  # by that and the shard
         self._respondents: dict[str, _Respondent] = {}  # by input
+        self._digests: dict[str, str] = {}  # by input
         self._lock = threading.Lock()
         self._failures = 0
         self._bar: progress.Progress | None = None
@@ -330,7 +331,9 @@ class Batch:
             self._turn.environment.count(reply)
 
     def _ask(self, state: str) -> dict[str, Any]:
-        return {**self._identity, "input": _digest(secrets.redact(state))}
+        if state not in self._digests:
+            self._digests[state] = _digest(secrets.redact(state))
+        return {**self._identity, "input": self._digests[state]}
 
     def _store(self, model: Model, state: str) -> Cassette | None:
         """Return the project's cassette for this input and model, if it keeps one."""
