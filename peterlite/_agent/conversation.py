@@ -383,5 +383,5 @@ def _is_data(obj: object) -> bool:
 
 
 def _tokens(message: Message) -> int:
-    calls = "".join(str(call.arguments) for call in message.tool_calls)
+    calls = "".join(str(value) for call in message.tool_calls for value in call.arguments.values())
     return estimate_tokens(message.text + calls) + _IMAGE_TOKENS * len(message.images)

@@ -237,7 +237,7 @@ class Turn(Gate):
             with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
                 arguments["code"] = ast.dump(parse_python(str(arguments.get("code"))))
         shown = _ADDRESS.sub("", repr([value for value in outcome.evidence.values() if value]))
-        key = hash(repr((call.name, arguments, shown)))
+        key = hash((call.name, *arguments, *map(str, arguments.values()), shown))
         self._calls[key] += 1
         count = self._calls[key]
         is_in_vain = count > 1 and (outcome.is_error or not self._gets_on(key, outcome, seconds))

@@ -185,9 +185,11 @@ def host_logging(count):
 
 
 def long_code(characters):
-    code, said = "x = 1\n" * (characters // 6), []
+    """The reply is made beforehand, so that the scripted model's own work is not timed."""
+    call, said = ToolCall("c", "python", {"code": "x = 1\n" * (characters // 6)}), []
+    model = FakeModel([Reply(tool_calls=[call]), "A summary.", "Done."])
     turn({}, "x = 1")
-    seconds = timed(lambda: turn({}, code, on_event=lambda event: said.append(event.text)))
+    seconds = timed(lambda: peter("Go.", model=model, on_event=lambda e: said.append(e.text)))
     assert any("characters long" in text for text in said)
     return seconds, None
 
