@@ -32,9 +32,10 @@ from .._tools import gated
 from .._tools.basic import FILE_TOOLS
 from .._tools.python import PYTHON
 from .._workspace import privacy
+from .._workspace.connections import database_of
 from .._workspace.describe import in_full
 from .._workspace.execute import is_agent_code, show
-from .._workspace.introspection import database_of, used_by
+from .._workspace.introspection import used_by
 from .._workspace.output import as_host
 from .._workspace.ownership import OwnVariable
 from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions

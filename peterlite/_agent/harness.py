@@ -19,7 +19,7 @@ from .._permissions.approval import Allow, Approval, Deny
 from .._system import audit, terminal
 from .._tools import Selection
 from .._tools.helpers import Helpers
-from .._workspace.introspection import default_workspace, locals_of
+from .._workspace.caller import default_workspace, locals_of
 from .._workspace.output import Outputs
 from .._workspace.overlay import Overlay
 from .conversation import Conversation

@@ -17,7 +17,7 @@ from .._permissions import policy
 from .._permissions.rules import Rule
 from .._system import credentials, secrets, settings
 from .._workspace import ownership
-from .._workspace.introspection import name_objects
+from .._workspace.caller import name_objects
 from .._workspace.tables import structure
 from . import prompt as wording
 from . import skills

@@ -31,7 +31,7 @@ from .._core.messages import Event, Message, Reply, Usage, unanswered
 from .._core.model import Meter
 from .._permissions.approval import Allow, Approval, Deny, check_edit
 from .._system import audit, secrets, settings
-from .._workspace.introspection import default_workspace
+from .._workspace.caller import default_workspace
 from .._workspace.overlay import Overlay
 from .._workspace.timeouts import interruptible
 from .._workspace.undo import Changes, Checkpoint, Report

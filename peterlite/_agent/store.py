@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .._core.errors import PeterError, UsageError, expect
 from .._system import places
-from .._workspace.introspection import default_workspace
+from .._workspace.caller import default_workspace
 from .._workspace.undo import Checkpoint
 from . import journal
 from .conversation import Conversation, History

@@ -26,8 +26,9 @@ from .._core.errors import BlockedError, BudgetError, PeterError, PeterWarning, 
 from .._core.messages import Event
 from .._permissions.policy import MODES
 from .._replay.active import open_paths
+from .._workspace.caller import default_workspace, name_objects
 from .._workspace.execute import error_line
-from .._workspace.introspection import default_workspace, is_peterlites, name_objects
+from .._workspace.introspection import is_peterlites
 from .._workspace.timeouts import interruptible
 from . import mentions, own_code, slash_commands
 from .keyboard import InputHelper

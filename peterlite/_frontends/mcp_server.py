@@ -30,7 +30,7 @@ from .._models.encoding import base64
 from .._system import jsonrpc, loopback, secrets
 from .._system.jsonrpc import Json, RpcError
 from .._system.secrets import redact
-from .._workspace.introspection import default_workspace
+from .._workspace.caller import default_workspace
 
 if TYPE_CHECKING:
     from .._agent.session import Session

@@ -21,18 +21,8 @@ from .._core.errors import expect
 from .._core.messages import CHARACTERS_PER_TOKEN
 from .._system.secrets import redact_cell
 from . import tables
-from .introspection import (
-    attributes,
-    database_of,
-    database_tables,
-    is_a,
-    is_array,
-    library_of,
-    native_fields,
-    query,
-    quoted,
-    reachable,
-)
+from .connections import database_of, database_tables, query, quoted
+from .introspection import attributes, is_a, is_array, library_of, native_fields, reachable
 
 CONTAINERS = (list, tuple, set, frozenset, dict, deque, UserList, UserDict)
 _SMALL = 300  # items within reach of an object whose own repr can be afforded

@@ -20,7 +20,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from .introspection import attributes, database_of, database_tables, is_a, library_of, query, quoted
+from .connections import database_of, database_tables, query, quoted
+from .introspection import attributes, is_a, library_of
 
 Parts = Iterator[object]
 CHUNK = 65536  # cells encoded at a time, to bound memory

@@ -19,18 +19,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from .connections import database_of, database_tables, query, quoted
 from .introspection import (
     MACHINERY,
     PUBLIC_ONLY,
     attributes,
-    database_of,
-    database_tables,
     is_a,
     is_peterlites,
     library_of,
     native_fields,
-    query,
-    quoted,
 )
 from .tables import family
 

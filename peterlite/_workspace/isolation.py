@@ -26,7 +26,7 @@ from .undo.checkpointer import (
     Checkpointer,
     no_parts,
 )
-from .undo.graph import Snapshot, closure, containing, inner, walk
+from .undo.graph import ObjectGraph, closure, containing, inner, walk
 from .undo.kinds import Kinds
 from .undo.libraries import address, buffers, copies_on_write, inner_objects, owner, unguarded
 from .undo.reach import exposed, parsed, reads_only, words
@@ -178,7 +178,7 @@ class Isolation:
         self.lent = namespace.copy()
         self._mentioned: dict[str, None] = {}
         self._copier = Copier(namespace, self._is_inherited)
-        self._marks = Snapshot(namespace, math.inf, "marks")
+        self._marks = ObjectGraph(namespace, math.inf, "marks")
 
     def prepare(self, code: str, risk: Risk) -> list[str]:
         """Copy what the code may change, and return a message for each name left shared."""
@@ -283,7 +283,7 @@ class Isolation:
     def unchanged(self) -> dict[str, Any]:
         """Return the private copies that are still as they were made."""
         marks = self._marks
-        changed = [key for key, mark in marks.images.items() if mark.differs(visibly=True)]
+        changed = [key for key, mark in marks.snapshots.items() if mark.differs(visibly=True)]
         touched = marks.holders(changed)
         return {name: obj for name, obj in marks.roots.items() if name not in touched}
 

@@ -19,8 +19,9 @@ from typing import Any
 
 from .._core.concurrency import Scope, parse_python
 from . import tables
+from .connections import database_of
 from .describe import CONTAINERS, listed
-from .introspection import database_of, is_a
+from .introspection import is_a
 
 _COLUMNS, _DISTINCT, _SAMPLED = 60, 30, 20
 # Messages that Python builds from names and types alone. The name in the group may come from data.

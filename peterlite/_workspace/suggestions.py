@@ -11,7 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from . import tables
-from .introspection import database_of, database_tables, is_a, is_peterlites, query, quoted
+from .connections import database_of, database_tables, query, quoted
+from .introspection import is_a, is_peterlites
 
 _Label = str | int  # a column may be named by a year
 _SEARCHED = 2000  # labels of one object

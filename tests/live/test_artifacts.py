@@ -38,7 +38,8 @@ app.get("/")(lambda: redirect("/sum"))
 @app.route("/sum", methods=["GET", "POST"])
 def index():
     total = sales.units[sales.units >= int(request.form.get("least", 0))].sum()
-    return f"<form method=post action=/sum><input name=least><button>Sum</button></form><p>{total}</p>"
+    form = "<form method=post action=/sum><input name=least><button>Sum</button></form>"
+    return f"{form}<p>{total}</p>"
 """
 CORE = """
 from shiny import App, render, ui

@@ -19,7 +19,7 @@ from ..._core.errors import PlanLimitError, UsageError, choose, expect
 from ..._core.messages import Event, passed_limit
 from ..._models.choose import DefaultModel, DelegatingModel, Router, resolve
 from ..._system import audit, secrets, settings
-from ..._workspace.introspection import default_workspace, name_objects
+from ..._workspace.caller import default_workspace, name_objects
 from ..scripts.data import read_data, write_data
 from ..teams.team import ThreadPool
 from . import runs

@@ -20,18 +20,19 @@ from ..._core.risk import effects_of
 from ..._permissions.policy import risk
 from ..._system import audit
 from ..._workspace import tables
+from ..._workspace.caller import name_objects
 from ..._workspace.changes import is_hidden
 from ..._workspace.fingerprint import METHOD, fingerprint, try_fingerprint
-from ..._workspace.inputs import Reads, description
+from ..._workspace.inputs import description
 from ..._workspace.introspection import (
     HIDDEN_NAME,
     globals_of,
     is_library,
     is_peterlites,
     module_of,
-    name_objects,
     reached,
 )
+from ..._workspace.reads import Reads
 from .block import ScriptBlock, digest, parse
 from .layout import last_name
 

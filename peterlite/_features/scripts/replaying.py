@@ -41,8 +41,8 @@ from ..._tools.helpers import pictures
 from ..._tools.python import CodeStep, output_digest
 from ..._workspace.execute import show
 from ..._workspace.figures import collecting
-from ..._workspace.inputs import Reads
 from ..._workspace.output import as_on_screen, capturing
+from ..._workspace.reads import Reads
 from . import hashes, state
 from .block import (
     KEPT_SESSION,

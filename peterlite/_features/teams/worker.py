@@ -40,7 +40,7 @@ from ..._permissions.rules import Attempt
 from ..._system import audit
 from ..._tools import gated
 from ..._tools.python import PYTHON, CodeStep
-from ..._workspace import inputs
+from ..._workspace import reads
 from ..._workspace.execute import Trace, Tracer
 from ..._workspace.inputs import Inputs
 from ..._workspace.overlay import Overlay
@@ -278,7 +278,7 @@ class _ParentsInputs(Inputs):
 
     def observe(self, kind: str, target: Any) -> None:
         """Pass a read on to the parent."""
-        if kind in inputs.ACTIONS:
+        if kind in reads.ACTIONS:
             self._ask("input", kind, target)
 
 

@@ -16,7 +16,8 @@ from ..._analysis.paths import PathContext, file_effect
 from ..._analysis.sql import sql_effects
 from ..._core.errors import UsageError, expect
 from ..._core.risk import Effect
-from ..._workspace.introspection import database_of, is_a, quoted
+from ..._workspace.connections import database_of, quoted
+from ..._workspace.introspection import is_a
 from ..._workspace.tables import is_frame, library
 from ..._workspace.tables import rows as rows_of
 from .. import gated

@@ -463,23 +463,23 @@ def irreversible_effects(workspace: dict[str, Any], code: str | None, risk: Risk
     reasons: dict[str, str] = {}
     limits = settings.current()["undo"]
     if code and (names := exposed(workspace, code, risk)):
-        from .graph import Snapshot
+        from .graph import ObjectGraph
 
-        taken = Snapshot(workspace, limits["memory_mb"] * _MB, "dry")
-        taken.add_reach(code, names)
+        graph = ObjectGraph(workspace, limits["memory_mb"] * _MB, "dry")
+        graph.add_reach(code, names)
         # The native parts of a fitted model are replaced, not changed; they are checked afterwards.
         feared = [
             k
-            for k, unrestorable in taken.unrestorable.items()
+            for k, unrestorable in graph.unrestorable.items()
             if library_of(unrestorable.obj) not in PUBLIC_ONLY
         ]
         reasons = {
-            n: taken.unrestorable[keys[0]].reason for n, keys in taken.holders(feared).items()
+            n: graph.unrestorable[keys[0]].reason for n, keys in graph.holders(feared).items()
         }
-        for name, keys in taken.holders(taken.connections).items():
+        for name, keys in graph.holders(graph.connections).items():
             from .databases.tracking import engine_of, obstacle
 
-            connection = taken.connections[keys[0]]
+            connection = graph.connections[keys[0]]
             if why := obstacle(connection, limits):
                 reasons[name] = why
             elif why := engine_of(connection).caveat(connection):

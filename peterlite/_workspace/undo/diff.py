@@ -23,9 +23,9 @@ _SHOWN_CELL = 40  # characters
 _CHUNK = 2**20  # values of an array that are compared at a time
 
 
-def compare(old: Any, new: Any, images: Iterable[ObjectSnapshot]) -> TableDiff | str:
-    """Compare `new` with `old` as the `images` saved it. Returns "" if there is nothing to say."""
-    saved = {id(image.obj): image for image in images}
+def compare(old: Any, new: Any, snapshots: Iterable[ObjectSnapshot]) -> TableDiff | str:
+    """Compare `new` with `old` as the `snapshots` saved it. Return "" for nothing to say."""
+    saved = {id(snapshot.obj): snapshot for snapshot in snapshots}
     state = saved[id(old)].state if id(old) in saved else None
     try:
         if tables.library(old) and tables.library(new):
@@ -42,8 +42,8 @@ def compare(old: Any, new: Any, images: Iterable[ObjectSnapshot]) -> TableDiff |
 
 def _edited(outer: Any, saved: Mapping[int, ObjectSnapshot]) -> set[int]:
     """Return the ids of the objects inside `outer` that were changed in place."""
-    inner = (image for key, image in saved.items() if key != id(outer))
-    return {id(image.obj) for image in inner if image.differs(visibly=True)}
+    inner = (snapshot for key, snapshot in saved.items() if key != id(outer))
+    return {id(snapshot.obj) for snapshot in inner if snapshot.differs(visibly=True)}
 
 
 def _holding(cells: Iterable[Any], edited: set[int]) -> int:

@@ -28,6 +28,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._analysis.paths import shown_path
 from ..._system.files import replace
 from ..changes import counted
 
@@ -446,8 +447,7 @@ class Files:
 
     def shown(self, path: str) -> str:
         """Return a path as receipts show it: relative to the project, if inside it."""
-        inside = path.startswith(os.path.join(self.project, ""))
-        return os.path.relpath(path, self.project).replace(os.sep, "/") if inside else path
+        return shown_path(path, self.project)
 
     def verbs(self) -> dict[str, str]:
         """Return a word for what the turn did to each path, such as "written"."""

@@ -17,15 +17,8 @@ from types import ModuleType
 from typing import Any, Literal
 
 from ..._core.concurrency import process_lock
-from ..introspection import (
-    MACHINERY,
-    database_of,
-    globals_of,
-    is_array,
-    is_pandas,
-    library_of,
-    reachable,
-)
+from ..connections import database_of
+from ..introspection import MACHINERY, globals_of, is_array, is_pandas, library_of, reachable
 from .checkpointer import (
     LIBRARY_MODULE,
     OPAQUE,
@@ -40,7 +33,7 @@ from .kinds import Kinds, connection_kind, is_handle, setup_of
 
 _OVERHEAD = 400  # bytes of bookkeeping for each object
 _OVER_BUDGET = "it is larger than the undo budget (undo.memory_mb)"
-_PROBED = 100  # objects without an image that are checked for change
+_PROBED = 100  # objects without a snapshot that are checked for change
 _CHECKSUMMED = 4  # times the budget; beyond that, reading an array twice takes too long
 _PICKLED = 2**24  # bytes
 _MANY = 500  # parts, from which the plain containers among them are saved together
@@ -49,7 +42,7 @@ Mode = Literal["copies", "marks", "dry"]
 
 
 class ObjectSnapshot:
-    """Holds one object's own state: its pre-image, or image. Those inside it have their own."""
+    """Holds one object's own state, as it was. The objects inside it have their own snapshots."""
 
     __slots__ = ("kind", "obj", "parts", "size", "state", "step", "undone")
 
@@ -177,8 +170,11 @@ def containing(keys: Iterable[int], parts: Iterable[tuple[int, Iterable[int]]]) 
     return closure(keys, lambda key: parents.get(key, ()))
 
 
-class Snapshot:
-    """Saves objects. Mode `marks` keeps only enough to detect a change, and `dry` nothing."""
+class ObjectGraph:
+    """Holds a snapshot of each object that its roots lead to.
+
+    Mode `marks` keeps only enough to detect a change, and `dry` nothing.
+    """
 
     def __init__(
         self,
@@ -192,7 +188,7 @@ class Snapshot:
         self.workspace, self.kinds, self._mode = workspace, Kinds(workspace), mode
         self._budget, self._used = budget, 0
         self.roots: dict[str, Any] = {}
-        self.images: dict[int, ObjectSnapshot] = {}
+        self.snapshots: dict[int, ObjectSnapshot] = {}
         self.unrestorable: dict[int, Unrestorable] = {}
         self.records: dict[int, RecordsSnapshot] = {}  # by the id of the container that holds them
         self.reusable: dict[int, ContainerBatch] = {}  # saved earlier, and known to be current
@@ -217,19 +213,19 @@ class Snapshot:
                 self.roots[name] = obj = self.workspace[name]
                 for function in self.add(obj):
                     pending += globals_of(function.__code__)
-        rare = (i for i in self.images.values() if i.kind.type not in (list, dict, tuple))
-        if tables := [image for image in rare if is_pandas(image.obj)]:
+        rare = (one for one in self.snapshots.values() if one.kind.type not in (list, dict, tuple))
+        if tables := [snapshot for snapshot in rare if is_pandas(snapshot.obj)]:
             from .libraries import buffers, unguarded
 
-            used = [image.obj for image in self.images.values()]
-            found = unguarded([image.obj for image in tables], code, used)
-            for image, open_buffers in zip(tables, found, strict=True):
-                image.parts += tuple(map(id, open_buffers))
+            used = [snapshot.obj for snapshot in self.snapshots.values()]
+            found = unguarded([snapshot.obj for snapshot in tables], code, used)
+            for snapshot, open_buffers in zip(tables, found, strict=True):
+                snapshot.parts += tuple(map(id, open_buffers))
                 for buffer in open_buffers:
                     self.add(buffer)
-                for buffer in filter(is_array, buffers(image.obj) if is_unknown else ()):
-                    if id(buffer) not in self.images and not buffer.dtype.hasobject:
-                        image.parts += (id(buffer),)
+                for buffer in filter(is_array, buffers(snapshot.obj) if is_unknown else ()):
+                    if id(buffer) not in self.snapshots and not buffer.dtype.hasobject:
+                        snapshot.parts += (id(buffer),)
                         self._give_up(buffer, "its cells were changed behind pandas' back", _whole)
 
     def probe_holders(self) -> dict[str, Unrestorable]:
@@ -247,24 +243,24 @@ class Snapshot:
         return found
 
     def changed(self) -> dict[int, ObjectSnapshot]:
-        """Return the images that differ from their objects, those among the records included."""
+        """Return the snapshots that differ from their objects, those among the records included."""
         for key, records in self.records.items():
-            for image in self.changed_records(records):
-                self.images.setdefault(id(image.obj), image)
-                self.images[key].parts += (id(image.obj),)
-        return {key: image for key, image in self.images.items() if image.differs()}
+            for snapshot in self.changed_records(records):
+                self.snapshots.setdefault(id(snapshot.obj), snapshot)
+                self.snapshots[key].parts += (id(snapshot.obj),)
+        return {key: snapshot for key, snapshot in self.snapshots.items() if snapshot.differs()}
 
     def current_batches(self) -> dict[int, ContainerBatch]:
-        """Return, after `changed`, the batches of records that another snapshot can reuse."""
+        """Return, after `changed`, the batches of records that another graph can reuse."""
         batches = (batch for records in self.records.values() for batch in records.batches)
         return {id(batch.containers[0]): batch for batch in batches if batch.is_current}
 
     def changed_records(self, records: RecordsSnapshot) -> Iterator[ObjectSnapshot]:
-        """Yield an image of each record that has changed, as it was."""
+        """Yield a snapshot of each record that has changed, as it was."""
         for obj, state in records.changed():
-            image = ObjectSnapshot(obj, self.kinds.of(obj) or OPAQUE, ())
-            image.state, image.size = state, _OVERHEAD + sys.getsizeof(state)
-            yield image
+            snapshot = ObjectSnapshot(obj, self.kinds.of(obj) or OPAQUE, ())
+            snapshot.state, snapshot.size = state, _OVERHEAD + sys.getsizeof(state)
+            yield snapshot
 
     def add(self, root: Any, only: Checkpointer | None = None) -> list[Any]:
         """Save `root` and all that it holds. Returns the workspace's own functions among them."""
@@ -273,7 +269,7 @@ class Snapshot:
             obj = pending.pop()
             key = id(obj)
             if (
-                key in self.images
+                key in self.snapshots
                 or key in self.unrestorable
                 or not (kind := only or self.kinds.of(obj))
             ):
@@ -333,10 +329,10 @@ class Snapshot:
                 return []
             self.records[key], parts = records, records.others
             self._used += records.size
-        image = ObjectSnapshot(obj, kind, tuple(map(id, parts)))
+        snapshot = ObjectSnapshot(obj, kind, tuple(map(id, parts)))
         if self._mode != "dry":
-            image.state = (kind._mark if self._mode == "marks" else kind.save)(obj)
-        image.size, self.images[key] = size, image
+            snapshot.state = (kind._mark if self._mode == "marks" else kind.save)(obj)
+        snapshot.size, self.snapshots[key] = size, snapshot
         self._used += size
         return parts
 
@@ -360,10 +356,16 @@ class Snapshot:
         wanted = set(keys)
         if not wanted:
             return {}
-        above = containing(wanted, ((key, image.parts) for key, image in self.images.items()))
+        above = containing(
+            wanted, ((key, snapshot.parts) for key, snapshot in self.snapshots.items())
+        )
 
         def below(key: int) -> Iterable[int]:
-            return (p for p in self.images[key].parts if p in above) if key in self.images else ()
+            return (
+                (p for p in self.snapshots[key].parts if p in above)
+                if key in self.snapshots
+                else ()
+            )
 
         found = {
             name: [key for key in closure([id(obj)], below) if key in wanted]
@@ -416,8 +418,8 @@ def _joined(containers: Iterable[Any]) -> list[Any]:
 class RecordsSnapshot:
     """Saves the dicts and lists among `parts`, at any depth. `others` are the rest in them."""
 
-    def __init__(self, parts: list[Any], room: float, whole: Snapshot) -> None:
-        """Adding stops at `room` bytes. `whole` is the snapshot that this is a part of."""
+    def __init__(self, parts: list[Any], room: float, whole: ObjectGraph) -> None:
+        """Adding stops at `room` bytes. `whole` is the graph that this is a part of."""
         self.others: list[Any] = []
         self.size = 0
         self.batches: list[ContainerBatch] = []
@@ -439,7 +441,7 @@ class RecordsSnapshot:
         for batch in self.batches:
             yield from batch.changed()
 
-    def _add(self, level: list[Any], whole: Snapshot) -> list[Any]:
+    def _add(self, level: list[Any], whole: ObjectGraph) -> list[Any]:
         """Save one level, and return the next."""
         types = set(map(type, level))
 

@@ -18,15 +18,8 @@ from itertools import chain
 from typing import Any
 
 from ..._core import extensions
-from ..introspection import (
-    MACHINERY,
-    database_of,
-    is_a,
-    is_library,
-    is_peterlites,
-    loaded,
-    module_of,
-)
+from ..connections import database_of
+from ..introspection import MACHINERY, is_a, is_library, is_peterlites, loaded, module_of
 from . import checkpointer
 from .checkpointer import (
     OPAQUE,

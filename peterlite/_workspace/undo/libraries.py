@@ -259,23 +259,25 @@ def array_as_saved(array: Any, state: Any) -> Any:
     return plain(array) if state is None else getattr(state, "base", state).data
 
 
-def frame_as_saved(table: Any, images: Mapping[int, ObjectSnapshot]) -> Any:
-    """Return a block manager with a frame's content as it was. `images` are of what has changed."""
-    if id(table) not in images:
+def frame_as_saved(table: Any, snapshots: Mapping[int, ObjectSnapshot]) -> Any:
+    """Return a block manager with a frame as it was, given the `snapshots` of what changed."""
+    if id(table) not in snapshots:
         return table._mgr
-    state = images[id(table)].state
+    state = snapshots[id(table)].state
     # Where pandas wrote without a copy, the saved manager shares the changed buffers.
-    stores = (i for i in images.values() if hasattr(i.obj, "dtype") and not is_pandas(i.obj))
-    written = {str(place_of(image.obj)): image for image in stores}
+    stores = (
+        one for one in snapshots.values() if hasattr(one.obj, "dtype") and not is_pandas(one.obj)
+    )
+    written = {str(place_of(snapshot.obj)): snapshot for snapshot in stores}
 
     def earlier(values: Any) -> Any:
-        image = images.get(id(values)) or written.get(str(place_of(values)))
+        snapshot = snapshots.get(id(values)) or written.get(str(place_of(values)))
         if is_array(values):
-            return array_as_saved(values, image and image.state)
+            return array_as_saved(values, snapshot and snapshot.state)
         if hasattr(values, "_ndarray"):
             return values._from_backing_data(earlier(values._ndarray))
         clone = object.__new__(type(values))
-        for name, part in (image.state.attributes if image else vars(values)).items():
+        for name, part in (snapshot.state.attributes if snapshot else vars(values)).items():
             vars(clone)[name] = earlier(part) if is_array(part) else part
         return clone
 

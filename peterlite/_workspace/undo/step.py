@@ -15,7 +15,7 @@ from ..changes import (
     failed,
     some,
 )
-from ..introspection import database_of
+from ..connections import database_of
 from .checkpointer import UNSET, same_item
 from .process import ProcessChanges, read_process
 from .reach import reads_only, within_reach, words
@@ -24,7 +24,7 @@ from .watch import OtherThreads, Watch
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange, DatabaseWatch
     from .files import Files
-    from .graph import Snapshot
+    from .graph import ObjectGraph
     from .scan import Scan
 
 _MB = 2**20
@@ -57,25 +57,27 @@ class HeldChanges:
     def __init__(self, watch: Watch, process_before: dict[str, Any]) -> None:
         self._workspace, self._code = watch.workspace, watch.code
         self.receipt = watch.receipt()
-        images = (
+        snapshots = (
             i for name, held in watch.mutated.items() if name not in watch.apart for i in held
         )
-        self._states = [(image, image.kind.save(image.obj)) for image in dict.fromkeys(images)]
+        self._states = [
+            (snapshot, snapshot.kind.save(snapshot.obj)) for snapshot in dict.fromkeys(snapshots)
+        ]
         self._bindings = {n: new for n, (_, new) in watch.bindings.items() if n not in watch.apart}
         self._process = ProcessChanges()
         self._process.add(process_before, 0, watch.code)
         self._seen: dict[str, Any] = {}
-        self._marks: Snapshot | None = None
+        self._marks: ObjectGraph | None = None
 
     def mark(self, budget: float) -> None:
         """Note the state to which the changes apply, now that the step is taken back."""
-        from .graph import Snapshot
+        from .graph import ObjectGraph
 
         workspace = self._workspace
-        self._marks = Snapshot(workspace, budget, "marks")
+        self._marks = ObjectGraph(workspace, budget, "marks")
         self._marks.add_reach(self._code, within_reach(workspace, self._code, None))
-        for image, _ in self._states:
-            self._marks.add(image.obj)
+        for snapshot, _ in self._states:
+            self._marks.add(snapshot.obj)
         names = [*words(self._code), *self._marks.roots, *self._bindings]
         self._seen = {name: workspace.get(name, UNSET) for name in names}
 
@@ -86,12 +88,12 @@ class HeldChanges:
         now = self._workspace
         if not all(same_item(obj, now.get(name, UNSET)) for name, obj in self._seen.items()):
             return True
-        return any(image.differs(visibly=True) for image in self._marks.changed().values())
+        return any(snapshot.differs(visibly=True) for snapshot in self._marks.changed().values())
 
     def apply(self) -> None:
         """Make the changes again, without running any code."""
-        for image, state in self._states:
-            image.kind.restore(image.obj, state)
+        for snapshot, state in self._states:
+            snapshot.kind.restore(snapshot.obj, state)
         for name, obj in self._bindings.items():
             if obj is UNSET:
                 self._workspace.pop(name, None)
@@ -263,7 +265,7 @@ class ObservedStep:
             change.connection = next((c for c in kept if watched.is_same_file(c)), None)
         if watched.close(id(change.connection) in self.open_transactions):
             # pandas rolls back when a query fails. Code that only reads must not lose the rows.
-            if change.was_rolled_back and self.is_reading and not change.restore(Move())[1]:
+            if change.was_rolled_back and self.is_reading and change.try_restore():
                 return
             direct = [name for name, obj in self._workspace.items() if obj is change.connection]
             if names is not None or not change.path:
@@ -318,13 +320,13 @@ class ObservedStep:
     def take_back(self) -> bool:
         """Undo the call, as far as it can be. Returns whether nothing of it remains."""
         is_whole = self.can_take_back
-        move = Move()
         self.watch.put_back()
         for change in list(self.database_changes):
-            if not change.lost and change.restore(move)[1] == "":
+            if not change.lost and change.try_restore():
                 self.database_changes.remove(change)
             elif change.is_undone:  # only what `remains` is left to report
                 change.other, change.expected, change.is_undone = {}, {}, False
+        move = Move()
         if paths := self.changed_files - (self._known_files or set()):
             from .restore_files import FileRestorer
 

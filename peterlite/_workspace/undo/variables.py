@@ -33,7 +33,7 @@ from .watch import Watch, data_diff, verb
 
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange
-    from .graph import ContainerBatch, ObjectSnapshot, Snapshot
+    from .graph import ContainerBatch, ObjectGraph, ObjectSnapshot
 
 Weights = dict[Any, int]  # bytes, by what they belong to, so that shared ones count once
 _WEIGHED = 20_000  # objects
@@ -128,7 +128,7 @@ def weigh(workspace: dict[str, Any], roots: list[Any]) -> Weights:
     return found
 
 
-_DROPPED = "its pre-image did not fit the undo budget (undo.memory_mb)"
+_DROPPED = "its copy did not fit the undo budget (undo.memory_mb)"
 _WORTH_LOOSENING = 2**12  # bytes
 _ages = count()
 
@@ -160,8 +160,8 @@ class Variable:
         self.verb = ""  # created, rebound or deleted
         self.is_mutated = False
         self.shapes = [old_shape, ""]
-        self.images: dict[int, ObjectSnapshot] = {}
-        self.marks: Snapshot | None = None  # of all that a swap would overwrite or discard
+        self.snapshots: dict[int, ObjectSnapshot] = {}
+        self.marks: ObjectGraph | None = None  # of all that a swap would overwrite or discard
         self.diff: TableDiff | str = ""
         self.is_apart = self.is_import = self.is_own = False
         self.kept: Weights = {}  # what only this entry keeps alive
@@ -173,7 +173,7 @@ class Variable:
     def drop(self) -> None:
         """Let go of all that is saved, after which the change cannot be undone."""
         self.other = self.present = None
-        self.images, self.kept, self.made = {}, {}, {}
+        self.snapshots, self.kept, self.made = {}, {}, {}
         self.marks = None
         self.lost = _DROPPED
         self.is_dropped = True
@@ -200,7 +200,7 @@ class Variables:
     def __init__(self, workspace: dict[str, Any], budget: float) -> None:
         self._workspace, self._budget = workspace, budget
         self.entries: dict[str, Variable] = {}
-        self._images: dict[int, ObjectSnapshot] = {}
+        self._snapshots: dict[int, ObjectSnapshot] = {}
         self.databases: dict[object, DatabaseChange] = {}  # their tables share the budget
         self._age = next(_ages)
         self._is_marked = False
@@ -223,8 +223,8 @@ class Variables:
                 self.entries[name].is_disturbed = True
                 continue
             if name in self.entries and self.entries[name].is_apart and name not in watch.apart:
-                for key in self.entries.pop(name).images:  # the turn's own change begins here
-                    self._images.pop(key, None)
+                for key in self.entries.pop(name).snapshots:  # the turn's own change begins here
+                    self._snapshots.pop(key, None)
             now = self._workspace.get(name, UNSET)
             old, new = watch.bindings.get(name, (now, now))
             is_first = name not in self.entries
@@ -248,15 +248,15 @@ class Variables:
             if old is entry.other or entry.is_import:
                 entry.lost = entry.lost or watch.lost.get(name, "")
                 entry.is_mutated |= name in watch.mutated
-            for image in watch.mutated.get(name, ()):
-                image.step, key = step, id(image.obj)
-                first = entry.images[key] = self._images.setdefault(key, image)
+            for snapshot in watch.mutated.get(name, ()):
+                snapshot.step, key = step, id(snapshot.obj)
+                first = entry.snapshots[key] = self._snapshots.setdefault(key, snapshot)
                 if step < first.step:
-                    first.state, first.step = image.state, step
+                    first.state, first.step = snapshot.state, step
             if is_first or entry.lost:
                 entry.diff = "" if entry.lost else watch.diff(name)
             else:
-                entry.diff = data_diff(entry.other, new, entry.images.values())
+                entry.diff = data_diff(entry.other, new, entry.snapshots.values())
         displaced = (old for old, _ in watch.bindings.values())
         if watch.mutated or not all(map(_is_slight, displaced)):
             self.settle()
@@ -266,9 +266,11 @@ class Variables:
         if self._is_marked or not self.entries:
             return
         for name, entry in list(self.entries.items()):
-            if entry.images and not any(i.differs(visibly=True) for i in entry.images.values()):
-                entry.images, entry.is_mutated = {}, entry.is_mutated and bool(entry.lost)
-            if not (entry.verb or entry.images or entry.lost):
+            if entry.snapshots and not any(
+                one.differs(visibly=True) for one in entry.snapshots.values()
+            ):
+                entry.snapshots, entry.is_mutated = {}, entry.is_mutated and bool(entry.lost)
+            if not (entry.verb or entry.snapshots or entry.lost):
                 del self.entries[name]
         self._is_marked = True
         self._mark(self.entries.values())
@@ -276,14 +278,14 @@ class Variables:
     def _mark(self, entries: Iterable[Variable]) -> None:
         batches, self._batches = self._batches, {}
         for entry in entries:
-            roots = [image.obj for image in entry.images.values()]
+            roots = [snapshot.obj for snapshot in entry.snapshots.values()]
             entry.marks = None
             if self._has_made(entry):
                 roots.append(entry.present)
             if roots:
-                from .graph import Snapshot
+                from .graph import ObjectGraph
 
-                entry.marks = Snapshot(self._workspace, self._budget / 2, "marks")
+                entry.marks = ObjectGraph(self._workspace, self._budget / 2, "marks")
                 entry.marks.reusable = batches
                 for root in roots:
                     entry.marks.add(root)
@@ -310,24 +312,26 @@ class Variables:
                 largest.drop()
             else:
                 self._drop_tables()
-        self._images = {k: i for e in self.entries.values() for k, i in e.images.items()}
+        self._snapshots = {k: one for e in self.entries.values() for k, one in e.snapshots.items()}
         make_room(self._age, self, self._budget)
 
     def _weigh(self, name: str, entry: Variable) -> None:
-        images, workspace = entry.images.values(), self._workspace
+        snapshots, workspace = entry.snapshots.values(), self._workspace
         entry.was_bound = workspace.get(name, UNSET) is entry.present
-        entry.kept = {id(image.state): image.size for image in images}
-        old = [x for i in images if not is_array(i.obj) for x in displaced(i.state, i.obj)]
+        entry.kept = {id(snapshot.state): snapshot.size for snapshot in snapshots}
+        old = [
+            x for one in snapshots if not is_array(one.obj) for x in displaced(one.state, one.obj)
+        ]
         if not (_is_slight(entry.other) or self._is_kept_elsewhere(entry.other)):
             old += displaced(entry.other, entry.present)
-        live = [entry.present, *(image.obj for image in images)]
-        if images and not (entry.was_bound or self._is_kept_elsewhere(entry.present)):
+        live = [entry.present, *(snapshot.obj for snapshot in snapshots)]
+        if snapshots and not (entry.was_bound or self._is_kept_elsewhere(entry.present)):
             old, live = [*old, *live], []  # the user has let go of the object itself
         if old:
             in_use = weigh(workspace, live)
             entry.kept |= {k: size for k, size in weigh(workspace, old).items() if k not in in_use}
         marks = {("marks", id(entry)): entry.marks.size} if entry.marks else {}
-        if images:
+        if snapshots:
             entry.kept, entry.made = entry.kept | marks, {}
         else:
             is_held = self._has_made(entry) or (entry.verb and type(entry.present) in (str, bytes))
@@ -345,7 +349,11 @@ class Variables:
         """Return what the turn keeps alive, or would if the user deleted their variables."""
         found = self._tables()
         for name, entry in list(self.entries.items()):
-            if entry.images and entry.was_bound and self._workspace.get(name) is not entry.present:
+            if (
+                entry.snapshots
+                and entry.was_bound
+                and self._workspace.get(name) is not entry.present
+            ):
                 self._weigh(name, entry)
             found |= entry.kept | entry.made
         return found
@@ -366,9 +374,9 @@ class Variables:
     def release(self) -> None:
         """Let go of all that the turn holds."""
         for entry in list(self.entries.values()):
-            if entry.images or entry.marks or not _is_slight(entry.other):
+            if entry.snapshots or entry.marks or not _is_slight(entry.other):
                 entry.drop()
-        self._images = {}
+        self._snapshots = {}
         self._drop_tables()
 
     def describe(self, changes: Changes) -> None:
@@ -394,7 +402,7 @@ class Variables:
         if entry.verb and not (same_item(bound, entry.present) or _is_unheld(entry, bound)):
             if not same_item(bound, entry.other):
                 return True
-            if not entry.images:  # it is already as it is to become
+            if not entry.snapshots:  # it is already as it is to become
                 return False
         return self._is_changed(entry, assumed)
 
@@ -402,7 +410,7 @@ class Variables:
         """Tell whether its objects differ from the marks, in the states that are `assumed`."""
         if entry.marks is None:
             return False
-        marks = list(entry.marks.images.values())
+        marks = list(entry.marks.snapshots.values())
         for records in entry.marks.records.values():
             marks += entry.marks.changed_records(records)
         return any(m.differs(visibly=True, other=assumed.get(id(m.obj))) for m in marks)
@@ -413,7 +421,7 @@ class Variables:
         due = {
             name: entry
             for name, entry in self.entries.items()
-            if entry.undone == move.forward and (entry.images or not entry.is_import)
+            if entry.undone == move.forward and (entry.snapshots or not entry.is_import)
         }
         for name in [n for n, e in due.items() if e.is_apart and not (move.force or move.forward)]:
             del due[name]
@@ -425,8 +433,8 @@ class Variables:
         }
         held = set() if move.force else held
         while True:  # names that share an object stay or go together
-            kept = {key for name in held for key in due[name].images}
-            more = {n for n, e in due.items() if n not in held and not kept.isdisjoint(e.images)}
+            kept = {key for name in held for key in due[name].snapshots}
+            more = {n for n, e in due.items() if n not in held and not kept.isdisjoint(e.snapshots)}
             if not more:
                 break
             held |= more
@@ -439,7 +447,9 @@ class Variables:
             move.unchecked.append(name)
         if move.preview:
             for name, entry in going.items():
-                move.assumed.update({key: image.state for key, image in entry.images.items()})
+                move.assumed.update(
+                    {key: snapshot.state for key, snapshot in entry.snapshots.items()}
+                )
                 if entry.rebinds:
                     move.assumed["name", name] = entry.other
         else:
@@ -452,20 +462,25 @@ class Variables:
 
     def _swap(self, going: dict[str, Variable], forward: bool) -> dict[str, str]:
         """Swap saved and present states. Returns the reason for each name where that failed."""
-        images = {k: i for e in going.values() for k, i in e.images.items() if i.undone == forward}
+        snapshots = {
+            k: one
+            for e in going.values()
+            for k, one in e.snapshots.items()
+            if one.undone == forward
+        }
         errors: dict[int, str] = {}
         states: dict[int, Any] = {}
-        for key, image in images.items():  # all are saved first, since views overlap
+        for key, snapshot in snapshots.items():  # all are saved first, since views overlap
             try:
-                states[key] = image.kind.save(image.obj)
+                states[key] = snapshot.kind.save(snapshot.obj)
             except Exception as error:
                 errors[key] = f"saving its present state raised {type(error).__name__}: {error}"
-        # Of two overlapping views, the older image must be written last.
-        for key in sorted(states, key=lambda key: -images[key].step):
-            image = images[key]
+        # Of two overlapping views, the older snapshot must be written last.
+        for key in sorted(states, key=lambda key: -snapshots[key].step):
+            snapshot = snapshots[key]
             try:
-                image.kind.restore(image.obj, image.state)
-                image.state, image.undone = states[key], not forward
+                snapshot.kind.restore(snapshot.obj, snapshot.state)
+                snapshot.state, snapshot.undone = states[key], not forward
             except Exception as error:
                 errors[key] = f"restoring it raised {type(error).__name__}: {error}"
         for name, entry in going.items():
@@ -476,7 +491,7 @@ class Variables:
                 else:
                     self._workspace[name] = entry.present
             entry.undone, entry.is_disturbed = not forward, False
-        failed = {n: errors[key] for n, e in going.items() for key in e.images if key in errors}
+        failed = {n: errors[key] for n, e in going.items() for key in e.snapshots if key in errors}
         self._mark(going.values())
         return failed
 

@@ -21,7 +21,8 @@ from ..._core.errors import is_installed, is_ours
 from ..._core.risk import Effect, Risk, effects_of
 from .. import tables
 from ..changes import Changes, TableDiff, is_hidden, shape
-from ..introspection import database_of, globals_of, is_array, is_library, is_pandas, reached
+from ..connections import database_of
+from ..introspection import globals_of, is_array, is_library, is_pandas, reached
 from .checkpointer import CACHED_FUNCTION, OPAQUE, SCALARS, UNSET, Checkpointer, cannot_save
 from .reach import (
     assigned_in_libraries,
@@ -37,7 +38,7 @@ from .reach import (
 )
 
 if TYPE_CHECKING:
-    from .graph import ContainerBatch, ObjectSnapshot, Snapshot, Unrestorable
+    from .graph import ContainerBatch, ObjectGraph, ObjectSnapshot, Unrestorable
     from .library_state import LibraryState
 
 
@@ -171,7 +172,7 @@ class Watch:
         self.outer = current.get()
         self.covers_children = True
         self._budget, self._locks_after = budget, locks_after
-        self._snapshot: Snapshot | None = None
+        self._graph: ObjectGraph | None = None
         self._probes: dict[str, Unrestorable] = {}
         self._threads: OtherThreads | None = OtherThreads() if code or outside else None
         effects = effects_of(risk) if risk else ()
@@ -189,7 +190,7 @@ class Watch:
                 self._take(roots, outside, is_unknown=is_unknown)
                 _open.add(self)
         is_starred = "import" in self.code and re.search(r"import[\s\\]*\*", self.code)
-        calls_own = self._snapshot and self._snapshot.functions
+        calls_own = self._graph and self._graph.functions
         may_bind_any = is_starred or calls_own or uses_any_name(self.code, risk)
         self._is_whole = bool(code and (may_bind_any or not reads_only(risk)))
         if self._is_whole:
@@ -217,53 +218,51 @@ class Watch:
             self._before.setdefault(name, self.workspace.get(name, UNSET))
 
     def _take(self, roots: list[str], outside: dict[str, Any], *, is_unknown: bool) -> None:
-        taken = self._taken()
+        graph = self._own_graph()
         for name, obj in outside.items():
-            taken.roots[name] = obj
-            roots += (n for function in taken.add(obj) for n in globals_of(function.__code__))
-        taken.add_reach(self.code, roots, is_unknown=is_unknown)
-        self.shapes = {id(obj): shape(obj) for obj in taken.roots.values()}
+            graph.roots[name] = obj
+            roots += (n for function in graph.add(obj) for n in globals_of(function.__code__))
+        graph.add_reach(self.code, roots, is_unknown=is_unknown)
+        self.shapes = {id(obj): shape(obj) for obj in graph.roots.values()}
         for name, owner in self._in_libraries.items():
-            taken.roots[name] = owner
+            graph.roots[name] = owner
             if isinstance(owner, ModuleType | type):
-                taken.add_attributes(owner)
+                graph.add_attributes(owner)
             else:
-                taken.add(owner)
-        self._probes = taken.probe_holders()
-        for name, obj in taken.roots.items():
+                graph.add(owner)
+        self._probes = graph.probe_holders()
+        for name, obj in graph.roots.items():
             if type(obj) is CACHED_FUNCTION:
                 self._caches[name] = obj, obj.cache_info().misses
-        self.has_locks = bool(taken.locks)
-        partly_saved = taken.holders(taken.unrestorable)
-        self.saved_names = [name for name in taken.roots if name not in partly_saved]
+        self.has_locks = bool(graph.locks)
+        partly_saved = graph.holders(graph.unrestorable)
+        self.saved_names = [name for name in graph.roots if name not in partly_saved]
         self.has_unsaved = not all(
-            is_array(unrestorable.obj) for unrestorable in taken.unrestorable.values()
+            is_array(unrestorable.obj) for unrestorable in graph.unrestorable.values()
         )
-        self.connections = {key: (one, []) for key, one in taken.connections.items()}
-        for name, keys in taken.holders(taken.connections).items():
+        self.connections = {key: (one, []) for key, one in graph.connections.items()}
+        for name, keys in graph.holders(graph.connections).items():
             for key in keys:
                 self.connections[key][1].append(name)
 
-    def _taken(self) -> Snapshot:
-        if self._snapshot is None:
-            from .graph import Snapshot
+    def _own_graph(self) -> ObjectGraph:
+        if self._graph is None:
+            from .graph import ObjectGraph
 
-            self._snapshot = Snapshot(self.workspace, self._budget, locks_after=self._locks_after)
-        return self._snapshot
+            self._graph = ObjectGraph(self.workspace, self._budget, locks_after=self._locks_after)
+        return self._graph
 
     def unsaved(self) -> list[Any]:
         """List the objects within the code's reach that could not be saved."""
         return (
-            [unrestorable.obj for unrestorable in self._snapshot.unrestorable.values()]
-            if self._snapshot
+            [unrestorable.obj for unrestorable in self._graph.unrestorable.values()]
+            if self._graph
             else []
         )
 
     def has_unchecked(self) -> bool:
         """Tell whether the code can reach an object whose changes cannot be seen."""
-        return bool(
-            self._snapshot and not all(b.can_tell for b in self._snapshot.unrestorable.values())
-        )
+        return bool(self._graph and not all(b.can_tell for b in self._graph.unrestorable.values()))
 
     def cover(self, name: str, lent: Any, shared: list[Any]) -> None:
         """Save the `shared` objects, which a child is about to use under `name` without a copy.
@@ -273,19 +272,19 @@ class Watch:
         if not self.covers_children:
             return
         with _covering:
-            taken = self._taken()
+            graph = self._own_graph()
             for obj in shared:
-                if id(obj) in taken.images or id(obj) in taken.unrestorable or database_of(obj):
+                if id(obj) in graph.snapshots or id(obj) in graph.unrestorable or database_of(obj):
                     continue
-                if taken.kinds.of(obj) is OPAQUE and self.workspace.get(name, UNSET) is not lent:
+                if graph.kinds.of(obj) is OPAQUE and self.workspace.get(name, UNSET) is not lent:
                     # Such as a fan-out's `item`: to watch them all would keep them all alive.
                     self.lost[name] = cannot_save(obj)
                     continue
-                taken.roots[name] = (taken.roots[name], obj) if name in taken.roots else obj
-                for function in taken.add(taken.roots[name]):
-                    taken.add_reach("", globals_of(function.__code__))
+                graph.roots[name] = (graph.roots[name], obj) if name in graph.roots else obj
+                for function in graph.add(graph.roots[name]):
+                    graph.add_reach("", globals_of(function.__code__))
                 if isinstance(obj, ModuleType):
-                    taken.add_attributes(obj)
+                    graph.add_attributes(obj)
 
     def compare(self, *, finished: bool = True) -> None:
         """Fill `bindings`, `mutated` and `lost`. Only the first call does anything."""
@@ -294,16 +293,16 @@ class Watch:
             for name in assigned_in_libraries(self.workspace, self.code):
                 if name not in self._in_libraries:
                     self.lost[name] = "the step both loaded it and assigned into it"
-            if self._snapshot:
+            if self._graph:
                 try:
-                    self._compare_objects(self._snapshot, finished)
+                    self._compare_objects(self._graph, finished)
                 finally:
-                    if self._snapshot.locks:
-                        self._snapshot.locks.release(self._new_arrays(self._snapshot))
+                    if self._graph.locks:
+                        self._graph.locks.release(self._new_arrays(self._graph))
             self._compare_unsaved_state()
             self._set_apart()
             # Last, so that what Ctrl-C cuts short is compared again.
-            self._snapshot = self._threads = None
+            self._graph = self._threads = None
             self._before, self._probes, self.handed_back = {}, {}, []
             self.closed = True
 
@@ -323,7 +322,7 @@ class Watch:
 
     def changed_besides(self, names: Collection[str]) -> list[str]:
         """List the earlier variables that changed, apart from these and their aliases."""
-        predicted = {id(image.obj) for name in names for image in self.mutated.get(name, ())}
+        predicted = {id(snapshot.obj) for name in names for snapshot in self.mutated.get(name, ())}
         rebound = [
             name
             for name, (old, _) in self.bindings.items()
@@ -331,8 +330,9 @@ class Watch:
         ]
         mutated = [
             name
-            for name, images in self.mutated.items()
-            if any(id(image.obj) not in predicted for image in images) and name not in self.lost
+            for name, snapshots in self.mutated.items()
+            if any(id(snapshot.obj) not in predicted for snapshot in snapshots)
+            and name not in self.lost
         ]
         return [name for name in dict.fromkeys([*mutated, *rebound]) if name not in self.apart]
 
@@ -367,18 +367,18 @@ class Watch:
     def put_back(self) -> None:
         """Undo the step, after `compare`. What cannot be put back stays in `lost`."""
         names = [name for name in {**self.mutated, **self.bindings} if name not in self.apart]
-        images = {id(i.obj): i for name in names for i in self.mutated.get(name, ())}
+        snapshots = {id(one.obj): one for name in names for one in self.mutated.get(name, ())}
         with _covering:
-            for key, image in images.items():
+            for key, snapshot in snapshots.items():
                 try:
-                    image.kind.restore(image.obj, image.state)
+                    snapshot.kind.restore(snapshot.obj, snapshot.state)
                 except Exception as error:
-                    holders = (n for n in names if image in self.mutated.get(n, ()))
+                    holders = (n for n in names if snapshot in self.mutated.get(n, ()))
                     self.lost |= dict.fromkeys(holders, f"restoring it raised {error!r}")
                 # A sibling may have saved it in its changed state.
                 for other in list(_open):
-                    if other._snapshot and key in other._snapshot.images:
-                        other._snapshot.images[key].state = image.state
+                    if other._graph and key in other._graph.snapshots:
+                        other._graph.snapshots[key].state = snapshot.state
         for name in names:
             if name in self.mutated and name not in self.lost:
                 del self.mutated[name]
@@ -393,8 +393,8 @@ class Watch:
         """List the database connections that the step has left in variables."""
         return [obj for obj in islice(self._made(_searched), _SEARCHED) if database_of(obj)]
 
-    def _new_arrays(self, taken: Snapshot) -> list[Any]:
-        known = taken.images.keys() | taken.unrestorable.keys()
+    def _new_arrays(self, graph: ObjectGraph) -> list[Any]:
+        known = graph.snapshots.keys() | graph.unrestorable.keys()
         return [obj for obj in self._made(_all_parts) if is_array(obj) and id(obj) not in known]
 
     def _made(self, parts: Callable[[Any, Checkpointer], list[Any]]) -> Iterator[Any]:
@@ -420,7 +420,7 @@ class Watch:
                 self.apart |= doubtful.intersection(self.bindings, frame.f_code.co_names)
             keys = _within_frame(frame, self.workspace)
             for name in doubtful & self.mutated.keys():
-                if any(id(image.obj) in keys for image in self.mutated[name]):
+                if any(id(snapshot.obj) in keys for snapshot in self.mutated[name]):
                     self.apart.add(name)
 
     def _compare_unsaved_state(self) -> None:
@@ -449,21 +449,23 @@ class Watch:
             if old is not new and not is_hidden(name):
                 self.bindings[name] = (old, new)
 
-    def _compare_objects(self, taken: Snapshot, finished: bool) -> None:
-        changed = taken.changed()
-        self.current_batches = taken.current_batches()
-        visible = {key: image for key, image in changed.items() if image.differs(visibly=True)}
+    def _compare_objects(self, graph: ObjectGraph, finished: bool) -> None:
+        changed = graph.changed()
+        self.current_batches = graph.current_batches()
+        visible = {
+            key: snapshot for key, snapshot in changed.items() if snapshot.differs(visibly=True)
+        }
         if visible:
-            changed.update(_cells_of_frames(taken, changed))
-            for name, keys in taken.holders(changed).items():
+            changed.update(_cells_of_frames(graph, changed))
+            for name, keys in graph.holders(changed).items():
                 if not visible.keys().isdisjoint(keys):
                     self.mutated[name] = [changed[key] for key in keys]
-        verdicts = {key: unrestorable.changed() for key, unrestorable in taken.unrestorable.items()}
+        verdicts = {key: unrestorable.changed() for key, unrestorable in graph.unrestorable.items()}
         doubtful = {
-            key: taken.unrestorable[key].reason for key in verdicts if verdicts[key] is not False
+            key: graph.unrestorable[key].reason for key in verdicts if verdicts[key] is not False
         }
         cleared: set[int] = set()
-        for name, keys in taken.holders(doubtful).items():
+        for name, keys in graph.holders(doubtful).items():
             whole = self._probes[name].changed() if name in self._probes else None
             if whole is False and not any(verdicts[key] for key in keys):
                 cleared.update(keys)
@@ -484,7 +486,7 @@ class Watch:
         from .libraries import shows_change
 
         kinds, left = Kinds(self.workspace), _SEARCHED
-        arrays = [image for image in changed.values() if is_array(image.obj)][:100]
+        arrays = [snapshot for snapshot in changed.values() if is_array(snapshot.obj)][:100]
         before = self._before if self._is_whole else {**self.workspace, **self._before}
         for name, root in before.items():
             if type(root) in SCALARS or name in self.mutated or not is_variable(name):
@@ -509,13 +511,13 @@ def verb(old: Any, new: Any) -> str:
     return "deleted" if new is UNSET else "rebound"
 
 
-def data_diff(old: Any, new: Any, images: Iterable[ObjectSnapshot]) -> TableDiff | str:
-    """Say how `new` differs from `old`, whose changed parts the `images` hold as they were."""
+def data_diff(old: Any, new: Any, snapshots: Iterable[ObjectSnapshot]) -> TableDiff | str:
+    """Say how `new` differs from `old`, whose changed parts the `snapshots` hold as they were."""
     if not (shape(old) and shape(new)):
         return ""
     from .diff import compare
 
-    return compare(old, new, images)
+    return compare(old, new, snapshots)
 
 
 def _all_parts(obj: Any, kind: Checkpointer) -> list[Any]:
@@ -536,13 +538,13 @@ def _searched(obj: Any, kind: Checkpointer) -> list[Any]:
 
 
 def _cells_of_frames(
-    taken: Snapshot, changed: dict[int, ObjectSnapshot]
+    graph: ObjectGraph, changed: dict[int, ObjectSnapshot]
 ) -> dict[int, ObjectSnapshot]:
-    """Return the images of each changed frame and of its cells, which are restored together."""
+    """Return the snapshots of each changed frame and of its cells, which are restored together."""
     frames = [
-        image
-        for key, image in taken.images.items()
-        if is_pandas(image.obj) and not changed.keys().isdisjoint([key, *image.parts])
+        snapshot
+        for key, snapshot in graph.snapshots.items()
+        if is_pandas(snapshot.obj) and not changed.keys().isdisjoint([key, *snapshot.parts])
     ]
-    parts = (taken.images.get(part) for frame in frames for part in frame.parts)
-    return {id(image.obj): image for image in (*frames, *parts) if image}
+    parts = (graph.snapshots.get(part) for frame in frames for part in frame.parts)
+    return {id(snapshot.obj): snapshot for snapshot in (*frames, *parts) if snapshot}

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...introspection import quoted
+from ...connections import quoted
 from ..files import folder_until_exit
 from . import TOO_LARGE, CannotRestore, Key, Saved, content_of
 

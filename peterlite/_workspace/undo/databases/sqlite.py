@@ -13,7 +13,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...introspection import query, quoted
+from ...connections import query, quoted
 from . import TOO_LARGE, CannotRestore, Key, Saved, content_of
 
 _BATCH = 10_000  # rows

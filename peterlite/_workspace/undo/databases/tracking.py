@@ -17,7 +17,7 @@ from ...changes import (
     some,
     unchecked,
 )
-from ...introspection import database_of
+from ...connections import database_of
 from . import CannotRestore, Engine, Key, Saved, content_of
 
 _MB = 2**20
@@ -109,6 +109,11 @@ class DatabaseChange:
     def drop(self, reason: str) -> None:
         """Let go of the saved tables."""
         self.other, self.lost = dict.fromkeys(self.other), reason
+
+    def try_restore(self) -> bool:
+        """Go back to the earlier state, and tell whether that worked in full."""
+        _, reason = self.restore(Move())
+        return not reason
 
     def restore(self, move: Move, *, closes: bool = False) -> tuple[str, str]:
         """Go to the other state, or with `closes` only close it. Returns outcome and reason."""
