@@ -57,7 +57,9 @@ Helpers for your code: peter.sh(command), script, bg, sql, grep, find, ls, read,
 describe, plot, search, app (serves a page); peter.help(name) explains each. {package}.decide(\
 question, texts, choices=) has a model classify many texts."""
 
-FIX_IT = "If that was a mistake in your call, do not answer yet: fix it, and call the tool again."
+FIX_IT = """\
+If that was a mistake in your call, your answer must wait. Now reply only with a tool call, whose \
+code is different and avoids the error."""
 REPEATED = "[You ran this before, with the same result. Answer with it, or try something else.]"
 RESULT_DROPPED = "[This step failed, so the value that it gave to peter.result is dropped.]"
 
@@ -98,8 +100,9 @@ def _installed() -> str:
 def code_reminder(names: list[str]) -> str:
     """Word what follows a prompt about these variables."""
     return (
-        "Do not answer yet. Begin with a call of the python tool that prints what you need. "
-        f"Use {', '.join(names[:_LISTED])}, already in memory; do not load or make it again."
+        f"Use {', '.join(names[:_LISTED])}, already in memory; do not load or make it again. "
+        "The answer comes later. Now reply only with a tool call, whose code computes and prints "
+        "all that you need."
     )
 
 
@@ -115,9 +118,9 @@ def answer_reminder(prompt: str) -> str:
 def verify_note(numbers: list[str]) -> str:
     """Word the request to back up the numbers in an answer."""
     return (
-        f"Do not answer yet. Nothing that ran supports these numbers: {', '.join(numbers)}. Begin "
-        "with a tool call that computes and prints them, or else withdraw them. Then give your "
-        "whole answer again, in the format that was asked for."
+        f"Nothing that ran supports these numbers: {', '.join(numbers)}. Unless you withdraw them, "
+        "your answer must wait: now reply only with a tool call, whose code computes and prints "
+        "them. Then give your whole answer again, in the format that was asked for."
     )
 
 

@@ -273,12 +273,22 @@ class Turn(Gate):
         reply = self.record.reply
         if self._asked_to_verify or not self.toolbox.offered or not reply or reply.stop != "end":
             return None
-        numbers = self._unverified()
+        numbers = self._unverified() or self._claimed_after_failing(reply.text)
         can_reply = not getattr(self.model, "is_exhausted", False) and self.has_budget()
         if not self.as_recorded("verify", bool(numbers) and can_reply):
             return None
         self._asked_to_verify = True
         return wording.verify_note(numbers)
+
+    def _claimed_after_failing(self, answer: str) -> list[str]:
+        """List an answer's numbers if all its code has failed: a preview fits some by chance."""
+        steps = [step for step in self.record.steps if not isinstance(step, str)]
+        if not steps or not all(step.error and not step.denied for step in steps):
+            return []
+        from .unverified import numbers_in_text, unverified
+
+        shown = "\n".join([self.record.prompt, *(step.output for step in steps)])
+        return unverified(answer, numbers_in_text(shown))
 
     def has_budget(self) -> bool:
         """Tell whether one more request fits, since a check must not cost the user an answer."""
