@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 URL_RULE = "must be an http:// or https:// address; credentials go in api_key= or headers=."
 
+_OLLAMA_PORT = 11434
+
 # api: (its codec's module, the header that carries a key)
 APIS = {
     "openai-chat": ("openai_chat", "authorization"),
@@ -198,11 +200,11 @@ def base_url(provider: Provider) -> str:
     return address
 
 
-def is_ollama(provider: Provider) -> bool:
-    """Tell whether a provider's address is the OpenAI address of an Ollama server."""
-    address = base_url(provider)
-    own = _ollama_host(os.environ.get("OLLAMA_HOST", "").strip() or "127.0.0.1")
-    return address.rstrip("/").endswith((":11434/v1", f"{own.rstrip('/')}/v1"))
+def has_ollamas_port(provider: Provider) -> bool:
+    """Tell whether a provider's address has Ollama's usual port, or the one in OLLAMA_HOST."""
+    named = _ollama_host(os.environ.get("OLLAMA_HOST", "").strip() or "127.0.0.1")
+    ports = {_OLLAMA_PORT, urlsplit(named).port if is_url(named) else None} - {None}
+    return urlsplit(base_url(provider)).port in ports
 
 
 def url(provider: Provider, api: str, path: str) -> str:
@@ -330,6 +332,6 @@ def _ollama_host(value: str) -> str:
         if host.startswith(":"):
             host = f"127.0.0.1{host}"
         if not re.search(r":[0-9]+$", host):
-            host += ":11434"
+            host += f":{_OLLAMA_PORT}"
         value = f"http://{host}{slash}{path}"
     return value.replace("//0.0.0.0", "//127.0.0.1").replace("//[::]", "//[::1]")

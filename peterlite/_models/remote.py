@@ -89,7 +89,7 @@ def exchange(
 
 
 def fetch_json(
-    provider: Provider, path: str, body: Any, request: Request
+    provider: Provider, path: str, body: Any, request: Request, api: str = ""
 ) -> Generator[Event, None, Any]:
     """Make a request whose answer is one JSON value. Failure is a Fault."""
 
@@ -107,7 +107,7 @@ def fetch_json(
             raise faults.Fault(f"the answer is not JSON: {said}", status=200) from None
 
     data = None if body is None else dumps(body)
-    return exchange(provider, provider.api, path, data, request, read)
+    return exchange(provider, api or provider.api, path, data, request, read)
 
 
 def post_json(
@@ -216,6 +216,7 @@ class RemoteModel:
         self._max_tokens, self._tool_calling = max_tokens, tool_calling
         self._stated, self._options = stated, options
         self._found: Mapping[str, Any] | None = None  # from the catalog, or from Ollama
+        self._has_asked_ollama = False
         self._refused: set[faults.RequestPart] = set()
         self._reasoning = ReasoningFilter()
 
@@ -235,7 +236,7 @@ class RemoteModel:
     @property
     def is_local(self) -> bool:
         """Whether requests stay on this machine."""
-        is_relayed = self._provider.name == "ollama" and self._id.endswith("cloud")
+        is_relayed = self._id.endswith((":cloud", "-cloud"))  # Ollama passes these on
         try:
             is_relayed = is_relayed or bool(endpoints.proxy(self._provider, self._address))
             return not is_relayed and http.is_loopback(self._address)
@@ -248,9 +249,7 @@ class RemoteModel:
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
         """Send a request, and yield its events and then the reply."""
-        if self._api.startswith("openai") and self._prefers_ollamas_api():
-            self._api, self._found = "ollama", None
-        if self._api == "ollama" and self._found is None:
+        if self._may_be_ollama or (self._api == "ollama" and self._found is None):
             yield from self._ask_ollama(request)
         search = faults.RefusalSearch(
             request, self._refused | self._lacking(request), self._sent(request)
@@ -278,24 +277,32 @@ class RemoteModel:
             facts["schema"] = False
         return facts
 
-    def _prefers_ollamas_api(self) -> bool:
-        """Tell whether to leave Ollama's OpenAI address, where it cuts a long prompt in silence."""
+    @property
+    def _may_be_ollama(self) -> bool:
+        """Whether this may be Ollama's OpenAI address, where it cuts a long prompt in silence."""
         is_chosen = self._provider.name == "ollama" or self._options["extra_body"]
-        return not is_chosen and endpoints.is_ollama(self._provider)
+        is_open = self._api.startswith("openai") and not (is_chosen or self._has_asked_ollama)
+        return is_open and endpoints.has_ollamas_port(self._provider)
 
     def _ask_ollama(self, request: Request) -> Iterator[Event]:
-        """Ask Ollama what the model can do. A proxy may not offer this, which is no error."""
+        """Ask Ollama what the model can do, and use its own API if it answers.
+
+        A proxy or another server may not offer this, which is no error.
+        """
         from . import ollama
 
         asked = {"model": self._id}
         try:
-            shown = yield from fetch_json(self._provider, ollama.SHOW_PATH, asked, request)
-            self._found = ollama.facts_from(shown, self._id)
+            shown = yield from fetch_json(
+                self._provider, ollama.SHOW_PATH, asked, request, "ollama"
+            )
+            self._found, self._api = ollama.facts_from(shown, self._id), "ollama"
         except faults.Fault as fault:
             if fault.retry:
                 raise explain(self.name, fault) from None
         except (AttributeError, TypeError, ValueError):
             pass
+        self._has_asked_ollama = True
 
     def _lacking(self, request: Request) -> set[faults.RequestPart]:
         """Return the abilities that the request calls for and the model is known to lack."""

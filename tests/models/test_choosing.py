@@ -138,6 +138,15 @@ def test_ollamas_openai_address_is_left_for_the_api_that_cuts_no_prompt(
     assert complete("Hi", model=provider.model("m", extra_body=extra_body)).text == "ok"
     sent = server.requests[-1]
     assert (sent.path, sent.body.get("truncate")) == (path, False if "api" in path else None)
+    assert [seen.path for seen in server.shows] == (["/api/show"] if "api" in path else [])
+
+
+def test_another_server_on_ollamas_port_keeps_openais_api(server, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    server.script, server.shown = ["ok", "ok"], Raw(b"", 404)
+    model = Provider("vllm", base_url=server.url).model("m")
+    assert [complete("Hi", model=model).text for _ in range(2)] == ["ok", "ok"]
+    assert (len(server.shows), server.requests[-1].path) == (1, "/v1/chat/completions")
 
 
 @pytest.mark.parametrize("name", ["vllm", "lmstudio"])

@@ -138,7 +138,7 @@ def test_each_request_ends_with_what_comes_next_and_the_history_does_not(server)
     s, _ = run(server, failing, TAGGED, "Done.", prompt="Add 1, and answer in French.")
     first, second, third = (seen.body["messages"] for seen in server.requests)
     assert "Use xs, already in memory" in first[-1]["content"]
-    assert "fix it" in second[-1]["content"]
+    assert "avoids the error" in second[-1]["content"]
     assert "The request was: Add 1, and answer in French." in third[-1]["content"]
     for earlier in (str(third[:-1]), str(s.messages)):
         assert "already in memory" not in earlier and "fix it" not in earlier
