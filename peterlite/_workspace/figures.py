@@ -30,6 +30,7 @@ _LIBRARIES = (
     ("plotly.basedatatypes", "BaseFigure", r"\b(import|from) +plotly\b"),
 )
 _made: ContextVar[deque[Any] | None] = ContextVar("figures", default=None)
+step_managers: ContextVar[dict[int, Any] | None] = ContextVar("figure managers", default=None)
 _lock = process_lock()  # matplotlib is not thread-safe
 _originals: dict[Any, Any] = {}  # each wrapped class's own __init__
 _collectors = 0
@@ -114,8 +115,24 @@ def figures_in(objects: Iterable[Any]) -> list[Any]:
 
 def figure_managers() -> Any:
     """Return pyplot's open figures by number, with the current one last."""
-    registry = getattr(sys.modules.get("matplotlib._pylab_helpers"), "Gcf", None)
+    registry = pyplot_registry()
     return registry.figs if registry else {}
+
+
+def pyplot_registry() -> Any:
+    """Return the class in which pyplot keeps its open figures, or None if it is not loaded."""
+    return getattr(sys.modules.get("matplotlib._pylab_helpers"), "Gcf", None)
+
+
+class _ManagersByStep:
+    """Stands in for pyplot's open figures, so that steps which overlap each have their own."""
+
+    def __init__(self, users: dict[int, Any]) -> None:
+        self._users = users
+
+    def __get__(self, *owner: object) -> dict[int, Any]:
+        own = step_managers.get()
+        return self._users if own is None else own
 
 
 def open_figures() -> list[Any]:
@@ -132,7 +149,7 @@ def collecting(figures: list[Any], code: str = "") -> Iterator[None]:
             with as_host(), contextlib.suppress(Exception):  # the code's own import will say why
                 importlib.import_module(module)
     was_loaded = "matplotlib.figure" in sys.modules
-    made: deque[Any] = deque(maxlen=MOST_KEPT)
+    made: deque[Any] = deque(maxlen=MOST_KEPT + 1)  # the last one shows that some are lost
     with _noting(), Scope(_made, made):
         yield
     if not was_loaded:  # as by df.plot(), so every open figure is new
@@ -147,6 +164,8 @@ def _noting() -> Iterator[None]:
     global _collectors
     with _lock:
         _collectors += 1
+        if (registry := pyplot_registry()) and isinstance(vars(registry)["figs"], dict):
+            registry.figs = _ManagersByStep(registry.figs)
         for module, name, _ in _LIBRARIES:
             kind = getattr(sys.modules.get(module), name, None)
             if kind and kind not in _originals:

@@ -9,11 +9,12 @@ from __future__ import annotations
 import contextlib
 import sys
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .._core.concurrency import process_lock
-from .figures import figure_managers
+from .._core.concurrency import Scope, process_lock
+from .figures import figure_managers, pyplot_registry, step_managers
 
 Values = dict[str, Any]
 # pandas fits its printing to the terminal, which would make results differ between machines.
@@ -152,9 +153,8 @@ class ProcessState:
     def restore(self, saved: tuple[Any, ...]) -> None:
         """Go back, or forward, to what `saved` returned."""
         self._options, self._filters, self._seeded, figures = saved
-        managers = figure_managers()
-        theirs = [m for m in managers.values() if id(m.canvas.figure) not in self._figures]
-        self._show(figures, theirs)
+        with _lock:
+            self._show(figures, self._others())
 
     def _show(self, ours: list[Any], theirs: list[Any]) -> None:
         """Make these pyplot's open figures. The user's last one is the current one."""
@@ -227,23 +227,29 @@ class ProcessState:
 
     @contextlib.contextmanager
     def _own_figures(self, shown: Iterable[Any], keeps_figures: bool) -> Iterator[None]:
-        """Hide the user's figures from pyplot, so that code cannot draw on or close them."""
-        theirs = [m for m in figure_managers().values() if id(m.canvas.figure) not in self._figures]
-        visible = [getattr(obj, "figure", None) for obj in shown] if theirs else []
-        hidden = [m for m in theirs if not any(m.canvas.figure is one for one in visible)]
-        for manager in hidden:
-            del figure_managers()[manager.num]
+        """Give pyplot only the session's figures, so that code cannot draw on or close others."""
+        was_loaded, before = pyplot_registry() is not None, list(figure_managers().values())
+        visible = {id(getattr(obj, "figure", None)) for obj in shown} if before else set()
+        lent = [m for m in before if id(m.canvas.figure) in self._figures | visible]
+        own = OrderedDict((manager.num, manager) for manager in lent)
         try:
-            yield
+            with Scope(step_managers, own):
+                yield
         finally:
-            managers = figure_managers()
-            theirs = [m for m in theirs if m in hidden or m in managers.values()]
-            ours = [m for m in managers.values() if m not in theirs]
-            if not keeps_figures:
-                for manager in ours:
-                    sys.modules["matplotlib.pyplot"].close(manager.canvas.figure)
-                ours = []
-            self._show(ours, theirs)
+            with _lock:
+                others = [m for m in self._others() if m not in lent or m in own.values()]
+                ours = [m for m in own.values() if m not in others]
+                if not (was_loaded or ours):  # the step imported it, as df.plot() does
+                    ours, others = others, []
+                if not keeps_figures:
+                    for manager in ours:
+                        manager.destroy()
+                    ours = []
+                self._show(ours, others)
+
+    def _others(self) -> list[Any]:
+        """List pyplot's open figures that are not the session's."""
+        return [m for m in figure_managers().values() if id(m.canvas.figure) not in self._figures]
 
 
 def _read() -> dict[str, Values]:
