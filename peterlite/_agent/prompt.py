@@ -10,8 +10,11 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
+from .._system import secrets
+from .._system.secret_shapes import is_secret
 from .._system.terminal import ipython_shell
 from .._workspace.changes import is_hidden
+from .._workspace.held_secrets import notice_secrets
 from .._workspace.introspection import is_a, is_peterlites
 from .._workspace.privacy import SchemaFilter, is_made
 
@@ -61,7 +64,7 @@ FIX_IT = """\
 If that was a mistake in your call, your answer must wait. Now reply only with a tool call, whose \
 code is different and avoids the error."""
 REPEATED = "[You ran this before, with the same result. Answer with it, or try something else.]"
-RESULT_DROPPED = "[This step failed, so the value that it gave to peter.result is dropped.]"
+RESULT_DROPPED = "[This step failed, so the value given to peter.result is dropped.]"
 
 PLAN_NOTE = """\
 Plan mode: you may read and compute, but change nothing, and variables you make are dropped when \
@@ -124,6 +127,12 @@ def verify_note(numbers: list[str]) -> str:
     )
 
 
+def resumed_note(gone: list[str]) -> str:
+    """Word what a model must know of a session that was loaded, whose `gone` variables are lost."""
+    note = "This session was resumed in a new process, so variables may have changed."
+    return f"{note} These no longer exist: {', '.join(gone)}." if gone else note
+
+
 def system_prompt(sections: Mapping[str, str], own: str) -> str:
     """Join the sections and the user's own instructions."""
     parts = [*sections.values(), own and f"The user's instructions\n{own}"]
@@ -149,7 +158,16 @@ def _described(
     from .._workspace.describe import describe
 
     budget = max(_DESCRIBED // max(len(objects), 1), 150)
-    return [f"{name}: {describe(obj, _budget(obj, budget))}" for name, obj in objects.items()]
+    texts = {name: describe(obj, _budget(obj, budget)) for name, obj in objects.items()}
+    notice_secrets(dict(objects), "\n".join(texts.values()))
+    return [f"{name}: {_unless_secret(name, objects[name], text)}" for name, text in texts.items()]
+
+
+def _unless_secret(name: str, obj: object, description: str) -> str:
+    """Return a description, or a mark if the variable's name says that it is a secret."""
+    if isinstance(obj, str | bytes) and is_secret(name, str(obj[:200])):
+        return f"{type(obj).__name__} {secrets.mark_for(name)}"
+    return description
 
 
 def _budget(obj: object, most: int) -> int:

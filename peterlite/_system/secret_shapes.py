@@ -113,9 +113,10 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
 def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
     """Tell whether this is data under a name that has a second meaning, as `AccountKey` has."""
     if name.lower() in ("pw", "pwd") and in_column:  # petal width; person with a disability
-        return bool(re.fullmatch(r"(?i)-?\d*\.\d+|yes|no|[yn01]", value))
+        return bool(re.fullmatch(r"(?i)-?\d*\.\d+|\d\d?|yes|no|[yn]", value))
+    is_code = in_column and name.lower().endswith("key") and re.fullmatch(r"[A-Z\d_-]{1,12}", value)
     is_number = re.fullmatch(r"-?\d{1,10}(?:\.\d+)?", value)
-    return bool(is_number and _COUNT_OR_ROW_KEY.search(_words(name)))
+    return bool((is_code or is_number) and _COUNT_OR_ROW_KEY.search(_words(name)))
 
 
 def is_placeholder(value: str) -> bool:
@@ -328,6 +329,13 @@ _OTHER_LOGINS = [
         r"jdbc:oracle:\w{1,10}:\w{1,100}/([^\s@]{1,200})@",
     )
 ]
+# Passwords in the files of Redis and Terraform, in XML properties, and in Markdown.
+_IN_SETTINGS = re.compile(
+    r"(?:requirepass|masterauth) +\"?([^\s\"]+)"
+    r'|password" \{[^{}]{0,200}?default *= *"([^"\n]+)"'
+    r"|(?:name=\"[\w.]{0,60}password\">|password</name>\s{0,80}<value>)([^<\n]+)<"
+    r"|password(?::\*\*|\*\*:) +`?([^\s`]+)`?(?=\r*\n|\Z)"
+)
 # A call whose second argument is the value of its first, as in getenv("PASSWORD", "default").
 _TAKES_NAME_AND_VALUE = re.compile(r"""(?:(?<!\w)|env|environ\.\w+|define|Property)\(["']$""")
 
@@ -383,7 +391,7 @@ def find(text: str) -> list[SecretSpan]:
     lower = lines.encode("ascii", "replace").lower().decode()
     found = [*_keys(lines), *_private_keys(lines), *_logins(text)]
     if re.search(STEM, lower):
-        found += [*_named(text, lines, lower), *_in_tables(lines, lower)]
+        found += [*_named(text, lines, lower), *_in_tables(lines, lower), *_in_settings(lower)]
     return found
 
 
@@ -450,6 +458,13 @@ def _logins(text: str) -> Iterator[SecretSpan]:
                 yield SecretSpan(*login.span(1), "password", is_single=True)
 
 
+def _in_settings(lower: str) -> Iterator[SecretSpan]:
+    """Yield passwords in the notations that have no name and value side by side."""
+    for found in _IN_SETTINGS.finditer(lower):
+        if not is_placeholder(found[part := found.lastindex or 0]):
+            yield SecretSpan(*found.span(part), "password", is_single=True)
+
+
 def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
     """Yield the values that follow a secret-like name, in any notation."""
     position = 0
@@ -502,7 +517,7 @@ def _takes_value(label: _Label) -> bool:
         return bool(quote and _TAKES_NAME_AND_VALUE.search(before))
     if joint.isspace() or joint == ",":
         is_row = before[-1:] in ("", "\n") and joint != " " and always_holds_secret(name)
-        return not quote and (is_row or name.startswith("--"))
+        return not quote and (is_row or name.startswith("--") or before.endswith("ENV "))
     return joint != "= " or label.starts_line
 
 
@@ -573,6 +588,8 @@ def _is_prose(label: _Label, value: str, ahead: str) -> bool:
     """Whether a value without quotes is the rest of a sentence, or of a row of column names."""
     if label.name.startswith("--"):
         return value.startswith("-")
+    if label.before.endswith("ENV "):  # in a Dockerfile
+        return False
     if label.joint.isspace() or label.joint == ",":
         above = label.before.removesuffix("\n").rpartition("\n")[2]
         may_be_header = above.count(",") != 1 if label.joint == "," else not above

@@ -33,7 +33,7 @@ _LOGIN = r"://([^\s/:@]*)(?::([^\s/]*))?@"
 _PARAMETER = r"(?i)(?:^|[?&; ])[\w-]*?(password|pwd|token|secret|key|sig)=([^&;\s]+)"
 _START = 16  # tables print long cells cut short; this much of one, and an ellipsis, is a match
 _WORD = re.compile(r"[A-Za-z][a-z]{,13}|[A-Z]{1,14}|\d{1,14}")  # it may be part of a longer one
-_MOST_NOTICED = 200
+_MOST_NOTICED = 5000
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 # The fields of a stored record that hold what a user or a program said, not what a model wrote.
 _OBSERVED = (
@@ -101,6 +101,13 @@ def remember(name: str, value: str, *, is_certain: bool = False) -> None:
             for text in new:
                 bisect.insort(ordered, text)
             _sorted, _known = ordered, _known | new
+
+
+def notice(name: str, value: str, *, in_column: bool = False) -> None:
+    """Hide a value from now on, if the name under which an object holds it says it is a secret."""
+    is_telling = _is_distinctive(value) if in_column else len(value) >= MIN_LENGTH // 2
+    if is_telling and secret_shapes.is_secret(name, value, in_column=in_column):
+        _notice({value: name})
 
 
 def _notice(values: dict[str, str]) -> None:
@@ -213,10 +220,10 @@ def redact(text: str, *, after: str = "") -> str:
     # A password that was seen under its name may be printed alone next.
     singles = ((whole[one.start : one.end], one.name) for one in found if one.is_single)
     _notice({value: name for value, name in singles if _is_distinctive(value)})
-    spans = [(start, end, _mark(name)) for start, end, name in _spans(whole)]
+    spans = [(start, end, mark_for(name)) for start, end, name in _spans(whole)]
     for one in found:
-        mark = f'"{_mark(one.name)}"' if one.needs_quotes else _mark(one.name)
-        spans.append((one.start, one.end, mark))
+        shown_as = f'"{mark_for(one.name)}"' if one.needs_quotes else mark_for(one.name)
+        spans.append((one.start, one.end, shown_as))
     spans += _noticed_spans(whole)
     skip = len(after)
     shown = [(max(start - skip, 0), end - skip, mark) for start, end, mark in spans if end > skip]
@@ -225,18 +232,21 @@ def redact(text: str, *, after: str = "") -> str:
 
 def redact_known(text: str) -> str:
     """Hide only the known secrets. This is for what a model wrote, whose code must still run."""
-    return _replaced(text, [(start, end, _mark(name)) for start, end, name in _spans(text)])
+    return _replaced(text, [(start, end, mark_for(name)) for start, end, name in _spans(text)])
 
 
 def redact_cell(column: object, shown: str) -> str:
     """Hide a table's value, given as its repr, if the column's name says that it is a secret."""
     name = str(column)
     return (
-        _mark(name) if secret_shapes.is_secret(name, shown.strip("'\""), in_column=True) else shown
+        mark_for(name)
+        if secret_shapes.is_secret(name, shown.strip("'\""), in_column=True)
+        else shown
     )
 
 
-def _mark(name: str) -> str:
+def mark_for(name: str) -> str:
+    """Return what stands in for the secret of this name."""
     return f"[secret:{name}]"
 
 
@@ -251,13 +261,13 @@ def _is_distinctive(value: str) -> bool:
 def _noticed_spans(text: str) -> Iterator[tuple[int, int, str]]:
     present = [(value, name) for value, name in (_noticed | _short).items() if value in text]
     if present:
-        text = MARK.sub(lambda mark: "*" * len(mark[0]), text)
+        text = MARK.sub(lambda found: "*" * len(found[0]), text)
     for value, name in present:
         pattern = rf"(?:(?<![A-Za-z\d_])|(?<=\\[nrt])){re.escape(value)}(?![A-Za-z\d_])"
         if _WORD.fullmatch(value):  # a short word is the password only where it is printed alone
             pattern = rf"(?m)(?:^|(?<=^')){value}(?='?$)"
         for match in re.finditer(pattern, text):
-            yield *match.span(), _mark(name)
+            yield *match.span(), mark_for(name)
 
 
 def _replaced(text: str, spans: list[tuple[int, int, str]]) -> str:

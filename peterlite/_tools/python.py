@@ -15,9 +15,11 @@ from .._system.secrets import redact
 from .._workspace import privacy
 from .._workspace.execute import Execution, error_line, execute, format_error, show
 from .._workspace.figures import figures_in
+from .._workspace.held_secrets import notice_secrets
 from .._workspace.output import as_on_screen, without_redraws
 from .._workspace.timeouts import Timeout
 from .._workspace.undo.process import random_states
+from .._workspace.undo.reach import words
 from . import gated
 
 DEFAULT_TIMEOUT = 3600.0
@@ -126,6 +128,9 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         *changed,
         *done.notes,
     ]
+    if shown_text := "\n".join(filter(None, [done.printed, *done.warnings, done.value, explained])):
+        named = {name: context.workspace[name] for name in context.workspace.keys() & words(code)}
+        notice_secrets(named, shown_text)
     # How much was printed before a stop depends on the machine's speed.
     printed = None if isinstance(error, Timeout) else without_redraws(done.printed)
     kind = None if error is None else type(error).__name__

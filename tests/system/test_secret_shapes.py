@@ -30,6 +30,12 @@ def private_key(lines=5):
 
 # § stands for the secret.
 PLACES = [
+    "ENV DB_PASSWORD §",
+    "requirepass §",
+    "**Password:** §",
+    '<property name="db.password">§</property>',
+    "<name>fs.password</name><value>§</value>",
+    'variable "db_password" {\n  default = "§"\n}',
     "postgresql://ana:§@db.example/sales",
     "redis://:§@cache:6379",
     "https://ana@example.org:§@host/x",
@@ -262,6 +268,7 @@ def test_a_cassette_that_holds_such_secrets_replays_before_and_after_scrub(monke
 
     with monkeypatch.context() as patch:
         patch.setattr("peterlite._system.secret_shapes.find", lambda text: [])
+        patch.setattr("peterlite._system.secrets._notice", lambda values: None)
         run(FakeModel([py("print(config)"), "Done."]))
     for is_held in True, False:
         text = Path("c.jsonl").read_text("utf-8")
@@ -399,3 +406,37 @@ def test_a_table_of_names_and_values(code):
     peter("Look.", df, model=model, workspace={"df": df}, mode="auto")
     sent = " ".join(message.text for message in model.requests[-1].messages)
     assert "plumtree" not in sent and "'ana'" in sent
+
+
+@pytest.mark.parametrize("value", ["Tr0ub4dor3x", "swordfish", b"q8Zr2LmX0vTb"])
+def test_a_variable_with_a_secrets_name_is_hidden_when_attached(value):
+    db_password, model = value, FakeModel(["Connected."])
+    s = peter("Connect.", db_password, model=model)
+    assert "[secret:db_password]" in model.requests[0].messages[0].text
+    assert repr(value)[2:-1] not in s.dumps()
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "print(smtp_password)",
+        "print(config['db']['password'])",
+        "print([row['password'] for row in rows])",
+        "users.T",
+        "users.values",
+        "users.password.unique()",
+        "users.password.astype(float)",
+    ],
+)
+def test_what_an_object_holds_under_a_secrets_name_is_hidden_however_it_is_printed(code):
+    pandas, value = pytest.importorskip("pandas"), PASSWORD
+    rows = [{"user": "ana", "password": value}]
+    workspace = {"smtp_password": value, "config": {"db": rows[0]}, "rows": rows}
+    with cassette("c.jsonl"):
+        told = run_code(code, workspace | {"users": pandas.DataFrame(rows)})
+    assert "[secret:" in told and value not in told + Path("c.jsonl").read_text("utf-8")
+
+
+def test_a_tables_business_keys_stay_whole():
+    table = "client_key,account_key,pw\nC001,ACC-001,14\n"
+    assert redact(table) == table
