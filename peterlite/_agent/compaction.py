@@ -15,6 +15,7 @@ from .conversation import Conversation
 _SMALLEST = 2000  # characters
 _MOST_WORDS = 1000
 _TRIES = 3
+_UNFINISHED = {"length": "cut off", "other": "cut off", "refusal": "refused"}
 _INSTRUCTIONS = """\
 Below is a transcript of an analyst working for a user in a live Python session. Write the notes \
 that the analyst needs to carry on without it: results found, with their exact figures; decisions \
@@ -83,8 +84,7 @@ def compact(
     assert isinstance(reply, Reply)
     meter.charge(request, reply)
     conversation.count(reply)
-    if reply.stop in ("length", "refusal") or not reply.text.strip():
-        fault = {"length": "cut off", "refusal": "refused"}.get(reply.stop, "empty")
+    if fault := _UNFINISHED.get(reply.stop, "" if reply.text.strip() else "empty"):
         raise UnusableSummaryError(
             f"The conversation was not compacted, because the model's summary was {fault}. "
             "Nothing is lost. Raise max_tokens, use another model, or start a new session."
@@ -128,6 +128,8 @@ def _summary(conversation: Conversation, notes: str, room: int, is_midway: bool)
     }
     lines = ["The conversation so far has been replaced by this summary.", notes.strip()]
     lines.append("\n- ".join(["The user's requests, oldest first:", *requests]))  # never shortened
+    if refusals := [reason for record in branch for reason in record.refusals]:
+        lines.append("\n- ".join(["The user refused actions, saying:", *dict.fromkeys(refusals)]))
     for heading, items in parts.items():
         if any(items):
             each = max(room // len(items), 300)

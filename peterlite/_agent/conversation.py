@@ -39,6 +39,7 @@ class Record:
         self.status, self.reason = "idle", ""
         self.unmet: list[str] = []  # ids of require rules
         self.unverified: list[str] = []  # numbers in the answer that nothing supports
+        self.refusals: list[str] = []  # the reasons that the user gave for saying no
         self.reply: Reply | None = None
         self.applied = True  # whether the workspace holds what it did
         self.cut_off = False  # its process died inside a call
@@ -127,7 +128,12 @@ class History:
     def mark(self, status: str, reason: str = "") -> None:
         """Set the status of the current turn."""
         self._record.status, self._record.reason = status, reason
-        lists = {"unmet": self._record.unmet, "unverified": self._record.unverified}
+        record = self._record
+        lists = {
+            "unmet": record.unmet,
+            "unverified": record.unverified,
+            "refusals": record.refusals,
+        }
         caveats = {name: items for name, items in lists.items() if items}
         self._write("status", status=status, reason=reason, usage=self.usage, **caveats)
 
@@ -149,7 +155,7 @@ class History:
             for step in theirs.steps:
                 self.add_step(step)
             self._record.unmet, self._record.unverified = theirs.unmet, theirs.unverified
-            self._record.caveat = theirs.caveat
+            self._record.caveat, self._record.refusals = theirs.caveat, theirs.refusals
             self.mark(theirs.status, theirs.reason)
             self._record.value, self._record.cursor = theirs.value, theirs.cursor
             self._record.incomplete = theirs.incomplete
@@ -292,7 +298,8 @@ class Conversation(Environment):
         self.mentioned: set[str] = set()  # variables that the model has been told of
         self._left: dict[str, object] = {}  # a sample of each variable as the last turn left it
         self.notes: list[str] = []  # for the model, with the next prompt
-        self.undo_notes: list[str] = []  # likewise, unless a redo makes them untrue
+        self.is_resumed = False  # it was loaded, and the model has yet to be told
+        self.undo_notes: list[str] = []  # like `notes`, unless a redo makes them untrue
         self.held_back: tuple[object, list[Record]] | None = None  # a move that force can finish
         self.can_retry = False  # that move failed in part, so repeating it tries that part again
         self.size = 0  # of the context, in tokens
@@ -320,6 +327,11 @@ class Conversation(Environment):
     def record_step(self, step: CodeStep) -> None:
         """Add code that has run to the current turn."""
         self.history.add_step(step)
+
+    def record_refusal(self, reason: str) -> None:
+        """Keep the user's reason for a refusal, which a summary must not lose."""
+        if reason not in self.history._record.refusals:
+            self.history._record.refusals.append(reason)
 
     def record_checkpoint(self) -> None:
         """Add what the current turn's checkpoint has gained to the session's file."""

@@ -95,6 +95,9 @@ class Environment:
     def record_step(self, step: CodeStep) -> None:
         """Take note of code that has run. Only a conversation keeps it."""
 
+    def record_refusal(self, reason: str) -> None:
+        """Take note of why the user said no. Only a conversation keeps it."""
+
     def record_checkpoint(self) -> None:
         """Take note that the open checkpoint has grown. Only a conversation stores it."""
 
@@ -172,7 +175,9 @@ class Gate:
         for source in sources:
             if not any(figure.source is source for figure in self.figures):
                 self.figures.append(Figure(source))
-        del self.figures[:-MOST_KEPT]
+        if len(self.figures) > MOST_KEPT:
+            del self.figures[:-MOST_KEPT]
+            self.caveat = self.caveat or f"Only the last {MOST_KEPT} figures are kept."
 
     def hand_back(self, value: Any) -> None:
         """Take the value that the code gave to `peter.result`."""

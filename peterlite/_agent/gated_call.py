@@ -206,7 +206,7 @@ class GatedCall:
             observer = self.keep_file if tool.recorded else self.observe_tool
             with self.observed(checked, _names_in_reach(self.gate, checked), observer):
                 if not tool.recorded:
-                    result = awaited(tool.function(**checked.arguments), self.meter.cancel)
+                    result = awaited(tool.function(**checked.arguments), self.meter.check_time)
                     return self.record_success(checked, result)
                 note = _run_recorded(self.gate, self, checked, as_json=True)
         if note.get("error"):
@@ -302,6 +302,7 @@ class GatedCall:
             if (answer := questions.put(gate, question)) is None:
                 raise questions.stop_at(gate, question)
         if isinstance(answer, Deny):
+            self._note_reason(answer)
             return self.refused(call, f"Refused by the user. {answer.reason}".strip())
         if answer and answer.code not in (None, checked.arguments.get("code")):
             return self.run_edit(checked.call, answer.code)
@@ -439,7 +440,12 @@ class GatedCall:
         """Get the answer from the cassette or a person. Without one, halt at the question."""
         answer = questions.recalled(self.gate, question.about) or questions.put(self.gate, question)
         self.unanswered_question = self.unanswered_question if answer else question
+        self._note_reason(answer)
         return answer
+
+    def _note_reason(self, answer: Allow | Deny | None) -> None:
+        if isinstance(answer, Deny) and answer.reason:
+            self.gate.environment.record_refusal(secrets.redact(answer.reason))
 
     def refused(self, call: ToolCall, why: str) -> Outcome:
         """List a refused call in the receipt, and return the failure for the model."""
@@ -543,7 +549,7 @@ def run_tool(gate: Gate, checked: CheckedCall, *, as_json: bool = False) -> Outc
     """Call a tool's function, and turn its result or error into an Outcome."""
     on_result = functools.partial(_succeeded, gate, checked.tool, as_json)
     on_error = functools.partial(_failed, gate, checked.tool, as_json)
-    return invoke(checked.tool, checked.arguments, on_result, on_error, gate.meter.cancel)
+    return invoke(checked.tool, checked.arguments, on_result, on_error, gate.meter.check_time)
 
 
 def _failed(gate: Gate, tool: Tool, as_json: bool, error: BaseException) -> Outcome:

@@ -107,7 +107,20 @@ class Call:
     def make_async(self) -> Coroutine[Any, Any, Session]:
         """Carry the call out on a thread. No block in a script stands in for it."""
         self.caller = _as_it_is(self.caller)
-        return self.session._awaiting(lambda: self.make(Call.run))
+        return self._awaited()
+
+    async def _awaited(self) -> Session:
+        session = self.session
+        # As a steer, the prompt would return at once, and its answer would go to the other caller.
+        if session._is_running or not session._asking.acquire(blocking=False):
+            raise UsageError(
+                "This session is still answering another prompt. Await that first, or add to it "
+                "with steer()."
+            )
+        try:
+            return await session._awaiting(lambda: self.make(Call.run))
+        finally:
+            session._asking.release()
 
     def make(self, run: Callable[[Call], Session] = _optional.run_call) -> Session:
         """Carry the call out, as a steer, a block in a script, or a new turn."""

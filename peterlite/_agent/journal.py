@@ -1,12 +1,13 @@
 """A session's file, `.peterlite/sessions/ID.jsonl`: a header, then one JSON object a line.
 
-The header is `{"format": "peterlite-session", "version": 1, "id": ...}`. A torn last line is
-dropped, and other damage is an error. Each line belongs to the turn at the head, and has a `type`:
+The header is `{"format": "peterlite-session", "version": 1, "id": ...}`, to which `dumps` adds
+the session's `options`. A torn last line is dropped, and other damage is an error. Each line
+belongs to the turn at the head, and has a `type`:
 
 turn         begins a turn under the head: prompt, time, model, mode, context, system, objects
 message      role, text, calls, call_id, is_error, images, opaque; for a reply, reply and usage
 step, steer  code that ran, with its output and changes; a steer's text
-status       status, reason, unmet and usage, whenever the run starts or stops
+status       status, reason, unmet, refusals and usage, whenever the run starts or stops
 checkpoint   what undo has stored of a turn, in the format peterlite-checkpoint, version 1
 progress     what one step has added to that
 file         a path that is about to change, and its state before
@@ -185,8 +186,8 @@ class Journal:
 class _Text(Journal):
     """Gathers the lines of a session's file in memory."""
 
-    def __init__(self, id: str) -> None:
-        self.lines = bytearray(_line({"format": FORMAT, "version": VERSION, "id": id}))
+    def __init__(self, header: dict[str, Any]) -> None:
+        self.lines = bytearray(_line({"format": FORMAT, "version": VERSION, **header}))
 
     def write(self, kind: str, fields: dict[str, Any]) -> None:
         """Append an entry."""
@@ -204,28 +205,33 @@ def load(path: Path) -> tuple[History, dict[int, Any], int]:
     return history, checkpoints, size
 
 
-def dumps(id: str, history: History) -> str:
+def dumps(id: str, options: dict[str, Any], history: History) -> str:
     """Return a history's current branch in the format of a session's file, without checkpoints."""
-    copy, text = History(), _Text(id)
+    copy, text = History(), _Text({"id": id, "options": redact_record(options)})
     copy.usage, copy.journal = history.usage, text
     copy.copy_branch(history)
     return text.lines.decode()
 
 
-def loads(text: str) -> tuple[str | None, History]:
-    """Return the id and the history in a text. Checkpoints are left out: they can write files."""
+def loads(text: str) -> tuple[str | None, dict[str, Any], History]:
+    """Return a text's id, options and history. Checkpoints are left out: they can write files."""
     expect("The stored session", text, isinstance(text, str), "the text that dumps() returned")
     header, history, _ = _history_in(text.encode("utf-8", "backslashreplace"), "text")
     for record in history.records:
         record.facts["inherited"] = True
+    options = header.get("options", history.records[-1].facts if history.records else {})
+    try:
+        _require_types(options)
+    except _MISFITS:
+        raise _damaged("text", 1, "its options do not fit") from None
     id = str(header.get("id"))
-    return id if re.fullmatch("[0-9a-f]{12}", id) else None, history
+    return id if re.fullmatch("[0-9a-f]{12}", id) else None, options, history
 
 
 def prepare_loaded(conversation: Conversation) -> None:
     """Prepare a conversation whose history was loaded for its next prompt. No call is run."""
     _close_cut_turn(conversation.history)
-    conversation.notes.append(_missing_note(conversation.history, conversation.workspace))
+    conversation.is_resumed = True
     conversation.follow_head()
 
 
@@ -260,13 +266,17 @@ def _history_in(raw: bytes, source: Path | str) -> tuple[dict[str, Any], History
     return header, history, checkpoints
 
 
-def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
+def _require_types(fields: dict[str, Any]) -> None:
     if not all(isinstance(value, _TYPES.get(name, object)) for name, value in fields.items()):
         raise TypeError
     rules = [[effect, text] for effect, text in fields.get("rules", ())]
     listed = (fields.get("objects", ()), *rules, *fields.get("changes", {}).values())
     if not all(type(name) is str for names in listed for name in names):
         raise TypeError
+
+
+def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
+    _require_types(fields)
     if kind in ("summary", "status") and "usage" in fields:  # with sub-agents and compactions
         history.usage = Usage(**fields["usage"])
     if kind == "turn":
@@ -288,6 +298,7 @@ def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
     elif kind == "status":
         history._record.unmet = list(fields.get("unmet", ()))
         history._record.unverified = list(fields.get("unverified", ()))
+        history._record.refusals = list(map(str, fields.get("refusals", ())))
         history.mark(fields["status"], fields["reason"])
         history._record.cut_off |= fields["reason"] == _CUT_OFF
     elif kind == "move":
@@ -299,7 +310,10 @@ def _apply(history: History, kind: str, fields: dict[str, Any]) -> None:
 
 def _close_cut_turn(history: History) -> None:
     record, calls = history.head, unanswered(history.context)
-    if record is None or not (calls or record.status in ("running", "blocked")):
+    if record is None:
+        return
+    is_paused = record.status == "idle" and any(m.role != "assistant" for m in record.messages[-1:])
+    if not (calls or is_paused or record.status in ("running", "blocked")):
         return
     was_running = record.status == "running"
     record.cut_off |= was_running and bool(calls)
@@ -310,13 +324,6 @@ def _close_cut_turn(history: History) -> None:
         history.add(Message("tool", why, call_id=call.id, is_error=True))
     if not record.cut_off:
         history.mark("aborted", "The process ended before the turn did.")
-
-
-def _missing_note(history: History, workspace: dict[str, Any]) -> str:
-    gone = [name for name in history.names() if name not in workspace]
-    return "This session was resumed in a new process, so variables may have changed." + (
-        f" These no longer exist: {', '.join(gone)}." if gone else ""
-    )
 
 
 def _damaged(source: Path | str, number: int, problem: str) -> PeterError:

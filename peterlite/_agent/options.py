@@ -13,7 +13,7 @@ from .._core import extensions
 from .._core.errors import PeterError, UsageError, choose, expect
 from .._core.messages import Event
 from .._core.model import THINKING_LEVELS, Budget, Model
-from .._models.choose import resolve
+from .._models.choose import name_if_chosen, resolve
 from .._permissions.policy import MODES, stricter
 from .._permissions.rules import Rule
 from .._system import settings
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .._features.sandbox import Sandbox
     from .returns import Returns
 
+STORED = "the stored session"  # the origin of its rules, which were checked when they were given
 _FOR_ONE_PROMPT = ("returns", "run", "background", "agents", "parallel", "backend")
 
 
@@ -133,16 +134,22 @@ class Options:
         options.context = policy.limit_context(options.context)
         return options
 
-    def restrictions(self) -> dict[str, Any]:
-        """Return, for a stored turn, the restrictions that `resumed` puts back in force."""
+    def stored(self) -> dict[str, Any]:
+        """Return, as JSON, the options that `resumed` puts back in force."""
         rules = (spec for spec in self.extensions if isinstance(spec, Rule))
         kept = {*self.tools.built_in, *self.tools.own}
-        found = {
+        restrictions = {
             "sandbox": self.sandbox and self.sandbox.memory_mb,
             "rules": [[rule.action, rule.text] for rule in rules if rule.action != "allow"],
             "without": [name for name in BUILT_IN if name not in kept],
         }
-        return {name: value for name, value in found.items() if value}
+        return {
+            "model": name_if_chosen(self.model),
+            "mode": self.mode,
+            "context": self.context,
+            "system": self.system,
+            **{name: value for name, value in restrictions.items() if value},
+        }
 
     def resumed(self, facts: Mapping[str, Any]) -> Options:
         """Apply the options of a stored turn. They can only tighten, whoever wrote the file."""
@@ -152,7 +159,7 @@ class Options:
             if self.sandbox and type(stored) is int and stored > 0:
                 self.sandbox.memory_mb = min(self.sandbox.memory_mb, stored)
         for effect, text in facts.get("rules", ()):
-            rule = Rule("ask" if effect == "ask" else "deny", text, "the stored session")
+            rule = Rule("ask" if effect == "ask" else "deny", text, STORED)
             self.extensions += (rule,)
         if without := facts.get("without"):
             self.tools = Selection([f"-{name}" for name in without])

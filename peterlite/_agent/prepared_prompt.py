@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -23,7 +24,7 @@ from . import prompt as wording
 from . import skills
 from .conversation import Conversation
 from .gate import Environment
-from .options import Options
+from .options import STORED, Options
 from .specs import ContextBlock, PromptSection
 from .toolbox import Toolbox
 
@@ -96,7 +97,7 @@ class PreparedPrompt:
         conversation.close_calls(_MOVED_ON)
         conversation.options, conversation.system = options, self._system
         conversation.sections = self._sections
-        conversation.notes, conversation.undo_notes = [], []
+        conversation.notes, conversation.undo_notes, conversation.is_resumed = [], [], False
         conversation.held_back, conversation.compact_at = None, self._settings["compact_at"]
         conversation.workspace.update(self.attached)
         if not within:
@@ -105,17 +106,9 @@ class PreparedPrompt:
             for name, kind in options.returns.classes.items():
                 conversation.workspace.setdefault(name, kind)
         conversation.mentioned.update(self.attached, self._listed)
-        model = name_if_chosen(options.model)
         files = {"files": secrets.redact_json(self._files)} if self._files else {}
         conversation.history.begin(
-            self._prompt,
-            model=model,
-            mode=options.mode,
-            context=options.context,
-            system=options.system,
-            objects=list(self.attached),
-            **files,
-            **options.restrictions(),
+            self._prompt, objects=list(self.attached), **files, **options.stored()
         )
         conversation.add(self._message)
         conversation.inputs.begin(self.attached, options.extensions)
@@ -131,7 +124,7 @@ class PreparedPrompt:
             "schema": bool(self._filter),
             "within": within,
         }
-        conversation.replay_context.begin(ask, model)
+        conversation.replay_context.begin(ask, name_if_chosen(options.model))
 
     def _choose_tools_and_sections(self) -> None:
         conversation = self._conversation
@@ -174,6 +167,7 @@ class PreparedPrompt:
         files = [[f"path: {path}", text] for path, text in self._files.items() if text]
         notes = [
             *conversation.undo_notes,
+            self._resumed_note() if conversation.is_resumed else "",
             *conversation.notes,
             *(wording.tagged("attached_file", lines) for lines in files),
             *map(_block, extensions.active(ContextBlock)),
@@ -194,10 +188,21 @@ class PreparedPrompt:
             notes.append(options.returns.instruction(has_python))
         return notes
 
+    def _resumed_note(self) -> str:
+        present = self._conversation.workspace.keys() | self.attached.keys()
+        gone = [name for name in self._conversation.history.names() if name not in present]
+        return wording.resumed_note(gone)
+
     def _whole_texts(self) -> dict[str, str]:
         """Quote attached text for a model that cannot read it with code, or refuse the call."""
         from .._workspace.describe import whole_text
 
+        for name, obj in () if self.toolbox.offered else self.attached.items():
+            if isinstance(obj, Path) and obj.is_file():
+                raise UsageError(
+                    f"{name} is a file, which a model with no tools cannot read. Attach its text, "
+                    "as in path.read_text(), or give the model the read tool."
+                )
         texts = {name: whole_text(obj) for name, obj in self.attached.items()}
         notes = {name: wording.text_note(name, text) for name, text in texts.items() if text}
         size = sum(map(estimate_tokens, notes.values()))
@@ -218,10 +223,15 @@ class PreparedPrompt:
 def check_permissions(environment: Environment, options: Options, toolbox: Toolbox) -> None:
     """Say what yolo is, and refuse to start under a rule that would protect nothing."""
     policy.announce(options.mode)
-    if in_force := settings.current().rules:
+    with extensions.using(options.extensions):
+        added = [rule for rule in extensions.active(Rule) if rule.origin != STORED]
+    in_force = [
+        Rule(effect, text, str(origin)) for effect, text, origin in settings.current().rules
+    ]
+    if in_force or added:
         from .._permissions.rule_checks import check_rules
 
-        toolbox.rules = [Rule(effect, text, str(origin)) for effect, text, origin in in_force]
+        toolbox.rules = [*in_force, *added]
         servers = [source.name for source in toolbox.sources]
         check_rules(toolbox.rules, toolbox.tools, servers, str(environment.project))
 

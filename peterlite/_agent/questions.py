@@ -129,7 +129,7 @@ def put(gate: Gate, question: Question) -> Allow | Deny | None:
         gate.meter.cancel.check()
         if approve:
             answer: Allow | Deny | None = as_answer(
-                awaited(approve(question.approval), gate.meter.cancel)
+                awaited(approve(question.approval), gate.meter.cancel.check)
             )
         else:
             answer = (

@@ -90,7 +90,8 @@ class StructuredOutput:
 
     def read(self, reply: Reply) -> Any:
         """Return the value in a reply, or raise UnusableReply."""
-        if reply.stop not in ("end", "other"):  # the start of a number is a number too
+        # The start of a number is a number too, while the start of an object is not JSON.
+        if reply.stop != "end" and not (reply.stop == "other" and "{" in reply.text):
             raise UnusableReply(f"{reply.model} did not finish its answer (stop: {reply.stop}).")
         try:
             return self._returns.accept(self._unwrapped(reply.text))

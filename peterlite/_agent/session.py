@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
 import sys
 import threading
@@ -68,13 +69,34 @@ class EventStream:
 
     def __init__(self, session: RunControl, events: Generator[Event, None, None]) -> None:
         self._session, self._events = session, events
-        self.close = events.close
+        self._stepping = threading.Lock()
 
     def __iter__(self) -> Iterator[Event]:
-        return self._events
+        return self
 
     def __next__(self) -> Event:
-        return next(self._events)
+        with self._stepping:
+            return next(self._events)
+
+    def close(self) -> None:
+        """Stop listening. The run pauses, and `wait()` can go on with it."""
+        self._events.close()
+
+    async def aclose(self) -> None:
+        """Like `close`, but awaited."""
+        await self._session._awaiting(self.close)
+
+    def _close_if_waiting(self) -> bool:
+        """Close it if the run stands at an event that has been handed out, and say whether."""
+        if not self._stepping.acquire(blocking=False):
+            return False
+        try:
+            is_waiting = inspect.getgeneratorstate(self._events) == inspect.GEN_SUSPENDED
+            if is_waiting:
+                self.close()
+            return is_waiting
+        finally:
+            self._stepping.release()
 
     def __aiter__(self) -> EventStream:
         return self
@@ -87,10 +109,10 @@ class EventStream:
 
     def _next_or_none(self) -> Event | None:
         with audit.watching(None):
-            event = next(self._events, None)
+            event = next(self, None)
             stop = self._session._awaiters_cancel
             while event and stop and stop.is_set():  # nobody else will run it to its end
-                event = next(self._events, None)
+                event = next(self, None)
         return event
 
 
@@ -111,6 +133,8 @@ class RunControl:
         self._has_blocked_loop = False
         self._listeners = Listeners()
         self._busy = threading.Lock()
+        self._asking = threading.Lock()  # held while a prompt's answer is awaited
+        self._stream: weakref.ref[EventStream] | None = None  # that runs the turn, if one does
 
     @property
     def status(self) -> str:
@@ -197,7 +221,8 @@ class RunControl:
             return self
         self._conversation.inbox.clear()
         turn.meter.cancel.set()
-        if self.status == "blocked":
+        stream = self._stream() if self._stream else None
+        if self.status == "blocked" or (stream and stream._close_if_waiting()):
             self._stop(turn, Cancelled())
         elif job and job.thread is not threading.current_thread():
             job.thread.join(_CANCEL_SECONDS)
@@ -205,7 +230,11 @@ class RunControl:
 
     def events(self) -> EventStream:
         """Yield the unfinished turn's events, to `for` or `async for`. `wait()` can go on after."""
-        return EventStream(self, self._overhear() if self._in_background else self._advance())
+        if self._in_background:
+            return EventStream(self, self._overhear())
+        stream = EventStream(self, self._advance())
+        self._stream = weakref.ref(stream)
+        return stream
 
     def on(self, event: str, handler: Handler) -> Callable[[], None]:
         """Listen to one type of event, or to all with "*". Returns a function that stops it."""
@@ -385,6 +414,7 @@ class RunControl:
         self._emit(Event("turn_end", reason, is_error=True))
 
     def _close_run(self, turn: Turn, status: str, reason: str, *, final: bool) -> None:
+        self._stream = None
         turn.close_run(final=final)
         try:
             self._conversation.history.keep_checkpoint(turn.record)
@@ -570,7 +600,7 @@ class Session(RunControl):
         from .journal import dumps
 
         with self._alone():
-            return dumps(self.id, self._conversation.history)
+            return dumps(self.id, self._conversation.options.stored(), self._conversation.history)
 
     @staticmethod
     def loads(text: str, workspace: dict[str, Any] | None = None, **options: Any) -> Session:
@@ -578,9 +608,8 @@ class Session(RunControl):
         from .. import peter
         from . import journal
 
-        id, history = journal.loads(text)
-        facts = history.records[-1].facts if history.records else {}
-        chosen = Options().resumed(facts).updated({**options, "workspace": workspace})
+        id, stored, history = journal.loads(text)
+        chosen = Options().resumed(stored).updated({**options, "workspace": workspace})
         shared = default_workspace(sys._getframe(1))
         conversation = Conversation(chosen, shared, peter, history=history)
         conversation.folder = None  # the host stores it, not the project

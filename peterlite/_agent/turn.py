@@ -199,7 +199,7 @@ class Turn(Gate):
             self.record.value = self.value
         self.replay_context.results.append(outcome.evidence)
         self._note_repeat(call, outcome, time.monotonic() - began)
-        if self._value_is_new and outcome.is_error:
+        if outcome.is_error and (self._value_is_new or self._has_changed_value(outcome)):
             self.value, self.record.value = _NOTHING, None
             outcome.text += f"\n{wording.RESULT_DROPPED}"
         self._value_is_new = False
@@ -208,6 +208,12 @@ class Turn(Gate):
             self.store(result)
             raise outcome.raises
         return result
+
+    def _has_changed_value(self, outcome: Outcome) -> bool:
+        """Tell whether a step changed in place what an earlier one gave to `peter.result`."""
+        step = getattr(outcome, "step", None)
+        names = step.changes.get("mutated", ()) if step else ()
+        return any(self.workspace.get(name) is self.value for name in names)
 
     def store(self, step: Message | Reply) -> None:
         """Add a message or a reply to the conversation."""

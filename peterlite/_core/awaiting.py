@@ -14,13 +14,14 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .concurrency import Cancel, Cancelled, raise_in
+from .concurrency import Cancelled, raise_in
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
     from concurrent.futures import Future
 
 T = TypeVar("T")
+Check = Callable[[], object]
 _TICK = 0.05  # seconds; a thread notices a timeout only between waits
 _STOPPING_SECONDS = 2.0
 
@@ -78,23 +79,26 @@ async def on_thread(work: Callable[[], T], stop: Callable[[], object]) -> T:
     return result.result()
 
 
-def awaited(value: Any, cancel: Cancel | None = None) -> Any:
-    """Return `value`, or if it is a coroutine its result: on the caller's loop, if one awaits."""
+def awaited(value: Any, check: Check | None = None) -> Any:
+    """Return `value`, or if it is a coroutine its result: on the caller's loop, if one awaits.
+
+    `check` is called while it runs, and cancels it by raising.
+    """
     if not inspect.iscoroutine(value):
         return value
     import asyncio
 
     loop = callers_loop.get()
     if loop is None or loop is running_loop() or not loop.is_running():
-        return on_own_loop(value, cancel)
+        return on_own_loop(value, check)
     future = asyncio.run_coroutine_threadsafe(value, loop)
     try:
-        return _result(future, cancel)
+        return _result(future, check)
     finally:
         future.cancel()
 
 
-def on_own_loop(coroutine: Awaitable[T], cancel: Cancel | None = None) -> T:
+def on_own_loop(coroutine: Awaitable[T], check: Check | None = None) -> T:
     """Run a coroutine on a new event loop, even if this thread is inside another."""
     import asyncio
 
@@ -114,23 +118,24 @@ def on_own_loop(coroutine: Awaitable[T], cancel: Cancel | None = None) -> T:
                 loop.run_until_complete(asyncio.wait(left, timeout=_STOPPING_SECONDS))
             loop.close()
 
-    if running_loop() is None and cancel is None:
+    if running_loop() is None and check is None:
         return run()
     future, thread = _start(run, contextvars.copy_context())
     try:
-        return _result(future, cancel)
+        return _result(future, check)
     finally:
         if not future.done() and thread.ident:
             raise_in(thread.ident, Cancelled)
             thread.join(_STOPPING_SECONDS)
 
 
-def _result(future: Future[T], cancel: Cancel | None) -> T:
+def _result(future: Future[T], check: Check | None) -> T:
+    from asyncio import CancelledError
     from concurrent.futures import wait
 
     while not (future.done() or wait([future], _TICK).done):
-        if cancel:
-            cancel.check()
-    if future.cancelled():  # its loop is closing
-        raise Cancelled
+        if check:
+            check()
+    if future.cancelled() or isinstance(future.exception(), CancelledError):
+        raise RuntimeError("It was cancelled, or awaited something that was.")
     return future.result()

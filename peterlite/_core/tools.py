@@ -9,8 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, overload
 
-from .awaiting import awaited
-from .concurrency import Cancel
+from .awaiting import Check, awaited
 from .errors import ReplayError, UsageError, expect
 from .extensions import Spec
 from .messages import Image, Message, ToolCall
@@ -126,11 +125,11 @@ def invoke(
     arguments: Mapping[str, Any],
     on_result: Callable[[Any], Outcome],
     on_error: Callable[[BaseException], Outcome],
-    cancel: Cancel | None = None,
+    check: Check | None = None,
 ) -> Outcome:
     """Call a tool's function, and turn its result or its error into an Outcome."""
     try:
-        result = awaited(tool.function(**arguments), cancel)
+        result = awaited(tool.function(**arguments), check)
     except ReplayError:
         raise
     except (Exception, SystemExit) as error:

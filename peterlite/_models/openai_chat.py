@@ -30,6 +30,9 @@ _STOPS: dict[str, Stop] = {
     "": "end",
     "stop": "end",
     "eos": "end",
+    "eos_token": "end",
+    "end_turn": "end",
+    "stop_sequence": "end",
     "tool_calls": "end",  # whether there are calls is read from the calls themselves
     "function_call": "end",
     "length": "length",

@@ -5,6 +5,7 @@ Only a run can tell, since it takes the run's tools and the project's files.
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import sys
@@ -110,6 +111,9 @@ def _check_folders(rule: Rule, pattern: str, project: str) -> None:
                 _doubt(rule, "Put commas between paths.")
             elif part == os.path.basename(project) and folder == project:
                 _doubt(rule, f"A path starts inside the project, so leave out {part}/.")
+            elif folder == project and "/" in pattern.rstrip("/"):
+                for deeper in glob.glob(f"*/{glob.escape(part)}", root_dir=project)[:1]:
+                    _doubt(rule, f"A path starts at the project's root. Did you mean {deeper}?")
             return
         folder = os.path.join(folder, part or "/")
 

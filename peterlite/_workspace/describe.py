@@ -437,6 +437,8 @@ def whole_text(obj: Any) -> str | None:
         return None
     if isinstance(obj, str):
         return obj
+    if isinstance(obj, bytes):
+        return repr(obj)
     if tables.is_frame(obj) and not _holds_text(_plain(obj.head(_ROWS_SEARCHED)), _LONGEST_LABEL):
         return None
     plain = _plain(obj)

@@ -1,6 +1,7 @@
 """The async doors: calls, tools, approvals, events, cancelling, and `await` in agent code."""
 
 import asyncio
+import contextlib
 import pickle
 import threading
 
@@ -11,6 +12,7 @@ from support import act, call, py, results
 
 from peterlite import (
     BlockedError,
+    BudgetError,
     FakeModel,
     PeterWarning,
     Rules,
@@ -278,3 +280,94 @@ def test_a_loaded_session_keeps_its_restrictions():
     model = FakeModel([py("sorted([])"), "Done."])
     assert "Refused" in results(Session.loads(text, model=model, mode="auto").ask("Again."))[0]
     assert "write" not in [offered.name for offered in model.requests[0].tools]
+
+
+def test_a_text_keeps_the_restrictions_that_no_turn_of_it_shows():
+    s = peter("Hi.", model=FakeModel(["Hello."]), mode="plan", context="schema", tools=["-read"])
+    s.undo()
+    tightened = Session.loads(act().dumps(), mode="plan", context="schema", tools=["-read"])
+    for text in (s.dumps(), tightened.dumps()):
+        model = FakeModel(["No."])
+        assert Session.loads(text, model=model).ask("Go.").mode == "plan"
+        assert "read" not in [tool.name for tool in model.requests[0].tools]
+        assert "data is private" in model.requests[0].messages[-1].text
+
+
+def test_a_variable_that_is_attached_again_is_not_said_to_be_gone():
+    sales, model = [1], FakeModel(["One.", "Still one."])
+    Session.loads(peter("Count.", sales, model=model).dumps(), model=model).ask("Again.", sales)
+    told = model.requests[1].messages[-1].text
+    assert "resumed" in told and "no longer exist" not in told
+
+
+def test_a_turn_that_never_ran_does_not_load_as_finished():
+    s = Session.loads(peter("Hi.", model=FakeModel([]), run=False).dumps())
+    assert s.status == "aborted" and "before the turn did" in s.reason
+
+
+def test_a_second_prompt_is_refused_while_the_first_is_awaited():
+    async def main():
+        s = await peter.call_async("Zero.", model=FakeModel(["A.", "B."]))
+        first, second = await asyncio.gather(
+            s.ask_async("One."), s.ask_async("Two."), return_exceptions=True
+        )
+        assert (first.text, first.turns) == ("B.", 2)
+        assert isinstance(second, UsageError) and "still answering" in str(second)
+
+    asyncio.run(main())
+
+
+def test_a_stream_that_is_still_held_can_be_cancelled_or_closed():
+    async def main():
+        s = peter("Go.", model=FakeModel(["A.", "B."]), run=False)
+        stream = s.events()
+        await anext(stream)
+        assert (s.cancel().status, [event async for event in stream]) == ("aborted", [])
+        async with contextlib.aclosing(s.ask("Again.", run=False).events()) as stream:
+            await anext(stream)
+        assert (await s).text == "A."
+
+    asyncio.run(main())
+
+
+def test_a_tool_that_awaits_a_cancelled_task_only_fails():
+    async def fetch() -> int:
+        """Fetch."""
+        task = asyncio.create_task(asyncio.sleep(60))
+        task.cancel()
+        return await task
+
+    model = FakeModel([call("fetch"), "It failed."])
+    s = asyncio.run(peter.call_async("Go.", model=model, tools=[fetch]))
+    assert s.text == "It failed." and "cancelled" in results(s)[0]
+
+
+def test_the_time_limit_ends_a_tool_that_stalls():
+    async def stall() -> int:
+        """Wait for ever."""
+        await asyncio.Event().wait()
+
+    model = FakeModel([call("stall")])
+    with pytest.raises(BudgetError, match="seconds"):
+        asyncio.run(peter.call_async("Go.", model=model, tools=[stall], budget={"seconds": 1}))
+
+
+def test_calls_that_overlap_draw_on_their_own_figures():
+    plt = pytest.importorskip("matplotlib.pyplot")
+    meeting = threading.Barrier(2, timeout=30)
+
+    def meet():
+        meeting.wait()
+
+    def draw(number):
+        plot = f"plt.plot([{number}]); meet()"
+        model = FakeModel([py(f"import matplotlib.pyplot as plt\n{plot}\n{plot}"), "Drawn."])
+        return peter.call_async("Draw.", model=model, mode="auto", workspace={"meet": meet})
+
+    async def main():
+        return await asyncio.gather(draw(1), draw(2))
+
+    for number, s in enumerate(asyncio.run(main()), 1):
+        (figure,) = s.figures
+        assert [list(line.get_ydata()) for line in figure.source.gca().lines] == [[number]] * 2
+    assert len(plt.get_fignums()) == 2

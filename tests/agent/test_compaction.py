@@ -1,8 +1,9 @@
 """Compaction keeps what the user said, and never trades the history for a bad summary."""
 
 import pytest
+from support import py
 
-from peterlite import FakeModel, PeterError, PeterWarning, Reply, peter
+from peterlite import Deny, FakeModel, PeterError, PeterWarning, Reply, Session, peter
 
 UNUSABLE = [Reply(""), Reply(" \n"), Reply("", stop="length"), Reply("So far", stop="length")]
 
@@ -60,3 +61,17 @@ def test_a_run_goes_on_without_a_summary_only_while_the_history_fits():
             s.ask("Next.")
     last = [request for request in model.requests if request.tools][-1]
     assert last.messages[0].text == "First." and len(last.messages) == 2 * s.turns - 3
+
+
+@pytest.mark.parametrize("code", ["xs.append(1)", "open('a.txt', 'w')"])
+def test_the_reason_for_a_refusal_outlives_a_summary(code):
+    model = FakeModel([py(code), "I did not.", "Notes.", "Yes."])
+    s = peter("Go.", model=model, workspace={"xs": []}, approve=lambda _: Deny("Not the controls."))
+    Session.loads(s.dumps(), model=model).compact().ask("And now?")
+    assert "Not the controls." in model.requests[-1].messages[0].text
+
+
+def test_a_summary_that_stopped_for_an_unknown_reason_replaces_nothing():
+    s = peter("Hi.", model=FakeModel(["Hello.", Reply("The me", stop="other")]))
+    with pytest.raises(PeterError, match="cut off"):
+        s.compact()

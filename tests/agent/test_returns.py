@@ -168,3 +168,8 @@ def test_a_shape_that_cannot_be_checked_is_refused_before_any_request():
 
 def test_result_outside_a_run_only_returns_its_argument():
     assert peter.result(5) == 5
+
+
+def test_a_result_that_a_later_step_leaves_half_changed_is_dropped():
+    steps = [py("r = []; peter.result(r)"), py("for x in (1, 2, 0, 4): r.append(8 // x)")]
+    assert peter("Go.", model=FakeModel([*steps, "Done."])).value is None

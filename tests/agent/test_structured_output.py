@@ -1,6 +1,7 @@
 """complete(returns=...): a typed value through each API's structured output."""
 
 import datetime
+import enum
 import json
 from dataclasses import dataclass
 from typing import Literal
@@ -69,3 +70,16 @@ def test_what_does_not_fit_is_no_value(returns, said, named):
 def test_a_type_that_json_cannot_hold_is_refused_before_any_request():
     with pytest.raises(UsageError, match="cannot hold complex"):
         complete("Say.", model=unreachable(), returns=complex)
+
+
+def test_the_model_is_told_what_the_numbers_of_an_enum_mean():
+    kind, model = enum.Enum("Kind", "SPAM HAM"), FakeModel(['{"value": 2}'])
+    assert complete("Which?", returns=kind, model=model).value is kind.HAM
+    assert "1 is SPAM, 2 is HAM" in str(model.requests[0].schema)
+
+
+def test_a_bare_number_that_may_be_cut_off_is_not_accepted():
+    with pytest.raises(ProviderError, match="did not finish"):
+        complete("Total?", returns=int, model=FakeModel([Reply("12", stop="other")]))
+    whole = Reply('{"value": 12}', stop="other")
+    assert complete("Total?", returns=int, model=FakeModel([whole])).value == 12

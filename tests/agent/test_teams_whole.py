@@ -93,3 +93,9 @@ def test_a_cut_off_number_is_no_value(backend):
     model = scripted("peter.result(item)", b=Reply("12", stop="length"))
     s = peter("Go.", {"a": 1, "b": 2}, parallel=2, returns=int, model=model, backend=backend)
     assert (s["a"].value, s["b"].value, list(s.errors)) == (1, None, ["b"])
+
+
+def test_a_file_is_refused_for_a_model_that_has_no_way_to_read_it(tmp_path):
+    (tmp_path / "a.txt").write_text("Text.")
+    with pytest.raises(UsageError, match="read_text"):
+        peter("Sum it up.", tmp_path / "a.txt", model=FakeModel([]), tools="none")

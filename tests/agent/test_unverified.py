@@ -118,3 +118,10 @@ def test_the_count_that_a_description_leaves_out_supports_nothing():
 
     s = peter("How many are left?", [0.5] * 33, model=FakeModel(repeat_it))
     assert s.unverified == [s.text.split()[2]]
+
+
+def test_numbers_are_asked_for_when_all_the_code_has_failed():
+    prices, told = [7.25, 9.0], "The mean is 7.25."
+    model = FakeModel([py("prices[2]"), told, py("sum(prices) / 2"), "The mean is 8.125."])
+    assert peter("Find the mean.", prices, model=model).text == "The mean is 8.125."
+    assert "7.25" in model.requests[2].messages[-1].text

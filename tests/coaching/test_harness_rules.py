@@ -12,7 +12,9 @@ from peterlite import (
     Agent,
     BlockedError,
     BudgetError,
+    ConfigError,
     FakeModel,
+    PeterWarning,
     permissions,
     peter,
     resume,
@@ -248,3 +250,16 @@ def test_agent_code_cannot_make_or_rebind_a_harness_unasked(code):
     with pytest.raises(BlockedError):
         harness("Go.", model=FakeModel([py(code)]), mode="auto", workspace=workspace)
     assert "made" not in workspace and workspace["h"] is harness
+
+
+def test_a_never_rule_that_would_protect_nothing_is_named():
+    def run(rule):
+        harness = tailor(rules={"never": [{"rule": rule, "why": "Raw data."}]})
+        return harness("Go.", model=FakeModel(["Done."]))
+
+    Path("data/source").mkdir(parents=True)
+    with pytest.raises(ConfigError, match="Did you mean write"):
+        run("wirte")
+    for rule in ("write(data/suorce/**)", "write(source/**)"):
+        with pytest.warns(PeterWarning, match=r"Did you mean (data.)?source"):
+            run(rule)
