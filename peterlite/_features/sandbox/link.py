@@ -77,7 +77,7 @@ class SandboxLink(ProcessLink):
         self._control = open(writable, "wb", 0)  # noqa: SIM115
         scratch = tempfile.mkdtemp(prefix="peterlite-sandbox-")
         setup = {
-            "read": [*_python_files(), *_SYSTEM, *_cgroup_files(), *sandbox.read],
+            "read": [*_python_files(), *_SYSTEM, *_zone_file(), *_cgroup_files(), *sandbox.read],
             "write": sandbox.write,
             "path": [
                 *libraries(),
@@ -161,6 +161,7 @@ def _start(setup: dict[str, Any]) -> subprocess.Popen[bytes]:
         "LANG": "C.UTF-8",
         "MPLBACKEND": "Agg",
         "JOBLIB_MULTIPROCESSING": "0",  # its pools need shared memory
+        **{name: os.environ[name] for name in ("TZ", "TZDIR") if name in os.environ},
     }
     return processes.start(
         [sys.executable, "-I", "-c", code],
@@ -179,6 +180,13 @@ def _python_files() -> list[str]:
     settings = os.path.join(sys.prefix, "pyvenv.cfg")
     zones = (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep)
     return [*libraries(), str(package), sys.executable, settings, str(shared), *zones]
+
+
+def _zone_file() -> list[str]:
+    """List the file of the time zone that TZ names, if it names one."""
+    folder = os.environ.get("TZDIR") or "/usr/share/zoneinfo"
+    path = os.path.join(folder, os.environ.get("TZ", "").removeprefix(":"))
+    return [path] if os.path.isfile(path) else []
 
 
 def _cgroup_files() -> list[str]:
