@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import io
 import os
 import pickle
 import random
@@ -33,7 +32,6 @@ from peterlite import (
 from peterlite._agent import session
 from peterlite._agent.tool_runner import ToolRunner
 from peterlite._features.sandbox import tool as sandbox_tool
-from peterlite._features.teams import pickling
 
 pytestmark = pytest.mark.usefixtures("enforced")
 IS_CONFINED = (
@@ -79,6 +77,19 @@ def test_a_change_to_a_large_array_is_noticed_and_undone(run):
     assert "stays in the sandbox" in repr(s.workspace["big"])
     s.undo()
     assert run("float(big.sum())", session=s).said == ["0.0"]
+
+
+@pytest.mark.parametrize("change", ["big[0] = 1", "other = big; other[0] = 1", "big = big + 1"])
+def test_a_new_worker_gets_the_original_of_what_was_too_large_to_come_back(run, change):
+    big = pytest.importorskip("numpy").zeros(2_000_000)
+    s = peter("Go.", big, model=FakeModel([py(change), py("big[1] = 1"), "Done."]), sandbox=True)
+    assert "Only the sandbox has" in repr(s.changes)
+    big[2] = 5
+    assert run("float(big[0])", session=s).said == ["1.0"]
+    forked = run("float(big[0])", session=s.fork()).said[0]
+    restarted = run("import os; os.kill(os.getpid(), 9)", "float(big[0])", session=s).said[1]
+    for said in (forked, restarted):
+        assert "Your changes to big are lost" in said and said.endswith("\n0.0")
 
 
 def test_an_outside_callers_tools_are_sandboxed_too():
@@ -128,14 +139,69 @@ def test_an_object_of_the_applications_own_class_is_copied_in():
     assert peter("Go.", order, model=scripted("order.size.name"), sandbox=True).text == "'SMALL'"
 
 
-def test_a_slice_does_not_bring_the_rows_that_were_cut_from_it():
-    pandas, pyarrow = map(pytest.importorskip, ("pandas", "pyarrow"))
-    columns = {"name": ["mine", "theirs"], "n": [1, 2]}
-    frame = pandas.DataFrame(columns).set_index(["name", "n"])
-    slices = {"table": pyarrow.table(columns).slice(0, 1), "frame": frame[:1]}
-    pickling.pack_into(sent := io.BytesIO(), slices, bool)
-    assert b"theirs" not in sent.getvalue()
-    assert pickling.unpack(sent.getvalue(), {})["table"] == slices["table"]
+def cut_tables():
+    """Make tables of many kinds, from which the rows with "theirs" have been cut."""
+    pd, pl, pa = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
+    names = ["mine, and too long to be inline", None, "theirs, and too long to be inline"]
+    view, nested = pa.string_view(), [[name] for name in names]
+    arrow = {
+        "text": pa.array(names),
+        "view": pa.array(names, view),
+        "bytes": pa.array(names, pa.binary_view()),
+        "list": pa.array(nested, pa.list_(view)),
+        "list_view": pa.array(nested, pa.list_view(pa.string())),
+        "struct": pa.array([{"a": name} for name in names], pa.struct({"a": view})),
+        "map": pa.array([[("k", name)] for name in names], pa.map_(pa.string(), view)),
+    }
+    polars = pl.DataFrame({"name": names, "list": nested, "n": range(3)}).with_columns(
+        struct=pl.struct("name"),
+        array=pl.col("list").list.to_array(1),
+        enum=pl.lit("b", pl.Enum(["b", "a"])),
+        category=pl.lit("a", pl.Categorical),
+        time=pl.col("n").cast(pl.Datetime("ns", "Asia/Tokyo")),
+        clock=pl.col("n").cast(pl.Time),
+        wide=pl.col("n").cast(pl.Int128),
+        money=pl.col("n").cast(pl.Decimal(9, 2)),
+        nothing=None,
+    )
+    return {
+        "arrow": pa.table(arrow).slice(0, 2),
+        "inline": pa.array(["mine", "theirs"], view)[:1],
+        "tail": pa.array(names[::-1], view)[1:],
+        "from_polars": pa.table(
+            polars.select("name", "list", "struct", "n").filter(pl.col("n") < 2)
+        ),
+        "filtered": polars.filter(pl.col("n") < 2),
+        "head": polars.head(2),
+        "series": polars["list"][:2],
+        "indexed": pd.DataFrame({"name": names, "n": range(3)}).set_index(["name", "n"])[:2],
+    }
+
+
+def test_a_table_does_not_bring_the_rows_that_were_cut_from_it(run):
+    show = "lambda x: repr((getattr(x, 'schema', 0), getattr(x, 'to_pylist', x.__repr__)()))"
+    code = f"""import pickle
+peter.result({{n: (({show})(x), b'theirs' in pickle.dumps(x)) for n, x in tables.items()}})"""
+    tables = cut_tables()
+    s = run(code, workspace={"tables": tables})
+    assert s.value == {name: (eval(show)(x), False) for name, x in tables.items()}, s.said
+
+
+def test_what_cannot_be_parted_from_the_rows_that_were_cut_is_refused():
+    pl, pa = map(pytest.importorskip, ("polars", "pyarrow"))
+    lazy = {"inner": pl.LazyFrame({"n": [1, 2]}).filter(pl.col("n") == 1)}
+    with pytest.raises(UsageError, match=r"call \.collect\(\) first"):
+        peter("Go.", lazy, model=FakeModel([]), sandbox=True)
+    kinds, places = pa.array([0, 0], pa.int8()), pa.array([0, 1], pa.int32())
+    union = pa.UnionArray.from_dense(kinds, places, [pa.array(["mine", "theirs"])])[:1]
+    with pytest.raises(UsageError, match=r"\.take\(\)"):
+        peter("Go.", union, model=FakeModel([]), sandbox=True)
+
+
+def test_a_polars_column_of_objects_is_refused():
+    column = pytest.importorskip("polars").Series([object()])
+    with pytest.raises(UsageError, match="of type Object"):
+        peter("Go.", column, model=FakeModel([]), sandbox=True)
 
 
 def test_an_object_that_cannot_be_copied_is_refused_before_any_request():
@@ -363,7 +429,8 @@ peter.result([
     assert s.value[2:4] == [(12.0,), 2.0]
     assert isinstance(s.value[4], Image)
     (figure,) = s.figures
-    assert figure.save("plot").read_bytes() != s.value[4].data  # it has the title
+    untitled = run(code, workspace={"df": df}).value[4].data
+    assert figure.save("plot").read_bytes() == s.value[4].data != untitled
 
 
 def test_plotly_figures_come_back_unless_they_name_an_address(run):

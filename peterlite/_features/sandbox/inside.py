@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
-import enum
 import functools
 import gc
 import importlib
 import itertools
 import mmap
 import pickle
+import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Callable
@@ -40,31 +41,21 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _UNLOCKED_BYTES = 1 << 20  # of arrays, which are copied to tell what a step changed
+_BUILTINS = frozenset(vars(builtins))  # which no tool replaces
 
 
 def serve(setup: dict[str, Any]) -> None:
     """Answer the host's orders for as long as the sandbox lives."""
+    # The kernel refuses these two, with which shutil ends a copy.
+    shutil.copymode = shutil.copystat = _skip_metadata
     worker = _SandboxWorker(setup)
     gc.freeze()
     gc.enable()
     links.serve_parent(worker.carry_out, functools.partial(plain_data.dumps, room=MOST_MESSAGE))
 
 
-class _Fields(dict[str, Any]):
-    """Stands in for a record class of `returns=`, whose code stays in the host."""
-
-    _names: tuple[str, ...] = ()
-
-    def __init__(self, *values: Any, **named: Any) -> None:
-        super().__init__(zip(self._names[: len(values)], values, strict=True), **named)
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
-
-    __setattr__ = dict.__setitem__
+def _skip_metadata(src: Any, dst: Any, *, follow_symlinks: bool = True) -> None:
+    gated.note("In the sandbox, a copy does not get the original's mode or times.")
 
 
 class _SandboxPeter(Helpers):
@@ -110,7 +101,8 @@ class _SandboxWorker:
     def __init__(self, setup: dict[str, Any]) -> None:
         self._inbox = setup["inbox"]
         self.workspace: dict[str, Any] = {}
-        self.results: list[Any] = []
+        self.results: list[Any] = []  # what this step gave to `peter.result`
+        self._result: tuple[Any, int] | None = None  # that the host has, and its bytes' hash
         self.figures: list[Any] = []
         self.peter = _SandboxPeter(self)
         self.path_context = PathContext(setup["folder"], setup["scratch"], setup["folder"])
@@ -164,31 +156,31 @@ class _SandboxWorker:
         return as_they_began | {item.name: item.outcome for item in turn.restore(move)}
 
     def _receive(self, order: Order) -> Order:
-        import builtins
-
         for name in order["dropped"]:
             self.workspace.pop(name, None)
         with mmap.mmap(self._inbox, 0, access=mmap.ACCESS_READ) as data:
             arrived = pickling.unpack(data, self.workspace)
         self.workspace.update(arrived)
-        for name, members in order["enums"].items():
-            self.workspace[name] = enum.Enum(name, members)
-        for name, fields in order["records"].items():
-            self.workspace[name] = type(name, (_Fields,), {"_names": fields})
-        for name, parameters in order["tools"].items():
-            vars(builtins).setdefault(name, self._stub(name, parameters))
+        self.workspace.update(pickling.unpack(order["classes"], self.workspace))
+        for name in order["tools"].keys() - _BUILTINS:
+            setattr(builtins, name, self._stub(name, *order["tools"][name]))
         if streams := order["streams"]:
             streams.reseed(arrived.values())
             self._streams = self._streams or streams
         return {}
 
-    def _stub(self, name: str, parameters: list[str]) -> Callable[..., Any]:
+    def _stub(self, name: str, parameters: list[str], is_async: bool) -> Callable[..., Any]:
         def call(*values: Any, **named: Any) -> Any:
             if len(values) > len(parameters):
                 raise TypeError(f"{name} takes only {', '.join(parameters) or 'no arguments'}")
             return self.ask("tool", name, dict(zip(parameters, values, strict=False), **named))
 
-        return call
+        async def call_async(*values: Any, **named: Any) -> Any:
+            return call(*values, **named)
+
+        stub = call_async if is_async else call
+        stub.__name__ = stub.__qualname__ = name
+        return stub
 
     def _run(self, order: Order) -> Order:
         code = order["code"]
@@ -207,12 +199,13 @@ class _SandboxWorker:
             outcome, watched = self._observed(code, order["seconds"])
         turn.add(watched, next(self._steps))
         changed = [*(watched.bindings | watched.mutated)]
-        step, notes, result = outcome.step, self.remarks[: 0 if self.schema_filter else None], None
+        step, notes = outcome.step, self.remarks[: 0 if self.schema_filter else None]
         try:
-            result = plain_data.dumps(self.results.pop()) if self.results else None
+            result = self._changed_result(order)
         except NotPlain as error:
             notes.append(f"[The result {self._cannot_leave(error)}. Give plain data or a frame.]")
-            outcome.is_error = True
+            # A new value from a step that fails makes the host drop the earlier one too.
+            self.results[:], result, outcome.is_error = [None], plain_data.dumps(None), True
         figures = self._drawn(self.figures[known:], notes)
         return {
             "text": "\n".join([outcome.text, *notes]),
@@ -228,10 +221,24 @@ class _SandboxWorker:
                 n: turn.entries[n].lost for n in watched.lost if turn.entries[n].is_unchecked
             },
             "result": result,
+            "is_new_result": bool(self.results),
             "images": self.images,
             "figures": figures,
             "drawn_from": sorted(self._streams.used) if self._streams else [],
         }
+
+    def _changed_result(self, order: Order) -> bytes | None:
+        """Encode the step's result, or an earlier step's if this one has changed it in place."""
+        earlier, self._result = self._result, None
+        if self.results:
+            value, sent = self.results[0], None
+        elif earlier and order["has_result"]:
+            value, sent = earlier
+        else:
+            return None
+        data = plain_data.dumps(value, records=order["records"])
+        self._result = value, hash(data)
+        return None if hash(data) == sent else data
 
     def _cannot_leave(self, error: Exception) -> str:
         return "cannot leave the sandbox" + ("" if self.schema_filter else f": {error}")

@@ -60,14 +60,30 @@ class NotPlain(ValueError):
     """A value cannot be written as plain data, or some bytes cannot be read as it."""
 
 
+class DefaultOutsideSandbox:
+    """Stands for a field's default that only the host can make. The field is left out for it."""
+
+    def __repr__(self) -> str:
+        return "<a default that is made outside the sandbox>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("This default is made outside the sandbox. Give the field a value.")
+
+
 def dumps(
-    value: object, *, exact: bool = False, room: int = MOST_BYTES, without: Collection[str] = ()
+    value: object,
+    *,
+    exact: bool = False,
+    room: int = MOST_BYTES,
+    without: Collection[str] = (),
+    records: Collection[str] = (),
 ) -> bytes:
     """Encode a value in at most `room` bytes, and `without` the objects of some libraries.
 
     Unless it must be `exact`, a record becomes a dict, an enum its value, and a figure an image.
+    `records` names the classes that the reader will build again from such dicts.
     """
-    writer = _Writer(exact, room, without)
+    writer = _Writer(exact, room, without, records)
     try:
         text = json.dumps(writer.node(value), separators=(",", ":")).encode()
     except (RecursionError, ValueError, TypeError) as error:
@@ -118,8 +134,10 @@ def dicts_in(value: Any) -> Iterator[dict[Any, Any]]:
 class _Writer:
     """Turns a value into JSON's types, and collects its buffers."""
 
-    def __init__(self, exact: bool, room: int, without: Collection[str]) -> None:
-        self._exact, self._room, self._without = exact, room, without
+    def __init__(
+        self, exact: bool, room: int, without: Collection[str], records: Collection[str]
+    ) -> None:
+        self._exact, self._room, self._without, self._records = exact, room, without, records
         self.buffers: list[bytes] = []
 
     def node(self, value: Any) -> Any:
@@ -128,10 +146,12 @@ class _Writer:
         self._take(len(value) if kind is str else 4)
         if value is None or kind in (bool, int, float, str):
             return value
-        if kind in _COLLECTIONS.values():
+        if kind in (set, frozenset):
+            return [kind.__name__, *self._keys(value)]
+        if kind in (list, tuple):
             return [kind.__name__, *map(self.node, value)]
         if kind is dict:
-            return ["dict", self.node(list(value)), self.node(list(value.values()))]
+            return ["dict", ["list", *self._keys(value)], self.node(list(value.values()))]
         if kind is bytes:
             self._take(len(value))
             self.buffers.append(value)
@@ -149,7 +169,13 @@ class _Writer:
         if _fits(value, _PLOTLY):
             _plotly(text := value.to_json())  # so that the model hears why the host would refuse it
             return ["plotly", self.node(text)]
-        return self.node(_simplified(value))
+        return self.node((_arguments if kind.__name__ in self._records else _simplified)(value))
+
+    def _keys(self, keys: Collection[Any]) -> list[Any]:
+        nodes = list(map(self.node, keys))
+        if any(type(node) is list and node[0] == "dict" for node in nodes):
+            raise NotPlain("a record cannot be a key or be in a set, so use a list")
+        return nodes
 
     def _take(self, size: int) -> None:
         self._room -= size
@@ -269,6 +295,23 @@ def _polars_type_name(dtype: Any) -> tuple[Any, ...]:
     if not _POLARS_TYPE.fullmatch(name):
         raise NotPlain(f"a column of type {name} is not plain data")
     return (name,)
+
+
+def _arguments(value: Any) -> Any:
+    """Return what a record's class would be given to build it again."""
+    if is_a(value, "pydantic", "RootModel"):
+        return value.root
+    if is_a(value, "pydantic", "BaseModel"):
+        given = dict(value.model_extra or {})
+        for name, field in type(value).model_fields.items():
+            alias, item = field.validation_alias, getattr(value, name)
+            if name in value.model_fields_set or item is not field.default:  # which is not checked
+                given[alias if isinstance(alias, str) else name] = item
+    elif isinstance(value, tuple) and hasattr(value, "_asdict"):
+        given = value._asdict()
+    elif type(given := _simplified(value)) is not dict:
+        return given
+    return {name: item for name, item in given.items() if type(item) is not DefaultOutsideSandbox}
 
 
 def _simplified(value: Any) -> Any:

@@ -9,11 +9,12 @@ from __future__ import annotations
 import _thread
 import contextlib
 import enum
+import inspect
 import os
 import sys
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ... import _optional
@@ -41,8 +42,8 @@ from ..._workspace.figures import MOST_KEPT
 from ..._workspace.fingerprint import glance
 from ..._workspace.undo.reach import words
 from ..teams import pickling
-from . import Sandbox, plain_data
-from .link import SandboxLink, can_import
+from . import Sandbox, copying, plain_data, stand_ins
+from .link import SandboxLink
 from .plain_data import LARGEST_PICTURE, LIBRARIES
 from .undo import Held, SandboxVariables, Seen, StaysInSandbox, Version
 
@@ -57,6 +58,7 @@ _MOST_IDLE = 16  # workers that wait for a session's next prompt
 _MOST_PARALLEL = 4  # children at once, of a fan-out that sandboxed code starts
 _MOST_TEXT, _MOST_IMAGES, _MOST_NAMES = 2_000_000, 10, 10_000
 
+_RESULT = object()  # in a gate's state, the key of the value that the worker last handed back
 _NO_INSTRUCTIONS = {"instructions": ""}  # a stranger could have the model repeat the project's
 _BEYOND_UNDO = "Undo does not cover the sandbox's temporary folder, or the state of its libraries."
 _NOTE = """\
@@ -85,7 +87,7 @@ def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[
     if not toolbox.has_python:
         return _NO_INSTRUCTIONS
     for name, obj in attached.items():
-        if not isinstance(obj, StaysInSandbox) and (why := pickling.obstacle(obj, {}, can_import)):
+        if not isinstance(obj, StaysInSandbox) and (why := copying.obstacle(obj)):
             raise UsageError(
                 f"{name}, a {type(obj).__name__}, cannot be copied into the sandbox ({why}). "
                 "Attach its data instead, or offer a function that uses it with tools=."
@@ -102,7 +104,10 @@ def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[
         for verb, paths in (("write", sandbox.write), ("read", sandbox.read))
         if paths
     )
-    return wording.sections(True) | _NO_INSTRUCTIONS | {"helpers": _NOTE.format(grants=grants)}
+    note = _NOTE.format(grants=grants)
+    if awaited := [name for name, tool in toolbox.tools.items() if _is_async(tool)]:
+        note += f" In code, these tools need await: {', '.join(awaited)}."
+    return wording.sections(True) | _NO_INSTRUCTIONS | {"helpers": note}
 
 
 class _StepReport(NamedTuple):
@@ -120,6 +125,7 @@ class _StepReport(NamedTuple):
     aliases: dict[str, str]  # those that are the same object as another variable
     unchecked: dict[str, str]  # and why
     result: bytes | None
+    is_new_result: bool  # or else an earlier step's, which this one changed in place
     images: list[Image]
     figures: dict[int, bytes]  # new or redrawn, by a number that lasts for the turn
     drawn_from: list[str]
@@ -220,6 +226,8 @@ class _SandboxStep:
                 "is_first": self._is_first,
                 "unloaded": [name for name in LIBRARIES if name not in sys.modules],
                 "exports": self._exports,
+                "has_result": self._has_result,
+                "records": list(gate.options.returns.classes) if gate.options.returns else [],
                 "turn": self._variables.turn,
             }
             with self._watching_files():
@@ -238,8 +246,15 @@ class _SandboxStep:
         outcome.raises = self._fatal
         return outcome
 
+    @property
+    def _has_result(self) -> bool:
+        """Whether the turn's value is still the one that the worker last handed back."""
+        return self._gate.state.get(_RESULT, _RESULT) is self._gate.value
+
     def _lost(self, why: str) -> Outcome:
         end_worker(self._gate.environment)
+        if self._has_result and "result" in words(self._code):
+            self._gate.hand_back(None)  # as the step has failed, this drops the earlier value
         return failure(
             "lost", f"{why} The next step gets a new one, with an empty temporary folder."
         )
@@ -283,41 +298,56 @@ class _SandboxStep:
         for name in dropped:
             del held[name]
         held.update((name, (obj, Version(obj))) for name, obj in values.items())
-        if gone := [name for name, obj in values.items() if isinstance(obj, StaysInSandbox)]:
-            labels = map(
-                self._tool_context.schema_filter.label if self._tool_context.schema_filter else str,
-                gone,
-            )
-            self._notes.append(f"[These variables are gone: {some(list(labels))}.]")
-        classes = {n: x for n, x in values.items() if n not in attached and _is_applications(x)}
-        enums = {n: x for n, x in classes.items() if issubclass(x, enum.Enum)}
-        records = {n: tuple(f) for n, x in classes.items() if (f := hints.record_fields(x))}
-        values = {n: x for n, x in values.items() if n not in {*gone, *enums, *records}}
+        values = self._without_placeholders(values)
         if self._streams:
             self._streams.choose_seeds(self._gate.parent.origin, values)  # type: ignore[union-attr]
-        self._fill_inbox(values)
+        # All of them each time, since a new object may bring the class that one stands in for.
+        classes = {
+            name: obj
+            for name, obj in (workspace | values).items()
+            if name in held and name not in attached and stand_ins.is_needed(obj)
+        }
+        self._fill_inbox({name: obj for name, obj in values.items() if name not in classes})
         order = {
             "dropped": dropped,
-            "enums": {name: {m.name: m.value for m in kind} for name, kind in enums.items()},
-            "records": records,
+            "classes": stand_ins.pack(classes),
             "tools": {
-                n: list(t.parameters.get("properties", ())) for n, t in self._tools().items()
+                name: (list(tool.parameters.get("properties", ())), _is_async(tool))
+                for name, tool in self._tools().items()
             },
             "streams": self._streams,
         }
         self._exchange(order, self._time_left(_LOADING_SECONDS))
         self._worker.link.inbox.truncate(0)
 
+    def _without_placeholders(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Replace what only another worker had by the host's earlier value, and tell the model."""
+        lost = {name: obj for name, obj in values.items() if isinstance(obj, StaysInSandbox)}
+        earlier = {name: obj for name in lost for obj in lost[name].earlier}
+        schema_filter = self._tool_context.schema_filter
+        label = schema_filter.label if schema_filter else str
+        if earlier:
+            self._notes.append(
+                f"[Your changes to {', '.join(map(label, earlier))} are lost, because they were "
+                "only in another sandbox. This step began with each as it was before those "
+                "changes. Make them again if you need them.]"
+            )
+        if gone := [label(name) for name in lost if name not in earlier]:
+            self._notes.append(f"[These variables are gone: {some(gone)}.]")
+        return {name: obj for name, obj in values.items() if name not in lost} | earlier
+
     def _is_outdated(self, name: str, obj: object, attached: list[str]) -> bool:
         if name not in self._worker.held:
             return True
         theirs, version = self._worker.held[name]
+        if isinstance(obj, StaysInSandbox):
+            return theirs is not obj
         may_differ = self._is_first and (name in attached or glance(obj) != version.sample)
         return theirs is not obj or may_differ
 
     def _fill_inbox(self, values: dict[str, Any]) -> None:
         inbox = self._worker.link.inbox
-        for name, why in pickling.pack_into(inbox, values, can_import).items():
+        for name, why in copying.pack_into(inbox, values).items():
             if name in words(self._code):
                 reason = "" if self._tool_context.schema_filter else f": {why}"
                 self._notes.append(f"[{name} cannot be copied into the sandbox{reason}]")
@@ -330,7 +360,7 @@ class _SandboxStep:
         self._take_variables(report)
         gate.environment.inputs.note_changes(changes)
         if report.result is not None:
-            gate.hand_back(plain_data.loads(report.result))
+            self._take_result(plain_data.loads(report.result), report.is_new_result)
         if tool_context.takes_images:
             tool_context.images += [
                 x for x in report.images[:_MOST_IMAGES] if len(x.data) <= LARGEST_PICTURE
@@ -359,6 +389,16 @@ class _SandboxStep:
             gate.environment.record_step(outcome.step)
         return outcome
 
+    def _take_result(self, value: Any, is_new: bool) -> None:
+        gate = self._gate
+        if is_new:
+            gate.hand_back(value)
+        elif self._has_result:  # not handed back again, or an error in this step would drop it
+            gate.value = value
+            if isinstance(gate, Turn) and gate.options.returns is None:
+                gate.record.value = value
+        gate.state[_RESULT] = value
+
     def _take_variables(self, report: _StepReport) -> None:
         gate, workspace, held = self._gate, self._workspace, self._worker.held
         seen = {name: report.seen[name] for name in _names(report.seen)}
@@ -370,6 +410,9 @@ class _SandboxStep:
         for name, other in report.aliases.items():
             if name in seen and (other in values or other in held):
                 values[name] = values[other] if other in values else held[other][0]
+        for name, obj in values.items():
+            if isinstance(obj, StaysInSandbox):
+                values[name] = StaysInSandbox(obj.kind, self._last_copy(name))
         if seen:
             with self._variables.following(seen), gate.checkpoint.step(None, Risk(1), names=seen):
                 for name in seen:
@@ -380,6 +423,13 @@ class _SandboxStep:
         for name, obj in values.items():
             privacy.note_made(name, obj)
         gate.environment.schema_filter.note_changed(values)
+
+    def _last_copy(self, name: str) -> Sequence[object]:
+        """List the last value that both sides had for a variable, if there was one."""
+        if name not in self._worker.held:
+            return ()
+        obj = self._worker.held[name][0]
+        return obj.earlier if isinstance(obj, StaysInSandbox) else (obj,)
 
     def _take_figures(self, drawn: dict[int, bytes]) -> None:
         gate = self._gate
@@ -485,12 +535,10 @@ def _variable(sent: bytes | str) -> object:
         return StaysInSandbox("object")
 
 
-def _is_applications(obj: object) -> bool:
-    """Tell whether an object is a class of the application's own."""
-    if not isinstance(obj, type):
-        return False
-    module = sys.modules.get(obj.__module__)
-    return module is None or obj.__module__ == "__main__" or not can_import(module)
+def _is_async(tool: Tool) -> bool:
+    """Tell whether calling a tool's function gives something to await."""
+    functions = tool.function, inspect.unwrap(tool.function), type(tool.function).__call__
+    return any(map(inspect.iscoroutinefunction, functions))
 
 
 def _assess(arguments: dict[str, Any]) -> Risk:

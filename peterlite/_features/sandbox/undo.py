@@ -15,7 +15,7 @@ from ..._core import hints
 from ..._core.concurrency import Cancel
 from ..._core.errors import PeterError
 from ..._core.schema import Mismatch
-from ..._workspace.changes import NOT_RESTORED, Changes, Item, Move, TableDiff, failed
+from ..._workspace.changes import NOT_RESTORED, Changes, Item, Move, TableDiff, failed, some
 from ..._workspace.fingerprint import glance
 from ..._workspace.undo.variables import Variable, Variables
 from .link import SandboxLink
@@ -26,13 +26,16 @@ _numbers = itertools.count()
 
 
 class StaysInSandbox:
-    """Stands in a workspace for a variable that is too large to copy out, or is not plain data."""
+    """Stands in a workspace for a variable that is too large to copy out, or is not plain data.
 
-    def __init__(self, kind: str) -> None:
-        self._kind = kind
+    `earlier` lists the last value that the host had for the variable, if any, for a new worker.
+    """
+
+    def __init__(self, kind: str, earlier: Sequence[object] = ()) -> None:
+        self.kind, self.earlier = kind, earlier
 
     def __repr__(self) -> str:
-        return f"<{self._kind}, which stays in the sandbox; ask for data with returns=>"
+        return f"<{self.kind}, which stays in the sandbox; ask for data with returns=>"
 
 
 class Version:
@@ -94,6 +97,12 @@ class SandboxVariables(Variables):
     def describe(self, changes: Changes) -> None:
         """Add the changed names to a receipt, as the worker saw them."""
         super().describe(changes)
+        inside = [n for n in self.entries if isinstance(self._workspace.get(n), StaysInSandbox)]
+        if inside and changes.note:
+            changes.note = (
+                f"Only the sandbox has {some(inside)}; ask for data with returns=. "
+                "Copies of the rest are in s.workspace."
+            )
         for name, (_, _, verbs) in list(self._swaps.items()):
             if (entry := self.entries.get(name)) and entry.verb:
                 getattr(changes, entry.verb).remove(name)

@@ -20,7 +20,7 @@ import typing
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextvars import ContextVar
-from typing import IO, Any
+from typing import Any
 
 from ..._core.concurrency import Scope
 from ..._core.errors import UsageError
@@ -30,7 +30,6 @@ from ..._workspace.introspection import globals_of, is_a
 from ..._workspace.overlay import ANCESTORS
 
 RESULT = "<result>"  # among variables, what was given to `peter.result`
-CanImport = Callable[[types.ModuleType], bool]
 _FUNCTION_PARTS = (
     *("__defaults__", "__kwdefaults__", "__dict__"),
     *("__name__", "__qualname__", "__module__", "__doc__"),
@@ -72,22 +71,6 @@ def pack(
     return data, failed
 
 
-def pack_into(file: IO[bytes], values: dict[str, Any], can_import: CanImport) -> dict[str, str]:
-    """Pack values into a file, for a worker that lacks some modules. Say why any is left out."""
-
-    def dump(sound: dict[str, Any]) -> None:
-        file.seek(0)
-        _Packer(file, {}, (), can_import).dump((sound, []))
-
-    try:
-        dump(values)
-    except Exception:
-        failed = {n: why for n, obj in values.items() if (why := obstacle(obj, {}, can_import))}
-        dump({name: obj for name, obj in values.items() if name not in failed})
-        return failed
-    return {}
-
-
 def unpack(data: Any, namespace: dict[str, Any]) -> dict[str, Any]:
     """Load packed values. Functions of the sender's namespace now belong to this one."""
     with Scope(_receiver, namespace):
@@ -104,18 +87,9 @@ def may_send(name: str, namespace: Mapping[str, Any]) -> bool:
     return name in namespace and not is_hidden(name) and not isinstance(namespace[name], Harness)
 
 
-def obstacle(obj: object, namespace: dict[str, Any], can_import: CanImport = bool) -> str:
-    """Say why an object cannot be packed, or return "" if it can."""
-    try:
-        _Packer(_NullFile(), namespace, (), can_import).dump(obj)
-    except Exception as error:
-        return str(error) or type(error).__name__
-    return ""
-
-
 def require_sendable(name: str, what: str, obj: object, namespace: dict[str, Any]) -> None:
     """Raise UsageError if an input cannot be pickled for a worker."""
-    if may_send(name, {name: obj}) and (why := obstacle(obj, namespace)):
+    if may_send(name, {name: obj}) and (why := Packer(NullFile(), namespace).obstacle(obj)):
         raise UsageError(
             f"{what}, a {type(obj).__name__}, cannot be sent to a worker ({why}), so its work "
             "was not started. Pass what it is made from, such as a path, or use backend='inline'."
@@ -124,7 +98,7 @@ def require_sendable(name: str, what: str, obj: object, namespace: dict[str, Any
 
 def stands_alone(obj: object, namespace: dict[str, Any]) -> bool:
     """Tell whether `obj` is sure to hold nothing that runs in `namespace`."""
-    packer = _Packer(_NullFile(), namespace, namespace)
+    packer = Packer(NullFile(), namespace, namespace)
     try:
         packer.dump(obj)
     except Exception:
@@ -135,27 +109,27 @@ def stands_alone(obj: object, namespace: dict[str, Any]) -> bool:
 def _dump(
     values: Mapping[str, Any], namespace: dict[str, Any], known: set[str], words: Collection[str]
 ) -> tuple[bytes, set[str]]:
-    packer = _Packer(file := io.BytesIO(), namespace, known)
+    packer = Packer(file := io.BytesIO(), namespace, known)
     packer.dump((dict(values), list(_submodules(values.values(), words))))
     return file.getvalue(), packer.carried | values.keys()
 
 
-class _NullFile:
+class NullFile:
     """A file that discards what is written."""
 
     def write(self, data: object) -> None:
         """Discard the data."""
 
 
-class _Packer(pickle.Pickler):
+class Packer(pickle.Pickler):
     """A pickler that sends functions and classes as code if they cannot be imported."""
 
     def __init__(
         self,
         file: Any,
         namespace: dict[str, Any],
-        known: Collection[str],
-        can_import: CanImport = bool,
+        known: Collection[str] = (),
+        can_import: Callable[[types.ModuleType], bool] = bool,
     ) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._namespace, self._known = namespace, known
@@ -165,6 +139,14 @@ class _Packer(pickle.Pickler):
         self.carried: set[str] = set()
         self.met_own_code = False
 
+    def obstacle(self, obj: object) -> str:
+        """Say why an object cannot be packed, or return "" if it can."""
+        try:
+            self.dump(obj)
+        except Exception as error:
+            return str(error) or type(error).__name__
+        return ""
+
     def reducer_override(self, obj: Any) -> Any:
         """Say how to rebuild what plain pickle cannot send."""
         kind = type(obj)
@@ -172,7 +154,7 @@ class _Packer(pickle.Pickler):
             return NotImplemented if self._has_address(obj) else self._function(obj)
         if issubclass(kind, type):
             is_native = not obj.__flags__ & _HEAP_TYPE
-            return NotImplemented if is_native or self._has_address(obj) else _class(obj)
+            return NotImplemented if is_native or self._has_address(obj) else reduce_class(obj)
         if issubclass(kind, types.ModuleType):
             if not self._can_import(obj):
                 raise pickle.PicklingError(f"the module {obj.__name__} cannot be imported there")
@@ -243,9 +225,20 @@ def _submodules(objects: Collection[Any], words: Collection[str]) -> Iterator[An
         yield from (*below, *_submodules(below, words))
 
 
-def _class(kind: Any) -> tuple[Any, ...]:
+def token_of(kind: type) -> bytes:
+    """Return the token by which every process knows a class that is sent as its code."""
     token = _tokens.setdefault(kind, os.urandom(8))
     _classes[token] = kind
+    return token
+
+
+def class_of(token: bytes) -> type | None:
+    """Return the class with this token, if this process has it."""
+    return _classes.get(token)
+
+
+def reduce_class(kind: Any) -> tuple[Any, ...]:
+    """Say how to make a class anew, and then how to give it its methods and other members."""
     members = {n: x for n, x in vars(kind).items() if not isinstance(x, _AUTOMATIC)}
     for name in ("_abc_impl", "__annotate_func__", "__annotations_cache__"):
         members.pop(name, None)
@@ -256,9 +249,9 @@ def _class(kind: Any) -> tuple[Any, ...]:
     if issubclass(kind, enum.Enum):
         first |= {name: member.value for name, member in kind.__members__.items()}
         methods = (types.FunctionType, property, classmethod, staticmethod)
-        members = {n: x for n, x in members.items() if type(x) in methods and n[0] != "_"}
+        members = {n: x for n, x in members.items() if type(x) in methods and n != "__new__"}
     bases = () if typing.is_typeddict(kind) else kind.__bases__
-    made_of = token, type(kind), kind.__name__, bases, first
+    made_of = token_of(kind), type(kind), kind.__name__, bases, first
     return _new_class, made_of, members, None, None, _fill_class
 
 
