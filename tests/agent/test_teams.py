@@ -224,7 +224,8 @@ def test_children_read_without_copying_and_mutate_in_private():
         a=["df.drop(columns='x', inplace=True)", "peter.result(width())"],
         b=["1", "2", "peter.result(df)"],
     )
-    s = team(model, a=Agent(), b=Agent(), workspace=scope)
+    with pytest.warns(PeterWarning, match="to df are discarded: a "):
+        s = team(model, a=Agent(), b=Agent(), workspace=scope)
     assert s.value["a"] == 1 and s.value["b"] is df and list(df) == ["x", "y"]
 
 

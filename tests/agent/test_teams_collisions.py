@@ -127,8 +127,10 @@ def test_work_in_place_that_is_thrown_away_is_reported(backend):
     assert (len(frames[0]), log) == (2, [])
 
 
-def test_beside_a_result_it_is_in_the_reason_without_a_warning():
-    s = fan_out(scripted("item.sort()\npeter.result(item[0])"), [[2, 1]], workspace={})
+def test_work_in_place_is_reported_beside_a_result_too(backend):
+    model = scripted("item.sort()\npeter.result(item[0])")
+    with pytest.warns(PeterWarning, match="to item are discarded: 0"):
+        s = fan_out(model, [[2, 1]], backend=backend, workspace={})
     assert s.value == {0: 1} and "to item are discarded" in s.reason
 
 

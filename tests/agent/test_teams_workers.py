@@ -76,6 +76,7 @@ def one(*steps, agent=None, **options):
     return peter("Go.", agents={"a": agent or Agent()}, model=scripted(*steps), **options)
 
 
+@pytest.mark.filterwarnings("ignore:Changes in place to xs are discarded")
 def test_state_values_exports_files_and_undo(backend):
     @dataclass
     class Fit:

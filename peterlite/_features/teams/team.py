@@ -190,7 +190,6 @@ class Team(Turn):
         self._blocked: list[TeamChild] = []
         self._exporters: dict[tuple[int, str], TeamChild] = {}  # by workspace and name
         self._remarks: dict[str, None] = {}
-        self._discarded = ""  # what was changed in place to no effect
         self._is_all_taken = False
         self._is_cut_short = self._ran_here = False
         self.origin = random_streams.SeedSource()
@@ -342,13 +341,10 @@ class Team(Turn):
             ] = None
         if changers := [child for child in self._children if child.discarded]:
             names = dict.fromkeys(name for child in changers for name in child.discarded)
-            self._discarded = (
+            self._remarks[
                 f"Changes in place to {some(list(names))} are discarded: {_names(changers)} "
                 "changed only private copies. Ask for the result as a value or an export."
-            )
-            # A child that delivered something may only have needed its copy on the way.
-            if not all(child.has_result or child.exports for child in changers):
-                self._remarks[self._discarded] = None
+            ] = None
 
     def _apply_exports(self) -> None:
         """Copy exports to the parent in task order. The first child to export a name keeps it."""
@@ -434,7 +430,7 @@ class Team(Turn):
         failed = [child for child in self._children if Internals(child.session).error]
         counted = f"{len(failed):,} of {len(self._children):,} failed: {_names(failed)}."
         reasons = [counted, "See s.errors."] if failed else []
-        self.reason = " ".join(dict.fromkeys([*reasons, *self._remarks, self._discarded])).strip()
+        self.reason = " ".join([*reasons, *self._remarks])
         statuses = {child.session.status for child in failed} or {"idle"}
         self.status = statuses.pop() if len(statuses) == 1 else "error"
         standing = set(self._blocked)
