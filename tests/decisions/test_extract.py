@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import pickle
 from dataclasses import dataclass
 from decimal import Decimal
 from uuid import UUID
@@ -58,6 +59,36 @@ def test_a_column_gives_values_and_a_frame_on_its_index():
     assert found.to_frame().dropna()["count"].to_dict() == {"w": LONG, "y": 2, "z": 2}
     with pytest.raises(UncertainError, match="first 'x'"):
         list(found)
+
+
+@pytest.mark.parametrize(
+    ("returns", "shape", "expected"),
+    [
+        (int, "%s", [LONG, 1, 2]),
+        (list[int], "[%s]", [[LONG], [1], [2]]),
+    ],
+)
+def test_values_land_on_their_own_rows(returns, shape, expected):
+    def answer(request):
+        return '{"value": %s}' % (shape % json.loads(request.messages[0].text.split("\n")[1]))
+
+    df = pd.DataFrame({"t": [str(LONG), "1", "2", None]})
+    found = orders(df.t.sort_values(ascending=False), returns=returns, model=FakeModel(answer))
+    df["set"] = found
+    df.loc[:, "located"] = found
+    df = df.assign(assigned=found, loaded=pickle.loads(pickle.dumps(found)))
+    df["built"] = pd.DataFrame({"t": df.t, "n": found})["n"]
+    for name in df.columns[1:]:
+        assert df[name][:3].tolist() == expected and pd.isna(df[name][3])
+    assert found.values == [expected[2], expected[0], expected[1], None]
+    with pytest.raises(UsageError, match="cannot be changed"):
+        found[0] = 1
+
+
+def test_records_land_on_their_own_rows():
+    df = pd.DataFrame({"t": ["2 jam", "1 tea"]})
+    df["order"] = found = orders(df.t.sort_values())
+    assert df.order.tolist() == [Order(2, "jam"), Order(1, "tea")] and Order(1, "tea") in found
 
 
 def test_a_server_gets_the_schema_and_the_system_text(server):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Mapping
+import functools
+import sys
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from ..._agent.gate import current_gate
 from ..._agent.returns import StructuredOutput, UnusableReply
 from ..._core import hints
-from ..._core.errors import ReplayError, UncertainError, choose, expect
+from ..._core.errors import ReplayError, UncertainError, UsageError, choose, expect
 from ..._core.messages import Event, Reply, Usage
 from ..._core.model import Budget, Request
 from ..._models.choose import resolve
@@ -44,7 +46,11 @@ def extract(
     states = list(map(input_state, items))
     batch.run(states)
     results = [batch.result(state) if state else None for state in states]
-    answers = Extractions(asked, results, index, batch.usage)
+    # Each is read anew, so that equal inputs do not share one mutable object.
+    values = [asked.read(one) if isinstance(one, Reply) else None for one in results]
+    keyed = zip(range(len(results)) if index is None else index, results, strict=True)
+    gaps = [(key, result) for key, result in keyed if not isinstance(result, Reply)]
+    answers = _gathered(returns, values, gaps, index, batch.usage)
     batch.raise_if_stopped(answers)
     errors = [result for result in results if isinstance(result, Exception)]
     batch.report_failures(answers, errors, "extractions")
@@ -58,7 +64,7 @@ class ExtractionQuestion:
         expect("The prompt", prompt, isinstance(prompt, str) and bool(prompt.strip()), "some text")
         expect("returns", returns, returns is not None, "a type or a JSON Schema")
         expect("system", system, isinstance(system, str | None), "a string")
-        self.text, self.system, self.returns = prompt, system or "", returns
+        self.text, self.system = prompt, system or ""
         self.output = StructuredOutput(returns)
         self.identity = {
             "prompt": prompt,
@@ -93,27 +99,31 @@ class Extractor(Answerer):
         return reply.text
 
 
+_Gaps = list[tuple[Any, Exception | None]]  # the key of each unresolved input, and its error
+
+
 class Extractions:
-    """One value for each input, in order.
+    """One value for each input, in order. For pandas inputs it is also a Series.
 
     `values` has None for each input that is missing or has failed. `unresolved` lists their index
     labels or positions, and `errors` has the error of each that failed, by the same keys.
     """
 
     def __init__(
-        self,
-        question: ExtractionQuestion,
-        results: list[Reply | Exception | None],
-        index: Any,
-        usage: Usage,
+        self, returns: Any, values: list[Any], gaps: _Gaps, index: Any, usage: Usage
     ) -> None:
-        self.usage = usage  # of the requests that this call made
-        self._returns, self._index = question.returns, index
-        # Each is read anew, so that equal inputs do not share one mutable object.
-        self.values = [question.read(one) if isinstance(one, Reply) else None for one in results]
-        keyed = list(zip(range(len(results)) if index is None else index, results, strict=True))
-        self.unresolved = [key for key, result in keyed if not isinstance(result, Reply)]
-        self.errors = {key: result for key, result in keyed if isinstance(result, Exception)}
+        # Past a Series' __setattr__, which would look for a label of that name.
+        vars(self).update(_returns=returns, values=values, _gaps=gaps, _index=index, usage=usage)
+        vars(self)["unresolved"] = [key for key, _ in gaps]
+        vars(self)["errors"] = {key: error for key, error in gaps if error is not None}
+
+    _returns: Any
+    _gaps: _Gaps
+    _index: Any
+    values: list[Any]
+    unresolved: list[Any]
+    errors: dict[Any, Exception]
+    usage: Usage  # of the requests that this call made
 
     def to_frame(self) -> Any:
         """Return a pandas frame on the inputs' index: a column for each field, or one `value`."""
@@ -121,10 +131,8 @@ class Extractions:
         names = self._field_names()
         columns = {name: [_field(value, name) for value in self.values] for name in names}
         columns = columns or {"value": self.values}
-        for name, cells in columns.items():
-            if {type(cell) for cell in cells} == {int, type(None)}:
-                columns[name] = pandas.array(cells)  # as floats, long numbers would lose digits
-        return pandas.DataFrame(columns, index=self._index)
+        exact = {name: _exact(cells) for name, cells in columns.items()}
+        return pandas.DataFrame(exact, index=self._index)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -139,6 +147,12 @@ class Extractions:
             raise error
         return iter(self.values)
 
+    def __contains__(self, value: Any) -> bool:
+        return value in iter(self)
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return _gathered, (self._returns, self.values, self._gaps, self._index, self.usage)
+
     def __repr__(self) -> str:
         return f"<Extractions from {len(self):,} inputs, {len(self.unresolved):,} unresolved>"
 
@@ -151,6 +165,42 @@ class Extractions:
         if hints.is_pydantic(kind):
             return [] if hints.is_pydantic_root(kind) else list(kind.model_fields)
         return list(hints.record_fields(kind) or ())
+
+
+def _gathered(
+    returns: Any, values: list[Any], gaps: _Gaps, index: Any, usage: Usage
+) -> Extractions:
+    """Collect values as Extractions, which are also a Series if there is a pandas index."""
+    if index is None:
+        return Extractions(returns, values, gaps, index, usage)
+    kind = _series_class()
+    made: Extractions = kind.__new__(kind)
+    sys.modules["pandas"].Series.__init__(made, _exact(values), index=index)
+    Extractions.__init__(made, returns, values, gaps, index, usage)
+    return made
+
+
+@functools.cache
+def _series_class() -> Any:
+    """Make the Series subclass, since pandas aligns only a real Series on its index."""
+    series: Any = sys.modules["pandas"].Series
+
+    class Indexed(Extractions, series):  # type: ignore[misc]
+        """Extractions that are also a pandas Series."""
+
+        values: Any = None  # hides the Series' property, so that the instance's list is found
+
+        def __setitem__(self, key: Any, value: Any) -> None:
+            raise UsageError("Extractions cannot be changed. Change a .copy(), a plain Series.")
+
+    Indexed.__name__ = Indexed.__qualname__ = "Extractions"
+    return Indexed
+
+
+def _exact(cells: list[Any]) -> Any:
+    """Return the cells of a column. With a gap, pandas would round long integers to floats."""
+    has_gaps = {type(cell) for cell in cells} == {int, type(None)}
+    return import_pandas().array(cells) if has_gaps else cells
 
 
 def _field(record: Any, name: str) -> Any:
