@@ -5,8 +5,9 @@
     curl -N localhost:8000/conversations/first -H "Authorization: Bearer TOKEN" \\
         --json '{"question": "What sold best?"}'
 
-sales.csv has a column `shop`, and tokens.json maps each token to a shop. The answer streams as one
-JSON object a line. The model's code runs in the sandbox, and conversations are kept in SQLite.
+sales.csv has a column `shop`, and tokens.json maps each token to a shop. The model's code runs in
+the sandbox, and conversations are kept in SQLite. The response is one JSON object a line: `text` is
+a piece of a reply, `new_reply` replaces the pieces so far, and the last has `answer` or `error`.
 """
 
 import asyncio
@@ -66,8 +67,14 @@ def create_app(table, shops, database="conversations.db", model=None, at_once=8)
                 async for event in session.events():  # a client that leaves cancels the run
                     if event.type == "text":
                         yield line(text=event.text)
+                    elif event.type in ("request", "retry"):
+                        yield line(new_reply=True)
                 await asyncio.to_thread(keep, shop, name, session)
-            yield line(answer=session.text)
+            if session.reason:  # such as a reply that was cut off, or a number that was made up
+                logging.warning("An answer was withheld. %s", session.reason)
+                yield line(error="There is no reliable answer.", unverified=session.unverified)
+            else:
+                yield line(answer=session.text)
         except PeterError:  # its text is for you, and not for a stranger
             logging.exception("A question failed.")
             yield line(error="The question could not be answered.")

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import ROOT, py
 
-from peterlite import FakeModel
+from peterlite import FakeModel, Reply
 
 pytestmark = pytest.mark.usefixtures("enforced")
 SHOPS = [f"shop-{n:02}" for n in range(50)]
@@ -90,6 +90,25 @@ def test_fifty_clients_at_once_see_only_their_own_rows():
     assert {shop: [s for s in SHOPS if s in text] for shop, text in kept.items()} == {
         shop: [shop] for shop in SHOPS
     }
+
+
+@pytest.mark.filterwarnings("ignore::peterlite.PeterWarning")
+@pytest.mark.parametrize("stop", ["length", "refusal", "other"])
+def test_a_reply_that_is_not_whole_is_no_answer(stop):
+    with serving(FakeModel([Reply("The total is", stop=stop)])) as (send, _):
+        assert list(send(SHOPS[0], "Total?")[1][-1]) == ["error", "unverified"]
+
+
+def test_a_withdrawn_draft_is_marked_and_a_made_up_number_is_no_answer():
+    model = FakeModel([py("len(sales)"), "It is 98765.", "It is 87654."])
+    with serving(model) as (send, _):
+        *_, draft, mark, retry, last = send(SHOPS[0], "Total?")[1]
+    assert [draft, mark, retry] == [
+        {"text": "It is 98765."},
+        {"new_reply": True},
+        {"text": "It is 87654."},
+    ]
+    assert "answer" not in last and last["unverified"] == ["87654"]
 
 
 def test_a_conversation_goes_on_in_the_sandbox_after_a_restart():
