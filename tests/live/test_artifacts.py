@@ -123,6 +123,33 @@ def test_another_local_server_is_not_sent_the_token(page):
     assert len(heard) >= 2 and token(url) not in str(heard)
 
 
+def test_a_page_that_loosens_its_referrer_policy_works_and_sends_no_token(page):
+    heard = []
+
+    def note(request):
+        heard.append(request.headers)
+        return ServerResponse()
+
+    with Server(note, authenticate=lambda request: True) as other:
+        url = served("index.html", f'<meta name="referrer" content="unsafe-url">{PAGE}')
+        page.goto(url)
+        expect(page).to_have_title("3")
+        page.evaluate("to => fetch(to, {mode: 'no-cors'}).then(() => 0)", other.url)
+    assert heard and token(url) not in str(heard)
+    page.evaluate("history.pushState({}, '', '/tab')")
+    asked = "fetch('/data.js', {referrerPolicy: 'no-referrer'}).then(r => r.status)"
+    assert page.evaluate(asked) == 200
+
+
+def test_a_browser_that_cannot_reach_the_host_name_is_told_to_use_another(browser):
+    with browser.new_context(user_agent=SAFARI) as context:
+        context.route(lambda address: ".localhost:" in address, lambda route: route.abort())
+        page = context.new_page()
+        page.goto(served("index.html", PAGE))
+        expect(page.locator("p")).to_contain_text("Chrome, Edge or Firefox")
+        assert context.cookies() == []
+
+
 def test_a_flask_form(frameworks, page):
     page.goto(served("app.py", FLASK))
     expect(page.locator("p")).to_have_text("909")

@@ -5,6 +5,7 @@ import builtins
 import json
 import math
 import re
+import socket
 import sys
 from decimal import Decimal
 from pathlib import Path
@@ -18,6 +19,8 @@ from peterlite._features.artifacts.serving import TokenCheck
 from peterlite._system.loopback import Server
 
 TOKEN = "t" * 32
+FIREFOX = {"signed": False, "User_Agent": "Mozilla/5.0 Firefox/140.0", "Accept": "text/html,*/*"}
+SAFARI = {**FIREFOX, "User_Agent": "Mozilla/5.0 (Macintosh) Version/18.0 Safari/605.1"}
 ECHO = """\
 from wsgiref.validate import validator
 @validator
@@ -83,8 +86,10 @@ def test_a_page_gets_long_integers_and_infinity_unchanged(start):
 
 def test_the_token_becomes_a_cookie_that_other_pages_cannot_use(start):
     url = start(PAGE)
-    welcome = fetch(url, f"/?a=1&token={TOKEN}", signed=False)
-    assert (welcome.status, welcome.headers["location"]) == (307, "/?a=1")
+    address = f"/?token=cat&token={TOKEN}&a=1"
+    host = urlsplit(fetch(url, address, **FIREFOX).headers["location"]).netloc
+    welcome = fetch(url, address, Host=host, **FIREFOX)
+    assert (welcome.status, welcome.headers["location"]) == (307, "/?token=cat&a=1")
     cookie, *flags = welcome.headers["set-cookie"].split("; ")
     assert "HttpOnly" in flags
     for status, headers in (
@@ -96,33 +101,51 @@ def test_the_token_becomes_a_cookie_that_other_pages_cannot_use(start):
         (403, {"Cookie": cookie, "Origin": "http://127.0.0.1:1"}),
         (403, {"Cookie": cookie, "Host": "example.test"}),
     ):
-        assert fetch(url, "/data.js", signed=False, **headers).status == status
+        assert fetch(url, "/data.js", signed=False, **{"Host": host, **headers}).status == status
     assert fetch(url, "/?token=wrong", signed=False).status == 401
 
 
 def test_a_browser_gets_its_cookie_only_under_a_host_name_of_the_artifacts_own(start):
-    url, address, browser = start(PAGE), f"/a?b=1&token={TOKEN}", {"User_Agent": "Firefox/140.0"}
-    sent_on = fetch(url, address, signed=False, **browser).headers
+    url, address = start(PAGE), f"/a?b=1&token={TOKEN}"
+    sent_on = fetch(url, address, **FIREFOX).headers
     host = urlsplit(sent_on["location"]).netloc
     assert re.fullmatch(rf"[0-9a-f]{{32}}\.localhost:{urlsplit(url).port}", host)
     assert (sent_on["location"], sent_on["set-cookie"]) == (f"http://{host}{address}", None)
-    welcome = fetch(url, address, signed=False, Host=host, **browser).headers
+    welcome = fetch(url, address, Host=host, **FIREFOX).headers
     assert welcome["location"] == "/a?b=1"
     cookie = welcome["set-cookie"].partition(";")[0]
     assert fetch(url, signed=False, Host=host, Cookie=cookie).status == 200
 
 
-def test_a_browser_that_cannot_reach_that_host_name_gets_no_cookie(start):
+def test_another_browser_is_sent_to_that_name_only_once_it_has_arrived_there(start):
+    url, address = start(PAGE), f"/?token={TOKEN}"
+    for _ in range(2):
+        probe = fetch(url, address, **SAFARI)
+        assert probe.status == 403 and "Chrome, Edge or Firefox" in probe.text
+        assert TOKEN not in f"{probe.headers}{probe.text}"
+    assert probe.headers["referrer-policy"] == "no-referrer"
+    host = re.search(r"\w+\.localhost:\d+", probe.text)[0]
+    assert fetch(url, Host=host, **SAFARI).status == 401
+    assert fetch(url, address, **SAFARI).headers["location"] == f"http://{host}{address}"
+
+
+@pytest.mark.parametrize("agent", ["curl/8", "Mozilla/5.0", FIREFOX["User_Agent"]])
+def test_a_program_is_answered_at_once_and_gets_no_cookie_of_ours(start, agent):
     url = start({"app.py": ECHO})
-    safari = {"signed": False, "User_Agent": "Mozilla/5.0 (Macintosh) Version/18.0 Safari/605.1"}
-    welcome = fetch(url, f"/a?b=1&token={TOKEN}", **safari).headers
-    assert (welcome["refresh"], welcome["set-cookie"]) == (f"0; url=/{TOKEN}/a?b=1", None)
-    assert fetch(url, f"/{TOKEN}/a?b=1", **safari).text == "/a b=1 "
-    for page in (url, f"http://{urlsplit(url).netloc}/{TOKEN}/a"):
-        astray = fetch(url, "/rows?n=2", Referer=page, **safari)
-        assert (astray.status, astray.headers["location"]) == (307, f"/{TOKEN}/rows?n=2")
-    assert fetch(url, f"/{TOKEN[1:]}/a", **safari).status == 401
-    assert fetch(url, "/a", Referer=url[:-1], **safari).status == 401
+    reply = fetch(url, f"/a?token={TOKEN}&token=cat", signed=False, User_Agent=agent, Accept="*/*")
+    assert reply.text == "/a token=cat " and TOKEN not in str(reply.headers)
+
+
+def test_a_port_that_another_server_has_on_ipv6_is_not_used(start, monkeypatch):
+    try:
+        other = socket.create_server(("::1", 0), family=socket.AF_INET6)
+    except OSError:
+        pytest.skip("There is no IPv6.")
+    with other:
+        create, taken = socket.create_server, other.getsockname()[1]
+        offered = iter([("127.0.0.1", taken)])
+        monkeypatch.setattr(socket, "create_server", lambda asked: create(next(offered, asked)))
+        assert urlsplit(start(PAGE)).port != taken
 
 
 def test_a_wsgi_app_passes_the_standard_librarys_validator(start):
@@ -153,7 +176,7 @@ def test_a_failed_start_is_explained_without_this_machines_paths(start, source, 
 
 def test_an_asgi_app_is_behind_the_same_entrance():
     async def app(scope, receive, send):
-        await send(scope["type"])
+        await send(scope["query_string"] or scope["type"])
 
     def visit(kind, query=b"", **headers):
         async def send(message):
@@ -165,8 +188,10 @@ def test_an_asgi_app_is_behind_the_same_entrance():
         asyncio.run(serving.guarded(app, entrance)(scope, None, send))
         return sent[0]
 
-    entrance, cookie = TokenCheck(TOKEN), f"peterlite_1={TOKEN}"
+    entrance, cookie = TokenCheck(TOKEN, 1), f"peterlite_token={TOKEN}"
     assert visit("http")["status"] == 401
-    assert visit("http", f"token={TOKEN}".encode())["status"] == 307
+    assert visit("http", f"token={TOKEN}&token=cat".encode()) == b"token=cat"
+    browser = {"user-agent": FIREFOX["User_Agent"], "accept": "text/html"}
+    assert visit("http", f"token={TOKEN}".encode(), **browser)["status"] == 307
     assert (visit("lifespan"), visit("websocket", cookie=cookie)) == ("lifespan", "websocket")
     assert visit("websocket", cookie=cookie, origin="http://localhost:2")["code"] == 1008

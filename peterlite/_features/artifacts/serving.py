@@ -36,84 +36,85 @@ from .versions import decode, plain
 
 _COOKIE_PREFIX = "peterlite_"
 _KNOWS_SUBDOMAINS = re.compile("Chrome/|Firefox/")  # of localhost, without asking a name server
-_TOKEN_PLACES = re.compile(r"(?:^(?:http://[^/]+)?/|[?&]token=)(\w+)")
+_PROBE = """<!doctype html><title>Opening</title>
+<p>If this page stays, your browser cannot reach host names that end in .localhost, which keep the
+artifact's token from other local servers. Open the same address in Chrome, Edge or Firefox.</p>
+<script>fetch("http://%s/", {mode: "no-cors"}).then(() => location.reload())</script>
+"""
 
 
 class TokenCheck:
     """Checks each request for the token, which comes in the address and then in a cookie.
 
-    A browser sends a cookie to every port of its host, so it is first sent to a secret host name.
-    One that cannot go there gets no cookie, and keeps the token as the first folder of its paths.
+    A client sends a cookie to every port of its host, so one is set only under a secret host name.
     """
 
-    def __init__(self, token: str) -> None:
-        self._token, self._host = token, ""
-
-    def take_host_name(self, port: int) -> None:
-        """Choose that name. Browsers try it on ::1 first, so the port is reserved there too."""
-        try:
-            with socket.socket(socket.AF_INET6) as reserved:
-                reserved.bind(("::1", port))
-                reserved.detach()  # it stays open until the process ends
-        except OSError as error:
-            if error.errno == errno.EADDRINUSE:
-                return
-        self._host = f"{os.urandom(16).hex()}.localhost"
+    def __init__(self, token: str, port: int) -> None:
+        self._token, self._host = token, f"{os.urandom(16).hex()}.localhost:{port}"
+        self._arrived: set[str] = set()  # the browsers that have reached us under that name
 
     def admit(self, request: ServerRequest) -> bool:
         """Raise RequestRefused unless the request has the token. Hide our cookies from the app."""
         request.require_local()
         headers = request.headers
+        if headers["host"] == self._host:
+            self._arrived.add(headers.get("user-agent", ""))
         cookies = [part.strip() for part in headers.get("cookie", "").split(";") if part.strip()]
         headers["cookie"] = "; ".join(x for x in cookies if not x.startswith(_COOKIE_PREFIX))
-        given = [request.bearer, *_in_address(f"{request.path}?{request.raw_query}")]
-        given += _in_address(headers.get("referer", ""))
+        parameters = request.raw_query.split("&")
+        given = [request.bearer]
+        given += [x.partition("=")[2] for x in parameters if x.startswith("token=")]
         # A page on another port counts as the same site, and may only link here.
         is_own = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
         if is_own or headers.get("sec-fetch-dest") == "document":
-            given += [x.partition("=")[2] for x in cookies if x.startswith(_cookie(request))]
+            given += [x.partition("=")[2] for x in cookies if x.startswith(_COOKIE_PREFIX)]
         if not any(same_secret(token, self._token) for token in given):
             raise RequestRefused(
-                401, "unauthorized", "Use the whole address, as artifacts() gives it."
+                401,
+                "unauthorized",
+                "Use the whole address, as artifacts() gives it, or Authorization: Bearer TOKEN.",
             )
         return True
 
     def redirect(self, request: ServerRequest) -> ServerResponse | None:
-        """Move the token to where the client keeps it. If it is there, hide it from the app."""
-        folder, path = f"/{self._token}", "/" + request.path.lstrip("/\\")
-        if path.startswith(f"{folder}/"):
-            request.path = path.removeprefix(folder)
+        """Take the token out of the query. A browser is sent to trade it for the cookie."""
+        whole, ours = request.raw_query, f"token={self._token}"
+        request.raw_query = query = "&".join(x for x in whole.split("&") if x != ours)
+        if query == whole:
             return None
-        query = "&".join(x for x in request.raw_query.split("&") if not x.startswith("token="))
-        place = f"{path}?{query}" if query else path
-        host, _, port = request.headers["host"].rpartition(":")
-        browser = request.headers.get("user-agent", "")
-        has_folder = host != self._host and browser.startswith("Mozilla/")
-        if request.query.get("token") != self._token:
-            # The page has asked for an absolute path, which left the folder out.
-            is_astray = has_folder and self._token in request.headers.get("referer", "")
-            return _moved_to(folder + place) if is_astray else None
-        if _KNOWS_SUBDOMAINS.search(browser) and self._host not in ("", host):
-            return _moved_to(f"http://{self._host}:{port}{path}?{request.raw_query}")
-        if has_folder:  # unlike a redirect, this gives the next request a Referer
-            return ServerResponse(type="text/html", headers={"Refresh": f"0; url={folder}{place}"})
-        response = _moved_to(place)
-        response.cookies.append(f"{_cookie(request)}{self._token}; Path=/; HttpOnly; SameSite=Lax")
-        return response
-
-
-def _in_address(address: str) -> list[str]:
-    """List what may be a token in an address: its first folder, and its `token` parameter."""
-    return [found[1] for found in _TOKEN_PLACES.finditer(address)]
+        path, headers = "/" + request.path.lstrip("/\\"), request.headers
+        if headers["host"] == self._host:
+            response = _moved_to(f"{path}?{query}" if query else path)
+            cookie = f"{_COOKIE_PREFIX}token={self._token}; Path=/; HttpOnly; SameSite=Lax"
+            response.cookies.append(cookie)
+            return response
+        browser = headers.get("user-agent", "")
+        if not (browser.startswith("Mozilla/") and "text/html" in headers.get("accept", "")):
+            return None  # a program, which sends the token each time
+        if _KNOWS_SUBDOMAINS.search(browser) or browser in self._arrived:
+            return _moved_to(f"http://{self._host}{path}?{whole}")
+        # It may ask a name server, which could name any machine. So it tries without the token.
+        probe, private = (_PROBE % self._host).encode(), {"Referrer-Policy": "no-referrer"}
+        return ServerResponse(probe, status=403, type="text/html", headers=private)
 
 
 def _moved_to(place: str) -> ServerResponse:
     return ServerResponse(status=307, headers={"Location": place})
 
 
-def _cookie(request: ServerRequest) -> str:
-    """Return how our cookie begins. It names the port, since a browser shares it among ports."""
-    return f"{_COOKIE_PREFIX}{request.headers['host'].rpartition(':')[2]}="
+def _free_port() -> int:
+    """Find a free port, and reserve it on ::1, where browsers try the secret host name first."""
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as trial:
+            port: int = trial.getsockname()[1]
+        try:
+            with socket.socket(socket.AF_INET6) as reserved:
+                reserved.bind(("::1", port))
+                reserved.detach()  # it stays open until the process ends
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                continue
+        return port
 
 
 Handler = Callable[[ServerRequest], ServerResponse]
@@ -255,13 +256,12 @@ def _cgi_variables(request: ServerRequest) -> dict[str, str]:
     }
 
 
-def serve_asgi(app: Any, check: TokenCheck) -> int:
-    """Serve an ASGI app and return the port. WebSockets need uvicorn, which comes with Shiny."""
+def serve_asgi(app: Any, check: TokenCheck, port: int) -> None:
+    """Serve an ASGI app. WebSockets need uvicorn, which comes with Shiny."""
+    listener = socket.create_server(("127.0.0.1", port))
     uvicorn = import_module("uvicorn")
-    listener = socket.create_server(("127.0.0.1", 0))
     server = uvicorn.Server(uvicorn.Config(guarded(app, check), log_level="warning"))
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()
-    return int(listener.getsockname()[1])
 
 
 def guarded(app: Any, check: TokenCheck) -> Any:
@@ -298,7 +298,7 @@ def _check_token(scope: dict[str, Any], check: TokenCheck) -> ServerResponse | N
         return ServerResponse(str(refusal).encode(), status=refusal.status)
     scope["headers"] = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in headers.items()]
     response = check.redirect(request)
-    scope.update(path=unquote(request.path), raw_path=request.path.encode("latin-1"))
+    scope["query_string"] = request.raw_query.encode("latin-1")
     return response
 
 
@@ -341,22 +341,24 @@ def start(folder: Path, number: int, token: str) -> dict[str, Any]:
     """Serve a version, and report the port or the error."""
     try:
         entry, data = versions.manifest(folder, number)["entry"], versions.read_data(folder, number)
-        check, app = TokenCheck(token), None
+        app = None
         if entry == "app.py":
             os.chdir(versions.working(folder, number))
             app = _load(data)
         is_asgi = any(map(inspect.iscoroutinefunction, (app, type(app).__call__)))
+        port = _free_port()
+        check = TokenCheck(token, port)
         if is_asgi:
-            port = serve_asgi(app, check)
+            serve_asgi(app, check, port)
         else:
             root = versions.frozen(folder, number)
             handle = page(root, entry, data) if app is None else wsgi(app)
-            port = Server(
+            Server(
                 lambda request: check.redirect(request) or handle(request),
+                port=port,
                 authenticate=check.admit,
                 max_bytes=_MAX_UPLOAD_BYTES,
-            ).port
-        check.take_host_name(port)
+            )
         _try_front_page(port, token)
         if is_asgi and type(app).__module__.startswith("shiny."):
             _try_shiny_session(port, token)
