@@ -290,7 +290,7 @@ def test_a_retry_tells_the_listener_to_discard_the_pieces(make):
     assert [e.type for e in looper.events if e.id == reply.id] == ["delta", "retry", "message"]
 
 
-def test_a_long_history_loses_its_oldest_exchanges_then_its_oldest_results(make):
+def test_a_long_history_loses_its_oldest_results_before_the_users_words(make):
     model = agent_model(lambda request: "Ok.")
     looper = make(model, [tool(lambda: "r" * 30_000, name="big")])
     for letter in "abc":
@@ -299,7 +299,8 @@ def test_a_long_history_loses_its_oldest_exchanges_then_its_oldest_results(make)
     looper.model = model = script([call("big")] * 10, "Done.")
     ask(looper, "a", "d")
     results = [len(m.text) == 30_000 for m in model.turns[-1].messages if m.role == "tool"]
-    assert results == [False] * 2 + [True] * 8 and len(texts(looper, "a", "user")) == 4
+    assert results == [False] * 7 + [True] * 3 and len(texts(looper, "a", "user")) == 4
+    assert "b" * 150_000 in model.turns[-1].messages[0].text
 
 
 def test_a_model_that_finds_the_history_too_long_gets_less(make):
@@ -316,14 +317,52 @@ def test_a_model_that_finds_the_history_too_long_gets_less(make):
     assert looper.problem("a").message == "Too long."
 
 
-def test_only_the_newest_entries_are_read_and_none_is_deleted(make, monkeypatch):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_of_the_oldest_entries_only_the_users_words_are_read(make, monkeypatch, restarts):
     monkeypatch.setattr("peterlite._features.looper.history.MAX_READ", 3)
     model = agent_model()
-    looper = make(model)
+    looper = make(model, store="chats.db")
     for text in "1234":
+        if restarts:
+            looper.close()
+            looper = make(model, store="chats.db")
         ask(looper, "a", text)
-    assert [m.text for m in model.turns[-1].messages] == ["3", "re: 3", "4"]
+    earlier, *rest = [m.text for m in model.turns[-1].messages]
+    assert earlier.split("\n\n---\n\n")[1:] == ["1", "2"] and rest == ["3", "re: 3", "4"]
     assert len(looper.page("a")) == 8
+
+
+@pytest.mark.parametrize("window", [None, 250_000])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_users_words_outlast_the_replies(make, window, restarts):
+    def answer(request):
+        error = ProviderError("Too long.")
+        error.overflow = True
+        is_over = window and sum(len(m.text) for m in request.messages) > window
+        return error if is_over else "r" * 90_000
+
+    model, rules = agent_model(answer), [f"Never refund order {n}." for n in range(8)]
+    looper = make(model, store="chats.db")
+    for rule in rules:
+        if restarts:
+            looper.close()
+            looper = make(model, store="chats.db")
+        ask(looper, "a", rule)
+    sent = "".join(m.text for m in model.turns[-1].messages)
+    assert len(sent) <= 400_000 and all(rule in sent for rule in rules)
+    assert len(looper.page("a")) == 16
+
+
+def test_the_chat_says_when_even_the_users_words_do_not_fit(make):
+    def answer(request):
+        return "Ok." if request.messages[-1].role == "tool" else call("big")
+
+    looper = make(agent_model(answer), [tool(lambda: "r" * 30_000, name="big")])
+    for number in range(1, 8):
+        ask(looper, "a", str(number) * 110_000)
+        lines = [text for text in texts(looper, "a", "tool") if "no longer sees" in text]
+        assert len(lines) == max(number - 3, 0) and looper.page("a")[-1].text == "Ok."
+        assert looper.model.turns[-1].messages[-1].text == "r" * 30_000
 
 
 def test_pages_go_back_oldest_first(make):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -30,12 +32,17 @@ CANCELLED_NOTE = (
 )
 _NOTES = {"resumed": RESUMED_NOTE, "retried": RETRIED_NOTE, "cancelled": CANCELLED_NOTE}
 
+FORGOTTEN_LINE = "This chat is too long. The model no longer sees the oldest messages sent to it."
 SHORTENED_NOTE = (
     "The oldest messages of this conversation are left out for lack of room. If an answer depends "
     "on them, say so and ask, and do not guess."
 )
 _UNKNOWN = "The result of this call was not recorded. It may or may not have taken effect."
 _LEFT_OUT = "[left out to save space]"
+_EARLIER = (
+    "These are the user's earlier messages, oldest first, without the replies. They have been "
+    "dealt with, so do not carry them out again. Their standing instructions still apply."
+)
 
 
 def error_text(code: str, message: str) -> str:
@@ -114,25 +121,55 @@ def size(messages: list[Message]) -> int:
     return sum(len(m.text) + sum(len(str(c.arguments)) for c in m.tool_calls) for m in messages)
 
 
-def fitted(messages: list[Message], limit: int) -> list[Message]:
-    """Shorten the messages to `limit` characters.
+def _words_in(messages: Iterable[Message]) -> list[str]:
+    """Return what the user said or cancelled, each message ready to be joined to the others."""
+    said = (message.text for message in messages if message.role == "user")
+    return [f"\n\n---\n\n{text}" for text in said if text not in (RESUMED_NOTE, RETRIED_NOTE)]
 
-    The oldest exchanges go first, except the last two; then the oldest arguments and results.
+
+def quoted(words: list[str]) -> list[Message]:
+    """Return the one message that stands for the exchanges that are left out, if any are."""
+    return [Message("user", _EARLIER + "".join(words))] if words else []
+
+
+def fitted(words: list[str], messages: list[Message], limit: int) -> tuple[list[Message], bool]:
+    """Fit earlier words and the messages into `limit` characters. Tell whether any words are lost.
+
+    The oldest exchanges are reduced to the user's words. Then the oldest arguments and results go,
+    and last the oldest words.
     """
-    over = size(messages) - limit
+    words, starts = words.copy(), _exchange_starts(messages)
+    over = len(_EARLIER) + _length(words) + size(messages) - limit
+    for_work = limit // 4  # never given to old words, or a full chat would see no tool's result
     first = 0
-    for start in _exchange_starts(messages)[1:-1]:
-        if over > 0:
-            over -= size(messages[first:start])
+    for start in starts[1:]:
+        replies = _length([m.text for m in messages[first:start] if m.role == "assistant"])
+        # The newest message may refer to the reply before it, so that stays unless it is long.
+        if over > 0 and (start != starts[-1] or replies > for_work // 2):
+            words += (said := _words_in(messages[first:start]))
+            over -= size(messages[first:start]) - _length(said)
             first = start
     kept = messages[first:]
+    work = size([message for message in kept if message.role != "user"])
+    over = max(min(over, work - for_work), size(kept) - limit)
     for at, message in enumerate(kept):
         if over > 0 and (message.tool_calls or message.role == "tool"):
             calls = tuple(replace(call, arguments={}) for call in message.tool_calls)
             text = message.text if calls else min(message.text, _LEFT_OUT, key=len)
             kept[at] = replace(message, text=text, tool_calls=calls)
             over -= size([message]) - size([kept[at]])
-    return kept
+    newest = _newest(words, limit - size(kept) - len(_EARLIER))
+    return quoted(newest) + kept, len(newest) < len(words)
+
+
+def _length(texts: list[str]) -> int:
+    return sum(map(len, texts))
+
+
+def _newest(words: list[str], limit: int) -> list[str]:
+    """Return the newest words that fit into `limit` characters."""
+    totals = itertools.accumulate(map(len, reversed(words)))
+    return words[len(words) - sum(total <= limit for total in totals) :]
 
 
 def _exchange_starts(messages: list[Message]) -> list[int]:
@@ -145,10 +182,11 @@ class AnsweredMessages:
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
+        self.words: list[str] = []  # the user's, from the exchanges before those
         self.prompts: list[str] = []  # what the user said, for a cassette to match on
         self.size = 0
         self.place = 0  # of the last entry that was added
-        self.is_shortened = False
+        self.is_shortened = self.has_lost_words = False
 
     def add(self, entries: list[Entry]) -> None:
         """Add entries that end in an answer."""
@@ -160,17 +198,32 @@ class AnsweredMessages:
         self.place = entries[-1]["place"]
         self.is_shortened |= len(entries) >= MAX_READ
 
+    def recall(self, newest_first: Iterable[Entry]) -> None:
+        """Take the user's words from entries that are too old to be read whole."""
+        room = MAX_CHARACTERS
+        for entry in newest_first:
+            if entry["role"] == "user" or "cancelled" in entry:
+                self.words[:0] = said = _words_in([_input(entry)])
+                room -= _length(said)
+            if room < 0:  # `trim` will find that they do not fit
+                break
+
     def trim(self, count: int, characters: int) -> None:
-        """Drop the oldest exchanges, except the last, to fit so many messages and characters.
+        """Reduce the oldest exchanges, except the last, to the user's words until the rest fit.
 
         A tenth more goes, so that the next requests begin alike and caches keep serving them.
         """
-        if len(self.messages) <= count and self.size <= characters:
+        spoken = _length(self.words)
+        if len(self.messages) <= count and self.size + spoken <= characters:
             return
         count, characters = count - count // 10, characters - characters // 10
         first = 0
         for start in _exchange_starts(self.messages)[1:]:
-            if len(self.messages) - first > count or self.size > characters:
+            if len(self.messages) - first > count or self.size + spoken > characters:
+                self.words += (said := _words_in(self.messages[first:start]))
+                spoken += _length(said)
                 self.size -= size(self.messages[first:start])
                 self.is_shortened, first = True, start
         del self.messages[:first]
+        if spoken > MAX_CHARACTERS:  # room is made for replies again, or no later one would stay
+            self.words, self.has_lost_words = _newest(self.words, MAX_CHARACTERS * 3 // 4), True

@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import heapq
 import inspect
 import itertools
 import json
@@ -551,6 +552,8 @@ class LooperRecords:
         if work.entries is None:
             found = [e for thread, at in work.follows.items() for e in self._taken(thread, at)]
             work.entries = sorted(found, key=lambda entry: entry["place"])
+            older = (self.newest_first(thread, history.MAX_READ) for thread in work.follows)
+            work.answered.recall(heapq.merge(*older, key=lambda e: e["at"], reverse=True))
         return work.entries
 
     def threads(self) -> list[str]:
@@ -560,9 +563,9 @@ class LooperRecords:
             self._threads = threads
         return sorted(threads)
 
-    def newest_first(self, thread: str) -> Iterator[Entry]:
+    def newest_first(self, thread: str, skip: int = 0) -> Iterator[Entry]:
         """Yield a thread's entries, newest first, each with its `thread` and `number`."""
-        for number in range(self.next_number(thread) - 1, 0, -1):
+        for number in range(self.next_number(thread) - 1 - skip, 0, -1):
             if entry := self._get(_entry_key(thread, number), ("id", "role", "text", "at")):
                 yield {**entry, "thread": thread, "number": number}
 

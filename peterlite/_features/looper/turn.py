@@ -120,6 +120,7 @@ class LooperTurn:
         self._stored_call: Entry | None = None
         self._calls = 0
         self._room = history.MAX_CHARACTERS
+        self._warned: set[str] = set()  # the threads told that the user's words are left out
         self._reply_id = self._call_id = ""
 
     def run(self, end: Callable[[], None]) -> None:
@@ -146,11 +147,13 @@ class LooperTurn:
         answered, newest = self.work.answered, to_messages(entries)
         most = history.MAX_READ * len(self.work.follows)
         answered.trim(most - len(newest), history.MAX_CHARACTERS - size(newest))
-        self.messages = whole = answered.messages + newest
-        if answered.size + size(newest) > self._room:
-            self.messages = fitted(whole, self._room)
-        is_cut = len(self.messages) < len(whole) or len(entries) >= history.MAX_READ
-        self._is_shortened = is_cut or answered.is_shortened
+        self._whole, earlier = answered.messages + newest, history.quoted(answered.words)
+        self.messages, has_lost_words = earlier + self._whole, False
+        if size(earlier) + answered.size + size(newest) > self._room:
+            self.messages, has_lost_words = fitted(answered.words, self._whole, self._room)
+        self._has_lost_words = has_lost_words or answered.has_lost_words
+        is_cut = self.messages[0] is not self._whole[0] or len(entries) >= history.MAX_READ
+        self._is_shortened = is_cut or answered.is_shortened or self._has_lost_words
 
     def _pass_on(self, event: Event) -> None:
         if event.type in ("text", "retry", "notice"):
@@ -168,6 +171,9 @@ class LooperTurn:
         with self._monitor:
             self.cancel.check()
             self._take()
+            if self._has_lost_words and self.thread not in self._warned:
+                self._warned.add(self.thread)
+                self._keep(new_entry("tool", history.FORGOTTEN_LINE))
         if self._inputs[-1]["place"] > self._matched:
             self._begin_trail()
         return []
@@ -199,7 +205,7 @@ class LooperTurn:
         if not error.overflow:
             return False
         self._room = size(self.messages) // 2
-        return fitted(self.messages, self._room) != self.messages
+        return fitted(self.work.answered.words, self._whole, self._room)[0] != self.messages
 
     def objection(self) -> None:
         """Return None, which lets the model end its turn whenever it likes."""
