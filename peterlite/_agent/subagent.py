@@ -22,7 +22,7 @@ class Subagent(Turn):
 
     def steps(self) -> Generator[Event, None, None]:
         yield from super().steps()
-        if self.record.value is None and (names := self._changed_copies()):
+        if names := self._changed_copies():
             self.reason = (
                 f"{self.reason} Changes in place to {some(names)} are discarded: the sub-agent "
                 "changed only private copies. Ask for the result as a value."
@@ -79,5 +79,6 @@ class Subagent(Turn):
             name
             for name in (changed & theirs.keys()) - self._generators
             if self.workspace.get(name) is not theirs[name]
+            and self.workspace.get(name) is not self.record.value
             and not isinstance(theirs[name], Iterator)
         )

@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from support import py, unreachable
 
 from peterlite import FakeModel, cassette, peter
@@ -30,7 +31,8 @@ def test_each_call_draws_its_own_numbers_and_replays_them():
         assert draws(unreachable()) == first
 
 
-def test_work_in_place_is_reported():
-    model = nested("peter.result(peter('Inner.', xs).reason)", "xs.sort()")
+@pytest.mark.parametrize("inner", ["xs.sort()", "xs.sort(); peter.result(len(xs))"])
+def test_work_in_place_is_reported(inner):
+    model = nested("peter.result(peter('Inner.', xs).reason)", inner)
     s = peter("Outer.", model=model, workspace={"xs": [2, 1]}, mode="auto")
     assert "xs are discarded" in s.value and s.workspace["xs"] == [2, 1]
