@@ -76,7 +76,7 @@ def check(gate: Gate, call: ToolCall, helper: Tool | None = None) -> CheckedCall
         raise Mismatch(call.error)
     tool = helper or gate.toolbox.find(call.name)
     if tool is None:
-        raise Mismatch(unknown("tool", call.name, gate.toolbox.tools))
+        raise Mismatch(unknown("tool", call.name, [one.name for one in gate.toolbox.offered]))
 
     def validated() -> dict[str, Any]:
         # A copy, so that a tool cannot rewrite the history by changing its arguments.

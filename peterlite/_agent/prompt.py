@@ -104,8 +104,8 @@ def code_reminder(names: list[str]) -> str:
     """Word what follows a prompt about these variables."""
     return (
         f"Use {', '.join(names[:_LISTED])}, already in memory; do not load or make it again. "
-        "The answer comes later. Now reply only with a tool call, whose code computes and prints "
-        "all that you need."
+        "The answer comes later. Now reply only with a tool call to python, whose code computes "
+        "and prints all that you need."
     )
 
 
@@ -114,7 +114,8 @@ def answer_reminder(prompt: str) -> str:
     quoted = f"The request was: {prompt}\n\n" if len(prompt) <= _REQUOTED else ""
     return (
         f"{quoted}If more must be computed, call the tool again. Otherwise answer now, in exactly "
-        "the format that the request asks for."
+        "the format that the request asks for. If it gives a template, copy the fixed words and "
+        "signs, and replace only the placeholders."
     )
 
 

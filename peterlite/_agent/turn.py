@@ -287,13 +287,13 @@ class Turn(Gate):
         return wording.verify_note(numbers)
 
     def _claimed_after_failing(self, answer: str) -> list[str]:
-        """List an answer's numbers if all its code has failed: a preview fits some by chance."""
-        steps = [step for step in self.record.steps if not isinstance(step, str)]
-        if not steps or not all(step.error and not step.denied for step in steps):
+        """List an answer's numbers if every call has failed: a preview fits some by chance."""
+        results = [message for message in self.record.messages if message.role == "tool"]
+        if not results or not all(one.is_error for one in results) or self.checkpoint.denied:
             return []
         from .unverified import numbers_in_text, unverified
 
-        shown = "\n".join([self.record.prompt, *(step.output for step in steps)])
+        shown = "\n".join([self.record.prompt, *(one.text for one in results)])
         return unverified(answer, numbers_in_text(shown))
 
     def has_budget(self) -> bool:
