@@ -185,7 +185,7 @@ def _series_class() -> Any:
     """Make the Series subclass, since pandas aligns only a real Series on its index."""
     series: Any = sys.modules["pandas"].Series
 
-    class Indexed(Extractions, series):  # type: ignore[misc]
+    class IndexedExtractions(Extractions, series):  # type: ignore[misc]
         """Extractions that are also a pandas Series."""
 
         values: Any = None  # hides the Series' property, so that the instance's list is found
@@ -193,8 +193,8 @@ def _series_class() -> Any:
         def __setitem__(self, key: Any, value: Any) -> None:
             raise UsageError("Extractions cannot be changed. Change a .copy(), a plain Series.")
 
-    Indexed.__name__ = Indexed.__qualname__ = "Extractions"
-    return Indexed
+    IndexedExtractions.__name__ = IndexedExtractions.__qualname__ = "Extractions"
+    return IndexedExtractions
 
 
 def _exact(cells: list[Any]) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import act, call, py, results
 
-from peterlite import BlockedError, FakeModel, RiskRule, configure, permissions, peter
+from peterlite import BlockedError, FakeModel, PeterWarning, RiskRule, configure, permissions, peter
 
 np, pd = pytest.importorskip("numpy"), pytest.importorskip("pandas")
 SNEAKY = "b = pd.to_numeric(a)\nb += 1\nprint('made', a[0])"
@@ -96,7 +96,8 @@ class TestAnUnforeseenChange:
         a, code = np.ones(size), f"{SNEAKY}\npeter.result(float(a[0]))"
         model = FakeModel(lambda r: "Done." if r.messages[-1].role == "tool" else py(code))
         options = {"parallel": 4, "backend": backend, "workspace": {"a": a, "pd": pd}}
-        s = peter("Go.", range(8), model=model, mode="auto", **options)
+        with pytest.warns(PeterWarning, match="are discarded"):
+            s = peter("Go.", range(8), model=model, mode="auto", **options)
         assert (a.max(), a.flags.writeable, set(s.value.values())) == (1, True, {2.0})
 
 
