@@ -54,6 +54,12 @@ def told(harness, name):
     return [m.text for m in harness.report.transcripts[name] if m.role == "tool"]
 
 
+def test_a_skills_name_is_taken_as_a_model_writes_it():
+    skill = {"name": "Missing_Ages rule", "description": "For ages.", "text": ADVICE}
+    harness = coached(talking(domain={"skills": [skill]}, composer={"skills": [skill]}))
+    assert [one.name for one in harness.report.suggestion.skills] == ["missing-ages-rule"]
+
+
 def test_coaching_that_helps_is_kept(capsys):
     model, ages = scripted(), [3434, -9, 5253]
     start = tailor(mode="auto", rules={"never": [{"rule": "python(category:network)"}]})

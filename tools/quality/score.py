@@ -17,6 +17,7 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
 
@@ -64,11 +65,14 @@ def main() -> None:
     setup = Setup(arguments.model, arguments.steps, arguments.seconds, folder / "coached.toml")
 
     if "coached" in arguments.agents and not setup.harness.exists():
-        others = [task for task in reversed(every) if task not in tasks][: arguments.coach_on]
-        if not others:
-            sys.exit("No task is left to coach on. Lower --count.")
+        others = (task for task in reversed(every) if task not in tasks)
+        # On a task that the agent gets right, coaching could only tie, and a tie keeps nothing.
+        wrong = (t for t in others if not t.is_right(result_of("peterlite", t, setup, folder).text))
+        lessons = list(islice(wrong, arguments.coach_on))
+        if not lessons:
+            sys.exit("No task that the agent gets wrong is left to coach on. Lower --count.")
         with scratch_folder():
-            print(*coach(others, setup), sep="\n")
+            print(*coach(lessons, setup), sep="\n")
 
     rows = []
     for agent in arguments.agents:

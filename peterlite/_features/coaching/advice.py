@@ -292,8 +292,9 @@ def _patched_skills(base: Coaching, given: Any) -> Iterator[Any]:
     expect("skills", given, is_fit, "a list of objects")
     skills = {skill.name: plain(skill) for skill in base.skills}
     for skill in given:
-        name = str(skill.get("name"))
-        skills[name] = skills.get(name, {}) | skill
+        if isinstance(name := skill.get("name"), str):  # as a model writes it: "Mean_Length"
+            skill["name"] = name = re.sub(r"[\s_]+", "-", name.strip().lower())
+        skills[str(name)] = skills.get(str(name), {}) | skill
     return (skill for skill in skills.values() if skill.get("text") != "")
 
 
