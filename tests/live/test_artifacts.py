@@ -32,13 +32,12 @@ for (const row of data.sales) {
 fetch("data/sales.json").then(r => r.json()).then(rows => document.title = rows.length);
 </script>"""
 FLASK = """
-from flask import Flask, redirect, request
+from flask import Flask, request
 app = Flask(__name__)
-app.get("/")(lambda: redirect("/sum"))
-@app.route("/sum", methods=["GET", "POST"])
+@app.route("/", methods=["GET", "POST"])
 def index():
     total = sales.units[sales.units >= int(request.form.get("least", 0))].sum()
-    form = "<form method=post action=/sum><input name=least><button>Sum</button></form>"
+    form = "<form method=post action=/><input name=least><button>Sum</button></form>"
     return f"{form}<p>{total}</p>"
 """
 CORE = """
