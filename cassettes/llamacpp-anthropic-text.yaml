@@ -12,12 +12,12 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:46491/v1/messages
+    uri: http://127.0.0.1:46143/v1/messages
   response:
     body:
       string: 'event: message_start
 
-        data: {"type":"message_start","message":{"id":"chatcmpl-8qqZFCAUdBLI3kSqWePIeJCl7FbvwPWF","type":"message","role":"assistant","content":[],"model":"smol","stop_reason":null,"stop_sequence":null,"usage":{"cache_read_input_tokens":15,"input_tokens":1,"output_tokens":0}}}
+        data: {"type":"message_start","message":{"id":"chatcmpl-6BC2Eevxfo1bvF5cW6imrWvjlbZNgezV","type":"message","role":"assistant","content":[],"model":"smol","stop_reason":null,"stop_sequence":null,"usage":{"cache_read_input_tokens":15,"input_tokens":1,"output_tokens":0}}}
 
 
         event: content_block_start

@@ -10,7 +10,7 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:46491/v1/chat/completions
+    uri: http://127.0.0.1:46143/v1/chat/completions
   response:
     body:
       string: '{"error":{"code":500,"message":"image input is not supported - hint:
@@ -41,37 +41,37 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:46491/v1/chat/completions
+    uri: http://127.0.0.1:46143/v1/chat/completions
   response:
     body:
-      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798198174,"id":"chatcmpl-oQq8P5YBnnEo3JTKRWs6ib8A2GLTT6Aw","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798715459,"id":"chatcmpl-VyEOHrbyLXPwUa0VrFoloGe2nteR682C","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"The"}}],"created":1798198174,"id":"chatcmpl-oQq8P5YBnnEo3JTKRWs6ib8A2GLTT6Aw","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"The"}}],"created":1798715459,"id":"chatcmpl-VyEOHrbyLXPwUa0VrFoloGe2nteR682C","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" capital"}}],"created":1798198174,"id":"chatcmpl-oQq8P5YBnnEo3JTKRWs6ib8A2GLTT6Aw","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" capital"}}],"created":1798715459,"id":"chatcmpl-VyEOHrbyLXPwUa0VrFoloGe2nteR682C","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" of"}}],"created":1798198174,"id":"chatcmpl-oQq8P5YBnnEo3JTKRWs6ib8A2GLTT6Aw","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" of"}}],"created":1798715459,"id":"chatcmpl-VyEOHrbyLXPwUa0VrFoloGe2nteR682C","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" France"}}],"created":1798198174,"id":"chatcmpl-oQq8P5YBnnEo3JTKRWs6ib8A2GLTT6Aw","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" France"}}],"created":1798715459,"id":"chatcmpl-VyEOHrbyLXPwUa0VrFoloGe2nteR682C","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" is"}}],"created":1798198174,"id":"chatcmpl-oQq8P5YBnnEo3JTKRWs6ib8A2GLTT6Aw","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" is"}}],"created":1798715459,"id":"chatcmpl-VyEOHrbyLXPwUa0VrFoloGe2nteR682C","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Paris"}}],"created":1798198174,"id":"chatcmpl-oQq8P5YBnnEo3JTKRWs6ib8A2GLTT6Aw","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Paris"}}],"created":1798715459,"id":"chatcmpl-VyEOHrbyLXPwUa0VrFoloGe2nteR682C","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"created":1798198175,"id":"chatcmpl-oQq8P5YBnnEo3JTKRWs6ib8A2GLTT6Aw","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"created":1798715459,"id":"chatcmpl-VyEOHrbyLXPwUa0VrFoloGe2nteR682C","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"created":1798198175,"id":"chatcmpl-oQq8P5YBnnEo3JTKRWs6ib8A2GLTT6Aw","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"created":1798715459,"id":"chatcmpl-VyEOHrbyLXPwUa0VrFoloGe2nteR682C","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[],"created":1798198175,"id":"chatcmpl-oQq8P5YBnnEo3JTKRWs6ib8A2GLTT6Aw","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":8,"prompt_tokens":31,"total_tokens":39,"prompt_tokens_details":{"cached_tokens":30}},"timings":{"cache_n":30,"prompt_n":1,"prompt_ms":55.808,"prompt_per_token_ms":55.808,"prompt_per_second":17.918577981651378,"predicted_n":8,"predicted_ms":312.884,"predicted_per_token_ms":39.1105,"predicted_per_second":25.568581327265054}}
+        data: {"choices":[],"created":1798715459,"id":"chatcmpl-VyEOHrbyLXPwUa0VrFoloGe2nteR682C","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":8,"prompt_tokens":31,"total_tokens":39,"prompt_tokens_details":{"cached_tokens":30}},"timings":{"cache_n":30,"prompt_n":1,"prompt_ms":46.779,"prompt_per_token_ms":46.779,"prompt_per_second":21.37711366211334,"predicted_n":8,"predicted_ms":344.605,"predicted_per_token_ms":43.075625,"predicted_per_second":23.214985272993715}}
 
 
         data: [DONE]

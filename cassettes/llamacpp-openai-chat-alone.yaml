@@ -9,10 +9,10 @@ interactions:
       user-agent:
       - peterlite
     method: GET
-    uri: http://127.0.0.1:46491/v1/models
+    uri: http://127.0.0.1:46143/v1/models
   response:
     body:
-      string: '{"models":[{"name":"smol","model":"smol","modified_at":"","size":"","digest":"","type":"model","description":"","tags":[""],"capabilities":["completion"],"parameters":"","details":{"parent_model":"","format":"gguf","family":"","families":[""],"parameter_size":"","quantization_level":""}}],"object":"list","data":[{"id":"smol","aliases":["smol"],"tags":[],"object":"model","created":1798198176,"owned_by":"llamacpp","meta":{"vocab_type":2,"n_vocab":49152,"n_ctx":4096,"n_ctx_train":8192,"n_embd":960,"n_params":361821120,"size":384618240}}]}'
+      string: '{"models":[{"name":"smol","model":"smol","modified_at":"","size":"","digest":"","type":"model","description":"","tags":[""],"capabilities":["completion"],"parameters":"","details":{"parent_model":"","format":"gguf","family":"","families":[""],"parameter_size":"","quantization_level":""}}],"object":"list","data":[{"id":"smol","aliases":["smol"],"tags":[],"object":"model","created":1798715460,"owned_by":"llamacpp","meta":{"vocab_type":2,"n_vocab":49152,"n_ctx":4096,"n_ctx_train":8192,"n_embd":960,"n_params":361821120,"size":384618240}}]}'
     headers:
       Access-Control-Allow-Origin:
       - ''
@@ -38,37 +38,37 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:46491/v1/chat/completions
+    uri: http://127.0.0.1:46143/v1/chat/completions
   response:
     body:
-      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798198176,"id":"chatcmpl-ASXk8GOg4FhcOz5OHF9pZTQY6Uj7Zd2e","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+      string: 'data: {"choices":[{"finish_reason":null,"index":0,"delta":{"role":"assistant","content":null}}],"created":1798715460,"id":"chatcmpl-804FsHmTE75SuTib39rlYaPixX4QGMuD","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"The"}}],"created":1798198176,"id":"chatcmpl-ASXk8GOg4FhcOz5OHF9pZTQY6Uj7Zd2e","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"The"}}],"created":1798715460,"id":"chatcmpl-804FsHmTE75SuTib39rlYaPixX4QGMuD","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" capital"}}],"created":1798198176,"id":"chatcmpl-ASXk8GOg4FhcOz5OHF9pZTQY6Uj7Zd2e","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" capital"}}],"created":1798715460,"id":"chatcmpl-804FsHmTE75SuTib39rlYaPixX4QGMuD","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" of"}}],"created":1798198176,"id":"chatcmpl-ASXk8GOg4FhcOz5OHF9pZTQY6Uj7Zd2e","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" of"}}],"created":1798715460,"id":"chatcmpl-804FsHmTE75SuTib39rlYaPixX4QGMuD","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" France"}}],"created":1798198176,"id":"chatcmpl-ASXk8GOg4FhcOz5OHF9pZTQY6Uj7Zd2e","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" France"}}],"created":1798715460,"id":"chatcmpl-804FsHmTE75SuTib39rlYaPixX4QGMuD","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" is"}}],"created":1798198176,"id":"chatcmpl-ASXk8GOg4FhcOz5OHF9pZTQY6Uj7Zd2e","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" is"}}],"created":1798715460,"id":"chatcmpl-804FsHmTE75SuTib39rlYaPixX4QGMuD","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Paris"}}],"created":1798198176,"id":"chatcmpl-ASXk8GOg4FhcOz5OHF9pZTQY6Uj7Zd2e","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":" Paris"}}],"created":1798715460,"id":"chatcmpl-804FsHmTE75SuTib39rlYaPixX4QGMuD","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"created":1798198176,"id":"chatcmpl-ASXk8GOg4FhcOz5OHF9pZTQY6Uj7Zd2e","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":null,"index":0,"delta":{"content":"."}}],"created":1798715460,"id":"chatcmpl-804FsHmTE75SuTib39rlYaPixX4QGMuD","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"created":1798198176,"id":"chatcmpl-ASXk8GOg4FhcOz5OHF9pZTQY6Uj7Zd2e","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
+        data: {"choices":[{"finish_reason":"stop","index":0,"delta":{}}],"created":1798715460,"id":"chatcmpl-804FsHmTE75SuTib39rlYaPixX4QGMuD","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk"}
 
 
-        data: {"choices":[],"created":1798198176,"id":"chatcmpl-ASXk8GOg4FhcOz5OHF9pZTQY6Uj7Zd2e","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":8,"prompt_tokens":16,"total_tokens":24,"prompt_tokens_details":{"cached_tokens":15}},"timings":{"cache_n":15,"prompt_n":1,"prompt_ms":41.64,"prompt_per_token_ms":41.64,"prompt_per_second":24.015369836695484,"predicted_n":8,"predicted_ms":322.764,"predicted_per_token_ms":40.3455,"predicted_per_second":24.785911687796656}}
+        data: {"choices":[],"created":1798715460,"id":"chatcmpl-804FsHmTE75SuTib39rlYaPixX4QGMuD","model":"smol","system_fingerprint":"b1-3c585b3","object":"chat.completion.chunk","usage":{"completion_tokens":8,"prompt_tokens":16,"total_tokens":24,"prompt_tokens_details":{"cached_tokens":15}},"timings":{"cache_n":15,"prompt_n":1,"prompt_ms":54.903,"prompt_per_token_ms":54.903,"prompt_per_second":18.21394095040344,"predicted_n":8,"predicted_ms":331.894,"predicted_per_token_ms":41.48675,"predicted_per_second":24.104081423587047}}
 
 
         data: [DONE]

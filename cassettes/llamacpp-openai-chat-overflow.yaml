@@ -141,7 +141,7 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:46491/v1/chat/completions
+    uri: http://127.0.0.1:46143/v1/chat/completions
   response:
     body:
       string: '{"error":{"code":400,"message":"request (5010 tokens) exceeds the available

@@ -12,12 +12,12 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:33977/v1/messages
+    uri: http://127.0.0.1:46679/v1/messages
   response:
     body:
       string: 'event: message_start
 
-        data: {"type":"message_start","message":{"id":"msg_34901e9775c2169bd0249a77","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":5,"output_tokens":0}}}
+        data: {"type":"message_start","message":{"id":"msg_c91bec5f06e9253f933679da","type":"message","role":"assistant","model":"smol","content":[],"usage":{"input_tokens":5,"output_tokens":0}}}
 
 
         event: content_block_start
@@ -78,7 +78,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 11:28:24 GMT
+      - Thu, 31 Dec 2026 11:06:13 GMT
       Transfer-Encoding:
       - chunked
     status:

@@ -10,32 +10,32 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:33977/v1/chat/completions
+    uri: http://127.0.0.1:46679/v1/chat/completions
   response:
     body:
-      string: 'data: {"id":"chatcmpl-67","object":"chat.completion.chunk","created":1798198053,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"I"},"finish_reason":null}]}
+      string: 'data: {"id":"chatcmpl-57","object":"chat.completion.chunk","created":1798715097,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"I"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-67","object":"chat.completion.chunk","created":1798198053,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
+        data: {"id":"chatcmpl-57","object":"chat.completion.chunk","created":1798715098,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
         was"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-67","object":"chat.completion.chunk","created":1798198053,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
+        data: {"id":"chatcmpl-57","object":"chat.completion.chunk","created":1798715098,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
         a"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-67","object":"chat.completion.chunk","created":1798198053,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
+        data: {"id":"chatcmpl-57","object":"chat.completion.chunk","created":1798715098,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
         young"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-67","object":"chat.completion.chunk","created":1798198053,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
+        data: {"id":"chatcmpl-57","object":"chat.completion.chunk","created":1798715098,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":"
         woman"},"finish_reason":null}]}
 
 
-        data: {"id":"chatcmpl-67","object":"chat.completion.chunk","created":1798198053,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":""},"finish_reason":"length"}]}
+        data: {"id":"chatcmpl-57","object":"chat.completion.chunk","created":1798715098,"model":"smol","system_fingerprint":"fp_ollama","choices":[{"index":0,"delta":{"role":"assistant","content":""},"finish_reason":"length"}]}
 
 
-        data: {"id":"chatcmpl-67","object":"chat.completion.chunk","created":1798198053,"model":"smol","system_fingerprint":"fp_ollama","choices":[],"usage":{"prompt_tokens":14,"completion_tokens":5,"total_tokens":19}}
+        data: {"id":"chatcmpl-57","object":"chat.completion.chunk","created":1798715098,"model":"smol","system_fingerprint":"fp_ollama","choices":[],"usage":{"prompt_tokens":14,"completion_tokens":5,"total_tokens":19}}
 
 
         data: [DONE]
@@ -46,7 +46,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 11:27:33 GMT
+      - Thu, 31 Dec 2026 11:04:57 GMT
       Transfer-Encoding:
       - chunked
     status:

@@ -10,76 +10,76 @@ interactions:
       user-agent:
       - peterlite
     method: POST
-    uri: http://127.0.0.1:33977/v1/responses
+    uri: http://127.0.0.1:46679/v1/responses
   response:
     body:
       string: 'event: response.created
 
-        data: {"response":{"background":false,"completed_at":null,"created_at":1798198080,"error":null,"frequency_penalty":0,"id":"resp_697083","incomplete_details":null,"instructions":null,"max_output_tokens":5,"max_tool_calls":null,"metadata":{},"model":"smol","object":"response","output":[],"parallel_tool_calls":true,"presence_penalty":0,"previous_response_id":null,"prompt_cache_key":null,"reasoning":null,"safety_identifier":null,"service_tier":"default","status":"in_progress","store":false,"temperature":0,"text":{"format":{"type":"text"}},"tool_choice":"auto","tools":[],"top_logprobs":0,"top_p":1,"truncation":"disabled","usage":null},"sequence_number":0,"type":"response.created"}
+        data: {"response":{"background":false,"completed_at":null,"created_at":1798715132,"error":null,"frequency_penalty":0,"id":"resp_803186","incomplete_details":null,"instructions":null,"max_output_tokens":5,"max_tool_calls":null,"metadata":{},"model":"smol","object":"response","output":[],"parallel_tool_calls":true,"presence_penalty":0,"previous_response_id":null,"prompt_cache_key":null,"reasoning":null,"safety_identifier":null,"service_tier":"default","status":"in_progress","store":false,"temperature":0,"text":{"format":{"type":"text"}},"tool_choice":"auto","tools":[],"top_logprobs":0,"top_p":1,"truncation":"disabled","usage":null},"sequence_number":0,"type":"response.created"}
 
 
         event: response.in_progress
 
-        data: {"response":{"background":false,"completed_at":null,"created_at":1798198080,"error":null,"frequency_penalty":0,"id":"resp_697083","incomplete_details":null,"instructions":null,"max_output_tokens":5,"max_tool_calls":null,"metadata":{},"model":"smol","object":"response","output":[],"parallel_tool_calls":true,"presence_penalty":0,"previous_response_id":null,"prompt_cache_key":null,"reasoning":null,"safety_identifier":null,"service_tier":"default","status":"in_progress","store":false,"temperature":0,"text":{"format":{"type":"text"}},"tool_choice":"auto","tools":[],"top_logprobs":0,"top_p":1,"truncation":"disabled","usage":null},"sequence_number":1,"type":"response.in_progress"}
+        data: {"response":{"background":false,"completed_at":null,"created_at":1798715132,"error":null,"frequency_penalty":0,"id":"resp_803186","incomplete_details":null,"instructions":null,"max_output_tokens":5,"max_tool_calls":null,"metadata":{},"model":"smol","object":"response","output":[],"parallel_tool_calls":true,"presence_penalty":0,"previous_response_id":null,"prompt_cache_key":null,"reasoning":null,"safety_identifier":null,"service_tier":"default","status":"in_progress","store":false,"temperature":0,"text":{"format":{"type":"text"}},"tool_choice":"auto","tools":[],"top_logprobs":0,"top_p":1,"truncation":"disabled","usage":null},"sequence_number":1,"type":"response.in_progress"}
 
 
         event: response.output_item.added
 
-        data: {"item":{"content":[],"id":"msg_711866","role":"assistant","status":"in_progress","type":"message"},"output_index":0,"sequence_number":2,"type":"response.output_item.added"}
+        data: {"item":{"content":[],"id":"msg_828225","role":"assistant","status":"in_progress","type":"message"},"output_index":0,"sequence_number":2,"type":"response.output_item.added"}
 
 
         event: response.content_part.added
 
-        data: {"content_index":0,"item_id":"msg_711866","output_index":0,"part":{"annotations":[],"logprobs":[],"text":"","type":"output_text"},"sequence_number":3,"type":"response.content_part.added"}
+        data: {"content_index":0,"item_id":"msg_828225","output_index":0,"part":{"annotations":[],"logprobs":[],"text":"","type":"output_text"},"sequence_number":3,"type":"response.content_part.added"}
 
 
         event: response.output_text.delta
 
-        data: {"content_index":0,"delta":"I","item_id":"msg_711866","logprobs":[],"output_index":0,"sequence_number":4,"type":"response.output_text.delta"}
+        data: {"content_index":0,"delta":"I","item_id":"msg_828225","logprobs":[],"output_index":0,"sequence_number":4,"type":"response.output_text.delta"}
 
 
         event: response.output_text.delta
 
-        data: {"content_index":0,"delta":" was","item_id":"msg_711866","logprobs":[],"output_index":0,"sequence_number":5,"type":"response.output_text.delta"}
+        data: {"content_index":0,"delta":" was","item_id":"msg_828225","logprobs":[],"output_index":0,"sequence_number":5,"type":"response.output_text.delta"}
 
 
         event: response.output_text.delta
 
-        data: {"content_index":0,"delta":" a","item_id":"msg_711866","logprobs":[],"output_index":0,"sequence_number":6,"type":"response.output_text.delta"}
+        data: {"content_index":0,"delta":" a","item_id":"msg_828225","logprobs":[],"output_index":0,"sequence_number":6,"type":"response.output_text.delta"}
 
 
         event: response.output_text.delta
 
-        data: {"content_index":0,"delta":" young","item_id":"msg_711866","logprobs":[],"output_index":0,"sequence_number":7,"type":"response.output_text.delta"}
+        data: {"content_index":0,"delta":" young","item_id":"msg_828225","logprobs":[],"output_index":0,"sequence_number":7,"type":"response.output_text.delta"}
 
 
         event: response.output_text.delta
 
-        data: {"content_index":0,"delta":" woman","item_id":"msg_711866","logprobs":[],"output_index":0,"sequence_number":8,"type":"response.output_text.delta"}
+        data: {"content_index":0,"delta":" woman","item_id":"msg_828225","logprobs":[],"output_index":0,"sequence_number":8,"type":"response.output_text.delta"}
 
 
         event: response.output_text.done
 
-        data: {"content_index":0,"item_id":"msg_711866","logprobs":[],"output_index":0,"sequence_number":9,"text":"I
+        data: {"content_index":0,"item_id":"msg_828225","logprobs":[],"output_index":0,"sequence_number":9,"text":"I
         was a young woman","type":"response.output_text.done"}
 
 
         event: response.content_part.done
 
-        data: {"content_index":0,"item_id":"msg_711866","output_index":0,"part":{"annotations":[],"logprobs":[],"text":"I
+        data: {"content_index":0,"item_id":"msg_828225","output_index":0,"part":{"annotations":[],"logprobs":[],"text":"I
         was a young woman","type":"output_text"},"sequence_number":10,"type":"response.content_part.done"}
 
 
         event: response.output_item.done
 
         data: {"item":{"content":[{"annotations":[],"logprobs":[],"text":"I was a
-        young woman","type":"output_text"}],"id":"msg_711866","role":"assistant","status":"completed","type":"message"},"output_index":0,"sequence_number":11,"type":"response.output_item.done"}
+        young woman","type":"output_text"}],"id":"msg_828225","role":"assistant","status":"completed","type":"message"},"output_index":0,"sequence_number":11,"type":"response.output_item.done"}
 
 
         event: response.completed
 
-        data: {"response":{"background":false,"completed_at":1798198080,"created_at":1798198080,"error":null,"frequency_penalty":0,"id":"resp_697083","incomplete_details":null,"instructions":null,"max_output_tokens":5,"max_tool_calls":null,"metadata":{},"model":"smol","object":"response","output":[{"content":[{"annotations":[],"logprobs":[],"text":"I
-        was a young woman","type":"output_text"}],"id":"msg_711866","role":"assistant","status":"completed","type":"message"}],"parallel_tool_calls":true,"presence_penalty":0,"previous_response_id":null,"prompt_cache_key":null,"reasoning":null,"safety_identifier":null,"service_tier":"default","status":"completed","store":false,"temperature":0,"text":{"format":{"type":"text"}},"tool_choice":"auto","tools":[],"top_logprobs":0,"top_p":1,"truncation":"disabled","usage":{"input_tokens":14,"input_tokens_details":{"cached_tokens":0},"output_tokens":5,"output_tokens_details":{"reasoning_tokens":0},"total_tokens":19}},"sequence_number":12,"type":"response.completed"}
+        data: {"response":{"background":false,"completed_at":1798715132,"created_at":1798715132,"error":null,"frequency_penalty":0,"id":"resp_803186","incomplete_details":null,"instructions":null,"max_output_tokens":5,"max_tool_calls":null,"metadata":{},"model":"smol","object":"response","output":[{"content":[{"annotations":[],"logprobs":[],"text":"I
+        was a young woman","type":"output_text"}],"id":"msg_828225","role":"assistant","status":"completed","type":"message"}],"parallel_tool_calls":true,"presence_penalty":0,"previous_response_id":null,"prompt_cache_key":null,"reasoning":null,"safety_identifier":null,"service_tier":"default","status":"completed","store":false,"temperature":0,"text":{"format":{"type":"text"}},"tool_choice":"auto","tools":[],"top_logprobs":0,"top_p":1,"truncation":"disabled","usage":{"input_tokens":14,"input_tokens_details":{"cached_tokens":0},"output_tokens":5,"output_tokens_details":{"reasoning_tokens":0},"total_tokens":19}},"sequence_number":12,"type":"response.completed"}
 
 
         '
@@ -91,7 +91,7 @@ interactions:
       Content-Type:
       - text/event-stream
       Date:
-      - Fri, 25 Dec 2026 11:28:00 GMT
+      - Thu, 31 Dec 2026 11:05:32 GMT
       Transfer-Encoding:
       - chunked
     status:
