@@ -183,6 +183,8 @@ class AnsweredMessages:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.words: list[str] = []  # the user's, from the exchanges before those
+        # The message that quotes them. It is kept, since a new one is searched for secrets anew.
+        self.earlier: list[Message] = []
         self.prompts: list[str] = []  # what the user said, for a cassette to match on
         self.size = 0
         self.place = 0  # of the last entry that was added
@@ -207,6 +209,7 @@ class AnsweredMessages:
                 room -= _length(said)
             if room < 0:  # `trim` will find that they do not fit
                 break
+        self.earlier = quoted(self.words)
 
     def trim(self, count: int, characters: int) -> None:
         """Reduce the oldest exchanges, except the last, to the user's words until the rest fit.
@@ -227,3 +230,4 @@ class AnsweredMessages:
         del self.messages[:first]
         if spoken > MAX_CHARACTERS:  # room is made for replies again, or no later one would stay
             self.words, self.has_lost_words = _newest(self.words, MAX_CHARACTERS * 3 // 4), True
+        self.earlier = quoted(self.words)

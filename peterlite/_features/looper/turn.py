@@ -147,7 +147,7 @@ class LooperTurn:
         answered, newest = self.work.answered, to_messages(entries)
         most = history.MAX_READ * len(self.work.follows)
         answered.trim(most - len(newest), history.MAX_CHARACTERS - size(newest))
-        self._whole, earlier = answered.messages + newest, history.quoted(answered.words)
+        self._whole, earlier = answered.messages + newest, answered.earlier
         self.messages, has_lost_words = earlier + self._whole, False
         if size(earlier) + answered.size + size(newest) > self._room:
             self.messages, has_lost_words = fitted(answered.words, self._whole, self._room)
