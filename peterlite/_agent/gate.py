@@ -201,10 +201,10 @@ class Gate:
         """Apply settings that have become stricter since the gate was made."""
         if (now := settings.current()) is not self.settings:
             self.settings = now
-            self.policy.tighten(now.policy.limit_mode(self.policy.mode), self._settings_rules())
+            self.policy.tighten(now.policy.limit_mode(self.policy.mode), rules_in(now))
 
     def _new_policy(self, added: list[Rule]) -> PermissionPolicy:
-        rules = [*self._settings_rules(), *added]
+        rules = [*rules_in(self.settings), *added]
         if self.parent is None:
             return PermissionPolicy(self.options.mode, rules, self.environment.granted)
         theirs = self.parent.policy
@@ -212,8 +212,10 @@ class Gate:
         policy.tighten(self.options.mode, rules)
         return policy
 
-    def _settings_rules(self) -> list[Rule]:
-        return [Rule(effect, text, str(origin)) for effect, text, origin in self.settings.rules]
+
+def rules_in(given: settings.Settings) -> list[Rule]:
+    """Return the rules of these settings, each with where it was set."""
+    return [Rule(effect, text, str(origin)) for effect, text, origin in given.rules]
 
 
 def current_gate() -> Gate | None:

@@ -23,7 +23,7 @@ from .._workspace.tables import structure
 from . import prompt as wording
 from . import skills
 from .conversation import Conversation
-from .gate import Environment
+from .gate import Environment, rules_in
 from .options import STORED, Options
 from .specs import ContextBlock, PromptSection
 from .toolbox import Toolbox
@@ -197,8 +197,8 @@ class PreparedPrompt:
         """Quote attached text for a model that cannot read it with code, or refuse the call."""
         from .._workspace.describe import whole_text
 
-        for name, obj in () if self.toolbox.offered else self.attached.items():
-            if isinstance(obj, Path) and obj.is_file():
+        for name, obj in self.attached.items():
+            if not self.toolbox.offered and isinstance(obj, Path) and obj.is_file():
                 raise UsageError(
                     f"{name} is a file, which a model with no tools cannot read. Attach its text, "
                     "as in path.read_text(), or give the model the read tool."
@@ -225,13 +225,10 @@ def check_permissions(environment: Environment, options: Options, toolbox: Toolb
     policy.announce(options.mode)
     with extensions.using(options.extensions):
         added = [rule for rule in extensions.active(Rule) if rule.origin != STORED]
-    in_force = [
-        Rule(effect, text, str(origin)) for effect, text, origin in settings.current().rules
-    ]
-    if in_force or added:
+    if in_force := [*rules_in(settings.current()), *added]:
         from .._permissions.rule_checks import check_rules
 
-        toolbox.rules = [*in_force, *added]
+        toolbox.rules = in_force
         servers = [source.name for source in toolbox.sources]
         check_rules(toolbox.rules, toolbox.tools, servers, str(environment.project))
 

@@ -12,7 +12,6 @@ import textwrap
 import types
 import typing
 from collections import OrderedDict, abc, defaultdict, deque
-from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -183,10 +182,11 @@ def _schema(kind: Any, args: tuple[Any, ...], within: tuple[type, ...]) -> dict[
     if kind in UNIONS:
         return {"anyOf": [schema_of(arg, within) for arg in args]}
     if kind is Literal or isinstance(kind, enum.EnumMeta):
-        values = [getattr(option, "value", option) for option in args or _members(kind)]
+        options = args or _members(kind)
+        values = [getattr(option, "value", option) for option in options]
         names = {_SCALARS.get(type(value)) for value in values}
         kinds = {"type": names.pop()} if len(names) == 1 else {}
-        return {**kinds, "enum": values, **_meanings(args or _members(kind))}
+        return {**kinds, "enum": values, **_meanings(options)}
     if kind is tuple and args and args[-1] is not ...:
         items, size = [schema_of(arg, within) for arg in args], len(args)
         return {"type": "array", "prefixItems": items, "minItems": size, "maxItems": size}
@@ -210,7 +210,7 @@ def _schema(kind: Any, args: tuple[Any, ...], within: tuple[type, ...]) -> dict[
     return object_schema(fields, (*within, kind))
 
 
-def _meanings(options: Iterable[Any]) -> dict[str, str]:
+def _meanings(options: abc.Iterable[Any]) -> dict[str, str]:
     """Describe the members of an Enum whose values, such as 1 and 2, do not speak for them."""
     members = (one for one in options if isinstance(one, enum.Enum))
     named = [f"{one.value!r} is {one.name}" for one in members if not isinstance(one.value, str)]

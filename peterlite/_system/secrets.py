@@ -19,6 +19,7 @@ from . import places, secret_shapes
 from .secret_shapes import MARK as MARK
 
 MIN_LENGTH = 8  # a shorter value would match ordinary text
+_SHORTEST = MIN_LENGTH // 2  # of a value whose name says that it is a secret
 _SECRET_NAME = re.compile(
     r"(?:(?:^|_)(?:(?<!PUBLIC_)KEY|APIKEY|PASS|PAT|AUTH|CREDENTIALS?|ACCESS_KEY_ID)"
     r"|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|_PWD)(?:_?\d+)?$"
@@ -90,7 +91,7 @@ def remember(name: str, value: str, *, is_certain: bool = False) -> None:
     if len(value) < MIN_LENGTH:
         is_password = re.search(r"(?i)pass|pwd|secret", name) or not _WORD.fullmatch(value)
         is_secret = is_certain or (is_password and secret_shapes.is_secret(name, value))
-        if len(value) >= MIN_LENGTH // 2 and is_secret:
+        if len(value) >= _SHORTEST and is_secret:
             with _lock:
                 _short = {value: name} | _short
     elif value not in _known:
@@ -103,11 +104,10 @@ def remember(name: str, value: str, *, is_certain: bool = False) -> None:
             _sorted, _known = ordered, _known | new
 
 
-def notice(name: str, value: str, *, in_column: bool = False) -> None:
-    """Hide a value from now on, if the name under which an object holds it says it is a secret."""
-    is_telling = _is_distinctive(value) if in_column else len(value) >= MIN_LENGTH // 2
-    if is_telling and secret_shapes.is_secret(name, value, in_column=in_column):
-        _notice({value: name})
+def notice(name: str, values: list[str], *, in_column: bool = False) -> None:
+    """Hide values from now on, if the name under which an object holds them marks them secret."""
+    telling = (v for v in values if (_is_distinctive(v) if in_column else len(v) >= _SHORTEST))
+    _notice({v: name for v in telling if secret_shapes.is_secret(name, v, in_column=in_column)})
 
 
 def _notice(values: dict[str, str]) -> None:

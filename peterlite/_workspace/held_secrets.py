@@ -30,12 +30,12 @@ def _notice(name: str, value: Any, text: str) -> None:
         value = value.decode("utf-8", "replace")
     if isinstance(value, str):
         if value in text:
-            secrets.notice(name, value)
+            secrets.notice(name, [value])
     elif tables.is_series(value) or isinstance(value, list | tuple):
         starts = {text[place : place + _START] for place in range(len(text))}
-        for cell in value if isinstance(value, list | tuple) else value.to_list():
-            if isinstance(cell, str) and cell[:_START] in starts and cell in text:
-                secrets.notice(name, cell, in_column=True)
+        cells = value if isinstance(value, list | tuple) else value.to_list()
+        shown = [c for c in cells if isinstance(c, str) and c[:_START] in starts and c in text]
+        secrets.notice(name, shown, in_column=True)
 
 
 def _members(obj: Any) -> Iterator[tuple[Any, Any]]:

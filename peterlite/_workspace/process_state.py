@@ -230,7 +230,8 @@ class ProcessState:
         """Give pyplot only the session's figures, so that code cannot draw on or close others."""
         was_loaded, before = pyplot_registry() is not None, list(figure_managers().values())
         visible = {id(getattr(obj, "figure", None)) for obj in shown} if before else set()
-        lent = [m for m in before if id(m.canvas.figure) in self._figures | visible]
+        visible |= self._figures
+        lent = [m for m in before if id(m.canvas.figure) in visible]
         own = OrderedDict((manager.num, manager) for manager in lent)
         try:
             with Scope(step_managers, own):
