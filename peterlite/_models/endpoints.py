@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 URL_RULE = "must be an http:// or https:// address; credentials go in api_key= or headers=."
 
 _OLLAMA_PORT = 11434
+ollama_addresses: set[str] = set()  # that have answered as Ollama does
 
 # api: (its codec's module, the header that carries a key)
 APIS = {
@@ -200,11 +201,12 @@ def base_url(provider: Provider) -> str:
     return address
 
 
-def has_ollamas_port(provider: Provider) -> bool:
-    """Tell whether a provider's address has Ollama's usual port, or the one in OLLAMA_HOST."""
+def is_ollamas_address(provider: Provider) -> bool:
+    """Tell whether an address has answered as Ollama, or has its usual port or OLLAMA_HOST's."""
     named = _ollama_host(os.environ.get("OLLAMA_HOST", "").strip() or "127.0.0.1")
     ports = {_OLLAMA_PORT, urlsplit(named).port if is_url(named) else None} - {None}
-    return urlsplit(base_url(provider)).port in ports
+    address = base_url(provider)
+    return address in ollama_addresses or urlsplit(address).port in ports
 
 
 def url(provider: Provider, api: str, path: str) -> str:

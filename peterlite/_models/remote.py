@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import random
+import re
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
@@ -184,6 +185,12 @@ def _wait_for_others(place: tuple[str, str], request: Request) -> Iterator[Event
 
 _DELTAS = ("text", "thinking")
 _MAX_CONTINUATIONS = 32
+# How Ollama begins a reply through Chat Completions, and through the Responses API.
+_OLLAMAS_MARK = re.compile(rb'"system_fingerprint":"fp_ollama"|"id":"resp_[1-9]\d{2,5}"')
+
+
+class _SoundsLikeOllama(Exception):
+    """A reply has begun as Ollama's do, so its prompt may have been cut."""
 
 
 class Codec(Protocol):
@@ -249,7 +256,14 @@ class RemoteModel:
 
     def stream(self, request: Request) -> Iterator[Event | Reply]:
         """Send a request, and yield its events and then the reply."""
-        if self._may_be_ollama or (self._api == "ollama" and self._found is None):
+        try:
+            yield from self._stream(request)
+        except _SoundsLikeOllama:
+            yield from self._stream(request)
+
+    def _stream(self, request: Request) -> Iterator[Event | Reply]:
+        is_suspected = self._may_be_ollama and endpoints.is_ollamas_address(self._provider)
+        if is_suspected or (self._api == "ollama" and self._found is None):
             yield from self._ask_ollama(request)
         search = faults.RefusalSearch(
             request, self._refused | self._lacking(request), self._sent(request)
@@ -279,10 +293,10 @@ class RemoteModel:
 
     @property
     def _may_be_ollama(self) -> bool:
-        """Whether this may be Ollama's OpenAI address, where it cuts a long prompt in silence."""
+        """Whether this may be one of Ollama's other APIs, which cut a long prompt in silence."""
         is_chosen = self._provider.name == "ollama" or self._options["extra_body"]
-        is_open = self._api.startswith("openai") and not (is_chosen or self._has_asked_ollama)
-        return is_open and endpoints.has_ollamas_port(self._provider)
+        is_imitated = self._api.startswith(("openai", "anthropic"))
+        return is_imitated and not (is_chosen or self._has_asked_ollama)
 
     def _ask_ollama(self, request: Request) -> Iterator[Event]:
         """Ask Ollama what the model can do, and use its own API if it answers.
@@ -398,7 +412,10 @@ class RemoteModel:
             decoder.max_tokens = request.max_tokens
             if earlier:
                 decoder.resume(earlier)
-            for chunk in response.chunks():
+            for number, chunk in enumerate(response.chunks()):
+                if not (number or earlier) and self._may_be_ollama and _OLLAMAS_MARK.search(chunk):
+                    endpoints.ollama_addresses.add(self._address)
+                    raise _SoundsLikeOllama
                 yield from decoder.feed(chunk)
                 if decoder.done:
                     response.drain()

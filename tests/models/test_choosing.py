@@ -141,6 +141,14 @@ def test_ollamas_openai_address_is_left_for_the_api_that_cuts_no_prompt(
     assert [seen.path for seen in server.shows] == (["/api/show"] if "api" in path else [])
 
 
+@pytest.mark.parametrize("start", [b'{"system_fingerprint":"fp_ollama"}', b'{"id":"resp_319875"}'])
+def test_ollama_on_another_port_is_known_by_its_reply(server, monkeypatch, start):
+    monkeypatch.setattr("peterlite._models.endpoints.ollama_addresses", set())
+    server.script = [Raw(b"data: %s\n\n" % start), "whole", "again"]
+    assert [complete("Hi", model=server.model()).text for _ in range(2)] == ["whole", "again"]
+    assert [seen.path for seen in server.requests[1:]] == ["/api/chat", "/api/chat"]
+
+
 def test_another_server_on_ollamas_port_keeps_openais_api(server, monkeypatch):
     monkeypatch.setenv("OLLAMA_HOST", server.url)
     server.script, server.shown = ["ok", "ok"], Raw(b"", 404)
