@@ -229,3 +229,43 @@ def test_an_unverified_number_with_a_space_stays_one_entry():
     recorded = run(py("print(len(df))"), answer, df=sales(1, 2, 4))["s"].unverified
     assert "1 234" in recorded
     assert plain(df=sales(1, 2, 4))["s"].unverified == recorded
+
+
+@pytest.mark.parametrize(
+    ("prompt", "look", "use"),
+    [
+        ("Add it up.", "print(df.amount.duplicated().any())", "peter.result(df.amount.sum())"),
+        ("Add it up.", "n = (df.amount > 999).sum()\nprint('Odd:', n)", "total = df.amount.sum()"),
+        ("Use the mean, unless it is skewed.", "print(df.amount.skew())", "m = df.amount.median()"),
+        (
+            "Drop the column with the most kinds of value.",
+            "print(df[['amount', 'note']].nunique())",
+            "df = df.drop(columns='amount')",
+        ),
+    ],
+)
+def test_a_choice_made_by_eye_is_tied_to_its_output(prompt, look, use):
+    record(look, use, prompt=prompt)
+    plain(df=sales(947, -3, 25))
+    with pytest.raises(DriftError, match="from this output"):
+        plain(df=sales(5000, 5000, 5000))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "look", "use"),
+    [
+        ("Add it up.", "print(df.amount.mean())", "total = df.amount.sum()"),
+        ("Add it up.", "print(df.isna().sum().sum())", "total = df.amount.sum()"),
+        ("Add it up.", "ok = df.amount.is_unique\nprint(ok)", "peter.result(ok)"),
+        ("Which sold most?", TOTALS, "best = df.groupby('shop').amount.sum().idxmax()"),
+        (
+            "Use the mean, unless it is skewed.",
+            "print(df.amount.skew())",
+            "m = df.amount.median() if df.amount.skew() > 1 else df.amount.mean()",
+        ),
+    ],
+)
+def test_a_look_that_decides_nothing_or_a_choice_in_code_runs_on_new_data(prompt, look, use):
+    record(look, use, prompt=prompt)
+    assert "same_output" not in text()
+    plain(df=sales(5000, 5000, 5000))
