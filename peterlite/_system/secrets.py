@@ -106,8 +106,16 @@ def remember(name: str, value: str, *, is_certain: bool = False) -> None:
 
 def notice(name: str, values: list[str], *, in_column: bool = False) -> None:
     """Hide values from now on, if the name under which an object holds them marks them secret."""
-    telling = (v for v in values if (_is_distinctive(v) if in_column else len(v) >= _SHORTEST))
-    _notice({v: name for v in telling if secret_shapes.is_secret(name, v, in_column=in_column)})
+    found = {}
+    for value in values:
+        if len(value) < _SHORTEST or not secret_shapes.is_secret(name, value, in_column=in_column):
+            continue
+        if not in_column or _is_distinctive(value):
+            found[value] = name
+        elif len(value) >= MIN_LENGTH and secret_shapes.always_holds_secret(name):
+            # It may be a word, so it is hidden only where it is a whole string.
+            found[repr(value)] = name
+    _notice(found)
 
 
 def _notice(values: dict[str, str]) -> None:

@@ -440,3 +440,67 @@ def test_what_an_object_holds_under_a_secrets_name_is_hidden_however_it_is_print
 def test_a_tables_business_keys_stay_whole():
     table = "client_key,account_key,pw\nC001,ACC-001,14\n"
     assert redact(table) == table
+
+
+@pytest.mark.parametrize("value", [PASSWORD, "swordfish"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open('users.csv').readlines()",
+        "open('users.csv').read().splitlines()",
+        "open('users.csv', 'rb').read()",
+        "import csv\nlist(csv.reader(open('users.csv')))",
+        "import csv\nfor row in csv.reader(open('users.csv')):\n    print(row)",
+    ],
+)
+def test_a_file_that_is_printed_as_a_list(code, value):
+    Path("users.csv").write_bytes(f"id,password,city\r\n1,x9-first,Rome\r\n2,{value},Oslo".encode())
+    told = run_code(f"from pathlib import Path\n{code}".replace("open(", "Path.open(Path() / "), {})
+    assert "Oslo" in told and value not in told and "x9-first" not in told
+
+
+@pytest.mark.parametrize("value", [PASSWORD, "swordfish"])
+@pytest.mark.parametrize("library", ["sqlite3", "duckdb"])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["print(db.execute('select * from users').fetchall())"],
+        ["rows = db.execute('select city, password from users').fetchall()", "rows"],
+        ["import {0}\nown = {0}.connect('a.db')\nprint(own.execute(ALL).fetchone())\nown.close()"],
+    ],
+)
+def test_the_rows_of_a_database(library, steps, value):
+    db = pytest.importorskip(library).connect("a.db")
+    db.execute("create table users (id int, password text, city text)")
+    db.execute("insert into users values (1, ?, 'Oslo')", [value])
+    db.commit()
+    if "own" in steps[0]:
+        db.close()
+    model = FakeModel([*(py(step.format(library)) for step in steps), "Done."])
+    peter("Look.", model=model, mode="auto", workspace={"db": db, "ALL": "select * from users"})
+    db.close()
+    told = model.requests[-1].messages[-1].text
+    assert "Oslo" in told and value not in told
+
+
+def test_the_rows_of_any_other_cursor():
+    class Cursor:
+        description = (("id", 23), ("password", 25))
+
+        def execute(self):
+            return [(1, PASSWORD)]
+
+    assert run_code("cursor.execute()", {"cursor": Cursor()}) == "[(1, '[secret:password]')]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "['id', 'password', 'username']",
+        "[('id', 'INTEGER'), ('password', 'VARCHAR'), ('email', 'VARCHAR')]",
+        "(0, 'id', 'INT')\n(1, 'password', 'TEXT')\n(2, 'email', 'TEXT')",
+        "[('token', 'count'), ('running', 14)]",
+    ],
+)
+def test_lists_of_columns_stay_whole(text):
+    assert redact(text) == text
