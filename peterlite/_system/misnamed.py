@@ -1,4 +1,4 @@
-"""Point out files and keys whose names are nearly right, which would otherwise be ignored."""
+"""Point out files, keys and variables with nearly right names, which would be ignored."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _SYNONYMS |= {"peterlite": "settings.toml", "policy": "settings.toml", "mcpserve
 _SETTINGS_SUFFIX = r"(\.local)?(\.(toml|jsonc?|ya?ml|ini|cfg|txt))+"
 _SUFFIXES = {
     "": "",
-    ".md": r"\.(md|markdown|mdx)(\.md|\.txt)?",
+    ".md": r"\.(md|markdown|mdx|txt|rst)(\.md|\.txt)?",
     ".toml": _SETTINGS_SUFFIX,
     ".json": _SETTINGS_SUFFIX,
 }
@@ -43,8 +43,19 @@ _MISPLACED = {
     ".peterlite.toml": places.SETTINGS,
     "peterlite/settings.toml": places.SETTINGS,
 }
+_VARIABLES = (
+    "MODEL",
+    "MODE",
+    "CONTEXT",
+    "POLICY",
+    "REPLAY",
+    "CASSETTE",
+    "CATALOG_URL",
+    "MCP_TOKEN",
+)
 
 said: set[str] = set()
+_checked: object = None  # the environment, as last searched
 
 
 def warn_once(message: str) -> None:
@@ -88,6 +99,19 @@ def respelled(
         if near := name or spellings.get(nearest(_folded(key), spellings) or ""):
             warn_once(f"{where}: the key {key} is ignored. Did you mean {near}?")
     return found
+
+
+def check_variables(environment: Mapping[str, str]) -> None:
+    """Warn of each environment variable that seems meant for one of ours."""
+    global _checked
+    if environment is _checked:
+        return
+    _checked = environment
+    for name in (name for name in environment if name[:2].upper() == "PE"):
+        start, _, end = name.upper().replace("PETER_LITE", "PETERLITE").partition("_")
+        right = nearest(start, ["PETERLITE"], 0.7) and nearest(end, _VARIABLES, 0.7)
+        if right and name != f"PETERLITE_{right}":
+            warn_once(f"The variable {name} is not read. Did you mean PETERLITE_{right}?")
 
 
 def check_places(root: Path) -> None:

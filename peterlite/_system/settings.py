@@ -190,10 +190,9 @@ def current() -> Settings:
     global _cached
     if now := held.get():
         return now
-    root, variables = (
-        places.project_root(),
-        tuple(map(places.environment_variables().get, _VARIABLES)),
-    )
+    root, environment = places.project_root(), places.environment_variables()
+    misnamed.check_variables(environment)
+    variables = tuple(map(environment.get, _VARIABLES))
     paths = _paths(root, variables)
     user, project_file, _, *policies = paths
     stamps = files.stamp(project_file), files.stamp(user)

@@ -27,6 +27,7 @@ def write(name, text=SKILL):
         ("agents.md", "AGENTS.md"),
         ("AGENT.md", "AGENTS.md"),
         ("AGENTS.md.txt", "AGENTS.md"),
+        ("AGENTS.txt", "AGENTS.md"),
         ("Claude.md", "CLAUDE.md"),
         (".claude/CLAUDE.md", "Move .*CLAUDE.md"),
         (".peterlite/AGENTS.md", "Move .*AGENTS.md"),
@@ -128,3 +129,14 @@ def test_a_slip_in_an_mcp_file_is_named(document, said):
     trust()
     with pytest.warns(PeterWarning, match=said):
         configured()
+
+
+@pytest.mark.parametrize(
+    ("name", "right"),
+    [("PETERLITE_RELPAY", "REPLAY"), ("PETERLIGHT_MODEL", "MODEL"), ("PETER_LITE_MODE", "MODE")],
+)
+def test_a_misspelt_variable_is_named_once(monkeypatch, name, right):
+    monkeypatch.setenv(name, "x")
+    with pytest.warns(PeterWarning, match=f"{name} is not read. Did you mean PETERLITE_{right}"):
+        act()
+    assert act().text == "Done."

@@ -72,6 +72,16 @@ def test_an_encoding_that_would_not_keep_the_file_is_refused(data, encoding, pro
     assert Path("f").read_bytes() == data
 
 
+def test_a_hard_link_survives():
+    Path("real").write_text("a")
+    os.link("real", "link")
+    s = peter(
+        "Go.", model=FakeModel([call("edit", path="link", old="a", new="b"), "Done."]), mode="auto"
+    )
+    assert Path("real").read_text() == "b"
+    assert s.undo().complete and Path("real").read_text() == Path("link").read_text() == "a"
+
+
 def test_a_link_and_permissions_survive():
     Path("real").write_text("a")
     Path("real").chmod(0o750)
