@@ -87,15 +87,19 @@ def awaited(value: Any, check: Check | None = None) -> Any:
     if not inspect.iscoroutine(value):
         return value
     import asyncio
+    from concurrent.futures import CancelledError
 
-    loop = callers_loop.get()
-    if loop is None or loop is running_loop() or not loop.is_running():
-        return on_own_loop(value, check)
-    future = asyncio.run_coroutine_threadsafe(value, loop)
+    loop, future = callers_loop.get(), None
     try:
+        if loop is None or loop is running_loop() or not loop.is_running():
+            return on_own_loop(value, check)
+        future = asyncio.run_coroutine_threadsafe(value, loop)
         return _result(future, check)
+    except (asyncio.CancelledError, CancelledError):
+        raise RuntimeError("It was cancelled, or awaited something that was.") from None
     finally:
-        future.cancel()
+        if future:
+            future.cancel()
 
 
 def on_own_loop(coroutine: Awaitable[T], check: Check | None = None) -> T:
@@ -130,12 +134,9 @@ def on_own_loop(coroutine: Awaitable[T], check: Check | None = None) -> T:
 
 
 def _result(future: Future[T], check: Check | None) -> T:
-    from asyncio import CancelledError
     from concurrent.futures import wait
 
     while not (future.done() or wait([future], _TICK).done):
         if check:
             check()
-    if future.cancelled() or isinstance(future.exception(), CancelledError):
-        raise RuntimeError("It was cancelled, or awaited something that was.")
     return future.result()
