@@ -6,14 +6,13 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._core.loop import CassetteCursor
 from .._core.messages import Message, Reply, ToolCall, Usage, estimate_tokens, unanswered
 from .._tools.python import CodeStep
 from .._workspace.fingerprint import glance
-from .._workspace.introspection import is_peterlites
+from .._workspace.introspection import is_data
 from .._workspace.timeouts import uninterrupted
 from .._workspace.undo.reach import words
 from .gate import Environment
@@ -364,7 +363,7 @@ class Conversation(Environment):
         """Remember the variables that the conversation is about, to tell later if they changed."""
         code = " ".join(self.history.head.code if self.history.head else ())
         names = dict.fromkeys([*words(code), *self._left, *reversed(self.history.names())])
-        data = [n for n in names if n in self.workspace and _is_data(self.workspace[n])]
+        data = [n for n in names if n in self.workspace and is_data(self.workspace[n])]
         self._left = {name: glance(self.workspace[name]) for name in data[:_FOLLOWED]}
 
     def changed_variables(self) -> dict[str, Any]:
@@ -388,10 +387,6 @@ class Conversation(Environment):
         """Make an error result for each unanswered call."""
         calls = unanswered(self.messages)
         return [Message("tool", why, call_id=call.id, is_error=True) for call in calls]
-
-
-def _is_data(obj: object) -> bool:
-    return not (callable(obj) or isinstance(obj, ModuleType) or is_peterlites(obj))
 
 
 def _tokens(message: Message) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -175,6 +176,9 @@ def _budget(obj: object, most: int) -> int:
     """Give a table the room that its columns and a few rows need."""
     is_table = any(is_a(obj, name, "DataFrame", "LazyFrame") for name in ("pandas", "polars"))
     return most if is_table else 150
+
+
+TEXT_NOTE = re.compile(r"<attached_text>\nAll of (?P<name>.*):\n(?s:.*?)\n</attached_text>")
 
 
 def text_note(name: str, text: str) -> str:

@@ -10,7 +10,7 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._analysis.paths import file_effect
+from .._analysis.paths import CLEARS_WORKSPACE, file_effect
 from .._core.messages import Image
 from .._core.risk import Effect, Risk, effects_of, summed
 from .._core.tools import Outcome, failure
@@ -278,6 +278,8 @@ class PythonCall:
             for name in names
             if not (self._is_own(name, step) or step.watch.is_rebound_to_equal(name))
         ]
+        if CLEARS_WORKSPACE not in allowed and step.watch.has_cleared_workspace():
+            effects.append(CLEARS_WORKSPACE)
         if step.is_reading and not self._tool_context.helpers_level:
             for change in (change for change in step.database_changes if change.is_certain):
                 effects.append(

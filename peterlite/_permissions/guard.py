@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from .._analysis.paths import (
+    CLEARS_WORKSPACE,
     PathContext,
     file_effect,
     inside,
@@ -105,7 +106,9 @@ class Guard:
         fresh = tuple(
             effect
             for effect in attempt.effects
-            if effect.category == "object_write" or not (is_opaque or self._is_cleared(effect))
+            if effect.category == "object_write"
+            or effect is CLEARS_WORKSPACE
+            or not (is_opaque or self._is_cleared(effect))
         )
         by_rule = self._policy.judge(attempt, rules_only=True)
         return self._worse(by_rule, self._mode_policy.judge(attempt._replace(effects=fresh)))

@@ -74,6 +74,11 @@ def is_peterlites(obj: object) -> bool:
     return module_of(owner).startswith(_OUR_PACKAGE)
 
 
+def is_data(obj: object) -> bool:
+    """Tell whether a variable holds data, rather than a definition, a module or a session."""
+    return not (callable(obj) or isinstance(obj, ModuleType) or is_peterlites(obj))
+
+
 def reachable(roots: Iterable[Any], parts: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
     """Yield each object once that `parts` leads to from the roots, the last one first."""
     pending, seen = list(roots), {}

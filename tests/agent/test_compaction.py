@@ -75,3 +75,15 @@ def test_a_summary_that_stopped_for_an_unknown_reason_replaces_nothing():
     s = peter("Hi.", model=FakeModel(["Hello.", Reply("The me", stop="other")]))
     with pytest.raises(PeterError, match="cut off"):
         s.compact()
+
+
+def test_text_for_a_model_without_tools_stays_whole_while_it_fits():
+    model = FakeModel(lambda request: "Notes.")
+    model.window = 4000
+    first, second = (" ".join(f"{word}{n}" for n in range(800)) for word in ("rule", "hint"))
+    s = peter("Read it.", first, model=model, tools="none")
+    s.compact().compact().ask("And now?")
+    assert sent(model).count(first) == 1
+    with pytest.warns(PeterWarning, match="attached as first no longer fits"):
+        s.ask("Read this.", second)
+    assert second in sent(model) and "as first no longer fits" in sent(model)

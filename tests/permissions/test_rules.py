@@ -379,6 +379,8 @@ def test_deleting_by_a_shell_loop_asks_even_in_yolo():
 def test_clearing_the_workspace_asks_even_in_yolo():
     workspace = {"a": 1, "b": 2}
     assert fate("globals().clear()", "yolo", workspace=workspace) == "asks"
+    unseen = "for n in [n for n in dir() if n.isalpha()]:\n    exec(f'del {n}')"
+    assert fate(unseen, "yolo", workspace=workspace) == "asks"
     assert fate("globals().pop('a')", "yolo", workspace=workspace) == "runs"
     assert workspace["b"] == 2 and "a" not in workspace
 

@@ -22,7 +22,7 @@ from ..._core.risk import Effect, Risk, effects_of
 from .. import tables
 from ..changes import Changes, TableDiff, is_hidden, shape
 from ..connections import database_of
-from ..introspection import globals_of, is_array, is_library, is_pandas, reached
+from ..introspection import globals_of, is_array, is_data, is_library, is_pandas, reached
 from .checkpointer import CACHED_FUNCTION, OPAQUE, SCALARS, UNSET, Checkpointer, cannot_save
 from .reach import (
     assigned_in_libraries,
@@ -344,6 +344,14 @@ class Watch:
             is_known = name not in self.lost
             self._diffs[name] = data_diff(old, new, self.mutated.get(name, ())) if is_known else ""
         return self._diffs[name]
+
+    def has_cleared_workspace(self) -> bool:
+        """Tell whether no data is left of what there was, and the code did not name all of it."""
+        deleted = {name for name, (_, new) in self.bindings.items() if new is UNSET}
+        if deleted <= set(words(self.code)):
+            return False
+        kept = filter(is_variable, self.workspace.keys() - self.bindings.keys())
+        return not any(is_data(self.workspace[name]) for name in kept if name[:1] != "_")
 
     def is_rebound_to_equal(self, name: str) -> bool:
         """Tell whether a table was only replaced by one with the same content, after `compare`."""
