@@ -224,7 +224,7 @@ def redact(text: str, *, after: str = "") -> str:
     `after` is what came before the text and is not shown, such as the header of a table.
     """
     whole = after + text
-    found = secret_shapes.find(whole)
+    found = _undeclared(whole)
     # A password that was seen under its name may be printed alone next.
     singles = ((whole[one.start : one.end], one.name) for one in found if one.is_single)
     _notice({value: name for value, name in singles if _is_distinctive(value)})
@@ -236,6 +236,20 @@ def redact(text: str, *, after: str = "") -> str:
     skip = len(after)
     shown = [(max(start - skip, 0), end - skip, mark) for start, end, mark in spans if end > skip]
     return _replaced(text, _merged(shown))
+
+
+def _undeclared(text: str) -> list[secret_shapes.SecretSpan]:
+    """Return every secret that shows by its shape or place, in no order. They may overlap."""
+    # The copies keep every position. Marks become placeholders, and a repr's line ends real ones.
+    text = MARK.sub(lambda mark: "*" * len(mark[0]), text)
+    lines = text.replace("\\r\\n", "\r\r\r\n").replace("\\n", "\r\n").replace("\\t", " \t")
+    lower = lines.encode("ascii", "replace").lower().decode()
+    found = secret_shapes.find(text, lines)
+    if re.search(secret_shapes.STEM, lower):
+        from . import secret_places  # its many patterns are slow to compile
+
+        found += secret_places.find(text, lines, lower)
+    return found
 
 
 def redact_known(text: str) -> str:

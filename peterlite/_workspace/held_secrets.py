@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .._system import audit, secrets
-from .._system.secret_shapes import in_rows, name_kind
+from .._system.secret_shapes import name_kind
 from . import tables
 from .connections import database_of, database_tables, query, quoted
 from .introspection import attributes, is_a, is_library, module_of, reachable
@@ -73,6 +73,8 @@ def _notice_in_source(source: Any, text: str) -> None:
     """Search the secret columns of SQLite or DuckDB, or go by the headings of another's cursor."""
     connection = source.connection if is_a(source, "sqlite3", "Cursor") else source
     if not database_of(connection):
+        from .._system.secret_places import in_rows
+
         names = [column[0] for column in source.description]
         for row in islice(re.finditer(r"(?m)(?:^|\[)(?=\()", text), _SEARCHED):
             for cell in in_rows(text, row.end(), names):

@@ -1,0 +1,432 @@
+"""Find undeclared secrets by their place: after a telling name, or below a telling heading.
+
+Every search starts from a literal, and looks a bounded way around it or moves on past what it has
+read. So the time is linear in the text.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .secret_shapes import (
+    CUT,
+    STEM,
+    SecretSpan,
+    always_holds_secret,
+    is_placeholder,
+    is_secret,
+    matched,
+    name_kind,
+)
+
+
+def find(text: str, lines: str, lower: str) -> list[SecretSpan]:
+    """Return the secrets that their place gives away.
+
+    `lines` is the text with real line ends for a repr's, and `lower` that in lower case. All three
+    have the same positions.
+    """
+    return [
+        *_named(text, lines, lower),
+        *_in_tables(lines, lower),
+        *_in_settings(lower),
+        *_in_listed_rows(text),
+        *_in_listed_lines(lines),
+    ]
+
+
+_STEM = re.compile(STEM)
+_DELIMITERS = ("\t", "┆", "│", "|", ";", ",")
+_HEADING = re.compile(r"""[\s│|\ufeff]*["']?([\w .:#()/%-]{0,60}?)["']?[\s│|]*""")
+_COLUMN_TYPE = re.compile(r"str|varchar|i64|int32|int64")
+_ONLY_CELL = re.compile(r"(\S+)(?: {2,}\d+)?\r*(?:\n|\Z)")  # or a value and its count
+_SERIES_END = re.compile(r"\nName: ([\w -]{1,60}), (?:Length: \d+, )?dtype: ")
+_SERIES_ROW = re.compile(r"(?!Name: )\S.{0,200}? {3,}(\S.*)")
+_VALUE_HEADING = re.compile(r"""(?m)[ ,;\t'"]value(?:["']?(?: \w+)?\r*$)""")
+_NAME_AND_VALUE = re.compile(
+    r"""(?m)(?<![\w.-])([\w.-]{2,60})["']?(?:, ?|[;\t]| {2,80})["']?([^\s,;"']{1,300})["']?\r*$"""
+)
+
+_PRINTED_CELL = re.compile(
+    r"""b?'((?:[^'\\\n]|\\.)*)'|b?"([^"\n]*)"|[\w.]+\([^()\n]*\)|[^\s,'"]+"""
+)
+_PRINTED_ROW = re.compile(
+    r"""[\s,]*[\[(]((?:'(?:[^'\\\n]|\\.)*'|"[^"\n]*"|\([^()\n]*\)|[^\[\]()'"])*)[\])]"""
+)
+_FIRST_ROW = re.compile(r"""(?m)(?:(?<![\])]\n)^|\[)([\[(]['"][^\[\]()\n]{0,1000}[\])])""")
+_FIRST_LINE = re.compile(r"""(?:\[b?|\bb)['"]([^'"\r\n]{1,1000})""")
+_BETWEEN_LINES = re.compile(r"""(?m)[\r\n]{0,4}['"](?:, b?['"]|\]|$)""")
+
+
+def _in_tables(text: str, lower: str) -> Iterator[SecretSpan]:
+    """Yield the cells below a secret-like heading, in delimited or aligned tables.
+
+    `lower` is the text in lower case, with the same positions.
+    """
+    yield from _series(text)
+    yield from _settings(text, lower)
+    position = 0
+    while stem := _STEM.search(lower, position):
+        start, end = text.rfind("\n", 0, stem.start()) + 1, _line_end(text, stem.end())
+        header = text[start:end].rstrip("\r")
+        position = end
+        delimiter = next((one for one in _DELIMITERS if one in header), None)
+        above = text[max(start - 200, 0) : start].removesuffix("\n").rpartition("\n")[2]
+        if above.count(",") == header.count(",") == 1 and always_holds_secret(header.split(",")[0]):
+            continue  # a row in a table of names and values
+        if delimiter:
+            cells = _delimited(text, header, end + 1, delimiter)
+        else:
+            cells = _aligned(text, header, end + 1, is_first=start == 0)
+        for cell in cells:
+            position = max(position, cell.end)
+            if is_secret(cell.name, text[cell.start : cell.end], in_column=True):
+                yield cell
+
+
+def _delimited(text: str, header: str, position: int, delimiter: str) -> Iterator[SecretSpan]:
+    """Yield secret-like columns' cells in CSV, Markdown, or a table drawn by polars or DuckDB."""
+    is_drawn = delimiter in "┆│|"
+    headings = [_HEADING.fullmatch(cell[:100].strip()) for cell in header.split(delimiter)]
+    names = [heading[1] for heading in headings if heading]
+    is_code = delimiter == "," and re.search(r"^\s|^from |^import |\(.*, |, .*,$", header)
+    wanted = {at: name for at, name in enumerate(names) if _is_heading(name)}
+    if not wanted or len(names) < len(headings) or is_code:
+        return
+    cell = re.compile(
+        rf' *(?:"((?:[^"]|""){{0,5000}})" *(?=[{delimiter}\r\n]|\Z)|([^{delimiter}\r\n]*))'
+    )
+    follows_gap = False
+    while position < len(text):
+        row: list[tuple[int, int]] = []
+        while not row or text.startswith(delimiter, position - 1):
+            match = cell.match(text, position)
+            assert match  # it matches the empty string too
+            start, end = match.span(match.lastindex or 0)
+            row.append((start, start + len(text[start:end].rstrip(" │"))))
+            position = match.end() + 1
+        position = _line_end(text, position - 1) + 1
+        values = [text[start:end] for start, end in row]
+        if is_drawn and values[0].startswith(("╞", "├", "-", "+")) and len(row) == 1:
+            continue
+        if len(row) != len(names):
+            if values == [""] and not follows_gap:  # some writers end each row twice
+                follows_gap = True
+                continue
+            is_header = any(map(always_holds_secret, filter(_is_heading, values)))
+            if len(row) == 1 or is_header or follows_gap:
+                return
+        follows_gap = False
+        for at, name in wanted.items():
+            if at < len(row) and not (is_drawn and _COLUMN_TYPE.fullmatch(values[at])):
+                start, end = row[at]
+                yield SecretSpan(end - len(values[at].lstrip("│ ")), end, name)
+
+
+def _is_heading(name: str) -> bool:
+    """Whether this could head a column of secrets. A phrase or a setting cannot."""
+    return bool(re.fullmatch(r"[\w.-]+(?: [\w-]+){0,2}", name) and name_kind(name))
+
+
+def _aligned(text: str, header: str, position: int, *, is_first: bool) -> Iterator[SecretSpan]:
+    """Yield secret-like columns' cells as pandas prints them, right-aligned to their headings."""
+    if is_first and header.isidentifier() and always_holds_secret(header):  # a file of one column
+        while only := _ONLY_CELL.match(text, position):
+            yield SecretSpan(*only.span(1), header)
+            position = only.end()
+        return
+    header = header.removesuffix("\\").rstrip()
+    if len(header) > 2000 or re.search(r"[=\"']|[a-z][.:] |[.:]$", header):
+        return
+    words = list(re.finditer(r"\S+(?: (?i:key|token)\b)?", header))
+    wanted = [at for at, word in enumerate(words) if _is_heading(word[0])]
+    while wanted and position < len(text):
+        end = _line_end(text, position)
+        row = text[position:end].rstrip("\r").removesuffix("\\")
+        if (
+            not len(header) <= len(row) <= len(header) + 3
+            or row[len(header) :].strip()
+            or row.startswith("Name: ")
+        ):
+            return
+        edges = [
+            word.end()
+            for word in words
+            if re.fullmatch(r"\S ?", row[word.end() - 1 : word.end() + 1])
+        ]
+        if len(edges) < len(words) and "  " not in header:  # prose whose lines happen to be even
+            return
+        for word in (words[at] for at in wanted if words[at].end() in edges):
+            start = max((edge for edge in edges if edge < word.end()), default=0)
+            if not start and (label := re.match(r"\S+ {2,}|.*\S {2,}", row[: word.end()])):
+                start = label.end()
+            value = row[start : word.end()].lstrip()
+            yield SecretSpan(position + word.end() - len(value), position + word.end(), word[0])
+        position = end + 1
+
+
+def _settings(text: str, lower: str) -> Iterator[SecretSpan]:
+    """Yield the last cell of each row that names a secret, if the last column is `value`."""
+    if heading := _VALUE_HEADING.search(lower):
+        for row in _NAME_AND_VALUE.finditer(text, heading.end()):
+            if always_holds_secret(row[1]) and is_secret(row[1], row[2]):
+                yield SecretSpan(*row.span(2), row[1], is_single=True)
+
+
+def _series(text: str) -> Iterator[SecretSpan]:
+    """Yield the secret values of a pandas Series, whose name is printed below them."""
+    for footer in _SERIES_END.finditer(text):
+        end = footer.start()
+        while end > 0 and name_kind(footer[1]):
+            start = text.rfind("\n", 0, end) + 1
+            if not (row := _SERIES_ROW.match(text, start, end)):
+                break
+            if is_secret(footer[1], row[1], in_column=True):
+                yield SecretSpan(*row.span(1), footer[1])
+            end = start - 1
+
+
+def in_rows(text: str, position: int, names: Sequence[str]) -> Iterator[SecretSpan]:
+    """Yield secret-like columns' cells in the printed tuples or lists that follow one another."""
+    while row := _PRINTED_ROW.match(text, position):
+        cells = list(_PRINTED_CELL.finditer(text, *row.span(1)))
+        if len(cells) != len(names):
+            return
+        for name, cell in zip(names, cells, strict=True):
+            if is_secret(name, cell[part := cell.lastindex or 0], in_column=True):
+                yield SecretSpan(*cell.span(part), name)
+        position = row.end()
+
+
+def _in_listed_rows(text: str) -> Iterator[SecretSpan]:
+    """Yield secret-like columns' cells in printed rows, of which the first has the headings."""
+    done = 0
+    for first in _FIRST_ROW.finditer(text):
+        names = re.findall(r"""['"]([^'"]*)['"]""", first[1])
+        if first.start() >= done and len(names) > 1 and any(map(_is_heading, names)):
+            for cell in in_rows(text, first.end(), names):
+                done = cell.end
+                yield cell
+
+
+def _in_listed_lines(lines: str) -> Iterator[SecretSpan]:
+    """Yield secret-like columns' cells in a file that is printed as bytes, or a list of lines."""
+    unlisted, done = "", 0
+    for first in _FIRST_LINE.finditer(lines):
+        delimiter = next((one for one in _DELIMITERS if one in first[1]), None)
+        if first.start() >= done and delimiter and _STEM.search(first[1].lower()):
+            unlisted = unlisted or _BETWEEN_LINES.sub(_line_break, lines)
+            for cell in _delimited(
+                unlisted, first[1], _line_end(unlisted, first.end()) + 1, delimiter
+            ):
+                done = cell.end
+                if is_secret(cell.name, lines[cell.start : cell.end], in_column=True):
+                    yield cell
+
+
+def _line_break(found: re.Match[str]) -> str:
+    return "\n".rjust(len(found[0]), "\r")
+
+
+def _line_end(text: str, position: int) -> int:
+    end = text.find("\n", position)
+    return len(text) if end < 0 else end
+
+
+# Passwords in the files of Redis and Terraform, in XML properties, and in Markdown.
+_IN_SETTINGS = re.compile(
+    r"(?:requirepass|masterauth) +\"?([^\s\"]+)"
+    r'|password" \{[^{}]{0,200}?default *= *"([^"\n]+)"'
+    r"|(?:name=\"[\w.]{0,60}password\">|password</name>\s{0,80}<value>)([^<\n]+)<"
+    r"|password(?::\*\*|\*\*:) +`?([^\s`]+)`?(?=\r*\n|\Z)"
+)
+# A call whose second argument is the value of its first, as in getenv("PASSWORD", "default").
+_TAKES_NAME_AND_VALUE = re.compile(r"""(?:(?<!\w)|env|environ\.\w+|define|Property)\(["']$""")
+
+# The rest of a name from its stem on, and what joins it to a value. This runs on lower-case text.
+_NAME_END = re.compile(
+    rf"(?:{STEM})(?P<rest>[\w-]{{0,30}})(?P<quote>\\{{0,3}}[\"'])?(?P<joint>"
+    r"\s{1,40}value: | value=|, \"value\": |, 'value': "  # a list of names and values
+    r"| \[\w+\]\n"  # a polars Series
+    r"|: ?[\w\[\]| .]{1,30} = "  # an annotated assignment
+    r"|\]?[ \t]{0,40}(?:=>|:=|=(?!=)|:(?!:)|<-)[ \t]{0,40}"
+    r"|>|, ?(?=[\"'])|[ \t]{1,80}|,)"
+)
+_NAME_BACKWARD = re.compile(r"[\w-]*(?: (?i:ipa|ssecca|terces|etavirp)\b)?")
+_OPENING = re.compile(r"(?:Secret(?:Str|Bytes)\()?[bru]?(\"{3}|'{3}|\\{0,3}[\"'])")
+_LINE_START = re.compile(r"""(?:^|\n|["'])[ \t]*(?:[-#;] *|export |set |ENV )?[\w.-]*\Z""")
+_TO_LINE_END = re.compile(r"(?:[ \t]{0,8}(?!(?<=[ \t])#)\S)*")
+_IN_LINE = re.compile(r"""\{[^{}\n]{0,200}\}+|(?:(?![,&](?:\s|$|[\w.-]{1,40}=))[^\s;"'`])*""")
+_IN_ELEMENT = re.compile(r"[^<\n]*(?=</)")
+_IN_JSON = re.compile(r"[^\s,}\]{\[]*")
+_BLOCK = re.compile(r"[|>][+-]?[ \t\r]*\n([ \t]+)(\S.*(?:\n\1.*)*)")
+_BELOW = re.compile(r"""\r*\n {1,40}"?((?:- )?[^\s:"{\[]+(?:\r*\n +- [^\s:]+)*)"?,?(?=\r*\n|\Z)""")
+_LIST_ITEM = re.compile(r"""(?:[{,]\s{0,80}"?\d+"?:|[\[(,\s])\s{0,80}(?=["'])""")
+_CODE = re.compile(
+    r"""(?:await |lambda\b|not |f["']|(?:self|cls|args|os|config|settings)\.[A-Za-z_])"""
+    r"""|[A-Za-z_.]+(?:\w*\.[a-z_]+)?[(\[](?:[bf]?["')]|[A-Za-z_]+[],.):=( \[]|-?\d\]|\s|$)"""
+    r"|[a-z_]\w*\.[a-z_]\w*\(|[A-Za-z_.]+ (?:[+%]|or|and|if) "
+    r"|(?:str|bytes|string|String|bool|int|Any|SecretStr|SecretBytes)(?:$|[\s,;)])"
+)
+_SENTENCE = re.compile(r"(?:[A-Z][a-z]*|the|an?|your) [a-z']+ \w")
+_SUMMARY = re.compile(r"object|str|string|category|bool|u?int\d+|float\d+|[\d.]{1,5}")
+_LOOKED_AT = 300  # characters of a value that decide whether it is hidden
+
+
+class _Label(NamedTuple):
+    """A secret-like name as it stands in a text."""
+
+    before: str  # the text that leads up to it
+    name: str
+    quote: str  # that closes it, if any
+    joint: str  # between it and its value, such as " = "
+
+    @property
+    def starts_line(self) -> bool:
+        """Whether it stands as a setting does in a YAML, INI or env file."""
+        return not self.quote and bool(_LINE_START.search(self.before))
+
+
+def _in_settings(lower: str) -> Iterator[SecretSpan]:
+    """Yield passwords in the notations that have no name and value side by side."""
+    for found in _IN_SETTINGS.finditer(lower):
+        if not is_placeholder(found[part := found.lastindex or 0]):
+            yield SecretSpan(*found.span(part), "password", is_single=True)
+
+
+def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
+    """Yield the values that follow a secret-like name, in any notation."""
+    position = 0
+    while joined := _NAME_END.search(lower, position):
+        position, end = joined.end(), joined.end("rest")
+        name = matched(_NAME_BACKWARD, lines[max(end - 60, 0) : end][::-1], 0)[::-1]
+        if not name_kind(name):
+            continue
+        before = lines[max(end - len(name) - 100, 0) : end - len(name)]
+        label = _Label(before, name, joined["quote"] or "", joined["joint"])
+        values = _values(text, lines, position, label) if _takes_value(label) else []
+        in_column = len(values) > 1 and not re.search(r"(?i)auth|cred", name)
+        for start, stop in values:
+            if is_secret(name, text[start:stop], in_column=in_column):
+                is_json_number = label.quote == '"' and start == joined.end()
+                yield SecretSpan(start, stop, name.lstrip("-"), len(values) == 1, is_json_number)
+                position = max(position, stop)
+
+
+def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[int, int]]:
+    """Return the span of the value at `position`; for a list, the span of each string."""
+    if opening := _OPENING.match(text, position):
+        return _string(text, opening, label)
+    if items := list(_items(text, position)):
+        return items
+    if block := _BLOCK.match(lines, position):
+        return [block.span(2)]
+    if (label.starts_line or label.quote) and (below := _BELOW.match(lines, position)):
+        return [below.span(1)]
+    pattern = _bare_pattern(label)
+    ahead = lines[position : position + _LOOKED_AT]
+    value = matched(pattern, ahead, 0)
+    if len(value) > _LOOKED_AT - 10 and is_secret(label.name, value):
+        return [(position, position + len(matched(pattern, lines, position)))]
+    if pattern is _IN_LINE and not value.startswith("{"):
+        value = value.rstrip(")]}>:")
+    elif others := re.search(r"[; ] ?[A-Za-z][\w ]{0,30}=[^=]|;$", value):
+        value = value[: others.start()]  # a connection string goes on
+    if _is_code(label, value, ahead) or _is_prose(label, value, ahead):
+        return []
+    return [(position, position + len(value))]
+
+
+def _takes_value(label: _Label) -> bool:
+    """Whether a value follows. After a space or a comma, one does only in a few places."""
+    before, name, quote, joint = label
+    if joint == ">":
+        return before.endswith("<")
+    if joint == ", " or (joint == "," and quote):
+        return bool(quote and _TAKES_NAME_AND_VALUE.search(before))
+    if joint.isspace() or joint == ",":
+        is_row = before[-1:] in ("", "\n") and joint != " " and always_holds_secret(name)
+        return not quote and (is_row or name.startswith("--") or before.endswith("ENV "))
+    return joint != "= " or label.starts_line
+
+
+def _string(text: str, opening: re.Match[str], label: _Label) -> list[tuple[int, int]]:
+    """Return a quoted value's span, unless its quote closes a string: input("Password: ")."""
+    quote, start = opening[1], opening.end()
+    is_inside = not label.quote and label.before.rpartition("\n")[2].count(quote) % 2
+    if is_inside and text[start : start + 1] in "),]} +\n":
+        return []
+    end = _string_end(text, start, quote)
+    if label.quote and label.joint.startswith(","):  # a name and its value, or two columns' names
+        is_pair = text.startswith(")", end + 1)
+        if not is_pair or text[start:end].replace("_", "").isalpha():
+            return []
+    return [(start, end)]
+
+
+def _string_end(text: str, start: int, quote: str) -> int:
+    """Return where a string ends. One that was cut short ends at its ellipsis or its line."""
+    closing = re.escape(quote)
+    if quote in ('"""', "'''"):
+        inside = rf"(?s:(?!{closing}).)*"
+    else:
+        inside = rf"(?:(?!{closing}(?!')|{CUT}(?:, |[)\]}}]))(?:''|\\.|.))*"
+    return start + len(matched(re.compile(inside), text, start))
+
+
+def _items(text: str, position: int) -> Iterator[tuple[int, int]]:
+    """Yield the spans of the strings in a list, or in a dict by row number."""
+    if not text.startswith(("[", "(", "{"), position):
+        return
+    while item := _LIST_ITEM.match(text, position):
+        start = item.end() + 1
+        end = _string_end(text, start, text[item.end()])
+        yield start, end
+        position = end + 1
+
+
+def _bare_pattern(label: _Label) -> re.Pattern[str]:
+    """Return the pattern that matches an unquoted value after this label."""
+    if label.joint == ">":
+        return _IN_ELEMENT
+    if label.quote and ":" in label.joint:
+        return _IN_JSON
+    return _TO_LINE_END if label.starts_line and not label.name.startswith("--") else _IN_LINE
+
+
+def _is_code(label: _Label, value: str, ahead: str) -> bool:
+    """Whether a value without quotes is an expression, a type or a variable."""
+    if label.name == "PWD" and re.match(r"/|[A-Z]:\\", value):  # the working folder
+        return True
+    if label.joint == "=" and label.before[-1:] in ("", "\n") and not value.startswith("os."):
+        return False  # a line of an env file
+    if _CODE.match(ahead) or (label.joint == " = " and ahead.startswith("(")):
+        return True
+    variable = value.removesuffix(",")
+    if not re.fullmatch(r"[A-Za-z_.]+", variable):
+        return False
+    if label.joint.startswith("]") or label.before.endswith("self."):
+        return True
+    if ahead.startswith((",", ")", "}"), len(variable)):  # an argument, or an entry of a dict
+        return bool(label.quote or name_kind(variable))
+    is_indented = label.before.endswith("    ")
+    return label.joint == " = " and is_indented and bool(name_kind(variable))
+
+
+def _is_prose(label: _Label, value: str, ahead: str) -> bool:
+    """Whether a value without quotes is the rest of a sentence, or of a row of column names."""
+    if label.name.startswith("--"):
+        return value.startswith("-")
+    if label.before.endswith("ENV "):  # in a Dockerfile
+        return False
+    if label.joint.isspace() or label.joint == ",":
+        above = label.before.removesuffix("\n").rpartition("\n")[2]
+        may_be_header = above.count(",") != 1 if label.joint == "," else not above
+        is_heading = may_be_header and value.replace("_", "").isalpha()
+        return is_heading or bool(_SUMMARY.fullmatch(value) or re.search(r"[\s,]", value))
+    if ":" not in label.joint or label.quote:
+        return False
+    goes_on = label.joint == ":" or re.match(r" \w", ahead[len(value) :])
+    return bool(_SENTENCE.match(value) or (goes_on and value.isalpha() and not label.starts_line))
