@@ -8,7 +8,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -101,13 +101,18 @@ def stamp(path: Path | str) -> object:
         return error.strerror
 
 
-def replace(source: Path | str, target: Path | str) -> None:
-    """Rename a file over another. Windows refuses while a reader or a scanner has one open."""
+def with_retries(change: Callable[..., None], *paths: Path | str) -> None:
+    """Rename or remove. Windows refuses while a reader, a scanner or an ending child has a path."""
     for pause in (0.01, 0.05, 0.2, 0.7) if sys.platform == "win32" else ():
         with contextlib.suppress(PermissionError):
-            return os.replace(source, target)
+            return change(*paths)
         time.sleep(pause)
-    return os.replace(source, target)
+    return change(*paths)
+
+
+def replace(source: Path | str, target: Path | str) -> None:
+    """Rename a file over another."""
+    with_retries(os.replace, source, target)
 
 
 def write_atomically(path: Path, data: bytes) -> None:

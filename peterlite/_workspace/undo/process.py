@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._system import audit, places
 from ..changes import (
@@ -20,9 +20,6 @@ from ..changes import (
     Item,
     Move,
 )
-
-if TYPE_CHECKING:
-    pass
 
 _FOLDER, _RANDOM, _NUMPY = "working directory", "random state", "numpy.random state"
 _PATH, _UMASK, _LOGGER = "sys.path", "umask", "logger "

@@ -7,7 +7,7 @@ import os
 import shutil
 from collections.abc import Callable, Collection
 
-from ..._system.files import replace
+from ..._system.files import replace, with_retries
 from ..changes import (
     CHANGED_SINCE,
     CONFLICT,
@@ -143,9 +143,9 @@ class FileRestorer:
             self._entries[path][not self._move.forward] = now  # the way back loses nothing
             if now.type == "folder" and target.type != "folder":
                 shutil.rmtree(os.path.join(path, "__pycache__"), ignore_errors=True)
-                os.rmdir(path)
+                with_retries(os.rmdir, path)
             elif now.type not in ("absent", "folder") and target.type in ("absent", "folder"):
-                os.unlink(path)
+                with_retries(os.unlink, path)
         if target == ABSENT:
             self._done(path, target)
 
