@@ -131,14 +131,19 @@ def _transcript(messages: list[Message], room: int, has_summary: bool) -> str:
     if has_summary:  # it stands for all that came before, and its notes are at its start
         summary = messages[0].text[: room // 3]
         return f"{summary}\n\n{_transcript(messages[1:], room - len(summary), False)}"
-    entries = [
-        "\n".join([f"{m.role}: {m.text}", *(f"{c.name}({c.arguments})" for c in m.tool_calls)])
-        for m in messages
-    ]
+    entries = [_entry(message, room) for message in messages]
     each = room
     while each > 200 and sum(min(len(entry), each) for entry in entries) > room:
         each = each * 3 // 4
     return _clipped("\n\n".join(_clipped(entry, each) for entry in entries), room)
+
+
+def _entry(message: Message, room: int) -> str:
+    lines = [f"{message.role}: {message.text}"]
+    for call in message.tool_calls:
+        arguments = {name: _clipped(str(value), room) for name, value in call.arguments.items()}
+        lines.append(f"{call.name}({arguments})")
+    return "\n".join(lines)
 
 
 def _summary(conversation: Conversation, notes: str, room: int, is_midway: bool) -> str:

@@ -201,11 +201,12 @@ def base_url(provider: Provider) -> str:
     return address
 
 
-def is_ollamas_address(provider: Provider) -> bool:
+def is_ollamas_address(address: str) -> bool:
     """Tell whether an address has answered as Ollama, or has its usual port or OLLAMA_HOST's."""
-    named = _ollama_host(os.environ.get("OLLAMA_HOST", "").strip() or "127.0.0.1")
-    ports = {_OLLAMA_PORT, urlsplit(named).port if is_url(named) else None} - {None}
-    address = base_url(provider)
+    ports = [_OLLAMA_PORT]
+    if host := os.environ.get("OLLAMA_HOST", "").strip():
+        named = _ollama_host(host)
+        ports += filter(None, [urlsplit(named).port]) if is_url(named) else []
     return address in ollama_addresses or urlsplit(address).port in ports
 
 

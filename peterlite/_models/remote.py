@@ -262,7 +262,7 @@ class RemoteModel:
             yield from self._stream(request)
 
     def _stream(self, request: Request) -> Iterator[Event | Reply]:
-        is_suspected = self._may_be_ollama and endpoints.is_ollamas_address(self._provider)
+        is_suspected = self._may_be_ollama and endpoints.is_ollamas_address(self._address)
         if is_suspected or (self._api == "ollama" and self._found is None):
             yield from self._ask_ollama(request)
         search = faults.RefusalSearch(
