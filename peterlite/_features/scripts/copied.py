@@ -1,8 +1,7 @@
 """Find the values in a model's code that it copied from an output or from the data's preview.
 
 This is a judgement from the text. A literal counts if one of those held it, nobody had typed it
-before, and it stands where data stands rather than a column's name or an option. A choice counts
-if it follows a check whose result no later code uses.
+before, and it stands where data stands rather than a column's name or an option.
 """
 
 from __future__ import annotations
@@ -13,7 +12,6 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ..._analysis.names import Names
 from ..._workspace.introspection import is_a
 from .block import is_result, parse
 from .hashes import shape
@@ -45,19 +43,6 @@ _PREVIEWED_COLUMN = re.compile(r"'([^'\n]+)' [A-Za-z]")  # a quoted name, and th
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![^\W_]*\d)")
 _GROUPED_NUMBER = re.compile(r"(?<![\w.])\d{1,3}(?:,\d{3})+(?:\.\d+)?")
 _CELL_BORDER = re.compile(r"\s{2,}|[\n\t,:;=|│┆'\"()\[\]{}]|(?<!\S)-?[\d.]+(?!\S)")
-
-_IMPORTS, _BRANCHES = (ast.Import, ast.ImportFrom), (ast.If, ast.IfExp, ast.Assert, ast.Match)
-_VERDICT = re.compile(r"(?:[^\d\n]{0,60}?(?<![\w.])(?:True|False|0)[^\w\n]{0,3}\n?){1,3}")
-_SCORE = re.compile(
-    r"(?m)(?:^|')([^\W\d][\w .-]{0,60}?)(?: {2,}|': |: )(-?\d+(?:\.\d+)?)(?:$|[,}])"
-)
-_ASKS_FOR_A_CHOICE = re.compile(
-    r"(?i)(?:^|[.;,:] )if\b|\b(?:otherwise|unless|else|depending|whichever|appropriate)\b"
-)
-_ASKS_FOR_THE_LEAST = re.compile(r"(?i)\b(?:least|lowest|smallest|fewest|weakest)\b")
-_ASKS_FOR_AN_EXTREME = re.compile(
-    rf"{_ASKS_FOR_THE_LEAST.pattern}|\b(?:most|best|worst|highest|largest|biggest|strongest)\b"
-)
 
 
 class CopiedValue(NamedTuple):
@@ -238,45 +223,6 @@ class CopyFinder:
         is_read = isinstance(node.ctx, ast.Load)
         is_near_an_end = ast.unparse(node.slice) in (("0", "1", "-1", "-2") if is_read else ("-1",))
         return NAME if is_near_an_end or isinstance(node.slice, ast.Tuple) else LABEL
-
-
-class Look(NamedTuple):
-    """Holds a step whose output the model read before it wrote more code."""
-
-    statements: list[ast.stmt]
-    output: str
-    is_inspection: bool  # it only asks what the data is like
-
-
-def choice_after(look: Look, later: list[ast.stmt], prompt: str) -> str:
-    """Name a choice that the `later` code rests on and does not make itself, or return ""."""
-    nodes = [node for statement in later for node in ast.walk(statement)]
-    made = {name for statement in look.statements for name in Names(statement).bound}
-    made -= {name for s in look.statements if isinstance(s, _IMPORTS) for name in Names(s).bound}
-    read = {node.id for node in nodes if isinstance(node, ast.Name)}
-    spelled = {getattr(node, "attr", None) or getattr(node, "value", None) for node in nodes}
-    winner = _winner(look.output, prompt)
-    if winner and winner in spelled and not Output(prompt).holds(winner):
-        return winner
-    decides = made & read or any(isinstance(node, _BRANCHES) for node in nodes)
-    if decides or look.is_inspection or not look.output.strip():
-        return ""
-    is_check = _VERDICT.fullmatch(look.output.strip()) or _ASKS_FOR_A_CHOICE.search(prompt)
-    return f"a choice made on: {' '.join(look.output.split())}" if is_check else ""
-
-
-def _winner(output: str, prompt: str) -> str | None:
-    """Return the label with the extreme number in a printed Series or dict, if one is asked for."""
-    scores = {label: abs(float(number)) for label, number in _SCORE.findall(output)}
-    if not _ASKS_FOR_AN_EXTREME.search(prompt) or len(scores) < 2:
-        return None
-    if any(
-        not score.is_integer() for score in scores.values()
-    ):  # a column's correlation with itself
-        scores = {label: score for label, score in scores.items() if score != 1}
-    best = (min if _ASKS_FOR_THE_LEAST.search(prompt) else max)(scores.values())
-    winners = [label for label, score in scores.items() if score == best]
-    return winners[0] if len(winners) == 1 else None
 
 
 def copies_in_block(lines: list[str], asked: list[str], workspace: dict[str, Any]) -> list[object]:

@@ -24,7 +24,7 @@ from ..._system.secrets import redact
 from ..._tools.python import CodeStep
 from ..._workspace.introspection import reached
 from .block import is_result, parse, span, substitute
-from .copied import CopiedValue, CopyFinder, Look, Output, choice_after, numbers_in
+from .copied import CopiedValue, CopyFinder, Output, numbers_in
 from .formats import split
 from .hashes import reads_unseen
 from .layout import last_name
@@ -143,7 +143,6 @@ class Outline:
         self._quoted = numbers_in(record.reply.text if record.reply else "")
         self._find_copies()
         self._find_replaced()
-        self._find_choices()
         self._choose()
 
     def code(self, part: TurnPart, *, is_checked: bool) -> str:
@@ -213,24 +212,6 @@ class Outline:
                 part.replaced.append(statement)
             else:
                 later.add(statement)
-
-    def _find_choices(self) -> None:
-        """Tie each output by which the model seems to have chosen what the next code would do."""
-        steps = [part for part in self.parts if part.step and part.statements]
-        for place, part in enumerate(steps[:-1]):
-            assert part.step
-            later = [
-                statement
-                for other in steps[place + 1 :]
-                for statement in other.statements
-                if statement not in other.replaced
-            ]
-            is_inspection = all(_inspects(statement, set()) for statement in part.statements)
-            look = Look(part.statements, part.step.output, is_inspection)
-            choice = choice_after(look, later, self._record.prompt)
-            if choice and part.step.digest and not (part.step.error or part.replaced):
-                part.tied.append(choice)
-                self.copied.append(choice)
 
     def _after_a_correction(self) -> list[TurnPart]:
         """Return the parts since the model was last told something during its turn."""
@@ -415,9 +396,9 @@ def _in_order(record: Record) -> Iterator[Item]:
 
 _REQUEST = """\
 Your code is kept, and will run again on new data. It holds {values}, copied from what you saw of \
-this data. Run those lines again in a form that derives each value from the data and makes each \
-choice in code, with the same variable and file names; do not repeat a change that has already \
-been made. A value that is right for any data can stay. Then give your whole answer again."""
+this data. Run those lines again in a form that derives each value from the data, with the same \
+variable and file names; do not repeat a change that has already been made. A value that is right \
+for any data can stay. Then give your whole answer again."""
 
 
 class CopyObjector(Objector):
