@@ -391,15 +391,14 @@ class GatedCall:
     def observe_tool(self, kind: str, target: Any) -> None:
         """Take an action of a running tool: note what it reads, and save what it changes."""
         self.is_repeatable &= kind not in ("process", "connect")
-        self._note_input(kind, target)
+        if kind == "read":
+            self.inputs.held_secrets.paths.add(target)
+        if self.inputs.is_watching and not self._is_housekeeping(kind, target):
+            self.inputs.observe(kind, target)
         self.keep_file(kind, target)
 
     def _is_housekeeping(self, kind: str, target: Any) -> bool:
         return is_housekeeping(kind, target, self.path_context.home)
-
-    def _note_input(self, kind: str, target: Any) -> None:
-        if self.inputs.is_watching and not self._is_housekeeping(kind, target):
-            self.inputs.observe(kind, target)
 
     def keep_file(self, kind: str, target: Any) -> None:
         """Have the checkpoints save what is about to change. If they cannot, ask first."""

@@ -116,28 +116,19 @@ def replace(source: Path | str, target: Path | str) -> None:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Replace the file whole or not at all, keeping its permissions and any link to it.
-
-    A file with a hard link is overwritten instead, once the draft has shown that there is room.
-    """
+    """Replace the file whole or not at all, keeping its permissions and symbolic links."""
     path = Path(os.path.realpath(path))
     draft = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.tmp")
-    has_other_names = False
     try:
         with open(draft, "xb") as file:
             with contextlib.suppress(FileNotFoundError):
-                found = path.stat()
-                has_other_names = found.st_nlink > 1
-                draft.chmod(stat.S_IMODE(found.st_mode))
+                draft.chmod(stat.S_IMODE(path.stat().st_mode))
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if not has_other_names:
-            replace(draft, path)
+        replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
-    if has_other_names:
-        path.write_bytes(data)
 
 
 @contextlib.contextmanager

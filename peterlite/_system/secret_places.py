@@ -7,7 +7,7 @@ read. So the time is linear in the text.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from .secret_shapes import (
@@ -28,13 +28,7 @@ def find(text: str, lines: str, lower: str) -> list[SecretSpan]:
     `lines` is the text with real line ends for a repr's, and `lower` that in lower case. All three
     have the same positions.
     """
-    return [
-        *_named(text, lines, lower),
-        *_in_tables(lines, lower),
-        *_in_settings(lower),
-        *_in_listed_rows(text),
-        *_in_listed_lines(lines),
-    ]
+    return [*_named(text, lines, lower), *_in_tables(lines, lower), *_in_settings(lower)]
 
 
 _STEM = re.compile(STEM)
@@ -48,16 +42,6 @@ _VALUE_HEADING = re.compile(r"""(?m)[ ,;\t'"]value(?:["']?(?: \w+)?\r*$)""")
 _NAME_AND_VALUE = re.compile(
     r"""(?m)(?<![\w.-])([\w.-]{2,60})["']?(?:, ?|[;\t]| {2,80})["']?([^\s,;"']{1,300})["']?\r*$"""
 )
-
-_PRINTED_CELL = re.compile(
-    r"""b?'((?:[^'\\\n]|\\.)*)'|b?"([^"\n]*)"|[\w.]+\([^()\n]*\)|[^\s,'"]+"""
-)
-_PRINTED_ROW = re.compile(
-    r"""[\s,]*[\[(]((?:'(?:[^'\\\n]|\\.)*'|"[^"\n]*"|\([^()\n]*\)|[^\[\]()'"])*)[\])]"""
-)
-_FIRST_ROW = re.compile(r"""(?m)(?:(?<![\])]\n)^|\[)([\[(]['"][^\[\]()\n]{0,1000}[\])])""")
-_FIRST_LINE = re.compile(r"""(?:\[b?|\bb)['"]([^'"\r\n]{1,1000})""")
-_BETWEEN_LINES = re.compile(r"""(?m)[\r\n]{0,4}['"](?:, b?['"]|\]|$)""")
 
 
 def _in_tables(text: str, lower: str) -> Iterator[SecretSpan]:
@@ -186,48 +170,6 @@ def _series(text: str) -> Iterator[SecretSpan]:
             if is_secret(footer[1], row[1], in_column=True):
                 yield SecretSpan(*row.span(1), footer[1])
             end = start - 1
-
-
-def in_rows(text: str, position: int, names: Sequence[str]) -> Iterator[SecretSpan]:
-    """Yield secret-like columns' cells in the printed tuples or lists that follow one another."""
-    while row := _PRINTED_ROW.match(text, position):
-        cells = list(_PRINTED_CELL.finditer(text, *row.span(1)))
-        if len(cells) != len(names):
-            return
-        for name, cell in zip(names, cells, strict=True):
-            if is_secret(name, cell[part := cell.lastindex or 0], in_column=True):
-                yield SecretSpan(*cell.span(part), name)
-        position = row.end()
-
-
-def _in_listed_rows(text: str) -> Iterator[SecretSpan]:
-    """Yield secret-like columns' cells in printed rows, of which the first has the headings."""
-    done = 0
-    for first in _FIRST_ROW.finditer(text):
-        names = re.findall(r"""['"]([^'"]*)['"]""", first[1])
-        if first.start() >= done and len(names) > 1 and any(map(_is_heading, names)):
-            for cell in in_rows(text, first.end(), names):
-                done = cell.end
-                yield cell
-
-
-def _in_listed_lines(lines: str) -> Iterator[SecretSpan]:
-    """Yield secret-like columns' cells in a file that is printed as bytes, or a list of lines."""
-    unlisted, done = "", 0
-    for first in _FIRST_LINE.finditer(lines):
-        delimiter = next((one for one in _DELIMITERS if one in first[1]), None)
-        if first.start() >= done and delimiter and _STEM.search(first[1].lower()):
-            unlisted = unlisted or _BETWEEN_LINES.sub(_line_break, lines)
-            for cell in _delimited(
-                unlisted, first[1], _line_end(unlisted, first.end()) + 1, delimiter
-            ):
-                done = cell.end
-                if is_secret(cell.name, lines[cell.start : cell.end], in_column=True):
-                    yield cell
-
-
-def _line_break(found: re.Match[str]) -> str:
-    return "\n".rjust(len(found[0]), "\r")
 
 
 def _line_end(text: str, position: int) -> int:

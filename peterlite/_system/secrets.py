@@ -11,8 +11,8 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from .._core.concurrency import process_lock
 from . import places, secret_shapes
@@ -35,6 +35,7 @@ _PARAMETER = r"(?i)(?:^|[?&; ])[\w-]*?(password|pwd|token|secret|key|sig)=([^&;\
 _START = 16  # tables print long cells cut short; this much of one, and an ellipsis, is a match
 _WORD = re.compile(r"[A-Za-z][a-z]{,13}|[A-Z]{1,14}|\d{1,14}")  # it may be part of a longer one
 _MOST_NOTICED = 5000
+_AROUND = 16  # characters
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 # The fields of a stored record that hold what a user or a program said, not what a model wrote.
 _OBSERVED = (
@@ -52,12 +53,21 @@ _OBSERVED = (
 )
 _NEEDED_BY_CHILDREN = ("PATH", "HOME", "PWD", "USER", "LOGNAME", "TMPDIR", "SYSTEMROOT")
 
+
+class _Noticed(NamedTuple):
+    """A secret's name, and the text that must surround its value if that alone is too common."""
+
+    name: str
+    before: str = ""
+    after: str = ""
+
+
 _lock = process_lock()
 # These are replaced whole, so readers need no lock.
 _known: dict[str, str] = {}  # each spelling of each value: its name
 _sorted: list[str] = []
-_short: dict[str, str] = {}  # declared values too short to be known; code may hold them
-_noticed: dict[str, str] = {}  # the latest values found by their place; code may hold these too
+_short: dict[str, _Noticed] = {}  # declared values too short to be known; code may hold them
+_noticed: dict[str, _Noticed] = {}  # the latest found by their place; code may hold these too
 _longest = 0
 _watched: frozenset[str] = frozenset()
 _seen: Mapping[str, str] | None = None  # the environment, as last searched
@@ -93,7 +103,7 @@ def remember(name: str, value: str, *, is_certain: bool = False) -> None:
         is_secret = is_certain or (is_password and secret_shapes.is_secret(name, value))
         if len(value) >= _SHORTEST and is_secret:
             with _lock:
-                _short = {value: name} | _short
+                _short = {value: _Noticed(name)} | _short
     elif value not in _known:
         with _lock:
             new = {text: name for text in _spellings(value) if text not in _known}
@@ -104,21 +114,34 @@ def remember(name: str, value: str, *, is_certain: bool = False) -> None:
             _sorted, _known = ordered, _known | new
 
 
-def notice(name: str, values: list[str], *, in_column: bool = False) -> None:
-    """Hide values from now on, if the name under which an object holds them marks them secret."""
+def notice(name: str, value: str) -> None:
+    """Hide a value from now on, if the name under which an object holds it marks it as secret."""
+    if len(value) >= _SHORTEST and secret_shapes.is_secret(name, value):
+        _notice({value: _Noticed(name)})
+
+
+def notice_cells(name: str, cells: Iterable[str], text: str) -> None:
+    """Hide the cells of a secret column that `text` shows.
+
+    One that could be a word or a number is hidden only among the characters that surround it there.
+    """
     found = {}
-    for value in values:
-        if len(value) < _SHORTEST or not secret_shapes.is_secret(name, value, in_column=in_column):
-            continue
-        if not in_column or _is_distinctive(value):
-            found[value] = name
-        elif len(value) >= MIN_LENGTH and secret_shapes.always_holds_secret(name):
-            # It may be a word, so it is hidden only where it is a whole string.
-            found[repr(value)] = name
+    for cell in (cell for cell in cells if secret_shapes.is_secret(name, cell, in_column=True)):
+        if _is_distinctive(cell):
+            found[cell] = _Noticed(name)
+        elif secret_shapes.always_holds_secret(name) and re.fullmatch(
+            r"(?s)\d{6,}|(?!\d+$).{5,}", cell
+        ):
+            for match in re.finditer(
+                rf"(?<![^\s\"'(\[,;|:=]){re.escape(cell)}(?![\w-]|\.\w)", text
+            ):
+                before = text[max(match.start() - _AROUND, 0) : match.start()].rpartition("\n")[2]
+                after = text[match.end() : match.end() + _AROUND].partition("\n")[0]
+                found[before + cell + after] = _Noticed(name, before, after)
     _notice(found)
 
 
-def _notice(values: dict[str, str]) -> None:
+def _notice(values: dict[str, _Noticed]) -> None:
     global _noticed
     if values.keys() - _noticed.keys():
         with _lock:
@@ -227,7 +250,7 @@ def redact(text: str, *, after: str = "") -> str:
     found = _undeclared(whole)
     # A password that was seen under its name may be printed alone next.
     singles = ((whole[one.start : one.end], one.name) for one in found if one.is_single)
-    _notice({value: name for value, name in singles if _is_distinctive(value)})
+    _notice({value: _Noticed(name) for value, name in singles if _is_distinctive(value)})
     spans = [(start, end, mark_for(name)) for start, end, name in _spans(whole)]
     for one in found:
         shown_as = f'"{mark_for(one.name)}"' if one.needs_quotes else mark_for(one.name)
@@ -281,15 +304,18 @@ def _is_distinctive(value: str) -> bool:
 
 
 def _noticed_spans(text: str) -> Iterator[tuple[int, int, str]]:
-    present = [(value, name) for value, name in (_noticed | _short).items() if value in text]
+    present = [(whole, one) for whole, one in (_noticed | _short).items() if whole in text]
     if present:
         text = MARK.sub(lambda found: "*" * len(found[0]), text)
-    for value, name in present:
-        pattern = rf"(?:(?<![A-Za-z\d_])|(?<=\\[nrt])){re.escape(value)}(?![A-Za-z\d_])"
-        if _WORD.fullmatch(value):  # a short word is the password only where it is printed alone
-            pattern = rf"(?m)(?:^|(?<=^')){value}(?='?$)"
+    for whole, (name, before, after) in present:
+        if before or after:
+            pattern = re.escape(whole)
+        elif _WORD.fullmatch(whole):  # a short word is the password only where it is printed alone
+            pattern = rf"(?m)(?:^|(?<=^')){whole}(?='?$)"
+        else:
+            pattern = rf"(?:(?<![A-Za-z\d_])|(?<=\\[nrt])){re.escape(whole)}(?![A-Za-z\d_])"
         for match in re.finditer(pattern, text):
-            yield *match.span(), mark_for(name)
+            yield match.start() + len(before), match.end() - len(after), mark_for(name)
 
 
 def _replaced(text: str, spans: list[tuple[int, int, str]]) -> str:

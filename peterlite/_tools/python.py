@@ -15,7 +15,6 @@ from .._system.secrets import redact
 from .._workspace import privacy
 from .._workspace.execute import Execution, error_line, execute, format_error, show
 from .._workspace.figures import figures_in
-from .._workspace.held_secrets import notice_fetched, notice_secrets
 from .._workspace.introspection import reached
 from .._workspace.output import as_on_screen, without_redraws
 from .._workspace.timeouts import Timeout
@@ -130,8 +129,9 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         *done.notes,
     ]
     shown_text = "\n".join(filter(None, [done.printed, *done.warnings, done.value, explained]))
-    if shown_text or "(" in code:  # it takes a call to fetch rows
-        _notice_secrets(code, context.workspace, shown_text)
+    workspace = context.workspace
+    used = {name: workspace[name] for name in reached(words(code), workspace) if name in workspace}
+    context.inputs.held_secrets.after_step(used, code, shown_text)
     # How much was printed before a stop depends on the machine's speed.
     printed = None if isinstance(error, Timeout) else without_redraws(done.printed)
     kind = None if error is None else type(error).__name__
@@ -156,13 +156,6 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         digest=output_digest(f"{done.printed}\n{done.value or ''}"),
     )
     return outcome
-
-
-def _notice_secrets(code: str, workspace: dict[str, Any], shown: str) -> None:
-    named = {name: workspace[name] for name in reached(words(code), workspace) if name in workspace}
-    notice_fetched(named, code, shown)
-    if shown:
-        notice_secrets(named, shown)
 
 
 def output_digest(text: str) -> str:

@@ -12,6 +12,7 @@ from .._analysis.names import names_read
 from .._core import extensions
 from .._core.messages import Reply
 from .changes import is_hidden
+from .held_secrets import HeldSecrets
 from .introspection import is_peterlites, reached
 from .reads import MISSING, Reads
 from .tables import structure
@@ -29,7 +30,7 @@ class Inputs:
     """
 
     def __init__(self, workspace: dict[str, Any]) -> None:
-        self.reads = Reads()
+        self.reads, self.held_secrets = Reads(), HeldSecrets()
         self.always_watch = self._is_recorded = False
         self._workspace = workspace
         self._specs: Sequence[extensions.Spec] = ()

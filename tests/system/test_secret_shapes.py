@@ -1,5 +1,6 @@
 """Secrets that nobody declared are hidden by their shape and place, and other text stays whole."""
 
+import io
 import json
 import random
 import string
@@ -449,13 +450,19 @@ def test_a_tables_business_keys_stay_whole():
         "open('users.csv').readlines()",
         "open('users.csv').read().splitlines()",
         "open('users.csv', 'rb').read()",
+        "for number, line in enumerate(open('users.csv')):\n    print(number, repr(line))",
+        "import csv\nlist(csv.reader(open('users' + '.csv')))[1:]",
         "import csv\nlist(csv.reader(open('users.csv')))",
         "import csv\nfor row in csv.reader(open('users.csv')):\n    print(row)",
     ],
 )
 def test_a_file_that_is_printed_as_a_list(code, value):
+    def opened(name, mode="r"):
+        data = Path(name).read_bytes()
+        return io.BytesIO(data) if "b" in mode else io.StringIO(data.decode())
+
     Path("users.csv").write_bytes(f"id,password,city\r\n1,x9-first,Rome\r\n2,{value},Oslo".encode())
-    told = run_code(f"from pathlib import Path\n{code}".replace("open(", "Path.open(Path() / "), {})
+    told = run_code(code.replace("open(", "opened("), {"opened": opened})
     assert "Oslo" in told and value not in told and "x9-first" not in told
 
 
@@ -465,6 +472,7 @@ def test_a_file_that_is_printed_as_a_list(code, value):
     "steps",
     [
         ["print(db.execute('select * from users').fetchall())"],
+        ["for row in db.execute('select * from users').fetchall():\n    print(*row)"],
         ["rows = db.execute('select city, password from users').fetchall()", "rows"],
         ["import {0}\nown = {0}.connect('a.db')\nprint(own.execute(ALL).fetchone())\nown.close()"],
     ],
@@ -483,14 +491,24 @@ def test_the_rows_of_a_database(library, steps, value):
     assert "Oslo" in told and value not in told
 
 
-def test_the_rows_of_any_other_cursor():
-    class Cursor:
-        description = (("id", 23), ("password", 25))
+def test_a_password_that_is_a_word_stays_whole_where_it_is_data():
+    pandas = pytest.importorskip("pandas")
+    users = {"password": ["password", "manager", "sunflower"], "role": ["manager", "a", "b"]}
+    code = "print(list(df), df.values.tolist())"
+    told = run_code(code, {"df": pandas.DataFrame(users)})
+    assert told.startswith("['password', 'role']") and "'manager']" in told
+    assert "sunflower" not in told and redact("['rose', 'sunflower']") == "['rose', 'sunflower']"
 
-        def execute(self):
-            return [(1, PASSWORD)]
 
-    assert run_code("cursor.execute()", {"cursor": Cursor()}) == "[(1, '[secret:password]')]"
+def test_a_table_without_secrets_is_not_read_whole():
+    db, seen = pytest.importorskip("sqlite3").connect(":memory:"), []
+    db.create_function("noted", 1, lambda number: seen.append(number) or number)
+    db.execute("create table t (n int)")
+    db.executemany("insert into t values (?)", [(number,) for number in range(1000)])
+    db.execute("create view sales as select noted(n) as customer_key from t")
+    assert run_code("db.execute('select 1').fetchone()", {"db": db}) == "(1,)"
+    db.close()
+    assert len(seen) < 1000
 
 
 @pytest.mark.parametrize(
@@ -499,8 +517,21 @@ def test_the_rows_of_any_other_cursor():
         "['id', 'password', 'username']",
         "[('id', 'INTEGER'), ('password', 'VARCHAR'), ('email', 'VARCHAR')]",
         "(0, 'id', 'INT')\n(1, 'password', 'TEXT')\n(2, 'email', 'TEXT')",
-        "[('token', 'count'), ('running', 14)]",
+        "['id', 'name', 'password']\n['id', 'user_id', 'total']",
     ],
 )
 def test_lists_of_columns_stay_whole(text):
     assert redact(text) == text
+
+
+def test_the_rows_of_an_engine():
+    engine = pytest.importorskip("sqlalchemy").create_engine("sqlite:///a.db")
+    with engine.begin() as db:
+        db.exec_driver_sql("create table users (id int, password text)")
+        db.exec_driver_sql("insert into users values (1, ?)", (PASSWORD,))
+    code = (
+        "with engine.connect() as db:\n    print(db.exec_driver_sql('select * from users').all())"
+    )
+    told = run_code(code, {"engine": engine})
+    engine.dispose()
+    assert told.startswith("[(1, '[secret:password]')]")

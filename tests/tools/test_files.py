@@ -72,14 +72,11 @@ def test_an_encoding_that_would_not_keep_the_file_is_refused(data, encoding, pro
     assert Path("f").read_bytes() == data
 
 
-def test_a_hard_link_survives():
+def test_an_edit_leaves_the_file_behind_a_hard_link_alone():
     Path("real").write_text("a")
     os.link("real", "link")
-    s = peter(
-        "Go.", model=FakeModel([call("edit", path="link", old="a", new="b"), "Done."]), mode="auto"
-    )
-    assert Path("real").read_text() == "b"
-    assert s.undo().complete and Path("real").read_text() == Path("link").read_text() == "a"
+    use("edit", path="link", old="a", new="b")
+    assert (Path("real").read_text(), Path("link").read_text()) == ("a", "b")
 
 
 def test_a_link_and_permissions_survive():

@@ -346,11 +346,16 @@ class Watch:
         return self._diffs[name]
 
     def has_cleared_workspace(self) -> bool:
-        """Tell whether no data is left of what there was, and the code did not name all of it."""
-        deleted = {name for name, (_, new) in self.bindings.items() if new is UNSET}
-        if deleted <= set(words(self.code)):
+        """Tell whether none of the user's data is left, and the code did not name all of it."""
+        gone = {
+            name
+            for name, (old, new) in self.bindings.items()
+            if (new is UNSET or new is None) and old is not UNSET and name not in self.own
+        }
+        if gone <= set(words(self.code)):
             return False
-        kept = filter(is_variable, self.workspace.keys() - self.bindings.keys())
+        made = {name for name, (old, _) in self.bindings.items() if old is UNSET}
+        kept = filter(is_variable, self.workspace.keys() - {*gone, *made, *self.own})
         return not any(is_data(self.workspace[name]) for name in kept if name[:1] != "_")
 
     def is_rebound_to_equal(self, name: str) -> bool:
