@@ -183,6 +183,8 @@ class GatedCall:
         secrets.remember_environment()  # the code may have loaded a key
         if self.remarks and not self.schema_filter:
             outcome.text = "\n".join([outcome.text, *self.remarks]).lstrip()
+        if self.call.name == PYTHON.name and not outcome.text:
+            outcome.text = "(no output)"
         outcome.text = self.outputs.shorten(secrets.redact(outcome.text))
         outcome.images += tuple(self.images)
         self.gate.keep_figures(self.figures)
@@ -375,7 +377,7 @@ class GatedCall:
             gate.environment.record_checkpoint()
 
     def observe(self, kind: str, target: Any) -> None:
-        """Take an action of running agent code, and raise if it may not happen."""
+        """Check an action that agent code is about to take. Raise if it is refused."""
         if self.guard and self.is_live():
             is_beyond_objects = kind in (*audit.CHANGES, "process", "connect", "send")
             if is_beyond_objects and self.is_trial and not self._is_housekeeping(kind, target):
@@ -389,7 +391,7 @@ class GatedCall:
             self.observe_tool(kind, target)
 
     def observe_tool(self, kind: str, target: Any) -> None:
-        """Take an action of a running tool: note what it reads, and save what it changes."""
+        """Note what a running tool is about to read, and save what it is about to change."""
         self.is_repeatable &= kind not in ("process", "connect")
         if kind == "read":
             self.inputs.held_secrets.paths.add(target)
@@ -458,7 +460,7 @@ def joined(first: Outcome, second: Outcome) -> Outcome:
     if "printed" in second.evidence:
         printed = [outcome.evidence.get("printed") or "" for outcome in (first, second)]
         second.evidence["printed"] = "".join(printed)
-    second.text = f"{first.text}\n{second.text}".removeprefix("(no output)\n")
+    second.text = "\n".join(filter(None, [first.text, second.text]))
     return second
 
 
@@ -527,7 +529,7 @@ def _names_in_reach(gate: Gate, checked: CheckedCall) -> str | None:
 
 
 def _shared_with_own(gate: Gate, checked: CheckedCall) -> dict[str, Any]:
-    """Return the variables that may share parts with those of its own that the code changes."""
+    """Return the variables that may share data with the agent's own that the code changes."""
     changed = (e.name for e in effects_of(checked.risk) if e.in_place and e.name in checked.own)
     sources = {source for name in changed for source in checked.own[name].sources}
     return {name: gate.workspace[name] for name in sorted(sources) if name in gate.workspace}

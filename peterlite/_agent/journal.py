@@ -45,6 +45,7 @@ FORMAT, VERSION = "peterlite-session", 1
 _KEPT_OPEN = 64  # beyond that, the longest idle gives up its lock until it next writes
 _READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
 
+# Part of the stored format, which has no other mark for this. Do not reword it.
 _CUT_OFF = (
     "The process ended during this call, so its outcome is unknown. It has not been run again: "
     "check what took effect."

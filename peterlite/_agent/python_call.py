@@ -109,7 +109,10 @@ class PythonCall:
         tool_context.gate.granted_next = None
 
     def run(self) -> Outcome:
-        """Run the code, at most once for good, and return what the model is to be told."""
+        """Run the code, and return what the model is to be told.
+
+        It may be run and put back several times, but its effects are kept at most once.
+        """
         pending, held = self._pending, None
         if pending and pending.held:
             held = self._still_valid(pending.held)
@@ -126,7 +129,7 @@ class PythonCall:
                 return self._after_halt(run)
             for approval in run.guard.approvals:
                 self._granted = _together(self._granted, approval)
-            if told := self._settle(run, run.verdict):
+            if told := self._get_approval(run, run.verdict):
                 return told
             held = self._still_valid(run.held) if run.held else None
             if not (held or run.is_taken_back):
@@ -206,7 +209,7 @@ class PythonCall:
         if context != "schema" and (files := step.shown_files()):
             lines.append(f"[files: {files}]")
         if lines:
-            outcome.text = "\n".join([outcome.text, *lines]).removeprefix("(no output)\n")
+            outcome.text = "\n".join([outcome.text, *lines]).lstrip("\n")
 
     def _guard(self) -> Guard:
         tool_context, gate, verdict = self._tool_context, self._gate, self._checked.verdict
@@ -240,7 +243,7 @@ class PythonCall:
             and not self._tool_context.nested_calls
             and step.can_take_back
         )
-        is_halted = outcome.evidence["error"] == "Halted"
+        is_halted = outcome.is_halted
         if self._tool_context.needs_approval_first or (
             is_halted and not outcome.can_resume and is_repeatable
         ):
@@ -291,11 +294,11 @@ class PythonCall:
         return effects
 
     def _is_own(self, name: str, step: ObservedStep) -> bool:
-        """Tell whether what the step did to a variable is the agent's own affair."""
+        """Tell whether a variable is the agent's, so that changing it needs no approval."""
         entry = self._checked.own.get(name)
         return entry is not None and not (entry.is_handed_back and name in step.watch.mutated)
 
-    def _settle(self, run: _CodeRun, verdict: Verdict) -> Outcome | None:
+    def _get_approval(self, run: _CodeRun, verdict: Verdict) -> Outcome | None:
         """Get approval for what was put back. Without it, return what to tell the model."""
         tool_context, gate, call = self._tool_context, self._gate, self._checked.call
         if verdict.action == "deny":
@@ -337,7 +340,7 @@ class PythonCall:
     def _after_halt(self, run: _CodeRun) -> Outcome:
         """If the code stopped at a question that nobody could answer, say how it is to go on."""
         tool_context, outcome, guard = self._tool_context, run.outcome, run.guard
-        if tool_context.unanswered_question and outcome.evidence["error"] == "Halted":
+        if tool_context.unanswered_question and outcome.is_halted:
             if run.is_taken_back:
                 return self._wait(self._code, run, can_repeat=True)
             self._wait(outcome.step.rest, run, can_repeat=outcome.can_resume)
@@ -353,7 +356,7 @@ class PythonCall:
         return outcome
 
     def _wait(self, code: str, run: _CodeRun, *, can_repeat: bool) -> Outcome:
-        """Leave the gate standing at its question, with the `code` that a yes will run."""
+        """Store the pending question, with the `code` to run if it is approved."""
         question = self._tool_context.unanswered_question
         assert question
         arguments = {**self._checked.call.arguments, "code": code}
@@ -363,7 +366,7 @@ class PythonCall:
             can_repeat=can_repeat,
         )
         if run.is_taken_back or run.held:
-            return Outcome("(no output)", {"printed": ""})
+            return Outcome("", {"printed": ""})
         return run.outcome
 
     def _hand_over(self, so_far: Outcome) -> Outcome:

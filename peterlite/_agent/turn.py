@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
 import re
 import time
@@ -12,8 +11,8 @@ from collections.abc import Generator, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .._analysis.names import tree_of
 from .._core import extensions
-from .._core.concurrency import parse_python
 from .._core.errors import BlockedError, BudgetError, PeterError, ProviderError
 from .._core.loop import run_turn
 from .._core.messages import Event, Message, Reply, ToolCall
@@ -240,18 +239,20 @@ class Turn(Gate):
         """Tell a model that repeats itself, and note when it will not stop."""
         arguments = {name: value for name, value in call.arguments.items() if name != "note"}
         if hasattr(outcome, "step"):  # code that ran; other comments do not make it another step
-            with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-                arguments["code"] = ast.dump(parse_python(str(arguments.get("code"))))
+            tree = tree_of(code := str(arguments.get("code")))
+            arguments["code"] = ast.dump(tree) if tree.body else code
         shown = _ADDRESS.sub("", repr([value for value in outcome.evidence.values() if value]))
         key = hash((call.name, *arguments, *map(str, arguments.values()), shown))
         self._calls[key] += 1
         count = self._calls[key]
-        is_in_vain = count > 1 and (outcome.is_error or not self._gets_on(key, outcome, seconds))
+        is_in_vain = count > 1 and (
+            outcome.is_error or not self._makes_progress(key, outcome, seconds)
+        )
         if count == 2 or is_in_vain:
             outcome.text += f"\n{wording.REPEATED}"
         self._is_stuck = is_in_vain and count >= _MOST_REPEATS
 
-    def _gets_on(self, key: int, outcome: Outcome, seconds: float) -> bool:
+    def _makes_progress(self, key: int, outcome: Outcome, seconds: float) -> bool:
         """Tell whether a repeated call may get somewhere, as appending, counting and polling do."""
         step = getattr(outcome, "step", None)
         changes = step.changes if step else {}

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._core.concurrency import parse_python
+from .._analysis.names import tree_of
 from .._workspace import tables
 from .._workspace.introspection import attributes, is_a, is_array, is_library, module_of, reachable
 from .prompt import OUR_SECTIONS
@@ -142,11 +142,7 @@ def numbers_in_text(text: str) -> Iterator[float]:
 
 def numbers_in_code(code: str) -> Iterator[float]:
     """Yield the settings that code was run with, such as the 5 of `head(5)`."""
-    try:
-        tree = parse_python(code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return
-    for node in ast.walk(tree):
+    for node in ast.walk(tree_of(code)):
         if isinstance(node, ast.Constant) and type(node.value) in (int, float):
             yield from numbers_in_value(node.value)
 

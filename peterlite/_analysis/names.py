@@ -127,6 +127,14 @@ class Names(ast.NodeVisitor):
         return {self._certain.popitem()[0] for _ in range(len(self._certain) - before)}
 
 
+def tree_of(code: str) -> ast.Module:
+    """Parse code. What does not parse gives an empty tree."""
+    try:
+        return parse_python(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module([], [])
+
+
 def names_read(sources: Iterable[str]) -> list[str]:
     """Return the outside names that these sources read, run in order. Invalid ones read none."""
     read: dict[str, None] = {}
@@ -134,10 +142,7 @@ def names_read(sources: Iterable[str]) -> list[str]:
     for source in sources:
         if len(source) > LONGEST_CODE:  # the gate refuses it
             continue
-        try:
-            names = Names(parse_python(source))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            continue
+        names = Names(tree_of(source))
         read.update((name, None) for name in names.read if name not in assigned)
         assigned.update(names._certain)
     return list(read)

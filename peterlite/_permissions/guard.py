@@ -60,7 +60,7 @@ class Guard:
         self.ask: Ask | None = ask  # None once the step is over
         self.refusals: dict[str, None] = {}
         self.approvals: list[Verdict] = []  # given while the code ran
-        self.unanswered: tuple[Attempt, Verdict] | None = None
+        self._is_unanswered = False
 
     def mark_allowed(self, effects: Iterable[Effect], approved: Verdict | None) -> None:
         """Note the effects that the gate has let through, and the question if one was put."""
@@ -86,7 +86,7 @@ class Guard:
                 verdict = self._folder_rules.judge(attempt, rules_only=True)
             else:
                 verdict = self._worse(by_rule, by_mode)
-            self._settle(attempt, verdict, None)
+            self._enforce(attempt, verdict, None)
         hide_secret_files(limited)
         if kind == "write" and not (
             inside(target, self._path_context.project) or os.path.lexists(target)
@@ -96,7 +96,7 @@ class Guard:
     def admit(self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any]) -> None:
         """Raise unless a helper's call, which the gate has judged, may go ahead."""
         self._keep_data_in(attempt.effects)
-        self._settle(attempt, verdict, arguments)
+        self._enforce(attempt, verdict, arguments)
 
     def judge_observed(self, effects: Iterable[Effect]) -> Verdict:
         """Judge what code is found to have done, which no audit event announced."""
@@ -117,7 +117,7 @@ class Guard:
         """Ask, once for the step, before a file is changed of which undo has no copy."""
         if not any(effect.function == loss.function for effect in self._cleared):
             attempt = Attempt("python", (loss,), self._path_context.project)
-            self._settle(attempt, Verdict("ask", (loss,), by_policy=True), None)
+            self._enforce(attempt, Verdict("ask", (loss,), by_policy=True), None)
 
     def refuse(self, why: str) -> PermissionError:
         """Note a refusal, and return the error to raise in the code."""
@@ -142,7 +142,9 @@ class Guard:
             return by_mode
         return by_rule._replace(effects=tuple(dict.fromkeys(by_rule.effects + by_mode.effects)))
 
-    def _settle(self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None) -> None:
+    def _enforce(
+        self, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
+    ) -> None:
         if verdict.action == "allow":
             return
         if verdict.action == "deny":
@@ -151,9 +153,9 @@ class Guard:
             return
         if self.ask is None:
             raise self.refuse("Refused: that needs approval, and the step it belongs to is over.")
-        answer = None if self.unanswered else self.ask(attempt, verdict, arguments)
+        answer = None if self._is_unanswered else self.ask(attempt, verdict, arguments)
         if answer is None:
-            self.unanswered = self.unanswered or (attempt, verdict)
+            self._is_unanswered = True
             raise Halted
         if isinstance(answer, Deny):
             what = "" if self._schema_only else f" It {verdict.effects[0].text}."
@@ -190,7 +192,7 @@ class Guard:
             return [file_effect(kind, target, path_context)], []  # type: ignore[arg-type]
         if kind == "may_write":
             opened = file_effect("write", target, path_context)
-            text = opened.text.replace("writes", "could write", 1) + _READ_ONLY
+            text = f"could write {shown_path(target, path_context.project)}{_READ_ONLY}"
             return [], [opened._replace(text=text)]
         if kind == "move":
             gone = file_effect("delete", target, path_context)

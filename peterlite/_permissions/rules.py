@@ -14,8 +14,8 @@ from .._core.errors import choose, expect
 from .._core.extensions import Spec
 from .._core.risk import Effect
 from .._system import rule_syntax
+from .._system.globs import ANYTHING, BELOW, FOLDERS, STAR, matcher
 from .._system.keys import RULE_ACTIONS
-from .._system.places import ANYTHING, BELOW, FOLDERS, STAR, matcher
 
 _CHANGES = ("file_write", "file_delete")
 

@@ -1,12 +1,11 @@
-"""Locate the project and the user's folders, read the environment, and match paths to globs."""
+"""Locate the project and the user's folders, and read the environment."""
 
 from __future__ import annotations
 
 import functools
 import os
-import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal
@@ -91,36 +90,3 @@ def system_policy() -> Path:
     if sys.platform == "win32":  # pragma: no cover
         return Path("C:/ProgramData/peterlite/policy.toml")  # fixed: users can set %ProgramData%
     return Path("/etc/peterlite/policy.toml")
-
-
-STAR, FOLDERS, ANYTHING, SOMETHING, BELOW = "[^/]*", "(?:.*/)?", ".*", ".+", "(?:/.*)?"
-_STRETCHING = (STAR, FOLDERS, ANYTHING, SOMETHING, BELOW)
-_FEW = 3  # each stretching piece multiplies the ways that one expression may have to try
-
-
-def matcher(pieces: Sequence[str], flags: int = 0) -> Callable[[str], object]:
-    """Return a matcher for a glob given as regular expressions, which many stars cannot stall.
-
-    Each piece is one of the constants above, or matches in only one way. May raise `re.error`.
-    """
-    flags |= re.DOTALL
-    if sum(piece in _STRETCHING for piece in pieces) <= _FEW:
-        return re.compile("".join(pieces), flags).fullmatch
-    compiled = [re.compile(piece, flags) for piece in pieces]
-
-    def matches(text: str) -> bool:
-        reached = {0}
-        for piece in compiled:
-            reached = _ends(piece, text, reached)
-        return len(text) in reached
-
-    return matches
-
-
-def _ends(piece: re.Pattern[str], text: str, starts: set[int]) -> set[int]:
-    ends: set[int] = set()
-    for start in starts:
-        if longest := piece.match(text, start):
-            untried = set(range(start, longest.end() + 1)) - ends
-            ends.update(end for end in untried if piece.fullmatch(text, start, end))
-    return ends

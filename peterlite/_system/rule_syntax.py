@@ -7,6 +7,7 @@ import re
 
 from .._core.errors import UsageError, choose, expect, unknown
 from .._core.risk import CATEGORIES
+from .globs import without_braces
 from .misnamed import nearest
 
 FILE_TOOLS = ("read", "write", "edit")
@@ -179,18 +180,7 @@ def _rule_paths(what: str) -> tuple[str, ...]:
             path = re.sub(r"^(?://([A-Za-z]):?|/([A-Za-z]):)/", r"\1\2:/", path)
         elif path.startswith("//"):  # and //home elsewhere
             path = path[1:]
-        paths += _expanded(path) if path else []
+        paths += sorted(without_braces(path)) if path else []
     if not paths:
         raise UsageError("Write one rule, with something between its brackets.")
     return tuple(paths)
-
-
-def _expanded(path: str) -> list[str]:
-    """Expand braces: `*.{csv,tsv}` gives `*.csv` and `*.tsv`."""
-    paths = [path]
-    for braces in re.findall(r"\{[^{}]*,[^{}]*\}", path):
-        choices = [choice.strip() for choice in braces[1:-1].split(",")]
-        paths = [one.replace(braces, choice, 1) for one in paths for choice in choices]
-        if len(paths) > 256:
-            raise UsageError("Its braces stand for over 256 paths. Use a *.")
-    return paths

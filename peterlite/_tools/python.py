@@ -13,6 +13,7 @@ from .._core.risk import Risk
 from .._core.tools import Outcome, Tool
 from .._system.secrets import redact
 from .._workspace import privacy
+from .._workspace.changes import some
 from .._workspace.execute import Execution, error_line, execute, format_error, show
 from .._workspace.figures import figures_in
 from .._workspace.introspection import reached
@@ -28,7 +29,7 @@ _LATE_SECONDS = 0.5
 _SHOWN_NAMES = 20
 # NumPy, Cython and SQLite have no error class for this, so only their words tell.
 _READ_ONLY = re.compile("read-?only|write?able", re.IGNORECASE)
-_KEPT_OUTPUT = 2000  # characters, in a Step
+_KEPT_OUTPUT = 2000  # characters, in a CodeStep
 _PARAMETERS = {
     "type": "object",
     "properties": {
@@ -64,6 +65,7 @@ class CodeOutcome(Outcome):
 
     step: CodeStep
     can_resume = False  # whether `step.rest` can be run without repeating anything
+    is_halted = False  # whether the gate stopped it, to ask a question
     hit_read_only = False  # whether it failed on writing to something that is read-only
 
 
@@ -110,16 +112,14 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
     if schema_filter:
         _withhold(done, schema_filter, made, context.workspace)
     explained = "" if error is None else _explain(error, done, limit, schema_filter)
-    if isinstance(error, Exception):
+    if isinstance(error, Exception) and (schema_filter is None or schema_filter.may_tell(error)):
         from .._workspace.suggestions import suggestion
 
-        may_tell = schema_filter.spelled if schema_filter else bool
-        is_withheld = schema_filter and schema_filter.error(error) != error_line(error)
-        if not is_withheld:
-            explained = (
-                f"{explained}\n{suggestion(error, code, context.workspace, may_tell)}".rstrip()
-            )
-    changed = [f"[{kind}: {_some(names)}]" for kind, names in done.changes.items()]
+        hint = suggestion(
+            error, code, context.workspace, schema_filter.spelled if schema_filter else bool
+        )
+        explained = f"{explained}\n{hint}".rstrip()
+    changed = [f"[{kind}: {some(names, _SHOWN_NAMES)}]" for kind, names in done.changes.items()]
     parts = [
         as_on_screen(done.printed).rstrip("\n"),
         *done.warnings,
@@ -136,12 +136,12 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
     printed = None if isinstance(error, Timeout) else without_redraws(done.printed)
     kind = None if error is None else type(error).__name__
     outcome = CodeOutcome(
-        "\n".join(part for part in parts if part) or "(no output)",
+        "\n".join(part for part in parts if part),
         {"printed": printed, "value": done.value, "error": kind},
         is_error=error is not None,
         raises=error if isinstance(error, KeyboardInterrupt | ReplayError | Cancelled) else None,
     )
-    outcome.can_resume = done.can_resume
+    outcome.can_resume, outcome.is_halted = done.can_resume, isinstance(error, Halted)
     outcome.hit_read_only = error is not None and bool(_READ_ONLY.search(error_line(error)))
     describe_error = schema_filter.error if schema_filter else error_line
     outcome.step = CodeStep(
@@ -202,11 +202,6 @@ def _explain(
     if isinstance(error, SystemExit):
         return f"{where}\nThis is the user's process, so exit ends only your code."
     return where
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
-    return ", ".join(names[:_SHOWN_NAMES]) + more
 
 
 PYTHON = Tool(

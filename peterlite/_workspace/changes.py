@@ -11,6 +11,7 @@ from .. import _optional
 from .introspection import is_pandas, library_of
 
 _SHOWN_ROWS = 40
+FOLDER_MADE = "folder made"  # a verb of the receipt
 _SHOWN_NAMES = 5
 _WIDEST_NAME = 24  # a longer one does not push the other rows' columns to the right
 
@@ -165,7 +166,7 @@ class Changes:
 
     def _file_rows(self) -> list[tuple[str, str, str]]:
         """Return a row for each file. A new folder is one row, which names what is in it."""
-        inside = {path: list[str]() for path, verb in self._verbs.items() if verb == "folder made"}
+        inside = {path: list[str]() for path, verb in self._verbs.items() if verb == FOLDER_MADE}
         for folder, name in map(os.path.split, self.files):
             inside.get(folder, []).append(name)
         details = self._details | {folder: some(names) for folder, names in inside.items()}
@@ -197,9 +198,10 @@ def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def some(names: list[str]) -> str:
+def some(names: Iterable[str], most: int = _SHOWN_NAMES) -> str:
     """Join the first few names, and say how many more there are."""
-    shown, more = ", ".join(names[:_SHOWN_NAMES]), len(names) - _SHOWN_NAMES
+    listed = list(names)
+    shown, more = ", ".join(listed[:most]), len(listed) - most
     return f"{shown} and {more:,} more" if more > 0 else shown
 
 

@@ -7,7 +7,6 @@ a pivot's columns and a dict's keys are data.
 from __future__ import annotations
 
 import ast
-import contextlib
 import dataclasses
 import re
 import weakref
@@ -17,7 +16,8 @@ from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .._core.concurrency import Scope, parse_python
+from .._analysis.names import tree_of
+from .._core.concurrency import Scope
 from . import tables
 from .connections import database_of
 from .describe import CONTAINERS, listed
@@ -70,11 +70,8 @@ class SchemaFilter:
     def learn_code(self, code: str) -> None:
         """Allow the words and strings that the model's code contains."""
         self._known.update(re.findall(r"\w+", code))
-        with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            constants = (
-                n.value for n in ast.walk(parse_python(code)) if isinstance(n, ast.Constant)
-            )
-            self._known.update(value for value in constants if isinstance(value, str))
+        constants = (n.value for n in ast.walk(tree_of(code)) if isinstance(n, ast.Constant))
+        self._known.update(value for value in constants if isinstance(value, str))
 
     def spelled(self, text: str) -> bool:
         """Tell whether a label may be told."""
@@ -111,11 +108,15 @@ class SchemaFilter:
 
     def error(self, error: BaseException) -> str:
         """Return an error's type, and its message only if that cannot hold a value."""
+        if self.may_tell(error):
+            return f"{type(error).__name__}: {error}"
+        return f"{type(error).__name__} (its message is withheld)"
+
+    def may_tell(self, error: BaseException) -> bool:
+        """Tell whether an error's message cannot hold a value."""
         pattern = _PLAIN_MESSAGES.get(type(error))
         found = re.fullmatch(pattern, str(error)) if pattern else None
-        if found and (found[1] is None or self.spelled(found[1])):
-            return f"{type(error).__name__}: {found[0]}"
-        return f"{type(error).__name__} (its message is withheld)"
+        return bool(found and (found[1] is None or self.spelled(found[1])))
 
     def _outline(self, obj: Any, original: bool, depth: int) -> str:
         name = type(obj).__name__

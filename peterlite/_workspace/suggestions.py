@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from . import tables
+from .changes import some
 from .connections import database_of, database_tables, query, quoted
 from .introspection import is_a, is_peterlites
 
@@ -47,7 +48,7 @@ def suggestion(
         )
     if isinstance(error, FileNotFoundError):
         tables = [name for name, obj in variables.items() if _columns(obj)]
-        return f"These tables are already in memory: {_some(tables)}." if tables else ""
+        return f"These tables are already in memory: {some(tables, _LISTED)}." if tables else ""
     named = ("".join(groups) for groups in _NAMED_IN_ERROR.findall(str(error)[:2000]))
     is_lookup = isinstance(error, KeyError)
     wrong = [name for name in named if is_lookup or name in code]
@@ -102,7 +103,7 @@ def _for_variable(wrong: str, variables: dict[str, Any], may_tell: Callable[[str
     if near := _nearest(wrong, variables):
         return f"Did you mean {' or '.join(map(str, near))}?"
     data = [name for name in reversed(variables) if not callable(variables[name])]
-    listing = f"These variables exist: {_some(data)}." if data else ""
+    listing = f"These variables exist: {some(data, _LISTED)}." if data else ""
     return f"{listing}\n{_for_labels([wrong], columns, is_lookup=False)}".strip()
 
 
@@ -119,7 +120,9 @@ def _for_labels(wrong: list[str], labels: dict[str, list[_Label]], *, is_lookup:
                 break
     if lines or not is_lookup:
         return "\n".join(lines)
-    listings = [f"{name} has: {_some(map(repr, held))}." for name, held in labels.items() if held]
+    listings = [
+        f"{name} has: {some(map(repr, held), _LISTED)}." for name, held in labels.items() if held
+    ]
     return "\n".join(listings[:3])
 
 
@@ -167,9 +170,3 @@ def _labels(obj: Any) -> list[_Label]:
 
 def _texts(labels: Iterable[object]) -> list[_Label]:
     return [label for label in islice(labels, _SEARCHED) if isinstance(label, str)]
-
-
-def _some(names: Iterable[str]) -> str:
-    found = list(names)
-    more = f" and {len(found) - _LISTED} more" if len(found) > _LISTED else ""
-    return ", ".join(found[:_LISTED]) + more

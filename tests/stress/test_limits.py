@@ -23,7 +23,7 @@ from peterlite import (
 )
 from peterlite._analysis.classify import classify_shell
 from peterlite._permissions.policy import current_path_context
-from peterlite._system import jsonrpc, places
+from peterlite._system import globs, jsonrpc
 
 
 def nested(depth):
@@ -113,11 +113,11 @@ def test_too_much_to_read_does_not_hide_the_next_command(files):
 
 
 @given(
-    st.lists(st.sampled_from(["a", "/", "[^/]", *places._STRETCHING]), min_size=4, max_size=8),
+    st.lists(st.sampled_from(["a", "/", "[^/]", *globs._STRETCHING]), min_size=4, max_size=8),
     st.text("ab/", max_size=8),
 )
 def test_many_stars_match_as_one_expression_would(pieces, text):
-    assert bool(places.matcher(pieces)(text)) == bool(re.fullmatch("".join(pieces), text))
+    assert bool(globs.matcher(pieces)(text)) == bool(re.fullmatch("".join(pieces), text))
 
 
 def test_a_deep_notebook_is_refused():

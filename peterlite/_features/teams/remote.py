@@ -168,7 +168,7 @@ class RemoteMember(Member):
         self, context: GatedCall, question: Any, part: CodeOutcome, rest: dict[str, Any]
     ) -> bool:
         """Ask the question at which the code stopped, and tell whether the code can resume."""
-        if part.evidence["error"] != "Halted":  # on a thread, whose end the code did not wait for
+        if not part.is_halted:  # on a thread, whose end the code did not wait for
             context.unanswered_question, part.is_error = None, True
             self.checkpoint.denied.append("An action needed approval, and could not wait for it.")
             return False

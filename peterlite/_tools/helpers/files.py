@@ -16,7 +16,8 @@ from ..._analysis.paths import file_effect, inside
 from ..._core.errors import UsageError
 from ..._system import files, places
 from ..._system.files import NotTextError
-from ..._system.places import FOLDERS, SOMETHING, STAR, matcher
+from ..._system.globs import compile_glob, without_braces
+from ..._workspace.changes import some
 from .. import basic, gated
 from ..gated import (
     checked_count,
@@ -74,7 +75,6 @@ def _read(path: str, offset: int, limit: int | None, encoding: str | None = None
 
 
 _LONGEST_PATTERN = 1000  # characters of a line, which can take quadratic time to read
-_PART = re.compile(r"(?<![^/])\*\*+(?:/|$)|\*+|\[[!^]?\]?[^]/]*\]|\\.|.", re.DOTALL)
 
 
 class IgnorePattern(NamedTuple):
@@ -84,28 +84,6 @@ class IgnorePattern(NamedTuple):
     matches: Callable[[str], object]
     negated: bool
     folders_only: bool
-
-
-def compile_glob(glob: str) -> Callable[[str], object]:
-    """Return a matcher of relative paths. With no slash, a glob matches at any depth."""
-    anywhere = "" if "/" in glob else FOLDERS
-    return matcher([anywhere, *map(_translated, _PART.finditer(glob.removeprefix("/")))])
-
-
-def _translated(found: re.Match[str]) -> str:
-    """Translate one part of a glob to a piece for `wildcards.matcher`."""
-    part = found[0]
-    if part.startswith("*"):
-        is_whole = len(part) > 1 and found.string[: found.start()][-1:] in ("", "/")
-        if part.endswith("/"):
-            return FOLDERS
-        return SOMETHING if is_whole and found.end() == len(found.string) else STAR
-    if len(part) > 2:
-        negation = "^" if part[1] in "!^" else ""
-        members = part[1:-1][len(negation) :]
-        ranges = "-".join(map(re.escape, members.split("-")))
-        return f"(?!/)[{negation}{ranges}]"
-    return "[^/]" if part == "?" else re.escape(part[-1])
 
 
 def patterns_of(folder: str, name: str = ".gitignore") -> Iterator[IgnorePattern]:
@@ -160,9 +138,7 @@ def ignores_all(folder: str, patterns: list[IgnorePattern]) -> bool:
 
 T = TypeVar("T")
 _Patterns = list[IgnorePattern] | None  # None where no ignore file counts
-_MOST_GLOBS = 1000
 MAX_LINE = 300  # characters of a line that matches
-_NAMED = 5  # paths in one note
 _IGNORED = "Left out, because git ignores them (ignored=True includes them)"
 _BINARY = "Not searched, because they are binary or UTF-16"
 _UNDECODED = "Not searched in full, because they are in another encoding (pass encoding=)"
@@ -290,22 +266,6 @@ def _first(limit: int, found: Iterable[T]) -> list[T]:
     return kept[:limit]
 
 
-def _without_braces(glob: str) -> list[str]:
-    """Expand a glob such as `*.{py,R}` into one glob for each choice."""
-    pending = [glob]
-    done: list[str] = []
-    while pending:
-        glob = pending.pop()
-        if braces := re.search(r"\{([^{},]*,[^{}]*)\}", glob):
-            before, after = glob[: braces.start()], glob[braces.end() :]
-            pending += [before + choice + after for choice in braces[1].split(",")]
-        else:
-            done.append(glob)
-        if len(pending) + len(done) > _MOST_GLOBS:
-            raise UsageError(f"The braces stand for over {_MOST_GLOBS:,} globs. Use * or [abc].")
-    return done
-
-
 def _matcher(glob: str) -> Callable[[str], object]:
     if os.path.isabs(glob) or glob.startswith(("~", "../")):
         raise UsageError("A glob is relative. Give the folder apart: peter.find('*.csv', folder).")
@@ -331,8 +291,7 @@ class _Skipped:
     def reported(self, found: T) -> T:
         """Note what was left out, and return `found`."""
         for reason, paths in self._paths.items():
-            more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-            note(f"{reason}: {', '.join(paths[:_NAMED])}{more}.")
+            note(f"{reason}: {some(paths)}.")
         if self.protected:
             note(f"Files left out, because they are protected: {self.protected:,}.")
         return found
@@ -364,7 +323,7 @@ class _Walk:
 
     def files(self, glob: str) -> Iterator[tuple[str, str]]:
         """Yield the path to show and the full path of each file that matches."""
-        globs = _without_braces(glob)
+        globs = without_braces(glob)
         matchers = [_matcher(one) for one in globs]
         named = [_folder_named(one) for one in globs]
         pending = self._entries(self._top, self._patterns)[::-1]

@@ -30,7 +30,7 @@ from typing import Any, NamedTuple
 
 from ..._analysis.paths import shown_path
 from ..._system.files import replace
-from ..changes import counted
+from ..changes import FOLDER_MADE, counted
 
 SIDE_FILES = ("-wal", "-shm", "-journal", ".wal")  # SQLite's, and DuckDB's
 _SMALLEST_PAGE = 512
@@ -508,5 +508,5 @@ def _verb(old: PathState, new: PathState) -> str:
     is_same = (old.type, old.content) == (new.type, new.content)
     if is_same and (old.content or old.stamp == new.stamp):
         return "permissions changed"
-    verbs = {"folder": "folder made", "link": "linked", "unknown": "changed"}
+    verbs = {"folder": FOLDER_MADE, "link": "linked", "unknown": "changed"}
     return verbs.get(new.type, "written")

@@ -190,6 +190,7 @@ class ObjectGraph:
         self.roots: dict[str, Any] = {}
         self.snapshots: dict[int, ObjectSnapshot] = {}
         self.unrestorable: dict[int, Unrestorable] = {}
+        self._too_large: set[int] = set()  # those of them that are over the budget
         self.records: dict[int, RecordsSnapshot] = {}  # by the id of the container that holds them
         self.reusable: dict[int, ContainerBatch] = {}  # saved earlier, and known to be current
         self.connections: dict[int, Any] = {}
@@ -229,14 +230,14 @@ class ObjectGraph:
                         self._give_up(buffer, "its cells were changed behind pandas' back", _whole)
 
     def probe_holders(self) -> dict[str, Unrestorable]:
-        """Find a way to tell, for each variable with a part that shows nothing, if it changes."""
+        """Fingerprint each variable that holds an object whose changes cannot be seen directly."""
         silent = [
             key for key, unrestorable in self.unrestorable.items() if not unrestorable.can_tell
         ]
         found = {}
         for name, keys in self.holders(silent).items():
             parts, root = [self.unrestorable[key] for key in keys], self.roots[name]
-            is_large = any(part.reason == _OVER_BUDGET for part in parts)
+            is_large = not self._too_large.isdisjoint(keys)
             is_outside = any(_is_machinery(p.obj) or is_handle(type(p.obj)) for p in parts)
             if name.isidentifier() and not (is_large or is_outside):
                 found[name] = Unrestorable(root, parts[0].reason, _content, is_proof=True)
@@ -315,6 +316,7 @@ class ObjectGraph:
             return []
         if size > (self._budget - self._used):
             is_readable = is_numbers and size <= _CHECKSUMMED * self._budget
+            self._too_large.add(key)
             self._give_up(obj, _OVER_BUDGET, _whole if is_readable else _sample)
             return []
         parts = list(kind.parts(obj))
@@ -325,6 +327,7 @@ class ObjectGraph:
         if len(parts) > _MANY and self.kinds.are_containers_built_in:
             records = RecordsSnapshot(parts, self._budget - self._used - size, self)
             if size + records.size > (self._budget - self._used):
+                self._too_large.add(key)
                 self._give_up(obj, _OVER_BUDGET, _sample)
                 return []
             self.records[key], parts = records, records.others

@@ -8,17 +8,13 @@ import re
 import sys
 from collections import defaultdict
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..._analysis.names import Names
-from ..._core.concurrency import parse_python
+from ..._analysis.names import Names, tree_of
 from ..._core.risk import Risk
 from ..changes import is_hidden
 from ..introspection import is_a, is_library, reached
 from .checkpointer import SCALARS
-
-if TYPE_CHECKING:
-    pass
 
 # As Python's tokenizer does, take in all that is not ASCII: \w leaves out combining marks.
 _WORD = re.compile(r"[^\0-@\[-^`{-\x7f][^\0-/:-@\[-^`{-\x7f]*")
@@ -42,10 +38,7 @@ def words(code: str) -> list[str]:
 @functools.lru_cache(maxsize=8)
 def parsed(code: str) -> Names:
     """Return the names that the code reads and binds. Code that does not parse has none."""
-    try:
-        return Names(parse_python(code))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return Names(ast.Pass())
+    return Names(tree_of(code))
 
 
 def is_variable(name: Any) -> bool:
@@ -199,7 +192,4 @@ def _imports(code: str) -> list[ast.Import | ast.ImportFrom]:
 
 @functools.lru_cache(maxsize=2)
 def _nodes(code: str) -> list[ast.AST]:
-    try:
-        return list(ast.walk(parse_python(code)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+    return list(ast.walk(tree_of(code)))
