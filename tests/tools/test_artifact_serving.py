@@ -9,6 +9,7 @@ import socket
 import sys
 from decimal import Decimal
 from pathlib import Path
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 import pytest
@@ -136,16 +137,40 @@ def test_a_program_is_answered_at_once_and_gets_no_cookie_of_ours(start, agent):
     assert reply.text == "/a token=cat " and TOKEN not in str(reply.headers)
 
 
-def test_a_port_that_another_server_has_on_ipv6_is_not_used(start, monkeypatch):
+@pytest.fixture(params=["page", "asgi"])
+def listen(request, start, monkeypatch):
+    """Starts either kind of server, and returns its port. Nothing answers on the ASGI one."""
+    if request.param == "page":
+        return lambda: urlsplit(start(PAGE)).port
+    uvicorn = Mock()
+    uvicorn.Server().run = lambda listeners: listeners[0].close()
+    monkeypatch.setitem(sys.modules, "uvicorn", uvicorn)
+    return lambda: serving.serve_asgi(None, TokenCheck(TOKEN))
+
+
+def test_a_port_that_another_server_has_on_ipv6_is_not_used(listen, monkeypatch):
     try:
         other = socket.create_server(("::1", 0), family=socket.AF_INET6)
     except OSError:
         pytest.skip("There is no IPv6.")
     with other:
-        create, taken = socket.create_server, other.getsockname()[1]
+        bind, taken = socket.socket.bind, other.getsockname()[1]
         offered = iter([("127.0.0.1", taken)])
-        monkeypatch.setattr(socket, "create_server", lambda asked: create(next(offered, asked)))
-        assert urlsplit(start(PAGE)).port != taken
+        monkeypatch.setattr(socket.socket, "bind", lambda s, asked: bind(s, next(offered, asked)))
+        assert listen() not in (taken, None)
+
+
+def test_another_server_cannot_take_the_port_during_the_start(listen, monkeypatch):
+    tried = []
+
+    def reserve(port):
+        with pytest.raises(OSError):
+            socket.create_server(("127.0.0.1", port)).close()
+        tried.append(port)
+        return len(tried) == 2  # the first is taken on IPv6
+
+    monkeypatch.setattr(serving, "_reserve_on_ipv6", reserve)
+    assert listen() == tried[1]
 
 
 def test_a_wsgi_app_passes_the_standard_librarys_validator(start):
@@ -188,7 +213,7 @@ def test_an_asgi_app_is_behind_the_same_entrance():
         asyncio.run(serving.guarded(app, entrance)(scope, None, send))
         return sent[0]
 
-    entrance, cookie = TokenCheck(TOKEN, 1), f"peterlite_token={TOKEN}"
+    entrance, cookie = TokenCheck(TOKEN), f"peterlite_token={TOKEN}"
     assert visit("http")["status"] == 401
     assert visit("http", f"token={TOKEN}&token=cat".encode()) == b"token=cat"
     browser = {"user-agent": FIREFOX["User_Agent"], "accept": "text/html"}

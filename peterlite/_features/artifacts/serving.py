@@ -49,9 +49,14 @@ class TokenCheck:
     A client sends a cookie to every port of its host, so one is set only under a secret host name.
     """
 
-    def __init__(self, token: str, port: int) -> None:
-        self._token, self._host = token, f"{os.urandom(16).hex()}.localhost:{port}"
+    def __init__(self, token: str) -> None:
+        self.port = 0  # set once the server listens, before anyone is given the token
+        self._token, self._name = token, f"{os.urandom(16).hex()}.localhost"
         self._arrived: set[str] = set()  # the browsers that have reached us under that name
+
+    @property
+    def _host(self) -> str:
+        return f"{self._name}:{self.port}"
 
     def admit(self, request: ServerRequest) -> bool:
         """Raise RequestRefused unless the request has the token. Hide our cookies from the app."""
@@ -102,19 +107,15 @@ def _moved_to(place: str) -> ServerResponse:
     return ServerResponse(status=307, headers={"Location": place})
 
 
-def _free_port() -> int:
-    """Find a free port, and reserve it on ::1, where browsers try the secret host name first."""
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as trial:
-            port: int = trial.getsockname()[1]
-        try:
-            with socket.socket(socket.AF_INET6) as reserved:
-                reserved.bind(("::1", port))
-                reserved.detach()  # it stays open until the process ends
-        except OSError as error:
-            if error.errno == errno.EADDRINUSE:
-                continue
-        return port
+def _reserve_on_ipv6(port: int) -> bool:
+    """Hold a port on ::1, where browsers try the secret host name first. False if it is taken."""
+    try:
+        with socket.socket(socket.AF_INET6) as reserved:
+            reserved.bind(("::1", port))
+            reserved.detach()  # it stays open until the process ends
+    except OSError as error:
+        return error.errno != errno.EADDRINUSE  # any other error means that there is no IPv6
+    return True
 
 
 Handler = Callable[[ServerRequest], ServerResponse]
@@ -122,6 +123,19 @@ _MAX_UPLOAD_BYTES = 64 * 1024 * 1024
 _TYPES = {".js": "text/javascript", ".mjs": "text/javascript", ".css": "text/css"}
 
 errors: list[Exception] = []  # the latest that a request raised
+
+
+def serve_handler(handle: Handler, check: TokenCheck) -> int:
+    """Serve a page or a WSGI app, and return the port."""
+    while True:
+        server = Server(
+            lambda request: check.redirect(request) or handle(request),
+            authenticate=check.admit,
+            max_bytes=_MAX_UPLOAD_BYTES,
+        )
+        if _reserve_on_ipv6(server.port):
+            return server.port
+        server.close()
 
 
 def page(root: Path, entry: str, data: dict[str, Any]) -> Handler:
@@ -256,12 +270,17 @@ def _cgi_variables(request: ServerRequest) -> dict[str, str]:
     }
 
 
-def serve_asgi(app: Any, check: TokenCheck, port: int) -> None:
-    """Serve an ASGI app. WebSockets need uvicorn, which comes with Shiny."""
-    listener = socket.create_server(("127.0.0.1", port))
+def serve_asgi(app: Any, check: TokenCheck) -> int:
+    """Serve an ASGI app, and return the port. WebSockets need uvicorn, which comes with Shiny."""
     uvicorn = import_module("uvicorn")
     server = uvicorn.Server(uvicorn.Config(guarded(app, check), log_level="warning"))
-    threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+    while True:
+        listener = socket.create_server(("127.0.0.1", 0))
+        port: int = listener.getsockname()[1]
+        if _reserve_on_ipv6(port):
+            threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+            return port
+        listener.close()
 
 
 def guarded(app: Any, check: TokenCheck) -> Any:
@@ -346,25 +365,18 @@ def start(folder: Path, number: int, token: str) -> dict[str, Any]:
             os.chdir(versions.working(folder, number))
             app = _load(data)
         is_asgi = any(map(inspect.iscoroutinefunction, (app, type(app).__call__)))
-        port = _free_port()
-        check = TokenCheck(token, port)
+        check = TokenCheck(token)
         if is_asgi:
-            serve_asgi(app, check, port)
+            check.port = serve_asgi(app, check)
         else:
             root = versions.frozen(folder, number)
-            handle = page(root, entry, data) if app is None else wsgi(app)
-            Server(
-                lambda request: check.redirect(request) or handle(request),
-                port=port,
-                authenticate=check.admit,
-                max_bytes=_MAX_UPLOAD_BYTES,
-            )
-        _try_front_page(port, token)
+            check.port = serve_handler(page(root, entry, data) if app is None else wsgi(app), check)
+        _try_front_page(check.port, token)
         if is_asgi and type(app).__module__.startswith("shiny."):
-            _try_shiny_session(port, token)
+            _try_shiny_session(check.port, token)
     except (Exception, SystemExit) as error:
         return _explained(error, os.path.realpath(versions.working(folder, number)) + os.sep)
-    return {"port": port}
+    return {"port": check.port}
 
 
 def _load(data: dict[str, Any]) -> Any:
