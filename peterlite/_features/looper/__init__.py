@@ -19,7 +19,6 @@ from .records import (
     UNROUTED,
     KeyValueStore,
     LooperRecords,
-    Monitor,
     Problem,
     Shown,
     SqliteStore,
@@ -30,7 +29,7 @@ from .records import (
     open_store,
     shown,
 )
-from .schedule import Limits, Schedule
+from .schedule import Limits, Monitor, Schedule
 from .turn import RequestSetup, as_tools
 
 MAX_TEXT_BYTES, MAX_NAME = 192 * 1024, 200
@@ -72,7 +71,7 @@ class Looper:
         opened = open_store(store)
         self._file = opened if isinstance(opened, SqliteStore) else None  # ours to close
         self._monitor = Monitor(on_event)
-        self._records = LooperRecords(opened, partial(self._monitor.say, "notice", is_error=True))
+        self._records = LooperRecords(opened, partial(self._monitor.emit, "notice", is_error=True))
         self._schedule = Schedule(
             self._records, self._monitor, self._setup, lambda: self.model, limits
         )
@@ -125,7 +124,7 @@ class Looper:
         if len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
             raise RefusedError(f"A message may have {MAX_TEXT_BYTES:,} bytes.", "too_large")
         with self._monitor:
-            self._admit(thread)
+            self._check_can_answer(thread)
             if scope is not None:
                 self._put_in_scope(thread, scope)
             return self._add(thread, new_entry("user", text))
@@ -134,7 +133,7 @@ class Looper:
         """Try again to answer a thread that has a problem, without repeating its message."""
         _check_name(thread)
         with self._monitor:
-            self._admit(thread)
+            self._check_can_answer(thread)
             if thread not in self._records.problems:
                 raise RefusedError(f"{thread!r} has no failed message to try again.", "state")
             self._add(thread, new_entry("tool", history.RETRIED_LINE, retried=True))
@@ -149,7 +148,7 @@ class Looper:
         with self._monitor:
             if not self._closed:
                 found = self._records.followers.get(work)
-                for thread in self._drop([found.id if found else work]):
+                for thread in self._cancel_works([found.id if found else work]):
                     if thread != work:
                         self._schedule.fail(thread, _CANCELLED)
 
@@ -171,7 +170,7 @@ class Looper:
         with self._monitor:
             self._check_exists(thread)
             self._records.set_title(thread, title)
-            self._monitor.say("renamed", title, thread=thread)
+            self._monitor.emit("renamed", title, thread=thread)
 
     def delete(self, thread: str) -> None:
         """Delete a thread and its messages. One that is being answered is refused."""
@@ -181,9 +180,9 @@ class Looper:
             if self._schedule.state(thread) not in ("idle", "error"):
                 raise RefusedError("It is being answered. Cancel that, and let it end.", "state")
             work = self._records.followers.get(thread)
-            self._drop([work.id if work else thread])  # what a restart left unfinished
+            self._cancel_works([work.id if work else thread])  # what a restart left unfinished
             self._records.delete(thread)
-            self._monitor.say("deleted", thread=thread)
+            self._monitor.emit("deleted", thread=thread)
 
     def state(self, work: str) -> str:
         """Return a thread's state: idle, routing, waiting, thinking, tool, cancelling or error."""
@@ -208,7 +207,7 @@ class Looper:
         expect("limit", limit, type(limit) is int and limit >= 0, "0 or more")
         with self._monitor:
             id = before.id if isinstance(before, Shown) else before
-            begun = {t.shown_call.id: t.shown_call for t in self._schedule.placed if t.shown_call}
+            begun = {t.shown_call.id: t.shown_call for t in self._schedule.running if t.shown_call}
             return [begun.get(one.id, one) for one in self._records.page(thread, id, limit)]
 
     def stop(self) -> None:
@@ -217,7 +216,7 @@ class Looper:
             with self._monitor:
                 if not self._closed:
                     self._stopped = True
-                    self._drop(None)
+                    self._cancel_works(None)
         finally:
             self._wait_for_calls()
 
@@ -255,7 +254,7 @@ class Looper:
         """Wait until all work is done and all events are delivered. False if time ran out."""
         check_timeout(timeout)
         with self._monitor:
-            if any(turn.runner is threading.current_thread() for turn in self._schedule.placed):
+            if any(turn.runner is threading.current_thread() for turn in self._schedule.running):
                 raise UsageError("A turn cannot wait for its own end. Call settled() elsewhere.")
         return self._monitor.wait(lambda: not self._schedule.working, timeout)
 
@@ -284,7 +283,7 @@ class Looper:
         if self._records.next_number(thread) == 1:
             raise RefusedError(f"Nothing has been sent to {thread!r}.", "unknown")
 
-    def _admit(self, thread: str) -> None:
+    def _check_can_answer(self, thread: str) -> None:
         """Raise RefusedError unless the thread can be given something to answer."""
         self._check_open()
         if self._stopped:
@@ -293,7 +292,7 @@ class Looper:
         if work := self._records.followers.get(thread):
             self._schedule.check_room(work)
 
-    def _drop(self, names: list[str] | None) -> list[str]:
+    def _cancel_works(self, names: list[str] | None) -> list[str]:
         """Cancel the named works and routings, or all. Return the threads that were waiting."""
         turns = self._schedule.turns.copy()
         self._schedule.cancel(names)
@@ -303,7 +302,7 @@ class Looper:
                 if kind == UNFINISHED and name in turns:
                     threads = turns[name].unanswered()
                 else:
-                    threads = list(dict.fromkeys(e["thread"] for e in self._owed(kind, name)))
+                    threads = list(dict.fromkeys(e["thread"] for e in self._unanswered(kind, name)))
                 self._records.unmark(kind, name)  # first: a full disk may still allow this
                 for thread in threads:
                     line = new_entry("tool", history.CANCELLED_LINE, cancelled=True)
@@ -323,31 +322,32 @@ class Looper:
         """Store an entry that needs an answer. Its mark goes first, so that a restart finds it."""
         records, schedule = self._records, self._schedule
         if work := records.followers.get(thread):
-            schedule.give(work, thread, partial(records.append, thread, entry))
+            schedule.give_to_turn(work, thread, partial(records.append, thread, entry))
         else:
             records.mark(UNROUTED, thread, records.next_number(thread))
             records.append(thread, entry)
-            schedule.route(thread)
+            schedule.queue_for_routing(thread)
         self._monitor.show(thread, shown(entry))
         schedule.advance()
         return str(entry["id"])
 
     def _resume(self, kind: str, name: str) -> None:
+        """Ask again for the answer that a mark is waiting for, or fail it if that was tried."""
         work = self._records.followers.get(name)
         if name in self._schedule.unrouted or (kind == UNFINISHED and work and work.has_run):
             return  # the mark is this looper's own
-        owed = self._owed(kind, name)
-        threads = dict.fromkeys(entry["thread"] for entry in owed)
-        if owed and "resumed" not in owed[-1]:
-            self._add(owed[-1]["thread"], new_entry("tool", history.RESUMED_LINE, resumed=True))
+        entries = self._unanswered(kind, name)
+        threads = dict.fromkeys(entry["thread"] for entry in entries)
+        if entries and "resumed" not in entries[-1]:
+            self._add(entries[-1]["thread"], new_entry("tool", history.RESUMED_LINE, resumed=True))
             if work:
-                self._schedule.turns[work.id].took.update(threads)
+                self._schedule.turns[work.id].askers.update(threads)
             return
         for thread in threads:
             self._schedule.fail(thread, _CUT_TWICE)
         self._records.unmark(kind, name)
 
-    def _owed(self, kind: str, name: str) -> list[Entry]:
+    def _unanswered(self, kind: str, name: str) -> list[Entry]:
         """Return the unanswered entries that a mark covers, oldest first.
 
         There are none if a crash came just before the mark's removal.
@@ -364,8 +364,8 @@ class Looper:
 
     def _wait_for_calls(self) -> None:
         """Wait for the tools of cancelled turns, except any that is itself stopping this looper."""
-        waiting, placed = self._monitor.waiting, self._schedule.placed
-        self._monitor.wait(lambda: all(t.runner in waiting for t in placed if t.cancel.is_set()))
+        waiting, turns = self._monitor.waiting, self._schedule.running
+        self._monitor.wait(lambda: all(t.runner in waiting for t in turns if t.cancel.is_set()))
 
 
 def _check_name(name: str, what: str = "A thread's name") -> None:

@@ -38,7 +38,6 @@ from ..._core.errors import (
     UsageError,
     expect,
     is_number,
-    warn,
 )
 from ..._core.loop import CassetteCursor
 from ..._core.messages import Event
@@ -116,91 +115,6 @@ def check_callback(what: str, given: object) -> None:
 def check_timeout(timeout: float | None) -> None:
     """Raise UsageError unless `timeout` is a number or None."""
     expect("timeout", timeout, timeout is None or is_number(timeout), "seconds")
-
-
-def spawn(job: Callable[..., object], *arguments: object) -> threading.Thread:
-    """Start a thread that runs `job`, trying again until it has really begun.
-
-    Before Python 3.12, with a tracer and an audit hook, one of two threads starting together dies.
-    """
-    began = threading.Event()
-
-    def run() -> None:
-        began.set()
-        job(*arguments)
-
-    while not began.is_set():
-        thread = threading.Thread(target=run, name="peterlite-looper", daemon=True)
-        thread.start()
-        while thread.is_alive() and not began.wait(0.01):
-            pass
-    return thread
-
-
-class Monitor:
-    """A lock that queues events while held, and delivers them in order on release.
-
-    The listener runs without the lock, so it may call the looper.
-    """
-
-    def __init__(self, listener: Callable[[ThreadEvent], object] | None) -> None:
-        self._listener = listener
-        self._changed = threading.Condition(threading.Lock())
-        self._queued: list[ThreadEvent] = []
-        self._deliverer: threading.Thread | None = None
-        self.waiting: set[threading.Thread] = set()  # waiting for these could be a deadlock
-
-    def __enter__(self) -> None:
-        self._changed.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        batch: list[ThreadEvent] = []
-        if self._queued and self._deliverer is None:
-            batch, self._queued = self._queued, []
-            self._deliverer = threading.current_thread()
-        self._changed.notify_all()
-        self._changed.release()
-        if batch:
-            self._deliver(batch)
-
-    def say(self, type: str, text: str = "", **fields: Any) -> None:
-        """Queue an event. Call it with the lock held."""
-        if self._listener:
-            self._queued.append(ThreadEvent(type, text, **fields))
-
-    def show(self, thread: str, message: Shown) -> None:
-        """Queue the event for a new or changed message of a thread."""
-        self.say("message", message.text, thread=thread, id=message.id, message=message)
-
-    def wait(self, done: Callable[[], bool], timeout: float | None = None) -> bool:
-        """Wait until `done()` is true and all events are delivered. Call it without the lock."""
-        me = threading.current_thread()
-        with self._changed:
-            self.waiting.add(me)
-            self._changed.notify_all()
-            try:
-                return self._changed.wait_for(
-                    lambda: done() and self._deliverer in {None, *self.waiting}, timeout
-                )
-            finally:
-                self.waiting.remove(me)
-
-    def _deliver(self, batch: list[ThreadEvent]) -> None:
-        assert self._listener
-        try:
-            for event in batch:
-                try:
-                    self._listener(event)
-                except Exception as error:
-                    warn(f"A listener failed on a {event.type} event: {problem_of(error).message}")
-        finally:
-            with self._changed:
-                # What others queued meanwhile gets a thread, so no caller is kept here for long.
-                batch, self._queued = self._queued, []
-                self._deliverer = None
-                if batch:
-                    self._deliverer = spawn(self._deliver, batch)
-                self._changed.notify_all()
 
 
 _DURABLE = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
@@ -541,7 +455,7 @@ class LooperRecords:
     def follow(self, work: LooperWork, thread: str) -> None:
         """Make `work` follow a thread, and add the thread's waiting entries to it."""
         follows = {**work.follows, thread: self.next_place(work)}
-        taken = self._taken(thread, follows[thread])
+        taken = self._entries_with_places(thread, follows[thread])
         self._set(_key("work", work.id), {"title": work.title, "follows": follows})
         self.entries(work).extend(taken)
         work.follows = follows
@@ -550,7 +464,9 @@ class LooperRecords:
     def entries(self, work: LooperWork) -> list[Entry]:
         """Return the work's entries since `set_answered`, in the order in which it took them."""
         if work.entries is None:
-            found = [e for thread, at in work.follows.items() for e in self._taken(thread, at)]
+            found = []
+            for thread, place in work.follows.items():
+                found += self._entries_with_places(thread, place)
             work.entries = sorted(found, key=lambda entry: entry["place"])
             older = (self.newest_first(thread, history.MAX_READ) for thread in work.follows)
             work.answered.recall(heapq.merge(*older, key=lambda e: e["at"], reverse=True))
@@ -600,7 +516,7 @@ class LooperRecords:
             self._delete(_key("work", work.id))
         del self.followers[thread]
 
-    def _taken(self, thread: str, place: int) -> list[Entry]:
+    def _entries_with_places(self, thread: str, place: int) -> list[Entry]:
         """Return a thread's entries, giving `place` to those that waited for routing."""
         entries = list(itertools.islice(self.newest_first(thread), history.MAX_READ))[::-1]
         # A note about a restart goes before the waiting messages, so that those are answered.

@@ -1,15 +1,16 @@
-"""Route each new thread to a piece of work, and decide when each turn runs."""
+"""A looper's concurrency: its lock, the routing of new threads, and when each turn runs."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._core.concurrency import Cancel
-from ..._core.errors import RefusedError
+from ..._core.errors import RefusedError, warn
 from ..._core.loop import ReplayContext
 from ..._core.messages import Message, Reply
 from ..._core.model import Model, Request
@@ -21,10 +22,10 @@ from .records import (
     UNROUTED,
     LooperRecords,
     LooperWork,
-    Monitor,
     Problem,
+    Shown,
+    ThreadEvent,
     problem_of,
-    spawn,
 )
 from .turn import STILL_RUNNING, LooperTurn, RequestSetup, cassette_name
 
@@ -47,6 +48,91 @@ _ROUTE = Tool(
     },
     dict,  # never run: only the call's arguments are read
 )
+
+
+def spawn(job: Callable[..., object], *arguments: object) -> threading.Thread:
+    """Start a thread that runs `job`, trying again until it has really begun.
+
+    Before Python 3.12, with a tracer and an audit hook, one of two threads starting together dies.
+    """
+    began = threading.Event()
+
+    def run() -> None:
+        began.set()
+        job(*arguments)
+
+    while not began.is_set():
+        thread = threading.Thread(target=run, name="peterlite-looper", daemon=True)
+        thread.start()
+        while thread.is_alive() and not began.wait(0.01):
+            pass
+    return thread
+
+
+class Monitor:
+    """A lock that queues events while held, and delivers them in order on release.
+
+    The listener runs without the lock, so it may call the looper.
+    """
+
+    def __init__(self, listener: Callable[[ThreadEvent], object] | None) -> None:
+        self._listener = listener
+        self._changed = threading.Condition(threading.Lock())
+        self._queued: list[ThreadEvent] = []
+        self._deliverer: threading.Thread | None = None
+        self.waiting: set[threading.Thread] = set()  # waiting for these could be a deadlock
+
+    def __enter__(self) -> None:
+        self._changed.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        batch: list[ThreadEvent] = []
+        if self._queued and self._deliverer is None:
+            batch, self._queued = self._queued, []
+            self._deliverer = threading.current_thread()
+        self._changed.notify_all()
+        self._changed.release()
+        if batch:
+            self._deliver(batch)
+
+    def emit(self, type: str, text: str = "", **fields: Any) -> None:
+        """Queue an event. Call it with the lock held."""
+        if self._listener:
+            self._queued.append(ThreadEvent(type, text, **fields))
+
+    def show(self, thread: str, message: Shown) -> None:
+        """Queue the event for a new or changed message of a thread."""
+        self.emit("message", message.text, thread=thread, id=message.id, message=message)
+
+    def wait(self, done: Callable[[], bool], timeout: float | None = None) -> bool:
+        """Wait until `done()` is true and all events are delivered. Call it without the lock."""
+        me = threading.current_thread()
+        with self._changed:
+            self.waiting.add(me)
+            self._changed.notify_all()
+            try:
+                return self._changed.wait_for(
+                    lambda: done() and self._deliverer in {None, *self.waiting}, timeout
+                )
+            finally:
+                self.waiting.remove(me)
+
+    def _deliver(self, batch: list[ThreadEvent]) -> None:
+        assert self._listener
+        try:
+            for event in batch:
+                try:
+                    self._listener(event)
+                except Exception as error:
+                    warn(f"A listener failed on a {event.type} event: {problem_of(error).message}")
+        finally:
+            with self._changed:
+                # What others queued meanwhile gets a thread, so no caller is kept here for long.
+                batch, self._queued = self._queued, []
+                self._deliverer = None
+                if batch:
+                    self._deliverer = spawn(self._deliver, batch)
+                self._changed.notify_all()
 
 
 class Limits(NamedTuple):
@@ -75,9 +161,9 @@ class Schedule:
         self._records, self._monitor, self._limits = records, monitor, limits
         self._setup, self._model = setup, model
         self.turns: dict[str, LooperTurn] = {}  # by work, running or waiting, oldest first
-        self.placed: list[LooperTurn] = []  # hold a slot, even if cancelled while a tool still runs
+        self.running: list[LooperTurn] = []  # each has a slot, even if cancelled during a call
         self.unrouted: dict[str, contextvars.Context] = {}  # by thread, oldest first
-        self._deciding: tuple[str, Cancel] | None = None
+        self._routing: tuple[str, Cancel] | None = None  # the thread that is being routed
         self._busy: dict[str, str] = {}  # thread: the state it was last said to be in
         self._loaded: dict[LooperWork, None] = {}  # idle work, the least recently used first
         self.working = False
@@ -89,7 +175,7 @@ class Schedule:
             return "routing"
         if work and work.id in self.turns:
             return self.turns[work.id].state
-        if any(turn.work is work for turn in self.placed):
+        if any(turn.work is work for turn in self.running):
             return "cancelling"
         has_failed = work.has_failed if work else thread in self._records.problems
         return "error" if has_failed else "idle"
@@ -98,10 +184,10 @@ class Schedule:
         """Raise RefusedError if `work` needs a new turn, and too many are waiting."""
         waiting = sum(turn.state == "waiting" for turn in self.turns.values())
         is_full = work.id not in self.turns and waiting >= self._limits.max_waiting
-        if is_full and not self._has_place(work, self._has_begun(work)):
+        if is_full and not self._has_slot(work, self._has_begun(work)):
             raise RefusedError(f"{waiting} turns are waiting already. Try again later.", "busy")
 
-    def give(self, work: LooperWork, thread: str, write: Callable[[], object]) -> None:
+    def give_to_turn(self, work: LooperWork, thread: str, write: Callable[[], object]) -> None:
         """Call `write` to store a message in `thread`, and see that a turn of `work` answers it."""
         if work.id not in self.turns:
             self._records.mark(UNFINISHED, work.id, self._records.next_place(work))
@@ -114,9 +200,9 @@ class Schedule:
             self.turns[work.id] = turn
             self._loaded.pop(work, None)
             work.has_run, work.has_failed = True, False
-        self.turns[work.id].took[thread] = None
+        self.turns[work.id].askers[thread] = None
 
-    def route(self, thread: str) -> None:
+    def queue_for_routing(self, thread: str) -> None:
         """Queue a thread for routing."""
         self.unrouted.setdefault(thread, contextvars.copy_context())
 
@@ -124,86 +210,91 @@ class Schedule:
         """Cancel the turn or the routing of each name, or all. Their stored marks stay."""
         for name in [*self.turns, *self.unrouted] if names is None else names:
             self.unrouted.pop(name, None)
-            if self._deciding and self._deciding[0] == name:
-                self._deciding[1].set()
-                self._deciding = None
+            if self._routing and self._routing[0] == name:
+                self._routing[1].set()
+                self._routing = None
             if turn := self.turns.pop(name, None):
                 turn.cancel.set()
                 if turn.state != "tool":  # its thread may linger, but can write nothing more
-                    self._leave(turn, "cancelled")
+                    self._free_slot(turn, "cancelled")
                 elif turn.shown_call and turn.shown_call.state == "running":
                     turn.describe_call(STILL_RUNNING, "running")
         self.advance()
 
     def fail(self, thread: str, problem: Problem) -> None:
         """Store and announce why a thread got no answer."""
-        with self._trying():
+        with self._reporting_errors():
             self._records.set_problem(thread, problem)
-        self._monitor.say("failed", problem.message, is_error=True, thread=thread, problem=problem)
+        self._monitor.emit("failed", problem.message, is_error=True, thread=thread, problem=problem)
 
     def advance(self) -> None:
         """Start whatever may start, in its sender's context, which holds any open cassette."""
         for turn in self.turns.values():
-            if turn.state == "waiting" and self._has_place(turn.work, turn.is_of_begun_work):
+            if turn.state == "waiting" and self._has_slot(turn.work, turn.is_of_begun_work):
                 turn.state = "thinking"
-                self.placed.append(turn)
+                self.running.append(turn)
                 turn.runner = spawn(turn.context.run, self._run, turn)
-        if self.unrouted and not self._deciding:
+        if self.unrouted and not self._routing:
             thread, context = next(iter(self.unrouted.items()))
-            self._deciding = (thread, Cancel())
-            spawn(context.run, self._decide, *self._deciding)
+            self._routing = (thread, Cancel())
+            spawn(context.run, self._route, *self._routing)
         self._announce()
 
     def _announce(self) -> None:
-        before, self._busy = self._busy, dict.fromkeys(self.unrouted, "routing")
-        for turn in self.placed:  # unless it is among the turns below
-            self._busy |= dict.fromkeys(turn.work.follows, "cancelling")
-        for turn in self.turns.values():  # calls announce themselves, as messages
-            state = "waiting" if turn.state == "waiting" else "thinking"
-            self._busy |= dict.fromkeys(turn.work.follows, state)
+        """Queue an event for each thread whose state has changed, and for `working`."""
+        busy = [*self.unrouted]
+        for turn in (*self.running, *self.turns.values()):
+            busy += turn.work.follows
+        before, self._busy = self._busy, {}
+        for thread in busy:
+            state = self.state(thread)
+            # A call announces itself, as a message.
+            self._busy[thread] = "thinking" if state == "tool" else state
         for thread in before | self._busy:
             if before.get(thread) != self._busy.get(thread):
-                self._monitor.say("state", self._busy.get(thread, "idle"), thread=thread)
-        if self.working != bool(self.turns or self.placed or self.unrouted):
+                self._monitor.emit("state", self._busy.get(thread, "idle"), thread=thread)
+        if self.working != bool(self.turns or self.running or self.unrouted):
             self.working = not self.working
-            self._monitor.say("working", working=self.working)
+            self._monitor.emit("working", working=self.working)
 
     def _has_begun(self, work: LooperWork) -> bool:
+        """Tell whether any answering of a work has begun, so that it may use `extra_turns`."""
         entries = self._records.entries(work)
         has_acted = any(entry["role"] != "user" and "cancelled" not in entry for entry in entries)
         return has_acted or bool(work.answered.messages)
 
-    def _has_place(self, work: LooperWork, begun: bool) -> bool:
-        places = self._limits.max_turns + (self._limits.extra_turns if begun else 0)
-        return len(self.placed) < places and all(turn.work is not work for turn in self.placed)
+    def _has_slot(self, work: LooperWork, begun: bool) -> bool:
+        slots = self._limits.max_turns + (self._limits.extra_turns if begun else 0)
+        return len(self.running) < slots and all(turn.work is not work for turn in self.running)
 
     def _run(self, turn: LooperTurn) -> None:
         try:
             turn.run(partial(self._end, turn, None))
         except BaseException as error:
             with self._monitor:
-                if turn in self.placed:
+                if turn in self.running:
                     self._end(turn, problem_of(error))
 
     def _end(self, turn: LooperTurn, problem: Problem | None) -> None:
+        """Finish a turn that answered, failed or was cancelled, and start what was waiting."""
         if self.turns.get(turn.work.id) is not turn:
-            self._leave(turn, "cancelled")
+            self._free_slot(turn, "cancelled")
         else:
             del self.turns[turn.work.id]
             turn.work.has_failed = problem is not None
-            self._leave(turn, problem.code if problem else "")
+            self._free_slot(turn, problem.code if problem else "")
             if problem:
-                for thread in turn.took:
+                for thread in turn.askers:
                     self.fail(thread, problem)
-            with self._trying():  # last, so that a crash cannot leave a failure untold
+            with self._reporting_errors():  # last, so that a crash cannot leave a failure untold
                 self._records.unmark(UNFINISHED, turn.work.id)
         self.advance()
 
-    def _leave(self, turn: LooperTurn, code: str) -> None:
+    def _free_slot(self, turn: LooperTurn, code: str) -> None:
         """Free a turn's slot. `code` is the reason given for the calls that it did not run."""
-        if turn in self.placed:
-            self.placed.remove(turn)
-        with self._trying():
+        if turn in self.running:
+            self.running.remove(turn)
+        with self._reporting_errors():
             turn.skip_rest(code)
         # After a failure the entries stay: one of them may be a result that the store refused.
         if not (turn.work.has_failed or turn.work.id in self.turns):
@@ -237,14 +328,15 @@ class Schedule:
             elif item.type in ("retry", "notice"):
                 with self._monitor:
                     cancel.check()
-                    self._monitor.say(item.type, item.text, is_error=item.is_error, thread=thread)
+                    self._monitor.emit(item.type, item.text, is_error=item.is_error, thread=thread)
         arguments = next((call.arguments for call in reply.tool_calls if call.name == "route"), {})
         work, title = arguments.get("work"), arguments.get("title")
         if not (isinstance(work, str) and work in (known if reply.replayed else in_turn)):
             work = None
         return work, title_of(title if isinstance(title, str) and title.strip() else waiting[0])
 
-    def _decide(self, thread: str, cancel: Cancel) -> None:
+    def _route(self, thread: str, cancel: Cancel) -> None:
+        """Give a thread's waiting messages to the work that the router chooses, or a new one."""
         records, problem = self._records, None
         try:
             id, title = self._ask_router(thread, cancel)
@@ -257,22 +349,22 @@ class Schedule:
                 work = records.followers[id] if id else LooperWork(thread, title, {})
                 try:
                     self.check_room(work)
-                    self.give(work, thread, partial(records.follow, work, thread))
+                    self.give_to_turn(work, thread, partial(records.follow, work, thread))
                 except Exception as error:
                     problem = problem_of(error)
             if problem:
                 self.fail(thread, problem)
-            with self._trying():
+            with self._reporting_errors():
                 records.unmark(UNROUTED, thread)
             del self.unrouted[thread]
-            self._deciding = None
+            self._routing = None
             self.advance()
 
     @contextlib.contextmanager
-    def _trying(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         """Report a failed write as a notice, so that it cannot keep a slot from being freed."""
         try:
             yield
         except Exception as error:
             text = f"The store failed. {problem_of(error).message}"
-            self._monitor.say("notice", text, is_error=True)
+            self._monitor.emit("notice", text, is_error=True)

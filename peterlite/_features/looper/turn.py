@@ -9,7 +9,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._core.errors import ProviderError, RefusedError, UsageError, expect, unknown
 from ..._core.loop import ReplayContext, recorded_result, run_turn
@@ -21,7 +21,10 @@ from ..._replay.send import send
 from ..._system.secrets import redact
 from . import history
 from .history import Entry, error_text, fitted, is_input, is_reply, size, to_messages
-from .records import LooperRecords, LooperWork, Monitor, Shown, new_entry, new_id, problem_of, shown
+from .records import LooperRecords, LooperWork, Shown, new_entry, new_id, problem_of, shown
+
+if TYPE_CHECKING:
+    from .schedule import Monitor
 
 MAX_OUTPUT = 30_000
 STILL_RUNNING = "cancelled, but still running"
@@ -67,7 +70,7 @@ class _NoMeter(Meter):
         return
 
 
-# The turn whose tool runs here, for a host whose tools ask in the chat or wait.
+# The turn that runs on this thread. An assistant's tools use it to show that they are waiting.
 current: contextvars.ContextVar[LooperTurn] = contextvars.ContextVar("looper turn")
 
 
@@ -110,16 +113,16 @@ class LooperTurn:
         self.state = "waiting"
         self.is_of_begun_work = False  # if so, it may use one of the `extra_turns`
         self.runner: threading.Thread | None = None
-        self.host: Any = None  # what the host keeps for as long as the turn lasts
+        self.python_tool: tuple[Tool, str] | None = None  # an assistant's, with its prompt
         self.thread = ""  # where it answers
-        self.took: dict[str, None] = {}  # the threads to tell if it fails
+        self.askers: dict[str, None] = {}  # the threads that gave it a message, in order
         self._read = 0  # the place of the last entry that a request has read
         self._matched = 0  # the same, when the cassette was last given a prompt
         self.shown_call: Shown | None = None  # the current call, in its latest state
-        self.attached: dict[str, Any] = {}  # what the host adds to that call's message
+        self.attached: dict[str, Any] = {}  # what an assistant adds to that call's message
         self._stored_call: Entry | None = None
         self._calls = 0
-        self._room = history.MAX_CHARACTERS
+        self._room = history.MAX_CHARACTERS  # less, once the model has found a request too long
         self._warned: set[str] = set()  # the threads told that the user's words are left out
         self._reply_id = self._call_id = ""
 
@@ -130,20 +133,21 @@ class LooperTurn:
         while True:
             with self._monitor:
                 self.cancel.check()
-                self._take()
+                self._load_messages()
                 if self.messages[-1].role == "assistant":
                     self.work.cursor = self.replay_context.cursor
                     self._records.set_answered(self.work)
                     return end()
             for event in run_turn(self, send):
-                self._pass_on(event)
+                self._emit(event)
 
-    def _take(self) -> None:
+    def _load_messages(self) -> None:
+        """Build `messages` from the work's entries, shortened to fit. Hold the monitor."""
         entries = self._records.entries(self.work)
         self._read = entries[-1]["place"]
         self._inputs = list(filter(is_input, entries))
         self.thread = self._inputs[-1]["thread"]
-        self.took[self.thread] = None
+        self.askers[self.thread] = None
         answered, newest = self.work.answered, to_messages(entries)
         most = history.MAX_READ * len(self.work.follows)
         answered.trim(most - len(newest), history.MAX_CHARACTERS - size(newest))
@@ -155,13 +159,13 @@ class LooperTurn:
         is_cut = self.messages[0] is not self._whole[0] or len(entries) >= history.MAX_READ
         self._is_shortened = is_cut or answered.is_shortened or self._has_lost_words
 
-    def _pass_on(self, event: Event) -> None:
+    def _emit(self, event: Event) -> None:
         if event.type in ("text", "retry", "notice"):
             with self._monitor:
                 self.cancel.check()
                 kind = "delta" if event.type == "text" else event.type
                 where = {"thread": self.thread, "id": self._reply_id}
-                self._monitor.say(kind, event.text, is_error=event.is_error, **where)
+                self._monitor.emit(kind, event.text, is_error=event.is_error, **where)
 
     def prepare(self) -> list[Event]:
         """Read the current setup and any new messages, before a request."""
@@ -170,15 +174,15 @@ class LooperTurn:
         self.model, self._reply_id = self._setup.model, new_id()
         with self._monitor:
             self.cancel.check()
-            self._take()
+            self._load_messages()
             if self._has_lost_words and self.thread not in self._warned:
                 self._warned.add(self.thread)
-                self._keep(new_entry("tool", history.FORGOTTEN_LINE))
+                self._append(new_entry("tool", history.FORGOTTEN_LINE))
         if self._inputs[-1]["place"] > self._matched:
-            self._begin_trail()
+            self._begin_replay_prompt()
         return []
 
-    def _begin_trail(self) -> None:
+    def _begin_replay_prompt(self) -> None:
         """Give the cassette the newest message as a new prompt."""
         said = [entry for entry in self._inputs if entry["role"] == "user"]
         newest = self._inputs[-1]["place"]
@@ -224,15 +228,15 @@ class LooperTurn:
             entry["opaque"] = dict(step.opaque)
         with self._monitor:
             self.cancel.check()
-            if not step.tool_calls:  # the copies first, so that after a crash it is still owed
+            if not step.tool_calls:  # the copies first, so that after a crash it is unanswered
                 for thread in self.unanswered(self._read):
                     if thread != self.thread:
                         self._records.set_problem(thread, None)
-                        self._keep({**entry, "id": new_id(), "copy": True}, thread)
+                        self._append({**entry, "id": new_id(), "copy": True}, thread)
                         self._note_if_cut_off(step, thread)
             if step.text:
                 self._records.set_problem(self.thread, None)
-            self._keep(entry)
+            self._append(entry)
             self.messages.append(step.message)
             self._note_if_cut_off(step, self.thread)
 
@@ -247,12 +251,12 @@ class LooperTurn:
                 asking.add(entry["thread"])
             elif "cancelled" in entry or ("copy" in entry and entry["read"] > answered):
                 asking.discard(entry["thread"])
-        return [thread for thread in self.took if thread in asking]
+        return [thread for thread in self.askers if thread in asking]
 
     def _note_if_cut_off(self, reply: Reply, thread: str) -> None:
         if reply.stop == "length":
             line = new_entry("tool", "The reply was cut off at the model's output limit.")
-            self._keep(line, thread)
+            self._append(line, thread)
 
     def act(self, call: ToolCall) -> Message:
         """Run a tool call, and store and return its result."""
@@ -308,19 +312,20 @@ class LooperTurn:
             if self._stored_call:
                 self._end_call(line)
             else:
-                self._keep(line)
+                self._append(line)
 
     def _call_entry(self, call: ToolCall, word: str, state: str) -> Entry:
         fields = {"state": state, "input": call.arguments}
         return new_entry("tool", f"{call.name}: {word}", id=self._call_id, **fields)
 
     def _end_call(self, entry: Entry) -> None:
+        """Replace the entry that was stored before the call ran with `entry`."""
         assert self._stored_call
         stored, self._stored_call, self.shown_call = self._stored_call, None, None
         self._monitor.show(self.thread, shown(entry))
         self._records.rewrite(stored, entry)
 
-    def _keep(self, entry: Entry, thread: str | None = None) -> None:
+    def _append(self, entry: Entry, thread: str | None = None) -> None:
         thread = thread or self.thread
         self._records.append(thread, entry)
         if entry["text"]:
@@ -358,7 +363,7 @@ class LooperTurn:
             else:
                 with self._monitor:  # only the host gets the details: the chat may hold strangers
                     text = f"A tool failed. {problem_of(error).message}"
-                    self._monitor.say("notice", text, is_error=True, thread=self.thread)
+                    self._monitor.emit("notice", text, is_error=True, thread=self.thread)
                 code, message = "failed", "The tool failed."
             return failure(code, error_text(code, message))
 

@@ -33,8 +33,8 @@ from ..._workspace.execute import is_agent_code
 from ..._workspace.figures import Figure
 from ..looper import Looper
 from ..looper.history import error_text
-from ..looper.records import Shown, ThreadEvent, new_id, spawn
-from ..looper.schedule import Limits
+from ..looper.records import Shown, ThreadEvent, new_id
+from ..looper.schedule import Limits, spawn
 from ..looper.turn import LooperTurn, RequestSetup, current
 from ..mcp.source import RemoteTool, prepared_arguments, risk_of
 from .hub import Actor, calling
@@ -391,8 +391,8 @@ class Assistant(Looper):
         system = [_SYSTEM.format(name=self._name)]
         if self._workspace is not None:
             turn = current.get()
-            turn.host = turn.host or self._python(turn)
-            tools["python"], told = turn.host
+            turn.python_tool = turn.python_tool or self._python(turn)
+            tools["python"], told = turn.python_tool
             system.append(told)
         if settings["skills"]:
             tools["settings__skill"] = tool(self._skill, name="settings__skill")
@@ -403,7 +403,7 @@ class Assistant(Looper):
         left_out = add_slot_tools(self._actor, self._runner, tools)
         if left_out and left_out != self._left_out:
             with self._monitor:
-                self._monitor.say("notice", "\n".join(left_out), thread=current.get().thread)
+                self._monitor.emit("notice", "\n".join(left_out), thread=current.get().thread)
         self._left_out = left_out
         text = "\n\n".join(filter(None, [*system, settings["instructions"]]))
         return RequestSetup(self.model, text, tools, {**matched, "skills": settings["skills"]})
