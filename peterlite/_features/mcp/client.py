@@ -20,6 +20,7 @@ from .protocol import (
     BAD_VERSION,
     HANDSHAKES,
     INFO,
+    INITIALIZE,
     META,
     STATELESS,
     Address,
@@ -62,7 +63,7 @@ class Client:
         address = self._address
         handlers: Json = {
             "on_request": _answer,
-            "on_notification": self._hear,
+            "on_notification": self._on_notification,
             "on_close": lambda reason: self._wake(),
         }
         if address.url:
@@ -84,7 +85,7 @@ class Client:
             with contextlib.suppress(TimeoutError):
                 self._discover(probe_seconds)
             if not self.version:
-                self._shake_hands(seconds)
+                self._initialize(seconds)
         except TimeoutError as error:
             said = getattr(self.peer, "stderr", "")
             raise Closed(f"{error}, and it printed:\n{said}" if said else str(error)) from None
@@ -93,21 +94,20 @@ class Client:
                 raise
             self.peer.close()  # some older servers die on a method they do not know
             self.peer = self._start()
-            self._shake_hands(seconds)
+            self._initialize(seconds)
         if part(self._capabilities, "tools").get("listChanged"):
             threading.Thread(target=self._listen, daemon=True).start()
 
     def _discover(self, seconds: float) -> None:
         params = {"_meta": _STATELESS_META}
         with contextlib.suppress(RpcError):
-            found = self.peer.request("server/discover", params, **self._limits(seconds))
-            if STATELESS in (part(found).get("supportedVersions") or ()):
-                self._agree(STATELESS, found)
+            found = self._request("server/discover", params, seconds, self._closing)
+            if STATELESS in (found.get("supportedVersions") or ()):
+                self._use_version(STATELESS, found)
 
-    def _shake_hands(self, seconds: float) -> None:
-        params = {"protocolVersion": HANDSHAKES[0], "capabilities": {}, "clientInfo": INFO}
+    def _initialize(self, seconds: float) -> None:
         try:
-            found = part(self.peer.request("initialize", params, **self._limits(seconds)))
+            found = self._request("initialize", INITIALIZE, seconds, self._closing)
         except RpcError as error:
             self._discover(seconds)  # it may have been too slow in starting to answer the probe
             if self.version:
@@ -121,16 +121,14 @@ class Client:
             raise RpcError(BAD_VERSION, f"it speaks MCP {version}, and peterlite speaks {ours}")
         self.peer.version = version
         self.peer.notify("notifications/initialized")
-        self._agree(version, found)
+        self._use_version(version, found)
 
-    def _agree(self, version: str, found: Json) -> None:
+    def _use_version(self, version: str, found: Json) -> None:
         self.version, self._capabilities = version, part(found, "capabilities")
         self.instructions = str(found.get("instructions") or "")
 
-    def _limits(self, seconds: float | None) -> Json:
-        return {"timeout": seconds, "cancel": self._closing}
-
     def _listen(self) -> None:
+        """Subscribe to changes of the tools. An older stdio server sends them unasked."""
         if self.version != STATELESS:
             if self._address.url:
                 self.peer.listen()
@@ -139,7 +137,7 @@ class Client:
         with contextlib.suppress(Cancelled, Closed, RpcError):  # the heartbeat lists them anyway
             self._request("subscriptions/listen", wanted, None, self._closing)
 
-    def _hear(self, method: str, params: Any) -> None:
+    def _on_notification(self, method: str, params: Any) -> None:
         if method == "notifications/tools/list_changed":
             self.is_stale = True
             self._wake()
@@ -241,12 +239,12 @@ class McpConnection:
         self._client: Client | None = None
         self._attempts = 0
         self._is_wanted = False  # whether a caller waits for the next attempt
-        self._calls: set[object] = set()
+        self._calls: set[object] = set()  # one object for each call under way
         self._closing = Cancel()
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._changed, self._listing = threading.Condition(), threading.Lock()
         self._thread = threading.Thread(
-            target=self._keep, name=f"peterlite-mcp-{name}", daemon=True
+            target=self._stay_connected, name=f"peterlite-mcp-{name}", daemon=True
         )
 
     def start(self) -> None:
@@ -287,14 +285,14 @@ class McpConnection:
             if (client := self._client) and (force or client.is_stale):
                 self.tools = client.list_tools(self._timeout, cancel)
         if self.tools != before:
-            self._tell()
+            self._notify()
 
     def call(self, tool: str, arguments: Json, seconds: float, cancel: Cancel) -> Json:
         """Call a tool, and return its redacted result. Raise RefusedError if that fails."""
-        client, ticket = self._client, object()
+        client, call = self._client, object()
         if client is None:
             raise self.refusal()
-        self._calls.add(ticket)
+        self._calls.add(call)
         try:
             result: Json = secrets.redact_json(client.call(tool, arguments, seconds, cancel))
         except Closed as error:
@@ -309,7 +307,7 @@ class McpConnection:
             text = f"The MCP server {self._name} refused {tool}: {self._address.hide(str(error))}"
             raise RefusedError(text[:_QUOTED], "failed") from None
         finally:
-            self._calls.discard(ticket)
+            self._calls.discard(call)
         return result
 
     def stop(self) -> None:
@@ -323,7 +321,7 @@ class McpConnection:
         if self._thread is not threading.current_thread():
             self._thread.join(10)
 
-    def _keep(self) -> None:
+    def _stay_connected(self) -> None:
         delay = 0.0
         try:
             with contextlib.suppress(Cancelled), self._closing.calling(self._wake):
@@ -359,6 +357,7 @@ class McpConnection:
         return 0 if since is None else time.monotonic() - since
 
     def _watch(self, client: Client) -> None:
+        """Ping an idle server, and keep its list of tools fresh. Raise once it is lost."""
         while True:
             is_quiet = self._sleep_until(PING_EVERY, lambda: client.is_stale or client.peer.closed)
             if is_quiet and not self._calls:
@@ -393,9 +392,9 @@ class McpConnection:
             if state != "connecting":
                 self._attempts += 1
             self._changed.notify_all()
-        self._tell()
+        self._notify()
 
-    def _tell(self) -> None:
+    def _notify(self) -> None:
         try:
             self._on_change()
         except Exception as error:

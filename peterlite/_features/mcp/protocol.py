@@ -22,6 +22,7 @@ HANDSHAKES = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 HEADER_MISMATCH, BAD_VERSION = -32020, -32022
 META = "io.modelcontextprotocol/"
 INFO = {"name": "peterlite", "version": __version__}
+INITIALIZE = {"protocolVersion": HANDSHAKES[0], "capabilities": {}, "clientInfo": INFO}
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 

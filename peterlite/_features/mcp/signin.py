@@ -11,9 +11,9 @@ from ..._core.errors import RefusedError, UsageError, warn
 from ..._models.endpoints import is_url
 from ..._system import credentials, http, jsonrpc, oauth
 from ..._system.oauth import Json, OAuthError
-from . import protocol, streamable
+from . import streamable
 from .config import configured
-from .protocol import Address, proxy_for
+from .protocol import INITIALIZE, Address, proxy_for
 from .source import McpServer, server_identifier
 
 
@@ -28,9 +28,12 @@ def sign_in(name: str | McpServer, *, browse: Callable[[str], object] | None = N
             "sign-in. Store one with `peterlite mcp add --secret NAME`."
         )
     key, asked = streamable.token_key(oauth.require_private(address.url)), _challenge(address)
-    guarded = _resource(address.url, asked.get("resource_metadata"))
-    issuer, resource = _issuer(address.url, guarded), guarded.get("resource", key[len("mcp:") :])
-    scope = _scope(address.oauth.get("scope") or asked.get("scope"), guarded, credentials.read(key))
+    metadata = _resource(address.url, asked.get("resource_metadata"))
+    issuer = _issuer(address.url, metadata)
+    resource = metadata.get("resource", key.removeprefix("mcp:"))
+    scope = _scope(
+        address.oauth.get("scope") or asked.get("scope"), metadata, credentials.read(key)
+    )
     port = address.oauth.get("port", "0")
     with oauth.BrowserLogin(port=int(port) if port.isdecimal() else -1) as attempt:
         client = _client(address, issuer, attempt.redirect_uri, scope)
@@ -65,9 +68,8 @@ def _find(name: str | McpServer) -> McpServer | None:
 
 def _challenge(address: Address) -> dict[str, str]:
     """Send a request with no token, and return the parameters of the server's challenge."""
-    params = {"protocolVersion": protocol.HANDSHAKES[0], "clientInfo": protocol.INFO}
-    message = {"jsonrpc": "2.0", "id": 0, "method": "initialize"}
-    body = jsonrpc.encode({**message, "params": {**params, "capabilities": {}}})
+    message = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": INITIALIZE}
+    body = jsonrpc.encode(message)
     headers = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
     headers |= address.request_headers()
     options: Json = {"proxy": proxy_for(address.url), "idle_timeout": 30}
@@ -104,26 +106,26 @@ def _covers(resource: Any, url: str) -> bool:
     return f"{urlsplit(url).path}/".startswith(urlsplit(resource).path.rstrip("/") + "/")
 
 
-def _issuer(url: str, guarded: Json) -> Json:
+def _issuer(url: str, metadata: Json) -> Json:
     """Fetch and check the metadata of the authorization server."""
-    listed = guarded.get("authorization_servers")
+    listed = metadata.get("authorization_servers")
     name = listed[0] if isinstance(listed, list) and listed else http.origin(url)
     found = oauth.discover(name)
-    if found is None and guarded:
+    if found is None and metadata:
         raise OAuthError(f"{name} does not say how to sign in to it.")
     if found is None:  # the paths that 2025-03-26 fixed
         paths = {"authorization": "authorize", "token": "token", "registration": "register"}
         return {f"{what}_endpoint": f"{name}/{path}" for what, path in paths.items()}
-    if guarded and str(found.get("issuer")).rstrip("/") != name.rstrip("/"):
+    if metadata and str(found.get("issuer")).rstrip("/") != name.rstrip("/"):
         raise OAuthError(f"{name} calls itself {found.get('issuer')!r}, so it is not trusted.")
     if "S256" not in (found.get("code_challenge_methods_supported") or ()):
         raise OAuthError(f"{name} does not offer PKCE, without which a sign-in is not safe.")
     return found
 
 
-def _scope(asked: str | None, guarded: Json, entry: Json) -> str | None:
+def _scope(asked: str | None, metadata: Json, entry: Json) -> str | None:
     """Return the scopes to request, including any that an earlier token turned out to lack."""
-    scopes = asked.split() if asked else list(map(str, guarded.get("scopes_supported") or ()))
+    scopes = asked.split() if asked else list(map(str, metadata.get("scopes_supported") or ()))
     if wanted := entry.get("wanted_scope"):
         scopes += f"{entry.get('tokens', {}).get('scope', '')} {wanted}".split()
     return " ".join(dict.fromkeys(scopes)) or None
