@@ -89,7 +89,7 @@ class AppProcess:
         return error
 
 
-_launches: dict[Path, AppProcess] = {}  # the last of each artifact, unless it was stopped
+_processes: dict[Path, AppProcess] = {}  # the last of each artifact, unless it was stopped
 _lock = process_lock()
 
 
@@ -107,8 +107,8 @@ class Artifact:
     @property
     def version(self) -> int | None:
         """The version being served, or else the latest that did not fail."""
-        if launch := self._running:
-            return launch.number
+        if process := self._running:
+            return process.number
         working = [n for n in self.versions if not versions.has_failed(self.path, n)]
         return max(working or self.versions, default=None)
 
@@ -117,19 +117,19 @@ class Artifact:
         """`running`, `stopped` or `failed`."""
         if self._running:
             return "running"
-        has_died = self.path in _launches and _launches[self.path].number in self.versions
+        has_died = self.path in _processes and _processes[self.path].number in self.versions
         has_failed = self.version and versions.has_failed(self.path, self.version)
         return "failed" if has_died or has_failed else "stopped"
 
     @property
     def url(self) -> str | None:
         """The address with its token, while it runs."""
-        return launch.url if (launch := self._running) else None
+        return process.url if (process := self._running) else None
 
     @property
     def log(self) -> str:
         """The end of what its process has printed, until it is stopped."""
-        return launch.log if (launch := _launches.get(self.path)) else ""
+        return process.log if (process := _processes.get(self.path)) else ""
 
     def open(self, version: int | None = None, *, browser: bool | None = None) -> str:
         """Serve a version and return its address. With a person present, a browser shows it."""
@@ -140,10 +140,10 @@ class Artifact:
         if number is None or number not in self.versions:
             raise UsageError(unknown(f"version of {self.id}", number, map(str, self.versions)))
         versions.data_paths(self.path, number)
-        launch = self._running
-        if launch is None or launch.number != number:
-            launch = serve(self.path, number)
-        url = launch.url
+        process = self._running
+        if process is None or process.number != number:
+            process = serve(self.path, number)
+        url = process.url
         if terminal.is_present() if browser is None else browser:
             import webbrowser
 
@@ -152,8 +152,8 @@ class Artifact:
 
     def stop(self) -> None:
         """Stop serving it."""
-        if launch := _launches.pop(self.path, None):
-            launch.stop()
+        if process := _processes.pop(self.path, None):
+            process.stop()
 
     def __repr__(self) -> str:
         if gated.current():  # versions go on counting when a script is run again
@@ -163,8 +163,10 @@ class Artifact:
     @property
     def _running(self) -> AppProcess | None:
         """Its process, unless that has ended or its version has been undone."""
-        launch = _launches.get(self.path)
-        return launch if launch and launch.is_running and launch.number in self.versions else None
+        process = _processes.get(self.path)
+        if process and process.is_running and process.number in self.versions:
+            return process
+        return None
 
 
 class Artifacts:
@@ -204,7 +206,7 @@ def artifacts() -> Artifacts:
     with audit.watching(None):
         home = versions.home()
         stored = [p for p in home.glob("*") if versions.ID.fullmatch(p.name)] if home else []
-        paths = [path for path in (*_launches, *stored) if versions.numbers(path)]
+        paths = [path for path in (*_processes, *stored) if versions.numbers(path)]
     return Artifacts([Artifact(path) for path in sorted(paths, key=lambda path: path.name)])
 
 
@@ -213,23 +215,23 @@ def serve(folder: Path, number: int) -> AppProcess:
     if versions.manifest(folder, number)["entry"] == "app.py":
         versions.prepare_working_folder(folder, number)
     try:
-        launch = AppProcess(folder, number)
+        process = AppProcess(folder, number)
     except RefusedError:
         versions.note_start(folder, number, failed=True)
         raise
     with _lock:
-        earlier, _launches[folder] = _launches.get(folder), launch
+        earlier, _processes[folder] = _processes.get(folder), process
     if earlier:
         earlier.stop()
     versions.note_start(folder, number, failed=False)
-    return launch
+    return process
 
 
 @atexit.register
 def stop_all() -> None:
     """Stop every artifact that this process is serving."""
-    while _launches:
-        _launches.popitem()[1].stop()
+    while _processes:
+        _processes.popitem()[1].stop()
 
 
 def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
@@ -259,7 +261,7 @@ def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
             yield from (file_effect("write", str(folder / name), path_context) for name in given)
         with_data = f", with a copy of {', '.join(objects)}" if objects else ""
         yield Effect(2, "network", f"serves {id} to your browser{with_data}")
-        yield from _foreseen(code, objects, path_context)
+        yield from _code_effects(code, objects, path_context)
 
     def publish(**_: object) -> Artifact:
         stored = {name: _stored(name, obj) for name, obj in objects.items()}
@@ -268,17 +270,17 @@ def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
                 raise UsageError(f"{name} holds the secret {secret}, which no app may be given.")
         for name, content in given.items():
             versions.write(folder / name, content)
-        launch = serve(folder, versions.freeze(folder, source, stored))
+        process = serve(folder, versions.freeze(folder, source, stored))
         with as_host():
             unkept = "" if is_kept else " (peterlite.init() would keep it in the project)"
-            terminal.tell(f"{id}, version {launch.number}, is here until Python exits{unkept}:")
-            terminal.tell(launch.url, verbatim=True)
+            terminal.tell(f"{id}, version {process.number}, is here until Python exits{unkept}:")
+            terminal.tell(process.url, verbatim=True)
         return Artifact(folder)
 
     return through_gate(publish, effects, "app", id=id, data=list(objects), **code)
 
 
-def _foreseen(
+def _code_effects(
     code: Mapping[str, str], objects: dict[str, Any], path_context: PathContext
 ) -> Iterator[Effect]:
     """Yield the predicted effects of an app's code. No guard watches its process."""

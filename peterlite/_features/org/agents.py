@@ -192,14 +192,14 @@ class Agents:
         expect("connections", connections, isinstance(connections, list | tuple), "a list")
         if not isinstance(provider, str) or provider not in self._providers:
             raise RefusedError(unknown("provider", provider, self._providers), "unknown")
-        chosen, stored = self._choose(model)
+        chosen, stored = self._resolve_model(model)
         with self._manager.lock:
             self._records.require_free(name)
             id = self._hub._add(name, "agent")
             try:
                 record: Record = {"id": id, "name": name, "provider": provider, "options": options}
                 record |= {"instructions": instructions, "stopped": False, **stored}
-                running = self._join(record)
+                running = self._open_agent(record)
                 running.set_model(chosen)
                 record["skills"] = self._add_skills(id, skills)
                 for given in connections:
@@ -208,7 +208,7 @@ class Agents:
                 self._records.put(json.loads(json.dumps(record)))  # from here on, it exists
                 self._drafts.delete(id)
             except BaseException:
-                self._dismantle(id)
+                self._delete(id)
                 raise
         self._manager.changed("agents")
         return self.get(id)
@@ -225,7 +225,7 @@ class Agents:
         """Start a stopped or unavailable agent, or raise RefusedError saying why it cannot run."""
         with self._manager.lock:
             record = self._change(agent, stopped=False)
-            self._wake(record)
+            self._reopen(record)
         self._manager.changed("agents")
         if error := self._errors.get(record["id"]):
             raise RefusedError(error, "unavailable")
@@ -243,13 +243,13 @@ class Agents:
 
     def set_model(self, agent: str, model: Model | str | None) -> None:
         """Change the agent's model, from its next request on."""
-        chosen, stored = self._choose(model)
+        chosen, stored = self._resolve_model(model)
         with self._manager.lock:
             record = self._change(agent, **stored)
             if running := self._running.get(record["id"]):
                 running.set_model(chosen)
                 if record["id"] in self._errors:
-                    self._wake(record, chosen)
+                    self._reopen(record, chosen)
         self._manager.changed("agents")
 
     def update(
@@ -285,7 +285,7 @@ class Agents:
         if running := self._running.pop(id, None):
             running.close()
         with self._manager.lock:
-            self._dismantle(id)
+            self._delete(id)
         self._manager.changed("agents")
 
     def choices(self) -> dict[str, builtins.list[str]]:
@@ -299,9 +299,9 @@ class Agents:
 
     def check_model(self, model: str | None = None) -> str:
         """Say which key or sign-in a model is known to lack, or return "". Nothing is contacted."""
-        return missing_key(self._choose(model)[0])
+        return missing_key(self._resolve_model(model)[0])
 
-    def _choose(self, model: Model | str | None) -> tuple[Model, Record]:
+    def _resolve_model(self, model: Model | str | None) -> tuple[Model, Record]:
         """Return the model and the fields to store for it.
 
         A model object is marked as one, so that its name is never resolved as a provider's model.
@@ -318,7 +318,7 @@ class Agents:
         is_object = not isinstance(model, str | None)
         return chosen, {"model": chosen.name if is_object else model, "model_is_object": is_object}
 
-    def _join(self, record: Record) -> RunningAgent:
+    def _open_agent(self, record: Record) -> RunningAgent:
         """Have the provider open the agent, and bind it to its settings and to the person."""
         id, actor = record["id"], Actor(self._hub, record["id"])
         self._manager.folder(f"agents/{id}")
@@ -333,20 +333,20 @@ class Agents:
             self._hub.bind("person", f"{id}.approvals", id, "approvals")
         return self._running[id]
 
-    def _wake(self, record: Record, model: Model | None = None) -> None:
+    def _reopen(self, record: Record, model: Model | None = None) -> None:
         """Reopen a stored agent. If it cannot run, note why, and keep its unfinished turns."""
         id, name = record["id"], record["model"]
         try:
             if record["provider"] not in self._providers:
                 raise PeterError(f"Pass its provider, {record['provider']}, in Org(providers=).")
             needs_model = id not in self._running or id in self._errors
-            running = self._running.get(id) or self._join(record)
+            running = self._running.get(id) or self._open_agent(record)
             if record["stopped"]:
                 running.stop()
             if needs_model:
                 if record["model_is_object"] and not (model or name in self._models):
                     raise PeterError(f"Pass its model, {name}, in Org(models=), or set another.")
-                running.set_model(model or self._choose(name)[0])
+                running.set_model(model or self._resolve_model(name)[0])
             if not record["stopped"]:
                 running.start()
             self._errors.pop(id, None)
@@ -368,12 +368,13 @@ class Agents:
         return [*dict.fromkeys(known + [record["name"] for record in fresh])]
 
     def _connection_for(self, id: str, given: Any) -> Any:
+        """Return `given` if it names a connection. From a dict, create one that the agent owns."""
         if not isinstance(given, Mapping):
             return given
         for key in given:
             choose("connection option", key, ("name", "url", "command", "secrets", "wait"))
         rest = {key: value for key, value in given.items() if key != "name"}
-        return self._connections._make(given.get("name", ""), id, **rest)
+        return self._connections._create(given.get("name", ""), id, **rest)
 
     def _expose(self, id: str, connection: str) -> None:
         found = self._connections.get(connection)
@@ -387,17 +388,17 @@ class Agents:
 
     def _open(self) -> None:
         for id in self._manager.actors("agent") - self._records.ids():
-            self._dismantle(id)  # a crash cut off its making or its removal
+            self._delete(id)  # a crash cut off its making or its removal
         for record in self._records.all():
             self._drafts.delete(record["id"])
-            self._wake(record)
+            self._reopen(record)
 
     def _close(self) -> None:
         with contextlib.ExitStack() as closing:  # closes the rest even if one fails
             while self._running:
                 closing.callback(self._running.popitem()[1].close)
 
-    def _dismantle(self, id: str) -> None:
+    def _delete(self, id: str) -> None:
         """Delete an agent. Its actor goes last, so that the next opening finishes after a crash."""
         self._records.delete(id)
         self._errors.pop(id, None)
@@ -405,7 +406,7 @@ class Agents:
             running.close()
         for record in self._manager.connections.all():
             if record["owner"] == id:
-                self._connections._dismantle(record["id"])
+                self._connections._delete(record["id"])
         if id in self._drafts.ids():
             for name in self._drafts.find(id)["skills"]:
                 self._skills.delete(name)
@@ -485,7 +486,8 @@ def export_manager(
     def get() -> dict[str, Any]:
         """Return the caller's own instructions and skills. No argument can name another agent."""
         record = manager.agents.find(manager.hub.caller)
-        return {"instructions": record["instructions"], "skills": summaries(record["skills"])}
+        own = [summary(manager.skills.find(name)) for name in record["skills"]]
+        return {"instructions": record["instructions"], "skills": own}
 
     def skill(name: str, path: str | None = None) -> str:
         own = manager.agents.find(manager.hub.caller)["skills"]
@@ -496,11 +498,11 @@ def export_manager(
             raise RefusedError(unknown("file", path, record["files"]), "unknown")
         return str(record["files"][path] if path else record["text"])
 
-    def summaries(names: list[str]) -> list[dict[str, str]]:
-        return [{"name": name, "description": skills.get(name).description} for name in names]
+    def summary(record: Record) -> dict[str, str]:
+        return {"name": record["name"], "description": record["description"]}
 
     list_agents = tool(lambda: [agent._fields for agent in agents.list()], name="list")
-    list_skills = tool(lambda: summaries([one.name for one in skills.list()]), name="list")
+    list_skills = tool(lambda: [summary(record) for record in manager.skills.all()], name="list")
     running = [agents.start, agents.stop, agents.remove, agents.choices, agents.check_model]
     changing = [create, set_model, agents.update, agents.expose, agents.unexpose]
     offered: dict[str, list[Any]] = {

@@ -263,12 +263,12 @@ def _invoke(method: Tool, arguments: dict[str, Any]) -> Any:
         code = "invalid" if isinstance(error, UsageError) else problem.code
         raise RefusedError(problem.message, code) from error
     try:
-        return _as_json(convert(result, _promised(method.function), "its result"))
+        return _as_json(convert(result, _return_hint(method.function), "its result"))
     except (Mismatch, TypeError, ValueError, RecursionError) as error:
         raise RefusedError(f"{method.name} ran, but {error}", "bad_output") from None
 
 
-def _promised(function: Callable[..., Any]) -> Any:
+def _return_hint(function: Callable[..., Any]) -> Any:
     try:
         return get_type_hints(function).get("return", Any)
     except (NameError, TypeError):  # a hint that only a type checker can read, or no hints at all

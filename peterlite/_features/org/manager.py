@@ -11,7 +11,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._agent.skills import Skill, read_skill
 from ..._core.errors import (
@@ -25,11 +25,8 @@ from ..._core.errors import (
 )
 from ..._system.files import decode, write_atomically
 from ..looper.records import SqliteStore, problem_of, storing
-from ..mcp.source import address_of
+from ..mcp.source import McpServer, address_of, tool_prefix
 from .hub import Actor, Hub
-
-if TYPE_CHECKING:
-    from ..mcp.source import McpServer
 
 Record = dict[str, Any]
 
@@ -225,7 +222,7 @@ class Connections:
         wait: bool = True,
     ) -> ConnectionInfo:
         """Connect to an MCP server. With `wait`, one that cannot be reached is refused."""
-        id = self._make(name, None, url=url, command=command, secrets=secrets, wait=wait)
+        id = self._create(name, None, url=url, command=command, secrets=secrets, wait=wait)
         return self.get(id)
 
     def list(self) -> builtins.list[ConnectionInfo]:
@@ -239,10 +236,10 @@ class Connections:
     def remove(self, connection: str) -> None:
         """Close a connection, delete its secrets, and take its tools from every agent."""
         with self._manager.lock:
-            self._dismantle(self._records.find(connection)["id"])
+            self._delete(self._records.find(connection)["id"])
         self._manager.changed("connections")
 
-    def _make(self, name: str, owner: str | None, *, wait: bool = True, **given: Any) -> str:
+    def _create(self, name: str, owner: str | None, *, wait: bool = True, **given: Any) -> str:
         """Create a connection and return its id. It is removed with the agent `owner`, if any."""
         if not (isinstance(name, str) and re.fullmatch(_CONNECTION_NAME, name)):
             raise UsageError(
@@ -256,7 +253,7 @@ class Connections:
             self._records.require_free(name)
             id = self._hub._add(name, "connection")
             try:
-                server = self._join(id, name, given, wait)
+                server = self._connect(id, name, given, wait)
                 content = json.dumps(
                     {"format": _CONNECTION_FORMAT, "server": given}, default=_plain
                 )
@@ -267,15 +264,13 @@ class Connections:
                 record["kind"] = "url" if "url" in given else "command"
                 self._records.put({**record, "secrets": sorted(given.get("secrets", ()))})
             except BaseException:
-                self._dismantle(id)
+                self._delete(id)
                 raise
         self._manager.changed("connections")
         return id
 
-    def _join(self, id: str, name: str, given: dict[str, Any], wait: bool) -> McpServer:
+    def _connect(self, id: str, name: str, given: dict[str, Any], wait: bool) -> McpServer:
         """Export the server's tools on the hub, and connect to it."""
-        from ..mcp.source import McpServer
-
         actor = Actor(self._hub, id)
 
         def changed(server: McpServer) -> None:
@@ -284,7 +279,7 @@ class Connections:
                 self._manager.changed("connections")
 
         server = self._servers[id] = McpServer(name=name, on_change=changed, **given)
-        prefix = f"mcp__{server.name}__"
+        prefix = tool_prefix(server.name)
 
         def list() -> builtins.list[dict[str, Any]]:
             tools = server.list_tools()
@@ -309,17 +304,19 @@ class Connections:
         return server
 
     def _open(self) -> None:
+        """Start connecting to each stored server."""
         for id in self._manager.actors("connection") - self._records.ids():
-            self._dismantle(id)  # a crash cut off its making or its removal
+            self._delete(id)  # a crash cut off its making or its removal
         for record in self._records.all():
             id = record["id"]
             try:
                 given = json.loads((self._folder / id).read_bytes())["server"]
-                self._join(id, record["name"], given, wait=False)
+                self._connect(id, record["name"], given, wait=False)
             except (OSError, ValueError, KeyError, PeterError) as error:
                 self._errors[id] = f"Remove it and create it again. {problem_of(error).message}"
 
-    def _dismantle(self, id: str) -> None:
+    def _delete(self, id: str) -> None:
+        """Delete a connection. Its actor goes last, so that a crash cannot hide what is left."""
         self._records.delete(id)
         if server := self._servers.pop(id, None):
             server.close()
