@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from support import ROOT, call, child_environment, unreachable
+from support import call, child_environment, unreachable
 from support.standing import (
     Hold,
     Store,
@@ -290,10 +290,11 @@ def test_a_crash_after_any_write_is_answered_exactly_once(make):
 
 LOAD = """
 import itertools, os, sys, threading
-from peterlite import Looper, RefusedError
-from support.standing import agent_model, said
+from peterlite import FakeModel, Looper, RefusedError
 
 def answer(request):
+    if request.tools[0].name == "route":
+        return ""
     return "Ok." if request.messages[-1].role == "tool" else {"tool": "step", "input": {}}
 
 def step(): pass
@@ -308,7 +309,7 @@ def sender(name):
             continue
         os.write(1, f"{thread} {text}\\n".encode())
 
-looper = Looper(agent_model(answer), [step], "s.db")
+looper = Looper(FakeModel(answer), [step], "s.db")
 looper.resume()
 for name in "xyz":
     threading.Thread(target=sender, args=(name,)).start()
@@ -317,10 +318,9 @@ for name in "xyz":
 
 def test_a_real_process_is_killed_at_seeded_moments_under_load(make):
     acknowledged, chance = [], random.Random(11)
-    path = os.pathsep.join([child_environment()["PYTHONPATH"], str(ROOT / "tests")])
     for life in range(6):
         command = [sys.executable, "-c", LOAD, str(life)]
-        options = {"env": child_environment(PYTHONPATH=path), "stdout": subprocess.PIPE}
+        options = {"env": child_environment(), "stdout": subprocess.PIPE}
         with subprocess.Popen(command, text=True, **options) as child:
             lines = [child.stdout.readline() for _ in range(chance.randrange(1, 120))]
             child.kill()
