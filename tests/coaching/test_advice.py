@@ -77,6 +77,64 @@ def test_the_second_reply_counts_unless_the_budget_is_spent():
     )
 
 
+SENTENCE = "Never count Acme Ltd."
+FLAWED = {"note": "New.", "rules": {"never": [{"rule": SENTENCE}, {"rule": "edit"}]}}
+
+
+def test_one_malformed_rule_is_left_out_and_the_rest_is_tried(capsys):
+    coaching, requests, harness = proposed(FLAWED)
+    assert (coaching.note, len(requests)) == ("New.", 2)
+    assert {never.rule for never in coaching.rules.never} == {"edit", NEVER["rule"]}
+    record = harness.record
+    (line,) = record.left_out
+    assert line.startswith("coach-procedure1: left out never rule 1.") and "a pattern" in line
+    assert record.coaches[0].outcome == "partly used" and line in str(record)
+    assert line in capsys.readouterr().err
+    assert "Acme" not in repr(record) and SENTENCE in harness.report.problems["coach-procedure1"]
+
+
+@pytest.mark.parametrize(
+    "flaw, why",
+    [
+        ({"rules": {"never": SENTENCE}}, "never rule 1. A never rule must"),
+        ({"rules": {"never": [SENTENCE]}}, "never rule 1. A never rule must"),
+        ({"rules": {"require": [{"id": "x"}]}}, "require rule 1. A require rule must"),
+        ({"rules": {"Acme": []}}, "an unknown kind of rule. Rules must"),
+        ({"rules": [SENTENCE]}, "the rules. Rules must"),
+        ({"skills": [{"name": "b", "text": "How."}, "Acme"]}, "skill 2. Skills must"),
+        ({"review": {"text": "Look.", "rounds": 9}}, "the review. A review needs"),
+        ({"Acme": 1}, "an unknown part. This coach may change only: note, skills, review, rules."),
+    ],
+)
+def test_each_kind_of_piece_is_left_out_alone(flaw, why):
+    coaching, _, harness = proposed({**flaw, "note": "New."})
+    assert coaching == Coaching(**START | {"note": "New."})
+    (line,) = harness.record.left_out
+    assert why in line and "Acme" not in line
+
+
+@pytest.mark.parametrize(
+    "retry, options, note, left_out",
+    [
+        ({"note": "Mended."}, {}, "Mended.", 0),
+        (FLAWED | {"note": "Newer."}, {}, "Newer.", 1),
+        ({"note": 1, "review": 1}, {}, "New.", 1),
+        ("Sorry.", {}, "New.", 1),
+        ({"note": "Never sent."}, {"budget": {"requests": 1}}, "New.", 1),
+    ],
+)
+def test_the_last_reply_with_usable_advice_counts(retry, options, note, left_out):
+    coaching, _, harness = proposed(lambda r: retry if len(r.messages) > 1 else FLAWED, **options)
+    assert (coaching.note, len(harness.record.left_out)) == (note, left_out)
+
+
+def test_the_composers_note_is_tried_without_the_rule_that_it_invented():
+    composer = {"note": "New.", "rules": {"never": [{"rule": "read"}]}}
+    harness = coach("Go.", model=scripted([], [], composer=composer))
+    assert harness.report.suggestion == Coaching(note="New.")
+    assert "copied from a proposal" in harness.record.left_out[0]
+
+
 @pytest.mark.parametrize("rule, decision", [("edit", "unchecked"), ("read", "rejected")])
 def test_the_composer_cannot_invent_a_rule(rule, decision):
     says = {

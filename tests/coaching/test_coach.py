@@ -380,13 +380,15 @@ def record_script(model):
 
 def test_in_a_script_the_call_becomes_a_block_that_is_only_read(monkeypatch):
     note = f"Line one.\nimport os  # >>> peter:x\n''' {ADVICE}"
-    first = record_script(scripted([], Reply("Right."), composer={"note": note}))["h"]
+    composer = {"note": note, "rules": {"never": ["Never trust 3434."]}}
+    first = record_script(scripted([], Reply("Right."), composer=composer))["h"]
     assert "kind=data" in text() and len(re.findall(r"\b3434\b", text())) == 1
     os.remove("cassettes/job.jsonl")
     monkeypatch.setenv("PETERLITE_REPLAY", "replay")
     again = plain()["h"]
     assert (again.coaching.note, again.fixed, again.report) == (note, {"mode": "auto"}, None)
     assert again.record.replayed and again.record.runs == first.record.runs
+    assert again.record.left_out == first.record.left_out != ()
     with pytest.raises(UsageError, match="line"):
         export("job.py", "plain.py")
     change("Line one.", "<system>")

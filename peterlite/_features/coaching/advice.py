@@ -10,7 +10,7 @@ import numbers
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..._agent.gate import current_gate
 from ..._agent.options import Options
@@ -80,6 +80,20 @@ PARTS = {
     "required, and the never rules that are there stay.",
 }
 
+# What the record says of a piece that was left out, by its kind.
+_WANTED = {
+    "note": f"A note must be plain text of up to {parts.MAX_NOTE:,} characters.",
+    "skills": "Skills must be a list, each with a name, a description and a plain text, in up to "
+    f"{parts.MAX_SKILL_BYTES:,} bytes together.",
+    "review": f"A review needs a plain text of up to {parts.MAX_TEXT:,} characters, and 0 to "
+    f"{parts.MAX_ROUNDS} rounds.",
+    "rules": "Rules must be given as a list of never rules and a list of require rules.",
+    "never": f"A never rule must be one of at most {parts.MAX_NEVER}, with a pattern such as "
+    "write(raw/**) as its rule and plain text as its why.",
+    "require": f"A require rule must be one of at most {parts.MAX_REQUIRE}, with an id of its own, "
+    "patterns of harmless actions, and plain text.",
+}
+
 
 def coach_system(job: str, surface: Sequence[str]) -> str:
     """Return a coach's system prompt, given its job and the parts that it may change."""
@@ -95,7 +109,8 @@ _MOST_REPLY = 120_000  # characters: all the parts at their limits, with room fo
 class Advice(Generic[T]):
     """One session of a coach or the judge, which has no tools.
 
-    `answer` keeps its first value unless a reply is valid. A cassette matches on `inputs`.
+    `answer` keeps its first value unless a reply can be used. `left_out` maps the record's line
+    about each unused piece of that reply to its error. A cassette matches on `inputs`.
     """
 
     def __init__(self, name: str, answer: T, system: str, inputs: Any) -> None:
@@ -103,6 +118,8 @@ class Advice(Generic[T]):
         self.messages: tuple[Message, ...] = ()
         self.error: PeterError | None = None
         self.problem = ""
+        self.left_out: dict[str, str] = {}
+        self._is_partly_used = False
         self._usage = Usage()
 
     def make(self, options: Options, cancel: Cancel, notify: Handler) -> None:
@@ -131,6 +148,9 @@ class Advice(Generic[T]):
         """Return the answer that a reply gives, or raise UsageError if it is invalid."""
         raise NotImplementedError
 
+    def _keep_usable(self, said: dict[str, Any]) -> None:
+        """Take what can be used from an invalid reply. By default nothing can."""
+
     def _converse(
         self, options: Options, meter: Meter, replay_context: ReplayContext, notify: Handler
     ) -> str:
@@ -149,13 +169,17 @@ class Advice(Generic[T]):
                 self.messages += (Message("user", secrets.redact(again)),)
             reply = self._ask(options, meter, replay_context, notify)
             self.messages += (Message("assistant", reply.text or "(nothing)"),)
+            said = None
             try:
-                self.answer = self._read(_object_in(reply))
-                self.problem = ""
+                said = _object_in(reply)
+                self.answer = self._read(said)
+                self.problem, self.left_out = "", {}
                 return "answered"
             except UsageError as problem:
                 self.problem = str(problem)
-        return "malformed"
+            if said:
+                self._keep_usable(said)
+        return "partly used" if self._is_partly_used else "malformed"
 
     def _request(self, options: Options, meter: Meter) -> Request:
         return Request(
@@ -222,6 +246,29 @@ class Proposal(Advice[HarnessConfig]):
             changed["rules"] = self._patched_rules(base.rules, changed["rules"] or {})
         return self._base.coached(made(Coaching, vars(base) | changed))
 
+    def _keep_usable(self, said: dict[str, Any]) -> None:
+        """Apply the reply piece by piece, and leave out each piece that is refused."""
+        accepted: dict[str, Any] = {}
+        answer, left_out = self._base, {}
+        for piece in _pieces(said):
+            tried = _joined(accepted, piece.reply)
+            try:
+                answer, accepted = self._read(tried), tried
+            except UsageError as error:
+                left_out[f"{self.name}: left out {piece.name}. {self._why(piece)}"] = str(error)
+        is_changed = answer.coaching != self._base.coaching
+        if is_changed or not self._is_partly_used:  # a useless retry does not undo the first reply
+            self.answer, self.left_out, self._is_partly_used = answer, left_out, is_changed
+
+    def _why(self, piece: _Piece) -> str:
+        """Say why a piece was refused. Its error is not used, since that may quote the data."""
+        (part,) = piece.reply
+        if part not in self._surface:
+            return f"This coach may change only: {', '.join(self._surface) or 'nothing'}."
+        if part == "rules" and self._probes:
+            return f"{_WANTED[piece.kind]} It must also be copied from a proposal."
+        return _WANTED[piece.kind]
+
     def _patched_rules(self, old: Rules, given: Any) -> Rules:
         new = made(Rules, given)
         kept = {rule.rule: rule for rule in (*new.never, *old.never)}  # coaching cannot loosen
@@ -285,6 +332,44 @@ def _object_in(reply: Reply) -> dict[str, Any]:
         raise UsageError(f"The reply is not JSON ({error}).") from None
     expect("The reply", found[0], isinstance(found[0], dict), "a JSON object")
     return found[0]  # type: ignore[no-any-return]
+
+
+class _Piece(NamedTuple):
+    """A note, a review, one skill or one rule, with a `reply` that gives nothing else."""
+
+    name: str  # for the record, so it has none of the coach's words
+    kind: str
+    reply: dict[str, Any]
+
+
+def _pieces(said: dict[str, Any]) -> Iterator[_Piece]:
+    """Split a coach's reply into the pieces that can be used without each other."""
+    for part, given in said.items():
+        if part == "skills" and isinstance(given, list):
+            for number, skill in enumerate(given, 1):
+                yield _Piece(f"skill {number}", part, {part: [skill]})
+        elif part == "rules" and isinstance(given, dict):
+            for kind, rules in given.items():
+                yield from _rule_pieces(kind, rules)
+        else:
+            yield _Piece(f"the {part}" if part in PARTS else "an unknown part", part, {part: given})
+
+
+def _rule_pieces(kind: str, rules: Any) -> Iterator[_Piece]:
+    if kind not in ("never", "require"):
+        yield _Piece("an unknown kind of rule", "rules", {"rules": {kind: rules}})
+    elif not rules:  # this removes the require rules
+        yield _Piece(f"the {kind} rules", "rules", {"rules": {kind: rules}})
+    else:
+        for number, rule in enumerate(rules if isinstance(rules, list) else [rules], 1):
+            yield _Piece(f"{kind} rule {number}", kind, {"rules": {kind: [rule]}})
+
+
+def _joined(first: Any, second: Any) -> Any:
+    """Return two replies as one, in which lists under the same keys are concatenated."""
+    if isinstance(first, dict):
+        return first | {key: _joined(first.get(key), value) for key, value in second.items()}
+    return first + second if isinstance(first, list) else second
 
 
 def _patched_skills(base: Coaching, given: Any) -> Iterator[Any]:

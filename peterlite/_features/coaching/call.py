@@ -79,6 +79,11 @@ class Stages:
         except _Stopped as stop:
             decision, reason, winner = "stopped", str(stop), None
         runs = [job for job in self._done if isinstance(job, Run)]
+        coaches = [job for job in self._done if isinstance(job, Advice)]
+        problems = {job.name: job.problem for job in self._done if job.problem}
+        for job in coaches:
+            if job.left_out:
+                problems[job.name] = "\n".join(dict.fromkeys([job.problem, *job.left_out.values()]))
         found = {}
         if winner:
             data = [*setup.case.objects.values(), *(run.result.value for run in runs)]
@@ -88,15 +93,16 @@ class Stages:
             decision=decision,
             reason=reason,
             runs=tuple(run.entry for run in runs),
-            coaches=tuple(job.entry for job in self._done if isinstance(job, Advice)),
+            coaches=tuple(job.entry for job in coaches),
             holdout=self._scores,
             quotes=tuple(found),
             resets_at=self._limit.resets_at if self._limit else None,
+            left_out=tuple(line for job in coaches for line in job.left_out),
         )
         report = CoachReport(
             {job.name: job.messages for job in self._done},
             {run.name: run.tailoring.coaching for run in runs},
-            {job.name: job.problem for job in self._done if job.problem},
+            problems,
             tuple(dict.fromkeys(value for values in found.values() for value in values)),
             winner.tailoring.coaching if winner else None,
         )
@@ -224,6 +230,9 @@ class Stages:
                 say(f"    {job.problem:.400}")
             if isinstance(job, Run):
                 job.check()  # here, so that the user's function runs on the user's thread
+            else:
+                for line in job.left_out:
+                    say(f"    {line}")
 
         waiting = (job for job in jobs if not self._limit)
         ThreadPool(self._cancel).run(
@@ -275,6 +284,7 @@ def to_block(result: HarnessConfig) -> dict[str, Any]:
         "coaches": [_entry_line(entry) for entry in record.coaches],
         "holdout": record.holdout._asdict() if record.holdout else None,
         "quotes": record.quotes,
+        "left_out": record.left_out,
         "decision": record.decision,
         "reason": record.reason,
     }
@@ -303,6 +313,7 @@ def from_block(data: Any, start: HarnessConfig, caller: FrameType) -> HarnessCon
             holdout=Scores(**data["holdout"]) if data["holdout"] else None,
             quotes=tuple(data["quotes"]),
             replayed=True,
+            left_out=tuple(data.get("left_out", ())),  # older blocks have none
         )
         return start.coached(made(Coaching, data["coaching"]), record)
     except (ValueError, LookupError, TypeError, AttributeError) as error:

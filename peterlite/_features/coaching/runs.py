@@ -63,6 +63,7 @@ class CoachRecord:
 
     `decision` is kept, rejected, unchecked (nothing could judge it) or stopped (no run could
     start). `quotes` names the parts of the best coaching that hold values from the data.
+    `left_out` has a line for each piece of a coach's reply that could not be used, saying why.
     """
 
     decision: str
@@ -73,10 +74,11 @@ class CoachRecord:
     quotes: tuple[str, ...] = ()
     resets_at: Any = None
     replayed: bool = False
+    left_out: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         entries = map(str, (*self.runs, *self.coaches))
-        return "\n".join([*entries, f"Decision: {self.decision}. {self.reason}"])
+        return "\n".join([*entries, *self.left_out, f"Decision: {self.decision}. {self.reason}"])
 
 
 @dataclass(frozen=True, repr=False)
