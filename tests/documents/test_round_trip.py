@@ -18,7 +18,7 @@ from peterlite._features.scripts import formats
 from peterlite._features.scripts.block import (
     ScriptBlock,
     Unwritable,
-    code_digest,
+    body_digest,
     commented_out,
     digest,
     embeddable_lines,
@@ -170,14 +170,14 @@ def test_a_formatter_leaves_a_block_fresh(formatter):
 
 
 def test_hashes_are_the_same_on_every_python():
-    assert code_digest(MESSY.split("\n")) == "7e3c0dde"
+    assert body_digest(MESSY.split("\n")) == "7e3c0dde"
 
 
 @pytest.mark.parametrize(
     "change", [("0XFF", "254"), ("#trailing", "#mine"), ("'joined'", "'joined '"), ("!r", "!s")]
 )
 def test_any_real_edit_changes_the_hash(change):
-    assert code_digest(MESSY.replace(*change).split("\n")) != code_digest(MESSY.split("\n"))
+    assert body_digest(MESSY.replace(*change).split("\n")) != body_digest(MESSY.split("\n"))
 
 
 def test_what_only_the_top_of_a_file_allows_is_dropped():

@@ -28,6 +28,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeGuard
 from urllib.parse import quote, unquote
 
+from ..._core.concurrency import parse_python
 from ..._system.secrets import redact, redact_known
 from .formats import split
 
@@ -39,7 +40,7 @@ def parse(text: str) -> ast.Module:
     with warnings.catch_warnings():  # Python gives its own when the code runs
         warnings.simplefilter("ignore")
         try:
-            return ast.parse(text)
+            return parse_python(text)
         except (MemoryError, RecursionError):
             raise SyntaxError("it is nested too deeply") from None
 
@@ -69,7 +70,12 @@ def digest(value: object) -> str:
 
 
 def code_digest(lines: list[str]) -> str:
-    """Hash the code and its comments' words, but not their layout."""
+    """Return a header's `code` field: a hash of the code, without its comments or layout."""
+    return digest(parse("\n".join(lines)).body)
+
+
+def body_digest(lines: list[str]) -> str:
+    """Return a header's `body` field: a hash of the code and its comments' words."""
     text = "\n".join([*lines, ""])
     words = " ".join(comment for _, comment in comments(text).values()).replace("#", " ").split()
     return digest([parse(text).body, sorted(words)])
@@ -137,25 +143,35 @@ class ScriptBlock:
     def sealed(cls, id: str, fields: dict[str, str], body: list[str]) -> ScriptBlock:
         """Make a block whose header has the hash by which a later edit is detected."""
         today = datetime.date.today().isoformat()
-        return cls(id, {"v": VERSION, "date": today, **fields, "body": code_digest(body)}, body)
+        return cls(id, {"v": VERSION, "date": today, **fields, "body": body_digest(body)}, body)
+
+    @property
+    def code(self) -> str:
+        """Return the body as one text."""
+        return "\n".join(self.body)
+
+    @property
+    def is_from_first_release(self) -> bool:
+        """Tell whether the first release wrote it. Its blocks have no `code` hash."""
+        return "code" not in self.fields
 
     @property
     def is_edited(self) -> bool:
         """Tell whether the code or the comments have changed since the block was written."""
-        return self.fields.get("body") != code_digest(self.body)
+        return self.fields.get("body") != body_digest(self.body)
 
     @property
     def is_code_edited(self) -> bool:
         """Tell whether the code has changed. In the first release's blocks, any edit counts."""
-        if "code" not in self.fields:
+        if self.is_from_first_release:
             return self.is_edited
-        return self.fields["code"] != digest(parse("\n".join(self.body)).body)
+        return self.fields["code"] != code_digest(self.body)
 
     @property
     def identity(self) -> str:
         """Return a hash of the request and the code."""
         asked = [self.fields.get("call"), self.fields.get("given")]
-        return digest([asked, parse("\n".join(self.body)).body])
+        return digest([asked, parse(self.code).body])
 
     @property
     def kind(self) -> str:
@@ -204,11 +220,6 @@ def read_label(label: str, lines: Iterable[str]) -> str:
         if match and inside:
             found.append(match[2])
     return _ESCAPE.sub(lambda escape: chr(int(escape[1][1:], 16)), "\n".join(found))
-
-
-def uncluttered(lines: Iterable[str]) -> list[str]:
-    """Remove the lines that only a replay needs."""
-    return [line for line in lines if not line.startswith("## Columns:")]
 
 
 def output(text: str, encoding: str) -> list[str]:

@@ -40,14 +40,14 @@ class Recording:
         session: Session,
         given: str,
         is_stale: bool,
-        is_unforeseen: bool,
+        has_unknown_prompt: bool,
     ) -> None:
         self.statement, self.session = statement, session
         self._document, self._given, self._id = document, given, document.id_for(statement)
-        self._is_stale, self._is_unforeseen = is_stale, is_unforeseen
+        self._is_stale, self._has_unknown_prompt = is_stale, has_unknown_prompt
         self._records: list[Record] = []
         self._conversation = Internals(session).conversation
-        self._seen = hashes.InputHashes(session.workspace, self._conversation.history.head)
+        self._inputs = hashes.InputHashes(session.workspace, self._conversation.history.head)
         self._written: list[str] = []
         self._was_undone, self._undo_obstacle = False, ""
 
@@ -67,22 +67,26 @@ class Recording:
         history, inputs = self._conversation.history, self._conversation.inputs
         inputs.always_watch = True
         known = len(history.records)
-        self._seen.attach(attached_to(call), self._touched, call.options.extensions)
+        self._inputs.attach(attached_to(call), self._touched, call.options.extensions)
         for path in call.files:
-            self._seen.read_file(path)
+            self._inputs.read_file(path)
 
-        def note_record(_: object = None) -> None:
-            self._records += [r for r in history.records[known:][:1] if r not in self._records]
+        def note_record() -> Record | None:
+            """Keep and return the call's own turn, once it has begun."""
+            record = history.records[known] if len(history.records) > known else None
+            if record and record not in self._records:
+                self._records.append(record)
+            return record
 
         def note_reads(event: Event) -> None:
             note_record()
             name, given = (event.call.name, event.call.arguments) if event.call else ("", {})
             if name == "python" and isinstance(given.get("code"), str):
-                self._seen.read_code(given["code"], self._touched)
+                self._inputs.read_code(given["code"], self._touched)
             elif name == "read" and isinstance(given.get("path"), str):
-                self._seen.read_file(given["path"])
+                self._inputs.read_file(given["path"])
             elif name == "write" and isinstance(given.get("path"), str):
-                self._seen.replace_file(given["path"])
+                self._inputs.replace_file(given["path"])
 
         stop_listening = self.session.on("tool_start", note_reads)
         has_failed = True
@@ -93,11 +97,10 @@ class Recording:
             return session
         finally:
             stop_listening()
-            note_record()
-            self._seen.opened(inputs.reads)
-            for record in history.records[known:][:1]:
-                if record.reply and not record.code:
-                    self._seen.read_words(f"{record.prompt} {record.reply.text}", self._touched)
+            record = note_record()
+            self._inputs.opened(inputs.reads)
+            if record and record.reply and not record.code:
+                self._inputs.read_words(f"{record.prompt} {record.reply.text}", self._touched)
             if self._records and (has_failed or self.is_complete):
                 self._write()
                 history.on_move.append(self._after_undo)
@@ -116,13 +119,13 @@ class Recording:
     def _after_turn(self, _: Event) -> None:
         """Rewrite the block when a turn that waited for approval has finished."""
         if self._conversation.history.head is self._records[-1]:
-            self._seen.opened(self._conversation.inputs.reads)
+            self._inputs.opened(self._conversation.inputs.reads)
             self._write()
 
     def _write(self) -> None:
         document, encoding = self._document, self._document.layout.file.encoding
         draft = Draft(
-            self.statement, self.session, self._records, encoding, self._seen.has_unreadable
+            self.statement, self.session, self._records, encoding, self._inputs.has_unreadable
         )
         draft.obstacle = (
             draft.obstacle
@@ -132,13 +135,13 @@ class Recording:
         )
         if not (document.may_write and (self._written or self._is_worth_writing(draft))):
             return
-        shapes = json.dumps(redact_json(self._seen.shapes), ensure_ascii=False)
-        footer = [f"## Columns: {escaped(shapes, encoding)}"] if self._seen.shapes else []
-        data = hashes.to_field(self._seen.hashes)
+        shapes = json.dumps(redact_json(self._inputs.shapes), ensure_ascii=False)
+        footer = [f"## Columns: {escaped(shapes, encoding)}"] if self._inputs.shapes else []
+        data = hashes.to_field(self._inputs.hashes)
         block = draft.block(self._id, {"given": self._given, "data": data}, footer)
         if not draft.obstacle:
             self._conversation.inputs.disown()
-            hashes.note_turns(self._records, block, self._seen.hashes)
+            hashes.note_turns(self._records, block, self._inputs.hashes)
         if block.lines() != self._written:
             self._written = block.lines()
             document.put(self.statement, block)
@@ -160,9 +163,9 @@ class Recording:
             name
             for node in arguments
             for name in Names(node).read
-            if not (isinstance(node, ast.Name) and name in self._seen.before)
+            if not (isinstance(node, ast.Name) and name in self._inputs.before)
         }
-        if self._is_unforeseen or needed & touched:
+        if self._has_unknown_prompt or needed & touched:
             return "a later call in its chain depends on an earlier one"
         return None
 
@@ -206,14 +209,14 @@ def _begin(
         return None
     secrets.remember_environment()
     attached = attached_to(call)
-    prompts = [call.prompt, *(_foreseen(link, frame) for link in statement.links[1:])]
+    prompts = [call.prompt, *(_later_prompt(link, frame) for link in statement.links[1:])]
     given = given_digest(prompts, identity_of(call.harness), call.options.system, list(attached))
     is_stale = bool(found and (found.is_stale or found.block.fields.get("given") != given))
     if found is None:
         _require_no_stray(document, statement)
     elif has_code and is_stale:
-        _set_aside(document, found, "its prompt, objects or harness changed")
-    elif has_code and _wants_another(document, found):
+        _skip_stale(document, found, "its prompt, objects or harness changed")
+    elif has_code and _should_record_again(document, found):
         document.skipped.add(found)
     elif has_code:
         return Replay(document, found, call.session)
@@ -247,12 +250,12 @@ def drop_outgrown(document: Document, running: PlacedStatement | None) -> None:
 
 def drop_block(document: Document, found: PlacedBlock) -> None:
     """Keep a block from running, and delete it if the file may be written."""
-    _set_aside(document, found, "its statement can no longer have one")
+    _skip_stale(document, found, "its statement can no longer have one")
     if document.may_write and found.owner:
         document.put(found.owner, None)
 
 
-def _set_aside(document: Document, found: PlacedBlock, why: str) -> None:
+def _skip_stale(document: Document, found: PlacedBlock, why: str) -> None:
     """Skip a stale block, or raise if its call may not be made again."""
     if found.block.is_edited and not document.overwrites:
         raise ReplayError(
@@ -274,7 +277,7 @@ def require_renewable(document: Document, found: PlacedBlock, why: str, *, can_s
         )
 
 
-def _wants_another(document: Document, found: PlacedBlock) -> bool:
+def _should_record_again(document: Document, found: PlacedBlock) -> bool:
     """Tell whether a block that is not stale is to be recorded again all the same."""
     if found.block.is_edited:
         if document.asks_again and not document.overwrites:
@@ -335,7 +338,7 @@ def resolved(node: ast.expr, scope: dict[str, Any]) -> object:
     return scope.get(node.id) if isinstance(node, ast.Name) else None
 
 
-def _foreseen(link: ast.Call, frame: FrameType) -> object:
+def _later_prompt(link: ast.Call, frame: FrameType) -> object:
     """Return the prompt of a later call in a chain, or None if only running would tell."""
     node = prompt_of(link)
     if node is None or any(isinstance(n, ast.Call | ast.NamedExpr) for n in ast.walk(node)):

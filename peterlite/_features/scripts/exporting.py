@@ -36,13 +36,11 @@ from .block import (
     parse,
     read_label,
     substitute,
-    uncluttered,
 )
 from .formats import as_path
-from .hashes import UNKNOWN
 from .layout import Layout, Place, PlacedBlock, PlacedStatement, is_ask, last_name, prompt_of
+from .refreshing import answers_to
 from .rendering import Draft, RenderedTurn, given_digest
-from .replaying import answers_to
 from .runners import layout_of, require_plain_python
 
 
@@ -69,7 +67,7 @@ class BlockInfo:
 
 def list_blocks(path: str | os.PathLike[str]) -> list[BlockInfo]:
     """Describe each block of a file, without running it."""
-    layout = Layout(formats.read(formats.as_path("path", path)))
+    layout = Layout(formats.read(as_path("path", path)))
     for place, _ in layout.broken:  # a page or notebook may well hold a broken chunk of its own
         text = "".join(layout.file.chunks[place.chunk].lines)
         if "# >>> peter:" in text or not layout.file.has_magics:
@@ -110,7 +108,7 @@ def _check_data(found: PlacedBlock) -> tuple[tuple[str, ...], tuple[str, ...]]:
         unchecked.append("what it gets from a server, a process or the clock")
     if "computed" in block.fields:
         unchecked.append("its prompt")
-    if block.fields.get("data") == hashes.UNKNOWN or "code" not in block.fields:
+    if block.fields.get("data") == hashes.UNKNOWN or block.is_from_first_release:
         unchecked.append("what else its code reads")
     changed = [name for name in changed if name not in missing]
     return tuple(changed), tuple(hashes.described([name]) for name in unchecked)
@@ -152,7 +150,7 @@ class ExportEdits:
 
     def __init__(self, layout: Layout, encoding: str, *, with_prompts: bool) -> None:
         self._with_prompts = with_prompts
-        self.edits: dict[tuple[int, int, int], list[str]] = {}
+        self.edits: formats.Edits = {}
         self._layout, self._encoding = layout, encoding
         self._ours = {"peter"}  # names whose values come from peterlite
         self._sessions: dict[str, list[int]] = {}  # each with how many undos are still to come
@@ -217,7 +215,7 @@ class ExportEdits:
         link = statement.links[0]
         base = link.args[0] if self._continues(link) else getattr(link.func, "value", None)
         earlier = getattr(base, "id", None) if self._continues(link) or is_ask(link.func) else None
-        names = [*filter(None, [earlier]), *statement.targets]
+        names = [earlier, *statement.targets] if earlier else statement.targets
         undos = self._sessions.get(earlier or "", [0])
         undos[0] += len(found.block.listed("undone"))
         self._sessions.update(dict.fromkeys(names, undos))
@@ -310,7 +308,8 @@ class ExportEdits:
         lines = without_peter(body, target, lambda n: found.where(n + 1))
         if self._with_prompts and found.owner and found.status == "fresh":
             lines = list(self._under_prompts(lines, found.owner.links))
-        self._put(found, uncluttered(lines))
+        # Only a replay needs the columns.
+        self._put(found, [line for line in lines if not line.startswith("## Columns:")])
 
     def _under_prompts(self, body: list[str], links: list[ast.Call]) -> Iterator[str]:
         prompts = (labelled("Prompt", _prompt(link) or "", self._encoding) for link in links)
@@ -426,15 +425,18 @@ def _code_cells(lines: list[str], shown: Sequence[str | Figure] = ()) -> list[fo
 
 def export_session(session: Session, to: str | os.PathLike[str]) -> Path:
     """Write each turn that was not undone as a cell. `peter.result(x)` sets `peter_result`."""
-    target, cells, notebook = _new_path(to), [], list[formats.Json]()
+    target = _new_path(to)
+    cells: list[list[str]] = []
+    notebook: list[formats.Json] = []
     for number, record in enumerate(Internals(session).conversation.history.records, 1):
         if not record.applied:
             continue
         turn = RenderedTurn(record, session.workspace, "utf-8")
-        for index, why in filter(None, [turn.obstacle, turn.gap]):
-            if record.facts.get("mode") != "plan":
-                line = f" (`{turn.lines[index].strip()}`)" if turn.lines[index:] else ""
-                raise refusal(_line_of_turn(number, index) + line, why)
+        problem = turn.obstacle or turn.gap
+        if problem and record.facts.get("mode") != "plan":
+            index, why = problem
+            line = f" (`{turn.lines[index].strip()}`)" if index < len(turn.lines) else ""
+            raise refusal(_line_of_turn(number, index) + line, why)
         code = without_peter(turn.lines, "peter_result", partial(_line_of_turn, number))
         prompt, answer = record.prompt, record.reply.text if record.reply else ""
         cells.append(
@@ -467,14 +469,14 @@ def save_session(
     """
     target, typed = _new_path(path), typed or {}
     name = next(n for n in ("s", "session", "chat") if n == "chat" or n not in session.workspace)
-    cells, callee = [[line for code in typed.get(0, ()) for line in _redacted_lines(code)]], "peter"
+    cells, callee = [_redacted_lines(typed.get(0, ()))], "peter"
     in_force = {"mode": "", "context": "summary"}  # for a call that has to ask a model after all
     for number, record in enumerate(Internals(session).conversation.history.records, 1):
         changed = {k: v for k in in_force if (v := record.facts.get(k)) and v != in_force[k]}
         cells.append(_as_call(session, record, f"{name} = {callee}", changed))
         if _is_in_force(record):
             callee, in_force = f"{name}.ask", in_force | changed
-        cells.append([line for code in typed.get(number, ()) for line in _redacted_lines(code)])
+        cells.append(_redacted_lines(typed.get(number, ())))
     cells = [[f"from {PACKAGE} import peter"], *filter(None, cells)]
     return _write_new(target, formats.new_file(target, [_preamble(session, cells), *cells]))
 
@@ -483,8 +485,8 @@ def _is_in_force(record: Record) -> bool:
     return record.applied and record.facts.get("mode") != "plan"  # a plan changed nothing
 
 
-def _redacted_lines(code: str) -> list[str]:
-    return formats.split(redact_known(code))
+def _redacted_lines(codes: Sequence[str]) -> list[str]:
+    return [line for code in codes for line in formats.split(redact_known(code))]
 
 
 def _as_call(session: Session, record: Record, start: str, options: dict[str, str]) -> list[str]:
@@ -500,8 +502,8 @@ def _as_call(session: Session, record: Record, start: str, options: dict[str, st
     draft = Draft(statement, session, [record], "utf-8")
     if not _is_in_force(record):
         return [*commented_out([text], "utf-8"), *draft.commented()]
-    fields = {"given": given_digest([record.prompt], "", system, names), "data": UNKNOWN}
-    fields["objects"] = ",".join(names)
+    given = given_digest([record.prompt], "", system, names)
+    fields = {"given": given, "data": hashes.UNKNOWN, "objects": ",".join(names)}
     block = draft.block(os.urandom(3).hex(), fields, [])
     return [text, *block.lines()]
 

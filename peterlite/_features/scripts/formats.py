@@ -10,7 +10,7 @@ import os
 import re
 import tokenize
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -20,7 +20,7 @@ from ..._core.schema import read_json
 from ..._workspace.figures import Figure
 
 Json = dict[str, Any]
-Edits = Mapping[tuple[int, int, int], list[str]]  # (chunk, start, stop): the lines to put there
+Edits = dict[tuple[int, int, int], list[str]]  # (chunk, start, stop): the lines to put there
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")  # Python's idea of one, not splitlines'
 _FENCE = re.compile(r"([ \t]*)(`{3,}(?!.*`)|~{3,})\s*(.*?)\s*")
@@ -107,7 +107,7 @@ class ScriptFile:
             new = [chunk.indent + line if line else "" for line in new]
             if self.has_magics and chunk.is_cell_magic and start == len(chunk.lines):
                 closing, opening = lines[chunk.offset + start], lines[chunk.offset - 1]
-                header = re.sub(r"\{\s*python\b.*\}", "{python}", opening)  # labels are unique
+                header = _EXECUTABLE.sub("{python}", opening)  # labels are unique
                 new = [closing.rstrip(), "", header.rstrip(), *new]
             _replace(lines, chunk.offset + start, chunk.offset + stop, new)
         return "".join(lines)
@@ -303,8 +303,13 @@ def code_cell(lines: list[str], shown: Sequence[str | Figure] = ()) -> Json:
 
 
 # In Markdown these would be a tag, a fetched image, Quarto's inline code or shortcode, and maths.
-_ACTIVE = {r"<(?=[A-Za-z/!?])": "&lt;", r"!\[": r"!\\[", r"`\{": "` {", r"\{\{<": "{{&lt;"}
-_ACTIVE[r"(?<!\\)\$(?=\d)"] = r"\\$"
+_ACTIVE = {
+    r"<(?=[A-Za-z/!?])": "&lt;",
+    r"!\[": r"!\\[",
+    r"`\{": "` {",
+    r"\{\{<": "{{&lt;",
+    r"(?<!\\)\$(?=\d)": r"\\$",
+}
 
 
 def text_cell(label: str, text: str) -> Json:

@@ -171,7 +171,7 @@ class InputHashes:
         for name in reached(names_read([code]), self._workspace):
             obj = self._workspace.get(name)
             is_new = name in touched or name in self._hashes or name not in self.before
-            if not (is_new or is_hidden(name) or _is_machinery(obj)):
+            if not (is_new or is_hidden(name) or _is_not_data(obj)):
                 self._hashes[name] = self._hash(obj)
                 if isinstance(columns := shape(obj), dict):
                     self.shapes[name] = columns
@@ -259,13 +259,14 @@ def note_turns(records: list[Record], block: ScriptBlock, data: Mapping[str, str
 
 def is_unknown(block: ScriptBlock, workspace: dict[str, Any]) -> bool:
     """Tell whether the block's code reads data of which its header has no hash."""
-    if "code" in block.fields:
-        return block.fields.get("data") == UNKNOWN
+    if block.fields.get("data") == UNKNOWN:
+        return True
+    if not block.is_from_first_release:
+        return False
     # The first release hashed only the files whose whole names it could tell from the code.
-    effects = effects_of(risk("\n".join(block.body), workspace))
+    effects = effects_of(risk(block.code, workspace))
     paths = [effect.path for effect in effects if effect.category == "read" and effect.path]
-    is_open_ended = any("?" in path or "*" in path or os.path.isdir(path) for path in paths)
-    return is_open_ended or block.fields.get("data") == UNKNOWN
+    return any("?" in path or "*" in path or os.path.isdir(path) for path in paths)
 
 
 def is_file(name: str) -> bool:
@@ -326,7 +327,8 @@ def _earlier_hash(record: Record | None) -> str:
     return f"e-{digest(turns)}"
 
 
-def _is_machinery(obj: object) -> bool:
+def _is_not_data(obj: object) -> bool:
+    """Tell whether it is a module, ours, or a library's or instrumented function or class."""
     if isinstance(obj, FunctionType | type):
         return is_library(obj.__module__) or _is_rewritten(obj)
     return is_peterlites(obj) or isinstance(obj, ModuleType)

@@ -28,7 +28,7 @@ from ..._replay import active
 from ..._system.files import locked, read_regular, write_atomically
 from . import state
 from .block import CLOSING, MARKER, OPENING, VERSION, ScriptBlock, comments, digest, parse, span
-from .formats import Chunk, ScriptFile, as_call, cell_as_call, kind_of, magic_text, read
+from .formats import Chunk, Edits, ScriptFile, as_call, cell_as_call, kind_of, magic_text, read
 
 # These say how a call is made, not what it asks for, so changing them leaves a block fresh.
 _INCIDENTAL = ("approve", "budget", "context", "mode", "model", "on_event", "thinking")
@@ -73,7 +73,7 @@ class PlacedBlock(Place):
 
     @property
     def is_outgrown(self) -> bool:
-        """Tell whether its code is stale while its statement still holds a call to an agent."""
+        """Tell whether it is stale code, although its statement still calls an agent somewhere."""
         return self.is_stale and self.block.kind == "code" and bool(self.owner and self.owner.asks)
 
     @property
@@ -222,7 +222,8 @@ class Layout:
 
     def require_python(self) -> Layout:
         """Raise if a chunk is not valid Python, and otherwise return this layout."""
-        for place, problem in self.broken:
+        if self.broken:
+            place, problem = self.broken[0]
             raise UsageError(f"{place.where()} is not valid Python: {problem}.")
         return self
 
@@ -338,7 +339,7 @@ class Document:
 
     def __init__(self, layout: Layout, code: CodeType | None = None) -> None:
         self.layout, self.path, self.code = layout, layout.file.path, code
-        self.edits: dict[tuple[int, int, int], list[str]] = {}
+        self.edits: Edits = {}
         self.skipped: set[PlacedBlock] = set()
         self.refreshed = 0  # how many answers have been written anew
         self.chain: Any = None  # the calls of the running statement, while some are to come
@@ -431,7 +432,7 @@ class Document:
             if self.target == self.path
         )
 
-    def _checked(self, edits: dict[tuple[int, int, int], list[str]]) -> bytes:
+    def _checked(self, edits: Edits) -> bytes:
         data = self.layout.file.edited(edits)
         after = Layout(type(self.layout.file)(self.path, data))
         written = [lines for lines in edits.values() if lines]

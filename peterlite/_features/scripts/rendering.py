@@ -24,6 +24,7 @@ from .block import (
     TURN,
     ScriptBlock,
     Unwritable,
+    code_digest,
     commented_out,
     digest,
     embeddable_lines,
@@ -126,7 +127,7 @@ class RenderedTurn:
     def _step(self, part: TurnPart, step: CodeStep) -> None:
         self._add_label("Note", step.note)
         self.touched.update(*step.changes.values())
-        failed, tree = self._half_done(step), parse(step.code)
+        failed, tree = self._failed_with_effects(step), parse(step.code)
         gives_result = any(map(is_result, ast.walk(tree)))
         code = self._kept_code(part, step)
         if not failed and not (part.is_kept and code.strip()):
@@ -170,7 +171,7 @@ class RenderedTurn:
         check = f"peter.same_output({step.digest!r}, copied={first_few(part.tied)!r})"
         return f"with {check}:\n{indented(code)}"
 
-    def _half_done(self, step: CodeStep) -> list[ast.stmt]:
+    def _failed_with_effects(self, step: CodeStep) -> list[ast.stmt]:
         """Return the statement that failed, with any on its line, if it may have had effects."""
         try:
             failed, *later = parse(step.rest).body
@@ -256,10 +257,9 @@ class Draft:
             RenderedTurn(r, session.workspace, encoding, checks=True, has_unreadable=has_unreadable)
             for r in records
         ]
-        applied = [turn for turn, r in zip(self._turns, records, strict=True) if r.applied]
-        self._applied = applied
-        self._names = Names(parse("\n".join(line for turn in applied for line in turn.lines)))
-        self.touched = self._names.bound.union(*(turn.touched for turn in applied))
+        self._applied = [turn for turn, r in zip(self._turns, records, strict=True) if r.applied]
+        self._names = Names(parse("\n".join(line for turn in self._applied for line in turn.lines)))
+        self.touched = self._names.bound.union(*(turn.touched for turn in self._applied))
         self.obstacle = next((t.obstacle[1] for t in self._turns if t.obstacle), self._obstacle())
 
     @property
@@ -304,7 +304,7 @@ class Draft:
             "objects": ",".join(n for r in self._records for n in r.facts.get("objects", ())),
             "computed": "1" if is_computed else "",
             "call": self._statement.signature,
-            "code": digest(parse("\n".join(body)).body),
+            "code": code_digest(body),
             "outside": "1" if any(turn.reads_outside for turn in self._turns) else "",
             "unprinted": "1" if any(map(_saw_more_than_text, self._records)) else "",
             "unverified": " ".join(quote(number, safe=",") for number in last.unverified),

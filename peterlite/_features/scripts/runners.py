@@ -19,7 +19,8 @@ from typing import Any
 from ..._core.errors import UsageError, expect
 from ..._replay import active
 from ..._system.terminal import ipython_shell
-from . import formats, replaying, state
+from ..._workspace.changes import counted
+from . import formats, refreshing, state
 from .block import ScriptBlock
 from .calls import drop_block
 from .formats import Chunk, ScriptFile
@@ -135,17 +136,17 @@ class Kernel:
         if layout is None or len(layout.statements) != len(tree.body):
             return tree
         placed = [
-            (statement.start, replaying.instrument(statement, node) if state.refreshing else node)
+            (statement.start, refreshing.instrument(statement, node) if state.refreshing else node)
             for statement, node in zip(layout.statements, tree.body, strict=True)
         ]
         for found in layout.blocks:
             if found.owner is None and found.block.id != self._just_checked:
                 placed.append(
-                    (found.start, replaying.call_statement(check_again, found, found.start))
+                    (found.start, refreshing.call_statement(check_again, found, found.start))
                 )
             if state.refreshing:
                 end = found.stop - 1
-                placed.append((end, replaying.call_statement(replaying.finish_rerun, found, end)))
+                placed.append((end, refreshing.call_statement(refreshing.finish_rerun, found, end)))
         tree.body = [node for _, node in sorted(placed, key=lambda pair: pair[0])]
         return tree
 
@@ -329,18 +330,19 @@ class Runner(Document):
         if self._replayed:
             dates = sorted({f.block.fields.get("date", "an unknown date") for f in self._replayed})
             when = " to ".join(dict.fromkeys([dates[0], dates[-1]]))
-            yield f"ran {_blocks(len(self._replayed))} as your own code, recorded {when}"
+            yield f"ran {counted(len(self._replayed), 'block')} as your own code, recorded {when}"
         if self.refreshed:
-            yield f"refreshed {self.refreshed} answer{'' if self.refreshed == 1 else 's'}"
+            yield f"refreshed {counted(self.refreshed, 'answer')}"
         if written := sum(map(bool, self.edits.values())):
             yield (
-                f"wrote {_blocks(written)} into {self.target.name}. Read before you run: "
+                f"wrote {counted(written, 'block')} into {self.target.name}. Read before you run: "
                 "a block is your own code from now on, outside the permission gate"
             )
         if self.may_write and not (self.edits or self.layout.blocks):
             yield "wrote no block: only a top-level call that succeeded, and stands alone, gets one"
         if self.skipped and not self.may_write:
-            yield f"skipped {_blocks(len(self.skipped))}; add --write to keep the new code instead"
+            skipped = counted(len(self.skipped), "block")
+            yield f"skipped {skipped}; add --write to keep the new code instead"
 
     def run(
         self, namespace: dict[str, Any], magics: Callable[[dict[str, Any]], Any] | None = None
@@ -360,9 +362,9 @@ class Runner(Document):
         self._finish_blocks(None)
 
     def _finish_blocks(self, following: PlacedStatement | None) -> None:
-        for found in self._replayed if replaying.reruns else ():
+        for found in self._replayed if refreshing.reruns else ():
             if following is None or found.is_above(following):
-                replaying.finish_rerun(found.block.id)
+                refreshing.finish_rerun(found.block.id)
 
     def _compile(self, statement: PlacedStatement, number: int) -> CodeType:
         """Compile a statement with the line numbers that it has in the file now."""
@@ -376,7 +378,7 @@ class Runner(Document):
                 if edited == statement.chunk:
                     lines[start:stop] = new
             linecache.cache[name] = (0, None, [f"{line}\n" for line in lines], name)
-        body = [replaying.instrument(statement, node) if self.refreshes else node]
+        body = [refreshing.instrument(statement, node) if self.refreshes else node]
         if number and isinstance(node, ast.Expr):  # only the first string is a docstring
             body.insert(0, ast.copy_location(ast.Pass(), node))
         code: CodeType = compile(ast.Module(body, []), name, "exec", self._flags, dont_inherit=True)
@@ -391,7 +393,7 @@ def _without_ipython(node: ast.stmt) -> ast.stmt:
         return node
     node = copy.deepcopy(node)
     for call in filter(formats.is_magic, ast.walk(node)):
-        shell = replaying.placed(f"{replaying.reference(script_shell)}()", call)
+        shell = refreshing.placed(f"{refreshing.reference(script_shell)}()", call)
         vars(call.func)["value"] = vars(shell)["value"]
     return node
 
@@ -399,10 +401,6 @@ def _without_ipython(node: ast.stmt) -> ast.stmt:
 def script_shell() -> Any:
     """Return what runs the `%peter` lines of the file that `peterlite run` is running."""
     return _shells[0]
-
-
-def _blocks(count: int) -> str:
-    return f"{count} block{'' if count == 1 else 's'}"
 
 
 def require_plain_python(layout: Layout, *, with_magic: bool) -> None:
