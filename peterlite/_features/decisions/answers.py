@@ -156,7 +156,7 @@ class Decision:
         return dict(zip(self._question.options, self._chances, strict=False))
 
     def __bool__(self) -> bool:
-        value = self._settled()
+        value = self._require_value()
         if self._question.kind != "yes/no":
             raise UsageError(
                 f"This decision has {self._question.kind}, so compare it: `if d == ...`."
@@ -164,10 +164,10 @@ class Decision:
         return bool(value)
 
     def __hash__(self) -> int:
-        return hash(self._settled())
+        return hash(self._require_value())
 
     def __eq__(self, other: object) -> bool:
-        return bool(self._settled() == _comparable(self._question, other))
+        return bool(self._require_value() == _comparable(self._question, other))
 
     def __lt__(self, other: Any) -> bool:
         return self._order("lt", other)
@@ -182,16 +182,16 @@ class Decision:
         return self._order("ge", other)
 
     def __float__(self) -> float:
-        return float(self._settled())
+        return float(self._require_value())
 
     def __int__(self) -> int:
-        return int(self._settled())
+        return int(self._require_value())
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(float(self), digits)
 
     def __format__(self, spec: str) -> str:
-        return format(self._settled(), spec) if spec else str(self)
+        return format(self._require_value(), spec) if spec else str(self)
 
     def __str__(self) -> str:
         return str(self.value) if self.status == "ok" else f"<{self.status}>"
@@ -205,12 +205,12 @@ class Decision:
         return f"<Decision {said}, p={self.probability:.2f}{caveat}>"
 
     def _order(self, how: str, other: Any) -> bool:
-        value = self._settled()
+        value = self._require_value()
         if self._question.kind == "choices":
             raise UsageError("choices= have no order. Ask with levels= to compare with < or >.")
         return bool(getattr(operator, how)(value, _comparable(self._question, other)))
 
-    def _settled(self) -> Any:
+    def _require_value(self) -> Any:
         if self.status == "ok":
             return self.value
         doubt = f" (confidence {self.confidence})" if self._chances else ""
@@ -225,7 +225,9 @@ class Decision:
 
 def _arithmetic(name: str) -> Any:
     how, is_right = getattr(operator, name.removeprefix("r")), name.startswith("r")
-    return lambda d, other: how(other, d._settled()) if is_right else how(d._settled(), other)
+    return lambda d, other: (
+        how(other, d._require_value()) if is_right else how(d._require_value(), other)
+    )
 
 
 for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "rtruediv"):
@@ -235,7 +237,7 @@ for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "rtruediv"
 def _comparable(question: DecisionQuestion, other: Any) -> Any:
     """Return the value to compare with, turning a level's label into its number."""
     if isinstance(other, Decision):
-        return other._settled()
+        return other._require_value()
     if question.kind == "levels" and isinstance(other, str):
         if other not in question.labels:
             raise UsageError(f"{other!r} is not one of the levels {question.labels}.")

@@ -7,13 +7,16 @@ guessed. Delete the folder to ask afresh.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import itertools
 import json
+import math
 import os
+import sys
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,6 +24,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..._agent.gate import current_gate
 from ..._agent.options import Options
 from ..._agent.returns import UnusableReply
+from ..._agent.session import Session
 from ..._core.concurrency import Cancelled
 from ..._core.errors import (
     BudgetError,
@@ -29,10 +33,12 @@ from ..._core.errors import (
     PlanLimitError,
     ProviderError,
     UncertainError,
+    UsageError,
     choose,
     expect,
     warn,
 )
+from ..._core.hints import unboxed
 from ..._core.loop import ReplayContext
 from ..._core.messages import Event, Message, Reply, Usage
 from ..._core.model import Budget, Meter, Model, Request, unpriced
@@ -40,6 +46,8 @@ from ..._models.choose import DefaultModel, Fallback, NamedModel, OnlyModel, Rou
 from ..._replay import format
 from ..._replay.send import fallback_cassette, send, stored_answer, stream_without_secrets
 from ..._system import audit, places, secrets, settings, terminal
+from ..._workspace import tables
+from ..._workspace.introspection import is_a, is_array
 from .. import progress
 
 if TYPE_CHECKING:
@@ -52,6 +60,80 @@ _ROLE = (
 _FATAL_STATUSES = (401, 402, 404, 407)  # for every input; a 403 may be a filter's, for one
 _FAILURES_IN_A_ROW = 20
 _SHARD = 3  # hex digits of an input's hash that name its file, so that each file stays short
+_encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
+
+
+def split_inputs(inputs: Any) -> tuple[list[Any], Any] | None:
+    """Return the items and their pandas index, if any; or None for a single input."""
+    if tables.is_frame(inputs):
+        return _rows(inputs), getattr(inputs, "index", None)
+    if is_a(inputs, "pandas", "Series"):
+        return inputs.tolist(), inputs.index
+    if hasattr(inputs, "to_pylist"):  # Arrow
+        return inputs.to_pylist(), None
+    if isinstance(inputs, set | frozenset):
+        raise UsageError("inputs must have an order, so that answers line up. Pass a list.")
+    is_one = isinstance(inputs, str | bytes | Mapping | Session) or not isinstance(inputs, Iterable)
+    return None if is_one or getattr(inputs, "ndim", 1) == 0 else (list(inputs), None)
+
+
+def _rows(frame: Any) -> list[Any]:
+    if len(set(frame.columns)) < len(frame.columns):
+        raise UsageError("inputs has two columns of one name. Rename or drop one.")
+    return tables.records(frame)
+
+
+def encode_input(item: Any) -> str | None:
+    """Return an input as JSON text, or None if it is missing."""
+    if type(item) is str:
+        return _encode(item) if item.strip() else None
+    try:
+        value = _plain(item)
+    except RecursionError:
+        raise UsageError("An input holds itself, or is nested too deeply.") from None
+    if isinstance(value, dict):
+        parts = list(value.values())
+    else:
+        parts = value if isinstance(value, list) else [value]
+    if all(part is None or not str(part).strip() for part in parts):
+        return None
+    return _encode(value if isinstance(value, dict | list) else str(value))
+
+
+def _plain(value: Any) -> Any:
+    value = value.text if isinstance(value, Session) else unboxed(value)
+    if is_array(value) and not value.ndim:  # such as a masked cell
+        value = value.tolist()
+    if isinstance(value, set | frozenset):  # its own order differs in each process
+        value = sorted(value, key=str)
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
+    if is_a(value, "pandas", "Series"):  # a row; its text would be cut short
+        value = value.to_dict()
+    if tables.is_frame(value):
+        value = _rows(value)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple) or is_array(value) or tables.is_series(value):
+        return [_plain(item) for item in value]
+    pandas = sys.modules.get("pandas")
+    if value is None or (pandas and (value is pandas.NA or value is pandas.NaT)):
+        return None
+    if isinstance(value, float) and math.isfinite(value):
+        # One missing cell turns a whole column of integers into floats.
+        return int(value) if value.is_integer() else value
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    if isinstance(value, str | int):
+        return value
+    is_table = hasattr(type(value), "columns")  # a lazy one, which prints as its plan
+    if is_table or isinstance(value, bytes) or " at 0x" in str(value):
+        raise UsageError(
+            f"inputs holds a {type(value).__name__}, which has no text. Pass text, dicts or rows."
+        )
+    return str(value)
 
 
 class Answerer:
@@ -126,10 +208,10 @@ class Answerer:
                 yield item
         raise ProviderError(f"{self._model.name} ended without a Reply.")
 
-    def _worded(self, request: Request, how: str) -> Request:
+    def _with_question(self, request: Request, how: str) -> Request:
         # As JSON, with no tag left in it, an input cannot close its quotes and speak for us.
-        state = request.messages[-1].text.replace("<", "\\u003c")
-        text = f"<input>\n{state}\n</input>\n\nQuestion: {self._question.text}\n{how}"
+        encoded = request.messages[-1].text.replace("<", "\\u003c")
+        text = f"<input>\n{encoded}\n</input>\n\nQuestion: {self._question.text}\n{how}"
         thinking = None if getattr(self._model, "thinking", None) else "off"
         return replace(request, messages=(Message("user", text),), system=_ROLE, thinking=thinking)
 
@@ -145,7 +227,8 @@ class _Respondent(NamedTuple):
 class Batch:
     """The inputs of one call, and what has come of each.
 
-    `question` has the `text` to ask, and the `identity` that a stored answer depends on.
+    `question` has the `text` to ask, and the `identity` that a stored answer depends on. An input
+    is known by its JSON text, which is called `encoded`.
     """
 
     def __init__(
@@ -188,22 +271,24 @@ class Batch:
         self.usage = Usage()
         self.stopped: BaseException | None = None  # what ended it early
 
-    def run(self, states: list[str | None]) -> None:
+    def run(self, encoded_inputs: list[str | None]) -> None:
         """Get an answer for each input that is not missing, from a store or else the model."""
         with audit.watching(None):
             waiting = []
-            for state in filter(None, dict.fromkeys(states)):
-                who = self._respondents[state] = self._respondent(state)
-                if reply := stored_answer(self._ask(state), who.named, who.store):
-                    self._results[state] = reply
+            for encoded in filter(None, dict.fromkeys(encoded_inputs)):
+                who = self._respondents[encoded] = self._respondent(encoded)
+                if reply := stored_answer(self._cassette_key(encoded), who.named, who.store):
+                    self._results[encoded] = reply
                 else:
-                    waiting.append(state)
+                    waiting.append(encoded)
             if waiting:
                 self._ask_model(waiting)
 
-    def result(self, state: str) -> Reply | Exception:
+    def result(self, encoded: str) -> Reply | Exception:
         """Return the answer for an input, or why there is none."""
-        return self._results.get(state) or PeterError("It was not asked: the batch stopped first.")
+        return self._results.get(encoded) or PeterError(
+            "It was not asked: the batch stopped first."
+        )
 
     def raise_if_stopped(self, answers: Any) -> None:
         """Raise what ended the batch, or the first error if all failed, with the answers so far."""
@@ -240,27 +325,27 @@ class Batch:
         # The first goes alone: it finds a wrong key, and which engine the server allows.
         self._work(iter(waiting[:1]))
         if self._is_many and not self.stopped:
-            self._together(waiting[1:])
+            self._work_in_parallel(waiting[1:])
         if self._bar:
             self._bar.close()
         for text, is_warning in self._notices.items():
             if is_warning:
                 warn(text)
 
-    def _respondent(self, state: str) -> _Respondent:
+    def _respondent(self, encoded: str) -> _Respondent:
         """Return who answers an input. A router's answers are stored under its choice."""
         model, answerer = self._model, self._answerer
         # A cassette replays without running the router. A project's store has no such promise.
-        if isinstance(model, Router) and self._store(model, state):
-            model = _routed_model(model, Request((Message("user", secrets.redact(state)),)))
+        if isinstance(model, Router) and self._store(model, encoded):
+            model = _routed_model(model, Request((Message("user", secrets.redact(encoded)),)))
             answerer = answerer.member(model)
-        return _Respondent(answerer, name_if_chosen(model), self._store(model, state))
+        return _Respondent(answerer, name_if_chosen(model), self._store(model, encoded))
 
-    def _together(self, states: list[str]) -> None:
+    def _work_in_parallel(self, encoded_inputs: list[str]) -> None:
         from ..teams.team import ThreadPool
 
-        count = min(self._parallel, self._answerer.at_once or self._parallel, len(states))
-        worker = (functools.partial(self._work, iter(states)), lambda _: None)
+        count = min(self._parallel, self._answerer.at_once or self._parallel, len(encoded_inputs))
+        worker = (functools.partial(self._work, iter(encoded_inputs)), lambda _: None)
         try:
             ThreadPool(self.meter.cancel).run(itertools.repeat(worker, count), count)
         except Cancelled as error:  # by a worker, which has said why; or by the enclosing run
@@ -269,9 +354,9 @@ class Batch:
             self.stopped = error
 
     def _work(self, queue: Iterator[str]) -> None:
-        while not self.stopped and (state := next(queue, None)):
+        while not self.stopped and (encoded := next(queue, None)):
             try:
-                failure = self._try(state)
+                failure = self._try(encoded)
                 with self._lock:
                     if self._bar:
                         self._bar.ended("", failure)
@@ -280,14 +365,14 @@ class Batch:
                 if not isinstance(error, BudgetError | Cancelled):
                     self.meter.cancel.set()
 
-    def _try(self, state: str) -> str:
+    def _try(self, encoded: str) -> str:
         """Ask about one input, and return why that failed, or ""."""
         try:
-            self._results[state] = self._request(state)
+            self._results[encoded] = self._request(encoded)
             self._failures = 0
         except ProviderError as error:
             self.meter.check_time()  # then it is the budget that ended the request
-            self._results[state] = error
+            self._results[encoded] = error
             if not (isinstance(error, UnusableReply) or error.status == 400):
                 self._failures += 1
             is_down = self._failures >= _FAILURES_IN_A_ROW
@@ -296,11 +381,11 @@ class Batch:
             return str(error)
         return ""
 
-    def _request(self, state: str) -> Reply:
+    def _request(self, encoded: str) -> Reply:
         meter, replay_context = self.meter, ReplayContext()
-        answerer, named, replay_context.fallback_cassette = self._respondents[state]
-        replay_context.begin(self._ask(state), named)
-        request = Request((Message("user", state),), deadline=meter.deadline, cancel=meter.cancel)
+        answerer, named, replay_context.fallback_cassette = self._respondents[encoded]
+        replay_context.begin(self._cassette_key(encoded), named)
+        request = Request((Message("user", encoded),), deadline=meter.deadline, cancel=meter.cancel)
         for item in send(answerer, request, replay_context):
             if isinstance(item, Reply):
                 reply = item
@@ -330,15 +415,16 @@ class Batch:
         if self._turn:
             self._turn.environment.count(reply)
 
-    def _ask(self, state: str) -> dict[str, Any]:
-        if state not in self._digests:
-            self._digests[state] = _digest(secrets.redact(state))
-        return {**self._identity, "input": self._digests[state]}
+    def _cassette_key(self, encoded: str) -> dict[str, Any]:
+        """Return what an input's answer is stored under."""
+        if encoded not in self._digests:
+            self._digests[encoded] = _digest(secrets.redact(encoded))
+        return {**self._identity, "input": self._digests[encoded]}
 
-    def _store(self, model: Model, state: str) -> Cassette | None:
+    def _store(self, model: Model, encoded: str) -> Cassette | None:
         """Return the project's cassette for this input and model, if it keeps one."""
         named = model.name if isinstance(model, NamedModel) else name_if_chosen(model)  # no alias
-        shard = self._ask(state)["input"][:_SHARD]
+        shard = self._cassette_key(encoded)["input"][:_SHARD]
         if (named, shard) not in self._stores:
             self._stores[named, shard] = fallback_cassette(lambda: self._store_path(named, shard))
         return self._stores[named, shard]
@@ -359,11 +445,11 @@ class Batch:
         name = _digest(json.dumps([self._identity, named or default], default=str))[:16]
         folder = project / "decisions" / name
         folder.parent.mkdir(exist_ok=True)
-        _divide(folder.with_suffix(".jsonl"), folder)
+        _split_old_store(folder.with_suffix(".jsonl"), folder)
         return folder
 
 
-def _divide(whole: Path, folder: Path) -> None:
+def _split_old_store(whole: Path, folder: Path) -> None:
     """Migrate the first release's store, which has one file for all inputs."""
     shards: dict[str, list[format.CassetteEntry]] = {}
     for entry in format.read(whole).entries:

@@ -17,8 +17,7 @@ from ..._core.model import Budget, Request
 from ..._models.choose import resolve
 from ..._replay.format import digest
 from .answers import import_pandas
-from .batch import Answerer, Batch
-from .inputs import input_state, split_inputs
+from .batch import Answerer, Batch, encode_input, split_inputs
 
 
 def extract(
@@ -43,9 +42,9 @@ def extract(
     chosen = turn.options.model if turn and model is None else resolve(model)
     batch = Batch(asked, Extractor, chosen, budget=budget, parallel=parallel, on_error=on_error)
     items, index = split_inputs(inputs) or ([inputs], None)
-    states = list(map(input_state, items))
-    batch.run(states)
-    results = [batch.result(state) if state else None for state in states]
+    encoded_inputs = list(map(encode_input, items))
+    batch.run(encoded_inputs)
+    results = [batch.result(encoded) if encoded else None for encoded in encoded_inputs]
     # Each is read anew, so that equal inputs do not share one mutable object.
     values = [asked.read(one) if isinstance(one, Reply) else None for one in results]
     keyed = zip(range(len(results)) if index is None else index, results, strict=True)
@@ -92,7 +91,7 @@ class Extractor(Answerer):
 
     def _answer(self, request: Request, replies: list[Reply]) -> Generator[Event, None, str]:
         output = self._question.output
-        asked = self._worded(request, output.instruction)
+        asked = self._with_question(request, output.instruction)
         system = f"{asked.system}\n\n{self._question.system}".rstrip()
         reply = yield from self._ask(replace(asked, system=system, schema=output.schema), replies)
         output.read(reply)

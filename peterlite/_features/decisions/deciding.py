@@ -1,25 +1,43 @@
-"""Get a decision's probabilities from a decision model, log-probabilities or structured output."""
+"""`decide`: get probabilities from a decision model, log-probabilities or structured output."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
+import inspect
 import json
 import math
 import re
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from string import ascii_uppercase
 from typing import Any
 
+from ..._agent.gate import current_gate
 from ..._agent.returns import UnusableReply
-from ..._core.errors import PlanLimitError, ProviderError, ReplayError, is_number
+from ..._core.errors import (
+    BudgetError,
+    ConfigError,
+    PlanLimitError,
+    ProviderError,
+    ReplayError,
+    UsageError,
+    choose,
+    expect,
+    is_number,
+)
+from ..._core.hints import unboxed
 from ..._core.messages import Event, Reply
-from ..._core.model import Request
+from ..._core.model import Budget, Request
+from ..._core.schema import same_constant
+from ..._models.choose import DefaultModel, resolve_any
 from ..._models.remote import QUESTION, may_have_logprobs
-from .answers import Decision, DecisionQuestion
-from .batch import Answerer
+from ..._system import settings
+from .answers import Decision, DecisionQuestion, fraction, gathered
+from .batch import Answerer, Batch, encode_input, split_inputs
 
+_WANTED = {"yes/no": "True or False", "choices": "a label", "levels": "a number"}
+_ENDS_THE_BATCH = (KeyboardInterrupt, BudgetError, ConfigError, PlanLimitError, ReplayError)
 _ALTERNATIVES = 20  # the most that servers report
 _LEAST_MASS = 0.5  # of the first token's probability, on our labels; or the model did not follow
 _MAY_BE_REFUSAL = (400, 403, 422, 501)  # statuses with which servers turn down log-probabilities
@@ -27,7 +45,143 @@ _FLAT_OBJECT = r'\{(?:"(?:\\.|[^"\\])*"|[^{}"])*\}'
 Asking = Generator[Event, None, "list[float] | None"]  # None if the reply was no answer
 
 
-def read_decision(question: DecisionQuestion, reply: Reply) -> Decision:
+def decide(
+    question: str,
+    inputs: Any,
+    *,
+    model: Any = None,
+    choices: Any = None,
+    levels: Sequence[str] | Mapping[str, str | None] | None = None,
+    threshold: float | None = 0.5,
+    min_confidence: float | None = None,
+    uncertain: Any = None,
+    on_error: str | None = "stop",
+    parallel: int | None = 8,
+    budget: Budget | Mapping[str, float | None] | None = None,
+    **misspelled: Any,
+) -> Any:
+    """Ask a question, and return a Decision, or Decisions for a list, Series or frame's rows.
+
+    The value is a yes if its probability is at least `threshold`. With `choices` (a list of labels,
+    a dict from label to description, an Enum or a Literal) it is the likeliest label. With
+    `levels`, lowest first, it is the expected level, counted from 0.
+
+    An answer below `min_confidence` goes to `uncertain`: a value, "stop", or a function of the
+    input. If an input fails, the call raises once the rest are done, with those in the error's
+    `answers`, unless `on_error` is "return". One `budget` covers all the inputs.
+    """
+    for name in misspelled:
+        choose("option of decide()", name, decide.__kwdefaults__ or ())
+    asked = DecisionQuestion(question, choices, levels, threshold)
+    stop = isinstance(uncertain, str) and uncertain == "stop"
+    uncertain = None if stop else uncertain
+    least = _least_confidence(asked, min_confidence, uncertain)
+    batch = Batch(
+        asked, Decider, _model(model), budget=budget, parallel=parallel, on_error=on_error
+    )
+    many = split_inputs(inputs)
+    items, index = many or ([inputs], None)
+    encoded_inputs = list(map(encode_input, items))
+    batch.run(encoded_inputs)
+    made: dict[str | None, Decision] = {}
+    for item, encoded in zip(items, encoded_inputs, strict=True):
+        if encoded not in made:
+            made[encoded] = decision = _decision(asked, encoded, batch)
+            if decision.confidence is not None and decision.confidence < least:
+                try:
+                    _apply_uncertain(decision, item, None if batch.stopped else uncertain)
+                except _ENDS_THE_BATCH as error:
+                    batch.stopped = error
+    answers = gathered(asked, [made[encoded] for encoded in encoded_inputs], batch.usage, index)
+    batch.raise_if_stopped(answers)
+    if stop:
+        answers._require_resolved(("uncertain", "failed"))
+    batch.report_failures(answers, [item.error for item in answers if item.error], "decisions")
+    return answers if many else made[encoded_inputs[0]]
+
+
+class _DefaultDecider(DefaultModel):
+    """The model that the `decision_model` setting names."""
+
+    setting = "decision_model"
+
+
+def _model(given: Any) -> Any:
+    if given is not None:
+        return resolve_any(given)
+    if settings.current()["decision_model"] is not None:
+        return _DefaultDecider()
+    turn = current_gate()
+    return turn.options.model if turn else DefaultModel()
+
+
+def _least_confidence(
+    question: DecisionQuestion, min_confidence: float | None, uncertain: Any
+) -> float:
+    if min_confidence is None and uncertain is not None:
+        raise UsageError("uncertain= needs min_confidence=, which says what is uncertain.")
+    is_fit = uncertain is None or callable(uncertain) or _fits(question, uncertain)
+    expect("uncertain", uncertain, is_fit, f"'stop', a function, or {_WANTED[question.kind]}")
+    return 0.0 if min_confidence is None else fraction("min_confidence", min_confidence)
+
+
+def _fits(question: DecisionQuestion, value: Any) -> bool:
+    if question.kind == "levels":
+        return is_number(value)
+    if question.kind == "yes/no":
+        return isinstance(value, bool)
+    return isinstance(value, str) or any(same_constant(value, one) for one in question.options)
+
+
+def _decision(question: DecisionQuestion, encoded: str | None, batch: Batch) -> Decision:
+    if encoded is None:
+        return Decision(question)
+    result = batch.result(encoded)
+    if isinstance(result, Exception):
+        return Decision(question, error=result)
+    return _read_decision(question, result)
+
+
+def _apply_uncertain(decision: Decision, item: Any, uncertain: Any) -> None:
+    """Apply `uncertain` to an answer that is below the least confidence."""
+    decision.value, decision.status = None, "uncertain"
+    try:
+        value = _ask_function(decision, item, uncertain) if callable(uncertain) else uncertain
+    except _ENDS_THE_BATCH:
+        raise
+    except Exception as error:
+        decision.status, decision.error = "failed", error
+        return
+    if isinstance(value, Decision):
+        for name in Decision.__slots__:
+            setattr(decision, name, getattr(value, name))
+    elif value is not None:
+        decision.value, decision.status = decision._question.option(value), "ok"
+
+
+def _ask_function(decision: Decision, item: Any, function: Any) -> Any:
+    question = decision._question
+    value = function(item, decision) if _takes_two(function) else function(item)
+    if isinstance(value, Decision):
+        is_alike = value._question.labels == question.labels
+        expect("The decision from uncertain=", value, is_alike, "on the same labels")
+    elif (value := unboxed(value)) is not None:
+        wanted = f"None, a Decision or {_WANTED[question.kind]}"
+        expect("What uncertain= returns", value, _fits(question, value), wanted)
+    return value
+
+
+def _takes_two(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return True
+    except ValueError:  # a built-in with no signature
+        pass
+    return False
+
+
+def _read_decision(question: DecisionQuestion, reply: Reply) -> Decision:
     """Return the decision in a reply of a `Decider`."""
     with contextlib.suppress(ValueError, LookupError, TypeError):
         stored = json.loads(reply.text)
@@ -92,7 +246,7 @@ class Decider(Answerer):
                 for mark, text in zip(marks, question.identity[question.kind], strict=True)
             )
             how = "\n".join([*options, "Answer with the letter alone."])
-        asked = replace(self._worded(request, how), logprobs=_ALTERNATIVES, max_tokens=4)
+        asked = replace(self._with_question(request, how), logprobs=_ALTERNATIVES, max_tokens=4)
         try:
             reply = yield from self._ask(asked, replies)
         except ProviderError as error:
@@ -128,7 +282,7 @@ class Decider(Answerer):
             "required": keys,
             "additionalProperties": False,
         }
-        asked = replace(self._worded(request, "\n".join([how, *options])), schema=schema)
+        asked = replace(self._with_question(request, "\n".join([how, *options])), schema=schema)
         reply = yield from self._ask(asked, replies)
         # The last object that fits, since a model may think aloud or quote the input first.
         said = reply.text.rpartition("</think>")[2] if reply.stop in ("end", "other") else ""
