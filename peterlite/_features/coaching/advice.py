@@ -28,7 +28,7 @@ from ..._workspace import tables
 from ..._workspace.describe import describe
 from ..._workspace.introspection import library_of, reachable
 from . import parts
-from .parts import Coaching, Rules, digest, made, plain
+from .parts import Coaching, Rules, as_data, build, digest
 from .runs import FATAL, Run, RunSummary, transcript
 from .tailoring import HarnessConfig
 
@@ -106,7 +106,7 @@ _CLIPS = (50_000, 10_000)  # characters of each run, the second if the first lea
 _MOST_REPLY = 120_000  # characters: all the parts at their limits, with room for escapes
 
 
-class Advice(Generic[T]):
+class CoachSession(Generic[T]):
     """One session of a coach or the judge, which has no tools.
 
     `answer` keeps its first value unless a reply can be used. `left_out` maps the record's line
@@ -122,7 +122,7 @@ class Advice(Generic[T]):
         self._is_partly_used = False
         self._usage = Usage()
 
-    def make(self, options: Options, cancel: Cancel, notify: Handler) -> None:
+    def run(self, options: Options, cancel: Cancel, notify: Handler) -> None:
         """Run the session, and set `answer`, `entry`, and any `error` and `problem`."""
         parent = current_gate()
         meter = Meter(options.budget, parent.meter if parent else None)
@@ -205,7 +205,7 @@ class Advice(Generic[T]):
         return reply
 
 
-class Proposal(Advice[HarnessConfig]):
+class Proposal(CoachSession[HarnessConfig]):
     """Asks a coach to change the coaching of `base`, or to combine that of `probes`."""
 
     def __init__(
@@ -232,8 +232,8 @@ class Proposal(Advice[HarnessConfig]):
             lines = [str(run.entry), *(f"Not met: {id}" for id in run.unmet)]
             if run.case.check:
                 lines.append(RIGHT if run.is_right else WRONG)
-            if run.tailoring.coaching != base.coaching:
-                lines.append(_json("coaching", run.tailoring.coaching))
+            if run.config.coaching != base.coaching:
+                lines.append(_json("coaching", run.config.coaching))
             blocks.append(tagged("run", [*lines, _clipped(transcript(run.messages), clip)]))
         return "\n\n".join(blocks)
 
@@ -244,7 +244,7 @@ class Proposal(Advice[HarnessConfig]):
             changed["skills"] = list(_patched_skills(base, changed["skills"]))
         if "rules" in changed:
             changed["rules"] = self._patched_rules(base.rules, changed["rules"] or {})
-        return self._base.coached(made(Coaching, vars(base) | changed))
+        return self._base.coached(build(Coaching, vars(base) | changed))
 
     def _keep_usable(self, said: dict[str, Any]) -> None:
         """Apply the reply piece by piece, and leave out each piece that is refused."""
@@ -270,17 +270,17 @@ class Proposal(Advice[HarnessConfig]):
         return _WANTED[piece.kind]
 
     def _patched_rules(self, old: Rules, given: Any) -> Rules:
-        new = made(Rules, given)
+        new = build(Rules, given)
         kept = {rule.rule: rule for rule in (*new.never, *old.never)}  # coaching cannot loosen
         new = Rules(never=[*kept.values()], require=(new if "require" in given else old).require)
-        seen = [old, *(probe.tailoring.coaching.rules for probe in self._probes)]
+        seen = [old, *(probe.config.coaching.rules for probe in self._probes)]
         known = {rule for rules in seen for rule in (*rules.never, *rules.require)}
         if self._probes and not known.issuperset([*new.never, *new.require]):
             raise UsageError("Each rule must be copied exactly from a proposal.")
         return new
 
 
-class Judgement(Advice[Run]):
+class Judgement(CoachSession[Run]):
     """Asks the judge for the best final run, showing only the task and each run's results."""
 
     def __init__(self, finals: Sequence[Run], context: str) -> None:
@@ -319,7 +319,7 @@ def _signature(run: Run) -> list[Any]:
     """
     said = [m for m in run.messages if m.role == "assistant"]
     replies = [[m.text, *([call.name, call.arguments] for call in m.tool_calls)] for m in said]
-    return secrets.redact_json([run.case.prompt, run.tailoring.identity, replies])  # type: ignore[no-any-return]
+    return secrets.redact_json([run.case.prompt, run.config.identity, replies])  # type: ignore[no-any-return]
 
 
 def _object_in(reply: Reply) -> dict[str, Any]:
@@ -375,7 +375,7 @@ def _joined(first: Any, second: Any) -> Any:
 def _patched_skills(base: Coaching, given: Any) -> Iterator[Any]:
     is_fit = isinstance(given, list) and all(isinstance(skill, dict) for skill in given)
     expect("skills", given, is_fit, "a list of objects")
-    skills = {skill.name: plain(skill) for skill in base.skills}
+    skills = {skill.name: as_data(skill) for skill in base.skills}
     for skill in given:
         if isinstance(name := skill.get("name"), str):  # as a model writes it: "Mean_Length"
             skill["name"] = name = re.sub(r"[\s_]+", "-", name.strip().lower())
@@ -384,7 +384,7 @@ def _patched_skills(base: Coaching, given: Any) -> Iterator[Any]:
 
 
 def _json(tag: str, part: Coaching | Rules) -> str:
-    return tagged(tag, [json.dumps(plain(part), ensure_ascii=False)])
+    return tagged(tag, [json.dumps(as_data(part), ensure_ascii=False)])
 
 
 def _clipped(text: str, most: int) -> str:
@@ -405,7 +405,7 @@ def quotes(coaching: Coaching, objects: Iterable[object], known: str) -> dict[st
 
     Values in `known`, which the user wrote, are ignored, as are 0 to 10 and very short texts.
     """
-    parts = {name: "\n".join(_texts(part)) for name, part in plain(coaching).items()}
+    parts = {name: "\n".join(_texts(part)) for name, part in as_data(coaching).items()}
     whole = "\n".join(parts.values())
     words, written = set(_WORD.findall(whole)), set(_NUMBER.findall(whole))
     written -= {*_NUMBER.findall(known), *map(str, range(11))}

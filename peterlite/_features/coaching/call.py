@@ -21,14 +21,14 @@ from ..._models.choose import DefaultModel, DelegatingModel, Router, resolve
 from ..._system import audit, secrets, settings
 from ..._workspace.caller import default_workspace, name_objects
 from ..scripts.data import read_data, write_data
+from ..teams.pickling import require_sendable
 from ..teams.team import ThreadPool
-from . import runs
-from .advice import FOCUS, PARTS, Advice, Judgement, Proposal, quotes
-from .parts import Coaching, Rules, made, plain
-from .runs import Case, CoachRecord, CoachReport, Run, RunSummary, Scores
+from .advice import FOCUS, PARTS, CoachSession, Judgement, Proposal, quotes
+from .parts import Coaching, Rules, as_data, build
+from .runs import Case, CoachRecord, CoachReport, Run, RunSummary, Scores, fault
 from .tailoring import HarnessConfig, say
 
-Job = TypeVar("Job", bound="Run | Advice[Any]")
+Job = TypeVar("Job", bound="Run | CoachSession[Any]")
 MOST_AT_ONCE, MOST_ON_A_PLAN = 4, 2
 _SOUND = "delivered what the first did at no more risk"
 
@@ -66,7 +66,7 @@ class Stages:
     def __init__(self, setup: CoachSetup, folder: Path) -> None:
         self._setup, self._folder = setup, folder
         self._cancel = Cancel()
-        self._done: list[Run | Advice[Any]] = []
+        self._done: list[Run | CoachSession[Any]] = []
         self._limit: PlanLimitError | None = None
         self._scores: Scores | None = None
         self._notices: set[str] = set()
@@ -79,7 +79,7 @@ class Stages:
         except _Stopped as stop:
             decision, reason, winner = "stopped", str(stop), None
         runs = [job for job in self._done if isinstance(job, Run)]
-        coaches = [job for job in self._done if isinstance(job, Advice)]
+        coaches = [job for job in self._done if isinstance(job, CoachSession)]
         problems = {job.name: job.problem for job in self._done if job.problem}
         for job in coaches:
             if job.left_out:
@@ -88,7 +88,7 @@ class Stages:
         if winner:
             data = [*setup.case.objects.values(), *(run.result.value for run in runs)]
             known = f"{setup.case.prompt}\n{setup.start.coaching}"
-            found = quotes(winner.tailoring.coaching, data, known)
+            found = quotes(winner.config.coaching, data, known)
         record = CoachRecord(
             decision=decision,
             reason=reason,
@@ -101,18 +101,18 @@ class Stages:
         )
         report = CoachReport(
             {job.name: job.messages for job in self._done},
-            {run.name: run.tailoring.coaching for run in runs},
+            {run.name: run.config.coaching for run in runs},
             problems,
             tuple(dict.fromkeys(value for values in found.values() for value in values)),
-            winner.tailoring.coaching if winner else None,
+            winner.config.coaching if winner else None,
         )
-        chosen = winner.tailoring if winner and decision == "kept" else setup.start
+        chosen = winner.config if winner and decision == "kept" else setup.start
         return chosen, record, report
 
     def _choose(self) -> _Choice:
         setup = self._setup
         numbers = range(1, setup.k + 1)
-        starts = self._try({f"start{n}": setup.start for n in numbers})
+        starts = self._run_task({f"start{n}": setup.start for n in numbers})
         if all(run.entry.outcome in ("blocked", "error") for run in starts):
             outcome = starts[0].entry.outcome
             hint = " Most tasks need mode='auto'." if outcome == "blocked" else ""
@@ -122,7 +122,7 @@ class Stages:
         else:
             finals = self._round(setup.start, {1: starts})
             for n in numbers[1:]:
-                finals += self._round(finals[-1].tailoring, {n: finals[-1:]})
+                finals += self._round(finals[-1].config, {n: finals[-1:]})
         usable = [run for run in starts if run.entry.outcome not in ("blocked", "error")]
         usable = [run for run in usable if run.is_normal] or usable
         faults = {run: self._fault(run, usable) for run in finals}
@@ -148,13 +148,13 @@ class Stages:
 
     def _best(self, passing: list[Run]) -> Run:
         if self._setup.strategy == "parallel" and len(passing) > 1:
-            return self._all([Judgement(passing, self._setup.runs.context)])[0].answer
+            return self._run_jobs([Judgement(passing, self._setup.runs.context)])[0].answer
         return passing[-1]
 
     def _fault(self, final: Run, starts: list[Run]) -> str | None:
-        if final.tailoring.coaching == self._setup.start.coaching:
+        if final.config.coaching == self._setup.start.coaching:
             return "had the starting coaching, which the composer left unchanged"
-        return runs.fault(final, starts)
+        return fault(final, starts)
 
     def _round(self, base: HarnessConfig, seen: dict[int, list[Run]]) -> list[Run]:
         """Propose, probe and compose once for each list of runs in `seen`.
@@ -166,28 +166,28 @@ class Stages:
             focus: focus if focus in ("procedure", "domain") else f"focus{place}-"
             for place, focus in enumerate(setup.focus, 1)
         }
-        proposals = self._all(
+        proposals = self._run_jobs(
             [
                 Proposal(f"coach-{label}{n}", base, focus, setup.surface, runs)
                 for n, runs in seen.items()
                 for focus, label in labels.items()
             ]
         )
-        probes = self._try({p.name.replace("coach", "probe"): p.answer for p in proposals})
-        composed = self._all(
+        probes = self._run_task({p.name.replace("coach", "probe"): p.answer for p in proposals})
+        composed = self._run_jobs(
             [Proposal(f"composer{n}", base, None, setup.surface, seen[n], probes) for n in seen]
         )
-        return self._try({p.name.replace("composer", "final"): p.answer for p in composed})
+        return self._run_task({p.name.replace("composer", "final"): p.answer for p in composed})
 
     def _hold_out(self, winner: Run, reason: str) -> _Choice:
         """Keep the winner only if it passes more held-out cases than the starting harness."""
         cases = self._setup.holdout
-        sides = {"start": self._setup.start, "coached": winner.tailoring}
-        runs = self._all(
+        sides = {"start": self._setup.start, "coached": winner.config}
+        runs = self._run_jobs(
             [
-                Run(f"holdout{n}-{side}", case, tailoring, self._folder)
+                Run(f"holdout{n}-{side}", case, config, self._folder)
                 for n, case in enumerate(cases, 1)
-                for side, tailoring in sides.items()
+                for side, config in sides.items()
             ]
         )
         passed = [run.is_right for run in runs]
@@ -200,11 +200,11 @@ class Stages:
             return _Choice("rejected", f"{told} It has to pass more.")
         return _Choice("kept", f"{reason} {told}", winner)
 
-    def _try(self, tailorings: dict[str, HarnessConfig]) -> list[Run]:
+    def _run_task(self, configs: dict[str, HarnessConfig]) -> list[Run]:
         case = self._setup.case
-        return self._all([Run(name, case, one, self._folder) for name, one in tailorings.items()])
+        return self._run_jobs([Run(name, case, one, self._folder) for name, one in configs.items()])
 
-    def _all(self, jobs: list[Job]) -> list[Job]:
+    def _run_jobs(self, jobs: list[Job]) -> list[Job]:
         """Run jobs side by side, and return them.
 
         At a plan's limit no new job starts. Any other early end stops every process.
@@ -215,7 +215,7 @@ class Stages:
 
         def work(job: Any) -> None:
             notify = functools.partial(self._notice, job.name)
-            job.make(self._setup.given if is_task else options, self._cancel, notify)
+            job.run(self._setup.given if is_task else options, self._cancel, notify)
             if isinstance(job.error, PlanLimitError):
                 self._limit = job.error
 
@@ -237,7 +237,7 @@ class Stages:
         waiting = (job for job in jobs if not self._limit)
         ThreadPool(self._cancel).run(
             ((functools.partial(work, job), functools.partial(end, job)) for job in waiting),
-            MOST_ON_A_PLAN if may_use_a_plan(options.model) else MOST_AT_ONCE,
+            MOST_ON_A_PLAN if _may_use_a_plan(options.model) else MOST_AT_ONCE,
         )
         self._done += [job for job in jobs if job in ended]
         if self._limit:
@@ -253,33 +253,33 @@ class Stages:
             say(f"  {name}: {event.text}")
 
 
-def members(model: Any) -> Sequence[Any]:
+def _members(model: Any) -> Sequence[Any]:
     """Return the model and all the models that it is known to stand for."""
     held = getattr(model, "__dict__", {})
     inner = held.get("models") or []
     if not inner and held.get("chosen"):
         inner = [held["chosen"]]
-    return [model, *(one for each in inner for one in members(each))]
+    return [model, *(one for each in inner for one in _members(each))]
 
 
-def may_use_a_plan(model: Any) -> bool:
+def _may_use_a_plan(model: Any) -> bool:
     """Tell whether a model may use a subscription. The default may, until it is chosen."""
     return any(
         getattr(one, "subscription", False)
         or (isinstance(one, DelegatingModel) and one.chosen is None)
-        for one in members(model)
+        for one in _members(model)
     )
 
 
 _FORMAT, _VERSION = "peterlite-coaching", 1
 
 
-def to_block(result: HarnessConfig) -> dict[str, Any]:
+def _to_block(result: HarnessConfig) -> dict[str, Any]:
     """Return the JSON that a script's block keeps of a `coach` call."""
     record: CoachRecord = result.record
     return {
         "format": f"{_FORMAT} {_VERSION}",
-        "coaching": plain(result.coaching),
+        "coaching": as_data(result.coaching),
         "runs": [_entry_line(entry) for entry in record.runs],
         "coaches": [_entry_line(entry) for entry in record.coaches],
         "holdout": record.holdout._asdict() if record.holdout else None,
@@ -301,7 +301,7 @@ def _entry(line: str) -> RunSummary:
     )
 
 
-def from_block(data: Any, start: HarnessConfig, caller: FrameType) -> HarnessConfig:
+def _from_block(data: Any, start: HarnessConfig, caller: FrameType) -> HarnessConfig:
     """Return `start` with the coaching and the record that a script's block holds."""
     try:
         choose("format", data["format"], [f"{_FORMAT} {_VERSION}"])
@@ -315,7 +315,7 @@ def from_block(data: Any, start: HarnessConfig, caller: FrameType) -> HarnessCon
             replayed=True,
             left_out=tuple(data.get("left_out", ())),  # older blocks have none
         )
-        return start.coached(made(Coaching, data["coaching"]), record)
+        return start.coached(build(Coaching, data["coaching"]), record)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise UsageError(
             f"{caller.f_code.co_filename}, line {caller.f_lineno}: the block under this call "
@@ -360,7 +360,7 @@ def coach(
     expect("k", k, type(k) is int and 1 <= k <= MAX_K, f"a whole number from 1 to {MAX_K}")
     case = _case(prompt, name_objects(objects, caller, {}, private=True), check)
     start = HarnessConfig(
-        harness.fixed, made(Rules, harness.rules), made(Coaching, harness.coaching)
+        harness.fixed, build(Rules, harness.rules), build(Coaching, harness.coaching)
     )
     unattended = HarnessConfig(_unattended(harness.fixed, options), start.rules, start.coaching)
     with audit.watching(None):
@@ -378,19 +378,22 @@ def coach(
         )
         if default_workspace(caller) is None:  # only a top-level statement has a block
             return _coached(setup, start).harness()
-        key = [secrets.redact_known(prompt), list(case.objects), start.identity, plain(start.rules)]
+        key = [
+            secrets.redact_known(prompt),
+            list(case.objects),
+            start.identity,
+            as_data(start.rules),
+        ]
         key += [k, strategy, setup.focus, setup.surface, len(setup.holdout)]
         if (stored := read_data(caller, key)) is not None:
-            return from_block(stored, start, caller).harness()
+            return _from_block(stored, start, caller).harness()
         result = _coached(setup, start)
         if result.record.decision != "stopped":
-            write_data(caller, key, to_block(result))
+            write_data(caller, key, _to_block(result))
         return result.harness()
 
 
 def _coached(setup: CoachSetup, start: HarnessConfig) -> HarnessConfig:
-    from ..teams.pickling import require_sendable
-
     for case in (setup.case, *setup.holdout):
         for name, obj in case.objects.items():
             try:
@@ -418,7 +421,7 @@ def _coached(setup: CoachSetup, start: HarnessConfig) -> HarnessConfig:
 
 def _announcement(setup: CoachSetup) -> str:
     k, count = setup.k, len(setup.focus)
-    runs, coaches = _foreseen(setup.runs.model), _foreseen(setup.coaches.model)
+    runs, coaches = _resolved(setup.runs.model), _resolved(setup.coaches.model)
     text = (
         f"Coaching makes {k * (2 + count)} runs of the task with {_name(runs)} and "
         f"{k * (1 + count)} coach sessions with {_name(coaches)}"
@@ -429,12 +432,12 @@ def _announcement(setup: CoachSetup) -> str:
         text += f", then up to {2 * len(setup.holdout)} held-out runs"
     limits = (f"{name}={n}" for name, n in vars(setup.runs.budget).items() if n is not None)
     text += f". Each has its own budget ({', '.join(limits) or 'no limit'})."
-    if any(getattr(one, "subscription", False) for one in (*members(runs), *members(coaches))):
+    if any(getattr(one, "subscription", False) for one in (*_members(runs), *_members(coaches))):
         text += f" They count against your plan's limits, {MOST_ON_A_PLAN} at a time."
     return text
 
 
-def _foreseen(model: Any) -> Any:
+def _resolved(model: Any) -> Any:
     """Return the model, with the default one resolved from the settings."""
     return resolve(settings.current()["model"]) if isinstance(model, DefaultModel) else model
 
@@ -510,7 +513,7 @@ def _unattended(fixed: Mapping[str, Any], options: Mapping[str, Any]) -> dict[st
 def _models(runs: Options, coach: Any) -> tuple[Options, Options]:
     with extensions.using(runs.extensions):
         coaches = runs if coach is None else runs.updated({"model": coach})
-    for model in (*members(_foreseen(runs.model)), *members(_foreseen(coaches.model))):
+    for model in (*_members(_resolved(runs.model)), *_members(_resolved(coaches.model))):
         if isinstance(model, Router):
             raise UsageError(
                 f"coach() cannot use {model.name}: runs are compared, so they need one model. "

@@ -116,7 +116,9 @@ class Require:
             raise UsageError(f"{self.id!r} cannot be an id: use up to 64 letters, digits and -.")
         _text(self, "text", MAX_TEXT)
         for name in ("any", "contains"):
-            texts = [checked(name, text, MAX_TEXT) for text in _listed(name, getattr(self, name))]
+            texts = [
+                checked_text(name, text, MAX_TEXT) for text in _listed(name, getattr(self, name))
+            ]
             if not all(map(str.strip, texts)):
                 raise UsageError(f"The rule {self.id} has an empty {name}. Leave it out.")
             object.__setattr__(self, name, tuple(texts))
@@ -143,7 +145,7 @@ class Rules:
 
     def __post_init__(self) -> None:
         for name, kind, most in (("never", Never, MAX_NEVER), ("require", Require, MAX_REQUIRE)):
-            rules = tuple(made(kind, rule) for rule in _listed(name, getattr(self, name)))
+            rules = tuple(build(kind, rule) for rule in _listed(name, getattr(self, name)))
             if len(rules) > most:
                 raise UsageError(f"There are {len(rules)} {name} rules; the most is {most}.")
             object.__setattr__(self, name, rules)
@@ -184,17 +186,17 @@ class Coaching:
         if size > MAX_SKILL_BYTES:
             raise UsageError(f"The skills hold {size:,} bytes; the most is {MAX_SKILL_BYTES:,}.")
         object.__setattr__(self, "skills", skills)
-        object.__setattr__(self, "review", made(Review, self.review) if self.review else None)
-        object.__setattr__(self, "rules", made(Rules, self.rules))
+        object.__setattr__(self, "review", build(Review, self.review) if self.review else None)
+        object.__setattr__(self, "rules", build(Rules, self.rules))
 
     def __bool__(self) -> bool:
         return bool(self.note or self.skills or self.review or self.rules)
 
     def __str__(self) -> str:
-        return tomlfile.document(plain(self)).strip() or "(no coaching)"
+        return tomlfile.document(as_data(self)).strip() or "(no coaching)"
 
 
-class _Sealed(Skill):
+class _ReadOnlySkill(Skill):
     """A Skill whose attributes cannot be changed."""
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -203,7 +205,7 @@ class _Sealed(Skill):
         super().__setattr__(name, value)
 
 
-def made(kind: type[T], given: Any) -> T:
+def build(kind: type[T], given: Any) -> T:
     """Return `given` as a `kind`, building it from a dict. A field that is None is left out."""
     if isinstance(given, kind):
         return given
@@ -219,24 +221,24 @@ def made(kind: type[T], given: Any) -> T:
     return kind(**{name: value for name, value in values.items() if value is not None})
 
 
-def plain(part: Any) -> Any:
-    """Return a part as JSON data, without its empty fields. `made` does the reverse."""
+def as_data(part: Any) -> Any:
+    """Return a part as JSON data, without its empty fields. `build` does the reverse."""
     if isinstance(part, Skill):
         return {"name": part.name, "description": part.description, "text": part.text}
     if isinstance(part, tuple):
-        return [plain(item) for item in part]
+        return [as_data(item) for item in part]
     if not dataclasses.is_dataclass(part):
         return part
-    return {k: plain(v) for k, v in vars(part).items() if v or isinstance(part, Review)}
+    return {k: as_data(v) for k, v in vars(part).items() if v or isinstance(part, Review)}
 
 
 def digest(value: Any, length: int = 12) -> str:
     """Return a short hash of a part or of JSON data. Cassettes and blocks store it."""
-    text = json.dumps(plain(value), sort_keys=True)
+    text = json.dumps(as_data(value), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
-def checked(what: str, given: Any, most: int) -> str:
+def checked_text(what: str, given: Any, most: int) -> str:
     """Return `given` with Unix line endings, or raise UsageError if it is unfit for a prompt.
 
     It must be at most `most` characters, and hold nothing invisible and no imitation of a prompt's
@@ -257,25 +259,25 @@ def checked(what: str, given: Any, most: int) -> str:
 
 
 def _text(part: object, name: str, most: int) -> str:
-    text = checked(name, getattr(part, name), most)
+    text = checked_text(name, getattr(part, name), most)
     object.__setattr__(part, name, text)
     return text
 
 
 def _skill(given: Any) -> Skill:
     keys = ("name", "description", "text")
-    fields = plain(given) if isinstance(given, Skill) else given
+    fields = as_data(given) if isinstance(given, Skill) else given
     expect("A skill", given, isinstance(fields, Mapping), f"a Skill or a dict of {', '.join(keys)}")
     for key in fields:
         choose("part of a skill", key, keys)
-    name = checked("skill's name", fields.get("name"), MAX_TEXT)
+    name = checked_text("skill's name", fields.get("name"), MAX_TEXT)
     if not _NAME.fullmatch(name):
         raise UsageError(f"{name!r} cannot name a skill: use up to 64 of a to z, digits and -.")
-    description = checked(f"description of {name}", fields.get("description"), MAX_DESCRIPTION)
-    text = checked(f"text of {name}", fields.get("text"), MAX_SKILL_BYTES)
+    description = checked_text(f"description of {name}", fields.get("description"), MAX_DESCRIPTION)
+    text = checked_text(f"text of {name}", fields.get("text"), MAX_SKILL_BYTES)
     if not text.strip():
         raise UsageError(f"The skill {name} needs a text.")
-    return _Sealed(name, description, text)
+    return _ReadOnlySkill(name, description, text)
 
 
 def _listed(what: str, given: Any) -> Sequence[Any]:

@@ -22,6 +22,7 @@ from ..._core.messages import Event, Message, Usage
 from ..._core.risk import Effect
 from ..._permissions.rules import Attempt, Rule
 from ..._system.places import project_root
+from ..._workspace.changes import counted
 from ..teams.remote import open_isolated
 from .tailoring import HarnessConfig
 
@@ -44,8 +45,7 @@ class RunSummary(NamedTuple):
 
     def __str__(self) -> str:
         cost = "cost unknown" if self.cost is None else f"${self.cost:.4f}"
-        turns = "1 turn" if self.turns == 1 else f"{self.turns} turns"
-        spent = f"{turns}, {self.tokens:,} tokens, {cost}"
+        spent = f"{counted(self.turns, 'turn')}, {self.tokens:,} tokens, {cost}"
         return f"{self.name}: {self.outcome}, {spent}, risk {self.risk}"
 
 
@@ -145,13 +145,13 @@ class Result(NamedTuple):
 class Run:
     """One unattended run of a case, in a new process and an empty folder, on copied objects."""
 
-    def __init__(self, name: str, case: Case, tailoring: HarnessConfig, folder: Path) -> None:
-        self.name, self.case, self.tailoring = name, case, tailoring
+    def __init__(self, name: str, case: Case, config: HarnessConfig, folder: Path) -> None:
+        self.name, self.case, self.config = name, case, config
         self._folder = folder / name
         self.error: PeterError | None = None
         self.check_failure: str | None = None  # completes "The run ...", and holds no data
 
-    def make(self, given: Mapping[str, Any], cancel: Cancel, notify: Handler) -> None:
+    def run(self, given: Mapping[str, Any], cancel: Cancel, notify: Handler) -> None:
         """Run the case, and keep its result, messages, actions and summary."""
         folder, temporary = self._folder, self._folder.with_suffix(".tmp")
         folder.mkdir()
@@ -166,7 +166,7 @@ class Run:
             parent=current_gate(),  # if agent code is coaching, its own limits hold
             within=f"coach {self.name}",
             env=env,
-            **self.tailoring.applied(given, is_new=True),
+            **self.config.applied(given, is_new=True),
         )
         turn: Any = Internals(session).turn
         turn.policy.rules += _confinement(turn.policy.rules, [str(folder), str(temporary)])

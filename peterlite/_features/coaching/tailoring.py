@@ -10,16 +10,15 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from ..._agent.gate import Gate, current_gate
 from ..._agent.harness import Harness, peter, tailored
 from ..._agent.options import NAMES, Options
-from ..._agent.skills import Skill
 from ..._agent.specs import Objector, PromptSection
 from ..._agent.turn import MAX_REMINDERS, Turn
+from ..._core.concurrency import parse_python
 from ..._core.errors import UsageError, choose, expect, is_number
 from ..._core.extensions import Spec
 from ..._core.model import Budget
@@ -27,11 +26,12 @@ from ..._core.risk import Effect, effects_of
 from ..._permissions.policy import current_path_context
 from ..._permissions.rules import Attempt, Rule, parse
 from ..._system import audit, secrets, settings, terminal
-from ..._system.keys import CONTEXTS, MODES, UNLIMITED
+from ..._system.keys import CONTEXTS, MODES
+from ..._workspace.changes import counted
 from ..._workspace.execute import Trace, Tracer
 from ..sandbox import Sandbox
 from . import storage
-from .parts import Coaching, Require, Review, Rules, digest, made, plain
+from .parts import Coaching, Require, Review, Rules, build, digest
 
 _PICTURE = re.compile(r"\.(png|jpe?g|svg|gif|webp)$", re.IGNORECASE)
 _DRAWS = re.compile(
@@ -109,7 +109,7 @@ class Requirer(_Reminder, Tracer):
     def _lacking(self, turn: Turn) -> list[Require]:
         if not self._concerns(turn) or (turn.parent and _is_team(turn.parent)):
             return []
-        done = _Done(turn)
+        done = _WorkDone(turn)
         return [rule for rule in self._rules if not done.meets(rule)]
 
 
@@ -126,7 +126,7 @@ def wanted(rule: Require) -> str:
     return ", ".join(needs)
 
 
-class _Done:
+class _WorkDone:
     """The code that a turn has run and its effects, for checking `require` rules."""
 
     def __init__(self, turn: Turn) -> None:
@@ -163,7 +163,7 @@ class _Done:
         """
         spellings = [text]
         with contextlib.suppress(SyntaxError):
-            spellings.append(ast.unparse(ast.parse(text.strip())) or text)
+            spellings.append(ast.unparse(parse_python(text.strip())) or text)
         return any(_spelling(one) in _spelling(self._code) for one in spellings)
 
     def _matches(self, text: str) -> bool:
@@ -224,11 +224,11 @@ def tailor(
     _check(options)
     result = HarnessConfig(
         options,
-        made(Rules, harness.rules if rules is _KEEP else rules),
-        made(Coaching, harness.coaching if coaching is _KEEP else coaching),
+        build(Rules, harness.rules if rules is _KEEP else rules),
+        build(Coaching, harness.coaching if coaching is _KEEP else coaching),
     ).harness()
     if dir is not None:
-        storage.write_folder(_path(dir), _tables(result))
+        storage.write_folder(storage.as_path(dir), result)
     return result
 
 
@@ -283,14 +283,13 @@ class HarnessConfig:
         if coaching.skills:
             parts.append(f"skills {', '.join(skill.name for skill in coaching.skills)}")
         if review:
-            rounds = "1 round" if review.rounds == 1 else f"{review.rounds} rounds"
-            parts.append(f"{rounds} of review")
+            parts.append(f"{counted(review.rounds, 'round')} of review")
         if coaching.rules:
-            parts.append(f"rules ({_counted(coaching.rules)})")
+            parts.append(f"rules ({_rule_counts(coaching.rules)})")
         lines = [
             f"<Harness {self.identity or 'without coaching'}>",
             f"fixed: {fixed or 'none'}",
-            f"your rules: {_counted(self.rules) if self.rules else 'none'}",
+            f"your rules: {_rule_counts(self.rules) if self.rules else 'none'}",
             f"coaching: {', '.join(parts) or 'none'}",
         ]
         if self.record:
@@ -345,8 +344,10 @@ def _check(fixed: dict[str, Any]) -> None:
 
 def _copied(fixed: Mapping[str, Any]) -> dict[str, Any]:
     """Copy the options' lists and dicts, except a workspace, which is meant to be shared."""
-    is_loose = {name for name, value in fixed.items() if type(value) in (list, dict)}
-    return {k: copy.copy(v) if k in is_loose - {"workspace"} else v for k, v in fixed.items()}
+    return {
+        name: copy.copy(value) if type(value) in (list, dict) and name != "workspace" else value
+        for name, value in fixed.items()
+    }
 
 
 def _specs(rules: Rules, origin: str) -> list[Spec]:
@@ -368,7 +369,7 @@ def _section(name: str, text: str, part: Rules | Coaching) -> PromptSection:
     return section
 
 
-def _counted(rules: Rules) -> str:
+def _rule_counts(rules: Rules) -> str:
     return f"{len(rules.never)} never, {len(rules.require)} require"
 
 
@@ -381,80 +382,23 @@ def _brief(value: Any) -> str:
     return name if isinstance(name, str) else f"<{type(value).__name__}>"
 
 
-_SAVED = tuple(name for name in NAMES if name not in ("workspace", "approve", "on_event"))
-
-
 def save(harness: Harness, path: str | os.PathLike[str]) -> None:
     """Write a harness to a TOML file. Refuse to write a secret, or over another kind of file."""
-    storage.write_file(_path(path), _tables(harness))
-
-
-def _tables(harness: Harness) -> storage.Tables:
-    return {
-        "fixed": {name: _saved(name, value) for name, value in sorted(harness.fixed.items())},
-        "rules": plain(made(Rules, harness.rules)),
-        "coaching": plain(made(Coaching, harness.coaching)),
-    }
+    storage.write_file(storage.as_path(path), harness)
 
 
 def load(path: str | os.PathLike[str]) -> Harness:
     """Read a harness's file or folder, and show the options that load code or loosen checks."""
     audit.report("control", "Harness.load")
-    file = _path(path)
+    file = storage.as_path(path)
     found = storage.read(file)
     try:
-        for name in found:
-            choose("table", name, ("fixed", "rules", "coaching"))
-        fixed = found.get("fixed", {})
-        expect("fixed", fixed, isinstance(fixed, dict), "a table")
-        fixed = {choose("option", k, _SAVED): _loaded(k, value) for k, value in fixed.items()}
-        rules, coaching = made(Rules, found.get("rules")), made(Coaching, found.get("coaching"))
-        harness = tailor(rules=rules, coaching=coaching, **fixed)
+        harness = tailor(**storage.as_arguments(found))
     except UsageError as error:
         raise UsageError(f"{file}: {error}") from None
     if notable := list(_notable(harness.fixed)):
         say("\n  ".join([f"{file} fixes options that load code or loosen checks:", *notable]))
     return harness
-
-
-def _path(given: Any) -> Path:
-    expect("The path", given, isinstance(given, str | os.PathLike), "a path, such as 'sales.toml'")
-    return Path(given).expanduser()
-
-
-def _saved(name: str, value: Any) -> Any:
-    if name == "budget":
-        limits = vars(value) if isinstance(value, Budget) else value
-        return {key: UNLIMITED if limit is None else limit for key, limit in limits.items()}
-    if isinstance(value, Sandbox):
-        return _saved(name, vars(value))
-    if name in _SAVED:
-        if isinstance(value, str | int | float):
-            return value
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        if isinstance(value, Skill) and name == "skills":
-            return str(value.folder) if value.folder else plain(value)
-        if isinstance(value, list | tuple):
-            return [_saved(name, item) for item in value]
-        if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-            return {key: _saved(name, item) for key, item in value.items()}
-    raise UsageError(
-        f"Nothing was saved: a file holds only text and numbers, and {name}= holds a "
-        f"{type(value).__name__}. Save tailor(harness, {name}=None), and add it back after loading."
-    )
-
-
-def _loaded(name: str, value: Any) -> Any:
-    if name == "budget" and isinstance(value, dict):
-        return {key: None if limit == UNLIMITED else limit for key, limit in value.items()}
-    if name == "sandbox" and isinstance(value, dict):
-        return Sandbox(**{choose("part of a sandbox", k, vars(Sandbox())): value[k] for k in value})
-    if name == "skills" and isinstance(value, list):
-        return [_loaded(name, item) for item in value]
-    if name == "skills" and isinstance(value, dict):
-        return Skill(*(value.get(key, "") for key in ("name", "description", "text")))
-    return value
 
 
 def _notable(fixed: Mapping[str, Any]) -> Iterator[str]:
