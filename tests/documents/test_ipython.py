@@ -10,10 +10,12 @@ pytest.importorskip("IPython")
 
 DOUBLE = [py("xs[:] = [2 * x for x in xs]\npeter.result(sum(xs))"), "Doubled."]
 FRONT_END = f"""
-import json, nbformat
+import json, pathlib
 from IPython import InteractiveShell
+from traitlets.config import Config
 
-shell, handed = InteractiveShell.instance(), []
+config = Config(HistoryManager=dict(hist_file=':memory:'))
+shell, handed = InteractiveShell.instance(config=config), []
 shell.set_next_input = lambda text, replace: handed.append(text)
 
 def run(*cells):
@@ -22,8 +24,8 @@ def run(*cells):
     return handed[-1] if handed else None
 
 def save(*cells):
-    cells = [nbformat.v4.new_code_cell(cell) for cell in cells]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells), "nb.ipynb")
+    cells = [dict(cell_type="code", id=str(n), source=cell) for n, cell in enumerate(cells)]
+    pathlib.Path("nb.ipynb").write_text(json.dumps(dict(cells=cells, nbformat=4)))
 
 def note():
     seen.append([list(shell.user_ns["xs"]), len(shell.user_ns["model"].requests)])

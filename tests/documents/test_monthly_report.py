@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from support import cli, python
 
+from peterlite._frontends.cli import main
+
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
 REPORT = """\
@@ -120,14 +122,14 @@ def test_every_number_and_sentence_stays_true(monkeypatch):
     stale = python("report.py")
     assert (stale.returncode, stale.stdout.partition("REPORT ")[2]) == (1, f"{july[0]}\n")
     assert "python -m peterlite run --refresh report.py" in stale.stderr
-    assert cli("blocks", "--check", "report.py").returncode == 1
+    assert main(["blocks", "--check", "report.py"]) == 1
 
     log.unlink()
     assert report(cli("run", "--refresh", "report.py", env=key)) == july
     assert log.read_text().split() == ["0"] * 3  # three requests, with no tools
     assert report(python("report.py")) == july
     assert git("diff", "--name-only", "--", "*.py").stdout == ""
-    assert cli("blocks", "--check", "report.py").returncode == 0
+    assert main(["blocks", "--check", "report.py"]) == 0
     assert cli("cassette", "check", "report.py").returncode == 0
     assert cli("cassette", "prune", "report.py").returncode == 0
     assert report(python("report.py")) == july
