@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import io
 import os
 import pickle
 import random
@@ -31,6 +32,7 @@ from peterlite import (
 )
 from peterlite._agent import session
 from peterlite._agent.tool_runner import ToolRunner
+from peterlite._features.sandbox import copying
 from peterlite._features.sandbox import tool as sandbox_tool
 
 pytestmark = pytest.mark.usefixtures("enforced")
@@ -185,6 +187,51 @@ peter.result({{n: (({show})(x), b'theirs' in pickle.dumps(x)) for n, x in tables
     tables = cut_tables()
     s = run(code, workspace={"tables": tables})
     assert s.value == {name: (eval(show)(x), False) for name, x in tables.items()}, s.said
+
+
+def cut_categories():
+    """Make categorical data of many kinds, in which no row uses the value "theirs" any more."""
+    pd, pl, pa = map(pytest.importorskip, ("pandas", "polars", "pyarrow"))
+    names = ["theirs", "mine", None, "also mine", "mine"]
+    pandas, arrow = pd.Categorical(names), pa.array(names).dictionary_encode()
+    polars = pl.DataFrame({"name": names}, {"name": pl.Categorical}).with_columns(
+        list=pl.concat_list("name"), struct=pl.struct(pl.concat_list("name"))
+    )
+    whole = {
+        "series": pd.Series(pandas),
+        "ordered": pandas.as_ordered(),
+        "index": pd.CategoricalIndex(pandas),
+        "levels": pd.MultiIndex.from_arrays([pandas, range(5)]),
+        "backed_by_arrow": pd.Series(pd.arrays.ArrowExtensionArray(arrow)),
+        "arrow": arrow,
+        "chunks": pa.chunked_array([arrow[:2], arrow[2:]]),
+        "own_chunks": pa.chunked_array([arrow, pa.array(["more"]).dictionary_encode()]),
+        "list": pa.ListArray.from_arrays(range(6), arrow),
+        "struct": pa.StructArray.from_arrays([arrow], ["name"]),
+        "views": pa.table(polars),
+        **{f"polars_{column.name}": column for column in polars},
+    }
+    cut = {name: data[1:] for name, data in whole.items()}
+    return cut | {"empty": arrow[:0], "filtered": arrow.take([3, 2]), "cell": arrow[1]}
+
+
+def test_a_categorical_does_not_bring_the_values_that_no_row_uses(run):
+    show = (
+        "lambda x: repr(next(getattr(x, method)() for method in "
+        "('to_pylist', 'to_list', 'tolist', 'as_py') if hasattr(x, method)))"
+    )
+    # Pickling the copy again could itself drop the values, so search what was sent.
+    tables = cut_categories()
+    for name, table in tables.items():
+        assert copying.pack_into(sent := io.BytesIO(), {"table": table}) == {}
+        assert b"theirs" not in sent.getvalue(), name
+    code = f"""import pyarrow
+groups = pyarrow.table({{'name': tables['chunks']}}).group_by('name').aggregate([])
+peter.result([{{n: ({show})(x) for n, x in tables.items()}}, len(groups), tables['ordered'].min()])
+"""
+    s = run(code, workspace={"tables": tables})
+    assert s.value == [{name: eval(show)(x) for name, x in tables.items()}, 3, "also mine"], s.said
+    assert "theirs" in tables["ordered"].categories
 
 
 def test_what_cannot_be_parted_from_the_rows_that_were_cut_is_refused():

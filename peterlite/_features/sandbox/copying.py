@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import operator
 import pickle
 import sys
 from importlib import import_module
@@ -52,11 +53,25 @@ class _RowsPacker(pickling.Packer):
             return _polars_frame, (_polars_rows(obj),)
         if is_a(obj, "polars", "Series"):
             return _polars_series, (_polars_rows(obj.to_frame()),)
+        if is_a(obj, "pandas", "Categorical"):
+            return obj.remove_unused_categories().__reduce__()
+        if is_a(obj, "pyarrow", "DictionaryScalar"):  # it holds its column's whole dictionary
+            return operator.getitem, (sys.modules["pyarrow"].repeat(obj, 1), 0)
+        if is_a(obj, "pyarrow", "ChunkedArray") and _chunks_share_dictionary(obj):
+            # Trimmed one by one, the dictionaries would differ, and Arrow cannot group by those.
+            return sys.modules["pyarrow"].chunked_array, ([obj.combine_chunks()],)
         reduced = super().reducer_override(obj)
         if is_a(obj, "pyarrow", "Array"):
             restore, (parts,) = obj.__reduce__() if reduced is NotImplemented else reduced
             return restore, (_arrow_rows(restore, parts),)
         return reduced
+
+
+def _chunks_share_dictionary(column: Any) -> bool:
+    if not (is_a(column.type, "pyarrow", "DictionaryType") and column.num_chunks > 1):
+        return False
+    first, *others = (chunk.dictionary for chunk in column.chunks)
+    return all(map(first.equals, others))
 
 
 def _arrow_rows(restore: Any, parts: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -70,9 +85,23 @@ def _arrow_rows(restore: Any, parts: tuple[Any, ...]) -> tuple[Any, ...]:
         raise pickle.PicklingError(
             "a slice of a dense union holds the rows that were cut, so select them with .take()"
         )
+    if dictionary:
+        trimmed = _without_unused_values(restore((stored, *parts[1:])))
+        *indices, dictionary = trimmed.__reduce__()[1][0][1:]
+        return kind, *indices, _arrow_rows(restore, dictionary)
     children = [_arrow_rows(restore, child) for child in children]
-    dictionary = dictionary and _arrow_rows(restore, dictionary)
-    return kind, length, nulls, offset, buffers, children, dictionary
+    return kind, length, nulls, offset, buffers, children, None
+
+
+def _without_unused_values(array: Any) -> Any:
+    """Return a dictionary array whose dictionary has only the values in use, in the same order."""
+    kind, used = array.type, array.indices.unique().drop_null().sort()
+    if len(used) == len(array.dictionary):
+        return array
+    indices = import_module("pyarrow.compute").index_in(array.indices, used).cast(kind.index_type)
+    wide = _WITHOUT_VIEWS.get(str(kind.value_type), kind.value_type)  # `take` refuses views
+    values = array.dictionary.cast(wide).take(used).cast(kind.value_type)
+    return type(array).from_arrays(indices, values, ordered=kind.ordered)
 
 
 def _polars_rows(frame: Any) -> bytes:
@@ -80,6 +109,8 @@ def _polars_rows(frame: Any) -> bytes:
     polars = sys.modules["polars"]
     if polars.Object in frame.dtypes:  # it would be written as addresses
         raise pickle.PicklingError("a polars column of type Object cannot be pickled")
+    # A cut column of lists still has the other rows' items, and their categories would be written.
+    frame = frame.select(polars.all().gather(polars.int_range(polars.len())))
     frame.write_ipc_stream(file := io.BytesIO(), compat_level=polars.CompatLevel.oldest())
     return file.getvalue()
 
