@@ -23,6 +23,7 @@ from ..._core.concurrency import Scope
 from ..._core.errors import UsageError, choose
 from ..._core.messages import Image
 from ..._core.model import Budget, Meter
+from ..._core.risk import Risk
 from ..._core.tools import Tool
 from ..._tools import gated, python
 from ..._tools.helpers import Helpers
@@ -199,13 +200,16 @@ class _SandboxWorker:
             outcome, watched = self._observed(code, order["seconds"])
         turn.add(watched, next(self._steps))
         changed = [*(watched.bindings | watched.mutated)]
-        step, notes = outcome.step, self.remarks[: 0 if self.schema_filter else None]
+        step = outcome.step
+        notes = [] if self.schema_filter else list(self.remarks)
         try:
             result = self._changed_result(order)
         except NotPlain as error:
             notes.append(f"[The result {self._cannot_leave(error)}. Give plain data or a frame.]")
             # A new value from a step that fails makes the host drop the earlier one too.
-            self.results[:], result, outcome.is_error = [None], plain_data.dumps(None), True
+            self.results[:] = [None]
+            result = plain_data.dumps(None)
+            outcome.is_error = True
         figures = self._drawn(self.figures[known:], notes)
         return {
             "text": "\n".join([outcome.text, *notes]),
@@ -249,18 +253,25 @@ class _SandboxWorker:
         risk = python.assess({"code": code}) if reaches_objects else None
         # Code that catches errors could swallow the one from a lock, and go on wrongly.
         locks = reach.reads_only(risk) and {"except", "suppress"}.isdisjoint(reach.words(code))
-        for assumed, after in [(risk, _UNLOCKED_BYTES), (None, None)][0 if locks else 1 :]:
-            watched = watch.Watch(
-                self.workspace, code, assumed, (), self._undo_memory, locks_after=after
-            )
-            with Scope(watch.current, watched):
-                outcome = python.run(code, None, seconds)
-            watched.compare()
-            if not (watched.has_locks and outcome.hit_read_only):
-                break
+        outcome, watched = self._run_watched(code, seconds, risk, locks=locks)
+        if watched.has_locks and outcome.hit_read_only:  # it writes after all
             watched.put_back()
-        for _, names in () if reach.reads_only(risk) else watched.connections.values():
-            watched.lost |= dict.fromkeys(names, "a database in the sandbox is not watched")
+            outcome, watched = self._run_watched(code, seconds, risk, locks=False)
+        if not reach.reads_only(risk):
+            for _, names in watched.connections.values():
+                watched.lost |= dict.fromkeys(names, "a database in the sandbox is not watched")
+        return outcome, watched
+
+    def _run_watched(
+        self, code: str, seconds: float, risk: Risk | None, *, locks: bool
+    ) -> tuple[python.CodeOutcome, watch.Watch]:
+        assumed, after = (risk, _UNLOCKED_BYTES) if locks else (None, None)
+        watched = watch.Watch(
+            self.workspace, code, assumed, (), self._undo_memory, locks_after=after
+        )
+        with Scope(watch.current, watched):
+            outcome = python.run(code, None, seconds)
+        watched.compare()
         return outcome, watched
 
     def _drawn(self, new: list[Any], notes: list[str]) -> dict[int, bytes]:

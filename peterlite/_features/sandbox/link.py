@@ -177,9 +177,9 @@ def _start(setup: dict[str, Any]) -> subprocess.Popen[bytes]:
 def _python_files() -> list[str]:
     package = next(path for path in (_PACKAGE_FOLDER, *_PACKAGE_FOLDER.parents) if path.exists())
     shared = Path(sys.base_prefix, "lib")  # where conda and pyenv keep native libraries
-    settings = os.path.join(sys.prefix, "pyvenv.cfg")
+    venv_file = os.path.join(sys.prefix, "pyvenv.cfg")
     zones = (sysconfig.get_config_var("TZPATH") or "").split(os.pathsep)
-    return [*libraries(), str(package), sys.executable, settings, str(shared), *zones]
+    return [*libraries(), str(package), sys.executable, venv_file, str(shared), *zones]
 
 
 def _zone_file() -> list[str]:

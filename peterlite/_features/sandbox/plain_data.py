@@ -22,7 +22,7 @@ from typing import Any
 
 from ..._core.messages import Image
 from ..._workspace.figures import draw
-from ..._workspace.introspection import is_a
+from ..._workspace.introspection import is_a, is_array, library_of
 
 MOST_JSON, MOST_BYTES = 32 << 20, 256 << 20
 MOST_MESSAGE = MOST_BYTES + MOST_JSON
@@ -156,11 +156,11 @@ class _Writer:
             self._take(len(value))
             self.buffers.append(value)
             return ["bytes", len(value)]
-        library = kind.__module__.partition(".")[0]
+        library = library_of(value)
         take_apart = {"numpy": _of_numpy, "pandas": self._of_pandas, "polars": self._of_polars}
         if library in self._without:
             raise NotPlain(f"it needs {library}")
-        if is_a(value, "numpy", "ndarray") and value.nbytes > self._room:
+        if is_array(value) and value.nbytes > self._room:
             raise NotPlain("it is too large")
         if parts := take_apart.get(library, _of_standard)(value):
             return [parts[0], *map(self.node, parts[1:])]
@@ -169,7 +169,9 @@ class _Writer:
         if _fits(value, _PLOTLY):
             _plotly(text := value.to_json())  # so that the model hears why the host would refuse it
             return ["plotly", self.node(text)]
-        return self.node((_arguments if kind.__name__ in self._records else _simplified)(value))
+        if kind.__name__ in self._records:
+            return self.node(_arguments(value))
+        return self.node(_simplified(value))
 
     def _keys(self, keys: Collection[Any]) -> list[Any]:
         nodes = list(map(self.node, keys))

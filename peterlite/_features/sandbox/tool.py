@@ -40,9 +40,10 @@ from ..._workspace import privacy
 from ..._workspace.changes import Changes, some
 from ..._workspace.figures import MOST_KEPT
 from ..._workspace.fingerprint import glance
+from ..._workspace.introspection import library_of
 from ..._workspace.undo.reach import words
 from ..teams import pickling
-from . import Sandbox, copying, plain_data, stand_ins
+from . import Sandbox, copying, plain_data
 from .link import SandboxLink
 from .plain_data import LARGEST_PICTURE, LIBRARIES
 from .undo import Held, SandboxVariables, Seen, StaysInSandbox, Version
@@ -69,7 +70,7 @@ peter.help(name) explains each."""
 
 
 def confine(options: Options, toolbox: Toolbox) -> None:
-    """Take from a toolbox what reaches into the host unasked, and add the sandbox's `python`."""
+    """Sandbox `python`. Remove the file tools, and any MCP server that the call did not name."""
     toolbox.tools = {name: tool for name, tool in toolbox.tools.items() if tool not in FILE_TOOLS}
     configured = {server.name for server in _optional.mcp_servers()} if toolbox.sources else set()
     unasked = configured - options.tools.sources.keys()
@@ -131,11 +132,11 @@ class _StepReport(NamedTuple):
     drawn_from: list[str]
 
 
-class _Confined:
-    """One environment's worker, and which of the workspace's objects it has."""
+class _WorkerHandle:
+    """The host's handle on an environment's worker, with the variables that the worker holds."""
 
     def __init__(self, environment: Environment, sandbox: Sandbox) -> None:
-        modules = {type(obj).__module__.partition(".")[0] for obj in environment.workspace.values()}
+        modules = set(map(library_of, environment.workspace.values()))
         self.link = SandboxLink(sandbox, (name for name in LIBRARIES if name in modules))
         # The garbage collector may run on an event loop's thread, which must not wait.
         self._finalizer = weakref.finalize(
@@ -159,7 +160,7 @@ class _Confined:
 
 
 _lock = process_lock()
-_workers: weakref.WeakKeyDictionary[Environment, _Confined] = weakref.WeakKeyDictionary()
+_workers: weakref.WeakKeyDictionary[Environment, _WorkerHandle] = weakref.WeakKeyDictionary()
 
 
 def end_worker(environment: Environment) -> None:
@@ -170,7 +171,7 @@ def end_worker(environment: Environment) -> None:
         worker.close()
 
 
-def _worker_for(gate: Gate) -> tuple[_Confined, bool]:
+def _worker_for(gate: Gate) -> tuple[_WorkerHandle, bool]:
     """Return the gate's worker, and whether this is its first step there."""
     environment = gate.environment
     assert environment.sandbox
@@ -181,7 +182,7 @@ def _worker_for(gate: Gate) -> tuple[_Confined, bool]:
     for other in surplus:
         other.close()
     if worker is None or not worker.link.is_open:
-        worker = _Confined(environment, environment.sandbox)
+        worker = _WorkerHandle(environment, environment.sandbox)
     is_first, worker.gate = worker.gate != weakref.ref(gate), weakref.ref(gate)
     with _lock:
         _workers[environment] = worker
@@ -252,6 +253,7 @@ class _SandboxStep:
         return self._gate.state.get(_RESULT, _RESULT) is self._gate.value
 
     def _lost(self, why: str) -> Outcome:
+        """End a worker that has failed, and return the step's failure."""
         end_worker(self._gate.environment)
         if self._has_result and "result" in words(self._code):
             self._gate.hand_back(None)  # as the step has failed, this drops the earlier value
@@ -305,12 +307,12 @@ class _SandboxStep:
         classes = {
             name: obj
             for name, obj in (workspace | values).items()
-            if name in held and name not in attached and stand_ins.is_needed(obj)
+            if name in held and name not in attached and copying.goes_without_methods(obj)
         }
         self._fill_inbox({name: obj for name, obj in values.items() if name not in classes})
         order = {
             "dropped": dropped,
-            "classes": stand_ins.pack(classes),
+            "classes": copying.pack_classes(classes),
             "tools": {
                 name: (list(tool.parameters.get("properties", ())), _is_async(tool))
                 for name, tool in self._tools().items()
@@ -368,11 +370,10 @@ class _SandboxStep:
         self._take_figures(report.figures)
         if self._streams:
             self._streams.used.update(self._streams.seeds.keys() & report.drawn_from)
-        evidence = {
-            name: text and text[:_MOST_TEXT]
-            for name in ("printed", "value", "error")
-            for text in [report.evidence.get(name)]
-        }
+        evidence: dict[str, str | None] = {}
+        for name in ("printed", "value", "error"):
+            text = report.evidence.get(name)
+            evidence[name] = None if text is None else text[:_MOST_TEXT]
         outcome = CodeOutcome(report.text[:_MOST_TEXT], evidence, is_error=report.is_error)
         code = self._code.strip("\n")
         outcome.step = CodeStep(
