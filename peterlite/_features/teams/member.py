@@ -57,9 +57,9 @@ class Member(Turn):
         self.streams.kept = team.origin.own_generators(self.inputs.get("item"))
         if self.overlay:
             self.overlay.on_copy = self._reseed
-        if self.options.approve and team.is_free:
+        if self.options.approve and team.asks_on_caller:
             self.options = copy.copy(self.options)
-            self.options.approve = functools.partial(team.put, self.options.approve)  # type: ignore[arg-type]
+            self.options.approve = functools.partial(team.ask_question, self.options.approve)  # type: ignore[arg-type]
         if self.toolbox.tools.get("ask") is ASK:
             named = self.toolbox.tools["ask"] = copy.copy(ASK)
             named.function = functools.partial(self._ask, team)
@@ -154,7 +154,7 @@ class Member(Turn):
     def _ask(self, team: Team, question: str) -> Any:
         with self.question_lock, self.meter.paused():
             self.meter.cancel.check()
-            return team.put(ASK.function, f"{self.conversation.agent} asks: {question}")
+            return team.ask_question(ASK.function, f"{self.conversation.agent} asks: {question}")
 
 
 class _CallingThreadInputs:

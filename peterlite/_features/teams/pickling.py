@@ -129,7 +129,7 @@ class Packer(pickle.Pickler):
         file: Any,
         namespace: dict[str, Any],
         known: Collection[str] = (),
-        can_import: Callable[[types.ModuleType], bool] = bool,
+        can_import: Callable[[types.ModuleType], bool] = lambda module: True,
     ) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._namespace, self._known = namespace, known
@@ -151,10 +151,10 @@ class Packer(pickle.Pickler):
         """Say how to rebuild what plain pickle cannot send."""
         kind = type(obj)
         if kind is types.FunctionType:
-            return NotImplemented if self._has_address(obj) else self._function(obj)
+            return NotImplemented if self._is_found_by_name(obj) else self._function(obj)
         if issubclass(kind, type):
             is_native = not obj.__flags__ & _HEAP_TYPE
-            return NotImplemented if is_native or self._has_address(obj) else reduce_class(obj)
+            return NotImplemented if is_native or self._is_found_by_name(obj) else reduce_class(obj)
         if issubclass(kind, types.ModuleType):
             if not self._can_import(obj):
                 raise pickle.PicklingError(f"the module {obj.__name__} cannot be imported there")
@@ -168,7 +168,7 @@ class Packer(pickle.Pickler):
             return kind, (obj.fget, obj.fset, obj.fdel, obj.__doc__)
         if kind is functools.cached_property:
             return kind, (obj.func,), {"attrname": obj.attrname}
-        if kind is functools._lru_cache_wrapper and not self._has_address(obj):
+        if kind is functools._lru_cache_wrapper and not self._is_found_by_name(obj):
             return _cached, (obj.__wrapped__, obj.cache_parameters())
         if kind is types.MappingProxyType:
             return _read_only, (dict(obj),)
@@ -191,7 +191,8 @@ class Packer(pickle.Pickler):
             return False
         return self._can_import(module) and not any(home is vars(module) for home in self._homes)
 
-    def _has_address(self, obj: Any) -> bool:
+    def _is_found_by_name(self, obj: Any) -> bool:
+        """Tell whether a worker can import a function or class, as plain pickle has it do."""
         found: Any = sys.modules.get(obj.__module__)
         for part in obj.__qualname__.split("."):
             found = getattr(found, part, None)

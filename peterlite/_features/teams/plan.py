@@ -36,6 +36,7 @@ from .member import Member, is_remote
 from .team import Team, TeamChild, member_class
 
 BACKENDS = ("inline", "thread", "process")
+_MOST_MEMBERS = 32  # active at once, unless `parallel` says otherwise
 
 
 class Agent:
@@ -209,9 +210,6 @@ def _rows(frame: Any, schema_only: bool) -> Iterator[Any]:
         )
 
 
-_MOST_MEMBERS = 32  # active at once, unless `parallel` says otherwise
-
-
 class Task(NamedTuple):
     """What one child is to do, and with which options and inputs."""
 
@@ -238,16 +236,16 @@ class Plan:
         whole = objects.pop(place_of_batch(objects)) if self._is_fan_out else None
         self._is_lazy = is_lazy(whole)
         self._schema_filter = self._parent.schema_filter if options.context == "schema" else None
-        if self._schema_filter and isinstance(
-            whole, Mapping
-        ):  # whatever they look like, its keys are data
+        if self._schema_filter and isinstance(whole, Mapping):
+            # Whatever they look like, its keys are data.
             names = [name for name, obj in self._parent.workspace.items() if obj is whole]
             self._schema_filter.learn_code(" ".join(names))
             self._schema_filter.note_changed(names)
         ours = copy.copy(options)
         ours.returns = None  # it is asked of each child
         self._opening = PreparedPrompt(self._parent, call.prompt, ours, objects, call.caller)
-        self._is_made = False  # whether agent code made the batch, so that its labels are data
+        self._shared = self._opening.attached
+        self._agent_made_batch = False  # if so, the batch's labels are data
         self._total: int | None
         if isinstance(agents, Agent):
             self._total, self._tasks = batch_size(whole), self._elements(agents, whole)
@@ -276,17 +274,13 @@ class Plan:
         self._parent.schema_filter.learn_code(
             " ".join(n for agent in self._roles for n in agent.export)
         )
-        # Each tool call still looks at the settings afresh.
-        steady = contextvars.copy_context()
-        steady.run(places.held.set, self._parent.project)
-        steady.run(settings.held.set, team.settings)
-        children = (steady.run(self._child, team, task) for task in self._tasks)
+        # Children are made with the team's project and settings. A tool call reads them afresh.
+        context = contextvars.copy_context()
+        context.run(places.held.set, self._parent.project)
+        context.run(settings.held.set, team.settings)
+        children = (context.run(self._child, team, task) for task in self._tasks)
         team.assemble(children, self._total, call.options.parallel or _MOST_MEMBERS, self._backends)
         return team
-
-    @property
-    def _shared(self) -> dict[str, Any]:
-        return self._opening.attached
 
     def _members(self, agents: dict[str, Agent]) -> Iterator[Task]:
         require_spelled(*agents)
@@ -305,14 +299,15 @@ class Plan:
             source = whole if is_frame(whole) else getattr(whole, "obj", whole)
             names = [n for n, obj in self._parent.workspace.items() if obj is source]
             is_mapping = isinstance(whole, Mapping)
-            self._is_made = not schema_filter.is_users("", source) or bool(self._call.parent)
-            self._is_made |= not is_mapping and not all(
+            self._agent_made_batch = not schema_filter.is_users("", source) or bool(
+                self._call.parent
+            )
+            self._agent_made_batch |= not is_mapping and not all(
                 schema_filter.is_users(n, source) for n in names
             )
             if is_frame(whole):
-                note += (
-                    f" It is a row of a {schema_filter.outline(whole, original=not self._is_made)}."
-                )
+                outline = schema_filter.outline(whole, original=not self._agent_made_batch)
+                note += f" It is a row of a {outline}."
         shared = {"shared_item" if n == "item" else n: obj for n, obj in self._shared.items()}
 
         def task(position: int, pair: tuple[Any, Any]) -> Task:
@@ -391,11 +386,10 @@ class Plan:
         agent = task.name if parent.agent == "peter" else f"{parent.agent} > {task.name}"
         conversation = Conversation(task.options, Overlay(workspace), parent.peter, agent=agent)
         conversation.notes, conversation.scratch = [task.note], parent.scratch
-        if (
-            self._schema_filter
-        ):  # its own, or what it is told would depend on how far the others are
+        if self._schema_filter:
+            # With a shared filter, what a child is told would depend on how far the others are.
             conversation.schema_filter = copy.deepcopy(self._schema_filter)
-            if self._is_made:
+            if self._agent_made_batch:
                 conversation.schema_filter.learn_code("item")
                 conversation.schema_filter.note_changed(["item"])
         prepared = PreparedPrompt(conversation, self._call.prompt, task.options, named=task.named)

@@ -70,11 +70,11 @@ class RemoteMember(Member):
         self._send_error = ""  # why the result could not come back
         self._pending: Question | None = None
         self._answers: dict[object, Allow | Deny] = {}
-        self._is_handing_over = False
+        self._model_writes_rest = False  # of code that stopped at a question and cannot resume
         self._risk = Risk(0)
         self.inner: dict[str, Session] = {}  # made by its code, under their ids in the worker
         self._traces: list[Trace] = []  # as the worker numbers them
-        self._is_holding = False  # whether the worker has variables that are not here
+        self._worker_has_variables = False  # that are not here yet
 
     def steps(self) -> Generator[Event, None, None]:
         """Run the turn with a worker, and fetch the exports at its end."""
@@ -90,7 +90,7 @@ class RemoteMember(Member):
             self.ask_in_background = lambda *_: None  # type: ignore[assignment]
         self._sent = set()
         self._traces = []
-        self._is_holding = False
+        self._worker_has_variables = False
         try:
             yield from super().steps()
             self._fetch(self.export)
@@ -111,8 +111,8 @@ class RemoteMember(Member):
         pending, answer = self.question, self.answer
         self._pending = pending if isinstance(answer, Allow) else None
         # They last to the next call if this one cannot go on, and the model must write the rest.
-        self._answers = self._answers if self._is_handing_over else {}
-        self._is_handing_over = False
+        self._answers = self._answers if self._model_writes_rest else {}
+        self._model_writes_rest = False
         if pending and answer:
             self._answers[pending.verdict.effects] = answer
         result = super().act(call)
@@ -141,7 +141,7 @@ class RemoteMember(Member):
     def _run(self, tool: Tool, /, **arguments: Any) -> Outcome:
         context: Any = gated.current()
         if self._pending and not self._pending.can_repeat:
-            self._is_handing_over = True
+            self._model_writes_rest = True
             return failure("stopped", NOT_REPEATED)
         with audit.watching(None):
             outcome: Outcome | None = None
@@ -154,17 +154,16 @@ class RemoteMember(Member):
                     report = self._exchange(order)
                 except PeterError as error:
                     return failure("lost", str(error))
-                whole: Outcome
-                part = self._record_report(report, context)
-                outcome = whole = joined(outcome, part) if outcome else part
+                part: CodeOutcome = self._record_report(report, context)
+                outcome = joined(outcome, part) if outcome else part
                 if not report["question"]:
-                    return whole
+                    return outcome
                 # On an executor the code has stopped to ask, and starts that statement again.
                 arguments = {**arguments, "code": part.step.rest}
-                if not self._goes_on(context, report["question"], part, arguments):
-                    return whole
+                if not self._ask_to_resume(context, report["question"], part, arguments):
+                    return outcome
 
-    def _goes_on(
+    def _ask_to_resume(
         self, context: GatedCall, question: Any, part: CodeOutcome, rest: dict[str, Any]
     ) -> bool:
         """Ask the question at which the code stopped, and tell whether the code can resume."""
@@ -175,7 +174,7 @@ class RemoteMember(Member):
         if not context.unanswered_question and (answer := context.ask_midway(*question)):
             self._answers[question[1].effects] = answer
             if not part.can_resume:
-                self._is_handing_over = True
+                self._model_writes_rest = True
                 part.text, part.is_error = f"{part.text}\n{NOT_REPEATED}", True
             return part.can_resume
         assert context.unanswered_question
@@ -255,7 +254,7 @@ class RemoteMember(Member):
         if what == "question":
             return context.ask_midway(*details)
         if what == "call":
-            return worker.take_over(self, *details)
+            return worker.run_nested_call(self, *details)
         if what == "consult":
             guards: list[Any] = [*self.hooks, *self.policies]
             with as_host(), gated.at(None):
@@ -265,7 +264,7 @@ class RemoteMember(Member):
     def _record_report(self, report: Order, context: GatedCall) -> Any:
         """Record here what a call did in the worker, and return its outcome."""
         conversation, outcome, step = self.conversation, report["outcome"], report["step"]
-        self._is_holding = self._link.remembers
+        self._worker_has_variables = self._link.remembers
         self.runs_here |= report["pid"] == os.getpid()
         self.streams = report["streams"]
         self.workers_files += tuple(path for path, *_ in report["files"])
@@ -279,7 +278,7 @@ class RemoteMember(Member):
             turn.checkpoint.notes |= report["notes"]
             for changed in report["files"]:
                 turn.checkpoint.adopt_file(*changed)
-        self._follow(report["traces"])
+        self._update_traces(report["traces"])
         if step:
             conversation.history.add_step(step)
             conversation.inputs.note_changes(step.changes)
@@ -291,7 +290,7 @@ class RemoteMember(Member):
         outcome.text, self._unsent = "\n".join([outcome.text, *notes]), {}
         return outcome
 
-    def _follow(self, traces: list[Trace]) -> None:
+    def _update_traces(self, traces: list[Trace]) -> None:
         """Update the traces. An earlier step's grows when a function that it defined is called."""
         known = self._traces if self._link.remembers else []
         for ours, theirs in zip(known, traces, strict=False):
@@ -302,7 +301,7 @@ class RemoteMember(Member):
                 tracer.keep(trace)
 
     def _fetch(self, wanted: Iterable[str] | None) -> None:
-        if self._is_holding and wanted != ():
+        if self._worker_has_variables and wanted != ():
             report = self._exchange({"wanted": wanted})
             self._receive(report)
             for name in report["failed"].keys() & set(wanted or ()):
@@ -361,10 +360,8 @@ def open_isolated(
     for name, obj in named.items():
         pickling.require_sendable(name, f"The input {name}", obj, conversation.workspace)
     conversation.has_person = False
-    session, prepared = (
-        Session(conversation),
-        PreparedPrompt(conversation, prompt, options, named=named),
-    )
+    session = Session(conversation)
+    prepared = PreparedPrompt(conversation, prompt, options, named=named)
     conversation.project = conversation.undo_places["project"] = Path(os.path.realpath(folder))
     turn = Internals(session).open(prepared, parent, RemoteMember)
     assert isinstance(turn, RemoteMember)

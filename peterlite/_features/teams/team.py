@@ -51,10 +51,12 @@ class ThreadPool:
         self._waiting: set[queue.SimpleQueue[tuple[Any, BaseException | None]]] = set()
         self._is_stopping = False
 
-    def run(self, jobs: Iterator[Job], limit: int, meanwhile: Callable[[], bool] = bool) -> None:
+    def run(
+        self, jobs: Iterator[Job], limit: int, meanwhile: Callable[[], bool] | None = None
+    ) -> None:
         """Run the jobs, taking each only when there is room. However it ends, no thread is left.
 
-        `meanwhile` is for when there is only waiting to do, and says whether it did anything.
+        `meanwhile` is called when this thread would only wait, and says whether it did anything.
         """
         self._caller = threading.get_ident()
         try:
@@ -64,7 +66,7 @@ class ThreadPool:
                     self._start(job)
                 elif not self._threads:
                     return
-                elif self._callbacks.empty() and meanwhile():
+                elif self._callbacks.empty() and meanwhile and meanwhile():
                     continue
                 elif callback := _poll(self._callbacks):
                     callback()
@@ -168,21 +170,31 @@ class TeamChild:
         self.files: list[str] = []  # that it changed
         self.discarded: list[str] = []  # inputs that it changed in place, to no effect
 
+    @property
+    def name(self) -> str:
+        """Its name as a person sees it."""
+        return Internals(self.session).conversation.agent
+
+    @property
+    def error(self) -> BaseException | None:
+        """Why it failed, if it did."""
+        return Internals(self.session).error
+
 
 class Team(Turn):
     """The parent's turn, which runs the children and gathers their reports, values and exports."""
 
     pool: ThreadPool
     is_fan_out = False
-    is_free: bool  # the calling thread runs no code, so questions can wait for it
-    _unread: Exception | None = None  # why the rest of the input could not be taken
+    asks_on_caller: bool  # the calling thread runs no code, so it is free to ask questions
+    _input_error: Exception | None = None  # why the rest of the input could not be taken
     on_error: str | None = None  # None: raise only if no child reaches an answer
 
     def assemble(
         self, children: Iterable[TeamChild], total: int | None, limit: int, backends: Iterable[Any]
     ) -> None:
         """Set the team up. Each child is taken from `children` only when there is room for it."""
-        self.is_free = not (self.parent or any(map(is_inline, backends)))
+        self.asks_on_caller = not (self.parent or any(map(is_inline, backends)))
         self._due, self._total, self._limit = iter(children), total, limit
         self._children: list[TeamChild] = []
         self.record.is_team = True
@@ -211,14 +223,14 @@ class Team(Turn):
         said = set(self._remarks)
         root = (self.ancestors or [self])[-1]
         is_shown = len(self.ancestors) < 2 and not root.ask_in_background and progress.is_watched()
-        question_lock = threading.RLock() if self.is_free else self.question_lock
+        question_lock = threading.RLock() if self.asks_on_caller else self.question_lock
         self._progress = progress.Progress(total, question_lock) if is_shown else None
-        if self.is_free and not self.ask_in_background:
-            self.ask_in_background = lambda approval, _: self.put(ask_person, approval)
+        if self.asks_on_caller and not self.ask_in_background:
+            self.ask_in_background = lambda approval, _: self.ask_question(ask_person, approval)
         try:
             # For what children do to the environment and the working folder.
             with self.checkpoint.step(None, Risk(0)):
-                self.pool.run(map(self._job, due), self._limit, self._make_ready)
+                self.pool.run(map(self._job, due), self._limit, self._prepare_ahead)
                 random_streams.advance(self._drawn_from)
         except BaseException:
             self._abort_unstarted()
@@ -235,23 +247,23 @@ class Team(Turn):
             if (unmet := self.note_unmet()) and not self._blocked:
                 self._remarks[unmet] = None
         yield from (Event("notice", t, is_error=True) for t in self._remarks if t not in said)
-        self._judge()
+        self._set_status()
 
     def close_run(self, *, final: bool) -> None:
         """End the turn, or only pause it if a child waits for an answer."""
         super().close_run(final=final and not self.question)
 
-    def put(self, ask: Callable[[Any], Any], question: object) -> Any:
+    def ask_question(self, ask: Callable[[Any], Any], question: object) -> Any:
         """Ask a question, on the calling thread if possible, since only there does Ctrl-C work."""
-        return self.pool.call(lambda: ask(question)) if self.is_free else ask(question)
+        return self.pool.call(lambda: ask(question)) if self.asks_on_caller else ask(question)
 
     def _take_new(self) -> Iterator[TeamChild]:
-        while not self._is_cut_short and (self._ready or self._make_one()):
+        while not self._is_cut_short and (self._ready or self._prepare_next()):
             child = self._ready.popleft()
             self._children.append(child)
             self.record.children[child.key] = child.session
             yield child
-        self._is_all_taken = not (self._is_cut_short or self._unread)
+        self._is_all_taken = not (self._is_cut_short or self._input_error)
 
     def _abort_unstarted(self) -> None:
         """Cancel the last child if Ctrl-C fell between taking it and starting it."""
@@ -259,31 +271,32 @@ class Team(Turn):
             session, turn = child.session, Internals(child.session).turn
             if isinstance(turn, Member) and not turn.is_over and session.status == "idle":
                 Internals(session).stop(turn, Cancelled())
-                self._settle(child, turn, Cancelled())
+                self._child_ended(child, turn, Cancelled())
 
-    def _make_ready(self) -> bool:
-        """Make the next children while these wait for their model. Not from an iterator."""
-        return self._total is not None and len(self._ready) < self._limit and self._make_one()
+    def _prepare_ahead(self) -> bool:
+        """Prepare another child while the others run, unless the input's length is unknown."""
+        return self._total is not None and len(self._ready) < self._limit and self._prepare_next()
 
-    def _make_one(self) -> bool:
+    def _prepare_next(self) -> bool:
+        """Take one more child from the input, and tell whether there was one."""
         try:
             self._ready.append(next(self._due))
         except StopIteration:
             return False
         except Exception as error:  # those under way have been paid for, so they finish
-            self._unread, self._due = error, iter(())
+            self._input_error, self._due = error, iter(())
             return False
         return True
 
     def _job(self, child: TeamChild) -> Job:
+        internals = Internals(child.session)
         if self._progress:
-            conversation = Internals(child.session).conversation
-            self._progress.started(conversation.agent, conversation.options.model.name)
-        turn = Internals(child.session).turn
+            self._progress.started(child.name, internals.conversation.options.model.name)
+        turn = internals.turn
         assert isinstance(turn, Member)
-        return Internals(child.session).finish, functools.partial(self._settle, child, turn)
+        return internals.finish, functools.partial(self._child_ended, child, turn)
 
-    def _settle(self, child: TeamChild, turn: Member, error: BaseException | None) -> None:
+    def _child_ended(self, child: TeamChild, turn: Member, error: BaseException | None) -> None:
         """Record how a child ended, and collect its exports."""
         session, name = child.session, turn.conversation.agent
         self._ran_here |= turn.runs_here
@@ -370,7 +383,7 @@ class Team(Turn):
                 conversation.inputs.settle()
             child.recipient.checkpoint.finish()
         for place, others in losers.items():
-            name, first = place[1], _name(self._exporters[place])
+            name, first = place[1], self._exporters[place].name
             self._remarks[
                 f"The export {name} collides: {first}'s is kept, and not that of "
                 f"{_names(others)}. Each child's own is in its workspace."
@@ -380,8 +393,10 @@ class Team(Turn):
         """Join the children's answers into one, from which the conversation can go on."""
         children, record = self._children, self.record
         record.value = {child.key: child.session.value for child in children}
-        if gap := self._gap():
-            record.incomplete = f"The value is incomplete: {gap} s.children has each child's own."
+        if missing := self._missing_values():
+            record.incomplete = (
+                f"The value is incomplete: {missing} s.children has each child's own."
+            )
         else:
             record.incomplete = ""
         text = "\n\n".join(map(self._section, children)) or "There was nothing to work on."
@@ -394,10 +409,10 @@ class Team(Turn):
         mark = hashlib.sha256(ascii(facts).encode()).hexdigest()
         self.replay_context.ask["prompt"] = f"{record.prompt} {mark}"
 
-    def _gap(self) -> str:
+    def _missing_values(self) -> str:
         """Say what is missing from the children's values, if anything is."""
         children = self._children
-        if failed := [child for child in children if Internals(child.session).error]:
+        if failed := [child for child in children if child.error]:
             return f"{len(failed):,} of {len(children):,} failed ({_names(failed)}; see s.errors)."
         if not (self._is_all_taken or len(children) == self._total):
             return f"the run ended after {len(children):,} children, with more to come."
@@ -411,7 +426,7 @@ class Team(Turn):
         return ""
 
     def _section(self, child: TeamChild) -> str:
-        session, error = child.session, Internals(child.session).error
+        session, error = child.session, child.error
         if error is None:
             return f"## {child.label}\n\n{session.text}".strip()
         why = "" if self.schema_filter else _summary(error)  # an error can quote data
@@ -420,14 +435,14 @@ class Team(Turn):
             parts.append(session.text)
         return "\n\n".join(filter(None, parts))
 
-    def _judge(self) -> None:
+    def _set_status(self) -> None:
         """Set the team's status and reason, and raise if its children's errors call for that."""
-        if self._unread:
+        if self._input_error:
             raise PeterError(
                 f"The input failed at position {len(self._children):,} "
-                f"({_summary(self._unread)}). The results before it are in e.session.children."
-            ) from self._unread
-        failed = [child for child in self._children if Internals(child.session).error]
+                f"({_summary(self._input_error)}). The results before it are in e.session.children."
+            ) from self._input_error
+        failed = [child for child in self._children if child.error]
         counted = f"{len(failed):,} of {len(self._children):,} failed: {_names(failed)}."
         reasons = [counted, "See s.errors."] if failed else []
         self.reason = " ".join([*reasons, *self._remarks])
@@ -437,17 +452,15 @@ class Team(Turn):
         self._blocked = [child for child in failed if child in standing]  # in task order
         if self._blocked and (first := Internals(self._blocked[0].session).turn):
             self.status, self.question = "blocked", first.question
-        fatal = [
-            child for child in failed if isinstance(Internals(child.session).error, DriftError)
-        ]
+        fatal = [child for child in failed if isinstance(child.error, DriftError)]
         if self.on_error == "stop":
             fatal += failed
         elif self.on_error is None and not any(child.has_answered for child in self._children):
             fatal += self._blocked or failed
         if fatal:
-            cause = Internals(fatal[0].session).error
+            cause = fatal[0].error
             error = copy.copy(cause) if isinstance(cause, PeterError) else PeterError()
-            error.args = (f"{counted} {_name(fatal[0])}: {cause}",)
+            error.args = (f"{counted} {fatal[0].name}: {cause}",)
             raise error from cause
 
 
@@ -460,12 +473,8 @@ def member_class(backend: Any) -> type[Member]:
     return RemoteMember
 
 
-def _name(child: TeamChild) -> str:
-    return Internals(child.session).conversation.agent
-
-
 def _names(children: list[TeamChild]) -> str:
-    return some([_name(child) for child in children])
+    return some([child.name for child in children])
 
 
 def _summary(error: BaseException) -> str:

@@ -70,7 +70,7 @@ class _WorkerGate(Gate):
 
     def delegate(self, call: Call) -> Session:
         """Have the parent run a nested `peter()` call."""
-        return hand_over(self._worker, call)
+        return send_nested_call(self._worker, call)
 
 
 class _WorkerEnvironment(Environment):
@@ -311,7 +311,7 @@ def answer(worker: Callable[[], Worker], order: bytes) -> Order:
         return {"error": f"{type(error).__name__}: {error}"}
 
 
-def hand_over(worker: Worker, call: Call) -> Session:
+def send_nested_call(worker: Worker, call: Call) -> Session:
     """In the worker: send a nested call to the parent, and put the result in its session."""
     session = call.session
     if worker.ask is None or call.is_team or not call.options.run:
@@ -340,7 +340,7 @@ def hand_over(worker: Worker, call: Call) -> Session:
     return session
 
 
-def take_over(
+def run_nested_call(
     parent: RemoteMember, id: str, prompt: str, names: list[str], shares: bool, data: bytes
 ) -> tuple[Any, ...]:
     """In the parent: run a worker's nested call. `id` names the session there, for follow-ups."""
