@@ -17,7 +17,7 @@ from .._models import catalog
 from .._models.listing import ModelInfo, models, providers
 from .._system import places, project, secrets, settings
 from .._system.files import decode
-from .output import aligned_rows, say, show
+from .output import say, show
 
 if TYPE_CHECKING:
     from .._features.scripts.exporting import BlockInfo
@@ -189,8 +189,14 @@ def _value_text(value: Any) -> str:
 def _print_table(title: str, lines: Iterable[Sequence[str]]) -> None:
     rows = [[secrets.redact(cell) for cell in line] for line in lines]
     show(f"\n{title}" + ("" if rows else ": none"))
-    for line in aligned_rows(rows, 32):
+    for line in _aligned_rows(rows, 32):
         show(f"  {line}")
+
+
+def _aligned_rows(rows: Sequence[Sequence[str]], widest: int = sys.maxsize) -> list[str]:
+    """Align rows in columns. A cell longer than `widest` shifts only its own row."""
+    widths = [min(max(map(len, column)), widest) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def add_login(parser: argparse.ArgumentParser) -> None:
@@ -239,10 +245,10 @@ def _models(arguments: argparse.Namespace) -> int:
         return 0
     if routes:
         rows = [(route.name, route.api or "", route.status) for route in routes]
-        show("\n".join([*aligned_rows([("PROVIDER", "API", "STATUS"), *rows]), ""]))
+        show("\n".join([*_aligned_rows([("PROVIDER", "API", "STATUS"), *rows]), ""]))
     if found:
         heading = ("MODEL", "WINDOW", "$/M IN", "$/M OUT", "ALIASES")
-        show("\n".join(aligned_rows([heading, *map(_model_row, found)])))
+        show("\n".join(_aligned_rows([heading, *map(_model_row, found)])))
     else:
         say(f"No model in the catalog matches {query!r}. Any provider/id can still be used.")
     say(f"catalog of {source['date']}, from {source['source']}")

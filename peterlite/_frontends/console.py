@@ -34,7 +34,6 @@ from . import mentions, own_code, slash_commands
 from .keyboard import InputHelper
 from .line_input import LineFront
 from .rendering import Screen, shortened, table, wrapped
-from .slash_commands import recap
 from .transcript import Transcript
 
 if TYPE_CHECKING:
@@ -76,10 +75,10 @@ class Console:
         """Whether the user must choose a model. With a cassette, none may be needed."""
         return self.front.can_ask and not (self.model_name or open_paths())
 
-    def run(self, greet: Callable[[Console], None]) -> None:
+    def run(self) -> None:
         """Greet the user, then handle messages until they leave."""
         with self.front.opened(), self._warnings_shown(), interruptible():
-            self._attempt(partial(greet, self))
+            self._attempt(self._greet)
             while not self.is_over:
                 try:
                     text = self.front.read(f"{self.model_name or 'no model'} · {self.session.mode}")
@@ -226,6 +225,20 @@ class Console:
 
         return LiveFront(InputHelper(self))
 
+    def _greet(self) -> None:
+        self.say(f"peterlite {__version__}", "bold")
+        if names := _variables(self.session.workspace):
+            listed = ", ".join(dict.fromkeys([*self.to_attach, *reversed(names)]))
+            width = min(self.front.screen.width(), 160)
+            self.say(shortened(f"Variables: {listed}", width), "dim")
+        self.say("Type a request, @name to attach, !code for Python, or /help.", "dim")
+        self.switch_to(self.session)
+        slash_commands.recap(self)
+        if self.lacks_model:
+            self.say("\nNo model is set up yet. Choose one:")
+            slash_commands.set_up_model(self)
+        self.show_pending()
+
     def _handle(self, text: str) -> None:
         if command := _COMMAND.fullmatch(text):
             slash_commands.run_command(self, command[1], command[2] or "")
@@ -346,7 +359,7 @@ def open_console(
         workspace.update(caller.f_locals)
     workspace.update(attached)
     console = Console(opened, caller, list(attached))
-    console.run(_greet)
+    console.run()
     keep_alive(console.session, caller)
     return console.session
 
@@ -364,7 +377,7 @@ def _command(arguments: argparse.Namespace) -> int:
     caller = sys._getframe()
     given = {"model": arguments.model, "mode": arguments.mode, "workspace": workspace}
     console = Console(_with_options(peter, None, given, caller), caller, [])
-    console.run(_greet)
+    console.run()
     # A person has seen each failure; a program that pipes lines in has only this.
     return int(console.has_failed and not console.front.can_ask)
 
@@ -381,21 +394,6 @@ def _with_options(
         conversation.notes.append(f"New instructions:\n{unmade.options.system}")
     conversation.options = unmade.options
     return opened
-
-
-def _greet(console: Console) -> None:
-    console.say(f"peterlite {__version__}", "bold")
-    if names := _variables(console.session.workspace):
-        listed = ", ".join(dict.fromkeys([*console.to_attach, *reversed(names)]))
-        width = min(console.front.screen.width(), 160)
-        console.say(shortened(f"Variables: {listed}", width), "dim")
-    console.say("Type a request, @name to attach, !code for Python, or /help.", "dim")
-    console.switch_to(console.session)
-    recap(console)
-    if console.lacks_model:
-        console.say("\nNo model is set up yet. Choose one:")
-        slash_commands.set_up_model(console)
-    console.show_pending()
 
 
 def _variables(workspace: dict[str, Any]) -> list[str]:

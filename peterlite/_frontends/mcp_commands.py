@@ -214,8 +214,8 @@ def _serve(arguments: argparse.Namespace) -> int:
                 raise
         workspace = vars(sys.modules["__main__"])
     if streams:
-        desk = UndoableToolRunner(workspace=workspace, mode=arguments.mode, agent="mcp")
-        mcp_server.serve_streams(desk, *streams)
+        runner = UndoableToolRunner(workspace=workspace, mode=arguments.mode, agent="mcp")
+        mcp_server.serve_streams(runner, *streams)
         return 0
     token = os.environ.get("PETERLITE_MCP_TOKEN") or None
     options = {"mode": arguments.mode, "port": arguments.port, "token": token}

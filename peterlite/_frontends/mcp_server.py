@@ -48,20 +48,20 @@ _ABOUT = {"capabilities": {"tools": {}}, "instructions": _INSTRUCTIONS}
 class McpCall:
     """A tool call that has been accepted, and can be run or cancelled."""
 
-    def __init__(self, answers: McpHandler, message: Json, client: str) -> None:
-        self._answers = answers
+    def __init__(self, handler: McpHandler, message: Json, client: str) -> None:
+        self._handler = handler
         self._message = message
         self._key = (client, message["id"])
-        self.cancel = answers.running[self._key] = Cancel(answers.closing)
+        self.cancel = handler.running[self._key] = Cancel(handler.closing)
 
     def run(self) -> Json | None:
         """Run the call and return its reply, or None if it was cancelled."""
         params = self._message["params"]
-        answers = self._answers
-        call = ToolCall(f"mcp_{next(answers.numbers)}", params["name"], part(params, "arguments"))
+        handler = self._handler
+        call = ToolCall(f"mcp_{next(handler.numbers)}", params["name"], part(params, "arguments"))
         try:
             self.cancel.check()
-            said = answers.desk.call(call, cancel=self.cancel)
+            said = handler.runner.call(call, cancel=self.cancel)
         except Cancelled:
             return None
         except (Exception, KeyboardInterrupt) as error:
@@ -70,7 +70,7 @@ class McpCall:
             text = redact(str(error) or repr(error))
             return jsonrpc.error_reply(self._key[1], RpcError(jsonrpc.INTERNAL, text))
         finally:
-            answers.running.pop(self._key, None)
+            handler.running.pop(self._key, None)
         content = [{"type": "text", "text": said.text}] + [
             {"type": "image", "mimeType": image.media_type, "data": base64(image)}
             for image in said.images
@@ -82,13 +82,13 @@ class McpCall:
 class McpHandler:
     """Answers MCP messages of every supported version, independently of the transport."""
 
-    def __init__(self, desk: UndoableToolRunner) -> None:
-        self.desk = desk
+    def __init__(self, runner: UndoableToolRunner) -> None:
+        self.runner = runner
         self.closing = Cancel()
         self.numbers = itertools.count(1)
         self.running: dict[tuple[str, Any], Cancel] = {}
 
-    def to(self, message: Any, client: str = "") -> Json | McpCall | None:
+    def answer(self, message: Any, client: str = "") -> Json | McpCall | None:
         """Return the reply, a call to run for it, or None if the message needs no reply."""
         id = part(message).get("id")
         id = id if type(id) in (int, str) else None
@@ -99,7 +99,7 @@ class McpHandler:
             if not isinstance(method, str) or ("id" in message and id is None):
                 raise RpcError(jsonrpc.INVALID_REQUEST, "Send one JSON-RPC request at a time.")
             if id is not None:
-                return self._to_request(message, client)
+                return self._answer_request(message, client)
         except RpcError as error:
             return jsonrpc.error_reply(id, error)
         which = part(message, "params").get("requestId")
@@ -107,7 +107,7 @@ class McpHandler:
             self.running.get((client, which), Cancel()).set()
         return None
 
-    def _to_request(self, message: Json, client: str) -> Json | McpCall:
+    def _answer_request(self, message: Json, client: str) -> Json | McpCall:
         method = message["method"]
         params = part(message, "params")
         version = stated_version(message)
@@ -121,7 +121,7 @@ class McpHandler:
             return _reply(message, {"protocolVersion": agreed, "serverInfo": INFO, **_ABOUT})
         if method == "ping" and not version:
             return _reply(message, {})
-        tools = {tool.name: tool for tool in self.desk.tools}
+        tools = {tool.name: tool for tool in self.runner.tools}
         if method == "tools/list":
             listed = [
                 {"name": name, "description": tool.description, "inputSchema": tool.parameters}
@@ -179,8 +179,8 @@ def serve_mcp(
 class Serving:
     """A running MCP server."""
 
-    def __init__(self, desk: UndoableToolRunner, port: int, token: str | None) -> None:
-        self._answers = McpHandler(desk)
+    def __init__(self, runner: UndoableToolRunner, port: int, token: str | None) -> None:
+        self._handler = McpHandler(runner)
         self._server = loopback.Server(self._handle, port=port, token=token)
         self.url = f"{self._server.url}/mcp"
         self.token = self._server.token
@@ -189,7 +189,7 @@ class Serving:
     @property
     def session(self) -> Session:
         """The session that records what clients did, and can undo it."""
-        return self._answers.desk.session
+        return self._handler.runner.session
 
     @property
     def config(self) -> dict[str, Any]:
@@ -199,7 +199,7 @@ class Serving:
 
     def close(self) -> None:
         """Stop listening, and cancel any call that is running."""
-        self._answers.closing.set()
+        self._handler.closing.set()
         self._server.close()
 
     def __enter__(self) -> Serving:
@@ -209,7 +209,7 @@ class Serving:
         self.close()
 
     def __repr__(self) -> str:
-        state = ", closed" if self._answers.closing.is_set() else ""
+        state = ", closed" if self._handler.closing.is_set() else ""
         return f"<MCP server at {self.url}{state}>"
 
     def _handle(self, request: loopback.ServerRequest) -> loopback.ServerResponse:
@@ -222,10 +222,10 @@ class Serving:
             message = jsonrpc.decode(request.body)
             _check_headers(message, request.headers)
         except RpcError as error:
-            refusal = jsonrpc.error_reply(protocol.part(message).get("id"), error)
+            refusal = jsonrpc.error_reply(part(message).get("id"), error)
             return loopback.json_response(refusal, status=400)
-        answer = self._answers.to(message, request.headers.get("mcp-session-id", ""))
-        is_stateless = bool(protocol.stated_version(message))
+        answer = self._handler.answer(message, request.headers.get("mcp-session-id", ""))
+        is_stateless = bool(stated_version(message))
         if isinstance(answer, McpCall):
             if "text/event-stream" in request.headers.get("accept", ""):
                 return loopback.event_stream(_events(answer, is_stateless))
@@ -242,9 +242,9 @@ class Serving:
 
 def _check_headers(message: Any, headers: dict[str, str]) -> None:
     version = headers.get("mcp-protocol-version")
-    if not {"id", "method"} <= protocol.part(message).keys():
+    if not {"id", "method"} <= part(message).keys():
         return
-    if protocol.stated_version(message) or version == protocol.STATELESS:
+    if stated_version(message) or version == STATELESS:
         expected = {"mcp-protocol-version": None, **protocol.mirrored(message)}
         for name, value in expected.items():
             if name not in headers or protocol.from_header(headers[name]) != value:
@@ -288,9 +288,9 @@ def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return streams
 
 
-def serve_streams(desk: UndoableToolRunner, source: IO[bytes], sink: IO[bytes]) -> None:
+def serve_streams(runner: UndoableToolRunner, source: IO[bytes], sink: IO[bytes]) -> None:
     """Serve until the input ends. Calls run on this thread, so that timeouts work."""
-    answers = McpHandler(desk)
+    handler = McpHandler(runner)
     writing = threading.Lock()
     calls: queue.SimpleQueue[McpCall | None] = queue.SimpleQueue()
 
@@ -300,7 +300,7 @@ def serve_streams(desk: UndoableToolRunner, source: IO[bytes], sink: IO[bytes]) 
                 sink.write(jsonrpc.encode(reply) if reply else b"")
                 sink.flush()
             except OSError:  # the client has gone
-                answers.closing.set()
+                handler.closing.set()
 
     def read() -> None:
         try:
@@ -308,7 +308,7 @@ def serve_streams(desk: UndoableToolRunner, source: IO[bytes], sink: IO[bytes]) 
                 try:
                     if line is None:
                         raise RpcError(jsonrpc.INVALID_REQUEST, "The message is over 4 MB.")
-                    answer = answers.to(jsonrpc.decode(line))
+                    answer = handler.answer(jsonrpc.decode(line))
                 except RpcError as error:
                     answer = jsonrpc.error_reply(None, error)
                 if isinstance(answer, McpCall):

@@ -62,10 +62,10 @@ def attached(
 
 def _read(path: str, ours: Options) -> str:
     """Read the start of a file through the gate, so deny rules and context="schema" apply."""
-    desk = ToolRunner(agent="The user", tools=["readonly"], mode="manual", approve=lambda _: True)
-    theirs = desk.environment.options
+    runner = ToolRunner(agent="The user", tools=["readonly"], mode="manual", approve=lambda _: True)
+    theirs = runner.environment.options
     theirs.context, theirs.extensions = ours.context, ours.extensions
-    result = desk.call(ToolCall("", "read", {"path": path, "limit": _FILE_LINES}))
-    if desk.gate and desk.gate.checkpoint.denied:
+    result = runner.call(ToolCall("", "read", {"path": path, "limit": _FILE_LINES}))
+    if runner.gate and runner.gate.checkpoint.denied:
         raise UsageError(f"{path} cannot be attached, so nothing was sent. {result.text}")
     return result.text.rstrip("\n")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -27,12 +26,6 @@ def say(text: str) -> None:
     """Print a remark to stderr, without secrets or control characters."""
     sys.stdout.flush()  # keep the order when both go to one place
     print(f"peterlite: {printable(redact_known(text))}", file=sys.stderr)
-
-
-def aligned_rows(rows: Sequence[Sequence[str]], widest: int = sys.maxsize) -> list[str]:
-    """Align rows in columns. A cell longer than `widest` shifts only its own row."""
-    widths = [min(max(map(len, column)), widest) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def watch_progress(session: Session) -> AbstractContextManager[object]:

@@ -128,7 +128,7 @@ class SessionScript:
 
     def __init__(self, name: str, session: Session, own: OwnCode) -> None:
         self.session, self._own = session, own
-        self.path = save_session(session, name, _in_force(session, own)).absolute()
+        self.path = _saved(name, session, own).absolute()
         self._written = self.path.read_bytes()
         self._state: object = None
         self._live = 0  # calls that the user has been told of
@@ -169,11 +169,11 @@ def export_with_own_code(name: str, session: Session, own: OwnCode) -> Path:
         return export_file(_saved(Path(folder, "session.py"), session, own), name)
 
 
-def _saved(path: Path, session: Session, own: OwnCode) -> Path:
-    return save_session(session, path, _in_force(session, own))
+def _saved(path: str | Path, session: Session, own: OwnCode) -> Path:
+    return save_session(session, path, _between_turns(session, own))
 
 
-def _in_force(session: Session, own: OwnCode) -> OwnCode:
+def _between_turns(session: Session, own: OwnCode) -> OwnCode:
     """Return what goes between the turns: the user's code, and the files that they attached.
 
     Code that depends on an undone turn is commented out.

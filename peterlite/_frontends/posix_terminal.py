@@ -73,7 +73,7 @@ class OutputSpool:
             with contextlib.suppress(OSError):
                 stream.close()
 
-    def overheard(self, *, everything: bool = False) -> list[Line]:
+    def new_rows(self, *, everything: bool = False) -> list[Line]:
         """Return the newly printed lines, each from its last carriage return on."""
         while self._file and (data := os.pread(self._file.fileno(), 1 << 20, self._spooled)):
             self._spooled += len(data)
@@ -253,7 +253,7 @@ class RelayFront(LineFront):
     def show(self, rows: list[Line]) -> None:
         """Write any spooled output, and then the rows."""
         with self.screen.lock:
-            self.screen.write(self._spool.overheard(everything=True) + rows)
+            self.screen.write(self._spool.new_rows(everything=True) + rows)
 
     def _relay(self) -> None:
         with contextlib.suppress(OSError):
@@ -360,7 +360,7 @@ class LiveFront(LineFront):
         keyboard = self._keyboard
         keyboard.work = work = AgentRun(session, transcript)
         keyboard.waiting.session = session
-        remove = session.on("*", self._hold)
+        remove = session.on("*", self._wait_while_paused)
         went_well = False
         try:
             yield
@@ -398,7 +398,7 @@ class LiveFront(LineFront):
         while not (is_done() or self._has_ended):
             self._changed.wait(0.25)  # a signal's handler runs only once this returns
 
-    def _hold(self, event: Event) -> None:
+    def _wait_while_paused(self, event: Event) -> None:
         """Block the agent at this event for as long as it is paused."""
         work = self._keyboard.work
         if work and work.state != "running" and event.type != "turn_end":
@@ -454,7 +454,7 @@ class LiveFront(LineFront):
         """Add what others have printed and then `rows`, and draw the live rows below them."""
         with self._changed:
             width, height = self.screen.size()
-            rows = self._device.overheard(everything=everything) + (rows or [])
+            rows = self._device.new_rows(everything=everything) + (rows or [])
             if not self._is_held:
                 return self.screen.write(rows)
             above, editor, prompt, below = self._keyboard.layout(width)

@@ -1,4 +1,4 @@
-"""The `run`, `ask` and `cassette` commands: run a script or prompt, and manage its cassette."""
+"""`run`, `render`, `ask` and `cassette`: run a script or prompt, and manage its cassette."""
 
 from __future__ import annotations
 
@@ -220,14 +220,18 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mode", choices=MODES, help="the default permission mode")
 
 
+def _apply_run_options(arguments: argparse.Namespace, script: Path, *, wanted: bool) -> Path | None:
+    """Make the options the script's defaults, and return its cassette, if it has one."""
+    path = cassette_for(script, arguments.cassette, wanted=wanted)
+    set_defaults(model=arguments.model, mode=arguments.mode, replay=arguments.replay, cassette=path)
+    return path
+
+
 def _run(arguments: argparse.Namespace) -> int:
     path = find_script(arguments.words[0])
     write = arguments.write or arguments.overwrite
     wanted = bool(write or arguments.replay or arguments.refresh)
-    cassette_path = cassette_for(path, arguments.cassette, wanted=wanted)
-    set_defaults(
-        model=arguments.model, mode=arguments.mode, replay=arguments.replay, cassette=cassette_path
-    )
+    cassette_path = _apply_run_options(arguments, path, wanted=wanted)
     with recording(cassette_path, arguments.replay):
         again = mode_from_environment() == "record" and not arguments.refresh
         options = {"overwrite": arguments.overwrite, "again": again, "refresh": arguments.refresh}
@@ -239,10 +243,7 @@ def _render(arguments: argparse.Namespace) -> int:
     from .._features.scripts.converters import render
 
     path = find_script(arguments.path)
-    cassette_path = cassette_for(path, arguments.cassette, wanted=bool(arguments.replay))
-    set_defaults(
-        model=arguments.model, mode=arguments.mode, replay=arguments.replay, cassette=cassette_path
-    )
+    _apply_run_options(arguments, path, wanted=bool(arguments.replay))
     return 1 if render(path, arguments.to) else 0
 
 

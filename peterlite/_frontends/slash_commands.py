@@ -25,6 +25,7 @@ from .._system import settings, terminal
 from .._system.keys import CONTEXTS
 from .._workspace.changes import CONFLICT, LEFT_ALONE, Report, counted
 from .markdown import column_changes
+from .own_code import SessionScript, export_with_own_code
 from .rendering import shortened, wrapped
 from .transcript import call_row, code_step, spending
 
@@ -118,7 +119,7 @@ def _run_steps(console: Console, steps: Generator[Any, None, T]) -> T:
 
 def recap(console: Console) -> None:
     """Show the number of turns and the last prompt, if there is one."""
-    if head := Internals(console.session).conversation.history.head:
+    if head := console.conversation.history.head:
         turns = counted(console.session.turns, "turn")
         console.say(f"Going on after {turns}. The last: {shortened(head.prompt, 60)}", "dim")
 
@@ -339,7 +340,7 @@ def _do_permissions(console: Console, text: str) -> None:
         console.say("/permissions allow|ask|deny|remove RULE changes them.", "dim")
 
 
-def available_skills(console: Console) -> dict[str, Any]:
+def _available_skills(console: Console) -> dict[str, Any]:
     """Return the skills that this session can use, by name."""
     with extensions.using(console.conversation.options.extensions):
         return available()
@@ -347,7 +348,7 @@ def available_skills(console: Console) -> dict[str, Any]:
 
 def _do_skills(console: Console, name: str) -> None:
     """List the skills, or open one for the next prompt."""
-    found = available_skills(console)
+    found = _available_skills(console)
     if name:
         with extensions.using(console.conversation.options.extensions):
             console.set_options(skills=choose("skill", name, found))
@@ -399,7 +400,9 @@ def _do_fork(console: Console, text: str) -> None:
     """Switch to a fork of the session."""
     original = console.session
     own, notes = console.own_code, console.conversation.notes
-    _leave_for(console, original.fork(), "Forked: what the agent changes now stays in the fork.")
+    _switch_session(
+        console, original.fork(), "Forked: what the agent changes now stays in the fork."
+    )
     console.conversation.notes = list(notes)
     kept = [0, *(record.id for record in Internals(original).conversation.history.branch())]
     for number, code in sorted(own.items()):  # the fork has no undone turns
@@ -411,7 +414,7 @@ def _do_clear(console: Console, text: str) -> None:
     old = console.conversation
     new = Conversation(old.options, old.overlay or old.workspace, old.peter)
     new.schema_filter = old.schema_filter
-    _leave_for(console, Session(new), "This is a new conversation. Your variables remain.")
+    _switch_session(console, Session(new), "This is a new conversation. Your variables remain.")
 
 
 def _do_resume(console: Console, id: str) -> None:
@@ -432,14 +435,12 @@ def _do_resume(console: Console, id: str) -> None:
         theirs.context = min(ours.context, theirs.context, key=CONTEXTS.index)
         if theirs.model.name == "default":
             theirs.model = ours.model
-    _leave_for(console, session, f"Resumed {session.id}.")
+    _switch_session(console, session, f"Resumed {session.id}.")
     recap(console)
 
 
 def _do_doc(console: Console, name: str) -> None:
     """Start or stop keeping the session in a script."""
-    from .own_code import SessionScript
-
     script = console.script
     if name and name != "off":
         script = console.script = SessionScript(
@@ -456,11 +457,9 @@ def _do_doc(console: Console, name: str) -> None:
 
 def _do_export(console: Console, name: str) -> None:
     """Write the session's code as plain Python."""
-    from . import own_code
-
     if not name:
         raise UsageError("Name a new file: /export analysis.py")
-    path = own_code.export_with_own_code(name.strip("\"'"), console.session, console.own_code)
+    path = export_with_own_code(name.strip("\"'"), console.session, console.own_code)
     console.say(f"Wrote {path}, which needs no peterlite.")
 
 
@@ -470,6 +469,7 @@ def _do_leave(console: Console, text: str) -> None:
 
 
 def _move(console: Console, name: str, move: Any, words: list[str], parts: tuple[str, ...]) -> None:
+    """Undo, redo or rewind with the options that were typed, and show the report."""
     options: dict[str, Any] = {}
     for typed in words:
         word = choose("word", typed.lstrip("-"), (*MOVES, *parts))
@@ -490,7 +490,7 @@ def needs_force(report: Report) -> bool:
     return any(item.outcome in (CONFLICT, LEFT_ALONE) for item in report.items)
 
 
-def _leave_for(console: Console, session: Session, news: str) -> None:
+def _switch_session(console: Console, session: Session, news: str) -> None:
     left = console.session
     console.switch_to(session)
     console.say(news)
@@ -526,7 +526,7 @@ def known_commands(console: Console) -> dict[str, tuple[str, Handler, str]]:
 def command_arguments(console: Console, name: str) -> Iterable[str]:
     """Return the words that can follow a command, for completion."""
     if name == "skills":
-        return available_skills(console)
+        return _available_skills(console)
     words = {"mode": MODES, "permissions": RULE_ACTIONS, "retry": ["force"]}
     return MOVES if name in ("undo", "redo") else words.get(name, ())
 

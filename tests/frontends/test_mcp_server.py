@@ -161,7 +161,7 @@ def test_other_ways_to_cancel(way):
         caller.start()
         assert signs["started"].wait(30)
         post(server, told, {"Mcp-Session-Id": "b"})
-        assert not server._answers.running["a", 1].is_set()
+        assert not server._handler.running["a", 1].is_set()
         server.close() if way == "close" else post(server, told, {"Mcp-Session-Id": "a"})
         assert signs["stopped"].wait(30)
         caller.join()
