@@ -158,9 +158,9 @@ def test_a_stream_ends(org, person, monkeypatch, why):
 
 
 @contextlib.contextmanager
-def command(server):
+def command(server, start=("-m", "peterlite")):
     env = child_environment(ANTHROPIC_BASE_URL=server.url, ANTHROPIC_API_KEY="sk-test-0123456789")
-    words = [sys.executable, "-m", "peterlite", "serve", "org", "--json"]
+    words = [sys.executable, *start, "serve", "org", "--json"]
     with subprocess.Popen(words, env=env, stdout=subprocess.PIPE) as child:
         try:
             found = json.loads(child.stdout.readline())
@@ -204,7 +204,10 @@ def test_the_command_serves_and_loses_nothing_when_it_is_killed(server):
 def test_sigterm_ends_the_command_though_code_has_left_a_pool_busy(server):
     code = "import concurrent.futures as f, time\nf.ThreadPoolExecutor().submit(time.sleep, 999)"
     server.script = ["Routed.", {"tool": "python", "input": {"code": code}}, "Begun."]
-    with command(server) as (child, person):
+    impatient = """from peterlite._frontends import cli, org_server
+org_server._CLOSING_SECONDS = 0.25
+raise SystemExit(cli.main())"""
+    with command(server, ("-c", impatient)) as (child, person):
         options = {"model": "anthropic/m", "python": True, "mode": "auto"}
         agent = person.call("agents", "create", name="a", **options)["id"]
         person.call(agent, "send", chat="c", text="Begin.")

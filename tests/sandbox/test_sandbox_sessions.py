@@ -476,8 +476,10 @@ peter.result([
     assert s.value[2:4] == [(12.0,), 2.0]
     assert isinstance(s.value[4], Image)
     (figure,) = s.figures
-    untitled = run(code, workspace={"df": df}).value[4].data
-    assert figure.save("plot").read_bytes() == s.value[4].data != untitled
+    titled = s.value[4].data
+    assert figure.save("plot").read_bytes() == titled
+    untitled = run("plt.figure(); peter.result(plt.plot(df.x, df.y)[0].figure)", session=s).value
+    assert untitled.data != titled
 
 
 def test_plotly_figures_come_back_unless_they_name_an_address(run):
