@@ -12,7 +12,6 @@ __version__ = "0.2.0"
 TYPE_CHECKING = False  # spares importing typing
 if TYPE_CHECKING:
     from ._agent.complete import complete as complete
-    from ._agent.discovery import Command as Command
     from ._agent.extending import register as register
     from ._agent.harness import Harness as Harness
     from ._agent.harness import peter as peter
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from ._agent.store import last as last
     from ._agent.store import resume as resume
     from ._agent.store import sessions as sessions
+    from ._agent.templates import Command as Command
     from ._analysis.values import RiskRule as RiskRule
     from ._core.errors import BlockedError as BlockedError
     from ._core.errors import BudgetError as BudgetError
@@ -89,7 +89,7 @@ if TYPE_CHECKING:
     from ._permissions.rules import permissions as permissions
     from ._replay.cassette import cassette as cassette
     from ._replay.scrub import scrub as scrub
-    from ._system.credentials import load_env as load_env
+    from ._system.envfile import load_env as load_env
     from ._system.project import init as init
     from ._system.project import trust as trust
     from ._workspace.describe import Describer as Describer
@@ -98,7 +98,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "._agent.complete": "complete",
-    "._agent.discovery": "Command",
+    "._agent.templates": "Command",
     "._agent.extending": "register",
     "._agent.harness": "Harness peter",
     "._agent.session": "Session jobs",
@@ -133,7 +133,7 @@ _MODULES = {
     "._permissions.rules": "permissions",
     "._replay.cassette": "cassette",
     "._replay.scrub": "scrub",
-    "._system.credentials": "load_env",
+    "._system.envfile": "load_env",
     "._system.project": "init trust",
     "._workspace.describe": "Describer describe",
     "._workspace.undo": "Checkpointer",

@@ -10,7 +10,7 @@ from support import ROOT, cli, python
 
 import peterlite
 from peterlite._features.sandbox.kernel import obstacle
-from peterlite._system import audit
+from peterlite._system import patches
 
 README, TUTORIAL = ROOT / "README.md", ROOT / "docs/tutorial.md"
 PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
@@ -142,7 +142,7 @@ def test_every_public_name_is_documented():
 
 def test_the_security_page_names_each_wrapped_library_and_each_file_that_patches():
     page = (ROOT / "docs/security.md").read_text("utf-8")
-    libraries = {name.partition(".")[0] for name in audit._LIBRARIES}
+    libraries = {name.partition(".")[0] for name in patches._LIBRARIES}
     assert libraries <= set(re.findall(r"\w+", page))
     patching = re.compile(
         r"signal\.signal\(|atexit\.register|register_at_fork\(|addaudithook\(|\.__class__ = "

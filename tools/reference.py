@@ -23,7 +23,8 @@ The public interface is `peterlite.pytest_plugin` and the functions, classes and
 which you import from `peterlite`. Every folder that begins with `_` is private."""
 # Types that you get from a call or implement, and never import, by their module.
 RETURNED = {
-    "_workspace.changes": "Changes TableDiff CellChange Report",
+    "_workspace.changes": "Changes TableDiff CellChange",
+    "_workspace.undo.report": "Report",
     "_workspace.figures": "Figure",
     "_agent.rewind": "TurnEntry",
     "_agent.store": "Listing",

@@ -42,7 +42,7 @@ LIMITS = {
         ("Life of a key from `api_key_command`", "seconds", "_models.command.KEPT_SECONDS"),
         ("Ollama's window, by default", "tokens", "_models.ollama.DEFAULT_WINDOW"),
         ("Idle `claude` or `codex` processes", "", "_models.cli.MAX_IDLE"),
-        ("A result that a cassette stores whole", "characters", "_replay.matching.STORED"),
+        ("A result that a cassette stores whole", "characters", "_replay.noise.STORED"),
     ],
     "The sandbox": [
         ("Processes", "", "_features.sandbox.supervisor.MOST_PROCESSES"),

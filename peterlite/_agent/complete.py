@@ -14,7 +14,7 @@ from .._models.choose import name_if_chosen, resolve
 from .._replay.send import send
 from .._system import secrets, settings
 from .._tools import Selection
-from .gate import current_gate, require_spelled
+from .gate import current_gate, require_literal_prompt
 from .returns import StructuredOutput
 
 _FORMS = "a Message, a Reply, or a dict such as {'role': 'user', 'content': 'Hello'}"
@@ -46,7 +46,7 @@ def complete(
     settings.current()  # if the policy cannot be read, nothing runs, whatever the model
     gate = current_gate()  # agent code pays for its own requests
     chosen = gate.options.model if gate and model is None else resolve(model)
-    require_spelled(system, *(message.text for message in messages))
+    require_literal_prompt(system, *(message.text for message in messages))
     secrets.remember_environment()
     replay_context = ReplayContext()
     ask = {

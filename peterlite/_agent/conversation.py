@@ -45,7 +45,7 @@ class Record:
         # These go with the process.
         self.value: Any = None
         self.incomplete = ""  # why a team's value is not whole, and so cannot be read
-        self.caveat = ""  # why a block's answer is withheld; reading `text` raises with it
+        self.withheld_because = ""  # of a block's answer; reading `text` raises with it
         self.children: dict[Any, Any] = {}
         self.figures: list[Figure] = []
         self.find_figures: Callable[[], list[Figure]] | None = None  # if a block draws them
@@ -154,7 +154,10 @@ class History:
             for step in theirs.steps:
                 self.add_step(step)
             self._record.unmet, self._record.unverified = theirs.unmet, theirs.unverified
-            self._record.caveat, self._record.refusals = theirs.caveat, theirs.refusals
+            self._record.withheld_because, self._record.refusals = (
+                theirs.withheld_because,
+                theirs.refusals,
+            )
             self.mark(theirs.status, theirs.reason)
             self._record.value, self._record.cursor = theirs.value, theirs.cursor
             self._record.incomplete = theirs.incomplete
@@ -299,7 +302,9 @@ class Conversation(Environment):
         self.notes: list[str] = []  # for the model, with the next prompt
         self.is_resumed = False  # it was loaded, and the model has yet to be told
         self.undo_notes: list[str] = []  # like `notes`, unless a redo makes them untrue
-        self.held_back: tuple[object, list[Record]] | None = None  # a move that force can finish
+        self.unfinished_undo: tuple[object, list[Record]] | None = (
+            None  # a move that force can finish
+        )
         self.can_retry = False  # that move failed in part, so repeating it tries that part again
         self.size = 0  # of the context, in tokens
         self.compact_at: int | None = None

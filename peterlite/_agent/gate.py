@@ -29,7 +29,7 @@ from .._workspace.overlay import Overlay
 from .._workspace.privacy import SchemaFilter
 from .._workspace.process_state import ProcessState
 from .._workspace.undo import Checkpoint, Move, restore
-from .._workspace.undo.watch import open_steps
+from .._workspace.undo.watch import open_watches
 from .specs import Hook, Policy
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ class Gate:
         self.acts: list[Attempt] = []  # code that it or a sub-agent ran, and calls that succeeded
         self.state: dict[object, Any] = {}  # for extensions
 
-        self.question: Question | None = None  # where it stands, until `answer` is set
+        self.question: Question | None = None  # pending, until `answer` is set
         self.answer: Allow | Deny | None = None
         self.planned: Question | None = None  # the code that plan mode last held back
         self.granted_next: Verdict | None = None  # a yes that the next Python step inherits
@@ -182,7 +182,7 @@ class Gate:
     def hand_back(self, value: Any) -> None:
         """Take the value that the code gave to `peter.result`."""
         self.value = value
-        for step in open_steps():
+        for step in open_watches():
             step.handed_back.append(value)
 
     def close_run(self, *, final: bool) -> None:
@@ -237,11 +237,11 @@ def parent_gate(*texts: object) -> Gate | None:
         raise UsageError(
             f"One step makes at most {MAX_CALLS} peter() calls. Use parallel= for many inputs."
         )
-    require_spelled(*texts)
+    require_literal_prompt(*texts)
     return current_gate()
 
 
-def require_spelled(*texts: object) -> None:
+def require_literal_prompt(*texts: object) -> None:
     """Under context="schema", refuse a prompt that code has computed: it could carry values."""
     tool_context = gated.current()
     if not (tool_context and tool_context.schema_filter and tool_context.guard):

@@ -27,7 +27,7 @@ from .._permissions.approval import Allow, Approval, Deny
 from .._permissions.guard import Guard, hide_secret_files, is_housekeeping, loss_effect
 from .._permissions.policy import Verdict, current_path_context
 from .._permissions.rules import Attempt
-from .._system import audit, secrets
+from .._system import audit, patches, secrets
 from .._tools import gated
 from .._tools.basic import FILE_TOOLS
 from .._tools.python import PYTHON
@@ -40,7 +40,7 @@ from .._workspace.output import as_host
 from .._workspace.ownership import OwnVariable
 from .._workspace.undo import Conditions, ObservedStep, tell_other_sessions
 from .._workspace.undo.reach import reads_only
-from .._workspace.undo.watch import open_steps
+from .._workspace.undo.watch import open_watches
 from . import questions
 from .python_call import PythonCall, can_be_tried, changed_names
 from .questions import Question
@@ -178,7 +178,7 @@ class GatedCall:
 
     def handle(self) -> Outcome:
         """Check and run the call, and return what the model is to be told."""
-        with gated.at(self), extensions.using(self.gate.options.extensions), audit.watching(None):
+        with gated.at(self), extensions.using(self.gate.options.extensions), audit.unobserved():
             outcome = self._handle()
         secrets.remember_environment()  # the code may have loaded a key
         if self.remarks and not self.schema_filter:
@@ -193,7 +193,7 @@ class GatedCall:
     def admit(self, tool: Tool, arguments: dict[str, Any]) -> Any:
         """Check and run a helper or a user's tool that agent code calls, and return its result."""
         guard = self.guard
-        with audit.watching(None):
+        with audit.unobserved():
             try:
                 checked = check(self.gate, ToolCall(self.call.id, tool.name, arguments), tool)
             except (Mismatch, Refusal) as problem:
@@ -205,7 +205,7 @@ class GatedCall:
             self.helpers_level = max(self.helpers_level, checked.risk.level)
             self.is_repeatable &= not tool.recorded
             # A recorded tool does not run on replay, so what it reads cannot be checked.
-            observer = self.keep_file if tool.recorded else self.observe_tool
+            observer = self.record_for_undo if tool.recorded else self.observe_tool
             with self.observed(checked, _names_in_reach(self.gate, checked), observer):
                 if not tool.recorded:
                     result = awaited(tool.function(**checked.arguments), self.meter.check_time)
@@ -251,7 +251,7 @@ class GatedCall:
         gate, call = self.gate, self.call
         pending, answer, gate.question, gate.answer = gate.question, gate.answer, None, None
         if pending and answer:
-            answer = questions.settle(gate, pending, answer)
+            answer = questions.record_answer(gate, pending, answer)
         if pending and pending.so_far:
             if answer is None:
                 raise questions.stop_at(gate, pending)
@@ -281,7 +281,7 @@ class GatedCall:
         verdict, self.attempt = checked.verdict, checked.attempt
         if verdict.action == "deny":
             if gate.policy.mode == "plan" and not verdict.rules and checked.tool is PYTHON:
-                gate.planned = questions.before(gate, checked)
+                gate.planned = questions.before_call(gate, checked)
             return self.refused(
                 call, gate.policy.refusal(verdict, schema_only=bool(self.schema_filter))
             )
@@ -300,8 +300,8 @@ class GatedCall:
                 return outcome
             self.needs_approval_first = False
         if answer is None and checked.verdict.action == "ask":
-            question = questions.before(gate, checked)
-            if (answer := questions.put(gate, question)) is None:
+            question = questions.before_call(gate, checked)
+            if (answer := questions.ask(gate, question)) is None:
                 raise questions.stop_at(gate, question)
         if isinstance(answer, Deny):
             self._note_reason(answer)
@@ -329,7 +329,7 @@ class GatedCall:
         """Watch what a recorded tool changes, unless it only passes the call to a server."""
         if not _is_users(checked.tool):
             return nullcontext()
-        return self.observed(checked, _names_in_reach(self.gate, checked), self.keep_file)
+        return self.observed(checked, _names_in_reach(self.gate, checked), self.record_for_undo)
 
     def record_success(self, checked: CheckedCall, result: T) -> T:
         """Note in this gate and its ancestors that a call has succeeded, and pass `result` on."""
@@ -368,7 +368,7 @@ class GatedCall:
         )
         ancestors = [ancestor.checkpoint for ancestor in gate.ancestors]
         with (
-            audit.installed() if observer else nullcontext(),
+            patches.installed() if observer else nullcontext(),
             gate.checkpoint.step(code, checked.risk, (), conditions, ancestors) as step,
             audit.watching(observer),
         ):
@@ -383,7 +383,7 @@ class GatedCall:
             if is_beyond_objects and self.is_trial and not self._is_housekeeping(kind, target):
                 self.end_trial()
             if kind == "setenv" and self._is_housekeeping(kind, target):
-                self.keep_file("setenv_in_import", target)
+                self.record_for_undo("setenv_in_import", target)
             if kind not in audit.HARMLESS:
                 self.guard.observe(kind, target)
             if kind == "seed" and not self.gate.has_own_streams:
@@ -397,12 +397,12 @@ class GatedCall:
             self.inputs.held_secrets.paths.add(target)
         if self.inputs.is_watching and not self._is_housekeeping(kind, target):
             self.inputs.observe(kind, target)
-        self.keep_file(kind, target)
+        self.record_for_undo(kind, target)
 
     def _is_housekeeping(self, kind: str, target: Any) -> bool:
         return is_housekeeping(kind, target, self.path_context.home)
 
-    def keep_file(self, kind: str, target: Any) -> None:
+    def record_for_undo(self, kind: str, target: Any) -> None:
         """Have the checkpoints save what is about to change. If they cannot, ask first."""
         gate = self.gate
         if gate.is_over or os.getpid() != self._process_id:  # a forked child's notes would be lost
@@ -435,11 +435,11 @@ class GatedCall:
     ) -> Allow | Deny | None:
         """Ask about what running code is doing. Returns None if nobody is there."""
         self.end_trial()
-        return self.ask(questions.midway(self.gate, self.call, attempt, verdict, arguments))
+        return self.ask(questions.during_call(self.gate, self.call, attempt, verdict, arguments))
 
     def ask(self, question: Question) -> Allow | Deny | None:
         """Get the answer from the cassette or a person. Without one, halt at the question."""
-        answer = questions.recalled(self.gate, question.about) or questions.put(self.gate, question)
+        answer = questions.recalled(self.gate, question.about) or questions.ask(self.gate, question)
         self.unanswered_question = self.unanswered_question if answer else question
         self._note_reason(answer)
         return answer
@@ -518,7 +518,7 @@ def _names_in_reach(gate: Gate, checked: CheckedCall) -> str | None:
     tool = checked.tool
     if not _is_users(tool):
         return None
-    for step in open_steps():
+    for step in open_watches():
         for name in used_by(tool.function, step.workspace):
             obj = step.workspace.get(name)
             step.cover(name, obj, [obj])

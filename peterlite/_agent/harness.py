@@ -43,7 +43,7 @@ def keep_alive(session: Session, caller: FrameType) -> None:
 
 
 def _as_it_is(frame: FrameType) -> FrameType:
-    """Copy what a call reads of its caller, which goes on before the call is carried out."""
+    """Copy the caller's frame, since the caller keeps running before an async call starts."""
     variables = locals_of(frame)
     variables = variables if variables is frame.f_globals else dict(variables)
     parts = {name: getattr(frame, name) for name in ("f_code", "f_lasti", "f_globals", "f_back")}
@@ -75,7 +75,7 @@ class Call:
         self.named: dict[str, Any] = {}  # objects that the prompt mentions, as `@name`
         self.files: dict[str, str] = {}  # the start of each file that it mentions, by path
         self.parent = parent = parent_gate(not is_ours and prompt, given.get("system"))
-        with audit.watching(None):
+        with audit.unobserved():
             earlier = session._conversation.options if session else None
             self.options = (
                 earlier or (parent.options.for_child() if parent else Options())
@@ -97,7 +97,7 @@ class Call:
 
     def preview(self) -> Request:
         """Return the first request that the call would send."""
-        with audit.watching(None):
+        with audit.unobserved():
             return (
                 _optional.team_plan(self).preview()
                 if self.is_team
@@ -139,7 +139,7 @@ class Call:
     def run(self) -> Session:
         """Open a new turn, and run it."""
         if self.is_team:
-            with audit.watching(None):
+            with audit.unobserved():
                 _optional.team_plan(self).open()
         elif self.parent:
             from .subagent import Subagent
@@ -171,7 +171,7 @@ class Call:
     def open(self, kind: type[Turn] = Turn, prepared: PreparedPrompt | None = None) -> Turn:
         """Add the prompt to the history, without sending anything."""
         session = self.session
-        with session._alone(), audit.watching(None):
+        with session._alone(), audit.unobserved():
             prepared = prepared or self.prepare_prompt()
             if not self.parent:
                 session._keep()

@@ -101,7 +101,7 @@ class Journal:
     def save(self, *, sync: bool) -> None:
         """Write out the entries that are waiting."""
         try:
-            with _lock, audit.watching(None):
+            with _lock, audit.unobserved():
                 if self._unsaved and not self._given_up and self._is_there():
                     self._append(self._hold(), sync=sync)
         except OSError as error:

@@ -18,7 +18,7 @@ from .._permissions.policy import MODES, stricter
 from .._permissions.rules import Rule
 from .._system import settings
 from .._system.keys import CONTEXTS
-from .._tools import BUILT_IN, Selection
+from .._tools import BUILT_IN_NAMES, Selection
 
 if TYPE_CHECKING:
     from .._features.sandbox import Sandbox
@@ -141,7 +141,7 @@ class Options:
         restrictions = {
             "sandbox": self.sandbox and self.sandbox.memory_mb,
             "rules": [[rule.action, rule.text] for rule in rules if rule.action != "allow"],
-            "without": [name for name in BUILT_IN if name not in kept],
+            "without": [name for name in BUILT_IN_NAMES if name not in kept],
         }
         return {
             "model": name_if_chosen(self.model),

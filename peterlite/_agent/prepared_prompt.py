@@ -98,7 +98,7 @@ class PreparedPrompt:
         conversation.options, conversation.system = options, self._system
         conversation.sections = self._sections
         conversation.notes, conversation.undo_notes, conversation.is_resumed = [], [], False
-        conversation.held_back, conversation.compact_at = None, self._settings["compact_at"]
+        conversation.unfinished_undo, conversation.compact_at = None, self._settings["compact_at"]
         conversation.workspace.update(self.attached)
         if not within:
             ownership.give_to_user(conversation.workspace, self.attached)
@@ -135,10 +135,10 @@ class PreparedPrompt:
         )
         has_person = conversation.has_person and not self._options.background
         self.toolbox = Toolbox(self._options, has_person, None if "skills" in given else found)
-        shelf = self.toolbox.shelf
+        skill_set = self.toolbox.skill_set
         ours = wording.sections(self.toolbox.has_python) | {
             "instructions": found.instructions,
-            "skills": shelf.catalog() if self.toolbox.opens_skills else shelf.in_full(),
+            "skills": skill_set.catalog() if self.toolbox.opens_skills else skill_set.in_full(),
         }
         if self._options.sandbox:
             ours |= _optional.equip_sandbox(self._options, self.toolbox, self.attached)
@@ -146,7 +146,7 @@ class PreparedPrompt:
         # Neither our wording nor what is in the user's home may decide whether a cassette matches.
         files = {} if "instructions" in given else found.instruction_marks
         marks = {s.name: s.identity or s.text for s in extensions.active(PromptSection)}
-        self._marks = files | shelf.marks() | marks
+        self._marks = files | skill_set.marks() | marks
 
     def _notes(self) -> list[str]:
         conversation, options = self._conversation, self._options
@@ -226,7 +226,7 @@ def check_permissions(environment: Environment, options: Options, toolbox: Toolb
     with extensions.using(options.extensions):
         added = [rule for rule in extensions.active(Rule) if rule.origin != STORED]
     if in_force := [*rules_in(settings.current()), *added]:
-        from .._permissions.rule_checks import check_rules
+        from .._permissions.rules import check_rules
 
         toolbox.rules = in_force
         servers = [source.name for source in toolbox.sources]

@@ -18,7 +18,7 @@ from .._permissions.approval import Deny
 from .._permissions.guard import Guard
 from .._permissions.policy import Verdict, decide
 from .._permissions.rules import Attempt
-from .._system import audit
+from .._system import audit, patches
 from .._tools.python import PYTHON, CodeOutcome
 from .._workspace import ownership
 from .._workspace.timeouts import interruptible, uninterrupted
@@ -156,7 +156,7 @@ class PythonCall:
         before = process_state.saved()
         try:
             with (
-                audit.installed(),
+                patches.installed(),
                 tool_context.observed(checked, self._code, None, may_lock=may_lock) as step,
             ):
                 if held:
@@ -324,7 +324,7 @@ class PythonCall:
 
     def _question(self, run: _CodeRun, verdict: Verdict) -> Question:
         attempt = Attempt("python", verdict.effects, self._tool_context.path_context.project)
-        question = questions.midway(self._gate, self._checked.call, attempt, verdict, None)
+        question = questions.during_call(self._gate, self._checked.call, attempt, verdict, None)
         changes = run.changes.receipt if run.changes else None
         approval = replace(question.approval, changes=changes, is_editable=run.is_taken_back)
         return question._replace(approval=approval, held=run.held)

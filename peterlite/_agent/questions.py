@@ -40,7 +40,7 @@ class Question(NamedTuple):
     held: HeldResult | None = None  # what a yes applies instead
 
 
-def before(gate: Gate, checked: CheckedCall) -> Question:
+def before_call(gate: Gate, checked: CheckedCall) -> Question:
     """Make the question about a call that has not begun."""
     risk, arguments = checked.risk, json.loads(json.dumps(checked.call.arguments))
     if checked.tool is PYTHON:
@@ -54,7 +54,7 @@ def before(gate: Gate, checked: CheckedCall) -> Question:
     return Question(approval, checked.call, checked.verdict)
 
 
-def midway(
+def during_call(
     gate: Gate, call: ToolCall, attempt: Attempt, verdict: Verdict, arguments: dict[str, Any] | None
 ) -> Question:
     """Make the question about running code, or about a helper that it calls with `arguments`."""
@@ -85,7 +85,7 @@ def _approval(
 
 
 def _at_stake(checked: CheckedCall, lost: dict[str, str]) -> tuple[str, ...]:
-    """List the findings worth a person's time, each once. `lost` is what undo cannot take back."""
+    """List the findings that a question shows, each once. Undo cannot take back what is `lost`."""
     verdict = checked.verdict
     effects = sorted(checked.attempt.effects, key=lambda effect: -effect.level)
     grave = [e for e in effects if e.level and policy.decide("manual", e) != "allow"]
@@ -111,7 +111,7 @@ def _at_stake(checked: CheckedCall, lost: dict[str, str]) -> tuple[str, ...]:
 
 
 def recalled(gate: Gate, about: ToolCall) -> Allow | Deny | None:
-    """Return the cassette's answer. A refusal always holds; an approval gives way to `approve=`."""
+    """Return the recorded answer. A recorded approval is ignored if `approve=` is set."""
     note = (
         gate.replay_context.cursor.recall("approval", about) if gate.replay_context.cursor else None
     )
@@ -122,7 +122,7 @@ def recalled(gate: Gate, about: ToolCall) -> Allow | Deny | None:
     return grant(gate, Allow(note.get("rules")))
 
 
-def put(gate: Gate, question: Question) -> Allow | Deny | None:
+def ask(gate: Gate, question: Question) -> Allow | Deny | None:
     """Ask `approve=` or a person. Returns None if there is nobody to ask."""
     approve, ask_in_background = gate.options.approve, gate.root.ask_in_background
     with gate.question_lock, as_host(), gate.meter.paused():
@@ -138,10 +138,10 @@ def put(gate: Gate, question: Question) -> Allow | Deny | None:
                 else ask_person(question.approval)
             )
     check_edit(answer, question.approval)
-    return answer and settle(gate, question, answer)
+    return answer and record_answer(gate, question, answer)
 
 
-def settle(gate: Gate, question: Question, answer: Allow | Deny) -> Allow | Deny:
+def record_answer(gate: Gate, question: Question, answer: Allow | Deny) -> Allow | Deny:
     """Record an answer in the cassette, and apply its rules."""
     if cursor := gate.replay_context.cursor:
         note: dict[str, Any] = {"approved": isinstance(answer, Allow)}

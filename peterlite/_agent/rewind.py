@@ -8,8 +8,8 @@ from typing import NamedTuple
 from .._core import extensions
 from .._core.errors import UsageError, choose, expect
 from .._workspace import ownership
-from .._workspace.changes import NOT_RESTORED, failed
 from .._workspace.undo import Changes, Item, Move, Report, restore
+from .._workspace.undo.report import NOT_RESTORED, failed
 from .conversation import Conversation, Record
 
 _REDO = "redo"
@@ -47,7 +47,7 @@ def rewind(
     """Go back to an earlier turn, and report what was restored."""
     expect("turn", turn, type(turn) is int, "a whole number")
     choose("part to restore", part, _PARTS)
-    history, held, asked = conversation.history, conversation.held_back, (turn, part)
+    history, held, asked = conversation.history, conversation.unfinished_undo, (turn, part)
     if (force or conversation.can_retry) and held and held[0] == asked:
         # This finishes the undo that was just held back, rather than undoing one turn more.
         return _restore(conversation, held[1], asked, preview=preview, force=force)
@@ -77,7 +77,7 @@ def rewind(
 
 def redo(conversation: Conversation, *, preview: bool, force: bool) -> Report:
     """Reverse the last undo, and report what was restored."""
-    history, held = conversation.history, conversation.held_back
+    history, held = conversation.history, conversation.unfinished_undo
     if (force or conversation.can_retry) and held and held[0] == _REDO:
         return _restore(conversation, held[1], _REDO, preview=preview, force=force)
     if not history.undone:
@@ -111,7 +111,7 @@ def _restore(
             continue
         report.items.append(Item(repr(record.prompt[:40]), "turn", NOT_RESTORED, why))
     if not preview:
-        conversation.held_back = (asked, turns) if move.can_force or move.can_retry else None
+        conversation.unfinished_undo = (asked, turns) if move.can_force or move.can_retry else None
         conversation.can_retry = move.can_retry
         restored = (item.name for item in report.items if not failed(item))
         ownership.record_digests(conversation.workspace, None, restored)

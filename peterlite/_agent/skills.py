@@ -189,7 +189,7 @@ class SkillSet:
         return summed([effect if effect.secret else effect._replace(level=0)])
 
     def open(self, name: str, path: str | None = None, offset: int = 1) -> Outcome:
-        """Show a skill or one of its files. A replay may lack it, so this is no evidence."""
+        """Show a skill or one of its files. A replay may lack it, and so does not compare it."""
         if (skill := self.skills.get(name)) is None:
             return Outcome(unknown("skill", name, self.skills), {}, is_error=True)
         images: tuple[Image, ...] = ()
@@ -207,17 +207,17 @@ class SkillSet:
         return Outcome(f"{UNTRUSTED}\n{text}" if name in self._doubted else text, {}, images=images)
 
 
-def _shelf() -> SkillSet:
+def _skill_set() -> SkillSet:
     context: Any = gated.required()
-    return context.gate.toolbox.shelf  # type: ignore[no-any-return]
+    return context.gate.toolbox.skill_set  # type: ignore[no-any-return]
 
 
 SKILL = Tool(
     "skill",
     "Open a skill, or with `path` one of the files that it mentions.",
     parameters({"name": TEXT}, path=TEXT, offset=COUNT),
-    lambda **arguments: _shelf().open(**arguments),
-    risk=lambda arguments: _shelf().risk(arguments),
+    lambda **arguments: _skill_set().open(**arguments),
+    risk=lambda arguments: _skill_set().risk(arguments),
 )
 
 

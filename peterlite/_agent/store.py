@@ -92,7 +92,7 @@ def _resume(
             )
     undone = history.undone[-1][1] if history.undone else []
     if any(record.checkpoint and record.checkpoint.is_unfinished for record in undone):
-        conversation.held_back, conversation.can_retry = ((-1, "all"), undone), True
+        conversation.unfinished_undo, conversation.can_retry = ((-1, "all"), undone), True
     journal.prepare_loaded(conversation)
     session = Session(conversation, id)
     session._keep()

@@ -48,7 +48,7 @@ class ToolRunner:
 
         Code that `cancel` interrupts has an outcome too, whose `raises` is Cancelled.
         """
-        with self._one_at_a_time, interruptible(), audit.watching(None):
+        with self._one_at_a_time, interruptible(), audit.unobserved():
             secrets.remember_environment()
             credentials.remember_stored()
             environment, toolbox = self.environment, self._toolbox()

@@ -39,8 +39,8 @@ class Toolbox:
         self.tools = {name: specs[name] for name in names} | selection.own
         self.opens_skills = "none" not in words and "-skill" not in words
         is_asked = self.opens_skills and PRESETS.keys().isdisjoint(words) and not options.sandbox
-        self.shelf = SkillSet(found if is_asked else None)
-        if self.opens_skills and self.shelf.skills:
+        self.skill_set = SkillSet(found if is_asked else None)
+        if self.opens_skills and self.skill_set.skills:
             self.tools.setdefault(SKILL.name, specs[SKILL.name])
         self.sources = selection.offered(extensions.active(ToolSource))
         self.rules: list[Rule] = []  # to check against a server's tools, once it has listed them
@@ -69,7 +69,7 @@ class Toolbox:
             notes = [request.system, *(source.note() for source in self.sources)]
             tools = [tool for source in self.sources for tool in source.tools()]
             if self.rules:
-                from .._permissions.rule_checks import check_server_tools
+                from .._permissions.rules import check_server_tools
 
                 for source in self.sources:
                     check_server_tools(self.rules, source)

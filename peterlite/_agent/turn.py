@@ -112,7 +112,7 @@ class Turn(Gate):
         if final and not self.parent and self.replay_context.steps:
             self.conversation.note_variables()
         if self.replay_context.cursor:
-            self.conversation.inputs.settle()
+            self.conversation.inputs.end_turn()
 
     def prepare(self) -> Iterator[Event]:
         """Before a request: stop if stuck or paused, compact, and take in steers."""
@@ -179,7 +179,7 @@ class Turn(Gate):
         present = (name for name in named if name in self.workspace)
         return [name for name in present if not isinstance(self.workspace[name], _DEFINITIONS)]
 
-    def recover(self, error: ProviderError) -> bool:
+    def retry_after_overflow(self, error: ProviderError) -> bool:
         """Tell whether to compact and ask again after this failure."""
         if error.overflow and len(self.messages) > 1 and not self._overflow:
             self._overflow = "due"
@@ -288,7 +288,7 @@ class Turn(Gate):
         return wording.verify_note(numbers)
 
     def _claimed_after_failing(self, answer: str) -> list[str]:
-        """List an answer's numbers if every call has failed: a preview fits some by chance."""
+        """If every call has failed, list the answer's numbers that no prompt or error holds."""
         results = [message for message in self.record.messages if message.role == "tool"]
         if not results or not all(one.is_error for one in results) or self.checkpoint.denied:
             return []

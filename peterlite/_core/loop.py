@@ -27,7 +27,7 @@ class ReadLog(Protocol):
         """Say, by name, how this step's reads differ from the recorded ones."""
 
 
-class Data(Protocol):
+class InputFingerprints(Protocol):
     """The live objects and the files that a conversation depends on."""
 
     @property
@@ -63,7 +63,7 @@ class ReplayContext:
     peterlite's own wording is never in here, so an upgrade keeps cassettes valid.
     """
 
-    def __init__(self, data: Data | None = None) -> None:
+    def __init__(self, data: InputFingerprints | None = None) -> None:
         self.data = data
         self.earlier: list[str] = []
         self.ask: dict[str, Any] = {}
@@ -112,7 +112,7 @@ class LoopHost(Protocol):
 
     def request(self) -> Request: ...
 
-    def recover(self, error: ProviderError) -> bool:
+    def retry_after_overflow(self, error: ProviderError) -> bool:
         """Tell whether to prepare and ask again after this failure."""
 
     def act(self, call: ToolCall) -> Message:
@@ -142,7 +142,7 @@ def run_turn(turn: LoopHost, send: Send) -> Generator[Event, None, None]:
         try:
             reply = yield from _ask(turn, send)
         except ProviderError as error:
-            if turn.recover(error):
+            if turn.retry_after_overflow(error):
                 continue
             raise
         turn.store(reply)

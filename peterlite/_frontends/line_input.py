@@ -252,7 +252,7 @@ class LineFront:
 
     def edit(self, code: str) -> str | None:
         """Open code in the user's editor. Return what they saved, or None if that failed."""
-        with audit.watching(None), tempfile.TemporaryDirectory() as folder:
+        with audit.unobserved(), tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "step.py")
             file.write_text(f"{code}\n", "utf-8")
             try:

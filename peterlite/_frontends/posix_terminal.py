@@ -380,7 +380,7 @@ class LiveFront(LineFront):
         self._reader = threading.Thread(target=self._listen, name="peterlite-keys", daemon=True)
         self._device.take()
         sys.stdin = _Stdin()
-        with audit.watching(None):
+        with audit.unobserved():
             self._reader.start()
 
     def _give_back(self) -> None:

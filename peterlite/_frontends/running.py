@@ -385,7 +385,7 @@ def _unused_by(
 
     sys.addaudithook(watch)
     problem = None
-    with active.watching() as opened, recording(path, "replay"):
+    with active.collect_opened() as opened, recording(path, "replay"):
         try:
             run_script(argv)
         except SystemExit as stop:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._agent import store
 from .._agent.conversation import Conversation
-from .._agent.discovery import Command, Template, templates
 from .._agent.prepared_prompt import PreparedPrompt
 from .._agent.session import Internals, Session, alive
 from .._agent.skills import available
+from .._agent.templates import Command, Template, templates
 from .._core import extensions
 from .._core.errors import PeterError, UsageError, choose
 from .._core.model import Model, Request
@@ -23,7 +23,8 @@ from .._permissions.approval import Allow, ask_person
 from .._permissions.rules import permissions as change_rules
 from .._system import settings, terminal
 from .._system.keys import CONTEXTS
-from .._workspace.changes import CONFLICT, LEFT_ALONE, Report, counted
+from .._workspace.changes import counted
+from .._workspace.undo.report import CONFLICT, LEFT_ALONE, Report
 from .markdown import column_changes
 from .own_code import SessionScript, export_with_own_code
 from .rendering import shortened, wrapped

@@ -267,8 +267,8 @@ def session_html(shown: Session, *, troubles: bool = True) -> str:
         caveats.append([("warn", trouble)])
     elif shown.unverified:
         caveats.append([("warn", _unverified(shown))])
-    if record and record.caveat:
-        caveats.append([("warn", record.caveat)])
+    if record and record.withheld_because:
+        caveats.append([("warn", record.withheld_because)])
     facts: list[str] = [] if shown.status == "idle" else [shown.status]
     if shown.replayed:
         facts.append("replayed")

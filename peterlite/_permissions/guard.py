@@ -23,6 +23,7 @@ from .._analysis.paths import (
 from .._core.concurrency import Halted
 from .._core.errors import is_ours
 from .._core.risk import Effect, effects_of
+from .._system import envfile
 from .approval import Allow, Deny
 from .policy import PermissionPolicy, Verdict
 from .rules import Attempt, Rule
@@ -54,7 +55,7 @@ class Guard:
         self._folder_rules = PermissionPolicy(
             policy.mode, filter(_names_a_folder, policy.rules), []
         )
-        self._cleared: list[Effect] = []  # the mode need not ask about these, or their like
+        self._cleared: list[Effect] = []  # allowed already; similar ones do not ask again
         self._answered: set[Rule] = set()  # the ask rules that have had a yes
         self._approved = False  # someone has said yes to the code as a whole
         self.ask: Ask | None = ask  # None once the step is over
@@ -224,9 +225,7 @@ def hide_secret_files(effects: Iterable[Effect]) -> None:
     """When code may read a file of secrets, such as `.env`, redact its values from now on."""
     for effect in effects:
         if effect.secret and effect.path:
-            from .._system import credentials
-
-            credentials.remember_env_file(effect.path)
+            envfile.remember_env_file(effect.path)
 
 
 def _process_effects(command: Any, path_context: PathContext) -> list[Effect]:

@@ -84,7 +84,7 @@ def leave(cassette: Cassette) -> None:
 
 
 @contextmanager
-def watching() -> Iterator[list[Cassette]]:
+def collect_opened() -> Iterator[list[Cassette]]:
     """Yield a list that collects the cassettes which are opened meanwhile."""
     _watchers.append([])
     try:

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from .._system.secrets import redact
 from .._system.terminal import printable
 from .format import CassetteEntry, Contents
-from .matching import Index, Lookup, Noise, compared_lines, same_text
+from .matching import Index, Lookup
+from .noise import Noise, compared_lines, same_text
 
 HOW_TO_RECORD = (
     "To record it, run with a model and replay='auto': PETERLITE_REPLAY=auto, --replay auto "

@@ -206,7 +206,7 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # What is recorded in the middle of a step is not the agent's work, for undo to take back.
-        with audit.watching(None), files.locked(path):
+        with audit.unobserved(), files.locked(path):
             yield
     except OSError as error:
         raise ReplayError(

@@ -134,7 +134,7 @@ def _redacted(message: Message) -> Message:
 def intercept(model: Model, replay_context: ReplayContext, live: Live) -> Iterator[Event | Reply]:
     """Return the cassette's answer to a request, or call `live` where that is allowed."""
     if audit.is_watching():  # agent code is asking; our connection and cassette are not its doing
-        with audit.watching(None):
+        with audit.unobserved():
             return iter(list(intercept(model, replay_context, live)))
     cassette = current_cassette() or replay_context.fallback_cassette
     if cassette is not None and cassette.replay != "off":

@@ -150,7 +150,7 @@ def request(
     timeouts = min(connect_timeout, left), min(idle_timeout, left)
     headers = {"user-agent": "peterlite", **{k.lower(): v for k, v in (headers or {}).items()}}
     for _ in range(_MAX_REDIRECTS + 1):
-        line = pools.line()
+        line = pools.request_socket()
         with contextlib.ExitStack() as watching:
             watching.callback(line.release)
             watching.enter_context(cancel.calling(line.cut))

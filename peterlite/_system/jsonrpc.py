@@ -190,7 +190,7 @@ class Peer:
                 continue
             method, id, params = item.get("method"), item.get("id"), item.get("params") or {}
             if not isinstance(method, str):
-                self.settle(id, item)
+                self.deliver_reply(id, item)
             elif id is None:
                 self._on_notification(method, params)
             else:
@@ -198,7 +198,7 @@ class Peer:
                     target=self._answer, args=(id, method, params), daemon=True
                 ).start()
 
-    def settle(self, id: Any, reply: Json | Exception) -> None:
+    def deliver_reply(self, id: Any, reply: Json | Exception) -> None:
         """Wake the request that waits for `id`, if one still does."""
         if isinstance(id, int) and (box := self._waiting.get(id)):
             box.put(reply)
@@ -219,7 +219,7 @@ class Peer:
             self.closed = reason
         self._on_close(reason)
         for id in list(self._waiting):
-            self.settle(id, Closed(reason))
+            self.deliver_reply(id, Closed(reason))
 
     def close(self) -> None:
         """End the connection, and fail the requests that still wait."""

@@ -15,7 +15,7 @@ import urllib3
 
 _KEPT_ADDRESSES = 10
 _ONCE = urllib3.Retry(False, redirect=False)
-_sending = threading.local()  # `.line` is the Line of the request that this thread is sending
+_sending = threading.local()  # has the socket of the request that this thread is sending
 
 
 class RequestSocket:
@@ -70,15 +70,15 @@ class _Pool:
     def _get_conn(self, timeout: float | None = None) -> Any:
         connection = super()._get_conn(timeout)  # type: ignore[misc]
         if "_dns_host" in vars(connection):  # vcrpy's stand-in has no socket
-            line = connection.line = _sending.line
-            connection._new_conn = lambda: _connect(connection, line)
+            request_socket = connection.request_socket = _sending.request_socket
+            connection._new_conn = lambda: _connect(connection, request_socket)
             if connection.sock is not None:
-                line.hold(connection.sock)
+                request_socket.hold(connection.sock)
         return connection
 
     def _put_conn(self, connection: Any) -> None:
         if connection is not None and vars(connection).pop("_new_conn", None):
-            connection.line.release()  # from here on the socket may serve another request
+            connection.request_socket.release()  # from here on the socket may serve another request
         super()._put_conn(connection)  # type: ignore[misc]
 
 
@@ -91,10 +91,10 @@ class Pools:
         self._manager = manager
         self._find = functools.lru_cache(maxsize=_KEPT_ADDRESSES)(self._look_up)
 
-    def line(self) -> RequestSocket:
+    def request_socket(self) -> RequestSocket:
         """Return the handle that can break off the next request that this thread sends."""
-        line = _sending.line = RequestSocket()
-        return line
+        request_socket = _sending.request_socket = RequestSocket()
+        return request_socket
 
     def send(
         self,
@@ -138,8 +138,8 @@ def _timeout(connect: float, read: float) -> urllib3.Timeout:
     return urllib3.Timeout(connect=connect, read=read)  # each request works on a copy
 
 
-def _connect(connection: Any, line: RequestSocket) -> socket.socket:
-    """Connect as urllib3 does, but give `line` the socket first, so the wait can be cancelled."""
+def _connect(connection: Any, request_socket: RequestSocket) -> socket.socket:
+    """Connect as urllib3 does, but hand the socket over first, so the wait can be cancelled."""
     host = connection._dns_host.strip("[]")
     problem: Exception = OSError("the name has no address")
     try:
@@ -153,7 +153,7 @@ def _connect(connection: Any, line: RequestSocket) -> socket.socket:
                 for option in connection.socket_options or ():
                     sock.setsockopt(*option)
                 sock.settimeout(connection.timeout)
-                line.hold(sock)
+                request_socket.hold(sock)
                 sock.connect(address)
             except OSError as error:
                 problem = error

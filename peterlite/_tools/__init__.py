@@ -10,7 +10,7 @@ from .._core.errors import UsageError, choose, expect
 from .._core.extensions import active
 from .._core.tools import Tool, ToolSource, tool
 
-BUILT_IN = ("python", "read", "write", "edit", "ask")
+BUILT_IN_NAMES = ("python", "read", "write", "edit", "ask")
 PRESETS = {"minimal": ("python",), "readonly": ("read", "ask"), "none": ()}
 
 
@@ -28,7 +28,7 @@ class Selection:
             self._add(item)
         preset = next((word for word in reversed(self.words) if word in PRESETS), None)
         if preset or earlier is None:
-            self.built_in = self._apply_words(PRESETS[preset] if preset else BUILT_IN)
+            self.built_in = self._apply_words(PRESETS[preset] if preset else BUILT_IN_NAMES)
         else:
             self.own, self.sources = earlier.own | self.own, earlier.sources | self.sources
             self.built_in = self._apply_words(earlier.built_in)
@@ -46,17 +46,17 @@ class Selection:
                 raise UsageError(f"Two tools are named {made.name}. Rename one: tool(f, name=...).")
 
     def _apply_words(self, base: Sequence[str]) -> list[str]:
-        names = [*BUILT_IN, "skill", *self.own, *self.sources]
+        names = [*BUILT_IN_NAMES, "skill", *self.own, *self.sources]
         if any(word.startswith("-") and word[1:] not in names for word in self.words):
             names += [source.name for source in (*_optional.mcp_servers(), *active(ToolSource))]
             names += [made.name for made in active(Tool)]
-        valid = [*PRESETS, *BUILT_IN, *(f"-{name}" for name in names)]
+        valid = [*PRESETS, *BUILT_IN_NAMES, *(f"-{name}" for name in names)]
         words = [choose("tool or preset", word, valid) for word in self.words]
         self.own = {name: made for name, made in self.own.items() if f"-{name}" not in words}
         self.sources = {name: s for name, s in self.sources.items() if f"-{name}" not in words}
         return [
             name
-            for name in BUILT_IN
+            for name in BUILT_IN_NAMES
             if (name in base or name in words) and f"-{name}" not in words and name not in self.own
         ]
 

@@ -96,7 +96,7 @@ class EarlierLines:
 def write(path: str, content: str, encoding: str | None = None) -> Outcome:
     """Create or overwrite a text file."""
     try:
-        with audit.watching(None):  # only its form is looked at, so it is no input of a recording
+        with audit.unobserved():  # only its form is looked at, so it is no input of a recording
             file = _TextFile(path, encoding, must_exist=False)
     except files.NotTextError as error:
         advice = "Nothing was written. Use edit or peter.write, with its `encoding`."

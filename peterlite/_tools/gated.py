@@ -48,7 +48,7 @@ class ToolContext(Protocol):
         """Take a helper's call through the gate, and return its result."""
 
 
-_tool_context: ContextVar[ToolContext | None] = ContextVar("site", default=None)
+_tool_context: ContextVar[ToolContext | None] = ContextVar("tool_context", default=None)
 
 
 def current() -> ToolContext | None:
@@ -102,7 +102,7 @@ T = TypeVar("T")
 def through_gate(
     run: Callable[..., T], effects: Callable[..., Iterable[Effect]], name: str, /, **arguments: Any
 ) -> T:
-    """Return `run(**arguments)`, if the gate allows what `effects(scene, **arguments)` lists."""
+    """Return `run(**arguments)`, if the gate allows `effects(path_context, **arguments)`."""
 
     def assess(arguments: dict[str, Any]) -> Risk:
         found = list(effects(required().path_context, **arguments)) or [Effect(0, "read", "")]

@@ -130,6 +130,8 @@ def describe_data(obj: Any, room: int) -> str | None:
         return f"{library} connection; tables: {listed(each, len(names), room - 30) or 'none'}"
     if is_a(obj, "sqlalchemy", "Engine"):
         return _engine(obj, room)
+    if is_a(obj, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
+        return _arrow(obj, room)
     text = outline_data(obj, room)
     if text is None:
         return None
@@ -176,6 +178,19 @@ def outline_data(obj: Any, room: int) -> str | None:
     if is_array(obj):
         return f"numpy {type(obj).__name__}, shape {obj.shape}, {obj.dtype}"
     return None
+
+
+def _arrow(data: Any, room: int) -> str:
+    """Describe Arrow data by its rows. Its repr also shows values that no row uses."""
+    text = f"pyarrow {type(data).__name__}, {len(data):,}"
+    if not hasattr(data, "schema"):
+        values = map(_cell, data[:_VALUES].to_pylist())
+        return f"{text} x {data.type}: {listed(values, len(data), room - 60)}"
+    typed = (f"{brief(field.name, 60)} {cut(str(field.type), 50)}" for field in data.schema)
+    text += f" rows x {data.num_columns:,} columns: {listed(typed, data.num_columns, room - 60)}"
+    columns = [column.to_pylist() for column in data[:_ROWS].columns[:_COLUMNS]]
+    rows = list(zip(*columns, strict=True))
+    return _with_rows(text, data.schema.names[:_COLUMNS], rows, room, "first rows")
 
 
 def _missing(frame: Any, room: int) -> str:

@@ -1,12 +1,13 @@
 """Run one piece of agent code: real `exec`, on the calling thread, in the workspace.
 
-A few edits are made first, and marks are added if an extension traces what ran. They keep line
-numbers as written, and refer to one hidden name, so that nothing is added to the user's variables.
+A few edits are made first. They keep line numbers as written, and refer to one hidden name, so that
+nothing is added to the user's variables.
 """
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import inspect
 import itertools
 import linecache
@@ -17,117 +18,21 @@ import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FunctionType
+from contextvars import ContextVar
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NoReturn, TypeVar
 
 from .._analysis.names import Names
-from .._core import extensions
 from .._core.awaiting import on_own_loop
-from .._core.concurrency import Cancel, Cancelled, Halted, parse_python
+from .._core.concurrency import Cancel, Cancelled, Halted, Scope, parse_python
 from .._system import audit
-from .definitions import findable
 from .introspection import HIDDEN_NAME, is_library
 from .output import NO_INPUT, Collector, capturing
 from .timeouts import Timeout, run_with_timeout
-from .undo.watch import watching
+from .tracing import follow, passed
+from .undo.checkpointer import CACHED_FUNCTION
+from .undo.watch import watch_for
 
-_JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
-
-_kept: weakref.WeakValueDictionary[int, Trace] = weakref.WeakValueDictionary()
-
-
-class Tracer(extensions.Spec):
-    """Receives a trace of each piece of agent code. Without one, nothing is traced."""
-
-    def keep(self, trace: Trace) -> None:
-        """Take the trace of code that is about to run. It fills for as long as it is kept."""
-        raise NotImplementedError
-
-
-def follow(tree: ast.Module, code: str) -> None:
-    """Edit `tree`, which is `code` parsed, so that its statements and calls report themselves."""
-    if tracers := extensions.active(Tracer):
-        trace = Trace(code)
-        _kept[trace.number] = trace
-        ast.fix_missing_locations(_Marker(tree, trace.number).visit(tree))
-        for tracer in tracers:
-            tracer.keep(trace)
-
-
-def passed(number: int, place: int, value: Any = None) -> Any:
-    """Record that traced code got past a place, and return `value`."""
-    if trace := _kept.get(number):
-        trace.places.add(place)
-    return value
-
-
-class Trace:
-    """Records which statements and calls of one piece of code really ran."""
-
-    def __init__(self, code: str) -> None:
-        self._code = code
-        self.number = int.from_bytes(os.urandom(8), "big")  # functions travel between processes
-        self.places: set[int] = set()
-
-    def ran(self) -> str:
-        """Return the code without comments, unfinished statements and calls that did not return."""
-        tree = parse_python(self._code)
-        done = {node for place, node in enumerate(ast.walk(tree)) if place in self.places}
-        return ast.unparse(_Pruner(done).visit(tree))
-
-
-class _Marker(ast.NodeTransformer):
-    """Adds a call of `passed` to each statement and call."""
-
-    def __init__(self, tree: ast.Module, number: int) -> None:
-        self._number = number
-        self._places = {node: place for place, node in enumerate(ast.walk(tree))}
-        self._hints: set[ast.AST | None] = set()
-
-    def visit(self, node: Any) -> Any:
-        if node in self._hints:  # they can be kept as text, which must stay the author's
-            return node
-        self._hints.update(getattr(node, name, None) for name in ("annotation", "returns"))
-        self.generic_visit(node)
-        if isinstance(node, ast.Call):
-            return self._mark(node, node)
-        if not isinstance(node, ast.stmt) or getattr(node, "module", "") == "__future__":
-            return node
-        if isinstance(node, ast.Expr):  # the last one's value is shown, and a docstring stays one
-            is_text = isinstance(node.value, ast.Constant)
-            node.value = node.value if is_text else self._mark(node, node.value)
-            return node
-        mark = ast.copy_location(ast.Expr(self._mark(node)), node)
-        may_leave = isinstance(node, (*_JUMPS, ast.Match)) or hasattr(node, "body")
-        return [mark, node] if may_leave else [node, mark]
-
-    def _mark(self, node: ast.AST, *value: ast.expr) -> ast.expr:
-        function = ast.Attribute(ast.Name(HIDDEN_NAME, ast.Load()), "passed", ast.Load())
-        place = ast.Constant(self._number), ast.Constant(self._places[node])
-        return ast.copy_location(ast.Call(function, [*place, *value], []), node)
-
-
-class _Pruner(ast.NodeTransformer):
-    """Removes the statements and calls that did not finish."""
-
-    def __init__(self, done: set[ast.AST]) -> None:
-        self._done = done
-
-    def visit(self, node: Any) -> Any:
-        if node in self._done or not isinstance(node, ast.stmt | ast.Call):
-            return self.generic_visit(node)
-        calls = ast.Tuple(list(self._returned(node)), ast.Load())
-        return calls if isinstance(node, ast.Call) else ast.Expr(calls)
-
-    def _returned(self, node: ast.AST) -> Iterator[ast.expr]:
-        for child in ast.iter_child_nodes(node):
-            if isinstance(child, ast.Call) and child in self._done:
-                yield self.visit(child)
-            else:
-                yield from self._returned(child)
-
-
-# IPython and Jupyter replace these with versions that would close the kernel or wait on it.
 _STAND_INS = {"exit": "exit", "quit": "exit", "input": "input", "breakpoint": "input"}
 # These go around sys.exit and sys.stdin.
 _IMPORTED_STAND_INS = {"os._exit": "exit", "os.abort": "exit", "getpass.getpass": "input"}
@@ -294,8 +199,8 @@ def execute(
             body, last = _compile(rewritten(tree, code, workspace, peter), filename)
             workspace[HIDDEN_NAME] = Hidden(peter, workspace.get(HIDDEN_NAME))
             workspace.setdefault("__name__", "__main__")
-            with audit.watching(None):
-                before = watching(workspace, code)
+            with audit.unobserved():
+                before = watch_for(workspace, code)
             began = time.monotonic()
             with findable(workspace, _defined(body)):
                 execution.value = run_with_timeout(
@@ -311,7 +216,7 @@ def execute(
     execution.seconds = time.monotonic() - began
     execution.printed, execution.warnings = capture.printed.text(), list(capture.warnings)
     if before:
-        with audit.watching(None):
+        with audit.unobserved():
             execution.changes = before.close(finished=execution.error is None)
         execution.ran = _before_failure(code, execution.error) if execution.error else code
         execution.can_resume = bool(execution.error and _failed_at_once(code, execution.error))
@@ -458,3 +363,44 @@ async def _run_awaiting(body: Any, last: Any, workspace: dict[str, Any]) -> Any:
     for code in filter(None, (body, last)):
         value = await eval(code, workspace) if _awaits(code) else eval(code, workspace)
     return value
+
+
+# What agent code defines belongs to `__main__`, and pickle looks for it there by name.
+_running_in: ContextVar[dict[str, Any] | None] = ContextVar("workspace", default=None)
+_latest: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+
+def _is_definition(name: str, obj: object) -> bool:
+    is_code = issubclass(type(obj), FunctionType | type | CACHED_FUNCTION)
+    return is_code and (obj.__module__, getattr(obj, "__qualname__", "")) == ("__main__", name)
+
+
+class _MainModule(ModuleType):
+    """`__main__`, with the agent's definitions: first in its own steps, and last for the host."""
+
+    def __getattribute__(self, name: str) -> Any:
+        workspace = _running_in.get()
+        if workspace and _is_definition(name, obj := workspace.get(name)):
+            return obj
+        try:
+            return super().__getattribute__(name)
+        except AttributeError:
+            if (obj := _latest.get(name)) is None:
+                raise
+            return obj
+
+
+@contextlib.contextmanager
+def findable(workspace: dict[str, Any], defined: list[str]) -> Iterator[None]:
+    """Make a workspace's definitions findable during a step, which may bind the `defined` names."""
+    main = sys.modules.get("__main__")
+    is_private = main is not None and vars(main) is not workspace
+    if defined and is_private and type(main) is ModuleType:
+        main.__class__ = _MainModule
+    try:
+        with Scope(_running_in, workspace if is_private else None):
+            yield
+    finally:
+        for name in defined if is_private else ():
+            if _is_definition(name, obj := workspace.get(name)):
+                _latest[name] = obj

@@ -1,6 +1,7 @@
-"""Fingerprint method 1, kept to check the hashes that older cassettes and blocks hold.
+"""Fingerprint method 1, which checks the hashes that older cassettes and blocks hold.
 
-Nothing new is recorded with it, and what it hashes must never change.
+Nothing new is recorded with it, and what it hashes must never change. `glance` uses the same walk
+on a sample, to tell cheaply whether a variable has changed.
 """
 
 from __future__ import annotations

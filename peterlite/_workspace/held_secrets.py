@@ -47,7 +47,7 @@ class HeldSecrets:
         """Have each secret hidden that a step's output shows. Its code reaches these variables."""
         paths, self.paths = self.paths, set()
         if "(" in code:  # it takes a call to fetch rows
-            with audit.watching(None):
+            with audit.unobserved():
                 self._search_sources(variables, code, paths)
         if shown:
             _notice_columns([one for found in self._columns.values() for one in found], shown)

@@ -112,7 +112,7 @@ class Inputs:
         """Note the variables that a step has changed, which are then no longer inputs."""
         self._changed.update(*changes.values())
 
-    def settle(self) -> None:
+    def end_turn(self) -> None:
         """Note the agent's own results when a turn ends.
 
         A fitted model differs in its last digits between machines. It follows from data that
@@ -124,7 +124,7 @@ class Inputs:
             self._left[name] = try_fingerprint(self._workspace[name])[0]
         self._counted |= self._changed
         self._changed = set()
-        self.reads.settle()
+        self.reads.end_turn()
 
     def disown(self) -> None:
         """Treat the agent's results as ordinary data, since a script's block will make them."""

@@ -30,7 +30,7 @@ from .undo.graph import ObjectGraph, closure, containing, inner, walk
 from .undo.kinds import Kinds
 from .undo.libraries import address, buffers, copies_on_write, inner_objects, owner, unguarded
 from .undo.reach import exposed, parsed, reads_only, words
-from .undo.watch import open_steps
+from .undo.watch import open_watches
 
 _SMALL_BASE = 2**20  # bytes of an array that is copied whole for the sake of any view of it
 
@@ -257,7 +257,7 @@ class Isolation:
             else:
                 left = list(_still_shared(root, kinds, shared))
                 leak = next(self._leaks(left, kinds), "")
-            for step in open_steps() if left else ():
+            for step in open_watches() if left else ():
                 step.cover(name, lent, left)
             if leak:
                 found.append(f"{name} is not isolated from the parent: {leak}.")

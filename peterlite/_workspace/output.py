@@ -300,5 +300,5 @@ def capturing() -> Iterator[Capture]:
 @contextlib.contextmanager
 def as_host() -> Iterator[None]:
     """Use the real streams, unguarded, for a question or a listener inside agent code."""
-    with Scope(_current, None), audit.watching(None):
+    with Scope(_current, None), audit.unobserved():
         yield

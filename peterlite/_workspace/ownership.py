@@ -57,7 +57,7 @@ def note_step(watch: Watch, own: Mapping[str, OwnVariable]) -> None:
     may_alias = watch.has_unsaved or any(entry.may_alias for entry in read)
     table.clear()
     for name in (*own, *created):
-        if name in watch.apart or name not in workspace:
+        if name in watch.unattributed or name not in workspace:
             continue
         obj = workspace[name]
         entry = own.get(name) or OwnVariable(0)

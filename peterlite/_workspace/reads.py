@@ -118,7 +118,7 @@ class Reads:
             self._disregarded |= {path, os.path.realpath(path)}
             self._made |= _with_parents([os.path.realpath(path)])
 
-    def settle(self) -> None:
+    def end_turn(self) -> None:
         """Note the agent's own files when a turn ends. They count later only if changed since."""
         self._left |= {path: _state(path) for path in list(self._written)}
 

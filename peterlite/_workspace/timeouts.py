@@ -166,7 +166,7 @@ def _with_watchdog(work: Callable[[], T], seconds: float, cancel: Cancel) -> T:
     watchdog = threading.Thread(target=watch, name="peterlite-timeout", daemon=True)
     try:
         # Python 3.12 starts no thread once the program is ending, when a job may still be running.
-        with audit.watching(None), contextlib.suppress(RuntimeError):
+        with audit.unobserved(), contextlib.suppress(RuntimeError):
             watchdog.start()
         return work()
     finally:

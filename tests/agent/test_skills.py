@@ -23,8 +23,9 @@ from peterlite import (
     trust,
 )
 from peterlite._agent import discovery
-from peterlite._agent.discovery import Template, agent_definition, templates
+from peterlite._agent.discovery import agent_definition
 from peterlite._agent.skills import read_skill
+from peterlite._agent.templates import Template, templates
 
 UNITS = Skill("units", "For measurements.", "Use SI.")
 DOUBT = "has not trusted this project"

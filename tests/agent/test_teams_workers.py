@@ -30,7 +30,7 @@ from peterlite import (
 )
 from peterlite._features.teams import pickling
 from peterlite._features.teams.remote import open_isolated
-from peterlite._workspace.execute import Tracer
+from peterlite._workspace.tracing import Tracer
 
 DEFINITIONS = """
 import abc, dataclasses, enum, functools, math, typing

@@ -9,7 +9,7 @@ import pytest
 from support import act, entries, py, results, unreachable
 
 from peterlite import DriftError, FakeModel, PeterWarning, cassette, peter
-from peterlite._replay import matching
+from peterlite._replay import noise
 
 
 def run(*objects, replies=None, workspace=None, **options):
@@ -150,9 +150,9 @@ def test_another_folder_and_another_moment(tmp_path, monkeypatch):
 
 
 def same(old, new):
-    noise = matching.Noise([], times=True)
-    return matching.results_match(
-        *([matching.stored_result({"printed": text}, noise)] for text in (old, new)), noise
+    ignored = noise.Noise([], times=True)
+    return noise.results_match(
+        *([noise.stored_result({"printed": text}, ignored)] for text in (old, new)), ignored
     )
 
 

@@ -199,7 +199,6 @@ def cut_categories():
     )
     whole = {
         "series": pd.Series(pandas),
-        "ordered": pandas.as_ordered(),
         "index": pd.CategoricalIndex(pandas),
         "levels": pd.MultiIndex.from_arrays([pandas, range(5)]),
         "backed_by_arrow": pd.Series(pd.arrays.ArrowExtensionArray(arrow)),
@@ -225,13 +224,16 @@ def test_a_categorical_does_not_bring_the_values_that_no_row_uses(run):
     for name, table in tables.items():
         assert copying.pack_into(sent := io.BytesIO(), {"table": table}) == {}
         assert b"theirs" not in sent.getvalue(), name
+    assert "theirs" not in str(peter.preview("Go.", tables["arrow"], tables["views"]))
+    tables["ordered"] = tables["series"].cat.as_ordered()
     code = f"""import pyarrow
+has_all_levels = bool((tables['ordered'] < 'theirs').any())
 groups = pyarrow.table({{'name': tables['chunks']}}).group_by('name').aggregate([])
-peter.result([{{n: ({show})(x) for n, x in tables.items()}}, len(groups), tables['ordered'].min()])
+peter.result([{{n: ({show})(x) for n, x in tables.items()}}, len(groups), has_all_levels])
 """
     s = run(code, workspace={"tables": tables})
-    assert s.value == [{name: eval(show)(x) for name, x in tables.items()}, 3, "also mine"], s.said
-    assert "theirs" in tables["ordered"].categories
+    assert s.value == [{name: eval(show)(x) for name, x in tables.items()}, 3, True], s.said
+    assert "theirs" in tables["series"].cat.categories
 
 
 def test_what_cannot_be_parted_from_the_rows_that_were_cut_is_refused():

@@ -32,7 +32,7 @@ from peterlite._features.mcp import config
 from peterlite._models.faults import Fault
 from peterlite._permissions import rules
 from peterlite._permissions.policy import current_path_context
-from peterlite._system import credentials, jsonrpc
+from peterlite._system import envfile, jsonrpc
 
 SAMPLES = ROOT / "tests/compatibility/1"
 CALL = {"tool": "python", "input": {"code": "x = 1"}}
@@ -152,7 +152,7 @@ PARSERS = {
     ),
     ".env": (
         b"export A='b c' # d\nE=\"f\\n${A}\"\r\nG=\n",
-        as_file(".env", credentials.read_env_file),
+        as_file(".env", envfile.read_env_file),
     ),
     "json-rpc": (b'{"jsonrpc": "2.0", "id": 1, "method": "m", "params": {}}\n', rpc),
 }

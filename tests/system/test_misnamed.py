@@ -8,8 +8,9 @@ import pytest
 from support import act
 
 from peterlite import ConfigError, PeterWarning, trust
-from peterlite._agent.discovery import agent_definition, templates
+from peterlite._agent.discovery import agent_definition
 from peterlite._agent.skills import available
+from peterlite._agent.templates import templates
 from peterlite._features.mcp.config import configured
 
 SKILL = "---\ndescription: Zebras\n---\nBody\n"

@@ -41,7 +41,7 @@ class AppProcess:
         token = os.urandom(16).hex()
         secrets.remember("ARTIFACT_URL", token)
         order = {"folder": str(folder), "number": number, "token": token}
-        with audit.watching(None):
+        with audit.unobserved():
             self._child = ChildPeer(processes.python_command("_features.artifacts.serving", "main"))
             try:
                 report = self._child.request("serve", order, timeout=START_SECONDS)
@@ -72,7 +72,7 @@ class AppProcess:
     def stop(self) -> None:
         """End the process, and those that it started."""
         if self._owner == os.getpid():
-            with audit.watching(None):
+            with audit.unobserved():
                 if self.is_running:
                     processes.stop(self._child.process, _STOP_SECONDS)
                 self._child.close()
@@ -203,7 +203,7 @@ class Artifacts:
 
 def artifacts() -> Artifacts:
     """Return this project's pages and apps, and any others that this process is serving."""
-    with audit.watching(None):
+    with audit.unobserved():
         home = versions.home()
         stored = [p for p in home.glob("*") if versions.ID.fullmatch(p.name)] if home else []
         paths = [path for path in (*_processes, *stored) if versions.numbers(path)]
@@ -239,7 +239,7 @@ def app(id: str, data: Any, files: Any, caller: FrameType) -> Artifact:
     if not versions.ID.fullmatch(id := checked_text("id", id)):
         raise UsageError("An app's id is up to 64 letters, digits, - and _, such as 'sales-map'.")
     objects, given = _objects(data, caller), _files(files)
-    with audit.watching(None):
+    with audit.unobserved():
         is_kept = bool(places.project_folder())
         folder = Path(versions.home(make=True) or "", id)
         if any(path.is_symlink() for path in (folder, folder / "data")):

@@ -54,7 +54,7 @@ def home(*, make: bool = False) -> Path | None:
 
 @functools.cache
 def _temporary() -> tempfile.TemporaryDirectory[str]:
-    with audit.watching(None):
+    with audit.unobserved():
         return tempfile.TemporaryDirectory(prefix="peterlite-artifacts-")
 
 

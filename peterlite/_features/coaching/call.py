@@ -363,7 +363,7 @@ def coach(
         harness.fixed, build(Rules, harness.rules), build(Coaching, harness.coaching)
     )
     unattended = HarnessConfig(_unattended(harness.fixed, options), start.rules, start.coaching)
-    with audit.watching(None):
+    with audit.unobserved():
         given = unattended.applied(options, is_new=True)
         setup = CoachSetup(
             case,

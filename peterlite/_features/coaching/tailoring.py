@@ -28,7 +28,7 @@ from ..._permissions.rules import Attempt, Rule, parse
 from ..._system import audit, secrets, settings, terminal
 from ..._system.keys import CONTEXTS, MODES
 from ..._workspace.changes import counted
-from ..._workspace.execute import Trace, Tracer
+from ..._workspace.tracing import Trace, Tracer
 from ..sandbox import Sandbox
 from . import storage
 from .parts import Coaching, Require, Review, Rules, build, digest

@@ -273,7 +273,7 @@ class Batch:
 
     def run(self, encoded_inputs: list[str | None]) -> None:
         """Get an answer for each input that is not missing, from a store or else the model."""
-        with audit.watching(None):
+        with audit.unobserved():
             waiting = []
             for encoded in filter(None, dict.fromkeys(encoded_inputs)):
                 who = self._respondents[encoded] = self._respondent(encoded)

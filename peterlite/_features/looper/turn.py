@@ -204,7 +204,7 @@ class LooperTurn:
             tuple(self.messages), system=system, tools=tools, cancel=self.cancel, owner=self
         )
 
-    def recover(self, error: ProviderError) -> bool:
+    def retry_after_overflow(self, error: ProviderError) -> bool:
         """Halve the history if the model found it too long. Tell whether to ask again."""
         if not error.overflow:
             return False

@@ -250,7 +250,7 @@ class McpConnection:
     def start(self) -> None:
         """Start connecting in the background."""
         _running.add(self)
-        with audit.watching(None):  # it outlives any step that may have started it
+        with audit.unobserved():  # it outlives any step that may have started it
             self._thread.start()
 
     def wait(self, cancel: Cancel, *, retry: bool = False) -> None:

@@ -23,7 +23,7 @@ from typing import Any
 
 from ..._core.errors import ConfigError, RefusedError, UsageError, choose, warn
 from ..._core.schema import read_json
-from ..._system import credentials, files, misnamed, places, project, secrets, tomlfile
+from ..._system import credentials, envfile, files, misnamed, places, project, secrets, tomlfile
 from . import has_config_file
 from .protocol import Address
 from .source import McpServer, identifier, server_identifier
@@ -273,7 +273,7 @@ class _FileAddress(Address):
         fill = self._fill
         env = {name: fill(value) for name, value in self.env.items()}
         if self.env_file:
-            env = credentials.read_env_file(Path(self.root, fill(self.env_file))) | env
+            env = envfile.read_env_file(Path(self.root, fill(self.env_file))) | env
         secrets.remember_environment()
         filled = replace(
             self,

@@ -105,7 +105,7 @@ class Streamable(jsonrpc.Peer):
         if id is not None:
             self._open[id] = cancel
         sender = threading.Thread(target=self._post, args=(id, message, body, cancel), daemon=True)
-        with audit.watching(None):  # or undo would put back a token that has been renewed
+        with audit.unobserved():  # or undo would put back a token that has been renewed
             sender.start()
 
     def abandon(self, id: int, method: str) -> None:
@@ -153,7 +153,7 @@ class Streamable(jsonrpc.Peer):
             pass
         except Exception as error:
             known = isinstance(error, Closed | RpcError)
-            self.settle(id, error if known else RpcError(jsonrpc.INTERNAL, str(error)))
+            self.deliver_reply(id, error if known else RpcError(jsonrpc.INTERNAL, str(error)))
         finally:
             self._open.pop(id, None)
 

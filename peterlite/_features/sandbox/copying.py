@@ -69,7 +69,7 @@ class _RowsPacker(pickling.Packer):
             return _polars_frame, (_polars_rows(obj),)
         if is_a(obj, "polars", "Series"):
             return _polars_series, (_polars_rows(obj.to_frame()),)
-        if is_a(obj, "pandas", "Categorical"):
+        if is_a(obj, "pandas", "Categorical") and not obj.ordered:  # a scale needs all its levels
             return obj.remove_unused_categories().__reduce__()
         if is_a(obj, "pyarrow", "DictionaryScalar"):  # it holds its column's whole dictionary
             return operator.getitem, (sys.modules["pyarrow"].repeat(obj, 1), 0)
@@ -112,12 +112,12 @@ def _arrow_rows(restore: Any, parts: tuple[Any, ...]) -> tuple[Any, ...]:
 def _without_unused_values(array: Any) -> Any:
     """Return a dictionary array whose dictionary has only the values in use, in the same order."""
     kind, used = array.type, array.indices.unique().drop_null().sort()
-    if len(used) == len(array.dictionary):
+    if kind.ordered or len(used) == len(array.dictionary):
         return array
     indices = import_module("pyarrow.compute").index_in(array.indices, used).cast(kind.index_type)
     wide = _WITHOUT_VIEWS.get(str(kind.value_type), kind.value_type)  # `take` refuses views
     values = array.dictionary.cast(wide).take(used).cast(kind.value_type)
-    return type(array).from_arrays(indices, values, ordered=kind.ordered)
+    return type(array).from_arrays(indices, values)
 
 
 def _polars_rows(frame: Any) -> bytes:

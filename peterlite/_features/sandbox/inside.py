@@ -27,11 +27,12 @@ from ..._core.risk import Risk
 from ..._core.tools import Tool
 from ..._tools import gated, python
 from ..._tools.helpers import Helpers
-from ..._workspace.changes import CONFLICT, RESTORED, Item, Move, TableDiff
+from ..._workspace.changes import TableDiff
 from ..._workspace.figures import MOST_KEPT, is_matplotlib
 from ..._workspace.inputs import Inputs
 from ..._workspace.undo import reach, watch
 from ..._workspace.undo.checkpointer import SCALARS
+from ..._workspace.undo.report import CONFLICT, RESTORED, Item, Move
 from ..._workspace.undo.variables import Variable, Variables
 from ..teams import links, pickling
 from . import plain_data

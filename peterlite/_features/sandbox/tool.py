@@ -558,7 +558,7 @@ def _assess(arguments: dict[str, Any]) -> Risk:
 def _run(code: str, note: str | None = None, timeout: float | None = None) -> Outcome:
     gate = current_gate()
     assert gate
-    with audit.watching(None):
+    with audit.unobserved():
         return _SandboxStep(gate, code).run(note or "", timeout)
 
 

@@ -15,8 +15,9 @@ from ..._core import hints
 from ..._core.concurrency import Cancel
 from ..._core.errors import PeterError
 from ..._core.schema import Mismatch
-from ..._workspace.changes import NOT_RESTORED, Changes, Item, Move, TableDiff, failed, some
+from ..._workspace.changes import Changes, TableDiff, some
 from ..._workspace.fingerprint import glance
+from ..._workspace.undo.report import NOT_RESTORED, Item, Move, failed
 from ..._workspace.undo.variables import Variable, Variables
 from .link import SandboxLink
 

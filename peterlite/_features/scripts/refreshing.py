@@ -26,7 +26,7 @@ from ..._permissions.guard import is_housekeeping
 from ..._replay import format
 from ..._replay.format import CassetteEntry
 from ..._replay.send import current_cassette, send
-from ..._system import audit
+from ..._system import audit, patches
 from ..._system.secrets import redact
 from ..._tools.python import CodeStep
 from ..._workspace.execute import show
@@ -112,7 +112,7 @@ def watching(id: str) -> Iterator[None]:
         with (
             captured() as printed,
             collecting(rerun.figures),
-            audit.installed(),
+            patches.installed(),
             audit.watching(rerun.observe),
         ):
             yield

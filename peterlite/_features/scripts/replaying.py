@@ -97,7 +97,7 @@ class Replay:
     @property
     def is_outdated(self) -> bool:
         """Tell whether its answer is withheld."""
-        return self._last is not None and bool(self._records[self._last].caveat)
+        return self._last is not None and bool(self._records[self._last].withheld_because)
 
     @property
     def is_on_its_own_data(self) -> bool:
@@ -231,7 +231,9 @@ class Replay:
         for number, record in enumerate(self._records):
             record.reply, record.unverified = self._reply(number), []
             is_withheld = self._recorded_answer(number) and not record.reply.text
-            record.caveat = self._caveat(self._document.how_to_refresh()) if is_withheld else ""
+            record.withheld_because = (
+                self._caveat(self._document.how_to_refresh()) if is_withheld else ""
+            )
         if answer and self._last is not None:
             self._records[self._last].unverified = answer.unverified
         elif not self._why_outdated():
@@ -290,7 +292,7 @@ class Replay:
         sees_figures = "unprinted" in fields and conversation.options.context != "schema"
         images = pictures.as_images(rerun.figures) if sees_figures else ()
         if not (output or images) and (self._block.is_from_first_release or "unprinted" in fields):
-            record.caveat = self._caveat(
+            record.withheld_because = self._caveat(
                 f"Its block prints nothing to write a new one from. Add a `print`, or {again}"
             )
             return
@@ -299,14 +301,18 @@ class Replay:
             conversation, record, self._block.identity, seen.hashes | self._outputs, output, images
         )
         if not is_finished(answer.reply):
-            record.caveat = self._caveat(
+            record.withheld_because = self._caveat(
                 f"The model gave no whole answer in its place. {self._document.how_to_refresh()}"
             )
             return
         if record is conversation.history.head:
             conversation.add(Message("user", f"The code has run. Its output:\n{output}"))
             conversation.add(answer.reply)
-        record.reply, record.caveat, record.unverified = answer.reply, "", answer.unverified
+        record.reply, record.withheld_because, record.unverified = (
+            answer.reply,
+            "",
+            answer.unverified,
+        )
         self._note_data(answer.data)
         self._document.refreshed += 1
         if answer.unverified:
@@ -402,7 +408,7 @@ def _running_replay(caller: FrameType) -> tuple[Replay, int] | None:
     if frame is None:
         return None
     for document in dict.fromkeys(replay._document for replay in reversed(_latest.values())):
-        with audit.watching(None):  # finding a cell reads the notebook, which is not its data
+        with audit.unobserved():  # finding a cell reads the notebook, which is not its data
             statement = document.running_statement(frame)
         if statement and statement.within and (replay := _latest.get(statement.within.block.id)):
             return replay, statement.start - statement.within.start - 1

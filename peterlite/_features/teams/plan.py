@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Set, Sized
 from typing import Any, NamedTuple
 
 from ..._agent.conversation import Conversation
-from ..._agent.gate import require_spelled
+from ..._agent.gate import require_literal_prompt
 from ..._agent.harness import Call
 from ..._agent.options import Options
 from ..._agent.prepared_prompt import PreparedPrompt
@@ -255,7 +255,7 @@ class Plan:
             self._roles = list(agents.values())
         self._backends = [_backend_for(a.backend or options.backend, options) for a in self._roles]
         for agent in self._roles:
-            require_spelled(agent.system, *agent.export)
+            require_literal_prompt(agent.system, *agent.export)
 
     def preview(self) -> Request:
         """Return the first child's first request."""
@@ -283,7 +283,7 @@ class Plan:
         return team
 
     def _members(self, agents: dict[str, Agent]) -> Iterator[Task]:
-        require_spelled(*agents)
+        require_literal_prompt(*agents)
         for name, agent in agents.items():
             note = f"You are the member {name!r} of a team. The others work on this separately."
             note += _export_note(agent)
@@ -446,7 +446,7 @@ def parallel(
     choose("on_error", on_error, ("return", "stop"))
     backend = None if backend is None else checked_backend(backend)
     turns = _unstarted(sessions)
-    require_spelled(*(key for key in sessions if isinstance(key, str)))
+    require_literal_prompt(*(key for key in sessions if isinstance(key, str)))
     users = Counter(id(turn.conversation.workspace) for turn in turns)
     first, options = turns[0], [turn.options for turn in turns]
     limits = [each.sandbox.memory_mb for each in options if each.sandbox]
@@ -465,7 +465,7 @@ def parallel(
     prompt = "\n".join(["Do these side by side.", *tasks])
     call = Call(first.conversation.peter, None, prompt, (), given, sys._getframe(1), is_ours=True)
     backends = [_backend_for(backend, each) for each in options]
-    with audit.watching(None):
+    with audit.unobserved():
         for turn, its_backend in zip(turns, backends, strict=True):
             if is_remote(its_backend):
                 from .pickling import require_sendable

@@ -34,11 +34,12 @@ from ..._permissions.approval import Allow, Deny
 from ..._system import audit
 from ..._tools import gated
 from ..._tools.python import CodeOutcome, CodeStep
-from ..._workspace.execute import Hidden, Trace, Tracer
+from ..._workspace.execute import Hidden
 from ..._workspace.introspection import HIDDEN_NAME
 from ..._workspace.output import as_host
 from ..._workspace.overlay import Overlay
 from ..._workspace.ownership import OwnVariable
+from ..._workspace.tracing import Trace, Tracer
 from ..._workspace.undo.reach import words
 from ..mcp.source import directly
 from . import pickling, worker
@@ -143,7 +144,7 @@ class RemoteMember(Member):
         if self._pending and not self._pending.can_repeat:
             self._model_writes_rest = True
             return failure("stopped", NOT_REPEATED)
-        with audit.watching(None):
+        with audit.unobserved():
             outcome: Outcome | None = None
             while True:
                 order = self._order(tool, arguments) | {
@@ -248,7 +249,7 @@ class RemoteMember(Member):
         """Answer what the worker asks while its code runs."""
         context: Any = gated.current()
         if what == "file":
-            return context.keep_file(*details)
+            return context.record_for_undo(*details)
         if what == "input":
             return self.conversation.inputs.observe(*details)
         if what == "question":

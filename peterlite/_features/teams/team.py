@@ -380,7 +380,7 @@ class Team(Turn):
             conversation.schema_filter.note_changed(taken)
             if Internals(child.session).conversation.replay_context.cursor:
                 conversation.inputs.note_changes({"created": list(taken)})
-                conversation.inputs.settle()
+                conversation.inputs.end_turn()
             child.recipient.checkpoint.finish()
         for place, others in losers.items():
             name, first = place[1], self._exporters[place].name

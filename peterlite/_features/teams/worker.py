@@ -37,13 +37,13 @@ from ..._core.model import Budget, Meter
 from ..._permissions.approval import Allow, Deny
 from ..._permissions.policy import Verdict, current_path_context
 from ..._permissions.rules import Attempt
-from ..._system import audit
+from ..._system import audit, patches
 from ..._tools import gated
 from ..._tools.python import PYTHON, CodeStep
 from ..._workspace import reads
-from ..._workspace.execute import Trace, Tracer
 from ..._workspace.inputs import Inputs
 from ..._workspace.overlay import Overlay
+from ..._workspace.tracing import Trace, Tracer
 from ..._workspace.undo import Checkpoint
 from ..._workspace.undo.reach import exposed
 from . import links, pickling
@@ -244,13 +244,13 @@ class _WorkerCall(GatedCall):
         self, checked: CheckedCall, code: str | None, observer: Any, *, may_lock: bool = False
     ) -> Iterator[None]:
         """Watch what a call does to files."""
-        with audit.installed(), contextlib.ExitStack() as stack:
+        with patches.installed(), contextlib.ExitStack() as stack:
             if checked.attempt.in_code and checked.risk.level:  # a helper, such as peter.sh
                 stack.enter_context(self._checkpoint().step(None, checked.risk))
             with audit.watching(observer):
                 yield
 
-    def keep_file(self, kind: str, target: Any) -> None:
+    def record_for_undo(self, kind: str, target: Any) -> None:
         if kind in audit.CHANGES and self._ask and not self._saved:
             self._ask("file", kind, target)
         elif kind in audit.CHANGES:
@@ -322,7 +322,7 @@ def send_nested_call(worker: Worker, call: Call) -> Session:
     held = {n for n, obj in worker.same.items() if shares and scope.get(n) is obj} - set(names)
     values = {n: obj for n, obj in scope.items() if pickling.may_send(n, scope) and n not in held}
     values[RESULT] = {name: value for name, value in call.given.items() if name != "workspace"}
-    with audit.watching(None):
+    with audit.unobserved():
         data, failed = pickling.pack(values, scope, held)
         if failed.keys() & {RESULT, *names}:
             raise UsageError("An argument of this peter() call cannot be pickled.")

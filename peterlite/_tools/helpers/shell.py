@@ -80,7 +80,7 @@ class SupervisedProcess:
     def start(self, input: str | None = None) -> None:
         """Start it, with `input` as its whole input if given. Call `stop` even if this raises."""
         self._cancel.check()
-        with audit.watching(None):
+        with audit.unobserved():
             _thread(self._supervise, input)
         _await(self._started)
         if self._error:

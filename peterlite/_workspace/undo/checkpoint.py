@@ -15,14 +15,15 @@ from ..._core.errors import ConfigError
 from ..._core.risk import Risk, effects_of
 from ..._system import settings
 from ..._system.audit import CHANGES
-from ..changes import CONFLICT, NOT_RESTORED, Changes, Item, Move, Report, unchecked
+from ..changes import Changes
 from ..introspection import PUBLIC_ONLY, library_of
 from ..timeouts import uninterrupted
 from .process import ProcessChanges
 from .reach import exposed, reads_only
+from .report import CONFLICT, NOT_RESTORED, Item, Move, Report, unchecked
 from .step import Conditions, ObservedStep
 from .variables import Variables
-from .watch import current, open_steps
+from .watch import current, open_watches
 
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange
@@ -124,7 +125,7 @@ class Checkpoint:
                 if not self._open:
                     _stepping.pop(self, None)
                     if self._file_part:
-                        self._file_part.settle(after_step=True)
+                        self._file_part.record_final_states(after_step=True)
                 if self._file_part:
                     for ancestor in ancestors:
                         ancestor._adopt_scanned(step, self._files)
@@ -140,8 +141,8 @@ class Checkpoint:
         with self._lock:
             for path in theirs.entries.keys() & set(child_step.native_writes):
                 self._files.note(path, theirs.entries[path][0])
-            for path in theirs.apart - self._files.entries.keys():
-                self._files.note_apart(path, theirs.entries[path][0])
+            for path in theirs.unattributed - self._files.entries.keys():
+                self._files.note_unattributed(path, theirs.entries[path][0])
 
     def _get_files(self) -> Files:
         return self._files
@@ -168,12 +169,12 @@ class Checkpoint:
                 earlier.extend(change)
             else:
                 self.variables.databases[key] = change
-            self.variables.settle()
+            self.variables.fit_budget()
 
     def _note(self, text: str) -> None:
         """Note something that undo cannot take back, here and in the steps that enclose this."""
         self.notes[text] = None
-        for step in open_steps():
+        for step in open_watches():
             step.notes[text] = None
 
     def observe(self, kind: str, target: Any) -> None:
@@ -215,7 +216,7 @@ class Checkpoint:
         """List the files that the turn has written, even if just as they were."""
         with self._lock:
             files = self._files
-            own = ((p, entry) for p, entry in files.entries.items() if p not in files.apart)
+            own = ((p, entry) for p, entry in files.entries.items() if p not in files.unattributed)
             return [p for p, (old, new) in own if old.stamp != new.stamp or not old.matches(new)]
 
     def written_databases(self) -> list[str]:
@@ -228,7 +229,7 @@ class Checkpoint:
         self.finish()
         found = []
         for path, (old, new) in self._files.changed().items():
-            if path not in self._files.apart:
+            if path not in self._files.unattributed:
                 copy = self._files.store.find(old.content) if old.type == "file" else None
                 found.append((path, old, new, copy.read_bytes() if copy else None))
         return found
@@ -257,7 +258,7 @@ class Checkpoint:
             self.variables.finish()
             self._connections = {}
             if self._file_part and not self._open:
-                self._file_part.settle()
+                self._file_part.record_final_states()
 
     @property
     def changes(self) -> Changes:
@@ -302,7 +303,7 @@ class Checkpoint:
         return names
 
     def only_what_remains(self, report: Report) -> Checkpoint:
-        """After this turn has been undone for good, make a checkpoint of what could not be."""
+        """Return a checkpoint that lists only what undo could not restore."""
         left = Checkpoint({}, project=self._project, folder=self._folder)
         left.denied = list(self.denied)
         left._unchecked = {i.name: i.reason for i in report.items if i.outcome == NOT_RESTORED}

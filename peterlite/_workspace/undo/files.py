@@ -289,7 +289,7 @@ class Files:
         self.entries: dict[str, list[PathState]] = {}  # path: before, after
         self.touched: set[str] = set()  # their after is not known yet
         self.disturbed: set[str] = set()  # changed by someone else between the turn's steps
-        self.apart: set[str] = set()  # changed during a step, with nothing to tie them to it
+        self.unattributed: set[str] = set()  # changed during a step, with nothing to tie them to it
         self._held_open: set[str] = set()  # these can be written to unannounced
         self._was_closed: set[str] = set()  # when the turn first touched them
         self.left_open: set[str] = set()  # by the turn's own code
@@ -329,7 +329,7 @@ class Files:
         """Record that `path` is about to change, or that it has and was as `before` says."""
         if path in self.touched or self._is_ignored(path):
             return
-        if path in self.apart:  # the turn's own change begins here
+        if path in self.unattributed:  # the turn's own change begins here
             self.forget([path])
         if path not in self.entries:
             if not (before or is_being_written(path)):
@@ -343,13 +343,13 @@ class Files:
             self._last_stored.pop(path, None)
             self.on_note({"path": self.shown(path), "before": _stored(self.entries[path][0])})
 
-    def note_apart(self, path: str, before: PathState) -> None:
+    def note_unattributed(self, path: str, before: PathState) -> None:
         """Record that `path` has changed, perhaps by another program."""
-        if path in self.entries and path not in self.apart:
+        if path in self.entries and path not in self.unattributed:
             if path not in self._held_open:
                 self.disturbed.add(path)
         elif before.type != "other" and not self._is_ignored(path):
-            self.apart.add(path)
+            self.unattributed.add(path)
             self.entries.setdefault(path, [before, before])[1] = glimpse(path)
 
     def forget(self, paths: Iterable[str]) -> None:
@@ -357,7 +357,7 @@ class Files:
         for path in list(paths):
             del self.entries[path]
             self.moved.pop(path, None)
-            self.apart.discard(path)
+            self.unattributed.discard(path)
 
     def differs(self, path: str) -> bool:
         """Tell whether `path` has been touched since the turn found it, without reading it."""
@@ -387,7 +387,7 @@ class Files:
     def resume(self) -> None:
         """Prepare for another step: what has changed since the last is not the turn's doing."""
         for path, (_, after) in self.entries.items():
-            if path in self.touched or path in self.apart or glimpse(path).matches(after):
+            if path in self.touched or path in self.unattributed or glimpse(path).matches(after):
                 continue
             if not self.read(path).matches(after):
                 self.disturbed.add(path)
@@ -405,7 +405,7 @@ class Files:
                     self.note(old, None if old in self.entries else self._first_copy(path))
                     self.note(path, ABSENT)
 
-    def settle(self, *, after_step: bool = False) -> None:
+    def record_final_states(self, *, after_step: bool = False) -> None:
         """Note how the paths are now. Files that are held open change unannounced."""
         self.follow_moves()
         due = (self.touched | self._held_open if after_step else self.touched) & self.entries.keys()
@@ -453,12 +453,14 @@ class Files:
         """Return a word for what the turn did to each path, such as "written"."""
         changed = self.changed().items()
         return {
-            self.shown(path): _verb(*entry) for path, entry in changed if path not in self.apart
+            self.shown(path): _verb(*entry)
+            for path, entry in changed
+            if path not in self.unattributed
         }
 
     def others(self) -> list[str]:
         """List what changed during the turn with nothing to tie it to the agent."""
-        return [self.shown(path) for path in self.changed() if path in self.apart]
+        return [self.shown(path) for path in self.changed() if path in self.unattributed]
 
     def stored(self) -> list[dict[str, Any]]:
         """Return the changed paths and their states as JSON data."""
@@ -467,7 +469,7 @@ class Files:
     def newly_stored(self) -> list[dict[str, Any]]:
         """Return as JSON data only the paths that have changed since this was last called."""
         now = {
-            path: (*entry, path in self.disturbed, path in self.apart)
+            path: (*entry, path in self.disturbed, path in self.unattributed)
             for path, entry in self.entries.items()
         }
         new = [path for path, state in now.items() if self._last_stored.get(path) != state]
@@ -476,7 +478,7 @@ class Files:
 
     def _stored_entry(self, path: str) -> dict[str, Any]:
         old, new = self.entries[path]
-        flags = {"disturbed": path in self.disturbed, "apart": path in self.apart}
+        flags = {"disturbed": path in self.disturbed, "apart": path in self.unattributed}
         entry = {"path": self.shown(path), "before": _stored(old), "after": _stored(new)}
         return entry | {name: True for name, is_set in flags.items() if is_set}
 
@@ -493,9 +495,9 @@ class Files:
             if entry.get("disturbed"):
                 self.disturbed.add(path)
             if entry.get("apart"):
-                self.apart.add(path)
+                self.unattributed.add(path)
             else:
-                self.apart.discard(path)
+                self.unattributed.discard(path)
 
 
 def _stored(state: PathState) -> dict[str, Any]:

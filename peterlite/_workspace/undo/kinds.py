@@ -178,8 +178,8 @@ class Kinds:
         """Return the checkpointer for `obj`."""
         kind = type(obj)
         if kind in self._found:
-            is_apart = obj is self._workspace or obj is self._random or obj is self._numpy_random
-            return None if is_apart else self._found[kind]
+            is_excluded = obj is self._workspace or obj is self._random or obj is self._numpy_random
+            return None if is_excluded else self._found[kind]
         if kind is types.FunctionType:
             if obj.__globals__ is self._workspace:
                 return checkpointer.OWN_FUNCTION
@@ -190,8 +190,8 @@ class Kinds:
         if issubclass(kind, type):
             return checkpointer.CLASS if checkpointer.is_users(obj) else None
         if issubclass(kind, types.ModuleType):
-            is_apart = vars(obj) is self._workspace or is_library(vars(obj).get("__name__"))
-            return None if is_apart else checkpointer.MODULE
+            is_excluded = vars(obj) is self._workspace or is_library(vars(obj).get("__name__"))
+            return None if is_excluded else checkpointer.MODULE
         self._found[kind] = self._find(kind)
         return self.of(obj)
 

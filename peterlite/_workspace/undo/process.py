@@ -10,16 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._system import audit, places
-from ..changes import (
-    CHANGED_SINCE,
-    CONFLICT,
-    NOT_RESTORED,
-    REMOVED,
-    RESTORED,
-    UNCHANGED,
-    Item,
-    Move,
-)
+from .report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, REMOVED, RESTORED, UNCHANGED, Item, Move
 
 _FOLDER, _RANDOM, _NUMPY = "working directory", "random state", "numpy.random state"
 _PATH, _UMASK, _LOGGER = "sys.path", "umask", "logger "
@@ -55,7 +46,7 @@ def _umask() -> int:
     """Return the umask. Setting it for an instant is quicker, but other threads could notice."""
     if threading.active_count() > 1:
         with (
-            audit.watching(None),
+            audit.unobserved(),
             contextlib.suppress(OSError, IndexError),
             open("/proc/self/status", "rb") as status,
         ):

@@ -8,7 +8,8 @@ import shutil
 from collections.abc import Callable, Collection
 
 from ..._system.files import replace, with_retries
-from ..changes import (
+from .files import ABSENT, UNKNOWN, Files, PathState, glimpse, is_being_written, is_in_use, size_of
+from .report import (
     CHANGED_SINCE,
     CONFLICT,
     LEFT_ALONE,
@@ -20,7 +21,6 @@ from ..changes import (
     Item,
     Move,
 )
-from .files import ABSENT, UNKNOWN, Files, PathState, glimpse, is_being_written, is_in_use, size_of
 
 _EVICTED = "its saved copy is gone from the undo store, which keeps at most undo.disk_mb"
 _IN_USE = "it is open, so its bytes are left alone; close it, then undo again"
@@ -46,7 +46,7 @@ class FileRestorer:
             if _is_due(files, path, move) and (only is None or path in only)
         }
         self._left_alone = (
-            [] if move.force or move.forward else sorted(files.apart & {*self._entries})
+            [] if move.force or move.forward else sorted(files.unattributed & {*self._entries})
         )
         for path in self._left_alone:
             del self._entries[path]
@@ -249,7 +249,7 @@ def _is_due(files: Files, path: str, move: Move) -> bool:
     """Tell whether a path has yet to go this way. Another's change is redone only if undone."""
     if path in files.moved:
         return files.moved[path] != move.forward
-    return not (move.forward and path in files.apart)
+    return not (move.forward and path in files.unattributed)
 
 
 def _listed(folder: str) -> list[str]:

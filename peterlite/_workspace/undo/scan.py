@@ -138,7 +138,7 @@ class Scan:
             name = os.path.basename(folder)
             is_foreign = name in _UNENTERED or (is_home and name[:1] == ".")
             try:
-                if folder != project and (is_foreign or _is_apart(folder)):
+                if folder != project and (is_foreign or _is_excluded(folder)):
                     continue
                 names = os.listdir(folder)
             except OSError:
@@ -178,7 +178,7 @@ class Scan:
                     files.note(path, self._saved(path, old))
                     own.append(path)
                 else:
-                    files.note_apart(path, self._saved(path, old))
+                    files.note_unattributed(path, self._saved(path, old))
         finally:
             for copy in self._copies.values():
                 if isinstance(copy, Path):
@@ -231,5 +231,5 @@ class Scan:
         return old._replace(lost=TOO_LARGE if size_of(old) > store.limit else _TOO_LATE)
 
 
-def _is_apart(folder: str) -> bool:
+def _is_excluded(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, "pyvenv.cfg")) or folder in ("/proc", "/sys", "/dev")

@@ -10,15 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..._core.risk import Risk, effects_of
 from ..._system.places import FOLDER
-from ..changes import (
-    Move,
-    failed,
-    some,
-)
+from ..changes import some
 from ..connections import database_of
 from .checkpointer import UNSET, same_item
 from .process import ProcessChanges, read_process
 from .reach import reads_only, within_reach, words
+from .report import Move, failed
 from .watch import OtherThreads, Watch
 
 if TYPE_CHECKING:
@@ -58,12 +55,17 @@ class HeldChanges:
         self._workspace, self._code = watch.workspace, watch.code
         self.receipt = watch.receipt()
         snapshots = (
-            i for name, held in watch.mutated.items() if name not in watch.apart for i in held
+            i
+            for name, held in watch.mutated.items()
+            if name not in watch.unattributed
+            for i in held
         )
         self._states = [
             (snapshot, snapshot.kind.save(snapshot.obj)) for snapshot in dict.fromkeys(snapshots)
         ]
-        self._bindings = {n: new for n, (_, new) in watch.bindings.items() if n not in watch.apart}
+        self._bindings = {
+            n: new for n, (_, new) in watch.bindings.items() if n not in watch.unattributed
+        }
         self._process = ProcessChanges()
         self._process.add(process_before, 0, watch.code)
         self._seen: dict[str, Any] = {}
@@ -280,7 +282,7 @@ class ObservedStep:
         if self._known_files is None:
             return set()
         files = self._files()
-        new = files.entries.keys() - self._known_files - files.apart
+        new = files.entries.keys() - self._known_files - files.unattributed
         return new | ((self.written | set(self.native_writes)) & self._known_files)
 
     def shown_files(self) -> str:
@@ -331,7 +333,7 @@ class ObservedStep:
             from .restore_files import FileRestorer
 
             files = self._files()
-            files.settle()
+            files.record_final_states()
             move.add(FileRestorer(files, move, paths).run())
             files.forget(path for path in paths if path in files.moved)
         state = ProcessChanges()

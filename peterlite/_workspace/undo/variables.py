@@ -11,7 +11,11 @@ from operator import is_
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..._core.concurrency import process_lock
-from ..changes import (
+from ..changes import Changes, TableDiff, shape
+from ..introspection import is_array, is_pandas, library_of
+from .checkpointer import SCALARS, UNSET, same_item
+from .reach import imported_names
+from .report import (
     CHANGED_SINCE,
     CONFLICT,
     LEFT_ALONE,
@@ -19,16 +23,10 @@ from ..changes import (
     NOT_THE_AGENTS,
     REMOVED,
     RESTORED,
-    Changes,
     Item,
     Move,
-    TableDiff,
-    shape,
     unchecked,
 )
-from ..introspection import is_array, is_pandas, library_of
-from .checkpointer import SCALARS, UNSET, same_item
-from .reach import imported_names
 from .watch import Watch, data_diff, verb
 
 if TYPE_CHECKING:
@@ -58,7 +56,7 @@ _holders: weakref.WeakValueDictionary[int, MemoryHolder] = weakref.WeakValueDict
 
 
 def make_room(age: int, holder: MemoryHolder, budget: float) -> None:
-    """Count `holder` in. Then, oldest first, loosen and at last release turns until all fit."""
+    """Register a turn, and free memory from the oldest turns until all fit the budget."""
     with _lock:
         _holders[age] = holder
         holders = dict(sorted(_holders.items()))
@@ -163,7 +161,7 @@ class Variable:
         self.snapshots: dict[int, ObjectSnapshot] = {}
         self.marks: ObjectGraph | None = None  # of all that a swap would overwrite or discard
         self.diff: TableDiff | str = ""
-        self.is_apart = self.is_import = self.is_own = False
+        self.is_unattributed = self.is_import = self.is_own = False
         self.kept: Weights = {}  # what only this entry keeps alive
         self.made: Weights = {}  # and what it would, if the user deleted the variable
         self.was_bound = True  # when it was weighed
@@ -219,10 +217,18 @@ class Variables:
         imports = imported_names(watch.code)
         self._batches, watch.current_batches = watch.current_batches, {}
         for name in dict.fromkeys([*watch.bindings, *watch.mutated, *watch.lost]):
-            if name in watch.apart and name in self.entries and not self.entries[name].is_apart:
+            if (
+                name in watch.unattributed
+                and name in self.entries
+                and not self.entries[name].is_unattributed
+            ):
                 self.entries[name].is_disturbed = True
                 continue
-            if name in self.entries and self.entries[name].is_apart and name not in watch.apart:
+            if (
+                name in self.entries
+                and self.entries[name].is_unattributed
+                and name not in watch.unattributed
+            ):
                 for key in self.entries.pop(name).snapshots:  # the turn's own change begins here
                     self._snapshots.pop(key, None)
             now = self._workspace.get(name, UNSET)
@@ -232,7 +238,7 @@ class Variables:
                 self.entries[name] = Variable(old, watch.shapes.get(id(old)) or shape(old), step)
                 self.entries[name].is_own = name in watch.own
             entry = self.entries[name]
-            entry.is_apart = name in watch.apart
+            entry.is_unattributed = name in watch.unattributed
             if name in watch.bindings:
                 entry.is_import = name in imports and entry.other is UNSET
             if entry.is_dropped:
@@ -259,7 +265,7 @@ class Variables:
                 entry.diff = data_diff(entry.other, new, entry.snapshots.values())
         displaced = (old for old, _ in watch.bindings.values())
         if watch.mutated or not all(map(_is_slight, displaced)):
-            self.settle()
+            self.fit_budget()
 
     def finish(self) -> None:
         """Forget what ended as it began, and mark the rest so that later changes are seen."""
@@ -291,7 +297,7 @@ class Variables:
                     entry.marks.add(root)
                 entry.marks.reusable = {}
         if any(e.marks or not _is_slight(e.other) for e in self.entries.values()):
-            self.settle()
+            self.fit_budget()
 
     def _has_made(self, entry: Variable) -> bool:
         """Tell whether the entry's name is bound to data that an undo would discard."""
@@ -302,7 +308,7 @@ class Variables:
             present = present.base
         return present is not UNSET and not self._is_kept_elsewhere(present)
 
-    def settle(self) -> None:
+    def fit_budget(self) -> None:
         """Keep to the budget: within this turn the largest goes first, then the oldest turns."""
         for name, entry in self.entries.items():
             self._weigh(name, entry)
@@ -382,7 +388,7 @@ class Variables:
     def describe(self, changes: Changes) -> None:
         """Add the changed names to a receipt."""
         for name, entry in self.entries.items():
-            if entry.is_apart:
+            if entry.is_unattributed:
                 changes.others.append(name)
                 continue
             verbs = ["mutated" if entry.is_mutated else "", entry.verb]
@@ -423,7 +429,9 @@ class Variables:
             for name, entry in self.entries.items()
             if entry.undone == move.forward and (entry.snapshots or not entry.is_import)
         }
-        for name in [n for n, e in due.items() if e.is_apart and not (move.force or move.forward)]:
+        for name in [
+            n for n, e in due.items() if e.is_unattributed and not (move.force or move.forward)
+        ]:
             del due[name]
             yield Item(name, "object", LEFT_ALONE, NOT_THE_AGENTS)
         held = {

@@ -39,7 +39,7 @@ from .reach import (
 
 if TYPE_CHECKING:
     from .graph import ContainerBatch, ObjectGraph, ObjectSnapshot, Unrestorable
-    from .library_state import LibraryState
+    from .reach import LibraryState
 
 
 class OtherThreads:
@@ -117,7 +117,7 @@ _covering = process_lock()  # children on several threads have one parent, and s
 _open: weakref.WeakSet[Watch] = weakref.WeakSet()
 
 
-def watching(workspace: dict[str, Any], code: str) -> Watch:
+def watch_for(workspace: dict[str, Any], code: str) -> Watch:
     """Return the watch that a checkpoint keeps over this step, or else a new one."""
     watch = current.get()
     if watch and watch.workspace is workspace and watch.code == code and not watch.closed:
@@ -125,8 +125,8 @@ def watching(workspace: dict[str, Any], code: str) -> Watch:
     return Watch(workspace, code, None)
 
 
-def open_steps() -> Iterator[Watch]:
-    """Yield the steps that the caller is inside, such as those of a child's ancestors."""
+def open_watches() -> Iterator[Watch]:
+    """Yield the watch of each step that the caller is inside, such as a child's ancestors'."""
     watch = current.get()
     while watch:
         if not watch.closed:
@@ -158,7 +158,7 @@ class Watch:
         self.bindings: dict[str, tuple[Any, Any]] = {}  # name: before, after
         self.mutated: dict[str, list[ObjectSnapshot]] = {}
         self.lost: dict[str, str] = {}  # name: why a change to it cannot be undone
-        self.apart: set[str] = set()  # changed, but perhaps by another thread
+        self.unattributed: set[str] = set()  # changed, but perhaps by another thread
         self.connections: dict[int, tuple[Any, list[str]]] = {}  # each with its variables
         self.handed_back: list[Any] = []  # what the code gave to peter.result
         self.is_background = self.has_siblings = self.has_locks = False
@@ -178,7 +178,7 @@ class Watch:
         effects = effects_of(risk) if risk else ()
         self._predicted = {e.name: e.level for e in sorted(effects) if e.category == "object_write"}
         outside = imported_objects(self.code) | (outside or {})
-        for enclosing in open_steps():  # no overlay keeps a child from these
+        for enclosing in open_watches():  # no overlay keeps a child from these
             for name, obj in outside.items():
                 enclosing.cover(name, obj, [obj])
         self._in_libraries = assigned_in_libraries(workspace, self.code)
@@ -207,7 +207,7 @@ class Watch:
         if not names:
             return None
         from ..._analysis.values import modules
-        from .library_state import LibraryState
+        from .reach import LibraryState
 
         packages = {name.partition(".")[0] for name in names}
         return LibraryState(packages & sys.modules.keys() - modules())
@@ -300,7 +300,7 @@ class Watch:
                     if self._graph.locks:
                         self._graph.locks.release(self._new_arrays(self._graph))
             self._compare_unsaved_state()
-            self._set_apart()
+            self._find_unattributed()
             # Last, so that what Ctrl-C cuts short is compared again.
             self._graph = self._threads = None
             self._before, self._probes, self.handed_back = {}, {}, []
@@ -313,7 +313,9 @@ class Watch:
         for name, (old, new) in self.bindings.items():
             found[verb(old, new)].append(name)
         found["mutated"] = [name for name in self.mutated if name not in self.bindings]
-        own = {kind: [n for n in names if n not in self.apart] for kind, names in found.items()}
+        own = {
+            kind: [n for n in names if n not in self.unattributed] for kind, names in found.items()
+        }
         return {kind: names for kind, names in own.items() if names}
 
     def unpredicted(self) -> list[str]:
@@ -334,7 +336,9 @@ class Watch:
             if any(id(snapshot.obj) not in predicted for snapshot in snapshots)
             and name not in self.lost
         ]
-        return [name for name in dict.fromkeys([*mutated, *rebound]) if name not in self.apart]
+        return [
+            name for name in dict.fromkeys([*mutated, *rebound]) if name not in self.unattributed
+        ]
 
     def diff(self, name: str) -> TableDiff | str:
         """Say how a variable's data has changed, after `compare`."""
@@ -369,7 +373,7 @@ class Watch:
         changes = Changes()
         changes._own, changes._imports = list(self.own), list(imported_names(self.code))
         for name in {**self.mutated, **self.bindings}:
-            if name not in self.apart:
+            if name not in self.unattributed:
                 now = self.workspace.get(name, UNSET)
                 old, new = self.bindings.get(name, (now, now))
                 verbs = ["mutated" if name in self.mutated else "", verb(old, new)]
@@ -379,7 +383,9 @@ class Watch:
 
     def put_back(self) -> None:
         """Undo the step, after `compare`. What cannot be put back stays in `lost`."""
-        names = [name for name in {**self.mutated, **self.bindings} if name not in self.apart]
+        names = [
+            name for name in {**self.mutated, **self.bindings} if name not in self.unattributed
+        ]
         snapshots = {id(one.obj): one for name in names for one in self.mutated.get(name, ())}
         with _covering:
             for key, snapshot in snapshots.items():
@@ -418,7 +424,7 @@ class Watch:
         roots = [*map(self.workspace.get, [*self.bindings, *self.mutated]), *self.handed_back]
         return (obj for obj, _ in walk(roots, Kinds(self.workspace), parts))
 
-    def _set_apart(self) -> None:
+    def _find_unattributed(self) -> None:
         """Find the changes that the code does not explain, and that another thread does."""
         named = self.bindings.keys() & (set(words(self.code)) | self._predicted.keys())
         doubtful = {*self.unpredicted(), *self.bindings} - (named - self.mutated.keys())
@@ -426,15 +432,15 @@ class Watch:
             return
         doubtful -= {name for name in named if self._predicted.get(name, 0) > 1}
         if self.is_background and not self._threads.has_loop_slept():
-            self.apart = doubtful
+            self.unattributed = doubtful
             return
         for frame in self._threads.user_frames():
             if frame.f_globals is self.workspace:
-                self.apart |= doubtful.intersection(self.bindings, frame.f_code.co_names)
+                self.unattributed |= doubtful.intersection(self.bindings, frame.f_code.co_names)
             keys = _within_frame(frame, self.workspace)
             for name in doubtful & self.mutated.keys():
                 if any(id(snapshot.obj) in keys for snapshot in self.mutated[name]):
-                    self.apart.add(name)
+                    self.unattributed.add(name)
 
     def _compare_unsaved_state(self) -> None:
         """Report what has changed inside libraries and caches, which undo leaves alone."""

@@ -6,18 +6,9 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ...changes import (
-    CHANGED_SINCE,
-    CONFLICT,
-    NOT_RESTORED,
-    RESTORED,
-    UNCHANGED,
-    Move,
-    counted,
-    some,
-    unchecked,
-)
+from ...changes import counted, some
 from ...connections import database_of
+from ..report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, RESTORED, UNCHANGED, Move, unchecked
 from . import CannotRestore, Engine, Key, Saved, content_of
 
 _MB = 2**20
