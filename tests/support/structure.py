@@ -23,6 +23,7 @@ def folder_of(module):
     return "/".join(module[:2] if module[0] == "_features" else module[:1])
 
 
+@functools.cache
 def imported(module, *, types=False):
     """List the package's modules that this one imports, at any depth of its code."""
     found, pending = set(), [modules()[module]]

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import compress, count
-from operator import is_not, ne
+from operator import is_, is_not, ne
 from typing import Any
 
 from ..._system.secrets import redact, redact_cell
@@ -346,7 +346,9 @@ def _container_line(old: Any, new: Any, edited: int) -> str:
     """Describe a list, dict or set. `edited` objects inside it were changed in place."""
     counts = {"added": 0, "removed": 0, "replaced": 0}
     parts = []
-    if type(old) is list:
+    if type(old) is list and all(map(is_, old, new)):  # only its end has changed
+        counts["added" if len(new) > len(old) else "removed"] = abs(len(new) - len(old))
+    elif type(old) is list:
         gone, came = _differing_items(old, new)
         if (gone or came) and Counter(gone) == Counter(came):
             parts.append("reordered")
