@@ -169,7 +169,7 @@ def _summary(conversation: Conversation, notes: str, room: int, is_midway: bool)
             each = max(room // len(items), 300)
             lines.append(f"{heading}:\n" + "\n".join(f"- {_clipped(item, each)}" for item in items))
     if is_midway:
-        opening = _clipped(current.messages[0].text, room)
+        opening = _clipped(TEXT_NOTE.sub("", current.messages[0].text), room)
         lines.append(f"Go on from where you were. The request in hand came as:\n{opening}")
     return "\n\n".join(lines)
 

@@ -393,8 +393,7 @@ class GatedCall:
     def observe_tool(self, kind: str, target: Any) -> None:
         """Note what a running tool is about to read, and save what it is about to change."""
         self.is_repeatable &= kind not in ("process", "connect")
-        if kind == "read":
-            self.inputs.held_secrets.paths.add(target)
+        self.inputs.held_secrets.observe(kind, target)
         if self.inputs.is_watching and not self._is_housekeeping(kind, target):
             self.inputs.observe(kind, target)
         self.record_for_undo(kind, target)

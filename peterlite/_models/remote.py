@@ -312,7 +312,8 @@ class RemoteModel:
             )
             self._found, self._api = ollama.facts_from(shown, self._id), "ollama"
         except faults.Fault as fault:
-            if fault.retry:
+            is_unsupported = self._api != "ollama" and fault.status in (500, 501, 502)
+            if fault.retry and not is_unsupported:
                 raise explain(self.name, fault) from None
         except (AttributeError, TypeError, ValueError):
             pass

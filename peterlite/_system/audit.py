@@ -19,6 +19,7 @@ from .._core.concurrency import Scope
 #   read, write, delete, move (the source of a rename), may_write, scratch: a resolved path
 #   list: a resolved folder     glob: an absolute pattern
 #   database: a connection and the SQL, or None, with which it is about to be changed
+#   open_database: the library, and the file's resolved path
 #   names: texts that native code is given, and may take for paths or patterns
 #   seed: the name of a module whose shared random generator is being set
 #   process: a command line or its words, and the folder where it runs
@@ -27,7 +28,7 @@ from .._core.concurrency import Scope
 Action = tuple[str, Any]
 Observer = Callable[[str, Any], None]
 CHANGES = ("write", "delete", "move", "may_write")
-HARMLESS = ("list", "glob", "database", "seed", "names")  # no mode or rule limits these
+HARMLESS = ("list", "glob", "database", "open_database", "seed", "names")  # no rule limits these
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # How Windows runs a shell command. Only one without cmd.exe's own syntax may be read alone.

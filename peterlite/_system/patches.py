@@ -348,7 +348,9 @@ def _duckdb_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = args[0] if args else kwargs.get("database", "")
     is_read_only = args[1] if len(args) > 1 else kwargs.get("read_only")
     if isinstance(name, str | os.PathLike) and not str(name).startswith(":"):  # ":memory:shared"
-        report("database", (resolved(os.path.expanduser(name)), ""))
+        path = resolved(os.path.expanduser(name))
+        report("database", (path, ""))
+        report("open_database", ("duckdb", path))
         options = "mode=ro" if is_read_only else ""
         for action in database(os.path.expanduser(name), options):
             report(*action)
@@ -418,6 +420,7 @@ def _sqlite_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     if path:
         report("database", (path, ""))
+        report("open_database", ("sqlite3", path))
     connection = connect(*args, **kwargs)
     if is_followed:
         connection.set_authorizer(authorize)

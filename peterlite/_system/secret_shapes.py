@@ -112,7 +112,8 @@ def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
         return bool(re.fullmatch(r"(?i)-?\d*\.\d+|\d\d?|yes|no|[yn]", value))
     is_code = in_column and name.lower().endswith("key") and re.fullmatch(r"[A-Z\d_-]{1,12}", value)
     is_number = re.fullmatch(r"-?\d{1,10}(?:\.\d+)?", value)
-    return bool((is_code or is_number) and _COUNT_OR_ROW_KEY.search(_words(name)))
+    is_label = in_column and re.fullmatch(r"[A-Za-z ]{1,12}", value)
+    return bool((is_code or is_number or is_label) and _COUNT_OR_ROW_KEY.search(_words(name)))
 
 
 def is_placeholder(value: str) -> bool:

@@ -133,7 +133,7 @@ def notice_cells(name: str, cells: Iterable[str], text: str) -> None:
             r"(?s)\d{6,}|(?!\d+$).{5,}", cell
         ):
             for match in re.finditer(
-                rf"(?<![^\s\"'(\[,;|:=]){re.escape(cell)}(?![\w-]|\.\w)", text
+                rf"(?<![^\s\"'(\[,;|:=>/]){re.escape(cell)}(?![\w-]|\.\w)", text
             ):
                 before = text[max(match.start() - _AROUND, 0) : match.start()].rpartition("\n")[2]
                 after = text[match.end() : match.end() + _AROUND].partition("\n")[0]

@@ -14,11 +14,14 @@ def database_of(obj: object) -> str | None:
     return next((name for name, kind in _CONNECTIONS.items() if is_a(obj, name, kind)), None)
 
 
-def database_tables(connection: Any) -> list[tuple[str, tuple[str, ...]]]:
+def database_tables(
+    connection: Any, *, with_views: bool = True
+) -> list[tuple[str, tuple[str, ...]]]:
     """List each table and view: its short name, and the parts of its full one."""
     places: list[tuple[str, ...]]
     if database_of(connection) == "sqlite3":
-        listing = "SELECT name FROM {}.sqlite_master WHERE type IN ('table', 'view') ORDER BY name"
+        kinds = "'table', 'view'" if with_views else "'table'"
+        listing = f"SELECT name FROM {{}}.sqlite_master WHERE type IN ({kinds}) ORDER BY name"
         places = [
             (schema, name)
             for (schema,) in _texts(connection, "SELECT name FROM pragma_database_list")
@@ -27,7 +30,9 @@ def database_tables(connection: Any) -> list[tuple[str, tuple[str, ...]]]:
         ]
     else:
         columns = "table_catalog, table_schema, table_name"
-        places = _texts(connection, f"SELECT {columns} FROM information_schema.tables ORDER BY ALL")
+        which = "" if with_views else "WHERE table_type <> 'VIEW'"
+        listing = f"SELECT {columns} FROM information_schema.tables {which} ORDER BY ALL"
+        places = _texts(connection, listing)
     return [(".".join(place[-2:]).removeprefix("main."), place) for place in places]
 
 

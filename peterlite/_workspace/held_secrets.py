@@ -11,21 +11,21 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from .._system import audit, secrets
-from .._system.secret_shapes import is_secret, name_kind
+from .._system.secret_shapes import is_placeholder, is_secret, name_kind
 from . import tables
 from .connections import database_of, database_tables, query, quoted
 from .introspection import attributes, is_a, is_library, module_of, reachable
+from .reads import quoted_texts
 
 _SEARCHED = 200  # objects in the variables, and items or rows in each
 _START = 4  # characters, by which the cells of a long column are sifted
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat")
-_DATABASES = (".db", ".db3", ".sqlite", ".sqlite3", ".duckdb", ".ddb")
-_FILE_NAME = re.compile(r"""['"\n]|sqlite:///|file:|\?""")
 
 
 class _SecretColumn(NamedTuple):
@@ -39,56 +39,77 @@ class HeldSecrets:
     """Keeps the secret columns of the files and databases that one conversation's code has used."""
 
     def __init__(self) -> None:
-        self.paths: set[str] = set()  # the files that the running step has read
-        self._columns: dict[object, list[_SecretColumn]] = {}  # by file, or connection and table
-        self._stamps: dict[str, object] = {}
+        self._opened: dict[
+            str, str
+        ] = {}  # by the running step: each file's database library, or ""
+        self._columns: dict[object, list[_SecretColumn]] = {}  # by file, or database and table
+        self._stamps: dict[object, object] = {}  # of each, when this prompt last searched it
+
+    def begin(self) -> None:
+        """Start a prompt, before which the user may have changed any table."""
+        self._stamps = {}
+
+    def observe(self, kind: str, target: Any) -> None:
+        """Note a file that code is about to read, as `_system/audit.py` reports it."""
+        if kind == "read":
+            self._opened.setdefault(target, "")
+        elif kind == "open_database":
+            library, path = target
+            self._opened[path] = library
 
     def after_step(self, variables: Mapping[str, Any], code: str, shown: str) -> None:
         """Have each secret hidden that a step's output shows. Its code reaches these variables."""
-        paths, self.paths = self.paths, set()
+        opened, self._opened = self._opened, {}
         if "(" in code:  # it takes a call to fetch rows
             with audit.unobserved():
-                self._search_sources(variables, code, paths)
+                self._search_sources(variables, code, opened)
         if shown:
             _notice_columns([one for found in self._columns.values() for one in found], shown)
             notice_secrets(variables, shown)
 
-    def _search_sources(self, variables: Mapping[str, Any], code: str, paths: set[str]) -> None:
-        texts = [
-            code,
-            *(str(obj)[:500] for obj in variables.values() if isinstance(obj, str | Path)),
-        ]
+    def _search_sources(
+        self, variables: Mapping[str, Any], code: str, opened: dict[str, str]
+    ) -> None:
+        held = (str(obj)[:500] for obj in variables.values() if isinstance(obj, str | Path))
+        text = "\n".join([code, *held])
+        # Native code and commands read the files that they are told of, unseen.
+        named = dict.fromkeys([*quoted_texts(text), *re.split(r"""[\s'"]""", text)], "")
         for obj in _holders(variables):
             with contextlib.suppress(Exception):  # it may be closed, or belong to another thread
-                if is_a(obj, "sqlalchemy", "Engine", "Connection"):
-                    texts.append(obj.engine.url.database or "")
-                connection = obj.connection if is_a(obj, "sqlite3", "Cursor") else obj
-                if database_of(connection):
-                    self._search_database(connection, id(connection), "\n".join(texts))
-        # Native code and commands read the files that they are told of, unseen.
-        names = _FILE_NAME.split("\n".join(texts))
-        for path in {*paths, *names, *(word for name in names for word in name.split())}:
-            if path.lower().endswith(_DELIMITED + _DATABASES) and os.path.isfile(path):
+                if is_a(obj, "sqlalchemy", "Engine", "Connection") and obj.dialect.name == "sqlite":
+                    named[obj.engine.url.database or ""] = "sqlite3"
+                elif database_of(connection := _connection_of(obj)):
+                    self._search_database(connection, id(connection), text)
+        for path, library in (named | opened).items():
+            if (library or path.lower().endswith(_DELIMITED)) and os.path.isfile(path):
                 with contextlib.suppress(Exception):  # it may be of another format, or locked
-                    self._search_file(os.path.abspath(path), code)
+                    self._search_file(os.path.abspath(path), library, text)
 
-    def _search_file(self, path: str, code: str) -> None:
-        found = os.stat(path)
-        is_known = self._stamps.get(path) == (stamp := (found.st_size, found.st_mtime_ns))
-        self._stamps[path] = stamp
-        if path.lower().endswith(_DATABASES):
-            with contextlib.closing(_connect(path, code)) as own:
+    def _search_file(self, path: str, library: str, code: str) -> None:
+        if library:
+            with contextlib.closing(_connect(library, path)) as own:
                 self._search_database(own, path, code)
-        elif not is_known:
+        elif self._has_changed(path, os.stat(path).st_mtime_ns):
             self._columns[path] = _columns_in_file(path)
 
-    def _search_database(self, connection: Any, key: object, code: str) -> None:
-        """Read each table's secret columns at first sight, and again when code names the table."""
-        for _, place in database_tables(connection):
-            if (key, place) not in self._columns or place[-1].lower() in code.lower():
-                self._columns[key, place] = []
-                with contextlib.suppress(Exception):  # such as a view of a table that is gone
-                    self._columns[key, place] = _columns_in_table(connection, quoted(*place))
+    def _search_database(self, connection: Any, database: object, code: str) -> None:
+        """Search each table at first sight, and again if code names it and it may have changed."""
+        for _, place in database_tables(connection, with_views=False):
+            key, table = (database, place), quoted(*place)
+            is_named = place[-1].lower() in code.lower()
+            if key in self._columns and not is_named:
+                continue
+            self._columns.setdefault(key, [])
+            with contextlib.suppress(Exception):  # such as a virtual table without its module
+                select = functools.partial(_select, connection, table)
+                names = [column[0] for column in select("*", "LIMIT 0").description]
+                is_suspect = any(map(name_kind, names))
+                if is_suspect and self._has_changed(key, select("count(*)").fetchall()):
+                    self._columns[key] = _columns_in_table(names, select)
+
+    def _has_changed(self, key: object, stamp: object) -> bool:
+        before, self._stamps[key] = self._stamps.get(key), stamp
+        return before != stamp
 
 
 def notice_secrets(variables: Mapping[str, Any], text: str) -> None:
@@ -125,24 +146,44 @@ def _secret_columns(
 
     `column` reads one by its position, if that is quicker than reading the `rows`.
     """
-    suspects = [at for at, name in enumerate(names) if isinstance(name, str) and name_kind(name)]
+    suspects = [at for at, name in enumerate(names) if _is_suspect(name)]
     first = list(islice(rows(), _SEARCHED)) if suspects else []
     beside = (cell for row in first for at, cell in enumerate(row) if at not in suspects)
-    ordinary = {cell for cell in (*names, *beside) if isinstance(cell, str) and cell.isalpha()}
+    texts = (str(cell) for cell in (*names, *beside) if isinstance(cell, str | int))
+    ordinary = {text for text in texts if text.isalpha() or text.isdigit()}
     found = []
     for at in suspects:
-        texts = [row[at] for row in first if len(row) > at and isinstance(row[at], str)]
-        if any(is_secret(names[at], text, in_column=True) for text in texts):
+        if _may_be_secret(names[at], [row[at] for row in first if len(row) > at]):
             cells = column(at) if column else (row[at] for row in rows() if len(row) > at)
             secret = {cell for cell in cells if isinstance(cell, str)}
             found.append(_SecretColumn(names[at], secret - ordinary))
     return found
 
 
+def _is_suspect(name: object) -> bool:
+    """Tell whether this could head a column of secrets. A sentence cannot."""
+    return isinstance(name, str) and len(name.split()) <= 3 and bool(name_kind(name))
+
+
+def _may_be_secret(name: str, first: list[Any]) -> bool:
+    """Tell whether a column's first cells hold a secret, or are all empty and so tell nothing."""
+    texts = [cell for cell in first if isinstance(cell, str) and not is_placeholder(cell)]
+    if texts:
+        return any(is_secret(name, text, in_column=True) for text in texts)
+    return not any(isinstance(cell, int) for cell in first)
+
+
 def _columns_in_object(obj: Any) -> list[_SecretColumn]:
     """Find the secret columns of a frame, a series, or a list of rows below their headings."""
     if tables.is_series(obj):
         return _secret_columns([obj.name], lambda: zip(obj))
+    if is_a(obj, "pyarrow", "Table", "RecordBatch"):
+        columns = obj[:_SEARCHED].columns
+        return _secret_columns(
+            obj.schema.names,
+            lambda: zip(*(column.to_pylist() for column in columns), strict=True),
+            lambda at: obj.column(at).to_pylist(),
+        )
     if tables.is_frame(obj):
         names = list(obj.columns)
         first = functools.partial(tables.rows, obj.head(_SEARCHED))
@@ -153,11 +194,11 @@ def _columns_in_object(obj: Any) -> list[_SecretColumn]:
     return []
 
 
-def _columns_in_table(connection: Any, table: str) -> list[_SecretColumn]:
-    def select(what: str, limit: str = "") -> Any:
-        return query(connection, f"SELECT {what} FROM {table} {limit}")
+def _select(connection: Any, table: str, what: str, limit: str = "") -> Any:
+    return query(connection, f"SELECT {what} FROM {table} {limit}")
 
-    names = [column[0] for column in select("*", "LIMIT 0").description]
+
+def _columns_in_table(names: list[str], select: Callable[..., Any]) -> list[_SecretColumn]:
     return _secret_columns(
         names,
         lambda: select("*", f"LIMIT {_SEARCHED}").fetchall(),
@@ -170,24 +211,31 @@ def _columns_in_file(path: str) -> list[_SecretColumn]:
 
     def lines() -> Iterator[str]:
         with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
-            yield from iter(lambda: file.readline(1 << 20), "")
+            every = iter(lambda: file.readline(1 << 20), "")
+            yield from dropwhile(lambda line: line.startswith("# ") or not line.strip(), every)
 
-    header = next(filter(str.strip, lines()), "")
+    header = next(lines(), "")
     delimiter = max(",;\t|", key=header.count)
 
     def rows() -> Iterator[list[str]]:
         return filter(None, csv.reader(lines(), delimiter=delimiter, skipinitialspace=True))
 
     names = [name.strip() for name in next(rows(), [])]
-    is_header = all(len(name.split()) <= 3 for name in names)
-    return _secret_columns(names, lambda: islice(rows(), 1, None)) if is_header else []
+    return _secret_columns(names, lambda: islice(rows(), 1, None))
 
 
-def _connect(path: str, code: str) -> Any:
-    """Open a file for reading, as a database of the library that the code uses."""
-    if "duckdb" in code or path.endswith((".duckdb", ".ddb")):
-        offline = {"autoinstall_known_extensions": False}
-        return sys.modules["duckdb"].connect(path, read_only=True, config=offline)
+def _connection_of(obj: Any) -> Any:
+    """Return the connection that a SQLite cursor or the `duckdb` module uses, or else `obj`."""
+    if isinstance(obj, ModuleType) and obj.__name__ == "duckdb":
+        default = obj.default_connection
+        return default() if callable(default) else default
+    return obj.connection if is_a(obj, "sqlite3", "Cursor") else obj
+
+
+def _connect(library: str, path: str) -> Any:
+    """Open a database for reading. Closing it with another library would drop the user's locks."""
+    if library == "duckdb":
+        return sys.modules["duckdb"].connect(path, read_only=True)
     # A reader that may not write would leave an empty log behind.
     options = "mode=ro" if os.path.exists(f"{path}-wal") else "mode=ro&immutable=1"
     return sys.modules["sqlite3"].connect(f"{Path(path).as_uri()}?{options}", uri=True, timeout=0)

@@ -49,6 +49,7 @@ class Inputs:
         self._specs = specs
         self._attached, self._counted, self._changed = list(attached), set(), set()
         self._is_recorded = False
+        self.held_secrets.begin()
         objects = map(self._workspace.get, self._attached)
         self.reads.begin(str(obj) for obj in objects if isinstance(obj, Path))
 

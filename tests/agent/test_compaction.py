@@ -3,7 +3,7 @@
 import pytest
 from support import py
 
-from peterlite import Deny, FakeModel, PeterError, PeterWarning, Reply, Session, peter
+from peterlite import Deny, FakeModel, PeterError, PeterWarning, Reply, Session, configure, peter
 
 UNUSABLE = [Reply(""), Reply(" \n"), Reply("", stop="length"), Reply("So far", stop="length")]
 
@@ -87,3 +87,21 @@ def test_text_for_a_model_without_tools_stays_whole_while_it_fits():
     with pytest.warns(PeterWarning, match="attached as first no longer fits"):
         s.ask("Read this.", second)
     assert second in sent(model) and "as first no longer fits" in sent(model)
+
+
+def test_attached_text_is_sent_once_however_often_a_run_is_compacted():
+    def fetch(page: int) -> str:
+        """Fetch a page."""
+        return "word " * 1000
+
+    pages = iter(range(7))
+
+    def answer(request):
+        page = next(pages, None) if request.tools else None
+        return "Notes." if page is None else {"tool": "fetch", "input": {"page": page}}
+
+    configure(compact_at=7000)
+    model, text = FakeModel(answer), " ".join(f"rule{n}" for n in range(1500))
+    peter("Read it.", text, model=model, tools=["-python", fetch], mode="auto")
+    assert "replaced by this summary" in sent(model)
+    assert sent(model).count("<attached_text>") == sent(model).count(text) == 1

@@ -3,7 +3,10 @@
 import io
 import json
 import random
+import re
 import string
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -500,7 +503,7 @@ def test_a_password_that_is_a_word_stays_whole_where_it_is_data():
     assert "sunflower" not in told and redact("['rose', 'sunflower']") == "['rose', 'sunflower']"
 
 
-def test_a_table_without_secrets_is_not_read_whole():
+def test_the_search_for_secrets_runs_no_view():
     db, seen = pytest.importorskip("sqlite3").connect(":memory:"), []
     db.create_function("noted", 1, lambda number: seen.append(number) or number)
     db.execute("create table t (n int)")
@@ -508,7 +511,7 @@ def test_a_table_without_secrets_is_not_read_whole():
     db.execute("create view sales as select noted(n) as customer_key from t")
     assert run_code("db.execute('select 1').fetchone()", {"db": db}) == "(1,)"
     db.close()
-    assert len(seen) < 1000
+    assert seen == []
 
 
 @pytest.mark.parametrize(
@@ -535,3 +538,25 @@ def test_the_rows_of_an_engine():
     told = run_code(code, {"engine": engine})
     engine.dispose()
     assert told.startswith("[(1, '[secret:password]')]")
+
+
+def test_a_secret_column_that_starts_empty():
+    users = pytest.importorskip("pandas").DataFrame({"api_key": [None] * 299 + [PASSWORD]})
+    assert run_code("df.api_key.dropna().tolist()", {"df": users}) == "['[secret:api_key]']"
+
+
+@pytest.mark.parametrize("library", ["sqlite3", "duckdb"])
+def test_the_search_for_secrets_keeps_the_users_lock(library):
+    db = pytest.importorskip(library).connect("a.db")
+    db.execute("create table users (password text)")
+    db.execute("begin")
+    db.execute("insert into users values ('x')")
+    code = f"import duckdb, sqlite3\nprint(len('a.db'))\n{library}.connect('a.db').close()"
+    assert run_code(code, {"db": db}).startswith("4")
+    writer = (
+        f"import {library}; {library}.connect('a.db', timeout=0).execute('create table t (a int)')"
+    )
+    writer = writer if library == "sqlite3" else writer.replace(", timeout=0", "")
+    other = subprocess.run([sys.executable, "-c", writer], capture_output=True, text=True)
+    db.close()
+    assert re.search("lock|another process", other.stderr)

@@ -356,7 +356,7 @@ class Watch:
             for name, (old, new) in self.bindings.items()
             if (new is UNSET or new is None) and old is not UNSET and name not in self.own
         }
-        if gone <= set(words(self.code)):
+        if gone <= set(reached(words(self.code), self.workspace, assigned=True)):
             return False
         made = {name for name, (old, _) in self.bindings.items() if old is UNSET}
         kept = filter(is_variable, self.workspace.keys() - {*gone, *made, *self.own})
