@@ -159,9 +159,9 @@ def mcp_cancelled_by(cancel: Cancel) -> AbstractContextManager[object]:
 def mcp_namespace(sources: Any) -> Any:
     """Return the object behind `peter.mcp`."""
     require("MCP")
-    from ._features.mcp.source import namespace
+    from ._features.mcp.source import Servers
 
-    return namespace(sources)
+    return Servers(sources)
 
 
 def mcp_signatures(peter: Any) -> Iterator[str]:

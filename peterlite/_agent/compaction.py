@@ -6,7 +6,14 @@ from collections.abc import Generator, Iterator
 
 from .._core.errors import ProviderError, warn
 from .._core.loop import ReplayContext
-from .._core.messages import CHARACTERS_PER_TOKEN, Event, Message, Reply, estimate_tokens
+from .._core.messages import (
+    CHARACTERS_PER_TOKEN,
+    Event,
+    Message,
+    Reply,
+    estimate_tokens,
+    without_middle,
+)
 from .._core.model import Meter, Request
 from .._replay.send import send
 from .._tools.python import CodeStep
@@ -135,13 +142,15 @@ def _transcript(messages: list[Message], room: int, has_summary: bool) -> str:
     each = room
     while each > 200 and sum(min(len(entry), each) for entry in entries) > room:
         each = each * 3 // 4
-    return _clipped("\n\n".join(_clipped(entry, each) for entry in entries), room)
+    return without_middle("\n\n".join(without_middle(entry, each) for entry in entries), room)
 
 
 def _entry(message: Message, room: int) -> str:
     lines = [f"{message.role}: {message.text}"]
     for call in message.tool_calls:
-        arguments = {name: _clipped(str(value), room) for name, value in call.arguments.items()}
+        arguments = {
+            name: without_middle(str(value), room) for name, value in call.arguments.items()
+        }
         lines.append(f"{call.name}({arguments})")
     return "\n".join(lines)
 
@@ -167,12 +176,10 @@ def _summary(conversation: Conversation, notes: str, room: int, is_midway: bool)
     for heading, items in parts.items():
         if any(items):
             each = max(room // len(items), 300)
-            lines.append(f"{heading}:\n" + "\n".join(f"- {_clipped(item, each)}" for item in items))
+            lines.append(
+                f"{heading}:\n" + "\n".join(f"- {without_middle(item, each)}" for item in items)
+            )
     if is_midway:
-        opening = _clipped(TEXT_NOTE.sub("", current.messages[0].text), room)
+        opening = without_middle(TEXT_NOTE.sub("", current.messages[0].text), room)
         lines.append(f"Go on from where you were. The request in hand came as:\n{opening}")
     return "\n\n".join(lines)
-
-
-def _clipped(text: str, room: int) -> str:
-    return text if len(text) <= room else f"{text[: room // 2]} [...] {text[-room // 2 :]}"

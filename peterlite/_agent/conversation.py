@@ -302,9 +302,7 @@ class Conversation(Environment):
         self.notes: list[str] = []  # for the model, with the next prompt
         self.is_resumed = False  # it was loaded, and the model has yet to be told
         self.undo_notes: list[str] = []  # like `notes`, unless a redo makes them untrue
-        self.unfinished_undo: tuple[object, list[Record]] | None = (
-            None  # a move that force can finish
-        )
+        self.unfinished_undo: tuple[object, list[Record]] | None = None  # force can finish it
         self.can_retry = False  # that move failed in part, so repeating it tries that part again
         self.size = 0  # of the context, in tokens
         self.compact_at: int | None = None

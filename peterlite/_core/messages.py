@@ -18,6 +18,13 @@ def estimate_tokens(text: str) -> int:
     return -(-len(text) // CHARACTERS_PER_TOKEN)
 
 
+def without_middle(text: str, most: int) -> str:
+    """Keep `most` characters from the ends of a long text, and say how many are left out."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most // 2]}\n[{len(text) - most:,} characters left out]\n{text[-most // 2 :]}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Usage:
     """Token counts as the provider reported them; 0 where it reported none.

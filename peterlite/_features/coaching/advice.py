@@ -19,7 +19,7 @@ from ..._agent.specs import Handler
 from ..._core.concurrency import Cancel
 from ..._core.errors import BudgetError, PeterError, UsageError, choose, expect
 from ..._core.loop import ReplayContext
-from ..._core.messages import Message, Reply, Usage
+from ..._core.messages import Message, Reply, Usage, without_middle
 from ..._core.model import Meter, Request
 from ..._models.choose import name_if_chosen
 from ..._replay.send import send
@@ -390,9 +390,7 @@ def _json(tag: str, part: Coaching | Rules) -> str:
 def _clipped(text: str, most: int) -> str:
     """Shorten text to `most` characters, and escape what could close the tag around it."""
     text = re.sub(r"<(?=/?(?:run|task|attempt|coaching|users_own_rules)>)", "&lt;", text)
-    if len(text) <= most:
-        return text
-    return f"{text[: most // 2]}\n[{len(text) - most:,} characters left out]\n{text[-most // 2 :]}"
+    return without_middle(text, most)
 
 
 _MOST_VALUES = 1_000_000  # values that are looked at, of each object

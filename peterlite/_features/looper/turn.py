@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._core.errors import ProviderError, RefusedError, UsageError, expect, unknown
 from ..._core.loop import ReplayContext, recorded_result, run_turn
-from ..._core.messages import Event, Message, Reply, ToolCall, unanswered
+from ..._core.messages import Event, Message, Reply, ToolCall, unanswered, without_middle
 from ..._core.model import Budget, Meter, Model, Request
 from ..._core.schema import Mismatch
 from ..._core.tools import Outcome, Tool, checked_arguments, failure, invoke, result_text, tool
@@ -53,11 +53,6 @@ def as_tools(given: Any) -> dict[str, Tool]:
 def code_of(outcome: Outcome) -> str:
     """Return an outcome's error code, or "done" if it succeeded."""
     return str(outcome.evidence.get("error", "failed")) if outcome.is_error else "done"
-
-
-def _capped(text: str) -> str:
-    over, half = len(text) - MAX_OUTPUT, MAX_OUTPUT // 2
-    return f"{text[:half]}\n[{over:,} characters left out]\n{text[-half:]}" if over > 0 else text
 
 
 class _NoMeter(Meter):
@@ -338,7 +333,7 @@ class LooperTurn:
         # A recorded result serves even if its tool has gone.
         if (note := recorded_result(cursor, call, required=is_recorded)) is None:
             outcome = self._run_tool(call, tools)
-            outcome.text = _capped(redact(outcome.text))
+            outcome.text = without_middle(redact(outcome.text), MAX_OUTPUT)
             if not (cursor and is_recorded):
                 return outcome
             note = {"text": outcome.text}

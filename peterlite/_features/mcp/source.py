@@ -597,11 +597,6 @@ class Function:
         return f"<MCP function {self._source.name}.{self._name}: .help() describes it>"
 
 
-def namespace(sources: Iterable[ToolSource]) -> Servers:
-    """Return the object behind `peter.mcp`."""
-    return Servers(sources)
-
-
 def _look_up(source: ToolSource, **arguments: str) -> Any:
     """Return a server's tool names, or one tool's details. A cassette records the answer."""
 
