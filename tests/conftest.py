@@ -44,6 +44,7 @@ else:
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Or each process that imports NumPy starts a pool of threads, which spin while they wait.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ["MPLBACKEND"] = "agg"  # or a figure could open a window
 _numbers = itertools.count()
 
 

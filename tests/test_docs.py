@@ -122,6 +122,7 @@ def test_the_files_that_the_manual_and_the_source_name_exist():
             assert (ROOT / name).is_file(), source
 
 
+@pytest.mark.posix_only("it reads the sandbox's limits, from modules that need Linux")
 def test_the_reference_is_current_and_wholly_generated(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     from tools import reference

@@ -1,15 +1,12 @@
 """tools/quality scores a scripted model on a folder of tasks, stops, and goes on."""
 
 import json
-import os
 import runpy
-import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support import py
+from support import py, python
 from support.server import Raw
 
 TOOL = Path(__file__).resolve().parents[1] / "tools/quality"
@@ -48,9 +45,8 @@ def test_scoring_stops_at_an_outage_and_goes_on(server, tmp_path, agent, answer)
 
     def score():
         options = ["--model", "llamacpp/m", "--agents", agent, "--tasks", tmp_path]
-        command = [sys.executable, TOOL / "score.py", *options, "--results", tmp_path / "out"]
-        environment = {**os.environ, "LLAMACPP_BASE_URL": server.url}
-        return subprocess.run(command, env=environment, capture_output=True, text=True)
+        options += ["--results", tmp_path / "out"]
+        return python(TOOL / "score.py", *options, env={"LLAMACPP_BASE_URL": server.url})
 
     write_tasks(tmp_path, TOTAL, HIGHEST)
     server.script = lambda seen: Raw(status=401) if len(server.requests) == 4 else answer(seen)

@@ -75,7 +75,7 @@ def _load_named(name: str) -> list[Spec]:
     paths = discovery.named_files("extensions", ".py")
     with _loading:
         if path := paths.get(name):
-            return _once((path, files.stamp(path)), str(path), lambda: _from_file(name, path))
+            return _once((path, _source(path)), str(path), lambda: _from_file(name, path))
         if name in _loaded:
             return _loaded[name]
         from importlib.metadata import entry_points
@@ -110,10 +110,17 @@ def _once(key: object, origin: str, get: Callable[[], Any]) -> list[Spec]:
     return _loaded[key]
 
 
+def _source(path: Path) -> bytes:
+    try:
+        return files.read_regular(path)
+    except OSError as error:
+        raise ConfigError(f"The extension {path} failed to load: {error.strerror}.") from None
+
+
 def _from_file(name: str, path: Path) -> ModuleType:
     """Run a file's source. An import could run bytecode beside it, which trust does not cover."""
     module = ModuleType(f"_peterlite_extension_{name}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses and type hints look it up
-    exec(compile(files.read_regular(path), str(path), "exec", dont_inherit=True), vars(module))
+    exec(compile(_source(path), str(path), "exec", dont_inherit=True), vars(module))
     return module

@@ -265,6 +265,7 @@ def test_an_extension_named_three_ways_is_heard_once():
     write("~/.config/peterlite/extensions/mine.py", text)
     peterlite.configure(extensions=["mine"])
     register("mine")
+    os.utime(os.path.expanduser("~/.config/peterlite/extensions/mine.py"), (0, 0))
     register("mine")
     assert preview(extensions="mine").messages[0].text.count("@1") == 1
 

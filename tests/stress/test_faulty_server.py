@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import threading
 
 import pytest
@@ -90,7 +91,7 @@ def test_a_reply_past_the_limit_is_refused(server, api, monkeypatch):
         peter("Go.", model=server.model(api))
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts descriptors in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
 def test_failures_leak_no_socket(server):
     def ours():
         """The server's side of each connection is in this process too, with a thread."""

@@ -1,7 +1,7 @@
 """A process that runs thousands of sessions stays the size it was."""
 
 import json
-import os
+import sys
 
 import pytest
 from support import python, rounds
@@ -34,7 +34,7 @@ print(json.dumps([first, run(1), run(int(sys.argv[1]))]))
 """
 
 
-@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts descriptors in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
 def test_many_sessions():
     count = rounds(300, 1700)
     untraced = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
