@@ -69,9 +69,8 @@ class FlowState:
         self.under_way: set[object] = set()  # other work that must not start again inside itself
         # Generators and map() run later than they are written, on what is there by then.
         self.late = 0  # the clock when such code was entered
-        self.captured: set[tuple[VariableScope, str]] | None = (
-            None  # what it has read; None if none ran
-        )
+        # What such code has read; None if none ran.
+        self.captured: set[tuple[VariableScope, str]] | None = None
         self.again = False  # some of that has changed since
         self._made: dict[object, Any] = {}  # so that going over code again makes nothing new
         self._laid_out: set[Thing] = set()  # the containers whose first contents were seen
