@@ -45,7 +45,7 @@ def pytest(*words, source=SUITE, plugins=(), **env):
 
 def test_each_test_gets_a_file_under_xdist_and_replays_in_ci():
     assert "4 passed" in pytest("-n2", plugins=["xdist.plugin"], LIVE="1")
-    files = sorted(Path("cassettes/test_mine").glob("*.jsonl"))
+    files = sorted(Path("cassettes/test_mine").glob("*.jsonl"), key=str)
     assert [path.name[:25] for path in files] == [
         *["TestMarked.test_each[a_b]"] * 2,
         "test_fixture.jsonl",

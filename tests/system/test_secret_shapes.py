@@ -559,4 +559,4 @@ def test_the_search_for_secrets_keeps_the_users_lock(library):
     writer = writer if library == "sqlite3" else writer.replace(", timeout=0", "")
     other = subprocess.run([sys.executable, "-c", writer], capture_output=True, text=True)
     db.close()
-    assert re.search("lock|another process", other.stderr)
+    assert re.search("lock|Cannot open file", other.stderr)
