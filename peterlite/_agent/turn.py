@@ -116,7 +116,7 @@ class Turn(Gate):
 
     def prepare(self) -> Iterator[Event]:
         """Before a request: stop if stuck or paused, compact, and take in steers."""
-        if self.as_recorded("stuck", self._is_stuck):
+        if self.replay_context.as_recorded("stuck", self._is_stuck):
             raise BudgetError(
                 f"The model repeated one step {_MOST_REPEATS} times with the same result, so the "
                 "run was ended. See e.session.messages, and give it a hint with e.session.ask(...)."
@@ -266,15 +266,6 @@ class Turn(Gate):
         only_computes = step and all(e.category in ("read", "object_write") for e in effects)
         return not (only_computes or any(outcome.evidence.values()))
 
-    def as_recorded(self, kind: str, is_due: bool) -> bool:
-        """Decide as the recording did, if this is a replay. Otherwise record what is due."""
-        cursor, place = self.replay_context.cursor, ToolCall("", kind)
-        if cursor and cursor.replayed:
-            return cursor.recall(kind, place) is not None
-        if cursor and is_due:
-            cursor.remember(kind, place, {"done": True})
-        return is_due
-
     def _check_numbers(self) -> str | None:
         """Ask once for the numbers in the answer that nothing supports."""
         reply = self.record.reply
@@ -282,7 +273,7 @@ class Turn(Gate):
             return None
         numbers = self._unverified() or self._claimed_after_failing(reply.text)
         can_reply = not getattr(self.model, "is_exhausted", False) and self.has_budget()
-        if not self.as_recorded("verify", bool(numbers) and can_reply):
+        if not self.replay_context.as_recorded("verify", bool(numbers) and can_reply):
             return None
         self._asked_to_verify = True
         return wording.verify_note(numbers)

@@ -82,6 +82,15 @@ class ReplayContext:
         self.ask = {name: value for name, value in ask.items() if value or name == "prompt"}
         self.named_model, self.steps, self.results = named_model, 0, []
 
+    def as_recorded(self, kind: str, is_due: bool) -> bool:
+        """Decide as the recording did, if this is a replay. Otherwise record what is due."""
+        cursor, place = self.cursor, ToolCall("", kind)
+        if cursor and cursor.replayed:
+            return cursor.recall(kind, place) is not None
+        if cursor and is_due:
+            cursor.remember(kind, place, {"done": True})
+        return is_due
+
 
 def recorded_result(
     cursor: CassetteCursor | None, call: ToolCall, *, required: bool

@@ -349,6 +349,19 @@ def test_a_whole_call_replays_offline():
         coached(unreachable(), ages=[1, 2])
 
 
+@pytest.mark.parametrize("uses_parts", [True, False])
+def test_partly_malformed_advice_replays_as_it_was_used_when_recorded(monkeypatch, uses_parts):
+    flawed = {"note": ADVICE, "rules": {"never": [{"rule": "Never count the children."}]}}
+    with cassette("c.jsonl"), monkeypatch.context() as patch:
+        if not uses_parts:  # as in the first release
+            patch.setattr("peterlite._core.loop.ReplayContext.as_recorded", lambda *_: False)
+        first = coached(scripted(domain=flawed), check=is_right)
+    with cassette("c.jsonl", replay="replay"):
+        again = coached(unreachable(), check=is_right)
+    assert (again.coaching, again.record) == (first.coaching, first.record)
+    assert bool(first.coaching) == uses_parts
+
+
 def test_like_runs_and_the_judge_replay_each_from_its_own_recording():
     count = iter(range(100))
 

@@ -177,7 +177,7 @@ class CoachSession(Generic[T]):
                 return "answered"
             except UsageError as problem:
                 self.problem = str(problem)
-            if said:
+            if said and replay_context.as_recorded("partial advice", True):
                 self._keep_usable(said)
         return "partly used" if self._is_partly_used else "malformed"
 

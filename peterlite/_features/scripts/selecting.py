@@ -415,7 +415,7 @@ class CopyObjector(Objector):
         can_ask = self._is_recording and not is_replayed and turn.options.mode != "plan"
         can_reply = not getattr(turn.model, "is_exhausted", False) and turn.has_budget()
         copied = Outline(turn.record, turn.workspace).copied if can_ask and can_reply else []
-        if not turn.as_recorded("derive", bool(copied)):
+        if not turn.replay_context.as_recorded("derive", bool(copied)):
             return None
         turn.state[self] = True
         return redact(_REQUEST.format(values=listed(copied) or "values"))
