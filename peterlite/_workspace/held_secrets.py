@@ -39,9 +39,8 @@ class HeldSecrets:
     """Keeps the secret columns of the files and databases that one conversation's code has used."""
 
     def __init__(self) -> None:
-        self._opened: dict[
-            str, str
-        ] = {}  # by the running step: each file's database library, or ""
+        # The files that the running step has opened, each with its database library or "".
+        self._opened: dict[str, str] = {}
         self._columns: dict[object, list[_SecretColumn]] = {}  # by file, or database and table
         self._stamps: dict[object, object] = {}  # of each, when this prompt last searched it
 
