@@ -193,7 +193,7 @@ class Guard:
             return [file_effect(kind, target, path_context)], []  # type: ignore[arg-type]
         if kind == "may_write":
             opened = file_effect("write", target, path_context)
-            text = f"could write {shown_path(target, path_context.project)}{_READ_ONLY}"
+            text = opened.text.replace("writes", "could write", 1) + _READ_ONLY
             return [], [opened._replace(text=text)]
         if kind == "move":
             gone = file_effect("delete", target, path_context)

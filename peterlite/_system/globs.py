@@ -64,7 +64,7 @@ def _translated(found: re.Match[str]) -> str:
     return "[^/]" if part == "?" else re.escape(part[-1])
 
 
-def without_braces(glob: str) -> list[str]:
+def without_braces(glob: str, most: int = _MOST_GLOBS) -> list[str]:
     """Expand a glob such as `*.{py,R}` into one glob for each choice."""
     pending = [glob]
     done: list[str] = []
@@ -75,6 +75,6 @@ def without_braces(glob: str) -> list[str]:
             pending += [before + choice.strip() + after for choice in braces[1].split(",")]
         else:
             done.append(glob)
-        if len(pending) + len(done) > _MOST_GLOBS:
-            raise UsageError(f"The braces stand for over {_MOST_GLOBS:,} globs. Use * or [abc].")
+        if len(pending) + len(done) > most:
+            raise UsageError(f"The braces stand for over {most:,} globs. Use * or [abc].")
     return done

@@ -10,6 +10,7 @@ from .._core.risk import CATEGORIES
 from .globs import without_braces
 from .misnamed import nearest
 
+_MOST_PATHS = 256  # that one path's braces may stand for
 FILE_TOOLS = ("read", "write", "edit")
 SHELL_TOOLS = ("bash", "shell", "powershell")  # as other agents call them
 CODE_KINDS = ("fn", "var", "category", "sh", "sql", "secret")
@@ -180,7 +181,7 @@ def _rule_paths(what: str) -> tuple[str, ...]:
             path = re.sub(r"^(?://([A-Za-z]):?|/([A-Za-z]):)/", r"\1\2:/", path)
         elif path.startswith("//"):  # and //home elsewhere
             path = path[1:]
-        paths += sorted(without_braces(path)) if path else []
+        paths += sorted(without_braces(path, _MOST_PATHS)) if path else []
     if not paths:
         raise UsageError("Write one rule, with something between its brackets.")
     return tuple(paths)

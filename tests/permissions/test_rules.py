@@ -429,3 +429,9 @@ def test_risk_gives_a_helper_the_level_that_the_gate_does(code, level):
 def test_risk_knows_that_an_mcp_call_uses_the_network():
     assert risk("peter.mcp.lab.run(a=1)", {}).level == 3
     assert risk("peter.mcp.lab.run.help()", {}).level == 0
+
+
+def test_a_rules_braces_stand_for_at_most_256_paths():
+    permissions(deny=["write(" + "{a,b}" * 8 + ")"])
+    with pytest.raises(UsageError, match="over 256"):
+        permissions(deny=["write(" + "{a,b}" * 9 + ")"])
