@@ -75,7 +75,8 @@ def _load_named(name: str) -> list[Spec]:
     paths = discovery.named_files("extensions", ".py")
     with _loading:
         if path := paths.get(name):
-            return _once((path, _source(path)), str(path), lambda: _from_file(name, path))
+            source = _source(path)
+            return _once((path, source), str(path), lambda: _from_file(name, path, source))
         if name in _loaded:
             return _loaded[name]
         from importlib.metadata import entry_points
@@ -117,10 +118,10 @@ def _source(path: Path) -> bytes:
         raise ConfigError(f"The extension {path} failed to load: {error.strerror}.") from None
 
 
-def _from_file(name: str, path: Path) -> ModuleType:
+def _from_file(name: str, path: Path, source: bytes) -> ModuleType:
     """Run a file's source. An import could run bytecode beside it, which trust does not cover."""
     module = ModuleType(f"_peterlite_extension_{name}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses and type hints look it up
-    exec(compile(_source(path), str(path), "exec", dont_inherit=True), vars(module))
+    exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     return module

@@ -15,7 +15,7 @@ from .._core.messages import Image, Message, estimate_tokens
 from .._core.model import Request
 from .._models.choose import name_if_chosen
 from .._permissions import policy
-from .._permissions.rules import Rule
+from .._permissions.rules import Rule, check_rules
 from .._system import credentials, secrets, settings
 from .._workspace import ownership
 from .._workspace.caller import name_objects
@@ -226,8 +226,6 @@ def check_permissions(environment: Environment, options: Options, toolbox: Toolb
     with extensions.using(options.extensions):
         added = [rule for rule in extensions.active(Rule) if rule.origin != STORED]
     if in_force := [*rules_in(settings.current()), *added]:
-        from .._permissions.rules import check_rules
-
         toolbox.rules = in_force
         servers = [source.name for source in toolbox.sources]
         check_rules(toolbox.rules, toolbox.tools, servers, str(environment.project))

@@ -13,7 +13,7 @@ from .._core.messages import Event, Reply
 from .._core.model import Model, Request
 from .._core.tools import Tool, ToolSource
 from .._models.choose import DelegatingModel
-from .._permissions.rules import Rule
+from .._permissions.rules import Rule, check_server_tools
 from .._tools import PRESETS
 from .._tools.basic import ASK, FILE_TOOLS
 from .._tools.python import PYTHON
@@ -69,8 +69,6 @@ class Toolbox:
             notes = [request.system, *(source.note() for source in self.sources)]
             tools = [tool for source in self.sources for tool in source.tools()]
             if self.rules:
-                from .._permissions.rules import check_server_tools
-
                 for source in self.sources:
                     check_server_tools(self.rules, source)
         return replace(

@@ -150,10 +150,10 @@ def request(
     timeouts = min(connect_timeout, left), min(idle_timeout, left)
     headers = {"user-agent": "peterlite", **{k.lower(): v for k, v in (headers or {}).items()}}
     for _ in range(_MAX_REDIRECTS + 1):
-        line = pools.request_socket()
+        request_socket = pools.request_socket()
         with contextlib.ExitStack() as watching:
-            watching.callback(line.release)
-            watching.enter_context(cancel.calling(line.cut))
+            watching.callback(request_socket.release)
+            watching.enter_context(cancel.calling(request_socket.cut))
             try:
                 raw = pools.send(method, url, body, headers, timeouts, resend or method == "GET")
             except (_urllib3().exceptions.HTTPError, OSError) as error:

@@ -36,6 +36,7 @@ _START = 16  # tables print long cells cut short; this much of one, and an ellip
 _WORD = re.compile(r"[A-Za-z][a-z]{,13}|[A-Z]{1,14}|\d{1,14}")  # it may be part of a longer one
 _MOST_NOTICED = 5000
 _AROUND = 16  # characters
+_LONG_ENOUGH = r"(?s)\d{6,}|(?!\d+$).{5,}"  # a shorter number or word is too likely to be data
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 # The fields of a stored record that hold what a user or a program said, not what a model wrote.
 _OBSERVED = (
@@ -129,16 +130,19 @@ def notice_cells(name: str, cells: Iterable[str], text: str) -> None:
     for cell in (cell for cell in cells if secret_shapes.is_secret(name, cell, in_column=True)):
         if _is_distinctive(cell):
             found[cell] = _Noticed(name)
-        elif secret_shapes.always_holds_secret(name) and re.fullmatch(
-            r"(?s)\d{6,}|(?!\d+$).{5,}", cell
-        ):
-            for match in re.finditer(
-                rf"(?<![^\s\"'(\[,;|:=>/]){re.escape(cell)}(?![\w-]|\.\w)", text
-            ):
-                before = text[max(match.start() - _AROUND, 0) : match.start()].rpartition("\n")[2]
-                after = text[match.end() : match.end() + _AROUND].partition("\n")[0]
+        elif secret_shapes.always_holds_secret(name) and re.fullmatch(_LONG_ENOUGH, cell):
+            for before, after in _surroundings(cell, text):
                 found[before + cell + after] = _Noticed(name, before, after)
     _notice(found)
+
+
+def _surroundings(value: str, text: str) -> Iterator[tuple[str, str]]:
+    """Yield the characters on each side of a value, within its line, wherever it stands whole."""
+    whole = rf"(?<![^\s\"'(\[,;|:=>/]){re.escape(value)}(?![\w-]|\.\w)"
+    for match in re.finditer(whole, text):
+        before = text[max(match.start() - _AROUND, 0) : match.start()].rpartition("\n")[2]
+        after = text[match.end() : match.end() + _AROUND].partition("\n")[0]
+        yield before, after
 
 
 def _notice(values: dict[str, _Noticed]) -> None:

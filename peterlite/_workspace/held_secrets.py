@@ -102,7 +102,7 @@ class HeldSecrets:
             with contextlib.suppress(Exception):  # such as a virtual table without its module
                 select = functools.partial(_select, connection, table)
                 names = [column[0] for column in select("*", "LIMIT 0").description]
-                is_suspect = any(map(name_kind, names))
+                is_suspect = any(map(_is_suspect, names))
                 if is_suspect and self._has_changed(key, select("count(*)").fetchall()):
                     self._columns[key] = _columns_in_table(names, select)
 
@@ -177,16 +177,17 @@ def _columns_in_object(obj: Any) -> list[_SecretColumn]:
     if tables.is_series(obj):
         return _secret_columns([obj.name], lambda: zip(obj))
     if is_a(obj, "pyarrow", "Table", "RecordBatch"):
-        columns = obj[:_SEARCHED].columns
         return _secret_columns(
             obj.schema.names,
-            lambda: zip(*(column.to_pylist() for column in columns), strict=True),
+            lambda: zip(*(column.to_pylist() for column in obj[:_SEARCHED].columns), strict=True),
             lambda at: obj.column(at).to_pylist(),
         )
     if tables.is_frame(obj):
-        names = list(obj.columns)
-        first = functools.partial(tables.rows, obj.head(_SEARCHED))
-        return _secret_columns(names, first, lambda at: tables.columns(obj)[at].to_list())
+        return _secret_columns(
+            list(obj.columns),
+            lambda: tables.rows(obj.head(_SEARCHED)),
+            lambda at: tables.columns(obj)[at].to_list(),
+        )
     is_listed = type(obj) is list and obj and all(type(row) is list for row in obj[:_SEARCHED])
     if is_listed and len(set(map(len, obj[:_SEARCHED]))) == 1:
         return _secret_columns(obj[0], lambda: islice(obj, 1, None))
