@@ -284,6 +284,11 @@ def redact_known(text: str) -> str:
     return _replaced(text, [(start, end, mark_for(name)) for start, end, name in _spans(text)])
 
 
+def redact_noticed(text: str) -> str:
+    """Hide only the values that were seen under a secret's name."""
+    return _replaced(text, _merged(list(_noticed_spans(text))))
+
+
 def redact_cell(column: object, shown: str) -> str:
     """Hide a table's value, given as its repr, if the column's name says that it is a secret."""
     name = str(column)

@@ -11,8 +11,8 @@ from .._core.concurrency import Cancelled, Halted
 from .._core.errors import ReplayError, UsageError
 from .._core.risk import Risk
 from .._core.tools import Outcome, Tool
-from .._system.secrets import redact
-from .._workspace import privacy
+from .._system.secrets import redact, redact_noticed
+from .._workspace import fetches, privacy
 from .._workspace.changes import some
 from .._workspace.execute import Execution, error_line, execute, format_error, show
 from .._workspace.figures import figures_in
@@ -92,7 +92,11 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         schema_filter.learn_code(code)
     shown = schema_filter.outline if schema_filter else show
     generators = random_states()
-    with pictures.sending(context, code) as about_figures, privacy.running(schema_filter):
+    with (
+        pictures.sending(context, code) as about_figures,
+        privacy.running(schema_filter),
+        fetches.sent_to(context.inputs.held_secrets),
+    ):
         done = execute(
             code,
             context.workspace,
@@ -119,6 +123,8 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
             error, code, context.workspace, schema_filter.spelled if schema_filter else bool
         )
         explained = f"{explained}\n{hint}".rstrip()
+    digest = output_digest(f"{done.printed}\n{done.value or ''}")
+    explained = _hide_held_secrets(context, code, done, explained)
     changed = [f"[{kind}: {some(names, _SHOWN_NAMES)}]" for kind, names in done.changes.items()]
     parts = [
         as_on_screen(done.printed).rstrip("\n"),
@@ -128,10 +134,6 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         *changed,
         *done.notes,
     ]
-    shown_text = "\n".join(filter(None, [done.printed, *done.warnings, done.value, explained]))
-    workspace = context.workspace
-    used = {name: workspace[name] for name in reached(words(code), workspace) if name in workspace}
-    context.inputs.held_secrets.after_step(used, code, shown_text)
     # How much was printed before a stop depends on the machine's speed.
     printed = None if isinstance(error, Timeout) else without_redraws(done.printed)
     kind = None if error is None else type(error).__name__
@@ -153,9 +155,26 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         changes=done.changes,
         drew=not generators.items() <= random_states().items(),
         has_value=done.value is not None,
-        digest=output_digest(f"{done.printed}\n{done.value or ''}"),
+        digest=digest,
     )
     return outcome
+
+
+def _hide_held_secrets(
+    context: gated.ToolContext, code: str, done: Execution, explained: str
+) -> str:
+    """Hide the secrets of the code's data in its output, and in `explained`, which is returned.
+
+    It is done here because in a worker or a sandbox only this process has seen that data.
+    """
+    workspace = context.workspace
+    used = {name: workspace[name] for name in reached(words(code), workspace) if name in workspace}
+    shown = "\n".join(filter(None, [done.printed, *done.warnings, done.value, explained]))
+    context.inputs.held_secrets.after_step(used, code, shown)
+    done.printed = redact_noticed(done.printed)
+    done.warnings = list(map(redact_noticed, done.warnings))
+    done.value = done.value and redact_noticed(done.value)
+    return redact_noticed(explained)
 
 
 def output_digest(text: str) -> str:

@@ -26,6 +26,7 @@ from .._analysis.names import Names
 from .._core.awaiting import on_own_loop
 from .._core.concurrency import Cancel, Cancelled, Halted, Scope, parse_python
 from .._system import audit
+from .fetches import fetching, follow_fetches, loaded
 from .introspection import HIDDEN_NAME, is_library
 from .output import NO_INPUT, Collector, capturing
 from .timeouts import Timeout, run_with_timeout
@@ -54,6 +55,8 @@ class Hidden:
 
     stops = (Timeout, KeyboardInterrupt, Cancelled, Halted)
     passed = staticmethod(passed)
+    fetching = staticmethod(fetching)
+    loaded = staticmethod(loaded)
 
     def __init__(self, peter: object, earlier: object = None) -> None:
         self.peter = peter
@@ -81,7 +84,10 @@ def rewritten(tree: ast.Module, code: str, workspace: Mapping[str, Any], peter: 
     is_plain = code.isascii() and not any(word in code for word in _EDITED_WORDS)
     rewriter = None if is_plain else _Rewriter(Names(tree), workspace, peter)
     follow(tree, code)
-    return rewriter.visit(tree) if rewriter else tree
+    if rewriter:
+        rewriter.visit(tree)
+    follow_fetches(tree, code)
+    return tree
 
 
 class _Rewriter(ast.NodeTransformer):

@@ -10,6 +10,7 @@ import functools
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -20,10 +21,11 @@ from .._system import audit, secrets
 from .._system.secret_shapes import is_placeholder, is_secret, name_kind
 from . import tables
 from .connections import database_of, database_tables, query, quoted
-from .introspection import attributes, is_a, is_library, module_of, reachable
+from .introspection import attributes, is_a, is_array, is_library, module_of, reachable
 from .reads import quoted_texts
 
 _SEARCHED = 200  # objects in the variables, and items or rows in each
+_BATCH = 1000  # fetched rows that are kept until they are searched
 _START = 4  # characters, by which the cells of a long column are sifted
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat")
 
@@ -33,16 +35,20 @@ class _SecretColumn(NamedTuple):
 
     name: str
     cells: Collection[str]
+    is_single: bool = False  # it is one value under that name, and not part of a table
 
 
 class HeldSecrets:
-    """Keeps the secret columns of the files and databases that one conversation's code has used."""
+    """Keeps the secret columns of the data that one conversation's code has fetched or opened."""
 
     def __init__(self) -> None:
         # The files that the running step has opened, each with its database library or "".
         self._opened: dict[str, str] = {}
         self._columns: dict[object, list[_SecretColumn]] = {}  # by file, or database and table
         self._stamps: dict[object, object] = {}  # of each, when this prompt last searched it
+        self._fetched: dict[tuple[str, ...], list[Any]] = {}  # rows not yet searched, by headings
+        self._taken: dict[tuple[str, bool], set[str]] = {}  # the cells of what code has fetched
+        self._in_vain: Counter[int] = Counter()  # searches of what each line of this step loaded
 
     def begin(self) -> None:
         """Start a prompt, before which the user may have changed any table."""
@@ -56,15 +62,50 @@ class HeldSecrets:
             library, path = target
             self._opened[path] = library
 
+    def wants(self, names: Sequence[str]) -> bool:
+        """Tell whether a query's result may have a secret column."""
+        return any(map(_is_suspect, names))
+
+    def take_rows(self, names: Sequence[str], rows: list[Any]) -> None:
+        """Keep the secrets in rows that running code has fetched."""
+        waiting = self._fetched.setdefault(tuple(names), [])
+        waiting += (list(row.values()) if isinstance(row, Mapping) else row for row in rows)
+        if len(waiting) > _BATCH:
+            self._search_fetched()
+
+    def take_object(self, obj: object, line: int) -> None:
+        """Keep the secrets in what running code has loaded. A loop that loads none is left be."""
+        if self._in_vain[line] < _SEARCHED:
+            found = list(_secrets_in({"": obj}))
+            self._keep(found)
+            if not found:
+                self._in_vain[line] += 1
+
     def after_step(self, variables: Mapping[str, Any], code: str, shown: str) -> None:
         """Have each secret hidden that a step's output shows. Its code reaches these variables."""
         opened, self._opened = self._opened, {}
+        self._in_vain.clear()
+        self._search_fetched()
         if "(" in code:  # it takes a call to fetch rows
             with audit.unobserved():
                 self._search_sources(variables, code, opened)
         if shown:
             _notice_columns([one for found in self._columns.values() for one in found], shown)
+            taken = self._taken.items()
+            _notice_columns(
+                [_SecretColumn(n, cells, single) for (n, single), cells in taken], shown
+            )
             notice_secrets(variables, shown)
+
+    def _search_fetched(self) -> None:
+        fetched, self._fetched = self._fetched, {}
+        for names, rows in fetched.items():
+            with contextlib.suppress(Exception):  # a row factory can make anything
+                self._keep(_secret_columns(names, rows.__iter__))
+
+    def _keep(self, columns: list[_SecretColumn]) -> None:
+        for name, cells, is_single in columns:
+            self._taken.setdefault((name, is_single), set()).update(cells)
 
     def _search_sources(
         self, variables: Mapping[str, Any], code: str, opened: dict[str, str]
@@ -113,27 +154,38 @@ class HeldSecrets:
 
 def notice_secrets(variables: Mapping[str, Any], text: str) -> None:
     """Have each secret hidden that these variables hold and `text` shows."""
+    _notice_columns(list(_secrets_in(variables)), text)
+
+
+def _secrets_in(variables: Mapping[str, Any]) -> Iterator[_SecretColumn]:
     for holder in _holders(variables):
         with contextlib.suppress(Exception):  # an object of any class can fail to be read
-            _notice_columns(_columns_in_object(holder), text)
+            yield from _columns_in_object(holder)
             for name, value in _members(holder):
                 if isinstance(name, str) and name_kind(name):
-                    _notice_value(name, value, text)
+                    yield from _columns_in_value(name, value)
 
 
-def _notice_value(name: str, value: Any, text: str) -> None:
+def _columns_in_value(name: str, value: Any) -> list[_SecretColumn]:
+    """Find the secrets in what an object holds under a secret's name."""
     if isinstance(value, bytes):
         value = value.decode("utf-8", "replace")
-    if isinstance(value, str) and value in text:
-        secrets.notice(name, value)
-    elif isinstance(value, list | tuple) or tables.is_series(value):
-        _notice_columns(_secret_columns([name], lambda: zip(value)), text)
+    if isinstance(value, str):
+        return [_SecretColumn(name, [value], is_single=True)] if is_secret(name, value) else []
+    if isinstance(value, list | tuple) or tables.is_series(value) or is_array(value):
+        return _secret_columns([name], lambda: zip(value))
+    return []
 
 
 def _notice_columns(columns: list[_SecretColumn], text: str) -> None:
     starts = {text[place : place + _START] for place in range(len(text) if columns else 0)}
-    for name, cells in columns:
-        secrets.notice_cells(name, [c for c in cells if c[:_START] in starts and c in text], text)
+    for name, cells, is_single in columns:
+        shown = [cell for cell in cells if cell[:_START] in starts and cell in text]
+        if is_single:
+            for value in shown:
+                secrets.notice(name, value)
+        else:
+            secrets.notice_cells(name, shown, text)
 
 
 def _secret_columns(
@@ -173,7 +225,13 @@ def _may_be_secret(name: str, first: list[Any]) -> bool:
 
 
 def _columns_in_object(obj: Any) -> list[_SecretColumn]:
-    """Find the secret columns of a frame, a series, or a list of rows below their headings."""
+    """Find the secret columns of a table and its index, or of a list of records or rows."""
+    levels = tables.index_levels(obj, _is_suspect)
+    in_index = [one for level in levels for one in _columns_in_value(level.name, level.to_numpy())]
+    return [*in_index, *_columns_in_cells(obj)]
+
+
+def _columns_in_cells(obj: Any) -> list[_SecretColumn]:
     if tables.is_series(obj):
         return _secret_columns([obj.name], lambda: zip(obj))
     if is_a(obj, "pyarrow", "Table", "RecordBatch"):
@@ -188,8 +246,16 @@ def _columns_in_object(obj: Any) -> list[_SecretColumn]:
             lambda: tables.rows(obj.head(_SEARCHED)),
             lambda at: tables.columns(obj)[at].to_list(),
         )
-    is_listed = type(obj) is list and obj and all(type(row) is list for row in obj[:_SEARCHED])
-    if is_listed and len(set(map(len, obj[:_SEARCHED]))) == 1:
+    first = obj[:_SEARCHED] if type(obj) is list else []
+    kinds = set(map(type, first))
+    if kinds == {dict}:
+        keys = list(dict.fromkeys(key for record in first for key in record))
+        return _secret_columns(
+            keys,
+            lambda: ([record.get(key) for key in keys] for record in first),
+            lambda at: (record.get(keys[at]) for record in obj if type(record) is dict),
+        )
+    if kinds == {list} and len(set(map(len, first))) == 1:  # rows below their headings
         return _secret_columns(obj[0], lambda: islice(obj, 1, None))
     return []
 
@@ -249,6 +315,8 @@ def _members(obj: Any) -> Iterator[tuple[Any, Any]]:
     """Yield what an object holds by name: its items, fields or attributes."""
     if isinstance(obj, dict):
         yield from islice(obj.items(), _SEARCHED)
+    elif is_a(obj, "configparser", "RawConfigParser"):
+        yield from ((name, dict(obj.items(name, raw=True))) for name in obj)
     elif is_a(obj, "sqlalchemy", "Row"):
         yield from obj._asdict().items()
     elif not (callable(obj) or is_library(module_of(type(obj)))):

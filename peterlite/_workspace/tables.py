@@ -5,7 +5,7 @@ A table is a frame or a series.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .introspection import is_a, is_array
@@ -39,6 +39,12 @@ def is_series(obj: object) -> bool:
 def has_labels(table: Any) -> bool:
     """Tell whether a table's rows have labels, and not only positions."""
     return library(table) == "pandas" and not is_a(table.index, "pandas", "RangeIndex")
+
+
+def index_levels(table: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
+    """List the levels of a table's index whose names are wanted."""
+    names = table.index.names if library(table) == "pandas" else ()
+    return [table.index.get_level_values(at) for at, name in enumerate(names) if is_wanted(name)]
 
 
 def column_types(frame: Any) -> Iterator[tuple[Any, Any]]:

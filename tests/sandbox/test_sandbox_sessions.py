@@ -497,3 +497,10 @@ def test_plotly_figures_come_back_unless_they_name_an_address(run):
     assert (figure.source.layout.title.text, figure.source.data[0].y) == ("Later", (2,))
     assert "Later" in figure.save("bars").read_text()
     assert "A figure cannot leave the sandbox: it would load" in s.said[2]
+
+
+def test_a_secret_column_printed_without_its_heading_is_hidden(run):
+    users = [{"city": "Oslo", "password": "Vq7-plum9"}]
+    s = run("print(*users[0].values())", "[*users[0].values()]", workspace={"users": users})
+    assert s.said == ["Oslo [secret:password]", "['Oslo', '[secret:password]']"]
+    assert "plum" not in s.dumps()

@@ -560,3 +560,92 @@ def test_the_search_for_secrets_keeps_the_users_lock(library):
     other = subprocess.run([sys.executable, "-c", writer], capture_output=True, text=True)
     db.close()
     assert re.search("lock|Cannot open file", other.stderr)
+
+
+class ServerCursor:
+    """A driver's cursor, of a database that peterlite cannot read by itself."""
+
+    description = (("id",), ("password",), ("city",))
+
+    def __init__(self):
+        self._rows = iter([(1, PASSWORD, "Oslo")])
+
+    def __iter__(self):
+        return self._rows
+
+    def fetchone(self):
+        return next(self._rows)
+
+    def fetchall(self):
+        return tuple(self._rows)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["print(connect().fetchall())"],
+        ["print(*connect().fetchone())"],
+        ["for row in connect():\n    print(row[2], row[1])"],
+        ["[f'{city} {word}' for _, word, city in connect()]"],
+        ["list(connect())"],
+        ["def rows():\n    return connect().fetchall()", "rows()"],
+        ["rows = connect().fetchall()", "rows"],
+    ],
+)
+def test_rows_fetched_from_any_driver(steps):
+    model = FakeModel([*map(py, steps), "Done."])
+    peter("Look.", model=model, mode="auto", workspace={"connect": ServerCursor})
+    told = model.requests[-1].messages[-1].text
+    assert "Oslo" in told and "[secret:password]" in told and PASSWORD not in told
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "code"),
+    [
+        ("u.parquet", "to_parquet", "pd.read_parquet(F).values.tolist()"),
+        ("u.parquet", "to_parquet", "pl.scan_parquet(F).collect().rows()"),
+        ("u.parquet", "to_parquet", "duckdb.sql(f'from \"{F}\"').fetchall()"),
+        ("u.parquet", "to_parquet", "duckdb.read_parquet(F).df().values"),
+        ("u.csv.gz", "to_csv", "t = pd.read_csv(F)\nprint(t.values)\ndel t"),
+        ("u.csv.gz", "to_csv", "[*pd.read_csv(F, index_col='password').city.items()]"),
+    ],
+)
+def test_a_table_that_no_variable_holds(name, save, code):
+    libraries = {"pd": "pandas", "pl": "polars", "duckdb": "duckdb", "pa": "pyarrow"}
+    workspace = {short: pytest.importorskip(library) for short, library in libraries.items()}
+    getattr(workspace["pd"].DataFrame({"password": [PASSWORD], "city": ["Oslo"]}), save)(name)
+    told = run_code(code, workspace | {"F": name})
+    assert "Oslo" in told and PASSWORD not in told
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import json\nprint(*json.load(open('c.json'))['db'].values())",
+        "import configparser\nc = configparser.ConfigParser()\nc.read('c.ini')\n"
+        "print(*c['db'].values())",
+        "print(*users[-1].values())",
+    ],
+)
+def test_a_setting_or_a_late_record_printed_alone(code):
+    record = {"city": "Oslo", "password": PASSWORD}
+    Path("c.json").write_text(json.dumps({"db": record}))
+    Path("c.ini").write_text(f"[db]\ncity = Oslo\npassword = {PASSWORD}\n")
+    users = [*({"city": "Rome", "password": f"Zx{n}-pear"} for n in range(500)), record]
+    assert run_code(code, {"users": users}).startswith("Oslo [secret:password]")
+
+
+def test_following_fetches_leaves_results_alone():
+    db = pytest.importorskip("sqlite3").connect(":memory:")
+    db.execute("create table t as select 7 as customer_key union select 8")
+    code = """
+def fetch_all(rows):
+    return [key for key, in rows]
+c = db.execute('select * from t')
+print(c.fetchmany(size=1), list(c), c.fetchone(), fetch_all(db.execute('select * from t')))
+print(sorted(db.execute('select * from t'), reverse=True), list(*[range(2)]), list())
+"""
+    assert run_code(code, {"db": db}).startswith(
+        "[(7,)] [(8,)] None [7, 8]\n[(8,), (7,)] [0, 1] []"
+    )
+    db.close()

@@ -1,0 +1,148 @@
+"""Follow the data that agent code fetches or loads, which no variable may hold afterwards.
+
+The code is edited so that it passes each cursor and each loaded object through a function here.
+That works with any driver or reader, and takes no query of ours.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from .._core.concurrency import Scope
+from .._system import audit
+from .introspection import HIDDEN_NAME
+
+_LOADERS = r"read_\w+|\w*loads?|load_\w+|collect|json"
+_OTHER_FETCHERS = ("all", "first", "one", "one_or_none", "scalar", "df", "pl", "arrow")
+_ITERATING = ("list", "enumerate", "sorted")
+
+
+class Receiver(Protocol):
+    """Takes the data that running code gets."""
+
+    def wants(self, names: Sequence[str]) -> bool:
+        """Tell whether to pass on the rows under these headings."""
+
+    def take_rows(self, names: Sequence[str], rows: list[Any]) -> None:
+        """Take rows that a cursor has given."""
+
+    def take_object(self, obj: object, line: int) -> None:
+        """Take what a call on this line has loaded."""
+
+
+_receiver: ContextVar[Receiver | None] = ContextVar("receiver", default=None)
+
+
+def sent_to(receiver: Receiver) -> Scope:
+    """Send what edited code fetches or loads to `receiver`, during a `with` block."""
+    return Scope(_receiver, receiver)
+
+
+def follow_fetches(tree: ast.Module, code: str) -> None:
+    """Edit `tree`, which is `code` parsed, so that it calls `loaded` and `fetching`."""
+    if "(" in code or "for" in code:
+        ast.fix_missing_locations(_FetchMarker().visit(tree))
+
+
+def loaded(obj: Any, line: int) -> Any:
+    """Pass on what a call has loaded, and return it."""
+    if receiver := _receiver.get():
+        with audit.unobserved():
+            receiver.take_object(obj, line)
+    return obj
+
+
+def fetching(source: Any, line: int) -> Any:
+    """Return `source`, or a proxy for it if it is a cursor whose rows are wanted."""
+    if hasattr(type(source), "fetchall") and (receiver := _receiver.get()):
+        with contextlib.suppress(Exception):  # it may be closed, or have no result
+            if receiver.wants(names := _headings(source)):
+                return _CursorProxy(source, functools.partial(receiver.take_rows, names), line)
+    return source
+
+
+def _headings(cursor: Any) -> list[str]:
+    if hasattr(cursor, "description"):
+        return [column[0] for column in cursor.description]
+    return list(cursor.keys())  # SQLAlchemy's results
+
+
+class _CursorProxy:
+    """Stands in for a cursor during one loop or call, and passes on the rows that it gives."""
+
+    def __init__(self, cursor: Any, take: Callable[[list[Any]], None], line: int) -> None:
+        self._cursor, self._take, self._line = cursor, take, line
+
+    def __iter__(self) -> Iterator[Any]:
+        for row in self._cursor:
+            self._take([row])
+            yield row
+
+    def __getattr__(self, name: str) -> Any:
+        return functools.partial(self._fetch, getattr(self._cursor, name))
+
+    def _fetch(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        if isinstance(result, str):
+            self._take([(result,)])
+        elif isinstance(result, Sequence):
+            # Drivers differ in whether many rows come as a list or as a tuple.
+            self._take(list(result) if all(map(_is_row, result)) else [result])
+        return loaded(result, self._line)
+
+
+def _is_row(obj: object) -> bool:
+    return isinstance(obj, Mapping | Sequence) and not isinstance(obj, str | bytes)
+
+
+class _FetchMarker(ast.NodeTransformer):
+    """Puts `loaded` around each call that loads, and `fetching` around what may be a cursor.
+
+    Inside a function only a `fetch` method is marked, since Numba may have to compile the rest.
+    """
+
+    _is_in_function = False
+
+    def visit_FunctionDef(self, node: ast.AST) -> ast.AST:
+        """Note that what follows is inside a function."""
+        outer, self._is_in_function = self._is_in_function, True
+        self.generic_visit(node)
+        self._is_in_function = outer
+        return node
+
+    visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        """Mark what a loop goes through."""
+        self.generic_visit(node)
+        if not (self._is_in_function or getattr(node, "is_async", False)):
+            node.iter = _through("fetching", node.iter)
+        return node
+
+    visit_comprehension = visit_For
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        """Mark the cursor that a call fetches from, or the call itself if it loads."""
+        self.generic_visit(node)
+        function = node.func
+        name = getattr(function, "attr", None) or getattr(function, "id", "")
+        is_fetch = name.startswith("fetch")
+        if self._is_in_function and not is_fetch:
+            return node
+        if isinstance(function, ast.Attribute):
+            if is_fetch or name in _OTHER_FETCHERS:
+                function.value = _through("fetching", function.value)
+        elif name in _ITERATING and node.args and not isinstance(node.args[0], ast.Starred):
+            node.args[0] = _through("fetching", node.args[0])
+        return _through("loaded", node) if re.fullmatch(_LOADERS, name) else node
+
+
+def _through(function: str, value: ast.expr) -> ast.expr:
+    hidden = ast.Attribute(ast.Name(HIDDEN_NAME, ast.Load()), function, ast.Load())
+    return ast.copy_location(ast.Call(hidden, [value, ast.Constant(value.lineno)], []), value)
