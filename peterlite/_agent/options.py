@@ -6,11 +6,12 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .. import _optional
 from .._core import extensions
-from .._core.errors import PeterError, UsageError, choose, expect
+from .._core.errors import PeterError, UsageError, choose, expect, is_number
 from .._core.messages import Event
 from .._core.model import THINKING_LEVELS, Budget, Model
 from .._models.choose import name_if_chosen, resolve
@@ -46,6 +47,12 @@ def _budget(given: Any) -> Budget:
         return Budget(**{**limits, **{choose("budget limit", k, limits): given[k] for k in given}})
     expect("budget", given, isinstance(given, Budget), "a Budget or a dict, such as {'cost': 1.0}")
     return given  # type: ignore[no-any-return]
+
+
+def _tighter(limits: Mapping[str, Any], than: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of a budget's limits that are lower than in another."""
+    stated = {name: limit for name, limit in limits.items() if name in than and is_number(limit)}
+    return {name: at for name, at in stated.items() if than[name] is None or at < than[name]}
 
 
 def _returns(given: Any) -> Returns:
@@ -141,6 +148,7 @@ class Options:
         restrictions = {
             "sandbox": self.sandbox and self.sandbox.memory_mb,
             "rules": [[rule.action, rule.text] for rule in rules if rule.action != "allow"],
+            "budget": _tighter(vars(self.budget), settings.current()["budget"]),
             "without": [name for name in BUILT_IN_NAMES if name not in kept],
         }
         return {
@@ -163,6 +171,8 @@ class Options:
             self.extensions += (rule,)
         if without := facts.get("without"):
             self.tools = Selection([f"-{name}" for name in without])
+        if limits := facts.get("budget"):
+            self.budget = replace(self.budget, **_tighter(limits, vars(self.budget)))
         with contextlib.suppress(ValueError):
             self.mode = stricter(self.mode, facts.get("mode", self.mode))
             self.context = min(self.context, facts.get("context", self.context), key=CONTEXTS.index)

@@ -282,6 +282,18 @@ def test_a_loaded_session_keeps_its_restrictions():
     assert "write" not in [offered.name for offered in model.requests[0].tools]
 
 
+def test_a_loaded_session_keeps_a_lower_budget_and_not_a_higher_one():
+    def steps_made(saved_with, **options):
+        text = peter("Hi.", model=FakeModel(["Aye."]), budget={"steps": saved_with}).dumps()
+        model = FakeModel([py(f"print({number})") for number in range(60)])
+        with pytest.raises(BudgetError):
+            Session.loads(text, model=model, **options).ask("Go.")
+        return len(model.requests)
+
+    assert [steps_made(2), steps_made(55), steps_made(None)] == [2, 50, 50]
+    assert steps_made(2, budget={"steps": 4}) == 4
+
+
 def test_a_text_keeps_the_restrictions_that_no_turn_of_it_shows():
     s = peter("Hi.", model=FakeModel(["Hello."]), mode="plan", context="schema", tools=["-read"])
     s.undo()
