@@ -280,3 +280,13 @@ print(len(peter("Go.", model=model, mode="auto").messages[2].images))
 """
     cache = str(pytest.importorskip("matplotlib").get_cachedir())
     assert python("-c", script, env={"MPLBACKEND": "agg", "MPLCONFIGDIR": cache}).stdout == "1\n"
+
+
+def test_division_keeps_its_fraction_in_either_engine(engine):
+    table = pytest.importorskip("pandas").DataFrame({"km/h": [3, 4]})
+    query = (
+        """select sum("km/h") / count(*) as m, '1/2' as t /* a/b */, 1 + 7 % 4 / 2 as n from t"""
+    )
+    assert peter.sql(query, t=table).to_dict("records") == [{"m": 3.5, "t": "1/2", "n": 2.5}]
+    assert peter.sql("select [a/b]/2 -- it's\nfrom t", t=[{"a/b": 1}])[0].popitem()[1] == 0.5
+    assert peter.sql("select a/2 from t", t=[{"a": 1}]) == [{"a/2": 0.5}]

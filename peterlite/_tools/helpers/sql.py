@@ -8,6 +8,7 @@ import datetime
 import decimal
 import importlib
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -28,6 +29,8 @@ Rows = list[dict[str, Any]]
 _SEALED = {"enable_external_access": False, "autoinstall_known_extensions": False}
 # With more threads, the order of rows would vary from run to run, and a replay would drift.
 _SET_UP = "SET threads = 1; SET python_enable_replacements = false; SET lock_configuration = true"
+_TRUE_DIVISION = "*1.0/"
+_QUOTED_OR_COMMENT = r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|--.*|/\*[\s\S]*?\*/"""
 
 
 def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any:
@@ -186,9 +189,16 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
         next(ticks)
         database.set_progress_handler(ticks.__next__, 100_000)
         try:
-            return _fetched(database.execute(query, _each(_like_a_cell, params)))
+            cursor = database.execute(_with_true_division(query), _each(_like_a_cell, params))
+            names, found = _fetched(cursor)
+            return [name.replace(_TRUE_DIVISION, "/") for name in names], found
         except sqlite3.OperationalError as error:
             raise (stops[0] if stops else error) from None
+
+
+def _with_true_division(query: str) -> str:
+    """Make `7 / 2` give 3.5 in SQLite, as it does in DuckDB and in Python."""
+    return re.sub(f"({_QUOTED_OR_COMMENT})|/", lambda found: found[1] or _TRUE_DIVISION, query)
 
 
 def _ticks(stops: list[BaseException]) -> Iterator[int]:
