@@ -50,6 +50,10 @@ if TYPE_CHECKING:
     from .._tools.gated import ToolContext
     from .gate import Gate
 
+T = TypeVar("T")
+_SEARCHED = 2000  # objects
+_UNCAPTURED = "What the program printed is not shown here. To read it, run it with peter.sh."
+
 
 class Refusal(Exception):
     """A hook or a policy refused a call. The text is written for the model."""
@@ -136,9 +140,6 @@ def _declared(level: int) -> Risk:
 
 def _error_text(gate: Gate, error: Exception) -> str:
     return gate.schema_filter.error(error) if gate.schema_filter else str(error)
-
-
-T = TypeVar("T")
 
 
 class GatedCall:
@@ -386,6 +387,8 @@ class GatedCall:
                 self.record_for_undo("setenv_in_import", target)
             if kind not in audit.HARMLESS:
                 self.guard.observe(kind, target)
+            if kind == "uncaptured" and gated.current():
+                gated.note(_UNCAPTURED)
             if kind == "seed" and not self.gate.has_own_streams:
                 self.gate.environment.process_state.before_seed(target)
             self.observe_tool(kind, target)
@@ -461,9 +464,6 @@ def joined(first: Outcome, second: Outcome) -> Outcome:
         second.evidence["printed"] = "".join(printed)
     second.text = "\n".join(filter(None, [first.text, second.text]))
     return second
-
-
-_SEARCHED = 2000  # objects
 
 
 def _run_recorded(

@@ -57,25 +57,34 @@ def start_process(start: Any, process: Any, *args: Any, **kwargs: Any) -> None:
             if name := secrets.name_in(os.fsdecode(value)):
                 report("secret", name)
     start(process, *args, **kwargs)
+    report("started", process)
+    if len(args) <= 4 and kwargs.get("stdout") is None:  # stdout is the fifth
+        report("uncaptured", None)
 
 
-def _secret_variables() -> set[str]:
-    return os.environ.keys() - secrets.clean_environment().keys()
+def _replacements() -> dict[str, str]:
+    """Return each variable that holds a secret, with its value for a child: usually ""."""
+    clean = secrets.clean_environment()
+    return {name: clean.get(name, "") for name, now in os.environ.items() if clean.get(name) != now}
 
 
 def drop_secrets() -> None:
     """Remove the secret variables from a child that watched code has forked."""
     if is_watching():
         with unobserved():
-            for name in _secret_variables():
+            for name, value in _replacements().items():
                 del os.environ[name]
+                if value:
+                    os.environ[name] = value
 
 
 def spawn_interpreter(spawn: Any, program: Any, words: list[Any], descriptors: Any) -> Any:
-    """Start a multiprocessing worker through `env -u`, since `spawn` takes no environment."""
+    """Start a multiprocessing worker through `env`, since `spawn` takes no environment."""
     report("process", ([os.fsdecode(program)], os.getcwd()))
-    unset = [word for name in _secret_variables() for word in ("-u", name)]
-    return spawn(b"/usr/bin/env", ["env", *unset, program, *words[1:]], descriptors)
+    changes = _replacements()
+    unset = [word for name in changes for word in ("-u", name)]
+    kept = [f"{name}={value}" for name, value in changes.items() if value]
+    return spawn(b"/usr/bin/env", ["env", *unset, *kept, program, *words[1:]], descriptors)
 
 
 def create_process(create: Any, program: Any, command: str, *rest: Any) -> Any:
@@ -83,14 +92,15 @@ def create_process(create: Any, program: Any, command: str, *rest: Any) -> Any:
     if "--multiprocessing-fork" not in command:  # subprocess has been seen to
         return create(program, command, *rest)
     report("process", ([program], os.getcwd()))
-    hidden = _secret_variables()
-    kept = {name: value for name, value in (rest[4] or os.environ).items() if name not in hidden}
+    changes = _replacements()
+    given = {**(rest[4] or os.environ), **changes}
+    kept = {name: value for name, value in given.items() if value or name not in changes}
     return create(program, command, *rest[:4], kept, *rest[5:])
 
 
 def worker_environment(prepare: Any, *args: Any, **kwargs: Any) -> dict[str, str]:
     """Blank the secrets for joblib's workers, which then are not shared with the host."""
-    return {**prepare(*args, **kwargs), **dict.fromkeys(_secret_variables(), "")}
+    return {**prepare(*args, **kwargs), **_replacements()}
 
 
 def run_command(system: Any, command: Any) -> int:

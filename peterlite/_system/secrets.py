@@ -228,11 +228,13 @@ def remember_environment() -> None:
 def clean_environment() -> dict[str, str]:
     """Return the environment for a child process, without the variables that hold secrets."""
     remember_environment()
-    return {
-        name: value
-        for name, value in places.environment_variables().items()
-        if name in _NEEDED_BY_CHILDREN or not (holds_secret(name, value) or name_in(value))
-    }
+    kept = {}
+    for name, value in places.environment_variables().items():
+        if name in _NEEDED_BY_CHILDREN or not (holds_secret(name, value) or name_in(value)):
+            kept[name] = value
+        elif name.upper().endswith("_PROXY"):  # without one, a child would connect directly
+            kept[name] = redact_known(re.sub(r"[^/]*@", "", value))
+    return kept
 
 
 def name_in(text: str) -> str:

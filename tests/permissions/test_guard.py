@@ -348,11 +348,12 @@ with multiprocessing.get_context({method!r}).Pool(1) as pool:
     print(pool.map(os.getenv, names))"""
     script = f"""
 from peterlite import FakeModel, peter
-names = ["CHILD_TOKEN", "PLAIN"]
+names = ["CHILD_TOKEN", "PLAIN", "FTP_PROXY"]
 print(peter("Go.", model=FakeModel([{py(code)}, "ok"]), mode="yolo").messages[2].text)
 """
-    done = python("-c", script, env={"CHILD_TOKEN": "child-0123456789", "PLAIN": "plain"})
-    assert done.stdout.startswith("[None, 'plain']")
+    env = {"CHILD_TOKEN": "child-0123456789", "PLAIN": "plain"}
+    done = python("-c", script, env=env | {"FTP_PROXY": "http://ann:plum-w0rd-9@127.0.0.1:1"})
+    assert done.stdout.startswith("[None, 'plain', 'http://127.0.0.1:1']")
 
 
 def test_joblibs_workers_get_no_secrets_and_are_not_the_hosts():

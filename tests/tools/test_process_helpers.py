@@ -221,3 +221,15 @@ def test_undo_restores_what_a_command_overwrote():
     assert (results(session), session.changes.files) == (["[exit 0]"], ["a", "b"])
     session.undo()
     assert subprocess.check_output("ls; cat a", shell=True) == b"a\nold"
+
+
+def test_a_background_job_that_outlasts_its_step_is_unchecked():
+    model, workspace = FakeModel([py("job = peter.bg('sleep 300')"), "Done."]), {}
+    s = peter("Start it.", model=model, mode="auto", workspace=workspace)
+    workspace["job"].kill()
+    assert "a program that was left running" in s.undo().unchecked
+
+
+def test_a_child_keeps_the_proxy_without_its_login(monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "http://ann:p@ss-w0rd-9@127.0.0.1:3128")
+    assert "http://127.0.0.1:3128" in run_code("peter.sh('echo $HTTPS_PROXY').stdout")

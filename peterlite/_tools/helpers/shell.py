@@ -305,6 +305,7 @@ def bg(command: object, cwd: object) -> ShellJob:
         except BaseException:
             process.stop()
             raise
+        audit.report("started", process.child)
 
         def write(input: str, close: bool) -> None:
             def send(input: str, **judged_on: object) -> None:

@@ -34,6 +34,7 @@ _GONE = "it went with the process or the child that ran the turn"
 _BEYOND_UNDO = ("network", "install", "process")
 _MB = 2**20
 _REST_OF_PROJECT = "the rest of the project"
+_LEFT_RUNNING = "a program that was left running"
 _UNNAMED = ("a database in memory", "object")
 _stepping: weakref.WeakKeyDictionary[Checkpoint, None] = weakref.WeakKeyDictionary()
 
@@ -89,7 +90,8 @@ class Checkpoint:
             if self._file_part and not self._open and not reads_only(risk):
                 self._file_part.resume()
             for effect in effects_of(risk):
-                if effect.category in _BEYOND_UNDO and effect.text:
+                is_unknown_call = effect.category == "unlisted" and effect.function[:1].isalpha()
+                if effect.text and (effect.category in _BEYOND_UNDO or is_unknown_call):
                     self._note(f"Undo may not cover this: it {effect.text}.")
             conditions, limits = conditions or Conditions(), self._limits
             step = ObservedStep(
@@ -157,6 +159,8 @@ class Checkpoint:
         self.process.add(step.process_before, number, watch.code)
         if not step.is_scan_whole:
             self._unchecked[_REST_OF_PROJECT] = "it has too many files to check them all"
+        if any(program.poll() is None for program in step.programs):
+            self._unchecked[_LEFT_RUNNING] = "what it writes after its step is not seen"
         if self._file_part:
             self._file_part.disturbed |= step.others_wrote & step.written
         for change in step.database_changes:
@@ -183,6 +187,9 @@ class Checkpoint:
             if kind == "read":
                 for step in self._open:
                     step.read.add(target)
+            elif kind == "started":
+                for step in self._open:
+                    step.programs.append(target)
             elif kind == "setenv_in_import":
                 for step in self._open:
                     step.set_by_imports.add(target)

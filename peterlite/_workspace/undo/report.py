@@ -10,7 +10,9 @@ from ..changes import aligned
 RESTORED, REMOVED, UNCHANGED = "restored", "removed", "unchanged"
 CONFLICT, NOT_RESTORED = "conflict", "not restored"
 LEFT_ALONE = "left alone"
-CHANGED_SINCE = "it was changed afterwards, and is kept; force=True overrides that"
+CHANGED_SINCE = (
+    "it was changed afterwards or by another thread, and is kept; force=True overrides that"
+)
 NOT_THE_AGENTS = (
     "it changed during the turn, but nothing ties that to the agent; force=True undoes it"
 )

@@ -126,6 +126,7 @@ class ObservedStep:
         self.set_by_imports: set[str] = set()  # environment variables, which stay as imports do
         self.read: set[str] = set()  # files that it was seen to read
         self.written: set[str] = set()  # or to change
+        self.programs: list[Any] = []  # the Popen of each that it started
         self.others_wrote: set[str] = set()  # files that another session changed meanwhile
         self.open_transactions: set[int] = set()  # ids of connections in one of the agent's
         self.enclosing: list[ObservedStep] = []  # its turn's open steps, and its ancestors'

@@ -247,6 +247,7 @@ class Variables:
                 entry.other, entry.step = old, step
             elif not any(entry.present is one for one in (old, new)) and not _is_unheld(entry, old):
                 entry.is_disturbed = True
+            entry.is_disturbed |= name in watch.shared
             entry.present = new
             entry.verb = verb(entry.other, new)
             entry.shapes[1] = shape(new)

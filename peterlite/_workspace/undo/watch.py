@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextvars import ContextVar
 from itertools import islice
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..._core.awaiting import callers_loop
@@ -48,38 +48,56 @@ class OtherThreads:
     def __init__(self) -> None:
         self._frames = _other_frames()
         self._loop_wait = _loop_wait(self._frames)
+        threads = threading.enumerate() if self._frames else ()
+        self._timers = [one for one in threads if isinstance(one, threading.Timer)]
 
     def has_loop_slept(self) -> bool:
         """Tell whether the event loop that awaits this call has run nothing since the start."""
         return self._loop_wait is not None and self._loop_wait == _loop_wait(_other_frames())
 
-    def user_frames(self) -> Iterator[FrameType]:
+    def user_frames(self, *, with_main: bool = True) -> Iterator[FrameType]:
         """Yield the frames of the user's own code on the threads that ran beside the step."""
         latest = _other_frames()
         asleep = self._loop_wait[0] if self._loop_wait and self.has_loop_slept() else None
-        for thread in self._frames.keys() - {asleep}:
+        left_out = {asleep, None if with_main else threading.main_thread().ident}
+        for thread in self._frames.keys() - left_out:
             yield from _user_frames(self._frames[thread])
             yield from _user_frames(latest.get(thread))
 
+    def within_workers(self, workspace: dict[str, Any]) -> set[int]:
+        """Return the ids of the objects that the user's own threads and timers can reach.
 
-def _within_frame(frame: FrameType, workspace: dict[str, Any]) -> set[int]:
-    """Return the ids of the objects that a frame can reach, as far as they are searched."""
+        The main thread is left out, since it usually only waits for the call.
+        """
+        held = [obj for frame in self.user_frames(with_main=False) for obj in _held_by(frame)]
+        held += ((timer.function, timer.args, timer.kwargs) for timer in self._timers)
+        return _within_reach_of(held, workspace) if held else set()
+
+
+def _held_by(frame: FrameType) -> list[Any]:
+    """List a frame's local variables, and the globals that its code names."""
+    held = frame.f_locals.values() if frame.f_locals is not frame.f_globals else ()
+    return [*map(frame.f_globals.get, frame.f_code.co_names), *held]
+
+
+def _within_reach_of(roots: list[Any], workspace: dict[str, Any]) -> set[int]:
+    """Return the ids of what these objects and their functions lead to, as far as is searched."""
     from .graph import walk
     from .kinds import Kinds
 
-    named = map(frame.f_globals.get, frame.f_code.co_names)
-    held = frame.f_locals.values() if frame.f_locals is not frame.f_globals else ()
-    found = walk([*named, *held], Kinds(workspace), _searched)
-    return {id(obj) for obj, _ in islice(found, _SEARCHED)}
+    def parts(obj: Any, kind: Checkpointer) -> list[Any]:
+        found = _searched(obj, kind)
+        if type(obj) is FunctionType and not is_library(obj.__module__):
+            found += map(obj.__globals__.get, globals_of(obj.__code__))
+        return found
+
+    return {id(obj) for obj, _ in islice(walk(roots, Kinds(workspace), parts), _SEARCHED)}
 
 
 def used_by_workers(workspace: dict[str, Any], names: Iterable[str]) -> bool:
-    """Tell whether a thread that the user started is running code that holds these variables."""
+    """Tell whether a thread that the user started can reach one of these variables."""
     keys = {id(workspace[name]) for name in names if type(workspace.get(name)) not in SCALARS}
-    threads = _other_frames()
-    threads.pop(threading.main_thread().ident or 0, None)  # which usually only waits for the call
-    frames = (frame for innermost in threads.values() for frame in _user_frames(innermost))
-    return any(keys & _within_frame(frame, workspace) for frame in frames)
+    return not keys.isdisjoint(OtherThreads().within_workers(workspace))
 
 
 def _other_frames() -> dict[int, FrameType]:
@@ -159,6 +177,7 @@ class Watch:
         self.mutated: dict[str, list[ObjectSnapshot]] = {}
         self.lost: dict[str, str] = {}  # name: why a change to it cannot be undone
         self.unattributed: set[str] = set()  # changed, but perhaps by another thread
+        self.shared: set[str] = set()  # changed by the code, and perhaps by another thread too
         self.connections: dict[int, tuple[Any, list[str]]] = {}  # each with its variables
         self.handed_back: list[Any] = []  # what the code gave to peter.result
         self.is_background = self.has_siblings = self.has_locks = False
@@ -301,6 +320,7 @@ class Watch:
                         self._graph.locks.release(self._new_arrays(self._graph))
             self._compare_unsaved_state()
             self._find_unattributed()
+            self._find_shared()
             # Last, so that what Ctrl-C cuts short is compared again.
             self._graph = self._threads = None
             self._before, self._probes, self.handed_back = {}, {}, []
@@ -437,10 +457,18 @@ class Watch:
         for frame in self._threads.user_frames():
             if frame.f_globals is self.workspace:
                 self.unattributed |= doubtful.intersection(self.bindings, frame.f_code.co_names)
-            keys = _within_frame(frame, self.workspace)
+            keys = _within_reach_of(_held_by(frame), self.workspace)
             for name in doubtful & self.mutated.keys():
                 if any(id(snapshot.obj) in keys for snapshot in self.mutated[name]):
                     self.unattributed.add(name)
+
+    def _find_shared(self) -> None:
+        """Find the code's changes that may be mixed with those of a thread of the user's."""
+        if self.mutated and self._threads:
+            keys = self._threads.within_workers(self.workspace)
+            for name in self.mutated.keys() - self.unattributed:
+                if any(id(snapshot.obj) in keys for snapshot in self.mutated[name]):
+                    self.shared.add(name)
 
     def _compare_unsaved_state(self) -> None:
         """Report what has changed inside libraries and caches, which undo leaves alone."""

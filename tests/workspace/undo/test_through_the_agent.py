@@ -236,3 +236,54 @@ def test_a_librarys_thread_is_not_taken_for_the_users(shop):
     finally:
         done.set()
         thread.join()
+
+
+@pytest.mark.parametrize("approves", [False, True])
+@pytest.mark.parametrize("kind", ["thread", "timer"])
+def test_what_the_users_thread_adds_during_a_step_is_kept(kind, approves):
+    workspace = {"log": [], "go": threading.Event()}
+    exec("def add():\n    log.append('mine')\ndef work():\n    go.wait()\n    add()", workspace)
+    work = workspace["work"]
+    thread = threading.Timer(600, work) if kind == "timer" else threading.Thread(target=work)
+    thread.start()
+    code = "log.append('agent')"
+    if kind == "thread":
+        workspace["finish"] = lambda: (workspace["go"].set(), thread.join())
+        code += "\nfinish()"
+    asked = []
+    try:
+        s = ask(workspace, code, mode="manual", approve=lambda one: asked.append(one) or approves)
+    finally:
+        workspace["go"].set()
+        getattr(thread, "cancel", bool)()
+        thread.join()
+    assert asked[0].changes is None
+    assert s.undo().complete is not approves
+    assert ("mine" in workspace["log"]) == (kind == "thread")
+    if approves:
+        assert s.undo(force=True).items and workspace["log"] == []
+
+
+def test_a_program_that_is_left_running_is_unchecked():
+    start = "import subprocess, sys\nchild = subprocess.Popen([sys.executable, '-c', 'input()'], "
+    workspace = {}
+    s = ask(workspace, start + "stdin=subprocess.PIPE)")
+    workspace["child"].communicate(b"\n")
+    assert "is not shown here" in results(s)[0]
+    assert "a program that was left running" in s.undo().unchecked
+    s = ask({}, start + "stdin=-1, stdout=-1)\nchild.communicate(b'\\n')\ndel child")
+    assert "is not shown here" not in results(s)[0] and s.undo().complete
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it writes through the posix module")
+def test_a_native_write_in_a_named_folder_outside_the_project_is_listed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("elsewhere")
+    with open(folder / "a.bin", "wb", buffering=0) as file:
+        workspace = {"folder": str(folder), "number": file.fileno()}
+        s = ask(workspace, "import posix\nposix.write(number, b'new')\nfolder")
+    assert [Path(path).name for path in s.changes.others] == ["a.bin"]
+
+
+def test_the_report_names_a_call_of_unknown_effect():
+    s = ask({}, "import csv\ncsv.field_size_limit()")
+    assert "csv.field_size_limit" in s.undo().notes[0]
