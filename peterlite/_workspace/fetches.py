@@ -7,7 +7,6 @@ That works with any driver or reader, and takes no query of ours.
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,9 +17,9 @@ from .._core.concurrency import Scope
 from .._system import audit
 from .introspection import HIDDEN_NAME
 
-_LOADERS = r"read_\w+|\w*loads?|load_\w+|collect|json"
+_LOADERS = r"read_\w+|\w*loads?|load_\w+|collect|json|sql"
 _OTHER_FETCHERS = ("all", "first", "one", "one_or_none", "scalar", "df", "pl", "arrow")
-_ITERATING = ("list", "enumerate", "sorted")
+_ITERATING = ("list", "enumerate", "sorted", "iter", "next")
 
 
 class Receiver(Protocol):
@@ -29,8 +28,8 @@ class Receiver(Protocol):
     def wants(self, names: Sequence[str]) -> bool:
         """Tell whether to pass on the rows under these headings."""
 
-    def take_rows(self, names: Sequence[str], rows: list[Any]) -> None:
-        """Take rows that a cursor has given."""
+    def take_row(self, names: Sequence[str], row: Sequence[Any]) -> None:
+        """Take a row that a cursor has given."""
 
     def take_object(self, obj: object, line: int) -> None:
         """Take what a call on this line has loaded."""
@@ -61,40 +60,54 @@ def loaded(obj: Any, line: int) -> Any:
 def fetching(source: Any, line: int) -> Any:
     """Return `source`, or a proxy for it if it is a cursor whose rows are wanted."""
     if hasattr(type(source), "fetchall") and (receiver := _receiver.get()):
-        with contextlib.suppress(Exception):  # it may be closed, or have no result
-            if receiver.wants(names := _headings(source)):
-                return _CursorProxy(source, functools.partial(receiver.take_rows, names), line)
+        names = _headings(source)
+        if not names or receiver.wants(names):  # a server-side cursor has none before a fetch
+            return _CursorProxy(source, names, receiver, line)
     return source
 
 
 def _headings(cursor: Any) -> list[str]:
-    if hasattr(cursor, "description"):
-        return [column[0] for column in cursor.description]
-    return list(cursor.keys())  # SQLAlchemy's results
+    try:
+        if hasattr(cursor, "description"):
+            return [column[0] for column in cursor.description]
+        return list(getattr(cursor, "_real_result", cursor).keys())  # SQLAlchemy's results
+    except Exception:  # it may be closed, or have no result
+        return []
 
 
 class _CursorProxy:
     """Stands in for a cursor during one loop or call, and passes on the rows that it gives."""
 
-    def __init__(self, cursor: Any, take: Callable[[list[Any]], None], line: int) -> None:
-        self._cursor, self._take, self._line = cursor, take, line
+    def __init__(self, cursor: Any, names: list[str], receiver: Receiver, line: int) -> None:
+        self._cursor, self._names, self._receiver, self._line = cursor, names, receiver, line
 
     def __iter__(self) -> Iterator[Any]:
-        for row in self._cursor:
-            self._take([row])
-            yield row
+        return map(self._take_row, self._cursor)
+
+    def __next__(self) -> Any:
+        return self._take_row(next(self._cursor))
 
     def __getattr__(self, name: str) -> Any:
-        return functools.partial(self._fetch, getattr(self._cursor, name))
+        found = getattr(self._cursor, name)
+        return functools.partial(self._fetch, found) if callable(found) else found
 
     def _fetch(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = method(*args, **kwargs)
-        if isinstance(result, str):
-            self._take([(result,)])
-        elif isinstance(result, Sequence):
-            # Drivers differ in whether many rows come as a list or as a tuple.
-            self._take(list(result) if all(map(_is_row, result)) else [result])
+        # Drivers differ in whether many rows come as a list or as a tuple.
+        if type(result) is list or (type(result) is tuple and all(map(_is_row, result))):
+            for row in result:
+                self._take_row(row)
+        else:
+            self._take_row(result)
         return loaded(result, self._line)
+
+    def _take_row(self, row: Any) -> Any:
+        self._names = self._names or _headings(self._cursor)
+        if isinstance(row, Mapping):
+            self._receiver.take_row(self._names, list(row.values()))
+        elif isinstance(row, Sequence):
+            self._receiver.take_row(self._names, row if _is_row(row) else [row])
+        return row
 
 
 def _is_row(obj: object) -> bool:
@@ -104,7 +117,7 @@ def _is_row(obj: object) -> bool:
 class _FetchMarker(ast.NodeTransformer):
     """Puts `loaded` around each call that loads, and `fetching` around what may be a cursor.
 
-    Inside a function only a `fetch` method is marked, since Numba may have to compile the rest.
+    Inside a function only what names a query is marked, since Numba may have to compile the rest.
     """
 
     _is_in_function = False
@@ -121,7 +134,8 @@ class _FetchMarker(ast.NodeTransformer):
     def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
         """Mark what a loop goes through."""
         self.generic_visit(node)
-        if not (self._is_in_function or getattr(node, "is_async", False)):
+        is_query = isinstance(node.iter, ast.Call) and _called(node.iter) == "execute"
+        if (is_query or not self._is_in_function) and not getattr(node, "is_async", False):
             node.iter = _through("fetching", node.iter)
         return node
 
@@ -130,8 +144,7 @@ class _FetchMarker(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         """Mark the cursor that a call fetches from, or the call itself if it loads."""
         self.generic_visit(node)
-        function = node.func
-        name = getattr(function, "attr", None) or getattr(function, "id", "")
+        function, name = node.func, _called(node)
         is_fetch = name.startswith("fetch")
         if self._is_in_function and not is_fetch:
             return node
@@ -141,6 +154,11 @@ class _FetchMarker(ast.NodeTransformer):
         elif name in _ITERATING and node.args and not isinstance(node.args[0], ast.Starred):
             node.args[0] = _through("fetching", node.args[0])
         return _through("loaded", node) if re.fullmatch(_LOADERS, name) else node
+
+
+def _called(call: ast.Call) -> str:
+    """Return the name of the function or method, or ""."""
+    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
 
 
 def _through(function: str, value: ast.expr) -> ast.expr:

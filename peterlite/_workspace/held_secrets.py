@@ -66,10 +66,10 @@ class HeldSecrets:
         """Tell whether a query's result may have a secret column."""
         return any(map(_is_suspect, names))
 
-    def take_rows(self, names: Sequence[str], rows: list[Any]) -> None:
-        """Keep the secrets in rows that running code has fetched."""
+    def take_row(self, names: Sequence[str], row: Sequence[Any]) -> None:
+        """Keep the secrets in a row that running code has fetched."""
         waiting = self._fetched.setdefault(tuple(names), [])
-        waiting += (list(row.values()) if isinstance(row, Mapping) else row for row in rows)
+        waiting.append(row)
         if len(waiting) > _BATCH:
             self._search_fetched()
 

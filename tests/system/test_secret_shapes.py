@@ -527,6 +527,15 @@ def test_lists_of_columns_stay_whole(text):
     assert redact(text) == text
 
 
+@pytest.mark.parametrize("fetch", ["all()[0][0]", "scalar()", "scalars().all()[0]"])
+def test_the_rows_of_an_engine_in_memory(fetch):
+    engine = pytest.importorskip("sqlalchemy").create_engine("sqlite://")
+    code = f"with engine.connect() as db:\n    print(db.exec_driver_sql(query).{fetch})"
+    told = run_code(code, {"engine": engine, "query": f"select '{PASSWORD}' as password"})
+    engine.dispose()
+    assert told.startswith("[secret:password]")
+
+
 def test_the_rows_of_an_engine():
     engine = pytest.importorskip("sqlalchemy").create_engine("sqlite:///a.db")
     with engine.begin() as db:
@@ -573,6 +582,9 @@ class ServerCursor:
     def __iter__(self):
         return self._rows
 
+    def execute(self):
+        return self
+
     def fetchone(self):
         return next(self._rows)
 
@@ -588,6 +600,8 @@ class ServerCursor:
         ["for row in connect():\n    print(row[2], row[1])"],
         ["[f'{city} {word}' for _, word, city in connect()]"],
         ["list(connect())"],
+        ["next(iter(connect()))"],
+        ["def rows(db):\n    return [row for row in db.execute()]", "rows(connect())"],
         ["def rows():\n    return connect().fetchall()", "rows()"],
         ["rows = connect().fetchall()", "rows"],
     ],
