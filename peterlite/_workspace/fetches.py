@@ -70,7 +70,8 @@ def _headings(cursor: Any) -> list[str]:
     try:
         if hasattr(cursor, "description"):
             return [column[0] for column in cursor.description]
-        return list(getattr(cursor, "_real_result", cursor).keys())  # SQLAlchemy's results
+        # SQLAlchemy's results have keys, except for scalars, which wrap a result.
+        return list((cursor if hasattr(cursor, "keys") else cursor._real_result).keys())
     except Exception:  # it may be closed, or have no result
         return []
 
