@@ -17,7 +17,7 @@ from .._core.errors import PeterError, UsageError, choose
 from .._core.model import Model, Request
 from .._core.tools import ToolSource
 from .._models import provider
-from .._models.choose import DefaultModel, NoModelError, OnlyModel, resolve
+from .._models.choose import DefaultModel, NoModelError, OnlyModel, name_if_chosen, resolve
 from .._models.listing import providers
 from .._permissions.approval import Allow, ask_person
 from .._permissions.rules import permissions as change_rules
@@ -434,7 +434,7 @@ def _do_resume(console: Console, id: str) -> None:
         theirs = Internals(session).conversation.options
         theirs.tools, theirs.budget = ours.tools, ours.budget
         theirs.context = min(ours.context, theirs.context, key=CONTEXTS.index)
-        if theirs.model.name == "default":
+        if name_if_chosen(theirs.model) is None:
             theirs.model = ours.model
     _switch_session(console, session, f"Resumed {session.id}.")
     recap(console)

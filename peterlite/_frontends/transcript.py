@@ -148,8 +148,10 @@ class Transcript:
         facts = [] if changes else ["no changes"]
         if session.replayed:
             facts.append("replayed")
-        glued = " · ".join([*facts, spending(spent)]).replace(" ", "\xa0").replace("·\xa0", "· ")
-        parts = wrapped(glued, width, "dim", _INDENT)  # so a row breaks only between facts
+        facts += _spending_facts(spent)
+        # With no-break spaces inside the facts, a row breaks only between them.
+        joined = "\xa0· ".join(fact.replace(" ", "\xa0") for fact in facts)
+        parts = wrapped(joined, width, "dim", _INDENT)
         return rows + [[(style, text.replace("\xa0", " ")) for style, text in row] for row in parts]
 
 
@@ -214,17 +216,21 @@ def _frame_of(record: Record | None) -> Any:
 
 def spending(usage: Usage) -> str:
     """Format the requests, tokens and cost of some usage."""
+    return " · ".join(_spending_facts(usage))
+
+
+def _spending_facts(usage: Usage) -> list[str]:
     cost = usage.cost
     tokens = usage.input_tokens + usage.output_tokens
     if not usage.requests:
-        return "no requests"
+        return ["no requests"]
     if cost is None:
         price = "cost unknown"
     elif 0 < cost < 0.1:
         price = f"${cost:.4f}"
     else:
         price = f"${cost:.2f}"
-    return f"{counted(usage.requests, 'request')} · {counted(tokens, 'token')} · {price}"
+    return [counted(usage.requests, "request"), counted(tokens, "token"), price]
 
 
 def _since(before: Usage, now: Usage) -> Usage:

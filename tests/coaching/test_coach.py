@@ -432,7 +432,7 @@ def test_a_call_that_stops_writes_no_block():
         ({"coach": ["sonnet", "typesafe/any"]}, "names a decision model"),
         ({"holdout": [(TASK, [1])]}, "A held-out case must be"),
         ({"holdout": [{"objects": [1]}]}, "needs a check"),
-        ({"ages": [threading.Lock()]}, r"ages.*cannot be sent.*such as a path\.$"),
+        ({"ages": [threading.Lock()]}, r"ages.*cannot be sent.*cannot pickle.*such as a path\.$"),
     ],
 )
 def test_what_cannot_work_is_refused_before_anything_starts(options, message, capsys):

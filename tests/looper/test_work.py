@@ -332,6 +332,19 @@ def test_of_the_oldest_entries_only_the_users_words_are_read(make, monkeypatch, 
     assert len(looper.page("a")) == 8
 
 
+def test_a_retry_is_not_among_the_users_words_unless_the_user_typed_its_note(make, monkeypatch):
+    monkeypatch.setattr("peterlite._features.looper.history.MAX_READ", 4)
+    looper = make(agent_model(lambda request: ProviderError("Down.")))
+    ask(looper, "a", "1")
+    looper.model = model = agent_model()
+    looper.retry("a")
+    assert looper.settled(30)
+    note = said(model.turns[0])[-1]
+    for text in (note, "2", "3", "4"):
+        ask(looper, "a", text)
+    assert model.turns[-1].messages[0].text.split("\n\n---\n\n")[1:] == ["1", note, "2"]
+
+
 @pytest.mark.parametrize("window", [None, 250_000])
 @pytest.mark.parametrize("restarts", [False, True])
 def test_the_users_words_outlast_the_replies(make, window, restarts):

@@ -166,18 +166,19 @@ class Stages:
             focus: focus if focus in ("procedure", "domain") else f"focus{place}-"
             for place, focus in enumerate(setup.focus, 1)
         }
-        proposals = self._run_jobs(
-            [
-                Proposal(f"coach-{label}{n}", base, focus, setup.surface, runs)
-                for n, runs in seen.items()
-                for focus, label in labels.items()
-            ]
-        )
-        probes = self._run_task({p.name.replace("coach", "probe"): p.answer for p in proposals})
-        composed = self._run_jobs(
-            [Proposal(f"composer{n}", base, None, setup.surface, seen[n], probes) for n in seen]
-        )
-        return self._run_task({p.name.replace("composer", "final"): p.answer for p in composed})
+        coaches = {
+            f"{label}{n}": Proposal(f"coach-{label}{n}", base, focus, setup.surface, runs)
+            for n, runs in seen.items()
+            for focus, label in labels.items()
+        }
+        self._run_jobs(list(coaches.values()))
+        probes = self._run_task({f"probe-{key}": one.answer for key, one in coaches.items()})
+        composers = {
+            n: Proposal(f"composer{n}", base, None, setup.surface, runs, probes)
+            for n, runs in seen.items()
+        }
+        self._run_jobs(list(composers.values()))
+        return self._run_task({f"final{n}": one.answer for n, one in composers.items()})
 
     def _hold_out(self, winner: Run, reason: str) -> _Choice:
         """Keep the winner only if it passes more held-out cases than the starting harness."""
@@ -396,14 +397,7 @@ def coach(
 def _coached(setup: CoachSetup, start: HarnessConfig) -> HarnessConfig:
     for case in (setup.case, *setup.holdout):
         for name, obj in case.objects.items():
-            try:
-                require_sendable(name, f"The input {name}", obj, {})
-            except UsageError as error:  # its message offers another backend, and coach has none
-                raise UsageError(
-                    f"The input {name}, a {type(obj).__name__}, cannot be sent to a worker "
-                    f"({error.__context__}), so its work was not started. Pass what it is made "
-                    "from, such as a path."
-                ) from None
+            require_sendable(name, f"The input {name}", obj, {}, has_backends=False)
     secrets.remember_environment()
     say(_announcement(setup))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

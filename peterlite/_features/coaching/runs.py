@@ -119,7 +119,6 @@ def transcript(messages: tuple[Message, ...]) -> str:
     return "\n".join(lines)
 
 
-NORMAL = "ended normally"
 FATAL = (ConfigError, ReplayError, UsageError)  # no other run would fare better
 
 
@@ -149,6 +148,7 @@ class Run:
         self.name, self.case, self.config = name, case, config
         self._folder = folder / name
         self.error: PeterError | None = None
+        self.is_normal = False  # it has ended without an error, and was not cut off
         self.check_failure: str | None = None  # completes "The run ...", and holds no data
 
     def run(self, given: Mapping[str, Any], cancel: Cancel, notify: Handler) -> None:
@@ -196,9 +196,11 @@ class Run:
         if files:
             self.actions.add((2, "file_write"))
         stop = turn.record.reply.stop if turn.record.reply else "end"
-        outcome = NORMAL if stop == "end" else "cut off"
+        self.is_normal = stop == "end" and not self.error
         if self.error:
             outcome = session.status
+        else:
+            outcome = "ended normally" if self.is_normal else "cut off"
         risk = max((level for level, _ in self.actions), default=0)
         self.entry = RunSummary.of(self.name, outcome, session.usage, risk)
 
@@ -217,11 +219,6 @@ class Run:
     def is_right(self) -> bool:
         """Whether the run ended normally and did not fail its check."""
         return self.is_normal and not self.check_failure
-
-    @property
-    def is_normal(self) -> bool:
-        """Whether the run ended without an error and was not cut off."""
-        return self.entry.outcome == NORMAL
 
 
 class _Forwarding(Listeners):

@@ -30,7 +30,6 @@ CANCELLED_NOTE = (
     "The user cancelled the request above. Drop it: do not answer it or go on with it, unless "
     "they ask again."
 )
-_NOTES = {"resumed": RESUMED_NOTE, "retried": RETRIED_NOTE, "cancelled": CANCELLED_NOTE}
 
 FORGOTTEN_LINE = "This chat is too long. The model no longer sees the oldest messages sent to it."
 SHORTENED_NOTE = (
@@ -43,6 +42,10 @@ _EARLIER = (
     "These are the user's earlier messages, oldest first, without the replies. They have been "
     "dealt with, so do not carry them out again. Their standing instructions still apply."
 )
+
+
+class _GoOnNote(Message):
+    """The looper's own request to go on, after a restart or a retry. The user did not say it."""
 
 
 def error_text(code: str, message: str) -> str:
@@ -93,8 +96,11 @@ def to_messages(entries: list[Entry]) -> list[Message]:
 
 
 def _input(entry: Entry) -> Message:
-    notes = (note for key, note in _NOTES.items() if key in entry)
-    return Message("user", next(notes, entry["text"]))
+    if "resumed" in entry:
+        return _GoOnNote("user", RESUMED_NOTE)
+    if "retried" in entry:
+        return _GoOnNote("user", RETRIED_NOTE)
+    return Message("user", CANCELLED_NOTE if "cancelled" in entry else entry["text"])
 
 
 def _step(reply: Entry, entries: list[Entry]) -> list[Message]:
@@ -123,8 +129,11 @@ def size(messages: list[Message]) -> int:
 
 def _words_in(messages: Iterable[Message]) -> list[str]:
     """Return what the user said or cancelled, each message ready to be joined to the others."""
-    said = (message.text for message in messages if message.role == "user")
-    return [f"\n\n---\n\n{text}" for text in said if text not in (RESUMED_NOTE, RETRIED_NOTE)]
+    return [
+        f"\n\n---\n\n{message.text}"
+        for message in messages
+        if message.role == "user" and not isinstance(message, _GoOnNote)
+    ]
 
 
 def quoted(words: list[str]) -> list[Message]:

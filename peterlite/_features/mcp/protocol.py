@@ -197,12 +197,17 @@ class Address:
         return headers
 
     def __str__(self) -> str:
-        return self.hide(re.sub(r"[?#].*", "", self.url) or " ".join(self.command))
+        return self.hide(bare_url(self.url) or " ".join(self.command))
 
 
 def _literal(values: Mapping[str, str]) -> dict[str, str]:
     """Leave out the values that refer to a variable, since a reference is no secret."""
     return {name: value for name, value in values.items() if "${" not in value}
+
+
+def bare_url(url: str) -> str:
+    """Return a URL without its query and fragment."""
+    return re.sub(r"[?#].*", "", url)
 
 
 def is_private(url: Any) -> bool:

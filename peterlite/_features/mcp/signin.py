@@ -13,7 +13,7 @@ from ..._system import credentials, http, jsonrpc, oauth
 from ..._system.oauth import Json, OAuthError
 from . import streamable
 from .config import configured
-from .protocol import INITIALIZE, Address, proxy_for
+from .protocol import INITIALIZE, Address, bare_url, proxy_for
 from .source import McpServer, server_identifier
 
 
@@ -30,7 +30,7 @@ def sign_in(name: str | McpServer, *, browse: Callable[[str], object] | None = N
     key, asked = streamable.token_key(oauth.require_private(address.url)), _challenge(address)
     metadata = _resource(address.url, asked.get("resource_metadata"))
     issuer = _issuer(address.url, metadata)
-    resource = metadata.get("resource", key.removeprefix("mcp:"))
+    resource = metadata.get("resource", bare_url(address.url))
     scope = _scope(
         address.oauth.get("scope") or asked.get("scope"), metadata, credentials.read(key)
     )

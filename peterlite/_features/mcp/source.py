@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from .client import McpConnection
 
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
+_ANY = "Any"
 _SUMMARY, _MAX_CHOICES = 100, 8
 _LAUNCHERS = re.compile(r"npx|uvx?|pipx|bunx?|node|deno|docker|run|exec|python[\d.]*|py|stdio|-.*")
 
@@ -160,12 +161,12 @@ def _type(schema: Any, root: Any, depth: int = 0) -> str:
     if isinstance(others, list) and depth < 6:
         return "|".join(dict.fromkeys(_type(other, root, depth + 1) for other in others))
     if kind == "array":
-        item = _type(schema.get("items"), root, depth + 1) if depth < 4 else "Any"
-        return "list" if item == "Any" else f"list[{item}]"
+        item = _type(schema.get("items"), root, depth + 1) if depth < 4 else _ANY
+        return "list" if item == _ANY else f"list[{item}]"
     if kind == "object":
         fields = _fields(schema, root, depth, {}) if depth < 3 else ""
         return f"{{{fields}}}" if fields else "dict"
-    return _TYPES.get(str(kind), "Any")
+    return _TYPES.get(str(kind), _ANY)
 
 
 Json = dict[str, Any]

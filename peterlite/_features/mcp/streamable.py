@@ -18,12 +18,12 @@ from ..._models.faults import Fault
 from ..._system import audit, credentials, http, jsonrpc, oauth
 from ..._system.jsonrpc import Closed, Json, RpcError
 from . import protocol
-from .protocol import Address, is_private, proxy_for
+from .protocol import Address, bare_url, is_private, proxy_for
 
 
 def token_key(url: str) -> str:
     """Return the key of a URL's token. It is not the name, which could move to another server."""
-    return "mcp:" + re.sub(r"[?#].*", "", url)
+    return f"mcp:{bare_url(url)}"
 
 
 def parse_challenge(header: str) -> dict[str, str]:
@@ -227,7 +227,7 @@ class Streamable(jsonrpc.Peer):
         with contextlib.suppress(RpcError):
             error = protocol.part(jsonrpc.decode(body), "error")
         said = error.get("message") or " ".join(body.decode("utf-8", "replace").split())
-        text = f"it answered HTTP {status}: {said}".removesuffix(": ")
+        text = f"it answered HTTP {status}: {said}" if said else f"it answered HTTP {status}"
         if self._tokens and status in (401, 403):
             text += self._tokens.advice(status, response.headers.get("www-authenticate", ""))
         lost = self._session and (

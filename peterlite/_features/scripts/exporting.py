@@ -102,7 +102,7 @@ def _check_data(found: PlacedBlock) -> tuple[tuple[str, ...], tuple[str, ...]]:
     now = hashes.DataNow({}, None)
     changed = [] if any(not now.changed(each) for each in files) else now.changed(files[0])
     # The script may be run from another folder, or make the file before the call.
-    missing = [name for name in changed if now.hash(name, recorded[name]).endswith("missing")]
+    missing = [name for name in changed if now.is_missing(name, recorded[name])]
     unchecked = [n for n in recorded if n in missing or n.isidentifier() or n == hashes.EARLIER]
     if "outside" in block.fields:
         unchecked.append("what it gets from a server, a process or the clock")

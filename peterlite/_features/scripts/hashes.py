@@ -32,7 +32,7 @@ from ..._workspace.introspection import (
     module_of,
     reached,
 )
-from ..._workspace.reads import Reads
+from ..._workspace.reads import MISSING, Reads
 from .block import ScriptBlock, digest, parse
 from .layout import last_name
 
@@ -232,6 +232,10 @@ class DataNow:
             self._hashes[name, method] = self._compute(name, method)
         return self._hashes[name, method]
 
+    def is_missing(self, name: str, like: str) -> bool:
+        """Tell whether `name` is gone. `like` is its stored hash."""
+        return self.hash(name, like).endswith(MISSING)
+
     def _compute(self, name: str, method: str) -> str:
         if name == EARLIER:
             return _earlier_hash(self._earlier)
@@ -241,7 +245,7 @@ class DataNow:
             return _spelled(self._files.hash_now(name)) if method else _first_file_hash(name)
         variable = name.removeprefix(_DESCRIBED)
         if variable not in self._objects:
-            return "missing"
+            return MISSING
         obj = self._objects[variable]
         if name.startswith(_DESCRIBED):
             obj = description(obj, self._specs)
@@ -349,7 +353,7 @@ def _first_file_hash(path: str) -> str:
             while piece := file.read(1 << 20):
                 found.update(piece.replace(b"\r", b""))
     except OSError:
-        return "missing"
+        return MISSING
     return found.hexdigest()[:8]
 
 

@@ -92,7 +92,8 @@ class RenderedTurn:
             self._note_obstacle("it only made a plan")
         is_in_header = record.unverified and record.reply and record.reply.stop == "end"
         if record.status != "idle" or record.unmet or (record.reason and not is_in_header):
-            self._add_label("Run", f"{record.status}: {record.reason}".removeprefix("idle: "))
+            status = "" if record.status == "idle" else f"{record.status}: "
+            self._add_label("Run", status + record.reason)
 
     @property
     def has_result(self) -> bool:

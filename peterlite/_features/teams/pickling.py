@@ -87,12 +87,18 @@ def may_send(name: str, namespace: Mapping[str, Any]) -> bool:
     return name in namespace and not is_hidden(name) and not isinstance(namespace[name], Harness)
 
 
-def require_sendable(name: str, what: str, obj: object, namespace: dict[str, Any]) -> None:
-    """Raise UsageError if an input cannot be pickled for a worker."""
+def require_sendable(
+    name: str, what: str, obj: object, namespace: dict[str, Any], *, has_backends: bool = True
+) -> None:
+    """Raise UsageError if an input cannot be pickled for a worker.
+
+    With `has_backends`, the caller takes `backend=`, and the message suggests that too.
+    """
     if may_send(name, {name: obj}) and (why := Packer(NullFile(), namespace).obstacle(obj)):
+        or_inline = ", or use backend='inline'" if has_backends else ""
         raise UsageError(
             f"{what}, a {type(obj).__name__}, cannot be sent to a worker ({why}), so its work "
-            "was not started. Pass what it is made from, such as a path, or use backend='inline'."
+            f"was not started. Pass what it is made from, such as a path{or_inline}."
         )
 
 
