@@ -16,6 +16,7 @@ from .._core.errors import ConfigError, RefusedError, UsageError, unknown
 from .._core.schema import read_json
 from .._features.mcp import config
 from .._features.mcp.source import address_of, server_identifier
+from .._features.piped import take_standard_streams
 from .._permissions.policy import MODES
 from .._system import credentials, files, places, project, secrets, terminal
 from .output import say, show
@@ -204,7 +205,8 @@ def _serve(arguments: argparse.Namespace) -> int:
     from . import mcp_server, running
 
     path = running.find_script(arguments.script) if arguments.script else None
-    streams = mcp_server.take_standard_streams() if arguments.port is None else None
+    # Unbuffered, since Python cannot shut down while a thread waits inside a buffered read.
+    streams = take_standard_streams(buffering=0) if arguments.port is None else None
     workspace: dict[str, Any] = {}
     if path:
         try:

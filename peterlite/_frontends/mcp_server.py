@@ -278,16 +278,6 @@ def _events(call: McpCall, hanging_up_cancels: bool) -> Iterator[bytes]:
         yield loopback.event(reply, name="message")
 
 
-def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
-    """Reserve stdin and stdout for the protocol, and send all printing to stderr."""
-    sys.stdout.flush()
-    streams = os.fdopen(os.dup(0), "rb", buffering=0), os.fdopen(os.dup(1), "wb")
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    return streams
-
-
 def serve_streams(runner: UndoableToolRunner, source: IO[bytes], sink: IO[bytes]) -> None:
     """Serve until the input ends. Calls run on this thread, so that timeouts work."""
     handler = McpHandler(runner)

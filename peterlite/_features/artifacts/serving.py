@@ -13,7 +13,6 @@ import json
 import mimetypes
 import os
 import re
-import signal
 import socket
 import sys
 import threading
@@ -22,7 +21,7 @@ import traceback
 from collections.abc import Callable, Generator, Iterable
 from importlib import import_module
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, TypeVar
 from urllib.parse import unquote
 from wsgiref.handlers import SimpleHandler
 from wsgiref.headers import Headers
@@ -31,8 +30,11 @@ from wsgiref.util import is_hop_by_hop
 from ..._core.errors import PeterError, UsageError
 from ..._system import jsonrpc
 from ..._system.loopback import RequestRefused, Server, ServerRequest, ServerResponse, same_secret
+from ..piped import end_with_children, take_standard_streams
 from . import versions
 from .versions import decode, plain
+
+Listener = TypeVar("Listener", Server, socket.socket)
 
 _COOKIE_PREFIX = "peterlite_"
 _KNOWS_SUBDOMAINS = re.compile("Chrome/|Firefox/")  # of localhost, without asking a name server
@@ -107,6 +109,16 @@ def _moved_to(place: str) -> ServerResponse:
     return ServerResponse(status=307, headers={"Location": place})
 
 
+def _listen_on_free_port(listen: Callable[[], Listener]) -> tuple[Listener, int]:
+    """Call `listen` until it gets a port that is free on ::1 too. Return it with that port."""
+    while True:
+        listener = listen()
+        port = listener.getsockname()[1] if isinstance(listener, socket.socket) else listener.port
+        if _reserve_on_ipv6(port):
+            return listener, port
+        listener.close()
+
+
 def _reserve_on_ipv6(port: int) -> bool:
     """Hold a port on ::1, where browsers try the secret host name first. False if it is taken."""
     try:
@@ -127,15 +139,14 @@ errors: list[Exception] = []  # the latest that a request raised
 
 def serve_handler(handle: Handler, check: TokenCheck) -> int:
     """Serve a page or a WSGI app, and return the port."""
-    while True:
-        server = Server(
-            lambda request: check.redirect(request) or handle(request),
-            authenticate=check.admit,
-            max_bytes=_MAX_UPLOAD_BYTES,
-        )
-        if _reserve_on_ipv6(server.port):
-            return server.port
-        server.close()
+
+    def answer(request: ServerRequest) -> ServerResponse:
+        return check.redirect(request) or handle(request)
+
+    _, port = _listen_on_free_port(
+        lambda: Server(answer, authenticate=check.admit, max_bytes=_MAX_UPLOAD_BYTES)
+    )
+    return port
 
 
 def page(root: Path, entry: str, data: dict[str, Any]) -> Handler:
@@ -274,13 +285,9 @@ def serve_asgi(app: Any, check: TokenCheck) -> int:
     """Serve an ASGI app, and return the port. WebSockets need uvicorn, which comes with Shiny."""
     uvicorn = import_module("uvicorn")
     server = uvicorn.Server(uvicorn.Config(guarded(app, check), log_level="warning"))
-    while True:
-        listener = socket.create_server(("127.0.0.1", 0))
-        port: int = listener.getsockname()[1]
-        if _reserve_on_ipv6(port):
-            threading.Thread(target=server.run, args=([listener],), daemon=True).start()
-            return port
-        listener.close()
+    listener, port = _listen_on_free_port(lambda: socket.create_server(("127.0.0.1", 0)))
+    threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+    return port
 
 
 def guarded(app: Any, check: TokenCheck) -> Any:
@@ -327,10 +334,7 @@ _LOOK_SECONDS = 0.25
 
 def main() -> None:
     """Serve the version that the parent names, until the parent ends or the version is undone."""
-    # The pipes to the parent are put out of the app's way.
-    orders, reports = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    orders, reports = take_standard_streams()
     sys.stdout = sys.stderr
     sys.dont_write_bytecode = True
     request = jsonrpc.decode(orders.readline())
@@ -342,18 +346,12 @@ def main() -> None:
     reports.flush()
     while (versions.frozen(folder, number) / versions.MANIFEST).exists():  # undo removes it
         time.sleep(_LOOK_SECONDS)
-    _end()
+    end_with_children()
 
 
-def _end_with(parent: BinaryIO) -> None:
+def _end_with(parent: IO[bytes]) -> None:
     parent.read()
-    _end()
-
-
-def _end() -> None:
-    if sys.platform != "win32":
-        os.killpg(0, signal.SIGKILL)  # with whatever the app has started
-    os._exit(0)
+    end_with_children()
 
 
 def start(folder: Path, number: int, token: str) -> dict[str, Any]:

@@ -31,7 +31,8 @@ from typing import Any
 from ..._core.errors import ConfigError, UsageError
 from ..._core.schema import read_json
 from ..._system import audit, places
-from ..._system.files import read_regular
+from ..._system.files import read_regular, require_version
+from ..._workspace import tables
 from ..._workspace.introspection import is_a
 
 MANIFEST = "artifact.json"
@@ -236,8 +237,7 @@ def _read(path: Path, format: str) -> dict[str, Any]:
         stored = None
     if not isinstance(stored, dict) or stored.get("format") != format:
         raise ConfigError(f"{path} is damaged. Call peter.app() again for a new version.")
-    if stored.get("version") != _VERSION:
-        raise ConfigError(f"{path} is of a newer format. Upgrade peterlite.")
+    require_version(path, stored, _VERSION)
     return stored
 
 
@@ -278,12 +278,11 @@ def encode(obj: Any) -> Any:
         return _tagged("decimal", str(obj))
     if is_a(obj, "pandas", "Interval"):
         return _tagged("interval", encode([obj.left, obj.right, obj.closed]), text=str(obj))
-    if is_a(obj, "pandas", "DataFrame", "Series"):
+    if tables.library(obj) == "pandas":
         return _encode_pandas(obj)
-    if is_a(obj, "polars", "DataFrame", "Series"):
-        columns = obj.get_columns() if hasattr(obj, "columns") else [obj]
-        kind = "frame" if hasattr(obj, "columns") else "series"
-        return _tagged(f"polars.{kind}", list(map(_polars_column, columns)))
+    if tables.library(obj) == "polars":
+        kind = "polars.frame" if tables.is_frame(obj) else "polars.series"
+        return _tagged(kind, list(map(_polars_column, _columns(obj))))
     raise UsageError(
         f"An app cannot be given an object of type {type(obj).__name__}. Pass data frames, arrays, "
         "lists, dicts, numbers, text or dates, such as a model's predictions in place of the model."
@@ -374,14 +373,17 @@ def _encode_numpy(obj: Any) -> Any:
     return _tagged("array", values, dtype=str(obj.dtype), shape=obj.shape) if obj.shape else values
 
 
+def _columns(table: Any) -> list[Any]:
+    return tables.columns(table) if tables.is_frame(table) else [table]
+
+
 def _encode_pandas(obj: Any) -> dict[str, Any]:
     pandas, index = import_module("pandas"), obj.index
     is_default = index.names == [None] and index.equals(pandas.RangeIndex(len(index)))
     levels = [] if is_default else map(index.get_level_values, range(index.nlevels))
-    columns = [obj] if obj.ndim == 1 else [column for _, column in obj.items()]
     return _tagged(
-        "pandas.series" if obj.ndim == 1 else "pandas.frame",
-        list(map(_pandas_column, columns)),
+        "pandas.frame" if tables.is_frame(obj) else "pandas.series",
+        list(map(_pandas_column, _columns(obj))),
         index=list(map(_pandas_column, levels)),
     )
 
@@ -411,7 +413,9 @@ def _decode_pandas(kind: str, columns: list[Any], index: list[Any]) -> Any:
         obj = pandas.DataFrame(dict(enumerate(made)))
         obj.columns = pandas.Index([column["name"] for column in columns])
     if levels := list(map(_pandas_series, index)):
-        obj.index = pandas.MultiIndex.from_arrays(levels) if levels[1:] else pandas.Index(levels[0])
+        obj.index = (
+            pandas.MultiIndex.from_arrays(levels) if len(levels) > 1 else pandas.Index(levels[0])
+        )
     return obj
 
 

@@ -41,6 +41,7 @@ from ..._core.errors import (
 )
 from ..._core.loop import CassetteCursor
 from ..._core.messages import Event
+from ..._system.files import require_version
 from ..._system.secrets import redact
 from . import history
 from .history import AnsweredMessages, Entry
@@ -254,7 +255,8 @@ class SqliteStore:
         return self._read(statement, prefix, prefix + "\U0010ffff")
 
 
-FORMAT = "peterlite-looper/1"
+_PREFIX, VERSION = "peterlite-looper/", 1
+FORMAT = f"{_PREFIX}{VERSION}"
 UNFINISHED, UNROUTED = "unfinished", "unrouted"
 
 
@@ -309,9 +311,12 @@ class LooperRecords:
     @cached_property
     def _is_new(self) -> bool:
         found = self._store.get("format")
-        if found not in (None, FORMAT):
-            raise ConfigError(f"The store's format is {found!r}, not {FORMAT}. Upgrade peterlite.")
-        return found is None
+        if found is None:
+            return True
+        number = found.removeprefix(_PREFIX) if found.startswith(_PREFIX) else ""
+        version = int(number) if number.isdecimal() else None
+        require_version(f"The store, of format {found!r},", {"version": version}, VERSION)
+        return False
 
     @cached_property
     def followers(self) -> dict[str, LooperWork]:

@@ -19,6 +19,7 @@ from ..._core.hints import convert
 from ..._core.messages import Event
 from ..._core.schema import Mismatch
 from ..._core.tools import Tool, checked_arguments, tool
+from ..._system.files import require_version
 from ..looper.records import check_callback, connect, problem_of, storing
 
 SCHEMA_VERSION = 1
@@ -79,10 +80,8 @@ class HubDatabase:
             if version == 0:
                 with storing(path):
                     self._connection.executescript(_SCHEMA)
-            elif version != SCHEMA_VERSION:
-                raise ConfigError(
-                    f"{path} is version {version}, not {SCHEMA_VERSION}. Upgrade peterlite."
-                )
+            else:
+                require_version(path, {"version": version}, SCHEMA_VERSION)
             self._opened = opened.pop_all()
 
     def check_open(self) -> None:

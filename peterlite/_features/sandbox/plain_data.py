@@ -21,6 +21,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ..._core.messages import Image
+from ..._workspace import tables
 from ..._workspace.figures import draw
 from ..._workspace.introspection import is_a, is_array, library_of
 
@@ -193,7 +194,7 @@ class _Writer:
         if isinstance(value, pandas.DataFrame | pandas.Series | pandas.Index):
             self._require_room(value)
         if isinstance(value, pandas.DataFrame):
-            columns = [_column(column) for _, column in value.items()]
+            columns = [_column(column) for column in tables.columns(value)]
             return "frame", columns, value.index, value.columns
         if isinstance(value, pandas.Series):
             return "series", _column(value), value.index, value.name

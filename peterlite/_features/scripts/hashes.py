@@ -21,7 +21,7 @@ from ..._permissions.policy import risk
 from ..._system import audit
 from ..._workspace import tables
 from ..._workspace.caller import name_objects
-from ..._workspace.changes import is_hidden
+from ..._workspace.changes import is_hidden, some
 from ..._workspace.fingerprint import METHOD, fingerprint, try_fingerprint
 from ..._workspace.inputs import description
 from ..._workspace.introspection import (
@@ -293,8 +293,7 @@ def described(names: Iterable[str]) -> str:
     shown = [
         "the data of an earlier turn" if name == EARLIER else name.lstrip("^") for name in names
     ]
-    more = f" and {len(shown) - 5} more" if len(shown) > 5 else ""
-    return ", ".join(shown[:5]) + more
+    return some(shown, 5)
 
 
 def to_field(hashes: Mapping[str, str]) -> str:

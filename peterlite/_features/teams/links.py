@@ -9,7 +9,6 @@ import itertools
 import os
 import pickle
 import queue
-import signal
 import subprocess
 import sys
 import threading
@@ -20,6 +19,7 @@ from ..._core.concurrency import Cancel, process_lock
 from ..._core.errors import PeterError
 from ..._system import processes, secrets
 from ..._workspace.undo.files import folder_until_exit
+from ..piped import end_with_children, take_standard_streams
 
 Order = dict[str, Any]  # from the parent; also the report that goes back
 Ask = Callable[..., Any]  # puts a question to the parent, and returns its answer
@@ -103,9 +103,7 @@ def serve_parent(
     answer: Callable[[Ask, bytes], Order], dump: Callable[[object], bytes] = _pickled
 ) -> None:  # pragma: no cover (it runs in another process)
     """Answer the parent's pickled orders. End, with all that was started, when the parent does."""
-    incoming, outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    incoming, outgoing = take_standard_streams()
     boxes: dict[int, queue.SimpleQueue[Any]] = {0: queue.SimpleQueue()}  # 0 is for orders
     numbers, writing = itertools.count(1), threading.Lock()
 
@@ -114,9 +112,7 @@ def serve_parent(
             while True:
                 number, message = pickle.loads(_read_frame(incoming))
                 boxes[number].put(message)
-        if sys.platform != "win32":
-            os.killpg(0, signal.SIGKILL)
-        os._exit(1)
+        end_with_children()
 
     def send(number: int, message: object) -> None:
         with writing:
