@@ -1,4 +1,4 @@
-"""`coach`: check its arguments, run its stages, and keep its result in a script's block."""
+"""`coach`: check its arguments, and run its stages."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from ..._core.messages import Event, passed_limit
 from ..._models.choose import DefaultModel, DelegatingModel, Router, resolve
 from ..._system import audit, secrets, settings
 from ..._workspace.caller import default_workspace, name_objects
-from ..scripts.data import read_data, write_data
 from ..teams.pickling import require_sendable
 from ..teams.team import ThreadPool
+from . import block
 from .advice import FOCUS, PARTS, CoachSession, Judgement, Proposal, quotes
 from .parts import Coaching, Rules, as_data, build
-from .runs import Case, CoachRecord, CoachReport, Run, RunSummary, Scores, fault
+from .runs import Case, CoachRecord, CoachReport, Run, Scores, fault
 from .tailoring import HarnessConfig, say
 
 Job = TypeVar("Job", bound="Run | CoachSession[Any]")
@@ -272,58 +272,6 @@ def _may_use_a_plan(model: Any) -> bool:
     )
 
 
-_FORMAT, _VERSION = "peterlite-coaching", 1
-
-
-def _to_block(result: HarnessConfig) -> dict[str, Any]:
-    """Return the JSON that a script's block keeps of a `coach` call."""
-    record: CoachRecord = result.record
-    return {
-        "format": f"{_FORMAT} {_VERSION}",
-        "coaching": as_data(result.coaching),
-        "runs": [_entry_line(entry) for entry in record.runs],
-        "coaches": [_entry_line(entry) for entry in record.coaches],
-        "holdout": record.holdout._asdict() if record.holdout else None,
-        "quotes": record.quotes,
-        "left_out": record.left_out,
-        "decision": record.decision,
-        "reason": record.reason,
-    }
-
-
-def _entry_line(entry: RunSummary) -> str:
-    return ", ".join(f"{name}={value}" for name, value in entry._asdict().items())
-
-
-def _entry(line: str) -> RunSummary:
-    name, outcome, turns, tokens, cost, risk = (p.partition("=")[2] for p in line.split(", "))
-    return RunSummary(
-        name, outcome, int(turns), int(tokens), None if cost == "None" else float(cost), int(risk)
-    )
-
-
-def _from_block(data: Any, start: HarnessConfig, caller: FrameType) -> HarnessConfig:
-    """Return `start` with the coaching and the record that a script's block holds."""
-    try:
-        choose("format", data["format"], [f"{_FORMAT} {_VERSION}"])
-        record = CoachRecord(
-            decision=data["decision"],
-            reason=data["reason"],
-            runs=tuple(map(_entry, data["runs"])),
-            coaches=tuple(map(_entry, data["coaches"])),
-            holdout=Scores(**data["holdout"]) if data["holdout"] else None,
-            quotes=tuple(data["quotes"]),
-            replayed=True,
-            left_out=tuple(data.get("left_out", ())),  # older blocks have none
-        )
-        return start.coached(build(Coaching, data["coaching"]), record)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise UsageError(
-            f"{caller.f_code.co_filename}, line {caller.f_lineno}: the block under this call "
-            f"cannot be used ({error}). Mend or delete it."
-        ) from None
-
-
 MAX_K = 5
 _ATTENDED = ("workspace", "approve", "background", "run")
 _TEAM = ("agents", "parallel", "backend")
@@ -386,11 +334,11 @@ def coach(
             as_data(start.rules),
         ]
         key += [k, strategy, setup.focus, setup.surface, len(setup.holdout)]
-        if (stored := read_data(caller, key)) is not None:
-            return _from_block(stored, start, caller).harness()
+        if (stored := block.read_data(caller, key)) is not None:
+            return block.from_data(stored, start, caller).harness()
         result = _coached(setup, start)
         if result.record.decision != "stopped":
-            write_data(caller, key, _to_block(result))
+            block.write_data(caller, key, block.to_data(result))
         return result.harness()
 
 

@@ -1,4 +1,7 @@
-"""Keep track of the documents that this process is running, and of its IPython shell."""
+"""Keep track of the documents that this process is running, and find the frame that runs one.
+
+`intercept` needs this on every call, and so do the modules that it loads later.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Read and write the block under a `coach(...)` statement. It holds JSON, and is never run."""
+"""Keep the result of `coach(...)` in the block under it. That holds JSON, and is never run."""
 
 from __future__ import annotations
 
@@ -7,12 +7,17 @@ import json
 from types import FrameType
 from typing import Any
 
-from ..._core.errors import UsageError, warn
+from ..._core.errors import UsageError, choose, warn
 from ..._core.schema import read_json
-from .block import ScriptBlock, digest, labelled, read_label
-from .calls import require_renewable, resolved
-from .intercept import document_of
-from .layout import Document, PlacedStatement
+from ..scripts.block import ScriptBlock, digest, labelled, read_label
+from ..scripts.calls import require_renewable, resolved
+from ..scripts.intercept import document_of
+from ..scripts.layout import Document, PlacedStatement
+from .parts import Coaching, as_data, build
+from .runs import CoachRecord, RunSummary, Scores
+from .tailoring import HarnessConfig
+
+_FORMAT, _VERSION = "peterlite-coaching", 1
 
 
 def read_data(caller: FrameType, key: object) -> Any:
@@ -65,3 +70,52 @@ def _coach_statement(document: Document | None, caller: FrameType) -> PlacedStat
     functions = {call: resolved(call.func, caller.f_globals) for call in calls}
     coaching = [c for c, f in functions.items() if getattr(f, "__name__", "") == "coach"]
     return statement if coaching and coaching == statement.links else None
+
+
+def to_data(result: HarnessConfig) -> dict[str, Any]:
+    """Return the JSON that a script's block keeps of a `coach` call."""
+    record: CoachRecord = result.record
+    return {
+        "format": f"{_FORMAT} {_VERSION}",
+        "coaching": as_data(result.coaching),
+        "runs": [_entry_line(entry) for entry in record.runs],
+        "coaches": [_entry_line(entry) for entry in record.coaches],
+        "holdout": record.holdout._asdict() if record.holdout else None,
+        "quotes": record.quotes,
+        "left_out": record.left_out,
+        "decision": record.decision,
+        "reason": record.reason,
+    }
+
+
+def _entry_line(entry: RunSummary) -> str:
+    return ", ".join(f"{name}={value}" for name, value in entry._asdict().items())
+
+
+def _entry(line: str) -> RunSummary:
+    name, outcome, turns, tokens, cost, risk = (p.partition("=")[2] for p in line.split(", "))
+    return RunSummary(
+        name, outcome, int(turns), int(tokens), None if cost == "None" else float(cost), int(risk)
+    )
+
+
+def from_data(data: Any, start: HarnessConfig, caller: FrameType) -> HarnessConfig:
+    """Return `start` with the coaching and the record that a script's block holds."""
+    try:
+        choose("format", data["format"], [f"{_FORMAT} {_VERSION}"])
+        record = CoachRecord(
+            decision=data["decision"],
+            reason=data["reason"],
+            runs=tuple(map(_entry, data["runs"])),
+            coaches=tuple(map(_entry, data["coaches"])),
+            holdout=Scores(**data["holdout"]) if data["holdout"] else None,
+            quotes=tuple(data["quotes"]),
+            replayed=True,
+            left_out=tuple(data.get("left_out", ())),  # older blocks have none
+        )
+        return start.coached(build(Coaching, data["coaching"]), record)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"{caller.f_code.co_filename}, line {caller.f_lineno}: the block under this call "
+            f"cannot be used ({error}). Mend or delete it."
+        ) from None
