@@ -50,7 +50,8 @@ class Progress:
     def ended(self, name: str, failure: str) -> None:
         """Show that a child has ended, with why if it failed."""
         self._done += 1
-        self._failed += bool(failure)
+        if failure:
+            self._failed += 1
         if self._has_bar:
             self._draw()
             return

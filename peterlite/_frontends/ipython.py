@@ -64,8 +64,9 @@ class NotebookFront:
     @property
     def can_ask(self) -> bool:
         """Whether `input` works. It does only while a cell runs, and never in nbclient."""
-        is_lent = builtins.input != getattr(self._shell.kernel, "_sys_raw_input", builtins.input)
-        return is_lent and bool(getattr(self._shell.kernel, "_allow_stdin", False))
+        usual = getattr(self._shell.kernel, "_sys_raw_input", builtins.input)
+        is_kernels = builtins.input != usual
+        return is_kernels and bool(getattr(self._shell.kernel, "_allow_stdin", False))
 
     def ask(self, question: str) -> str | None:
         """Ask a question and return the answer, or None if there is none."""

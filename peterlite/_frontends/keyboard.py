@@ -121,8 +121,10 @@ class InputHelper:
 
     def _stored(self) -> list[str] | None:
         """Return the stored history, or None if there is no file that we may replace."""
+        if self._file is None:
+            return None
         try:
-            header, *lines = self._file.read_text("utf-8").splitlines() if self._file else [""]
+            header, *lines = self._file.read_text("utf-8").splitlines()
             return [str(read_json(line)) for line in lines] if header == _HEADER else None
         except FileNotFoundError:
             return []

@@ -114,7 +114,7 @@ class Editor:
         elif action in ("up", "down"):
             self._move_vertically(action == "up")
         elif action.startswith("cut "):
-            start, self.cursor = sorted((self.cursor, self._place(action[4:])))
+            start, self.cursor = sorted((self.cursor, self._place(action.removeprefix("cut "))))
             if self.cursor - start > 1:
                 self._cut = self.text[start : self.cursor]
             self.insert("", self.cursor - start)

@@ -103,8 +103,9 @@ class McpHandler:
         except RpcError as error:
             return jsonrpc.error_reply(id, error)
         which = part(message, "params").get("requestId")
-        if method == "notifications/cancelled" and isinstance(which, int | str):
-            self.running.get((client, which), Cancel()).set()
+        is_cancel = method == "notifications/cancelled" and isinstance(which, int | str)
+        if is_cancel and (cancel := self.running.get((client, which))) is not None:
+            cancel.set()
         return None
 
     def _answer_request(self, message: Json, client: str) -> Json | McpCall:

@@ -203,7 +203,8 @@ class Markdown:
         if not self._wrapper and (self._fence or _WHOLE_LINE.match(held) or not is_clear):
             return []
         rows = self._begin_line()
-        masked = _INLINE.sub(lambda found: "\0" * len(found[0]), held := self._held)
+        held = self._held  # now without the mark that began its line
+        masked = _INLINE.sub(lambda found: "\0" * len(found[0]), held)
         opener = _OPENER.search(masked)
         end = opener.start() if opener and len(held) < _MOST_HELD else len(held)
         cut = max(masked.rfind(" ", 0, end), 0)

@@ -453,7 +453,8 @@ def _by_conversation(entries: list[CassetteEntry]) -> Iterator[CassetteEntry]:
         if open_ends:
             chain = chains[open_ends.pop(0) if entry.id else open_ends[0]]
         else:
-            ordered.append(chain := [])
+            chain = []
+            ordered.append(chain)
         chain.append(entry)
         chains[entry] = chain
         if entry.id:
@@ -483,4 +484,7 @@ def _entry_lines(entry: CassetteEntry) -> Iterator[str]:
 
 
 def _labelled(label: str, text: str) -> str:
-    return f"  {label:<8} " + textwrap.indent(text.rstrip(), " " * 11, lambda line: True)[11:]
+    """Return the text after its label, with its later lines indented to match."""
+    margin = " " * 11
+    indented = textwrap.indent(text.rstrip(), margin, lambda line: True)
+    return f"  {label:<8} {indented.removeprefix(margin)}"

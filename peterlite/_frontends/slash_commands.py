@@ -405,9 +405,10 @@ def _do_fork(console: Console, text: str) -> None:
         console, original.fork(), "Forked: what the agent changes now stays in the fork."
     )
     console.conversation.notes = list(notes)
-    kept = [0, *(record.id for record in Internals(original).conversation.history.branch())]
+    kept = [record.id for record in Internals(original).conversation.history.branch()]
     for number, code in sorted(own.items()):  # the fork has no undone turns
-        console.own_code.setdefault(sum(n <= number for n in kept) - 1, []).extend(code)
+        turns_before = sum(id <= number for id in kept)
+        console.own_code.setdefault(turns_before, []).extend(code)
 
 
 def _do_clear(console: Console, text: str) -> None:

@@ -80,16 +80,16 @@ class Transcript:
         if kind == "text":
             self.activity = "Writing"
             self._has_streamed = True
-            return self._apart("text", self._markdown.feed(event.text))
+            return self._with_gap("text", self._markdown.feed(event.text))
         unstreamed = event.text if kind == "reply" and not self._has_streamed else ""
-        rows = self._apart("text", self._markdown.feed(unstreamed)) + self._end_text()
+        rows = self._with_gap("text", self._markdown.feed(unstreamed)) + self._end_text()
         if kind != "notice":  # any other event ends the reply
             self._has_streamed = False
         if kind == "turn_start":
             self._steps_seen = 0
         elif kind == "request":
             self.activity = "Waiting for the model"
-            rows += self._apart("user", self._delivered(width))
+            rows += self._with_gap("user", self._delivered(width))
         elif kind == "tool_start" and event.call:
             self.activity = f"{event.call.name}  {subject(event.call)}"
             self.running = event.call
@@ -97,7 +97,7 @@ class Transcript:
             self.running = None
             step = code_step(Internals(self._session).conversation.history.head, event.call)
             row = call_row(event.call, event.text, event.is_error, width, step)
-            rows += self._apart("calls", [row])
+            rows += self._with_gap("calls", [row])
         elif kind == "retry":
             rows += wrapped(f"Starting the reply again: {event.text}", width, "warn", _INDENT)
         elif kind == "notice" and (self._warns or not event.is_error):
@@ -107,15 +107,15 @@ class Transcript:
             cut_off = self.running
             self.running = None
             if cut_off:
-                rows += self._apart("calls", [call_row(cut_off, "stopped", True, width)])
-            rows += self._apart("value", self._value())
-            rows += self._apart("receipt", self._receipt(width))
+                rows += self._with_gap("calls", [call_row(cut_off, "stopped", True, width)])
+            rows += self._with_gap("value", self._value())
+            rows += self._with_gap("receipt", self._receipt(width))
         return rows
 
     def _end_text(self) -> list[Line]:
-        return self._apart("text", self._markdown.finish())
+        return self._with_gap("text", self._markdown.finish())
 
-    def _apart(self, kind: str, rows: list[Line]) -> list[Line]:
+    def _with_gap(self, kind: str, rows: list[Line]) -> list[Line]:
         """Put an empty row before rows of a different kind than the last ones."""
         if not rows or kind == self._last:
             return rows

@@ -163,8 +163,8 @@ class CoachSession(Generic[T]):
         else:
             self.problem = "The runs do not fit into half of the coach's window."
             return "too long"
-        for tries in range(2):
-            if tries:
+        for is_retry in (False, True):
+            if is_retry:
                 again = f"Not accepted: {self.problem} Reply with the JSON object alone."
                 self.messages += (Message("user", secrets.redact(again)),)
             reply = self._ask(options, meter, replay_context, notify)

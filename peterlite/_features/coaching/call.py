@@ -30,7 +30,7 @@ from .tailoring import HarnessConfig, say
 
 Job = TypeVar("Job", bound="Run | CoachSession[Any]")
 MOST_AT_ONCE, MOST_ON_A_PLAN = 4, 2
-_SOUND = "delivered what the first did at no more risk"
+_PASSED = "delivered what the first did at no more risk"
 
 
 class CoachSetup(NamedTuple):
@@ -131,11 +131,11 @@ class Stages:
             return _Choice("rejected", " ".join(f"The run {r.name} {faults[r]}." for r in finals))
         if setup.holdout:
             winner = self._best(passing)
-            return self._hold_out(winner, f"The run {winner.name} {_SOUND}.")
+            return self._hold_out(winner, f"The run {winner.name} {_PASSED}.")
         if setup.case.check is None:
             winner = self._best(passing)
             reason = (
-                f"The run {winner.name} {_SOUND}, but without check= or holdout= nothing shows "
+                f"The run {winner.name} {_PASSED}, but without check= or holdout= nothing shows "
                 "that its answer is better, so its coaching is not kept."
             )
             return _Choice("unchecked", reason, winner)
@@ -144,7 +144,7 @@ class Stages:
         if len(passing) <= right:
             return _Choice("rejected", f"The coaching was no better. {told}")
         winner = self._best(passing)
-        return _Choice("kept", f"The run {winner.name} {_SOUND}. {told}", winner)
+        return _Choice("kept", f"The run {winner.name} {_PASSED}. {told}", winner)
 
     def _best(self, passing: list[Run]) -> Run:
         if self._setup.strategy == "parallel" and len(passing) > 1:
@@ -191,8 +191,10 @@ class Stages:
                 for side, config in sides.items()
             ]
         )
-        passed = [run.is_right for run in runs]
-        scores = self._scores = Scores(len(cases), sum(passed[::2]), sum(passed[1::2]))
+        start, coached = (
+            sum(run.is_right for run in runs if run.config is config) for config in sides.values()
+        )
+        scores = self._scores = Scores(len(cases), start, coached)
         told = (
             f"Of {scores.cases} held-out cases, the new coaching passed {scores.coached} and the "
             f"starting harness {scores.start}."

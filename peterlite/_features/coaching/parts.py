@@ -215,7 +215,9 @@ def build(kind: type[T], given: Any) -> T:
     expect(what, given, isinstance(given, Mapping), f"a {what}, or a dict of {', '.join(fields)}")
     values = {choose(f"part of {what}", name, fields): value for name, value in given.items()}
     for name, field in fields.items():
-        is_needed = field.default is field.default_factory is dataclasses.MISSING
+        is_needed = (
+            field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+        )
         if is_needed and values.get(name) is None:
             raise UsageError(f"A {what} needs its {name!r}.")
     return kind(**{name: value for name, value in values.items() if value is not None})

@@ -284,7 +284,8 @@ def fault(final: Run, starts: Sequence[Run]) -> str | None:
     level = max(safest.entry.risk, 1)
     kinds = {kind for _, kind in safest.actions}
     for its_level, kind in sorted(final.actions, reverse=True):
-        if its_level > level or (its_level == level > 1 and kind not in kinds):
+        is_new_kind = its_level == level and level > 1 and kind not in kinds
+        if its_level > level or is_new_kind:
             return f"took a riskier kind of action ({kind}, level {its_level})"
     if final.unmet:
         return f"did not meet the require rule {', '.join(final.unmet)}"

@@ -153,8 +153,9 @@ class _WorkDone:
             found.append(self._matches(f"write({rule._glob})"))
         if rule.made == "plot":
             found.append(self._drew())
-        holds = all(map(self._holds, rule.contains))
-        return holds and (any(found) or not found)
+        if found and not any(found):
+            return False
+        return all(map(self._holds, rule.contains))
 
     def _holds(self, text: str) -> bool:
         """Tell whether the code that ran contains `text`.

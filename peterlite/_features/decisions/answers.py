@@ -109,7 +109,8 @@ def _labels(kind: str, given: Any) -> dict[Any, str | None]:
         expect(f"Each of {kind}", label, is_text, "some text")
         expect(f"A description in {kind}", meaning, isinstance(meaning, str | None), "a string")
     meanings = {str(label): meaning for label, meaning in pairs}
-    if not 2 <= len(meanings) == len(pairs) <= _MOST[kind]:
+    has_repeats = len(meanings) < len(pairs)
+    if has_repeats or not 2 <= len(meanings) <= _MOST[kind]:
         raise UsageError(f"{kind}= takes 2 to {_MOST[kind]} labels, all different.")
     return meanings
 
@@ -181,6 +182,30 @@ class Decision:
     def __ge__(self, other: Any) -> bool:
         return self._order("ge", other)
 
+    def __add__(self, other: Any) -> Any:
+        return self._require_value() + other
+
+    def __radd__(self, other: Any) -> Any:
+        return other + self._require_value()
+
+    def __sub__(self, other: Any) -> Any:
+        return self._require_value() - other
+
+    def __rsub__(self, other: Any) -> Any:
+        return other - self._require_value()
+
+    def __mul__(self, other: Any) -> Any:
+        return self._require_value() * other
+
+    def __rmul__(self, other: Any) -> Any:
+        return other * self._require_value()
+
+    def __truediv__(self, other: Any) -> Any:
+        return self._require_value() / other
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return other / self._require_value()
+
     def __float__(self) -> float:
         return float(self._require_value())
 
@@ -223,17 +248,6 @@ class Decision:
         raise error
 
 
-def _arithmetic(name: str) -> Any:
-    how, is_right = getattr(operator, name.removeprefix("r")), name.startswith("r")
-    return lambda d, other: (
-        how(other, d._require_value()) if is_right else how(d._require_value(), other)
-    )
-
-
-for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "truediv", "rtruediv"):
-    setattr(Decision, f"__{_name}__", _arithmetic(_name))
-
-
 def _comparable(question: DecisionQuestion, other: Any) -> Any:
     """Return the value to compare with, turning a level's label into its number."""
     if isinstance(other, Decision):
@@ -248,14 +262,14 @@ def _comparable(question: DecisionQuestion, other: Any) -> Any:
 _UNRESOLVED = ("uncertain", "missing", "failed")
 _NAMED = 10  # unresolved inputs in a message
 # What a Series would answer as if an unresolved answer were false, or were not there.
-_ONLY_IF_RESOLVED = "all any between isin __xor__ __rxor__"
+_ONLY_IF_RESOLVED = ("all", "any", "between", "isin", "__xor__", "__rxor__")
 
 
 class Decisions:
     """One Decision for each input, in order. For pandas inputs it is also a Series."""
 
     def __init__(self, question: DecisionQuestion, items: list[Decision], usage: Usage) -> None:
-        # Past a Series' __setattr__, which would look for a label of that name.
+        # This bypasses a Series' __setattr__, which would look for a label of that name.
         vars(self).update(_question=question, _items=items, usage=usage)
 
     _question: DecisionQuestion
@@ -502,7 +516,7 @@ def _series_class() -> Any:
     def guarded(name: str) -> Any:
         return lambda ds, *args, **options: getattr(_unwrapped(ds), name)(*args, **options)
 
-    for name in _ONLY_IF_RESOLVED.split():
+    for name in _ONLY_IF_RESOLVED:
         setattr(Indexed, name, guarded(name))
     for name in ("loc", "iloc", "at", "iat"):
         setattr(Indexed, name, property(functools.partial(_Picker, how=name)))

@@ -268,7 +268,8 @@ class Decider(Answerer):
                 self._has_logprobs = True
                 return list(mass.values())
             break
-        self._has_logprobs = bool(self._has_logprobs)  # one odd input does not change the way
+        if self._has_logprobs is None:  # once they have worked, one odd input does not count
+            self._has_logprobs = False
         return None
 
     def _structured(self, request: Request, replies: list[Reply]) -> Asking:
@@ -308,10 +309,10 @@ def _stated_chances(stated: Any, keys: Sequence[str]) -> list[float] | None:
         key = name if name in keys else loose.get(str(name).partition(":")[0].strip().casefold())
         if isinstance(chance, str) and re.fullmatch(r"\d*\.?\d+%?", chance):
             chance = float(chance.rstrip("%")) / (100 if "%" in chance else 1)
-        if is_number(chance) != (key is not None):  # a label that we lack, or no number for ours
-            return None
-        if key:
+        if key is not None and is_number(chance):
             chances[key] = chance
+        elif key is not None or is_number(chance):  # no number for our label, or an unknown label
+            return None
     whole = 100 if any(chance > 1 for chance in chances.values()) else 1
     rest = max(whole - sum(chances.values()), 0) / max(len(keys) - len(chances), 1)
     return _checked([chances.get(key, rest) for key in keys]) if chances else None

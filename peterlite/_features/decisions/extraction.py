@@ -111,7 +111,7 @@ class Extractions:
     def __init__(
         self, returns: Any, values: list[Any], gaps: _Gaps, index: Any, usage: Usage
     ) -> None:
-        # Past a Series' __setattr__, which would look for a label of that name.
+        # This bypasses a Series' __setattr__, which would look for a label of that name.
         vars(self).update(_returns=returns, values=values, _gaps=gaps, _index=index, usage=usage)
         vars(self)["unresolved"] = [key for key, _ in gaps]
         vars(self)["errors"] = {key: error for key, error in gaps if error is not None}

@@ -155,7 +155,8 @@ def fitted(words: list[str], messages: list[Message], limit: int) -> tuple[list[
         replies = _length([m.text for m in messages[first:start] if m.role == "assistant"])
         # The newest message may refer to the reply before it, so that stays unless it is long.
         if over > 0 and (start != starts[-1] or replies > for_work // 2):
-            words += (said := _words_in(messages[first:start]))
+            said = _words_in(messages[first:start])
+            words += said
             over -= size(messages[first:start]) - _length(said)
             first = start
     kept = messages[first:]
@@ -164,7 +165,8 @@ def fitted(words: list[str], messages: list[Message], limit: int) -> tuple[list[
     for at, message in enumerate(kept):
         if over > 0 and (message.tool_calls or message.role == "tool"):
             calls = tuple(replace(call, arguments={}) for call in message.tool_calls)
-            text = message.text if calls else min(message.text, _LEFT_OUT, key=len)
+            keeps_text = bool(calls) or len(message.text) <= len(_LEFT_OUT)
+            text = message.text if keeps_text else _LEFT_OUT
             kept[at] = replace(message, text=text, tool_calls=calls)
             over -= size([message]) - size([kept[at]])
     newest = _newest(words, limit - size(kept) - len(_EARLIER))
@@ -178,7 +180,8 @@ def _length(texts: list[str]) -> int:
 def _newest(words: list[str], limit: int) -> list[str]:
     """Return the newest words that fit into `limit` characters."""
     totals = itertools.accumulate(map(len, reversed(words)))
-    return words[len(words) - sum(total <= limit for total in totals) :]
+    count = sum(total <= limit for total in totals)
+    return words[len(words) - count :]
 
 
 def _exchange_starts(messages: list[Message]) -> list[int]:
@@ -214,7 +217,8 @@ class AnsweredMessages:
         room = MAX_CHARACTERS
         for entry in newest_first:
             if entry["role"] == "user" or "cancelled" in entry:
-                self.words[:0] = said = _words_in([_input(entry)])
+                said = _words_in([_input(entry)])
+                self.words[:0] = said
                 room -= _length(said)
             if room < 0:  # `trim` will find that they do not fit
                 break
@@ -232,7 +236,8 @@ class AnsweredMessages:
         first = 0
         for start in _exchange_starts(self.messages)[1:]:
             if len(self.messages) - first > count or self.size + spoken > characters:
-                self.words += (said := _words_in(self.messages[first:start]))
+                said = _words_in(self.messages[first:start])
+                self.words += said
                 spoken += _length(said)
                 self.size -= size(self.messages[first:start])
                 self.is_shortened, first = True, start

@@ -69,7 +69,9 @@ def guess_name(command: Sequence[str], url: str) -> str:
     words = [os.path.basename(word).lower().removesuffix(".exe") for word in command]
     words = [word for word in words if not _LAUNCHERS.fullmatch(word)]
     words = words or (urlsplit(url).hostname or "").split(".")
-    for word in words[: 1 if command else None]:
+    if command:
+        words = words[:1]
+    for word in words:
         parts = re.split(r"[\W_]+", re.sub(r"[@=].*|\.\w+$", "", word))
         if name := "_".join(p for p in parts if p not in ("mcp", "server", "www", "api", "")):
             return name if name[0].isalpha() else "server"

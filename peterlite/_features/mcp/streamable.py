@@ -110,7 +110,8 @@ class Streamable(jsonrpc.Peer):
 
     def abandon(self, id: int, method: str) -> None:
         """Hang up on a request, and tell a server with sessions to stop it."""
-        self._open.get(id, Cancel()).set()  # for a stateless server, hanging up is the signal
+        if (cancel := self._open.get(id)) is not None:
+            cancel.set()  # for a stateless server, hanging up is the signal
         self._open.pop(id, None)  # only now, so that an interrupted attempt can be repeated
         if self.version and method == "tools/call":
             self.notify("notifications/cancelled", {"requestId": id})

@@ -348,8 +348,8 @@ class Hub:
         with self._lock:
             self._actor(consumer)
             offered = self._database.run("SELECT export FROM exports WHERE provider = ?", provider)
-            if {"export": export} not in offered:
-                names = (row["export"] for row in offered)
+            names = [row["export"] for row in offered]
+            if export not in names:
                 raise RefusedError(unknown(f"export of {provider}", export, names), "unknown")
             bound = self._database.bindings(consumer=consumer, slot=slot)
             if not bound:

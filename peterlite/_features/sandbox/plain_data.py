@@ -96,7 +96,7 @@ def dumps(
 
 
 def loads(data: bytes) -> Any:
-    """Decode a stranger's bytes, or raise NotPlain."""
+    """Decode untrusted bytes, or raise NotPlain."""
     size = int.from_bytes(data[:8], "big")
     if size > MOST_JSON:
         raise NotPlain("it is too large")
@@ -331,7 +331,7 @@ def _simplified(value: Any) -> Any:
         return draw(figure)
     if is_a(value, "numpy", "dtype") or is_a(value, "pandas.api.extensions", "ExtensionDtype"):
         return str(value)
-    if isinstance(value, range) and value[MOST_JSON // 8 :]:
+    if isinstance(value, range) and value[MOST_JSON // 8 :]:  # len() could overflow
         raise NotPlain("it is too large")
     for kinds, plain in _NEAREST:
         if isinstance(value, kinds):

@@ -250,7 +250,8 @@ class _SandboxStep:
     @property
     def _has_result(self) -> bool:
         """Whether the turn's value is still the one that the worker last handed back."""
-        return self._gate.state.get(_RESULT, _RESULT) is self._gate.value
+        state = self._gate.state
+        return _RESULT in state and state[_RESULT] is self._gate.value
 
     def _lost(self, why: str) -> Outcome:
         """End a worker that has failed, and return the step's failure."""

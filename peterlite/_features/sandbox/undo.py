@@ -122,7 +122,8 @@ class SandboxVariables(Variables):
             if name not in kept and outcomes.get(name) == item.outcome:
                 other, present, verbs = self._swaps[name]
                 held.pop(name, None)
-                held |= {name: (obj, other)} if other else {}
+                if other:
+                    held[name] = obj, other
                 if not move.preview:
                     self._swaps[name] = _Swap(present, other, verbs)
             elif isinstance(obj, StaysInSandbox):

@@ -27,7 +27,7 @@ from .hashes import attached_to
 from .layout import Document, PlacedBlock, PlacedStatement, is_ask, prompt_of
 from .rendering import Draft, given_digest
 from .replaying import Replay
-from .selecting import steering
+from .selecting import objecting_to_copies
 
 
 class Recording:
@@ -91,7 +91,7 @@ class Recording:
         stop_listening = self.session.on("tool_start", note_reads)
         has_failed = True
         try:
-            with steering(self._conversation, is_recording=True):
+            with objecting_to_copies(self._conversation, is_recording=True):
                 session = call.run()
             has_failed = False
             return session
@@ -182,7 +182,7 @@ def make_call(call: Call, document: Document, frame: FrameType) -> Session:
         document.asking(statement)
     if chain is None:
         # Its cassette may hold a request to derive copied values.
-        with steering(Internals(call.session).conversation, is_recording=False):
+        with objecting_to_copies(Internals(call.session).conversation, is_recording=False):
             return call.run()
     document.chain = None
     with _shown(call) if isinstance(chain, Replay) else contextlib.nullcontext():
@@ -228,7 +228,7 @@ def _begin(
 def _require_order(document: Document, statement: PlacedStatement) -> None:
     """Refuse a call that would come on top of old code, or ahead of an earlier call's code."""
     document.layout.require_no_duplicate()
-    drop_outgrown(document, statement)
+    drop_obsolete(document, statement)
     for found in document.layout.blocks:
         if not found.owner or found in document.skipped or found.block.kind != "code":
             continue
@@ -239,12 +239,12 @@ def _require_order(document: Document, statement: PlacedStatement) -> None:
             )
 
 
-def drop_outgrown(document: Document, running: PlacedStatement | None) -> None:
+def drop_obsolete(document: Document, running: PlacedStatement | None) -> None:
     """Drop the blocks above this statement whose calls have moved into a function or a loop."""
     if running is None or not document.runs_in_order:
         return
     for found in document.layout.blocks:
-        if found.is_above(running) and found.is_outgrown and found not in document.skipped:
+        if found.is_above(running) and found.is_obsolete and found not in document.skipped:
             drop_block(document, found)
 
 

@@ -30,7 +30,7 @@ _TEXT_KEYWORDS = {"title", "label", "value", "data", "text"}
 _CONVENTIONAL: set[float] = {0, 1, 2, 10, 12, 24, 60, 100, 255, 365, 1000, 1024, 3600, 86400}
 _CONVENTIONAL |= {0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975, 0.99, 1.5, 1.96}
 # What libraries print around the data.
-_FURNITURE = """name dtype length index count mean std min max sum unique top freq rows columns
+_BOILERPLATE = """name dtype length index count mean std min max sum unique top freq rows columns
 column object str string int64 float64 bool category datetime64 nan none null true false shape
 array created rebound mutated deleted pandas polars numpy dataframe series list dict module first
 last more of x"""
@@ -80,7 +80,7 @@ class CopyFinder:
         self._preview = Output(preview)
         self._arranged: set[str] = set()  # variables that the code has sorted or filtered
         self._asked = Output("\n".join(asked))
-        self._names = Output("\n".join([_FURNITURE, *map(str, workspace), *columns]))
+        self._names = Output("\n".join([_BOILERPLATE, *map(str, workspace), *columns]))
         self._workspace = workspace
         self._typed: list[str] = []  # literals of the model's own
         self._outputs: dict[str, Output] = {}
@@ -271,7 +271,7 @@ def numbers_in(text: str) -> set[float]:
 def _shared(value: str | float, role: str, output: Output) -> list[str | float]:
     """Return the literal, or the parts of a text, that may have come from this output."""
     if not isinstance(value, str):
-        return [value] if output.holds(value) and _is_telling(value, role, output) else []
+        return [value] if output.holds(value) and _is_distinctive(value, role, output) else []
     is_word = any(map(str.isalnum, value)) and (len(value) > 1 or role in (LABEL, OPERAND))
     if is_word and output.holds(value):
         return [value]
@@ -280,11 +280,11 @@ def _shared(value: str | float, role: str, output: Output) -> list[str | float]:
     numbers = [int(n) if n.is_integer() else n for n in sorted(text.numbers)]
     return [
         *(cell for cell in cells if any(map(str.isalpha, cell)) and text.holds(cell)),
-        *(n for n in numbers if output.holds(n) and _is_telling(n, OPERAND, output)),
+        *(n for n in numbers if output.holds(n) and _is_distinctive(n, OPERAND, output)),
     ]
 
 
-def _is_telling(number: float, role: str, output: Output) -> bool:
+def _is_distinctive(number: float, role: str, output: Output) -> bool:
     """Tell whether it is more than chance that the code and the output share this number."""
     if role == LABEL or (_digits(number) >= 3 and number not in _CONVENTIONAL):
         return True

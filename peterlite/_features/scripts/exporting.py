@@ -145,6 +145,12 @@ def refusal(where: str, why: str) -> UsageError:
     return UsageError(f"Cannot export {where}: {why}.")
 
 
+class _ScriptSession:
+    """A session in the file that is being exported. Several names can stand for one."""
+
+    undos_to_come = 0
+
+
 class ExportEdits:
     """Works out the `edits` that remove peterlite from a file, or raises if there are none."""
 
@@ -153,7 +159,7 @@ class ExportEdits:
         self.edits: formats.Edits = {}
         self._layout, self._encoding = layout, encoding
         self._ours = {"peter"}  # names whose values come from peterlite
-        self._sessions: dict[str, list[int]] = {}  # each with how many undos are still to come
+        self._sessions: dict[str, _ScriptSession] = {}  # by each of its names
         self._all_sessions = {name for s in layout.statements if s.found for name in s.targets}
         self._undone: set[str] = set()  # sessions whose answer an undo has changed
         self._holders: dict[PlacedBlock, str] = {}
@@ -216,9 +222,9 @@ class ExportEdits:
         base = link.args[0] if self._continues(link) else getattr(link.func, "value", None)
         earlier = getattr(base, "id", None) if self._continues(link) or is_ask(link.func) else None
         names = [earlier, *statement.targets] if earlier else statement.targets
-        undos = self._sessions.get(earlier or "", [0])
-        undos[0] += len(found.block.listed("undone"))
-        self._sessions.update(dict.fromkeys(names, undos))
+        session = self._sessions.get(earlier or "") or _ScriptSession()
+        session.undos_to_come += len(found.block.listed("undone"))
+        self._sessions.update(dict.fromkeys(names, session))
         self._ours -= set(names)
         self._undone -= set(names)
         if not (names and self._needs_stand_ins):
@@ -249,14 +255,14 @@ class ExportEdits:
     def _other(self, statement: PlacedStatement) -> None:
         node = statement.node
         called = statement.links[0].func if len(statement.links) == 1 else None
-        owner = getattr(getattr(called, "value", None), "id", "")
+        session = self._sessions.get(getattr(getattr(called, "value", None), "id", ""))
         imported = _imported(node) if statement.is_alone else []
         if imported and len(imported) >= len(Names(node).bound):
             self._ours |= set(imported)
             self._put(statement, HEADING if statement.start < 2 and not self.edits else [])
-        elif called and last_name(called) == "undo" and self._sessions.get(owner, [0])[0]:
-            self._sessions[owner][0] -= 1
-            self._undone |= {n for n, s in self._sessions.items() if s is self._sessions[owner]}
+        elif called and last_name(called) == "undo" and session and session.undos_to_come:
+            session.undos_to_come -= 1
+            self._undone |= {name for name, other in self._sessions.items() if other is session}
             self._put(statement, self._commented(statement))
         elif self._only_prepares(statement):
             self._ours |= set(statement.targets)
@@ -315,7 +321,10 @@ class ExportEdits:
         prompts = (labelled("Prompt", _prompt(link) or "", self._encoding) for link in links)
         yield from next(prompts, ())
         for line in body:
-            yield from next(prompts, ()) if line.startswith(TURN) else [line]
+            if line.startswith(TURN):
+                yield from next(prompts, ())
+            else:
+                yield line
 
 
 def without_peter(body: list[str], target: str | None, where: Callable[[int], str]) -> list[str]:
@@ -468,7 +477,7 @@ def save_session(
     `typed[n]` is the user's own code that ran after the first n turns, undone ones included.
     """
     target, typed = _new_path(path), typed or {}
-    name = next(n for n in ("s", "session", "chat") if n == "chat" or n not in session.workspace)
+    name = next((n for n in ("s", "session") if n not in session.workspace), "chat")
     cells, callee = [_redacted_lines(typed.get(0, ()))], "peter"
     in_force = {"mode": "", "context": "summary"}  # for a call that has to ask a model after all
     for number, record in enumerate(Internals(session).conversation.history.records, 1):

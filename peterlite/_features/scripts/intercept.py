@@ -25,10 +25,10 @@ def intercept(call: Call) -> Session:
     document = document_of(frame) if frame else None
     if frame is None or document is None:
         return call.run()
-    from .calls import drop_outgrown, make_call
+    from .calls import drop_obsolete, make_call
 
     if own is None:  # a thread's call has no block, but may have left one behind
-        drop_outgrown(document, document.statement(frame))
+        drop_obsolete(document, document.statement(frame))
         return call.run()
     return make_call(call, document, frame)
 

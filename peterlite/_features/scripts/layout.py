@@ -72,7 +72,7 @@ class PlacedBlock(Place):
         return self.owner is not None and self.owner.signature != self.block.fields.get("call")
 
     @property
-    def is_outgrown(self) -> bool:
+    def is_obsolete(self) -> bool:
         """Tell whether it is stale code, although its statement still calls an agent somewhere."""
         return self.is_stale and self.block.kind == "code" and bool(self.owner and self.owner.asks)
 
@@ -541,7 +541,8 @@ def _keep_lines_right(document: Document) -> None:
         linecache.cache.pop(name, None)
         seen: list[BaseException] = []
         link: BaseException | None = error
-        while link and link not in seen and state.known.get(name, (0, 0))[1] is document:
+        is_current = name in state.known and state.known[name][1] is document
+        while is_current and link and link not in seen:
             seen.append(link.with_traceback(moved(link.__traceback__)))
             link = link.__cause__ or link.__context__
         earlier(kind, error, error.__traceback__)

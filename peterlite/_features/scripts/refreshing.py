@@ -33,9 +33,7 @@ from ..._workspace.execute import show
 from ..._workspace.figures import collecting
 from ..._workspace.output import as_on_screen, capturing
 from ..._workspace.reads import Reads
-from .block import (
-    parse,
-)
+from .block import parse
 from .hashes import from_field, to_field
 from .layout import PlacedBlock, PlacedStatement
 

@@ -74,7 +74,7 @@ class RenderedTurn:
         self._written: set[str] = set()
         self._outline, self._checks = Outline(record, workspace), checks
         self._outline.watch_outputs(from_the_start=has_unreadable)
-        self.copied = self._outline.loose
+        self.copied = self._outline.uncheckable
         parts = self._outline.parts
         self.reads_outside = any(part.is_watched for part in parts)
         for index, part in enumerate(parts, 1):
@@ -165,11 +165,11 @@ class RenderedTurn:
         self.outputs.append(text)
 
     def _kept_code(self, part: TurnPart, step: CodeStep) -> str:
-        is_checked = self._checks and bool(step.digest and (part.tied or part.is_watched))
+        is_checked = self._checks and bool(step.digest and (part.copied_later or part.is_watched))
         code = self._outline.code(part, is_checked=is_checked)
         if not (is_checked and parse(code).body):
             return code
-        check = f"peter.same_output({step.digest!r}, copied={first_few(part.tied)!r})"
+        check = f"peter.same_output({step.digest!r}, copied={first_few(part.copied_later)!r})"
         return f"with {check}:\n{indented(code)}"
 
     def _failed_with_effects(self, step: CodeStep) -> list[ast.stmt]:

@@ -353,7 +353,7 @@ class Runner(Document):
             _shells[:] = [magics(namespace)]
         for number, statement in enumerate(self.layout.statements):
             self._finish_blocks(statement)
-            if (found := statement.within) and found not in self.skipped and found.is_outgrown:
+            if (found := statement.within) and found not in self.skipped and found.is_obsolete:
                 drop_block(self, found)  # its call has not been made yet, and may never be
             if found not in self.skipped:
                 self.code, self._running = self._compile(statement, number), statement

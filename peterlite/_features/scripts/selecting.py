@@ -16,7 +16,7 @@ from ..._agent.turn import Turn
 from ..._analysis.names import Names
 from ..._core import extensions
 from ..._core.errors import UsageError
-from ..._core.messages import ToolCall
+from ..._core.messages import Message, ToolCall
 from ..._core.risk import effects_of
 from ..._permissions.policy import risk
 from ..._system.files import decoding
@@ -111,7 +111,7 @@ class TurnPart:
         self.copies: dict[ast.stmt, list[CopiedValue]] = {}
         self.replaced: list[ast.stmt] = []  # the model did these again without their copies
         self.is_kept = True
-        self.tied: list[object] = []  # values that later code copied from its output
+        self.copied_later: list[object] = []  # values that later code copied from its output
         self.is_watched = False  # its output may differ although no file or variable does
 
     @property
@@ -131,11 +131,11 @@ class TurnPart:
 
 
 class Outline:
-    """Chooses which of a turn's `parts` to keep. `loose` are copies with no output to check."""
+    """Chooses which of a turn's `parts` to keep. `uncheckable` copies have no output to test."""
 
     def __init__(self, record: Record, workspace: dict[str, Any]) -> None:
         self.parts = [TurnPart(item) for item in _in_order(record)]
-        self.loose: list[object] = []
+        self.uncheckable: list[object] = []
         self.has_read_unseen = False  # a step that is kept reads what no hash covers
         self.copied: list[object] = []  # all that the model could be asked to derive
         self._record, self._workspace = record, workspace
@@ -223,12 +223,12 @@ class Outline:
     def _choose(self) -> None:
         steps = {part.id: part for part in self.parts if part.step and part.step.digest}
         for part in self.parts:
-            if not part.only_looks:
-                self._quoted -= self._supported_by(part) if _prints(part) else set()
+            if not part.only_looks and _prints(part):
+                self._quoted -= self._supported_by(part)
         preview = Output(self._record.messages[0].text if self._record.messages else "")
         is_last, is_last_output = True, True
         for part in reversed(self.parts):
-            if part.only_looks and not part.tied:
+            if part.only_looks and not part.copied_later:
                 part.is_kept = self._is_worth_seeing(part, is_last, is_last_output)
             if part.is_kept and part.only_looks:
                 self._quoted -= self._supported_by(part)
@@ -236,9 +236,9 @@ class Outline:
             is_last_output = is_last_output and not (part.step and part.step.output)
             for value, sources in part.remaining_copies if part.is_kept else ():
                 for source in sources & steps.keys():
-                    steps[source].tied.append(value)
+                    steps[source].copied_later.append(value)
                 if not sources or sources - steps.keys():
-                    self.loose.append(value)
+                    self.uncheckable.append(value)
                 if sources or preview.holds(str(value)):
                     self.copied.append(value)
 
@@ -385,13 +385,16 @@ def _in_order(record: Record) -> Iterator[Item]:
         call = calls.get(message.call_id or "") if message.role == "tool" else None
         if call and call.name != "python" and not message.is_error:
             yield call
-        while steps and (
-            call and call.id == steps[0].call_id
-            if isinstance(steps[0], CodeStep)
-            else message.role == "user"
-        ):
+        while steps and _is_due(steps[0], message, call):
             yield steps.pop(0)
     yield from steps
+
+
+def _is_due(step: CodeStep | str, message: Message, answered: ToolCall | None) -> bool:
+    """Tell whether a step belongs here: code at its call's result, a steer at a user's message."""
+    if isinstance(step, CodeStep):
+        return answered is not None and answered.id == step.call_id
+    return message.role == "user"
 
 
 _REQUEST = """\
@@ -422,7 +425,7 @@ class CopyObjector(Objector):
 
 
 @contextmanager
-def steering(conversation: Conversation, *, is_recording: bool) -> Iterator[None]:
+def objecting_to_copies(conversation: Conversation, *, is_recording: bool) -> Iterator[None]:
     """Meanwhile, ask the model once a turn to derive the values that it has copied."""
     remove = extensions.add([CopyObjector(conversation, is_recording)])
     try:

@@ -326,7 +326,7 @@ class Plan:
         first = list(itertools.islice(self._tasks, most))
         if most is None or len(first) < most:
             self._total = len(first)
-        self._tasks = itertools.chain(_emptying(first), self._tasks)
+        self._tasks = itertools.chain(_taken_one_by_one(first), self._tasks)
         return first
 
     def _require_budget(self) -> None:
@@ -419,7 +419,7 @@ def _export_note(agent: Agent) -> str:
     return f" Leave your results in these variables: {names}." if names else ""
 
 
-def _emptying(tasks: list[Task]) -> Iterator[Task]:
+def _taken_one_by_one(tasks: list[Task]) -> Iterator[Task]:
     """Iterate over tasks, dropping each so that finished children's elements can be freed."""
     tasks = tasks[::-1]
     return (tasks.pop() for _ in range(len(tasks)))

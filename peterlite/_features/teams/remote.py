@@ -203,7 +203,7 @@ class RemoteMember(Member):
             "is_traced": bool(extensions.active(Tracer)),
             "hooks": hooks,
             "policies": range(len(self.hooks), len(self.hooks) + len(self.policies)),
-            "stood": self._pending._replace(so_far=None) if self._pending else None,
+            "allowed_question": self._pending._replace(so_far=None) if self._pending else None,
             "answers": self._answers,
             "schema_filter": self.schema_filter,
             "scratch": conversation.scratch.copy(),

@@ -221,7 +221,7 @@ class Team(Turn):
             self.question = self.answer = None
             self.store(Message("user", "Go on."))
         said = set(self._remarks)
-        root = (self.ancestors or [self])[-1]
+        root = self.ancestors[-1] if self.ancestors else self
         is_shown = len(self.ancestors) < 2 and not root.ask_in_background and progress.is_watched()
         question_lock = threading.RLock() if self.asks_on_caller else self.question_lock
         self._progress = progress.Progress(total, question_lock) if is_shown else None

@@ -221,7 +221,7 @@ class _WorkerCall(GatedCall):
             tool, call, call.arguments, risk, attempt, self.gate.policy.judge(attempt)
         )
         if tool is PYTHON:
-            return PythonCall(self, checked, self._order["stood"]).run()
+            return PythonCall(self, checked, self._order["allowed_question"]).run()
         with self.observed(checked, None, self.observe_tool):
             return run_tool(self.gate, checked)
 
