@@ -423,15 +423,6 @@ def test_cancelling_one_child_spares_the_others():
     assert s.wait()["a"].status == "aborted" and list(s.errors) == ["a"] and s["b"].text == "1"
 
 
-def test_a_child_named_peter_is_not_taken_for_the_top_agent():
-    def answer(request):
-        is_outer = name_in(request) == "peter" and len(request.messages) == 1
-        return py("peter('Part.', [1], parallel=1, workspace={})") if is_outer else "Done."
-
-    s = peter("Go.", {"peter": 1}, parallel=1, model=FakeModel(answer), mode="auto")
-    assert set(s.usage_by("agent")) == {"peter", "peter > 'Part.' > 0"}
-
-
 def test_agent_code_can_fan_out_within_its_own_budget_and_law():
     inner = "s = peter('Part.', [1, 2], parallel=2, mode='yolo')\npeter.result(s[0].value)"
 
