@@ -103,8 +103,9 @@ class McpHandler:
         except RpcError as error:
             return jsonrpc.error_reply(id, error)
         which = part(message, "params").get("requestId")
-        if method == "notifications/cancelled" and isinstance(which, int | str):
-            self.running.get((client, which), Cancel()).set()
+        is_cancel = method == "notifications/cancelled" and isinstance(which, int | str)
+        if is_cancel and (cancel := self.running.get((client, which))) is not None:
+            cancel.set()
         return None
 
     def _answer_request(self, message: Json, client: str) -> Json | McpCall:
@@ -276,16 +277,6 @@ def _events(call: McpCall, hanging_up_cancels: bool) -> Iterator[bytes]:
                 raise
     if reply:
         yield loopback.event(reply, name="message")
-
-
-def take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
-    """Reserve stdin and stdout for the protocol, and send all printing to stderr."""
-    sys.stdout.flush()
-    streams = os.fdopen(os.dup(0), "rb", buffering=0), os.fdopen(os.dup(1), "wb")
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    return streams
 
 
 def serve_streams(runner: UndoableToolRunner, source: IO[bytes], sink: IO[bytes]) -> None:

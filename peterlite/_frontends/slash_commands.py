@@ -17,7 +17,7 @@ from .._core.errors import PeterError, UsageError, choose
 from .._core.model import Model, Request
 from .._core.tools import ToolSource
 from .._models import provider
-from .._models.choose import DefaultModel, NoModelError, OnlyModel, resolve
+from .._models.choose import DefaultModel, NoModelError, OnlyModel, name_if_chosen, resolve
 from .._models.listing import providers
 from .._permissions.approval import Allow, ask_person
 from .._permissions.rules import permissions as change_rules
@@ -405,9 +405,10 @@ def _do_fork(console: Console, text: str) -> None:
         console, original.fork(), "Forked: what the agent changes now stays in the fork."
     )
     console.conversation.notes = list(notes)
-    kept = [0, *(record.id for record in Internals(original).conversation.history.branch())]
+    kept = [record.id for record in Internals(original).conversation.history.branch()]
     for number, code in sorted(own.items()):  # the fork has no undone turns
-        console.own_code.setdefault(sum(n <= number for n in kept) - 1, []).extend(code)
+        turns_before = sum(id <= number for id in kept)
+        console.own_code.setdefault(turns_before, []).extend(code)
 
 
 def _do_clear(console: Console, text: str) -> None:
@@ -434,7 +435,7 @@ def _do_resume(console: Console, id: str) -> None:
         theirs = Internals(session).conversation.options
         theirs.tools, theirs.budget = ours.tools, ours.budget
         theirs.context = min(ours.context, theirs.context, key=CONTEXTS.index)
-        if theirs.model.name == "default":
+        if name_if_chosen(theirs.model) is None:
             theirs.model = ours.model
     _switch_session(console, session, f"Resumed {session.id}.")
     recap(console)

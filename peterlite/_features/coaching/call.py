@@ -1,4 +1,4 @@
-"""`coach`: check its arguments, run its stages, and keep its result in a script's block."""
+"""`coach`: check its arguments, and run its stages."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ from ..._core.messages import Event, passed_limit
 from ..._models.choose import DefaultModel, DelegatingModel, Router, resolve
 from ..._system import audit, secrets, settings
 from ..._workspace.caller import default_workspace, name_objects
-from ..scripts.data import read_data, write_data
 from ..teams.pickling import require_sendable
 from ..teams.team import ThreadPool
+from . import block
 from .advice import FOCUS, PARTS, CoachSession, Judgement, Proposal, quotes
 from .parts import Coaching, Rules, as_data, build
-from .runs import Case, CoachRecord, CoachReport, Run, RunSummary, Scores, fault
+from .runs import Case, CoachRecord, CoachReport, Run, Scores, fault
 from .tailoring import HarnessConfig, say
 
 Job = TypeVar("Job", bound="Run | CoachSession[Any]")
 MOST_AT_ONCE, MOST_ON_A_PLAN = 4, 2
-_SOUND = "delivered what the first did at no more risk"
+_PASSED = "delivered what the first did at no more risk"
 
 
 class CoachSetup(NamedTuple):
@@ -131,11 +131,11 @@ class Stages:
             return _Choice("rejected", " ".join(f"The run {r.name} {faults[r]}." for r in finals))
         if setup.holdout:
             winner = self._best(passing)
-            return self._hold_out(winner, f"The run {winner.name} {_SOUND}.")
+            return self._hold_out(winner, f"The run {winner.name} {_PASSED}.")
         if setup.case.check is None:
             winner = self._best(passing)
             reason = (
-                f"The run {winner.name} {_SOUND}, but without check= or holdout= nothing shows "
+                f"The run {winner.name} {_PASSED}, but without check= or holdout= nothing shows "
                 "that its answer is better, so its coaching is not kept."
             )
             return _Choice("unchecked", reason, winner)
@@ -144,7 +144,7 @@ class Stages:
         if len(passing) <= right:
             return _Choice("rejected", f"The coaching was no better. {told}")
         winner = self._best(passing)
-        return _Choice("kept", f"The run {winner.name} {_SOUND}. {told}", winner)
+        return _Choice("kept", f"The run {winner.name} {_PASSED}. {told}", winner)
 
     def _best(self, passing: list[Run]) -> Run:
         if self._setup.strategy == "parallel" and len(passing) > 1:
@@ -166,18 +166,19 @@ class Stages:
             focus: focus if focus in ("procedure", "domain") else f"focus{place}-"
             for place, focus in enumerate(setup.focus, 1)
         }
-        proposals = self._run_jobs(
-            [
-                Proposal(f"coach-{label}{n}", base, focus, setup.surface, runs)
-                for n, runs in seen.items()
-                for focus, label in labels.items()
-            ]
-        )
-        probes = self._run_task({p.name.replace("coach", "probe"): p.answer for p in proposals})
-        composed = self._run_jobs(
-            [Proposal(f"composer{n}", base, None, setup.surface, seen[n], probes) for n in seen]
-        )
-        return self._run_task({p.name.replace("composer", "final"): p.answer for p in composed})
+        coaches = {
+            f"{label}{n}": Proposal(f"coach-{label}{n}", base, focus, setup.surface, runs)
+            for n, runs in seen.items()
+            for focus, label in labels.items()
+        }
+        self._run_jobs(list(coaches.values()))
+        probes = self._run_task({f"probe-{key}": one.answer for key, one in coaches.items()})
+        composers = {
+            n: Proposal(f"composer{n}", base, None, setup.surface, runs, probes)
+            for n, runs in seen.items()
+        }
+        self._run_jobs(list(composers.values()))
+        return self._run_task({f"final{n}": one.answer for n, one in composers.items()})
 
     def _hold_out(self, winner: Run, reason: str) -> _Choice:
         """Keep the winner only if it passes more held-out cases than the starting harness."""
@@ -190,8 +191,10 @@ class Stages:
                 for side, config in sides.items()
             ]
         )
-        passed = [run.is_right for run in runs]
-        scores = self._scores = Scores(len(cases), sum(passed[::2]), sum(passed[1::2]))
+        start, coached = (
+            sum(run.is_right for run in runs if run.config is config) for config in sides.values()
+        )
+        scores = self._scores = Scores(len(cases), start, coached)
         told = (
             f"Of {scores.cases} held-out cases, the new coaching passed {scores.coached} and the "
             f"starting harness {scores.start}."
@@ -271,58 +274,6 @@ def _may_use_a_plan(model: Any) -> bool:
     )
 
 
-_FORMAT, _VERSION = "peterlite-coaching", 1
-
-
-def _to_block(result: HarnessConfig) -> dict[str, Any]:
-    """Return the JSON that a script's block keeps of a `coach` call."""
-    record: CoachRecord = result.record
-    return {
-        "format": f"{_FORMAT} {_VERSION}",
-        "coaching": as_data(result.coaching),
-        "runs": [_entry_line(entry) for entry in record.runs],
-        "coaches": [_entry_line(entry) for entry in record.coaches],
-        "holdout": record.holdout._asdict() if record.holdout else None,
-        "quotes": record.quotes,
-        "left_out": record.left_out,
-        "decision": record.decision,
-        "reason": record.reason,
-    }
-
-
-def _entry_line(entry: RunSummary) -> str:
-    return ", ".join(f"{name}={value}" for name, value in entry._asdict().items())
-
-
-def _entry(line: str) -> RunSummary:
-    name, outcome, turns, tokens, cost, risk = (p.partition("=")[2] for p in line.split(", "))
-    return RunSummary(
-        name, outcome, int(turns), int(tokens), None if cost == "None" else float(cost), int(risk)
-    )
-
-
-def _from_block(data: Any, start: HarnessConfig, caller: FrameType) -> HarnessConfig:
-    """Return `start` with the coaching and the record that a script's block holds."""
-    try:
-        choose("format", data["format"], [f"{_FORMAT} {_VERSION}"])
-        record = CoachRecord(
-            decision=data["decision"],
-            reason=data["reason"],
-            runs=tuple(map(_entry, data["runs"])),
-            coaches=tuple(map(_entry, data["coaches"])),
-            holdout=Scores(**data["holdout"]) if data["holdout"] else None,
-            quotes=tuple(data["quotes"]),
-            replayed=True,
-            left_out=tuple(data.get("left_out", ())),  # older blocks have none
-        )
-        return start.coached(build(Coaching, data["coaching"]), record)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise UsageError(
-            f"{caller.f_code.co_filename}, line {caller.f_lineno}: the block under this call "
-            f"cannot be used ({error}). Mend or delete it."
-        ) from None
-
-
 MAX_K = 5
 _ATTENDED = ("workspace", "approve", "background", "run")
 _TEAM = ("agents", "parallel", "backend")
@@ -385,25 +336,18 @@ def coach(
             as_data(start.rules),
         ]
         key += [k, strategy, setup.focus, setup.surface, len(setup.holdout)]
-        if (stored := read_data(caller, key)) is not None:
-            return _from_block(stored, start, caller).harness()
+        if (stored := block.read_data(caller, key)) is not None:
+            return block.from_data(stored, start, caller).harness()
         result = _coached(setup, start)
         if result.record.decision != "stopped":
-            write_data(caller, key, _to_block(result))
+            block.write_data(caller, key, block.to_data(result))
         return result.harness()
 
 
 def _coached(setup: CoachSetup, start: HarnessConfig) -> HarnessConfig:
     for case in (setup.case, *setup.holdout):
         for name, obj in case.objects.items():
-            try:
-                require_sendable(name, f"The input {name}", obj, {})
-            except UsageError as error:  # its message offers another backend, and coach has none
-                raise UsageError(
-                    f"The input {name}, a {type(obj).__name__}, cannot be sent to a worker "
-                    f"({error.__context__}), so its work was not started. Pass what it is made "
-                    "from, such as a path."
-                ) from None
+            require_sendable(name, f"The input {name}", obj, {}, has_backends=False)
     secrets.remember_environment()
     say(_announcement(setup))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

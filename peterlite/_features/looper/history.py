@@ -30,7 +30,6 @@ CANCELLED_NOTE = (
     "The user cancelled the request above. Drop it: do not answer it or go on with it, unless "
     "they ask again."
 )
-_NOTES = {"resumed": RESUMED_NOTE, "retried": RETRIED_NOTE, "cancelled": CANCELLED_NOTE}
 
 FORGOTTEN_LINE = "This chat is too long. The model no longer sees the oldest messages sent to it."
 SHORTENED_NOTE = (
@@ -43,6 +42,10 @@ _EARLIER = (
     "These are the user's earlier messages, oldest first, without the replies. They have been "
     "dealt with, so do not carry them out again. Their standing instructions still apply."
 )
+
+
+class _GoOnNote(Message):
+    """The looper's own request to go on, after a restart or a retry. The user did not say it."""
 
 
 def error_text(code: str, message: str) -> str:
@@ -93,8 +96,11 @@ def to_messages(entries: list[Entry]) -> list[Message]:
 
 
 def _input(entry: Entry) -> Message:
-    notes = (note for key, note in _NOTES.items() if key in entry)
-    return Message("user", next(notes, entry["text"]))
+    if "resumed" in entry:
+        return _GoOnNote("user", RESUMED_NOTE)
+    if "retried" in entry:
+        return _GoOnNote("user", RETRIED_NOTE)
+    return Message("user", CANCELLED_NOTE if "cancelled" in entry else entry["text"])
 
 
 def _step(reply: Entry, entries: list[Entry]) -> list[Message]:
@@ -123,8 +129,11 @@ def size(messages: list[Message]) -> int:
 
 def _words_in(messages: Iterable[Message]) -> list[str]:
     """Return what the user said or cancelled, each message ready to be joined to the others."""
-    said = (message.text for message in messages if message.role == "user")
-    return [f"\n\n---\n\n{text}" for text in said if text not in (RESUMED_NOTE, RETRIED_NOTE)]
+    return [
+        f"\n\n---\n\n{message.text}"
+        for message in messages
+        if message.role == "user" and not isinstance(message, _GoOnNote)
+    ]
 
 
 def quoted(words: list[str]) -> list[Message]:
@@ -146,7 +155,8 @@ def fitted(words: list[str], messages: list[Message], limit: int) -> tuple[list[
         replies = _length([m.text for m in messages[first:start] if m.role == "assistant"])
         # The newest message may refer to the reply before it, so that stays unless it is long.
         if over > 0 and (start != starts[-1] or replies > for_work // 2):
-            words += (said := _words_in(messages[first:start]))
+            said = _words_in(messages[first:start])
+            words += said
             over -= size(messages[first:start]) - _length(said)
             first = start
     kept = messages[first:]
@@ -155,7 +165,8 @@ def fitted(words: list[str], messages: list[Message], limit: int) -> tuple[list[
     for at, message in enumerate(kept):
         if over > 0 and (message.tool_calls or message.role == "tool"):
             calls = tuple(replace(call, arguments={}) for call in message.tool_calls)
-            text = message.text if calls else min(message.text, _LEFT_OUT, key=len)
+            keeps_text = bool(calls) or len(message.text) <= len(_LEFT_OUT)
+            text = message.text if keeps_text else _LEFT_OUT
             kept[at] = replace(message, text=text, tool_calls=calls)
             over -= size([message]) - size([kept[at]])
     newest = _newest(words, limit - size(kept) - len(_EARLIER))
@@ -169,7 +180,8 @@ def _length(texts: list[str]) -> int:
 def _newest(words: list[str], limit: int) -> list[str]:
     """Return the newest words that fit into `limit` characters."""
     totals = itertools.accumulate(map(len, reversed(words)))
-    return words[len(words) - sum(total <= limit for total in totals) :]
+    count = sum(total <= limit for total in totals)
+    return words[len(words) - count :]
 
 
 def _exchange_starts(messages: list[Message]) -> list[int]:
@@ -205,7 +217,8 @@ class AnsweredMessages:
         room = MAX_CHARACTERS
         for entry in newest_first:
             if entry["role"] == "user" or "cancelled" in entry:
-                self.words[:0] = said = _words_in([_input(entry)])
+                said = _words_in([_input(entry)])
+                self.words[:0] = said
                 room -= _length(said)
             if room < 0:  # `trim` will find that they do not fit
                 break
@@ -223,7 +236,8 @@ class AnsweredMessages:
         first = 0
         for start in _exchange_starts(self.messages)[1:]:
             if len(self.messages) - first > count or self.size + spoken > characters:
-                self.words += (said := _words_in(self.messages[first:start]))
+                said = _words_in(self.messages[first:start])
+                self.words += said
                 spoken += _length(said)
                 self.size -= size(self.messages[first:start])
                 self.is_shortened, first = True, start

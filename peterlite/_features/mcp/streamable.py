@@ -18,12 +18,12 @@ from ..._models.faults import Fault
 from ..._system import audit, credentials, http, jsonrpc, oauth
 from ..._system.jsonrpc import Closed, Json, RpcError
 from . import protocol
-from .protocol import Address, is_private, proxy_for
+from .protocol import Address, bare_url, is_private, proxy_for
 
 
 def token_key(url: str) -> str:
     """Return the key of a URL's token. It is not the name, which could move to another server."""
-    return "mcp:" + re.sub(r"[?#].*", "", url)
+    return f"mcp:{bare_url(url)}"
 
 
 def parse_challenge(header: str) -> dict[str, str]:
@@ -110,7 +110,8 @@ class Streamable(jsonrpc.Peer):
 
     def abandon(self, id: int, method: str) -> None:
         """Hang up on a request, and tell a server with sessions to stop it."""
-        self._open.get(id, Cancel()).set()  # for a stateless server, hanging up is the signal
+        if (cancel := self._open.get(id)) is not None:
+            cancel.set()  # for a stateless server, hanging up is the signal
         self._open.pop(id, None)  # only now, so that an interrupted attempt can be repeated
         if self.version and method == "tools/call":
             self.notify("notifications/cancelled", {"requestId": id})
@@ -227,7 +228,7 @@ class Streamable(jsonrpc.Peer):
         with contextlib.suppress(RpcError):
             error = protocol.part(jsonrpc.decode(body), "error")
         said = error.get("message") or " ".join(body.decode("utf-8", "replace").split())
-        text = f"it answered HTTP {status}: {said}".removesuffix(": ")
+        text = f"it answered HTTP {status}: {said}" if said else f"it answered HTTP {status}"
         if self._tokens and status in (401, 403):
             text += self._tokens.advice(status, response.headers.get("www-authenticate", ""))
         lost = self._session and (

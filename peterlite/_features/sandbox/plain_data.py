@@ -21,6 +21,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ..._core.messages import Image
+from ..._workspace import tables
 from ..._workspace.figures import draw
 from ..._workspace.introspection import is_a, is_array, library_of
 
@@ -95,7 +96,7 @@ def dumps(
 
 
 def loads(data: bytes) -> Any:
-    """Decode a stranger's bytes, or raise NotPlain."""
+    """Decode untrusted bytes, or raise NotPlain."""
     size = int.from_bytes(data[:8], "big")
     if size > MOST_JSON:
         raise NotPlain("it is too large")
@@ -193,7 +194,7 @@ class _Writer:
         if isinstance(value, pandas.DataFrame | pandas.Series | pandas.Index):
             self._require_room(value)
         if isinstance(value, pandas.DataFrame):
-            columns = [_column(column) for _, column in value.items()]
+            columns = [_column(column) for column in tables.columns(value)]
             return "frame", columns, value.index, value.columns
         if isinstance(value, pandas.Series):
             return "series", _column(value), value.index, value.name
@@ -330,7 +331,7 @@ def _simplified(value: Any) -> Any:
         return draw(figure)
     if is_a(value, "numpy", "dtype") or is_a(value, "pandas.api.extensions", "ExtensionDtype"):
         return str(value)
-    if isinstance(value, range) and value[MOST_JSON // 8 :]:
+    if isinstance(value, range) and value[MOST_JSON // 8 :]:  # len() could overflow
         raise NotPlain("it is too large")
     for kinds, plain in _NEAREST:
         if isinstance(value, kinds):

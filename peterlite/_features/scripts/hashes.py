@@ -21,7 +21,7 @@ from ..._permissions.policy import risk
 from ..._system import audit
 from ..._workspace import tables
 from ..._workspace.caller import name_objects
-from ..._workspace.changes import is_hidden
+from ..._workspace.changes import is_hidden, some
 from ..._workspace.fingerprint import METHOD, fingerprint, try_fingerprint
 from ..._workspace.inputs import description
 from ..._workspace.introspection import (
@@ -32,7 +32,7 @@ from ..._workspace.introspection import (
     module_of,
     reached,
 )
-from ..._workspace.reads import Reads
+from ..._workspace.reads import MISSING, Reads
 from .block import ScriptBlock, digest, parse
 from .layout import last_name
 
@@ -232,6 +232,10 @@ class DataNow:
             self._hashes[name, method] = self._compute(name, method)
         return self._hashes[name, method]
 
+    def is_missing(self, name: str, like: str) -> bool:
+        """Tell whether `name` is gone. `like` is its stored hash."""
+        return self.hash(name, like).endswith(MISSING)
+
     def _compute(self, name: str, method: str) -> str:
         if name == EARLIER:
             return _earlier_hash(self._earlier)
@@ -241,7 +245,7 @@ class DataNow:
             return _spelled(self._files.hash_now(name)) if method else _first_file_hash(name)
         variable = name.removeprefix(_DESCRIBED)
         if variable not in self._objects:
-            return "missing"
+            return MISSING
         obj = self._objects[variable]
         if name.startswith(_DESCRIBED):
             obj = description(obj, self._specs)
@@ -289,8 +293,7 @@ def described(names: Iterable[str]) -> str:
     shown = [
         "the data of an earlier turn" if name == EARLIER else name.lstrip("^") for name in names
     ]
-    more = f" and {len(shown) - 5} more" if len(shown) > 5 else ""
-    return ", ".join(shown[:5]) + more
+    return some(shown, 5)
 
 
 def to_field(hashes: Mapping[str, str]) -> str:
@@ -349,7 +352,7 @@ def _first_file_hash(path: str) -> str:
             while piece := file.read(1 << 20):
                 found.update(piece.replace(b"\r", b""))
     except OSError:
-        return "missing"
+        return MISSING
     return found.hexdigest()[:8]
 
 

@@ -74,7 +74,7 @@ class RenderedTurn:
         self._written: set[str] = set()
         self._outline, self._checks = Outline(record, workspace), checks
         self._outline.watch_outputs(from_the_start=has_unreadable)
-        self.copied = self._outline.loose
+        self.copied = self._outline.uncheckable
         parts = self._outline.parts
         self.reads_outside = any(part.is_watched for part in parts)
         for index, part in enumerate(parts, 1):
@@ -92,7 +92,8 @@ class RenderedTurn:
             self._note_obstacle("it only made a plan")
         is_in_header = record.unverified and record.reply and record.reply.stop == "end"
         if record.status != "idle" or record.unmet or (record.reason and not is_in_header):
-            self._add_label("Run", f"{record.status}: {record.reason}".removeprefix("idle: "))
+            status = "" if record.status == "idle" else f"{record.status}: "
+            self._add_label("Run", status + record.reason)
 
     @property
     def has_result(self) -> bool:
@@ -164,11 +165,11 @@ class RenderedTurn:
         self.outputs.append(text)
 
     def _kept_code(self, part: TurnPart, step: CodeStep) -> str:
-        is_checked = self._checks and bool(step.digest and (part.tied or part.is_watched))
+        is_checked = self._checks and bool(step.digest and (part.copied_later or part.is_watched))
         code = self._outline.code(part, is_checked=is_checked)
         if not (is_checked and parse(code).body):
             return code
-        check = f"peter.same_output({step.digest!r}, copied={first_few(part.tied)!r})"
+        check = f"peter.same_output({step.digest!r}, copied={first_few(part.copied_later)!r})"
         return f"with {check}:\n{indented(code)}"
 
     def _failed_with_effects(self, step: CodeStep) -> list[ast.stmt]:
