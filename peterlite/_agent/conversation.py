@@ -290,9 +290,11 @@ class Conversation(Environment):
         peter: Any,
         *,
         history: History | None = None,
-        agent: str = "peter",
+        agent: str | None = None,
     ) -> None:
-        super().__init__(options, shared, peter, agent)
+        """`agent` names one that is not the user's own session, such as a sub-agent."""
+        super().__init__(options, shared, peter, "peter" if agent is None else agent)
+        self.is_top = agent is None
         self.history = history or History()
         self.inbox = Inbox()
         self.system: str | None = None  # fixed at the first prompt, so that providers' caches hit
@@ -390,6 +392,19 @@ class Conversation(Environment):
         """Make an error result for each unanswered call."""
         calls = unanswered(self.messages)
         return [Message("tool", why, call_id=call.id, is_error=True) for call in calls]
+
+
+def subagent_conversation(
+    parent: Environment,
+    options: Options,
+    shared: dict[str, Any] | Overlay | None,
+    peter: Any,
+    prompt: str,
+) -> Conversation:
+    """Start the conversation of a `peter()` call that agent code makes."""
+    conversation = Conversation(options, shared, peter, agent=f"{parent.agent} > {prompt[:40]!r}")
+    conversation.schema_filter, conversation.scratch = parent.schema_filter, parent.scratch
+    return conversation
 
 
 def _tokens(message: Message) -> int:

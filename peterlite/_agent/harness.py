@@ -22,7 +22,7 @@ from .._tools.helpers import Helpers
 from .._workspace.caller import default_workspace, locals_of
 from .._workspace.output import Outputs
 from .._workspace.overlay import Overlay
-from .conversation import Conversation
+from .conversation import Conversation, subagent_conversation
 from .gate import current_gate, parent_gate
 from .options import NAMES, Options
 from .prepared_prompt import PreparedPrompt
@@ -198,11 +198,9 @@ class Call:
         # Agent code reads its own run's objects, and cannot change them through a sub-agent.
         is_agents = self.caller.f_globals is parent.workspace and not self.options.sandbox
         shared = Overlay(parent.workspace) if is_agents else default_workspace(self.caller)
-        agent = f"{parent.environment.agent} > {self.prompt[:40]!r}"
-        conversation = Conversation(self.options, shared, self.harness, agent=agent)
-        conversation.schema_filter = parent.environment.schema_filter
-        conversation.scratch = parent.environment.scratch
-        return conversation
+        return subagent_conversation(
+            parent.environment, self.options, shared, self.harness, self.prompt
+        )
 
 
 T = TypeVar("T")

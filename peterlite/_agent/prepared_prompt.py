@@ -129,9 +129,8 @@ class PreparedPrompt:
     def _choose_tools_and_sections(self) -> None:
         conversation = self._conversation
         given = {section.name: section.text for section in extensions.active(PromptSection)}
-        is_top = conversation.agent == "peter"
         found = skills.find_instructions(
-            conversation.project, self._settings["skills"], afresh=is_top
+            conversation.project, self._settings["skills"], afresh=conversation.is_top
         )
         has_person = conversation.has_person and not self._options.background
         self.toolbox = Toolbox(self._options, has_person, None if "skills" in given else found)

@@ -80,8 +80,8 @@ def shown_path(path: str, project: str) -> str:
     return relative if relative and inside(path, project) else path
 
 
-def file_effect(action: Action, path: str, path_context: PathContext) -> Effect:
-    """Judge an absolute, resolved path by its spelling alone."""
+def file_effect(action: Action, path: str, path_context: PathContext, verb: str = "") -> Effect:
+    """Judge an absolute, resolved path by its spelling alone. `verb` replaces "writes"."""
     plain = path.replace(os.sep, "/").lower()
     ours = inside(path, path_context.project)
     shown = shown_path(path, path_context.project)
@@ -96,7 +96,7 @@ def file_effect(action: Action, path: str, path_context: PathContext) -> Effect:
         where = "" if ours else ", outside the project"
         return Effect(0 if ours else 1, "read", f"reads {shown}{where}", path=path)
     deletes = action == "delete"
-    text = f"{action}s {shown}"
+    text = f"{verb} {shown}" if verb else f"{action}s {shown}"
     effect = Effect(3 if deletes else 2, f"file_{action}", text, path=path)
     if deletes and not ours:
         effect = effect._replace(alarm="delete_outside")

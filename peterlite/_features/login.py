@@ -64,9 +64,10 @@ def _check(name: object) -> None:
 
         expect("name", name, isinstance(name, McpServer), "the name of a provider or an MCP server")
     if isinstance(name, str) and name in choose.SIGNED_IN and name != "chatgpt":
-        command = choose.signed_in(name).PROGRAM.login
-        out = command.replace("login", "logout")
-        raise UsageError(f"{name} keeps its own sign-in. Run `{command}` or `{out}`.")
+        program = choose.signed_in(name).PROGRAM
+        raise UsageError(
+            f"{name} keeps its own sign-in. Run `{program.login}` or `{program.logout}`."
+        )
 
 
 def _unknown(name: object) -> UsageError:

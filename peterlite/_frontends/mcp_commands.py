@@ -16,9 +16,9 @@ from .._core.errors import ConfigError, RefusedError, UsageError, unknown
 from .._core.schema import read_json
 from .._features.mcp import config
 from .._features.mcp.source import address_of, server_identifier
-from .._features.piped import take_standard_streams
 from .._permissions.policy import MODES
 from .._system import credentials, files, places, project, secrets, terminal
+from .._system.processes import take_standard_streams
 from .output import say, show
 
 

@@ -192,9 +192,8 @@ class Guard:
         if kind in ("read", "write", "delete"):
             return [file_effect(kind, target, path_context)], []  # type: ignore[arg-type]
         if kind == "may_write":
-            opened = file_effect("write", target, path_context)
-            text = opened.text.replace("writes", "could write", 1) + _READ_ONLY
-            return [], [opened._replace(text=text)]
+            opened = file_effect("write", target, path_context, verb="could write")
+            return [], [opened._replace(text=opened.text + _READ_ONLY)]
         if kind == "move":
             gone = file_effect("delete", target, path_context)
             limited = (

@@ -297,7 +297,8 @@ class Cassette:
         if self.read_only:
             self._warn_unrecorded()
         else:
-            if "[secret:" in str(entry.fields) and entry.reply().tool_calls != reply.tool_calls:
+            has_mark = secrets.MARK.search(str(entry.fields))
+            if has_mark and entry.reply().tool_calls != reply.tool_calls:
                 changed = f"The model's call holds a secret, which {self.path} does not keep"
                 yield Event("notice", f"{changed}, so it will replay differently.", is_error=True)
             self.recorder.add(entry)

@@ -1,4 +1,7 @@
-"""Child processes that get no secrets, and that end with everything they started."""
+"""Start child processes without secrets, and end them with all that they have started.
+
+The last two functions are for a child that speaks to its parent over its standard streams.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import IO, Any, NoReturn
 
 from . import secrets
 
@@ -50,3 +53,23 @@ def python_command(module: str, function: str) -> list[str]:
     path = [os.path.abspath(entry) for entry in sys.path]
     code = f"import sys; sys.path[:] = {path!a}; import {_PACKAGE}.{module} as m; m.{function}()"
     return [sys.executable, "-c", code]
+
+
+def take_standard_streams(buffering: int = -1) -> tuple[IO[bytes], IO[bytes]]:
+    """Reserve stdin and stdout for messages, and send all printing to stderr.
+
+    Returns the two streams. `buffering` is that of the input, as for `open`.
+    """
+    sys.stdout.flush()
+    streams = os.fdopen(os.dup(0), "rb", buffering), os.fdopen(os.dup(1), "wb")
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return streams
+
+
+def end_with_children() -> NoReturn:
+    """End a process that `start` began, and all that it has started."""
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)

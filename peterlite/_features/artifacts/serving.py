@@ -30,7 +30,7 @@ from wsgiref.util import is_hop_by_hop
 from ..._core.errors import PeterError, UsageError
 from ..._system import jsonrpc
 from ..._system.loopback import RequestRefused, Server, ServerRequest, ServerResponse, same_secret
-from ..piped import end_with_children, take_standard_streams
+from ..._system.processes import end_with_children, take_standard_streams
 from . import versions
 from .versions import decode, plain
 

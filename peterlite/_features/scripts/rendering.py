@@ -15,7 +15,7 @@ from ..._agent.session import Internals, Session
 from ..._analysis.names import Names
 from ..._core.messages import ToolCall
 from ..._permissions.policy import risk
-from ..._system.secrets import redact, redact_known
+from ..._system.secrets import MARK, redact, redact_known
 from ..._tools.python import CodeStep
 from . import selecting
 from .block import (
@@ -109,7 +109,7 @@ class RenderedTurn:
 
     def _code(self, code: str) -> None:
         try:
-            if redact_known(code) != code or "[secret:" in code:
+            if redact_known(code) != code or MARK.search(code):
                 self._note_obstacle("its code holds a secret")
                 raise Unwritable
             self.lines += embeddable_lines(code, self._encoding)

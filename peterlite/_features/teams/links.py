@@ -18,8 +18,8 @@ from typing import IO, Any
 from ..._core.concurrency import Cancel, process_lock
 from ..._core.errors import PeterError
 from ..._system import processes, secrets
+from ..._system.processes import end_with_children, take_standard_streams
 from ..._workspace.undo.files import folder_until_exit
-from ..piped import end_with_children, take_standard_streams
 
 Order = dict[str, Any]  # from the parent; also the report that goes back
 Ask = Callable[..., Any]  # puts a question to the parent, and returns its answer

@@ -383,7 +383,7 @@ class Plan:
 
     def _prepare(self, task: Task, workspace: dict[str, Any]) -> tuple[Session, PreparedPrompt]:
         parent = self._parent
-        agent = task.name if parent.agent == "peter" else f"{parent.agent} > {task.name}"
+        agent = task.name if parent.is_top else f"{parent.agent} > {task.name}"
         conversation = Conversation(task.options, Overlay(workspace), parent.peter, agent=agent)
         conversation.notes, conversation.scratch = [task.note], parent.scratch
         if self._schema_filter:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..._agent import questions
-from ..._agent.conversation import Conversation
+from ..._agent.conversation import subagent_conversation
 from ..._agent.gate import Environment, Gate
 from ..._agent.gated_call import CheckedCall, GatedCall, run_tool
 from ..._agent.harness import Call, peter
@@ -352,9 +352,7 @@ def run_nested_call(
     options = earlier.updated(scope.pop(RESULT))
     options.confine_to(parent.options)
     if session is None:
-        theirs = Conversation(options, overlay, ours.peter, agent=f"{ours.agent} > {prompt[:40]!r}")
-        theirs.schema_filter = ours.schema_filter
-        theirs.scratch = ours.scratch
+        theirs = subagent_conversation(ours, options, overlay, ours.peter, prompt)
         theirs.project = ours.project
         session = parent.inner[id] = Session(theirs)
     prepared = PreparedPrompt(

@@ -44,6 +44,7 @@ class CliProgram(NamedTuple):
     package: str
     oldest: str
     login: str
+    logout: str
     billing: str  # would move the cost from the plan to an API account
     dropped: str  # belong to a run of the same program that we may be inside
     kept: str  # needed, even if they hold a secret or look dropped

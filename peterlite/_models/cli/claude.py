@@ -30,6 +30,7 @@ PROGRAM = CliProgram(
     package="@anthropic-ai/claude-code",
     oldest="2.1.290",
     login="claude auth login",
+    logout="claude auth logout",
     billing="ANTHROPIC_(API_KEY|AUTH_TOKEN|BASE_URL|PROFILE|FEDERATION_RULE_ID|ORGANIZATION_ID)"
     "|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY)",
     dropped="CLAUDECODE|CLAUDE_PID|CLAUDE_(AGENT_SDK|CODE)_.*|ANTHROPIC_CUSTOM_HEADERS",

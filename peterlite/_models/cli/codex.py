@@ -54,6 +54,7 @@ PROGRAM = CliProgram(
     package="@openai/codex",
     oldest="0.160.1",
     login="codex login",
+    logout="codex logout",
     billing="OPENAI_(API_KEY|BASE_URL)|CODEX_(API_KEY|ACCESS_TOKEN)",
     dropped="CODEX_(MANAGED_|SANDBOX).*",
     kept="CODEX_HOME",
