@@ -14,6 +14,7 @@ nox.options.reuse_venv = "yes"
 PROJECT = nox.project.load_toml("pyproject.toml")
 PYTHONS = ["3.10", "3.11", "3.12", "3.13", "3.14"]
 FETCHING = "micromamba|uv"  # the first that is there; both fetch an interpreter that is missing
+QUICKEST = "uv|venv"  # pip takes a minute over what uv installs in seconds
 PYTEST = ["-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"]
 CACHING = {"PYTHONDONTWRITEBYTECODE": ""}  # or each child process compiles the package anew
 # What depends most on the version of Python: syntax, bytecode, annotations, copying and pickling.
@@ -34,7 +35,7 @@ def install(session: nox.Session, group: str, *more: str) -> None:
     session.install("--no-compile", *nox.project.dependency_groups(PROJECT, group), *more)
 
 
-@nox.session
+@nox.session(venv_backend=QUICKEST)
 def lint(session: nox.Session) -> None:
     """Ruff on everything."""
     install(session, "lint")
@@ -42,14 +43,14 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", "--check", ".")
 
 
-@nox.session
+@nox.session(venv_backend=QUICKEST)
 def types(session: nox.Session) -> None:
     """Strict mypy on the source."""
     install(session, "types")
     session.run("mypy")
 
 
-@nox.session
+@nox.session(venv_backend=QUICKEST)
 def tests(session: nox.Session) -> None:
     """The offline suite."""
     install(session, "test", "-e", ".")
