@@ -32,6 +32,7 @@ def record(*steps, prompt="Go on."):
         (TOTALS, "peter.result(969)", "969"),
         (TOTALS, "peter.result(True)", "True"),
         (TOTALS, "peter.result({'best': 'north', 'n': len(df)})", "'north'"),
+        ("print(df.amount.min() < 0)", "peter.result({'debt': True, 'n': len(df)})", "True"),
         (TOTALS, "top = df[df.shop == 'north']", "'north'"),
         (TOTALS, "top = df.query(\"shop == 'north'\")", "'north'"),
         (TOTALS, "top = df.set_index('shop').loc['north']", "'north'"),
@@ -50,6 +51,15 @@ def test_a_copied_value_is_tied_to_its_output(look, use, value):
     plain(df=sales(947, -3, 25))
     with pytest.raises(DriftError, match=rf"holds {value}, which .* run --write job\.py"):
         plain(df=sales(-8, 600, 30))
+
+
+def test_one_of_the_prompts_alternatives_is_a_copy_and_both_are_not():
+    prompt = "Keep the rows of the better shop, North or South."
+    record(TOTALS, "top = df[df.shop == 'north']", prompt=prompt)
+    with pytest.raises(DriftError, match="holds 'north'"):
+        plain(df=sales(1, 600, 30))
+    record(TOTALS, "top = df[df.shop.isin(['north', 'south'])]", prompt="Keep north or south.")
+    assert len(plain(df=sales(1, 600, 30))["top"]) == 2
 
 
 def test_other_data_with_the_same_output_runs_and_the_user_can_lift_the_tie():

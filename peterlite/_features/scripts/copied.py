@@ -99,14 +99,17 @@ class CopyFinder:
         typed = Output("\n".join(self._typed))
         copies = []
         for value, role in self._literals(statement, OPERAND):
-            found = list(self._copies(value, role, typed))
+            found = list(self._copies(value, role, typed)) or self._chosen(value, role, step)
             copies += found
             if not found:
                 self._typed.append(str(value))
         for position in self._typed_positions(statement):
             if all(copy.value != position for copy in copies):
-                showing = [name for name, text in self._outputs.items() if text.holds(position)]
-                copies.append(CopiedValue(position, frozenset(showing or [PREVIEW])))
+                sources = self._showing(position) or frozenset([PREVIEW])
+                copies.append(CopiedValue(position, sources))
+        for flag in _typed_flags(statement):
+            if showing := self._showing(str(flag)):
+                copies.append(CopiedValue(flag, showing))
         self._note_arranged(statement)
         result = _typed_result(statement, step)
         if copies or result is None:
@@ -120,6 +123,23 @@ class CopyFinder:
         """Return the numbers by which a statement picks rows, unless the user gave them."""
         labels = (value for value, role in self._literals(statement, OPERAND) if role == LABEL)
         return [n for n in labels if not (isinstance(n, str) or self._asked.holds(n))]
+
+    def _showing(self, value: str | float) -> frozenset[str]:
+        """Return the ids of the outputs that hold a value."""
+        return frozenset(name for name, text in self._outputs.items() if text.holds(value))
+
+    def _chosen(self, value: str | float, role: str, step: list[ast.stmt]) -> list[CopiedValue]:
+        """Count as a copy the one of "north or south" that code names after both were shown."""
+        if not isinstance(value, str) or role == NAME:
+            return []
+        one = re.escape(value.lower())
+        pairs = re.findall(rf"\b{one}\W+or\W+(\w+)|(\w+)\W+or\W+{one}\b", self._asked.text)
+        code = Output("\n".join([*self._typed, *map(ast.unparse, step)]))
+        for other in (after or before for after, before in pairs):
+            sources = self._showing(value) & self._showing(other)
+            if sources and not code.holds(other):
+                return [CopiedValue(value, sources)]
+        return []
 
     def _typed_positions(self, statement: ast.stmt) -> Iterator[int]:
         """Yield the positions by which a statement picks rows that no code has put there."""
@@ -260,6 +280,15 @@ def _typed_result(statement: ast.stmt, step: list[ast.stmt]) -> object:
         return ast.literal_eval(given) if given else None
     except (ValueError, TypeError):
         return None
+
+
+def _typed_flags(statement: ast.stmt) -> list[bool]:
+    """List each True or False in a dict, list or tuple that a statement gives to `peter.result`."""
+    call = getattr(statement, "value", None)
+    if not (isinstance(call, ast.Call) and is_result(call)):
+        return []
+    items = [item for arg in call.args for item in getattr(arg, "values", getattr(arg, "elts", ()))]
+    return [item.value for item in items if type(getattr(item, "value", None)) is bool]
 
 
 def numbers_in(text: str) -> set[float]:
