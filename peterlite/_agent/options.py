@@ -49,10 +49,13 @@ def _budget(given: Any) -> Budget:
     return given  # type: ignore[no-any-return]
 
 
-def _tighter(limits: Mapping[str, Any], than: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those of a budget's limits that are lower than in another."""
-    stated = {name: limit for name, limit in limits.items() if name in than and is_number(limit)}
-    return {name: at for name, at in stated.items() if than[name] is None or at < than[name]}
+def _lower_limits(limits: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of a budget's limits that are lower than in the `usual` one."""
+    return {
+        name: limits[name]
+        for name, most in usual.items()
+        if is_number(limits.get(name)) and (most is None or limits[name] < most)
+    }
 
 
 def _returns(given: Any) -> Returns:
@@ -148,7 +151,7 @@ class Options:
         restrictions = {
             "sandbox": self.sandbox and self.sandbox.memory_mb,
             "rules": [[rule.action, rule.text] for rule in rules if rule.action != "allow"],
-            "budget": _tighter(vars(self.budget), settings.current()["budget"]),
+            "budget": _lower_limits(vars(self.budget), settings.current()["budget"]),
             "without": [name for name in BUILT_IN_NAMES if name not in kept],
         }
         return {
@@ -172,7 +175,7 @@ class Options:
         if without := facts.get("without"):
             self.tools = Selection([f"-{name}" for name in without])
         if limits := facts.get("budget"):
-            self.budget = replace(self.budget, **_tighter(limits, vars(self.budget)))
+            self.budget = replace(self.budget, **_lower_limits(limits, vars(self.budget)))
         with contextlib.suppress(ValueError):
             self.mode = stricter(self.mode, facts.get("mode", self.mode))
             self.context = min(self.context, facts.get("context", self.context), key=CONTEXTS.index)

@@ -230,10 +230,10 @@ def clean_environment() -> dict[str, str]:
     remember_environment()
     kept = {}
     for name, value in places.environment_variables().items():
-        if name in _NEEDED_BY_CHILDREN or not (holds_secret(name, value) or name_in(value)):
-            kept[name] = value
-        elif name.upper().endswith("_PROXY"):  # without one, a child would connect directly
+        if name.upper().endswith("_PROXY"):  # without one, a child would connect directly
             kept[name] = redact_known(re.sub(r"[^/]*@", "", value))
+        elif name in _NEEDED_BY_CHILDREN or not (holds_secret(name, value) or name_in(value)):
+            kept[name] = value
     return kept
 
 

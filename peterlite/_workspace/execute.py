@@ -27,7 +27,7 @@ from .._core.awaiting import on_own_loop
 from .._core.concurrency import Cancel, Cancelled, Halted, Scope, parse_python
 from .._system import audit
 from .fetches import fetching, follow_fetches, loaded
-from .introspection import HIDDEN_NAME, is_library
+from .introspection import HIDDEN_NAME, is_library, unedited
 from .output import NO_INPUT, Collector, capturing
 from .timeouts import Timeout, run_with_timeout
 from .tracing import follow, passed
@@ -203,6 +203,7 @@ def execute(
             tree = parse_python(code, filename)
             sets_streams = "sys" in code and "sys" in Names(tree).written_into
             body, last = _compile(rewritten(tree, code, workspace, peter), filename)
+            _note_unedited(body, code)
             workspace[HIDDEN_NAME] = Hidden(peter, workspace.get(HIDDEN_NAME))
             workspace.setdefault("__name__", "__main__")
             with audit.unobserved():
@@ -335,6 +336,21 @@ def _compile(tree: ast.Module, filename: str) -> tuple[Any, Any]:
     # Without the `pass`, a leading string would replace the user's module docstring.
     tree.body.insert(_futures(tree), ast.Pass(lineno=1, col_offset=0))
     return compile(tree, filename, "exec", _FLAGS, dont_inherit=True), last
+
+
+def _note_unedited(body: CodeType, code: str) -> None:
+    """Keep the code as written of each function that `body` defines, if that was edited."""
+    functions = list(_inner_code(body))
+    if any(HIDDEN_NAME in function.co_names for function in functions):
+        as_written, _ = _compile(parse_python(code), body.co_filename)
+        unedited.update(zip(functions, _inner_code(as_written), strict=False))
+
+
+def _inner_code(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _inner_code(constant)
 
 
 def _futures(tree: ast.Module) -> int:

@@ -11,7 +11,8 @@ import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol
+from types import CoroutineType
+from typing import Any, Protocol, TypeGuard
 
 from .._core.concurrency import Scope
 from .._system import audit
@@ -19,7 +20,7 @@ from .introspection import HIDDEN_NAME
 
 _LOADERS = r"read_\w+|\w*loads?|load_\w+|collect|json|sql"
 _OTHER_FETCHERS = ("all", "first", "one", "one_or_none", "scalar", "df", "pl", "arrow")
-_ITERATING = ("list", "enumerate", "sorted", "iter", "next")
+_ITERATING = ("list", "tuple", "set", "dict", "sorted", "enumerate", "zip", "islice", "next")
 
 
 class Receiver(Protocol):
@@ -28,8 +29,8 @@ class Receiver(Protocol):
     def wants(self, names: Sequence[str]) -> bool:
         """Tell whether to pass on the rows under these headings."""
 
-    def take_row(self, names: Sequence[str], row: Sequence[Any]) -> None:
-        """Take a row that a cursor has given."""
+    def take_row(self, names: Sequence[str], row: Sequence[Any]) -> bool:
+        """Take a row that a cursor has given, and tell whether to pass on more."""
 
     def take_object(self, obj: object, line: int) -> None:
         """Take what a call on this line has loaded."""
@@ -45,8 +46,8 @@ def sent_to(receiver: Receiver) -> Scope:
 
 def follow_fetches(tree: ast.Module, code: str) -> None:
     """Edit `tree`, which is `code` parsed, so that it calls `loaded` and `fetching`."""
-    if "(" in code or "for" in code:
-        ast.fix_missing_locations(_FetchMarker().visit(tree))
+    if "(" in code or "for" in code or "*" in code:
+        ast.fix_missing_locations(_FetchMarker(tree).visit(tree))
 
 
 def loaded(obj: Any, line: int) -> Any:
@@ -81,6 +82,7 @@ class _CursorProxy:
 
     def __init__(self, cursor: Any, names: list[str], receiver: Receiver, line: int) -> None:
         self._cursor, self._names, self._receiver, self._line = cursor, names, receiver, line
+        self._is_wanted = True
 
     def __iter__(self) -> Iterator[Any]:
         return map(self._take_row, self._cursor)
@@ -94,20 +96,24 @@ class _CursorProxy:
 
     def _fetch(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = method(*args, **kwargs)
+        return self._awaited(result) if isinstance(result, CoroutineType) else self._take(result)
+
+    async def _awaited(self, coroutine: Any) -> Any:
+        return self._take(await coroutine)
+
+    def _take(self, result: Any) -> Any:
         # Drivers differ in whether many rows come as a list or as a tuple.
         if type(result) is list or (type(result) is tuple and all(map(_is_row, result))):
             for row in result:
                 self._take_row(row)
-        else:
-            self._take_row(result)
-        return loaded(result, self._line)
+            return result
+        return loaded(self._take_row(result), self._line)
 
     def _take_row(self, row: Any) -> Any:
-        self._names = self._names or _headings(self._cursor)
-        if isinstance(row, Mapping):
-            self._receiver.take_row(self._names, list(row.values()))
-        elif isinstance(row, Sequence):
-            self._receiver.take_row(self._names, row if _is_row(row) else [row])
+        if self._is_wanted and isinstance(row, tuple | Sequence | Mapping):
+            self._names = self._names or _headings(self._cursor)
+            cells = list(row.values()) if isinstance(row, Mapping) else row
+            self._is_wanted = self._receiver.take_row(self._names, cells if _is_row(row) else [row])
         return row
 
 
@@ -118,10 +124,13 @@ def _is_row(obj: object) -> bool:
 class _FetchMarker(ast.NodeTransformer):
     """Puts `loaded` around each call that loads, and `fetching` around what may be a cursor.
 
-    Inside a function only what names a query is marked, since Numba may have to compile the rest.
+    Inside a function, which Numba may have to compile, that takes a sign of a query.
     """
 
-    _is_in_function = False
+    def __init__(self, tree: ast.Module) -> None:
+        self._is_in_function = False
+        queries = (node for node in ast.walk(tree) if _is_query(node))
+        self._cursors = {ast.unparse(node.func).rpartition(".")[0] for node in queries}
 
     def visit_FunctionDef(self, node: ast.AST) -> ast.AST:
         """Note that what follows is inside a function."""
@@ -135,26 +144,39 @@ class _FetchMarker(ast.NodeTransformer):
     def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
         """Mark what a loop goes through."""
         self.generic_visit(node)
-        is_query = isinstance(node.iter, ast.Call) and _called(node.iter) == "execute"
-        if (is_query or not self._is_in_function) and not getattr(node, "is_async", False):
-            node.iter = _through("fetching", node.iter)
+        if not getattr(node, "is_async", False):
+            node.iter = self._marked(node.iter)
         return node
 
     visit_comprehension = visit_For
+
+    def visit_Starred(self, node: ast.Starred) -> ast.AST:
+        """Mark what is unpacked."""
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.value = self._marked(node.value)
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         """Mark the cursor that a call fetches from, or the call itself if it loads."""
         self.generic_visit(node)
         function, name = node.func, _called(node)
-        is_fetch = name.startswith("fetch")
-        if self._is_in_function and not is_fetch:
-            return node
-        if isinstance(function, ast.Attribute):
-            if is_fetch or name in _OTHER_FETCHERS:
-                function.value = _through("fetching", function.value)
+        if isinstance(function, ast.Attribute) and name.startswith("fetch"):
+            function.value = _through("fetching", function.value)
+        elif isinstance(function, ast.Attribute) and name in _OTHER_FETCHERS:
+            function.value = self._marked(function.value)
         elif name in _ITERATING and node.args and not isinstance(node.args[0], ast.Starred):
-            node.args[0] = _through("fetching", node.args[0])
+            node.args[0] = self._marked(node.args[0])
         return _through("loaded", node) if re.fullmatch(_LOADERS, name) else node
+
+    def _marked(self, value: ast.expr) -> ast.expr:
+        if self._is_in_function and not (_is_query(value) or ast.unparse(value) in self._cursors):
+            return value
+        return _through("fetching", value)
+
+
+def _is_query(node: ast.AST) -> TypeGuard[ast.Call]:
+    return isinstance(node, ast.Call) and _called(node) in ("execute", "exec_driver_sql")
 
 
 def _called(call: ast.Call) -> str:

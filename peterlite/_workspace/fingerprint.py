@@ -42,7 +42,15 @@ from .fingerprint_data import (
     item_parts,
     library_parts,
 )
-from .introspection import attributes, is_a, is_library, is_peterlites, library_of, module_of
+from .introspection import (
+    attributes,
+    is_a,
+    is_library,
+    is_peterlites,
+    library_of,
+    module_of,
+    unedited,
+)
 
 METHOD = "2"
 _DEEPEST = 100_000  # an object can make up new parts without end
@@ -375,8 +383,9 @@ def _function_parts(function: types.FunctionType) -> Parts:
     if is_peterlites(function):
         return
     if not is_library(function.__globals__.get("__name__")):
-        yield from (function.__defaults__, function.__kwdefaults__, set(terms(function.__code__)))
-        yield Bytecode(ascii(instructions(function.__code__)))
+        code = unedited.get(function.__code__, function.__code__)  # as a block would define it
+        yield from (function.__defaults__, function.__kwdefaults__, set(terms(code)))
+        yield Bytecode(ascii(instructions(code)))
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # it is not yet assigned
             yield cell.cell_contents

@@ -48,7 +48,8 @@ class HeldSecrets:
         self._stamps: dict[object, object] = {}  # of each, when this prompt last searched it
         self._fetched: dict[tuple[str, ...], list[Any]] = {}  # rows not yet searched, by headings
         self._taken: dict[tuple[str, bool], set[str]] = {}  # the cells of what code has fetched
-        self._in_vain: Counter[int] = Counter()  # searches of what each line of this step loaded
+        self._ordinary: set[tuple[str, ...]] = set()  # this step's results without a secret column
+        self._empty_searches: Counter[int] = Counter()  # of what this step loaded, by line
 
     def begin(self) -> None:
         """Start a prompt, before which the user may have changed any table."""
@@ -64,28 +65,31 @@ class HeldSecrets:
 
     def wants(self, names: Sequence[str]) -> bool:
         """Tell whether a query's result may have a secret column."""
-        return any(map(_is_suspect, names))
+        return tuple(names) not in self._ordinary and any(map(_is_suspect, names))
 
-    def take_row(self, names: Sequence[str], row: Sequence[Any]) -> None:
-        """Keep the secrets in a row that running code has fetched."""
+    def take_row(self, names: Sequence[str], row: Sequence[Any]) -> bool:
+        """Keep the secrets in a row that code has fetched, and tell whether to pass on more."""
         waiting = self._fetched.setdefault(tuple(names), [])
         waiting.append(row)
-        if len(waiting) > _BATCH:
-            self._search_fetched()
+        if len(waiting) <= _BATCH:
+            return True
+        self._search_fetched()
+        return self.wants(names)
 
     def take_object(self, obj: object, line: int) -> None:
-        """Keep the secrets in what running code has loaded. A loop that loads none is left be."""
-        if self._in_vain[line] < _SEARCHED:
+        """Keep the secrets in what running code has loaded. A line that finds none is given up."""
+        if self._empty_searches[line] < _SEARCHED:
             found = list(_secrets_in({"": obj}))
             self._keep(found)
-            if not found:
-                self._in_vain[line] += 1
+            if not any(column.cells for column in found):
+                self._empty_searches[line] += 1
 
     def after_step(self, variables: Mapping[str, Any], code: str, shown: str) -> None:
         """Have each secret hidden that a step's output shows. Its code reaches these variables."""
         opened, self._opened = self._opened, {}
-        self._in_vain.clear()
         self._search_fetched()
+        self._empty_searches.clear()
+        self._ordinary.clear()
         if "(" in code:  # it takes a call to fetch rows
             with audit.unobserved():
                 self._search_sources(variables, code, opened)
@@ -101,7 +105,10 @@ class HeldSecrets:
         fetched, self._fetched = self._fetched, {}
         for names, rows in fetched.items():
             with contextlib.suppress(Exception):  # a row factory can make anything
-                self._keep(_secret_columns(names, rows.__iter__))
+                found = _secret_columns(names, rows.__iter__)
+                self._keep(found)
+                if not found and len(rows) > _BATCH:
+                    self._ordinary.add(names)
 
     def _keep(self, columns: list[_SecretColumn]) -> None:
         for name, cells, is_single in columns:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -21,6 +22,8 @@ MACHINERY = frozenset(
 )
 # Their private attributes are caches and details that differ between versions.
 PUBLIC_ONLY = frozenset({"pandas", "polars", "scipy", "sklearn", "statsmodels"})
+# For each function of the agent's that was edited before it ran, its code as it was written.
+unedited: weakref.WeakKeyDictionary[CodeType, CodeType] = weakref.WeakKeyDictionary()
 
 
 def loaded(module: str, *classes: str) -> tuple[type, ...]:

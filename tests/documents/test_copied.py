@@ -32,7 +32,7 @@ def record(*steps, prompt="Go on."):
         (TOTALS, "peter.result(969)", "969"),
         (TOTALS, "peter.result(True)", "True"),
         (TOTALS, "peter.result({'best': 'north', 'n': len(df)})", "'north'"),
-        ("print(df.amount.min() < 0)", "peter.result({'debt': True, 'n': len(df)})", "True"),
+        ("print(df.amount.sum() > 900)", "peter.result({'met': True, 'n': len(df)})", "True"),
         (TOTALS, "top = df[df.shop == 'north']", "'north'"),
         (TOTALS, "top = df.query(\"shop == 'north'\")", "'north'"),
         (TOTALS, "top = df.set_index('shop').loc['north']", "'north'"),

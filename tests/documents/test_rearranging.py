@@ -141,3 +141,10 @@ def test_deep_code_runs_or_is_refused_by_line():
         SCRIPT.write_text(source)
         with pytest.raises(UsageError, match="not valid Python"):
             statuses()
+
+
+@pytest.mark.parametrize("body", ["try: return 1\n    except OSError: pass", "return x.fetchall()"])
+def test_a_cassette_knows_the_agents_function_when_a_block_defines_it(body):
+    write("peter('Define.', ASK)\nfor _ in 'a':\n    s = peter('Use.', ASK)")
+    run(py(f"def f(x):\n    {body}"), "Defined.", py("print(f.__name__)"), "Used.")
+    assert plain()["s"].replayed

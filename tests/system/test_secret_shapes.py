@@ -588,6 +588,9 @@ class ServerCursor:
     def fetchone(self):
         return next(self._rows)
 
+    async def fetchmany(self):
+        return list(self._rows)
+
     def fetchall(self):
         return tuple(self._rows)
 
@@ -600,7 +603,10 @@ class ServerCursor:
         ["for row in connect():\n    print(row[2], row[1])"],
         ["[f'{city} {word}' for _, word, city in connect()]"],
         ["list(connect())"],
-        ["next(iter(connect()))"],
+        ["print(*connect())"],
+        ["import itertools\nlist(itertools.islice(connect(), 1))"],
+        ["def show(c):\n    c.execute()\n    for row in c:\n        print(row)", "show(connect())"],
+        ["print(await connect().fetchmany())"],
         ["def rows(db):\n    return [row for row in db.execute()]", "rows(connect())"],
         ["def rows():\n    return connect().fetchall()", "rows()"],
         ["rows = connect().fetchall()", "rows"],
@@ -620,6 +626,7 @@ def test_rows_fetched_from_any_driver(steps):
         ("u.parquet", "to_parquet", "pl.scan_parquet(F).collect().rows()"),
         ("u.parquet", "to_parquet", "duckdb.sql(f'from \"{F}\"').fetchall()"),
         ("u.parquet", "to_parquet", "duckdb.read_parquet(F).df().values"),
+        ("u.parquet", "to_parquet", "def main():\n    print(pd.read_parquet(F).values)\nmain()"),
         ("u.csv.gz", "to_csv", "t = pd.read_csv(F)\nprint(t.values)\ndel t"),
         ("u.csv.gz", "to_csv", "[*pd.read_csv(F, index_col='password').city.items()]"),
     ],

@@ -290,3 +290,7 @@ def test_division_keeps_its_fraction_in_either_engine(engine):
     assert peter.sql(query, t=table).to_dict("records") == [{"m": 3.5, "t": "1/2", "n": 2.5}]
     assert peter.sql("select [a/b]/2 -- it's\nfrom t", t=[{"a/b": 1}])[0].popitem()[1] == 0.5
     assert peter.sql("select a/2 from t", t=[{"a": 1}]) == [{"a/2": 0.5}]
+    with pytest.raises(sqlite3.OperationalError, match="syntax"):
+        peter.sql("select a from t where a//2 = 1", t=[{"a": 1}])
+    with pytest.raises(UsageError, match="write cast"):
+        peter.sql("select a from t limit 1 offset 1/2", t=[{"a": 1}])

@@ -25,8 +25,6 @@ from ..._workspace.changes import is_hidden, some
 from ..._workspace.fingerprint import METHOD, fingerprint, try_fingerprint
 from ..._workspace.inputs import description
 from ..._workspace.introspection import (
-    HIDDEN_NAME,
-    globals_of,
     is_library,
     is_peterlites,
     module_of,
@@ -331,17 +329,10 @@ def _earlier_hash(record: Record | None) -> str:
 
 
 def _is_not_data(obj: object) -> bool:
-    """Tell whether it is a module, ours, or a library's or instrumented function or class."""
+    """Tell whether it is a module, ours, or a library's function or class."""
     if isinstance(obj, FunctionType | type):
-        return is_library(obj.__module__) or _is_rewritten(obj)
+        return is_library(obj.__module__)
     return is_peterlites(obj) or isinstance(obj, ModuleType)
-
-
-def _is_rewritten(obj: object) -> bool:
-    """Tell whether a run has instrumented its code, so that a block would define it differently."""
-    members = vars(obj).values() if isinstance(obj, type) else [obj]
-    codes = (member.__code__ for member in members if isinstance(member, FunctionType))
-    return any(HIDDEN_NAME in globals_of(code) for code in codes)
 
 
 def _first_file_hash(path: str) -> str:

@@ -30,7 +30,7 @@ _SEALED = {"enable_external_access": False, "autoinstall_known_extensions": Fals
 # With more threads, the order of rows would vary from run to run, and a replay would drift.
 _SET_UP = "SET threads = 1; SET python_enable_replacements = false; SET lock_configuration = true"
 _TRUE_DIVISION = "*1.0/"
-_QUOTED_OR_COMMENT = r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|--.*|/\*[\s\S]*?\*/"""
+_QUOTED_OR_COMMENT = r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|//|--.*|/\*[\s\S]*?\*/"""
 
 
 def sql(query: str, connection: Any, params: Any, tables: dict[str, Any]) -> Any:
@@ -192,6 +192,8 @@ def _in_sqlite(query: str, params: Any, tables: dict[str, Any]) -> tuple[list[st
             cursor = database.execute(_with_true_division(query), _each(_like_a_cell, params))
             names, found = _fetched(cursor)
             return [name.replace(_TRUE_DIVISION, "/") for name in names], found
+        except sqlite3.IntegrityError as error:  # these tables have no constraints
+            raise UsageError(f"{error}: after LIMIT or OFFSET, write cast(a / b as int).") from None
         except sqlite3.OperationalError as error:
             raise (stops[0] if stops else error) from None
 

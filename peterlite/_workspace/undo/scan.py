@@ -130,13 +130,6 @@ class Scan:
         found = {path: glimpse(path) for path in self._named}
         project = self._files.project
         pending = [project] if self._whole_project else []
-        # Of a folder that is named elsewhere, only the files directly in it are looked at.
-        elsewhere = {
-            path
-            for path, state in found.items()
-            if pending and state.type == "folder" and not Path(path).is_relative_to(project)
-        }
-        pending += elsewhere
         # A home folder's hidden ones belong to other programs, which write all the time.
         is_home = self._whole_project and home().is_relative_to(project)
         for folder in pending:
@@ -155,7 +148,7 @@ class Scan:
             for name in names:
                 if name not in _IGNORED:
                     state = found[prefix + name] = glimpse(prefix + name)
-                    if state.type == "folder" and folder not in elsewhere:
+                    if state.type == "folder":
                         pending.append(prefix + name)
         return found, True
 

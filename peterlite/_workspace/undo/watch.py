@@ -41,6 +41,9 @@ if TYPE_CHECKING:
     from .graph import ContainerBatch, ObjectGraph, ObjectSnapshot, Unrestorable
     from .reach import LibraryState
 
+# Events, queues and futures all wait in this. A thread that is still in one call of it has not run.
+_WAIT = threading.Condition.wait.__code__
+
 
 class OtherThreads:
     """Notes what other threads are running when a step begins, to explain a change later."""
@@ -55,22 +58,29 @@ class OtherThreads:
         """Tell whether the event loop that awaits this call has run nothing since the start."""
         return self._loop_wait is not None and self._loop_wait == _loop_wait(_other_frames())
 
-    def user_frames(self, *, with_main: bool = True) -> Iterator[FrameType]:
+    def user_frames(self) -> Iterator[FrameType]:
         """Yield the frames of the user's own code on the threads that ran beside the step."""
         latest = _other_frames()
         asleep = self._loop_wait[0] if self._loop_wait and self.has_loop_slept() else None
-        left_out = {asleep, None if with_main else threading.main_thread().ident}
-        for thread in self._frames.keys() - left_out:
+        for thread in self._frames.keys() - {asleep}:
             yield from _user_frames(self._frames[thread])
             yield from _user_frames(latest.get(thread))
 
-    def within_workers(self, workspace: dict[str, Any]) -> set[int]:
+    def within_workers(self, workspace: dict[str, Any], *, only_if_woken: bool) -> set[int]:
         """Return the ids of the objects that the user's own threads and timers can reach.
 
         The main thread is left out, since it usually only waits for the call.
         """
-        held = [obj for frame in self.user_frames(with_main=False) for obj in _held_by(frame)]
-        held += ((timer.function, timer.args, timer.kwargs) for timer in self._timers)
+        latest, held = _other_frames(), list[Any]()
+        for thread in self._frames.keys() - {threading.main_thread().ident}:
+            first, last = self._frames[thread], latest.get(thread)
+            if only_if_woken and first is last and first.f_code is _WAIT:
+                continue
+            for frame in (*_user_frames(first), *_user_frames(last)):
+                held += _held_by(frame)
+        for timer in self._timers:
+            if timer.finished.is_set() or not only_if_woken:
+                held += (timer.function, timer.args, timer.kwargs)
         return _within_reach_of(held, workspace) if held else set()
 
 
@@ -97,7 +107,7 @@ def _within_reach_of(roots: list[Any], workspace: dict[str, Any]) -> set[int]:
 def used_by_workers(workspace: dict[str, Any], names: Iterable[str]) -> bool:
     """Tell whether a thread that the user started can reach one of these variables."""
     keys = {id(workspace[name]) for name in names if type(workspace.get(name)) not in SCALARS}
-    return not keys.isdisjoint(OtherThreads().within_workers(workspace))
+    return not keys.isdisjoint(OtherThreads().within_workers(workspace, only_if_woken=False))
 
 
 def _other_frames() -> dict[int, FrameType]:
@@ -465,7 +475,7 @@ class Watch:
     def _find_shared(self) -> None:
         """Find the code's changes that may be mixed with those of a thread of the user's."""
         if self.mutated and self._threads:
-            keys = self._threads.within_workers(self.workspace)
+            keys = self._threads.within_workers(self.workspace, only_if_woken=True)
             for name in self.mutated.keys() - self.unattributed:
                 if any(id(snapshot.obj) in keys for snapshot in self.mutated[name]):
                     self.shared.add(name)

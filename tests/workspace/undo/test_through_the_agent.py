@@ -5,10 +5,12 @@ import os
 import sys
 import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from support import act, call, py, results
+from support.mcp_server import until
 
 from peterlite import Checkpointer, FakeModel, Risk, peter, tool
 
@@ -258,10 +260,28 @@ def test_what_the_users_thread_adds_during_a_step_is_kept(kind, approves):
         getattr(thread, "cancel", bool)()
         thread.join()
     assert asked[0].changes is None
-    assert s.undo().complete is not approves
+    has_run_meanwhile = approves and kind == "thread"
+    assert s.undo().complete is not has_run_meanwhile
     assert ("mine" in workspace["log"]) == (kind == "thread")
-    if approves:
+    if has_run_meanwhile:
         assert s.undo(force=True).items and workspace["log"] == []
+
+
+def test_a_thread_that_only_waits_for_the_call_is_no_conflict():
+    def is_waiting(frame):
+        return (frame.f_code.co_name, frame.f_back.f_code.co_name) == ("wait", "result")
+
+    def when_it_waits(thread, log):
+        until(lambda: is_waiting(sys._current_frames()[thread]))
+        return ask({"log": log}, "log.append(1)")
+
+    def request(log):
+        with ThreadPoolExecutor(1) as inner:
+            future = inner.submit(when_it_waits, threading.get_ident(), log)
+            return future.result().undo().complete, log
+
+    with ThreadPoolExecutor(1) as outer:
+        assert outer.submit(request, []).result() == (True, [])
 
 
 def test_a_program_that_is_left_running_is_unchecked():
@@ -273,15 +293,6 @@ def test_a_program_that_is_left_running_is_unchecked():
     assert "a program that was left running" in s.undo().unchecked
     s = ask({}, start + "stdin=-1, stdout=-1)\nchild.communicate(b'\\n')\ndel child")
     assert "is not shown here" not in results(s)[0] and s.undo().complete
-
-
-@pytest.mark.skipif(os.name != "posix", reason="it writes through the posix module")
-def test_a_native_write_in_a_named_folder_outside_the_project_is_listed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("elsewhere")
-    with open(folder / "a.bin", "wb", buffering=0) as file:
-        workspace = {"folder": str(folder), "number": file.fileno()}
-        s = ask(workspace, "import posix\nposix.write(number, b'new')\nfolder")
-    assert [Path(path).name for path in s.changes.others] == ["a.bin"]
 
 
 def test_the_report_names_a_call_of_unknown_effect():
