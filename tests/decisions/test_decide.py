@@ -36,6 +36,7 @@ from peterlite import (
     cassette,
     configure,
     decide,
+    extract,
     init,
     peter,
 )
@@ -156,7 +157,48 @@ def test_unresolved_answers_raise_instead_of_dropping_rows():
     with pytest.raises(UsageError, match="unresolved must be True or False"):
         ds.mask(unresolved="drop")
     df["trial"] = ds
-    assert df.trial.tolist() == [True, None, None, None, False]
+    assert df.trial.tolist() == [True, pd.NA, pd.NA, pd.NA, False]
+
+
+COLUMNS = {
+    "series": lambda p: ask(p),
+    "list": lambda p: ask(p.tolist()),
+    "frame": lambda p: ask(p).to_frame().value,
+    "copy": lambda p: ask(p).copy(),
+    "extracted": lambda p: extract(
+        QUESTION,
+        p,
+        returns=bool,
+        model=FakeModel(lambda request: json.dumps({"value": "0.1" not in str(request.messages)})),
+    ),
+}
+
+
+@pytest.mark.parametrize("make", COLUMNS.values(), ids=COLUMNS)
+def test_an_unresolved_answer_in_a_column_is_not_false(make):
+    df = pd.DataFrame({"p": ["0.9", "0.1", None, "0.8"], "shop": list("aabb")})
+    df["trial"] = make(df.p)
+    for use in (
+        lambda: np.where(df.trial, "yes", "no"),
+        lambda: df.trial.astype(bool),
+        lambda: [x for x in df.trial if not x],
+        lambda: df[df.trial],
+        lambda: df.query("trial"),
+    ):
+        with pytest.raises((TypeError, ValueError), match="NA"):
+            use()
+    assert (df.trial.sum(), df.trial.mean()) == (2, 2 / 3)
+    assert df.trial.value_counts().to_dict() == {True: 2, False: 1}
+    assert df.groupby("trial").size().to_dict() == {True: 2, False: 1}
+    assert df.groupby("shop").trial.mean().tolist() == [0.5, 1]
+    assert (~df.trial.astype("boolean")).tolist() == [False, True, pd.NA, False]
+    assert pl.from_pandas(df)["trial"].to_list() == [True, False, None, True]
+
+
+def test_an_unresolved_answer_is_null_in_polars_and_nan_among_floats():
+    ds = ask(pl.Series(["0.9", None, "0.1"]))
+    assert pl.Series(ds.values).to_list() == [True, None, False]
+    assert np.isnan(np.asarray(ds, float)).tolist() == [False, True, False]
 
 
 def test_what_an_uncertain_answer_becomes():

@@ -305,7 +305,9 @@ class Decisions:
         labels = self._question.labels if self._question.kind != "yes/no" else []
         for place, label in enumerate(labels):
             columns[f"p_{label}"] = [d._chances[place] if d._chances else None for d in self._items]
-        return import_pandas().DataFrame(columns, index=self._keys())
+        pandas = import_pandas()
+        columns["value"] = _cells(self._question, self._items)
+        return pandas.DataFrame(columns, index=self._keys())
 
     def __len__(self) -> int:
         return len(self._items)
@@ -325,6 +327,8 @@ class Decisions:
         numpy = sys.modules["numpy"]
         if dtype is not None and numpy.dtype(dtype).kind == "b":
             return numpy.array(list(self.mask()), dtype)
+        if dtype is None or numpy.dtype(dtype).kind == "O":  # as pandas asks, for a column
+            return numpy.array(_cells(self._question, self._items), dtype)
         return numpy.array(self.values, dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -421,6 +425,21 @@ def import_pandas() -> Any:
         raise ConfigError("to_frame() needs pandas. Without it, use .values or iterate.") from None
 
 
+def with_na(values: list[Any]) -> list[Any]:
+    """Replace None, which passes for false, by pandas' NA, which raises if it is tested.
+
+    A column of these has dtype object. As a mask, dtype "boolean" would drop the rows in silence.
+    """
+    missing = getattr(sys.modules.get("pandas"), "NA", None)
+    return [missing if value is None else value for value in values]
+
+
+def _cells(question: DecisionQuestion, items: list[Decision]) -> list[Any]:
+    values = [item.value for item in items]
+    is_boolean = all(type(option) is bool for option in question.options)
+    return with_na(values) if is_boolean else values
+
+
 def _unwrapped(value: Any) -> Any:
     if isinstance(value, Decisions):
         value._require_resolved()
@@ -468,7 +487,7 @@ def gathered(
     pandas, kind = sys.modules["pandas"], _series_class()
     made: Any = kind.__new__(kind)
     pandas.Series.__init__(
-        made, [item.value for item in items], index=index, dtype=None if items else bool
+        made, _cells(question, items), index=index, dtype=None if items else bool
     )
     Decisions.__init__(made, question, items, usage)
     return made  # type: ignore[no-any-return]
