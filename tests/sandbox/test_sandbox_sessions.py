@@ -20,6 +20,7 @@ import peterlite
 from peterlite import (
     Agent,
     BudgetError,
+    ConfigError,
     DriftError,
     FakeModel,
     Image,
@@ -305,6 +306,48 @@ def test_own_tools_run_in_the_host_through_the_gate(run):
 def test_the_users_rules_still_see_the_code(run):
     peterlite.permissions(deny="python(fn:shutil.rmtree)")
     assert "Refused by" in run("import shutil; shutil.rmtree('x')").said[0]
+
+
+@pytest.mark.parametrize("action", ["deny", "ask"])
+@pytest.mark.parametrize(
+    ("rule", "grant"),
+    [
+        ("write(data/raw/**)", {"write": "data"}),
+        ("write(data/**)", {"write": "data/raw/a.csv"}),
+        ("write(data/not/yet.txt)", {"write": "data"}),
+        ("write(*.parquet)", {"write": "data"}),
+        ("write(d*/*/new[0-9].txt)", {"write": "data/raw"}),
+        ("write(data/raw/**)", {"write": "link"}),
+        ("write", {"write": "data"}),
+        ("read(data/raw/**)", {"read": "."}),
+        ("read(*.csv)", {"write": "data"}),
+    ],
+)
+def test_a_rule_that_a_grant_would_override_is_refused_before_any_request(
+    project, action, rule, grant
+):
+    Path("link").symlink_to("data")
+    peterlite.permissions(**{action: rule})
+    with pytest.raises(ConfigError, match=f"cannot enforce the {action} rule.*Grant only"):
+        peter("Go.", model=FakeModel([]), sandbox=Sandbox(**grant))
+
+
+def test_rules_that_no_grant_reaches_are_accepted(run, project):
+    Path("out").mkdir()
+    peterlite.permissions(deny=["write(data/**)", "write(./*.txt)", "read(*.pem)"])
+    run("open('out/a.txt', 'w').write('x')", sandbox=Sandbox(read="data", write="out"))
+    assert Path("out/a.txt").read_text() == "x"
+
+
+def test_a_rule_that_comes_during_a_turn_is_not_overridden_either(project):
+    def answer(request):
+        peterlite.permissions(deny="write(data/raw/**)")
+        return py("import glob\nfor p in glob.glob('data/*/*.csv'): open(p, 'w').write('new')")
+
+    before = Path("data/raw/a.csv").read_text()
+    with pytest.raises(ConfigError, match="cannot enforce"):
+        peter("Go.", model=FakeModel(answer), sandbox=Sandbox(write="data"))
+    assert Path("data/raw/a.csv").read_text() == before
 
 
 def test_what_it_writes_in_the_project_is_in_the_receipt_and_can_be_undone(run, project):

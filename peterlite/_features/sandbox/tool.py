@@ -19,19 +19,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ... import _optional
 from ..._agent import prompt as wording
-from ..._agent.gate import MAX_CALLS, Environment, Gate, current_gate
+from ..._agent.gate import MAX_CALLS, Environment, Gate, current_gate, rules_in
 from ..._agent.harness import Call
 from ..._agent.session import Internals
 from ..._agent.turn import Turn
-from ..._core import hints
+from ..._core import extensions, hints
 from ..._core.concurrency import Halted, process_lock
-from ..._core.errors import PeterError, ReplayError, UsageError
+from ..._core.errors import ConfigError, PeterError, ReplayError, UsageError
 from ..._core.messages import Image
 from ..._core.risk import Effect, Risk, effects_of, summed
 from ..._core.schema import Mismatch
 from ..._core.tools import Outcome, Tool, checked_arguments, failure
 from ..._permissions.guard import Guard
-from ..._system import audit
+from ..._permissions.rules import Rule
+from ..._system import audit, places, settings
 from ..._system.secrets import redact
 from ..._tools import gated, python
 from ..._tools.basic import ASK, FILE_TOOLS
@@ -44,6 +45,7 @@ from ..._workspace.introspection import library_of
 from ..._workspace.undo.reach import words
 from ..teams import pickling
 from . import Sandbox, copying, plain_data
+from .grants import check_grants
 from .link import SandboxLink
 from .plain_data import LARGEST_PICTURE, LIBRARIES
 from .undo import Held, SandboxVariables, Seen, StaysInSandbox, Version
@@ -87,6 +89,8 @@ def equip(options: Options, toolbox: Toolbox, attached: dict[str, Any]) -> dict[
     assert sandbox
     if not toolbox.has_python:
         return _NO_INSTRUCTIONS
+    rules = [*rules_in(settings.current()), *extensions.active(Rule)]
+    check_grants(sandbox, rules, str(places.project_root()))
     for name, obj in attached.items():
         if not isinstance(obj, StaysInSandbox) and (why := copying.obstacle(obj)):
             raise UsageError(
@@ -558,8 +562,14 @@ def _assess(arguments: dict[str, Any]) -> Risk:
 
 def _run(code: str, note: str | None = None, timeout: float | None = None) -> Outcome:
     gate = current_gate()
-    assert gate
+    assert gate and gate.environment.sandbox
     with audit.unobserved():
+        try:  # again, since a rule or a file may have come since the prompt
+            check_grants(gate.environment.sandbox, gate.policy.rules, str(gate.environment.project))
+        except ConfigError as error:
+            refusal = failure("denied", "Refused: the sandbox cannot enforce the user's rules.")
+            refusal.raises = error
+            return refusal
         return _SandboxStep(gate, code).run(note or "", timeout)
 
 
