@@ -131,8 +131,11 @@ class Session(RunControl):
         head = self._conversation.history.head
         kept = head.checkpoint if head else None
         changes = (kept or Checkpoint({}, **self._conversation.undo_places)).changes
-        if head and not kept and head.code and head.facts.get("inherited"):
-            changes.add_unchecked("the turn", "its receipt stayed with the session that ran it")
+        if head and not kept and head.code:
+            why = "no receipt was kept of it"  # as of a block, which runs outside the gate
+            if head.facts.get("inherited"):
+                why = "its receipt stayed with the session that ran it"
+            changes.add_unchecked("the turn", why)
         return changes
 
     @property

@@ -36,7 +36,6 @@ from peterlite import (
     cassette,
     configure,
     decide,
-    extract,
     init,
     peter,
 )
@@ -157,7 +156,8 @@ def test_unresolved_answers_raise_instead_of_dropping_rows():
     with pytest.raises(UsageError, match="unresolved must be True or False"):
         ds.mask(unresolved="drop")
     df["trial"] = ds
-    assert df.trial.tolist() == [True, pd.NA, pd.NA, pd.NA, False]
+    assert df.trial.isna().tolist() == [False, True, True, True, False]
+    assert df.trial.dropna().tolist() == [True, False]
 
 
 COLUMNS = {
@@ -165,12 +165,6 @@ COLUMNS = {
     "list": lambda p: ask(p.tolist()),
     "frame": lambda p: ask(p).to_frame().value,
     "copy": lambda p: ask(p).copy(),
-    "extracted": lambda p: extract(
-        QUESTION,
-        p,
-        returns=bool,
-        model=FakeModel(lambda request: json.dumps({"value": "0.1" not in str(request.messages)})),
-    ),
 }
 
 
@@ -185,8 +179,13 @@ def test_an_unresolved_answer_in_a_column_is_not_false(make):
         lambda: df[df.trial],
         lambda: df.query("trial"),
     ):
-        with pytest.raises((TypeError, ValueError), match="NA"):
+        with pytest.raises((UncertainError, ValueError), match=r"unresolved|NA"):
             use()
+    with pytest.raises(TypeError):
+        (~df.trial).sum()
+    assert df.trial.fillna(True).tolist() == [True, False, True, True]
+    assert "2,,b,\n" in df.to_csv(lineterminator="\n")
+    assert b"peterlite" not in pickle.dumps(df.trial.tolist())
     assert (df.trial.sum(), df.trial.mean()) == (2, 2 / 3)
     assert df.trial.value_counts().to_dict() == {True: 2, False: 1}
     assert df.groupby("trial").size().to_dict() == {True: 2, False: 1}

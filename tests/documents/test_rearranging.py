@@ -148,3 +148,10 @@ def test_a_cassette_knows_the_agents_function_when_a_block_defines_it(body):
     write("peter('Define.', ASK)\nfor _ in 'a':\n    s = peter('Use.', ASK)")
     run(py(f"def f(x):\n    {body}"), "Defined.", py("print(f.__name__)"), "Used.")
     assert plain()["s"].replayed
+
+
+def test_the_receipt_of_a_block_does_not_say_that_nothing_changed():
+    write("s = peter('Add one.', xs, ASK)")
+    run(py("xs.append(1)"), "Added.", xs=[])
+    after = plain(xs=[])
+    assert after["xs"] == [1] and after["s"].changes.unchecked == ["the turn"]

@@ -425,19 +425,30 @@ def import_pandas() -> Any:
         raise ConfigError("to_frame() needs pandas. Without it, use .values or iterate.") from None
 
 
-def with_na(values: list[Any]) -> list[Any]:
-    """Replace None, which passes for false, by pandas' NA, which raises if it is tested.
+class _Unresolved(float):
+    """An unresolved yes or no in a column: missing to pandas, and an error if it is tested.
 
-    A column of these has dtype object. As a mask, dtype "boolean" would drop the rows in silence.
+    None would pass for false. So would a nullable boolean, in a mask.
     """
-    missing = getattr(sys.modules.get("pandas"), "NA", None)
-    return [missing if value is None else value for value in values]
+
+    def __bool__(self) -> bool:
+        raise UncertainError(
+            "This column holds an unresolved answer, which is neither yes nor no. Drop those rows "
+            "with dropna(), or assign ds.mask(unresolved=True or False) instead."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as None, so that a saved frame needs no peterlite."""
+        return type(None), ()
 
 
-def _cells(question: DecisionQuestion, items: list[Decision]) -> list[Any]:
+def _cells(question: DecisionQuestion, items: list[Decision]) -> Any:
+    """Return the answers' values for a column."""
     values = [item.value for item in items]
-    is_boolean = all(type(option) is bool for option in question.options)
-    return with_na(values) if is_boolean else values
+    if None not in values or not all(type(option) is bool for option in question.options):
+        return values
+    cells = [_Unresolved("nan") if value is None else value for value in values]
+    return sys.modules["numpy"].array(cells, object)
 
 
 def _unwrapped(value: Any) -> Any:

@@ -16,7 +16,7 @@ from ..._core.messages import Event, Reply, Usage
 from ..._core.model import Budget, Request
 from ..._models.choose import resolve
 from ..._replay.format import digest
-from .answers import import_pandas, with_na
+from .answers import import_pandas
 from .batch import Answerer, Batch, encode_input, split_inputs
 
 
@@ -197,11 +197,9 @@ def _series_class() -> Any:
 
 
 def _exact(cells: list[Any]) -> Any:
-    """Return the cells of a column, so that a gap rounds no long integer and is not false."""
-    kinds = {type(cell) for cell in cells}
-    if kinds == {bool, type(None)}:
-        return with_na(cells)
-    return import_pandas().array(cells) if kinds == {int, type(None)} else cells
+    """Return the cells of a column. With a gap, pandas would round long integers to floats."""
+    has_gaps = {type(cell) for cell in cells} == {int, type(None)}
+    return import_pandas().array(cells) if has_gaps else cells
 
 
 def _field(record: Any, name: str) -> Any:
