@@ -549,7 +549,13 @@ def run_tool(gate: Gate, checked: CheckedCall, *, as_json: bool = False) -> Outc
     """Call a tool's function, and turn its result or error into an Outcome."""
     on_result = functools.partial(_succeeded, gate, checked.tool, as_json)
     on_error = functools.partial(_failed, gate, checked.tool, as_json)
-    return invoke(checked.tool, checked.arguments, on_result, on_error, gate.meter.check_time)
+    outcome = invoke(checked.tool, checked.arguments, on_result, on_error, gate.meter.check_time)
+    if _is_users(checked.tool):
+        held, tool = gate.environment.inputs.held_secrets, {"": checked.tool.function}
+        held.learn(tool)
+        held.after_step(tool, f"tool({checked.arguments})")
+        held.notice_words(outcome.text)
+    return outcome
 
 
 def _failed(gate: Gate, tool: Tool, as_json: bool, error: BaseException) -> Outcome:
@@ -576,6 +582,7 @@ def _succeeded(gate: Gate, tool: Tool, as_json: bool, result: Any) -> Outcome:
         return Outcome(text, {"value": text})
     if isinstance(result, Outcome):
         return result
+    gate.environment.inputs.held_secrets.learn({"": result})
     if gate.schema_filter and privacy.in_code.get():  # agent code chose this tool
         result = gate.schema_filter.outline(result)
     text = result_text(result, show)

@@ -321,7 +321,7 @@ class Turn(Gate):
             if self._reminders == MAX_REMINDERS:
                 raise PeterError(
                     f"The model did not return {returns.label}, though told twice: "
-                    f"{self._told(problem)}. "
+                    f"{secrets.redact(self._told(problem))}. "
                     "See e.session.messages, and reword the prompt or loosen returns=."
                 ) from None
             self._reminders += 1

@@ -28,8 +28,10 @@ from .._permissions.policy import MODES
 from .._replay.active import open_paths
 from .._workspace.caller import default_workspace, name_objects
 from .._workspace.execute import error_line
+from .._workspace.held_secrets import notice_secrets
 from .._workspace.introspection import is_peterlites
 from .._workspace.timeouts import interruptible
+from .._workspace.undo.reach import words
 from . import mentions, own_code, slash_commands
 from .keyboard import InputHelper
 from .line_input import LineFront
@@ -291,6 +293,8 @@ class Console:
             self.own_code.setdefault(turns_before, []).append(ran.finished)
         if tell:
             is_private = self.conversation.options.context == "schema"
+            workspace = self.conversation.workspace
+            notice_secrets({name: workspace.get(name) for name in words(code)}, ran.output)
             told = own_code.told_to_agent(code, ran, withhold=is_private)
             note = tagged("user_ran", ["\nIts output:\n".join(told)])
             self.conversation.notes.append(note)

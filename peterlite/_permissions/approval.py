@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .._core.errors import UsageError, expect
 from .._core.risk import Risk
 from .._system import terminal
-from .._system.secrets import redact_known
+from .._system.secrets import redact, redact_known
 from .rules import parse
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class Approval:
         lines = [f"{self.agent} wants to use {self.tool}:"]
         for name, value in self.input.items():
             text = value if isinstance(value, str) else json.dumps(value, default=_by_type)
+            text = text if name == "code" else redact(text)  # code is shown as it will run
             is_block = "\n" in text or name == "code"
             lines.append(f"  {name}:" + (f"\n{_indented(text)}" if is_block else f" {text}"))
         findings = self.risk.findings

@@ -122,6 +122,9 @@ def _aligned(text: str, header: str, position: int, *, is_first: bool) -> Iterat
             position = only.end()
         return
     header = header.removesuffix("\\").rstrip()
+    width = len(text[position : _line_end(text, position)].rstrip("\r"))
+    if header[-width:].startswith("  "):  # the table may have begun after other words on this line
+        header = header[-width:]
     if len(header) > 2000 or re.search(r"[=\"']|[a-z][.:] |[.:]$", header):
         return
     words = list(re.finditer(r"\S+(?: (?i:key|token)\b)?", header))

@@ -12,11 +12,14 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core.concurrency import process_lock
 from . import places, secret_shapes
 from .secret_shapes import MARK as MARK
+
+if TYPE_CHECKING:
+    from .secret_cells import CellIndex
 
 MIN_LENGTH = 8  # a shorter value would match ordinary text
 _SHORTEST = MIN_LENGTH // 2  # of a value whose name says that it is a secret
@@ -37,6 +40,8 @@ _WORD = re.compile(r"[A-Za-z][a-z]{,13}|[A-Z]{1,14}|\d{1,14}")  # it may be part
 _MOST_NOTICED = 5000
 _AROUND = 16  # characters
 _LONG_ENOUGH = r"(?s)\d{6,}|(?!\d+$).{5,}"  # a shorter number or word is too likely to be data
+# Unlike any word, name or number: one piece, with a letter, and with a digit or a symbol.
+_DISTINCTIVE = re.compile(r"(?=.*?[A-Za-z])(?=.*?[^A-Za-z_.-])[^\s*]{6,200}(?<!\.\.\.)(?<!…)")
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 # The fields of a stored record that hold what a user or a program said, not what a model wrote.
 _OBSERVED = (
@@ -48,6 +53,7 @@ _OBSERVED = (
     "output",
     "results",
     "printed",
+    "shown",
     "value",
     "error",
     "reason",
@@ -69,6 +75,7 @@ _known: dict[str, str] = {}  # each spelling of each value: its name
 _sorted: list[str] = []
 _short: dict[str, _Noticed] = {}  # declared values too short to be known; code may hold them
 _noticed: dict[str, _Noticed] = {}  # the latest found by their place; code may hold these too
+_held: CellIndex | None = None  # those that data holds; each is noticed once a text shows it
 _longest = 0
 _watched: frozenset[str] = frozenset()
 _seen: Mapping[str, str] | None = None  # the environment, as last searched
@@ -121,18 +128,37 @@ def notice(name: str, value: str) -> None:
         _notice({value: _Noticed(name)})
 
 
-def notice_cells(name: str, cells: Iterable[str], text: str) -> None:
-    """Hide the cells of a secret column that `text` shows.
+def hold(name: str, cells: Iterable[str]) -> list[str]:
+    """Hide the cells of a secret column wherever they turn up from now on.
 
-    One that could be a word or a number is hidden only among the characters that surround it there.
+    Returns those that could be a word or a number. They are for `notice_words`.
     """
+    global _held
+    from .secret_cells import CellIndex
+
+    with _lock:
+        held = _held = _held or CellIndex()
+    new = {cell for cell in cells if cell not in held.names}
+    distinctive = set(filter(_DISTINCTIVE.fullmatch, new))
+    held.add(name, distinctive)
+    return list(new - distinctive)
+
+
+def notice_words(name: str, cells: Iterable[str], text: str) -> None:
+    """Hide word-like cells of a secret column, among the characters around them in `text`."""
     found = {}
-    for cell in (cell for cell in cells if secret_shapes.is_secret(name, cell, in_column=True)):
-        if _is_distinctive(cell):
-            found[cell] = _Noticed(name)
-        elif secret_shapes.always_holds_secret(name) and re.fullmatch(_LONG_ENOUGH, cell):
+    for cell in cells if secret_shapes.always_holds_secret(name) else ():
+        if re.fullmatch(_LONG_ENOUGH, cell) and secret_shapes.is_secret(name, cell, in_column=True):
             for before, after in _surroundings(cell, text):
                 found[before + cell + after] = _Noticed(name, before, after)
+    _notice(found)
+
+
+def _notice_held(text: str) -> None:
+    found = {}
+    for shown, name, cell in _held.find(text) if _held else ():
+        if secret_shapes.is_secret(name, cell, in_column=True):
+            found[shown] = _Noticed(name)
     _notice(found)
 
 
@@ -256,7 +282,7 @@ def redact(text: str, *, after: str = "") -> str:
     found = _undeclared(whole)
     # A password that was seen under its name may be printed alone next.
     singles = ((whole[one.start : one.end], one.name) for one in found if one.is_single)
-    _notice({value: _Noticed(name) for value, name in singles if _is_distinctive(value)})
+    _notice({value: _Noticed(name) for value, name in singles if _DISTINCTIVE.fullmatch(value)})
     spans = [(start, end, mark_for(name)) for start, end, name in _spans(whole)]
     for one in found:
         shown_as = f'"{mark_for(one.name)}"' if one.needs_quotes else mark_for(one.name)
@@ -306,15 +332,8 @@ def mark_for(name: str) -> str:
     return f"[secret:{name}]"
 
 
-def _is_distinctive(value: str) -> bool:
-    """Whether the value is unlike any word, name or number, and so means the secret anywhere."""
-    is_one_piece = re.fullmatch(r"[^\s*]{6,200}", value) and not value.endswith(("...", "…"))
-    return bool(
-        is_one_piece and re.search(r"[A-Za-z]", value) and re.search(r"[^A-Za-z_.-]", value)
-    )
-
-
 def _noticed_spans(text: str) -> Iterator[tuple[int, int, str]]:
+    _notice_held(text)
     present = [(whole, one) for whole, one in (_noticed | _short).items() if whole in text]
     if present:
         text = MARK.sub(lambda found: "*" * len(found[0]), text)

@@ -92,6 +92,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         schema_filter.learn_code(code)
     shown = schema_filter.outline if schema_filter else show
     generators = random_states()
+    context.inputs.held_secrets.learn(_variables_in(code, context.workspace))
     with (
         pictures.sending(context, code) as about_figures,
         privacy.running(schema_filter),
@@ -124,7 +125,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         )
         explained = f"{explained}\n{hint}".rstrip()
     digest = output_digest(f"{done.printed}\n{done.value or ''}")
-    explained = _hide_held_secrets(context, code, done, explained)
+    explained = _hide_held_secrets(context, code, made, done, explained)
     changed = [f"[{kind}: {some(names, _SHOWN_NAMES)}]" for kind, names in done.changes.items()]
     parts = [
         as_on_screen(done.printed).rstrip("\n"),
@@ -151,7 +152,7 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         rest=code[len(done.ran) :].strip("\n"),
         note=note or "",
         output=redact("\n".join(part for part in (parts[0], done.value) if part))[:_KEPT_OUTPUT],
-        error="" if error is None else describe_error(error),
+        error="" if error is None else redact(describe_error(error)),
         changes=done.changes,
         drew=not generators.items() <= random_states().items(),
         has_value=done.value is not None,
@@ -160,17 +161,24 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
     return outcome
 
 
+def _variables_in(code: str, workspace: dict[str, Any]) -> dict[str, Any]:
+    """Return the variables that code mentions, itself or through its functions."""
+    return {name: workspace[name] for name in reached(words(code), workspace) if name in workspace}
+
+
 def _hide_held_secrets(
-    context: gated.ToolContext, code: str, done: Execution, explained: str
+    context: gated.ToolContext, code: str, made: list[str], done: Execution, explained: str
 ) -> str:
     """Hide the secrets of the code's data in its output, and in `explained`, which is returned.
 
     It is done here because in a worker or a sandbox only this process has seen that data.
     """
-    workspace = context.workspace
-    used = {name: workspace[name] for name in reached(words(code), workspace) if name in workspace}
-    shown = "\n".join(filter(None, [done.printed, *done.warnings, done.value, explained]))
-    context.inputs.held_secrets.after_step(used, code, shown)
+    held, workspace = context.inputs.held_secrets, context.workspace
+    held.learn({name: workspace.get(name) for name in made})
+    held.after_step(_variables_in(code, workspace), code)
+    held.notice_words(
+        "\n".join(filter(None, [done.printed, *done.warnings, done.value, explained]))
+    )
     done.printed = redact_noticed(done.printed)
     done.warnings = list(map(redact_noticed, done.warnings))
     done.value = done.value and redact_noticed(done.value)

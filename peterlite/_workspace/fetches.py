@@ -7,6 +7,7 @@ That works with any driver or reader, and takes no query of ours.
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,8 +19,10 @@ from .._core.concurrency import Scope
 from .._system import audit
 from .introspection import HIDDEN_NAME
 
-_LOADERS = r"read_\w+|\w*loads?|load_\w+|collect|json|sql"
+_LOADERS = r"read_\w+|\w*loads?|(?:load|get|fetch)_\w+|collect|json|sql"
 _OTHER_FETCHERS = ("all", "first", "one", "one_or_none", "scalar", "df", "pl", "arrow")
+_BUILTINS = frozenset(vars(builtins))  # as they are before a sandbox adds its tools
+_PLAIN = frozenset({type(None), bool, int, float, str})
 _ITERATING = ("list", "tuple", "set", "dict", "sorted", "enumerate", "zip", "islice", "next")
 
 
@@ -52,7 +55,7 @@ def follow_fetches(tree: ast.Module, code: str) -> None:
 
 def loaded(obj: Any, line: int) -> Any:
     """Pass on what a call has loaded, and return it."""
-    if receiver := _receiver.get():
+    if type(obj) not in _PLAIN and (receiver := _receiver.get()):
         with audit.unobserved():
             receiver.take_object(obj, line)
     return obj
@@ -122,7 +125,7 @@ def _is_row(obj: object) -> bool:
 
 
 class _FetchMarker(ast.NodeTransformer):
-    """Puts `loaded` around each call that loads, and `fetching` around what may be a cursor.
+    """Puts `loaded` around each call that may load, and `fetching` around what may be a cursor.
 
     Inside a function, which Numba may have to compile, that takes a sign of a query.
     """
@@ -167,7 +170,9 @@ class _FetchMarker(ast.NodeTransformer):
             function.value = self._marked(function.value)
         elif name in _ITERATING and node.args and not isinstance(node.args[0], ast.Starred):
             node.args[0] = self._marked(node.args[0])
-        return _through("loaded", node) if re.fullmatch(_LOADERS, name) else node
+        is_users = isinstance(function, ast.Name) and name not in _BUILTINS
+        may_load = re.fullmatch(_LOADERS, name) or (is_users and not self._is_in_function)
+        return _through("loaded", node) if may_load else node
 
     def _marked(self, value: ast.expr) -> ast.expr:
         if self._is_in_function and not (_is_query(value) or ast.unparse(value) in self._cursors):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import os
 import re
 import sys
@@ -14,19 +15,21 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import dropwhile, islice
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from .._system import audit, secrets
 from .._system.secret_shapes import is_placeholder, is_secret, name_kind
 from . import tables
 from .connections import database_of, database_tables, query, quoted
-from .introspection import attributes, is_a, is_array, is_library, module_of, reachable
+from .introspection import attributes, globals_of, is_a, is_array, is_library, module_of, reachable
 from .reads import quoted_texts
 
 _SEARCHED = 200  # objects in the variables, and items or rows in each
 _BATCH = 1000  # fetched rows that are kept until they are searched
 _START = 4  # characters, by which the cells of a long column are sifted
+# A password of letters alone, as in postgres://postgres:postgres@, is hidden only in its address.
+_LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:(?![A-Za-z]+@)([^\s/]{1,200})@")
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat")
 
 
@@ -39,17 +42,26 @@ class _SecretColumn(NamedTuple):
 
 
 class HeldSecrets:
-    """Keeps the secret columns of the data that one conversation's code has fetched or opened."""
+    """Learns the secrets in the data that one conversation uses.
+
+    Redaction then hides them everywhere. One that could be an ordinary word or number is kept here,
+    and is hidden only where this conversation shows it.
+    """
 
     def __init__(self) -> None:
+        self._words: dict[tuple[str, bool], set[str]] = {}  # by name, and whether it is single
         # The files that the running step has opened, each with its database library or "".
         self._opened: dict[str, str] = {}
-        self._columns: dict[object, list[_SecretColumn]] = {}  # by file, or database and table
-        self._stamps: dict[object, object] = {}  # of each, when this prompt last searched it
+        self._tables: set[object] = set()  # those that have been seen, each with its database
+        self._stamps: dict[object, object] = {}  # of each file or table that this prompt searched
         self._fetched: dict[tuple[str, ...], list[Any]] = {}  # rows not yet searched, by headings
-        self._taken: dict[tuple[str, bool], set[str]] = {}  # the cells of what code has fetched
         self._ordinary: set[tuple[str, ...]] = set()  # this step's results without a secret column
         self._empty_searches: Counter[int] = Counter()  # of what this step loaded, by line
+
+    def learn(self, variables: Mapping[str, Any]) -> None:
+        """Learn the secrets that these variables hold."""
+        with audit.unobserved():
+            self._keep(_secrets_in(variables))
 
     def begin(self) -> None:
         """Start a prompt, before which the user may have changed any table."""
@@ -84,8 +96,8 @@ class HeldSecrets:
             if not any(column.cells for column in found):
                 self._empty_searches[line] += 1
 
-    def after_step(self, variables: Mapping[str, Any], code: str, shown: str) -> None:
-        """Have each secret hidden that a step's output shows. Its code reaches these variables."""
+    def after_step(self, variables: Mapping[str, Any], code: str) -> None:
+        """Learn the secrets of the files and databases that code with these variables has used."""
         opened, self._opened = self._opened, {}
         self._search_fetched()
         self._empty_searches.clear()
@@ -93,13 +105,17 @@ class HeldSecrets:
         if "(" in code:  # it takes a call to fetch rows
             with audit.unobserved():
                 self._search_sources(variables, code, opened)
-        if shown:
-            _notice_columns([one for found in self._columns.values() for one in found], shown)
-            taken = self._taken.items()
-            _notice_columns(
-                [_SecretColumn(n, cells, single) for (n, single), cells in taken], shown
-            )
-            notice_secrets(variables, shown)
+
+    def notice_words(self, text: str) -> None:
+        """Have the word-like secrets hidden that this text shows."""
+        starts = {text[place : place + _START] for place in range(len(text) if self._words else 0)}
+        for (name, is_single), cells in self._words.items():
+            shown = [cell for cell in cells if cell[:_START] in starts and cell in text]
+            if is_single:
+                for value in shown:
+                    secrets.notice(name, value)
+            else:
+                secrets.notice_words(name, shown, text)
 
     def _search_fetched(self) -> None:
         fetched, self._fetched = self._fetched, {}
@@ -110,9 +126,13 @@ class HeldSecrets:
                 if not found and len(rows) > _BATCH:
                     self._ordinary.add(names)
 
-    def _keep(self, columns: list[_SecretColumn]) -> None:
+    def _keep(self, columns: Iterable[_SecretColumn]) -> None:
         for name, cells, is_single in columns:
-            self._taken.setdefault((name, is_single), set()).update(cells)
+            words = secrets.hold(name, cells)
+            if is_single:  # under some names, a value counts alone that would not in a column
+                words = list(cells)
+            if words:
+                self._words.setdefault((name, is_single), set()).update(words)
 
     def _search_sources(
         self, variables: Mapping[str, Any], code: str, opened: dict[str, str]
@@ -121,6 +141,8 @@ class HeldSecrets:
         text = "\n".join([code, *held])
         # Native code and commands read the files that they are told of, unseen.
         named = dict.fromkeys([*quoted_texts(text), *re.split(r"""[\s'"]""", text)], "")
+        for pattern in [word for word in named if "*" in word and word.endswith(_DELIMITED)]:
+            named |= dict.fromkeys(islice(glob.iglob(pattern), _SEARCHED), "")
         for obj in _holders(variables):
             with contextlib.suppress(Exception):  # it may be closed, or belong to another thread
                 if is_a(obj, "sqlalchemy", "Engine", "Connection") and obj.dialect.name == "sqlite":
@@ -137,22 +159,22 @@ class HeldSecrets:
             with contextlib.closing(_connect(library, path)) as own:
                 self._search_database(own, path, code)
         elif self._has_changed(path, os.stat(path).st_mtime_ns):
-            self._columns[path] = _columns_in_file(path)
+            self._keep(_columns_in_file(path))
 
     def _search_database(self, connection: Any, database: object, code: str) -> None:
         """Search each table at first sight, and again if code names it and it may have changed."""
         for _, place in database_tables(connection, with_views=False):
             key, table = (database, place), quoted(*place)
             is_named = place[-1].lower() in code.lower()
-            if key in self._columns and not is_named:
+            if key in self._tables and not is_named:
                 continue
-            self._columns.setdefault(key, [])
+            self._tables.add(key)
             with contextlib.suppress(Exception):  # such as a virtual table without its module
                 select = functools.partial(_select, connection, table)
                 names = [column[0] for column in select("*", "LIMIT 0").description]
                 is_suspect = any(map(_is_suspect, names))
                 if is_suspect and self._has_changed(key, select("count(*)").fetchall()):
-                    self._columns[key] = _columns_in_table(names, select)
+                    self._keep(_columns_in_table(names, select))
 
     def _has_changed(self, key: object, stamp: object) -> bool:
         before, self._stamps[key] = self._stamps.get(key), stamp
@@ -160,8 +182,10 @@ class HeldSecrets:
 
 
 def notice_secrets(variables: Mapping[str, Any], text: str) -> None:
-    """Have each secret hidden that these variables hold and `text` shows."""
-    _notice_columns(list(_secrets_in(variables)), text)
+    """Learn the secrets that these variables hold, and hide the word-like ones in `text` too."""
+    held = HeldSecrets()
+    held.learn(variables)
+    held.notice_words(text)
 
 
 def _secrets_in(variables: Mapping[str, Any]) -> Iterator[_SecretColumn]:
@@ -171,6 +195,8 @@ def _secrets_in(variables: Mapping[str, Any]) -> Iterator[_SecretColumn]:
             for name, value in _members(holder):
                 if isinstance(name, str) and name_kind(name):
                     yield from _columns_in_value(name, value)
+                elif isinstance(value, str) and (login := _LOGIN.match(value)):
+                    yield _SecretColumn("password", [login[1]])
 
 
 def _columns_in_value(name: str, value: Any) -> list[_SecretColumn]:
@@ -182,17 +208,6 @@ def _columns_in_value(name: str, value: Any) -> list[_SecretColumn]:
     if isinstance(value, list | tuple) or tables.is_series(value) or is_array(value):
         return _secret_columns([name], lambda: zip(value))
     return []
-
-
-def _notice_columns(columns: list[_SecretColumn], text: str) -> None:
-    starts = {text[place : place + _START] for place in range(len(text) if columns else 0)}
-    for name, cells, is_single in columns:
-        shown = [cell for cell in cells if cell[:_START] in starts and cell in text]
-        if is_single:
-            for value in shown:
-                secrets.notice(name, value)
-        else:
-            secrets.notice_cells(name, shown, text)
 
 
 def _secret_columns(
@@ -319,9 +334,15 @@ def _holders(variables: Mapping[str, Any]) -> Iterator[Any]:
 
 
 def _members(obj: Any) -> Iterator[tuple[Any, Any]]:
-    """Yield what an object holds by name: its items, fields or attributes."""
+    """Yield what an object holds by name: its items or attributes, or a function's variables."""
     if isinstance(obj, dict):
         yield from islice(obj.items(), _SEARCHED)
+    elif isinstance(obj, MethodType):
+        yield from (("", obj.__self__), ("", obj.__func__))
+    elif isinstance(obj, FunctionType) and not is_library(obj.__module__):
+        yield from ((name, obj.__globals__.get(name)) for name in globals_of(obj.__code__))
+        for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True):
+            yield name, cell.cell_contents
     elif is_a(obj, "configparser", "RawConfigParser"):
         yield from ((name, dict(obj.items(name, raw=True))) for name in obj)
     elif is_a(obj, "sqlalchemy", "Row"):

@@ -468,3 +468,9 @@ def test_it_says_where_figures_were_saved(talk, monkeypatch, tmp_path):
     done = talk("Plot.\nHi.", [py(code), "Plotted.", "Hello."])
     (path,) = re.findall("Figure saved: (.*)", done.shown)
     assert Path(path).read_bytes().startswith(b"\x89PNG")
+
+
+def test_own_code_that_prints_a_secret_alone_does_not_tell_the_agent(talk):
+    workspace = {"login": {"user": "ann", "password": "Vq7-plum9"}}
+    sent = talk("!print(*login.values())\nGo.\n", ["Done."], workspace=workspace).sent[0]
+    assert "ann [secret:password]" in sent

@@ -436,6 +436,12 @@ def test_a_secret_from_the_environment_is_not_stored(make, monkeypatch):
     assert "[secret:SHOP_API_KEY]" in str(store.values) and "sk-only" not in str(store.values)
 
 
+def test_a_password_in_a_users_message_is_not_stored(make):
+    store = Store()
+    ask(make(script("Done."), [], store), "a", "Use postgres://ann:Vq7-plum9@db/shop.")
+    assert "postgres://ann:[secret:" in str(store.values) and "plum" not in str(store.values)
+
+
 def test_a_turn_that_waits_for_itself_is_refused(make):
     def wait() -> bool:
         return looper.settled(5)

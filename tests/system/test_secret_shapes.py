@@ -670,3 +670,94 @@ print(sorted(db.execute('select * from t'), reverse=True), list(*[range(2)]), li
         "[(7,)] [(8,)] None [7, 8]\n[(8,), (7,)] [0, 1] []"
     )
     db.close()
+
+
+def everything_sent_or_stored(*steps, attached=(), **options):
+    """Take these steps under a cassette, and return all the text that came of it."""
+    model = FakeModel([*(py(step) if isinstance(step, str) else step for step in steps), "Done."])
+    model.takes_images = True
+    with cassette("c.jsonl"):
+        s = peter("Look.", *attached, model=model, **{"mode": "auto", "workspace": {}, **options})
+    texts = [message.text for request in model.requests for message in request.messages]
+    return "\n".join([*texts, Path("c.jsonl").read_text(), s.dumps(), s._repr_html_()])
+
+
+@pytest.fixture
+def users():
+    table = {"city": ["Oslo", "Rome"], "password": [PASSWORD, "sunflower"]}
+    return pytest.importorskip("pandas").DataFrame(table)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["rows = df.values.tolist()", "rows"],
+        ["print(df.values)\ndf = df.drop(columns='password')"],
+        ["df.password.head(1).astype(float)"],
+        ["print(get_users().values, everyone().values)"],
+    ],
+)
+def test_a_secret_column_is_still_known_in_later_steps_and_errors(users, steps):
+    workspace = {"df": users, "get_users": users.copy, "everyone": lambda: users}
+    text = everything_sent_or_stored(*steps, workspace=workspace)
+    assert "[secret:password]" in text and PASSWORD not in text and "sunflower" not in text
+
+
+@pytest.mark.parametrize("gives", ["a frame", "rows", "an error"])
+def test_the_secret_columns_behind_a_tool(users, gives):
+    def look_up() -> object:
+        """Look the users up."""
+        if gives == "an error":
+            raise ValueError(f"Cannot read {users.values[0]}")
+        return users if gives == "a frame" else users.values.tolist()
+
+    text = everything_sent_or_stored(call("look_up"), tools=[look_up])
+    assert "Oslo" in text and PASSWORD not in text
+
+
+def test_a_key_that_pandas_cuts_short():
+    keys = pytest.importorskip("pandas").DataFrame({"n": [1], "api_key": [made_up(64)]})
+    told = run_code("df.T", {"df": keys})
+    assert "[secret:api_key]" in told and made_up(64)[:10] not in told
+
+
+def test_the_password_of_an_address_that_is_taken_apart():
+    addresses = {"a": f"postgresql://ann:{PASSWORD}@db/x", "b": "postgres://ann:postgres@db"}
+    told = run_code("a.split('@')[0].split(':'), b.split(':')[0]", addresses)
+    assert told == "(['postgresql', '//ann', '[secret:password]'], 'postgres')"
+
+
+def test_a_table_that_starts_in_the_middle_of_a_line(users):
+    hidden = redact(f"Summarise this table: {users}")
+    assert "Oslo" in hidden and PASSWORD not in hidden and "sunflower" not in hidden
+
+
+def test_a_sub_agent_and_a_fan_out_are_not_sent_a_secret_column(users):
+    def answer(request):
+        is_first = request.messages[-1].text.endswith("Look.")
+        return py("peter(f'Read {df.values[0]}')") if is_first else "Done."
+
+    for model, attached, options in [
+        (FakeModel(answer), (), {"workspace": {"df": users}}),
+        (FakeModel(lambda _: "Done."), [users.password[:1] + "x"], {"parallel": 1}),
+    ]:
+        peter("Look.", *attached, model=model, mode="auto", **options)
+        sent = str([request.messages for request in model.requests])
+        assert "[secret:password]" in sent and PASSWORD not in sent
+
+
+def test_a_figure_whose_labels_hold_a_secret_is_not_sent(users):
+    pytest.importorskip("matplotlib")
+    for column, count in (("city", 1), ("password", 0)):
+        model = FakeModel([py(f"df.{column}.value_counts().plot.bar()"), "Done."])
+        model.takes_images = True
+        peter("Plot.", model=model, mode="auto", workspace={"df": users})
+        assert len(model.requests[-1].messages[-1].images) == count
+        sys.modules["matplotlib.pyplot"].close("all")
+
+
+def test_a_question_hides_a_password_in_a_files_content():
+    asked, content = [], f"url = postgres://ann:{PASSWORD}@db"
+    model = FakeModel([call("write", path="a.txt", content=content), "Done."])
+    peter("Write.", model=model, approve=lambda question: bool(asked.append(str(question))))
+    assert "postgres://ann:[secret:" in asked[0]

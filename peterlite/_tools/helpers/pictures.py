@@ -12,6 +12,7 @@ from typing import Any
 from ..._core.concurrency import Scope
 from ..._core.errors import UsageError
 from ..._core.messages import Image
+from ..._system.secrets import redact_known, redact_noticed
 from ..._workspace.figures import collecting, draw, is_matplotlib
 from .. import basic, gated
 from ..gated import note, step_notes
@@ -44,7 +45,9 @@ def _send(context: gated.ToolContext, figures: list[Any]) -> None:
         note(f"Only the last {MAX_FIGURES} figures are shown. peter.plot(fig) shows any.")
     for figure in figures[-MAX_FIGURES:]:
         try:
-            context.images.append(draw(figure, _GLANCE))
+            image = draw(figure, _GLANCE)  # first, since drawing sets the labels of ticks
+            if not _shows_secret(figure):
+                context.images.append(image)
         except Exception as error:
             note(f"A figure cannot be drawn. {type(error).__name__}: {error}")
 
@@ -53,6 +56,15 @@ def as_images(figures: list[Any]) -> tuple[Image, ...]:
     """Draw the last few of these figures for a model."""
     shown = list(filter(is_matplotlib, figures))[-MAX_FIGURES:]
     return tuple(draw(figure, _GLANCE) for figure in shown)
+
+
+def _shows_secret(figure: Any) -> bool:
+    """Tell whether a secret is among a figure's labels, and if so tell the model."""
+    labels = figure.findobj(sys.modules["matplotlib.text"].Text)
+    words = "\n".join(label.get_text() for label in labels)
+    if is_shown := redact_known(redact_noticed(words)) != words:
+        note("A figure is not shown, because its labels hold a secret.")
+    return is_shown
 
 
 def plot(given: Any) -> Image:
@@ -74,6 +86,8 @@ def plot(given: Any) -> Image:
             context.inputs.note_picture("figure", figure, is_sent=context.takes_images)
         image = draw(figure, _CLOSE_UP)
         _plotted.get([]).append(figure)
+        if context and context.takes_images and _shows_secret(figure):
+            return image
     if context and context.takes_images:
         context.images.append(image)
         if len(context.images) > 2 * MAX_FIGURES:
