@@ -19,6 +19,7 @@ from .._permissions.rules import Rule, check_rules
 from .._system import credentials, secrets, settings
 from .._workspace import ownership
 from .._workspace.caller import name_objects
+from .._workspace.held_secrets import notice_secrets
 from .._workspace.tables import structure
 from . import prompt as wording
 from . import skills
@@ -204,6 +205,7 @@ class PreparedPrompt:
                 )
         texts = {name: whole_text(obj) for name, obj in self.attached.items()}
         notes = {name: wording.text_note(name, text) for name, text in texts.items() if text}
+        notice_secrets(self.attached, "\n".join(notes.values()))
         size = sum(map(estimate_tokens, notes.values()))
         room = self._conversation.threshold(self._options.model)
         if size > room:

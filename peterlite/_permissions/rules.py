@@ -372,7 +372,7 @@ def _check_folders(rule: Rule, pattern: str, project: str) -> None:
         if re.search(r"[*?\[]", part):
             return
         if not os.path.lexists(os.path.join(folder, part)):
-            near = nearest(part, listing(folder))
+            near = nearest(part, listing(folder), cutoff=0.65 if len(part) == 3 else 0.8)
             # Names that differ in their numbers, as years do, are meant to differ.
             if near and re.sub(r"\d", "", near.lower()) != re.sub(r"\d", "", part.lower()):
                 _doubt(rule, f"There is no {part} in {folder}. Did you mean {near}?")

@@ -32,10 +32,11 @@ _EXPECTED = {
     ".pi": ("mcp.json",),
     ".codex": ("config.toml",),
 }
-# In the project: files that are not read where they are, and their right places.
+# In the project: what is not read where it is, and its right place.
 _MISPLACED = {
     f"{places.FOLDER}/AGENTS.md": "AGENTS.md",
     ".agents/AGENTS.md": "AGENTS.md",
+    ".agent/skills": ".agents/skills",
     ".claude/CLAUDE.md": "CLAUDE.md",
     ".claude/mcp.json": ".mcp.json",
     ".claude/.mcp.json": ".mcp.json",
@@ -125,7 +126,7 @@ def check_places(root: Path) -> None:
         if folder in present:
             check_folder(str(root / folder), names)
     for wrong, right in _MISPLACED.items():
-        is_there = wrong.partition("/")[0] in present and os.path.isfile(root / wrong)
+        is_there = wrong.partition("/")[0] in present and os.path.exists(root / wrong)
         if is_there and not os.path.samefile(root, places.home()):
             warn_once(f"{root / wrong} is not read. Move what it holds to {root / right}.")
 

@@ -19,7 +19,7 @@ from .._core.concurrency import Scope
 from .._system import audit
 from .introspection import HIDDEN_NAME
 
-_LOADERS = r"read_\w+|\w*loads?|(?:load|get|fetch)_\w+|collect|json|sql"
+_LOADERS = r"read_\w+|(?:safe_)?loads?|(?:load|get|fetch)_\w+|collect|json|sql"
 _OTHER_FETCHERS = ("all", "first", "one", "one_or_none", "scalar", "df", "pl", "arrow")
 _BUILTINS = frozenset(vars(builtins))  # as they are before a sandbox adds its tools
 _PLAIN = frozenset({type(None), bool, int, float, str})
@@ -127,19 +127,22 @@ def _is_row(obj: object) -> bool:
 class _FetchMarker(ast.NodeTransformer):
     """Puts `loaded` around each call that may load, and `fetching` around what may be a cursor.
 
-    Inside a function, which Numba may have to compile, that takes a sign of a query.
+    A function may be compiled by Numba, or pickled for a process without peterlite. So inside one,
+    a cursor is marked only at a sign of a query, and a load only if the function prints.
     """
 
     def __init__(self, tree: ast.Module) -> None:
-        self._is_in_function = False
+        self._is_in_function, self._prints = False, True
         queries = (node for node in ast.walk(tree) if _is_query(node))
         self._cursors = {ast.unparse(node.func).rpartition(".")[0] for node in queries}
 
     def visit_FunctionDef(self, node: ast.AST) -> ast.AST:
         """Note that what follows is inside a function."""
-        outer, self._is_in_function = self._is_in_function, True
+        outer = self._is_in_function, self._prints
+        calls = (one for one in ast.walk(node) if isinstance(one, ast.Call))
+        self._is_in_function, self._prints = True, "print" in map(_called, calls)
         self.generic_visit(node)
-        self._is_in_function = outer
+        self._is_in_function, self._prints = outer
         return node
 
     visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
@@ -172,7 +175,7 @@ class _FetchMarker(ast.NodeTransformer):
             node.args[0] = self._marked(node.args[0])
         is_users = isinstance(function, ast.Name) and name not in _BUILTINS
         may_load = re.fullmatch(_LOADERS, name) or (is_users and not self._is_in_function)
-        return _through("loaded", node) if may_load else node
+        return _through("loaded", node) if may_load and self._prints else node
 
     def _marked(self, value: ast.expr) -> ast.expr:
         if self._is_in_function and not (_is_query(value) or ast.unparse(value) in self._cursors):

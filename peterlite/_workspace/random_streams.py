@@ -266,7 +266,7 @@ def _reseed(generator: Any, seed: int) -> None:
         fresh = type(generator._bit_generator)(seed)
         generator.set_state({**fresh.state, "has_gauss": 0, "gauss": 0.0})
     else:
-        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+        generator.bit_generator.__init__(seed)  # unlike a new state, this also reaches `spawn`
 
 
 def _mark(generator: Any) -> str:

@@ -127,6 +127,17 @@ def test_work_in_place_that_is_thrown_away_is_reported(backend):
     assert (len(frames[0]), log) == (2, [])
 
 
+def test_adding_to_the_parents_number_is_reported(backend):
+    with pytest.warns(PeterWarning, match="to total are discarded: 0, 1"):
+        fan_out(scripted("total += 1"), backend=backend, workspace={"total": 0})
+
+
+def test_children_spawn_different_generators(backend):
+    workspace = {"rng": np.random.default_rng(1)}
+    model = scripted("peter.result(float(rng.spawn(1)[0].normal()))")
+    assert len(set(fan_out(model, backend=backend, workspace=workspace).value.values())) == 2
+
+
 def test_work_in_place_is_reported_beside_a_result_too(backend):
     model = scripted("item.sort()\npeter.result(item[0])")
     with pytest.warns(PeterWarning, match="to item are discarded: 0"):

@@ -99,3 +99,11 @@ def test_a_file_is_refused_for_a_model_that_has_no_way_to_read_it(tmp_path):
     (tmp_path / "a.txt").write_text("Text.")
     with pytest.raises(UsageError, match="read_text"):
         peter("Sum it up.", tmp_path / "a.txt", model=FakeModel([]), tools="none")
+
+
+def test_a_small_table_of_short_texts_goes_whole_but_for_its_secrets():
+    table = {"ticket": [f"Late {n}" for n in range(20)], "password": ["Vq7-plum9"] * 20}
+    model = FakeModel(["Read."])
+    peter("Read it.", pytest.importorskip("pandas").DataFrame(table), tools="none", model=model)
+    sent = model.requests[0].messages[0].text
+    assert sent.count("Late") == 20 and "plum" not in sent

@@ -62,6 +62,20 @@ def test_one_of_the_prompts_alternatives_is_a_copy_and_both_are_not():
     assert len(plain(df=sales(1, 600, 30))["top"]) == 2
 
 
+@pytest.mark.parametrize(
+    ("prompt", "use"),
+    [
+        ("Shops are north or south. Which rows are south?", "top = df[df.shop == 'south']"),
+        ("Total the sales in north or south.", "top = df[df.shop == 'north']"),
+        ("Drop the less useful one, shop or note.", "df = df.drop('note', axis=1)"),
+        ("Go on.", "peter.result({'done': True, 'n': len(df)})"),
+    ],
+)
+def test_an_or_in_the_prompt_or_a_flag_in_a_table_is_no_copy(prompt, use):
+    record("print(df.assign(big=df.amount > 30))", use, prompt=prompt)
+    assert "same_output" not in text()
+
+
 def test_other_data_with_the_same_output_runs_and_the_user_can_lift_the_tie():
     record(TOTALS, "peter.result('north')")
     assert plain(df=sales(947, -3, 25, note="new"))["s"].value == "north"

@@ -334,7 +334,7 @@ def test_a_rule_that_a_grant_would_override_is_refused_before_any_request(
 
 def test_rules_that_no_grant_reaches_are_accepted(run, project):
     Path("out").mkdir()
-    peterlite.permissions(deny=["write(data/**)", "write(./*.txt)", "read(*.pem)"])
+    peterlite.permissions(deny=["write(data/**)", "write(./*.txt)", "write(.env)", "read(*.pem)"])
     run("open('out/a.txt', 'w').write('x')", sandbox=Sandbox(read="data", write="out"))
     assert Path("out/a.txt").read_text() == "x"
 

@@ -761,3 +761,9 @@ def test_a_question_hides_a_password_in_a_files_content():
     model = FakeModel([call("write", path="a.txt", content=content), "Done."])
     peter("Write.", model=model, approve=lambda question: bool(asked.append(str(question))))
     assert "postgres://ann:[secret:" in asked[0]
+
+
+def test_a_function_that_only_parses_needs_nothing_of_peterlite():
+    workspace = {}
+    run_code("import json\ndef parse(text):\n    return json.loads(text)", workspace)
+    assert type(workspace["parse"])(workspace["parse"].__code__, {"json": json})("1") == 1

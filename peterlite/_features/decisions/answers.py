@@ -434,7 +434,7 @@ class _Unresolved(float):
     def __bool__(self) -> bool:
         raise UncertainError(
             "This column holds an unresolved answer, which is neither yes nor no. Drop those rows "
-            "with dropna(), or assign ds.mask(unresolved=True or False) instead."
+            "with dropna().astype(bool), or assign ds.mask(unresolved=True or False) instead."
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

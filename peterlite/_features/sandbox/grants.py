@@ -50,9 +50,13 @@ def _possible_effects(rule: Rule, granted: str, *, may_write: bool) -> Iterator[
 
 
 def _endings(rule: Rule) -> Iterator[str]:
-    """Yield relative paths that fit each tail of the rule's patterns. A `*` fits itself."""
+    """Yield relative paths that fit each tail of the rule's patterns. A `*` fits itself.
+
+    A bare name such as `.env` is left out: it protects the files of that name that exist.
+    """
     for value in (*rule.pattern.values, *rule.pattern.other_paths):
         for pattern in (value, *value.split()):
             example = re.sub(r"\[(\w)[\w.-]*\]", r"\1", pattern)
             parts = [part for part in example.split("/") if part not in ("", ".", "..")]
-            yield from ("/".join(parts[start:]) for start in range(len(parts)))
+            if len(parts) > 1 or re.search(r"[*?[]", pattern):
+                yield from ("/".join(parts[start:]) for start in range(len(parts)))

@@ -38,6 +38,10 @@ last more of x"""
 _ARRANGES = re.compile(
     r"\w*sort\w*|nlargest|nsmallest|value_counts|mode|query|filter|tail|describe|quantile|agg"
 )
+_ASKS_TO_CHOOSE = re.compile(
+    r"\b(?:which\w*|better|best|worse|worst|more|most|less|least"
+    r"|(?:high|low|larg|small|bigg)e(?:r|st))\b"
+)
 _ORDINALS = {0: "first", 1: "second", 2: "third", -2: "previous"}
 _PREVIEWED_COLUMN = re.compile(r"'([^'\n]+)' [A-Za-z]")  # a quoted name, and then its type
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?(?:e[-+]?\d+)?(?![^\W_]*\d)")
@@ -108,8 +112,10 @@ class CopyFinder:
                 sources = self._showing(position) or frozenset([PREVIEW])
                 copies.append(CopiedValue(position, sources))
         for flag in _typed_flags(statement):
-            if showing := self._showing(str(flag)):
-                copies.append(CopiedValue(flag, showing))
+            alone = re.compile(rf"^(?:np\.)?{flag}_?$", re.IGNORECASE | re.MULTILINE)
+            showing = [name for name, output in self._outputs.items() if alone.search(output.text)]
+            if showing and not self._asked.holds(str(flag)):
+                copies.append(CopiedValue(flag, frozenset(showing)))
         self._note_arranged(statement)
         result = _typed_result(statement, step)
         if copies or result is None:
@@ -130,9 +136,12 @@ class CopyFinder:
 
     def _chosen(self, value: str | float, role: str, step: list[ast.stmt]) -> list[CopiedValue]:
         """Count as a copy the one of "north or south" that code names after both were shown."""
-        if not isinstance(value, str) or role == NAME:
+        if not isinstance(value, str) or role == NAME or self._names.holds(value):
             return []
         one = re.escape(value.lower())
+        is_named_again = len(re.findall(rf"\b{one}\b", self._asked.text)) > 1
+        if is_named_again or not _ASKS_TO_CHOOSE.search(self._asked.text):
+            return []
         pairs = re.findall(rf"\b{one}\W+or\W+(\w+)|(\w+)\W+or\W+{one}\b", self._asked.text)
         code = Output("\n".join([*self._typed, *map(ast.unparse, step)]))
         for other in (after or before for after, before in pairs):

@@ -210,8 +210,10 @@ def discarded_inputs(turn: Member) -> list[str]:
     for step in turn.record.steps:
         if isinstance(step, CodeStep):
             changed.update((n, given[n]) for n in step.changes.get("mutated", ()) if n in given)
-            for name in step.changes.get("rebound", ()):
-                given.pop(name, None)
+            for name in given.keys() & set(step.changes.get("rebound", ())):
+                original = given.pop(name)
+                if re.search(rf"(?m)^\s*{name}\s*[-+*/|&]=", step.code):  # meant to be in place
+                    changed[name] = original
     code = "\n".join(turn.record.code)
     return [
         name
