@@ -122,7 +122,6 @@ def off_loopback(monkeypatch, tmp_path, tmp_path_factory):
         ("_sorted", []),
         ("_noticed", {}),
         ("_short", {}),
-        ("_held", None),
         ("_watched", frozenset()),
         ("_seen", None),
     ):

@@ -179,13 +179,19 @@ class GatedCall:
 
     def handle(self) -> Outcome:
         """Check and run the call, and return what the model is to be told."""
-        with gated.at(self), extensions.using(self.gate.options.extensions), audit.unobserved():
+        with (
+            gated.at(self),
+            extensions.using(self.gate.options.extensions),
+            audit.unobserved(),
+            secrets.searched_first(self.inputs.held_secrets.notice_distinctive),
+        ):
             outcome = self._handle()
         secrets.remember_environment()  # the code may have loaded a key
         if self.remarks and not self.schema_filter:
             outcome.text = "\n".join([outcome.text, *self.remarks]).lstrip()
         if self.call.name == PYTHON.name and not outcome.text:
             outcome.text = "(no output)"
+        self.inputs.held_secrets.notice_distinctive(outcome.text)
         outcome.text = self.outputs.shorten(secrets.redact(outcome.text))
         outcome.images += tuple(self.images)
         self.gate.keep_figures(self.figures)
@@ -554,7 +560,7 @@ def run_tool(gate: Gate, checked: CheckedCall, *, as_json: bool = False) -> Outc
         held, tool = gate.environment.inputs.held_secrets, {"": checked.tool.function}
         held.learn(tool)
         held.after_step(tool, f"tool({checked.arguments})")
-        held.notice_words(outcome.text)
+        held.notice(outcome.text)
     return outcome
 
 

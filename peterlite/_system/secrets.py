@@ -11,15 +11,13 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
-from .._core.concurrency import process_lock
+from .._core.concurrency import Scope, process_lock
 from . import places, secret_shapes
 from .secret_shapes import MARK as MARK
-
-if TYPE_CHECKING:
-    from .secret_cells import CellIndex
 
 MIN_LENGTH = 8  # a shorter value would match ordinary text
 _SHORTEST = MIN_LENGTH // 2  # of a value whose name says that it is a secret
@@ -40,7 +38,7 @@ _WORD = re.compile(r"[A-Za-z][a-z]{,13}|[A-Z]{1,14}|\d{1,14}")  # it may be part
 _MOST_NOTICED = 5000
 _AROUND = 16  # characters
 _LONG_ENOUGH = r"(?s)\d{6,}|(?!\d+$).{5,}"  # a shorter number or word is too likely to be data
-# Unlike any word, name or number: one piece, with a letter, and with a digit or a symbol.
+# One piece, with a letter, and with a digit or a symbol.
 _DISTINCTIVE = re.compile(r"(?=.*?[A-Za-z])(?=.*?[^A-Za-z_.-])[^\s*]{6,200}(?<!\.\.\.)(?<!…)")
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 # The fields of a stored record that hold what a user or a program said, not what a model wrote.
@@ -75,10 +73,10 @@ _known: dict[str, str] = {}  # each spelling of each value: its name
 _sorted: list[str] = []
 _short: dict[str, _Noticed] = {}  # declared values too short to be known; code may hold them
 _noticed: dict[str, _Noticed] = {}  # the latest found by their place; code may hold these too
-_held: CellIndex | None = None  # those that data holds; each is noticed once a text shows it
 _longest = 0
 _watched: frozenset[str] = frozenset()
 _seen: Mapping[str, str] | None = None  # the environment, as last searched
+_searches: ContextVar[tuple[Callable[[str], None], ...]] = ContextVar("searches", default=())
 
 
 def known() -> int:
@@ -128,38 +126,29 @@ def notice(name: str, value: str) -> None:
         _notice({value: _Noticed(name)})
 
 
-def hold(name: str, cells: Iterable[str]) -> list[str]:
-    """Hide the cells of a secret column wherever they turn up from now on.
+def notice_cells(name: str, cells: Iterable[str], text: str) -> None:
+    """Hide the cells of a secret column that `text` shows.
 
-    Returns those that could be a word or a number. They are for `notice_words`.
+    One that could be a word or a number is hidden only among the characters that surround it there.
     """
-    global _held
-    from .secret_cells import CellIndex
-
-    with _lock:
-        held = _held = _held or CellIndex()
-    new = {cell for cell in cells if cell not in held.names}
-    distinctive = set(filter(_DISTINCTIVE.fullmatch, new))
-    held.add(name, distinctive)
-    return list(new - distinctive)
-
-
-def notice_words(name: str, cells: Iterable[str], text: str) -> None:
-    """Hide word-like cells of a secret column, among the characters around them in `text`."""
     found = {}
-    for cell in cells if secret_shapes.always_holds_secret(name) else ():
-        if re.fullmatch(_LONG_ENOUGH, cell) and secret_shapes.is_secret(name, cell, in_column=True):
+    for cell in (cell for cell in cells if secret_shapes.is_secret(name, cell, in_column=True)):
+        if is_distinctive(cell.removesuffix("...").removesuffix("…")):
+            found[cell] = _Noticed(name)
+        elif secret_shapes.always_holds_secret(name) and re.fullmatch(_LONG_ENOUGH, cell):
             for before, after in _surroundings(cell, text):
                 found[before + cell + after] = _Noticed(name, before, after)
     _notice(found)
 
 
-def _notice_held(text: str) -> None:
-    found = {}
-    for shown, name, cell in _held.find(text) if _held else ():
-        if secret_shapes.is_secret(name, cell, in_column=True):
-            found[shown] = _Noticed(name)
-    _notice(found)
+def searched_first(search: Callable[[str], None]) -> Scope:
+    """During a `with` block, give `search` each text before it is redacted, to notice secrets."""
+    return Scope(_searches, tuple(dict.fromkeys([*_searches.get(), search])))
+
+
+def is_distinctive(value: str) -> bool:
+    """Tell whether a value is unlike any word, name or number, and so means the secret anywhere."""
+    return bool(_DISTINCTIVE.fullmatch(value))
 
 
 def _surroundings(value: str, text: str) -> Iterator[tuple[str, str]]:
@@ -273,16 +262,17 @@ def names_in(text: str) -> list[str]:
     return list(dict.fromkeys(name for _, _, name in _spans(text)))
 
 
-def redact(text: str, *, after: str = "") -> str:
+def redact(text: str, *, after: str = "", by_place: bool = True) -> str:
     """Hide every secret: those that are known, and those that show by their shape or place.
 
     `after` is what came before the text and is not shown, such as the header of a table.
+    Without `by_place`, what merely follows a word such as "password" is left.
     """
     whole = after + text
-    found = _undeclared(whole)
+    found = _undeclared(whole, by_place)
     # A password that was seen under its name may be printed alone next.
     singles = ((whole[one.start : one.end], one.name) for one in found if one.is_single)
-    _notice({value: _Noticed(name) for value, name in singles if _DISTINCTIVE.fullmatch(value)})
+    _notice({value: _Noticed(name) for value, name in singles if is_distinctive(value)})
     spans = [(start, end, mark_for(name)) for start, end, name in _spans(whole)]
     for one in found:
         shown_as = f'"{mark_for(one.name)}"' if one.needs_quotes else mark_for(one.name)
@@ -293,14 +283,14 @@ def redact(text: str, *, after: str = "") -> str:
     return _replaced(text, _merged(shown))
 
 
-def _undeclared(text: str) -> list[secret_shapes.SecretSpan]:
+def _undeclared(text: str, by_place: bool) -> list[secret_shapes.SecretSpan]:
     """Return every secret that shows by its shape or place, in no order. They may overlap."""
     # The copies keep every position. Marks become placeholders, and a repr's line ends real ones.
     text = MARK.sub(lambda mark: "*" * len(mark[0]), text)
     lines = text.replace("\\r\\n", "\r\r\r\n").replace("\\n", "\r\n").replace("\\t", " \t")
     lower = lines.encode("ascii", "replace").lower().decode()
     found = secret_shapes.find(text, lines)
-    if re.search(secret_shapes.STEM, lower):
+    if by_place and re.search(secret_shapes.STEM, lower):
         from . import secret_places  # its many patterns are slow to compile
 
         found += secret_places.find(text, lines, lower)
@@ -333,7 +323,8 @@ def mark_for(name: str) -> str:
 
 
 def _noticed_spans(text: str) -> Iterator[tuple[int, int, str]]:
-    _notice_held(text)
+    for search in _searches.get():
+        search(text)
     present = [(whole, one) for whole, one in (_noticed | _short).items() if whole in text]
     if present:
         text = MARK.sub(lambda found: "*" * len(found[0]), text)

@@ -11,7 +11,7 @@ from .._core.concurrency import Cancelled, Halted
 from .._core.errors import ReplayError, UsageError
 from .._core.risk import Risk
 from .._core.tools import Outcome, Tool
-from .._system.secrets import redact, redact_noticed
+from .._system.secrets import redact, redact_noticed, searched_first
 from .._workspace import fetches, privacy
 from .._workspace.changes import some
 from .._workspace.execute import Execution, error_line, execute, format_error, show
@@ -92,11 +92,13 @@ def run(code: str, note: str | None = None, timeout: float | None = None) -> Cod
         schema_filter.learn_code(code)
     shown = schema_filter.outline if schema_filter else show
     generators = random_states()
-    context.inputs.held_secrets.learn(_variables_in(code, context.workspace))
+    held_secrets = context.inputs.held_secrets
+    held_secrets.learn(_variables_in(code, context.workspace))
     with (
+        searched_first(held_secrets.notice_distinctive),
         pictures.sending(context, code) as about_figures,
         privacy.running(schema_filter),
-        fetches.sent_to(context.inputs.held_secrets),
+        fetches.sent_to(held_secrets),
     ):
         done = execute(
             code,
@@ -176,9 +178,7 @@ def _hide_held_secrets(
     held, workspace = context.inputs.held_secrets, context.workspace
     held.learn({name: workspace.get(name) for name in made})
     held.after_step(_variables_in(code, workspace), code)
-    held.notice_words(
-        "\n".join(filter(None, [done.printed, *done.warnings, done.value, explained]))
-    )
+    held.notice("\n".join(filter(None, [done.printed, *done.warnings, done.value, explained])))
     done.printed = redact_noticed(done.printed)
     done.warnings = list(map(redact_noticed, done.warnings))
     done.value = done.value and redact_noticed(done.value)

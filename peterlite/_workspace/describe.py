@@ -444,7 +444,7 @@ def _instance(obj: Any, room: int) -> str:
 
 _LONGEST_LABEL = 60  # characters; a table with a longer cell holds prose
 _ROWS_SEARCHED = 1000
-_SMALL_TABLE = 2000  # cells; in such a table any text counts
+_SHORT_TABLE = 8000  # characters; in such a table any text counts
 
 
 def whole_text(obj: Any) -> str | None:
@@ -456,9 +456,11 @@ def whole_text(obj: Any) -> str | None:
     if isinstance(obj, bytes):
         return repr(obj)
     if tables.is_frame(obj):
-        is_short = obj.shape[0] * obj.shape[1] <= _SMALL_TABLE
-        has_prose = _holds_text(_plain(obj.head(_ROWS_SEARCHED)), _LONGEST_LABEL)
-        if not (has_prose or (is_short and _holds_text(tables.cells(obj), 0))):
+        first = _plain(obj.head(_ROWS_SEARCHED))
+        is_short = len(obj) <= _ROWS_SEARCHED and len(repr(first)) <= _SHORT_TABLE
+        if not (
+            _holds_text(first, _LONGEST_LABEL) or (is_short and _holds_text(tables.cells(obj), 0))
+        ):
             return None
     plain = _plain(obj)
     return repr(plain) if _holds_text(plain, 0) else None

@@ -16,7 +16,6 @@ from types import CoroutineType
 from typing import Any, Protocol, TypeGuard
 
 from .._core.concurrency import Scope
-from .._system import audit
 from .introspection import HIDDEN_NAME
 
 _LOADERS = r"read_\w+|(?:safe_)?loads?|(?:load|get|fetch)_\w+|collect|json|sql"
@@ -56,8 +55,7 @@ def follow_fetches(tree: ast.Module, code: str) -> None:
 def loaded(obj: Any, line: int) -> Any:
     """Pass on what a call has loaded, and return it."""
     if type(obj) not in _PLAIN and (receiver := _receiver.get()):
-        with audit.unobserved():
-            receiver.take_object(obj, line)
+        receiver.take_object(obj, line)
     return obj
 
 
@@ -132,17 +130,17 @@ class _FetchMarker(ast.NodeTransformer):
     """
 
     def __init__(self, tree: ast.Module) -> None:
-        self._is_in_function, self._prints = False, True
+        self._is_in_function = self._is_silent = False  # the latter, if that function never prints
         queries = (node for node in ast.walk(tree) if _is_query(node))
         self._cursors = {ast.unparse(node.func).rpartition(".")[0] for node in queries}
 
     def visit_FunctionDef(self, node: ast.AST) -> ast.AST:
         """Note that what follows is inside a function."""
-        outer = self._is_in_function, self._prints
+        outer = self._is_in_function, self._is_silent
         calls = (one for one in ast.walk(node) if isinstance(one, ast.Call))
-        self._is_in_function, self._prints = True, "print" in map(_called, calls)
+        self._is_in_function, self._is_silent = True, "print" not in map(_called, calls)
         self.generic_visit(node)
-        self._is_in_function, self._prints = outer
+        self._is_in_function, self._is_silent = outer
         return node
 
     visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
@@ -175,7 +173,7 @@ class _FetchMarker(ast.NodeTransformer):
             node.args[0] = self._marked(node.args[0])
         is_users = isinstance(function, ast.Name) and name not in _BUILTINS
         may_load = re.fullmatch(_LOADERS, name) or (is_users and not self._is_in_function)
-        return _through("loaded", node) if may_load and self._prints else node
+        return _through("loaded", node) if may_load and not self._is_silent else node
 
     def _marked(self, value: ast.expr) -> ast.expr:
         if self._is_in_function and not (_is_query(value) or ast.unparse(value) in self._cursors):

@@ -11,12 +11,12 @@ import glob
 import os
 import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import dropwhile, islice
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._system import audit, secrets
 from .._system.secret_shapes import is_placeholder, is_secret, name_kind
@@ -25,7 +25,11 @@ from .connections import database_of, database_tables, query, quoted
 from .introspection import attributes, globals_of, is_a, is_array, is_library, module_of, reachable
 from .reads import quoted_texts
 
+if TYPE_CHECKING:
+    from .secret_cells import CellIndex
+
 _SEARCHED = 200  # objects in the variables, and items or rows in each
+_TRIES, _FRAME_TRIES = 200, 3  # searches of what one line loads, which find nothing new
 _BATCH = 1000  # fetched rows that are kept until they are searched
 _START = 4  # characters, by which the cells of a long column are sifted
 # A password of letters alone, as in postgres://postgres:postgres@, is hidden only in its address.
@@ -42,21 +46,18 @@ class _SecretColumn(NamedTuple):
 
 
 class HeldSecrets:
-    """Learns the secrets in the data that one conversation uses.
-
-    Redaction then hides them everywhere. One that could be an ordinary word or number is kept here,
-    and is hidden only where this conversation shows it.
-    """
+    """Learns the secrets in the data that one conversation uses, to notice them in its texts."""
 
     def __init__(self) -> None:
-        self._words: dict[tuple[str, bool], set[str]] = {}  # by name, and whether it is single
+        self._cells: CellIndex | None = None  # those that are unlike any word or number
+        self._others: dict[tuple[str, bool], set[str]] = {}  # by name, and whether it is single
         # The files that the running step has opened, each with its database library or "".
         self._opened: dict[str, str] = {}
         self._tables: set[object] = set()  # those that have been seen, each with its database
         self._stamps: dict[object, object] = {}  # of each file or table that this prompt searched
         self._fetched: dict[tuple[str, ...], list[Any]] = {}  # rows not yet searched, by headings
         self._ordinary: set[tuple[str, ...]] = set()  # this step's results without a secret column
-        self._empty_searches: Counter[int] = Counter()  # of what this step loaded, by line
+        self._empty_searches: Counter[object] = Counter()  # of what this step loaded
 
     def learn(self, variables: Mapping[str, Any]) -> None:
         """Learn the secrets that these variables hold."""
@@ -88,13 +89,15 @@ class HeldSecrets:
         self._search_fetched()
         return self.wants(names)
 
-    def take_object(self, obj: object, line: int) -> None:
-        """Keep the secrets in what running code has loaded. A line that finds none is given up."""
-        if self._empty_searches[line] < _SEARCHED:
-            found = list(_secrets_in({"": obj}))
-            self._keep(found)
-            if not any(column.cells for column in found):
-                self._empty_searches[line] += 1
+    def take_object(self, obj: Any, line: int) -> None:
+        """Keep the secrets in what running code has loaded. A loop that finds none is given up."""
+        is_frame = tables.is_frame(obj)
+        kind = (line, *obj.columns) if is_frame else line
+        if self._empty_searches[kind] < (_FRAME_TRIES if is_frame else _TRIES):
+            known = self._count()
+            self.learn({"": obj})
+            if self._count() == known:
+                self._empty_searches[kind] += 1
 
     def after_step(self, variables: Mapping[str, Any], code: str) -> None:
         """Learn the secrets of the files and databases that code with these variables has used."""
@@ -106,16 +109,22 @@ class HeldSecrets:
             with audit.unobserved():
                 self._search_sources(variables, code, opened)
 
-    def notice_words(self, text: str) -> None:
-        """Have the word-like secrets hidden that this text shows."""
-        starts = {text[place : place + _START] for place in range(len(text) if self._words else 0)}
-        for (name, is_single), cells in self._words.items():
-            shown = [cell for cell in cells if cell[:_START] in starts and cell in text]
-            if is_single:
-                for value in shown:
-                    secrets.notice(name, value)
-            else:
-                secrets.notice_words(name, shown, text)
+    def notice(self, text: str) -> None:
+        """Have each secret hidden that this text shows."""
+        self.notice_distinctive(text)
+        others = (_SecretColumn(n, cells, single) for (n, single), cells in self._others.items())
+        _notice_columns(list(others), text)
+
+    def notice_distinctive(self, text: str) -> None:
+        """Have those secrets hidden that cannot be ordinary words. This is quick for any number."""
+        shown = defaultdict(list)
+        for name, cell in self._cells.find(text) if self._cells else ():
+            shown[name].append(cell)
+        for name, cells in shown.items():
+            secrets.notice_cells(name, cells, text)
+
+    def _count(self) -> int:
+        return sum(map(len, [self._cells.names if self._cells else (), *self._others.values()]))
 
     def _search_fetched(self) -> None:
         fetched, self._fetched = self._fetched, {}
@@ -128,11 +137,15 @@ class HeldSecrets:
 
     def _keep(self, columns: Iterable[_SecretColumn]) -> None:
         for name, cells, is_single in columns:
-            words = secrets.hold(name, cells)
-            if is_single:  # under some names, a value counts alone that would not in a column
-                words = list(cells)
-            if words:
-                self._words.setdefault((name, is_single), set()).update(words)
+            from .secret_cells import CellIndex
+
+            self._cells = index = self._cells or CellIndex()
+            new = {cell for cell in cells if cell not in index.names}
+            distinctive = set(filter(secrets.is_distinctive, new))
+            index.add(name, distinctive)
+            # Under some names, a value counts alone that would not in a column.
+            if others := cells if is_single else new - distinctive:
+                self._others.setdefault((name, is_single), set()).update(others)
 
     def _search_sources(
         self, variables: Mapping[str, Any], code: str, opened: dict[str, str]
@@ -182,10 +195,19 @@ class HeldSecrets:
 
 
 def notice_secrets(variables: Mapping[str, Any], text: str) -> None:
-    """Learn the secrets that these variables hold, and hide the word-like ones in `text` too."""
-    held = HeldSecrets()
-    held.learn(variables)
-    held.notice_words(text)
+    """Have each secret hidden that these variables hold and `text` shows."""
+    _notice_columns(list(_secrets_in(variables)), text)
+
+
+def _notice_columns(columns: list[_SecretColumn], text: str) -> None:
+    starts = {text[place : place + _START] for place in range(len(text) if columns else 0)}
+    for name, cells, is_single in columns:
+        shown = [cell for cell in cells if cell[:_START] in starts and cell in text]
+        if is_single:
+            for value in shown:
+                secrets.notice(name, value)
+        else:
+            secrets.notice_cells(name, shown, text)
 
 
 def _secrets_in(variables: Mapping[str, Any]) -> Iterator[_SecretColumn]:
@@ -243,7 +265,7 @@ def _may_be_secret(name: str, first: list[Any]) -> bool:
     texts = [cell for cell in first if isinstance(cell, str) and not is_placeholder(cell)]
     if texts:
         return any(is_secret(name, text, in_column=True) for text in texts)
-    return not any(isinstance(cell, int) for cell in first)
+    return all(not isinstance(cell, int) and is_placeholder(str(cell)) for cell in first)
 
 
 def _columns_in_object(obj: Any) -> list[_SecretColumn]:

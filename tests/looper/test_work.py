@@ -438,7 +438,12 @@ def test_a_secret_from_the_environment_is_not_stored(make, monkeypatch):
 
 def test_a_password_in_a_users_message_is_not_stored(make):
     store = Store()
-    ask(make(script("Done."), [], store), "a", "Use postgres://ann:Vq7-plum9@db/shop.")
+    ask(
+        make(script("Done."), [], store),
+        "a",
+        "Password: lost. Use postgres://ann:Vq7-plum9@db/shop.",
+    )
+    assert "Password: lost." in str(store.values)
     assert "postgres://ann:[secret:" in str(store.values) and "plum" not in str(store.values)
 
 

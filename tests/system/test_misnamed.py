@@ -37,6 +37,7 @@ def write(name, text=SKILL):
         (".peterlite/config.toml", "settings.toml"),
         (".peterlit/settings.toml", ".peterlite"),
         ("peterlite.toml", "settings.toml"),
+        (".agent/skills/a/SKILL.md", "Move .*agents"),
         ("mcp.json", ".mcp.json"),
         (".peterlite/.mcp.json", "mcp.json"),
         (".peterlite/commands/a.md", "prompts"),

@@ -732,18 +732,20 @@ def test_a_table_that_starts_in_the_middle_of_a_line(users):
     assert "Oslo" in hidden and PASSWORD not in hidden and "sunflower" not in hidden
 
 
-def test_a_sub_agent_and_a_fan_out_are_not_sent_a_secret_column(users):
+def test_a_sub_agent_is_not_sent_a_secret_column(users):
     def answer(request):
         is_first = request.messages[-1].text.endswith("Look.")
         return py("peter(f'Read {df.values[0]}')") if is_first else "Done."
 
-    for model, attached, options in [
-        (FakeModel(answer), (), {"workspace": {"df": users}}),
-        (FakeModel(lambda _: "Done."), [users.password[:1] + "x"], {"parallel": 1}),
-    ]:
-        peter("Look.", *attached, model=model, mode="auto", **options)
-        sent = str([request.messages for request in model.requests])
-        assert "[secret:password]" in sent and PASSWORD not in sent
+    model = FakeModel(answer)
+    peter("Look.", model=model, mode="auto", workspace={"df": users})
+    sent = str([request.messages for request in model.requests])
+    assert "[secret:password]" in sent and PASSWORD not in sent
+
+
+def test_what_one_session_has_learned_changes_no_other(users):
+    assert run_code("len(df)", {"df": users.assign(license_key="apache-2.0")}) == "2"
+    assert run_code("name", {"name": "apache-2.0"}) == "'apache-2.0'"
 
 
 def test_a_figure_whose_labels_hold_a_secret_is_not_sent(users):

@@ -42,7 +42,7 @@ from ..._core.errors import (
 from ..._core.loop import CassetteCursor
 from ..._core.messages import Event
 from ..._system.files import require_version
-from ..._system.secrets import redact, redact_record
+from ..._system.secrets import redact
 from . import history
 from .history import AnsweredMessages, Entry
 
@@ -424,7 +424,7 @@ class LooperRecords:
         work, number = self.followers.get(thread), self.next_number(thread)
         if work:
             entry["place"] = self.next_place(work)
-        self._set(_entry_key(thread, number), redact_record(entry))
+        self._set(_entry_key(thread, number), _without_secrets(entry))
         self._numbers[thread] = number + 1
         if self._threads is not None:
             self._threads.add(thread)
@@ -436,7 +436,7 @@ class LooperRecords:
     def rewrite(self, held: Entry, entry: Entry) -> None:
         """Put `entry` in the place of one that is held. It is known even if the write fails."""
         held.update(entry)
-        stored = redact_record({**entry, "place": held["place"]})
+        stored = _without_secrets({**entry, "place": held["place"]})
         self._set(_entry_key(held["thread"], held["number"]), stored)
 
     def set_answered(self, work: LooperWork) -> None:
@@ -563,6 +563,11 @@ class LooperRecords:
 
 def _key(kind: str, name: str) -> str:
     return f"{kind}/{quote(name, safe='')}"
+
+
+def _without_secrets(entry: Entry) -> Entry:
+    """Hide keys and logins in a message. People read it again, so a doubtful case is left."""
+    return {**entry, "text": redact(entry["text"], by_place=False)} if "text" in entry else entry
 
 
 def _entry_key(thread: str, number: int) -> str:

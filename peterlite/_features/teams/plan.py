@@ -28,7 +28,6 @@ from ..._models import catalog
 from ..._permissions.policy import MODES
 from ..._system import audit, places, settings
 from ..._system.keys import CONTEXTS
-from ..._workspace.held_secrets import notice_secrets
 from ..._workspace.introspection import is_a
 from ..._workspace.overlay import Overlay
 from ..._workspace.tables import is_frame
@@ -159,7 +158,6 @@ def is_lazy(batch: object) -> bool:
 
 def batch_elements(batch: Any, *, schema_only: bool) -> Iterator[tuple[Any, Any]]:
     """Iterate over each key and its element. `schema_only` keeps a row's label out of the row."""
-    notice_secrets({"": batch}, "")  # an element no longer has its column's name
     if isinstance(batch, Mapping):
         return iter(list(batch.items()))
     if _is_grouped(batch):
