@@ -271,7 +271,7 @@ def test_a_cassette_that_holds_such_secrets_replays_before_and_after_scrub(monke
             return peter("Use db://a:swordfish@b.", model=model, workspace=names, mode="auto")
 
     with monkeypatch.context() as patch:
-        patch.setattr("peterlite._system.secrets._undeclared", lambda text: [])
+        patch.setattr("peterlite._system.secrets._undeclared", lambda *given: [])
         patch.setattr("peterlite._system.secrets._notice", lambda values: None)
         run(FakeModel([py("print(config)"), "Done."]))
     for is_held in True, False:
