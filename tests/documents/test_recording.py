@@ -484,3 +484,14 @@ plt.close('all')"""
     plot = py("fig, ax = plt.subplots()\nax.set_title('theirs')")
     assert record(plot, "Drawn.", source=source)["titles"] == ["theirs"]
     assert plain()["titles"] == ["theirs"]
+
+
+def test_a_block_has_none_of_a_later_blocks_figures():
+    source = """import matplotlib.pyplot as plt
+a = peter('Plot one.', ASK)
+b = peter('Plot two.', ASK)
+titles = [[figure.source.axes[0].get_title() for figure in s.figures] for s in (a, b)]
+plt.close('all')"""
+    one, two = (py(f"fig, ax = plt.subplots()\nax.set_title({title!r})") for title in "AB")
+    assert record(one, "Drawn.", two, "Drawn.", source=source)["titles"] == [["A"], ["B"]]
+    assert plain()["titles"] == [["A"], ["B"]]

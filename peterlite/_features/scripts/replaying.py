@@ -386,6 +386,14 @@ def _figures_to_come(workspace: dict[str, Any], code: str) -> Callable[[], list[
     return lambda: [Figure(one) for one in present() if not any(one is old for old in earlier)]
 
 
+def keep_figures() -> None:
+    """Give the blocks that have run their figures, so that they get none of a later call's."""
+    for replay in _latest.values():
+        for record in replay._records:
+            if record.find_figures:
+                record.figures, record.find_figures = record.figures or record.find_figures(), None
+
+
 def _without_labels(lines: list[str]) -> str:
     """Return a turn's code without the comments and lines that we added."""
     text = "\n".join([*lines, ""])
