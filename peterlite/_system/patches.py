@@ -62,6 +62,13 @@ def start_process(start: Any, process: Any, *args: Any, **kwargs: Any) -> None:
         report("uncaptured", None)
 
 
+def start_worker(start: Any, worker: Any) -> None:
+    """Start a multiprocessing worker, and report it unless joblib will keep it idle for reuse."""
+    start(worker)
+    if not type(worker).__module__.startswith("joblib."):
+        report("started", worker._popen)
+
+
 def _replacements() -> dict[str, str]:
     """Return each variable that holds a secret, with its value for a child: usually ""."""
     clean = secrets.clean_environment()
@@ -450,6 +457,7 @@ _OTHERS: dict[str, list[tuple[Any, str]]] = {
     "threading": [(start_thread, "Thread.start")],
     "concurrent.futures.thread": [(submit_job, "ThreadPoolExecutor.submit")],
     "subprocess": [(start_process, "Popen.__init__")],
+    "multiprocessing.process": [(start_worker, "BaseProcess.start")],
     "os": [(run_command, "system")],
     "random": [(functools.partial(_seed, "random"), "seed setstate")],
     "numpy.random": [(functools.partial(_seed, "numpy.random"), "seed set_state")],

@@ -192,7 +192,6 @@ class ObjectGraph:
         self.unrestorable: dict[int, Unrestorable] = {}
         self._too_large: set[int] = set()  # those of them that are over the budget
         self.records: dict[int, RecordsSnapshot] = {}  # by the id of the container that holds them
-        self.reusable: dict[int, ContainerBatch] = {}  # saved earlier, and known to be current
         self.connections: dict[int, Any] = {}
         self.functions: list[Any] = []  # the workspace's own
         self.locks = WriteLocks()
@@ -251,11 +250,6 @@ class ObjectGraph:
                 self.snapshots[key].parts += (id(snapshot.obj),)
         return {key: snapshot for key, snapshot in self.snapshots.items() if snapshot.differs()}
 
-    def current_batches(self) -> dict[int, ContainerBatch]:
-        """Return, after `changed`, the batches of records that another graph can reuse."""
-        batches = (batch for records in self.records.values() for batch in records.batches)
-        return {id(batch.containers[0]): batch for batch in batches if batch.is_current}
-
     def changed_records(self, records: RecordsSnapshot) -> Iterator[ObjectSnapshot]:
         """Yield a snapshot of each record that has changed, as it was."""
         for obj, state in records.changed():
@@ -302,6 +296,11 @@ class ObjectGraph:
         """Save which attributes a module or class has, even a library's, but not what they hold."""
         self.add(owner, LIBRARY_MODULE)
 
+    def add_container(self, obj: list[Any] | dict[Any, Any]) -> None:
+        """Save which items a list or dict has, but not what they hold."""
+        if id(obj) not in self.snapshots and (kind := self.kinds.of(obj)):
+            self._save(ObjectSnapshot(obj, kind, ()), _OVERHEAD + kind.size(obj))
+
     def _take(self, key: int, obj: Any, kind: Checkpointer) -> list[Any]:
         size = _OVERHEAD + kind.size(obj)
         # Tiny objects are copied without a closer look, unless every array is to be locked.
@@ -332,12 +331,15 @@ class ObjectGraph:
                 return []
             self.records[key], parts = records, records.others
             self._used += records.size
-        snapshot = ObjectSnapshot(obj, kind, tuple(map(id, parts)))
+        self._save(ObjectSnapshot(obj, kind, tuple(map(id, parts))), size)
+        return parts
+
+    def _save(self, snapshot: ObjectSnapshot, size: int) -> None:
+        obj, kind = snapshot.obj, snapshot.kind
         if self._mode != "dry":
             snapshot.state = (kind._mark if self._mode == "marks" else kind.save)(obj)
-        snapshot.size, self.snapshots[key] = size, snapshot
+        snapshot.size, self.snapshots[id(obj)] = size, snapshot
         self._used += size
-        return parts
 
     def _lock(self, array: Any) -> bool:
         """Lock an array, once the smaller ones have used up the room for copies."""
@@ -394,8 +396,6 @@ class ContainerBatch:
         self.lengths = list(map(len, containers))
         self.items = _joined(containers)  # of a dict, its keys
         self.values = _joined(map(dict.values, containers)) if kind is dict else []
-        self.is_current = True  # as far as `changed` has seen
-        self.inner: list[Any] | None = None  # the items and values that can change
 
     def changed(self) -> Iterator[tuple[Any, Any]]:
         """Yield each container that has changed, with a copy of it as it was."""
@@ -403,7 +403,6 @@ class ContainerBatch:
         is_same = same_items(self.items, now.items) and same_items(self.values, now.values)
         if is_same and self.lengths == now.lengths:
             return
-        self.is_current = False
         ends = list(accumulate(self.lengths))
         for container, start, end in zip(self.containers, [0, *ends], ends, strict=False):
             items, values = self.items[start:end], self.values[start:end]
@@ -458,15 +457,11 @@ class RecordsSnapshot:
         for kind in (dict, list):
             containers = of_type({kind})
             for start in range(0, len(containers), _BATCH):
-                some = containers[start : start + _BATCH]
-                batch = whole.reusable.get(id(some[0]))
-                if not (batch and same_items(batch.containers, some)):
-                    batch = ContainerBatch(kind, some)
-                if batch.inner is None:
-                    batch.inner = changeable(batch.items + batch.values, whole.kinds.of)
+                batch = ContainerBatch(kind, containers[start : start + _BATCH])
                 self.batches.append(batch)
                 self.size += _POINTER * (2 * len(batch.lengths) + 2 * len(batch.items))
-                following += batch.inner
+                following += changeable(batch.items, whole.kinds.of)
+                following += changeable(batch.values, whole.kinds.of)
         return following
 
 

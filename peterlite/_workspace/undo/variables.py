@@ -6,7 +6,7 @@ import contextlib
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
-from itertools import compress, count, repeat
+from itertools import compress, count, islice, repeat
 from operator import is_
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -31,7 +31,7 @@ from .watch import Watch, data_diff, verb
 
 if TYPE_CHECKING:
     from .databases.tracking import DatabaseChange
-    from .graph import ContainerBatch, ObjectGraph, ObjectSnapshot
+    from .graph import ObjectGraph, ObjectSnapshot
 
 Weights = dict[Any, int]  # bytes, by what they belong to, so that shared ones count once
 _WEIGHED = 20_000  # objects
@@ -84,10 +84,11 @@ def displaced(old: Any, new: Any) -> list[Any]:
     if not {type(old), type(new)} <= {list, dict}:
         return [old]
     before, after = (x.values() if type(x) is dict else x for x in (old, new))
-    if len(before) <= len(after) and all(map(is_, before, after)):  # it was only added to
-        return []
-    kept = set(map(object.__hash__, after))
-    gone = [item for item in before if object.__hash__(item) not in kept]
+    if all(map(is_, before, after)):  # they differ only at the end
+        gone = list(islice(before, len(after), None))
+    else:
+        kept = set(map(object.__hash__, after))
+        gone = [item for item in before if object.__hash__(item) not in kept]
     return [gone] if gone else []
 
 
@@ -202,7 +203,6 @@ class Variables:
         self.databases: dict[object, DatabaseChange] = {}  # their tables share the budget
         self._age = next(_ages)
         self._is_marked = False
-        self._batches: dict[int, ContainerBatch] = {}  # as the last step left them, for the marks
 
     def resume(self) -> None:
         """Prepare for more steps, noting what someone else has changed since the last one."""
@@ -215,7 +215,6 @@ class Variables:
     def add(self, watch: Watch, step: int) -> None:
         """Add what one step did. `step` numbers the steps in the order that they began."""
         imports = imported_names(watch.code)
-        self._batches, watch.current_batches = watch.current_batches, {}
         for name in dict.fromkeys([*watch.bindings, *watch.mutated, *watch.lost]):
             if (
                 name in watch.unattributed
@@ -283,22 +282,28 @@ class Variables:
         self._mark(self.entries.values())
 
     def _mark(self, entries: Iterable[Variable]) -> None:
-        batches, self._batches = self._batches, {}
         for entry in entries:
-            roots = [snapshot.obj for snapshot in entry.snapshots.values()]
-            entry.marks = None
-            if self._has_made(entry):
-                roots.append(entry.present)
-            if roots:
-                from .graph import ObjectGraph
-
-                entry.marks = ObjectGraph(self._workspace, self._budget / 2, "marks")
-                entry.marks.reusable = batches
-                for root in roots:
-                    entry.marks.add(root)
-                entry.marks.reusable = {}
+            entry.marks = self._marks_of(entry)
         if any(e.marks or not _is_slight(e.other) for e in self.entries.values()):
             self.fit_budget()
+
+    def _marks_of(self, entry: Variable) -> ObjectGraph | None:
+        """Mark what a swap would overwrite or discard. The items that a list keeps are neither."""
+        has_made, snapshots = self._has_made(entry), entry.snapshots.values()
+        if not (has_made or snapshots):
+            return None
+        from .graph import ObjectGraph
+
+        marks = ObjectGraph(self._workspace, self._budget / 2, "marks")
+        if has_made:
+            marks.add(entry.present)
+        for snapshot in snapshots:
+            for root in displaced(snapshot.obj, snapshot.state):
+                marks.add(root)
+        for snapshot in snapshots:
+            if type(snapshot.obj) in (list, dict):
+                marks.add_container(snapshot.obj)
+        return marks
 
     def _has_made(self, entry: Variable) -> bool:
         """Tell whether the entry's name is bound to data that an undo would discard."""

@@ -38,7 +38,7 @@ from .reach import (
 )
 
 if TYPE_CHECKING:
-    from .graph import ContainerBatch, ObjectGraph, ObjectSnapshot, Unrestorable
+    from .graph import ObjectGraph, ObjectSnapshot, Unrestorable
     from .reach import LibraryState
 
 # Events, queues and futures all wait in this. A thread that is still in one call of it has not run.
@@ -196,7 +196,6 @@ class Watch:
         self.own: Collection[str] = ()  # the agent's variables, when the step began
         self.saved_names: list[str] = []  # the variables within its reach that were saved whole
         self.has_unsaved = False  # an object within its reach, other than an array, was not
-        self.current_batches: dict[int, ContainerBatch] = {}  # records that it left alone
         self._diffs: dict[str, TableDiff | str] = {}
         self.outer = current.get()
         self.covers_children = True
@@ -508,7 +507,6 @@ class Watch:
 
     def _compare_objects(self, graph: ObjectGraph, finished: bool) -> None:
         changed = graph.changed()
-        self.current_batches = graph.current_batches()
         visible = {
             key: snapshot for key, snapshot in changed.items() if snapshot.differs(visibly=True)
         }

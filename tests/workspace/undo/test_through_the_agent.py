@@ -295,6 +295,30 @@ def test_a_program_that_is_left_running_is_unchecked():
     assert "is not shown here" not in results(s)[0] and s.undo().complete
 
 
+@pytest.mark.parametrize("count", [3, 3000])
+def test_a_later_edit_conflicts_only_if_undo_would_discard_it(count):
+    rows = [{"n": [n]} for n in range(count)]
+    s = ask({"rows": rows}, "rows.insert(1, {'n': [-1]})")
+    rows[0]["n"].append("mine")
+    assert s.undo().complete and (len(rows), rows[0]) == (count, {"n": [0, "mine"]})
+    for edit in (lambda: rows[-1]["n"].append("mine"), rows.reverse, lambda: rows.append(0)):
+        s = ask({"rows": rows}, "rows.append({'n': [-1]})")
+        edit()
+        edited = repr(rows)
+        assert not s.undo().complete and repr(rows) == edited
+
+
+def test_a_worker_process_that_is_left_running_is_unchecked():
+    workspace = {}
+    start = "import multiprocessing, time\ncontext = multiprocessing.get_context('spawn')\n"
+    s = ask(workspace, start + "p = context.Process(target=time.sleep, args=(300,))\np.start()")
+    workspace["p"].kill()
+    workspace["p"].join()
+    assert "a program that was left running" in s.undo().unchecked
+    s = ask({}, start + "p = context.Process(target=int)\np.start()\np.join()\np.close()\ndel p")
+    assert s.undo().complete
+
+
 def test_the_report_names_a_call_of_unknown_effect():
     s = ask({}, "import csv\ncsv.field_size_limit()")
     assert "csv.field_size_limit" in s.undo().notes[0]
