@@ -23,6 +23,7 @@ from .._core.concurrency import Scope
 #   names: texts that native code is given, and may take for paths or patterns
 #   seed: the name of a module whose shared random generator is being set
 #   process: a command line or its words, and the folder where it runs
+#   admitted: the same, of a helper's process, which has passed the gate by itself
 #   started: its Popen, afterwards     uncaptured: None, if it prints to the real stream
 #   connect: an address     send: text going out     sql: text that may name files
 #   chdir: a resolved path     setenv, secret: a variable's name     control: a function's name
@@ -30,7 +31,17 @@ Action = tuple[str, Any]
 Observer = Callable[[str, Any], None]
 CHANGES = ("write", "delete", "move", "may_write")
 # No rule limits these.
-HARMLESS = ("list", "glob", "database", "open_database", "seed", "names", "started", "uncaptured")
+HARMLESS = (
+    "list",
+    "glob",
+    "database",
+    "open_database",
+    "seed",
+    "names",
+    "admitted",
+    "started",
+    "uncaptured",
+)
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 # How Windows runs a shell command. Only one without cmd.exe's own syntax may be read alone.

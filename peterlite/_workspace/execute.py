@@ -26,7 +26,7 @@ from .._analysis.names import Names
 from .._core.awaiting import on_own_loop
 from .._core.concurrency import Cancel, Cancelled, Halted, Scope, parse_python
 from .._system import audit
-from .fetches import fetching, follow_fetches, loaded
+from .fetches import fetching, follow_fetches, iterating, loaded
 from .introspection import HIDDEN_NAME, is_library, unedited
 from .output import NO_INPUT, Collector, capturing
 from .timeouts import Timeout, run_with_timeout
@@ -56,6 +56,7 @@ class Hidden:
     stops = (Timeout, KeyboardInterrupt, Cancelled, Halted)
     passed = staticmethod(passed)
     fetching = staticmethod(fetching)
+    iterating = staticmethod(iterating)
     loaded = staticmethod(loaded)
 
     def __init__(self, peter: object, earlier: object = None) -> None:

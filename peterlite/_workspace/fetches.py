@@ -22,7 +22,10 @@ _LOADERS = r"read_\w+|(?:safe_)?loads?|(?:load|get|fetch)_\w+|collect|json|sql"
 _OTHER_FETCHERS = ("all", "first", "one", "one_or_none", "scalar", "df", "pl", "arrow")
 _BUILTINS = frozenset(vars(builtins))  # as they are before a sandbox adds its tools
 _PLAIN = frozenset({type(None), bool, int, float, str})
-_ITERATING = ("list", "tuple", "set", "dict", "sorted", "enumerate", "zip", "islice", "next")
+_ITERATING = (  # functions that only go through what they are given
+    "list|tuple|set|dict|sorted|enumerate|zip|islice|next|iter|map|filter|max|min|chain|"
+    "Counter|deque|DataFrame|from_records|writerows|tabulate"
+)
 
 
 class Receiver(Protocol):
@@ -47,7 +50,7 @@ def sent_to(receiver: Receiver) -> Scope:
 
 
 def follow_fetches(tree: ast.Module, code: str) -> None:
-    """Edit `tree`, which is `code` parsed, so that it calls `loaded` and `fetching`."""
+    """Edit `tree`, which is `code` parsed, so that it calls the three functions below."""
     if "(" in code or "for" in code or "*" in code:
         ast.fix_missing_locations(_FetchMarker(tree).visit(tree))
 
@@ -66,6 +69,11 @@ def fetching(source: Any, line: int) -> Any:
         if not names or receiver.wants(names):  # a server-side cursor has none before a fetch
             return _CursorProxy(source, names, receiver, line)
     return source
+
+
+def iterating(source: Any, line: int) -> Any:
+    """Do as `fetching` does, if a library could go through `source` row by row."""
+    return fetching(source, line) if hasattr(type(source), "__iter__") else source
 
 
 def _headings(cursor: Any) -> list[str]:
@@ -169,16 +177,19 @@ class _FetchMarker(ast.NodeTransformer):
             function.value = _through("fetching", function.value)
         elif isinstance(function, ast.Attribute) and name in _OTHER_FETCHERS:
             function.value = self._marked(function.value)
-        elif name in _ITERATING and node.args and not isinstance(node.args[0], ast.Starred):
-            node.args[0] = self._marked(node.args[0])
+        elif re.fullmatch(_ITERATING, name):
+            node.args = [
+                one if isinstance(one, ast.Starred) else self._marked(one, "iterating")
+                for one in node.args
+            ]
         is_users = isinstance(function, ast.Name) and name not in _BUILTINS
         may_load = re.fullmatch(_LOADERS, name) or (is_users and not self._is_in_function)
         return _through("loaded", node) if may_load and not self._is_silent else node
 
-    def _marked(self, value: ast.expr) -> ast.expr:
+    def _marked(self, value: ast.expr, function: str = "fetching") -> ast.expr:
         if self._is_in_function and not (_is_query(value) or ast.unparse(value) in self._cursors):
             return value
-        return _through("fetching", value)
+        return _through(function, value)
 
 
 def _is_query(node: ast.AST) -> TypeGuard[ast.Call]:

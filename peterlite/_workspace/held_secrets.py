@@ -31,10 +31,14 @@ if TYPE_CHECKING:
 _SEARCHED = 200  # objects in the variables, and items or rows in each
 _TRIES, _FRAME_TRIES = 200, 3  # searches of what one line loads, which find nothing new
 _BATCH = 1000  # fetched rows that are kept until they are searched
+_FOLDERS = 10_000  # below the one that a program searches
+_NOT_DATA = (".git", "node_modules", "site-packages")
 _START = 4  # characters, by which the cells of a long column are sifted
 # A password of letters alone, as in postgres://postgres:postgres@, is hidden only in its address.
 _LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:(?![A-Za-z]+@)([^\s/]{1,200})@")
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat")
+_SQLITE = (".db", ".db3", ".sqlite", ".sqlite3")
+_SEARCHING = re.compile(r"\b(\w*grep|rg|ag|ack|find|fd|findstr|select-string)\b", re.IGNORECASE)
 
 
 class _SecretColumn(NamedTuple):
@@ -53,6 +57,7 @@ class HeldSecrets:
         self._others: dict[tuple[str, bool], set[str]] = {}  # by name, and whether it is single
         # The files that the running step has opened, each with its database library or "".
         self._opened: dict[str, str] = {}
+        self._programs: list[tuple[str, str]] = []  # and each one's command and folder
         self._tables: set[object] = set()  # those that have been seen, each with its database
         self._stamps: dict[object, object] = {}  # of each file or table that this prompt searched
         self._fetched: dict[tuple[str, ...], list[Any]] = {}  # rows not yet searched, by headings
@@ -75,6 +80,9 @@ class HeldSecrets:
         elif kind == "open_database":
             library, path = target
             self._opened[path] = library
+        elif kind in ("process", "admitted"):
+            command, folder = target
+            self._programs.append((command if type(command) is str else " ".join(command), folder))
 
     def wants(self, names: Sequence[str]) -> bool:
         """Tell whether a query's result may have a secret column."""
@@ -102,11 +110,14 @@ class HeldSecrets:
     def after_step(self, variables: Mapping[str, Any], code: str) -> None:
         """Learn the secrets of the files and databases that code with these variables has used."""
         opened, self._opened = self._opened, {}
+        programs, self._programs = self._programs, []
         self._search_fetched()
         self._empty_searches.clear()
         self._ordinary.clear()
         if "(" in code:  # it takes a call to fetch rows
             with audit.unobserved():
+                for command, folder in dict.fromkeys(programs):
+                    opened = _within_reach_of(command, folder) | opened
                 self._search_sources(variables, code, opened)
 
     def notice(self, text: str) -> None:
@@ -334,6 +345,30 @@ def _columns_in_file(path: str) -> list[_SecretColumn]:
     return _secret_columns(names, lambda: islice(rows(), 1, None))
 
 
+def _within_reach_of(command: str, folder: str) -> dict[str, str]:
+    """List the files that a program may have read, each with its database library or ""."""
+    from .undo.files import is_database_open_here
+
+    words = [*quoted_texts(command), *re.findall(r"[\w.~/\\:-]+", command)]
+    paths = [os.path.join(folder, os.path.expanduser(word)) for word in words]
+    found = dict.fromkeys(paths, "")
+    if _SEARCHING.search(command):
+        for top in dict.fromkeys(map(os.path.normpath, [folder, *paths])):
+            found |= dict.fromkeys(_files_below(top), "")
+    for path in paths:
+        may_be_duckdbs = "duckdb" in sys.modules and is_database_open_here(path)
+        if path.lower().endswith(_SQLITE) and not may_be_duckdbs:
+            found[path] = "sqlite3"
+    return found
+
+
+def _files_below(top: str) -> Iterator[str]:
+    """Yield the delimited files in a folder, apart from those of tools and installed packages."""
+    for parent, folders, names in islice(os.walk(top), _FOLDERS):
+        folders[:] = [name for name in folders if name not in _NOT_DATA]
+        yield from (os.path.join(parent, n) for n in names if n.lower().endswith(_DELIMITED))
+
+
 def _connection_of(obj: Any) -> Any:
     """Return the connection that a SQLite cursor or the `duckdb` module uses, or else `obj`."""
     if isinstance(obj, ModuleType) and obj.__name__ == "duckdb":
@@ -346,9 +381,11 @@ def _connect(library: str, path: str) -> Any:
     """Open a database for reading. Closing it with another library would drop the user's locks."""
     if library == "duckdb":
         return sys.modules["duckdb"].connect(path, read_only=True)
+    import sqlite3
+
     # A reader that may not write would leave an empty log behind.
     options = "mode=ro" if os.path.exists(f"{path}-wal") else "mode=ro&immutable=1"
-    return sys.modules["sqlite3"].connect(f"{Path(path).as_uri()}?{options}", uri=True, timeout=0)
+    return sqlite3.connect(f"{Path(path).as_uri()}?{options}", uri=True, timeout=0)
 
 
 def _holders(variables: Mapping[str, Any]) -> Iterator[Any]:

@@ -4,6 +4,7 @@ import io
 import json
 import random
 import re
+import shutil
 import string
 import subprocess
 import sys
@@ -582,6 +583,9 @@ class ServerCursor:
     def __iter__(self):
         return self._rows
 
+    def __next__(self):
+        return next(self._rows)
+
     def execute(self):
         return self
 
@@ -604,6 +608,10 @@ class ServerCursor:
         ["[f'{city} {word}' for _, word, city in connect()]"],
         ["list(connect())"],
         ["print(*connect())"],
+        ["print(*map(str, connect()))"],
+        ["import pandas\nprint(pandas.DataFrame(connect()))"],
+        ["import pandas\nprint(pandas.DataFrame.from_records(connect()))"],
+        ["import csv, sys\ncsv.writer(sys.stdout).writerows(connect())"],
         ["import itertools\nlist(itertools.islice(connect(), 1))"],
         ["def show(c):\n    c.execute()\n    for row in c:\n        print(row)", "show(connect())"],
         ["print(await connect().fetchmany())"],
@@ -654,6 +662,36 @@ def test_a_setting_or_a_late_record_printed_alone(code):
     Path("c.ini").write_text(f"[db]\ncity = Oslo\npassword = {PASSWORD}\n")
     users = [*({"city": "Rome", "password": f"Zx{n}-pear"} for n in range(500)), record]
     assert run_code(code, {"users": users}).startswith("Oslo [secret:password]")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="these are POSIX programs")
+@pytest.mark.parametrize(
+    ("command", "folder"),
+    [
+        ("grep -r Oslo --include=*.CSV .", "."),
+        ("grep -rh Oslo data", "."),
+        ("find . -iname '*sv' -exec tail -n 1 {} +", "."),
+        ("tail -n 1 users.CSV", "data/old"),
+        ("sqlite3 data/app.db 'select * from users'", "."),
+    ],
+)
+def test_a_table_that_only_a_program_reads(command, folder):
+    if not shutil.which(command.split()[0]):
+        pytest.skip("the program is not installed")
+    Path("data/old").mkdir(parents=True)
+    if "sqlite3" in command:
+        table = f"create table users as select 'Oslo' as city, '{PASSWORD}' as password"
+        subprocess.run(["sqlite3", "data/app.db", table], check=True)
+    else:
+        Path("data/old/users.CSV").write_text(f"city;password\r\nOslo;{PASSWORD}\r\n")
+    told = run_code(f"peter.sh({command!r}, cwd={folder!r})")
+    assert "Oslo" in told and PASSWORD not in told
+
+
+def test_a_library_gets_a_relation_itself():
+    workspace = {name: pytest.importorskip(name) for name in ("duckdb", "polars")}
+    told = run_code("polars.DataFrame(duckdb.sql('select 7 as api_key')).rows()", workspace)
+    assert told.startswith("[(7,)]")
 
 
 def test_following_fetches_leaves_results_alone():

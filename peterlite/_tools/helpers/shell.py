@@ -61,11 +61,12 @@ class SupervisedProcess:
     child: subprocess.Popen[bytes]
 
     def __init__(self, command: str | list[str], cwd: str, cancel: Cancel, *, merge: bool) -> None:
+        self._command, self._folder = command, os.path.abspath(os.path.expanduser(cwd))
         self._start = functools.partial(
             processes.start,
             command,
             shell=isinstance(command, str),
-            cwd=os.path.abspath(os.path.expanduser(cwd)),
+            cwd=self._folder,
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -80,6 +81,7 @@ class SupervisedProcess:
     def start(self, input: str | None = None) -> None:
         """Start it, with `input` as its whole input if given. Call `stop` even if this raises."""
         self._cancel.check()
+        audit.report("admitted", (self._command, self._folder))
         with audit.unobserved():
             _thread(self._supervise, input)
         _await(self._started)
