@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import enum
@@ -200,6 +201,9 @@ def _schema(kind: Any, args: tuple[Any, ...], within: tuple[type, ...]) -> dict[
     if kind in within:
         return {"type": "object"}  # a record that contains itself; conversion checks the rest
     fields = record_fields(kind)
+    if fields is None and within and is_pydantic(within[-1]):
+        with contextlib.suppress(Exception):  # pydantic knows more types, such as HttpUrl
+            return dict(sys.modules["pydantic"].TypeAdapter(kind).json_schema())
     if fields is None:
         raise UsageError(
             f"A model cannot send a {label(kind)}: tool arguments are JSON. Use str, numbers, "

@@ -164,14 +164,16 @@ _LOGIN = re.compile(
     rf"""|[\w.%+-]{{0,200}}:(?!\d+(?:/|{CUT}))(?P<cut>[^\s@"'<>]{{1,200}}?)(?={CUT}))"""
 )
 _SCHEME = re.compile(r"(?:Bearer|bearer|Basic|Token) ([^\s\"'\\,)}`]{3,})")
+# A command's argument, which in quotes may hold spaces.
+_ARGUMENT = r"""["']?((?<=["'])\w[^"'\n]{0,200}(?=["'])|[^\s"']+)"""
 # Logins in .netrc, in commands, in SQL, and in the addresses of Oracle.
 _OTHER_LOGINS = [
     re.compile(pattern)
     for pattern in (
         r"login \S{1,100}\s{1,20}password ([^\s\"']+)",
         r"curl [^\n]{0,200}?-u [\"']?[^\s:]{1,100}:([^\s\"']+)",
-        r"mysql(?:dump|admin)? (?:[^\n|;&]{0,200}? )?-p[\"']?([^\s\"']+)",
-        r"sshpass -p ?[\"']?([^\s\"']+)",
+        r"mysql(?:dump|admin)? (?:[^\n|;&]{0,200}? )?-p" + _ARGUMENT,
+        r"sshpass -p ?" + _ARGUMENT,
         r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",
         r":([^\s:/\"']{1,200})@(?:tcp[46]?|unix)\(",  # Go's, for MySQL
         # A line of .pgpass: host:port:database:user:password

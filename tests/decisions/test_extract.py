@@ -126,6 +126,15 @@ def test_a_pydantic_model():
     assert orders(["1.5 tea"], returns=priced).to_frame()["count"].tolist() == [Decimal("1.5")]
 
 
+def test_a_list_of_models_with_a_type_that_only_pydantic_knows():
+    pydantic = pytest.importorskip("pydantic")
+    link = pydantic.create_model("Link", to=(pydantic.HttpUrl, ...))
+    model = FakeModel(['{"value": [{"to": "https://a.example/b"}]}'])
+    found = extract("Which links?", ["See a.example/b."], returns=list[link], model=model)
+    assert found.values == [[link(to="https://a.example/b")]]
+    assert '"format": "uri"' in json.dumps(model.requests[0].schema)
+
+
 @pytest.mark.parametrize("bad", ["cut tea", "1.5 tea", "many tea"])
 def test_a_failure_raises_once_the_rest_is_done_and_is_not_stored(bad):
     init()

@@ -105,6 +105,11 @@ def test_odd_passwords_in_urls(value):
     assert redact(f"mysql://a:{value}@db/x") == "mysql://a:[secret:password]@db/x"
 
 
+@pytest.mark.parametrize("command", ["mysqldump -uroot -p'{}' db", 'sshpass -p "{}" ssh db'])
+def test_a_quoted_password_with_a_space(command):
+    assert redact(command.format("Vq7 plum9")) == command.format("[secret:password]")
+
+
 def test_json_stays_json():
     text = json.dumps({"password": 1234, "secret": 'a "b" \\', "token": "abc123", "n": 1})
     assert json.loads(redact(text)) == {
