@@ -306,7 +306,7 @@ class Decisions:
         for place, label in enumerate(labels):
             columns[f"p_{label}"] = [d._chances[place] if d._chances else None for d in self._items]
         pandas = import_pandas()
-        columns["value"] = column_cells(self.values)
+        columns["value"] = _cells(self._question, self._items)
         return pandas.DataFrame(columns, index=self._keys())
 
     def __len__(self) -> int:
@@ -327,10 +327,8 @@ class Decisions:
         numpy = sys.modules["numpy"]
         if dtype is not None and numpy.dtype(dtype).kind == "b":
             return numpy.array(list(self.mask()), dtype)
-        is_yes_or_no = all(type(option) is bool for option in self._question.options)
-        if is_yes_or_no and self.unresolved and numpy.dtype(dtype or object).kind == "O":
-            cells = [_Unresolved("nan") if value is None else value for value in self.values]
-            return numpy.array(cells, object)
+        if dtype is None or numpy.dtype(dtype).kind == "O":  # as pandas asks, for a column
+            return numpy.array(_cells(self._question, self._items), dtype)
         return numpy.array(self.values, dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -427,61 +425,35 @@ def import_pandas() -> Any:
         raise ConfigError("to_frame() needs pandas. Without it, use .values or iterate.") from None
 
 
-def _untestable() -> UncertainError:
-    return UncertainError(
-        "This column holds an unresolved answer, which is neither yes nor no. Drop those rows "
-        "with dropna(), or say how they count with fillna(True) or fillna(False)."
-    )
-
-
 class _Unresolved(float):
-    """An unresolved yes or no in a NumPy array: NaN, and an error if it is tested."""
+    """An unresolved yes or no in a column: missing to pandas, and an error if it is tested.
+
+    None would pass for false. So would a nullable boolean, in a mask.
+    """
 
     def __bool__(self) -> bool:
-        raise _untestable()
+        raise UncertainError(
+            "This column holds an unresolved answer, which is neither yes nor no. Drop those rows "
+            "with dropna().astype(bool), or assign ds.mask(unresolved=True or False) instead."
+        )
+
+    def __and__(self, other: object) -> bool:
+        return bool(self)
+
+    __or__ = __xor__ = __rand__ = __ror__ = __rxor__ = __and__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle as None, so that saved data needs no peterlite."""
+        """Pickle as None, so that a saved frame needs no peterlite."""
         return type(None), ()
 
 
-def column_cells(values: list[Any]) -> Any:
-    """Return the cells for a pandas column, in a type that keeps their meaning beside a gap."""
-    kinds = set(map(type, values))
-    if kinds == {bool, type(None)}:
-        return _boolean_class().of(import_pandas().array(values))
-    # Among floats, pandas would round long integers.
-    return import_pandas().array(values) if kinds == {int, type(None)} else values
-
-
-@functools.cache
-def _boolean_class() -> Any:
-    """Make the array for yes, no and unresolved. In a mask, pandas' own reads a gap as no."""
-    nullable: Any = sys.modules["pandas"].arrays.BooleanArray
-
-    class Answers(nullable):  # type: ignore[misc]
-        """Nullable booleans that are no mask while one is missing."""
-
-        @classmethod
-        def of(cls, array: Any) -> Any:
-            if not isinstance(array, nullable):
-                return array
-            return cls(array.to_numpy(bool, na_value=False), array.isna())
-
-        def to_numpy(self, dtype: Any = None, *more: Any, **options: Any) -> Any:
-            if dtype in (bool, "bool") and self.isna().any():
-                raise _untestable()
-            return super().to_numpy(dtype, *more, **options)
-
-        def __reduce__(self) -> tuple[Any, ...]:
-            return nullable, (super().to_numpy(bool, na_value=False), self.isna())
-
-    def guarded(name: str) -> Any:
-        return lambda array, other: Answers.of(getattr(nullable, name)(array, other))
-
-    for name in ("and", "or", "xor", "rand", "ror", "rxor"):
-        setattr(Answers, f"__{name}__", guarded(f"__{name}__"))
-    return Answers
+def _cells(question: DecisionQuestion, items: list[Decision]) -> Any:
+    """Return the answers' values for a column."""
+    values = [item.value for item in items]
+    if None not in values or not all(type(option) is bool for option in question.options):
+        return values
+    cells = [_Unresolved("nan") if value is None else value for value in values]
+    return sys.modules["numpy"].array(cells, object)
 
 
 def _unwrapped(value: Any) -> Any:
@@ -530,8 +502,9 @@ def gathered(
         return Decisions(question, items, usage)
     pandas, kind = sys.modules["pandas"], _series_class()
     made: Any = kind.__new__(kind)
-    cells = column_cells([item.value for item in items])
-    pandas.Series.__init__(made, cells, index=index, dtype=None if items else bool)
+    pandas.Series.__init__(
+        made, _cells(question, items), index=index, dtype=None if items else bool
+    )
     Decisions.__init__(made, question, items, usage)
     return made  # type: ignore[no-any-return]
 

@@ -16,7 +16,7 @@ from ..._core.messages import Event, Reply, Usage
 from ..._core.model import Budget, Request
 from ..._models.choose import resolve
 from ..._replay.format import digest
-from .answers import column_cells, import_pandas
+from .answers import import_pandas
 from .batch import Answerer, Batch, encode_input, split_inputs
 
 
@@ -130,7 +130,7 @@ class Extractions:
         names = self._field_names()
         columns = {name: [_field(value, name) for value in self.values] for name in names}
         columns = columns or {"value": self.values}
-        exact = {name: column_cells(cells) for name, cells in columns.items()}
+        exact = {name: _exact(cells) for name, cells in columns.items()}
         return pandas.DataFrame(exact, index=self._index)
 
     def __len__(self) -> int:
@@ -174,7 +174,7 @@ def _gathered(
         return Extractions(returns, values, gaps, index, usage)
     kind = _series_class()
     made: Extractions = kind.__new__(kind)
-    sys.modules["pandas"].Series.__init__(made, column_cells(values), index=index)
+    sys.modules["pandas"].Series.__init__(made, _exact(values), index=index)
     Extractions.__init__(made, returns, values, gaps, index, usage)
     return made
 
@@ -194,6 +194,12 @@ def _series_class() -> Any:
 
     IndexedExtractions.__name__ = IndexedExtractions.__qualname__ = "Extractions"
     return IndexedExtractions
+
+
+def _exact(cells: list[Any]) -> Any:
+    """Return the cells of a column. With a gap, pandas would round long integers to floats."""
+    has_gaps = {type(cell) for cell in cells} == {int, type(None)}
+    return import_pandas().array(cells) if has_gaps else cells
 
 
 def _field(record: Any, name: str) -> Any:
