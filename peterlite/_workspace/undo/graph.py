@@ -298,8 +298,13 @@ class ObjectGraph:
 
     def add_container(self, obj: list[Any] | dict[Any, Any]) -> None:
         """Save which items a list or dict has, but not what they hold."""
-        if id(obj) not in self.snapshots and (kind := self.kinds.of(obj)):
-            self._save(ObjectSnapshot(obj, kind, ()), _OVERHEAD + kind.size(obj))
+        if id(obj) in self.snapshots or not (kind := self.kinds.of(obj)):
+            return
+        size = _OVERHEAD + kind.size(obj)
+        if size > self._budget - self._used:
+            self._leave_out(obj, _sample)
+        else:
+            self._save(ObjectSnapshot(obj, kind, ()), size)
 
     def _take(self, key: int, obj: Any, kind: Checkpointer) -> list[Any]:
         size = _OVERHEAD + kind.size(obj)
@@ -315,8 +320,7 @@ class ObjectGraph:
             return []
         if size > (self._budget - self._used):
             is_readable = is_numbers and size <= _CHECKSUMMED * self._budget
-            self._too_large.add(key)
-            self._give_up(obj, _OVER_BUDGET, _whole if is_readable else _sample)
+            self._leave_out(obj, _whole if is_readable else _sample)
             return []
         parts = list(kind.parts(obj))
         if len(parts) > _MANY:
@@ -326,8 +330,7 @@ class ObjectGraph:
         if len(parts) > _MANY and self.kinds.are_containers_built_in:
             records = RecordsSnapshot(parts, self._budget - self._used - size, self)
             if size + records.size > (self._budget - self._used):
-                self._too_large.add(key)
-                self._give_up(obj, _OVER_BUDGET, _sample)
+                self._leave_out(obj, _sample)
                 return []
             self.records[key], parts = records, records.others
             self._used += records.size
@@ -349,6 +352,14 @@ class ObjectGraph:
             self._lockable -= array.nbytes
             return False
         return self.locks.add(array)
+
+    def _leave_out(self, obj: Any, probe: Callable[[Any], object]) -> None:
+        """Give up on an object that is over the budget. Its fingerprint can still be its mark."""
+        self._too_large.add(id(obj))
+        if self._mode == "marks":
+            self.unrestorable[id(obj)] = Unrestorable(obj, _OVER_BUDGET, _content, is_proof=True)
+        else:
+            self._give_up(obj, _OVER_BUDGET, probe)
 
     def _give_up(self, obj: Any, reason: str, probe: Callable[[Any], object]) -> None:
         is_probed = self._mode == "copies" and (probe is _whole or len(self.unrestorable) < _PROBED)

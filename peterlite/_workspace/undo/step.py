@@ -90,6 +90,8 @@ class HeldChanges:
         now = self._workspace
         if not all(same_item(obj, now.get(name, UNSET)) for name, obj in self._seen.items()):
             return True
+        if any(one.changed() for one in self._marks.unrestorable.values()):
+            return True
         return any(snapshot.differs(visibly=True) for snapshot in self._marks.changed().values())
 
     def apply(self) -> None:

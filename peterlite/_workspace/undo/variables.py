@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import compress, count, islice, repeat
 from operator import is_
 from typing import TYPE_CHECKING, Any, Protocol
@@ -84,12 +84,15 @@ def displaced(old: Any, new: Any) -> list[Any]:
     if not {type(old), type(new)} <= {list, dict}:
         return [old]
     before, after = (x.values() if type(x) is dict else x for x in (old, new))
-    if all(map(is_, before, after)):  # they differ only at the end
-        gone = list(islice(before, len(after), None))
-    else:
-        kept = set(map(object.__hash__, after))
-        gone = [item for item in before if object.__hash__(item) not in kept]
+    gone = _lacking(before, after) + (_lacking(old, new) if type(old) is dict else [])
     return [gone] if gone else []
+
+
+def _lacking(before: Collection[Any], after: Collection[Any]) -> list[Any]:
+    if all(map(is_, before, after)):  # they differ only at the end
+        return list(islice(before, len(after), None))
+    kept = set(map(object.__hash__, after))
+    return [item for item in before if object.__hash__(item) not in kept]
 
 
 def weigh(workspace: dict[str, Any], roots: list[Any]) -> Weights:
@@ -422,6 +425,8 @@ class Variables:
         """Tell whether its objects differ from the marks, in the states that are `assumed`."""
         if entry.marks is None:
             return False
+        if any(one.changed() for one in entry.marks.unrestorable.values()):
+            return True
         marks = list(entry.marks.snapshots.values())
         for records in entry.marks.records.values():
             marks += entry.marks.changed_records(records)

@@ -12,7 +12,7 @@ import pytest
 from support import act, call, py, results
 from support.mcp_server import until
 
-from peterlite import Checkpointer, FakeModel, Risk, peter, tool
+from peterlite import Checkpointer, FakeModel, Risk, configure, peter, tool
 
 np, pd = pytest.importorskip("numpy"), pytest.importorskip("pandas")
 
@@ -306,6 +306,28 @@ def test_a_later_edit_conflicts_only_if_undo_would_discard_it(count):
         edit()
         edited = repr(rows)
         assert not s.undo().complete and repr(rows) == edited
+
+
+def test_a_later_edit_of_a_new_key_conflicts():
+    graph, node = {}, type("Node", (), {})
+    s = ask({"graph": graph, "Node": node}, "graph[Node()] = 1")
+    next(iter(graph)).note = "mine"
+    assert not s.undo().complete and len(graph) == 1
+
+
+@pytest.mark.parametrize(
+    ("count", "code"), [(70_000, "xs[0] = 1"), (6, "xs += ({'a': [n]} for n in range(10_000))")]
+)
+def test_a_change_too_large_to_mark_is_undone_unless_it_was_edited(count, code):
+    configure(undo={"memory_mb": 1})
+    xs = [0] * count
+    assert ask({"xs": xs}, code).undo().complete and xs == [0] * count
+    s = ask({"xs": xs}, code)
+    if count == 6:
+        xs[77]["a"].append("mine")
+    else:
+        xs[77] = "mine"
+    assert not s.undo().complete and "mine" in repr(xs[77])
 
 
 def test_a_worker_process_that_is_left_running_is_unchecked():
