@@ -22,10 +22,12 @@ _LOADERS = r"read_\w+|(?:safe_)?loads?|(?:load|get|fetch)_\w+|collect|json|sql"
 _OTHER_FETCHERS = ("all", "first", "one", "one_or_none", "scalar", "df", "pl", "arrow")
 _BUILTINS = frozenset(vars(builtins))  # as they are before a sandbox adds its tools
 _PLAIN = frozenset({type(None), bool, int, float, str})
-_ITERATING = (  # functions that only go through what they are given
-    "list|tuple|set|dict|sorted|enumerate|zip|islice|next|iter|map|filter|max|min|chain|"
-    "Counter|deque|DataFrame|from_records|writerows|tabulate"
-)
+# Functions that only go through one of their arguments, and its position.
+_ITERATING = {
+    **dict.fromkeys(("list", "tuple", "set", "dict", "sorted", "enumerate", "zip", "islice"), 0),
+    **dict.fromkeys(("next", "DataFrame", "from_records", "writerows"), 0),
+    "map": 1,
+}
 
 
 class Receiver(Protocol):
@@ -177,11 +179,10 @@ class _FetchMarker(ast.NodeTransformer):
             function.value = _through("fetching", function.value)
         elif isinstance(function, ast.Attribute) and name in _OTHER_FETCHERS:
             function.value = self._marked(function.value)
-        elif re.fullmatch(_ITERATING, name):
-            node.args = [
-                one if isinstance(one, ast.Starred) else self._marked(one, "iterating")
-                for one in node.args
-            ]
+        elif name in _ITERATING:
+            at, is_starred = _ITERATING[name], [isinstance(a, ast.Starred) for a in node.args]
+            if at < len(node.args) and not any(is_starred[: at + 1]):
+                node.args[at] = self._marked(node.args[at], "iterating")
         is_users = isinstance(function, ast.Name) and name not in _BUILTINS
         may_load = re.fullmatch(_LOADERS, name) or (is_users and not self._is_in_function)
         return _through("loaded", node) if may_load and not self._is_silent else node

@@ -18,7 +18,9 @@ from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._core.risk import effects_of
 from .._system import audit, secrets
+from .._system.places import home
 from .._system.secret_shapes import is_placeholder, is_secret, name_kind
 from . import tables
 from .connections import database_of, database_tables, query, quoted
@@ -32,13 +34,12 @@ _SEARCHED = 200  # objects in the variables, and items or rows in each
 _TRIES, _FRAME_TRIES = 200, 3  # searches of what one line loads, which find nothing new
 _BATCH = 1000  # fetched rows that are kept until they are searched
 _FOLDERS = 10_000  # below the one that a program searches
-_NOT_DATA = (".git", "node_modules", "site-packages")
+_NOT_DATA = (".git", ".venv", "node_modules", "site-packages")
 _START = 4  # characters, by which the cells of a long column are sifted
 # A password of letters alone, as in postgres://postgres:postgres@, is hidden only in its address.
 _LOGIN = re.compile(r"[\w+:]{1,40}://[^\s/:@]*:(?![A-Za-z]+@)([^\s/]{1,200})@")
 _DELIMITED = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat")
 _SQLITE = (".db", ".db3", ".sqlite", ".sqlite3")
-_SEARCHING = re.compile(r"\b(\w*grep|rg|ag|ack|find|fd|findstr|select-string)\b", re.IGNORECASE)
 
 
 class _SecretColumn(NamedTuple):
@@ -57,7 +58,7 @@ class HeldSecrets:
         self._others: dict[tuple[str, bool], set[str]] = {}  # by name, and whether it is single
         # The files that the running step has opened, each with its database library or "".
         self._opened: dict[str, str] = {}
-        self._programs: list[tuple[str, str]] = []  # and each one's command and folder
+        self._programs: list[tuple[Any, str]] = []  # the command and folder of each that it ran
         self._tables: set[object] = set()  # those that have been seen, each with its database
         self._stamps: dict[object, object] = {}  # of each file or table that this prompt searched
         self._fetched: dict[tuple[str, ...], list[Any]] = {}  # rows not yet searched, by headings
@@ -80,9 +81,8 @@ class HeldSecrets:
         elif kind == "open_database":
             library, path = target
             self._opened[path] = library
-        elif kind in ("process", "admitted"):
-            command, folder = target
-            self._programs.append((command if type(command) is str else " ".join(command), folder))
+        elif kind in ("process", "admitted") and target not in self._programs[-1:]:
+            self._programs.append(target)
 
     def wants(self, names: Sequence[str]) -> bool:
         """Tell whether a query's result may have a secret column."""
@@ -116,7 +116,7 @@ class HeldSecrets:
         self._ordinary.clear()
         if "(" in code:  # it takes a call to fetch rows
             with audit.unobserved():
-                for command, folder in dict.fromkeys(programs):
+                for command, folder in programs:
                     opened = _within_reach_of(command, folder) | opened
                 self._search_sources(variables, code, opened)
 
@@ -345,20 +345,22 @@ def _columns_in_file(path: str) -> list[_SecretColumn]:
     return _secret_columns(names, lambda: islice(rows(), 1, None))
 
 
-def _within_reach_of(command: str, folder: str) -> dict[str, str]:
-    """List the files that a program may have read, each with its database library or ""."""
+def _within_reach_of(command: Any, folder: str) -> dict[str, str]:
+    """List the files that a command may have read, each with its database library or ""."""
+    from .._analysis.classify import classify_shell
+    from .._analysis.paths import PathContext
     from .undo.files import is_database_open_here
 
-    words = [*quoted_texts(command), *re.findall(r"[\w.~/\\:-]+", command)]
-    paths = [os.path.join(folder, os.path.expanduser(word)) for word in words]
-    found = dict.fromkeys(paths, "")
-    if _SEARCHING.search(command):
-        for top in dict.fromkeys(map(os.path.normpath, [folder, *paths])):
-            found |= dict.fromkeys(_files_below(top), "")
-    for path in paths:
-        may_be_duckdbs = "duckdb" in sys.modules and is_database_open_here(path)
-        if path.lower().endswith(_SQLITE) and not may_be_duckdbs:
-            found[path] = "sqlite3"
+    found: dict[str, str] = {}
+    for effect in effects_of(classify_shell(command, PathContext(folder, str(home()), folder))):
+        if effect.category == "read" and (effect.path == "*" or effect.path.endswith("**")):
+            found |= dict.fromkeys(_files_below(effect.path.rstrip("*") or folder), "")
+        elif effect.category == "read":
+            found[effect.path] = ""
+        for word in effect.command.split() if effect.native else ():  # of an unknown program
+            path = os.path.join(folder, word)
+            may_be_duckdbs = "duckdb" in sys.modules and is_database_open_here(path)
+            found[path] = "sqlite3" if path.lower().endswith(_SQLITE) and not may_be_duckdbs else ""
     return found
 
 

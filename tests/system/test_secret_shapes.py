@@ -677,12 +677,15 @@ def test_a_setting_or_a_late_record_printed_alone(code):
         ("grep -rh Oslo data", "."),
         ("find . -iname '*sv' -exec tail -n 1 {} +", "."),
         ("tail -n 1 users.CSV", "data/old"),
+        ("tail -qn 1 data/old/*", "."),
+        ("cd data && tail -n 1 old/users.CSV", "."),
+        ("find . -type f | xargs tail -n 1", "."),
         ("sqlite3 data/app.db 'select * from users'", "."),
     ],
 )
 def test_a_table_that_only_a_program_reads(command, folder):
-    if not shutil.which(command.split()[0]):
-        pytest.skip("the program is not installed")
+    if "sqlite3" in command and not shutil.which("sqlite3"):
+        pytest.skip("the sqlite3 command is not installed")
     Path("data/old").mkdir(parents=True)
     if "sqlite3" in command:
         table = f"create table users as select 'Oslo' as city, '{PASSWORD}' as password"
@@ -691,6 +694,13 @@ def test_a_table_that_only_a_program_reads(command, folder):
         Path("data/old/users.CSV").write_text(f"city;password\r\nOslo;{PASSWORD}\r\n")
     told = run_code(f"peter.sh({command!r}, cwd={folder!r})")
     assert "Oslo" in told and PASSWORD not in told
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="these are POSIX programs")
+def test_a_table_that_a_program_does_not_read_hides_nothing():
+    Path("users.csv").write_text(f"id,password\n1,{PASSWORD}\n2,localhost\n")
+    Path("notes.md").write_text("run it on localhost")
+    assert run_code("peter.sh('grep run notes.md | tr / _')") == "run it on localhost"
 
 
 def test_a_library_gets_a_relation_itself():
