@@ -195,13 +195,14 @@ class PreparedPrompt:
 
     def _whole_texts(self) -> dict[str, str]:
         """Quote attached text for a model that cannot read it with code, or refuse the call."""
-        from .._workspace.describe import whole_text
+        from .._workspace.describe import contents, whole_text
 
         for name, obj in self.attached.items():
-            if not self.toolbox.offered and isinstance(obj, Path) and obj.is_file():
+            paths = (part for part in contents(obj) if isinstance(part, Path))
+            if not self.toolbox.offered and any(path.is_file() for path in paths):
                 raise UsageError(
-                    f"{name} is a file, which a model with no tools cannot read. Attach its text, "
-                    "as in path.read_text(), or give the model the read tool."
+                    f"{name} names a file, which a model with no tools cannot read. Attach its "
+                    "text, as in path.read_text(), or give the model the read tool."
                 )
         texts = {name: whole_text(obj) for name, obj in self.attached.items()}
         notes = {name: wording.text_note(name, text) for name, text in texts.items() if text}
@@ -229,7 +230,8 @@ def check_permissions(environment: Environment, options: Options, toolbox: Toolb
     if in_force := [*rules_in(settings.current()), *added]:
         toolbox.rules = in_force
         servers = [source.name for source in toolbox.sources]
-        check_rules(toolbox.rules, toolbox.tools, servers, str(environment.project))
+        variables = [name for name in list(environment.workspace) if isinstance(name, str)]
+        check_rules(toolbox.rules, toolbox.tools, servers, variables, str(environment.project))
 
 
 def _block(block: ContextBlock) -> str:

@@ -72,6 +72,8 @@ def touch(run: Walker, action: Action, target: Value, given: CallArguments, nati
             note_secrets_sent(run, run.reach(given.given()), given.name)
             continue
         effect = named_effect(action, text and text.removeprefix("file://"), run.path_context)
+        if native and action == "delete" and text is None:  # not even the guard will see it
+            effect = effect._replace(level=4, path="*", alarm="delete_outside")
         run.note(effect._replace(function=given.name, native=native and action != "read"))
         if effect.secret:
             found.append(run.secret(effect.secret))
@@ -182,11 +184,21 @@ def _shell(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
         run.spend(sum(map(len, line)))
         if not isinstance(line, str) and not is_surely(given.keywords.get("shell", ()), False):
             line = line[0] if os.name == "posix" else " ".join(line)
-        for effect in effects_of(run.classify_shell(line, path_context)):
+        risks = [run.classify_shell(line, path_context, input) for input in _inputs(given)]
+        for effect in (effect for risk in risks for effect in effects_of(risk)):
             run.note(effect._replace(function=name))
             text = f"runs {effect.command[:200]}"
             run.note(Effect(3, "process", text, name, command=effect.command, native=True))
     note_secrets_sent(run, run.reach(given.given()), name)
+
+
+def _inputs(given: CallArguments) -> list[str]:
+    """List what a process may be given as input, which to a shell is more commands."""
+    from .words import COMPUTED
+
+    if given.keywords.keys().isdisjoint(("input", "stdin")):
+        return [""]
+    return texts(given.keywords.get("input", ())) or [COMPUTED]
 
 
 def note_sql(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
@@ -215,6 +227,23 @@ def note_sql(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
                 touch(run, "write", paths, given, True)
     if any(effect.category == "network" for effect in effects):
         note_secrets_sent(run, run.reach(given.given()), given.name)
+
+
+def _table(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
+    """Note the SQL verbs that a call which writes a table stands for."""
+    from .sql import implied_effect
+
+    chosen = given.at(4, "if_exists", "if_table_exists")
+    modes = texts(chosen) if chosen or given.opaque else ["fail"]
+    verbs = ["insert"]
+    if given.name not in (".append", ".insert_into") and modes != ["append"]:
+        verbs.append("create")
+    if not modes or "replace" in modes:
+        verbs.append("drop")
+    if not modes or "delete_rows" in modes:
+        verbs.append("delete")
+    for verb in verbs:
+        run.note(implied_effect(verb)._replace(function=given.name))
 
 
 def _may_attach_unseen(run: Walker, given: CallArguments) -> bool:
@@ -264,6 +293,7 @@ _OUTSIDE_READERS: dict[str, Callable[[Walker, dict[str, str], CallArguments], Va
     "load": _load,
     "shell": _shell,
     "sql": note_sql,
+    "table": _table,
     "chdir": _chdir,
     "getenv": _getenv,
     "setenv": _setenv,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from .._core.risk import Effect
 from .paths import ANY_FILE, Action, PathContext, named_effect
@@ -80,11 +81,12 @@ def _statement(words: list[str], path_context: PathContext) -> Iterator[Effect]:
             level, category, text = _VERBS["select"]
         native = category.startswith("file")
         yield Effect(level, category, f"{text} ({verb.upper()[:30]})", sql=verb, native=native)
-    for index, (before, word, after) in enumerate(triples):
+    yield from map(implied_effect, _implied_verbs(words))
+    for index, (_, word, after) in enumerate(triples):
         if _HARMFUL.fullmatch(word) and (after[:1] == "'" or (after == "(" and word != "program")):
             yield Effect(3, "dynamic", f"calls {word} in SQL", sql=verbs[0], native=True)
         elif word[0] == "'" and len(word) > 2:
-            action = _file_action(first, before, words[max(index - 2, 0)])
+            action = _file_action(first, *_words_before(words, index))
             if action and first == "attach" and _only_reads(words[index : index + 20]):
                 action = "read"
             if action and "://" in word:
@@ -97,6 +99,34 @@ def _statement(words: list[str], path_context: PathContext) -> Iterator[Effect]:
                 yield effect._replace(sql=verbs[0], native=action == "write")
     if _hides_its_target(words):
         yield ANY_FILE._replace(sql=verbs[0])
+
+
+def implied_effect(verb: str) -> Effect:
+    """Return an effect by which a rule on this verb covers a call. It raises no level."""
+    return Effect(0, "file_write", f"changes a database (as {verb.upper()} does)", sql=verb)
+
+
+def _implied_verbs(words: list[str]) -> list[str]:
+    """List the verbs whose work a statement does under another name."""
+    pairs = set(pairwise(words))
+    if words[0] == "create" and ("or", "replace") in pairs:
+        return ["drop"]
+    if ("replace", "into") in pairs:
+        return ["insert", "update", "delete"]
+    if words[0] == "merge":
+        return [verb for verb in _NESTED if ("then", verb) in pairs]
+    if words[0] == "copy" and "to" not in words:
+        return ["insert"]
+    return ["update"] if pairs & {("do", "update"), ("key", "update")} else []
+
+
+def _words_before(words: list[str], index: int) -> tuple[str, str]:
+    """Return the two words before a string, or before the list of strings that it is in."""
+    while index > 1 and words[index - 1] == "," and words[index - 2][0] == "'":
+        index -= 2
+    if index and words[index - 1] == "[":
+        index -= 1
+    return words[index - 1] if index else "", words[max(index - 2, 0)]
 
 
 def _only_reads(attached: list[str]) -> bool:
@@ -126,5 +156,5 @@ def _file_action(verb: str, before: str, earlier: str) -> Action | None:
         return "write"
     if (verb, before) in (("copy", "to"), ("attach", "exists")):
         return "write"
-    reader = before in ("(", "[") and (earlier.startswith("read_") or earlier.endswith("_scan"))
+    reader = before == "(" and (earlier.startswith("read_") or earlier.endswith("_scan"))
     return "read" if reader or before in ("from", "join") else None

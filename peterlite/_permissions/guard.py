@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import functools
+import glob
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -24,6 +25,7 @@ from .._core.concurrency import Halted
 from .._core.errors import is_ours
 from .._core.risk import Effect, effects_of
 from .._system import envfile
+from .._system.audit import unobserved
 from .approval import Allow, Deny
 from .policy import PermissionPolicy, Verdict
 from .rules import Attempt, Rule
@@ -207,11 +209,23 @@ class Guard:
         if kind == "sql":
             from .._analysis.sql import sql_effects
 
-            return [
-                e for e in sql_effects(target, path_context._replace(cwd=os.getcwd())) if e.path
-            ], []
+            effects = sql_effects(target, path_context._replace(cwd=os.getcwd()))
+            on_files = [effect for effect in effects if effect.path]
+            read = (effect.path for effect in on_files if effect.category == "read")
+            return on_files, [one for path in read for one in self._reads_below(path)]
+        if kind == "search":
+            return [], self._reads_below(target)
         effect = _other_effect(kind, target, path_context)
         return [effect] if effect else [], []
+
+    def _reads_below(self, pattern: str) -> list[Effect]:
+        """Return the reads that a folder or a glob stands for, if there are rules to see them."""
+        if not self._policy.rules or os.path.isfile(pattern):
+            return []
+        with unobserved():
+            found = [pattern] if os.path.isdir(pattern) else glob.glob(pattern, recursive=True)
+        paths = (os.path.join(one, "**") if os.path.isdir(one) else one for one in found)
+        return [file_effect("read", os.path.realpath(path), self._path_context) for path in paths]
 
 
 def loss_effect(path: str, why: str, project: str) -> Effect:

@@ -63,7 +63,11 @@ class Pattern(NamedTuple):
         """Tell whether the effect is what this tool does, though something else does it."""
         if self.tool.lower() == "write" or self.tool == "Edit":  # in Claude Code, every change
             return effect.category in _CHANGES or (bool(effect.path) and _changes_files(effect))
-        return self.tool.lower() in rule_syntax.SHELL_TOOLS and bool(effect.command)
+        if self.tool.lower() == "read":
+            return bool(effect.path) and not _changes_files(effect)
+        if self.tool.lower() == "sql":
+            return bool(effect.sql)
+        return self.tool.lower() in ("sh", *rule_syntax.SHELL_TOOLS) and bool(effect.command)
 
     def _covers_path(self, effect: Effect, project: str, strict: bool) -> bool:
         if _is_unreadable(effect):
@@ -86,7 +90,7 @@ class Pattern(NamedTuple):
             is_delete = strict and effect.alarm == "delete_outside"  # which may be critical
             return effect.category == value or (is_delete and value == "file_delete")
         if self.kind == "var":
-            return effect.category == "object_write" and fnmatchcase(effect.name or ".", value)
+            return effect.category == "object_write" and _fits(effect.name or ".", value, strict)
         if self.kind == "sql":
             return effect.sql == value or (strict and effect.sql == "*")  # computed
         if self.kind == "secret":
@@ -127,10 +131,33 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
     listed = (one.strip(" []").removeprefix("sh:") for one in re.split("[,|]", pattern))
     for one in filter(None, (pattern, *listed)):
         plain = re.sub(r"[\"']", "", one).strip().removesuffix(":*").removesuffix(" *")
-        for wanted in (one, plain, f"{plain} *"):
+        from_regex = plain.strip("^$").replace(".*", "*").replace(".+", "*")
+        for wanted in (one, plain, f"{plain} *", from_regex):
             if any(_fits(spelled, wanted, strict) for spelled in commands):
                 return True
+        if _has_options(plain, commands[1]):
+            return True
     return False
+
+
+def _has_options(pattern: str, command: str) -> bool:
+    """Tell whether a command fits a pattern that has options, if their order does not count."""
+    (wanted, options), (words, given) = _words_and_options(pattern), _words_and_options(command)
+    has_all = all(any(fnmatchcase(one, option) for one in given) for option in options)
+    return bool(options) and has_all and _fits(f"{words} ", f"{wanted} *", strict=True)
+
+
+def _words_and_options(command: str) -> tuple[str, list[str]]:
+    """Split off a command's options, with `-rf` as `-r` and `-f`."""
+    words, options = [], []
+    for word in command.split():
+        if re.fullmatch(r"-[A-Za-z]{1,3}\*?", word):  # a longer one may be a word, as in find
+            options += [f"-{letter}" for letter in word.strip("-*")]
+        elif word.startswith("-"):
+            options.append(word)
+        else:
+            words.append(word)
+    return " ".join(words), options
 
 
 def _names_function(pattern: str, function: str, strict: bool) -> bool:
@@ -139,7 +166,8 @@ def _names_function(pattern: str, function: str, strict: bool) -> bool:
         # A method, of a class not known yet: DataFrame.to_csv or df.to_csv, but not os.remove.
         is_module = owner in sys.modules or owner.partition(".")[0] in sys.stdlib_module_names
         return owner.rpartition(".")[2][:1].isupper() or not is_module
-    return _fits(f".{function}", f"*.{pattern.lstrip('.')}", strict)
+    is_in_module = strict and _fits(function, f"{pattern}.*", strict)
+    return is_in_module or _fits(f".{function}", f"*.{pattern.lstrip('.')}", strict)
 
 
 class Rule(Spec):
@@ -290,10 +318,15 @@ def _slashed(path: str) -> str:
 
 # What a rule can name in any session: the built-in tools, and the helpers that meet the gate.
 _OUR_NAMES = "python read write edit ask skill grep find ls sh script bg sql app plot help search"
+_DATA_SUFFIXES = "csv tsv xlsx json parquet sqlite ipynb yaml toml txt pdf pkl"
 
 
 def check_rules(
-    rules: Iterable[Rule], tools: Collection[str], servers: Collection[str], project: str
+    rules: Iterable[Rule],
+    tools: Collection[str],
+    servers: Collection[str],
+    variables: Collection[str],
+    project: str,
 ) -> None:
     """Raise a ConfigError for a rule that is surely mistaken, and warn of one that may be."""
     for rule in rules:
@@ -309,9 +342,12 @@ def check_rules(
                 _check_path(rule, value, project)
             elif kind == "fn":
                 _check_function(rule, value)
-            elif kind == "sh" and (found := re.search(r" (\|\|?|&&|>>?) |; ", value)):
-                advice = f"Rules see one command at a time, never {found[0].strip()}."
-                raise _mistake(rule, f"{advice} Write python(sh:{value[: found.start()]}).")
+            elif kind == "var" and "*" not in value and value not in variables:
+                near = nearest(value, variables)
+                if near and _without_digits(near) != _without_digits(value):
+                    _doubt(rule, f"There is no variable {value}. Did you mean {near}?")
+            elif kind == "sh":
+                _check_command(rule, value)
 
 
 def check_server_tools(rules: Iterable[Rule], source: Any) -> None:
@@ -354,15 +390,46 @@ def _check_server(rule: Rule, tools: Collection[str], servers: Collection[str]) 
     _doubt(rule, f"The MCP servers here are {', '.join(servers)}. {otherwise}")
 
 
+def _check_command(rule: Rule, command: str) -> None:
+    import shutil
+
+    from .._analysis.values import table
+
+    if found := re.search(r" (\|\|?|&&|>>?) |; ", command):
+        advice = f"Rules see one command at a time, never {found[0].strip()}."
+        raise _mistake(rule, f"{advice} Write python(sh:{command[: found.start()]}).")
+    program = command.split()[0].removesuffix("*").lower()
+    known = {name.partition(".")[0] for name in table("commands")}
+    if program.isalpha() and program not in known and not shutil.which(program):
+        whole = [
+            name.replace(".", " ") for name in table("commands") if name.endswith(f".{program}")
+        ]
+        if near := whole[0] if whole else nearest(program, known):
+            _doubt(rule, f"There is no program {program}. Did you mean {near}?")
+
+
 def _check_path(rule: Rule, pattern: str, project: str) -> None:
     if pattern.startswith("!"):
         raise _mistake(rule, "A path cannot be negated with !. Name the paths to protect.")
     if re.search(r"^\^|\w/\.[*+]|\.\*/?\.\w|\$$", pattern):
         _doubt(rule, "A path is a glob, such as data/**/*.csv, and not a regular expression.")
-    elif re.match(r"\$\{?\w|%\w+%", pattern):
+    elif re.search(r"(^|/)(%|\.\.\.)(/|$)|\s#", pattern):
+        _doubt(rule, "A path is a glob, such as data/**/*.csv, and takes no comment.")
+    elif re.match(r"\$\{?\w|%\w+%|<\w+>", pattern):
         _doubt(rule, "Variables are not filled in. Start at the project's root, or with ~/.")
     else:
         _check_folders(rule, pattern, project)
+        _check_suffix(rule, pattern, project)
+
+
+def _check_suffix(rule: Rule, pattern: str, project: str) -> None:
+    """Warn of a type of file that is nearly a common one, or that lacks its `*.`."""
+    suffix = pattern.rpartition("*.")[2].lower()
+    near = nearest(suffix, _DATA_SUFFIXES.split(), cutoff=1)  # the same, or with letters swapped
+    if near and suffix == pattern.lower() and pattern not in listing(project):
+        _doubt(rule, f"For that type of file, write *.{near}.")
+    elif near and near != suffix:
+        _doubt(rule, f"Did you mean *.{near}?")
 
 
 def _check_folders(rule: Rule, pattern: str, project: str) -> None:
@@ -373,13 +440,14 @@ def _check_folders(rule: Rule, pattern: str, project: str) -> None:
             return
         if not os.path.lexists(os.path.join(folder, part)):
             near = nearest(part, listing(folder), cutoff=0.65 if len(part) == 3 else 0.8)
-            # Names that differ in their numbers, as years do, are meant to differ.
-            if near and re.sub(r"\d", "", near.lower()) != re.sub(r"\d", "", part.lower()):
+            if near and _without_digits(near) != _without_digits(part):
                 _doubt(rule, f"There is no {part} in {folder}. Did you mean {near}?")
             elif " " in part and listing(folder).issuperset(part.split()):
                 _doubt(rule, "Put commas between paths.")
             elif part == os.path.basename(project) and folder == project:
                 _doubt(rule, f"A path starts inside the project, so leave out {part}/.")
+            elif pattern.startswith((f"~/{part}", f"../{part}")) and part in listing(project):
+                _doubt(rule, f"There is no {part} in {folder}. For the project's, start at {part}.")
             elif folder == project and "/" in pattern.rstrip("/"):
                 for deeper in glob.glob(f"*/{glob.escape(part)}", root_dir=project)[:1]:
                     _doubt(rule, f"A path starts at the project's root. Did you mean {deeper}?")
@@ -387,14 +455,24 @@ def _check_folders(rule: Rule, pattern: str, project: str) -> None:
         folder = os.path.join(folder, part or "/")
 
 
+def _without_digits(name: str) -> str:
+    """Fold a name for comparison. Names that differ in a number, as years do, are meant to."""
+    return re.sub(r"\d", "", name.lower())
+
+
 def _check_function(rule: Rule, name: str) -> None:
     from .._analysis.values import table
 
     owner, _, last = name.rpartition(".")
+    if name in sys.modules or name in sys.stdlib_module_names:
+        return
     if type(module := sys.modules.get(owner)) is ModuleType:
         known = set(vars(module))
     else:
         known = {one.rpartition(".")[2] for one in (*table("functions"), *table("methods"))}
+    if name not in (*known, *_OUR_NAMES.split()) and name in table("commands"):
+        _doubt(rule, f"For the command, write python(sh:{name}).")
+        return
     near = nearest(last, known, cutoff=0.82) if "*" not in last else None
     if near and near.lower() != last.lower() and "*" not in near:
         _doubt(rule, f"Did you mean {name.removesuffix(last)}{near}?")

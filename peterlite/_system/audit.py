@@ -17,6 +17,7 @@ from .._core.concurrency import Scope
 
 # An action is a kind and its target:
 #   read, write, delete, move (the source of a rename), may_write, scratch: a resolved path
+#   search: a resolved folder or pattern, all of whose files native code reads
 #   list: a resolved folder     glob: an absolute pattern
 #   database: a connection and the SQL, or None, with which it is about to be changed
 #   open_database: the library, and the file's resolved path

@@ -349,6 +349,8 @@ def _native(action: str, place: int, original: Any, /, *args: Any, **kwargs: Any
         else:
             for kind in actions:
                 report(kind, resolved(text))
+            if "read" in actions and not os.path.isfile(text):
+                report("search", resolved(text))
     return original(*args, **kwargs)
 
 

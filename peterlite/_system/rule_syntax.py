@@ -34,6 +34,7 @@ _ITEMS = {
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 _MODULES = {"np": "numpy", "pd": "pandas", "pl": "polars", "plt": "matplotlib.pyplot"}
 _SQL_VERBS = "select insert update delete drop create alter truncate replace merge attach pragma"
+_NO_SQL_VERBS = "all any read write writes modify change remove edit ddl dml"
 
 Parts = tuple[str, str, tuple[str, ...]]  # the tool, the kind of rule, and its values
 
@@ -160,6 +161,10 @@ def _values(kind: str, what: str) -> tuple[str, ...]:
             raise UsageError(f"{value!r} cannot follow {kind}:. Give names, with commas between.")
         if kind == "category":
             choose("category", value, CATEGORIES)
+        if kind == "sql" and value in _NO_SQL_VERBS.split():
+            raise UsageError(
+                f"{value!r} is no SQL verb. List them, as in sql:insert,update,delete."
+            )
         if kind == "sql" and (verb := nearest(value, _SQL_VERBS.split())) not in (None, value):
             raise UsageError(f"{value!r} is no SQL verb. Did you mean {verb!r}?")
         values.append(value)
@@ -168,13 +173,16 @@ def _values(kind: str, what: str) -> tuple[str, ...]:
 
 def _rule_paths(what: str) -> tuple[str, ...]:
     """Return each path of a list, with its quotes removed and its braces expanded."""
-    what = re.sub(r"^(file_)?paths?\s*[:=]\s*", "", what)
+    what = re.sub(r"^((file_)?path|dir|directory|folder|file|glob)s?\s*[:=]\s*", "", what)
+    what = re.sub(
+        r"@?\(([^()]*\|[^()]*)\)", lambda found: f"{{{found[1].replace('|', ',')}}}", what
+    )
     if re.fullmatch(rf"\[\s*[{_QUOTES}].*\]|\[[^][]*[,/][^][]*\]", what):
         what = what[1:-1]
     quoted = rf"r?[{_QUOTES}][^{_QUOTES}]*[{_QUOTES}](?=[\s,;|]|$)"
     paths = []
     for item in re.findall(rf"{quoted}|(?=\S)(?:\{{[^{{}}]*\}}|[^,;|])+", what):
-        path = unquoted(item).replace("\\", "/")
+        path = unquoted(item).replace("\\", "/").removesuffix(":*")  # as after a command
         path = re.sub(r"^(\$HOME|\$\{HOME\}|%USERPROFILE%)(?=/|$)", "~", path)
         path = re.sub(r"(?<=.)/{2,}", "/", path)
         if os.name == "nt":  # Claude Code's absolute path is //c/Users there

@@ -442,8 +442,7 @@ def _instance(obj: Any, room: int) -> str:
     return f"{text}, methods: {listed(methods, len(methods), room // 4)}" if methods else text
 
 
-_LONGEST_LABEL = 60  # characters; a table with a longer cell holds prose
-_ROWS_SEARCHED = 1000
+_LONGEST_LABEL, _MOST_SPACES = 60, 3  # beyond either, a cell or an attribute is prose
 _SHORT_TABLE = 8000  # characters; in such a table any text counts
 
 
@@ -455,43 +454,80 @@ def whole_text(obj: Any) -> str | None:
         return obj
     if isinstance(obj, bytes):
         return repr(obj)
-    if tables.is_frame(obj):
-        first = _plain(obj.head(_ROWS_SEARCHED))
-        is_short = len(obj) <= _ROWS_SEARCHED and len(repr(first)) <= _SHORT_TABLE
-        if not (
-            _holds_text(first, _LONGEST_LABEL) or (is_short and _holds_text(tables.cells(obj), 0))
-        ):
-            return None
-    plain = _plain(obj)
-    return repr(plain) if _holds_text(plain, 0) else None
+    return repr(_plain(obj, ())) if any(map(_is_text, contents(obj))) else None
 
 
-def _plain(obj: Any) -> Any:
-    """Turn what would abbreviate its own repr into lists and dicts."""
+def contents(obj: Any) -> Iterator[Any]:
+    """Yield `obj` and what it holds at any depth, apart from the cells of frames."""
+    return reachable([obj], _parts)
+
+
+def _is_text(obj: Any) -> bool:
+    if not tables.is_frame(obj):
+        return isinstance(obj, str) and bool(obj)
+    columns = [one for one in tables.columns(obj) if tables.family(one.dtype) == "other"]
+    texts = (x for column in columns for x in contents(column.to_list()) if isinstance(x, str))
+    is_short = len(obj) <= _SHORT_TABLE and len(repr(_opened(obj))) <= _SHORT_TABLE
+    return any(texts) if is_short else any(map(_is_prose, texts))
+
+
+def _is_prose(text: object) -> bool:
+    return isinstance(text, str) and (len(text) > _LONGEST_LABEL or text.count(" ") > _MOST_SPACES)
+
+
+def _plain(obj: Any, holders: tuple[int, ...]) -> Any:
+    """Turn all that would abbreviate its own repr into lists and dicts, at any depth."""
+    if id(obj) in holders:
+        return ...
+    if all(_opened(part) is part for part in contents(obj)):
+        return obj
+    opened, holders = _opened(obj), (*holders, id(obj))
+    if isinstance(opened, str):
+        return opened
+    if isinstance(opened, CONTAINERS) and not isinstance(opened, Mapping):
+        return [_plain(item, holders) for item in opened]
+    if not isinstance(opened, Mapping):  # a record, which may keep a field out of its repr
+        opened = {name: item for name, item in attributes(obj).items() if f"{name}=" in repr(obj)}
+    return {key: _plain(item, holders) for key, item in opened.items()}
+
+
+def _opened(obj: Any) -> Any:
+    """Return an object's content as a list, a dict or a text if its repr would leave some out."""
+    if type(obj) in (str, int, float, bool, list, dict, tuple, type(None)):
+        return obj
     if is_a(obj, "pandas", "DataFrame"):
         return obj.to_dict("split")
     if is_a(obj, "pandas", "Series"):
         return obj.to_dict() if obj.index.is_unique else list(obj.items())
     if is_a(obj, "polars", "DataFrame"):
         return obj.to_dicts()
-    if is_a(obj, "polars", "Series"):
+    if is_a(obj, "polars", "Series") or is_a(obj, "pandas", "Index"):
         return obj.to_list()
-    if is_a(obj, "numpy", "ndarray") and obj.dtype.kind in "OUT":
+    if is_a(obj, "numpy", "ndarray") and obj.dtype.kind in "OUT" and obj.ndim:
         return obj.tolist()
+    if isinstance(obj, abc.MappingView):
+        return list(obj)  # type: ignore[call-overload]
+    if isinstance(obj, io.StringIO) and not obj.closed:
+        return obj.getvalue()
     if not any("__repr__" in vars(kind) for kind in type(obj).__mro__[:-1]):
         public = {name: item for name, item in attributes(obj).items() if not name.startswith("_")}
-        texts = {name: item for name, item in public.items() if isinstance(item, str)}
-        return texts if _holds_text(texts, _LONGEST_LABEL) else None
+        texts = {name: item for name, item in public.items() if _texts_in(item)}
+        if any(_is_prose(text) for item in texts.values() for text in _texts_in(item)):
+            return texts
     return obj
 
 
-def _holds_text(obj: Any, longer_than: int) -> bool:
-    return any(isinstance(x, str) and len(x) > longer_than for x in reachable([obj], _parts))
+def _texts_in(attribute: object) -> list[str]:
+    items = attribute if isinstance(attribute, list | tuple) else [attribute]
+    return [item for item in items if isinstance(item, str)]
 
 
 def _parts(obj: Any) -> list[Any]:
-    if isinstance(obj, str | int | float):
+    if isinstance(obj, str | int | float) or tables.is_frame(obj):
         return []
+    obj = _opened(obj)
+    if isinstance(obj, str):
+        return [obj]
     if isinstance(obj, CONTAINERS):
         return list(obj.values() if isinstance(obj, Mapping) else obj)
     is_record = dataclasses.is_dataclass(type(obj)) or is_a(obj, "pydantic", "BaseModel")

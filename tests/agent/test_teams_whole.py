@@ -1,6 +1,8 @@
 """No part of a team's input or result goes missing in silence."""
 
 import dataclasses
+import io
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -52,6 +54,15 @@ class Letter:
         Letter(TEXT),
         pd.Series([TEXT, "short"], index=[0, 0]),
         pd.DataFrame({"body": ["short"] * 50 + [TEXT] + ["short"] * 50}),
+        pd.DataFrame({"body": ["short"] * 1200 + [TEXT]}),
+        {"name": "q1", "rows": pd.Series([TEXT])},
+        [pd.DataFrame({"body": [TEXT]}), "Be brief."],
+        Ticket(pd.Series([TEXT])),
+        [Letter(TEXT)],
+        Letter(["Dear all", TEXT]),
+        {"a": TEXT}.values(),
+        pd.Index([*"abc" * 50, TEXT, *"abc" * 50]),
+        io.StringIO(TEXT),
     ],
     ids=lambda given: type(given).__name__,
 )
@@ -61,6 +72,22 @@ def test_a_model_without_tools_gets_text_whole(given):
     peter("Read it.", [given], parallel=1, tools="none", model=model)
     for request in model.requests:
         assert TEXT in request.messages[0].text and "not for the model" not in str(request)
+
+
+def test_sentences_in_a_long_table_go_whole_but_labels_and_numbers_are_described():
+    model = FakeModel(lambda _: "Read.")
+    reviews = pd.DataFrame({"review": [f"Parcel {n} arrived late and broken" for n in range(300)]})
+    peter("Sum up.", reviews, tools="none", model=model)
+    assert all(review in model.requests[0].messages[0].text for review in reviews.review)
+    sales = pd.DataFrame({"shop": [f"New Shop {n}" for n in range(3000)], "units": range(3000)})
+    peter("Name the columns.", {"sales": sales}, tools="none", model=model)
+    assert "Shop 1500" not in model.requests[1].messages[0].text
+
+
+def test_a_list_of_files_is_refused_for_a_model_without_tools():
+    Path("a.txt").write_text(TEXT)
+    with pytest.raises(UsageError, match="names a file"):
+        peter("Read them.", [Path("a.txt")], tools="none", model=FakeModel([]))
 
 
 @pytest.mark.parametrize("options", [{}, {"tools": "none", "context": "schema"}])

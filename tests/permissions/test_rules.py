@@ -435,3 +435,101 @@ def test_a_rules_braces_stand_for_at_most_256_paths():
     permissions(deny=["write(" + "{a,b}" * 8 + ")"])
     with pytest.raises(UsageError, match="over 256"):
         permissions(deny=["write(" + "{a,b}" * 9 + ")"])
+
+
+@pytest.mark.parametrize(
+    ("rule", "code", "expected"),
+    [
+        ("python(fn:shutil)", "import shutil; shutil.copy('data/raw/a.csv', 'b')", "refused"),
+        ("python(var:XS)", "xs.append(1)", "refused"),
+        ("python(sh:^git push.*)", "peter.sh('git push')", "refused"),
+        ("python(sh:rm -rf*)", "peter.sh('rm -f -r gone')", "refused"),
+        ("python(sh:git push --force*)", "peter.sh('git push origin --force')", "refused"),
+        ("python(sh:echo a --force*)", "peter.sh('echo b a --force')", "runs"),
+        ("python(sh:echo -rf*)", "peter.sh('echo -r a')", "runs"),
+        ("write(data/raw:*)", "open('data/raw/a.csv', 'w').close()", "refused"),
+        ("write(dir:data/raw)", "open('data/raw/a.csv', 'w').close()", "refused"),
+        ("write(data/raw/*.(tsv|csv))", "open('data/raw/a.csv', 'w').close()", "refused"),
+        ("read", "open('data/raw/a.csv').close()", "refused"),
+        ("read", "import fractions; len(xs)", "runs"),
+        ("sh", "import os; os.system('echo a')", "refused"),
+    ],
+)
+def test_a_deny_rule_as_people_type_it(rule, code, expected):
+    Path("data/raw/a.csv").write_text("a\n1\n")
+    permissions(deny=rule)
+    assert fate(code, "auto", workspace={"xs": []}) == expected
+
+
+def test_a_kind_of_sql_is_no_verb():
+    with pytest.raises(UsageError, match="sql:insert,update,delete"):
+        permissions(deny="python(sql:write)")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "polars.read_csv('data/*/*.csv')",
+        "polars.scan_csv('data/raw').collect()",
+        "duckdb.sql(\"from 'data/**/*.csv'\")",
+        "duckdb.sql(\"from read_csv(['data/raw/a.csv', 'data/raw/pay.csv'])\")",
+    ],
+)
+def test_a_rule_on_a_file_covers_a_glob_or_folder_that_holds_it(code):
+    workspace = {name: pytest.importorskip(name) for name in ("polars", "duckdb")}
+    Path("data/raw/a.csv").write_text("a\n1\n")
+    Path("data/raw/pay.csv").write_text("a\n98765\n")
+    permissions(deny="read(data/raw/pay.csv)")
+    s = act(f"print({code})", workspace=workspace)
+    assert "Refused" in results(s)[0] and "98765" not in results(s)[0]
+    assert not act("polars.read_csv('data/raw/a*.csv')", workspace=workspace).changes.denied
+
+
+@pytest.mark.parametrize(
+    ("verb", "code", "expected"),
+    [
+        ("drop", "df.to_sql('t', db, if_exists='replace')", "refused"),
+        ("drop", "df.to_sql('t', db, if_exists='append', index=False)", "runs"),
+        ("insert", "df.to_sql('t', db, if_exists='append', index=False)", "refused"),
+        ("create", "df.to_sql('u', db)", "refused"),
+        ("insert", "duck.append('t', df)", "refused"),
+        ("insert", "xs.append(1)", "runs"),
+        ("delete", "db.execute('insert or replace into t values (5)')", "refused"),
+        ("insert", "db.execute('replace into t values (5)')", "refused"),
+        (
+            "update",
+            "db.execute('insert into t values (5) on conflict do update set a=1')",
+            "refused",
+        ),
+        ("drop", "duck.execute('create or replace table t as select 2 as a')", "refused"),
+        ("drop", "duck.execute('create table u as select 2 as a')", "runs"),
+    ],
+)
+def test_a_rule_on_a_verb_covers_what_does_its_work(verb, code, expected):
+    df, duck = pytest.importorskip("pandas").DataFrame({"a": [1]}), pytest.importorskip("duckdb")
+    permissions(deny=f"python(sql:{verb})")
+    with closing(sqlite3.connect(":memory:")) as db, duck.connect() as duck:
+        for connection in (db, duck):
+            connection.execute("create table t as select 1 as a")
+        assert (
+            fate(code, "auto", workspace={"df": df, "db": db, "duck": duck, "xs": []}) == expected
+        )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "subprocess.run(['bash'], input='rm -rf ../other', text=True)",
+        "subprocess.run(['sh'], input=script)",
+        "subprocess.Popen(['sh'], stdin=subprocess.PIPE)",
+        "pyarrow.fs.LocalFileSystem().delete_dir('../other')",
+        "pyarrow.fs.LocalFileSystem().delete_file(input_path())",
+    ],
+)
+def test_a_delete_that_no_guard_would_see_asks_in_auto(code):
+    assert fate(f"import subprocess, pyarrow.fs\n{code}", "auto", workspace={}) == "asks"
+
+
+def test_input_to_an_ordinary_program_asks_nothing_in_auto():
+    code = "import subprocess\nsubprocess.run(['sort'], input=str(id).encode(), stdout=-1)"
+    assert fate(code, "auto", workspace={}) == "runs"

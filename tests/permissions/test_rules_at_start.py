@@ -50,18 +50,27 @@ def test_a_rule_that_would_protect_nothing_stops_the_run(rule, spelling):
         (r"write(^data/.*)", "regular expression"),
         ("python(fn:to_cvs)", "Did you mean to_csv"),
         ("python(fn:os.remov)", "Did you mean os.remove"),
+        ("python(fn:rm)", r"python\(sh:rm\)"),
+        ("python(sh:gti push*)", "Did you mean git"),
+        ("python(sh:push)", "Did you mean git push"),
+        ("python(var:slaes)", "Did you mean sales"),
+        ("write(*.cvs)", r"Did you mean \*\.csv"),
+        ("write(csv)", r"write \*\.csv"),
+        ("write(~/data/raw)", "start at data"),
+        ("write(data/raw # keep)", "no comment"),
     ],
 )
 def test_a_doubtful_rule_is_named_once(rule, advice):
     permissions(ask=rule)
     with pytest.warns(PeterWarning, match=advice):
-        act()
+        act(workspace={"sales": []})
     assert act().text == "Done."
 
 
 def test_sound_rules_pass_without_a_word():
     names = ["Send_Mail", "send_*", "tool(writer)", "mcp__*", "mcp__github", "sh", "Bash"]
     permissions(deny=[*names, "write(later/**)", "read(.env*)", "python(fn:my_upload)"])
+    permissions(deny=["python(fn:subprocess)", "python(sh:kubectl *)", "write(*.csv,*.xls)"])
     assert act(tools=[MINE]).text == "Done."
 
 
