@@ -16,6 +16,7 @@ from .._core.messages import (
 )
 from .._core.model import Meter, Request
 from .._replay.send import send
+from .._tools.basic import ASK
 from .._tools.python import CodeStep
 from .conversation import Conversation
 from .prompt import TEXT_NOTE
@@ -173,6 +174,8 @@ def _summary(conversation: Conversation, notes: str, room: int, is_midway: bool)
     lines.append("\n- ".join(["The user's requests, oldest first:", *requests]))  # never shortened
     if refusals := [reason for record in branch for reason in record.refusals]:
         lines.append("\n- ".join(["The user refused actions, saying:", *dict.fromkeys(refusals)]))
+    if answers := [answer for record in branch for answer in _answers(record.messages)]:
+        lines.append("\n- ".join(["The user answered your questions:", *answers]))
     for heading, items in parts.items():
         if any(items):
             each = max(room // len(items), 300)
@@ -183,3 +186,14 @@ def _summary(conversation: Conversation, notes: str, room: int, is_midway: bool)
         opening = without_middle(TEXT_NOTE.sub("", current.messages[0].text), room)
         lines.append(f"Go on from where you were. The request in hand came as:\n{opening}")
     return "\n\n".join(lines)
+
+
+def _answers(messages: list[Message]) -> Iterator[str]:
+    """Yield each question that the model put to the user, with the answer."""
+    questions: dict[str, str] = {}
+    for message in messages:
+        if message.tool_calls:
+            asking = (call for call in message.tool_calls if call.name == ASK.name)
+            questions = {call.id: str(call.arguments.get("question")) for call in asking}
+        elif message.role == "tool" and message.call_id in questions and not message.is_error:
+            yield f"{questions[message.call_id]} Answer: {message.text}"

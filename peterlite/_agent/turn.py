@@ -212,7 +212,14 @@ class Turn(Gate):
         """Tell whether a step changed in place what an earlier one gave to `peter.result`."""
         step = getattr(outcome, "step", None)
         names = step.changes.get("mutated", ()) if step else ()
-        return any(self.workspace.get(name) is self.value for name in names)
+        if not names or self.value is _NOTHING:
+            return False
+        from .._workspace.undo.graph import walk
+        from .._workspace.undo.kinds import Kinds
+
+        kinds, changed = Kinds(self.workspace), [self.workspace.get(name) for name in names]
+        parts = {id(obj): obj for obj, _ in walk([self.value], kinds) if not callable(obj)}
+        return any(id(obj) in parts for obj, _ in walk(changed, kinds))
 
     def store(self, step: Message | Reply) -> None:
         """Add a message or a reply to the conversation."""

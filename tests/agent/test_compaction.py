@@ -1,7 +1,7 @@
 """Compaction keeps what the user said, and never trades the history for a bad summary."""
 
 import pytest
-from support import py
+from support import call, py
 
 from peterlite import Deny, FakeModel, PeterError, PeterWarning, Reply, Session, configure, peter
 
@@ -69,6 +69,14 @@ def test_the_reason_for_a_refusal_outlives_a_summary(code):
     s = peter("Go.", model=model, workspace={"xs": []}, approve=lambda _: Deny("Not the controls."))
     Session.loads(s.dumps(), model=model).compact().ask("And now?")
     assert "Not the controls." in model.requests[-1].messages[0].text
+
+
+def test_the_answer_to_a_question_outlives_a_summary(monkeypatch):
+    monkeypatch.setattr("peterlite._system.terminal.is_present", lambda: True)
+    monkeypatch.setattr("peterlite._system.terminal.ask", lambda *_: "Never use site 7.")
+    model = FakeModel([call("ask", question="Which rows?"), "Done.", "Notes.", "Notes.", "Yes."])
+    peter("Go.", model=model).compact().compact().ask("And now?")
+    assert sent(model).count("Which rows? Answer: Never use site 7.") == 1
 
 
 def test_a_summary_that_stopped_for_an_unknown_reason_replaces_nothing():

@@ -84,6 +84,13 @@ def test_a_result_from_a_step_that_then_failed_is_dropped():
         peter("Go.", model=FakeModel([py("peter.result(2); 1 / 0"), *"abc"]), returns=int)
 
 
+@pytest.mark.parametrize("given", ["{'rows': state['rows']}", "state['rows']", "[state]"])
+def test_a_result_that_a_failed_step_half_built_is_dropped(given):
+    first = f"state, log = {{'rows': []}}, []\npeter.result({given})"
+    assert act(first, "state['rows'].append(1); 1 / 0", workspace={}).value is None
+    assert act(first, "log.append(1); 1 / 0", workspace={}).value is not None
+
+
 def test_a_value_that_was_cut_off_is_not_accepted():
     model = FakeModel([Reply("12", stop="length"), "1234"])
     assert peter("Go.", model=model, returns=int, tools="none").value == 1234
