@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
@@ -125,6 +126,10 @@ def check_places(root: Path) -> None:
     for folder, names in _EXPECTED.items():
         if folder in present:
             check_folder(str(root / folder), names)
+    if "pyproject.toml" in present:
+        with contextlib.suppress(OSError):
+            if re.search(rb"(?m)^\[tool\.peterlite\b", (root / "pyproject.toml").read_bytes()):
+                warn_once(f"[tool.peterlite] is not read. Move it to {root / places.SETTINGS}.")
     for wrong, right in _MISPLACED.items():
         is_there = wrong.partition("/")[0] in present and os.path.exists(root / wrong)
         if is_there and not os.path.samefile(root, places.home()):
@@ -167,6 +172,11 @@ def _near_misses(
     found = []
     for name in sorted(names.difference(expected)):
         stem, suffix = _split(name)
+        # In our own folder, the stem is enough. A second suffix marks a copy, as in .toml.bak.
+        is_only_one = is_ours and stem == "settings" and "settings.toml" not in names
+        if is_only_one and re.fullmatch(r"(\.\w+)?", suffix):
+            found.append((name, "settings.toml"))
+            continue
         if stem[:1] not in initials or not re.fullmatch("|".join(_SUFFIXES.values()), suffix):
             continue
         right = stems.get(nearest(stem, stems) or "")

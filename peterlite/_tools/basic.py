@@ -174,10 +174,8 @@ class _TextFile:
                 f"Nothing was written: {next(iter(marks))} is a mark for a hidden value, not the "
                 "value. Use edit on the text around it, or copy the value with python."
             )
-        endings = Counter(re.findall(_ENDING, old) or re.findall(_ENDING, self.text))
-        usual = max(endings, key=endings.__getitem__, default="\n")
-        if usual != "\n":
-            new = re.sub(_ENDING, usual, new)
+        usual = _usual_ending(old if "\n" in old else self.text) or "\n"
+        new = _with_endings_of(old, new, usual)
         data = self._encoded(self.text[:start] + new + self.text[end:])
         self._target.parent.mkdir(parents=True, exist_ok=True)
         files.write_atomically(self._target, data)
@@ -196,6 +194,29 @@ class _TextFile:
                 "bytes of it. Give its exact encoding, such as utf-16-be for utf-16, or use python."
             )
         return self._data.removesuffix(before) + after  # what the decoder passed over stays
+
+
+def _usual_ending(text: str) -> str:
+    """Return the commonest line ending, or "". A lone CR counts only where there is no LF."""
+    endings = Counter(re.findall(r"\r?\n", text) or re.findall(_ENDING, text))
+    return max(endings, key=endings.__getitem__, default="")
+
+
+def _with_endings_of(old: str, new: str, usual: str) -> str:
+    """Give each line of `new` the ending of the line of `old` that it keeps or replaces."""
+    if "\r" in new and usual == "\n":  # then they are meant
+        return new
+    before, after = re.split(_ENDING, old), re.split(_ENDING, new)
+    endings = re.findall(_ENDING, old)
+    if len(before) != len(after):
+        same = min(len(before), len(after)) - 1
+        start = next((n for n in range(same) if before[n] != after[n]), same)
+        end = next(
+            (n for n in range(same - start) if before[-1 - n] != after[-1 - n]), same - start
+        )
+        added = [usual] * (len(after) - 1 - start - end)
+        endings = [*endings[:start], *added, *endings[len(endings) - end :]]
+    return "".join(line + ending for line, ending in zip(after, [*endings, ""], strict=True))
 
 
 def parameters(required: dict[str, Any], **optional: Any) -> dict[str, Any]:

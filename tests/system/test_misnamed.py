@@ -46,6 +46,8 @@ def write(name, text=SKILL):
         (".agents/skills/a/SKILLS.md", "SKILL.md"),
         (".agents/skills/a.md", "SKILL.md"),
         (".agents/skills/group/a/SKILL.md", "directly in"),
+        (".peterlite/settings.tml", "settings.toml"),
+        (".peterlite/settings", "settings.toml"),
     ],
 )
 def test_a_misnamed_file_is_named_once(name, right):
@@ -55,6 +57,12 @@ def test_a_misnamed_file_is_named_once(name, right):
     with pytest.warns(PeterWarning, match=f"is not read.*{right}"):
         act()
     assert act().text == "Done."
+
+
+def test_settings_in_pyproject_are_named():
+    write("pyproject.toml", "[tool.ruff]\r\n\r\n[tool.peterlite]\r\ncontext = 'schema'\r\n")
+    with pytest.warns(PeterWarning, match=r"is not read.*settings\.toml"):
+        act()
 
 
 def test_ordinary_files_are_left_in_peace():

@@ -268,3 +268,34 @@ def test_text_that_the_encoding_lacks_is_refused_and_nothing_is_lost():
 
 def test_help_knows_peter_by_name():
     assert peter.help("peter") == peter.help()
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        (b'n\r\n"x\ny"\r\nz\r\n', '"x\ny"\nz', '"x\ny"\nw', b'n\r\n"x\ny"\r\nw\r\n'),
+        (b"a\nb\r\nc\r\nd\n", "a\nb\nc\nd\n", "a\nb\nx\nc\nd\n", b"a\nb\r\nx\nc\r\nd\n"),
+        (b"a\nb\r\nc\r\nd\r\n", "a\nb\nc\nd", "a\nc\nd", b"a\nc\r\nd\r\n"),
+        (b"1%\r2%\r3%\nfoo\n", "foo", "foo\nbar", b"1%\r2%\r3%\nfoo\nbar\n"),
+        (b"a\rb\r", "b", "b\nc", b"a\rb\rc\r"),
+    ],
+)
+def test_an_edit_keeps_the_ending_of_each_line_that_stays(before, old, new, after):
+    Path("a").write_bytes(before)
+    peter.edit("a", old, new)
+    assert Path("a").read_bytes() == after
+
+
+@pytest.mark.parametrize("glob", ["src", "./src", "src/", ".git/**"])
+def test_a_glob_that_names_a_folder_searches_it(glob):
+    for name in ("src/a.py", ".git/config", "other/a.py"):
+        peter.write(name, "needle")
+    expected = [".git/config" if "git" in glob else "src/a.py"]
+    assert [hit[0] for hit in peter.grep("needle", glob=glob)] == peter.find(glob) == expected
+
+
+def test_a_search_says_that_its_glob_matched_no_file():
+    peter.write("a.py", "needle")
+    with pytest.warns(UserWarning, match="matches none"):
+        assert peter.grep("needle", glob="*.py,*.csv") == []
+    assert peter.grep("hay", glob="*.py") == []

@@ -57,7 +57,8 @@ def test_a_list_is_not_read_by_a_shell_and_input_is_never_awaited():
     assert peter.sh(["echo", "$HOME;", 1, Path("a")]).stdout == "$HOME; 1 a\n"
     assert peter.sh("cat; pwd", cwd="in").stdout == os.path.realpath("in") + "\n"
     assert peter.sh("true", input="x" * 10**6).returncode == 0
-    assert peter.sh(r"printf 'a\377'").stdout == "a\ufffd"
+    with pytest.warns(UserWarning, match="not UTF-8"):
+        assert peter.sh(r"printf 'a\377'").stdout == "a\ufffd"
 
 
 def test_secrets_are_not_inherited(monkeypatch):

@@ -206,7 +206,9 @@ def _grep(
     walk = _Walk(path, ignored, skipped)
 
     def everywhere() -> Iterator[tuple[str, int, str]]:
+        has_files = False
         for shown, file in walk.files(glob):
+            has_files = True
             if not walk.may_open(file):
                 continue
             try:
@@ -215,6 +217,8 @@ def _grep(
                 skipped.add(_BINARY if error.is_binary else _UNDECODED, shown)
             except OSError:
                 skipped.add(_UNREADABLE, shown)
+        if not has_files and glob != "*":
+            note(f"No file was searched, because the glob {glob!r} matches none.")
 
     return skipped.reported(_first(limit, everywhere()))
 
@@ -323,7 +327,8 @@ class _Walk:
 
     def files(self, glob: str) -> Iterator[tuple[str, str]]:
         """Yield the path to show and the full path of each file that matches."""
-        globs = without_braces(glob)
+        globs = list(map(self._as_meant, without_braces(glob)))
+        self._with_git |= any(one.startswith(".git/") for one in globs)
         matchers = [_matcher(one) for one in globs]
         named = [_folder_named(one) for one in globs]
         pending = self._entries(self._top, self._patterns)[::-1]
@@ -349,6 +354,11 @@ class _Walk:
                 self._skip(_UNREADABLE, entry.path)
             elif self._may_name(entry.path):
                 yield self._prefix + relative, entry.path
+
+    def _as_meant(self, glob: str) -> str:
+        """Read a glob that names a folder as all that is in it."""
+        is_folder = not glob.endswith("/") and os.path.isdir(os.path.join(self._top, glob))
+        return f"{glob}/" if glob and is_folder else glob
 
     def may_open(self, path: str) -> bool:
         """Tell whether a file may be searched.

@@ -250,6 +250,10 @@ _LANGUAGES = {
 }
 _ALIASES = {"shell": "sh", "js": "node", "javascript": "node", "py": "python", "rscript": "r"}
 _JUDGED = 200_001  # characters of a script's file: one more than classify_shell will read
+_NOT_UTF8 = (
+    "Bytes of the output that are not UTF-8 have become \ufffd. To keep them, redirect it to a "
+    "file and read that with its encoding."
+)
 _QUOTED = 2000  # characters of output, in an error
 
 
@@ -330,6 +334,8 @@ def _finish(
     """Run a command to its end, through the gate."""
     more = {"input": input, "cwd": checked_path("cwd", cwd), "timeout": checked_timeout(timeout)}
     finished = through_gate(_run, _effects, name, command=command, **more)
+    if "\ufffd" in finished.stdout:
+        gated.note(_NOT_UTF8)
     if check and finished.returncode:
         raise ChildProcessError(f"The command failed:\n{_tail(finished)}")
     return finished
