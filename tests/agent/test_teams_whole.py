@@ -31,6 +31,15 @@ def test_a_child_whose_answer_is_cut_off_has_failed():
     assert (s.status, list(s.errors)) == ("error", ["b"]) and "cut off" in str(s.errors["b"])
 
 
+@pytest.mark.filterwarnings("ignore:.*may be incomplete")
+def test_a_child_whose_model_stopped_for_an_unknown_reason_has_failed():
+    model = scripted(b=Reply("The total is 12", stop="other"))
+    s = peter("Go.", {"a": 1, "b": 2}, parallel=2, model=model)
+    assert list(s.errors) == ["b"] and "incomplete" in str(s.errors["b"])
+    with pytest.raises(PeterError, match="1 of 2 failed"):
+        _ = s.value
+
+
 @dataclasses.dataclass
 class Ticket:
     body: str

@@ -268,6 +268,14 @@ def test_an_empty_or_cut_off_answer_says_so(make):
     assert texts(looper, "a")[2:] == ["Half", "The reply was cut off at the model's output limit."]
 
 
+@pytest.mark.parametrize(("stop", "said"), [("refusal", "refused"), ("other", "incomplete")])
+def test_an_answer_that_the_model_did_not_finish_says_so(make, stop, said):
+    looper = make(script(Reply("Half", stop=stop)))
+    ask(looper, "a", "one")
+    _, answer, line = texts(looper, "a")
+    assert answer == "Half" and said in line
+
+
 def test_what_a_model_needs_back_survives_a_restart(make):
     signed = Reply(tool_calls=(ToolCall("c", "add", {"a": 1}),), opaque={"signature": "s"})
     model = script(signed, "Done.", "Yes.")

@@ -28,6 +28,11 @@ if TYPE_CHECKING:
 
 MAX_OUTPUT = 30_000
 STILL_RUNNING = "cancelled, but still running"
+_UNFINISHED_LINES = {
+    "length": "The reply was cut off at the model's output limit.",
+    "refusal": "The model refused to answer, so the reply may be incomplete.",
+    "other": "The model stopped for a reason of its own, so the reply may be incomplete.",
+}
 
 
 def as_tools(given: Any) -> dict[str, Tool]:
@@ -228,12 +233,12 @@ class LooperTurn:
                     if thread != self.thread:
                         self._records.set_problem(thread, None)
                         self._append({**entry, "id": new_id(), "copy": True}, thread)
-                        self._note_if_cut_off(step, thread)
+                        self._note_if_unfinished(step, thread)
             if step.text:
                 self._records.set_problem(self.thread, None)
             self._append(entry)
             self.messages.append(step.message)
-            self._note_if_cut_off(step, self.thread)
+            self._note_if_unfinished(step, self.thread)
 
     def unanswered(self, up_to: float = math.inf) -> list[str]:
         """Return the threads whose messages, up to that place, this turn has yet to answer."""
@@ -248,10 +253,9 @@ class LooperTurn:
                 asking.discard(entry["thread"])
         return [thread for thread in self.askers if thread in asking]
 
-    def _note_if_cut_off(self, reply: Reply, thread: str) -> None:
-        if reply.stop == "length":
-            line = new_entry("tool", "The reply was cut off at the model's output limit.")
-            self._append(line, thread)
+    def _note_if_unfinished(self, reply: Reply, thread: str) -> None:
+        if line := _UNFINISHED_LINES.get(reply.stop):
+            self._append(new_entry("tool", line), thread)
 
     def act(self, call: ToolCall) -> Message:
         """Run a tool call, and store and return its result."""

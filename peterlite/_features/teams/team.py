@@ -308,7 +308,7 @@ class Team(Turn):
             error = PeterError(session.reason or "It was cancelled.")
         child.has_result, child.has_handed_back = turn.has_result, turn.has_handed_back
         reply = turn.record.reply
-        if child.has_answered and reply and reply.stop in ("length", "refusal"):
+        if child.has_answered and reply and reply.stop not in ("end", "tool_calls"):
             error = PeterError(session.reason)
             Internals(session).mark("error", str(error))
         if turn.is_over and (denied := turn.checkpoint.denied):
