@@ -59,7 +59,7 @@ class SeedSource:
         near = [element]
         if len(fields) <= _MOST_FIELDS:
             near += fields.values() if isinstance(fields, dict) else fields
-        new = [obj for obj in near if _is_generator(obj) and id(obj) not in self._in_elements]
+        new = [obj for obj in near if is_generator(obj) and id(obj) not in self._in_elements]
         self._in_elements.update((id(obj), obj) for obj in new)
         return set(map(_mark, new))
 
@@ -234,14 +234,15 @@ def _globals() -> dict[str, Any]:
     return {module: generator for module, generator in found.items() if generator}
 
 
-def _is_generator(obj: Any) -> bool:
+def is_generator(obj: Any) -> bool:
+    """Tell whether `obj` is a random generator that can be seeded."""
     if isinstance(obj, random.Random):
         return not isinstance(obj, random.SystemRandom)
-    return is_a(obj, "numpy.random", "Generator", "RandomState")
+    return is_a(obj, "numpy.random", "Generator", "RandomState", "BitGenerator")
 
 
 def _generators_in(roots: Iterable[Any]) -> list[Any]:
-    return [obj for obj, _ in walk(roots, Kinds({}), parts_of) if _is_generator(obj)]
+    return [obj for obj, _ in walk(roots, Kinds({}), parts_of) if is_generator(obj)]
 
 
 def _state(generator: Any) -> Any:
@@ -249,7 +250,11 @@ def _state(generator: Any) -> Any:
         return generator.getstate()
     if is_a(generator, "numpy.random", "RandomState"):
         return generator.get_state(legacy=False)
-    return generator.bit_generator.state
+    return _bit_generator(generator).state
+
+
+def _bit_generator(generator: Any) -> Any:
+    return getattr(generator, "bit_generator", generator)
 
 
 def _set_state(generator: Any, state: Any) -> None:
@@ -266,7 +271,7 @@ def _reseed(generator: Any, seed: int) -> None:
         fresh = type(generator._bit_generator)(seed)
         generator.set_state({**fresh.state, "has_gauss": 0, "gauss": 0.0})
     else:
-        generator.bit_generator.__init__(seed)  # unlike a new state, this also reaches `spawn`
+        _bit_generator(generator).__init__(seed)  # unlike a new state, this also reaches `spawn`
 
 
 def _mark(generator: Any) -> str:

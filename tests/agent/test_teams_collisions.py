@@ -138,6 +138,14 @@ def test_children_spawn_different_generators(backend):
     assert len(set(fan_out(model, backend=backend, workspace=workspace).value.values())) == 2
 
 
+@pytest.mark.parametrize("kind", [np.random.PCG64, np.random.MT19937])
+def test_children_draw_different_numbers_from_one_bit_generator(backend, kind):
+    model = scripted("import numpy as np\npeter.result(np.random.Generator(bits).random())")
+    s = fan_out(model, backend=backend, workspace={"bits": kind(1)})
+    assert s.value[0] != s.value[1] and s.reason is None
+    assert s.value == fan_out(model, workspace={"bits": kind(1)}).value
+
+
 def test_work_in_place_is_reported_beside_a_result_too(backend):
     model = scripted("item.sort()\npeter.result(item[0])")
     with pytest.warns(PeterWarning, match="to item are discarded: 0"):
