@@ -1,5 +1,7 @@
 """Children draw their own random numbers, and work that they lose is reported."""
 
+import contextlib
+import io
 import random
 import sqlite3
 import sys
@@ -167,3 +169,129 @@ def test_work_in_place_that_is_not_lost_is_not_reported(steps):
     s = fan_out(scripted(*steps), [[2, 1]], workspace=workspace, agents=Agent(export="log"))
     workspace["db"].close()
     assert s.reason is None
+
+
+HOST = """
+count, table = 0, None
+def bump():
+    global count
+    count += 1
+def load():
+    global table
+    if table is None:
+        table = [1]
+    return table
+class Simulation:
+    def __init__(self, rng):
+        self.rng, self.results = rng, []
+    def draw(self):
+        return self.rng.normal()
+    def run(self):
+        self.results.append(self.draw())
+"""
+
+
+def host():
+    workspace = {"total": 0, "df": pd.DataFrame({"x": [1, None]}), "ids": iter([1, 2])}
+    workspace |= {"text": io.StringIO("a\nb"), "raw": io.BytesIO(), "job": {"log": io.StringIO()}}
+    exec(HOST, workspace)
+    workspace["sim"] = workspace["Simulation"](np.random.default_rng(0))
+    return workspace
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("sim", ["sim.run()", "sim.draw()"]),
+        ("text", ["text.write('c')"]),
+        ("raw", ["raw.write(b'c')"]),
+        ("job", ["print(item, file=job['log'])"]),
+        ("total", ["if item > 0: total += item\nprint(total)"]),
+        ("total", ["x = item; total += x; print(total)"]),
+        ("count", ["bump()"]),
+        ("df", ["df = df.dropna()"]),
+    ],
+)
+def test_each_kind_of_change_to_a_copy_is_reported(backend, name, steps):
+    with pytest.warns(PeterWarning, match=f"to {name} are discarded: 0, 1"):
+        fan_out(scripted(*steps), backend=backend, workspace=host())
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["sim.draw(), text.readline(), next(ids), load()", "sim.draw(), text.read()"],
+        ["total = 0\nfor x in range(3):\n    total += x + item"],
+        ["from itertools import *\nnext(count())"],
+        ["df = df.dropna()", "len(df)"],
+        ["df = df.dropna()\npeter.result(len(df))"],
+        ["df = df.dropna()\ndf.to_csv(f'{item}.csv')"],
+    ],
+)
+def test_reading_and_using_a_name_for_other_work_are_not_reported(backend, steps):
+    assert fan_out(scripted(*steps), backend=backend, workspace=host()).reason is None
+
+
+def test_drawing_from_a_sampler_that_counts_its_draws_is_not_reported():
+    sampler = pytest.importorskip("scipy.stats.qmc").LatinHypercube(1)
+    assert fan_out(scripted("sampler.random(1)"), workspace={"sampler": sampler}).reason is None
+
+
+def test_a_library_that_writes_to_a_path_in_a_variable_is_reported(backend):
+    pytest.importorskip("polars")
+    code = "import polars as pl\npl.DataFrame({'x': [item]}).write_parquet(%s)"
+    options = {"backend": backend, "workspace": {"OUT": "all.parquet"}}
+    with pytest.warns(PeterWarning, match="of 0, 1 wrote to all.parquet, so"):
+        fan_out(scripted(code % "OUT"), **options)
+    assert fan_out(scripted(code % "f'{item}{OUT}'"), **options).reason is None
+
+
+def store(statement, backend, file="'r.db'"):
+    """Have two children in turn run a statement on a database."""
+    code = f"""
+import sqlite3, pandas as pd
+rows, db = pd.DataFrame({{'x': [item]}}), sqlite3.connect({file})
+{statement}
+db.commit()
+db.close()
+"""
+    options = {"backend": backend, "workspace": {"TABLE": "r"}, "mode": "yolo"}
+    return peter("Go.", [1, 2], parallel=1, model=scripted(code), **options)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "rows.to_sql('r', db, if_exists='replace')",
+        "rows.to_sql(name=TABLE, con=db, if_exists='replace')",
+        "db.execute('DROP TABLE IF EXISTS r'); rows.to_sql('r', db)",
+    ],
+)
+def test_two_children_that_replace_one_table_are_reported(backend, statement):
+    with pytest.warns(PeterWarning, match="of 0, 1 wrote to table r of r.db, so"):
+        store(statement, backend)
+
+
+def test_replacing_a_table_through_the_parents_connection_is_reported():
+    model = scripted("df.assign(x=item).to_sql('r', db, if_exists='replace')")
+    with (
+        contextlib.closing(sqlite3.connect(":memory:")) as db,
+        pytest.warns(PeterWarning, match="wrote to table r of db, so"),
+    ):
+        fan_out(model, workspace={"db": db, "df": pd.DataFrame({"x": [0]})})
+
+
+@pytest.mark.parametrize(
+    ("statement", "file"),
+    [
+        ("rows.to_sql('r', db, if_exists='append')", "'r.db'"),
+        (
+            "rows.to_sql('r', db, if_exists='append'); db.execute('delete from r where x<0')",
+            "'r.db'",
+        ),
+        ("rows.to_sql(f'r{item}', db, if_exists='replace')", "'r.db'"),
+        ("rows.to_sql('r', db, if_exists='replace')", "f'{item}.db'"),
+    ],
+)
+def test_children_that_keep_each_others_rows_do_not_collide(backend, statement, file):
+    assert store(statement, backend, file).reason is None

@@ -1,15 +1,12 @@
-"""One child's turn, and the work that it may lose: overwritten files, and changes to its copies."""
+"""One child's turn in a team."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import functools
-import os
-import re
 import sys
-from collections.abc import Generator, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..._agent.turn import Turn
@@ -17,12 +14,10 @@ from ..._core.concurrency import Cancelled
 from ..._core.errors import PeterError
 from ..._core.messages import Event, Message, Reply, ToolCall
 from ..._tools.basic import ASK
-from ..._tools.python import CodeStep
-from ..._workspace.fingerprint import glance
 from ..._workspace.inputs import Inputs
-from ..._workspace.overlay import ANCESTORS
 from ..._workspace.random_streams import SeedSource, Streams
 from ..._workspace.undo import Checkpoint
+from .sources import SourceWatch
 
 if TYPE_CHECKING:
     from .team import Team, ThreadPool
@@ -38,10 +33,12 @@ class Member(Turn):
     has_own_streams = True
     runs_here = True  # whether its code runs in this process
     workers_files: tuple[str, ...] = ()  # changed by its worker, even if overwritten since
+    workers_databases: frozenset[str] = frozenset()  # the database files that its worker opened
     lost: PeterError | None = None  # why it cannot run, or has no worker any more
     streams: Streams | None = None  # in a team, its own random numbers
     has_handed_back = False  # even if the step then failed
     _origin: SeedSource
+    _sources: SourceWatch | None = None
     _pool: ThreadPool | None = None  # set if its code runs on the calling thread
 
     def join_team(self, team: Team, label: str, backend: Any) -> None:
@@ -56,7 +53,8 @@ class Member(Turn):
         self.streams = Streams(team.origin, "\n".join(self.labels))
         self.streams.kept = team.origin.own_generators(self.inputs.get("item"))
         if self.overlay:
-            self.overlay.on_copy = self._reseed
+            self.overlay.on_copy = self._prepare_copies
+            self._sources = SourceWatch(self.workspace)
         if self.options.approve and team.asks_on_caller:
             self.options = copy.copy(self.options)
             self.options.approve = functools.partial(team.ask_question, self.options.approve)  # type: ignore[arg-type]
@@ -107,10 +105,16 @@ class Member(Turn):
             if cursor and streams.used != known:
                 cursor.remember("seeds", call, dict(sorted(streams.seeds.items())))
 
-    def _reseed(self, originals: dict[str, Any], copies: dict[str, Any]) -> None:
+    def _prepare_copies(self, originals: dict[str, Any], copies: dict[str, Any]) -> None:
         if self.streams:
             shared = self.streams.choose_seeds(self._origin, originals)
             self.streams.reseed(copies.values(), shared)
+        if self._sources:
+            self._sources.add(copies)
+
+    def copies_only_read(self) -> set[str]:
+        """Return the inputs in which it did no more than draw random numbers or read on."""
+        return self._sources.names - self._sources.worked_on() if self._sources else set()
 
     def close_run(self, *, final: bool) -> None:
         """End or pause the turn, on the thread where its code ran."""
@@ -142,7 +146,7 @@ class Member(Turn):
             record.checkpoint.denied = self.checkpoint.denied
             self._drop_variables(record.value, kept)
         del self.workspace, self.overlay, self.checkpoint, self.toolbox, self.value
-        self.inputs, self.streams = {}, None
+        self.inputs, self.streams, self._sources = {}, None, None
 
     def _drop_variables(self, *kept: object) -> None:
         """Clear the workspace now. Functions hold it in a cycle, which is collected late."""
@@ -180,56 +184,3 @@ def is_inline(backend: Any) -> bool:
 def is_remote(backend: Any) -> bool:
     """Tell whether a backend runs code in a worker: a process of ours, or an executor's."""
     return backend not in (None, "inline", "thread")
-
-
-def files_changed(turn: Member) -> list[str]:
-    """List the files that a child changed, without the folders that it made."""
-    project = turn.conversation.project
-    changed = {project / path for path in (*turn.checkpoint.changes.files, *turn.workers_files)}
-    changed -= set(map(Path, turn.checkpoint.written_databases()))  # whose engine keeps all writes
-    paths = [
-        (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
-        for path in sorted(changed)
-        if not os.path.isdir(path)
-    ]
-    effects = (effect for act in turn.acts for effect in act.effects)
-    if not is_inline(turn.backend) and any(e.native or e.category == "process" for e in effects):
-        # Its writes were found by comparing the folder, which shows those of the others too.
-        calls = (call for message in turn.record.messages for call in message.tool_calls)
-        said = str([call.arguments for call in calls])
-        return [path for path in paths if os.path.basename(path) in said]
-    return paths
-
-
-def discarded_inputs(turn: Member) -> list[str]:
-    """List the inputs that a child changed in place, and neither exported nor handed back."""
-    if turn.export is None or not turn.overlay or turn.policy.mode == "plan":
-        return []
-    given = {**turn.workspace[ANCESTORS][0], **turn.inputs}
-    changed: dict[str, object] = {}
-    for step in turn.record.steps:
-        if isinstance(step, CodeStep):
-            changed.update((n, given[n]) for n in step.changes.get("mutated", ()) if n in given)
-            for name in given.keys() & set(step.changes.get("rebound", ())):
-                original = given.pop(name)
-                if re.search(rf"(?m)^\s*{name}\s*[-+*/|&]=", step.code):  # meant to be in place
-                    changed[name] = original
-    code = "\n".join(turn.record.code)
-    return [
-        name
-        for name, original in changed.items()
-        if name not in turn.export
-        and not re.search(rf"\.result\(\s*{name}\s*\)", code)
-        # Drawing from a generator and reading from an iterator change them, and are no work.
-        and not (isinstance(original, Iterator) or (turn.streams and name in turn.streams.holders))
-        and not _reached_the_parent(turn, name, original)
-    ]
-
-
-def _reached_the_parent(turn: Member, name: str, original: object) -> bool:
-    """Tell whether the change was to something that is shared, such as a connection or a class."""
-    if is_remote(turn.backend):
-        return False
-    copy = turn.workspace.get(name)
-    content, is_sampled = glance(original)
-    return copy is original or (not is_sampled and glance(copy)[0] == content)

@@ -76,6 +76,8 @@ class RemoteMember(Member):
         self.inner: dict[str, Session] = {}  # made by its code, under their ids in the worker
         self._traces: list[Trace] = []  # as the worker numbers them
         self._worker_has_variables = False  # that are not here yet
+        self._with_sources: set[str] = set()  # the variables that hold a generator or an iterator
+        self._worked_on: set[str] = set()  # those of them in which something else has changed
 
     def steps(self) -> Generator[Event, None, None]:
         """Run the turn with a worker, and fetch the exports at its end."""
@@ -131,6 +133,10 @@ class RemoteMember(Member):
         """Return the variables that its code has created. The worker has only copies of others."""
         steps = (step for step in self.record.steps if isinstance(step, CodeStep))
         return {name: OwnVariable(0) for step in steps for name in step.changes.get("created", ())}
+
+    def copies_only_read(self) -> set[str]:
+        """Return the inputs in which its worker did no more than draw random numbers or read on."""
+        return self._with_sources - self._worked_on
 
     def _assess(self, tool: Tool, arguments: dict[str, Any]) -> Risk:
         if self._link.remembers:
@@ -269,6 +275,9 @@ class RemoteMember(Member):
         self.runs_here |= report["pid"] == os.getpid()
         self.streams = report["streams"]
         self.workers_files += tuple(path for path, *_ in report["files"])
+        self.workers_databases |= report["databases"]
+        self._with_sources |= report["with_sources"]
+        self._worked_on |= report["worked_on"]
         self.checkpoint.denied += report["denied"]
         conversation.scratch |= report["scratch"]
         context.images += report["images"]

@@ -25,7 +25,7 @@ from ..._workspace import privacy, random_streams
 from ..._workspace.changes import some
 from ..._workspace.timeouts import uninterrupted
 from .. import progress
-from . import member
+from . import lost_work
 from .member import Member, is_inline, is_remote
 
 T = TypeVar("T")
@@ -167,7 +167,7 @@ class TeamChild:
         self.key, self.label, self.session, self.recipient = key, label, session, recipient
         self.exports: dict[str, Any] = {}
         self.has_answered = self.has_result = self.has_handed_back = False
-        self.files: list[str] = []  # that it changed
+        self.places: list[str] = []  # the files that it changed, and tables that it replaced
         self.discarded: list[str] = []  # inputs that it changed in place, to no effect
 
     @property
@@ -329,9 +329,9 @@ class Team(Turn):
         if not turn.is_over:
             self._blocked.append(child)
             return
-        child.files = member.files_changed(turn) if turn.acts else []
+        child.places = lost_work.places_written(turn)
         if not error and turn.policy.mode != "plan":
-            child.exports, child.discarded = turn.exports(), member.discarded_inputs(turn)
+            child.exports, child.discarded = turn.exports(), lost_work.discarded_inputs(turn)
             if missing := [n for n in turn.export or () if n not in child.exports]:
                 self._remarks[f"{name} did not make {', '.join(missing)} to export."] = None
         if self.is_fan_out and turn.options.sandbox:
@@ -344,13 +344,14 @@ class Team(Turn):
     def _note_lost_work(self) -> None:
         writers: dict[str, list[TeamChild]] = {}
         for child in self._children:
-            for path in child.files:
+            for path in child.places:
                 writers.setdefault(path, []).append(child)
         if shared := {path: group for path, group in writers.items() if len(group) > 1}:
             involved = dict.fromkeys(child for group in shared.values() for child in group)
             self._remarks[
                 f"Children collide: more than one of {_names(list(involved))} wrote to "
-                f"{some(list(shared))}, so work may be overwritten. Ask for a file for each child."
+                f"{some(list(shared))}, so work may be overwritten. "
+                "Ask for a file or table for each child."
             ] = None
         if changers := [child for child in self._children if child.discarded]:
             names = dict.fromkeys(name for child in changers for name in child.discarded)

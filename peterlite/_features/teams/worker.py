@@ -49,6 +49,7 @@ from ..._workspace.undo.reach import exposed
 from . import links, pickling
 from .links import Ask, Order
 from .pickling import RESULT
+from .sources import SourceWatch
 
 if TYPE_CHECKING:
     from .remote import RemoteMember
@@ -107,6 +108,7 @@ class Worker:
         self.gate = _WorkerGate(self, self._environment)
         self.workspace = self.gate.workspace
         self._traces = _Traces()
+        self._sources = SourceWatch(self.workspace)
         self.same: dict[str, Any] = {}  # variables that the parent has as they are here
 
     def carry_out(self, order: Order) -> Order:
@@ -119,6 +121,7 @@ class Worker:
             self.same |= arrived
             if order["streams"]:
                 order["streams"].reseed(arrived.values())
+            self._sources.add(arrived)
         if "call" not in order:
             return self._send_back(order["wanted"])
         self._configure(order)
@@ -143,6 +146,9 @@ class Worker:
             "outcome": outcome,
             "pid": os.getpid(),
             "streams": streams,
+            "with_sources": self._sources.names,
+            "worked_on": self._sources.worked_on(),
+            "databases": context.databases,
             "acts": acts,
             "traces": self._traces.kept,
             "images": context.images,
@@ -212,6 +218,7 @@ class _WorkerCall(GatedCall):
         self._saved: Checkpoint | None = None
         self._cleanup = contextlib.ExitStack()
         self.unanswered: tuple[Any, ...] | None = None
+        self.databases: set[str] = set()  # the files of those that the call opens
 
     def run(self) -> Any:
         """Run the order's call, and return its outcome."""
@@ -251,7 +258,9 @@ class _WorkerCall(GatedCall):
                 yield
 
     def record_for_undo(self, kind: str, target: Any) -> None:
-        if kind in audit.CHANGES and self._ask and not self._saved:
+        if kind == "database" and isinstance(target[0], str):
+            self.databases.add(target[0])
+        elif kind in audit.CHANGES and self._ask and not self._saved:
             self._ask("file", kind, target)
         elif kind in audit.CHANGES:
             self._checkpoint().before_file(target, tree=kind == "delete")

@@ -1,0 +1,181 @@
+"""Find the work that a child may lose: what others overwrite, and changes to its copies."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..._analysis.names import Names, tree_of
+from ..._core.risk import Effect
+from ..._tools.python import CodeStep
+from ..._workspace.fingerprint import glance
+from ..._workspace.overlay import ANCESTORS
+from ..._workspace.undo.reach import parsed
+from .member import Member, is_inline, is_remote
+
+_EMPTIES_TABLE = re.compile(
+    r"""(?: drop \s+ table (?: \s+ if \s+ exists)?
+          | create \s+ or \s+ replace \s+ table
+          | delete \s+ from (?= \s+ \S+ \s* (?: ; | $))  # with no WHERE
+        ) \s+ ["`\[]? ([\w.]+)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def places_written(turn: Member) -> list[str]:
+    """Name the files that a child changed, and the database tables that it replaced."""
+    return _files_changed(turn) + _tables_replaced(turn) if turn.acts else []
+
+
+def _files_changed(turn: Member) -> list[str]:
+    """List the files that a child changed, without the folders that it made."""
+    changed = _paths_changed(turn) - _database_files(turn)  # whose engine keeps all writes
+    effects = _effects(turn)
+    if not is_inline(turn.backend) and any(e.native or e.category == "process" for e in effects):
+        # Its writes were found by comparing the folder, which shows those of the others too.
+        targets = {Path(e.path) for e in effects if e.category in ("file_write", "file_delete")}
+        calls = (call for message in turn.record.messages for call in message.tool_calls)
+        said = str([call.arguments for call in calls])
+        changed = {path for path in changed if path in targets or path.name in said}
+    return [_shown(turn, path) for path in sorted(changed) if not os.path.isdir(path)]
+
+
+def _paths_changed(turn: Member) -> set[Path]:
+    project = turn.conversation.project
+    return {project / path for path in (*turn.checkpoint.changes.files, *turn.workers_files)}
+
+
+def _database_files(turn: Member) -> set[Path]:
+    """Return the files that a child changed through a database's engine."""
+    in_worker = _paths_changed(turn).intersection(map(Path, turn.workers_databases))
+    return in_worker.union(map(Path, turn.checkpoint.written_databases()))
+
+
+def _tables_replaced(turn: Member) -> list[str]:
+    """Name the tables that a child's code replaced, with the databases that it changed.
+
+    It takes the code to tell: in the rows, a replacement looks like an update.
+    """
+    databases = " or ".join(_databases_changed(turn))
+    if not databases:
+        return []
+    code = "\n".join(step.code for step in _code_steps(turn))
+    bound = parsed(code).bound
+    constants = {name: obj for name, obj in _given(turn).items() if name not in bound}
+    calls = (node for node in ast.walk(tree_of(code)) if isinstance(node, ast.Call))
+    tables = {table.lower() for call in calls for table in _replaced_by(call, constants) if table}
+    return [f"table {table} of {databases}" for table in sorted(tables)]
+
+
+def _databases_changed(turn: Member) -> list[str]:
+    """Name the databases that a child changed: by file, or else by the parent's variable."""
+    names = {_shown(turn, path) for path in _database_files(turn)}
+    for change in turn.checkpoint.variables.databases.values():
+        if not change.path:
+            names.update(name for name, obj in _given(turn).items() if obj is change.connection)
+    return sorted(names)
+
+
+def _replaced_by(call: ast.Call, constants: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the tables that a call replaces, through SQL or a method of pandas or Polars."""
+    first = _text(call.args[0], constants) if call.args else ""
+    yield from _EMPTIES_TABLE.findall(first)
+    options = {keyword.arg: _text(keyword.value, constants) for keyword in call.keywords}
+    if "replace" in (options.get("if_exists"), options.get("if_table_exists")):
+        yield first or options.get("name") or options.get("table_name", "")
+
+
+def _text(node: ast.expr, constants: Mapping[str, Any]) -> str:
+    """Return the string that an expression stands for, or "" if only running it would tell."""
+    value = None
+    if isinstance(node, ast.Constant):
+        value = node.value
+    elif isinstance(node, ast.Name):
+        value = constants.get(node.id)
+    return value if isinstance(value, str) else ""
+
+
+def discarded_inputs(turn: Member) -> list[str]:
+    """List the inputs that a child changed, and neither exported nor handed back."""
+    if turn.export is None or not turn.overlay or turn.policy.mode == "plan":
+        return []
+    given, has_outcome = _given(turn), _has_outcome(turn)
+    only_read = turn.copies_only_read()
+    changed: dict[str, object] = {}
+    for step in _code_steps(turn):
+        for name in step.changes.get("mutated", ()):
+            if name in given and name not in only_read:
+                changed[name] = given[name]
+        for name in step.changes.get("rebound", ()):
+            if name in given:
+                original = given.pop(name)  # from here on, the name is the child's own
+                if _is_update(step, name, original, has_outcome=has_outcome):
+                    changed[name] = original
+    code = "\n".join(turn.record.code)
+    return [
+        name
+        for name, original in changed.items()
+        if name not in turn.export
+        and not re.search(rf"\.result\(\s*{name}\s*\)", code)
+        and not _reached_the_parent(turn, name, original)
+    ]
+
+
+class _Assignments(Names):
+    """Also collects the names that code first binds with an operator, as in `total += 1`."""
+
+    def __init__(self, code: str) -> None:
+        self.augmented: set[str] = set()
+        super().__init__(tree_of(code))
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        if isinstance(node.target, ast.Name) and node.target.id not in self.bound:
+            self.augmented.add(node.target.id)
+        super().visit_AugAssign(node)
+
+
+def _is_update(step: CodeStep, name: str, original: object, *, has_outcome: bool) -> bool:
+    """Tell whether a step that rebound a name meant to change the parent's variable."""
+    names = _Assignments(f"{step.code}\n{step.rest}")
+    if names.bound.isdisjoint([name, "*"]):  # a function did, through `global`, and no import
+        return original is not None  # to fill a None is to load something on first use
+    return name in names.augmented or (name in names.read and not has_outcome)
+
+
+def _has_outcome(turn: Member) -> bool:
+    """Tell whether a child's code has done anything besides binding names."""
+    has_shown = any(step.output or step.nested for step in _code_steps(turn))
+    has_acted = any(
+        e.in_place or e.category not in ("read", "object_write") for e in _effects(turn)
+    )
+    return turn.has_handed_back or bool(turn.exports()) or has_shown or has_acted
+
+
+def _reached_the_parent(turn: Member, name: str, original: object) -> bool:
+    """Tell whether the change was to something that is shared, such as a connection or a class."""
+    if is_remote(turn.backend):
+        return False
+    copy = turn.workspace.get(name)
+    content, is_sampled = glance(original)
+    return copy is original or (not is_sampled and glance(copy)[0] == content)
+
+
+def _given(turn: Member) -> dict[str, Any]:
+    return {**turn.workspace[ANCESTORS][0], **turn.inputs}
+
+
+def _code_steps(turn: Member) -> list[CodeStep]:
+    return [step for step in turn.record.steps if isinstance(step, CodeStep)]
+
+
+def _effects(turn: Member) -> list[Effect]:
+    return [effect for act in turn.acts for effect in act.effects]
+
+
+def _shown(turn: Member, path: Path) -> str:
+    project = turn.conversation.project
+    return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
