@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import Any
 
 from .._core.messages import Event, Message, ToolCall
@@ -12,13 +13,16 @@ from .._tools.python import CodeStep
 from .._workspace.changes import some
 from .._workspace.overlay import ANCESTORS
 from .._workspace.random_streams import SeedSource, Streams
+from .._workspace.sources import SourceWatch
 from .turn import Turn
 
 
 class Subagent(Turn):
     """Seeds its copies of the caller's generators, and says which of its changes stay private."""
 
-    _generators: frozenset[str] = frozenset()  # the variables that hold one of the caller's
+    @functools.cached_property
+    def _sources(self) -> SourceWatch:
+        return SourceWatch(self.workspace)
 
     def steps(self) -> Generator[Event, None, None]:
         yield from super().steps()
@@ -50,21 +54,23 @@ class Subagent(Turn):
         cursor = self.replay_context.cursor
         recorded = cursor.recall("seeds", call) if cursor else None
         # A recording without seeds drew nothing, or drew from an exact copy.
-        if self.overlay is None or (cursor and cursor.replayed and not recorded):
+        keeps_state = cursor and cursor.replayed and not recorded
+        if self.overlay is None:
             return super().act(call)
         origin = SeedSource()
         streams = Streams(origin, "\n".join(self.labels))
         streams.seeds.update(recorded or {})
 
         def reseed(originals: dict[str, Any], copies: dict[str, Any]) -> None:
-            streams.reseed(copies.values(), streams.choose_seeds(origin, originals))
+            if not keeps_state:
+                streams.reseed(copies.values(), streams.choose_seeds(origin, originals))
+            self._sources.add(copies)
 
         self.overlay.on_copy = reseed
         try:
             return super().act(call)
         finally:
             self.overlay.on_copy = None
-            self._generators |= streams.holders
             if cursor and streams.used:
                 seeds = {mark: streams.seeds[mark] for mark in sorted(streams.used)}
                 cursor.remember("seeds", call, seeds)
@@ -75,10 +81,10 @@ class Subagent(Turn):
         theirs = self.workspace[ANCESTORS][0]
         steps = (step for step in self.record.steps if isinstance(step, CodeStep))
         changed = {name for step in steps for name in step.changes.get("mutated", ())}
+        only_read = self._sources.names - self._sources.worked_on()
         return sorted(
             name
-            for name in (changed & theirs.keys()) - self._generators
+            for name in (changed & theirs.keys()) - only_read
             if self.workspace.get(name) is not theirs[name]
             and self.workspace.get(name) is not self.record.value
-            and not isinstance(theirs[name], Iterator)
         )

@@ -74,17 +74,15 @@ class Streams:
         }
         self.used: set[str] = set()  # the keys of the seeds that have had an effect
         self.kept: set[str] = set()  # the marks of generators that are this child's alone
-        self.holders: set[str] = set()  # the variables that hold a generator of the parent's
         self._states: States = {}
         self._started: set[str] = set()
 
     def choose_seeds(self, origin: SeedSource, variables: Mapping[str, Any]) -> set[int]:
         """Choose seeds for copies of the generators in the parent's variables. Return their ids."""
         found = set()
-        for name, obj in variables.items():
+        for obj in variables.values():
             for generator in _generators_in([obj]):
                 found.add(id(generator))
-                self.holders.add(name)
                 if (mark := _mark(generator)) not in self.kept:
                     seed = _seed(self._name, mark, origin.round_of(generator, mark))
                     self.seeds.setdefault(mark, seed)

@@ -36,3 +36,14 @@ def test_work_in_place_is_reported(inner):
     model = nested("peter.result(peter('Inner.', xs).reason)", inner)
     s = peter("Outer.", model=model, workspace={"xs": [2, 1]}, mode="auto")
     assert "xs are discarded" in s.value and s.workspace["xs"] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("inner", "is_lost"),
+    [("sim['draws'].append(sim['rng'].random())", True), ("sim['rng'].random(), next(ids)", False)],
+)
+def test_work_beside_a_generator_is_reported_but_drawing_is_not(inner, is_lost):
+    workspace = {"sim": {"rng": random.Random(1), "draws": []}, "ids": iter(range(9))}
+    model = nested("peter.result(peter('Inner.', sim, ids).reason)", inner)
+    reason = peter("Outer.", model=model, workspace=workspace, mode="auto").value
+    assert ("discarded" in str(reason)) == is_lost

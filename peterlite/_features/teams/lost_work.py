@@ -14,6 +14,7 @@ from ..._core.risk import Effect
 from ..._tools.python import CodeStep
 from ..._workspace.fingerprint import glance
 from ..._workspace.overlay import ANCESTORS
+from ..._workspace.sources import holds_source
 from ..._workspace.undo.reach import parsed
 from .member import Member, is_inline, is_remote
 
@@ -108,7 +109,10 @@ def discarded_inputs(turn: Member) -> list[str]:
     changed: dict[str, object] = {}
     for step in _code_steps(turn):
         for name in step.changes.get("mutated", ()):
-            if name in given and name not in only_read:
+            if name not in given or name in only_read:
+                continue
+            # A sandbox's copies are out of sight, so there a draw cannot be told from work.
+            if not (turn.options.sandbox and holds_source(given[name])):
                 changed[name] = given[name]
         for name in step.changes.get("rebound", ()):
             if name in given:

@@ -16,8 +16,8 @@ from ..._core.messages import Event, Message, Reply, ToolCall
 from ..._tools.basic import ASK
 from ..._workspace.inputs import Inputs
 from ..._workspace.random_streams import SeedSource, Streams
+from ..._workspace.sources import SourceWatch
 from ..._workspace.undo import Checkpoint
-from .sources import SourceWatch
 
 if TYPE_CHECKING:
     from .team import Team, ThreadPool

@@ -43,13 +43,13 @@ from ..._tools.python import PYTHON, CodeStep
 from ..._workspace import reads
 from ..._workspace.inputs import Inputs
 from ..._workspace.overlay import Overlay
+from ..._workspace.sources import SourceWatch
 from ..._workspace.tracing import Trace, Tracer
 from ..._workspace.undo import Checkpoint
 from ..._workspace.undo.reach import exposed
 from . import links, pickling
 from .links import Ask, Order
 from .pickling import RESULT
-from .sources import SourceWatch
 
 if TYPE_CHECKING:
     from .remote import RemoteMember

@@ -7,11 +7,12 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..._workspace.fingerprint import glance
-from ..._workspace.introspection import is_a
-from ..._workspace.isolation import parts_of
-from ..._workspace.random_streams import is_generator
-from ..._workspace.undo.graph import ObjectGraph, walk
+from .fingerprint import glance
+from .introspection import is_a
+from .isolation import parts_of
+from .random_streams import is_generator
+from .undo.graph import ObjectGraph, walk
+from .undo.kinds import Kinds
 
 
 class SourceWatch:
@@ -52,6 +53,11 @@ class SourceWatch:
 
     def _within(self, roots: list[Any]) -> list[Any]:
         return [obj for obj, _ in walk(roots, self._marks.kinds, parts_of)]
+
+
+def holds_source(obj: Any) -> bool:
+    """Tell whether `obj` is or holds a random generator or an iterator."""
+    return any(_is_source(part) for part, _ in walk([obj], Kinds({}), parts_of))
 
 
 def _is_source(obj: Any) -> bool:
