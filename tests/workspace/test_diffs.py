@@ -490,3 +490,25 @@ def test_a_write_through_the_helper_is_asked_about_once_and_committed():
     assert "not committed" not in str(s.changes)
     s, _ = asking("con.execute('delete from t')", workspace={"con": con})
     assert "t: 1 row removed; not committed" in str(s.changes)
+
+
+@pytest.mark.parametrize("mode", ["manual", "auto"])
+def test_a_step_that_is_run_again_keeps_an_earlier_steps_uncommitted_rows(mode):
+    db = sqlite3.connect(":memory:")
+    db.execute("create table t (a)")
+    steps = ["db.execute('insert into t values (2)')", "peter.sql('insert into t values (3)', db)"]
+    s = act(*steps, mode=mode, approve=lambda _: True, workspace={"db": db})
+    assert db.execute("select * from t").fetchall() == [(2,), (3,)]
+    assert "not committed" in str(s.changes) and "not committed" in results(s)[1]
+    assert s.undo().complete and not db.in_transaction
+    assert not db.execute("select * from t").fetchall()
+    db.close()
+
+
+def test_a_write_in_the_users_transaction_is_not_called_committed():
+    db = sqlite3.connect(":memory:")
+    db.execute("create table t (a)")
+    db.execute("insert into t values (1)")
+    s = act("peter.sql('insert into t values (2)', db)", workspace={"db": db})
+    assert "not committed" in str(s.changes)
+    db.close()

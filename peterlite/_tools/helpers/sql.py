@@ -136,6 +136,8 @@ def _on_connection(connection: Any, query: str, params: Any) -> Rows:
             connection.commit()
         elif was_idle is None and not (is_duckdb or names):
             gated.note("That is not committed: this driver does not say if a transaction was open.")
+        elif was_idle is False and not names and gated.current() and not _is_idle(connection):
+            gated.note("That is not committed, because a transaction was already open.")
     except BaseException:
         if is_ours and not _is_idle(connection):
             connection.rollback()

@@ -53,6 +53,7 @@ class DatabaseChange:
         self.is_disturbed = self.is_undone = False
         # The counters of a SQLite transaction that the agent opened and left open.
         self.left_open: object = None
+        self.began_transaction = False  # if not, a rollback would also drop earlier work
 
     @property
     def size(self) -> int:
@@ -63,7 +64,7 @@ class DatabaseChange:
     def summary(self) -> str:
         """What happened to each table and the like that changed."""
         told = [f"{name}: {', '.join(said)}" for name, said in self.happened.items()]
-        if told and self.is_agents_transaction():
+        if told and self._is_in_transaction():
             told.append("not committed")
         return "; ".join(told)
 
@@ -87,15 +88,22 @@ class DatabaseChange:
         self.is_certain |= later.is_certain
         self.is_disturbed |= later.is_disturbed
         self.left_open = later.left_open
+        self.began_transaction |= later.began_transaction
 
     def is_agents_transaction(self) -> bool:
         """Tell whether the open transaction is the agent's, with nothing of the user's in it."""
-        if self.left_open is None:
+        if self.left_open is None or not self._is_in_transaction():
             return False
         from . import sqlite
 
-        is_open = sqlite.is_usable(self.connection) and self.connection.in_transaction
-        return is_open and sqlite.own_writes(self.connection) == self.left_open
+        return sqlite.own_writes(self.connection) == self.left_open
+
+    def _is_in_transaction(self) -> bool:
+        if database_of(self.connection) != "sqlite3":
+            return False
+        from . import sqlite
+
+        return sqlite.is_usable(self.connection) and bool(self.connection.in_transaction)
 
     def drop(self, reason: str) -> None:
         """Let go of the saved tables."""
@@ -137,11 +145,12 @@ class DatabaseChange:
         if move.preview:
             move.assumed.setdefault(place, {}).update(targets)
         elif not closes:
-            if self.is_agents_transaction():
+            rolls_back = self.began_transaction and self.is_agents_transaction()
+            if rolls_back:
                 connection.rollback()
             if self.was_rolled_back and not (move.forward or connection.in_transaction):
                 connection.execute("BEGIN")
-            if not is_there or self.left_open:
+            if not is_there or rolls_back:
                 engine.restore(connection, self.other)
             self.other = {key: now.get(key) for key in self.other}
             self.expected, self.left_open = targets, None
@@ -242,7 +251,7 @@ class DatabaseWatch:
             sqlite.is_still_open(connection, mark)
         writes = sqlite.own_writes(connection)
         if connection.in_transaction and (self._was_idle or has_own_transaction):
-            change.left_open = writes
+            change.left_open, change.began_transaction = writes, self._was_idle or has_ended
         if self._counters is None:
             return True
         is_quiet = sqlite.others_commits(connection) == self._counters[1]
