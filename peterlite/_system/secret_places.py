@@ -28,19 +28,26 @@ def find(text: str, lines: str, lower: str) -> list[SecretSpan]:
     `lines` is the text with real line ends for a repr's, and `lower` that in lower case. All three
     have the same positions.
     """
-    return [*_named(text, lines, lower), *_in_tables(lines, lower), *_in_settings(lower)]
+    return [
+        *_named(text, lines, lower),
+        *_in_tables(lines, lower),
+        *_in_settings(lower),
+        *_in_sections(lower),
+    ]
 
 
 _STEM = re.compile(STEM)
+_LOOKED_BACK = 4000  # characters, for the start of a table
 _DELIMITERS = ("\t", "┆", "│", "|", ";", ",")
 _HEADING = re.compile(r"""[\s│|\ufeff]*["']?([\w .:#()/%-]{0,60}?)["']?[\s│|]*""")
 _COLUMN_TYPE = re.compile(r"str|varchar|i64|int32|int64")
 _ONLY_CELL = re.compile(r"(\S+)(?: {2,}\d+)?\r*(?:\n|\Z)")  # or a value and its count
 _SERIES_END = re.compile(r"\nName: ([\w -]{1,60}), (?:Length: \d+, )?dtype: ")
 _SERIES_ROW = re.compile(r"(?!Name: )\S.{0,200}? {3,}(\S.*)")
-_VALUE_HEADING = re.compile(r"""(?m)[ ,;\t'"]value(?:["']?(?: \w+)?\r*$)""")
+_VALUE_HEADING = re.compile(r"""(?m)[ ,;\t'"]value["']?(?:(?: \w+)?|(?:[,;\t]"?\w+"?){1,9})\r*$""")
 _NAME_AND_VALUE = re.compile(
-    r"""(?m)(?<![\w.-])([\w.-]{2,60})["']?(?:, ?|[;\t]| {2,80})["']?([^\s,;"']{1,300})["']?\r*$"""
+    r"""(?m)(?<![\w.-])([\w.-]{2,60})["']?(?:, ?|[;\t]| {2,80})["']?([^\s,;"']{1,300})["']?"""
+    r"(?=\r*$|[,;\t])"
 )
 
 
@@ -60,6 +67,8 @@ def _in_tables(text: str, lower: str) -> Iterator[SecretSpan]:
         above = text[max(start - 200, 0) : start].removesuffix("\n").rpartition("\n")[2]
         if above.count(",") == header.count(",") == 1 and always_holds_secret(header.split(",")[0]):
             continue  # a row in a table of names and values
+        if _continues_table(text, start, header, delimiter):
+            continue
         if delimiter:
             cells = _delimited(text, header, end + 1, delimiter)
         else:
@@ -68,6 +77,18 @@ def _in_tables(text: str, lower: str) -> Iterator[SecretSpan]:
             position = max(position, cell.end)
             if is_secret(cell.name, text[cell.start : cell.end], in_column=True):
                 yield cell
+
+
+def _continues_table(text: str, start: int, line: str, delimiter: str | None) -> bool:
+    """Tell whether a line is surely a row of the table above it, and so no header."""
+    earlier = text[max(start - _LOOKED_BACK, 0) : start]
+    if delimiter in ("┆", "│"):
+        return max(earlier.rfind("╞"), earlier.rfind("├")) > earlier.rfind("┌")
+    above = earlier.removesuffix("\n").rpartition("\n")[2].rstrip("\r")
+    if delimiter is None:  # pandas starts each row with its label
+        return len(above) == len(line) and bool(re.match(r"\d[\d-]* ", line))
+    has_number = any(re.fullmatch(r" *-?\d+(\.\d+)? *", cell) for cell in line.split(delimiter))
+    return has_number and above.count(delimiter) == line.count(delimiter)
 
 
 def _delimited(text: str, header: str, position: int, delimiter: str) -> Iterator[SecretSpan]:
@@ -155,7 +176,7 @@ def _aligned(text: str, header: str, position: int, *, is_first: bool) -> Iterat
 
 
 def _settings(text: str, lower: str) -> Iterator[SecretSpan]:
-    """Yield the last cell of each row that names a secret, if the last column is `value`."""
+    """Yield the cell after each name of a secret, in a table with a column `value`."""
     if heading := _VALUE_HEADING.search(lower):
         for row in _NAME_AND_VALUE.finditer(text, heading.end()):
             if always_holds_secret(row[1]) and is_secret(row[1], row[2]):
@@ -180,15 +201,29 @@ def _line_end(text: str, position: int) -> int:
     return len(text) if end < 0 else end
 
 
-# Passwords in the files of Redis and Terraform, in XML properties, and in Markdown.
+# A value that is unlike any word, number or type: a digit comes before a letter or a symbol.
+_MIXED = r"(?=[^\s\"'`,;|(]{8})(?=[\d!@#$%^&*+-]{0,40}[a-z])[\w!@#$%^&*+-]{0,80}?\d[a-z!@#$%^&*-]"
+_MIXED += r"[\w!@#$%^&*+-]{0,80}"
+# Passwords in the files of Redis and Terraform, in XML properties, Markdown, SQL and sentences.
 _IN_SETTINGS = re.compile(
     r"(?:requirepass|masterauth) +\"?([^\s\"]+)"
     r'|password" \{[^{}]{0,200}?default *= *"([^"\n]+)"'
     r"|(?:name=\"[\w.]{0,60}password\">|password</name>\s{0,80}<value>)([^<\n]+)<"
     r"|password(?::\*\*|\*\*:) +`?([^\s`]+)`?(?=\r*\n|\Z)"
+    r"""|(?:password(?: is)?|\bsecret|secret_access_key) ["'](\w[^\s"']{0,200})["']"""
+    rf"|(?:password(?: is| +\|)?|(?:api key|token|secret) is) +[`\"']?({_MIXED})"
+    r"|(?:pwd|password)%3d((?:(?!%3b)[\w%.+~-]){1,200})"  # in a quoted connection string
 )
+# A block of YAML or a section of TOML that holds several secrets, and each value in it.
+_SECTION = re.compile(
+    r"(?:passwords|api_?keys|secrets|tokens)"
+    r"(?::\r*((?:\n[ \t]+[^\n]{0,300}){1,200})|\]\r*((?:\n(?!\[)[^\n]{0,300}){1,200}))"
+)
+_IN_SECTION = re.compile(rf"""(?m)[:=] *["']?({_MIXED})["']?\r*$""")
 # A call whose second argument is the value of its first, as in getenv("PASSWORD", "default").
-_TAKES_NAME_AND_VALUE = re.compile(r"""(?:(?<!\w)|env|environ\.\w+|define|Property)\(["']$""")
+_TAKES_NAME_AND_VALUE = re.compile(
+    r"""(?:(?<!\w)|env|environ\.\w+|define|Property|\.(?:option|config|set))\(["']$"""
+)
 
 # The rest of a name from its stem on, and what joins it to a value. This runs on lower-case text.
 _NAME_END = re.compile(
@@ -215,7 +250,10 @@ _CODE = re.compile(
     r"|[a-z_]\w*\.[a-z_]\w*\(|[A-Za-z_.]+ (?:[+%]|or|and|if) "
     r"|(?:str|bytes|string|String|bool|int|Any|SecretStr|SecretBytes)(?:$|[\s,;)])"
 )
-_SENTENCE = re.compile(r"(?:[A-Z][a-z]*|the|an?|your) [a-z']+ \w")
+_SENTENCE = re.compile(
+    r"(?:[A-Z][a-z]*|the|an?|your) [a-z']+ \w|(?:[a-z']+ ){1,9}(?:and|but|when|I|my|the) \w+ \w"
+)
+_COUNT = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d+)?")
 _SUMMARY = re.compile(r"object|str|string|category|bool|u?int\d+|float\d+|[\d.]{1,5}")
 _LOOKED_AT = 300  # characters of a value that decide whether it is hidden
 
@@ -239,6 +277,13 @@ def _in_settings(lower: str) -> Iterator[SecretSpan]:
     for found in _IN_SETTINGS.finditer(lower):
         if not is_placeholder(found[part := found.lastindex or 0]):
             yield SecretSpan(*found.span(part), "password", is_single=True)
+
+
+def _in_sections(lower: str) -> Iterator[SecretSpan]:
+    """Yield the values below a heading such as `api_keys:`, which have names of their own."""
+    for section in _SECTION.finditer(lower):
+        for value in _IN_SECTION.finditer(lower, *section.span(section.lastindex or 0)):
+            yield SecretSpan(*value.span(1), "password", is_single=True)
 
 
 def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
@@ -304,7 +349,7 @@ def _string(text: str, opening: re.Match[str], label: _Label) -> list[tuple[int,
     if is_inside and text[start : start + 1] in "),]} +\n":
         return []
     end = _string_end(text, start, quote)
-    if label.quote and label.joint.startswith(","):  # a name and its value, or two columns' names
+    if label.quote and label.joint.strip() == ",":  # a name and its value, or two columns' names
         is_pair = text.startswith(")", end + 1)
         if not is_pair or text[start:end].replace("_", "").isalpha():
             return []
@@ -371,6 +416,9 @@ def _is_prose(label: _Label, value: str, ahead: str) -> bool:
         may_be_header = above.count(",") != 1 if label.joint == "," else not above
         is_heading = may_be_header and value.replace("_", "").isalpha()
         return is_heading or bool(_SUMMARY.fullmatch(value) or re.search(r"[\s,]", value))
+    ends_phrase = re.search(r"[A-Za-z] \Z", label.before) and ":" in label.joint
+    if _COUNT.fullmatch(value) and (ends_phrase or (label.quote and value == "0")):
+        return True
     if ":" not in label.joint or label.quote:
         return False
     goes_on = label.joint == ":" or re.match(r" \w", ahead[len(value) :])

@@ -46,6 +46,7 @@ _NO_VALUE = re.compile(
 )
 _WORD_OR_NUMBER = re.compile(
     r"\W*[^\W\d_]{1,15}(?:'[a-z]+)?\W*|[\d.,:%/+-]{1,11}|[\d.]+\.\d+|0x\w+|.*\s.*"
+    r"|(?:[A-Za-z]{1,2}\.){2,4}|\d{1,3}-[a-z]{1,9}|[A-Z]{1,4}(?:-\d{1,8}){1,3}"  # M.D., 3-day, A-1
 )
 
 
@@ -103,14 +104,15 @@ def is_secret(name: str, value: str, *, in_column: bool = False) -> bool:
     is_row_key = name.lower().endswith("key") and re.fullmatch(r"[\da-f-]+|[\dA-F-]+", value)
     if is_row_key and (in_column or "-" in value or (name.islower() and name != "key")):
         return False
-    return is_random(value)
+    return is_random(value) and not re.search(r"/.*\.[a-z]{2,7}$", value[-100:])  # an object's path
 
 
 def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
     """Tell whether this is data under a name that has a second meaning, as `AccountKey` has."""
     if name.lower() in ("pw", "pwd") and in_column:  # petal width; person with a disability
         return bool(re.fullmatch(r"(?i)-?\d*\.\d+|\d\d?|yes|no|[yn]", value))
-    is_code = in_column and name.lower().endswith("key") and re.fullmatch(r"[A-Z\d_-]{1,12}", value)
+    is_in_keys = in_column and name.lower().endswith("key")
+    is_code = is_in_keys and re.fullmatch(r"[A-Z\d_-]{1,12}|[A-Z]{1,5}(?:[-_]\d{1,8}){1,3}", value)
     is_number = re.fullmatch(r"-?\d{1,10}(?:\.\d+)?", value)
     is_label = in_column and re.fullmatch(r"[A-Za-z ]{1,12}", value)
     return bool((is_code or is_number or is_label) and _COUNT_OR_ROW_KEY.search(_words(name)))
@@ -171,9 +173,12 @@ _OTHER_LOGINS = [
     re.compile(pattern)
     for pattern in (
         r"login \S{1,100}\s{1,20}password ([^\s\"']+)",
-        r"curl [^\n]{0,200}?-u [\"']?[^\s:]{1,100}:([^\s\"']+)",
+        r"curl (?:[^\n]|\\\r*\n){0,200}?(?:-u|--user) [\"']?[^\s:]{1,100}:([^\s\"']+)",
         r"mysql(?:dump|admin)? (?:[^\n|;&]{0,200}? )?-p" + _ARGUMENT,
         r"sshpass -p ?" + _ARGUMENT,
+        r"(?:sqlcmd|bcp) [^\n|;&]{0,200}?-P ?" + _ARGUMENT,
+        r"""(?:Basic|Digest|Ntlm)Auth\([^,()\n]{1,100}, ?["']([^"'\n]{1,200})["']""",
+        r"""(?:[Oo]racle(?:db)?\.connect\(["']|sqlplus )\w{1,100}/([^\s@"']{1,200})@""",
         r"(?:IDENTIFIED BY|identified by|PASSWORD|with password) '([^'\n]{1,200})'",
         r":([^\s:/\"']{1,200})@(?:tcp[46]?|unix)\(",  # Go's, for MySQL
         # A line of .pgpass: host:port:database:user:password

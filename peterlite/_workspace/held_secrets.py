@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._core.risk import effects_of
 from .._system import audit, secrets
 from .._system.places import home
-from .._system.secret_shapes import is_placeholder, is_secret, name_kind
+from .._system.secret_shapes import always_holds_secret, is_placeholder, is_secret, name_kind
 from . import tables
 from .connections import database_of, database_tables, query, quoted
 from .introspection import attributes, globals_of, is_a, is_array, is_library, module_of, reachable
@@ -238,6 +238,10 @@ def _columns_in_value(name: str, value: Any) -> list[_SecretColumn]:
         value = value.decode("utf-8", "replace")
     if isinstance(value, str):
         return [_SecretColumn(name, [value], is_single=True)] if is_secret(name, value) else []
+    if isinstance(value, list | tuple) and len(value) == 2 and re.search("(?i)auth|cred", name):
+        return _columns_in_value(name, value[1])  # a user and a password
+    if isinstance(value, dict) and name.lower().endswith(("passwords", "keys", "tokens")):
+        return _secret_columns([name], lambda: zip(value.values()))
     if isinstance(value, list | tuple) or tables.is_series(value) or is_array(value):
         return _secret_columns([name], lambda: zip(value))
     return []
@@ -283,7 +287,18 @@ def _columns_in_object(obj: Any) -> list[_SecretColumn]:
     """Find the secret columns of a table and its index, or of a list of records or rows."""
     levels = tables.index_levels(obj, _is_suspect)
     in_index = [one for level in levels for one in _columns_in_value(level.name, level.to_numpy())]
-    return [*in_index, *_columns_in_cells(obj)]
+    return [*in_index, *_columns_in_cells(obj), *_settings_in(obj)]
+
+
+def _settings_in(obj: Any) -> Iterator[_SecretColumn]:
+    """Find the secrets in a frame whose rows each have a name and, next to it, a value."""
+    headings = [str(name).lower() for name in obj.columns] if tables.is_frame(obj) else []
+    for at, heading in enumerate(headings[1:], 1):
+        if heading in ("value", "setting"):
+            for row in tables.rows(obj.head(_SEARCHED)):
+                name = str(row[at - 1])
+                if _is_suspect(name) and always_holds_secret(name):
+                    yield from _columns_in_value(name, row[at])
 
 
 def _columns_in_cells(obj: Any) -> list[_SecretColumn]:

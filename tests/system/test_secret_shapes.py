@@ -822,3 +822,76 @@ def test_a_function_that_only_parses_needs_nothing_of_peterlite():
     workspace = {}
     run_code("import json\ndef parse(text):\n    return json.loads(text)", workspace)
     assert type(workspace["parse"])(workspace["parse"].__code__, {"json": json})("1") == 1
+
+
+MIXED = "Tr0ub4dor-77x"
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "The user is ann and the password is {}.",
+        "Log in as ann with password {}, please",
+        "Log in as ann, password '{}'",
+        "My API key is {}",
+        "name,value,description\nhost,db1,where\ndb_password,{},how\n",
+        "[{{'key': 'smtp_password', 'value': '{}'}}]",
+        "| User | ann |\n| Password | {} |",
+        "api_keys:\r\n  fred: {}\r\nport: 80",
+        '[passwords]\nann = "{}"\n\n[other]\n',
+        "mssql+pyodbc:///?odbc_connect=UID%3Dann%3BPWD%3D{}%3BEncrypt%3Dyes",
+        'reader.option("password", "{}").load()',
+        "create user ann with encrypted password '{}';",
+        "CREATE SECRET (TYPE s3, SECRET '{}');",
+        'HTTPBasicAuth("ann", "{}")',
+        'cx_Oracle.connect("scott/{}@db")',
+        "sqlcmd -S db -U ann -P {} -Q x",
+        "curl -s \\\n  --user ann:{} localhost",
+    ],
+)
+def test_passwords_in_sentences_tables_sections_and_calls(place):
+    assert re.sub(r"\[secret:\w+]", MIXED, hidden := redact(place.format(MIXED))) != hidden
+    assert re.sub(r"\[secret:\w+]", MIXED, hidden) == place.format(MIXED)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,brand,n\n1,Dove,4\n2,Secret,5\n3,Nivea,6\n",
+        "[{'credential': 'M.D.', 'season_pass': '3-day', 'prior_auth': 'PA-2024-001'}]",
+        "Password: expired again and I am locked out",
+        "{'Reset password': 12, 'password': 0}",
+        "Users without a password: 12\nVictoria's Secret: 1,234,567.50",
+        "AccountKey,n\nACC-2020-000001,4\n",
+        "s3_key,n\nraw/2024/a1b2c3d4e5f6.parquet,4\n",
+        "The password is required, the password varchar(255) and the password sha256 hash.",
+        "secrets:\n  provider: vault\n  ttl: 30m\n",
+    ],
+)
+def test_rows_counts_and_sentences_about_secrets_stay_whole(text):
+    assert redact(text) == text
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_cell_that_reads_like_a_heading_hides_nothing_below_it(library):
+    titles = ["Jaws", "The Secret", "Alien", "Password", "Heat"]
+    text = str(pytest.importorskip(library).DataFrame({"id": range(5), "title": titles}))
+    assert redact(text) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "held"),
+    [
+        ("config", lambda pd: {"api_keys": {"fred": MIXED}}),
+        ("passwords", lambda pd: {"ann": MIXED}),
+        ("auth", lambda pd: ("ann", MIXED)),
+        ("t", lambda pd: pd.DataFrame({"key": ["db_password"], "value": [MIXED], "note": ["a"]})),
+        ("t", lambda pd: pd.DataFrame({"Parameter": ["Password"], "Setting": [MIXED]})),
+    ],
+)
+def test_secrets_that_are_nested_or_in_a_table_of_settings(name, held):
+    workspace = {name: held(pytest.importorskip("pandas"))}
+    model = FakeModel([py(f"print({name})"), "Done."])
+    peter("Look.", workspace[name], model=model, workspace=workspace)
+    told = [message.text for message in model.requests[-1].messages]
+    assert "[secret:" in told[-1] and MIXED not in str(told)
