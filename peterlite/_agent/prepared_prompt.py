@@ -197,14 +197,14 @@ class PreparedPrompt:
         """Quote attached text for a model that cannot read it with code, or refuse the call."""
         from .._workspace.describe import contents, whole_text
 
+        texts = {name: whole_text(obj) for name, obj in self.attached.items()}
         for name, obj in self.attached.items():
             paths = (part for part in contents(obj) if isinstance(part, Path))
-            if not self.toolbox.offered and any(path.is_file() for path in paths):
+            if not (self.toolbox.offered or texts[name]) and any(map(os.path.isfile, paths)):
                 raise UsageError(
                     f"{name} names a file, which a model with no tools cannot read. Attach its "
                     "text, as in path.read_text(), or give the model the read tool."
                 )
-        texts = {name: whole_text(obj) for name, obj in self.attached.items()}
         notes = {name: wording.text_note(name, text) for name, text in texts.items() if text}
         notice_secrets(self.attached, "\n".join(notes.values()))
         size = sum(map(estimate_tokens, notes.values()))

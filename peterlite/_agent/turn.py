@@ -217,9 +217,10 @@ class Turn(Gate):
         from .._workspace.undo.graph import walk
         from .._workspace.undo.kinds import Kinds
 
-        kinds, changed = Kinds(self.workspace), [self.workspace.get(name) for name in names]
-        parts = {id(obj): obj for obj, _ in walk([self.value], kinds) if not callable(obj)}
-        return any(id(obj) in parts for obj, _ in walk(changed, kinds))
+        entries = self.checkpoint.variables.entries
+        changed = {key for name in names if name in entries for key in entries[name].snapshots}
+        changed.update(id(self.workspace.get(name)) for name in names)
+        return any(id(obj) in changed for obj, _ in walk([self.value], Kinds(self.workspace)))
 
     def store(self, step: Message | Reply) -> None:
         """Add a message or a reply to the conversation."""

@@ -195,6 +195,8 @@ def call_listed(run: Walker, name: str, entry: TableEntry, given: CallArguments)
     says = _SAYS.get(entry.category)
     text = f"{says} ({name.lstrip('.')})" if says else f"calls {name.lstrip('.')}"
     effect = Effect(entry.level, entry.category, text, name, native="native" in traits)
+    if "verb" in traits:
+        effect = effect._replace(sql=traits["verb"])
     if entry.category == "secret":
         effect = effect._replace(secret="*")
     if "ruled" in traits:

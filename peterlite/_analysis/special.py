@@ -196,9 +196,10 @@ def _inputs(given: CallArguments) -> list[str]:
     """List what a process may be given as input, which to a shell is more commands."""
     from .words import COMPUTED
 
-    if given.keywords.keys().isdisjoint(("input", "stdin")):
-        return [""]
-    return texts(given.keywords.get("input", ())) or [COMPUTED]
+    sources = (*given.keywords.get("input", ()), *given.keywords.get("stdin", ()))
+    fed = [one for one in sources if one.const is not None and one.name != "subprocess.DEVNULL"]
+    inputs = [os.fsdecode(x.const) if isinstance(x.const, str | bytes) else COMPUTED for x in fed]
+    return inputs or [""]
 
 
 def note_sql(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
@@ -236,7 +237,7 @@ def _table(run: Walker, traits: dict[str, str], given: CallArguments) -> None:
     chosen = given.at(4, "if_exists", "if_table_exists")
     modes = texts(chosen) if chosen or given.opaque else ["fail"]
     verbs = ["insert"]
-    if given.name not in (".append", ".insert_into") and modes != ["append"]:
+    if modes != ["append"]:
         verbs.append("create")
     if not modes or "replace" in modes:
         verbs.append("drop")

@@ -109,7 +109,7 @@ def implied_effect(verb: str) -> Effect:
 def _implied_verbs(words: list[str]) -> list[str]:
     """List the verbs whose work a statement does under another name."""
     pairs = set(pairwise(words))
-    if words[0] == "create" and ("or", "replace") in pairs:
+    if words[:4] == ["create", "or", "replace", "table"]:
         return ["drop"]
     if ("replace", "into") in pairs:
         return ["insert", "update", "delete"]
@@ -122,10 +122,11 @@ def _implied_verbs(words: list[str]) -> list[str]:
 
 def _words_before(words: list[str], index: int) -> tuple[str, str]:
     """Return the two words before a string, or before the list of strings that it is in."""
-    while index > 1 and words[index - 1] == "," and words[index - 2][0] == "'":
-        index -= 2
-    if index and words[index - 1] == "[":
-        index -= 1
+    first = index
+    while first > 1 and words[first - 1] == "," and words[first - 2][0] == "'":
+        first -= 2
+    if first and words[first - 1] == "[":
+        index = first - 1
     return words[index - 1] if index else "", words[max(index - 2, 0)]
 
 

@@ -131,7 +131,9 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
     listed = (one.strip(" []").removeprefix("sh:") for one in re.split("[,|]", pattern))
     for one in filter(None, (pattern, *listed)):
         plain = re.sub(r"[\"']", "", one).strip().removesuffix(":*").removesuffix(" *")
-        from_regex = plain.strip("^$").replace(".*", "*").replace(".+", "*")
+        # In a glob, `.*` after a space or a slash stands for hidden files.
+        anything = r"\.[*+]" if plain.startswith("^") else r"(?<=\w)\.[*+]"
+        from_regex = re.sub(anything, "*", plain.strip("^$"))
         for wanted in (one, plain, f"{plain} *", from_regex):
             if any(_fits(spelled, wanted, strict) for spelled in commands):
                 return True
@@ -142,7 +144,10 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
 
 def _has_options(pattern: str, command: str) -> bool:
     """Tell whether a command fits a pattern that has options, if their order does not count."""
-    (wanted, options), (words, given) = _words_and_options(pattern), _words_and_options(command)
+    wanted, options = _words_and_options(pattern)
+    if " " not in wanted:  # the program's own, and not those of a script or a subcommand
+        command = re.split(r" (?!-)", command)[0]
+    words, given = _words_and_options(command)
     has_all = all(any(fnmatchcase(one, option) for one in given) for option in options)
     return bool(options) and has_all and _fits(f"{words} ", f"{wanted} *", strict=True)
 
@@ -343,7 +348,7 @@ def check_rules(
             elif kind == "fn":
                 _check_function(rule, value)
             elif kind == "var" and "*" not in value and value not in variables:
-                near = nearest(value, variables)
+                near = nearest(value, variables, cutoff=1)
                 if near and _without_digits(near) != _without_digits(value):
                     _doubt(rule, f"There is no variable {value}. Did you mean {near}?")
             elif kind == "sh":
@@ -400,11 +405,11 @@ def _check_command(rule: Rule, command: str) -> None:
         raise _mistake(rule, f"{advice} Write python(sh:{command[: found.start()]}).")
     program = command.split()[0].removesuffix("*").lower()
     known = {name.partition(".")[0] for name in table("commands")}
-    if program.isalpha() and program not in known and not shutil.which(program):
+    if re.fullmatch("[a-z]{3,}", program) and program not in known and not shutil.which(program):
         whole = [
             name.replace(".", " ") for name in table("commands") if name.endswith(f".{program}")
         ]
-        if near := whole[0] if whole else nearest(program, known):
+        if near := whole[0] if whole else nearest(program, known, cutoff=1):
             _doubt(rule, f"There is no program {program}. Did you mean {near}?")
 
 
@@ -446,8 +451,6 @@ def _check_folders(rule: Rule, pattern: str, project: str) -> None:
                 _doubt(rule, "Put commas between paths.")
             elif part == os.path.basename(project) and folder == project:
                 _doubt(rule, f"A path starts inside the project, so leave out {part}/.")
-            elif pattern.startswith((f"~/{part}", f"../{part}")) and part in listing(project):
-                _doubt(rule, f"There is no {part} in {folder}. For the project's, start at {part}.")
             elif folder == project and "/" in pattern.rstrip("/"):
                 for deeper in glob.glob(f"*/{glob.escape(part)}", root_dir=project)[:1]:
                     _doubt(rule, f"A path starts at the project's root. Did you mean {deeper}?")

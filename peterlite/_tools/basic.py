@@ -101,7 +101,8 @@ def write(path: str, content: str, encoding: str | None = None) -> Outcome:
     except files.NotTextError as error:
         advice = "Nothing was written. Use edit or peter.write, with its `encoding`."
         raise UsageError(f"{error} {advice}") from None
-    file.replace(0, len(file.text), content)
+    usual = _usual_ending(file.text)
+    file.replace(0, len(file.text), content if usual == "\n" else re.sub(_ENDING, usual, content))
     return Outcome(f"Wrote {len(content):,} characters to {path}.", {})
 
 
@@ -120,7 +121,8 @@ def edit(path: str, old: str, new: str, encoding: str | None = None) -> Outcome:
     first_width = 2 if found[0].startswith("\r\n") else 1
     if pattern.search(file.text, start + first_width):
         raise UsageError(f"`old` is in {path} more than once. Include more of the text around it.")
-    file.replace(start, found.end(), new)
+    usual = _usual_ending(found[0] if "\n" in found[0] else file.text)
+    file.replace(start, found.end(), _with_endings_of(found[0], new, usual))
     line = len(re.findall(_ENDING, file.text[:start])) + 1
     return Outcome(f"Edited {path} at line {line}.", {})
 
@@ -174,8 +176,6 @@ class _TextFile:
                 f"Nothing was written: {next(iter(marks))} is a mark for a hidden value, not the "
                 "value. Use edit on the text around it, or copy the value with python."
             )
-        usual = _usual_ending(old if "\n" in old else self.text) or "\n"
-        new = _with_endings_of(old, new, usual)
         data = self._encoded(self.text[:start] + new + self.text[end:])
         self._target.parent.mkdir(parents=True, exist_ok=True)
         files.write_atomically(self._target, data)
@@ -197,9 +197,9 @@ class _TextFile:
 
 
 def _usual_ending(text: str) -> str:
-    """Return the commonest line ending, or "". A lone CR counts only where there is no LF."""
+    """Return the commonest line ending. A lone CR counts only where there is no LF."""
     endings = Counter(re.findall(r"\r?\n", text) or re.findall(_ENDING, text))
-    return max(endings, key=endings.__getitem__, default="")
+    return max(endings, key=endings.__getitem__, default="\n")
 
 
 def _with_endings_of(old: str, new: str, usual: str) -> str:

@@ -442,7 +442,8 @@ def _instance(obj: Any, room: int) -> str:
     return f"{text}, methods: {listed(methods, len(methods), room // 4)}" if methods else text
 
 
-_LONGEST_LABEL, _MOST_SPACES = 60, 3  # beyond either, a cell or an attribute is prose
+# A text that is longer, or has more words in lower case, is prose and no label.
+_LONGEST_LABEL, _MOST_SMALL_WORDS = 60, 3
 _SHORT_TABLE = 8000  # characters; in such a table any text counts
 
 
@@ -465,14 +466,22 @@ def contents(obj: Any) -> Iterator[Any]:
 def _is_text(obj: Any) -> bool:
     if not tables.is_frame(obj):
         return isinstance(obj, str) and bool(obj)
-    columns = [one for one in tables.columns(obj) if tables.family(one.dtype) == "other"]
-    texts = (x for column in columns for x in contents(column.to_list()) if isinstance(x, str))
-    is_short = len(obj) <= _SHORT_TABLE and len(repr(_opened(obj))) <= _SHORT_TABLE
-    return any(texts) if is_short else any(map(_is_prose, texts))
+    columns = [*tables.columns(obj), *([obj.index] if tables.has_labels(obj) else [])]
+    cells = [cell for one in columns if _may_hold_text(one) for cell in one.to_list()]
+    nested = contents([cell for cell in cells if isinstance(cell, CONTAINERS)])
+    texts = {cell for cell in chain(cells, nested) if isinstance(cell, str)}
+    is_small = obj.shape[0] * obj.shape[1] <= _SHORT_TABLE
+    if is_small and len(repr(tables.cells(obj))) <= _SHORT_TABLE:
+        return any(texts)
+    return any(map(_is_prose, texts))
 
 
-def _is_prose(text: object) -> bool:
-    return isinstance(text, str) and (len(text) > _LONGEST_LABEL or text.count(" ") > _MOST_SPACES)
+def _may_hold_text(column: Any) -> bool:
+    return tables.family(column.dtype) == "other"
+
+
+def _is_prose(text: str) -> bool:
+    return len(text) > _LONGEST_LABEL or sum(map(str.islower, text.split())) > _MOST_SMALL_WORDS
 
 
 def _plain(obj: Any, holders: tuple[int, ...]) -> Any:
@@ -484,10 +493,15 @@ def _plain(obj: Any, holders: tuple[int, ...]) -> Any:
     opened, holders = _opened(obj), (*holders, id(obj))
     if isinstance(opened, str):
         return opened
+    if isinstance(opened, tuple) and hasattr(opened, "_asdict"):
+        opened = opened._asdict()
     if isinstance(opened, CONTAINERS) and not isinstance(opened, Mapping):
         return [_plain(item, holders) for item in opened]
-    if not isinstance(opened, Mapping):  # a record, which may keep a field out of its repr
-        opened = {name: item for name, item in attributes(obj).items() if f"{name}=" in repr(obj)}
+    if not isinstance(opened, Mapping):  # a record, whose repr may leave a field out or mask it
+        shown = repr(obj)
+        opened = {name: x for name, x in attributes(obj).items() if f"{name}={x!r}" in shown}
+        if not opened:
+            return obj
     return {key: _plain(item, holders) for key, item in opened.items()}
 
 
@@ -495,13 +509,16 @@ def _opened(obj: Any) -> Any:
     """Return an object's content as a list, a dict or a text if its repr would leave some out."""
     if type(obj) in (str, int, float, bool, list, dict, tuple, type(None)):
         return obj
-    if is_a(obj, "pandas", "DataFrame"):
-        return obj.to_dict("split")
-    if is_a(obj, "pandas", "Series"):
-        return obj.to_dict() if obj.index.is_unique else list(obj.items())
-    if is_a(obj, "polars", "DataFrame"):
-        return obj.to_dicts()
-    if is_a(obj, "polars", "Series") or is_a(obj, "pandas", "Index"):
+    if tables.is_frame(obj):
+        if not _is_text(obj):
+            return obj
+        if tables.library(obj) == "polars":
+            return obj.to_dicts()
+        data = list(map(list, tables.rows(obj)))
+        return {"index": obj.index.to_list(), "columns": list(obj.columns), "data": data}
+    if (tables.is_series(obj) or is_a(obj, "pandas", "Index")) and _may_hold_text(obj):
+        if is_a(obj, "pandas", "Series"):
+            return obj.to_dict() if obj.index.is_unique else list(obj.items())
         return obj.to_list()
     if is_a(obj, "numpy", "ndarray") and obj.dtype.kind in "OUT" and obj.ndim:
         return obj.tolist()
@@ -511,9 +528,8 @@ def _opened(obj: Any) -> Any:
         return obj.getvalue()
     if not any("__repr__" in vars(kind) for kind in type(obj).__mro__[:-1]):
         public = {name: item for name, item in attributes(obj).items() if not name.startswith("_")}
-        texts = {name: item for name, item in public.items() if _texts_in(item)}
-        if any(_is_prose(text) for item in texts.values() for text in _texts_in(item)):
-            return texts
+        texts = {name: x for name, x in public.items() if any(map(_is_prose, _texts_in(x)))}
+        return texts or obj
     return obj
 
 

@@ -91,6 +91,11 @@ def test_a_result_that_a_failed_step_half_built_is_dropped(given):
     assert act(first, "log.append(1); 1 / 0", workspace={}).value is not None
 
 
+def test_a_result_stays_if_a_failed_step_changed_only_what_held_it():
+    s = act("rows = [{'a': [1]}]\npeter.result(rows[0])", "rows.append(2); 1 / 0", workspace={})
+    assert s.value == {"a": [1]}
+
+
 def test_a_value_that_was_cut_off_is_not_accepted():
     model = FakeModel([Reply("12", stop="length"), "1234"])
     assert peter("Go.", model=model, returns=int, tools="none").value == 1234

@@ -48,6 +48,12 @@ class Ticket:
     internal: str = dataclasses.field(default="not for the model", repr=False)
 
 
+@dataclasses.dataclass
+class Masked(Ticket):
+    def __repr__(self):
+        return f"Masked(body={self.body!r}, internal=***)"
+
+
 class Letter:
     def __init__(self, body):
         self.body = body
@@ -72,6 +78,9 @@ class Letter:
         {"a": TEXT}.values(),
         pd.Index([*"abc" * 50, TEXT, *"abc" * 50]),
         io.StringIO(TEXT),
+        pd.DataFrame({"n": [1, 2]}, index=[TEXT, "b"]),
+        {"text": TEXT, "source": Path(__file__), "numbers": pd.DataFrame({"n": range(10**6)})},
+        Masked(pd.Series([TEXT])),
     ],
     ids=lambda given: type(given).__name__,
 )
@@ -88,9 +97,11 @@ def test_sentences_in_a_long_table_go_whole_but_labels_and_numbers_are_described
     reviews = pd.DataFrame({"review": [f"Parcel {n} arrived late and broken" for n in range(300)]})
     peter("Sum up.", reviews, tools="none", model=model)
     assert all(review in model.requests[0].messages[0].text for review in reviews.review)
-    sales = pd.DataFrame({"shop": [f"New Shop {n}" for n in range(3000)], "units": range(3000)})
+    sales = pd.DataFrame(
+        {"shop": [f"{n} High Street, Port of New Town" for n in range(3000)], "units": range(3000)}
+    )
     peter("Name the columns.", {"sales": sales}, tools="none", model=model)
-    assert "Shop 1500" not in model.requests[1].messages[0].text
+    assert "1500 High" not in model.requests[1].messages[0].text
 
 
 def test_a_list_of_files_is_refused_for_a_model_without_tools():

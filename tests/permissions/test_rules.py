@@ -447,6 +447,8 @@ def test_a_rules_braces_stand_for_at_most_256_paths():
         ("python(sh:git push --force*)", "peter.sh('git push origin --force')", "refused"),
         ("python(sh:echo a --force*)", "peter.sh('echo b a --force')", "runs"),
         ("python(sh:echo -rf*)", "peter.sh('echo -r a')", "runs"),
+        ("Bash(echo .*)", "peter.sh('echo a')", "runs"),
+        ("Bash(echo -c:*)", "peter.sh('echo script -c a')", "runs"),
         ("write(data/raw:*)", "open('data/raw/a.csv', 'w').close()", "refused"),
         ("write(dir:data/raw)", "open('data/raw/a.csv', 'w').close()", "refused"),
         ("write(data/raw/*.(tsv|csv))", "open('data/raw/a.csv', 'w').close()", "refused"),
@@ -530,6 +532,15 @@ def test_a_delete_that_no_guard_would_see_asks_in_auto(code):
     assert fate(f"import subprocess, pyarrow.fs\n{code}", "auto", workspace={}) == "asks"
 
 
-def test_input_to_an_ordinary_program_asks_nothing_in_auto():
-    code = "import subprocess\nsubprocess.run(['sort'], input=str(id).encode(), stdout=-1)"
+@posix_only
+@pytest.mark.parametrize(
+    "given",
+    [
+        "['sort'], input=str(id).encode()",
+        "['sh'], input=b'echo 1'",
+        "['sh'], stdin=subprocess.DEVNULL",
+    ],
+)
+def test_harmless_input_asks_nothing_in_auto(given):
+    code = f"import subprocess\nsubprocess.run({given}, stdout=-1)"
     assert fate(code, "auto", workspace={}) == "runs"

@@ -56,7 +56,6 @@ def test_a_rule_that_would_protect_nothing_stops_the_run(rule, spelling):
         ("python(var:slaes)", "Did you mean sales"),
         ("write(*.cvs)", r"Did you mean \*\.csv"),
         ("write(csv)", r"write \*\.csv"),
-        ("write(~/data/raw)", "start at data"),
         ("write(data/raw # keep)", "no comment"),
     ],
 )
@@ -71,7 +70,8 @@ def test_sound_rules_pass_without_a_word():
     names = ["Send_Mail", "send_*", "tool(writer)", "mcp__*", "mcp__github", "sh", "Bash"]
     permissions(deny=[*names, "write(later/**)", "read(.env*)", "python(fn:my_upload)"])
     permissions(deny=["python(fn:subprocess)", "python(sh:kubectl *)", "write(*.csv,*.xls)"])
-    assert act(tools=[MINE]).text == "Done."
+    permissions(deny=["Bash(pnpm:*)", "Bash(hg:*)", "Read(~/data/**)", "python(var:y_test)"])
+    assert act(tools=[MINE], workspace={"test": 1}).text == "Done."
 
 
 @pytest.mark.parametrize("rule", ["mcp__lba", "mcp__lab__pyton"])

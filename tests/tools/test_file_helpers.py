@@ -299,3 +299,9 @@ def test_a_search_says_that_its_glob_matched_no_file():
     with pytest.warns(UserWarning, match="matches none"):
         assert peter.grep("needle", glob="*.py,*.csv") == []
     assert peter.grep("hay", glob="*.py") == []
+
+
+def test_a_write_over_mixed_endings_uses_only_the_commonest():
+    Path("a").write_bytes(b"a\r\nb\r\nc\nd\r\n")
+    peter.write("a", "w\nx\ny\nz\n")
+    assert Path("a").read_bytes() == b"w\r\nx\r\ny\r\nz\r\n"

@@ -25,6 +25,7 @@ _EMPTIES_TABLE = re.compile(
         ) \s+ ["`\[]? ([\w.]+)""",
     re.IGNORECASE | re.VERBOSE,
 )
+_TEMPORARY_TABLE = re.compile(r"temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?(\w+)")
 
 
 def places_written(turn: Member) -> list[str]:
@@ -69,6 +70,9 @@ def _tables_replaced(turn: Member) -> list[str]:
     constants = {name: obj for name, obj in _given(turn).items() if name not in bound}
     calls = (node for node in ast.walk(tree_of(code)) if isinstance(node, ast.Call))
     tables = {table.lower() for call in calls for table in _replaced_by(call, constants) if table}
+    tables -= set(_TEMPORARY_TABLE.findall(code.lower()))
+    if ":memory:" in code:  # the table may be in a database of the child's own
+        return []
     return [f"table {table} of {databases}" for table in sorted(tables)]
 
 
@@ -84,7 +88,8 @@ def _databases_changed(turn: Member) -> list[str]:
 def _replaced_by(call: ast.Call, constants: Mapping[str, Any]) -> Iterator[str]:
     """Yield the tables that a call replaces, through SQL or a method of pandas or Polars."""
     first = _text(call.args[0], constants) if call.args else ""
-    yield from _EMPTIES_TABLE.findall(first)
+    if re.match("exec|sql|query", getattr(call.func, "attr", "")):
+        yield from _EMPTIES_TABLE.findall(first)
     options = {keyword.arg: _text(keyword.value, constants) for keyword in call.keywords}
     if "replace" in (options.get("if_exists"), options.get("if_table_exists")):
         yield first or options.get("name") or options.get("table_name", "")
@@ -146,7 +151,9 @@ def _is_update(step: CodeStep, name: str, original: object, *, has_outcome: bool
     """Tell whether a step that rebound a name meant to change the parent's variable."""
     names = _Assignments(f"{step.code}\n{step.rest}")
     if names.bound.isdisjoint([name, "*"]):  # a function did, through `global`, and no import
-        return original is not None  # to fill a None is to load something on first use
+        is_blank = type(original) in (type(None), bool, list, dict) and not original
+        # To fill a blank is to load something on first use. A `case` binds names too.
+        return not is_blank and not re.search(rf"\bcase\b.*\b{name}\b", step.code)
     return name in names.augmented or (name in names.read and not has_outcome)
 
 

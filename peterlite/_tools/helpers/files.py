@@ -327,7 +327,8 @@ class _Walk:
 
     def files(self, glob: str) -> Iterator[tuple[str, str]]:
         """Yield the path to show and the full path of each file that matches."""
-        globs = list(map(self._as_meant, without_braces(glob)))
+        globs = without_braces(glob)
+        globs += [f"{one}/" for one in globs if self._is_folder(one)]  # for all that is in it
         self._with_git |= any(one.startswith(".git/") for one in globs)
         matchers = [_matcher(one) for one in globs]
         named = [_folder_named(one) for one in globs]
@@ -355,10 +356,8 @@ class _Walk:
             elif self._may_name(entry.path):
                 yield self._prefix + relative, entry.path
 
-    def _as_meant(self, glob: str) -> str:
-        """Read a glob that names a folder as all that is in it."""
-        is_folder = not glob.endswith("/") and os.path.isdir(os.path.join(self._top, glob))
-        return f"{glob}/" if glob and is_folder else glob
+    def _is_folder(self, glob: str) -> bool:
+        return glob[-1:] not in "/" and os.path.isdir(os.path.join(self._top, glob))
 
     def may_open(self, path: str) -> bool:
         """Tell whether a file may be searched.
