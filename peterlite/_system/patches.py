@@ -379,9 +379,10 @@ def _duckdb_connect(connect: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _duckdb_sql(run: Any, /, *args: Any, **kwargs: Any) -> Any:
     for query in (*args[:3], kwargs.get("query"), kwargs.get("sql_query")):
         if type(query).__name__ == "Statement" or isinstance(query, str):
-            sql = getattr(query, "query", query)
+            sql = str(getattr(query, "query", query))
             report("sql", sql)
-            report("database", (_connection_in(args, kwargs), sql))
+            is_commit = sql.lstrip()[:6].lower() == "commit"
+            _report_change(args, kwargs, sql, is_commit=is_commit)
     # A parameter may be a path. Long lists of them are rows.
     report("names", list(islice(_texts([args, kwargs]), _MOST_NAMES)))
     return run(*args, **kwargs)
@@ -400,14 +401,25 @@ def _duckdb_write(write: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _duckdb_no_table(call: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Report a call that changes a transaction or a view. As with BEGIN, no table is named."""
-    report("database", (_connection_in(args, kwargs), "BEGIN"))
+    _report_change(args, kwargs, "BEGIN", is_commit=call.__name__ == "commit")
     return call(*args, **kwargs)
+
+
+def _report_change(args: tuple[Any, ...], kwargs: Any, sql: str, *, is_commit: bool) -> None:
+    """Report a statement. A cursor's commit can change any table that its connection sees."""
+    is_cursors = is_commit and any(arg in _parents for arg in args[:1])
+    report("database", (_connection_in(args, kwargs), None if is_cursors else sql))
 
 
 def _duckdb_cursor(cursor: Any, connection: Any, /) -> Any:
     made = cursor(connection)
-    _parents[made] = _parents.get(connection, connection)
+    _parents[made] = parent_of(connection)
     return made
+
+
+def parent_of(connection: Any) -> Any:
+    """Return the connection of a DuckDB cursor that watched code made, or else `connection`."""
+    return _parents.get(connection, connection)
 
 
 def _connection_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -417,7 +429,7 @@ def _connection_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return None
     for value in (*args, *kwargs.values()):
         if isinstance(value, duckdb.DuckDBPyConnection):
-            return _parents.get(value, value)
+            return parent_of(value)
     default = duckdb.default_connection
     return default() if callable(default) else default
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from .introspection import is_a
@@ -12,6 +13,14 @@ _CONNECTIONS = {"sqlite3": "Connection", "duckdb": "DuckDBPyConnection"}
 def database_of(obj: object) -> str | None:
     """Return "sqlite3" or "duckdb" for a connection of that library, and otherwise None."""
     return next((name for name, kind in _CONNECTIONS.items() if is_a(obj, name, kind)), None)
+
+
+def would_lose_result(connection: Any) -> bool:
+    """Tell whether a query would discard a result that may be unfetched, as before DuckDB 2."""
+    if database_of(connection) != "duckdb":
+        return False
+    is_old = sys.modules["duckdb"].__version__.startswith(("0.", "1."))
+    return is_old and connection.description is not None
 
 
 def database_tables(

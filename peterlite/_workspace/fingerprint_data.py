@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from .connections import database_of, database_tables, query, quoted
+from .connections import database_of, database_tables, query, quoted, would_lose_result
 from .introspection import attributes, is_a, library_of
 
 Parts = Iterator[object]
@@ -394,11 +394,8 @@ def _database_parts(connection: Any) -> Parts:
             yield from item_parts(_fetched(cursor))
         except Exception as error:  # such as a view of a dropped table
             yield Unreadable(error)
-    # A second cursor sees neither temporary tables nor registered frames. Before DuckDB 2, a query
-    # on the connection itself would discard a result that the user has yet to fetch.
-    if database_of(connection) == "duckdb" and (
-        connection.description is None or int(sys.modules["duckdb"].__version__.split(".")[0]) >= 2
-    ):
+    # A second cursor sees neither temporary tables nor registered frames.
+    if database_of(connection) == "duckdb" and not would_lose_result(connection):
         listing = "SELECT table_name FROM information_schema.tables WHERE table_catalog = 'temp'"
         for (name,) in sorted(connection.sql(listing).fetchall()):
             yield name

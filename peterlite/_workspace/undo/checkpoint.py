@@ -16,6 +16,7 @@ from ..._core.risk import Risk, effects_of
 from ..._system import settings
 from ..._system.audit import CHANGES
 from ..changes import Changes
+from ..connections import would_lose_result
 from ..introspection import PUBLIC_ONLY, library_of
 from ..timeouts import uninterrupted
 from .process import ProcessChanges
@@ -488,6 +489,8 @@ def irreversible_effects(workspace: dict[str, Any], code: str | None, risk: Risk
             from .databases.tracking import engine_of, obstacle
 
             connection = graph.connections[keys[0]]
+            if would_lose_result(connection):
+                continue
             if why := obstacle(connection, limits):
                 reasons[name] = why
             elif why := engine_of(connection).caveat(connection):

@@ -334,6 +334,8 @@ class Files:
         if path not in self.entries:
             if not (before or is_being_written(path)):
                 self._was_closed.add(path)
+            elif not (before or is_database_open_here(path)):
+                flush([path])  # what the user has written belongs in the copy
             before = before or self._first_copy(path)
             if before.type == "other":  # a device
                 return

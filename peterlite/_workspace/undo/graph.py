@@ -29,7 +29,7 @@ from .checkpointer import (
     no_parts,
     same_items,
 )
-from .kinds import Kinds, connection_kind, is_handle, setup_of
+from .kinds import Kinds, connection_kind, is_handle, is_partly_read, setup_of
 
 _OVERHEAD = 400  # bytes of bookkeeping for each object
 _OVER_BUDGET = "it is larger than the undo budget (undo.memory_mb)"
@@ -288,7 +288,10 @@ class ObjectGraph:
     def _add_connection(self, obj: Any) -> None:
         if database_of(obj):
             self.connections[id(obj)] = obj
-        if self._mode == "copies":
+        if is_partly_read(obj):
+            reason = "rows that are fetched from a cursor cannot be put back"
+            self.unrestorable[id(obj)] = Unrestorable(obj, reason, None, is_proof=False)
+        elif self._mode == "copies":
             reason = "it was closed, or set up otherwise"
             self.unrestorable[id(obj)] = Unrestorable(obj, reason, setup_of, is_proof=True)
 

@@ -240,6 +240,15 @@ def connection_kind(obj: Any) -> Checkpointer | None:
     return None
 
 
+def is_partly_read(obj: Any) -> bool:
+    """Tell whether `obj` is a SQLite cursor that may have rows left to give."""
+    if not (is_a(obj, "sqlite3", "Cursor") and obj.description):
+        return False
+    from .databases import sqlite
+
+    return sqlite.is_usable(obj.connection) and sqlite.is_being_read(obj.connection)
+
+
 def setup_of(obj: Any) -> object:
     """Return a value that differs once such an object is closed or set up otherwise."""
     if database_of(obj):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..._core.risk import Risk, effects_of
+from ..._system.patches import parent_of
 from ..._system.places import FOLDER
 from ..changes import some
 from ..connections import database_of
@@ -169,7 +170,7 @@ class ObservedStep:
         """Begin to watch a database, unless the step does already."""
         self.watch.connections.setdefault(id(connection), (connection, names))
         if database_of(connection) == "sqlite3" and id(connection) not in self._databases:
-            self._database(connection).begin(locks=locks)
+            self._database(connection).begin(locks=locks, code=self.watch.code)
 
     @property
     def has_locks(self) -> bool:
@@ -229,7 +230,9 @@ class ObservedStep:
         elif sql is not None and duckdb.only_reads(source, sql):
             sources = []
         else:
-            is_known = source is default or id(source) in self.watch.connections
+            reached = (connection for connection, _ in self.watch.connections.values())
+            parents = [default, *(parent_of(c) for c in reached if database_of(c) == "duckdb")]
+            is_known = id(source) in self.watch.connections or any(source is c for c in parents)
             # Otherwise it is in memory, and the step's own.
             sources = [source] if is_known or duckdb.path_of(source) else []
         for connection in sources:

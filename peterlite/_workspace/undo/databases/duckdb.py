@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ...._system.audit import unobserved
 from ...connections import quoted
 from ..files import folder_until_exit
 from . import TOO_LARGE, CannotRestore, Key, Saved, content_of
@@ -71,7 +72,8 @@ class _ParquetCopy:
 
 def _remove(path: Path, owner: int) -> None:
     if os.getpid() == owner:  # not a forked child
-        path.unlink(missing_ok=True)
+        with unobserved():  # the collector may call this during a step
+            path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -172,7 +174,7 @@ def read(connection: Any, key: Key, definition: str, *, save: bool) -> Saved:
     """Return the state of one thing, and with `save` a copy of its rows."""
     if key[0] == "macro":
         listing = "SELECT parameters, macro_definition FROM duckdb_functions() WHERE NOT internal"
-        found = connection.execute(f"{listing} AND function_name = ?", [key[-1]]).fetchall()
+        found = connection.sql(f"{listing} AND function_name = ?", params=[key[-1]]).fetchall()
         return Saved(definition, found, [])
     if key[0] != "table":
         return Saved(definition, rows=[])
@@ -180,7 +182,7 @@ def read(connection: Any, key: Key, definition: str, *, save: bool) -> Saved:
     digest = _rows(connection, f"SELECT count(*), sum(hash(_row::VARCHAR)) FROM {table} AS _row")
     if save:
         copy = _ParquetCopy()
-        connection.execute(f"COPY ({_as_saved(connection, table)}) TO {copy}")
+        connection.sql(f"COPY ({_as_saved(connection, table)}) TO {copy}")
     return Saved(definition, digest[0], copy, length=digest[0][0])
 
 
@@ -240,4 +242,5 @@ def _rewrite(connection: Any, wanted: Mapping[Key, Saved | None]) -> None:
 
 
 def _rows(connection: Any, sql: str) -> list[Any]:
-    return list(connection.execute(sql).fetchall())
+    """Run a query. With `execute`, it would replace a result that the code has yet to fetch."""
+    return list(connection.sql(sql).fetchall())

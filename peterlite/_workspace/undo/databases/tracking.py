@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..report import CHANGED_SINCE, CONFLICT, NOT_RESTORED, RESTORED, UNCHANGED,
 from . import CannotRestore, Engine, Key, Saved, content_of
 
 _MB = 2**20
+_SAVEPOINTS = re.compile(r"savepoint|begin_nested|rollback\s+to|\brelease\s", re.IGNORECASE)
 _ENDED = "the transaction that was open has been ended, which cannot be undone"
 
 
@@ -53,6 +55,7 @@ class DatabaseChange:
         self.is_disturbed = self.is_undone = False
         # The counters of a SQLite transaction that the agent opened and left open.
         self.left_open: object = None
+        self.is_other_uncommitted = False  # the agent's transaction held that state
         self.began_transaction = False  # if not, a rollback would also drop earlier work
 
     @property
@@ -82,13 +85,15 @@ class DatabaseChange:
         self.names |= later.names
         for name, said in later.happened.items():
             self.happened.setdefault(name, []).extend(said)
-        self.connection, self.lost = later.connection, self.lost or later.lost
+        # Uncommitted rows can be seen and taken back only through their own connection.
+        if later.connection is self.connection or not (self.other and self._is_in_transaction()):
+            self.connection, self.left_open = later.connection, later.left_open
+            self.began_transaction |= later.began_transaction
+        self.lost = self.lost or later.lost
         self.remains = self.remains or later.remains
         self.was_rolled_back |= later.was_rolled_back
         self.is_certain |= later.is_certain
         self.is_disturbed |= later.is_disturbed
-        self.left_open = later.left_open
-        self.began_transaction |= later.began_transaction
 
     def is_agents_transaction(self) -> bool:
         """Tell whether the open transaction is the agent's, with nothing of the user's in it."""
@@ -145,17 +150,32 @@ class DatabaseChange:
         if move.preview:
             move.assumed.setdefault(place, {}).update(targets)
         elif not closes:
-            rolls_back = self.began_transaction and self.is_agents_transaction()
-            if rolls_back:
-                connection.rollback()
-            if self.was_rolled_back and not (move.forward or connection.in_transaction):
-                connection.execute("BEGIN")
-            if not is_there or rolls_back:
-                engine.restore(connection, self.other)
-            self.other = {key: now.get(key) for key in self.other}
-            self.expected, self.left_open = targets, None
+            self._go_to_other(connection, move, targets, is_there=is_there)
+            self.other, self.expected = {key: now.get(key) for key in self.other}, targets
             self.is_undone, self.is_disturbed = not move.forward, False
         return UNCHANGED if is_there else RESTORED
+
+    def _go_to_other(
+        self, connection: Any, move: Move, targets: dict[Key, object], *, is_there: bool
+    ) -> None:
+        """Write the other state, inside a transaction if it was not committed."""
+        engine, reopens = self.engine, self.is_other_uncommitted
+        rolls_back = self.began_transaction and self.is_agents_transaction()
+        if rolls_back:
+            connection.rollback()
+            committed = _read(engine, connection, self.other, save=False)
+            is_there = all(content_of(committed.get(key)) == targets[key] for key in targets)
+        was_users = self.was_rolled_back and not move.forward
+        begins = (reopens or was_users) and not connection.in_transaction
+        if begins:
+            connection.execute("BEGIN")
+        if not is_there:
+            engine.restore(connection, self.other)
+        self.left_open, self.is_other_uncommitted = None, rolls_back and is_there
+        if begins and reopens:
+            from . import sqlite
+
+            self.left_open, self.began_transaction = sqlite.own_writes(connection), True
 
 
 class DatabaseWatch:
@@ -176,9 +196,9 @@ class DatabaseWatch:
         self._unrestorable: dict[str, object] = {}
         self._mark: object = None  # of the transaction that was open at the start
         self._was_idle = True
-        self._has_written = False
+        self._has_written = self._has_savepoints = False
 
-    def begin(self, *, locks: bool) -> None:
+    def begin(self, *, locks: bool, code: str) -> None:
         """Start on a SQLite connection that will not say when it writes."""
         from . import sqlite
 
@@ -188,6 +208,10 @@ class DatabaseWatch:
         with self._reading() as connection:
             change.path, self._was_idle = sqlite.path_of(connection), not connection.in_transaction
             self._mark = sqlite.mark_transaction(connection)
+            # To release ours after the step would also release those that the code makes.
+            self._has_savepoints = bool(self._mark and _SAVEPOINTS.search(code))
+            if self._has_savepoints:
+                sqlite.is_still_open(connection, self._mark)
             self._counters = sqlite.own_writes(connection), sqlite.others_commits(connection)
             locks = locks and not sqlite.is_being_read(connection)
             if locks:
@@ -216,22 +240,33 @@ class DatabaseWatch:
         if self._counters is None and not self._has_written:
             return change if change.lost else None
         with self._reading() as connection:
-            has_ended = bool(self._mark) and not self._engine.is_still_open(connection, self._mark)
+            has_ended = self._has_ended(connection)
             is_due = self._has_changed(connection, has_own_transaction, has_ended)
             if is_due and self._catalog is not None:
                 self._compare(connection, self._catalog)
             if has_ended and not has_own_transaction:
                 self._note_ended(connection)
+            elif has_ended:
+                change.is_other_uncommitted = self._was_rollback(connection)
         is_worth_telling = change.other or change.lost or change.remains or change.left_open
         return change if is_worth_telling else None
+
+    def _has_ended(self, connection: Any) -> bool:
+        """Tell whether the transaction that was open at the start is over."""
+        if self._has_savepoints:
+            return not connection.in_transaction
+        return bool(self._mark) and not self._engine.is_still_open(connection, self._mark)
+
+    def _was_rollback(self, connection: Any) -> bool:
+        """Tell whether the tables differ though no row was written."""
+        if self._counters and connection is self.change.connection and self.change.other:
+            return bool(connection.total_changes == self._counters[0][0])
+        return False
 
     def _note_ended(self, connection: Any) -> None:
         """Note that the step has ended the user's transaction."""
         change = self.change
-        change.is_certain = True
-        # If the tables differ though no row was written, it was a rollback.
-        if self._counters and connection is change.connection and change.other:
-            change.was_rolled_back = connection.total_changes == self._counters[0][0]
+        change.is_certain, change.was_rolled_back = True, self._was_rollback(connection)
         if self._catalog is None:
             change.lost = _ENDED
         elif not change.was_rolled_back:
