@@ -489,7 +489,8 @@ def irreversible_effects(workspace: dict[str, Any], code: str | None, risk: Risk
             from .databases.tracking import engine_of, obstacle
 
             connection = graph.connections[keys[0]]
-            if would_lose_result(connection):
+            # Code that runs SQL of its own discards the result anyway.
+            if would_lose_result(connection) and not any(e.sql for e in effects_of(risk)):
                 continue
             if why := obstacle(connection, limits):
                 reasons[name] = why
