@@ -82,11 +82,14 @@ def _statement(words: list[str], path_context: PathContext) -> Iterator[Effect]:
         native = category.startswith("file")
         yield Effect(level, category, f"{text} ({verb.upper()[:30]})", sql=verb, native=native)
     yield from map(implied_effect, _implied_verbs(words))
-    for index, (_, word, after) in enumerate(triples):
+    list_start = 0  # of the latest run of strings with commas between them
+    for index, (before, word, after) in enumerate(triples):
+        if not (before == "," and index > 1 and words[index - 2][0] == "'") and word[0] == "'":
+            list_start = index
         if _HARMFUL.fullmatch(word) and (after[:1] == "'" or (after == "(" and word != "program")):
             yield Effect(3, "dynamic", f"calls {word} in SQL", sql=verbs[0], native=True)
         elif word[0] == "'" and len(word) > 2:
-            action = _file_action(first, *_words_before(words, index))
+            action = _file_action(first, *_words_before(words, index, list_start))
             if action and first == "attach" and _only_reads(words[index : index + 20]):
                 action = "read"
             if action and "://" in word:
@@ -120,13 +123,10 @@ def _implied_verbs(words: list[str]) -> list[str]:
     return ["update"] if pairs & {("do", "update"), ("key", "update")} else []
 
 
-def _words_before(words: list[str], index: int) -> tuple[str, str]:
-    """Return the two words before a string, or before the list of strings that it is in."""
-    first = index
-    while first > 1 and words[first - 1] == "," and words[first - 2][0] == "'":
-        first -= 2
-    if first and words[first - 1] == "[":
-        index = first - 1
+def _words_before(words: list[str], index: int, list_start: int) -> tuple[str, str]:
+    """Return the two words before a string, or before the list in brackets that it is in."""
+    if list_start and words[list_start - 1] == "[":
+        index = list_start - 1
     return words[index - 1] if index else "", words[max(index - 2, 0)]
 
 

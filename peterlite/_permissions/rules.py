@@ -145,11 +145,13 @@ def _names_command(pattern: str, command: str, strict: bool) -> bool:
 def _has_options(pattern: str, command: str) -> bool:
     """Tell whether a command fits a pattern that has options, if their order does not count."""
     wanted, options = _words_and_options(pattern)
+    if not options:
+        return False
     if " " not in wanted:  # the program's own, and not those of a script or a subcommand
         command = re.split(r" (?!-)", command)[0]
     words, given = _words_and_options(command)
     has_all = all(any(fnmatchcase(one, option) for one in given) for option in options)
-    return bool(options) and has_all and _fits(f"{words} ", f"{wanted} *", strict=True)
+    return has_all and _fits(f"{words} ", f"{wanted} *", strict=True)
 
 
 def _words_and_options(command: str) -> tuple[str, list[str]]:

@@ -488,9 +488,9 @@ def _plain(obj: Any, holders: tuple[int, ...]) -> Any:
     """Turn all that would abbreviate its own repr into lists and dicts, at any depth."""
     if id(obj) in holders:
         return ...
-    if all(_opened(part) is part for part in contents(obj)):
-        return obj
     opened, holders = _opened(obj), (*holders, id(obj))
+    if opened is obj and all(_opened(part) is part for part in contents(obj) if part is not obj):
+        return obj
     if isinstance(opened, str):
         return opened
     if isinstance(opened, tuple) and hasattr(opened, "_asdict"):

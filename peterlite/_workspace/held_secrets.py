@@ -374,8 +374,9 @@ def _within_reach_of(command: Any, folder: str) -> dict[str, str]:
             found[effect.path] = ""
         for word in effect.command.split() if effect.native else ():  # of an unknown program
             path = os.path.join(folder, word)
-            may_be_duckdbs = "duckdb" in sys.modules and is_database_open_here(path)
-            found[path] = "sqlite3" if path.lower().endswith(_SQLITE) and not may_be_duckdbs else ""
+            is_sqlite = path.lower().endswith(_SQLITE)
+            may_be_duckdbs = is_sqlite and "duckdb" in sys.modules and is_database_open_here(path)
+            found[path] = "sqlite3" if is_sqlite and not may_be_duckdbs else ""
     return found
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._analysis.names import Names, tree_of
+from ..._analysis.paths import shown_path
 from ..._core.risk import Effect
 from ..._tools.python import CodeStep
 from ..._workspace.fingerprint import glance
@@ -63,16 +64,14 @@ def _tables_replaced(turn: Member) -> list[str]:
     It takes the code to tell: in the rows, a replacement looks like an update.
     """
     databases = " or ".join(_databases_changed(turn))
-    if not databases:
-        return []
     code = "\n".join(step.code for step in _code_steps(turn))
+    if not databases or ":memory:" in code:  # the table may be in a database of the child's own
+        return []
     bound = parsed(code).bound
     constants = {name: obj for name, obj in _given(turn).items() if name not in bound}
     calls = (node for node in ast.walk(tree_of(code)) if isinstance(node, ast.Call))
     tables = {table.lower() for call in calls for table in _replaced_by(call, constants) if table}
     tables -= set(_TEMPORARY_TABLE.findall(code.lower()))
-    if ":memory:" in code:  # the table may be in a database of the child's own
-        return []
     return [f"table {table} of {databases}" for table in sorted(tables)]
 
 
@@ -188,5 +187,4 @@ def _effects(turn: Member) -> list[Effect]:
 
 
 def _shown(turn: Member, path: Path) -> str:
-    project = turn.conversation.project
-    return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
+    return Path(shown_path(str(path), str(turn.conversation.project))).as_posix()

@@ -250,6 +250,10 @@ class ObjectGraph:
                 self.snapshots[key].parts += (id(snapshot.obj),)
         return {key: snapshot for key, snapshot in self.snapshots.items() if snapshot.differs()}
 
+    def has_changed_unsaved(self) -> bool:
+        """Tell whether an object without a snapshot is known to have changed."""
+        return any(one.changed() for one in self.unrestorable.values())
+
     def changed_records(self, records: RecordsSnapshot) -> Iterator[ObjectSnapshot]:
         """Yield a snapshot of each record that has changed, as it was."""
         for obj, state in records.changed():

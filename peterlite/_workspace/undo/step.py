@@ -91,7 +91,7 @@ class HeldChanges:
         now = self._workspace
         if not all(same_item(obj, now.get(name, UNSET)) for name, obj in self._seen.items()):
             return True
-        if any(one.changed() for one in self._marks.unrestorable.values()):
+        if self._marks.has_changed_unsaved():
             return True
         return any(snapshot.differs(visibly=True) for snapshot in self._marks.changed().values())
 
@@ -221,16 +221,15 @@ class ObservedStep:
 
         default = sys.modules["duckdb"].default_connection
         default = default() if callable(default) else default
+        reached = (connection for connection, _ in self.watch.connections.values())
         if source is None and sql is not None and duckdb.only_reads(default, sql):
             sources = []
         elif source is None:
             held = filter(database_of, list(self._workspace.values()))
-            reached = (connection for connection, _ in self.watch.connections.values())
             sources = [c for c in (*reached, *held, default) if database_of(c) == "duckdb"]
         elif sql is not None and duckdb.only_reads(source, sql):
             sources = []
         else:
-            reached = (connection for connection, _ in self.watch.connections.values())
             parents = [default, *(parent_of(c) for c in reached if database_of(c) == "duckdb")]
             is_known = id(source) in self.watch.connections or any(source is c for c in parents)
             # Otherwise it is in memory, and the step's own.

@@ -425,7 +425,7 @@ class Variables:
         """Tell whether its objects differ from the marks, in the states that are `assumed`."""
         if entry.marks is None:
             return False
-        if any(one.changed() for one in entry.marks.unrestorable.values()):
+        if entry.marks.has_changed_unsaved():
             return True
         marks = list(entry.marks.snapshots.values())
         for records in entry.marks.records.values():

@@ -108,7 +108,7 @@ class DatabaseChange:
             return False
         from . import sqlite
 
-        return sqlite.is_usable(self.connection) and bool(self.connection.in_transaction)
+        return sqlite.is_usable(self.connection) and sqlite.in_transaction(self.connection)
 
     def drop(self, reason: str) -> None:
         """Let go of the saved tables."""
