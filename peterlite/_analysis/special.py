@@ -197,7 +197,7 @@ def _inputs(given: CallArguments) -> list[str]:
     from .words import COMPUTED
 
     sources = (*given.keywords.get("input", ()), *given.keywords.get("stdin", ()))
-    fed = [one for one in sources if one.const is not None and one.name != "subprocess.DEVNULL"]
+    fed = [one for one in sources if one.const is not None]
     inputs = [os.fsdecode(x.const) if isinstance(x.const, str | bytes) else COMPUTED for x in fed]
     return inputs or [""]
 
@@ -476,6 +476,11 @@ def _vague(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
     return (run.new("foreign", given.given(), owners=owners),)
 
 
+def _nothing(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
+    """Treat DEVNULL like None: a process gets no input from it."""
+    return (run.constant(None),)
+
+
 def _aggregation(run: Walker, traits: dict[str, str], given: CallArguments) -> Value:
     return run.container("tuple", {0: given.at(0, "column"), 1: given.at(1, "aggfunc")})
 
@@ -604,6 +609,7 @@ READERS: dict[str, Callable[[Walker, dict[str, str], CallArguments], Value | Non
     "columns": _columns,
     "copy_flag": _copy_flag,
     "vague": _vague,
+    "nothing": _nothing,
     "aggregation": _aggregation,
     "getattr": _getattr,
     "setattr": _setattr,

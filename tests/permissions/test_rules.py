@@ -532,7 +532,7 @@ def test_a_delete_that_no_guard_would_see_asks_in_auto(code):
     assert fate(f"import subprocess, pyarrow.fs\n{code}", "auto", workspace={}) == "asks"
 
 
-@posix_only
+@pytest.mark.posix_only("needs a POSIX shell")
 @pytest.mark.parametrize(
     "given",
     [

@@ -669,7 +669,7 @@ def test_a_setting_or_a_late_record_printed_alone(code):
     assert run_code(code, {"users": users}).startswith("Oslo [secret:password]")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="these are POSIX programs")
+@pytest.mark.posix_only("these are POSIX programs")
 @pytest.mark.parametrize(
     ("command", "folder"),
     [
@@ -696,7 +696,7 @@ def test_a_table_that_only_a_program_reads(command, folder):
     assert "Oslo" in told and PASSWORD not in told
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="these are POSIX programs")
+@pytest.mark.posix_only("these are POSIX programs")
 def test_a_table_that_a_program_does_not_read_hides_nothing():
     Path("users.csv").write_text(f"id,password\n1,{PASSWORD}\n2,localhost\n")
     Path("notes.md").write_text("run it on localhost")

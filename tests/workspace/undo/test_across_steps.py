@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 import pytest
-from support import act, posix_only
+from support import act
 
 MODES = pytest.mark.parametrize("mode", ["manual", "auto"])
 ROWS = [(1,), (2,), (3,)]
@@ -97,7 +97,7 @@ def test_a_write_through_an_earlier_steps_duckdb_cursor_is_undone(duck):
     assert s.undo().complete and rows(duck) == ROWS
 
 
-@posix_only
+@pytest.mark.posix_only("open files are found by their descriptors")
 def test_undo_keeps_what_the_user_had_not_flushed():
     with open("log.txt", "a") as log:
         log.write("mine")
