@@ -109,3 +109,21 @@ run(call, block)
 seen.append(str(shell.run_cell("s.text").error_in_exec))
 """)
     assert "./notes.txt" in seen[0]
+
+
+def test_a_blocks_figures_are_those_of_its_cells_last_run():
+    seen, _ = after("""
+from peterlite import FakeModel
+plot = "fig, ax = plt.subplots()\\nax.set_title(str(xs))"
+titles = "[figure.source.axes[0].get_title() for figure in s.figures]"
+shell.user_ns["model"] = FakeModel([dict(tool="python", input=dict(code=plot)), "Drawn."])
+block = run("import matplotlib.pyplot as plt", start, call)
+save(start, call, block)
+run(call, "xs = [2]", plot, start, block, "xs = [3]", plot)
+seen.append(shell.ev(titles))
+run("xs = [4]", block)
+save(start, call, block.replace("# <<<", "#"))
+run("xs = [5]", plot)
+seen.append(shell.ev(titles))
+""")
+    assert seen == [["[1]"], ["[4]"]]

@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import call, py
+from support import call, py, python
 from support.documents import SCRIPT, as_a_process, change, plain, run, statuses, text, write
 
 from peterlite import (
@@ -495,3 +495,67 @@ plt.close('all')"""
     one, two = (py(f"fig, ax = plt.subplots()\nax.set_title({title!r})") for title in "AB")
     assert record(one, "Drawn.", two, "Drawn.", source=source)["titles"] == [["A"], ["B"]]
     assert plain()["titles"] == [["A"], ["B"]]
+
+
+PLOTS = {
+    "named": "fig, ax = plt.subplots()\nax.set_title('theirs')",
+    "closed": "plt.figure()\nplt.title('theirs')\nplt.savefig('plot.png')\nplt.close()",
+    "without pyplot": "fig = plt.Figure()\nfig.subplots().set_title('theirs')",
+    "unpickled": "import pickle\nfig = pickle.loads(saved)",
+}
+
+
+@pytest.mark.parametrize("plot", PLOTS.values(), ids=PLOTS)
+def test_a_block_has_none_of_the_figures_that_the_script_draws_after_it(plot):
+    source = """import pickle
+import matplotlib.pyplot as plt
+saved = pickle.dumps(plt.Figure().subplots().set_title('theirs').figure)
+s = peter('Plot.', ASK)
+fig, ax = plt.subplots()
+ax.set_title('mine')
+plt.close(plt.figure())
+titles = [figure.source.axes[0].get_title() for figure in s.figures]
+plt.close('all')"""
+    assert record(py(plot), "Drawn.", source=source)["titles"] == ["theirs"]
+    for names in (plain(), run(), run("Drawn.", refresh=True)):
+        assert names["titles"] == ["theirs"]
+
+
+def test_a_block_that_draws_nothing_has_no_figures():
+    source = f"""import matplotlib.pyplot as plt
+{JOB}
+plt.subplots()
+figures = s.figures
+plt.close('all')"""
+    assert record(source=source)["figures"] == plain()["figures"] == []
+
+
+def test_a_chains_figures_are_those_of_its_last_turn():
+    source = """import matplotlib.pyplot as plt
+s = peter('Plot one.', ASK).ask('Plot two.')
+titles = [figure.source.axes[0].get_title() for figure in s.figures]
+plt.close('all')"""
+    one, two = (py(f"fig, ax = plt.subplots()\nax.set_title({title!r})") for title in "AB")
+    assert record(one, "Drawn.", two, "Drawn.", source=source)["titles"] == ["B"]
+    assert plain()["titles"] == ["B"]
+
+
+@pytest.mark.parametrize(
+    ("plot", "title"),
+    [
+        ("import pandas as pd\nax = pd.DataFrame([1]).plot(title={!r})", "axes[0].get_title()"),
+        (
+            "import plotly.graph_objects as go\nfig = go.Figure(go.Bar(name={!r}))",
+            "data[0].name",
+        ),
+    ],
+    ids=["matplotlib", "plotly"],
+)
+def test_a_block_that_loads_the_library_has_only_its_own_figures(plot, title):
+    source = f"""s = peter('Plot.', ASK)
+{plot.format("mine")}
+print([figure.source.{title} for figure in s.figures])"""
+    record(py(plot.format("theirs")), "Drawn.", source=source)
+    change("model=model, ", "")
+    done = python(str(SCRIPT))
+    assert done.stdout == "['theirs']\n", done.stderr

@@ -4,8 +4,9 @@
 blocks. A call passes `intercept`, and `calls` records it or hands it to `replaying`. `selecting`
 chooses the code that a block keeps, `copied` finds the values typed into it, and `rendering` makes
 the block. `hashes` tells whether a block's data has changed, and `refreshing` then gets a new
-answer. `runners` holds the documents of `peterlite run` and IPython, and `exporting` lists and
-exports blocks. `converters` renders a report through Quarto or nbconvert.
+answer. `new_figures` sees what a block draws. `runners` holds the documents of `peterlite run` and
+IPython, and `exporting` lists and exports blocks. `converters` renders a report through Quarto or
+nbconvert.
 """
 
 from __future__ import annotations

@@ -26,7 +26,7 @@ from .formats import magic_text
 from .hashes import attached_to
 from .layout import Document, PlacedBlock, PlacedStatement, is_ask, prompt_of
 from .rendering import Draft, given_digest
-from .replaying import Replay, keep_figures
+from .replaying import Replay
 from .selecting import objecting_to_copies
 
 
@@ -177,7 +177,6 @@ def make_call(call: Call, document: Document, frame: FrameType) -> Session:
         _require_order(document, statement)
     chain = document.chain
     if not (chain and chain.statement is statement and chain.session is call.session):
-        keep_figures()
         chain = _begin(call, document, statement, frame) if statement else None
     if not isinstance(chain, Replay):
         document.asking(statement)

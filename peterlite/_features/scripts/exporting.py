@@ -459,10 +459,11 @@ def export_session(session: Session, to: str | os.PathLike[str]) -> Path:
 
 
 def _figures(record: Record) -> list[Figure]:
-    """Return a turn's figures. Only the last turn keeps its own; others have what the model saw."""
+    """Return a turn's figures. One that no longer keeps its own has what the model saw."""
     results = (message for message in record.messages if message.role == "tool")
     seen = (image for result in results for image in result.images)
-    return record.figures or [Figure(image) for image in seen if image.media_type == "image/png"]
+    own = record.find_figures() if record.find_figures else record.figures
+    return own or [Figure(image) for image in seen if image.media_type == "image/png"]
 
 
 def _line_of_turn(number: int, index: int) -> str:

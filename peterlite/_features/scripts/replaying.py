@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import weakref
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from types import FrameType
 from typing import Any
@@ -16,7 +17,7 @@ from ..._agent.conversation import Record
 from ..._agent.harness import Call, result_takers
 from ..._agent.session import Internals, Session
 from ..._analysis.names import Names
-from ..._core.errors import DriftError, warn
+from ..._core.errors import DriftError, UsageError, warn
 from ..._core.extensions import Spec
 from ..._core.messages import Message, Reply
 from ..._core.schema import Mismatch, read_json
@@ -24,8 +25,7 @@ from ..._system import audit
 from ..._system.secrets import redact
 from ..._tools.helpers import pictures
 from ..._tools.python import CodeStep, output_digest
-from ..._workspace.figures import Figure, figures_in, open_figures
-from ..._workspace.undo.reach import parsed
+from ..._workspace.figures import MOST_KEPT, Figure, figures_in
 from . import hashes, state
 from .block import (
     KEPT_SESSION,
@@ -42,6 +42,7 @@ from .block import (
 from .copied import copies_in_block
 from .hashes import DataNow, InputHashes, attached_to, compare_shapes
 from .layout import Document, PlacedBlock
+from .new_figures import FigureWatcher
 from .refreshing import (
     RefreshedAnswer,
     Rerun,
@@ -68,6 +69,7 @@ class Replay:
         self._records: list[Record] = []
         self._prompts: list[str] = []
         self._returns: list[Any] = []  # of each call
+        self._figures: list[deque[Any]] = []  # that each call's code has made
         tree = parse(found.block.code)
         results = filter(is_result, ast.walk(tree))
         self._results_left = Counter(self._turn_at(call.lineno - 1) for call in results)
@@ -224,6 +226,11 @@ class Replay:
             reruns[block.id].reads.note_code(block.code)
         _latest[block.id] = self
         result_takers[:] = [_take_result]
+        self._figures = [deque(maxlen=MOST_KEPT) for _ in self._records]
+        for record, made in zip(self._records, self._figures, strict=True):
+            record.figures, record.find_figures = [], functools.partial(_drawn_on, made)
+        if self._names:  # a block without code draws nothing
+            _figure_watcher.start()
 
     def _settle_answers(self) -> None:
         """Give each turn the answer that is true as far as is known, or else withhold it."""
@@ -339,6 +346,10 @@ class Replay:
                     f"{where}: this block's value no longer fits: {problem}."
                 ) from None
 
+    def take_figure(self, figure: Any, index: int) -> None:
+        """Give a figure to the turn whose statement begins at line `index` of the body."""
+        self._figures[self._turn_at(index)].append(figure)
+
     def _after_undo(self) -> None:
         """Comment the block out after an undo that was added since it was recorded."""
         block, document = self._block, self._document
@@ -366,7 +377,6 @@ def _add_turn(call: Call, code: str, reply: Reply, status: str, reason: str) -> 
     if code:
         conversation.history.add_step(CodeStep(code, "", "", "", "", {}, level=1))
         conversation.notes.append(f"For the last prompt, this code has run:\n{code}")
-        record.find_figures = _figures_to_come(conversation.workspace, code)
     conversation.add(replace(reply, text=reply.text or "(no answer)"))  # none may be empty
     record.reply = reply
     conversation.replay_context.cursor = None
@@ -376,22 +386,8 @@ def _add_turn(call: Call, code: str, reply: Reply, status: str, reason: str) -> 
     return record
 
 
-def _figures_to_come(workspace: dict[str, Any], code: str) -> Callable[[], list[Figure]]:
-    """Return a function that lists the figures opened, or bound by `code`, from now on."""
-
-    def present() -> list[Any]:
-        return figures_in([*open_figures(), *map(workspace.get, sorted(parsed(code).bound))])
-
-    earlier = present()
-    return lambda: [Figure(one) for one in present() if not any(one is old for old in earlier)]
-
-
-def keep_figures() -> None:
-    """Give the blocks that have run their figures, so that they get none of a later call's."""
-    for replay in _latest.values():
-        for record in replay._records:
-            if record.find_figures:
-                record.figures, record.find_figures = record.figures or record.find_figures(), None
+def _drawn_on(made: Iterable[Any]) -> list[Figure]:
+    return [Figure(source) for source in figures_in(made)]
 
 
 def _without_labels(lines: list[str]) -> str:
@@ -427,6 +423,16 @@ def _take_result(value: Any, caller: FrameType) -> None:
     """Pass a `peter.result` value to the running block, if there is one."""
     if running := _running_replay(caller):
         running[0].take_result(value, running[1])
+
+
+def _take_figure(figure: Any, caller: FrameType) -> None:
+    """Pass a new figure to the running block, if there is one."""
+    with contextlib.suppress(UsageError):  # a damaged notebook must not stop the user's own plot
+        if running := _running_replay(caller):
+            running[0].take_figure(figure, running[1])
+
+
+_figure_watcher = FigureWatcher(_take_figure)
 
 
 @contextlib.contextmanager
