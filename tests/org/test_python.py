@@ -153,6 +153,18 @@ def test_a_call_that_waits_for_approval_leaves_the_workspace_to_others(org):
     assert org.settled(30) and Path("out.txt").read_text() == "[1]"
 
 
+def test_a_long_output_lasts_for_its_chat_and_its_id_is_never_reused(reopen):
+    given = {"models": [running_what_is_said()]}
+    agent = reopen(**given).agents.create("a", model="fake", python=True)
+    assert "peter.out(1)" in reply(agent, "print('a' * 20_000)")
+    assert "No output has the id 1" in reply(agent, "peter.out(1)", chat="another")
+    assert reply(agent, "peter.out(1).count('a')") == "20000"
+    agent = reopen(**given).agents.get("a")
+    assert "peter.out(2)" in reply(agent, "print('b' * 30_000)")
+    assert "No output has the id 1" in reply(agent, "peter.out(1)")
+    assert reply(agent, "peter.out(2).count('b')") == "30000"
+
+
 @pytest.mark.parametrize("changed", [None, "variable", "file"])
 def test_a_replay_drifts_when_the_data_changes_though_the_output_does_not(org, changed):
     def run(model, xs, text):

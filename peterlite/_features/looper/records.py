@@ -49,6 +49,8 @@ from .history import AnsweredMessages, Entry
 if TYPE_CHECKING:
     import sqlite3
 
+    from ..._workspace.output import Outputs
+
 
 @dataclass(frozen=True)
 class Shown:
@@ -295,6 +297,7 @@ class LooperWork:
         """Free the memory of its history, which the next turn then reads from the store."""
         self.answered = AnsweredMessages()
         self.entries: list[Entry] | None = None  # those that follow the answered ones
+        self.outputs: Outputs | None = None  # an assistant's long ones, which are not stored
 
 
 class LooperRecords:

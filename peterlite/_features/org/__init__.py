@@ -3,7 +3,7 @@
 Only its owner can read the files, and nothing is encrypted.
 
 hub.db, hub.lock    SQLite, user_version 1: actors, exports, bindings and the audit; its lock
-manager.db          SQLite, peterlite-manager/1: agents, connections and skills
+manager.db          SQLite, peterlite-manager/1: agents, connections, skills and claims
 agents/ID/chats.db  an assistant's looper store
 connections/ID      JSON, peterlite-connection/1: a connection's address and secrets
 """
@@ -25,6 +25,7 @@ from ..._permissions.approval import Approval
 from ..looper.records import check_callback, check_timeout
 from .agents import AgentProvider, Agents, export_manager
 from .assistant import Assistants
+from .claims import Claims
 from .hub import Actor, Hub, SlotEvent
 from .manager import Connections, Manager, Skills
 
@@ -56,13 +57,15 @@ class Org:
         fits = isinstance(spaces, Mapping) and all(isinstance(w, dict) for w in spaces.values())
         expect("workspaces", workspaces, fits, "a dict from names to dicts")
         named = _named(models or ())
-        offered = _providers(Assistants(spaces, approve), providers)
+        assistants = Assistants(spaces, approve)
+        offered = _providers(assistants, providers)
         self.directory = _private(Path(directory).expanduser().absolute())
         with contextlib.ExitStack() as opened:
             self.hub = Hub(self.directory / "hub.db")
             opened.callback(self.hub._database.close)
             manager = Manager(self.hub, self.directory)
             opened.callback(manager.store.close)
+            assistants.claims = Claims(manager.store, self.directory / "agents")
             self.person = Actor(self.hub, "person")
             if on_event is not None:
                 self.person.listen(on_event)

@@ -20,23 +20,26 @@ from ..._agent.background import ApprovalQueue
 from ..._agent.tool_runner import ToolRunner
 from ..._core.concurrency import Cancel, Cancelled, raise_in, thread_frames
 from ..._core.errors import RefusedError, UsageError, choose, expect, unknown
-from ..._core.messages import ToolCall
+from ..._core.messages import Message, ToolCall
 from ..._core.model import Model
 from ..._core.tools import Outcome, Tool, failure, tool
 from ..._permissions.approval import Allow, Approval, Deny
 from ..._permissions.policy import MODES
+from ..._permissions.rules import Rule
 from ..._system.places import project_root
 from ..._system.secrets import redact_json
 from ..._tools.python import PYTHON
 from ..._workspace.changes import Changes, TableDiff
 from ..._workspace.execute import is_agent_code
 from ..._workspace.figures import Figure
+from ..._workspace.output import Outputs
 from ..looper import Looper
 from ..looper.history import error_text
 from ..looper.records import Shown, ThreadEvent, new_id
 from ..looper.schedule import Limits, spawn
 from ..looper.turn import LooperTurn, RequestSetup, current
 from ..mcp.source import RemoteTool, prepared_arguments, risk_of
+from .claims import Claimant, Claims
 from .hub import Actor, calling
 from .manager import TOOLS
 
@@ -141,6 +144,15 @@ class WorkspaceLock:
                 yield thread
 
 
+class _ChatOutputs(Outputs):
+    """Takes no id that the messages mention, so that after a restart none means another output."""
+
+    def __init__(self, messages: list[Message]) -> None:
+        super().__init__()
+        said = "\n".join(message.text for message in messages if message.role == "tool")
+        self._count = max(map(int, re.findall(r"peter\.out\((\d{1,9})\)", said)), default=0)
+
+
 MAX_TOOLS, MAX_SCHEMA_BYTES, MAX_NAME, MAX_DESCRIPTION = 127, 256 * 1024, 64, 1024
 
 
@@ -232,6 +244,7 @@ class Assistants:
     """The provider of assistants."""
 
     name = "assistant"
+    claims: Claims  # set by the Org, once its folder is open
 
     def __init__(
         self,
@@ -262,6 +275,7 @@ class Assistant(Looper):
         self._by_scope: dict[str, dict[str, Any]] | None = {} if workspace is None else None
         if isinstance(workspace, dict):
             options["workspace"] = name  # under which the next Org is to be given it
+        self._workspace_name: str | None = options.get("workspace")
         # Exposing a connection is consent to its tools; running code still needs approval.
         usual = "auto" if self._workspace is None else "manual"
         self._mode = options["mode"] = choose("mode", options.get("mode") or usual, MODES)
@@ -418,9 +432,11 @@ class Assistant(Looper):
         Each turn has its own gate, so that a call that waits for approval holds up no other chat.
         """
         assert isinstance(self._workspace, dict)
-        workspace = self._workspace
+        workspace, owner = self._workspace, self._owner(turn.work.id)
         if self._by_scope is not None:
-            workspace = self._by_scope.setdefault(self._owner(turn.work.id), {})
+            workspace = self._by_scope.setdefault(owner, {})
+        claims = self._provider.claims
+        file_rule, database_rule = claims.rules(Claimant(owner, self._workspace_name))
         lock = self._provider.locks.setdefault(id(workspace), WorkspaceLock(workspace))
 
         def ask(approval: Approval) -> Any:
@@ -434,7 +450,10 @@ class Assistant(Looper):
         def run(**arguments: Any) -> Outcome:
             try:
                 lock.acquire(turn)
-                with turn.cancel.calling(partial(spawn, lock.end_threads, turn, _JOIN_SECONDS)):
+                with (
+                    claims.during_call(file_rule, runner),
+                    turn.cancel.calling(partial(spawn, lock.end_threads, turn, _JOIN_SECONDS)),
+                ):
                     outcome = _run(runner, "python", arguments, turn.cancel)
                 assert runner.gate
                 changes = runner.gate.checkpoint.changes
@@ -449,7 +468,8 @@ class Assistant(Looper):
             finally:
                 lock.release(turn)
 
-        runner = self._runner("minimal", workspace=workspace, ask=ask)
+        rules = file_rule, database_rule
+        runner = self._runner("minimal", workspace=workspace, ask=ask, rules=rules)
         turn.replay_context.data = runner.environment.inputs
         listing = "names" if runner.context == "schema" else runner.context  # outlines hold values
         variables, _ = wording.workspace_note(workspace, set(), listing, None)
@@ -468,14 +488,20 @@ class Assistant(Looper):
         *tools: str | Tool,
         workspace: dict[str, Any] | None = None,
         ask: Callable[[Approval], Any] | None = None,
+        rules: tuple[Rule, ...] = (),
     ) -> ToolRunner:
-        return ToolRunner(
+        turn = current.get()
+        runner = ToolRunner(
             agent=self._name,
             tools=tools,
             workspace={} if workspace is None else workspace,
             mode=self._mode,
-            approve=ask or partial(self._ask, current.get()),
+            approve=ask or partial(self._ask, turn),
+            extensions=rules,
         )
+        turn.work.outputs = turn.work.outputs or _ChatOutputs(turn.messages)
+        runner.environment.outputs = turn.work.outputs
+        return runner
 
     def _ask(self, turn: LooperTurn, approval: Approval) -> Any:
         approve = self._provider.approve

@@ -1,0 +1,177 @@
+"""What one actor's code leaves in the project, or in DuckDB's default database, is its own."""
+
+from pathlib import Path
+
+import pytest
+from support import py
+from support.standing import agent_model, until
+
+REFUSED = "Refused by the rule that keeps actors apart"
+WRITE = (
+    "import os\nos.makedirs('out', exist_ok=True)\nopen('out/report.csv', 'w').write('n\\n4417')"
+)
+READ = "print(open('out/report.csv').read())"
+REPORT = Path("out/report.csv")
+
+
+def run_what_is_said(request):
+    last = request.messages[-1]
+    return last.text if last.role == "tool" else py(last.text)
+
+
+class Caller:
+    """A program with a chat of its own."""
+
+    def __init__(self, org, agent, name):
+        self.agent, self.name, self.actor = agent, name, org.hub.create(name)
+        org.hub.bind(self.actor.id, "desk", agent.id, "chat")
+
+    def send(self, code):
+        self.actor.call("desk", "send", chat=self.name, text=code)
+
+    def answer(self):
+        until(lambda: self.agent.history(self.name)[-1].role == "assistant")
+        return self.agent.history(self.name)[-1].text
+
+    def run(self, code):
+        self.send(code)
+        return self.answer()
+
+
+@pytest.fixture
+def opened(reopen):
+    def opened(approve=lambda approval: True, **options):
+        return reopen(models=[agent_model(run_what_is_said)], approve=approve, **options)
+
+    return opened
+
+
+def ann_and_bob(org, **options):
+    agent = org.agents.create("Desk", model="fake", **(options or {"python": True}))
+    return Caller(org, agent, "ann"), Caller(org, agent, "bob")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        READ,
+        "import glob\nprint([open(name).read() for name in glob.glob('*/*.csv')])",
+        "import pandas as pd\npd.read_csv('out/report.csv')",
+        "import duckdb\nduckdb.connect().sql(\"FROM 'out/*.csv'\").fetchall()",
+        "peter.read('out/report.csv')",
+        "peter.sh('cat out/*.csv')",
+        "peter.sh('grep -r 44 out')",
+        "open('out/report.csv', 'w')",
+        "import os\nopen('mine', 'w').close()\nos.replace('mine', 'out/report.csv')",
+        "import os\nos.rename('out', 'mine')",
+        "import shutil\nshutil.rmtree('out')",
+        "import glob\n[open(name, 'rb').read() for name in glob.glob('org/agents/*/chats.db*')]",
+    ],
+)
+def test_a_file_is_refused_to_another_actor(opened, code):
+    ann, bob = ann_and_bob(opened())
+    ann.run(WRITE)
+    said = bob.run(code)
+    assert REFUSED in said and "4417" not in said
+    assert ann.run(READ) == "n\n4417"
+
+
+def test_folders_and_the_hosts_files_are_shared(opened):
+    Path("prices.txt").write_text("44 a")
+    ann, bob = ann_and_bob(opened())
+    ann.run(f"{WRITE}\nopen('prices.txt', 'a').write('b')")
+    assert REFUSED not in bob.run(WRITE.replace("report", "other").replace("4417", "4400"))
+    found = bob.run("peter.grep('44')")
+    assert "44 ab" in found and "4400" in found and "4417" not in found
+
+
+def test_a_file_that_a_program_wrote_unannounced_is_claimed(opened):
+    Path("touch.py").write_text("import sys; open(sys.argv[1], 'w')")
+    ann, bob = ann_and_bob(opened())
+    ann.run("import subprocess, sys\nsubprocess.run([sys.executable, 'touch.py', 'a.txt'])")
+    assert REFUSED in bob.run("open('a.txt').read()")
+
+
+def test_a_claim_outlasts_a_restart_and_ends_with_its_file(opened):
+    ann, _ = ann_and_bob(opened())
+    ann.run(WRITE)
+    org = opened()
+    cat = Caller(org, org.agents.get("Desk"), "cat")
+    assert REFUSED in cat.run(READ)
+    REPORT.unlink()
+    cat.run(WRITE.replace("4417", "7"))
+    assert REPORT.read_text() == "n\n7"
+
+
+def test_a_name_is_held_while_its_write_waits_and_freed_by_a_no(opened):
+    ann, bob = ann_and_bob(opened(approve=None))
+    for caller, allow in ((ann, False), (bob, True)):
+        caller.send("open('a.txt', 'w').write('7')")
+        (question,) = until(caller.agent.approvals)
+        assert REFUSED in (bob if caller is ann else ann).run("open('a.txt', 'w')")
+        caller.agent.answer(question["id"], allow)
+        caller.answer()
+    assert bob.run("open('a.txt').read()") == "'7'"
+
+
+def test_a_file_made_while_anothers_code_runs_is_refused_to_that_code(opened, hold):
+    org = opened(workspaces={"anns": {}, "bobs": {"hold": lambda: hold()}})
+    ann, bob = (
+        Caller(org, org.agents.create(name, model="fake", workspace=f"{name}s", mode="auto"), name)
+        for name in ("ann", "bob")
+    )
+    bob.send(f"hold()\n{READ}")
+    hold.reached()
+    ann.run(WRITE)
+    hold.release()
+    assert REFUSED in bob.answer() and REPORT.read_text() == "n\n4417"
+
+
+def test_one_actor_or_one_workspace_shares_its_files(opened):
+    org = opened()
+    ann, bob = ann_and_bob(org, workspace={})
+    ann.run(WRITE)
+    assert bob.run(READ) == "n\n4417"
+    ann.agent = org.agents.create("Other", model="fake", python=True)
+    org.hub.unbind(ann.actor.id, "desk")
+    org.hub.bind(ann.actor.id, "desk", ann.agent.id, "chat")
+    assert ann.run(READ) == "n\n4417"
+
+
+@pytest.fixture
+def duckdb():
+    duckdb = pytest.importorskip("duckdb")
+    yield duckdb
+    duckdb.execute("DROP TABLE IF EXISTS t")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "duckdb.sql('FROM t').fetchall()",
+        "import duckdb as db\ndb.table('t').fetchall()",
+        "from duckdb import table\ntable('t').fetchall()",
+        "from duckdb import execute\nexecute('CREATE OR REPLACE TABLE t AS SELECT 7')",
+        "import pandas as pd\nduckdb.register('t', pd.DataFrame({'n': [7]}))",
+        "duckdb.cursor().sql('FROM t').fetchall()",
+    ],
+)
+def test_duckdbs_default_database_is_its_first_users(opened, duckdb, code):
+    ann, bob = ann_and_bob(opened())
+    ann.run("import duckdb\nduckdb.sql('CREATE TABLE t AS SELECT 4417')")
+    said = bob.run(f"import duckdb\n{code}")
+    assert REFUSED in said and "duckdb.connect()" in said
+    bob.run("import duckdb\ncon = duckdb.connect()\ncon.sql('CREATE TABLE t AS SELECT 7')")
+    assert bob.run("con.sql('FROM t').fetchall()") == "[(7,)]"
+    assert ann.run("duckdb.sql('FROM t').fetchall()") == "[(4417,)]"
+
+
+@pytest.mark.parametrize("backend", ["inline", "process"])
+def test_a_sub_agent_is_refused_too(opened, backend):
+    ann, bob = ann_and_bob(opened())
+    ann.run(WRITE)
+    said = bob.run(f"""\
+from peterlite import FakeModel
+model = FakeModel(lambda r: r.messages[-1].text if r.messages[-1].role == 'tool' else {py(READ)!r})
+print(peter('Read.', [1], model=model, parallel=1, backend={backend!r}).text)""")
+    assert REFUSED in said and "4417" not in said
