@@ -237,6 +237,14 @@ peter.result([{{n: ({show})(x) for n, x in tables.items()}}, len(groups), has_al
     assert "theirs" in tables["series"].cat.categories
 
 
+def test_a_function_brings_the_globals_that_it_names_and_no_others(run):
+    module = {"__name__": "shop", "RATES": {"tax": 2, "tip": 3}, "MARGIN": 4417}
+    exec("def rate(): return RATES['tax']\ndef taxed(n): return n * rate()", module)
+    code = "seen = taxed.__globals__; peter.result([taxed(5), seen['RATES'], 'MARGIN' in seen])"
+    s = run(code, workspace={"taxed": module["taxed"]})
+    assert s.value == [10, {"tax": 2, "tip": 3}, False], s.said
+
+
 def test_what_cannot_be_parted_from_the_rows_that_were_cut_is_refused():
     pl, pa = map(pytest.importorskip, ("polars", "pyarrow"))
     lazy = {"inner": pl.LazyFrame({"n": [1, 2]}).filter(pl.col("n") == 1)}
