@@ -254,6 +254,8 @@ _SENTENCE = re.compile(
     r"(?:[A-Z][a-z]*|the|an?|your) [a-z']+ \w|(?:[a-z']+ ){1,9}(?:and|but|when|I|my|the) \w+ \w"
 )
 _COUNT = re.compile(r"\d{1,3}(?:,\d{3})*(?:\.\d+)?")
+# The words before a count, as in "Users without a password: 12".
+_COUNTING = re.compile(r"(?i)\b(?:with|without|no|of|per|weak|\w+ed|\w+ing) [ a-z]{0,30}\Z")
 _SUMMARY = re.compile(r"object|str|string|category|bool|u?int\d+|float\d+|[\d.]{1,5}")
 _LOOKED_AT = 300  # characters of a value that decide whether it is hidden
 
@@ -299,10 +301,16 @@ def _named(text: str, lines: str, lower: str) -> Iterator[SecretSpan]:
         values = _values(text, lines, position, label) if _takes_value(label) else []
         in_column = len(values) > 1 and not re.search(r"(?i)auth|cred", name)
         for start, stop in values:
-            if is_secret(name, text[start:stop], in_column=in_column):
+            meant = "password" if name.lower() == "pass" and _after_login(label) else name
+            if is_secret(meant, text[start:stop], in_column=in_column):
                 is_json_number = label.quote == '"' and start == joined.end()
                 yield SecretSpan(start, stop, name.lstrip("-"), len(values) == 1, is_json_number)
                 position = max(position, stop)
+
+
+def _after_login(label: _Label) -> bool:
+    """Whether a user's name or a host is set just before, so that `pass` is no grade."""
+    return bool(re.search(r"""(?i)\b(?:user(?:name)?|login|host)["']? ?[:=]""", label.before))
 
 
 def _values(text: str, lines: str, position: int, label: _Label) -> list[tuple[int, int]]:
@@ -417,7 +425,8 @@ def _is_prose(label: _Label, value: str, ahead: str) -> bool:
         is_heading = may_be_header and value.replace("_", "").isalpha()
         return is_heading or bool(_SUMMARY.fullmatch(value) or re.search(r"[\s,]", value))
     ends_phrase = re.search(r"[A-Za-z] \Z", label.before) and ":" in label.joint
-    if _COUNT.fullmatch(value) and (ends_phrase or (label.quote and value == "0")):
+    is_counted = ends_phrase and (label.quote or "," in value or _COUNTING.search(label.before))
+    if _COUNT.fullmatch(value) and (is_counted or (label.quote and value == "0")):
         return True
     if ":" not in label.joint or label.quote:
         return False

@@ -111,6 +111,8 @@ def _is_ordinary(name: str, value: str, in_column: bool) -> bool:
     """Tell whether this is data under a name that has a second meaning, as `AccountKey` has."""
     if name.lower() in ("pw", "pwd") and in_column:  # petal width; person with a disability
         return bool(re.fullmatch(r"(?i)-?\d*\.\d+|\d\d?|yes|no|[yn]", value))
+    if in_column and value.lower() in ("yes", "no"):  # as under reuse_password
+        return True
     is_in_keys = in_column and name.lower().endswith("key")
     is_code = is_in_keys and re.fullmatch(r"[A-Z\d_-]{1,12}|[A-Z]{1,5}(?:[-_]\d{1,8}){1,3}", value)
     is_number = re.fullmatch(r"-?\d{1,10}(?:\.\d+)?", value)

@@ -862,6 +862,8 @@ def test_passwords_in_sentences_tables_sections_and_calls(place):
         "Password: expired again and I am locked out",
         "{'Reset password': 12, 'password': 0}",
         "Users without a password: 12\nVictoria's Secret: 1,234,567.50",
+        "name,reuse_password\nann,yes\nbob,No\n",
+        "student: ann\npass: merit",
         "AccountKey,n\nACC-2020-000001,4\n",
         "s3_key,n\nraw/2024/a1b2c3d4e5f6.parquet,4\n",
         "The password is required, the password varchar(255) and the password sha256 hash.",
@@ -870,6 +872,19 @@ def test_passwords_in_sentences_tables_sections_and_calls(place):
 )
 def test_rows_counts_and_sentences_about_secrets_stay_whole(text):
     assert redact(text) == text
+
+
+@pytest.mark.parametrize(
+    ("place", "secret"),
+    [
+        ("my password: {}", "123"),
+        ("The admin password: {}", "42"),
+        ("smtp:\n  user: ann\n  pass: {}\n", "sunshine"),
+        ('{{"host": "db", "pass": "{}"}}', "sunshine"),
+    ],
+)
+def test_short_and_plain_passwords(place, secret):
+    assert re.sub(r"\[secret:\w+]", "X", redact(place.format(secret))) == place.format("X")
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
