@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatch
-from itertools import dropwhile, pairwise, takewhile
+from itertools import dropwhile, pairwise, product, takewhile
 from typing import NamedTuple
 
 from .._core.risk import Effect, Risk, effects_of, summed
@@ -76,6 +76,7 @@ class Shell:
         self.path_context = path_context
         self.folders = [path_context.cwd]  # a cd may fail, or end with its subshell
         self.is_lost = False  # it may be in a folder that cannot be known
+        self.links: list[str] = []  # that it makes, so that where they lead cannot be looked up
         self.effects: list[Effect] = []
         self.command = ""  # the one being read
         self.input: list[str] = []  # its here-documents, or else the input of the whole script
@@ -267,9 +268,22 @@ class Shell:
                 found.append(ANY_TARGET[action])
             for folder in self.folders:
                 found += self._targets.effects(action, word, self.path_context._replace(cwd=folder))
+            if self._passes_new_link(action, word):
+                found.append(ANY_TARGET[action])
             self.spend(len(found))
             for effect in found:
                 self.note(effect._replace(native=action != "read"))
+
+    def _passes_new_link(self, action: Action, word: str) -> bool:
+        """Tell whether a path may go through one of `links`. To delete a link does not."""
+        through = os.path.dirname(word) if action == "delete" else word
+        for folder, link in product(self.folders, self.links):
+            self.spend(1)
+            pattern = resolve(through, self.path_context._replace(cwd=folder)).split(os.sep)
+            parts = link.split(os.sep)
+            if len(pattern) >= len(parts) and all(map(fnmatch, parts, pattern)):
+                return True
+        return False
 
     def skim(self, texts: Sequence[str]) -> None:
         """Look for a delete in commands that are not parsed. Its target cannot be known."""
@@ -505,18 +519,24 @@ class ShellReader(Shell):
         if any(map(_DELETING_CODE.search, [*given.words, *self.input])):
             self.touch("delete", [COMPUTED])
 
-    def _copy(self, given: Arguments) -> list[str]:
+    def _copy(self, given: Arguments, *, links: bool = False) -> list[str]:
         """Note the files that a copy writes, and return its sources."""
-        operands = given.operands
+        operands, here = given.operands, self.path_context._replace(cwd=self.folders[0])
         if given.has("-t", "--target-directory") or given.may_hide_option:
             self.starts(UNKNOWN_PROGRAM)
             operands = [*operands, given.options.get("--target-directory") or "".join(operands[:1])]
         *sources, target = operands or [""]
-        if os.path.isdir(resolve(target, self.path_context._replace(cwd=self.folders[0]))):
-            self.touch("write", [f"{target}/{os.path.basename(one)}" for one in sources])
-        else:
-            self.touch("write", [target])
+        is_folder = os.path.isdir(resolve(target, here))
+        made = [f"{target}/{os.path.basename(one.rstrip('/'))}" for one in sources]
+        self.touch("write", made if is_folder else [target])
+        links |= given.has("-s", "--symbolic-link")
+        if links or any(os.path.islink(resolve(one, here, follow=False)) for one in sources):
+            self.links += (resolve(one, here) for one in (made if is_folder else [*made, target]))
         return sources
+
+    def _link(self, given: Arguments) -> None:
+        operands = [*given.operands, "."] if len(given.operands) == 1 else given.operands
+        self._copy(given._replace(operands=operands), links=True)
 
     def _move(self, given: Arguments) -> None:
         sources, project = self._copy(given), self.path_context.project

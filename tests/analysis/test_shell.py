@@ -138,6 +138,10 @@ def test_rules_see_each_command_without_its_wrapping(scene):
     assert {"git push -f", "cat a", "wc"} <= commands(text, scene)
 
 
+def test_removing_a_new_link_itself_is_an_ordinary_delete(scene):
+    assert classify_shell("ln -s /srv/a link; rm link data/b", scene).level == 3
+
+
 def test_a_list_is_not_read_by_a_shell(scene):
     assert classify_shell(["echo", "a; rm b", "$(rm c)"], scene).level == 0
     assert "file_delete" in classify_shell(["sh", "-c", "rm b"], scene).categories
@@ -168,6 +172,11 @@ rm $(cat list)
 rm `cat list`
 rm {a,../b}
 rm -r ~other
+ln -s /srv/a link && rm -rf link/*
+ln -s /srv/a link; rm -r link/
+ln -s /srv/a; rm a/b
+ln -sf /srv/a data; rm data/*/b
+cp -s /srv/a link; cd link; rm b
 mv $f data
 cd "$there" && rm a
 cd /srv/*/ && rm a
