@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
+from itertools import islice
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -325,6 +326,8 @@ def _slashed(path: str) -> str:
 
 # What a rule can name in any session: the built-in tools, and the helpers that meet the gate.
 _OUR_NAMES = "python read write edit ask skill grep find ls sh script bg sql app plot help search"
+_MOST_CHECKED = 500  # folders
+_MEANT_AS_ALL = "all any anything everything files project"
 _DATA_SUFFIXES = "csv tsv xlsx json parquet sqlite ipynb yaml toml txt pdf pkl"
 
 
@@ -424,8 +427,11 @@ def _check_path(rule: Rule, pattern: str, project: str) -> None:
         _doubt(rule, "A path is a glob, such as data/**/*.csv, and takes no comment.")
     elif re.match(r"\$\{?\w|%\w+%|<\w+>", pattern):
         _doubt(rule, "Variables are not filled in. Start at the project's root, or with ~/.")
+    elif pattern.lower() in _MEANT_AS_ALL.split() and pattern not in listing(project):
+        _doubt(rule, f"For every file, write ** in place of {pattern}.")
     else:
         _check_folders(rule, pattern, project)
+        _check_inner_folder(rule, pattern, project)
         _check_suffix(rule, pattern, project)
 
 
@@ -446,8 +452,7 @@ def _check_folders(rule: Rule, pattern: str, project: str) -> None:
         if re.search(r"[*?\[]", part):
             return
         if not os.path.lexists(os.path.join(folder, part)):
-            near = nearest(part, listing(folder), cutoff=0.65 if len(part) == 3 else 0.8)
-            if near and _without_digits(near) != _without_digits(part):
+            if near := _nearly(part, listing(folder)):
                 _doubt(rule, f"There is no {part} in {folder}. Did you mean {near}?")
             elif " " in part and listing(folder).issuperset(part.split()):
                 _doubt(rule, "Put commas between paths.")
@@ -458,6 +463,21 @@ def _check_folders(rule: Rule, pattern: str, project: str) -> None:
                     _doubt(rule, f"A path starts at the project's root. Did you mean {deeper}?")
             return
         folder = os.path.join(folder, part or "/")
+
+
+def _check_inner_folder(rule: Rule, pattern: str, project: str) -> None:
+    """Warn of a folder after `**/` that is nowhere in the project, but nearly is."""
+    if found := re.match(r"\*\*/([\w .-]+)/", pattern):
+        walked = islice(os.walk(project), _MOST_CHECKED)
+        names = {name for _, folders, _ in walked for name in folders}
+        if near := _nearly(found[1], names):
+            _doubt(rule, f"There is no folder {found[1]}. Did you mean {near}?")
+
+
+def _nearly(name: str, known: Collection[str]) -> str | None:
+    """Return the file name that `name` is likely a slip for."""
+    near = nearest(name, known, cutoff=0.65 if len(name) == 3 else 0.8)
+    return near if near and _without_digits(near) != _without_digits(name) else None
 
 
 def _without_digits(name: str) -> str:

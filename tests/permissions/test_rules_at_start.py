@@ -46,6 +46,8 @@ def test_a_rule_that_would_protect_nothing_stops_the_run(rule, spelling):
         ("rm", r"python\(sh:rm\)"),
         ("write(dta/raw/**)", "Did you mean data"),
         ("write(data/row/**)", "Did you mean raw"),
+        ("write(**/rwa/**)", "Did you mean raw"),
+        ("write(all)", r"write \*\* in place of all"),
         ("write($DATA/raw)", "Variables"),
         (r"write(^data/.*)", "regular expression"),
         ("python(fn:to_cvs)", "Did you mean to_csv"),
