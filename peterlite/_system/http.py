@@ -254,13 +254,21 @@ def _certificate_advice(ca_bundle: str | None) -> str:
     )
 
 
+def _is_untrusted(error: object) -> bool:
+    """Tell whether an error is, or wraps, the refusal of a certificate."""
+    import ssl
+
+    wrapped = error.args if isinstance(error, Exception) else ()
+    return isinstance(error, ssl.SSLCertVerificationError) or any(map(_is_untrusted, wrapped))
+
+
 def _explain(
     error: Exception, route: str, idle: float, ca_bundle: str | None = None
 ) -> NetworkError:
     errors = _urllib3().exceptions
     if isinstance(error, errors.ReadTimeoutError):
         return NetworkError(f"{route} sent nothing for {idle:g} s (idle_timeout)")
-    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+    if _is_untrusted(error):
         advice = _certificate_advice(ca_bundle)
         return NetworkError(
             f"the certificate of {route} is not trusted ({error}). {advice}", retry=False
