@@ -201,7 +201,8 @@ def globals_of(code: CodeType, *, assigned: bool = False) -> tuple[str, ...]:
     """Return the globals that code reads or, with `assigned`, those it assigns or deletes."""
     import dis
 
-    wanted = ("STORE_GLOBAL", "DELETE_GLOBAL") if assigned else ("LOAD_GLOBAL",)
+    # A class body reads by LOAD_NAME.
+    wanted = ("STORE_GLOBAL", "DELETE_GLOBAL") if assigned else ("LOAD_GLOBAL", "LOAD_NAME")
     names = [i.argval for i in dis.get_instructions(code) if i.opname in wanted]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

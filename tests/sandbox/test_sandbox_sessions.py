@@ -245,6 +245,13 @@ def test_a_function_brings_the_globals_that_it_names_and_no_others(run):
     assert s.value == [10, {"tax": 2, "tip": 3}, False], s.said
 
 
+def test_a_function_brings_a_global_that_only_its_inner_class_reads(run):
+    module = {"__name__": "shop", "RATE": 3}
+    exec("def rate():\n    class Plan:\n        rate = RATE\n    return Plan.rate", module)
+    s = run("peter.result(rate())", workspace={"rate": module["rate"]})
+    assert s.value == 3, s.said
+
+
 def test_what_cannot_be_parted_from_the_rows_that_were_cut_is_refused():
     pl, pa = map(pytest.importorskip, ("polars", "pyarrow"))
     lazy = {"inner": pl.LazyFrame({"n": [1, 2]}).filter(pl.col("n") == 1)}
