@@ -362,6 +362,7 @@ class Conversation(Environment):
         )
         self.replay_context.cursor = head.cursor if head else None
         self._left = {}
+        self.outputs.skip_ids_in(message.text for message in self.messages)
         self.restate()
 
     def note_variables(self) -> None:

@@ -92,6 +92,11 @@ class Outputs:
         """Return the store that last shortened an output, or an empty one."""
         return cls._latest or cls()
 
+    def skip_ids_in(self, texts: Iterable[str]) -> None:
+        """Take no id that these earlier texts mention, so that none means two outputs."""
+        ids = (int(id) for text in texts for id in re.findall(r"peter\.out\((\d{1,9})\)", text))
+        self._count = max([self._count, *ids])
+
     def shorten(self, text: str) -> str:
         """Return text as it is or, if it is long, keep it and return its head and tail."""
         if len(text) <= SHOWN:

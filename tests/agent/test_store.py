@@ -19,6 +19,7 @@ from peterlite import (
     Image,
     PeterError,
     PeterWarning,
+    Session,
     UsageError,
     init,
     last,
@@ -344,3 +345,11 @@ def test_the_command_lists_them():
     assert s.id in cli("sessions").stdout
     (entry,) = json.loads(cli("sessions", "--json").stdout)
     assert (entry["id"], entry["prompt"], entry["turns"]) == (s.id, "Go.", 1)
+
+
+@pytest.mark.parametrize("copy", [Session.fork, lambda s: Session.loads(s.dumps())])
+def test_an_earlier_outputs_id_never_comes_to_mean_another(copy):
+    steps = [py("print('b' * 20000)"), py("peter.result(peter.out(2)[0])"), py("peter.out(1)")]
+    model = FakeModel([*steps, "Done."])
+    s = copy(act("print('a' * 20000)")).ask("More.", model=model)
+    assert s.value == "b" and "No output has the id 1" in model.requests[-1].messages[-1].text

@@ -20,7 +20,7 @@ from ..._agent.background import ApprovalQueue
 from ..._agent.tool_runner import ToolRunner
 from ..._core.concurrency import Cancel, Cancelled, raise_in, thread_frames
 from ..._core.errors import RefusedError, UsageError, choose, expect, unknown
-from ..._core.messages import Message, ToolCall
+from ..._core.messages import ToolCall
 from ..._core.model import Model
 from ..._core.tools import Outcome, Tool, failure, tool
 from ..._permissions.approval import Allow, Approval, Deny
@@ -142,15 +142,6 @@ class WorkspaceLock:
             frames = () if thread in older else (frame for frame, _ in traceback.walk_stack(top))
             if any(f.f_globals is self._workspace and is_agent_code(f.f_code) for f in frames):
                 yield thread
-
-
-class _ChatOutputs(Outputs):
-    """Takes no id that the messages mention, so that after a restart none means another output."""
-
-    def __init__(self, messages: list[Message]) -> None:
-        super().__init__()
-        said = "\n".join(message.text for message in messages if message.role == "tool")
-        self._count = max(map(int, re.findall(r"peter\.out\((\d{1,9})\)", said)), default=0)
 
 
 MAX_TOOLS, MAX_SCHEMA_BYTES, MAX_NAME, MAX_DESCRIPTION = 127, 256 * 1024, 64, 1024
@@ -499,7 +490,9 @@ class Assistant(Looper):
             approve=ask or partial(self._ask, turn),
             extensions=rules,
         )
-        turn.work.outputs = turn.work.outputs or _ChatOutputs(turn.messages)
+        if turn.work.outputs is None:
+            turn.work.outputs = Outputs()
+            turn.work.outputs.skip_ids_in(message.text for message in turn.messages)
         runner.environment.outputs = turn.work.outputs
         return runner
 
